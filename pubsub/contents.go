@@ -1,0 +1,63 @@
+package pubsub
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+)
+
+// contents is the JSON of each key of each topic.
+type contents map[string]map[string][]byte
+
+func (c contents) apply(changes []change) {
+	for _, ch := range changes {
+		if ch.value == nil {
+			delete(c[ch.topic], ch.key)
+			continue
+		}
+		if c[ch.topic] == nil {
+			c[ch.topic] = map[string][]byte{}
+		}
+		c[ch.topic][ch.key] = ch.value
+	}
+}
+
+// snapshot returns the puts that build c from nothing, in a fixed order.
+func (c contents) snapshot() []change {
+	var changes []change
+	for _, topic := range slices.Sorted(maps.Keys(c)) {
+		for _, key := range slices.Sorted(maps.Keys(c[topic])) {
+			changes = append(changes, change{topic, key, c[topic][key]})
+		}
+	}
+	return changes
+}
+
+// changesTo returns what turns c into target.
+func (c contents) changesTo(target contents) []change {
+	var changes []change
+	for topic, values := range target {
+		for key, value := range values {
+			if !bytes.Equal(c[topic][key], value) {
+				changes = append(changes, change{topic, key, value})
+			}
+		}
+	}
+	for topic, values := range c {
+		for key := range values {
+			if target[topic][key] == nil {
+				changes = append(changes, change{topic: topic, key: key})
+			}
+		}
+	}
+	return changes
+}
+
+// inverse returns what undoes changes, which must name each key once and not be applied yet.
+func (c contents) inverse(changes []change) []change {
+	undo := make([]change, len(changes))
+	for i, ch := range changes {
+		undo[i] = change{ch.topic, ch.key, c[ch.topic][ch.key]}
+	}
+	return undo
+}

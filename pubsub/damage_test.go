@@ -1,0 +1,127 @@
+package pubsub_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+var harms = map[string]func(path string, data []byte) error{
+	"emptied": func(path string, _ []byte) error { return os.Truncate(path, 0) },
+	"halved":  func(path string, data []byte) error { return os.Truncate(path, int64(len(data)/2)) },
+	"zeroed":  func(path string, data []byte) error { return os.WriteFile(path, make([]byte, len(data)), 0o600) },
+	"deleted": func(path string, _ []byte) error { return os.Remove(path) },
+	"grown":   func(path string, _ []byte) error { return os.Truncate(path, 4<<30) },
+	"huge":    func(path string, _ []byte) error { return errors.Join(os.Truncate(path, 0), os.Truncate(path, 4<<30)) },
+	"a pipe":  func(path string, _ []byte) error { return errors.Join(os.Remove(path), unix.Mkfifo(path, 0o600)) },
+	"one bit": func(path string, data []byte) error {
+		data[len(data)/2] ^= 1
+		return os.WriteFile(path, data, 0o600)
+	},
+}
+
+func TestDamageToOneFileLosesNothing(t *testing.T) {
+	for harm, apply := range harms {
+		for _, name := range []string{"log.jsonl", "copy.jsonl"} {
+			for _, restart := range []bool{false, true} {
+				t.Run(fmt.Sprint(name, " ", harm, " restart=", restart), func(t *testing.T) {
+					store := durableStore(t)
+					p := open(t, store)
+					want := values{}
+					for _, key := range []string{"a", "b", "c", "d"} {
+						want[key] = key
+						must(t, replace(p, want))
+					}
+					path := filepath.Join(store.Dir, name)
+					data, err := os.ReadFile(path)
+					must(t, errors.Join(err, apply(path, data)))
+					if got, state := read(store); !maps.Equal(got, want) {
+						t.Errorf("a subscriber reads %v, %+v", got, state)
+					}
+					if restart {
+						must(t, p.Close())
+						p = open(t, store)
+					}
+					must(t, p.Repair())
+					if damage := errors.Join(p.State().Damage...); damage == nil || !strings.Contains(damage.Error(), path) {
+						t.Errorf("damage named: %v", damage)
+					}
+					must(t, p.Close())
+					p = open(t, store)
+					if got, _ := left.Published(p); !maps.Equal(got, want) || p.State().Damage != nil {
+						t.Errorf("after the repair: %v, %+v", got, p.State())
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestLogCutAtAnyByteGivesAWholeCommit(t *testing.T) {
+	store := pubsub.Store{Dir: t.TempDir()}
+	p := open(t, store)
+	states := []values{{}, {"a": "1", "b": "1"}, {"a": "2", "c": "2"}, {"d": "3"}}
+	for _, v := range states[1:] {
+		must(t, replace(p, v))
+	}
+	path := filepath.Join(store.Dir, "log.jsonl")
+	for size := len(fileContent(path)); size >= 0; size-- {
+		must(t, os.Truncate(path, int64(size)))
+		got, state := read(store)
+		if !maps.Equal(got, states[state.Sequence]) || (state.Sequence == 0) != (state.Availability == pubsub.Unreadable) {
+			t.Fatalf("cut at %d: %v, %+v", size, got, state)
+		}
+	}
+}
+
+func TestSubscriberDoesNotGoBackWithItsFiles(t *testing.T) {
+	store := pubsub.Store{Dir: t.TempDir()}
+	p := open(t, store)
+	path := filepath.Join(store.Dir, "log.jsonl")
+	must(t, replace(p, values{}))
+	early := len(fileContent(path))
+	must(t, replace(p, values{"a": "1"}))
+	s := pubsub.NewSubscriber(store)
+	table := left.Table(s)
+	s.Update()
+	for _, harm := range []func() error{
+		func() error { return os.Truncate(path, int64(early)) },
+		func() error { return os.Remove(path) },
+	} {
+		must(t, harm())
+		if state := s.Update(); table.Items()["a"] != "1" || state.Damage == nil {
+			t.Errorf("%v, %+v", table.Items(), state)
+		}
+	}
+}
+
+func FuzzLogReader(f *testing.F) {
+	f.Add(fileContent("testdata/format1/log.jsonl"))
+	f.Add([]byte("{\"format\":1}\n{\"topic\":\"left\",\"key\":\"\",\"value\":}\n{\"commit\":1,\"crc\":0}\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		store := pubsub.Store{Dir: t.TempDir()}
+		must(t, os.WriteFile(filepath.Join(store.Dir, "log.jsonl"), data, 0o600))
+		got, state := read(store)
+		if state.Availability == pubsub.NeverPublished || state.Availability == pubsub.Unreadable && len(got) > 0 {
+			t.Fatalf("%v, %+v", got, state)
+		}
+		want := values{"after": "damage"}
+		must(t, replace(open(t, store), want))
+		if got, state := read(store); !maps.Equal(got, want) || state.Damage != nil {
+			t.Fatalf("after a commit: %v, %+v", got, state)
+		}
+	})
+}
+
+func fileContent(path string) []byte {
+	data, _ := os.ReadFile(path)
+	return data
+}

@@ -1,0 +1,20 @@
+// Package pubsub passes typed key-value topics between processes, through files.
+//
+// A [Store] is a directory with one [Publisher] and any number of [Subscriber] values.
+// It guarantees that:
+//
+//   - A commit holds any number of puts and deletes across the store's topics. A subscriber sees
+//     all of it or none of it, in order, also when the publisher is killed or the power is cut.
+//   - In a durable store, no subscriber sees a commit that a power cut could take back.
+//   - A commit costs what it changes: one append and one sync, and nothing if nothing changed.
+//   - A subscriber needs no live publisher and cannot hold one up. One that falls behind skips
+//     to the latest state; it must not expect to see every commit.
+//   - Never published, unreadable and empty are three different answers: see [Availability].
+//   - A durable store keeps two copies, so the loss of either file loses nothing. Where both are
+//     damaged, the last whole commit is used, and that may be an old one: a reader that must never
+//     go back keeps its own counter. The publisher sets damaged files aside and writes them anew.
+//   - A failed commit changes nothing, and the publisher can go on.
+//   - Fields that a reader does not know are ignored.
+//
+// Neither a publisher nor a subscriber may be used by two goroutines at once.
+package pubsub

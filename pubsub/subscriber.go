@@ -1,0 +1,129 @@
+package pubsub
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+)
+
+// Subscriber reads a store. It holds no file or goroutine, so there is nothing to close.
+type Subscriber struct {
+	store    Store
+	contents contents
+	state    State
+	end      cursor
+	tables   []table
+	// seen is how the files looked before they were last read.
+	seen [2]signature
+	// following is true when the log was sound, so that reading can go on from end.
+	following bool
+}
+
+// table is a [Table] of any type.
+type table interface {
+	// prepare decodes changes, and returns the function that shows them.
+	prepare(changes []change) (func(), error)
+	forgetChanged()
+}
+
+// NewSubscriber returns a subscriber that has read nothing yet. The store need not exist.
+func NewSubscriber(store Store) *Subscriber {
+	return &Subscriber{store: store, contents: contents{}}
+}
+
+// State returns what the last call of [Subscriber.Update] did.
+func (s *Subscriber) State() State { return s.state }
+
+// Topics lists the topics that have keys.
+func (s *Subscriber) Topics() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.contents)), func(topic string) bool {
+		return len(s.contents[topic]) == 0
+	})
+}
+
+// Update brings every table to the latest whole commit. Unless the store is [Readable], the
+// tables stay as they were. It costs two stat calls when nothing has changed.
+func (s *Subscriber) Update() State {
+	for _, t := range s.tables {
+		t.forgetChanged()
+	}
+	now := s.store.signatures()
+	if now == s.seen && s.state.Availability == Readable {
+		return s.state
+	}
+	s.seen = now
+	if !s.following || !s.follow(now[1].size) {
+		s.reload()
+	}
+	return s.state
+}
+
+// follow reads the commits after the last one seen, and reports whether that was enough.
+func (s *Subscriber) follow(secondSize int64) bool {
+	file, size, err := openLog(s.store.logPath())
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	last := make([]byte, len(s.end.lastLine))
+	if _, err := file.ReadAt(last, s.end.offset-int64(len(last))); err != nil || !bytes.Equal(last, s.end.lastLine) {
+		return false
+	}
+	var changes []change
+	end, err := scanLog(io.NewSectionReader(file, s.end.offset, size-s.end.offset), s.end, func(commit []change) {
+		changes = append(changes, commit...)
+	})
+	if err != nil || s.store.secondMayBeAhead(secondSize, end) {
+		return false
+	}
+	if s.store.Durable && end.sequence > s.end.sequence && syncRead(file) != nil {
+		return false
+	}
+	if s.deliver(changes) != nil {
+		return false
+	}
+	s.end, s.state.Sequence = end, end.sequence
+	return true
+}
+
+func (s *Subscriber) reload() {
+	found := surveyStore(s.store, false)
+	state, end := found.state(s.store), found.best.end
+	s.following = false
+	switch {
+	case state.Availability == NeverPublished && s.end.sequence > 0:
+		state.Availability = Unreadable
+		state.Damage = []error{logFile{path: s.store.logPath(), damage: errMissing}.damageError()}
+	case state.Availability != Readable:
+	case end.header.Epoch == s.end.header.Epoch && end.sequence < s.end.sequence:
+		// What was read before is the last good state.
+		state.Damage = append(state.Damage, logFile{path: found.best.path, damage: errCutShort}.damageError())
+	default:
+		if err := s.deliver(s.contents.changesTo(found.best.contents)); err != nil {
+			state.Availability = Unreadable
+			state.Damage = append(state.Damage, fmt.Errorf("%s: %w", found.best.path, err))
+			break
+		}
+		s.end = end
+		s.following = len(state.Damage) == 0 && found.best.path == s.store.logPath()
+	}
+	state.Sequence = s.end.sequence
+	s.state = state
+}
+
+func (s *Subscriber) deliver(changes []change) error {
+	shows := make([]func(), len(s.tables))
+	for i, t := range s.tables {
+		var err error
+		if shows[i], err = t.prepare(changes); err != nil {
+			return err
+		}
+	}
+	for _, show := range shows {
+		show()
+	}
+	s.contents.apply(changes)
+	return nil
+}

@@ -1,0 +1,83 @@
+package pubsub
+
+import "slices"
+
+// Table is a subscriber's decoded view of one topic. It changes only in [Subscriber.Update].
+type Table[T any] struct {
+	topic   Topic[T]
+	items   map[string]T
+	changed []string
+}
+
+// Table returns the subscriber's view of the topic, which is filled by its next update.
+func (t Topic[T]) Table(s *Subscriber) *Table[T] {
+	view := &Table[T]{topic: t, items: map[string]T{}}
+	if s.end.sequence > 0 {
+		// Start again, so that one commit's state reaches all tables together.
+		s.tables = append(s.tables, &lateTable[T]{Table: view, subscriber: s})
+		s.seen, s.following = [2]signature{}, false
+		return view
+	}
+	s.tables = append(s.tables, view)
+	return view
+}
+
+// Items returns the topic's values by key. The map is the table's own: do not change it.
+func (t *Table[T]) Items() map[string]T { return t.items }
+
+// Changed lists, in order, the keys that the last update put or deleted.
+func (t *Table[T]) Changed() []string {
+	slices.Sort(t.changed)
+	t.changed = slices.Compact(t.changed)
+	return t.changed
+}
+
+func (t *Table[T]) forgetChanged() { t.changed = nil }
+
+func (t *Table[T]) prepare(changes []change) (func(), error) {
+	type decoded struct {
+		key     string
+		value   T
+		deleted bool
+	}
+	var prepared []decoded
+	for _, c := range changes {
+		if c.topic != string(t.topic) {
+			continue
+		}
+		next := decoded{key: c.key, deleted: c.value == nil}
+		if !next.deleted {
+			var err error
+			if next.value, err = t.topic.decode(c.key, c.value); err != nil {
+				return nil, err
+			}
+		}
+		prepared = append(prepared, next)
+	}
+	return func() {
+		for _, d := range prepared {
+			if d.deleted {
+				delete(t.items, d.key)
+			} else {
+				t.items[d.key] = d.value
+			}
+			t.changed = append(t.changed, d.key)
+		}
+	}, nil
+}
+
+// lateTable is a table made after its subscriber's first update. It has that to catch up on.
+type lateTable[T any] struct {
+	*Table[T]
+	subscriber *Subscriber
+	caughtUp   bool
+}
+
+func (t *lateTable[T]) prepare(changes []change) (func(), error) {
+	if !t.caughtUp {
+		topic := string(t.topic)
+		changes = append(contents{topic: t.subscriber.contents[topic]}.snapshot(), changes...)
+	}
+	show, err := t.Table.prepare(changes)
+	return func() { show(); t.caughtUp = true }, err
+}
