@@ -1,0 +1,175 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+)
+
+// eveTranslation turns an EdgeDevConfig into a Config. A setting that holdfast lacks is ignored
+// and listed, unless leaving it out would change who can reach what: then it fails its object.
+type eveTranslation struct {
+	*reading
+	eveSource
+	device *eveapi.EdgeDevConfig
+	// items holds the config items that no object has taken yet.
+	items map[string][]*eveapi.ConfigItem
+}
+
+func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
+	t := &eveTranslation{reading: r, eveSource: source, device: device, items: map[string][]*eveapi.ConfigItem{}}
+	for _, item := range device.GetConfigItems() {
+		t.items[item.GetKey()] = append(t.items[item.GetKey()], item)
+	}
+	for i, adapter := range device.GetSystemAdapterList() {
+		r.Config.Ports = append(r.Config.Ports, t.port(i, adapter))
+	}
+	for i, instance := range device.GetNetworkInstances() {
+		r.Config.Networks = append(r.Config.Networks, t.network(i, instance))
+	}
+	for i, app := range device.GetApps() {
+		r.Config.Apps = append(r.Config.Apps, t.app(i, app))
+	}
+	top := t.within(Place{}, device)
+	top.ignoreUnknown()
+	for _, io := range device.GetDeviceIoList() {
+		if io.GetVflist().GetVfCount() > 0 || io.GetCbattr()["ext.class"] != "" {
+			top.in(io).fail("device %.130q: virtual functions and accelerators are not supported", ioLabel(io))
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(t.items)) {
+		top.in(t.items[key][0]).ignore("config item %.130q", key)
+	}
+}
+
+// eveScope is one message of one object.
+type eveScope struct {
+	*eveTranslation
+	at      Place
+	message proto.Message
+}
+
+func (t *eveTranslation) within(at Place, message proto.Message) eveScope {
+	at.Line = cmp.Or(t.line(message), at.Line)
+	return eveScope{t, at, message}
+}
+
+func (s eveScope) in(message proto.Message) eveScope { return s.within(s.at, message) }
+
+// open begins an object. One without a usable ID gets its position for an ID, and is invalid.
+func (t *eveTranslation) open(kind Kind, index int, id, name string, message proto.Message) (Object, eveScope) {
+	o := Object{ID: strings.TrimSpace(id), Name: strings.TrimSpace(name)}
+	err := checkName(o.ID)
+	if err != nil {
+		o.ID = "#" + strconv.Itoa(index+1)
+	}
+	if checkName(o.Name) != nil {
+		o.Name = o.ID
+	}
+	var node *yaml.Node
+	if source := t.nodes[message]; source != nil {
+		node = &yaml.Node{Line: source.Line} // Its keys are not ours, so only its line is of use.
+	}
+	s := t.within(t.addSource(kind, o, node), message)
+	if err != nil {
+		s.fail("id: %v", err)
+	}
+	s.ignoreUnknown()
+	return o, s
+}
+
+func (s eveScope) fail(format string, args ...any) {
+	s.Problems = append(s.Problems, s.at.problem(format, args...))
+}
+
+func (s eveScope) ignore(format string, args ...any) {
+	s.Ignored = append(s.Ignored, s.at.problem(format, args...))
+}
+
+func (s eveScope) ignoreUnknown() {
+	for _, field := range s.unknownFields(s.message) {
+		s.at.Line = cmp.Or(field.line, s.at.Line)
+		s.ignore("%s", field.name)
+	}
+}
+
+func (s eveScope) failUnknown() {
+	for _, field := range s.unknownFields(s.message) {
+		s.fail("%s is not known, and may change who can reach what", field.name)
+	}
+}
+
+// eachSet calls report for those of the named fields that say something.
+func (s eveScope) eachSet(names []protoreflect.Name, report func(name string)) {
+	m := s.message.ProtoReflect()
+	for _, name := range names {
+		field := m.Descriptor().Fields().ByName(name)
+		isMessage := field.Message() != nil && !field.IsList() && !field.IsMap()
+		if m.Has(field) && (!isMessage || proto.Size(m.Get(field).Message().Interface()) > 0) {
+			report(field.JSONName())
+		}
+	}
+}
+
+func (s eveScope) ignoreFields(names ...protoreflect.Name) {
+	s.eachSet(names, func(name string) { s.ignore("%q", name) })
+}
+
+func (s eveScope) refuseFields(names ...protoreflect.Name) {
+	s.eachSet(names, func(name string) { s.fail("%s is not supported", name) })
+}
+
+// takeItem returns the value of a config item, or "".
+func (s eveScope) takeItem(key string) string {
+	items := s.items[key]
+	delete(s.items, key)
+	if len(items) == 0 {
+		return ""
+	}
+	for _, item := range items[1:] {
+		if item.GetValue() != items[0].GetValue() {
+			s.in(item).fail("config item %q is given twice, with different values", key)
+		}
+	}
+	return items[0].GetValue()
+}
+
+// parseField leaves *into as it is unless text is a good value.
+func parseField[T any](s eveScope, name, text string, into *T, parse func(string) (T, error)) {
+	if text = strings.TrimSpace(text); text == "" {
+		return
+	}
+	value, err := parse(text)
+	if err != nil {
+		s.fail("%s: %v", name, err)
+		return
+	}
+	*into = value
+}
+
+func parseFields[T comparable](s eveScope, name string, texts []string, parse func(string) (T, error)) []T {
+	var values []T
+	for _, text := range texts {
+		var value, none T
+		if parseField(s, name, text, &value, parse); value != none {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// numberField narrows a number, of which zero means absent.
+func numberField[T uint8 | uint16](s eveScope, name string, number uint32, into *T, least T) {
+	if number != 0 {
+		parseField(s, name, fmt.Sprint(number), into, parseNumber(least))
+	}
+}

@@ -1,0 +1,199 @@
+package config
+
+import (
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+)
+
+// eveSource remembers what the decoded messages cannot: their lines, and JSON keys without a field.
+type eveSource struct {
+	nodes   map[proto.Message]*yaml.Node
+	unknown map[proto.Message][]entry
+}
+
+func (s eveSource) line(m proto.Message) int {
+	if node := s.nodes[m]; node != nil {
+		return node.Line
+	}
+	return 0
+}
+
+// unknownField is a field that our part of the API lacks.
+type unknownField struct {
+	name string
+	line int
+}
+
+func (s eveSource) unknownFields(m proto.Message) []unknownField {
+	var fields []unknownField
+	for _, e := range s.unknown[m] {
+		fields = append(fields, unknownField{fmt.Sprintf("%.80q", e.key.Value), e.key.Line})
+	}
+	for raw := m.ProtoReflect().GetUnknown(); len(raw) > 0; {
+		number, _, size := protowire.ConsumeField(raw)
+		if size < 0 {
+			break
+		}
+		field := unknownField{name: fmt.Sprintf("field %d of %s", number, m.ProtoReflect().Descriptor().Name())}
+		if len(fields) == 0 || fields[len(fields)-1] != field {
+			fields = append(fields, field)
+		}
+		raw = raw[size:]
+	}
+	return fields
+}
+
+func (r *reading) readEVEBinary(data []byte) {
+	var device eveapi.EdgeDevConfig
+	err := proto.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(data, &device)
+	if err != nil || len(device.ProtoReflect().GetUnknown()) == len(data) {
+		r.refuse(0, "the file is neither text nor a whole EdgeDevConfig in protobuf; it may be damaged or cut short")
+		return
+	}
+	r.translateEVE(&device, eveSource{})
+}
+
+// isEVE tells the formats apart by their keys. Both have "apps" and "networks".
+func isEVE(root *yaml.Node) bool {
+	fields := (&eveapi.EdgeDevConfig{}).ProtoReflect().Descriptor().Fields()
+	keys := entries(root)
+	return !slices.ContainsFunc(keys, func(e entry) bool { return e.name() == "version" }) &&
+		slices.ContainsFunc(keys, func(e entry) bool {
+			return e.name() != "apps" && e.name() != "networks" && findField(fields, e.name()) != nil
+		})
+}
+
+// findField accepts the names of protojson and of encoding/json, which Adam's command line uses.
+func findField(fields protoreflect.FieldDescriptors, key string) protoreflect.FieldDescriptor {
+	for i := range fields.Len() {
+		if field := fields.Get(i); strings.EqualFold(key, field.JSONName()) || strings.EqualFold(key, string(field.Name())) {
+			return field
+		}
+	}
+	return nil
+}
+
+type eveDecoder struct {
+	*reading
+	eveSource
+}
+
+func (r *reading) readEVETree(root *yaml.Node) {
+	d := eveDecoder{r, eveSource{nodes: map[proto.Message]*yaml.Node{}, unknown: map[proto.Message][]entry{}}}
+	var device eveapi.EdgeDevConfig
+	if d.message(root, device.ProtoReflect()); len(r.fatal) == 0 {
+		r.translateEVE(&device, d.eveSource)
+	}
+}
+
+func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
+	if stamp, ok := m.Interface().(*timestamppb.Timestamp); ok && node.Kind == yaml.ScalarNode {
+		at, err := time.Parse(time.RFC3339Nano, node.Value)
+		if err != nil {
+			d.refuse(node.Line, "%.80q is not an RFC 3339 time", node.Value)
+		}
+		proto.Merge(stamp, timestamppb.New(at))
+		return
+	}
+	if node.Kind != yaml.MappingNode {
+		d.refuse(node.Line, "expected the keys of a %s here", m.Descriptor().Name())
+		return
+	}
+	d.nodes[m.Interface()] = node
+	seen := map[protoreflect.FieldNumber]bool{}
+	for _, e := range entries(node) {
+		field := findField(m.Descriptor().Fields(), e.name())
+		switch {
+		case isNull(e.value) || field != nil && seen[field.Number()] && e.merged:
+		case field == nil:
+			d.unknown[m.Interface()] = append(d.unknown[m.Interface()], e)
+		case seen[field.Number()]:
+			d.refuse(e.key.Line, "key %.80q is repeated", e.key.Value)
+		default:
+			seen[field.Number()] = true
+			d.field(e.value, m, field)
+		}
+	}
+}
+
+func (d eveDecoder) field(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor) {
+	switch {
+	case field.IsMap() && node.Kind != yaml.MappingNode:
+		d.refuse(node.Line, "%s takes keys with values", field.JSONName())
+	case field.IsMap():
+		for _, e := range entries(node) {
+			m.Mutable(field).Map().Set(protoreflect.ValueOfString(e.key.Value).MapKey(), d.scalar(e.value, field.MapValue()))
+		}
+	case field.IsList():
+		list := m.Mutable(field).List()
+		for _, element := range elements(node) {
+			if field.Message() != nil {
+				d.message(element, list.AppendMutable().Message())
+			} else {
+				list.Append(d.scalar(element, field))
+			}
+		}
+	case field.Message() != nil:
+		d.message(node, m.Mutable(field).Message())
+	default:
+		m.Set(field, d.scalar(node, field))
+	}
+}
+
+func (d eveDecoder) scalar(node *yaml.Node, field protoreflect.FieldDescriptor) protoreflect.Value {
+	value, err := parseScalar(node.Value, field)
+	if err != nil || node.Kind != yaml.ScalarNode {
+		d.refuse(node.Line, "%s takes one %s, not %.80q", field.JSONName(), field.Kind(), node.Value)
+	}
+	return value
+}
+
+func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
+	switch field.Kind() {
+	case protoreflect.BoolKind:
+		value, err := parseBool(text)
+		return protoreflect.ValueOfBool(value), err
+	case protoreflect.Int32Kind:
+		value, err := strconv.ParseInt(text, 10, 32)
+		return protoreflect.ValueOfInt32(int32(value)), err
+	case protoreflect.Int64Kind:
+		value, err := strconv.ParseInt(text, 10, 64)
+		return protoreflect.ValueOfInt64(value), err
+	case protoreflect.Uint32Kind:
+		value, err := strconv.ParseUint(text, 10, 32)
+		return protoreflect.ValueOfUint32(uint32(value)), err
+	case protoreflect.BytesKind:
+		value, err := base64.StdEncoding.DecodeString(text)
+		return protoreflect.ValueOfBytes(value), err
+	case protoreflect.EnumKind:
+		return protoreflect.ValueOfEnum(parseEnum(text, field.Enum().Values())), nil
+	default:
+		return protoreflect.ValueOfString(text), nil
+	}
+}
+
+// parseEnum turns an unknown name into an undefined number, which fails only its own object.
+func parseEnum(text string, values protoreflect.EnumValueDescriptors) protoreflect.EnumNumber {
+	for i := range values.Len() {
+		if strings.EqualFold(text, string(values.Get(i).Name())) {
+			return values.Get(i).Number()
+		}
+	}
+	number, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return -1
+	}
+	return protoreflect.EnumNumber(number)
+}

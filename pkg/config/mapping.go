@@ -1,0 +1,125 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// mapping reads the keys of one YAML mapping. The keys asked for are the keys that are known.
+type mapping struct {
+	problems *[]Problem
+	at       Place
+	entries  []entry
+	known    []string
+}
+
+func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
+	m := &mapping{problems: problems, at: at}
+	if node.Kind == yaml.MappingNode {
+		m.entries = entries(node)
+	} else {
+		m.fail("", node.Line, "expected keys with values here")
+	}
+	return m
+}
+
+func (m *mapping) fail(key string, line int, format string, args ...any) {
+	problem := m.at.at(key).problem(format, args...)
+	problem.Line = line
+	*m.problems = append(*m.problems, problem)
+}
+
+func (m *mapping) find(key string) (entry, bool) {
+	i := slices.IndexFunc(m.entries, func(e entry) bool { return e.name() == key })
+	if i < 0 {
+		return entry{}, false
+	}
+	return m.entries[i], true
+}
+
+// take returns the value of a key, or nil.
+func (m *mapping) take(key string) *yaml.Node {
+	m.known = append(m.known, key)
+	e, _ := m.find(key)
+	return e.value
+}
+
+// close reports the keys that are repeated, and those that nobody asked for.
+func (m *mapping) close() {
+	m.rejectRepeats()
+	for _, e := range m.entries {
+		if slices.Contains(m.known, e.name()) {
+			continue
+		}
+		hint := suggest(e.name(), m.known)
+		if hint == "" {
+			hint = "; the keys here are " + strings.Join(m.known, ", ")
+		}
+		m.fail("", e.key.Line, "unknown key %.80q%s", e.key.Value, hint)
+	}
+}
+
+func (m *mapping) rejectRepeats() {
+	lines := make(map[string]int, len(m.entries))
+	for _, e := range m.entries {
+		if first, repeated := lines[e.name()]; !repeated {
+			lines[e.name()] = e.key.Line
+		} else if !e.merged {
+			m.fail("", e.key.Line, "key %.80q is repeated (line %d)", e.key.Value, first)
+		}
+	}
+}
+
+func parseNode[T any](m *mapping, key string, node *yaml.Node, parse func(string) (T, error)) (value T, ok bool) {
+	text := strings.TrimSpace(node.Value)
+	switch {
+	case node.Kind != yaml.ScalarNode:
+		m.fail(key, node.Line, "%.80s takes a single value", key)
+	case isNull(node) || text == "":
+		// Taking it as absent could widen a rule, or isolate a network.
+		m.fail(key, node.Line, "%.80s has no value", key)
+	default:
+		var err error
+		if value, err = parse(text); err == nil {
+			return value, true
+		}
+		m.fail(key, node.Line, "%.80s: %v", key, err)
+	}
+	return value, false
+}
+
+// readValue leaves *into as it is unless the key has a good value.
+func readValue[T any](m *mapping, key string, into *T, parse func(string) (T, error)) {
+	if node := m.take(key); node != nil {
+		if value, ok := parseNode(m, key, node, parse); ok {
+			*into = value
+		}
+	}
+}
+
+func readList[T any](m *mapping, key string, into *[]T, parse func(string) (T, error)) {
+	*into = parseList(m, key, m.take(key), parse)
+}
+
+func parseList[T any](m *mapping, key string, node *yaml.Node, parse func(string) (T, error)) []T {
+	var values []T
+	for _, element := range elements(node) {
+		if value, ok := parseNode(m, key, element, parse); ok {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// readMappings reads each element of a list with read.
+func readMappings[T any](m *mapping, key string, read func(*mapping) T) []T {
+	var values []T
+	for i, node := range elements(m.take(key)) {
+		element := openMapping(m.problems, m.at.item(key, i), node)
+		values = append(values, read(element))
+		element.close()
+	}
+	return values
+}

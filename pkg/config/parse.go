@@ -1,0 +1,129 @@
+package config
+
+import (
+	"encoding"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// The parsers that both config formats use for single values.
+
+func parseText(text string) (string, error) { return text, nil }
+
+func parseAs[T any, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](text string) (value T, err error) {
+	err = P(&value).UnmarshalText([]byte(text))
+	return value, err
+}
+
+func parseMAC(text string) (MAC, error) {
+	mac, err := parseAs[MAC](text)
+	if err == nil && mac == (MAC{}) {
+		err = fmt.Errorf("%s is no interface's address", mac)
+	}
+	return mac, err
+}
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%.80q is not true or false", text)
+}
+
+func parseNegated(text string) (bool, error) {
+	value, err := parseBool(text)
+	return !value, err
+}
+
+func parseNumber[T uint8 | uint16 | uint32](least T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		number, err := strconv.ParseUint(text, 10, 64)
+		if err != nil || number < uint64(least) || number > uint64(^T(0)) {
+			return 0, fmt.Errorf("%.80q is not a whole number from %d to %d", text, least, ^T(0))
+		}
+		return T(number), nil
+	}
+}
+
+func parseWord[T ~string](words ...T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		if word := T(strings.ToLower(text)); slices.Contains(words, word) {
+			return word, nil
+		}
+		names := make([]string, len(words))
+		for i, word := range words {
+			names[i] = string(word)
+		}
+		return "", fmt.Errorf("%.80q is not %s", text, strings.Join(names, " or "))
+	}
+}
+
+func parseAddress(text string) (netip.Addr, error) {
+	address, err := netip.ParseAddr(text)
+	if err != nil || address.Zone() != "" {
+		return netip.Addr{}, fmt.Errorf("%.80q is not an IP address", text)
+	}
+	return address.Unmap(), nil
+}
+
+// parsePrefix keeps the host bits, as a port's address needs.
+func parsePrefix(text string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return netip.Prefix{}, fmt.Errorf("%.80q is not an address with a prefix length, like 10.1.0.0/24", text)
+	}
+	return prefix, nil
+}
+
+// parseRemote takes a subnet or a single address.
+func parseRemote(text string) (netip.Prefix, error) {
+	if strings.Contains(text, "/") {
+		return parsePrefix(text)
+	}
+	address, err := parseAddress(text)
+	return netip.PrefixFrom(address, address.BitLen()), err
+}
+
+// parseDomain gives the one spelling in which names are compared.
+func parseDomain(text string) (string, error) {
+	domain := strings.TrimSuffix(strings.ToLower(text), ".")
+	return domain, checkDomain(domain)
+}
+
+func checkDomain(domain string) error {
+	for label := range strings.SplitSeq(domain, ".") {
+		if label == "" || len(label) > 63 || len(domain) > 253 ||
+			strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+			return fmt.Errorf("%.80q is not a DNS name like example.com", domain)
+		}
+	}
+	return nil
+}
+
+// suggest returns "; did you mean …?" if one of known is near to word, and else "".
+func suggest(word string, known []string) string {
+	if len(word) > maxNameSize {
+		return ""
+	}
+	best, bestDistance := "", len(word)/3+2
+	for _, candidate := range known {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); distance < bestDistance {
+			best, bestDistance = candidate, distance
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}

@@ -1,0 +1,161 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// Document is a config as read from a file.
+type Document struct {
+	Config Config
+	// Problems lists what is wrong with single objects, in the order of the file. A node can
+	// still apply the rest.
+	Problems []Problem
+	// Ignored lists the settings that have no effect on holdfast.
+	Ignored []Problem
+}
+
+// reading is a document in the making.
+type reading struct {
+	Document
+	// fatal problems leave in doubt which objects the file means to keep.
+	fatal []Problem
+	// sources has the text of each object.
+	sources map[Place]*yaml.Node
+}
+
+// Read reads and validates holdfast's YAML or JSON, or an EVE EdgeDevConfig as protobuf or JSON.
+// It returns an [*Error] if no part of the file can be used. The name is only for messages.
+func Read(name string, source io.Reader) (*Document, error) {
+	r := &reading{sources: map[Place]*yaml.Node{}}
+	data, err := io.ReadAll(io.LimitReader(source, maxFileSize+1))
+	switch {
+	case err != nil:
+		r.refuse(0, "%v", err)
+	case len(data) > maxFileSize:
+		r.refuse(0, "the file is past the limit of 32 MiB")
+	default:
+		r.decode(data)
+	}
+	if len(r.fatal) == 0 {
+		r.fatal = pastLimits(r.Config)
+	}
+	if len(r.fatal) > 0 {
+		return nil, &Error{File: name, Problems: r.locate(append(r.fatal, r.Problems...))}
+	}
+	r.Config.Ports = dropRepeats(KindPort, r.Config.Ports, func(p *Port) *Object { return &p.Object })
+	r.Config.Networks = dropRepeats(KindNetwork, r.Config.Networks, func(n *Network) *Object { return &n.Object })
+	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps, func(a *App) *Object { return &a.Object })
+	r.Problems = r.locate(append(r.Problems, validate(r.Config)...))
+	r.Ignored = r.locate(r.Ignored)
+	return &r.Document, nil
+}
+
+func (r *reading) refuse(line int, format string, args ...any) {
+	r.fatal = append(r.fatal, Place{Line: line}.problem(format, args...))
+}
+
+func (r *reading) decode(data []byte) {
+	text, isText := asText(data)
+	if !isText {
+		r.readEVEBinary(data)
+		return
+	}
+	root, problem := parseTree(text)
+	switch {
+	case problem != nil:
+		r.fatal = append(r.fatal, *problem)
+	case root.Kind != yaml.MappingNode:
+		r.refuse(root.Line, `a config is a set of keys that begins with "version: 1"`)
+	case isEVE(root):
+		r.readEVETree(root)
+	default:
+		r.readNative(root)
+	}
+}
+
+// asText returns the data as UTF-8 with Unix line ends, if it is text in any usual encoding.
+func asText(data []byte) ([]byte, bool) {
+	var from encoding.Encoding
+	switch {
+	case bytes.HasPrefix(data, []byte("\xff\xfe")), len(data) > 3 && data[0] != 0 && data[1] == 0 && data[3] == 0:
+		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
+	case bytes.HasPrefix(data, []byte("\xfe\xff")), len(data) > 3 && data[0] == 0 && data[1] != 0 && data[2] == 0:
+		from = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
+	case !utf8.Valid(data):
+		from = charmap.Windows1252
+	}
+	if from != nil {
+		var err error
+		if data, err = from.NewDecoder().Bytes(data); err != nil {
+			return nil, false
+		}
+	}
+	data = bytes.TrimRight(bytes.TrimLeft(data, "\ufeff"), "\x1a")
+	if slices.ContainsFunc(data, func(b byte) bool { return b < ' ' && b != '\t' && b != '\n' && b != '\r' }) {
+		return nil, false
+	}
+	return []byte(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data))), true
+}
+
+// addSource notes where an object is, and returns its place. A repeated ID is a problem.
+func (r *reading) addSource(kind Kind, o Object, node *yaml.Node) Place {
+	at := placeOf(kind, o)
+	key := Place{Kind: kind, ID: o.ID}
+	if _, repeated := r.sources[key]; !repeated {
+		r.sources[key] = node
+		return at
+	}
+	problem := at.problem("another %s has the same id, %.130q", kind, o.ID)
+	if problem.Other = key; node != nil {
+		problem.Line = node.Line
+	}
+	r.Problems = append(r.Problems, problem)
+	return at
+}
+
+// dropRepeats keeps the first object of each ID. One that had a twin is invalid.
+func dropRepeats[T any](kind Kind, objects []T, identity func(*T) *Object) []T {
+	var kept []T
+	index := make(map[string]int, len(objects))
+	for i := range objects {
+		id := identity(&objects[i]).ID
+		if first, repeated := index[id]; repeated {
+			identity(&kept[first]).Invalid = "another " + string(kind) + " has the same id"
+			continue
+		}
+		index[id] = len(kept)
+		kept = append(kept, objects[i])
+	}
+	return kept
+}
+
+// locate gives problems their lines, and sorts them by that.
+func (r *reading) locate(problems []Problem) []Problem {
+	for i := range problems {
+		for _, at := range []*Place{&problems[i].Place, &problems[i].Other} {
+			if node := r.sources[Place{Kind: at.Kind, ID: at.ID}]; node != nil && at.Line == 0 {
+				at.Line = lineOf(node, at.Field)
+			}
+		}
+	}
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	return problems
+}
+
+// invalidSince sums up the problems found since there were count of them.
+func (r *reading) invalidSince(count int) string {
+	if len(r.Problems) == count {
+		return ""
+	}
+	return r.Problems[count].Reason()
+}

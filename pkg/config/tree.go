@@ -1,0 +1,237 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parseTree reads JSON or YAML into nodes that know their lines, with aliases resolved.
+func parseTree(text []byte) (*yaml.Node, *Problem) {
+	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		return parseYAML(text)
+	}
+	root, problem := parseJSON(text)
+	if problem == nil {
+		return root, nil
+	}
+	if root, yamlProblem := parseYAML(text); yamlProblem == nil {
+		return root, nil
+	}
+	return nil, problem
+}
+
+var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+
+func parseYAML(text []byte) (*yaml.Node, *Problem) {
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		err := documents.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, &Problem{Place: Place{Line: 1}, Cause: `the file is empty; a config with nothing in it is "version: 1"`}
+		case errors.Is(err, io.EOF):
+			return root, (&expansion{}).resolve(root, 1)
+		case err != nil:
+			return nil, yamlProblem(text, err)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			return nil, &Problem{Place: Place{Line: document.Line}, Cause: "a second YAML document begins here; a config is one"}
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func yamlProblem(text []byte, err error) *Problem {
+	problem := &Problem{Place: Place{Line: 1}, Cause: err.Error()}
+	if parts := yamlError.FindStringSubmatch(err.Error()); parts != nil {
+		line, _ := strconv.Atoi(parts[1])
+		problem.Line, problem.Cause = max(line, 1), parts[2]
+	}
+	if strings.Contains(problem.Cause, "max depth") {
+		return tooDeep(problem.Line)
+	}
+	_, anchor, isAlias := strings.Cut(strings.TrimSuffix(problem.Cause, "' referenced"), "unknown anchor '")
+	number := 0
+	for line := range strings.Lines(string(text)) {
+		number++
+		indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+		switch {
+		case isAlias && strings.Contains(line, "*"+anchor):
+			problem.Line, isAlias = number, false
+		case number >= problem.Line && number <= problem.Line+1 && strings.Contains(indent, "\t"):
+			return &Problem{Place: Place{Line: number}, Cause: "the line is indented with a tab; YAML needs spaces"}
+		}
+	}
+	problem.Cause = "not valid YAML: " + problem.Cause
+	return problem
+}
+
+// expansion replaces aliases by what they stand for, and measures the result.
+type expansion struct{ values int }
+
+func (e *expansion) resolve(node *yaml.Node, depth int) *Problem {
+	if e.values++; e.values > maxValues {
+		return &Problem{Place: Place{Line: node.Line}, Cause: fmt.Sprintf("with its aliases written out the file is past the limit of %d values", maxValues)}
+	}
+	if depth > maxDepth && node.Kind != yaml.ScalarNode {
+		return tooDeep(node.Line)
+	}
+	for i, child := range node.Content {
+		if child.Kind == yaml.AliasNode {
+			node.Content[i] = child.Alias
+		}
+		if problem := e.resolve(node.Content[i], depth+1); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+type jsonParser struct {
+	text    []byte
+	tokens  *json.Decoder
+	line    int
+	counted int64
+	values  int
+}
+
+func parseJSON(text []byte) (*yaml.Node, *Problem) {
+	p := &jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
+	p.tokens.UseNumber()
+	root, problem := p.value(1)
+	if problem != nil {
+		return nil, problem
+	}
+	if _, err := p.next(); !errors.Is(err, io.EOF) {
+		return nil, p.invalid(errors.New("text follows the closing brace"))
+	}
+	return root, nil
+}
+
+func (p *jsonParser) next() (json.Token, error) {
+	token, err := p.tokens.Token()
+	offset := p.tokens.InputOffset()
+	p.line += bytes.Count(p.text[p.counted:offset], []byte("\n"))
+	p.counted = offset
+	return token, err
+}
+
+func (p *jsonParser) invalid(err error) *Problem {
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return &Problem{Place: Place{Line: p.line}, Cause: "not valid JSON: " + err.Error()}
+}
+
+func (p *jsonParser) value(depth int) (*yaml.Node, *Problem) {
+	token, err := p.next()
+	if p.values++; p.values > maxValues {
+		err = fmt.Errorf("past the limit of %d values", maxValues)
+	}
+	if err != nil {
+		return nil, p.invalid(err)
+	}
+	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Line: p.line}
+	switch token {
+	case nil:
+		node.Tag = "!!null"
+		return node, nil
+	case json.Delim('{'):
+		node.Kind = yaml.MappingNode
+	case json.Delim('['):
+		node.Kind = yaml.SequenceNode
+	default:
+		node.Value = fmt.Sprint(token)
+		return node, nil
+	}
+	if depth > maxDepth {
+		return nil, tooDeep(p.line)
+	}
+	for p.tokens.More() {
+		child, problem := p.value(depth + 1)
+		if problem != nil {
+			return nil, problem
+		}
+		node.Content = append(node.Content, child)
+	}
+	if _, err := p.next(); err != nil {
+		return nil, p.invalid(err)
+	}
+	return node, nil
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+
+// entry is one key of a mapping.
+type entry struct {
+	key, value *yaml.Node
+	// merged entries come from "<<", and yield to earlier ones of the same key.
+	merged bool
+}
+
+func (e entry) name() string { return strings.ToLower(strings.TrimSpace(e.key.Value)) }
+
+// entries lists a mapping's own keys, and then those that it merges in.
+func entries(mapping *yaml.Node) []entry {
+	var own, merged []entry
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		key, value := mapping.Content[i], mapping.Content[i+1]
+		if key.Tag != "!!merge" {
+			own = append(own, entry{key: key, value: value})
+			continue
+		}
+		for _, source := range elements(value) {
+			if source.Kind != yaml.MappingNode {
+				own = append(own, entry{key: key, value: source})
+				continue
+			}
+			for _, e := range entries(source) {
+				merged = append(merged, entry{e.key, e.value, true})
+			}
+		}
+	}
+	return append(own, merged...)
+}
+
+// elements takes a single value for a list of one.
+func elements(node *yaml.Node) []*yaml.Node {
+	switch {
+	case node == nil || isNull(node):
+		return nil
+	case node.Kind == yaml.SequenceNode:
+		return node.Content
+	}
+	return []*yaml.Node{node}
+}
+
+// lineOf follows a path of keys and indexes as far as it leads.
+func lineOf(node *yaml.Node, field string) int {
+	line := node.Line
+	for step := range strings.SplitSeq(field, ".") {
+		var next *yaml.Node
+		if index, err := strconv.Atoi(step); err == nil && index < len(elements(node)) {
+			next = elements(node)[index]
+			line = next.Line
+		} else if node.Kind == yaml.MappingNode {
+			for _, e := range entries(node) {
+				if next == nil && e.name() == step {
+					next, line = e.value, e.key.Line
+				}
+			}
+		}
+		if node = next; node == nil {
+			break
+		}
+	}
+	return line
+}
