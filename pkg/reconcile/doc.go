@@ -1,0 +1,19 @@
+// Package reconcile makes a system match an intent, in dependency order.
+//
+// It keeps no record of the system. Every pass observes it through a [Driver] for each kind of
+// item, and acts on the difference; so a first start, an edit, a restart and a repair are the same
+// thing. It guarantees that:
+//
+//   - An item is put only once all that it needs is in place, and deleted only once nothing that
+//     exists needs it.
+//   - Deletes wait for the puts that can be made without them, unless those are slow.
+//   - An item that matches is not touched, and an item counts as in place only once it has been
+//     observed to match.
+//   - A failed or slow operation holds up only the items that wait for it. Failures are retried
+//     with backoff, and at once when the item changes. Slow operations go on in the background,
+//     with a deadline, while new intents are taken.
+//   - A kind that cannot be observed is left as it is.
+//
+// Whatever a driver observes and the intent does not want or hold is deleted: a driver must report
+// only what is its own.
+package reconcile

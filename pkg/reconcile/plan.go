@@ -1,0 +1,227 @@
+package reconcile
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// operation is the next thing to do to one item. A nil want is a delete.
+type operation struct {
+	key        Key
+	have, want Item
+	// goal is what the intent wanted when the operation began; for a replacement's delete, too.
+	goal Item
+	// waits lists what must happen first.
+	waits []Need
+}
+
+// plan is the difference between an intent and the last observation.
+type plan struct {
+	*Reconciler
+	intent     *Intent
+	operations map[Key]*operation
+	// users lists, for each item, the observed ones that need it. It is made when first asked for.
+	users map[Key][]Key
+}
+
+func (r *Reconciler) plan(intent *Intent) *plan {
+	p := &plan{Reconciler: r, intent: intent, operations: map[Key]*operation{}}
+	var leaving []Key
+	for name, k := range r.kinds {
+		of := intent.of(name)
+		for item, want := range of.wanted {
+			difference, exists := k.compare(item, want)
+			key := Key{name, item}
+			switch {
+			case difference == Replace && k.observeError() == nil:
+				leaving = append(leaving, key)
+			case difference != Same || k.observeError() != nil:
+				op := &operation{key: key, want: want}
+				if exists {
+					op.have = k.have(item)
+				}
+				p.operations[key] = op
+			}
+		}
+		k.eachObserved(func(item string, have func() Item) {
+			if of.wanted[item] == nil && !slices.ContainsFunc(of.holds, func(holds func(Item) bool) bool { return holds(have()) }) {
+				leaving = append(leaving, Key{name, item})
+			}
+		})
+	}
+	for _, key := range leaving {
+		p.remove(key)
+	}
+	// What is running may turn out otherwise than the last observation shows.
+	for key, running := range r.running {
+		if p.operations[key] == nil {
+			p.operations[key] = &operation{key: key, have: running.have, want: running.want}
+		}
+	}
+	p.findWaits()
+	return p
+}
+
+func (p *plan) wanted(key Key) Item { return p.intent.of(key.Kind).wanted[key.Name] }
+
+func (p *plan) observed(key Key) Item {
+	if k := p.kinds[key.Kind]; k != nil {
+		return k.have(key.Name)
+	}
+	return nil
+}
+
+func (p *plan) usersOf(key Key) []Key {
+	if p.users != nil {
+		return p.users[key]
+	}
+	p.users = map[Key][]Key{}
+	note := func(user Key, item Item) {
+		for _, need := range item.Needs() {
+			p.users[need.Key] = append(p.users[need.Key], user)
+		}
+	}
+	for name, k := range p.kinds {
+		k.eachObserved(func(item string, have func() Item) { note(Key{name, item}, have()) })
+	}
+	for _, op := range slices.AppendSeq(slices.Clone(p.unseen), maps.Values(p.running)) {
+		if op.want != nil {
+			note(op.key, op.want)
+		}
+	}
+	return p.users[key]
+}
+
+// remove plans the delete of an item, and of all that would still need it afterwards.
+func (p *plan) remove(key Key) {
+	have := p.observed(key)
+	if op := p.operations[key]; have == nil || op != nil && op.want == nil {
+		return
+	}
+	p.operations[key] = &operation{key: key, have: have}
+	for _, user := range p.usersOf(key) {
+		op := p.operations[user]
+		movesAway := op != nil && op.want != nil && !slices.ContainsFunc(op.want.Needs(), func(n Need) bool { return n.Key == key })
+		if !movesAway {
+			p.remove(user)
+		}
+	}
+}
+
+func (p *plan) findWaits() {
+	leaving := map[string][]Item{}
+	for key, op := range p.running {
+		// A put for an earlier intent will have to be undone.
+		if op.want != nil && !p.kinds[key.Kind].same(op.want, p.wanted(key)) {
+			leaving[key.Kind] = append(leaving[key.Kind], op.want)
+		}
+	}
+	for key, op := range p.operations {
+		if op.waits = nil; op.want != nil {
+			continue
+		}
+		leaving[key.Kind] = append(leaving[key.Kind], op.have)
+		for _, user := range p.usersOf(key) {
+			op.waits = append(op.waits, Need{user, "that still uses it"})
+		}
+	}
+	for key, op := range p.operations {
+		if op.want == nil {
+			continue
+		}
+		for _, need := range op.want.Needs() {
+			if p.operations[need.Key] != nil || p.observed(need.Key) == nil {
+				op.waits = append(op.waits, need)
+			}
+		}
+		if conflicts := p.kinds[key.Kind].conflicts(); conflicts != nil {
+			for _, other := range leaving[key.Kind] {
+				if other.Name() != key.Name && conflicts(other, op.want) {
+					op.waits = append(op.waits, Need{Key{key.Kind, other.Name()}, "that conflicts with it and is being removed"})
+				}
+			}
+		}
+	}
+}
+
+// startable returns, by kind, the operations that can begin now.
+func (p *plan) startable() map[string][]*operation {
+	ready := map[Key]*operation{}
+	for key, op := range p.operations {
+		k := p.kinds[key.Kind]
+		batched, atomic := k.batching()
+		if k.observeError() != nil || p.running[key] != nil || batched && p.busy[key.Kind] > 0 || p.backingOff(op) {
+			continue
+		}
+		if len(op.waits) == 0 || atomic {
+			ready[key] = op
+		}
+	}
+	// A transaction may hold an item beside what it waits for, if that is in it too.
+	for dropped := true; dropped; {
+		dropped = false
+		for key, op := range ready {
+			if slices.ContainsFunc(op.waits, func(n Need) bool {
+				other := ready[n.Key]
+				return n.Key.Kind != key.Kind || other == nil || op.want != nil && other.want == nil
+			}) {
+				delete(ready, key)
+				dropped = true
+			}
+		}
+	}
+	byKind := map[string][]*operation{}
+	for _, key := range slices.SortedFunc(maps.Keys(ready), compareKeys) {
+		byKind[key.Kind] = append(byKind[key.Kind], ready[key])
+	}
+	return byKind
+}
+
+// next returns what to start: puts if there are any, and else deletes.
+func (p *plan) next() map[string][]*operation {
+	ready := p.startable()
+	if len(ready) == 0 && len(p.running) == 0 && p.untangle() {
+		ready = p.startable()
+	}
+	puts := map[string][]*operation{}
+	for kind, operations := range ready {
+		_, atomic := p.kinds[kind].batching()
+		only := slices.DeleteFunc(slices.Clone(operations), func(op *operation) bool { return op.want == nil })
+		switch {
+		case len(only) == 0:
+		case atomic:
+			puts[kind] = operations
+		default:
+			puts[kind] = only
+		}
+	}
+	if len(puts) > 0 {
+		return puts
+	}
+	return ready
+}
+
+// untangle deletes the items that were to move away from one that is leaving, and cannot.
+// Else a delete could wait for a move that waits for the delete.
+func (p *plan) untangle() bool {
+	var stuck []Key
+	for _, op := range p.operations {
+		for _, wait := range op.waits {
+			if user := p.operations[wait.Key]; op.want == nil && user != nil && user.want != nil && len(user.waits) > 0 {
+				stuck = append(stuck, wait.Key)
+			}
+		}
+	}
+	for _, key := range stuck {
+		p.remove(key)
+	}
+	if len(stuck) > 0 {
+		p.findWaits()
+	}
+	return len(stuck) > 0
+}
+
+func compareKeys(a, b Key) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+}

@@ -1,0 +1,276 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	// lastRetry is short, as a node has nobody to tell it that a cause is gone.
+	lastRetry = 2 * time.Second
+	// attemptsToTakeEffect allows for a replacement, and for one operation undoing another.
+	attemptsToTakeEffect = 4
+)
+
+var errNoEffect = errors.New("the system accepted the change but does not show it")
+
+// Options tune a reconciler. The zero value is usable.
+type Options struct {
+	// Wake is called, from any goroutine, when another pass is due: a background operation has
+	// ended, or a retry's time has come.
+	Wake func()
+	// Patience is how long a pass waits for operations before it leaves them to the background.
+	// The default is 200 ms.
+	Patience time.Duration
+	// Deadline ends the context of an operation. The default is one minute.
+	Deadline time.Duration
+}
+
+// Reconciler drives a system towards an intent. Only one goroutine may use it.
+type Reconciler struct {
+	options Options
+	kinds   map[string]kind
+	order   []string
+
+	running map[Key]*operation
+	// busy counts the running operations of each kind.
+	busy map[string]int
+	// unseen holds the operations that ended after their kind was last observed.
+	unseen   []*operation
+	attempts map[Key]*attempts
+	retry    *time.Timer
+
+	// last is the last pass's plan, to tell drift from work in hand.
+	last *plan
+
+	background sync.WaitGroup
+	mutex      sync.Mutex
+	finished   []result
+	waiting    bool
+}
+
+type result struct {
+	op  *operation
+	err error
+}
+
+// attempts is the history of the work on an item that has not reached its goal yet.
+type attempts struct {
+	goal      Item
+	successes int
+	failures  int
+	err       error
+	notBefore time.Time
+}
+
+// New returns a reconciler without kinds: see [Register].
+func New(options Options) *Reconciler {
+	options.Patience = cmp.Or(options.Patience, 200*time.Millisecond)
+	options.Deadline = cmp.Or(options.Deadline, time.Minute)
+	if options.Wake == nil {
+		options.Wake = func() {}
+	}
+	return &Reconciler{
+		options: options, kinds: map[string]kind{}, running: map[Key]*operation{}, busy: map[string]int{},
+		attempts: map[Key]*attempts{},
+	}
+}
+
+// Reconcile makes one pass: it does all that can be done now, and reports what is left.
+// Operations that outlast the pass end with ctx.
+func (r *Reconciler) Reconcile(ctx context.Context, intent *Intent) *Report {
+	report := &Report{}
+	patience := time.NewTimer(r.options.Patience)
+	defer patience.Stop()
+	r.setWaiting(true)
+	for first := true; ; first = false {
+		quiet := len(r.running) == 0
+		report.Changes += r.collect()
+		r.observe()
+		p := r.plan(intent)
+		if first && quiet {
+			report.Drifted = p.drifted()
+		}
+		r.reviewAttempts(p)
+		if started := r.start(ctx, p); len(started) == 0 || !r.await(ctx, patience.C, started) {
+			r.last = p
+			report.fill(p)
+			r.setWaiting(false)
+			r.scheduleRetry()
+			return report
+		}
+	}
+}
+
+func (r *Reconciler) observe() {
+	for _, name := range r.order {
+		if batched, _ := r.kinds[name].batching(); !batched || r.busy[name] == 0 {
+			r.kinds[name].observe()
+		}
+	}
+	r.unseen = slices.DeleteFunc(r.unseen, func(op *operation) bool { return r.kinds[op.key.Kind].observeError() == nil })
+}
+
+// Settle makes passes until no operation is running, and returns the last report.
+func (r *Reconciler) Settle(ctx context.Context, intent *Intent) *Report {
+	for {
+		if report := r.Reconcile(ctx, intent); len(r.running) == 0 || ctx.Err() != nil {
+			return report
+		}
+		r.Wait()
+	}
+}
+
+// Wait returns once no operation is running. Call it before closing what the drivers use.
+func (r *Reconciler) Wait() { r.background.Wait() }
+
+func (r *Reconciler) setWaiting(waiting bool) {
+	r.mutex.Lock()
+	r.waiting = waiting
+	missed := !waiting && len(r.finished) > 0
+	r.mutex.Unlock()
+	if missed {
+		r.options.Wake()
+	}
+}
+
+// await waits for batches, and reports whether they ended in time.
+func (r *Reconciler) await(ctx context.Context, patience <-chan time.Time, batches []chan struct{}) bool {
+	for _, done := range batches {
+		select {
+		case <-done:
+		case <-patience:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// start begins what is next, and returns for each batch a channel that closes at its end.
+func (r *Reconciler) start(ctx context.Context, p *plan) (started []chan struct{}) {
+	if ctx.Err() != nil {
+		return nil
+	}
+	for name, operations := range p.next() {
+		k, size := r.kinds[name], 1
+		if batched, _ := k.batching(); batched {
+			size = len(operations)
+		}
+		for batch := range slices.Chunk(operations, size) {
+			for _, op := range batch {
+				op.goal = p.wanted(op.key)
+				r.running[op.key] = op
+			}
+			r.busy[name] += len(batch)
+			done := make(chan struct{})
+			started = append(started, done)
+			r.background.Go(func() {
+				defer close(done)
+				r.run(ctx, k, batch)
+			})
+		}
+	}
+	return started
+}
+
+func (r *Reconciler) run(ctx context.Context, k kind, batch []*operation) {
+	ctx, cancel := context.WithTimeout(ctx, r.options.Deadline)
+	defer cancel()
+	errs := k.apply(ctx, batch)
+	if !slices.ContainsFunc(errs, func(err error) bool { return err != nil && !errors.Is(err, ErrAborted) }) {
+		for i := range errs {
+			if errs[i] != nil {
+				errs[i] = errors.New("the transaction failed") // With no culprit to leave out, back off.
+			}
+		}
+	}
+	r.mutex.Lock()
+	for i, op := range batch {
+		r.finished = append(r.finished, result{op, errs[i]})
+	}
+	waiting := r.waiting
+	r.mutex.Unlock()
+	if !waiting {
+		r.options.Wake()
+	}
+}
+
+// collect takes in the results of operations, and counts those that succeeded.
+func (r *Reconciler) collect() (succeeded int) {
+	r.mutex.Lock()
+	finished := r.finished
+	r.finished = nil
+	r.mutex.Unlock()
+	for _, f := range finished {
+		key := f.op.key
+		delete(r.running, key)
+		r.unseen = append(r.unseen, f.op)
+		r.busy[key.Kind]--
+		a := r.attempts[key]
+		if a == nil {
+			a = &attempts{goal: f.op.goal}
+			r.attempts[key] = a
+		}
+		switch {
+		case errors.Is(f.err, ErrAborted):
+		case f.err != nil:
+			a.fail(f.err)
+		default:
+			succeeded++
+			if a.successes++; a.successes >= attemptsToTakeEffect {
+				a.fail(errNoEffect) // Forgotten at once if it has taken effect after all.
+			}
+		}
+	}
+	return succeeded
+}
+
+func (a *attempts) fail(err error) {
+	a.err = err
+	a.notBefore = time.Now().Add(min(firstRetry<<min(a.failures, 8), lastRetry))
+	a.failures++
+}
+
+// reviewAttempts forgets the attempts at what is done, or is no longer what is wanted.
+func (r *Reconciler) reviewAttempts(p *plan) {
+	for key, a := range r.attempts {
+		if p.operations[key] == nil || !r.kinds[key.Kind].same(a.goal, p.wanted(key)) {
+			delete(r.attempts, key)
+		}
+	}
+}
+
+func (r *Reconciler) backingOff(op *operation) bool {
+	a := r.attempts[op.key]
+	return a != nil && time.Now().Before(a.notBefore)
+}
+
+func (r *Reconciler) scheduleRetry() {
+	if r.retry != nil {
+		r.retry.Stop()
+	}
+	wait := time.Duration(-1)
+	for key, a := range r.attempts {
+		op := r.last.operations[key]
+		if until := time.Until(a.notBefore); a.err != nil && op != nil && r.running[key] == nil && (until > 0 || len(op.waits) == 0) {
+			if until = max(until, firstRetry/10); wait < 0 || until < wait {
+				wait = until
+			}
+		}
+	}
+	for _, k := range r.kinds {
+		if k.observeError() != nil && (wait < 0 || wait > lastRetry) {
+			wait = lastRetry
+		}
+	}
+	if wait >= 0 {
+		r.retry = time.AfterFunc(wait, r.options.Wake)
+	}
+}
