@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/seeded"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -204,13 +205,8 @@ func TestTableListsChangedKeysAndMayComeLate(t *testing.T) {
 
 func TestWatchOutlivesItsDirectory(t *testing.T) {
 	store := durableStore(t)
-	woken := make(chan struct{}, 1)
-	pubsub.Watch(t.Context(), func() {
-		select {
-		case woken <- struct{}{}:
-		default:
-		}
-	}, store)
+	woken := bell.New()
+	pubsub.Watch(t.Context(), woken.Ring, store)
 	p := open(t, store)
 	for _, value := range []string{"1", "2", "3"} {
 		must(t, replace(p, values{"a": value}))

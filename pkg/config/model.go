@@ -155,6 +155,12 @@ type App struct {
 	Interfaces []Interface `json:"interfaces,omitempty"`
 }
 
+// Equal reports whether two apps are the same in every setting.
+func (a App) Equal(o App) bool {
+	return a.Object == o.Object && a.Attach == o.Attach && a.Netns == o.Netns && a.Inactive == o.Inactive &&
+		slices.EqualFunc(a.Interfaces, o.Interfaces, Interface.Equal)
+}
+
 // Interface joins an app to a network.
 type Interface struct {
 	Name string `json:"name,omitempty"`

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -43,18 +44,13 @@ type world struct {
 
 	reconciler *reconcile.Reconciler
 	kinds      map[string]*reconcile.Kind[thing]
-	woken      chan struct{}
+	woken      bell.Bell
 }
 
 func newWorld() *world {
-	w := &world{things: map[string]thing{}, woken: make(chan struct{}, 1)}
+	w := &world{things: map[string]thing{}, woken: bell.New()}
 	w.calm()
-	w.reconciler = reconcile.New(reconcile.Options{Deadline: 3 * time.Second, Wake: func() {
-		select {
-		case w.woken <- struct{}{}:
-		default:
-		}
-	}})
+	w.reconciler = reconcile.New(reconcile.Options{Deadline: 3 * time.Second, Wake: w.woken.Ring})
 	w.kinds = map[string]*reconcile.Kind[thing]{
 		"s": reconcile.Register[thing](w.reconciler, "s", single{w, "s"}),
 		"b": reconcile.Register[thing](w.reconciler, "b", batched{single{w, "b"}}),

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// maxCauses keeps a large site's report readable.
+const maxCauses = 20
+
+type waitFlags struct {
+	timeout time.Duration
+	noWait  bool
+}
+
+func (f *waitFlags) add(command *cobra.Command) {
+	command.Flags().DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait for the node to converge")
+	command.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the config is stored")
+}
+
+func (c *cli) applyCommand() *cobra.Command {
+	var wait waitFlags
+	var partial, allowEmpty bool
+	var confirmWithin time.Duration
+	command := c.reports(&cobra.Command{
+		Use: "apply FILE", Short: "Make a file the node's whole config", Args: cobra.ExactArgs(1),
+		Long: "Makes FILE the whole config, and waits until the node has converged.\n" +
+			"With the services down, it stores the config for them.",
+		RunE: func(command *cobra.Command, args []string) error {
+			if command.Flags().Changed("confirm-within") && confirmWithin <= 0 {
+				return invalid("--confirm-within needs a time, such as 2m")
+			}
+			document, err := readConfig(args[0], partial)
+			if err != nil {
+				return err
+			}
+			if document.Config.Empty() && !allowEmpty {
+				return invalid("%s would remove everything; add --allow-empty if that is meant", inputName(args[0]))
+			}
+			return c.submit(command.Context(), wait, len(document.Problems) > 0,
+				node.Submission{Config: document.Config, Source: "apply " + inputName(args[0]), ConfirmWithin: confirmWithin})
+		},
+	})
+	wait.add(command)
+	command.Flags().BoolVar(&partial, "partial", false, "apply the valid objects of an invalid file, as with a controller's config")
+	command.Flags().BoolVar(&allowEmpty, "allow-empty", false, "allow a config that removes everything")
+	command.Flags().DurationVar(&confirmWithin, "confirm-within", 0, "go back to the last config unless 'holdfast confirm' follows in this time")
+	return command
+}
+
+// submit hands a config to the node and waits. One with invalid objects can never converge.
+func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submission node.Submission) error {
+	start := time.Now()
+	serial, err := node.Submit(ctx, c.dirs, submission)
+	if err != nil {
+		return err
+	}
+	stopped := node.AnyRunning(c.dirs, layout.Services) == ""
+	if wait.noWait {
+		if c.json {
+			return printJSON(c.readStatus())
+		}
+		if say("the config is stored"); stopped {
+			note("no service is running; 'holdfast run' will apply it")
+		}
+		return nil
+	}
+	if stopped {
+		note("the config is stored, but no service is running; waiting for 'holdfast run'")
+	}
+	now := c.await(ctx, wait.timeout, func(n status.Node) bool { return n.Converged || hasErrors && node.OnlyErrorsLeft(n) })
+	if c.json {
+		err = printJSON(now)
+	}
+	switch revision, _ := layout.ReadRevision(c.dirs.State(layout.Zedagent)); {
+	case err != nil:
+		return err
+	case revision.Request > serial:
+		return errors.New("a later config has taken this one's place")
+	case revision.Request == serial && revision.Reverted:
+		return errors.New("the config was not confirmed in time, and the node has gone back")
+	case !now.Converged:
+		return notConverged(now)
+	case !c.json:
+		say("generation %d converged in %v", now.Generation, time.Since(start).Round(time.Millisecond))
+	}
+	for _, warning := range now.Warnings {
+		note("warning: %s", warning)
+	}
+	if now.Trial != nil {
+		note("%s", describeTrial(now.Trial))
+	}
+	return nil
+}
+
+// await follows the status until done or the time is up, with progress on a terminal.
+func (c *cli) await(ctx context.Context, timeout time.Duration, done func(status.Node) bool) status.Node {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var line progress
+	defer line.clear()
+	start := time.Now()
+	now, _ := node.Follow(ctx, c.dirs, func(n status.Node) bool {
+		objects, ready := n.Objects(), 0
+		for _, object := range objects {
+			if object.Done() {
+				ready++
+			}
+		}
+		if len(n.Pending) > 0 {
+			line.show(fmt.Sprintf("%ds  %d of %d ready  %s", int(time.Since(start).Seconds()), ready, len(objects), n.Pending[0]))
+		}
+		return done(n)
+	})
+	return now
+}
+
+func notConverged(n status.Node) error {
+	causes := n.Pending
+	if len(causes) > maxCauses {
+		causes = append(causes[:maxCauses:maxCauses], fmt.Sprintf("and %d more; see 'holdfast status'", len(causes)-maxCauses))
+	}
+	for _, warning := range n.Warnings {
+		causes = append(causes, "warning: "+warning)
+	}
+	return fmt.Errorf("the node has not converged:\n  %s", strings.Join(causes, "\n  "))
+}
+
+func describeTrial(trial *status.Trial) string {
+	return fmt.Sprintf("on trial: without 'holdfast confirm', the node goes back to generation %d in %v",
+		trial.Fallback, time.Duration(trial.SecondsLeft)*time.Second)
+}

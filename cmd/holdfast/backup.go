@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/persist"
+)
+
+func (c *cli) backupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "backup FILE", Short: "Copy the config and the apps' addresses to a file", Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			stored, err := node.Read(c.dirs)
+			if err != nil {
+				return err
+			}
+			if !stored.Exists {
+				return errors.New("no config is stored in " + c.dirs.Persist)
+			}
+			data, err := persist.EncodeBackup(stored.Backup())
+			if err != nil {
+				return err
+			}
+			if args[0] == "-" {
+				_, err = os.Stdout.Write(data)
+				return err
+			}
+			// A pipe, a device or a link must be written to, not replaced.
+			if info, statErr := os.Lstat(args[0]); statErr == nil && !info.Mode().IsRegular() {
+				return os.WriteFile(args[0], data, 0o600)
+			}
+			if err = persist.WriteFile(args[0], data); err == nil {
+				say("saved generation %d to %s", stored.Revision.Generation, args[0])
+			}
+			return err
+		},
+	}
+}
+
+func (c *cli) restoreCommand() *cobra.Command {
+	var wait waitFlags
+	command := c.reports(&cobra.Command{
+		Use: "restore FILE", Short: "Return to a backup, on the same node or a new one", Args: cobra.ExactArgs(1),
+		Long: "Applies a backup's config as a new generation, and gives each app the address and MAC that it had.\n" +
+			"With the services down, it stores both for them and returns.",
+		RunE: func(command *cobra.Command, args []string) error {
+			backup, err := readInput(args[0], func(name string, source io.Reader) (node.Backup, error) {
+				backup, err := persist.DecodeBackup[node.Backup](source)
+				if err != nil {
+					err = invalid("%s: %w", name, err)
+				}
+				return backup, err
+			})
+			if err != nil {
+				return err
+			}
+			wait.noWait = wait.noWait || node.AnyRunning(c.dirs, layout.Services) == ""
+			return c.submit(command.Context(), wait, hasErrors(backup.Config), node.Submission{
+				Config: backup.Config, Restored: &backup.Allocations,
+				Source: fmt.Sprintf("restore %s (generation %d)", inputName(args[0]), backup.Generation),
+			})
+		},
+	})
+	wait.add(command)
+	return command
+}

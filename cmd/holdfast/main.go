@@ -1,0 +1,159 @@
+// Command holdfast is the network and device control plane of an edge node.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// version may be set at link time.
+var version string
+
+const (
+	exitFailed  = 1
+	exitInvalid = 2
+)
+
+// exitError ends the program with a status. Without a cause, all has been said already.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
+func (e exitError) Unwrap() error { return e.cause }
+
+func invalid(format string, args ...any) error {
+	return exitError{exitInvalid, fmt.Errorf(format, args...)}
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal, or one that the command does not heed at once, ends the program.
+	context.AfterFunc(ctx, stop)
+	c := &cli{}
+	command, err := c.root().ExecuteContextC(ctx)
+	os.Exit(c.explain(command, err))
+}
+
+// cli is what all commands share.
+type cli struct {
+	dirs layout.Dirs
+	json bool
+	// started is false while errors are about the command line.
+	started bool
+}
+
+func (c *cli) explain(command *cobra.Command, err error) int {
+	exit, hasStatus := errors.AsType[exitError](err)
+	_, isConfig := errors.AsType[*config.Error](err)
+	switch {
+	case err == nil:
+		return 0
+	case hasStatus && exit.cause == nil:
+		return exit.status
+	case isConfig:
+		note("%v", err)
+		return exitInvalid
+	case !c.started:
+		note("holdfast: %s\nRun '%s --help' for usage.", strings.TrimSpace(err.Error()), command.CommandPath())
+		return exitInvalid
+	}
+	if note("holdfast: %v", err); hasStatus {
+		return exit.status
+	}
+	return exitFailed
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "holdfast",
+		Short: "The network control plane of an edge node",
+		Long: "holdfast makes a node's ports, app networks and firewall match one config, and keeps them so.\n" +
+			"Try 'holdfast demo'.\n\nExit status: 0 done, 1 failed or not converged, 2 bad usage or invalid input.",
+		SilenceErrors: true, SilenceUsage: true, Version: versionText(),
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return c.begin(command) },
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&c.dirs.Persist, "persist", "/persist/holdfast", "`directory` that survives a reboot")
+	flags.StringVar(&c.dirs.Runtime, "runtime", "/run/holdfast", "`directory` that is empty after a reboot")
+	fromEnvironment(flags)
+	root.AddCommand(
+		c.demoCommand(), c.runCommand(), c.serviceCommand(), c.checkCommand(), c.convertCommand(), c.planCommand(),
+		c.applyCommand(), c.confirmCommand(), c.historyCommand(), c.rollbackCommand(), c.statusCommand(),
+		c.traceCommand(), c.execCommand(), c.pubsubCommand(), c.backupCommand(), c.restoreCommand(),
+		c.teardownCommand(), c.versionCommand())
+	return root
+}
+
+const environmentAnnotation = "environment"
+
+// fromEnvironment lets each of these flags be set as HOLDFAST_<FLAG>.
+func fromEnvironment(flags *pflag.FlagSet) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "HOLDFAST_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		flag.Usage += " ($" + name + ")"
+		flag.Annotations = map[string][]string{environmentAnnotation: {name}}
+	})
+}
+
+func (c *cli) begin(command *cobra.Command) (err error) {
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		for _, name := range flag.Annotations[environmentAnnotation] {
+			if value := os.Getenv(name); value != "" && !flag.Changed {
+				if setErr := flag.Value.Set(value); setErr != nil {
+					err = fmt.Errorf("%s: %w", name, setErr)
+				}
+			}
+		}
+	})
+	for _, dir := range []*string{&c.dirs.Persist, &c.dirs.Runtime} {
+		if *dir == "" {
+			return errors.New("--persist and --runtime need a directory")
+		}
+		if err == nil {
+			*dir, err = filepath.Abs(*dir)
+		}
+	}
+	c.started = err == nil
+	return err
+}
+
+// reports gives a command the flag --json.
+func (c *cli) reports(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolVar(&c.json, "json", false, "print JSON")
+	return command
+}
+
+func versionText() string {
+	if info, ok := debug.ReadBuildInfo(); version == "" && ok {
+		return strings.Trim(info.Main.Version, "()")
+	}
+	return version
+}
+
+func (c *cli) versionCommand() *cobra.Command {
+	return c.reports(&cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if c.json {
+				return printJSON(map[string]string{"version": versionText()})
+			}
+			say("holdfast %s", versionText())
+			return nil
+		},
+	})
+}

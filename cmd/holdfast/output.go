@@ -1,0 +1,126 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// printable keeps text from acting on a terminal.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range strings.ToValidUTF8(text, "\ufffd") {
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// say prints a line of the result.
+func say(format string, args ...any) { fmt.Println(printable(fmt.Sprintf(format, args...))) }
+
+// note prints a line that is not part of the result.
+func note(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, args...)))
+}
+
+func printJSON[T any](value T) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+func isTerminal(file *os.File) bool {
+	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+var wordColours = map[string]int{
+	"online": 32, "running": 32, "ok": 32, "allowed": 32,
+	"pending": 33, "deleting": 33,
+	"error": 31, "stopped": 31, "FAILED": 31, "dropped": 31,
+}
+
+// coloured gives a word that names a state its colour, on a terminal.
+func coloured(word string) string {
+	if code, has := wordColours[word]; has && isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" {
+		return fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, word)
+	}
+	return word
+}
+
+// printTable aligns rows under a header. A column headed STATE is coloured.
+func printTable(header []string, rows [][]string) {
+	widths := make([]int, len(header))
+	rows = append([][]string{header}, rows...)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(printable(cell))
+			widths[i] = max(widths[i], utf8.RuneCountInString(row[i]))
+		}
+	}
+	for _, row := range rows {
+		var line strings.Builder
+		for i, cell := range row {
+			padding := strings.Repeat(" ", widths[i]+2-utf8.RuneCountInString(cell))
+			if header[i] == "STATE" {
+				cell = coloured(cell)
+			}
+			line.WriteString(cell + padding)
+		}
+		fmt.Println(strings.TrimRight(line.String(), " "))
+	}
+}
+
+// cell shows a zero value as "-".
+func cell[T comparable](value T) string {
+	if value == *new(T) {
+		return "-"
+	}
+	return fmt.Sprint(value)
+}
+
+func listCell[T fmt.Stringer](values []T) string {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i] = value.String()
+	}
+	return cell(strings.Join(texts, ","))
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// progress is one line on a terminal that is rewritten in place. Elsewhere it shows nothing.
+type progress struct{ shown bool }
+
+func (p *progress) show(text string) {
+	if !isTerminal(os.Stderr) {
+		return
+	}
+	runes := []rune(strings.ReplaceAll(printable(text), "\n", " "))
+	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 1 && len(runes) >= width {
+		runes = runes[:width-1]
+	}
+	fmt.Fprint(os.Stderr, "\r\x1b[K"+string(runes))
+	p.shown = true
+}
+
+func (p *progress) clear() {
+	if p.shown {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	}
+}

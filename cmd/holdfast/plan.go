@@ -1,0 +1,61 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/internal/explain"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+func (c *cli) planCommand() *cobra.Command {
+	var partial bool
+	command := c.reports(&cobra.Command{
+		Use: "plan FILE", Short: "Show what apply would change, and who would lose traffic", Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			document, err := readConfig(args[0], partial)
+			if err != nil {
+				return err
+			}
+			stored, err := node.Read(c.dirs)
+			if err != nil {
+				return err
+			}
+			plan := explain.NewPlan(config.Accept(stored.Asked, stored.Running).Running, stored.Allocations, document.Config)
+			if c.json {
+				return printJSON(plan)
+			}
+			printPlan(plan)
+			return nil
+		},
+	})
+	command.Flags().BoolVar(&partial, "partial", false, "plan for the valid objects of an invalid file")
+	return command
+}
+
+func printPlan(plan explain.Plan) {
+	if len(plan.Changes) == 0 {
+		say("nothing would change")
+		return
+	}
+	for _, change := range plan.Changes {
+		detail := ""
+		if change.ID != change.Name {
+			detail = " (id " + change.ID + ")"
+		}
+		if len(change.Fields) > 0 {
+			detail += ": " + strings.Join(change.Fields, ", ")
+		}
+		say("%-6s %s %q%s", change.Action, change.Kind, change.Name, detail)
+	}
+	if len(plan.Disrupted) == 0 {
+		say("\nno app would lose traffic")
+		return
+	}
+	say("\n%s would lose traffic:", count(len(plan.Disrupted), "app"))
+	for _, d := range plan.Disrupted {
+		say("  %s: %s", d.App, d.Reason)
+	}
+}

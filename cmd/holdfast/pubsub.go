@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// topicInfo is one line of "pubsub list".
+type topicInfo struct {
+	Topic    string `json:"topic"`
+	State    string `json:"state"`
+	Keys     int    `json:"keys"`
+	Sequence uint64 `json:"sequence"`
+	Durable  bool   `json:"durable"`
+	Dir      string `json:"directory"`
+
+	store      pubsub.Store
+	subscriber *pubsub.Subscriber
+	table      *pubsub.Table[json.RawMessage]
+}
+
+func (c *cli) topics() (topics []topicInfo) {
+	for _, store := range c.dirs.Stores() {
+		subscriber := pubsub.NewSubscriber(store.Store)
+		subscriber.Update()
+		names := append(subscriber.Topics(), store.Topics...)
+		slices.Sort(names)
+		first := len(topics)
+		for _, name := range slices.Compact(names) {
+			topics = append(topics, topicInfo{
+				Topic: store.Publisher + "/" + name, Durable: store.Durable, Dir: store.Dir,
+				store: store.Store, subscriber: subscriber, table: pubsub.Topic[json.RawMessage](name).Table(subscriber),
+			})
+		}
+		state := subscriber.Update()
+		for i := range topics[first:] {
+			t := &topics[first+i]
+			if t.State, t.Keys, t.Sequence = state.Availability.String(), len(t.table.Items()), state.Sequence; state.Stale {
+				t.State = "from another boot"
+			}
+		}
+	}
+	return topics
+}
+
+// findTopic takes PUBLISHER/TOPIC, or a topic's own name. Several publishers keep a config, and
+// then the name alone means zedagent's.
+func (c *cli) findTopic(name string) (topicInfo, error) {
+	found := slices.DeleteFunc(c.topics(), func(t topicInfo) bool { return t.Topic != name && !strings.HasSuffix(t.Topic, "/"+name) })
+	var choices []string
+	for _, t := range found {
+		if len(found) == 1 || t.Durable && t.Topic == layout.Zedagent+"/"+name {
+			return t, nil
+		}
+		choices = append(choices, t.Topic)
+	}
+	if len(found) == 0 {
+		return topicInfo{}, invalid("there is no topic %q; 'holdfast pubsub list' lists them", name)
+	}
+	return topicInfo{}, invalid("%q is ambiguous; use one of %s", name, strings.Join(choices, ", "))
+}
+
+func (c *cli) pubsubCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "pubsub", Short: "Show what the services tell each other", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return invalid("pubsub needs list, get or watch") },
+	}
+	command.AddCommand(c.reports(&cobra.Command{
+		Use: "list", Short: "List the topics", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return c.listTopics() },
+	}), c.reports(&cobra.Command{
+		Use: "get TOPIC [KEY]", Short: "Print a topic, or one of its values, as JSON", Args: cobra.RangeArgs(1, 2),
+		RunE: func(_ *cobra.Command, args []string) error { return c.getTopic(args[0], args[1:]) },
+	}), c.reports(&cobra.Command{
+		Use: "watch TOPIC", Short: "Print a topic's values and then each change, as JSON lines", Args: cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error { return c.watchTopic(command.Context(), args[0]) },
+	}))
+	return command
+}
+
+func (c *cli) listTopics() error {
+	if c.json {
+		return printJSON(c.topics())
+	}
+	var rows [][]string
+	for _, t := range c.topics() {
+		rows = append(rows, []string{t.Topic, t.State, fmt.Sprint(t.Keys), cell(t.Sequence), t.Dir})
+	}
+	printTable([]string{"TOPIC", "STATE", "KEYS", "SEQUENCE", "DIRECTORY"}, rows)
+	return nil
+}
+
+func (c *cli) getTopic(name string, keys []string) error {
+	t, err := c.findTopic(name)
+	if err != nil {
+		return err
+	}
+	if state := t.subscriber.State(); state.Availability != pubsub.Readable {
+		return errors.Join(append([]error{fmt.Errorf("%s: %s", t.Topic, state.Availability)}, state.Damage...)...)
+	}
+	if len(keys) == 0 {
+		return printJSON(t.table.Items())
+	}
+	value, exists := t.table.Items()[keys[0]]
+	if !exists {
+		return fmt.Errorf("%s has no key %q", t.Topic, keys[0])
+	}
+	return printJSON(value)
+}
+
+type topicEvent struct {
+	Sequence uint64          `json:"sequence"`
+	Key      string          `json:"key"`
+	Value    json.RawMessage `json:"value,omitempty"`
+	Deleted  bool            `json:"deleted,omitempty"`
+}
+
+func (c *cli) watchTopic(ctx context.Context, name string) error {
+	t, err := c.findTopic(name)
+	if err != nil {
+		return err
+	}
+	changed := bell.New()
+	pubsub.Watch(ctx, changed.Ring, t.store)
+	changed.Ring() // For what was committed before the watch began.
+	for {
+		for _, key := range t.table.Changed() {
+			value, exists := t.table.Items()[key]
+			if err := json.NewEncoder(os.Stdout).Encode(topicEvent{t.subscriber.State().Sequence, key, value, !exists}); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-changed:
+			t.subscriber.Update()
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

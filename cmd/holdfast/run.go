@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/supervise"
+	"github.com/holdfast-edge/holdfast/nim"
+	"github.com/holdfast-edge/holdfast/zedagent"
+	"github.com/holdfast-edge/holdfast/zedrouter"
+)
+
+type runFlags struct{ config, logLevel, logFormat string }
+
+func (f *runFlags) add(flags *pflag.FlagSet) {
+	flags.StringVar(&f.config, "config", "", "config `file` to use while none is stored")
+	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info or debug")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	fromEnvironment(flags)
+}
+
+func (f *runFlags) logger() (*logrus.Logger, error) {
+	log := logrus.New()
+	level, err := logrus.ParseLevel(f.logLevel)
+	if err != nil {
+		return nil, invalid("log level %q is not error, warn, info or debug", f.logLevel)
+	}
+	log.SetLevel(level)
+	const milliseconds = "2006-01-02T15:04:05.000Z07:00"
+	switch strings.ToLower(f.logFormat) {
+	case "text":
+		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: milliseconds})
+	case "json":
+		log.SetFormatter(&logrus.JSONFormatter{TimestampFormat: milliseconds})
+	default:
+		return nil, invalid("log format %q is not text or json", f.logFormat)
+	}
+	return log, nil
+}
+
+func (c *cli) runCommand() *cobra.Command {
+	var f runFlags
+	command := &cobra.Command{
+		Use: "run [SERVICE...]", Short: "Run the services in the foreground",
+		Long: "Runs the named services, or all of " + strings.Join(layout.Services, ", ") + ", each as a process, and restarts any that dies.\n" +
+			"Stopping them removes nothing: traffic goes on.",
+		ValidArgs: layout.Services, Args: cobra.OnlyValidArgs,
+		RunE: func(command *cobra.Command, services []string) error {
+			if len(services) == 0 {
+				services = layout.Services
+			}
+			return c.run(command.Context(), services, f)
+		},
+	}
+	f.add(command.Flags())
+	return command
+}
+
+func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
+	log, err := f.logger()
+	if err != nil {
+		return err
+	}
+	// A node that has a config must start, whatever has become of the file.
+	if stored, err := node.Read(c.dirs); f.config != "" && err == nil && !stored.Exists && slices.Contains(services, layout.Zedagent) {
+		document, err := readConfig(f.config, false)
+		if err != nil {
+			return err
+		}
+		if info, err := os.Stat(f.config); f.config == "-" || err == nil && !info.Mode().IsRegular() {
+			// A pipe can be read only once, so zedagent cannot have it.
+			if _, err := node.Submit(ctx, c.dirs, node.Submission{Config: document.Config, Source: "run --config " + inputName(f.config)}); err != nil {
+				return err
+			}
+		}
+	}
+	if err := c.dirs.StampBoot(); err != nil {
+		return err
+	}
+	if name := node.StillRunning(ctx, c.dirs, services); name != "" {
+		return fmt.Errorf("%s is already running on %s", name, c.dirs.Persist)
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	children := map[string][]string{}
+	for _, name := range services {
+		children[name] = []string{
+			"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime,
+			"--config=" + f.config, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
+		}
+	}
+	supervise.Run(ctx, program, children, log)
+	return nil
+}
+
+// serviceCommand is how run starts each of its processes.
+func (c *cli) serviceCommand() *cobra.Command {
+	var f runFlags
+	command := &cobra.Command{
+		Use: "service NAME", Hidden: true, ValidArgs: layout.Services, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		RunE: func(command *cobra.Command, args []string) error {
+			log, err := f.logger()
+			if err != nil {
+				return err
+			}
+			switch ctx := command.Context(); args[0] {
+			case layout.Zedagent:
+				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Log: log})
+			case layout.Nim:
+				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
+			case layout.Zedrouter:
+				err = zedrouter.Run(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
+			}
+			if err != nil {
+				log.WithField("service", args[0]).Error(err)
+				return exitError{status: exitFailed}
+			}
+			return nil
+		},
+	}
+	f.add(command.Flags())
+	return command
+}
+
+func (c *cli) teardownCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "teardown", Short: "Remove all that holdfast made in the system", Args: cobra.NoArgs,
+		Long: "Needs the services to be stopped. The stored config stays, so the next run makes it all again.",
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx := command.Context()
+			if name := node.StillRunning(ctx, c.dirs, layout.Services); name != "" {
+				return fmt.Errorf("%s is running; stop the services first", name)
+			}
+			err := errors.Join(
+				zedrouter.Teardown(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}),
+				nim.Teardown(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}))
+			if err == nil {
+				say("removed all that holdfast made; the stored config stays")
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// objectReport is the JSON of "status NAME". Wanted is null for an object that is being deleted.
+type objectReport[W, O any] struct {
+	Kind     config.Kind `json:"kind"`
+	Wanted   *W          `json:"wanted"`
+	Observed O           `json:"observed"`
+}
+
+func (c *cli) showObject(now status.Node, name string) error {
+	found, err := find(now, name)
+	if err != nil {
+		return err
+	}
+	stored, err := node.Read(c.dirs)
+	if err != nil {
+		note("%v", err)
+	}
+	var only config.Config
+	switch found.kind {
+	case config.KindPort:
+		only.Ports = withID(stored.Asked.Ports, found.ID)
+		return report(c, found, only, only.Ports, now.Ports[found.index])
+	case config.KindNetwork:
+		only.Networks = withID(stored.Asked.Networks, found.ID)
+		return report(c, found, only, only.Networks, now.Networks[found.index])
+	default:
+		only.Apps = withID(stored.Asked.Apps, found.ID)
+		return report(c, found, only, only.Apps, now.Apps[found.index])
+	}
+}
+
+func withID[T interface{ Identity() config.Object }](objects []T, id string) []T {
+	return slices.DeleteFunc(objects, func(o T) bool { return o.Identity().ID != id })
+}
+
+func report[W, O any](c *cli, found named, only config.Config, wanted []W, observed O) error {
+	if c.json {
+		r := objectReport[W, O]{Kind: found.kind, Observed: observed}
+		if len(wanted) > 0 {
+			r.Wanted = &wanted[0]
+		}
+		return printJSON(r)
+	}
+	say("%s %q is %s", found.kind, found.Name, stateCell(status.State(found.State.Phrase()), found.Stale))
+	chain := found.Chain
+	if len(chain) == 0 && found.Reason != "" {
+		chain = []string{found.Reason}
+	}
+	for depth, step := range chain {
+		say("%s- %s", strings.Repeat("  ", depth+1), step)
+	}
+	left, err := wantedLines(only)
+	if err != nil {
+		return err
+	}
+	right, err := observedLines(observed)
+	if err != nil {
+		return err
+	}
+	rows := make([][]string, max(len(left), len(right)))
+	left, right = append(left, make([]string, len(rows))...), append(right, make([]string, len(rows))...)
+	for i := range rows {
+		rows[i] = []string{left[i], right[i]}
+	}
+	fmt.Println()
+	printTable([]string{"WANTED", "OBSERVED"}, rows)
+	return nil
+}
+
+// wantedLines is the one object of a config, as it would be written in a file.
+func wantedLines(only config.Config) ([]string, error) {
+	if only.Empty() {
+		return []string{"nothing"}, nil
+	}
+	var text strings.Builder
+	if err := config.Write(&text, only); err != nil {
+		return nil, err
+	}
+	// Without the version, the list's key and the list's indentation.
+	lines := strings.Split(strings.TrimSpace(text.String()), "\n")[2:]
+	for i, line := range lines {
+		lines[i] = line[min(len(line), len("  - ")):]
+	}
+	return lines, nil
+}
+
+// observedLines is an object's status as YAML, with the keys and order of its JSON.
+func observedLines[O any](observed O) ([]string, error) {
+	data, err := json.Marshal(observed)
+	if err != nil {
+		return nil, err
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal(data, &document); err != nil {
+		return nil, err
+	}
+	tidy(&document)
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	err = encoder.Encode(&document)
+	return strings.Split(strings.TrimSpace(text.String()), "\n"), err
+}
+
+// tidy gives parsed JSON the look of YAML, and drops what is shown elsewhere.
+func tidy(n *yaml.Node) {
+	if n.Kind != yaml.SequenceNode || len(n.Content) > 0 && n.Content[0].Kind != yaml.ScalarNode {
+		n.Style = 0
+	}
+	for i := len(n.Content) - 2; i >= 0 && n.Kind == yaml.MappingNode; i -= 2 {
+		if key := n.Content[i].Value; key == "chain" || key == "reason" || key == "network_id" {
+			n.Content = slices.Delete(n.Content, i, i+2)
+		}
+	}
+	for _, child := range n.Content {
+		tidy(child)
+	}
+}

@@ -1,0 +1,122 @@
+// Package dhcp is the DHCP server of one network. It gives each known MAC its allocated address,
+// and so has no state to lose.
+package dhcp
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/insomniacslk/dhcp/rfc1035label"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Terms is what a server tells its clients.
+type Terms struct {
+	// Server is the server's address, with the subnet's length.
+	Server netip.Prefix
+	Lease  time.Duration
+	// Router is zero on a network that leads nowhere.
+	Router   netip.Addr
+	DNS, NTP []netip.Addr
+	Domain   string
+	MTU      int
+	Clients  map[config.MAC]Client
+}
+
+// Client is what is particular to one client.
+type Client struct {
+	Address  netip.Addr
+	Hostname string
+}
+
+// Serve answers on conn, by the terms of the moment, until conn is closed.
+func Serve(conn net.PacketConn, terms func() *Terms) {
+	buffer := make([]byte, 1500)
+	for {
+		size, _, err := conn.ReadFrom(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		request, err := dhcpv4.FromBytes(buffer[:size])
+		if err != nil {
+			continue
+		}
+		if reply := terms().answer(request); reply != nil {
+			to := &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort}
+			if reply.MessageType() == dhcpv4.MessageTypeAck && !request.ClientIPAddr.IsUnspecified() {
+				to.IP = request.ClientIPAddr
+			}
+			_, _ = conn.WriteTo(reply.ToBytes(), to) // The client asks again.
+		}
+	}
+}
+
+func (t *Terms) answer(request *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
+	if t == nil || request.OpCode != dhcpv4.OpcodeBootRequest || len(request.ClientHWAddr) != len(config.MAC{}) {
+		return nil
+	}
+	client, known := t.Clients[config.MAC(request.ClientHWAddr)]
+	if chosen := request.ServerIdentifier(); !known || chosen != nil && kernel.AddrOf(chosen) != t.Server.Addr() {
+		return nil
+	}
+	reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithOption(dhcpv4.OptServerIdentifier(t.Server.Addr().AsSlice())))
+	if err != nil {
+		return nil
+	}
+	claimed := request.RequestedIPAddress()
+	if claimed == nil {
+		claimed = request.ClientIPAddr
+	}
+	kind, rightAddress := dhcpv4.MessageTypeAck, kernel.AddrOf(claimed) == client.Address
+	switch asked := request.MessageType(); {
+	case asked == dhcpv4.MessageTypeDiscover:
+		kind = dhcpv4.MessageTypeOffer
+	case asked == dhcpv4.MessageTypeRequest && !rightAddress:
+		reply.UpdateOption(dhcpv4.OptMessageType(dhcpv4.MessageTypeNak))
+		return reply
+	case asked != dhcpv4.MessageTypeRequest && (asked != dhcpv4.MessageTypeInform || !rightAddress):
+		return nil
+	}
+	reply.UpdateOption(dhcpv4.OptMessageType(kind))
+	if request.MessageType() != dhcpv4.MessageTypeInform {
+		reply.YourIPAddr = client.Address.AsSlice()
+		reply.UpdateOption(dhcpv4.OptIPAddressLeaseTime(t.Lease))
+	}
+	t.addOptions(reply, client)
+	return reply
+}
+
+func (t *Terms) addOptions(reply *dhcpv4.DHCPv4, client Client) {
+	reply.UpdateOption(dhcpv4.OptSubnetMask(net.CIDRMask(t.Server.Bits(), 32)))
+	reply.UpdateOption(dhcpv4.OptDNS(ips(t.DNS)...))
+	if t.Router.IsValid() {
+		reply.UpdateOption(dhcpv4.OptRouter(t.Router.AsSlice()))
+	}
+	if len(t.NTP) > 0 {
+		reply.UpdateOption(dhcpv4.OptNTPServers(ips(t.NTP)...))
+	}
+	if t.Domain != "" {
+		reply.UpdateOption(dhcpv4.OptDomainName(t.Domain))
+		reply.UpdateOption(dhcpv4.OptDomainSearch(&rfc1035label.Labels{Labels: []string{t.Domain}}))
+	}
+	if t.MTU != 0 {
+		reply.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, uint16(t.MTU))))
+	}
+	if client.Hostname != "" {
+		reply.UpdateOption(dhcpv4.OptHostName(client.Hostname))
+	}
+}
+
+func ips(addresses []netip.Addr) []net.IP {
+	list := make([]net.IP, len(addresses))
+	for i, address := range addresses {
+		list[i] = address.AsSlice()
+	}
+	return list
+}

@@ -1,0 +1,85 @@
+// Package ipam hands out link numbers, MACs and addresses, and keeps them stable.
+package ipam
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	networkTopic pubsub.Topic[Network] = "network-allocations"
+	appTopic     pubsub.Topic[App]     = "app-allocations"
+)
+
+// Allocations is what networks and apps have been given, by ID. An object keeps its entry for as
+// long as it is being deleted.
+type Allocations struct {
+	Networks map[string]Network `json:"networks"`
+	Apps     map[string]App     `json:"apps"`
+}
+
+// Network is what a network has been given.
+type Network struct {
+	Name   string `json:"name"`
+	Number int    `json:"number"`
+}
+
+// Bridge is the name of the network's bridge.
+func (n Network) Bridge() string { return "hf" + strconv.Itoa(n.Number) }
+
+// App is what an app has been given.
+type App struct {
+	Name       string      `json:"name"`
+	Interfaces []Interface `json:"interfaces,omitempty"`
+}
+
+// Interface is what one of an app's interfaces has been given.
+type Interface struct {
+	Number int        `json:"number"`
+	MAC    config.MAC `json:"mac"`
+	IP     netip.Addr `json:"ip,omitzero"`
+}
+
+// Link is the name of the node's end of the interface.
+func (i Interface) Link() string { return "hfv" + strconv.Itoa(i.Number) }
+
+// Clone returns a copy whose maps can be changed.
+func (a Allocations) Clone() Allocations {
+	clone := Allocations{Networks: map[string]Network{}, Apps: map[string]App{}}
+	maps.Copy(clone.Networks, a.Networks)
+	maps.Copy(clone.Apps, a.Apps)
+	return clone
+}
+
+// Published returns the allocations that a publisher holds.
+func Published(p *pubsub.Publisher) (a Allocations, err error) {
+	if a.Networks, err = networkTopic.Published(p); err == nil {
+		a.Apps, err = appTopic.Published(p)
+	}
+	return a, err
+}
+
+// Follow returns allocations that change with each update of the subscriber.
+func Follow(s *pubsub.Subscriber) Allocations {
+	return Allocations{Networks: networkTopic.Table(s).Items(), Apps: appTopic.Table(s).Items()}
+}
+
+// Put makes a batch replace whatever allocations its store holds.
+func (a Allocations) Put(b *pubsub.Batch) {
+	networkTopic.Replace(b, a.Networks)
+	appTopic.Replace(b, a.Apps)
+}
+
+// PutChanges is Put for a store that is known to hold before.
+func (a Allocations) PutChanges(b *pubsub.Batch, before Allocations) {
+	layout.PutChanges(b, networkTopic, before.Networks, a.Networks, func(x, y Network) bool { return x == y })
+	layout.PutChanges(b, appTopic, before.Apps, a.Apps, func(x, y App) bool {
+		return x.Name == y.Name && slices.Equal(x.Interfaces, y.Interfaces)
+	})
+}

@@ -1,0 +1,88 @@
+package kernel
+
+import (
+	"math"
+	"net/netip"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// expirySlack covers the kernel's counting of lifetimes in whole seconds.
+const expirySlack = 3 * time.Second
+
+// Address is an IPv4 address on a link.
+type Address struct {
+	Ties
+	Link   string
+	Prefix netip.Prefix
+	// Expires is when the kernel removes the address by itself, or zero for never.
+	Expires time.Time
+}
+
+// Name implements [reconcile.Item].
+func (a Address) Name() string { return a.Prefix.String() + " on " + a.Link }
+
+// ListAddresses lists the IPv4 addresses.
+func (c *Conn) ListAddresses(links Links) ([]Address, error) {
+	list, err := Dump(func() ([]netlink.Addr, error) { return c.AddrList(nil, unix.AF_INET) })
+	addresses := make([]Address, len(list))
+	for i, a := range list {
+		addresses[i] = Address{Link: links.Name(a.LinkIndex), Prefix: prefixOf(a.IPNet)}
+		if uint32(a.ValidLft) != math.MaxUint32 {
+			addresses[i].Expires = time.Now().Add(time.Duration(a.ValidLft) * time.Second)
+		}
+	}
+	return addresses, err
+}
+
+// PutAddress adds an address, or sets its lifetime.
+func (c *Conn) PutAddress(links Links, a Address) error {
+	index, err := links.Index(a.Link)
+	if err != nil {
+		return err
+	}
+	request := &netlink.Addr{IPNet: ipNetOf(a.Prefix)}
+	if !a.Expires.IsZero() {
+		request.ValidLft = max(int(time.Until(a.Expires).Seconds())+1, 1)
+		request.PreferedLft = request.ValidLft
+	}
+	return c.AddrReplace(device(index), request)
+}
+
+// AddressDriver reconciles addresses.
+type AddressDriver struct {
+	Serial[Address]
+	claim func(a *Address, on *Link) bool
+}
+
+// NewAddressDriver returns a driver for the addresses that claim picks, as a [Claim] does.
+func NewAddressDriver(h *Host, claim func(a *Address, on *Link) bool) *AddressDriver {
+	return &AddressDriver{claim: claim, Serial: Serial[Address]{h, func(links Links, change reconcile.Change[Address]) error {
+		if change.Want != nil {
+			return h.PutAddress(links, *change.Want)
+		}
+		index, err := links.Index(change.Have.Link)
+		if err != nil {
+			return err
+		}
+		return h.AddrDel(device(index), &netlink.Addr{IPNet: ipNetOf(change.Have.Prefix)})
+	}}}
+}
+
+// Observe implements [reconcile.Driver].
+func (d *AddressDriver) Observe() (map[string]Address, error) {
+	links, err := d.Host.Links()
+	if err != nil {
+		return nil, err
+	}
+	return Claim[Address](func(a *Address) bool { return d.claim(a, links.ByName[a.Link]) }).pick(d.Host.Addresses())
+}
+
+// Compare implements [reconcile.Driver].
+func (*AddressDriver) Compare(have, want Address) reconcile.Difference {
+	return UpdateUnless(have.Expires.Sub(want.Expires).Abs() < expirySlack)
+}

@@ -1,0 +1,103 @@
+// Package kernel is the way to Linux's links, addresses, routes, rules and namespaces, with the
+// reconcile drivers that more than one service needs.
+package kernel
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+// dumpAttempts bounds the retries of a dump that a concurrent change has interrupted.
+const dumpAttempts = 20
+
+// Conn is a routing socket. It stays in the namespace of the thread that opened it.
+type Conn struct {
+	*netlink.Handle
+	// raw is for the requests that the library has no call for.
+	raw map[int]*nl.SocketHandle
+}
+
+// Dial opens a connection in the calling thread's namespace.
+func Dial() (*Conn, error) {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_ROUTE)
+	if err != nil {
+		handle.Close()
+		return nil, err
+	}
+	return &Conn{Handle: handle, raw: map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}}, nil
+}
+
+// Close releases the connection.
+func (c *Conn) Close() {
+	c.Handle.Close()
+	c.raw[unix.NETLINK_ROUTE].Close()
+}
+
+func (c *Conn) request(kind, flags int, parts ...nl.NetlinkRequestData) *nl.NetlinkRequest {
+	request := nl.NewNetlinkRequest(kind, flags)
+	request.Sockets = c.raw
+	for _, part := range parts {
+		request.AddData(part)
+	}
+	return request
+}
+
+func (c *Conn) change(kind, flags int, parts ...nl.NetlinkRequestData) error {
+	_, err := c.request(kind, flags|unix.NLM_F_ACK, parts...).Execute(unix.NETLINK_ROUTE, 0)
+	return err
+}
+
+// Dump repeats a listing until no change has interrupted it.
+func Dump[T any](list func() ([]T, error)) ([]T, error) {
+	for attempt := 1; ; attempt++ {
+		items, err := list()
+		if !errors.Is(err, nl.ErrDumpInterrupted) || attempt == dumpAttempts {
+			return items, err
+		}
+	}
+}
+
+// IgnoreAbsent makes deleting what is already gone a success.
+func IgnoreAbsent(err error) error {
+	for _, absent := range []error{unix.ENOENT, unix.ENODEV, unix.ESRCH, unix.EADDRNOTAVAIL} {
+		if errors.Is(err, absent) {
+			return nil
+		}
+	}
+	return err
+}
+
+// AddrOf converts an address of package net. Nil gives the zero address.
+func AddrOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+func prefixOf(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.Prefix{}
+	}
+	bits, _ := network.Mask.Size()
+	return netip.PrefixFrom(AddrOf(network.IP), bits)
+}
+
+func ipNetOf(prefix netip.Prefix) *net.IPNet {
+	if !prefix.IsValid() {
+		return nil
+	}
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}
+
+func device(index int) netlink.Link {
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
+}

@@ -1,0 +1,87 @@
+package kernel
+
+import (
+	"context"
+
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// The names under which this package's drivers are registered.
+const (
+	AddressKind = "address"
+	RouteKind   = "route"
+	RuleKind    = "rule"
+	SettingKind = "setting"
+)
+
+// Ties gives an item its owner and needs, which only the service that uses it can know.
+type Ties struct {
+	For      string
+	Requires []reconcile.Need
+}
+
+// Owner implements [reconcile.Item].
+func (t Ties) Owner() string { return t.For }
+
+// Needs implements [reconcile.Item].
+func (t Ties) Needs() []reconcile.Need { return t.Requires }
+
+// Need is shorthand for one dependency.
+func Need(kind, name, why string) reconcile.Need {
+	return reconcile.Need{Key: reconcile.Key{Kind: kind, Name: name}, Why: why}
+}
+
+// Claim says whether an observed item is the service's own, and if so gives it its [Ties].
+type Claim[T reconcile.Item] func(item *T) bool
+
+func (claim Claim[T]) pick(items []T, err error) (map[string]T, error) {
+	own := map[string]T{}
+	for _, item := range items {
+		if claim(&item) {
+			own[item.Name()] = item
+		}
+	}
+	return own, err
+}
+
+// Serial is the batching of a driver whose changes are quick requests about links. The kernel
+// takes those one at a time anyway, and a batch lists the links once for all of them.
+type Serial[T reconcile.Item] struct {
+	Host   *Host
+	Change func(links Links, change reconcile.Change[T]) error
+}
+
+// Atomic implements [reconcile.Batcher].
+func (Serial[T]) Atomic() bool { return false }
+
+// Apply implements [reconcile.Driver].
+func (s Serial[T]) Apply(ctx context.Context, change reconcile.Change[T]) error {
+	return s.ApplyBatch(ctx, []reconcile.Change[T]{change})[0]
+}
+
+// ApplyBatch implements [reconcile.Batcher].
+func (s Serial[T]) ApplyBatch(ctx context.Context, changes []reconcile.Change[T]) []error {
+	links, err := s.Host.Links()
+	errs := make([]error, len(changes))
+	for i, change := range changes {
+		switch {
+		case err != nil:
+			errs[i] = err
+		case ctx.Err() != nil:
+			errs[i] = ctx.Err()
+		case change.Want == nil:
+			errs[i] = IgnoreAbsent(s.Change(links, change))
+		default:
+			errs[i] = s.Change(links, change)
+		}
+	}
+	return errs
+}
+
+// UpdateUnless is the difference between items that can always be updated in place.
+func UpdateUnless(same bool) reconcile.Difference {
+	if same {
+		return reconcile.Same
+	}
+	return reconcile.Update
+}

@@ -1,0 +1,118 @@
+package kernel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const ownNamespace = "/proc/thread-self/ns/net"
+
+// OpenNamespace opens the network namespace at path.
+func OpenNamespace(path string) (*os.File, error) {
+	// Opening anything else could block, or have effects of its own.
+	var fs unix.Statfs_t
+	if err := unix.Statfs(path, &fs); err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	if fs.Type == unix.NSFS_MAGIC {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		}
+		if kind, _ := unix.IoctlRetInt(fd, unix.NS_GET_NSTYPE); kind == unix.CLONE_NEWNET {
+			return os.NewFile(uintptr(fd), path), nil
+		}
+		_ = unix.Close(fd)
+	}
+	return nil, fmt.Errorf("%s is not a network namespace", path)
+}
+
+// IsOwnNamespace reports whether path is the calling thread's network namespace.
+func IsOwnNamespace(path string) bool {
+	own, ownErr := os.Stat(ownNamespace)
+	other, otherErr := os.Stat(path)
+	return ownErr == nil && otherErr == nil && os.SameFile(own, other)
+}
+
+// InNamespace runs work on a thread in the network namespace at path. Sockets that work opens and
+// processes that it starts stay there; goroutines that it starts do not.
+func InNamespace(path string, work func() error) error {
+	target, err := OpenNamespace(path)
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	return visit(func() error { return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), unix.CLONE_NEWNET)) }, work)
+}
+
+func visit(enter, work func() error) error {
+	runtime.LockOSThread()
+	home, err := unix.Open(ownNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(home)
+		err = enter()
+	}
+	if err != nil {
+		runtime.UnlockOSThread()
+		return err
+	}
+	err = work()
+	if homeErr := unix.Setns(home, unix.CLONE_NEWNET); homeErr != nil {
+		// Going on would configure the wrong namespace.
+		panic(fmt.Sprintf("cannot return to the node's network namespace: %v", homeErr))
+	}
+	runtime.UnlockOSThread()
+	return err
+}
+
+// NewNamespace makes a network namespace with its loopback up, and pins it at path.
+func NewNamespace(path string) error {
+	pin, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o444)
+	if err != nil {
+		return err
+	}
+	_ = pin.Close()
+	return visit(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }, func() error {
+		conn, err := Dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		if err := conn.SetLinkUp("lo", true); err != nil {
+			return err
+		}
+		return os.NewSyscallError("mount", unix.Mount(ownNamespace, path, "", unix.MS_BIND, ""))
+	})
+}
+
+// RemoveNamespace takes away a namespace's pin. It ends once no process is left in it.
+func RemoveNamespace(path string) error {
+	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
+		continue // A path can be mounted on more than once.
+	}
+	return IgnoreAbsent(os.Remove(path))
+}
+
+// OnDevice returns the control function that ties a socket to a link, and lets it share its port
+// with sockets on other links.
+func OnDevice(link string) func(network, address string, c syscall.RawConn) error {
+	return func(_, _ string, c syscall.RawConn) error {
+		var err error
+		controlErr := c.Control(func(fd uintptr) {
+			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.BindToDevice(int(fd), link))
+		})
+		return errors.Join(err, controlErr)
+	}
+}
+
+// ListenUDP opens an IPv4 socket that hears and speaks only on one link.
+func ListenUDP(link, address string) (net.PacketConn, error) {
+	return (&net.ListenConfig{Control: OnDevice(link)}).ListenPacket(context.Background(), "udp4", address)
+}

@@ -1,0 +1,85 @@
+// Package lab is a node and its outside world, in private namespaces. The demo and the tests
+// share it. The node is the real binary on the real kernel; only the world around it is made up.
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+)
+
+const insideVariable = "HOLDFAST_IN_LAB"
+
+// Isolated reports whether this process is the first of its own namespaces.
+func Isolated() bool { return os.Getpid() == 1 && os.Getenv(insideVariable) != "" }
+
+// Isolate runs this program again in private network, mount and process namespaces, with a
+// temporary directory of its own, and returns its exit status. When it ends, so does all that it
+// has started and made. Without root, a user namespace stands in.
+func Isolate() (int, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return 0, err
+	}
+	scratch, err := os.MkdirTemp("", "holdfast-lab")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(scratch)
+	child := exec.Command(program, os.Args[1:]...)
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	child.Env = append(os.Environ(), insideVariable+"=1", "TMPDIR="+scratch)
+	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	if os.Geteuid() != 0 {
+		child.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
+		child.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		child.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	runtime.LockOSThread() // Pdeathsig is tied to this thread.
+	defer runtime.UnlockOSThread()
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
+	defer signal.Stop(signals)
+	if err := child.Start(); err != nil {
+		return 0, refused(err)
+	}
+	go func() {
+		<-signals
+		_ = child.Process.Kill()
+	}()
+	if err := child.Wait(); child.ProcessState == nil {
+		return 0, err
+	}
+	if code := child.ProcessState.ExitCode(); code >= 0 {
+		return code, nil
+	}
+	return 0, errors.New("interrupted")
+}
+
+func refused(err error) error {
+	return fmt.Errorf("this system does not give private namespaces to this user (%w); run it with sudo", err)
+}
+
+// Prepare readies the namespaces of an isolated process.
+func Prepare() error {
+	if !Isolated() {
+		return errors.New("a lab needs private namespaces")
+	}
+	if err := unix.Mount("", "/", "", unix.MS_PRIVATE|unix.MS_REC, ""); err != nil {
+		return refused(err)
+	}
+	// With the outer /proc all works too, but tools such as ps show other numbers.
+	_ = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	if !kernel.LoadBridgeFiltering() {
+		return errors.New("the kernel module br_netfilter is not loaded, and only root can load it; run this with sudo")
+	}
+	return nil
+}

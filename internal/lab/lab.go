@@ -1,0 +1,199 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Lab is one node and its outside.
+type Lab struct {
+	Dirs layout.Dirs
+	// Node is the node's own namespace. Every address that the node lacks is one of Outside's.
+	Node, Outside Place
+	// LogPath is the file that the services log to.
+	LogPath string
+
+	program string
+	cables  []*cable
+	world   *world
+	runs    []*exec.Cmd
+}
+
+// New makes a lab in dir, with no port and no service running. The program is holdfast.
+func New(dir, program string) (*Lab, error) {
+	if !Isolated() {
+		return nil, errors.New("a lab needs private namespaces")
+	}
+	l := &Lab{
+		Dirs: layout.Dirs{Persist: filepath.Join(dir, "persist"), Runtime: filepath.Join(dir, "run")},
+		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
+		LogPath: filepath.Join(dir, "node.log"), program: program,
+	}
+	err := errors.Join(l.Node.Create(), l.Outside.Create())
+	if err == nil {
+		l.world, err = newWorld(l.Outside)
+	}
+	return l, err
+}
+
+// Close ends the lab's processes and namespaces. Its files stay.
+func (l *Lab) Close() error {
+	l.Stop(syscall.SIGKILL)
+	for _, c := range l.cables {
+		c.close()
+	}
+	l.world.close()
+	return errors.Join(l.powerOff(), kernel.RemoveNamespace(string(l.Outside)))
+}
+
+// Environment points holdfast's commands at the lab's node.
+func (l *Lab) Environment() []string {
+	return []string{"HOLDFAST_PERSIST=" + l.Dirs.Persist, "HOLDFAST_RUNTIME=" + l.Dirs.Runtime}
+}
+
+// Command returns a holdfast command for the lab's node. Start it with [Place.Start].
+func (l *Lab) Command(args ...string) *exec.Cmd {
+	command := exec.Command(l.program, args...)
+	// The user's own settings are for another node.
+	command.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "HOLDFAST_") })
+	command.Env = append(command.Env, l.Environment()...)
+	return command
+}
+
+// Start starts "holdfast run" with these arguments on the node.
+func (l *Lab) Start(args ...string) error {
+	log, err := os.OpenFile(l.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	run := l.Command(append([]string{"run"}, args...)...)
+	run.Stdout, run.Stderr, run.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: true}
+	if err := l.Node.Start(run); err != nil {
+		return err
+	}
+	l.runs = append(l.runs, run)
+	return nil
+}
+
+// Stop sends a signal to all of the node's processes, and returns when they are gone.
+func (l *Lab) Stop(signal syscall.Signal) {
+	for _, run := range l.runs {
+		_ = syscall.Kill(-run.Process.Pid, signal)
+	}
+	for _, run := range l.runs {
+		_ = run.Wait()
+		// The services that it has left behind are now ours to wait for.
+		for err := error(nil); err == nil || errors.Is(err, syscall.EINTR); {
+			_, err = syscall.Wait4(-run.Process.Pid, nil, 0, nil)
+		}
+	}
+	l.runs = nil
+}
+
+// Signal sends a signal to services, and returns when they are gone. Their supervisor goes on.
+func (l *Lab) Signal(ctx context.Context, signal syscall.Signal, services ...string) error {
+	var victims []int
+	for _, service := range l.Status().Services {
+		if !slices.Contains(services, service.Name) {
+			continue
+		}
+		if service.PID == 0 {
+			return fmt.Errorf("%s is not running", service.Name)
+		}
+		victims = append(victims, service.PID)
+	}
+	for _, pid := range victims {
+		if err := syscall.Kill(pid, signal); err != nil {
+			return err
+		}
+	}
+	return Eventually(ctx, func() error {
+		if slices.ContainsFunc(victims, func(pid int) bool { return syscall.Kill(pid, 0) == nil }) {
+			return errors.New("a service outlives the signal")
+		}
+		return nil
+	})
+}
+
+// Reboot cuts the power: the node's processes, namespaces and runtime directory go, and its
+// persist directory and cables stay. It starts no service.
+func (l *Lab) Reboot() error {
+	l.Stop(syscall.SIGKILL)
+	if err := errors.Join(l.powerOff(), l.Node.Create()); err != nil {
+		return err
+	}
+	for _, c := range l.cables {
+		if err := errors.Join(l.unplug(c), l.connect(c)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Lab) powerOff() error {
+	pins, _ := filepath.Glob(filepath.Join(l.Dirs.Namespaces(), "*"))
+	var err error
+	for _, pin := range append(pins, string(l.Node)) {
+		err = errors.Join(err, kernel.RemoveNamespace(pin))
+	}
+	return errors.Join(err, os.RemoveAll(l.Dirs.Runtime))
+}
+
+// Status returns the node's status.
+func (l *Lab) Status() status.Node { return status.NewReader(l.Dirs.Persist, l.Dirs.Runtime).Read() }
+
+// Apply plugs in a config's ports, hands it to the node, and waits as [Lab.Converge] does.
+func (l *Lab) Apply(ctx context.Context, c config.Config) (status.Node, error) {
+	err := l.Plug(c)
+	if err == nil {
+		_, err = node.Submit(ctx, l.Dirs, node.Submission{Config: c, Source: "lab"})
+	}
+	if err != nil {
+		return status.Node{}, err
+	}
+	return l.Converge(ctx)
+}
+
+// Converge waits until the node has converged, or ctx ends.
+func (l *Lab) Converge(ctx context.Context) (status.Node, error) {
+	now, converged := node.Follow(ctx, l.Dirs, node.Converged)
+	if !converged {
+		return now, fmt.Errorf("the node has not converged: %s", strings.Join(now.Pending, "; "))
+	}
+	return now, nil
+}
+
+// App returns the status of the app with this name.
+func (l *Lab) App(name string) (status.App, error) {
+	apps := l.Status().Apps
+	if i := slices.IndexFunc(apps, func(a status.App) bool { return a.Name == name }); i >= 0 {
+		return apps[i], nil
+	}
+	return status.App{}, fmt.Errorf("the node has no app %q", name)
+}
+
+// Eventually repeats a check until it passes, and returns its last error if ctx ends first.
+func Eventually(ctx context.Context, check func() error) error {
+	for {
+		err := check()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}

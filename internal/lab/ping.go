@@ -1,0 +1,132 @@
+package lab
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/icmp"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+)
+
+var lastPingID atomic.Uint32
+
+// Ping is a stream of echo requests, one every millisecond.
+type Ping struct {
+	conn *net.IPConn
+	id   int
+	stop chan struct{}
+	done chan struct{}
+
+	mutex sync.Mutex
+	// answered has an entry for each request.
+	answered []bool
+}
+
+// Loss is what became of a stream's requests.
+type Loss struct{ Sent, Lost int }
+
+// Ping starts a stream. It goes on through any change to the place's links.
+func (p Place) Ping(to netip.Addr) (*Ping, error) {
+	stream := &Ping{id: int(uint16(lastPingID.Add(1))), stop: make(chan struct{}), done: make(chan struct{})}
+	err := p.Do(func() (err error) {
+		stream.conn, err = net.ListenIP("ip4:icmp", nil)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if socket, err := stream.conn.SyscallConn(); err == nil {
+		// A reply that we are too slow to read must not count as lost.
+		_ = socket.Control(func(fd uintptr) { kernel.GrowBuffer(int(fd), unix.SO_RCVBUF, 4<<20) })
+	}
+	go stream.send(to)
+	go stream.receive()
+	return stream, nil
+}
+
+func (p *Ping) send(to netip.Addr) {
+	defer close(p.done)
+	ticks := time.NewTicker(time.Millisecond)
+	defer ticks.Stop()
+	for count := 0; ; count++ {
+		p.mutex.Lock()
+		p.answered = append(p.answered, false)
+		p.mutex.Unlock()
+		echo := &icmp.Echo{ID: p.id, Seq: int(uint16(count)), Data: binary.BigEndian.AppendUint32(nil, uint32(count))}
+		request, _ := (&icmp.Message{Type: ipv4.ICMPTypeEcho, Body: echo}).Marshal(nil)
+		_, _ = p.conn.WriteTo(request, &net.IPAddr{IP: to.AsSlice()}) // What cannot be sent is lost.
+		select {
+		case <-ticks.C:
+		case <-p.stop:
+			return
+		}
+	}
+}
+
+func (p *Ping) receive() {
+	for buffer := make([]byte, 256); ; {
+		size, _, err := p.conn.ReadFrom(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		reply, err := icmp.ParseMessage(unix.IPPROTO_ICMP, buffer[:size])
+		if err != nil || reply.Type != ipv4.ICMPTypeEchoReply {
+			continue
+		}
+		if echo, ok := reply.Body.(*icmp.Echo); ok && echo.ID == p.id && len(echo.Data) == 4 {
+			p.mutex.Lock()
+			if index := int(binary.BigEndian.Uint32(echo.Data)); index < len(p.answered) {
+				p.answered[index] = true
+			}
+			p.mutex.Unlock()
+		}
+	}
+}
+
+func (p *Ping) lossFrom(first int) (loss Loss) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for _, answered := range p.answered[first:] {
+		if loss.Sent++; !answered {
+			loss.Lost++
+		}
+	}
+	return loss
+}
+
+// Flowing waits until a request sent from now on has been answered.
+func (p *Ping) Flowing(ctx context.Context) error {
+	first := p.lossFrom(0).Sent
+	return Eventually(ctx, func() error {
+		if loss := p.lossFrom(first); loss.Lost == loss.Sent {
+			return errors.New("pings go unanswered")
+		}
+		return nil
+	})
+}
+
+// Stop ends the stream, and counts once the last replies are in or overdue.
+func (p *Ping) Stop() (loss Loss) {
+	close(p.stop)
+	<-p.done
+	grace, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
+	defer cancel()
+	_ = Eventually(grace, func() error {
+		// Replies come in order, so a stream that ends well has none on the way.
+		if loss = p.lossFrom(0); loss.Lost > 0 && (p.lossFrom(loss.Sent-1).Lost > 0 || loss.Lost < 3) {
+			return errors.New("replies are missing")
+		}
+		return nil
+	})
+	_ = p.conn.Close()
+	return loss
+}

@@ -1,0 +1,108 @@
+package lab
+
+import (
+	"errors"
+	"hash/crc32"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+
+	"github.com/miekg/dns"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+)
+
+// world is the outside's servers: DNS and HTTP, on every address.
+type world struct{ sockets []io.Closer }
+
+func newWorld(outside Place) (*world, error) {
+	w := &world{}
+	err := outside.Netlink(func(conn *kernel.Conn) error {
+		const loopback = 1
+		links := kernel.Links{ByName: map[string]*kernel.Link{"lo": {Index: loopback}}}
+		everything := &netlink.Route{
+			Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopback,
+			Dst: &net.IPNet{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)},
+		}
+		// One real address is needed, as the source of what has no other.
+		return errors.Join(conn.RouteAdd(everything), conn.PutAddress(links, kernel.Address{Link: "lo", Prefix: netip.MustParsePrefix("192.0.0.8/32")}))
+	})
+	if err != nil {
+		return w, err
+	}
+	web, err := outside.Serve("tcp", ":80", "outside")
+	if err != nil {
+		return w, err
+	}
+	w.sockets = append(w.sockets, web)
+	return w, outside.Do(w.serveDNS)
+}
+
+func (w *world) close() {
+	for _, socket := range w.sockets {
+		_ = socket.Close()
+	}
+}
+
+func (w *world) serveDNS() error {
+	packets, err := net.ListenPacket("udp4", ":53")
+	if err != nil {
+		return err
+	}
+	w.sockets = append(w.sockets, packets)
+	streams, err := net.Listen("tcp4", ":53")
+	if err != nil {
+		return err
+	}
+	w.sockets = append(w.sockets, streams)
+	for _, server := range []*dns.Server{{PacketConn: packets}, {Listener: streams}} {
+		server.Handler = dns.HandlerFunc(answer)
+		go func() { _ = server.ActivateAndServe() }()
+	}
+	return nil
+}
+
+// AddressOf is the address that the outside's DNS gives for a name.
+func AddressOf(name string) netip.Addr {
+	sum := crc32.ChecksumIEEE([]byte(dns.CanonicalName(name)))
+	return netip.AddrFrom4([4]byte{198, 18, byte(sum >> 8), byte(sum)})
+}
+
+// answer knows every name outside "invalid". Its TXT record is the address of whoever asks,
+// "alias.NAME" is an alias of NAME, and "large.NAME" has more addresses than fit a datagram.
+func answer(w dns.ResponseWriter, query *dns.Msg) {
+	reply, question := new(dns.Msg).SetReply(query), query.Question[0]
+	name := dns.CanonicalName(question.Name)
+	header := func(name string, kind uint16) dns.RR_Header {
+		return dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: 60}
+	}
+	if target, isAlias := strings.CutPrefix(name, "alias."); isAlias {
+		reply.Answer, name = append(reply.Answer, &dns.CNAME{Hdr: header(name, dns.TypeCNAME), Target: target}), target
+	}
+	switch {
+	case dns.IsSubDomain("invalid.", name):
+		reply.Rcode = dns.RcodeNameError
+	case question.Qtype == dns.TypeTXT:
+		reply.Answer = append(reply.Answer, &dns.TXT{Hdr: header(name, dns.TypeTXT), Txt: []string{hostOf(w.RemoteAddr().String())}})
+	case question.Qtype == dns.TypeA:
+		count := 1
+		if strings.HasPrefix(name, "large.") {
+			count = 100
+		}
+		for address := AddressOf(name); count > 0; address, count = address.Next(), count-1 {
+			reply.Answer = append(reply.Answer, &dns.A{Hdr: header(name, dns.TypeA), A: address.AsSlice()})
+		}
+	}
+	if w.LocalAddr().Network() == "udp" {
+		reply.Truncate(dns.MinMsgSize)
+	}
+	_ = w.WriteMsg(reply)
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
+}

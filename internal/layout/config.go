@@ -1,0 +1,127 @@
+package layout
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// ConfigView follows the config in a store.
+type ConfigView struct {
+	*pubsub.Subscriber
+	ports     *pubsub.Table[config.Port]
+	networks  *pubsub.Table[config.Network]
+	apps      *pubsub.Table[config.App]
+	revisions *pubsub.Table[Revision]
+}
+
+// NewConfigView returns a view that is filled by its first update.
+func NewConfigView(store pubsub.Store) *ConfigView {
+	v := NewAppLessView(store)
+	v.apps = apps.Table(v.Subscriber)
+	return v
+}
+
+// NewAppLessView is [NewConfigView] for a reader that has no use for apps.
+func NewAppLessView(store pubsub.Store) *ConfigView {
+	s := pubsub.NewSubscriber(store)
+	return &ConfigView{Subscriber: s, ports: ports.Table(s), networks: networks.Table(s), revisions: Revisions.Table(s)}
+}
+
+// Revision describes the config.
+func (v *ConfigView) Revision() Revision { return v.revisions.Items()[Only] }
+
+// Config returns the config, sorted by ID.
+func (v *ConfigView) Config() config.Config {
+	c := config.Config{Ports: Sorted(v.ports.Items()), Networks: Sorted(v.networks.Items())}
+	if v.apps != nil {
+		c.Apps = Sorted(v.apps.Items())
+	}
+	return c
+}
+
+// ReadRevision reads only the revision of a store.
+func ReadRevision(store pubsub.Store) (Revision, pubsub.State) {
+	s := pubsub.NewSubscriber(store)
+	revisions := Revisions.Table(s)
+	state := s.Update()
+	return revisions.Items()[Only], state
+}
+
+// Sorted returns a topic's values in the order of their keys.
+func Sorted[T any](items map[string]T) []T {
+	var values []T
+	for _, key := range slices.Sorted(maps.Keys(items)) {
+		values = append(values, items[key])
+	}
+	return values
+}
+
+// PublishedConfig returns the config that a publisher holds.
+func PublishedConfig(p *pubsub.Publisher) (c config.Config, revision Revision, err error) {
+	if c.Ports, err = published(p, ports); err != nil {
+		return c, revision, err
+	}
+	if c.Networks, err = published(p, networks); err != nil {
+		return c, revision, err
+	}
+	if c.Apps, err = published(p, apps); err != nil {
+		return c, revision, err
+	}
+	revisions, err := Revisions.Published(p)
+	return c, revisions[Only], err
+}
+
+func published[T any](p *pubsub.Publisher, topic pubsub.Topic[T]) ([]T, error) {
+	items, err := topic.Published(p)
+	return Sorted(items), err
+}
+
+// PutConfig makes a batch replace whatever config its store holds.
+func PutConfig(b *pubsub.Batch, c config.Config) {
+	ports.Replace(b, ByID(c.Ports))
+	networks.Replace(b, ByID(c.Networks))
+	apps.Replace(b, ByID(c.Apps))
+}
+
+// ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
+func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
+	PutChanges(b, ports, ByID(before.Ports), ByID(after.Ports), DeepEqual)
+	PutChanges(b, networks, ByID(before.Networks), ByID(after.Networks), DeepEqual)
+	PutChanges(b, apps, ByID(before.Apps), ByID(after.Apps), config.App.Equal)
+}
+
+// SameConfig reports whether two configs have the same objects.
+func SameConfig(a, b config.Config) bool {
+	return maps.EqualFunc(ByID(a.Ports), ByID(b.Ports), DeepEqual) && maps.EqualFunc(ByID(a.Networks), ByID(b.Networks), DeepEqual) &&
+		maps.EqualFunc(ByID(a.Apps), ByID(b.Apps), config.App.Equal)
+}
+
+// PutChanges makes a batch turn a topic that holds before into one that holds after.
+func PutChanges[T any](b *pubsub.Batch, topic pubsub.Topic[T], before, after map[string]T, equal func(a, b T) bool) {
+	for key, value := range after {
+		if old, exists := before[key]; !exists || !equal(old, value) {
+			topic.Put(b, key, value)
+		}
+	}
+	for key := range before {
+		if _, stays := after[key]; !stays {
+			topic.Delete(b, key)
+		}
+	}
+}
+
+// DeepEqual is [reflect.DeepEqual] for one type.
+func DeepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
+
+// ByID indexes a config's objects.
+func ByID[T interface{ Identity() config.Object }](objects []T) map[string]T {
+	index := make(map[string]T, len(objects))
+	for _, object := range objects {
+		index[object.Identity().ID] = object
+	}
+	return index
+}

@@ -1,0 +1,99 @@
+// Package layout says where each service keeps its stores, and which topics they hold.
+package layout
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// The services.
+const (
+	Zedagent  = "zedagent"
+	Nim       = "nim"
+	Zedrouter = "zedrouter"
+)
+
+// Services lists all services, in the order in which a config reaches them.
+var Services = []string{Zedagent, Nim, Zedrouter}
+
+// Dirs is a node's two directories.
+type Dirs struct {
+	// Persist survives a reboot.
+	Persist string
+	// Runtime is empty after one.
+	Runtime string
+}
+
+// State is a service's durable store. That of zedagent holds the config.
+func (d Dirs) State(service string) pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Persist, service, "state"), Durable: true}
+}
+
+// Status is the store in which a service reports on its objects.
+func (d Dirs) Status(service string) pubsub.Store {
+	return pubsub.Store{
+		Dir: filepath.Join(d.Persist, service, "status"), Boot: d.Boot(),
+		Overflow: filepath.Join(d.Runtime, service, "status"),
+	}
+}
+
+// Health is the store for a service's counters and warnings, which must not wear the flash.
+func (d Dirs) Health(service string) pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Runtime, service, "health")}
+}
+
+// Requests is the store in which commands ask zedagent for a config.
+func (d Dirs) Requests() pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", "config"), Durable: true}
+}
+
+// NamedStore is a store, with its publisher and the topics that it has even when they are empty.
+type NamedStore struct {
+	pubsub.Store
+	Publisher string
+	Topics    []string
+}
+
+// Stores lists all stores of a node.
+func (d Dirs) Stores() []NamedStore {
+	configTopics := []string{string(ports), string(networks), string(apps), string(Revisions)}
+	statusTopics := map[string][]string{Nim: {PortStatus}, Zedrouter: {NetworkStatus, AppStatus}}
+	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}}
+	for _, name := range Services {
+		stores = append(stores, NamedStore{d.State(name), name, configTopics},
+			NamedStore{d.Status(name), name, append(statusTopics[name], string(Progress))},
+			NamedStore{d.Health(name), name, []string{string(Healths)}})
+	}
+	return stores
+}
+
+// Namespaces is the directory in which apps' namespaces are pinned.
+func (d Dirs) Namespaces() string { return filepath.Join(d.Runtime, "netns") }
+
+func (d Dirs) bootPath() string { return filepath.Join(d.Runtime, "boot") }
+
+// Boot returns this boot's stamp, or one that no status has if no service has run yet.
+func (d Dirs) Boot() string {
+	stamp, err := os.Readlink(d.bootPath())
+	if err != nil {
+		return "none"
+	}
+	return stamp
+}
+
+// StampBoot gives this boot its stamp, unless another service was first.
+func (d Dirs) StampBoot() error {
+	if err := os.MkdirAll(d.Runtime, 0o755); err != nil {
+		return err
+	}
+	// A symbolic link is made with its content in one step.
+	if err := os.Symlink(rand.Text(), d.bootPath()); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}

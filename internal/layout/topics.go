@@ -1,0 +1,126 @@
+package layout
+
+import (
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Only is the key of a topic that holds one value.
+const Only = "current"
+
+// The topics of a store that holds a config: the requested one, zedagent's, or the one that a
+// service has accepted. Objects are keyed by ID.
+const (
+	ports    pubsub.Topic[config.Port]    = "ports"
+	networks pubsub.Topic[config.Network] = "networks"
+	apps     pubsub.Topic[config.App]     = "apps"
+
+	// Revisions describes the config in the same store.
+	Revisions pubsub.Topic[Revision] = "revision"
+	// Requests describes the config in the request store.
+	Requests pubsub.Topic[Request] = "request"
+	// Confirmations, in the request store, has the serial of the last request that was confirmed.
+	Confirmations pubsub.Topic[uint64] = "confirmation"
+	// Ledger holds what a service has changed on other owners' links.
+	Ledger pubsub.Topic[string] = "ledger"
+	// Learnt, in zedrouter's health store, has the addresses that host rules stand for: see [LearntKey].
+	Learnt pubsub.Topic[[]netip.Addr] = "learnt-addresses"
+	// Progress and Healths are in each service's status and health store.
+	Progress pubsub.Topic[ServiceProgress] = "progress"
+	Healths  pubsub.Topic[Health]          = "health"
+)
+
+// The names of the topics whose types are in package status.
+const (
+	PortStatus    = "port-status"
+	NetworkStatus = "network-status"
+	AppStatus     = "app-status"
+)
+
+// LearntKey names the addresses of a domain on one network.
+func LearntKey(networkID, domain string) string { return networkID + " " + domain }
+
+// Revision says which config a store holds.
+type Revision struct {
+	// Generation only rises.
+	Generation uint64 `json:"generation"`
+	// Request is the serial of the last request that zedagent has handled.
+	Request uint64    `json:"request,omitempty"`
+	Source  string    `json:"source,omitempty"`
+	Time    time.Time `json:"time,omitzero"`
+	// Restored is the serial of the last request that came with allocations from a backup.
+	Restored uint64 `json:"restored,omitempty"`
+	Trial    Trial  `json:"trial,omitzero"`
+	// Reverted is true if the request's config was on trial, and has been taken back.
+	Reverted bool `json:"reverted,omitempty"`
+}
+
+// Trial is the promise to go back to an earlier config unless this one is confirmed in time.
+type Trial struct {
+	Fallback uint64 `json:"fallback"`
+	// Length is what was left of the trial when it was last stored.
+	Length time.Duration `json:"length"`
+	// Ends counts from the start of Boot, so that setting the clock does not move it.
+	Boot string        `json:"boot"`
+	Ends time.Duration `json:"ends"`
+	// Deadline is all that there is to go by after a reboot.
+	Deadline time.Time `json:"deadline"`
+}
+
+// Running reports whether there is a trial.
+func (t Trial) Running() bool { return t.Boot != "" }
+
+// Restart returns the trial as one that begins now.
+func (t Trial) Restart(boot string, length time.Duration) Trial {
+	return Trial{Fallback: t.Fallback, Length: length, Boot: boot, Ends: sinceBoot() + length, Deadline: time.Now().Add(length)}
+}
+
+// Left returns how long the trial has to run. A wrong clock cannot make it longer than it was.
+func (t Trial) Left(boot string) time.Duration {
+	left := t.Ends - sinceBoot()
+	if boot != t.Boot {
+		left = time.Until(t.Deadline)
+	}
+	return min(max(left, 0), t.Length)
+}
+
+func sinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel with nftables has this clock.
+	return time.Duration(now.Nano())
+}
+
+// Request asks zedagent to make the config beside it the node's.
+type Request struct {
+	// Serial is above that of every earlier request.
+	Serial uint64 `json:"serial"`
+	Source string `json:"source"`
+	// ConfirmWithin puts the config on trial.
+	ConfirmWithin time.Duration `json:"confirm_within,omitempty"`
+	// Restored is as in [Revision]; the allocations are in the same store.
+	Restored uint64 `json:"restored,omitempty"`
+}
+
+// ServiceProgress says what a service's status reflects.
+type ServiceProgress struct {
+	// Instance is that of the process that wrote the status.
+	Instance   string `json:"instance"`
+	Generation uint64 `json:"generation"`
+	// Upstream has the sequence number of each other service's status that was used.
+	Upstream map[string]uint64 `json:"upstream,omitempty"`
+	// Unfinished says why the service has work left that no object's state shows.
+	Unfinished string `json:"unfinished,omitempty"`
+}
+
+// Health is a running service's report on itself.
+type Health struct {
+	Instance string   `json:"instance"`
+	PID      int      `json:"pid"`
+	Repairs  uint64   `json:"repairs"`
+	Warnings []string `json:"warnings,omitempty"`
+}

@@ -1,0 +1,97 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/explain"
+	"github.com/holdfast-edge/holdfast/internal/history"
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Stored is a node's durable state.
+type Stored struct {
+	// Published is zedagent's config. Revision and History describe it.
+	Published config.Config
+	Revision  layout.Revision
+	History   history.History
+	// Asked is the latest config, which zedagent may not have seen yet. Exists is false without one.
+	Asked  config.Config
+	Exists bool
+	// Running is what zedrouter has accepted.
+	Running     config.Config
+	Allocations ipam.Allocations
+}
+
+// Read reads a node's durable state. It fails if the config is there and cannot be read.
+func Read(dirs layout.Dirs) (Stored, error) {
+	accepted := layout.NewConfigView(dirs.State(layout.Zedrouter))
+	published := layout.NewConfigView(dirs.State(layout.Zedagent))
+	requested := layout.NewConfigView(dirs.Requests())
+	requests, restored := layout.Requests.Table(requested.Subscriber), ipam.Follow(requested.Subscriber)
+	s := Stored{History: history.Follow(published.Subscriber), Allocations: ipam.Follow(accepted.Subscriber)}
+
+	accepted.Update()
+	state := published.Update()
+	requested.Update()
+	s.Published, s.Revision, s.Running = published.Config(), published.Revision(), accepted.Config()
+	s.Asked, s.Exists = s.Published, state.Availability == pubsub.Readable
+	request := requests.Items()[layout.Only]
+	if request.Restored > accepted.Revision().Restored {
+		s.Allocations = restored
+	}
+	switch {
+	case request.Serial > s.Revision.Request:
+		s.Asked, s.Exists = requested.Config(), true
+	case state.Availability == pubsub.Unreadable:
+		return s, fmt.Errorf("the stored config is unreadable: %w", errors.Join(state.Damage...))
+	}
+	return s, nil
+}
+
+// Backup is what it takes to make another node this one.
+type Backup struct {
+	Generation  uint64           `json:"generation"`
+	Config      config.Config    `json:"config"`
+	Allocations ipam.Allocations `json:"allocations"`
+}
+
+// Backup returns the backup of the state.
+func (s Stored) Backup() Backup {
+	return Backup{Generation: s.Revision.Generation, Config: s.Asked, Allocations: s.Allocations}
+}
+
+// AnyRunning returns the first of these services that is running, or "".
+func AnyRunning(dirs layout.Dirs, services []string) string {
+	for _, name := range services {
+		if dirs.State(name).PublisherAlive() {
+			return name
+		}
+	}
+	return ""
+}
+
+// StillRunning is [AnyRunning] that allows services a moment to finish stopping.
+func StillRunning(ctx context.Context, dirs layout.Dirs, services []string) (name string) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for name = AnyRunning(dirs, services); name != "" && ctx.Err() == nil; name = AnyRunning(dirs, services) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return name
+}
+
+// Deciders gathers what decides connections on a node with this status.
+func Deciders(dirs layout.Dirs, now status.Node) (explain.Node, error) {
+	stored, err := Read(dirs)
+	health := pubsub.NewSubscriber(dirs.Health(layout.Zedrouter))
+	learnt := layout.Learnt.Table(health)
+	health.Update()
+	return explain.Node{Running: stored.Running, Given: stored.Allocations, Status: now, Learnt: learnt.Items()}, err
+}

@@ -1,0 +1,85 @@
+package service
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Pending is the condition of an object that waits.
+func Pending(format string, args ...any) status.Condition {
+	return status.Condition{State: status.Pending, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Invalid is the condition of an object whose config was refused.
+func Invalid(problem config.Problem, stillRuns bool) status.Condition {
+	reason := problem.Reason()
+	if stillRuns {
+		reason += "; it runs on its last accepted config"
+	}
+	return status.Condition{State: status.Error, Reason: reason}
+}
+
+// ConditionOf is the condition of the object that owns these items: in error if one of them has
+// failed, and pending if they wait for something else.
+func ConditionOf(report *reconcile.Report, owner string) status.Condition {
+	why := report.Explain(owner)
+	if len(why.Steps) == 0 {
+		return status.Condition{State: status.Online}
+	}
+	c := status.Condition{State: status.Pending, Reason: why.Steps[len(why.Steps)-1], Chain: why.Steps}
+	own := slices.ContainsFunc(report.Unsettled[owner], func(u reconcile.Unsettled) bool { return u.Key == why.Cause.Key })
+	if own && why.Cause.Err != nil {
+		c.State = status.Error
+	}
+	return c
+}
+
+// Unfinished describes the first unsettled item, for [layout.ServiceProgress].
+func Unfinished(report *reconcile.Report) string {
+	if report.Settled() {
+		return ""
+	}
+	steps := report.Explain(slices.Min(slices.Collect(maps.Keys(report.Unsettled)))).Steps
+	return "has work left: " + steps[len(steps)-1]
+}
+
+// Board publishes the statuses of one kind of object, and logs each change of state.
+type Board[T any] struct {
+	Topic  pubsub.Topic[T]
+	Kind   config.Kind
+	Object func(T) status.Object
+	shown  map[string]T
+}
+
+// Put makes a batch show these statuses. Call the result once the batch is committed.
+func (board *Board[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map[string]T) (committed func()) {
+	if board.shown == nil {
+		board.Topic.Replace(b, statuses)
+	} else {
+		layout.PutChanges(b, board.Topic, board.shown, statuses, layout.DeepEqual)
+	}
+	return func() {
+		for id, next := range statuses {
+			now, before := board.Object(next), board.Object(board.shown[id])
+			if now.State == before.State && now.Reason == before.Reason {
+				continue
+			}
+			entry := log.WithField(string(board.Kind), now.Name)
+			if now.State == status.Error {
+				entry.Error(now.Reason)
+			} else {
+				entry.WithField("reason", now.Reason).Debug(now.State)
+			}
+		}
+		board.shown = statuses
+	}
+}

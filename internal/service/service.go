@@ -1,0 +1,199 @@
+// Package service is the loop that every service runs, and the stores that every service keeps.
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/persist"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	// sweepInterval bounds how long a change that makes no event goes unnoticed.
+	sweepInterval = time.Second
+	// lockPatience is for a predecessor that is still on its way out.
+	lockPatience = 3 * time.Second
+)
+
+// Service is one running service. Only Wake may be called from another goroutine than its loop's.
+type Service struct {
+	Name string
+	Dirs layout.Dirs
+	Log  logrus.FieldLogger
+	// State is the service's durable store.
+	State *pubsub.Publisher
+
+	status, health *pubsub.Publisher
+	boot           string
+	self           layout.Health
+	warnings       map[string][]string
+	generation     uint64
+	// damage lists what was found damaged in stores that are not the service's own.
+	damage   []error
+	sweeping bool
+	woken    bell.Bell
+}
+
+// Open takes a service's stores. It fails if the service is already running.
+func Open(ctx context.Context, name string, dirs layout.Dirs, log logrus.FieldLogger) (s *Service, err error) {
+	if log == nil {
+		log = logrus.StandardLogger()
+	}
+	if err := dirs.StampBoot(); err != nil {
+		return nil, err
+	}
+	s = &Service{
+		Name: name, Dirs: dirs, Log: log.WithField("service", name), boot: dirs.Boot(),
+		self:     layout.Health{Instance: rand.Text(), PID: os.Getpid()},
+		warnings: map[string][]string{}, woken: bell.New(),
+	}
+	if err := s.openStores(ctx); err != nil {
+		s.Close()
+		if errors.Is(err, persist.ErrLocked) {
+			err = fmt.Errorf("%s is already running: %w", name, err)
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Service) openStores(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	if s.State, err = pubsub.OpenPublisher(ctx, s.Dirs.State(s.Name)); err != nil {
+		return err
+	}
+	if s.health, err = pubsub.OpenPublisher(ctx, s.Dirs.Health(s.Name)); err != nil {
+		return err
+	}
+	earlier, _ := layout.Healths.Published(s.health)
+	s.self.Repairs = earlier[layout.Only].Repairs
+	s.publishHealth()
+	s.status, err = pubsub.OpenPublisher(ctx, s.Dirs.Status(s.Name))
+	return err
+}
+
+// Close releases the stores. It removes nothing.
+func (s *Service) Close() {
+	for _, p := range []*pubsub.Publisher{s.status, s.health, s.State} {
+		if p != nil {
+			_ = p.Close()
+		}
+	}
+}
+
+// Wake asks for a pass soon.
+func (s *Service) Wake() { s.woken.Ring() }
+
+// Loop calls pass at once, after each Wake and on every sweep, until ctx ends.
+func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) error {
+	s.Log.Info("started")
+	sweep := time.NewTicker(sweepInterval)
+	defer sweep.Stop()
+	for {
+		pass(ctx)
+		s.publishHealth()
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.woken:
+			s.sweeping = false
+		case <-sweep.C:
+			s.sweeping = true
+			if s.Dirs.Boot() != s.boot {
+				return errors.New("the runtime directory was emptied; the service must start again")
+			}
+			s.WarnOf("repair", errors.Join(s.State.Repair(), s.status.Repair(), s.health.Repair()))
+		}
+	}
+}
+
+// Sweeping reports whether the present pass is a sweep, in which work that can wait belongs.
+func (s *Service) Sweeping() bool { return s.sweeping }
+
+// NoteDamage shows damage in the status until the next config.
+func (s *Service) NoteDamage(damage ...error) {
+	for _, err := range damage {
+		if !slices.ContainsFunc(s.damage, func(known error) bool { return known.Error() == err.Error() }) {
+			s.damage = append(s.damage, err)
+		}
+	}
+}
+
+// Warn replaces the warnings about one subject. They are logged when they first appear.
+func (s *Service) Warn(subject string, warnings ...string) {
+	for _, warning := range warnings {
+		if !slices.Contains(s.warnings[subject], warning) {
+			s.Log.Warn(warning)
+		}
+	}
+	s.warnings[subject] = warnings
+}
+
+// WarnOf is [Service.Warn] for errors, of which nil ones are left out.
+func (s *Service) WarnOf(subject string, errs ...error) {
+	var warnings []string
+	for _, err := range errs {
+		if err != nil {
+			warnings = append(warnings, err.Error())
+		}
+	}
+	s.Warn(subject, warnings...)
+}
+
+// CountRepairs logs and counts what a pass found changed by someone else.
+func (s *Service) CountRepairs(report *reconcile.Report) {
+	if drifted := report.Drifted; len(drifted) > 0 {
+		s.self.Repairs++
+		s.Log.WithField("items", len(drifted)).Warnf("repairing a change made by another program: %v", drifted[:min(len(drifted), 3)])
+	}
+}
+
+// Report commits a batch of statuses, with what they reflect, and says whether that worked.
+func (s *Service) Report(b *pubsub.Batch, progress layout.ServiceProgress) bool {
+	if progress.Generation != s.generation {
+		if s.generation != 0 {
+			// Damage that has been mended is news only until the next config.
+			s.State.ForgetDamage()
+			s.status.ForgetDamage()
+			s.damage = nil
+		}
+		s.generation = progress.Generation
+	}
+	s.publishHealth() // Whoever sees the status must find its warnings and counts there already.
+	progress.Instance = s.self.Instance
+	layout.Progress.Put(b, layout.Only, progress)
+	err := s.status.Commit(b)
+	s.WarnOf("status", err)
+	return err == nil
+}
+
+// Note commits to the health store what is not worth a write to flash.
+func (s *Service) Note(b *pubsub.Batch) error { return s.health.Commit(b) }
+
+func (s *Service) publishHealth() {
+	if s.status != nil {
+		s.WarnOf("damage", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.damage)...)
+	}
+	s.self.Warnings = nil
+	for _, subject := range slices.Sorted(maps.Keys(s.warnings)) {
+		s.self.Warnings = append(s.self.Warnings, s.warnings[subject]...)
+	}
+	var b pubsub.Batch
+	layout.Healths.Put(&b, layout.Only, s.self)
+	if err := s.health.Commit(&b); err != nil {
+		s.Log.WithError(err).Debug("cannot publish health")
+	}
+}

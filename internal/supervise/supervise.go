@@ -1,0 +1,59 @@
+// Package supervise keeps child processes running.
+package supervise
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+)
+
+const (
+	firstDelay = 20 * time.Millisecond
+	lastDelay  = 5 * time.Second
+	// stopPatience is how long a child has between SIGTERM and SIGKILL.
+	stopPatience = 10 * time.Second
+)
+
+// Run runs a program once for each set of arguments, starts again any that ends, and stops them
+// all when ctx does. The children also stop if this process is killed.
+func Run(ctx context.Context, program string, children map[string][]string, log logrus.FieldLogger) {
+	var all sync.WaitGroup
+	for name, args := range children {
+		all.Go(func() { keep(ctx, program, args, log.WithField("service", name)) })
+	}
+	all.Wait()
+}
+
+func keep(ctx context.Context, program string, args []string, log logrus.FieldLogger) {
+	// The kernel ties Pdeathsig to the thread that started the child.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for delay := firstDelay; ; {
+		child := exec.CommandContext(ctx, program, args...)
+		child.Stdout, child.Stderr = os.Stdout, os.Stderr
+		child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+		child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
+		child.WaitDelay = stopPatience
+		started := time.Now()
+		err := child.Run()
+
+		// Only a child that fails by itself is likely to do so again.
+		if failed := child.ProcessState == nil || child.ProcessState.ExitCode() > 0; failed && time.Since(started) < 2*lastDelay {
+			delay = min(4*delay, lastDelay)
+		} else {
+			delay = firstDelay
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+			log.WithField("cause", err).Warn("the service has ended; starting it again")
+		}
+	}
+}

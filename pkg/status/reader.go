@@ -1,0 +1,168 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Reader reads a node's status. It needs no service to be running, and writes nothing.
+// Only one goroutine may use it.
+type Reader struct {
+	dirs     layout.Dirs
+	boot     string
+	config   *pubsub.Subscriber
+	revision *pubsub.Table[layout.Revision]
+	requests *pubsub.Subscriber
+	request  *pubsub.Table[layout.Request]
+	services map[string]*serviceView
+}
+
+type serviceView struct {
+	store          pubsub.Store
+	status, health *pubsub.Subscriber
+	progress       *pubsub.Table[layout.ServiceProgress]
+	healths        *pubsub.Table[layout.Health]
+	ports          *pubsub.Table[Port]
+	networks       *pubsub.Table[Network]
+	apps           *pubsub.Table[App]
+}
+
+// NewReader returns a reader of the node with these two directories.
+func NewReader(persistDir, runtimeDir string) *Reader {
+	r := &Reader{dirs: layout.Dirs{Persist: persistDir, Runtime: runtimeDir}}
+	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(layout.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
+	r.revision, r.request = layout.Revisions.Table(r.config), layout.Requests.Table(r.requests)
+	return r
+}
+
+// Watch calls notify, until ctx ends, when the status may have changed. The death of a service
+// makes no call, so read now and then as well.
+func (r *Reader) Watch(ctx context.Context, notify func()) {
+	stores := []pubsub.Store{r.dirs.State(layout.Zedagent), r.dirs.Requests()}
+	for _, name := range layout.Services {
+		stores = append(stores, r.dirs.Status(name), r.dirs.Health(name))
+	}
+	pubsub.Watch(ctx, notify, stores...)
+}
+
+func (r *Reader) update() {
+	if boot := r.dirs.Boot(); boot != r.boot {
+		r.boot, r.services = boot, map[string]*serviceView{}
+		for _, name := range layout.Services {
+			v := &serviceView{store: r.dirs.Status(name), health: pubsub.NewSubscriber(r.dirs.Health(name))}
+			v.status = pubsub.NewSubscriber(v.store)
+			v.progress, v.healths = layout.Progress.Table(v.status), layout.Healths.Table(v.health)
+			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), Apps.Table(v.status)
+			r.services[name] = v
+		}
+	}
+	// Against the flow of a config, so that nothing is seen ahead of its cause.
+	for _, name := range slices.Backward(layout.Services) {
+		r.services[name].status.Update()
+	}
+	r.config.Update()
+	r.requests.Update()
+}
+
+// Read returns the present status.
+func (r *Reader) Read() Node {
+	r.update()
+	revision := r.revision.Items()[layout.Only]
+	n := Node{Generation: revision.Generation, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}}
+	r.describeStorage(&n)
+	if trial := revision.Trial; trial.Running() {
+		n.Trial = &Trial{Fallback: trial.Fallback, SecondsLeft: int(trial.Left(r.boot).Seconds())}
+	}
+	if r.request.Items()[layout.Only].Serial > revision.Request {
+		n.Pending = append(n.Pending, "a new config waits for zedagent")
+	}
+	for _, name := range layout.Services {
+		stale := !r.describeService(&n, name)
+		v := r.services[name]
+		n.Ports = collect(&n, "port", n.Ports, v.ports, stale, func(p *Port) *Object { return &p.Object })
+		n.Networks = collect(&n, "network", n.Networks, v.networks, stale, func(p *Network) *Object { return &p.Object })
+		n.Apps = collect(&n, "app", n.Apps, v.apps, stale, func(p *App) *Object { return &p.Object })
+	}
+	slices.Sort(n.Warnings)
+	n.Warnings = slices.Compact(n.Warnings)
+	n.Converged = len(n.Pending) == 0
+	return n
+}
+
+func (r *Reader) describeStorage(n *Node) {
+	switch r.config.State().Availability {
+	case pubsub.NeverPublished:
+		n.Warnings = append(n.Warnings, "no config is stored; give one to holdfast apply")
+	case pubsub.Unreadable:
+		n.Pending = append(n.Pending, "the stored config is unreadable")
+	case pubsub.Readable:
+	}
+	for _, damage := range slices.Concat(r.config.State().Damage, r.requests.State().Damage) {
+		n.Warnings = append(n.Warnings, damage.Error())
+	}
+	var disk unix.Statfs_t
+	switch {
+	case unix.Statfs(r.dirs.Persist, &disk) != nil:
+	case disk.Flags&unix.ST_RDONLY != 0:
+		n.Warnings = append(n.Warnings, r.dirs.Persist+" is read-only, so no new config can be stored")
+	case disk.Blocks > 0 && disk.Bfree == 0:
+		n.Warnings = append(n.Warnings, r.dirs.Persist+" is full, so no new config can be stored")
+	}
+}
+
+// describeService adds a service to the status, and reports whether its own status is current.
+func (r *Reader) describeService(n *Node, name string) bool {
+	v := r.services[name]
+	// A service announces itself before it takes the lock, so health is read after the lock.
+	running := v.store.PublisherAlive()
+	v.health.Update()
+	progress, health, state := v.progress.Items()[layout.Only], v.healths.Items()[layout.Only], v.status.State()
+	service := Service{Name: name, Running: running, Generation: progress.Generation, Repairs: health.Repairs}
+	if running {
+		service.PID = health.PID
+		n.Warnings = append(n.Warnings, health.Warnings...)
+	}
+	n.Services = append(n.Services, service)
+	for _, damage := range state.Damage {
+		n.Warnings = append(n.Warnings, damage.Error())
+	}
+
+	current := running && state.Availability == pubsub.Readable && !state.Stale && progress.Instance == health.Instance
+	pending := progress.Unfinished
+	switch {
+	case !running:
+		pending = "is not running"
+	case !current:
+		pending = "has not reported since it started"
+	case progress.Generation != n.Generation:
+		pending = fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
+	}
+	for upstream, sequence := range progress.Upstream {
+		if other := r.services[upstream]; pending == "" && other != nil && other.status.State().Sequence != sequence {
+			pending = "has not caught up with " + upstream
+		}
+	}
+	if pending != "" {
+		n.Pending = append(n.Pending, name+" "+pending)
+	}
+	return current
+}
+
+func collect[T any](n *Node, kind string, into []T, table *pubsub.Table[T], stale bool, object func(*T) *Object) []T {
+	found := layout.Sorted(table.Items())
+	slices.SortStableFunc(found, func(a, b T) int { return cmp.Compare(object(&a).Name, object(&b).Name) })
+	for i := range found {
+		o := object(&found[i])
+		if o.Stale = stale; !stale && !o.Done() {
+			n.Pending = append(n.Pending, fmt.Sprintf("%s %q is %s: %s", kind, o.Name, o.State.Phrase(), o.Reason))
+		}
+	}
+	return append(into, found...)
+}

@@ -1,0 +1,163 @@
+// Package status is what a node says about itself: the types that "holdfast status --json" prints,
+// and a [Reader] that assembles them from the services' stores.
+package status
+
+import (
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// The topics of the services' status stores. Objects are keyed by ID.
+const (
+	Ports    pubsub.Topic[Port]    = layout.PortStatus
+	Networks pubsub.Topic[Network] = layout.NetworkStatus
+	Apps     pubsub.Topic[App]     = layout.AppStatus
+)
+
+// State is how far an object is from what its config asks.
+type State string
+
+// The states.
+const (
+	// Online has been read back from the system as configured.
+	Online State = "online"
+	// Pending waits for something.
+	Pending State = "pending"
+	// Error has an invalid config, or the system refuses it.
+	Error State = "error"
+	// Deleting is gone from the config, and not yet from the system.
+	Deleting State = "deleting"
+	// Inactive is switched off by its config.
+	Inactive State = "inactive"
+)
+
+// Phrase completes the sentence "it is …".
+func (s State) Phrase() string {
+	if s == Error {
+		return "in error"
+	}
+	return string(s)
+}
+
+// Condition is a state and its explanation.
+type Condition struct {
+	State State `json:"state"`
+	// Reason is set unless the object is online or inactive.
+	Reason string `json:"reason,omitempty"`
+	// Chain leads, a step at a time, from the object to the cause of Reason.
+	Chain []string `json:"chain,omitempty"`
+}
+
+// Done reports whether nothing is left to do for the object.
+func (c Condition) Done() bool { return c.State == Online || c.State == Inactive }
+
+// Object is what the statuses of ports, networks and apps have in common.
+type Object struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Condition
+	// Stale marks the last words of a service that is not running.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// Node is the status of a whole node.
+type Node struct {
+	Generation uint64 `json:"generation"`
+	// Converged is true when every service runs and has handled this generation, and every
+	// object is online or inactive.
+	Converged bool      `json:"converged"`
+	Warnings  []string  `json:"warnings"`
+	Services  []Service `json:"services"`
+	Ports     []Port    `json:"ports"`
+	Networks  []Network `json:"networks"`
+	Apps      []App     `json:"apps"`
+	// Trial is set while the config waits to be confirmed.
+	Trial *Trial `json:"trial,omitempty"`
+	// Pending says, a line for each cause, why the node has not converged.
+	Pending []string `json:"pending,omitempty"`
+}
+
+// Objects lists the ports, networks and apps.
+func (n Node) Objects() []Object {
+	var objects []Object
+	for _, port := range n.Ports {
+		objects = append(objects, port.Object)
+	}
+	for _, network := range n.Networks {
+		objects = append(objects, network.Object)
+	}
+	for _, app := range n.Apps {
+		objects = append(objects, app.Object)
+	}
+	return objects
+}
+
+// Trial is a config that is replaced by an earlier one unless it is confirmed in time.
+type Trial struct {
+	// Fallback is the generation to which the node would return.
+	Fallback    uint64 `json:"fallback"`
+	SecondsLeft int    `json:"seconds_left"`
+}
+
+// Service is the status of one service.
+type Service struct {
+	Name    string `json:"name"`
+	Running bool   `json:"running"`
+	PID     int    `json:"pid,omitempty"`
+	// Generation is that of the config which the service's status reflects.
+	Generation uint64 `json:"generation"`
+	// Repairs counts the times since boot that the service undid someone else's change.
+	Repairs uint64 `json:"repairs"`
+}
+
+// Port is the status of a port. Its addresses and gateway are as the kernel has them.
+type Port struct {
+	Object
+	Interface string         `json:"interface"`
+	MAC       config.MAC     `json:"mac,omitzero"`
+	MTU       int            `json:"mtu,omitempty"`
+	Up        bool           `json:"up"`
+	Carrier   bool           `json:"carrier"`
+	Addresses []netip.Prefix `json:"addresses"`
+	Gateway   netip.Addr     `json:"gateway,omitzero"`
+	DNS       []netip.Addr   `json:"dns,omitempty"`
+	NTP       []string       `json:"ntp,omitempty"`
+}
+
+// Network is the status of a network.
+type Network struct {
+	Object
+	Bridge  string       `json:"bridge,omitempty"`
+	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+	MTU     int          `json:"mtu,omitempty"`
+	// Port is the name of the port that has the network's default route.
+	Port string `json:"port,omitempty"`
+	// DNS and Domain are what apps are told.
+	DNS    []netip.Addr `json:"dns,omitempty"`
+	Domain string       `json:"domain,omitempty"`
+}
+
+// App is the status of an app. It is online when all of its interfaces are.
+type App struct {
+	Object
+	// Netns is the path of the app's network namespace. An app on taps has none.
+	Netns      string      `json:"netns,omitempty"`
+	Interfaces []Interface `json:"interfaces"`
+}
+
+// Interface is the status of one of an app's interfaces.
+type Interface struct {
+	Name string `json:"name,omitempty"`
+	Condition
+	// Network is the network's name.
+	Network   string     `json:"network"`
+	NetworkID string     `json:"network_id"`
+	IP        netip.Addr `json:"ip,omitzero"`
+	MAC       config.MAC `json:"mac,omitzero"`
+	// HostInterface is the node's end of the veth pair, or the tap.
+	HostInterface string `json:"host_interface,omitempty"`
+}

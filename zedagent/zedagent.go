@@ -1,0 +1,248 @@
+// Package zedagent is the service that turns requests into the node's one config, and numbers it.
+package zedagent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/internal/history"
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Options say where the service finds its node.
+type Options struct {
+	// Persist and Runtime are the node's two directories.
+	Persist, Runtime string
+	// Config is the path of a config file, which is used only while no config is stored.
+	Config string
+	// Log defaults to logrus's standard logger.
+	Log logrus.FieldLogger
+}
+
+type agent struct {
+	*service.Service
+	config   config.Config
+	revision layout.Revision
+	history  history.History
+
+	requested     *layout.ConfigView
+	requests      *pubsub.Table[layout.Request]
+	confirmations *pubsub.Table[uint64]
+	restored      ipam.Allocations
+
+	// start is the config to publish first, if the store has none or an outdated one.
+	start *change
+	// requestsTouched is true until the request store has been checked after its last change.
+	requestsTouched atomic.Bool
+	alarm           *time.Timer
+}
+
+// change is a config that is to be published.
+type change struct {
+	config config.Config
+	// revision has the generation that the new one must be above.
+	revision layout.Revision
+}
+
+// Run runs the service until ctx ends.
+func Run(ctx context.Context, options Options) error {
+	s, err := service.Open(ctx, layout.Zedagent, layout.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	a := &agent{Service: s, requested: layout.NewConfigView(s.Dirs.Requests()), alarm: time.AfterFunc(0, s.Wake)}
+	defer a.alarm.Stop()
+	requests := a.requested.Subscriber
+	a.requests, a.confirmations, a.restored = layout.Requests.Table(requests), layout.Confirmations.Table(requests), ipam.Follow(requests)
+	if a.config, a.revision, err = layout.PublishedConfig(s.State); err == nil {
+		a.history, err = history.Published(s.State)
+	}
+	if err == nil {
+		err = a.findStart(options.Config)
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	a.requestsTouched.Store(true)
+	pubsub.Watch(ctx, func() { a.requestsTouched.Store(true); s.Wake() }, s.Dirs.Requests())
+	return s.Loop(ctx, a.pass)
+}
+
+// findStart makes sure that the node never goes back to a config that it has left behind.
+func (a *agent) findStart(file string) error {
+	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
+	accepted.Update()
+	ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim))
+	latest := max(accepted.Revision().Generation, ofNim.Generation)
+	switch {
+	case accepted.Revision().Generation > a.revision.Generation:
+		a.Log.Warn("the stored config is lost or outdated; taking the one that zedrouter has accepted")
+		a.start = &change{accepted.Config(), accepted.Revision()}
+		a.start.revision.Generation, a.start.revision.Source, a.start.revision.Trial = latest, "recovered after damage", layout.Trial{}
+	case latest > a.revision.Generation:
+		// Nobody has the latest config whole. The next request starts above it.
+		a.revision.Generation = latest
+	case file != "" && a.State.State().Availability == pubsub.NeverPublished && a.requested.Update().Availability == pubsub.NeverPublished:
+		c, err := readFile(file)
+		if err != nil {
+			return err
+		}
+		a.start = &change{c, layout.Revision{Source: "run --config " + file}}
+	}
+	return nil
+}
+
+func readFile(path string) (config.Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return config.Config{}, err
+	}
+	defer file.Close()
+	document, err := config.Read(path, file)
+	if err != nil {
+		return config.Config{}, err
+	}
+	if len(document.Problems) > 0 {
+		return config.Config{}, &config.Error{File: path, Problems: document.Problems}
+	}
+	return document.Config, nil
+}
+
+func (a *agent) pass(ctx context.Context) {
+	a.requested.Update()
+	err := a.publishStart()
+	if err == nil {
+		err = errors.Join(a.handleRequest(), a.judgeTrial())
+	}
+	progress := layout.ServiceProgress{Generation: a.revision.Generation}
+	if a.WarnOf("config", err); err != nil {
+		progress.Unfinished = err.Error()
+	}
+	a.Report(&pubsub.Batch{}, progress)
+	a.mendRequests(ctx)
+}
+
+func (a *agent) publishStart() error {
+	if a.start == nil {
+		return nil
+	}
+	err := a.publish(&pubsub.Batch{}, *a.start)
+	if err == nil {
+		a.start = nil
+	}
+	return err
+}
+
+func (a *agent) handleRequest() error {
+	request := a.requests.Items()[layout.Only]
+	if request.Serial <= a.revision.Request {
+		return nil
+	}
+	next := change{a.requested.Config(), layout.Revision{
+		Generation: a.revision.Generation, Request: request.Serial, Source: request.Source, Restored: a.revision.Restored,
+	}}
+	var b pubsub.Batch
+	if request.Restored > a.revision.Restored {
+		next.revision.Restored = request.Restored
+		a.restored.Put(&b)
+	}
+	if request.ConfirmWithin > 0 {
+		// One trial after another still falls back on the last confirmed config.
+		trial := a.revision.Trial
+		if !trial.Running() {
+			trial.Fallback = a.revision.Generation
+		}
+		next.revision.Trial = trial.Restart(a.Dirs.Boot(), request.ConfirmWithin)
+	}
+	if a.history.Has(a.revision.Generation) && next.revision.Restored == a.revision.Restored && layout.SameConfig(a.config, next.config) {
+		next.revision.Source, next.revision.Time = a.revision.Source, a.revision.Time
+		return a.amend(&b, next.revision)
+	}
+	return a.publish(&b, next)
+}
+
+func (a *agent) judgeTrial() error {
+	revision, boot := a.revision, a.Dirs.Boot()
+	trial, left := revision.Trial, revision.Trial.Left(boot)
+	revision.Trial = layout.Trial{}
+	switch {
+	case !trial.Running():
+		return nil
+	case a.confirmations.Items()[layout.Only] == revision.Request:
+		a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
+		return a.amend(&pubsub.Batch{}, revision)
+	case left == 0:
+		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")
+		revision.Reverted = true
+		revision.Source = fmt.Sprintf("back to %d, as %d was not confirmed", trial.Fallback, revision.Generation)
+		return a.publish(&pubsub.Batch{}, change{a.history.At(trial.Fallback, a.config), revision})
+	}
+	a.alarm.Reset(left)
+	if trial.Boot == boot {
+		return nil
+	}
+	revision.Trial = trial.Restart(boot, left)
+	return a.amend(&pubsub.Batch{}, revision)
+}
+
+// publish commits a config as the next generation.
+func (a *agent) publish(b *pubsub.Batch, next change) error {
+	revision := next.revision
+	revision.Generation++
+	revision.Time = time.Now().UTC()
+	var keepFrom *uint64
+	if revision.Trial.Running() {
+		keepFrom = &revision.Trial.Fallback
+	}
+	layout.ChangeConfig(b, a.config, next.config)
+	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
+	past := a.history.Add(b, entry, a.config, next.config, keepFrom)
+	if err := a.amend(b, revision); err != nil {
+		return err
+	}
+	a.config, a.history = next.config, past
+	a.Log.WithFields(logrus.Fields{"generation": revision.Generation, "source": revision.Source}).Info("published a config")
+	return nil
+}
+
+// amend commits a batch with a new description of the config.
+func (a *agent) amend(b *pubsub.Batch, revision layout.Revision) error {
+	layout.Revisions.Put(b, layout.Only, revision)
+	if err := a.State.Commit(b); err != nil {
+		return fmt.Errorf("cannot store the config: %w", err)
+	}
+	a.revision = revision
+	return nil
+}
+
+// mendRequests repairs the request store, whose publishers never stay long enough to.
+func (a *agent) mendRequests(ctx context.Context) {
+	if !a.Sweeping() || !a.requestsTouched.Swap(false) {
+		return
+	}
+	now, cancel := context.WithCancel(ctx)
+	cancel()
+	p, err := pubsub.OpenPublisher(now, a.Dirs.Requests())
+	if err != nil {
+		a.requestsTouched.Store(true)
+		return
+	}
+	defer p.Close()
+	a.NoteDamage(p.State().Damage...)
+	if p.Repair() != nil {
+		a.requestsTouched.Store(true)
+	}
+}

@@ -1,0 +1,97 @@
+package zedrouter
+
+import (
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// allocationBook keeps the allocations, which are stored before they are used.
+type allocationBook struct {
+	backend *linux.Backend
+	state   *pubsub.Publisher
+	stored  ipam.Allocations
+	// restored is what came with the last restored backup.
+	restored ipam.Allocations
+}
+
+// allocate adds to a batch the allocations for a config, and returns them.
+func (book *allocationBook) allocate(b *pubsub.Batch, c config.Config, restoring bool) (ipam.Allocations, error) {
+	from, err := book.backend.Sources()
+	if from.Stored = book.stored; restoring {
+		from.Restored = book.restored
+	}
+	next := ipam.Allocate(c, from)
+	next.PutChanges(b, book.stored)
+	return next, err
+}
+
+// review adds the status of each object that is still being deleted, and forgets those that are
+// gone. If another program has taken the name of a link, it allocates anew and says so.
+func (book *allocationBook) review(
+	c config.Config, result linux.Result, namespaceDir string, networks map[string]status.Network, apps map[string]status.App,
+) (renamed bool, err error) {
+	next, changed := book.stored.Clone(), false
+	taken := func(name string) bool { return result.Links.ByName[name] != nil && !result.Links.ByName[name].Own() }
+	for id, given := range book.stored.Networks {
+		if networks[id].Bridge != "" || slices.ContainsFunc(c.Networks, func(n config.Network) bool { return n.ID == id }) {
+			renamed = renamed || taken(given.Bridge())
+		} else if object, remains := deleting(result, id, given.Name, given.Bridge()); !remains {
+			delete(next.Networks, id)
+			changed = true
+		} else if _, invalid := networks[id]; !invalid {
+			networks[id] = status.Network{Object: object, Bridge: given.Bridge()}
+		}
+	}
+	running := make(map[string]bool, len(c.Apps))
+	for _, app := range c.Apps {
+		running[app.ID] = true
+	}
+	for id, given := range book.stored.Apps {
+		var links []string
+		for _, i := range given.Interfaces {
+			links = append(links, i.Link())
+		}
+		if running[id] {
+			renamed = renamed || slices.ContainsFunc(links, taken)
+		} else if object, remains := deleting(result, id, given.Name, append(links, site.NamespacePath(namespaceDir, id))...); !remains {
+			delete(next.Apps, id)
+			changed = true
+		} else if _, invalid := apps[id]; !invalid {
+			apps[id] = status.App{Object: object, Interfaces: []status.Interface{}}
+		}
+	}
+	var b pubsub.Batch
+	switch {
+	case renamed:
+		next, err = book.allocate(&b, c, false)
+	case changed:
+		next.PutChanges(&b, book.stored)
+	default:
+		return false, nil
+	}
+	if err == nil {
+		err = book.state.Commit(&b)
+	}
+	if err != nil {
+		return false, err
+	}
+	book.stored = next
+	return renamed, nil
+}
+
+// deleting returns the status of an object that has left the config, if any of its items remain.
+func deleting(result linux.Result, id, name string, owners ...string) (status.Object, bool) {
+	for _, owner := range owners {
+		if steps := result.Explain(owner).Steps; len(steps) > 0 {
+			reason := steps[len(steps)-1]
+			return status.Object{ID: id, Name: name, Condition: status.Condition{State: status.Deleting, Reason: reason, Chain: steps}}, true
+		}
+	}
+	return status.Object{}, false
+}

@@ -1,0 +1,173 @@
+package zedrouter
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+var (
+	online   = status.Condition{State: status.Online}
+	inactive = status.Condition{State: status.Inactive}
+)
+
+// describe returns the status of each network and app of a config, by ID.
+func describe(s *site.Site, problems []config.Problem, result linux.Result) (map[string]status.Network, map[string]status.App) {
+	networks, apps := map[string]status.Network{}, map[string]status.App{}
+	for _, n := range s.Networks {
+		networks[n.ID] = describeNetwork(n, result)
+	}
+	ofInterfaces := map[string][]config.Problem{}
+	for _, problem := range problems {
+		if _, ofInterface := problem.Interface(); ofInterface {
+			ofInterfaces[problem.ID] = append(ofInterfaces[problem.ID], problem)
+		}
+	}
+	for _, app := range s.Apps {
+		apps[app.ID] = describeApp(app, ofInterfaces[app.ID], result)
+	}
+	for _, problem := range problems {
+		_, ofInterface := problem.Interface()
+		switch {
+		case problem.Kind == config.KindNetwork:
+			n, runs := networks[problem.ID]
+			n.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs)}
+			networks[problem.ID] = n
+		case problem.Kind == config.KindApp && !ofInterface:
+			app, runs := apps[problem.ID]
+			app.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs)}
+			app.Interfaces = append([]status.Interface{}, app.Interfaces...)
+			apps[problem.ID] = app
+		}
+	}
+	return networks, apps
+}
+
+// because makes the condition of something that waits for another object.
+func because(subject string, cause status.Condition) status.Condition {
+	c := service.Pending("%s is %s: %s", subject, cause.State.Phrase(), cause.Reason)
+	c.Chain = append([]string{"it waits for " + subject}, cause.Chain...)
+	if len(cause.Chain) == 0 {
+		c.Chain = append(c.Chain, cause.Reason)
+	}
+	return c
+}
+
+// bridgeCondition is a network's condition, whatever its ports do.
+func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
+	own := service.ConditionOf(result.Report, n.Bridge)
+	switch {
+	case n.Blocked != "" && !n.Inactive:
+		return service.Pending("%s", n.Blocked)
+	case own.Done() && n.Inactive:
+		return inactive
+	}
+	return own
+}
+
+func describeNetwork(n *site.Network, result linux.Result) status.Network {
+	s := status.Network{
+		Object: status.Object{ID: n.ID, Name: n.Name, Condition: bridgeCondition(n, result)},
+		Subnet: n.Subnet, Gateway: n.Gateway, MTU: n.LinkMTU, DNS: n.Resolvers(), Domain: n.Domain,
+	}
+	if !n.Exists() {
+		return s
+	}
+	s.Bridge = n.Bridge
+	if uplink := n.Uplink(); uplink != nil {
+		s.Port = uplink.Name
+	}
+	if s.Done() && n.Port != "" {
+		s.Condition = portCondition(n, result)
+	}
+	return s
+}
+
+func portCondition(n *site.Network, result linux.Result) status.Condition {
+	if len(n.Ports) == 0 {
+		return service.Pending("port %q has no valid config", n.Port)
+	}
+	if i := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Status == nil }); i >= 0 {
+		return service.Pending("nim has not reported on port %q", n.Ports[i].Name)
+	}
+	best := n.Ports[0]
+	subject := fmt.Sprintf("port %q", best.Name)
+	switch forwarding := service.ConditionOf(result.Report, best.Interface); {
+	case !forwarding.Done():
+		return because(subject, forwarding)
+	case best.Usable() && best.Status.Carrier:
+		return online
+	case !best.Status.Done():
+		return because(subject, best.Status.Condition)
+	}
+	return service.Pending("%s has no address", subject)
+}
+
+func describeApp(app *site.App, problems []config.Problem, result linux.Result) status.App {
+	s := status.App{Object: status.Object{ID: app.ID, Name: app.Name}, Interfaces: make([]status.Interface, len(app.Members))}
+	s.Condition = service.ConditionOf(result.Report, app.Namespace)
+	if app.Attach == config.AttachTap {
+		s.Condition = online
+	}
+	if why, absent := result.Absent[app.ID]; absent {
+		s.Condition = service.Pending("%s", why)
+	}
+	for index, member := range app.Members {
+		s.Interfaces[index] = describeInterface(member, s.Condition, result)
+	}
+	for _, problem := range problems {
+		index, _ := problem.Interface()
+		s.Interfaces[index].Condition = service.Invalid(problem, app.Members[index].On != nil)
+	}
+	for index, i := range s.Interfaces {
+		if !i.Done() && (s.Done() || i.State == status.Error && s.State != status.Error) {
+			s.Condition = i.Condition
+			s.Reason = fmt.Sprintf("interface eth%d: %s", index, i.Reason)
+		}
+	}
+	if !app.Inactive {
+		s.Netns = app.Namespace
+	} else if s.Done() {
+		s.Condition = inactive
+	}
+	return s
+}
+
+func describeInterface(i *site.Interface, namespace status.Condition, result linux.Result) status.Interface {
+	link := i.Given.Link()
+	s := status.Interface{Name: i.Name, Condition: service.ConditionOf(result.Report, link), NetworkID: i.Network}
+	if i.On == nil {
+		s.Condition = status.Condition{State: status.Error, Reason: i.Invalid}
+		return s
+	}
+	s.Network, s.IP, s.MAC = i.On.Name, i.Given.IP, i.Given.MAC
+	if i.Exists() {
+		s.HostInterface = link
+	}
+	switch network := bridgeCondition(i.On, result); {
+	case i.App.Inactive || i.On.Inactive:
+		if s.Done() {
+			s.Condition = inactive
+		}
+	case !network.Done():
+		s.Condition = because(fmt.Sprintf("network %q", i.On.Name), network)
+	case !s.Done():
+	case !namespace.Done():
+		s.Condition = namespace
+	case i.App.Attach == config.AttachNetns && !running(result, link, i.On.Bridge):
+		s.Condition = service.Pending("link %s is coming up", link)
+	}
+	return s
+}
+
+func running(result linux.Result, links ...string) bool {
+	return !slices.ContainsFunc(links, func(name string) bool {
+		link := result.Links.ByName[name]
+		return link == nil || !link.Running
+	})
+}

@@ -1,0 +1,182 @@
+// Package linux is the back end that makes a site of kernel bridges, veths, taps and nftables.
+//
+// Its items are owned by the name of a network's bridge, of an interface's link, or of an app's
+// namespace.
+package linux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// Backend holds the node's kernel to a site.
+type Backend struct {
+	host       *kernel.Host
+	ledger     *kernel.Ledger
+	reconciler *reconcile.Reconciler
+
+	firewall   *nft.Driver
+	namespaces *namespaceDriver
+	guests     *guestDriver
+	neighbours *neighbourDriver
+	servers    *serverDriver
+	settings   *kernel.SettingDriver
+	kinds      kinds
+
+	acls map[string]*compiledACL
+	// intended is the last intent, with all that it was made from.
+	intended struct {
+		*builder
+		site    *site.Site
+		outside circumstances
+	}
+	failedChains []string
+	learntAt     uint32
+}
+
+type kinds struct {
+	namespaces  *reconcile.Kind[namespace]
+	firewall    *reconcile.Kind[*nft.Object]
+	links       *reconcile.Kind[link]
+	addresses   *reconcile.Kind[kernel.Address]
+	neighbours  *reconcile.Kind[neighbour]
+	guests      *reconcile.Kind[guest]
+	routes      *reconcile.Kind[kernel.Route]
+	rules       *reconcile.Kind[kernel.Rule]
+	settings    *reconcile.Kind[kernel.Setting]
+	servers     *reconcile.Kind[server]
+	connections *reconcile.Kind[translations]
+}
+
+// Open connects to the kernel, and calls wake when another pass is due.
+// Apps' namespaces are pinned in namespaceDir.
+func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, err error) {
+	b = &Backend{ledger: ledger, reconciler: reconcile.New(reconcile.Options{Wake: wake})}
+	if b.host, err = kernel.OpenHost(wake); err != nil {
+		return nil, err
+	}
+	if b.firewall, err = nft.NewDriver(wake); err != nil {
+		b.host.Close()
+		return nil, err
+	}
+	b.namespaces = &namespaceDriver{host: b.host, dir: namespaceDir}
+	if b.guests, err = newGuestDriver(b.host, b.namespaces, wake); err != nil {
+		b.firewall.Close()
+		b.host.Close()
+		return nil, err
+	}
+	b.neighbours, b.servers = newNeighbourDriver(b.host), newServerDriver(b.host)
+	b.settings = kernel.NewSettingDriver(b.host, ledger, forwardingNeed)
+	r := b.reconciler
+	b.kinds = kinds{
+		// Namespaces come first, as links and guests are observed in their light.
+		namespaces:  reconcile.Register[namespace](r, namespaceKind, b.namespaces),
+		firewall:    reconcile.Register[*nft.Object](r, nft.Kind, b.firewall),
+		links:       reconcile.Register[link](r, linkKind, &linkDriver{host: b.host, namespaces: b.namespaces, guests: b.guests}),
+		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host)),
+		neighbours:  reconcile.Register[neighbour](r, neighbourKind, b.neighbours),
+		guests:      reconcile.Register[guest](r, guestKind, b.guests),
+		routes:      reconcile.Register[kernel.Route](r, kernel.RouteKind, kernel.NewRouteDriver(b.host, claimRoute)),
+		rules:       reconcile.Register[kernel.Rule](r, kernel.RuleKind, kernel.NewRuleDriver(b.host, claimRule)),
+		settings:    reconcile.Register[kernel.Setting](r, kernel.SettingKind, b.settings),
+		servers:     reconcile.Register[server](r, serverKind, b.servers),
+		connections: reconcile.Register[translations](r, connectionsKind, &connectionDriver{host: b.host, firewall: b.firewall}),
+	}
+	return b, nil
+}
+
+// Close stops DHCP and DNS. Everything in the kernel stays.
+func (b *Backend) Close() {
+	b.reconciler.Wait()
+	b.servers.close()
+	b.neighbours.close()
+	b.guests.events.Close()
+	b.firewall.Close()
+	b.host.Close()
+}
+
+// Result is the outcome of a pass.
+type Result struct {
+	*reconcile.Report
+	Warnings []string
+	// Absent says, by app ID, why another program's namespace cannot be used.
+	Absent map[string]string
+	Links  kernel.Links
+}
+
+// Apply makes one pass. The site must not change afterwards; pass a new one instead.
+func (b *Backend) Apply(ctx context.Context, s *site.Site) Result {
+	return b.apply(ctx, s, b.reconciler.Reconcile)
+}
+
+// Teardown removes everything that the back end has made.
+func (b *Backend) Teardown(ctx context.Context) Result {
+	return b.apply(ctx, &site.Site{}, b.reconciler.Settle)
+}
+
+func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Context, *reconcile.Intent) *reconcile.Report) Result {
+	outside := b.circumstances(s)
+	if last := &b.intended; last.site != s || !last.outside.equal(outside) {
+		last.builder, last.site, last.outside = b.intend(s, outside), s, outside
+		b.servers.offer(s, b.firewall)
+	}
+	b.settings.Expect(b.intended.settings)
+	_ = b.ledger.Store() // Tried again, and reported, below.
+
+	result := Result{Report: pass(ctx, b.intended.intent), Absent: outside.absent}
+	b.failedChains = nil
+	for _, failed := range result.Failed() {
+		if failed.Key.Kind == nft.Kind {
+			b.failedChains = append(b.failedChains, failed.Key.Name)
+		}
+	}
+	if result.Settled() {
+		b.ledger.Prune(func(name string) bool {
+			_, set := b.kinds.settings.Observed()[name]
+			return set
+		})
+	}
+	var linksErr error
+	result.Links, linksErr = b.host.Links()
+	if err := errors.Join(b.ledger.Store(), linksErr); err != nil {
+		result.Warnings = append(result.Warnings, err.Error())
+	}
+	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
+		for _, chain := range b.firewall.Blockers() {
+			result.Warnings = append(result.Warnings, fmt.Sprintf(
+				"another firewall drops forwarded packets by default, in %s; apps are blocked unless it accepts interfaces hf*", chain))
+		}
+	}
+	return result
+}
+
+// Learnt returns the addresses that host rules stand for, or nil if they are as last returned.
+func (b *Backend) Learnt() map[string][]netip.Addr {
+	generation := b.firewall.Generation()
+	if generation == b.learntAt {
+		return nil
+	}
+	b.learntAt = generation
+	learnt := map[string][]netip.Addr{}
+	for _, n := range b.intended.site.Networks {
+		for _, domain := range watchedDomains(n) {
+			if addresses := b.firewall.Learnt(hostSet(n.Bridge, domain).Name); len(addresses) > 0 {
+				learnt[layout.LearntKey(n.ID, domain)] = addresses
+			}
+		}
+	}
+	return learnt
+}
+
+// ForgetUnused lets go of the addresses learnt for host rules whose time is up.
+func (b *Backend) ForgetUnused() error { return b.firewall.Expire(time.Now(), addressesInUse) }

@@ -1,0 +1,141 @@
+package linux
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+)
+
+const connectionsKind = "connections"
+
+// translations is the NAT that open connections must agree with. The kernel decides a
+// connection's NAT once, so one that no longer agrees is forgotten, and its next packet starts anew.
+type translations struct {
+	kernel.Ties
+	// published has, for each of the node's addresses, what is published on it.
+	published map[netip.Addr]map[service][]forward
+	// holders has the link of each app address.
+	holders map[netip.Addr]string
+	subnets []netip.Prefix
+	// doubtful is true once someone has tampered with the firewall since the last check.
+	doubtful bool
+}
+
+func newTranslations() translations {
+	const why = "a connection that is ended must find the new rules"
+	t := translations{published: map[netip.Addr]map[service][]forward{}, holders: map[netip.Addr]string{}}
+	t.Requires = []reconcile.Need{nft.Inet.ChainNeed("publish", why), nft.Inet.ChainNeed("source_nat", why)}
+	return t
+}
+
+func (translations) Name() string { return "that NAT has decided" }
+
+type connectionDriver struct {
+	host     *kernel.Host
+	firewall *nft.Driver
+
+	mutex sync.Mutex
+	// checked is nil until this process has gone through the connections.
+	checked  *translations
+	tampered uint64
+}
+
+func (d *connectionDriver) Observe() (map[string]translations, error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if d.checked == nil {
+		return nil, nil
+	}
+	t := *d.checked
+	t.Ties, t.doubtful = kernel.Ties{}, d.firewall.Tampered() != d.tampered
+	return map[string]translations{t.Name(): t}, nil
+}
+
+func (*connectionDriver) Compare(have, want translations) reconcile.Difference {
+	sameForwards := func(a, b map[service][]forward) bool { return maps.EqualFunc(a, b, slices.Equal) }
+	return kernel.UpdateUnless(!have.doubtful && maps.Equal(have.holders, want.holders) && maps.EqualFunc(have.published, want.published, sameForwards))
+}
+
+func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[translations]) error {
+	tampered := d.firewall.Tampered()
+	local, err := d.host.Addresses()
+	if err != nil {
+		return err
+	}
+	check := connectionCheck{local: local}
+	if change.Have != nil {
+		check.before = *change.Have
+	}
+	if change.Want != nil {
+		check.translations = *change.Want
+	}
+	if _, err := kernel.Dump(func() ([]uint, error) {
+		count, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, check)
+		return []uint{count}, err
+	}); err != nil {
+		return err
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.checked, d.tampered = change.Want, tampered
+	return nil
+}
+
+type connectionCheck struct {
+	translations
+	before translations
+	local  []kernel.Address
+}
+
+// MatchConntrackFlow picks the connections to forget.
+func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	client := kernel.AddrOf(flow.Forward.SrcIP)
+	dialled := netip.AddrPortFrom(kernel.AddrOf(flow.Forward.DstIP), flow.Forward.DstPort)
+	server := netip.AddrPortFrom(kernel.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
+	if c.changedHands(client) || c.changedHands(server.Addr()) {
+		return true
+	}
+	if forwards, isNode := c.published[dialled.Addr()]; isNode {
+		for _, f := range forwards[service{config.Protocol(flow.Forward.Protocol), dialled.Port()}] {
+			if !f.remote.IsValid() || f.remote.Contains(client) {
+				return server != f.to
+			}
+		}
+		return server != dialled && (flow.Mark>>24 == stampTag || c.holders[server.Addr()] != "")
+	}
+	// What left while the firewall was gone was not masqueraded.
+	return c.holders[client] != "" && kernel.AddrOf(flow.Reverse.DstIP) == client && c.isOutside(server.Addr())
+}
+
+func (c connectionCheck) changedHands(address netip.Addr) bool {
+	before := c.before.holders[address]
+	return before != "" && before != c.holders[address]
+}
+
+func (c connectionCheck) isOutside(address netip.Addr) bool {
+	return address.IsGlobalUnicast() &&
+		!slices.ContainsFunc(c.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) }) &&
+		!slices.ContainsFunc(c.local, func(a kernel.Address) bool { return a.Prefix.Addr() == address })
+}
+
+// addressesInUse returns both ends of every open connection.
+func addressesInUse() (map[netip.Addr]bool, error) {
+	flows, err := kernel.Dump(func() ([]*netlink.ConntrackFlow, error) {
+		return netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
+	})
+	used := map[netip.Addr]bool{}
+	for _, flow := range flows {
+		used[kernel.AddrOf(flow.Forward.SrcIP)], used[kernel.AddrOf(flow.Forward.DstIP)] = true, true
+	}
+	return used, err
+}

@@ -1,0 +1,160 @@
+package linux
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+const (
+	guestKind = "app side"
+	// guestBase plus an interface's index is its route metric, rule priority and table in the app.
+	guestBase = 1040
+)
+
+// guest is the app's end of a veth pair. What the app adds to it stays. It is never deleted by
+// itself, but goes with the pair.
+type guest struct {
+	link      string
+	up        bool
+	mac       config.MAC
+	mtu       int
+	addresses []netip.Prefix
+	// routes have no link: it is this one.
+	routes []kernel.Route
+	rules  []kernel.Rule
+	needs  []reconcile.Need
+}
+
+func (g guest) Name() string            { return "of " + g.link }
+func (g guest) Owner() string           { return g.link }
+func (g guest) Needs() []reconcile.Need { return g.needs }
+
+func guestOf(i *site.Interface, known neighbour) guest {
+	g := guest{link: i.Given.Link(), up: true, mac: i.Given.MAC, mtu: i.On.LinkMTU, addresses: []netip.Prefix{i.Address()}}
+	g.needs = []reconcile.Need{linkNeed(g.link, "it is the other end of that"), kernel.Need(neighbourKind, known.Name(), "replies must go to this MAC")}
+	number := guestBase + i.Index
+	route := func(table int, to netip.Prefix, via netip.Addr) {
+		g.routes = append(g.routes, kernel.Route{Protocol: kernel.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
+	}
+	if i.On.Port != "" {
+		route(unix.RT_TABLE_MAIN, kernel.Anywhere, i.On.Gateway)
+	}
+	// An address may be used only on its own interface, so with several each needs its own routes.
+	if len(i.App.Members) > 1 {
+		route(number, i.On.Subnet, netip.Addr{})
+		route(number, kernel.Anywhere, i.On.Gateway)
+		g.rules = []kernel.Rule{{Protocol: kernel.RouterProtocol, Priority: number, Table: number, From: netip.PrefixFrom(i.Given.IP, 32)}}
+	}
+	return g
+}
+
+func sameRule(a, b kernel.Rule) bool { return a.Name() == b.Name() }
+
+// lacking returns the items of a that b does not have.
+func lacking[T any](a, b []T, same func(T, T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(a), func(item T) bool {
+		return slices.ContainsFunc(b, func(other T) bool { return same(item, other) })
+	})
+}
+
+func sameItems[T any](a, b []T, same func(T, T) bool) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(item T) bool {
+		return !slices.ContainsFunc(b, func(other T) bool { return same(item, other) })
+	})
+}
+
+func (*guestDriver) Compare(have, want guest) reconcile.Difference {
+	return kernel.UpdateUnless(have.up && have.mac == want.mac && (want.mtu == 0 || have.mtu == want.mtu) &&
+		slices.Contains(have.addresses, want.addresses[0]) &&
+		sameItems(have.routes, want.routes, kernel.Route.SameAs) && sameItems(have.rules, want.rules, sameRule))
+}
+
+// inside is a connection to an app's namespace, and one of the app's links.
+type inside struct {
+	*kernel.Conn
+	link  *kernel.Link
+	links kernel.Links
+}
+
+func enter(namespace string, index int) (in inside, err error) {
+	err = kernel.InNamespace(namespace, func() (err error) {
+		in.Conn, err = kernel.Dial()
+		return err
+	})
+	if err != nil {
+		return in, err
+	}
+	if in.link, err = in.Link(index); err != nil {
+		in.Close()
+		return in, err
+	}
+	in.links = kernel.Links{ByName: map[string]*kernel.Link{in.link.Name: in.link}, ByIndex: map[int]*kernel.Link{index: in.link}}
+	return in, nil
+}
+
+func (in inside) read(outer *kernel.Link) (guest, error) {
+	g := guest{link: outer.Name, up: in.link.Up, mac: in.link.MAC, mtu: in.link.MTU}
+	addresses, addressErr := in.ListAddresses(in.links)
+	for _, address := range addresses {
+		if address.Link != "" {
+			g.addresses = append(g.addresses, address.Prefix)
+		}
+	}
+	routes, routeErr := in.ListRoutes(in.links)
+	for _, route := range routes {
+		if route.Link != "" && route.Protocol == kernel.RouterProtocol {
+			route.Link = ""
+			g.routes = append(g.routes, route)
+		}
+	}
+	mark, _ := parseAppAlias(outer.Alias)
+	rules, ruleErr := in.ListRules()
+	g.rules = slices.DeleteFunc(rules, func(r kernel.Rule) bool {
+		return r.Protocol != kernel.RouterProtocol || r.Table != guestBase+mark.index
+	})
+	return g, errors.Join(addressErr, routeErr, ruleErr)
+}
+
+func (in inside) setUp(have, want guest) error {
+	var attrs []kernel.Attr
+	if have.mac != want.mac {
+		attrs = append(attrs, kernel.Bytes(unix.IFLA_ADDRESS, want.mac[:]...))
+	}
+	if want.mtu != 0 {
+		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
+	}
+	err := in.SetLinkUp(in.link.Name, true, attrs...)
+	if err == nil && !slices.Contains(have.addresses, want.addresses[0]) {
+		err = in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: want.addresses[0]})
+	}
+	if err != nil {
+		return err
+	}
+	for _, route := range lacking(have.routes, want.routes, kernel.Route.SameAs) {
+		route.Link = in.link.Name
+		err = errors.Join(err, kernel.IgnoreAbsent(in.ChangeRoute(in.links, reconcile.Change[kernel.Route]{Have: &route})))
+	}
+	for _, route := range lacking(want.routes, have.routes, kernel.Route.SameAs) {
+		route.Link = in.link.Name
+		err = errors.Join(err, in.ChangeRoute(in.links, reconcile.Change[kernel.Route]{Want: &route}))
+	}
+	return errors.Join(err, in.setRules(have.rules, want.rules))
+}
+
+func (in inside) setRules(have, want []kernel.Rule) (err error) {
+	for _, rule := range lacking(have, want, sameRule) {
+		err = errors.Join(err, kernel.IgnoreAbsent(in.ChangeRule(in.links, reconcile.Change[kernel.Rule]{Have: &rule})))
+	}
+	for _, rule := range lacking(want, have, sameRule) {
+		err = errors.Join(err, in.ChangeRule(in.links, reconcile.Change[kernel.Rule]{Want: &rule}))
+	}
+	return err
+}

@@ -1,0 +1,124 @@
+package linux
+
+import (
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+const linkKind = "link"
+
+// The kernel's names for the kinds of link that we make.
+const (
+	bridgeType = "bridge"
+	vethType   = "veth"
+	tapType    = "tun"
+)
+
+// link is a network's bridge, or the node's end of an app's interface.
+type link struct {
+	name, kind string
+	settings   linkSettings
+	// mtu is zero where any will do.
+	mtu int
+	// peer is what a veth is made for. It cannot change.
+	peer    peer
+	peerMAC config.MAC
+	needs   []reconcile.Need
+}
+
+type linkSettings struct {
+	alias, master string
+	// mac is a bridge's.
+	mac     config.MAC
+	hairpin bool
+	// ready is true of a link that is up and not leaving and, if a bridge, forwards and filters.
+	ready bool
+}
+
+type peer struct {
+	namespace string
+	index     int
+	// address is here so that a new one comes with a new link, and none is left behind in the app.
+	address netip.Prefix
+}
+
+func (l link) Name() string            { return l.name }
+func (l link) Owner() string           { return l.name }
+func (l link) Needs() []reconcile.Need { return l.needs }
+
+func linkNeed(name, why string) reconcile.Need { return kernel.Need(linkKind, name, why) }
+
+const failClosed = "no link exists without the firewall"
+
+var (
+	bridgeNeeds = []reconcile.Need{
+		nft.Inet.ChainNeed("forward", failClosed), nft.Inet.ChainNeed("input", failClosed), nft.Inet.ChainNeed("output", failClosed),
+		nft.Inet.ChainNeed("prerouting", failClosed), nft.Inet.ChainNeed("source_nat", failClosed),
+		nft.Bridge.ChainNeed("prerouting", failClosed), nft.Bridge.ChainNeed("forward", failClosed),
+	}
+)
+
+func bridgeLink(n *site.Network) link {
+	// The MAC follows from the address, so apps' ARP entries hold when a network is replaced.
+	ip := n.Gateway.As4()
+	mac := config.MAC{0x06, 0x68, ip[0], ip[1], ip[2], ip[3]}
+	return link{
+		name: n.Bridge, kind: bridgeType, mtu: n.LinkMTU, needs: bridgeNeeds,
+		settings: linkSettings{alias: networkAlias + n.ID, mac: mac, ready: true},
+	}
+}
+
+func memberLink(i *site.Interface, guard reconcile.Need) link {
+	l := link{
+		name: i.Given.Link(), kind: tapType, mtu: i.On.LinkMTU,
+		// An app reaches its own published port through the port of the bridge that it sends on.
+		settings: linkSettings{alias: aliasOf(i), master: i.On.Bridge, hairpin: len(i.Publish) > 0, ready: true},
+	}
+	if i.App.Attach == config.AttachNetns {
+		l.kind, l.peer, l.peerMAC = vethType, peer{i.App.Namespace, i.Index, i.Address()}, i.Given.MAC
+	}
+	l.needs = append(l.memberNeeds(i.App.Netns == ""), guard)
+	return l
+}
+
+func (l link) memberNeeds(ownNamespace bool) []reconcile.Need {
+	needs := []reconcile.Need{linkNeed(l.settings.master, "it is a port of that")}
+	if l.kind == vethType && ownNamespace {
+		needs = append(needs, kernel.Need(namespaceKind, l.peer.namespace, "its other end goes there"))
+	}
+	return needs
+}
+
+func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string, filtering bool) link {
+	observed := link{name: l.Name, kind: l.Kind, mtu: l.MTU, settings: linkSettings{
+		alias: l.Alias, master: links.Name(l.Master), hairpin: l.Hairpin, ready: l.Up && l.Group == kernel.LinkGroup,
+	}}
+	if l.Kind == bridgeType {
+		observed.settings.mac, observed.needs = l.MAC, bridgeNeeds
+		observed.settings.ready = observed.settings.ready && l.Forwarding && l.Filtered && filtering
+		return observed
+	}
+	if l.Kind == vethType {
+		mark, _ := parseAppAlias(l.Alias)
+		observed.peer = peer{namespaces[l.PeerNamespace], mark.index, mark.address}
+	}
+	observed.needs = observed.memberNeeds(true)
+	return observed
+}
+
+func (*linkDriver) Compare(have, want link) reconcile.Difference {
+	if have.kind != want.kind || have.peer != want.peer {
+		return reconcile.Replace
+	}
+	return kernel.UpdateUnless(have.settings == want.settings && (want.mtu == 0 || have.mtu == want.mtu))
+}
+
+// Conflicts is true of two links whose other ends would have one name in one namespace.
+func (*linkDriver) Conflicts(leaving, want link) bool {
+	return want.kind == vethType && leaving.peer.index == want.peer.index && leaving.peer.namespace == want.peer.namespace
+}

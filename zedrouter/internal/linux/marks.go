@@ -1,0 +1,64 @@
+package linux
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// A link's alias says what it is for and what it was given, so that a lost record can be made good.
+
+const (
+	networkAlias = "holdfast network "
+	appAlias     = "holdfast app "
+)
+
+// appMark is the content of the alias of an app's link.
+type appMark struct {
+	index   int
+	given   ipam.Interface
+	address netip.Prefix
+	app     string
+}
+
+func aliasOf(i *site.Interface) string {
+	return fmt.Sprintf("%seth%d %s %s %s", appAlias, i.Index, i.Given.MAC, i.Address(), i.App.ID)
+}
+
+func parseAppAlias(alias string) (mark appMark, ok bool) {
+	rest, ok := strings.CutPrefix(alias, appAlias+"eth")
+	fields := strings.SplitN(rest, " ", 4)
+	if !ok || len(fields) != 4 || mark.given.MAC.UnmarshalText([]byte(fields[1])) != nil || mark.address.UnmarshalText([]byte(fields[2])) != nil {
+		return appMark{}, false
+	}
+	index, err := strconv.ParseUint(fields[0], 10, 16)
+	mark.index, mark.given.IP, mark.app = int(index), mark.address.Addr(), fields[3]
+	return mark, err == nil
+}
+
+// Sources returns what the kernel's links have to say about an allocation.
+func (b *Backend) Sources() (ipam.Sources, error) {
+	links, err := b.host.Links()
+	from := ipam.Sources{Marked: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
+	for name, link := range links.ByName {
+		if !link.Own() {
+			from.Foreign[name] = true
+			continue
+		}
+		from.Own[name] = true
+		number, _ := strconv.Atoi(strings.TrimLeft(name, "hfv"))
+		if id, isBridge := strings.CutPrefix(link.Alias, networkAlias); isBridge {
+			from.Marked.Networks[id] = ipam.Network{Number: number}
+		} else if mark, isApp := parseAppAlias(link.Alias); isApp {
+			interfaces := from.Marked.Apps[mark.app].Interfaces
+			interfaces = append(interfaces, make([]ipam.Interface, max(mark.index+1-len(interfaces), 0))...)
+			interfaces[mark.index] = ipam.Interface{Number: number, MAC: mark.given.MAC, IP: mark.given.IP}
+			from.Marked.Apps[mark.app] = ipam.App{Interfaces: interfaces}
+		}
+	}
+	return from, err
+}

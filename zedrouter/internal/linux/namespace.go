@@ -1,0 +1,193 @@
+package linux
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+const namespaceKind = "namespace"
+
+// namespace is a pin in our directory of namespaces. Being there is its mark.
+type namespace struct {
+	Path    string
+	Mounted bool
+}
+
+func (n namespace) Name() string          { return n.Path }
+func (n namespace) Owner() string         { return n.Path }
+func (namespace) Needs() []reconcile.Need { return nil }
+
+// namespaceDriver also tells the other drivers which namespace a veth leads to.
+type namespaceDriver struct {
+	host *kernel.Host
+	dir  string
+
+	mutex sync.Mutex
+	// pinned and borrowed have the inode of each namespace, ours and other programs'.
+	pinned, borrowed map[string]uint64
+	changes          uint64
+	paths            kernel.Cache[map[int]string]
+}
+
+// inodeOf identifies the namespace at a path, and is zero for anything else.
+func inodeOf(path string, namespaceDevice uint64) uint64 {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil || stat.Dev != namespaceDevice {
+		return 0
+	}
+	return stat.Ino
+}
+
+var namespaceDevice = sync.OnceValue(func() uint64 {
+	var stat unix.Stat_t
+	_ = unix.Stat("/proc/self/ns/net", &stat)
+	return stat.Dev
+})
+
+func (d *namespaceDriver) Observe() (map[string]namespace, error) {
+	entries, err := os.ReadDir(d.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	observed, pinned := make(map[string]namespace, len(entries)), make(map[string]uint64, len(entries))
+	for _, entry := range entries {
+		path := filepath.Join(d.dir, entry.Name())
+		pinned[path] = inodeOf(path, namespaceDevice())
+		observed[path] = namespace{Path: path, Mounted: pinned[path] != 0}
+	}
+	d.note(&d.pinned, pinned)
+	return observed, nil
+}
+
+func (d *namespaceDriver) note(known *map[string]uint64, now map[string]uint64) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if !maps.Equal(*known, now) {
+		*known = now
+		d.changes++
+	}
+}
+
+// borrow looks for the namespaces of other programs, and says by app ID why one cannot be used.
+func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
+	absent, borrowed, users := map[string]string{}, map[string]uint64{}, map[uint64]string{}
+	for _, app := range apps {
+		if app.Netns == "" || app.Inactive {
+			continue
+		}
+		file, err := kernel.OpenNamespace(app.Netns)
+		if err == nil {
+			_ = file.Close()
+		}
+		switch inode := inodeOf(app.Netns, namespaceDevice()); {
+		case err != nil:
+			absent[app.ID] = err.Error()
+		case kernel.IsOwnNamespace(app.Netns):
+			absent[app.ID] = app.Netns + " is the node's own namespace"
+		case filepath.Dir(filepath.Clean(app.Netns)) == d.dir:
+			absent[app.ID] = app.Netns + " is among the namespaces that holdfast makes"
+		case users[inode] != "":
+			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode])
+		default:
+			borrowed[app.Netns], users[inode] = inode, app.Name
+		}
+	}
+	d.note(&d.borrowed, borrowed)
+	return absent
+}
+
+func (d *namespaceDriver) version() uint64 {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.changes
+}
+
+// linksAndPaths returns the node's links, and the path for each namespace ID among them.
+func (d *namespaceDriver) linksAndPaths() (kernel.Links, map[int]string, error) {
+	// A namespace gets its ID when a link first leads to it, so the links are read first.
+	version := d.host.Version(kernel.LinkSubject) + d.version()
+	links, err := d.host.Links()
+	if err != nil {
+		return links, nil, err
+	}
+	paths, err := d.paths.Get(version, d.readPaths)
+	return links, paths, err
+}
+
+func (d *namespaceDriver) readPaths() (map[int]string, error) {
+	d.mutex.Lock()
+	known := []map[string]uint64{d.borrowed, d.pinned}
+	d.mutex.Unlock()
+	paths := map[int]string{}
+	for _, inodes := range known {
+		for path, inode := range inodes {
+			if inode == 0 {
+				continue
+			}
+			fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+			if err == nil {
+				var id int
+				if id, err = d.host.GetNetNsIdByFd(fd); err == nil && id >= 0 {
+					paths[id] = path
+				}
+				_ = unix.Close(fd)
+			}
+			// Not knowing must not pass for a veth that leads nowhere, which would be replaced.
+			if err != nil && inodeOf(path, namespaceDevice()) != 0 {
+				return nil, fmt.Errorf("identify namespace %s: %w", path, err)
+			}
+		}
+	}
+	return paths, nil
+}
+
+func (*namespaceDriver) Compare(have, want namespace) reconcile.Difference {
+	return kernel.UpdateUnless(have == want)
+}
+
+func (*namespaceDriver) Atomic() bool { return false }
+
+func (d *namespaceDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[namespace]) []error {
+	return inParallel(ctx, changes, d.Apply)
+}
+
+func (d *namespaceDriver) Apply(_ context.Context, change reconcile.Change[namespace]) error {
+	if change.Want == nil {
+		return kernel.RemoveNamespace(change.Have.Path)
+	}
+	if err := os.MkdirAll(d.dir, 0o755); err != nil {
+		return err
+	}
+	return kernel.NewNamespace(change.Want.Path)
+}
+
+// inParallel works on a few inputs at a time, as each takes a thread while it is in a namespace.
+func inParallel[T any](ctx context.Context, inputs []T, work func(context.Context, T) error) []error {
+	errs := make([]error, len(inputs))
+	var workers errgroup.Group
+	workers.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
+	for i, input := range inputs {
+		workers.Go(func() error {
+			if errs[i] = ctx.Err(); errs[i] == nil {
+				errs[i] = work(ctx, input)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait()
+	return errs
+}

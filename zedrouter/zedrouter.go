@@ -1,0 +1,161 @@
+// Package zedrouter is the service that gives apps their networks.
+package zedrouter
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// Options say where the service finds its node.
+type Options struct {
+	// Persist and Runtime are the node's two directories.
+	Persist, Runtime string
+	// Log defaults to logrus's standard logger.
+	Log logrus.FieldLogger
+}
+
+type router struct {
+	*service.Service
+	backend *linux.Backend
+	intake  *service.Intake
+	book    *allocationBook
+
+	nim      *pubsub.Subscriber
+	reported *pubsub.Table[status.Port]
+	// ports is the last that nim was heard to say in this boot.
+	ports map[string]status.Port
+
+	site     *site.Site
+	networks service.Board[status.Network]
+	apps     service.Board[status.App]
+}
+
+func open(ctx context.Context, options Options) (*router, error) {
+	s, err := service.Open(ctx, layout.Zedrouter, layout.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
+	if err != nil {
+		return nil, err
+	}
+	r := &router{
+		Service:  s,
+		networks: service.Board[status.Network]{Topic: status.Networks, Kind: config.KindNetwork, Object: func(n status.Network) status.Object { return n.Object }},
+		apps:     service.Board[status.App]{Topic: status.Apps, Kind: config.KindApp, Object: func(a status.App) status.Object { return a.Object }},
+	}
+	ledger, err := s.Ledger()
+	if err == nil {
+		r.backend, err = linux.Open(s.Dirs.Namespaces(), ledger, s.Wake)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *router) close() {
+	r.backend.Close()
+	r.Close()
+}
+
+// Run runs the service until ctx ends. It leaves networks and apps as they are, and traffic goes on.
+func Run(ctx context.Context, options Options) error {
+	r, err := open(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	view := layout.NewConfigView(r.Dirs.State(layout.Zedagent))
+	r.book = &allocationBook{backend: r.backend, state: r.State, restored: ipam.Follow(view.Subscriber)}
+	if r.book.stored, err = ipam.Published(r.State); err != nil {
+		return err
+	}
+	if r.intake, err = r.NewIntake(ctx, view); err != nil {
+		return err
+	}
+	r.nim = pubsub.NewSubscriber(r.Dirs.Status(layout.Nim))
+	r.reported = status.Ports.Table(r.nim)
+	pubsub.Watch(ctx, r.Wake, r.Dirs.Status(layout.Nim))
+	return r.Loop(ctx, r.pass)
+}
+
+func (r *router) pass(ctx context.Context) {
+	var allocated ipam.Allocations
+	accepted := r.intake.Update(func(b *pubsub.Batch, running config.Config, revision layout.Revision) (err error) {
+		allocated, err = r.book.allocate(b, running, revision.Restored != r.intake.Restored)
+		return err
+	})
+	if accepted {
+		r.book.stored = allocated
+	}
+	portsChanged := r.followPorts()
+	progress := layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.nim.State().Sequence}}
+	var b pubsub.Batch
+	if r.intake.Generation == 0 {
+		r.Report(&b, progress)
+		return
+	}
+	if accepted || portsChanged || r.site == nil {
+		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports, r.Dirs.Namespaces())
+	}
+
+	result := r.backend.Apply(ctx, r.site)
+	r.CountRepairs(result.Report)
+	r.Warn("system", result.Warnings...)
+	if r.Sweeping() {
+		r.WarnOf("hosts", r.backend.ForgetUnused())
+	}
+	if learnt := r.backend.Learnt(); learnt != nil {
+		var notes pubsub.Batch
+		layout.Learnt.Replace(&notes, learnt)
+		r.WarnOf("learnt", r.Note(&notes))
+	}
+	networks, apps := describe(r.site, r.intake.Problems, result)
+	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
+	if r.WarnOf("allocations", err); renamed {
+		r.site = nil
+		r.Wake()
+	}
+
+	progress.Unfinished = service.Unfinished(result.Report)
+	networksShown, appsShown := r.networks.Put(&b, r.Log, networks), r.apps.Put(&b, r.Log, apps)
+	if r.Report(&b, progress) {
+		networksShown()
+		appsShown()
+	}
+}
+
+// followPorts takes in nim's status, and reports whether it has changed.
+func (r *router) followPorts() bool {
+	state := r.nim.Update()
+	if state.Availability != pubsub.Readable || state.Stale || r.ports != nil && len(r.reported.Changed()) == 0 {
+		return false
+	}
+	r.ports = r.reported.Items()
+	return true
+}
+
+// Teardown removes all that the service has made in the system. The service must not be running.
+func Teardown(ctx context.Context, options Options) error {
+	r, err := open(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	if result := r.backend.Teardown(ctx); !result.Settled() {
+		return errors.New(r.Name + " " + service.Unfinished(result.Report))
+	}
+	return nil
+}
