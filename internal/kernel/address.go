@@ -21,6 +21,8 @@ type Address struct {
 	Prefix netip.Prefix
 	// Expires is when the kernel removes the address by itself, or zero for never.
 	Expires time.Time
+	// Unrouted keeps the kernel from adding a route to the subnet. It is not read back.
+	Unrouted bool
 }
 
 // Name implements [reconcile.Item].
@@ -46,6 +48,9 @@ func (c *Conn) PutAddress(links Links, a Address) error {
 		return err
 	}
 	request := &netlink.Addr{IPNet: ipNetOf(a.Prefix)}
+	if a.Unrouted {
+		request.Flags = unix.IFA_F_NOPREFIXROUTE
+	}
 	if !a.Expires.IsZero() {
 		request.ValidLft = max(int(time.Until(a.Expires).Seconds())+1, 1)
 		request.PreferedLft = request.ValidLft

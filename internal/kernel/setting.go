@@ -109,7 +109,8 @@ func (l *Ledger) Store() error {
 	return err
 }
 
-func (l *Ledger) snapshot() map[string]string {
+// Entries returns a copy of the entries.
+func (l *Ledger) Entries() map[string]string {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	return maps.Clone(l.entries)
@@ -152,10 +153,10 @@ func (d *SettingDriver) Expect(wanted []Setting) {
 func (d *SettingDriver) Observe() (map[string]Setting, error) {
 	links, err := d.Host.Links()
 	observed := map[string]Setting{}
-	for name, before := range d.ledger.snapshot() {
+	for name, before := range d.ledger.Entries() {
 		key, link, _ := strings.Cut(name, " on ")
 		s := Setting{Ties: Ties{For: link, Requires: d.needs}, Link: link, Key: key}
-		// An address's entry has no earlier value.
+		// Only a setting's entry has an earlier value.
 		if s.Value = s.read(links); before != "" && s.Value != "" && s.Value != before {
 			observed[name] = s
 		}

@@ -33,6 +33,7 @@ func (c *cable) gateway() netip.Addr { return c.lease.Masked().Addr().Next() }
 func (c *cable) close() {
 	if c.dhcp != nil {
 		_ = c.dhcp.Close()
+		c.dhcp = nil
 	}
 }
 
@@ -97,11 +98,15 @@ func (l *Lab) connect(c *cable) error {
 	return l.serve(c)
 }
 
-func (l *Lab) unplug(c *cable) error {
-	c.close()
-	c.dhcp = nil
-	return l.Outside.Netlink(func(conn *kernel.Conn) error {
-		return kernel.IgnoreAbsent(conn.LinkDel(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: c.far}}))
+// unplug deletes all cables. A namespace that ends would too, but in its own time.
+func (l *Lab) unplug() error {
+	return l.Outside.Netlink(func(conn *kernel.Conn) (err error) {
+		const unplugged = 1
+		for _, c := range l.cables {
+			c.close()
+			err = errors.Join(err, kernel.IgnoreAbsent(conn.SetLink(c.far, kernel.Uint32(unix.IFLA_GROUP, unplugged))))
+		}
+		return errors.Join(err, conn.DeleteLinkGroup(unplugged))
 	})
 }
 

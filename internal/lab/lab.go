@@ -134,15 +134,13 @@ func (l *Lab) Signal(ctx context.Context, signal syscall.Signal, services ...str
 // persist directory and cables stay. It starts no service.
 func (l *Lab) Reboot() error {
 	l.Stop(syscall.SIGKILL)
-	if err := errors.Join(l.powerOff(), l.Node.Create()); err != nil {
-		return err
-	}
+	err := errors.Join(l.unplug(), l.powerOff(), l.Node.Create())
 	for _, c := range l.cables {
-		if err := errors.Join(l.unplug(c), l.connect(c)); err != nil {
-			return err
+		if err == nil {
+			err = l.connect(c)
 		}
 	}
-	return nil
+	return err
 }
 
 func (l *Lab) powerOff() error {

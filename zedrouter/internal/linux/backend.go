@@ -69,7 +69,7 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 		b.host.Close()
 		return nil, err
 	}
-	b.namespaces = &namespaceDriver{host: b.host, dir: namespaceDir}
+	b.namespaces = &namespaceDriver{host: b.host, dir: namespaceDir, ledger: ledger}
 	if b.guests, err = newGuestDriver(b.host, b.namespaces, wake); err != nil {
 		b.firewall.Close()
 		b.host.Close()
@@ -143,7 +143,7 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 	if result.Settled() {
 		b.ledger.Prune(func(name string) bool {
 			_, set := b.kinds.settings.Observed()[name]
-			return set
+			return set || slices.ContainsFunc(s.Apps, func(app *site.App) bool { return name == borrowedEntry+app.Netns })
 		})
 	}
 	var linksErr error

@@ -27,6 +27,8 @@ type guest struct {
 	mac       config.MAC
 	mtu       int
 	addresses []netip.Prefix
+	// later is true of all but eth0, which get a route of ours to their subnet.
+	later bool
 	// routes have no link: it is this one.
 	routes []kernel.Route
 	rules  []kernel.Rule
@@ -43,6 +45,10 @@ func guestOf(i *site.Interface, known neighbour) guest {
 	number := guestBase + i.Index
 	route := func(table int, to netip.Prefix, via netip.Addr) {
 		g.routes = append(g.routes, kernel.Route{Protocol: kernel.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
+	}
+	// Of two interfaces on one network, the first is preferred, whichever came up first.
+	if g.later = i.Index > 0; g.later {
+		route(unix.RT_TABLE_MAIN, i.On.Subnet, netip.Addr{})
 	}
 	if i.On.Port != "" {
 		route(unix.RT_TABLE_MAIN, kernel.Anywhere, i.On.Gateway)
@@ -133,7 +139,7 @@ func (in inside) setUp(have, want guest) error {
 	}
 	err := in.SetLinkUp(in.link.Name, true, attrs...)
 	if err == nil && !slices.Contains(have.addresses, want.addresses[0]) {
-		err = in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: want.addresses[0]})
+		err = in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: want.addresses[0], Unrouted: want.later})
 	}
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -19,7 +20,12 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-const namespaceKind = "namespace"
+const (
+	namespaceKind = "namespace"
+	// borrowedEntry begins the ledger's entry for another program's namespace, by which we find
+	// it to clean up once the config no longer names it.
+	borrowedEntry = "namespace "
+)
 
 // namespace is a pin in our directory of namespaces. Being there is its mark.
 type namespace struct {
@@ -33,8 +39,9 @@ func (namespace) Needs() []reconcile.Need { return nil }
 
 // namespaceDriver also tells the other drivers which namespace a veth leads to.
 type namespaceDriver struct {
-	host *kernel.Host
-	dir  string
+	host   *kernel.Host
+	dir    string
+	ledger *kernel.Ledger
 
 	mutex sync.Mutex
 	// pinned and borrowed have the inode of each namespace, ours and other programs'.
@@ -44,9 +51,9 @@ type namespaceDriver struct {
 }
 
 // inodeOf identifies the namespace at a path, and is zero for anything else.
-func inodeOf(path string, namespaceDevice uint64) uint64 {
+func inodeOf(path string) uint64 {
 	var stat unix.Stat_t
-	if unix.Stat(path, &stat) != nil || stat.Dev != namespaceDevice {
+	if unix.Stat(path, &stat) != nil || stat.Dev != namespaceDevice() {
 		return 0
 	}
 	return stat.Ino
@@ -66,7 +73,7 @@ func (d *namespaceDriver) Observe() (map[string]namespace, error) {
 	observed, pinned := make(map[string]namespace, len(entries)), make(map[string]uint64, len(entries))
 	for _, entry := range entries {
 		path := filepath.Join(d.dir, entry.Name())
-		pinned[path] = inodeOf(path, namespaceDevice())
+		pinned[path] = inodeOf(path)
 		observed[path] = namespace{Path: path, Mounted: pinned[path] != 0}
 	}
 	d.note(&d.pinned, pinned)
@@ -93,7 +100,7 @@ func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
 		if err == nil {
 			_ = file.Close()
 		}
-		switch inode := inodeOf(app.Netns, namespaceDevice()); {
+		switch inode := inodeOf(app.Netns); {
 		case err != nil:
 			absent[app.ID] = err.Error()
 		case kernel.IsOwnNamespace(app.Netns):
@@ -104,6 +111,14 @@ func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
 			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode])
 		default:
 			borrowed[app.Netns], users[inode] = inode, app.Name
+			d.ledger.Note(borrowedEntry+app.Netns, "")
+		}
+	}
+	for name := range d.ledger.Entries() {
+		if path, isNamespace := strings.CutPrefix(name, borrowedEntry); isNamespace {
+			if inode := inodeOf(path); users[inode] == "" {
+				borrowed[path] = inode
+			}
 		}
 	}
 	d.note(&d.borrowed, borrowed)
@@ -147,7 +162,7 @@ func (d *namespaceDriver) readPaths() (map[int]string, error) {
 				_ = unix.Close(fd)
 			}
 			// Not knowing must not pass for a veth that leads nowhere, which would be replaced.
-			if err != nil && inodeOf(path, namespaceDevice()) != 0 {
+			if err != nil && inodeOf(path) != 0 {
 				return nil, fmt.Errorf("identify namespace %s: %w", path, err)
 			}
 		}

@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+const framePayload = "holdfast test frame"
+
+func short(value int) []byte { return binary.BigEndian.AppendUint16(nil, uint16(value)) }
+
+func (s *script) mac(text string) []byte {
+	var mac config.MAC
+	s.ts.Check(mac.UnmarshalText([]byte(text)))
+	return mac[:]
+}
+
+// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] writes a frame
+// to an app's eth0, and expects it to be seen on some link of the receiver. The frame is UDP to
+// the address, or with arp a reply that claims the from address.
+func (s *script) inject(negated bool, args []string) {
+	app, err := s.App(args[0])
+	s.ts.Check(err)
+	source, sourceMAC := app.Interfaces[0].IP, app.Interfaces[0].MAC[:]
+	if from := option(args, "from"); from != "" {
+		source = netip.MustParseAddr(from)
+	}
+	if mac := option(args, "mac"); mac != "" {
+		sourceMAC = s.mac(mac)
+	}
+	frame := slices.Concat(s.mac(args[2]), sourceMAC)
+	for tag := range strings.FieldsFuncSeq(option(args, "vlan"), func(r rune) bool { return r == ',' }) {
+		id, _ := strconv.Atoi(tag)
+		frame = slices.Concat(frame, short(unix.ETH_P_8021Q), short(id))
+	}
+	if to := netip.MustParseAddrPort(args[3]); option(args, "arp") != "" {
+		frame = slices.Concat(frame, short(unix.ETH_P_ARP), []byte{0, 1, 8, 0, 6, 4, 0, 2},
+			sourceMAC, source.AsSlice(), s.mac(args[2]), to.Addr().AsSlice(), []byte(framePayload))
+	} else {
+		frame = append(frame, datagram(source, to)...)
+	}
+
+	var tap int
+	s.ts.Check(s.place(args[1]).Do(func() (err error) {
+		tap, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, int(binary.NativeEndian.Uint16(short(unix.ETH_P_ALL))))
+		return err
+	}))
+	capture := os.NewFile(uintptr(tap), "capture")
+	defer capture.Close()
+	s.ts.Check(s.place(args[0]).Do(func() error { return writeFrame(frame) }))
+	s.ts.Check(capture.SetDeadline(time.Now().Add(map[bool]time.Duration{true: silence, false: patience}[negated])))
+	for buffer := make([]byte, 2000); ; {
+		size, err := capture.Read(buffer)
+		if seen := strings.Contains(string(buffer[:size]), framePayload); seen || err != nil {
+			if seen == negated {
+				s.ts.Fatalf("seen by %s: %v", args[1], seen)
+			}
+			return
+		}
+	}
+}
+
+func writeFrame(frame []byte) error {
+	link, err := net.InterfaceByName("eth0")
+	if err != nil {
+		return err
+	}
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Index}), unix.Close(fd))
+}
+
+// datagram is an Ethernet type, and an IPv4 or IPv6 packet with UDP.
+func datagram(from netip.Addr, to netip.AddrPort) []byte {
+	udp := slices.Concat(short(4000), short(int(to.Port())), short(8+len(framePayload)), short(0), []byte(framePayload))
+	if from.Is6() {
+		return slices.Concat(short(unix.ETH_P_IPV6), []byte{0x60, 0, 0, 0}, short(len(udp)), []byte{17, 64}, from.AsSlice(), to.Addr().AsSlice(), udp)
+	}
+	header := slices.Concat([]byte{0x45, 0}, short(20+len(udp)), []byte{0, 0, 0, 0, 64, 17, 0, 0}, from.AsSlice(), to.Addr().AsSlice())
+	sum := 0
+	for word := range slices.Chunk(header, 2) {
+		sum += int(binary.BigEndian.Uint16(word))
+	}
+	copy(header[10:], short(^(sum + sum>>16)))
+	return slices.Concat(short(unix.ETH_P_IP), header, udp)
+}
+
+// guest APP PATH stands in for a VM: it makes a namespace at PATH whose eth0 has the app's MAC
+// and no address, and copies frames between that and the app's tap.
+func (s *script) guest(_ bool, args []string) {
+	app, err := s.App(args[0])
+	s.ts.Check(err)
+	vm := lab.Place(s.ts.MkAbs(args[1]))
+	s.ts.Check(vm.Create())
+	s.ts.Defer(func() { _ = kernel.RemoveNamespace(string(vm)) })
+	ends := []*os.File{s.openTap(s.Node, app.Interfaces[0].HostInterface), s.openTap(vm, "eth0")}
+	s.ts.Check(vm.Netlink(func(conn *kernel.Conn) error {
+		return conn.SetLinkUp("eth0", true, kernel.Bytes(unix.IFLA_ADDRESS, app.Interfaces[0].MAC[:]...))
+	}))
+	for i, from := range ends {
+		go func() {
+			for buffer := make([]byte, 65536); ; {
+				size, err := from.Read(buffer)
+				if err != nil {
+					return
+				}
+				_, _ = ends[1-i].Write(buffer[:size])
+			}
+		}()
+	}
+}
+
+func (s *script) openTap(place lab.Place, name string) (tap *os.File) {
+	s.ts.Check(place.Do(func() error {
+		fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		request, _ := unix.NewIfreq(name)
+		request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
+		err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
+		tap = os.NewFile(uintptr(fd), name)
+		return err
+	}))
+	s.ts.Defer(func() { _ = tap.Close() })
+	return tap
+}

@@ -1,0 +1,189 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// The random configs draw on few names, subnets and ports, so that they keep trading them.
+
+var (
+	serverPorts    = []uint16{80, 81}
+	publishedPorts = []uint16{8080, 8081}
+	outsideHosts   = []netip.Addr{netip.MustParseAddr("203.0.113.5"), netip.MustParseAddr("198.51.100.20"), netip.MustParseAddr("198.18.0.1")}
+)
+
+const watchedDomain = "example.com"
+
+type generator struct{ *rand.Rand }
+
+func pick[T any](g generator, choices ...T) T { return choices[g.IntN(len(choices))] }
+
+func (g generator) oneIn(n int) bool { return g.IntN(n) == 0 }
+
+func (g generator) ports() []config.Port {
+	plant := config.Port{
+		Object: config.Object{ID: "plant", Name: "plant"}, Interface: "eth1", Cost: pick[uint8](g, 0, 9), MTU: pick[uint16](g, 0, 0, 1400),
+		Addresses: []netip.Prefix{netip.MustParsePrefix(pick(g, "198.51.100.10/24", "198.51.100.11/24"))},
+		Gateway:   netip.MustParseAddr(pick(g, "198.51.100.1", "198.51.100.2")), DNS: []netip.Addr{netip.MustParseAddr("198.51.100.53")},
+	}
+	return []config.Port{{Object: config.Object{ID: "wan", Name: "wan"}, Interface: "eth0", DHCP: true, Cost: 5}, plant}[:pick(g, 1, 2, 2, 2)]
+}
+
+func (g generator) object(kind string) config.Object {
+	return config.Object{ID: fmt.Sprint(kind, g.IntN(7)), Name: fmt.Sprint(kind, "-", g.IntN(7))}
+}
+
+func (g generator) network(o config.Object) config.Network {
+	n := config.Network{
+		Object: o, Type: config.Local, Backend: config.Linux, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", ""),
+		Subnet: netip.MustParsePrefix(pick(g, "10.1.0.0/24", "10.1.1.0/24", "10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/23", "10.1.2.0/25")),
+		MTU:    pick[uint16](g, 0, 0, 0, 1300),
+	}
+	if n.Gateway = n.Usable().First; g.oneIn(5) {
+		n.Gateway = n.Gateway.Next()
+	}
+	if g.oneIn(3) {
+		n.Hosts = map[string][]netip.Addr{"historian": {pick(g, outsideHosts...)}}
+	}
+	return n
+}
+
+func (g generator) app(o config.Object, networks []config.Network) config.App {
+	app := config.App{Object: o, Attach: config.AttachNetns, Inactive: g.oneIn(12)}
+	if g.oneIn(10) {
+		app.Attach = config.AttachTap
+	}
+	for range min(pick(g, 1, 1, 1, 2), len(networks)) {
+		app.Interfaces = append(app.Interfaces, g.appInterface(pick(g, networks...)))
+	}
+	return app
+}
+
+func (g generator) appInterface(n config.Network) config.Interface {
+	i := config.Interface{Network: n.ID, ACL: g.acl()}
+	if g.oneIn(3) {
+		i.IP = n.Gateway.Next()
+		for range g.IntN(3) {
+			i.IP = i.IP.Next()
+		}
+	}
+	if g.oneIn(5) {
+		i.MAC = config.MAC{2, 0, 0, 0, 0, byte(g.IntN(3))}
+	}
+	if n.Port != "" && g.oneIn(3) {
+		i.Publish = []config.Publish{{Protocol: pick(g, config.TCP, config.UDP), Port: pick(g, publishedPorts...), To: pick(g, serverPorts...)}}
+		if g.oneIn(4) {
+			i.Publish[0].Remote = netip.MustParsePrefix("203.0.113.0/24")
+		}
+	}
+	return i
+}
+
+func (g generator) acl() (rules []config.Rule) {
+	for range g.IntN(4) {
+		rules = append(rules, g.rule())
+	}
+	if !g.oneIn(3) {
+		rules = append(rules, config.Rule{Action: config.Allow, Direction: config.Both})
+	}
+	return rules
+}
+
+func (g generator) rule() config.Rule {
+	r := config.Rule{
+		Action: pick(g, config.Allow, config.Drop), Direction: pick(g, config.Both, config.In, config.Out),
+		Protocol: pick(g, 0, config.TCP, config.UDP, config.ICMP),
+	}
+	switch g.IntN(5) {
+	case 0:
+		r.Neighbours = true
+	case 1:
+		r.Host = watchedDomain
+	case 2:
+		r.Remote = netip.MustParsePrefix(pick(g, "203.0.113.0/24", "10.1.0.0/16", "10.1.0.2/31", "198.0.0.0/8"))
+	}
+	if r.Protocol.HasPorts() {
+		ranges := []config.PortRange{{}, {}, {First: 80, Last: 80}, {First: 81, Last: 8080}, {First: 1024, Last: 65535}}
+		r.LocalPort, r.RemotePort = pick(g, ranges...), pick(g, ranges...)
+	}
+	if r.Action == config.Allow && g.oneIn(4) {
+		r.Limit, r.Burst = config.Rate{Packets: 100_000, Per: time.Second}, 10_000
+	}
+	return r
+}
+
+// edit makes one change, which may leave the config invalid.
+func (g generator) edit(c config.Config) config.Config {
+	c.Networks, c.Apps = slices.Clone(c.Networks), slices.Clone(c.Apps)
+	n, a := g.IntN(max(len(c.Networks), 1)), g.IntN(max(len(c.Apps), 1))
+	switch choice := g.IntN(14); {
+	case choice == 0:
+		c.Ports = g.ports()
+	case choice <= 2 || len(c.Networks) == 0:
+		c.Networks = append(c.Networks, g.network(g.object("net")))
+	case choice == 3:
+		c.Networks[n] = g.network(c.Networks[n].Object)
+	case choice == 4:
+		other := &c.Networks[g.IntN(len(c.Networks))]
+		c.Networks[n].Subnet, c.Networks[n].Gateway, other.Subnet, other.Gateway = other.Subnet, other.Gateway, c.Networks[n].Subnet, c.Networks[n].Gateway
+	case choice == 5:
+		c.Networks = slices.Delete(c.Networks, n, n+1)
+	case choice == 6:
+		c = renameNetwork(c, n, g.object("net").ID)
+	case choice <= 9 || len(c.Apps) == 0:
+		c.Apps = append(c.Apps, g.app(g.object("app"), c.Networks))
+	case choice == 10:
+		c.Apps[a] = g.app(c.Apps[a].Object, c.Networks)
+	case choice == 11:
+		c.Apps = slices.Delete(c.Apps, a, a+1)
+	case choice == 12:
+		c.Apps[a].ID = g.object("app").ID
+	default:
+		c.Apps[a].Interfaces = slices.Clone(c.Apps[a].Interfaces)
+		slices.Reverse(c.Apps[a].Interfaces)
+		c.Apps[a].Interfaces[0].ACL = g.acl()
+	}
+	return c
+}
+
+func renameNetwork(c config.Config, index int, id string) config.Config {
+	for a := range c.Apps {
+		c.Apps[a].Interfaces = slices.Clone(c.Apps[a].Interfaces)
+		for i := range c.Apps[a].Interfaces {
+			if member := &c.Apps[a].Interfaces[i]; member.Network == c.Networks[index].ID {
+				member.Network = id
+			}
+		}
+	}
+	c.Networks[index].ID = id
+	return c
+}
+
+func uniqueIDs[T interface{ Identity() config.Object }](objects []T) bool {
+	ids := map[string]bool{}
+	for _, o := range objects {
+		ids[o.Identity().ID] = true
+	}
+	return len(ids) == len(objects)
+}
+
+// next returns a valid config: a few edits away from the last one, or a wholly new one.
+func (g generator) next(c config.Config) config.Config {
+	edits := pick(g, 1, 2, 4, 8)
+	if c.Empty() || g.oneIn(6) {
+		c, edits = config.Config{Ports: g.ports()}, 14
+	}
+	for edits > 0 {
+		if edited := g.edit(c); uniqueIDs(edited.Networks) && uniqueIDs(edited.Apps) && len(config.Accept(edited, config.Config{}).Problems) == 0 {
+			c = edited
+			edits--
+		}
+	}
+	return c
+}

@@ -1,0 +1,219 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/harness"
+)
+
+// script is the state of one scenario. CONTRIBUTING.md lists the commands.
+type script struct {
+	*lab.Lab
+	ts            *testscript.TestScript
+	conversations map[string]*lab.Conversation
+	streams       map[string]func() string
+}
+
+// command is a script command. It gets at least as many arguments as it is registered with.
+type command func(s *script, negated bool, args []string)
+
+type scriptKey struct{}
+
+func TestScenarios(t *testing.T) {
+	commands := map[string]func(*testscript.TestScript, bool, []string){}
+	add := func(name string, least int, run command) {
+		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
+			if len(args) < least {
+				ts.Fatalf("%s needs %d arguments", name, least)
+			}
+			s := ts.Value(scriptKey{}).(*script)
+			s.ts = ts
+			run(s, negated, args)
+		}
+	}
+	addNodeCommands(add)
+	addPacketCommands(add)
+	root, _ := filepath.Abs("../..")
+	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: commands, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+		l, err := lab.New(env.WorkDir, harness.Program())
+		if err != nil {
+			return err
+		}
+		env.Defer(func() {
+			if test, ok := env.T().(interface{ Failed() bool }); ok && test.Failed() {
+				env.T().Log("the node's log ends:\n" + harness.LogTail(l))
+			}
+			if err := l.Close(); err != nil {
+				env.T().Fatal(err)
+			}
+		})
+		env.Values[scriptKey{}] = &script{Lab: l, conversations: map[string]*lab.Conversation{}, streams: map[string]func() string{}}
+		env.Vars = append(env.Vars, l.Environment()...)
+		env.Vars = append(env.Vars, "SAMPLES="+root+"/tests/samples", "EXAMPLES="+root+"/examples", "NODE="+string(l.Node),
+			"PATH="+filepath.Dir(harness.Program())+":"+os.Getenv("PATH"))
+		return nil
+	}})
+}
+
+func addNodeCommands(add func(string, int, command)) {
+	add("plug", 1, func(s *script, _ bool, args []string) { s.plug(args[0]) })
+	add("start", 0, func(s *script, _ bool, args []string) { s.ts.Check(s.Start(args...)) })
+	add("stop", 1, func(s *script, _ bool, args []string) { s.Stop(signals[args[0]]) })
+	add("signal", 2, func(s *script, _ bool, args []string) {
+		s.ts.Check(s.Signal(s.patient(), signals[args[0]], args[1:]...))
+	})
+	add("reboot", 0, func(s *script, _ bool, _ []string) { s.ts.Check(s.Reboot()) })
+	add("converge", 0, func(s *script, _ bool, _ []string) { s.converge() })
+	add("push", 1, func(s *script, _ bool, args []string) {
+		s.plug(args[0])
+		s.on(false, append([]string{"node", "holdfast", "apply"}, args...))
+		s.converge()
+	})
+	add("holdfast", 0, func(s *script, negated bool, args []string) {
+		s.on(negated, append([]string{"node", "holdfast"}, args...))
+	})
+	add("exits", 2, (*script).exits)
+	add("on", 2, (*script).on)
+	add("until", 3, (*script).until)
+	add("repaired", 3, (*script).repaired)
+	add("snapshot", 1, func(s *script, _ bool, args []string) {
+		snapshot, err := harness.Snapshot(s.Lab)
+		s.ts.Check(err)
+		s.ts.Check(os.WriteFile(s.ts.MkAbs(args[0]), []byte(snapshot), 0o600))
+	})
+	add("edit", 4, func(s *script, _ bool, args []string) {
+		text := s.ts.ReadFile(args[0])
+		changed := strings.NewReplacer(args[2:]...).Replace(text)
+		if changed == text {
+			s.ts.Fatalf("nothing in %s is replaced", args[0])
+		}
+		s.ts.Check(os.WriteFile(s.ts.MkAbs(args[1]), []byte(changed), 0o600))
+	})
+}
+
+var signals = map[string]syscall.Signal{"KILL": syscall.SIGKILL, "TERM": syscall.SIGTERM}
+
+func (s *script) within(limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	s.ts.Defer(cancel)
+	return ctx
+}
+
+func (s *script) patient() context.Context { return s.within(patience) }
+
+func (s *script) plug(file string) {
+	document, err := config.Read(file, strings.NewReader(s.ts.ReadFile(file)))
+	s.ts.Check(err)
+	s.ts.Check(s.Plug(document.Config))
+}
+
+// converge also sets variables such as ip_web, for the first interface of each app.
+func (s *script) converge() {
+	now, err := s.Converge(s.patient())
+	s.ts.Check(err)
+	set := func(prefix, name, value string) { s.ts.Setenv(prefix+"_"+strings.ReplaceAll(name, "-", "_"), value) }
+	for _, n := range now.Networks {
+		set("bridge", n.Name, n.Bridge)
+	}
+	for _, app := range now.Apps {
+		if len(app.Interfaces) > 0 {
+			set("ip", app.Name, app.Interfaces[0].IP.String())
+			set("mac", app.Name, app.Interfaces[0].MAC.String())
+			set("link", app.Name, app.Interfaces[0].HostInterface)
+		}
+	}
+}
+
+// place is node, outside, an app's name, or the path of a namespace.
+func (s *script) place(name string) lab.Place {
+	switch {
+	case name == "node":
+		return s.Node
+	case name == "outside":
+		return s.Outside
+	case strings.Contains(name, "/"):
+		return lab.Place(s.ts.MkAbs(name))
+	}
+	app, err := s.App(name)
+	s.ts.Check(err)
+	return lab.Place(app.Netns)
+}
+
+func (s *script) command(args []string) *exec.Cmd {
+	command := exec.Command(args[0], args[1:]...)
+	if args[0] == "holdfast" {
+		command = s.Command(args[1:]...)
+	}
+	command.Dir = s.ts.MkAbs(".")
+	command.Env = append(s.Command().Env, "PATH="+s.ts.Getenv("PATH"))
+	return command
+}
+
+// on PLACE COMMAND... runs a command there.
+func (s *script) on(negated bool, args []string) {
+	if err := harness.Execute(s.place(args[0]), s.command(args[1:]), s.ts.Stdout(), s.ts.Stderr()); (err != nil) != negated {
+		s.ts.Fatalf("unexpected result: %v", err)
+	}
+}
+
+// exits STATUS ARGS... runs holdfast, which must end with that status.
+func (s *script) exits(_ bool, args []string) {
+	err := harness.Execute(s.Node, s.command(append([]string{"holdfast"}, args[1:]...)), s.ts.Stdout(), s.ts.Stderr())
+	if err == nil || err.Error() != "exit status "+args[0] {
+		s.ts.Fatalf("unexpected result: %v", err)
+	}
+}
+
+// repaired SERVICE PLACE COMMAND... makes a change, which the service must undo and count.
+func (s *script) repaired(_ bool, args []string) {
+	repairs := func() uint64 {
+		services := s.Status().Services
+		return services[slices.IndexFunc(services, func(service status.Service) bool { return service.Name == args[0] })].Repairs
+	}
+	wanted, err := harness.Snapshot(s.Lab)
+	s.ts.Check(err)
+	before := repairs()
+	s.on(false, args[1:])
+	s.ts.Check(lab.Eventually(s.patient(), func() error {
+		if repairs() == before {
+			return errors.New("no repair is counted")
+		}
+		now, err := harness.Snapshot(s.Lab)
+		if err == nil && now != wanted {
+			err = errors.New("not put back:\n" + harness.Difference(wanted, now))
+		}
+		return err
+	}))
+	s.converge()
+}
+
+// until PATTERN PLACE COMMAND... repeats a command until its output matches, or with ! does not.
+func (s *script) until(negated bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	var output strings.Builder
+	err := lab.Eventually(s.patient(), func() error {
+		output.Reset()
+		_ = harness.Execute(s.place(args[1]), s.command(args[2:]), &output, &output)
+		if pattern.MatchString(output.String()) == negated {
+			return context.DeadlineExceeded
+		}
+		return nil
+	})
+	_, _ = s.ts.Stdout().Write([]byte(output.String()))
+	s.ts.Check(err)
+}

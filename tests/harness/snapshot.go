@@ -1,0 +1,138 @@
+package harness
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/lab"
+)
+
+// Snapshot is the node and its apps' namespaces as ip and nft show them, a sorted line for each
+// thing. It leaves out what may differ between two boots: indexes, timers, counters, learnt
+// addresses, and the MACs of the node's ends of apps' links.
+func Snapshot(l *lab.Lab) (string, error) {
+	lines, err := network(l.Node, "node")
+	rules, rulesErr := ruleset(l.Node)
+	lines, err = append(lines, rules...), errors.Join(err, rulesErr)
+	pins, _ := os.ReadDir(l.Dirs.Namespaces())
+	for _, pin := range pins {
+		inside, insideErr := network(lab.Place(filepath.Join(l.Dirs.Namespaces(), pin.Name())), "app "+pin.Name())
+		lines, err = append(lines, inside...), errors.Join(err, insideErr)
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "\n") + "\n", err
+}
+
+// Difference lists the lines that only one of two snapshots has.
+func Difference(a, b string) string {
+	var only strings.Builder
+	for sign, pair := range map[string][2]string{"- ": {a, b}, "+ ": {b, a}} {
+		other := slices.Collect(strings.Lines(pair[1]))
+		for line := range strings.Lines(pair[0]) {
+			if !slices.Contains(other, line) {
+				only.WriteString(sign + line)
+			}
+		}
+	}
+	return only.String()
+}
+
+func output(place lab.Place, stdin, program string, args ...string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	command := exec.Command(program, args...)
+	command.Stdin = strings.NewReader(stdin)
+	if err := Execute(place, command, &stdout, &stderr); err != nil {
+		return "", fmt.Errorf("%s: %w: %s", program, err, stderr.String())
+	}
+	return stdout.String(), nil
+}
+
+var (
+	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+)$`)
+	// A bridge without ports has a carrier or not, by whether it has ever had one.
+	carrierFlag = regexp.MustCompile(`"(NO-CARRIER|LOWER_UP|linkdown)",?`)
+)
+
+// object is a JSON object whose values are left as they are, unless they are objects too.
+type object map[string]json.RawMessage
+
+func (o object) steady() object {
+	for key, value := range o {
+		var inner object
+		var list []object
+		switch {
+		case volatileKey.MatchString(key):
+			delete(o, key)
+		case json.Unmarshal(value, &inner) == nil:
+			o[key], _ = json.Marshal(inner.steady())
+		case json.Unmarshal(value, &list) == nil:
+			var items []string
+			for _, item := range list {
+				if data, _ := json.Marshal(item.steady()); string(item["family"]) != `"inet6"` {
+					items = append(items, string(data))
+				}
+			}
+			slices.Sort(items)
+			o[key] = json.RawMessage("[" + strings.Join(items, ",") + "]")
+		}
+	}
+	return o
+}
+
+func network(place lab.Place, name string) (lines []string, err error) {
+	text, err := output(place, "address\nroute show table all\nrule\nneighbour show nud permanent\n", "ip", "-json", "-details", "-batch", "-")
+	for lists := json.NewDecoder(strings.NewReader(text)); err == nil && lists.More(); {
+		var list []object
+		err = lists.Decode(&list)
+		for _, o := range list {
+			if bytes.HasPrefix(o["ifname"], []byte(`"hfv`)) {
+				delete(o, "address")
+			}
+			line, _ := json.Marshal(o.steady())
+			if bytes.Contains(line, []byte(`"info_kind":"tun"`)) {
+				// The kernel takes its time to see that a tap has no VM.
+				line = bytes.Replace(line, []byte(`"state":"forwarding"`), []byte(`"state":"disabled"`), 1)
+			}
+			if !bytes.Contains(o["dst"], []byte(":")) {
+				lines = append(lines, name+": "+strings.ReplaceAll(carrierFlag.ReplaceAllString(string(line), ""), ",]", "]"))
+			}
+		}
+	}
+	return lines, err
+}
+
+var elementList = regexp.MustCompile(`(?s)elements = \{ (.*?) \}`)
+
+func ruleset(place lab.Place) (lines []string, err error) {
+	text, err := output(place, "", "nft", "--stateless", "list", "ruleset")
+	text = elementList.ReplaceAllStringFunc(text, func(list string) string {
+		return "element " + strings.ReplaceAll(strings.Join(strings.Fields(elementList.FindStringSubmatch(list)[1]), " "), ", ", "\nelement ")
+	})
+	var table, block string
+	position := 0
+	for line := range strings.Lines(text) {
+		switch line = strings.TrimSpace(line); {
+		case strings.HasPrefix(line, "table "):
+			table = line
+			lines = append(lines, table)
+		case strings.HasSuffix(line, "{"):
+			block, position = line, 0
+			lines = append(lines, table+" "+block)
+		case line == "" || line == "}" || strings.HasPrefix(line, "element ") && strings.HasPrefix(block, "set host_"):
+		case strings.HasPrefix(line, "element "):
+			lines = append(lines, table+" "+block+" "+line)
+		default:
+			position++
+			lines = append(lines, fmt.Sprintf("%s %s %03d %s", table, block, position, line))
+		}
+	}
+	return lines, err
+}
