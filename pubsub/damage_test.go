@@ -103,6 +103,22 @@ func TestSubscriberDoesNotGoBackWithItsFiles(t *testing.T) {
 	}
 }
 
+func TestSubscriberFollowsAPublisherThatStartsFromAnEarlierCommit(t *testing.T) {
+	store := pubsub.Store{Dir: t.TempDir()}
+	p := open(t, store)
+	path := filepath.Join(store.Dir, "log.jsonl")
+	must(t, replace(p, values{}))
+	early := len(fileContent(path))
+	must(t, errors.Join(replace(p, values{"a": "1"}), replace(p, values{"a": "2"}), p.Close()))
+	s := pubsub.NewSubscriber(store)
+	table := left.Table(s)
+	s.Update()
+	must(t, errors.Join(os.Truncate(path, int64(early)), replace(open(t, store), values{"a": "3"})))
+	if state := s.Update(); table.Items()["a"] != "3" {
+		t.Errorf("%v, %+v", table.Items(), state)
+	}
+}
+
 func FuzzLogReader(f *testing.F) {
 	f.Add(fileContent("testdata/format1/log.jsonl"))
 	f.Add([]byte("{\"format\":1}\n{\"topic\":\"left\",\"key\":\"\",\"value\":}\n{\"commit\":1,\"crc\":0}\n"))

@@ -22,6 +22,7 @@ var (
 type logFile struct {
 	path     string
 	contents contents
+	writers  map[string]bool
 	end      cursor
 	size     int64
 	// damage is why the file is not to be trusted. The commits up to end are whole all the same.
@@ -53,7 +54,7 @@ func openLog(path string) (*os.File, int64, error) {
 }
 
 func readLog(path string, durable bool) logFile {
-	log := logFile{path: path, contents: contents{}}
+	log := logFile{path: path, contents: contents{}, writers: map[string]bool{}}
 	if path == "" {
 		log.absent = true
 		return log
@@ -67,7 +68,10 @@ func readLog(path string, durable bool) logFile {
 	}
 	defer file.Close()
 	log.size = size
-	log.end, log.damage = scanLog(file, cursor{}, log.contents.apply)
+	log.end, log.damage = scanLog(file, cursor{}, func(writer string, changes []change) {
+		log.writers[writer] = true
+		log.contents.apply(changes)
+	})
 	if !log.usable() && log.damage == nil {
 		log.damage = errCutShort // A log gets its name only once its snapshot is whole.
 	}

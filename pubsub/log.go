@@ -15,10 +15,10 @@ import (
 
 // A log is JSON lines: a header, then commits, of which the first is a snapshot.
 //
-//	{"format":1,"epoch":"…"}
+//	{"format":1}
 //	{"topic":"apps","key":"web","value":{…}}
 //	{"topic":"apps","key":"old"}
-//	{"commit":7,"crc":2205372385}
+//	{"commit":7,"by":"…","crc":2205372385}
 //
 // "value" and "crc" end their lines, so that they can be cut off without being parsed.
 // The checksum covers the file from its first byte up to that "crc".
@@ -38,10 +38,8 @@ var (
 )
 
 type header struct {
-	Format int `json:"format"`
-	// Epoch changes whenever sequence numbers may have gone back.
-	Epoch string `json:"epoch"`
-	Boot  string `json:"boot,omitempty"`
+	Format int    `json:"format"`
+	Boot   string `json:"boot,omitempty"`
 }
 
 // change is a put, or with a nil value a delete.
@@ -55,13 +53,15 @@ type cursor struct {
 	header   header
 	offset   int64
 	sequence uint64
-	crc      uint32
+	// writer names the publisher that made the commit. It is new each time one is opened.
+	writer string
+	crc    uint32
 	// lastLine holds the checksum, so finding it at offset shows that a file is the same log.
 	lastLine []byte
 }
 
 // encodeCommit returns the bytes that add a commit at the cursor, and the cursor after them.
-func encodeCommit(at cursor, sequence uint64, changes []change) ([]byte, cursor) {
+func encodeCommit(at cursor, sequence uint64, writer string, changes []change) ([]byte, cursor) {
 	size := 256
 	for _, c := range changes {
 		size += c.size()
@@ -81,6 +81,7 @@ func encodeCommit(at cursor, sequence uint64, changes []change) ([]byte, cursor)
 	}
 	lastLine := len(out)
 	out = strconv.AppendUint(append(out, commitOpening...), sequence, 10)
+	out = appendString(append(out, `,"by":`...), writer)
 	crc := crc32.Update(at.crc, castagnoli, out)
 	covered := len(out)
 	out = append(strconv.AppendUint(append(out, crcField...), uint64(crc), 10), "}\n"...)
@@ -88,6 +89,7 @@ func encodeCommit(at cursor, sequence uint64, changes []change) ([]byte, cursor)
 		header:   at.header,
 		offset:   at.offset + int64(len(out)),
 		sequence: sequence,
+		writer:   writer,
 		crc:      crc32.Update(crc, castagnoli, out[covered:]),
 		lastLine: bytes.Clone(out[lastLine:]),
 	}
@@ -103,7 +105,7 @@ func (c change) size() int { return len(c.topic) + len(c.key) + len(c.value) + 3
 
 // scanLog reads whole commits from r, which is positioned at the cursor, and returns the cursor
 // after the last. An unfinished commit at the end is no error: it is being written, or never was.
-func scanLog(r io.Reader, at cursor, deliver func([]change)) (cursor, error) {
+func scanLog(r io.Reader, at cursor, deliver func(writer string, changes []change)) (cursor, error) {
 	lines := bufio.NewScanner(r)
 	buffer := 4 << 10
 	if at.offset == 0 {
@@ -123,7 +125,7 @@ func scanLog(r io.Reader, at cursor, deliver func([]change)) (cursor, error) {
 			ends = false
 			next.header, err = parseHeader(line)
 		case ends:
-			next.sequence, err = parseCommit(line, next)
+			next.sequence, next.writer, err = parseCommit(line, next)
 		case next.offset-at.offset > maxCommitSize:
 			err = errors.New("a commit has no end")
 		default:
@@ -138,7 +140,7 @@ func scanLog(r io.Reader, at cursor, deliver func([]change)) (cursor, error) {
 		next.crc = crc32.Update(next.crc, castagnoli, line)
 		if ends {
 			next.lastLine = bytes.Clone(line)
-			deliver(changes)
+			deliver(next.writer, changes)
 			at, changes = next, nil
 		}
 	}
@@ -164,20 +166,21 @@ func parseHeader(line []byte) (header, error) {
 	return h, persist.CheckFormat(h.Format)
 }
 
-func parseCommit(line []byte, before cursor) (uint64, error) {
+func parseCommit(line []byte, before cursor) (sequence uint64, writer string, err error) {
 	var end struct {
 		Commit uint64 `json:"commit"`
+		By     string `json:"by"`
 		CRC    uint32 `json:"crc"`
 	}
 	covered := bytes.LastIndex(line, crcField)
 	if covered < 0 || json.Unmarshal(line, &end) != nil ||
 		end.CRC != crc32.Update(before.crc, castagnoli, line[:covered]) {
-		return 0, errors.New("wrong checksum")
+		return 0, "", errors.New("wrong checksum")
 	}
 	if end.Commit <= before.sequence {
-		return 0, errors.New("a commit is out of order")
+		return 0, "", errors.New("a commit is out of order")
 	}
-	return end.Commit, nil
+	return end.Commit, end.By, nil
 }
 
 func parseChange(line []byte) (change, error) {

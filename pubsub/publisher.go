@@ -20,6 +20,7 @@ const compactionSlack = 256 << 10
 type Publisher struct {
 	store    Store
 	lock     *persist.Lock
+	writer   string
 	contents contents
 	state    State
 	end      cursor
@@ -41,7 +42,7 @@ func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 	}
 	found := surveyStore(store, true)
 	p := &Publisher{
-		store: store, lock: lock, contents: found.best.contents, state: found.state(store),
+		store: store, lock: lock, writer: rand.Text()[:8], contents: found.best.contents, state: found.state(store),
 		end: found.best.end, written: store.signatures(),
 	}
 	for _, file := range found.files {
@@ -61,9 +62,7 @@ func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 	if p.state.Stale {
 		p.contents, p.appendable = contents{}, false
 	}
-	if !p.published() || len(p.state.Damage) > 0 {
-		p.end.header = header{Format: persist.Format, Epoch: rand.Text(), Boot: store.Boot}
-	}
+	p.end.header = header{Format: persist.Format, Boot: store.Boot}
 	for topic, values := range p.contents {
 		for key, value := range values {
 			p.liveSize += int64(change{topic, key, value}.size())
@@ -179,7 +178,7 @@ func (p *Publisher) noticeDamage() {
 }
 
 func (p *Publisher) append(sequence uint64, changes []change) error {
-	data, end := encodeCommit(p.end, sequence, changes)
+	data, end := encodeCommit(p.end, sequence, p.writer, changes)
 	defer func() { p.written = p.store.signatures() }()
 	if err := appendAt(p.store.logPath(), p.end.offset, data, p.store.Durable); err != nil {
 		if signatureOf(p.store.logPath()).size != p.end.offset {
@@ -212,7 +211,7 @@ func appendAt(path string, offset int64, data []byte, sync bool) error {
 
 // rewrite replaces the files by a snapshot. At every moment one of them holds the last commit.
 func (p *Publisher) rewrite(sequence uint64) error {
-	data, end := encodeCommit(cursor{header: p.end.header}, sequence, p.contents.snapshot())
+	data, end := encodeCommit(cursor{header: p.end.header}, sequence, p.writer, p.contents.snapshot())
 	defer func() { p.written = p.store.signatures() }()
 	write := persist.WriteFileUnsynced
 	if p.store.Durable {

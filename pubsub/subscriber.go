@@ -15,6 +15,9 @@ type Subscriber struct {
 	state    State
 	end      cursor
 	tables   []table
+	// writers has those of the log as far as it was read. An earlier commit by one of them is
+	// what damage has left; by another, it is a new start.
+	writers map[string]bool
 	// seen is how the files looked before they were last read.
 	seen [2]signature
 	// following is true when the log was sound, so that reading can go on from end.
@@ -72,7 +75,9 @@ func (s *Subscriber) follow(secondSize int64) bool {
 		return false
 	}
 	var changes []change
-	end, err := scanLog(io.NewSectionReader(file, s.end.offset, size-s.end.offset), s.end, func(commit []change) {
+	var writers []string
+	end, err := scanLog(io.NewSectionReader(file, s.end.offset, size-s.end.offset), s.end, func(writer string, commit []change) {
+		writers = append(writers, writer)
 		changes = append(changes, commit...)
 	})
 	if err != nil || s.store.secondMayBeAhead(secondSize, end) {
@@ -83,6 +88,9 @@ func (s *Subscriber) follow(secondSize int64) bool {
 	}
 	if s.deliver(changes) != nil {
 		return false
+	}
+	for _, writer := range writers {
+		s.writers[writer] = true
 	}
 	s.end, s.state.Sequence = end, end.sequence
 	return true
@@ -97,7 +105,7 @@ func (s *Subscriber) reload() {
 		state.Availability = Unreadable
 		state.Damage = []error{logFile{path: s.store.logPath(), damage: errMissing}.damageError()}
 	case state.Availability != Readable:
-	case end.header.Epoch == s.end.header.Epoch && end.sequence < s.end.sequence:
+	case s.writers[end.writer] && end.sequence < s.end.sequence:
 		// What was read before is the last good state.
 		state.Damage = append(state.Damage, logFile{path: found.best.path, damage: errCutShort}.damageError())
 	default:
@@ -106,7 +114,7 @@ func (s *Subscriber) reload() {
 			state.Damage = append(state.Damage, fmt.Errorf("%s: %w", found.best.path, err))
 			break
 		}
-		s.end = end
+		s.end, s.writers = end, found.best.writers
 		s.following = len(state.Damage) == 0 && found.best.path == s.store.logPath()
 	}
 	state.Sequence = s.end.sequence

@@ -31,10 +31,7 @@ type router struct {
 	intake  *service.Intake
 	book    *allocationBook
 
-	nim      *pubsub.Subscriber
-	reported *pubsub.Table[status.Port]
-	// ports is the last that nim was heard to say in this boot.
-	ports map[string]status.Port
+	ports *service.Upstream[status.Port]
 
 	site     *site.Site
 	networks service.Board[status.Network]
@@ -85,9 +82,7 @@ func Run(ctx context.Context, options Options) error {
 	if r.intake, err = r.NewIntake(ctx, view); err != nil {
 		return err
 	}
-	r.nim = pubsub.NewSubscriber(r.Dirs.Status(layout.Nim))
-	r.reported = status.Ports.Table(r.nim)
-	pubsub.Watch(ctx, r.Wake, r.Dirs.Status(layout.Nim))
+	r.ports = service.Follow(ctx, r.Service, layout.Nim, status.Ports)
 	return r.Loop(ctx, r.pass)
 }
 
@@ -100,15 +95,15 @@ func (r *router) pass(ctx context.Context) {
 	if accepted {
 		r.book.stored = allocated
 	}
-	portsChanged := r.followPorts()
-	progress := layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.nim.State().Sequence}}
+	portsChanged := r.ports.Update()
+	progress := layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.ports.Sequence}}
 	var b pubsub.Batch
 	if r.intake.Generation == 0 {
 		r.Report(&b, progress)
 		return
 	}
 	if accepted || portsChanged || r.site == nil {
-		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports, r.Dirs.Namespaces())
+		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.Dirs.Namespaces())
 	}
 
 	result := r.backend.Apply(ctx, r.site)
@@ -135,16 +130,6 @@ func (r *router) pass(ctx context.Context) {
 		networksShown()
 		appsShown()
 	}
-}
-
-// followPorts takes in nim's status, and reports whether it has changed.
-func (r *router) followPorts() bool {
-	state := r.nim.Update()
-	if state.Availability != pubsub.Readable || state.Stale || r.ports != nil && len(r.reported.Changed()) == 0 {
-		return false
-	}
-	r.ports = r.reported.Items()
-	return true
 }
 
 // Teardown removes all that the service has made in the system. The service must not be running.

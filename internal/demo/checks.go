@@ -138,7 +138,7 @@ func (t *tour) repairs() uint64 {
 func (t *tour) flushFirewall(ctx context.Context) (string, error) {
 	before := t.repairs()
 	loss, err := t.underPing(ctx, func() error {
-		return errors.Join(t.Node.FlushFirewall(), lab.Eventually(ctx, func() error {
+		return errors.Join(t.Node.FlushFirewall(ctx), lab.Eventually(ctx, func() error {
 			if t.repairs() == before {
 				return errors.New("no repair is counted")
 			}

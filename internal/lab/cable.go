@@ -118,7 +118,7 @@ func (l *Lab) serve(c *cable) error {
 	}
 	err := l.Outside.Netlink(func(conn *kernel.Conn) error { return c.leadTo(conn, addresses) })
 	if err == nil && c.port.DHCP && c.dhcp == nil {
-		err = l.Outside.Do(c.serveDHCP)
+		err = l.Outside.Do(func() error { return c.serveDHCP(l.LeaseTime) })
 	}
 	if err == nil && c.port.Unmanaged {
 		err = l.Node.Netlink(c.manage)
@@ -152,13 +152,13 @@ func (c *cable) leadTo(conn *kernel.Conn, addresses []netip.Prefix) error {
 	return err
 }
 
-func (c *cable) serveDHCP() error {
+func (c *cable) serveDHCP(lease time.Duration) error {
 	conn, err := kernel.ListenUDP(c.far, ":67")
 	if err != nil {
 		return err
 	}
 	terms := &dhcp.Terms{
-		Server: netip.PrefixFrom(c.gateway(), c.lease.Bits()), Lease: time.Hour, Router: c.gateway(), DNS: []netip.Addr{c.gateway()},
+		Server: netip.PrefixFrom(c.gateway(), c.lease.Bits()), Lease: lease, Router: c.gateway(), DNS: []netip.Addr{c.gateway()},
 		Clients: map[config.MAC]dhcp.Client{c.mac: {Address: c.lease.Addr()}},
 	}
 	c.dhcp = conn

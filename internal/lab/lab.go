@@ -26,6 +26,8 @@ type Lab struct {
 	Node, Outside Place
 	// LogPath is the file that the services log to.
 	LogPath string
+	// LeaseTime is what the outside grants the ports that are plugged in from now on.
+	LeaseTime time.Duration
 
 	program string
 	cables  []*cable
@@ -41,7 +43,7 @@ func New(dir, program string) (*Lab, error) {
 	l := &Lab{
 		Dirs: layout.Dirs{Persist: filepath.Join(dir, "persist"), Runtime: filepath.Join(dir, "run")},
 		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
-		LogPath: filepath.Join(dir, "node.log"), program: program,
+		LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
 	}
 	err := errors.Join(l.Node.Create(), l.Outside.Create())
 	if err == nil {

@@ -55,8 +55,8 @@ func (p Place) Netlink(work func(*kernel.Conn) error) error {
 	})
 }
 
-// FlushFirewall does what "nft flush ruleset" does.
-func (p Place) FlushFirewall() error {
+// FlushFirewall does what "nft flush ruleset" does, and waits until someone has made a table again.
+func (p Place) FlushFirewall(ctx context.Context) error {
 	namespace, err := kernel.OpenNamespace(string(p))
 	if err != nil {
 		return err
@@ -64,7 +64,16 @@ func (p Place) FlushFirewall() error {
 	defer namespace.Close()
 	conn := nftables.Conn{NetNS: int(namespace.Fd())}
 	conn.FlushRuleset()
-	return conn.Flush()
+	if err := conn.Flush(); err != nil {
+		return err
+	}
+	return Eventually(ctx, func() error {
+		tables, err := conn.ListTables()
+		if err == nil && len(tables) == 0 {
+			err = errors.New("the ruleset stays empty")
+		}
+		return err
+	})
 }
 
 // Answer is what one of the lab's servers says: who it is, and whom it saw ask.

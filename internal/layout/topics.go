@@ -119,8 +119,10 @@ type ServiceProgress struct {
 
 // Health is a running service's report on itself.
 type Health struct {
-	Instance string   `json:"instance"`
-	PID      int      `json:"pid"`
-	Repairs  uint64   `json:"repairs"`
+	Instance string `json:"instance"`
+	PID      int    `json:"pid"`
+	Repairs  uint64 `json:"repairs"`
+	// Reported is the sequence number of the service's status. One below it is what damage has left.
+	Reported uint64   `json:"reported"`
 	Warnings []string `json:"warnings,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -79,10 +80,16 @@ func (s *Service) openStores(ctx context.Context) (err error) {
 		return err
 	}
 	earlier, _ := layout.Healths.Published(s.health)
-	s.self.Repairs = earlier[layout.Only].Repairs
+	s.self.Repairs, s.self.Reported = earlier[layout.Only].Repairs, earlier[layout.Only].Reported
 	s.publishHealth()
-	s.status, err = pubsub.OpenPublisher(ctx, s.Dirs.Status(s.Name))
-	return err
+	store := s.Dirs.Status(s.Name)
+	if s.status, err = pubsub.OpenPublisher(ctx, store); err != nil {
+		return err
+	}
+	if found := s.status.State(); found.Sequence < s.self.Reported && found.Damage == nil {
+		s.NoteDamage(fmt.Errorf("%s is damaged: it is missing or cut short", filepath.Join(store.Dir, "log.jsonl")))
+	}
+	return nil
 }
 
 // Close releases the stores. It removes nothing.
@@ -176,7 +183,9 @@ func (s *Service) Report(b *pubsub.Batch, progress layout.ServiceProgress) bool 
 	progress.Instance = s.self.Instance
 	layout.Progress.Put(b, layout.Only, progress)
 	err := s.status.Commit(b)
-	s.WarnOf("status", err)
+	if s.WarnOf("status", err); err == nil {
+		s.self.Reported = s.status.State().Sequence
+	}
 	return err == nil
 }
 

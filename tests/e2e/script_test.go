@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -27,6 +28,7 @@ type script struct {
 	ts            *testscript.TestScript
 	conversations map[string]*lab.Conversation
 	streams       map[string]func() string
+	refused       *atomic.Uint32
 }
 
 // command is a script command. It gets at least as many arguments as it is registered with.
@@ -90,6 +92,12 @@ func addNodeCommands(add func(string, int, command)) {
 	add("exits", 2, (*script).exits)
 	add("on", 2, (*script).on)
 	add("until", 3, (*script).until)
+	add("refuse", 1, (*script).refuse)
+	add("leases", 1, func(s *script, _ bool, args []string) {
+		var err error
+		s.LeaseTime, err = time.ParseDuration(args[0])
+		s.ts.Check(err)
+	})
 	add("repaired", 3, (*script).repaired)
 	add("snapshot", 1, func(s *script, _ bool, args []string) {
 		snapshot, err := harness.Snapshot(s.Lab)

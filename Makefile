@@ -1,0 +1,52 @@
+GO ?= go
+SUDO := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
+
+PROGRAM := $(CURDIR)/bin/holdfast
+LINT_VERSION := v2.12.2
+LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
+
+# The real clients and tools that the scenarios run.
+PACKAGES := iproute2 nftables bind9-dnsutils udhcpc iputils-ping util-linux bsdutils mount
+
+# These tests make namespaces of their own, and need root for that.
+ROOT_TESTS := ./tests/e2e ./zedrouter/internal/nft
+AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOLDFAST_TEST_SEED)
+
+.PHONY: build test packages lint generate fuzz bench clean
+
+build:
+	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
+
+test: packages build
+	$(GO) test $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS))")
+	$(GO) test $(TESTFLAGS) -count=1 -timeout 20m -parallel 4 -exec '$(AS_ROOT)' $(ROOT_TESTS)
+
+packages:
+	@for package in $(PACKAGES); do \
+		dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || missing="$$missing $$package"; \
+	done; \
+	[ -z "$$missing" ] || { $(SUDO) apt-get update -qq && \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $$missing; }
+
+$(LINT):
+	GOBIN=$(dir $(LINT)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "not formatted: $$unformatted"; exit 1; }
+	$(GO) build ./...
+	$(GO) vet ./...
+	$(LINT) run
+
+generate:
+	$(GO) generate ./...
+
+FUZZTIME ?= 30s
+fuzz:
+	$(GO) test ./pkg/config -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+	$(GO) test ./pubsub -run '^$$' -fuzz FuzzLogReader -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+
+bench: build
+	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin
+
+clean:
+	rm -rf bin

@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/tests/harness"
+)
+
+var harms = map[string]func(path string, size int64) error{
+	"truncated": func(path string, size int64) error { return os.Truncate(path, size/4) },
+	"zeroed":    func(path string, size int64) error { return os.WriteFile(path, make([]byte, size), 0o600) },
+	"deleted":   func(path string, _ int64) error { return os.Remove(path) },
+	"huge":      func(path string, _ int64) error { return errors.Join(os.Truncate(path, 0), os.Truncate(path, 8<<30)) },
+}
+
+func TestDamageToAnyOneFileDoesNoHarm(t *testing.T) {
+	t.Parallel()
+	for name, harm := range harms {
+		for _, running := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, " running=", running), func(t *testing.T) {
+				t.Parallel()
+				damageEachFile(t, harm, running)
+			})
+		}
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func damageEachFile(t *testing.T, harm func(string, int64) error, running bool) {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	source, err := os.Open("../../examples/site.yaml")
+	check(t, err)
+	defer source.Close()
+	document, err := config.Read("site", source)
+	check(t, err)
+	l := harness.NewLab(t)
+	check(t, l.Start())
+	_, err = l.Apply(ctx, document.Config)
+	check(t, err)
+	wanted, err := harness.Snapshot(l)
+	check(t, err)
+	web, err := l.App("web")
+	check(t, err)
+	ping, err := lab.Place(web.Netns).Ping(outsideHosts[2])
+	check(t, err)
+
+	files, _ := filepath.Glob(filepath.Join(l.Dirs.Persist, "*", "*", "*"))
+	if want := 2 + 3*len(layout.Services); len(files) != want {
+		t.Fatalf("files under persist: %v, want %d", files, want)
+	}
+	for _, path := range files {
+		if !running {
+			l.Stop(syscall.SIGKILL)
+		}
+		info, err := os.Stat(path)
+		check(t, err)
+		check(t, harm(path, info.Size()))
+		if !running {
+			check(t, l.Start())
+		}
+		named := false
+		check(t, lab.Eventually(ctx, func() error {
+			now := l.Status()
+			if named = named || strings.Contains(strings.Join(now.Warnings, " "), path); !named || !now.Converged {
+				return fmt.Errorf("after damage to %s: warnings %q, pending %q", path, now.Warnings, now.Pending)
+			}
+			if !running {
+				return nil
+			}
+			return mended(path)
+		}))
+		if !running {
+			// Perhaps in the midst of the recovery.
+			l.Stop(syscall.SIGKILL)
+			check(t, l.Start())
+			_, err := l.Converge(ctx)
+			check(t, errors.Join(err, lab.Eventually(ctx, func() error { return mended(path) })))
+		}
+	}
+	now, err := harness.Snapshot(l)
+	check(t, errors.Join(err, ping.Flowing(ctx)))
+	if loss := ping.Stop(); loss.Lost > 0 || now != wanted || l.Status().Generation != 1 {
+		t.Errorf("%+v, generation %d\n%s", loss, l.Status().Generation, harness.Difference(wanted, now))
+	}
+}
+
+// mended is nil once a file is a log again.
+func mended(path string) error {
+	if info, err := os.Stat(path); err != nil || info.Size() > 1<<20 {
+		return fmt.Errorf("%s is not mended", path)
+	}
+	data, _ := os.ReadFile(path)
+	if lines := strings.Split(string(data), "\n"); len(lines) < 2 || !strings.HasPrefix(lines[len(lines)-2], `{"commit":`) || lines[len(lines)-1] != "" {
+		return fmt.Errorf("%s is not mended", path)
+	}
+	return nil
+}
