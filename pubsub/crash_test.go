@@ -58,11 +58,11 @@ func childState(sequence uint64) values {
 
 func fingerprint(dir string) string {
 	entries, _ := os.ReadDir(dir)
-	var print strings.Builder
+	var sums strings.Builder
 	for _, entry := range entries {
-		fmt.Fprintln(&print, entry.Name(), crc32.ChecksumIEEE(fileContent(filepath.Join(dir, entry.Name()))))
+		fmt.Fprintln(&sums, entry.Name(), crc32.ChecksumIEEE(fileContent(filepath.Join(dir, entry.Name()))))
 	}
-	return print.String()
+	return sums.String()
 }
 
 // tracePublisher calls stopped before each system call of a publisher, and kills the publisher

@@ -40,7 +40,7 @@ func (t *tour) outsideByName(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	uplink := t.portAddress("wan")
+	uplink := t.wanAddress()
 	return fmt.Sprintf("web reaches example.org, which sees the node's DHCP address %s", uplink),
 		expect(ctx, t.place("web"), anyLocal, http(address), lab.Answer{Server: "outside", Client: uplink})
 }
@@ -55,14 +55,14 @@ func (t *tour) appByName(ctx context.Context) (string, error) {
 }
 
 func (t *tour) publishedPort(ctx context.Context) (string, error) {
-	published := netip.AddrPortFrom(t.portAddress("wan"), 8080)
+	published := netip.AddrPortFrom(t.wanAddress(), 8080)
 	return fmt.Sprintf("web answers the outside on %s, and sees the client's own address", published),
 		expect(ctx, t.Outside, netip.AddrPortFrom(visitor, 0), published, lab.Answer{Server: "web", Client: visitor})
 }
 
 func (t *tour) dropRule(ctx context.Context) (string, error) {
 	return fmt.Sprintf("a rule drops web's connection to %s, which the node itself reaches", blocked), errors.Join(
-		expect(ctx, t.Node, anyLocal, http(blocked), lab.Answer{Server: "outside", Client: t.portAddress("wan")}),
+		expect(ctx, t.Node, anyLocal, http(blocked), lab.Answer{Server: "outside", Client: t.wanAddress()}),
 		expectDropped(ctx, t.place("web"), http(blocked)))
 }
 
@@ -73,7 +73,7 @@ func (t *tour) hostRule(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return "updater may reach example.com: downloads.example.com answers, and example.org is dropped", errors.Join(
-		expect(ctx, t.place("updater"), anyLocal, http(allowed), lab.Answer{Server: "outside", Client: t.portAddress("wan")}),
+		expect(ctx, t.place("updater"), anyLocal, http(allowed), lab.Answer{Server: "outside", Client: t.wanAddress()}),
 		expectDropped(ctx, t.place("updater"), http(other)))
 }
 

@@ -97,9 +97,9 @@ func (t *tour) place(app string) lab.Place { return lab.Place(t.app(app).Netns) 
 
 func (t *tour) address(app string) netip.Addr { return t.app(app).Interfaces[0].IP }
 
-func (t *tour) portAddress(name string) netip.Addr {
+func (t *tour) wanAddress() netip.Addr {
 	for _, port := range t.status.Ports {
-		if port.Name == name && len(port.Addresses) > 0 {
+		if port.Name == "wan" && len(port.Addresses) > 0 {
 			return port.Addresses[0].Addr()
 		}
 	}

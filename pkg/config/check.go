@@ -79,12 +79,18 @@ func (f *findings) checkPort(p Port) {
 	if p.Unmanaged && (p.DHCP || len(p.Addresses) > 0 || p.Gateway.IsValid() || p.MTU != 0) {
 		f.add("managed", "with managed: false, another program sets dhcp, addresses, gateway and mtu")
 	}
+	f.checkAddresses(p)
+	f.checkMTU(p.MTU)
+}
+
+func (f *findings) checkAddresses(p Port) {
 	for i, address := range p.Addresses {
-		if !isUnicast4(address.Addr()) || address.Bits() == 0 {
+		switch {
+		case !isUnicast4(address.Addr()) || address.Bits() == 0:
 			f.add("addresses", "%s is not an IPv4 address for a port", address)
-		} else if address.Bits() < 31 && !(Network{Subnet: address}).Usable().Contains(address.Addr()) {
+		case address.Bits() < 31 && !(Network{Subnet: address}).Usable().Contains(address.Addr()):
 			f.add("addresses", "%s names a subnet or its broadcast address, not a host in it", address)
-		} else if slices.ContainsFunc(p.Addresses[:i], func(a netip.Prefix) bool { return a.Addr() == address.Addr() }) {
+		case slices.ContainsFunc(p.Addresses[:i], func(a netip.Prefix) bool { return a.Addr() == address.Addr() }):
 			f.add("addresses", "address %s is repeated", address.Addr())
 		}
 	}
@@ -97,7 +103,6 @@ func (f *findings) checkPort(p Port) {
 	case !slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Contains(p.Gateway) }):
 		f.add("gateway", "gateway %s is not in the subnet of any of the port's addresses", p.Gateway)
 	}
-	f.checkMTU(p.MTU)
 }
 
 func (f *findings) checkMTU(mtu uint16) {

@@ -168,7 +168,8 @@ func (s *script) command(args []string) *exec.Cmd {
 		command = s.Command(args[1:]...)
 	}
 	command.Dir = s.ts.MkAbs(".")
-	command.Env = append(s.Command().Env, "PATH="+s.ts.Getenv("PATH"))
+	command.Env = s.Command().Env
+	command.Env = append(command.Env, "PATH="+s.ts.Getenv("PATH"))
 	return command
 }
 

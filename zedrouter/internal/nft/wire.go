@@ -2,6 +2,7 @@ package nft
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -45,7 +46,7 @@ func dotted(word []byte) string {
 	if address, ok := netip.AddrFromSlice(word); ok {
 		return address.String()
 	}
-	return fmt.Sprint(word)
+	return hex.EncodeToString(word)
 }
 
 const genericHeaderSize = 4
