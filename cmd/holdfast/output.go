@@ -16,7 +16,7 @@ import (
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range strings.ToValidUTF8(text, "\ufffd") {
-		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) || unicode.Is(unicode.Join_Control, r) {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))

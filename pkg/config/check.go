@@ -41,13 +41,16 @@ func (f *findings) conflict(field string, other Place, format string, args ...an
 	f.problems[len(f.problems)-1].Other = other
 }
 
+// printable includes the joiners, which some scripts and emoji are written with.
+var printable = append(slices.Clone(unicode.GraphicRanges), unicode.Join_Control)
+
 func checkName(name string) error {
 	switch {
 	case name == "":
 		return errors.New("it is empty")
 	case len(name) > maxNameSize:
 		return fmt.Errorf("it is past the limit of %d bytes", maxNameSize)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) }):
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.In(r, printable...) }):
 		return fmt.Errorf("%q has a character that cannot be printed", name)
 	}
 	return nil

@@ -72,7 +72,8 @@ func (t *eveTranslation) open(kind Kind, index int, id, name string, message pro
 	if err != nil {
 		o.ID = "#" + strconv.Itoa(index+1)
 	}
-	if checkName(o.Name) != nil {
+	given := o.Name
+	if checkName(given) != nil {
 		o.Name = o.ID
 	}
 	var node *yaml.Node
@@ -82,6 +83,9 @@ func (t *eveTranslation) open(kind Kind, index int, id, name string, message pro
 	s := t.within(t.addSource(kind, o, node), message)
 	if err != nil {
 		s.fail("id: %v", err)
+	}
+	if given != "" && given != o.Name && err == nil {
+		s.ignore("its name, as %v", checkName(given))
 	}
 	s.ignoreUnknown()
 	return o, s

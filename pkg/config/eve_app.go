@@ -83,7 +83,7 @@ func (s eveScope) conditions(ace *eveapi.ACE) (rule Rule, via string) {
 	for _, match := range ace.GetMatches() {
 		s := s.in(match)
 		s.failUnknown()
-		kind, value := strings.ToLower(match.GetType()), match.GetValue()
+		kind, value := strings.ToLower(strings.TrimSpace(match.GetType())), match.GetValue()
 		if seen[kind] {
 			s.fail("it has two matches of type %.80q", kind)
 		} else if strings.TrimSpace(value) == "" && kind != "eidset" {

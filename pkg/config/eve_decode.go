@@ -100,7 +100,7 @@ func (r *reading) readEVETree(root *yaml.Node) {
 
 func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
 	if stamp, ok := m.Interface().(*timestamppb.Timestamp); ok && node.Kind == yaml.ScalarNode {
-		at, err := time.Parse(time.RFC3339Nano, node.Value)
+		at, err := time.Parse(time.RFC3339Nano, strings.Replace(strings.TrimSpace(node.Value), " ", "T", 1))
 		if err != nil {
 			d.refuse(node.Line, "%.80q is not an RFC 3339 time", node.Value)
 		}
@@ -161,6 +161,9 @@ func (d eveDecoder) scalar(node *yaml.Node, field protoreflect.FieldDescriptor) 
 }
 
 func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
+	if field.Kind() != protoreflect.StringKind {
+		text = plainNumber(strings.TrimSpace(text))
+	}
 	switch field.Kind() {
 	case protoreflect.BoolKind:
 		value, err := parseBool(text)

@@ -19,7 +19,7 @@ func (r *reading) readNative(root *yaml.Node) {
 	switch version := top.take("version"); {
 	case version == nil:
 		r.refuse(root.Line, `"version: 1" is missing`)
-	case strings.TrimSuffix(strings.TrimSpace(version.Value), ".0") != "1":
+	case plainNumber(strings.TrimSpace(version.Value)) != "1":
 		r.refuse(version.Line, "version %.80q is not known; this release reads version 1", version.Value)
 		return
 	}

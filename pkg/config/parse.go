@@ -46,9 +46,12 @@ func parseNegated(text string) (bool, error) {
 	return !value, err
 }
 
+// plainNumber undoes what a tool does that keeps all numbers as floating point.
+func plainNumber(text string) string { return strings.TrimSuffix(text, ".0") }
+
 func parseNumber[T uint8 | uint16 | uint32](least T) func(string) (T, error) {
 	return func(text string) (T, error) {
-		number, err := strconv.ParseUint(text, 10, 64)
+		number, err := strconv.ParseUint(plainNumber(text), 10, 64)
 		if err != nil || number < uint64(least) || number > uint64(^T(0)) {
 			return 0, fmt.Errorf("%.80q is not a whole number from %d to %d", text, least, ^T(0))
 		}

@@ -67,7 +67,7 @@ func sampleFiles() []string {
 
 func TestWrittenConfigReadsBackTheSame(t *testing.T) {
 	texts := []string{`{version: 1, networks: [{name: "null", id: "1e3", subnet: 10.0.0.0/8}, {name: "null", id: "a: #b", subnet: 11.0.0.0/8}],
-  apps: [{name: "~", active: no, attach: tap, interfaces: [{network: "a: #b", acl: [{action: drop, remote: "::/0", protocol: 99}]}]}]}`}
+  apps: [{name: "\u200d~", active: no, attach: tap, interfaces: [{network: "a: #b", acl: [{action: drop, remote: "::/0", protocol: 99}]}]}]}`}
 	for _, path := range sampleFiles() {
 		texts = append(texts, fileText(t, path))
 	}
@@ -97,6 +97,7 @@ func TestFileReadsTheSameHoweverItWasSavedOrTyped(t *testing.T) {
 		"document markers":  "---\n" + clean + "---\n",
 		"upper case":        strings.NewReplacer("ab:cd", "AB:CD", "allow", "ALLOW", "tcp", "TCP", "true", "Yes", "example.com", "Example.COM.", "subnet", "Subnet").Replace(clean),
 		"quoted numbers":    strings.NewReplacer("8080", `"8080"`, "version: 1", "version: '1'", "burst: 10", `burst: "010"`).Replace(clean),
+		"floating point":    strings.ReplaceAll(clean, "8080", "8080.0"),
 		"value for a list":  strings.ReplaceAll(clean, "[198.51.100.53]", "198.51.100.53"),
 		"anchors and merge": "x-rule: &out {action: drop, direction: out}\n" + strings.ReplaceAll(clean, "action: allow, direction: out", "<<: *out, action: allow"),
 	} {

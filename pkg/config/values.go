@@ -94,8 +94,8 @@ func (r PortRange) MarshalText() ([]byte, error) { return []byte(r.String()), ni
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (r *PortRange) UnmarshalText(text []byte) error {
 	from, to := cutRange(strings.Replace(string(text), ":", "-", 1))
-	first, firstErr := strconv.ParseUint(from, 10, 16)
-	last, lastErr := strconv.ParseUint(to, 10, 16)
+	first, firstErr := strconv.ParseUint(plainNumber(from), 10, 16)
+	last, lastErr := strconv.ParseUint(plainNumber(to), 10, 16)
 	if firstErr != nil || lastErr != nil || last == 0 || first > last {
 		return fmt.Errorf("%.80q is not a port from 1 to 65535, or a range like 5000-5010", text)
 	}

@@ -28,7 +28,7 @@ type Backend struct {
 	firewall   *nft.Driver
 	namespaces *namespaceDriver
 	guests     *guestDriver
-	neighbours *neighbourDriver
+	announcer  announcer
 	servers    *serverDriver
 	settings   *kernel.SettingDriver
 	kinds      kinds
@@ -75,16 +75,16 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 		b.host.Close()
 		return nil, err
 	}
-	b.neighbours, b.servers = newNeighbourDriver(b.host), newServerDriver(b.host)
+	b.announcer, b.servers = newAnnouncer(), newServerDriver(b.host)
 	b.settings = kernel.NewSettingDriver(b.host, ledger, forwardingNeed)
 	r := b.reconciler
 	b.kinds = kinds{
 		// Namespaces come first, as links and guests are observed in their light.
 		namespaces:  reconcile.Register[namespace](r, namespaceKind, b.namespaces),
 		firewall:    reconcile.Register[*nft.Object](r, nft.Kind, b.firewall),
-		links:       reconcile.Register[link](r, linkKind, &linkDriver{host: b.host, namespaces: b.namespaces, guests: b.guests}),
-		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host)),
-		neighbours:  reconcile.Register[neighbour](r, neighbourKind, b.neighbours),
+		links:       reconcile.Register[link](r, linkKind, &linkDriver{announcer: b.announcer, host: b.host, namespaces: b.namespaces, guests: b.guests}),
+		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host, b.announcer)),
+		neighbours:  reconcile.Register[neighbour](r, neighbourKind, newNeighbourDriver(b.host, b.announcer)),
 		guests:      reconcile.Register[guest](r, guestKind, b.guests),
 		routes:      reconcile.Register[kernel.Route](r, kernel.RouteKind, kernel.NewRouteDriver(b.host, claimRoute)),
 		rules:       reconcile.Register[kernel.Rule](r, kernel.RuleKind, kernel.NewRuleDriver(b.host, claimRule)),
@@ -99,7 +99,7 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 func (b *Backend) Close() {
 	b.reconciler.Wait()
 	b.servers.close()
-	b.neighbours.close()
+	b.announcer.close()
 	b.guests.events.Close()
 	b.firewall.Close()
 	b.host.Close()

@@ -87,23 +87,27 @@ func (w *builder) network(n *site.Network) {
 	w.networkRoutes(n)
 	w.networkFirewall(n)
 	w.nat.subnets = append(w.nat.subnets, n.Subnet)
+	company := []holding{gatewayHolding(n.Gateway)}
 	for _, member := range n.Members {
-		w.member(member)
+		company = append(company, holding{member.Given.IP, member.Given.MAC})
+	}
+	for _, member := range n.Members {
+		w.member(member, company)
 	}
 }
 
-func (w *builder) member(i *site.Interface) {
+func (w *builder) member(i *site.Interface, company []holding) {
 	name := i.Given.Link()
-	known := neighbourOf(i)
-	w.neighbours.Want(w.intent, known)
 	guard := w.memberFirewall(i)
+	known := neighbourOf(i, guard)
+	w.neighbours.Want(w.intent, known)
 	w.nat.holders[i.Given.IP] = name
 	if _, absent := w.absent[i.App.ID]; absent {
 		// The namespace may only have lost its name.
 		w.links.Hold(w.intent, func(l link) bool { return l.name == name })
 		return
 	}
-	w.links.Want(w.intent, memberLink(i, guard))
+	w.links.Want(w.intent, memberLink(i, guard, company))
 	if i.App.Attach == config.AttachNetns {
 		w.guests.Want(w.intent, guestOf(i, known))
 	}

@@ -28,6 +28,8 @@ type link struct {
 	// peer is what a veth is made for. It cannot change.
 	peer    peer
 	peerMAC config.MAC
+	// company has the addresses on the link's network, for an app that moves there.
+	company []holding
 	needs   []reconcile.Need
 }
 
@@ -64,18 +66,15 @@ var (
 )
 
 func bridgeLink(n *site.Network) link {
-	// The MAC follows from the address, so apps' ARP entries hold when a network is replaced.
-	ip := n.Gateway.As4()
-	mac := config.MAC{0x06, 0x68, ip[0], ip[1], ip[2], ip[3]}
 	return link{
 		name: n.Bridge, kind: bridgeType, mtu: n.LinkMTU, needs: bridgeNeeds,
-		settings: linkSettings{alias: networkAlias + n.ID, mac: mac, ready: true},
+		settings: linkSettings{alias: networkAlias + n.ID, mac: gatewayHolding(n.Gateway).mac, ready: true},
 	}
 }
 
-func memberLink(i *site.Interface, guard reconcile.Need) link {
+func memberLink(i *site.Interface, guard reconcile.Need, company []holding) link {
 	l := link{
-		name: i.Given.Link(), kind: tapType, mtu: i.On.LinkMTU,
+		name: i.Given.Link(), kind: tapType, mtu: i.On.LinkMTU, company: company,
 		// An app reaches its own published port through the port of the bridge that it sends on.
 		settings: linkSettings{alias: aliasOf(i), master: i.On.Bridge, hairpin: len(i.Publish) > 0, ready: true},
 	}

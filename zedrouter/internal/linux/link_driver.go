@@ -14,6 +14,7 @@ import (
 )
 
 type linkDriver struct {
+	announcer
 	host       *kernel.Host
 	namespaces *namespaceDriver
 	guests     *guestDriver
@@ -86,6 +87,9 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 	}
 	if want.kind == bridgeType {
 		return d.setUpBridge(want, attrs)
+	}
+	if present := links.ByName[want.name]; present != nil && links.Name(present.Master) != want.settings.master {
+		d.announce(present.Index, want.company...)
 	}
 	master, err := links.Index(want.settings.master)
 	if err == nil {

@@ -1,17 +1,12 @@
 package linux
 
 import (
-	"encoding/binary"
-	"net/netip"
-	"slices"
-
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
@@ -20,36 +15,35 @@ const neighbourKind = "neighbour"
 // neighbour is the node's permanent ARP entry for an app. With it, an address that passes to
 // another app is reachable at once, and apps do not fill the kernel's table of learnt entries.
 type neighbour struct {
-	owner, bridge string
-	ip            netip.Addr
-	mac           config.MAC
+	kernel.Ties
+	holding
+	bridge string
 }
 
-func (n neighbour) Name() string  { return n.ip.String() + " on " + n.bridge }
-func (n neighbour) Owner() string { return n.owner }
-func (n neighbour) Needs() []reconcile.Need {
-	return []reconcile.Need{linkNeed(n.bridge, "the entry goes on that")}
+func (n neighbour) Name() string { return n.ip.String() + " on " + n.bridge }
+
+func newNeighbour(bridge string, h holding) neighbour {
+	return neighbour{kernel.Ties{Requires: []reconcile.Need{linkNeed(bridge, "the entry goes on that")}}, h, bridge}
 }
 
-func neighbourOf(i *site.Interface) neighbour {
-	return neighbour{owner: i.Given.Link(), bridge: i.On.Bridge, ip: i.Given.IP, mac: i.Given.MAC}
+// neighbourOf waits for the guard, after which the address's last holder can no longer claim it.
+func neighbourOf(i *site.Interface, guard reconcile.Need) neighbour {
+	n := newNeighbour(i.On.Bridge, holding{i.Given.IP, i.Given.MAC})
+	n.For, n.Requires = i.Given.Link(), append(n.Requires, guard)
+	return n
 }
 
 type neighbourDriver struct {
 	kernel.Serial[neighbour]
+	announcer
 	observed kernel.Cache[map[string]neighbour]
-	// announcer is a packet socket that hears nothing, or -1.
-	announcer int
 }
 
-func newNeighbourDriver(host *kernel.Host) *neighbourDriver {
-	d := &neighbourDriver{}
+func newNeighbourDriver(host *kernel.Host, a announcer) *neighbourDriver {
+	d := &neighbourDriver{announcer: a}
 	d.Serial = kernel.Serial[neighbour]{Host: host, Change: d.change}
-	d.announcer, _ = unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	return d
 }
-
-func (d *neighbourDriver) close() { _ = unix.Close(d.announcer) }
 
 func (d *neighbourDriver) Observe() (map[string]neighbour, error) {
 	return d.observed.Get(d.Host.Version(kernel.NeighbourSubject), func() (map[string]neighbour, error) {
@@ -61,7 +55,7 @@ func (d *neighbourDriver) Observe() (map[string]neighbour, error) {
 		observed := map[string]neighbour{}
 		for _, e := range entries {
 			if bridge := links.ByIndex[e.LinkIndex]; bridge.Own() && e.State&unix.NUD_PERMANENT != 0 && len(e.HardwareAddr) == len(config.MAC{}) {
-				n := neighbour{bridge: bridge.Name, ip: kernel.AddrOf(e.IP), mac: config.MAC(e.HardwareAddr)}
+				n := newNeighbour(bridge.Name, holding{kernel.AddrOf(e.IP), config.MAC(e.HardwareAddr)})
 				observed[n.Name()] = n
 			}
 		}
@@ -79,23 +73,11 @@ func (d *neighbourDriver) change(links kernel.Links, change reconcile.Change[nei
 		n, apply = change.Have, d.Host.NeighDel
 	}
 	index, err := links.Index(n.bridge)
-	if err == nil {
-		err = apply(&netlink.Neigh{LinkIndex: index, Family: unix.AF_INET, State: unix.NUD_PERMANENT, IP: n.ip.AsSlice(), HardwareAddr: n.mac[:]})
+	if err != nil {
+		return err
 	}
-	if err == nil && change.Want != nil {
-		d.announce(index, *n)
+	if change.Want != nil {
+		d.announce(index, n.holding)
 	}
-	return err
-}
-
-// announce corrects the ARP entries that the other apps may have for the address.
-func (d *neighbourDriver) announce(bridge int, n neighbour) {
-	const request = 1
-	arp := slices.Concat(nft.Short(unix.ARPHRD_ETHER), nft.Short(unix.ETH_P_IP), []byte{6, 4}, nft.Short(request),
-		n.mac[:], n.ip.AsSlice(), make([]byte, 6), n.ip.AsSlice())
-	// If it is lost, those entries time out.
-	_ = unix.Sendto(d.announcer, arp, 0, &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16(nft.Short(unix.ETH_P_ARP)), Ifindex: bridge,
-		Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff},
-	})
+	return apply(&netlink.Neigh{LinkIndex: index, Family: unix.AF_INET, State: unix.NUD_PERMANENT, IP: n.ip.AsSlice(), HardwareAddr: n.mac[:]})
 }

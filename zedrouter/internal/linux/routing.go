@@ -78,11 +78,19 @@ func gatewayAddress(bridge string, prefix netip.Prefix) kernel.Address {
 // gatewayDriver reconciles the addresses on our bridges, where all are ours.
 type gatewayDriver struct{ *kernel.AddressDriver }
 
-func newGatewayDriver(host *kernel.Host) gatewayDriver {
-	return gatewayDriver{kernel.NewAddressDriver(host, func(a *kernel.Address, on *kernel.Link) bool {
+func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
+	d := gatewayDriver{kernel.NewAddressDriver(host, func(a *kernel.Address, on *kernel.Link) bool {
 		a.Ties = gatewayAddress(a.Link, a.Prefix).Ties
 		return on.Own()
 	})}
+	set := d.Change
+	d.Change = func(links kernel.Links, change reconcile.Change[kernel.Address]) error {
+		if want := change.Want; want != nil && links.ByName[want.Link] != nil {
+			arp.announce(links.ByName[want.Link].Index, gatewayHolding(want.Prefix.Addr()))
+		}
+		return set(links, change)
+	}
+	return d
 }
 
 // Conflicts keeps one subnet from being on two bridges.
