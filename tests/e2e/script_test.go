@@ -72,10 +72,21 @@ func TestScenarios(t *testing.T) {
 	}})
 }
 
+// The built-in commands stop and skip end a scenario early, as a success.
+func TestScenariosRunToTheirEnd(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txtar")
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if line := regexp.MustCompile(`(?m)^(\[.*\] *)?(stop|skip)\b.*`).Find(text); line != nil || err != nil {
+			t.Errorf("%s: %s %v", file, line, err)
+		}
+	}
+}
+
 func addNodeCommands(add func(string, int, command)) {
 	add("plug", 1, func(s *script, _ bool, args []string) { s.plug(args[0]) })
 	add("start", 0, func(s *script, _ bool, args []string) { s.ts.Check(s.Start(args...)) })
-	add("stop", 1, func(s *script, _ bool, args []string) { s.Stop(signals[args[0]]) })
+	add("halt", 1, func(s *script, _ bool, args []string) { s.Stop(signals[args[0]]) })
 	add("signal", 2, func(s *script, _ bool, args []string) {
 		s.ts.Check(s.Signal(s.patient(), signals[args[0]], args[1:]...))
 	})
