@@ -125,7 +125,7 @@ func (a *agent) pass(ctx context.Context) {
 	a.requested.Update()
 	err := a.publishStart()
 	if err == nil {
-		err = errors.Join(a.handleRequest(), a.judgeTrial())
+		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial())
 	}
 	progress := layout.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config", err); err != nil {
@@ -163,7 +163,10 @@ func (a *agent) handleRequest() error {
 		// One trial after another still falls back on the last confirmed config.
 		trial := a.revision.Trial
 		if !trial.Running() {
-			trial.Fallback = a.revision.Generation
+			if err := a.publishWhatRuns(); err != nil {
+				return err
+			}
+			trial.Fallback, next.revision.Generation = a.revision.Generation, a.revision.Generation
 		}
 		next.revision.Trial = trial.Restart(a.Dirs.Boot(), request.ConfirmWithin)
 	}
@@ -172,30 +175,6 @@ func (a *agent) handleRequest() error {
 		return a.amend(&b, next.revision)
 	}
 	return a.publish(&b, next)
-}
-
-func (a *agent) judgeTrial() error {
-	revision, boot := a.revision, a.Dirs.Boot()
-	trial, left := revision.Trial, revision.Trial.Left(boot)
-	revision.Trial = layout.Trial{}
-	switch {
-	case !trial.Running():
-		return nil
-	case a.confirmations.Items()[layout.Only] == revision.Request:
-		a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
-		return a.amend(&pubsub.Batch{}, revision)
-	case left == 0:
-		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")
-		revision.Reverted = true
-		revision.Source = fmt.Sprintf("back to %d, as %d was not confirmed", trial.Fallback, revision.Generation)
-		return a.publish(&pubsub.Batch{}, change{a.history.At(trial.Fallback, a.config), revision})
-	}
-	a.alarm.Reset(left)
-	if trial.Boot == boot {
-		return nil
-	}
-	revision.Trial = trial.Restart(boot, left)
-	return a.amend(&pubsub.Batch{}, revision)
 }
 
 // publish commits a config as the next generation.

@@ -24,6 +24,9 @@ func (c *cli) backupCommand() *cobra.Command {
 			if !stored.Exists {
 				return errors.New("no config is stored in " + c.dirs.Persist)
 			}
+			for _, problem := range stored.Verdict().Problems {
+				note("saved as last accepted, if ever: %s", problem)
+			}
 			data, err := persist.EncodeBackup(stored.Backup())
 			if err != nil {
 				return err

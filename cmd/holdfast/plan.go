@@ -7,7 +7,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/explain"
 	"github.com/holdfast-edge/holdfast/internal/node"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 func (c *cli) planCommand() *cobra.Command {
@@ -23,7 +22,7 @@ func (c *cli) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan := explain.NewPlan(config.Accept(stored.Asked, stored.Running).Running, stored.Allocations, document.Config)
+			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, document.Config)
 			if c.json {
 				return printJSON(plan)
 			}

@@ -61,6 +61,8 @@ func (n Node) Trace(q Question) Trace {
 	switch {
 	case len(own) == 0:
 		t.Allowed = t.refuse("the app has no interface that is up")
+	case q.Remote.IsLoopback():
+		t.Allowed = t.pass("%s is the app's own address", q.Remote)
 	case q.In:
 		t.Allowed = t.inbound(own)
 	default:
@@ -108,6 +110,10 @@ func has(port status.Port, address netip.Addr) bool {
 	return slices.ContainsFunc(port.Addresses, func(a netip.Prefix) bool { return a.Addr() == address })
 }
 
+func (t *tracer) isNode(address netip.Addr) bool {
+	return slices.ContainsFunc(t.Status.Ports, func(p status.Port) bool { return has(p, address) })
+}
+
 func (t *tracer) outbound(own []member) bool {
 	i := slices.IndexFunc(own, func(m member) bool { return m.network.Subnet.Contains(t.Remote) })
 	if i < 0 {
@@ -123,6 +129,9 @@ func (t *tracer) outbound(own []member) bool {
 	t.pass("leaves by eth%d (%s) on network %q", from.index, from.given.IP, from.network.Name)
 	asClient := end{config.Out, t.Remote, t.Question.Port, t.SourcePort, 0}
 
+	if t.Remote.IsMulticast() || t.Remote == from.network.Usable().Last.Next() || t.Remote.As4() == [4]byte{255, 255, 255, 255} {
+		return t.judge(from, asClient) && t.pass("stays on the network, and reaches each app whose ACL allows it")
+	}
 	if network, inside := t.networkOf(t.Remote); inside {
 		t.Route = network.Subnet.String()
 		switch server, held := t.holder(t.Remote); {
@@ -144,7 +153,7 @@ func (t *tracer) outbound(own []member) bool {
 			return t.judge(from, asClient) && t.enter(server, p, port, from.given.IP)
 		}
 	}
-	if slices.ContainsFunc(t.Status.Ports, func(p status.Port) bool { return has(p, t.Remote) }) {
+	if t.isNode(t.Remote) {
 		return t.judge(from, asClient) && t.pass("reaches the node itself")
 	}
 	return t.judge(from, asClient) && t.route(from.network)
@@ -184,15 +193,19 @@ func (t *tracer) inbound(own []member) bool {
 		}
 		return t.judge(own[i], end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
 	}
+	fromNode := t.isNode(t.Remote)
 	// The port asked about is the node's if one is published so, and else the app's.
 	for _, byTarget := range []bool{false, true} {
 		for _, m := range own {
 			for _, port := range t.portsOf(m.network) {
 				if server, p, found := t.published([]member{m}, port, t.Remote, byTarget); found {
-					return t.enter(server, p, port, t.Remote) && t.route(m.network)
+					return t.enter(server, p, port, t.Remote) && (fromNode || t.route(m.network))
 				}
 			}
 		}
+	}
+	if fromNode {
+		return t.pass("comes from the node itself") && t.judge(own[0], end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
 	}
 	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Question.Port, t.Remote)
 }

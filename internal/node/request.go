@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -28,7 +29,7 @@ type Submission struct {
 }
 
 // request makes one commit to the request store. The last request is handed to fill.
-func request(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, last layout.Request) error) error {
+func request(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, last layout.Request, confirmed bool) error) error {
 	ctx, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
 	p, err := pubsub.OpenPublisher(ctx, dirs.Requests())
@@ -37,8 +38,9 @@ func request(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, l
 	}
 	defer p.Close()
 	last, _ := layout.Requests.Published(p)
+	confirmation, _ := layout.Confirmations.Published(p)
 	var b pubsub.Batch
-	if err := fill(&b, last[layout.Only]); err != nil {
+	if err := fill(&b, last[layout.Only], confirmation[layout.Only] == last[layout.Only].Serial); err != nil {
 		return err
 	}
 	if err := p.Commit(&b); err != nil {
@@ -49,7 +51,11 @@ func request(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, l
 
 // Submit durably asks for a config, and returns the serial of the request.
 func Submit(ctx context.Context, dirs layout.Dirs, s Submission) (serial uint64, err error) {
-	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request) error {
+	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request, confirmed bool) error {
+		// The store holds one config, and a trial must not wipe out the one that it is to fall back on.
+		if s.ConfirmWithin > 0 && (last.ConfirmWithin == 0 || confirmed) && !handledSoon(ctx, dirs, last.Serial) {
+			return errors.New("a trial needs a config to fall back on, and zedagent has not taken the last one yet")
+		}
 		// Damage may have taken the store back; the serial must be new to every service all the same.
 		serial = last.Serial
 		for _, service := range layout.Services {
@@ -69,12 +75,25 @@ func Submit(ctx context.Context, dirs layout.Dirs, s Submission) (serial uint64,
 	return serial, err
 }
 
+// handledSoon waits a moment for zedagent, if it runs, to have handled a request.
+func handledSoon(ctx context.Context, dirs layout.Dirs, serial uint64) (handled bool) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	store := dirs.State(layout.Zedagent)
+	Follow(ctx, dirs, func(status.Node) bool {
+		revision, _ := layout.ReadRevision(store)
+		handled = revision.Request >= serial
+		return handled || !store.PublisherAlive()
+	})
+	return handled
+}
+
 // ErrNoTrial means that there is nothing to confirm.
 var ErrNoTrial = errors.New("no config is on trial")
 
 // Confirm keeps the config that is on trial, and returns the serial of its request.
 func Confirm(ctx context.Context, dirs layout.Dirs) (serial uint64, err error) {
-	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request) error {
+	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request, _ bool) error {
 		revision, _ := layout.ReadRevision(dirs.State(layout.Zedagent))
 		switch waiting := last.Serial > revision.Request; {
 		case waiting && last.ConfirmWithin > 0, !waiting && revision.Trial.Running():

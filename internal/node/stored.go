@@ -62,9 +62,12 @@ type Backup struct {
 	Allocations ipam.Allocations `json:"allocations"`
 }
 
-// Backup returns the backup of the state.
+// Verdict is what the node makes of the latest config.
+func (s Stored) Verdict() config.Verdict { return config.Accept(s.Asked, s.Running) }
+
+// Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
 func (s Stored) Backup() Backup {
-	return Backup{Generation: s.Revision.Generation, Config: s.Asked, Allocations: s.Allocations}
+	return Backup{Generation: s.Revision.Generation, Config: s.Verdict().Running, Allocations: s.Allocations}
 }
 
 // AnyRunning returns the first of these services that is running, or "".

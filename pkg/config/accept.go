@@ -94,7 +94,7 @@ func contest[T any](a *admission, candidates []candidate[T]) {
 	}
 	for _, c := range failed {
 		if c.running != nil {
-			c.admit(&findings{at: c.at}, *c.running)
+			c.admit(&findings{at: c.at, lenient: true}, *c.running)
 		}
 	}
 }

@@ -26,6 +26,20 @@ func summary(v config.Verdict) string {
 	return strings.Join(words, " ")
 }
 
+func TestNetworkOutlivesTroubleWithItsPort(t *testing.T) {
+	const rest = ", apps: {name: x, interfaces: {network: a, publish: {port: 80}}}}"
+	running := config.Accept(valid(t, "{version: 1, ports: {name: wan, dhcp: yes}, networks: {name: a, port: wan, subnet: 10.0.1.0/24}"+rest), config.Config{}).Running
+	for text, want := range map[string]string{
+		"ports: {id: wan, name: wan2, interface: wan, dhcp: yes}, networks: {name: a, port: wan2, subnet: 10.0.1.0/24, mtu: 5}": "a=10.0.1.0/24 x@a/0 !a !x",
+		"ports: {id: wan, name: wan2, interface: wan, mtu: 5}, networks: {name: a, port: wan2, subnet: 10.0.1.0/24}":            "a=10.0.1.0/24 x@a/0 !wan2",
+	} {
+		next, _ := complaints("{version: 1, " + text + rest)
+		if got := summary(config.Accept(next, running)); got != want {
+			t.Errorf("%s: got %s, want %s", text, got, want)
+		}
+	}
+}
+
 func TestAcceptKeepsWhatItCan(t *testing.T) {
 	const (
 		a    = "{name: a, subnet: 10.0.1.0/24}"

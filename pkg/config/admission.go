@@ -101,10 +101,10 @@ func (a *admission) admitNetwork(f *findings, n Network) {
 	}
 	// A port that is invalid still exists: the network waits for it.
 	ports := append(a.running.SelectPorts(n.Port), slices.DeleteFunc(a.next.SelectPorts(n.Port), func(p Port) bool {
-		return slices.ContainsFunc(a.running.Ports, func(r Port) bool { return r.ID == p.ID })
+		return slices.ContainsFunc(a.running.Ports, func(r Port) bool { return r.ID == p.ID && r.Matches(n.Port) })
 	})...)
 	switch {
-	case n.Port == "":
+	case n.Port == "" || f.lenient:
 	case len(ports) == 0:
 		f.add("port", "no port has the name or label %.130q%s", n.Port, suggest(n.Port, a.portSelectors()))
 	case !slices.ContainsFunc(ports, func(p Port) bool { return p.DHCP || p.Unmanaged || len(p.Addresses) > 0 || p.Invalid != "" }):
@@ -218,6 +218,7 @@ func (a *admission) claimPublished(f *findings, i Interface, n *admittedNetwork)
 			claimed = append(claimed, key)
 		}
 		switch {
+		case f.lenient:
 		case n.Port == "":
 			f.add(field, "network %q has no port to publish on", n.Name)
 		case !reachable:

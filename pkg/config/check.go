@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -24,6 +25,8 @@ const (
 type findings struct {
 	at       Place
 	problems []Problem
+	// lenient is for a version that runs already. Better that it lacks a port than that it stops.
+	lenient bool
 }
 
 func (f *findings) add(field, format string, args ...any) {
@@ -63,6 +66,8 @@ func (f *findings) checkObject(o Object) {
 	}
 }
 
+var ownLinkName = regexp.MustCompile(`^hfv?\d+$`)
+
 func isUnicast4(a netip.Addr) bool {
 	return a.Is4() && a.As4()[0] != 0 && !a.IsLoopback() && !a.IsMulticast() && a.As4()[0] != 255
 }
@@ -72,6 +77,9 @@ func (f *findings) checkPort(p Port) {
 	if p.Interface == "" || len(p.Interface) > 15 || p.Interface == "." || p.Interface == ".." || p.Interface == "lo" ||
 		strings.ContainsFunc(p.Interface, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' || r == ':' }) {
 		f.add("interface", "%.80q cannot be a network interface; give the kernel's name in interface", p.Interface)
+	}
+	if ownLinkName.MatchString(p.Interface) {
+		f.add("interface", "%q is the name of a link that holdfast makes for a network or an app", p.Interface)
 	}
 	for _, label := range p.Labels {
 		f.addError("labels", checkName(label))
@@ -172,6 +180,9 @@ func (f *findings) checkInterface(i Interface) {
 	}
 	if i.MAC[0]&1 != 0 {
 		f.add("mac", "%s is a multicast address; the first byte must be even", i.MAC)
+	}
+	if i.MAC[0] == 0x06 && i.MAC[1] == 0x68 {
+		f.add("mac", "%s begins with 06:68, which is kept for gateways", i.MAC)
 	}
 	for index, p := range i.Publish {
 		if cause := publishFault(p); cause != "" {

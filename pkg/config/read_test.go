@@ -135,6 +135,8 @@ func TestErrorsNameLineObjectAndCause(t *testing.T) {
 		app + "    ip: 10.1.2.1":                                   `f:9: app "a": interface eth0: ip 10.1.2.1 is the gateway`,
 		app + "    ip: 10.1.2.5\n  - {network: lan, ip: 10.1.2.5}": `f:10: app "a": interface eth1: ip 10.1.2.5 is also given to app "a" (line 9)`,
 		app + "    mac: 01:00:00:00:00:01":                         `is a multicast address`,
+		app + "    mac: 06:68:0a:01:02:01":                         `kept for gateways`,
+		"version: 1\nports: [name: hf1]":                           `f:2: port "hf1": "hf1" is the name of a link that holdfast makes`,
 		app + "  - network: lam":                                   `f:9: app "a": interface eth1: network "lam" is missing from the config; did you mean "lan"?`,
 		app + "    acl:\n    - action: allow\n      remote:":       `f:11: app "a": interface eth0: rule 1: remote has no value`,
 		app + "    acl: [{action: allow, remote_port: 80}]":        `rule 1: a port needs protocol`,

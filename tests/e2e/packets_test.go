@@ -27,7 +27,7 @@ func addPacketCommands(add func(string, int, command)) {
 	})
 	add("ask", 3, (*script).ask)
 	add("open", 4, func(s *script, _ bool, args []string) {
-		c, err := s.place(args[1]).Dial(s.patient(), args[2], s.source(args[4:]), netip.MustParseAddrPort(args[3]))
+		c, err := s.place(args[1]).Dial(s.patient(), args[2], s.source(args[4:]), endpoint(args[3]))
 		s.ts.Check(err)
 		s.conversations[args[0]] = c
 		s.ts.Defer(func() { _ = c.Close() })

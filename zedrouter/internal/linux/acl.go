@@ -135,9 +135,15 @@ func aclRules(i *site.Interface, direction config.Direction) []nft.Rule {
 			continue
 		}
 		note, match := "rule "+strconv.Itoa(index+1), conditions(rule, direction, i.On.Bridge)
+		if rule.Host != "" && (rule.Action == config.Drop || rule.Limit != config.Rate{}) {
+			// The connection's address may turn out to be the host's later.
+			anyHost := rule
+			anyHost.Host = ""
+			rules = append(rules, nft.NewRule(note, conditions(anyHost, direction, i.On.Bridge), nft.SetMark(provisionalMark)))
+		}
 		verdict := nft.Drop
 		if limit := rule.Limit; limit != (config.Rate{}) {
-			within := nft.All(nft.Limit(limit.Packets, limit.Per, cmp.Or(rule.Burst, defaultBurst)), nft.SetMark(limitedMark), nft.Return)
+			within := nft.All(nft.Limit(limit.Packets, limit.Per, cmp.Or(rule.Burst, defaultBurst)), nft.SetMark(provisionalMark), nft.Return)
 			rules = append(rules,
 				nft.NewRule(note, match, nft.Direction.Is(nft.Original), within),
 				nft.NewRule(note, match, isReply, within))

@@ -46,6 +46,7 @@ func (a announcer) announce(link int, holdings ...holding) {
 }
 
 // gatewayHolding derives the MAC from the address, so that it holds when a network is replaced.
+// Validation keeps apps from such MACs.
 func gatewayHolding(gateway netip.Addr) holding {
 	ip := gateway.As4()
 	return holding{gateway, config.MAC{0x06, 0x68, ip[0], ip[1], ip[2], ip[3]}}

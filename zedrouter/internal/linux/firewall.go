@@ -21,8 +21,8 @@ const (
 	stampTag = 0x68
 	// floodMark plus a link's number marks a frame that the bridge floods to that link.
 	floodMark = 0x68660000
-	// limitedMark marks a packet that a rule with a limit has let through, until it is judged.
-	limitedMark = 0x6867ffff
+	// provisionalMark marks a packet whose verdict does not hold for the rest of its connection.
+	provisionalMark = 0x6867ffff
 
 	dstNAT = 1 << 5 // IPS_DST_NAT
 )
@@ -153,7 +153,7 @@ func judgeChains(stamp uint32) []*nft.Object {
 				nft.State.HasAny(nft.Word(expr.CtStateBitRELATED)...), nft.Accept),
 			clientACL,
 			nft.NewRule("the server's ACL", servers.Dispatch(nft.Server)),
-			nft.NewRule("a limit judges every packet", nft.Mark.Is(nft.Word(limitedMark)...), nft.SetMark(0), nft.Accept),
+			nft.NewRule("allowed for now", nft.Mark.Is(nft.Word(provisionalMark)...), nft.SetMark(0), nft.Accept),
 			nft.NewRule("allowed", nft.SetConnectionMark(stamp), nft.Accept)),
 		// The copies of a flooded frame share one connection, so none may stamp it.
 		nft.Inet.Chain("judge_flooded", nil, dropUntracked,

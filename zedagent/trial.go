@@ -1,0 +1,54 @@
+package zedagent
+
+import (
+	"fmt"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
+// last accepted version, and after a trial that would be the trial's.
+func (a *agent) publishWhatRuns() error {
+	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
+	accepted.Update()
+	verdict := config.Accept(a.config, accepted.Config())
+	if len(verdict.Problems) == 0 || layout.SameConfig(verdict.Running, a.config) {
+		return nil
+	}
+	revision := a.revision
+	revision.Source = fmt.Sprintf("what ran of %d, kept for a trial", revision.Generation)
+	return a.publish(&pubsub.Batch{}, change{verdict.Running, revision})
+}
+
+func (a *agent) takeConfirmation() error {
+	revision := a.revision
+	if !revision.Trial.Running() || a.confirmations.Items()[layout.Only] != revision.Request {
+		return nil
+	}
+	a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
+	revision.Trial = layout.Trial{}
+	return a.amend(&pubsub.Batch{}, revision)
+}
+
+func (a *agent) judgeTrial() error {
+	revision, boot := a.revision, a.Dirs.Boot()
+	trial, left := revision.Trial, revision.Trial.Left(boot)
+	revision.Trial = layout.Trial{}
+	switch {
+	case !trial.Running():
+		return nil
+	case left == 0:
+		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")
+		revision.Reverted = true
+		revision.Source = fmt.Sprintf("back to %d, as %d was not confirmed", trial.Fallback, revision.Generation)
+		return a.publish(&pubsub.Batch{}, change{a.history.At(trial.Fallback, a.config), revision})
+	}
+	a.alarm.Reset(left)
+	if trial.Boot == boot {
+		return nil
+	}
+	revision.Trial = trial.Restart(boot, left)
+	return a.amend(&pubsub.Batch{}, revision)
+}
