@@ -133,19 +133,7 @@ func (t *tracer) outbound(own []member) bool {
 		return t.judge(from, asClient) && t.pass("stays on the network, and reaches each app whose ACL allows it")
 	}
 	if network, inside := t.networkOf(t.Remote); inside {
-		t.Route = network.Subnet.String()
-		switch server, held := t.holder(t.Remote); {
-		case network.ID != from.Network:
-			return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
-		case t.Remote == network.Gateway && t.Question.Port == 53 && (t.Protocol == config.UDP || t.Protocol == config.TCP):
-			return t.pass("DNS to the gateway always passes")
-		case t.Remote == network.Gateway:
-			return t.judge(from, asClient) && t.pass("reaches the node itself")
-		case !held:
-			return t.judge(from, asClient) && t.refuse("no app has address %s", t.Remote)
-		default:
-			return t.judge(from, asClient) && t.judge(server, end{config.In, from.given.IP, t.SourcePort, t.Question.Port, 0})
-		}
+		return t.toNetwork(from, asClient, network)
 	}
 	for _, port := range t.portsOf(from.network) {
 		if server, p, found := t.published(t.all, port, from.given.IP, false); found && has(port, t.Remote) {
@@ -157,6 +145,22 @@ func (t *tracer) outbound(own []member) bool {
 		return t.judge(from, asClient) && t.pass("reaches the node itself")
 	}
 	return t.judge(from, asClient) && t.route(from.network)
+}
+
+func (t *tracer) toNetwork(from member, asClient end, network config.Network) bool {
+	t.Route = network.Subnet.String()
+	switch server, held := t.holder(t.Remote); {
+	case network.ID != from.Network:
+		return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
+	case t.Remote == network.Gateway && t.Question.Port == 53 && (t.Protocol == config.UDP || t.Protocol == config.TCP):
+		return t.pass("DNS to the gateway always passes")
+	case t.Remote == network.Gateway:
+		return t.judge(from, asClient) && t.pass("reaches the node itself")
+	case !held:
+		return t.judge(from, asClient) && t.refuse("no app has address %s", t.Remote)
+	default:
+		return t.judge(from, asClient) && t.judge(server, end{config.In, from.given.IP, t.SourcePort, t.Question.Port, 0})
+	}
 }
 
 // route finds the way from a network to the outside.
