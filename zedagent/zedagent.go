@@ -125,6 +125,7 @@ func (a *agent) pass(ctx context.Context) {
 	a.requested.Update()
 	err := a.publishStart()
 	if err == nil {
+		// A confirmation may be for the trial that the request ends, or for the one that it begins.
 		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial())
 	}
 	progress := layout.ServiceProgress{Generation: a.revision.Generation}

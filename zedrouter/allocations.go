@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -38,8 +39,9 @@ func (book *allocationBook) review(
 ) (renamed bool, err error) {
 	next, changed := book.stored.Clone(), false
 	taken := func(name string) bool { return result.Links.ByName[name] != nil && !result.Links.ByName[name].Own() }
+	runningNetworks, runningApps := layout.ByID(c.Networks), layout.ByID(c.Apps)
 	for id, given := range book.stored.Networks {
-		if networks[id].Bridge != "" || slices.ContainsFunc(c.Networks, func(n config.Network) bool { return n.ID == id }) {
+		if _, runs := runningNetworks[id]; runs {
 			renamed = renamed || taken(given.Bridge())
 		} else if object, remains := deleting(result, id, given.Name, given.Bridge()); !remains {
 			delete(next.Networks, id)
@@ -48,16 +50,12 @@ func (book *allocationBook) review(
 			networks[id] = status.Network{Object: object, Bridge: given.Bridge()}
 		}
 	}
-	running := make(map[string]bool, len(c.Apps))
-	for _, app := range c.Apps {
-		running[app.ID] = true
-	}
 	for id, given := range book.stored.Apps {
 		var links []string
 		for _, i := range given.Interfaces {
 			links = append(links, i.Link())
 		}
-		if running[id] {
+		if _, runs := runningApps[id]; runs {
 			renamed = renamed || slices.ContainsFunc(links, taken)
 		} else if object, remains := deleting(result, id, given.Name, append(links, site.NamespacePath(namespaceDir, id))...); !remains {
 			delete(next.Apps, id)

@@ -24,10 +24,11 @@ func (c *cli) backupCommand() *cobra.Command {
 			if !stored.Exists {
 				return errors.New("no config is stored in " + c.dirs.Persist)
 			}
-			for _, problem := range stored.Verdict().Problems {
+			backup, problems := stored.Backup()
+			for _, problem := range problems {
 				note("saved as last accepted, if ever: %s", problem)
 			}
-			data, err := persist.EncodeBackup(stored.Backup())
+			data, err := persist.EncodeBackup(backup)
 			if err != nil {
 				return err
 			}

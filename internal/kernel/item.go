@@ -78,6 +78,24 @@ func (s Serial[T]) ApplyBatch(ctx context.Context, changes []reconcile.Change[T]
 	return errs
 }
 
+// listedDriver reconciles items that one listing shows, and whose claim depends on nothing else.
+type listedDriver[T reconcile.Item] struct {
+	Serial[T]
+	subject Subject
+	list    func() ([]T, error)
+	claim   Claim[T]
+	same    func(a, b T) bool
+	own     Cache[map[string]T]
+}
+
+func (d *listedDriver[T]) Observe() (map[string]T, error) {
+	return d.own.Get(d.Host.Version(d.subject), func() (map[string]T, error) { return d.claim.pick(d.list()) })
+}
+
+func (d *listedDriver[T]) Compare(have, want T) reconcile.Difference {
+	return UpdateUnless(d.same(have, want))
+}
+
 // UpdateUnless is the difference between items that can always be updated in place.
 func UpdateUnless(same bool) reconcile.Difference {
 	if same {

@@ -80,24 +80,7 @@ func (c *Conn) ChangeRoute(links Links, change reconcile.Change[Route]) error {
 	return apply(request)
 }
 
-// RouteDriver reconciles routes.
-type RouteDriver struct {
-	Serial[Route]
-	claim Claim[Route]
-	own   Cache[map[string]Route]
-}
-
 // NewRouteDriver returns a driver for the routes that claim picks.
-func NewRouteDriver(h *Host, claim Claim[Route]) *RouteDriver {
-	return &RouteDriver{claim: claim, Serial: Serial[Route]{h, h.ChangeRoute}}
-}
-
-// Observe implements [reconcile.Driver].
-func (d *RouteDriver) Observe() (map[string]Route, error) {
-	return d.own.Get(d.Host.Version(RouteSubject), func() (map[string]Route, error) { return d.claim.pick(d.Host.Routes()) })
-}
-
-// Compare implements [reconcile.Driver].
-func (*RouteDriver) Compare(have, want Route) reconcile.Difference {
-	return UpdateUnless(have.SameAs(want))
+func NewRouteDriver(h *Host, claim Claim[Route]) reconcile.Driver[Route] {
+	return &listedDriver[Route]{Serial: Serial[Route]{h, h.ChangeRoute}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}
 }

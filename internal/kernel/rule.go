@@ -33,6 +33,11 @@ func (r Rule) Name() string {
 	return name
 }
 
+// SameAs reports whether two rules are the same to the kernel.
+func (r Rule) SameAs(o Rule) bool {
+	return r.Priority == o.Priority && r.Table == o.Table && r.In == o.In && r.From == o.From
+}
+
 // ListRules lists the IPv4 rules.
 func (c *Conn) ListRules() ([]Rule, error) {
 	list, err := Dump(func() ([]netlink.Rule, error) { return c.RuleList(unix.AF_INET) })
@@ -55,22 +60,7 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 	return apply(request)
 }
 
-// RuleDriver reconciles routing rules.
-type RuleDriver struct {
-	Serial[Rule]
-	claim Claim[Rule]
-	own   Cache[map[string]Rule]
-}
-
 // NewRuleDriver returns a driver for the rules that claim picks.
-func NewRuleDriver(h *Host, claim Claim[Rule]) *RuleDriver {
-	return &RuleDriver{claim: claim, Serial: Serial[Rule]{h, h.ChangeRule}}
+func NewRuleDriver(h *Host, claim Claim[Rule]) reconcile.Driver[Rule] {
+	return &listedDriver[Rule]{Serial: Serial[Rule]{h, h.ChangeRule}, subject: RuleSubject, list: h.ListRules, claim: claim, same: Rule.SameAs}
 }
-
-// Observe implements [reconcile.Driver].
-func (d *RuleDriver) Observe() (map[string]Rule, error) {
-	return d.own.Get(d.Host.Version(RuleSubject), func() (map[string]Rule, error) { return d.claim.pick(d.Host.ListRules()) })
-}
-
-// Compare implements [reconcile.Driver]. All that there is to a rule is in its name.
-func (*RuleDriver) Compare(_, _ Rule) reconcile.Difference { return reconcile.Same }

@@ -66,8 +66,10 @@ type Backup struct {
 func (s Stored) Verdict() config.Verdict { return config.Accept(s.Asked, s.Running) }
 
 // Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
-func (s Stored) Backup() Backup {
-	return Backup{Generation: s.Revision.Generation, Config: s.Verdict().Running, Allocations: s.Allocations}
+// It also returns the problems of those objects.
+func (s Stored) Backup() (Backup, []config.Problem) {
+	verdict := s.Verdict()
+	return Backup{Generation: s.Revision.Generation, Config: verdict.Running, Allocations: s.Allocations}, verdict.Problems
 }
 
 // AnyRunning returns the first of these services that is running, or "".

@@ -33,13 +33,8 @@ type Backend struct {
 	settings   *kernel.SettingDriver
 	kinds      kinds
 
-	acls map[string]*compiledACL
 	// intended is the last intent, with all that it was made from.
-	intended struct {
-		*builder
-		site    *site.Site
-		outside circumstances
-	}
+	intended     *builder
 	failedChains []string
 	learntAt     uint32
 }
@@ -61,7 +56,7 @@ type kinds struct {
 // Open connects to the kernel, and calls wake when another pass is due.
 // Apps' namespaces are pinned in namespaceDir.
 func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, err error) {
-	b = &Backend{ledger: ledger, reconciler: reconcile.New(reconcile.Options{Wake: wake})}
+	b = &Backend{ledger: ledger, intended: &builder{}, reconciler: reconcile.New(reconcile.Options{Wake: wake})}
 	if b.host, err = kernel.OpenHost(wake); err != nil {
 		return nil, err
 	}
@@ -126,8 +121,8 @@ func (b *Backend) Teardown(ctx context.Context) Result {
 
 func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Context, *reconcile.Intent) *reconcile.Report) Result {
 	outside := b.circumstances(s)
-	if last := &b.intended; last.site != s || !last.outside.equal(outside) {
-		last.builder, last.site, last.outside = b.intend(s, outside), s, outside
+	if b.intended.site != s || !b.intended.sameCircumstances(outside) {
+		b.intended = b.intend(s, outside)
 		b.servers.offer(s, b.firewall)
 	}
 	b.settings.Expect(b.intended.settings)

@@ -62,8 +62,6 @@ func guestOf(i *site.Interface, known neighbour) guest {
 	return g
 }
 
-func sameRule(a, b kernel.Rule) bool { return a.Name() == b.Name() }
-
 // lacking returns the items of a that b does not have.
 func lacking[T any](a, b []T, same func(T, T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(a), func(item T) bool {
@@ -72,15 +70,13 @@ func lacking[T any](a, b []T, same func(T, T) bool) []T {
 }
 
 func sameItems[T any](a, b []T, same func(T, T) bool) bool {
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(item T) bool {
-		return !slices.ContainsFunc(b, func(other T) bool { return same(item, other) })
-	})
+	return len(a) == len(b) && len(lacking(a, b, same)) == 0
 }
 
 func (*guestDriver) Compare(have, want guest) reconcile.Difference {
 	return kernel.UpdateUnless(have.up && have.mac == want.mac && (want.mtu == 0 || have.mtu == want.mtu) &&
 		slices.Contains(have.addresses, want.addresses[0]) &&
-		sameItems(have.routes, want.routes, kernel.Route.SameAs) && sameItems(have.rules, want.rules, sameRule))
+		sameItems(have.routes, want.routes, kernel.Route.SameAs) && sameItems(have.rules, want.rules, kernel.Rule.SameAs))
 }
 
 // inside is a connection to an app's namespace, and one of the app's links.
@@ -156,10 +152,10 @@ func (in inside) setUp(have, want guest) error {
 }
 
 func (in inside) setRules(have, want []kernel.Rule) (err error) {
-	for _, rule := range lacking(have, want, sameRule) {
+	for _, rule := range lacking(have, want, kernel.Rule.SameAs) {
 		err = errors.Join(err, kernel.IgnoreAbsent(in.ChangeRule(in.links, reconcile.Change[kernel.Rule]{Have: &rule})))
 	}
-	for _, rule := range lacking(want, have, sameRule) {
+	for _, rule := range lacking(want, have, kernel.Rule.SameAs) {
 		err = errors.Join(err, in.ChangeRule(in.links, reconcile.Change[kernel.Rule]{Want: &rule}))
 	}
 	return err

@@ -22,7 +22,7 @@ type circumstances struct {
 	failedChains []string
 }
 
-func (c circumstances) equal(o circumstances) bool {
+func (c circumstances) sameCircumstances(o circumstances) bool {
 	return c.router == o.router && maps.Equal(c.absent, o.absent) &&
 		slices.Equal(c.bridgedPorts, o.bridgedPorts) && slices.Equal(c.failedChains, o.failedChains)
 }
@@ -45,6 +45,7 @@ func (b *Backend) circumstances(s *site.Site) circumstances {
 type builder struct {
 	kinds
 	circumstances
+	site     *site.Site
 	intent   *reconcile.Intent
 	settings []kernel.Setting
 	// compiled has the ACLs of the last intent, and acls those of this one.
@@ -56,8 +57,8 @@ type builder struct {
 
 func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 	w := &builder{
-		kinds: b.kinds, circumstances: outside, intent: &reconcile.Intent{},
-		compiled: b.acls, acls: map[string]*compiledACL{}, nat: newTranslations(),
+		kinds: b.kinds, circumstances: outside, site: s, intent: &reconcile.Intent{},
+		compiled: b.intended.acls, acls: map[string]*compiledACL{}, nat: newTranslations(),
 	}
 	w.guests.Hold(w.intent, func(guest) bool { return true })
 	networks := slices.DeleteFunc(slices.Clone(s.Networks), func(n *site.Network) bool { return !n.Exists() })
@@ -75,7 +76,7 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 		w.connections.Want(w.intent, w.nat)
 		w.baseFirewall()
 	}
-	b.acls, w.compiled = w.acls, nil
+	w.compiled = nil
 	return w
 }
 
