@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,6 +37,8 @@ type command func(s *script, negated bool, args []string)
 
 type scriptKey struct{}
 
+var scenarios = flag.String("scenarios", "testdata", "the directory of the scenarios to run")
+
 func TestScenarios(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	add := func(name string, least int, run command) {
@@ -51,7 +54,7 @@ func TestScenarios(t *testing.T) {
 	addNodeCommands(add)
 	addPacketCommands(add)
 	root, _ := filepath.Abs("../..")
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: commands, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Dir: *scenarios, Cmds: commands, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
 		if err != nil {
 			return err
@@ -74,7 +77,7 @@ func TestScenarios(t *testing.T) {
 
 // The built-in commands stop and skip end a scenario early, as a success.
 func TestScenariosRunToTheirEnd(t *testing.T) {
-	files, _ := filepath.Glob("testdata/*.txtar")
+	files, _ := filepath.Glob(filepath.Join(*scenarios, "*.txtar"))
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		if line := regexp.MustCompile(`(?m)^(\[.*\] *)?(stop|skip)\b.*`).Find(text); line != nil || err != nil {
