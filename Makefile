@@ -6,20 +6,29 @@ LINT_VERSION := v2.12.2
 LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
-PACKAGES := iproute2 nftables bind9-dnsutils udhcpc iputils-ping util-linux bsdutils mount
+PACKAGES := iproute2 nftables bind9-dnsutils udhcpc iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump
+# What makes and runs the guest of the VM tests.
+PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 
 # These tests make namespaces of their own, and need root for that.
 ROOT_TESTS := ./tests/e2e ./zedrouter/internal/nft
 AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOLDFAST_TEST_SEED)
 
-.PHONY: build test packages lint generate fuzz bench clean
+# These run in QEMU, which needs no root but a machine that is not busy with other tests.
+VM_TESTS := ./tests/vm
+
+.PHONY: build test test-vm packages lint generate fuzz bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
 
 test: packages build
-	$(GO) test $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS))")
+	$(GO) test $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS) $(VM_TESTS))")
 	$(GO) test $(TESTFLAGS) -count=1 -timeout 20m -parallel 4 -exec '$(AS_ROOT)' $(ROOT_TESTS)
+	$(MAKE) test-vm
+
+test-vm: packages
+	$(GO) test $(TESTFLAGS) -count=1 -timeout 30m $(VM_TESTS)
 
 packages:
 	@for package in $(PACKAGES); do \
