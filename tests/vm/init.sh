@@ -32,6 +32,13 @@ mount -t ext4 /dev/vda persist
 mount -o bind /host host
 mount -o bind "/host$modules" lib/modules
 
+# As udev would, make the devices whose modules load when they are opened, such as net/tun.
+grep -hv '^#' lib/modules/*/modules.devname | while read -r _ name numbers; do
+	major=${numbers%:*}
+	case $name in */*) mkdir -p "dev/${name%/*}" ;; esac
+	mknod "dev/$name" "${numbers%%[0-9]*}" "${major#?}" "${numbers#*:}"
+done
+
 mkdir run/bin
 cp "/host$programs"/* run/bin
 
