@@ -88,9 +88,10 @@ func qemuCommand(persist disk) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The second line turns off hardening and self-tests that cost an emulated CPU dearly.
+	// The second line turns off hardening and self-tests that cost an emulated CPU dearly. With
+	// random addresses, for one, QEMU translates a program anew each time that it starts.
 	options := fmt.Sprintf(`console=ttyS0 quiet panic=-1 oops=panic no_timer_check tsc=reliable modules="%s" programs="%s" `, k.modules(), built) +
-		"mitigations=off init_on_alloc=0 cryptomgr.notests"
+		"mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests"
 	return exec.Command(qemu,
 		"-M", "q35", "-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "1024",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
