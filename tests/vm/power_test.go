@@ -94,7 +94,7 @@ func (s *powerScript) guest(ts *testscript.TestScript, negated bool, args []stri
 		ts.Fatalf("guest needs a command")
 	}
 	output, err := s.machine.run(quote(args...))
-	fmt.Fprint(ts.Stdout(), output)
+	fmt.Fprintf(ts.Stdout(), "%s", output)
 	expect(ts, negated, err)
 }
 
