@@ -1,27 +1,239 @@
 package nim
 
 import (
+	"cmp"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// describe returns the status of each port, by ID.
-func describe(intake *service.Intake, ports []port, now view, report *reconcile.Report) map[string]status.Port {
-	statuses := map[string]status.Port{}
-	for _, p := range ports {
-		statuses[p.ID] = p.describe(now, report)
+var online = status.Condition{State: status.Online}
+
+// outcome is the kernel after a pass.
+type outcome struct {
+	view
+	report *reconcile.Report
+	// advertised has routers' resolvers, by selector.
+	advertised   map[string][]netip.Addr
+	resolverFile string
+	// provisional is true if another round may find more to do.
+	provisional bool
+}
+
+// follows reports whether the ports have the carriers and addresses that they had in an earlier view.
+func (v view) follows(before view, w *wiring) bool {
+	return !slices.ContainsFunc(w.ports, func(p *port) bool {
+		link := v.links.ByName[p.name]
+		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(v.addressesOn(p.holder), before.addressesOn(p.holder))
+	})
+}
+
+// describe returns the status of each port, by ID, and the ports through which to probe.
+func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks []uplink) {
+	statuses = map[string]status.Port{}
+	anyManagement := slices.ContainsFunc(w.ports, func(p *port) bool { return p.Management && p.Addressed() })
+	for _, p := range w.ports {
+		if p.ID == "" {
+			continue
+		}
+		s := o.facts(p)
+		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy}
+		if s.Condition = o.linkCondition(p); !s.Done() {
+			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}
+		} else if s.Condition = o.addressCondition(p); len(s.Addresses) == 0 {
+			u.unready = &reach.Failure{Stage: status.StageAddress, Err: errors.New(cmp.Or(s.Reason, "it has no address"))}
+		}
+		// A config from before there was a probe may have no management port.
+		if statuses[p.ID] = s; p.Addressed() && (p.Management || !anyManagement) {
+			uplinks = append(uplinks, u)
+		}
 	}
-	for _, problem := range intake.Problems {
+	return statuses, uplinks
+}
+
+func bareStatus(p *port) status.Port {
+	s := status.Port{Object: status.Object{ID: p.ID, Name: p.Name}, Interface: p.name, Addresses: []netip.Prefix{}}
+	if p.Selector() != p.name {
+		s.Selector = p.Selector()
+	}
+	return s
+}
+
+func (o outcome) facts(p *port) status.Port {
+	s := bareStatus(p)
+	s.Table, s.DNS, s.NTP = p.table, slices.Concat(p.DNS, o.advertised[p.Selector()]), slices.Clone(p.NTP)
+	if p.lease.Valid() {
+		s.DNS = slices.Insert(s.DNS, len(p.DNS), p.lease.DNS...)
+		for _, server := range p.lease.NTP {
+			s.NTP = append(s.NTP, server.String())
+		}
+	}
+	if p.Unmanaged && len(s.DNS) == 0 {
+		s.DNS = systemResolvers(o.resolverFile)
+	}
+	for _, seat := range p.seats {
+		if s.Switches = append(s.Switches, o.describeSeat(seat)); seat.bridge.VLAN != 0 {
+			s.Tags = append(s.Tags, seat.bridge.VLAN)
+		}
+	}
+	for _, upper := range p.upper {
+		if upper.VLAN != nil {
+			s.Tags = append(s.Tags, upper.VLAN.ID)
+		}
+	}
+	link := o.links.ByName[p.name]
+	if link == nil || p.absent != nil {
+		return s
+	}
+	if p.holder != p.name && p.Addressed() {
+		s.Bridge = p.holder
+	}
+	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, link.Running
+	s.Addresses, s.Gateway, s.Gateway6 = o.addressesOn(s.Link()), o.gatewayOn(s.Link(), kernel.Anywhere), o.gatewayOn(s.Link(), kernel.Anywhere6)
+	if link.Bond != nil {
+		s.Bond = o.describeBond(p, link)
+	}
+	return s
+}
+
+func (o outcome) describeBond(p *port, bond *kernel.Link) *status.Bond {
+	s := &status.Bond{Active: o.links.Name(bond.Bond.Active), Working: []string{}}
+	for _, member := range p.lower {
+		if link := o.links.ByName[member.name]; link != nil && link.Running && link.Master == bond.Index {
+			s.Working = append(s.Working, member.name)
+		} else {
+			s.Failed = append(s.Failed, cmp.Or(member.name, member.Selector()))
+		}
+	}
+	return s
+}
+
+func (o outcome) describeSeat(seat *seat) status.SwitchPort {
+	s := status.SwitchPort{NetworkID: seat.bridge.ID, Bridge: seat.bridge.name, Interface: seat.link, VLANs: len(seat.bridge.AccessPorts) > 0}
+	if link := o.links.ByName[seat.link]; link != nil && o.links.Name(link.Master) == seat.bridge.name {
+		s.State = link.AsPort.State.String()
+	}
+	if c := o.conditionOf(seat.owner(), seat.bridge.name); !c.Done() {
+		s.Problem = &c
+	}
+	return s
+}
+
+func (o outcome) conditionOf(owners ...string) status.Condition {
+	for _, owner := range owners {
+		if c := service.ConditionOf(o.report, owner); !c.Done() {
+			return c
+		}
+	}
+	return online
+}
+
+// linkCondition says whether the port is set up as asked, and passes frames.
+func (o outcome) linkCondition(p *port) status.Condition {
+	if p.absent != nil {
+		return *p.absent
+	}
+	owners, seat := []string{p.name}, p.untagged()
+	for _, member := range p.lower {
+		if p.Bond != nil && member.absent == nil {
+			owners = append(owners, member.name)
+		}
+	}
+	if seat != nil && p.Addressed() {
+		owners = append(owners, seat.owner(), p.holder)
+	}
+	link := o.links.ByName[p.name]
+	switch c := o.conditionOf(owners...); {
+	case !c.Done():
+		return c
+	case link == nil:
+		return service.Pending("interface %s does not exist", p.name)
+	case !link.Up:
+		return service.Pending("interface %s is down", p.name)
+	case !link.Running:
+		return service.Pending("interface %s has no carrier", p.name)
+	case link.Bond != nil && link.Bond.Mode == config.LACP && link.Bond.Partner == config.MAC{}:
+		return service.Pending("no switch answers LACP on %s", p.name)
+	}
+	return o.bridgedCondition(p, link)
+}
+
+func (o outcome) bridgedCondition(p *port, link *kernel.Link) status.Condition {
+	for _, seat := range p.seats {
+		if l := o.links.ByName[seat.link]; l != nil && l.Running && l.AsPort.Guard && l.AsPort.State == kernel.Disabled {
+			return status.Condition{State: status.Error, Reason: "BPDU guard has shut it, as a switch is plugged in; it opens when its link goes down and up"}
+		}
+	}
+	switch seat := p.untagged(); {
+	case seat == nil || !p.Addressed():
+	case p.holder != seat.bridge.name || o.links.ByName[p.holder] == nil || !o.links.ByName[p.holder].Running && !o.links.ByName[p.holder].Bridge.STP:
+		return service.Pending("its addresses are moving to bridge %s", seat.bridge.name)
+	case link.AsPort.State == kernel.Listening || link.AsPort.State == kernel.Learning:
+		return service.Pending("spanning tree is %s on it", link.AsPort.State)
+	}
+	return online
+}
+
+func (o outcome) addressCondition(p *port) status.Condition {
+	switch {
+	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:
+		return service.Pending("it has no DHCP lease: %v", p.leaseErr)
+	case p.DHCP && !p.lease.Valid():
+		return service.Pending("it has no DHCP lease yet")
+	case p.SLAAC && !kernel.HasIPv6():
+		return status.Condition{State: status.Error, Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
+	case p.SLAAC && !o.advertisedOn(p.holder):
+		return service.Pending("no router has given it an IPv6 address yet")
+	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
+		return service.Pending("no other program has given interface %s an address yet", p.name)
+	}
+	return online
+}
+
+// describeFallback gives each port that was asked for the status of what runs on its interface,
+// so that networks follow the ports as they are.
+func describeFallback(statuses map[string]status.Port, asked, running *wiring, generation uint64) {
+	byID, byInterface := map[string]*port{}, map[string]status.Port{}
+	for _, p := range running.ports {
+		if byID[p.ID] = p; p.ID != "" && p.name != "" {
+			byInterface[p.name] = statuses[p.ID]
+		}
+	}
+	for _, p := range asked.ports {
+		if p.ID == "" || byID[p.ID] != nil && layout.DeepEqual(byID[p.ID].Port, p.Port) {
+			continue
+		}
+		s, runs := statuses[p.ID]
+		if same, exists := byInterface[p.name]; exists && (!runs || len(same.Addresses) > 0) {
+			s = same
+		} else if !runs {
+			s = bareStatus(p)
+		}
+		if s.Selector = p.Selector(); s.Selector == s.Interface {
+			s.Selector = ""
+		}
+		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending("the ports run on generation %d, as this config failed its trial", generation)}
+		statuses[p.ID] = s
+	}
+}
+
+// describeProblems adds the ports whose config was refused, and returns the refusal of all of them.
+func describeProblems(statuses map[string]status.Port, problems []config.Problem) (refusal string) {
+	for _, problem := range problems {
+		if problem.Kind == "" {
+			refusal = "refuses the ports: " + problem.Reason()
+		}
 		if problem.Kind != config.KindPort {
 			continue
 		}
@@ -32,54 +244,14 @@ func describe(intake *service.Intake, ports []port, now view, report *reconcile.
 		s.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs)}
 		statuses[problem.ID] = s
 	}
-	return statuses
-}
-
-func (p port) describe(now view, report *reconcile.Report) status.Port {
-	s := status.Port{
-		Object:    status.Object{ID: p.ID, Name: p.Name, Condition: service.ConditionOf(report, p.Interface)},
-		Interface: p.Interface, Addresses: now.addressesOn(p.Interface), Gateway: now.gatewayOn(p.Interface),
-		DNS: slices.Clone(p.DNS), NTP: slices.Clone(p.NTP),
-	}
-	if p.lease.Valid() {
-		s.DNS = append(s.DNS, p.lease.DNS...)
-		for _, server := range p.lease.NTP {
-			s.NTP = append(s.NTP, server.String())
-		}
-	}
-	if p.Unmanaged && len(s.DNS) == 0 {
-		s.DNS = systemResolvers()
-	}
-	link := now.links.ByName[p.Interface]
-	if link == nil {
-		s.Condition = service.Pending("interface %s does not exist%s", p.Interface, now.listInterfaces())
-		return s
-	}
-	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, link.Running
-	switch {
-	case !s.Done():
-	case !link.Up:
-		s.Condition = service.Pending("interface %s is down", p.Interface)
-	case !link.Running:
-		s.Condition = service.Pending("interface %s has no carrier", p.Interface)
-	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:
-		s.Condition = service.Pending("it has no DHCP lease: %v", p.leaseErr)
-	case p.DHCP && !p.lease.Valid():
-		s.Condition = service.Pending("it has no DHCP lease yet")
-	case p.Unmanaged && len(s.Addresses) == 0:
-		s.Condition = service.Pending("no other program has given interface %s an address yet", p.Interface)
-	}
-	return s
+	return refusal
 }
 
 // gatewayOn returns the next hop of the best default route through a link, whoever made it.
-func (v view) gatewayOn(link string) netip.Addr {
+func (v view) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
 	for _, route := range v.routes { // The kernel lists them by metric.
-		if route.Link == link && route.Table == unix.RT_TABLE_MAIN && route.To == kernel.Anywhere {
-			if !route.Via.IsValid() {
-				return netip.IPv4Unspecified() // A point-to-point link needs no next hop.
-			}
-			return route.Via
+		if route.Link == link && route.Table == unix.RT_TABLE_MAIN && route.To == anywhere {
+			return cmp.Or(route.Via, anywhere.Addr()) // A point-to-point link needs no next hop.
 		}
 	}
 	return netip.Addr{}
@@ -88,7 +260,7 @@ func (v view) gatewayOn(link string) netip.Addr {
 func (v view) listInterfaces() string {
 	var names []string
 	for name, link := range v.links.ByName {
-		if name != "lo" && !link.Own() {
+		if name != "lo" && !link.Own() && !link.OfPorts() {
 			names = append(names, name)
 		}
 	}
@@ -96,18 +268,4 @@ func (v view) listInterfaces() string {
 		return ""
 	}
 	return "; the node has " + strings.Join(names, ", ")
-}
-
-// systemResolvers returns the resolvers that the program which manages a port has chosen.
-func systemResolvers() (resolvers []netip.Addr) {
-	file, err := dns.ClientConfigFromFile("/etc/resolv.conf")
-	if err != nil {
-		return nil
-	}
-	for _, server := range file.Servers {
-		if address, err := netip.ParseAddr(server); err == nil {
-			resolvers = append(resolvers, address)
-		}
-	}
-	return resolvers
 }

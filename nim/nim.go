@@ -2,15 +2,17 @@
 package nim
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -23,11 +25,20 @@ type Options struct {
 	Log logrus.FieldLogger
 }
 
+// maxRounds keeps a kernel that never rests from holding up the status.
+const maxRounds = 4
+
 type nim struct {
 	*service.Service
 	*system
-	leases *leases
-	board  service.Board[status.Port]
+	board service.Board[status.Port]
+
+	config   *layout.ConfigView
+	intake   *service.Intake
+	judge    *judge
+	leases   *leases
+	routers  *routers
+	bondMACs map[string]config.MAC
 }
 
 func open(ctx context.Context, options Options) (*nim, error) {
@@ -39,9 +50,6 @@ func open(ctx context.Context, options Options) (*nim, error) {
 		Topic: status.Ports, Kind: config.KindPort, Object: func(p status.Port) status.Object { return p.Object },
 	}}
 	ledger, err := s.Ledger()
-	if err == nil {
-		n.leases, err = loadLeases(s)
-	}
 	if err == nil {
 		n.system, err = openSystem(ledger, s.Wake)
 	}
@@ -67,38 +75,110 @@ func Run(ctx context.Context, options Options) error {
 	defer n.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// Networks are read too, as a port may not take the subnet of one.
-	intake, err := n.NewIntake(ctx, layout.NewAppLessView(n.Dirs.State(layout.Zedagent)))
-	if err != nil {
+	if err := n.load(ctx); err != nil {
 		return err
 	}
-	return n.Loop(ctx, func(ctx context.Context) { n.pass(ctx, intake) })
+	defer n.routers.events.Close()
+	return n.Loop(ctx, n.pass)
 }
 
-func (n *nim) pass(ctx context.Context, intake *service.Intake) {
-	intake.Update(func(*pubsub.Batch, config.Config, layout.Revision) error { return nil })
+func (n *nim) load(ctx context.Context) (err error) {
+	// Networks are read too, for their subnets and for the bridges that they need.
+	n.config = layout.NewAppLessView(n.Dirs.State(layout.Zedagent))
+	if n.intake, err = n.NewIntake(ctx, n.config); err != nil {
+		return err
+	}
+	held, leasesErr := leaseTopic.Published(n.State)
+	advertised, advertisedErr := advertisedTopic.Published(n.State)
+	var macsErr error
+	n.bondMACs, macsErr = bondMACTopic.Published(n.State)
+	n.judge, err = loadJudge(n.Service, n.intake.Running, n.intake.Generation)
+	if err := errors.Join(leasesErr, advertisedErr, macsErr, err); err != nil {
+		return err
+	}
+	n.leases = &leases{wake: n.Wake, held: held}
+	n.routers, err = openRouters(advertised, n.Wake)
+	return err
+}
+
+// accept takes a new config, whose trial is stored in the same commit.
+func (n *nim) accept() {
+	var next verdict
+	before := n.config.Revision()
+	if n.intake.Update(func(b *pubsub.Batch, running config.Config, revision layout.Revision) error {
+		next = n.judge.consider(running, revision.Generation, n.intake.Generation)
+		next.put(b)
+		return nil
+	}) {
+		n.judge.take(next)
+	}
+	// Whoever applies the same config again wants it tried again.
+	if now := n.config.Revision(); now.Generation == before.Generation && now.Request > before.Request {
+		n.judge.retry()
+	}
+}
+
+func (n *nim) pass(ctx context.Context) {
+	n.accept()
 	var b pubsub.Batch
-	if intake.Generation == 0 {
+	if n.intake.Generation == 0 {
 		n.Report(&b, layout.ServiceProgress{})
 		return
 	}
-	before, err := n.look()
+	w, result, err := n.setUp(ctx, n.judge.inForce())
+	// What is wanted depends on what was there, so only a round that finds nothing new is the last.
+	for round := 1; err == nil && result.provisional && round < maxRounds; round++ {
+		w, result, err = n.setUp(ctx, n.judge.inForce())
+	}
 	if n.WarnOf("kernel", err); err != nil {
 		return
 	}
-	ports := n.leases.follow(ctx, intake.Running.Ports, before)
-	report, err := n.apply(ctx, n.reconciler.Reconcile, ports, before)
-	n.WarnOf("ledger", err)
-	n.CountRepairs(report)
-
-	after, err := n.look()
-	if n.WarnOf("kernel", err); err != nil {
+	statuses, uplinks := result.describe(w)
+	n.WarnOf("resolvers", writeResolverFile(result.resolverFile, resolverFile(w, statuses)))
+	if n.judge.follow(ctx, uplinks) {
+		n.Wake()
 		return
 	}
-	committed := n.board.Put(&b, n.Log, describe(intake, ports, after, report))
-	if n.Report(&b, layout.ServiceProgress{Generation: intake.Generation, Unfinished: service.Unfinished(report)}) {
+	if record := n.judge.record; record.OnFallback() {
+		describeFallback(statuses, wire(n.judge.wanted, result.view), w, record.Fallback)
+	}
+	progress := layout.ServiceProgress{
+		Generation: n.intake.Generation,
+		Unfinished: cmp.Or(describeProblems(statuses, n.intake.Problems), n.judge.unfinished(), service.Unfinished(result.report)),
+	}
+	if result.provisional {
+		progress.Unfinished = cmp.Or(progress.Unfinished, "is reading its changes back")
+		n.Wake()
+	}
+	status.Probes.Replace(&b, layout.Single(n.judge.record.Probe))
+	if committed := n.board.Put(&b, n.Log, statuses); n.Report(&b, progress) {
 		committed()
 	}
+}
+
+// setUp makes one round over the kernel.
+func (n *nim) setUp(ctx context.Context, c portConfig) (*wiring, outcome, error) {
+	before, err := n.look()
+	if err != nil {
+		return nil, outcome{}, err
+	}
+	w := wire(c, before)
+	n.leases.follow(ctx, w, before)
+	n.bondMACs = chooseBondMACs(w, n.bondMACs)
+	result := outcome{advertised: n.routers.follow(w, before), resolverFile: n.Dirs.Resolvers()}
+	// These are used even if they cannot be stored: a full disk must not cut the node off.
+	var b pubsub.Batch
+	leaseTopic.Replace(&b, n.leases.held)
+	bondMACTopic.Replace(&b, n.bondMACs)
+	advertisedTopic.Replace(&b, result.advertised)
+	n.WarnOf("leases", n.State.Commit(&b))
+
+	result.report, err = n.apply(ctx, n.reconciler.Reconcile, w, before, n.bondMACs)
+	n.WarnOf("ledger", err)
+	n.CountRepairs(result.report)
+	result.view, err = n.look()
+	result.provisional = result.report.Changes > 0 || !result.follows(before, w)
+	return w, result, err
 }
 
 // Teardown takes back all that the service has set on ports. The service must not be running.
@@ -108,9 +188,16 @@ func Teardown(ctx context.Context, options Options) error {
 		return err
 	}
 	defer n.close()
-	var report *reconcile.Report
-	if report, err = n.apply(ctx, n.reconciler.Settle, nil, view{}); !report.Settled() {
+	now, err := n.look()
+	if err != nil {
+		return err
+	}
+	report, err := n.apply(ctx, n.reconciler.Settle, &wiring{}, now, nil)
+	if !report.Settled() {
 		return errors.New(n.Name + " " + service.Unfinished(report))
+	}
+	if removeErr := os.Remove(n.Dirs.Resolvers()); !errors.Is(removeErr, fs.ErrNotExist) {
+		err = errors.Join(err, removeErr)
 	}
 	return err
 }

@@ -1,37 +1,43 @@
 package nim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// system is nim's hold on the kernel. Items are owned by the name of their interface.
+// system is nim's hold on the kernel. Items are owned by the name of their link, or by a seat.
 type system struct {
-	host       *kernel.Host
-	ledger     *kernel.Ledger
-	reconciler *reconcile.Reconciler
-	driver     *kernel.SettingDriver
-	settings   *reconcile.Kind[kernel.Setting]
-	addresses  *reconcile.Kind[kernel.Address]
-	routes     *reconcile.Kind[kernel.Route]
-	// wanted has the names of the addresses and settings that the present intent wants.
+	host          *kernel.Host
+	ledger        *kernel.Ledger
+	reconciler    *reconcile.Reconciler
+	settingDriver *kernel.SettingDriver
+	memberDriver  *memberDriver
+
+	links     *reconcile.Kind[link]
+	members   *reconcile.Kind[member]
+	vlans     *reconcile.Kind[kernel.VLANs]
+	settings  *reconcile.Kind[kernel.Setting]
+	addresses *reconcile.Kind[kernel.Address]
+	routes    *reconcile.Kind[kernel.Route]
+	rules     *reconcile.Kind[kernel.Rule]
+	// wanted has the ledger's names for what the present intent wants.
 	wanted map[string]bool
 }
 
 // view is the kernel at one moment.
 type view struct {
-	links     kernel.Links
-	addresses []kernel.Address
-	routes    []kernel.Route
+	links      kernel.Links
+	addresses  []kernel.Address
+	routes     []kernel.Route
+	busAddress func(link string) string
 }
 
 func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
@@ -39,23 +45,51 @@ func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &system{host: host, ledger: ledger, reconciler: reconcile.New(reconcile.Options{Wake: wake})}
-	s.driver = kernel.NewSettingDriver(host, ledger)
-	s.settings = reconcile.Register[kernel.Setting](s.reconciler, kernel.SettingKind, s.driver)
-	s.addresses = reconcile.Register[kernel.Address](s.reconciler, kernel.AddressKind, kernel.NewAddressDriver(host, func(a *kernel.Address, _ *kernel.Link) bool {
-		// One that someone else put there first serves while it is wanted, and stays afterwards.
-		_, ours := ledger.Get(a.Name())
-		a.Ties = addressTies(a.Link)
-		return ours || s.wanted[a.Name()]
+	r := reconcile.New(reconcile.Options{Wake: wake})
+	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: newMemberDriver(host, ledger)}
+	s.links = reconcile.Register[link](r, linkKind, newLinkDriver(host))
+	s.members = reconcile.Register[member](r, memberKind, s.memberDriver)
+	s.vlans = reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(host, func(l, master *kernel.Link) bool {
+		return l.IsPortBridge() || master.IsPortBridge() && !l.Own()
 	}))
-	s.routes = reconcile.Register[kernel.Route](s.reconciler, kernel.RouteKind, kernel.NewRouteDriver(host, func(r *kernel.Route) bool {
-		r.For = r.Link
-		return r.Protocol == kernel.PortProtocol
-	}))
+	s.settings = reconcile.Register[kernel.Setting](r, kernel.SettingKind, s.settingDriver)
+	s.addresses = reconcile.Register[kernel.Address](r, kernel.AddressKind, kernel.NewAddressDriver(host, s.claimAddress))
+	s.routes = reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(host, s.claimRoute))
+	s.rules = reconcile.Register(r, kernel.RuleKind, kernel.NewRuleDriver(host, func(r *kernel.Rule) bool { return r.Protocol == kernel.PortProtocol }))
 	return s, nil
 }
 
-func (s *system) look() (v view, err error) {
+// slaacEntry, in the ledger, says that what routers have given a link came of our asking.
+func slaacEntry(link string) string { return "slaac on " + link }
+
+func (s *system) noted(name string) bool {
+	_, noted := s.ledger.Get(name)
+	return noted
+}
+
+// claimAddress takes one that someone else put there first while it is wanted; it stays afterwards.
+func (s *system) claimAddress(a *kernel.Address, _ *kernel.Link) bool {
+	a.Ties = addressTies(*a)
+	return s.noted(a.Name()) || s.wanted[a.Name()] || a.Advertised && s.noted(slaacEntry(a.Link))
+}
+
+func (s *system) claimRoute(r *kernel.Route) bool {
+	r.For = r.Link
+	if r.Protocol == kernel.PortProtocol || r.Protocol == unix.RTPROT_RA && s.noted(slaacEntry(r.Link)) {
+		return true
+	}
+	// The kernel names itself as the maker of a route to an advertised prefix.
+	if to := r.To.Addr(); r.Protocol != unix.RTPROT_KERNEL || !to.Is6() || !to.IsGlobalUnicast() || !s.noted(slaacEntry(r.Link)) {
+		return false
+	}
+	addresses, err := s.host.Addresses()
+	return err == nil && !slices.ContainsFunc(addresses, func(a kernel.Address) bool {
+		return a.Link == r.Link && !a.Advertised && a.Prefix.Masked() == r.To
+	})
+}
+
+func (s *system) look() (view, error) {
+	v := view{busAddress: kernel.BusAddress}
 	var errs [3]error
 	v.links, errs[0] = s.host.Links()
 	v.addresses, errs[1] = s.host.Addresses()
@@ -63,113 +97,39 @@ func (s *system) look() (v view, err error) {
 	return v, errors.Join(errs[:]...)
 }
 
+// addressesOn returns a link's addresses that are fit to send from.
 func (v view) addressesOn(link string) []netip.Prefix {
 	prefixes := []netip.Prefix{}
-	for _, address := range v.addresses {
-		if address.Link == link {
-			prefixes = append(prefixes, address.Prefix)
+	for _, a := range v.addresses {
+		if ip := a.Prefix.Addr(); a.Link == link && !a.Unfit && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
+			prefixes = append(prefixes, a.Prefix)
 		}
 	}
 	return prefixes
 }
 
-const promoteSecondaries = "promote_secondaries"
-
-func addressTies(link string) kernel.Ties {
-	return kernel.Ties{For: link, Requires: []reconcile.Need{
-		kernel.Need(kernel.SettingKind, promoteSecondaries+" on "+link, "removing an address must not take others of its subnet along"),
-	}}
+func (v view) advertisedOn(link string) bool {
+	return slices.ContainsFunc(v.addresses, func(a kernel.Address) bool { return a.Link == link && a.Advertised && !a.Unfit })
 }
 
 // apply reconciles the ports with pass. Its error is the ledger's, and stops nothing: a disk that
 // fails must not cut the node off.
 func (s *system) apply(
-	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, ports []port, now view,
+	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, w *wiring, now view, bondMACs map[string]config.MAC,
 ) (*reconcile.Report, error) {
-	intent := &reconcile.Intent{}
-	s.wanted = map[string]bool{}
-	var settings []kernel.Setting
-	for _, p := range ports {
-		switch {
-		case now.links.ByName[p.Interface] == nil:
-		case p.Unmanaged:
-			// Taking the link down again would cut off the program that has taken it over.
-			s.settings.Hold(intent, func(s kernel.Setting) bool { return s.Link == p.Interface && s.Key == kernel.UpSetting })
-		default:
-			settings = append(settings, p.settings()...)
-			s.wantAddresses(intent, p, now, routeMetric(p, ports))
-		}
-	}
-	s.settings.Want(intent, settings...)
-	s.driver.Expect(settings)
-	for _, setting := range settings {
-		s.wanted[setting.Name()] = true
-	}
+	s.ledger.Follow(now.links)
+	s.wanted, s.memberDriver.wanted = map[string]bool{}, map[string]bool{}
+	b := &builder{system: s, wiring: w, now: now, bondMACs: bondMACs, ipv6: kernel.HasIPv6(), intent: &reconcile.Intent{}}
+	b.build()
+	s.settingDriver.Expect(b.expected)
 	_ = s.ledger.Store() // Tried again, and reported, below.
-
-	report := pass(ctx, intent)
+	report := pass(ctx, b.intent)
 	if report.Settled() {
 		s.ledger.Prune(func(name string) bool {
 			_, set := s.settings.Observed()[name]
 			return set || s.wanted[name]
 		})
 	}
+	s.ledger.Follow(now.links)
 	return report, s.ledger.Store()
-}
-
-func (p port) settings() []kernel.Setting {
-	ties := kernel.Ties{For: p.Interface}
-	settings := []kernel.Setting{{Ties: ties, Link: p.Interface, Key: kernel.UpSetting, Value: "true"}}
-	if p.DHCP || len(p.Addresses) > 0 {
-		settings = append(settings, kernel.Setting{Ties: ties, Link: p.Interface, Key: promoteSecondaries, Value: "1"})
-	}
-	if p.MTU != 0 {
-		settings = append(settings, kernel.Setting{Ties: ties, Link: p.Interface, Key: kernel.MTUSetting, Value: strconv.Itoa(int(p.MTU))})
-	}
-	return settings
-}
-
-func (s *system) wantAddresses(intent *reconcile.Intent, p port, now view, metric int) {
-	var addresses []kernel.Address
-	gateway := p.Gateway
-	if p.lease.Valid() {
-		addresses, gateway = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires}), p.lease.Gateway
-	}
-	for _, prefix := range p.Addresses {
-		addresses = append(addresses, kernel.Address{Prefix: prefix})
-	}
-	route := kernel.Route{Protocol: kernel.PortProtocol, Table: unix.RT_TABLE_MAIN, To: kernel.Anywhere, Metric: metric, Link: p.Interface, Via: gateway}
-	route.Ties = kernel.Ties{For: p.Interface, Requires: []reconcile.Need{
-		kernel.Need(kernel.SettingKind, kernel.UpSetting+" on "+p.Interface, "a link that is down takes no route"),
-	}}
-	for _, address := range addresses {
-		address.Link, address.Ties = p.Interface, addressTies(p.Interface)
-		s.wanted[address.Name()] = true
-		if !slices.Contains(now.addressesOn(p.Interface), address.Prefix) {
-			s.ledger.Note(address.Name(), "")
-		}
-		s.addresses.Want(intent, address)
-		route.Requires = append(route.Requires, kernel.Need(kernel.AddressKind, address.Name(), "the route's packets come from that"))
-	}
-	if gateway.IsValid() {
-		s.routes.Want(intent, route)
-	}
-}
-
-// routeMetric orders default routes: management ports first, then by cost, then by interface.
-// Metrics start high, so that a default route made by another program is preferred.
-func routeMetric(p port, ports []port) int {
-	class := func(p port) int {
-		if p.Management {
-			return int(p.Cost)
-		}
-		return 256 + int(p.Cost)
-	}
-	metric := 100_000 + 1000*class(p)
-	for _, other := range ports {
-		if class(other) == class(p) && cmp.Less(other.Interface, p.Interface) {
-			metric++
-		}
-	}
-	return metric
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
+const pageSize = 4096
+
 var (
 	errMissing  = errors.New("it is missing")
 	errCutShort = errors.New("it is cut short")
@@ -146,8 +148,8 @@ func compareCopies(log, second *logFile) {
 	case log.damage != nil || second.damage != nil:
 	case log.end.sequence < second.end.sequence:
 		log.damage = errCutShort
-	case second.end.sequence+1 < log.end.sequence, second.end.sequence < log.end.sequence && !second.clean():
-		// One commit behind is what a kill between the two writes leaves.
+	case second.end.sequence < log.end.sequence && !second.clean() && second.size%pageSize != 0:
+		// The copy is not synced. A kill or a power cut leaves it behind by whole commits or whole pages.
 		second.damage = errCutShort
 	}
 }

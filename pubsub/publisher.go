@@ -214,7 +214,8 @@ func (p *Publisher) rewrite(sequence uint64) error {
 	data, end := encodeCommit(cursor{header: p.end.header}, sequence, p.writer, p.contents.snapshot())
 	defer func() { p.written = p.store.signatures() }()
 	write := persist.WriteFileUnsynced
-	if p.store.Durable {
+	// A store with a stamp is read again after a power cut, when an empty file would pass for damage.
+	if p.store.Durable || p.store.Boot != "" {
 		write = persist.WriteFile
 	}
 	err := p.relock()

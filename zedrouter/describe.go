@@ -1,7 +1,9 @@
 package zedrouter
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -17,7 +19,9 @@ var (
 )
 
 // describe returns the status of each network and app of a config, by ID.
-func describe(s *site.Site, problems []config.Problem, result linux.Result) (map[string]status.Network, map[string]status.App) {
+func describe(
+	s *site.Site, problems []config.Problem, result linux.Result, seen map[linux.Station][]netip.Addr,
+) (map[string]status.Network, map[string]status.App) {
 	networks, apps := map[string]status.Network{}, map[string]status.App{}
 	for _, n := range s.Networks {
 		networks[n.ID] = describeNetwork(n, result)
@@ -30,6 +34,11 @@ func describe(s *site.Site, problems []config.Problem, result linux.Result) (map
 	}
 	for _, app := range s.Apps {
 		apps[app.ID] = describeApp(app, ofInterfaces[app.ID], result)
+		for index, member := range app.Members {
+			if member.Exists() && member.On.Type == config.Switch {
+				addSeen(&apps[app.ID].Interfaces[index], seen[linux.Station{Link: member.Given.Link(), MAC: member.Given.MAC}])
+			}
+		}
 	}
 	for _, problem := range problems {
 		_, ofInterface := problem.Interface()
@@ -56,56 +65,6 @@ func because(subject string, cause status.Condition) status.Condition {
 		c.Chain = append(c.Chain, cause.Reason)
 	}
 	return c
-}
-
-// bridgeCondition is a network's condition, whatever its ports do.
-func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
-	own := service.ConditionOf(result.Report, n.Bridge)
-	switch {
-	case n.Blocked != "" && !n.Inactive:
-		return service.Pending("%s", n.Blocked)
-	case own.Done() && n.Inactive:
-		return inactive
-	}
-	return own
-}
-
-func describeNetwork(n *site.Network, result linux.Result) status.Network {
-	s := status.Network{
-		Object: status.Object{ID: n.ID, Name: n.Name, Condition: bridgeCondition(n, result)},
-		Subnet: n.Subnet, Gateway: n.Gateway, MTU: n.LinkMTU, DNS: n.Resolvers(), Domain: n.Domain,
-	}
-	if !n.Exists() {
-		return s
-	}
-	s.Bridge = n.Bridge
-	if uplink := n.Uplink(); uplink != nil {
-		s.Port = uplink.Name
-	}
-	if s.Done() && n.Port != "" {
-		s.Condition = portCondition(n, result)
-	}
-	return s
-}
-
-func portCondition(n *site.Network, result linux.Result) status.Condition {
-	if len(n.Ports) == 0 {
-		return service.Pending("port %q has no valid config", n.Port)
-	}
-	if i := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Status == nil }); i >= 0 {
-		return service.Pending("nim has not reported on port %q", n.Ports[i].Name)
-	}
-	best := n.Ports[0]
-	subject := fmt.Sprintf("port %q", best.Name)
-	switch forwarding := service.ConditionOf(result.Report, best.Interface); {
-	case !forwarding.Done():
-		return because(subject, forwarding)
-	case best.Usable() && best.Status.Carrier:
-		return online
-	case !best.Status.Done():
-		return because(subject, best.Status.Condition)
-	}
-	return service.Pending("%s has no address", subject)
 }
 
 func describeApp(app *site.App, problems []config.Problem, result linux.Result) status.App {
@@ -145,7 +104,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result lin
 		s.Condition = status.Condition{State: status.Error, Reason: i.Invalid}
 		return s
 	}
-	s.Network, s.IP, s.MAC = i.On.Name, i.Given.IP, i.Given.MAC
+	s.Network, s.IP, s.IP6, s.MAC, s.VLAN = i.On.Name, i.Given.IP, i.Given.IP6, i.Given.MAC, i.VLAN
 	if i.Exists() {
 		s.HostInterface = link
 	}
@@ -163,6 +122,18 @@ func describeInterface(i *site.Interface, namespace status.Condition, result lin
 		s.Condition = service.Pending("link %s is coming up", link)
 	}
 	return s
+}
+
+// addSeen takes addresses with the latest first.
+func addSeen(s *status.Interface, seen []netip.Addr) {
+	for _, address := range seen {
+		if address.Is4() {
+			s.IP = cmp.Or(s.IP, address)
+		} else {
+			s.IP6 = cmp.Or(s.IP6, address)
+		}
+	}
+	s.Learnt = slices.SortedFunc(slices.Values(seen), netip.Addr.Compare)
 }
 
 func running(result linux.Result, links ...string) bool {

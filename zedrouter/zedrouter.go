@@ -4,6 +4,7 @@ package zedrouter
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	"github.com/sirupsen/logrus"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
@@ -33,7 +35,10 @@ type router struct {
 
 	ports *service.Upstream[status.Port]
 
+	selector *failover.Selector
 	site     *site.Site
+	// seen is as of the last sweep.
+	seen     map[linux.Station][]netip.Addr
 	networks service.Board[status.Network]
 	apps     service.Board[status.App]
 }
@@ -83,7 +88,18 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	r.ports = service.Follow(ctx, r.Service, layout.Nim, status.Ports)
+	r.selector = failover.New(r.lastNetworks(), r.Wake)
 	return r.Loop(ctx, r.pass)
+}
+
+// lastNetworks returns what an earlier process has said of the networks in this boot.
+func (r *router) lastNetworks() map[string]status.Network {
+	own := pubsub.NewSubscriber(r.Dirs.Status(layout.Zedrouter))
+	networks := status.Networks.Table(own)
+	if own.Update().Stale {
+		return nil
+	}
+	return networks.Items()
 }
 
 func (r *router) pass(ctx context.Context) {
@@ -102,13 +118,17 @@ func (r *router) pass(ctx context.Context) {
 		r.Report(&b, progress)
 		return
 	}
-	if accepted || portsChanged || r.site == nil {
+	if r.selector.Changed() || accepted || portsChanged || r.site == nil {
 		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.Dirs.Namespaces())
+		r.selector.Choose(ctx, r.site)
 	}
 
 	result := r.backend.Apply(ctx, r.site)
 	r.CountRepairs(result.Report)
 	r.Warn("system", result.Warnings...)
+	if r.Sweeping() || r.seen == nil {
+		r.seen = r.backend.Seen()
+	}
 	if r.Sweeping() {
 		r.WarnOf("hosts", r.backend.ForgetUnused())
 	}
@@ -117,7 +137,7 @@ func (r *router) pass(ctx context.Context) {
 		layout.Learnt.Replace(&notes, learnt)
 		r.WarnOf("learnt", r.Note(&notes))
 	}
-	networks, apps := describe(r.site, r.intake.Problems, result)
+	networks, apps := describe(r.site, r.intake.Problems, result, r.seen)
 	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
 	if r.WarnOf("allocations", err); renamed {
 		r.site = nil

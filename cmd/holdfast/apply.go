@@ -77,7 +77,8 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	if stopped {
 		note("the config is stored, but no service is running; waiting for 'holdfast run'")
 	}
-	now := c.await(ctx, wait.timeout, func(n status.Node) bool { return n.Converged || hasErrors && node.OnlyErrorsLeft(n) })
+	var trial node.TrialWatch
+	now := c.await(ctx, wait.timeout, func(n status.Node) bool { return n.Converged || hasErrors && node.OnlyErrorsLeft(n) || trial.Lost(n) })
 	if c.json {
 		err = printJSON(now)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -85,6 +86,14 @@ func stateCell(state status.State, stale bool) string {
 	return string(state)
 }
 
+// validCell shows those of an IPv4 and an IPv6 value that are set.
+func validCell[T interface {
+	IsValid() bool
+	fmt.Stringer
+}](values ...T) string {
+	return listCell(slices.DeleteFunc(values, func(value T) bool { return !value.IsValid() }))
+}
+
 func printStatus(n status.Node) {
 	if n.Converged {
 		say("generation %d, converged", n.Generation)
@@ -103,10 +112,10 @@ func printStatus(n status.Node) {
 		services = append(services, []string{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)})
 	}
 	for _, p := range n.Ports {
-		ports = append(ports, []string{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), listCell(p.Addresses), cell(p.Gateway), p.Reason})
+		ports = append(ports, []string{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), listCell(p.Addresses), validCell(p.Gateway, p.Gateway6), p.Reason})
 	}
 	for _, w := range n.Networks {
-		networks = append(networks, []string{w.Name, stateCell(w.State, w.Stale), cell(w.Bridge), cell(w.Subnet), cell(w.Port), w.Reason})
+		networks = append(networks, []string{w.Name, stateCell(w.State, w.Stale), cell(w.Bridge), validCell(w.Subnet, w.Subnet6), cell(w.Port), w.Reason})
 	}
 	for _, a := range n.Apps {
 		apps = append(apps, appRows(a)...)
@@ -134,7 +143,7 @@ func appRows(a status.App) [][]string {
 		if index > 0 {
 			rows = append(rows, []string{"", stateCell(i.State, a.Stale), "", "", "", "", i.Reason})
 		}
-		copy(rows[index][2:], []string{cell(i.Network), cell(i.IP), cell(i.MAC), cell(i.HostInterface)})
+		copy(rows[index][2:], []string{cell(i.Network), validCell(i.IP, i.IP6), cell(i.MAC), cell(i.HostInterface)})
 	}
 	return rows
 }

@@ -57,8 +57,8 @@ func parseTarget(q *explain.Question, target, protocol string) error {
 	} else {
 		q.Remote, _ = netip.ParseAddr(target)
 	}
-	if !q.Remote.Is4() {
-		return invalid("%q is not an IPv4 address, or one with a port like 192.0.2.1:443", target)
+	if q.Remote = q.Remote.Unmap().WithZone(""); !q.Remote.IsValid() {
+		return invalid("%q is not an IP address, or one with a port like 192.0.2.1:443 or [2001:db8::1]:443", target)
 	}
 	if protocol != "" {
 		if err := q.Protocol.UnmarshalText([]byte(protocol)); err != nil {
@@ -67,7 +67,7 @@ func parseTarget(q *explain.Question, target, protocol string) error {
 	}
 	switch {
 	case q.Protocol.HasPorts() && q.Port == 0:
-		return invalid("protocol %s needs a port, as in %s:443", q.Protocol, q.Remote)
+		return invalid("protocol %s needs a port, as in %s", q.Protocol, netip.AddrPortFrom(q.Remote, 443))
 	case !q.Protocol.HasPorts() && q.Port != 0:
 		return invalid("protocol %s has no ports", q.Protocol)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -19,10 +20,8 @@ import (
 // Terms is what a server tells its clients.
 type Terms struct {
 	// Server is the server's address, with the subnet's length.
-	Server netip.Prefix
-	Lease  time.Duration
-	// Router is zero on a network that leads nowhere.
-	Router   netip.Addr
+	Server   netip.Prefix
+	Lease    time.Duration
 	DNS, NTP []netip.Addr
 	Domain   string
 	MTU      int
@@ -33,6 +32,15 @@ type Terms struct {
 type Client struct {
 	Address  netip.Addr
 	Hostname string
+	// Routes is without the default route, which goes to Router if there is one.
+	Routes []Route
+	Router netip.Addr
+}
+
+// Route is a static route for a client.
+type Route struct {
+	To  netip.Prefix
+	Via netip.Addr
 }
 
 // Serve answers on conn, by the terms of the moment, until conn is closed.
@@ -94,9 +102,14 @@ func (t *Terms) answer(request *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
 
 func (t *Terms) addOptions(reply *dhcpv4.DHCPv4, client Client) {
 	reply.UpdateOption(dhcpv4.OptSubnetMask(net.CIDRMask(t.Server.Bits(), 32)))
-	reply.UpdateOption(dhcpv4.OptDNS(ips(t.DNS)...))
-	if t.Router.IsValid() {
-		reply.UpdateOption(dhcpv4.OptRouter(t.Router.AsSlice()))
+	if len(t.DNS) > 0 {
+		reply.UpdateOption(dhcpv4.OptDNS(ips(t.DNS)...))
+	}
+	if client.Router.IsValid() {
+		reply.UpdateOption(dhcpv4.OptRouter(client.Router.AsSlice()))
+	}
+	if len(client.Routes) > 0 {
+		reply.UpdateOption(dhcpv4.OptClasslessStaticRoute(client.classlessRoutes()...))
 	}
 	if len(t.NTP) > 0 {
 		reply.UpdateOption(dhcpv4.OptNTPServers(ips(t.NTP)...))
@@ -111,6 +124,17 @@ func (t *Terms) addOptions(reply *dhcpv4.DHCPv4, client Client) {
 	if client.Hostname != "" {
 		reply.UpdateOption(dhcpv4.OptHostName(client.Hostname))
 	}
+}
+
+// classlessRoutes has the default route too, as a client that takes them ignores the router option.
+func (c Client) classlessRoutes() (routes []*dhcpv4.Route) {
+	for _, route := range append(slices.Clip(c.Routes), Route{kernel.Anywhere, c.Router}) {
+		if route.Via.IsValid() {
+			to := &net.IPNet{IP: route.To.Addr().AsSlice(), Mask: net.CIDRMask(route.To.Bits(), 32)}
+			routes = append(routes, &dhcpv4.Route{Dest: to, Router: route.Via.AsSlice()})
+		}
+	}
+	return routes
 }
 
 func ips(addresses []netip.Addr) []net.IP {

@@ -1,7 +1,11 @@
 package explain
 
 import (
+	"net/netip"
+	"slices"
+
 	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -36,4 +40,17 @@ func (s state) members(app config.App) (members []member) {
 	return members
 }
 
-func leadsOut(m member) bool { return m.network.Port != "" }
+// leadsOut reports whether the interface gives its app a default route for an address.
+func (m member) leadsOut(to netip.Addr) bool {
+	if m.network.Type != config.Local || !m.given.AddressFor(to).IsValid() {
+		return false
+	}
+	if i := slices.IndexFunc(m.network.Routes, func(r config.Route) bool { return r.To == kernel.AnywhereFrom(to) }); i >= 0 {
+		return !m.isNextHop(m.network.Routes[i])
+	}
+	return m.network.Port != ""
+}
+
+func (m member) isNextHop(r config.Route) bool {
+	return r.Via.IsValid() && (r.Via == m.IP || r.Via == m.IP6)
+}

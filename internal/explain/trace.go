@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -49,11 +48,15 @@ type tracer struct {
 	Trace
 	state state
 	all   []member
+	apps  map[string]status.App
 }
 
 // Trace follows a connection through the routes and rules.
 func (n Node) Trace(q Question) Trace {
-	t := &tracer{Node: n, Question: q, state: newState(n.Running, n.Given)}
+	t := &tracer{Node: n, Question: q, state: newState(n.Running, n.Given), apps: map[string]status.App{}}
+	for _, app := range n.Status.Apps {
+		t.apps[app.ID] = app
+	}
 	for _, app := range n.Running.Apps {
 		t.all = append(t.all, t.state.members(app)...)
 	}
@@ -78,16 +81,37 @@ func (t *tracer) pass(format string, args ...any) bool {
 
 func (t *tracer) refuse(format string, args ...any) bool { return !t.pass(format, args...) }
 
-func (t *tracer) holder(address netip.Addr) (member, bool) {
-	i := slices.IndexFunc(t.all, func(m member) bool { return m.given.IP == address })
+// address returns an interface's own for the connection. On a switch network it may have been learnt.
+func (t *tracer) address(m member) netip.Addr {
+	shown := t.shown(m)
+	if t.Remote.Is6() {
+		return cmp.Or(m.given.IP6, shown.IP6)
+	}
+	return cmp.Or(m.given.IP, shown.IP)
+}
+
+func (t *tracer) shown(m member) status.Interface {
+	if app := t.apps[m.app.ID]; m.network.Type == config.Switch && m.index < len(app.Interfaces) {
+		return app.Interfaces[m.index]
+	}
+	return status.Interface{}
+}
+
+func (t *tracer) holds(m member, address netip.Addr) bool {
+	return m.given.AddressFor(address) == address || slices.Contains(t.shown(m).Learnt, address)
+}
+
+func (t *tracer) holder(n config.Network, address netip.Addr) (member, bool) {
+	i := slices.IndexFunc(t.all, func(m member) bool { return m.Network == n.ID && t.holds(m, address) })
 	if i < 0 {
 		return member{}, false
 	}
 	return t.all[i], true
 }
 
+// networkOf finds the local network that has an address.
 func (t *tracer) networkOf(address netip.Addr) (config.Network, bool) {
-	i := slices.IndexFunc(t.Running.Networks, func(n config.Network) bool { return !n.Inactive && n.Subnet.Contains(address) })
+	i := slices.IndexFunc(t.Running.Networks, func(n config.Network) bool { return !n.Inactive && n.Type == config.Local && n.Contains(address) })
 	if i < 0 {
 		return config.Network{}, false
 	}
@@ -115,30 +139,36 @@ func (t *tracer) isNode(address netip.Addr) bool {
 }
 
 func (t *tracer) outbound(own []member) bool {
-	i := slices.IndexFunc(own, func(m member) bool { return m.network.Subnet.Contains(t.Remote) })
-	if i < 0 {
-		i = slices.IndexFunc(own, leadsOut)
-	}
-	if i < 0 {
-		return t.refuse("the app has no route: its networks have no port")
-	}
-	from := own[i]
-	if slices.ContainsFunc(own, func(m member) bool { return m.given.IP == t.Remote }) {
+	if slices.ContainsFunc(own, func(m member) bool { return t.holds(m, t.Remote) }) {
 		return t.pass("%s is the app's own address", t.Remote)
 	}
-	t.pass("leaves by eth%d (%s) on network %q", from.index, from.given.IP, from.network.Name)
+	from, routed := t.wayOut(own)
+	if !routed {
+		return t.refuse("the app has no route to %s", t.Remote)
+	}
 	asClient := end{config.Out, t.Remote, t.Question.Port, t.SourcePort, 0}
-
-	if t.Remote.IsMulticast() || t.Remote == from.network.Usable().Last.Next() || t.Remote.As4() == [4]byte{255, 255, 255, 255} {
+	if from.network.Type == config.Switch {
+		t.pass("leaves by eth%d on network %q, if the app has a route there", from.index, from.network.Name)
+		return t.judge(from, asClient) && t.switched(from, config.In)
+	}
+	source := t.address(from)
+	t.pass("leaves by eth%d (%s) on network %q", from.index, source, from.network.Name)
+	if t.Remote.IsMulticast() || t.Remote == from.network.Usable().Last.Next() || t.Remote == netip.AddrFrom4([4]byte{255, 255, 255, 255}) {
 		return t.judge(from, asClient) && t.pass("stays on the network, and reaches each app whose ACL allows it")
+	}
+	route := t.routeFrom(from.network)
+	if router, held := t.holder(from.network, route.Via); held && route.App != "" && !from.network.Contains(t.Remote) && router.app.ID != from.app.ID {
+		t.Route = describeRoute(route)
+		return t.judge(from, asClient) && t.pass("uses route %s", t.Route) && t.judge(router, end{config.In, source, t.SourcePort, t.Question.Port, 0}) &&
+			t.pass("reaches app %q, which decides where it goes from there", router.app.Name)
 	}
 	if network, inside := t.networkOf(t.Remote); inside {
 		return t.toNetwork(from, asClient, network)
 	}
 	for _, port := range t.portsOf(from.network) {
-		if server, p, found := t.published(t.all, port, from.given.IP, false); found && has(port, t.Remote) {
+		if server, p, found := t.published(t.all, port, source, false); found && has(port, t.Remote) {
 			t.Trace.Port = port.Name
-			return t.judge(from, asClient) && t.enter(server, p, port, from.given.IP)
+			return t.judge(from, asClient) && t.enter(server, p, port, source)
 		}
 	}
 	if t.isNode(t.Remote) {
@@ -147,52 +177,60 @@ func (t *tracer) outbound(own []member) bool {
 	return t.judge(from, asClient) && t.route(from.network)
 }
 
+// switched follows a connection between an interface on a switch network and the remote end, whose
+// part in it is the given direction.
+func (t *tracer) switched(own member, theirs config.Direction) bool {
+	i := slices.IndexFunc(t.all, func(m member) bool { return m.Network == own.Network && m.VLAN == own.VLAN && t.holds(m, t.Remote) })
+	switch other, held := t.holder(own.network, t.Remote); {
+	case i >= 0 && theirs == config.In:
+		return t.judge(t.all[i], end{config.In, t.address(own), t.SourcePort, t.Question.Port, 0})
+	case i >= 0:
+		return t.judge(t.all[i], end{config.Out, t.address(own), t.Question.Port, t.SourcePort, 0})
+	case held:
+		return t.refuse("app %q has %s, and is in another VLAN", other.app.Name, t.Remote)
+	case own.network.Port == "":
+		return t.refuse("no app is known to have %s, and network %q has no port", t.Remote, own.network.Name)
+	}
+	if i := slices.IndexFunc(t.Status.Networks, func(n status.Network) bool { return n.ID == own.Network }); i >= 0 {
+		t.Trace.Port = t.Status.Networks[i].Port
+	}
+	return t.pass("is switched through the ports of network %q", own.network.Name)
+}
+
+// gatewayOf is for a local network that has the remote address.
+func (t *tracer) gatewayOf(n config.Network) netip.Prefix {
+	gateways := n.Gateways()
+	return gateways[slices.IndexFunc(gateways, func(g netip.Prefix) bool { return g.Contains(t.Remote) })]
+}
+
 func (t *tracer) toNetwork(from member, asClient end, network config.Network) bool {
-	t.Route = network.Subnet.String()
-	switch server, held := t.holder(t.Remote); {
+	gateway := t.gatewayOf(network)
+	t.Route = gateway.Masked().String()
+	switch server, held := t.holder(network, t.Remote); {
 	case network.ID != from.Network:
 		return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
-	case t.Remote == network.Gateway && t.Question.Port == 53 && (t.Protocol == config.UDP || t.Protocol == config.TCP):
+	case t.Remote == gateway.Addr() && t.Question.Port == 53 && (t.Protocol == config.UDP || t.Protocol == config.TCP):
 		return t.pass("DNS to the gateway always passes")
-	case t.Remote == network.Gateway:
+	case t.Remote == gateway.Addr():
 		return t.judge(from, asClient) && t.pass("reaches the node itself")
 	case !held:
 		return t.judge(from, asClient) && t.refuse("no app has address %s", t.Remote)
 	default:
-		return t.judge(from, asClient) && t.judge(server, end{config.In, from.given.IP, t.SourcePort, t.Question.Port, 0})
+		return t.judge(from, asClient) && t.judge(server, end{config.In, t.address(from), t.SourcePort, t.Question.Port, 0})
 	}
-}
-
-// route finds the way from a network to the outside.
-func (t *tracer) route(n config.Network) bool {
-	ports, best := t.portsOf(n), netip.Prefix{}
-	for _, port := range ports {
-		for _, address := range port.Addresses {
-			if address.Contains(t.Remote) && address.Bits() > best.Bits() {
-				best, t.Route, t.Trace.Port = address, address.Masked().String(), port.Name
-			}
-		}
-	}
-	for _, port := range ports {
-		uplink := func(s status.Network) bool { return s.ID == n.ID && s.Port == port.Name }
-		if t.Route == "" && port.Gateway.IsValid() && slices.ContainsFunc(t.Status.Networks, uplink) {
-			t.Route, t.Trace.Port = "default via "+port.Gateway.String(), port.Name
-		}
-	}
-	if t.Route == "" {
-		return t.refuse("network %q has no route to %s", n.Name, t.Remote)
-	}
-	return t.pass("uses route %s on port %q, with NAT", t.Route, t.Trace.Port)
 }
 
 func (t *tracer) inbound(own []member) bool {
+	if m, _ := t.wayOut(own); m.network.Type == config.Switch {
+		return t.switched(m, config.Out) && t.judge(m, end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
+	}
 	if network, inside := t.networkOf(t.Remote); inside {
 		i := slices.IndexFunc(own, func(m member) bool { return m.Network == network.ID })
 		if i < 0 {
 			return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
 		}
-		t.Route = network.Subnet.String()
-		if client, isApp := t.holder(t.Remote); isApp && !t.judge(client, end{config.Out, own[i].given.IP, t.Question.Port, t.SourcePort, 0}) {
+		t.Route = t.gatewayOf(network).Masked().String()
+		if client, isApp := t.holder(network, t.Remote); isApp && !t.judge(client, end{config.Out, t.address(own[i]), t.Question.Port, t.SourcePort, 0}) {
 			return false
 		}
 		return t.judge(own[i], end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
@@ -203,7 +241,7 @@ func (t *tracer) inbound(own []member) bool {
 		for _, m := range own {
 			for _, port := range t.portsOf(m.network) {
 				if server, p, found := t.published([]member{m}, port, t.Remote, byTarget); found {
-					return t.enter(server, p, port, t.Remote) && (fromNode || t.route(m.network))
+					return t.enter(server, p, port, t.Remote) && (fromNode || t.routeBack(m.network, port))
 				}
 			}
 		}
@@ -218,7 +256,13 @@ func (t *tracer) published(among []member, port status.Port, client netip.Addr, 
 	selects := func(selector string) bool {
 		return slices.ContainsFunc(t.Running.SelectPorts(selector), func(p config.Port) bool { return p.ID == port.ID })
 	}
+	if !slices.ContainsFunc(port.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == client.Is4() }) {
+		return member{}, config.Publish{}, false
+	}
 	for _, m := range among {
+		if !m.given.AddressFor(client).IsValid() {
+			continue
+		}
 		for _, p := range m.Publish {
 			if (!byTarget && p.Port == t.Question.Port || byTarget && p.To == t.Question.Port) && p.Protocol == t.Protocol &&
 				(!p.Remote.IsValid() || p.Remote.Contains(client)) && selects(m.network.Port) && (p.Via == "" || selects(p.Via)) {
@@ -232,49 +276,4 @@ func (t *tracer) published(among []member, port status.Port, client netip.Addr, 
 func (t *tracer) enter(server member, p config.Publish, port status.Port, client netip.Addr) bool {
 	t.pass("%s port %d on port %q is published to port %d of app %q", p.Protocol, p.Port, port.Name, p.To, server.app.Name)
 	return t.judge(server, end{config.In, client, t.SourcePort, p.To, p.Port})
-}
-
-// end is a connection as one app's ACL sees it.
-type end struct {
-	direction             config.Direction
-	remote                netip.Addr
-	remotePort, localPort uint16
-	published             uint16
-}
-
-func (t *tracer) judge(m member, e end) bool {
-	for index, rule := range m.ACL {
-		if !t.matches(rule, m, e) {
-			continue
-		}
-		if m.app.ID == t.AppID && (e.direction == config.In) == t.In {
-			t.Rule = index + 1
-		}
-		t.pass("rule %d of app %q matches: %s", index+1, m.app.Name, rule)
-		return rule.Action == config.Allow
-	}
-	if e.published != 0 {
-		return t.pass("no rule of app %q drops it", m.app.Name)
-	}
-	return t.refuse("no rule of app %q matches", m.app.Name)
-}
-
-func (t *tracer) matches(r config.Rule, m member, e end) bool {
-	return r.Covers(e.direction) && (r.Protocol == 0 || r.Protocol == t.Protocol) &&
-		(!r.Remote.IsValid() || r.Remote.Contains(e.remote)) && (r.Published == 0 || r.Published == e.published) &&
-		r.RemotePort.Contains(e.remotePort) && r.LocalPort.Contains(e.localPort) &&
-		(!r.Neighbours || t.isNeighbour(m.network, e.remote)) &&
-		(r.Host == "" || slices.Contains(t.Learnt[layout.LearntKey(m.Network, r.Host)], e.remote))
-}
-
-func (t *tracer) isNeighbour(n config.Network, address netip.Addr) bool {
-	if holder, held := t.holder(address); held && holder.Network == n.ID {
-		return true
-	}
-	for _, addresses := range n.Hosts {
-		if slices.Contains(addresses, address) {
-			return true
-		}
-	}
-	return false
 }

@@ -35,12 +35,14 @@ type Entry struct {
 
 // undo is how one object was before a generation. With no pointer set, it did not exist.
 type undo struct {
-	Generation uint64          `json:"generation"`
-	Kind       config.Kind     `json:"kind"`
-	ID         string          `json:"id"`
-	Port       *config.Port    `json:"port,omitempty"`
-	Network    *config.Network `json:"network,omitempty"`
-	App        *config.App     `json:"app,omitempty"`
+	Generation uint64      `json:"generation"`
+	Kind       config.Kind `json:"kind"`
+	ID         string      `json:"id"`
+	// Probe is set in the undo of the probe, which has no kind.
+	Probe   *config.Probe   `json:"probe,omitempty"`
+	Port    *config.Port    `json:"port,omitempty"`
+	Network *config.Network `json:"network,omitempty"`
+	App     *config.App     `json:"app,omitempty"`
 }
 
 // History is the history in one store.
@@ -74,6 +76,10 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 	note := func(u undo) {
 		u.Generation = entry.Generation
 		next.undos[fmt.Sprintf("%d/%s/%s", u.Generation, u.Kind, u.ID)] = u
+	}
+	if before.Probe != after.Probe {
+		entry.Changed++
+		note(undo{Probe: &before.Probe})
 	}
 	compare(&entry, before.Ports, after.Ports, layout.DeepEqual, func(id string, was *config.Port) {
 		note(undo{Kind: config.KindPort, ID: id, Port: was})
@@ -130,6 +136,8 @@ func (h History) At(generation uint64, present config.Config) config.Config {
 	for _, u := range slices.SortedFunc(maps.Values(h.undos), func(a, b undo) int { return int(b.Generation) - int(a.Generation) }) {
 		switch {
 		case u.Generation <= generation:
+		case u.Probe != nil:
+			present.Probe = *u.Probe
 		case u.Kind == config.KindPort:
 			restore(ports, u.ID, u.Port)
 		case u.Kind == config.KindNetwork:
@@ -138,7 +146,7 @@ func (h History) At(generation uint64, present config.Config) config.Config {
 			restore(apps, u.ID, u.App)
 		}
 	}
-	return config.Config{Ports: layout.Sorted(ports), Networks: layout.Sorted(networks), Apps: layout.Sorted(apps)}
+	return config.Config{Probe: present.Probe, Ports: layout.Sorted(ports), Networks: layout.Sorted(networks), Apps: layout.Sorted(apps)}
 }
 
 func restore[T any](objects map[string]T, id string, was *T) {

@@ -28,6 +28,7 @@ func Allocate(c config.Config, from Sources) Allocations {
 	numberInterfaces(c, from, next)
 	assignMACs(c, next)
 	assignAddresses(c, next, from)
+	assignAddresses6(c, next)
 	return next
 }
 
@@ -136,9 +137,16 @@ func assignMACs(c config.Config, next Allocations) {
 func assignAddresses(c config.Config, next Allocations, from Sources) {
 	pools, taken := map[string]config.AddressRange{}, map[netip.Addr]bool{}
 	for _, n := range c.Networks {
-		pools[n.ID], taken[n.Gateway] = n.Allocatable(), true
+		if n.Type == config.Local && n.Subnet.IsValid() {
+			pools[n.ID], taken[n.Gateway] = n.Allocatable(), true
+		}
 	}
 	settled := map[*Interface]bool{}
+	eachInterface(c, next, func(_ string, asked config.Interface, given *Interface) {
+		if _, allocates := pools[asked.Network]; !allocates {
+			given.IP, settled[given] = asked.IP, true
+		}
+	})
 	// Each round may take only what the earlier ones have left.
 	round := func(pick func(app string, asked config.Interface, given Interface) netip.Addr) {
 		eachInterface(c, next, func(app string, asked config.Interface, given *Interface) {
@@ -169,5 +177,34 @@ func assignAddresses(c config.Config, next Allocations, from Sources) {
 		}
 		pools[asked.Network] = pool
 		return pool.First
+	})
+}
+
+// AutoAddress is the address that SLAAC makes of a MAC in a /64.
+func AutoAddress(subnet netip.Prefix, mac config.MAC) netip.Addr {
+	address := subnet.Addr().As16()
+	copy(address[8:], []byte{mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+	return netip.AddrFrom16(address)
+}
+
+// assignAddresses6 gives each interface the address that a VM would give itself.
+func assignAddresses6(c config.Config, next Allocations) {
+	subnets, taken := map[string]netip.Prefix{}, map[netip.Addr]bool{}
+	for _, n := range c.Networks {
+		if n.Type == config.Local {
+			subnets[n.ID] = n.Subnet6
+		}
+	}
+	eachInterface(c, next, func(_ string, asked config.Interface, _ *Interface) {
+		taken[asked.IP6] = taken[asked.IP6] || subnets[asked.Network].IsValid()
+	})
+	eachInterface(c, next, func(_ string, asked config.Interface, given *Interface) {
+		if given.IP6 = asked.IP6; given.IP6.IsValid() || !subnets[asked.Network].IsValid() {
+			return
+		}
+		for given.IP6 = AutoAddress(subnets[asked.Network], given.MAC); taken[given.IP6]; {
+			given.IP6 = given.IP6.Next()
+		}
+		taken[given.IP6] = true
 	})
 }

@@ -44,6 +44,20 @@ type Interface struct {
 	Number int        `json:"number"`
 	MAC    config.MAC `json:"mac"`
 	IP     netip.Addr `json:"ip,omitzero"`
+	IP6    netip.Addr `json:"ip6,omitzero"`
+}
+
+// Addresses returns those that the interface has, IPv4 first.
+func (i Interface) Addresses() []netip.Addr {
+	return slices.DeleteFunc([]netip.Addr{i.IP, i.IP6}, func(a netip.Addr) bool { return !a.IsValid() })
+}
+
+// AddressFor returns the address of another one's IP version, if the interface has one.
+func (i Interface) AddressFor(other netip.Addr) netip.Addr {
+	if other.Is6() {
+		return i.IP6
+	}
+	return i.IP
 }
 
 // Link is the name of the node's end of the interface.

@@ -14,26 +14,36 @@ import (
 // expirySlack covers the kernel's counting of lifetimes in whole seconds.
 const expirySlack = 3 * time.Second
 
-// Address is an IPv4 address on a link.
+// Address is an address on a link.
 type Address struct {
 	Ties
 	Link   string
 	Prefix netip.Prefix
 	// Expires is when the kernel removes the address by itself, or zero for never.
 	Expires time.Time
-	// Unrouted keeps the kernel from adding a route to the subnet. It is not read back.
+	// Unrouted keeps the kernel from adding a route to the subnet. It is read back only of an
+	// IPv6 address that is set as we set ours.
 	Unrouted bool
+	// Unfit is true of an observed IPv6 address that is temporary, deprecated or not known to be unique.
+	Unfit bool
+	// Advertised is true of an observed IPv6 address that comes from a router, or else expires.
+	Advertised bool
 }
 
 // Name implements [reconcile.Item].
 func (a Address) Name() string { return a.Prefix.String() + " on " + a.Link }
 
-// ListAddresses lists the IPv4 addresses.
+// ListAddresses lists the addresses.
 func (c *Conn) ListAddresses(links Links) ([]Address, error) {
-	list, err := Dump(func() ([]netlink.Addr, error) { return c.AddrList(nil, unix.AF_INET) })
+	list, err := Dump(func() ([]netlink.Addr, error) { return c.AddrList(nil, unix.AF_UNSPEC) })
 	addresses := make([]Address, len(list))
 	for i, a := range list {
 		addresses[i] = Address{Link: links.Name(a.LinkIndex), Prefix: prefixOf(a.IPNet)}
+		if addresses[i].Prefix.Addr().Is6() {
+			addresses[i].Unrouted = a.Flags&unix.IFA_F_NOPREFIXROUTE != 0 && a.Flags&unix.IFA_F_NODAD != 0
+			addresses[i].Advertised = a.Flags&unix.IFA_F_PERMANENT == 0
+			addresses[i].Unfit = a.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_TENTATIVE|unix.IFA_F_DEPRECATED) != 0
+		}
 		if uint32(a.ValidLft) != math.MaxUint32 {
 			addresses[i].Expires = time.Now().Add(time.Duration(a.ValidLft) * time.Second)
 		}
@@ -51,11 +61,23 @@ func (c *Conn) PutAddress(links Links, a Address) error {
 	if a.Unrouted {
 		request.Flags = unix.IFA_F_NOPREFIXROUTE
 	}
+	if a.Prefix.Addr().Is6() {
+		request.Flags |= unix.IFA_F_NODAD // As in IPv4, an address that was asked for works at once.
+	}
 	if !a.Expires.IsZero() {
 		request.ValidLft = max(int(time.Until(a.Expires).Seconds())+1, 1)
 		request.PreferedLft = request.ValidLft
 	}
-	return c.AddrReplace(device(index), request)
+	return NeedsOption("CONFIG_IPV6", c.AddrReplace(device(index), request))
+}
+
+// DeleteAddress removes an address.
+func (c *Conn) DeleteAddress(links Links, a Address) error {
+	index, err := links.Index(a.Link)
+	if err != nil {
+		return err
+	}
+	return c.AddrDel(device(index), &netlink.Addr{IPNet: ipNetOf(a.Prefix)})
 }
 
 // AddressDriver reconciles addresses.
@@ -70,11 +92,7 @@ func NewAddressDriver(h *Host, claim func(a *Address, on *Link) bool) *AddressDr
 		if change.Want != nil {
 			return h.PutAddress(links, *change.Want)
 		}
-		index, err := links.Index(change.Have.Link)
-		if err != nil {
-			return err
-		}
-		return h.AddrDel(device(index), &netlink.Addr{IPNet: ipNetOf(change.Have.Prefix)})
+		return h.DeleteAddress(links, *change.Have)
 	}}}
 }
 
@@ -85,6 +103,11 @@ func (d *AddressDriver) Observe() (map[string]Address, error) {
 		return nil, err
 	}
 	return Claim[Address](func(a *Address) bool { return d.claim(a, links.ByName[a.Link]) }).pick(d.Host.Addresses())
+}
+
+// Conflicts implements [reconcile.Claimer]. A link has an IPv6 address with only one length.
+func (*AddressDriver) Conflicts(leaving, want Address) bool {
+	return want.Prefix.Addr().Is6() && leaving.Link == want.Link && leaving.Prefix.Addr() == want.Prefix.Addr()
 }
 
 // Compare implements [reconcile.Driver].

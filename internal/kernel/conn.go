@@ -83,11 +83,25 @@ func AddrOf(ip net.IP) netip.Addr {
 	return address.Unmap()
 }
 
+// FamilyOf returns AF_INET or AF_INET6.
+func FamilyOf(address netip.Addr) int {
+	if address.Is6() {
+		return unix.AF_INET6
+	}
+	return unix.AF_INET
+}
+
+// Alone returns the prefix that has only this address.
+func Alone(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
+
 func prefixOf(network *net.IPNet) netip.Prefix {
 	if network == nil {
 		return netip.Prefix{}
 	}
 	bits, _ := network.Mask.Size()
+	if address, _ := netip.AddrFromSlice(network.IP); len(network.Mask) == net.IPv6len {
+		return netip.PrefixFrom(address, bits)
+	}
 	return netip.PrefixFrom(AddrOf(network.IP), bits)
 }
 

@@ -44,6 +44,7 @@ func OpenHost(wake func()) (*Host, error) {
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE,
 		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_NEIGH,
+		unix.RTNLGRP_IPV6_NETCONF, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
 	}
 	if h.events, err = Listen(unix.NETLINK_ROUTE, groups, false, h.note, wake); err != nil {
 		conn.Close()
@@ -71,7 +72,7 @@ func (h *Host) note(event Event) bool {
 		last = RuleSubject
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		// ARP and bridge learning never rest. Entries that we make are deleted, or made permanent.
-		if len(event.Data) < unix.SizeofNdMsg || event.Data[0] != unix.AF_INET ||
+		if len(event.Data) < unix.SizeofNdMsg || event.Data[0] == unix.AF_BRIDGE ||
 			event.Type == unix.RTM_NEWNEIGH && nativeUint16(event.Data[8:])&unix.NUD_PERMANENT == 0 {
 			return false
 		}
@@ -92,12 +93,12 @@ func (h *Host) Version(subject Subject) uint64 {
 // Links returns the present links. Do not change them.
 func (h *Host) Links() (Links, error) { return h.links.Get(h.Version(LinkSubject), h.Conn.Links) }
 
-// Addresses returns the present IPv4 addresses. Do not change them.
+// Addresses returns the present addresses. Do not change them.
 func (h *Host) Addresses() ([]Address, error) {
 	return h.addresses.Get(h.Version(AddressSubject), func() ([]Address, error) { return withLinks(h, h.ListAddresses) })
 }
 
-// Routes returns the present IPv4 routes of all tables but the local one. Do not change them.
+// Routes returns the present routes of all tables but the local one. Do not change them.
 func (h *Host) Routes() ([]Route, error) {
 	return h.routes.Get(h.Version(RouteSubject), func() ([]Route, error) { return withLinks(h, h.ListRoutes) })
 }

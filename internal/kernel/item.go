@@ -12,6 +12,7 @@ const (
 	RouteKind   = "route"
 	RuleKind    = "rule"
 	SettingKind = "setting"
+	VLANsKind   = "VLANs"
 )
 
 // Ties gives an item its owner and needs, which only the service that uses it can know.

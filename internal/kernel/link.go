@@ -1,10 +1,10 @@
 package kernel
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"iter"
-	"os"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -13,6 +13,13 @@ import (
 )
 
 const skipStatistics = 1 << 3 // RTEXT_FILTER_SKIP_STATS
+
+// The kernel's names for kinds of link.
+const (
+	BridgeKind = "bridge"
+	BondKind   = "bond"
+	VLANKind   = "vlan"
+)
 
 // Link is what holdfast reads of a network interface.
 type Link struct {
@@ -31,10 +38,17 @@ type Link struct {
 	Peer, PeerNamespace int
 	// Forwarding is true if IPv4 packets that come in on the link are routed on.
 	Forwarding bool
-	// Filtered is true of a bridge whose own traffic passes the IP firewall.
-	Filtered bool
-	// Hairpin is true of a bridge port that may get its own frames back.
-	Hairpin bool
+	// IPv6 is true unless that is disabled. IPv6Router is true if the link says that it is a router.
+	IPv6, IPv6Router bool
+	// Hardware is the MAC that the link has when nobody changes it.
+	Hardware config.MAC
+	// Tag is a VLAN's id. Its parent is Peer.
+	Tag    uint16
+	Bridge BridgeSettings
+	// AsPort is for a link whose master is a bridge.
+	AsPort BridgePort
+	// Bond is nil unless the link is one.
+	Bond *BondSettings
 }
 
 // Links is all links of a namespace at one moment.
@@ -117,14 +131,32 @@ func Attribute(data []byte, path ...int) []byte {
 	return nil
 }
 
+// numberOf reads a number of any size, and is zero for an attribute that is absent.
+func numberOf(payload []byte) int {
+	switch len(payload) {
+	case 0:
+		return 0
+	case 1:
+		return int(payload[0])
+	case 2:
+		return int(nativeUint16(payload))
+	}
+	return nativeInt32(payload)
+}
+
+func macOf(payload []byte) (mac config.MAC) {
+	if len(payload) == len(mac) {
+		mac = config.MAC(payload)
+	}
+	return mac
+}
+
 func parseLink(message []byte) *Link {
 	header := nl.DeserializeIfInfomsg(message)
 	link := &Link{
 		Index: int(header.Index), PeerNamespace: -1,
 		Up: header.Flags&unix.IFF_UP != 0, Running: header.Flags&unix.IFF_RUNNING != 0,
 	}
-	number := func(payload []byte) int { return int(int32(binary.NativeEndian.Uint32(payload))) }
-	isSet := func(payload []byte) bool { return len(payload) > 0 && payload[0] != 0 }
 	for kind, payload := range Attributes(message[unix.SizeofIfInfomsg:]) {
 		switch kind {
 		case unix.IFLA_IFNAME:
@@ -134,135 +166,63 @@ func parseLink(message []byte) *Link {
 		case unix.IFLA_GROUP:
 			link.Group = binary.NativeEndian.Uint32(payload)
 		case unix.IFLA_ADDRESS:
-			if len(payload) == len(link.MAC) {
-				link.MAC = config.MAC(payload)
-			}
+			link.MAC = macOf(payload)
+		case unix.IFLA_PERM_ADDRESS:
+			link.Hardware = macOf(payload)
 		case unix.IFLA_MTU:
-			link.MTU = number(payload)
+			link.MTU = numberOf(payload)
 		case unix.IFLA_MASTER:
-			link.Master = number(payload)
+			link.Master = numberOf(payload)
 		case unix.IFLA_LINK:
-			link.Peer = number(payload)
+			link.Peer = numberOf(payload)
 		case unix.IFLA_LINK_NETNSID:
-			link.PeerNamespace = number(payload)
+			link.PeerNamespace = numberOf(payload)
 		case unix.IFLA_AF_SPEC:
-			settings := Attribute(payload, unix.AF_INET, unix.IFLA_INET_CONF)
-			link.Forwarding = len(settings) >= 4 && number(settings) != 0
+			link.readProtocols(payload)
 		case unix.IFLA_LINKINFO:
-			link.Kind = unix.ByteSliceToString(Attribute(payload, unix.IFLA_INFO_KIND))
-			link.Filtered = link.Kind == "bridge" && isSet(Attribute(payload, unix.IFLA_INFO_DATA, unix.IFLA_BR_NF_CALL_IPTABLES))
-			link.Hairpin = unix.ByteSliceToString(Attribute(payload, unix.IFLA_INFO_SLAVE_KIND)) == "bridge" &&
-				isSet(Attribute(payload, unix.IFLA_INFO_SLAVE_DATA, unix.IFLA_BRPORT_MODE))
+			link.readKind(payload)
 		}
 	}
+	link.Hardware = cmp.Or(link.Hardware, link.MAC)
 	return link
 }
 
-// Attr is one attribute of a request.
-type Attr = *nl.RtAttr
-
-// Uint32 makes an attribute of a number.
-func Uint32[T int | uint32](kind int, value T) Attr {
-	return nl.NewRtAttr(kind, nl.Uint32Attr(uint32(value)))
-}
-
-// Text makes an attribute of a string.
-func Text(kind int, value string) Attr { return nl.NewRtAttr(kind, nl.ZeroTerminated(value)) }
-
-// Bytes makes an attribute of raw bytes.
-func Bytes(kind int, value ...byte) Attr { return nl.NewRtAttr(kind, value) }
-
-// Flag makes a one-byte attribute.
-func Flag(kind int, set bool) Attr {
-	if set {
-		return Bytes(kind, 1)
+func (l *Link) readProtocols(payload []byte) {
+	const forwarding, disabled = 0, 26 * 4 // Offsets of DEVCONF_FORWARDING and DEVCONF_DISABLE_IPV6.
+	l.Forwarding = numberOf(Attribute(payload, unix.AF_INET, unix.IFLA_INET_CONF)) != 0
+	if settings := Attribute(payload, unix.AF_INET6, unix.IFLA_INET6_CONF); len(settings) > disabled {
+		l.IPv6, l.IPv6Router = numberOf(settings[disabled:]) == 0, numberOf(settings[forwarding:]) != 0
 	}
-	return Bytes(kind, 0)
 }
 
-// Nested makes an attribute of others.
-func Nested(kind int, children ...Attr) Attr {
-	parent := nl.NewRtAttr(kind, nil)
-	for _, child := range children {
-		parent.AddChild(child)
+func (l *Link) readKind(payload []byte) {
+	l.Kind = unix.ByteSliceToString(Attribute(payload, unix.IFLA_INFO_KIND))
+	switch data := Attribute(payload, unix.IFLA_INFO_DATA); l.Kind {
+	case BridgeKind:
+		l.Bridge = parseBridge(data)
+	case BondKind:
+		l.Bond = parseBond(data)
+	case VLANKind:
+		l.Tag = uint16(numberOf(Attribute(data, unix.IFLA_VLAN_ID)))
 	}
-	return parent
-}
-
-// KindAttr says what kind of link a request is about, with that kind's own settings.
-func KindAttr(kind string, settings ...Attr) Attr {
-	return Nested(unix.IFLA_LINKINFO, Text(unix.IFLA_INFO_KIND, kind), Nested(unix.IFLA_INFO_DATA, settings...))
-}
-
-// VethAttr makes a request one for a veth pair, whose other end has the given attributes.
-func VethAttr(peer ...Attr) Attr {
-	end := nl.NewRtAttr(nl.VETH_INFO_PEER, nil)
-	nl.NewIfInfomsgChild(end, unix.AF_UNSPEC)
-	for _, attr := range peer {
-		end.AddChild(attr)
+	switch data := Attribute(payload, unix.IFLA_INFO_SLAVE_DATA); unix.ByteSliceToString(Attribute(payload, unix.IFLA_INFO_SLAVE_KIND)) {
+	case BridgeKind:
+		l.AsPort = parseBridgePort(data)
+	case BondKind:
+		l.Hardware = cmp.Or(l.Hardware, macOf(Attribute(data, unix.IFLA_BOND_SLAVE_PERM_HWADDR)))
 	}
-	return KindAttr("veth", end)
 }
 
-func linkRequest(header *nl.IfInfomsg, attrs []Attr) []nl.NetlinkRequestData {
-	parts := []nl.NetlinkRequestData{header}
-	for _, attr := range attrs {
-		parts = append(parts, attr)
-	}
-	return parts
-}
-
-// AddLink creates a link, which starts down.
-func (c *Conn) AddLink(name string, attrs ...Attr) error {
-	parts := linkRequest(nl.NewIfInfomsg(unix.AF_UNSPEC), append(attrs, Text(unix.IFLA_IFNAME, name)))
-	return c.change(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, parts...)
-}
-
-// SetLink changes a link's attributes.
-func (c *Conn) SetLink(name string, attrs ...Attr) error {
-	return c.change(unix.RTM_NEWLINK, 0, linkRequest(nl.NewIfInfomsg(unix.AF_UNSPEC), append(attrs, Text(unix.IFLA_IFNAME, name)))...)
-}
-
-// SetLinkUp changes a link's attributes, and takes it up or down.
-func (c *Conn) SetLinkUp(name string, up bool, attrs ...Attr) error {
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	if header.Change = unix.IFF_UP; up {
-		header.Flags = unix.IFF_UP
-	}
-	return c.change(unix.RTM_NEWLINK, 0, linkRequest(header, append(attrs, Text(unix.IFLA_IFNAME, name)))...)
-}
-
-// DeleteLinkGroup deletes all links of a group, in about the time that deleting one takes.
-func (c *Conn) DeleteLinkGroup(group uint32) error {
-	return IgnoreAbsent(c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_GROUP, group)))
-}
-
-// SysctlPath returns the file of one of a link's settings. The family is "ipv4" or "ipv6".
-func SysctlPath(family, link, setting string) string {
-	return "/proc/sys/net/" + family + "/conf/" + link + "/" + setting
-}
-
-// WriteSysctl sets a sysctl in the calling thread's namespace.
-func WriteSysctl(path, value string) error {
-	file, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		_, err = unix.Write(file, []byte(value))
-		_ = unix.Close(file)
-	}
-	if err != nil {
-		return &os.PathError{Op: "write", Path: path, Err: err}
-	}
-	return nil
-}
-
-// ReadSysctl reads a short sysctl in the calling thread's namespace, or returns "".
-func ReadSysctl(path string) string {
-	file, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+// BusAddress returns where a link's device is, such as a PCI address, or "".
+func BusAddress(link string) string {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}
-	defer unix.Close(file)
-	var buffer [32]byte
-	size, _ := unix.Read(file, buffer[:])
-	return string(buffer[:max(size-1, 0)])
+	defer unix.Close(fd)
+	info, err := unix.IoctlGetEthtoolDrvinfo(fd, link)
+	if err != nil {
+		return ""
+	}
+	return unix.ByteSliceToString(info.Bus_info[:])
 }

@@ -7,11 +7,19 @@ const (
 	// LeavingLinkGroup holds such links for the moment before they are deleted together.
 	LeavingLinkGroup = LinkGroup | 2
 
+	// PortGroup is the group of the bonds, VLANs and bridges that nim makes.
+	PortGroup = 0x68660010
 	// RouterProtocol marks zedrouter's routes and rules.
 	RouterProtocol = 104
-	// PortProtocol marks nim's routes.
+	// PortProtocol marks nim's routes and rules.
 	PortProtocol = 105
 )
 
 // Own reports whether zedrouter made the link.
 func (l *Link) Own() bool { return l != nil && (l.Group == LinkGroup || l.Group == LeavingLinkGroup) }
+
+// OfPorts reports whether nim made the link.
+func (l *Link) OfPorts() bool { return l != nil && l.Group == PortGroup }
+
+// IsPortBridge reports whether the link is a bridge that nim made.
+func (l *Link) IsPortBridge() bool { return l.OfPorts() && l.Kind == BridgeKind }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -106,13 +107,19 @@ func OnDevice(link string) func(network, address string, c syscall.RawConn) erro
 	return func(_, _ string, c syscall.RawConn) error {
 		var err error
 		controlErr := c.Control(func(fd uintptr) {
+			// The kernel takes a moment to make a new IPv6 address its own.
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_FREEBIND, 1)
 			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.BindToDevice(int(fd), link))
 		})
 		return errors.Join(err, controlErr)
 	}
 }
 
-// ListenUDP opens an IPv4 socket that hears and speaks only on one link.
+// ListenUDP opens a socket that hears and speaks only on one link.
 func ListenUDP(link, address string) (net.PacketConn, error) {
-	return (&net.ListenConfig{Control: OnDevice(link)}).ListenPacket(context.Background(), "udp4", address)
+	network := "udp4"
+	if strings.HasPrefix(address, "[") {
+		network = "udp6"
+	}
+	return (&net.ListenConfig{Control: OnDevice(link)}).ListenPacket(context.Background(), network, address)
 }

@@ -11,10 +11,30 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// Anywhere is the destination of a default route.
-var Anywhere = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+// Anywhere and Anywhere6 are the destinations of default routes.
+var (
+	Anywhere  = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	Anywhere6 = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+)
 
-// Route is an IPv4 route. One without a link says that its destination is unreachable.
+// AnywhereFrom returns the destination of the default route for an address.
+func AnywhereFrom(address netip.Addr) netip.Prefix {
+	if address.Is6() {
+		return Anywhere6
+	}
+	return Anywhere
+}
+
+// NextHop returns the Via of a route to a gateway, which is unspecified on a link that needs none.
+func NextHop(gateway netip.Addr) netip.Addr {
+	if gateway.IsUnspecified() {
+		return netip.Addr{}
+	}
+	return gateway
+}
+
+// Route is a route. One without a link says that its destination is unreachable.
+// In IPv6 the kernel takes a metric of zero for 1024.
 type Route struct {
 	Ties
 	Protocol int
@@ -35,17 +55,22 @@ func (r Route) SameAs(o Route) bool {
 	return r.Table == o.Table && r.To == o.To && r.Metric == o.Metric && r.Link == o.Link && r.Via == o.Via
 }
 
-// ListRoutes lists the IPv4 routes of all tables but the local one.
+// ListRoutes lists the routes of all tables but the local one.
 func (c *Conn) ListRoutes(links Links) ([]Route, error) {
 	list, err := Dump(func() ([]netlink.Route, error) {
-		return c.RouteListFiltered(unix.AF_INET, &netlink.Route{}, netlink.RT_FILTER_TABLE)
+		return c.RouteListFiltered(unix.AF_UNSPEC, &netlink.Route{}, netlink.RT_FILTER_TABLE)
 	})
-	list = slices.DeleteFunc(list, func(r netlink.Route) bool { return r.Table == unix.RT_TABLE_LOCAL })
+	list = slices.DeleteFunc(list, func(r netlink.Route) bool {
+		return r.Table == unix.RT_TABLE_LOCAL || r.Family != unix.AF_INET && r.Family != unix.AF_INET6
+	})
 	routes := make([]Route, len(list))
 	for i, r := range list {
 		routes[i] = Route{
 			Protocol: int(r.Protocol), Table: r.Table, To: prefixOf(r.Dst), Metric: r.Priority,
 			Link: links.Name(r.LinkIndex), Via: AddrOf(r.Gw),
+		}
+		if r.Type == unix.RTN_UNREACHABLE {
+			routes[i].Link = ""
 		}
 	}
 	return routes, err
@@ -64,11 +89,16 @@ func (c *Conn) ChangeRoute(links Links, change reconcile.Change[Route]) error {
 	switch {
 	case change.Want == nil:
 		request.Scope = netlink.SCOPE_NOWHERE // Matches any; the protocol picks ours.
+		if r.Protocol == unix.RTPROT_RA || r.Protocol == unix.RTPROT_KERNEL {
+			request.LinkIndex, err = links.Index(r.Link) // The kernel may have made its like on other links.
+		}
 	case r.Link == "":
 		request.Type = unix.RTN_UNREACHABLE
 	case r.Via.IsValid():
 		// A DHCP server may name a gateway outside the subnet.
-		request.Gw, request.Flags = r.Via.AsSlice(), unix.RTNH_F_ONLINK
+		if request.Gw = r.Via.AsSlice(); r.Via.Is4() {
+			request.Flags = unix.RTNH_F_ONLINK
+		}
 		request.LinkIndex, err = links.Index(r.Link)
 	default:
 		request.Scope = netlink.SCOPE_LINK

@@ -1,27 +1,33 @@
 package kernel
 
 import (
-	"maps"
+	"context"
 	"strconv"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// The settings that are not IPv4 sysctls.
+// The settings that are not IPv4 sysctls of a link. Its IPv6 sysctls begin with [IPv6Setting].
 const (
-	UpSetting  = "up"
-	MTUSetting = "mtu"
+	UpSetting   = "up"
+	MTUSetting  = "mtu"
+	IPv6Setting = "ipv6/"
+	// IPv6Forwarding makes the node forward IPv6 only if it is set [Everywhere].
+	IPv6Forwarding = IPv6Setting + "forwarding"
+	// FilterTagged, set [Everywhere], makes bridges hand tagged frames to the IP firewall too.
+	FilterTagged = "bridge-nf-filter-vlan-tagged"
 )
 
-// Setting is a value on a link that holdfast did not make.
+// Everywhere stands for a link in a setting of the whole node.
+const Everywhere = "all"
+
+// Setting is a value that holdfast gives back when it no longer needs it.
 type Setting struct {
 	Ties
-	Link string
-	// Key is [UpSetting], [MTUSetting], or the name of one of the link's IPv4 sysctls.
+	Link  string
 	Key   string
 	Value string
 }
@@ -29,9 +35,21 @@ type Setting struct {
 // Name implements [reconcile.Item].
 func (s Setting) Name() string { return s.Key + " on " + s.Link }
 
-func (s Setting) read(links Links) string {
+func (s Setting) path() string {
+	if s.Key == FilterTagged {
+		return "/proc/sys/net/bridge/" + s.Key
+	}
+	if key, isIPv6 := strings.CutPrefix(s.Key, IPv6Setting); isIPv6 {
+		return SysctlPath("ipv6", s.Link, key)
+	}
+	return SysctlPath("ipv4", s.Link, s.Key)
+}
+
+// Read returns the present value, or "" if there is no such link or setting.
+func (s Setting) Read(links Links) string {
 	link := links.ByName[s.Link]
 	switch {
+	case s.Link == Everywhere:
 	case link == nil:
 		return ""
 	case s.Key == UpSetting:
@@ -39,81 +57,20 @@ func (s Setting) read(links Links) string {
 	case s.Key == MTUSetting:
 		return strconv.Itoa(link.MTU)
 	}
-	return ReadSysctl(SysctlPath("ipv4", s.Link, s.Key))
+	return ReadSysctl(s.path())
 }
 
-func (s Setting) write(c *Conn, value string) error {
+func (s Setting) write(c *Conn, links Links, value string) error {
 	switch s.Key {
 	case UpSetting:
 		return c.SetLinkUp(s.Link, value == "true")
 	case MTUSetting:
 		mtu, _ := strconv.Atoi(value)
 		return c.SetLink(s.Link, Uint32(unix.IFLA_MTU, mtu))
+	case IPv6Forwarding:
+		return SetIPv6Forwarding(links, s.Link, value)
 	}
-	return WriteSysctl(SysctlPath("ipv4", s.Link, s.Key), value)
-}
-
-// Ledger stands in for an owner mark on what cannot carry one. It notes, by item name, what
-// holdfast changes on other owners' links and how it was before.
-type Ledger struct {
-	mutex   sync.Mutex
-	entries map[string]string
-	store   func(map[string]string) error
-	// unstored is true while the entries in memory are ahead of those on disk.
-	unstored bool
-}
-
-// NewLedger returns a ledger with the entries that store was last given.
-func NewLedger(entries map[string]string, store func(map[string]string) error) *Ledger {
-	return &Ledger{entries: maps.Clone(entries), store: store}
-}
-
-// Get returns an entry.
-func (l *Ledger) Get(name string) (before string, noted bool) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	before, noted = l.entries[name]
-	return before, noted
-}
-
-// Note adds an entry, unless there is one.
-func (l *Ledger) Note(name, before string) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	if _, noted := l.entries[name]; !noted {
-		l.entries[name], l.unstored = before, true
-	}
-}
-
-// Prune drops the entries that are no longer needed.
-func (l *Ledger) Prune(needed func(name string) bool) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	for name := range l.entries {
-		if !needed(name) {
-			delete(l.entries, name)
-			l.unstored = true
-		}
-	}
-}
-
-// Store makes the entries durable. Call it between noting a change and making it.
-func (l *Ledger) Store() error {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	if !l.unstored {
-		return nil
-	}
-	err := l.store(l.entries)
-	l.unstored = err != nil
-	return err
-}
-
-// Entries returns a copy of the entries.
-func (l *Ledger) Entries() map[string]string {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	return maps.Clone(l.entries)
+	return WriteSysctl(s.path(), value)
 }
 
 // SettingDriver reconciles settings. Deleting one gives it back the value that it had before.
@@ -127,26 +84,30 @@ type SettingDriver struct {
 // NewSettingDriver returns a driver that keeps its record in ledger. The needs are those of
 // every setting that exists.
 func NewSettingDriver(h *Host, ledger *Ledger, needs ...reconcile.Need) *SettingDriver {
-	return &SettingDriver{ledger: ledger, needs: needs, Serial: Serial[Setting]{h, func(_ Links, change reconcile.Change[Setting]) error {
+	return &SettingDriver{ledger: ledger, needs: needs, Serial: Serial[Setting]{h, func(links Links, change reconcile.Change[Setting]) error {
 		if change.Want != nil {
-			return change.Want.write(h.Conn, change.Want.Value)
+			return change.Want.write(h.Conn, links, change.Want.Value)
 		}
 		if before, noted := ledger.Get(change.Have.Name()); noted {
-			return change.Have.write(h.Conn, before)
+			return change.Have.write(h.Conn, links, before)
 		}
 		return nil
 	}}}
 }
 
-// Expect tells the driver what the next pass wants, and notes in the ledger what it will change.
-func (d *SettingDriver) Expect(wanted []Setting) {
-	d.wanted = wanted
-	links, _ := d.Host.Links()
-	for _, s := range wanted {
-		if now := s.read(links); now != s.Value && now != "" {
-			d.ledger.Note(s.Name(), now)
+// Expect tells the driver what the next pass wants.
+func (d *SettingDriver) Expect(wanted []Setting) { d.wanted = wanted }
+
+// ApplyBatch stores the earlier values before it changes them. A disk that fails does not stop
+// it, as that must not cut the node off; the ledger's owner reports it.
+func (d *SettingDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[Setting]) []error {
+	for _, change := range changes {
+		if change.Want != nil && change.Have != nil {
+			d.ledger.Note(change.Have.Name(), change.Have.Value)
 		}
 	}
+	_ = d.ledger.Store()
+	return d.Serial.ApplyBatch(ctx, changes)
 }
 
 // Observe implements [reconcile.Driver].
@@ -157,12 +118,12 @@ func (d *SettingDriver) Observe() (map[string]Setting, error) {
 		key, link, _ := strings.Cut(name, " on ")
 		s := Setting{Ties: Ties{For: link, Requires: d.needs}, Link: link, Key: key}
 		// Only a setting's entry has an earlier value.
-		if s.Value = s.read(links); before != "" && s.Value != "" && s.Value != before {
+		if s.Value = s.Read(links); before != "" && s.Value != "" && s.Value != before {
 			observed[name] = s
 		}
 	}
 	for _, s := range d.wanted {
-		if s.Value = s.read(links); s.Value != "" {
+		if s.Value = s.Read(links); s.Value != "" {
 			observed[s.Name()] = s
 		}
 	}

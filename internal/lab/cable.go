@@ -2,70 +2,130 @@ package lab
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/dhcp"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// cable is a veth pair from one of the node's interfaces to the outside.
+// farMAC is that of the outside on every link, so that the node's neighbour entries stay true.
+var farMAC = config.MAC{0x02, 0x1a, 0xb1, 0, 0, 1}
+
+// cable is the outside's counterpart of a port: the other end of a veth pair, or a bond or VLAN
+// on such ends.
 type cable struct {
-	port config.Port
-	// far is the outside's end.
-	far string
+	port   config.Port
+	number int
+	lower  []*cable
+	// mac is that of the node's end.
 	mac config.MAC
 	// lease is the address that the outside gives the port, unless it is static.
 	lease netip.Prefix
-	dhcp  io.Closer
+	// apps has the addresses of the apps that a switch network puts on the cable.
+	apps    []netip.Prefix
+	servers map[string]io.Closer
+	// connected is false for a bond or VLAN that the config no longer has.
+	connected bool
+	// host is where the far end is, if not in the outside.
+	host Place
 }
 
-func (c *cable) gateway() netip.Addr { return c.lease.Masked().Addr().Next() }
+func (c *cable) far() string { return "far" + strconv.Itoa(c.number) }
+
+func (c *cable) near() string {
+	if c.port.Interface == "" {
+		return "nic" + strconv.Itoa(c.number)
+	}
+	return c.port.Interface
+}
+
+func (c *cable) stacked() bool { return c.port.Bond != nil || c.port.VLAN != nil }
 
 func (c *cable) close() {
-	if c.dhcp != nil {
-		_ = c.dhcp.Close()
-		c.dhcp = nil
+	for _, server := range c.servers {
+		_ = server.Close()
 	}
+	c.servers = map[string]io.Closer{}
 }
 
 // Plug gives the node an interface for each port of a config, and makes the outside fit their
 // addresses. The first port with DHCP is given 192.0.2.10/24 if the config leaves that free.
+// There is no PCI device, so a port that is selected by one stays absent.
 func (l *Lab) Plug(c config.Config) error {
+	c.Ports = append(slices.Clone(c.Ports), switchVLANs(c)...)
+	var used []*cable
 	for _, port := range c.Ports {
-		i := slices.IndexFunc(l.cables, func(other *cable) bool { return other.port.Interface == port.Interface })
-		isNew := i < 0
-		if isNew {
-			i = len(l.cables)
-			l.cables = append(l.cables, &cable{far: "far" + strconv.Itoa(i), mac: config.MAC{0x02, 0x1a, 0xb0, 0, byte(i >> 8), byte(i)}})
+		if _, err := l.lay(c, port, &used, 0); err != nil {
+			return err
 		}
-		plugged := l.cables[i]
-		if plugged.port = port; (port.DHCP || port.Unmanaged) && !plugged.lease.IsValid() {
-			plugged.lease = l.freeSubnet(c)
+	}
+	for _, stale := range l.cables {
+		if stale.stacked() && !slices.Contains(used, stale) {
+			if err := l.disconnect(stale); err != nil {
+				return err
+			}
 		}
-		connect := l.serve
-		if isNew {
-			connect = l.connect
-		}
-		if err := connect(plugged); err != nil {
+	}
+	for _, plugged := range used {
+		plugged.apps = appsOn(c, plugged.port)
+		if err := l.connect(plugged); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// lay adds a port's cable to used, after those beneath it.
+func (l *Lab) lay(c config.Config, port config.Port, used *[]*cable, depth int) (*cable, error) {
+	i := slices.IndexFunc(l.cables, func(other *cable) bool { return other.port.Selector() == port.Selector() })
+	if i < 0 {
+		i = len(l.cables)
+		l.cables = append(l.cables, &cable{number: i, port: port, mac: config.MAC{0x02, 0x1a, 0xb0, 0, byte(i >> 8), byte(i)}})
+		l.cables[i].close()
+	}
+	laid := l.cables[i]
+	if slices.Contains(*used, laid) || depth > len(c.Ports) {
+		return laid, nil
+	}
+	var lower []*cable
+	for _, beneath := range c.Beneath(port) {
+		cable, err := l.lay(c, beneath, used, depth+1)
+		if lower = append(lower, cable); err != nil {
+			return nil, err
+		}
+	}
+	rebuilt := slices.ContainsFunc(lower, func(c *cable) bool { return c.stacked() && !c.connected })
+	if laid.stacked() && (rebuilt || !slices.Equal(lower, laid.lower) || !layout.DeepEqual(port.Bond, laid.port.Bond) || !layout.DeepEqual(port.VLAN, laid.port.VLAN)) {
+		if err := l.disconnect(laid); err != nil {
+			return nil, err
+		}
+	}
+	if laid.port, laid.lower = port, lower; len(lower) > 0 {
+		laid.mac = lower[0].mac
+	} else if port.MAC != (config.MAC{}) {
+		laid.mac = port.MAC
+	}
+	if (port.DHCP || port.Unmanaged) && !laid.lease.IsValid() {
+		laid.lease = l.freeSubnet(c)
+	}
+	*used = append(*used, laid)
+	return laid, nil
+}
+
 func (l *Lab) freeSubnet(c config.Config) netip.Prefix {
 	var taken []netip.Prefix
 	for _, n := range c.Networks {
-		taken = append(taken, n.Subnet)
+		if n.Type == config.Local {
+			taken = append(taken, n.Subnet)
+		}
 	}
 	for _, port := range c.Ports {
 		taken = append(taken, port.Addresses...)
@@ -80,99 +140,132 @@ func (l *Lab) freeSubnet(c config.Config) netip.Prefix {
 	return candidate
 }
 
+// connect makes what is missing of a cable, and sets up its far end.
 func (l *Lab) connect(c *cable) error {
-	outside, err := kernel.OpenNamespace(string(l.Outside))
-	if err != nil {
-		return err
+	if c.port.PCI != "" || slices.ContainsFunc(c.lower, func(lower *cable) bool { return !lower.connected || lower.host != "" }) {
+		return nil
 	}
-	defer outside.Close()
-	err = l.Node.Netlink(func(conn *kernel.Conn) error {
-		// Where the two ends have one index, the kernel takes up to a second to notice a carrier.
-		near := netlink.NewLinkAttrs()
-		near.Name, near.HardwareAddr, near.Index = c.port.Interface, c.mac[:], 100_000+slices.Index(l.cables, c)
-		return conn.LinkAdd(&netlink.Veth{LinkAttrs: near, PeerName: c.far, PeerNamespace: netlink.NsFd(outside.Fd()), PeerTxQLen: -1})
-	})
-	if err != nil {
-		return err
+	if !c.connected {
+		create := l.createPair
+		if c.stacked() {
+			create = func(c *cable) error { return l.Outside.Netlink(c.stack) }
+		}
+		err := create(c)
+		if _, lacking := errors.AsType[kernel.MissingOption](err); lacking {
+			return nil // The node says so.
+		}
+		if c.connected = err == nil; err != nil {
+			return fmt.Errorf("plug in %s: %w", c.port.Selector(), err)
+		}
+	}
+	if c.host != "" {
+		return c.host.Netlink(func(conn *kernel.Conn) error { return conn.SetLinkUp(c.far(), true) })
 	}
 	return l.serve(c)
 }
 
-// unplug deletes all cables. A namespace that ends would too, but in its own time.
-func (l *Lab) unplug() error {
-	return l.Outside.Netlink(func(conn *kernel.Conn) (err error) {
-		const unplugged = 1
+func (l *Lab) createPair(c *cable) error {
+	place, mac := l.Outside, farMAC[:]
+	if c.host != "" {
+		place, mac = c.host, nil
+	}
+	other, err := kernel.OpenNamespace(string(place))
+	if err != nil {
+		return err
+	}
+	defer other.Close()
+	return l.Node.Netlink(func(conn *kernel.Conn) error {
+		// Where the two ends have one index, the kernel takes up to a second to notice a carrier.
+		near := netlink.NewLinkAttrs()
+		near.Name, near.HardwareAddr, near.Index = c.near(), c.mac[:], 100_000+100*c.number
+		return conn.LinkAdd(&netlink.Veth{
+			LinkAttrs: near, PeerName: c.far(), PeerHardwareAddr: mac, PeerNamespace: netlink.NsFd(other.Fd()), PeerTxQLen: -1, PeerMTU: farMTU,
+		})
+	})
+}
+
+// stack makes the outside's side of a bond or VLAN. For active-backup that is a plain switch.
+func (c *cable) stack(conn *kernel.Conn) error {
+	links, err := conn.Links()
+	if err != nil {
+		return err
+	}
+	mac, mtu := kernel.Bytes(unix.IFLA_ADDRESS, farMAC[:]...), kernel.Uint32(unix.IFLA_MTU, farMTU)
+	if vlan := c.port.VLAN; vlan != nil {
+		return kernel.NeedsOption("CONFIG_VLAN_8021Q", conn.AddLink(c.far(), mac, kernel.Uint32(unix.IFLA_LINK, links.ByName[c.lower[0].far()].Index),
+			kernel.KindAttr(kernel.VLANKind, kernel.Uint16(unix.IFLA_VLAN_ID, vlan.ID))))
+	}
+	kind := kernel.BondAttr(*c.port.Bond)
+	if c.port.Bond.Mode == config.ActiveBackup {
+		kind = kernel.KindAttr(kernel.BridgeKind, kernel.Flag(unix.IFLA_BR_MCAST_SNOOPING, false))
+	}
+	if err := kernel.NeedsOption("CONFIG_BONDING", conn.AddLink(c.far(), mac, mtu, kind)); err != nil {
+		return err
+	}
+	links, err = conn.Links()
+	for _, member := range c.lower {
+		if err == nil {
+			err = errors.Join(conn.SetLinkUp(member.far(), false), conn.SetLink(member.far(), kernel.Uint32(unix.IFLA_MASTER, links.ByName[c.far()].Index)),
+				conn.SetLinkUp(member.far(), true))
+		}
+	}
+	return err
+}
+
+func (l *Lab) disconnect(c *cable) error {
+	if c.close(); !c.connected {
+		return nil
+	}
+	c.connected = false
+	return l.farPlace(c).Netlink(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(c.far())) })
+}
+
+func (l *Lab) farPlace(c *cable) Place {
+	if c.host != "" {
+		return c.host
+	}
+	return l.Outside
+}
+
+// Connect gives the node an interface that leads to a place of the caller's, and returns the name
+// of its end there. One that the node has already is replaced.
+func (l *Lab) Connect(name string, host Place) (far string, err error) {
+	c, err := l.lay(config.Config{}, config.Port{Interface: name}, new([]*cable), 0)
+	if err == nil {
+		err = l.disconnect(c)
+	}
+	if err != nil {
+		return "", err
+	}
+	c.host = host
+	return c.far(), l.connect(c)
+}
+
+// unplug deletes all cables, and returns those that were connected. A namespace that ends would
+// delete them too, but in its own time.
+func (l *Lab) unplug() (cables []*cable, err error) {
+	const unplugged = 1
+	err = l.Outside.Netlink(func(conn *kernel.Conn) (err error) {
 		for _, c := range l.cables {
+			if c.connected && c.host != "" {
+				cables, err = append(cables, c), errors.Join(err, l.disconnect(c))
+			} else if c.connected {
+				cables, err = append(cables, c), errors.Join(err, kernel.IgnoreAbsent(conn.SetLink(c.far(), kernel.Uint32(unix.IFLA_GROUP, unplugged))))
+			}
 			c.close()
-			err = errors.Join(err, kernel.IgnoreAbsent(conn.SetLink(c.far, kernel.Uint32(unix.IFLA_GROUP, unplugged))))
+			c.connected = false
 		}
 		return errors.Join(err, conn.DeleteLinkGroup(unplugged))
 	})
+	return cables, err
 }
 
-// serve sets up the outside's end for the port as it is now configured.
-func (l *Lab) serve(c *cable) error {
-	addresses := c.port.Addresses
-	if c.port.DHCP || c.port.Unmanaged {
-		addresses = append(slices.Clone(addresses), c.lease)
-	}
-	err := l.Outside.Netlink(func(conn *kernel.Conn) error { return c.leadTo(conn, addresses) })
-	if err == nil && c.port.DHCP && c.dhcp == nil {
-		err = l.Outside.Do(func() error { return c.serveDHCP(l.LeaseTime) })
-	}
-	if err == nil && c.port.Unmanaged {
-		err = l.Node.Netlink(c.manage)
-	}
-	return err
-}
-
-// leadTo makes these addresses, and no others, the node's on this cable.
-func (c *cable) leadTo(conn *kernel.Conn, addresses []netip.Prefix) error {
-	if err := conn.SetLinkUp(c.far, true); err != nil {
-		return err
-	}
-	far, err := conn.LinkByName(c.far)
-	if err != nil {
-		return err
-	}
-	route := netlink.Route{Table: unix.RT_TABLE_LOCAL, LinkIndex: far.Attrs().Index, Scope: netlink.SCOPE_LINK}
-	present, err := kernel.Dump(func() ([]netlink.Route, error) {
-		return conn.RouteListFiltered(unix.AF_INET, &route, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_OIF)
-	})
-	for _, old := range present {
-		if !slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr() == kernel.AddrOf(old.Dst.IP) }) {
-			old.Flags = 0
-			err = errors.Join(err, conn.RouteDel(&old))
+// replug connects cables, each after those beneath it.
+func (l *Lab) replug(cables []*cable) (err error) {
+	for _, c := range cables {
+		if !c.connected {
+			err = errors.Join(err, l.replug(c.lower), l.connect(c))
 		}
 	}
-	for _, address := range addresses {
-		route.Dst = netlink.NewIPNet(address.Addr().AsSlice())
-		err = errors.Join(err, conn.RouteReplace(&route))
-	}
 	return err
-}
-
-func (c *cable) serveDHCP(lease time.Duration) error {
-	conn, err := kernel.ListenUDP(c.far, ":67")
-	if err != nil {
-		return err
-	}
-	terms := &dhcp.Terms{
-		Server: netip.PrefixFrom(c.gateway(), c.lease.Bits()), Lease: lease, Router: c.gateway(), DNS: []netip.Addr{c.gateway()},
-		Clients: map[config.MAC]dhcp.Client{c.mac: {Address: c.lease.Addr()}},
-	}
-	c.dhcp = conn
-	go dhcp.Serve(conn, func() *dhcp.Terms { return terms })
-	return nil
-}
-
-// manage plays the other program that sets up a port with "managed: false".
-func (c *cable) manage(conn *kernel.Conn) error {
-	name := c.port.Interface
-	links, err := conn.Links()
-	if err := errors.Join(err, conn.SetLinkUp(name, true), conn.PutAddress(links, kernel.Address{Link: name, Prefix: c.lease})); err != nil {
-		return err
-	}
-	route := &kernel.Route{Protocol: unix.RTPROT_STATIC, To: kernel.Anywhere, Metric: links.ByName[name].Index, Link: name, Via: c.gateway()}
-	return conn.ChangeRoute(links, reconcile.Change[kernel.Route]{Have: route, Want: route})
 }

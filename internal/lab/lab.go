@@ -136,13 +136,11 @@ func (l *Lab) Signal(ctx context.Context, signal syscall.Signal, services ...str
 // persist directory and cables stay. It starts no service.
 func (l *Lab) Reboot() error {
 	l.Stop(syscall.SIGKILL)
-	err := errors.Join(l.unplug(), l.powerOff(), l.Node.Create())
-	for _, c := range l.cables {
-		if err == nil {
-			err = l.connect(c)
-		}
+	cables, err := l.unplug()
+	if err := errors.Join(err, l.powerOff(), l.Node.Create()); err != nil {
+		return err
 	}
-	return err
+	return l.replug(cables)
 }
 
 func (l *Lab) powerOff() error {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -21,10 +22,11 @@ var lastPingID atomic.Uint32
 
 // Ping is a stream of echo requests, one every millisecond.
 type Ping struct {
-	conn *net.IPConn
-	id   int
-	stop chan struct{}
-	done chan struct{}
+	conn           *net.IPConn
+	id             int
+	request, reply icmp.Type
+	stop           chan struct{}
+	done           chan struct{}
 
 	mutex sync.Mutex
 	// answered has an entry for each request.
@@ -37,8 +39,12 @@ type Loss struct{ Sent, Lost int }
 // Ping starts a stream. It goes on through any change to the place's links.
 func (p Place) Ping(to netip.Addr) (*Ping, error) {
 	stream := &Ping{id: int(uint16(lastPingID.Add(1))), stop: make(chan struct{}), done: make(chan struct{})}
+	network := "ip4:icmp"
+	if stream.request, stream.reply = ipv4.ICMPTypeEcho, ipv4.ICMPTypeEchoReply; to.Is6() {
+		network, stream.request, stream.reply = "ip6:ipv6-icmp", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply
+	}
 	err := p.Do(func() (err error) {
-		stream.conn, err = net.ListenIP("ip4:icmp", nil)
+		stream.conn, err = net.ListenIP(network, nil)
 		return err
 	})
 	if err != nil {
@@ -62,7 +68,7 @@ func (p *Ping) send(to netip.Addr) {
 		p.answered = append(p.answered, false)
 		p.mutex.Unlock()
 		echo := &icmp.Echo{ID: p.id, Seq: int(uint16(count)), Data: binary.BigEndian.AppendUint32(nil, uint32(count))}
-		request, _ := (&icmp.Message{Type: ipv4.ICMPTypeEcho, Body: echo}).Marshal(nil)
+		request, _ := (&icmp.Message{Type: p.request, Body: echo}).Marshal(nil)
 		_, _ = p.conn.WriteTo(request, &net.IPAddr{IP: to.AsSlice()}) // What cannot be sent is lost.
 		select {
 		case <-ticks.C:
@@ -78,8 +84,8 @@ func (p *Ping) receive() {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		reply, err := icmp.ParseMessage(unix.IPPROTO_ICMP, buffer[:size])
-		if err != nil || reply.Type != ipv4.ICMPTypeEchoReply {
+		reply, err := icmp.ParseMessage(p.reply.Protocol(), buffer[:size])
+		if err != nil || reply.Type != p.reply {
 			continue
 		}
 		if echo, ok := reply.Body.(*icmp.Echo); ok && echo.ID == p.id && len(echo.Data) == 4 {

@@ -27,6 +27,13 @@ func newWorld(outside Place) (*world, error) {
 			Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopback,
 			Dst: &net.IPNet{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)},
 		}
+		if kernel.HasIPv6() {
+			everything6 := *everything
+			everything6.Dst = &net.IPNet{IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)}
+			if err := errors.Join(conn.RouteAdd(&everything6), kernel.WriteSysctl("/proc/sys/net/ipv6/ip_nonlocal_bind", "1")); err != nil {
+				return err
+			}
+		}
 		// One real address is needed, as the source of what has no other.
 		return errors.Join(conn.RouteAdd(everything), conn.PutAddress(links, kernel.Address{Link: "lo", Prefix: netip.MustParsePrefix("192.0.0.8/32")}))
 	})
@@ -38,7 +45,12 @@ func newWorld(outside Place) (*world, error) {
 		return w, err
 	}
 	w.sockets = append(w.sockets, web)
-	return w, outside.Do(w.serveDNS)
+	return w, outside.Do(func() error {
+		if err := w.serveDNS("4"); err != nil || !kernel.HasIPv6() {
+			return err
+		}
+		return w.serveDNS("6")
+	})
 }
 
 func (w *world) close() {
@@ -47,13 +59,13 @@ func (w *world) close() {
 	}
 }
 
-func (w *world) serveDNS() error {
-	packets, err := net.ListenPacket("udp4", ":53")
+func (w *world) serveDNS(version string) error {
+	packets, err := net.ListenPacket("udp"+version, ":53")
 	if err != nil {
 		return err
 	}
 	w.sockets = append(w.sockets, packets)
-	streams, err := net.Listen("tcp4", ":53")
+	streams, err := net.Listen("tcp"+version, ":53")
 	if err != nil {
 		return err
 	}
@@ -69,6 +81,12 @@ func (w *world) serveDNS() error {
 func AddressOf(name string) netip.Addr {
 	sum := crc32.ChecksumIEEE([]byte(dns.CanonicalName(name)))
 	return netip.AddrFrom4([4]byte{198, 18, byte(sum >> 8), byte(sum)})
+}
+
+// Address6Of is [AddressOf] in IPv6.
+func Address6Of(name string) netip.Addr {
+	v4 := AddressOf(name).As4()
+	return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0xff, 0xff, 14: v4[2], 15: v4[3]})
 }
 
 // answer knows every name outside "invalid". Its TXT record is the address of whoever asks,
@@ -87,6 +105,8 @@ func answer(w dns.ResponseWriter, query *dns.Msg) {
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype == dns.TypeTXT:
 		reply.Answer = append(reply.Answer, &dns.TXT{Hdr: header(name, dns.TypeTXT), Txt: []string{hostOf(w.RemoteAddr().String())}})
+	case question.Qtype == dns.TypeAAAA:
+		reply.Answer = append(reply.Answer, &dns.AAAA{Hdr: header(name, dns.TypeAAAA), AAAA: Address6Of(name).AsSlice()})
 	case question.Qtype == dns.TypeA:
 		count := 1
 		if strings.HasPrefix(name, "large.") {

@@ -12,6 +12,7 @@ import (
 // ConfigView follows the config in a store.
 type ConfigView struct {
 	*pubsub.Subscriber
+	probes    *pubsub.Table[config.Probe]
 	ports     *pubsub.Table[config.Port]
 	networks  *pubsub.Table[config.Network]
 	apps      *pubsub.Table[config.App]
@@ -28,7 +29,7 @@ func NewConfigView(store pubsub.Store) *ConfigView {
 // NewAppLessView is [NewConfigView] for a reader that has no use for apps.
 func NewAppLessView(store pubsub.Store) *ConfigView {
 	s := pubsub.NewSubscriber(store)
-	return &ConfigView{Subscriber: s, ports: ports.Table(s), networks: networks.Table(s), revisions: Revisions.Table(s)}
+	return &ConfigView{Subscriber: s, probes: probes.Table(s), ports: ports.Table(s), networks: networks.Table(s), revisions: Revisions.Table(s)}
 }
 
 // Revision describes the config.
@@ -36,7 +37,7 @@ func (v *ConfigView) Revision() Revision { return v.revisions.Items()[Only] }
 
 // Config returns the config, sorted by ID.
 func (v *ConfigView) Config() config.Config {
-	c := config.Config{Ports: Sorted(v.ports.Items()), Networks: Sorted(v.networks.Items())}
+	c := config.Config{Probe: v.probes.Items()[Only], Ports: Sorted(v.ports.Items()), Networks: Sorted(v.networks.Items())}
 	if v.apps != nil {
 		c.Apps = Sorted(v.apps.Items())
 	}
@@ -62,6 +63,10 @@ func Sorted[T any](items map[string]T) []T {
 
 // PublishedConfig returns the config that a publisher holds.
 func PublishedConfig(p *pubsub.Publisher) (c config.Config, revision Revision, err error) {
+	probe, err := probes.Published(p)
+	if c.Probe = probe[Only]; err != nil {
+		return c, revision, err
+	}
 	if c.Ports, err = published(p, ports); err != nil {
 		return c, revision, err
 	}
@@ -82,13 +87,23 @@ func published[T any](p *pubsub.Publisher, topic pubsub.Topic[T]) ([]T, error) {
 
 // PutConfig makes a batch replace whatever config its store holds.
 func PutConfig(b *pubsub.Batch, c config.Config) {
+	probes.Replace(b, Single(c.Probe))
 	ports.Replace(b, ByID(c.Ports))
 	networks.Replace(b, ByID(c.Networks))
 	apps.Replace(b, ByID(c.Apps))
 }
 
+// Single is the content of a topic that holds one value, or none if that is zero.
+func Single[T comparable](value T) map[string]T {
+	if value == *new(T) {
+		return nil
+	}
+	return map[string]T{Only: value}
+}
+
 // ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
 func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
+	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), DeepEqual)
 	PutChanges(b, ports, ByID(before.Ports), ByID(after.Ports), DeepEqual)
 	PutChanges(b, networks, ByID(before.Networks), ByID(after.Networks), DeepEqual)
 	PutChanges(b, apps, ByID(before.Apps), ByID(after.Apps), config.App.Equal)
@@ -96,7 +111,7 @@ func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
 
 // SameConfig reports whether two configs have the same objects.
 func SameConfig(a, b config.Config) bool {
-	return maps.EqualFunc(ByID(a.Ports), ByID(b.Ports), DeepEqual) && maps.EqualFunc(ByID(a.Networks), ByID(b.Networks), DeepEqual) &&
+	return a.Probe == b.Probe && maps.EqualFunc(ByID(a.Ports), ByID(b.Ports), DeepEqual) && maps.EqualFunc(ByID(a.Networks), ByID(b.Networks), DeepEqual) &&
 		maps.EqualFunc(ByID(a.Apps), ByID(b.Apps), config.App.Equal)
 }
 

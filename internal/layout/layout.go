@@ -61,8 +61,8 @@ type NamedStore struct {
 
 // Stores lists all stores of a node.
 func (d Dirs) Stores() []NamedStore {
-	configTopics := []string{string(ports), string(networks), string(apps), string(Revisions)}
-	statusTopics := map[string][]string{Nim: {PortStatus}, Zedrouter: {NetworkStatus, AppStatus}}
+	configTopics := []string{string(probes), string(ports), string(networks), string(apps), string(Revisions)}
+	statusTopics := map[string][]string{Nim: {PortStatus, ProbeStatus}, Zedrouter: {NetworkStatus, AppStatus}}
 	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}}
 	for _, name := range Services {
 		stores = append(stores, NamedStore{d.State(name), name, configTopics},
@@ -74,6 +74,9 @@ func (d Dirs) Stores() []NamedStore {
 
 // Namespaces is the directory in which apps' namespaces are pinned.
 func (d Dirs) Namespaces() string { return filepath.Join(d.Runtime, "netns") }
+
+// Resolvers is the node's resolver file.
+func (d Dirs) Resolvers() string { return filepath.Join(d.Runtime, "resolv.conf") }
 
 func (d Dirs) bootPath() string { return filepath.Join(d.Runtime, "boot") }
 

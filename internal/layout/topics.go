@@ -16,6 +16,7 @@ const Only = "current"
 // The topics of a store that holds a config: the requested one, zedagent's, or the one that a
 // service has accepted. Objects are keyed by ID.
 const (
+	probes   pubsub.Topic[config.Probe]   = "probe"
 	ports    pubsub.Topic[config.Port]    = "ports"
 	networks pubsub.Topic[config.Network] = "networks"
 	apps     pubsub.Topic[config.App]     = "apps"
@@ -38,6 +39,7 @@ const (
 // The names of the topics whose types are in package status.
 const (
 	PortStatus    = "port-status"
+	ProbeStatus   = "probe-status"
 	NetworkStatus = "network-status"
 	AppStatus     = "app-status"
 )
@@ -77,19 +79,20 @@ func (t Trial) Running() bool { return t.Boot != "" }
 
 // Restart returns the trial as one that begins now.
 func (t Trial) Restart(boot string, length time.Duration) Trial {
-	return Trial{Fallback: t.Fallback, Length: length, Boot: boot, Ends: sinceBoot() + length, Deadline: time.Now().Add(length)}
+	return Trial{Fallback: t.Fallback, Length: length, Boot: boot, Ends: SinceBoot() + length, Deadline: time.Now().Add(length)}
 }
 
 // Left returns how long the trial has to run. A wrong clock cannot make it longer than it was.
 func (t Trial) Left(boot string) time.Duration {
-	left := t.Ends - sinceBoot()
+	left := t.Ends - SinceBoot()
 	if boot != t.Boot {
 		left = time.Until(t.Deadline)
 	}
 	return min(max(left, 0), t.Length)
 }
 
-func sinceBoot() time.Duration {
+// SinceBoot is a time that setting the clock does not move.
+func SinceBoot() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel with nftables has this clock.
 	return time.Duration(now.Nano())

@@ -50,7 +50,7 @@ func Exec(app status.App, networks []status.Network, command []string) error {
 func resolverConfig(app status.App, networks []status.Network) string {
 	var connected, isolated, domains []string
 	for _, i := range app.Interfaces {
-		index := slices.IndexFunc(networks, func(n status.Network) bool { return n.ID == i.NetworkID && n.Bridge != "" })
+		index := slices.IndexFunc(networks, func(n status.Network) bool { return n.ID == i.NetworkID && n.Bridge != "" && len(n.DNS) > 0 })
 		if index < 0 {
 			continue
 		}

@@ -46,3 +46,16 @@ func OnlyErrorsLeft(n status.Node) bool {
 	}
 	return failed == len(n.Pending)
 }
+
+// TrialWatch follows a trial of the ports. Its zero value has seen none.
+type TrialWatch struct{ begun bool }
+
+// Lost reports whether a trial that it has seen under way has failed. An earlier one's failure
+// may still be shown when a config is applied again.
+func (w *TrialWatch) Lost(n status.Node) bool {
+	if n.Probe == nil {
+		return false
+	}
+	w.begun = w.begun || n.Probe.State == status.ProbeTrial
+	return w.begun && (n.Probe.State == status.ProbeFallback || n.Probe.State == status.ProbeFailed)
+}

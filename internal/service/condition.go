@@ -1,12 +1,14 @@
 package service
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -37,7 +39,8 @@ func ConditionOf(report *reconcile.Report, owner string) status.Condition {
 	}
 	c := status.Condition{State: status.Pending, Reason: why.Steps[len(why.Steps)-1], Chain: why.Steps}
 	own := slices.ContainsFunc(report.Unsettled[owner], func(u reconcile.Unsettled) bool { return u.Key == why.Cause.Key })
-	if own && why.Cause.Err != nil {
+	// Waiting does not bring a kernel option.
+	if _, lacking := errors.AsType[kernel.MissingOption](why.Cause.Err); lacking || own && why.Cause.Err != nil {
 		c.State = status.Error
 	}
 	return c

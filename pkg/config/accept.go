@@ -20,10 +20,21 @@ type Verdict struct {
 //
 // An invalid object holds up only itself. Where two objects conflict, an unchanged one wins over
 // a changed one, and that over a new one. An object that turned invalid goes on as it was,
-// unless a valid one needs its resources.
+// unless a valid one needs its resources. Ports that would leave the probe without a management
+// port are refused together; that problem has no Kind.
 func Accept(next, running Config) Verdict {
 	a := newAdmission(next)
 	a.decide(running)
+	if problem, lacks := a.lacksManagement(); lacks {
+		if slices.ContainsFunc(running.Ports, func(p Port) bool { return p.Management && p.Addressed() }) {
+			problem.Cause += "; the ports stay as they were"
+			next.Ports, next.Probe = running.Ports, running.Probe
+			a = newAdmission(next)
+			a.decide(running)
+		}
+		a.first = append(a.first, problem)
+	}
+	a.running.Probe = next.Probe
 	slices.SortFunc(a.running.Ports, byID)
 	slices.SortFunc(a.running.Networks, byID)
 	slices.SortFunc(a.running.Apps, byID)
@@ -35,6 +46,9 @@ func Accept(next, running Config) Verdict {
 func validate(c Config) []Problem {
 	a := newAdmission(c)
 	a.decide(Config{})
+	if problem, lacks := a.lacksManagement(); lacks {
+		return append(a.all, problem)
+	}
 	return a.all
 }
 
@@ -122,6 +136,10 @@ func (a *admission) decide(running Config) {
 		if old := networks[n.ID]; old != nil && deepEqual(n, *old) {
 			a.unchangedNetworks = append(a.unchangedNetworks, n)
 		}
+	}
+	ports := indexByID(running.Ports)
+	for _, p := range a.next.Ports {
+		a.unchangedPorts[p.ID] = ports[p.ID] != nil && deepEqual(p, *ports[p.ID])
 	}
 	contestObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
 	contestObjects(a, KindNetwork, a.next.Networks, running.Networks, deepEqual, a.admitNetwork)

@@ -23,6 +23,8 @@ type eveTranslation struct {
 	device *eveapi.EdgeDevConfig
 	// items holds the config items that no object has taken yet.
 	items map[string][]*eveapi.ConfigItem
+	// beneath has the labels that bonds and VLANs rest on, and that no system adapter has.
+	beneath []string
 }
 
 func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
@@ -30,9 +32,7 @@ func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
 	for _, item := range device.GetConfigItems() {
 		t.items[item.GetKey()] = append(t.items[item.GetKey()], item)
 	}
-	for i, adapter := range device.GetSystemAdapterList() {
-		r.Config.Ports = append(r.Config.Ports, t.port(i, adapter))
-	}
+	t.ports()
 	for i, instance := range device.GetNetworkInstances() {
 		r.Config.Networks = append(r.Config.Networks, t.network(i, instance))
 	}

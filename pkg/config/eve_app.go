@@ -44,8 +44,18 @@ func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) Interface {
 	before := len(s.Problems)
 	i := Interface{Name: strings.TrimSpace(adapter.GetName()), Network: strings.ToLower(strings.TrimSpace(adapter.GetNetworkId()))}
 	s.ignoreUnknown()
-	s.ignoreFields("hostname", "allow_to_discover", "access_vlan_id")
-	parseField(s, "addr", adapter.GetAddr(), &i.IP, parseAddress)
+	s.ignoreFields("hostname", "allow_to_discover")
+	if slices.ContainsFunc(s.Config.Networks, func(n Network) bool { return n.ID == i.Network && n.Type == Switch }) {
+		s.ignoreFields("addr")
+		if id := adapter.GetAccessVlanId(); id != 0 {
+			parseField(s, "accessVlanId", fmt.Sprint(id), &i.VLAN, parseVLAN(firstAccessVLAN))
+		}
+	} else {
+		s.ignoreFields("access_vlan_id")
+		if parseField(s, "addr", adapter.GetAddr(), &i.IP, parseAddress); i.IP.Is6() {
+			i.IP, i.IP6 = netip.Addr{}, i.IP
+		}
+	}
 	parseField(s, "macAddress", adapter.GetMacAddress(), &i.MAC, parseMAC)
 
 	// EVE's port maps are entries of the ACL, where the first hit wins. So a later rule must not

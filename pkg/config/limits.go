@@ -47,6 +47,7 @@ func pastLimits(c Config) []Problem {
 	for _, port := range c.Ports {
 		check(placeOf(KindPort, port.Object), storedSize(port), maxStoredSize, "bytes in one object")
 	}
+	check(Place{Field: "probe"}, storedSize(c.Probe), maxStoredSize, "bytes in one object")
 	check(Place{}, len(c.Ports), maxPorts, "ports")
 	check(Place{}, len(c.Networks), maxNetworks, "networks")
 	check(Place{}, len(c.Apps), maxInterfaces, "apps")
@@ -55,7 +56,7 @@ func pastLimits(c Config) []Problem {
 	return problems
 }
 
-func storedSize[T Port | Network | App](object T) int {
+func storedSize[T Probe | Port | Network | App](object T) int {
 	data, _ := json.Marshal(object)
 	return len(data)
 }

@@ -9,15 +9,17 @@ import (
 
 // mapping reads the keys of one YAML mapping. The keys asked for are the keys that are known.
 type mapping struct {
-	problems *[]Problem
-	at       Place
-	entries  []entry
-	known    []string
+	problems  *[]Problem
+	at        Place
+	entries   []entry
+	known     []string
+	line      int
+	isMapping bool
 }
 
 func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
-	m := &mapping{problems: problems, at: at}
-	if node.Kind == yaml.MappingNode {
+	m := &mapping{problems: problems, at: at, line: node.Line, isMapping: node.Kind == yaml.MappingNode}
+	if m.isMapping {
 		m.entries = entries(node)
 	} else {
 		m.fail("", node.Line, "expected keys with values here")
@@ -37,6 +39,11 @@ func (m *mapping) find(key string) (entry, bool) {
 		return entry{}, false
 	}
 	return m.entries[i], true
+}
+
+func (m *mapping) has(key string) bool {
+	_, found := m.find(key)
+	return found
 }
 
 // take returns the value of a key, or nil.
@@ -111,6 +118,15 @@ func parseList[T any](m *mapping, key string, node *yaml.Node, parse func(string
 		}
 	}
 	return values
+}
+
+// readMapping hands read the mapping under a key, if there is one.
+func readMapping(m *mapping, key string, read func(*mapping)) {
+	if node := m.take(key); node != nil {
+		inner := openMapping(m.problems, m.at.at(key), node)
+		read(inner)
+		inner.close()
+	}
 }
 
 // readMappings reads each element of a list with read.

@@ -12,6 +12,7 @@ import (
 
 // Config is everything that a node is asked to do. The order of its objects has no meaning.
 type Config struct {
+	Probe    Probe     `json:"probe,omitzero"`
 	Ports    []Port    `json:"ports,omitempty"`
 	Networks []Network `json:"networks,omitempty"`
 	Apps     []App     `json:"apps,omitempty"`
@@ -42,97 +43,6 @@ type Object struct {
 
 // Identity returns the object itself, for code that handles any kind.
 func (o Object) Identity() Object { return o }
-
-// Port is one of the node's own network interfaces.
-type Port struct {
-	Object
-	Interface  string `json:"interface"`
-	Management bool   `json:"management,omitempty"`
-	// Unmanaged leaves the interface to another program.
-	Unmanaged bool           `json:"unmanaged,omitempty"`
-	DHCP      bool           `json:"dhcp,omitempty"`
-	Cost      uint8          `json:"cost,omitempty"`
-	Labels    []string       `json:"labels,omitempty"`
-	Addresses []netip.Prefix `json:"addresses,omitempty"`
-	Gateway   netip.Addr     `json:"gateway,omitzero"`
-	DNS       []netip.Addr   `json:"dns,omitempty"`
-	NTP       []string       `json:"ntp,omitempty"`
-	MTU       uint16         `json:"mtu,omitempty"`
-}
-
-// Matches reports whether selector is the port's name or one of its labels, implied or given.
-func (p Port) Matches(selector string) bool {
-	switch selector {
-	case p.Name, "all":
-		return true
-	case "uplink":
-		return p.Management
-	case "freeuplink":
-		return p.Management && p.Cost == 0
-	}
-	return slices.Contains(p.Labels, selector)
-}
-
-// SelectPorts returns the ports that a name or label stands for.
-func (c Config) SelectPorts(selector string) []Port {
-	var ports []Port
-	for _, port := range c.Ports {
-		if selector != "" && port.Matches(selector) {
-			ports = append(ports, port)
-		}
-	}
-	return ports
-}
-
-// NetworkType says what a network gives its apps.
-type NetworkType string
-
-// Local is a bridge with DHCP, DNS and NAT.
-const Local NetworkType = "local"
-
-// Backend says what carries a network.
-type Backend string
-
-// Linux is a kernel bridge with nftables.
-const Linux Backend = "linux"
-
-// Network is a network for apps.
-type Network struct {
-	Object
-	Type     NetworkType `json:"type"`
-	Backend  Backend     `json:"backend"`
-	Inactive bool        `json:"inactive,omitempty"`
-	// Port is a port's name or label. Without one the network is isolated.
-	Port    string       `json:"port,omitempty"`
-	Subnet  netip.Prefix `json:"subnet,omitzero"`
-	Gateway netip.Addr   `json:"gateway,omitzero"`
-	// Pool is zero where apps may be given any address of the subnet.
-	Pool   AddressRange            `json:"pool,omitzero"`
-	Domain string                  `json:"domain,omitempty"`
-	DNS    []netip.Addr            `json:"dns,omitempty"`
-	NTP    []netip.Addr            `json:"ntp,omitempty"`
-	MTU    uint16                  `json:"mtu,omitempty"`
-	Hosts  map[string][]netip.Addr `json:"hosts,omitempty"`
-}
-
-// Usable returns the subnet's addresses, without its first and last.
-func (n Network) Usable() AddressRange {
-	first := n.Subnet.Masked().Addr()
-	last := first.AsSlice()
-	for bit := n.Subnet.Bits(); bit >= 0 && bit < first.BitLen(); bit++ {
-		last[bit/8] |= 0x80 >> (bit % 8)
-	}
-	broadcast, _ := netip.AddrFromSlice(last)
-	return AddressRange{First: first.Next(), Last: broadcast.Prev()}
-}
-
-// Allocatable returns the range from which apps without an address of their own get one.
-func (n Network) Allocatable() AddressRange {
-	if n.Pool != (AddressRange{}) {
-		return n.Pool
-	}
-	return n.Usable()
-}
 
 // Attachment says what an app's interfaces are.
 type Attachment string
@@ -167,16 +77,19 @@ type Interface struct {
 	// Network is the network's ID.
 	Network string     `json:"network"`
 	IP      netip.Addr `json:"ip,omitzero"`
+	IP6     netip.Addr `json:"ip6,omitzero"`
 	MAC     MAC        `json:"mac,omitzero"`
-	Publish []Publish  `json:"publish,omitempty"`
-	ACL     []Rule     `json:"acl,omitempty"`
+	// VLAN makes the interface an access port of a switch network. Without, it is a trunk.
+	VLAN    uint16    `json:"vlan,omitempty"`
+	Publish []Publish `json:"publish,omitempty"`
+	ACL     []Rule    `json:"acl,omitempty"`
 	// Invalid is as [Object.Invalid], for this interface alone.
 	Invalid string `json:"invalid,omitempty"`
 }
 
 // Equal reports whether two interfaces are the same in every setting.
 func (i Interface) Equal(o Interface) bool {
-	return i.Name == o.Name && i.Network == o.Network && i.IP == o.IP && i.MAC == o.MAC &&
+	return i.Name == o.Name && i.Network == o.Network && i.IP == o.IP && i.IP6 == o.IP6 && i.MAC == o.MAC && i.VLAN == o.VLAN &&
 		i.Invalid == o.Invalid && slices.Equal(i.Publish, o.Publish) && slices.Equal(i.ACL, o.ACL)
 }
 

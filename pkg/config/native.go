@@ -23,6 +23,8 @@ func (r *reading) readNative(root *yaml.Node) {
 		r.refuse(version.Line, "version %.80q is not known; this release reads version 1", version.Value)
 		return
 	}
+	r.sources[Place{}] = root
+	readMapping(top, "probe", func(m *mapping) { r.Config.Probe = readProbe(m) })
 	for _, node := range elements(top.take("ports")) {
 		r.Config.Ports = append(r.Config.Ports, r.readPort(node))
 	}
@@ -63,69 +65,6 @@ func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) (*mapping, f
 }
 
 func parseName(text string) (string, error) { return text, checkName(text) }
-
-func (r *reading) readPort(node *yaml.Node) Port {
-	var p Port
-	m, finish := r.openObject(KindPort, node, &p.Object)
-	p.Interface = p.Name
-	readValue(m, "interface", &p.Interface, parseText)
-	readValue(m, "management", &p.Management, parseBool)
-	readValue(m, "managed", &p.Unmanaged, parseNegated)
-	readValue(m, "dhcp", &p.DHCP, parseBool)
-	readValue(m, "cost", &p.Cost, parseNumber[uint8](0))
-	readList(m, "labels", &p.Labels, parseText)
-	readList(m, "addresses", &p.Addresses, parsePrefix)
-	readValue(m, "gateway", &p.Gateway, parseAddress)
-	readList(m, "dns", &p.DNS, parseAddress)
-	readList(m, "ntp", &p.NTP, parseServer)
-	readValue(m, "mtu", &p.MTU, parseNumber[uint16](minMTU))
-	p.Invalid = finish()
-	return p
-}
-
-func parseServer(text string) (string, error) {
-	if address, err := parseAddress(text); err == nil {
-		return address.String(), nil
-	}
-	return parseDomain(text)
-}
-
-func (r *reading) readNetwork(node *yaml.Node) Network {
-	n := Network{Type: Local, Backend: Linux}
-	m, finish := r.openObject(KindNetwork, node, &n.Object)
-	readValue(m, "type", &n.Type, parseWord(Local))
-	readValue(m, "backend", &n.Backend, parseWord(Linux))
-	readValue(m, "active", &n.Inactive, parseNegated)
-	readValue(m, "port", &n.Port, parseText)
-	readValue(m, "subnet", &n.Subnet, parsePrefix)
-	n.Gateway = n.Usable().First
-	readValue(m, "gateway", &n.Gateway, parseAddress)
-	readValue(m, "pool", &n.Pool, parseAs[AddressRange])
-	readValue(m, "domain", &n.Domain, parseDomain)
-	readList(m, "dns", &n.DNS, parseAddress)
-	readList(m, "ntp", &n.NTP, parseAddress)
-	readValue(m, "mtu", &n.MTU, parseNumber[uint16](minMTU))
-	if hosts := m.take("hosts"); hosts != nil && !isNull(hosts) {
-		n.Hosts = readHosts(openMapping(m.problems, m.at.at("hosts"), hosts))
-	}
-	n.Invalid = finish()
-	return n
-}
-
-func readHosts(m *mapping) (hosts map[string][]netip.Addr) {
-	m.rejectRepeats()
-	for _, e := range m.entries {
-		name, ok := parseNode(m, "hosts", e.key, parseDomain)
-		if _, seen := hosts[name]; !ok || seen {
-			continue
-		}
-		if hosts == nil {
-			hosts = map[string][]netip.Addr{}
-		}
-		hosts[name] = parseList(m, name, e.value, parseAddress)
-	}
-	return hosts
-}
 
 // networkReferences returns the parser of a network's ID or name, which gives its ID.
 func networkReferences(networks []Network) func(string) (string, error) {
@@ -171,7 +110,9 @@ func readInterface(m *mapping, parseNetwork func(string) (string, error)) Interf
 	readValue(m, "network", &i.Network, parseNetwork)
 	readValue(m, "name", &i.Name, parseName)
 	readValue(m, "ip", &i.IP, parseAddress)
+	readValue(m, "ip6", &i.IP6, parseAddress)
 	readValue(m, "mac", &i.MAC, parseMAC)
+	readValue(m, "vlan", &i.VLAN, parseVLAN(firstAccessVLAN))
 	i.Publish = readMappings(m, "publish", readPublish)
 	i.ACL = readMappings(m, "acl", readRule)
 	m.close()

@@ -4,9 +4,11 @@ import (
 	"encoding"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -56,6 +58,42 @@ func parseNumber[T uint8 | uint16 | uint32](least T) func(string) (T, error) {
 			return 0, fmt.Errorf("%.80q is not a whole number from %d to %d", text, least, ^T(0))
 		}
 		return T(number), nil
+	}
+}
+
+func parseVLAN(least uint16) func(string) (uint16, error) {
+	return func(text string) (uint16, error) {
+		id, err := parseNumber(least)(text)
+		if err != nil || id > 4094 {
+			return 0, fmt.Errorf("%.80q is not a VLAN from %d to 4094", text, least)
+		}
+		return id, nil
+	}
+}
+
+const maxDuration = 24 * time.Hour
+
+func parseDuration(least time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+		if err != nil || d < least || d > maxDuration {
+			return 0, fmt.Errorf("%.80q is not a time from %v to 24h, with a unit like 100ms or 30s", text, least)
+		}
+		return d, nil
+	}
+}
+
+var pciAddress = regexp.MustCompile(`^([0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f]\.[0-7]$`)
+
+// parsePCI lets the domain be left out, as lspci does.
+func parsePCI(text string) (string, error) {
+	switch parts := pciAddress.FindStringSubmatch(strings.ToLower(text)); {
+	case parts == nil:
+		return "", fmt.Errorf("%.80q is not a PCI address like 0000:3b:00.0", text)
+	case parts[1] == "":
+		return "0000:" + parts[0], nil
+	default:
+		return parts[0], nil
 	}
 }
 

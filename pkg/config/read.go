@@ -57,6 +57,9 @@ func Read(name string, source io.Reader) (*Document, error) {
 	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps, func(a *App) *Object { return &a.Object })
 	r.Problems = r.locate(append(r.Problems, validate(r.Config)...))
 	r.Ignored = r.locate(r.Ignored)
+	for _, n := range r.Config.Networks {
+		sortRoutes(n.Routes)
+	}
 	return &r.Document, nil
 }
 
@@ -143,7 +146,7 @@ func dropRepeats[T any](kind Kind, objects []T, identity func(*T) *Object) []T {
 func (r *reading) locate(problems []Problem) []Problem {
 	for i := range problems {
 		for _, at := range []*Place{&problems[i].Place, &problems[i].Other} {
-			if node := r.sources[Place{Kind: at.Kind, ID: at.ID}]; node != nil && at.Line == 0 {
+			if node := r.sources[Place{Kind: at.Kind, ID: at.ID}]; node != nil && at.Line == 0 && *at != (Place{}) {
 				at.Line = lineOf(node, at.Field)
 			}
 		}

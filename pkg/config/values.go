@@ -32,15 +32,16 @@ type Protocol uint8
 
 // The protocols that rules treat specially.
 const (
-	ICMP Protocol = 1
-	TCP  Protocol = 6
-	UDP  Protocol = 17
-	SCTP Protocol = 132
+	ICMP   Protocol = 1
+	TCP    Protocol = 6
+	UDP    Protocol = 17
+	ICMPv6 Protocol = 58
+	SCTP   Protocol = 132
 )
 
 var protocolNames = map[Protocol]string{
 	0: "any", ICMP: "icmp", 2: "igmp", TCP: "tcp", UDP: "udp", 47: "gre", 50: "esp", 51: "ah",
-	58: "icmpv6", 112: "vrrp", SCTP: "sctp",
+	ICMPv6: "icmpv6", 112: "vrrp", SCTP: "sctp",
 }
 
 // HasPorts reports whether the protocol has port numbers.

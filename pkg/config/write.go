@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -14,6 +15,9 @@ import (
 func Write(w io.Writer, c Config) error {
 	top := newFields(0)
 	top.add("version", &yaml.Node{Kind: yaml.ScalarNode, Value: "1"})
+	if c.Probe.URL != "" {
+		top.add("probe", writeProbe(c.Probe).node)
+	}
 	addEach(top, "ports", c.Ports, writePort)
 	addEach(top, "networks", c.Networks, writeNetwork)
 
@@ -42,6 +46,13 @@ func newFields(style yaml.Style) fields {
 
 func (f fields) add(key string, value *yaml.Node) {
 	f.node.Content = append(f.node.Content, scalar(key), value)
+}
+
+// nest adds a mapping that is written on one line.
+func (f fields) nest(key string) fields {
+	inner := newFields(yaml.FlowStyle)
+	f.add(key, inner.node)
+	return inner
 }
 
 func scalar[T comparable](value T) *yaml.Node {
@@ -87,19 +98,76 @@ func writeObject(o Object) fields {
 	return f
 }
 
+func writeProbe(p Probe) fields {
+	f := newFields(0)
+	addSet(f, "url", p.URL)
+	addSet(f, "ca", p.CA)
+	addUnless(f, "timeout", p.Timeout, defaultProbeTimeout)
+	addUnless(f, "retry", p.Retry, defaultProbeRetry)
+	return f
+}
+
+func addMAC(f fields, mac MAC) {
+	if mac != (MAC{}) {
+		f.add("mac", &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: mac.String()})
+	}
+}
+
 func writePort(p Port) fields {
 	f := writeObject(p.Object)
-	addUnless(f, "interface", p.Interface, p.Name)
+	if p.Interface != p.Name {
+		addSet(f, "interface", p.Interface)
+	}
+	addMAC(f, p.MAC)
+	addSet(f, "pci", p.PCI)
+	if p.Bond != nil {
+		f.add("bond", writeBond(*p.Bond).node)
+	}
+	if p.VLAN != nil {
+		vlan := f.nest("vlan")
+		addSet(vlan, "parent", p.VLAN.Parent)
+		addSet(vlan, "id", p.VLAN.ID)
+	}
 	addSet(f, "management", p.Management)
 	addUnless(f, "managed", !p.Unmanaged, true)
 	addSet(f, "dhcp", p.DHCP)
+	addSet(f, "slaac", p.SLAAC)
 	addSet(f, "cost", p.Cost)
 	addList(f, "labels", p.Labels)
 	addList(f, "addresses", p.Addresses)
 	addSet(f, "gateway", p.Gateway)
+	addSet(f, "gateway6", p.Gateway6)
 	addList(f, "dns", p.DNS)
 	addList(f, "ntp", p.NTP)
 	addSet(f, "mtu", p.MTU)
+	if p.Proxy != nil {
+		proxy := newFields(0)
+		addSet(proxy, "http", p.Proxy.HTTP)
+		addSet(proxy, "https", p.Proxy.HTTPS)
+		addList(proxy, "except", p.Proxy.Except)
+		addSet(proxy, "ca", p.Proxy.CA)
+		f.add("proxy", proxy.node)
+	}
+	return f
+}
+
+func writeBond(b Bond) fields {
+	f := newFields(0)
+	addSet(f, "mode", b.Mode)
+	addList(f, "members", b.Members)
+	if b.ARP.Interval != 0 {
+		arp := f.nest("arp")
+		addSet(arp, "interval", b.ARP.Interval)
+		addList(arp, "targets", b.ARP.Targets)
+	} else if b.MII != (MIIMonitor{Interval: defaultMIIInterval}) {
+		mii := f.nest("mii")
+		addSet(mii, "interval", b.MII.Interval)
+		addSet(mii, "up_delay", b.MII.UpDelay)
+		addSet(mii, "down_delay", b.MII.DownDelay)
+	}
+	if b.FastLACP {
+		addSet(f, "lacp_rate", "fast")
+	}
 	return f
 }
 
@@ -110,8 +178,9 @@ func writeNetwork(n Network) fields {
 	addUnless(f, "active", !n.Inactive, true)
 	addSet(f, "port", n.Port)
 	addSet(f, "subnet", n.Subnet)
-	addUnless(f, "gateway", n.Gateway, n.Usable().First)
+	addUnless(f, "gateway", n.Gateway, n.usualGateway())
 	addSet(f, "pool", n.Pool)
+	addSet(f, "subnet6", n.Subnet6)
 	addSet(f, "domain", n.Domain)
 	addList(f, "dns", n.DNS)
 	addList(f, "ntp", n.NTP)
@@ -122,6 +191,36 @@ func writeNetwork(n Network) fields {
 			addList(hosts, name, n.Hosts[name])
 		}
 		f.add("hosts", hosts.node)
+	}
+	addEach(f, "routes", n.Routes, writeRoute)
+	addSet(f, "propagate_routes", n.PropagateRoutes)
+	addSet(f, "vlan", n.VLAN)
+	addEach(f, "access_ports", n.AccessPorts, func(a AccessPort) fields {
+		f := newFields(yaml.FlowStyle)
+		addSet(f, "port", a.Port)
+		addSet(f, "vlan", a.VLAN)
+		return f
+	})
+	if len(n.BPDUGuard) > 0 {
+		addList(f.nest("stp"), "bpdu_guard", n.BPDUGuard)
+	}
+	addSet(f, "forward_lldp", n.ForwardLLDP)
+	return f
+}
+
+func writeRoute(r Route) fields {
+	f := newFields(yaml.FlowStyle)
+	addSet(f, "to", r.To)
+	addSet(f, "via", r.Via)
+	addSet(f, "port", r.Port)
+	addSet(f, "prefer_lower_cost", r.PreferLowerCost)
+	if r.Probe != (RouteProbe{}) {
+		probe := f.nest("probe")
+		if addSet(probe, "gateway", r.Probe.Gateway); r.Probe.Gateway {
+			addUnless(probe, "max_cost", r.Probe.MaxCost, math.MaxUint8)
+		}
+		addSet(probe, "tcp", r.Probe.TCP)
+		addSet(probe, "icmp", r.Probe.ICMP)
 	}
 	return f
 }
@@ -139,9 +238,9 @@ func writeApp(a App, networkNames map[string]string) fields {
 		addSet(f, "network", i.Network)
 		addSet(f, "name", i.Name)
 		addSet(f, "ip", i.IP)
-		if i.MAC != (MAC{}) {
-			f.add("mac", &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: i.MAC.String()})
-		}
+		addSet(f, "ip6", i.IP6)
+		addMAC(f, i.MAC)
+		addSet(f, "vlan", i.VLAN)
 		addEach(f, "publish", i.Publish, writePublish)
 		addEach(f, "acl", i.ACL, writeRule)
 		return f

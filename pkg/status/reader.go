@@ -30,6 +30,7 @@ type serviceView struct {
 	progress       *pubsub.Table[layout.ServiceProgress]
 	healths        *pubsub.Table[layout.Health]
 	ports          *pubsub.Table[Port]
+	probes         *pubsub.Table[Probe]
 	networks       *pubsub.Table[Network]
 	apps           *pubsub.Table[App]
 }
@@ -60,6 +61,7 @@ func (r *Reader) update() {
 			v.status = pubsub.NewSubscriber(v.store)
 			v.progress, v.healths = layout.Progress.Table(v.status), layout.Healths.Table(v.health)
 			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), Apps.Table(v.status)
+			v.probes = Probes.Table(v.status)
 			r.services[name] = v
 		}
 	}
@@ -86,6 +88,9 @@ func (r *Reader) Read() Node {
 	for _, name := range layout.Services {
 		stale := !r.describeService(&n, name)
 		v := r.services[name]
+		if probe, exists := v.probes.Items()[layout.Only]; exists {
+			n.Probe = &probe
+		}
 		n.Ports = collect(&n, "port", n.Ports, v.ports, stale, func(p *Port) *Object { return &p.Object })
 		n.Networks = collect(&n, "network", n.Networks, v.networks, stale, func(p *Network) *Object { return &p.Object })
 		n.Apps = collect(&n, "app", n.Apps, v.apps, stale, func(p *App) *Object { return &p.Object })

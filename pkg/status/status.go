@@ -15,6 +15,8 @@ const (
 	Ports    pubsub.Topic[Port]    = layout.PortStatus
 	Networks pubsub.Topic[Network] = layout.NetworkStatus
 	Apps     pubsub.Topic[App]     = layout.AppStatus
+	// Probes has at most one value.
+	Probes pubsub.Topic[Probe] = layout.ProbeStatus
 )
 
 // State is how far an object is from what its config asks.
@@ -76,6 +78,8 @@ type Node struct {
 	Apps      []App     `json:"apps"`
 	// Trial is set while the config waits to be confirmed.
 	Trial *Trial `json:"trial,omitempty"`
+	// Probe is set if the config has one.
+	Probe *Probe `json:"probe,omitempty"`
 	// Pending says, a line for each cause, why the node has not converged.
 	Pending []string `json:"pending,omitempty"`
 }
@@ -113,34 +117,6 @@ type Service struct {
 	Repairs uint64 `json:"repairs"`
 }
 
-// Port is the status of a port. Its addresses and gateway are as the kernel has them.
-type Port struct {
-	Object
-	Interface string         `json:"interface"`
-	MAC       config.MAC     `json:"mac,omitzero"`
-	MTU       int            `json:"mtu,omitempty"`
-	Up        bool           `json:"up"`
-	Carrier   bool           `json:"carrier"`
-	Addresses []netip.Prefix `json:"addresses"`
-	Gateway   netip.Addr     `json:"gateway,omitzero"`
-	DNS       []netip.Addr   `json:"dns,omitempty"`
-	NTP       []string       `json:"ntp,omitempty"`
-}
-
-// Network is the status of a network.
-type Network struct {
-	Object
-	Bridge  string       `json:"bridge,omitempty"`
-	Subnet  netip.Prefix `json:"subnet,omitzero"`
-	Gateway netip.Addr   `json:"gateway,omitzero"`
-	MTU     int          `json:"mtu,omitempty"`
-	// Port is the name of the port that has the network's default route.
-	Port string `json:"port,omitempty"`
-	// DNS and Domain are what apps are told.
-	DNS    []netip.Addr `json:"dns,omitempty"`
-	Domain string       `json:"domain,omitempty"`
-}
-
 // App is the status of an app. It is online when all of its interfaces are.
 type App struct {
 	Object
@@ -154,10 +130,15 @@ type Interface struct {
 	Name string `json:"name,omitempty"`
 	Condition
 	// Network is the network's name.
-	Network   string     `json:"network"`
-	NetworkID string     `json:"network_id"`
-	IP        netip.Addr `json:"ip,omitzero"`
-	MAC       config.MAC `json:"mac,omitzero"`
+	Network   string `json:"network"`
+	NetworkID string `json:"network_id"`
+	// On a switch network, IP and IP6 are the last that the app was seen to use, unless its config has them.
+	IP  netip.Addr `json:"ip,omitzero"`
+	IP6 netip.Addr `json:"ip6,omitzero"`
+	// Learnt has all addresses that the app was seen to use on a switch network.
+	Learnt []netip.Addr `json:"learnt,omitempty"`
+	VLAN   uint16       `json:"vlan,omitempty"`
+	MAC    config.MAC   `json:"mac,omitzero"`
 	// HostInterface is the node's end of the veth pair, or the tap.
 	HostInterface string `json:"host_interface,omitempty"`
 }

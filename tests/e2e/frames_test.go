@@ -28,9 +28,9 @@ func (s *script) mac(text string) []byte {
 	return mac[:]
 }
 
-// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] writes a frame
+// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] [type=HEX] writes a frame
 // to an app's eth0, and expects it to be seen on some link of the receiver. The frame is UDP to
-// the address, or with arp a reply that claims the from address.
+// the address, or with arp a reply that claims the from address, or of another Ethernet type.
 func (s *script) inject(negated bool, args []string) {
 	app, err := s.App(args[0])
 	s.ts.Check(err)
@@ -46,7 +46,10 @@ func (s *script) inject(negated bool, args []string) {
 		id, _ := strconv.Atoi(tag)
 		frame = slices.Concat(frame, short(unix.ETH_P_8021Q), short(id))
 	}
-	if to := netip.MustParseAddrPort(args[3]); option(args, "arp") != "" {
+	if to := netip.MustParseAddrPort(args[3]); option(args, "type") != "" {
+		kind, _ := strconv.ParseUint(option(args, "type"), 16, 16)
+		frame = slices.Concat(frame, short(int(kind)), []byte(framePayload), make([]byte, 32))
+	} else if option(args, "arp") != "" {
 		frame = slices.Concat(frame, short(unix.ETH_P_ARP), []byte{0, 1, 8, 0, 6, 4, 0, 2},
 			sourceMAC, source.AsSlice(), s.mac(args[2]), to.Addr().AsSlice(), []byte(framePayload))
 	} else {
@@ -89,15 +92,21 @@ func writeFrame(frame []byte) error {
 func datagram(from netip.Addr, to netip.AddrPort) []byte {
 	udp := slices.Concat(short(4000), short(int(to.Port())), short(8+len(framePayload)), short(0), []byte(framePayload))
 	if from.Is6() {
+		// Connection tracking checks it, and IPv6 does not let it be left out.
+		copy(udp[6:], checksum(slices.Concat(from.AsSlice(), to.Addr().AsSlice(), short(len(udp)), short(17), udp, make([]byte, len(udp)%2))))
 		return slices.Concat(short(unix.ETH_P_IPV6), []byte{0x60, 0, 0, 0}, short(len(udp)), []byte{17, 64}, from.AsSlice(), to.Addr().AsSlice(), udp)
 	}
 	header := slices.Concat([]byte{0x45, 0}, short(20+len(udp)), []byte{0, 0, 0, 0, 64, 17, 0, 0}, from.AsSlice(), to.Addr().AsSlice())
+	copy(header[10:], checksum(header))
+	return slices.Concat(short(unix.ETH_P_IP), header, udp)
+}
+
+func checksum(data []byte) []byte {
 	sum := 0
-	for word := range slices.Chunk(header, 2) {
+	for word := range slices.Chunk(data, 2) {
 		sum += int(binary.BigEndian.Uint16(word))
 	}
-	copy(header[10:], short(^(sum + sum>>16)))
-	return slices.Concat(short(unix.ETH_P_IP), header, udp)
+	return short(0xffff - sum%0xffff)
 }
 
 // guest APP PATH stands in for a VM: it makes a namespace at PATH whose eth0 has the app's MAC

@@ -53,8 +53,9 @@ func TestScenarios(t *testing.T) {
 	}
 	addNodeCommands(add)
 	addPacketCommands(add)
+	addHostCommands(add)
 	root, _ := filepath.Abs("../..")
-	testscript.Run(t, testscript.Params{Dir: *scenarios, Cmds: commands, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Dir: *scenarios, Cmds: commands, Condition: kernelHas, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
 		if err != nil {
 			return err
@@ -152,9 +153,13 @@ func (s *script) converge() {
 	for _, n := range now.Networks {
 		set("bridge", n.Name, n.Bridge)
 	}
+	for _, port := range now.Ports {
+		set("holder", port.Name, port.Link())
+	}
 	for _, app := range now.Apps {
 		if len(app.Interfaces) > 0 {
 			set("ip", app.Name, app.Interfaces[0].IP.String())
+			set("ip6", app.Name, app.Interfaces[0].IP6.String())
 			set("mac", app.Name, app.Interfaces[0].MAC.String())
 			set("link", app.Name, app.Interfaces[0].HostInterface)
 		}

@@ -17,7 +17,7 @@ import (
 
 // Snapshot is the node and its apps' namespaces as ip and nft show them, a sorted line for each
 // thing. It leaves out what may differ between two boots: indexes, timers, counters, learnt
-// addresses, and the MACs of the node's ends of apps' links.
+// addresses, link-local addresses, and the MACs of the node's ends of veth pairs.
 func Snapshot(l *lab.Lab) (string, error) {
 	lines, err := network(l.Node, "node")
 	rules, rulesErr := ruleset(l.Node)
@@ -56,7 +56,9 @@ func output(place lab.Place, stdin, program string, args ...string) (string, err
 }
 
 var (
-	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+)$`)
+	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+|expires|tentative|topology_change\w*|root_port|root_path_cost|config_pending|ad_info|ad_\w+_port_state\w*|ad_aggregator_id|link_failure_count|mii_status)$`)
+	linkLocal   = regexp.MustCompile(`^"(fe80:|ff00:)`)
+	randomMAC   = regexp.MustCompile(`^"hf[uvw]`)
 	// A bridge without ports has a carrier or not, by whether it has ever had one.
 	carrierFlag = regexp.MustCompile(`"(NO-CARRIER|LOWER_UP|linkdown)",?`)
 )
@@ -76,7 +78,7 @@ func (o object) steady() object {
 		case json.Unmarshal(value, &list) == nil:
 			var items []string
 			for _, item := range list {
-				if data, _ := json.Marshal(item.steady()); string(item["family"]) != `"inet6"` {
+				if data, _ := json.Marshal(item.steady()); !linkLocal.Match(item["local"]) {
 					items = append(items, string(data))
 				}
 			}
@@ -89,11 +91,18 @@ func (o object) steady() object {
 
 func network(place lab.Place, name string) (lines []string, err error) {
 	text, err := output(place, "address\nroute show table all\nrule\nneighbour show nud permanent\n", "ip", "-json", "-details", "-batch", "-")
-	for lists := json.NewDecoder(strings.NewReader(text)); err == nil && lists.More(); {
+	rules6, rulesErr := output(place, "", "ip", "-6", "-json", "-details", "rule")
+	err = errors.Join(err, rulesErr)
+	if strings.Contains(text, `"vlan_filtering":1`) && err == nil {
+		var vlans string
+		vlans, err = output(place, "", "bridge", "-json", "-compressvlans", "vlan")
+		text += vlans
+	}
+	for lists := json.NewDecoder(strings.NewReader(text + rules6)); err == nil && lists.More(); {
 		var list []object
 		err = lists.Decode(&list)
 		for _, o := range list {
-			if bytes.HasPrefix(o["ifname"], []byte(`"hfv`)) {
+			if randomMAC.Match(o["ifname"]) {
 				delete(o, "address")
 			}
 			line, _ := json.Marshal(o.steady())
@@ -101,7 +110,7 @@ func network(place lab.Place, name string) (lines []string, err error) {
 				// The kernel takes its time to see that a tap has no VM.
 				line = bytes.Replace(line, []byte(`"state":"forwarding"`), []byte(`"state":"disabled"`), 1)
 			}
-			if !bytes.Contains(o["dst"], []byte(":")) {
+			if !linkLocal.Match(o["dst"]) && (o["vlans"] == nil || bytes.Contains(line, []byte("vlanEnd")) || !bytes.Contains(line, []byte(`"vlan":1}`))) {
 				lines = append(lines, name+": "+strings.ReplaceAll(carrierFlag.ReplaceAllString(string(line), ""), ",]", "]"))
 			}
 		}
@@ -126,7 +135,7 @@ func ruleset(place lab.Place) (lines []string, err error) {
 		case strings.HasSuffix(line, "{"):
 			block, position = line, 0
 			lines = append(lines, table+" "+block)
-		case line == "" || line == "}" || strings.HasPrefix(line, "element ") && strings.HasPrefix(block, "set host_"):
+		case line == "" || line == "}" || strings.HasPrefix(line, "element ") && (strings.HasPrefix(block, "set host_") || strings.HasPrefix(block, "set seen_")):
 		case strings.HasPrefix(line, "element "):
 			lines = append(lines, table+" "+block+" "+line)
 		default:

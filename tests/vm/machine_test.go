@@ -95,6 +95,7 @@ func qemuCommand(persist disk) (*exec.Cmd, error) {
 	return exec.Command(qemu,
 		"-M", "q35", "-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "1024",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-device", "virtio-net-pci,addr=0x10,romfile=,netdev=nowhere", "-netdev", "hubport,id=nowhere,hubid=0", // A NIC with a PCI address, and no cable.
 		"-kernel", k.vmlinux(), "-initrd", initramfs, "-append", options,
 		"-drive", "format=raw,if=virtio,file="+strings.ReplaceAll(string(persist), ",", ",,"),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",

@@ -79,7 +79,7 @@ func asJSON[T config.Port | config.Network | config.App](objects []T) (texts []s
 }
 
 func checkStatus(now status.Node, number int) error {
-	var have []string
+	have := slices.Clone(now.Warnings) // A power cut is no damage.
 	for _, object := range now.Objects() {
 		have = append(have, object.Name)
 	}

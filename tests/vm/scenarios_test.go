@@ -14,7 +14,7 @@ import (
 
 var (
 	transitions = flag.Int("transitions", 5, "how many random configs to push")
-	e2e         = flag.String("e2e", "acl,dhcp-dns,reboot", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
+	e2e         = flag.String("e2e", "acl,reboot,restart,ipv6,router-app", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
 )
 
 // TestScenarios runs tests of tests/e2e in one guest, with their labs on its disk.

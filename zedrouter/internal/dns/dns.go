@@ -2,6 +2,7 @@
 package dns
 
 import (
+	"encoding/hex"
 	"errors"
 	"net"
 	"net/netip"
@@ -25,9 +26,9 @@ const (
 
 // Zone is what a resolver knows. Names are in lower case, without a final dot.
 type Zone struct {
-	Subnet netip.Prefix
-	Domain string
-	Names  map[string][]netip.Addr
+	Subnet, Subnet6 netip.Prefix
+	Domain          string
+	Names           map[string][]netip.Addr
 	// Isolated means that no other name exists.
 	Isolated  bool
 	Upstreams []Upstream
@@ -132,7 +133,7 @@ func (z *Zone) answer(query *dns.Msg, name string) *dns.Msg {
 	}
 	switch {
 	case known:
-	case z.Isolated || z.Subnet.Contains(address):
+	case z.Isolated || z.Subnet.Contains(address) || z.Subnet6.Contains(address):
 		reply.Rcode = dns.RcodeNameError
 	default:
 		return nil
@@ -140,8 +141,15 @@ func (z *Zone) answer(query *dns.Msg, name string) *dns.Msg {
 	return reply
 }
 
-// reversed returns the address that a name under in-addr.arpa stands for.
+// reversed returns the address that a name under in-addr.arpa or ip6.arpa stands for.
 func reversed(name string) netip.Addr {
+	if nibbles, isReverse := strings.CutSuffix(name, ".ip6.arpa"); isReverse {
+		parts := strings.Split(nibbles, ".")
+		slices.Reverse(parts)
+		if bytes, err := hex.DecodeString(strings.Join(parts, "")); err == nil && len(parts) == 32 && len(bytes) == 16 {
+			return netip.AddrFrom16([16]byte(bytes))
+		}
+	}
 	digits, isReverse := strings.CutSuffix(name, ".in-addr.arpa")
 	if !isReverse {
 		return netip.Addr{}
@@ -203,6 +211,9 @@ func (z *Zone) tellWatchers(name string, reply *dns.Msg) (err error) {
 			names = append(names, strings.ToLower(record.Target))
 		case *dns.A:
 			addresses, ttl = append(addresses, kernel.AddrOf(record.A)), max(ttl, record.Hdr.Ttl)
+		case *dns.AAAA:
+			address, _ := netip.AddrFromSlice(record.AAAA)
+			addresses, ttl = append(addresses, address), max(ttl, record.Hdr.Ttl)
 		}
 	}
 	for _, name := range names {

@@ -5,10 +5,13 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/mdlayher/ndp"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // holding says which MAC has an address.
@@ -17,7 +20,7 @@ type holding struct {
 	mac config.MAC
 }
 
-// announcer corrects apps' ARP entries when an address passes to another app or to the gateway.
+// announcer corrects apps' neighbour entries when an address passes to another app or to the gateway.
 // An announcement goes before the change that it tells of, so that a kill between the two repeats
 // it. If it is lost, the entries time out.
 type announcer struct {
@@ -34,20 +37,38 @@ func (a announcer) close() { _ = unix.Close(a.socket) }
 
 // announce tells all apps of a bridge, or the one app behind a link.
 func (a announcer) announce(link int, holdings ...holding) {
-	const request = 1
 	for _, h := range holdings {
-		arp := slices.Concat(nft.Short(unix.ARPHRD_ETHER), nft.Short(unix.ETH_P_IP), []byte{6, 4}, nft.Short(request),
-			h.mac[:], h.ip.AsSlice(), make([]byte, 6), h.ip.AsSlice())
-		_ = unix.Sendto(a.socket, arp, 0, &unix.SockaddrLinklayer{
-			Protocol: binary.NativeEndian.Uint16(nft.Short(unix.ETH_P_ARP)), Ifindex: link,
-			Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff},
-		})
+		to := &unix.SockaddrLinklayer{Ifindex: link, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}
+		packet, protocol := h.arp(), arpType
+		if h.ip.Is6() {
+			packet, protocol, to.Addr = h.advertisement(), ipv6.etherType, [8]byte{0x33, 0x33, 0, 0, 0, 1}
+		}
+		to.Protocol = binary.NativeEndian.Uint16(protocol)
+		_ = unix.Sendto(a.socket, packet, 0, to)
 	}
 }
 
-// gatewayHolding derives the MAC from the address, so that it holds when a network is replaced.
-// Validation keeps apps from such MACs.
-func gatewayHolding(gateway netip.Addr) holding {
-	ip := gateway.As4()
-	return holding{gateway, config.MAC{0x06, 0x68, ip[0], ip[1], ip[2], ip[3]}}
+func (h holding) arp() []byte {
+	const request = 1
+	return slices.Concat(nft.Short(unix.ARPHRD_ETHER), ipv4.etherType, []byte{6, 4}, nft.Short(request),
+		h.mac[:], h.ip.AsSlice(), make([]byte, 6), h.ip.AsSlice())
+}
+
+// advertisement always speaks as a router, or a host would drop its routes through that address.
+func (h holding) advertisement() []byte {
+	return advertise.Discovery(advertise.Router, &ndp.NeighborAdvertisement{
+		Router: true, Override: true, TargetAddress: h.ip, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: h.mac[:]}},
+	})
+}
+
+// gatewayMAC comes from the address, so that it holds when a network is replaced. Validation
+// keeps apps from such MACs.
+func gatewayMAC(n *site.Network) config.MAC {
+	mac := config.MAC{0x06, 0x68}
+	if n.Gateway.IsValid() {
+		copy(mac[2:], n.Gateway.AsSlice())
+	} else {
+		binary.BigEndian.PutUint32(mac[2:], uint32(hashOf(n.Subnet6.String())))
+	}
+	return mac
 }

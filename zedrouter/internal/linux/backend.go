@@ -43,6 +43,7 @@ type kinds struct {
 	namespaces  *reconcile.Kind[namespace]
 	firewall    *reconcile.Kind[*nft.Object]
 	links       *reconcile.Kind[link]
+	vlans       *reconcile.Kind[kernel.VLANs]
 	addresses   *reconcile.Kind[kernel.Address]
 	neighbours  *reconcile.Kind[neighbour]
 	guests      *reconcile.Kind[guest]
@@ -78,6 +79,7 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 		namespaces:  reconcile.Register[namespace](r, namespaceKind, b.namespaces),
 		firewall:    reconcile.Register[*nft.Object](r, nft.Kind, b.firewall),
 		links:       reconcile.Register[link](r, linkKind, &linkDriver{announcer: b.announcer, host: b.host, namespaces: b.namespaces, guests: b.guests}),
+		vlans:       reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(b.host, func(l, _ *kernel.Link) bool { return l.Own() })),
 		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host, b.announcer)),
 		neighbours:  reconcile.Register[neighbour](r, neighbourKind, newNeighbourDriver(b.host, b.announcer)),
 		guests:      reconcile.Register[guest](r, guestKind, b.guests),
@@ -120,6 +122,9 @@ func (b *Backend) Teardown(ctx context.Context) Result {
 }
 
 func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Context, *reconcile.Intent) *reconcile.Report) Result {
+	if links, err := b.host.Links(); err == nil {
+		b.ledger.Follow(links)
+	}
 	outside := b.circumstances(s)
 	if b.intended.site != s || !b.intended.sameCircumstances(outside) {
 		b.intended = b.intend(s, outside)
@@ -142,7 +147,9 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 		})
 	}
 	var linksErr error
-	result.Links, linksErr = b.host.Links()
+	if result.Links, linksErr = b.host.Links(); linksErr == nil {
+		b.ledger.Follow(result.Links)
+	}
 	if err := errors.Join(b.ledger.Store(), linksErr); err != nil {
 		result.Warnings = append(result.Warnings, err.Error())
 	}
@@ -165,8 +172,10 @@ func (b *Backend) Learnt() map[string][]netip.Addr {
 	learnt := map[string][]netip.Addr{}
 	for _, n := range b.intended.site.Networks {
 		for _, domain := range watchedDomains(n) {
-			if addresses := b.firewall.Learnt(hostSet(n.Bridge, domain).Name); len(addresses) > 0 {
-				learnt[layout.LearntKey(n.ID, domain)] = addresses
+			for _, v := range versionsOf(n.Network) {
+				if key, addresses := layout.LearntKey(n.ID, domain), b.firewall.Learnt(hostSet(n.Bridge, domain, v).Name); len(addresses) > 0 {
+					learnt[key] = append(learnt[key], addresses...)
+				}
 			}
 		}
 	}

@@ -79,11 +79,13 @@ func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[tran
 	if change.Want != nil {
 		check.translations = *change.Want
 	}
-	if _, err := kernel.Dump(func() ([]uint, error) {
-		count, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, check)
-		return []uint{count}, err
-	}); err != nil {
-		return err
+	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+		if _, err := kernel.Dump(func() ([]uint, error) {
+			count, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, check)
+			return []uint{count}, err
+		}); err != nil {
+			return err
+		}
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -99,6 +101,9 @@ type connectionCheck struct {
 
 // MatchConntrackFlow picks the connections to forget.
 func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	if flow.Zone != 0 {
+		return false // We do no NAT there.
+	}
 	client := kernel.AddrOf(flow.Forward.SrcIP)
 	dialled := netip.AddrPortFrom(kernel.AddrOf(flow.Forward.DstIP), flow.Forward.DstPort)
 	server := netip.AddrPortFrom(kernel.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
@@ -107,7 +112,7 @@ func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	}
 	if forwards, isNode := c.published[dialled.Addr()]; isNode {
 		for _, f := range forwards[service{config.Protocol(flow.Forward.Protocol), dialled.Port()}] {
-			if !f.remote.IsValid() || f.remote.Contains(client) {
+			if f.to.Addr().Is4() == client.Is4() && (!f.remote.IsValid() || f.remote.Contains(client)) {
 				return server != f.to
 			}
 		}
@@ -131,7 +136,7 @@ func (c connectionCheck) isOutside(address netip.Addr) bool {
 // addressesInUse returns both ends of every open connection.
 func addressesInUse() (map[netip.Addr]bool, error) {
 	flows, err := kernel.Dump(func() ([]*netlink.ConntrackFlow, error) {
-		return netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
+		return netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_UNSPEC)
 	})
 	used := map[netip.Addr]bool{}
 	for _, flow := range flows {

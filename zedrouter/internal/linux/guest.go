@@ -22,13 +22,16 @@ const (
 // guest is the app's end of a veth pair. What the app adds to it stays. It is never deleted by
 // itself, but goes with the pair.
 type guest struct {
-	link      string
-	up        bool
-	mac       config.MAC
-	mtu       int
+	link string
+	up   bool
+	mac  config.MAC
+	mtu  int
+	// addresses has, of an observed one, all of IPv4 and ours of IPv6.
 	addresses []netip.Prefix
 	// later is true of all but eth0, which get a route of ours to their subnet.
 	later bool
+	// routed is true on a local network, where the app is given what a router would advertise.
+	routed bool
 	// routes have no link: it is this one.
 	routes []kernel.Route
 	rules  []kernel.Rule
@@ -39,27 +42,55 @@ func (g guest) Name() string            { return "of " + g.link }
 func (g guest) Owner() string           { return g.link }
 func (g guest) Needs() []reconcile.Need { return g.needs }
 
-func guestOf(i *site.Interface, known neighbour) guest {
-	g := guest{link: i.Given.Link(), up: true, mac: i.Given.MAC, mtu: i.On.LinkMTU, addresses: []netip.Prefix{i.Address()}}
-	g.needs = []reconcile.Need{linkNeed(g.link, "it is the other end of that"), kernel.Need(neighbourKind, known.Name(), "replies must go to this MAC")}
+func guestOf(i *site.Interface, known []neighbour) guest {
+	g := guest{
+		link: i.Given.Link(), up: true, mac: i.Given.MAC, mtu: i.On.LinkMTU, addresses: i.Prefixes(),
+		later: i.Index > 0, routed: i.On.Type == config.Local,
+	}
+	g.needs = []reconcile.Need{linkNeed(g.link, "it is the other end of that")}
+	for _, n := range known {
+		g.needs = append(g.needs, kernel.Need(neighbourKind, n.Name(), "replies must go to this MAC"))
+	}
 	number := guestBase + i.Index
 	route := func(table int, to netip.Prefix, via netip.Addr) {
-		g.routes = append(g.routes, kernel.Route{Protocol: kernel.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
-	}
-	// Of two interfaces on one network, the first is preferred, whichever came up first.
-	if g.later = i.Index > 0; g.later {
-		route(unix.RT_TABLE_MAIN, i.On.Subnet, netip.Addr{})
-	}
-	if i.On.Port != "" {
-		route(unix.RT_TABLE_MAIN, kernel.Anywhere, i.On.Gateway)
+		if !slices.ContainsFunc(g.routes, func(r kernel.Route) bool { return r.Table == table && r.To == to }) {
+			g.routes = append(g.routes, kernel.Route{Protocol: kernel.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
+		}
 	}
 	// An address may be used only on its own interface, so with several each needs its own routes.
-	if len(i.App.Members) > 1 {
-		route(number, i.On.Subnet, netip.Addr{})
-		route(number, kernel.Anywhere, i.On.Gateway)
-		g.rules = []kernel.Rule{{Protocol: kernel.RouterProtocol, Priority: number, Table: number, From: netip.PrefixFrom(i.Given.IP, 32)}}
+	apart := len(i.App.Members) > 1 && !i.App.Router
+	for _, address := range g.addresses {
+		// Of two interfaces on one network, the first is preferred, whichever came up first.
+		if g.unrouted(address) {
+			route(unix.RT_TABLE_MAIN, address.Masked(), netip.Addr{})
+		}
+		if apart {
+			route(number, address.Masked(), netip.Addr{})
+			match := kernel.Match{Priority: number, Table: number, IPv6: address.Addr().Is6(), From: kernel.Alone(address.Addr())}
+			g.rules = append(g.rules, kernel.Rule{Protocol: kernel.RouterProtocol, Match: match})
+		}
+	}
+	for _, told := range i.Told() {
+		if route(unix.RT_TABLE_MAIN, told.To, told.Via); apart {
+			route(number, told.To, told.Via)
+		}
+	}
+	for _, gateway := range i.On.Gateways() {
+		if apart {
+			route(number, kernel.AnywhereFrom(gateway.Addr()), gateway.Addr())
+		}
 	}
 	return g
+}
+
+// unrouted is true of every IPv6 address too, and is then its mark.
+func (g guest) unrouted(address netip.Prefix) bool { return g.later || address.Addr().Is6() }
+
+func samePrefix(a, b netip.Prefix) bool { return a == b }
+
+// surplus returns the addresses to take away. An IPv4 one goes only with the whole link.
+func (g guest) surplus(want guest) []netip.Prefix {
+	return slices.DeleteFunc(lacking(g.addresses, want.addresses, samePrefix), func(p netip.Prefix) bool { return p.Addr().Is4() })
 }
 
 // lacking returns the items of a that b does not have.
@@ -75,18 +106,20 @@ func sameItems[T any](a, b []T, same func(T, T) bool) bool {
 
 func (*guestDriver) Compare(have, want guest) reconcile.Difference {
 	return kernel.UpdateUnless(have.up && have.mac == want.mac && (want.mtu == 0 || have.mtu == want.mtu) &&
-		slices.Contains(have.addresses, want.addresses[0]) &&
+		len(lacking(want.addresses, have.addresses, samePrefix)) == 0 && len(have.surplus(want)) == 0 &&
 		sameItems(have.routes, want.routes, kernel.Route.SameAs) && sameItems(have.rules, want.rules, kernel.Rule.SameAs))
 }
 
 // inside is a connection to an app's namespace, and one of the app's links.
 type inside struct {
 	*kernel.Conn
-	link  *kernel.Link
-	links kernel.Links
+	namespace string
+	link      *kernel.Link
+	links     kernel.Links
 }
 
 func enter(namespace string, index int) (in inside, err error) {
+	in.namespace = namespace
 	err = kernel.InNamespace(namespace, func() (err error) {
 		in.Conn, err = kernel.Dial()
 		return err
@@ -106,7 +139,7 @@ func (in inside) read(outer *kernel.Link) (guest, error) {
 	g := guest{link: outer.Name, up: in.link.Up, mac: in.link.MAC, mtu: in.link.MTU}
 	addresses, addressErr := in.ListAddresses(in.links)
 	for _, address := range addresses {
-		if address.Link != "" {
+		if address.Link != "" && (address.Prefix.Addr().Is4() || address.Unrouted) {
 			g.addresses = append(g.addresses, address.Prefix)
 		}
 	}
@@ -133,9 +166,21 @@ func (in inside) setUp(have, want guest) error {
 	if want.mtu != 0 {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
-	err := in.SetLinkUp(in.link.Name, true, attrs...)
-	if err == nil && !slices.Contains(have.addresses, want.addresses[0]) {
-		err = in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: want.addresses[0], Unrouted: want.later})
+	var err error
+	if want.routed && !have.up {
+		err = in.setIPv6("accept_ra", "0")
+	}
+	if err = errors.Join(err, in.SetLinkUp(in.link.Name, true, attrs...)); err != nil {
+		return err
+	}
+	for _, prefix := range have.surplus(want) {
+		err = errors.Join(err, kernel.IgnoreAbsent(in.DeleteAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: prefix})))
+	}
+	for _, prefix := range lacking(want.addresses, have.addresses, samePrefix) {
+		if prefix.Addr().Is6() {
+			err = errors.Join(err, in.setIPv6("disable_ipv6", "0"))
+		}
+		err = errors.Join(err, in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: prefix, Unrouted: want.unrouted(prefix)}))
 	}
 	if err != nil {
 		return err
@@ -149,6 +194,12 @@ func (in inside) setUp(have, want guest) error {
 		err = errors.Join(err, in.ChangeRoute(in.links, reconcile.Change[kernel.Route]{Want: &route}))
 	}
 	return errors.Join(err, in.setRules(have.rules, want.rules))
+}
+
+func (in inside) setIPv6(key, value string) error {
+	return kernel.InNamespace(in.namespace, func() error {
+		return kernel.IgnoreAbsent(kernel.WriteSysctl(kernel.SysctlPath("ipv6", in.link.Name, key), value))
+	})
 }
 
 func (in inside) setRules(have, want []kernel.Rule) (err error) {

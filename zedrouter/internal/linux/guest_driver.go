@@ -30,15 +30,33 @@ const everywhere = -1
 
 func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (d *guestDriver, err error) {
 	d = &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}, touched: map[int]bool{}}
-	groups := []int{unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE}
+	groups := []int{
+		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
+		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
+	}
 	d.events, err = kernel.Listen(unix.NETLINK_ROUTE, groups, true, func(event kernel.Event) bool {
-		matters := event.Namespace >= 0 || event.Type == 0
+		matters := event.Namespace >= 0 && !isIPv6Chatter(event) || event.Type == 0
 		if matters {
 			d.touch(event.Namespace)
 		}
 		return matters
 	}, wake)
 	return d, err
+}
+
+// isIPv6Chatter is true of the link-local address and the routes that the kernel gives every link.
+func isIPv6Chatter(event kernel.Event) bool {
+	if len(event.Data) < unix.SizeofIfAddrmsg || event.Data[0] != unix.AF_INET6 {
+		return false
+	}
+	const scopeAt, protocolAt = 3, 5
+	switch event.Type {
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		return event.Data[scopeAt] == unix.RT_SCOPE_LINK
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		return event.Data[protocolAt] == unix.RTPROT_KERNEL
+	}
+	return false
 }
 
 func (d *guestDriver) touch(namespace int) {
@@ -98,7 +116,7 @@ func (d *guestDriver) read() (map[string]guest, error) {
 	return observed, nil
 }
 
-// release takes out of an app's namespace what would outlast a veth: its routing rule.
+// release takes out of an app's namespace what would outlast a veth: its routing rules.
 func (d *guestDriver) release(namespace string, outer *kernel.Link) error {
 	d.mutex.Lock()
 	rules := d.readings[outer.Index].rules

@@ -2,8 +2,10 @@ package linux
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -14,30 +16,44 @@ import (
 // circumstances is all that an intent depends on beside the site.
 type circumstances struct {
 	// absent is as in [Result].
-	absent map[string]string
-	// router is true if another program has made the node forward on all links.
-	router bool
-	// bridgedPorts lists the ports that are bridges of another program.
-	bridgedPorts []string
+	absent  map[string]string
+	routing routing
+	// bridges lists those of nim and of other programs.
+	bridges []string
+	// lacksVLANs is true once a bridge has shown that the kernel cannot keep VLANs apart.
+	lacksVLANs   bool
 	failedChains []string
 }
 
+// routing says for which IP versions another program has made the node forward on all links.
+type routing struct{ ipv4, ipv6 bool }
+
+var forwardIPv6 = kernel.Setting{
+	Ties: kernel.Ties{For: "IPv6", Requires: []reconcile.Need{forwardingNeed}}, Link: kernel.Everywhere, Key: kernel.IPv6Forwarding, Value: "1",
+}
+
 func (c circumstances) sameCircumstances(o circumstances) bool {
-	return c.router == o.router && maps.Equal(c.absent, o.absent) &&
-		slices.Equal(c.bridgedPorts, o.bridgedPorts) && slices.Equal(c.failedChains, o.failedChains)
+	return c.routing == o.routing && c.lacksVLANs == o.lacksVLANs && maps.Equal(c.absent, o.absent) &&
+		slices.Equal(c.bridges, o.bridges) && slices.Equal(c.failedChains, o.failedChains)
 }
 
 func (b *Backend) circumstances(s *site.Site) circumstances {
-	c := circumstances{
-		absent: b.namespaces.borrow(s.Apps), failedChains: b.failedChains,
-		router: kernel.ReadSysctl(kernel.SysctlPath("ipv4", "all", "forwarding")) == "1",
-	}
+	c := circumstances{absent: b.namespaces.borrow(s.Apps), failedChains: b.failedChains, lacksVLANs: b.intended.lacksVLANs}
 	links, _ := b.host.Links()
-	for _, port := range s.Ports {
-		if link := links.ByName[port.Interface]; link != nil && link.Kind == "bridge" {
-			c.bridgedPorts = append(c.bridgedPorts, port.Interface)
+	c.routing.ipv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.Everywhere, "forwarding")) == "1"
+	if c.routing.ipv6 = forwardIPv6.Read(links) == "1"; c.routing.ipv6 {
+		_, ours := b.ledger.Get(forwardIPv6.Name())
+		c.routing.ipv6 = !ours
+	}
+	for name, link := range links.ByName {
+		if link.Kind != kernel.BridgeKind {
+			continue
+		}
+		if c.lacksVLANs = !link.Bridge.CanHaveVLANs; !link.Own() {
+			c.bridges = append(c.bridges, name)
 		}
 	}
+	slices.Sort(c.bridges)
 	return c
 }
 
@@ -48,6 +64,7 @@ type builder struct {
 	site     *site.Site
 	intent   *reconcile.Intent
 	settings []kernel.Setting
+	features features
 	// compiled has the ACLs of the last intent, and acls those of this one.
 	compiled, acls map[string]*compiledACL
 	// verdicts sums up everything that decides whether a connection may go on.
@@ -61,6 +78,7 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 		compiled: b.intended.acls, acls: map[string]*compiledACL{}, nat: newTranslations(),
 	}
 	w.guests.Hold(w.intent, func(guest) bool { return true })
+	w.vlans.Hold(w.intent, kernel.VLANs.InForce)
 	networks := slices.DeleteFunc(slices.Clone(s.Networks), func(n *site.Network) bool { return !n.Exists() })
 	for _, n := range networks {
 		w.network(n)
@@ -71,8 +89,7 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 		}
 	}
 	if len(networks) > 0 {
-		w.ports(s.Ports, networks)
-		w.rules.Want(w.intent, appsRule)
+		w.ports(slices.DeleteFunc(networks, func(n *site.Network) bool { return n.Type != config.Local }))
 		w.connections.Want(w.intent, w.nat)
 		w.baseFirewall()
 	}
@@ -82,27 +99,52 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 
 func (w *builder) network(n *site.Network) {
 	w.links.Want(w.intent, bridgeLink(n))
-	address := gatewayAddress(n.Bridge, n.Address())
-	w.addresses.Want(w.intent, address)
-	w.servers.Want(w.intent, server{Address: address})
-	w.networkRoutes(n)
-	w.networkFirewall(n)
-	w.nat.subnets = append(w.nat.subnets, n.Subnet)
-	company := []holding{gatewayHolding(n.Gateway)}
-	for _, member := range n.Members {
-		company = append(company, holding{member.Given.IP, member.Given.MAC})
+	at := setting{bridge: n.Bridge, switched: n.Type == config.Switch, byLink: n.Type == config.Switch || hasRouter(n), tagless: n.VLAN != 0}
+	var company []holding
+	if at.switched {
+		w.switchNetwork(n)
+	} else {
+		company = w.localNetwork(n)
 	}
 	for _, member := range n.Members {
-		w.member(member, company)
+		w.member(member, at, company)
 	}
 }
 
-func (w *builder) member(i *site.Interface, company []holding) {
+// localNetwork returns who has which address on it.
+func (w *builder) localNetwork(n *site.Network) (company []holding) {
+	for _, gateway := range n.Gateways() {
+		address := gatewayAddress(n.Bridge, gateway)
+		w.addresses.Want(w.intent, address)
+		w.servers.Want(w.intent, server{Address: address})
+		w.nat.subnets = append(w.nat.subnets, gateway.Masked())
+		company = append(company, holding{gateway.Addr(), gatewayMAC(n)})
+	}
+	if n.Subnet6.IsValid() {
+		w.features.ipv6 = true
+		w.addresses.Want(w.intent, gatewayAddress(n.Bridge, netip.PrefixFrom(advertise.Router, 64)))
+		company = append(company, holding{advertise.Router, gatewayMAC(n)})
+	}
+	w.networkRoutes(n)
+	w.localFirewall(n)
+	for _, member := range n.Members {
+		for _, address := range member.Given.Addresses() {
+			company = append(company, holding{address, member.Given.MAC})
+		}
+	}
+	return company
+}
+
+func (w *builder) member(i *site.Interface, at setting, company []holding) {
 	name := i.Given.Link()
-	guard := w.memberFirewall(i)
-	known := neighbourOf(i, guard)
-	w.neighbours.Want(w.intent, known)
-	w.nat.holders[i.Given.IP] = name
+	guard := w.memberFirewall(i, at)
+	var known []neighbour
+	for _, address := range i.Given.Addresses() {
+		if !at.switched {
+			known, w.nat.holders[address] = append(known, neighbourOf(i, address, guard)), name
+		}
+	}
+	w.neighbours.Want(w.intent, known...)
 	if _, absent := w.absent[i.App.ID]; absent {
 		// The namespace may only have lost its name.
 		w.links.Hold(w.intent, func(l link) bool { return l.name == name })
@@ -118,4 +160,9 @@ func (w *builder) want(owner string, objects ...*nft.Object) {
 	for _, object := range objects {
 		w.firewall.Want(w.intent, object.OwnedBy(owner))
 	}
+}
+
+func (w *builder) set(s kernel.Setting) {
+	w.kinds.settings.Want(w.intent, s)
+	w.settings = append(w.settings, s)
 }

@@ -14,12 +14,12 @@ const linkKind = "link"
 
 // The kernel's names for the kinds of link that we make.
 const (
-	bridgeType = "bridge"
+	bridgeType = kernel.BridgeKind
 	vethType   = "veth"
 	tapType    = "tun"
 )
 
-// link is a network's bridge, or the node's end of an app's interface.
+// link is a network's bridge, the node's end of an app's interface, or an end of an uplink.
 type link struct {
 	name, kind string
 	settings   linkSettings
@@ -28,6 +28,8 @@ type link struct {
 	// peer is what a veth is made for. It cannot change.
 	peer    peer
 	peerMAC config.MAC
+	// twin is the name of a veth's other end, if that stays in the node.
+	twin string
 	// company has the addresses on the link's network, for an app that moves there.
 	company []holding
 	needs   []reconcile.Need
@@ -38,7 +40,9 @@ type linkSettings struct {
 	// mac is a bridge's.
 	mac     config.MAC
 	hairpin bool
-	// ready is true of a link that is up and not leaving and, if a bridge, forwards and filters.
+	// routes and routes6 are true of a bridge on which the node is a router.
+	routes, routes6, lldp bool
+	// ready is true of a link that is up and not leaving and, if a bridge, filters.
 	ready bool
 }
 
@@ -46,7 +50,8 @@ type peer struct {
 	namespace string
 	index     int
 	// address is here so that a new one comes with a new link, and none is left behind in the app.
-	address netip.Prefix
+	address  netip.Prefix
+	switched bool
 }
 
 func (l link) Name() string            { return l.name }
@@ -68,7 +73,10 @@ var (
 func bridgeLink(n *site.Network) link {
 	return link{
 		name: n.Bridge, kind: bridgeType, mtu: n.LinkMTU, needs: bridgeNeeds,
-		settings: linkSettings{alias: networkAlias + n.ID, mac: gatewayHolding(n.Gateway).mac, ready: true},
+		settings: linkSettings{
+			alias: networkAlias + n.ID, mac: gatewayMAC(n), ready: true, lldp: n.ForwardLLDP,
+			routes: n.Gateway.IsValid(), routes6: n.Type == config.Local && n.Subnet6.IsValid(),
+		},
 	}
 }
 
@@ -79,9 +87,11 @@ func memberLink(i *site.Interface, guard reconcile.Need, company []holding) link
 		settings: linkSettings{alias: aliasOf(i), master: i.On.Bridge, hairpin: len(i.Publish) > 0, ready: true},
 	}
 	if i.App.Attach == config.AttachNetns {
-		l.kind, l.peer, l.peerMAC = vethType, peer{i.App.Namespace, i.Index, i.Address()}, i.Given.MAC
+		l.kind, l.peer, l.peerMAC = vethType, peerOf(i), i.Given.MAC
 	}
-	l.needs = append(l.memberNeeds(i.App.Netns == ""), guard)
+	if l.needs = append(l.memberNeeds(i.App.Netns == ""), guard); i.VLAN != 0 {
+		l.needs = append(l.needs, kernel.VLANsNeed(i.On.Bridge, "without that the app would be in every VLAN"))
+	}
 	return l
 }
 
@@ -95,16 +105,18 @@ func (l link) memberNeeds(ownNamespace bool) []reconcile.Need {
 
 func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string, filtering bool) link {
 	observed := link{name: l.Name, kind: l.Kind, mtu: l.MTU, settings: linkSettings{
-		alias: l.Alias, master: links.Name(l.Master), hairpin: l.Hairpin, ready: l.Up && l.Group == kernel.LinkGroup,
+		alias: l.Alias, master: links.Name(l.Master), hairpin: l.AsPort.Hairpin, ready: l.Up && l.Group == kernel.LinkGroup,
 	}}
 	if l.Kind == bridgeType {
 		observed.settings.mac, observed.needs = l.MAC, bridgeNeeds
-		observed.settings.ready = observed.settings.ready && l.Forwarding && l.Filtered && filtering
+		observed.settings.ready = observed.settings.ready && l.Bridge.Filtered && filtering
+		observed.settings.routes, observed.settings.routes6 = l.Forwarding, l.IPv6 && l.IPv6Router
+		observed.settings.lldp = l.Bridge.ForwardMask&kernel.ForwardLLDP != 0
 		return observed
 	}
 	if l.Kind == vethType {
 		mark, _ := parseAppAlias(l.Alias)
-		observed.peer = peer{namespaces[l.PeerNamespace], mark.index, mark.address}
+		observed.peer = peer{namespaces[l.PeerNamespace], mark.index, mark.address, mark.switched}
 	}
 	observed.needs = observed.memberNeeds(true)
 	return observed
@@ -119,5 +131,5 @@ func (*linkDriver) Compare(have, want link) reconcile.Difference {
 
 // Conflicts is true of two links whose other ends would have one name in one namespace.
 func (*linkDriver) Conflicts(leaving, want link) bool {
-	return want.kind == vethType && leaving.peer.index == want.peer.index && leaving.peer.namespace == want.peer.namespace
+	return want.peer.namespace != "" && leaving.peer.index == want.peer.index && leaving.peer.namespace == want.peer.namespace
 }

@@ -81,15 +81,21 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 	if want.mtu != 0 {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
-	// Without IPv6 the node is silent on the link, and the link comes and goes faster.
-	if err := kernel.IgnoreAbsent(kernel.WriteSysctl(kernel.SysctlPath("ipv6", want.name, "disable_ipv6"), "1")); err != nil {
+	if err := setIPv6(links, want); err != nil {
 		return err
 	}
 	if want.kind == bridgeType {
+		// Setting the MAC, even to what it is, empties the bridge's neighbour table.
+		if change.Have == nil || change.Have.settings.mac != want.settings.mac {
+			attrs = append(attrs, kernel.Bytes(unix.IFLA_ADDRESS, want.settings.mac[:]...))
+		}
 		return d.setUpBridge(want, attrs)
 	}
 	if present := links.ByName[want.name]; present != nil && links.Name(present.Master) != want.settings.master {
 		d.announce(present.Index, want.company...)
+	}
+	if want.settings.master == "" {
+		return d.host.SetLinkUp(want.name, true, append(attrs, kernel.Uint32(unix.IFLA_MASTER, 0))...)
 	}
 	master, err := links.Index(want.settings.master)
 	if err == nil {
@@ -98,27 +104,62 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 	if err != nil || !want.settings.hairpin && (change.Have == nil || !change.Have.settings.hairpin) {
 		return err
 	}
-	return d.host.SetLink(want.name, kernel.Nested(unix.IFLA_LINKINFO,
-		kernel.Nested(unix.IFLA_INFO_SLAVE_DATA, kernel.Flag(unix.IFLA_BRPORT_MODE, want.settings.hairpin))))
+	return d.host.SetLink(want.name, kernel.PortAttr(kernel.Flag(unix.IFLA_BRPORT_MODE, want.settings.hairpin)))
+}
+
+// setIPv6 switches IPv6 off where the node does not route it. The node is then silent on the link,
+// and the link comes and goes faster.
+func setIPv6(links kernel.Links, want link) error {
+	set := func(key, value string) error {
+		return kernel.WriteSysctl(kernel.SysctlPath("ipv6", want.name, key), value)
+	}
+	if !want.settings.routes6 {
+		return kernel.IgnoreAbsent(set("disable_ipv6", "1"))
+	}
+	if !kernel.HasIPv6() {
+		return kernel.MissingOption("CONFIG_IPV6")
+	}
+	const noOwnAddress = "1"
+	err := errors.Join(set("addr_gen_mode", noOwnAddress), set("accept_ra", "0"), set("disable_ipv6", "0"))
+	if err != nil || kernel.ReadSysctl(kernel.SysctlPath("ipv6", want.name, "forwarding")) == "1" {
+		return err
+	}
+	return kernel.SetIPv6Forwarding(links, want.name, "1")
 }
 
 func (d *linkDriver) setUpBridge(want link, attrs []kernel.Attr) error {
-	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv4", want.name, "forwarding"), "1"); err != nil {
+	forwarding, mask := "0", uint16(0)
+	if want.settings.routes {
+		forwarding = "1"
+	}
+	if want.settings.lldp {
+		mask = kernel.ForwardLLDP
+	}
+	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv4", want.name, "forwarding"), forwarding); err != nil {
 		return err
 	}
-	return d.host.SetLinkUp(want.name, true, append(attrs,
-		kernel.Bytes(unix.IFLA_ADDRESS, want.settings.mac[:]...), kernel.Uint32(unix.IFLA_MASTER, 0),
-		kernel.KindAttr(bridgeType, kernel.Flag(unix.IFLA_BR_NF_CALL_IPTABLES, true), kernel.Flag(unix.IFLA_BR_MCAST_SNOOPING, false)))...)
+	return d.host.SetLinkUp(want.name, true, append(attrs, kernel.Uint32(unix.IFLA_MASTER, 0),
+		kernel.NewBridgeAttr(kernel.Flag(unix.IFLA_BR_NF_CALL_IPTABLES, true), kernel.Flag(unix.IFLA_BR_NF_CALL_IP6TABLES, true),
+			kernel.Uint16(unix.IFLA_BR_GROUP_FWD_MASK, mask)))...)
 }
 
 // create makes a link that is down, and has its mark from the start.
 func (d *linkDriver) create(want link) error {
 	mark := kernel.Uint32(unix.IFLA_GROUP, kernel.LinkGroup)
-	switch want.kind {
-	case bridgeType:
-		return needsOption("CONFIG_BRIDGE", d.host.AddLink(want.name, mark, kernel.KindAttr(bridgeType)))
-	case tapType:
+	// By default a veth has a queue for each processor, and each takes time to make.
+	sendQueue, receiveQueue := kernel.Uint32(unix.IFLA_NUM_TX_QUEUES, 1), kernel.Uint32(unix.IFLA_NUM_RX_QUEUES, 1)
+	// Without spanning tree the delay does nothing but make an event at its end.
+	noDelay := kernel.Uint32(unix.IFLA_BR_FORWARD_DELAY, 0)
+	switch {
+	case want.twin != "":
+		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.name, mark, sendQueue, receiveQueue,
+			kernel.VethAttr(mark, sendQueue, receiveQueue, kernel.Text(unix.IFLA_IFNAME, want.twin))))
+	case want.kind == bridgeType:
+		return kernel.NeedsOption("CONFIG_BRIDGE", d.host.AddLink(want.name, mark, kernel.KindAttr(bridgeType, noDelay)))
+	case want.kind == tapType:
 		return d.createTap(want.name, mark)
+	case want.peer.namespace == "":
+		return fmt.Errorf("it comes with its other end: %w", unix.ENODEV)
 	}
 	namespace, err := kernel.OpenNamespace(want.peer.namespace)
 	if err != nil {
@@ -126,15 +167,13 @@ func (d *linkDriver) create(want link) error {
 	}
 	defer namespace.Close()
 	inside := "eth" + strconv.Itoa(want.peer.index)
-	// By default a veth has a queue for each processor, and each takes time to make.
-	sendQueue, receiveQueue := kernel.Uint32(unix.IFLA_NUM_TX_QUEUES, 1), kernel.Uint32(unix.IFLA_NUM_RX_QUEUES, 1)
 	err = d.host.AddLink(want.name, mark, sendQueue, receiveQueue, kernel.VethAttr(sendQueue, receiveQueue,
 		kernel.Text(unix.IFLA_IFNAME, inside), kernel.Bytes(unix.IFLA_ADDRESS, want.peerMAC[:]...),
 		kernel.Uint32(unix.IFLA_NET_NS_FD, int(namespace.Fd()))))
 	if errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("%s already has an interface %s: %w", want.peer.namespace, inside, err)
 	}
-	return needsOption("CONFIG_VETH", err)
+	return kernel.NeedsOption("CONFIG_VETH", err)
 }
 
 // createTap lets the tap outlive us only once it is marked.
@@ -156,11 +195,4 @@ func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 		return err
 	}
 	return os.NewSyscallError("keep tap", unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))
-}
-
-func needsOption(option string, err error) error {
-	if errors.Is(err, unix.EOPNOTSUPP) {
-		return fmt.Errorf("the kernel lacks option %s: %w", option, err)
-	}
-	return err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
@@ -15,24 +16,46 @@ import (
 const (
 	networkAlias = "holdfast network "
 	appAlias     = "holdfast app "
+	uplinkAlias  = "holdfast uplink "
+	// switchedPrefix goes before the address of an app on a switch network.
+	switchedPrefix = "switch:"
 )
 
 // appMark is the content of the alias of an app's link.
 type appMark struct {
-	index   int
-	given   ipam.Interface
-	address netip.Prefix
-	app     string
+	index int
+	given ipam.Interface
+	// address is the IPv4 one, if any.
+	address  netip.Prefix
+	switched bool
+	app      string
+}
+
+func peerOf(i *site.Interface) peer {
+	p := peer{namespace: i.App.Namespace, index: i.Index, switched: i.On.Type == config.Switch}
+	if i.Given.IP.IsValid() {
+		p.address = i.Prefixes()[0]
+	}
+	return p
 }
 
 func aliasOf(i *site.Interface) string {
-	return fmt.Sprintf("%seth%d %s %s %s", appAlias, i.Index, i.Given.MAC, i.Address(), i.App.ID)
+	p := peerOf(i)
+	address, _ := p.address.MarshalText()
+	if p.switched {
+		address = append([]byte(switchedPrefix), address...)
+	}
+	return fmt.Sprintf("%seth%d %s %s %s", appAlias, i.Index, i.Given.MAC, address, i.App.ID)
 }
 
 func parseAppAlias(alias string) (mark appMark, ok bool) {
 	rest, ok := strings.CutPrefix(alias, appAlias+"eth")
 	fields := strings.SplitN(rest, " ", 4)
-	if !ok || len(fields) != 4 || mark.given.MAC.UnmarshalText([]byte(fields[1])) != nil || mark.address.UnmarshalText([]byte(fields[2])) != nil {
+	if !ok || len(fields) != 4 {
+		return appMark{}, false
+	}
+	fields[2], mark.switched = strings.CutPrefix(fields[2], switchedPrefix)
+	if mark.given.MAC.UnmarshalText([]byte(fields[1])) != nil || mark.address.UnmarshalText([]byte(fields[2])) != nil {
 		return appMark{}, false
 	}
 	index, err := strconv.ParseUint(fields[0], 10, 16)

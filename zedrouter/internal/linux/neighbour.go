@@ -1,6 +1,8 @@
 package linux
 
 import (
+	"net/netip"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -12,7 +14,7 @@ import (
 
 const neighbourKind = "neighbour"
 
-// neighbour is the node's permanent ARP entry for an app. With it, an address that passes to
+// neighbour is the node's permanent entry for an app. With it, an address that passes to
 // another app is reachable at once, and apps do not fill the kernel's table of learnt entries.
 type neighbour struct {
 	kernel.Ties
@@ -27,8 +29,8 @@ func newNeighbour(bridge string, h holding) neighbour {
 }
 
 // neighbourOf waits for the guard, after which the address's last holder can no longer claim it.
-func neighbourOf(i *site.Interface, guard reconcile.Need) neighbour {
-	n := newNeighbour(i.On.Bridge, holding{i.Given.IP, i.Given.MAC})
+func neighbourOf(i *site.Interface, address netip.Addr, guard reconcile.Need) neighbour {
+	n := newNeighbour(i.On.Bridge, holding{address, i.Given.MAC})
 	n.For, n.Requires = i.Given.Link(), append(n.Requires, guard)
 	return n
 }
@@ -51,10 +53,10 @@ func (d *neighbourDriver) Observe() (map[string]neighbour, error) {
 		if err != nil {
 			return nil, err
 		}
-		entries, err := kernel.Dump(func() ([]netlink.Neigh, error) { return d.Host.NeighList(0, unix.AF_INET) })
+		entries, err := kernel.Dump(func() ([]netlink.Neigh, error) { return d.Host.NeighList(0, unix.AF_UNSPEC) })
 		observed := map[string]neighbour{}
 		for _, e := range entries {
-			if bridge := links.ByIndex[e.LinkIndex]; bridge.Own() && e.State&unix.NUD_PERMANENT != 0 && len(e.HardwareAddr) == len(config.MAC{}) {
+			if bridge := links.ByIndex[e.LinkIndex]; bridge.Own() && e.Family != unix.AF_BRIDGE && e.State&unix.NUD_PERMANENT != 0 && len(e.HardwareAddr) == len(config.MAC{}) {
 				n := newNeighbour(bridge.Name, holding{kernel.AddrOf(e.IP), config.MAC(e.HardwareAddr)})
 				observed[n.Name()] = n
 			}
@@ -79,5 +81,5 @@ func (d *neighbourDriver) change(links kernel.Links, change reconcile.Change[nei
 	if change.Want != nil {
 		d.announce(index, n.holding)
 	}
-	return apply(&netlink.Neigh{LinkIndex: index, Family: unix.AF_INET, State: unix.NUD_PERMANENT, IP: n.ip.AsSlice(), HardwareAddr: n.mac[:]})
+	return apply(&netlink.Neigh{LinkIndex: index, Family: kernel.FamilyOf(n.ip), State: unix.NUD_PERMANENT, IP: n.ip.AsSlice(), HardwareAddr: n.mac[:]})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
@@ -24,80 +25,154 @@ type forward struct {
 	link   string
 }
 
-// ports adds what ties the networks to the node's ports: forwarding, paths and published ports.
-func (w *builder) ports(ports []*site.Port, networks []*site.Network) {
-	for _, port := range ports {
-		name := nft.Name(port.Interface)
-		guard := portLinks.Element(name)
-		w.want("", guard)
-		if slices.Contains(w.bridgedPorts, port.Interface) {
-			w.want("", paths.Element(name, name))
+// ports adds what ties local networks to the node's ports: forwarding, paths and published ports.
+func (w *builder) ports(networks []*site.Network) {
+	for _, reported := range w.site.Reported {
+		for _, link := range []string{reported.Interface, reported.Bridge} {
+			if link != "" {
+				w.want("", portLinks.Element(nft.Name(link)))
+			}
+			if slices.Contains(w.bridges, link) {
+				w.want("", paths.Element(nft.Name(link), nft.Name(link)))
+			}
 		}
+	}
+	if !site.Known(w.site.Ports) {
+		w.holdPorts(networks)
+	}
+	for _, port := range w.site.Ports {
 		users := slices.DeleteFunc(slices.Clone(networks), func(n *site.Network) bool { return !slices.Contains(n.Ports, port) })
 		if len(users) == 0 {
 			continue
 		}
-		for _, n := range users {
-			w.want(n.Bridge, paths.Element(nft.Name(n.Bridge), name))
+		if w.publish(port, users); !port.Present() {
+			continue
 		}
-		w.publish(port, users)
-		if port.Status == nil {
-			w.kinds.settings.Hold(w.intent, func(s kernel.Setting) bool { return s.Link == port.Interface })
-		} else if port.Status.MTU != 0 {
-			setting := kernel.Setting{Link: port.Interface, Key: "forwarding", Value: "1"}
-			setting.For = port.Interface
-			setting.Requires = append(setting.Requires, forwardingNeed, guard.Need(forwardingNeed.Why))
-			w.kinds.settings.Want(w.intent, setting)
-			w.settings = append(w.settings, setting)
+		for _, n := range users {
+			w.want(n.Bridge, paths.Element(nft.Name(n.Bridge), nft.Name(port.Status.Link())))
+		}
+		if slices.ContainsFunc(users, func(n *site.Network) bool { return n.Subnet.IsValid() }) {
+			w.setOnPort(port, "forwarding")
+		}
+		if slices.ContainsFunc(users, func(n *site.Network) bool { return n.Subnet6.IsValid() }) {
+			w.set(forwardIPv6)
+		}
+	}
+	if slices.ContainsFunc(networks, func(n *site.Network) bool { return n.Subnet6.IsValid() && hasRouter(n) }) {
+		w.set(forwardIPv6)
+	}
+}
+
+// holdPorts keeps all that is known by a port's interface, while some port's is unknown.
+func (w *builder) holdPorts(networks []*site.Network) {
+	w.kinds.settings.Hold(w.intent, func(kernel.Setting) bool { return true })
+	w.routes.Hold(w.intent, func(r kernel.Route) bool { return r.Table >= firstReturnTable })
+	w.rules.Hold(w.intent, func(r kernel.Rule) bool {
+		return r.Mask != 0 || slices.Contains([]int{routerPriority, behindPriority}, r.Priority)
+	})
+	w.firewall.Hold(w.intent, func(o *nft.Object) bool {
+		return o.In(portLinks) || o.In(portSide) || o.In(claimedTags) || o.IsChain(nft.Bridge, claimedPrefix) ||
+			slices.ContainsFunc(w.bridges, func(bridge string) bool { return o.In(paths, nft.Name(bridge)...) })
+	})
+	for _, n := range networks {
+		if !site.Known(n.Ports) {
+			w.firewall.Hold(w.intent, func(o *nft.Object) bool { return o.In(paths, nft.Name(n.Bridge)...) })
 		}
 	}
 }
 
-func (w *builder) publish(port *site.Port, users []*site.Network) {
+func (w *builder) setOnPort(port *site.Port, key string) {
+	link := port.Status.Link()
+	needs := []reconcile.Need{forwardingNeed, portLinks.Element(nft.Name(link)).Need(forwardingNeed.Why)}
+	w.set(kernel.Setting{Ties: kernel.Ties{For: link, Requires: needs}, Link: link, Key: key, Value: "1"})
+}
+
+func forwardsOn(port *site.Port, users []*site.Network) map[service][]forward {
 	forwards := map[service][]forward{}
 	for _, n := range users {
 		for _, member := range n.Members {
 			for _, p := range member.Publish {
-				if key := (service{p.Protocol, p.Port}); p.Via == "" || port.Matches(p.Via) {
-					forwards[key] = append(forwards[key], forward{p.Remote, netip.AddrPortFrom(member.Given.IP, p.To), member.Given.Link()})
+				for _, address := range member.Given.Addresses() {
+					if key := (service{p.Protocol, p.Port}); (p.Via == "" || port.Matches(p.Via)) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
+						forwards[key] = append(forwards[key], forward{p.Remote, netip.AddrPortFrom(address, p.To), member.Given.Link()})
+					}
 				}
 			}
 		}
 	}
-	if port.Status != nil {
-		for _, address := range port.Status.Addresses {
-			w.nat.published[address.Addr()] = forwards
+	return forwards
+}
+
+// ownAddresses returns a port's addresses of the IP versions that the firewall has.
+func (w *builder) ownAddresses(port *site.Port) (addresses []netip.Addr) {
+	if port.Status == nil {
+		return nil
+	}
+	for _, address := range port.Status.Addresses {
+		if address.Addr().Is4() || w.features.ipv6 {
+			addresses = append(addresses, address.Addr())
 		}
+	}
+	return addresses
+}
+
+func (w *builder) publish(port *site.Port, users []*site.Network) {
+	forwards := forwardsOn(port, users)
+	for _, address := range w.ownAddresses(port) {
+		w.nat.published[address] = forwards
 	}
 	if len(forwards) == 0 {
 		return
 	}
-	name := fmt.Sprintf("published_%08x", hashOf(port.Interface)>>32)
+	name := fmt.Sprintf("published_%08x", hashOf(port.Selector())>>32)
 	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
 	w.translate("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
 	for s, targets := range forwards {
 		chain := fmt.Sprintf("%s_%s_%d", name, s.protocol, s.port)
-		var rules []nft.Rule
+		var list []nft.Rule
 		for _, f := range targets {
-			match := nft.All(isIPv4, nft.Transport.Is(byte(s.protocol)))
+			v := versionOf(f.to.Addr())
+			match := nft.All(v.is, nft.Transport.Is(byte(s.protocol)))
 			if f.remote.Bits() > 0 {
-				match = nft.All(match, nft.Source.Within(f.remote))
+				match = nft.All(match, v.Source.Within(f.remote))
 			}
-			rules = append(rules, nft.NewRule("to "+f.link, match, nft.Forward(f.to)))
+			list = append(list, nft.NewRule("to "+f.link, match, nft.Forward(f.to)))
 		}
-		w.translate(targets[0].link, nft.Inet.Chain(chain, nil, rules...), services.Jump(chain, []byte{byte(s.protocol)}, nft.Short(s.port)))
+		w.translate(targets[0].link, nft.Inet.Chain(chain, nil, list...), services.Jump(chain, []byte{byte(s.protocol)}, nft.Short(s.port)))
 	}
 	if port.Status == nil {
 		w.firewall.Hold(w.intent, func(o *nft.Object) bool { return o.LeadsTo(name) })
-		return
 	}
-	for _, address := range port.Status.Addresses {
-		ip := address.Addr().AsSlice()
-		w.translate("", entrances.Jump(name, nft.Name(port.Interface), ip), entrances.Jump(name, nft.Name("lo"), ip))
+	for _, address := range w.ownAddresses(port) {
+		entrances, ip := versionOf(address).entrances, address.AsSlice()
+		w.translate("", entrances.Jump(name, nft.Name(port.Status.Link()), ip), entrances.Jump(name, nft.Name("lo"), ip))
 		for _, n := range users {
 			w.translate(n.Bridge, entrances.Jump(name, nft.Name(n.Bridge), ip))
 		}
 	}
+	if slices.ContainsFunc(users, func(n *site.Network) bool { return len(n.Ports) > 1 || len(n.Network.Routes) > 0 }) {
+		w.wayBack(port, users, name+"_back")
+	}
+}
+
+// wayBack makes replies from a published port leave by the port that their request came in on,
+// whatever the network's routes prefer.
+func (w *builder) wayBack(port *site.Port, users []*site.Network, chain string) {
+	if w.features.ways = true; port.Status == nil {
+		w.firewall.Hold(w.intent, func(o *nft.Object) bool { return o.LeadsTo(chain) || o.IsChain(nft.Inet, chain) })
+	}
+	if !port.Usable() {
+		return
+	}
+	// nim numbers its tables without a gap, and has fewer than fit in these bits.
+	number := port.Status.Table & receiverBits
+	w.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(senderBits, returnMark|uint32(number)))))
+	for _, address := range w.ownAddresses(port) {
+		w.want("", versionOf(address).returns.Jump(chain, address.AsSlice()))
+	}
+	// Reverse path filtering is to look where the replies will go.
+	w.setOnPort(port, "src_valid_mark")
+	w.returnRoutes(port, users, number)
 }
 
 // translate adds objects that decide where a new connection goes.

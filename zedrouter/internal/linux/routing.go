@@ -2,9 +2,11 @@ package linux
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
@@ -13,60 +15,136 @@ const (
 	// appsTable leads to every network. A network's own table, which leads to its ports, is this
 	// plus its number.
 	appsTable = 104000
+	// firstReturnTable plus a port's number is the table for replies from its published ports.
+	firstReturnTable = 120000
 
+	// The priorities of the rules: to another network through a router app; to any network; back
+	// by a port; from a network; from a port to what lies behind a router app.
+	routerPriority  = 1039
 	appsPriority    = 1040
-	networkPriority = 1041
-	// lastResort is the metric of the route that keeps a network off the node's own routes.
-	lastResort = 1 << 20
-)
+	returnPriority  = 1041
+	networkPriority = 1042
+	behindPriority  = 1043
 
-var appsRule = kernel.Rule{Protocol: kernel.RouterProtocol, Priority: appsPriority, Table: appsTable}
+	// A route from the config goes before a port's own subnet, and that before the route that
+	// keeps a network off the node's own routes.
+	askedMetric     = 1
+	connectedMetric = 2
+	lastResort      = 1 << 20
+)
 
 func bridgeOfTable(table int) string { return ipam.Network{Number: table - appsTable}.Bridge() }
 
 func claimRule(r *kernel.Rule) bool {
-	r.For = r.In
+	if r.Table > appsTable && r.Table < firstReturnTable {
+		r.For = bridgeOfTable(r.Table)
+	}
 	return r.Protocol == kernel.RouterProtocol
 }
 
 func claimRoute(r *kernel.Route) bool {
-	if r.For = bridgeOfTable(r.Table); r.Table == appsTable {
+	switch {
+	case r.Table == appsTable:
 		r.Ties = kernel.Ties{For: r.Link, Requires: []reconcile.Need{linkNeed(r.Link, "the route leads to that")}}
+	case r.Table >= firstReturnTable:
+		r.For = r.Link
+	default:
+		r.For = bridgeOfTable(r.Table)
 	}
 	return r.Protocol == kernel.RouterProtocol
 }
 
-func (w *builder) networkRoutes(n *site.Network) {
-	table := appsTable + n.Number
-	want := func(route kernel.Route) {
-		route.Protocol = kernel.RouterProtocol
-		claimRoute(&route)
-		w.routes.Want(w.intent, route)
-	}
-	want(kernel.Route{Table: appsTable, To: n.Subnet, Link: n.Bridge})
-	want(kernel.Route{Table: table, To: kernel.Anywhere, Metric: lastResort})
-	rule := kernel.Rule{Protocol: kernel.RouterProtocol, Priority: networkPriority, Table: table, In: n.Bridge}
+func (w *builder) wantRoute(route kernel.Route) {
+	route.Protocol = kernel.RouterProtocol
+	claimRoute(&route)
+	w.routes.Want(w.intent, route)
+}
+
+func (w *builder) wantRule(version netip.Addr, match kernel.Match) {
+	match.IPv6 = version.Is6()
+	rule := kernel.Rule{Protocol: kernel.RouterProtocol, Match: match}
 	claimRule(&rule)
 	w.rules.Want(w.intent, rule)
+}
 
-	if !n.PortsKnown() {
+func (w *builder) networkRoutes(n *site.Network) {
+	table := appsTable + n.Number
+	for _, gateway := range n.Gateways() {
+		w.wantRoute(kernel.Route{Table: appsTable, To: gateway.Masked(), Metric: askedMetric, Link: n.Bridge})
+		w.wantRoute(kernel.Route{Table: table, To: kernel.AnywhereFrom(gateway.Addr()), Metric: lastResort})
+		w.wantRule(gateway.Addr(), kernel.Match{Priority: appsPriority, Table: appsTable})
+		w.wantRule(gateway.Addr(), kernel.Match{Priority: networkPriority, Table: table, In: n.Bridge})
+	}
+	if !site.Known(n.Ports) {
 		w.routes.Hold(w.intent, func(r kernel.Route) bool { return r.Table == table })
 		return
 	}
-	for preference, port := range n.Ports {
-		if !port.Usable() {
+	for _, c := range n.Connected() {
+		w.wantRoute(kernel.Route{Table: table, To: c.To, Metric: connectedMetric + slices.Index(n.Ports, c.Port), Link: c.Port.Status.Link()})
+	}
+	for _, r := range n.Routes {
+		// With no way to go it is unreachable, or its packets would take another route.
+		route := kernel.Route{Table: table, To: r.To, Metric: askedMetric}
+		switch {
+		case r.Router != nil:
+			gateway := n.Gateways()[slices.IndexFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Contains(r.Via) })]
+			route.Link, route.Via = n.Bridge, r.Via
+			route.Requires = []reconcile.Need{kernel.Need(kernel.AddressKind, gatewayAddress(n.Bridge, gateway).Name(), "the app is in that subnet")}
+			w.routerRules(n, r.To)
+		case r.Hop != nil:
+			route.Link, route.Via = r.Hop.Port.Status.Link(), r.Hop.Via
+		case r.To.Bits() == 0:
 			continue
 		}
-		for _, address := range port.Status.Addresses {
-			want(kernel.Route{Table: table, To: address.Masked(), Metric: preference, Link: port.Interface})
+		w.wantRoute(route)
+	}
+}
+
+// routerRules lead to a router app what the network's apps send there, and what comes back from
+// its ports for the hosts behind that app.
+func (w *builder) routerRules(n *site.Network, to netip.Prefix) {
+	if to.Bits() == 0 {
+		return
+	}
+	match := kernel.Match{Priority: routerPriority, Table: appsTable + n.Number, In: n.Bridge, To: to}
+	i := slices.IndexFunc(w.site.Networks, func(other *site.Network) bool {
+		return other.Type == config.Local && other.Exists() && slices.ContainsFunc(other.Gateways(), func(g netip.Prefix) bool {
+			return g.Contains(to.Addr()) && to.Bits() >= g.Bits()
+		})
+	})
+	if i >= 0 {
+		w.wantRule(to.Addr(), match)
+	} else {
+		match.Priority = behindPriority
+	}
+	for _, port := range n.Ports {
+		if port.Usable() && (i < 0 || !slices.Contains(w.site.Networks[i].Ports, port)) {
+			match.In = port.Status.Link()
+			w.wantRule(to.Addr(), match)
 		}
 	}
-	if port := n.Uplink(); port != nil && port.Status.Gateway.IsValid() {
-		route := kernel.Route{Table: table, To: kernel.Anywhere, Link: port.Interface}
-		if gateway := port.Status.Gateway; !gateway.IsUnspecified() {
-			route.Via = gateway
+}
+
+// returnRoutes lead out by one port alone.
+func (w *builder) returnRoutes(port *site.Port, users []*site.Network, number int) {
+	table, link := firstReturnTable+number, port.Status.Link()
+	for _, address := range port.Status.Addresses {
+		ip := address.Addr()
+		if ip.Is6() && !w.features.ipv6 {
+			continue
 		}
-		want(route)
+		w.wantRule(ip, kernel.Match{Priority: returnPriority, Table: table, Mark: returnMark | uint32(number), Mask: kindBits | receiverBits})
+		w.wantRoute(kernel.Route{Table: table, To: address.Masked(), Metric: connectedMetric, Link: link})
+		if gateway := port.Status.GatewayFor(ip); gateway.IsValid() {
+			w.wantRoute(kernel.Route{Table: table, To: kernel.AnywhereFrom(ip), Metric: connectedMetric, Link: link, Via: kernel.NextHop(gateway)})
+		}
+	}
+	for _, n := range users {
+		for _, r := range n.Routes {
+			if i := slices.IndexFunc(r.Hops, func(h site.Hop) bool { return h.Port == port }); i >= 0 && (r.To.Bits() > 0 || r.Via.IsValid()) {
+				w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: askedMetric, Link: link, Via: r.Hops[i].Via})
+			}
+		}
 	}
 }
 
@@ -86,7 +164,8 @@ func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
 	set := d.Change
 	d.Change = func(links kernel.Links, change reconcile.Change[kernel.Address]) error {
 		if want := change.Want; want != nil && links.ByName[want.Link] != nil {
-			arp.announce(links.ByName[want.Link].Index, gatewayHolding(want.Prefix.Addr()))
+			bridge := links.ByName[want.Link]
+			arp.announce(bridge.Index, holding{want.Prefix.Addr(), bridge.MAC})
 		}
 		return set(links, change)
 	}
@@ -95,5 +174,5 @@ func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
 
 // Conflicts keeps one subnet from being on two bridges.
 func (gatewayDriver) Conflicts(leaving, want kernel.Address) bool {
-	return leaving.Prefix.Overlaps(want.Prefix)
+	return leaving.Prefix.Overlaps(want.Prefix) && !linkLocal.Contains(want.Prefix.Addr())
 }

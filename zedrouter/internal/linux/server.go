@@ -8,43 +8,39 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/internal/dhcp"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/dns"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-const (
-	serverKind = "DHCP and DNS"
-	// leaseTime bounds how long a VM goes on with an address that its config has changed.
-	leaseTime = 10 * time.Minute
-)
+const serverKind = "DHCP and DNS"
 
-// server is the sockets of a network's DHCP and DNS. What they answer changes without them.
+// server is the sockets of a network's DHCP and DNS in one IP version. What they answer changes without them.
 type server struct {
 	Address kernel.Address
 	// index is that of the bridge to which the sockets are tied.
-	index   int
-	sockets []io.Closer
+	index      int
+	sockets    []io.Closer
+	advertiser *advertise.Server
 	// deaf is true once that bridge is gone.
 	deaf bool
 }
 
-func (s server) Name() string  { return "on " + s.Address.Link }
+func (s server) Name() string {
+	if s.Address.Prefix.Addr().Is6() {
+		return "for IPv6 on " + s.Address.Link
+	}
+	return "on " + s.Address.Link
+}
+
 func (s server) Owner() string { return s.Address.Link }
 func (s server) Needs() []reconcile.Need {
 	return []reconcile.Need{kernel.Need(kernel.AddressKind, s.Address.Name(), "they listen on that")}
-}
-
-// answers is what one network's servers say.
-type answers struct {
-	terms *dhcp.Terms
-	zone  *dns.Zone
 }
 
 type serverDriver struct {
@@ -52,6 +48,8 @@ type serverDriver struct {
 	// answers is by bridge. Each is made when first asked for.
 	answers atomic.Pointer[map[string]func() answers]
 	running map[string]server
+	// offers counts the sites, and announced those that VMs have been told of.
+	offers, announced int
 }
 
 func newServerDriver(host *kernel.Host) *serverDriver {
@@ -64,9 +62,10 @@ func newServerDriver(host *kernel.Host) *serverDriver {
 func (d *serverDriver) offer(s *site.Site, firewall *nft.Driver) {
 	next := map[string]func() answers{}
 	for _, n := range s.Networks {
-		next[n.Bridge] = sync.OnceValue(func() answers { return answers{termsOf(n), zoneOf(n, firewall)} })
+		next[n.Bridge] = sync.OnceValue(func() answers { return answers{termsOf(n), terms6Of(n), zoneOf(n, firewall)} })
 	}
 	d.answers.Store(&next)
+	d.offers++
 }
 
 func (d *serverDriver) answersOn(bridge string) answers {
@@ -76,44 +75,16 @@ func (d *serverDriver) answersOn(bridge string) answers {
 	return answers{}
 }
 
-func termsOf(n *site.Network) *dhcp.Terms {
-	terms := &dhcp.Terms{
-		Server: n.Address(), Lease: leaseTime, DNS: n.Resolvers(), NTP: n.NTP, Domain: n.Domain, MTU: n.LinkMTU,
-		Clients: map[config.MAC]dhcp.Client{},
-	}
-	if n.Port != "" {
-		terms.Router = n.Gateway
-	}
-	for _, member := range n.Members {
-		terms.Clients[member.Given.MAC] = dhcp.Client{Address: member.Given.IP, Hostname: member.App.Hostname()}
-	}
-	return terms
-}
-
-func zoneOf(n *site.Network, firewall *nft.Driver) *dns.Zone {
-	zone := &dns.Zone{Subnet: n.Subnet, Domain: n.Domain, Names: n.Names(), Isolated: n.Port == "", Watched: map[string]dns.Watcher{}}
-	for _, port := range n.Ports {
-		if zone.Undecided = zone.Undecided || port.Status == nil; !port.Usable() {
-			continue
-		}
-		for _, resolver := range port.Status.DNS {
-			zone.Upstreams = append(zone.Upstreams, dns.Upstream{Address: netip.AddrPortFrom(resolver, 53), Link: port.Interface})
-		}
-	}
-	for _, domain := range watchedDomains(n) {
-		set := hostSet(n.Bridge, domain).Name
-		zone.Watched[domain] = func(addresses []netip.Addr, ttl time.Duration) error { return firewall.Learn(set, addresses, ttl) }
-	}
-	return zone
-}
-
 func (d *serverDriver) Observe() (map[string]server, error) {
 	links, err := d.Host.Links()
 	observed := make(map[string]server, len(d.running))
 	for name, s := range d.running {
 		s.deaf = links.Name(s.index) != s.Address.Link
-		observed[name] = s
+		if observed[name] = s; s.advertiser != nil && d.announced != d.offers {
+			s.advertiser.Announce()
+		}
 	}
+	d.announced = d.offers
 	return observed, err
 }
 
@@ -135,18 +106,32 @@ func (d *serverDriver) change(links kernel.Links, change reconcile.Change[server
 	if s.index, err = links.Index(bridge); err != nil {
 		return err
 	}
-	leases, leasesErr := kernel.ListenUDP(bridge, ":67")
 	packets, packetsErr := kernel.ListenUDP(bridge, resolver)
-	streams, streamsErr := (&net.ListenConfig{Control: kernel.OnDevice(bridge)}).Listen(context.Background(), "tcp4", resolver)
-	s.sockets = []io.Closer{leases, packets, streams}
-	if err := errors.Join(leasesErr, packetsErr, streamsErr); err != nil {
+	streams, streamsErr := (&net.ListenConfig{Control: kernel.OnDevice(bridge)}).Listen(context.Background(), "tcp", resolver)
+	s.sockets = []io.Closer{packets, streams}
+	if err := errors.Join(packetsErr, streamsErr, d.serveAddresses(&s)); err != nil {
 		s.close()
 		return err
 	}
-	go dhcp.Serve(leases, func() *dhcp.Terms { return d.answersOn(bridge).terms })
 	dns.Serve(packets, streams, func() *dns.Zone { return d.answersOn(bridge).zone })
 	d.running[s.Name()] = s
 	return nil
+}
+
+func (d *serverDriver) serveAddresses(s *server) (err error) {
+	bridge := s.Address.Link
+	if s.Address.Prefix.Addr().Is6() {
+		if s.advertiser, err = advertise.Serve(s.index, func() *advertise.Terms { return d.answersOn(bridge).terms6 }); err == nil {
+			s.sockets = append(s.sockets, s.advertiser)
+		}
+		return err
+	}
+	leases, err := kernel.ListenUDP(bridge, ":67")
+	if err == nil {
+		s.sockets = append(s.sockets, leases)
+		go dhcp.Serve(leases, func() *dhcp.Terms { return d.answersOn(bridge).terms })
+	}
+	return err
 }
 
 func (s server) close() {

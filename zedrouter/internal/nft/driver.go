@@ -81,7 +81,7 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	defer d.mutex.Unlock()
 	for _, change := range d.committed {
 		if change.Want != nil {
-			d.objects[(*change.Want).name] = *change.Want
+			d.objects[(*change.Want).name] = (*change.Want).asRead()
 		} else {
 			delete(d.objects, (*change.Have).name)
 		}

@@ -37,7 +37,7 @@ func listing(t *testing.T) string {
 }
 
 func TestRefusedChainHoldsUpOnlyItself(t *testing.T) {
-	jumps := nft.Set{Family: nft.Inet, Name: "jumps", Key: []nft.Field{nft.Source}, Values: nft.Chains}
+	jumps := nft.Set{Family: nft.Inet, Name: "jumps", Key: []nft.Field{nft.IPv4.Source}, Values: nft.Chains}
 	_, report := settle(t, jumps.Object(),
 		nft.Inet.Chain("good", nil, nft.NewRule("fine", nft.Accept)), jumps.Jump("good", []byte{10, 0, 0, 1}),
 		nft.Inet.Chain("bad", nil, nft.NewRule("no such rate", nft.Limit(0, time.Second, 0))), jumps.Jump("bad", []byte{10, 0, 0, 2}))
@@ -48,7 +48,7 @@ func TestRefusedChainHoldsUpOnlyItself(t *testing.T) {
 }
 
 func TestLargeSetIsStoredWholeAndAdopted(t *testing.T) {
-	set := nft.Set{Family: nft.Inet, Name: "many", Key: []nft.Field{nft.Source}}
+	set := nft.Set{Family: nft.Inet, Name: "many", Key: []nft.Field{nft.IPv4.Source}}
 	objects := []*nft.Object{set.Object()}
 	for i := range 5000 {
 		objects = append(objects, set.Element([]byte{10, 9, byte(i >> 8), byte(i)}))
@@ -60,7 +60,7 @@ func TestLargeSetIsStoredWholeAndAdopted(t *testing.T) {
 }
 
 func TestLearntAddressesExpireUnlessInUse(t *testing.T) {
-	set := nft.Set{Family: nft.Inet, Name: nft.LearntPrefix + "test", Key: []nft.Field{nft.Source}}
+	set := nft.Set{Family: nft.Inet, Name: nft.LearntPrefix + "test", Key: []nft.Field{nft.IPv4.Source}}
 	idle, used, lasting := netip.MustParseAddr("10.8.0.1"), netip.MustParseAddr("10.8.0.2"), netip.MustParseAddr("10.8.0.3")
 	driver, _ := settle(t, set.Object())
 	for _, err := range []error{

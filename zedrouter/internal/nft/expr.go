@@ -85,8 +85,6 @@ var (
 	EtherType       = payload(expr.PayloadBaseLLHeader, 12, nftables.TypeEtherType)
 	ARPSenderMAC    = payload(expr.PayloadBaseNetworkHeader, 8, nftables.TypeEtherAddr)
 	ARPSender       = payload(expr.PayloadBaseNetworkHeader, 14, nftables.TypeIPAddr)
-	Source          = payload(expr.PayloadBaseNetworkHeader, 12, nftables.TypeIPAddr)
-	Destination     = payload(expr.PayloadBaseNetworkHeader, 16, nftables.TypeIPAddr)
 	SourcePort      = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeInetService)
 	DestinationPort = payload(expr.PayloadBaseTransportHeader, 2, nftables.TypeInetService)
 	ICMPType        = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeICMPType)
@@ -96,13 +94,43 @@ var (
 	Status         = connection(expr.CtKeySTATUS, nftables.TypeCTStatus)
 	Direction      = connection(expr.CtKeyDIRECTION, nftables.TypeCTDir)
 	ConnectionMark = connection(expr.CtKeyMARK, nftables.TypeMark)
-	// Client and Dialled are the ends as the client sees them. Server is the end that answers.
-	Client      = tuple(unix.NFT_CT_SRC_IP, Original, nftables.TypeIPAddr)
+	// ClientPort and DialledPort are the ends as the client sees them, and ServerPort the one that answers.
 	ClientPort  = tuple(unix.NFT_CT_PROTO_SRC, Original, nftables.TypeInetService)
-	Dialled     = tuple(unix.NFT_CT_DST_IP, Original, nftables.TypeIPAddr)
 	DialledPort = tuple(unix.NFT_CT_PROTO_DST, Original, nftables.TypeInetService)
-	Server      = tuple(unix.NFT_CT_SRC_IP, Reply, nftables.TypeIPAddr)
 	ServerPort  = tuple(unix.NFT_CT_PROTO_SRC, Reply, nftables.TypeInetService)
+
+	DestinationMAC = payload(expr.PayloadBaseLLHeader, 0, nftables.TypeEtherAddr)
+	// Tag is a tagged frame's priority and VLAN, and InnerType the type that follows.
+	Tag       = payload(expr.PayloadBaseLLHeader, 14, nftables.TypeInetService)
+	InnerType = meta(expr.MetaKeyPROTOCOL, nftables.TypeEtherType)
+	// Target is the address that neighbour discovery is about.
+	Target = payload(expr.PayloadBaseTransportHeader, 8, nftables.TypeIP6Addr)
+	// Leased is the address that a DHCP server gives, and Lessee the MAC of its client.
+	Leased = payload(expr.PayloadBaseTransportHeader, 24, nftables.TypeIPAddr)
+	Lessee = payload(expr.PayloadBaseTransportHeader, 36, nftables.TypeEtherAddr)
+)
+
+// Addresses is the fields that hold addresses of one IP version.
+type Addresses struct {
+	Source, Destination Field
+	// Client and Dialled are the ends of a connection as the client sees them. Server is the end that answers.
+	Client, Dialled, Server Field
+	// NextHop is the neighbour to which a routed packet goes.
+	NextHop Field
+}
+
+func addresses(kind nftables.SetDatatype, offset, source, destination uint32, hop expr.RtKey) Addresses {
+	return Addresses{
+		Source: payload(expr.PayloadBaseNetworkHeader, offset, kind), Destination: payload(expr.PayloadBaseNetworkHeader, offset+kind.Bytes, kind),
+		Client: tuple(source, Original, kind), Dialled: tuple(destination, Original, kind), Server: tuple(source, Reply, kind),
+		NextHop: newField(kind, func(r uint32) Expr { return encode(&expr.Rt{Register: r, Key: hop}) }),
+	}
+}
+
+// The addresses of each IP version.
+var (
+	IPv4 = addresses(nftables.TypeIPAddr, 12, unix.NFT_CT_SRC_IP, unix.NFT_CT_DST_IP, expr.RtNexthop4)
+	IPv6 = addresses(nftables.TypeIP6Addr, 8, unix.NFT_CT_SRC_IP6, unix.NFT_CT_DST_IP6, expr.RtNexthop6)
 )
 
 // Name encodes a link's name.
@@ -138,10 +166,13 @@ func (f Field) HasAny(flags ...byte) Expr {
 	return f.Masked(flags...).IsNot(make([]byte, len(flags))...)
 }
 
-// Within matches the addresses of an IPv4 prefix.
+// Within matches the addresses of a prefix.
 func (f Field) Within(prefix netip.Prefix) Expr {
+	if prefix.Bits() == 0 {
+		return nil
+	}
 	if !prefix.IsSingleIP() {
-		f = f.Masked(net.CIDRMask(prefix.Bits(), 32)...)
+		f = f.Masked(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())...)
 	}
 	return f.Is(prefix.Addr().AsSlice()...)
 }
@@ -151,17 +182,28 @@ func (f Field) Between(first, last uint16) Expr {
 	if first == last {
 		return f.Is(Short(first)...)
 	}
-	return All(f.loaded, encode(&expr.Range{Op: expr.CmpOpEq, Register: unix.NFT_REG_1, FromData: Short(first), ToData: Short(last)}))
+	return f.span(Short(first), Short(last))
 }
 
-func lookup(search expr.Lookup, key []Field) Expr {
+// From matches a range of one-byte values, both ends included.
+func (f Field) From(first, last byte) Expr { return f.span([]byte{first}, []byte{last}) }
+
+func (f Field) span(first, last []byte) Expr {
+	return All(f.loaded, encode(&expr.Range{Op: expr.CmpOpEq, Register: unix.NFT_REG_1, FromData: first, ToData: last}))
+}
+
+func loadKey(key []Field) Expr {
 	out, register := slices.Clone(key[0].loaded), uint32(unix.NFT_REG32_00)
 	for i, field := range key[1:] {
 		register += (key[i].kind.Bytes + 3) / 4
 		out = append(out, field.load(register)...)
 	}
+	return out
+}
+
+func lookup(search expr.Lookup, key []Field) Expr {
 	search.SourceRegister = unix.NFT_REG_1
-	return append(out, encode(&search)...)
+	return append(loadKey(key), encode(&search)...)
 }
 
 // Has matches if the set holds the key.
@@ -188,10 +230,27 @@ var (
 	Drop       = encode(&expr.Counter{}, &expr.Verdict{Kind: expr.VerdictDrop})
 	Return     = encode(&expr.Verdict{Kind: expr.VerdictReturn})
 	Masquerade = encode(&expr.Masq{})
+	// Untrack keeps the packet out of connection tracking.
+	Untrack = encode(&expr.Notrack{})
 )
 
 // Goto goes on in another chain, and does not come back.
 func Goto(chain string) Expr { return encode(&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}) }
+
+// Jump goes through another chain, and comes back unless that decides.
+func Jump(chain string) Expr { return encode(&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}) }
+
+// ChangeMark keeps some bits of the packet's mark, and sets others.
+func ChangeMark(keep, set uint32) Expr {
+	const r = unix.NFT_REG_1
+	return All(Mark.loaded, encode(&expr.Bitwise{SourceRegister: r, DestRegister: r, Len: 4, Mask: Word(keep), Xor: Word(set)}), storeMark)
+}
+
+// SetZone tracks the packet's connection apart from those of other zones.
+func SetZone(zone uint16) Expr {
+	return encode(&expr.Immediate{Register: unix.NFT_REG_1, Data: binary.NativeEndian.AppendUint16(nil, zone)},
+		&expr.Ct{Key: expr.CtKeyZONE, Register: unix.NFT_REG_1, SourceRegister: true})
+}
 
 // SetMark marks the packet.
 func SetMark(mark uint32) Expr {
@@ -209,10 +268,14 @@ func Limit(packets uint32, per time.Duration, burst uint32) Expr {
 	return encode(&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(packets), Unit: expr.LimitTime(per / time.Second), Burst: burst})
 }
 
-// Forward sends a new connection to another IPv4 address and port.
+// Forward sends a new connection to another address and port.
 func Forward(to netip.AddrPort) Expr {
+	family := uint32(unix.NFPROTO_IPV4)
+	if to.Addr().Is6() {
+		family = unix.NFPROTO_IPV6
+	}
 	return encode(
 		&expr.Immediate{Register: unix.NFT_REG_1, Data: to.Addr().AsSlice()},
 		&expr.Immediate{Register: unix.NFT_REG_2, Data: Short(to.Port())},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: unix.NFT_REG_1, RegProtoMin: unix.NFT_REG_2, Specified: true})
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: family, RegAddrMin: unix.NFT_REG_1, RegProtoMin: unix.NFT_REG_2, Specified: true})
 }

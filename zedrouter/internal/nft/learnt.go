@@ -86,7 +86,7 @@ func learntElement(set string, address netip.Addr) *Object {
 	return Inet.element(set, address.AsSlice(), nil, "")
 }
 
-// Learn puts IPv4 addresses in a learnt set, for at least ttl. Any goroutine may call it.
+// Learn puts addresses in a learnt set of their IP version, for at least ttl. Any goroutine may call it.
 // A set that does not exist gets them when it does.
 func (d *Driver) Learn(name string, addresses []netip.Addr, ttl time.Duration) error {
 	d.mutex.Lock()

@@ -7,6 +7,7 @@
 package nft
 
 import (
+	"bytes"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -62,6 +63,8 @@ type Object struct {
 	// shape is what cannot change without a new object, and content what can.
 	shape   string
 	content uint64
+	// further counts the needs that its owner has added.
+	further int
 
 	hook  *Hook
 	rules []Rule
@@ -82,12 +85,33 @@ func (o *Object) Need(why string) reconcile.Need { return kernel.Need(Kind, o.na
 
 // OwnedBy gives the object an owner, and further needs.
 func (o *Object) OwnedBy(owner string, needs ...reconcile.Need) *Object {
-	o.For, o.Requires = owner, append(o.Requires, needs...)
+	o.For, o.Requires, o.further = owner, append(o.Requires, needs...), o.further+len(needs)
 	return o
+}
+
+// asRead returns the object without its further needs. They say when it may be made; were they
+// kept, it would go with one that it no longer needs.
+func (o *Object) asRead() *Object {
+	if o.further == 0 {
+		return o
+	}
+	read := *o
+	read.Requires, read.further = o.Requires[:len(o.Requires)-o.further], 0
+	return &read
 }
 
 // LeadsTo reports whether the object is an element that jumps to the chain.
 func (o *Object) LeadsTo(chain string) bool { return o.target == chain }
+
+// IsChain reports whether the object is a chain whose name begins so.
+func (o *Object) IsChain(f Family, prefix string) bool {
+	return o.kind == chainObject && o.family == f && strings.HasPrefix(o.label, prefix)
+}
+
+// In reports whether the object is an element of the set whose key begins with these bytes.
+func (o *Object) In(s Set, prefix ...byte) bool {
+	return o.kind == elementObject && o.family == s.Family && o.label == s.Name && bytes.HasPrefix(o.key, prefix)
+}
 
 func digest(parts ...[]byte) uint64 {
 	sum := fnv.New64a()
@@ -163,6 +187,8 @@ func (f Family) references(exprs Expr) (needs []reconcile.Need) {
 		switch string(kernel.Attribute(step, unix.NFTA_EXPR_NAME)) {
 		case "lookup\x00":
 			needs = append(needs, f.setNeed(textAt(data, unix.NFTA_LOOKUP_SET), "a rule looks in that"))
+		case "dynset\x00":
+			needs = append(needs, f.setNeed(textAt(data, unix.NFTA_DYNSET_SET_NAME), "a rule writes to that"))
 		case "immediate\x00":
 			if chain := textAt(data, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT, unix.NFTA_VERDICT_CHAIN); chain != "" {
 				needs = append(needs, f.ChainNeed(chain, "a rule leads to that"))
@@ -182,7 +208,8 @@ const (
 	Marks
 )
 
-// Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.Learn].
+// Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.Learn],
+// and one that begins with [SeenPrefix] by rules.
 type Set struct {
 	Family Family
 	Name   string
@@ -254,11 +281,16 @@ func (f Family) element(set string, key, value []byte, target string) *Object {
 // spell writes a key with its link names as text, and the rest as dotted bytes.
 func spell(key []byte) string {
 	var parts []string
-	for len(key) >= unix.IFNAMSIZ {
-		parts, key = append(parts, unix.ByteSliceToString(key[:unix.IFNAMSIZ])), key[unix.IFNAMSIZ:]
-	}
-	for word := range slices.Chunk(key, 4) {
-		parts = append(parts, dotted(word))
+	for len(key) > 0 {
+		size := min(len(key), 4)
+		part := dotted(key[:size])
+		if len(key) >= unix.IFNAMSIZ {
+			name := bytes.TrimRight(key[:unix.IFNAMSIZ], "\x00")
+			if len(name) > 0 && !bytes.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
+				part, size = string(name), unix.IFNAMSIZ
+			}
+		}
+		parts, key = append(parts, part), key[size:]
 	}
 	return strings.Join(parts, " ")
 }

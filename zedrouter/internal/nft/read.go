@@ -99,6 +99,9 @@ func (s *socket) readSets(f Family, r *ruleset) error {
 		}
 	})
 	for _, name := range names {
+		if strings.HasPrefix(name, SeenPrefix) {
+			continue
+		}
 		err = errors.Join(err, s.readElements(f, name, func(element []byte) {
 			key := bytes.Clone(kernel.Attribute(element, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE))
 			if address, ok := netip.AddrFromSlice(key); ok && strings.HasPrefix(name, LearntPrefix) {

@@ -3,6 +3,7 @@ package nft
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/google/nftables"
@@ -105,6 +106,9 @@ func (t *transaction) addSet(s Set) {
 		attrs = number(attrs, unix.NFTA_SET_DATA_LEN, nftables.TypeMark.Bytes)
 		notes = userdata.AppendUint32(notes, userdata.NFTNL_UDATA_SET_DATABYTEORDER, hostOrder)
 	case NoValues:
+		if strings.HasPrefix(s.Name, SeenPrefix) {
+			attrs = seenSetAttrs(attrs)
+		}
 	}
 	if notes != nil {
 		attrs = attr(attrs, unix.NFTA_SET_USERDATA, notes)
@@ -179,7 +183,7 @@ func (t *transaction) commit(s *socket, count int) []error {
 
 func explain(err error) error {
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) {
-		return fmt.Errorf("%w; the kernel needs CONFIG_NF_TABLES_INET, _BRIDGE and CONFIG_NFT_CT, _NAT, _MASQ and _LIMIT", err)
+		return fmt.Errorf("%w; the kernel needs CONFIG_NF_TABLES_INET, _BRIDGE and CONFIG_NFT_CT, _NAT, _MASQ and _LIMIT, and CONFIG_NF_CONNTRACK_ZONES", err)
 	}
 	return err
 }

@@ -24,7 +24,7 @@ func (n *Network) Names() map[string][]netip.Addr {
 	names := map[string][]netip.Addr{}
 	for _, member := range n.Members {
 		if name := member.App.Hostname(); name != "" {
-			names[name] = append(names[name], member.Given.IP)
+			names[name] = append(names[name], member.Given.Addresses()...)
 		}
 	}
 	for name, addresses := range n.Hosts {

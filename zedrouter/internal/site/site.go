@@ -9,9 +9,9 @@ import (
 	"net/netip"
 	"net/url"
 	"path/filepath"
-	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -20,21 +20,12 @@ const defaultMTU = 1500
 
 // Site is all networks and apps, whether they are to exist or not.
 type Site struct {
-	Ports    []*Port
+	Ports []*Port
+	// Reported is all that nim says. During a fallback it has ports that the config lacks.
+	Reported []status.Port
 	Networks []*Network
 	Apps     []*App
 }
-
-// Port is a port with what nim last said of it.
-type Port struct {
-	config.Port
-	// Status is nil while nim has not spoken of this interface in this boot. What depends on it
-	// then stays as it is.
-	Status *status.Port
-}
-
-// Usable reports whether packets can be routed through the port.
-func (p *Port) Usable() bool { return p.Status != nil && p.Status.Up && len(p.Status.Addresses) > 0 }
 
 // Network is a network with its bridge, ports and members.
 type Network struct {
@@ -49,21 +40,32 @@ type Network struct {
 	Blocked string
 	// Members has the interfaces that are to exist.
 	Members []*Interface
+	// Routes has a local network's own routes, and the default routes that its port implies.
+	Routes []*Route
+	// Seats has a switch network's ports, as far as nim has spoken of them.
+	Seats []Seat
 }
 
 // Exists reports whether the network is to exist.
 func (n *Network) Exists() bool { return !n.Inactive && n.Blocked == "" }
 
-// Address is the gateway with the subnet's length.
-func (n *Network) Address() netip.Prefix { return netip.PrefixFrom(n.Gateway, n.Subnet.Bits()) }
-
-// PortsKnown reports whether nim has spoken of all of the network's ports.
-func (n *Network) PortsKnown() bool {
-	return !slices.ContainsFunc(n.Ports, func(p *Port) bool { return p.Status == nil })
+// GatewayFor returns the gateway of an address's IP version, if the network has one.
+func (n *Network) GatewayFor(other netip.Addr) netip.Addr {
+	for _, gateway := range n.Gateways() {
+		if gateway.Addr().Is4() == other.Is4() {
+			return gateway.Addr()
+		}
+	}
+	return netip.Addr{}
 }
 
-// Uplink returns the port for the default route, or nil.
+// Uplink returns the port of the default route, or nil.
 func (n *Network) Uplink() *Port {
+	for _, r := range n.Routes {
+		if r.To.Bits() == 0 && r.Hop != nil {
+			return r.Hop.Port
+		}
+	}
 	if len(n.Ports) > 0 && n.Ports[0].Usable() {
 		return n.Ports[0]
 	}
@@ -71,11 +73,14 @@ func (n *Network) Uplink() *Port {
 }
 
 // Resolvers is what apps are told to use.
-func (n *Network) Resolvers() []netip.Addr {
+func (n *Network) Resolvers() (resolvers []netip.Addr) {
 	if len(n.DNS) > 0 {
 		return n.DNS
 	}
-	return []netip.Addr{n.Gateway}
+	for _, gateway := range n.Gateways() {
+		resolvers = append(resolvers, gateway.Addr())
+	}
+	return resolvers
 }
 
 // App is an app with its namespace.
@@ -84,6 +89,8 @@ type App struct {
 	// Namespace is the path of the app's network namespace, unless it uses taps.
 	Namespace string
 	Members   []*Interface
+	// Router is true if a route goes through the app, which may then use any address.
+	Router bool
 }
 
 // Interface is an app's interface with its allocation.
@@ -99,21 +106,20 @@ type Interface struct {
 // Exists reports whether the interface is to exist.
 func (i *Interface) Exists() bool { return i.On != nil && i.On.Exists() && !i.App.Inactive }
 
-// Address is the interface's address with the subnet's length.
-func (i *Interface) Address() netip.Prefix { return netip.PrefixFrom(i.Given.IP, i.On.Subnet.Bits()) }
-
-// Resolve builds a site. Namespaces of our own are pinned in namespaceDir.
-func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Port, namespaceDir string) *Site {
-	s := &Site{}
-	for _, p := range c.Ports {
-		port := &Port{Port: p}
-		if reported, known := ports[p.ID]; known && reported.Interface == p.Interface {
-			port.Status = &reported
-		}
-		s.Ports = append(s.Ports, port)
+// Prefixes returns the interface's addresses with their subnets' lengths, IPv4 first.
+func (i *Interface) Prefixes() (prefixes []netip.Prefix) {
+	if i.Given.IP.IsValid() {
+		prefixes = append(prefixes, netip.PrefixFrom(i.Given.IP, i.On.Subnet.Bits()))
 	}
-	slices.SortStableFunc(s.Ports, func(a, b *Port) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Cost, b.Cost)) })
+	if i.Given.IP6.IsValid() {
+		prefixes = append(prefixes, netip.PrefixFrom(i.Given.IP6, i.On.Subnet6.Bits()))
+	}
+	return prefixes
+}
 
+// Resolve builds a site, with no route's port chosen yet. Namespaces of our own are pinned in namespaceDir.
+func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Port, namespaceDir string) *Site {
+	s := &Site{Ports: resolvePorts(c.Ports, ports), Reported: layout.Sorted(ports)}
 	networks := map[string]*Network{}
 	for _, n := range c.Networks {
 		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID])
@@ -132,43 +138,38 @@ func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Po
 		}
 		s.Apps = append(s.Apps, app)
 	}
-	return s
-}
-
-// rank puts the ports that can carry a default route first.
-func (p *Port) rank() int {
-	switch {
-	case !p.Usable():
-		return 3
-	case !p.Status.Carrier:
-		return 2
-	case !p.Status.Gateway.IsValid():
-		return 1
+	for _, n := range s.Networks {
+		n.resolveRoutes()
 	}
-	return 0
+	return s
 }
 
 func (s *Site) resolveNetwork(c config.Network, given ipam.Network) *Network {
 	n := &Network{Network: c, Number: given.Number, Bridge: given.Bridge(), LinkMTU: int(c.MTU)}
 	smallest := 0
 	for _, port := range s.Ports {
-		if c.Port != "" && port.Matches(c.Port) {
-			n.Ports = append(n.Ports, port)
-			if port.Status != nil && port.Status.MTU > 0 {
+		if c.Port != "" && port.Matches(c.Port) && (c.Type == config.Switch || port.Addressed()) {
+			if n.Ports = append(n.Ports, port); port.Present() {
 				smallest = min(cmp.Or(smallest, port.Status.MTU), port.Status.MTU)
 			}
 		}
-		if port.Status == nil {
-			continue
-		}
-		for _, address := range port.Status.Addresses {
+	}
+	for _, port := range s.Reported {
+		for _, address := range port.Addresses {
 			// The port wins: without it, nobody could send the config that ends the conflict.
-			if address.Overlaps(c.Subnet) {
-				n.Blocked = fmt.Sprintf("subnet %s overlaps %s, which port %q has now", c.Subnet, address, port.Name)
+			for _, subnet := range []netip.Prefix{c.Subnet, c.Subnet6} {
+				if c.Type == config.Local && address.Overlaps(subnet) {
+					n.Blocked = fmt.Sprintf("subnet %s overlaps %s, which port %q has now", subnet, address, port.Name)
+				}
+			}
+		}
+		for _, seat := range port.Switches {
+			if seat.NetworkID == c.ID && c.Type == config.Switch && c.Port != "" {
+				n.Seats = append(n.Seats, Seat{seat, port})
 			}
 		}
 	}
-	if n.PortsKnown() {
+	if Known(n.Ports) {
 		n.LinkMTU = cmp.Or(n.LinkMTU, smallest, defaultMTU)
 	}
 	return n

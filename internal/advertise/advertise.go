@@ -1,0 +1,146 @@
+// Package advertise tells the hosts of one IPv6 network their addresses and routes, by router
+// advertisements and DHCPv6. Each known MAC gets its own, so it has no state to lose.
+package advertise
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/insomniacslk/dhcp/dhcpv6"
+	"github.com/mdlayher/ndp"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+const (
+	// preferredTime bounds how long a VM goes on with an address that its config has changed.
+	preferredTime = 10 * time.Minute
+	// validTime lets a VM go on for a while without us.
+	validTime = 2 * time.Hour
+	interval  = 3 * time.Minute
+)
+
+// Router is the link-local address of the node on every network.
+var Router = netip.MustParseAddr("fe80::1")
+
+// Terms is what a server tells its clients.
+type Terms struct {
+	MAC     config.MAC
+	Subnet  netip.Prefix
+	MTU     int
+	DNS     []netip.Addr
+	Domain  string
+	Clients map[config.MAC]Client
+}
+
+// Client is what is particular to one client.
+type Client struct {
+	Address netip.Addr
+	// Routes has the destinations to send through the node, and may have the default.
+	Routes []netip.Prefix
+	// Quiet is for a client that is to hear only answers.
+	Quiet bool
+}
+
+// Server serves one link.
+type Server struct {
+	wire    *wire
+	terms   func() *Terms
+	changed bell.Bell
+	closed  chan struct{}
+}
+
+// Serve answers on a link, by the terms of the moment, until it is closed.
+func Serve(link int, terms func() *Terms) (*Server, error) {
+	w, err := openWire(link)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{wire: w, terms: terms, changed: bell.New(), closed: make(chan struct{})}
+	go s.listen()
+	go s.repeat()
+	return s, nil
+}
+
+// Announce tells the clients the terms soon.
+func (s *Server) Announce() { s.changed.Ring() }
+
+// Close ends the server. Its clients keep what they have.
+func (s *Server) Close() error {
+	close(s.closed)
+	return s.wire.file.Close()
+}
+
+func (s *Server) repeat() {
+	for {
+		if terms := s.terms(); terms != nil {
+			for mac, client := range terms.Clients {
+				if !client.Quiet {
+					s.advertise(terms, mac)
+				}
+			}
+		}
+		select {
+		case <-s.closed:
+			return
+		case <-s.changed:
+		case <-time.After(interval):
+		}
+	}
+}
+
+func (s *Server) listen() {
+	for buffer := make([]byte, 1500); ; {
+		from, p, err := s.wire.receive(buffer)
+		if errors.Is(err, os.ErrClosed) {
+			return
+		}
+		terms := s.terms()
+		if err != nil || terms == nil || !terms.Clients[from].Address.IsValid() {
+			continue
+		}
+		switch {
+		case p.protocol == unix.IPPROTO_ICMPV6 && p.payload[0] == byte(ipv6.ICMPTypeRouterSolicitation):
+			s.advertise(terms, from)
+		case p.protocol == unix.IPPROTO_UDP && p.port() == dhcpv6.DefaultServerPort:
+			if reply := terms.lease(terms.Clients[from], p.payload[udpHeader:]); reply != nil {
+				s.wire.send(from, datagram(Router, p.source, dhcpv6.DefaultServerPort, dhcpv6.DefaultClientPort, reply.ToBytes()))
+			}
+		}
+	}
+}
+
+func (s *Server) advertise(t *Terms, mac config.MAC) {
+	client := t.Clients[mac]
+	message := &ndp.RouterAdvertisement{CurrentHopLimit: 64, ManagedConfiguration: true, Options: []ndp.Option{
+		&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: t.MAC[:]},
+		&ndp.PrefixInformation{
+			Prefix: t.Subnet.Addr(), PrefixLength: uint8(t.Subnet.Bits()), OnLink: true, ValidLifetime: validTime, PreferredLifetime: preferredTime,
+			// A client may make its own address only if that comes out as the one that it may use.
+			AutonomousAddressConfiguration: client.Address == ipam.AutoAddress(t.Subnet, mac),
+		},
+	}}
+	if t.MTU != 0 {
+		message.Options = append(message.Options, ndp.NewMTU(uint32(t.MTU)))
+	}
+	if len(t.DNS) > 0 {
+		message.Options = append(message.Options, &ndp.RecursiveDNSServer{Lifetime: validTime, Servers: t.DNS})
+	}
+	if t.Domain != "" {
+		message.Options = append(message.Options, &ndp.DNSSearchList{Lifetime: validTime, DomainNames: []string{t.Domain}})
+	}
+	for _, to := range client.Routes {
+		if to.Bits() == 0 {
+			message.RouterLifetime = validTime
+		} else {
+			message.Options = append(message.Options, &ndp.RouteInformation{Prefix: to.Addr(), PrefixLength: uint8(to.Bits()), RouteLifetime: validTime})
+		}
+	}
+	s.wire.send(mac, Discovery(Router, message))
+}

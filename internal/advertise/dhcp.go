@@ -1,0 +1,73 @@
+package advertise
+
+import (
+	"net"
+	"slices"
+
+	"github.com/insomniacslk/dhcp/dhcpv6"
+	"github.com/insomniacslk/dhcp/iana"
+)
+
+// lease returns the answer to a DHCPv6 request, or nil.
+func (t *Terms) lease(client Client, data []byte) *dhcpv6.Message {
+	request, err := dhcpv6.MessageFromBytes(data)
+	if err != nil {
+		return nil
+	}
+	self := &dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: t.MAC[:]}
+	if chosen := request.Options.ServerID(); chosen != nil && !chosen.Equal(self) {
+		return nil
+	}
+	reply := &dhcpv6.Message{MessageType: dhcpv6.MessageTypeReply, TransactionID: request.TransactionID}
+	reply.AddOption(dhcpv6.OptServerID(self))
+	if id := request.Options.ClientID(); id != nil {
+		reply.AddOption(dhcpv6.OptClientID(id))
+	}
+	asked := request.Options.OneIANA()
+	switch request.MessageType {
+	case dhcpv6.MessageTypeSolicit:
+		reply.MessageType = dhcpv6.MessageTypeAdvertise
+	case dhcpv6.MessageTypeRequest, dhcpv6.MessageTypeRenew, dhcpv6.MessageTypeRebind, dhcpv6.MessageTypeInformationRequest:
+	case dhcpv6.MessageTypeConfirm, dhcpv6.MessageTypeRelease, dhcpv6.MessageTypeDecline:
+		code := iana.StatusSuccess
+		if request.MessageType == dhcpv6.MessageTypeConfirm && asked != nil && len(client.foreign(asked)) > 0 {
+			code = iana.StatusNotOnLink
+		}
+		reply.AddOption(&dhcpv6.OptStatusCode{StatusCode: code})
+		return reply
+	default:
+		return nil
+	}
+	if asked != nil {
+		reply.AddOption(client.grant(asked))
+	}
+	t.addOptions(reply)
+	return reply
+}
+
+// foreign returns the addresses that a client has, and should not.
+func (c Client) foreign(asked *dhcpv6.OptIANA) []*dhcpv6.OptIAAddress {
+	return slices.DeleteFunc(asked.Options.Addresses(), func(a *dhcpv6.OptIAAddress) bool { return a.IPv6Addr.Equal(c.Address.AsSlice()) })
+}
+
+func (c Client) grant(asked *dhcpv6.OptIANA) *dhcpv6.OptIANA {
+	granted := &dhcpv6.OptIANA{IaId: asked.IaId, T1: preferredTime / 2, T2: preferredTime / 5 * 4}
+	granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: c.Address.AsSlice(), PreferredLifetime: preferredTime, ValidLifetime: validTime})
+	for _, old := range c.foreign(asked) {
+		granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: old.IPv6Addr}) // With no lifetime, it is given up.
+	}
+	return granted
+}
+
+func (t *Terms) addOptions(reply *dhcpv6.Message) {
+	var servers []net.IP
+	for _, server := range t.DNS {
+		servers = append(servers, server.AsSlice())
+	}
+	if len(servers) > 0 {
+		reply.AddOption(dhcpv6.OptDNS(servers...))
+	}
+	if t.Domain != "" {
+		dhcpv6.WithDomainSearchList(t.Domain)(reply)
+	}
+}

@@ -1,0 +1,107 @@
+package advertise
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/mdlayher/ndp"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+const udpHeader = 8
+
+// wire is a packet socket: only there can a server see which MAC asks, and answer that one alone.
+type wire struct {
+	file   *os.File
+	socket syscall.RawConn
+	link   int
+}
+
+func short(value int) []byte { return binary.BigEndian.AppendUint16(nil, uint16(value)) }
+
+func (w *wire) address(mac config.MAC) *unix.SockaddrLinklayer {
+	to := &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(short(unix.ETH_P_IPV6)), Ifindex: w.link, Halen: uint8(len(mac))}
+	copy(to.Addr[:], mac[:])
+	return to
+}
+
+func openWire(link int) (*wire, error) {
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("packet socket", err)
+	}
+	const destination = 24
+	onlyMulticast := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: destination},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0xff, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 1500},
+		{Code: unix.BPF_RET | unix.BPF_K},
+	}
+	w := &wire{file: os.NewFile(uintptr(fd), "advertisements"), link: link}
+	w.socket, err = w.file.SyscallConn()
+	if err := errors.Join(err,
+		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(onlyMulticast)), Filter: &onlyMulticast[0]}),
+		unix.Bind(fd, w.address(config.MAC{})),
+	); err != nil {
+		return nil, errors.Join(os.NewSyscallError("packet socket", err), w.file.Close())
+	}
+	return w, nil
+}
+
+// packet is an IPv6 packet without extension headers, and with at least a UDP header's length.
+type packet struct {
+	source   netip.Addr
+	protocol byte
+	payload  []byte
+}
+
+func (p packet) port() uint16 { return binary.BigEndian.Uint16(p.payload[2:]) }
+
+func (w *wire) receive(buffer []byte) (from config.MAC, p packet, err error) {
+	var size int
+	var sender unix.Sockaddr
+	if w.socket.Read(func(fd uintptr) bool {
+		size, sender, err = unix.Recvfrom(int(fd), buffer, 0)
+		return !errors.Is(err, unix.EAGAIN)
+	}) != nil {
+		return from, p, os.ErrClosed
+	}
+	link, isLink := sender.(*unix.SockaddrLinklayer)
+	if err != nil || !isLink || size < ipv6.HeaderLen+udpHeader {
+		return from, p, errors.New("not a request")
+	}
+	payload := buffer[ipv6.HeaderLen:min(size, ipv6.HeaderLen+max(int(binary.BigEndian.Uint16(buffer[4:])), udpHeader))]
+	return config.MAC(link.Addr[:len(from)]), packet{netip.AddrFrom16([16]byte(buffer[8:24])), buffer[6], payload}, nil
+}
+
+// send may lose the packet. A client asks again.
+func (w *wire) send(to config.MAC, data []byte) {
+	_ = w.socket.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), data, 0, w.address(to)) })
+}
+
+func withHeader(from, to netip.Addr, protocol byte, payload []byte) []byte {
+	return slices.Concat([]byte{ipv6.Version << 4, 0, 0, 0}, short(len(payload)), []byte{protocol, ndp.HopLimit}, from.AsSlice(), to.AsSlice(), payload)
+}
+
+// Discovery returns the IPv6 packet that says a message of neighbour discovery to all nodes.
+func Discovery(from netip.Addr, message ndp.Message) []byte {
+	payload, _ := ndp.MarshalMessageChecksum(message, from, netip.IPv6LinkLocalAllNodes())
+	return withHeader(from, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, payload)
+}
+
+func datagram(from, to netip.Addr, fromPort, toPort int, data []byte) []byte {
+	udp := slices.Concat(short(fromPort), short(toPort), short(udpHeader+len(data)), short(0), data)
+	sum := unix.IPPROTO_UDP + len(udp)
+	for word := range slices.Chunk(slices.Concat(from.AsSlice(), to.AsSlice(), udp, make([]byte, len(udp)%2)), 2) {
+		sum += int(binary.BigEndian.Uint16(word))
+	}
+	copy(udp[6:], short(0xffff-sum%0xffff)) // Never zero, which stands for none.
+	return withHeader(from, to, unix.IPPROTO_UDP, udp)
+}

@@ -1,0 +1,93 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// routeFrom returns the most specific of a local network's routes to the remote address.
+func (t *tracer) routeFrom(n config.Network) (best status.Route) {
+	if i := slices.IndexFunc(t.Status.Networks, func(s status.Network) bool { return s.ID == n.ID }); i >= 0 {
+		for _, route := range t.Status.Networks[i].Routes {
+			if route.To.Contains(t.Remote) && route.To.Bits() > best.To.Bits() {
+				best = route
+			}
+		}
+	}
+	return best
+}
+
+// pull is the length of the app's longest route to the remote address on an interface, or -1.
+func (t *tracer) pull(m member) int {
+	length := -1
+	note := func(to netip.Prefix) {
+		if to.Contains(t.Remote) && m.given.AddressFor(t.Remote).IsValid() {
+			length = max(length, to.Bits())
+		}
+	}
+	if m.leadsOut(t.Remote) {
+		length = 0
+	}
+	for _, route := range m.network.Routes {
+		if !m.isNextHop(route) {
+			note(route.To)
+		}
+	}
+	for _, port := range t.portsOf(m.network) {
+		for _, address := range port.Addresses {
+			if m.network.PropagateRoutes {
+				note(address)
+			}
+		}
+	}
+	return length
+}
+
+// wayOut returns the interface that the app would use. One on a switch network gets its routes
+// from others, so it is taken for what no other one leads to.
+func (t *tracer) wayOut(own []member) (member, bool) {
+	i := slices.IndexFunc(own, func(m member) bool { return m.network.Contains(t.Remote) && t.address(m).IsValid() })
+	if best := slices.MaxFunc(own, func(a, b member) int { return cmp.Compare(t.pull(a), t.pull(b)) }); i < 0 && t.pull(best) >= 0 {
+		return best, true
+	}
+	if i < 0 {
+		i = slices.IndexFunc(own, func(m member) bool { return m.network.Type == config.Switch })
+	}
+	return own[max(i, 0)], i >= 0
+}
+
+func describeRoute(r status.Route) string {
+	text := r.To.String()
+	if r.To.Bits() == 0 {
+		text = "default"
+	}
+	if r.Via.IsValid() {
+		text += " via " + r.Via.String()
+	}
+	return text
+}
+
+// route finds the way from a network to the outside.
+func (t *tracer) route(n config.Network) bool {
+	route := t.routeFrom(n)
+	if route.Port == "" {
+		return t.refuse("%s", strings.Join(append([]string{fmt.Sprintf("network %q has no route to %s", n.Name, t.Remote)}, route.Problems...), ": "))
+	}
+	t.Route, t.Trace.Port = describeRoute(route), route.Port
+	return t.pass("uses route %s on port %q, with NAT", t.Route, t.Trace.Port)
+}
+
+// routeBack finds the way for replies from a published port, which leave where the request came in.
+func (t *tracer) routeBack(n config.Network, port status.Port) bool {
+	if t.routeFrom(n).Port == port.Name || !port.GatewayFor(t.Remote).IsValid() && !slices.ContainsFunc(port.Addresses, func(a netip.Prefix) bool { return a.Contains(t.Remote) }) {
+		return t.route(n)
+	}
+	t.Trace.Port = port.Name
+	return t.pass("replies leave by port %q", port.Name)
+}

@@ -1,0 +1,64 @@
+package kernel
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// bondModes is in the order of the kernel's numbers.
+var bondModes = []config.BondMode{
+	config.RoundRobin, config.ActiveBackup, config.BalanceXOR, config.Broadcast, config.LACP, config.BalanceTLB, config.BalanceALB,
+}
+
+// BondSettings is what holdfast reads of a bond.
+type BondSettings struct {
+	// Bond has no members.
+	config.Bond
+	// Primary and Active are indexes of members, or zero.
+	Primary, Active int
+	// Partner is the system at the other end of LACP, or zero if none answers.
+	Partner config.MAC
+}
+
+func parseBond(data []byte) *BondSettings {
+	number := func(kind int) int { return numberOf(Attribute(data, kind)) }
+	duration := func(kind int) time.Duration { return time.Duration(number(kind)) * time.Millisecond }
+	b := &BondSettings{
+		Primary: number(unix.IFLA_BOND_PRIMARY), Active: number(unix.IFLA_BOND_ACTIVE_SLAVE),
+		Partner: macOf(Attribute(data, unix.IFLA_BOND_AD_INFO, unix.IFLA_BOND_AD_INFO_PARTNER_MAC)),
+	}
+	b.Mode, b.FastLACP = bondModes[min(number(unix.IFLA_BOND_MODE), len(bondModes)-1)], number(unix.IFLA_BOND_AD_LACP_RATE) != 0
+	b.MII = config.MIIMonitor{
+		Interval: duration(unix.IFLA_BOND_MIIMON), UpDelay: duration(unix.IFLA_BOND_UPDELAY), DownDelay: duration(unix.IFLA_BOND_DOWNDELAY),
+	}
+	b.ARP.Interval = duration(unix.IFLA_BOND_ARP_INTERVAL)
+	for _, target := range Attributes(Attribute(data, unix.IFLA_BOND_ARP_IP_TARGET)) {
+		address, _ := netip.AddrFromSlice(target)
+		b.ARP.Targets = append(b.ARP.Targets, address)
+	}
+	return b
+}
+
+// BondAttr has all settings of a bond. They can be given only to a new one.
+func BondAttr(b config.Bond) Attr {
+	milliseconds := func(kind int, d time.Duration) Attr { return Uint32(kind, int(d.Milliseconds())) }
+	settings := []Attr{Bytes(unix.IFLA_BOND_MODE, byte(slices.Index(bondModes, b.Mode))), milliseconds(unix.IFLA_BOND_MIIMON, b.MII.Interval)}
+	if b.MII.Interval > 0 {
+		settings = append(settings, milliseconds(unix.IFLA_BOND_UPDELAY, b.MII.UpDelay), milliseconds(unix.IFLA_BOND_DOWNDELAY, b.MII.DownDelay))
+	} else {
+		var targets []Attr
+		for i, target := range b.ARP.Targets {
+			targets = append(targets, Bytes(i, target.AsSlice()...))
+		}
+		settings = append(settings, milliseconds(unix.IFLA_BOND_ARP_INTERVAL, b.ARP.Interval), Nested(unix.IFLA_BOND_ARP_IP_TARGET, targets...))
+	}
+	if b.Mode == config.LACP {
+		settings = append(settings, Flag(unix.IFLA_BOND_AD_LACP_RATE, b.FastLACP))
+	}
+	return KindAttr(BondKind, settings...)
+}

@@ -1,0 +1,64 @@
+package kernel
+
+import "golang.org/x/sys/unix"
+
+// ForwardLLDP is the bit of a bridge's ForwardMask for 01:80:c2:00:00:0e.
+const ForwardLLDP = 1 << 14
+
+// BridgeSettings is what holdfast reads of a bridge.
+type BridgeSettings struct {
+	// Filtered is true if the bridge's own traffic passes the IP firewall.
+	Filtered bool
+	STP      bool
+	// ForwardMask has a bit for each link-local group address that the bridge passes on.
+	ForwardMask uint16
+	// HasVLANs is true if the bridge keeps VLANs apart, and CanHaveVLANs if the kernel is able to.
+	HasVLANs, CanHaveVLANs bool
+}
+
+func parseBridge(data []byte) BridgeSettings {
+	number := func(kind int) int { return numberOf(Attribute(data, kind)) }
+	return BridgeSettings{
+		Filtered:    number(unix.IFLA_BR_NF_CALL_IPTABLES) != 0 && number(unix.IFLA_BR_NF_CALL_IP6TABLES) != 0,
+		STP:         number(unix.IFLA_BR_STP_STATE) != 0,
+		ForwardMask: uint16(number(unix.IFLA_BR_GROUP_FWD_MASK)),
+		HasVLANs:    number(unix.IFLA_BR_VLAN_FILTERING) != 0, CanHaveVLANs: number(unix.IFLA_BR_VLAN_PROTOCOL) != 0,
+	}
+}
+
+// NewBridgeAttr asks for a bridge that floods multicast. Once it keeps VLANs apart, a new port is
+// in none until it is given some, and so passes nothing.
+func NewBridgeAttr(settings ...Attr) Attr {
+	return KindAttr(BridgeKind, append(settings, Flag(unix.IFLA_BR_MCAST_SNOOPING, false), Uint16(unix.IFLA_BR_VLAN_DEFAULT_PVID, 0))...)
+}
+
+// PortState is a bridge port's state in spanning tree.
+type PortState uint8
+
+// The states, with the kernel's numbers.
+const (
+	Disabled PortState = iota
+	Listening
+	Learning
+	Forwarding
+	Blocking
+)
+
+func (s PortState) String() string {
+	return [...]string{"disabled", "listening", "learning", "forwarding", "blocking"}[min(s, Blocking)]
+}
+
+// BridgePort is what holdfast reads of a link as a port of a bridge.
+type BridgePort struct {
+	State PortState
+	// Hairpin lets the port get its own frames back. Guard shuts it if it hears spanning tree.
+	Hairpin, Guard bool
+}
+
+func parseBridgePort(data []byte) BridgePort {
+	number := func(kind int) int { return numberOf(Attribute(data, kind)) }
+	return BridgePort{
+		State:   PortState(number(unix.IFLA_BRPORT_STATE)),
+		Hairpin: number(unix.IFLA_BRPORT_MODE) != 0, Guard: number(unix.IFLA_BRPORT_GUARD) != 0,
+	}
+}

@@ -1,0 +1,114 @@
+package kernel
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Attr is one attribute of a request.
+type Attr = *nl.RtAttr
+
+// Uint32 makes an attribute of a number.
+func Uint32[T int | uint32](kind int, value T) Attr {
+	return nl.NewRtAttr(kind, nl.Uint32Attr(uint32(value)))
+}
+
+// Text makes an attribute of a string.
+func Text(kind int, value string) Attr { return nl.NewRtAttr(kind, nl.ZeroTerminated(value)) }
+
+// Bytes makes an attribute of raw bytes.
+func Bytes(kind int, value ...byte) Attr { return nl.NewRtAttr(kind, value) }
+
+// Flag makes a one-byte attribute.
+func Flag(kind int, set bool) Attr {
+	if set {
+		return Bytes(kind, 1)
+	}
+	return Bytes(kind, 0)
+}
+
+// Nested makes an attribute of others.
+func Nested(kind int, children ...Attr) Attr {
+	parent := nl.NewRtAttr(kind, nil)
+	for _, child := range children {
+		parent.AddChild(child)
+	}
+	return parent
+}
+
+// KindAttr says what kind of link a request is about, with that kind's own settings.
+func KindAttr(kind string, settings ...Attr) Attr {
+	return Nested(unix.IFLA_LINKINFO, Text(unix.IFLA_INFO_KIND, kind), Nested(unix.IFLA_INFO_DATA, settings...))
+}
+
+// VethAttr makes a request one for a veth pair, whose other end has the given attributes.
+func VethAttr(peer ...Attr) Attr {
+	end := nl.NewRtAttr(nl.VETH_INFO_PEER, nil)
+	nl.NewIfInfomsgChild(end, unix.AF_UNSPEC)
+	for _, attr := range peer {
+		end.AddChild(attr)
+	}
+	return KindAttr("veth", end)
+}
+
+func linkRequest(header *nl.IfInfomsg, attrs []Attr) []nl.NetlinkRequestData {
+	parts := []nl.NetlinkRequestData{header}
+	for _, attr := range attrs {
+		parts = append(parts, attr)
+	}
+	return parts
+}
+
+// AddLink creates a link, which starts down.
+func (c *Conn) AddLink(name string, attrs ...Attr) error {
+	parts := linkRequest(nl.NewIfInfomsg(unix.AF_UNSPEC), append(attrs, Text(unix.IFLA_IFNAME, name)))
+	return c.change(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, parts...)
+}
+
+// SetLink changes a link's attributes.
+func (c *Conn) SetLink(name string, attrs ...Attr) error {
+	return c.change(unix.RTM_NEWLINK, 0, linkRequest(nl.NewIfInfomsg(unix.AF_UNSPEC), append(attrs, Text(unix.IFLA_IFNAME, name)))...)
+}
+
+// SetLinkUp changes a link's attributes, and takes it up or down.
+func (c *Conn) SetLinkUp(name string, up bool, attrs ...Attr) error {
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	if header.Change = unix.IFF_UP; up {
+		header.Flags = unix.IFF_UP
+	}
+	return c.change(unix.RTM_NEWLINK, 0, linkRequest(header, append(attrs, Text(unix.IFLA_IFNAME, name)))...)
+}
+
+// DeleteLink deletes one link.
+func (c *Conn) DeleteLink(name string) error {
+	return c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, name))
+}
+
+// DeleteLinkGroup deletes all links of a group, in about the time that deleting one takes.
+func (c *Conn) DeleteLinkGroup(group uint32) error {
+	return IgnoreAbsent(c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_GROUP, group)))
+}
+
+// PortAttr holds a link's settings as a port of its bridge.
+func PortAttr(settings ...Attr) Attr {
+	return Nested(unix.IFLA_LINKINFO, Nested(unix.IFLA_INFO_SLAVE_DATA, settings...))
+}
+
+// Uint16 makes a two-byte attribute.
+func Uint16(kind int, value uint16) Attr { return nl.NewRtAttr(kind, nl.Uint16Attr(value)) }
+
+// MissingOption is the error of an operation that this kernel was built without.
+type MissingOption string
+
+func (o MissingOption) Error() string { return fmt.Sprintf("the kernel lacks option %s", string(o)) }
+
+// NeedsOption names the cause if an error says that the kernel does not support a request.
+func NeedsOption(option string, err error) error {
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return MissingOption(option)
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package kernel
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// SysctlPath returns the file of one of a link's settings. The family is "ipv4" or "ipv6".
+func SysctlPath(family, link, setting string) string {
+	return "/proc/sys/net/" + family + "/conf/" + link + "/" + setting
+}
+
+// WriteSysctl sets a sysctl in the calling thread's namespace.
+func WriteSysctl(path, value string) error {
+	file, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(file, []byte(value))
+		_ = unix.Close(file)
+	}
+	if err != nil {
+		return &os.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
+}
+
+// ReadSysctl reads a short sysctl in the calling thread's namespace, or returns "".
+func ReadSysctl(path string) string {
+	file, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(file)
+	var buffer [32]byte
+	size, _ := unix.Read(file, buffer[:])
+	return string(buffer[:max(size-1, 0)])
+}
+
+// HasIPv6 reports whether the kernel has IPv6 at all.
+func HasIPv6() bool { return ReadSysctl(SysctlPath("ipv6", Everywhere, "forwarding")) != "" }
+
+// SetIPv6Forwarding sets the sysctl of a link, or of [Everywhere], without its side effects on
+// other owners' links: the kernel would make routers of them too, and drop the default routes
+// that they have from advertisements.
+func SetIPv6Forwarding(links Links, scope, value string) error {
+	type sysctl struct{ path, value string }
+	var roles, guards []sysctl
+	note := func(name string) {
+		role, listens := SysctlPath("ipv6", name, "forwarding"), SysctlPath("ipv6", name, "accept_ra")
+		if before := ReadSysctl(role); before != "" && scope == Everywhere {
+			roles = append(roles, sysctl{role, before})
+		}
+		if ReadSysctl(listens) == "1" && WriteSysctl(listens, "2") == nil {
+			guards = append(guards, sysctl{listens, "1"})
+		}
+	}
+	note("default")
+	for name, link := range links.ByName {
+		if !link.Own() || scope == Everywhere && link.IPv6 {
+			note(name)
+		}
+	}
+	err := WriteSysctl(SysctlPath("ipv6", scope, "forwarding"), value)
+	for _, earlier := range append(roles, guards...) {
+		err = errors.Join(err, IgnoreAbsent(WriteSysctl(earlier.path, earlier.value)))
+	}
+	return err
+}

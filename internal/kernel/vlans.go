@@ -1,0 +1,177 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+const (
+	// nativeVLAN holds the untagged frames of trunks.
+	nativeVLAN = 1
+	lastVLAN   = 4094
+	// mixed stands for an observed set of VLANs that we would never ask for.
+	mixed = 0xffff
+
+	compressedVLANs = 1 << 2 // RTEXT_FILTER_BRVLAN_COMPRESSED
+	noVLANs         = MissingOption("CONFIG_BRIDGE_VLAN_FILTERING")
+)
+
+// VLANs, on a bridge, makes it keep VLANs apart. On a bridge's port it says which ones that is in.
+type VLANs struct {
+	Ties
+	Link string
+	// Access is the port's one VLAN, untagged. With zero it is a trunk of all.
+	Access uint16
+	// inForce is true of an observed port whose bridge keeps VLANs apart.
+	inForce bool
+}
+
+// Name implements [reconcile.Item].
+func (v VLANs) Name() string { return "on " + v.Link }
+
+// VLANsNeed is the dependence of another item on a link's VLANs.
+func VLANsNeed(link, why string) reconcile.Need {
+	return Need(VLANsKind, VLANs{Link: link}.Name(), why)
+}
+
+// InForce reports whether the item is a trunk that would pass nothing if it were deleted now.
+// Hold such ones, so that they outlast their bridge's item.
+func (v VLANs) InForce() bool { return v.inForce && v.Access == 0 }
+
+// vlanEntry is struct bridge_vlan_info.
+type vlanEntry struct{ flags, id uint16 }
+
+const untagged = nl.BRIDGE_VLAN_INFO_PVID | nl.BRIDGE_VLAN_INFO_UNTAGGED
+
+func vlanRange(first, last uint16) []vlanEntry {
+	return []vlanEntry{{nl.BRIDGE_VLAN_INFO_RANGE_BEGIN, first}, {nl.BRIDGE_VLAN_INFO_RANGE_END, last}}
+}
+
+func (v VLANs) entries() []vlanEntry {
+	if v.Access != 0 {
+		return []vlanEntry{{untagged, v.Access}}
+	}
+	return append([]vlanEntry{{untagged, nativeVLAN}}, vlanRange(nativeVLAN+1, lastVLAN)...)
+}
+
+func (c *Conn) listVLANs() (map[int][]vlanEntry, error) {
+	messages, err := Dump(func() ([][]byte, error) {
+		return c.request(unix.RTM_GETLINK, unix.NLM_F_DUMP, nl.NewIfInfomsg(unix.AF_BRIDGE), Uint32(unix.IFLA_EXT_MASK, compressedVLANs)).
+			Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	})
+	entries := map[int][]vlanEntry{}
+	for _, message := range messages {
+		index := int(nl.DeserializeIfInfomsg(message).Index)
+		for kind, info := range Attributes(Attribute(message[unix.SizeofIfInfomsg:], unix.IFLA_AF_SPEC)) {
+			if kind == nl.IFLA_BRIDGE_VLAN_INFO {
+				entries[index] = append(entries[index], vlanEntry{nativeUint16(info), nativeUint16(info[2:])})
+			}
+		}
+	}
+	return entries, err
+}
+
+// changeVLANs adds with RTM_SETLINK, and deletes with RTM_DELLINK.
+func (c *Conn) changeVLANs(request int, link *Link, entries []vlanEntry) error {
+	header := nl.NewIfInfomsg(unix.AF_BRIDGE)
+	header.Index = int32(link.Index)
+	var attrs []Attr
+	if link.Kind == BridgeKind {
+		attrs = append(attrs, Uint16(nl.IFLA_BRIDGE_FLAGS, nl.BRIDGE_FLAGS_SELF))
+	}
+	for _, entry := range entries {
+		attrs = append(attrs, Bytes(nl.IFLA_BRIDGE_VLAN_INFO, binary.NativeEndian.AppendUint16(nl.Uint16Attr(entry.flags), entry.id)...))
+	}
+	return c.change(request, 0, header, Nested(unix.IFLA_AF_SPEC, attrs...))
+}
+
+// NewVLANsDriver returns a driver for the VLANs on the bridges and bridge ports that are ours.
+// Needs are for it to give.
+func NewVLANsDriver(h *Host, ours func(link, master *Link) bool) reconcile.Driver[VLANs] {
+	return &listedDriver[VLANs]{
+		Serial: Serial[VLANs]{h, h.setVLANs}, subject: LinkSubject, claim: func(*VLANs) bool { return true },
+		list: func() ([]VLANs, error) {
+			return withLinks(h, func(links Links) ([]VLANs, error) { return h.readVLANs(links, ours) })
+		},
+		same: func(a, b VLANs) bool { return a.Access == b.Access },
+	}
+}
+
+func (c *Conn) readVLANs(links Links, ours func(link, master *Link) bool) (items []VLANs, err error) {
+	var entries map[int][]vlanEntry
+	for _, link := range links.ByIndex {
+		master := links.ByIndex[link.Master]
+		if !ours(link, master) {
+			continue
+		}
+		item := VLANs{Ties: Ties{For: link.Name}, Link: link.Name}
+		if link.Bridge.HasVLANs {
+			items = append(items, item)
+		}
+		if master == nil || !master.Bridge.CanHaveVLANs {
+			continue
+		}
+		if entries == nil {
+			if entries, err = c.listVLANs(); err != nil {
+				return nil, err
+			}
+		}
+		own := entries[link.Index]
+		if len(own) == 0 {
+			continue
+		}
+		if item.inForce = master.Bridge.HasVLANs; !slices.Equal(own, item.entries()) {
+			if item.Access = own[0].id; !slices.Equal(own, item.entries()) {
+				item.Access = mixed
+			}
+			item.Requires = []reconcile.Need{VLANsNeed(master.Name, "without that the port would be in every VLAN")}
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
+	item := change.Want
+	if item == nil {
+		item = change.Have
+	}
+	link := links.ByName[item.Link]
+	if link == nil {
+		return unix.ENODEV
+	}
+	if link.Kind == BridgeKind {
+		return c.keepVLANsApart(link, change.Want != nil)
+	}
+	if master := links.ByIndex[link.Master]; master != nil && !master.Bridge.CanHaveVLANs {
+		return noVLANs
+	}
+	if change.Have != nil && link.Master != 0 {
+		// The kernel stops at the first VLAN of a range that the port is not in.
+		present, err := c.listVLANs()
+		if err = errors.Join(err, c.changeVLANs(unix.RTM_DELLINK, link, present[link.Index])); err != nil {
+			return err
+		}
+	}
+	if change.Want == nil {
+		return nil
+	}
+	return c.changeVLANs(unix.RTM_SETLINK, link, item.entries())
+}
+
+// keepVLANsApart leaves the bridge's own addresses on the untagged frames of its trunks.
+func (c *Conn) keepVLANsApart(bridge *Link, apart bool) error {
+	if !bridge.Bridge.CanHaveVLANs {
+		return noVLANs
+	}
+	if err := c.changeVLANs(unix.RTM_SETLINK, bridge, VLANs{Access: nativeVLAN}.entries()); err != nil {
+		return err
+	}
+	return c.SetLink(bridge.Name, KindAttr(BridgeKind, Flag(unix.IFLA_BR_VLAN_FILTERING, apart)))
+}

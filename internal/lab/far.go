@@ -1,0 +1,192 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/advertise"
+	"github.com/holdfast-edge/holdfast/internal/dhcp"
+	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// What the outside does at the far end of a cable.
+
+// farMTU leaves it to the node how large a packet may be.
+const farMTU = 9000
+
+// wireOf returns the port by which the outside meets an interface on a switch network: the
+// network's first, or a VLAN on that.
+func wireOf(c config.Config, n config.Network, i config.Interface) (config.Port, bool) {
+	ports := c.SelectPorts(n.Port)
+	if n.Type != config.Switch || n.ID != i.Network || len(ports) == 0 {
+		return config.Port{}, false
+	}
+	tag := max(n.VLAN, i.VLAN)
+	for _, port := range ports {
+		switch access := slices.IndexFunc(n.AccessPorts, func(a config.AccessPort) bool { return port.Matches(a.Port) }); {
+		case access >= 0 && n.AccessPorts[access].VLAN == tag, access < 0 && tag == 0:
+			return port, true
+		case access < 0:
+			name := fmt.Sprint(port.Name, " with tag ", tag)
+			return config.Port{Object: config.Object{ID: name, Name: name}, Interface: name, VLAN: &config.VLAN{Parent: port.Name, ID: tag}}, true
+		}
+	}
+	return config.Port{}, false
+}
+
+func eachOnWire(c config.Config, visit func(config.Port, config.Network, config.Interface)) {
+	for _, n := range c.Networks {
+		for _, app := range c.Apps {
+			for _, i := range app.Interfaces {
+				if port, wired := wireOf(c, n, i); wired && (i.IP.IsValid() || i.IP6.IsValid()) {
+					visit(port, n, i)
+				}
+			}
+		}
+	}
+}
+
+// switchVLANs returns the VLANs in which the outside must be, to reach apps on switch networks.
+func switchVLANs(c config.Config) (ports []config.Port) {
+	eachOnWire(c, func(port config.Port, _ config.Network, _ config.Interface) { ports = append(ports, port) })
+	return ports
+}
+
+func appsOn(c config.Config, port config.Port) (addresses []netip.Prefix) {
+	eachOnWire(c, func(wire config.Port, n config.Network, i config.Interface) {
+		for _, address := range []netip.Prefix{netip.PrefixFrom(i.IP, n.Subnet.Bits()), netip.PrefixFrom(i.IP6, n.Subnet6.Bits())} {
+			if wire.ID == port.ID && address.IsValid() {
+				addresses = append(addresses, address)
+			}
+		}
+	})
+	return addresses
+}
+
+func firstHost(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
+
+// advertised is the address that SLAAC gives the port.
+func (c *cable) advertised() netip.Prefix {
+	subnet := netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0, 0xaa, byte(c.number >> 8), byte(c.number)}), 64)
+	return netip.PrefixFrom(ipam.AutoAddress(subnet, c.mac), subnet.Bits())
+}
+
+// serve sets up the outside's end for the port as it is now configured.
+func (l *Lab) serve(c *cable) error {
+	addresses := slices.Concat(c.port.Addresses, c.apps)
+	if c.port.DHCP || c.port.Unmanaged {
+		addresses = append(addresses, c.lease)
+	}
+	if c.port.SLAAC {
+		addresses = append(addresses, c.advertised())
+	}
+	err := l.Outside.Netlink(func(conn *kernel.Conn) error {
+		links, err := conn.Links()
+		if err := errors.Join(err, conn.SetLinkUp(c.far(), true)); err != nil {
+			return err
+		}
+		far := links.ByName[c.far()].Index
+		return errors.Join(c.leadTo(conn, far, addresses), c.beNeighbour(conn, links, addresses),
+			c.run("dhcp", c.port.DHCP, func() (io.Closer, error) { return c.serveDHCP(l) }),
+			c.run("slaac", c.port.SLAAC, func() (io.Closer, error) { return c.serveSLAAC(far) }))
+	})
+	if err == nil && c.port.Unmanaged {
+		err = l.Node.Netlink(c.manage)
+	}
+	return err
+}
+
+// run starts a server if it is needed and does not run yet.
+func (c *cable) run(name string, needed bool, start func() (io.Closer, error)) error {
+	if !needed || c.servers[name] != nil {
+		return nil
+	}
+	server, err := start()
+	if err == nil {
+		c.servers[name] = server
+	}
+	return err
+}
+
+// leadTo makes these addresses, and no others, the node's on this cable.
+func (c *cable) leadTo(conn *kernel.Conn, far int, addresses []netip.Prefix) error {
+	route := netlink.Route{Table: unix.RT_TABLE_LOCAL, LinkIndex: far, Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_STATIC}
+	present, err := kernel.Dump(func() ([]netlink.Route, error) {
+		return conn.RouteListFiltered(unix.AF_UNSPEC, &route, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL)
+	})
+	for _, old := range present {
+		if !slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr() == kernel.AddrOf(old.Dst.IP) }) {
+			old.Flags = 0
+			err = errors.Join(err, conn.RouteDel(&old))
+		}
+	}
+	for _, address := range addresses {
+		route.Dst = netlink.NewIPNet(address.Addr().AsSlice())
+		err = errors.Join(err, conn.RouteReplace(&route))
+	}
+	return err
+}
+
+// beNeighbour takes the gateway and the first address of each IPv6 subnet. In IPv4 the outside
+// answers for every address without having it.
+func (c *cable) beNeighbour(conn *kernel.Conn, links kernel.Links, addresses []netip.Prefix) (err error) {
+	own := []netip.Addr{c.port.Gateway6}
+	for _, address := range addresses {
+		if first := firstHost(address); first.Is6() && !slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr() == first }) {
+			own = append(own, first, advertise.Router)
+		}
+	}
+	for _, address := range own {
+		if address.IsValid() {
+			err = errors.Join(err, conn.PutAddress(links, kernel.Address{Link: c.far(), Prefix: kernel.Alone(address), Unrouted: true}))
+		}
+	}
+	return err
+}
+
+func (c *cable) serveDHCP(l *Lab) (io.Closer, error) {
+	conn, err := kernel.ListenUDP(c.far(), ":67")
+	if err != nil {
+		return nil, err
+	}
+	gateway := firstHost(c.lease)
+	terms := &dhcp.Terms{
+		Server: netip.PrefixFrom(gateway, c.lease.Bits()), Lease: l.LeaseTime, DNS: []netip.Addr{gateway},
+		Clients: map[config.MAC]dhcp.Client{c.mac: {Address: c.lease.Addr(), Router: gateway}},
+	}
+	go dhcp.Serve(conn, func() *dhcp.Terms { return terms })
+	return conn, nil
+}
+
+func (c *cable) serveSLAAC(far int) (io.Closer, error) {
+	address := c.advertised()
+	terms := &advertise.Terms{
+		MAC: farMAC, Subnet: address.Masked(), DNS: []netip.Addr{firstHost(address)},
+		Clients: map[config.MAC]advertise.Client{c.mac: {Address: address.Addr(), Routes: []netip.Prefix{kernel.Anywhere6}, Quiet: true}},
+	}
+	// Else the kernel would say that it is no router when it is asked for its MAC.
+	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", c.far(), "forwarding"), "1"); err != nil {
+		return nil, err
+	}
+	return advertise.Serve(far, func() *advertise.Terms { return terms })
+}
+
+// manage plays the other program that sets up a port with "managed: false".
+func (c *cable) manage(conn *kernel.Conn) error {
+	name := c.near()
+	links, err := conn.Links()
+	if err := errors.Join(err, conn.SetLinkUp(name, true), conn.PutAddress(links, kernel.Address{Link: name, Prefix: c.lease})); err != nil {
+		return err
+	}
+	route := &kernel.Route{Protocol: unix.RTPROT_STATIC, To: kernel.Anywhere, Metric: links.ByName[name].Index, Link: name, Via: firstHost(c.lease)}
+	return conn.ChangeRoute(links, reconcile.Change[kernel.Route]{Have: route, Want: route})
+}

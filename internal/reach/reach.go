@@ -1,0 +1,222 @@
+// Package reach connects the node itself to the outside through one chosen port, whatever the
+// node's routes prefer, and says at which stage that fails.
+package reach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Failure is an error with the stage at which it happened.
+type Failure struct {
+	Stage status.Stage
+	Err   error
+}
+
+func (f *Failure) Error() string { return f.Err.Error() }
+func (f *Failure) Unwrap() error { return f.Err }
+
+func fail(stage status.Stage, format string, args ...any) error {
+	return &Failure{stage, fmt.Errorf(format, args...)}
+}
+
+// Way is a port, as nim has last seen it.
+type Way struct{ status.Port }
+
+// source returns the port's address to use for a destination.
+func (w Way) source(to netip.Addr) (source netip.Addr) {
+	for _, address := range w.Addresses {
+		if address.Contains(to) {
+			return address.Addr()
+		}
+		if !source.IsValid() && address.Addr().Is4() == to.Is4() {
+			source = address.Addr()
+		}
+	}
+	return source
+}
+
+// nextHop returns the neighbour that takes packets for a destination, or nothing if there is no route.
+func (w Way) nextHop(to netip.Addr) netip.Addr {
+	if to.IsLinkLocalUnicast() || slices.ContainsFunc(w.Addresses, func(a netip.Prefix) bool { return a.Contains(to) }) {
+		return to
+	}
+	if !w.source(to).IsValid() {
+		return netip.Addr{}
+	}
+	return w.GatewayFor(to)
+}
+
+func (w Way) dialer(network string, to netip.Addr) *net.Dialer {
+	if to.IsLoopback() {
+		return &net.Dialer{}
+	}
+	dialer := &net.Dialer{Control: kernel.OnDevice(w.Link())}
+	switch source := netip.AddrPortFrom(w.source(to), 0); {
+	case to.IsLinkLocalUnicast() && to.Is6():
+	case network == "udp":
+		dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
+	default:
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(source)
+	}
+	return dialer
+}
+
+// lacksRoute is checked before sending. With no route, a socket that is tied to a link would ask
+// for the host there, and might get through where no other program's packet does.
+func (w Way) lacksRoute(to netip.Addr) error {
+	switch {
+	case to.IsLoopback() || w.nextHop(to).IsValid():
+	case !w.source(to).IsValid():
+		return fail(status.StageAddress, "it has no address from which to reach %s", to)
+	case !kernel.RoutesThrough(w.Link(), w.source(to), to):
+		return fail(status.StageGateway, "it has no gateway to %s", to)
+	}
+	return nil
+}
+
+// blame returns the failure to reach a host: the gateway's if that is silent too.
+func (w Way) blame(to netip.Addr, stage status.Stage, err error) error {
+	if hop := w.nextHop(to); hop.IsValid() && hop != to && !hop.IsUnspecified() && !to.IsLoopback() && !kernel.NeighbourAnswers(w.Link(), hop) {
+		return fail(status.StageGateway, "gateway %s does not answer", hop)
+	}
+	return &Failure{stage, err}
+}
+
+// cause drops what package net adds: a new local port in each message would make it news.
+func cause(err error) error {
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		return errors.New("no answer in time")
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}
+
+// first runs attempts side by side, and returns the first success or else the first one's error.
+// Results that come too late go to discard.
+func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.Context, In) (Out, error), discard func(Out)) (none Out, err error) {
+	type result struct {
+		index int
+		out   Out
+		err   error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	results := make(chan result, len(inputs))
+	for index, input := range inputs {
+		go func() {
+			out, err := attempt(ctx, input)
+			results <- result{index, out, err}
+		}()
+	}
+	for left := len(inputs); left > 0; left-- {
+		r := <-results
+		if r.err == nil {
+			go func() {
+				for range left - 1 {
+					if late := <-results; late.err == nil {
+						discard(late.out)
+					}
+				}
+			}()
+			return r.out, nil
+		}
+		if r.index == 0 {
+			err = r.err
+		}
+	}
+	return none, err
+}
+
+// Resolve returns a host's addresses, by the port's own resolvers.
+func (w Way) Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{address}, nil
+	}
+	err := fail(status.StageDNS, "it has no resolver to look up %s", host)
+	// A version for which the port has a gateway goes first, and else IPv4.
+	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+	if !w.Gateway.IsValid() && w.Gateway6.IsValid() {
+		slices.Reverse(versions)
+	}
+	for _, version := range versions {
+		if len(w.DNS) == 0 || !w.source(version).IsValid() {
+			continue
+		}
+		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
+		var addresses []netip.Addr
+		if addresses, err = first(ctx, w.DNS, func(ctx context.Context, server netip.Addr) ([]netip.Addr, error) {
+			return w.lookUp(ctx, server, host, kind)
+		}, func([]netip.Addr) {}); err == nil {
+			return addresses, nil
+		}
+	}
+	return nil, err
+}
+
+func (w Way) lookUp(ctx context.Context, server netip.Addr, host string, kind uint16) (addresses []netip.Addr, err error) {
+	if err := w.lacksRoute(server); err != nil {
+		return nil, err
+	}
+	var reply *dns.Msg
+	for _, network := range []string{"udp", "tcp"} {
+		client := dns.Client{Net: network, Timeout: time.Minute, Dialer: w.dialer(network, server)}
+		reply, _, err = client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(dns.Fqdn(host), kind), netip.AddrPortFrom(server, 53).String())
+		if err != nil {
+			return nil, w.blame(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(err)))
+		}
+		if !reply.Truncated {
+			break
+		}
+	}
+	for _, record := range reply.Answer {
+		switch record := record.(type) {
+		case *dns.A:
+			addresses = append(addresses, kernel.AddrOf(record.A))
+		case *dns.AAAA:
+			addresses = append(addresses, kernel.AddrOf(record.AAAA))
+		}
+	}
+	if len(addresses) == 0 {
+		return nil, fail(status.StageDNS, "resolver %s has no address for %s (%s)", server, host, dns.RcodeToString[reply.Rcode])
+	}
+	return addresses, nil
+}
+
+// maxAttempts bounds the connections made for a name with many addresses.
+const maxAttempts = 4
+
+// Dial opens a TCP connection to a host and port. Give ctx a deadline.
+func (w Way) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := w.Resolve(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	return first(ctx, addresses[:min(len(addresses), maxAttempts)], func(ctx context.Context, to netip.Addr) (net.Conn, error) {
+		if err := w.lacksRoute(to); err != nil {
+			return nil, err
+		}
+		target := net.JoinHostPort(to.String(), port)
+		conn, err := w.dialer("tcp", to).DialContext(ctx, "tcp", target)
+		if err != nil {
+			return nil, w.blame(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
+		}
+		return conn, nil
+	}, func(late net.Conn) { _ = late.Close() })
+}

@@ -1,0 +1,173 @@
+package nim
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+const (
+	promoteSecondaries = "promote_secondaries"
+	disableIPv6        = kernel.IPv6Setting + "disable_ipv6"
+	advertisedMetric   = kernel.IPv6Setting + "ra_defrtr_metric"
+
+	// sourcePriority is that of the first of three rules. They come last before the main table's,
+	// so that other programs' rules go first.
+	sourcePriority = 32000
+	// noCarrierMetric puts a port's default route behind those of all ports that have a carrier.
+	noCarrierMetric = 600_000
+)
+
+func addressTies(a kernel.Address) kernel.Ties {
+	if a.Prefix.Addr().Is6() {
+		return kernel.Ties{For: a.Link}
+	}
+	return kernel.Ties{For: a.Link, Requires: []reconcile.Need{
+		settingNeed(a.Link, promoteSecondaries, "removing an address must not take others of its subnet along"),
+	}}
+}
+
+// holding lists what must be there before the port's addresses can be used.
+func (p *port) holding(why string) []reconcile.Need {
+	switch {
+	case p.holder != p.name:
+		return []reconcile.Need{linkNeed(p.holder, why), memberNeed(p.name, why)}
+	case p.made() || p.Unmanaged:
+		return p.exists(why)
+	}
+	return []reconcile.Need{settingNeed(p.name, kernel.UpSetting, why)}
+}
+
+func (b *builder) wantAddressing(p *port) {
+	var addresses []kernel.Address
+	gateways := []netip.Addr{p.Gateway, p.Gateway6}
+	if p.lease.Valid() {
+		addresses, gateways[0] = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires}), p.lease.Gateway
+	}
+	for _, prefix := range p.Addresses {
+		addresses = append(addresses, kernel.Address{Prefix: prefix})
+	}
+	ready := p.holding("it goes on that")
+	if p.DHCP || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }) {
+		b.set(p.holder, promoteSecondaries, "1", ready...)
+	}
+	if b.ipv6 && (p.SLAAC || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is6() })) {
+		b.set(p.holder, disableIPv6, "0", ready...)
+	}
+	var sources []source
+	for _, a := range addresses {
+		a.Link = p.holder
+		if a.Ties = addressTies(a); a.Prefix.Addr().Is6() && b.ipv6 {
+			a.Requires = []reconcile.Need{settingNeed(a.Link, disableIPv6, "it is an IPv6 address")}
+		}
+		b.wanted[a.Name()] = true
+		if !slices.ContainsFunc(b.now.addresses, func(o kernel.Address) bool { return o.Name() == a.Name() }) {
+			b.ledger.Note(a.Name(), "")
+		}
+		b.addresses.Want(b.intent, a)
+		sources = append(sources, source{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})
+	}
+	if p.SLAAC && b.ipv6 {
+		sources, gateways[1] = append(sources, b.wantSLAAC(p, ready)...), b.now.gatewayOn(p.holder, kernel.Anywhere6)
+	}
+	b.wantRoutes(p, sources, gateways)
+}
+
+// followAddressing gives a route table to a port that another program sets up.
+func (b *builder) followAddressing(p *port) {
+	var sources []source
+	for _, prefix := range b.now.addressesOn(p.name) {
+		sources = append(sources, source{Prefix: prefix})
+	}
+	if p.link.Up {
+		b.wantRoutes(p, sources, []netip.Addr{b.now.gatewayOn(p.name, kernel.Anywhere), b.now.gatewayOn(p.name, kernel.Anywhere6)})
+	}
+}
+
+// source is an address of a port, with what a route from it waits for.
+type source struct {
+	netip.Prefix
+	needs []reconcile.Need
+}
+
+// wantSLAAC leaves the addresses and the default route to the kernel, and returns those addresses.
+func (b *builder) wantSLAAC(p *port, ready []reconcile.Need) (sources []source) {
+	b.set(p.holder, acceptRA, "2", ready...)
+	b.set(p.holder, kernel.IPv6Setting+"autoconf", "1", ready...)
+	if (kernel.Setting{Link: kernel.Everywhere, Key: advertisedMetric}).Read(b.now.links) != "" {
+		b.set(p.holder, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
+	}
+	if b.wanted[slaacEntry(p.holder)] = true; !b.now.advertisedOn(p.holder) {
+		b.ledger.Note(slaacEntry(p.holder), "")
+	}
+	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.holder && a.Advertised })
+	b.routes.Hold(b.intent, func(r kernel.Route) bool { return r.Link == p.holder && r.Protocol != kernel.PortProtocol })
+	for _, a := range b.now.addresses {
+		if a.Link == p.holder && a.Advertised {
+			sources = append(sources, source{Prefix: a.Prefix})
+		}
+	}
+	return sources
+}
+
+// wantRoutes makes what the node sends from a port's address leave by that port, unless the main
+// table has a route for it other than the default.
+func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
+	ready := p.holding("a link that is down takes no route")
+	want := func(table int, to netip.Prefix, metric int, via netip.Addr, needs []reconcile.Need) {
+		ties := kernel.Ties{For: p.holder, Requires: slices.Concat(ready, needs)}
+		b.routes.Want(b.intent, kernel.Route{Ties: ties, Protocol: kernel.PortProtocol, Table: table, To: to, Metric: metric, Link: p.holder, Via: via})
+	}
+	for _, s := range sources {
+		want(p.table, s.Masked(), 1, netip.Addr{}, s.needs)
+		for i, match := range []kernel.Match{{Table: p.table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: p.table}} {
+			match.Priority, match.IPv6, match.From = sourcePriority+i, s.Addr().Is6(), kernel.Alone(s.Addr())
+			b.rules.Want(b.intent, kernel.Rule{Ties: kernel.Ties{For: p.holder, Requires: s.needs}, Protocol: kernel.PortProtocol, Match: match})
+		}
+	}
+	metric := b.metric(p)
+	if p.link == nil || !p.link.Running {
+		metric += noCarrierMetric
+	}
+	for _, gateway := range gateways {
+		var needs []reconcile.Need
+		for _, s := range sources {
+			if s.Addr().Is4() == gateway.Is4() {
+				needs = append(needs, s.needs...)
+			}
+		}
+		if !gateway.IsValid() {
+			continue
+		}
+		want(p.table, kernel.AnywhereFrom(gateway), 1, kernel.NextHop(gateway), needs)
+		if !p.Unmanaged && (gateway.Is4() || !p.SLAAC) {
+			want(unix.RT_TABLE_MAIN, kernel.AnywhereFrom(gateway), metric, gateway, needs)
+		}
+	}
+}
+
+// class orders ports for the node's own traffic: management ports first, then by cost.
+func (p *port) class() int {
+	if p.Management {
+		return int(p.Cost)
+	}
+	return 256 + int(p.Cost)
+}
+
+// metric orders default routes by class, then by interface. It starts high, so that a default
+// route made by another program is preferred.
+func (w *wiring) metric(p *port) int {
+	metric := 100_000 + 1000*p.class()
+	for _, other := range w.ports {
+		if other.Addressed() && other.class() == p.class() && cmp.Less(other.Selector(), p.Selector()) {
+			metric++
+		}
+	}
+	return metric
+}

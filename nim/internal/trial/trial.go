@@ -1,0 +1,127 @@
+// Package trial decides which config the ports run on: the new one, or the last that worked.
+// It is pure: its caller probes, stores and tells the time.
+package trial
+
+import (
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+const (
+	// maxBoots ends the trial of a config under which the node keeps going down.
+	maxBoots = 3
+	// longestRetry, times the probe's retry, bounds the wait between two tries of a config that failed.
+	longestRetry = 12
+	// longestRecheck bounds the wait between two looks at the earlier config while neither works.
+	longestRecheck = 24 * longestRetry
+	// grace lets a trial whose time ran out while the service was down have one honest attempt.
+	grace = 5 * time.Second
+)
+
+// Moment is a time that setting the clock does not move.
+type Moment struct {
+	Boot  string        `json:"boot"`
+	Since time.Duration `json:"since"`
+}
+
+// Record is all that must be stored of a trial. Its zero value is that of a config without a probe.
+type Record struct {
+	status.Probe
+	// Ends is when the present state has had its time.
+	Ends Moment `json:"ends"`
+	// Boots counts those that the present state has seen begin.
+	Boots int `json:"boots,omitempty"`
+	// Rounds counts the times in a row that the trial has come to the same end, which is Last.
+	Rounds int               `json:"rounds,omitempty"`
+	Last   status.ProbeState `json:"last,omitempty"`
+}
+
+// Begin puts a config on trial. The fallback is a generation, or zero for none.
+func Begin(generation, fallback uint64, probe config.Probe, now Moment) Record {
+	return Record{Probe: status.Probe{Generation: generation, Fallback: fallback}}.enter(status.ProbeTrial, probe, now)
+}
+
+// Good reports whether the config is one to fall back on.
+func (r Record) Good() bool { return r.State == "" || r.State == status.ProbePassed }
+
+// OnFallback reports whether the ports are to run on the earlier config.
+func (r Record) OnFallback() bool {
+	return r.State == status.ProbeChecking || r.State == status.ProbeFallback
+}
+
+// Hurried reports whether a verdict is due soon.
+func (r Record) Hurried() bool {
+	return r.State == status.ProbeTrial || r.State == status.ProbeChecking
+}
+
+func (r Record) length(probe config.Probe) time.Duration {
+	switch doubling := time.Duration(1) << min(max(r.Rounds-1, 0), 16); r.State {
+	case status.ProbeFallback:
+		return probe.Retry * min(doubling, longestRetry)
+	case status.ProbeFailed:
+		return probe.Retry * min(doubling*longestRetry, longestRecheck)
+	default:
+		return probe.Timeout
+	}
+}
+
+func (r Record) enter(state status.ProbeState, probe config.Probe, now Moment) Record {
+	r.State, r.Boots = state, 0
+	if !r.Hurried() {
+		if r.Last != state {
+			r.Rounds = 0
+		}
+		r.Last, r.Rounds = state, r.Rounds+1
+	}
+	r.Ends = Moment{now.Boot, now.Since + r.length(probe)}
+	return r
+}
+
+// Resume is for a record that an earlier process has stored. After a reboot no clock says how
+// much time has passed, so the state has all of its time again.
+func (r Record) Resume(probe config.Probe, now Moment) Record {
+	switch {
+	case r.Good():
+	case r.Ends.Boot == now.Boot:
+		r.Ends.Since = max(r.Ends.Since, now.Since+min(grace, probe.Timeout))
+	case r.State == status.ProbeTrial && r.Boots+1 >= maxBoots && r.Fallback != 0:
+		r.Stage, r.Reason = status.StageLink, "the node went down again and again before the probe was reached"
+		return r.enter(status.ProbeChecking, probe, now)
+	default:
+		r.Ends, r.Boots = Moment{now.Boot, now.Since + r.length(probe)}, min(r.Boots+1, maxBoots)
+	}
+	return r
+}
+
+// Reached takes the news that the config in force has reached the probe.
+func (r Record) Reached(probe config.Probe, now Moment) Record {
+	if r.OnFallback() {
+		return r.enter(status.ProbeFallback, probe, now)
+	}
+	return Record{Probe: status.Probe{State: status.ProbePassed, Generation: r.Generation}}
+}
+
+// Missed takes the news that it has not, and why.
+func (r Record) Missed(stage status.Stage, reason string, probe config.Probe, now Moment) Record {
+	if !r.OnFallback() {
+		r.Stage, r.Reason = stage, reason
+	}
+	switch {
+	case now.Since < r.Ends.Since, r.State == status.ProbeFailed && r.Fallback == 0:
+		return r
+	case r.State == status.ProbeChecking || r.Fallback == 0:
+		return r.enter(status.ProbeFailed, probe, now)
+	default:
+		return r.enter(status.ProbeChecking, probe, now)
+	}
+}
+
+// Wait takes the passing of time on the earlier config, after which the new one is tried again.
+func (r Record) Wait(probe config.Probe, now Moment) Record {
+	if r.State == status.ProbeFallback && now.Since >= r.Ends.Since {
+		return r.enter(status.ProbeTrial, probe, now)
+	}
+	return r
+}

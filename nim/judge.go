@@ -1,0 +1,164 @@
+package nim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/nim/internal/trial"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const trialTopic pubsub.Topic[trial.Record] = "trial"
+
+// judge puts each new config of the ports on trial, and keeps the one to fall back on.
+type judge struct {
+	service *service.Service
+	verdict
+	prober prober
+	// unstored is true while the verdict in memory is ahead of the one on disk.
+	unstored bool
+}
+
+type verdict struct {
+	wanted   portConfig
+	fallback fallback
+	record   trial.Record
+}
+
+func loadJudge(s *service.Service, accepted config.Config, generation uint64) (*judge, error) {
+	records, recordErr := trialTopic.Published(s.State)
+	earlier, err := loadFallback(s.State)
+	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[layout.Only]}, prober: prober{wake: s.Wake}}
+	if j.record.State == "" && j.wanted.probe.URL != "" {
+		j.record = j.begin(generation, j.now())
+	}
+	j.record, j.unstored = j.record.Resume(j.wanted.probe, j.now()), true
+	return j, errors.Join(recordErr, err)
+}
+
+func (j *judge) now() trial.Moment {
+	return trial.Moment{Boot: j.service.Dirs.Boot(), Since: layout.SinceBoot()}
+}
+
+func (v verdict) begin(generation uint64, now trial.Moment) trial.Record {
+	earlier := v.fallback.generation
+	if v.fallback.wiredLike(v.wanted) {
+		earlier = 0
+	}
+	return trial.Begin(generation, earlier, v.wanted.probe, now)
+}
+
+func (v verdict) put(b *pubsub.Batch) {
+	trialTopic.Replace(b, layout.Single(v.record))
+	v.fallback.put(b)
+}
+
+// consider returns the verdict that is to be stored along with a new config.
+func (j *judge) consider(next config.Config, generation, before uint64) verdict {
+	v := verdict{portConfigOf(next), j.fallback, j.record}
+	switch {
+	case v.wanted.probe.URL == "":
+		return verdict{wanted: v.wanted}
+	case v.wanted.probe == j.wanted.probe && v.wanted.wiredLike(j.wanted):
+		return v
+	case len(j.wanted.ports) > 0 && (j.record.Good() || j.fallback.generation == 0):
+		// With none that is known to work, the first is the best guess: the node was installed with it.
+		v.fallback = fallback{j.wanted, cmp.Or(j.record.Generation, before)}
+	}
+	v.record = v.begin(generation, j.now())
+	return v
+}
+
+// take makes a stored verdict the present one.
+func (j *judge) take(v verdict) {
+	if v.record != j.record {
+		j.prober.reset()
+	}
+	j.verdict, j.unstored = v, false
+}
+
+// retry begins the trial of a config that has failed anew.
+func (j *judge) retry() {
+	if !j.record.Good() && j.record.State != status.ProbeTrial {
+		j.move(j.begin(j.record.Generation, j.now()))
+	}
+}
+
+// inForce returns the config that the ports are to run on.
+func (j *judge) inForce() portConfig {
+	if j.record.OnFallback() {
+		return j.fallback.portConfig
+	}
+	return j.wanted
+}
+
+// follow goes on with the trial, given the ports of the config in force. It reports whether
+// another config is in force now.
+func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
+	before, probe := j.record, j.wanted.probe
+	next := before.Wait(probe, j.now())
+	if !before.Good() && before.State != status.ProbeFallback {
+		// The earlier config may be the only one that reaches an earlier probe, or the new one.
+		probes := slices.Compact([]config.Probe{probe, cmp.Or(j.inForce().probe, probe)})
+		pause := map[bool]time.Duration{true: time.Second / 2, false: 10 * time.Second}[before.Hurried()]
+		switch failure, done := j.prober.poll(ctx, uplinks, probes, pause); {
+		case !done:
+		case failure == nil:
+			next = before.Reached(probe, j.now())
+		default:
+			next = before.Missed(failure.Stage, failure.Error(), probe, j.now())
+		}
+	}
+	j.move(next)
+	return next.OnFallback() != before.OnFallback()
+}
+
+// move stores a record that has a new state. It is used even if it cannot be stored: a full disk
+// must not keep the node from falling back.
+func (j *judge) move(next trial.Record) {
+	entered := next.State != j.record.State
+	if j.record = next; next.Good() {
+		j.fallback = fallback{}
+	}
+	if entered {
+		j.prober.reset()
+		j.unstored = true
+		j.service.Log.Info(cmp.Or(j.unfinished(), "the ports have reached the probe"))
+	}
+	if j.unstored {
+		var b pubsub.Batch
+		j.put(&b)
+		err := j.service.State.Commit(&b)
+		j.service.WarnOf("trial", err)
+		j.unstored = err != nil
+	}
+}
+
+// unfinished says why the trial keeps the node from converging, as in [layout.ServiceProgress].
+func (j *judge) unfinished() string {
+	r := j.record
+	failure := fmt.Sprintf("the ports of generation %d fail at %s: %s", r.Generation, r.Stage, r.Reason)
+	switch r.State {
+	case status.ProbeTrial:
+		if r.Stage == "" {
+			return fmt.Sprintf("is trying the ports of generation %d", r.Generation)
+		}
+		return "is still trying, but " + failure
+	case status.ProbeChecking:
+		return fmt.Sprintf("is trying generation %d again, as %s", r.Fallback, failure)
+	case status.ProbeFallback:
+		return fmt.Sprintf("has fallen back to generation %d, as %s", r.Fallback, failure)
+	case status.ProbeFailed:
+		return "knows no config that reaches the probe; " + failure
+	default:
+		return ""
+	}
+}

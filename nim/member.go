@@ -1,0 +1,113 @@
+package nim
+
+import (
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+const memberKind = "master"
+
+// member is a link's place in one of nim's bonds or bridges. Without a master it is in none of them.
+type member struct {
+	kernel.Ties
+	link string
+	place
+}
+
+type place struct {
+	master string
+	// guard is for a bridge, and primary for a bond.
+	guard, primary bool
+}
+
+func (m member) Name() string { return "of " + m.link }
+
+func memberNeed(link, why string) reconcile.Need {
+	return kernel.Need(memberKind, member{link: link}.Name(), why)
+}
+
+type memberDriver struct {
+	kernel.Serial[member]
+	ledger *kernel.Ledger
+	// wanted has the links that the present intent speaks of.
+	wanted map[string]bool
+}
+
+func newMemberDriver(host *kernel.Host, ledger *kernel.Ledger) *memberDriver {
+	d := &memberDriver{ledger: ledger}
+	d.Serial = kernel.Serial[member]{Host: host, Change: d.change}
+	return d
+}
+
+func (d *memberDriver) Observe() (map[string]member, error) {
+	links, err := d.Host.Links()
+	observed := map[string]member{}
+	for name, l := range links.ByName {
+		m, master := member{Ties: kernel.Ties{For: name}, link: name}, links.ByIndex[l.Master]
+		if master.OfPorts() {
+			m.place = place{master.Name, l.AsPort.Guard, master.Bond != nil && master.Bond.Primary == l.Index}
+		}
+		// zedrouter puts a link of its own in each bridge.
+		if d.wanted[name] || m.master != "" && !l.Own() {
+			observed[m.Name()] = m
+		}
+	}
+	return observed, err
+}
+
+func (*memberDriver) Compare(have, want member) reconcile.Difference {
+	// Making one member the primary ends that for the other.
+	have.primary = have.primary && want.primary
+	return kernel.UpdateUnless(have.place == want.place)
+}
+
+func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member]) error {
+	want := change.Want
+	if want == nil {
+		want = &member{link: change.Have.link}
+	}
+	l := links.ByName[want.link]
+	if l == nil {
+		return unix.ENODEV
+	}
+	if links.ByIndex[l.Master].OfPorts() && links.Name(l.Master) != want.master {
+		if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, 0)); err != nil {
+			return err
+		}
+	}
+	master := links.ByName[want.master]
+	switch {
+	case want.master == "":
+		return nil
+	case master == nil:
+		return unix.ENODEV
+	case master.Bond != nil:
+		return d.joinBond(l, master, want.primary)
+	}
+	if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, master.Index)); err != nil {
+		return err
+	}
+	return d.Host.SetLink(l.Name, kernel.PortAttr(kernel.Flag(unix.IFLA_BRPORT_GUARD, want.guard)))
+}
+
+func (d *memberDriver) joinBond(l, bond *kernel.Link, primary bool) error {
+	if l.Master != bond.Index {
+		// A bond takes a link that is down, brings it up, and leaves it down.
+		d.ledger.Note(kernel.Setting{Link: l.Name, Key: kernel.UpSetting}.Name(), strconv.FormatBool(l.Up))
+		_ = d.ledger.Store() // Tried again, and reported, after the pass.
+		if err := d.Host.SetLinkUp(l.Name, false); err != nil {
+			return err
+		}
+		if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, bond.Index)); err != nil {
+			return err
+		}
+	}
+	if !primary {
+		return nil
+	}
+	return d.Host.SetLink(bond.Name, kernel.KindAttr(kernel.BondKind, kernel.Uint32(unix.IFLA_BOND_PRIMARY, l.Index)))
+}

@@ -1,0 +1,66 @@
+package nim
+
+import (
+	"errors"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// The topics of the config to fall back on.
+const (
+	fallbackPorts    pubsub.Topic[config.Port]    = "fallback-ports"
+	fallbackSwitches pubsub.Topic[config.Network] = "fallback-switches"
+	fallbackProbe    pubsub.Topic[config.Probe]   = "fallback-probe"
+	// fallbackGeneration brought that config.
+	fallbackGeneration pubsub.Topic[uint64] = "fallback-generation"
+)
+
+// portConfig is the part of a config that nim acts on.
+type portConfig struct {
+	ports []config.Port
+	// switches has the switch networks that have ports, with only what concerns those.
+	switches []config.Network
+	probe    config.Probe
+}
+
+func portConfigOf(c config.Config) portConfig {
+	p := portConfig{ports: c.Ports, probe: c.Probe}
+	for _, n := range c.Networks {
+		if n.Type == config.Switch && n.Port != "" && !n.Inactive {
+			p.switches = append(p.switches, config.Network{
+				Object: config.Object{ID: n.ID}, Port: n.Port, VLAN: n.VLAN,
+				AccessPorts: n.AccessPorts, BPDUGuard: n.BPDUGuard, ForwardLLDP: n.ForwardLLDP,
+			})
+		}
+	}
+	return p
+}
+
+// wiredLike reports whether two configs ask the same of the kernel, whatever their probes.
+func (p portConfig) wiredLike(o portConfig) bool {
+	return layout.SameConfig(config.Config{Ports: p.ports, Networks: p.switches}, config.Config{Ports: o.ports, Networks: o.switches})
+}
+
+// fallback is the config to return to. It has no generation if there is none.
+type fallback struct {
+	portConfig
+	generation uint64
+}
+
+func loadFallback(state *pubsub.Publisher) (fallback, error) {
+	ports, portsErr := fallbackPorts.Published(state)
+	switches, switchesErr := fallbackSwitches.Published(state)
+	probe, probeErr := fallbackProbe.Published(state)
+	generation, generationErr := fallbackGeneration.Published(state)
+	return fallback{portConfig{layout.Sorted(ports), layout.Sorted(switches), probe[layout.Only]}, generation[layout.Only]},
+		errors.Join(portsErr, switchesErr, probeErr, generationErr)
+}
+
+func (f fallback) put(b *pubsub.Batch) {
+	fallbackPorts.Replace(b, layout.ByID(f.ports))
+	fallbackSwitches.Replace(b, layout.ByID(f.switches))
+	fallbackProbe.Replace(b, layout.Single(f.probe))
+	fallbackGeneration.Replace(b, layout.Single(f.generation))
+}

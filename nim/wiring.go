@@ -1,0 +1,233 @@
+package nim
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/nim/internal/lease"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+const (
+	defaultMTU = 1500
+	// A port's route table is firstTable plus a number below tables.
+	firstTable = 110_000
+	tables     = 9973
+)
+
+// wiring is a config of the ports, laid over the links that there are.
+type wiring struct {
+	// ports has the config's ports, and then the interfaces that are named beneath them.
+	ports   []*port
+	bridges []*bridge
+}
+
+// port is a port with its place among the links.
+type port struct {
+	config.Port
+	// name is that of its interface, and link is nil while that does not exist.
+	name string
+	link *kernel.Link
+	// absent is set if the interface neither exists nor can be made.
+	absent *status.Condition
+	// lower has a bond's members or a VLAN's parent, and upper what rests on this port.
+	lower, upper []*port
+	// seats is the port's part in switch networks.
+	seats []*seat
+	// holder is the link for its addresses: its own, or the bridge that it is in.
+	holder string
+	table  int
+
+	lease lease.Lease
+	// leaseErr is why the last attempt at a lease failed.
+	leaseErr error
+}
+
+// bridge joins the ports of a switch network.
+type bridge struct {
+	config.Network
+	name  string
+	seats []*seat
+}
+
+// seat is one port in one bridge.
+type seat struct {
+	bridge *bridge
+	port   *port
+	// link is the port's interface, or a VLAN on it.
+	link string
+}
+
+func (s *seat) owner() string { return s.link + " in " + s.bridge.name }
+
+// made reports whether nim makes the port's interface.
+func (p *port) made() bool { return p.Bond != nil || p.VLAN != nil }
+
+// bond returns the bond that the port is a member of, or nil.
+func (p *port) bond() *port {
+	if i := slices.IndexFunc(p.upper, func(u *port) bool { return u.Bond != nil && u.absent == nil }); i >= 0 {
+		return p.upper[i]
+	}
+	return nil
+}
+
+// untagged returns the seat that the port's own interface has, or nil.
+func (p *port) untagged() *seat {
+	if i := slices.IndexFunc(p.seats, func(s *seat) bool { return s.bridge.VLAN == 0 }); i >= 0 {
+		return p.seats[i]
+	}
+	return nil
+}
+
+// hashOf stands for users' text in the kernel's names and numbers, so that none has to be stored.
+func hashOf(parts ...string) uint64 {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return binary.BigEndian.Uint64(sum[:]) >> 24
+}
+
+func wire(c portConfig, now view) *wiring {
+	w, bySelector := &wiring{}, map[string]*port{}
+	add := func(asked config.Port) *port {
+		if bySelector[asked.Selector()] == nil {
+			bySelector[asked.Selector()] = &port{Port: asked}
+			w.ports = append(w.ports, bySelector[asked.Selector()])
+		}
+		return bySelector[asked.Selector()]
+	}
+	for _, asked := range c.ports {
+		add(asked)
+	}
+	for _, p := range w.ports[:len(w.ports):len(w.ports)] {
+		for _, asked := range (config.Config{Ports: c.ports}).Beneath(p.Port) {
+			lower := add(asked)
+			p.lower, lower.upper = append(p.lower, lower), append(lower.upper, p)
+		}
+	}
+	w.findLinks(now)
+	for _, n := range c.switches {
+		w.addBridge(n)
+	}
+	w.numberTables()
+	for _, p := range w.ports {
+		// Addresses move only once the port is in a bridge, so a bridge that fails takes none away.
+		if p.holder = p.name; p.untagged() != nil && p.link != nil && now.links.ByIndex[p.link.Master].IsPortBridge() {
+			p.holder = p.untagged().bridge.name
+		}
+	}
+	return w
+}
+
+func (w *wiring) findLinks(now view) {
+	users := map[string]*port{}
+	// Ports that have a name for their interface go first, as only the config can keep them apart.
+	for _, byName := range []bool{true, false} {
+		for _, p := range w.ports {
+			if byName != (p.Interface != "") {
+				continue
+			}
+			if p.find(now); p.absent == nil && users[p.name] != nil {
+				p.refuse("%s is interface %s, which is also port %q", p.Selector(), p.name, cmp.Or(users[p.name].Name, p.name))
+				p.name = ""
+			} else if p.absent == nil {
+				users[p.name] = p
+			}
+		}
+	}
+	settled := map[*port]bool{}
+	for _, p := range w.ports {
+		p.settle(settled)
+	}
+}
+
+func (p *port) refuse(format string, args ...any) {
+	p.link, p.absent = nil, &status.Condition{State: status.Error, Reason: fmt.Sprintf(format, args...)}
+}
+
+func (p *port) wait(format string, args ...any) {
+	p.link, p.absent = nil, new(service.Pending(format, args...))
+}
+
+func (p *port) find(now view) {
+	p.name, p.link = p.Interface, now.links.ByName[p.Interface]
+	switch {
+	case p.made() && p.link != nil && !p.link.OfPorts():
+		p.refuse("another program has an interface %s; give this one another name in interface", p.name)
+	case p.made():
+	case p.Interface == "":
+		p.findByAddress(now)
+	case p.link == nil || p.link.OfPorts() || p.link.Own():
+		p.wait("interface %s does not exist%s", p.name, now.listInterfaces())
+	}
+}
+
+func (p *port) findByAddress(now view) {
+	var names []string
+	for name, link := range now.links.ByName {
+		// These kinds have the MAC of another link.
+		if link.Own() || link.Kind == kernel.BridgeKind || link.Kind == kernel.BondKind || link.Kind == kernel.VLANKind {
+			continue
+		}
+		if p.PCI == "" && link.Hardware == p.MAC || p.PCI != "" && link.Kind == "" && now.busAddress(name) == p.PCI {
+			names = append(names, name)
+		}
+	}
+	switch slices.Sort(names); len(names) {
+	case 0:
+		p.wait("no interface has %s", p.Selector())
+	case 1:
+		p.name, p.link = names[0], now.links.ByName[names[0]]
+	default:
+		p.refuse("%s fits interfaces %s; select one in another way", p.Selector(), strings.Join(names, " and "))
+	}
+}
+
+// settle makes a bond or VLAN absent if all beneath it is. A bond that exists stays, as its
+// members may be on their way back.
+func (p *port) settle(settled map[*port]bool) {
+	if settled[p] {
+		return
+	}
+	settled[p] = true
+	for _, lower := range p.lower {
+		lower.settle(settled)
+	}
+	if p.made() && p.absent == nil && (p.Bond == nil || p.link == nil) && !slices.ContainsFunc(p.lower, func(l *port) bool { return l.absent == nil }) {
+		p.wait("%s", p.lower[0].absent.Reason)
+	}
+}
+
+func (w *wiring) addBridge(n config.Network) {
+	b := &bridge{Network: n, name: fmt.Sprintf("hfs%010x", hashOf(n.ID))}
+	for _, p := range w.ports {
+		if p.ID == "" || !p.Matches(n.Port) {
+			continue
+		}
+		s := &seat{bridge: b, port: p, link: p.name}
+		if n.VLAN != 0 {
+			s.link = fmt.Sprintf("hft%010x", hashOf(p.Selector(), fmt.Sprint(n.VLAN)))
+		}
+		b.seats, p.seats = append(b.seats, s), append(p.seats, s)
+	}
+	w.bridges = append(w.bridges, b)
+}
+
+func (w *wiring) numberTables() {
+	taken := map[int]bool{}
+	for _, p := range slices.SortedFunc(slices.Values(w.ports), func(a, b *port) int { return cmp.Compare(a.Selector(), b.Selector()) }) {
+		if !p.Addressed() {
+			continue
+		}
+		number := int(hashOf(p.Selector()) % tables)
+		for taken[number] {
+			number = (number + 1) % tables
+		}
+		p.table, taken[number] = firstTable+number, true
+	}
+}

@@ -1,0 +1,143 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"path"
+	"slices"
+)
+
+func (a *admission) admitApp(f *findings, app App) {
+	f.checkApp(app)
+	netns := path.Clean(app.Netns)
+	if other, taken := a.netns[netns]; taken && app.Netns != "" {
+		f.conflict("netns", other.at("netns"), "%s has the same netns", other.object())
+	}
+	if len(f.problems) == 0 {
+		a.netns[netns] = f.at
+		a.running.Apps = append(a.running.Apps, app)
+	}
+}
+
+func (a *admission) admitInterface(f *findings, i Interface) {
+	f.checkInterface(i)
+	n := a.networks[i.Network]
+	if n == nil {
+		a.explainMissingNetwork(f, i.Network)
+		return
+	}
+	a.checkAddress(f, "ip", i.IP, i, n.Network)
+	a.checkAddress(f, "ip6", i.IP6, i, n.Network)
+	fromPool := n.Type == Local && n.Subnet.IsValid() && (!i.IP.IsValid() || n.Allocatable().Contains(i.IP))
+	if fromPool && n.free == 0 && len(f.problems) == 0 {
+		f.add("network", "network %q has no address left in %s; widen its pool or subnet", n.Name, n.Allocatable())
+	}
+	if other, taken := a.macs[networkMAC{n.ID, i.MAC}]; taken {
+		f.conflict("mac", other.at("mac"), "mac %s is also given to %s", i.MAC, other.object())
+	}
+	a.checkFit(f, i, n)
+	claimed := a.claimPublished(f, i, n)
+	if len(f.problems) > 0 {
+		for _, key := range claimed {
+			a.published[key] = a.published[key][:len(a.published[key])-1]
+		}
+		return
+	}
+	if fromPool {
+		n.free--
+	}
+	for _, address := range []netip.Addr{i.IP, i.IP6} {
+		if address.IsValid() {
+			a.addresses[networkAddress{n.ID, i.VLAN, address}] = f.at
+		}
+	}
+	if i.MAC != (MAC{}) {
+		a.macs[networkMAC{n.ID, i.MAC}] = f.at
+	}
+}
+
+func (a *admission) checkAddress(f *findings, field string, address netip.Addr, i Interface, n Network) {
+	subnet, key, usable := n.Subnet, "subnet", n.Usable().Contains(address)
+	if field == "ip6" {
+		subnet, key, usable = n.Subnet6, "subnet6", n.Subnet6.Contains(address) && address != n.Subnet6.Addr()
+	}
+	switch other, taken := a.addresses[networkAddress{n.ID, i.VLAN, address}]; {
+	case !address.IsValid():
+	case address.Is6() != (field == "ip6"):
+		f.add(field, "an IPv4 address goes in ip, and an IPv6 one in ip6")
+	case !subnet.IsValid():
+		f.add(field, "%s needs a %s on network %q", field, key, n.Name)
+	case !usable:
+		f.add(field, "%s %s is not a host address in subnet %s of network %q", field, address, subnet, n.Name)
+	case slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == address }):
+		f.add(field, "%s %s is the gateway of network %q", field, address, n.Name)
+	case taken:
+		f.conflict(field, other.at(field), "%s %s is also given to %s", field, address, other.object())
+	}
+}
+
+// checkFit finds what the interface asks for and its type of network does not have.
+func (a *admission) checkFit(f *findings, i Interface, n *admittedNetwork) {
+	if n.Type == Local {
+		f.refuseKeys(fmt.Sprintf("is for a switch network, and %q is local", n.Name), map[string]bool{"vlan": i.VLAN != 0})
+		return
+	}
+	f.refuseKeys(fmt.Sprintf("is for a local network, and %q is a switch", n.Name), map[string]bool{"publish": len(i.Publish) > 0})
+	if i.VLAN != 0 && n.VLAN != 0 {
+		f.add("vlan", "network %q is VLAN %d as a whole, so its apps take no vlan", n.Name, n.VLAN)
+	}
+	for index, rule := range i.ACL {
+		if rule.Host != "" || rule.Published != 0 {
+			f.add(fmt.Sprint("acl.", index), "host and published work on local networks, and %q is a switch", n.Name)
+		}
+	}
+}
+
+func (a *admission) explainMissingNetwork(f *findings, id string) {
+	var names []string
+	for _, n := range a.next.Networks {
+		if n.ID == id {
+			f.conflict("network", placeOf(KindNetwork, n.Object), "network %q is invalid", n.Name)
+			return
+		}
+		names = append(names, n.Name)
+	}
+	if id == "" {
+		f.add("network", "it needs a network")
+	} else {
+		f.add("network", "network %.130q is missing from the config%s", id, suggest(id, names))
+	}
+}
+
+// claimPublished claims an interface's published ports, and returns the claims that it made.
+func (a *admission) claimPublished(f *findings, i Interface, n *admittedNetwork) (claimed []publishedPort) {
+	for index, p := range i.Publish {
+		field, reachable := fmt.Sprint("publish.", index), false
+		for _, port := range n.ports {
+			if p.Via != "" && !port.Matches(p.Via) {
+				continue
+			}
+			reachable = true
+			key := publishedPort{port.Name, p.Protocol, p.Port}
+			if rival := slices.IndexFunc(a.published[key], func(c publishClaim) bool {
+				return !c.remote.IsValid() || !p.Remote.IsValid() || c.remote.Overlaps(p.Remote)
+			}); rival >= 0 {
+				other := a.published[key][rival].by
+				f.conflict(field, other, "%s port %d on port %q is also published by %s", p.Protocol, p.Port, port.Name, other.object())
+				break
+			}
+			a.published[key] = append(a.published[key], publishClaim{p.Remote, f.at.at(field)})
+			claimed = append(claimed, key)
+		}
+		switch {
+		case f.lenient || n.Type != Local:
+		case n.Port == "":
+			f.add(field, "network %q has no port to publish on", n.Name)
+		case !reachable:
+			f.add(field, "via %.130q is not among the ports of network %q", p.Via, n.Name)
+		case p.Remote.IsValid() && !n.carries(p.Remote.Addr()):
+			f.add(field, "network %q has no subnet of the IP version of remote %s", n.Name, p.Remote)
+		}
+	}
+	return claimed
+}

@@ -1,0 +1,197 @@
+package config
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+func subnetField(subnet netip.Prefix) string {
+	if subnet.Addr().Is6() {
+		return "subnet6"
+	}
+	return "subnet"
+}
+
+func (f *findings) checkOverlap(field string, subnet netip.Prefix, networks []Network) {
+	for i := range networks {
+		other := &networks[i]
+		for _, theirs := range [...]netip.Prefix{other.Subnet, other.Subnet6} {
+			if other.Type == Local && theirs.Overlaps(subnet) {
+				at := placeOf(KindNetwork, other.Object)
+				f.conflict(field, at.at(subnetField(theirs)), "subnet %s overlaps %s (%s)", subnet, at.object(), theirs)
+				return
+			}
+		}
+	}
+}
+
+func (a *admission) admitNetwork(f *findings, n Network) {
+	f.checkNetwork(n)
+	for _, subnet := range n.routed() {
+		f.checkOverlap(subnetField(subnet), subnet, a.running.Networks)
+		for _, port := range a.running.Ports {
+			for _, address := range port.Addresses {
+				if at := placeOf(KindPort, port.Object); address.Overlaps(subnet) {
+					f.conflict(subnetField(subnet), at.at("addresses"), "subnet %s overlaps %s (%s)", subnet, at.object(), address)
+				}
+			}
+		}
+	}
+	// A port that is invalid still exists: the network waits for it.
+	ports := append(a.running.SelectPorts(n.Port), slices.DeleteFunc(a.next.SelectPorts(n.Port), func(p Port) bool {
+		return slices.ContainsFunc(a.running.Ports, func(r Port) bool { return r.ID == p.ID && r.Matches(n.Port) })
+	})...)
+	if !f.lenient && len(f.problems) == 0 {
+		a.checkPortsOf(f, n, ports)
+	}
+	if n.Type == Switch {
+		f.checkSwitchPorts(n, a.ports, a.running.Networks)
+	}
+	if len(f.problems) > 0 {
+		return
+	}
+	a.networks[n.ID] = &admittedNetwork{Network: n, ports: ports, free: n.poolSize()}
+	a.running.Networks = append(a.running.Networks, n)
+}
+
+func (n Network) poolSize() int {
+	if !n.Subnet.IsValid() {
+		return 0
+	}
+	pool := n.Allocatable()
+	size := int(binary.BigEndian.Uint32(pool.Last.AsSlice())-binary.BigEndian.Uint32(pool.First.AsSlice())) + 1
+	if pool.Contains(n.Gateway) {
+		size--
+	}
+	return size
+}
+
+// checkPortsOf finds the names and labels that stand for no port of the network.
+func (a *admission) checkPortsOf(f *findings, n Network, ports []Port) {
+	switch {
+	case n.Port == "":
+	case len(ports) == 0:
+		f.add("port", "no port has the name or label %.130q%s", n.Port, suggest(n.Port, a.portSelectors()))
+		return
+	case n.Type == Local && !slices.ContainsFunc(ports, func(p Port) bool { return p.Addressed() || p.Invalid != "" }):
+		f.add("port", "port %q has neither dhcp nor addresses, and NAT needs one of them", n.Port)
+	}
+	own := Config{Ports: ports}
+	for index, access := range n.AccessPorts {
+		if len(own.SelectPorts(access.Port)) == 0 {
+			f.add(fmt.Sprint("access_ports.", index), "access port %.130q is not among the network's ports", access.Port)
+		}
+	}
+	for _, guarded := range n.BPDUGuard {
+		if len(own.SelectPorts(guarded)) == 0 {
+			f.add("stp.bpdu_guard", "bpdu_guard: %.130q is not among the network's ports", guarded)
+		}
+	}
+	for index, route := range n.Routes {
+		candidates := ports
+		if route.Port != "" {
+			candidates = own.SelectPorts(route.Port)
+		}
+		switch {
+		case n.Contains(route.Via):
+		case len(candidates) == 0 && route.Port != "":
+			f.addForRoute(index, route, "port %.130q is not among the network's ports", route.Port)
+		case route.Via.IsValid() && !slices.ContainsFunc(candidates, func(p Port) bool { return p.mayReach(route.Via) }):
+			f.addForRoute(index, route, "via %s is in the subnet of neither the network nor its port", route.Via)
+		}
+	}
+}
+
+// mayReach reports whether a neighbour can turn out to be in one of the port's subnets.
+func (p Port) mayReach(neighbour netip.Addr) bool {
+	return p.Invalid != "" || p.Unmanaged || neighbour.Is4() && p.DHCP || neighbour.Is6() && (p.SLAAC || neighbour.IsLinkLocalUnicast()) ||
+		slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Contains(neighbour) })
+}
+
+func (a *admission) portSelectors() []string {
+	var selectors []string
+	for _, p := range a.next.Ports {
+		selectors = append(append(selectors, p.Name), p.Labels...)
+	}
+	return selectors
+}
+
+// spareUnchangedSwitches keeps a port that changes from making an unchanged switch network invalid.
+func (a *admission) spareUnchangedSwitches(f *findings, p stacked) {
+	var earlier []Network
+	for _, n := range a.unchangedNetworks {
+		if n.Type != Switch || !p.Matches(n.Port) && len(p.lower) == 0 {
+			continue
+		}
+		theirs := findings{at: placeOf(KindNetwork, n.Object)}
+		if theirs.checkSwitchPorts(n, append(slices.Clip(a.ports), p), earlier); len(theirs.problems) > 0 {
+			f.conflict("", theirs.problems[0].Place, "it does not fit %s: %s", theirs.at.object(), theirs.problems[0].Cause)
+			return
+		}
+		earlier = append(earlier, n)
+	}
+}
+
+// checkSwitchPorts finds what keeps the ports of a switch network from being bridged.
+func (f *findings) checkSwitchPorts(n Network, ports []stacked, others []Network) {
+	var addressed []string
+	for _, p := range ports {
+		if n.Port == "" || !p.Matches(n.Port) {
+			continue
+		}
+		at := placeOf(KindPort, p.Object)
+		if n.VLAN == 0 && p.Addressed() {
+			addressed = append(addressed, at.object())
+		}
+		if cause := switchPortFault(n, p.Port, addressed); cause != "" {
+			f.conflict("port", at, "%s", cause)
+		}
+		for _, upper := range ports {
+			if cause := upperFault(n, p.Port, upper); cause != "" {
+				f.conflict("port", placeOf(KindPort, upper.Object).at(upper.stackField()), "%s", cause)
+			}
+		}
+		for _, other := range others {
+			if theirs := placeOf(KindNetwork, other.Object); other.Type == Switch && other.VLAN == n.VLAN && other.Port != "" && p.Matches(other.Port) {
+				f.conflict("port", theirs.at("port"), "%s is also in %s; networks on one port need different vlans", at.object(), theirs.object())
+			}
+		}
+	}
+}
+
+func switchPortFault(n Network, p Port, addressed []string) string {
+	var vlans []uint16
+	for _, access := range n.AccessPorts {
+		if p.Matches(access.Port) && !slices.Contains(vlans, access.VLAN) {
+			vlans = append(vlans, access.VLAN)
+		}
+	}
+	switch {
+	case len(vlans) > 1:
+		return fmt.Sprintf("port %q is an access port of both VLAN %d and %d", p.Name, vlans[0], vlans[1])
+	case n.VLAN != 0 || !p.Addressed():
+		return ""
+	case p.Unmanaged:
+		return fmt.Sprintf("port %q has managed: false, so holdfast cannot put it in a bridge", p.Name)
+	case len(vlans) > 0:
+		return fmt.Sprintf("port %q has addresses, so it cannot be an access port", p.Name)
+	case len(addressed) > 1:
+		return fmt.Sprintf("%s and %s both have addresses; a switch network can share only one such port", addressed[0], addressed[len(addressed)-1])
+	}
+	return ""
+}
+
+func upperFault(n Network, p Port, upper stacked) string {
+	switch {
+	case !upper.restsOn(p):
+	case upper.Bond != nil:
+		return fmt.Sprintf("port %q is a member of bond %q; use the bond", p.Name, upper.Name)
+	case upper.VLAN.ID == n.VLAN:
+		return fmt.Sprintf("VLAN %d on port %q is port %q already; use that, without vlan", n.VLAN, p.Name, upper.Name)
+	case upper.Matches(n.Port):
+		return fmt.Sprintf("it has both port %q and port %q, which is a VLAN on that", p.Name, upper.Name)
+	}
+	return ""
+}

@@ -1,0 +1,178 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// What is wrong with one network, whatever other objects there are.
+
+const (
+	// maxServers is what one DHCP option holds.
+	maxServers = 63
+	// maxRoutes keeps a DHCP reply and a router advertisement within one packet.
+	maxRoutes = 40
+	// firstAccessVLAN is above 1, which stands for the untagged frames of trunks.
+	firstAccessVLAN = 2
+)
+
+func (f *findings) checkNetwork(n Network) {
+	f.checkObject(n.Object)
+	f.checkMTU(n.MTU)
+	f.checkSubnets(n)
+	switch {
+	case n.Backend == Linux && n.Type == Local:
+		f.checkLocal(n)
+	case n.Backend == Linux && n.Type == Switch:
+		f.checkSwitch(n)
+	default:
+		f.add("type", "type %.80q on backend %.80q is not supported", n.Type, n.Backend)
+	}
+}
+
+func (f *findings) checkSubnets(n Network) {
+	switch {
+	case !n.Subnet.IsValid():
+	case n.Subnet.Addr().Is6():
+		f.add("subnet", "subnet %s is IPv6, which goes in subnet6", n.Subnet)
+	case n.Subnet != n.Subnet.Masked():
+		f.add("subnet", "subnet %s has host bits set; did you mean %s?", n.Subnet, n.Subnet.Masked())
+	case !isUnicast4(n.Subnet.Addr()) || n.Subnet.Bits() < 8 || n.Subnet.Bits() > 30:
+		f.add("subnet", "subnet %s is not an IPv4 subnet for hosts, from /8 to /30", n.Subnet)
+	}
+	switch {
+	case !n.Subnet6.IsValid():
+	case !isUnicast6(n.Subnet6.Addr()) || n.Type == Local && n.Subnet6.Bits() != 64:
+		f.add("subnet6", "subnet6 %s is not an IPv6 /64 for hosts, like fd00:10:1::/64", n.Subnet6)
+	case n.Subnet6 != n.Subnet6.Masked():
+		f.add("subnet6", "subnet6 %s has host bits set; did you mean %s?", n.Subnet6, n.Subnet6.Masked())
+	}
+}
+
+// refuseKeys reports each key that is set.
+func (f *findings) refuseKeys(why string, keys map[string]bool) {
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if keys[key] {
+			f.add(key, "%s %s", key, why)
+		}
+	}
+}
+
+func (f *findings) checkLocal(n Network) {
+	switch usable := n.Usable(); {
+	case len(f.problems) > 0:
+	case !n.Subnet.IsValid() && !n.Subnet6.IsValid():
+		f.add("subnet", "a local network needs a subnet, like 10.1.0.0/24, or a subnet6")
+	case !n.Subnet.IsValid():
+		f.refuseKeys("needs an IPv4 subnet", map[string]bool{"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "ntp": len(n.NTP) > 0})
+	case !usable.Contains(n.Gateway):
+		f.add("gateway", "gateway %s is not a host address in subnet %s", n.Gateway, n.Subnet)
+	case n.Pool != AddressRange{} && (!usable.Contains(n.Pool.First) || !usable.Contains(n.Pool.Last)):
+		f.add("pool", "pool %s is not within %s, the host addresses of subnet %s", n.Pool, usable, n.Subnet)
+	}
+	f.refuseKeys("is for type: switch", map[string]bool{
+		"vlan": n.VLAN != 0, "access_ports": len(n.AccessPorts) > 0, "stp": len(n.BPDUGuard) > 0, "forward_lldp": n.ForwardLLDP,
+	})
+	f.checkServices(n)
+	if len(n.Routes) > maxRoutes {
+		f.add("routes", "%d routes is past the limit of %d on one network", len(n.Routes), maxRoutes)
+		return
+	}
+	for index, route := range n.Routes {
+		cause := routeFault(route, n)
+		if cause == "" && slices.ContainsFunc(n.Routes[:index], func(r Route) bool { return r.To == route.To }) {
+			cause = "it is repeated; to fail over, give one route a port label"
+		}
+		if cause != "" {
+			f.addForRoute(index, route, "%s", cause)
+		}
+	}
+}
+
+func (f *findings) addForRoute(index int, route Route, format string, args ...any) {
+	subject := fmt.Sprint("route ", index+1)
+	if route.To.IsValid() {
+		subject = "route to " + route.To.String()
+	}
+	f.add(fmt.Sprint("routes.", index), "%s: %s", subject, fmt.Sprintf(format, args...))
+}
+
+func (n Network) carries(a netip.Addr) bool {
+	return a.Is4() && n.Subnet.IsValid() || a.Is6() && n.Subnet6.IsValid()
+}
+
+func (f *findings) checkServices(n Network) {
+	if n.Domain != "" {
+		f.addError("domain", checkDomain(n.Domain))
+	}
+	if len(n.DNS) > maxServers || slices.ContainsFunc(n.DNS, func(a netip.Addr) bool { return !isUnicast4(a) && !isUnicast6(a) || !n.carries(a) }) {
+		f.add("dns", "dns takes up to %d addresses that an app can reach", maxServers)
+	}
+	if len(n.NTP) > maxServers || slices.ContainsFunc(n.NTP, func(a netip.Addr) bool { return !isUnicast4(a) }) {
+		f.add("ntp", "ntp takes up to %d IPv4 addresses that an app can reach", maxServers)
+	}
+	for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
+		f.addError("hosts", checkDomain(name))
+		if len(n.Hosts[name]) == 0 {
+			f.add("hosts."+name, "host %q has no address", name)
+		}
+	}
+}
+
+func routeFault(r Route, n Network) string {
+	switch {
+	case !r.To.IsValid():
+		return "it needs to"
+	case r.To != r.To.Masked():
+		return fmt.Sprintf("it has host bits set; did you mean %s?", r.To.Masked())
+	case !n.carries(r.To.Addr()):
+		return "the network has no subnet of that IP version"
+	case slices.ContainsFunc(n.routed(), func(own netip.Prefix) bool { return own.Contains(r.To.Addr()) && r.To.Bits() >= own.Bits() }):
+		return "it lies in the network's own subnet"
+	case r.Probe.TCP != "" && r.Probe.ICMP != "":
+		return "its probe has either tcp or icmp"
+	case r.Probe.MaxCost != 0 && !r.Probe.Gateway:
+		return "max_cost goes with gateway: true"
+	case !r.Via.IsValid() && r.Port == "":
+		return "it needs via, port or both"
+	case r.Via.IsValid():
+		return viaFault(r, n)
+	}
+	return ""
+}
+
+func viaFault(r Route, n Network) string {
+	switch {
+	case r.Via.Is4() != r.To.Addr().Is4() || !r.Via.IsGlobalUnicast() && !r.Via.IsLinkLocalUnicast():
+		return fmt.Sprintf("via %s cannot be its next hop", r.Via)
+	case r.Via.Is6() && r.Via.IsLinkLocalUnicast() && r.Port == "":
+		return "a link-local via needs a port"
+	case !n.Contains(r.Via):
+		return ""
+	case slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == r.Via }):
+		return fmt.Sprintf("via %s is the network's own gateway; give a port instead", r.Via)
+	case r.Port != "" || r.Probe != RouteProbe{}:
+		return fmt.Sprintf("via %s is an app's address, so it takes no port or probe", r.Via)
+	}
+	return ""
+}
+
+func (f *findings) checkSwitch(n Network) {
+	f.refuseKeys("is for type: local; holdfast serves nothing on a switch network", map[string]bool{
+		"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "domain": n.Domain != "", "dns": len(n.DNS) > 0,
+		"ntp": len(n.NTP) > 0, "hosts": len(n.Hosts) > 0, "routes": len(n.Routes) > 0, "propagate_routes": n.PropagateRoutes,
+	})
+	if n.Port == "" {
+		f.refuseKeys("needs a port", map[string]bool{"vlan": n.VLAN != 0, "access_ports": len(n.AccessPorts) > 0, "stp": len(n.BPDUGuard) > 0})
+	}
+	if n.VLAN != 0 && len(n.AccessPorts) > 0 {
+		f.add("access_ports", "with vlan, the whole network is one VLAN, and has no access_ports")
+	}
+	for index, access := range n.AccessPorts {
+		if access.Port == "" || access.VLAN == 0 {
+			f.add(fmt.Sprint("access_ports.", index), "an access port needs a port and a vlan")
+		}
+	}
+}

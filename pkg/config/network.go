@@ -1,0 +1,129 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// NetworkType says what a network gives its apps.
+type NetworkType string
+
+// The types of network.
+const (
+	// Local is a bridge with DHCP, DNS and NAT.
+	Local NetworkType = "local"
+	// Switch joins apps to its ports at layer 2, and serves nothing.
+	Switch NetworkType = "switch"
+)
+
+// Backend says what carries a network.
+type Backend string
+
+// Linux is a kernel bridge with nftables.
+const Linux Backend = "linux"
+
+// Network is a network for apps.
+type Network struct {
+	Object
+	Type     NetworkType `json:"type"`
+	Backend  Backend     `json:"backend"`
+	Inactive bool        `json:"inactive,omitempty"`
+	// Port is a port's name or label. Without one the network is isolated.
+	Port string `json:"port,omitempty"`
+	// On a switch network, Subnet and Subnet6 only give the prefix for an app's address.
+	Subnet  netip.Prefix `json:"subnet,omitzero"`
+	Subnet6 netip.Prefix `json:"subnet6,omitzero"`
+	MTU     uint16       `json:"mtu,omitempty"`
+
+	// These are for a local network. Pool is zero where apps may be given any address of the subnet.
+	Gateway         netip.Addr              `json:"gateway,omitzero"`
+	Pool            AddressRange            `json:"pool,omitzero"`
+	Domain          string                  `json:"domain,omitempty"`
+	DNS             []netip.Addr            `json:"dns,omitempty"`
+	NTP             []netip.Addr            `json:"ntp,omitempty"`
+	Hosts           map[string][]netip.Addr `json:"hosts,omitempty"`
+	Routes          []Route                 `json:"routes,omitempty"`
+	PropagateRoutes bool                    `json:"propagate_routes,omitempty"`
+
+	// These are for a switch network. VLAN is its tag on the wire.
+	VLAN        uint16       `json:"vlan,omitempty"`
+	AccessPorts []AccessPort `json:"access_ports,omitempty"`
+	// BPDUGuard has the names or labels of the ports that are shut if they hear spanning tree.
+	BPDUGuard   []string `json:"bpdu_guard,omitempty"`
+	ForwardLLDP bool     `json:"forward_lldp,omitempty"`
+}
+
+// Usable returns the IPv4 subnet's addresses, without its first and last.
+func (n Network) Usable() AddressRange {
+	first := n.Subnet.Masked().Addr()
+	last := first.AsSlice()
+	for bit := n.Subnet.Bits(); bit >= 0 && bit < first.BitLen(); bit++ {
+		last[bit/8] |= 0x80 >> (bit % 8)
+	}
+	broadcast, _ := netip.AddrFromSlice(last)
+	return AddressRange{First: first.Next(), Last: broadcast.Prev()}
+}
+
+// Allocatable returns the range from which apps without an IPv4 address of their own get one.
+func (n Network) Allocatable() AddressRange {
+	if n.Pool != (AddressRange{}) {
+		return n.Pool
+	}
+	return n.Usable()
+}
+
+// Gateways returns the node's addresses on the network, with their subnets' lengths, IPv4 first.
+// A switch network has none.
+func (n Network) Gateways() (gateways []netip.Prefix) {
+	if n.Type == Local && n.Subnet.IsValid() {
+		gateways = append(gateways, netip.PrefixFrom(n.Gateway, n.Subnet.Bits()))
+	}
+	if n.Type == Local && n.Subnet6.IsValid() {
+		gateways = append(gateways, netip.PrefixFrom(n.Subnet6.Addr().Next(), n.Subnet6.Bits()))
+	}
+	return gateways
+}
+
+// routed returns the subnets to which the node has a route because of this network.
+func (n Network) routed() []netip.Prefix {
+	return slices.DeleteFunc([]netip.Prefix{n.Subnet, n.Subnet6}, func(p netip.Prefix) bool { return n.Type != Local || !p.IsValid() })
+}
+
+// Contains reports whether an address is in one of the network's subnets.
+func (n Network) Contains(address netip.Addr) bool {
+	return n.Subnet.Contains(address) || n.Subnet6.Contains(address)
+}
+
+// AccessPort puts ports of a switch network in one VLAN, untagged.
+type AccessPort struct {
+	// Port is a name or label.
+	Port string `json:"port"`
+	VLAN uint16 `json:"vlan"`
+}
+
+// Route leads from a local network to a destination. It has Via, Port or both.
+type Route struct {
+	To netip.Prefix `json:"to"`
+	// Via is a router beyond a port, or an app if it is in the network's subnet.
+	Via netip.Addr `json:"via,omitzero"`
+	// Port is a name or label. Of several ports, one is used at a time.
+	Port string `json:"port,omitempty"`
+	// PreferLowerCost returns to a cheaper port as soon as it works again.
+	PreferLowerCost bool       `json:"prefer_lower_cost,omitempty"`
+	Probe           RouteProbe `json:"probe,omitzero"`
+}
+
+// RouteProbe is how a route tells which of its ports work.
+type RouteProbe struct {
+	// Gateway pings the next hop, on ports up to MaxCost.
+	Gateway bool  `json:"gateway,omitempty"`
+	MaxCost uint8 `json:"max_cost,omitempty"`
+	// TCP is a host and port to connect to, and ICMP a host to ping.
+	TCP  string `json:"tcp,omitempty"`
+	ICMP string `json:"icmp,omitempty"`
+}
+
+// sortRoutes makes the order in the file of no account.
+func sortRoutes(routes []Route) {
+	slices.SortStableFunc(routes, func(a, b Route) int { return a.To.Compare(b.To) })
+}

@@ -1,0 +1,35 @@
+package status
+
+import "net/netip"
+
+// Network is the status of a network.
+type Network struct {
+	Object
+	Bridge   string       `json:"bridge,omitempty"`
+	Subnet   netip.Prefix `json:"subnet,omitzero"`
+	Gateway  netip.Addr   `json:"gateway,omitzero"`
+	Subnet6  netip.Prefix `json:"subnet6,omitzero"`
+	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
+	MTU      int          `json:"mtu,omitempty"`
+	// Port is the name of the port that has the network's default route. On a switch network it
+	// is the first that forwards.
+	Port string `json:"port,omitempty"`
+	// DNS and Domain are what apps are told.
+	DNS    []netip.Addr `json:"dns,omitempty"`
+	Domain string       `json:"domain,omitempty"`
+	// Routes has all routes of a local network. Of two to one destination, the first is used.
+	Routes []Route `json:"routes,omitempty"`
+}
+
+// Route is where a network's packets for a destination go now. With neither Port nor App, nowhere.
+type Route struct {
+	To  netip.Prefix `json:"to"`
+	Via netip.Addr   `json:"via,omitzero"`
+	// Port and App are names.
+	Port string `json:"port,omitempty"`
+	App  string `json:"app,omitempty"`
+	// FailedOver is true if the route has left a port that failed, and stays although that is preferred.
+	FailedOver bool `json:"failed_over,omitempty"`
+	// Problems says what is wrong with each port that the route could use, or with its app.
+	Problems []string `json:"problems,omitempty"`
+}

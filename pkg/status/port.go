@@ -1,0 +1,111 @@
+package status
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Port is the status of a port. Its addresses and gateways are as the kernel has them.
+type Port struct {
+	Object
+	// Interface is empty while none fits Selector.
+	Interface string `json:"interface"`
+	// Selector is how the config picks the interface, where that is not its name.
+	Selector string `json:"selector,omitempty"`
+	// Bridge has the port's addresses while the port is shared with a switch network.
+	Bridge    string         `json:"bridge,omitempty"`
+	MAC       config.MAC     `json:"mac,omitzero"`
+	MTU       int            `json:"mtu,omitempty"`
+	Up        bool           `json:"up"`
+	Carrier   bool           `json:"carrier"`
+	Addresses []netip.Prefix `json:"addresses"`
+	// A gateway is the unspecified address on a link that needs none.
+	Gateway  netip.Addr   `json:"gateway,omitzero"`
+	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
+	DNS      []netip.Addr `json:"dns,omitempty"`
+	NTP      []string     `json:"ntp,omitempty"`
+	// Table is the route table for what the node sends from the port's addresses.
+	Table    int          `json:"table,omitempty"`
+	Bond     *Bond        `json:"bond,omitempty"`
+	Switches []SwitchPort `json:"switches,omitempty"`
+	// Tags lists the VLANs on the port that have an interface of their own.
+	Tags []uint16 `json:"tags,omitempty"`
+}
+
+// Link is the interface that has the port's addresses.
+func (p Port) Link() string { return cmp.Or(p.Bridge, p.Interface) }
+
+// GatewayFor returns the gateway of an address's IP version.
+func (p Port) GatewayFor(address netip.Addr) netip.Addr {
+	if address.Is6() {
+		return p.Gateway6
+	}
+	return p.Gateway
+}
+
+// Bond is the state of a port's members, each by its interface.
+type Bond struct {
+	// Active is the member in use, in the modes that have one.
+	Active  string   `json:"active,omitempty"`
+	Working []string `json:"working"`
+	// Failed has the members that are absent or have no carrier.
+	Failed []string `json:"failed,omitempty"`
+}
+
+// SwitchPort is a port's part in a switch network.
+type SwitchPort struct {
+	NetworkID string `json:"network_id"`
+	// Bridge joins the network's ports. Interface is this one's member of it: itself, or a VLAN on it.
+	Bridge    string `json:"bridge"`
+	Interface string `json:"interface"`
+	// State is that of spanning tree: disabled, listening, learning, forwarding or blocking.
+	// It is empty until the interface is in the bridge.
+	State string `json:"state,omitempty"`
+	// VLANs is true if the bridge keeps VLANs apart.
+	VLANs bool `json:"vlans,omitempty"`
+	// Problem is set while the bridge, or the port's place in it, is not as asked.
+	Problem *Condition `json:"problem,omitempty"`
+}
+
+// ProbeState says how a config of the ports has fared.
+type ProbeState string
+
+// The states.
+const (
+	// ProbeTrial is trying the new config.
+	ProbeTrial ProbeState = "trial"
+	// ProbePassed has reached the URL with it.
+	ProbePassed ProbeState = "passed"
+	// ProbeChecking is trying the earlier config, as the new one has failed.
+	ProbeChecking ProbeState = "checking"
+	// ProbeFallback has reached the URL with the earlier config, and runs on that.
+	ProbeFallback ProbeState = "fallback"
+	// ProbeFailed has reached it with neither, and runs on the new one.
+	ProbeFailed ProbeState = "failed"
+)
+
+// Stage is a step on the way to a server.
+type Stage string
+
+// The stages, in order.
+const (
+	StageLink    Stage = "link"
+	StageAddress Stage = "address"
+	StageGateway Stage = "gateway"
+	StageDNS     Stage = "dns"
+	StageTLS     Stage = "tls"
+	StageServer  Stage = "server"
+)
+
+// Probe is the trial of a config of the ports.
+type Probe struct {
+	State ProbeState `json:"state"`
+	// Generation brought the new config, and Fallback the earlier one, if there is one.
+	Generation uint64 `json:"generation"`
+	Fallback   uint64 `json:"fallback,omitempty"`
+	// Stage and Reason say how the new config last failed.
+	Stage  Stage  `json:"stage,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}

@@ -1,0 +1,123 @@
+package zedrouter
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// bridgeCondition is a network's condition, whatever its ports do.
+func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
+	own := service.ConditionOf(result.Report, n.Bridge)
+	switch {
+	case n.Blocked != "" && !n.Inactive:
+		return service.Pending("%s", n.Blocked)
+	case own.Done() && n.Inactive:
+		return inactive
+	}
+	return own
+}
+
+func describeNetwork(n *site.Network, result linux.Result) status.Network {
+	s := status.Network{
+		Object: status.Object{ID: n.ID, Name: n.Name, Condition: bridgeCondition(n, result)},
+		Subnet: n.Subnet, Gateway: n.Gateway, Subnet6: n.Subnet6, Gateway6: n.GatewayFor(kernel.Anywhere6.Addr()),
+		MTU: n.LinkMTU, DNS: n.Resolvers(), Domain: n.Domain,
+	}
+	if !n.Exists() {
+		return s
+	}
+	s.Bridge, s.Routes = n.Bridge, describeRoutes(n)
+	if i := slices.IndexFunc(n.Seats, forwards); i >= 0 {
+		s.Port = n.Seats[i].Port.Name
+	} else if uplink := n.Uplink(); uplink != nil && n.Type == config.Local {
+		s.Port = uplink.Name
+	}
+	switch unknown := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Status == nil }); {
+	case !s.Done() || n.Port == "":
+	case len(n.Ports) == 0:
+		s.Condition = service.Pending("port %q has no valid config", n.Port)
+	case unknown >= 0:
+		s.Condition = service.Pending("nim has not reported on port %q", n.Ports[unknown].Name)
+	case n.Type == config.Switch:
+		s.Condition = switchCondition(n, result)
+	default:
+		s.Condition = uplinkCondition(n, result)
+	}
+	return s
+}
+
+func describeRoutes(n *site.Network) (routes []status.Route) {
+	for _, r := range n.Routes {
+		s := status.Route{To: r.To, Via: r.Via, FailedOver: r.FailedOver, Problems: r.Problems}
+		if r.Router != nil {
+			s.App = r.Router.App.Name
+		} else if r.Hop != nil {
+			s.Port, s.Via = r.Hop.Port.Name, r.Hop.Via
+		}
+		routes = append(routes, s)
+	}
+	for _, c := range n.Connected() {
+		routes = append(routes, status.Route{To: c.To, Port: c.Port.Name})
+	}
+	return routes
+}
+
+func uplinkCondition(n *site.Network, result linux.Result) status.Condition {
+	if i := slices.IndexFunc(n.Routes, func(r *site.Route) bool { return r.Probing != "" }); i >= 0 {
+		return service.Pending("the route to %s is probing port %q", n.Routes[i].To, n.Routes[i].Probing)
+	}
+	best := n.Ports[0]
+	subject := fmt.Sprintf("port %q", best.Name)
+	switch forwarding := service.ConditionOf(result.Report, best.Status.Link()); {
+	case best.Present() && !forwarding.Done():
+		return because(subject, forwarding)
+	case best.Usable() && best.Status.Carrier:
+		return online
+	case !best.Status.Done():
+		return because(subject, best.Status.Condition)
+	}
+	return service.Pending("%s has no address", subject)
+}
+
+func forwards(seat site.Seat) bool { return seat.State == kernel.Forwarding.String() }
+
+// switchCondition is online once spanning tree has decided on all ports, and one of them forwards.
+func switchCondition(n *site.Network, result linux.Result) status.Condition {
+	if len(n.Seats) == 0 {
+		return service.Pending("nim has not made a bridge of its ports")
+	}
+	for _, seat := range n.Seats {
+		switch {
+		case seat.Problem != nil:
+			c := *seat.Problem
+			c.Reason = fmt.Sprintf("port %q: %s", seat.Port.Name, c.Reason)
+			return c
+		case seat.State == kernel.Listening.String() || seat.State == kernel.Learning.String():
+			return service.Pending("spanning tree is %s on port %q", seat.State, seat.Port.Name)
+		}
+	}
+	if first := n.Seats[0].Port; !slices.ContainsFunc(n.Seats, forwards) {
+		if first.Done() {
+			return service.Pending("port %q does not forward yet", first.Name)
+		}
+		return because(fmt.Sprintf("port %q", first.Name), first.Condition)
+	}
+	near, far := linux.Uplink(n)
+	for _, name := range []string{near, far} {
+		link := result.Links.ByName[name]
+		switch c := service.ConditionOf(result.Report, name); {
+		case !c.Done():
+			return c
+		case link == nil || link.Master == 0 || link.AsPort.State != kernel.Forwarding:
+			return service.Pending("link %s to its ports does not forward yet", name)
+		}
+	}
+	return online
+}

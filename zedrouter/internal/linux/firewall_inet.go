@@ -1,0 +1,174 @@
+package linux
+
+import (
+	"slices"
+
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+)
+
+var (
+	dnsPort = nft.Short(53)
+	judge   = nft.Goto("judge")
+)
+
+func (f features) natChains() []*nft.Object {
+	entrances := func(link nft.Field) []nft.Rule {
+		return each(f.versions, func(v *version) []nft.Rule {
+			return rules(nft.NewRule("published ports", v.is, v.entrances.Dispatch(link, v.Destination)))
+		})
+	}
+	chains := []*nft.Object{
+		nft.Inet.Chain("publish", &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -100}, entrances(nft.InLink)...),
+		nft.Inet.Chain("publish_to_node", &nft.Hook{NAT: true, Number: unix.NF_INET_LOCAL_OUT, Priority: -100}, entrances(nft.OutLink)...),
+		nft.Inet.Chain("source_nat", &nft.Hook{NAT: true, Number: unix.NF_INET_POST_ROUTING, Priority: 100}, append(
+			rules(nft.NewRule("to the outside", notToApps, fromApps, nft.Masquerade)),
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("hairpin", published, v.is, v.apps.Has(v.Source), nft.Masquerade))
+			})...)...),
+	}
+	if f.ways {
+		chains = append(chains, nft.Inet.Chain("way_back", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -90},
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("by the port that was dialled", published, v.apps.Has(v.Server), v.returns.Dispatch(v.Dialled)))
+			})...))
+	}
+	return chains
+}
+
+var dropUntracked = nft.NewRule("part of no connection", untracked, nft.Drop)
+
+// connectionRules decide on the packets that no ACL can.
+func connectionRules(versions []*version) []nft.Rule {
+	return append(rules(dropUntracked), each(versions, func(v *version) []nft.Rule {
+		return rules(nft.NewRule("an error about a connection", v.isICMP(), nft.State.HasAny(nft.Word(expr.CtStateBitRELATED)...), unmark, nft.Accept))
+	})...)
+}
+
+// judgeChains run the ACLs. An ACL drops, or returns to allow.
+func (f features) judgeChains(stamp uint32) []*nft.Object {
+	clientACL := each(f.versions, func(v *version) []nft.Rule {
+		return rules(nft.NewRule("the client's ACL", v.clients.Dispatch(v.Client)))
+	})
+	serverACL := each(f.versions, func(v *version) []nft.Rule {
+		return rules(nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)))
+	})
+	chains := []*nft.Object{
+		nft.Inet.Chain("judge", nil, slices.Concat(connectionRules(f.versions),
+			when(f.routers,
+				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),
+				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),
+			clientACL, serverACL,
+			rules(nft.NewRule("allowed for now", nft.Mark.Is(nft.Word(provisionalMark)...), unmark, nft.Accept),
+				nft.NewRule("allowed", nft.SetConnectionMark(stamp), nft.Accept)))...),
+		// The copies of a flooded frame share one connection, so none may stamp it.
+		nft.Inet.Chain("judge_flooded", nil, slices.Concat(
+			rules(dropUntracked, nft.NewRule("a reply has one receiver", isReply, nft.Drop), nft.NewRule("the receiver's ACL", receivers.Dispatch(nft.Mark))),
+			clientACL, rules(nft.NewRule("allowed", unmark, nft.Accept)))...),
+	}
+	if f.routers {
+		chains = append(chains, f.judgeRoutedChain())
+	}
+	return chains
+}
+
+// judgeLinksChain runs the ACLs of the links in a packet's mark. As any address may be forged
+// there, each packet is judged.
+func judgeLinksChain() *nft.Object {
+	return nft.Inet.Chain("judge_links", nil,
+		nft.NewRule("the client's ACL", isOriginal, linkClients.Dispatch(senderMark)),
+		nft.NewRule("the server's ACL", isOriginal, linkServers.Dispatch(receiverMark)),
+		nft.NewRule("the server's ACL", isReply, linkServers.Dispatch(senderMark)),
+		nft.NewRule("the client's ACL", isReply, linkClients.Dispatch(receiverMark)))
+}
+
+// judgeRoutedChain finds by address each end that the mark does not name.
+func (f features) judgeRoutedChain() *nft.Object {
+	byAddress := routerBridges.Lacks(nft.InLink)
+	return nft.Inet.Chain("judge_routed", nil, slices.Concat(
+		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(kindBits)...).Is(nft.Word(returnMark)...), nft.ChangeMark(senderBits, 0)),
+			nft.NewRule("the ACLs", nft.Jump("judge_links")),
+			nft.NewRule("bridged", hasReceiver, unmark, nft.Accept)),
+		each(f.versions, func(v *version) []nft.Rule {
+			return rules(
+				nft.NewRule("the server's ACL", v.is, isOriginal, v.servers.Dispatch(v.NextHop)),
+				nft.NewRule("the client's ACL", v.is, isReply, v.clients.Dispatch(v.NextHop)),
+				nft.NewRule("the client's ACL", byAddress, isOriginal, v.clients.Dispatch(v.Client)),
+				nft.NewRule("the server's ACL", byAddress, isReply, v.servers.Dispatch(v.Server)))
+		}),
+		rules(nft.NewRule("allowed", unmark, nft.Accept)))...)
+}
+
+func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object {
+	fromPort, toPort, onPath := portLinks.Has(nft.InLink), portLinks.Has(nft.OutLink), paths.Has(nft.InLink, nft.OutLink)
+	unasked := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
+	return []*nft.Object{
+		nft.Inet.Chain("prerouting", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -300}, slices.Concat(
+			when(f.switches, nft.NewRule("only passing", nft.State.HasAny(nft.Word(expr.CtStateBitUNTRACKED)...), nft.Accept)),
+			when(f.switches || f.routers, nft.NewRule("tracked apart", zones.Dispatch(nft.InLink))),
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("an app's address from outside", notFromApps, v.is, v.apps.Has(v.Source), notFromNode, nft.Drop))
+			}))...),
+		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
+			rules(nft.NewRule("flooded", nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Goto("judge_flooded")), allowed),
+			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),
+			rules(nft.NewRule("from an app", fromApps, nft.Goto("outbound")),
+				nft.NewRule("to an app", toApps, nft.Goto("inbound")),
+				nft.NewRule("within a port that is a bridge", onPath, nft.Accept),
+				nft.NewRule("between ports", fromPort, toPort, nft.Drop)),
+			when(!routing.ipv4, nft.NewRule("ports forward only for apps", ipv4.is, fromPort, unasked)),
+			// IPv6 is forwarded on all links or on none.
+			when(!routing.ipv6, nft.NewRule("ports forward only for apps", ipv6.is, fromPort, unasked),
+				nft.NewRule("ports forward only for apps", ipv6.is, toPort, unasked)))...),
+		nft.Inet.Chain("outbound", nil, slices.Concat(
+			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
+			rules(nft.NewRule("within the network or to its port", onPath, judge),
+				nft.NewRule("hairpin", toApps, published, judge),
+				nft.NewRule("networks are isolated", nft.Drop)))...),
+		nft.Inet.Chain("inbound", nil,
+			nft.NewRule("not from the network's port", paths.Lacks(nft.OutLink, nft.InLink), nft.Drop),
+			nft.NewRule("reply", isReply, judge),
+			nft.NewRule("published port", published, judge),
+			nft.NewRule("apps are behind NAT", nft.Drop)),
+	}
+}
+
+// nodeChains put the ACLs between apps and the node itself.
+func (f features) nodeChains(allowed nft.Rule) []*nft.Object {
+	fromResolver := func(v *version) nft.Expr {
+		return nft.All(nft.SourcePort.Is(dnsPort...), v.is, v.gateways.Has(v.Source))
+	}
+	discovery := when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, nft.Accept))
+	const reset = 4
+	return []*nft.Object{
+		nft.Inet.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN}, slices.Concat(rules(allowed),
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("another network's gateway", v.is, v.gateways.Has(v.Destination),
+					v.ownGateways.Lacks(nft.InLink, v.Destination), notFromNode, nft.Drop))
+			}),
+			rules(nft.NewRule("not from an app", notFromApps, nft.Accept), nft.NewRule("DHCP", ipv4.is, toPort(67), nft.Accept)), discovery,
+			each(f.versions, func(v *version) []nft.Rule {
+				toResolver := nft.All(nft.DestinationPort.Is(dnsPort...), v.is, v.ownGateways.Has(nft.InLink, v.Destination))
+				return rules(nft.NewRule("DNS", isUDP, toResolver, nft.Accept), nft.NewRule("DNS", isTCP, toResolver, nft.Accept))
+			}),
+			rules(nft.NewRule("to the node", judge)))...),
+		nft.Inet.Chain("output", &nft.Hook{Number: unix.NF_INET_LOCAL_OUT}, append(
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("to an app", v.is, v.apps.Has(v.Destination), nft.Goto("from_node")))
+			}),
+			when(f.routers, nft.NewRule("perhaps through a router", routerBridges.Has(nft.OutLink), nft.Goto("from_node")))...)...),
+		nft.Inet.Chain("from_node", nil, slices.Concat(
+			// While zedrouter restarts, a client that hears nothing asks again; a refusal would fail it.
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("DNS refusal", isTCP, fromResolver(v), nft.TCPFlags.HasAny(reset), nft.Drop),
+					nft.NewRule("DNS refusal", v.isICMP(), nft.ICMPType.Is(v.unreachable), nft.DialledPort.Is(dnsPort...), v.gateways.Has(v.Dialled), nft.Drop))
+			}),
+			rules(allowed), discovery,
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("DNS", isUDP, fromResolver(v), nft.Accept), nft.NewRule("DNS", isTCP, fromResolver(v), nft.Accept))
+			}),
+			rules(nft.NewRule("DHCP", isUDP, nft.SourcePort.Is(nft.Short(67)...), nft.Accept), nft.NewRule("from the node", judge)))...),
+	}
+}

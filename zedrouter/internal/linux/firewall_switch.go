@@ -1,0 +1,103 @@
+package linux
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+)
+
+func linkSet(name string) nft.Set { return newSet(nft.Bridge, name, nft.NoValues, nft.InLink) }
+
+var (
+	// switchLinks has the links in our bridges for switch networks, and portSide those in nim's.
+	switchLinks = linkSet("switch_links")
+	portSide    = linkSet("port_side")
+	trunks      = linkSet("trunks")
+	// plainSenders and plainReceivers have the links whose ACLs allow what is part of no connection.
+	plainSenders   = linkSet("plain_senders")
+	plainReceivers = linkSet("plain_receivers")
+	claimedTags    = newSet(nft.Bridge, "claimed_tags", nft.Chains, nft.OutLink)
+
+	switchSets = []nft.Set{switchLinks, portSide, trunks, plainSenders, plainReceivers, claimedTags, ipv4.seen, ipv6.seen}
+
+	isTagged = nft.EtherType.Is(nft.Short(unix.ETH_P_8021Q)...)
+)
+
+// inner matches a frame's protocol, with or without a tag.
+func inner(etherType []byte) nft.Expr { return nft.InnerType.Is(etherType...) }
+
+func dhcpBetween(v *version, from, to uint16) nft.Expr {
+	return nft.All(inner(v.etherType), toPort(to), nft.SourcePort.Is(nft.Short(from)...))
+}
+
+// switchChains mark each IP packet on a switch network with the apps whose ACLs must judge it,
+// and decide on all other frames themselves.
+func switchChains() []*nft.Object {
+	isIPv6 := inner(ipv6.etherType)
+	types := func(first, last byte) nft.Expr { return nft.All(isIPv6, icmp6Types(first, last)) }
+	always := nft.All(unmark, nft.Return)
+	return []*nft.Object{
+		nft.Bridge.Chain("among_ports", nil,
+			nft.NewRule("only passing", nft.PacketType.Is(unix.PACKET_OTHERHOST), nft.Untrack),
+			nft.NewRule("judged in the network's own bridge", nft.Accept)),
+		nft.Bridge.Chain("switch_in", nil, switchInRules()...),
+		nft.Bridge.Chain("switch_out", nil,
+			nft.NewRule("tagged, and not for a trunk", isTagged, trunks.Lacks(nft.OutLink), nft.Drop),
+			nft.NewRule("ARP", inner(arpType), unmark, nft.Accept),
+			nft.NewRule("from an app", hasSender, nft.Jump("switch_sender")),
+			nft.NewRule("neighbour discovery", types(listenerQuery, redirect), nft.Accept),
+			nft.NewRule("neighbour discovery", types(listenerReport2, listenerReport2), nft.Accept),
+			nft.NewRule("learn a leased address", dhcpBetween(ipv4, 67, 68), stations.Has(nft.OutLink, nft.Lessee),
+				nft.Leased.IsNot(0, 0, 0, 0), ipv4.seen.Remember(nft.OutLink, nft.Lessee, nft.Leased)),
+			nft.NewRule("DHCP", dhcpBetween(ipv4, 67, 68), nft.Accept),
+			nft.NewRule("DHCP", dhcpBetween(ipv6, 547, 546), nft.Accept),
+			nft.NewRule("IP", inner(ipv4.etherType), nft.Goto("switch_receiver")),
+			nft.NewRule("IP", isIPv6, nft.Goto("switch_receiver")),
+			nft.NewRule("another protocol", plainReceivers.Has(nft.OutLink), nft.Accept),
+			nft.NewRule("no rule allows it", nft.Drop)),
+		nft.Bridge.Chain("switch_receiver", nil, nft.NewRule("known by its link", receiverMarks.Dispatch(nft.OutLink))),
+		nft.Bridge.Chain("switch_sender", nil,
+			nft.NewRule("speaks as a router", types(listenerQuery, listenerQuery), nft.Goto("switch_plain")),
+			nft.NewRule("speaks as a router", types(routerAdvertisement, routerAdvertisement), nft.Goto("switch_plain")),
+			nft.NewRule("speaks as a router", types(redirect, redirect), nft.Goto("switch_plain")),
+			nft.NewRule("neighbour discovery", types(listenerReport, neighbourAdvertisement), always),
+			nft.NewRule("neighbour discovery", types(listenerReport2, listenerReport2), always),
+			nft.NewRule("DHCP", dhcpBetween(ipv4, 68, 67), always),
+			nft.NewRule("DHCP", dhcpBetween(ipv6, 546, 547), always),
+			nft.NewRule("IP", inner(ipv4.etherType), nft.Return),
+			nft.NewRule("IP", isIPv6, nft.Return),
+			nft.NewRule("another protocol", nft.Goto("switch_plain"))),
+		nft.Bridge.Chain("switch_plain", nil,
+			nft.NewRule("a rule allows it", plainSenders.Has(nft.InLink), always),
+			nft.NewRule("no rule allows it", nft.Drop)),
+		// The inet table takes the mark off what it allows. So a frame that gets past that table is dropped.
+		nft.Bridge.Chain("judged", &nft.Hook{Number: unix.NF_INET_FORWARD, Priority: 100},
+			nft.NewRule("not judged", nft.Mark.IsNot(zero...), switchLinks.Has(nft.OutLink), nft.Drop)),
+		nft.Bridge.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN, Priority: -200},
+			nft.NewRule("the node has no part in this bridge", switchLinks.Has(nft.InLink), nft.Drop)),
+		nft.Inet.Chain("judge_switched", nil, slices.Concat(
+			rules(nft.NewRule("always passes", nft.Mark.Is(zero...), nft.Accept)), connectionRules(bothVersions),
+			rules(nft.NewRule("the ACLs", nft.Jump("judge_links")), nft.NewRule("allowed", unmark, nft.Accept)))...),
+	}
+}
+
+func switchInRules() (list []nft.Rule) {
+	for _, outer := range []uint16{unix.ETH_P_8021AD, unix.ETH_P_QINQ1} {
+		list = append(list, nft.NewRule("another kind of tag", nft.EtherType.Is(nft.Short(outer)...), nft.Drop))
+	}
+	for _, nested := range []uint16{unix.ETH_P_8021Q, unix.ETH_P_8021AD, unix.ETH_P_QINQ1} {
+		list = append(list, nft.NewRule("nested tags", inner(nft.Short(nested)), nft.Drop))
+	}
+	discovery := nft.All(inner(ipv6.etherType), findsNeighbours, ownMAC)
+	nobody := make([]byte, 16)
+	return append(list,
+		nft.NewRule("tagged, and not from a trunk", isTagged, trunks.Lacks(nft.InLink), nft.Drop),
+		nft.NewRule("apps have no part in spanning tree", nft.DestinationMAC.Is(0x01, 0x80, 0xc2, 0, 0, 0), nft.Drop),
+		nft.NewRule("learn an address", inner(arpType), ownMAC, nft.ARPSender.IsNot(0, 0, 0, 0), ipv4.seen.Remember(nft.InLink, nft.SourceMAC, nft.ARPSender)),
+		nft.NewRule("learn an address", discovery, ipv6.Source.IsNot(nobody...), ipv6.seen.Remember(nft.InLink, nft.SourceMAC, ipv6.Source)),
+		nft.NewRule("learn a new address", discovery, ipv6.Source.Is(nobody...), ipv6.seen.Remember(nft.InLink, nft.SourceMAC, nft.Target)),
+		nft.NewRule("from an app", senderMarks.MarkBy(nft.InLink), nft.Accept),
+		nft.NewRule("from a port", unmark, nft.Accept))
+}

@@ -1,0 +1,157 @@
+package linux
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// A switch network is a bridge of ours for its apps, and a veth pair to nim's bridge of its ports.
+// So apps come and go without a word in spanning tree, and the node meets them as any host does.
+
+const (
+	// maxLearnt bounds the addresses of each IP version that are shown for one interface.
+	maxLearnt     = 8
+	claimedPrefix = "claimed_"
+)
+
+// Uplink returns the names of that pair: the end in our bridge, and the one in nim's.
+func Uplink(n *site.Network) (near, far string) {
+	return "hfu" + strconv.Itoa(n.Number), "hfw" + strconv.Itoa(n.Number)
+}
+
+func (w *builder) switchNetwork(n *site.Network) {
+	w.features.switches = true
+	w.want(n.Bridge, switches.Element(nft.Name(n.Bridge)))
+	w.trackApart(n, nft.NewRule("its addresses are its own", zoneOfNetwork(n)))
+	if n.VLAN == 0 {
+		w.set(kernel.Setting{
+			Ties: kernel.Ties{For: n.Bridge, Requires: []reconcile.Need{linkNeed(n.Bridge, "that loads br_netfilter")}},
+			Link: kernel.Everywhere, Key: kernel.FilterTagged, Value: "1",
+		})
+	}
+	trunks := w.uplink(n)
+	hasAccess := false
+	for _, member := range n.Members {
+		if name := member.Given.Link(); w.absent[member.App.ID] != "" {
+			w.vlans.Hold(w.intent, func(v kernel.VLANs) bool { return v.Link == name })
+		} else if member.VLAN == 0 {
+			trunks = append(trunks, portVLANs(name, name, 0))
+		} else {
+			w.vlans.Want(w.intent, portVLANs(name, name, member.VLAN))
+		}
+		hasAccess = hasAccess || member.VLAN != 0
+	}
+	if !hasAccess {
+		return
+	}
+	// Its owner is no object, so that a kernel without VLANs holds up only the apps that ask for one.
+	apart := portVLANs("VLANs of "+n.Bridge, n.Bridge, 0)
+	for _, trunk := range trunks {
+		if !w.lacksVLANs {
+			w.vlans.Want(w.intent, trunk)
+			apart.Requires = append(apart.Requires, kernel.VLANsNeed(trunk.Link, "a trunk would pass nothing"))
+		}
+	}
+	w.vlans.Want(w.intent, apart)
+}
+
+func portVLANs(owner, link string, access uint16) kernel.VLANs {
+	return kernel.VLANs{Ties: kernel.Ties{For: owner, Requires: []reconcile.Need{linkNeed(link, "they are set on that")}}, Link: link, Access: access}
+}
+
+// uplink joins the network to its ports, and returns the trunk that it has for that.
+func (w *builder) uplink(n *site.Network) []kernel.VLANs {
+	if n.Port == "" {
+		return nil
+	}
+	near, far := Uplink(n)
+	gates := []*nft.Object{switchLinks.Element(nft.Name(near)), plainReceivers.Element(nft.Name(near)), portSide.Element(nft.Name(far))}
+	if n.VLAN == 0 {
+		gates = append(gates, trunks.Element(nft.Name(near)))
+	}
+	w.want(near, gates...)
+	w.links.Want(w.intent, link{
+		name: near, kind: vethType, twin: far, mtu: n.LinkMTU,
+		settings: linkSettings{alias: uplinkAlias + n.ID, master: n.Bridge, ready: true},
+		needs:    []reconcile.Need{linkNeed(n.Bridge, "it is a port of that"), gates[0].Need(failClosed)},
+	})
+	// With the largest MTU, this end never lowers that of a bridge that has the node's addresses.
+	end := link{
+		name: far, kind: vethType, mtu: math.MaxUint16, settings: linkSettings{alias: uplinkAlias + n.ID, ready: true},
+		needs: []reconcile.Need{linkNeed(near, "it is the other end of that")},
+	}
+	switch {
+	case len(n.Seats) > 0 && slices.Contains(w.bridges, n.Seats[0].Bridge):
+		if end.settings.master = n.Seats[0].Bridge; n.Seats[0].VLANs && !w.lacksVLANs {
+			w.vlans.Want(w.intent, portVLANs(far, far, 0))
+		}
+		w.links.Want(w.intent, end)
+	case site.Known(n.Ports):
+		w.links.Want(w.intent, end)
+	default:
+		w.links.Hold(w.intent, func(l link) bool { return l.name == far })
+		w.vlans.Hold(w.intent, func(v kernel.VLANs) bool { return v.Link == far })
+	}
+	for _, seat := range n.Seats {
+		w.seat(n, seat)
+	}
+	return []kernel.VLANs{portVLANs(near, near, 0)}
+}
+
+func (w *builder) seat(n *site.Network, seat site.Seat) {
+	if seat.Interface == "" {
+		return
+	}
+	w.want(n.Bridge, portSide.Element(nft.Name(seat.Interface)), paths.Element(nft.Name(seat.Bridge), nft.Name(seat.Bridge)))
+	if seat.Interface != seat.Port.Interface || len(seat.Port.Tags) == 0 {
+		return
+	}
+	// What comes in with these tags never reaches the bridge, so none may go out from there.
+	var drops []nft.Rule
+	for _, tag := range seat.Port.Tags {
+		drops = append(drops, nft.NewRule(fmt.Sprint("VLAN ", tag), isTagged, nft.Tag.Masked(0x0f, 0xff).Is(nft.Short(tag)...), nft.Drop))
+	}
+	chain := fmt.Sprintf("%s%08x", claimedPrefix, hashOf(seat.Interface)>>32)
+	w.want(n.Bridge, nft.Bridge.Chain(chain, nil, drops...), claimedTags.Jump(chain, nft.Name(seat.Interface)))
+}
+
+// Station is an interface on a switch network.
+type Station struct {
+	Link string
+	MAC  config.MAC
+}
+
+// Seen returns the addresses that apps on switch networks were seen to use, the latest first.
+func (b *Backend) Seen() map[Station][]netip.Addr {
+	seen := map[Station][]netip.Addr{}
+	for _, v := range bothVersions {
+		if !b.intended.features.switches {
+			break
+		}
+		sightings, _ := b.firewall.Seen(v.seen) // A set that is missing shows in the reconciler's report.
+		slices.SortFunc(sightings, func(a, b nft.Sighting) int { return cmp.Compare(a.Age, b.Age) })
+		counts := map[Station]int{}
+		for _, s := range sightings {
+			const macAt, addressAt = unix.IFNAMSIZ, unix.IFNAMSIZ + 8
+			if address, ok := netip.AddrFromSlice(s.Key[min(addressAt, len(s.Key)):]); ok && (address.Is4() || address.IsGlobalUnicast()) {
+				station := Station{unix.ByteSliceToString(s.Key[:macAt]), config.MAC(s.Key[macAt:])}
+				if counts[station]++; counts[station] <= maxLearnt {
+					seen[station] = append(seen[station], address)
+				}
+			}
+		}
+	}
+	return seen
+}

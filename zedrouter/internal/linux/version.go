@@ -1,0 +1,104 @@
+package linux
+
+import (
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+)
+
+// version is an IP version, with the firewall's sets of its addresses.
+type version struct {
+	nft.Addresses
+	// suffix ends the names of its sets.
+	suffix    string
+	etherType []byte
+	// is matches it in the inet table, and frame in the bridge table.
+	is, frame nft.Expr
+	icmp      config.Protocol
+	// unreachable is the type of that ICMP error.
+	unreachable byte
+
+	apps, gateways, ownGateways nft.Set
+	// clients and servers lead to the ACLs of the two ends of a connection.
+	clients, servers nft.Set
+	// entrances leads from a link and one of the node's addresses to what is published there.
+	entrances nft.Set
+	// returns leads from such an address to the mark of its port.
+	returns          nft.Set
+	senders, holders nft.Set
+	// seen has the addresses that apps use on switch networks.
+	seen nft.Set
+}
+
+func newVersion(a nft.Addresses, suffix string, protocol byte, etherType uint16, icmp config.Protocol, unreachable byte) *version {
+	inet := func(name string, values nft.Values, key ...nft.Field) nft.Set {
+		return newSet(nft.Inet, name+suffix, values, key...)
+	}
+	bridge := func(name string, key ...nft.Field) nft.Set {
+		return newSet(nft.Bridge, name+suffix, nft.NoValues, key...)
+	}
+	return &version{
+		Addresses: a, suffix: suffix, etherType: nft.Short(etherType), icmp: icmp, unreachable: unreachable,
+		is: nft.IPVersion.Is(protocol), frame: nft.EtherType.Is(nft.Short(etherType)...),
+		apps: inet("apps", nft.NoValues, a.Source), gateways: inet("gateways", nft.NoValues, a.Source),
+		ownGateways: inet("own_gateways", nft.NoValues, nft.InLink, a.Destination),
+		clients:     inet("clients", nft.Chains, a.Client), servers: inet("servers", nft.Chains, a.Server),
+		entrances: inet("entrances", nft.Chains, nft.InLink, a.Destination), returns: inet("returns", nft.Chains, a.Dialled),
+		senders: bridge("senders", nft.InLink, nft.SourceMAC, a.Source), holders: bridge("holders", nft.OutLink, a.Destination),
+		seen: bridge(nft.SeenPrefix+"addresses", nft.InLink, nft.SourceMAC, a.Source),
+	}
+}
+
+var (
+	ipv4         = newVersion(nft.IPv4, "", unix.NFPROTO_IPV4, unix.ETH_P_IP, config.ICMP, 3)
+	ipv6         = newVersion(nft.IPv6, "6", unix.NFPROTO_IPV6, unix.ETH_P_IPV6, config.ICMPv6, 1)
+	bothVersions = []*version{ipv4, ipv6}
+)
+
+func versionOf(address netip.Addr) *version {
+	if address.Is6() {
+		return ipv6
+	}
+	return ipv4
+}
+
+// versionsOf returns those that can pass on a network.
+func versionsOf(n config.Network) (versions []*version) {
+	if n.Type == config.Switch {
+		return bothVersions
+	}
+	for _, gateway := range n.Gateways() {
+		versions = append(versions, versionOf(gateway.Addr()))
+	}
+	return versions
+}
+
+func (v *version) isICMP() nft.Expr { return nft.Transport.Is(byte(v.icmp)) }
+
+// each returns the rules that build gives for each version.
+func each(versions []*version, build func(v *version) []nft.Rule) (rules []nft.Rule) {
+	for _, v := range versions {
+		rules = append(rules, build(v)...)
+	}
+	return rules
+}
+
+// The types of ICMPv6 by which hosts on a link find each other.
+const (
+	listenerQuery          = 130
+	listenerReport         = 131
+	routerAdvertisement    = 134
+	neighbourSolicitation  = 135
+	neighbourAdvertisement = 136
+	redirect               = 137
+	listenerReport2        = 143
+)
+
+func icmp6Types(first, last byte) nft.Expr {
+	return nft.All(ipv6.isICMP(), nft.ICMPType.From(first, last))
+}
+
+var findsNeighbours = icmp6Types(neighbourSolicitation, neighbourAdvertisement)

@@ -1,0 +1,65 @@
+package site
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Port is a port with what nim last said of it.
+type Port struct {
+	config.Port
+	// Status is nil while nim has not spoken of this interface in this boot. What depends on it
+	// then stays as it is.
+	Status *status.Port
+}
+
+// Usable reports whether packets can be routed through the port.
+func (p *Port) Usable() bool { return p.Status != nil && p.Status.Up && len(p.Status.Addresses) > 0 }
+
+// Present reports whether the port's interface is known to exist.
+func (p *Port) Present() bool { return p.Status != nil && p.Status.MTU != 0 }
+
+// Carries reports whether the port has an address of another one's IP version.
+func (p *Port) Carries(other netip.Addr) bool {
+	return p.Usable() && slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == other.Is4() })
+}
+
+// rank puts the ports that can carry a default route first.
+func (p *Port) rank() int {
+	switch {
+	case !p.Usable():
+		return 3
+	case !p.Status.Carrier:
+		return 2
+	case !p.Status.Gateway.IsValid() && !p.Status.Gateway6.IsValid():
+		return 1
+	}
+	return 0
+}
+
+func resolvePorts(asked []config.Port, reported map[string]status.Port) (ports []*Port) {
+	for _, p := range asked {
+		port := &Port{Port: p}
+		if s, known := reported[p.ID]; known && cmp.Or(s.Selector, s.Interface) == p.Selector() {
+			port.Status = &s
+		}
+		ports = append(ports, port)
+	}
+	slices.SortStableFunc(ports, func(a, b *Port) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Cost, b.Cost)) })
+	return ports
+}
+
+// Known reports whether nim has spoken of all these ports.
+func Known(ports []*Port) bool {
+	return !slices.ContainsFunc(ports, func(p *Port) bool { return p.Status == nil })
+}
+
+// Seat is a port in the bridge that nim has made for a switch network.
+type Seat struct {
+	status.SwitchPort
+	Port status.Port
+}
