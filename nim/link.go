@@ -16,6 +16,7 @@ const linkKind = "link"
 const (
 	stpForwardDelay = 400
 	stpMaxAge       = 600
+	ageingTime      = 30_000
 	stpPriority     = 0xf000
 )
 
@@ -109,7 +110,9 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 		if want.lldp {
 			mask = kernel.ForwardLLDP
 		}
-		attrs = append(attrs, kernel.KindAttr(want.kind, kernel.Uint32(unix.IFLA_BR_STP_STATE, stp), kernel.Uint16(unix.IFLA_BR_GROUP_FWD_MASK, mask)))
+		// Spanning tree shortens the ageing time for a while, and would leave it so if it ended then.
+		attrs = append(attrs, kernel.KindAttr(want.kind, kernel.Uint32(unix.IFLA_BR_STP_STATE, stp),
+			kernel.Uint32(unix.IFLA_BR_AGEING_TIME, ageingTime), kernel.Uint16(unix.IFLA_BR_GROUP_FWD_MASK, mask)))
 	}
 	return d.Host.SetLinkUp(want.name, true, attrs...)
 }

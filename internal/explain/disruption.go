@@ -31,6 +31,12 @@ func disruption(before, after state, app config.App) string {
 			return fmt.Sprintf("interface eth%d %s", was.index, reason)
 		}
 	}
+	for _, now := range members {
+		isNew := !slices.ContainsFunc(old, func(m member) bool { return m.index == now.index })
+		if isNew && (len(now.network.Routes) > 0 || now.network.PropagateRoutes) {
+			return fmt.Sprintf("its new interface eth%d brings routes", now.index)
+		}
+	}
 	for _, version := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
 		leadsOut := func(m member) bool { return m.leadsOut(version) }
 		if was, now := slices.IndexFunc(old, leadsOut), slices.IndexFunc(members, leadsOut); was >= 0 && now >= 0 && old[was].index != members[now].index {
@@ -68,7 +74,7 @@ func networkDisruption(before, after state, was, now config.Network) string {
 		return "is on a network that changes its type"
 	case was.Subnet != now.Subnet || was.Gateway != now.Gateway || was.Subnet6.IsValid() && was.Subnet6 != now.Subnet6:
 		return "is on a network that is renumbered"
-	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes && !now.PropagateRoutes:
+	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes:
 		return "is on a network whose routes change"
 	case was.Port != "" && !layout.DeepEqual(before.uplinks(was), after.uplinks(now)):
 		return "is on a network whose port changes"

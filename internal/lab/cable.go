@@ -68,7 +68,11 @@ func (l *Lab) Plug(c config.Config) error {
 		}
 	}
 	for _, stale := range l.cables {
-		if stale.stacked() && !slices.Contains(used, stale) {
+		if slices.Contains(used, stale) {
+			continue
+		}
+		// Its addresses may be another cable's by the next reboot.
+		if stale.port.Addresses, stale.apps = nil, nil; stale.stacked() {
 			if err := l.disconnect(stale); err != nil {
 				return err
 			}

@@ -55,6 +55,9 @@ type Network struct {
 
 // Usable returns the IPv4 subnet's addresses, without its first and last.
 func (n Network) Usable() AddressRange {
+	if !n.Subnet.IsValid() {
+		return AddressRange{}
+	}
 	first := n.Subnet.Masked().Addr()
 	last := first.AsSlice()
 	for bit := n.Subnet.Bits(); bit >= 0 && bit < first.BitLen(); bit++ {

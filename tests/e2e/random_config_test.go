@@ -15,43 +15,23 @@ import (
 var (
 	serverPorts    = []uint16{80, 81}
 	publishedPorts = []uint16{8080, 8081}
-	outsideHosts   = []netip.Addr{netip.MustParseAddr("203.0.113.5"), netip.MustParseAddr("198.51.100.20"), netip.MustParseAddr("198.18.0.1")}
+	outsideHosts   = []netip.Addr{netip.MustParseAddr("203.0.113.5"), netip.MustParseAddr("198.51.100.20"), netip.MustParseAddr("198.18.0.1"), netip.MustParseAddr("2001:db8:ffff::1")}
 )
 
 const watchedDomain = "example.com"
 
-type generator struct{ *rand.Rand }
+type generator struct {
+	*rand.Rand
+	// vlans is true on a kernel that has VLANs and bonds.
+	vlans bool
+}
 
 func pick[T any](g generator, choices ...T) T { return choices[g.IntN(len(choices))] }
 
 func (g generator) oneIn(n int) bool { return g.IntN(n) == 0 }
 
-func (g generator) ports() []config.Port {
-	plant := config.Port{
-		Object: config.Object{ID: "plant", Name: "plant"}, Interface: "eth1", Cost: pick[uint8](g, 0, 9), MTU: pick[uint16](g, 0, 0, 1400),
-		Addresses: []netip.Prefix{netip.MustParsePrefix(pick(g, "198.51.100.10/24", "198.51.100.11/24"))},
-		Gateway:   netip.MustParseAddr(pick(g, "198.51.100.1", "198.51.100.2")), DNS: []netip.Addr{netip.MustParseAddr("198.51.100.53")},
-	}
-	return []config.Port{{Object: config.Object{ID: "wan", Name: "wan"}, Interface: "eth0", DHCP: true, Cost: 5}, plant}[:pick(g, 1, 2, 2, 2)]
-}
-
 func (g generator) object(kind string) config.Object {
 	return config.Object{ID: fmt.Sprint(kind, g.IntN(7)), Name: fmt.Sprint(kind, "-", g.IntN(7))}
-}
-
-func (g generator) network(o config.Object) config.Network {
-	n := config.Network{
-		Object: o, Type: config.Local, Backend: config.Linux, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", ""),
-		Subnet: netip.MustParsePrefix(pick(g, "10.1.0.0/24", "10.1.1.0/24", "10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/23", "10.1.2.0/25")),
-		MTU:    pick[uint16](g, 0, 0, 0, 1300),
-	}
-	if n.Gateway = n.Usable().First; g.oneIn(5) {
-		n.Gateway = n.Gateway.Next()
-	}
-	if g.oneIn(3) {
-		n.Hosts = map[string][]netip.Addr{"historian": {pick(g, outsideHosts...)}}
-	}
-	return n
 }
 
 func (g generator) app(o config.Object, networks []config.Network) config.App {
@@ -60,14 +40,22 @@ func (g generator) app(o config.Object, networks []config.Network) config.App {
 		app.Attach = config.AttachTap
 	}
 	for range min(pick(g, 1, 1, 1, 2), len(networks)) {
-		app.Interfaces = append(app.Interfaces, g.appInterface(pick(g, networks...)))
+		// With two interfaces on switch networks, it is up to the app which one answers.
+		if n := pick(g, networks...); n.Type == config.Local {
+			app.Interfaces = append(app.Interfaces, g.appInterface(n))
+		} else if len(app.Interfaces) == 0 {
+			app.Interfaces = append(app.Interfaces, g.station(n))
+		}
 	}
 	return app
 }
 
 func (g generator) appInterface(n config.Network) config.Interface {
 	i := config.Interface{Network: n.ID, ACL: g.acl()}
-	if g.oneIn(3) {
+	if n.Subnet6.IsValid() && g.oneIn(3) {
+		i.IP6 = hostIn(n.Subnet6, 2+g.IntN(3))
+	}
+	if n.Subnet.IsValid() && g.oneIn(3) {
 		i.IP = n.Gateway.Next()
 		for range g.IntN(3) {
 			i.IP = i.IP.Next()
@@ -106,7 +94,7 @@ func (g generator) rule() config.Rule {
 	case 1:
 		r.Host = watchedDomain
 	case 2:
-		r.Remote = netip.MustParsePrefix(pick(g, "203.0.113.0/24", "10.1.0.0/16", "10.1.0.2/31", "198.0.0.0/8"))
+		r.Remote = netip.MustParsePrefix(pick(g, "203.0.113.0/24", "10.1.0.0/16", "10.1.0.2/31", "198.0.0.0/8", "172.20.0.0/16", "0.0.0.0/0", "2001:db8::/32", "fd00::/8"))
 	}
 	if r.Protocol.HasPorts() {
 		ranges := []config.PortRange{{}, {}, {First: 80, Last: 80}, {First: 81, Last: 8080}, {First: 1024, Last: 65535}}
@@ -122,15 +110,21 @@ func (g generator) rule() config.Rule {
 func (g generator) edit(c config.Config) config.Config {
 	c.Networks, c.Apps = slices.Clone(c.Networks), slices.Clone(c.Apps)
 	n, a := g.IntN(max(len(c.Networks), 1)), g.IntN(max(len(c.Apps), 1))
-	switch choice := g.IntN(14); {
-	case choice == 0:
-		c.Ports = g.ports()
+	switch choice := g.IntN(16); {
+	case choice == 0 || choice == 14:
+		c.Ports, c.Probe = g.ports(), pick(g, config.Probe{}, config.Probe{URL: "http://controller.example", Timeout: patience, Retry: time.Hour})
+	case choice == 15 && len(c.Networks) > 0:
+		c = g.addRouter(c, n)
 	case choice <= 2 || len(c.Networks) == 0:
 		c.Networks = append(c.Networks, g.network(g.object("net")))
 	case choice == 3:
 		c.Networks[n] = g.network(c.Networks[n].Object)
 	case choice == 4:
 		other := &c.Networks[g.IntN(len(c.Networks))]
+		if other.Type != config.Local || c.Networks[n].Type != config.Local {
+			break
+		}
+		c.Networks[n].Subnet6, other.Subnet6 = other.Subnet6, c.Networks[n].Subnet6
 		c.Networks[n].Subnet, c.Networks[n].Gateway, other.Subnet, other.Gateway = other.Subnet, other.Gateway, c.Networks[n].Subnet, c.Networks[n].Gateway
 	case choice == 5:
 		c.Networks = slices.Delete(c.Networks, n, n+1)
@@ -147,7 +141,9 @@ func (g generator) edit(c config.Config) config.Config {
 	default:
 		c.Apps[a].Interfaces = slices.Clone(c.Apps[a].Interfaces)
 		slices.Reverse(c.Apps[a].Interfaces)
-		c.Apps[a].Interfaces[0].ACL = g.acl()
+		if len(c.Apps[a].Interfaces) > 0 {
+			c.Apps[a].Interfaces[0].ACL = g.acl()
+		}
 	}
 	return c
 }
@@ -173,14 +169,26 @@ func uniqueIDs[T interface{ Identity() config.Object }](objects []T) bool {
 	return len(ids) == len(objects)
 }
 
+// fitsTheLab is false where the outside could not tell two switch networks apart.
+func fitsTheLab(c config.Config) bool {
+	subnets := map[netip.Prefix]bool{}
+	for _, n := range c.Networks {
+		if n.Type == config.Switch && subnets[n.Subnet] {
+			return false
+		}
+		subnets[n.Subnet] = true
+	}
+	return true
+}
+
 // next returns a valid config: a few edits away from the last one, or a wholly new one.
 func (g generator) next(c config.Config) config.Config {
 	edits := pick(g, 1, 2, 4, 8)
 	if c.Empty() || g.oneIn(6) {
-		c, edits = config.Config{Ports: g.ports()}, 14
+		c, edits = config.Config{Ports: g.ports()}, 16
 	}
 	for edits > 0 {
-		if edited := g.edit(c); uniqueIDs(edited.Networks) && uniqueIDs(edited.Apps) && len(config.Accept(edited, config.Config{}).Problems) == 0 {
+		if edited := g.edit(c); uniqueIDs(edited.Networks) && uniqueIDs(edited.Apps) && fitsTheLab(edited) && len(config.Accept(edited, config.Config{}).Problems) == 0 {
 			c = edited
 			edits--
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -20,7 +19,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/explain"
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -34,6 +32,7 @@ type transitionTest struct {
 	generator
 	// node lives through all configs, and fresh boots on each.
 	node, fresh *lab.Lab
+	config      config.Config
 	now         status.Node
 	// story is what to show if the present transition fails.
 	story string
@@ -43,10 +42,12 @@ type transitionTest struct {
 func TestAnyConfigCanFollowAnyOther(t *testing.T) {
 	t.Parallel()
 	test := &transitionTest{
-		T: t, generator: generator{rand.New(rand.NewPCG(seeded.Seed(t), 0))},
+		T: t, generator: generator{Rand: rand.New(rand.NewPCG(seeded.Seed(t), 0))},
 		node: harness.NewLab(t), fresh: harness.NewLab(t), tally: map[string]int{},
 	}
-	configs := generator{rand.New(rand.NewPCG(seeded.Seed(t), 1))}
+	vlans, err := kernelHas("kernel:bond")
+	test.must(err)
+	configs := generator{rand.New(rand.NewPCG(seeded.Seed(t), 1)), vlans}
 	test.must(test.node.Start())
 	var c config.Config
 	for number := range *transitions {
@@ -54,13 +55,32 @@ func TestAnyConfigCanFollowAnyOther(t *testing.T) {
 		c = configs.next(c)
 		test.story = fmt.Sprintf("transition %d, from\n%s\nto\n%s", number, yamlOf(before), yamlOf(c))
 		test.push(c)
+		test.config = c
+		test.count(c)
 		test.compareWithFreshBoot(c)
 		test.compareTraceWithPackets(c)
 	}
 	t.Logf("%d transitions: %v", *transitions, test.tally)
-	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped"} {
+	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes"} {
 		if test.tally[exercised] == 0 && *transitions >= 50 {
 			t.Errorf("the test had no %s", exercised)
+		}
+	}
+}
+
+// count notes which features a config uses.
+func (t *transitionTest) count(c config.Config) {
+	has := func(is func(config.Network) bool) bool { return slices.ContainsFunc(c.Networks, is) }
+	for feature, used := range map[string]bool{
+		"switch networks": has(func(n config.Network) bool { return n.Type == config.Switch }),
+		"IPv6":            has(func(n config.Network) bool { return n.Subnet6.IsValid() }),
+		"routes":          has(func(n config.Network) bool { return len(n.Routes) > 0 }),
+		"a router app":    has(func(n config.Network) bool { return len(n.Routes) > 0 && n.Contains(n.Routes[0].Via) }),
+		"bonds or VLANs":  slices.ContainsFunc(c.Ports, func(p config.Port) bool { return p.Bond != nil || p.VLAN != nil }),
+		"a probe":         c.Probe.URL != "",
+	} {
+		if used {
+			t.tally["with "+feature]++
 		}
 	}
 }
@@ -157,7 +177,10 @@ func (t *transitionTest) startPings() (pings []appPing) {
 	defer cancel()
 	for _, app := range t.appsWithNamespaces() {
 		target := pick(t.generator, outsideHosts...)
-		if !t.trace(app, probe{protocol: config.ICMP, remote: netip.AddrPortFrom(target, 0)}) {
+		if n, switched := t.switchOf(app); switched {
+			target = hostIn(n.Subnet, wireHost)
+		}
+		if allowed, certain := t.trace(app, probe{protocol: config.ICMP, remote: netip.AddrPortFrom(target, 0)}); !allowed || !certain {
 			continue
 		}
 		ping, err := lab.Place(app.Netns).Ping(target)
@@ -188,140 +211,4 @@ func (t *transitionTest) compareWithFreshBoot(c config.Config) {
 	if lived != booted {
 		t.must(fmt.Errorf("the node (-) differs from a fresh boot (+):\n%s", harness.Difference(lived, booted)))
 	}
-}
-
-// probe is one connection. An inbound one comes from the outside, to a port of the node.
-type probe struct {
-	protocol config.Protocol
-	remote   netip.AddrPort
-	inbound  bool
-}
-
-func (t *transitionTest) trace(app status.App, p probe) bool {
-	args := []string{"trace", "app/" + app.ID, p.remote.String(), "--protocol", p.protocol.String(), fmt.Sprint("--in=", p.inbound)}
-	if p.protocol == config.ICMP {
-		args[2] = p.remote.Addr().String()
-	}
-	trace, err := holdfast[explain.Trace](t.node, "", args...)
-	t.must(err)
-	t.story += fmt.Sprintf("\n%v: %+v", args, trace)
-	return trace.Allowed
-}
-
-// startServers makes every address that a probe can reach answer, and returns those addresses.
-func (t *transitionTest) startServers() (targets []netip.Addr, servers []io.Closer) {
-	serve := func(place lab.Place, name string, address netip.Addr) {
-		targets = append(targets, address)
-		for _, port := range slices.Concat(serverPorts, publishedPorts) {
-			for _, network := range []string{"tcp", "udp"} {
-				if place == t.node.Outside && network == "tcp" && port == 80 {
-					continue
-				}
-				server, err := place.Serve(network, netip.AddrPortFrom(address, port).String(), name)
-				t.must(err)
-				servers = append(servers, server)
-			}
-		}
-	}
-	for _, address := range append(slices.Clone(outsideHosts), lab.AddressOf(watchedDomain)) {
-		serve(t.node.Outside, "outside", address)
-	}
-	for _, app := range t.appsWithNamespaces() {
-		for _, i := range app.Interfaces {
-			if i.State == status.Online {
-				serve(lab.Place(app.Netns), app.ID, i.IP)
-			}
-		}
-	}
-	for _, n := range t.now.Networks {
-		if n.State == status.Online {
-			serve(t.node.Node, "node", n.Gateway)
-		}
-	}
-	for _, port := range t.now.Ports {
-		serve(t.node.Node, "node", port.Addresses[0].Addr())
-	}
-	return targets, servers
-}
-
-func (t *transitionTest) compareTraceWithPackets(c config.Config) {
-	apps := t.appsWithNamespaces()
-	if len(apps) == 0 {
-		return
-	}
-	targets, servers := t.startServers()
-	t.learnAddresses(c, pick(t.generator, apps...))
-	var probes sync.WaitGroup
-	errs := make([]error, 8)
-	for i := range errs {
-		app := pick(t.generator, apps...)
-		p := probe{protocol: pick(t.generator, config.TCP, config.UDP), inbound: t.oneIn(4)}
-		p.remote = netip.AddrPortFrom(pick(t.generator, targets...), pick(t.generator, slices.Concat(serverPorts, publishedPorts)...))
-		if p.inbound {
-			p.remote = netip.AddrPortFrom(pick(t.generator, outsideHosts...), pick(t.generator, publishedPorts...))
-		}
-		if t.mayReachTap(p) {
-			continue
-		}
-		allowed := t.trace(app, p)
-		t.tally[map[bool]string{true: "traces allowed", false: "traces dropped"}[allowed]]++
-		probes.Go(func() { errs[i] = t.send(app, p, allowed) })
-	}
-	probes.Wait()
-	for _, server := range servers {
-		_ = server.Close()
-	}
-	t.must(errors.Join(errs...))
-}
-
-// mayReachTap is true where a published port could lead to a VM, which the test does not have.
-func (t *transitionTest) mayReachTap(p probe) bool {
-	return !p.inbound && slices.Contains(publishedPorts, p.remote.Port()) &&
-		slices.ContainsFunc(t.now.Ports, func(port status.Port) bool { return port.Addresses[0].Addr() == p.remote.Addr() }) &&
-		slices.ContainsFunc(t.now.Apps, func(a status.App) bool { return a.Netns == "" && a.State == status.Online })
-}
-
-// learnAddresses has an app look up the domain of the host rules, and waits until trace knows.
-func (t *transitionTest) learnAddresses(c config.Config, app status.App) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	own := layout.ByID(c.Apps)[app.ID].Interfaces[0]
-	network := layout.ByID(c.Networks)[own.Network]
-	if network.Port == "" || network.Inactive || !slices.ContainsFunc(own.ACL, func(r config.Rule) bool { return r.Host != "" }) {
-		return
-	}
-	_, err := lab.Place(app.Netns).Resolve(ctx, network.Gateway, watchedDomain)
-	t.must(err)
-	t.must(lab.Eventually(ctx, func() error {
-		_, err := holdfast[[]netip.Addr](t.node, "", "pubsub", "get", string(layout.Learnt), layout.LearntKey(network.ID, watchedDomain))
-		return err
-	}))
-}
-
-func (t *transitionTest) send(app status.App, p probe, allowed bool) error {
-	ctx, cancel := context.WithTimeout(t.Context(), map[bool]time.Duration{true: patience / 6, false: silence / 3}[allowed])
-	defer cancel()
-	reached := make(chan bool, len(t.now.Ports))
-	attempts := 1
-	if !p.inbound {
-		_, err := lab.Place(app.Netns).Ask(ctx, p.protocol.String(), netip.AddrPort{}, p.remote)
-		reached <- err == nil
-	} else {
-		attempts = len(t.now.Ports)
-		for _, port := range t.now.Ports {
-			go func() {
-				answer, _ := t.node.Outside.Ask(ctx, p.protocol.String(), netip.AddrPortFrom(p.remote.Addr(), 0),
-					netip.AddrPortFrom(port.Addresses[0].Addr(), p.remote.Port()))
-				reached <- answer.Server == app.ID
-			}()
-		}
-	}
-	passes := false
-	for ; attempts > 0 && !passes; attempts-- {
-		passes = <-reached
-	}
-	if passes != allowed {
-		return fmt.Errorf("app %s, %s %s: trace says allowed=%v, and packets say %v", app.ID, p.protocol, p.remote, allowed, passes)
-	}
-	return nil
 }

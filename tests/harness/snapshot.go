@@ -56,7 +56,7 @@ func output(place lab.Place, stdin, program string, args ...string) (string, err
 }
 
 var (
-	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+|expires|tentative|topology_change\w*|root_port|root_path_cost|config_pending|ad_info|ad_\w+_port_state\w*|ad_aggregator_id|link_failure_count|mii_status)$`)
+	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+|expires|ageing_time|tentative|topology_change\w*|root_port|root_path_cost|config_pending|ad_info|ad_\w+_port_state\w*|ad_aggregator_id|link_failure_count|mii_status)$`)
 	linkLocal   = regexp.MustCompile(`^"(fe80:|ff00:)`)
 	randomMAC   = regexp.MustCompile(`^"hf[uvw]`)
 	// A bridge without ports has a carrier or not, by whether it has ever had one.
