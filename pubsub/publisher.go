@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +17,9 @@ import (
 // compactionSlack is how far a log may outgrow twice its snapshot.
 const compactionSlack = 256 << 10
 
-// Publisher is the one writer of a store.
+// Publisher is the one writer of a store. Any goroutine may use it.
 type Publisher struct {
+	mutex    sync.Mutex
 	store    Store
 	lock     *persist.Lock
 	writer   string
@@ -86,14 +88,26 @@ func lockStore(ctx context.Context, store Store) (*persist.Lock, error) {
 }
 
 // Close releases the store. What was committed stays.
-func (p *Publisher) Close() error { return p.lock.Unlock() }
+func (p *Publisher) Close() error {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.lock.Unlock()
+}
 
 // State describes the store. Its Damage lists all that was found since the publisher was opened
 // or [Publisher.ForgetDamage] was called, whether mended or not.
-func (p *Publisher) State() State { return p.state }
+func (p *Publisher) State() State {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.state
+}
 
 // ForgetDamage empties the list of damage in [Publisher.State].
-func (p *Publisher) ForgetDamage() { p.state.Damage = nil }
+func (p *Publisher) ForgetDamage() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.state.Damage = nil
+}
 
 func (p *Publisher) published() bool { return p.state.Availability == Readable && !p.state.Stale }
 
@@ -102,6 +116,8 @@ func (p *Publisher) Commit(b *Batch) error {
 	if b.err != nil {
 		return b.err
 	}
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	changes := b.changes(p.contents)
 	if len(changes) == 0 && p.published() {
 		return nil
@@ -144,6 +160,8 @@ func (p *Publisher) write(changes []change) error {
 // Repair writes the files anew if they are not as the publisher left them. It costs two stat
 // calls when all is well, so a long-lived publisher should call it now and then.
 func (p *Publisher) Repair() error {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	p.noticeDamage()
 	switch {
 	case p.appendable:

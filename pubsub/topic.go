@@ -54,6 +54,8 @@ func (t Topic[T]) Replace(b *Batch, values map[string]T) {
 
 // Published returns what the publisher's last commit left in the topic.
 func (t Topic[T]) Published(p *Publisher) (map[string]T, error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	values := make(map[string]T, len(p.contents[string(t)]))
 	for key, data := range p.contents[string(t)] {
 		value, err := t.decode(key, data)
