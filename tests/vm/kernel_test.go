@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 )
 
@@ -55,15 +56,22 @@ func openKernel(dir string) (kernel, error) {
 	return k, nil
 }
 
-// downloadKernel fetches package lists of its own: the machine's may be stale, and are root's.
-func downloadKernel(dir string) (deb string, err error) {
+// privateApt runs apt's tools with package lists in dir: the machine's may be stale, and are root's.
+func privateApt(dir string, options ...string) (func(tool string, args ...string) ([]byte, error), error) {
 	lists := filepath.Join(dir, "lists")
 	if err := os.MkdirAll(filepath.Join(lists, "partial"), 0o755); err != nil {
-		return "", err
+		return nil, err
 	}
-	apt := func(tool string, args ...string) ([]byte, error) {
-		options := []string{"-o", "Dir::State::Lists=" + lists, "-o", "Dir::Cache=" + dir, "-o", "Acquire::Retries=3"}
-		return runTool(dir, nil, tool, append(options, args...)...)
+	private := []string{"-o", "Dir::State::Lists=" + lists, "-o", "Dir::Cache=" + dir, "-o", "Acquire::Retries=3"}
+	return func(tool string, args ...string) ([]byte, error) {
+		return runTool(dir, nil, tool, slices.Concat(private, options, args)...)
+	}, nil
+}
+
+func downloadKernel(dir string) (deb string, err error) {
+	apt, err := privateApt(dir)
+	if err != nil {
+		return "", err
 	}
 	updated, err := apt("apt-get", "update")
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -31,7 +32,15 @@ func newDisk(dir string) (disk, error) {
 	return disk(path), err
 }
 
-// machine is one boot of a guest. It has no network device; the host talks to a shell in it.
+// hardware is what a guest has besides its disk.
+type hardware int
+
+const (
+	plainHardware hardware = iota
+	sriovHardware
+)
+
+// machine is one boot of a guest. No network leads out of it; the host talks to a shell in it.
 type machine struct {
 	qemu    *exec.Cmd
 	shell   *os.File
@@ -40,8 +49,8 @@ type machine struct {
 }
 
 // boot returns when the guest takes commands.
-func boot(persist disk) (*machine, error) {
-	qemu, err := qemuCommand(persist)
+func boot(persist disk, kind hardware) (*machine, error) {
+	qemu, err := qemuCommand(persist, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -71,8 +80,12 @@ func boot(persist disk) (*machine, error) {
 	return m, nil
 }
 
-func qemuCommand(persist disk) (*exec.Cmd, error) {
-	qemu, err := findTool("qemu-system-x86_64")
+func qemuCommand(persist disk, kind hardware) (*exec.Cmd, error) {
+	findQEMU := installedQEMU
+	if kind == sriovHardware {
+		findQEMU = sriovQEMU
+	}
+	qemu, err := findQEMU()
 	if err != nil {
 		return nil, err
 	}
@@ -92,15 +105,21 @@ func qemuCommand(persist disk) (*exec.Cmd, error) {
 	// random addresses, for one, QEMU translates a program anew each time that it starts.
 	options := fmt.Sprintf(`console=ttyS0 quiet panic=-1 oops=panic no_timer_check tsc=reliable modules="%s" programs="%s" `, k.modules(), built) +
 		"mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests"
-	return exec.Command(qemu,
+	var devices []string
+	if kind == sriovHardware {
+		devices = sriovDevices
+		options += " intel_iommu=on"
+	}
+	// QEMU wants an IOMMU before all other devices.
+	return qemu.command(slices.Concat(devices, []string{
 		"-M", "q35", "-accel", "tcg,thread=multi", "-cpu", "qemu64", "-smp", "2", "-m", "1024",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-device", "virtio-net-pci,addr=0x10,romfile=,netdev=nowhere", "-netdev", "hubport,id=nowhere,hubid=0", // A NIC with a PCI address, and no cable.
 		"-kernel", k.vmlinux(), "-initrd", initramfs, "-append", options,
-		"-drive", "format=raw,if=virtio,file="+strings.ReplaceAll(string(persist), ",", ",,"),
+		"-drive", "format=raw,if=virtio,file=" + strings.ReplaceAll(string(persist), ",", ",,"),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
 		"-chardev", "socket,id=shell,fd=3", "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=shell",
-	), nil
+	})...), nil
 }
 
 // run runs a shell script in the guest, and returns all that it printed. What the script leaves

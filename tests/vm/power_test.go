@@ -15,8 +15,9 @@ import (
 
 // powerScript is the state of one scenario that runs on the host, with a guest and a disk of its own.
 type powerScript struct {
-	persist disk
-	machine *machine
+	persist  disk
+	hardware hardware
+	machine  *machine
 	// startup is the shell scripts that each boot runs.
 	startup []string
 	random  *rand.Rand
@@ -69,8 +70,12 @@ func TestPower(t *testing.T) {
 	}})
 }
 
-// boot FILE... starts the guest. These shell scripts run in it now, and after each power cut.
+// boot [-sriov] FILE... starts the guest. These shell scripts run in it now, and after each power cut.
+// With -sriov it has sriovDevices.
 func (s *powerScript) boot(ts *testscript.TestScript, _ bool, files []string) {
+	if len(files) > 0 && files[0] == "-sriov" {
+		s.hardware, files = sriovHardware, files[1:]
+	}
 	for _, file := range files {
 		s.startup = append(s.startup, ts.ReadFile(file))
 	}
@@ -79,7 +84,7 @@ func (s *powerScript) boot(ts *testscript.TestScript, _ bool, files []string) {
 
 func (s *powerScript) powerOn(ts *testscript.TestScript) {
 	var err error
-	s.machine, err = boot(s.persist)
+	s.machine, err = boot(s.persist, s.hardware)
 	ts.Check(err)
 	for _, script := range s.startup {
 		if output, err := s.machine.run("set -e\n" + script); err != nil {

@@ -44,7 +44,7 @@ type sharedGuest struct {
 func (g *sharedGuest) start(t *testing.T) {
 	persist, err := newDisk(g.owner.TempDir())
 	if err == nil {
-		g.machine, err = boot(persist)
+		g.machine, err = boot(persist, plainHardware)
 	}
 	if err != nil {
 		t.Fatal(err)
