@@ -86,7 +86,8 @@ func (a *agent) findStart(file string) error {
 	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
 	accepted.Update()
 	ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim))
-	latest := max(accepted.Revision().Generation, ofNim.Generation)
+	ofDevicemgr, _ := layout.ReadRevision(a.Dirs.State(layout.Devicemgr))
+	latest := max(accepted.Revision().Generation, ofNim.Generation, ofDevicemgr.Generation)
 	switch {
 	case accepted.Revision().Generation > a.revision.Generation:
 		a.Log.Warn("the stored config is lost or outdated; taking the one that zedrouter has accepted")

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +38,11 @@ func inputName(path string) string {
 
 // readConfig reads a file that must be valid unless partial, and notes what of it is ignored.
 func readConfig(path string, partial bool) (*config.Document, error) {
-	document, err := readInput(path, config.Read)
+	return readWith(config.Read, path, partial)
+}
+
+func readWith(read func(string, io.Reader) (*config.Document, error), path string, partial bool) (*config.Document, error) {
+	document, err := readInput(path, read)
 	if err != nil {
 		return nil, err
 	}
@@ -87,21 +92,12 @@ func (c *cli) checkCommand() *cobra.Command {
 				return &config.Error{File: name, Problems: document.Problems}
 			}
 			objects := document.Config
-			say("%s is valid: %s, %s, %s", name, count(len(objects.Ports), "port"), count(len(objects.Networks), "network"), count(len(objects.Apps), "app"))
+			counts := []string{count(len(objects.Ports), "port"), count(len(objects.Networks), "network"), count(len(objects.Apps), "app")}
+			if len(objects.Devices) > 0 {
+				counts = append(counts, count(len(objects.Devices), "device"))
+			}
+			say("%s is valid: %s", name, strings.Join(counts, ", "))
 			return nil
 		},
 	})
-}
-
-func (c *cli) convertCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "convert FILE", Short: "Print any readable config as holdfast YAML", Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			document, err := readConfig(args[0], false)
-			if err != nil {
-				return err
-			}
-			return config.Write(os.Stdout, document.Config)
-		},
-	}
 }

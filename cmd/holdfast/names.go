@@ -27,6 +27,9 @@ func namedObjects(n status.Node, kinds []config.Kind) (objects []named) {
 	for i, app := range n.Apps {
 		objects = append(objects, named{app.Object, config.KindApp, i})
 	}
+	for i, device := range n.Devices {
+		objects = append(objects, named{device.Object, config.KindDevice, i})
+	}
 	return slices.DeleteFunc(objects, func(o named) bool { return len(kinds) > 0 && !slices.Contains(kinds, o.kind) })
 }
 
@@ -44,7 +47,7 @@ func find(n status.Node, name string, kinds ...config.Kind) (named, error) {
 		return objects[0], nil
 	}
 	if len(objects) == 0 {
-		what := "port, network or app"
+		what := "port, network, app or device"
 		if len(kinds) == 1 {
 			what = string(kinds[0])
 		}

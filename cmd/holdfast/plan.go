@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,7 @@ func (c *cli) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, document.Config)
+			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, c.readStatus().Devices, document.Config)
 			if c.json {
 				return printJSON(plan)
 			}
@@ -48,6 +49,16 @@ func printPlan(plan explain.Plan) {
 			detail += ": " + strings.Join(change.Fields, ", ")
 		}
 		say("%-6s %s %q%s", change.Action, change.Kind, change.Name, detail)
+	}
+	if len(plan.Destroyed) > 0 {
+		say("\n%s would be destroyed:", count(len(plan.Destroyed), "VF"))
+	}
+	for _, vf := range plan.Destroyed {
+		holder := ""
+		if vf.App != "" {
+			holder = fmt.Sprintf(", held by app %q", vf.App)
+		}
+		say("  VF %d of %s (%s%s): %s", vf.VF, vf.Device, vf.PCI, holder, vf.Reason)
 	}
 	if len(plan.Disrupted) == 0 {
 		say("\nno app would lose traffic")

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/holdfast-edge/holdfast/devicemgr"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/internal/supervise"
@@ -20,10 +21,15 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter"
 )
 
-type runFlags struct{ config, logLevel, logFormat string }
+type runFlags struct{ config, sysfs, logLevel, logFormat string }
+
+func addSysfsFlag(flags *pflag.FlagSet, sysfs *string) {
+	flags.StringVar(sysfs, "sysfs", "/sys", "the `directory` in which PCI devices are found")
+}
 
 func (f *runFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config, "config", "", "config `file` to use while none is stored")
+	addSysfsFlag(flags, &f.sysfs)
 	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info or debug")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	fromEnvironment(flags)
@@ -98,7 +104,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	for _, name := range services {
 		children[name] = []string{
 			"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime,
-			"--config=" + f.config, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
+			"--config=" + f.config, "--sysfs=" + f.sysfs, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
 		}
 	}
 	supervise.Run(ctx, program, children, log)
@@ -122,6 +128,8 @@ func (c *cli) serviceCommand() *cobra.Command {
 				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
 			case layout.Zedrouter:
 				err = zedrouter.Run(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
+			case layout.Devicemgr:
+				err = devicemgr.Run(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: f.sysfs, Log: log})
 			}
 			if err != nil {
 				log.WithField("service", args[0]).Error(err)
@@ -135,7 +143,8 @@ func (c *cli) serviceCommand() *cobra.Command {
 }
 
 func (c *cli) teardownCommand() *cobra.Command {
-	return &cobra.Command{
+	var sysfs string
+	command := &cobra.Command{
 		Use: "teardown", Short: "Remove all that holdfast made in the system", Args: cobra.NoArgs,
 		Long: "Needs the services to be stopped. The stored config stays, so the next run makes it all again.",
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -144,6 +153,7 @@ func (c *cli) teardownCommand() *cobra.Command {
 				return fmt.Errorf("%s is running; stop the services first", name)
 			}
 			err := errors.Join(
+				devicemgr.Teardown(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: sysfs}),
 				zedrouter.Teardown(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}),
 				nim.Teardown(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}))
 			if err == nil {
@@ -152,4 +162,7 @@ func (c *cli) teardownCommand() *cobra.Command {
 			return err
 		},
 	}
+	addSysfsFlag(command.Flags(), &sysfs)
+	fromEnvironment(command.Flags())
+	return command
 }

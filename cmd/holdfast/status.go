@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -23,7 +24,7 @@ func (c *cli) statusCommand() *cobra.Command {
 	var watch bool
 	var wait time.Duration
 	command := c.reports(&cobra.Command{
-		Use: "status [NAME]", Short: "Show the services, ports, networks and apps", Args: cobra.MaximumNArgs(1),
+		Use: "status [NAME]", Short: "Show the services, ports, networks, apps and devices", Args: cobra.MaximumNArgs(1),
 		Long:              "With a name, ID or KIND/NAME, shows what is wanted of that object, what is observed, and what it waits for.",
 		ValidArgsFunction: c.completeNames(),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -106,7 +107,7 @@ func printStatus(n status.Node) {
 	for _, warning := range n.Warnings {
 		say("warning: %s", warning)
 	}
-	var services, ports, networks, apps [][]string
+	var services, ports, networks, apps, devices [][]string
 	for _, s := range n.Services {
 		state := map[bool]string{true: "running", false: "stopped"}[s.Running]
 		services = append(services, []string{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)})
@@ -120,6 +121,10 @@ func printStatus(n status.Node) {
 	for _, a := range n.Apps {
 		apps = append(apps, appRows(a)...)
 	}
+	for _, d := range n.Devices {
+		vfs := fmt.Sprintf("%d/%d", d.NumVFs, d.TotalVFs)
+		devices = append(devices, []string{d.Name, stateCell(d.State, d.Stale), d.PCI, cell(cmp.Or(d.Model, d.Card)), cell(d.Driver), vfs, cell(d.VFDriver), d.Reason})
+	}
 	for _, table := range []struct {
 		header []string
 		rows   [][]string
@@ -128,6 +133,7 @@ func printStatus(n status.Node) {
 		{[]string{"PORT", "STATE", "INTERFACE", "ADDRESSES", "GATEWAY", ""}, ports},
 		{[]string{"NETWORK", "STATE", "BRIDGE", "SUBNET", "PORT", ""}, networks},
 		{[]string{"APP", "STATE", "NETWORK", "IP", "MAC", "LINK", ""}, apps},
+		{[]string{"DEVICE", "STATE", "PCI", "CARD", "DRIVER", "VFS", "VF DRIVER", ""}, devices},
 	} {
 		if len(table.rows) > 0 {
 			fmt.Println()

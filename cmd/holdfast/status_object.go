@@ -37,6 +37,9 @@ func (c *cli) showObject(now status.Node, name string) error {
 	case config.KindNetwork:
 		only.Networks = withID(stored.Asked.Networks, found.ID)
 		return report(c, found, only, only.Networks, now.Networks[found.index])
+	case config.KindDevice:
+		only.Devices = withID(stored.Asked.Devices, found.ID)
+		return report(c, found, only, only.Devices, now.Devices[found.index])
 	default:
 		only.Apps = withID(stored.Asked.Apps, found.ID)
 		return report(c, found, only, only.Apps, now.Apps[found.index])

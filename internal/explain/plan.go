@@ -4,6 +4,7 @@ package explain
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
 // Plan is what applying a config would do.
@@ -18,6 +20,8 @@ type Plan struct {
 	Changes []Change `json:"changes"`
 	// Disrupted lists each app that would lose traffic, with the first reason found.
 	Disrupted []Disruption `json:"disrupted"`
+	// Destroyed lists the virtual functions that would go, also those that would be made anew.
+	Destroyed []Destruction `json:"destroyed_vfs"`
 }
 
 // Change is one object that would be added, changed or removed.
@@ -37,8 +41,8 @@ type Disruption struct {
 	Reason string `json:"reason"`
 }
 
-// NewPlan compares what runs, with its allocations, to what would run after next is applied.
-func NewPlan(running config.Config, given ipam.Allocations, next config.Config) Plan {
+// NewPlan compares what runs, with its allocations and its cards as they are, to what would run after next is applied.
+func NewPlan(running config.Config, given ipam.Allocations, cards []status.Device, next config.Config) Plan {
 	before := newState(running, ipam.Allocate(running, ipam.Sources{Stored: given}))
 	accepted := config.Accept(next, running).Running
 	after := newState(accepted, ipam.Allocate(accepted, ipam.Sources{Stored: before.given}))
@@ -52,8 +56,10 @@ func NewPlan(running config.Config, given ipam.Allocations, next config.Config) 
 	plan.Changes = append(plan.Changes, changes(config.KindPort, running.Ports, accepted.Ports)...)
 	plan.Changes = append(plan.Changes, changes(config.KindNetwork, running.Networks, accepted.Networks)...)
 	plan.Changes = append(plan.Changes, changes(config.KindApp, running.Apps, accepted.Apps)...)
+	plan.Changes = append(plan.Changes, changes(config.KindDevice, running.Devices, accepted.Devices)...)
+	plan.Destroyed = destructions(running, accepted, cards)
 	for _, app := range running.Apps {
-		if reason := disruption(before, after, app); reason != "" {
+		if reason := cmp.Or(disruption(before, after, app), claimDisruption(before, after, app, plan.Destroyed)); reason != "" {
 			plan.Disrupted = append(plan.Disrupted, Disruption{ID: app.ID, App: app.Name, Reason: reason})
 		}
 	}

@@ -43,6 +43,7 @@ type undo struct {
 	Port    *config.Port    `json:"port,omitempty"`
 	Network *config.Network `json:"network,omitempty"`
 	App     *config.App     `json:"app,omitempty"`
+	Device  *config.Device  `json:"device,omitempty"`
 }
 
 // History is the history in one store.
@@ -90,6 +91,9 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 	compare(&entry, before.Apps, after.Apps, config.App.Equal, func(id string, was *config.App) {
 		note(undo{Kind: config.KindApp, ID: id, App: was})
 	})
+	compare(&entry, before.Devices, after.Devices, layout.DeepEqual, func(id string, was *config.Device) {
+		note(undo{Kind: config.KindDevice, ID: id, Device: was})
+	})
 	next.entries[strconv.FormatUint(entry.Generation, 10)] = entry
 
 	if entries := next.Entries(); len(entries) > kept {
@@ -133,6 +137,7 @@ func (h History) Has(generation uint64) bool {
 // At returns the config of an earlier generation, given the present config.
 func (h History) At(generation uint64, present config.Config) config.Config {
 	ports, networks, apps := layout.ByID(present.Ports), layout.ByID(present.Networks), layout.ByID(present.Apps)
+	devices := layout.ByID(present.Devices)
 	for _, u := range slices.SortedFunc(maps.Values(h.undos), func(a, b undo) int { return int(b.Generation) - int(a.Generation) }) {
 		switch {
 		case u.Generation <= generation:
@@ -144,9 +149,13 @@ func (h History) At(generation uint64, present config.Config) config.Config {
 			restore(networks, u.ID, u.Network)
 		case u.Kind == config.KindApp:
 			restore(apps, u.ID, u.App)
+		case u.Kind == config.KindDevice:
+			restore(devices, u.ID, u.Device)
 		}
 	}
-	return config.Config{Probe: present.Probe, Ports: layout.Sorted(ports), Networks: layout.Sorted(networks), Apps: layout.Sorted(apps)}
+	return config.Config{
+		Probe: present.Probe, Ports: layout.Sorted(ports), Networks: layout.Sorted(networks), Apps: layout.Sorted(apps), Devices: layout.Sorted(devices),
+	}
 }
 
 func restore[T any](objects map[string]T, id string, was *T) {

@@ -82,6 +82,13 @@ func (c *Conn) SetLinkUp(name string, up bool, attrs ...Attr) error {
 	return c.change(unix.RTM_NEWLINK, 0, linkRequest(header, append(attrs, Text(unix.IFLA_IFNAME, name)))...)
 }
 
+// MoveLink puts a link in another namespace, under a new name, and up.
+func (c *Conn) MoveLink(index, namespace int, name string) error {
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index, header.Flags, header.Change = int32(index), unix.IFF_UP, unix.IFF_UP
+	return c.change(unix.RTM_NEWLINK, 0, header, Uint32(unix.IFLA_NET_NS_FD, namespace), Text(unix.IFLA_IFNAME, name))
+}
+
 // DeleteLink deletes one link.
 func (c *Conn) DeleteLink(name string) error {
 	return c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, name))

@@ -12,12 +12,17 @@ func LoadBridgeFiltering() bool {
 	if BridgeFilteringLoaded() {
 		return true
 	}
+	RequestModule("br_netfilter")
+	return BridgeFilteringLoaded()
+}
+
+// RequestModule has the kernel try to load a module, whose name can have 15 characters.
+func RequestModule(name string) {
 	// Asked by root about an unknown interface, the kernel loads the module of that name.
 	if fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0); err == nil {
-		if request, err := unix.NewIfreq("br_netfilter"); err == nil {
+		if request, err := unix.NewIfreq(name); err == nil {
 			_ = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request)
 		}
 		_ = unix.Close(fd)
 	}
-	return BridgeFilteringLoaded()
 }

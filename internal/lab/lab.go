@@ -24,6 +24,8 @@ type Lab struct {
 	Dirs layout.Dirs
 	// Node is the node's own namespace. Every address that the node lacks is one of Outside's.
 	Node, Outside Place
+	// Sysfs stands in for /sys, which has this machine's own devices. Nothing is there at first.
+	Sysfs string
 	// LogPath is the file that the services log to.
 	LogPath string
 	// LeaseTime is what the outside grants the ports that are plugged in from now on.
@@ -43,7 +45,7 @@ func New(dir, program string) (*Lab, error) {
 	l := &Lab{
 		Dirs: layout.Dirs{Persist: filepath.Join(dir, "persist"), Runtime: filepath.Join(dir, "run")},
 		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
-		LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
+		Sysfs: filepath.Join(dir, "sys"), LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
 	}
 	err := errors.Join(l.Node.Create(), l.Outside.Create())
 	if err == nil {
@@ -64,7 +66,7 @@ func (l *Lab) Close() error {
 
 // Environment points holdfast's commands at the lab's node.
 func (l *Lab) Environment() []string {
-	return []string{"HOLDFAST_PERSIST=" + l.Dirs.Persist, "HOLDFAST_RUNTIME=" + l.Dirs.Runtime}
+	return []string{"HOLDFAST_PERSIST=" + l.Dirs.Persist, "HOLDFAST_RUNTIME=" + l.Dirs.Runtime, "HOLDFAST_SYSFS=" + l.Sysfs}
 }
 
 // Command returns a holdfast command for the lab's node. Start it with [Place.Start].

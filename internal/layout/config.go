@@ -16,7 +16,24 @@ type ConfigView struct {
 	ports     *pubsub.Table[config.Port]
 	networks  *pubsub.Table[config.Network]
 	apps      *pubsub.Table[config.App]
+	claimants *pubsub.Table[claimant]
+	devices   *pubsub.Table[config.Device]
 	revisions *pubsub.Table[Revision]
+}
+
+type claimant struct {
+	config.Object
+	Attach   config.Attachment `json:"attach"`
+	Netns    string            `json:"netns"`
+	Inactive bool              `json:"inactive"`
+	Devices  []config.Claim    `json:"devices"`
+}
+
+// NewClaimView is [NewConfigView] for a reader that needs no app's interfaces.
+func NewClaimView(store pubsub.Store) *ConfigView {
+	v := NewAppLessView(store)
+	v.claimants = claimants.Table(v.Subscriber)
+	return v
 }
 
 // NewConfigView returns a view that is filled by its first update.
@@ -29,7 +46,10 @@ func NewConfigView(store pubsub.Store) *ConfigView {
 // NewAppLessView is [NewConfigView] for a reader that has no use for apps.
 func NewAppLessView(store pubsub.Store) *ConfigView {
 	s := pubsub.NewSubscriber(store)
-	return &ConfigView{Subscriber: s, probes: probes.Table(s), ports: ports.Table(s), networks: networks.Table(s), revisions: Revisions.Table(s)}
+	return &ConfigView{
+		Subscriber: s, probes: probes.Table(s), ports: ports.Table(s), networks: networks.Table(s),
+		devices: devices.Table(s), revisions: Revisions.Table(s),
+	}
 }
 
 // Revision describes the config.
@@ -38,8 +58,14 @@ func (v *ConfigView) Revision() Revision { return v.revisions.Items()[Only] }
 // Config returns the config, sorted by ID.
 func (v *ConfigView) Config() config.Config {
 	c := config.Config{Probe: v.probes.Items()[Only], Ports: Sorted(v.ports.Items()), Networks: Sorted(v.networks.Items())}
-	if v.apps != nil {
+	if c.Devices = Sorted(v.devices.Items()); v.apps != nil {
 		c.Apps = Sorted(v.apps.Items())
+	} else if v.claimants != nil {
+		for _, a := range Sorted(v.claimants.Items()) {
+			if len(a.Devices) > 0 || a.Invalid != "" || a.Netns != "" {
+				c.Apps = append(c.Apps, config.App{Object: a.Object, Attach: a.Attach, Netns: a.Netns, Inactive: a.Inactive, Devices: a.Devices})
+			}
+		}
 	}
 	return c
 }
@@ -76,6 +102,9 @@ func PublishedConfig(p *pubsub.Publisher) (c config.Config, revision Revision, e
 	if c.Apps, err = published(p, apps); err != nil {
 		return c, revision, err
 	}
+	if c.Devices, err = published(p, devices); err != nil {
+		return c, revision, err
+	}
 	revisions, err := Revisions.Published(p)
 	return c, revisions[Only], err
 }
@@ -91,6 +120,7 @@ func PutConfig(b *pubsub.Batch, c config.Config) {
 	ports.Replace(b, ByID(c.Ports))
 	networks.Replace(b, ByID(c.Networks))
 	apps.Replace(b, ByID(c.Apps))
+	devices.Replace(b, ByID(c.Devices))
 }
 
 // Single is the content of a topic that holds one value, or none if that is zero.
@@ -107,12 +137,13 @@ func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
 	PutChanges(b, ports, ByID(before.Ports), ByID(after.Ports), DeepEqual)
 	PutChanges(b, networks, ByID(before.Networks), ByID(after.Networks), DeepEqual)
 	PutChanges(b, apps, ByID(before.Apps), ByID(after.Apps), config.App.Equal)
+	PutChanges(b, devices, ByID(before.Devices), ByID(after.Devices), DeepEqual)
 }
 
 // SameConfig reports whether two configs have the same objects.
 func SameConfig(a, b config.Config) bool {
 	return a.Probe == b.Probe && maps.EqualFunc(ByID(a.Ports), ByID(b.Ports), DeepEqual) && maps.EqualFunc(ByID(a.Networks), ByID(b.Networks), DeepEqual) &&
-		maps.EqualFunc(ByID(a.Apps), ByID(b.Apps), config.App.Equal)
+		maps.EqualFunc(ByID(a.Apps), ByID(b.Apps), config.App.Equal) && maps.EqualFunc(ByID(a.Devices), ByID(b.Devices), DeepEqual)
 }
 
 // PutChanges makes a batch turn a topic that holds before into one that holds after.

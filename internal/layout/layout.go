@@ -3,8 +3,11 @@ package layout
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 
@@ -16,10 +19,11 @@ const (
 	Zedagent  = "zedagent"
 	Nim       = "nim"
 	Zedrouter = "zedrouter"
+	Devicemgr = "devicemgr"
 )
 
 // Services lists all services, in the order in which a config reaches them.
-var Services = []string{Zedagent, Nim, Zedrouter}
+var Services = []string{Zedagent, Nim, Zedrouter, Devicemgr}
 
 // Dirs is a node's two directories.
 type Dirs struct {
@@ -61,8 +65,8 @@ type NamedStore struct {
 
 // Stores lists all stores of a node.
 func (d Dirs) Stores() []NamedStore {
-	configTopics := []string{string(probes), string(ports), string(networks), string(apps), string(Revisions)}
-	statusTopics := map[string][]string{Nim: {PortStatus, ProbeStatus}, Zedrouter: {NetworkStatus, AppStatus}}
+	configTopics := []string{string(probes), string(ports), string(networks), string(apps), string(devices), string(Revisions)}
+	statusTopics := map[string][]string{Nim: {PortStatus, ProbeStatus}, Zedrouter: {NetworkStatus, AppStatus}, Devicemgr: {DeviceStatus, ClaimStatus}}
 	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}}
 	for _, name := range Services {
 		stores = append(stores, NamedStore{d.State(name), name, configTopics},
@@ -74,6 +78,15 @@ func (d Dirs) Stores() []NamedStore {
 
 // Namespaces is the directory in which apps' namespaces are pinned.
 func (d Dirs) Namespaces() string { return filepath.Join(d.Runtime, "netns") }
+
+// NamespacePath returns where the namespace of an app is pinned. Any ID gives a name in dir.
+func NamespacePath(dir, id string) string {
+	name := url.PathEscape(id)
+	if name == "." || name == ".." || len(name) > 200 {
+		name = fmt.Sprintf("%%%%%x", sha256.Sum256([]byte(id)))
+	}
+	return filepath.Join(dir, name)
+}
 
 // Resolvers is the node's resolver file.
 func (d Dirs) Resolvers() string { return filepath.Join(d.Runtime, "resolv.conf") }

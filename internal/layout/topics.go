@@ -21,6 +21,11 @@ const (
 	networks pubsub.Topic[config.Network] = "networks"
 	apps     pubsub.Topic[config.App]     = "apps"
 
+	devices pubsub.Topic[config.Device] = "devices"
+	// claimants is the same as apps, read without their interfaces.
+	claimants pubsub.Topic[claimant] = "apps"
+	// FallbackPorts, in nim's state, has the ports of the config that it would fall back on.
+	FallbackPorts pubsub.Topic[config.Port] = "fallback-ports"
 	// Revisions describes the config in the same store.
 	Revisions pubsub.Topic[Revision] = "revision"
 	// Requests describes the config in the request store.
@@ -42,6 +47,8 @@ const (
 	ProbeStatus   = "probe-status"
 	NetworkStatus = "network-status"
 	AppStatus     = "app-status"
+	DeviceStatus  = "device-status"
+	ClaimStatus   = "claim-status"
 )
 
 // LearntKey names the addresses of a domain on one network.

@@ -38,6 +38,7 @@ func Accept(next, running Config) Verdict {
 	slices.SortFunc(a.running.Ports, byID)
 	slices.SortFunc(a.running.Networks, byID)
 	slices.SortFunc(a.running.Apps, byID)
+	slices.SortFunc(a.running.Devices, byID)
 	return Verdict{Running: a.running, Problems: a.first}
 }
 
@@ -143,7 +144,8 @@ func (a *admission) decide(running Config) {
 	}
 	contestObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
 	contestObjects(a, KindNetwork, a.next.Networks, running.Networks, deepEqual, a.admitNetwork)
-	contestObjects(a, KindApp, a.next.Apps, running.Apps, func(x, y App) bool { return x.Netns == y.Netns }, a.admitApp)
+	contestObjects(a, KindDevice, a.next.Devices, running.Devices, deepEqual, a.admitDevice)
+	contestObjects(a, KindApp, a.next.Apps, running.Apps, func(x, y App) bool { return x.Netns == y.Netns && slices.Equal(x.Devices, y.Devices) }, a.admitApp)
 
 	before := indexByID(running.Apps)
 	var candidates []candidate[Interface]

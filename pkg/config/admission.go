@@ -14,6 +14,7 @@ type admission struct {
 	ports     []stacked
 	networks  map[string]*admittedNetwork
 	netns     map[string]Place
+	functions map[function]Place
 	addresses map[networkAddress]Place
 	macs      map[networkMAC]Place
 	published map[publishedPort][]publishClaim
@@ -50,12 +51,12 @@ type publishClaim struct {
 
 func newAdmission(next Config) *admission {
 	return &admission{
-		next: next, unchangedPorts: map[string]bool{}, networks: map[string]*admittedNetwork{}, netns: map[string]Place{},
+		next: next, unchangedPorts: map[string]bool{}, networks: map[string]*admittedNetwork{}, netns: map[string]Place{}, functions: map[function]Place{},
 		addresses: map[networkAddress]Place{}, macs: map[networkMAC]Place{}, published: map[publishedPort][]publishClaim{},
 	}
 }
 
-// followsFromAnother is true of an interface whose only fault is that its network has one.
+// followsFromAnother is true of an app whose only fault is that its network or device has one.
 func (a *admission) followsFromAnother(p Problem) bool {
-	return p.Kind == KindApp && p.Other.Kind == KindNetwork
+	return p.Kind == KindApp && (p.Other.Kind == KindNetwork || p.Other.Kind == KindDevice)
 }

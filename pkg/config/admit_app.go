@@ -13,7 +13,7 @@ func (a *admission) admitApp(f *findings, app App) {
 	if other, taken := a.netns[netns]; taken && app.Netns != "" {
 		f.conflict("netns", other.at("netns"), "%s has the same netns", other.object())
 	}
-	if len(f.problems) == 0 {
+	if a.checkClaims(f, app); len(f.problems) == 0 {
 		a.netns[netns] = f.at
 		a.running.Apps = append(a.running.Apps, app)
 	}

@@ -33,6 +33,7 @@ func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
 		t.items[item.GetKey()] = append(t.items[item.GetKey()], item)
 	}
 	t.ports()
+	t.devices()
 	for i, instance := range device.GetNetworkInstances() {
 		r.Config.Networks = append(r.Config.Networks, t.network(i, instance))
 	}
@@ -41,11 +42,6 @@ func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
 	}
 	top := t.within(Place{}, device)
 	top.ignoreUnknown()
-	for _, io := range device.GetDeviceIoList() {
-		if io.GetVflist().GetVfCount() > 0 || io.GetCbattr()["ext.class"] != "" {
-			top.in(io).fail("device %.130q: virtual functions and accelerators are not supported", ioLabel(io))
-		}
-	}
 	for _, key := range slices.Sorted(maps.Keys(t.items)) {
 		top.in(t.items[key][0]).ignore("config item %.130q", key)
 	}

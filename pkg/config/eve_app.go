@@ -18,10 +18,14 @@ func (t *eveTranslation) app(index int, instance *eveapi.AppInstanceConfig) App 
 	parseField(s, "attach", s.takeItem("ext.app."+id+".attach"), &a.Attach, parseWord(AttachNetns, AttachTap))
 	s.in(instance.GetFixedresources()).ignoreUnknown()
 	for _, adapter := range instance.GetAdapters() {
+		if claim, isVF := s.in(adapter).claim(adapter); isVF {
+			a.Devices = append(a.Devices, claim)
+			continue
+		}
 		switch adapter.GetType() {
 		case eveapi.PhyIoType_PhyIoNetEth, eveapi.PhyIoType_PhyIoNetEthPF, eveapi.PhyIoType_PhyIoNetEthVF,
 			eveapi.PhyIoType_PhyIoNetWLAN, eveapi.PhyIoType_PhyIoNetWWAN:
-			s.in(adapter).fail("handing network adapter %.130q to an app is not supported", adapter.GetName())
+			s.in(adapter).fail("handing the whole network adapter %.130q to an app is not supported", adapter.GetName())
 		default:
 			s.in(adapter).ignore("adapter %.130q", adapter.GetName())
 		}

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	maxFileSize             = 32 << 20
 	maxDepth                = 64
 	maxPorts                = 1000
+	maxDevices              = 1000
 	maxNetworks             = 1000
 	maxInterfaces           = 5000
 	maxInterfacesPerNetwork = 1000
@@ -47,6 +47,10 @@ func pastLimits(c Config) []Problem {
 	for _, port := range c.Ports {
 		check(placeOf(KindPort, port.Object), storedSize(port), maxStoredSize, "bytes in one object")
 	}
+	for _, device := range c.Devices {
+		check(placeOf(KindDevice, device.Object), storedSize(device), maxStoredSize, "bytes in one object")
+	}
+	check(Place{}, len(c.Devices), maxDevices, "devices")
 	check(Place{Field: "probe"}, storedSize(c.Probe), maxStoredSize, "bytes in one object")
 	check(Place{}, len(c.Ports), maxPorts, "ports")
 	check(Place{}, len(c.Networks), maxNetworks, "networks")
@@ -56,7 +60,7 @@ func pastLimits(c Config) []Problem {
 	return problems
 }
 
-func storedSize[T Probe | Port | Network | App](object T) int {
+func storedSize[T Probe | Port | Network | App | Device](object T) int {
 	data, _ := json.Marshal(object)
 	return len(data)
 }

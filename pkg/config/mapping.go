@@ -46,6 +46,15 @@ func (m *mapping) has(key string) bool {
 	return found
 }
 
+// require reports the keys that are absent.
+func (m *mapping) require(keys ...string) {
+	for _, key := range keys {
+		if m.isMapping && !m.has(key) {
+			m.fail("", m.line, "key %q is missing", key)
+		}
+	}
+}
+
 // take returns the value of a key, or nil.
 func (m *mapping) take(key string) *yaml.Node {
 	m.known = append(m.known, key)

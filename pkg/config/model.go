@@ -16,10 +16,11 @@ type Config struct {
 	Ports    []Port    `json:"ports,omitempty"`
 	Networks []Network `json:"networks,omitempty"`
 	Apps     []App     `json:"apps,omitempty"`
+	Devices  []Device  `json:"devices,omitempty"`
 }
 
 // Empty reports whether the config asks for nothing.
-func (c Config) Empty() bool { return len(c.Ports)+len(c.Networks)+len(c.Apps) == 0 }
+func (c Config) Empty() bool { return len(c.Ports)+len(c.Networks)+len(c.Apps)+len(c.Devices) == 0 }
 
 // Kind is a kind of object.
 type Kind string
@@ -29,9 +30,10 @@ const (
 	KindPort    Kind = "port"
 	KindNetwork Kind = "network"
 	KindApp     Kind = "app"
+	KindDevice  Kind = "device"
 )
 
-// Object is what ports, networks and apps have in common.
+// Object is what ports, networks, apps and devices have in common.
 type Object struct {
 	// ID is the object's identity: under another ID it is another object.
 	ID   string `json:"id"`
@@ -63,12 +65,13 @@ type App struct {
 	Netns      string      `json:"netns,omitempty"`
 	Inactive   bool        `json:"inactive,omitempty"`
 	Interfaces []Interface `json:"interfaces,omitempty"`
+	Devices    []Claim     `json:"devices,omitempty"`
 }
 
 // Equal reports whether two apps are the same in every setting.
 func (a App) Equal(o App) bool {
 	return a.Object == o.Object && a.Attach == o.Attach && a.Netns == o.Netns && a.Inactive == o.Inactive &&
-		slices.EqualFunc(a.Interfaces, o.Interfaces, Interface.Equal)
+		slices.Equal(a.Devices, o.Devices) && slices.EqualFunc(a.Interfaces, o.Interfaces, Interface.Equal)
 }
 
 // Interface joins an app to a network.

@@ -31,9 +31,12 @@ func (r *reading) readNative(root *yaml.Node) {
 	for _, node := range elements(top.take("networks")) {
 		r.Config.Networks = append(r.Config.Networks, r.readNetwork(node))
 	}
-	networks := networkReferences(r.Config.Networks)
+	for _, node := range elements(top.take("devices")) {
+		r.Config.Devices = append(r.Config.Devices, r.readDevice(node))
+	}
+	networks, devices := references(KindNetwork, r.Config.Networks), references(KindDevice, r.Config.Devices)
 	for _, node := range elements(top.take("apps")) {
-		r.Config.Apps = append(r.Config.Apps, r.readApp(node, networks))
+		r.Config.Apps = append(r.Config.Apps, r.readApp(node, networks, devices))
 	}
 	top.close()
 }
@@ -66,16 +69,16 @@ func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) (*mapping, f
 
 func parseName(text string) (string, error) { return text, checkName(text) }
 
-// networkReferences returns the parser of a network's ID or name, which gives its ID.
-func networkReferences(networks []Network) func(string) (string, error) {
+// references returns the parser of an object's ID or name, which gives its ID.
+func references[T identified](kind Kind, objects []T) func(string) (string, error) {
 	named := map[string][]string{}
-	for _, n := range networks {
-		if !slices.Contains(named[n.Name], n.ID) {
-			named[n.Name] = append(named[n.Name], n.ID)
+	for _, object := range objects {
+		if o := object.Identity(); !slices.Contains(named[o.Name], o.ID) {
+			named[o.Name] = append(named[o.Name], o.ID)
 		}
 	}
-	for _, n := range networks {
-		named[n.ID] = []string{n.ID}
+	for _, object := range objects {
+		named[object.Identity().ID] = []string{object.Identity().ID}
 	}
 	return func(text string) (string, error) {
 		switch ids := named[text]; len(ids) {
@@ -84,12 +87,12 @@ func networkReferences(networks []Network) func(string) (string, error) {
 		case 1:
 			return ids[0], nil
 		default:
-			return "", fmt.Errorf("%d networks are named %q; give the id of one", len(ids), text)
+			return "", fmt.Errorf("%d %ss are named %q; give the id of one", len(ids), kind, text)
 		}
 	}
 }
 
-func (r *reading) readApp(node *yaml.Node, parseNetwork func(string) (string, error)) App {
+func (r *reading) readApp(node *yaml.Node, parseNetwork, parseDevice func(string) (string, error)) App {
 	a := App{Attach: AttachNetns}
 	m, finish := r.openObject(KindApp, node, &a.Object)
 	readValue(m, "attach", &a.Attach, parseWord(AttachNetns, AttachTap))
@@ -101,6 +104,7 @@ func (r *reading) readApp(node *yaml.Node, parseNetwork func(string) (string, er
 		i.Invalid = r.invalidSince(before)
 		a.Interfaces = append(a.Interfaces, i)
 	}
+	a.Devices = readMappings(m, "devices", func(m *mapping) Claim { return readClaim(m, parseDevice) })
 	a.Invalid = finish()
 	return a
 }

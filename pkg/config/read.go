@@ -1,17 +1,13 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"io"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
+
+	"github.com/holdfast-edge/holdfast/internal/plaintext"
 )
 
 // Document is a config as read from a file.
@@ -37,11 +33,11 @@ type reading struct {
 // It returns an [*Error] if no part of the file can be used. The name is only for messages.
 func Read(name string, source io.Reader) (*Document, error) {
 	r := &reading{sources: map[Place]*yaml.Node{}}
-	data, err := io.ReadAll(io.LimitReader(source, maxFileSize+1))
+	data, err := io.ReadAll(io.LimitReader(source, plaintext.MaxFileSize+1))
 	switch {
 	case err != nil:
 		r.refuse(0, "%v", err)
-	case len(data) > maxFileSize:
+	case len(data) > plaintext.MaxFileSize:
 		r.refuse(0, "the file is past the limit of 32 MiB")
 	default:
 		r.decode(data)
@@ -55,10 +51,14 @@ func Read(name string, source io.Reader) (*Document, error) {
 	r.Config.Ports = dropRepeats(KindPort, r.Config.Ports, func(p *Port) *Object { return &p.Object })
 	r.Config.Networks = dropRepeats(KindNetwork, r.Config.Networks, func(n *Network) *Object { return &n.Object })
 	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps, func(a *App) *Object { return &a.Object })
+	r.Config.Devices = dropRepeats(KindDevice, r.Config.Devices, func(d *Device) *Object { return &d.Object })
 	r.Problems = r.locate(append(r.Problems, validate(r.Config)...))
 	r.Ignored = r.locate(r.Ignored)
 	for _, n := range r.Config.Networks {
 		sortRoutes(n.Routes)
+	}
+	for _, d := range r.Config.Devices {
+		sortVFs(d.VF)
 	}
 	return &r.Document, nil
 }
@@ -68,7 +68,7 @@ func (r *reading) refuse(line int, format string, args ...any) {
 }
 
 func (r *reading) decode(data []byte) {
-	text, isText := asText(data)
+	text, isText := plaintext.Decode(data)
 	if !isText {
 		r.readEVEBinary(data)
 		return
@@ -84,30 +84,6 @@ func (r *reading) decode(data []byte) {
 	default:
 		r.readNative(root)
 	}
-}
-
-// asText returns the data as UTF-8 with Unix line ends, if it is text in any usual encoding.
-func asText(data []byte) ([]byte, bool) {
-	var from encoding.Encoding
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), len(data) > 3 && data[0] != 0 && data[1] == 0 && data[3] == 0:
-		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case bytes.HasPrefix(data, []byte("\xfe\xff")), len(data) > 3 && data[0] == 0 && data[1] != 0 && data[2] == 0:
-		from = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	case !utf8.Valid(data):
-		from = charmap.Windows1252
-	}
-	if from != nil {
-		var err error
-		if data, err = from.NewDecoder().Bytes(data); err != nil {
-			return nil, false
-		}
-	}
-	data = bytes.TrimRight(bytes.TrimLeft(data, "\ufeff"), "\x1a")
-	if slices.ContainsFunc(data, func(b byte) bool { return b < ' ' && b != '\t' && b != '\n' && b != '\r' }) {
-		return nil, false
-	}
-	return []byte(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data))), true
 }
 
 // addSource notes where an object is, and returns its place. A repeated ID is a problem.

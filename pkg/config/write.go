@@ -1,11 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"io"
-	"maps"
-	"math"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -21,20 +19,26 @@ func Write(w io.Writer, c Config) error {
 	addEach(top, "ports", c.Ports, writePort)
 	addEach(top, "networks", c.Networks, writeNetwork)
 
-	resolve, names := networkReferences(c.Networks), map[string]string{}
-	for _, n := range c.Networks {
-		if id, _ := resolve(n.Name); id == n.ID {
-			names[n.ID] = n.Name
-		}
-	}
-	addEach(top, "apps", c.Apps, func(a App) fields { return writeApp(a, names) })
-
+	networks, devices := shortNames(c.Networks), shortNames(c.Devices)
+	addEach(top, "apps", c.Apps, func(a App) fields { return writeApp(a, networks, devices) })
+	addEach(top, "devices", c.Devices, writeDevice)
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
 	if err := encoder.Encode(top.node); err != nil {
 		return err
 	}
 	return encoder.Close()
+}
+
+// shortNames has, by ID, the name of each object that can be referred to by it.
+func shortNames[T identified](objects []T) map[string]string {
+	resolve, names := references("", objects), map[string]string{}
+	for _, object := range objects {
+		if id, _ := resolve(object.Identity().Name); id == object.Identity().ID {
+			names[id] = object.Identity().Name
+		}
+	}
+	return names
 }
 
 // fields is a mapping being written.
@@ -98,134 +102,7 @@ func writeObject(o Object) fields {
 	return f
 }
 
-func writeProbe(p Probe) fields {
-	f := newFields(0)
-	addSet(f, "url", p.URL)
-	addSet(f, "ca", p.CA)
-	addUnless(f, "timeout", p.Timeout, defaultProbeTimeout)
-	addUnless(f, "retry", p.Retry, defaultProbeRetry)
-	return f
-}
-
-func addMAC(f fields, mac MAC) {
-	if mac != (MAC{}) {
-		f.add("mac", &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: mac.String()})
-	}
-}
-
-func writePort(p Port) fields {
-	f := writeObject(p.Object)
-	if p.Interface != p.Name {
-		addSet(f, "interface", p.Interface)
-	}
-	addMAC(f, p.MAC)
-	addSet(f, "pci", p.PCI)
-	if p.Bond != nil {
-		f.add("bond", writeBond(*p.Bond).node)
-	}
-	if p.VLAN != nil {
-		vlan := f.nest("vlan")
-		addSet(vlan, "parent", p.VLAN.Parent)
-		addSet(vlan, "id", p.VLAN.ID)
-	}
-	addSet(f, "management", p.Management)
-	addUnless(f, "managed", !p.Unmanaged, true)
-	addSet(f, "dhcp", p.DHCP)
-	addSet(f, "slaac", p.SLAAC)
-	addSet(f, "cost", p.Cost)
-	addList(f, "labels", p.Labels)
-	addList(f, "addresses", p.Addresses)
-	addSet(f, "gateway", p.Gateway)
-	addSet(f, "gateway6", p.Gateway6)
-	addList(f, "dns", p.DNS)
-	addList(f, "ntp", p.NTP)
-	addSet(f, "mtu", p.MTU)
-	if p.Proxy != nil {
-		proxy := newFields(0)
-		addSet(proxy, "http", p.Proxy.HTTP)
-		addSet(proxy, "https", p.Proxy.HTTPS)
-		addList(proxy, "except", p.Proxy.Except)
-		addSet(proxy, "ca", p.Proxy.CA)
-		f.add("proxy", proxy.node)
-	}
-	return f
-}
-
-func writeBond(b Bond) fields {
-	f := newFields(0)
-	addSet(f, "mode", b.Mode)
-	addList(f, "members", b.Members)
-	if b.ARP.Interval != 0 {
-		arp := f.nest("arp")
-		addSet(arp, "interval", b.ARP.Interval)
-		addList(arp, "targets", b.ARP.Targets)
-	} else if b.MII != (MIIMonitor{Interval: defaultMIIInterval}) {
-		mii := f.nest("mii")
-		addSet(mii, "interval", b.MII.Interval)
-		addSet(mii, "up_delay", b.MII.UpDelay)
-		addSet(mii, "down_delay", b.MII.DownDelay)
-	}
-	if b.FastLACP {
-		addSet(f, "lacp_rate", "fast")
-	}
-	return f
-}
-
-func writeNetwork(n Network) fields {
-	f := writeObject(n.Object)
-	addUnless(f, "type", n.Type, Local)
-	addUnless(f, "backend", n.Backend, Linux)
-	addUnless(f, "active", !n.Inactive, true)
-	addSet(f, "port", n.Port)
-	addSet(f, "subnet", n.Subnet)
-	addUnless(f, "gateway", n.Gateway, n.usualGateway())
-	addSet(f, "pool", n.Pool)
-	addSet(f, "subnet6", n.Subnet6)
-	addSet(f, "domain", n.Domain)
-	addList(f, "dns", n.DNS)
-	addList(f, "ntp", n.NTP)
-	addSet(f, "mtu", n.MTU)
-	if len(n.Hosts) > 0 {
-		hosts := newFields(0)
-		for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
-			addList(hosts, name, n.Hosts[name])
-		}
-		f.add("hosts", hosts.node)
-	}
-	addEach(f, "routes", n.Routes, writeRoute)
-	addSet(f, "propagate_routes", n.PropagateRoutes)
-	addSet(f, "vlan", n.VLAN)
-	addEach(f, "access_ports", n.AccessPorts, func(a AccessPort) fields {
-		f := newFields(yaml.FlowStyle)
-		addSet(f, "port", a.Port)
-		addSet(f, "vlan", a.VLAN)
-		return f
-	})
-	if len(n.BPDUGuard) > 0 {
-		addList(f.nest("stp"), "bpdu_guard", n.BPDUGuard)
-	}
-	addSet(f, "forward_lldp", n.ForwardLLDP)
-	return f
-}
-
-func writeRoute(r Route) fields {
-	f := newFields(yaml.FlowStyle)
-	addSet(f, "to", r.To)
-	addSet(f, "via", r.Via)
-	addSet(f, "port", r.Port)
-	addSet(f, "prefer_lower_cost", r.PreferLowerCost)
-	if r.Probe != (RouteProbe{}) {
-		probe := f.nest("probe")
-		if addSet(probe, "gateway", r.Probe.Gateway); r.Probe.Gateway {
-			addUnless(probe, "max_cost", r.Probe.MaxCost, math.MaxUint8)
-		}
-		addSet(probe, "tcp", r.Probe.TCP)
-		addSet(probe, "icmp", r.Probe.ICMP)
-	}
-	return f
-}
-
-func writeApp(a App, networkNames map[string]string) fields {
+func writeApp(a App, networkNames, deviceNames map[string]string) fields {
 	f := writeObject(a.Object)
 	addUnless(f, "attach", a.Attach, AttachNetns)
 	addSet(f, "netns", a.Netns)
@@ -243,6 +120,40 @@ func writeApp(a App, networkNames map[string]string) fields {
 		addSet(f, "vlan", i.VLAN)
 		addEach(f, "publish", i.Publish, writePublish)
 		addEach(f, "acl", i.ACL, writeRule)
+		return f
+	})
+	addEach(f, "devices", a.Devices, func(c Claim) fields {
+		f := newFields(yaml.FlowStyle)
+		addSet(f, "device", cmp.Or(deviceNames[c.Device], c.Device))
+		f.add("vf", scalar(c.VF))
+		addMAC(f, c.MAC)
+		addSet(f, "vlan", c.VLAN)
+		return f
+	})
+	return f
+}
+
+func addOptional[T comparable](f fields, key string, value *T) {
+	if value != nil {
+		f.add(key, scalar(*value))
+	}
+}
+
+func writeDevice(d Device) fields {
+	f := writeObject(d.Object)
+	f.add("pci", &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: d.PCI})
+	addSet(f, "driver", d.Driver)
+	addOptional(f, "vfs", d.VFs)
+	addSet(f, "vf_driver", d.VFDriver)
+	addSet(f, "pf_bb_config", d.PFBBConfig)
+	addSet(f, "mode", d.Mode)
+	addEach(f, "vf", d.VF, func(vf VF) fields {
+		f := newFields(yaml.FlowStyle)
+		f.add("index", scalar(vf.Index))
+		addMAC(f, vf.MAC)
+		addOptional(f, "vlan", vf.VLAN)
+		addOptional(f, "trust", vf.Trust)
+		addOptional(f, "spoofchk", vf.SpoofCheck)
 		return f
 	})
 	return f

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,8 @@ type serviceView struct {
 	probes         *pubsub.Table[Probe]
 	networks       *pubsub.Table[Network]
 	apps           *pubsub.Table[App]
+	devices        *pubsub.Table[Device]
+	claims         *pubsub.Table[[]Claim]
 }
 
 // NewReader returns a reader of the node with these two directories.
@@ -61,7 +64,7 @@ func (r *Reader) update() {
 			v.status = pubsub.NewSubscriber(v.store)
 			v.progress, v.healths = layout.Progress.Table(v.status), layout.Healths.Table(v.health)
 			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), Apps.Table(v.status)
-			v.probes = Probes.Table(v.status)
+			v.probes, v.devices, v.claims = Probes.Table(v.status), Devices.Table(v.status), claims.Table(v.status)
 			r.services[name] = v
 		}
 	}
@@ -77,7 +80,7 @@ func (r *Reader) update() {
 func (r *Reader) Read() Node {
 	r.update()
 	revision := r.revision.Items()[layout.Only]
-	n := Node{Generation: revision.Generation, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}}
+	n := Node{Generation: revision.Generation, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}, Devices: []Device{}}
 	r.describeStorage(&n)
 	if trial := revision.Trial; trial.Running() {
 		n.Trial = &Trial{Fallback: trial.Fallback, SecondsLeft: int(trial.Left(r.boot).Seconds())}
@@ -91,14 +94,38 @@ func (r *Reader) Read() Node {
 		if probe, exists := v.probes.Items()[layout.Only]; exists {
 			n.Probe = &probe
 		}
-		n.Ports = collect(&n, "port", n.Ports, v.ports, stale, func(p *Port) *Object { return &p.Object })
-		n.Networks = collect(&n, "network", n.Networks, v.networks, stale, func(p *Network) *Object { return &p.Object })
-		n.Apps = collect(&n, "app", n.Apps, v.apps, stale, func(p *App) *Object { return &p.Object })
+		n.Ports = collect(&n, "port", n.Ports, v.ports.Items(), stale, func(p *Port) *Object { return &p.Object })
+		n.Networks = collect(&n, "network", n.Networks, v.networks.Items(), stale, func(p *Network) *Object { return &p.Object })
+		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps.Items()), stale, func(p *App) *Object { return &p.Object })
+		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale, func(p *Device) *Object { return &p.Object })
 	}
 	slices.Sort(n.Warnings)
 	n.Warnings = slices.Compact(n.Warnings)
 	n.Converged = len(n.Pending) == 0
 	return n
+}
+
+// withClaims gives apps their virtual functions, of which devicemgr speaks.
+func (r *Reader) withClaims(apps map[string]App) map[string]App {
+	v := r.services[layout.Devicemgr]
+	if len(v.claims.Items()) == 0 || v.status.State().Stale {
+		return apps
+	}
+	apps = maps.Clone(apps)
+	for id, held := range v.claims.Items() {
+		app, exists := apps[id]
+		if app.Devices = held; !exists {
+			continue
+		}
+		for _, claim := range held {
+			if !claim.Done() && app.Done() {
+				app.Condition = claim.Condition
+				app.Reason = fmt.Sprintf("VF %d of device %q: %s", claim.VF, claim.Device, claim.Reason)
+			}
+		}
+		apps[id] = app
+	}
+	return apps
 }
 
 func (r *Reader) describeStorage(n *Node) {
@@ -160,8 +187,8 @@ func (r *Reader) describeService(n *Node, name string) bool {
 	return current
 }
 
-func collect[T any](n *Node, kind string, into []T, table *pubsub.Table[T], stale bool, object func(*T) *Object) []T {
-	found := layout.Sorted(table.Items())
+func collect[T any](n *Node, kind string, into []T, items map[string]T, stale bool, object func(*T) *Object) []T {
+	found := layout.Sorted(items)
 	slices.SortStableFunc(found, func(a, b T) int { return cmp.Compare(object(&a).Name, object(&b).Name) })
 	for i := range found {
 		o := object(&found[i])

@@ -15,6 +15,9 @@ const (
 	Ports    pubsub.Topic[Port]    = layout.PortStatus
 	Networks pubsub.Topic[Network] = layout.NetworkStatus
 	Apps     pubsub.Topic[App]     = layout.AppStatus
+	Devices  pubsub.Topic[Device]  = layout.DeviceStatus
+	// claims is keyed by the app's ID. A reader finds them in the apps.
+	claims pubsub.Topic[[]Claim] = layout.ClaimStatus
 	// Probes has at most one value.
 	Probes pubsub.Topic[Probe] = layout.ProbeStatus
 )
@@ -56,7 +59,7 @@ type Condition struct {
 // Done reports whether nothing is left to do for the object.
 func (c Condition) Done() bool { return c.State == Online || c.State == Inactive }
 
-// Object is what the statuses of ports, networks and apps have in common.
+// Object is what the statuses of ports, networks, apps and devices have in common.
 type Object struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
@@ -76,6 +79,7 @@ type Node struct {
 	Ports     []Port    `json:"ports"`
 	Networks  []Network `json:"networks"`
 	Apps      []App     `json:"apps"`
+	Devices   []Device  `json:"devices"`
 	// Trial is set while the config waits to be confirmed.
 	Trial *Trial `json:"trial,omitempty"`
 	// Probe is set if the config has one.
@@ -84,7 +88,7 @@ type Node struct {
 	Pending []string `json:"pending,omitempty"`
 }
 
-// Objects lists the ports, networks and apps.
+// Objects lists the ports, networks, apps and devices.
 func (n Node) Objects() []Object {
 	var objects []Object
 	for _, port := range n.Ports {
@@ -95,6 +99,9 @@ func (n Node) Objects() []Object {
 	}
 	for _, app := range n.Apps {
 		objects = append(objects, app.Object)
+	}
+	for _, device := range n.Devices {
+		objects = append(objects, device.Object)
 	}
 	return objects
 }
@@ -117,12 +124,13 @@ type Service struct {
 	Repairs uint64 `json:"repairs"`
 }
 
-// App is the status of an app. It is online when all of its interfaces are.
+// App is the status of an app. It is online when all of its interfaces and devices are.
 type App struct {
 	Object
 	// Netns is the path of the app's network namespace. An app on taps has none.
 	Netns      string      `json:"netns,omitempty"`
 	Interfaces []Interface `json:"interfaces"`
+	Devices    []Claim     `json:"devices,omitempty"`
 }
 
 // Interface is the status of one of an app's interfaces.

@@ -1,0 +1,157 @@
+package devicemgr
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/expected"
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+var online = status.Condition{State: status.Online}
+
+func failed(format string, args ...any) status.Condition {
+	return status.Condition{State: status.Error, Reason: fmt.Sprintf(format, args...)}
+}
+
+// describe returns the status of each device and card, by ID.
+func (m *manager) describe(wanted map[string]target, report *reconcile.Report) map[string]status.Device {
+	statuses, others := map[string]status.Device{}, map[string]status.Inventory{}
+	for pci, card := range m.cards {
+		if _, named := wanted[pci]; !named {
+			others[pci] = card
+		}
+	}
+	for pci, s := range m.driver.sights {
+		if s.target.leaving {
+			condition := status.Condition{State: status.Deleting, Reason: cmp.Or(m.condition(s, report).Reason, "it is being given back")}
+			statuses[s.target.ID] = status.Device{Object: status.Object{ID: s.target.ID, Name: s.target.Name, Condition: condition}, Inventory: s.Inventory}
+			delete(others, pci)
+		}
+	}
+	for pci, t := range wanted {
+		d := status.Device{Object: status.Object{ID: t.ID, Name: t.Name}, ExtraInfo: new(expected.ExtraInfo(t.Device))}
+		if s, ours := m.driver.sights[pci]; ours {
+			d.Condition, d.Inventory, d.Differences = m.condition(s, report), s.Inventory, differences(s.steps())
+		} else {
+			d.Inventory = inventory.Read(m.driver.root, pci)
+			d.Condition = missing(d.Inventory, m.driver.book.all()[pci], others)
+		}
+		statuses[t.ID] = d
+	}
+	for _, problem := range m.intake.Problems {
+		if problem.Kind == config.KindDevice {
+			d, runs := statuses[problem.ID]
+			d.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs && d.ExtraInfo != nil)}
+			statuses[problem.ID] = d
+		}
+	}
+	for pci, card := range others {
+		id := pci
+		if _, taken := statuses[id]; taken {
+			id = "card " + pci
+		}
+		statuses[id] = status.Device{Object: status.Object{ID: id, Name: id, Condition: status.Condition{State: status.Inactive}}, Inventory: card}
+	}
+	return statuses
+}
+
+// missing is the condition of a device whose card is not at its address.
+func missing(there status.Inventory, known custody, others map[string]status.Inventory) status.Condition {
+	hint := ""
+	for _, other := range layout.Sorted(others) {
+		if other.Card == known.Card {
+			hint = fmt.Sprintf("; a card like it is at %s, so change pci if it has moved", other.PCI)
+		}
+	}
+	if there.Card == "" {
+		return service.Pending("there is no card at %s%s", there.PCI, hint)
+	}
+	return failed("the card at %s is %s, not the %s that was there, and is left alone%s; to use it, give the device a new id", there.PCI, there.Card, known.Card, hint)
+}
+
+func (m *manager) condition(s sight, report *reconcile.Report) status.Condition {
+	if w, busy := m.driver.workOn(s.PCI); busy && time.Since(w.since) > stepPatience {
+		return failed("%s, and the change has hung for over %v", w.difference, stepPatience)
+	} else if busy {
+		return service.Pending("%s; that is being changed", w.difference)
+	}
+	steps, err := s.steps(), report.Explain(s.PCI).Cause.Err
+	_, waits := errors.AsType[waiting](err)
+	switch {
+	case len(steps) == 0 && len(report.Unsettled[s.PCI]) == 0:
+		return online
+	case waits:
+		return service.Pending("%v", err)
+	case err != nil:
+		return failed("%v", err)
+	case len(steps) > 0:
+		return service.Pending("%s", steps[0].difference)
+	}
+	return service.Pending("it is being read back")
+}
+
+// describeClaims returns each app's virtual functions, by the app's ID.
+func (m *manager) describeClaims(devices map[string]status.Device) map[string][]status.Claim {
+	claims, configs := map[string][]status.Claim{}, layout.ByID(m.intake.Running.Devices)
+	for _, app := range m.intake.Running.Apps {
+		for _, c := range app.Devices {
+			d, exists := devices[c.Device]
+			s := status.Claim{Device: cmp.Or(d.Name, c.Device), VF: int(c.VF)}
+			seen, ours := m.driver.sights[configs[c.Device].PCI]
+			switch {
+			case app.Inactive:
+				s.State = status.Inactive
+			case !exists || configs[c.Device].ID == "":
+				s.Condition = service.Pending("the device is missing from the config")
+			case ours && seen.readyFor(int(c.VF)):
+				m.describeClaim(&s, seen, app.ID)
+			case d.Done():
+				s.Condition = service.Pending("the device has no such VF")
+			default:
+				s.Condition = service.Pending("the device is %s: %s", d.State.Phrase(), d.Reason)
+			}
+			claims[app.ID] = append(claims[app.ID], s)
+		}
+	}
+	return claims
+}
+
+// readyFor reports whether nothing is left to do to a VF, or to the card as a whole.
+func (s sight) readyFor(index int) bool {
+	if index >= len(s.VFs) {
+		return false
+	}
+	_, differs := s.stepOf(s.VFs[index])
+	s.VFs = nil
+	return !differs && len(s.steps()) == 0
+}
+
+func (m *manager) describeClaim(c *status.Claim, s sight, app string) {
+	vf, h := s.VFs[c.VF], s.target.holders[c.VF]
+	link, hasNamespace := s.inApps[c.VF]
+	switch {
+	case s.heldElsewhere(vf) || s.custody.Functions[c.VF].Holder != app:
+		c.Condition = service.Pending("another program holds it")
+		return
+	case s.hasNetdev(vf) && h.namespace == "":
+		c.Condition = failed("it is on driver %s, and a VM needs vf_driver: %s", vf.Driver, config.VFIO)
+		return
+	case s.hasNetdev(vf) && !hasNamespace:
+		c.Condition = service.Pending("the app has no namespace yet")
+		return
+	}
+	if c.Condition, c.Function, c.MAC, c.VLAN = online, vf.Function, vf.MAC, vf.VLAN; link != nil {
+		c.Interface, c.MAC = link.Name, link.MAC
+	}
+	if s.job.Token != "" {
+		c.TokenFile = m.driver.tokenPath()
+	}
+}

@@ -1,0 +1,32 @@
+// Package expected writes the durable record of what the config expects of each device. Its topic
+// is its own, and its one way in takes a config. So nothing that was observed can get there.
+package expected
+
+import (
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// topic is keyed by the device's ID.
+const topic pubsub.Topic[record] = "device-records"
+
+type record struct {
+	Name      string           `json:"name"`
+	PCI       string           `json:"pci"`
+	ExtraInfo status.ExtraInfo `json:"extra_info"`
+}
+
+// ExtraInfo returns what a device's record holds.
+func ExtraInfo(d config.Device) status.ExtraInfo {
+	return status.ExtraInfo{Driver: d.Driver, NumVFs: d.VFs, VFDriver: d.VFDriver}
+}
+
+// Put makes a batch hold the records of these devices, and no others.
+func Put(b *pubsub.Batch, devices []config.Device) {
+	records := map[string]record{}
+	for _, d := range devices {
+		records[d.ID] = record{d.Name, d.PCI, ExtraInfo(d)}
+	}
+	topic.Replace(b, records)
+}

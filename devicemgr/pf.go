@@ -1,0 +1,182 @@
+package devicemgr
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// The steps that change a physical function.
+
+// bind gives an unbound function a driver. With own, it leaves the choice to the kernel.
+func bind(f sysfs.Function, driver string, own bool) error {
+	if own {
+		if err := errors.Join(f.Override(""), f.Probe()); err != nil || f.Driver() == driver || driver == ownChoice {
+			return err
+		}
+		if err := f.Unbind(); err != nil {
+			return err
+		}
+	}
+	// The override "none" fits no driver, so the function stays unbound when one is loaded.
+	if err := f.Override(driver); err != nil || driver == config.NoDriver {
+		return err
+	}
+	if err := f.Bind(driver); f.Driver() != driver {
+		return fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, cmp.Or(err, errors.New("it stays unbound")))
+	}
+	return nil
+}
+
+// rebind returns a function to the driver that it had if the new one does not take it.
+func rebind(f sysfs.Function, driver string, own bool, between func() error) error {
+	before := f.Driver()
+	if err := f.Unbind(); err != nil {
+		return err
+	}
+	err := between()
+	if err == nil && own && driver == config.NoDriver {
+		return f.Override("")
+	}
+	if err == nil {
+		err = bind(f, driver, own)
+	}
+	if err != nil && before != "" {
+		return errors.Join(err, bind(f, before, true))
+	}
+	if err != nil {
+		return errors.Join(err, f.Override(""))
+	}
+	return nil
+}
+
+func (s sight) bindPF(ctx context.Context, d *driver) error {
+	pf := d.root.Function(s.PCI)
+	d.book.edit(s.PCI, func(c *custody) { c.Driver = cmp.Or(c.Driver, driverName(s.Driver)) })
+	if err := s.stopHelper(ctx, d); err != nil {
+		return err
+	}
+	if s.NumVFs > 0 {
+		// Some drivers leave their VFs behind, and only a driver can remove them.
+		if s.Driver == "" && d.loadDriver(ctx, config.PFStub) == nil {
+			if err := bind(pf, config.PFStub, false); err != nil {
+				return err
+			}
+		}
+		if err := s.removeVFs(d); err != nil {
+			return err
+		}
+	}
+	err := rebind(pf, s.target.Driver, s.target.leaving, func() error {
+		if !inventory.IsFEC(s.Class) {
+			return nil
+		}
+		return pf.Reset()
+	})
+	if err != nil && s.NumVFs > 0 {
+		return errors.Join(err, pf.SetVFs(s.NumVFs))
+	}
+	return err
+}
+
+func (s sight) stopHelper(ctx context.Context, d *driver) error {
+	if err := fec.Stop(ctx, s.PCI); err != nil {
+		return err
+	}
+	d.book.edit(s.PCI, func(c *custody) { c.Programmed = "" })
+	return nil
+}
+
+func (s sight) program(ctx context.Context, d *driver) error {
+	err := s.stopHelper(ctx, d)
+	if err == nil && strings.HasPrefix(s.Model, "N3000") {
+		err = d.root.Function(s.PCI).EnableMemoryAndDMA()
+	}
+	if err == nil {
+		err = s.job.Run(ctx, d.logDir)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", fec.Program, err)
+	}
+	d.book.edit(s.PCI, func(c *custody) { c.Programmed = s.digest })
+	return nil
+}
+
+func (s sight) noteCount(d *driver) {
+	d.book.edit(s.PCI, func(c *custody) { c.VFs = cmp.Or(c.VFs, &s.NumVFs) })
+}
+
+func (s sight) removeVFs(d *driver) error {
+	s.noteCount(d)
+	if err := d.root.Function(s.PCI).SetVFs(0); err != nil {
+		return err
+	}
+	d.book.edit(s.PCI, func(c *custody) { c.Functions = nil })
+	return nil
+}
+
+func (s sight) setCount(_ context.Context, d *driver) error {
+	if s.NumVFs > 0 {
+		return s.removeVFs(d)
+	}
+	s.noteCount(d)
+	d.book.edit(s.PCI, func(c *custody) { c.Functions = nil })
+	pf, count := d.root.Function(s.PCI), int(*s.target.VFs)
+	// VFs that are to get another driver need not meet the kernel's first.
+	err := pf.SetAutoprobe(s.target.VFDriver == "")
+	if err == nil {
+		err = pf.SetVFs(count)
+	}
+	if made := len(pf.VFs()); err == nil && made != count {
+		err = lasting{fmt.Errorf("the driver made %d VFs of %d; ask for that many, or give the card more resources", made, count)}
+	}
+	return errors.Join(err, pf.SetAutoprobe(true))
+}
+
+// setMode unbinds the VFs first, as drivers ask. The next steps bind them again.
+func (s sight) setMode(_ context.Context, d *driver) error {
+	d.book.edit(s.PCI, func(c *custody) { c.Switchdev = c.Switchdev || s.target.Mode == config.Switchdev })
+	for _, vf := range s.VFs {
+		d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Rebind = cmp.Or(vf.Driver, f.Rebind) })
+		if err := d.root.Function(vf.PCI).Unbind(); err != nil {
+			return err
+		}
+	}
+	device, err := netlink.DevLinkGetDeviceByName("pci", s.PCI)
+	if err == nil {
+		err = netlink.DevLinkSetEswitchMode(device, string(s.target.Mode))
+	}
+	if err != nil {
+		for _, vf := range s.VFs {
+			if vf.Driver != "" {
+				err = errors.Join(err, bind(d.root.Function(vf.PCI), vf.Driver, true))
+			}
+		}
+	}
+	return err
+}
+
+func (s sight) raise(_ context.Context, d *driver) error {
+	d.book.edit(s.PCI, func(c *custody) { c.Raised = true })
+	return d.host.SetLinkUp(s.Interface, true)
+}
+
+// lower leaves an interface that has become a port to nim.
+func (s sight) lower(_ context.Context, d *driver) (err error) {
+	if _, isPort := d.portOn(s, s.Function, false); !isPort {
+		err = d.host.SetLinkUp(s.Interface, false)
+	}
+	if err == nil {
+		d.book.edit(s.PCI, func(c *custody) { c.Raised = false })
+	}
+	return err
+}

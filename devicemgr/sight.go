@@ -1,0 +1,102 @@
+package devicemgr
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// sight is a card at one moment, beside its target.
+type sight struct {
+	status.Inventory
+	target  target
+	custody custody
+	// links has the node's own, for a NIC.
+	links kernel.Links
+	// inApps has, by index, each claimed VF's interface in its app's namespace. There is no entry
+	// while that namespace does not exist, and a nil one while the interface is elsewhere.
+	inApps map[int]*kernel.Link
+	// job is pf_bb_config's, and digest is what it would leave in the custody.
+	job    fec.Job
+	digest string
+	jobErr error
+	// served is true while a pf_bb_config is running for the card.
+	served bool
+}
+
+func (d *driver) look(t target) sight {
+	s := sight{Inventory: inventory.Read(d.root, t.PCI), target: t, custody: d.book.all()[t.PCI], inApps: map[int]*kernel.Link{}}
+	if s.Interface != "" && d.root.Real() {
+		s.links, _ = d.host.Links()
+	}
+	for index, h := range t.holders {
+		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.namespace != "" {
+			if link, err := findInNamespace(h.namespace, s.VFs[index].PCI); err == nil {
+				s.inApps[index] = link
+			}
+		}
+	}
+	if t.PFBBConfig != "" {
+		s.job = fec.Job{Card: inventory.Accelerators[s.Card].Program, Config: t.PFBBConfig, PCI: t.PCI}
+		if t.Driver == config.VFIO {
+			s.job.Token, s.jobErr = d.token()
+		}
+		if s.jobErr == nil {
+			s.digest, s.jobErr = s.job.Digest()
+		}
+	}
+	if s.Driver == config.VFIO && inventory.IsFEC(s.Class) {
+		s.served = d.findHelper(t.PCI)
+	}
+	return s
+}
+
+// hasNetdev reports whether a VF has a network interface, wherever that is.
+func (s sight) hasNetdev(vf status.VF) bool {
+	return inventory.IsNIC(s.Class) && vf.Driver != "" && config.HasNetdev(vf.Driver)
+}
+
+// heldElsewhere reports whether another program has taken a VF's interface.
+func (s sight) heldElsewhere(vf status.VF) bool {
+	return s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil && s.custody.Functions[vf.Index].Holder == ""
+}
+
+// findInNamespace returns a function's interface, or nil if that is not there.
+func findInNamespace(path, pci string) (found *kernel.Link, err error) {
+	if kernel.IsOwnNamespace(path) {
+		return nil, errors.New("it is the node's own namespace")
+	}
+	err = kernel.InNamespace(path, func() error {
+		conn, err := kernel.Dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		links, err := conn.Links()
+		for name, link := range links.ByName {
+			if link.Kind == "" && kernel.BusAddress(name) == pci {
+				found = link
+			}
+		}
+		return err
+	})
+	return found, err
+}
+
+// inUse reports whether a process holds a function open through vfio. Unbinding that would block
+// in the kernel until the process lets go, and even a kill would not end us.
+func (d *driver) inUse(f status.Function) bool {
+	if f.Driver != config.VFIO || !d.root.Real() {
+		return false
+	}
+	group, err := os.Open("/dev/vfio/" + f.IOMMUGroup)
+	_ = group.Close()
+	return errors.Is(err, unix.EBUSY)
+}

@@ -1,0 +1,87 @@
+package devicemgr
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// target is what one card is to be.
+type target struct {
+	config.Device
+	// holders is by VF index.
+	holders map[int]holder
+	// leaving is true of a card that is to be given back as it was found.
+	leaving bool
+}
+
+// holder is an app's claim.
+type holder struct {
+	config.Claim
+	app string
+	// namespace is empty for a VM. link is the name for the VF's interface there.
+	namespace, link string
+}
+
+func targets(c config.Config, namespaceDir string) map[string]target {
+	byID := map[string]target{}
+	for _, d := range c.Devices {
+		byID[d.ID] = target{Device: d, holders: map[int]holder{}}
+	}
+	for _, app := range c.Apps {
+		for i, claim := range app.Devices {
+			h := holder{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
+			if app.Attach == config.AttachNetns {
+				h.namespace = cmp.Or(app.Netns, layout.NamespacePath(namespaceDir, app.ID))
+			}
+			if t, exists := byID[claim.Device]; exists && !app.Inactive {
+				t.holders[int(claim.VF)] = h
+			}
+		}
+	}
+	byAddress := map[string]target{}
+	for _, t := range byID {
+		byAddress[t.PCI] = t
+	}
+	return byAddress
+}
+
+// asFound is the target that undoes what has been done to a card.
+func (c custody) asFound(pci string) target {
+	t := target{Device: config.Device{Object: config.Object{ID: c.ID, Name: c.Name}, PCI: pci, Driver: c.Driver}, leaving: true}
+	if c.VFs != nil {
+		t.VFs = new(uint16(*c.VFs))
+	}
+	if c.Switchdev {
+		t.Mode = config.Legacy
+	}
+	return t
+}
+
+// settingsOf returns what the config names for one VF. An app's own go before the device's.
+func (t target) settingsOf(index int) (vf config.VF) {
+	for _, named := range t.VF {
+		if int(named.Index) == index {
+			vf = named
+		}
+	}
+	h := t.holders[index]
+	if vf.MAC = cmp.Or(h.MAC, vf.MAC); h.VLAN != 0 {
+		vf.VLAN = &h.VLAN
+	}
+	return vf
+}
+
+// card is the reconciler's item. A card is one item, as its steps must come one after another.
+// A wanted one has its target, and an observed one the steps that it still needs.
+type card struct {
+	target
+	steps []step
+}
+
+func (c card) Name() string          { return c.PCI }
+func (c card) Owner() string         { return c.PCI }
+func (card) Needs() []reconcile.Need { return nil }

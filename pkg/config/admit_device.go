@@ -1,0 +1,145 @@
+package config
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// function is one virtual function of a device.
+type function struct {
+	device string
+	index  uint16
+}
+
+func (f *findings) checkDevice(d Device) {
+	f.checkObject(d.Object)
+	if pci, err := parsePCI(d.PCI); err != nil || pci != d.PCI {
+		f.add("pci", "it needs pci, an address like 0000:3b:00.0")
+	}
+	for _, driver := range []string{d.Driver, d.VFDriver} {
+		if driver != "" && !driverName.MatchString(driver) {
+			f.add("driver", "%.80q is not the name of a driver", driver)
+		}
+	}
+	f.checkDrivers(d)
+	switch {
+	case d.PFBBConfig == "":
+	case !path.IsAbs(d.PFBBConfig) || strings.ContainsFunc(d.PFBBConfig, unicode.IsControl):
+		f.add("pf_bb_config", "pf_bb_config %.80q is not the absolute path of a file on the node", d.PFBBConfig)
+	case d.Driver != VFIO && d.Driver != UIO && d.Driver != PFStub:
+		f.add("pf_bb_config", "pf_bb_config needs driver: %s, %s or %s", VFIO, UIO, PFStub)
+	}
+	if !HasNetdev(d.Driver) {
+		f.refuseKeys("is set through a NIC's own driver, not through "+d.Driver, map[string]bool{"mode": d.Mode != "", "vf": len(d.VF) > 0})
+	}
+	for i, vf := range d.VF {
+		earlier := slices.IndexFunc(d.VF[:i], func(o VF) bool { return o.Index == vf.Index || o.MAC == vf.MAC && vf.MAC != MAC{} })
+		switch field := fmt.Sprint("vf.", i); {
+		case !d.hasVF(vf.Index):
+			f.add(field, "%s", d.lackOfVF(vf.Index))
+		case vf.MAC[0]&1 != 0:
+			f.add(field, "%s is a multicast address; the first byte must be even", vf.MAC)
+		case earlier >= 0:
+			f.conflict(field, f.at.item("vf", earlier), "VF %d has the index or the mac of an earlier one", vf.Index)
+		}
+	}
+}
+
+func (d Device) hasVF(index uint16) bool { return d.VFs != nil && index < *d.VFs }
+
+func (d Device) lackOfVF(index uint16) string {
+	return fmt.Sprintf("VF %d needs vfs: %d or more on device %q; the first has index 0", index, int(index)+1, d.Name)
+}
+
+func (f *findings) checkDrivers(d Device) {
+	switch {
+	case d.VFDriver != "" && !d.hasVF(0):
+		f.add("vf_driver", "vf_driver needs vfs: 1 or more")
+	case d.Driver == NoDriver && d.hasVF(0):
+		f.add("vfs", "only a driver makes VFs, so vfs does not go with driver: none")
+	case d.VFDriver == PFStub:
+		f.add("vf_driver", "%s is for a PF; did you mean %s?", PFStub, VFIO)
+	case d.Driver == VFIO && d.VFDriver != "" && d.VFDriver != VFIO && d.VFDriver != NoDriver:
+		f.add("vf_driver", "the VFs of a PF on %s cannot be on %s; use vf_driver: %[1]s, or another driver for the PF", VFIO, d.VFDriver)
+	}
+}
+
+func (a *admission) admitDevice(f *findings, d Device) {
+	f.checkDevice(d)
+	for _, other := range a.running.Devices {
+		if at := placeOf(KindDevice, other.Object); other.PCI == d.PCI {
+			f.conflict("pci", at.at("pci"), "%s is also %s", d.PCI, at.object())
+		}
+	}
+	for _, port := range a.running.Ports {
+		if at := placeOf(KindPort, port.Object); port.PCI == d.PCI && d.PCI != "" && !HasNetdev(d.Driver) {
+			f.conflict("driver", at.at("pci"), "with driver %s, %s would lose its interface", d.Driver, at.object())
+		}
+	}
+	if len(f.problems) == 0 {
+		a.running.Devices = append(a.running.Devices, d)
+	}
+}
+
+// checkClaims takes an app's functions if they are free, and the app is otherwise valid.
+func (a *admission) checkClaims(f *findings, app App) {
+	if len(app.Devices) == 0 {
+		return
+	}
+	devices, own := indexByID(a.running.Devices), map[function]Place{}
+	for i, claim := range app.Devices {
+		field, key, d := fmt.Sprint("devices.", i), function{claim.Device, claim.VF}, devices[claim.Device]
+		holder, taken := a.functions[key]
+		if twin, repeated := own[key]; repeated {
+			holder, taken = twin, true
+		}
+		switch own[key] = f.at.at(field); {
+		case taken:
+			f.conflict(field, holder, "VF %d of device %.130q is also claimed by %s", claim.VF, claim.Device, holder.object())
+		case f.lenient:
+		case d == nil:
+			a.explainMissingDevice(f, field, claim.Device)
+		default:
+			if cause := claimFault(claim, *d, app); cause != "" {
+				f.add(field, "%s", cause)
+			}
+		}
+	}
+	for key, at := range own {
+		if len(f.problems) == 0 {
+			a.functions[key] = at
+		}
+	}
+}
+
+func claimFault(c Claim, d Device, app App) string {
+	switch {
+	case !d.hasVF(c.VF):
+		return d.lackOfVF(c.VF)
+	case d.VFDriver == NoDriver:
+		return fmt.Sprintf("the VFs of device %q have no driver", d.Name)
+	case c.MAC[0]&1 != 0:
+		return fmt.Sprintf("%s is a multicast address; the first byte must be even", c.MAC)
+	case (c.MAC != MAC{} || c.VLAN != 0) && !HasNetdev(d.Driver):
+		return fmt.Sprintf("mac and vlan are set through a NIC's own driver, and device %q is on %s", d.Name, d.Driver)
+	case c.MAC != MAC{} && slices.ContainsFunc(d.VF, func(vf VF) bool { return vf.MAC == c.MAC && vf.Index != c.VF }):
+		return fmt.Sprintf("another VF of device %q has mac %s", d.Name, c.MAC)
+	case app.Attach == AttachTap && HasNetdev(d.VFDriver):
+		return fmt.Sprintf("a VM needs vf_driver: %s on device %q", VFIO, d.Name)
+	}
+	return ""
+}
+
+func (a *admission) explainMissingDevice(f *findings, field, id string) {
+	var names []string
+	for _, d := range a.next.Devices {
+		if names = append(names, d.Name); d.ID == id {
+			f.conflict(field, placeOf(KindDevice, d.Object), "device %q is invalid", d.Name)
+			return
+		}
+	}
+	f.add(field, "device %.130q is missing from the config%s", id, suggest(id, names))
+}

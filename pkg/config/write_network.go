@@ -1,0 +1,138 @@
+package config
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// How ports and networks are written.
+
+func writeProbe(p Probe) fields {
+	f := newFields(0)
+	addSet(f, "url", p.URL)
+	addSet(f, "ca", p.CA)
+	addUnless(f, "timeout", p.Timeout, defaultProbeTimeout)
+	addUnless(f, "retry", p.Retry, defaultProbeRetry)
+	return f
+}
+
+func addMAC(f fields, mac MAC) {
+	if mac != (MAC{}) {
+		f.add("mac", &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: mac.String()})
+	}
+}
+
+func writePort(p Port) fields {
+	f := writeObject(p.Object)
+	if p.Interface != p.Name {
+		addSet(f, "interface", p.Interface)
+	}
+	addMAC(f, p.MAC)
+	addSet(f, "pci", p.PCI)
+	if p.Bond != nil {
+		f.add("bond", writeBond(*p.Bond).node)
+	}
+	if p.VLAN != nil {
+		vlan := f.nest("vlan")
+		addSet(vlan, "parent", p.VLAN.Parent)
+		addSet(vlan, "id", p.VLAN.ID)
+	}
+	addSet(f, "management", p.Management)
+	addUnless(f, "managed", !p.Unmanaged, true)
+	addSet(f, "dhcp", p.DHCP)
+	addSet(f, "slaac", p.SLAAC)
+	addSet(f, "cost", p.Cost)
+	addList(f, "labels", p.Labels)
+	addList(f, "addresses", p.Addresses)
+	addSet(f, "gateway", p.Gateway)
+	addSet(f, "gateway6", p.Gateway6)
+	addList(f, "dns", p.DNS)
+	addList(f, "ntp", p.NTP)
+	addSet(f, "mtu", p.MTU)
+	if p.Proxy != nil {
+		proxy := newFields(0)
+		addSet(proxy, "http", p.Proxy.HTTP)
+		addSet(proxy, "https", p.Proxy.HTTPS)
+		addList(proxy, "except", p.Proxy.Except)
+		addSet(proxy, "ca", p.Proxy.CA)
+		f.add("proxy", proxy.node)
+	}
+	return f
+}
+
+func writeBond(b Bond) fields {
+	f := newFields(0)
+	addSet(f, "mode", b.Mode)
+	addList(f, "members", b.Members)
+	if b.ARP.Interval != 0 {
+		arp := f.nest("arp")
+		addSet(arp, "interval", b.ARP.Interval)
+		addList(arp, "targets", b.ARP.Targets)
+	} else if b.MII != (MIIMonitor{Interval: defaultMIIInterval}) {
+		mii := f.nest("mii")
+		addSet(mii, "interval", b.MII.Interval)
+		addSet(mii, "up_delay", b.MII.UpDelay)
+		addSet(mii, "down_delay", b.MII.DownDelay)
+	}
+	if b.FastLACP {
+		addSet(f, "lacp_rate", "fast")
+	}
+	return f
+}
+
+func writeNetwork(n Network) fields {
+	f := writeObject(n.Object)
+	addUnless(f, "type", n.Type, Local)
+	addUnless(f, "backend", n.Backend, Linux)
+	addUnless(f, "active", !n.Inactive, true)
+	addSet(f, "port", n.Port)
+	addSet(f, "subnet", n.Subnet)
+	addUnless(f, "gateway", n.Gateway, n.usualGateway())
+	addSet(f, "pool", n.Pool)
+	addSet(f, "subnet6", n.Subnet6)
+	addSet(f, "domain", n.Domain)
+	addList(f, "dns", n.DNS)
+	addList(f, "ntp", n.NTP)
+	addSet(f, "mtu", n.MTU)
+	if len(n.Hosts) > 0 {
+		hosts := newFields(0)
+		for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
+			addList(hosts, name, n.Hosts[name])
+		}
+		f.add("hosts", hosts.node)
+	}
+	addEach(f, "routes", n.Routes, writeRoute)
+	addSet(f, "propagate_routes", n.PropagateRoutes)
+	addSet(f, "vlan", n.VLAN)
+	addEach(f, "access_ports", n.AccessPorts, func(a AccessPort) fields {
+		f := newFields(yaml.FlowStyle)
+		addSet(f, "port", a.Port)
+		addSet(f, "vlan", a.VLAN)
+		return f
+	})
+	if len(n.BPDUGuard) > 0 {
+		addList(f.nest("stp"), "bpdu_guard", n.BPDUGuard)
+	}
+	addSet(f, "forward_lldp", n.ForwardLLDP)
+	return f
+}
+
+func writeRoute(r Route) fields {
+	f := newFields(yaml.FlowStyle)
+	addSet(f, "to", r.To)
+	addSet(f, "via", r.Via)
+	addSet(f, "port", r.Port)
+	addSet(f, "prefer_lower_cost", r.PreferLowerCost)
+	if r.Probe != (RouteProbe{}) {
+		probe := f.nest("probe")
+		if addSet(probe, "gateway", r.Probe.Gateway); r.Probe.Gateway {
+			addUnless(probe, "max_cost", r.Probe.MaxCost, math.MaxUint8)
+		}
+		addSet(probe, "tcp", r.Probe.TCP)
+		addSet(probe, "icmp", r.Probe.ICMP)
+	}
+	return f
+}

@@ -1,0 +1,70 @@
+package status
+
+import "github.com/holdfast-edge/holdfast/pkg/config"
+
+// Device is the status of an SR-IOV card or an accelerator. One that the config does not name has
+// its PCI address for ID and name, is inactive, and has no ExtraInfo.
+type Device struct {
+	Object
+	Inventory
+	ExtraInfo *ExtraInfo `json:"extra_info,omitempty"`
+	// Differences names each way in which the card is not as its config asks.
+	Differences []string `json:"differences,omitempty"`
+}
+
+// ExtraInfo is what the config expects of a device. What it does not name is absent.
+type ExtraInfo struct {
+	Driver   string  `json:"expected_driver,omitempty"`
+	NumVFs   *uint16 `json:"expected_numvfs,omitempty"`
+	VFDriver string  `json:"expected_vf_driver,omitempty"`
+}
+
+// Inventory is a card as it was observed. It never holds anything from the config.
+type Inventory struct {
+	Function
+	// Card is the vendor and device ID, like "8086:0d5c". It is empty if there is no card.
+	Card  string `json:"card,omitempty"`
+	Class string `json:"class,omitempty"`
+	// Model is set for the accelerators that holdfast knows.
+	Model    string `json:"model,omitempty"`
+	NUMANode *int   `json:"numa_node,omitempty"`
+	TotalVFs int    `json:"sriov_totalvfs"`
+	NumVFs   int    `json:"sriov_numvfs"`
+	// VFDriver is empty unless all VFs are bound to the same one.
+	VFDriver string            `json:"sriov_vf_driver"`
+	Mode     config.SwitchMode `json:"mode,omitempty"`
+	VFs      []VF              `json:"vfs,omitempty"`
+}
+
+// Function is one PCI function.
+type Function struct {
+	PCI string `json:"pci"`
+	// Driver is empty if it is bound to none.
+	Driver     string `json:"driver"`
+	IOMMUGroup string `json:"iommu_group,omitempty"`
+	// Interface is its network interface. In an inventory, one that an app holds has none.
+	Interface string `json:"interface,omitempty"`
+}
+
+// VF is one virtual function. Only a NIC's has settings.
+type VF struct {
+	Index int `json:"index"`
+	Function
+	MAC        config.MAC `json:"mac,omitzero"`
+	VLAN       uint16     `json:"vlan,omitempty"`
+	Trust      bool       `json:"trust,omitempty"`
+	SpoofCheck bool       `json:"spoofchk,omitempty"`
+}
+
+// Claim is a virtual function that an app has asked for. It has a PCI address only while it is the app's.
+type Claim struct {
+	Condition
+	// Device is the device's name.
+	Device string `json:"device"`
+	VF     int    `json:"vf"`
+	Function
+	MAC  config.MAC `json:"mac,omitzero"`
+	VLAN uint16     `json:"vlan,omitempty"`
+	// TokenFile has the VF token that vfio asks for, if the PF is on vfio-pci.
+	TokenFile string `json:"token_file,omitempty"`
+}
