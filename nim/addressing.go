@@ -2,6 +2,7 @@ package nim
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -42,6 +43,31 @@ func (p *port) holding(why string) []reconcile.Need {
 		return p.exists(why)
 	}
 	return []reconcile.Need{settingNeed(p.name, kernel.UpSetting, why)}
+}
+
+// takeAlong readies a port that is to join a bridge, where an address that stayed on it would lead
+// nowhere. One that the config names becomes ours, whoever set it; any other keeps the port out.
+func (b *builder) takeAlong(p *port) {
+	seat := p.untagged()
+	if seat == nil || p.link == nil {
+		return
+	}
+	var named []string
+	for _, a := range b.now.addresses {
+		switch ip := a.Prefix.Addr(); {
+		case a.Link != p.name || b.noted(a.Name()) || ip.Is6() && ip.IsLinkLocalUnicast():
+		case a.Advertised:
+			named = append(named, slaacEntry(p.name))
+		case a.Prefix == p.lease.Address || slices.Contains(p.Addresses, a.Prefix):
+			named = append(named, a.Name())
+		case p.holder == p.name:
+			seat.refusal = fmt.Sprintf("another program has put %s on %s, which a bridge would cut off; add it to the port's addresses", a.Prefix, p.name)
+			return
+		}
+	}
+	for _, name := range named {
+		b.ledger.Note(name, "")
+	}
 }
 
 func (b *builder) wantAddressing(p *port) {
@@ -132,7 +158,7 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 		}
 	}
 	metric := b.metric(p)
-	if p.link == nil || !p.link.Running {
+	if !p.carrier(b.now.links) {
 		metric += noCarrierMetric
 	}
 	for _, gateway := range gateways {

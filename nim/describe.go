@@ -99,7 +99,7 @@ func (o outcome) facts(p *port) status.Port {
 	if p.holder != p.name && p.Addressed() {
 		s.Bridge = p.holder
 	}
-	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, link.Running
+	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, p.carrier(o.links)
 	s.Addresses, s.Gateway, s.Gateway6 = o.addressesOn(s.Link()), o.gatewayOn(s.Link(), kernel.Anywhere), o.gatewayOn(s.Link(), kernel.Anywhere6)
 	if link.Bond != nil {
 		s.Bond = o.describeBond(p, link)
@@ -126,6 +126,9 @@ func (o outcome) describeSeat(seat *seat) status.SwitchPort {
 	}
 	if c := o.conditionOf(seat.owner(), seat.bridge.name); !c.Done() {
 		s.Problem = &c
+	}
+	if seat.refusal != "" {
+		s.Problem = &status.Condition{State: status.Error, Reason: seat.refusal}
 	}
 	return s
 }
@@ -161,7 +164,7 @@ func (o outcome) linkCondition(p *port) status.Condition {
 		return service.Pending("interface %s does not exist", p.name)
 	case !link.Up:
 		return service.Pending("interface %s is down", p.name)
-	case !link.Running:
+	case !link.Running && !p.carrier(o.links):
 		return service.Pending("interface %s has no carrier", p.name)
 	case link.Bond != nil && link.Bond.Mode == config.LACP && link.Bond.Partner == config.MAC{}:
 		return service.Pending("no switch answers LACP on %s", p.name)

@@ -34,6 +34,7 @@ func (b *builder) build() {
 			b.settings.Hold(b.intent, func(s kernel.Setting) bool { return s.Link == p.name && s.Key == kernel.UpSetting })
 			b.followAddressing(p)
 		default:
+			b.takeAlong(p)
 			b.wantLink(p)
 			b.wantAddressing(p)
 		}
@@ -51,6 +52,13 @@ func (b *builder) set(link, key, value string, needs ...reconcile.Need) {
 
 func settingNeed(link, key, why string) reconcile.Need {
 	return kernel.Need(kernel.SettingKind, kernel.Setting{Link: link, Key: key}.Name(), why)
+}
+
+// speakForItself keeps a link's ARP to its own addresses. Its LAN may be another port's too, or
+// use the addresses of a local network.
+func (b *builder) speakForItself(link string, needs ...reconcile.Need) {
+	b.set(link, "arp_ignore", "1", needs...)
+	b.set(link, "arp_announce", "2", needs...)
 }
 
 func (b *builder) wantMember(m member) {
@@ -124,6 +132,7 @@ func (b *builder) wantLink(p *port) {
 		b.set(p.name, acceptRA, "0", p.exists("it is set on that")...)
 		needs = append(needs, settingNeed(p.name, acceptRA, "the port is to take no address from a router"))
 	}
+	b.speakForItself(p.name, p.exists("it is set on that")...)
 	switch {
 	case p.Bond != nil:
 		settings := *p.Bond
@@ -152,7 +161,7 @@ func (b *builder) wantBridge(bridge *bridge) {
 	}
 	apart := kernel.VLANs{Link: bridge.name, Ties: kernel.Ties{For: bridge.name, Requires: []reconcile.Need{linkNeed(bridge.name, "it is set on that")}}}
 	for _, s := range bridge.seats {
-		if s.port.absent != nil {
+		if s.port.absent != nil || s.refusal != "" {
 			continue
 		}
 		// With the MAC of the port that has addresses, its neighbours and its DHCP server see no change.
@@ -165,9 +174,8 @@ func (b *builder) wantBridge(bridge *bridge) {
 		}
 	}
 	b.links.Want(b.intent, item)
-	// The LAN may use the addresses of a local network, for which the node must not answer there.
 	exists := linkNeed(bridge.name, "it is set on that")
-	b.set(bridge.name, "arp_ignore", "1", exists)
+	b.speakForItself(bridge.name, exists)
 	if b.ipv6 && !slices.ContainsFunc(bridge.seats, func(s *seat) bool { return bridge.VLAN == 0 && s.port.Addressed() }) {
 		b.set(bridge.name, disableIPv6, "1", exists)
 	}

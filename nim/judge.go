@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -16,7 +17,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-const trialTopic pubsub.Topic[trial.Record] = "trial"
+const (
+	trialTopic pubsub.Topic[trial.Record] = "trial"
+	vitalTopic pubsub.Topic[[]netip.Addr] = "vital-addresses"
+	maxVital                              = 32
+)
 
 // judge puts each new config of the ports on trial, and keeps the one to fall back on.
 type judge struct {
@@ -31,17 +36,20 @@ type verdict struct {
 	wanted   portConfig
 	fallback fallback
 	record   trial.Record
+	// vital is as in a port's status.
+	vital []netip.Addr
 }
 
 func loadJudge(s *service.Service, accepted config.Config, generation uint64) (*judge, error) {
 	records, recordErr := trialTopic.Published(s.State)
+	vital, vitalErr := vitalTopic.Published(s.State)
 	earlier, err := loadFallback(s.State)
-	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[layout.Only]}, prober: prober{wake: s.Wake}}
+	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[layout.Only], vital[layout.Only]}, prober: prober{wake: s.Wake}}
 	if j.record.State == "" && j.wanted.probe.URL != "" {
 		j.record = j.begin(generation, j.now())
 	}
 	j.record, j.unstored = j.record.Resume(j.wanted.probe, j.now()), true
-	return j, errors.Join(recordErr, err)
+	return j, errors.Join(recordErr, vitalErr, err)
 }
 
 func (j *judge) now() trial.Moment {
@@ -59,11 +67,16 @@ func (v verdict) begin(generation uint64, now trial.Moment) trial.Record {
 func (v verdict) put(b *pubsub.Batch) {
 	trialTopic.Replace(b, layout.Single(v.record))
 	v.fallback.put(b)
+	if len(v.vital) > 0 {
+		vitalTopic.Put(b, layout.Only, v.vital)
+	} else {
+		vitalTopic.Delete(b, layout.Only)
+	}
 }
 
 // consider returns the verdict that is to be stored along with a new config.
 func (j *judge) consider(next config.Config, generation, before uint64) verdict {
-	v := verdict{portConfigOf(next), j.fallback, j.record}
+	v := verdict{portConfigOf(next), j.fallback, j.record, j.vital}
 	switch {
 	case v.wanted.probe.URL == "":
 		return verdict{wanted: v.wanted}
@@ -109,7 +122,16 @@ func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
 		// The earlier config may be the only one that reaches an earlier probe, or the new one.
 		probes := slices.Compact([]config.Probe{probe, cmp.Or(j.inForce().probe, probe)})
 		pause := map[bool]time.Duration{true: time.Second / 2, false: 10 * time.Second}[before.Hurried()]
-		switch failure, done := j.prober.poll(ctx, uplinks, probes, pause); {
+		failure, done := j.prober.poll(ctx, uplinks, probes, pause)
+		if done && j.prober.needed != nil {
+			// Only an attempt that has got through knows all that is needed.
+			needed := j.prober.needed.sorted()
+			if failure != nil {
+				needed = append(needed, slices.DeleteFunc(slices.Clone(j.vital), func(a netip.Addr) bool { return slices.Contains(needed, a) })...)
+			}
+			j.vital = slices.SortedFunc(slices.Values(needed[:min(len(needed), maxVital)]), netip.Addr.Compare)
+		}
+		switch {
 		case !done:
 		case failure == nil:
 			next = before.Reached(probe, j.now())

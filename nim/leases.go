@@ -3,7 +3,9 @@ package nim
 import (
 	"context"
 	"maps"
+	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -14,8 +16,10 @@ const leaseTopic pubsub.Topic[lease.Lease] = "leases"
 
 // leases runs a DHCP client for each port that needs one.
 type leases struct {
-	wake    func()
-	held    map[string]lease.Lease
+	wake func()
+	held map[string]lease.Lease
+	// stored is the same as it was last given to be stored.
+	stored  map[string]lease.Lease
 	clients map[string]runningClient
 	// adopted is true once the stored leases have been checked against the kernel.
 	adopted bool
@@ -44,18 +48,30 @@ func (l *leases) adopt(w *wiring, now view) {
 }
 
 // follow starts and stops clients to match the ports and their links, and gives the ports their leases.
-func (l *leases) follow(ctx context.Context, w *wiring, now view) {
+// It also keeps those of other ports that may be in force soon, as their server may then be down.
+func (l *leases) follow(ctx context.Context, w *wiring, now view, others []config.Port) {
 	if !l.adopted {
 		l.adopt(w, now)
 	}
 	held, clients := map[string]lease.Lease{}, map[string]runningClient{}
+	for _, other := range others {
+		if kept, exists := l.held[other.Selector()]; exists && other.DHCP {
+			held[other.Selector()] = kept
+		}
+	}
 	for _, p := range w.ports {
 		if !p.DHCP {
 			continue
 		}
 		key := p.Selector()
 		p.lease = l.held[key]
-		if link := now.links.ByName[p.holder]; p.link != nil && p.link.Running && link != nil && link.Running && link.MAC == p.link.MAC {
+		for other, same := range l.held {
+			// The interface may have been selected in another way.
+			if other != key && same.Interface == p.holder && same.Expires.After(p.lease.Expires) {
+				p.lease = same
+			}
+		}
+		if link := now.links.ByName[p.holder]; p.carrier(now.links) && link != nil && link.Running && link.MAC == p.link.MAC {
 			client := l.clients[key]
 			if client.Client == nil || client.link != link.Name || client.index != link.Index || client.mac != link.MAC {
 				client = runningClient{lease.Start(ctx, link.Name, link.MAC, p.lease, l.adopted, l.wake), link.Name, link.Index, link.MAC}
@@ -63,7 +79,7 @@ func (l *leases) follow(ctx context.Context, w *wiring, now view) {
 			clients[key] = client
 			p.lease, p.leaseErr = client.Lease()
 		}
-		if p.lease.Address.IsValid() {
+		if delete(held, key); p.lease.Address.IsValid() {
 			held[key] = p.lease
 		}
 	}
@@ -72,4 +88,20 @@ func (l *leases) follow(ctx context.Context, w *wiring, now view) {
 		client.Stop()
 	}
 	l.held, l.clients, l.adopted = held, clients, true
+}
+
+// terms returns the leases to store. Servers vary their timers, which is not worth a write to flash.
+func (l *leases) terms() map[string]lease.Lease {
+	timeless := func(l lease.Lease) lease.Lease {
+		l.Duration, l.Renew, l.Rebind, l.Expires = 0, 0, 0, time.Time{}
+		return l
+	}
+	next := maps.Clone(l.held)
+	for key, earlier := range l.stored {
+		if now, exists := next[key]; exists && layout.DeepEqual(timeless(now), timeless(earlier)) {
+			next[key] = earlier
+		}
+	}
+	l.stored = next
+	return next
 }

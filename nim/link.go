@@ -1,6 +1,8 @@
 package nim
 
 import (
+	"fmt"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -127,6 +129,11 @@ func (d *linkDriver) create(links kernel.Links, want link) error {
 		parent, err := links.Index(want.parent)
 		if err != nil {
 			return err
+		}
+		for name, other := range links.ByName {
+			if other.Kind == kernel.VLANKind && other.Peer == parent && other.Tag == want.tag && !other.OfPorts() {
+				return fmt.Errorf("another program has VLAN %d on %s already, as %s", want.tag, want.parent, name)
+			}
 		}
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_LINK, parent), kernel.KindAttr(want.kind, kernel.Uint16(unix.IFLA_VLAN_ID, want.tag)))
 		option = "CONFIG_VLAN_8021Q"

@@ -1,6 +1,7 @@
 package nim
 
 import (
+	"fmt"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -85,6 +86,8 @@ func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member
 		return nil
 	case master == nil:
 		return unix.ENODEV
+	case l.Master != 0 && !links.ByIndex[l.Master].OfPorts():
+		return fmt.Errorf("another program has put it in %s", links.Name(l.Master))
 	case master.Bond != nil:
 		return d.joinBond(l, master, want.primary)
 	}

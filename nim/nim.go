@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/sirupsen/logrus"
 
@@ -96,7 +98,7 @@ func (n *nim) load(ctx context.Context) (err error) {
 	if err := errors.Join(leasesErr, advertisedErr, macsErr, err); err != nil {
 		return err
 	}
-	n.leases = &leases{wake: n.Wake, held: held}
+	n.leases = &leases{wake: n.Wake, held: held, stored: maps.Clone(held)}
 	n.routers, err = openRouters(advertised, n.Wake)
 	return err
 }
@@ -139,6 +141,11 @@ func (n *nim) pass(ctx context.Context) {
 		n.Wake()
 		return
 	}
+	for _, u := range uplinks {
+		s := statuses[u.ID]
+		s.Vital = n.judge.vital
+		statuses[u.ID] = s
+	}
 	if record := n.judge.record; record.OnFallback() {
 		describeFallback(statuses, wire(n.judge.wanted, result.view), w, record.Fallback)
 	}
@@ -163,12 +170,12 @@ func (n *nim) setUp(ctx context.Context, c portConfig) (*wiring, outcome, error)
 		return nil, outcome{}, err
 	}
 	w := wire(c, before)
-	n.leases.follow(ctx, w, before)
+	n.leases.follow(ctx, w, before, slices.Concat(n.judge.wanted.ports, n.judge.fallback.ports))
 	n.bondMACs = chooseBondMACs(w, n.bondMACs)
 	result := outcome{advertised: n.routers.follow(w, before), resolverFile: n.Dirs.Resolvers()}
 	// These are used even if they cannot be stored: a full disk must not cut the node off.
 	var b pubsub.Batch
-	leaseTopic.Replace(&b, n.leases.held)
+	leaseTopic.Replace(&b, n.leases.terms())
 	bondMACTopic.Replace(&b, n.bondMACs)
 	advertisedTopic.Replace(&b, result.advertised)
 	n.WarnOf("leases", n.State.Commit(&b))

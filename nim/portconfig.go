@@ -10,7 +10,7 @@ import (
 
 // The topics of the config to fall back on.
 const (
-	fallbackPorts    pubsub.Topic[config.Port]    = "fallback-ports"
+	fallbackPorts                                 = layout.FallbackPorts
 	fallbackSwitches pubsub.Topic[config.Network] = "fallback-switches"
 	fallbackProbe    pubsub.Topic[config.Probe]   = "fallback-probe"
 	// fallbackGeneration brought that config.

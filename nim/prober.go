@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/reach"
@@ -33,6 +35,25 @@ type prober struct {
 	result chan *reach.Failure
 	cancel context.CancelFunc
 	ended  time.Time
+	// needed collects the addresses that the attempt under way sends to.
+	needed *addressSet
+}
+
+type addressSet struct {
+	mutex     sync.Mutex
+	addresses []netip.Addr
+}
+
+func (s *addressSet) add(address netip.Addr) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.addresses = append(s.addresses, address)
+}
+
+func (s *addressSet) sorted() []netip.Addr {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return slices.Compact(slices.SortedFunc(slices.Values(s.addresses), netip.Addr.Compare))
 }
 
 // reset forgets an attempt, which says nothing of the config that is in force now.
@@ -57,6 +78,10 @@ func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Pro
 	}
 	if !slices.ContainsFunc(uplinks, func(u uplink) bool { return u.unready == nil }) {
 		return attempt(ctx, uplinks, probes), true
+	}
+	p.needed = &addressSet{}
+	for i := range uplinks {
+		uplinks[i].Ordinary = p.needed.add
 	}
 	result := make(chan *reach.Failure, 1)
 	ctx, p.cancel = context.WithCancel(ctx)

@@ -63,6 +63,8 @@ type seat struct {
 	port   *port
 	// link is the port's interface, or a VLAN on it.
 	link string
+	// refusal is why the port is left out of the bridge.
+	refusal string
 }
 
 func (s *seat) owner() string { return s.link + " in " + s.bridge.name }
@@ -80,10 +82,20 @@ func (p *port) bond() *port {
 
 // untagged returns the seat that the port's own interface has, or nil.
 func (p *port) untagged() *seat {
-	if i := slices.IndexFunc(p.seats, func(s *seat) bool { return s.bridge.VLAN == 0 }); i >= 0 {
+	if i := slices.IndexFunc(p.seats, func(s *seat) bool { return s.bridge.VLAN == 0 && s.refusal == "" }); i >= 0 {
 		return p.seats[i]
 	}
 	return nil
+}
+
+// carrier reports whether frames can reach the port's addresses. In a bridge, any cable will do.
+func (p *port) carrier(links kernel.Links) bool {
+	running := func(name string) bool { return links.ByName[name] != nil && links.ByName[name].Running }
+	if p.link == nil || running(p.name) {
+		return p.link != nil
+	}
+	return p.holder != p.name && p.Addressed() && p.untagged() != nil && running(p.holder) &&
+		slices.ContainsFunc(p.untagged().bridge.seats, func(s *seat) bool { return running(s.link) })
 }
 
 // hashOf stands for users' text in the kernel's names and numbers, so that none has to be stored.
@@ -93,24 +105,23 @@ func hashOf(parts ...string) uint64 {
 }
 
 func wire(c portConfig, now view) *wiring {
-	w, bySelector := &wiring{}, map[string]*port{}
-	add := func(asked config.Port) *port {
-		if bySelector[asked.Selector()] == nil {
-			bySelector[asked.Selector()] = &port{Port: asked}
-			w.ports = append(w.ports, bySelector[asked.Selector()])
-		}
-		return bySelector[asked.Selector()]
-	}
+	w := &wiring{}
 	for _, asked := range c.ports {
-		add(asked)
-	}
-	for _, p := range w.ports[:len(w.ports):len(w.ports)] {
-		for _, asked := range (config.Config{Ports: c.ports}).Beneath(p.Port) {
-			lower := add(asked)
-			p.lower, lower.upper = append(p.lower, lower), append(lower.upper, p)
-		}
+		w.ports = append(w.ports, &port{Port: asked})
 	}
 	w.findLinks(now)
+	for _, p := range w.ports {
+		for _, asked := range (config.Config{Ports: c.ports}).Beneath(p.Port) {
+			lower := w.beneath(asked, now)
+			if p.lower, lower.upper = append(p.lower, lower), append(lower.upper, p); p.Bond != nil && lower.Addressed() {
+				p.refuse("member %s is port %q, which has addresses", lower.name, lower.Name)
+			}
+		}
+	}
+	settled := map[*port]bool{}
+	for _, p := range w.ports {
+		p.settle(settled)
+	}
 	for _, n := range c.switches {
 		w.addBridge(n)
 	}
@@ -133,17 +144,27 @@ func (w *wiring) findLinks(now view) {
 				continue
 			}
 			if p.find(now); p.absent == nil && users[p.name] != nil {
-				p.refuse("%s is interface %s, which is also port %q", p.Selector(), p.name, cmp.Or(users[p.name].Name, p.name))
+				p.refuse("%s is interface %s, which is also port %q", p.Selector(), p.name, users[p.name].Name)
 				p.name = ""
 			} else if p.absent == nil {
 				users[p.name] = p
 			}
 		}
 	}
-	settled := map[*port]bool{}
-	for _, p := range w.ports {
-		p.settle(settled)
+}
+
+// beneath returns the port for a member or parent. An interface may be a port that is selected in
+// another way; else it becomes a port of its own.
+func (w *wiring) beneath(asked config.Port, now view) *port {
+	if i := slices.IndexFunc(w.ports, func(p *port) bool {
+		return p.Selector() == asked.Selector() || asked.ID == "" && p.name == asked.Interface
+	}); i >= 0 {
+		return w.ports[i]
 	}
+	p := &port{Port: asked}
+	p.find(now)
+	w.ports = append(w.ports, p)
+	return p
 }
 
 func (p *port) refuse(format string, args ...any) {

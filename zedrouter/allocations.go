@@ -9,7 +9,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // allocationBook keeps the allocations, which are stored before they are used.
@@ -57,7 +56,7 @@ func (book *allocationBook) review(
 		}
 		if _, runs := runningApps[id]; runs {
 			renamed = renamed || slices.ContainsFunc(links, taken)
-		} else if object, remains := deleting(result, id, given.Name, append(links, site.NamespacePath(namespaceDir, id))...); !remains {
+		} else if object, remains := deleting(result, id, given.Name, append(links, layout.NamespacePath(namespaceDir, id))...); !remains {
 			delete(next.Apps, id)
 			changed = true
 		} else if _, invalid := apps[id]; !invalid {

@@ -4,6 +4,7 @@ package zedrouter
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 
 	"github.com/sirupsen/logrus"
@@ -92,14 +93,16 @@ func Run(ctx context.Context, options Options) error {
 	return r.Loop(ctx, r.pass)
 }
 
-// lastNetworks returns what an earlier process has said of the networks in this boot.
+// lastNetworks returns what an earlier process has said of the networks that are still there. Its
+// stamp does not tell, as a restarted container gets a new one.
 func (r *router) lastNetworks() map[string]status.Network {
 	own := pubsub.NewSubscriber(r.Dirs.Status(layout.Zedrouter))
-	networks := status.Networks.Table(own)
-	if own.Update().Stale {
-		return nil
-	}
-	return networks.Items()
+	table := status.Networks.Table(own)
+	own.Update()
+	links, _ := r.backend.Sources()
+	networks := maps.Clone(table.Items())
+	maps.DeleteFunc(networks, func(_ string, n status.Network) bool { return !links.Own[n.Bridge] })
+	return networks
 }
 
 func (r *router) pass(ctx context.Context) {

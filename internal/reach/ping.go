@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net"
+	"net/netip"
 
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv4"
@@ -16,11 +17,13 @@ import (
 
 // Ping sends one echo request to a host, and waits for the reply until the deadline of ctx.
 func (w Way) Ping(ctx context.Context, host string) error {
-	addresses, err := w.Resolve(ctx, host)
-	if err != nil {
-		return err
-	}
-	to := addresses[0]
+	_, err := withAddresses(ctx, w, host, func(ctx context.Context, addresses []netip.Addr) (bool, error) {
+		return true, w.ping(ctx, addresses[0])
+	}, func(bool) {})
+	return err
+}
+
+func (w Way) ping(ctx context.Context, to netip.Addr) error {
 	if err := w.lacksRoute(to); err != nil {
 		return err
 	}

@@ -31,7 +31,12 @@ func fail(stage status.Stage, format string, args ...any) error {
 }
 
 // Way is a port, as nim has last seen it.
-type Way struct{ status.Port }
+type Way struct {
+	status.Port
+	// Ordinary, if set, is told each address before it is sent to. Packets must then take the port
+	// by the routes that any program's would, which a socket that is tied to a link passes over.
+	Ordinary func(netip.Addr)
+}
 
 // source returns the port's address to use for a destination.
 func (w Way) source(to netip.Addr) (source netip.Addr) {
@@ -75,11 +80,17 @@ func (w Way) dialer(network string, to netip.Addr) *net.Dialer {
 // lacksRoute is checked before sending. With no route, a socket that is tied to a link would ask
 // for the host there, and might get through where no other program's packet does.
 func (w Way) lacksRoute(to netip.Addr) error {
+	if w.Ordinary != nil && to.IsGlobalUnicast() {
+		w.Ordinary(to)
+		if link := kernel.LinkTo(w.source(to), to); link != "" && link != w.Link() && w.nextHop(to).IsValid() {
+			return fail(status.StageGateway, "a route leads packets for %s to %s instead", to, link)
+		}
+	}
 	switch {
 	case to.IsLoopback() || w.nextHop(to).IsValid():
 	case !w.source(to).IsValid():
 		return fail(status.StageAddress, "it has no address from which to reach %s", to)
-	case !kernel.RoutesThrough(w.Link(), w.source(to), to):
+	case kernel.LinkTo(w.source(to), to) != w.Link():
 		return fail(status.StageGateway, "it has no gateway to %s", to)
 	}
 	return nil
@@ -140,30 +151,32 @@ func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.C
 	return none, err
 }
 
-// Resolve returns a host's addresses, by the port's own resolvers.
-func (w Way) Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+// withAddresses looks a host up by the port's own resolvers, and hands its addresses to use, side
+// by side for each IP version that the port has.
+func withAddresses[Out any](
+	ctx context.Context, w Way, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
+) (none Out, err error) {
 	if address, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{address}, nil
+		return use(ctx, []netip.Addr{address})
 	}
-	err := fail(status.StageDNS, "it has no resolver to look up %s", host)
-	// A version for which the port has a gateway goes first, and else IPv4.
+	// The error is the first one's, so a version for which the port has a gateway goes first.
 	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 	if !w.Gateway.IsValid() && w.Gateway6.IsValid() {
 		slices.Reverse(versions)
 	}
-	for _, version := range versions {
-		if len(w.DNS) == 0 || !w.source(version).IsValid() {
-			continue
-		}
-		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
-		var addresses []netip.Addr
-		if addresses, err = first(ctx, w.DNS, func(ctx context.Context, server netip.Addr) ([]netip.Addr, error) {
-			return w.lookUp(ctx, server, host, kind)
-		}, func([]netip.Addr) {}); err == nil {
-			return addresses, nil
-		}
+	if versions = slices.DeleteFunc(versions, func(v netip.Addr) bool { return !w.source(v).IsValid() }); len(versions) == 0 || len(w.DNS) == 0 {
+		return none, fail(status.StageDNS, "it has no resolver to look up %s", host)
 	}
-	return nil, err
+	return first(ctx, versions, func(ctx context.Context, version netip.Addr) (Out, error) {
+		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
+		addresses, err := first(ctx, w.DNS, func(ctx context.Context, server netip.Addr) ([]netip.Addr, error) {
+			return w.lookUp(ctx, server, host, kind)
+		}, func([]netip.Addr) {})
+		if err != nil {
+			return none, err
+		}
+		return use(ctx, addresses)
+	}, discard)
 }
 
 func (w Way) lookUp(ctx context.Context, server netip.Addr, host string, kind uint16) (addresses []netip.Addr, err error) {
@@ -204,11 +217,7 @@ func (w Way) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := w.Resolve(ctx, host)
-	if err != nil {
-		return nil, err
-	}
-	return first(ctx, addresses[:min(len(addresses), maxAttempts)], func(ctx context.Context, to netip.Addr) (net.Conn, error) {
+	connect := func(ctx context.Context, to netip.Addr) (net.Conn, error) {
 		if err := w.lacksRoute(to); err != nil {
 			return nil, err
 		}
@@ -218,5 +227,9 @@ func (w Way) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
 			return nil, w.blame(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
 		}
 		return conn, nil
-	}, func(late net.Conn) { _ = late.Close() })
+	}
+	discard := func(late net.Conn) { _ = late.Close() }
+	return withAddresses(ctx, w, host, func(ctx context.Context, addresses []netip.Addr) (net.Conn, error) {
+		return first(ctx, addresses[:min(len(addresses), maxAttempts)], connect, discard)
+	}, discard)
 }

@@ -96,12 +96,17 @@ func (s eveScope) lowerLayer(p *Port, label string) {
 	s.fail("nothing in deviceIoList, bonds or vlans has the label %.130q", label)
 }
 
-func (s eveScope) physical(p *Port, io *eveapi.PhysicalIO) {
+// ioAddresses has its keys in lower case.
+func ioAddresses(io *eveapi.PhysicalIO) map[string]string {
 	addresses := map[string]string{}
 	for key, value := range io.GetPhyaddrs() {
 		addresses[strings.ToLower(key)] = max(value, addresses[strings.ToLower(key)])
 	}
-	if addresses["ifname"] == "" && addresses["pcilong"] != "" {
+	return addresses
+}
+
+func (s eveScope) physical(p *Port, io *eveapi.PhysicalIO) {
+	if addresses := ioAddresses(io); addresses["ifname"] == "" && addresses["pcilong"] != "" {
 		parseField(s, "PciLong", addresses["pcilong"], &p.PCI, parsePCI)
 	} else {
 		p.Interface = cmp.Or(addresses["ifname"], io.GetPhylabel())

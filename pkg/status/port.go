@@ -26,6 +26,8 @@ type Port struct {
 	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
 	DNS      []netip.Addr `json:"dns,omitempty"`
 	NTP      []string     `json:"ntp,omitempty"`
+	// Vital lists the resolvers and servers that the probe has last needed. No network may hide them.
+	Vital []netip.Addr `json:"vital,omitempty"`
 	// Table is the route table for what the node sends from the port's addresses.
 	Table    int          `json:"table,omitempty"`
 	Bond     *Bond        `json:"bond,omitempty"`

@@ -89,6 +89,9 @@ func (r Record) Resume(probe config.Probe, now Moment) Record {
 	case r.State == status.ProbeTrial && r.Boots+1 >= maxBoots && r.Fallback != 0:
 		r.Stage, r.Reason = status.StageLink, "the node went down again and again before the probe was reached"
 		return r.enter(status.ProbeChecking, probe, now)
+	case r.State == status.ProbeFailed:
+		// Or a node that is often switched off would never get to look at the earlier config.
+		r.Ends = Moment{now.Boot, now.Since + probe.Timeout}
 	default:
 		r.Ends, r.Boots = Moment{now.Boot, now.Since + r.length(probe)}, min(r.Boots+1, maxBoots)
 	}

@@ -85,3 +85,11 @@ func TestRestartsDoNotProlongATrialForEver(t *testing.T) {
 		t.Errorf("after each reboot: %s", got)
 	}
 }
+
+func TestARebootLooksAtTheEarlierConfigSoon(t *testing.T) {
+	probe := usual(t)
+	r := trial.Record{Probe: status.Probe{State: status.ProbeFailed, Fallback: 1}, Rounds: 9}.Resume(probe, trial.Moment{Boot: "next"})
+	if r = r.Missed(status.StageGateway, "silence", probe, trial.Moment{Boot: "next", Since: probe.Timeout}); r.State != status.ProbeChecking {
+		t.Errorf("%+v", r)
+	}
+}

@@ -4,11 +4,9 @@ package site
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"net/netip"
-	"net/url"
-	"path/filepath"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -128,7 +126,7 @@ func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Po
 	for _, a := range c.Apps {
 		app := &App{App: a, Namespace: a.Netns}
 		if a.Attach == config.AttachNetns && a.Netns == "" {
-			app.Namespace = NamespacePath(namespaceDir, a.ID)
+			app.Namespace = layout.NamespacePath(namespaceDir, a.ID)
 		}
 		for index, i := range a.Interfaces {
 			member := &Interface{Interface: i, Given: given.Apps[a.ID].Interfaces[index], App: app, Index: index, On: networks[i.Network]}
@@ -163,6 +161,9 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network) *Network {
 				}
 			}
 		}
+		if i := slices.IndexFunc(port.Vital, c.Contains); i >= 0 && c.Type == config.Local && n.Blocked == "" {
+			n.Blocked = fmt.Sprintf("its subnet would hide %s, which the probe needs to reach through port %q", port.Vital[i], port.Name)
+		}
 		for _, seat := range port.Switches {
 			if seat.NetworkID == c.ID && c.Type == config.Switch && c.Port != "" {
 				n.Seats = append(n.Seats, Seat{seat, port})
@@ -173,13 +174,4 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network) *Network {
 		n.LinkMTU = cmp.Or(n.LinkMTU, smallest, defaultMTU)
 	}
 	return n
-}
-
-// NamespacePath returns where the namespace of an app is pinned. Any ID gives a name in dir.
-func NamespacePath(dir, id string) string {
-	name := url.PathEscape(id)
-	if name == "." || name == ".." || len(name) > 200 {
-		name = fmt.Sprintf("%%%%%x", sha256.Sum256([]byte(id)))
-	}
-	return filepath.Join(dir, name)
 }
