@@ -26,6 +26,8 @@ type Lab struct {
 	Node, Outside Place
 	// Sysfs stands in for /sys, which has this machine's own devices. Nothing is there at first.
 	Sysfs string
+	// Settings are added to the environment of the node's commands.
+	Settings []string
 	// LogPath is the file that the services log to.
 	LogPath string
 	// LeaseTime is what the outside grants the ports that are plugged in from now on.
@@ -74,7 +76,7 @@ func (l *Lab) Command(args ...string) *exec.Cmd {
 	command := exec.Command(l.program, args...)
 	// The user's own settings are for another node.
 	command.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "HOLDFAST_") })
-	command.Env = append(command.Env, l.Environment()...)
+	command.Env = slices.Concat(command.Env, l.Environment(), l.Settings)
 	return command
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/tests/harness"
+	"github.com/holdfast-edge/holdfast/tests/pcisim"
 )
 
 // script is the state of one scenario. CONTRIBUTING.md lists the commands.
@@ -30,6 +31,7 @@ type script struct {
 	conversations map[string]*lab.Conversation
 	streams       map[string]func() string
 	refused       *atomic.Uint32
+	machine       *pcisim.Machine
 }
 
 // command is a script command. It gets at least as many arguments as it is registered with.
@@ -54,6 +56,7 @@ func TestScenarios(t *testing.T) {
 	addNodeCommands(add)
 	addPacketCommands(add)
 	addHostCommands(add)
+	addCardCommands(add)
 	root, _ := filepath.Abs("../..")
 	testscript.Run(t, testscript.Params{Dir: *scenarios, Cmds: commands, Condition: kernelHas, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
@@ -94,7 +97,11 @@ func addNodeCommands(add func(string, int, command)) {
 	add("signal", 2, func(s *script, _ bool, args []string) {
 		s.ts.Check(s.Signal(s.patient(), signals[args[0]], args[1:]...))
 	})
-	add("reboot", 0, func(s *script, _ bool, _ []string) { s.ts.Check(s.Reboot()) })
+	add("reboot", 0, func(s *script, _ bool, _ []string) {
+		if s.ts.Check(s.Reboot()); s.machine != nil {
+			s.machine.Reboot()
+		}
+	})
 	add("converge", 0, func(s *script, _ bool, _ []string) { s.converge() })
 	add("push", 1, func(s *script, _ bool, args []string) {
 		s.plug(args[0])

@@ -1,0 +1,157 @@
+// Package pcisim simulates the PCI part of sysfs, for accelerators and faults that no emulator has.
+// TestSysfsContract in tests/e2e holds it to what a real kernel does.
+package pcisim
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"syscall"
+)
+
+// model is a kind of card.
+type model struct {
+	vendor, device, vfDevice, class string
+	totalVFs                        int
+	// driver and vfDriver take it with no override.
+	driver, vfDriver string
+}
+
+var models = map[string]model{
+	"acc100": {vendor: "8086", device: "0d5c", vfDevice: "0d5d", class: "120001", totalVFs: 16},
+	"acc200": {vendor: "8086", device: "57c0", vfDevice: "57c1", class: "120000", totalVFs: 16},
+	"n3000":  {vendor: "8086", device: "0d8f", vfDevice: "0d90", class: "120000", totalVFs: 8},
+	"nvme":   {vendor: "1b36", device: "0010", vfDevice: "0010", class: "010802", totalVFs: 4},
+	"igb":    {vendor: "8086", device: "10c9", vfDevice: "10ca", class: "020000", totalVFs: 7, driver: "igb", vfDriver: "igbvf"},
+}
+
+// function is a PF, or a VF if it has a pf.
+type function struct {
+	model
+	pci             string
+	group           int
+	bound, override string
+	pf              *function
+	vfs             []*function
+	noAutoprobe     bool
+	// mostVFs, unless zero, is how many the driver makes at most, whatever it is asked for.
+	mostVFs int
+	// hang, while it is open, blocks a write of the VF count.
+	hang chan struct{}
+}
+
+// Machine is the cards and drivers of one node. Any goroutine may use it.
+type Machine struct {
+	mutex             sync.Mutex
+	cards             []*function
+	installed, loaded map[string]bool
+	parameters        map[string]string
+	noIOMMU, lockdown bool
+	// groups only ever rises, so no function has the same group after a reboot.
+	groups  int
+	daemons []int
+	journal []string
+}
+
+// New returns a machine with no card.
+func New() *Machine {
+	m := &Machine{installed: map[string]bool{vfio: true, uio: true, stub: true, "igb": true, "igbvf": true}}
+	m.Reboot()
+	return m
+}
+
+// Reboot leaves the cards as after a cold start.
+func (m *Machine) Reboot() {
+	m.Release()
+	m.KillDaemons()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.loaded, m.parameters = map[string]bool{"igb": true, "igbvf": true}, map[string]string{"enable_sriov": "N", "disable_idle_d3": "N"}
+	for i, card := range m.cards {
+		m.cards[i] = m.plug(&function{model: card.model, pci: card.pci, mostVFs: card.mostVFs})
+	}
+}
+
+func (m *Machine) plug(f *function) *function {
+	m.groups++
+	f.group = m.groups
+	m.probe(f)
+	return f
+}
+
+// Insert puts a card in place of any at its address. The model "none" leaves the slot empty.
+func (m *Machine) Insert(pci, name string, mostVFs int) error {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.cards = slices.DeleteFunc(m.cards, func(f *function) bool { return f.pci == pci })
+	if kind, known := models[name]; known {
+		m.cards = append(m.cards, m.plug(&function{model: kind, pci: pci, mostVFs: mostVFs}))
+	} else if name != "none" {
+		return fmt.Errorf("no model %q", name)
+	}
+	return nil
+}
+
+// Restrict takes things from the machine: "iommu", "hardware-access" as under lockdown, or a module.
+// It gives back what it took before.
+func (m *Machine) Restrict(lacking ...string) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.noIOMMU, m.lockdown = slices.Contains(lacking, "iommu"), slices.Contains(lacking, "hardware-access")
+	for module := range m.installed {
+		m.installed[module] = !slices.Contains(lacking, module)
+	}
+}
+
+// Hang makes writes of a card's VF count block until [Machine.Release].
+func (m *Machine) Hang(pci string) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.find(pci).hang = make(chan struct{})
+}
+
+// Release lets the writes that hang go on.
+func (m *Machine) Release() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for _, card := range m.cards {
+		if card.hang != nil {
+			close(card.hang)
+			card.hang = nil
+		}
+	}
+}
+
+// KillDaemons ends each pf_bb_config that has stayed.
+func (m *Machine) KillDaemons() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for _, pid := range m.daemons {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	m.daemons = nil
+}
+
+// Writes returns all that has been written since the last call, as "PATH VALUE".
+func (m *Machine) Writes() (writes []string) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	writes, m.journal = m.journal, nil
+	return writes
+}
+
+func (m *Machine) functions() (all []*function) {
+	for _, card := range m.cards {
+		all = append(append(all, card), card.vfs...)
+	}
+	return all
+}
+
+func (m *Machine) find(pci string) *function {
+	for _, f := range m.functions() {
+		if f.pci == pci {
+			return f
+		}
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package pcisim
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	fusefs "github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// programs stand in for the real ones. Like Intel's, this pf_bb_config stays if it is given a token.
+var programs = map[string]string{
+	"modprobe": `echo "$*" 2>/dev/null >"$HOLDFAST_SYSFS/called/modprobe" || { echo "modprobe: FATAL: Module $1 not found"; exit 1; }`,
+	"pf_bb_config": `echo "$*" >"$HOLDFAST_SYSFS/called/pf_bb_config"
+if grep -q broken "$3"; then echo "ERR: cannot use $*"; exit 1; fi
+if [ "$6" = -v ]; then
+	while sleep 1 & wait; do :; done &
+	echo $! >"$HOLDFAST_SYSFS/called/daemon"
+fi`,
+}
+
+// Mount serves the machine's sysfs at dir, through FUSE, since a write must be able to fail and to
+// block. It writes modprobe and pf_bb_config to programDir; they find dir in HOLDFAST_SYSFS.
+func (m *Machine) Mount(dir, programDir string) (unmount func() error, err error) {
+	err = errors.Join(os.MkdirAll(dir, 0o755), os.MkdirAll(programDir, 0o755))
+	// A child that is forked while a program is open for writing would keep it from being run.
+	syscall.ForkLock.RLock()
+	for name, text := range programs {
+		err = errors.Join(err, os.WriteFile(filepath.Join(programDir, name), []byte("#!/bin/sh\n"+text+"\n"), 0o755))
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, err
+	}
+	// With no timeouts given, the kernel caches nothing.
+	server, err := fusefs.Mount(dir, &node{machine: m, path: "."}, &fusefs.Options{MountOptions: fuse.MountOptions{DirectMountStrict: true}})
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		m.KillDaemons()
+		defer server.Wait()
+		return syscall.Unmount(dir, syscall.MNT_FORCE|syscall.MNT_DETACH)
+	}, nil
+}
+
+type node struct {
+	fusefs.Inode
+	machine *Machine
+	path    string
+}
+
+func (n *node) tree() tree {
+	n.machine.mutex.Lock()
+	defer n.machine.mutex.Unlock()
+	return n.machine.tree()
+}
+
+func (e entry) mode() uint32 {
+	return map[fs.FileMode]uint32{0: syscall.S_IFREG, fs.ModeDir: syscall.S_IFDIR, fs.ModeSymlink: syscall.S_IFLNK}[e.kind]
+}
+
+func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fusefs.Inode, syscall.Errno) {
+	name, known := path.Join(n.path, name), n.GetChild(name)
+	e, exists := n.tree()[name]
+	if !exists {
+		return nil, syscall.ENOENT
+	}
+	if out.Mode = e.mode() | 0o755; known != nil {
+		return known, 0
+	}
+	return n.NewInode(ctx, &node{machine: n.machine, path: name}, fusefs.StableAttr{Mode: e.mode()}), 0
+}
+
+func (n *node) Readdir(context.Context) (fusefs.DirStream, syscall.Errno) {
+	var entries []fuse.DirEntry
+	for name, e := range n.tree() {
+		if path.Dir(name) == n.path && name != "." {
+			entries = append(entries, fuse.DirEntry{Name: path.Base(name), Mode: e.mode()})
+		}
+	}
+	return fusefs.NewListDirStream(entries), 0
+}
+
+func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
+	if e, exists := n.tree()[n.path]; exists {
+		return []byte(e.text), 0
+	}
+	return nil, syscall.ENOENT
+}
+
+// Setattr lets a file be opened with O_TRUNC.
+func (*node) Setattr(context.Context, fusefs.FileHandle, *fuse.SetAttrIn, *fuse.AttrOut) syscall.Errno {
+	return 0
+}
+
+func (*node) Open(context.Context, uint32) (fusefs.FileHandle, uint32, syscall.Errno) {
+	return nil, fuse.FOPEN_DIRECT_IO, 0
+}
+
+func (n *node) Read(_ context.Context, _ fusefs.FileHandle, _ []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
+	e, exists := n.tree()[n.path]
+	if !exists {
+		return nil, syscall.ENODEV
+	}
+	text := e.text + "\n"
+	return fuse.ReadResultData([]byte(text[min(int(offset), len(text)):])), 0
+}
+
+func (n *node) Write(_ context.Context, _ fusefs.FileHandle, data []byte, _ int64) (uint32, syscall.Errno) {
+	m, value := n.machine, strings.TrimSpace(string(data))
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	e, exists := m.tree()[n.path]
+	switch {
+	case !exists:
+		return 0, syscall.ENODEV
+	case e.write == nil:
+		return 0, syscall.EACCES
+	}
+	m.journal = append(m.journal, strings.TrimSpace(path.Join(path.Base(path.Dir(n.path)), path.Base(n.path))+" "+value))
+	return uint32(len(data)), e.write(value)
+}

@@ -1,0 +1,108 @@
+package pcisim
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// entry is a file, a link or a directory.
+type entry struct {
+	kind fs.FileMode
+	// text is a file's value or a link's target.
+	text  string
+	write func(value string) syscall.Errno
+}
+
+// tree is all of sysfs at one moment, by path.
+type tree map[string]entry
+
+func (t tree) add(name string, e entry) {
+	for t[name] = e; name != "."; {
+		name = path.Dir(name)
+		t[name] = entry{kind: fs.ModeDir}
+	}
+}
+
+func (t tree) link(name, target string) { t.add(name, entry{kind: fs.ModeSymlink, text: target}) }
+
+func set[T any](field *T, parse func(string) T) func(string) syscall.Errno {
+	return func(value string) syscall.Errno {
+		*field = parse(value)
+		return 0
+	}
+}
+
+func accept(string) syscall.Errno { return 0 }
+
+func (m *Machine) tree() tree {
+	t := tree{}
+	t.add("bus/pci/devices", entry{kind: fs.ModeDir})
+	t.add("bus/pci/drivers_probe", entry{write: func(pci string) syscall.Errno { return m.probe(m.find(pci)) }})
+	t.add("kernel/security/lockdown", entry{text: map[bool]string{false: "[none] integrity", true: "none [integrity]"}[m.lockdown]})
+	for driver := range m.loaded {
+		t.add("bus/pci/drivers/"+driver+"/bind", entry{write: func(pci string) syscall.Errno { return m.bind(driver, m.find(pci)) }})
+		t.add("bus/pci/drivers/"+driver+"/unbind", entry{write: func(pci string) syscall.Errno { return unbind(driver, m.find(pci)) }})
+	}
+	for name, value := range m.parameters {
+		if m.loaded[vfio] {
+			t.add("module/vfio_pci/parameters/"+name, entry{text: value, write: func(value string) syscall.Errno {
+				m.parameters[name] = value
+				return 0
+			}})
+		}
+	}
+	for _, f := range m.functions() {
+		m.addFunction(t, "bus/pci/devices/"+f.pci+"/", f)
+	}
+	// The stand-ins for programs tell the machine of their calls through these.
+	t.add("called/modprobe", entry{write: m.modprobe})
+	t.add("called/pf_bb_config", entry{write: accept})
+	t.add("called/daemon", entry{write: func(value string) syscall.Errno {
+		pid, err := strconv.Atoi(value)
+		if err != nil || pid <= 1 {
+			return syscall.EINVAL
+		}
+		m.daemons = append(m.daemons, pid)
+		return 0
+	}})
+	return t
+}
+
+func (m *Machine) addFunction(t tree, dir string, f *function) {
+	for name, text := range map[string]string{"vendor": "0x" + f.vendor, "device": "0x" + f.device, "class": "0x" + f.class, "numa_node": "1"} {
+		t.add(dir+name, entry{text: text})
+	}
+	t.add(dir+"reset", entry{write: accept})
+	t.add(dir+"config", entry{write: accept})
+	t.add(dir+"driver_override", entry{text: cmp.Or(f.override, "(null)"), write: set(&f.override, strings.TrimSpace)})
+	if !m.noIOMMU {
+		t.link(dir+"iommu_group", fmt.Sprint("../../../../kernel/iommu_groups/", f.group))
+	}
+	if f.bound != "" {
+		t.link(dir+"driver", "../../drivers/"+f.bound)
+	}
+	if f.bound != "" && f.bound == f.driver {
+		t.add(dir+"net/"+strings.NewReplacer("0000:", "enp", ":", "s", ".", "f").Replace(f.pci), entry{kind: fs.ModeDir})
+	}
+	if f.pf != nil {
+		t.link(dir+"physfn", "../"+f.pf.pci)
+		return
+	}
+	count := strconv.Itoa(len(f.vfs))
+	t.add(dir+"sriov_totalvfs", entry{text: strconv.Itoa(f.totalVFs)})
+	t.add(dir+"sriov_numvfs", entry{text: count, write: func(value string) syscall.Errno { return m.setCount(f, value, false) }})
+	t.add(dir+"sriov_drivers_autoprobe", entry{
+		text: map[bool]string{false: "1", true: "0"}[f.noAutoprobe], write: set(&f.noAutoprobe, func(value string) bool { return value == "0" }),
+	})
+	if f.bound == uio {
+		t.add(dir+"max_vfs", entry{text: count, write: func(value string) syscall.Errno { return m.setCount(f, value, true) }})
+	}
+	for index, vf := range f.vfs {
+		t.link(fmt.Sprint(dir, "virtfn", index), "../"+vf.pci)
+	}
+}
