@@ -121,7 +121,8 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 
 // create makes a link that is down, and has its mark from the start.
 func (d *linkDriver) create(links kernel.Links, want link) error {
-	attrs, option := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, kernel.PortGroup)}, ""
+	var option string
+	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, kernel.PortGroup)}
 	switch want.kind {
 	case kernel.BondKind:
 		attrs, option = append(attrs, kernel.BondAttr(want.bond)), "CONFIG_BONDING"

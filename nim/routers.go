@@ -3,6 +3,7 @@ package nim
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"maps"
 	"net"
 	"net/netip"
@@ -121,10 +122,9 @@ func solicit(link *kernel.Link) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
 	message, err := ndp.MarshalMessage(&ndp.RouterSolicitation{Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: link.MAC[:]}}})
 	if err == nil {
 		_, err = ipv6.NewPacketConn(conn).WriteTo(message, &ipv6.ControlMessage{HopLimit: ndp.HopLimit, IfIndex: link.Index}, &net.IPAddr{IP: net.IPv6linklocalallrouters})
 	}
-	return err
+	return errors.Join(err, conn.Close())
 }

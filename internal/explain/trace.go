@@ -138,6 +138,11 @@ func (t *tracer) isNode(address netip.Addr) bool {
 	return slices.ContainsFunc(t.Status.Ports, func(p status.Port) bool { return has(p, address) })
 }
 
+// isFlooded reports whether an address is a multicast or broadcast one on a local network.
+func isFlooded(address netip.Addr, n config.Network) bool {
+	return address.IsMulticast() || address == n.Usable().Last.Next() || address == netip.AddrFrom4([4]byte{255, 255, 255, 255})
+}
+
 func (t *tracer) outbound(own []member) bool {
 	if slices.ContainsFunc(own, func(m member) bool { return t.holds(m, t.Remote) }) {
 		return t.pass("%s is the app's own address", t.Remote)
@@ -153,7 +158,7 @@ func (t *tracer) outbound(own []member) bool {
 	}
 	source := t.address(from)
 	t.pass("leaves by eth%d (%s) on network %q", from.index, source, from.network.Name)
-	if t.Remote.IsMulticast() || t.Remote == from.network.Usable().Last.Next() || t.Remote == netip.AddrFrom4([4]byte{255, 255, 255, 255}) {
+	if isFlooded(t.Remote, from.network) {
 		return t.judge(from, asClient) && t.pass("stays on the network, and reaches each app whose ACL allows it")
 	}
 	route := t.routeFrom(from.network)

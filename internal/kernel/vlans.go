@@ -22,7 +22,7 @@ const (
 	noVLANs         = MissingOption("CONFIG_BRIDGE_VLAN_FILTERING")
 )
 
-// VLANs, on a bridge, makes it keep VLANs apart. On a bridge's port it says which ones that is in.
+// VLANs makes a bridge keep VLANs apart. On a bridge's port it says which ones that is in.
 type VLANs struct {
 	Ties
 	Link string

@@ -35,20 +35,19 @@ func parseEndpoint(text string) (string, error) {
 	return net.JoinHostPort(host, fmt.Sprint(number)), portErr
 }
 
-func parseLocation(text string, schemes ...string) (*url.URL, error) {
+func checkURL(text string, schemes ...string) error {
 	u, err := url.Parse(text)
 	if err != nil || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" {
-		return nil, errors.New("it is not a URL like http://192.0.2.1:8080 or https://example.com")
+		return errors.New("it is not a URL like http://192.0.2.1:8080 or https://example.com")
 	}
 	if _, err = parseServer(u.Hostname()); err == nil && u.Port() != "" {
 		_, err = parseNumber[uint16](1)(u.Port())
 	}
-	return u, err
+	return err
 }
 
 func parseURL(text string) (string, error) {
-	_, err := parseLocation(text, "http", "https")
-	return text, err
+	return text, checkURL(text, "http", "https")
 }
 
 // parseProxy lets the scheme be left out, as the variable http_proxy does.
@@ -56,8 +55,7 @@ func parseProxy(text string) (string, error) {
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
-	_, err := parseLocation(text, "http", "https", "socks5")
-	return text, err
+	return text, checkURL(text, "http", "https", "socks5")
 }
 
 // parseException takes an entry as the variable no_proxy has them.

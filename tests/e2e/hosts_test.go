@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -128,5 +129,5 @@ func kernelHas(condition string) (bool, error) {
 	name := rand.Text()[:15]
 	err = kernel.NeedsOption(kind, conn.AddLink(name, kernel.KindAttr(kind)))
 	_ = conn.DeleteLink(name)
-	return err != kernel.MissingOption(kind), nil
+	return !errors.Is(err, kernel.MissingOption(kind)), nil
 }

@@ -57,11 +57,11 @@ func (r Record) Hurried() bool {
 }
 
 func (r Record) length(probe config.Probe) time.Duration {
-	switch doubling := time.Duration(1) << min(max(r.Rounds-1, 0), 16); r.State {
+	switch doubling := 1 << min(max(r.Rounds-1, 0), 16); r.State {
 	case status.ProbeFallback:
-		return probe.Retry * min(doubling, longestRetry)
+		return probe.Retry * time.Duration(min(doubling, longestRetry))
 	case status.ProbeFailed:
-		return probe.Retry * min(doubling*longestRetry, longestRecheck)
+		return probe.Retry * time.Duration(min(doubling*longestRetry, longestRecheck))
 	default:
 		return probe.Timeout
 	}
