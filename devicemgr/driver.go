@@ -72,7 +72,7 @@ func (d *driver) tokenPath() string {
 func (d *driver) token() (string, error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	return fec.Token(d.tokenPath())
+	return fec.Token(d.tokenPath(), filepath.Join(d.dirs.Runtime, layout.Devicemgr, "vf-token"))
 }
 
 func (d *driver) findHelper(pci string) bool {

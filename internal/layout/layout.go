@@ -40,10 +40,12 @@ func (d Dirs) State(service string) pubsub.Store {
 
 // Status is the store in which a service reports on its objects.
 func (d Dirs) Status(service string) pubsub.Store {
-	return pubsub.Store{
-		Dir: filepath.Join(d.Persist, service, "status"), Boot: d.Boot(),
-		Overflow: filepath.Join(d.Runtime, service, "status"),
+	inRuntime := filepath.Join(d.Runtime, service, "status")
+	if service == Devicemgr {
+		// After a reboot, a VF's address or IOMMU group may be another device's.
+		return pubsub.Store{Dir: inRuntime, Boot: d.Boot()}
 	}
+	return pubsub.Store{Dir: filepath.Join(d.Persist, service, "status"), Boot: d.Boot(), Overflow: inRuntime}
 }
 
 // Health is the store for a service's counters and warnings, which must not wear the flash.

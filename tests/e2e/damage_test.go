@@ -62,7 +62,8 @@ func damageEachFile(t *testing.T, harm func(string, int64) error, running bool) 
 	check(t, err)
 
 	files, _ := filepath.Glob(filepath.Join(l.Dirs.Persist, "*", "*", "*"))
-	if want := 2 + 3*len(layout.Services); len(files) != want {
+	// Two for the requests and for each service's state, and one for each status but devicemgr's.
+	if want := 2 + 3*len(layout.Services) - 1; len(files) != want {
 		t.Fatalf("files under persist: %v, want %d", files, want)
 	}
 	for _, path := range files {

@@ -3,10 +3,12 @@ package fec
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,17 +32,33 @@ const (
 	maxConfigSize      = 1 << 20
 )
 
-// Token returns the node's VF token, and makes it if there is none or it is damaged.
-func Token(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if token, parseErr := uuid.Parse(strings.TrimSpace(string(data))); parseErr == nil {
-		return token.String(), nil
+// Token returns the node's VF token, and makes one if there is none. A new one costs the running
+// apps their VFs, so either file mends the other; spare need last only until a reboot.
+func Token(path, spare string) (string, error) {
+	stored, spared := readToken(path), readToken(spare)
+	token := cmp.Or(stored, spared, uuid.NewString())
+	if stored != token {
+		if err := persist.WriteFile(path, []byte(token+"\n")); err != nil && spared == "" {
+			return "", err
+		}
 	}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return "", err
+	if spared != token {
+		return token, persist.WriteFile(spare, []byte(token+"\n"))
 	}
-	token := uuid.NewString()
-	return token, persist.WriteFile(path, []byte(token+"\n"))
+	return token, nil
+}
+
+func readToken(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, 256))
+	if token, err := uuid.Parse(strings.TrimSpace(string(data))); err == nil {
+		return token.String()
+	}
+	return ""
 }
 
 // Job is one run of the program.
