@@ -26,6 +26,16 @@ type custody struct {
 	// Programmed is the digest of the last run of pf_bb_config that the card still has.
 	Programmed string           `json:"programmed,omitempty"`
 	Functions  map[int]function `json:"functions,omitempty"`
+	// NoAutoprobe is true while we have that switched off.
+	NoAutoprobe bool `json:"no_autoprobe,omitempty"`
+	// Refused is by the goal of a step.
+	Refused map[string]refusal `json:"refused,omitempty"`
+}
+
+// refusal is a lasting failure. It holds for one boot.
+type refusal struct {
+	Boot   string `json:"boot"`
+	Reason string `json:"reason"`
 }
 
 // function is what has been done to one VF.
@@ -63,7 +73,7 @@ func (b *book) all() map[string]custody {
 func (b *book) edit(pci string, change func(*custody)) {
 	b.mutex.Lock()
 	c := b.cards[pci]
-	c.Functions = maps.Collect(maps.All(c.Functions))
+	c.Functions, c.Refused = maps.Collect(maps.All(c.Functions)), maps.Collect(maps.All(c.Refused))
 	change(&c)
 	maps.DeleteFunc(c.Functions, func(_ int, f function) bool { return f == function{} })
 	if b.cards[pci] = c; c.Card == "" {

@@ -40,6 +40,8 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 		d := status.Device{Object: status.Object{ID: t.ID, Name: t.Name}, ExtraInfo: new(expected.ExtraInfo(t.Device))}
 		if s, ours := m.driver.sights[pci]; ours {
 			d.Condition, d.Inventory, d.Differences = m.condition(s, report), s.Inventory, differences(s.steps())
+			found := s.custody.asFound(pci)
+			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs}
 		} else {
 			d.Inventory = inventory.Read(m.driver.root, pci)
 			d.Condition = missing(d.Inventory, m.driver.book.all()[pci], others)

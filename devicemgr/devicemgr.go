@@ -8,6 +8,7 @@ import (
 	"errors"
 	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/sirupsen/logrus"
 
@@ -55,7 +56,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	d := &driver{
 		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs, logDir: filepath.Join(s.Dirs.Runtime, layout.Devicemgr, "pf_bb_config"),
-		work: map[string]work{}, failures: map[string]failure{}, helpers: map[string]int{},
+		work: map[string]work{}, failures: map[string]map[string]failure{}, helpers: map[string]int{},
 	}
 	d.ports.Store(new([]config.Port))
 	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
@@ -135,7 +136,7 @@ func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconci
 	d := m.driver
 	d.targets = maps.Clone(wanted)
 	for pci, known := range d.book.all() {
-		if _, named := wanted[pci]; !named {
+		if _, named := wanted[pci]; !named && !m.hasUnknownDevice() {
 			d.targets[pci] = known.asFound(pci)
 		}
 	}
@@ -155,6 +156,15 @@ func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconci
 		}
 	}
 	return report
+}
+
+// hasUnknownDevice reports whether the config has a device that is invalid and has never run.
+// That may be any card under a new name, so none is given back meanwhile.
+func (m *manager) hasUnknownDevice() bool {
+	return m.intake != nil && slices.ContainsFunc(m.intake.Problems, func(p config.Problem) bool {
+		_, runs := layout.ByID(m.intake.Running.Devices)[p.ID]
+		return p.Kind == config.KindDevice && !runs
+	})
 }
 
 // recognise reports whether the card at a target's address is the one that the target is for.

@@ -1,6 +1,7 @@
 package devicemgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,12 +23,7 @@ const (
 	stepPatience = 15 * time.Second
 	// cardDeadline is for all steps of a card, which may have hundreds of VFs.
 	cardDeadline = 10 * time.Minute
-	// restAfterFailure keeps a card from being unbound and bound again all the time.
-	restAfterFailure = 30 * time.Second
 )
-
-// lasting is a failure that trying again would only repeat, at the cost of the card's VFs.
-type lasting struct{ error }
 
 // waiting is no failure: the card is left as it is until something else has happened.
 type waiting struct{ error }
@@ -46,9 +42,9 @@ type driver struct {
 	sights  map[string]sight
 
 	mutex sync.Mutex
-	// work, failures and helpers are by PCI address.
+	// work, failures and helpers are by PCI address, and a card's failures by their goals.
 	work     map[string]work
-	failures map[string]failure
+	failures map[string]map[string]failure
 	helpers  map[string]int
 }
 
@@ -56,13 +52,6 @@ type driver struct {
 type work struct {
 	difference string
 	since      time.Time
-}
-
-type failure struct {
-	target target
-	digest string
-	err    error
-	at     time.Time
 }
 
 func (d *driver) tokenPath() string {
@@ -88,6 +77,7 @@ func (d *driver) Observe() (map[string]card, error) {
 	for pci, t := range d.targets {
 		s := d.look(t)
 		d.sights[pci], observed[pci] = s, card{target: t, steps: s.steps()}
+		d.forgetFailures(s, observed[pci].steps)
 	}
 	return observed, nil
 }
@@ -100,50 +90,33 @@ func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error
 	if change.Want == nil {
 		return nil
 	}
-	t, taken := change.Want.target, map[string]int{}
+	taken, held := map[string]int{}, map[string]error{}
 	for ctx.Err() == nil {
-		s := d.look(t)
+		s := d.look(change.Want.target)
 		steps := s.steps()
 		if len(steps) == 0 || s.Card != s.custody.Card {
 			return nil
 		}
-		if err := d.mayTake(ctx, s, steps); err != nil {
+		next, open := firstOpen(steps, held)
+		if !open {
+			return held[steps[0].goal]
+		}
+		if err := d.preflight(ctx, s); err != nil {
 			return err
+		}
+		if held[next.goal] = cmp.Or(d.earlierFailure(s, next), d.hindrance(s, next)); held[next.goal] != nil {
+			continue
 		}
 		err := errors.New("it stays so after the change was accepted")
-		if taken[steps[0].difference]++; taken[steps[0].difference] <= 2 {
-			err = d.take(ctx, s, steps[0])
+		if taken[next.difference]++; taken[next.difference] <= 2 {
+			err = d.take(ctx, s, next)
 		}
 		if err != nil {
-			err = fmt.Errorf("%s: %w", steps[0].difference, err)
-			d.mutex.Lock()
-			d.failures[t.PCI] = failure{t, s.digest, err, time.Now()}
-			d.mutex.Unlock()
-			return err
+			held[next.goal] = fmt.Errorf("%s: %w", next.difference, err)
+			d.noteFailure(s, next, held[next.goal])
 		}
 	}
 	return ctx.Err()
-}
-
-func (d *driver) mayTake(ctx context.Context, s sight, steps []step) error {
-	d.mutex.Lock()
-	last, failed := d.failures[s.PCI]
-	d.mutex.Unlock()
-	if failed && last.digest == s.digest && layout.DeepEqual(last.target, s.target) {
-		if _, isLasting := errors.AsType[lasting](last.err); isLasting && s.NumVFs > 0 || time.Since(last.at) < restAfterFailure {
-			return last.err
-		}
-	}
-	if err := d.preflight(ctx, s, steps); err != nil {
-		return err
-	}
-	// pf_bb_config holds the PF, and is stopped before that is unbound.
-	for _, f := range steps[0].unbinds {
-		if d.inUse(f) && (f.PCI != s.PCI || !s.served) {
-			return waiting{fmt.Errorf("%s: a process holds %s open through vfio", steps[0].difference, f.PCI)}
-		}
-	}
-	return nil
 }
 
 func (d *driver) take(ctx context.Context, s sight, next step) error {

@@ -32,7 +32,7 @@ func bind(f sysfs.Function, driver string, own bool) error {
 		return err
 	}
 	if err := f.Bind(driver); f.Driver() != driver {
-		return fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, cmp.Or(err, errors.New("it stays unbound")))
+		return lasting{fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, cmp.Or(err, errors.New("it stays unbound")))}
 	}
 	return nil
 }
@@ -132,14 +132,23 @@ func (s sight) setCount(_ context.Context, d *driver) error {
 	d.book.edit(s.PCI, func(c *custody) { c.Functions = nil })
 	pf, count := d.root.Function(s.PCI), int(*s.target.VFs)
 	// VFs that are to get another driver need not meet the kernel's first.
-	err := pf.SetAutoprobe(s.target.VFDriver == "")
-	if err == nil {
-		err = pf.SetVFs(count)
+	if s.target.VFDriver != "" && pf.Autoprobe() {
+		d.book.edit(s.PCI, func(c *custody) { c.NoAutoprobe = true })
+		if err := pf.SetAutoprobe(false); err != nil {
+			return err
+		}
 	}
+	err := pf.SetVFs(count)
 	if made := len(pf.VFs()); err == nil && made != count {
 		err = lasting{fmt.Errorf("the driver made %d VFs of %d; ask for that many, or give the card more resources", made, count)}
 	}
-	return errors.Join(err, pf.SetAutoprobe(true))
+	return err
+}
+
+func (s sight) restoreAutoprobe(_ context.Context, d *driver) error {
+	err := d.root.Function(s.PCI).SetAutoprobe(true)
+	d.book.edit(s.PCI, func(c *custody) { c.NoAutoprobe = err != nil })
+	return err
 }
 
 // setMode unbinds the VFs first, as drivers ask. The next steps bind them again.

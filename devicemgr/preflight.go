@@ -21,16 +21,35 @@ import (
 
 const vfioModule = "vfio_pci"
 
-func (d *driver) preflight(ctx context.Context, s sight, steps []step) error {
+func (d *driver) preflight(ctx context.Context, s sight) error {
 	if err := cmp.Or(s.misfit(), d.unsafeDrivers(s)); err != nil {
 		return err
 	}
-	for _, f := range unbound(steps) {
-		if port, manages := d.portOn(s, f, true); manages {
-			return fmt.Errorf("%s carries management port %q, and is never unbound; move management to another card first", f.PCI, port)
+	return d.loadDrivers(ctx, s)
+}
+
+// hindrance says why one step must not be taken now.
+func (d *driver) hindrance(s sight, next step) error {
+	if s.target.PFBBConfig != "" && next.stage != anyTime {
+		if err := s.helperMisfit(); err != nil {
+			return err
 		}
 	}
-	return d.loadDrivers(ctx, s)
+	if next.claims.PCI != "" {
+		if port, taken := d.portOn(s, next.claims, false); taken {
+			return fmt.Errorf("%s carries port %q, so no app can have it; claim another VF", next.claims.PCI, port)
+		}
+	}
+	for _, f := range next.unbinds {
+		if port, manages := d.portOn(s, f, true); manages && f.Driver != "" && !next.spares {
+			return fmt.Errorf("%s carries management port %q, and is never unbound; move management to another card first", f.PCI, port)
+		}
+		// pf_bb_config holds the PF, and is stopped before that is unbound.
+		if d.inUse(f) && (f.PCI != s.PCI || !s.served) {
+			return waiting{fmt.Errorf("%s: a process holds %s open through vfio", next.difference, f.PCI)}
+		}
+	}
+	return nil
 }
 
 // misfit says why this card cannot be what the config asks.
@@ -47,8 +66,6 @@ func (s sight) misfit() error {
 		return fmt.Errorf("the VFs of a PF on %s cannot be on %s; use vf_driver: %[1]s", config.VFIO, t.VFDriver)
 	case inventory.IsFEC(s.Class) && !slices.Contains([]string{"", config.VFIO, config.UIO, config.NoDriver}, t.VFDriver):
 		return fmt.Errorf("an accelerator's VFs cannot be on %s; use vf_driver: %s or %s", t.VFDriver, config.VFIO, config.UIO)
-	case t.PFBBConfig != "":
-		return s.helperMisfit()
 	}
 	return s.nicMisfit(driver)
 }

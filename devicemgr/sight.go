@@ -18,6 +18,8 @@ type sight struct {
 	status.Inventory
 	target  target
 	custody custody
+	// override is the PF's driver_override.
+	override string
 	// links has the node's own, for a NIC.
 	links kernel.Links
 	// inApps has, by index, each claimed VF's interface in its app's namespace. There is no entry
@@ -33,6 +35,9 @@ type sight struct {
 
 func (d *driver) look(t target) sight {
 	s := sight{Inventory: inventory.Read(d.root, t.PCI), target: t, custody: d.book.all()[t.PCI], inApps: map[int]*kernel.Link{}}
+	if _, busy := d.workOn(t.PCI); t.leaving && !busy {
+		s.override = d.root.Function(t.PCI).Overridden()
+	}
 	if s.Interface != "" && d.root.Real() {
 		s.links, _ = d.host.Links()
 	}

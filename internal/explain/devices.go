@@ -33,16 +33,20 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 	for _, card := range cards {
 		was, existed := deviceAt(running, card.PCI)
 		now, stays := deviceAt(next, card.PCI)
+		if !stays {
+			now = config.Device{Driver: card.AsFound.Driver, VFs: card.AsFound.NumVFs}
+		}
 		var reason string
 		switch {
-		case existed && !stays && (was.VFs != nil || was.Driver != ""):
-			reason = "the device is removed"
 		case now.Driver != "" && now.Driver != cmp.Or(card.Driver, config.NoDriver):
 			reason = "the PF gets another driver"
 		case now.VFs != nil && int(*now.VFs) != card.NumVFs:
 			reason = fmt.Sprintf("the count goes from %d to %d, which the kernel does only through 0", card.NumVFs, *now.VFs)
 		default:
 			continue
+		}
+		if existed && !stays {
+			reason = "the device is removed"
 		}
 		for _, vf := range card.VFs {
 			d := Destruction{Device: cmp.Or(was.Name, now.Name), VF: vf.Index, PCI: vf.PCI, Reason: reason}

@@ -67,6 +67,12 @@ func (p *parser) value(depth int) (value, error) {
 	case p.skip("{"):
 		v.fields = map[string]value{}
 		return v, p.until("}", func() error { return p.field(v.fields, depth) })
+	case p.skip("("):
+		v, err := p.value(depth + 1)
+		if err == nil && !p.skip(")") {
+			err = errors.New("a ) is missing")
+		}
+		return v, err
 	case p.skip("["):
 		err := p.until("]", func() error {
 			item, err := p.value(depth + 1)
@@ -76,7 +82,13 @@ func (p *parser) value(depth int) (value, error) {
 		return v, err
 	}
 	if parts := p.take(quoted); parts != nil {
-		v.text = new(escapes.ReplaceAllStringFunc(parts[1]+parts[2], unescape))
+		// Strings that follow one another are one.
+		var text strings.Builder
+		for ; parts != nil; parts = p.take(quoted) {
+			text.WriteString(escapes.ReplaceAllStringFunc(parts[1]+parts[2], unescape))
+			p.take(blank)
+		}
+		v.text = new(text.String())
 	} else if p.take(call) != nil {
 		return v, nil
 	} else if parts := p.take(word); parts == nil {

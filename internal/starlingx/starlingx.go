@@ -4,9 +4,11 @@ package starlingx
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,30 +17,30 @@ import (
 
 var recordKey = regexp.MustCompile(`^(?:\s|#[^\n]*)*[\[{](?s:.*)['"](?:pciaddr|pdevice_id|sriov_numvfs|extra_info)['"]\s*:`)
 
+// tableRow is of what StarlingX's command line prints, which cuts and wraps long values.
+var tableRow = regexp.MustCompile(`(?m)^\| +(?:sriov_numvfs|extra_info) +\|`)
+
 // IsRecords reports whether a text holds records.
-func IsRecords(text []byte) bool { return recordKey.Match(text) }
+func IsRecords(text []byte) bool { return recordKey.Match(text) || tableRow.Match(text) }
 
 // Convert returns the records as a config with nothing but devices, or a [*config.Error].
-// The name is only for messages.
+// Of several records, those of functions that can have no VFs are left out. The name is only for messages.
 func Convert(name string, text []byte) (config.Config, error) {
 	p := &parser{rest: string(text), line: 1}
 	values, err := p.all()
+	if err != nil && tableRow.Match(text) {
+		err = errors.New("it is a table; give the record as a Python dict or as JSON")
+	}
 	if err != nil {
 		return config.Config{}, &config.Error{File: name, Problems: []config.Problem{{Place: config.Place{Line: p.line}, Cause: "not a whole record: " + err.Error()}}}
 	}
 	var c config.Config
 	var problems []config.Problem
 	lines := map[string]int{}
-	for _, v := range values {
-		records := v.items
-		if v.items == nil {
-			records = []value{v}
-		}
-		for _, fields := range records {
-			r := &record{value: fields}
-			device := r.device()
-			c.Devices, problems, lines[device.ID] = append(c.Devices, device), append(problems, r.problems...), fields.line
-		}
+	for _, v := range records(values) {
+		r := &record{value: v}
+		device := r.device()
+		c.Devices, problems, lines[device.ID] = append(c.Devices, device), append(problems, r.problems...), v.line
 	}
 	if len(problems) == 0 {
 		c, problems = validated(c, lines)
@@ -47,6 +49,25 @@ func Convert(name string, text []byte) (config.Config, error) {
 		return config.Config{}, &config.Error{File: name, Problems: problems}
 	}
 	return c, nil
+}
+
+// records unwraps lists, and the reply of StarlingX's API.
+func records(values []value) (all []value) {
+	for _, v := range values {
+		if list, wrapped := v.fields["pci_devices"]; wrapped {
+			v = list
+		}
+		if all = append(all, v.items...); v.fields != nil || v.text != nil {
+			all = append(all, v)
+		}
+	}
+	if len(all) == 1 {
+		return all
+	}
+	return slices.DeleteFunc(all, func(v value) bool {
+		_, known := v.fields["sriov_totalvfs"]
+		return known && cmp.Or(v.get("sriov_totalvfs"), "0") == "0" && !strings.Contains(v.get("extra_info"), "expected_") && len(v.fields["extra_info"].fields) == 0
+	})
 }
 
 // validated holds the devices to the rules of a config, by reading them as one.
@@ -78,9 +99,9 @@ func (r *record) fail(format string, args ...any) {
 	r.problems = append(r.problems, config.Problem{Place: at, Cause: fmt.Sprintf(format, args...)})
 }
 
-// get is "" for None and for a key that is absent.
+// get is "" for None, also in quotes, and for a key that is absent.
 func (v value) get(key string) string {
-	if text := v.fields[key].text; text != nil {
+	if text := v.fields[key].text; text != nil && *text != "None" {
 		return strings.TrimSpace(*text)
 	}
 	return ""

@@ -35,6 +35,9 @@ func TestWhatWasExpectedGoesBeforeWhatWasObserved(t *testing.T) {
 		{card + `'driver': u'igb_uio', 'sriov_vf_driver': u'vfio', 'extra_info': "{'expected_numvfs': 1, 'expected_vf_driver': None}"}`, `fec "igb_uio" 1 "none"`},
 		{card + `'driver': u'igb_uio', 'extra_info': "{'expected_numvfs': 0, 'expected_driver': None, 'expected_vf_driver': None}"}`, `fec "none" 0 ""`},
 		{card + `'created_at': datetime.datetime(2021, 1, 2, tzinfo=<iso8601.Utc>), 'driver': 'igb_uio',}`, `fec "igb_uio" null ""`},
+		{card + `'driver': 'igb_uio', 'extra_info': ("{'expected_numvfs': 1, "
+  "'expected_vf_driver': 'vfio'}")}`, `fec "igb_uio" 1 "vfio-pci"`},
+		{`{"pci_devices": [{"pciaddr": "0000:00:02.0", "sriov_totalvfs": null, "driver": "vga"}, ` + card + `}]}`, `fec "" null ""`},
 		{`[{"pciaddr": "0000:4c:00.0", "extra_info": null}, {"pciaddr": "0000:5e:00.0"}]`, `pci_0000_4c_00_0 "" null ""; pci_0000_5e_00_0 "" null ""`},
 	} {
 		if got := convert(test[0]); got != test[1] || !starlingx.IsRecords([]byte(test[0])) {
@@ -52,6 +55,8 @@ func TestARecordThatSaysTooLittleIsRefused(t *testing.T) {
 		{card + `'extra_info': "{'expected_numvfs': 1"}`, `extra_info is not a whole dict`},
 		{card + "\n'driver': u'igb", `f:2: not a whole record`},
 		{card + "}\n" + card + "}", `f:`},
+		{card + `'driver': 'igb_uio', 'sriov_vf_driver': 'None', 'sriov_numvfs': 1}`, `the VF driver is missing`},
+		{"+---+---+\n| sriov_numvfs | 1 |", `it is a table`},
 		{`{'sriov_numvfs': 0}`, `the record has no pciaddr`},
 		{strings.Repeat("[", 1000), `nesting is past the limit`},
 	} {

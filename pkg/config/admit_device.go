@@ -8,10 +8,11 @@ import (
 	"unicode"
 )
 
-// function is one virtual function of a device.
+// function is one virtual function of a device, by its index or by the MAC that an app gives it.
 type function struct {
 	device string
 	index  uint16
+	mac    MAC
 }
 
 func (f *findings) checkDevice(d Device) {
@@ -91,12 +92,20 @@ func (a *admission) checkClaims(f *findings, app App) {
 	}
 	devices, own := indexByID(a.running.Devices), map[function]Place{}
 	for i, claim := range app.Devices {
-		field, key, d := fmt.Sprint("devices.", i), function{claim.Device, claim.VF}, devices[claim.Device]
-		holder, taken := a.functions[key]
-		if twin, repeated := own[key]; repeated {
-			holder, taken = twin, true
+		field, key, d := fmt.Sprint("devices.", i), function{device: claim.Device, index: claim.VF}, devices[claim.Device]
+		take := func(key function) (holder Place, taken bool) {
+			if holder, taken = own[key]; !taken {
+				holder, taken = a.functions[key]
+			}
+			own[key] = f.at.at(field)
+			return holder, taken
 		}
-		switch own[key] = f.at.at(field); {
+		if claim.MAC != (MAC{}) {
+			if holder, taken := take(function{device: claim.Device, mac: claim.MAC}); taken {
+				f.conflict(field, holder, "mac %s is also given to %s", claim.MAC, holder.object())
+			}
+		}
+		switch holder, taken := take(key); {
 		case taken:
 			f.conflict(field, holder, "VF %d of device %.130q is also claimed by %s", claim.VF, claim.Device, holder.object())
 		case f.lenient:

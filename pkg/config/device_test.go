@@ -34,6 +34,7 @@ func TestErrorsOfDevicesNameTheCure(t *testing.T) {
 		{app + "devices: [{device: fek, vf: 0}]}", `"fek" is missing from the config; did you mean "fec"?`},
 		{app + "devices: [{device: fec, vf: 0, vlan: 5}]}", `mac and vlan are set through a NIC's own driver`},
 		{app + "devices: [{device: nic, vf: 0, mac: '02:00:00:00:01:00'}]}", `another VF of device "nic" has mac`},
+		{app + "devices: [{device: nic, vf: 0, mac: '02:00:00:00:00:07'}]}\n- {name: b, devices: [{device: nic, vf: 2, mac: '02:00:00:00:00:07'}]}", `is also given to app "a"`},
 		{app + "devices: [{device: nic, vf: 0}]}\n- {name: b, devices: [{device: nic, vf: 0}]}", `f:7: app "b": VF 0 of device "nic" is also claimed by app "a" (line 6)`},
 	} {
 		if _, got := complaints(test[0]); !strings.Contains(got, test[1]) || strings.Contains(got, "\n") {

@@ -8,6 +8,8 @@ type Device struct {
 	Object
 	Inventory
 	ExtraInfo *ExtraInfo `json:"extra_info,omitempty"`
+	// AsFound is what the card returns to when it leaves the config.
+	AsFound AsFound `json:"as_found,omitzero"`
 	// Differences names each way in which the card is not as its config asks.
 	Differences []string `json:"differences,omitempty"`
 }
@@ -17,6 +19,13 @@ type ExtraInfo struct {
 	Driver   string  `json:"expected_driver,omitempty"`
 	NumVFs   *uint16 `json:"expected_numvfs,omitempty"`
 	VFDriver string  `json:"expected_vf_driver,omitempty"`
+}
+
+// AsFound is how a card was before it was changed. What has not been changed is absent.
+type AsFound struct {
+	// Driver may be [config.NoDriver].
+	Driver string  `json:"driver,omitempty"`
+	NumVFs *uint16 `json:"sriov_numvfs,omitempty"`
 }
 
 // Inventory is a card as it was observed. It never holds anything from the config.

@@ -26,7 +26,7 @@ func (m *Machine) bind(driver string, f *function) syscall.Errno {
 		return syscall.ENODEV
 	case driver == vfio && len(f.vfs) > 0:
 		return syscall.EBUSY
-	case driver == vfio && m.noIOMMU:
+	case driver == vfio && m.noIOMMU, driver != f.driver && driver != vfio && driver != uio && driver != stub:
 		return syscall.EINVAL
 	}
 	f.bound = driver

@@ -75,7 +75,7 @@ func (m *Machine) Reboot() {
 func (m *Machine) plug(f *function) *function {
 	m.groups++
 	f.group = m.groups
-	m.probe(f)
+	_ = m.probe(f)
 	return f
 }
 

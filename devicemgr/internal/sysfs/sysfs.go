@@ -1,7 +1,7 @@
 // Package sysfs reads and writes PCI functions under a sysfs directory.
 //
 // A write can block for as long as a driver likes, and holds the function's lock meanwhile. So no
-// read here is of a file that takes that lock.
+// read here but [Function.Overridden] is of a file that takes that lock.
 package sysfs
 
 import (
@@ -177,7 +177,15 @@ func (f Function) SetVFs(count int) error {
 	return write(f.path("sriov_numvfs"), strconv.Itoa(count))
 }
 
-// SetAutoprobe says whether the kernel binds new VFs to its own choice of driver.
+// Autoprobe reports whether the kernel binds new VFs to its own choice of driver.
+func (f Function) Autoprobe() bool { return read(f.path("sriov_drivers_autoprobe")) == "1" }
+
+// Overridden returns the driver that the function is restricted to, or "". It waits for a write under way.
+func (f Function) Overridden() string {
+	return strings.TrimPrefix(read(f.path("driver_override")), "(null)")
+}
+
+// SetAutoprobe does nothing on a kernel that lacks the setting.
 func (f Function) SetAutoprobe(on bool) error {
 	path, value := f.path("sriov_drivers_autoprobe"), map[bool]string{true: "1", false: "0"}[on]
 	if present := read(path); present == "" || present == value {
