@@ -13,7 +13,8 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-const pageSize = 4096
+// sectorSize divides the block size of every file system.
+const sectorSize = 512
 
 var (
 	errMissing  = errors.New("it is missing")
@@ -148,8 +149,8 @@ func compareCopies(log, second *logFile) {
 	case log.damage != nil || second.damage != nil:
 	case log.end.sequence < second.end.sequence:
 		log.damage = errCutShort
-	case second.end.sequence < log.end.sequence && !second.clean() && second.size%pageSize != 0:
-		// The copy is not synced. A kill or a power cut leaves it behind by whole commits or whole pages.
+	case second.end.sequence < log.end.sequence && !second.clean() && second.size%sectorSize != 0:
+		// The copy is not synced. A kill or a power cut leaves it behind by whole commits or whole blocks.
 		second.damage = errCutShort
 	}
 }
