@@ -31,6 +31,8 @@ type logFile struct {
 	// damage is why the file is not to be trusted. The commits up to end are whole all the same.
 	damage error
 	absent bool
+	// unwritten is true if the file ends in zeros, as when its size reached the disk and its data did not.
+	unwritten bool
 }
 
 func (f logFile) usable() bool { return f.end.sequence > 0 }
@@ -75,6 +77,10 @@ func readLog(path string, durable bool) logFile {
 		log.writers[writer] = true
 		log.contents.apply(changes)
 	})
+	if last := []byte{1}; size > log.end.offset {
+		_, _ = file.ReadAt(last, size-1)
+		log.unwritten = last[0] == 0
+	}
 	if !log.usable() && log.damage == nil {
 		log.damage = errCutShort // A log gets its name only once its snapshot is whole.
 	}
@@ -149,8 +155,8 @@ func compareCopies(log, second *logFile) {
 	case log.damage != nil || second.damage != nil:
 	case log.end.sequence < second.end.sequence:
 		log.damage = errCutShort
-	case second.end.sequence < log.end.sequence && !second.clean() && second.size%sectorSize != 0:
-		// The copy is not synced. A kill or a power cut leaves it behind by whole commits or whole blocks.
+	case second.end.sequence < log.end.sequence && !second.clean() && second.size%sectorSize != 0 && !second.unwritten:
+		// The copy is not synced. A kill or a power cut leaves it behind by whole commits, whole blocks or zeros.
 		second.damage = errCutShort
 	}
 }
