@@ -141,3 +141,21 @@ func fileContent(path string) []byte {
 	data, _ := os.ReadFile(path)
 	return data
 }
+
+func TestWhatAPowerCutLeavesOfTheCopyIsNoDamage(t *testing.T) {
+	store := durableStore(t)
+	p, path := open(t, store), filepath.Join(store.Dir, "copy.jsonl")
+	must(t, replace(p, values{"a": "a"}))
+	synced, err := os.ReadFile(path)
+	must(t, errors.Join(err, replace(p, values{"a": strings.Repeat("b", 2000)}), p.Close()))
+	whole, err := os.ReadFile(path)
+	must(t, err)
+	for name, data := range map[string][]byte{"a commit behind": synced, "one small block": whole[:1024], "zeros": append(synced, make([]byte, 100)...)} {
+		must(t, os.WriteFile(path, data, 0o600))
+		p = open(t, store)
+		if damage := p.State().Damage; damage != nil {
+			t.Errorf("%s: %v", name, damage)
+		}
+		must(t, p.Close())
+	}
+}
