@@ -6,7 +6,7 @@ LINT_VERSION := v2.12.2
 LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
-PACKAGES := iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump
+PACKAGES := iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
 # What makes and runs the guest of the VM tests.
 PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 

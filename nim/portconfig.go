@@ -1,6 +1,7 @@
 package nim
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -26,15 +27,20 @@ type portConfig struct {
 }
 
 func portConfigOf(c config.Config) portConfig {
-	p := portConfig{ports: c.Ports, probe: c.Probe}
+	p, bridges := portConfig{ports: c.Ports, probe: c.Probe}, map[string]config.Network{}
 	for _, n := range c.Networks {
-		if n.Type == config.Switch && n.Port != "" && !n.Inactive {
-			p.switches = append(p.switches, config.Network{
-				Object: config.Object{ID: n.ID}, Port: n.Port, VLAN: n.VLAN,
-				AccessPorts: n.AccessPorts, BPDUGuard: n.BPDUGuard, ForwardLLDP: n.ForwardLLDP,
-			})
+		if n.Type != config.Switch || n.Port == "" || n.Inactive {
+			continue
 		}
+		id := layout.PortBridgeID(c, n)
+		b := bridges[id]
+		if b.ID, b.Port = id, cmp.Or(b.Port, n.Port); n.Backend != config.OVS {
+			b.VLAN = n.VLAN
+		}
+		b.AccessPorts, b.BPDUGuard, b.ForwardLLDP = append(b.AccessPorts, n.AccessPorts...), append(b.BPDUGuard, n.BPDUGuard...), b.ForwardLLDP || n.ForwardLLDP
+		bridges[id] = b
 	}
+	p.switches = layout.Sorted(bridges)
 	return p
 }
 

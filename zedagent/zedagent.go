@@ -11,6 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/history"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -39,6 +40,7 @@ type agent struct {
 	requests      *pubsub.Table[layout.Request]
 	confirmations *pubsub.Table[uint64]
 	restored      ipam.Allocations
+	fed           *fdb.Pruner
 
 	// start is the config to publish first, if the store has none or an outdated one.
 	start *change
@@ -61,7 +63,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer s.Close()
-	a := &agent{Service: s, requested: layout.NewConfigView(s.Dirs.Requests()), alarm: time.AfterFunc(0, s.Wake)}
+	a := &agent{Service: s, requested: layout.NewConfigView(s.Dirs.Requests()), alarm: time.AfterFunc(0, s.Wake), fed: fdb.NewPruner(s.Dirs)}
 	defer a.alarm.Stop()
 	requests := a.requested.Subscriber
 	a.requests, a.confirmations, a.restored = layout.Requests.Table(requests), layout.Confirmations.Table(requests), ipam.Follow(requests)
@@ -77,7 +79,7 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.requestsTouched.Store(true)
-	pubsub.Watch(ctx, func() { a.requestsTouched.Store(true); s.Wake() }, s.Dirs.Requests())
+	pubsub.Watch(ctx, func() { a.requestsTouched.Store(true); s.Wake() }, s.Dirs.Requests(), s.Dirs.Feeds())
 	return s.Loop(ctx, a.pass)
 }
 
@@ -127,7 +129,7 @@ func (a *agent) pass(ctx context.Context) {
 	err := a.publishStart()
 	if err == nil {
 		// A confirmation may be for the trial that the request ends, or for the one that it begins.
-		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial())
+		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(), a.pruneFeeds())
 	}
 	progress := layout.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config", err); err != nil {
@@ -181,6 +183,9 @@ func (a *agent) handleRequest() error {
 
 // publish commits a config as the next generation.
 func (a *agent) publish(b *pubsub.Batch, next change) error {
+	if err := a.pruneFeeds(); err != nil {
+		return err
+	}
 	revision := next.revision
 	revision.Generation++
 	revision.Time = time.Now().UTC()
@@ -199,6 +204,14 @@ func (a *agent) publish(b *pubsub.Batch, next change) error {
 	return nil
 }
 
+// pruneFeeds goes only by a config that is whole and current.
+func (a *agent) pruneFeeds() error {
+	if a.start != nil || !a.history.Has(a.revision.Generation) {
+		return nil
+	}
+	return a.fed.Prune(context.Background(), a.config)
+}
+
 // amend commits a batch with a new description of the config.
 func (a *agent) amend(b *pubsub.Batch, revision layout.Revision) error {
 	layout.Revisions.Put(b, layout.Only, revision)
@@ -209,21 +222,25 @@ func (a *agent) amend(b *pubsub.Batch, revision layout.Revision) error {
 	return nil
 }
 
-// mendRequests repairs the request store, whose publishers never stay long enough to.
+// mendRequests repairs the stores of commands, whose publishers never stay long enough to.
 func (a *agent) mendRequests(ctx context.Context) {
 	if !a.Sweeping() || !a.requestsTouched.Swap(false) {
 		return
 	}
 	now, cancel := context.WithCancel(ctx)
 	cancel()
-	p, err := pubsub.OpenPublisher(now, a.Dirs.Requests())
-	if err != nil {
-		a.requestsTouched.Store(true)
-		return
+	stores := []pubsub.Store{a.Dirs.Requests()}
+	if _, err := os.Stat(a.Dirs.Feeds().Dir); err == nil {
+		stores = append(stores, a.Dirs.Feeds())
 	}
-	defer p.Close()
-	a.NoteDamage(p.State().Damage...)
-	if p.Repair() != nil {
-		a.requestsTouched.Store(true)
+	for _, store := range stores {
+		p, err := pubsub.OpenPublisher(now, store)
+		if err == nil {
+			a.NoteDamage(p.State().Damage...)
+			err = errors.Join(p.Repair(), p.Close())
+		}
+		if err != nil {
+			a.requestsTouched.Store(true)
+		}
 	}
 }

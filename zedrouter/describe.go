@@ -35,7 +35,7 @@ func describe(
 	for _, app := range s.Apps {
 		apps[app.ID] = describeApp(app, ofInterfaces[app.ID], result)
 		for index, member := range app.Members {
-			if member.Exists() && member.On.Type == config.Switch {
+			if member.Exists() && member.On.Type != config.Local {
 				addSeen(&apps[app.ID].Interfaces[index], seen[linux.Station{Link: member.Given.Link(), MAC: member.Given.MAC}])
 			}
 		}
@@ -118,7 +118,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result lin
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
-	case i.App.Attach == config.AttachNetns && !running(result, link, i.On.Bridge):
+	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.On.HasBridge() && !running(result, i.On.Bridge)):
 		s.Condition = service.Pending("link %s is coming up", link)
 	}
 	return s

@@ -1,7 +1,9 @@
 package zedrouter
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -9,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
@@ -20,21 +23,62 @@ func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
 		return service.Pending("%s", n.Blocked)
 	case own.Done() && n.Inactive:
 		return inactive
+	case n.Backend != config.OVS || n.Inactive:
+	case result.OVSDown != "":
+		return service.Pending("it waits for Open vSwitch: %s", result.OVSDown)
+	case own.Done() && n.Type == config.Local:
+		near, far := n.UplinkNames()
+		return firstUndone(result, ovs.Bridge, near, far)
+	case own.Done():
+		return firstUndone(result, ovs.Bridge)
 	}
 	return own
+}
+
+func firstUndone(result linux.Result, owners ...string) status.Condition {
+	for _, owner := range owners {
+		if c := service.ConditionOf(result.Report, owner); !c.Done() {
+			return c
+		}
+	}
+	return online
+}
+
+func overlayCondition(n *site.Network, result linux.Result) status.Condition {
+	port := cmp.Or(n.Tunnel.Port, n.Ports[0])
+	switch subject := fmt.Sprintf("port %q", port.Name); {
+	case !port.Status.Done() && (n.Tunnel.Port == nil || !port.Status.Carrier):
+		return because(subject, port.Status.Condition)
+	case n.Tunnel.Port == nil:
+		return service.Pending("%s has no IPv4 address", subject)
+	case n.Backend == config.OVS:
+		return firstUndone(result, ovs.Tunnel)
+	}
+	return firstUndone(result, linux.TunnelName(n))
 }
 
 func describeNetwork(n *site.Network, result linux.Result) status.Network {
 	s := status.Network{
 		Object: status.Object{ID: n.ID, Name: n.Name, Condition: bridgeCondition(n, result)},
 		Subnet: n.Subnet, Gateway: n.Gateway, Subnet6: n.Subnet6, Gateway6: n.GatewayFor(kernel.Anywhere6.Addr()),
-		MTU: n.LinkMTU, DNS: n.Resolvers(), Domain: n.Domain,
+		Backend: n.Backend, MTU: n.LinkMTU, DNS: n.Resolvers(), Domain: n.Domain,
 	}
 	if !n.Exists() {
 		return s
 	}
 	s.Bridge, s.Routes = n.Bridge, describeRoutes(n)
-	if i := slices.IndexFunc(n.Seats, forwards); i >= 0 {
+	if n.Backend == config.OVS {
+		s.LocalVLAN = n.Number
+	}
+	if !n.HasBridge() {
+		s.Bridge = ovs.Bridge
+	}
+	if t := n.Tunnel; n.Type == config.Overlay {
+		s.Overlay = &status.Overlay{VNI: n.VNI, Local: t.Local, Peers: append([]netip.Addr{}, t.Peers...), MACs: len(t.MACs)}
+	}
+	if n.Tunnel.Port != nil {
+		s.Port = n.Tunnel.Port.Name
+	} else if i := slices.IndexFunc(n.Seats, forwards); i >= 0 {
 		s.Port = n.Seats[i].Port.Name
 	} else if uplink := n.Uplink(); uplink != nil && n.Type == config.Local {
 		s.Port = uplink.Name
@@ -47,6 +91,8 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 		s.Condition = service.Pending("nim has not reported on port %q", n.Ports[unknown].Name)
 	case n.Type == config.Switch:
 		s.Condition = switchCondition(n, result)
+	case n.Type == config.Overlay:
+		s.Condition = overlayCondition(n, result)
 	default:
 		s.Condition = uplinkCondition(n, result)
 	}
@@ -109,12 +155,13 @@ func switchCondition(n *site.Network, result linux.Result) status.Condition {
 		}
 		return because(fmt.Sprintf("port %q", first.Name), first.Condition)
 	}
-	near, far := linux.Uplink(n)
+	near, far := n.UplinkNames()
 	for _, name := range []string{near, far} {
 		link := result.Links.ByName[name]
 		switch c := service.ConditionOf(result.Report, name); {
 		case !c.Done():
 			return c
+		case name == near && n.Backend == config.OVS:
 		case link == nil || link.Master == 0 || link.AsPort.State != kernel.Forwarding:
 			return service.Pending("link %s to its ports does not forward yet", name)
 		}

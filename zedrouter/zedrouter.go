@@ -2,13 +2,16 @@
 package zedrouter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"net/netip"
+	"os"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -24,6 +27,10 @@ import (
 type Options struct {
 	// Persist and Runtime are the node's two directories.
 	Persist, Runtime string
+	// OVSRunDir has the sockets of Open vSwitch. It defaults to $OVS_RUNDIR, or else /var/run/openvswitch.
+	OVSRunDir string
+	// DropFlowsOnStart removes all of holdfast's flows before it makes them anew, which loses packets.
+	DropFlowsOnStart bool
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
 }
@@ -35,6 +42,7 @@ type router struct {
 	book    *allocationBook
 
 	ports *service.Upstream[status.Port]
+	fed   fdb.View
 
 	selector *failover.Selector
 	site     *site.Site
@@ -56,7 +64,10 @@ func open(ctx context.Context, options Options) (*router, error) {
 	}
 	ledger, err := s.Ledger()
 	if err == nil {
-		r.backend, err = linux.Open(s.Dirs.Namespaces(), ledger, s.Wake)
+		r.backend, err = linux.Open(linux.Options{
+			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart,
+			OVSDir: cmp.Or(options.OVSRunDir, os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch"),
+		}, ledger, s.Wake)
 	}
 	if err != nil {
 		s.Close()
@@ -89,6 +100,8 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	r.ports = service.Follow(ctx, r.Service, layout.Nim, status.Ports)
+	r.fed = fdb.Follow(r.Dirs)
+	pubsub.Watch(ctx, r.Wake, r.Dirs.Feeds())
 	r.selector = failover.New(r.lastNetworks(), r.Wake)
 	return r.Loop(ctx, r.pass)
 }
@@ -115,14 +128,16 @@ func (r *router) pass(ctx context.Context) {
 		r.book.stored = allocated
 	}
 	portsChanged := r.ports.Update()
-	progress := layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.ports.Sequence}}
+	// After the config, since the entries of a network that has gone are pruned before the next one.
+	fed := r.fed.Update().Sequence
+	progress := layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.ports.Sequence, layout.Feeds: fed}}
 	var b pubsub.Batch
 	if r.intake.Generation == 0 {
 		r.Report(&b, progress)
 		return
 	}
-	if r.selector.Changed() || accepted || portsChanged || r.site == nil {
-		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.Dirs.Namespaces())
+	if r.selector.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
+		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.Dirs.Namespaces())
 		r.selector.Choose(ctx, r.site)
 	}
 
@@ -141,6 +156,11 @@ func (r *router) pass(ctx context.Context) {
 		r.WarnOf("learnt", r.Note(&notes))
 	}
 	networks, apps := describe(r.site, r.intake.Problems, result, r.seen)
+	for id, feed := range r.fed.Feeds.Items() {
+		if overlay := networks[id].Overlay; overlay != nil {
+			overlay.Held = feed.Held
+		}
+	}
 	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
 	if r.WarnOf("allocations", err); renamed {
 		r.site = nil

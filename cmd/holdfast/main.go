@@ -92,7 +92,7 @@ func (c *cli) root() *cobra.Command {
 	flags.StringVar(&c.dirs.Runtime, "runtime", "/run/holdfast", "`directory` that is empty after a reboot")
 	fromEnvironment(flags)
 	root.AddCommand(
-		c.demoCommand(), c.runCommand(), c.serviceCommand(), c.checkCommand(), c.convertCommand(), c.planCommand(),
+		c.demoCommand(), c.runCommand(), c.serviceCommand(), c.checkCommand(), c.convertCommand(), c.fdbCommand(), c.planCommand(),
 		c.applyCommand(), c.confirmCommand(), c.historyCommand(), c.rollbackCommand(), c.statusCommand(),
 		c.traceCommand(), c.execCommand(), c.pubsubCommand(), c.backupCommand(), c.restoreCommand(),
 		c.teardownCommand(), c.versionCommand())

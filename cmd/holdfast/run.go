@@ -21,7 +21,10 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter"
 )
 
-type runFlags struct{ config, sysfs, logLevel, logFormat string }
+type runFlags struct {
+	config, sysfs, logLevel, logFormat string
+	dropFlows                          bool
+}
 
 func addSysfsFlag(flags *pflag.FlagSet, sysfs *string) {
 	flags.StringVar(sysfs, "sysfs", "/sys", "the `directory` in which PCI devices are found")
@@ -30,6 +33,7 @@ func addSysfsFlag(flags *pflag.FlagSet, sysfs *string) {
 func (f *runFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config, "config", "", "config `file` to use while none is stored")
 	addSysfsFlag(flags, &f.sysfs)
+	flags.BoolVar(&f.dropFlows, "drop-flows-on-start", false, "remove all of holdfast's flows from OVS and make them anew, which loses packets")
 	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info or debug")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	fromEnvironment(flags)
@@ -105,6 +109,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 		children[name] = []string{
 			"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime,
 			"--config=" + f.config, "--sysfs=" + f.sysfs, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
+			fmt.Sprint("--drop-flows-on-start=", f.dropFlows),
 		}
 	}
 	supervise.Run(ctx, program, children, log)
@@ -127,7 +132,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 			case layout.Nim:
 				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
 			case layout.Zedrouter:
-				err = zedrouter.Run(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
+				err = zedrouter.Run(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, DropFlowsOnStart: f.dropFlows, Log: log})
 			case layout.Devicemgr:
 				err = devicemgr.Run(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: f.sysfs, Log: log})
 			}

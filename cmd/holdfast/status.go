@@ -116,7 +116,7 @@ func printStatus(n status.Node) {
 		ports = append(ports, []string{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), listCell(p.Addresses), validCell(p.Gateway, p.Gateway6), p.Reason})
 	}
 	for _, w := range n.Networks {
-		networks = append(networks, []string{w.Name, stateCell(w.State, w.Stale), cell(w.Bridge), validCell(w.Subnet, w.Subnet6), cell(w.Port), w.Reason})
+		networks = append(networks, []string{w.Name, stateCell(w.State, w.Stale), cell(w.Bridge), validCell(w.Subnet, w.Subnet6), cell(w.Port), cmp.Or(w.Reason, heldNote(w))})
 	}
 	for _, a := range n.Apps {
 		apps = append(apps, appRows(a)...)
@@ -152,4 +152,11 @@ func appRows(a status.App) [][]string {
 		copy(rows[index][2:], []string{cell(i.Network), validCell(i.IP, i.IP6), cell(i.MAC), cell(i.HostInterface)})
 	}
 	return rows
+}
+
+func heldNote(n status.Network) string {
+	if n.Overlay == nil || n.Overlay.Held == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d entries held, as the last feed is not complete", n.Overlay.Held)
 }

@@ -47,7 +47,7 @@ func (t *tracer) matches(r config.Rule, m member, e end) bool {
 }
 
 func (t *tracer) isNeighbour(n config.Network, address netip.Addr) bool {
-	if _, held := t.holder(n, address); held {
+	if _, held := t.holder(n, address); held || n.Type == config.Overlay {
 		return true
 	}
 	for _, addresses := range n.Hosts {

@@ -72,6 +72,10 @@ func networkDisruption(before, after state, was, now config.Network) string {
 	switch {
 	case was.Type != now.Type:
 		return "is on a network that changes its type"
+	case was.Backend != now.Backend:
+		return "is on a network that changes its back end"
+	case was.VNI != now.VNI || slices.ContainsFunc(was.Peers, func(peer netip.Addr) bool { return !slices.Contains(now.Peers, peer) }):
+		return "is on an overlay that changes its VNI or loses a peer"
 	case was.Subnet != now.Subnet || was.Gateway != now.Gateway || was.Subnet6.IsValid() && was.Subnet6 != now.Subnet6:
 		return "is on a network that is renumbered"
 	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes:
@@ -92,20 +96,20 @@ type uplink struct {
 
 func (s state) uplinks(n config.Network) (uplinks []uplink) {
 	for _, port := range s.SelectPorts(n.Port) {
-		if n.Type == config.Local && !port.Addressed() {
+		if n.Type != config.Switch && !port.Addressed() {
 			continue
 		}
 		u := s.stack(port, len(s.Ports))
-		if n.Type == config.Local {
+		if n.Type != config.Switch {
 			u.port = config.Port{
 				Interface: port.Selector(), Bond: port.Bond, VLAN: port.VLAN, DHCP: port.DHCP, SLAAC: port.SLAAC, Unmanaged: port.Unmanaged,
 				Cost: port.Cost, Gateway: port.Gateway, Gateway6: port.Gateway6, Addresses: port.Addresses, Labels: port.Labels,
 			}
 		}
 		for _, other := range s.Networks {
-			if other.Type == config.Switch && !other.Inactive && other.Port != "" && port.Matches(other.Port) && other.VLAN == n.VLAN {
+			if other.Type == config.Switch && !other.Inactive && other.Port != "" && port.Matches(other.Port) && (other.VLAN == n.VLAN || other.Backend == config.OVS) {
 				u.bridged = append(u.bridged, config.Network{
-					Object: config.Object{ID: other.ID}, Port: fmt.Sprint(len(s.SelectPorts(other.Port))),
+					Object: config.Object{ID: layout.PortBridgeID(s.Config, other)}, Port: fmt.Sprint(len(s.SelectPorts(other.Port))),
 					VLAN: other.VLAN, AccessPorts: other.AccessPorts, BPDUGuard: other.BPDUGuard,
 				})
 			}

@@ -57,7 +57,7 @@ func (t *tracer) wayOut(own []member) (member, bool) {
 		return best, true
 	}
 	if i < 0 {
-		i = slices.IndexFunc(own, func(m member) bool { return m.network.Type == config.Switch })
+		i = slices.IndexFunc(own, func(m member) bool { return m.network.Type != config.Local })
 	}
 	return own[max(i, 0)], i >= 0
 }

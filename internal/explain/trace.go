@@ -91,7 +91,7 @@ func (t *tracer) address(m member) netip.Addr {
 }
 
 func (t *tracer) shown(m member) status.Interface {
-	if app := t.apps[m.app.ID]; m.network.Type == config.Switch && m.index < len(app.Interfaces) {
+	if app := t.apps[m.app.ID]; m.network.Type != config.Local && m.index < len(app.Interfaces) {
 		return app.Interfaces[m.index]
 	}
 	return status.Interface{}
@@ -152,7 +152,7 @@ func (t *tracer) outbound(own []member) bool {
 		return t.refuse("the app has no route to %s", t.Remote)
 	}
 	asClient := end{config.Out, t.Remote, t.Question.Port, t.SourcePort, 0}
-	if from.network.Type == config.Switch {
+	if from.network.Type != config.Local {
 		t.pass("leaves by eth%d on network %q, if the app has a route there", from.index, from.network.Name)
 		return t.judge(from, asClient) && t.switched(from, config.In)
 	}
@@ -199,6 +199,9 @@ func (t *tracer) switched(own member, theirs config.Direction) bool {
 	if i := slices.IndexFunc(t.Status.Networks, func(n status.Network) bool { return n.ID == own.Network }); i >= 0 {
 		t.Trace.Port = t.Status.Networks[i].Port
 	}
+	if own.network.Type == config.Overlay {
+		return t.pass("goes to the peers of network %q in VNI %d, whose own rules decide", own.network.Name, own.network.VNI)
+	}
 	return t.pass("is switched through the ports of network %q", own.network.Name)
 }
 
@@ -226,7 +229,7 @@ func (t *tracer) toNetwork(from member, asClient end, network config.Network) bo
 }
 
 func (t *tracer) inbound(own []member) bool {
-	if m, _ := t.wayOut(own); m.network.Type == config.Switch {
+	if m, _ := t.wayOut(own); m.network.Type != config.Local {
 		return t.switched(m, config.Out) && t.judge(m, end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
 	}
 	if network, inside := t.networkOf(t.Remote); inside {

@@ -53,12 +53,15 @@ type BridgePort struct {
 	State PortState
 	// Hairpin lets the port get its own frames back. Guard shuts it if it hears spanning tree.
 	Hairpin, Guard bool
+	// AnswersARP makes the bridge answer for the known neighbours behind the port.
+	AnswersARP bool
 }
 
 func parseBridgePort(data []byte) BridgePort {
 	number := func(kind int) int { return numberOf(Attribute(data, kind)) }
 	return BridgePort{
-		State:   PortState(number(unix.IFLA_BRPORT_STATE)),
-		Hairpin: number(unix.IFLA_BRPORT_MODE) != 0, Guard: number(unix.IFLA_BRPORT_GUARD) != 0,
+		State:      PortState(number(unix.IFLA_BRPORT_STATE)),
+		AnswersARP: number(unix.IFLA_BRPORT_NEIGH_SUPPRESS) != 0,
+		Hairpin:    number(unix.IFLA_BRPORT_MODE) != 0, Guard: number(unix.IFLA_BRPORT_GUARD) != 0,
 	}
 }

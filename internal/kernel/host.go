@@ -19,6 +19,8 @@ const (
 	AddressSubject
 	RouteSubject
 	NeighbourSubject
+	// ForwardingSubject is the entries of bridges and tunnels that are not learnt.
+	ForwardingSubject
 	subjects
 )
 
@@ -60,7 +62,7 @@ func (h *Host) Close() {
 }
 
 func (h *Host) note(event Event) bool {
-	first, last := RuleSubject, NeighbourSubject
+	first, last := RuleSubject, ForwardingSubject
 	switch event.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
 		first = LinkSubject
@@ -72,11 +74,17 @@ func (h *Host) note(event Event) bool {
 		last = RuleSubject
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		// ARP and bridge learning never rest. Entries that we make are deleted, or made permanent.
-		if len(event.Data) < unix.SizeofNdMsg || event.Data[0] == unix.AF_BRIDGE ||
-			event.Type == unix.RTM_NEWNEIGH && nativeUint16(event.Data[8:])&unix.NUD_PERMANENT == 0 {
+		if len(event.Data) < unix.SizeofNdMsg {
 			return false
 		}
-		first = NeighbourSubject
+		switch state := nativeUint16(event.Data[8:]); {
+		case event.Data[0] == unix.AF_BRIDGE && state&(unix.NUD_PERMANENT|unix.NUD_NOARP) != 0:
+			first = ForwardingSubject
+		case event.Data[0] == unix.AF_BRIDGE, event.Type == unix.RTM_NEWNEIGH && state&unix.NUD_PERMANENT == 0:
+			return false
+		default:
+			first, last = NeighbourSubject, NeighbourSubject
+		}
 	}
 	for subject := first; subject <= last; subject++ {
 		h.versions[subject].Add(1)

@@ -45,6 +45,7 @@ type Link struct {
 	// Tag is a VLAN's id. Its parent is Peer.
 	Tag    uint16
 	Bridge BridgeSettings
+	VXLAN  VXLAN
 	// AsPort is for a link whose master is a bridge.
 	AsPort BridgePort
 	// Bond is nil unless the link is one.
@@ -202,6 +203,8 @@ func (l *Link) readKind(payload []byte) {
 		l.Bridge = parseBridge(data)
 	case BondKind:
 		l.Bond = parseBond(data)
+	case VXLANKind:
+		l.VXLAN = parseVXLAN(data)
 	case VLANKind:
 		l.Tag = uint16(numberOf(Attribute(data, unix.IFLA_VLAN_ID)))
 	}

@@ -60,6 +60,11 @@ func (c *cable) close() {
 // addresses. The first port with DHCP is given 192.0.2.10/24 if the config leaves that free.
 // There is no PCI device, so a port that is selected by one stays absent.
 func (l *Lab) Plug(c config.Config) error {
+	if needsOVS(c) && !l.OVS.Used() {
+		if err := l.OVS.Start(); err != nil {
+			return err
+		}
+	}
 	c.Ports = append(slices.Clone(c.Ports), switchVLANs(c)...)
 	var used []*cable
 	for _, port := range c.Ports {
@@ -92,7 +97,8 @@ func (l *Lab) lay(c config.Config, port config.Port, used *[]*cable, depth int) 
 	i := slices.IndexFunc(l.cables, func(other *cable) bool { return other.port.Selector() == port.Selector() })
 	if i < 0 {
 		i = len(l.cables)
-		l.cables = append(l.cables, &cable{number: i, port: port, mac: config.MAC{0x02, 0x1a, 0xb0, 0, byte(i >> 8), byte(i)}})
+		n := l.FirstCable + i
+		l.cables = append(l.cables, &cable{number: n, port: port, mac: config.MAC{0x02, 0x1a, 0xb0, 0, byte(n >> 8), byte(n)}})
 		l.cables[i].close()
 	}
 	laid := l.cables[i]
@@ -161,6 +167,9 @@ func (l *Lab) connect(c *cable) error {
 		if c.connected = err == nil; err != nil {
 			return fmt.Errorf("plug in %s: %w", c.port.Selector(), err)
 		}
+	}
+	if err := l.completeChecksums(c); err != nil {
+		return err
 	}
 	if c.host != "" {
 		return c.host.Netlink(func(conn *kernel.Conn) error { return conn.SetLinkUp(c.far(), true) })

@@ -26,10 +26,14 @@ type Lab struct {
 	Node, Outside Place
 	// Sysfs stands in for /sys, which has this machine's own devices. Nothing is there at first.
 	Sysfs string
+	// OVS is started once a config needs it.
+	OVS *OVS
 	// Settings are added to the environment of the node's commands.
 	Settings []string
 	// LogPath is the file that the services log to.
 	LogPath string
+	// FirstCable sets the names and MACs of the cables apart from those of another lab on the same LAN.
+	FirstCable int
 	// LeaseTime is what the outside grants the ports that are plugged in from now on.
 	LeaseTime time.Duration
 
@@ -49,6 +53,7 @@ func New(dir, program string) (*Lab, error) {
 		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
 		Sysfs: filepath.Join(dir, "sys"), LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
 	}
+	l.OVS = NewOVS(filepath.Join(dir, "ovs"), l.Node)
 	err := errors.Join(l.Node.Create(), l.Outside.Create())
 	if err == nil {
 		l.world, err = newWorld(l.Outside)
@@ -68,7 +73,7 @@ func (l *Lab) Close() error {
 
 // Environment points holdfast's commands at the lab's node.
 func (l *Lab) Environment() []string {
-	return []string{"HOLDFAST_PERSIST=" + l.Dirs.Persist, "HOLDFAST_RUNTIME=" + l.Dirs.Runtime, "HOLDFAST_SYSFS=" + l.Sysfs}
+	return append(l.OVS.Environment(), "HOLDFAST_PERSIST="+l.Dirs.Persist, "HOLDFAST_RUNTIME="+l.Dirs.Runtime, "HOLDFAST_SYSFS="+l.Sysfs)
 }
 
 // Command returns a holdfast command for the lab's node. Start it with [Place.Start].
@@ -137,17 +142,21 @@ func (l *Lab) Signal(ctx context.Context, signal syscall.Signal, services ...str
 }
 
 // Reboot cuts the power: the node's processes, namespaces and runtime directory go, and its
-// persist directory and cables stay. It starts no service.
+// persist directory and cables stay. It starts OVS if that was in use, and no service.
 func (l *Lab) Reboot() error {
 	l.Stop(syscall.SIGKILL)
 	cables, err := l.unplug()
 	if err := errors.Join(err, l.powerOff(), l.Node.Create()); err != nil {
 		return err
 	}
-	return l.replug(cables)
+	if err = l.replug(cables); err != nil || !l.OVS.Used() {
+		return err
+	}
+	return l.OVS.Start()
 }
 
 func (l *Lab) powerOff() error {
+	l.OVS.Kill(Switch, Database)
 	pins, _ := filepath.Glob(filepath.Join(l.Dirs.Namespaces(), "*"))
 	var err error
 	for _, pin := range append(pins, string(l.Node)) {

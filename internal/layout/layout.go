@@ -58,6 +58,14 @@ func (d Dirs) Requests() pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", "config"), Durable: true}
 }
 
+// Feeds names the publisher of forwarding entries.
+const Feeds = "fdb"
+
+// Feeds is the store in which commands keep what they are fed about overlays.
+func (d Dirs) Feeds() pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", Feeds), Durable: true}
+}
+
 // NamedStore is a store, with its publisher and the topics that it has even when they are empty.
 type NamedStore struct {
 	pubsub.Store
@@ -69,7 +77,7 @@ type NamedStore struct {
 func (d Dirs) Stores() []NamedStore {
 	configTopics := []string{string(probes), string(ports), string(networks), string(apps), string(devices), string(Revisions)}
 	statusTopics := map[string][]string{Nim: {PortStatus, ProbeStatus}, Zedrouter: {NetworkStatus, AppStatus}, Devicemgr: {DeviceStatus, ClaimStatus}}
-	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}}
+	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}, {d.Feeds(), Feeds, nil}}
 	for _, name := range Services {
 		stores = append(stores, NamedStore{d.State(name), name, configTopics},
 			NamedStore{d.Status(name), name, append(statusTopics[name], string(Progress))},

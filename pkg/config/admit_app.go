@@ -76,19 +76,28 @@ func (a *admission) checkAddress(f *findings, field string, address netip.Addr, 
 	}
 }
 
-// checkFit finds what the interface asks for and its type of network does not have.
+// maxRulesOnOVS leaves each rule a priority of its own.
+const maxRulesOnOVS = 50_000
+
+// checkFit finds what the interface asks for and its network does not have.
 func (a *admission) checkFit(f *findings, i Interface, n *admittedNetwork) {
-	if n.Type == Local {
-		f.refuseKeys(fmt.Sprintf("is for a switch network, and %q is local", n.Name), map[string]bool{"vlan": i.VLAN != 0})
-		return
-	}
-	f.refuseKeys(fmt.Sprintf("is for a local network, and %q is a switch", n.Name), map[string]bool{"publish": len(i.Publish) > 0})
-	if i.VLAN != 0 && n.VLAN != 0 {
+	kind := map[NetworkType]string{Local: "local", Switch: "a switch", Overlay: "an overlay"}[n.Type]
+	if n.Type != Switch {
+		f.refuseKeys(fmt.Sprintf("is for a switch network, and %q is %s", n.Name, kind), map[string]bool{"vlan": i.VLAN != 0})
+	} else if i.VLAN != 0 && n.VLAN != 0 {
 		f.add("vlan", "network %q is VLAN %d as a whole, so its apps take no vlan", n.Name, n.VLAN)
 	}
+	if n.Type != Local {
+		f.refuseKeys(fmt.Sprintf("is for a local network, and %q is %s", n.Name, kind), map[string]bool{"publish": len(i.Publish) > 0})
+	}
 	for index, rule := range i.ACL {
-		if rule.Host != "" || rule.Published != 0 {
-			f.add(fmt.Sprint("acl.", index), "host and published work on local networks, and %q is a switch", n.Name)
+		switch {
+		case n.Type != Local && (rule.Host != "" || rule.Published != 0):
+			f.add(fmt.Sprint("acl.", index), "host and published work on local networks, and %q is %s", n.Name, kind)
+		case n.Backend == OVS && (rule.Host != "" || rule.Limit != Rate{}):
+			f.add(fmt.Sprint("acl.", index), "host and limit need backend: linux, and network %q is on OVS", n.Name)
+		case n.Backend == OVS && index == maxRulesOnOVS:
+			f.add(fmt.Sprint("acl.", index), "it is past the limit of %d rules for one interface on OVS", maxRulesOnOVS)
 		}
 	}
 }

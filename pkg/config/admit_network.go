@@ -49,6 +49,12 @@ func (a *admission) admitNetwork(f *findings, n Network) {
 	if n.Type == Switch {
 		f.checkSwitchPorts(n, a.ports, a.running.Networks)
 	}
+	for _, other := range a.running.Networks {
+		if n.VNI != 0 && other.VNI == n.VNI {
+			at := placeOf(KindNetwork, other.Object)
+			f.conflict("vni", at.at("vni"), "vni %d is also that of %s", n.VNI, at.object())
+		}
+	}
 	if len(f.problems) > 0 {
 		return
 	}
@@ -77,6 +83,8 @@ func (a *admission) checkPortsOf(f *findings, n Network, ports []Port) {
 		return
 	case n.Type == Local && !slices.ContainsFunc(ports, func(p Port) bool { return p.Addressed() || p.Invalid != "" }):
 		f.add("port", "port %q has neither dhcp nor addresses, and NAT needs one of them", n.Port)
+	case n.Type == Overlay && !slices.ContainsFunc(ports, Port.mayHaveIPv4):
+		f.add("port", "port %q has neither dhcp nor an IPv4 address, and VXLAN needs one of them", n.Port)
 	}
 	own := Config{Ports: ports}
 	for index, access := range n.AccessPorts {
@@ -102,6 +110,26 @@ func (a *admission) checkPortsOf(f *findings, n Network, ports []Port) {
 			f.addForRoute(index, route, "via %s is in the subnet of neither the network nor its port", route.Via)
 		}
 	}
+}
+
+func (p Port) mayHaveIPv4() bool {
+	return p.Invalid != "" || p.Unmanaged || p.DHCP || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })
+}
+
+// bridgesWholePorts is false of a switch network for which the kernel takes one VLAN off its ports.
+func (n Network) bridgesWholePorts() bool { return n.VLAN == 0 || n.Backend == OVS }
+
+// sharingFault says why two switch networks cannot both be on a port.
+func sharingFault(n, other Network, ports []stacked) string {
+	switch {
+	case other.VLAN == n.VLAN:
+		return "networks on one port need different vlans"
+	case other.Backend != n.Backend:
+		return "networks on one port need the same backend"
+	case n.Backend == OVS && slices.ContainsFunc(ports, func(p stacked) bool { return p.Matches(n.Port) != p.Matches(other.Port) }):
+		return "on OVS, networks that share a port need to share all their ports"
+	}
+	return ""
 }
 
 // mayReach reports whether a neighbour can turn out to be in one of the port's subnets.
@@ -142,7 +170,7 @@ func (f *findings) checkSwitchPorts(n Network, ports []stacked, others []Network
 			continue
 		}
 		at := placeOf(KindPort, p.Object)
-		if n.VLAN == 0 && p.Addressed() {
+		if n.bridgesWholePorts() && p.Addressed() {
 			addressed = append(addressed, at.object())
 		}
 		if cause := switchPortFault(n, p.Port, addressed); cause != "" {
@@ -154,8 +182,11 @@ func (f *findings) checkSwitchPorts(n Network, ports []stacked, others []Network
 			}
 		}
 		for _, other := range others {
-			if theirs := placeOf(KindNetwork, other.Object); other.Type == Switch && other.VLAN == n.VLAN && other.Port != "" && p.Matches(other.Port) {
-				f.conflict("port", theirs.at("port"), "%s is also in %s; networks on one port need different vlans", at.object(), theirs.object())
+			if other.Type != Switch || other.Port == "" || !p.Matches(other.Port) {
+				continue
+			}
+			if theirs, cause := placeOf(KindNetwork, other.Object), sharingFault(n, other, ports); cause != "" {
+				f.conflict("port", theirs.at("port"), "%s is also in %s; %s", at.object(), theirs.object(), cause)
 			}
 		}
 	}
@@ -171,7 +202,7 @@ func switchPortFault(n Network, p Port, addressed []string) string {
 	switch {
 	case len(vlans) > 1:
 		return fmt.Sprintf("port %q is an access port of both VLAN %d and %d", p.Name, vlans[0], vlans[1])
-	case n.VLAN != 0 || !p.Addressed():
+	case !n.bridgesWholePorts() || !p.Addressed():
 		return ""
 	case p.Unmanaged:
 		return fmt.Sprintf("port %q has managed: false, so holdfast cannot put it in a bridge", p.Name)

@@ -16,19 +16,33 @@ const (
 	maxRoutes = 40
 	// firstAccessVLAN is above 1, which stands for the untagged frames of trunks.
 	firstAccessVLAN = 2
+	maxVNI          = 1<<24 - 1
+	// maxPeers, with those of feeds, keeps the flow that floods to all within one message.
+	maxPeers = 500
 )
 
 func (f *findings) checkNetwork(n Network) {
 	f.checkObject(n.Object)
 	f.checkMTU(n.MTU)
 	f.checkSubnets(n)
-	switch {
-	case n.Backend == Linux && n.Type == Local:
-		f.checkLocal(n)
-	case n.Backend == Linux && n.Type == Switch:
-		f.checkSwitch(n)
-	default:
+	check := map[NetworkType]func(Network){Local: f.checkLocal, Switch: f.checkSwitch, Overlay: f.checkOverlay}[n.Type]
+	if check == nil || n.Backend != Linux && n.Backend != OVS {
 		f.add("type", "type %.80q on backend %.80q is not supported", n.Type, n.Backend)
+		return
+	}
+	if check(n); n.Type != Local {
+		f.refuseKeys("is for type: local; holdfast serves nothing on a switch network or an overlay", map[string]bool{
+			"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "domain": n.Domain != "", "dns": len(n.DNS) > 0,
+			"ntp": len(n.NTP) > 0, "hosts": len(n.Hosts) > 0, "routes": len(n.Routes) > 0, "propagate_routes": n.PropagateRoutes,
+		})
+	}
+	if n.Type != Switch {
+		f.refuseKeys("is for type: switch", map[string]bool{
+			"vlan": n.VLAN != 0, "access_ports": len(n.AccessPorts) > 0, "stp": len(n.BPDUGuard) > 0, "forward_lldp": n.ForwardLLDP,
+		})
+	}
+	if n.Type != Overlay {
+		f.refuseKeys("is for type: overlay", map[string]bool{"vni": n.VNI != 0, "peers": len(n.Peers) > 0})
 	}
 }
 
@@ -72,9 +86,6 @@ func (f *findings) checkLocal(n Network) {
 	case n.Pool != AddressRange{} && (!usable.Contains(n.Pool.First) || !usable.Contains(n.Pool.Last)):
 		f.add("pool", "pool %s is not within %s, the host addresses of subnet %s", n.Pool, usable, n.Subnet)
 	}
-	f.refuseKeys("is for type: switch", map[string]bool{
-		"vlan": n.VLAN != 0, "access_ports": len(n.AccessPorts) > 0, "stp": len(n.BPDUGuard) > 0, "forward_lldp": n.ForwardLLDP,
-	})
 	f.checkServices(n)
 	if len(n.Routes) > maxRoutes {
 		f.add("routes", "%d routes is past the limit of %d on one network", len(n.Routes), maxRoutes)
@@ -159,11 +170,22 @@ func viaFault(r Route, n Network) string {
 	return ""
 }
 
+func (f *findings) checkOverlay(n Network) {
+	if n.VNI == 0 || n.VNI > maxVNI {
+		f.add("vni", "an overlay needs a vni, from 1 to %d", maxVNI)
+	}
+	if n.Port == "" {
+		f.add("port", "an overlay needs a port, through which to reach its peers")
+	}
+	if len(n.Peers) > maxPeers {
+		f.add("peers", "%d peers is past the limit of %d on one network", len(n.Peers), maxPeers)
+	}
+	if i := slices.IndexFunc(n.Peers, func(a netip.Addr) bool { return !isUnicast4(a) }); i >= 0 {
+		f.add("peers", "peer %s is not the IPv4 address of a host", n.Peers[i])
+	}
+}
+
 func (f *findings) checkSwitch(n Network) {
-	f.refuseKeys("is for type: local; holdfast serves nothing on a switch network", map[string]bool{
-		"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "domain": n.Domain != "", "dns": len(n.DNS) > 0,
-		"ntp": len(n.NTP) > 0, "hosts": len(n.Hosts) > 0, "routes": len(n.Routes) > 0, "propagate_routes": n.PropagateRoutes,
-	})
 	if n.Port == "" {
 		f.refuseKeys("needs a port", map[string]bool{"vlan": n.VLAN != 0, "access_ports": len(n.AccessPorts) > 0, "stp": len(n.BPDUGuard) > 0})
 	}

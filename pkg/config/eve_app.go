@@ -49,7 +49,7 @@ func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) Interface {
 	i := Interface{Name: strings.TrimSpace(adapter.GetName()), Network: strings.ToLower(strings.TrimSpace(adapter.GetNetworkId()))}
 	s.ignoreUnknown()
 	s.ignoreFields("hostname", "allow_to_discover")
-	if slices.ContainsFunc(s.Config.Networks, func(n Network) bool { return n.ID == i.Network && n.Type == Switch }) {
+	if slices.ContainsFunc(s.Config.Networks, func(n Network) bool { return n.ID == i.Network && n.Type != Local }) {
 		s.ignoreFields("addr")
 		if id := adapter.GetAccessVlanId(); id != 0 {
 			parseField(s, "accessVlanId", fmt.Sprint(id), &i.VLAN, parseVLAN(firstAccessVLAN))

@@ -16,10 +16,7 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 	id := instance.GetUuidandversion().GetUuid()
 	o, s := t.open(KindNetwork, index, strings.ToLower(id), instance.GetDisplayname(), instance)
 	n := Network{Object: o, Type: Local, Backend: Linux, Inactive: !instance.GetActivate(), Port: instance.GetPort().GetName()}
-	parseField(s, "backend", s.takeItem("ext.ni."+id+".backend"), &n.Backend, parseWord(Linux))
-	if s.takeItem("ext.ni."+id+".vxlan.vni")+s.takeItem("ext.ni."+id+".vxlan.underlay")+s.takeItem("ext.ni."+id+".vxlan.peers") != "" {
-		s.fail("VXLAN is not supported")
-	}
+	parseField(s, "backend", s.takeItem("ext.ni."+id+".backend"), &n.Backend, parseWord(Linux, OVS))
 	if n.Port != "" && len(t.Config.SelectPorts(n.Port)) == 0 {
 		s.ignore("port %.130q, which is no port's name or label, so the network is isolated", n.Port)
 		n.Port = ""
@@ -34,8 +31,23 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 	default:
 		s.fail("instType %s is not supported", instance.GetInstType())
 	}
+	s.overlay(&n, "ext.ni."+id+".vxlan.")
 	n.Invalid = t.invalidSince(before)
 	return n
+}
+
+// overlay makes one of a switch network that has these config items.
+func (s eveScope) overlay(n *Network, items string) {
+	vni, underlay, peers := s.takeItem(items+"vni"), s.takeItem(items+"underlay"), s.takeItem(items+"peers")
+	switch {
+	case vni+underlay+peers == "":
+	case n.Type != Switch || n.Port != "":
+		s.fail("VXLAN is for a switch instance without a port")
+	default:
+		n.Type, n.Port, n.ForwardLLDP = Overlay, strings.TrimSpace(underlay), false
+		parseField(s, "vxlan.vni", vni, &n.VNI, parseVNI)
+		n.Peers = parseFields(s, "vxlan.peers", strings.FieldsFunc(peers, func(r rune) bool { return r == ',' || r == ' ' }), parseAddress)
+	}
 }
 
 func (s eveScope) switched(n *Network, instance *eveapi.NetworkInstanceConfig) {

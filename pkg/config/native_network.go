@@ -12,8 +12,8 @@ import (
 func (r *reading) readNetwork(node *yaml.Node) Network {
 	n := Network{Type: Local, Backend: Linux}
 	m, finish := r.openObject(KindNetwork, node, &n.Object)
-	readValue(m, "type", &n.Type, parseWord(Local, Switch))
-	readValue(m, "backend", &n.Backend, parseWord(Linux))
+	readValue(m, "type", &n.Type, parseWord(Local, Switch, Overlay))
+	readValue(m, "backend", &n.Backend, parseWord(Linux, OVS))
 	readValue(m, "active", &n.Inactive, parseNegated)
 	readValue(m, "port", &n.Port, parseText)
 	readValue(m, "subnet", &n.Subnet, parsePrefix)
@@ -38,8 +38,18 @@ func (r *reading) readNetwork(node *yaml.Node) Network {
 	})
 	readMapping(m, "stp", func(m *mapping) { readList(m, "bpdu_guard", &n.BPDUGuard, parseText) })
 	readValue(m, "forward_lldp", &n.ForwardLLDP, parseBool)
+	readValue(m, "vni", &n.VNI, parseVNI)
+	readList(m, "peers", &n.Peers, parseAddress)
 	n.Invalid = finish()
 	return n
+}
+
+func parseVNI(text string) (uint32, error) {
+	vni, err := parseNumber[uint32](1)(text)
+	if err != nil || vni > maxVNI {
+		return 0, fmt.Errorf("%.80q is not a VNI from 1 to %d", text, maxVNI)
+	}
+	return vni, nil
 }
 
 func (n Network) usualGateway() netip.Addr {

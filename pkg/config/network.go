@@ -14,13 +14,20 @@ const (
 	Local NetworkType = "local"
 	// Switch joins apps to its ports at layer 2, and serves nothing.
 	Switch NetworkType = "switch"
+	// Overlay joins apps to those of other nodes at layer 2, over VXLAN.
+	Overlay NetworkType = "overlay"
 )
 
 // Backend says what carries a network.
 type Backend string
 
-// Linux is a kernel bridge with nftables.
-const Linux Backend = "linux"
+// The back ends.
+const (
+	// Linux is a kernel bridge with nftables.
+	Linux Backend = "linux"
+	// OVS is Open vSwitch.
+	OVS Backend = "ovs"
+)
 
 // Network is a network for apps.
 type Network struct {
@@ -30,7 +37,7 @@ type Network struct {
 	Inactive bool        `json:"inactive,omitempty"`
 	// Port is a port's name or label. Without one the network is isolated.
 	Port string `json:"port,omitempty"`
-	// On a switch network, Subnet and Subnet6 only give the prefix for an app's address.
+	// Except on a local network, Subnet and Subnet6 only give the prefix for an app's address.
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	Subnet6 netip.Prefix `json:"subnet6,omitzero"`
 	MTU     uint16       `json:"mtu,omitempty"`
@@ -51,6 +58,10 @@ type Network struct {
 	// BPDUGuard has the names or labels of the ports that are shut if they hear spanning tree.
 	BPDUGuard   []string `json:"bpdu_guard,omitempty"`
 	ForwardLLDP bool     `json:"forward_lldp,omitempty"`
+
+	// These are for an overlay.
+	VNI   uint32       `json:"vni,omitempty"`
+	Peers []netip.Addr `json:"peers,omitempty"`
 }
 
 // Usable returns the IPv4 subnet's addresses, without its first and last.
@@ -76,7 +87,7 @@ func (n Network) Allocatable() AddressRange {
 }
 
 // Gateways returns the node's addresses on the network, with their subnets' lengths, IPv4 first.
-// A switch network has none.
+// Only a local network has any.
 func (n Network) Gateways() (gateways []netip.Prefix) {
 	if n.Type == Local && n.Subnet.IsValid() {
 		gateways = append(gateways, netip.PrefixFrom(n.Gateway, n.Subnet.Bits()))

@@ -52,6 +52,15 @@ func TestErrorsOfPortsAndNetworksNameBothSides(t *testing.T) {
 		{network + "{name: n, type: switch, port: pair, stp: {bpdu_guard: wan}}", `"wan" is not among the network's ports`},
 		{ports + "- {name: b, dhcp: true, management: true}\nnetworks: [{name: n, type: switch, port: uplink}]", `port "wan" and port "b" both have addresses`},
 		{ports + "- {name: v, vlan: {parent: pair, id: 5}}\nnetworks: [{name: n, type: switch, port: pair, vlan: 5}]", `VLAN 5 on port "pair" is port "v" already`},
+		{network + "{name: n, type: overlay, port: wan, vni: 5}\n- {name: m, type: overlay, port: wan, vni: 5}", `f:7: network "m": vni 5 is also that of network "n" (line 6)`},
+		{network + "{name: n, type: overlay, port: wan}", `an overlay needs a vni`},
+		{network + "{name: n, type: overlay, port: wan, vni: 16777216}", `is not a VNI from 1 to 16777215`},
+		{network + "{name: n, type: overlay, port: pair, vni: 5}", `neither dhcp nor an IPv4 address`},
+		{network + "{name: n, type: overlay, port: wan, vni: 5, peers: '2001:db8::1'}", `is not the IPv4 address of a host`},
+		{network + "{name: n, subnet: 10.1.0.0/24, vni: 5}", `vni is for type: overlay`},
+		{network + "{name: n, type: switch, backend: ovs, port: pair, vlan: 5}\n- {name: m, type: switch, backend: ovs, port: pair, vlan: 5}", `need different vlans (line 6)`},
+		{network + "{name: n, type: switch, backend: ovs, port: pair, vlan: 5}\n- {name: m, type: switch, port: pair, vlan: 6}", `need the same backend (line 6)`},
+		{network + "{name: n, backend: ovs, subnet: 10.1.0.0/24}\napps: [{name: a, interfaces: [{network: n, acl: [{action: allow, limit: 5/s}]}]}]", `host and limit need backend: linux`},
 		{station + "ip: 10.0.0.2}]}", `ip needs a subnet on network "field"`},
 		{station + "publish: [port: 80]}]}", `publish is for a local network`},
 		{station + "acl: [{action: allow, host: example.com}]}]}", `rule 1: host and published work on local networks`},
@@ -70,6 +79,7 @@ probe: {url: "https://x", ca: /etc/ca.pem, timeout: 5s, retry: 1m}
 networks:
 - {name: s, type: switch, port: pair, subnet6: "fd00::/48", access_ports: [{port: pair, vlan: 7}], stp: {bpdu_guard: pair}, forward_lldp: true}
 - {name: t, type: switch, port: pair, vlan: 9}
+- {name: o, type: overlay, backend: ovs, port: wan, vni: 5001, peers: [192.0.2.2, 192.0.2.1]}
 - name: l
   port: all
   subnet6: fd01::/64

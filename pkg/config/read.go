@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"io"
+	"net/netip"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -56,6 +57,7 @@ func Read(name string, source io.Reader) (*Document, error) {
 	r.Ignored = r.locate(r.Ignored)
 	for _, n := range r.Config.Networks {
 		sortRoutes(n.Routes)
+		slices.SortFunc(n.Peers, netip.Addr.Compare)
 	}
 	for _, d := range r.Config.Devices {
 		sortVFs(d.VF)

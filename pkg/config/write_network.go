@@ -117,6 +117,8 @@ func writeNetwork(n Network) fields {
 		addList(f.nest("stp"), "bpdu_guard", n.BPDUGuard)
 	}
 	addSet(f, "forward_lldp", n.ForwardLLDP)
+	addSet(f, "vni", n.VNI)
+	addList(f, "peers", n.Peers)
 	return f
 }
 

@@ -1,10 +1,18 @@
 package status
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
 
 // Network is the status of a network.
 type Network struct {
 	Object
+	Backend config.Backend `json:"backend,omitempty"`
+	// LocalVLAN is the number by which OVS's flows and ports know the network.
+	LocalVLAN int `json:"local_vlan,omitempty"`
+	// Bridge has a local network's gateway, and otherwise the apps.
 	Bridge   string       `json:"bridge,omitempty"`
 	Subnet   netip.Prefix `json:"subnet,omitzero"`
 	Gateway  netip.Addr   `json:"gateway,omitzero"`
@@ -18,7 +26,20 @@ type Network struct {
 	DNS    []netip.Addr `json:"dns,omitempty"`
 	Domain string       `json:"domain,omitempty"`
 	// Routes has all routes of a local network. Of two to one destination, the first is used.
-	Routes []Route `json:"routes,omitempty"`
+	Routes  []Route  `json:"routes,omitempty"`
+	Overlay *Overlay `json:"overlay,omitempty"`
+}
+
+// Overlay is what a network of that type has beyond the node.
+type Overlay struct {
+	VNI uint32 `json:"vni"`
+	// Local is the node's end of the tunnels.
+	Local netip.Addr `json:"local,omitzero"`
+	// Peers has those of the config and of feeds, and MACs counts those that feeds have placed there.
+	Peers []netip.Addr `json:"peers"`
+	MACs  int          `json:"macs"`
+	// Held counts the peers and MACs that are kept only because the last feed is not complete.
+	Held int `json:"held"`
 }
 
 // Route is where a network's packets for a destination go now. With neither Port nor App, nowhere.

@@ -58,6 +58,7 @@ type Bond struct {
 
 // SwitchPort is a port's part in a switch network.
 type SwitchPort struct {
+	// NetworkID is the network's, or one that stands for all networks on OVS that share the port.
 	NetworkID string `json:"network_id"`
 	// Bridge joins the network's ports. Interface is this one's member of it: itself, or a VLAN on it.
 	Bridge    string `json:"bridge"`

@@ -16,6 +16,7 @@ import (
 // Reader reads a node's status. It needs no service to be running, and writes nothing.
 // Only one goroutine may use it.
 type Reader struct {
+	feeds    *pubsub.Subscriber
 	dirs     layout.Dirs
 	boot     string
 	config   *pubsub.Subscriber
@@ -42,6 +43,7 @@ type serviceView struct {
 func NewReader(persistDir, runtimeDir string) *Reader {
 	r := &Reader{dirs: layout.Dirs{Persist: persistDir, Runtime: runtimeDir}}
 	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(layout.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
+	r.feeds = pubsub.NewSubscriber(r.dirs.Feeds())
 	r.revision, r.request = layout.Revisions.Table(r.config), layout.Requests.Table(r.requests)
 	return r
 }
@@ -49,7 +51,7 @@ func NewReader(persistDir, runtimeDir string) *Reader {
 // Watch calls notify, until ctx ends, when the status may have changed. The death of a service
 // makes no call, so read now and then as well.
 func (r *Reader) Watch(ctx context.Context, notify func()) {
-	stores := []pubsub.Store{r.dirs.State(layout.Zedagent), r.dirs.Requests()}
+	stores := []pubsub.Store{r.dirs.State(layout.Zedagent), r.dirs.Requests(), r.dirs.Feeds()}
 	for _, name := range layout.Services {
 		stores = append(stores, r.dirs.Status(name), r.dirs.Health(name))
 	}
@@ -74,6 +76,7 @@ func (r *Reader) update() {
 	}
 	r.config.Update()
 	r.requests.Update()
+	r.feeds.Update()
 }
 
 // Read returns the present status.
@@ -136,7 +139,7 @@ func (r *Reader) describeStorage(n *Node) {
 		n.Pending = append(n.Pending, "the stored config is unreadable")
 	case pubsub.Readable:
 	}
-	for _, damage := range slices.Concat(r.config.State().Damage, r.requests.State().Damage) {
+	for _, damage := range slices.Concat(r.config.State().Damage, r.requests.State().Damage, r.feeds.State().Damage) {
 		n.Warnings = append(n.Warnings, damage.Error())
 	}
 	var disk unix.Statfs_t
@@ -177,7 +180,11 @@ func (r *Reader) describeService(n *Node, name string) bool {
 		pending = fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
 	}
 	for upstream, sequence := range progress.Upstream {
-		if other := r.services[upstream]; pending == "" && other != nil && other.status.State().Sequence != sequence {
+		source := r.feeds
+		if other := r.services[upstream]; other != nil {
+			source = other.status
+		}
+		if current && source.State().Sequence != sequence && (pending == "" || upstream == layout.Feeds) {
 			pending = "has not caught up with " + upstream
 		}
 	}

@@ -54,7 +54,7 @@ func run(parent string) error {
 	defer table.Flush()
 	fmt.Fprintln(table, "WORK\tMEDIAN\tBASELINE\tMEDIAN\tRATIO\tTARGET\t")
 	var missed error
-	for _, r := range append(pubsubRows(), driftRow(), failoverRow()) {
+	for _, r := range append(pubsubRows(), driftRow(), failoverRow(), switchCrashRow()) {
 		work, baseline, err := r.measure(parent)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.work, err)

@@ -110,9 +110,11 @@ func (g generator) rule() config.Rule {
 func (g generator) edit(c config.Config) config.Config {
 	c.Networks, c.Apps = slices.Clone(c.Networks), slices.Clone(c.Apps)
 	n, a := g.IntN(max(len(c.Networks), 1)), g.IntN(max(len(c.Apps), 1))
-	switch choice := g.IntN(16); {
+	switch choice := g.IntN(17); {
 	case choice == 0 || choice == 14:
 		c.Ports, c.Probe = g.ports(), pick(g, config.Probe{}, config.Probe{URL: "http://controller.example", Timeout: patience, Retry: time.Hour})
+	case choice == 16 && len(c.Networks) > 0:
+		c.Networks[n].Backend = pick(g, config.Linux, config.OVS)
 	case choice == 15 && len(c.Networks) > 0:
 		c = g.addRouter(c, n)
 	case choice <= 2 || len(c.Networks) == 0:
@@ -169,11 +171,15 @@ func uniqueIDs[T interface{ Identity() config.Object }](objects []T) bool {
 	return len(ids) == len(objects)
 }
 
-// fitsTheLab is false where the outside could not tell two switch networks apart.
-func fitsTheLab(c config.Config) bool {
-	subnets := map[netip.Prefix]bool{}
+// fitsTheLab is false where the outside could not tell two switch networks apart, and where the
+// kernel, which then has the datapath of OVS too, would have two listeners for tunnels.
+func (g generator) fitsTheLab(c config.Config) bool {
+	subnets, tunnels := map[netip.Prefix]bool{}, map[config.Backend]bool{}
 	for _, n := range c.Networks {
-		if n.Type == config.Switch && subnets[n.Subnet] {
+		if n.Type == config.Overlay {
+			tunnels[n.Backend] = true
+		}
+		if n.Type != config.Local && subnets[n.Subnet] || g.vlans && len(tunnels) > 1 {
 			return false
 		}
 		subnets[n.Subnet] = true
@@ -188,7 +194,7 @@ func (g generator) next(c config.Config) config.Config {
 		c, edits = config.Config{Ports: g.ports()}, 16
 	}
 	for edits > 0 {
-		if edited := g.edit(c); uniqueIDs(edited.Networks) && uniqueIDs(edited.Apps) && fitsTheLab(edited) && len(config.Accept(edited, config.Config{}).Problems) == 0 {
+		if edited := g.edit(c); uniqueIDs(edited.Networks) && uniqueIDs(edited.Apps) && g.fitsTheLab(edited) && len(config.Accept(edited, config.Config{}).Problems) == 0 {
 			c = edited
 			edits--
 		}

@@ -58,11 +58,22 @@ func (g generator) ports() []config.Port {
 }
 
 func (g generator) network(o config.Object) config.Network {
-	if g.oneIn(4) {
-		return g.switchNetwork(o)
+	n := pick(g, g.switchNetwork, g.switchNetwork, g.overlay, g.local, g.local, g.local, g.local, g.local)(o)
+	n.Backend = pick(g, config.Linux, config.Linux, config.OVS)
+	return n
+}
+
+// overlay has peers that do not answer.
+func (g generator) overlay(o config.Object) config.Network {
+	return config.Network{
+		Object: o, Type: config.Overlay, Inactive: g.oneIn(12), Port: pick(g, "wan", "plant"), VNI: pick[uint32](g, 1, 2, 3), MTU: pick[uint16](g, 0, 0, 1300),
+		Subnet: netip.MustParsePrefix(fmt.Sprintf("172.20.%d.0/24", g.IntN(3))), Peers: []netip.Addr{outsideHosts[2], outsideHosts[1]}[:g.IntN(3)],
 	}
+}
+
+func (g generator) local(o config.Object) config.Network {
 	n := config.Network{
-		Object: o, Type: config.Local, Backend: config.Linux, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", "all", ""),
+		Object: o, Type: config.Local, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", "all", ""),
 		Subnet: netip.MustParsePrefix(pick(g, "10.1.0.0/24", "10.1.1.0/24", "10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/23", "10.1.2.0/25")),
 		MTU:    pick[uint16](g, 0, 0, 0, 1300), PropagateRoutes: g.oneIn(5),
 	}
@@ -97,7 +108,7 @@ func (g generator) route() config.Route {
 
 func (g generator) switchNetwork(o config.Object) config.Network {
 	n := config.Network{
-		Object: o, Type: config.Switch, Backend: config.Linux, Inactive: g.oneIn(12), Port: pick(g, "wan", "plant", "floor", "lan", ""),
+		Object: o, Type: config.Switch, Inactive: g.oneIn(12), Port: pick(g, "wan", "plant", "floor", "lan", ""),
 		Subnet: netip.MustParsePrefix(fmt.Sprintf("172.20.%d.0/24", g.IntN(3))), ForwardLLDP: g.oneIn(4), MTU: pick[uint16](g, 0, 0, 1300),
 	}
 	if g.vlans && g.oneIn(3) {
@@ -111,7 +122,7 @@ func (g generator) switchNetwork(o config.Object) config.Network {
 // station is an interface on a switch network.
 func (g generator) station(n config.Network) config.Interface {
 	i := config.Interface{Network: n.ID, IP: hostIn(n.Subnet, 2+g.IntN(6)), ACL: g.acl()}
-	if g.vlans && n.VLAN == 0 && g.oneIn(3) {
+	if g.vlans && n.Type == config.Switch && n.VLAN == 0 && g.oneIn(3) {
 		i.VLAN, i.IP = 7, hostIn(n.Subnet, 12+g.IntN(6))
 	}
 	return i

@@ -32,6 +32,7 @@ type script struct {
 	streams       map[string]func() string
 	refused       *atomic.Uint32
 	machine       *pcisim.Machine
+	nodes         map[string]*lab.Lab
 }
 
 // command is a script command. It gets at least as many arguments as it is registered with.
@@ -41,7 +42,39 @@ type scriptKey struct{}
 
 var scenarios = flag.String("scenarios", "testdata", "the directory of the scenarios to run")
 
-func TestScenarios(t *testing.T) {
+// backendWord, in a scenario's files, makes it one of the suite that runs on each back end.
+const backendWord = "BACKEND"
+
+func TestScenarios(t *testing.T) { runScenarios(t, config.Linux, "") }
+
+func TestScenariosOnOVS(t *testing.T) { runScenarios(t, config.OVS, backendWord) }
+
+func scenariosWith(word string) []string {
+	files, _ := filepath.Glob(filepath.Join(*scenarios, "*.txtar"))
+	return slices.DeleteFunc(files, func(file string) bool {
+		text, _ := os.ReadFile(file)
+		return !strings.Contains(string(text), word)
+	})
+}
+
+// chooseBackend also drops the lines that end in a note that they are for the other one.
+func chooseBackend(dir string, backend config.Backend) (err error) {
+	others := regexp.MustCompile(`(?m)^.*# only on ` + map[config.Backend]string{config.Linux: "ovs", config.OVS: "linux"}[backend] + `\n`)
+	files, _ := filepath.Glob(filepath.Join(dir, "*.yaml"))
+	for _, file := range files {
+		text, readErr := os.ReadFile(file)
+		err = errors.Join(err, readErr, os.WriteFile(file, []byte(strings.ReplaceAll(others.ReplaceAllString(string(text), ""), backendWord, string(backend))), 0o600))
+	}
+	return err
+}
+
+func runScenarios(t *testing.T, backend config.Backend, word string) {
+	holds := func(condition string) (bool, error) {
+		if condition == string(config.Linux)+"-backend" || condition == string(config.OVS)+"-backend" {
+			return condition == string(backend)+"-backend", nil
+		}
+		return kernelHas(condition)
+	}
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	add := func(name string, least int, run command) {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
@@ -57,10 +90,11 @@ func TestScenarios(t *testing.T) {
 	addPacketCommands(add)
 	addHostCommands(add)
 	addCardCommands(add)
+	addOVSCommands(add)
 	root, _ := filepath.Abs("../..")
-	testscript.Run(t, testscript.Params{Dir: *scenarios, Cmds: commands, Condition: kernelHas, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Files: scenariosWith(word), Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
-		if err != nil {
+		if err = errors.Join(err, chooseBackend(env.WorkDir, backend)); err != nil {
 			return err
 		}
 		env.Defer(func() {
@@ -71,7 +105,7 @@ func TestScenarios(t *testing.T) {
 				env.T().Fatal(err)
 			}
 		})
-		env.Values[scriptKey{}] = &script{Lab: l, conversations: map[string]*lab.Conversation{}, streams: map[string]func() string{}}
+		env.Values[scriptKey{}] = &script{Lab: l, nodes: map[string]*lab.Lab{"first": l}, conversations: map[string]*lab.Conversation{}, streams: map[string]func() string{}}
 		env.Vars = append(env.Vars, l.Environment()...)
 		env.Vars = append(env.Vars, "SAMPLES="+root+"/tests/samples", "EXAMPLES="+root+"/examples", "NODE="+string(l.Node),
 			"PATH="+filepath.Dir(harness.Program())+":"+os.Getenv("PATH"))
@@ -105,7 +139,7 @@ func addNodeCommands(add func(string, int, command)) {
 	add("converge", 0, func(s *script, _ bool, _ []string) { s.converge() })
 	add("push", 1, func(s *script, _ bool, args []string) {
 		s.plug(args[0])
-		s.on(false, append([]string{"node", "holdfast", "apply"}, args...))
+		s.on(false, append([]string{"node", "holdfast", "apply", "--timeout=" + patience.String()}, args...))
 		s.converge()
 	})
 	add("holdfast", 0, func(s *script, negated bool, args []string) {

@@ -29,10 +29,10 @@ type probe struct {
 	inbound  bool
 }
 
-// switchOf returns the switch network that an app is on.
+// switchOf returns the switch network or overlay that an app is on.
 func (t *transitionTest) switchOf(app status.App) (config.Network, bool) {
 	for _, i := range app.Interfaces {
-		if n := layout.ByID(t.config.Networks)[i.NetworkID]; n.Type == config.Switch && i.State == status.Online {
+		if n := layout.ByID(t.config.Networks)[i.NetworkID]; n.Type != config.Local && i.State == status.Online {
 			return n, true
 		}
 	}
@@ -51,7 +51,7 @@ func (t *transitionTest) trace(app status.App, p probe) (allowed, certain bool) 
 	n, switched := t.switchOf(app)
 	story := strings.Join(trace.Steps, "\n")
 	guessed := switched && (p.inbound || strings.Contains(story, "if the app has a route") && !n.Contains(p.remote.Addr()))
-	return trace.Allowed, !guessed && !strings.Contains(story, "which decides")
+	return trace.Allowed, !guessed && !strings.Contains(story, "which decides") && !strings.Contains(story, "own rules decide")
 }
 
 // startServers makes every address that a probe can reach answer, and returns those addresses.

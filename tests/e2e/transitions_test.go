@@ -61,7 +61,7 @@ func TestAnyConfigCanFollowAnyOther(t *testing.T) {
 		test.compareTraceWithPackets(c)
 	}
 	t.Logf("%d transitions: %v", *transitions, test.tally)
-	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes"} {
+	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes", "with OVS", "with overlays"} {
 		if test.tally[exercised] == 0 && *transitions >= 50 {
 			t.Errorf("the test had no %s", exercised)
 		}
@@ -73,6 +73,8 @@ func (t *transitionTest) count(c config.Config) {
 	has := func(is func(config.Network) bool) bool { return slices.ContainsFunc(c.Networks, is) }
 	for feature, used := range map[string]bool{
 		"switch networks": has(func(n config.Network) bool { return n.Type == config.Switch }),
+		"OVS":             has(func(n config.Network) bool { return n.Backend == config.OVS }),
+		"overlays":        has(func(n config.Network) bool { return n.Type == config.Overlay }),
 		"IPv6":            has(func(n config.Network) bool { return n.Subnet6.IsValid() }),
 		"routes":          has(func(n config.Network) bool { return len(n.Routes) > 0 }),
 		"a router app":    has(func(n config.Network) bool { return len(n.Routes) > 0 && n.Contains(n.Routes[0].Via) }),

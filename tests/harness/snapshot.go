@@ -15,13 +15,14 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
-// Snapshot is the node and its apps' namespaces as ip and nft show them, a sorted line for each
+// Snapshot is the node and its apps' namespaces as ip, nft and the tools of OVS show them, a sorted line for each
 // thing. It leaves out what may differ between two boots: indexes, timers, counters, learnt
 // addresses, link-local addresses, and the MACs of the node's ends of veth pairs.
 func Snapshot(l *lab.Lab) (string, error) {
 	lines, err := network(l.Node, "node")
 	rules, rulesErr := ruleset(l.Node)
-	lines, err = append(lines, rules...), errors.Join(err, rulesErr)
+	switched, switchErr := openVSwitch(l)
+	lines, err = slices.Concat(lines, rules, switched), errors.Join(err, rulesErr, switchErr)
 	pins, _ := os.ReadDir(l.Dirs.Namespaces())
 	for _, pin := range pins {
 		inside, insideErr := network(lab.Place(filepath.Join(l.Dirs.Namespaces(), pin.Name())), "app "+pin.Name())
@@ -58,10 +59,39 @@ func output(place lab.Place, stdin, program string, args ...string) (string, err
 var (
 	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+|expires|ageing_time|tentative|topology_change\w*|root_port|root_path_cost|config_pending|ad_info|ad_\w+_port_state\w*|ad_aggregator_id|link_failure_count|mii_status)$`)
 	linkLocal   = regexp.MustCompile(`^"(fe80:|ff00:)`)
-	randomMAC   = regexp.MustCompile(`^"hf[uvw]`)
+	randomMAC   = regexp.MustCompile(`^"hf[uvwx]`)
+	// OVS makes and ends these links in its own time.
+	ofOVS = regexp.MustCompile(`"(ifname|dev)":"(hfovs|ovs-|vxlan_sys)`)
 	// A bridge without ports has a carrier or not, by whether it has ever had one.
 	carrierFlag = regexp.MustCompile(`"(NO-CARRIER|LOWER_UP|linkdown)",?`)
 )
+
+var (
+	tunnelName = regexp.MustCompile(`"ifname":"(hfx\d+)"`)
+	fedEntry   = regexp.MustCompile(`.*(self permanent|static)`)
+	learntFlow = regexp.MustCompile(`^ *cookie=0x6866[89a-f]`)
+	linkIndex  = regexp.MustCompile(`holdfast-ifindex=\S*`)
+)
+
+func openVSwitch(l *lab.Lab) (lines []string, err error) {
+	if !l.OVS.Used() {
+		return nil, nil
+	}
+	text, err := output(l.Node, "", "ovs-vsctl", "--db=unix:"+l.OVS.Dir+"/db.sock", "--format=csv", "--data=bare", "--no-headings",
+		"--", "--columns=name,fail_mode,datapath_type,protocols,external_ids,other_config", "list", "Bridge",
+		"--", "--columns=name,type,ofport,error,options,external_ids", "list", "Interface")
+	if strings.Contains(text, "hfovs,") && err == nil {
+		var flows string
+		flows, err = output(l.Node, "", "ovs-ofctl", "--no-stats", "--no-names", "dump-flows", "unix:"+l.OVS.Dir+"/hfovs.mgmt")
+		text += flows
+	}
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" && !learntFlow.MatchString(line) {
+			lines = append(lines, "OVS: "+linkIndex.ReplaceAllString(line, ""))
+		}
+	}
+	return lines, err
+}
 
 // object is a JSON object whose values are left as they are, unless they are objects too.
 type object map[string]json.RawMessage
@@ -98,6 +128,10 @@ func network(place lab.Place, name string) (lines []string, err error) {
 		vlans, err = output(place, "", "bridge", "-json", "-compressvlans", "vlan")
 		text += vlans
 	}
+	for _, name := range tunnelName.FindAllStringSubmatch(text, -1) {
+		entries, entriesErr := output(place, "", "bridge", "fdb", "show", "dev", name[1])
+		lines, err = append(lines, fedEntry.FindAllString(entries, -1)...), errors.Join(err, entriesErr)
+	}
 	for lists := json.NewDecoder(strings.NewReader(text + rules6)); err == nil && lists.More(); {
 		var list []object
 		err = lists.Decode(&list)
@@ -110,7 +144,7 @@ func network(place lab.Place, name string) (lines []string, err error) {
 				// The kernel takes its time to see that a tap has no VM.
 				line = bytes.Replace(line, []byte(`"state":"forwarding"`), []byte(`"state":"disabled"`), 1)
 			}
-			if !linkLocal.Match(o["dst"]) && (o["vlans"] == nil || bytes.Contains(line, []byte("vlanEnd")) || !bytes.Contains(line, []byte(`"vlan":1}`))) {
+			if !linkLocal.Match(o["dst"]) && !ofOVS.Match(line) && (o["vlans"] == nil || bytes.Contains(line, []byte("vlanEnd")) || !bytes.Contains(line, []byte(`"vlan":1}`))) {
 				lines = append(lines, name+": "+strings.ReplaceAll(carrierFlag.ReplaceAllString(string(line), ""), ",]", "]"))
 			}
 		}

@@ -14,7 +14,8 @@ import (
 
 var (
 	transitions = flag.Int("transitions", 5, "how many random configs to push")
-	e2e         = flag.String("e2e", "acl,reboot,restart,ipv6,router-app", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
+	e2e         = flag.String("e2e", "acl,reboot,restart,ipv6,router-app,ovs-restart", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
+	onOVS       = flag.String("ovs", "acl,spoofing,publish,ipv6,switch,router-app,overlay,provider-vlan", "likewise, those to run on the kernel's datapath of OVS")
 )
 
 // TestScenarios runs tests of tests/e2e in one guest, with their labs on its disk.
@@ -30,9 +31,26 @@ func TestScenarios(t *testing.T) {
 			guest.test(t, "TestScenarios/"+name, "-scenarios", hostRoot+filepath.Dir(file))
 		})
 	}
+	for _, file := range kernelOVSFiles(t) {
+		name := strings.TrimSuffix(filepath.Base(file), ".txtar")
+		t.Run(name+" on OVS", func(t *testing.T) {
+			guest.test(t, "TestScenariosOnOVS/"+name, "-scenarios", hostRoot+filepath.Dir(file))
+		})
+	}
 	t.Run("AnyConfig", func(t *testing.T) {
 		guest.test(t, "TestAnyConfigCanFollowAnyOther", "-transitions", fmt.Sprint(*transitions))
 	})
+}
+
+func kernelOVSFiles(t *testing.T) (files []string) {
+	for name := range strings.SplitSeq(*onOVS, ",") {
+		if own, _ := filepath.Glob(filepath.Join(tree, "tests/vm/testdata/kernel", name+".txtar")); len(own) > 0 {
+			files = append(files, own...)
+		} else {
+			files = append(files, scenarioFiles(t, filepath.Join(tree, "tests/e2e/testdata", name+".txtar"))...)
+		}
+	}
+	return files
 }
 
 // sharedGuest boots for the first test that needs it, and again after one that has brought it down.

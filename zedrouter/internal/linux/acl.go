@@ -121,21 +121,11 @@ func conditions(rule config.Rule, direction config.Direction, n *site.Network, v
 	}
 	if rule.Neighbours && n.Type == config.Switch {
 		match = append(match, hasSender, hasReceiver)
-	} else if rule.Neighbours {
+	} else if rule.Neighbours && n.Type == config.Local {
 		match = append(match, neighbourSet(n.Bridge, v).Has(remote))
 	}
 	if rule.Host != "" {
 		match = append(match, hostSet(n.Bridge, rule.Host, v).Has(remote))
 	}
 	return nft.All(match...)
-}
-
-// allowsPlainFrames reports whether frames that are not IP pass. They meet only the rules that
-// have no conditions, and 0.0.0.0/0 counts as none: EVE has no other way to allow everything.
-func allowsPlainFrames(acl []config.Rule, direction config.Direction) bool {
-	i := slices.IndexFunc(acl, func(r config.Rule) bool {
-		anywhere := !r.Remote.IsValid() || r.Remote.Bits() == 0 && r.Remote.Addr().Is4()
-		return r.Covers(direction) && anywhere && r.Protocol == 0 && !r.Neighbours
-	})
-	return i >= 0 && acl[i].Action == config.Allow && acl[i].Limit == config.Rate{}
 }

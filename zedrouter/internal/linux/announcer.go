@@ -11,7 +11,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // holding says which MAC has an address.
@@ -59,16 +58,4 @@ func (h holding) advertisement() []byte {
 	return advertise.Discovery(advertise.Router, &ndp.NeighborAdvertisement{
 		Router: true, Override: true, TargetAddress: h.ip, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: h.mac[:]}},
 	})
-}
-
-// gatewayMAC comes from the address, so that it holds when a network is replaced. Validation
-// keeps apps from such MACs.
-func gatewayMAC(n *site.Network) config.MAC {
-	mac := config.MAC{0x06, 0x68}
-	if n.Gateway.IsValid() {
-		copy(mac[2:], n.Gateway.AsSlice())
-	} else {
-		binary.BigEndian.PutUint32(mac[2:], uint32(hashOf(n.Subnet6.String())))
-	}
-	return mac
 }

@@ -58,7 +58,7 @@ func terms6Of(n *site.Network) *advertise.Terms {
 		return nil
 	}
 	terms := &advertise.Terms{
-		MAC: gatewayMAC(n), Subnet: n.Subnet6, MTU: n.LinkMTU, DNS: ipv6.only(n.Resolvers()), Domain: n.Domain,
+		MAC: n.GatewayMAC(), Subnet: n.Subnet6, MTU: n.LinkMTU, DNS: ipv6.only(n.Resolvers()), Domain: n.Domain,
 		Clients: map[config.MAC]advertise.Client{},
 	}
 	for _, member := range n.Members {

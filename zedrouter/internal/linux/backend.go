@@ -1,4 +1,5 @@
 // Package linux is the back end that makes a site of kernel bridges, veths, taps and nftables.
+// For a network on OVS it makes the links and the gateway, and leaves the switching to package ovs.
 //
 // Its items are owned by the name of a network's bridge, of an interface's link, or of an app's
 // namespace.
@@ -10,12 +11,14 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
@@ -26,6 +29,7 @@ type Backend struct {
 	reconciler *reconcile.Reconciler
 
 	firewall   *nft.Driver
+	ovs        *ovs.Switch
 	namespaces *namespaceDriver
 	guests     *guestDriver
 	announcer  announcer
@@ -46,6 +50,7 @@ type kinds struct {
 	vlans       *reconcile.Kind[kernel.VLANs]
 	addresses   *reconcile.Kind[kernel.Address]
 	neighbours  *reconcile.Kind[neighbour]
+	entries     *reconcile.Kind[forwardingEntry]
 	guests      *reconcile.Kind[guest]
 	routes      *reconcile.Kind[kernel.Route]
 	rules       *reconcile.Kind[kernel.Rule]
@@ -54,9 +59,16 @@ type kinds struct {
 	connections *reconcile.Kind[translations]
 }
 
+// Options say where the back end finds its node.
+type Options struct {
+	// NamespaceDir is where apps' namespaces are pinned, and OVSDir where Open vSwitch has its sockets.
+	NamespaceDir, OVSDir string
+	// DropFlows removes all our flows at the start.
+	DropFlows bool
+}
+
 // Open connects to the kernel, and calls wake when another pass is due.
-// Apps' namespaces are pinned in namespaceDir.
-func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, err error) {
+func Open(options Options, ledger *kernel.Ledger, wake func()) (b *Backend, err error) {
 	b = &Backend{ledger: ledger, intended: &builder{}, reconciler: reconcile.New(reconcile.Options{Wake: wake})}
 	if b.host, err = kernel.OpenHost(wake); err != nil {
 		return nil, err
@@ -65,7 +77,7 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 		b.host.Close()
 		return nil, err
 	}
-	b.namespaces = &namespaceDriver{host: b.host, dir: namespaceDir, ledger: ledger}
+	b.namespaces = &namespaceDriver{host: b.host, dir: options.NamespaceDir, ledger: ledger}
 	if b.guests, err = newGuestDriver(b.host, b.namespaces, wake); err != nil {
 		b.firewall.Close()
 		b.host.Close()
@@ -82,6 +94,7 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 		vlans:       reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(b.host, func(l, _ *kernel.Link) bool { return l.Own() })),
 		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host, b.announcer)),
 		neighbours:  reconcile.Register[neighbour](r, neighbourKind, newNeighbourDriver(b.host, b.announcer)),
+		entries:     reconcile.Register[forwardingEntry](r, forwardingKind, newForwardingDriver(b.host, b.firewall)),
 		guests:      reconcile.Register[guest](r, guestKind, b.guests),
 		routes:      reconcile.Register[kernel.Route](r, kernel.RouteKind, kernel.NewRouteDriver(b.host, claimRoute)),
 		rules:       reconcile.Register[kernel.Rule](r, kernel.RuleKind, kernel.NewRuleDriver(b.host, claimRule)),
@@ -89,12 +102,14 @@ func Open(namespaceDir string, ledger *kernel.Ledger, wake func()) (b *Backend, 
 		servers:     reconcile.Register[server](r, serverKind, b.servers),
 		connections: reconcile.Register[translations](r, connectionsKind, &connectionDriver{host: b.host, firewall: b.firewall}),
 	}
+	b.ovs = ovs.Open(r, b.host, options.OVSDir, options.DropFlows, wake)
 	return b, nil
 }
 
 // Close stops DHCP and DNS. Everything in the kernel stays.
 func (b *Backend) Close() {
 	b.reconciler.Wait()
+	b.ovs.Close()
 	b.servers.close()
 	b.announcer.close()
 	b.guests.events.Close()
@@ -109,6 +124,8 @@ type Result struct {
 	// Absent says, by app ID, why another program's namespace cannot be used.
 	Absent map[string]string
 	Links  kernel.Links
+	// OVSDown is why the networks on OVS have to wait.
+	OVSDown string
 }
 
 // Apply makes one pass. The site must not change afterwards; pass a new one instead.
@@ -134,6 +151,7 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 	_ = b.ledger.Store() // Tried again, and reported, below.
 
 	result := Result{Report: pass(ctx, b.intended.intent), Absent: outside.absent}
+	result.OVSDown = b.ovs.Down()
 	b.failedChains = nil
 	for _, failed := range result.Failed() {
 		if failed.Key.Kind == nft.Kind {
@@ -141,7 +159,11 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 		}
 	}
 	if result.Settled() {
+		reserved := reservations(b.intended.onOVS)
 		b.ledger.Prune(func(name string) bool {
+			if strings.HasPrefix(name, reservedEntry) {
+				return reserved[name] || !b.ovs.Sure()
+			}
 			_, set := b.kinds.settings.Observed()[name]
 			return set || slices.ContainsFunc(s.Apps, func(app *site.App) bool { return name == borrowedEntry+app.Netns })
 		})

@@ -101,6 +101,7 @@ type features struct {
 	// versions has IPv4, and IPv6 if a local network does.
 	versions                      []*version
 	ipv6, switches, routers, ways bool
+	ovs, overlays                 bool
 }
 
 // when returns rules only if a feature is in use.
@@ -130,6 +131,12 @@ func (w *builder) baseFirewall() {
 	if f.switches {
 		sets = append(sets, switchSets...)
 		w.want("", switchChains()...)
+	}
+	if f.ovs {
+		sets = append(sets, ovsLinks)
+	}
+	if f.overlays {
+		sets = append(sets, vnis, heardPeers, peerAddresses)
 	}
 	for _, set := range sets {
 		w.want("", set.Object())

@@ -106,12 +106,14 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 	unasked := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
 	return []*nft.Object{
 		nft.Inet.Chain("prerouting", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -300}, slices.Concat(
+			when(f.ovs, nft.NewRule("for OVS alone", ovsLinks.Has(nft.InLink), nft.Drop)),
 			when(f.switches, nft.NewRule("only passing", nft.State.HasAny(nft.Word(expr.CtStateBitUNTRACKED)...), nft.Accept)),
 			when(f.switches || f.routers, nft.NewRule("tracked apart", zones.Dispatch(nft.InLink))),
 			each(f.versions, func(v *version) []nft.Rule {
 				return rules(nft.NewRule("an app's address from outside", notFromApps, v.is, v.apps.Has(v.Source), notFromNode, nft.Drop))
 			}))...),
 		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
+			when(f.overlays, tunnelForwardRule()),
 			rules(nft.NewRule("flooded", nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Goto("judge_flooded")), allowed),
 			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),
 			rules(nft.NewRule("from an app", fromApps, nft.Goto("outbound")),
@@ -143,7 +145,7 @@ func (f features) nodeChains(allowed nft.Rule) []*nft.Object {
 	discovery := when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, nft.Accept))
 	const reset = 4
 	return []*nft.Object{
-		nft.Inet.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN}, slices.Concat(rules(allowed),
+		nft.Inet.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN}, slices.Concat(when(f.overlays, tunnelInputRules()...), rules(allowed),
 			each(f.versions, func(v *version) []nft.Rule {
 				return rules(nft.NewRule("another network's gateway", v.is, v.gateways.Has(v.Destination),
 					v.ownGateways.Lacks(nft.InLink, v.Destination), notFromNode, nft.Drop))

@@ -2,7 +2,6 @@ package linux
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -44,26 +43,15 @@ func (w *builder) localFirewall(n *site.Network) {
 }
 
 func (w *builder) wantNeighbours(n *site.Network, v *version) {
-	if !slices.ContainsFunc(n.Members, func(i *site.Interface) bool {
-		return slices.ContainsFunc(i.ACL, func(r config.Rule) bool { return r.Neighbours })
-	}) {
-		return
+	set, addresses := neighbourSet(n.Bridge, v), n.Neighbours()
+	if len(addresses) > 0 {
+		w.want(n.Bridge, set.Object())
 	}
-	set := neighbourSet(n.Bridge, v)
-	w.want(n.Bridge, set.Object())
-	add := func(addresses []netip.Addr) {
-		for _, address := range addresses {
-			if element := set.Element(address.AsSlice()); versionOf(address) == v {
-				w.want(n.Bridge, element)
-				w.verdicts += element.Digest()
-			}
+	for _, address := range addresses {
+		if element := set.Element(address.AsSlice()); versionOf(address) == v {
+			w.want(n.Bridge, element)
+			w.verdicts += element.Digest()
 		}
-	}
-	for _, member := range n.Members {
-		add(member.Given.Addresses())
-	}
-	for _, addresses := range n.Hosts {
-		add(addresses)
 	}
 }
 
@@ -76,7 +64,7 @@ func (w *builder) trackApart(n *site.Network, list ...nft.Rule) {
 // routerZoneRules track apart what goes from app to app. A router may send the same packet on to
 // a port, and NAT is decided only the first time that a zone sees a connection.
 func routerZoneRules(n *site.Network) []nft.Rule {
-	mac := gatewayMAC(n)
+	mac := n.GatewayMAC()
 	list := rules(nft.NewRule("bridged", nft.DestinationMAC.IsNot(mac[:]...), zoneOfNetwork(n), nft.Return))
 	var routes []*site.Route
 	for _, gateway := range n.Gateways() {
@@ -181,10 +169,10 @@ func switchMemberships(i *site.Interface, at setting) (elements []*nft.Object) {
 	if i.VLAN == 0 && !at.tagless {
 		elements = append(elements, trunks.Element(name))
 	}
-	if allowsPlainFrames(i.ACL, config.Out) {
+	if site.AllowsPlainFrames(i.ACL, config.Out) {
 		elements = append(elements, plainSenders.Element(name))
 	}
-	if allowsPlainFrames(i.ACL, config.In) {
+	if site.AllowsPlainFrames(i.ACL, config.In) {
 		elements = append(elements, plainReceivers.Element(name))
 	}
 	return elements

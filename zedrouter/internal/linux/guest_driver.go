@@ -1,6 +1,7 @@
 package linux
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -165,7 +166,7 @@ func (d *guestDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change
 			// Asking makes the kernel act on the new carrier now, and not up to a second later.
 			_, innerErr := in.Link(outer.Peer)
 			_, outerErr := d.host.Link(outer.Index)
-			_, bridgeErr := d.host.Link(outer.Master)
+			_, bridgeErr := d.host.Link(cmp.Or(outer.Master, outer.Index))
 			return errors.Join(innerErr, outerErr, bridgeErr)
 		})
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
@@ -20,6 +21,9 @@ type circumstances struct {
 	routing routing
 	// bridges lists those of nim and of other programs.
 	bridges []string
+	// tunnels lists our VXLAN links.
+	tunnels []string
+	ovs     ovs.State
 	// lacksVLANs is true once a bridge has shown that the kernel cannot keep VLANs apart.
 	lacksVLANs   bool
 	failedChains []string
@@ -33,12 +37,13 @@ var forwardIPv6 = kernel.Setting{
 }
 
 func (c circumstances) sameCircumstances(o circumstances) bool {
-	return c.routing == o.routing && c.lacksVLANs == o.lacksVLANs && maps.Equal(c.absent, o.absent) &&
+	return c.ovs == o.ovs && slices.Equal(c.tunnels, o.tunnels) && c.routing == o.routing && c.lacksVLANs == o.lacksVLANs && maps.Equal(c.absent, o.absent) &&
 		slices.Equal(c.bridges, o.bridges) && slices.Equal(c.failedChains, o.failedChains)
 }
 
 func (b *Backend) circumstances(s *site.Site) circumstances {
 	c := circumstances{absent: b.namespaces.borrow(s.Apps), failedChains: b.failedChains, lacksVLANs: b.intended.lacksVLANs}
+	c.ovs = b.ovs.Look(slices.ContainsFunc(s.Networks, onOVS))
 	links, _ := b.host.Links()
 	c.routing.ipv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.Everywhere, "forwarding")) == "1"
 	if c.routing.ipv6 = forwardIPv6.Read(links) == "1"; c.routing.ipv6 {
@@ -46,6 +51,9 @@ func (b *Backend) circumstances(s *site.Site) circumstances {
 		c.routing.ipv6 = !ours
 	}
 	for name, link := range links.ByName {
+		if link.Kind == kernel.VXLANKind && link.Own() {
+			c.tunnels = append(c.tunnels, name)
+		}
 		if link.Kind != kernel.BridgeKind {
 			continue
 		}
@@ -54,6 +62,7 @@ func (b *Backend) circumstances(s *site.Site) circumstances {
 		}
 	}
 	slices.Sort(c.bridges)
+	slices.Sort(c.tunnels)
 	return c
 }
 
@@ -62,6 +71,7 @@ type builder struct {
 	kinds
 	circumstances
 	site     *site.Site
+	onOVS    []*site.Network
 	intent   *reconcile.Intent
 	settings []kernel.Setting
 	features features
@@ -81,7 +91,13 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 	w.vlans.Hold(w.intent, kernel.VLANs.InForce)
 	networks := slices.DeleteFunc(slices.Clone(s.Networks), func(n *site.Network) bool { return !n.Exists() })
 	for _, n := range networks {
-		w.network(n)
+		if w.network(n); onOVS(n) {
+			w.onOVS = append(w.onOVS, n)
+		}
+	}
+	b.ovs.Intend(w.intent, w.onOVS, w.ovs.Userspace, linkNeed)
+	for entry := range reservations(w.onOVS) {
+		b.ledger.Note(entry, "")
 	}
 	for _, app := range s.Apps {
 		if !app.Inactive && app.Attach == config.AttachNetns && app.Netns == "" {
@@ -98,13 +114,22 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 }
 
 func (w *builder) network(n *site.Network) {
-	w.links.Want(w.intent, bridgeLink(n))
-	at := setting{bridge: n.Bridge, switched: n.Type == config.Switch, byLink: n.Type == config.Switch || hasRouter(n), tagless: n.VLAN != 0}
+	if n.HasBridge() {
+		w.links.Want(w.intent, bridgeLink(n))
+	}
+	at := setting{bridge: n.Bridge, switched: n.Type != config.Local, byLink: n.Type != config.Local || hasRouter(n), tagless: n.Tagless()}
 	var company []holding
-	if at.switched {
+	switch {
+	case n.Type == config.Local:
+		if company = w.localNetwork(n); n.Backend == config.OVS {
+			w.gatewayLink(n)
+		}
+	case n.Backend == config.Linux:
 		w.switchNetwork(n)
-	} else {
-		company = w.localNetwork(n)
+	case n.Type == config.Overlay:
+		w.guardTunnel(n)
+	default:
+		w.uplink(n)
 	}
 	for _, member := range n.Members {
 		w.member(member, at, company)
@@ -118,12 +143,12 @@ func (w *builder) localNetwork(n *site.Network) (company []holding) {
 		w.addresses.Want(w.intent, address)
 		w.servers.Want(w.intent, server{Address: address})
 		w.nat.subnets = append(w.nat.subnets, gateway.Masked())
-		company = append(company, holding{gateway.Addr(), gatewayMAC(n)})
+		company = append(company, holding{gateway.Addr(), n.GatewayMAC()})
 	}
 	if n.Subnet6.IsValid() {
 		w.features.ipv6 = true
 		w.addresses.Want(w.intent, gatewayAddress(n.Bridge, netip.PrefixFrom(advertise.Router, 64)))
-		company = append(company, holding{advertise.Router, gatewayMAC(n)})
+		company = append(company, holding{advertise.Router, n.GatewayMAC()})
 	}
 	w.networkRoutes(n)
 	w.localFirewall(n)
@@ -137,11 +162,17 @@ func (w *builder) localNetwork(n *site.Network) (company []holding) {
 
 func (w *builder) member(i *site.Interface, at setting, company []holding) {
 	name := i.Given.Link()
-	guard := w.memberFirewall(i, at)
+	var guards []reconcile.Need
+	if i.On.HasBridge() {
+		guards = append(guards, w.memberFirewall(i, at))
+	}
+	if i.On.Backend == config.OVS {
+		guards = append(guards, w.handToOVS(name))
+	}
 	var known []neighbour
 	for _, address := range i.Given.Addresses() {
 		if !at.switched {
-			known, w.nat.holders[address] = append(known, neighbourOf(i, address, guard)), name
+			known, w.nat.holders[address] = append(known, neighbourOf(i, address, guards[0])), name
 		}
 	}
 	w.neighbours.Want(w.intent, known...)
@@ -150,8 +181,7 @@ func (w *builder) member(i *site.Interface, at setting, company []holding) {
 		w.links.Hold(w.intent, func(l link) bool { return l.name == name })
 		return
 	}
-	w.links.Want(w.intent, memberLink(i, guard, company))
-	if i.App.Attach == config.AttachNetns {
+	if w.wantLink(i.On, memberLink(i, guards, company)) && i.App.Attach == config.AttachNetns {
 		w.guests.Want(w.intent, guestOf(i, known))
 	}
 }

@@ -28,6 +28,8 @@ type link struct {
 	// peer is what a veth is made for. It cannot change.
 	peer    peer
 	peerMAC config.MAC
+	// tunnel cannot change either.
+	tunnel kernel.VXLAN
 	// twin is the name of a veth's other end, if that stays in the node.
 	twin string
 	// company has the addresses on the link's network, for an app that moves there.
@@ -38,8 +40,9 @@ type link struct {
 type linkSettings struct {
 	alias, master string
 	// mac is a bridge's.
-	mac     config.MAC
-	hairpin bool
+	mac                 config.MAC
+	hairpin, answersARP bool
+	carrier             carrier
 	// routes and routes6 are true of a bridge on which the node is a router.
 	routes, routes6, lldp bool
 	// ready is true of a link that is up and not leaving and, if a bridge, filters.
@@ -74,39 +77,54 @@ func bridgeLink(n *site.Network) link {
 	return link{
 		name: n.Bridge, kind: bridgeType, mtu: n.LinkMTU, needs: bridgeNeeds,
 		settings: linkSettings{
-			alias: networkAlias + n.ID, mac: gatewayMAC(n), ready: true, lldp: n.ForwardLLDP,
+			alias: networkAlias + n.ID, mac: n.GatewayMAC(), ready: true, lldp: n.ForwardLLDP,
 			routes: n.Gateway.IsValid(), routes6: n.Type == config.Local && n.Subnet6.IsValid(),
 		},
 	}
 }
 
-func memberLink(i *site.Interface, guard reconcile.Need, company []holding) link {
+func memberLink(i *site.Interface, guards []reconcile.Need, company []holding) link {
 	l := link{
 		name: i.Given.Link(), kind: tapType, mtu: i.On.LinkMTU, company: company,
 		// An app reaches its own published port through the port of the bridge that it sends on.
 		settings: linkSettings{alias: aliasOf(i), master: i.On.Bridge, hairpin: len(i.Publish) > 0, ready: true},
 	}
+	if i.On.Backend == config.OVS {
+		l.settings.master, l.settings.hairpin = "", false
+	}
 	if i.App.Attach == config.AttachNetns {
 		l.kind, l.peer, l.peerMAC = vethType, peerOf(i), i.Given.MAC
 	}
-	if l.needs = append(l.memberNeeds(i.App.Netns == ""), guard); i.VLAN != 0 {
+	if l.needs = append(l.memberNeeds(i.App.Netns == ""), guards...); i.VLAN != 0 && l.settings.master != "" {
 		l.needs = append(l.needs, kernel.VLANsNeed(i.On.Bridge, "without that the app would be in every VLAN"))
 	}
 	return l
 }
 
 func (l link) memberNeeds(ownNamespace bool) []reconcile.Need {
-	needs := []reconcile.Need{linkNeed(l.settings.master, "it is a port of that")}
+	var needs []reconcile.Need
+	if l.settings.master != "" {
+		needs = append(needs, linkNeed(l.settings.master, "it is a port of that"))
+	}
 	if l.kind == vethType && ownNamespace {
 		needs = append(needs, kernel.Need(namespaceKind, l.peer.namespace, "its other end goes there"))
 	}
 	return needs
 }
 
+// masterOf leaves out the kernel datapath of OVS, which takes and releases links by itself.
+func masterOf(l *kernel.Link, links kernel.Links) string {
+	if l == nil || links.ByIndex[l.Master] == nil || links.ByIndex[l.Master].Kind == "openvswitch" {
+		return ""
+	}
+	return links.Name(l.Master)
+}
+
 func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string, filtering bool) link {
-	observed := link{name: l.Name, kind: l.Kind, mtu: l.MTU, settings: linkSettings{
-		alias: l.Alias, master: links.Name(l.Master), hairpin: l.AsPort.Hairpin, ready: l.Up && l.Group == kernel.LinkGroup,
+	observed := link{name: l.Name, kind: l.Kind, mtu: l.MTU, tunnel: l.VXLAN, settings: linkSettings{
+		master: masterOf(l, links), hairpin: l.AsPort.Hairpin, answersARP: l.AsPort.AnswersARP, ready: l.Up && l.Group == kernel.LinkGroup,
 	}}
+	observed.settings.carrier, observed.settings.alias = splitAlias(l.Alias)
 	if l.Kind == bridgeType {
 		observed.settings.mac, observed.needs = l.MAC, bridgeNeeds
 		observed.settings.ready = observed.settings.ready && l.Bridge.Filtered && filtering
@@ -123,13 +141,15 @@ func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string,
 }
 
 func (*linkDriver) Compare(have, want link) reconcile.Difference {
-	if have.kind != want.kind || have.peer != want.peer {
+	if have.kind != want.kind || have.peer != want.peer || have.tunnel != want.tunnel {
 		return reconcile.Replace
 	}
 	return kernel.UpdateUnless(have.settings == want.settings && (want.mtu == 0 || have.mtu == want.mtu))
 }
 
-// Conflicts is true of two links whose other ends would have one name in one namespace.
+// Conflicts is true of two tunnels with one VNI, and of two links whose other ends would have one
+// name in one namespace.
 func (*linkDriver) Conflicts(leaving, want link) bool {
-	return want.peer.namespace != "" && leaving.peer.index == want.peer.index && leaving.peer.namespace == want.peer.namespace
+	return want.tunnel.VNI != 0 && leaving.tunnel.VNI == want.tunnel.VNI ||
+		want.peer.namespace != "" && leaving.peer.index == want.peer.index && leaving.peer.namespace == want.peer.namespace
 }

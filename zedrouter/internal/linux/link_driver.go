@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
 type linkDriver struct {
@@ -77,11 +78,11 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 			return err
 		}
 	}
-	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, kernel.LinkGroup), kernel.Bytes(unix.IFLA_IFALIAS, []byte(want.settings.alias)...)}
+	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, kernel.LinkGroup), kernel.Bytes(unix.IFLA_IFALIAS, []byte(want.settings.carrier.mark(want.settings.alias))...)}
 	if want.mtu != 0 {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
-	if err := setIPv6(links, want); err != nil {
+	if err := errors.Join(setIPv6(links, want), d.fitCarrier(links, change.Have, want)); err != nil {
 		return err
 	}
 	if want.kind == bridgeType {
@@ -91,20 +92,31 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 		}
 		return d.setUpBridge(want, attrs)
 	}
-	if present := links.ByName[want.name]; present != nil && links.Name(present.Master) != want.settings.master {
-		d.announce(present.Index, want.company...)
+	return d.setUpPort(links, change.Have, want, attrs)
+}
+
+func (d *linkDriver) setUpPort(links kernel.Links, have *link, want link, attrs []kernel.Attr) (err error) {
+	if present := links.ByName[want.name]; masterOf(present, links) != want.settings.master {
+		master := 0
+		if want.settings.master != "" {
+			master, err = links.Index(want.settings.master)
+		}
+		if attrs = append(attrs, kernel.Uint32(unix.IFLA_MASTER, master)); present != nil {
+			d.announce(present.Index, want.company...)
+		}
 	}
-	if want.settings.master == "" {
-		return d.host.SetLinkUp(want.name, true, append(attrs, kernel.Uint32(unix.IFLA_MASTER, 0))...)
-	}
-	master, err := links.Index(want.settings.master)
 	if err == nil {
-		err = d.host.SetLinkUp(want.name, true, append(attrs, kernel.Uint32(unix.IFLA_MASTER, master))...)
+		err = d.host.SetLinkUp(want.name, true, attrs...)
 	}
-	if err != nil || !want.settings.hairpin && (change.Have == nil || !change.Have.settings.hairpin) {
+	if errors.Is(err, unix.EADDRINUSE) && want.kind == kernel.VXLANKind {
+		return fmt.Errorf("UDP port %d: %w; %s", want.tunnel.Port, err, ovs.OneListener)
+	}
+	special := func(l *link) bool { return l != nil && (l.settings.hairpin || l.settings.answersARP) }
+	if err != nil || want.settings.master == "" || !special(&want) && !special(have) {
 		return err
 	}
-	return d.host.SetLink(want.name, kernel.PortAttr(kernel.Flag(unix.IFLA_BRPORT_MODE, want.settings.hairpin)))
+	return d.host.SetLink(want.name, kernel.PortAttr(
+		kernel.Flag(unix.IFLA_BRPORT_MODE, want.settings.hairpin), kernel.Flag(unix.IFLA_BRPORT_NEIGH_SUPPRESS, want.settings.answersARP)))
 }
 
 // setIPv6 switches IPv6 off where the node does not route it. The node is then silent on the link,
@@ -156,6 +168,8 @@ func (d *linkDriver) create(want link) error {
 			kernel.VethAttr(mark, sendQueue, receiveQueue, kernel.Text(unix.IFLA_IFNAME, want.twin))))
 	case want.kind == bridgeType:
 		return kernel.NeedsOption("CONFIG_BRIDGE", d.host.AddLink(want.name, mark, kernel.KindAttr(bridgeType, noDelay)))
+	case want.kind == kernel.VXLANKind:
+		return kernel.NeedsOption("CONFIG_VXLAN", d.host.AddLink(want.name, mark, want.tunnel.Attr()))
 	case want.kind == tapType:
 		return d.createTap(want.name, mark)
 	case want.peer.namespace == "":

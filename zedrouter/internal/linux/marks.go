@@ -32,7 +32,7 @@ type appMark struct {
 }
 
 func peerOf(i *site.Interface) peer {
-	p := peer{namespace: i.App.Namespace, index: i.Index, switched: i.On.Type == config.Switch}
+	p := peer{namespace: i.App.Namespace, index: i.Index, switched: i.On.Type != config.Local}
 	if i.Given.IP.IsValid() {
 		p.address = i.Prefixes()[0]
 	}
@@ -49,6 +49,7 @@ func aliasOf(i *site.Interface) string {
 }
 
 func parseAppAlias(alias string) (mark appMark, ok bool) {
+	_, alias = splitAlias(alias)
 	rest, ok := strings.CutPrefix(alias, appAlias+"eth")
 	fields := strings.SplitN(rest, " ", 4)
 	if !ok || len(fields) != 4 {
@@ -67,6 +68,11 @@ func parseAppAlias(alias string) (mark appMark, ok bool) {
 func (b *Backend) Sources() (ipam.Sources, error) {
 	links, err := b.host.Links()
 	from := ipam.Sources{Marked: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
+	for entry := range b.ledger.Entries() {
+		if name, reserved := strings.CutPrefix(entry, reservedEntry); reserved {
+			from.Own[name] = true
+		}
+	}
 	for name, link := range links.ByName {
 		if !link.Own() {
 			from.Foreign[name] = true

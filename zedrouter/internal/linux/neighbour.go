@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
 const neighbourKind = "neighbour"
@@ -32,6 +33,10 @@ func newNeighbour(bridge string, h holding) neighbour {
 func neighbourOf(i *site.Interface, address netip.Addr, guard reconcile.Need) neighbour {
 	n := newNeighbour(i.On.Bridge, holding{address, i.Given.MAC})
 	n.For, n.Requires = i.Given.Link(), append(n.Requires, guard)
+	if near, far := i.On.UplinkNames(); i.On.Backend == config.OVS {
+		const why = "the other apps must hear of it"
+		n.Requires = append(append(n.Requires, linkNeed(far, why)), ovs.Reaches(near, why)...)
+	}
 	return n
 }
 

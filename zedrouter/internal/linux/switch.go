@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -26,20 +25,19 @@ const (
 	claimedPrefix = "claimed_"
 )
 
-// Uplink returns the names of that pair: the end in our bridge, and the one in nim's.
-func Uplink(n *site.Network) (near, far string) {
-	return "hfu" + strconv.Itoa(n.Number), "hfw" + strconv.Itoa(n.Number)
-}
-
 func (w *builder) switchNetwork(n *site.Network) {
 	w.features.switches = true
 	w.want(n.Bridge, switches.Element(nft.Name(n.Bridge)))
 	w.trackApart(n, nft.NewRule("its addresses are its own", zoneOfNetwork(n)))
-	if n.VLAN == 0 {
+	if !n.Tagless() {
 		w.set(kernel.Setting{
 			Ties: kernel.Ties{For: n.Bridge, Requires: []reconcile.Need{linkNeed(n.Bridge, "that loads br_netfilter")}},
 			Link: kernel.Everywhere, Key: kernel.FilterTagged, Value: "1",
 		})
+	}
+	if n.Type == config.Overlay {
+		w.tunnel(n)
+		return
 	}
 	trunks := w.uplink(n)
 	hasAccess := false
@@ -76,17 +74,20 @@ func (w *builder) uplink(n *site.Network) []kernel.VLANs {
 	if n.Port == "" {
 		return nil
 	}
-	near, far := Uplink(n)
-	gates := []*nft.Object{switchLinks.Element(nft.Name(near)), plainReceivers.Element(nft.Name(near)), portSide.Element(nft.Name(far))}
-	if n.VLAN == 0 {
-		gates = append(gates, trunks.Element(nft.Name(near)))
+	near, far := n.UplinkNames()
+	w.features.switches = true
+	w.want(near, portSide.Element(nft.Name(far)))
+	start := link{name: near, kind: vethType, twin: far, mtu: n.LinkMTU, settings: linkSettings{alias: uplinkAlias + n.ID, ready: true}}
+	if n.Backend == config.OVS {
+		start.needs = []reconcile.Need{w.handToOVS(near)}
+	} else {
+		gate := switchLinks.Element(nft.Name(near))
+		if w.want(near, gate, plainReceivers.Element(nft.Name(near))); n.VLAN == 0 {
+			w.want(near, trunks.Element(nft.Name(near)))
+		}
+		start.settings.master, start.needs = n.Bridge, []reconcile.Need{linkNeed(n.Bridge, "it is a port of that"), gate.Need(failClosed)}
 	}
-	w.want(near, gates...)
-	w.links.Want(w.intent, link{
-		name: near, kind: vethType, twin: far, mtu: n.LinkMTU,
-		settings: linkSettings{alias: uplinkAlias + n.ID, master: n.Bridge, ready: true},
-		needs:    []reconcile.Need{linkNeed(n.Bridge, "it is a port of that"), gates[0].Need(failClosed)},
-	})
+	w.wantLink(n, start)
 	// With the largest MTU, this end never lowers that of a bridge that has the node's addresses.
 	end := link{
 		name: far, kind: vethType, mtu: math.MaxUint16, settings: linkSettings{alias: uplinkAlias + n.ID, ready: true},
@@ -97,9 +98,9 @@ func (w *builder) uplink(n *site.Network) []kernel.VLANs {
 		if end.settings.master = n.Seats[0].Bridge; n.Seats[0].VLANs && !w.lacksVLANs {
 			w.vlans.Want(w.intent, portVLANs(far, far, 0))
 		}
-		w.links.Want(w.intent, end)
+		w.wantLink(n, end)
 	case site.Known(n.Ports):
-		w.links.Want(w.intent, end)
+		w.wantLink(n, end)
 	default:
 		w.links.Hold(w.intent, func(l link) bool { return l.name == far })
 		w.vlans.Hold(w.intent, func(v kernel.VLANs) bool { return v.Link == far })
@@ -136,6 +137,14 @@ type Station struct {
 // Seen returns the addresses that apps on switch networks were seen to use, the latest first.
 func (b *Backend) Seen() map[Station][]netip.Addr {
 	seen := map[Station][]netip.Addr{}
+	for _, n := range b.intended.onOVS {
+		for _, member := range n.Members {
+			if n.Type != config.Local {
+				addresses := b.ovs.Seen(member.Given.Number)
+				seen[Station{member.Given.Link(), member.Given.MAC}] = addresses[:min(len(addresses), 2*maxLearnt)]
+			}
+		}
+	}
 	for _, v := range bothVersions {
 		if !b.intended.features.switches {
 			break

@@ -67,7 +67,7 @@ func versionOf(address netip.Addr) *version {
 
 // versionsOf returns those that can pass on a network.
 func versionsOf(n config.Network) (versions []*version) {
-	if n.Type == config.Switch {
+	if n.Type != config.Local {
 		return bothVersions
 	}
 	for _, gateway := range n.Gateways() {

@@ -105,6 +105,8 @@ var (
 	InnerType = meta(expr.MetaKeyPROTOCOL, nftables.TypeEtherType)
 	// Target is the address that neighbour discovery is about.
 	Target = payload(expr.PayloadBaseTransportHeader, 8, nftables.TypeIP6Addr)
+	// VNI is that of a VXLAN packet, with the byte after it.
+	VNI = payload(expr.PayloadBaseTransportHeader, 12, nftables.TypeIPAddr)
 	// Leased is the address that a DHCP server gives, and Lessee the MAC of its client.
 	Leased = payload(expr.PayloadBaseTransportHeader, 24, nftables.TypeIPAddr)
 	Lessee = payload(expr.PayloadBaseTransportHeader, 36, nftables.TypeEtherAddr)

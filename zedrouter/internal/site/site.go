@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -42,6 +43,9 @@ type Network struct {
 	Routes []*Route
 	// Seats has a switch network's ports, as far as nim has spoken of them.
 	Seats []Seat
+	// OthersVLANs lists those of the other networks on its ports.
+	OthersVLANs []uint16
+	Tunnel      Tunnel
 }
 
 // Exists reports whether the network is to exist.
@@ -116,11 +120,11 @@ func (i *Interface) Prefixes() (prefixes []netip.Prefix) {
 }
 
 // Resolve builds a site, with no route's port chosen yet. Namespaces of our own are pinned in namespaceDir.
-func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Port, namespaceDir string) *Site {
+func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Port, fed map[string]fdb.Entry, namespaceDir string) *Site {
 	s := &Site{Ports: resolvePorts(c.Ports, ports), Reported: layout.Sorted(ports)}
 	networks := map[string]*Network{}
 	for _, n := range c.Networks {
-		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID])
+		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID], layout.PortBridgeID(c, n))
 		s.Networks = append(s.Networks, networks[n.ID])
 	}
 	for _, a := range c.Apps {
@@ -136,13 +140,26 @@ func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Po
 		}
 		s.Apps = append(s.Apps, app)
 	}
+	entries, vlans := map[string][]fdb.Entry{}, map[string][]uint16{}
+	for _, e := range fed {
+		entries[e.Network] = append(entries[e.Network], e)
+	}
+	for _, n := range c.Networks {
+		if id := layout.PortBridgeID(c, n); n.VLAN != 0 && !n.Inactive {
+			vlans[id] = append(vlans[id], n.VLAN)
+		}
+	}
 	for _, n := range s.Networks {
-		n.resolveRoutes()
+		if n.resolveRoutes(); n.Type == config.Overlay {
+			s.resolveTunnel(n, entries[n.ID])
+		} else if n.Type == config.Switch && n.VLAN == 0 {
+			n.OthersVLANs = vlans[layout.PortBridgeID(c, n.Network)]
+		}
 	}
 	return s
 }
 
-func (s *Site) resolveNetwork(c config.Network, given ipam.Network) *Network {
+func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge string) *Network {
 	n := &Network{Network: c, Number: given.Number, Bridge: given.Bridge(), LinkMTU: int(c.MTU)}
 	smallest := 0
 	for _, port := range s.Ports {
@@ -165,13 +182,16 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network) *Network {
 			n.Blocked = fmt.Sprintf("its subnet would hide %s, which the probe needs to reach through port %q", port.Vital[i], port.Name)
 		}
 		for _, seat := range port.Switches {
-			if seat.NetworkID == c.ID && c.Type == config.Switch && c.Port != "" {
+			if seat.NetworkID == portBridge && c.Type == config.Switch && c.Port != "" {
 				n.Seats = append(n.Seats, Seat{seat, port})
 			}
 		}
 	}
+	if smallest = cmp.Or(smallest, defaultMTU); c.Type == config.Overlay {
+		smallest -= vxlanOverhead
+	}
 	if Known(n.Ports) {
-		n.LinkMTU = cmp.Or(n.LinkMTU, smallest, defaultMTU)
+		n.LinkMTU = cmp.Or(n.LinkMTU, smallest)
 	}
 	return n
 }

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-edge/holdfast/internal/fdb"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+const (
+	// feedPatience is for zedrouter to act on the last line. The entries are stored either way.
+	feedPatience   = time.Minute
+	mostComplaints = 20
+)
+
+func (c *cli) fdbCommand() *cobra.Command {
+	command := &cobra.Command{Use: "fdb", Short: "Feed an overlay's peers and remote MACs", Args: cobra.NoArgs}
+	command.AddCommand(&cobra.Command{
+		Use: "sync NETWORK", Short: "Read forwarding entries from stdin, as JSON lines", Args: cobra.ExactArgs(1),
+		Long: "Each line is stored and takes effect as it arrives. Only complete removes what earlier feeds have said and this one has not.",
+		Example: `  {"op": "add", "peer": "198.51.100.12", "mac": "02:00:00:00:00:07", "ip": "10.20.0.7"}
+  {"op": "remove", "peer": "198.51.100.13"}
+  {"op": "complete"}`,
+		ValidArgsFunction: c.completeNames(config.KindNetwork),
+		RunE:              func(command *cobra.Command, args []string) error { return c.feed(command.Context(), args[0]) },
+	})
+	return command
+}
+
+// findOverlay looks in the config, as a feed needs no running service.
+func (c *cli) findOverlay(name string) (config.Network, error) {
+	view := layout.NewAppLessView(c.dirs.State(layout.Zedagent))
+	view.Update()
+	var all status.Node
+	for _, n := range view.Config().Networks {
+		all.Networks = append(all.Networks, status.Network{Object: status.Object{ID: n.ID, Name: n.Name}})
+	}
+	found, err := find(all, name, config.KindNetwork)
+	n := layout.ByID(view.Config().Networks)[found.ID]
+	if err == nil && n.Type != config.Overlay {
+		err = invalid("network %q is not an overlay", n.Name)
+	}
+	return n, err
+}
+
+func (c *cli) feed(ctx context.Context, name string) error {
+	n, err := c.findOverlay(name)
+	if err != nil {
+		return err
+	}
+	complaints := 0
+	result, err := fdb.Sync(ctx, c.dirs, n.ID, os.Stdin, func(bad fdb.LineError) {
+		if complaints++; complaints <= mostComplaints {
+			note("holdfast: %v", bad)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	soon, cancel := context.WithTimeout(ctx, feedPatience)
+	defer cancel()
+	node.Follow(soon, c.dirs, func(now status.Node) bool {
+		return !slices.ContainsFunc(now.Pending, func(why string) bool { return strings.HasSuffix(why, "caught up with "+layout.Feeds) })
+	})
+	switch held := fmt.Sprintf("%d of earlier feeds' entries are held", result.Held); {
+	case result.Bad > 0:
+		return invalid("the feed has %s, and so is incomplete; %s", count(result.Bad, "bad line"), held)
+	case !result.Complete:
+		return fmt.Errorf("the feed has ended without complete; %s", held)
+	}
+	return nil
+}

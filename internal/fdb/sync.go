@@ -1,0 +1,143 @@
+package fdb
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	maxLine = 4096
+	// backlog is how many lines are read while earlier ones are being stored.
+	backlog = 16384
+)
+
+// Result is how a feed has ended.
+type Result struct {
+	Feed
+	// Bad counts the lines that could not be used.
+	Bad int
+}
+
+// arrival is a line, or why there is none.
+type arrival struct {
+	line
+	err error
+}
+
+func readLines(ctx context.Context, source io.Reader, out chan<- arrival) {
+	defer close(out)
+	reader := bufio.NewReaderSize(transform.NewReader(source, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxLine)
+	for number := 1; ; number++ {
+		text, err := reader.ReadSlice('\n')
+		var a arrival
+		if text = bytes.TrimSpace(text); len(text) > 0 {
+			a.line, a.err = parseLine(text)
+		}
+		for errors.Is(err, bufio.ErrBufferFull) {
+			a.err = fmt.Errorf("it is longer than %d bytes", maxLine)
+			_, err = reader.ReadSlice('\n')
+		}
+		if err != nil && !errors.Is(err, io.EOF) {
+			a.err = err
+		}
+		if a.number = number; a.op != "" || a.err != nil {
+			select {
+			case out <- a:
+			case <-ctx.Done():
+				return
+			}
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+type feeder struct {
+	Result
+	dirs     layout.Dirs
+	network  string
+	config   *layout.ConfigView
+	said     map[string]bool
+	complain func(LineError)
+}
+
+// Sync stores each line of a feed as it arrives, until the feed or ctx ends. A bad line goes to
+// complain, and the feed then removes nothing that it has not named.
+func Sync(ctx context.Context, dirs layout.Dirs, networkID string, source io.Reader, complain func(LineError)) (Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f := &feeder{dirs: dirs, network: networkID, config: layout.NewAppLessView(dirs.State(layout.Zedagent)), said: map[string]bool{}, complain: complain}
+	lines := make(chan arrival, backlog)
+	go readLines(ctx, source, lines)
+	// The first commit, which may have no line, says that a feed has begun.
+	for batch := []arrival(nil); ; {
+		for len(lines) > 0 && len(batch) < backlog {
+			batch = append(batch, <-lines)
+		}
+		if err := f.store(context.WithoutCancel(ctx), batch); err != nil {
+			return f.Result, err
+		}
+		select {
+		case next, open := <-lines:
+			if batch = []arrival{next}; open {
+				continue
+			}
+		case <-ctx.Done():
+		}
+		return f.Result, nil
+	}
+}
+
+func (f *feeder) store(ctx context.Context, batch []arrival) error {
+	return edit(ctx, f.dirs, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+		// Under the lock, so that zedagent prunes after us if the network is on its way out.
+		f.config.Update()
+		if n, exists := layout.ByID(f.config.Config().Networks)[f.network]; !exists || !takesEntries(n) {
+			return fmt.Errorf("the config no longer has overlay %q", f.network)
+		}
+		before, err := entryTopic.Published(p)
+		if err != nil {
+			return err
+		}
+		t := &table{network: f.network, said: f.said, room: maxEntries - size(before)}
+		maps.DeleteFunc(before, func(_ string, e Entry) bool { return e.Network != f.network })
+		t.entries = maps.Clone(before)
+		for _, a := range batch {
+			f.take(t, a)
+		}
+		layout.PutChanges(b, entryTopic, before, t.entries, func(x, y Entry) bool { return x == y })
+		f.Held = t.held()
+		feedTopic.Put(b, f.network, f.Feed)
+		return nil
+	})
+}
+
+func (f *feeder) take(t *table, a arrival) {
+	switch {
+	case a.err != nil:
+	case a.op == add:
+		a.err = t.add(a.line)
+	case a.op == remove:
+		t.remove(a.line)
+	case f.Bad == 0:
+		t.drop(func(e Entry) bool { return !f.said[e.key()] })
+		f.Complete = true
+	}
+	if a.err != nil {
+		f.Bad, f.Complete = f.Bad+1, false
+		f.complain(LineError{a.number, a.err})
+	}
+}

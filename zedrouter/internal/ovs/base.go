@@ -1,0 +1,112 @@
+package ovs
+
+import (
+	of "github.com/digitalocean/go-openvswitch/ovs"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// version is an IP version, with the names of its fields.
+type version struct {
+	is, icmp, udp, tcp     word
+	source, destination    string
+	dhcpClient, dhcpServer uint16
+	icmpNumber             config.Protocol
+}
+
+var (
+	ipv4     = version{"ip", "icmp", "udp", "tcp", "nw_src", "nw_dst", 68, 67, config.ICMP}
+	ipv6     = version{"ipv6", "icmp6", "udp6", "tcp6", "ipv6_src", "ipv6_dst", 546, 547, config.ICMPv6}
+	versions = []version{ipv4, ipv6}
+
+	multicast = field("dl_dst", "01:00:00:00:00:00/01:00:00:00:00:00")
+	untagged  = of.VLANTCI(0, hasTag)
+	tracked   = word("ct_state=+trk-inv")
+)
+
+const (
+	arp = word("arp")
+	// hasTag and tagMask are for OVS's form of a VLAN tag.
+	hasTag, tagMask = 0x1000, 0x1fff
+	tagField        = "NXM_OF_VLAN_TCI[]"
+)
+
+// The types of ICMPv6 by which hosts on a link find each other.
+const (
+	listenerQuery          = 130
+	listenerReport         = 131
+	listenerDone           = 132
+	routerSolicitation     = 133
+	routerAdvertisement    = 134
+	neighbourSolicitation  = 135
+	neighbourAdvertisement = 136
+	redirect               = 137
+	listenerReport2        = 143
+)
+
+func icmp6(kind uint8) matches { return matches{ipv6.icmp, field("icmp_type", kind)} }
+
+func (v version) dhcp(from, to uint16) matches {
+	return matches{v.udp, of.TransportSourcePort(from), of.TransportDestinationPort(to)}
+}
+
+// base adds the flows that are the same for all sites.
+func (p *Pipeline) base() {
+	// With no flow to match, OVS would offer each packet to whoever is connected.
+	for _, t := range []table{classify, guard, sort, track, clientNeighbour, serverNeighbour, macs, clientACL, serverACL, deliver, peers} {
+		p.add(t, 0, nil)
+	}
+	p.add(answer, 0, nil, sort.next())
+	p.sorting()
+	p.add(track, 3, matches{word("ct_state=+trk+inv")})
+	// With no helpers, only an error about a connection is related to it.
+	p.add(track, 2, matches{word("ct_state=+trk+rel")}, append(actions{sender.set(exempt), receiverExempt.set()}, lookUp...)...)
+	p.add(track, 1, matches{word("ct_state=+trk")}, append(actions{clientNeighbour.next(), serverNeighbour.next()}, lookUp...)...)
+	p.add(forward, 2, matches{receiver.is(0)})
+	p.add(forward, 1, nil, roles.next())
+	p.roles()
+	p.add(clientACL, lastRule+1, matches{client.isNoApp()}, serverACL.next())
+	p.add(serverACL, lastRule+1, matches{server.isNoApp()}, deliver.next())
+}
+
+var lookUp = actions{macs.next(), forward.next()}
+
+// sorting tells what ACLs judge from what always passes.
+func (p *Pipeline) sorting() {
+	free := append(actions{sender.set(exempt), receiverExempt.set()}, lookUp...)
+	for _, nested := range []uint16{0x8100, 0x88a8, 0x9100} {
+		p.add(sort, 9, matches{of.DataLinkType(nested)})
+	}
+	p.add(sort, 8, matches{field("dl_dst", "01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0")})
+	p.add(sort, 5, matches{arp}, free...)
+	for _, kind := range []uint8{listenerReport, listenerDone, routerSolicitation, neighbourSolicitation, neighbourAdvertisement, listenerReport2} {
+		p.add(sort, 5, icmp6(kind), free...)
+	}
+	for _, asRouter := range []uint8{listenerQuery, routerAdvertisement, redirect} {
+		p.add(sort, 5, icmp6(asRouter), append(actions{plain.set(), receiverExempt.set()}, lookUp...)...)
+	}
+	for _, v := range versions {
+		p.add(sort, 5, v.dhcp(v.dhcpServer, v.dhcpClient).and(sender.isNoApp()), free...)
+		for _, port := range []uint16{v.dhcpServer, v.dhcpClient} {
+			// Only the node serves DHCP on a local network, and requests have gone to it already.
+			p.add(sort, 4, matches{onLocal.isSet(), sender.isApp(), v.udp, of.TransportDestinationPort(port)})
+		}
+		p.add(sort, 3, v.dhcp(v.dhcpClient, v.dhcpServer), sender.set(exempt), track.next())
+		p.add(sort, 3, v.dhcp(v.dhcpServer, v.dhcpClient), receiverExempt.set(), track.next())
+		p.add(sort, 2, matches{v.is}, track.next())
+	}
+	p.add(sort, 1, nil, append(actions{plain.set()}, lookUp...)...)
+}
+
+// roles says which end has opened the connection, since ACLs judge every packet by that.
+func (p *Pipeline) roles() {
+	for _, way := range []struct {
+		priority int
+		when     matches
+		from, to register
+	}{{2, matches{word("ct_state=+trk+rpl")}, server, client}, {1, nil, client, server}} {
+		from := of.Move(sender.short(), way.from.short())
+		p.add(roles, way.priority, way.when.and(receiverExempt.isUnset()), from, of.Move(receiver.short(), way.to.short()), clientACL.next())
+		p.add(roles, way.priority, way.when.and(receiverExempt.isSet()), from, way.to.set(exempt), clientACL.next())
+	}
+}

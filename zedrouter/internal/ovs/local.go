@@ -1,0 +1,125 @@
+package ovs
+
+import (
+	"net/netip"
+	"slices"
+
+	of "github.com/digitalocean/go-openvswitch/ovs"
+
+	"github.com/holdfast-edge/holdfast/internal/advertise"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+const linkLocal = "fe80::/10"
+
+// local adds a network whose uplink is its gateway.
+func (p *Pipeline) local(n *site.Network) {
+	gateway, here := uplinkPort(n), matches{network.is(n.Number)}
+	enter := func(port int) actions { return actions{network.set(n.Number), sender.set(port), onLocal.set()} }
+	fromGateway := matches{of.InPortMatch(gateway), untagged}
+	// For a hairpin the gateway's bridge sends back what it gets, and so also what was flooded.
+	p.add(classify, 3, fromGateway.and(multicast, field("dl_src", n.GatewayMAC())), append(enter(gateway), sort.next())...)
+	p.add(classify, 2, fromGateway.and(multicast))
+	p.add(classify, 1, fromGateway, append(enter(gateway), sort.next())...)
+	p.add(macs, 3, here.and(field("dl_dst", n.GatewayMAC())), receiver.set(gateway))
+	p.output(n, 1, matches{receiver.is(gateway)}, of.Output(gateway))
+	// The gateway's firewall has judged what is opened from there, as only it knows the port that was dialled.
+	p.add(clientACL, lastRule+2, matches{client.is(gateway)}, deliver.next())
+	for _, address := range n.Gateways() {
+		v := versionOf(address.Addr())
+		for _, protocol := range []int{6, 17} {
+			p.add(clientACL, lastRule+1, here.and(v.is, tracked, client.isApp(), server.is(gateway),
+				field("ct_"+v.destination, address.Addr()), field("ct_nw_proto", protocol), field("ct_tp_dst", 53)), deliver.next())
+		}
+	}
+	p.neighbours(n)
+	p.shortcuts(n)
+	for _, i := range n.Members {
+		port := appPort(i)
+		p.add(classify, 1, matches{of.InPortMatch(port), untagged}, append(enter(port), guard.next())...)
+		p.output(n, 1, matches{receiver.is(port)}, of.Output(port))
+		p.guard(i)
+		// A packet must be for the address that its ACLs have judged, unless it is for a router.
+		its := here.and(field("dl_dst", i.Given.MAC))
+		if i.App.Router {
+			p.add(macs, 2, its, receiver.set(port))
+			continue
+		}
+		p.add(macs, 2, its.and(receiverExempt.isSet()), receiver.set(port))
+		for _, address := range i.Given.Addresses() {
+			v := versionOf(address)
+			p.add(macs, 2, its.and(receiverExempt.isUnset(), v.is, field(v.destination, address)), receiver.set(port))
+		}
+	}
+}
+
+// shortcuts hand a router app what others send to the gateway for it. The gateway would see only
+// one direction of such a connection, and so could not judge it.
+func (p *Pipeline) shortcuts(n *site.Network) {
+	if !slices.ContainsFunc(n.Routes, func(r *site.Route) bool { return r.Router != nil }) {
+		return
+	}
+	routers := map[netip.Prefix]*site.Interface{}
+	for _, connected := range n.Connected() {
+		routers[connected.To] = nil
+	}
+	for _, r := range slices.Backward(n.Routes) {
+		routers[r.To] = r.Router
+	}
+	for _, gateway := range n.Gateways() {
+		routers[gateway.Masked()] = nil
+	}
+	for to, router := range routers {
+		v, then := versionOf(to.Addr()), actions{receiver.set(uplinkPort(n))}
+		if router != nil {
+			then = actions{of.SetField(router.Given.MAC.String(), "eth_dst"), receiver.set(appPort(router))}
+		}
+		p.add(macs, 10+to.Bits(), matches{
+			network.is(n.Number), sender.isApp(), receiverExempt.isUnset(), field("dl_dst", n.GatewayMAC()), v.is, field(v.destination, to),
+		}, then...)
+	}
+}
+
+// guard lets an app send only from its own MAC and addresses.
+func (p *Pipeline) guard(i *site.Interface) {
+	from := matches{sender.is(appPort(i))}
+	own, pass := from.and(field("dl_src", i.Given.MAC)), sort.next()
+	toGateway := actions{receiver.set(uplinkPort(i.On)), deliver.next()}
+	if address := i.Given.IP; address.IsValid() {
+		for _, to := range []netip.Addr{netip.AddrFrom4([4]byte{255, 255, 255, 255}), i.On.Gateway} {
+			p.add(guard, 9, own.and(ipv4.udp, of.TransportDestinationPort(ipv4.dhcpServer), field("nw_dst", to)), toGateway...)
+		}
+		p.add(guard, 2, own.and(ipv4.is, field("nw_src", address)), pass)
+		p.add(guard, 2, own.and(arp, field("arp_spa", address), field("arp_sha", i.Given.MAC)), pass)
+		p.add(guard, 2, own.and(arp, field("arp_spa", "0.0.0.0")), pass)
+	}
+	if address := i.Given.IP6; address.IsValid() {
+		p.add(guard, 9, from.and(icmp6(routerAdvertisement)...))
+		p.add(guard, 9, own.and(icmp6(routerSolicitation)...), toGateway...)
+		p.add(guard, 9, own.and(ipv6.udp, of.TransportDestinationPort(ipv6.dhcpServer), field("ipv6_src", linkLocal)), toGateway...)
+		p.add(guard, 6, from.and(icmp6(redirect)...))
+		p.add(guard, 6, from.and(ipv6.is, field("ipv6_src", advertise.Router)))
+		claim := own.and(icmp6(neighbourAdvertisement)...).and(field("icmp_code", 0))
+		p.add(guard, 5, claim.and(field("nd_target", advertise.Router)))
+		for _, source := range []string{address.String(), linkLocal, "::"} {
+			p.add(guard, 4, claim.and(field("ipv6_src", source), field("nd_target", address)), pass)
+			p.add(guard, 4, claim.and(field("ipv6_src", source), field("nd_target", linkLocal)), pass)
+			p.add(guard, 4, own.and(icmp6(neighbourSolicitation)...).and(field("ipv6_src", source)), pass)
+		}
+		p.add(guard, 3, from.and(icmp6(neighbourAdvertisement)...))
+		p.add(guard, 2, own.and(ipv6.is, field("ipv6_src", address)), pass)
+	}
+	if !i.App.Router {
+		return
+	}
+	var kinds []word
+	if i.Given.IP6.IsValid() {
+		kinds = append(kinds, ipv6.is)
+	}
+	if i.Given.IP.IsValid() {
+		kinds = append(kinds, ipv4.is, arp)
+	}
+	for _, kind := range kinds {
+		p.add(guard, 7, from.and(kind), p.learnMAC(i.On, appPort(i), netip.Addr{}), pass)
+	}
+}

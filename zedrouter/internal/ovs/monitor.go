@@ -1,0 +1,168 @@
+package ovs
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// retry is how often a daemon that is down is tried.
+const retry = 200 * time.Millisecond
+
+// monitor hears of a daemon's changes, and so also knows if that is up.
+type monitor struct {
+	// listen calls changed once it is connected, and after each change. Its error is nil if the
+	// daemon is merely down.
+	listen func(ctx context.Context, changed func()) error
+	// daemon and socket are for the error.
+	daemon, socket string
+	wake           func()
+
+	version atomic.Uint64
+	mutex   sync.Mutex
+	// down is nil while it is connected.
+	down error
+	// cancel is nil while the monitor is stopped. hangUp ends only the present connection.
+	cancel, hangUp context.CancelFunc
+}
+
+// run starts or stops the monitor. It returns once the daemon has answered, or has failed to.
+func (m *monitor) run(wanted bool) {
+	m.mutex.Lock()
+	running := m.cancel != nil
+	if running && !wanted {
+		m.cancel()
+		m.cancel = nil
+	}
+	if running || !wanted {
+		m.mutex.Unlock()
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	m.cancel, m.down = cancel, m.silence()
+	m.mutex.Unlock()
+	tried := make(chan struct{})
+	go m.keep(ctx, sync.OnceFunc(func() { close(tried) }))
+	select {
+	case <-tried:
+	case <-time.After(time.Second):
+	}
+}
+
+func (m *monitor) silence() error { return fmt.Errorf("%s does not answer on %s", m.daemon, m.socket) }
+
+func (m *monitor) keep(ctx context.Context, tried func()) {
+	for ctx.Err() == nil {
+		err := m.silence()
+		if _, absent := os.Stat(m.socket); absent == nil {
+			err = m.follow(ctx, tried)
+		}
+		m.set(ctx, err)
+		tried()
+		select {
+		case <-ctx.Done():
+		case <-time.After(retry):
+		}
+	}
+}
+
+// follow returns why the connection has ended.
+func (m *monitor) follow(ctx context.Context, connected func()) error {
+	connection, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	m.mutex.Lock()
+	m.hangUp = hangUp
+	m.mutex.Unlock()
+	return cmp.Or(m.listen(connection, func() {
+		m.set(ctx, nil)
+		connected()
+	}), m.silence())
+}
+
+func (m *monitor) set(ctx context.Context, down error) {
+	m.mutex.Lock()
+	news := ctx.Err() == nil && (down == nil || m.down == nil || down.Error() != m.down.Error())
+	if news {
+		m.down = down
+		m.version.Add(1)
+	}
+	m.mutex.Unlock()
+	if news {
+		m.wake()
+	}
+}
+
+func (m *monitor) err() error {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.cancel == nil {
+		return m.silence()
+	}
+	return m.down
+}
+
+// distrust is for a daemon that has failed a request. It is not asked again until it has answered a new connection.
+func (m *monitor) distrust() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.down = m.silence(); m.hangUp != nil {
+		m.hangUp()
+	}
+}
+
+// followDatabase speaks to the server itself, as ovsdb-client follows only one table, or all with their statistics.
+func (t tools) followDatabase(ctx context.Context, changed func()) error {
+	// The directory's own path may be too long for that of a socket.
+	dir, err := os.Open(t.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(t.database())))
+	if errors.Is(err, unix.ECONNREFUSED) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", t.database(), errors.Unwrap(err))
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, err = fmt.Fprint(conn, `{"id": 1, "method": "monitor", "params": ["Open_vSwitch", null, {
+		"Open_vSwitch": {"columns": ["datapath_types"]},
+		"Bridge": {"columns": ["ports", "fail_mode", "datapath_type", "protocols", "external_ids"]},
+		"Interface": {"columns": ["type", "ofport", "error", "options", "external_ids"]}}]}`)
+	for messages := json.NewDecoder(conn); err == nil; {
+		if err = messages.Decode(&struct{}{}); err == nil {
+			changed()
+		}
+	}
+	return nil
+}
+
+func (s *Switch) followFlows(ctx context.Context, changed func()) error {
+	command := s.command(ctx, "ovs-ofctl", "--unixctl=none", "--no-names", "monitor", "unix:"+s.openFlow(), "watch:!initial,!actions")
+	output, err := command.StdoutPipe()
+	if command.Stderr = command.Stdout; err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		return err
+	}
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if s.flowEvent(lines.Text()) {
+			changed()
+		}
+	}
+	_, _ = command.Process.Kill(), command.Wait()
+	return nil
+}

@@ -1,0 +1,72 @@
+package ovs
+
+import (
+	"fmt"
+	"net/netip"
+
+	of "github.com/digitalocean/go-openvswitch/ovs"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// overlay uses the one tunnel port. OVS never sends a frame back to the port that it came from, so
+// nothing passes from peer to peer.
+func (p *Pipeline) overlay(n *site.Network) {
+	here := matches{network.is(n.Number)}
+	var everyPeer actions
+	for _, address := range n.Tunnel.Peers {
+		p.add(classify, 1, matches{of.InPortMatch(tunnelPort), of.TunnelID(uint64(n.VNI)), field("tun_src", address), untagged},
+			p.enter(n, tunnelPort, address, tag.set(0), sort)...)
+		everyPeer = append(everyPeer, of.SetField(address.String(), "tun_dst"), of.Output(tunnelPort))
+	}
+	p.add(peers, 2, here.and(multicast), everyPeer...)
+	p.add(peers, 2, here.and(peer.is(0)), everyPeer...)
+	p.add(peers, 1, here, of.Move(peer.bits(0, 31), "NXM_NX_TUN_IPV4_DST[]"), of.Output(tunnelPort))
+	encapsulate := actions{of.SetField(fmt.Sprintf("%#x", n.VNI), "tun_id")}
+	if n.Tunnel.Local.IsValid() {
+		encapsulate = append(encapsulate, of.SetField(n.Tunnel.Local.String(), "tun_src"))
+	}
+	p.output(n, 1, here.and(receiver.is(tunnelPort)), append(encapsulate, peers.next())...)
+	for mac, at := range n.Tunnel.MACs {
+		p.add(macs, 2, here.and(field("dl_dst", mac)), receiver.set(tunnelPort), peer.set(number(at)))
+	}
+	for address, mac := range n.Tunnel.Addresses {
+		p.add(answer, 1, here.and(arp, field("arp_op", 1), field("arp_tpa", address)), arpReply(address, mac)...)
+	}
+}
+
+func arpReply(address netip.Addr, mac config.MAC) actions {
+	return actions{
+		of.Move("NXM_OF_ETH_SRC[]", "NXM_OF_ETH_DST[]"), of.Move("NXM_NX_ARP_SHA[]", "NXM_NX_ARP_THA[]"), of.Move("NXM_OF_ARP_SPA[]", "NXM_OF_ARP_TPA[]"),
+		of.SetField(mac.String(), "eth_src"), of.SetField(mac.String(), "arp_sha"), of.SetField(address.String(), "arp_spa"), of.SetField("2", "arp_op"),
+		of.InPort(),
+	}
+}
+
+// underlay is for the userspace datapath, which sends and receives tunnels' packets only through a
+// port of its own. It only listens in on the link, so the kernel keeps the link and its address, and
+// the node does not depend on OVS. Output to a port with an address is what ends a tunnel there, and
+// what makes OVS take note of an ARP reply.
+func (p *Pipeline) underlay(port int, local netip.Addr, mac config.MAC) {
+	from := matches{of.InPortMatch(port), untagged}
+	tunnelled := from.and(ipv4.udp, of.TransportDestinationPort(site.VXLANPort))
+	p.add(classify, 2, tunnelled.and(field("dl_src", mac), field("nw_src", local)), of.InPort())
+	p.add(classify, 2, from.and(arp, field("arp_op", 1), field("dl_src", mac), field("arp_spa", local)), of.InPort())
+	p.add(classify, 1, tunnelled.and(field("dl_dst", mac), field("nw_dst", local), of.IPFrag(of.IPFragFlagNo)), of.InPort())
+	// A reply does reach the wire again. It is then from the node to itself, so no switch learns a neighbour's MAC here.
+	p.add(classify, 1, from.and(arp, field("arp_op", 2), field("dl_dst", mac), field("arp_tpa", local)),
+		of.SetField(mac.String(), "eth_src"), of.InPort())
+}
+
+func isUnderlay(port int) bool { return port&^0xfff == underlayPorts }
+
+// underlayPort returns a number for a link that stays the same while others come and go.
+func underlayPort(link string, taken map[int]string) int {
+	for attempt := 0; ; attempt++ {
+		if port := underlayPorts | int(hashOf(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
+			taken[port] = link
+			return port
+		}
+	}
+}

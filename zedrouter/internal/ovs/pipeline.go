@@ -1,0 +1,224 @@
+package ovs
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"slices"
+
+	of "github.com/digitalocean/go-openvswitch/ovs"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// table is a step of the pipeline, which docs/ovs.md describes. Any number but 0 may change between
+// releases: a packet comes back from connection tracking to table 0, unchanged, and starts anew.
+type table int
+
+const (
+	classify        table = 0
+	guard           table = 10
+	answer          table = 15
+	sort            table = 20
+	track           table = 25
+	clientNeighbour table = 30
+	serverNeighbour table = 31
+	macs            table = 35
+	seen            table = 36
+	forward         table = 40
+	roles           table = 50
+	clientACL       table = 55
+	serverACL       table = 60
+	deliver         table = 70
+	peers           table = 75
+)
+
+// register is one that a packet has on its way through the tables.
+type register int
+
+const (
+	// network has the local VLAN id.
+	network register = iota
+	// sender, receiver, client and server have port numbers.
+	sender
+	receiver
+	client
+	server
+	// tag has the VLAN tag that the frame has within its network, or zero.
+	tag
+	flags
+	// peer has the address of the other end of the tunnel.
+	peer
+)
+
+// flag is a bit of the flags register.
+type flag uint32
+
+const (
+	onLocal flag = 1 << iota
+	// plain is a frame that is part of no connection.
+	plain
+	receiverExempt
+	clientIsNeighbour
+	serverIsNeighbour
+)
+
+// Port numbers follow from allocations, so a port's flows can be there before it is.
+const (
+	appPorts      = 0x8000
+	uplinkPorts   = 0xc000
+	underlayPorts = 0xd000
+	tunnelPort    = 0xe000
+	// kindOfPort is the mask that tells an app's port from all others.
+	kindOfPort = 0xc000
+	// exempt stands in for the port of an app whose ACL does not apply.
+	exempt = 0xffff
+)
+
+// A cookie is the mark, a bit that says that the flow was learnt, and a hash.
+const (
+	cookieMark = 0x6866 << 48
+	markMask   = 0xffff << 48
+	learntBit  = 1 << 47
+)
+
+const (
+	// firstZone plus a network's local VLAN id is its zone of connection tracking.
+	firstZone = 0x7000
+	// ageing and memory are how long a MAC and an address are remembered, in seconds.
+	ageing, memory = 300, 65535
+	// mostLearnt bounds the flows that one port or peer can cause.
+	mostLearnt = 4096
+)
+
+func appPort(i *site.Interface) int  { return appPorts | i.Given.Number }
+func uplinkPort(n *site.Network) int { return uplinkPorts | n.Number }
+
+// word is a match or an action that the library has no builder for.
+type word string
+
+func (w word) MarshalText() ([]byte, error) { return []byte(w), nil }
+func (w word) GoString() string             { return string(w) }
+
+type (
+	matches []of.Match
+	actions []of.Action
+)
+
+func (m matches) and(more ...of.Match) matches { return slices.Concat(m, more) }
+
+func field[T any](name string, value T) of.Match { return of.FieldMatch(name, fmt.Sprint(value)) }
+
+func (r register) bits(first, last int) string {
+	return fmt.Sprintf("NXM_NX_REG%d[%d..%d]", r, first, last)
+}
+func (r register) short() string         { return r.bits(0, 15) }
+func (r register) is(value int) of.Match { return r.masked(value, 0xffffffff) }
+
+func (r register) masked(value int, mask uint32) of.Match {
+	return of.FieldMatch(fmt.Sprint("reg", r), fmt.Sprintf("%#x/%#x", value, mask))
+}
+
+func (r register) set(value int) of.Action { return of.Load(fmt.Sprintf("%#x", value), r.bits(0, 31)) }
+func (r register) isApp() of.Match         { return r.masked(appPorts, kindOfPort) }
+func (r register) isNoApp() of.Match       { return r.masked(kindOfPort, kindOfPort) }
+
+func (f flag) isSet() of.Match   { return flags.masked(int(f), uint32(f)) }
+func (f flag) isUnset() of.Match { return flags.masked(0, uint32(f)) }
+func (f flag) set() of.Action {
+	bit := bits.TrailingZeros32(uint32(f))
+	return of.Load("1", flags.bits(bit, bit))
+}
+
+func (t table) next() of.Action { return of.Resubmit(0, int(t)) }
+
+// Pipeline is all flows of a site.
+type Pipeline struct {
+	// flows is by cookie, which is a hash of the flow. So a flow that is right is never touched.
+	flows map[uint64]*of.Flow
+	// learning has the cookies of the flows that these learn.
+	learning map[uint64]bool
+	// holdsUnderlay keeps the flows of underlays that are not among these.
+	holdsUnderlay bool
+	text          bytes.Buffer
+	digest        uint64
+	err           error
+}
+
+func hashOf(text []byte) uint64 {
+	sum := sha256.Sum256(text)
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+// add takes no actions for a drop.
+func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
+	if len(then) == 0 {
+		then = actions{of.Drop()}
+	}
+	flow := &of.Flow{Table: int(t), Priority: priority, Matches: when, Actions: then}
+	text, err := flow.MarshalText()
+	if err != nil {
+		p.err = err
+		return
+	}
+	if flow.Cookie = cookieMark | hashOf(text)&(learntBit-1); p.flows[flow.Cookie] == nil {
+		p.flows[flow.Cookie], p.digest = flow, p.digest+flow.Cookie
+		fmt.Fprintf(&p.text, "cookie=%#x,%s\n", flow.Cookie, text)
+	}
+}
+
+// learn gives the flows a cookie that changes with their source and their form, so that they go
+// with the flow that has made them.
+func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
+	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: mostLearnt, DeleteLearned: true, Matches: when, Actions: then}
+	text, _ := flow.MarshalText() // An error shows when the action is added.
+	flow.Cookie = cookieMark | learntBit | hashOf(append(text, source...))&(learntBit-1)
+	p.learning[flow.Cookie] = true
+	return of.Learn(flow)
+}
+
+func newPipeline() *Pipeline {
+	return &Pipeline{flows: map[uint64]*of.Flow{}, learning: map[uint64]bool{}}
+}
+
+func (p *Pipeline) network(n *site.Network) {
+	for _, v := range versions {
+		p.add(track, 1, matches{network.is(n.Number), v.is, word("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", firstZone+n.Number)))
+	}
+	var everyone actions
+	flood := func(port int) { everyone = append(everyone, receiver.set(port), roles.next()) }
+	for _, member := range n.Members {
+		p.acl(member)
+		flood(appPort(member))
+	}
+	switch n.Type {
+	case config.Local:
+		p.local(n)
+		flood(uplinkPort(n))
+	case config.Switch:
+		p.switched(n)
+		if p.uplink(n); n.Port != "" {
+			flood(uplinkPort(n))
+		}
+	case config.Overlay:
+		p.switched(n)
+		p.overlay(n)
+		flood(tunnelPort)
+	}
+	if p.add(forward, 4, matches{network.is(n.Number), multicast}, everyone...); n.Type != config.Local {
+		p.add(forward, 3, matches{network.is(n.Number), receiver.is(0)}, everyone...)
+	}
+}
+
+// output adds the flows that hand a judged packet to a port. A connection exists only from then on.
+func (p *Pipeline) output(n *site.Network, priority int, when matches, then ...of.Action) {
+	// Outside a clone, the action would clear what the ACLs of a flood's other receivers match on.
+	commit := word(fmt.Sprintf("clone(ct(commit,zone=%d))", firstZone+n.Number))
+	p.add(deliver, 2*priority, when, then...)
+	for _, v := range versions {
+		p.add(deliver, 2*priority+1, when.and(v.is, word("ct_state=+trk+new")), append(actions{commit}, then...)...)
+	}
+}

@@ -1,0 +1,134 @@
+package ovs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+const (
+	portKind = "OVS port"
+	// portsAtOnce keeps a command line short.
+	portsAtOnce = 250
+	vlanKey     = "holdfast-vlan"
+	// indexKey has the index of the link that the port was made for. The userspace datapath can
+	// go on listening to a link that has been replaced by another of its name.
+	indexKey = "holdfast-ifindex"
+)
+
+var tunnelOptions = dictionary{"key": "flow", "local_ip": "flow", "remote_ip": "flow"}
+
+// port is a link in the bridge, or the port of the tunnels.
+type port struct {
+	name, owner string
+	number      int
+	// vlan is the local VLAN id of its network, if it has one.
+	vlan   int
+	tunnel bool
+	broken bool
+	needs  []reconcile.Need
+}
+
+func (p port) Name() string            { return p.name }
+func (p port) Owner() string           { return p.owner }
+func (p port) Needs() []reconcile.Need { return p.needs }
+
+type portDriver struct{ *Switch }
+
+func indexOf(links kernel.Links, name string) string {
+	index, _ := links.Index(name)
+	return strconv.Itoa(index)
+}
+
+func (d portDriver) Observe() (map[string]port, error) {
+	db, err := d.observe()
+	if err != nil || !db.bridge.ours() {
+		return nil, err
+	}
+	links, err := d.host.Links()
+	observed := map[string]port{}
+	for _, row := range db.ports {
+		p := port{name: row.Name, owner: row.Name, number: row.Number.only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
+		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
+		p.broken = len(row.Error) > 0 || !p.tunnel && (row.Type != "" || row.IDs[indexKey] != indexOf(links, row.Name))
+		p.needs = []reconcile.Need{bridgeNeed}
+		observed[p.name] = p
+	}
+	return observed, err
+}
+
+func (portDriver) Compare(have, want port) reconcile.Difference {
+	if have.broken || have.number != want.number || have.tunnel != want.tunnel {
+		return reconcile.Replace
+	}
+	return kernel.UpdateUnless(have.vlan == want.vlan)
+}
+
+// Conflicts is true of two ports with one number.
+func (portDriver) Conflicts(leaving, want port) bool { return leaving.number == want.number }
+
+func (portDriver) Atomic() bool { return false }
+
+func (d portDriver) Apply(ctx context.Context, change reconcile.Change[port]) error {
+	return d.ApplyBatch(ctx, []reconcile.Change[port]{change})[0]
+}
+
+func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[port]) (errs []error) {
+	links, _ := d.host.Links()
+	for chunk := range slices.Chunk(changes, portsAtOnce) {
+		var commands []string
+		for _, change := range chunk {
+			commands = append(commands, portCommands(change, links)...)
+		}
+		err := d.change(ctx, commands...)
+		for _, change := range chunk {
+			if errs = append(errs, err); err != nil && len(chunk) > 1 && ctx.Err() == nil {
+				errs[len(errs)-1] = d.change(ctx, portCommands(change, links)...)
+			}
+		}
+	}
+	// OVS accepts a port that it cannot open.
+	db, _ := d.readDatabase(ctx)
+	refusals := map[string]string{}
+	for _, row := range db.ports {
+		refusals[row.Name] = row.Error.only()
+	}
+	for i, change := range changes {
+		if change.Want == nil || errs[i] != nil || refusals[change.Want.name] == "" {
+			continue
+		}
+		if errs[i] = errors.New(refusals[change.Want.name]); change.Want.tunnel && strings.Contains(errs[i].Error(), "in use") {
+			errs[i] = fmt.Errorf("%w; %s", errs[i], OneListener)
+		}
+	}
+	return errs
+}
+
+// OneListener is the cure for a tunnel that cannot have its UDP port.
+const OneListener = "on the kernel's datapath, all overlays of a node must be on one back end"
+
+func portCommands(change reconcile.Change[port], links kernel.Links) (commands []string) {
+	p := change.Want
+	if p == nil {
+		return []string{"--", "--if-exists", "del-port", Bridge, change.Have.name}
+	}
+	if change.Have == nil {
+		commands = []string{"--", "add-port", Bridge, p.name}
+	}
+	commands = append(commands, "--", "set", "Interface", p.name, fmt.Sprint("ofport_request=", p.number),
+		"external_ids:"+ownerKey+"=port", fmt.Sprint("external_ids:", vlanKey, "=", p.vlan))
+	if !p.tunnel {
+		return append(commands, "external_ids:"+indexKey+"="+indexOf(links, p.name))
+	}
+	for key, value := range tunnelOptions {
+		commands = append(commands, "options:"+key+"="+value)
+	}
+	return append(commands, "type=vxlan")
+}

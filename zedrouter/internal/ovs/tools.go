@@ -1,0 +1,49 @@
+package ovs
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// readPatience bounds a read, for which all networks wait. A change goes on in the background.
+const readPatience = 5 * time.Second
+
+// tools runs OVS's own programs on the instance that has its sockets in dir.
+type tools struct{ dir string }
+
+func (t tools) database() string { return filepath.Join(t.dir, "db.sock") }
+func (t tools) openFlow() string { return filepath.Join(t.dir, Bridge+".mgmt") }
+
+func (t tools) command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, program, args...)
+	// A change that outlived us could come after those of our successor.
+	command.Env, command.SysProcAttr = append(os.Environ(), "OVS_RUNDIR="+t.dir), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return command
+}
+
+func (t tools) run(ctx context.Context, stdin io.Reader, program string, args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	command := t.command(ctx, program, args...)
+	command.Stdin, command.Stderr = stdin, &stderr
+	output, err := command.Output()
+	switch said := strings.TrimSpace(stderr.String()); {
+	case err == nil:
+	case ctx.Err() != nil:
+		err = fmt.Errorf("%s has had no answer", program)
+	case said != "":
+		err = fmt.Errorf("%.300s (%w)", said[strings.LastIndexByte(said, '\n')+1:], err)
+	}
+	return output, err
+}
+
+func (t tools) vsctl(ctx context.Context, args ...string) ([]byte, error) {
+	return t.run(ctx, nil, "ovs-vsctl", append([]string{"--db=unix:" + t.database()}, args...)...)
+}

@@ -1,0 +1,60 @@
+package site
+
+import (
+	"crypto/sha256"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// What both back ends must agree on.
+
+// GatewayMAC comes from the address, so that it holds when a network is replaced. Validation
+// keeps apps from such MACs.
+func (n *Network) GatewayMAC() config.MAC {
+	mac, sum := config.MAC{0x06, 0x68}, sha256.Sum256([]byte(n.Subnet6.String()))
+	if copy(mac[2:], sum[4:]); n.Gateway.IsValid() {
+		copy(mac[2:], n.Gateway.AsSlice())
+	}
+	return mac
+}
+
+// UplinkNames returns those of the veth pair that leads out of the network's switch: the end in
+// that, and the one in the bridge of its ports or its gateway.
+func (n *Network) UplinkNames() (near, far string) {
+	return "hfu" + strconv.Itoa(n.Number), "hfw" + strconv.Itoa(n.Number)
+}
+
+// HasBridge reports whether the network has a kernel bridge. On OVS only a gateway needs one.
+func (n *Network) HasBridge() bool { return n.Backend == config.Linux || n.Type == config.Local }
+
+// Tagless reports whether the network is one VLAN, so that no app is a trunk.
+func (n *Network) Tagless() bool { return n.VLAN != 0 || n.Type == config.Overlay }
+
+// Neighbours returns what that word stands for in the rules on a local network, if any has it.
+func (n *Network) Neighbours() (addresses []netip.Addr) {
+	if !slices.ContainsFunc(n.Members, func(i *Interface) bool {
+		return slices.ContainsFunc(i.ACL, func(r config.Rule) bool { return r.Neighbours })
+	}) {
+		return nil
+	}
+	for _, member := range n.Members {
+		addresses = append(addresses, member.Given.Addresses()...)
+	}
+	for _, ofHost := range n.Hosts {
+		addresses = append(addresses, ofHost...)
+	}
+	return addresses
+}
+
+// AllowsPlainFrames reports whether frames that are not IP pass. They meet only the rules that
+// have no conditions, and 0.0.0.0/0 counts as none: EVE has no other way to allow everything.
+func AllowsPlainFrames(acl []config.Rule, direction config.Direction) bool {
+	i := slices.IndexFunc(acl, func(r config.Rule) bool {
+		anywhere := !r.Remote.IsValid() || r.Remote.Bits() == 0 && r.Remote.Addr().Is4()
+		return r.Covers(direction) && anywhere && r.Protocol == 0 && !r.Neighbours
+	})
+	return i >= 0 && acl[i].Action == config.Allow && acl[i].Limit == config.Rate{}
+}
