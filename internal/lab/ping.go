@@ -31,6 +31,8 @@ type Ping struct {
 	mutex sync.Mutex
 	// answered has an entry for each request.
 	answered []bool
+	// counted is the first request that counts.
+	counted int
 }
 
 // Loss is what became of a stream's requests.
@@ -120,6 +122,9 @@ func (p *Ping) Flowing(ctx context.Context) error {
 	})
 }
 
+// CountFromNow leaves out the requests so far. The first of a stream race to open its connection.
+func (p *Ping) CountFromNow() { p.counted = p.lossFrom(0).Sent - 1 }
+
 // Stop ends the stream, and counts once the last replies are in or overdue.
 func (p *Ping) Stop() (loss Loss) {
 	close(p.stop)
@@ -128,7 +133,7 @@ func (p *Ping) Stop() (loss Loss) {
 	defer cancel()
 	_ = Eventually(grace, func() error {
 		// Replies come in order, so a stream that ends well has none on the way.
-		if loss = p.lossFrom(0); loss.Lost > 0 && (p.lossFrom(loss.Sent-1).Lost > 0 || loss.Lost < 3) {
+		if loss = p.lossFrom(p.counted); loss.Lost > 0 && (p.lossFrom(p.counted+loss.Sent-1).Lost > 0 || loss.Lost < 3) {
 			return errors.New("replies are missing")
 		}
 		return nil

@@ -95,6 +95,7 @@ func (s *script) ping(_ bool, args []string) {
 	ping, err := s.place(args[1]).Ping(netip.MustParseAddr(args[2]))
 	s.ts.Check(err)
 	s.ts.Check(ping.Flowing(s.patient()))
+	ping.CountFromNow()
 	s.streams[args[0]] = func() string {
 		s.ts.Check(ping.Flowing(s.patient()))
 		loss := ping.Stop()

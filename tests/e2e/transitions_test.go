@@ -190,6 +190,7 @@ func (t *transitionTest) startPings() (pings []appPing) {
 		if err := ping.Flowing(ctx); err != nil {
 			t.must(fmt.Errorf("before the push, app %s to %s: %w", app.ID, target, err))
 		}
+		ping.CountFromNow()
 		pings = append(pings, appPing{ping, app.ID})
 	}
 	return pings

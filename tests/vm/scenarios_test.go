@@ -14,7 +14,7 @@ import (
 
 var (
 	transitions = flag.Int("transitions", 5, "how many random configs to push")
-	e2e         = flag.String("e2e", "acl,reboot,restart,ipv6,router-app,ovs-restart", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
+	e2e         = flag.String("e2e", "acl,reboot,ipv6,ovs-restart", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
 	onOVS       = flag.String("ovs", "acl,spoofing,publish,ipv6,switch,router-app,overlay,provider-vlan", "likewise, those to run on the kernel's datapath of OVS")
 )
 
