@@ -39,7 +39,7 @@ type forwardingDriver struct {
 	kernel.Serial[forwardingEntry]
 	firewall *nft.Driver
 	// changes counts our own, of which those to learnt entries make no event.
-	changes uint64
+	changes  uint64
 	observed kernel.Cache[map[string]forwardingEntry]
 }
 

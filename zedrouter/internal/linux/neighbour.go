@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 const neighbourKind = "neighbour"

@@ -54,16 +54,17 @@ func (w *builder) tunnel(n *site.Network) {
 	gate, guard := switchLinks.Element(nft.Name(name)), w.guardTunnel(n)
 	w.want(name, gate, plainReceivers.Element(nft.Name(name)))
 	var needs []reconcile.Need
-	if t.Port != nil {
+	switch {
+	case t.Port != nil:
 		needs = append(needs, linkNeed(name, "the entry goes on that"))
 		w.links.Want(w.intent, link{
 			name: name, kind: kernel.VXLANKind, mtu: n.LinkMTU, tunnel: kernel.VXLAN{VNI: n.VNI, Local: t.Local, Port: site.VXLANPort, Learning: true},
 			settings: linkSettings{alias: uplinkAlias + n.ID, master: n.Bridge, answersARP: len(t.Addresses) > 0, ready: true},
 			needs:    []reconcile.Need{linkNeed(n.Bridge, "it is a port of that"), gate.Need(failClosed), guard, nft.Inet.ChainNeed("input", failClosed)},
 		})
-	} else if site.Known(n.Ports) || !slices.Contains(w.tunnels, name) {
+	case site.Known(n.Ports) || !slices.Contains(w.tunnels, name):
 		return
-	} else {
+	default:
 		w.links.Hold(w.intent, func(l link) bool { return l.name == name })
 	}
 	entry := func(mac config.MAC, peer netip.Addr) {

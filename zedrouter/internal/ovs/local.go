@@ -22,7 +22,7 @@ func (p *Pipeline) local(n *site.Network) {
 	p.add(classify, 2, fromGateway.and(multicast))
 	p.add(classify, 1, fromGateway, append(enter(gateway), sort.next())...)
 	p.add(macs, 3, here.and(field("dl_dst", n.GatewayMAC())), receiver.set(gateway))
-	p.output(n, 1, matches{receiver.is(gateway)}, of.Output(gateway))
+	p.output(n, matches{receiver.is(gateway)}, of.Output(gateway))
 	// The gateway's firewall has judged what is opened from there, as only it knows the port that was dialled.
 	p.add(clientACL, lastRule+2, matches{client.is(gateway)}, deliver.next())
 	for _, address := range n.Gateways() {
@@ -37,7 +37,7 @@ func (p *Pipeline) local(n *site.Network) {
 	for _, i := range n.Members {
 		port := appPort(i)
 		p.add(classify, 1, matches{of.InPortMatch(port), untagged}, append(enter(port), guard.next())...)
-		p.output(n, 1, matches{receiver.is(port)}, of.Output(port))
+		p.output(n, matches{receiver.is(port)}, of.Output(port))
 		p.guard(i)
 		// A packet must be for the address that its ACLs have judged, unless it is for a router.
 		its := here.and(field("dl_dst", i.Given.MAC))

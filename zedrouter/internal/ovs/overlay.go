@@ -27,7 +27,7 @@ func (p *Pipeline) overlay(n *site.Network) {
 	if n.Tunnel.Local.IsValid() {
 		encapsulate = append(encapsulate, of.SetField(n.Tunnel.Local.String(), "tun_src"))
 	}
-	p.output(n, 1, here.and(receiver.is(tunnelPort)), append(encapsulate, peers.next())...)
+	p.output(n, here.and(receiver.is(tunnelPort)), append(encapsulate, peers.next())...)
 	for mac, at := range n.Tunnel.MACs {
 		p.add(macs, 2, here.and(field("dl_dst", mac)), receiver.set(tunnelPort), peer.set(number(at)))
 	}

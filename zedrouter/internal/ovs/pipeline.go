@@ -214,11 +214,11 @@ func (p *Pipeline) network(n *site.Network) {
 }
 
 // output adds the flows that hand a judged packet to a port. A connection exists only from then on.
-func (p *Pipeline) output(n *site.Network, priority int, when matches, then ...of.Action) {
+func (p *Pipeline) output(n *site.Network, when matches, then ...of.Action) {
 	// Outside a clone, the action would clear what the ACLs of a flood's other receivers match on.
 	commit := word(fmt.Sprintf("clone(ct(commit,zone=%d))", firstZone+n.Number))
-	p.add(deliver, 2*priority, when, then...)
+	p.add(deliver, 2, when, then...)
 	for _, v := range versions {
-		p.add(deliver, 2*priority+1, when.and(v.is, word("ct_state=+trk+new")), append(actions{commit}, then...)...)
+		p.add(deliver, 3, when.and(v.is, word("ct_state=+trk+new")), append(actions{commit}, then...)...)
 	}
 }

@@ -49,13 +49,13 @@ func (p *Pipeline) switched(n *site.Network) {
 		switch {
 		case i.VLAN != 0:
 			p.add(classify, 1, from.and(untagged), p.enter(n, port, netip.Addr{}, tag.set(tagged(i.VLAN)), guard)...)
-			p.output(n, 1, to.and(tag.masked(tagged(i.VLAN), tagMask)), setTag(0), of.Output(port))
+			p.output(n, to.and(tag.masked(tagged(i.VLAN), tagMask)), setTag(0), of.Output(port))
 		case n.Tagless():
 			p.add(classify, 1, from.and(untagged), p.enter(n, port, netip.Addr{}, tag.set(0), guard)...)
-			p.output(n, 1, to, setTag(0), of.Output(port))
+			p.output(n, to, setTag(0), of.Output(port))
 		default:
 			p.add(classify, 1, from, p.enter(n, port, netip.Addr{}, keepTag, guard)...)
-			p.output(n, 1, to, giveTag, of.Output(port))
+			p.output(n, to, giveTag, of.Output(port))
 		}
 		p.watchAddresses(i)
 	}
@@ -87,10 +87,10 @@ func (p *Pipeline) uplink(n *site.Network) {
 	case n.Port == "":
 	case n.VLAN != 0:
 		p.add(classify, 1, from.and(of.VLANTCI(uint16(tagged(n.VLAN)), tagMask)), p.enter(n, port, netip.Addr{}, tag.set(0), sort)...)
-		p.output(n, 1, to, setTag(tagged(n.VLAN)), of.Output(port))
+		p.output(n, to, setTag(tagged(n.VLAN)), of.Output(port))
 	default:
 		p.add(classify, 1, from, p.enter(n, port, netip.Addr{}, keepTag, sort)...)
-		p.output(n, 1, to, giveTag, of.Output(port))
+		p.output(n, to, giveTag, of.Output(port))
 		for _, vlan := range n.OthersVLANs {
 			p.add(classify, 2, from.and(of.VLANTCI(uint16(tagged(vlan)), tagMask)))
 			p.add(deliver, 4, to.and(tag.masked(tagged(vlan), tagMask)))
