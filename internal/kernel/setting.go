@@ -82,7 +82,7 @@ type SettingDriver struct {
 }
 
 // NewSettingDriver returns a driver that keeps its record in ledger. The needs are those of
-// every setting that exists.
+// every setting that is to be given back.
 func NewSettingDriver(h *Host, ledger *Ledger, needs ...reconcile.Need) *SettingDriver {
 	return &SettingDriver{ledger: ledger, needs: needs, Serial: Serial[Setting]{h, func(links Links, change reconcile.Change[Setting]) error {
 		if change.Want != nil {
@@ -123,7 +123,8 @@ func (d *SettingDriver) Observe() (map[string]Setting, error) {
 		}
 	}
 	for _, s := range d.wanted {
-		if s.Value = s.Read(links); s.Value != "" {
+		// It is there whatever its value, so nothing must wait for it to go.
+		if s.Value, s.Requires = s.Read(links), nil; s.Value != "" {
 			observed[s.Name()] = s
 		}
 	}
