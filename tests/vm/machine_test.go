@@ -48,8 +48,17 @@ type machine struct {
 	console string
 }
 
-// boot returns when the guest takes commands.
+// boot returns when the guest takes commands. Now and then an emulated boot hangs, before anything
+// of holdfast has run, so it gets a second try.
 func boot(persist disk, kind hardware) (*machine, error) {
+	m, err := powerOn(persist, kind, *patience/4)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return powerOn(persist, kind, *patience)
+	}
+	return m, err
+}
+
+func powerOn(persist disk, kind hardware, limit time.Duration) (*machine, error) {
 	qemu, err := qemuCommand(persist, kind)
 	if err != nil {
 		return nil, err
@@ -73,7 +82,7 @@ func boot(persist disk, kind hardware) (*machine, error) {
 	}
 	m := &machine{qemu: qemu, shell: near, output: bufio.NewReader(near), console: console.Name()}
 	// The guest drops what is sent before its shell has opened the port.
-	if _, _, err := m.readUntil("ready"); err != nil {
+	if _, _, err := m.readUntil("ready", limit); err != nil {
 		m.close()
 		return nil, fmt.Errorf("boot: %w", err)
 	}
@@ -129,7 +138,7 @@ func (m *machine) run(script string) (string, error) {
 	if _, err := fmt.Fprintf(m.shell, "(eval %s) </dev/null 2>&1; echo %s$?\n", quote(script), end); err != nil {
 		return "", m.silent(err)
 	}
-	output, status, err := m.readUntil(end)
+	output, status, err := m.readUntil(end, *patience)
 	if err == nil && status != "0" {
 		err = errors.New("exit status " + status)
 	}
@@ -137,8 +146,8 @@ func (m *machine) run(script string) (string, error) {
 }
 
 // readUntil returns what the guest prints before a mark, and the rest of the mark's line.
-func (m *machine) readUntil(mark string) (before, after string, err error) {
-	if err := m.shell.SetReadDeadline(time.Now().Add(*patience)); err != nil {
+func (m *machine) readUntil(mark string, limit time.Duration) (before, after string, err error) {
+	if err := m.shell.SetReadDeadline(time.Now().Add(limit)); err != nil {
 		return "", "", m.silent(err)
 	}
 	var output strings.Builder
