@@ -7,6 +7,7 @@ LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
 PACKAGES := iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
+PACKAGES += containernetworking-plugins podman crun
 # What makes and runs the guest of the VM tests.
 PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 
@@ -17,18 +18,23 @@ AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOL
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.
 VM_TESTS := ./tests/vm
 
-.PHONY: build test test-vm packages lint generate fuzz bench clean
+.PHONY: build test test-vm test-vm-all packages lint generate fuzz bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
 
 test: packages build
+	$(GO) build -o $(dir $(PROGRAM)) tool
 	$(GO) test $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS) $(VM_TESTS))")
 	$(GO) test $(TESTFLAGS) -count=1 -timeout 20m -parallel 4 -exec '$(AS_ROOT)' $(ROOT_TESTS)
 	$(MAKE) test-vm
 
 test-vm: packages
 	$(GO) test $(TESTFLAGS) -count=1 -timeout 30m $(VM_TESTS)
+
+test-vm-all: packages
+	$(GO) test $(TESTFLAGS) -count=1 -timeout 90m $(VM_TESTS) -patience 20m -transitions 12 -e2e acl,reboot,ipv6,ovs-restart \
+		-ovs $$(grep -l BACKEND tests/e2e/testdata/*.txtar tests/vm/testdata/kernel/*.txtar | xargs basename -s .txtar | paste -sd,)
 
 packages:
 	@for package in $(PACKAGES); do \

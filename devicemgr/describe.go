@@ -140,6 +140,9 @@ func (m *manager) describeClaim(c *status.Claim, s sight, app string) {
 	vf, h := s.VFs[c.VF], s.target.holders[c.VF]
 	link, hasNamespace := s.inApps[c.VF]
 	switch {
+	case s.heldElsewhere(vf) && s.inContainers[vf.PCI] != "":
+		c.Condition = service.Pending("container %s holds it", s.inContainers[vf.PCI])
+		return
 	case s.heldElsewhere(vf) || s.custody.Functions[c.VF].Holder != app:
 		c.Condition = service.Pending("another program holds it")
 		return

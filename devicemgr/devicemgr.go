@@ -14,10 +14,11 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/expected"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/devicemgr/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -57,6 +58,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	d := &driver{
 		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs, logDir: filepath.Join(s.Dirs.Runtime, layout.Devicemgr, "pf_bb_config"),
 		work: map[string]work{}, failures: map[string]map[string]failure{}, helpers: map[string]int{},
+		containers: container.FollowFunctions(s.Dirs),
 	}
 	d.ports.Store(new([]config.Port))
 	// Links change all the time, and the next sweep is soon enough for the few that are cards'.

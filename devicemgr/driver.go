@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
-	"github.com/holdfast-edge/holdfast/devicemgr/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -30,11 +31,12 @@ type waiting struct{ error }
 
 // driver reconciles cards. Each has its own goroutine while it changes, so one that hangs holds up no other.
 type driver struct {
-	root   sysfs.Root
-	dirs   layout.Dirs
-	logDir string
-	host   *kernel.Host
-	book   *book
+	root       sysfs.Root
+	dirs       layout.Dirs
+	logDir     string
+	host       *kernel.Host
+	book       *book
+	containers *container.Functions
 	// ports is those of the accepted config.
 	ports atomic.Pointer[[]config.Port]
 	// targets and sights are the loop's own: what it wants now, and what it last saw.

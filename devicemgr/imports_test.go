@@ -11,7 +11,7 @@ import (
 func TestInventoryHasNoWayToWriteWhatIsExpected(t *testing.T) {
 	for dir, forbidden := range map[string][]string{
 		"internal/inventory": {"expected", "pubsub", "persist", "layout", "service", "os"},
-		"internal/sysfs":     {"expected", "pubsub", "persist", "layout", "service"},
+		"../internal/sysfs":  {"expected", "pubsub", "persist", "layout", "service"},
 		"internal/expected":  {"inventory", "sysfs", "os"},
 	} {
 		pkg, err := build.ImportDir(dir, 0)

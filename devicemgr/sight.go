@@ -25,6 +25,8 @@ type sight struct {
 	// inApps has, by index, each claimed VF's interface in its app's namespace. There is no entry
 	// while that namespace does not exist, and a nil one while the interface is elsewhere.
 	inApps map[int]*kernel.Link
+	// inContainers has, by PCI address, the VFs that the CNI plugin has handed out.
+	inContainers map[string]string
 	// job is pf_bb_config's, and digest is what it would leave in the custody.
 	job    fec.Job
 	digest string
@@ -41,6 +43,7 @@ func (d *driver) look(t target) sight {
 	if s.Interface != "" && d.root.Real() {
 		s.links, _ = d.host.Links()
 	}
+	s.inContainers = d.containers.Held()
 	for index, h := range t.holders {
 		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.namespace != "" {
 			if link, err := findInNamespace(h.namespace, s.VFs[index].PCI); err == nil {
@@ -68,9 +71,10 @@ func (s sight) hasNetdev(vf status.VF) bool {
 	return inventory.IsNIC(s.Class) && vf.Driver != "" && config.HasNetdev(vf.Driver)
 }
 
-// heldElsewhere reports whether another program has taken a VF's interface.
+// heldElsewhere reports whether a container has a VF, or another program its interface.
 func (s sight) heldElsewhere(vf status.VF) bool {
-	return s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil && s.custody.Functions[vf.Index].Holder == ""
+	return s.custody.Functions[vf.Index].Holder == "" &&
+		(s.inContainers[vf.PCI] != "" || s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil)
 }
 
 // findInNamespace returns a function's interface, or nil if that is not there.

@@ -86,8 +86,11 @@ func describeApp(app *site.App, problems []config.Problem, result linux.Result) 
 	for index, i := range s.Interfaces {
 		if !i.Done() && (s.Done() || i.State == status.Error && s.State != status.Error) {
 			s.Condition = i.Condition
-			s.Reason = fmt.Sprintf("interface eth%d: %s", index, i.Reason)
+			s.Reason = fmt.Sprintf("interface %s: %s", app.Members[index].Inner(), i.Reason)
 		}
+	}
+	if c := app.Container; c != nil {
+		s.Container = &status.Container{ID: c.Container, Interface: c.Interface, Network: c.Network}
 	}
 	if !app.Inactive {
 		s.Netns = app.Namespace

@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/sirupsen/logrus"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
@@ -37,12 +40,15 @@ type Options struct {
 
 type router struct {
 	*service.Service
-	backend *linux.Backend
-	intake  *service.Intake
-	book    *allocationBook
+	backend    *linux.Backend
+	intake     *service.Intake
+	book       *allocationBook
+	containers *containers
 
 	ports *service.Upstream[status.Port]
 	fed   fdb.View
+	// fedApplied numbers the last commit of the feeds that is in force, as far as it can be.
+	fedApplied uint64
 
 	selector *failover.Selector
 	site     *site.Site
@@ -99,6 +105,12 @@ func Run(ctx context.Context, options Options) error {
 	if r.intake, err = r.NewIntake(ctx, view); err != nil {
 		return err
 	}
+	if r.containers, err = openContainers(ctx, r.Service); err != nil {
+		return err
+	}
+	r.intake.Judge = func(next, running config.Config) config.Verdict {
+		return r.containers.judge(next, running, r.book.stored)
+	}
 	r.ports = service.Follow(ctx, r.Service, layout.Nim, status.Ports)
 	r.fed = fdb.Follow(r.Dirs)
 	pubsub.Watch(ctx, r.Wake, r.Dirs.Feeds())
@@ -118,15 +130,32 @@ func (r *router) lastNetworks() map[string]status.Network {
 	return networks
 }
 
-func (r *router) pass(ctx context.Context) {
+// accept takes a new config or the news of containers, and reports whether it has.
+func (r *router) accept() bool {
 	var allocated ipam.Allocations
-	accepted := r.intake.Update(func(b *pubsub.Batch, running config.Config, revision layout.Revision) (err error) {
+	prepare := func(b *pubsub.Batch, running config.Config, revision layout.Revision) (err error) {
+		r.containers.put(b)
 		allocated, err = r.book.allocate(b, running, revision.Restored != r.intake.Restored)
 		return err
-	})
-	if accepted {
-		r.book.stored = allocated
 	}
+	news := r.containers.review(r.backend.LinkedApps)
+	accepted := r.intake.Update(prepare)
+	var err error
+	if !accepted && news && r.intake.Generation != 0 {
+		if err = r.intake.Again(prepare); err != nil {
+			err = fmt.Errorf("%s cannot store a change of containers: %w", r.Name, err)
+		}
+		accepted = err == nil
+	}
+	if r.WarnOf("containers", err); accepted {
+		r.book.stored = allocated
+		r.containers.take()
+	}
+	return accepted
+}
+
+func (r *router) pass(ctx context.Context) {
+	accepted := r.accept()
 	portsChanged := r.ports.Update()
 	// After the config, since the entries of a network that has gone are pruned before the next one.
 	fed := r.fed.Update().Sequence
@@ -137,7 +166,7 @@ func (r *router) pass(ctx context.Context) {
 		return
 	}
 	if r.selector.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
-		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.Dirs.Namespaces())
+		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.containers.held, r.Dirs.Namespaces())
 		r.selector.Choose(ctx, r.site)
 	}
 
@@ -167,12 +196,31 @@ func (r *router) pass(ctx context.Context) {
 		r.Wake()
 	}
 
+	if !underWay(result.Report) {
+		r.fedApplied = fed
+	}
+	progress.Upstream[layout.Feeds] = r.fedApplied
 	progress.Unfinished = service.Unfinished(result.Report)
 	networksShown, appsShown := r.networks.Put(&b, r.Log, networks), r.apps.Put(&b, r.Log, apps)
+	answered := r.containers.answer(&b, r.site, result, apps)
 	if r.Report(&b, progress) {
 		networksShown()
 		appsShown()
+		answered()
 	}
+	if r.Sweeping() {
+		_ = r.containers.prune(ctx) // What it leaves does no harm, and the next sweep tries again.
+	}
+}
+
+// underWay reports whether an operation has outlasted the pass.
+func underWay(report *reconcile.Report) bool {
+	for _, items := range report.Unsettled {
+		if slices.ContainsFunc(items, func(item reconcile.Unsettled) bool { return item.Err == nil && len(item.Waits) == 0 }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Teardown removes all that the service has made in the system. The service must not be running.

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/holdfast-edge/holdfast/internal/cni"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -40,7 +41,12 @@ func invalid(format string, args ...any) error {
 	return exitError{exitInvalid, fmt.Errorf(format, args...)}
 }
 
+var usualDirs = layout.Dirs{Persist: "/persist/holdfast", Runtime: "/run/holdfast"}
+
 func main() {
+	if cni.Called() {
+		os.Exit(cni.Main(usualDirs))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal, or one that the command does not heed at once, ends the program.
 	context.AfterFunc(ctx, stop)
@@ -88,8 +94,8 @@ func (c *cli) root() *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return c.begin(command) },
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.dirs.Persist, "persist", "/persist/holdfast", "`directory` that survives a reboot")
-	flags.StringVar(&c.dirs.Runtime, "runtime", "/run/holdfast", "`directory` that is empty after a reboot")
+	flags.StringVar(&c.dirs.Persist, "persist", usualDirs.Persist, "`directory` that survives a reboot")
+	flags.StringVar(&c.dirs.Runtime, "runtime", usualDirs.Runtime, "`directory` that is empty after a reboot")
 	fromEnvironment(flags)
 	root.AddCommand(
 		c.demoCommand(), c.runCommand(), c.serviceCommand(), c.checkCommand(), c.convertCommand(), c.fdbCommand(), c.planCommand(),

@@ -23,7 +23,7 @@ func (c *cli) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, c.readStatus().Devices, document.Config)
+			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, stored.Containers, c.readStatus().Devices, document.Config)
 			if c.json {
 				return printJSON(plan)
 			}

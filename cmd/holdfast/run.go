@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast-edge/holdfast/devicemgr"
+	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/internal/supervise"
@@ -158,6 +159,7 @@ func (c *cli) teardownCommand() *cobra.Command {
 				return fmt.Errorf("%s is running; stop the services first", name)
 			}
 			err := errors.Join(
+				bridge.Teardown(ctx, c.dirs, sysfs),
 				devicemgr.Teardown(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: sysfs}),
 				zedrouter.Teardown(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}),
 				nim.Teardown(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}))

@@ -41,7 +41,9 @@ func (c *cli) showObject(now status.Node, name string) error {
 		only.Devices = withID(stored.Asked.Devices, found.ID)
 		return report(c, found, only, only.Devices, now.Devices[found.index])
 	default:
-		only.Apps = withID(stored.Asked.Apps, found.ID)
+		if only.Apps = withID(stored.Asked.Apps, found.ID); now.Apps[found.index].Container != nil {
+			only.Apps = withID(stored.Running.Apps, found.ID)
+		}
 		return report(c, found, only, only.Apps, now.Apps[found.index])
 	}
 }

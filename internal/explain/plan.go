@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -42,9 +43,9 @@ type Disruption struct {
 }
 
 // NewPlan compares what runs, with its allocations and its cards as they are, to what would run after next is applied.
-func NewPlan(running config.Config, given ipam.Allocations, cards []status.Device, next config.Config) Plan {
+func NewPlan(running config.Config, given ipam.Allocations, containers map[string]container.Attachment, cards []status.Device, next config.Config) Plan {
 	before := newState(running, ipam.Allocate(running, ipam.Sources{Stored: given}))
-	accepted := config.Accept(next, running).Running
+	accepted := container.Accept(next, running, before.given, containers, nil).Running
 	after := newState(accepted, ipam.Allocate(accepted, ipam.Sources{Stored: before.given}))
 
 	plan := Plan{Disrupted: []Disruption{}, Changes: []Change{}}
@@ -55,7 +56,10 @@ func NewPlan(running config.Config, given ipam.Allocations, cards []status.Devic
 	}
 	plan.Changes = append(plan.Changes, changes(config.KindPort, running.Ports, accepted.Ports)...)
 	plan.Changes = append(plan.Changes, changes(config.KindNetwork, running.Networks, accepted.Networks)...)
-	plan.Changes = append(plan.Changes, changes(config.KindApp, running.Apps, accepted.Apps)...)
+	// A container's app changes only in that it comes to ask for what it has.
+	plan.Changes = append(plan.Changes, slices.DeleteFunc(changes(config.KindApp, running.Apps, accepted.Apps), func(c Change) bool {
+		return c.Action == "change" && containers[c.ID].Nonce != ""
+	})...)
 	plan.Changes = append(plan.Changes, changes(config.KindDevice, running.Devices, accepted.Devices)...)
 	plan.Destroyed = destructions(running, accepted, cards)
 	for _, app := range running.Apps {

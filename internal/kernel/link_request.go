@@ -89,6 +89,17 @@ func (c *Conn) MoveLink(index, namespace int, name string) error {
 	return c.change(unix.RTM_NEWLINK, 0, header, Uint32(unix.IFLA_NET_NS_FD, namespace), Text(unix.IFLA_IFNAME, name))
 }
 
+// ChangeDown takes a link down and changes it, which may give it another name or namespace.
+func (c *Conn) ChangeDown(index int, attrs ...Attr) error {
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index, header.Change = int32(index), unix.IFF_UP
+	// The kernel would look at the flags last, and refuse to rename a link that is up.
+	if err := c.change(unix.RTM_NEWLINK, 0, header); err != nil {
+		return err
+	}
+	return c.change(unix.RTM_NEWLINK, 0, linkRequest(header, attrs)...)
+}
+
 // DeleteLink deletes one link.
 func (c *Conn) DeleteLink(name string) error {
 	return c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, name))

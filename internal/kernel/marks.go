@@ -9,6 +9,8 @@ const (
 
 	// PortGroup is the group of the bonds, VLANs and bridges that nim makes.
 	PortGroup = 0x68660010
+	// ContainerGroup is the group of the veths that the CNI plugin makes for other programs' bridges.
+	ContainerGroup = 0x68660020
 	// RouterProtocol marks zedrouter's routes and rules.
 	RouterProtocol = 104
 	// PortProtocol marks nim's routes and rules.

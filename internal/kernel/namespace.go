@@ -15,6 +15,8 @@ import (
 
 const ownNamespace = "/proc/thread-self/ns/net"
 
+var errNoNamespace = errors.New("not a network namespace")
+
 // OpenNamespace opens the network namespace at path.
 func OpenNamespace(path string) (*os.File, error) {
 	// Opening anything else could block, or have effects of its own.
@@ -32,7 +34,7 @@ func OpenNamespace(path string) (*os.File, error) {
 		}
 		_ = unix.Close(fd)
 	}
-	return nil, fmt.Errorf("%s is not a network namespace", path)
+	return nil, fmt.Errorf("%s is %w", path, errNoNamespace)
 }
 
 // IsOwnNamespace reports whether path is the calling thread's network namespace.

@@ -66,6 +66,14 @@ func (d Dirs) Feeds() pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", Feeds), Durable: true}
 }
 
+// CNI names the plugin as a publisher. Its State has the containers on other programs' bridges.
+const CNI = "cni"
+
+// Containers is the store in which the CNI plugin asks zedrouter for attachments.
+func (d Dirs) Containers() pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", CNI), Durable: true}
+}
+
 // NamedStore is a store, with its publisher and the topics that it has even when they are empty.
 type NamedStore struct {
 	pubsub.Store
@@ -77,7 +85,7 @@ type NamedStore struct {
 func (d Dirs) Stores() []NamedStore {
 	configTopics := []string{string(probes), string(ports), string(networks), string(apps), string(devices), string(Revisions)}
 	statusTopics := map[string][]string{Nim: {PortStatus, ProbeStatus}, Zedrouter: {NetworkStatus, AppStatus}, Devicemgr: {DeviceStatus, ClaimStatus}}
-	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}, {d.Feeds(), Feeds, nil}}
+	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}, {d.Feeds(), Feeds, nil}, {d.Containers(), CNI, nil}, {d.State(CNI), CNI, nil}}
 	for _, name := range Services {
 		stores = append(stores, NamedStore{d.State(name), name, configTopics},
 			NamedStore{d.Status(name), name, append(statusTopics[name], string(Progress))},

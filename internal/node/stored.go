@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/explain"
 	"github.com/holdfast-edge/holdfast/internal/history"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
@@ -24,8 +25,9 @@ type Stored struct {
 	// Asked is the latest config, which zedagent may not have seen yet. Exists is false without one.
 	Asked  config.Config
 	Exists bool
-	// Running is what zedrouter has accepted.
+	// Running is what zedrouter has accepted, with an app for each of Containers.
 	Running     config.Config
+	Containers  map[string]container.Attachment
 	Allocations ipam.Allocations
 }
 
@@ -36,6 +38,7 @@ func Read(dirs layout.Dirs) (Stored, error) {
 	requested := layout.NewConfigView(dirs.Requests())
 	requests, restored := layout.Requests.Table(requested.Subscriber), ipam.Follow(requested.Subscriber)
 	s := Stored{History: history.Follow(published.Subscriber), Allocations: ipam.Follow(accepted.Subscriber)}
+	s.Containers = container.Attachments.Table(accepted.Subscriber).Items()
 
 	accepted.Update()
 	state := published.Update()
@@ -63,13 +66,18 @@ type Backup struct {
 }
 
 // Verdict is what the node makes of the latest config.
-func (s Stored) Verdict() config.Verdict { return config.Accept(s.Asked, s.Running) }
+func (s Stored) Verdict() config.Verdict {
+	return container.Accept(s.Asked, s.Running, s.Allocations, s.Containers, nil).Verdict
+}
 
 // Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
-// It also returns the problems of those objects.
+// It also returns the problems of those objects. Containers are their runtime's to bring back.
 func (s Stored) Backup() (Backup, []config.Problem) {
-	verdict := s.Verdict()
-	return Backup{Generation: s.Revision.Generation, Config: verdict.Running, Allocations: s.Allocations}, verdict.Problems
+	verdict, given := config.Accept(s.Asked, s.Running), s.Allocations.Clone()
+	for id := range s.Containers {
+		delete(given.Apps, id)
+	}
+	return Backup{Generation: s.Revision.Generation, Config: verdict.Running, Allocations: given}, verdict.Problems
 }
 
 // AnyRunning returns the first of these services that is running, or "".

@@ -17,10 +17,15 @@ type Intake struct {
 	// Revision is zero until a config has been accepted.
 	layout.Revision
 
+	// Judge is [config.Accept], unless the service has apps of its own to add.
+	Judge func(next, running config.Config) config.Verdict
+
 	service *Service
 	view    *layout.ConfigView
 	// judged is false until Problems is known, as only what runs is stored.
 	judged bool
+	// asked is the last config that could be read, or else what ran at the start.
+	asked config.Config
 }
 
 // NewIntake loads the accepted config, and wakes the service when view has a new one.
@@ -30,12 +35,14 @@ func (s *Service) NewIntake(ctx context.Context, view *layout.ConfigView) (*Inta
 		return nil, fmt.Errorf("read the accepted config: %w", err)
 	}
 	pubsub.Watch(ctx, s.Wake, s.Dirs.State(layout.Zedagent))
-	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view}, nil
+	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, Judge: config.Accept, service: s, view: view, asked: running}, nil
 }
 
-// Update accepts a new config if there is one, and reports whether it did. The service adds to
-// the same commit what it must store before it acts.
-func (in *Intake) Update(prepare func(b *pubsub.Batch, running config.Config, revision layout.Revision) error) bool {
+// Prepare adds to the commit of a config what the service must store before it acts.
+type Prepare func(b *pubsub.Batch, running config.Config, revision layout.Revision) error
+
+// Update accepts a new config if there is one, and reports whether it did.
+func (in *Intake) Update(prepare Prepare) bool {
 	s, state, generation := in.service, in.view.Update(), in.view.Revision().Generation
 	switch {
 	case state.Availability == pubsub.NeverPublished && in.Generation == 0:
@@ -47,24 +54,35 @@ func (in *Intake) Update(prepare func(b *pubsub.Batch, running config.Config, re
 		s.Warn("config")
 		return false
 	}
-	verdict := config.Accept(in.view.Config(), in.Running)
-	var b pubsub.Batch
-	layout.ChangeConfig(&b, in.Running, verdict.Running)
-	layout.Revisions.Put(&b, layout.Only, in.view.Revision())
-	err := prepare(&b, verdict.Running, in.view.Revision())
-	if err == nil {
-		err = s.State.Commit(&b)
-	}
-	if err != nil {
+	next, before := in.view.Config(), in.Generation
+	if err := in.accept(next, in.view.Revision(), prepare); err != nil {
 		s.Warn("config", fmt.Sprintf("%s cannot store generation %d, and keeps to %d: %v", s.Name, generation, in.Generation, err))
 		return false
 	}
 	s.Warn("config")
-	if generation != in.Generation {
+	if generation != before {
 		s.Log.WithField("generation", generation).Info("accepted a config")
 	}
-	in.Verdict, in.Revision, in.judged = verdict, in.view.Revision(), true
+	in.asked, in.judged = next, true
 	return true
+}
+
+// Again judges the last config anew, for a Judge that has news of its own.
+func (in *Intake) Again(prepare Prepare) error { return in.accept(in.asked, in.Revision, prepare) }
+
+func (in *Intake) accept(next config.Config, revision layout.Revision, prepare Prepare) error {
+	verdict := in.Judge(next, in.Running)
+	var b pubsub.Batch
+	layout.ChangeConfig(&b, in.Running, verdict.Running)
+	layout.Revisions.Put(&b, layout.Only, revision)
+	err := prepare(&b, verdict.Running, revision)
+	if err == nil {
+		err = in.service.State.Commit(&b)
+	}
+	if err == nil {
+		in.Verdict, in.Revision = verdict, revision
+	}
+	return err
 }
 
 // Ledger returns the service's record of what it changed on other owners' links.

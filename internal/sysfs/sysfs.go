@@ -1,4 +1,4 @@
-// Package sysfs reads and writes PCI functions under a sysfs directory.
+// Package sysfs reads and writes PCI functions, and finds their interfaces, under a sysfs directory.
 //
 // A write can block for as long as a driver likes, and holds the function's lock meanwhile. So no
 // read here but [Function.Overridden] is of a file that takes that lock.

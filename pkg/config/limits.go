@@ -7,15 +7,19 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
+// The limits of app interfaces, which those of containers count towards.
 const (
-	maxDepth                = 64
-	maxPorts                = 1000
-	maxDevices              = 1000
-	maxNetworks             = 1000
-	maxInterfaces           = 5000
-	maxInterfacesPerNetwork = 1000
-	maxRules                = 100_000
-	maxNameSize             = 128
+	MaxInterfaces           = 5000
+	MaxInterfacesPerNetwork = 1000
+)
+
+const (
+	maxDepth    = 64
+	maxPorts    = 1000
+	maxDevices  = 1000
+	maxNetworks = 1000
+	maxRules    = 100_000
+	maxNameSize = 128
 	// maxValues stops a small file whose aliases stand for a huge one.
 	maxValues = 4_000_000
 	// maxStoredSize leaves room for the key under which an object is stored.
@@ -41,7 +45,7 @@ func pastLimits(c Config) []Problem {
 	}
 	for _, network := range c.Networks {
 		at := placeOf(KindNetwork, network.Object)
-		check(at, members[network.ID], maxInterfacesPerNetwork, "app interfaces on one network")
+		check(at, members[network.ID], MaxInterfacesPerNetwork, "app interfaces on one network")
 		check(at, storedSize(network), maxStoredSize, "bytes in one object")
 	}
 	for _, port := range c.Ports {
@@ -54,8 +58,8 @@ func pastLimits(c Config) []Problem {
 	check(Place{Field: "probe"}, storedSize(c.Probe), maxStoredSize, "bytes in one object")
 	check(Place{}, len(c.Ports), maxPorts, "ports")
 	check(Place{}, len(c.Networks), maxNetworks, "networks")
-	check(Place{}, len(c.Apps), maxInterfaces, "apps")
-	check(Place{}, interfaces, maxInterfaces, "app interfaces")
+	check(Place{}, len(c.Apps), MaxInterfaces, "apps")
+	check(Place{}, interfaces, MaxInterfaces, "app interfaces")
 	check(Place{}, rules, maxRules, "ACL rules and published ports")
 	return problems
 }

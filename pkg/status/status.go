@@ -131,6 +131,16 @@ type App struct {
 	Netns      string      `json:"netns,omitempty"`
 	Interfaces []Interface `json:"interfaces"`
 	Devices    []Claim     `json:"devices,omitempty"`
+	// Container is set if the CNI plugin has asked for the app.
+	Container *Container `json:"container,omitempty"`
+}
+
+// Container is an attachment as its runtime knows it.
+type Container struct {
+	ID        string `json:"id"`
+	Interface string `json:"interface"`
+	// Network is the name of the CNI config.
+	Network string `json:"network"`
 }
 
 // Interface is the status of one of an app's interfaces.

@@ -32,6 +32,7 @@ type script struct {
 	streams       map[string]func() string
 	refused       *atomic.Uint32
 	machine       *pcisim.Machine
+	containers    *containerRuntime
 	nodes         map[string]*lab.Lab
 }
 
@@ -91,6 +92,7 @@ func runScenarios(t *testing.T, backend config.Backend, word string) {
 	addHostCommands(add)
 	addCardCommands(add)
 	addOVSCommands(add)
+	addContainerCommands(add)
 	root, _ := filepath.Abs("../..")
 	testscript.Run(t, testscript.Params{Files: scenariosWith(word), Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
@@ -134,6 +136,9 @@ func addNodeCommands(add func(string, int, command)) {
 	add("reboot", 0, func(s *script, _ bool, _ []string) {
 		if s.ts.Check(s.Reboot()); s.machine != nil {
 			s.machine.Reboot()
+		}
+		if s.containers != nil {
+			s.ts.Check(s.containers.rebooted())
 		}
 	})
 	add("converge", 0, func(s *script, _ bool, _ []string) { s.converge() })

@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
-// programVariable names a holdfast binary to test in place of a new build.
+// programVariable names a holdfast binary to test in place of a new build. It has cnitool beside it.
 const programVariable = "HOLDFAST_TEST_PROGRAM"
 
 // Program returns the path of the holdfast binary under test.
@@ -45,7 +45,7 @@ func run(work func() int) (int, error) {
 		}
 		defer os.RemoveAll(dir)
 		program := filepath.Join(dir, "holdfast")
-		if out, err := exec.Command("go", "build", "-o", program, "github.com/holdfast-edge/holdfast/cmd/holdfast").CombinedOutput(); err != nil {
+		if out, err := exec.Command("go", "build", "-o", dir, "github.com/holdfast-edge/holdfast/cmd/holdfast", "tool").CombinedOutput(); err != nil {
 			return 0, fmt.Errorf("build holdfast: %w\n%s", err, out)
 		}
 		if err := os.Setenv(programVariable, program); err != nil {

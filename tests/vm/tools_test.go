@@ -51,7 +51,7 @@ var buildPrograms = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	// The guest copies the programs at each boot, so they go without debugging information.
-	if _, err := runTool(tree, nil, "go", "build", "-ldflags=-s", "-o", programs, "./cmd/holdfast", "./tests/vm/nosync"); err != nil {
+	if _, err := runTool(tree, nil, "go", "build", "-ldflags=-s", "-o", programs, "./cmd/holdfast", "./tests/vm/nosync", "tool"); err != nil {
 		return "", err
 	}
 	if _, err := runTool(tree, nil, "go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", programs, "./tests/e2e"); err != nil {

@@ -111,7 +111,7 @@ func (b *Backend) Close() {
 	b.reconciler.Wait()
 	b.ovs.Close()
 	b.servers.close()
-	b.announcer.close()
+	b.announcer.Close()
 	b.guests.events.Close()
 	b.firewall.Close()
 	b.host.Close()

@@ -2,7 +2,6 @@ package linux
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -125,7 +124,7 @@ func (d *linkDriver) fitCarrier(links kernel.Links, have *link, want link) error
 	case want.peer.namespace == "":
 		return errors.Join(err, kernel.SetChecksumOffload(want.name, offload))
 	default:
-		inner := fmt.Sprint("eth", want.peer.index)
+		inner := want.inner
 		if outer := links.ByName[want.name]; have != nil && outer != nil {
 			err = errors.Join(err, visit(want.peer.namespace, outer, func(in inside, _ guest) error {
 				inner = in.link.Name

@@ -26,6 +26,8 @@ type guest struct {
 	up   bool
 	mac  config.MAC
 	mtu  int
+	// tunable is true of a container's.
+	tunable bool
 	// addresses has, of an observed one, all of IPv4 and ours of IPv6.
 	addresses []netip.Prefix
 	// later is true of all but eth0, which get a route of ours to their subnet.
@@ -45,7 +47,7 @@ func (g guest) Needs() []reconcile.Need { return g.needs }
 func guestOf(i *site.Interface, known []neighbour) guest {
 	g := guest{
 		link: i.Given.Link(), up: true, mac: i.Given.MAC, mtu: i.On.LinkMTU, addresses: i.Prefixes(),
-		later: i.Index > 0, routed: i.On.Type == config.Local,
+		later: i.Index > 0, routed: i.On.Type == config.Local, tunable: i.App.Container != nil,
 	}
 	g.needs = []reconcile.Need{linkNeed(g.link, "it is the other end of that")}
 	for _, n := range known {
@@ -57,8 +59,7 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 			g.routes = append(g.routes, kernel.Route{Protocol: kernel.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
 		}
 	}
-	// An address may be used only on its own interface, so with several each needs its own routes.
-	apart := len(i.App.Members) > 1 && !i.App.Router
+	apart := routedApart(i.App)
 	for _, address := range g.addresses {
 		// Of two interfaces on one network, the first is preferred, whichever came up first.
 		if g.unrouted(address) {
@@ -83,6 +84,20 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 	return g
 }
 
+// routedApart is true of an app with several interfaces. An address may be used only on its own
+// one, so each needs its own routes. A container's others may come from another plugin.
+func routedApart(app *site.App) bool {
+	if c := app.Container; c != nil {
+		return c.Slot > 0 || c.Interface != "eth0"
+	}
+	return len(app.Members) > 1 && !app.Router
+}
+
+// keepsMTU also lets a later plugin lower a container's.
+func (g guest) keepsMTU(want guest) bool {
+	return want.mtu == 0 || g.mtu == want.mtu || want.tunable && g.up && g.mtu < want.mtu
+}
+
 // unrouted is true of every IPv6 address too, and is then its mark.
 func (g guest) unrouted(address netip.Prefix) bool { return g.later || address.Addr().Is6() }
 
@@ -105,7 +120,7 @@ func sameItems[T any](a, b []T, same func(T, T) bool) bool {
 }
 
 func (*guestDriver) Compare(have, want guest) reconcile.Difference {
-	return kernel.UpdateUnless(have.up && have.mac == want.mac && (want.mtu == 0 || have.mtu == want.mtu) &&
+	return kernel.UpdateUnless(have.up && have.mac == want.mac && have.keepsMTU(want) &&
 		len(lacking(want.addresses, have.addresses, samePrefix)) == 0 && len(have.surplus(want)) == 0 &&
 		sameItems(have.routes, want.routes, kernel.Route.SameAs) && sameItems(have.rules, want.rules, kernel.Rule.SameAs))
 }
@@ -163,7 +178,7 @@ func (in inside) setUp(have, want guest) error {
 	if have.mac != want.mac {
 		attrs = append(attrs, kernel.Bytes(unix.IFLA_ADDRESS, want.mac[:]...))
 	}
-	if want.mtu != 0 {
+	if !have.keepsMTU(want) {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
 	var err error

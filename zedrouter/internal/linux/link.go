@@ -28,6 +28,9 @@ type link struct {
 	// peer is what a veth is made for. It cannot change.
 	peer    peer
 	peerMAC config.MAC
+	// inner is the name that the other end is made with. A container's is made only in the namespace with that ID.
+	inner     string
+	container kernel.NamespaceID
 	// tunnel cannot change either.
 	tunnel kernel.VXLAN
 	// twin is the name of a veth's other end, if that stays in the node.
@@ -93,7 +96,10 @@ func memberLink(i *site.Interface, guards []reconcile.Need, company []holding) l
 		l.settings.master, l.settings.hairpin = "", false
 	}
 	if i.App.Attach == config.AttachNetns {
-		l.kind, l.peer, l.peerMAC = vethType, peerOf(i), i.Given.MAC
+		l.kind, l.peer, l.peerMAC, l.inner = vethType, peerOf(i), i.Given.MAC, i.Inner()
+	}
+	if c := i.App.Container; c != nil {
+		l.container = c.Namespace
 	}
 	if l.needs = append(l.memberNeeds(i.App.Netns == ""), guards...); i.VLAN != 0 && l.settings.master != "" {
 		l.needs = append(l.needs, kernel.VLANsNeed(i.On.Bridge, "without that the app would be in every VLAN"))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -180,12 +179,14 @@ func (d *linkDriver) create(want link) error {
 		return err
 	}
 	defer namespace.Close()
-	inside := "eth" + strconv.Itoa(want.peer.index)
+	if want.container != (kernel.NamespaceID{}) && want.container.Left(fmt.Sprint("/proc/self/fd/", namespace.Fd())) {
+		return errors.New(want.peer.namespace + notTheContainers)
+	}
 	err = d.host.AddLink(want.name, mark, sendQueue, receiveQueue, kernel.VethAttr(sendQueue, receiveQueue,
-		kernel.Text(unix.IFLA_IFNAME, inside), kernel.Bytes(unix.IFLA_ADDRESS, want.peerMAC[:]...),
+		kernel.Text(unix.IFLA_IFNAME, want.inner), kernel.Bytes(unix.IFLA_ADDRESS, want.peerMAC[:]...),
 		kernel.Uint32(unix.IFLA_NET_NS_FD, int(namespace.Fd()))))
 	if errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("%s already has an interface %s: %w", want.peer.namespace, inside, err)
+		return fmt.Errorf("%s already has an interface %s: %w", want.peer.namespace, want.inner, err)
 	}
 	return kernel.NeedsOption("CONFIG_VETH", err)
 }

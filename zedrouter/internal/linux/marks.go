@@ -29,6 +29,8 @@ type appMark struct {
 	address  netip.Prefix
 	switched bool
 	app      string
+	// container is true if index is a slot, and not a position in the app.
+	container bool
 }
 
 func peerOf(i *site.Interface) peer {
@@ -45,7 +47,11 @@ func aliasOf(i *site.Interface) string {
 	if p.switched {
 		address = append([]byte(switchedPrefix), address...)
 	}
-	return fmt.Sprintf("%seth%d %s %s %s", appAlias, i.Index, i.Given.MAC, address, i.App.ID)
+	position := strconv.Itoa(i.Index)
+	if c := i.App.Container; c != nil {
+		position += fmt.Sprintf(",%.40s,%.8s", c.Network, c.Namespace.Boot)
+	}
+	return fmt.Sprintf("%seth%s %s %s %s", appAlias, position, i.Given.MAC, address, i.App.ID)
 }
 
 func parseAppAlias(alias string) (mark appMark, ok bool) {
@@ -59,9 +65,22 @@ func parseAppAlias(alias string) (mark appMark, ok bool) {
 	if mark.given.MAC.UnmarshalText([]byte(fields[1])) != nil || mark.address.UnmarshalText([]byte(fields[2])) != nil {
 		return appMark{}, false
 	}
+	fields[0], _, mark.container = strings.Cut(fields[0], ",")
 	index, err := strconv.ParseUint(fields[0], 10, 16)
 	mark.index, mark.given.IP, mark.app = int(index), mark.address.Addr(), fields[3]
 	return mark, err == nil
+}
+
+// LinkedApps returns the IDs of the apps that have a link.
+func (b *Backend) LinkedApps() (map[string]bool, error) {
+	links, err := b.host.Links()
+	apps := map[string]bool{}
+	for _, link := range links.ByName {
+		if mark, isApp := parseAppAlias(link.Alias); isApp && link.Own() {
+			apps[mark.app] = true
+		}
+	}
+	return apps, err
 }
 
 // Sources returns what the kernel's links have to say about an allocation.
@@ -83,6 +102,9 @@ func (b *Backend) Sources() (ipam.Sources, error) {
 		if id, isBridge := strings.CutPrefix(link.Alias, networkAlias); isBridge {
 			from.Marked.Networks[id] = ipam.Network{Number: number}
 		} else if mark, isApp := parseAppAlias(link.Alias); isApp {
+			if mark.container {
+				mark.index = 0
+			}
 			interfaces := from.Marked.Apps[mark.app].Interfaces
 			interfaces = append(interfaces, make([]ipam.Interface, max(mark.index+1-len(interfaces), 0))...)
 			interfaces[mark.index] = ipam.Interface{Number: number, MAC: mark.given.MAC, IP: mark.given.IP}

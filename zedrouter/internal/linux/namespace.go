@@ -25,6 +25,8 @@ const (
 	// borrowedEntry begins the ledger's entry for another program's namespace, by which we find
 	// it to clean up once the config no longer names it.
 	borrowedEntry = "namespace "
+
+	notTheContainers = " is no longer the container's namespace"
 )
 
 // namespace is a pin in our directory of namespaces. Being there is its mark.
@@ -91,7 +93,7 @@ func (d *namespaceDriver) note(known *map[string]uint64, now map[string]uint64) 
 
 // borrow looks for the namespaces of other programs, and says by app ID why one cannot be used.
 func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
-	absent, borrowed, users := map[string]string{}, map[string]uint64{}, map[uint64]string{}
+	absent, borrowed, users := map[string]string{}, map[string]uint64{}, map[uint64]*site.App{}
 	for _, app := range apps {
 		if app.Netns == "" || app.Inactive {
 			continue
@@ -107,16 +109,20 @@ func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
 			absent[app.ID] = app.Netns + " is the node's own namespace"
 		case filepath.Dir(filepath.Clean(app.Netns)) == d.dir:
 			absent[app.ID] = app.Netns + " is among the namespaces that holdfast makes"
-		case users[inode] != "":
-			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode])
+		case app.Container != nil && inode != app.Container.Namespace.Inode:
+			absent[app.ID] = app.Netns + notTheContainers
+		case users[inode] != nil && (app.Container == nil || users[inode].Container == nil):
+			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode].Name)
 		default:
-			borrowed[app.Netns], users[inode] = inode, app.Name
-			d.ledger.Note(borrowedEntry+app.Netns, "")
+			// Most containers are given nothing that outlasts their link.
+			if borrowed[app.Netns], users[inode] = inode, app; app.Container == nil || routedApart(app) {
+				d.ledger.Note(borrowedEntry+app.Netns, "")
+			}
 		}
 	}
 	for name := range d.ledger.Entries() {
 		if path, isNamespace := strings.CutPrefix(name, borrowedEntry); isNamespace {
-			if inode := inodeOf(path); users[inode] == "" {
+			if inode := inodeOf(path); users[inode] == nil {
 				borrowed[path] = inode
 			}
 		}

@@ -34,7 +34,7 @@ func (d bridgeDriver) Observe() (map[string]bridge, error) {
 		return nil, err
 	}
 	return map[string]bridge{Bridge: {
-		userspace: db.bridge.Datapath == "netdev", tampered: db.bridge.FailMode.only() != "secure" || len(db.bridge.Protocols) > 0,
+		userspace: db.bridge.Datapath == "netdev", tampered: db.bridge.FailMode.Only() != "secure" || len(db.bridge.Protocols) > 0,
 	}}, nil
 }
 

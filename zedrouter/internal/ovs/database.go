@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 )
 
 // ownerKey is the mark in external_ids.
@@ -26,54 +28,19 @@ type database struct {
 
 type bridgeRow struct {
 	Name      string
-	Ports     set[uuid]
-	FailMode  set[string] `json:"fail_mode"`
-	Datapath  string      `json:"datapath_type"`
-	Protocols set[string]
-	IDs       dictionary `json:"external_ids"`
+	Ports     ovsdb.Set[ovsdb.UUID]
+	FailMode  ovsdb.Set[string] `json:"fail_mode"`
+	Datapath  string            `json:"datapath_type"`
+	Protocols ovsdb.Set[string]
+	IDs       ovsdb.Map `json:"external_ids"`
 }
 
 type interfaceRow struct {
 	Name, Type string
-	Number     set[int] `json:"ofport"`
-	Error      set[string]
-	Options    dictionary
-	IDs        dictionary `json:"external_ids"`
-}
-
-// uuid is ["uuid", TEXT].
-type uuid [2]string
-
-// set is ["set", [VALUE...]], or a lone value.
-type set[T any] []T
-
-func (s *set[T]) UnmarshalJSON(data []byte) error {
-	if list, isSet := bytes.CutPrefix(data, []byte(`["set",`)); isSet {
-		return json.Unmarshal(list[:len(list)-1], (*[]T)(s))
-	}
-	*s = make([]T, 1)
-	return json.Unmarshal(data, &(*s)[0])
-}
-
-// only is zero for an empty set.
-func (s set[T]) only() (value T) {
-	if len(s) > 0 {
-		value = s[0]
-	}
-	return value
-}
-
-// dictionary is ["map", [[KEY, VALUE]...]].
-type dictionary map[string]string
-
-func (d *dictionary) UnmarshalJSON(data []byte) error {
-	var pairs [][2]string
-	err := json.Unmarshal(bytes.TrimSuffix(bytes.TrimPrefix(data, []byte(`["map",`)), []byte("]")), &pairs)
-	*d = dictionary{}
-	for _, pair := range pairs {
-		(*d)[pair[0]] = pair[1]
-	}
-	return err
+	Number     ovsdb.Set[int] `json:"ofport"`
+	Error      ovsdb.Set[string]
+	Options    ovsdb.Map
+	IDs        ovsdb.Map `json:"external_ids"`
 }
 
 // readTable reads one table of what ovs-vsctl prints.
@@ -107,11 +74,11 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 	}
 	var (
 		roots []struct {
-			Datapaths set[string] `json:"datapath_types"`
+			Datapaths ovsdb.Set[string] `json:"datapath_types"`
 		}
 		bridges []bridgeRow
 		ports   []struct {
-			UUID uuid `json:"_uuid"`
+			UUID ovsdb.UUID `json:"_uuid"`
 			Name string
 		}
 		interfaces []interfaceRow
@@ -128,7 +95,7 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 		return db, nil
 	}
 	db.bridge = &bridges[0]
-	members, onBridge := map[uuid]bool{}, map[string]bool{}
+	members, onBridge := map[ovsdb.UUID]bool{}, map[string]bool{}
 	for _, id := range db.bridge.Ports {
 		members[id] = true
 	}

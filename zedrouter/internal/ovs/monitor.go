@@ -7,14 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 )
 
 // retry is how often a daemon that is down is tried.
@@ -123,17 +123,11 @@ func (m *monitor) distrust() {
 
 // followDatabase speaks to the server itself, as ovsdb-client follows only one table, or all with their statistics.
 func (t tools) followDatabase(ctx context.Context, changed func()) error {
-	// The directory's own path may be too long for that of a socket.
-	dir, err := os.Open(t.dir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(t.database())))
+	conn, err := ovsdb.Connect(ctx, "unix:"+t.database())
 	if errors.Is(err, unix.ECONNREFUSED) {
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("%s: %w", t.database(), errors.Unwrap(err))
+		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

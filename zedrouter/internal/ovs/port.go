@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -23,7 +24,7 @@ const (
 	indexKey = "holdfast-ifindex"
 )
 
-var tunnelOptions = dictionary{"key": "flow", "local_ip": "flow", "remote_ip": "flow"}
+var tunnelOptions = ovsdb.Map{"key": "flow", "local_ip": "flow", "remote_ip": "flow"}
 
 // port is a link in the bridge, or the port of the tunnels.
 type port struct {
@@ -55,7 +56,7 @@ func (d portDriver) Observe() (map[string]port, error) {
 	links, err := d.host.Links()
 	observed := map[string]port{}
 	for _, row := range db.ports {
-		p := port{name: row.Name, owner: row.Name, number: row.Number.only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
+		p := port{name: row.Name, owner: row.Name, number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
 		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
 		p.broken = len(row.Error) > 0 || !p.tunnel && (row.Type != "" || row.IDs[indexKey] != indexOf(links, row.Name))
 		p.needs = []reconcile.Need{bridgeNeed}
@@ -98,7 +99,7 @@ func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[p
 	db, _ := d.readDatabase(ctx)
 	refusals := map[string]string{}
 	for _, row := range db.ports {
-		refusals[row.Name] = row.Error.only()
+		refusals[row.Name] = row.Error.Only()
 	}
 	for i, change := range changes {
 		if change.Want == nil || errs[i] != nil || refusals[change.Want.name] == "" {

@@ -1,6 +1,7 @@
 package site
 
 import (
+	"maps"
 	"net/netip"
 	"strings"
 )
@@ -19,16 +20,20 @@ func (a *App) Hostname() string {
 	return strings.Join(labels, ".")
 }
 
-// Names returns the names that the network's resolver answers itself. Hosts go before apps.
+// Names returns the names that the network's resolver answers itself. Hosts go before apps, and
+// those of the config before containers.
 func (n *Network) Names() map[string][]netip.Addr {
-	names := map[string][]netip.Addr{}
+	names, apps := map[string][]netip.Addr{}, map[string][]netip.Addr{}
 	for _, member := range n.Members {
+		into := apps
+		if member.App.Container != nil {
+			into = names
+		}
 		if name := member.App.Hostname(); name != "" {
-			names[name] = append(names[name], member.Given.Addresses()...)
+			into[name] = append(into[name], member.Given.Addresses()...)
 		}
 	}
-	for name, addresses := range n.Hosts {
-		names[name] = addresses
-	}
+	maps.Copy(names, apps)
+	maps.Copy(names, n.Hosts)
 	return names
 }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -93,6 +94,8 @@ type App struct {
 	Members   []*Interface
 	// Router is true if a route goes through the app, which may then use any address.
 	Router bool
+	// Container is nil for an app of the config.
+	Container *container.Attachment
 }
 
 // Interface is an app's interface with its allocation.
@@ -100,9 +103,18 @@ type Interface struct {
 	config.Interface
 	Given ipam.Interface
 	App   *App
+	// Index is the position in the app, or a container's slot.
 	Index int
 	// On is nil if the interface has no valid config.
 	On *Network
+}
+
+// Inner is the interface's name in its namespace.
+func (i *Interface) Inner() string {
+	if c := i.App.Container; c != nil {
+		return c.Interface
+	}
+	return fmt.Sprint("eth", i.Index)
 }
 
 // Exists reports whether the interface is to exist.
@@ -120,7 +132,10 @@ func (i *Interface) Prefixes() (prefixes []netip.Prefix) {
 }
 
 // Resolve builds a site, with no route's port chosen yet. Namespaces of our own are pinned in namespaceDir.
-func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Port, fed map[string]fdb.Entry, namespaceDir string) *Site {
+func Resolve(
+	c config.Config, given ipam.Allocations, ports map[string]status.Port, fed map[string]fdb.Entry,
+	containers map[string]container.Attachment, namespaceDir string,
+) *Site {
 	s := &Site{Ports: resolvePorts(c.Ports, ports), Reported: layout.Sorted(ports)}
 	networks := map[string]*Network{}
 	for _, n := range c.Networks {
@@ -129,11 +144,14 @@ func Resolve(c config.Config, given ipam.Allocations, ports map[string]status.Po
 	}
 	for _, a := range c.Apps {
 		app := &App{App: a, Namespace: a.Netns}
-		if a.Attach == config.AttachNetns && a.Netns == "" {
+		attachment, isContainer := containers[a.ID]
+		if isContainer {
+			app.Container, app.Netns, app.Namespace = &attachment, attachment.Netns, attachment.Netns
+		} else if a.Attach == config.AttachNetns && a.Netns == "" {
 			app.Namespace = layout.NamespacePath(namespaceDir, a.ID)
 		}
 		for index, i := range a.Interfaces {
-			member := &Interface{Interface: i, Given: given.Apps[a.ID].Interfaces[index], App: app, Index: index, On: networks[i.Network]}
+			member := &Interface{Interface: i, Given: given.Apps[a.ID].Interfaces[index], App: app, Index: attachment.Slot + index, On: networks[i.Network]}
 			if app.Members = append(app.Members, member); member.Exists() {
 				member.On.Members = append(member.On.Members, member)
 			}

@@ -1,0 +1,48 @@
+package advertise
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/mdlayher/ndp"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Announcer tells neighbours which MAC has an address now. If that is lost, their entries time out.
+type Announcer struct {
+	// socket is a packet socket that hears nothing, or -1.
+	socket int
+	router bool
+}
+
+// NewAnnouncer speaks in the calling thread's namespace. For an address that may be a gateway it
+// must speak as a router, or hosts drop their routes through it.
+func NewAnnouncer(router bool) Announcer {
+	socket, _ := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	return Announcer{socket, router}
+}
+
+// Close releases the socket.
+func (a Announcer) Close() { _ = unix.Close(a.socket) }
+
+// Announce tells all who are behind a link.
+func (a Announcer) Announce(link int, address netip.Addr, mac config.MAC) {
+	const request = 1
+	to := &unix.SockaddrLinklayer{Ifindex: link, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}
+	protocol, packet := unix.ETH_P_ARP, slices.Concat(short(unix.ARPHRD_ETHER), short(unix.ETH_P_IP), []byte{6, 4}, short(request),
+		mac[:], address.AsSlice(), make([]byte, 6), address.AsSlice())
+	if from := address; address.Is6() {
+		if a.router {
+			from = Router
+		}
+		protocol, to.Addr = unix.ETH_P_IPV6, [8]byte{0x33, 0x33, 0, 0, 0, 1}
+		packet = Discovery(from, &ndp.NeighborAdvertisement{
+			Router: a.router, Override: true, TargetAddress: address, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac[:]}},
+		})
+	}
+	to.Protocol = binary.NativeEndian.Uint16(short(protocol))
+	_ = unix.Sendto(a.socket, packet, 0, to)
+}

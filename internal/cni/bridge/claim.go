@@ -1,0 +1,83 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// errLeaving is in the error of an ADD that needs what an ending container still has.
+var errLeaving = errors.New("that container is ending")
+
+// claim stores a new attachment's record, unless another has its VF or its VF's MAC.
+func (s *survey) claim(ctx context.Context, r record) error {
+	return edit(ctx, s.dirs, func(b *pubsub.Batch, stored map[string]record) error {
+		others := maps.Clone(s.known)
+		maps.Copy(others, stored)
+		for _, other := range layout.Sorted(others) {
+			if err := s.conflict(r, other); err != nil {
+				return err
+			}
+		}
+		if r.VF.PCI != "" && !r.VF.Userspace && r.VF.Name == "" {
+			return call.Laterf("deviceID: the interface of VF %s is not on the node; another program has it", r.VF.PCI)
+		}
+		recordTopic.Put(b, r.Nonce, r)
+		return nil
+	})
+}
+
+func (s *survey) conflict(r, other record) (err error) {
+	switch {
+	case r.VF.PCI == "" || other.Detached:
+		return nil
+	case other.VF.PCI == r.VF.PCI:
+		err = call.Laterf("deviceID: container %s has VF %s", other.Container, r.VF.PCI)
+	case other.VF.Asked == r.VF.Asked && r.VF.Asked != config.MAC{}:
+		err = call.Laterf("container %s has MAC %s on VF %s", other.Container, r.VF.Asked, other.VF.PCI)
+	default:
+		return nil
+	}
+	if _, known := s.known[other.Nonce]; other.Namespace.Left(other.Netns) || known && s.gone(other) {
+		return fmt.Errorf("%w; %w", err, errLeaving)
+	}
+	return err
+}
+
+// unclaimed fails if the node's own config needs a VF, or if devicemgr is still at work on its card.
+// It comes after the claim, as [container.Functions] explains.
+func (s *survey) unclaimed(r record) error {
+	pf, index := s.root.Function(r.VF.PCI).Parent()
+	view := layout.NewClaimView(s.dirs.State(layout.Zedagent))
+	view.Update()
+	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()
+	if port, used := first(now.Ports, func(p status.Port) bool { return !p.Stale && r.VF.Name != "" && p.Interface == r.VF.Name }); used {
+		return call.Invalidf("deviceID: VF %s carries port %q", r.VF.PCI, port.Name)
+	}
+	device, managed := first(c.Devices, func(d config.Device) bool { return d.PCI == pf.PCI })
+	if !managed {
+		return nil
+	}
+	for _, app := range c.Apps {
+		if !app.Inactive && slices.ContainsFunc(app.Devices, func(claim config.Claim) bool { return claim.Device == device.ID && int(claim.VF) == index }) {
+			return call.Invalidf("deviceID: the node's config gives VF %s to app %q", r.VF.PCI, app.Name)
+		}
+	}
+	manager, _ := first(now.Services, func(s status.Service) bool { return s.Name == layout.Devicemgr })
+	switch card, reported := first(now.Devices, func(d status.Device) bool { return d.ID == device.ID }); {
+	case !manager.Running:
+	case !reported || card.Stale:
+		return call.Laterf("deviceID: devicemgr has not reported on device %q", device.Name)
+	case card.State != status.Online:
+		return call.Laterf("deviceID: device %q is %s: %s", device.Name, card.State.Phrase(), card.Reason)
+	}
+	return nil
+}

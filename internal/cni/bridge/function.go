@@ -1,0 +1,200 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// anyName makes the kernel choose one that is free.
+const anyName = "dev%d"
+
+// function is a VF, and how it was found.
+type function struct {
+	PCI string `json:"pci"`
+	// Userspace is true of one on a driver such as vfio-pci, which has no interface.
+	Userspace bool `json:"userspace,omitempty"`
+	// Asked is the MAC that it is given, if any, and OnPF the one that its PF had for it.
+	Asked config.MAC `json:"asked,omitzero"`
+	OnPF  config.MAC `json:"on_pf,omitzero"`
+
+	Name           string     `json:"name,omitempty"`
+	Alias          string     `json:"alias,omitempty"`
+	MAC            config.MAC `json:"mac,omitzero"`
+	MTU            int        `json:"mtu,omitempty"`
+	RepresentorMTU int        `json:"representor_mtu,omitempty"`
+}
+
+// findVF returns a VF's interface if that is on the node.
+func (s *survey) findVF(r record) *kernel.Link {
+	names := s.root.Function(r.VF.PCI).Interfaces()
+	for name, link := range s.links.ByName {
+		if slices.Contains(names, name) || r.Nonce != "" && link.Alias == r.alias() && link.Group != kernel.ContainerGroup {
+			return link
+		}
+	}
+	return nil
+}
+
+// inspectVF fills in a record's function and link. One that is not on the node has no Name.
+func (s *survey) inspectVF(r *record, pci string, mac config.MAC) error {
+	vf := s.root.Function(pci)
+	pf, index := vf.Parent()
+	if index < 0 {
+		return call.Invalidf("deviceID: %.80q is not the PCI address of a VF", pci)
+	}
+	representor := s.links.ByName[vf.Representor()]
+	switch {
+	case representor == nil:
+		return call.Invalidf("deviceID: VF %s has no representor; its card %s needs mode: switchdev", pci, pf.PCI)
+	case vf.Driver() == "":
+		return call.Laterf("deviceID: VF %s is bound to no driver", pci)
+	}
+	r.Link, r.VF = representor.Name, function{PCI: pci, Userspace: !config.HasNetdev(vf.Driver()), Asked: mac, RepresentorMTU: representor.MTU}
+	_, r.VF.OnPF = s.onPF(pci)
+	if link := s.findVF(*r); link != nil {
+		r.VF.Name, r.VF.Alias, r.VF.MAC, r.VF.MTU = link.Name, link.Alias, link.MAC, link.MTU
+	}
+	return nil
+}
+
+// onPF returns the MAC that a PF keeps for a VF, and the way to set it.
+func (s *survey) onPF(pci string) (set func(config.MAC) error, mac config.MAC) {
+	pf, index := s.root.Function(pci).Parent()
+	uplink, err := netlink.LinkByName(pf.Uplink())
+	if err != nil {
+		return func(config.MAC) error { return fmt.Errorf("the PF of %s has no interface: %w", pci, err) }, mac
+	}
+	if info, exists := first(uplink.Attrs().Vfs, func(vf netlink.VfInfo) bool { return vf.ID == index }); exists {
+		copy(mac[:], info.Mac)
+	}
+	return func(mac config.MAC) error { return netlink.LinkSetVfHardwareAddr(uplink, index, mac[:]) }, mac
+}
+
+// bridgeOfVF returns the bridge that holds a VF's uplink, by itself or in a bond of either kind.
+func (s *survey) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error) {
+	pf, _ := s.root.Function(pci).Parent()
+	names := []string{pf.Uplink()}
+	if uplink := s.links.ByName[names[0]]; uplink != nil {
+		if master := s.links.ByIndex[uplink.Master]; master != nil && master.Kind == kernel.BondKind {
+			names = append(names, master.Name)
+		}
+	}
+	for _, name := range names {
+		row, err := readInterface(ctx, s.database, name)
+		if port, exists := first(s.ports, func(p portRow) bool { return slices.Contains(p.Interfaces, row.UUID) }); exists || err != nil {
+			return s.bridgeOf(port), err
+		}
+	}
+	return bridgeRow{}, call.Invalidf("no bridge holds %s, the uplink of VF %s; name one in bridge", names[0], pci)
+}
+
+// handOver gives the container its VF.
+func (s *survey) handOver(r record, mtu int) error {
+	if set, _ := s.onPF(r.VF.PCI); r.VF.Asked != (config.MAC{}) {
+		// Some cards take a MAC only through the PF, and some only through the VF's own interface.
+		if err := set(r.VF.Asked); err != nil && r.VF.Userspace {
+			return fmt.Errorf("set the MAC of VF %s: %w", r.VF.PCI, err)
+		}
+	}
+	namespace, err := kernel.OpenNamespace(r.Netns)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return onNode(func(conn *kernel.Conn) error {
+		if err := conn.SetLinkUp(r.Link, true, linkAttrs(config.MAC{}, mtu)...); err != nil || r.VF.Userspace {
+			return err
+		}
+		index := s.links.ByName[r.VF.Name].Index
+		if err := conn.ChangeDown(index, append(linkAttrs(r.VF.Asked, mtu), aliasAttr(r.alias()))...); err != nil {
+			return fmt.Errorf("set up VF %s: %w", r.VF.PCI, err)
+		}
+		return conn.MoveLink(index, int(namespace.Fd()), r.Interface)
+	})
+}
+
+// bringHome moves the link that is picks from a container to the node, under a name or a pattern for one.
+func bringHome(netns, name string, is func(*kernel.Link) bool) error {
+	home, err := os.Open("/proc/self/ns/net")
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	return call.Inside(netns, func(conn *kernel.Conn, links kernel.Links) error {
+		for index, link := range links.ByIndex {
+			if is(link) {
+				return conn.ChangeDown(index, kernel.Uint32(unix.IFLA_NET_NS_FD, int(home.Fd())), kernel.Text(unix.IFLA_IFNAME, name))
+			}
+		}
+		return nil
+	})
+}
+
+// releaseVF puts a VF back as it was found, unless a reboot has done that or another container has it by now.
+func (s *survey) releaseVF(r record) error {
+	newer := s.matching(func(o record) bool { return o.VF.PCI == r.VF.PCI && o.Nonce != r.Nonce && !s.gone(o) })
+	if r.Namespace.Rebooted() || len(newer) > 0 {
+		return nil
+	}
+	if !r.VF.Userspace && !r.Namespace.Left(r.Netns) {
+		err := bringHome(r.Netns, anyName, func(l *kernel.Link) bool {
+			return l.Alias == r.alias() || l.Kind == "" && kernel.BusAddress(l.Name) == r.VF.PCI
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return onNode(func(conn *kernel.Conn) (err error) {
+		link, err := s.awaitVF(conn, r)
+		if set, mac := s.onPF(r.VF.PCI); err == nil && mac == r.VF.Asked && mac != r.VF.OnPF {
+			err = set(r.VF.OnPF)
+		}
+		if representor := s.links.ByName[r.Link]; representor != nil && representor.MTU != r.VF.RepresentorMTU {
+			_ = conn.SetLink(r.Link, linkAttrs(config.MAC{}, r.VF.RepresentorMTU)...)
+		}
+		if link == nil || err != nil {
+			return err
+		}
+		return restore(conn, s.links, link, r.VF)
+	})
+}
+
+// awaitVF returns a VF's interface once that is on the node, or nil if it has none. If it stays in a
+// namespace that has no name, its record must stay too, or it would come back with the container's MAC.
+func (s *survey) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err error) {
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		if s.links, err = conn.Links(); err != nil {
+			return nil, err
+		}
+		if link = s.findVF(r); link != nil || r.VF.Userspace || s.links.ByName[r.Link] == nil || !r.Namespace.Left(r.Netns) {
+			return link, nil
+		}
+		if time.Since(began) > leavingPatience {
+			return nil, errAway
+		}
+	}
+}
+
+var errAway = errors.New("its VF has not come back from a namespace that has no name")
+
+func restore(conn *kernel.Conn, links kernel.Links, link *kernel.Link, as function) error {
+	var attrs []kernel.Attr
+	if link.MAC != as.MAC {
+		attrs = linkAttrs(as.MAC, 0)
+	}
+	if as.Name != "" && links.ByName[as.Name] == nil {
+		attrs = append(attrs, kernel.Text(unix.IFLA_IFNAME, as.Name))
+	}
+	return conn.ChangeDown(link.Index, slices.Concat(attrs, linkAttrs(config.MAC{}, as.MTU), []kernel.Attr{aliasAttr(as.Alias)})...)
+}

@@ -1,0 +1,186 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/invoke"
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/container"
+)
+
+// ipamPatience is longer than a DHCP client tries.
+const ipamPatience = 90 * time.Second
+
+// delegate is an IPAM plugin with all that it is called with. Its zero value stands for none.
+type delegate struct {
+	Config map[string]json.RawMessage `json:"config"`
+	Args   string                     `json:"args,omitempty"`
+	// Path is for a release that no runtime has asked for.
+	Path string `json:"path,omitempty"`
+}
+
+type ipamSettings struct {
+	Type string `json:"type"`
+	// DataDir is host-local's.
+	DataDir string `json:"dataDir"`
+}
+
+func (d delegate) settings() (s ipamSettings) {
+	_ = json.Unmarshal(d.Config["ipam"], &s)
+	return s
+}
+
+func (d delegate) network() (name string) {
+	_ = json.Unmarshal(d.Config["name"], &name)
+	return name
+}
+
+func (d delegate) exists() bool { return d.settings().Type != "" }
+
+// lasting leaves out what is only for one call.
+func (d delegate) lasting() delegate {
+	d.Config = maps.Clone(d.Config)
+	for _, key := range []string{"prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"} {
+		delete(d.Config, key)
+	}
+	return d
+}
+
+// run speaks an older version to a plugin that lacks the caller's. To one that lacks the verb, it says nothing.
+func (d delegate) run(ctx context.Context, verb string, o container.Origin, path string) (result types.Result, err error) {
+	if !d.exists() {
+		return nil, nil
+	}
+	path = cmp.Or(path, d.Path)
+	program, err := d.find(path)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, ipamPatience)
+	defer cancel()
+	config, arguments := maps.Clone(d.Config), d.Args
+	if arguments != "" && !strings.Contains(arguments, "IgnoreUnknown=") {
+		arguments = "IgnoreUnknown=1;" + arguments // Some of them are ours.
+	}
+	try := func() (err error) {
+		text, _ := json.Marshal(config)
+		args := &invoke.Args{Command: verb, ContainerID: o.Container, NetNS: o.Netns, IfName: o.Interface, PluginArgsStr: arguments, Path: path}
+		if verb != "ADD" {
+			return invoke.ExecPluginWithoutResult(ctx, program, text, args, nil)
+		}
+		result, err = invoke.ExecPluginWithResult(ctx, program, text, args, nil)
+		return err
+	}
+	if err = try(); err == nil {
+		return result, nil
+	}
+	if info, infoErr := invoke.GetVersionInfo(ctx, program, nil); infoErr == nil {
+		var asked string
+		_ = json.Unmarshal(config["cniVersion"], &asked)
+		switch newest := newestUpTo(asked, info.SupportedVersions()); {
+		case newest == asked || newest == "":
+		case verb == "GC" || verb == "STATUS":
+			return nil, nil
+		default:
+			config["cniVersion"], _ = json.Marshal(newest)
+			delete(config, "prevResult")
+			err = try()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("ipam %s: %w", d.settings().Type, err)
+	}
+	return result, nil
+}
+
+func (d delegate) find(path string) (string, error) {
+	program, err := invoke.FindInPath(d.settings().Type, filepath.SplitList(path))
+	if err != nil {
+		return "", call.Invalidf("ipam: %v", err)
+	}
+	return program, nil
+}
+
+func (d delegate) installed(path string) (err error) {
+	if d.exists() {
+		_, err = d.find(path)
+	}
+	return err
+}
+
+func newestUpTo(limit string, versions []string) (newest string) {
+	for _, v := range versions {
+		fits, _ := version.GreaterThanOrEqualTo(limit, v)
+		if newer, _ := version.GreaterThanOrEqualTo(v, newest); fits && newer {
+			newest = v
+		}
+	}
+	return newest
+}
+
+func (d delegate) reserve(ctx context.Context, o container.Origin, path string) (*types100.Result, error) {
+	answer, err := d.run(ctx, "ADD", o, path)
+	if err != nil && d.reclaim() {
+		answer, err = d.run(ctx, "ADD", o, path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	result, err := types100.NewResultFromResult(answer)
+	if err != nil || len(result.IPs) == 0 || slices.Contains(result.IPs, nil) || slices.Contains(result.Routes, nil) {
+		return nil, errors.Join(fmt.Errorf("ipam %s has given no address", d.settings().Type), err)
+	}
+	return result, nil
+}
+
+func (d delegate) release(ctx context.Context, o container.Origin, path string) error {
+	if o.Namespace.Left(o.Netns) {
+		o.Netns = ""
+	}
+	_, err := d.run(ctx, "DEL", o, path)
+	d.reclaim()
+	return err
+}
+
+// reclaim removes host-local's reservations that have no owner, and reports whether there were any.
+// It makes a file and then fills it, so a kill, a full disk or a power cut leaves one that no DEL matches.
+func (d delegate) reclaim() (found bool) {
+	if d.settings().Type != "host-local" || !filepath.IsLocal(d.network()) {
+		return false
+	}
+	dir := filepath.Join(cmp.Or(d.settings().DataDir, "/var/lib/cni/networks"), d.network())
+	lock, err := os.Open(filepath.Join(dir, "lock"))
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	if unix.Flock(int(lock.Fd()), unix.LOCK_EX) != nil {
+		return false
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if _, err := netip.ParseAddr(entry.Name()); err != nil {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Size() == 0 {
+			found = os.Remove(filepath.Join(dir, entry.Name())) == nil || found
+		}
+	}
+	return found
+}

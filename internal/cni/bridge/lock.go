@@ -1,0 +1,47 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"hash/fnv"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+)
+
+const lockRetry = 2 * time.Millisecond
+
+// locked runs work while it holds the lock of that name, so that calls for other attachments go on
+// beside it. An IPAM plugin inherits the lock: if we are killed, the DEL waits for that to end.
+func (n *node) locked(ctx context.Context, name string, patience time.Duration, work func() error) error {
+	if err := os.MkdirAll(n.dirs.Runtime, 0o755); err != nil {
+		return err
+	}
+	path := filepath.Join(n.dirs.Runtime, "cni.lock")
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT, 0o600)
+	if err != nil {
+		return &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(name))
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1}
+	for deadline := time.Now().Add(patience); ; time.Sleep(lockRetry) {
+		if err = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock); err == nil {
+			break
+		} else if !errors.Is(err, unix.EAGAIN) {
+			return &os.PathError{Op: "lock", Path: path, Err: err}
+		} else if time.Now().After(deadline) || ctx.Err() != nil {
+			return call.Laterf("another call is still at work on %s", name)
+		}
+	}
+	defer func() {
+		lock.Type = unix.F_UNLCK
+		_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock)
+	}()
+	return work()
+}

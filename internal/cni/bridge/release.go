@@ -1,0 +1,156 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	// callPatience is for another call about the same attachment, and sweepPatience for one about another.
+	callPatience, sweepPatience = 2 * time.Minute, 10 * time.Second
+)
+
+// release undoes an attachment, whose lock the caller holds. It goes on past errors, and keeps a
+// record for as long as anything is left.
+func (s *survey) release(ctx context.Context, r record) error {
+	if !r.Detached {
+		if err := s.detach(r); err != nil {
+			return fmt.Errorf("take %s from container %s: %w", r.Interface, r.Container, err)
+		}
+	}
+	// IPAM knows only the key, which a newer attachment may have by now. The port goes last, as it may be the only record.
+	var err error
+	if len(s.matching(func(o record) bool {
+		return o.Key == r.Key && o.Network == r.Network && o.Nonce != r.Nonce && !s.gone(o)
+	})) == 0 {
+		err = s.releaseAddress(ctx, r)
+	}
+	if err == nil {
+		r.IPAM = delegate{}
+	} else if storeErr := s.keep(ctx, r); storeErr != nil {
+		return errors.Join(err, storeErr)
+	}
+	if portErr := s.releasePort(ctx, r); portErr != nil || err != nil {
+		return errors.Join(err, portErr, s.keep(ctx, r))
+	}
+	delete(s.known, r.Nonce)
+	if s.store.Update(); s.records.Items()[r.Nonce].Nonce == "" {
+		return nil
+	}
+	// A record that a full disk keeps goes with a later call.
+	warn(s.drop(ctx, r))
+	return nil
+}
+
+// releaseAddress turns to the call's own config if the recorded one fails, or is lost.
+func (s *survey) releaseAddress(ctx context.Context, r record) error {
+	err := r.IPAM.release(ctx, r.Origin, s.plugins)
+	if (err != nil || r.Netns == "" && !r.Detached) && s.current.exists() && s.current.network() == r.Network {
+		return s.current.release(ctx, r.Origin, s.plugins)
+	}
+	return err
+}
+
+func (s *survey) drop(ctx context.Context, r record) error {
+	return edit(ctx, s.dirs, func(b *pubsub.Batch, _ map[string]record) error {
+		recordTopic.Delete(b, r.Nonce)
+		return nil
+	})
+}
+
+func (s *survey) keep(ctx context.Context, r record) error {
+	r.Detached = true
+	return edit(ctx, s.dirs, func(b *pubsub.Batch, _ map[string]record) error {
+		recordTopic.Put(b, r.Nonce, r)
+		return nil
+	})
+}
+
+func (s *survey) detach(r record) error {
+	if r.VF.PCI != "" {
+		return s.releaseVF(r)
+	}
+	if s.veth(r) == nil {
+		return nil
+	}
+	return deleteLink(r.Link)
+}
+
+func onNode(work func(*kernel.Conn) error) error {
+	conn, err := kernel.Dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return work(conn)
+}
+
+func deleteLink(name string) error {
+	return onNode(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(name)) })
+}
+
+func (s *survey) releasePort(ctx context.Context, r record) error {
+	database := cmp.Or(r.Database, s.database)
+	t, err := s.tables, s.unanswered
+	if database != s.database {
+		t, err = readTables(ctx, database)
+	}
+	if port, exists := first(t.ports, func(p portRow) bool { return p.IDs["owner"] == owner && p.nonce() == r.Nonce }); exists {
+		return removePort(ctx, database, port)
+	}
+	return err
+}
+
+// releaseWhere releases the attachments that match, each under its lock and after a new look.
+func (s *survey) releaseWhere(ctx context.Context, patience time.Duration, matches func(*survey, record) bool) (err error) {
+	for _, r := range s.matching(func(r record) bool { return matches(s, r) }) {
+		err = errors.Join(err, s.locked(ctx, r.AppID(), patience, func() error {
+			now, err := s.survey(ctx)
+			if err != nil {
+				return err
+			}
+			if r, known := now.known[r.Nonce]; known && matches(now, r) {
+				return now.release(ctx, r)
+			}
+			return nil
+		}))
+	}
+	return err
+}
+
+// sweep releases what is gone, without waiting for its DEL. Its caller must hold no lock.
+func (n *node) sweep(ctx context.Context) error {
+	s, err := n.survey(ctx)
+	if err != nil || s.unanswered != nil || len(s.matching(s.gone))+len(s.strays())+len(s.abandoned()) == 0 {
+		return err
+	}
+	// After a reboot many calls come at once, and one does the work of all.
+	return n.locked(ctx, "what is gone", callPatience, func() error {
+		if s, err = n.survey(ctx); err != nil {
+			return err
+		}
+		for _, name := range s.strays() {
+			err = errors.Join(err, deleteLink(name))
+		}
+		for _, port := range s.abandoned() {
+			err = errors.Join(err, s.releaseInherited(ctx, port))
+		}
+		return errors.Join(err, s.releaseWhere(ctx, sweepPatience, (*survey).gone))
+	})
+}
+
+// Teardown releases all attachments that have a record or a link.
+func Teardown(ctx context.Context, dirs layout.Dirs, root string) error {
+	s, err := newNode(dirs, root, "", "").survey(ctx)
+	if err != nil {
+		return err
+	}
+	return s.releaseWhere(ctx, sweepPatience, func(*survey, record) bool { return true })
+}

@@ -1,0 +1,115 @@
+package bridge
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// node is where attachments are looked for.
+type node struct {
+	dirs layout.Dirs
+	root sysfs.Root
+	// database may be empty. Records can name others.
+	database ovsdb.Client
+	// plugins and current are the call's CNI_PATH and IPAM.
+	plugins string
+	current delegate
+
+	store   *pubsub.Subscriber
+	records *pubsub.Table[record]
+}
+
+func newNode(dirs layout.Dirs, root string, database ovsdb.Client, plugins string) *node {
+	store := pubsub.NewSubscriber(dirs.State(layout.CNI))
+	return &node{dirs: dirs, root: sysfs.Root(root), database: database, plugins: plugins, store: store, records: recordTopic.Table(store)}
+}
+
+// survey is all that is known of attachments at one moment.
+type survey struct {
+	*node
+	tables
+	// unanswered is why tables is empty.
+	unanswered error
+	links      kernel.Links
+	// known has each attachment by its nonce, from its record, or else its port, or else its link.
+	known map[string]record
+}
+
+func (n *node) survey(ctx context.Context) (*survey, error) {
+	conn, err := kernel.Dial()
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	// A record is stored before what it describes, so it is read after that.
+	s := &survey{node: n, known: map[string]record{}}
+	if s.links, err = conn.Links(); err != nil {
+		return nil, err
+	}
+	for _, link := range s.links.ByName {
+		if r, marked := recordOfLink(link); marked && link.Group == kernel.ContainerGroup {
+			s.known[r.Nonce] = r
+		}
+	}
+	if n.database != "" {
+		s.tables, s.unanswered = readTables(ctx, n.database)
+	}
+	for _, port := range s.ports {
+		if port.IDs["owner"] == owner {
+			s.known[port.nonce()] = recordOfPort(port, n.database)
+		}
+	}
+	n.store.Update()
+	maps.Copy(s.known, n.records.Items())
+	return s, nil
+}
+
+func (s *survey) matching(matches func(record) bool) []record {
+	return slices.DeleteFunc(layout.Sorted(s.known), func(r record) bool { return !matches(r) })
+}
+
+// veth returns the node's end, if it is ours.
+func (s *survey) veth(r record) *kernel.Link {
+	if link := s.links.ByName[r.Link]; link != nil && link.Group == kernel.ContainerGroup {
+		return link
+	}
+	return nil
+}
+
+// leadsAway is false too of a veth whose other namespace is ending.
+func leadsAway(link *kernel.Link) bool { return link != nil && link.PeerNamespace >= 0 }
+
+// gone reports whether an attachment is seen to have lost both its interface and its container.
+// A namespace may only have lost its name, and an ADD may be under way.
+func (s *survey) gone(r record) bool {
+	switch {
+	case r.Detached || r.Namespace.Rebooted():
+		return true
+	case r.VF.Userspace:
+		return r.Namespace.Left(r.Netns)
+	case r.VF.PCI != "" && s.links.ByName[r.Link] != nil && s.findVF(r) == nil, r.VF.PCI == "" && leadsAway(s.links.ByName[r.Link]):
+		return false
+	}
+	return r.Ended(s.dirs.Boot())
+}
+
+// strays lists the veths of calls that were killed before they could mark them, and whose records are lost.
+func (s *survey) strays() (names []string) {
+	recorded := map[string]bool{}
+	for _, r := range s.known {
+		recorded[r.Link] = true
+	}
+	for name, link := range s.links.ByName {
+		if link.Group == kernel.ContainerGroup && !recorded[name] {
+			names = append(names, name)
+		}
+	}
+	return names
+}

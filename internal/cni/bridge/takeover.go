@@ -1,0 +1,175 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+)
+
+// What ovs-cni has left on a node. Its ports name a namespace and no container, and its records
+// the other way round, so only a DEL ties the two together.
+
+const predecessor = "ovs-cni.network.kubevirt.io"
+
+var cacheDirs = []string{"/var/lib/cni/ovs-cni/cache", "/tmp/ovscache"}
+
+// cached is one of ovs-cni's records. One that cannot be read says nothing.
+type cached struct {
+	Netconf    map[string]json.RawMessage
+	OrigIfName string
+	path       string
+}
+
+func (c cached) text(key string) (value string) {
+	_ = json.Unmarshal(c.Netconf[key], &value)
+	return value
+}
+
+func readCached(path string) (c cached, exists bool) {
+	// Anyone can make files in /tmp.
+	var file, dir unix.Stat_t
+	if unix.Lstat(path, &file) != nil || unix.Lstat(filepath.Dir(path), &dir) != nil ||
+		file.Mode&unix.S_IFMT != unix.S_IFREG || int(file.Uid) != os.Geteuid() || int(dir.Uid) != os.Geteuid() {
+		return c, false
+	}
+	data, _ := os.ReadFile(path)
+	_ = json.Unmarshal(data, &c)
+	c.path = path
+	return c, true
+}
+
+func cacheName(key container.Key) string { return key.Container + "-" + key.Interface }
+
+func (s *survey) inherited() []portRow {
+	return slices.DeleteFunc(slices.Clone(s.ports), func(p portRow) bool { return p.IDs["owner"] != predecessor })
+}
+
+func lostNamespace(p portRow) bool { return kernel.NamespaceID{}.Left(p.IDs["contNetns"]) }
+
+// abandoned lists the inherited ports whose container is gone. A representor's shows no error then.
+func (s *survey) abandoned() []portRow {
+	return slices.DeleteFunc(s.inherited(), func(p portRow) bool {
+		link := s.links.ByName[p.Name]
+		return link != nil && (link.Kind == "veth" && leadsAway(link) || !lostNamespace(p))
+	})
+}
+
+func (s *survey) releaseInherited(ctx context.Context, p portRow) error {
+	if link := s.links.ByName[p.Name]; link != nil && link.Kind == "veth" && !s.root.IsSwitchPort(p.Name) {
+		if err := deleteLink(p.Name); err != nil {
+			return err
+		}
+	}
+	return removePort(ctx, s.database, p)
+}
+
+// inheritedPort returns the port that ovs-cni has made for an interface in a namespace.
+func (s *survey) inheritedPort(netns, name string) (portRow, bool) {
+	return first(s.inherited(), func(p portRow) bool { return netns != "" && p.IDs["contNetns"] == netns && p.IDs["contIface"] == name })
+}
+
+// delInherited is the DEL of an attachment that ovs-cni may have made.
+func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
+	var records []cached
+	pci, name := m.DeviceID, ""
+	for _, dir := range cacheDirs {
+		if c, exists := readCached(filepath.Join(dir, cacheName(m.Key()))); exists && cmp.Or(c.text("name"), m.Name) == m.Name {
+			records, pci, name = append(records, c), cmp.Or(c.text("deviceID"), pci), cmp.Or(name, c.OrigIfName)
+		} else if exists {
+			return nil // It is another config's.
+		}
+	}
+	port, hasPort := s.inheritedPort(m.Netns, m.IfName)
+	if hasPort && pci != "" && !lostNamespace(port) && port.Name == s.root.Function(pci).Representor() {
+		err = bringHome(m.Netns, map[bool]string{true: name, false: anyName}[name != "" && s.links.ByName[name] == nil], func(l *kernel.Link) bool { return l.Name == m.IfName })
+	}
+	if hasPort && err == nil {
+		err = s.releaseInherited(ctx, port)
+	}
+	if err != nil {
+		return err
+	}
+	err = s.nameAgain(pci, name)
+	for _, c := range records {
+		err = errors.Join(err, m.forget(ctx, c, m.Key()))
+	}
+	return err
+}
+
+// nameAgain gives a VF that is on the node, and nobody's, the name that it had.
+func (s *survey) nameAgain(pci, name string) error {
+	if pci == "" || name == "" || len(s.matching(func(r record) bool { return r.VF.PCI == pci })) > 0 {
+		return nil
+	}
+	return onNode(func(conn *kernel.Conn) (err error) {
+		if s.links, err = conn.Links(); err != nil {
+			return err
+		}
+		if link := s.findVF(record{VF: function{PCI: pci}}); link != nil && !link.Up && s.links.ByName[name] == nil {
+			return conn.ChangeDown(link.Index, kernel.Text(unix.IFLA_IFNAME, name))
+		}
+		return nil
+	})
+}
+
+// forget releases a record's address and removes it. IPAM gets the call's config, as a record has only its type.
+func (m *Mode) forget(ctx context.Context, c cached, keys ...container.Key) (err error) {
+	for _, key := range keys {
+		err = errors.Join(err, m.ipam().lasting().release(ctx, container.Origin{Key: key}, m.Path))
+	}
+	if err != nil {
+		return err
+	}
+	return kernel.IgnoreAbsent(os.Remove(c.path))
+}
+
+// collectInherited is the GC of this config's records. Their ports go when their namespaces do.
+func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[container.Key]bool) (err error) {
+	kept := map[string]bool{}
+	for key := range valid {
+		kept[cacheName(key)] = true
+	}
+	for _, dir := range cacheDirs {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			c, exists := readCached(filepath.Join(dir, entry.Name()))
+			if exists && c.text("name") == m.Name && !kept[entry.Name()] {
+				err = errors.Join(err, s.nameAgain(c.text("deviceID"), c.OrigIfName), m.forget(ctx, c, keysOf(entry.Name())...))
+			}
+		}
+	}
+	return err
+}
+
+// keysOf returns each key that a record's name may stand for, as both of its parts can have dashes.
+func keysOf(name string) (keys []container.Key) {
+	for i := max(len(name)-unix.IFNAMSIZ, 1); i < len(name)-1; i++ {
+		if rest, found := strings.CutPrefix(name[i:], "-"); found {
+			keys = append(keys, container.Key{Container: name[:i], Interface: rest})
+		}
+	}
+	return keys
+}
+
+// yield removes the port that ovs-cni has left on the representor of a VF which is free.
+func (s *survey) yield(ctx context.Context, r record) error {
+	port, exists := first(s.ports, func(p portRow) bool { return p.Name == r.Link })
+	switch {
+	case !exists:
+		return nil
+	case port.IDs["owner"] == predecessor && !r.VF.Userspace:
+		return removePort(ctx, s.database, port)
+	}
+	return call.Laterf("deviceID: %s, the representor of VF %s, is already a port of bridge %s", r.Link, r.VF.PCI, s.bridgeOf(port).Name)
+}

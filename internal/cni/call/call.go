@@ -1,0 +1,204 @@
+// Package call reads what a container runtime hands the plugin, and writes the answer.
+package call
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// maxContainerID keeps the ID of a container's app within the limit of a name.
+const maxContainerID = 100
+
+// Call is one run of the plugin.
+type Call struct {
+	*skel.CmdArgs
+	common
+	Dirs layout.Dirs
+	// Keys is the whole config.
+	Keys map[string]json.RawMessage
+	// Invalid is what is wrong with the config. DEL goes on in spite of it, as it follows a failed ADD.
+	Invalid error
+}
+
+// common is what both modes read of a config.
+type common struct {
+	CNIVersion string `json:"cniVersion"`
+	Name       string `json:"name"`
+	Persist    string `json:"persist"`
+	Runtime    string `json:"runtime"`
+
+	RuntimeConfig struct {
+		MAC string `json:"mac"`
+	} `json:"runtimeConfig"`
+	Extra struct {
+		CNI struct {
+			MAC string `json:"mac"`
+		} `json:"cni"`
+	} `json:"args"`
+}
+
+// Errorf returns an error with one of the specification's codes.
+func Errorf(code uint, format string, args ...any) error {
+	return types.NewError(code, fmt.Sprintf(format, args...), "")
+}
+
+// Invalidf is for a config that is wrong.
+func Invalidf(format string, args ...any) error {
+	return Errorf(types.ErrInvalidNetworkConfig, format, args...)
+}
+
+// Laterf is for a call that may work if it is made again.
+func Laterf(format string, args ...any) error { return Errorf(types.ErrTryAgainLater, format, args...) }
+
+// Read takes arguments whose config is known to be a JSON object.
+func Read(args *skel.CmdArgs, dirs layout.Dirs) *Call {
+	c := &Call{CmdArgs: args}
+	_ = json.Unmarshal(args.StdinData, &c.Keys)
+	Decode(c, &c.common)
+	c.Dirs = layout.Dirs{
+		Persist: cmp.Or(c.Persist, os.Getenv("HOLDFAST_PERSIST"), dirs.Persist),
+		Runtime: cmp.Or(c.Runtime, os.Getenv("HOLDFAST_RUNTIME"), dirs.Runtime),
+	}
+	if !filepath.IsAbs(c.Dirs.Persist) || !filepath.IsAbs(c.Dirs.Runtime) {
+		c.Refuse(Invalidf("persist and runtime must be absolute paths, not %q and %q", c.Dirs.Persist, c.Dirs.Runtime))
+		c.Dirs.Persist, _ = filepath.Abs(c.Dirs.Persist)
+		c.Dirs.Runtime, _ = filepath.Abs(c.Dirs.Runtime)
+	}
+	return c
+}
+
+// Refuse notes the first thing that is wrong with the config.
+func (c *Call) Refuse(err error) { c.Invalid = cmp.Or(c.Invalid, err) }
+
+// Decode reads as much of the config as fits.
+func Decode[T any](c *Call, into *T) {
+	data, _ := json.Marshal(c.Keys)
+	err := json.Unmarshal(data, into)
+	if wrong, isType := errors.AsType[*json.UnmarshalTypeError](err); isType {
+		c.Refuse(Errorf(types.ErrDecodingFailure, "config key %q cannot be %s; it takes %s", wrong.Field, wrong.Value, wrong.Type))
+	} else if err != nil {
+		c.Refuse(Errorf(types.ErrDecodingFailure, "config: %v", err))
+	}
+}
+
+// Has reports whether the config has a key that is not empty.
+func (c *Call) Has(key string) bool {
+	return !slices.Contains([]string{"", "null", `""`, "{}", "[]"}, strings.Join(strings.Fields(string(c.Keys[key])), ""))
+}
+
+// Key names the call's attachment.
+func (c *Call) Key() container.Key {
+	return container.Key{Container: c.ContainerID, Interface: c.IfName}
+}
+
+// Arg returns a value of CNI_ARGS.
+func (c *Call) Arg(name string) string {
+	for pair := range strings.SplitSeq(c.Args, ";") {
+		if key, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(key), name) {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// MAC returns the one that the runtime asks for, or zero.
+func (c *Call) MAC() (mac config.MAC, err error) {
+	text := cmp.Or(c.Arg("MAC"), c.RuntimeConfig.MAC, c.Extra.CNI.MAC)
+	if text == "" {
+		return mac, nil
+	}
+	if err = mac.UnmarshalText([]byte(text)); err == nil && (mac[0]&1 != 0 || mac == config.MAC{}) {
+		err = fmt.Errorf("%s is no interface's address", mac)
+	}
+	switch {
+	case err == nil:
+		return mac, nil
+	case c.Arg("MAC") != "":
+		return mac, Errorf(types.ErrInvalidEnvironmentVariables, "CNI_ARGS: MAC: %v", err)
+	}
+	return mac, Invalidf("mac: %v", err)
+}
+
+// Begin checks all that an ADD needs in either mode, and names the new attachment.
+func (c *Call) Begin() (o container.Origin, err error) {
+	if _, err = c.previous(); c.Invalid != nil || err != nil {
+		return o, cmp.Or(c.Invalid, err)
+	}
+	o = container.Origin{Key: c.Key(), Network: c.Name, Nonce: rand.Text()}
+	o.Netns, _ = filepath.Abs(c.Netns)
+	o.Namespace, err = kernel.IdentifyNamespace(c.Netns)
+	switch wrong := types.ErrInvalidEnvironmentVariables; {
+	case err != nil:
+		return o, Errorf(wrong, "CNI_NETNS: %v", err)
+	case kernel.IsOwnNamespace(c.Netns):
+		return o, Errorf(wrong, "CNI_NETNS: %s is the node's own namespace", c.Netns)
+	case len(c.ContainerID) > maxContainerID:
+		return o, Errorf(wrong, "CNI_CONTAINERID is past the limit of %d bytes", maxContainerID)
+	case strings.Contains(c.IfName, "%"):
+		return o, Errorf(wrong, "CNI_IFNAME: the kernel would take %q for a pattern", c.IfName)
+	}
+	err = Inside(c.Netns, func(_ *kernel.Conn, links kernel.Links) error {
+		if links.ByName[c.IfName] != nil {
+			return Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: %s already has an interface %s", c.Netns, c.IfName)
+		}
+		return c.Dirs.StampBoot()
+	})
+	o.Boot = c.Dirs.Boot()
+	return o, err
+}
+
+// Inside runs work in a namespace, with its links.
+func Inside(netns string, work func(*kernel.Conn, kernel.Links) error) error {
+	return kernel.InNamespace(netns, func() error {
+		conn, err := kernel.Dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		links, err := conn.Links()
+		if err != nil {
+			return err
+		}
+		return work(conn, links)
+	})
+}
+
+// Valid returns the attachments that a GC is to keep, or nil if it has no list and must keep all.
+func (c *Call) Valid() (map[container.Key]bool, error) {
+	var valid map[container.Key]bool
+	for _, key := range []string{"cni.dev/valid-attachments", "cni.dev/attachments"} {
+		// The runtimes' library sends an empty list as null.
+		if c.Keys[key] == nil {
+			continue
+		}
+		var list []types.GCAttachment
+		if err := json.Unmarshal(c.Keys[key], &list); err != nil {
+			return nil, Errorf(types.ErrDecodingFailure, "%s is not a list of attachments: %v", key, err)
+		}
+		if valid == nil {
+			valid = map[container.Key]bool{}
+		}
+		for i, a := range list {
+			if a.ContainerID == "" || a.IfName == "" {
+				return nil, Invalidf("%s: entry %d lacks containerID or ifname", key, i+1)
+			}
+			valid[container.Key{Container: a.ContainerID, Interface: a.IfName}] = true
+		}
+	}
+	return valid, nil
+}

@@ -1,0 +1,111 @@
+package call
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+)
+
+// Result returns that of a link of the node whose other end is in the container.
+func (c *Call) Result(outer, inner types100.Interface) *types100.Result {
+	inner.Name, inner.Sandbox = c.IfName, c.Netns
+	return &types100.Result{CNIVersion: types100.ImplementedSpecVersion, Interfaces: []*types100.Interface{&outer, &inner}}
+}
+
+// IPNet converts a prefix.
+func IPNet(p netip.Prefix) net.IPNet {
+	return net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+// Prefix converts a network of package net.
+func Prefix(n net.IPNet) netip.Prefix {
+	prefix, _ := netip.ParsePrefix(n.String())
+	return prefix
+}
+
+// previous returns prevResult, which is empty at the start of a chain.
+func (c *Call) previous() (result *types100.Result, err error) {
+	conf := types.PluginConf{CNIVersion: c.CNIVersion}
+	if !c.Has("prevResult") {
+		return &types100.Result{CNIVersion: types100.ImplementedSpecVersion}, nil
+	}
+	Decode(c, &conf)
+	if err = version.ParsePrevResult(&conf); err == nil && conf.PrevResult != nil {
+		result, err = types100.NewResultFromResult(conf.PrevResult)
+	}
+	if result == nil || slices.Contains(result.Interfaces, nil) || slices.Contains(result.IPs, nil) || slices.Contains(result.Routes, nil) {
+		return nil, Errorf(types.ErrDecodingFailure, "prevResult is not a result of version %s: %v", c.CNIVersion, err)
+	}
+	return result, nil
+}
+
+// Print answers an ADD with what earlier plugins and this one have added. All of its addresses are the container's.
+func (c *Call) Print(added *types100.Result) error {
+	result, err := c.previous()
+	if err != nil {
+		return err
+	}
+	result.Interfaces = append(result.Interfaces, added.Interfaces...)
+	for _, ip := range added.IPs {
+		ip.Interface = new(len(result.Interfaces) - 1)
+	}
+	result.IPs, result.Routes = append(result.IPs, added.IPs...), append(result.Routes, added.Routes...)
+	if result.DNS.IsEmpty() {
+		result.DNS = added.DNS
+	}
+	if hasMTU, _ := version.GreaterThanOrEqualTo(c.CNIVersion, "1.1.0"); !hasMTU {
+		for _, i := range added.Interfaces {
+			i.Mtu, i.PciID = 0, ""
+		}
+	}
+	return types.PrintResult(result, c.CNIVersion)
+}
+
+// Differs is the error of a CHECK that finds an attachment changed.
+func Differs(format string, args ...any) error { return Errorf(types.ErrInternal, format, args...) }
+
+// CheckInside compares the container with prevResult. What has been added to it is no difference.
+func (c *Call) CheckInside() error {
+	expected, err := c.previous()
+	if err != nil {
+		return err
+	}
+	if _, err := kernel.IdentifyNamespace(c.Netns); err != nil {
+		return Errorf(types.ErrUnknownContainer, "CNI_NETNS: %v", err)
+	}
+	return Inside(c.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+		link := links.ByName[c.IfName]
+		if link == nil || !link.Up {
+			return Differs("the container's interface %s is missing or down", c.IfName)
+		}
+		index := slices.IndexFunc(expected.Interfaces, func(i *types100.Interface) bool { return i.Name == c.IfName && i.Sandbox != "" })
+		if index >= 0 && expected.Interfaces[index].Mac != "" && !strings.EqualFold(expected.Interfaces[index].Mac, link.MAC.String()) {
+			return Differs("%s has MAC %s, not %s", c.IfName, link.MAC, expected.Interfaces[index].Mac)
+		}
+		addresses, err := conn.ListAddresses(links)
+		if err != nil {
+			return fmt.Errorf("read the container's addresses: %w", err)
+		}
+		for _, ip := range expected.IPs {
+			has := slices.ContainsFunc(addresses, func(a kernel.Address) bool { return a.Link == c.IfName && a.Prefix == Prefix(ip.Address) })
+			if ip.Interface != nil && *ip.Interface == index && !has {
+				return Differs("%s lacks address %s", c.IfName, &ip.Address)
+			}
+		}
+		routes, err := conn.ListRoutes(links)
+		for _, route := range expected.Routes {
+			if err == nil && !slices.ContainsFunc(routes, func(r kernel.Route) bool { return r.To == Prefix(route.Dst).Masked() }) {
+				return Differs("the container lacks a route to %s", &route.Dst)
+			}
+		}
+		return err
+	})
+}

@@ -1,0 +1,81 @@
+// Package cni is the CNI plugin. A config with "network" is for zedrouter, and any other is ovs-cni's.
+package cni
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/cni/network"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+)
+
+// mode is one of the two ways to attach a container, for one call.
+type mode interface {
+	// Add returns only what it has added, and leaves nothing behind if it fails.
+	Add(context.Context) (*types100.Result, error)
+	Del(context.Context) error
+	Check(context.Context) error
+	GC(context.Context) error
+	Status(context.Context) error
+}
+
+// Called reports whether a container runtime has started the program.
+func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
+
+// Main answers the call, and returns the exit status. The directories are for a config that names none.
+func Main(dirs layout.Dirs) int {
+	ctx, spoken := context.Background(), version.Current()
+	verb := func(do func(mode, *call.Call) error) func(*skel.CmdArgs) error {
+		return func(args *skel.CmdArgs) error {
+			c := call.Read(args, dirs)
+			spoken = c.CNIVersion
+			var m mode = network.Mode{Call: c}
+			if !c.Has("network") {
+				m = bridge.New(c)
+			}
+			return coded(do(m, c))
+		}
+	}
+	failure := skel.PluginMainFuncsWithError(skel.CNIFuncs{
+		Add: verb(func(m mode, c *call.Call) error {
+			added, err := m.Add(ctx)
+			if err != nil {
+				return err
+			}
+			return c.Print(added)
+		}),
+		Del:    verb(func(m mode, _ *call.Call) error { return m.Del(ctx) }),
+		Check:  verb(func(m mode, _ *call.Call) error { return m.Check(ctx) }),
+		GC:     verb(func(m mode, _ *call.Call) error { return m.GC(ctx) }),
+		Status: verb(func(m mode, _ *call.Call) error { return m.Status(ctx) }),
+	}, version.VersionsStartingFrom("0.3.0"), "")
+	if failure == nil {
+		return 0
+	}
+	_ = json.NewEncoder(os.Stdout).Encode(struct {
+		CNIVersion string `json:"cniVersion"`
+		*types.Error
+	}{spoken, failure})
+	return 1
+}
+
+// coded gives an error the first code that is in it, with all of its words.
+func coded(err error) error {
+	if err == nil {
+		return nil
+	}
+	code := types.ErrIOFailure
+	if cause, has := errors.AsType[*types.Error](err); has && cause.Code != types.ErrUnknown {
+		code = cause.Code
+	}
+	return types.NewError(code, err.Error(), "")
+}

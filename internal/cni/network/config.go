@@ -1,0 +1,140 @@
+package network
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+type settings struct {
+	Network       string `json:"network"`
+	RuntimeConfig struct {
+		PortMappings []portMapping `json:"portMappings"`
+		IPs          []string      `json:"ips"`
+	} `json:"runtimeConfig"`
+	Args struct {
+		CNI struct {
+			IPs []string `json:"ips"`
+		} `json:"cni"`
+	} `json:"args"`
+}
+
+type portMapping struct {
+	HostPort      uint16 `json:"hostPort"`
+	ContainerPort uint16 `json:"containerPort"`
+	Protocol      string `json:"protocol"`
+	HostIP        string `json:"hostIP"`
+}
+
+// wanted returns the interface that the call asks for.
+func (m Mode) wanted() (i config.Interface, err error) {
+	var s settings
+	if call.Decode(m.Call, &s); m.Invalid != nil {
+		return i, m.Invalid
+	}
+	if m.Has("bridge") {
+		return i, call.Invalidf("the config has both network and bridge; give one")
+	}
+	for _, key := range []string{"ipam", "trunk", "deviceID", "mtu"} {
+		if m.Has(key) {
+			return i, call.Errorf(types.ErrUnsupportedField, "%s: %s is for a config with bridge, not network", key, m.Keys[key])
+		}
+	}
+	if i, err = m.readAsApp(); err != nil {
+		return i, err
+	}
+	i.Name, i.Network = m.IfName, s.Network
+	if i.MAC, err = m.MAC(); err != nil {
+		return i, err
+	}
+	for _, text := range slices.Concat(s.Args.CNI.IPs, strings.FieldsFunc(m.Arg("IP"), func(r rune) bool { return r == ',' }), s.RuntimeConfig.IPs) {
+		bare, _, _ := strings.Cut(strings.TrimSpace(text), "/")
+		switch address, err := netip.ParseAddr(bare); {
+		case err != nil:
+			return i, call.Invalidf("ips: %.80q is not an IP address", text)
+		case address.Unmap().Is4():
+			i.IP = address.Unmap()
+		default:
+			i.IP6 = address
+		}
+	}
+	i.Publish, err = m.published(s.RuntimeConfig.PortMappings)
+	return i, err
+}
+
+// readAsApp hands the keys that an app's interface has too to the reader of config files.
+func (m Mode) readAsApp() (config.Interface, error) {
+	keys := map[string]json.RawMessage{}
+	for _, key := range []string{"acl", "vlan"} {
+		if m.Has(key) {
+			keys[key] = m.Keys[key]
+		}
+	}
+	text, _ := json.Marshal(keys)
+	document, err := config.Read("config", bytes.NewReader(fmt.Appendf(nil, `{"version":1,"apps":[{"name":"container","interfaces":[%s]}]}`, text)))
+	if err != nil {
+		return config.Interface{}, call.Invalidf("%v", err)
+	}
+	i := document.Config.Apps[0].Interfaces[0]
+	if i.Invalid != "" {
+		return i, call.Invalidf("config: %s", i.Invalid)
+	}
+	return i, nil
+}
+
+func (m Mode) published(mappings []portMapping) (list []config.Publish, err error) {
+	for _, mapping := range mappings {
+		p := config.Publish{Port: mapping.HostPort, To: mapping.ContainerPort}
+		if err := p.Protocol.UnmarshalText([]byte(cmp.Or(strings.ToLower(mapping.Protocol), "tcp"))); err != nil {
+			return nil, call.Invalidf("portMappings: %v", err)
+		}
+		if p.Via, err = m.portWith(mapping.HostIP); err != nil {
+			return nil, err
+		}
+		// A runtime may name a port once for each IP version.
+		if p.Port != 0 && !slices.Contains(list, p) {
+			list = append(list, p)
+		}
+	}
+	return list, nil
+}
+
+// portWith returns the name of the port that has an address, or "" for any.
+func (m Mode) portWith(hostIP string) (string, error) {
+	address, _ := netip.ParseAddr(hostIP)
+	if hostIP == "" || address.IsUnspecified() {
+		return "", nil
+	}
+	for _, port := range status.NewReader(m.Dirs.Persist, m.Dirs.Runtime).Read().Ports {
+		if slices.ContainsFunc(port.Addresses, func(p netip.Prefix) bool { return p.Addr() == address }) {
+			return port.Name, nil
+		}
+	}
+	return "", call.Invalidf("portMappings: hostIP %.80q is not the address of one of the node's ports", hostIP)
+}
+
+// name is what the container is called in status and DNS.
+func (m Mode) name() string {
+	const longest, shortID = 100, 12
+	name := m.Arg("K8S_POD_NAME")
+	if name == "" || len(name) > longest || strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsGraphic(r) }) {
+		if name = m.ContainerID; len(name) > 32 {
+			name = name[:shortID]
+		}
+	}
+	if m.IfName != "eth0" {
+		name += "-" + m.IfName
+	}
+	return name
+}

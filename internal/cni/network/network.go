@@ -1,0 +1,176 @@
+// Package network attaches containers to holdfast's own networks, by asking zedrouter.
+package network
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Mode answers a call whose config names a network.
+type Mode struct{ *call.Call }
+
+// Add asks for the attachment, and takes the request back unless it is granted.
+func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
+	wanted, err := m.wanted()
+	if err != nil {
+		return nil, err
+	}
+	origin, err := m.Begin()
+	if err != nil {
+		return nil, err
+	}
+	router := follow(m.Dirs)
+	if err := router.ready(ctx); err != nil {
+		return nil, call.Laterf("%v", err)
+	}
+	request := container.Request{Origin: origin, Expires: layout.SinceBoot() + patience, Name: m.name(), Wanted: wanted}
+	err = m.ask(ctx, func(b *pubsub.Batch, _ map[string]container.Request) {
+		container.Requests.Put(b, request.AppID(), request)
+	})
+	if err != nil {
+		return nil, err
+	}
+	answer, err := router.await(ctx, request)
+	switch {
+	case err != nil:
+		err = call.Laterf("%v", err)
+	case answer.Outcome == container.Attached:
+		return m.result(answer), nil
+	case answer.Outcome == container.Invalid:
+		err = call.Invalidf("%s", answer.Reason)
+	default:
+		err = call.Laterf("%s", answer.Reason)
+	}
+	return nil, errors.Join(err, m.Del(ctx))
+}
+
+func (m Mode) result(a container.Answer) *types100.Result {
+	result := m.Result(types100.Interface{Name: a.Link}, types100.Interface{Mac: a.MAC.String(), Mtu: a.MTU})
+	for _, address := range a.Addresses {
+		ip := &types100.IPConfig{Address: call.IPNet(address)}
+		if i := slices.IndexFunc(a.Gateways, func(g netip.Prefix) bool { return g.Overlaps(address) }); i >= 0 {
+			ip.Gateway = a.Gateways[i].Addr().AsSlice()
+		}
+		result.IPs = append(result.IPs, ip)
+	}
+	for _, route := range a.Routes {
+		result.Routes = append(result.Routes, &types.Route{Dst: call.IPNet(route.To), GW: route.Via.AsSlice()})
+	}
+	for _, resolver := range a.DNS {
+		result.DNS.Nameservers = append(result.DNS.Nameservers, resolver.String())
+	}
+	if result.DNS.Domain = a.Domain; a.Domain != "" {
+		result.DNS.Search = []string{a.Domain}
+	}
+	return result
+}
+
+func (m Mode) ask(ctx context.Context, fill func(*pubsub.Batch, map[string]container.Request)) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return container.Ask(ctx, m.Dirs, fill)
+}
+
+// Del stores the removal, and waits for it if zedrouter runs.
+func (m Mode) Del(ctx context.Context) error {
+	return m.remove(ctx, func(map[string]container.Request) []container.Key { return []container.Key{m.Key()} })
+}
+
+// GC removes what the runtime no longer knows. zedrouter itself releases what is gone.
+func (m Mode) GC(ctx context.Context) error {
+	valid, err := m.Valid()
+	if valid == nil {
+		return err
+	}
+	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
+	held := container.Attachments.Table(state)
+	state.Update()
+	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key) {
+		known := layout.Sorted(requests)
+		for _, a := range held.Items() {
+			known = append(known, a.Request)
+		}
+		for _, r := range known {
+			if r.Network == m.Name && !r.Remove && !valid[r.Key] && !slices.Contains(stale, r.Key) {
+				stale = append(stale, r.Key)
+			}
+		}
+		return stale
+	})
+}
+
+func (m Mode) remove(ctx context.Context, choose func(requests map[string]container.Request) []container.Key) error {
+	var removals []container.Request
+	err := m.ask(ctx, func(b *pubsub.Batch, earlier map[string]container.Request) {
+		for _, key := range choose(earlier) {
+			// This is the DEL after an ADD that has failed, as another config has the interface.
+			if other, exists := earlier[key.AppID()]; exists && other.Network != m.Name && !other.Remove {
+				continue
+			}
+			origin := container.Origin{Key: key, Network: m.Name, Nonce: rand.Text(), Boot: m.Dirs.Boot()}
+			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: layout.SinceBoot() + patience})
+			container.Requests.Put(b, key.AppID(), removals[len(removals)-1])
+		}
+	})
+	if router := follow(m.Dirs); err == nil && router.running() {
+		router.awaitAll(ctx, m.Dirs, removals)
+	}
+	return err
+}
+
+// Check needs no running service, as a container's traffic needs none.
+func (m Mode) Check(context.Context) error {
+	if _, err := m.wanted(); err != nil {
+		return err
+	}
+	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
+	held := container.Attachments.Table(state)
+	state.Update()
+	a, known := held.Items()[m.Key().AppID()]
+	if !known || a.Network != m.Name || a.Namespace.Left(m.Netns) {
+		return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
+	}
+	router := follow(m.Dirs)
+	if answer := router.answers.Items()[a.AppID()]; router.running() && answer.Nonce == a.Nonce && answer.Outcome == container.Unavailable {
+		return call.Differs("%s", answer.Reason)
+	}
+	return m.CheckInside()
+}
+
+// Status judges a container as zedrouter would, and asks for none.
+func (m Mode) Status(context.Context) error {
+	wanted, err := m.wanted()
+	if err != nil {
+		return err
+	}
+	router := follow(m.Dirs)
+	if err := router.problem(); err != nil {
+		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
+	}
+	stored, _ := node.Read(m.Dirs)
+	id, _ := container.FindNetwork(stored.Running.Networks, wanted.Network)
+	switch obstacle, exists := router.obstacles.Items()[id]; {
+	case obstacle.Harms:
+		return call.Errorf(types.ErrLimitedConnectivity, "%s", obstacle.Reason)
+	case exists:
+		return call.Errorf(types.ErrPluginNotAvailable, "%s", obstacle.Reason)
+	}
+	trial := container.Request{Name: "trial", Wanted: wanted}
+	verdict := container.Accept(container.Without(stored.Running, stored.Containers), stored.Running, stored.Allocations, stored.Containers, []container.Request{trial})
+	if refusal, refused := verdict.Refused[trial.AppID()]; refused {
+		return call.Errorf(types.ErrPluginNotAvailable, "%s", refusal.Reason)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	// patience bounds the wait for an answer, and restartPatience that for a zedrouter that has died meanwhile.
+	patience, restartPatience = time.Minute, 3 * time.Second
+	// pollInterval is short, as a look costs two stat calls. Closing a file watcher takes longer than a whole ADD.
+	pollInterval = 500 * time.Microsecond
+)
+
+var (
+	errDown         = errors.New("zedrouter is not running")
+	errUnconfigured = errors.New("zedrouter has no config yet")
+	errStarting     = errors.New("zedrouter is starting")
+)
+
+// router follows what zedrouter says.
+type router struct {
+	store     pubsub.Store
+	status    *pubsub.Subscriber
+	progress  *pubsub.Table[layout.ServiceProgress]
+	answers   *pubsub.Table[container.Answer]
+	obstacles *pubsub.Table[container.Obstacle]
+}
+
+func follow(dirs layout.Dirs) *router {
+	store := dirs.Status(layout.Zedrouter)
+	s := pubsub.NewSubscriber(store)
+	r := &router{store, s, layout.Progress.Table(s), container.Answers.Table(s), container.Obstacles.Table(s)}
+	s.Update()
+	return r
+}
+
+func (r *router) running() bool { return r.store.PublisherAlive() }
+
+// problem is why no answer is to be expected now.
+func (r *router) problem() error {
+	switch state := r.status.State(); {
+	case !r.running():
+		return errDown
+	case state.Stale || state.Availability != pubsub.Readable:
+		return errStarting
+	case r.progress.Items()[layout.Only].Generation == 0:
+		return errUnconfigured
+	}
+	return nil
+}
+
+// ready waits only for a zedrouter that is about to speak.
+func (r *router) ready(ctx context.Context) error {
+	_ = r.wait(ctx, func() bool { return !errors.Is(r.problem(), errStarting) })
+	return r.problem()
+}
+
+func (r *router) wait(ctx context.Context, done func() bool) error {
+	began := time.Now()
+	for alive := began; !done(); r.status.Update() {
+		if r.running() {
+			alive = time.Now()
+		}
+		switch {
+		case time.Since(alive) > restartPatience:
+			return errDown
+		case time.Since(began) > patience || ctx.Err() != nil:
+			return fmt.Errorf("zedrouter has not finished within %v", patience)
+		}
+		time.Sleep(max(pollInterval, time.Since(began)/20))
+	}
+	return nil
+}
+
+func (r *router) answered(request container.Request) bool {
+	answer := r.answers.Items()[request.AppID()]
+	return answer.Nonce == request.Nonce && answer.Outcome != container.Waiting
+}
+
+func (r *router) await(ctx context.Context, request container.Request) (container.Answer, error) {
+	err := r.wait(ctx, func() bool { return r.answered(request) })
+	answer := r.answers.Items()[request.AppID()]
+	if err != nil && answer.Nonce == request.Nonce {
+		err = fmt.Errorf("%w: %s", err, answer.Reason)
+	}
+	return answer, err
+}
+
+// awaitAll is for removals, which take effect whether or not anyone waits.
+func (r *router) awaitAll(ctx context.Context, dirs layout.Dirs, removals []container.Request) {
+	store := pubsub.NewSubscriber(dirs.Containers())
+	requests := container.Requests.Table(store)
+	_ = r.wait(ctx, func() bool {
+		store.Update()
+		removals = slices.DeleteFunc(removals, func(own container.Request) bool {
+			// Another call may have taken this one's place.
+			latest := requests.Items()[own.AppID()]
+			return !latest.Remove || r.answered(latest)
+		})
+		return len(removals) == 0 || errors.Is(r.problem(), errUnconfigured)
+	})
+}

@@ -1,0 +1,50 @@
+package container
+
+import (
+	"sync"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// BridgeRecords names the topic, in the plugin's own state, of the containers on other programs' bridges.
+const BridgeRecords = "bridge-attachments"
+
+// functionHolder is as much of such a record as devicemgr needs.
+type functionHolder struct {
+	Origin
+	VF struct {
+		PCI string `json:"pci"`
+	} `json:"vf"`
+	Detached bool `json:"detached"`
+}
+
+// Functions follows which VFs containers hold. Any goroutine may use it.
+//
+// The plugin stores its record before it reads the apps' claims, and devicemgr reads the records
+// after the claims. So of two that want one VF, at least one sees the other.
+type Functions struct {
+	mutex   sync.Mutex
+	store   *pubsub.Subscriber
+	holders *pubsub.Table[functionHolder]
+}
+
+// FollowFunctions needs no store to exist.
+func FollowFunctions(dirs layout.Dirs) *Functions {
+	s := pubsub.NewSubscriber(dirs.State(layout.CNI))
+	return &Functions{store: s, holders: pubsub.Topic[functionHolder](BridgeRecords).Table(s)}
+}
+
+// Held returns, by PCI address, the ID of each container that has a VF and still exists.
+func (f *Functions) Held() map[string]string {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.store.Update()
+	held := map[string]string{}
+	for _, h := range f.holders.Items() {
+		if h.VF.PCI != "" && !h.Detached && !h.Namespace.Left(h.Netns) {
+			held[h.VF.PCI] = h.Container
+		}
+	}
+	return held
+}

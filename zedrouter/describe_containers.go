@@ -1,0 +1,64 @@
+package zedrouter
+
+import (
+	"fmt"
+	"maps"
+
+	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+// answer adds to a status what the plugin waits for. Call the function that it returns once that is stored.
+func (c *containers) answer(b *pubsub.Batch, s *site.Site, result linux.Result, apps map[string]status.App) (committed func()) {
+	obstacles, answers := map[string]container.Obstacle{}, maps.Clone(c.closed)
+	for _, n := range s.Networks {
+		if own := bridgeCondition(n, result); !n.Exists() || own.State == status.Error || n.Backend == config.OVS && result.OVSDown != "" {
+			reason := fmt.Sprintf("network %q is %s", n.Name, own.State.Phrase())
+			if own.Reason != "" {
+				reason += ": " + own.Reason
+			}
+			obstacles[n.ID] = container.Obstacle{Reason: reason, Harms: !n.Inactive}
+		}
+	}
+	for _, app := range s.Apps {
+		if app.Container != nil {
+			answers[app.ID] = answerFor(app, apps[app.ID].Condition, obstacles[app.Container.Wanted.Network])
+		}
+	}
+	for id, r := range c.requests.Items() {
+		a, held := c.held[id]
+		// While OVS is down, what is left of an app is its port.
+		if _, remains := apps[id]; r.Remove && (held && !r.Removes(a) || !held && (!remains || result.OVSDown != "")) {
+			answers[id] = container.Answer{Nonce: r.Nonce, Outcome: container.Removed}
+		}
+	}
+	if container.Obstacles.Replace(b, obstacles); c.answered == nil {
+		container.Answers.Replace(b, answers)
+	} else {
+		layout.PutChanges(b, container.Answers, c.answered, answers, layout.DeepEqual)
+	}
+	return func() { c.answered = answers }
+}
+
+func answerFor(app *site.App, now status.Condition, obstacle container.Obstacle) container.Answer {
+	a := container.Answer{Nonce: app.Container.Nonce, Outcome: container.Waiting, Reason: now.Reason}
+	switch {
+	case obstacle.Reason != "":
+		a.Outcome, a.Reason = container.Unavailable, obstacle.Reason
+	case now.State == status.Error:
+		a.Outcome = container.Unavailable
+	case now.State == status.Online:
+		i := app.Members[0]
+		a.Outcome, a.Link, a.MAC, a.MTU = container.Attached, i.Given.Link(), i.Given.MAC, i.On.LinkMTU
+		a.Addresses, a.Gateways, a.DNS, a.Domain = i.Prefixes(), i.On.Gateways(), i.On.Resolvers(), i.On.Domain
+		for _, told := range i.Told() {
+			a.Routes = append(a.Routes, container.Route(told))
+		}
+	}
+	return a
+}
