@@ -46,7 +46,6 @@ type interfaceRow struct {
 	IDs       ovsdb.Map         `json:"external_ids"`
 	Number    ovsdb.Set[int]    `json:"ofport,omitempty"`
 	Error     ovsdb.Set[string] `json:"error,omitempty"`
-	LinkState ovsdb.Set[string] `json:"link_state,omitempty"`
 }
 
 // tables is one database at one moment.
@@ -73,7 +72,7 @@ func readTables(ctx context.Context, database ovsdb.Client) (t tables, err error
 
 func readInterface(ctx context.Context, database ovsdb.Client, name string) (row interfaceRow, err error) {
 	var rows []interfaceRow
-	err = transact(ctx, database, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error", "link_state"}, ovsdb.NewClause("name", "==", name)))
+	err = transact(ctx, database, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error"}, ovsdb.NewClause("name", "==", name)))
 	return ovsdb.Set[interfaceRow](rows).Only(), err
 }
 
@@ -126,9 +125,13 @@ func removePort(ctx context.Context, database ovsdb.Client, port portRow) error 
 	return transact(ctx, database, ovsdb.Mutate("Bridge", ovsdb.NewClause("ports", "includes", port.UUID), ovsdb.NewClause("ports", "delete", port.UUID)))
 }
 
-// running asks the kernel, as OVS can miss a carrier that comes while it opens the port.
-func running(name string) bool {
+// raiseOuter reports whether the node's link has a carrier, which OVS can miss while it opens the
+// port. The userspace datapath then also writes back flags that it has read before the link was up.
+func raiseOuter(name string) bool {
 	link, err := netlink.LinkByName(name)
+	if err == nil && link.Attrs().RawFlags&unix.IFF_UP == 0 {
+		_ = netlink.LinkSetUp(link)
+	}
 	return err == nil && link.Attrs().RawFlags&unix.IFF_LOWER_UP != 0
 }
 
@@ -138,7 +141,7 @@ func awaitPort(ctx context.Context, s settings, name string, carrier bool) error
 	for {
 		row, err := readInterface(ctx, s.database, name)
 		switch opened := row.Number.Only() > 0; {
-		case err != nil, opened && (!carrier || row.LinkState.Only() == "up" || running(name)):
+		case err != nil, opened && (raiseOuter(name) || !carrier):
 			return err
 		case time.Since(began) < patience:
 			time.Sleep(max(2*time.Millisecond, time.Since(began)/8))
