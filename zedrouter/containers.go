@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/container"
@@ -29,12 +30,14 @@ type containers struct {
 	verdict       container.Verdict
 	// closed has the last word on each request that gives no attachment, until that is pruned.
 	closed map[string]container.Answer
+	// ended has the nonces of those among them that once had one. A later process must not grant them again.
+	ended map[string]bool
 	// answered is nil until a status has been stored.
 	answered map[string]container.Answer
 }
 
 func openContainers(ctx context.Context, s *service.Service) (c *containers, err error) {
-	c = &containers{Service: s, store: pubsub.NewSubscriber(s.Dirs.Containers()), closed: map[string]container.Answer{}}
+	c = &containers{Service: s, store: pubsub.NewSubscriber(s.Dirs.Containers()), closed: map[string]container.Answer{}, ended: map[string]bool{}}
 	c.requests = container.Requests.Table(c.store)
 	pubsub.Watch(ctx, s.Wake, s.Dirs.Containers())
 	c.held, err = container.Attachments.Published(s.State)
@@ -107,6 +110,7 @@ func (c *containers) take() {
 	for id, a := range c.held {
 		if _, stays := c.verdict.Attachments[id]; !stays && c.requests.Items()[id].Nonce == a.Nonce {
 			c.close(a.Request, "the container or its network has gone")
+			c.ended[a.Nonce] = true
 		}
 	}
 	maps.Copy(c.closed, c.verdict.Refused)
@@ -118,11 +122,12 @@ func (c *containers) prune(ctx context.Context) error {
 	over, boot := map[string]string{}, c.Dirs.Boot()
 	for id, r := range c.requests.Items() {
 		a, held := c.held[id]
-		if r.Expired(boot) && (held && a.Nonce != r.Nonce && !r.Removes(a) || !held && !c.isNew(r)) {
+		if c.ended[r.Nonce] || r.Expired(boot) && (held && a.Nonce != r.Nonce && !r.Removes(a) || !held && !c.isNew(r)) {
 			over[id] = r.Nonce
 		}
 	}
 	maps.DeleteFunc(c.closed, func(id string, a container.Answer) bool { return c.requests.Items()[id].Nonce != a.Nonce })
+	maps.DeleteFunc(c.ended, func(nonce string, _ bool) bool { return !slices.Contains(slices.Collect(maps.Values(over)), nonce) })
 	if len(over) == 0 || c.Dirs.Containers().PublisherAlive() {
 		return nil
 	}

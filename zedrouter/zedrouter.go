@@ -191,6 +191,7 @@ func (r *router) pass(ctx context.Context) {
 		}
 	}
 	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
+	answered := r.containers.answer(&b, r.site, result, apps)
 	if r.WarnOf("allocations", err); renamed {
 		r.site = nil
 		r.Wake()
@@ -202,13 +203,12 @@ func (r *router) pass(ctx context.Context) {
 	progress.Upstream[layout.Feeds] = r.fedApplied
 	progress.Unfinished = service.Unfinished(result.Report)
 	networksShown, appsShown := r.networks.Put(&b, r.Log, networks), r.apps.Put(&b, r.Log, apps)
-	answered := r.containers.answer(&b, r.site, result, apps)
 	if r.Report(&b, progress) {
 		networksShown()
 		appsShown()
 		answered()
 	}
-	if r.Sweeping() {
+	if r.Sweeping() || len(r.containers.ended) > 0 {
 		_ = r.containers.prune(ctx) // What it leaves does no harm, and the next sweep tries again.
 	}
 }
@@ -232,6 +232,9 @@ func Teardown(ctx context.Context, options Options) error {
 	defer r.close()
 	if result := r.backend.Teardown(ctx); !result.Settled() {
 		return errors.New(r.Name + " " + service.Unfinished(result.Report))
+	}
+	if r.backend.LeftInOVS() {
+		return errors.New("holdfast's bridge is left in Open vSwitch, which does not answer; start that, and tear down again")
 	}
 	return nil
 }

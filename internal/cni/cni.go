@@ -34,6 +34,8 @@ func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
 // Main answers the call, and returns the exit status. The directories are for a config that names none.
 func Main(dirs layout.Dirs) int {
 	ctx, spoken := context.Background(), version.Current()
+	// The library would fail a DEL whose CNI_NETNS has come to be the node's. ADD looks for itself.
+	_ = os.Setenv("CNI_NETNS_OVERRIDE", "1")
 	verb := func(do func(mode, *call.Call) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
 			c := call.Read(args, dirs)

@@ -35,6 +35,10 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		if was, allocated := ran[app.ID].Interfaces, given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
 			pin(&app.Interfaces[0], allocated[0], n)
 		}
+		// What is published on a port goes with that.
+		app.Interfaces[0].Publish = slices.DeleteFunc(slices.Clone(a.Wanted.Publish), func(p config.Publish) bool {
+			return n.Invalid == "" && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
+		})
 		v.Attachments[app.ID], first = a, append(first, app)
 	}
 	// What is leaving holds up no newcomer.
@@ -68,12 +72,16 @@ func pin(i *config.Interface, given ipam.Interface, n config.Network) {
 		return n.Invalid != "" || n.Type == config.Local && (n.Usable().Contains(address) || n.Subnet6.Contains(address)) &&
 			!slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == address })
 	}
-	if fits(given.IP) {
-		i.IP = cmp.Or(i.IP, given.IP)
+	keep := func(asked, has netip.Addr) netip.Addr {
+		switch {
+		case fits(asked) && asked.IsValid() || n.Type != config.Local:
+			return asked
+		case fits(has):
+			return has
+		}
+		return netip.Addr{}
 	}
-	if fits(given.IP6) {
-		i.IP6 = cmp.Or(i.IP6, given.IP6)
-	}
+	i.IP, i.IP6 = keep(i.IP, given.IP), keep(i.IP6, given.IP6)
 }
 
 // place gives a newcomer a slot in its namespace, and the path that the others there have for it.

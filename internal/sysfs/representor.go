@@ -1,6 +1,7 @@
 package sysfs
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"regexp"
@@ -59,5 +60,18 @@ func (f Function) Representor() string {
 	return ""
 }
 
-// IsSwitchPort reports whether a link is a card's uplink or one of its representors.
-func (r Root) IsSwitchPort(link string) bool { return r.linkAttribute(link, "phys_switch_id") != "" }
+// Represented returns the VF for which a link stands, if it is a representor.
+func (r Root) Represented(link string) (vf Function, ok bool) {
+	_, number, _ := strings.Cut(r.linkAttribute(link, "phys_port_name"), "vf")
+	index, err := strconv.Atoi(cmp.Or(number, r.linkAttribute(link, "phys_port_name")))
+	if err != nil || index < 0 {
+		return vf, false
+	}
+	functions, _ := r.Functions()
+	for _, pf := range functions {
+		if vf = r.Function(target(pf.path("virtfn" + strconv.Itoa(index)))); vf.PCI != "" && vf.Representor() == link {
+			return vf, true
+		}
+	}
+	return Function{}, false
+}

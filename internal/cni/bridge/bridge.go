@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,8 @@ import (
 
 // leavingPatience is for the kernel to hand back the VF of a namespace that has ended.
 const leavingPatience = 5 * time.Second
+
+var errNoBridge = call.Invalidf("the config needs network, for one of holdfast's, or bridge, for one of Open vSwitch")
 
 // Mode answers a call whose config is ovs-cni's.
 type Mode struct {
@@ -73,10 +76,14 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 		return nil, err
 	}
 	if m.Bridge == "" && m.DeviceID == "" {
-		return nil, call.Invalidf("the config needs network, for one of holdfast's, or bridge, for one of Open vSwitch")
+		return nil, errNoBridge
 	}
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		err = m.own(ctx, func(s *survey) (err error) {
+			// A runtime that keeps its containers' IDs may send no DEL after a reboot.
+			if s.unanswered == nil && m.hasInherited() {
+				warn(m.delInherited(ctx, s))
+			}
 			result, err = m.add(ctx, s, origin)
 			return err
 		})
@@ -184,6 +191,9 @@ func (m *Mode) Del(ctx context.Context) error {
 	}
 	return m.own(ctx, func(s *survey) (err error) {
 		own := s.matching(m.isOwn)
+		if slices.ContainsFunc(own, func(r record) bool { return !r.Detached && r.Outlives(m.Netns) }) {
+			return nil
+		}
 		for _, r := range own {
 			err = errors.Join(err, s.release(ctx, r))
 		}
@@ -196,7 +206,9 @@ func (m *Mode) Del(ctx context.Context) error {
 		if m.ipam().installed(m.Path) != nil || m.Invalid != nil {
 			return err
 		}
-		return errors.Join(err, m.ipam().release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path))
+		// No address is taken before its port is made, so none is to be expected here.
+		warn(m.ipam().release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path))
+		return err
 	})
 }
 
@@ -247,17 +259,18 @@ func (m *Mode) GC(ctx context.Context) error {
 	if err = cmp.Or(m.Invalid, err); err != nil {
 		return err
 	}
-	err = m.node.sweep(ctx)
-	s, surveyErr := m.node.survey(ctx)
-	if surveyErr != nil {
-		return surveyErr
-	}
-	if err = errors.Join(err, s.unanswered); valid == nil {
+	warn(m.node.sweep(ctx))
+	s, err := m.node.survey(ctx)
+	if err != nil {
 		return err
 	}
-	err = errors.Join(err, m.collectInherited(ctx, s, valid), s.releaseWhere(ctx, callPatience, func(_ *survey, r record) bool {
-		return r.Network == m.Name && !valid[r.Key]
+	err = errors.Join(s.unanswered, s.releaseWhere(ctx, callPatience, func(s *survey, r record) bool {
+		return r.Network == m.Name && (valid != nil && !valid[r.Key] || s.gone(r))
 	}))
+	if valid == nil || s.unanswered != nil {
+		return err
+	}
+	err = errors.Join(err, m.collectInherited(ctx, s, valid))
 	_, ipamErr := m.ipam().run(ctx, "GC", container.Origin{}, m.Path)
 	m.ipam().reclaim()
 	return errors.Join(err, ipamErr)
@@ -272,6 +285,9 @@ func (m *Mode) Status(ctx context.Context) error {
 	t, err := readTables(ctx, m.database)
 	if err == nil && m.Bridge != "" {
 		_, err = t.bridge(m.Bridge)
+		err = cmp.Or(err, switchDown(ctx, m.database, m.Bridge))
+	} else if err == nil && m.DeviceID == "" {
+		err = errNoBridge
 	}
 	if err == nil {
 		_, err = m.ipam().run(ctx, "STATUS", container.Origin{}, m.Path)

@@ -57,6 +57,7 @@ type settings struct {
 
 func readSettings(c *call.Call) (s settings) {
 	fillDefaults(c)
+	c.ReadKeys()
 	call.Decode(c, &s)
 	s.DeviceID, s.ovnPort = strings.ToLower(cmp.Or(s.DeviceID, s.RuntimeConfig.DeviceID)), cmp.Or(c.Arg("OvnPort"), s.Args.CNI.OVNPort)
 	s.Retries, s.Interval = cmp.Or(s.Retries, 5), cmp.Or(s.Interval, 600)

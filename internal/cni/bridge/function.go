@@ -177,7 +177,7 @@ func (s *survey) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err er
 		if s.links, err = conn.Links(); err != nil {
 			return nil, err
 		}
-		if link = s.findVF(r); link != nil || r.VF.Userspace || s.links.ByName[r.Link] == nil || !r.Namespace.Left(r.Netns) {
+		if link = s.findVF(r); link != nil || r.VF.Userspace || !s.hasNetdev(r.VF.PCI) || s.links.ByName[r.Link] == nil || !r.Namespace.Left(r.Netns) {
 			return link, nil
 		}
 		if time.Since(began) > leavingPatience {

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,7 +16,6 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/version"
-	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/container"
@@ -90,6 +87,9 @@ func (d delegate) run(ctx context.Context, verb string, o container.Origin, path
 	if err = try(); err == nil {
 		return result, nil
 	}
+	if cause, _ := errors.AsType[*types.Error](err); cause != nil && cause.Code != types.ErrIncompatibleCNIVersion && verb != "GC" && verb != "STATUS" {
+		return nil, fmt.Errorf("ipam %s: %w", d.settings().Type, err)
+	}
 	if info, infoErr := invoke.GetVersionInfo(ctx, program, nil); infoErr == nil {
 		var asked string
 		_ = json.Unmarshal(config["cniVersion"], &asked)
@@ -156,31 +156,4 @@ func (d delegate) release(ctx context.Context, o container.Origin, path string) 
 	_, err := d.run(ctx, "DEL", o, path)
 	d.reclaim()
 	return err
-}
-
-// reclaim removes host-local's reservations that have no owner, and reports whether there were any.
-// It makes a file and then fills it, so a kill, a full disk or a power cut leaves one that no DEL matches.
-func (d delegate) reclaim() (found bool) {
-	if d.settings().Type != "host-local" || !filepath.IsLocal(d.network()) {
-		return false
-	}
-	dir := filepath.Join(cmp.Or(d.settings().DataDir, "/var/lib/cni/networks"), d.network())
-	lock, err := os.Open(filepath.Join(dir, "lock"))
-	if err != nil {
-		return false
-	}
-	defer lock.Close()
-	if unix.Flock(int(lock.Fd()), unix.LOCK_EX) != nil {
-		return false
-	}
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if _, err := netip.ParseAddr(entry.Name()); err != nil {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && info.Size() == 0 {
-			found = os.Remove(filepath.Join(dir, entry.Name())) == nil || found
-		}
-	}
-	return found
 }

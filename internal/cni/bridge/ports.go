@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/containernetworking/cni/pkg/types"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -123,6 +126,21 @@ func addPort(ctx context.Context, s settings, bridge string, r record, mark ovsd
 // removePort goes by UUID, so it never hits a newer port of the same name.
 func removePort(ctx context.Context, database ovsdb.Client, port portRow) error {
 	return transact(ctx, database, ovsdb.Mutate("Bridge", ovsdb.NewClause("ports", "includes", port.UUID), ovsdb.NewClause("ports", "delete", port.UUID)))
+}
+
+// switchDown can tell only of an ovs-vswitchd that has died, and has its sockets beside the database's.
+func switchDown(ctx context.Context, database ovsdb.Client, bridge string) error {
+	path, local := strings.CutPrefix(string(database), "unix:")
+	if !local {
+		return nil
+	}
+	conn, err := ovsdb.Connect(ctx, "unix:"+filepath.Join(filepath.Dir(path), bridge+".mgmt"))
+	if err == nil {
+		return conn.Close()
+	} else if errors.Is(err, unix.ECONNREFUSED) {
+		return call.Errorf(types.ErrLimitedConnectivity, "ovs-vswitchd does not answer: %v", err)
+	}
+	return nil
 }
 
 // raiseOuter reports whether the node's link has a carrier, which OVS can miss while it opens the

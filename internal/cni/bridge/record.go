@@ -36,6 +36,8 @@ type record struct {
 	IPAM delegate `json:"ipam,omitzero"`
 	// Detached is true once the container has lost its interface, while the port or the address remains.
 	Detached bool `json:"detached,omitempty"`
+	// Failed is when, since the boot, IPAM last failed to release the address.
+	Failed time.Duration `json:"failed,omitempty"`
 }
 
 // mark is a port's external_ids. The keys that begin with "cont" are for tools that know ovs-cni's.

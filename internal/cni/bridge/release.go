@@ -21,7 +21,9 @@ const (
 // record for as long as anything is left.
 func (s *survey) release(ctx context.Context, r record) error {
 	if !r.Detached {
-		if err := s.detach(r); err != nil {
+		// A VF that is away is cut off with its port, and keeps the record by which it is restored.
+		err := s.detach(r)
+		if r.Detached = err == nil; err != nil && !errors.Is(err, errAway) {
 			return fmt.Errorf("take %s from container %s: %w", r.Interface, r.Container, err)
 		}
 	}
@@ -33,11 +35,11 @@ func (s *survey) release(ctx context.Context, r record) error {
 		err = s.releaseAddress(ctx, r)
 	}
 	if err == nil {
-		r.IPAM = delegate{}
-	} else if storeErr := s.keep(ctx, r); storeErr != nil {
-		return errors.Join(err, storeErr)
+		r.IPAM, r.Failed = delegate{}, 0
+	} else if r.Failed = layout.SinceBoot(); s.keep(ctx, r) != nil {
+		return err
 	}
-	if portErr := s.releasePort(ctx, r); portErr != nil || err != nil {
+	if portErr := s.releasePort(ctx, r); portErr != nil || err != nil || !r.Detached {
 		return errors.Join(err, portErr, s.keep(ctx, r))
 	}
 	delete(s.known, r.Nonce)
@@ -52,7 +54,7 @@ func (s *survey) release(ctx context.Context, r record) error {
 // releaseAddress turns to the call's own config if the recorded one fails, or is lost.
 func (s *survey) releaseAddress(ctx context.Context, r record) error {
 	err := r.IPAM.release(ctx, r.Origin, s.plugins)
-	if (err != nil || r.Netns == "" && !r.Detached) && s.current.exists() && s.current.network() == r.Network {
+	if (err != nil || r.Netns == "") && s.current.exists() && s.current.network() == r.Network {
 		return s.current.release(ctx, r.Origin, s.plugins)
 	}
 	return err
@@ -66,7 +68,6 @@ func (s *survey) drop(ctx context.Context, r record) error {
 }
 
 func (s *survey) keep(ctx context.Context, r record) error {
-	r.Detached = true
 	return edit(ctx, s.dirs, func(b *pubsub.Batch, _ map[string]record) error {
 		recordTopic.Put(b, r.Nonce, r)
 		return nil
@@ -128,7 +129,7 @@ func (s *survey) releaseWhere(ctx context.Context, patience time.Duration, match
 // sweep releases what is gone, without waiting for its DEL. Its caller must hold no lock.
 func (n *node) sweep(ctx context.Context) error {
 	s, err := n.survey(ctx)
-	if err != nil || s.unanswered != nil || len(s.matching(s.gone))+len(s.strays())+len(s.abandoned()) == 0 {
+	if err != nil || s.unanswered != nil || len(s.matching(s.due))+len(s.strays())+len(s.abandoned()) == 0 {
 		return err
 	}
 	// After a reboot many calls come at once, and one does the work of all.
@@ -140,9 +141,9 @@ func (n *node) sweep(ctx context.Context) error {
 			err = errors.Join(err, deleteLink(name))
 		}
 		for _, port := range s.abandoned() {
-			err = errors.Join(err, s.releaseInherited(ctx, port))
+			err = errors.Join(err, s.releaseInherited(ctx, port, ""))
 		}
-		return errors.Join(err, s.releaseWhere(ctx, sweepPatience, (*survey).gone))
+		return errors.Join(err, s.releaseWhere(ctx, sweepPatience, (*survey).due))
 	})
 }
 

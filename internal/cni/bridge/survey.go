@@ -4,11 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -92,12 +94,25 @@ func (s *survey) gone(r record) bool {
 	switch {
 	case r.Detached || r.Namespace.Rebooted():
 		return true
-	case r.VF.Userspace:
+	case r.VF.Userspace || r.VF.PCI != "" && !s.hasNetdev(r.VF.PCI):
 		return r.Namespace.Left(r.Netns)
 	case r.VF.PCI != "" && s.links.ByName[r.Link] != nil && s.findVF(r) == nil, r.VF.PCI == "" && leadsAway(s.links.ByName[r.Link]):
 		return false
 	}
 	return r.Ended(s.dirs.Boot())
+}
+
+// ipamRetry keeps one config's failing IPAM from slowing every call.
+const ipamRetry = time.Minute
+
+// due is [survey.gone] for a call that is about something else.
+func (s *survey) due(r record) bool {
+	return s.gone(r) && (r.Failed == 0 || (layout.SinceBoot()-r.Failed).Abs() > ipamRetry)
+}
+
+func (s *survey) hasNetdev(pci string) bool {
+	driver := s.root.Function(pci).Driver()
+	return driver != "" && config.HasNetdev(driver)
 }
 
 // strays lists the veths of calls that were killed before they could mark them, and whose records are lost.

@@ -61,15 +61,34 @@ func lostNamespace(p portRow) bool { return kernel.NamespaceID{}.Left(p.IDs["con
 func (s *survey) abandoned() []portRow {
 	return slices.DeleteFunc(s.inherited(), func(p portRow) bool {
 		link := s.links.ByName[p.Name]
-		return link != nil && (link.Kind == "veth" && leadsAway(link) || !lostNamespace(p))
+		switch vf, represents := s.root.Represented(p.Name); {
+		case link == nil:
+			return false
+		case represents && s.hasNetdev(vf.PCI):
+			return len(vf.Interfaces()) == 0
+		default:
+			return link.Kind == "veth" && !represents && leadsAway(link) || !lostNamespace(p)
+		}
 	})
 }
 
-func (s *survey) releaseInherited(ctx context.Context, p portRow) error {
-	if link := s.links.ByName[p.Name]; link != nil && link.Kind == "veth" && !s.root.IsSwitchPort(p.Name) {
-		if err := deleteLink(p.Name); err != nil {
-			return err
+// releaseInherited takes a port's interface from its container, and gives a VF that name if it can.
+func (s *survey) releaseInherited(ctx context.Context, p portRow, name string) (err error) {
+	vf, represents := s.root.Represented(p.Name)
+	switch link, netns := s.links.ByName[p.Name], p.IDs["contNetns"]; {
+	case !represents && link != nil && link.Kind == "veth":
+		err = deleteLink(p.Name)
+	// The path may be another namespace's by now.
+	case represents && s.hasNetdev(vf.PCI) && len(vf.Interfaces()) == 0 && !lostNamespace(p) && !kernel.IsOwnNamespace(netns):
+		if name == "" || s.links.ByName[name] != nil {
+			name = anyName
 		}
+		err = bringHome(netns, name, func(l *kernel.Link) bool {
+			return l.Name == p.IDs["contIface"] && l.Alias == "" && cmp.Or(kernel.BusAddress(l.Name), vf.PCI) == vf.PCI
+		})
+	}
+	if err != nil {
+		return err
 	}
 	return removePort(ctx, s.database, p)
 }
@@ -77,6 +96,31 @@ func (s *survey) releaseInherited(ctx context.Context, p portRow) error {
 // inheritedPort returns the port that ovs-cni has made for an interface in a namespace.
 func (s *survey) inheritedPort(netns, name string) (portRow, bool) {
 	return first(s.inherited(), func(p portRow) bool { return netns != "" && p.IDs["contNetns"] == netns && p.IDs["contIface"] == name })
+}
+
+// portWithAddress finds the port of a container that no namespace's path names, by what host-local has given it.
+func (m *Mode) portWithAddress(ctx context.Context, s *survey, keys ...container.Key) (portRow, bool) {
+	if len(s.inherited()) == 0 {
+		return portRow{}, false
+	}
+	given := m.ipam().addressesOf(keys...)
+	return first(s.inherited(), func(p portRow) (has bool) {
+		if len(given) == 0 || m.Bridge != "" && s.bridgeOf(p).Name != m.Bridge {
+			return false
+		}
+		_ = call.Inside(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
+			addresses, err := conn.ListAddresses(links)
+			has = slices.ContainsFunc(addresses, func(a kernel.Address) bool {
+				return a.Link == p.IDs["contIface"] && slices.Contains(given, a.Prefix.Addr())
+			})
+			return err
+		})
+		if !has {
+			return false
+		}
+		vlans, _ := readVLANs(ctx, m.database, p.UUID)
+		return vlans.equal(m.vlans())
+	})
 }
 
 // delInherited is the DEL of an attachment that ovs-cni may have made.
@@ -91,20 +135,27 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 		}
 	}
 	port, hasPort := s.inheritedPort(m.Netns, m.IfName)
-	if hasPort && pci != "" && !lostNamespace(port) && port.Name == s.root.Function(pci).Representor() {
-		err = bringHome(m.Netns, map[bool]string{true: name, false: anyName}[name != "" && s.links.ByName[name] == nil], func(l *kernel.Link) bool { return l.Name == m.IfName })
+	if !hasPort {
+		port, hasPort = m.portWithAddress(ctx, s, m.Key())
 	}
-	if hasPort && err == nil {
-		err = s.releaseInherited(ctx, port)
-	}
-	if err != nil {
-		return err
+	if hasPort {
+		if err := s.releaseInherited(ctx, port, name); err != nil {
+			return err
+		}
 	}
 	err = s.nameAgain(pci, name)
 	for _, c := range records {
 		err = errors.Join(err, m.forget(ctx, c, m.Key()))
 	}
 	return err
+}
+
+// hasInherited reports whether ovs-cni has a record of the call's attachment.
+func (m *Mode) hasInherited() bool {
+	return slices.ContainsFunc(cacheDirs, func(dir string) bool {
+		_, exists := readCached(filepath.Join(dir, cacheName(m.Key())))
+		return exists
+	})
 }
 
 // nameAgain gives a VF that is on the node, and nobody's, the name that it had.
@@ -134,7 +185,7 @@ func (m *Mode) forget(ctx context.Context, c cached, keys ...container.Key) (err
 	return kernel.IgnoreAbsent(os.Remove(c.path))
 }
 
-// collectInherited is the GC of this config's records. Their ports go when their namespaces do.
+// collectInherited is the GC of this config's records.
 func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[container.Key]bool) (err error) {
 	kept := map[string]bool{}
 	for key := range valid {
@@ -144,9 +195,16 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			c, exists := readCached(filepath.Join(dir, entry.Name()))
-			if exists && c.text("name") == m.Name && !kept[entry.Name()] {
-				err = errors.Join(err, s.nameAgain(c.text("deviceID"), c.OrigIfName), m.forget(ctx, c, keysOf(entry.Name())...))
+			if !exists || c.text("name") != m.Name || kept[entry.Name()] {
+				continue
 			}
+			if port, live := m.portWithAddress(ctx, s, keysOf(entry.Name())...); live {
+				if portErr := s.releaseInherited(ctx, port, c.OrigIfName); portErr != nil {
+					err = errors.Join(err, portErr)
+					continue
+				}
+			}
+			err = errors.Join(err, s.nameAgain(c.text("deviceID"), c.OrigIfName), m.forget(ctx, c, keysOf(entry.Name())...))
 		}
 	}
 	return err

@@ -69,17 +69,20 @@ func Laterf(format string, args ...any) error { return Errorf(types.ErrTryAgainL
 func Read(args *skel.CmdArgs, dirs layout.Dirs) *Call {
 	c := &Call{CmdArgs: args}
 	_ = json.Unmarshal(args.StdinData, &c.Keys)
+	c.Dirs = layout.Dirs{Persist: cmp.Or(os.Getenv("HOLDFAST_PERSIST"), dirs.Persist), Runtime: cmp.Or(os.Getenv("HOLDFAST_RUNTIME"), dirs.Runtime)}
+	c.ReadKeys()
+	return c
+}
+
+// ReadKeys is called again after a change of Keys.
+func (c *Call) ReadKeys() {
 	Decode(c, &c.common)
-	c.Dirs = layout.Dirs{
-		Persist: cmp.Or(c.Persist, os.Getenv("HOLDFAST_PERSIST"), dirs.Persist),
-		Runtime: cmp.Or(c.Runtime, os.Getenv("HOLDFAST_RUNTIME"), dirs.Runtime),
-	}
+	c.Dirs = layout.Dirs{Persist: cmp.Or(c.Persist, c.Dirs.Persist), Runtime: cmp.Or(c.Runtime, c.Dirs.Runtime)}
 	if !filepath.IsAbs(c.Dirs.Persist) || !filepath.IsAbs(c.Dirs.Runtime) {
 		c.Refuse(Invalidf("persist and runtime must be absolute paths, not %q and %q", c.Dirs.Persist, c.Dirs.Runtime))
 		c.Dirs.Persist, _ = filepath.Abs(c.Dirs.Persist)
 		c.Dirs.Runtime, _ = filepath.Abs(c.Dirs.Runtime)
 	}
-	return c
 }
 
 // Refuse notes the first thing that is wrong with the config.

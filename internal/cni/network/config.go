@@ -63,6 +63,8 @@ func (m Mode) wanted() (i config.Interface, err error) {
 		switch address, err := netip.ParseAddr(bare); {
 		case err != nil:
 			return i, call.Invalidf("ips: %.80q is not an IP address", text)
+		case address.Unmap().Is4() && cmp.Or(i.IP, address.Unmap()) != address.Unmap(), !address.Unmap().Is4() && cmp.Or(i.IP6, address) != address:
+			return i, call.Invalidf("ips: %s is a second address of its IP version; an interface has one", address)
 		case address.Unmap().Is4():
 			i.IP = address.Unmap()
 		default:

@@ -36,10 +36,15 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 		return nil, call.Laterf("%v", err)
 	}
 	request := container.Request{Origin: origin, Expires: layout.SinceBoot() + patience, Name: m.name(), Wanted: wanted}
-	err = m.ask(ctx, func(b *pubsub.Batch, _ map[string]container.Request) {
-		container.Requests.Put(b, request.AppID(), request)
+	var taken error
+	err = m.ask(ctx, func(b *pubsub.Batch, earlier map[string]container.Request) {
+		if other := earlier[request.AppID()]; other.Outlives(m.Netns) {
+			taken = call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s in %s; a DEL comes first", m.ContainerID, m.IfName, other.Netns)
+		} else {
+			container.Requests.Put(b, request.AppID(), request)
+		}
 	})
-	if err != nil {
+	if err = errors.Join(taken, err); err != nil {
 		return nil, err
 	}
 	answer, err := router.await(ctx, request)
@@ -85,7 +90,24 @@ func (m Mode) ask(ctx context.Context, fill func(*pubsub.Batch, map[string]conta
 
 // Del stores the removal, and waits for it if zedrouter runs.
 func (m Mode) Del(ctx context.Context) error {
-	return m.remove(ctx, func(map[string]container.Request) []container.Key { return []container.Key{m.Key()} })
+	return m.remove(ctx, func(requests map[string]container.Request) []container.Key {
+		holder := requests[m.Key().AppID()]
+		if holder.Nonce == "" || holder.Remove {
+			holder = m.held()[m.Key().AppID()].Request
+		}
+		// This one is late, or follows an ADD that has failed as another config has the interface.
+		if holder.Nonce != "" && holder.Network != m.Name || holder.Outlives(m.Netns) {
+			return nil
+		}
+		return []container.Key{m.Key()}
+	})
+}
+
+func (m Mode) held() map[string]container.Attachment {
+	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
+	held := container.Attachments.Table(state)
+	state.Update()
+	return held.Items()
 }
 
 // GC removes what the runtime no longer knows. zedrouter itself releases what is gone.
@@ -94,12 +116,9 @@ func (m Mode) GC(ctx context.Context) error {
 	if valid == nil {
 		return err
 	}
-	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
-	held := container.Attachments.Table(state)
-	state.Update()
 	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key) {
 		known := layout.Sorted(requests)
-		for _, a := range held.Items() {
+		for _, a := range m.held() {
 			known = append(known, a.Request)
 		}
 		for _, r := range known {
@@ -115,10 +134,6 @@ func (m Mode) remove(ctx context.Context, choose func(requests map[string]contai
 	var removals []container.Request
 	err := m.ask(ctx, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		for _, key := range choose(earlier) {
-			// This is the DEL after an ADD that has failed, as another config has the interface.
-			if other, exists := earlier[key.AppID()]; exists && other.Network != m.Name && !other.Remove {
-				continue
-			}
 			origin := container.Origin{Key: key, Network: m.Name, Nonce: rand.Text(), Boot: m.Dirs.Boot()}
 			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: layout.SinceBoot() + patience})
 			container.Requests.Put(b, key.AppID(), removals[len(removals)-1])
@@ -135,10 +150,7 @@ func (m Mode) Check(context.Context) error {
 	if _, err := m.wanted(); err != nil {
 		return err
 	}
-	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
-	held := container.Attachments.Table(state)
-	state.Update()
-	a, known := held.Items()[m.Key().AppID()]
+	a, known := m.held()[m.Key().AppID()]
 	if !known || a.Network != m.Name || a.Namespace.Left(m.Netns) {
 		return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 	}

@@ -106,6 +106,16 @@ func reservations(networks []*site.Network) map[string]bool {
 	return entries
 }
 
+// LeftInOVS reports whether OVS may still have something of ours.
+func (b *Backend) LeftInOVS() bool {
+	for entry := range b.ledger.Entries() {
+		if strings.HasPrefix(entry, reservedEntry) {
+			return true
+		}
+	}
+	return false
+}
+
 // fitCarrier comes before the alias that says so is set.
 func (d *linkDriver) fitCarrier(links kernel.Links, have *link, want link) error {
 	from, to := kernelBridge, want.settings.carrier

@@ -1,0 +1,56 @@
+package bridge
+
+import (
+	"cmp"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/container"
+)
+
+// reservations visits host-local's files under its own lock. Each is named by an address, and names its owner.
+func (d delegate) reservations(visit func(address netip.Addr, owner []string, path string)) {
+	if d.settings().Type != "host-local" || !filepath.IsLocal(d.network()) {
+		return
+	}
+	dir := filepath.Join(cmp.Or(d.settings().DataDir, "/var/lib/cni/networks"), d.network())
+	lock, err := os.Open(filepath.Join(dir, "lock"))
+	if err != nil {
+		return
+	}
+	defer lock.Close()
+	if unix.Flock(int(lock.Fd()), unix.LOCK_EX) != nil {
+		return
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		address, notOne := netip.ParseAddr(entry.Name())
+		if owner, err := os.ReadFile(path); notOne == nil && err == nil {
+			visit(address, strings.Fields(strings.Trim(string(owner), "\x00")), path)
+		}
+	}
+}
+
+// reclaim removes those that have no owner, and reports whether there were any. host-local makes a
+// file and then fills it, so a kill, a full disk or a power cut leaves one that no DEL matches.
+func (d delegate) reclaim() (found bool) {
+	d.reservations(func(_ netip.Addr, owner []string, path string) {
+		found = len(owner) == 0 && os.Remove(path) == nil || found
+	})
+	return found
+}
+
+func (d delegate) addressesOf(keys ...container.Key) (addresses []netip.Addr) {
+	d.reservations(func(address netip.Addr, owner []string, _ string) {
+		if len(owner) == 2 && slices.Contains(keys, container.Key{Container: owner[0], Interface: owner[1]}) {
+			addresses = append(addresses, address)
+		}
+	})
+	return addresses
+}
