@@ -72,6 +72,8 @@ type feeder struct {
 	config   *layout.ConfigView
 	said     map[string]bool
 	complain func(LineError)
+	// waiting has the lines from the first that has room only once the held entries have gone.
+	waiting []arrival
 }
 
 // Sync stores each line of a feed as it arrives, until the feed or ctx ends. A bad line goes to
@@ -96,6 +98,10 @@ func Sync(ctx context.Context, dirs layout.Dirs, networkID string, source io.Rea
 				continue
 			}
 		case <-ctx.Done():
+		}
+		if len(f.waiting) > 0 {
+			f.Bad++
+			f.complain(LineError{f.waiting[0].number, fmt.Errorf("%w while earlier feeds' entries are held; it and the rest needed complete", f.waiting[0].err)})
 		}
 		return f.Result, nil
 	}
@@ -128,13 +134,23 @@ func (f *feeder) store(ctx context.Context, batch []arrival) error {
 func (f *feeder) take(t *table, a arrival) {
 	switch {
 	case a.err != nil:
+	case len(f.waiting) > 0 && len(f.waiting) < 2*maxEntries && (a.op == add || a.op == remove):
+		f.waiting = append(f.waiting, a)
 	case a.op == add:
-		a.err = t.add(a.line)
+		if a.err = t.add(a.line); a.err != nil && len(f.waiting) == 0 && t.held() > 0 {
+			f.waiting = append(f.waiting, a)
+			return
+		}
 	case a.op == remove:
 		t.remove(a.line)
 	case f.Bad == 0:
+		before, waiting := size(t.entries), f.waiting
 		t.drop(func(e Entry) bool { return !f.said[e.key()] })
-		f.Complete = true
+		t.room, f.Complete, f.waiting = t.room+before-size(t.entries), true, nil
+		for _, late := range waiting {
+			late.err = nil
+			f.take(t, late)
+		}
 	}
 	if a.err != nil {
 		f.Bad, f.Complete = f.Bad+1, false

@@ -99,4 +99,14 @@ func TestPeersHaveALimit(t *testing.T) {
 	if got := feed(t, node(t), "n", text.String()+complete); got != "line 501: peer 10.0.2.101 is past the limit of 500 on one network; {false 0}" {
 		t.Error(got)
 	}
+	// Those that a complete feed replaces do not count.
+	dirs, most := node(t), strings.Join(strings.SplitAfter(text.String(), "\n")[:300], "")
+	feed(t, dirs, "n", most+complete)
+	others := strings.ReplaceAll(most, "10.0.", "10.1.")
+	if got := feed(t, dirs, "n", others); !strings.HasPrefix(got, "line 201: ") || !strings.HasSuffix(got, "{false 300}") {
+		t.Error(got)
+	}
+	if got := feed(t, dirs, "n", others+complete); got != "{true 0}" || strings.Count(stored(dirs), "peer 10.1.") != 300 || strings.Contains(stored(dirs), "peer 10.0.") {
+		t.Error(got, stored(dirs))
+	}
 }

@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"net"
 	"net/netip"
 	"os"
@@ -28,7 +30,7 @@ func (s *script) mac(text string) []byte {
 	return mac[:]
 }
 
-// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] [type=HEX] writes a frame
+// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] [type=HEX] [port=N] [sctp=yes] writes a frame
 // to an app's eth0, and expects it to be seen on some link of the receiver. The frame is UDP to
 // the address, or with arp a reply that claims the from address, or of another Ethernet type.
 func (s *script) inject(negated bool, args []string) {
@@ -53,7 +55,8 @@ func (s *script) inject(negated bool, args []string) {
 		frame = slices.Concat(frame, short(unix.ETH_P_ARP), []byte{0, 1, 8, 0, 6, 4, 0, 2},
 			sourceMAC, source.AsSlice(), s.mac(args[2]), to.Addr().AsSlice(), []byte(framePayload))
 	} else {
-		frame = append(frame, datagram(source, to)...)
+		port, _ := strconv.Atoi(cmp.Or(option(args, "port"), "4000"))
+		frame = append(frame, datagram(netip.AddrPortFrom(source, uint16(port)), to, option(args, "sctp") != "")...)
 	}
 
 	var tap int
@@ -88,15 +91,23 @@ func writeFrame(frame []byte) error {
 	return errors.Join(unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Index}), unix.Close(fd))
 }
 
-// datagram is an Ethernet type, and an IPv4 or IPv6 packet with UDP.
-func datagram(from netip.Addr, to netip.AddrPort) []byte {
-	udp := slices.Concat(short(4000), short(int(to.Port())), short(8+len(framePayload)), short(0), []byte(framePayload))
+// datagram is an Ethernet type, and an IPv4 or IPv6 packet with UDP, or an IPv4 one with the INIT of SCTP.
+func datagram(source, to netip.AddrPort, sctp bool) []byte {
+	from, ports, protocol := source.Addr(), slices.Concat(short(int(source.Port())), short(int(to.Port()))), byte(unix.IPPROTO_UDP)
+	udp := slices.Concat(ports, short(8+len(framePayload)), short(0), []byte(framePayload))
+	if sctp {
+		const unknownParameter = 0x8fff
+		size := 4 + len(framePayload)
+		protocol, udp = unix.IPPROTO_SCTP, slices.Concat(ports, make([]byte, 8), []byte{1, 0}, short(20+size), []byte{0, 0, 0, 7, 0, 1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1},
+			short(unknownParameter), short(size), []byte(framePayload), make([]byte, -size&3))
+		binary.LittleEndian.PutUint32(udp[8:], crc32.Checksum(udp, crc32.MakeTable(crc32.Castagnoli)))
+	}
 	if from.Is6() {
 		// Connection tracking checks it, and IPv6 does not let it be left out.
 		copy(udp[6:], checksum(slices.Concat(from.AsSlice(), to.Addr().AsSlice(), short(len(udp)), short(17), udp, make([]byte, len(udp)%2))))
 		return slices.Concat(short(unix.ETH_P_IPV6), []byte{0x60, 0, 0, 0}, short(len(udp)), []byte{17, 64}, from.AsSlice(), to.Addr().AsSlice(), udp)
 	}
-	header := slices.Concat([]byte{0x45, 0}, short(20+len(udp)), []byte{0, 0, 0, 0, 64, 17, 0, 0}, from.AsSlice(), to.Addr().AsSlice())
+	header := slices.Concat([]byte{0x45, 0}, short(20+len(udp)), []byte{0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.Addr().AsSlice())
 	copy(header[10:], checksum(header))
 	return slices.Concat(short(unix.ETH_P_IP), header, udp)
 }

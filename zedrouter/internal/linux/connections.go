@@ -27,13 +27,15 @@ type translations struct {
 	// holders has the link of each app address.
 	holders map[netip.Addr]string
 	subnets []netip.Prefix
+	// zones has the ID of each network that is tracked apart.
+	zones map[uint16]string
 	// doubtful is true once someone has tampered with the firewall since the last check.
 	doubtful bool
 }
 
 func newTranslations() translations {
 	const why = "a connection that is ended must find the new rules"
-	t := translations{published: map[netip.Addr]map[service][]forward{}, holders: map[netip.Addr]string{}}
+	t := translations{published: map[netip.Addr]map[service][]forward{}, holders: map[netip.Addr]string{}, zones: map[uint16]string{}}
 	t.Requires = []reconcile.Need{nft.Inet.ChainNeed("publish", why), nft.Inet.ChainNeed("source_nat", why)}
 	return t
 }
@@ -63,7 +65,8 @@ func (d *connectionDriver) Observe() (map[string]translations, error) {
 
 func (*connectionDriver) Compare(have, want translations) reconcile.Difference {
 	sameForwards := func(a, b map[service][]forward) bool { return maps.EqualFunc(a, b, slices.Equal) }
-	return kernel.UpdateUnless(!have.doubtful && maps.Equal(have.holders, want.holders) && maps.EqualFunc(have.published, want.published, sameForwards))
+	return kernel.UpdateUnless(!have.doubtful && maps.Equal(have.holders, want.holders) && maps.Equal(have.zones, want.zones) &&
+		maps.EqualFunc(have.published, want.published, sameForwards))
 }
 
 func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[translations]) error {
@@ -102,7 +105,9 @@ type connectionCheck struct {
 // MatchConntrackFlow picks the connections to forget.
 func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	if flow.Zone != 0 {
-		return false // We do no NAT there.
+		// We do no NAT there, but a network must not inherit those of the last one with its number.
+		owner, before := c.zones[flow.Zone], c.before.zones
+		return flow.Zone-firstZone < zoneCount && (owner == "" || before != nil && before[flow.Zone] != owner)
 	}
 	client := kernel.AddrOf(flow.Forward.SrcIP)
 	dialled := netip.AddrPortFrom(kernel.AddrOf(flow.Forward.DstIP), flow.Forward.DstPort)

@@ -113,7 +113,7 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 				return rules(nft.NewRule("an app's address from outside", notFromApps, v.is, v.apps.Has(v.Source), notFromNode, nft.Drop))
 			}))...),
 		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
-			when(f.overlays, tunnelForwardRule()),
+			when(f.overlays, tunnelForwardRules()...),
 			rules(nft.NewRule("flooded", nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Goto("judge_flooded")), allowed),
 			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),
 			rules(nft.NewRule("from an app", fromApps, nft.Goto("outbound")),

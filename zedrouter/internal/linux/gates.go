@@ -13,7 +13,7 @@ import (
 // What ties one local network, or one interface, into the base of the firewall.
 
 // firstZone plus a network's number is its zone of connection tracking.
-const firstZone = 0x6800
+const firstZone, zoneCount = 0x6800, 0x800
 
 func hasRouter(n *site.Network) bool {
 	return n.Type == config.Local && slices.ContainsFunc(n.Members, func(i *site.Interface) bool { return i.App.Router })
@@ -58,6 +58,7 @@ func (w *builder) wantNeighbours(n *site.Network, v *version) {
 func zoneOfNetwork(n *site.Network) nft.Expr { return nft.SetZone(firstZone + uint16(n.Number)) }
 
 func (w *builder) trackApart(n *site.Network, list ...nft.Rule) {
+	w.nat.zones[firstZone+uint16(n.Number)] = n.ID
 	w.want(n.Bridge, nft.Inet.Chain(n.Bridge+"_zone", nil, list...), zones.Jump(n.Bridge+"_zone", nft.Name(n.Bridge)))
 }
 

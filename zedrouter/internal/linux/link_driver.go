@@ -191,14 +191,14 @@ func (d *linkDriver) create(want link) error {
 	return kernel.NeedsOption("CONFIG_VETH", err)
 }
 
-// createTap lets the tap outlive us only once it is marked.
+// createTap gives the tap its name, and lets it outlive us, only once it is marked. Until then it would pass for another's.
 func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open /dev/net/tun (kernel option CONFIG_TUN): %w", err)
 	}
 	defer unix.Close(fd)
-	request, err := unix.NewIfreq(name)
+	request, err := unix.NewIfreq("hfnew%d")
 	if err != nil {
 		return err
 	}
@@ -206,7 +206,11 @@ func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		return os.NewSyscallError("make tap", err)
 	}
-	if err := d.host.SetLink(name, mark); err != nil {
+	tap, err := d.host.LinkByName(request.Name())
+	if err != nil {
+		return err
+	}
+	if err := d.host.ChangeDown(tap.Attrs().Index, mark, kernel.Text(unix.IFLA_IFNAME, name)); err != nil {
 		return err
 	}
 	return os.NewSyscallError("keep tap", unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))

@@ -32,8 +32,9 @@ func tunnelInputRules() []nft.Rule {
 		nft.NewRule("from no peer, or heard by OVS already", isVXLAN, vnis.Has(nft.VNI), nft.Drop))
 }
 
-func tunnelForwardRule() nft.Rule {
-	return nft.NewRule("behind NAT an app would pass for the node", isVXLAN, fromApps, notToApps, ipv4.is, peerAddresses.Has(ipv4.Destination), nft.Drop)
+func tunnelForwardRules() []nft.Rule {
+	return rules(nft.NewRule("behind NAT an app would pass for the node", isVXLAN, fromApps, notToApps, ipv4.is, peerAddresses.Has(ipv4.Destination), nft.Drop),
+		nft.NewRule("likewise, at another address of a peer", isVXLAN, fromApps, notToApps, vnis.Has(nft.VNI), nft.Drop))
 }
 
 // guardTunnel is for both back ends. It returns what a link that listens must wait for.

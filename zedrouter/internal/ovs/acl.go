@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
@@ -63,7 +64,7 @@ func (p *Pipeline) acl(i *site.Interface) {
 
 // conditions returns the matches of which a connection must meet one.
 func (s side) conditions(rule config.Rule, v version, on config.NetworkType) (list []matches) {
-	when := matches{v.is, tracked}
+	when := matches{v.is}
 	if rule.Protocol == config.ICMP {
 		when = when.and(field("ct_nw_proto", uint8(v.icmpNumber)))
 	} else if rule.Protocol != 0 {
@@ -83,8 +84,18 @@ func (s side) conditions(rule config.Rule, v version, on config.NetworkType) (li
 	case rule.Neighbours && on == config.Switch:
 		when = when.and(s.other.isApp())
 	}
-	for _, remotePort := range portMatches(s.remotePort, rule.RemotePort) {
-		for _, localPort := range portMatches(s.localPort, rule.LocalPort) {
+	if rule.Protocol != config.SCTP || rule.RemotePort == (config.PortRange{}) && rule.LocalPort == (config.PortRange{}) {
+		return withPorts(when.and(tracked), s.remotePort, s.localPort, rule)
+	}
+	// The userspace datapath tracks SCTP without its ports, so those are the packet's own.
+	when = when.and(field("nw_proto", uint8(config.SCTP)))
+	remotePort, localPort := strings.Replace(s.remotePort, "ct_tp", "sctp", 1), strings.Replace(s.localPort, "ct_tp", "sctp", 1)
+	return append(withPorts(when.and(tracked+"-rpl"), remotePort, localPort, rule), withPorts(when.and(tracked+"+rpl"), localPort, remotePort, rule)...)
+}
+
+func withPorts(when matches, remoteField, localField string, rule config.Rule) (list []matches) {
+	for _, remotePort := range portMatches(remoteField, rule.RemotePort) {
+		for _, localPort := range portMatches(localField, rule.LocalPort) {
 			list = append(list, slices.Concat(when, remotePort, localPort))
 		}
 	}

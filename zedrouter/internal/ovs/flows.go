@@ -9,8 +9,10 @@ import (
 	"io"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
@@ -18,10 +20,15 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-const flowsKind = "OVS flows"
+const (
+	flowsKind = "OVS flows"
+	// patiencePerFlow is some times what a comparison takes.
+	patiencePerFlow = 200 * time.Microsecond
+)
 
 var (
 	flowsNeed  = kernel.Need(flowsKind, flows{}.Name(), "its number may have been another's")
+	zoneText   = regexp.MustCompile(`\bzone=(\d+)`)
 	cookieText = regexp.MustCompile(`\bcookie=(0x[[:xdigit:]]+)`)
 )
 
@@ -31,6 +38,8 @@ type flows struct {
 	pipeline *Pipeline
 	// missing and stale have cookies. That of a flow which was tampered with is in both.
 	missing, stale map[uint64]bool
+	// zones has those of connection tracking that only stale flows use.
+	zones []string
 }
 
 func (flows) Name() string            { return "of " + Bridge }
@@ -61,6 +70,7 @@ func (s *Switch) flowEvent(line string) bool {
 type flowsDriver struct {
 	*Switch
 	observed kernel.Cache[flows]
+	patience patience
 }
 
 func (d *flowsDriver) Observe() (map[string]flows, error) {
@@ -73,16 +83,18 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	} else if err != nil {
 		return nil, nil
 	}
-	have, err := d.observed.Get(d.ofFlows.version.Load()+d.changes.Load()+d.pipeline.version(), func() (flows, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), readPatience)
-		defer cancel()
-		if d.dropFlows {
-			if _, err := d.run(ctx, nil, "ovs-ofctl", "del-flows", "unix:"+d.openFlow(), fmt.Sprintf("cookie=%#x/%#x", cookieMark, uint64(markMask))); err != nil {
-				return flows{}, err
+	have, err := d.observed.Get(d.ofFlows.version.Load()+d.changes.Load()+d.pipeline.version(), func() (have flows, err error) {
+		err = d.patience.read(time.Duration(len(d.pipeline.flows))*patiencePerFlow, func(ctx context.Context) (err error) {
+			if d.dropFlows {
+				if _, err := d.run(ctx, nil, "ovs-ofctl", "del-flows", "unix:"+d.openFlow(), fmt.Sprintf("cookie=%#x/%#x", cookieMark, uint64(markMask))); err != nil {
+					return err
+				}
+				d.dropFlows = false
 			}
-			d.dropFlows = false
-		}
-		return d.compare(ctx, d.pipeline)
+			have, err = d.compare(ctx, d.pipeline)
+			return err
+		})
+		return have, err
 	})
 	if err != nil {
 		d.ofFlows.distrust()
@@ -126,6 +138,9 @@ func (t tools) compare(ctx context.Context, p *Pipeline) (flows, error) {
 			f.missing[cookie] = true
 		case !p.learning[cookie] && (!p.holdsUnderlay || !fromUnderlay(line)):
 			f.stale[cookie] = true
+			if zone := zoneText.FindStringSubmatch(line); zone != nil && !p.zones[zone[1]] && !slices.Contains(f.zones, zone[1]) {
+				f.zones = append(f.zones, zone[1])
+			}
 		}
 	}
 	return f, nil
@@ -163,5 +178,11 @@ func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows])
 		}
 		return bundle.Commit()
 	})
+	// The next network with that number must not inherit its connections.
+	for _, zone := range have.zones {
+		if err == nil && failure == nil {
+			_, err = d.run(ctx, nil, "ovs-ofctl", "ct-flush-zone", "unix:"+d.openFlow(), zone)
+		}
+	}
 	return cmp.Or(err, failure)
 }

@@ -141,6 +141,7 @@ type Pipeline struct {
 	flows map[uint64]*of.Flow
 	// learning has the cookies of the flows that these learn.
 	learning map[uint64]bool
+	zones    map[string]bool
 	// holdsUnderlay keeps the flows of underlays that are not among these.
 	holdsUnderlay bool
 	text          bytes.Buffer
@@ -181,10 +182,11 @@ func (p *Pipeline) learn(source string, t table, timeout int, when matches, then
 }
 
 func newPipeline() *Pipeline {
-	return &Pipeline{flows: map[uint64]*of.Flow{}, learning: map[uint64]bool{}}
+	return &Pipeline{flows: map[uint64]*of.Flow{}, learning: map[uint64]bool{}, zones: map[string]bool{}}
 }
 
 func (p *Pipeline) network(n *site.Network) {
+	p.zones[fmt.Sprint(firstZone+n.Number)] = true
 	for _, v := range versions {
 		p.add(track, 1, matches{network.is(n.Number), v.is, word("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", firstZone+n.Number)))
 	}

@@ -40,6 +40,7 @@ type Switch struct {
 	dropFlows bool
 	pipeline  *Pipeline
 	db        kernel.Cache[database]
+	patience  patience
 	sightings kernel.Cache[map[int][]sighting]
 }
 
@@ -102,10 +103,12 @@ func (s *Switch) read() (database, error) {
 	if err := s.ofDatabase.err(); err != nil {
 		return database{}, err
 	}
-	db, err := s.db.Get(s.ofDatabase.version.Load()+s.changes.Load(), func() (database, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), readPatience)
-		defer cancel()
-		return s.readDatabase(ctx)
+	db, err := s.db.Get(s.ofDatabase.version.Load()+s.changes.Load(), func() (db database, err error) {
+		err = s.patience.read(0, func(ctx context.Context) (err error) {
+			db, err = s.readDatabase(ctx)
+			return err
+		})
+		return db, err
 	})
 	if err != nil {
 		s.ofDatabase.distrust()

@@ -16,6 +16,22 @@ import (
 // readPatience bounds a read, for which all networks wait. A change goes on in the background.
 const readPatience = 5 * time.Second
 
+// patience doubles after each read that has run out of it, or a busy node would never get an answer.
+type patience struct{ doublings int }
+
+// read gives work that long, and more for a larger answer.
+func (p *patience) read(more time.Duration, work func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), readPatience<<p.doublings+more)
+	defer cancel()
+	began, err := time.Now(), work(ctx)
+	if ctx.Err() != nil {
+		p.doublings = min(p.doublings+1, 3)
+	} else if time.Since(began) < readPatience/2 {
+		p.doublings = 0
+	}
+	return err
+}
+
 // tools runs OVS's own programs on the instance that has its sockets in dir.
 type tools struct{ dir string }
 

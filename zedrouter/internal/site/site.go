@@ -206,7 +206,12 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge s
 		}
 	}
 	if smallest = cmp.Or(smallest, defaultMTU); c.Type == config.Overlay {
-		smallest -= vxlanOverhead
+		// OVS would lose what does not fit, and tell nobody.
+		if smallest -= vxlanOverhead; n.LinkMTU > defaultMTU-vxlanOverhead && !Known(n.Ports) {
+			n.LinkMTU = 0
+		} else if Known(n.Ports) {
+			n.LinkMTU = min(n.LinkMTU, smallest)
+		}
 	}
 	if Known(n.Ports) {
 		n.LinkMTU = cmp.Or(n.LinkMTU, smallest)
