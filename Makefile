@@ -59,6 +59,8 @@ FUZZTIME ?= 30s
 fuzz:
 	$(GO) test ./pkg/config -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
 	$(GO) test ./pubsub -run '^$$' -fuzz FuzzLogReader -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+	$(GO) test ./zedagent/internal/controller -run '^$$' -fuzz FuzzEnvelope -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+	$(GO) test ./zedagent/internal/controller -run '^$$' -fuzz FuzzPush -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
 
 bench: build
 	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin

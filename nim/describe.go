@@ -48,7 +48,7 @@ func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks [
 			continue
 		}
 		s := o.facts(p)
-		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy}
+		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy, cost: p.Cost}
 		if s.Condition = o.linkCondition(p); !s.Done() {
 			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}
 		} else if s.Condition = o.addressCondition(p); len(s.Addresses) == 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -157,6 +158,7 @@ func (n *nim) pass(ctx context.Context) {
 		progress.Unfinished = cmp.Or(progress.Unfinished, "is reading its changes back")
 		n.Wake()
 	}
+	reach.Uplinks.Put(&b, layout.Only, published(uplinks))
 	status.Probes.Replace(&b, layout.Single(n.judge.record.Probe))
 	if committed := n.board.Put(&b, n.Log, statuses); n.Report(&b, progress) {
 		committed()

@@ -24,8 +24,24 @@ var stages = []status.Stage{status.StageLink, status.StageAddress, status.StageG
 type uplink struct {
 	reach.Way
 	proxy *config.Proxy
+	cost  uint8
 	// unready is why it is of no use to try.
 	unready *reach.Failure
+}
+
+// published returns the uplinks as zedagent needs them, with nothing that changes while they work the same.
+func published(uplinks []uplink) []reach.Uplink {
+	list := []reach.Uplink{}
+	for _, u := range slices.SortedStableFunc(slices.Values(uplinks), func(a, b uplink) int { return int(a.cost) - int(b.cost) }) {
+		next := reach.Uplink{Proxy: u.proxy, Port: status.Port{
+			Object: status.Object{Name: u.Name}, Interface: u.Link(), Addresses: u.Addresses, Gateway: u.Gateway, Gateway6: u.Gateway6, DNS: u.DNS,
+		}}
+		if u.unready != nil {
+			next.Unready = u.unready.Error()
+		}
+		list = append(list, next)
+	}
+	return list
 }
 
 // prober makes one attempt at a time to reach a probe, in the background.
@@ -105,7 +121,7 @@ func attempt(ctx context.Context, uplinks []uplink, probes []config.Probe) *reac
 			if u, probe := uplinks[i%len(uplinks)], probes[i/len(uplinks)]; u.unready != nil {
 				errs[i] = u.unready
 			} else {
-				errs[i] = u.Get(ctx, probe.URL, probe.CA, u.proxy, probePatience)
+				errs[i] = u.Get(ctx, probe, u.proxy, probePatience)
 			}
 			ended <- i
 		}()

@@ -2,7 +2,9 @@ package zedagent
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/history"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -24,12 +26,25 @@ func (a *agent) publishWhatRuns() error {
 
 func (a *agent) takeConfirmation() error {
 	revision := a.revision
-	if !revision.Trial.Running() || a.confirmations.Items()[layout.Only] != revision.Request {
+	if !revision.Trial.Running() || revision.Trial.Override || a.confirmations.Items()[layout.Only] != revision.Request {
 		return nil
 	}
 	a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
 	revision.Trial = layout.Trial{}
 	return a.amend(&pubsub.Batch{}, revision)
+}
+
+// endOverride goes straight to a config that the controller has sent meanwhile.
+func (a *agent) endOverride(revision layout.Revision, fallback uint64) error {
+	a.Log.WithField("generation", revision.Generation).Info("the override has ended")
+	if err := a.publishPush(); err != nil || !a.revision.Trial.Running() {
+		return err
+	}
+	revision.Reverted, revision.Source = true, fmt.Sprintf("back to %d, after an override", fallback)
+	if slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool { return e.Generation == fallback && e.Source == bootstrapSource }) {
+		revision.Source = bootstrapSource
+	}
+	return a.publish(&pubsub.Batch{}, change{a.history.At(fallback, a.config), revision})
 }
 
 func (a *agent) judgeTrial() error {
@@ -39,6 +54,8 @@ func (a *agent) judgeTrial() error {
 	switch {
 	case !trial.Running():
 		return nil
+	case left == 0 && trial.Override:
+		return a.endOverride(revision, trial.Fallback)
 	case left == 0:
 		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")
 		revision.Reverted = true

@@ -1,4 +1,4 @@
-// Package zedagent is the service that turns requests into the node's one config, and numbers it.
+// Package zedagent is the service that turns requests, or a controller's pushes, into the node's one config, and numbers it.
 package zedagent
 
 import (
@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/history"
+	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -26,8 +28,21 @@ type Options struct {
 	Persist, Runtime string
 	// Config is the path of a config file, which is used only while no config is stored.
 	Config string
+	// Controller is zero for a node that has none.
+	Controller Controller
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
+}
+
+// Controller says how to reach one that speaks the EVE device API v2.
+type Controller struct {
+	URL string
+	// RootCert is the PEM file of the root under which the controller signs.
+	RootCert string
+	// OnboardCert and OnboardKey are PEM files too. With Serial, they let the node register.
+	OnboardCert, OnboardKey, Serial string
+	// TLSCA may name a file of roots to trust for TLS, beside the system's.
+	TLSCA string
 }
 
 type agent struct {
@@ -41,6 +56,9 @@ type agent struct {
 	confirmations *pubsub.Table[uint64]
 	restored      ipam.Allocations
 	fed           *fdb.Pruner
+	// controlled is nil without a controller.
+	controlled      *controlled
+	controllerNoted bool
 
 	// start is the config to publish first, if the store has none or an outdated one.
 	start *change
@@ -80,6 +98,16 @@ func Run(ctx context.Context, options Options) error {
 	defer cancel()
 	a.requestsTouched.Store(true)
 	pubsub.Watch(ctx, func() { a.requestsTouched.Store(true); s.Wake() }, s.Dirs.Requests(), s.Dirs.Feeds())
+	if err := a.control(ctx, identity.Files(options.Controller)); err != nil {
+		return err
+	}
+	if a.controlled != nil {
+		var session sync.WaitGroup
+		defer session.Wait()
+		defer cancel()
+		a.inform(nil)
+		session.Go(func() { a.controlled.session.run(ctx) })
+	}
 	return s.Loop(ctx, a.pass)
 }
 
@@ -129,7 +157,11 @@ func (a *agent) pass(ctx context.Context) {
 	err := a.publishStart()
 	if err == nil {
 		// A confirmation may be for the trial that the request ends, or for the one that it begins.
-		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(), a.pruneFeeds())
+		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(),
+			a.takePush(), a.bootstrap(), a.noteController(), a.pruneFeeds())
+	}
+	if a.controlled != nil {
+		a.inform(err)
 	}
 	progress := layout.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config", err); err != nil {
@@ -172,13 +204,21 @@ func (a *agent) handleRequest() error {
 			}
 			trial.Fallback, next.revision.Generation = a.revision.Generation, a.revision.Generation
 		}
+		trial.Override = request.Override
 		next.revision.Trial = trial.Restart(a.Dirs.Boot(), request.ConfirmWithin)
 	}
-	if a.history.Has(a.revision.Generation) && next.revision.Restored == a.revision.Restored && layout.SameConfig(a.config, next.config) {
-		next.revision.Source, next.revision.Time = a.revision.Source, a.revision.Time
-		return a.amend(&b, next.revision)
+	return a.publishIfNew(&b, next, false)
+}
+
+// publishIfNew lets the same config keep its generation, and its source unless that is to be claimed.
+func (a *agent) publishIfNew(b *pubsub.Batch, next change, claim bool) error {
+	if !a.history.Has(a.revision.Generation) || next.revision.Restored != a.revision.Restored || !layout.SameConfig(a.config, next.config) {
+		return a.publish(b, next)
 	}
-	return a.publish(&b, next)
+	if next.revision.Time = a.revision.Time; !claim {
+		next.revision.Source = a.revision.Source
+	}
+	return a.amend(b, next.revision)
 }
 
 // publish commits a config as the next generation.

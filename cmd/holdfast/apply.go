@@ -18,12 +18,13 @@ import (
 const maxCauses = 20
 
 type waitFlags struct {
-	timeout time.Duration
-	noWait  bool
+	timeout, override time.Duration
+	noWait            bool
 }
 
 func (f *waitFlags) add(command *cobra.Command) {
 	command.Flags().DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait for the node to converge")
+	command.Flags().DurationVar(&f.override, "override", 0, "under a controller, put the config in force for this long")
 	command.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the config is stored")
 }
 
@@ -60,6 +61,9 @@ func (c *cli) applyCommand() *cobra.Command {
 // submit hands a config to the node and waits. One with invalid objects can never converge.
 func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submission node.Submission) error {
 	start := time.Now()
+	if err := c.override(&submission, wait.override); err != nil {
+		return err
+	}
 	serial, err := node.Submit(ctx, c.dirs, submission)
 	if err != nil {
 		return err
@@ -87,8 +91,8 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 		return err
 	case revision.Request > serial:
 		return errors.New("a later config has taken this one's place")
-	case revision.Request == serial && revision.Reverted:
-		return errors.New("the config was not confirmed in time, and the node has gone back")
+	case revision.Request == serial && (revision.Reverted || submission.Override && !revision.Trial.Running()):
+		return errors.New("the config's time has run out, and the node has gone back")
 	case !now.Converged:
 		return notConverged(now)
 	case !c.json:
@@ -99,6 +103,24 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	}
 	if now.Trial != nil {
 		note("%s", describeTrial(now.Trial))
+	} else if now.Override != nil {
+		note("%s", describeOverride(now.Override))
+	}
+	return nil
+}
+
+// override lets a config through to a node with a controller only for a time.
+func (c *cli) override(submission *node.Submission, length time.Duration) error {
+	switch url := node.Controller(c.dirs); {
+	case url == "" && length == 0:
+	case url == "":
+		return invalid("--override is for a node with a controller; --confirm-within puts a config on trial")
+	case length <= 0:
+		return invalid("the node takes its config from %s; add --override with a time, such as 30m", url)
+	case submission.ConfirmWithin > 0:
+		return invalid("--override and --confirm-within do not go together")
+	default:
+		submission.ConfirmWithin, submission.Override, submission.Source = length, true, "override by "+submission.Source
 	}
 	return nil
 }
@@ -134,6 +156,10 @@ func notConverged(n status.Node) error {
 		causes = append(causes, "warning: "+warning)
 	}
 	return fmt.Errorf("the node has not converged:\n  %s", strings.Join(causes, "\n  "))
+}
+
+func describeOverride(override *status.Trial) string {
+	return fmt.Sprintf("override: the controller's config returns in %v", time.Duration(override.SecondsLeft)*time.Second)
 }
 
 func describeTrial(trial *status.Trial) string {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,13 +9,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
 func (c *cli) backupCommand() *cobra.Command {
-	return &cobra.Command{
+	var withIdentity bool
+	command := &cobra.Command{
 		Use: "backup FILE", Short: "Copy the config and the apps' addresses to a file", Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			stored, err := node.Read(c.dirs)
@@ -27,6 +30,12 @@ func (c *cli) backupCommand() *cobra.Command {
 			backup, problems := stored.Backup()
 			for _, problem := range problems {
 				note("saved as last accepted, if ever: %s", problem)
+			}
+			if withIdentity {
+				key, err := identity.Read(c.dirs)
+				if backup.Identity = string(key); key == nil {
+					return cmp.Or(err, errors.New("the node has no device key, as it has had no controller"))
+				}
 			}
 			data, err := persist.EncodeBackup(backup)
 			if err != nil {
@@ -46,6 +55,8 @@ func (c *cli) backupCommand() *cobra.Command {
 			return err
 		},
 	}
+	command.Flags().BoolVar(&withIdentity, "with-identity", false, "add the device key, with which any node can be this one to its controller")
+	return command
 }
 
 func (c *cli) restoreCommand() *cobra.Command {
@@ -67,7 +78,7 @@ func (c *cli) restoreCommand() *cobra.Command {
 			}
 			wait.noWait = wait.noWait || node.AnyRunning(c.dirs, layout.Services) == ""
 			return c.submit(command.Context(), wait, hasErrors(backup.Config), node.Submission{
-				Config: backup.Config, Restored: &backup.Allocations,
+				Config: backup.Config, Restored: &backup.Allocations, Identity: backup.Identity,
 				Source: fmt.Sprintf("restore %s (generation %d)", inputName(args[0]), backup.Generation),
 			})
 		},

@@ -15,21 +15,24 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/demo"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
 const demoTimeout = time.Minute
 
 func (c *cli) demoCommand() *cobra.Command {
-	var shell bool
+	var shell, controlled bool
 	command := c.reports(&cobra.Command{
 		Use: "demo [FILE]", Short: "Run a real node and a simulated outside, in private namespaces", Args: cobra.MaximumNArgs(1),
 		Long: "With no file, tours holdfast's promises on a built-in site. With one, brings that up and prints its status.\n" +
 			"It touches nothing on this machine, and needs no root where the kernel allows user namespaces.",
 		RunE: func(command *cobra.Command, args []string) error {
 			if lab.Isolated() {
-				return c.demo(command.Context(), args, shell)
+				return c.demo(command.Context(), args, shell, controlled)
 			}
 			code, err := lab.Isolate()
 			if err == nil && code != 0 {
@@ -39,15 +42,19 @@ func (c *cli) demoCommand() *cobra.Command {
 		},
 	})
 	command.Flags().BoolVar(&shell, "shell", false, "then open a shell on the node")
+	command.Flags().BoolVar(&controlled, "controller", false, "push the config, which must be EVE's, through the lab's controller")
 	return command
 }
 
-func (c *cli) demo(ctx context.Context, args []string, shell bool) error {
+func (c *cli) demo(ctx context.Context, args []string, shell, controlled bool) error {
 	var document *config.Document
 	var err error
 	if len(args) > 0 {
 		if document, err = readConfig(args[0], false); err != nil {
 			return err
+		}
+		if controlled && document.EVE == nil {
+			return invalid("a controller sends an EdgeDevConfig, and %s is in holdfast's own format", inputName(args[0]))
 		}
 	}
 	program, err := os.Executable()
@@ -55,15 +62,26 @@ func (c *cli) demo(ctx context.Context, args []string, shell bool) error {
 		return err
 	}
 	l, err := lab.New(os.TempDir(), program)
+	controller := &fleet.Controller{}
+	if err == nil && controlled {
+		controller, err = fleet.Start(l.Outside, os.TempDir(), false)
+	}
 	if err == nil {
-		err = l.Start()
+		err = l.Start(controller.Flags...)
 	}
 	if err != nil {
 		return err
 	}
-	if c.dirs = l.Dirs; document == nil {
-		err = c.tour(ctx, l)
-	} else {
+	switch c.dirs = l.Dirs; {
+	case document == nil && controlled:
+		err = c.tour(l, func(report func(demo.Result)) bool { return demo.ControllerTour(ctx, l, controller, report) })
+	case document == nil:
+		err = c.tour(l, func(report func(demo.Result)) bool { return demo.Tour(ctx, l, report) })
+	case controlled:
+		if err = demo.Push(l, controller, document); err == nil {
+			err = c.showConverged(ctx, func(n status.Node) bool { return n.Converged && n.Source == layout.FromController })
+		}
+	default:
 		err = c.bringUp(ctx, l, document.Config, inputName(args[0]))
 	}
 	if shell {
@@ -72,9 +90,9 @@ func (c *cli) demo(ctx context.Context, args []string, shell bool) error {
 	return err
 }
 
-func (c *cli) tour(ctx context.Context, l *lab.Lab) (err error) {
+func (c *cli) tour(l *lab.Lab, checks func(report func(demo.Result)) bool) (err error) {
 	var results []demo.Result
-	passed := demo.Tour(ctx, l, func(result demo.Result) {
+	passed := checks(func(result demo.Result) {
 		if results = append(results, result); !c.json {
 			fmt.Println(coloured(map[bool]string{true: "ok", false: "FAILED"}[result.Passed]), "", printable(result.Text))
 		}
@@ -96,8 +114,12 @@ func (c *cli) bringUp(ctx context.Context, l *lab.Lab, site config.Config, name 
 	if _, err := node.Submit(ctx, l.Dirs, node.Submission{Config: site, Source: "demo " + name}); err != nil {
 		return err
 	}
-	now := c.await(ctx, demoTimeout, node.Converged)
-	if err := c.showStatus(now, nil); err != nil || now.Converged {
+	return c.showConverged(ctx, node.Converged)
+}
+
+func (c *cli) showConverged(ctx context.Context, done func(status.Node) bool) error {
+	now := c.await(ctx, demoTimeout, done)
+	if err := c.showStatus(now, nil); err != nil || done(now) {
 		return err
 	}
 	return notConverged(now)

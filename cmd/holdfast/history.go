@@ -60,7 +60,7 @@ func (c *cli) historyCommand() *cobra.Command {
 				state := ""
 				if e.Generation == stored.Revision.Generation {
 					if state = "current"; stored.Revision.Trial.Running() {
-						state = "on trial"
+						state = map[bool]string{false: "on trial", true: "override"}[stored.Revision.Trial.Override]
 					}
 				}
 				rows = append(rows, []string{

@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr"
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
+	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/internal/supervise"
@@ -25,6 +26,7 @@ import (
 type runFlags struct {
 	config, sysfs, logLevel, logFormat string
 	dropFlows                          bool
+	controller                         zedagent.Controller
 }
 
 func addSysfsFlag(flags *pflag.FlagSet, sysfs *string) {
@@ -35,6 +37,12 @@ func (f *runFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config, "config", "", "config `file` to use while none is stored")
 	addSysfsFlag(flags, &f.sysfs)
 	flags.BoolVar(&f.dropFlows, "drop-flows-on-start", false, "remove all of holdfast's flows from OVS and make them anew, which loses packets")
+	flags.StringVar(&f.controller.URL, "controller", "", "`URL` of a controller that speaks the EVE device API")
+	flags.StringVar(&f.controller.RootCert, "root-cert", "", "`file` with the root under which the controller signs")
+	flags.StringVar(&f.controller.OnboardCert, "onboard-cert", "", "`file` with the onboarding certificate")
+	flags.StringVar(&f.controller.OnboardKey, "onboard-key", "", "`file` with its key")
+	flags.StringVar(&f.controller.Serial, "serial", "", "the serial under which the node registers")
+	flags.StringVar(&f.controller.TLSCA, "tls-ca", "", "`file` with roots to trust for the controller's TLS, beside the system's")
 	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info or debug")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	fromEnvironment(flags)
@@ -82,6 +90,11 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	if err != nil {
 		return err
 	}
+	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, layout.Zedagent) {
+		if _, err := files.Load(); err != nil {
+			return invalid("%w", err)
+		}
+	}
 	// A node that has a config must start, whatever has become of the file.
 	if stored, err := node.Read(c.dirs); f.config != "" && err == nil && !stored.Exists && slices.Contains(services, layout.Zedagent) {
 		document, err := readConfig(f.config, false)
@@ -111,6 +124,8 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 			"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime,
 			"--config=" + f.config, "--sysfs=" + f.sysfs, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
 			fmt.Sprint("--drop-flows-on-start=", f.dropFlows),
+			"--controller=" + f.controller.URL, "--root-cert=" + f.controller.RootCert, "--onboard-cert=" + f.controller.OnboardCert,
+			"--onboard-key=" + f.controller.OnboardKey, "--serial=" + f.controller.Serial, "--tls-ca=" + f.controller.TLSCA,
 		}
 	}
 	supervise.Run(ctx, program, children, log)
@@ -129,7 +144,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 			}
 			switch ctx := command.Context(); args[0] {
 			case layout.Zedagent:
-				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Log: log})
+				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Controller: f.controller, Log: log})
 			case layout.Nim:
 				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
 			case layout.Zedrouter:

@@ -95,6 +95,22 @@ func validCell[T interface {
 	return listCell(slices.DeleteFunc(values, func(value T) bool { return !value.IsValid() }))
 }
 
+func printController(n status.Node) {
+	if c := n.Controller; c != nil {
+		contact := "no contact since the boot"
+		if !c.LastContact.IsZero() {
+			contact = fmt.Sprintf("last contact %v ago", max(time.Since(c.LastContact), 0).Truncate(time.Second))
+		}
+		say("source: %s", cmp.Or(n.Source, "none"))
+		if say("controller: %s, device %s, %s", c.URL, cmp.Or(c.UUID, "not known yet"), contact); c.Error != "" {
+			say("the last attempt failed: %s", c.Error)
+		}
+	}
+	if n.Override != nil {
+		say("%s", describeOverride(n.Override))
+	}
+}
+
 func printStatus(n status.Node) {
 	if n.Converged {
 		say("generation %d, converged", n.Generation)
@@ -104,6 +120,7 @@ func printStatus(n status.Node) {
 	if n.Trial != nil {
 		say("%s", describeTrial(n.Trial))
 	}
+	printController(n)
 	for _, warning := range n.Warnings {
 		say("warning: %s", warning)
 	}

@@ -48,7 +48,7 @@ type check struct {
 func Tour(ctx context.Context, l *lab.Lab, report func(Result)) bool {
 	t := &tour{Lab: l}
 	defer t.stopServers()
-	for _, c := range []check{
+	return run(ctx, report, []check{
 		{"apply the site", t.apply},
 		{"reach the outside by name", t.outsideByName},
 		{"reach another app by name", t.appByName},
@@ -60,7 +60,11 @@ func Tour(ctx context.Context, l *lab.Lab, report func(Result)) bool {
 		{"replace all networks", t.replaceNetworks},
 		{"flush the firewall", t.flushFirewall},
 		{"reboot", t.reboot},
-	} {
+	})
+}
+
+func run(ctx context.Context, report func(Result), checks []check) bool {
+	for _, c := range checks {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		shown, err := c.run(ctx)
 		cancel()

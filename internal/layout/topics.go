@@ -32,6 +32,8 @@ const (
 	Requests pubsub.Topic[Request] = "request"
 	// Confirmations, in the request store, has the serial of the last request that was confirmed.
 	Confirmations pubsub.Topic[uint64] = "confirmation"
+	// Controllers, in zedagent's state, has the URL of the node's, if it has one.
+	Controllers pubsub.Topic[string] = "controller"
 	// Ledger holds what a service has changed on other owners' links.
 	Ledger pubsub.Topic[string] = "ledger"
 	// Learnt, in zedrouter's health store, has the addresses that host rules stand for: see [LearntKey].
@@ -49,7 +51,12 @@ const (
 	AppStatus     = "app-status"
 	DeviceStatus  = "device-status"
 	ClaimStatus   = "claim-status"
+	// ControllerStatus is in zedagent's health store, as it changes with each poll.
+	ControllerStatus = "controller-status"
 )
+
+// FromController is the source of a controller's configs.
+const FromController = "controller"
 
 // LearntKey names the addresses of a domain on one network.
 func LearntKey(networkID, domain string) string { return networkID + " " + domain }
@@ -79,14 +86,19 @@ type Trial struct {
 	Ends time.Duration `json:"ends"`
 	// Deadline is all that there is to go by after a reboot.
 	Deadline time.Time `json:"deadline"`
+	// Override is true of one that holds off the controller, and cannot be confirmed.
+	Override bool `json:"override,omitempty"`
 }
 
 // Running reports whether there is a trial.
 func (t Trial) Running() bool { return t.Boot != "" }
 
+// Holds reports whether the controller's configs have to wait.
+func (t Trial) Holds() bool { return t.Running() && t.Override }
+
 // Restart returns the trial as one that begins now.
 func (t Trial) Restart(boot string, length time.Duration) Trial {
-	return Trial{Fallback: t.Fallback, Length: length, Boot: boot, Ends: SinceBoot() + length, Deadline: time.Now().Add(length)}
+	return Trial{Fallback: t.Fallback, Override: t.Override, Length: length, Boot: boot, Ends: SinceBoot() + length, Deadline: time.Now().Add(length)}
 }
 
 // Left returns how long the trial has to run. A wrong clock cannot make it longer than it was.
@@ -112,6 +124,8 @@ type Request struct {
 	Source string `json:"source"`
 	// ConfirmWithin puts the config on trial.
 	ConfirmWithin time.Duration `json:"confirm_within,omitempty"`
+	// Override makes that trial one of [Trial.Override].
+	Override bool `json:"override,omitempty"`
 	// Restored is as in [Revision]; the allocations are in the same store.
 	Restored uint64 `json:"restored,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -24,8 +25,12 @@ type Submission struct {
 	// Source is shown in the history.
 	Source        string
 	ConfirmWithin time.Duration
+	// Override makes ConfirmWithin the time for which the config holds off a controller.
+	Override bool
 	// Restored has the allocations of a backup.
 	Restored *ipam.Allocations
+	// Identity is the device key of a backup that has one.
+	Identity string
 }
 
 // request makes one commit to the request store. The last request is handed to fill.
@@ -63,16 +68,27 @@ func Submit(ctx context.Context, dirs layout.Dirs, s Submission) (serial uint64,
 			serial = max(serial, revision.Request)
 		}
 		serial++
-		next := layout.Request{Serial: serial, Source: s.Source, ConfirmWithin: s.ConfirmWithin, Restored: last.Restored}
+		next := layout.Request{Serial: serial, Source: s.Source, ConfirmWithin: s.ConfirmWithin, Override: s.Override, Restored: last.Restored}
 		if s.Restored != nil {
 			next.Restored = serial
 			s.Restored.Put(b)
 		}
 		layout.Requests.Put(b, layout.Only, next)
-		layout.PutConfig(b, s.Config)
-		return nil
+		if layout.PutConfig(b, s.Config); s.Identity == "" {
+			return nil
+		}
+		_, err := identity.Write(dirs, []byte(s.Identity))
+		return err
 	})
 	return serial, err
+}
+
+// Controller returns the URL of the node's controller, or "".
+func Controller(dirs layout.Dirs) string {
+	s := pubsub.NewSubscriber(dirs.State(layout.Zedagent))
+	controllers := layout.Controllers.Table(s)
+	s.Update()
+	return controllers.Items()[layout.Only]
 }
 
 // handledSoon waits a moment for zedagent, if it runs, to have handled a request.
@@ -96,6 +112,8 @@ func Confirm(ctx context.Context, dirs layout.Dirs) (serial uint64, err error) {
 	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request, _ bool) error {
 		revision, _ := layout.ReadRevision(dirs.State(layout.Zedagent))
 		switch waiting := last.Serial > revision.Request; {
+		case waiting && last.Override, !waiting && revision.Trial.Override:
+			return fmt.Errorf("%w: an override ends with its time", ErrNoTrial)
 		case waiting && last.ConfirmWithin > 0, !waiting && revision.Trial.Running():
 			serial = max(last.Serial, revision.Request)
 			layout.Confirmations.Put(b, layout.Only, serial)

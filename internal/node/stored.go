@@ -63,6 +63,8 @@ type Backup struct {
 	Generation  uint64           `json:"generation"`
 	Config      config.Config    `json:"config"`
 	Allocations ipam.Allocations `json:"allocations"`
+	// Identity is the device's key and certificate, if those were asked for.
+	Identity string `json:"identity,omitempty"`
 }
 
 // Verdict is what the node makes of the latest config.

@@ -151,13 +151,16 @@ func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.C
 	return none, err
 }
 
-// withAddresses looks a host up by the port's own resolvers, and hands its addresses to use, side
+// withAddresses looks a host up in the hosts file or by the port's own resolvers, and hands its addresses to use, side
 // by side for each IP version that the port has.
 func withAddresses[Out any](
 	ctx context.Context, w Way, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
 ) (none Out, err error) {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return use(ctx, []netip.Addr{address})
+	}
+	if fixed := fixedAddresses(host); len(fixed) > 0 {
+		return use(ctx, fixed)
 	}
 	// The error is the first one's, so a version for which the port has a gateway goes first.
 	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}

@@ -5,12 +5,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"os"
 	"path"
 	"strings"
 	"sync/atomic"
@@ -18,6 +16,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -31,7 +30,7 @@ func trust(further ...string) (*x509.CertPool, error) {
 	for _, source := range further {
 		pem := []byte(source)
 		if path.IsAbs(source) {
-			if pem, err = os.ReadFile(source); err != nil {
+			if pem, _, err = identity.ReadCertificates(source); err != nil {
 				return nil, fail(status.StageTLS, "ca: %w", err)
 			}
 		}
@@ -42,70 +41,93 @@ func trust(further ...string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-// Get asks for a URL on a new connection, through the proxy if there is one. Connecting may take
-// patience, and the rest as long again. A redirection fails, as a captive portal answers so.
-func (w Way) Get(ctx context.Context, location, ca string, proxy *config.Proxy, patience time.Duration) error {
+// Web makes requests to one server through one port, and its proxy if it has one. It follows no redirection.
+type Web struct {
+	*http.Transport
+	server, through *url.URL
+}
+
+// Web trusts ca beside the system's roots. Connecting may take patience, and the handshake twice that.
+func (w Way) Web(server *url.URL, ca string, proxy *config.Proxy, patience time.Duration) (*Web, error) {
 	if proxy == nil {
 		proxy = &config.Proxy{}
 	}
 	roots, err := trust(ca, proxy.CA)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
-	defer cancel()
+	through, err := (&httpproxy.Config{HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.Except, ",")}).ProxyFunc()(server)
+	return &Web{server: server, through: through, Transport: &http.Transport{
+		Proxy: http.ProxyURL(through), TLSClientConfig: &tls.Config{RootCAs: roots}, TLSHandshakeTimeout: 2 * patience, MaxResponseHeaderBytes: 64 << 10,
+		DialContext: func(ctx context.Context, _, endpoint string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			return w.Dial(ctx, endpoint)
+		},
+	}}, err
+}
+
+// Do returns an answer or a [Failure].
+func (w *Web) Do(request *http.Request) (*http.Response, error) {
 	var shaking atomic.Bool
-	request, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	response, err := w.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
 		TLSHandshakeStart: func() { shaking.Store(true) },
 		TLSHandshakeDone:  func(_ tls.ConnectionState, err error) { shaking.Store(err != nil) },
-	}), http.MethodGet, location, nil)
+	})))
+	if err == nil {
+		return response, nil
+	}
+	if failure, known := errors.AsType[*Failure](err); known {
+		return nil, failure
+	}
+	if refused, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		chain := refused.UnverifiedCertificates
+		wrong := identity.Verify(chain[0], chain[1:], x509.VerifyOptions{Roots: w.TLSClientConfig.RootCAs, DNSName: w.server.Hostname()})
+		if _, onlyDates := errors.AsType[identity.DateError](wrong); onlyDates {
+			return nil, fail(status.StageTLS, "%s is reached, but %w", w.subject(), wrong)
+		}
+	}
+	return nil, fail(map[bool]status.Stage{true: status.StageTLS, false: status.StageServer}[shaking.Load()], "%s: %w", w.subject(), cause(err))
+}
+
+func (w *Web) subject() string {
+	if w.through != nil {
+		return w.server.Host + " through proxy " + w.through.Host
+	}
+	return w.server.Host
+}
+
+// Get asks for a probe's URL on a new connection. Connecting may take patience, and the rest as
+// long again. A redirection fails, as a captive portal answers so.
+func (w Way) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, probe.URL, nil)
 	if err != nil {
 		return err
 	}
 	if password, given := request.URL.User.Password(); given {
 		request.SetBasicAuth(request.URL.User.Username(), password)
 	}
-	through, err := (&httpproxy.Config{HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.Except, ",")}).ProxyFunc()(request.URL)
+	web, err := w.Web(request.URL, probe.CA, proxy, patience)
 	if err != nil {
 		return err
 	}
-	transport := &http.Transport{
-		Proxy: http.ProxyURL(through), TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true, TLSHandshakeTimeout: 2 * patience,
-		DialContext: func(_ context.Context, _, endpoint string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, patience)
-			defer cancel()
-			return w.Dial(ctx, endpoint)
-		},
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return explain(err, request.URL, through, shaking.Load())
+	web.DisableKeepAlives = true
+	response, err := web.Do(request)
+	if _, onlyDates := errors.AsType[identity.DateError](err); onlyDates && probe.Controller {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	_ = response.Body.Close()
 	switch code := response.StatusCode; {
-	case code/100 == 2, code/100 == 4 && through == nil:
-		return nil
+	// A proxy that opens TLS can answer in the server's name.
+	case probe.Controller && (web.through == nil || proxy.CA == ""):
+	case code/100 == 2, code/100 == 4 && web.through == nil:
 	case code/100 == 4 && code != http.StatusForbidden && code != http.StatusProxyAuthRequired:
-		return nil
 	default:
-		return explain(fmt.Errorf("the answer is %d %s", code, http.StatusText(code)), request.URL, through, false)
+		return fail(status.StageServer, "%s: the answer is %d %s", web.subject(), code, http.StatusText(code))
 	}
-}
-
-func explain(err error, target, proxy *url.URL, shaking bool) error {
-	subject := target.Host
-	if proxy != nil {
-		subject += " through proxy " + proxy.Host
-	}
-	if failure, known := errors.AsType[*Failure](err); known {
-		return failure
-	}
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return fail(status.StageTLS, "%s is reached, but either the node's clock or the certificate is wrong: that is valid from %s to %s",
-			subject, invalid.Cert.NotBefore.Format(time.DateOnly), invalid.Cert.NotAfter.Format(time.DateOnly))
-	}
-	if shaking {
-		return fail(status.StageTLS, "%s: %w", subject, cause(err))
-	}
-	return fail(status.StageServer, "%s: %w", subject, cause(err))
+	return nil
 }

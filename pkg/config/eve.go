@@ -43,7 +43,9 @@ func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
 	top := t.within(Place{}, device)
 	top.ignoreUnknown()
 	for _, key := range slices.Sorted(maps.Keys(t.items)) {
-		top.in(t.items[key][0]).ignore("config item %.130q", key)
+		if _, isTimer := eveapi.Timers[key]; !isTimer {
+			top.in(t.items[key][0]).ofItem(key).ignore("config item %.130q", key)
+		}
 	}
 }
 
@@ -128,6 +130,17 @@ func (s eveScope) refuseFields(names ...protoreflect.Name) {
 	s.eachSet(names, func(name string) { s.fail("%s is not supported", name) })
 }
 
+// ofItem lets a problem be traced to its config item.
+func (s eveScope) ofItem(key string) eveScope {
+	s.at.Field = eveapi.ItemField + key
+	return s
+}
+
+// parseItem is [parseField] for a config item.
+func parseItem[T any](s eveScope, prefix, name string, into *T, parse func(string) (T, error)) {
+	parseField(s.ofItem(prefix+name), name, s.takeItem(prefix+name), into, parse)
+}
+
 // takeItem returns the value of a config item, or "".
 func (s eveScope) takeItem(key string) string {
 	items := s.items[key]
@@ -137,7 +150,7 @@ func (s eveScope) takeItem(key string) string {
 	}
 	for _, item := range items[1:] {
 		if item.GetValue() != items[0].GetValue() {
-			s.in(item).fail("config item %q is given twice, with different values", key)
+			s.in(item).ofItem(key).fail("config item %q is given twice, with different values", key)
 		}
 	}
 	return items[0].GetValue()

@@ -15,7 +15,7 @@ func (t *eveTranslation) app(index int, instance *eveapi.AppInstanceConfig) App 
 	id := instance.GetUuidandversion().GetUuid()
 	o, s := t.open(KindApp, index, strings.ToLower(id), instance.GetDisplayname(), instance)
 	a := App{Object: o, Attach: AttachNetns, Inactive: !instance.GetActivate() || t.device.GetMaintenanceMode()}
-	parseField(s, "attach", s.takeItem("ext.app."+id+".attach"), &a.Attach, parseWord(AttachNetns, AttachTap))
+	parseItem(s, "ext.app."+id+".", "attach", &a.Attach, parseWord(AttachNetns, AttachTap))
 	s.in(instance.GetFixedresources()).ignoreUnknown()
 	for _, adapter := range instance.GetAdapters() {
 		if claim, isVF := s.in(adapter).claim(adapter); isVF {

@@ -62,6 +62,7 @@ func (r *reading) readEVEBinary(data []byte) {
 		r.refuse(0, "the file is neither text nor a whole EdgeDevConfig in protobuf; it may be damaged or cut short")
 		return
 	}
+	r.EVE = data
 	r.translateEVE(&device, eveSource{})
 }
 
@@ -94,6 +95,7 @@ func (r *reading) readEVETree(root *yaml.Node) {
 	d := eveDecoder{r, eveSource{nodes: map[proto.Message]*yaml.Node{}, unknown: map[proto.Message][]entry{}}}
 	var device eveapi.EdgeDevConfig
 	if d.message(root, device.ProtoReflect()); len(r.fatal) == 0 {
+		r.EVE, _ = proto.Marshal(&device)
 		r.translateEVE(&device, d.eveSource)
 	}
 }

@@ -16,7 +16,7 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 	id := instance.GetUuidandversion().GetUuid()
 	o, s := t.open(KindNetwork, index, strings.ToLower(id), instance.GetDisplayname(), instance)
 	n := Network{Object: o, Type: Local, Backend: Linux, Inactive: !instance.GetActivate(), Port: instance.GetPort().GetName()}
-	parseField(s, "backend", s.takeItem("ext.ni."+id+".backend"), &n.Backend, parseWord(Linux, OVS))
+	parseItem(s, "ext.ni."+id+".", "backend", &n.Backend, parseWord(Linux, OVS))
 	if n.Port != "" && len(t.Config.SelectPorts(n.Port)) == 0 {
 		s.ignore("port %.130q, which is no port's name or label, so the network is isolated", n.Port)
 		n.Port = ""
@@ -45,8 +45,8 @@ func (s eveScope) overlay(n *Network, items string) {
 		s.fail("VXLAN is for a switch instance without a port")
 	default:
 		n.Type, n.Port, n.ForwardLLDP = Overlay, strings.TrimSpace(underlay), false
-		parseField(s, "vxlan.vni", vni, &n.VNI, parseVNI)
-		n.Peers = parseFields(s, "vxlan.peers", strings.FieldsFunc(peers, func(r rune) bool { return r == ',' || r == ' ' }), parseAddress)
+		parseField(s.ofItem(items+"vni"), "vxlan.vni", vni, &n.VNI, parseVNI)
+		n.Peers = parseFields(s.ofItem(items+"peers"), "vxlan.peers", strings.FieldsFunc(peers, func(r rune) bool { return r == ',' || r == ' ' }), parseAddress)
 	}
 }
 

@@ -169,6 +169,9 @@ type Probe struct {
 	Timeout time.Duration `json:"timeout"`
 	// Retry is how long after a fallback the new config is first tried again.
 	Retry time.Duration `json:"retry"`
+	// Controller is set by the node, never by a file. Whatever the server then says counts, as does
+	// a certificate that is wrong only in its dates: neither is the fault of a port.
+	Controller bool `json:"controller,omitempty"`
 }
 
 const (

@@ -19,6 +19,8 @@ type Document struct {
 	Problems []Problem
 	// Ignored lists the settings that have no effect on holdfast.
 	Ignored []Problem
+	// EVE is an EdgeDevConfig as protobuf, in whatever form it was read. It is nil for holdfast's own format.
+	EVE []byte
 }
 
 // reading is a document in the making.
@@ -33,6 +35,15 @@ type reading struct {
 // Read reads and validates holdfast's YAML or JSON, or an EVE EdgeDevConfig as protobuf or JSON.
 // It returns an [*Error] if no part of the file can be used. The name is only for messages.
 func Read(name string, source io.Reader) (*Document, error) {
+	return read(name, source, (*reading).decode)
+}
+
+// ReadEVE is [Read] for what is known to be an EdgeDevConfig as protobuf.
+func ReadEVE(name string, source io.Reader) (*Document, error) {
+	return read(name, source, (*reading).readEVEBinary)
+}
+
+func read(name string, source io.Reader, decode func(*reading, []byte)) (*Document, error) {
 	r := &reading{sources: map[Place]*yaml.Node{}}
 	data, err := io.ReadAll(io.LimitReader(source, plaintext.MaxFileSize+1))
 	switch {
@@ -41,7 +52,7 @@ func Read(name string, source io.Reader) (*Document, error) {
 	case len(data) > plaintext.MaxFileSize:
 		r.refuse(0, "the file is past the limit of 32 MiB")
 	default:
-		r.decode(data)
+		decode(r, data)
 	}
 	if len(r.fatal) == 0 {
 		r.fatal = pastLimits(r.Config)

@@ -36,6 +36,7 @@ type serviceView struct {
 	networks       *pubsub.Table[Network]
 	apps           *pubsub.Table[App]
 	devices        *pubsub.Table[Device]
+	contacts       *pubsub.Table[Controller]
 	claims         *pubsub.Table[[]Claim]
 }
 
@@ -67,6 +68,7 @@ func (r *Reader) update() {
 			v.progress, v.healths = layout.Progress.Table(v.status), layout.Healths.Table(v.health)
 			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), Apps.Table(v.status)
 			v.probes, v.devices, v.claims = Probes.Table(v.status), Devices.Table(v.status), claims.Table(v.status)
+			v.contacts = contacts.Table(v.health)
 			r.services[name] = v
 		}
 	}
@@ -83,10 +85,12 @@ func (r *Reader) update() {
 func (r *Reader) Read() Node {
 	r.update()
 	revision := r.revision.Items()[layout.Only]
-	n := Node{Generation: revision.Generation, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}, Devices: []Device{}}
+	n := Node{Generation: revision.Generation, Source: revision.Source, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}, Devices: []Device{}}
 	r.describeStorage(&n)
 	if trial := revision.Trial; trial.Running() {
-		n.Trial = &Trial{Fallback: trial.Fallback, SecondsLeft: int(trial.Left(r.boot).Seconds())}
+		if n.Trial = (&Trial{Fallback: trial.Fallback, SecondsLeft: int(trial.Left(r.boot).Seconds())}); trial.Override {
+			n.Trial, n.Override = nil, n.Trial
+		}
 	}
 	if r.request.Items()[layout.Only].Serial > revision.Request {
 		n.Pending = append(n.Pending, "a new config waits for zedagent")
@@ -94,6 +98,9 @@ func (r *Reader) Read() Node {
 	for _, name := range layout.Services {
 		stale := !r.describeService(&n, name)
 		v := r.services[name]
+		if contact, exists := v.contacts.Items()[layout.Only]; exists {
+			n.Controller = &contact
+		}
 		if probe, exists := v.probes.Items()[layout.Only]; exists {
 			n.Probe = &probe
 		}
@@ -164,12 +171,13 @@ func (r *Reader) describeService(n *Node, name string) bool {
 		service.PID = health.PID
 		n.Warnings = append(n.Warnings, health.Warnings...)
 	}
-	n.Services = append(n.Services, service)
 	for _, damage := range state.Damage {
 		n.Warnings = append(n.Warnings, damage.Error())
 	}
 
 	current := running && state.Availability == pubsub.Readable && !state.Stale && progress.Instance == health.Instance
+	service.Stale = !current
+	n.Services = append(n.Services, service)
 	pending := progress.Unfinished
 	switch {
 	case !running:

@@ -4,6 +4,7 @@ package status
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -12,10 +13,11 @@ import (
 
 // The topics of the services' status stores. Objects are keyed by ID.
 const (
-	Ports    pubsub.Topic[Port]    = layout.PortStatus
-	Networks pubsub.Topic[Network] = layout.NetworkStatus
-	Apps     pubsub.Topic[App]     = layout.AppStatus
-	Devices  pubsub.Topic[Device]  = layout.DeviceStatus
+	Ports    pubsub.Topic[Port]       = layout.PortStatus
+	Networks pubsub.Topic[Network]    = layout.NetworkStatus
+	Apps     pubsub.Topic[App]        = layout.AppStatus
+	Devices  pubsub.Topic[Device]     = layout.DeviceStatus
+	contacts pubsub.Topic[Controller] = layout.ControllerStatus
 	// claims is keyed by the app's ID. A reader finds them in the apps.
 	claims pubsub.Topic[[]Claim] = layout.ClaimStatus
 	// Probes has at most one value.
@@ -80,6 +82,11 @@ type Node struct {
 	Networks  []Network `json:"networks"`
 	Apps      []App     `json:"apps"`
 	Devices   []Device  `json:"devices"`
+	// Source says where the config has come from, as in the history.
+	Source string `json:"source,omitempty"`
+	// Controller is set if the node has one. Override is set while a local config holds that off.
+	Controller *Controller `json:"controller,omitempty"`
+	Override   *Trial      `json:"override,omitempty"`
 	// Trial is set while the config waits to be confirmed.
 	Trial *Trial `json:"trial,omitempty"`
 	// Probe is set if the config has one.
@@ -113,11 +120,24 @@ type Trial struct {
 	SecondsLeft int    `json:"seconds_left"`
 }
 
+// Controller is the node's contact with its controller. A node converges without any.
+type Controller struct {
+	URL string `json:"url"`
+	// UUID is the node's, once it has onboarded.
+	UUID string `json:"uuid,omitempty"`
+	// LastContact is when the controller last answered, in this boot.
+	LastContact time.Time `json:"last_contact,omitzero"`
+	// Error is why the last attempt failed.
+	Error string `json:"error,omitempty"`
+}
+
 // Service is the status of one service.
 type Service struct {
 	Name    string `json:"name"`
 	Running bool   `json:"running"`
 	PID     int    `json:"pid,omitempty"`
+	// Stale is true while its status is not that of the process that runs now.
+	Stale bool `json:"stale,omitempty"`
 	// Generation is that of the config which the service's status reflects.
 	Generation uint64 `json:"generation"`
 	// Repairs counts the times since boot that the service undid someone else's change.

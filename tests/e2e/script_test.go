@@ -18,6 +18,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/tests/harness"
@@ -33,6 +34,7 @@ type script struct {
 	refused       *atomic.Uint32
 	machine       *pcisim.Machine
 	containers    *containerRuntime
+	controller    *fleet.Controller
 	nodes         map[string]*lab.Lab
 }
 
@@ -92,6 +94,7 @@ func runScenarios(t *testing.T, backend config.Backend, word string) {
 	addHostCommands(add)
 	addCardCommands(add)
 	addOVSCommands(add)
+	addControllerCommands(add)
 	addContainerCommands(add)
 	root, _ := filepath.Abs("../..")
 	testscript.Run(t, testscript.Params{Files: scenariosWith(word), Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
@@ -128,7 +131,12 @@ func TestScenariosRunToTheirEnd(t *testing.T) {
 
 func addNodeCommands(add func(string, int, command)) {
 	add("plug", 1, func(s *script, _ bool, args []string) { s.plug(args[0]) })
-	add("start", 0, func(s *script, _ bool, args []string) { s.ts.Check(s.Start(args...)) })
+	add("start", 0, func(s *script, _ bool, args []string) {
+		if s.controller != nil {
+			args = slices.Concat(s.controller.Flags, args)
+		}
+		s.ts.Check(s.Start(args...))
+	})
 	add("halt", 1, func(s *script, _ bool, args []string) { s.Stop(signals[args[0]]) })
 	add("signal", 2, func(s *script, _ bool, args []string) {
 		s.ts.Check(s.Signal(s.patient(), signals[args[0]], args[1:]...))

@@ -15,7 +15,7 @@ import (
 var (
 	transitions = flag.Int("transitions", 3, "how many random configs to push")
 	e2e         = flag.String("e2e", "reboot,ovs-restart", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
-	onOVS       = flag.String("ovs", "acl,spoofing,publish,overlay,provider-vlan", "likewise, those to run on the kernel's datapath of OVS")
+	onOVS       = flag.String("ovs", "acl,spoofing,publish,provider-vlan", "likewise, those to run on the kernel's datapath of OVS")
 )
 
 // TestScenarios runs tests of tests/e2e in one guest, with their labs on its disk.

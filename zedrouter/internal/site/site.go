@@ -178,7 +178,7 @@ func Resolve(
 }
 
 func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge string) *Network {
-	n := &Network{Network: c, Number: given.Number, Bridge: given.Bridge(), LinkMTU: int(c.MTU)}
+	n := &Network{Network: c, Number: given.Number, Bridge: given.Bridge()}
 	smallest := 0
 	for _, port := range s.Ports {
 		if c.Port != "" && port.Matches(c.Port) && (c.Type == config.Switch || port.Addressed()) {
@@ -205,16 +205,23 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge s
 			}
 		}
 	}
-	if smallest = cmp.Or(smallest, defaultMTU); c.Type == config.Overlay {
+	n.LinkMTU = linkMTU(c, cmp.Or(smallest, defaultMTU), Known(n.Ports))
+	return n
+}
+
+// linkMTU is zero while it depends on a port that is not known.
+func linkMTU(c config.Network, ofPorts int, known bool) int {
+	asked := int(c.MTU)
+	if c.Type == config.Overlay {
 		// OVS would lose what does not fit, and tell nobody.
-		if smallest -= vxlanOverhead; n.LinkMTU > defaultMTU-vxlanOverhead && !Known(n.Ports) {
-			n.LinkMTU = 0
-		} else if Known(n.Ports) {
-			n.LinkMTU = min(n.LinkMTU, smallest)
+		if ofPorts -= vxlanOverhead; known {
+			asked = min(asked, ofPorts)
+		} else if asked > ofPorts {
+			asked = 0
 		}
 	}
-	if Known(n.Ports) {
-		n.LinkMTU = cmp.Or(n.LinkMTU, smallest)
+	if known {
+		return cmp.Or(asked, ofPorts)
 	}
-	return n
+	return asked
 }

@@ -1,0 +1,110 @@
+package fleet
+
+import (
+	"bytes"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+)
+
+// Fault is one of the words below, "VERB=CODE" to answer so without a body ("all" is any verb), or
+// "hang=VERB" to act on that request and never answer it.
+type Fault string
+
+// The faults of the reply with a config, and those of TLS.
+const (
+	Healthy Fault = ""
+	// Cut breaks off in the middle, and Halved sends the first half as if that were all.
+	Cut    Fault = "cut"
+	Halved Fault = "halved"
+	// Altered has one byte changed after signing, and Forged is signed under another root.
+	Altered Fault = "altered"
+	Forged  Fault = "forged"
+	// Bare is signed and has no config, which the specification has in place of a 304.
+	Bare Fault = "bare"
+	// Endless never stops sending, and Page is a login form.
+	Endless Fault = "endless"
+	Page    Fault = "page"
+	// Portal has a certificate of its own, and Early one that is valid only in the future.
+	Portal Fault = "portal"
+	Early  Fault = "early"
+)
+
+// Fail sets the fault until the next call.
+func (c *Controller) Fail(fault Fault) { c.locked(func() { c.fault = fault }) }
+
+func (c *Controller) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	pair := c.web
+	c.locked(func() {
+		if other, faulty := (map[Fault]keyPair{Portal: c.elsewhere, Early: c.early})[c.fault]; faulty {
+			pair = other
+		}
+	})
+	return &tls.Certificate{Certificate: [][]byte{pair.Raw}, PrivateKey: pair.key}, nil
+}
+
+type response struct {
+	code int
+	body []byte
+	// manner is how it goes wrong on the wire.
+	manner Fault
+}
+
+const hang Fault = "hang"
+
+func (f Fault) refuse(verb string) response {
+	subject, text, _ := strings.Cut(string(f), "=")
+	if code, err := strconv.Atoi(text); err == nil && (subject == verb || subject == "all") {
+		return response{code: code}
+	}
+	if f == Portal || f == Early {
+		return response{code: http.StatusGone, manner: Portal} // A connection from before ends.
+	}
+	return response{}
+}
+
+func (f Fault) spoil(verb string, r response, c *Controller) response {
+	if f == hang+"="+Fault(verb) {
+		return response{code: r.code, manner: hang}
+	}
+	if verb != "config" || r.code != http.StatusOK {
+		return r
+	}
+	switch r.manner = f; f {
+	case Halved:
+		r.body = r.body[:len(r.body)/2]
+	case Altered:
+		r.body[bytes.Index(r.body, []byte(UUID))+len(UUID)-1] ^= 1
+	case Forged:
+		r.body = sealed(c.served(), c.elsewhere)
+	case Bare:
+		r.body = sealed(&eveapi.ConfigResponse{ConfigHash: c.served().GetConfigHash()}, c.signing)
+	case Page:
+		r.body = []byte("<html><form>Please log in</form></html>")
+	default:
+	}
+	return r
+}
+
+func (r response) write(w http.ResponseWriter, request *http.Request) {
+	switch r.manner {
+	case hang:
+		<-request.Context().Done()
+		return
+	case Portal:
+		panic(http.ErrAbortHandler)
+	case Cut:
+		w.Header().Set("Content-Length", fmt.Sprint(len(r.body)))
+		r.body = r.body[:len(r.body)/2]
+	default:
+	}
+	w.WriteHeader(r.code)
+	_, err := w.Write(r.body)
+	for filler := make([]byte, 1<<16); r.manner == Endless && err == nil; {
+		_, err = w.Write(filler)
+	}
+}

@@ -1,0 +1,37 @@
+package reach
+
+import (
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Uplinks has one value, in nim's status: the management ports of the config in force, the cheapest first.
+const Uplinks pubsub.Topic[[]Uplink] = "uplinks"
+
+// Uplink is a management port.
+type Uplink struct {
+	Port  status.Port   `json:"port"`
+	Proxy *config.Proxy `json:"proxy,omitempty"`
+	// Unready is why it is of no use to try.
+	Unready string `json:"unready,omitempty"`
+}
+
+// fixedAddresses returns those of a name in the node's hosts file.
+func fixedAddresses(host string) (addresses []netip.Addr) {
+	text, _ := os.ReadFile("/etc/hosts")
+	for line := range strings.Lines(string(text)) {
+		line, _, _ = strings.Cut(line, "#")
+		if fields := strings.Fields(line); len(fields) > 1 && slices.ContainsFunc(fields[1:], func(name string) bool { return strings.EqualFold(name, host) }) {
+			if address, err := netip.ParseAddr(fields[0]); err == nil {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	return addresses
+}

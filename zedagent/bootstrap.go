@@ -1,0 +1,77 @@
+package zedagent
+
+import (
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const bootstrapSource = "bootstrap"
+
+// bootstrap gives a node that has never had a config the ports with which to reach its controller.
+// It has no probe, so nim keeps it to fall back on.
+func (a *agent) bootstrap() error {
+	fresh := a.revision.Generation == 0 && a.State.State().Availability != pubsub.Unreadable
+	if a.controlled == nil || !fresh && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
+		return nil
+	}
+	conn, err := kernel.Dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	links, err := conn.Links()
+	if err != nil {
+		return err
+	}
+	addresses, err := conn.ListAddresses(links)
+	if err != nil {
+		return err
+	}
+	routes, err := conn.ListRoutes(links)
+	if err != nil {
+		return err
+	}
+	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, layout.ByID(a.config.Ports))}
+	return a.publishIfNew(&pubsub.Batch{}, change{next, layout.Revision{
+		Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: bootstrapSource,
+	}}, true)
+}
+
+// bootstrapPorts has DHCP on each Ethernet link that has no address, and follows those that another program has given one.
+func bootstrapPorts(links kernel.Links, addresses []kernel.Address, routes []kernel.Route, before map[string]config.Port) (ports []config.Port) {
+	for _, link := range layout.Sorted(links.ByName) {
+		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
+		// The kernel takes an IPv6 address from a router by itself, and learns of no resolver.
+		addressed := slices.ContainsFunc(addresses, func(a kernel.Address) bool {
+			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.Advertised
+		})
+		leadsOut := slices.ContainsFunc(routes, func(r kernel.Route) bool {
+			return r.Link == link.Name && r.To.Bits() == 0 && r.Table == unix.RT_TABLE_MAIN
+		})
+		switch ethernet := isEthernet(link); {
+		case link.Own() || link.OfPorts() || link.Group == kernel.ContainerGroup || link.Master != 0:
+			continue
+		case ethernet && (!addressed || before[link.Name].DHCP):
+			port.DHCP = true
+		case addressed && (ethernet || leadsOut):
+			port.Unmanaged = true
+		default:
+			continue
+		}
+		ports = append(ports, port)
+	}
+	return ports
+}
+
+// isEthernet takes a veth too, which is what a node in a container has.
+func isEthernet(link *kernel.Link) bool {
+	_, wired := os.Stat("/sys/class/net/" + link.Name + "/wireless")
+	return (link.Kind == "" || link.Kind == "veth" || link.Kind == "dsa") && link.MAC != config.MAC{} && wired != nil
+}

@@ -1,0 +1,172 @@
+package zedagent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/identity"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/report"
+)
+
+// What the controller's last config has said beside its objects. It is stored in the same commit.
+const (
+	termsTopic   pubsub.Topic[controller.Terms] = "controller-terms"
+	versionTopic pubsub.Topic[string]           = "controller-versions"
+
+	contactTopic pubsub.Topic[status.Controller] = layout.ControllerStatus
+)
+
+// controlled is the loop's side of a node that has a controller.
+type controlled struct {
+	identity.Provision
+	session  *session
+	terms    controller.Terms
+	versions map[string]string
+	uplinks  *service.Upstream[[]reach.Uplink]
+	// taken is the generation that has the last push.
+	taken uint64
+	shown status.Controller
+}
+
+// control prepares the session, or without a controller forgets that there was one.
+func (a *agent) control(ctx context.Context, files identity.Files) error {
+	if files == (identity.Files{}) {
+		var notes pubsub.Batch
+		contactTopic.Replace(&notes, nil)
+		return a.Note(&notes)
+	}
+	provision, err := files.Load()
+	if err != nil {
+		return err
+	}
+	s := &session{
+		service: a.Service, client: controller.New(provision), woken: bell.New(),
+		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: pubsub.NewSubscriber(a.Dirs.State(layout.Nim)),
+	}
+	s.fallback, s.newUplinks = layout.FallbackPorts.Table(s.nim), true
+	if s.contact.URL = provision.URL; a.lastContact().URL == provision.URL {
+		s.contact = a.lastContact()
+		s.contact.Error = ""
+	}
+	c := &controlled{Provision: provision, session: s, uplinks: service.Follow(ctx, a.Service, layout.Nim, reach.Uplinks)}
+	terms, termsErr := termsTopic.Published(a.State)
+	versions, versionsErr := versionTopic.Published(a.State)
+	s.outbox, err = report.OpenOutbox(a.State)
+	a.controlled, c.terms, c.versions = c, terms[layout.Only], versions
+	s.contact.UUID = cmp.Or(s.contact.UUID, c.terms.UUID)
+	return errors.Join(termsErr, versionsErr, err)
+}
+
+func (a *agent) lastContact() status.Controller {
+	health := pubsub.NewSubscriber(a.Dirs.Health(layout.Zedagent))
+	contact := contactTopic.Table(health)
+	health.Update()
+	return contact.Items()[layout.Only]
+}
+
+// noteController tells commands whether they need an override. A node without a config stores nothing.
+func (a *agent) noteController() error {
+	url := ""
+	if a.controlled != nil {
+		url = a.controlled.URL
+	}
+	if !a.history.Has(a.revision.Generation) || a.controllerNoted {
+		return nil
+	}
+	var b pubsub.Batch
+	layout.Controllers.Replace(&b, layout.Single(url))
+	err := a.State.Commit(&b)
+	a.controllerNoted = err == nil
+	return err
+}
+
+// takePush publishes the controller's config, unless an override holds that off.
+func (a *agent) takePush() error {
+	if a.revision.Trial.Holds() {
+		return nil
+	}
+	return a.publishPush()
+}
+
+func (a *agent) publishPush() error {
+	c := a.controlled
+	if c == nil {
+		return nil
+	}
+	var push *controller.Push
+	c.session.shared(func(e *exchange) { push = e.push })
+	if push == nil {
+		return nil
+	}
+	terms, next := push.Terms, push.Config
+	if terms.UUID == c.terms.UUID && terms.Timestamp.IsZero() {
+		terms.Timestamp = c.terms.Timestamp
+	}
+	next.Probe = config.Probe{
+		URL: c.URL + identity.APIPath + "/ping", CA: c.TLSCA, Controller: true, Timeout: terms.Timer(eveapi.TrialLength), Retry: terms.Timer(eveapi.TrialRetry),
+	}
+	var b pubsub.Batch
+	termsTopic.Put(&b, layout.Only, terms)
+	layout.PutChanges(&b, versionTopic, c.versions, push.Versions, func(x, y string) bool { return x == y })
+	revision := layout.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: layout.FromController}
+	if err := a.publishIfNew(&b, change{next, revision}, true); err != nil {
+		return err
+	}
+	c.terms, c.versions, c.taken = terms, maps.Clone(push.Versions), a.revision.Generation
+	c.session.shared(func(e *exchange) {
+		if e.push == push {
+			e.push = nil
+		}
+		e.node.Terms, e.node.Versions, e.node.Config, e.node.Revision = c.terms, c.versions, a.config, a.revision
+	})
+	c.session.woken.Ring()
+	return nil
+}
+
+// inform brings the session and the status up to date with each other.
+func (a *agent) inform(unstored error) {
+	c := a.controlled
+	if c.uplinks.Update() {
+		c.session.use(c.uplinks.Items[layout.Only])
+	}
+	var contact status.Controller
+	changed := false
+	c.session.shared(func(e *exchange) {
+		// Once another config is in force, the controller's is news again.
+		if c.taken != a.revision.Generation && e.push == nil && !a.revision.Trial.Holds() {
+			e.pollNow, e.hash, c.taken = e.hash != "", "", a.revision.Generation
+		}
+		changed = e.node.Revision != a.revision || !layout.DeepEqual(e.node.Terms, c.terms) || e.pollNow
+		e.node = report.Node{Config: a.config, Revision: a.revision, Terms: c.terms, Versions: c.versions, Serial: c.Serial}
+		a.NoteDamage(e.damage...)
+		contact, e.damage = e.contact, nil
+	})
+	if changed {
+		c.session.woken.Ring()
+	}
+	if unstored != nil {
+		contact.Error = unstored.Error()
+	}
+	switch log := a.Log.WithField("controller", contact.URL); {
+	case contact.Error == c.shown.Error:
+	case contact.Error != "":
+		log.Warn(contact.Error)
+	default:
+		log.Info("the controller answers")
+	}
+	var notes pubsub.Batch
+	contactTopic.Put(&notes, layout.Only, contact)
+	a.WarnOf("contact", a.Note(&notes))
+	c.shown = contact
+}

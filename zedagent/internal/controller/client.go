@@ -1,0 +1,238 @@
+// Package controller speaks the EVE device API v2. It hands on only what the controller has signed for this node.
+package controller
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/identity"
+	"github.com/holdfast-edge/holdfast/internal/plaintext"
+)
+
+const (
+	smallReply = 1 << 20
+	// configReply leaves room for the envelope.
+	configReply = plaintext.MaxFileSize + 64<<10
+)
+
+var uuidText = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+
+// Client stores nothing: after a restart it asks again for all that it knew. Only one goroutine may use it.
+type Client struct {
+	transport
+	// UUID is empty until the controller has told it.
+	UUID string
+	// Contact is when the controller last answered anything.
+	Contact time.Time
+
+	provision identity.Provision
+	device    identity.Signer
+	signers   signers
+	token     []byte
+	// certificates is what the last config has said of the controller's.
+	certificates string
+}
+
+// New returns a client that has no port yet.
+func New(p identity.Provision) *Client {
+	server, _ := url.Parse(p.URL)
+	return &Client{transport: transport{server: server, ca: p.TLSCA}, provision: p}
+}
+
+// Be sets the device's key. Under another one it is another device.
+func (c *Client) Be(device identity.Signer) {
+	if !device.Certificate.Equal(c.device.Certificate) {
+		c.device, c.UUID, c.token = device, "", nil
+	}
+}
+
+func (c *Client) exchange(ctx context.Context, path string, body []byte, limit int64) (reply, error) {
+	answer, err := c.send(ctx, path, body, limit)
+	if answer.code != 0 {
+		c.Contact = time.Now()
+	}
+	return answer, err
+}
+
+func (c *Client) post(ctx context.Context, path string, message proto.Message, limit int64) (reply, error) {
+	envelope, err := seal(message, c.device)
+	if err != nil {
+		return reply{}, err
+	}
+	body, _ := proto.Marshal(envelope)
+	answer, err := c.exchange(ctx, path, body, limit)
+	if answer.code == http.StatusUnauthorized {
+		c.UUID, c.token = "", nil // The controller has forgotten the device.
+	}
+	return answer, err
+}
+
+func (c *Client) fetchSigners(ctx context.Context) error {
+	answer, err := c.exchange(ctx, "/certs", nil, smallReply)
+	if err == nil && answer.code != http.StatusOK {
+		err = answer.refusal()
+	}
+	if c.signers = nil; err != nil {
+		return err
+	}
+	found, err := readSigners(answer.body, c.provision.Roots)
+	if err == nil {
+		c.signers = found
+	}
+	return err
+}
+
+// open follows a change of the controller's certificates.
+func (c *Client) open(ctx context.Context, answer reply, into proto.Message) error {
+	if answer.code/100 != 2 {
+		return answer.refusal()
+	}
+	err := c.signers.open(answer.body, into)
+	if errors.Is(err, errUnknownSigner) {
+		if err = c.fetchSigners(ctx); err == nil {
+			err = c.signers.open(answer.body, into)
+		}
+	}
+	return err
+}
+
+// onboard asks for the UUID first, as a controller may answer a second registration with any error.
+func (c *Client) onboard(ctx context.Context) error {
+	if c.signers == nil {
+		if err := c.fetchSigners(ctx); err != nil {
+			return err
+		}
+	}
+	if c.UUID != "" {
+		return nil
+	}
+	answer, err := c.post(ctx, "/uuid", &emptypb.Empty{}, smallReply)
+	if err == nil && (answer.code == http.StatusUnauthorized || answer.code == http.StatusBadRequest) {
+		if err = c.register(ctx); err != nil {
+			return fmt.Errorf("register: %w", err)
+		}
+		answer, err = c.post(ctx, "/uuid", &emptypb.Empty{}, smallReply)
+	}
+	var told eveapi.UuidResponse
+	if err == nil {
+		err = c.open(ctx, answer, &told)
+	}
+	if err == nil && !uuidText.MatchString(told.GetUuid()) {
+		err = fmt.Errorf("%.80q is not one", told.GetUuid())
+	}
+	if err != nil {
+		return fmt.Errorf("ask for the UUID: %w", err)
+	}
+	c.UUID = told.GetUuid()
+	return nil
+}
+
+func (c *Client) register(ctx context.Context) error {
+	twice := func(s identity.Signer) []byte { return base64.StdEncoding.AppendEncode(nil, s.CertificatePEM()) }
+	envelope, err := seal(&eveapi.ZRegisterMsg{PemCert: twice(c.device), Serial: c.provision.Serial}, c.provision.Onboarding)
+	if err != nil {
+		return err
+	}
+	envelope.SenderCert = twice(c.provision.Onboarding)
+	body, _ := proto.Marshal(envelope)
+	switch answer, err := c.exchange(ctx, "/register", body, smallReply); {
+	case err != nil || answer.code/100 == 2:
+		return err
+	case answer.code == http.StatusForbidden:
+		return fmt.Errorf("the controller does not list this onboarding certificate with serial %q: %w", c.provision.Serial, answer.refusal())
+	case answer.code == http.StatusConflict:
+		return fmt.Errorf("the controller has serial %q with another device key; remove that device there, or restore its key: %w", c.provision.Serial, answer.refusal())
+	default:
+		return answer.refusal()
+	}
+}
+
+func (c *Client) attest(ctx context.Context) error {
+	answer, err := c.post(ctx, "/id/"+c.UUID+"/attest", &eveapi.ZAttestReq{ReqType: eveapi.ZAttestReqType_ATTEST_REQ_QUOTE}, smallReply)
+	var verdict eveapi.ZAttestResponse
+	if err == nil {
+		err = c.open(ctx, answer, &verdict)
+	}
+	if c.token = verdict.GetQuoteResp().GetIntegrityToken(); err == nil && len(c.token) == 0 {
+		err = errors.New("the controller gives no token to a node without a TPM")
+	}
+	if err != nil {
+		return fmt.Errorf("attest: %w", err)
+	}
+	return nil
+}
+
+// Config onboards if need be, and returns the config unless it still has that hash.
+func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
+	if err := c.onboard(ctx); err != nil {
+		return nil, err
+	}
+	uuid, attested := c.UUID, c.token == nil
+	var attestErr error
+	if attested {
+		// A controller that needs no token may know no attestation either.
+		attestErr = c.attest(ctx)
+	}
+	ask := func() (reply, error) {
+		return c.post(ctx, "/id/"+uuid+"/config", &eveapi.ConfigRequest{ConfigHash: hash, IntegrityToken: c.token}, configReply)
+	}
+	answer, err := ask()
+	if answer.code == http.StatusForbidden && !attested {
+		if attestErr = c.attest(ctx); attestErr == nil {
+			answer, err = ask()
+		}
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case answer.code == http.StatusForbidden && attestErr != nil:
+		return nil, attestErr
+	case answer.code == http.StatusNotFound:
+		return nil, errors.New("the controller has no config for this node yet")
+	case answer.code == http.StatusNotModified:
+		return nil, nil
+	case answer.code == http.StatusBadRequest:
+		c.UUID = "" // That is the specification's word for a device that is not known.
+	}
+	var response eveapi.ConfigResponse
+	if err := c.open(ctx, answer, &response); err != nil || response.Config == nil {
+		return nil, err
+	}
+	push, err := readPush(&response, uuid)
+	if err == nil && push.certificates != c.certificates {
+		if c.certificates != "" {
+			c.signers = nil
+		}
+		c.certificates = push.certificates
+	}
+	return push, err
+}
+
+// ErrRejected is in the error of a report that the controller will not take if it is sent again.
+var ErrRejected = errors.New("the controller rejects it")
+
+// Report sends an info or metrics message. It needs a UUID.
+func (c *Client) Report(ctx context.Context, message proto.Message) error {
+	path := "/info"
+	if _, isMetrics := message.(*eveapi.ZMetricMsg); isMetrics {
+		path = "/metrics"
+	}
+	switch answer, err := c.post(ctx, "/id/"+c.UUID+path, message, smallReply); {
+	case err != nil || answer.code/100 == 2:
+		return err
+	case answer.code == http.StatusBadRequest || answer.code == http.StatusRequestEntityTooLarge || answer.code == http.StatusUnprocessableEntity:
+		return fmt.Errorf("%w: %w", ErrRejected, answer.refusal())
+	default:
+		return answer.refusal()
+	}
+}

@@ -1,0 +1,145 @@
+package controller
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/identity"
+	"github.com/holdfast-edge/holdfast/internal/reach"
+)
+
+const (
+	// connectPatience is longer than the kernel takes to give up on a gateway.
+	connectPatience = 5 * time.Second
+	// silencePatience ends a request that makes no progress, and wholePatience one that makes too little.
+	silencePatience, wholePatience = 15 * time.Second, 5 * time.Minute
+	// shunning is for how long a port that has failed is tried last.
+	shunning = time.Minute
+)
+
+// way is an uplink with its open connections.
+type way struct {
+	reach.Uplink
+	web    *reach.Web
+	failed time.Time
+}
+
+// transport sends each request through the cheapest port that works.
+type transport struct {
+	server *url.URL
+	ca     string
+	ways   []*way
+}
+
+// Use replaces the ports. Connections are not kept, as their routes may have changed.
+func (t *transport) Use(uplinks []reach.Uplink) {
+	for _, w := range t.ways {
+		if w.web != nil {
+			w.web.CloseIdleConnections()
+		}
+	}
+	t.ways = nil
+	if address, _ := netip.ParseAddr(t.server.Hostname()); address.IsLoopback() || t.server.Hostname() == "localhost" {
+		uplinks = []reach.Uplink{{}}
+		uplinks[0].Port.Name = "lo"
+	}
+	for _, u := range uplinks {
+		t.ways = append(t.ways, &way{Uplink: u})
+	}
+}
+
+type reply struct {
+	code int
+	body []byte
+}
+
+// refusal says what a reply with the wrong code has said, as one short line.
+func (r reply) refusal() error {
+	said := strings.Join(strings.Fields(string(r.body[:min(len(r.body), 120)])), " ")
+	if said == "" || strings.EqualFold(said, http.StatusText(r.code)) {
+		return fmt.Errorf("the answer is %d %s", r.code, http.StatusText(r.code))
+	}
+	return fmt.Errorf("the answer is %d %s: %q", r.code, http.StatusText(r.code), said)
+}
+
+// send is a GET without a body. Any answer ends the search for a port.
+func (t *transport) send(ctx context.Context, path string, body []byte, limit int64) (reply, error) {
+	var reasons []string
+	shunned := func(w *way) int { return map[bool]int{true: 1}[time.Since(w.failed) < shunning] }
+	for _, w := range slices.SortedStableFunc(slices.Values(t.ways), func(a, b *way) int { return shunned(a) - shunned(b) }) {
+		answer, err := t.sendThrough(ctx, w, path, body, limit)
+		if err == nil || answer.code != 0 || ctx.Err() != nil {
+			return answer, err
+		}
+		w.failed, reasons = time.Now(), append(reasons, fmt.Sprintf("port %q: %v", w.Port.Name, err))
+	}
+	if len(reasons) == 0 {
+		reasons = []string{"nim has reported no management port"}
+	}
+	slices.Sort(reasons)
+	return reply{}, fmt.Errorf("%w: %s", ErrUnreachable, strings.Join(reasons, "; "))
+}
+
+// ErrUnreachable is in the error of a request that has had no answer through any port.
+var ErrUnreachable = errors.New("no contact")
+
+var errSilence = errors.New("no answer in time")
+
+func (t *transport) sendThrough(ctx context.Context, w *way, path string, body []byte, limit int64) (_ reply, err error) {
+	if w.Unready != "" {
+		return reply{}, errors.New(w.Unready)
+	}
+	if w.web == nil {
+		if w.web, err = (reach.Way{Port: w.Port}).Web(t.server, t.ca, w.Proxy, connectPatience); err != nil {
+			return reply{}, err
+		}
+		w.web.IdleConnTimeout, w.web.DisableCompression = 20*time.Second, true
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, wholePatience, errSilence)
+	defer cancel()
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	watchdog := time.AfterFunc(silencePatience, func() { abandon(errSilence) })
+	defer watchdog.Stop()
+	request, err := http.NewRequestWithContext(ctx, map[bool]string{true: http.MethodGet, false: http.MethodPost}[body == nil], t.server.String()+identity.APIPath+path, bytes.NewReader(body))
+	if err != nil {
+		return reply{}, err
+	}
+	request.Header.Set("Content-Type", "application/x-proto-binary")
+	// This lets it be sent again if the server has closed a kept connection. It is not sent itself.
+	request.Header["Idempotency-Key"] = nil
+	response, err := w.web.Do(request)
+	if err != nil {
+		return reply{}, err
+	}
+	defer response.Body.Close()
+	answer := reply{code: response.StatusCode}
+	answer.body, err = io.ReadAll(io.LimitReader(progress{response.Body, func() { watchdog.Reset(silencePatience) }}, limit+1))
+	switch {
+	case err != nil:
+		return answer, fmt.Errorf("the reply is cut off: %w", err)
+	case int64(len(answer.body)) > limit:
+		return answer, fmt.Errorf("the reply is past the limit of %d MiB", limit>>20)
+	}
+	return answer, nil
+}
+
+// progress tells of each read.
+type progress struct {
+	io.Reader
+	made func()
+}
+
+func (p progress) Read(buffer []byte) (int, error) {
+	defer p.made()
+	return p.Reader.Read(buffer)
+}

@@ -1,0 +1,81 @@
+package report
+
+import (
+	"github.com/vishvananda/netlink"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
+)
+
+// Metrics reads the kernel's counters, which start anew with their link.
+func Metrics(n Node, uuid string) (*eveapi.ZMetricMsg, error) {
+	links, err := kernel.Dump(netlink.LinkList)
+	counters := map[string]*netlink.LinkStatistics{}
+	for _, link := range links {
+		counters[link.Attrs().Name] = link.Attrs().Statistics
+	}
+	b := newBuilder(n)
+	m := &eveapi.ZMetricMsg{DevID: uuid, AtTimeStamp: timestamppb.Now(), Dm: &eveapi.DeviceMetric{Acl: &eveapi.AclMetric{}}}
+	for _, port := range n.Status.Ports {
+		if c := counters[port.Interface]; c != nil {
+			m.Dm.Network = append(m.Dm.Network, linkMetric(port.Name, port.Interface, received(c), sent(c)))
+		}
+	}
+	for _, app := range n.Config.Apps {
+		for _, i := range app.Interfaces {
+			m.Dm.Acl.TotalRuleCount += uint64(len(i.ACL) + len(i.Publish))
+		}
+	}
+	totals := map[string]*eveapi.ZMetricNetworkStats{}
+	for _, network := range n.Status.Networks {
+		totals[network.ID] = &eveapi.ZMetricNetworkStats{Rx: &eveapi.NetworkStats{}, Tx: &eveapi.NetworkStats{}}
+		if version, asked := n.Versions[controller.ObjectKey(config.KindNetwork, network.ID)]; asked {
+			m.Nm = append(m.Nm, &eveapi.ZMetricNetworkInstance{
+				NetworkID: network.ID, NetworkVersion: version, InstType: b.instanceType(network.ID), Displayname: network.Name,
+				Activated: network.Bridge != "", NetworkStats: totals[network.ID],
+			})
+		}
+	}
+	for _, app := range n.Status.Apps {
+		version, asked := n.Versions[controller.ObjectKey(config.KindApp, app.ID)]
+		metric := &eveapi.AppMetric{AppID: app.ID, AppName: app.Name, AppVersion: version}
+		for index, i := range app.Interfaces {
+			// What the node's end has sent, the app has received.
+			if c, total := counters[i.HostInterface], totals[i.NetworkID]; c != nil && total != nil {
+				metric.Network = append(metric.Network, linkMetric(interfaceName(i, index), i.HostInterface, sent(c), received(c)))
+				add(total.Rx, received(c))
+				add(total.Tx, sent(c))
+			}
+		}
+		if asked {
+			m.Am = append(m.Am, metric)
+		}
+	}
+	return m, err
+}
+
+func received(c *netlink.LinkStatistics) *eveapi.NetworkStats {
+	return &eveapi.NetworkStats{TotalPackets: c.RxPackets, TotalBytes: c.RxBytes, Errors: c.RxErrors, Drops: c.RxDropped}
+}
+
+func sent(c *netlink.LinkStatistics) *eveapi.NetworkStats {
+	return &eveapi.NetworkStats{TotalPackets: c.TxPackets, TotalBytes: c.TxBytes, Errors: c.TxErrors, Drops: c.TxDropped}
+}
+
+func add(sum, more *eveapi.NetworkStats) {
+	sum.TotalPackets += more.TotalPackets
+	sum.TotalBytes += more.TotalBytes
+	sum.Errors += more.Errors
+	sum.Drops += more.Drops
+}
+
+func linkMetric(name, link string, rx, tx *eveapi.NetworkStats) *eveapi.NetworkMetric {
+	return &eveapi.NetworkMetric{
+		IName: name, LocalName: valid(link),
+		RxPkts: rx.TotalPackets, RxBytes: rx.TotalBytes, RxErrors: rx.Errors, RxDrops: rx.Drops,
+		TxPkts: tx.TotalPackets, TxBytes: tx.TotalBytes, TxErrors: tx.Errors, TxDrops: tx.Drops,
+	}
+}

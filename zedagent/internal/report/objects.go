@@ -1,0 +1,121 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
+)
+
+// objects returns a message on each network and app, by its key. It leaves out what the controller has not asked for.
+func (b builder) objects(told map[string]string) map[string]*eveapi.ZInfoMsg {
+	messages, infos := map[string]*eveapi.ZInfoMsg{}, map[string]*eveapi.ZInfoNetworkInstance{}
+	version := func(key string) (string, bool) {
+		asked, isAsked := b.Versions[key]
+		earlier, isTold := told[key]
+		return cmp.Or(asked, earlier), isAsked || isTold
+	}
+	networks, appIDs := map[string]status.Network{}, map[string]string{}
+	for _, app := range b.Status.Apps {
+		appIDs[app.Name] = app.ID
+	}
+	for _, n := range b.Status.Networks {
+		key := controller.ObjectKey(config.KindNetwork, n.ID)
+		if v, known := version(key); known {
+			infos[n.ID], networks[n.ID] = b.network(n, v, appIDs), n
+			messages[key] = &eveapi.ZInfoMsg{Ztype: eveapi.ZInfoTypes_ZiNetworkInstance, Niinfo: infos[n.ID]}
+		}
+	}
+	for _, app := range b.Status.Apps {
+		for _, i := range app.Interfaces {
+			if info := infos[i.NetworkID]; info != nil && i.HostInterface != "" {
+				info.Vifs = append(info.Vifs, &eveapi.ZmetVifInfo{VifName: i.HostInterface, MacAddress: text(i.MAC), AppID: app.ID})
+				info.IpAssignments = append(info.IpAssignments, &eveapi.ZmetIPAssignmentEntry{MacAddress: text(i.MAC), IpAddress: texts(i.IP, i.IP6)})
+			}
+		}
+		key := controller.ObjectKey(config.KindApp, app.ID)
+		if v, known := version(key); known {
+			messages[key] = &eveapi.ZInfoMsg{Ztype: eveapi.ZInfoTypes_ZiApp, Ainfo: b.app(app, v, networks)}
+		}
+	}
+	return messages
+}
+
+// deletion has nothing but the object's identity.
+func deletion(key, version string) *eveapi.ZInfoMsg {
+	if id, isApp := strings.CutPrefix(key, controller.ObjectKey(config.KindApp, "")); isApp {
+		return &eveapi.ZInfoMsg{Ztype: eveapi.ZInfoTypes_ZiApp, Ainfo: &eveapi.ZInfoApp{AppID: id}}
+	}
+	id := strings.TrimPrefix(key, controller.ObjectKey(config.KindNetwork, ""))
+	return &eveapi.ZInfoMsg{Ztype: eveapi.ZInfoTypes_ZiNetworkInstance, Niinfo: &eveapi.ZInfoNetworkInstance{NetworkID: id, NetworkVersion: version}}
+}
+
+func (b builder) instanceType(id string) uint32 {
+	switch b.networks[id].Type {
+	case config.Local:
+		return uint32(eveapi.ZNetworkInstType_ZnetInstLocal)
+	case config.Switch, config.Overlay:
+		return uint32(eveapi.ZNetworkInstType_ZnetInstSwitch)
+	}
+	return 0
+}
+
+func (b builder) network(n status.Network, version string, appIDs map[string]string) *eveapi.ZInfoNetworkInstance {
+	info := &eveapi.ZInfoNetworkInstance{
+		NetworkID: n.ID, NetworkVersion: version, InstType: b.instanceType(n.ID), Displayname: n.Name,
+		Activated: n.Bridge != "" && n.State != status.Deleting, BridgeName: n.Bridge, BridgeIPAddr: text(cmp.Or(n.Gateway, n.Gateway6)),
+		Mtu: uint32(n.MTU), NetworkErr: b.troubles(n.Condition), State: eveapi.ZNetworkInstanceState_ZNETINST_STATE_INIT,
+	}
+	switch n.State {
+	case status.Online:
+		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_ONLINE
+	case status.Error:
+		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_ERROR
+	default:
+	}
+	if label := b.networks[n.ID].Port; label != "" {
+		for _, port := range b.Config.SelectPorts(label) {
+			info.Ports = append(info.Ports, port.Name)
+		}
+	}
+	for _, r := range n.Routes {
+		if r.Port+r.App != "" {
+			info.IpRoutes = append(info.IpRoutes, &eveapi.RouteInfo{DestinationNetwork: text(r.To), Gateway: text(r.Via), Port: r.Port, GatewayApp: appIDs[r.App]})
+		}
+	}
+	return info
+}
+
+// app says that it runs once its interfaces and devices are ready. Whether it does is another program's to know.
+func (b builder) app(app status.App, version string, networks map[string]status.Network) *eveapi.ZInfoApp {
+	info := &eveapi.ZInfoApp{AppID: app.ID, AppVersion: version, AppName: app.Name, AppErr: b.troubles(app.Condition), State: map[status.State]eveapi.ZSwState{
+		status.Online: eveapi.ZSwState_RUNNING, status.Pending: eveapi.ZSwState_BOOTING, status.Error: eveapi.ZSwState_ERROR,
+		status.Deleting: eveapi.ZSwState_HALTING, status.Inactive: eveapi.ZSwState_HALTED,
+	}[app.State]}
+	if app.State == status.Pending && slices.ContainsFunc(app.Interfaces, func(i status.Interface) bool { return !networks[i.NetworkID].Done() }) {
+		info.State = eveapi.ZSwState_AWAITNETWORKINSTANCE
+	}
+	for index, i := range app.Interfaces {
+		on := networks[i.NetworkID]
+		info.Network = append(info.Network, &eveapi.ZInfoNetwork{
+			DevName: interfaceName(i, index), LocalName: i.HostInterface, MacAddr: text(i.MAC), IPAddrs: texts(i.IP, i.IP6),
+			Ipv4Up: i.IP.IsValid() && i.State == status.Online, DefaultRouters: texts(on.Gateway, on.Gateway6),
+			Dns: &eveapi.ZInfoDNS{DNSservers: texts(on.DNS...)}, NetworkErr: b.trouble(i.Condition),
+		})
+	}
+	for _, claim := range app.Devices {
+		bundle := functionBundle(claim.Device, status.VF{Index: claim.VF, MAC: claim.MAC, VLAN: claim.VLAN})
+		bundle.UsedByAppUUID, bundle.Err = app.ID, b.trouble(claim.Condition)
+		info.AssignedAdapters = append(info.AssignedAdapters, bundle)
+	}
+	return info
+}
+
+func interfaceName(i status.Interface, index int) string {
+	return cmp.Or(i.Name, fmt.Sprint("eth", index))
+}

@@ -1,0 +1,247 @@
+package zedagent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/identity"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/report"
+)
+
+// reportPause merges the changes of a node that is at work.
+const reportPause = 250 * time.Millisecond
+
+// session talks to the controller in a goroutine of its own, so that no wait holds up the service's loop.
+type session struct {
+	service *service.Service
+	client  *controller.Client
+	outbox  *report.Outbox
+	woken   bell.Bell
+
+	status   *status.Reader
+	nim      *pubsub.Subscriber
+	fallback *pubsub.Table[config.Port]
+
+	poll, info, metrics schedule
+	// audience is who has taken the reports so far.
+	audience string
+
+	// The rest is shared with the loop.
+	mutex sync.Mutex
+	exchange
+	// abandon ends the request under way.
+	abandon context.CancelFunc
+}
+
+// exchange is what the loop and the session leave for each other.
+type exchange struct {
+	// node, hash and uplinks come from the loop. The hash is that of the last config that it has been given.
+	node                report.Node
+	hash                string
+	uplinks             []reach.Uplink
+	newUplinks, pollNow bool
+	// push, contact and damage come from the session.
+	push    *controller.Push
+	contact status.Controller
+	damage  []error
+}
+
+// schedule says when a kind of request is next due.
+type schedule struct {
+	last     time.Time
+	jitter   float64
+	failures int
+	err      error
+}
+
+// wait is sooner after a failure, and grows back to the interval.
+func (s *schedule) wait(interval time.Duration) time.Duration {
+	if s.failures > 0 {
+		interval = min(max(interval, time.Second), time.Second<<min(s.failures-1, 16))
+	}
+	if s.last.IsZero() {
+		return 0
+	}
+	return time.Duration(float64(interval)*s.jitter) - time.Since(s.last)
+}
+
+// done spreads the requests of a fleet that has come back at one moment.
+func (s *schedule) done(err error) {
+	if s.last, s.jitter, s.err = time.Now(), 0.75+rand.Float64()/2, err; err != nil {
+		s.failures++
+	} else {
+		s.failures = 0
+	}
+}
+
+func (s *session) shared(work func(*exchange)) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	work(&s.exchange)
+}
+
+// use takes the ports as they are now. A request that waits on the old ones is given up.
+func (s *session) use(uplinks []reach.Uplink) {
+	s.shared(func(e *exchange) {
+		if e.uplinks, e.newUplinks = uplinks, true; s.abandon != nil {
+			s.abandon()
+		}
+	})
+	s.woken.Ring()
+}
+
+func (s *session) run(ctx context.Context) {
+	s.status.Watch(ctx, s.woken.Ring)
+	for ctx.Err() == nil {
+		wait := s.turn(ctx)
+		select {
+		case <-ctx.Done():
+		case <-s.woken:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// turn makes the requests that are due, and returns how long there is until the next.
+func (s *session) turn(ctx context.Context) time.Duration {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var now exchange
+	s.shared(func(e *exchange) { now, e.newUplinks, e.pollNow, s.abandon = *e, false, false, cancel })
+	if now.pollNow {
+		s.poll.last = time.Time{}
+	}
+	if now.newUplinks {
+		s.client.Use(now.uplinks)
+		for _, kind := range []*schedule{&s.poll, &s.info} {
+			if kind.failures > 0 {
+				kind.last, kind.failures = time.Time{}, 1
+			}
+		}
+	}
+	terms := now.node.Terms
+	polls, counts := terms.Timer(eveapi.ConfigInterval), terms.Timer(eveapi.MetricsInterval)
+	finish := func(kind *schedule, err error) {
+		if ctx.Err() == nil {
+			kind.done(err)
+			s.show()
+		}
+	}
+	if s.poll.wait(polls) <= 0 {
+		finish(&s.poll, s.askForConfig(ctx, now.hash))
+		return 0
+	}
+	if s.client.UUID == "" || errors.Is(s.poll.err, controller.ErrUnreachable) {
+		return s.poll.wait(polls)
+	}
+	if s.metrics.wait(counts) <= 0 {
+		finish(&s.metrics, s.sendMetrics(ctx, s.look(now.node)))
+		return 0
+	}
+	pause := reportPause - time.Since(s.info.last)
+	if s.info.failures > 0 {
+		pause = s.info.wait(polls)
+	}
+	if pause <= 0 {
+		if finish(&s.info, s.sendInfo(ctx, s.look(now.node), polls)); s.info.failures > 0 {
+			return 0
+		}
+		pause = terms.Timer(eveapi.InfoInterval)
+	}
+	return min(s.poll.wait(polls), s.metrics.wait(counts), pause)
+}
+
+func (s *session) askForConfig(ctx context.Context, hash string) error {
+	device, damage, err := identity.Device(s.service.Dirs)
+	s.shared(func(e *exchange) { e.damage = append(e.damage, damage...) })
+	if err != nil {
+		return err
+	}
+	s.client.Be(device)
+	push, err := s.client.Config(ctx, hash)
+	if push == nil {
+		return err
+	}
+	s.shared(func(e *exchange) {
+		floor := e.node.Terms
+		if e.push != nil && e.push.Timestamp.After(floor.Timestamp) {
+			floor = e.push.Terms
+		}
+		if push.UUID == floor.UUID && !push.Timestamp.IsZero() && push.Timestamp.Before(floor.Timestamp) {
+			err = fmt.Errorf("the controller's config is older than the last: it is from %s, not %s", push.Timestamp.Format(time.RFC3339), floor.Timestamp.Format(time.RFC3339))
+		} else {
+			e.push, e.hash = push, push.Hash
+		}
+	})
+	s.service.Wake()
+	return err
+}
+
+func (s *session) look(n report.Node) report.Node {
+	s.nim.Update()
+	n.Status, n.Fallback = s.status.Read(), layout.Sorted(s.fallback.Items())
+	return n
+}
+
+var errPollDue = errors.New("a poll is due")
+
+func (s *session) sendInfo(ctx context.Context, n report.Node, polls time.Duration) error {
+	if audience := fmt.Sprint(s.client.UUID, n.Terms.Epoch); audience != s.audience {
+		s.audience = audience
+		s.outbox.Forget()
+	}
+	sent := 0
+	err := s.outbox.Flush(n, s.client.UUID, func(message *eveapi.ZInfoMsg) error {
+		if sent++; sent > 1 && s.poll.wait(polls) <= 0 {
+			return errPollDue
+		}
+		return s.client.Report(ctx, message)
+	})
+	if err == nil || errors.Is(err, errPollDue) {
+		return nil
+	}
+	return fmt.Errorf("send info: %w", err)
+}
+
+func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
+	message, err := report.Metrics(n, s.client.UUID)
+	if err == nil {
+		err = s.client.Report(ctx, message)
+	}
+	if err != nil {
+		return fmt.Errorf("send metrics: %w", err)
+	}
+	return nil
+}
+
+func (s *session) show() {
+	changed := false
+	s.shared(func(e *exchange) {
+		before := e.contact
+		e.contact.UUID, e.contact.Error = cmp.Or(s.client.UUID, e.contact.UUID), ""
+		if !s.client.Contact.IsZero() {
+			e.contact.LastContact = s.client.Contact.UTC().Truncate(time.Second)
+		}
+		if err := cmp.Or(s.poll.err, s.info.err, s.metrics.err); err != nil {
+			e.contact.Error = err.Error()
+		}
+		changed = before != e.contact
+	})
+	if changed {
+		s.service.Wake()
+	}
+}
