@@ -38,15 +38,17 @@ type verdict struct {
 	record   trial.Record
 	// vital is as in a port's status.
 	vital []netip.Addr
+	// borrowed is true of an override, which ends by itself: its ports never become the fallback, nor displace it.
+	borrowed bool
 }
 
-func loadJudge(s *service.Service, accepted config.Config, generation uint64) (*judge, error) {
+func loadJudge(s *service.Service, accepted config.Config, revision layout.Revision) (*judge, error) {
 	records, recordErr := trialTopic.Published(s.State)
 	vital, vitalErr := vitalTopic.Published(s.State)
 	earlier, err := loadFallback(s.State)
-	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[layout.Only], vital[layout.Only]}, prober: prober{wake: s.Wake}}
+	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[layout.Only], vital[layout.Only], revision.Trial.Holds()}, prober: prober{wake: s.Wake}}
 	if j.record.State == "" && j.wanted.probe.URL != "" {
-		j.record = j.begin(generation, j.now())
+		j.record = j.begin(revision.Generation, j.now())
 	}
 	j.record, j.unstored = j.record.Resume(j.wanted.probe, j.now()), true
 	return j, errors.Join(recordErr, vitalErr, err)
@@ -75,18 +77,20 @@ func (v verdict) put(b *pubsub.Batch) {
 }
 
 // consider returns the verdict that is to be stored along with a new config.
-func (j *judge) consider(next config.Config, generation, before uint64) verdict {
-	v := verdict{portConfigOf(next), j.fallback, j.record, j.vital}
+func (j *judge) consider(next config.Config, revision layout.Revision, before uint64) verdict {
+	v := verdict{portConfigOf(next), j.fallback, j.record, j.vital, revision.Trial.Holds()}
 	switch {
-	case v.wanted.probe.URL == "":
+	case v.wanted.probe.URL == "" && !v.borrowed:
 		return verdict{wanted: v.wanted}
-	case v.wanted.probe == j.wanted.probe && v.wanted.wiredLike(j.wanted):
+	case v.borrowed == j.borrowed && v.wanted.probe == j.wanted.probe && v.wanted.wiredLike(j.wanted):
 		return v
-	case len(j.wanted.ports) > 0 && (j.record.Good() || j.fallback.generation == 0):
+	case !j.borrowed && len(j.wanted.ports) > 0 && (j.record.Good() || j.fallback.generation == 0):
 		// With none that is known to work, the first is the best guess: the node was installed with it.
 		v.fallback = fallback{j.wanted, cmp.Or(j.record.Generation, before)}
 	}
-	v.record = v.begin(generation, j.now())
+	if v.record = (trial.Record{}); v.wanted.probe.URL != "" {
+		v.record = v.begin(revision.Generation, j.now())
+	}
 	return v
 }
 
@@ -147,7 +151,7 @@ func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
 // must not keep the node from falling back.
 func (j *judge) move(next trial.Record) {
 	entered := next.State != j.record.State
-	if j.record = next; next.Good() {
+	if j.record = next; next.Good() && !j.borrowed {
 		j.fallback = fallback{}
 	}
 	if entered {

@@ -95,7 +95,7 @@ func (n *nim) load(ctx context.Context) (err error) {
 	advertised, advertisedErr := advertisedTopic.Published(n.State)
 	var macsErr error
 	n.bondMACs, macsErr = bondMACTopic.Published(n.State)
-	n.judge, err = loadJudge(n.Service, n.intake.Running, n.intake.Generation)
+	n.judge, err = loadJudge(n.Service, n.intake.Running, n.intake.Revision)
 	if err := errors.Join(leasesErr, advertisedErr, macsErr, err); err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (n *nim) accept() {
 	var next verdict
 	before := n.config.Revision()
 	if n.intake.Update(func(b *pubsub.Batch, running config.Config, revision layout.Revision) error {
-		next = n.judge.consider(running, revision.Generation, n.intake.Generation)
+		next = n.judge.consider(running, revision, n.intake.Generation)
 		next.put(b)
 		return nil
 	}) {

@@ -14,11 +14,12 @@ import (
 
 const bootstrapSource = "bootstrap"
 
-// bootstrap gives a node that has never had a config the ports with which to reach its controller.
+// bootstrap gives a node that has no config the ports with which to reach its controller.
 // It has no probe, so nim keeps it to fall back on.
 func (a *agent) bootstrap() error {
 	fresh := a.revision.Generation == 0 && a.State.State().Availability != pubsub.Unreadable
-	if a.controlled == nil || !fresh && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
+	lost := !fresh && !a.history.Has(a.revision.Generation)
+	if a.controlled == nil || !fresh && !lost && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
 		return nil
 	}
 	conn, err := kernel.Dial()
@@ -38,10 +39,23 @@ func (a *agent) bootstrap() error {
 	if err != nil {
 		return err
 	}
-	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, layout.ByID(a.config.Ports))}
+	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, layout.ByID(a.config.Ports)), Devices: a.config.Devices}
+	if lost {
+		// What is unknown must not be removed, so this waits for a reboot to have done that.
+		if ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim)); ofNim.Generation != 0 || anyOfOurs(links) {
+			return nil
+		}
+		cards := layout.NewConfigView(a.Dirs.State(layout.Devicemgr))
+		cards.Update()
+		next.Devices = cards.Config().Devices
+	}
 	return a.publishIfNew(&pubsub.Batch{}, change{next, layout.Revision{
 		Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: bootstrapSource,
 	}}, true)
+}
+
+func anyOfOurs(links kernel.Links) bool {
+	return slices.ContainsFunc(layout.Sorted(links.ByName), func(link *kernel.Link) bool { return link.Own() || link.OfPorts() })
 }
 
 // bootstrapPorts has DHCP on each Ethernet link that has no address, and follows those that another program has given one.

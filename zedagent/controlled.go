@@ -93,22 +93,22 @@ func (a *agent) noteController() error {
 
 // takePush publishes the controller's config, unless an override holds that off.
 func (a *agent) takePush() error {
-	if a.revision.Trial.Holds() {
+	if a.revision.Trial.Holds() || a.heldPush() == nil || a.returning() {
 		return nil
 	}
 	return a.publishPush()
 }
 
+// heldPush returns the controller's config that has not been published yet, if there is one.
+func (a *agent) heldPush() (push *controller.Push) {
+	if a.controlled != nil {
+		a.controlled.session.shared(func(e *exchange) { push = e.push })
+	}
+	return push
+}
+
 func (a *agent) publishPush() error {
-	c := a.controlled
-	if c == nil {
-		return nil
-	}
-	var push *controller.Push
-	c.session.shared(func(e *exchange) { push = e.push })
-	if push == nil {
-		return nil
-	}
+	c, push := a.controlled, a.heldPush()
 	terms, next := push.Terms, push.Config
 	if terms.UUID == c.terms.UUID && terms.Timestamp.IsZero() {
 		terms.Timestamp = c.terms.Timestamp

@@ -200,7 +200,7 @@ func (s *session) look(n report.Node) report.Node {
 var errPollDue = errors.New("a poll is due")
 
 func (s *session) sendInfo(ctx context.Context, n report.Node, polls time.Duration) error {
-	if audience := fmt.Sprint(s.client.UUID, n.Terms.Epoch); audience != s.audience {
+	if audience := fmt.Sprint(s.client.UUID, n.Terms.Epoch, s.client.Registrations); audience != s.audience {
 		s.audience = audience
 		s.outbox.Forget()
 	}

@@ -3,12 +3,16 @@ package zedagent
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/history"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
+
+// returnPatience bounds how long a service that is down holds up the controller's config.
+const returnPatience = 10 * time.Second
 
 // publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
 // last accepted version, and after a trial that would be the trial's.
@@ -37,14 +41,30 @@ func (a *agent) takeConfirmation() error {
 // endOverride goes straight to a config that the controller has sent meanwhile.
 func (a *agent) endOverride(revision layout.Revision, fallback uint64) error {
 	a.Log.WithField("generation", revision.Generation).Info("the override has ended")
-	if err := a.publishPush(); err != nil || !a.revision.Trial.Running() {
-		return err
+	back := a.history.At(fallback, a.config)
+	if push := a.heldPush(); push != nil {
+		verdict := config.Accept(push.Config, back)
+		if len(verdict.Problems) == 0 {
+			return a.publishPush()
+		}
+		// An invalid object stands for its last accepted version, which must not be the override's.
+		verdict.Running.Probe = back.Probe
+		back = verdict.Running
 	}
 	revision.Reverted, revision.Source = true, fmt.Sprintf("back to %d, after an override", fallback)
 	if slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool { return e.Generation == fallback && e.Source == bootstrapSource }) {
 		revision.Source = bootstrapSource
 	}
-	return a.publish(&pubsub.Batch{}, change{a.history.At(fallback, a.config), revision})
+	return a.publish(&pubsub.Batch{}, change{back, revision})
+}
+
+// returning reports whether a service has yet to accept the config that has followed a trial.
+func (a *agent) returning() bool {
+	since := time.Since(a.revision.Time)
+	return a.revision.Reverted && since >= 0 && since < returnPatience && slices.ContainsFunc(layout.Services, func(name string) bool {
+		accepted, _ := layout.ReadRevision(a.Dirs.State(name))
+		return accepted.Generation < a.revision.Generation
+	})
 }
 
 func (a *agent) judgeTrial() error {

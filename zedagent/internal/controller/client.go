@@ -34,6 +34,8 @@ type Client struct {
 	UUID string
 	// Contact is when the controller last answered anything.
 	Contact time.Time
+	// Registrations counts those after which the controller knows nothing of the node.
+	Registrations int
 
 	provision identity.Provision
 	device    identity.Signer
@@ -146,8 +148,11 @@ func (c *Client) register(ctx context.Context) error {
 	envelope.SenderCert = twice(c.provision.Onboarding)
 	body, _ := proto.Marshal(envelope)
 	switch answer, err := c.exchange(ctx, "/register", body, smallReply); {
-	case err != nil || answer.code/100 == 2:
+	case err != nil:
 		return err
+	case answer.code/100 == 2:
+		c.Registrations++
+		return nil
 	case answer.code == http.StatusForbidden:
 		return fmt.Errorf("the controller does not list this onboarding certificate with serial %q: %w", c.provision.Serial, answer.refusal())
 	case answer.code == http.StatusConflict:

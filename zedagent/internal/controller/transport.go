@@ -71,16 +71,25 @@ func (r reply) refusal() error {
 	return fmt.Errorf("the answer is %d %s: %q", r.code, http.StatusText(r.code), said)
 }
 
-// send is a GET without a body. Any answer ends the search for a port.
+// send is a GET without a body. Any whole answer of the controller's ends the search for a port.
 func (t *transport) send(ctx context.Context, path string, body []byte, limit int64) (reply, error) {
 	var reasons []string
+	var poor reply
+	var poorErr error
 	shunned := func(w *way) int { return map[bool]int{true: 1}[time.Since(w.failed) < shunning] }
 	for _, w := range slices.SortedStableFunc(slices.Values(t.ways), func(a, b *way) int { return shunned(a) - shunned(b) }) {
 		answer, err := t.sendThrough(ctx, w, path, body, limit)
-		if err == nil || answer.code != 0 || ctx.Err() != nil {
+		ofProxy := w.Proxy != nil && slices.Contains([]int{http.StatusProxyAuthRequired, http.StatusBadGateway, http.StatusGatewayTimeout}, answer.code)
+		if answer.code != 0 && !errors.Is(err, errCutOff) && !ofProxy || ctx.Err() != nil {
 			return answer, err
 		}
+		if answer.code != 0 {
+			poor, poorErr = answer, err
+		}
 		w.failed, reasons = time.Now(), append(reasons, fmt.Sprintf("port %q: %v", w.Port.Name, err))
+	}
+	if poor.code != 0 {
+		return poor, poorErr
 	}
 	if len(reasons) == 0 {
 		reasons = []string{"nim has reported no management port"}
@@ -92,7 +101,10 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 // ErrUnreachable is in the error of a request that has had no answer through any port.
 var ErrUnreachable = errors.New("no contact")
 
-var errSilence = errors.New("no answer in time")
+var (
+	errSilence = errors.New("no answer in time")
+	errCutOff  = errors.New("the reply is cut off")
+)
 
 func (t *transport) sendThrough(ctx context.Context, w *way, path string, body []byte, limit int64) (_ reply, err error) {
 	if w.Unready != "" {
@@ -126,7 +138,7 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 	answer.body, err = io.ReadAll(io.LimitReader(progress{response.Body, func() { watchdog.Reset(silencePatience) }}, limit+1))
 	switch {
 	case err != nil:
-		return answer, fmt.Errorf("the reply is cut off: %w", err)
+		return answer, fmt.Errorf("%w: %w", errCutOff, err)
 	case int64(len(answer.body)) > limit:
 		return answer, fmt.Errorf("the reply is past the limit of %d MiB", limit>>20)
 	}

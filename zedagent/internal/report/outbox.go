@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"maps"
@@ -47,6 +48,8 @@ func (o *Outbox) Forget() { clear(o.taken) }
 func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) (err error) {
 	b := newBuilder(n)
 	var rejected error
+	// heard is true once the controller has taken a message of this flush.
+	heard := false
 	offer := func(key string, m *eveapi.ZInfoMsg) error {
 		m.DevId, m.AtTimeStamp, b.now.Seconds, b.now.Nanos = uuid, b.now, 0, 0
 		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
@@ -60,12 +63,16 @@ func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) (
 		// One that fails may have arrived all the same.
 		delete(o.taken, key)
 		if err := send(m); errors.Is(err, controller.ErrRejected) {
-			rejected = err
-			return nil
+			if rejected = err; heard || key == deviceKey {
+				return nil
+			}
+			// The controller may be rejecting all. The device's message will tell, next time.
+			delete(o.taken, deviceKey)
+			return err
 		} else if err != nil {
 			return err
 		}
-		o.taken[key] = digest
+		o.taken[key], heard = digest, true
 		return nil
 	}
 	if time.Since(o.deviceAt) > n.Terms.Timer(eveapi.InfoInterval) {
@@ -77,7 +84,7 @@ func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) (
 	if err == nil && n.current(layout.Zedrouter) {
 		err = o.flushObjects(b, offer)
 	}
-	return errors.Join(err, rejected)
+	return cmp.Or(err, rejected)
 }
 
 // flushObjects sends deletions first, so that a controller which takes nothing cannot make the record grow.
