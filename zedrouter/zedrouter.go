@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -53,9 +54,10 @@ type router struct {
 	selector *failover.Selector
 	site     *site.Site
 	// seen is as of the last sweep.
-	seen     map[linux.Station][]netip.Addr
-	networks service.Board[status.Network]
-	apps     service.Board[status.App]
+	seen       map[linux.Station][]netip.Addr
+	usageNoted time.Time
+	networks   service.Board[status.Network]
+	apps       service.Board[status.App]
 }
 
 func open(ctx context.Context, options Options) (*router, error) {
@@ -179,6 +181,7 @@ func (r *router) pass(ctx context.Context) {
 	if r.Sweeping() {
 		r.WarnOf("hosts", r.backend.ForgetUnused())
 	}
+	r.noteUsage()
 	if learnt := r.backend.Learnt(); learnt != nil {
 		var notes pubsub.Batch
 		layout.Learnt.Replace(&notes, learnt)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -41,18 +40,7 @@ func (c *cli) backupCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if args[0] == "-" {
-				_, err = os.Stdout.Write(data)
-				return err
-			}
-			// A pipe, a device or a link must be written to, not replaced.
-			if info, statErr := os.Lstat(args[0]); statErr == nil && !info.Mode().IsRegular() {
-				return os.WriteFile(args[0], data, 0o600)
-			}
-			if err = persist.WriteFile(args[0], data); err == nil {
-				say("saved generation %d to %s", stored.Revision.Generation, args[0])
-			}
-			return err
+			return writeOutput(args[0], data, fmt.Sprint("generation ", stored.Revision.Generation))
 		},
 	}
 	command.Flags().BoolVar(&withIdentity, "with-identity", false, "add the device key, with which any node can be this one to its controller")

@@ -101,7 +101,7 @@ func (c *cli) root() *cobra.Command {
 		c.demoCommand(), c.runCommand(), c.serviceCommand(), c.checkCommand(), c.convertCommand(), c.fdbCommand(), c.planCommand(),
 		c.applyCommand(), c.confirmCommand(), c.historyCommand(), c.rollbackCommand(), c.statusCommand(),
 		c.traceCommand(), c.execCommand(), c.pubsubCommand(), c.backupCommand(), c.restoreCommand(),
-		c.teardownCommand(), c.versionCommand())
+		c.doctorCommand(), c.teardownCommand(), c.versionCommand())
 	return root
 }
 

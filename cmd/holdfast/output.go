@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/holdfast-edge/holdfast/persist"
 )
 
 // printable keeps text from acting on a terminal.
@@ -46,7 +48,7 @@ func isTerminal(file *os.File) bool {
 
 var wordColours = map[string]int{
 	"online": 32, "running": 32, "ok": 32, "allowed": 32,
-	"pending": 33, "deleting": 33,
+	"pending": 33, "deleting": 33, "warning": 33,
 	"error": 31, "stopped": 31, "FAILED": 31, "dropped": 31,
 }
 
@@ -123,4 +125,20 @@ func (p *progress) clear() {
 	if p.shown {
 		fmt.Fprint(os.Stderr, "\r\x1b[K")
 	}
+}
+
+// writeOutput writes a file that only its owner can read, or to stdout for "-".
+func writeOutput(path string, data []byte, what string) (err error) {
+	if path == "-" {
+		_, err = os.Stdout.Write(data)
+		return err
+	}
+	// A pipe, a device or a link must be written to, not replaced.
+	if info, statErr := os.Lstat(path); statErr == nil && !info.Mode().IsRegular() {
+		return os.WriteFile(path, data, 0o600)
+	}
+	if err = persist.WriteFile(path, data); err == nil {
+		say("saved %s to %s", what, path)
+	}
+	return err
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -16,17 +19,23 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/metrics"
 	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/supervise"
 	"github.com/holdfast-edge/holdfast/nim"
 	"github.com/holdfast-edge/holdfast/zedagent"
 	"github.com/holdfast-edge/holdfast/zedrouter"
 )
 
+// shortestWatchdog is a few heartbeats.
+const shortestWatchdog = 3 * time.Second
+
 type runFlags struct {
-	config, sysfs, logLevel, logFormat string
-	dropFlows                          bool
-	controller                         zedagent.Controller
+	config, sysfs, logLevel, logFormat, metrics string
+	watchdog                                    time.Duration
+	dropFlows                                   bool
+	controller                                  zedagent.Controller
 }
 
 func addSysfsFlag(flags *pflag.FlagSet, sysfs *string) {
@@ -43,6 +52,8 @@ func (f *runFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.controller.OnboardKey, "onboard-key", "", "`file` with its key")
 	flags.StringVar(&f.controller.Serial, "serial", "", "the serial under which the node registers")
 	flags.StringVar(&f.controller.TLSCA, "tls-ca", "", "`file` with roots to trust for the controller's TLS, beside the system's")
+	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at this `address`, like 127.0.0.1:9477")
+	flags.DurationVar(&f.watchdog, "watchdog", 2*time.Minute, "restart a service that hangs for this long")
 	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info or debug")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	fromEnvironment(flags)
@@ -90,6 +101,9 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	if err != nil {
 		return err
 	}
+	if f.watchdog < shortestWatchdog {
+		return invalid("--watchdog needs at least %v", shortestWatchdog)
+	}
 	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, layout.Zedagent) {
 		if _, err := files.Load(); err != nil {
 			return invalid("%w", err)
@@ -114,6 +128,9 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	if name := node.StillRunning(ctx, c.dirs, services); name != "" {
 		return fmt.Errorf("%s is already running on %s", name, c.dirs.Persist)
 	}
+	if err := c.serveMetrics(ctx, f.metrics); err != nil {
+		return err
+	}
 	program, err := os.Executable()
 	if err != nil {
 		return err
@@ -123,27 +140,51 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 		children[name] = []string{
 			"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime,
 			"--config=" + f.config, "--sysfs=" + f.sysfs, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
-			fmt.Sprint("--drop-flows-on-start=", f.dropFlows),
+			fmt.Sprint("--drop-flows-on-start=", f.dropFlows), "--metrics=",
 			"--controller=" + f.controller.URL, "--root-cert=" + f.controller.RootCert, "--onboard-cert=" + f.controller.OnboardCert,
 			"--onboard-key=" + f.controller.OnboardKey, "--serial=" + f.controller.Serial, "--tls-ca=" + f.controller.TLSCA,
 		}
 	}
-	supervise.Run(ctx, program, children, log)
+	supervise.Run(ctx, program, children, f.watchdog, log)
 	return nil
 }
 
-// serviceCommand is how run starts each of its processes.
+func (c *cli) serveMetrics(ctx context.Context, address string) error {
+	if address == "" {
+		return nil
+	}
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return invalid("--metrics %q is not an address and a port, like 127.0.0.1:9477", address)
+	}
+	return metrics.Serve(ctx, address, c.dirs)
+}
+
+// tellSupervisor speaks to systemd or to run, whichever has started the process.
+func tellSupervisor(ready bool) {
+	message := daemon.SdNotifyWatchdog
+	if ready {
+		message += "\n" + daemon.SdNotifyReady
+	}
+	_, _ = daemon.SdNotify(false, message) // A supervisor that cannot be told acts on the silence.
+}
+
+// serviceCommand is how run and systemd start each process.
 func (c *cli) serviceCommand() *cobra.Command {
 	var f runFlags
 	command := &cobra.Command{
-		Use: "service NAME", Hidden: true, ValidArgs: layout.Services, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		Use: "service NAME", Short: "Run one service, for a supervisor such as systemd",
+		ValidArgs: layout.Services, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
 			log, err := f.logger()
 			if err != nil {
 				return err
 			}
-			switch ctx := command.Context(); args[0] {
+			switch ctx := service.WithHeartbeat(command.Context(), tellSupervisor); args[0] {
 			case layout.Zedagent:
+				// A node must take configs, whatever becomes of its metrics.
+				if err := c.serveMetrics(ctx, f.metrics); err != nil {
+					log.Error(err)
+				}
 				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Controller: f.controller, Log: log})
 			case layout.Nim:
 				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})

@@ -55,6 +55,11 @@ func InNamespace(path string, work func() error) error {
 	return visit(func() error { return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), unix.CLONE_NEWNET)) }, work)
 }
 
+// InScratchNamespace is [InNamespace] for a new one, which goes when nothing holds it.
+func InScratchNamespace(work func() error) error {
+	return visit(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }, work)
+}
+
 func visit(enter, work func() error) error {
 	runtime.LockOSThread()
 	home, err := unix.Open(ownNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -82,7 +87,7 @@ func NewNamespace(path string) error {
 		return err
 	}
 	_ = pin.Close()
-	return visit(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }, func() error {
+	return InScratchNamespace(func() error {
 		conn, err := Dial()
 		if err != nil {
 			return err

@@ -38,6 +38,8 @@ const (
 	Ledger pubsub.Topic[string] = "ledger"
 	// Learnt, in zedrouter's health store, has the addresses that host rules stand for: see [LearntKey].
 	Learnt pubsub.Topic[[]netip.Addr] = "learnt-addresses"
+	// Usages is in zedrouter's health store.
+	Usages pubsub.Topic[Usage] = "usage"
 	// Progress and Healths are in each service's status and health store.
 	Progress pubsub.Topic[ServiceProgress] = "progress"
 	Healths  pubsub.Topic[Health]          = "health"
@@ -145,8 +147,25 @@ type ServiceProgress struct {
 type Health struct {
 	Instance string `json:"instance"`
 	PID      int    `json:"pid"`
-	Repairs  uint64 `json:"repairs"`
+	Counts
 	// Reported is the sequence number of the service's status. One below it is what damage has left.
 	Reported uint64   `json:"reported"`
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Counts run from the boot, across restarts of the service.
+type Counts struct {
+	Starts  uint64 `json:"starts"`
+	Repairs uint64 `json:"repairs"`
+	// Configs have been carried out, which has taken Reconciling in all.
+	Configs     uint64        `json:"configs"`
+	Reconciling time.Duration `json:"reconciling"`
+}
+
+// Usage is what apps have used up, and have been refused.
+type Usage struct {
+	// FreeAddresses is by the ID of a local network.
+	FreeAddresses map[string]int `json:"free_addresses"`
+	// Denied counts packets. It lacks a back end that cannot be read.
+	Denied map[config.Backend]uint64 `json:"denied"`
 }

@@ -45,6 +45,7 @@ type Service struct {
 	damage   []error
 	sweeping bool
 	woken    bell.Bell
+	pulse    pulse
 }
 
 // Open takes a service's stores. It fails if the service is already running.
@@ -80,7 +81,7 @@ func (s *Service) openStores(ctx context.Context) (err error) {
 		return err
 	}
 	earlier, _ := layout.Healths.Published(s.health)
-	s.self.Repairs, s.self.Reported = earlier[layout.Only].Repairs, earlier[layout.Only].Reported
+	s.self.Counts, s.self.Reported = earlier[layout.Only].Counts, earlier[layout.Only].Reported
 	s.publishHealth()
 	store := s.Dirs.Status(s.Name)
 	if s.status, err = pubsub.OpenPublisher(ctx, store); err != nil {
@@ -109,9 +110,12 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 	s.Log.Info("started")
 	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
-	for {
+	s.self.Starts++
+	for s.pulse.began = time.Now(); ; {
+		s.pulse.passBegan = time.Now()
 		pass(ctx)
 		s.publishHealth()
+		s.pulse.beat(ctx)
 		select {
 		case <-ctx.Done():
 			return nil
@@ -178,6 +182,9 @@ func (s *Service) Report(b *pubsub.Batch, progress layout.ServiceProgress) bool 
 			s.damage = nil
 		}
 		s.generation = progress.Generation
+	}
+	if took := s.pulse.reported(progress); took > 0 {
+		s.self.Configs, s.self.Reconciling = s.self.Configs+1, s.self.Reconciling+took
 	}
 	s.publishHealth() // Whoever sees the status must find its warnings and counts there already.
 	progress.Instance = s.self.Instance

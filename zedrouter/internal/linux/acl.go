@@ -13,7 +13,25 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-const defaultBurst = 5
+const (
+	defaultBurst = 5
+	// deniedChain drops for all ACLs, as a chain's counters start anew whenever it changes.
+	deniedChain = "denied"
+)
+
+// Denied counts the packets that ACLs have refused.
+func (b *Backend) Denied() map[config.Backend]uint64 {
+	counts := map[config.Backend]uint64{}
+	if packets, err := b.firewall.Count(nft.Inet, deniedChain); err == nil {
+		counts[config.Linux] = packets
+	}
+	if len(b.intended.onOVS) > 0 {
+		if packets, err := b.ovs.Denied(); err == nil {
+			counts[config.OVS] = packets
+		}
+	}
+	return counts
+}
 
 func neighbourSet(bridge string, v *version) nft.Set {
 	return newSet(nft.Inet, bridge+"_neighbours"+v.suffix, nft.NoValues, v.Source)
@@ -64,7 +82,7 @@ func aclRules(i *site.Interface, at setting, direction config.Direction) []nft.R
 			}
 		}
 		for _, match := range matches(rule, direction, i.On) {
-			verdict := nft.Drop
+			verdict := nft.Goto(deniedChain)
 			if limit := rule.Limit; limit != (config.Rate{}) {
 				within := nft.All(nft.Limit(limit.Packets, limit.Per, cmp.Or(rule.Burst, defaultBurst)), provisional, nft.Return)
 				list = append(list, nft.NewRule(note, match, isOriginal, within), nft.NewRule(note, match, isReply, within))
@@ -80,7 +98,7 @@ func aclRules(i *site.Interface, at setting, direction config.Direction) []nft.R
 			list = append(list, when(direction == config.In, nft.NewRule("published port", match, nft.Return))...)
 		}
 	}
-	return append(list, nft.NewRule("no rule matches", nft.Drop))
+	return append(list, nft.NewRule("no rule matches", nft.Goto(deniedChain)))
 }
 
 // matches returns a rule's conditions: once, or for each IP version if they differ in that.

@@ -56,6 +56,7 @@ func (f features) judgeChains(stamp uint32) []*nft.Object {
 		return rules(nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)))
 	})
 	chains := []*nft.Object{
+		nft.Inet.Chain(deniedChain, nil, nft.NewRule("refused by an ACL", nft.Drop)),
 		nft.Inet.Chain("judge", nil, slices.Concat(connectionRules(f.versions),
 			when(f.routers,
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),

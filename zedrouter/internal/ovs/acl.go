@@ -1,10 +1,12 @@
 package ovs
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
@@ -49,17 +51,31 @@ func (p *Pipeline) acl(i *site.Interface) {
 			if !rule.Covers(s.direction) || rule.Published != 0 {
 				continue
 			}
-			var verdict actions
+			verdict := denied.next()
 			if rule.Action == config.Allow {
-				verdict = actions{s.allowed}
+				verdict = s.allowed
 			}
 			for _, v := range versions {
 				for _, when := range s.conditions(rule, v, i.On.Type) {
-					p.add(s.table, lastRule-index, own.and(when...), verdict...)
+					p.add(s.table, lastRule-index, own.and(when...), verdict)
 				}
 			}
 		}
 	}
+}
+
+// Denied counts the packets that ACLs have refused.
+func (s *Switch) Denied() (packets uint64, err error) {
+	if err := s.ofFlows.err(); err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	output, err := s.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-aggregate", "unix:"+s.openFlow(), fmt.Sprint("table=", denied))
+	if _, count, _ := strings.Cut(string(output), "packet_count="); err == nil {
+		_, err = fmt.Sscan(count, &packets)
+	}
+	return packets, err
 }
 
 // conditions returns the matches of which a connection must meet one.

@@ -53,7 +53,7 @@ func (v version) dhcp(from, to uint16) matches {
 // base adds the flows that are the same for all sites.
 func (p *Pipeline) base() {
 	// With no flow to match, OVS would offer each packet to whoever is connected.
-	for _, t := range []table{classify, guard, sort, track, clientNeighbour, serverNeighbour, macs, clientACL, serverACL, deliver, peers} {
+	for _, t := range []table{classify, guard, sort, track, clientNeighbour, serverNeighbour, macs, denied, deliver, peers} {
 		p.add(t, 0, nil)
 	}
 	p.add(answer, 0, nil, sort.next())
@@ -65,6 +65,8 @@ func (p *Pipeline) base() {
 	p.add(forward, 2, matches{receiver.is(0)})
 	p.add(forward, 1, nil, roles.next())
 	p.roles()
+	p.add(clientACL, 0, nil, denied.next())
+	p.add(serverACL, 0, nil, denied.next())
 	p.add(clientACL, lastRule+1, matches{client.isNoApp()}, serverACL.next())
 	p.add(serverACL, lastRule+1, matches{server.isNoApp()}, deliver.next())
 }

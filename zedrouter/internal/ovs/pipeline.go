@@ -32,6 +32,7 @@ const (
 	roles           table = 50
 	clientACL       table = 55
 	serverACL       table = 60
+	denied          table = 65
 	deliver         table = 70
 	peers           table = 75
 )
