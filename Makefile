@@ -62,6 +62,10 @@ fuzz:
 	$(GO) test ./zedagent/internal/controller -run '^$$' -fuzz FuzzEnvelope -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
 	$(GO) test ./zedagent/internal/controller -run '^$$' -fuzz FuzzPush -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
 
+SOAKTIME ?= 20m
+soak: packages build
+	$(GO) test -v -count=1 -timeout 0 -exec '$(AS_ROOT)' ./tests/e2e -run Soak -soak $(SOAKTIME)
+
 bench: build
 	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin
 
