@@ -69,5 +69,55 @@ soak: packages build
 bench: build
 	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin
 
+# The last tag and the commits since, in a form that dpkg sorts.
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\([0-9]*\)-g/+\1.g/; s/-/~/g' | grep . || \
+	echo "0.0.0+$$(git rev-list --count HEAD 2>/dev/null || echo 0).g$$(git rev-parse --short HEAD 2>/dev/null)")
+DIST ?= bin/dist
+ARCHITECTURES ?= amd64 arm64
+
+# Go's "..." skips a directory with such a name. What is in it is root's.
+IMAGES := $(CURDIR)/bin/_image
+IMAGE_ROOT = $(SUDO) env "PATH=$(PATH):/usr/sbin:/sbin" GOMODCACHE=$(shell $(GO) env GOMODCACHE) MIRROR=$(MIRROR)
+PRIVATELY = $(IMAGE_ROOT) unshare --mount --pid --fork --kill-child --mount-proc
+IMAGE_TEST = $(GO) test $(TESTFLAGS) -tags image -count=1 -timeout 30m -exec '$(IMAGE_ROOT)' ./tests/image -version '$(VERSION)' -run
+
+.PHONY: dist test-image test-dist test-container test-boot image-trees clean-image
+
+dist:
+	mkdir -p $(DIST)
+	rm -f $(DIST)/holdfast-linux-* $(DIST)/holdfast_*.deb
+	set -e; for architecture in $(ARCHITECTURES); do \
+		program=$(DIST)/holdfast-linux-$$architecture; \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture $(GO) build -trimpath -ldflags '-s -X main.version=$(VERSION)' -o $$program ./cmd/holdfast; \
+		deploy/debian/build.sh $$program $$architecture '$(VERSION)' $(DIST); \
+	done
+	cd $(DIST) && sha256sum holdfast-linux-* holdfast_*.deb >SHA256SUMS
+
+test-image: test-dist test-container test-boot
+
+image-trees:
+	$(MAKE) packages PACKAGES='$(PACKAGES) debootstrap buildah qemu-user git ca-certificates'
+	mkdir -p bin
+	$(PRIVATELY) tests/image/debian.sh $(IMAGES)
+
+test-dist: dist image-trees
+	$(IMAGE_TEST) TestDist
+
+test-container: image-trees
+	$(GO) mod download
+	$(PRIVATELY) tests/image/containers.sh $(IMAGES) '$(VERSION)'
+	$(IMAGE_TEST) TestContainer
+
+test-boot: dist image-trees
+	@# That scenario fetches the kernel, and a QEMU with SR-IOV cards.
+	[ -d bin/vm/kernel ] && { [ -d bin/vm/qemu ] || qemu-system-x86_64 -device help | grep -q '"igb"'; } || \
+		$(GO) test -count=1 -timeout 30m $(VM_TESTS) -run 'TestPower/^devices$$'
+	$(MAKE) dist DIST=bin/upgrade ARCHITECTURES=amd64 VERSION='$(VERSION)+next'
+	$(IMAGE_TEST) TestBoot
+
+clean: clean-image
+clean-image:
+	[ ! -d $(IMAGES) ] || $(SUDO) rm -rf --one-file-system $(IMAGES)
+
 clean:
 	rm -rf bin
