@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [image]
+
 linters:
   default: standard
   enable:
