@@ -49,7 +49,7 @@ func TestDistPackageRunsTheDemoAndLeavesNothing(t *testing.T) {
 		expect(t, inside(t, root, `echo '{"cniVersion": "1.0.0"}' | CNI_COMMAND=VERSION `+plugins+"/holdfast"), "supportedVersions")
 	}
 	inside(t, root, "test -e /etc/systemd/system/multi-user.target.wants/holdfast.target; dpkg --purge holdfast")
-	if left := inside(t, root, "find /etc /opt /usr /var -name '*holdfast*'"); left != "" {
+	if left := inside(t, root, "rm /root/holdfast.deb; find / -xdev -name '*holdfast*'"); left != "" {
 		t.Errorf("a purge leaves:\n%s", left)
 	}
 }

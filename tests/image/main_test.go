@@ -92,7 +92,7 @@ func expect(t *testing.T, text string, patterns ...string) {
 	t.Helper()
 	for _, pattern := range patterns {
 		if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
-			t.Fatalf("nothing matches %q in:\n%s", pattern, text)
+			t.Errorf("nothing matches %q in:\n%s", pattern, text)
 		}
 	}
 }
