@@ -82,7 +82,9 @@ func testContainer(t *testing.T, image, backend string) {
 			t.Fatalf("%v\n%s", err, do("logs", "node"))
 		}
 	}
-	t.Cleanup(func() { _ = exec.Command(podman[0], append(podman[1:], "rm", "--force", "--time", "0", "node")...).Run() })
+	t.Cleanup(func() {
+		_ = exec.Command(podman[0], append(podman[1:], "rm", "--force", "--time", "0", "node")...).Run()
+	})
 
 	start()
 	expect(t, do("exec", "node", "/usr/bin/holdfast", "version"), versionLine(""))
