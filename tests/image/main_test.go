@@ -120,5 +120,6 @@ func inside(t *testing.T, root, script string) string {
 		mount -t proc proc proc
 		mount --rbind /dev dev
 		pivot_root . mnt
+		umount --lazy /mnt
 		exec env -i PATH=/usr/sbin:/usr/bin sh -ec "$1"`, root, script)
 }
