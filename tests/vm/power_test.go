@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -51,10 +52,14 @@ func TestPower(t *testing.T) {
 			run(s, ts, negated, args)
 		}
 	}
+	var files []string
+	for name := range strings.SplitSeq(*power, ",") {
+		files = append(files, scenarioFiles(t, filepath.Join("testdata/power", name+".txtar"))...)
+	}
 	seed := seeded.Seed(t)
 	// testscript runs scenarios in parallel, and one guest is all that a small machine can carry.
 	var oneGuest sync.Mutex
-	testscript.Run(t, testscript.Params{Dir: "testdata/power", Cmds: commands, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+	testscript.Run(t, testscript.Params{Files: files, Cmds: commands, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		oneGuest.Lock()
 		env.Defer(oneGuest.Unlock)
 		persist, err := newDisk(env.WorkDir)

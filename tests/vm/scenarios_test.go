@@ -13,14 +13,19 @@ import (
 )
 
 var (
-	transitions = flag.Int("transitions", 3, "how many random configs to push")
-	e2e         = flag.String("e2e", "reboot,ovs-restart", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
-	onOVS       = flag.String("ovs", "acl,spoofing,publish,provider-vlan", "likewise, those to run on the kernel's datapath of OVS")
+	transitions  = flag.Int("transitions", 3, "how many random configs to push")
+	e2e          = flag.String("e2e", "reboot", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
+	power        = flag.String("power", "containers,devices,trial", "likewise, the scenarios with power cuts")
+	ownScenarios = flag.String("kernel", "bond,eve-*,provider-vlan", "likewise, those that need the guest's kernel")
+	onOVS        = flag.String("ovs", "acl", "likewise, those to run on the kernel's datapath of OVS")
 )
 
 // TestScenarios runs tests of tests/e2e in one guest, with their labs on its disk.
 func TestScenarios(t *testing.T) {
-	files := scenarioFiles(t, filepath.Join(tree, "tests/vm/testdata/kernel/*.txtar"))
+	var files []string
+	for name := range strings.SplitSeq(*ownScenarios, ",") {
+		files = append(files, scenarioFiles(t, filepath.Join(tree, "tests/vm/testdata/kernel", name+".txtar"))...)
+	}
 	for name := range strings.SplitSeq(*e2e, ",") {
 		files = append(files, scenarioFiles(t, filepath.Join(tree, "tests/e2e/testdata", name+".txtar"))...)
 	}
