@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -74,7 +74,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	if err == nil {
 		r.backend, err = linux.Open(linux.Options{
 			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart,
-			OVSDir: cmp.Or(options.OVSRunDir, os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch"),
+			OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
 		}, ledger, s.Wake)
 	}
 	if err != nil {

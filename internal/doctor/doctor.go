@@ -2,10 +2,8 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -115,8 +113,7 @@ func (e *Exam) ovs(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	version := ovsdb.Select("Open_vSwitch", new([]struct{}), []string{"ovs_version"})
-	dir := cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch")
-	if err := ovsdb.Client("unix:"+filepath.Join(dir, "db.sock")).Transact(ctx, version); err != nil {
+	if err := ovsdb.Client("unix:"+filepath.Join(ovsdb.RunDir(), "db.sock")).Transact(ctx, version); err != nil {
 		e.note(Error, err.Error(), "start it, or set OVS_RUNDIR to the directory of its sockets")
 	}
 	if _, err := output(ctx, "ovs-appctl", "version"); err != nil {

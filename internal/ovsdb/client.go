@@ -2,6 +2,7 @@
 package ovsdb
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,9 @@ import (
 
 // patience bounds one transaction.
 const patience = 20 * time.Second
+
+// RunDir is where OVS has its sockets.
+func RunDir() string { return cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch") }
 
 // Connect takes unix:PATH or tcp:HOST:PORT.
 func Connect(ctx context.Context, address string) (net.Conn, error) {

@@ -109,7 +109,7 @@ func fillDefaults(c *call.Call) {
 }
 
 func databaseAt(socket string) (ovsdb.Client, error) {
-	socket = cmp.Or(socket, filepath.Join(cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch"), "db.sock"))
+	socket = cmp.Or(socket, filepath.Join(ovsdb.RunDir(), "db.sock"))
 	switch kind, rest, found := strings.Cut(socket, ":"); {
 	case kind == "ssl":
 		return "", call.Errorf(types.ErrUnsupportedField, "socket_file: %q: ssl is not supported; use unix: or tcp:", socket)
