@@ -6,27 +6,29 @@ LINT_VERSION := v2.12.2
 LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
-PACKAGES := iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
+PACKAGES := gcc libc6-dev iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
 PACKAGES += containernetworking-plugins podman crun
 # What makes and runs the guest of the VM tests.
 PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 
 # These tests make namespaces of their own, and need root for that.
-ROOT_TESTS := ./tests/e2e ./zedrouter/internal/nft
+ROOT_TESTS := ./tests/e2e ./internal/kernel ./zedrouter/internal/nft
 AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOLDFAST_TEST_SEED)
 
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.
 VM_TESTS := ./tests/vm
 
-.PHONY: build test test-vm test-vm-all packages lint generate fuzz bench clean
+.PHONY: build test test-vm test-vm-all packages lint generate record fuzz soak limits bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
 
-test: packages build
+# RACE=-race puts the race detector in the tests, and in the program that the scenarios run.
+test: packages
+	CGO_ENABLED=$(if $(RACE),1,0) $(GO) build $(RACE) -o $(PROGRAM) ./cmd/holdfast
 	$(GO) build -o $(dir $(PROGRAM)) tool
-	$(GO) test $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS) $(VM_TESTS))")
-	$(GO) test $(TESTFLAGS) -count=1 -timeout 20m -parallel 4 -exec '$(AS_ROOT)' $(ROOT_TESTS)
+	$(GO) test $(RACE) $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS) $(VM_TESTS))")
+	$(GO) test $(RACE) $(TESTFLAGS) -count=1 -timeout 60m -parallel 4 -exec '$(AS_ROOT)' $(ROOT_TESTS)
 	$(MAKE) test-vm
 
 test-vm: packages
@@ -55,6 +57,10 @@ lint: $(LINT)
 generate:
 	$(GO) generate ./...
 
+# Adds new names to the records of what is kept for good. It removes none.
+record:
+	$(GO) test -count=1 ./tests/compat ./cmd/holdfast ./internal/metrics -run Stay -record
+
 FUZZTIME ?= 30s
 fuzz:
 	$(GO) test ./pkg/config -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
@@ -66,8 +72,12 @@ SOAKTIME ?= 20m
 soak: packages build
 	$(GO) test -v -count=1 -timeout 0 -exec '$(AS_ROOT)' ./tests/e2e -run Soak -soak $(SOAKTIME)
 
+MEMORY_CAP ?= 1024
+limits: packages build
+	$(GO) test -v -count=1 -timeout 0 -exec '$(AS_ROOT)' ./tests/e2e -run EachLimit -limits $(MEMORY_CAP)
+
 bench: build
-	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin
+	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin $(BENCHFLAGS)
 
 # The last tag and the commits since, in a form that dpkg sorts.
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 's/^v//; s/-\([0-9]*\)-g/+\1.g/; s/-/~/g' | grep . || \

@@ -15,8 +15,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-var online = status.Condition{State: status.Online}
-
 func failed(format string, args ...any) status.Condition {
 	return status.Condition{State: status.Error, Reason: fmt.Sprintf(format, args...)}
 }
@@ -51,7 +49,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 	for _, problem := range m.intake.Problems {
 		if problem.Kind == config.KindDevice {
 			d, runs := statuses[problem.ID]
-			d.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs && d.ExtraInfo != nil)}
+			d.Object = service.Refused(problem, runs && d.ExtraInfo != nil)
 			statuses[problem.ID] = d
 		}
 	}
@@ -89,7 +87,7 @@ func (m *manager) condition(s sight, report *reconcile.Report) status.Condition 
 	_, waits := errors.AsType[waiting](err)
 	switch {
 	case len(steps) == 0 && len(report.Unsettled[s.PCI]) == 0:
-		return online
+		return service.Online
 	case waits:
 		return service.Pending("%v", err)
 	case err != nil:
@@ -153,7 +151,7 @@ func (m *manager) describeClaim(c *status.Claim, s sight, app string) {
 		c.Condition = service.Pending("the app has no namespace yet")
 		return
 	}
-	if c.Condition, c.Function, c.MAC, c.VLAN = online, vf.Function, vf.MAC, vf.VLAN; link != nil {
+	if c.Condition, c.Function, c.MAC, c.VLAN = service.Online, vf.Function, vf.MAC, vf.VLAN; link != nil {
 		c.Interface, c.MAC = link.Name, link.MAC
 	}
 	if s.job.Token != "" {

@@ -63,7 +63,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	d.ports.Store(new([]config.Port))
 	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
 	if d.book, err = openBook(s.State); err == nil {
-		d.host, err = kernel.OpenHost(func() {})
+		d.host, err = kernel.OpenHost(func() {}, kernel.Everything)
 	}
 	if err != nil {
 		s.Close()

@@ -45,7 +45,7 @@ func (d *driver) look(t target) sight {
 	}
 	s.inContainers = d.containers.Held()
 	for index, h := range t.holders {
-		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.namespace != "" {
+		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.ready {
 			if link, err := findInNamespace(h.namespace, s.VFs[index].PCI); err == nil {
 				s.inApps[index] = link
 			}
@@ -83,12 +83,7 @@ func findInNamespace(path, pci string) (found *kernel.Link, err error) {
 		return nil, errors.New("it is the node's own namespace")
 	}
 	err = kernel.InNamespace(path, func() error {
-		conn, err := kernel.Dial()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		links, err := conn.Links()
+		links, err := kernel.CurrentLinks()
 		for name, link := range links.ByName {
 			if link.Kind == "" && kernel.BusAddress(name) == pci {
 				found = link

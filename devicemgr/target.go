@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -24,6 +25,8 @@ type holder struct {
 	app string
 	// namespace is empty for a VM. link is the name for the VF's interface there.
 	namespace, link string
+	// ready is true once that namespace exists. What follows from that is new work, and no repair.
+	ready bool
 }
 
 func targets(c config.Config, namespaceDir string) map[string]target {
@@ -36,6 +39,8 @@ func targets(c config.Config, namespaceDir string) map[string]target {
 			h := holder{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
 			if app.Attach == config.AttachNetns {
 				h.namespace = cmp.Or(app.Netns, layout.NamespacePath(namespaceDir, app.ID))
+				_, err := kernel.IdentifyNamespace(h.namespace)
+				h.ready = err == nil
 			}
 			if t, exists := byID[claim.Device]; exists && !app.Inactive {
 				t.holders[int(claim.VF)] = h

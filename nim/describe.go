@@ -18,8 +18,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-var online = status.Condition{State: status.Online}
-
 // outcome is the kernel after a pass.
 type outcome struct {
 	view
@@ -124,22 +122,13 @@ func (o outcome) describeSeat(seat *seat) status.SwitchPort {
 	if link := o.links.ByName[seat.link]; link != nil && o.links.Name(link.Master) == seat.bridge.name {
 		s.State = link.AsPort.State.String()
 	}
-	if c := o.conditionOf(seat.owner(), seat.bridge.name); !c.Done() {
+	if c := service.ConditionOf(o.report, seat.owner(), seat.bridge.name); !c.Done() {
 		s.Problem = &c
 	}
 	if seat.refusal != "" {
 		s.Problem = &status.Condition{State: status.Error, Reason: seat.refusal}
 	}
 	return s
-}
-
-func (o outcome) conditionOf(owners ...string) status.Condition {
-	for _, owner := range owners {
-		if c := service.ConditionOf(o.report, owner); !c.Done() {
-			return c
-		}
-	}
-	return online
 }
 
 // linkCondition says whether the port is set up as asked, and passes frames.
@@ -157,7 +146,7 @@ func (o outcome) linkCondition(p *port) status.Condition {
 		owners = append(owners, seat.owner(), p.holder)
 	}
 	link := o.links.ByName[p.name]
-	switch c := o.conditionOf(owners...); {
+	switch c := service.ConditionOf(o.report, owners...); {
 	case !c.Done():
 		return c
 	case link == nil:
@@ -185,7 +174,7 @@ func (o outcome) bridgedCondition(p *port, link *kernel.Link) status.Condition {
 	case link.AsPort.State == kernel.Listening || link.AsPort.State == kernel.Learning:
 		return service.Pending("spanning tree is %s on it", link.AsPort.State)
 	}
-	return online
+	return service.Online
 }
 
 func (o outcome) addressCondition(p *port) status.Condition {
@@ -198,10 +187,12 @@ func (o outcome) addressCondition(p *port) status.Condition {
 		return status.Condition{State: status.Error, Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
 	case p.SLAAC && !o.advertisedOn(p.holder):
 		return service.Pending("no router has given it an IPv6 address yet")
+	case p.SLAAC && o.misrankedOn(p.holder):
+		return service.Pending("no router has renewed its IPv6 default route since its rank changed")
 	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
 		return service.Pending("no other program has given interface %s an address yet", p.name)
 	}
-	return online
+	return service.Online
 }
 
 // describeFallback gives each port that was asked for the status of what runs on its interface,
@@ -226,7 +217,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, g
 		if s.Selector = p.Selector(); s.Selector == s.Interface {
 			s.Selector = ""
 		}
-		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending("the ports run on generation %d, as this config failed its trial", generation)}
+		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending("%s%d, as this config failed its trial", layout.PortsRunOn, generation)}
 		statuses[p.ID] = s
 	}
 }
@@ -235,7 +226,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, g
 func describeProblems(statuses map[string]status.Port, problems []config.Problem) (refusal string) {
 	for _, problem := range problems {
 		if problem.Kind == "" {
-			refusal = "refuses the ports: " + problem.Reason()
+			refusal = layout.RefusesPorts + problem.Reason()
 		}
 		if problem.Kind != config.KindPort {
 			continue
@@ -244,7 +235,7 @@ func describeProblems(statuses map[string]status.Port, problems []config.Problem
 		if !runs {
 			s.Addresses = []netip.Prefix{}
 		}
-		s.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs)}
+		s.Object = service.Refused(problem, runs)
 		statuses[problem.ID] = s
 	}
 	return refusal

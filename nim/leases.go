@@ -27,9 +27,14 @@ type leases struct {
 
 type runningClient struct {
 	*lease.Client
-	link  string
-	index int
-	mac   config.MAC
+	on attachment
+}
+
+// attachment is a link for as long as it is sure to lead to one network.
+type attachment struct {
+	name         string
+	index, flaps int
+	mac          config.MAC
 }
 
 // adopt takes a stored lease as good for as long as the kernel still counts its address down.
@@ -73,8 +78,8 @@ func (l *leases) follow(ctx context.Context, w *wiring, now view, others []confi
 		}
 		if link := now.links.ByName[p.holder]; p.carrier(now.links) && link != nil && link.Running && link.MAC == p.link.MAC {
 			client := l.clients[key]
-			if client.Client == nil || client.link != link.Name || client.index != link.Index || client.mac != link.MAC {
-				client = runningClient{lease.Start(ctx, link.Name, link.MAC, p.lease, l.adopted, l.wake), link.Name, link.Index, link.MAC}
+			if on := (attachment{link.Name, link.Index, link.Flaps, link.MAC}); client.on != on {
+				client = runningClient{lease.Start(ctx, link.Name, link.MAC, p.lease, l.adopted, l.wake), on}
 			}
 			clients[key] = client
 			p.lease, p.leaseErr = client.Lease()

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -103,8 +104,9 @@ func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
 					own[server] = expires
 				}
 			}
-			// The kernel asks only when a link comes up.
-			if solicited[link.Name] = r.solicited[link.Name]; !now.advertisedOn(link.Name) && time.Since(solicited[link.Name]) >= solicitEvery && solicit(link) == nil {
+			// The kernel asks only when a link comes up, and keeps no resolvers for us.
+			lacks := r.solicited[link.Name].IsZero() || !now.advertisedOn(link.Name) || now.misrankedOn(link.Name)
+			if solicited[link.Name] = r.solicited[link.Name]; lacks && time.Since(solicited[link.Name]) >= solicitEvery && solicit(link) == nil {
 				solicited[link.Name] = time.Now()
 			}
 		}
@@ -115,6 +117,20 @@ func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
 	}
 	r.resolvers, r.solicited = known, solicited
 	return servers
+}
+
+// misrankedOn reports whether a link has default routes from routers, and none at the metric that is
+// set for them. The kernel moves such a route only when its router is heard again.
+func (v view) misrankedOn(link string) (misranked bool) {
+	metric := kernel.Setting{Link: link, Key: advertisedMetric}.Read(v.links)
+	for _, r := range v.routes {
+		if r.Link == link && r.Protocol == unix.RTPROT_RA && r.To == kernel.Anywhere6 {
+			if misranked = metric != "" && metric != strconv.Itoa(r.Metric); !misranked {
+				break
+			}
+		}
+	}
+	return misranked
 }
 
 func solicit(link *kernel.Link) error {

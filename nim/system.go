@@ -41,11 +41,11 @@ type view struct {
 }
 
 func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
-	host, err := kernel.OpenHost(wake)
+	host, err := kernel.OpenHost(wake, kernel.AllButApps)
 	if err != nil {
 		return nil, err
 	}
-	r := reconcile.New(reconcile.Options{Wake: wake})
+	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Pin})
 	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: newMemberDriver(host, ledger)}
 	s.links = reconcile.Register[link](r, linkKind, newLinkDriver(host))
 	s.members = reconcile.Register[member](r, memberKind, s.memberDriver)
@@ -91,6 +91,7 @@ func (s *system) claimRoute(r *kernel.Route) bool {
 func (s *system) look() (view, error) {
 	v := view{busAddress: kernel.BusAddress}
 	var errs [3]error
+	s.host.Pin()
 	v.links, errs[0] = s.host.Links()
 	v.addresses, errs[1] = s.host.Addresses()
 	v.routes, errs[2] = s.host.Routes()

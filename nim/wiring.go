@@ -2,13 +2,12 @@ package nim
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -100,8 +99,7 @@ func (p *port) carrier(links kernel.Links) bool {
 
 // hashOf stands for users' text in the kernel's names and numbers, so that none has to be stored.
 func hashOf(parts ...string) uint64 {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return binary.BigEndian.Uint64(sum[:]) >> 24
+	return layout.Hash(strings.Join(parts, "\x00")) >> 24
 }
 
 func wire(c portConfig, now view) *wiring {

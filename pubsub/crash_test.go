@@ -1,13 +1,14 @@
+// Under the race detector, stepping a process through its system calls takes too long.
+//go:build !race
+
 package pubsub_test
 
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -54,15 +55,6 @@ func childState(sequence uint64) values {
 	}
 	text := fmt.Sprint(sequence)
 	return values{"same key": strings.Repeat(text, 50_000), "key " + text: text}
-}
-
-func fingerprint(dir string) string {
-	entries, _ := os.ReadDir(dir)
-	var sums strings.Builder
-	for _, entry := range entries {
-		fmt.Fprintln(&sums, entry.Name(), crc32.ChecksumIEEE(fileContent(filepath.Join(dir, entry.Name()))))
-	}
-	return sums.String()
 }
 
 // tracePublisher calls stopped before each system call of a publisher, and kills the publisher

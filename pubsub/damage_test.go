@@ -65,6 +65,35 @@ func TestDamageToOneFileLosesNothing(t *testing.T) {
 	}
 }
 
+func TestDamageDuringAWriteIsNoticed(t *testing.T) {
+	for name, write := range map[string]func(p *pubsub.Publisher, dir string) error{
+		"commit": func(p *pubsub.Publisher, _ string) error { return replace(p, values{"a": "2"}) },
+		"repair": func(p *pubsub.Publisher, dir string) error {
+			return errors.Join(os.Remove(filepath.Join(dir, "copy.jsonl")), p.Repair())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for range 20 {
+				store := durableStore(t)
+				p, path := open(t, store), filepath.Join(store.Dir, "log.jsonl")
+				must(t, replace(p, values{"a": "1"}))
+				before, err := os.Stat(path)
+				must(t, err)
+				done := make(chan error)
+				go func() { done <- write(p, store.Dir) }()
+				for now := before; os.SameFile(now, before) && now.Size() == before.Size(); {
+					now, err = os.Stat(path)
+					must(t, err)
+				}
+				must(t, errors.Join(os.Truncate(path, 1), <-done, p.Repair()))
+				if damage := errors.Join(p.State().Damage...); damage == nil || !strings.Contains(damage.Error(), path) {
+					t.Fatalf("damage named: %v", damage)
+				}
+			}
+		})
+	}
+}
+
 func TestLogCutAtAnyByteGivesAWholeCommit(t *testing.T) {
 	store := pubsub.Store{Dir: t.TempDir()}
 	p := open(t, store)

@@ -16,5 +16,5 @@
 //   - A failed commit changes nothing, and the publisher can go on.
 //   - Fields that a reader does not know are ignored.
 //
-// Neither a publisher nor a subscriber may be used by two goroutines at once.
+// Any goroutine may use a publisher. A subscriber or a batch may be used by one at a time.
 package pubsub

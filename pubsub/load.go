@@ -1,11 +1,14 @@
 package pubsub
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -56,6 +59,22 @@ func openLog(path string) (*os.File, int64, error) {
 		return nil, 0, errors.Join(err, file.Close())
 	}
 	return file, info.Size(), nil
+}
+
+// holds reports whether a file has these bytes and no others.
+func holds(path string, data []byte) bool {
+	file, size, err := openLog(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	found := make([]byte, 64<<10)
+	for part := range slices.Chunk(data, len(found)) {
+		if _, err := io.ReadFull(file, found[:len(part)]); err != nil || !bytes.Equal(found[:len(part)], part) {
+			return false
+		}
+	}
+	return size == int64(len(data))
 }
 
 func readLog(path string, durable bool) logFile {
@@ -122,8 +141,11 @@ func surveyStore(store Store, thorough bool) survey {
 			return survey{best: first, files: []logFile{first}}
 		}
 	}
-	second := readLog(store.secondPath(), store.Durable)
+	second := readLog(store.secondPath(), false)
 	first = readLog(store.logPath(), store.Durable)
+	if store.Durable && second.end.sequence > first.end.sequence {
+		second = readLog(store.secondPath(), true) // It is worth a sync only if it is to be used.
+	}
 	if store.Durable {
 		compareCopies(&first, &second)
 	}

@@ -38,18 +38,40 @@ type Publisher struct {
 // OpenPublisher takes the store's lock, waiting for it until ctx ends, and reads what was last
 // committed. Damage is no error: see [Publisher.State].
 func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
-	lock, err := lockStore(ctx, store)
-	if err != nil {
+	p := &Publisher{store: store}
+	if _, err := p.Reopen(ctx); err != nil {
 		return nil, err
 	}
-	found := surveyStore(store, true)
-	p := &Publisher{
-		store: store, lock: lock, writer: rand.Text()[:8], contents: found.best.contents, state: found.state(store),
-		end: found.best.end, written: store.signatures(),
+	return p, nil
+}
+
+// Reopen is [OpenPublisher] after [Publisher.Close], for publishers that take turns. It reads the
+// store again only if that has changed meanwhile, and reports whether it has.
+func (p *Publisher) Reopen(ctx context.Context) (changed bool, err error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	lock, err := lockStore(ctx, p.store)
+	if err != nil {
+		return false, err
 	}
+	if p.lock = lock; p.appendable && p.store.signatures() == p.written {
+		return false, nil
+	}
+	if err := p.load(); err != nil {
+		return true, errors.Join(err, lock.Unlock())
+	}
+	return true, nil
+}
+
+func (p *Publisher) load() error {
+	store := p.store
+	p.written = store.signatures() // Before the reading, or damage done during it would pass for sound.
+	found := surveyStore(store, true)
+	p.writer, p.contents, p.state, p.end = rand.Text()[:8], found.best.contents, found.state(store), found.best.end
+	p.liveSize, p.appendable, p.toSetAside = 0, false, nil
 	for _, file := range found.files {
 		if _, newer := errors.AsType[*persist.NewerFormatError](file.damage); newer && store.Durable && !found.best.usable() {
-			return nil, errors.Join(fmt.Errorf("%s: %w", file.path, file.damage), lock.Unlock())
+			return fmt.Errorf("%s: %w", file.path, file.damage)
 		}
 		if file.damage != nil {
 			p.toSetAside = append(p.toSetAside, file.path)
@@ -70,8 +92,8 @@ func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 			p.liveSize += int64(change{topic, key, value}.size())
 		}
 	}
-	_ = p.Repair() // What it cannot mend, it reports again when next called.
-	return p, nil
+	_ = p.repair() // What it cannot mend, Repair reports when next called.
+	return nil
 }
 
 func lockStore(ctx context.Context, store Store) (*persist.Lock, error) {
@@ -162,6 +184,10 @@ func (p *Publisher) write(changes []change) error {
 func (p *Publisher) Repair() error {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
+	return p.repair()
+}
+
+func (p *Publisher) repair() error {
 	p.noticeDamage()
 	switch {
 	case p.appendable:
@@ -197,28 +223,31 @@ func (p *Publisher) noticeDamage() {
 
 func (p *Publisher) append(sequence uint64, changes []change) error {
 	data, end := encodeCommit(p.end, sequence, p.writer, changes)
-	defer func() { p.written = p.store.signatures() }()
-	if err := appendAt(p.store.logPath(), p.end.offset, data, p.store.Durable); err != nil {
+	if err := appendAt(p.store.logPath(), p.end.offset, data, p.store.Durable, &p.written[0]); err != nil {
 		if signatureOf(p.store.logPath()).size != p.end.offset {
 			p.appendable = false
 		}
 		return err
 	}
 	// The copy is not synced: it guards against damage, and the log against power cuts.
-	if p.store.Durable && appendAt(p.store.secondPath(), p.end.offset, data, false) != nil {
+	if p.store.Durable && appendAt(p.store.secondPath(), p.end.offset, data, false, &p.written[1]) != nil {
 		p.appendable = false
 	}
 	p.end = end
 	return nil
 }
 
-func appendAt(path string, offset int64, data []byte, sync bool) error {
+// appendAt notes how the file looks before it syncs, which takes long enough for damage to happen.
+func appendAt(path string, offset int64, data []byte, sync bool, written *signature) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if _, err = file.WriteAt(data, offset); err == nil && sync {
+	_, err = file.WriteAt(data, offset)
+	*written = signatureOf(path)
+	written.size = offset + int64(len(data))
+	if err == nil && sync {
 		err = os.NewSyscallError("sync "+path, unix.Fdatasync(int(file.Fd())))
 	}
 	if err != nil {
@@ -230,7 +259,7 @@ func appendAt(path string, offset int64, data []byte, sync bool) error {
 // rewrite replaces the files by a snapshot. At every moment one of them holds the last commit.
 func (p *Publisher) rewrite(sequence uint64) error {
 	data, end := encodeCommit(cursor{header: p.end.header}, sequence, p.writer, p.contents.snapshot())
-	defer func() { p.written = p.store.signatures() }()
+	defer p.noteRewritten(data)
 	write := persist.WriteFileUnsynced
 	// A store with a stamp is read again after a power cut, when an empty file would pass for damage.
 	if p.store.Durable || p.store.Boot != "" {
@@ -259,6 +288,16 @@ func (p *Publisher) rewrite(sequence uint64) error {
 	}
 	p.end = end
 	return nil
+}
+
+// noteRewritten leaves a file that no longer holds data for noticeDamage to find.
+func (p *Publisher) noteRewritten(data []byte) {
+	p.written = p.store.signatures()
+	for i, path := range []string{p.store.logPath(), p.store.secondPath()} {
+		if (i == 0 || p.store.Durable) && !holds(path, data) {
+			p.written[i] = signature{size: -1}
+		}
+	}
 }
 
 // relock follows a directory that was removed, or could not be made at first.

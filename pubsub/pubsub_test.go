@@ -2,6 +2,8 @@ package pubsub_test
 
 import (
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"maps"
 	"os"
 	"path/filepath"
@@ -52,6 +54,15 @@ func replace(p *pubsub.Publisher, v values) error {
 	var b pubsub.Batch
 	left.Replace(&b, v)
 	return p.Commit(&b)
+}
+
+func fingerprint(dir string) string {
+	entries, _ := os.ReadDir(dir)
+	var sums strings.Builder
+	for _, entry := range entries {
+		fmt.Fprintln(&sums, entry.Name(), crc32.ChecksumIEEE(fileContent(filepath.Join(dir, entry.Name()))))
+	}
+	return sums.String()
 }
 
 func read(store pubsub.Store) (values, pubsub.State) {
@@ -240,5 +251,26 @@ func TestNewerFormatIsLeftAlone(t *testing.T) {
 	_, err := pubsub.OpenPublisher(t.Context(), store)
 	if err == nil || !strings.Contains(err.Error(), "newer release") || fingerprint(store.Dir) != before {
 		t.Errorf("error: %v", err)
+	}
+}
+
+func TestPublishersThatTakeTurnsSeeEachOthersCommits(t *testing.T) {
+	store := durableStore(t)
+	first := open(t, store)
+	must(t, errors.Join(replace(first, values{"a": "1"}), first.Close()))
+	changed, err := first.Reopen(t.Context())
+	if must(t, err); changed || !store.PublisherAlive() {
+		t.Errorf("with nobody between, changed is %v", changed)
+	}
+	must(t, first.Close())
+
+	second := open(t, store)
+	must(t, errors.Join(replace(second, values{"a": "2"}), second.Close()))
+	changed, err = first.Reopen(t.Context())
+	var b pubsub.Batch
+	left.Put(&b, "b", "3")
+	must(t, errors.Join(err, first.Commit(&b)))
+	if got, state := read(store); !changed || !maps.Equal(got, values{"a": "2", "b": "3"}) || state.Sequence != 3 || state.Damage != nil {
+		t.Errorf("changed is %v, and the store has %v: %+v", changed, got, state)
 	}
 }

@@ -22,13 +22,19 @@ func (a *agent) bootstrap() error {
 	if a.controlled == nil || !fresh && !lost && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
 		return nil
 	}
+	// What is unknown must not be removed, so a lost config waits for a reboot to have done that.
+	if lost {
+		if ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim)); ofNim.Generation != 0 {
+			return nil
+		}
+	}
 	conn, err := kernel.Dial()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	links, err := conn.Links()
-	if err != nil {
+	if err != nil || lost && anyOfOurs(links) {
 		return err
 	}
 	addresses, err := conn.ListAddresses(links)
@@ -41,10 +47,6 @@ func (a *agent) bootstrap() error {
 	}
 	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, layout.ByID(a.config.Ports)), Devices: a.config.Devices}
 	if lost {
-		// What is unknown must not be removed, so this waits for a reboot to have done that.
-		if ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim)); ofNim.Generation != 0 || anyOfOurs(links) {
-			return nil
-		}
 		cards := layout.NewConfigView(a.Dirs.State(layout.Devicemgr))
 		cards.Update()
 		next.Devices = cards.Config().Devices
@@ -86,6 +88,6 @@ func bootstrapPorts(links kernel.Links, addresses []kernel.Address, routes []ker
 
 // isEthernet takes a veth too, which is what a node in a container has.
 func isEthernet(link *kernel.Link) bool {
-	_, wired := os.Stat("/sys/class/net/" + link.Name + "/wireless")
-	return (link.Kind == "" || link.Kind == "veth" || link.Kind == "dsa") && link.MAC != config.MAC{} && wired != nil
+	_, noRadio := os.Stat("/sys/class/net/" + link.Name + "/wireless")
+	return (link.Kind == "" || link.Kind == "veth" || link.Kind == "dsa") && link.MAC != config.MAC{} && noRadio != nil
 }

@@ -238,6 +238,8 @@ func (s *session) show() {
 		}
 		if err := cmp.Or(s.poll.err, s.info.err, s.metrics.err); err != nil {
 			e.contact.Error = err.Error()
+		} else if refusal := s.outbox.Refusal(); refusal != nil {
+			e.contact.Error = fmt.Sprint("send info: ", refusal)
 		}
 		changed = before != e.contact
 	})

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -61,10 +60,9 @@ type agent struct {
 	controllerNoted bool
 
 	// start is the config to publish first, if the store has none or an outdated one.
-	start *change
-	// requestsTouched is true until the request store has been checked after its last change.
-	requestsTouched atomic.Bool
-	alarm           *time.Timer
+	start   *change
+	menders []*mender
+	alarm   *time.Timer
 }
 
 // change is a config that is to be published.
@@ -96,8 +94,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a.requestsTouched.Store(true)
-	pubsub.Watch(ctx, func() { a.requestsTouched.Store(true); s.Wake() }, s.Dirs.Requests(), s.Dirs.Feeds())
+	a.menders = []*mender{newMender(ctx, s.Dirs.Requests(), s.Wake), newMender(ctx, s.Dirs.Feeds(), s.Wake)}
 	if err := a.control(ctx, identity.Files(options.Controller)); err != nil {
 		return err
 	}
@@ -142,14 +139,7 @@ func readFile(path string) (config.Config, error) {
 		return config.Config{}, err
 	}
 	defer file.Close()
-	document, err := config.Read(path, file)
-	if err != nil {
-		return config.Config{}, err
-	}
-	if len(document.Problems) > 0 {
-		return config.Config{}, &config.Error{File: path, Problems: document.Problems}
-	}
-	return document.Config, nil
+	return layout.ReadValidConfig(path, file)
 }
 
 func (a *agent) pass(ctx context.Context) {
@@ -168,7 +158,11 @@ func (a *agent) pass(ctx context.Context) {
 		progress.Unfinished = err.Error()
 	}
 	a.Report(&pubsub.Batch{}, progress)
-	a.mendRequests(ctx)
+	if a.Sweeping() {
+		for _, m := range a.menders {
+			a.NoteDamage(m.mend(ctx)...)
+		}
+	}
 }
 
 func (a *agent) publishStart() error {
@@ -260,27 +254,4 @@ func (a *agent) amend(b *pubsub.Batch, revision layout.Revision) error {
 	}
 	a.revision = revision
 	return nil
-}
-
-// mendRequests repairs the stores of commands, whose publishers never stay long enough to.
-func (a *agent) mendRequests(ctx context.Context) {
-	if !a.Sweeping() || !a.requestsTouched.Swap(false) {
-		return
-	}
-	now, cancel := context.WithCancel(ctx)
-	cancel()
-	stores := []pubsub.Store{a.Dirs.Requests()}
-	if _, err := os.Stat(a.Dirs.Feeds().Dir); err == nil {
-		stores = append(stores, a.Dirs.Feeds())
-	}
-	for _, store := range stores {
-		p, err := pubsub.OpenPublisher(now, store)
-		if err == nil {
-			a.NoteDamage(p.State().Damage...)
-			err = errors.Join(p.Repair(), p.Close())
-		}
-		if err != nil {
-			a.requestsTouched.Store(true)
-		}
-	}
 }

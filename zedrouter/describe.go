@@ -13,14 +13,11 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-var (
-	online   = status.Condition{State: status.Online}
-	inactive = status.Condition{State: status.Inactive}
-)
+var inactive = status.Condition{State: status.Inactive}
 
 // describe returns the status of each network and app of a config, by ID.
 func describe(
-	s *site.Site, problems []config.Problem, result linux.Result, seen map[linux.Station][]netip.Addr,
+	s *site.Site, problems []config.Problem, result linux.Result, seen linux.Sightings,
 ) (map[string]status.Network, map[string]status.App) {
 	networks, apps := map[string]status.Network{}, map[string]status.App{}
 	for _, n := range s.Networks {
@@ -45,11 +42,11 @@ func describe(
 		switch {
 		case problem.Kind == config.KindNetwork:
 			n, runs := networks[problem.ID]
-			n.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs)}
+			n.Object = service.Refused(problem, runs)
 			networks[problem.ID] = n
 		case problem.Kind == config.KindApp && !ofInterface:
 			app, runs := apps[problem.ID]
-			app.Object = status.Object{ID: problem.ID, Name: problem.Name, Condition: service.Invalid(problem, runs)}
+			app.Object = service.Refused(problem, runs)
 			app.Interfaces = append([]status.Interface{}, app.Interfaces...)
 			apps[problem.ID] = app
 		}
@@ -71,7 +68,7 @@ func describeApp(app *site.App, problems []config.Problem, result linux.Result) 
 	s := status.App{Object: status.Object{ID: app.ID, Name: app.Name}, Interfaces: make([]status.Interface, len(app.Members))}
 	s.Condition = service.ConditionOf(result.Report, app.Namespace)
 	if app.Attach == config.AttachTap {
-		s.Condition = online
+		s.Condition = service.Online
 	}
 	if why, absent := result.Absent[app.ID]; absent {
 		s.Condition = service.Pending("%s", why)

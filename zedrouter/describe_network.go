@@ -28,20 +28,11 @@ func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
 		return service.Pending("it waits for Open vSwitch: %s", result.OVSDown)
 	case own.Done() && n.Type == config.Local:
 		near, far := n.UplinkNames()
-		return firstUndone(result, ovs.Bridge, near, far)
+		return service.ConditionOf(result.Report, ovs.Bridge, near, far)
 	case own.Done():
-		return firstUndone(result, ovs.Bridge)
+		return service.ConditionOf(result.Report, ovs.Bridge)
 	}
 	return own
-}
-
-func firstUndone(result linux.Result, owners ...string) status.Condition {
-	for _, owner := range owners {
-		if c := service.ConditionOf(result.Report, owner); !c.Done() {
-			return c
-		}
-	}
-	return online
 }
 
 func overlayCondition(n *site.Network, result linux.Result) status.Condition {
@@ -52,9 +43,9 @@ func overlayCondition(n *site.Network, result linux.Result) status.Condition {
 	case n.Tunnel.Port == nil:
 		return service.Pending("%s has no IPv4 address", subject)
 	case n.Backend == config.OVS:
-		return firstUndone(result, ovs.Tunnel)
+		return service.ConditionOf(result.Report, ovs.Tunnel)
 	}
-	return firstUndone(result, linux.TunnelName(n))
+	return service.ConditionOf(result.Report, linux.TunnelName(n))
 }
 
 func describeNetwork(n *site.Network, result linux.Result) status.Network {
@@ -125,7 +116,7 @@ func uplinkCondition(n *site.Network, result linux.Result) status.Condition {
 	case best.Present() && !forwarding.Done():
 		return because(subject, forwarding)
 	case best.Usable() && best.Status.Carrier:
-		return online
+		return service.Online
 	case !best.Status.Done():
 		return because(subject, best.Status.Condition)
 	}
@@ -166,5 +157,5 @@ func switchCondition(n *site.Network, result linux.Result) status.Condition {
 			return service.Pending("link %s to its ports does not forward yet", name)
 		}
 	}
-	return online
+	return service.Online
 }

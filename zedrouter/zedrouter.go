@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -19,7 +17,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
@@ -54,7 +51,7 @@ type router struct {
 	selector *failover.Selector
 	site     *site.Site
 	// seen is as of the last sweep.
-	seen       map[linux.Station][]netip.Addr
+	seen       linux.Sightings
 	usageNoted time.Time
 	networks   service.Board[status.Network]
 	apps       service.Board[status.App]
@@ -161,10 +158,9 @@ func (r *router) pass(ctx context.Context) {
 	portsChanged := r.ports.Update()
 	// After the config, since the entries of a network that has gone are pruned before the next one.
 	fed := r.fed.Update().Sequence
-	progress := layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.ports.Sequence, layout.Feeds: fed}}
-	var b pubsub.Batch
 	if r.intake.Generation == 0 {
-		r.Report(&b, progress)
+		r.fedApplied = fed
+		r.Report(&pubsub.Batch{}, r.progress())
 		return
 	}
 	if r.selector.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
@@ -175,35 +171,35 @@ func (r *router) pass(ctx context.Context) {
 	result := r.backend.Apply(ctx, r.site)
 	r.CountRepairs(result.Report)
 	r.Warn("system", result.Warnings...)
-	if r.Sweeping() || r.seen == nil {
-		r.seen = r.backend.Seen()
+	if result.Running == 0 {
+		r.fedApplied = fed
 	}
-	if r.Sweeping() {
-		r.WarnOf("hosts", r.backend.ForgetUnused())
+	r.survey()
+	r.report(result)
+	if r.Sweeping() || len(r.containers.ended) > 0 {
+		_ = r.containers.prune(ctx) // What it leaves does no harm, and the next sweep tries again.
 	}
-	r.noteUsage()
-	if learnt := r.backend.Learnt(); learnt != nil {
-		var notes pubsub.Batch
-		layout.Learnt.Replace(&notes, learnt)
-		r.WarnOf("learnt", r.Note(&notes))
-	}
+}
+
+func (r *router) progress() layout.ServiceProgress {
+	return layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.ports.Sequence, layout.Feeds: r.fedApplied}}
+}
+
+func (r *router) report(result linux.Result) {
 	networks, apps := describe(r.site, r.intake.Problems, result, r.seen)
 	for id, feed := range r.fed.Feeds.Items() {
 		if overlay := networks[id].Overlay; overlay != nil {
 			overlay.Held = feed.Held
 		}
 	}
+	var b pubsub.Batch
 	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
 	answered := r.containers.answer(&b, r.site, result, apps)
 	if r.WarnOf("allocations", err); renamed {
 		r.site = nil
 		r.Wake()
 	}
-
-	if !underWay(result.Report) {
-		r.fedApplied = fed
-	}
-	progress.Upstream[layout.Feeds] = r.fedApplied
+	progress := r.progress()
 	progress.Unfinished = service.Unfinished(result.Report)
 	networksShown, appsShown := r.networks.Put(&b, r.Log, networks), r.apps.Put(&b, r.Log, apps)
 	if r.Report(&b, progress) {
@@ -211,19 +207,6 @@ func (r *router) pass(ctx context.Context) {
 		appsShown()
 		answered()
 	}
-	if r.Sweeping() || len(r.containers.ended) > 0 {
-		_ = r.containers.prune(ctx) // What it leaves does no harm, and the next sweep tries again.
-	}
-}
-
-// underWay reports whether an operation has outlasted the pass.
-func underWay(report *reconcile.Report) bool {
-	for _, items := range report.Unsettled {
-		if slices.ContainsFunc(items, func(item reconcile.Unsettled) bool { return item.Err == nil && len(item.Waits) == 0 }) {
-			return true
-		}
-	}
-	return false
 }
 
 // Teardown removes all that the service has made in the system. The service must not be running.

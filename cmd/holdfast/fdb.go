@@ -24,7 +24,10 @@ const (
 )
 
 func (c *cli) fdbCommand() *cobra.Command {
-	command := &cobra.Command{Use: "fdb", Short: "Feed an overlay's peers and remote MACs", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use: "fdb", Short: "Feed an overlay's peers and remote MACs", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return invalid("fdb needs sync") },
+	}
 	command.AddCommand(&cobra.Command{
 		Use: "sync NETWORK", Short: "Read forwarding entries from stdin, as JSON lines", Args: cobra.ExactArgs(1),
 		Long: "Each line is stored and takes effect as it arrives. Only complete removes what earlier feeds have said and this one has not.",
@@ -70,7 +73,7 @@ func (c *cli) feed(ctx context.Context, name string) error {
 	soon, cancel := context.WithTimeout(ctx, feedPatience)
 	defer cancel()
 	node.Follow(soon, c.dirs, func(now status.Node) bool {
-		return !slices.ContainsFunc(now.Pending, func(why string) bool { return strings.HasSuffix(why, "caught up with "+layout.Feeds) })
+		return !slices.ContainsFunc(now.Pending, func(why string) bool { return strings.HasSuffix(why, layout.BehindOn+layout.Feeds) })
 	})
 	switch held := fmt.Sprintf("%d of earlier feeds' entries are held", result.Held); {
 	case result.Bad > 0:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // version may be set at link time.
@@ -43,13 +45,23 @@ func invalid(format string, args ...any) error {
 
 var usualDirs = layout.Dirs{Persist: "/persist/holdfast", Runtime: "/run/holdfast"}
 
+// signals takes the first one, which ends the command's context.
+var signals = make(chan os.Signal, 1)
+
+func catchSignals() { signal.Notify(signals, os.Interrupt, syscall.SIGTERM) }
+func dieOfSignals() { signal.Stop(signals) }
+
 func main() {
 	if cni.Called() {
 		os.Exit(cni.Main(usualDirs))
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal, or one that the command does not heed at once, ends the program.
-	context.AfterFunc(ctx, stop)
+	ctx, cancel := context.WithCancel(context.Background())
+	catchSignals()
+	go func() {
+		<-signals
+		dieOfSignals()
+		cancel()
+	}()
 	c := &cli{}
 	command, err := c.root().ExecuteContextC(ctx)
 	os.Exit(c.explain(command, err))
@@ -97,12 +109,28 @@ func (c *cli) root() *cobra.Command {
 	flags.StringVar(&c.dirs.Persist, "persist", usualDirs.Persist, "`directory` that survives a reboot")
 	flags.StringVar(&c.dirs.Runtime, "runtime", usualDirs.Runtime, "`directory` that is empty after a reboot")
 	fromEnvironment(flags)
-	root.AddCommand(
-		c.demoCommand(), c.runCommand(), c.serviceCommand(), c.checkCommand(), c.convertCommand(), c.fdbCommand(), c.planCommand(),
-		c.applyCommand(), c.confirmCommand(), c.historyCommand(), c.rollbackCommand(), c.statusCommand(),
-		c.traceCommand(), c.execCommand(), c.pubsubCommand(), c.backupCommand(), c.restoreCommand(),
-		c.doctorCommand(), c.teardownCommand(), c.versionCommand())
+	root.AddCommand(c.demoCommand(), c.checkCommand(), c.convertCommand(), c.doctorCommand(), c.versionCommand())
+	root.AddCommand(c.onNode(
+		c.runCommand(), c.serviceCommand(), c.fdbCommand(), c.planCommand(), c.applyCommand(), c.confirmCommand(),
+		c.historyCommand(), c.rollbackCommand(), c.statusCommand(), c.traceCommand(), c.execCommand(), c.pubsubCommand(),
+		c.backupCommand(), c.restoreCommand(), c.teardownCommand())...)
 	return root
+}
+
+// onNode makes commands refuse a user who may not read the stores, which would all pass for damaged.
+func (c *cli) onNode(commands ...*cobra.Command) []*cobra.Command {
+	for _, command := range commands {
+		c.onNode(command.Commands()...)
+		command.PreRunE = func(*cobra.Command, []string) error {
+			for _, damage := range pubsub.NewSubscriber(c.dirs.Status(layout.Zedagent)).Update().Damage {
+				if errors.Is(damage, fs.ErrPermission) {
+					return fmt.Errorf("this user may not read %s; run the command as root", c.dirs.Persist)
+				}
+			}
+			return nil
+		}
+	}
+	return commands
 }
 
 const environmentAnnotation = "environment"
@@ -151,12 +179,16 @@ func versionText() string {
 	return version
 }
 
+type versionReport struct {
+	Version string `json:"version"`
+}
+
 func (c *cli) versionCommand() *cobra.Command {
 	return c.reports(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if c.json {
-				return printJSON(map[string]string{"version": versionText()})
+				return printJSON(versionReport{versionText()})
 			}
 			say("holdfast %s", versionText())
 			return nil

@@ -59,6 +59,17 @@ func (f *runFlags) add(flags *pflag.FlagSet) {
 	fromEnvironment(flags)
 }
 
+// forServices spells out every flag, so that none is taken from the environment anew.
+func (f *runFlags) forServices() (args []string) {
+	var theirs runFlags
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	theirs.add(flags)
+	theirs = *f
+	theirs.metrics = "" // The supervisor serves those.
+	flags.VisitAll(func(flag *pflag.Flag) { args = append(args, "--"+flag.Name+"="+flag.Value.String()) })
+	return args
+}
+
 func (f *runFlags) logger() (*logrus.Logger, error) {
 	log := logrus.New()
 	level, err := logrus.ParseLevel(f.logLevel)
@@ -137,13 +148,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	}
 	children := map[string][]string{}
 	for _, name := range services {
-		children[name] = []string{
-			"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime,
-			"--config=" + f.config, "--sysfs=" + f.sysfs, "--log-level=" + f.logLevel, "--log-format=" + f.logFormat,
-			fmt.Sprint("--drop-flows-on-start=", f.dropFlows), "--metrics=",
-			"--controller=" + f.controller.URL, "--root-cert=" + f.controller.RootCert, "--onboard-cert=" + f.controller.OnboardCert,
-			"--onboard-key=" + f.controller.OnboardKey, "--serial=" + f.controller.Serial, "--tls-ca=" + f.controller.TLSCA,
-		}
+		children[name] = append([]string{"service", name, "--persist=" + c.dirs.Persist, "--runtime=" + c.dirs.Runtime}, f.forServices()...)
 	}
 	supervise.Run(ctx, program, children, f.watchdog, log)
 	return nil
@@ -179,7 +184,12 @@ func (c *cli) serviceCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			switch ctx := service.WithHeartbeat(command.Context(), tellSupervisor); args[0] {
+			var memory trimmer
+			ctx := service.WithHeartbeat(command.Context(), func(ready bool) {
+				tellSupervisor(ready)
+				memory.look()
+			})
+			switch args[0] {
 			case layout.Zedagent:
 				// A node must take configs, whatever becomes of its metrics.
 				if err := c.serveMetrics(ctx, f.metrics); err != nil {

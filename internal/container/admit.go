@@ -24,6 +24,10 @@ type Verdict struct {
 // does, and keep their addresses and ports against a change in the config. A newcomer gets what is left.
 func Accept(next, running config.Config, given ipam.Allocations, held map[string]Attachment, newcomers []Request) Verdict {
 	v := Verdict{Attachments: map[string]Attachment{}, Refused: map[string]Answer{}}
+	if len(held)+len(newcomers) == 0 {
+		v.Verdict = config.Accept(next, running)
+		return v
+	}
 	networks, ran := layout.ByID(next.Networks), layout.ByID(running.Apps)
 	var first, last []config.App
 	for _, a := range layout.Sorted(held) {

@@ -6,7 +6,6 @@ package container
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -80,16 +79,10 @@ type Attachment struct {
 
 // Ask holds the lock of the request store for one commit. Fill gets the requests that are there.
 func Ask(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, earlier map[string]Request)) error {
-	p, err := pubsub.OpenPublisher(ctx, dirs.Containers())
-	if err == nil {
-		defer p.Close()
-		var b pubsub.Batch
+	editor := layout.Editor{Store: dirs.Containers(), Failure: "cannot store the request"}
+	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
 		earlier, _ := Requests.Published(p)
-		fill(&b, earlier)
-		err = p.Commit(&b)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot store the request: %w", err)
-	}
-	return nil
+		fill(b, earlier)
+		return nil
+	})
 }

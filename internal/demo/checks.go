@@ -24,7 +24,7 @@ var (
 func since(start time.Time) time.Duration { return time.Since(start).Round(time.Millisecond) }
 
 func (t *tour) apply(ctx context.Context) (shown string, err error) {
-	if t.site, err = readSite(siteFile); err != nil {
+	if t.site, err = layout.ReadValidConfig("site.yaml", strings.NewReader(siteFile)); err != nil {
 		return "", err
 	}
 	start := time.Now()
@@ -116,7 +116,8 @@ func (t *tour) killEverything(ctx context.Context) (string, error) {
 }
 
 func (t *tour) replaceNetworks(ctx context.Context) (string, error) {
-	next, err := readSite(strings.NewReplacer("office", "office-2", "machines", "machines-2", "10.10.1.", "10.10.2.", "10.10.2.", "10.10.1.").Replace(siteFile))
+	swapped := strings.NewReplacer("office", "office-2", "machines", "machines-2", "10.10.1.", "10.10.2.", "10.10.2.", "10.10.1.").Replace(siteFile)
+	next, err := layout.ReadValidConfig("site.yaml", strings.NewReader(swapped))
 	if err != nil {
 		return "", err
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
@@ -75,17 +74,6 @@ func run(ctx context.Context, report func(Result), checks []check) bool {
 		report(Result{Passed: true, Text: shown})
 	}
 	return true
-}
-
-func readSite(text string) (config.Config, error) {
-	document, err := config.Read("site.yaml", strings.NewReader(text))
-	if err != nil {
-		return config.Config{}, err
-	}
-	if len(document.Problems) > 0 {
-		return config.Config{}, &config.Error{File: "site.yaml", Problems: document.Problems}
-	}
-	return document.Config, nil
 }
 
 func (t *tour) app(name string) status.App {

@@ -3,9 +3,7 @@ package fdb
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
-	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -16,8 +14,6 @@ const (
 	entryTopic pubsub.Topic[Entry] = "entries"
 	// feedTopic is keyed by the network's ID. It has each network that has entries.
 	feedTopic pubsub.Topic[Feed] = "feeds"
-
-	lockPatience = 30 * time.Second
 )
 
 // Entry is one fact: a peer, a MAC at a peer, or the address of a MAC.
@@ -58,23 +54,8 @@ func Follow(dirs layout.Dirs) View {
 	return View{s, entryTopic.Table(s), feedTopic.Table(s)}
 }
 
-// edit holds the lock for one commit.
-func edit(ctx context.Context, dirs layout.Dirs, fill func(*pubsub.Publisher, *pubsub.Batch) error) error {
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
-	defer cancel()
-	p, err := pubsub.OpenPublisher(ctx, dirs.Feeds())
-	if err != nil {
-		return fmt.Errorf("cannot store forwarding entries: %w", err)
-	}
-	defer p.Close()
-	var b pubsub.Batch
-	if err := fill(p, &b); err != nil {
-		return err
-	}
-	if err := p.Commit(&b); err != nil {
-		return fmt.Errorf("cannot store forwarding entries: %w", err)
-	}
-	return nil
+func newEditor(dirs layout.Dirs) *layout.Editor {
+	return &layout.Editor{Store: dirs.Feeds(), Failure: "cannot store forwarding entries"}
 }
 
 // takesEntries is true of an invalid network too, which may be running on its last accepted config.
@@ -109,7 +90,7 @@ func (r *Pruner) Prune(ctx context.Context, c config.Config) error {
 	if len(gone) == 0 {
 		return nil
 	}
-	return edit(ctx, r.dirs, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+	return newEditor(r.dirs).Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
 		entries, err := entryTopic.Published(p)
 		for key, e := range entries {
 			if gone[e.Network] {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -67,7 +66,8 @@ func readLines(ctx context.Context, source io.Reader, out chan<- arrival) {
 
 type feeder struct {
 	Result
-	dirs     layout.Dirs
+	editor   *layout.Editor
+	table    *table
 	network  string
 	config   *layout.ConfigView
 	said     map[string]bool
@@ -81,7 +81,7 @@ type feeder struct {
 func Sync(ctx context.Context, dirs layout.Dirs, networkID string, source io.Reader, complain func(LineError)) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	f := &feeder{dirs: dirs, network: networkID, config: layout.NewAppLessView(dirs.State(layout.Zedagent)), said: map[string]bool{}, complain: complain}
+	f := &feeder{editor: newEditor(dirs), network: networkID, config: layout.NewAppLessView(dirs.State(layout.Zedagent)), said: map[string]bool{}, complain: complain}
 	lines := make(chan arrival, backlog)
 	go readLines(ctx, source, lines)
 	// The first commit, which may have no line, says that a feed has begun.
@@ -89,7 +89,7 @@ func Sync(ctx context.Context, dirs layout.Dirs, networkID string, source io.Rea
 		for len(lines) > 0 && len(batch) < backlog {
 			batch = append(batch, <-lines)
 		}
-		if err := f.store(context.WithoutCancel(ctx), batch); err != nil {
+		if err := f.commit(context.WithoutCancel(ctx), batch); err != nil {
 			return f.Result, err
 		}
 		select {
@@ -107,25 +107,25 @@ func Sync(ctx context.Context, dirs layout.Dirs, networkID string, source io.Rea
 	}
 }
 
-func (f *feeder) store(ctx context.Context, batch []arrival) error {
-	return edit(ctx, f.dirs, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+func (f *feeder) commit(ctx context.Context, batch []arrival) error {
+	return f.editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
 		// Under the lock, so that zedagent prunes after us if the network is on its way out.
 		f.config.Update()
 		if n, exists := layout.ByID(f.config.Config().Networks)[f.network]; !exists || !takesEntries(n) {
 			return fmt.Errorf("the config no longer has overlay %q", f.network)
 		}
-		before, err := entryTopic.Published(p)
-		if err != nil {
-			return err
+		if f.editor.Fresh() {
+			stored, err := entryTopic.Published(p)
+			if err != nil {
+				return err
+			}
+			f.table = loadTable(f.network, stored, f.said)
 		}
-		t := &table{network: f.network, said: f.said, room: maxEntries - size(before)}
-		maps.DeleteFunc(before, func(_ string, e Entry) bool { return e.Network != f.network })
-		t.entries = maps.Clone(before)
 		for _, a := range batch {
-			f.take(t, a)
+			f.take(f.table, a)
 		}
-		layout.PutChanges(b, entryTopic, before, t.entries, func(x, y Entry) bool { return x == y })
-		f.Held = t.held()
+		f.table.flush(b)
+		f.Held = f.table.held
 		feedTopic.Put(b, f.network, f.Feed)
 		return nil
 	})
@@ -137,16 +137,16 @@ func (f *feeder) take(t *table, a arrival) {
 	case len(f.waiting) > 0 && len(f.waiting) < 2*maxEntries && (a.op == add || a.op == remove):
 		f.waiting = append(f.waiting, a)
 	case a.op == add:
-		if a.err = t.add(a.line); a.err != nil && len(f.waiting) == 0 && t.held() > 0 {
+		if a.err = t.add(a.line); a.err != nil && len(f.waiting) == 0 && t.held > 0 {
 			f.waiting = append(f.waiting, a)
 			return
 		}
 	case a.op == remove:
 		t.remove(a.line)
 	case f.Bad == 0:
-		before, waiting := size(t.entries), f.waiting
-		t.drop(func(e Entry) bool { return !f.said[e.key()] })
-		t.room, f.Complete, f.waiting = t.room+before-size(t.entries), true, nil
+		waiting := f.waiting
+		t.dropAll(func(key string, _ Entry) bool { return !f.said[key] })
+		f.Complete, f.waiting = true, nil
 		for _, late := range waiting {
 			late.err = nil
 			f.take(t, late)

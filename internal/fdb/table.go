@@ -2,9 +2,9 @@ package fdb
 
 import (
 	"fmt"
-	"maps"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 const (
@@ -13,32 +13,112 @@ const (
 	maxPeers = 500
 )
 
-// table is one network's entries while a feed changes them.
+// table is one network's entries while a feed changes them. It has no address without its MAC.
 type table struct {
 	network string
 	entries map[string]Entry
-	// said has the keys that this feed has added.
-	said map[string]bool
-	// room is how many more entries the node takes.
+	// addresses has the keys of each MAC's addresses.
+	addresses map[config.MAC]map[string]bool
+	// said has the keys that this feed has added, and changed those that it has yet to store.
+	said, changed map[string]bool
+	// held counts the peers and MACs that this feed has not named.
+	peers, held int
+	// room is how many entries the other networks leave.
 	room int
 }
 
-func (t *table) count(of func(Entry) bool) (n int) {
-	for _, e := range t.entries {
-		if of(e) {
-			n++
+func newTable(network string, said map[string]bool) *table {
+	return &table{network: network, said: said, entries: map[string]Entry{}, addresses: map[config.MAC]map[string]bool{}, changed: map[string]bool{}}
+}
+
+// loadTable picks a network's entries from those of all.
+func loadTable(network string, stored map[string]Entry, said map[string]bool) *table {
+	tables := map[string]*table{network: newTable(network, said)}
+	for key, e := range stored {
+		if tables[e.Network] == nil {
+			tables[e.Network] = newTable(e.Network, nil)
 		}
+		tables[e.Network].insert(key, e)
 	}
-	return n
+	own := tables[network]
+	own.room = maxEntries + own.size()
+	for _, t := range tables {
+		own.room -= t.size()
+	}
+	return own
 }
 
 func (e Entry) isPeer() bool { return e.MAC == config.MAC{} }
 
-func (t *table) held() int {
-	return t.count(func(e Entry) bool { return !e.IP.IsValid() && !t.said[e.key()] })
+// size counts a MAC and its first address as one entry.
+func (t *table) size() int { return len(t.entries) - t.peers - len(t.addresses) }
+
+func (t *table) tally(key string, e Entry, step int) {
+	if e.isPeer() {
+		t.peers += step
+	}
+	if !e.IP.IsValid() && !t.said[key] {
+		t.held += step
+	}
 }
 
-// facts splits a line into entries.
+func (t *table) insert(key string, e Entry) {
+	t.entries[key] = e
+	if t.tally(key, e, 1); !e.IP.IsValid() {
+		return
+	}
+	if t.addresses[e.MAC] == nil {
+		t.addresses[e.MAC] = map[string]bool{}
+	}
+	t.addresses[e.MAC][key] = true
+}
+
+func (t *table) extract(key string) {
+	e, exists := t.entries[key]
+	if !exists {
+		return
+	}
+	delete(t.entries, key)
+	t.changed[key] = true
+	if t.tally(key, e, -1); !e.IP.IsValid() {
+		return
+	}
+	if delete(t.addresses[e.MAC], key); len(t.addresses[e.MAC]) == 0 {
+		delete(t.addresses, e.MAC)
+	}
+}
+
+// drop takes a MAC's addresses with it.
+func (t *table) drop(key string) {
+	if e := t.entries[key]; !e.IP.IsValid() {
+		for address := range t.addresses[e.MAC] {
+			t.extract(address)
+		}
+	}
+	t.extract(key)
+}
+
+func (t *table) dropAll(unwanted func(key string, e Entry) bool) {
+	for key, e := range t.entries {
+		if unwanted(key, e) {
+			t.drop(key)
+		}
+	}
+}
+
+// flush adds the changes since the last call to a batch.
+func (t *table) flush(b *pubsub.Batch) {
+	for key := range t.changed {
+		if e, exists := t.entries[key]; exists {
+			entryTopic.Put(b, key, e)
+		} else {
+			entryTopic.Delete(b, key)
+		}
+	}
+	t.changed = map[string]bool{}
+}
+
+// facts splits a line into entries: the peer, and then the MAC and the address if it has those.
 func (t *table) facts(l line) []Entry {
 	facts := []Entry{{Network: t.network, Peer: l.Peer}}
 	if l.MAC != (config.MAC{}) {
@@ -52,19 +132,19 @@ func (t *table) facts(l line) []Entry {
 
 func (t *table) add(l line) error {
 	facts := t.facts(l)
-	has := func(e Entry) bool { return t.entries[e.key()] != Entry{} }
-	if !has(facts[0]) && t.count(Entry.isPeer) >= maxPeers {
+	lacks := func(fact int) bool { return fact < len(facts) && t.entries[facts[fact].key()] == Entry{} }
+	another := l.IP.IsValid() && len(t.addresses[l.MAC]) > 0 && !t.addresses[l.MAC][facts[2].key()]
+	switch {
+	case t.peers >= maxPeers && lacks(0):
 		return fmt.Errorf("peer %s is past the limit of %d on one network", l.Peer, maxPeers)
-	}
-	// A MAC and its first address count as one entry.
-	if last := facts[len(facts)-1]; len(facts) > 1 && !has(last) && (!has(facts[1]) || last.IP.IsValid()) {
-		if t.room <= 0 {
-			return fmt.Errorf("it is past the limit of %d forwarding entries", maxEntries)
-		}
-		t.room--
+	case t.size() >= t.room && (lacks(1) || another):
+		return fmt.Errorf("it is past the limit of %d forwarding entries", maxEntries)
 	}
 	for _, e := range facts {
-		t.entries[e.key()], t.said[e.key()] = e, true
+		key := e.key()
+		t.extract(key)
+		t.said[key], t.changed[key] = true, true
+		t.insert(key, e)
 	}
 	return nil
 }
@@ -73,7 +153,7 @@ func (t *table) add(l line) error {
 func (t *table) remove(l line) {
 	facts := t.facts(l)
 	if l.MAC == (config.MAC{}) {
-		t.drop(func(e Entry) bool { return e.Peer == l.Peer })
+		t.dropAll(func(_ string, e Entry) bool { return e.Peer == l.Peer })
 		return
 	}
 	// A MAC may have moved on before its last peer says that it has gone.
@@ -81,33 +161,9 @@ func (t *table) remove(l line) {
 		return
 	}
 	if l.IP.IsValid() && t.entries[facts[2].key()].MAC == l.MAC {
-		delete(t.entries, facts[2].key())
+		t.drop(facts[2].key())
 	}
-	if !l.IP.IsValid() || t.count(func(e Entry) bool { return e.MAC == l.MAC && e.IP.IsValid() }) == 0 {
-		t.drop(func(e Entry) bool { return e.MAC == l.MAC })
+	if !l.IP.IsValid() || len(t.addresses[l.MAC]) == 0 {
+		t.drop(facts[1].key())
 	}
-}
-
-// drop leaves no address without its MAC.
-func (t *table) drop(unwanted func(Entry) bool) {
-	maps.DeleteFunc(t.entries, func(_ string, e Entry) bool { return unwanted(e) })
-	maps.DeleteFunc(t.entries, func(_ string, e Entry) bool {
-		return e.IP.IsValid() && t.entries[Entry{Network: t.network, MAC: e.MAC}.key()] == Entry{}
-	})
-}
-
-// size counts addresses, and the MACs that have none.
-func size(entries map[string]Entry) (n int) {
-	addressed := map[Entry]bool{}
-	for _, e := range entries {
-		if e.IP.IsValid() {
-			n, addressed[Entry{Network: e.Network, MAC: e.MAC}] = n+1, true
-		}
-	}
-	for _, e := range entries {
-		if !e.isPeer() && !e.IP.IsValid() && !addressed[Entry{Network: e.Network, MAC: e.MAC}] {
-			n++
-		}
-	}
-	return n
 }

@@ -85,7 +85,7 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 	compare(&entry, before.Ports, after.Ports, layout.DeepEqual, func(id string, was *config.Port) {
 		note(undo{Kind: config.KindPort, ID: id, Port: was})
 	})
-	compare(&entry, before.Networks, after.Networks, layout.DeepEqual, func(id string, was *config.Network) {
+	compare(&entry, before.Networks, after.Networks, config.Network.Equal, func(id string, was *config.Network) {
 		note(undo{Kind: config.KindNetwork, ID: id, Network: was})
 	})
 	compare(&entry, before.Apps, after.Apps, config.App.Equal, func(id string, was *config.App) {
@@ -110,15 +110,14 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 }
 
 func compare[T interface{ Identity() config.Object }](entry *Entry, before, after []T, equal func(a, b T) bool, differs func(id string, was *T)) {
-	old := layout.ByID(before)
-	for _, object := range after {
-		id := object.Identity().ID
-		if was, existed := old[id]; !existed {
-			entry.Added++
-			differs(id, nil)
-		} else if !equal(was, object) {
+	old, changed := layout.Differing(before, after, equal)
+	for id := range changed {
+		if was, existed := old[id]; existed {
 			entry.Changed++
 			differs(id, new(was))
+		} else {
+			entry.Added++
+			differs(id, nil)
 		}
 		delete(old, id)
 	}

@@ -37,6 +37,25 @@ func Dial() (*Conn, error) {
 	return &Conn{Handle: handle, raw: map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}}, nil
 }
 
+// WithConn hands work a connection in the calling thread's namespace.
+func WithConn(work func(*Conn) error) error {
+	conn, err := Dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return work(conn)
+}
+
+// CurrentLinks returns those of the calling thread's namespace.
+func CurrentLinks() (links Links, err error) {
+	err = WithConn(func(conn *Conn) (err error) {
+		links, err = conn.Links()
+		return err
+	})
+	return links, err
+}
+
 // Close releases the connection.
 func (c *Conn) Close() {
 	c.Handle.Close()

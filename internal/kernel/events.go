@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"syscall"
@@ -42,9 +43,11 @@ func Listen(family int, groups []int, everywhere bool, note func(Event) bool, wa
 		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group))
 	}
 	if everywhere {
-		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1))
-		GrowBuffer(fd, unix.SO_RCVBUF, 4<<20)
+		if refusal := unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1); refusal != nil {
+			err = errors.Join(err, fmt.Errorf("%w; events in apps' namespaces need CAP_NET_BROADCAST", refusal))
+		}
 	}
+	GrowBuffer(fd, unix.SO_RCVBUF, 4<<20)
 	if err == nil {
 		l.socket, err = l.file.SyscallConn()
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,25 +25,38 @@ const (
 	subjects
 )
 
+// lull is how long there must be no event before those of no interest are taken in.
+const lull = 500 * time.Millisecond
+
 // Host is the node's own namespace. It reads the kernel again only after an event.
 // Any goroutine may use it.
 type Host struct {
 	*Conn
 	events   *Listener
 	versions [subjects]atomic.Uint64
+	// pinned is nil until [Host.Pin] is called.
+	pinned   atomic.Pointer[[subjects]uint64]
+	interest Interest
+	listed   atomic.Pointer[Links]
+	// pressing is true after an event of interest that no pin has taken in. lastEvent is the time of any.
+	pressing  atomic.Bool
+	lastEvent atomic.Pointer[time.Time]
 
 	links     Cache[Links]
 	addresses Cache[[]Address]
 	routes    Cache[[]Route]
 }
 
-// OpenHost connects to the calling thread's namespace, and calls wake after each change in it.
-func OpenHost(wake func()) (*Host, error) {
+// OpenHost connects to the calling thread's namespace, and calls wake after each change of interest in it.
+func OpenHost(wake func(), interest Interest) (*Host, error) {
 	conn, err := Dial()
 	if err != nil {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
-	h := &Host{Conn: conn}
+	h := &Host{Conn: conn, interest: interest}
+	h.listed.Store(&Links{})
+	h.lastEvent.Store(&time.Time{})
+	h.pressing.Store(true)
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE,
 		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_NEIGH,
@@ -89,17 +103,48 @@ func (h *Host) note(event Event) bool {
 	for subject := first; subject <= last; subject++ {
 		h.versions[subject].Add(1)
 	}
-	return true
+	h.lastEvent.Store(new(time.Now()))
+	matters := h.interest(event, *h.listed.Load())
+	if matters {
+		h.pressing.Store(true)
+	}
+	return matters
 }
 
 // Version returns a number that rises whenever the subject may have changed.
 func (h *Host) Version(subject Subject) uint64 {
+	if pinned := h.pinned.Load(); pinned != nil {
+		return pinned[subject]
+	}
 	h.events.CatchUp()
 	return h.versions[subject].Load()
 }
 
+// CatchUp is that of its [Listener].
+func (h *Host) CatchUp() { h.events.CatchUp() }
+
+// Pin makes the host take in the events so far, and no later ones until the next call. So a round of
+// observations reads each subject once, however fast that is changing. Events of no interest wait
+// for a lull, as a listing would hold up the work that they come from.
+func (h *Host) Pin() {
+	if h.events.CatchUp(); !h.pressing.Swap(false) && time.Since(*h.lastEvent.Load()) < lull {
+		return
+	}
+	var now [subjects]uint64
+	for subject := range now {
+		now[subject] = h.versions[subject].Load()
+	}
+	h.pinned.Store(&now)
+}
+
 // Links returns the present links. Do not change them.
-func (h *Host) Links() (Links, error) { return h.links.Get(h.Version(LinkSubject), h.Conn.Links) }
+func (h *Host) Links() (Links, error) {
+	return h.links.Get(h.Version(LinkSubject), func() (Links, error) {
+		links, err := h.Conn.Links()
+		h.listed.Store(&links)
+		return links, err
+	})
+}
 
 // Addresses returns the present addresses. Do not change them.
 func (h *Host) Addresses() ([]Address, error) {

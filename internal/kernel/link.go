@@ -34,6 +34,8 @@ type Link struct {
 	Master int
 	// Up is what was asked of the link. Running is whether it passes packets.
 	Up, Running bool
+	// Flaps counts the changes of carrier, and so tells of those that nobody has seen.
+	Flaps int
 	// Peer is the index of a veth's other end, and PeerNamespace that end's namespace ID, or -1.
 	Peer, PeerNamespace int
 	// Forwarding is true if IPv4 packets that come in on the link are routed on.
@@ -170,6 +172,8 @@ func parseLink(message []byte) *Link {
 			link.MAC = macOf(payload)
 		case unix.IFLA_PERM_ADDRESS:
 			link.Hardware = macOf(payload)
+		case unix.IFLA_CARRIER_CHANGES:
+			link.Flaps = numberOf(payload)
 		case unix.IFLA_MTU:
 			link.MTU = numberOf(payload)
 		case unix.IFLA_MASTER:

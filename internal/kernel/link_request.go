@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -108,6 +109,34 @@ func (c *Conn) DeleteLink(name string) error {
 // DeleteLinkGroup deletes all links of a group, in about the time that deleting one takes.
 func (c *Conn) DeleteLinkGroup(group uint32) error {
 	return IgnoreAbsent(c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_GROUP, group)))
+}
+
+// DropLinkGroup is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns once a
+// member has gone. The kernel takes several times as long to free what nobody can see any more.
+func (c *Conn) DropLinkGroup(group uint32, member string) error {
+	lookUp := func() error {
+		return c.change(unix.RTM_GETLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, member), Uint32(unix.IFLA_EXT_MASK, skipStatistics))
+	}
+	own, err := Dial()
+	if err != nil {
+		return err
+	}
+	ended, existed := make(chan error, 1), lookUp() == nil
+	go func() {
+		defer own.Close()
+		ended <- own.DeleteLinkGroup(group)
+	}()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(200 * time.Microsecond):
+			// The kernel answers only before or after it has taken away the whole group.
+			if existed && errors.Is(lookUp(), unix.ENODEV) {
+				return nil
+			}
+		}
+	}
 }
 
 // PortAttr holds a link's settings as a port of its bridge.

@@ -32,7 +32,7 @@ func ReadSysctl(path string) string {
 		return ""
 	}
 	defer unix.Close(file)
-	var buffer [32]byte
+	var buffer [64]byte
 	size, _ := unix.Read(file, buffer[:])
 	return string(buffer[:max(size-1, 0)])
 }

@@ -45,14 +45,7 @@ func (p Place) Start(command *exec.Cmd) error { return p.Do(command.Start) }
 
 // Netlink hands work a connection to the place's links and routes.
 func (p Place) Netlink(work func(*kernel.Conn) error) error {
-	return p.Do(func() error {
-		conn, err := kernel.Dial()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return work(conn)
-	})
+	return p.Do(func() error { return kernel.WithConn(work) })
 }
 
 // FlushFirewall does what "nft flush ruleset" does, and waits until someone has made a table again.

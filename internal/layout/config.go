@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"io"
 	"maps"
 	"reflect"
 	"slices"
@@ -134,16 +135,53 @@ func Single[T comparable](value T) map[string]T {
 // ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
 func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
 	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), DeepEqual)
-	PutChanges(b, ports, ByID(before.Ports), ByID(after.Ports), DeepEqual)
-	PutChanges(b, networks, ByID(before.Networks), ByID(after.Networks), DeepEqual)
-	PutChanges(b, apps, ByID(before.Apps), ByID(after.Apps), config.App.Equal)
-	PutChanges(b, devices, ByID(before.Devices), ByID(after.Devices), DeepEqual)
+	putDifferences(b, ports, before.Ports, after.Ports, DeepEqual)
+	putDifferences(b, networks, before.Networks, after.Networks, config.Network.Equal)
+	putDifferences(b, apps, before.Apps, after.Apps, config.App.Equal)
+	putDifferences(b, devices, before.Devices, after.Devices, DeepEqual)
 }
 
 // SameConfig reports whether two configs have the same objects.
 func SameConfig(a, b config.Config) bool {
-	return a.Probe == b.Probe && maps.EqualFunc(ByID(a.Ports), ByID(b.Ports), DeepEqual) && maps.EqualFunc(ByID(a.Networks), ByID(b.Networks), DeepEqual) &&
-		maps.EqualFunc(ByID(a.Apps), ByID(b.Apps), config.App.Equal) && maps.EqualFunc(ByID(a.Devices), ByID(b.Devices), DeepEqual)
+	return a.Probe == b.Probe && sameObjects(a.Apps, b.Apps, config.App.Equal) && sameObjects(a.Ports, b.Ports, DeepEqual) &&
+		sameObjects(a.Networks, b.Networks, config.Network.Equal) && sameObjects(a.Devices, b.Devices, DeepEqual)
+}
+
+func sameObjects[T identified](a, b []T, equal func(x, y T) bool) bool {
+	if sameOrder(a, b) {
+		return slices.EqualFunc(a, b, equal)
+	}
+	return maps.EqualFunc(ByID(a), ByID(b), equal)
+}
+
+func sameOrder[T identified](a, b []T) bool {
+	return slices.EqualFunc(a, b, func(x, y T) bool { return x.Identity().ID == y.Identity().ID })
+}
+
+// Differing returns, by ID, the objects that two lists do not have alike.
+func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, is map[string]T) {
+	was, is = map[string]T{}, map[string]T{}
+	if sameOrder(before, after) {
+		for i := range after {
+			if id := after[i].Identity().ID; !equal(before[i], after[i]) {
+				was[id], is[id] = before[i], after[i]
+			}
+		}
+		return was, is
+	}
+	was, is = ByID(before), ByID(after)
+	for id, object := range is {
+		if old, existed := was[id]; existed && equal(old, object) {
+			delete(was, id)
+			delete(is, id)
+		}
+	}
+	return was, is
+}
+
+func putDifferences[T identified](b *pubsub.Batch, topic pubsub.Topic[T], before, after []T, equal func(a, b T) bool) {
+	was, is := Differing(before, after, equal)
+	PutChanges(b, topic, was, is, func(T, T) bool { return false })
 }
 
 // PutChanges makes a batch turn a topic that holds before into one that holds after.
@@ -163,8 +201,10 @@ func PutChanges[T any](b *pubsub.Batch, topic pubsub.Topic[T], before, after map
 // DeepEqual is [reflect.DeepEqual] for one type.
 func DeepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
 
+type identified interface{ Identity() config.Object }
+
 // ByID indexes a config's objects.
-func ByID[T interface{ Identity() config.Object }](objects []T) map[string]T {
+func ByID[T identified](objects []T) map[string]T {
 	index := make(map[string]T, len(objects))
 	for _, object := range objects {
 		index[object.Identity().ID] = object
@@ -179,4 +219,16 @@ func PortBridgeID(c config.Config, n config.Network) string {
 		return "OVS on " + ports[0].ID
 	}
 	return n.ID
+}
+
+// ReadValidConfig reads a file in which any problem is an error.
+func ReadValidConfig(name string, source io.Reader) (config.Config, error) {
+	document, err := config.Read(name, source)
+	if err != nil {
+		return config.Config{}, err
+	}
+	if len(document.Problems) > 0 {
+		return config.Config{}, &config.Error{File: name, Problems: document.Problems}
+	}
+	return document.Config, nil
 }

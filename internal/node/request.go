@@ -16,9 +16,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// lockPatience is for other commands, each of which holds the request store for one commit.
-const lockPatience = 30 * time.Second
-
 // Submission is a config for the node.
 type Submission struct {
 	Config config.Config
@@ -35,27 +32,19 @@ type Submission struct {
 
 // request makes one commit to the request store. The last request is handed to fill.
 func request(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, last layout.Request, confirmed bool) error) error {
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
-	defer cancel()
-	p, err := pubsub.OpenPublisher(ctx, dirs.Requests())
-	if err != nil {
-		return fmt.Errorf("cannot store the request: %w", err)
-	}
-	defer p.Close()
-	last, _ := layout.Requests.Published(p)
-	confirmation, _ := layout.Confirmations.Published(p)
-	var b pubsub.Batch
-	if err := fill(&b, last[layout.Only], confirmation[layout.Only] == last[layout.Only].Serial); err != nil {
-		return err
-	}
-	if err := p.Commit(&b); err != nil {
-		return fmt.Errorf("cannot store the request: %w", err)
-	}
-	return nil
+	editor := layout.Editor{Store: dirs.Requests(), Failure: "cannot store the request"}
+	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+		last, _ := layout.Requests.Published(p)
+		confirmation, _ := layout.Confirmations.Published(p)
+		return fill(b, last[layout.Only], confirmation[layout.Only] == last[layout.Only].Serial)
+	})
 }
 
 // Submit durably asks for a config, and returns the serial of the request.
 func Submit(ctx context.Context, dirs layout.Dirs, s Submission) (serial uint64, err error) {
+	if ctx.Err() != nil {
+		return 0, errors.New("interrupted; nothing has changed")
+	}
 	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request, confirmed bool) error {
 		// The store holds one config, and a trial must not wipe out the one that it is to fall back on.
 		if s.ConfirmWithin > 0 && (last.ConfirmWithin == 0 || confirmed) && !handledSoon(ctx, dirs, last.Serial) {

@@ -16,9 +16,17 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
+// Online is the condition of an object that is as configured.
+var Online = status.Condition{State: status.Online}
+
 // Pending is the condition of an object that waits.
 func Pending(format string, args ...any) status.Condition {
 	return status.Condition{State: status.Pending, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Refused is the status of an object as a whole, by [Invalid].
+func Refused(problem config.Problem, stillRuns bool) status.Object {
+	return status.Object{ID: problem.ID, Name: problem.Name, Condition: Invalid(problem, stillRuns)}
 }
 
 // Invalid is the condition of an object whose config was refused.
@@ -30,13 +38,15 @@ func Invalid(problem config.Problem, stillRuns bool) status.Condition {
 	return status.Condition{State: status.Error, Reason: reason}
 }
 
-// ConditionOf is the condition of the object that owns these items: in error if one of them has
-// failed, and pending if they wait for something else.
-func ConditionOf(report *reconcile.Report, owner string) status.Condition {
-	why := report.Explain(owner)
-	if len(why.Steps) == 0 {
-		return status.Condition{State: status.Online}
+// ConditionOf is the condition of the first of these owners whose items are not as intended: in
+// error if one of them has failed, and pending if they wait for something else.
+func ConditionOf(report *reconcile.Report, owners ...string) status.Condition {
+	first := slices.IndexFunc(owners, func(owner string) bool { return len(report.Unsettled[owner]) > 0 })
+	if first < 0 {
+		return Online
 	}
+	owner := owners[first]
+	why := report.Explain(owner)
 	c := status.Condition{State: status.Pending, Reason: why.Steps[len(why.Steps)-1], Chain: why.Steps}
 	own := slices.ContainsFunc(report.Unsettled[owner], func(u reconcile.Unsettled) bool { return u.Key == why.Cause.Key })
 	// Waiting does not bring a kernel option.

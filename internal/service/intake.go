@@ -17,7 +17,7 @@ type Intake struct {
 	// Revision is zero until a config has been accepted.
 	layout.Revision
 
-	// Judge is [config.Accept], unless the service has apps of its own to add.
+	// Judge takes the place of [config.Accept] for a service that has apps of its own to add.
 	Judge func(next, running config.Config) config.Verdict
 
 	service *Service
@@ -35,7 +35,7 @@ func (s *Service) NewIntake(ctx context.Context, view *layout.ConfigView) (*Inta
 		return nil, fmt.Errorf("read the accepted config: %w", err)
 	}
 	pubsub.Watch(ctx, s.Wake, s.Dirs.State(layout.Zedagent))
-	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, Judge: config.Accept, service: s, view: view, asked: running}, nil
+	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running}, nil
 }
 
 // Prepare adds to the commit of a config what the service must store before it acts.
@@ -71,9 +71,16 @@ func (in *Intake) Update(prepare Prepare) bool {
 func (in *Intake) Again(prepare Prepare) error { return in.accept(in.asked, in.Revision, prepare) }
 
 func (in *Intake) accept(next config.Config, revision layout.Revision, prepare Prepare) error {
-	verdict := in.Judge(next, in.Running)
 	var b pubsub.Batch
-	layout.ChangeConfig(&b, in.Running, verdict.Running)
+	judge, verdict := in.Judge, in.Verdict
+	if judge == nil {
+		judge = config.Accept
+	}
+	// Most edits are of apps, which most services do not see.
+	if in.Judge != nil || !in.judged || len(in.Problems) > 0 || !layout.SameConfig(in.asked, next) {
+		verdict = judge(next, in.Running)
+		layout.ChangeConfig(&b, in.Running, verdict.Running)
+	}
 	layout.Revisions.Put(&b, layout.Only, revision)
 	err := prepare(&b, verdict.Running, revision)
 	if err == nil {

@@ -24,6 +24,8 @@ import (
 const (
 	// sweepInterval bounds how long a change that makes no event goes unnoticed.
 	sweepInterval = time.Second
+	// A slow sweep is followed by a longer rest. With thousands of links, sweeps would else keep the kernel's lock from all other work.
+	restPerSweep, longestRest = 3, 10 * time.Second
 	// lockPatience is for a predecessor that is still on its way out.
 	lockPatience = 3 * time.Second
 )
@@ -42,10 +44,11 @@ type Service struct {
 	warnings       map[string][]string
 	generation     uint64
 	// damage lists what was found damaged in stores that are not the service's own.
-	damage   []error
-	sweeping bool
-	woken    bell.Bell
-	pulse    pulse
+	damage    []error
+	sweeping  bool
+	nextSweep time.Time
+	woken     bell.Bell
+	pulse     pulse
 }
 
 // Open takes a service's stores. It fails if the service is already running.
@@ -116,18 +119,35 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 		pass(ctx)
 		s.publishHealth()
 		s.pulse.beat(ctx)
+		if s.sweeping {
+			s.nextSweep = time.Now().Add(min(restPerSweep*time.Since(s.pulse.passBegan), longestRest))
+		}
+		if err := s.rest(ctx, sweep.C); err != nil || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// rest returns when a pass is due, or ctx ends.
+func (s *Service) rest(ctx context.Context, ticks <-chan time.Time) error {
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-s.woken:
 			s.sweeping = false
-		case <-sweep.C:
-			s.sweeping = true
-			if s.Dirs.Boot() != s.boot {
-				return errors.New("the runtime directory was emptied; the service must start again")
-			}
-			s.WarnOf("repair", errors.Join(s.State.Repair(), s.status.Repair(), s.health.Repair()))
+			return nil
+		case <-ticks:
 		}
+		if s.sweeping = !time.Now().Before(s.nextSweep); !s.sweeping {
+			s.pulse.beat(ctx)
+			continue
+		}
+		if s.Dirs.Boot() != s.boot {
+			return errors.New("the runtime directory was emptied; the service must start again")
+		}
+		s.WarnOf("repair", errors.Join(s.State.Repair(), s.status.Repair(), s.health.Repair()))
+		return nil
 	}
 }
 

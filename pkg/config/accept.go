@@ -134,7 +134,7 @@ func (a *admission) decide(running Config) {
 	// Ports are decided first, but one that changes must not take an unchanged network's subnet.
 	networks := indexByID(running.Networks)
 	for _, n := range a.next.Networks {
-		if old := networks[n.ID]; old != nil && deepEqual(n, *old) {
+		if old := networks[n.ID]; old != nil && n.Equal(*old) {
 			a.unchangedNetworks = append(a.unchangedNetworks, n)
 		}
 	}
@@ -143,7 +143,7 @@ func (a *admission) decide(running Config) {
 		a.unchangedPorts[p.ID] = ports[p.ID] != nil && deepEqual(p, *ports[p.ID])
 	}
 	contestObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
-	contestObjects(a, KindNetwork, a.next.Networks, running.Networks, deepEqual, a.admitNetwork)
+	contestObjects(a, KindNetwork, a.next.Networks, running.Networks, Network.Equal, a.admitNetwork)
 	contestObjects(a, KindDevice, a.next.Devices, running.Devices, deepEqual, a.admitDevice)
 	contestObjects(a, KindApp, a.next.Apps, running.Apps, func(x, y App) bool { return x.Netns == y.Netns && slices.Equal(x.Devices, y.Devices) }, a.admitApp)
 

@@ -79,16 +79,18 @@ func (a *admission) checkAddress(f *findings, field string, address netip.Addr, 
 // maxRulesOnOVS leaves each rule a priority of its own.
 const maxRulesOnOVS = 50_000
 
+var typePhrases = map[NetworkType]string{Local: "local", Switch: "a switch", Overlay: "an overlay"}
+
 // checkFit finds what the interface asks for and its network does not have.
 func (a *admission) checkFit(f *findings, i Interface, n *admittedNetwork) {
-	kind := map[NetworkType]string{Local: "local", Switch: "a switch", Overlay: "an overlay"}[n.Type]
-	if n.Type != Switch {
-		f.refuseKeys(fmt.Sprintf("is for a switch network, and %q is %s", n.Name, kind), map[string]bool{"vlan": i.VLAN != 0})
+	kind := typePhrases[n.Type]
+	if i.VLAN != 0 && n.Type != Switch {
+		f.add("vlan", "vlan is for a switch network, and %q is %s", n.Name, kind)
 	} else if i.VLAN != 0 && n.VLAN != 0 {
 		f.add("vlan", "network %q is VLAN %d as a whole, so its apps take no vlan", n.Name, n.VLAN)
 	}
-	if n.Type != Local {
-		f.refuseKeys(fmt.Sprintf("is for a local network, and %q is %s", n.Name, kind), map[string]bool{"publish": len(i.Publish) > 0})
+	if len(i.Publish) > 0 && n.Type != Local {
+		f.add("publish", "publish is for a local network, and %q is %s", n.Name, kind)
 	}
 	for index, rule := range i.ACL {
 		switch {

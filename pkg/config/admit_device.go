@@ -21,7 +21,7 @@ func (f *findings) checkDevice(d Device) {
 		f.add("pci", "it needs pci, an address like 0000:3b:00.0")
 	}
 	for _, driver := range []string{d.Driver, d.VFDriver} {
-		if driver != "" && !driverName.MatchString(driver) {
+		if driver != "" && !isDriverName(driver) {
 			f.add("driver", "%.80q is not the name of a driver", driver)
 		}
 	}

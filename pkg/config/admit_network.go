@@ -49,8 +49,8 @@ func (a *admission) admitNetwork(f *findings, n Network) {
 	if n.Type == Switch {
 		f.checkSwitchPorts(n, a.ports, a.running.Networks)
 	}
-	for _, other := range a.running.Networks {
-		if n.VNI != 0 && other.VNI == n.VNI {
+	for i := range a.running.Networks {
+		if other := &a.running.Networks[i]; n.VNI != 0 && other.VNI == n.VNI {
 			at := placeOf(KindNetwork, other.Object)
 			f.conflict("vni", at.at("vni"), "vni %d is also that of %s", n.VNI, at.object())
 		}
@@ -58,11 +58,12 @@ func (a *admission) admitNetwork(f *findings, n Network) {
 	if len(f.problems) > 0 {
 		return
 	}
-	a.networks[n.ID] = &admittedNetwork{Network: n, ports: ports, free: n.poolSize()}
+	a.networks[n.ID] = &admittedNetwork{Network: n, ports: ports, free: n.PoolSize()}
 	a.running.Networks = append(a.running.Networks, n)
 }
 
-func (n Network) poolSize() int {
+// PoolSize counts the IPv4 addresses that the network can give to apps.
+func (n Network) PoolSize() int {
 	if !n.Subnet.IsValid() {
 		return 0
 	}

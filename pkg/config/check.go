@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -140,11 +141,19 @@ func ruleFault(r Rule) string {
 		return "burst needs a limit"
 	case r.Neighbours && (r.Remote.IsValid() || r.Host != ""):
 		return "neighbours does not go with a host or another remote"
-	case r.Host != "" && checkDomain(r.Host) != nil:
-		return checkDomain(r.Host).Error()
 	}
-	if _, err := netip.ParseAddr(r.Host); err == nil {
-		return fmt.Sprintf("host %s is an address; that goes in remote", r.Host)
+	return cmp.Or(hostFault(r.Host), remoteFault(r.Remote))
+}
+
+func hostFault(host string) string {
+	if host == "" {
+		return ""
 	}
-	return remoteFault(r.Remote)
+	if err := checkDomain(host); err != nil {
+		return err.Error()
+	}
+	if _, err := netip.ParseAddr(host); err == nil {
+		return fmt.Sprintf("host %s is an address; that goes in remote", host)
+	}
+	return ""
 }

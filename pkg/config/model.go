@@ -7,7 +7,6 @@ package config
 
 import (
 	"net/netip"
-	"slices"
 )
 
 // Config is everything that a node is asked to do. The order of its objects has no meaning.
@@ -68,12 +67,6 @@ type App struct {
 	Devices    []Claim     `json:"devices,omitempty"`
 }
 
-// Equal reports whether two apps are the same in every setting.
-func (a App) Equal(o App) bool {
-	return a.Object == o.Object && a.Attach == o.Attach && a.Netns == o.Netns && a.Inactive == o.Inactive &&
-		slices.Equal(a.Devices, o.Devices) && slices.EqualFunc(a.Interfaces, o.Interfaces, Interface.Equal)
-}
-
 // Interface joins an app to a network.
 type Interface struct {
 	Name string `json:"name,omitempty"`
@@ -88,12 +81,6 @@ type Interface struct {
 	ACL     []Rule    `json:"acl,omitempty"`
 	// Invalid is as [Object.Invalid], for this interface alone.
 	Invalid string `json:"invalid,omitempty"`
-}
-
-// Equal reports whether two interfaces are the same in every setting.
-func (i Interface) Equal(o Interface) bool {
-	return i.Name == o.Name && i.Network == o.Network && i.IP == o.IP && i.IP6 == o.IP6 && i.MAC == o.MAC && i.VLAN == o.VLAN &&
-		i.Invalid == o.Invalid && slices.Equal(i.Publish, o.Publish) && slices.Equal(i.ACL, o.ACL)
 }
 
 // Publish forwards a TCP or UDP port of the node's own addresses to an app.

@@ -11,11 +11,13 @@ import (
 )
 
 // driverName cannot leave a directory of sysfs, or be taken for an option.
-var driverName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]{0,63}$`)
+var driverName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
+
+func isDriverName(text string) bool { return len(text) <= 64 && driverName.MatchString(text) }
 
 // parseDriver takes a module's name for its driver's, where those differ.
 func parseDriver(text string) (string, error) {
-	if !driverName.MatchString(text) {
+	if !isDriverName(text) {
 		return "", fmt.Errorf("%.80q is not the name of a driver, like vfio-pci", text)
 	}
 	known := map[string]string{"none": NoDriver, "vfio": VFIO, "vfio_pci": VFIO, "igb_uio": UIO, "pci_pf_stub": PFStub}

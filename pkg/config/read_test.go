@@ -167,7 +167,8 @@ func TestLimitsAreNamed(t *testing.T) {
 	}
 	const rules = "version: 1\nnetworks: [{name: n, subnet: 10.0.0.0/8}]\nx-r: &r {action: drop}\nx-acl: &acl ["
 	for want, text := range map[string]string{
-		"limit of 32 MiB":             strings.Repeat(" ", 32<<20+1),
+		"limit of 32 MiB": strings.Repeat(" ", 32<<20+1),
+		":2: the file is past the limit of 4000000 values": "version: 1\napps: [" + strings.Repeat("0,", 4_000_000) + "]",
 		"limit of 64 levels":          "version: 1\napps: " + strings.Repeat("[", 64) + strings.Repeat("]", 64),
 		"past the limit of 64":        `{"apps":` + strings.Repeat("[", 100_000),
 		"nesting is past":             "version: 1\nx-a: &a [*a]",

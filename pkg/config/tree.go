@@ -31,6 +31,9 @@ func parseTree(text []byte) (*yaml.Node, *Problem) {
 var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 
 func parseYAML(text []byte) (*yaml.Node, *Problem) {
+	if line := crowdedAt(text); line > 0 {
+		return nil, &Problem{Place: Place{Line: line}, Cause: fmt.Sprintf("the file is past the limit of %d values", maxValues)}
+	}
 	var root *yaml.Node
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -49,6 +52,24 @@ func parseYAML(text []byte) (*yaml.Node, *Problem) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// crowdedAt returns the line at which there are too many marks that begin a value, or zero.
+// The parser would need gigabytes before anyone could count its values.
+func crowdedAt(text []byte) int {
+	number, values := 0, 0
+	for line := range bytes.Lines(text) {
+		if number++; bytes.HasPrefix(bytes.TrimSpace(line), []byte("#")) {
+			continue
+		}
+		for _, mark := range []string{",", ": ", ":\n", "- ", "-\n", "? "} {
+			values += bytes.Count(line, []byte(mark))
+		}
+		if values > maxValues {
+			return number
+		}
+	}
+	return 0
 }
 
 func yamlProblem(text []byte, err error) *Problem {

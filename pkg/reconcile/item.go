@@ -71,5 +71,5 @@ type Claimer[T Item] interface {
 }
 
 // ErrAborted is for the changes of an atomic batch that failed only because another one did.
-// They are tried again at once, without it.
+// They are tried again at once, without it. So are those that a batch has had no time left for.
 var ErrAborted = errors.New("another change of the same transaction failed")

@@ -10,8 +10,9 @@ type Kind[T Item] struct {
 	name   string
 	driver Driver[T]
 	// observed is the last good answer of the driver.
-	observed map[string]T
-	err      error
+	observed   map[string]T
+	err        error
+	background bool
 }
 
 // Register adds a kind to a reconciler, before its first pass.
@@ -21,6 +22,14 @@ func Register[T Item](r *Reconciler, name string, driver Driver[T]) *Kind[T] {
 	r.order = append(r.order, name)
 	return k
 }
+
+// InBackground makes passes never wait for the kind's operations. It returns the kind.
+func (k *Kind[T]) InBackground() *Kind[T] {
+	k.background = true
+	return k
+}
+
+func (k *Kind[T]) awaited() bool { return !k.background }
 
 // Observed returns what the last pass saw of the kind. Do not change the map.
 func (k *Kind[T]) Observed() map[string]T { return k.observed }
@@ -45,19 +54,19 @@ func (i *Intent) of(kind string) *kindIntent {
 	return i.kinds[kind]
 }
 
-func (i *Intent) edit(kind string) *kindIntent {
+func (i *Intent) edit(kind string, size int) *kindIntent {
 	if i.kinds == nil {
 		i.kinds = map[string]*kindIntent{}
 	}
 	if i.kinds[kind] == nil {
-		i.kinds[kind] = &kindIntent{wanted: map[string]Item{}}
+		i.kinds[kind] = &kindIntent{wanted: make(map[string]Item, size)}
 	}
 	return i.kinds[kind]
 }
 
 // Want adds items to an intent, each in place of any earlier one of its name.
 func (k *Kind[T]) Want(intent *Intent, items ...T) {
-	wanted := intent.edit(k.name).wanted
+	wanted := intent.edit(k.name, k.count()).wanted
 	for _, item := range items {
 		wanted[item.Name()] = item
 	}
@@ -66,7 +75,7 @@ func (k *Kind[T]) Want(intent *Intent, items ...T) {
 // Hold keeps the observed items that match from being deleted for not being wanted.
 // It is for what depends on something unknown.
 func (k *Kind[T]) Hold(intent *Intent, matches func(T) bool) {
-	of := intent.edit(k.name)
+	of := intent.edit(k.name, k.count())
 	of.holds = append(of.holds, func(item Item) bool { return matches(item.(T)) })
 }
 
@@ -74,6 +83,8 @@ func (k *Kind[T]) Hold(intent *Intent, matches func(T) bool) {
 type kind interface {
 	observe()
 	observeError() error
+	awaited() bool
+	count() int
 	have(name string) Item
 	eachObserved(visit func(name string, item func() Item))
 	// compare reports how the wanted item differs from the observed one, if there is one.
@@ -92,6 +103,8 @@ func (k *Kind[T]) observe() {
 }
 
 func (k *Kind[T]) observeError() error { return k.err }
+
+func (k *Kind[T]) count() int { return len(k.observed) }
 
 func (k *Kind[T]) have(name string) Item {
 	if item, exists := k.observed[name]; exists {

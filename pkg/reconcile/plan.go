@@ -29,9 +29,12 @@ func (r *Reconciler) plan(intent *Intent) *plan {
 	p := &plan{Reconciler: r, intent: intent, operations: map[Key]*operation{}}
 	var leaving []Key
 	for name, k := range r.kinds {
-		of := intent.of(name)
+		of, unwanted := intent.of(name), k.count()
 		for item, want := range of.wanted {
 			difference, exists := k.compare(item, want)
+			if exists {
+				unwanted--
+			}
 			key := Key{name, item}
 			switch {
 			case difference == Replace && k.observeError() == nil:
@@ -43,6 +46,9 @@ func (r *Reconciler) plan(intent *Intent) *plan {
 				}
 				p.operations[key] = op
 			}
+		}
+		if unwanted == 0 {
+			continue
 		}
 		k.eachObserved(func(item string, have func() Item) {
 			if of.wanted[item] == nil && !slices.ContainsFunc(of.holds, func(holds func(Item) bool) bool { return holds(have()) }) {

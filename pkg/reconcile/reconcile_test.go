@@ -1,8 +1,10 @@
 package reconcile_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -31,6 +33,39 @@ func randomThings(random *rand.Rand) []thing {
 		things = append(things, t)
 	}
 	return things
+}
+
+// plodder takes a second for each change of a batch.
+type plodder struct {
+	single
+	things map[string]thing
+}
+
+func (p plodder) Observe() (map[string]thing, error) { return maps.Clone(p.things), nil }
+func (plodder) Atomic() bool                         { return false }
+
+func (p plodder) ApplyBatch(ctx context.Context, changes []reconcile.Change[thing]) (errs []error) {
+	for _, change := range changes {
+		if errs = append(errs, ctx.Err()); ctx.Err() == nil {
+			time.Sleep(time.Second)
+			p.things[change.Want.name] = *change.Want
+		}
+	}
+	return errs
+}
+
+func TestABatchThatOutlastsItsDeadlineGoesOnWithoutFailing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, intent := reconcile.New(reconcile.Options{Deadline: 1500 * time.Millisecond}), &reconcile.Intent{}
+		kind := reconcile.Register[thing](r, "b", plodder{things: map[string]thing{}}).InBackground()
+		kind.Want(intent, thing{name: "b1"}, thing{name: "b2"}, thing{name: "b3"})
+		if began := time.Now(); r.Reconcile(t.Context(), intent).Running != 3 || time.Since(began) > 0 {
+			t.Error("the pass has waited for a kind in the background")
+		}
+		if report := r.Settle(t.Context(), intent); !report.Settled() {
+			t.Errorf("left: %v", report.Unsettled)
+		}
+	})
 }
 
 func TestConvergesOnceFailuresAndDelaysStop(t *testing.T) {

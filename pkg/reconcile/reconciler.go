@@ -24,6 +24,8 @@ type Options struct {
 	// Wake is called, from any goroutine, when another pass is due: a background operation has
 	// ended, or a retry's time has come.
 	Wake func()
+	// Observing is called, if not nil, before each round of observations.
+	Observing func()
 	// Patience is how long a pass waits for operations before it leaves them to the background.
 	// The default is 200 ms.
 	Patience time.Duration
@@ -98,7 +100,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, intent *Intent) *Report {
 		}
 		r.reviewAttempts(p)
 		if started := r.start(ctx, p); len(started) == 0 || !r.await(ctx, patience.C, started) {
-			r.last = p
+			r.last, report.Running = p, len(r.running)
 			report.fill(p)
 			r.setWaiting(false)
 			r.scheduleRetry()
@@ -108,6 +110,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, intent *Intent) *Report {
 }
 
 func (r *Reconciler) observe() {
+	if r.options.Observing != nil {
+		r.options.Observing()
+	}
 	for _, name := range r.order {
 		if batched, _ := r.kinds[name].batching(); !batched || r.busy[name] == 0 {
 			r.kinds[name].observe()
@@ -153,7 +158,7 @@ func (r *Reconciler) await(ctx context.Context, patience <-chan time.Time, batch
 	return true
 }
 
-// start begins what is next, and returns for each batch a channel that closes at its end.
+// start begins what is next, and returns for each batch that is to be awaited a channel that closes at its end.
 func (r *Reconciler) start(ctx context.Context, p *plan) (started []chan struct{}) {
 	if ctx.Err() != nil {
 		return nil
@@ -170,7 +175,9 @@ func (r *Reconciler) start(ctx context.Context, p *plan) (started []chan struct{
 			}
 			r.busy[name] += len(batch)
 			done := make(chan struct{})
-			started = append(started, done)
+			if k.awaited() {
+				started = append(started, done)
+			}
 			r.background.Go(func() {
 				defer close(done)
 				r.run(ctx, k, batch)
@@ -188,6 +195,13 @@ func (r *Reconciler) run(ctx context.Context, k kind, batch []*operation) {
 		for i := range errs {
 			if errs[i] != nil {
 				errs[i] = errors.New("the transaction failed") // With no culprit to leave out, back off.
+			}
+		}
+	}
+	if slices.Contains(errs, nil) {
+		for i := range errs {
+			if errors.Is(errs[i], context.DeadlineExceeded) {
+				errs[i] = ErrAborted // A long batch that gets somewhere has not failed.
 			}
 		}
 	}

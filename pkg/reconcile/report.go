@@ -14,8 +14,11 @@ type Report struct {
 	Drifted []Key
 	// Changes counts the operations that succeeded.
 	Changes int
+	// Running counts those that have outlasted the pass. The end of each brings a call of Wake.
+	Running int
 
-	items map[Key]Unsettled
+	items     map[Key]Unsettled
+	anyFailed bool
 }
 
 // Unsettled is an item that is not as intended.
@@ -49,6 +52,9 @@ func (r *Report) fill(p *plan) {
 	for _, key := range slices.SortedFunc(maps.Keys(p.operations), compareKeys) {
 		op, subject := p.operations[key], p.wanted(key)
 		item := Unsettled{Key: key, Leaving: subject == nil, Err: p.kinds[key.Kind].observeError(), Waits: op.waits}
+		if p.running[key] != nil {
+			item.Waits = nil
+		}
 		slices.SortFunc(item.Waits, func(a, b Need) int { return compareKeys(a.Key, b.Key) })
 		if a := p.attempts[key]; a != nil && item.Err == nil {
 			item.Err = a.err
@@ -59,7 +65,7 @@ func (r *Report) fill(p *plan) {
 				break
 			}
 		}
-		r.items[key] = item
+		r.items[key], r.anyFailed = item, r.anyFailed || item.Err != nil
 	}
 }
 
@@ -78,7 +84,7 @@ func (r *Report) Explain(owner string) Explanation {
 	visited := map[Key]bool{}
 	for _, item := range r.Unsettled[owner] {
 		chain := r.follow(item, visited)
-		if chain.Cause.Err != nil {
+		if chain.Cause.Err != nil || !r.anyFailed {
 			return chain
 		}
 		if first.Steps == nil {
@@ -110,7 +116,7 @@ func (r *Report) follow(item Unsettled, visited map[Key]bool) Explanation {
 			step := fmt.Sprintf("%s waits for %s, because %s", subject, wait.Key, wait.Why)
 			best = Explanation{append([]string{step}, rest.Steps...), rest.Cause}
 		}
-		if rest.Cause.Err != nil {
+		if rest.Cause.Err != nil || !r.anyFailed {
 			break
 		}
 	}

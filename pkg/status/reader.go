@@ -141,7 +141,9 @@ func (r *Reader) withClaims(apps map[string]App) map[string]App {
 func (r *Reader) describeStorage(n *Node) {
 	switch r.config.State().Availability {
 	case pubsub.NeverPublished:
-		n.Warnings = append(n.Warnings, "no config is stored; give one to holdfast apply")
+		if r.request.Items()[layout.Only].Serial == 0 {
+			n.Warnings = append(n.Warnings, "no config is stored; give one to holdfast apply")
+		}
 	case pubsub.Unreadable:
 		n.Pending = append(n.Pending, "the stored config is unreadable")
 	case pubsub.Readable:
@@ -193,7 +195,7 @@ func (r *Reader) describeService(n *Node, name string) bool {
 			source = other.status
 		}
 		if current && source.State().Sequence != sequence && (pending == "" || upstream == layout.Feeds) {
-			pending = "has not caught up with " + upstream
+			pending = layout.BehindOn + upstream
 		}
 	}
 	if pending != "" {

@@ -6,28 +6,14 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"text/tabwriter"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/tests/harness"
+	"github.com/holdfast-edge/holdfast/internal/harness"
 )
-
-// row is one comparison. Its two sides take turns, so that a busy moment hits both.
-type row struct {
-	work, baseline string
-	target         float64
-	rounds         int
-	// prepare returns the two sides, and what ends them.
-	prepare func(dir string) (sides, error)
-}
-
-type sides struct {
-	work, baseline func() (time.Duration, error)
-	end            func()
-}
 
 func main() {
 	if dir := os.Getenv(subscriberVariable); dir != "" {
@@ -35,9 +21,11 @@ func main() {
 		return
 	}
 	dir := flag.String("dir", ".", "a `directory` on a disk, for the files")
+	only := flag.String("run", "", "run only the rows whose work matches this `expression`")
+	chart := flag.String("chart", "", "draw the results in this SVG `file`")
 	flag.Parse()
 	os.Exit(harness.Run(func() int {
-		if err := run(*dir); err != nil {
+		if err := run(*dir, *only, *chart); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			return 1
 		}
@@ -45,56 +33,50 @@ func main() {
 	}))
 }
 
-func run(parent string) error {
+func run(parent, only, chart string) error {
+	chosen, err := regexp.Compile(only)
+	if err != nil {
+		return err
+	}
 	var fs unix.Statfs_t
 	if unix.Statfs(parent, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
 		return errors.New(parent + " is in memory, where a sync costs nothing; choose a disk with -dir")
 	}
+	// "ip netns" writes there.
+	if err := unix.Mount("tmpfs", "/run", "tmpfs", 0, ""); err != nil {
+		return fmt.Errorf("mount a private /run: %w", err)
+	}
+	var results []result
+	for _, r := range slices.Concat(pubsubRows(), applyRows(), trafficRows(), cniRows(), memoryRows(), ovsRows(), recoveryRows()) {
+		if !chosen.MatchString(r.work) {
+			continue
+		}
+		fmt.Fprintln(os.Stderr, "measuring:", r.work)
+		measured, failure := r.measure(parent)
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", r.work, failure))
+			continue
+		}
+		if results = append(results, measured); !measured.met() {
+			err = errors.Join(err, fmt.Errorf("%s: the target is missed", r.work))
+		}
+	}
+	if printTable(results); chart != "" {
+		err = errors.Join(err, os.WriteFile(chart, drawChart(results), 0o644))
+	}
+	return err
+}
+
+func printTable(results []result) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintln(table, "WORK\tMEDIAN\tBASELINE\tMEDIAN\tRATIO\tTARGET\t")
-	var missed error
-	for _, r := range append(pubsubRows(), driftRow(), failoverRow(), switchCrashRow()) {
-		work, baseline, err := r.measure(parent)
-		if err != nil {
-			return fmt.Errorf("%s: %w", r.work, err)
+	fmt.Fprintln(table, "WORK\tMEDIAN\tSPREAD\tBASELINE\tMEDIAN\tSPREAD\tRATIO\tTARGET\t")
+	for _, r := range results {
+		verdict := "met"
+		if !r.met() {
+			verdict = "MISSED"
 		}
-		ratio, verdict := float64(work)/float64(baseline), "met"
-		if ratio > r.target {
-			verdict, missed = "MISSED", errors.New("a target is missed")
-		}
-		fmt.Fprintf(table, "%s\t%v\t%s\t%v\t%.3f\t≤ %g\t%s\n",
-			r.work, work.Round(time.Microsecond), r.baseline, baseline.Round(time.Microsecond), ratio, r.target, verdict)
-	}
-	return missed
-}
-
-func (r row) measure(parent string) (work, baseline time.Duration, err error) {
-	dir, err := os.MkdirTemp(parent, "bench")
-	if err != nil {
-		return 0, 0, err
-	}
-	defer os.RemoveAll(dir)
-	s, err := r.prepare(dir)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer s.end()
-	works, baselines := make([]time.Duration, r.rounds), make([]time.Duration, r.rounds)
-	for i := 0; i < r.rounds && err == nil; i++ {
-		if baselines[i], err = s.baseline(); err == nil {
-			works[i], err = s.work()
-		}
-	}
-	slices.Sort(works)
-	slices.Sort(baselines)
-	return works[r.rounds/2], baselines[r.rounds/2], err
-}
-
-func timed(work func() error) func() (time.Duration, error) {
-	return func() (time.Duration, error) {
-		start := time.Now()
-		err := work()
-		return time.Since(start), err
+		fmt.Fprintf(table, "%s\t%s\t%.0f%%\t%s\t%s\t%.0f%%\t%.3g\t%s\t%s\n", r.work, r.unit.format(r.works.median()), 100*r.works.spread(),
+			r.baseline, r.unit.format(r.baselines.median()), 100*r.baselines.spread(), r.ratio(), r.goal(), verdict)
 	}
 }

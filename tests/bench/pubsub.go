@@ -42,9 +42,9 @@ func newObject(key, version int) object {
 
 func pubsubRows() []row {
 	return []row{
-		{"1 KB commit to a handler in another process, 10,000 keys", "one durable write", 1, 501, commitToHandler},
-		{"one commit of 1,000 objects", "1,000 durable writes", 0.05, 9, largeCommit},
-		{"new subscriber reads 10,000 objects", "decoding the same JSON", 1.5, 21, newSubscriber},
+		{"1 KB commit to a handler in another process, 10,000 keys", "one durable write", seconds, 1, 501, commitToHandler},
+		{"one commit of 1,000 objects", "1,000 durable writes", seconds, 0.05, 9, largeCommit},
+		{"new subscriber reads 10,000 objects", "decoding the same JSON", seconds, 1.5, 21, newSubscriber},
 	}
 }
 
@@ -52,11 +52,12 @@ func storeIn(dir string) pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(dir, "store"), Durable: true}
 }
 
-func filledStore(dir string) (*pubsub.Publisher, error) {
-	p, err := pubsub.OpenPublisher(context.Background(), storeIn(dir))
+func filledStore(s *stage) (*pubsub.Publisher, error) {
+	p, err := pubsub.OpenPublisher(s, storeIn(s.dir))
 	if err != nil {
 		return nil, err
 	}
+	s.atEnd(func() { _ = p.Close() })
 	err = commit(p, topicSize, 0)
 	unix.Sync() // Or the first rounds would pay for the filling.
 	return p, err
@@ -71,7 +72,7 @@ func commit(p *pubsub.Publisher, count, version int) error {
 }
 
 // durableWrites is write, fsync, rename and directory fsync.
-func durableWrites(dir string, count int) func() (time.Duration, error) {
+func durableWrites(dir string, count int) side {
 	data := make([]byte, 1024)
 	return timed(func() (err error) {
 		for i := 0; i < count && err == nil; i++ {
@@ -99,54 +100,53 @@ func subscribe(dir string) {
 	}
 }
 
-func commitToHandler(dir string) (sides, error) {
-	p, err := filledStore(dir)
+func commitToHandler(s *stage) (sides, error) {
+	p, err := filledStore(s)
 	if err != nil {
 		return sides{}, err
 	}
 	child := exec.Command("/proc/self/exe")
-	child.Env = append(os.Environ(), subscriberVariable+"="+dir)
+	child.Env = append(os.Environ(), subscriberVariable+"="+s.dir)
 	pipe, err := child.StdoutPipe()
 	if err := errors.Join(err, child.Start()); err != nil {
 		return sides{}, err
 	}
+	s.atEnd(func() { _, _ = child.Process.Kill(), child.Wait() })
 	var handled time.Duration
 	times, version := bufio.NewReader(pipe), 0
 	_, err = fmt.Fscanln(times, &handled)
 	return sides{
-		baseline: durableWrites(dir, 1),
-		work: func() (time.Duration, error) {
+		baseline: durableWrites(s.dir, 1),
+		work: func() (float64, error) {
 			version++
 			start := monotonic()
 			if err := commit(p, 1, version); err != nil {
 				return 0, err
 			}
 			_, err := fmt.Fscanln(times, &handled)
-			return handled - start, err
+			return (handled - start).Seconds(), err
 		},
-		end: func() { _, _, _ = child.Process.Kill(), child.Wait(), p.Close() },
 	}, err
 }
 
-func largeCommit(dir string) (sides, error) {
-	p, err := filledStore(dir)
+func largeCommit(s *stage) (sides, error) {
+	p, err := filledStore(s)
 	version := 0
 	return sides{
-		baseline: durableWrites(dir, 1000),
+		baseline: durableWrites(s.dir, 1000),
 		work:     timed(func() error { version++; return commit(p, 1000, version) }),
-		end:      func() { _ = p.Close() },
 	}, err
 }
 
-func newSubscriber(dir string) (sides, error) {
-	p, err := filledStore(dir)
+func newSubscriber(s *stage) (sides, error) {
+	p, err := filledStore(s)
 	if err != nil {
 		return sides{}, err
 	}
 	all, err := objects.Published(p)
 	data, _ := json.Marshal(all)
-	fresh := func(work func() error) func() (time.Duration, error) {
-		return func() (time.Duration, error) {
+	fresh := func(work func() error) side {
+		return func() (float64, error) {
 			runtime.GC() // Neither side pays for the other's garbage.
 			return timed(work)()
 		}
@@ -154,13 +154,12 @@ func newSubscriber(dir string) (sides, error) {
 	return sides{
 		baseline: fresh(func() error { return json.Unmarshal(data, new(map[string]object)) }),
 		work: fresh(func() error {
-			subscriber := pubsub.NewSubscriber(storeIn(dir))
+			subscriber := pubsub.NewSubscriber(storeIn(s.dir))
 			table := objects.Table(subscriber)
 			if subscriber.Update(); len(table.Items()) != topicSize {
 				return errors.New("objects are missing")
 			}
 			return nil
 		}),
-		end: func() { _ = p.Close() },
 	}, err
 }

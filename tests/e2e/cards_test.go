@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/holdfast-edge/holdfast/tests/pcisim"
+	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
 )
 
 func addCardCommands(add func(string, int, command)) {

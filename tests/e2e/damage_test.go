@@ -10,17 +10,33 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/tests/harness"
 )
 
-var harms = map[string]func(path string, size int64) error{
-	"truncated": func(path string, size int64) error { return os.Truncate(path, size/4) },
-	"zeroed":    func(path string, size int64) error { return os.WriteFile(path, make([]byte, size), 0o600) },
-	"deleted":   func(path string, _ int64) error { return os.Remove(path) },
-	"huge":      func(path string, _ int64) error { return errors.Join(os.Truncate(path, 0), os.Truncate(path, 8<<30)) },
+// A harm has the open file, since a publisher may move that aside between two of its steps.
+type harm func(file *os.File, size int64) error
+
+var harms = map[string]harm{
+	"truncated": func(file *os.File, size int64) error { return file.Truncate(size / 4) },
+	"zeroed":    func(file *os.File, size int64) error { _, err := file.Write(make([]byte, size)); return err },
+	"deleted":   func(file *os.File, _ int64) error { return os.Remove(file.Name()) },
+	"huge":      func(file *os.File, _ int64) error { return errors.Join(file.Truncate(0), file.Truncate(8<<30)) },
+}
+
+func (h harm) doTo(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return h(file, info.Size())
 }
 
 func TestDamageToAnyOneFileDoesNoHarm(t *testing.T) {
@@ -42,7 +58,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func damageEachFile(t *testing.T, harm func(string, int64) error, running bool) {
+func damageEachFile(t *testing.T, harm harm, running bool) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	source, err := os.Open("../../examples/site.yaml")
@@ -67,12 +83,12 @@ func damageEachFile(t *testing.T, harm func(string, int64) error, running bool) 
 		t.Fatalf("files under persist: %v, want %d", files, want)
 	}
 	for _, path := range files {
+		ctx, cancel = context.WithTimeout(t.Context(), patience)
+		defer cancel()
 		if !running {
 			l.Stop(syscall.SIGKILL)
 		}
-		info, err := os.Stat(path)
-		check(t, err)
-		check(t, harm(path, info.Size()))
+		check(t, harm.doTo(path))
 		if !running {
 			check(t, l.Start())
 		}

@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/internal/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/tests/harness"
-	"github.com/holdfast-edge/holdfast/tests/pcisim"
+	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
 )
 
 // randomDevices leaves out keys only if asked to, since what those would decide is left as it is.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/tests/harness"
+	"github.com/holdfast-edge/holdfast/internal/harness"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/tests/harness"
 )
 
 func addOVSCommands(add func(string, int, command)) {

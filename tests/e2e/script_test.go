@@ -17,12 +17,12 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/tests/harness"
-	"github.com/holdfast-edge/holdfast/tests/pcisim"
+	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
 )
 
 // script is the state of one scenario. CONTRIBUTING.md lists the commands.
@@ -72,6 +72,10 @@ func chooseBackend(dir string, backend config.Backend) (err error) {
 }
 
 func runScenarios(t *testing.T, backend config.Backend, word string) {
+	testscript.Run(t, scenarioParams(backend, scenariosWith(word)))
+}
+
+func scenarioParams(backend config.Backend, files []string) testscript.Params {
 	holds := func(condition string) (bool, error) {
 		if condition == string(config.Linux)+"-backend" || condition == string(config.OVS)+"-backend" {
 			return condition == string(backend)+"-backend", nil
@@ -96,8 +100,9 @@ func runScenarios(t *testing.T, backend config.Backend, word string) {
 	addOVSCommands(add)
 	addControllerCommands(add)
 	addContainerCommands(add)
+	addSampleCommands(add)
 	root, _ := filepath.Abs("../..")
-	testscript.Run(t, testscript.Params{Files: scenariosWith(word), Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
+	return testscript.Params{Files: files, Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
 		if err = errors.Join(err, chooseBackend(env.WorkDir, backend)); err != nil {
 			return err
@@ -115,7 +120,7 @@ func runScenarios(t *testing.T, backend config.Backend, word string) {
 		env.Vars = append(env.Vars, "SAMPLES="+root+"/tests/samples", "EXAMPLES="+root+"/examples", "NODE="+string(l.Node),
 			"PATH="+filepath.Dir(harness.Program())+":"+os.Getenv("PATH"))
 		return nil
-	}})
+	}}
 }
 
 // The built-in commands stop and skip end a scenario early, as a success.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/tests/pcisim"
+	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
 )
 
 var guestSysfs = flag.String("guest-sysfs", "", "in the guest that has SR-IOV, its sysfs, to test in place of the simulation")

@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/explain"
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/tests/harness"
 )
 
 var transitions = flag.Int("transitions", 100, "how many random configs to push")
@@ -35,16 +35,16 @@ type transitionTest struct {
 	config      config.Config
 	now         status.Node
 	// story is what to show if the present transition fails.
-	story string
-	tally map[string]int
+	story   string
+	failure error
+	tally   map[string]int
 }
 
 func TestAnyConfigCanFollowAnyOther(t *testing.T) {
 	t.Parallel()
-	test := &transitionTest{
-		T: t, generator: generator{Rand: rand.New(rand.NewPCG(seeded.Seed(t), 0))},
-		node: harness.NewLab(t), fresh: harness.NewLab(t), tally: map[string]int{},
-	}
+	test := &transitionTest{T: t, generator: generator{Rand: rand.New(rand.NewPCG(seeded.Seed(t), 0))}, tally: map[string]int{}}
+	t.Cleanup(test.tellFailure)
+	test.node, test.fresh = harness.NewLab(t), harness.NewLab(t)
 	vlans, err := kernelHas("kernel:bond")
 	test.must(err)
 	configs := generator{rand.New(rand.NewPCG(seeded.Seed(t), 1)), vlans}
@@ -90,7 +90,15 @@ func (t *transitionTest) count(c config.Config) {
 func (t *transitionTest) must(err error) {
 	t.Helper()
 	if err != nil {
-		t.Fatalf("%v\n%s", err, t.story)
+		t.failure = err
+		t.Fatal(t.story)
+	}
+}
+
+// tellFailure gives the cause last, below the story and the labs' logs.
+func (t *transitionTest) tellFailure() {
+	if t.failure != nil {
+		t.Log(t.failure)
 	}
 }
 

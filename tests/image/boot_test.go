@@ -24,12 +24,20 @@ import (
 // peers has whom each app pings: web from a Linux network, sensor from an OVS one, and du from its VF.
 var peers = map[string]string{"web": "203.0.113.7", "sensor": "203.0.113.7", "du": "198.51.100.1"}
 
+// staysBehind is a pf_bb_config that goes to the background.
+const staysBehind = `#!/bin/sh
+sleep infinity >/dev/null 2>&1 &
+echo $! >/run/pf_bb_config.pid
+`
+
 func TestBootOnAReadOnlyRoot(t *testing.T) {
 	began := time.Now()
 	reached := func(what string) { t.Logf("%4.0f s: %s", time.Since(began).Seconds(), what) }
 	l, dir, root := newLab(t), t.TempDir(), installed(t, "system")
 	controller := provision(t, l, root)
 	run(t, "cp", inTree(t, "bin/upgrade/*_amd64.deb"), filepath.Join(root, "root/next.deb"))
+	run(t, "cp", inTree(t, "deploy/pf_bb_config"), filepath.Join(root, "root"))
+	check(t, os.WriteFile(filepath.Join(root, "usr/local/bin/pf_bb_config"), []byte(staysBehind), 0o755))
 	run(t, "env", "-C", inTree(t, "tests/image"), "./disk.sh", root, inTree(t, "bin/vm/kernel"), dir)
 	plugTap(t, l)
 	reached("the image is made")
@@ -51,6 +59,12 @@ func TestBootOnAReadOnlyRoot(t *testing.T) {
 	m.upgrade()
 	reached("upgraded")
 	m.finishPings()
+	// A unit with mounts of its own stands in for a container, whose cgroup is emptied at its end.
+	m.run(`printf "[Service]\nType=oneshot\nPrivateMounts=yes\nExecStart=/root/pf_bb_config\n" >/run/systemd/system/contained.service
+		systemctl daemon-reload
+		systemctl start contained.service`)
+	expect(t, m.run("cat /proc/$(cat /run/pf_bb_config.pid)/cgroup"), "init.scope$")
+	expect(t, m.run("holdfast status --json | grep '\"repairs\"' | sort -u | xargs"), "^repairs: 0$")
 
 	controller.Close()
 	m.cutPower()

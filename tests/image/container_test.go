@@ -94,6 +94,11 @@ func testContainer(t *testing.T, image, backend string) {
 	ping.CountFromNow()
 	boot := l.Dirs.Boot()
 
+	if backend == "ovs" {
+		// podman shares the host's processes only with a container that has cgroups, so the boot test has the rest.
+		expect(t, do("exec", "node", "sh", "-c", "! pf_bb_config"), "needs a container with --pid host")
+	}
+
 	do("rm", "--force", "node")
 	check(t, ping.Flowing(patient(t)))
 	start()

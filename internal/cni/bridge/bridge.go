@@ -124,7 +124,10 @@ func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*ty
 		return nil, err
 	}
 	if r.VF.PCI != "" {
-		if err := cmp.Or(s.unclaimed(r), s.yield(ctx, r)); err != nil {
+		if err = s.unclaimed(r); err == nil {
+			err = s.yield(ctx, r)
+		}
+		if err != nil {
 			return nil, errors.Join(err, s.drop(ctx, r))
 		}
 	}
@@ -168,7 +171,7 @@ func (m *Mode) attach(ctx context.Context, s *survey, undo *record, bridge bridg
 	if err != nil {
 		return nil, err
 	}
-	if !isVF && mac == derived {
+	if !isVF && mac == (config.MAC{}) {
 		derived = macFor(given.IPs)
 	}
 	inner := &kernel.Link{MAC: cmp.Or(mac, r.VF.OnPF)}

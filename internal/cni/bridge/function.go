@@ -112,7 +112,7 @@ func (s *survey) handOver(r record, mtu int) error {
 		return err
 	}
 	defer namespace.Close()
-	return onNode(func(conn *kernel.Conn) error {
+	return kernel.WithConn(func(conn *kernel.Conn) error {
 		if err := conn.SetLinkUp(r.Link, true, linkAttrs(config.MAC{}, mtu)...); err != nil || r.VF.Userspace {
 			return err
 		}
@@ -155,7 +155,7 @@ func (s *survey) releaseVF(r record) error {
 			return err
 		}
 	}
-	return onNode(func(conn *kernel.Conn) (err error) {
+	return kernel.WithConn(func(conn *kernel.Conn) (err error) {
 		link, err := s.awaitVF(conn, r)
 		if set, mac := s.onPF(r.VF.PCI); err == nil && mac == r.VF.Asked && mac != r.VF.OnPF {
 			err = set(r.VF.OnPF)

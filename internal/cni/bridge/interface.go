@@ -38,7 +38,7 @@ func addVeth(r record, mac config.MAC, mtu int) error {
 		return err
 	}
 	defer namespace.Close()
-	return onNode(func(conn *kernel.Conn) error {
+	return kernel.WithConn(func(conn *kernel.Conn) error {
 		inner := append(linkAttrs(mac, mtu), kernel.Text(unix.IFLA_IFNAME, r.Interface), kernel.Uint32(unix.IFLA_NET_NS_FD, int(namespace.Fd())))
 		err := conn.AddLink(r.Link, append(linkAttrs(config.MAC{}, mtu), kernel.Uint32(unix.IFLA_GROUP, kernel.ContainerGroup), kernel.VethAttr(inner...))...)
 		if err != nil {

@@ -21,8 +21,6 @@ const recordTopic pubsub.Topic[record] = container.BridgeRecords
 const (
 	owner      = "holdfast"
 	aliasStart = "holdfast container "
-	// storePatience is for other calls, each of which holds the store for one commit.
-	storePatience = 30 * time.Second
 )
 
 // record is all that it takes to undo an attachment. It is stored before any of that exists, and
@@ -82,20 +80,9 @@ func recordOfLink(l *kernel.Link) (r record, ok bool) {
 
 // edit holds the store for one commit.
 func edit(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, stored map[string]record) error) error {
-	ctx, cancel := context.WithTimeout(ctx, storePatience)
-	defer cancel()
-	p, err := pubsub.OpenPublisher(ctx, dirs.State(layout.CNI))
-	if err != nil {
-		return fmt.Errorf("cannot store the record: %w", err)
-	}
-	defer p.Close()
-	var b pubsub.Batch
-	stored, _ := recordTopic.Published(p)
-	if err := fill(&b, stored); err != nil {
-		return err
-	}
-	if err := p.Commit(&b); err != nil {
-		return fmt.Errorf("cannot store the record: %w", err)
-	}
-	return nil
+	editor := layout.Editor{Store: dirs.State(layout.CNI), Failure: "cannot store the record"}
+	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+		stored, _ := recordTopic.Published(p)
+		return fill(b, stored)
+	})
 }

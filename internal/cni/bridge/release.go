@@ -84,17 +84,8 @@ func (s *survey) detach(r record) error {
 	return deleteLink(r.Link)
 }
 
-func onNode(work func(*kernel.Conn) error) error {
-	conn, err := kernel.Dial()
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return work(conn)
-}
-
 func deleteLink(name string) error {
-	return onNode(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(name)) })
+	return kernel.WithConn(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(name)) })
 }
 
 func (s *survey) releasePort(ctx context.Context, r record) error {

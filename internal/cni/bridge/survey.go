@@ -45,16 +45,12 @@ type survey struct {
 }
 
 func (n *node) survey(ctx context.Context) (*survey, error) {
-	conn, err := kernel.Dial()
+	// A record is stored before what it describes, so it is read after that.
+	links, err := kernel.CurrentLinks()
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	// A record is stored before what it describes, so it is read after that.
-	s := &survey{node: n, known: map[string]record{}}
-	if s.links, err = conn.Links(); err != nil {
-		return nil, err
-	}
+	s := &survey{node: n, links: links, known: map[string]record{}}
 	for _, link := range s.links.ByName {
 		if r, marked := recordOfLink(link); marked && link.Group == kernel.ContainerGroup {
 			s.known[r.Nonce] = r

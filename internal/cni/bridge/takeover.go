@@ -163,7 +163,7 @@ func (s *survey) nameAgain(pci, name string) error {
 	if pci == "" || name == "" || len(s.matching(func(r record) bool { return r.VF.PCI == pci })) > 0 {
 		return nil
 	}
-	return onNode(func(conn *kernel.Conn) (err error) {
+	return kernel.WithConn(func(conn *kernel.Conn) (err error) {
 		if s.links, err = conn.Links(); err != nil {
 			return err
 		}

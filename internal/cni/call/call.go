@@ -168,16 +168,13 @@ func (c *Call) Begin() (o container.Origin, err error) {
 // Inside runs work in a namespace, with its links.
 func Inside(netns string, work func(*kernel.Conn, kernel.Links) error) error {
 	return kernel.InNamespace(netns, func() error {
-		conn, err := kernel.Dial()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		links, err := conn.Links()
-		if err != nil {
-			return err
-		}
-		return work(conn, links)
+		return kernel.WithConn(func(conn *kernel.Conn) error {
+			links, err := conn.Links()
+			if err != nil {
+				return err
+			}
+			return work(conn, links)
+		})
 	})
 }
 

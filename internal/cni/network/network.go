@@ -37,7 +37,7 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	}
 	request := container.Request{Origin: origin, Expires: layout.SinceBoot() + patience, Name: m.name(), Wanted: wanted}
 	var taken error
-	err = m.ask(ctx, func(b *pubsub.Batch, earlier map[string]container.Request) {
+	err = container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		if other := earlier[request.AppID()]; other.Outlives(m.Netns) {
 			taken = call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s in %s; a DEL comes first", m.ContainerID, m.IfName, other.Netns)
 		} else {
@@ -80,12 +80,6 @@ func (m Mode) result(a container.Answer) *types100.Result {
 		result.DNS.Search = []string{a.Domain}
 	}
 	return result
-}
-
-func (m Mode) ask(ctx context.Context, fill func(*pubsub.Batch, map[string]container.Request)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return container.Ask(ctx, m.Dirs, fill)
 }
 
 // Del stores the removal, and waits for it if zedrouter runs.
@@ -132,7 +126,7 @@ func (m Mode) GC(ctx context.Context) error {
 
 func (m Mode) remove(ctx context.Context, choose func(requests map[string]container.Request) []container.Key) error {
 	var removals []container.Request
-	err := m.ask(ctx, func(b *pubsub.Batch, earlier map[string]container.Request) {
+	err := container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		for _, key := range choose(earlier) {
 			origin := container.Origin{Key: key, Network: m.Name, Nonce: rand.Text(), Boot: m.Dirs.Boot()}
 			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: layout.SinceBoot() + patience})

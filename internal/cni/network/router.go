@@ -75,7 +75,7 @@ func (r *router) wait(ctx context.Context, done func() bool) error {
 		case time.Since(began) > patience || ctx.Err() != nil:
 			return fmt.Errorf("zedrouter has not finished within %v", patience)
 		}
-		time.Sleep(max(pollInterval, time.Since(began)/20))
+		time.Sleep(max(pollInterval, time.Since(began)/50))
 	}
 	return nil
 }

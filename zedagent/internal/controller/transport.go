@@ -22,6 +22,8 @@ const (
 	connectPatience = 5 * time.Second
 	// silencePatience ends a request that makes no progress, and wholePatience one that makes too little.
 	silencePatience, wholePatience = 15 * time.Second, 5 * time.Minute
+	// slowestUpload is in bytes a second. Nothing tells how far a request's body has come.
+	slowestUpload = 2000
 	// shunning is for how long a port that has failed is tried last.
 	shunning = time.Minute
 )
@@ -120,7 +122,7 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 	defer cancel()
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
-	watchdog := time.AfterFunc(silencePatience, func() { abandon(errSilence) })
+	watchdog := time.AfterFunc(silencePatience+time.Duration(len(body))*time.Second/slowestUpload, func() { abandon(errSilence) })
 	defer watchdog.Stop()
 	request, err := http.NewRequestWithContext(ctx, map[bool]string{true: http.MethodGet, false: http.MethodPost}[body == nil], t.server.String()+identity.APIPath+path, bytes.NewReader(body))
 	if err != nil {

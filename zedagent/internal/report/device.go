@@ -68,7 +68,7 @@ func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 	list := &eveapi.SystemAdapterInfo{Status: []*eveapi.DevicePortStatus{latest}}
 	probe := cmp.Or(b.Status.Probe, &status.Probe{State: status.ProbePassed})
 	onFallback := probe.State == status.ProbeFallback || probe.State == status.ProbeChecking
-	if i := slices.IndexFunc(b.Status.Pending, func(why string) bool { return strings.HasPrefix(why, layout.Nim+" refuses") }); i >= 0 {
+	if i := slices.IndexFunc(b.Status.Pending, func(why string) bool { return strings.HasPrefix(why, layout.Nim+" "+layout.RefusesPorts) }); i >= 0 {
 		latest.LastError, latest.LastFailed = valid(b.Status.Pending[i]), b.now
 	} else if probe.Stage != "" {
 		latest.LastError, latest.LastFailed = valid(fmt.Sprintf("it fails at %s: %s", probe.Stage, probe.Reason)), b.now
@@ -110,7 +110,7 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 	s := b.Status.Ports[i]
 	p.Ifname, p.MacAddr, p.Up, p.Mtu = valid(s.Interface), text(s.MAC), s.Carrier, uint32(s.MTU)
 	p.IPAddrs, p.DefaultRouters, p.Dns = texts(s.Addresses...), texts(s.Gateway, s.Gateway6), &eveapi.ZInfoDNS{DNSservers: texts(s.DNS...)}
-	if !strings.HasPrefix(s.Reason, "the ports run on generation") {
+	if !strings.HasPrefix(s.Reason, layout.PortsRunOn) {
 		p.Err = b.trouble(s.Condition)
 	}
 	if len(s.NTP) > 0 {

@@ -47,22 +47,22 @@ type Upstream struct {
 // Watcher learns addresses, which are good for at least ttl.
 type Watcher func(addresses []netip.Addr, ttl time.Duration) error
 
-// Server serves one network.
-type Server struct {
+// handler serves one network.
+type handler struct {
 	zone       func() *Zone
 	forwarding chan struct{}
 }
 
 // Serve answers on both sockets, from the zone of the moment, until they are closed.
 func Serve(packets net.PacketConn, streams net.Listener, zone func() *Zone) {
-	s := &Server{zone: zone, forwarding: make(chan struct{}, maxForwarding)}
+	s := &handler{zone: zone, forwarding: make(chan struct{}, maxForwarding)}
 	for _, server := range []*dns.Server{{PacketConn: packets, Handler: s, UDPSize: udpSize}, {Listener: streams, Handler: s}} {
 		go func() { _ = server.ActivateAndServe() }()
 	}
 }
 
 // ServeDNS implements [dns.Handler].
-func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
+func (s *handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	zone, network := s.zone(), w.LocalAddr().Network()
 	if zone == nil || len(query.Question) != 1 {
 		return

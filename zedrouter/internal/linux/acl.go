@@ -2,12 +2,11 @@ package linux
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
@@ -38,15 +37,10 @@ func neighbourSet(bridge string, v *version) nft.Set {
 }
 
 func hostSet(bridge, domain string, v *version) nft.Set {
-	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, hashOf(domain), v.suffix), nft.NoValues, v.Source)
+	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, layout.Hash(domain), v.suffix), nft.NoValues, v.Source)
 }
 
 // hashOf stands for users' text in the kernel's names.
-func hashOf(text string) uint64 {
-	sum := sha256.Sum256([]byte(text))
-	return binary.BigEndian.Uint64(sum[:])
-}
-
 // watchedDomains lists the domains that the rules on a network name.
 func watchedDomains(n *site.Network) (domains []string) {
 	for _, member := range n.Members {
@@ -61,7 +55,7 @@ func watchedDomains(n *site.Network) (domains []string) {
 }
 
 // aclRules match on the connection, not the packet, so that any of its packets can be judged.
-func aclRules(i *site.Interface, at setting, direction config.Direction) []nft.Rule {
+func aclRules(i *site.Interface, at surroundings, direction config.Direction) []nft.Rule {
 	// Where apps are known by their links no connection is stamped, and the mark has another use.
 	provisional := nft.SetMark(provisionalMark)
 	if at.byLink {

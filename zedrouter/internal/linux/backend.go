@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -36,11 +37,16 @@ type Backend struct {
 	servers    *serverDriver
 	settings   *kernel.SettingDriver
 	kinds      kinds
+	closers    []func()
 
 	// intended is the last intent, with all that it was made from.
 	intended     *builder
 	failedChains []string
 	learntAt     uint32
+
+	wake func()
+	// busy is true during a pass, and while its operations run on. noticed is true after an event that no observation has followed.
+	busy, noticed atomic.Bool
 }
 
 type kinds struct {
@@ -57,6 +63,7 @@ type kinds struct {
 	settings    *reconcile.Kind[kernel.Setting]
 	servers     *reconcile.Kind[server]
 	connections *reconcile.Kind[translations]
+	tenancies   *reconcile.Kind[tenancy]
 }
 
 // Options say where the back end finds its node.
@@ -68,19 +75,11 @@ type Options struct {
 }
 
 // Open connects to the kernel, and calls wake when another pass is due.
-func Open(options Options, ledger *kernel.Ledger, wake func()) (b *Backend, err error) {
-	b = &Backend{ledger: ledger, intended: &builder{}, reconciler: reconcile.New(reconcile.Options{Wake: wake})}
-	if b.host, err = kernel.OpenHost(wake); err != nil {
-		return nil, err
-	}
-	if b.firewall, err = nft.NewDriver(wake); err != nil {
-		b.host.Close()
-		return nil, err
-	}
-	b.namespaces = &namespaceDriver{host: b.host, dir: options.NamespaceDir, ledger: ledger}
-	if b.guests, err = newGuestDriver(b.host, b.namespaces, wake); err != nil {
-		b.firewall.Close()
-		b.host.Close()
+func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error) {
+	b := &Backend{ledger: ledger, intended: &builder{}, wake: wake}
+	b.reconciler = reconcile.New(reconcile.Options{Wake: wake, Observing: b.beginRound})
+	if err := b.connect(options.NamespaceDir, b.notice); err != nil {
+		b.disconnect()
 		return nil, err
 	}
 	b.announcer, b.servers = newAnnouncer(), newServerDriver(b.host)
@@ -101,9 +100,58 @@ func Open(options Options, ledger *kernel.Ledger, wake func()) (b *Backend, err 
 		settings:    reconcile.Register[kernel.Setting](r, kernel.SettingKind, b.settings),
 		servers:     reconcile.Register[server](r, serverKind, b.servers),
 		connections: reconcile.Register[translations](r, connectionsKind, &connectionDriver{host: b.host, firewall: b.firewall}),
+		tenancies:   reconcile.Register[tenancy](r, tenancyKind, &tenancyDriver{}).InBackground(),
 	}
 	b.ovs = ovs.Open(r, b.host, options.OVSDir, options.DropFlows, wake)
 	return b, nil
+}
+
+// notice is for events, of which running operations make a stream. Their end brings a pass, and so does the next sweep.
+func (b *Backend) notice() {
+	if b.noticed.Store(true); !b.busy.Load() {
+		b.wake()
+	}
+}
+
+func (b *Backend) beginRound() {
+	b.host.CatchUp()
+	b.guests.events.CatchUp()
+	b.firewall.CatchUp()
+	b.noticed.Store(false)
+	b.host.Pin()
+}
+
+// links returns the present ones.
+func (b *Backend) links() (kernel.Links, error) {
+	b.host.Pin()
+	return b.host.Links()
+}
+
+func (b *Backend) connect(namespaceDir string, wake func()) (err error) {
+	if b.host, err = kernel.OpenHost(wake, kernel.Everything); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.host.Close)
+	if b.firewall, err = nft.NewDriver(wake); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.firewall.Close)
+	b.namespaces = &namespaceDriver{host: b.host, dir: namespaceDir, ledger: b.ledger}
+	if b.namespaces.mounts, err = kernel.OpenMounts(); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.namespaces.mounts.Close)
+	if b.guests, err = newGuestDriver(b.host, b.namespaces, wake); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.guests.events.Close)
+	return nil
+}
+
+func (b *Backend) disconnect() {
+	for _, closer := range slices.Backward(b.closers) {
+		closer()
+	}
 }
 
 // Close stops DHCP and DNS. Everything in the kernel stays.
@@ -112,9 +160,7 @@ func (b *Backend) Close() {
 	b.ovs.Close()
 	b.servers.close()
 	b.announcer.Close()
-	b.guests.events.Close()
-	b.firewall.Close()
-	b.host.Close()
+	b.disconnect()
 }
 
 // Result is the outcome of a pass.
@@ -139,7 +185,8 @@ func (b *Backend) Teardown(ctx context.Context) Result {
 }
 
 func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Context, *reconcile.Intent) *reconcile.Report) Result {
-	if links, err := b.host.Links(); err == nil {
+	b.busy.Store(true)
+	if links, err := b.links(); err == nil {
 		b.ledger.Follow(links)
 	}
 	outside := b.circumstances(s)
@@ -151,6 +198,9 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 	_ = b.ledger.Store() // Tried again, and reported, below.
 
 	result := Result{Report: pass(ctx, b.intended.intent), Absent: outside.absent}
+	if b.busy.Store(result.Running > 0); result.Running == 0 && b.noticed.Load() {
+		b.wake()
+	}
 	result.OVSDown = b.ovs.Down()
 	b.failedChains = nil
 	for _, failed := range result.Failed() {

@@ -23,7 +23,7 @@ const connectionsKind = "connections"
 type translations struct {
 	kernel.Ties
 	// published has, for each of the node's addresses, what is published on it.
-	published map[netip.Addr]map[service][]forward
+	published map[netip.Addr]map[protocolPort][]forward
 	// holders has the link of each app address.
 	holders map[netip.Addr]string
 	subnets []netip.Prefix
@@ -35,7 +35,7 @@ type translations struct {
 
 func newTranslations() translations {
 	const why = "a connection that is ended must find the new rules"
-	t := translations{published: map[netip.Addr]map[service][]forward{}, holders: map[netip.Addr]string{}, zones: map[uint16]string{}}
+	t := translations{published: map[netip.Addr]map[protocolPort][]forward{}, holders: map[netip.Addr]string{}, zones: map[uint16]string{}}
 	t.Requires = []reconcile.Need{nft.Inet.ChainNeed("publish", why), nft.Inet.ChainNeed("source_nat", why)}
 	return t
 }
@@ -64,8 +64,8 @@ func (d *connectionDriver) Observe() (map[string]translations, error) {
 }
 
 func (*connectionDriver) Compare(have, want translations) reconcile.Difference {
-	sameForwards := func(a, b map[service][]forward) bool { return maps.EqualFunc(a, b, slices.Equal) }
-	return kernel.UpdateUnless(!have.doubtful && maps.Equal(have.holders, want.holders) && maps.Equal(have.zones, want.zones) &&
+	sameForwards := func(a, b map[protocolPort][]forward) bool { return maps.EqualFunc(a, b, slices.Equal) }
+	return kernel.UpdateUnless(!have.doubtful && maps.Equal(have.zones, want.zones) &&
 		maps.EqualFunc(have.published, want.published, sameForwards))
 }
 
@@ -82,17 +82,28 @@ func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[tran
 	if change.Want != nil {
 		check.translations = *change.Want
 	}
-	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+	if err := forgetConnections(check, netip.IPv4Unspecified(), netip.IPv6Unspecified()); err != nil {
+		return err
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.checked, d.tampered = change.Want, tampered
+	return nil
+}
+
+// forgetConnections looks among those of these addresses' IP versions.
+func forgetConnections(filter netlink.CustomConntrackFilter, versions ...netip.Addr) error {
+	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
+		if !slices.ContainsFunc(versions, func(a netip.Addr) bool { return kernel.FamilyOf(a) == family }) {
+			continue
+		}
 		if _, err := kernel.Dump(func() ([]uint, error) {
-			count, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, check)
+			count, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, netlink.InetFamily(family), filter)
 			return []uint{count}, err
 		}); err != nil {
 			return err
 		}
 	}
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	d.checked, d.tampered = change.Want, tampered
 	return nil
 }
 
@@ -112,11 +123,8 @@ func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	client := kernel.AddrOf(flow.Forward.SrcIP)
 	dialled := netip.AddrPortFrom(kernel.AddrOf(flow.Forward.DstIP), flow.Forward.DstPort)
 	server := netip.AddrPortFrom(kernel.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
-	if c.changedHands(client) || c.changedHands(server.Addr()) {
-		return true
-	}
 	if forwards, isNode := c.published[dialled.Addr()]; isNode {
-		for _, f := range forwards[service{config.Protocol(flow.Forward.Protocol), dialled.Port()}] {
+		for _, f := range forwards[protocolPort{config.Protocol(flow.Forward.Protocol), dialled.Port()}] {
 			if f.to.Addr().Is4() == client.Is4() && (!f.remote.IsValid() || f.remote.Contains(client)) {
 				return server != f.to
 			}
@@ -125,11 +133,6 @@ func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	}
 	// What left while the firewall was gone was not masqueraded.
 	return c.holders[client] != "" && kernel.AddrOf(flow.Reverse.DstIP) == client && c.isOutside(server.Addr())
-}
-
-func (c connectionCheck) changedHands(address netip.Addr) bool {
-	before := c.before.holders[address]
-	return before != "" && before != c.holders[address]
 }
 
 func (c connectionCheck) isOutside(address netip.Addr) bool {

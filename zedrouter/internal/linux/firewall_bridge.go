@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 var (
@@ -39,7 +40,7 @@ func (f features) senderRules() []nft.Rule {
 		rules(nft.NewRule("not an app", notFromApps, nft.Accept)),
 		when(f.switches, nft.NewRule("on a switch network", switchLinks.Has(nft.InLink), nft.Goto("switch_in"))),
 		when(f.routers, nft.NewRule("known by its link", senderMarks.MarkBy(nft.InLink))),
-		when(f.ipv6, nft.NewRule("only the node advertises", ipv6.frame, icmp6Types(routerAdvertisement, routerAdvertisement), nft.Drop)),
+		when(f.ipv6, nft.NewRule("only the node advertises", ipv6.frame, icmp6Types(site.RouterAdvertisement, site.RouterAdvertisement), nft.Drop)),
 		when(f.routers, nft.NewRule("a router", routers.Has(nft.InLink, nft.EtherType), nft.Accept)),
 		rules(nft.NewRule("own address", ipv4.frame, ipv4.senders.Has(nft.InLink, nft.SourceMAC, ipv4.Source), nft.Accept)),
 		when(f.ipv6, nft.NewRule("IPv6", ipv6.frame, ownMAC, nft.Goto("sender6"))),
@@ -57,8 +58,8 @@ func discoveryChains() []*nft.Object {
 	router := advertise.Router.AsSlice()
 	return []*nft.Object{
 		nft.Bridge.Chain("sender6", nil,
-			nft.NewRule("a redirection", ipv6.frame, icmp6Types(redirect, redirect), nft.Drop),
-			nft.NewRule("a claim to an address", ipv6.frame, icmp6Types(neighbourAdvertisement, neighbourAdvertisement), nft.Jump("claim6")),
+			nft.NewRule("a redirection", ipv6.frame, icmp6Types(site.Redirect, site.Redirect), nft.Drop),
+			nft.NewRule("a claim to an address", ipv6.frame, icmp6Types(site.NeighbourAdvertisement, site.NeighbourAdvertisement), nft.Jump("claim6")),
 			nft.NewRule("own address", ipv6.frame, ipv6.senders.Has(nft.InLink, nft.SourceMAC, ipv6.Source), nft.Accept),
 			nft.NewRule("the node's address", ipv6.frame, ipv6.Source.Is(router...), nft.Drop),
 			nft.NewRule("link-local", ipv6.frame, ipv6.Source.Within(linkLocal), nft.Goto("discovery6")),
@@ -69,7 +70,7 @@ func discoveryChains() []*nft.Object {
 			nft.NewRule("link-local", nft.Target.Within(linkLocal), nft.Target.IsNot(router...), nft.Return),
 			nft.NewRule("forged", nft.Drop)),
 		nft.Bridge.Chain("discovery6", nil,
-			nft.NewRule("neighbour discovery", icmp6Types(listenerReport, neighbourAdvertisement), nft.Accept),
+			nft.NewRule("neighbour discovery", icmp6Types(site.ListenerReport, site.NeighbourAdvertisement), nft.Accept),
 			nft.NewRule("DHCP", toPort(547), nft.Accept),
 			nft.NewRule("not from the app's address", nft.Drop)),
 	}

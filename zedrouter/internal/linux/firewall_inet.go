@@ -117,9 +117,13 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 			when(f.overlays, tunnelForwardRules()...),
 			rules(nft.NewRule("flooded", nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Goto("judge_flooded")), allowed),
 			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),
-			rules(nft.NewRule("from an app", fromApps, nft.Goto("outbound")),
-				nft.NewRule("to an app", toApps, nft.Goto("inbound")),
-				nft.NewRule("within a port that is a bridge", onPath, nft.Accept),
+			// One way alone leads to the ACLs, as at each change the kernel checks all of them once for each way.
+			rules(nft.NewRule("of no app", notFromApps, notToApps, nft.Goto("passing")),
+				nft.NewRule("from an app", fromApps, nft.Jump("outbound")),
+				nft.NewRule("to an app", notFromApps, nft.Jump("inbound")),
+				nft.NewRule("on its way", judge)))...),
+		nft.Inet.Chain("passing", nil, slices.Concat(
+			rules(nft.NewRule("within a port that is a bridge", onPath, nft.Accept),
 				nft.NewRule("between ports", fromPort, toPort, nft.Drop)),
 			when(!routing.ipv4, nft.NewRule("ports forward only for apps", ipv4.is, fromPort, unasked)),
 			// IPv6 is forwarded on all links or on none.
@@ -127,13 +131,13 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 				nft.NewRule("ports forward only for apps", ipv6.is, toPort, unasked)))...),
 		nft.Inet.Chain("outbound", nil, slices.Concat(
 			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
-			rules(nft.NewRule("within the network or to its port", onPath, judge),
-				nft.NewRule("hairpin", toApps, published, judge),
+			rules(nft.NewRule("within the network or to its port", onPath, nft.Return),
+				nft.NewRule("hairpin", toApps, published, nft.Return),
 				nft.NewRule("networks are isolated", nft.Drop)))...),
 		nft.Inet.Chain("inbound", nil,
 			nft.NewRule("not from the network's port", paths.Lacks(nft.OutLink, nft.InLink), nft.Drop),
-			nft.NewRule("reply", isReply, judge),
-			nft.NewRule("published port", published, judge),
+			nft.NewRule("reply", isReply, nft.Return),
+			nft.NewRule("published port", published, nft.Return),
 			nft.NewRule("apps are behind NAT", nft.Drop)),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 func linkSet(name string) nft.Set { return newSet(nft.Bridge, name, nft.NoValues, nft.InLink) }
@@ -47,8 +48,8 @@ func switchChains() []*nft.Object {
 			nft.NewRule("tagged, and not for a trunk", isTagged, trunks.Lacks(nft.OutLink), nft.Drop),
 			nft.NewRule("ARP", inner(arpType), unmark, nft.Accept),
 			nft.NewRule("from an app", hasSender, nft.Jump("switch_sender")),
-			nft.NewRule("neighbour discovery", types(listenerQuery, redirect), nft.Accept),
-			nft.NewRule("neighbour discovery", types(listenerReport2, listenerReport2), nft.Accept),
+			nft.NewRule("neighbour discovery", types(site.ListenerQuery, site.Redirect), nft.Accept),
+			nft.NewRule("neighbour discovery", types(site.ListenerReport2, site.ListenerReport2), nft.Accept),
 			nft.NewRule("learn a leased address", dhcpBetween(ipv4, 67, 68), stations.Has(nft.OutLink, nft.Lessee),
 				nft.Leased.IsNot(0, 0, 0, 0), ipv4.seen.Remember(nft.OutLink, nft.Lessee, nft.Leased)),
 			nft.NewRule("DHCP", dhcpBetween(ipv4, 67, 68), nft.Accept),
@@ -59,11 +60,11 @@ func switchChains() []*nft.Object {
 			nft.NewRule("no rule allows it", nft.Drop)),
 		nft.Bridge.Chain("switch_receiver", nil, nft.NewRule("known by its link", receiverMarks.Dispatch(nft.OutLink))),
 		nft.Bridge.Chain("switch_sender", nil,
-			nft.NewRule("speaks as a router", types(listenerQuery, listenerQuery), nft.Goto("switch_plain")),
-			nft.NewRule("speaks as a router", types(routerAdvertisement, routerAdvertisement), nft.Goto("switch_plain")),
-			nft.NewRule("speaks as a router", types(redirect, redirect), nft.Goto("switch_plain")),
-			nft.NewRule("neighbour discovery", types(listenerReport, neighbourAdvertisement), always),
-			nft.NewRule("neighbour discovery", types(listenerReport2, listenerReport2), always),
+			nft.NewRule("speaks as a router", types(site.ListenerQuery, site.ListenerQuery), nft.Goto("switch_plain")),
+			nft.NewRule("speaks as a router", types(site.RouterAdvertisement, site.RouterAdvertisement), nft.Goto("switch_plain")),
+			nft.NewRule("speaks as a router", types(site.Redirect, site.Redirect), nft.Goto("switch_plain")),
+			nft.NewRule("neighbour discovery", types(site.ListenerReport, site.NeighbourAdvertisement), always),
+			nft.NewRule("neighbour discovery", types(site.ListenerReport2, site.ListenerReport2), always),
 			nft.NewRule("DHCP", dhcpBetween(ipv4, 68, 67), always),
 			nft.NewRule("DHCP", dhcpBetween(ipv6, 546, 547), always),
 			nft.NewRule("IP", inner(ipv4.etherType), nft.Return),

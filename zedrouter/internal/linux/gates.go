@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
@@ -33,7 +34,7 @@ func (w *builder) localFirewall(n *site.Network) {
 		w.wantNeighbours(n, v)
 	}
 	for _, port := range n.Ports {
-		w.verdicts += hashOf(n.Bridge + " " + port.Selector())
+		w.verdicts += layout.Hash(n.Bridge + " " + port.Selector())
 	}
 	if hasRouter(n) {
 		w.features.routers = true
@@ -84,8 +85,8 @@ func routerZoneRules(n *site.Network) []nft.Rule {
 	return list
 }
 
-// setting is all that an interface's part of the firewall depends on, beside the interface itself.
-type setting struct {
+// surroundings is all that an interface's part of the firewall depends on, beside the interface itself.
+type surroundings struct {
 	bridge                   string
 	switched, byLink, router bool
 	// tagless is true on a switch network that is one VLAN.
@@ -95,7 +96,7 @@ type setting struct {
 // compiledACL is an interface's part of the firewall, with all that it was made from.
 type compiledACL struct {
 	from    site.Interface
-	at      setting
+	at      surroundings
 	objects []*nft.Object
 	digest  uint64
 	// guard is an object without which the interface can send nothing.
@@ -103,7 +104,7 @@ type compiledACL struct {
 }
 
 // memberFirewall adds an interface's rules, and returns what its link must wait for.
-func (w *builder) memberFirewall(i *site.Interface, at setting) reconcile.Need {
+func (w *builder) memberFirewall(i *site.Interface, at surroundings) reconcile.Need {
 	link := i.Given.Link()
 	at.router = i.App.Router && !at.switched
 	acl := w.compiled[link]
@@ -116,7 +117,7 @@ func (w *builder) memberFirewall(i *site.Interface, at setting) reconcile.Need {
 	return acl.guard.Need("no link forwards before its ACL exists")
 }
 
-func compileACL(i *site.Interface, at setting) *compiledACL {
+func compileACL(i *site.Interface, at surroundings) *compiledACL {
 	link, number := i.Given.Link(), uint32(i.Given.Number)
 	name, mac, out, in := nft.Name(link), i.Given.MAC[:], link+"_out", link+"_in"
 	// No gate opens before all guards stand. The others open nothing by themselves.
@@ -165,7 +166,7 @@ func compileACL(i *site.Interface, at setting) *compiledACL {
 	return acl
 }
 
-func switchMemberships(i *site.Interface, at setting) (elements []*nft.Object) {
+func switchMemberships(i *site.Interface, at surroundings) (elements []*nft.Object) {
 	name := nft.Name(i.Given.Link())
 	if i.VLAN == 0 && !at.tagless {
 		elements = append(elements, trunks.Element(name))

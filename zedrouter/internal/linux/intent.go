@@ -117,7 +117,7 @@ func (w *builder) network(n *site.Network) {
 	if n.HasBridge() {
 		w.links.Want(w.intent, bridgeLink(n))
 	}
-	at := setting{bridge: n.Bridge, switched: n.Type != config.Local, byLink: n.Type != config.Local || hasRouter(n), tagless: n.Tagless()}
+	at := surroundings{bridge: n.Bridge, switched: n.Type != config.Local, byLink: n.Type != config.Local || hasRouter(n), tagless: n.Tagless()}
 	var company []holding
 	switch {
 	case n.Type == config.Local:
@@ -160,7 +160,7 @@ func (w *builder) localNetwork(n *site.Network) (company []holding) {
 	return company
 }
 
-func (w *builder) member(i *site.Interface, at setting, company []holding) {
+func (w *builder) member(i *site.Interface, at surroundings, company []holding) {
 	name := i.Given.Link()
 	var guards []reconcile.Need
 	if i.On.HasBridge() {
@@ -173,6 +173,7 @@ func (w *builder) member(i *site.Interface, at setting, company []holding) {
 	for _, address := range i.Given.Addresses() {
 		if !at.switched {
 			known, w.nat.holders[address] = append(known, neighbourOf(i, address, guards[0])), name
+			w.tenancies.Want(w.intent, tenancy{kernel.Ties{For: name, Requires: guards[:1]}, address, name})
 		}
 	}
 	w.neighbours.Want(w.intent, known...)

@@ -50,7 +50,7 @@ func (d *linkDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[
 			continue
 		}
 		if !deleted {
-			groupErr, deleted = d.host.DeleteLinkGroup(kernel.LeavingLinkGroup), true
+			groupErr, deleted = d.host.DropLinkGroup(kernel.LeavingLinkGroup, change.Have.name), true
 		}
 		errs[i] = groupErr
 	}

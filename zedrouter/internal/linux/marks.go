@@ -51,7 +51,7 @@ func aliasOf(i *site.Interface) string {
 	if c := i.App.Container; c != nil {
 		position += fmt.Sprintf(",%.40s,%.8s", c.Network, c.Namespace.Boot)
 	}
-	return fmt.Sprintf("%seth%s %s %s %s", appAlias, position, i.Given.MAC, address, i.App.ID)
+	return appAlias + "eth" + position + " " + i.Given.MAC.String() + " " + string(address) + " " + i.App.ID
 }
 
 func parseAppAlias(alias string) (mark appMark, ok bool) {
@@ -73,7 +73,7 @@ func parseAppAlias(alias string) (mark appMark, ok bool) {
 
 // LinkedApps returns the IDs of the apps that have a link.
 func (b *Backend) LinkedApps() (map[string]bool, error) {
-	links, err := b.host.Links()
+	links, err := b.links()
 	apps := map[string]bool{}
 	for _, link := range links.ByName {
 		if mark, isApp := parseAppAlias(link.Alias); isApp && link.Own() {
@@ -85,7 +85,7 @@ func (b *Backend) LinkedApps() (map[string]bool, error) {
 
 // Sources returns what the kernel's links have to say about an allocation.
 func (b *Backend) Sources() (ipam.Sources, error) {
-	links, err := b.host.Links()
+	links, err := b.links()
 	from := ipam.Sources{Marked: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
 	for entry := range b.ledger.Entries() {
 		if name, reserved := strings.CutPrefix(entry, reservedEntry); reserved {

@@ -41,25 +41,40 @@ func (namespace) Needs() []reconcile.Need { return nil }
 
 // namespaceDriver also tells the other drivers which namespace a veth leads to.
 type namespaceDriver struct {
-	host   *kernel.Host
-	dir    string
-	ledger *kernel.Ledger
+	host     *kernel.Host
+	dir      string
+	ledger   *kernel.Ledger
+	mounts   *kernel.Mounts
+	observed kernel.Cache[map[string]namespace]
+	// batches counts our own changes, which may come within one tick of the directory's time.
+	batches uint64
 
 	mutex sync.Mutex
 	// pinned and borrowed have the inode of each namespace, ours and other programs'.
-	pinned, borrowed map[string]uint64
+	pinned, borrowed map[string]inode
 	changes          uint64
 	paths            kernel.Cache[map[int]string]
+	// ids has those of pinned namespaces, which keep theirs for life.
+	ids map[inode]int
 }
 
-// inodeOf identifies the namespace at a path, and is zero for anything else.
-func inodeOf(path string) uint64 {
+// inode identifies a namespace. The time sets a pinned one apart from an earlier one with its number.
+type inode struct {
+	number uint64
+	since  unix.Timespec
+}
+
+// inodeOf is zero for anything but a namespace.
+func inodeOf(path string) inode {
 	var stat unix.Stat_t
 	if unix.Stat(path, &stat) != nil || stat.Dev != namespaceDevice() {
-		return 0
+		return inode{}
 	}
-	return stat.Ino
+	return inode{stat.Ino, stat.Ctim}
 }
+
+// numberOf is for other programs' namespaces, whose time changes at each look unless they are pinned.
+func numberOf(path string) inode { return inode{number: inodeOf(path).number} }
 
 var namespaceDevice = sync.OnceValue(func() uint64 {
 	var stat unix.Stat_t
@@ -68,21 +83,27 @@ var namespaceDevice = sync.OnceValue(func() uint64 {
 })
 
 func (d *namespaceDriver) Observe() (map[string]namespace, error) {
+	var dir unix.Stat_t
+	_ = unix.Stat(d.dir, &dir)
+	return d.observed.Get(d.mounts.Version()+d.batches+uint64(dir.Ctim.Nano()), d.read)
+}
+
+func (d *namespaceDriver) read() (map[string]namespace, error) {
 	entries, err := os.ReadDir(d.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	observed, pinned := make(map[string]namespace, len(entries)), make(map[string]uint64, len(entries))
+	observed, pinned := make(map[string]namespace, len(entries)), make(map[string]inode, len(entries))
 	for _, entry := range entries {
-		path := filepath.Join(d.dir, entry.Name())
+		path := d.dir + "/" + entry.Name()
 		pinned[path] = inodeOf(path)
-		observed[path] = namespace{Path: path, Mounted: pinned[path] != 0}
+		observed[path] = namespace{Path: path, Mounted: pinned[path] != inode{}}
 	}
 	d.note(&d.pinned, pinned)
 	return observed, nil
 }
 
-func (d *namespaceDriver) note(known *map[string]uint64, now map[string]uint64) {
+func (d *namespaceDriver) note(known *map[string]inode, now map[string]inode) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	if !maps.Equal(*known, now) {
@@ -93,7 +114,7 @@ func (d *namespaceDriver) note(known *map[string]uint64, now map[string]uint64) 
 
 // borrow looks for the namespaces of other programs, and says by app ID why one cannot be used.
 func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
-	absent, borrowed, users := map[string]string{}, map[string]uint64{}, map[uint64]*site.App{}
+	absent, borrowed, users := map[string]string{}, map[string]inode{}, map[inode]*site.App{}
 	for _, app := range apps {
 		if app.Netns == "" || app.Inactive {
 			continue
@@ -102,14 +123,14 @@ func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
 		if err == nil {
 			_ = file.Close()
 		}
-		switch inode := inodeOf(app.Netns); {
+		switch inode := numberOf(app.Netns); {
 		case err != nil:
 			absent[app.ID] = err.Error()
 		case kernel.IsOwnNamespace(app.Netns):
 			absent[app.ID] = app.Netns + " is the node's own namespace"
 		case filepath.Dir(filepath.Clean(app.Netns)) == d.dir:
 			absent[app.ID] = app.Netns + " is among the namespaces that holdfast makes"
-		case app.Container != nil && inode != app.Container.Namespace.Inode:
+		case app.Container != nil && inode.number != app.Container.Namespace.Inode:
 			absent[app.ID] = app.Netns + notTheContainers
 		case users[inode] != nil && (app.Container == nil || users[inode].Container == nil):
 			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode].Name)
@@ -122,7 +143,7 @@ func (d *namespaceDriver) borrow(apps []*site.App) (absent map[string]string) {
 	}
 	for name := range d.ledger.Entries() {
 		if path, isNamespace := strings.CutPrefix(name, borrowedEntry); isNamespace {
-			if inode := inodeOf(path); users[inode] == nil {
+			if inode := numberOf(path); users[inode] == nil {
 				borrowed[path] = inode
 			}
 		}
@@ -151,29 +172,40 @@ func (d *namespaceDriver) linksAndPaths() (kernel.Links, map[int]string, error) 
 
 func (d *namespaceDriver) readPaths() (map[int]string, error) {
 	d.mutex.Lock()
-	known := []map[string]uint64{d.borrowed, d.pinned}
+	all := []map[string]inode{d.borrowed, d.pinned}
 	d.mutex.Unlock()
-	paths := map[int]string{}
-	for _, inodes := range known {
+	paths, ids := make(map[int]string, len(d.ids)), make(map[inode]int, len(d.ids))
+	for _, inodes := range all {
 		for path, inode := range inodes {
-			if inode == 0 {
-				continue
-			}
-			fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-			if err == nil {
-				var id int
-				if id, err = d.host.GetNetNsIdByFd(fd); err == nil && id >= 0 {
-					paths[id] = path
+			id, known := d.ids[inode]
+			if !known && inode.number != 0 {
+				var err error
+				// Not knowing must not pass for a veth that leads nowhere, which would be replaced.
+				if id, err = d.readID(path); err != nil && inodeOf(path).number != 0 {
+					return nil, fmt.Errorf("identify namespace %s: %w", path, err)
 				}
-				_ = unix.Close(fd)
+				known = err == nil && id >= 0
 			}
-			// Not knowing must not pass for a veth that leads nowhere, which would be replaced.
-			if err != nil && inodeOf(path) != 0 {
-				return nil, fmt.Errorf("identify namespace %s: %w", path, err)
+			if known {
+				paths[id] = path
+			}
+			if known && inode.since != (unix.Timespec{}) {
+				ids[inode] = id
 			}
 		}
 	}
+	d.ids = ids
 	return paths, nil
+}
+
+// readID is negative for a namespace that has none yet.
+func (d *namespaceDriver) readID(path string) (int, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd)
+	return d.host.GetNetNsIdByFd(fd)
 }
 
 func (*namespaceDriver) Compare(have, want namespace) reconcile.Difference {
@@ -183,6 +215,7 @@ func (*namespaceDriver) Compare(have, want namespace) reconcile.Difference {
 func (*namespaceDriver) Atomic() bool { return false }
 
 func (d *namespaceDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[namespace]) []error {
+	d.batches++
 	return inParallel(ctx, changes, d.Apply)
 }
 

@@ -6,14 +6,15 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-// service is a TCP or UDP port number.
-type service struct {
+// protocolPort is a TCP or UDP port number.
+type protocolPort struct {
 	protocol config.Protocol
 	port     uint16
 }
@@ -87,13 +88,13 @@ func (w *builder) setOnPort(port *site.Port, key string) {
 	w.set(kernel.Setting{Ties: kernel.Ties{For: link, Requires: needs}, Link: link, Key: key, Value: "1"})
 }
 
-func forwardsOn(port *site.Port, users []*site.Network) map[service][]forward {
-	forwards := map[service][]forward{}
+func forwardsOn(port *site.Port, users []*site.Network) map[protocolPort][]forward {
+	forwards := map[protocolPort][]forward{}
 	for _, n := range users {
 		for _, member := range n.Members {
 			for _, p := range member.Publish {
 				for _, address := range member.Given.Addresses() {
-					if key := (service{p.Protocol, p.Port}); (p.Via == "" || port.Matches(p.Via)) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
+					if key := (protocolPort{p.Protocol, p.Port}); (p.Via == "" || port.Matches(p.Via)) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
 						forwards[key] = append(forwards[key], forward{p.Remote, netip.AddrPortFrom(address, p.To), member.Given.Link()})
 					}
 				}
@@ -124,7 +125,7 @@ func (w *builder) publish(port *site.Port, users []*site.Network) {
 	if len(forwards) == 0 {
 		return
 	}
-	name := fmt.Sprintf("published_%08x", hashOf(port.Selector())>>32)
+	name := fmt.Sprintf("published_%08x", layout.Hash(port.Selector())>>32)
 	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
 	w.translate("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
 	for s, targets := range forwards {

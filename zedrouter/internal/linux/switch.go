@@ -1,15 +1,12 @@
 package linux
 
 import (
-	"cmp"
 	"fmt"
 	"math"
-	"net/netip"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
@@ -19,11 +16,7 @@ import (
 // A switch network is a bridge of ours for its apps, and a veth pair to nim's bridge of its ports.
 // So apps come and go without a word in spanning tree, and the node meets them as any host does.
 
-const (
-	// maxLearnt bounds the addresses of each IP version that are shown for one interface.
-	maxLearnt     = 8
-	claimedPrefix = "claimed_"
-)
+const claimedPrefix = "claimed_"
 
 func (w *builder) switchNetwork(n *site.Network) {
 	w.features.switches = true
@@ -124,43 +117,6 @@ func (w *builder) seat(n *site.Network, seat site.Seat) {
 	for _, tag := range seat.Port.Tags {
 		drops = append(drops, nft.NewRule(fmt.Sprint("VLAN ", tag), isTagged, nft.Tag.Masked(0x0f, 0xff).Is(nft.Short(tag)...), nft.Drop))
 	}
-	chain := fmt.Sprintf("%s%08x", claimedPrefix, hashOf(seat.Interface)>>32)
+	chain := fmt.Sprintf("%s%08x", claimedPrefix, layout.Hash(seat.Interface)>>32)
 	w.want(n.Bridge, nft.Bridge.Chain(chain, nil, drops...), claimedTags.Jump(chain, nft.Name(seat.Interface)))
-}
-
-// Station is an interface on a switch network.
-type Station struct {
-	Link string
-	MAC  config.MAC
-}
-
-// Seen returns the addresses that apps on switch networks were seen to use, the latest first.
-func (b *Backend) Seen() map[Station][]netip.Addr {
-	seen := map[Station][]netip.Addr{}
-	for _, n := range b.intended.onOVS {
-		for _, member := range n.Members {
-			if n.Type != config.Local {
-				addresses := b.ovs.Seen(member.Given.Number)
-				seen[Station{member.Given.Link(), member.Given.MAC}] = addresses[:min(len(addresses), 2*maxLearnt)]
-			}
-		}
-	}
-	for _, v := range bothVersions {
-		if !b.intended.features.switches {
-			break
-		}
-		sightings, _ := b.firewall.Seen(v.seen) // A set that is missing shows in the reconciler's report.
-		slices.SortFunc(sightings, func(a, b nft.Sighting) int { return cmp.Compare(a.Age, b.Age) })
-		counts := map[Station]int{}
-		for _, s := range sightings {
-			const macAt, addressAt = unix.IFNAMSIZ, unix.IFNAMSIZ + 8
-			if address, ok := netip.AddrFromSlice(s.Key[min(addressAt, len(s.Key)):]); ok && (address.Is4() || address.IsGlobalUnicast()) {
-				station := Station{unix.ByteSliceToString(s.Key[:macAt]), config.MAC(s.Key[macAt:])}
-				if counts[station]++; counts[station] <= maxLearnt {
-					seen[station] = append(seen[station], address)
-				}
-			}
-		}
-	}
-	return seen
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // version is an IP version, with the firewall's sets of its addresses.
@@ -86,19 +87,8 @@ func each(versions []*version, build func(v *version) []nft.Rule) (rules []nft.R
 	return rules
 }
 
-// The types of ICMPv6 by which hosts on a link find each other.
-const (
-	listenerQuery          = 130
-	listenerReport         = 131
-	routerAdvertisement    = 134
-	neighbourSolicitation  = 135
-	neighbourAdvertisement = 136
-	redirect               = 137
-	listenerReport2        = 143
-)
-
 func icmp6Types(first, last byte) nft.Expr {
 	return nft.All(ipv6.isICMP(), nft.ICMPType.From(first, last))
 }
 
-var findsNeighbours = icmp6Types(neighbourSolicitation, neighbourAdvertisement)
+var findsNeighbours = icmp6Types(site.NeighbourSolicitation, site.NeighbourAdvertisement)

@@ -12,7 +12,7 @@ import (
 func (d *Driver) Count(f Family, chain string) (packets uint64, err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	filter := text(text(nil, unix.NFTA_RULE_TABLE, TableName), unix.NFTA_RULE_CHAIN, chain)
+	filter := text(text(nil, unix.NFTA_RULE_TABLE, tableName), unix.NFTA_RULE_CHAIN, chain)
 	err = d.socket.list(unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, f, filter, func(_ Family, attrs []byte) {
 		for _, step := range kernel.Attributes(kernel.Attribute(attrs, unix.NFTA_RULE_EXPRESSIONS)) {
 			if count := kernel.Attribute(step, unix.NFTA_EXPR_DATA, unix.NFTA_COUNTER_PACKETS); textAt(step, unix.NFTA_EXPR_NAME) == "counter" && len(count) == 8 {

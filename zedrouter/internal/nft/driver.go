@@ -54,6 +54,9 @@ func (d *Driver) Close() {
 	d.socket.fd = -1
 }
 
+// CatchUp is that of its [kernel.Listener].
+func (d *Driver) CatchUp() { d.events.CatchUp() }
+
 // Blockers names the chains of other programs that drop forwarded packets by default.
 func (d *Driver) Blockers() []string {
 	d.mutex.Lock()
@@ -114,6 +117,9 @@ func (d *Driver) adopt(r *ruleset, generation uint32) {
 
 // Compare implements [reconcile.Driver].
 func (*Driver) Compare(have, want *Object) reconcile.Difference {
+	if have == want {
+		return reconcile.Same
+	}
 	if have.shape != want.shape {
 		return reconcile.Replace
 	}

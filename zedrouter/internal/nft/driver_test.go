@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/tests/harness"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 )
 
@@ -74,5 +74,23 @@ func TestLearntAddressesExpireUnlessInUse(t *testing.T) {
 	}
 	if got := listing(t); !strings.Contains(got, "{ 10.8.0.2, 10.8.0.3 }") {
 		t.Errorf("after the expiry:\n%s", got)
+	}
+}
+
+func TestFullSetStillTakesTheLatestAddress(t *testing.T) {
+	set := nft.Set{Family: nft.Inet, Name: nft.LearntPrefix + "full", Key: []nft.Field{nft.IPv4.Source}}
+	driver, _ := settle(t, set.Object())
+	for block := range 16 {
+		var lasting []netip.Addr
+		for host := range 256 {
+			lasting = append(lasting, netip.AddrFrom4([4]byte{10, 7, byte(block), byte(host)}))
+		}
+		if err := driver.Learn(set.Name, lasting, 5*time.Hour); err != nil {
+			t.Fatal(err)
+		}
+	}
+	err := driver.Learn(set.Name, []netip.Addr{netip.MustParseAddr("10.6.0.1")}, time.Second)
+	if got := listing(t); err != nil || !strings.Contains(got, "10.6.0.1") || strings.Count(got, "10.7.") != 4095 {
+		t.Errorf("%v; the latest is there: %v, with %d others", err, strings.Contains(got, "10.6.0.1"), strings.Count(got, "10.7."))
 	}
 }

@@ -103,9 +103,16 @@ func (d *Driver) Learn(name string, addresses []netip.Addr, ttl time.Duration) e
 	}
 	var dropped []netip.Addr
 	if excess := len(set.expires) - maxLearnt; excess > 0 {
-		dropped = slices.SortedFunc(maps.Keys(set.expires), func(a, b netip.Addr) int { return set.expires[a].Compare(set.expires[b]) })[:excess]
+		dropped = slices.SortedFunc(maps.Keys(set.expires), func(a, b netip.Addr) int { return set.expires[a].Compare(set.expires[b]) })
+		dropped = slices.DeleteFunc(dropped, func(a netip.Addr) bool { return slices.Contains(addresses, a) })
+		dropped = dropped[:min(excess, len(dropped))]
 	}
-	return d.changeLearnt(name, added, dropped)
+	err := d.changeLearnt(name, added, dropped)
+	if err != nil {
+		// Or the next call would take them to be in the kernel.
+		maps.DeleteFunc(set.expires, func(a netip.Addr, _ time.Time) bool { return slices.Contains(added, a) })
+	}
+	return err
 }
 
 // Learnt returns the addresses of a learnt set, in order.
@@ -147,15 +154,11 @@ func (d *Driver) Expire(now time.Time, inUse func() (map[netip.Addr]bool, error)
 func (d *Driver) changeLearnt(name string, added, dropped []netip.Addr) error {
 	t := transaction{current: 1}
 	for _, address := range added {
-		if !slices.Contains(dropped, address) {
-			t.element(fill, unix.NFT_MSG_NEWSETELEM, learntElement(name, address))
-		}
+		t.element(fill, unix.NFT_MSG_NEWSETELEM, learntElement(name, address))
 	}
 	for _, address := range dropped {
 		delete(d.learnt[name].expires, address)
-		if !slices.Contains(added, address) {
-			t.delete(learntElement(name, address))
-		}
+		t.delete(learntElement(name, address))
 	}
 	if len(added)+len(dropped) == 0 || !d.learnt[name].exists {
 		return nil

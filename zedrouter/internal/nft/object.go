@@ -8,8 +8,10 @@ package nft
 
 import (
 	"bytes"
+	"encoding/hex"
 	"fmt"
 	"hash/fnv"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -23,8 +25,8 @@ import (
 const (
 	// Kind is the name under which the driver is registered.
 	Kind = "firewall"
-	// TableName is the owner mark: the tables of this name are ours, whole, and no others are.
-	TableName = "holdfast"
+	// tableName is the owner mark: the tables of this name are ours, whole, and no others are.
+	tableName = "holdfast"
 )
 
 // Family is the family of one of our tables.
@@ -276,6 +278,13 @@ func (f Family) element(set string, key, value []byte, target string) *Object {
 		o.Requires = append(o.Requires, f.ChainNeed(target, "it leads to that"))
 	}
 	return o
+}
+
+func dotted(word []byte) string {
+	if address, ok := netip.AddrFromSlice(word); ok {
+		return address.String()
+	}
+	return hex.EncodeToString(word)
 }
 
 // spell writes a key with its link names as text, and the rest as dotted bytes.

@@ -32,7 +32,7 @@ func (s *socket) read() (*ruleset, error) {
 	r := &ruleset{objects: map[string]*Object{}, learnt: map[string][]netip.Addr{}}
 	var families []Family
 	err := s.list(unix.NFT_MSG_GETTABLE, unix.NLM_F_DUMP, 0, nil, func(f Family, attrs []byte) {
-		if textAt(attrs, unix.NFTA_TABLE_NAME) == TableName && (f == Inet || f == Bridge) {
+		if textAt(attrs, unix.NFTA_TABLE_NAME) == tableName && (f == Inet || f == Bridge) {
 			table := f.Table()
 			if numberAt(attrs, unix.NFTA_TABLE_FLAGS) != 0 {
 				table.content = spoilt
@@ -62,7 +62,7 @@ func (r *ruleset) addChain(f Family, attrs []byte, rules map[string][]Rule) {
 		}
 	}
 	drops := hook != nil && numberAt(attrs, unix.NFTA_CHAIN_POLICY) != policyAccept
-	if table == TableName && rules != nil {
+	if table == tableName && rules != nil {
 		chain := f.Chain(name, hook, rules[name]...)
 		if chain.rules = nil; drops {
 			chain.content = spoilt
@@ -78,7 +78,7 @@ func (r *ruleset) addChain(f Family, attrs []byte, rules map[string][]Rule) {
 
 func (s *socket) readRules(f Family) (map[string][]Rule, error) {
 	rules := map[string][]Rule{}
-	return rules, s.list(unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, f, text(nil, unix.NFTA_RULE_TABLE, TableName), func(_ Family, attrs []byte) {
+	return rules, s.list(unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, f, text(nil, unix.NFTA_RULE_TABLE, tableName), func(_ Family, attrs []byte) {
 		rule := Rule{exprs: bytes.Clone(kernel.Attribute(attrs, unix.NFTA_RULE_EXPRESSIONS)), comment: "not ours"}
 		if notes := kernel.Attribute(attrs, unix.NFTA_RULE_USERDATA); len(notes) > 2 && notes[0] == byte(userdata.TypeComment) {
 			rule.comment = unix.ByteSliceToString(notes[2:])
@@ -90,7 +90,7 @@ func (s *socket) readRules(f Family) (map[string][]Rule, error) {
 
 func (s *socket) readSets(f Family, r *ruleset) error {
 	var names []string
-	ours := text(nil, unix.NFTA_SET_TABLE, TableName)
+	ours := text(nil, unix.NFTA_SET_TABLE, tableName)
 	err := s.list(unix.NFT_MSG_GETSET, unix.NLM_F_DUMP, f, ours, func(_ Family, attrs []byte) {
 		// An anonymous set is part of a rule that someone has added, and goes with it.
 		if flags := numberAt(attrs, unix.NFTA_SET_FLAGS); flags&unix.NFT_SET_ANONYMOUS == 0 {
@@ -116,7 +116,7 @@ func (s *socket) readSets(f Family, r *ruleset) error {
 }
 
 func (s *socket) readElements(f Family, set string, visit func(element []byte)) error {
-	filter := text(text(nil, unix.NFTA_SET_ELEM_LIST_TABLE, TableName), unix.NFTA_SET_ELEM_LIST_SET, set)
+	filter := text(text(nil, unix.NFTA_SET_ELEM_LIST_TABLE, tableName), unix.NFTA_SET_ELEM_LIST_SET, set)
 	return s.list(unix.NFT_MSG_GETSETELEM, unix.NLM_F_DUMP, f, filter, func(_ Family, attrs []byte) {
 		for _, element := range kernel.Attributes(kernel.Attribute(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
 			visit(element)

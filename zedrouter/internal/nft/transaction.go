@@ -42,7 +42,7 @@ type transaction struct {
 
 func (t *transaction) add(at stage, kind, flags uint16, family Family, attrs []byte) {
 	// Every kind of message has the table's name as its first attribute.
-	t.stages[at] = message(t.stages[at], kind, flags, t.current, family, append(text(nil, unix.NFTA_TABLE_NAME, TableName), attrs...))
+	t.stages[at] = message(t.stages[at], kind, flags, t.current, family, append(text(nil, unix.NFTA_TABLE_NAME, tableName), attrs...))
 }
 
 func (t *transaction) put(have, want *Object) {

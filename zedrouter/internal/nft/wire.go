@@ -2,10 +2,8 @@ package nft
 
 import (
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"syscall"
 
@@ -40,13 +38,6 @@ func numberAt(data []byte, path ...int) uint32 {
 		return binary.BigEndian.Uint32(payload)
 	}
 	return 0
-}
-
-func dotted(word []byte) string {
-	if address, ok := netip.AddrFromSlice(word); ok {
-		return address.String()
-	}
-	return hex.EncodeToString(word)
 }
 
 const genericHeaderSize = 4

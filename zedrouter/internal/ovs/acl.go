@@ -71,11 +71,7 @@ func (s *Switch) Denied() (packets uint64, err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	output, err := s.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-aggregate", "unix:"+s.openFlow(), fmt.Sprint("table=", denied))
-	if _, count, _ := strings.Cut(string(output), "packet_count="); err == nil {
-		_, err = fmt.Sscan(count, &packets)
-	}
-	return packets, err
+	return s.aggregate(ctx, fmt.Sprint("table=", denied), "packet_count=")
 }
 
 // conditions returns the matches of which a connection must meet one.

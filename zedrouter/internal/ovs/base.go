@@ -4,6 +4,7 @@ import (
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // version is an IP version, with the names of its fields.
@@ -29,19 +30,6 @@ const (
 	// hasTag and tagMask are for OVS's form of a VLAN tag.
 	hasTag, tagMask = 0x1000, 0x1fff
 	tagField        = "NXM_OF_VLAN_TCI[]"
-)
-
-// The types of ICMPv6 by which hosts on a link find each other.
-const (
-	listenerQuery          = 130
-	listenerReport         = 131
-	listenerDone           = 132
-	routerSolicitation     = 133
-	routerAdvertisement    = 134
-	neighbourSolicitation  = 135
-	neighbourAdvertisement = 136
-	redirect               = 137
-	listenerReport2        = 143
 )
 
 func icmp6(kind uint8) matches { return matches{ipv6.icmp, field("icmp_type", kind)} }
@@ -81,10 +69,10 @@ func (p *Pipeline) sorting() {
 	}
 	p.add(sort, 8, matches{field("dl_dst", "01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0")})
 	p.add(sort, 5, matches{arp}, free...)
-	for _, kind := range []uint8{listenerReport, listenerDone, routerSolicitation, neighbourSolicitation, neighbourAdvertisement, listenerReport2} {
+	for _, kind := range []uint8{site.ListenerReport, site.ListenerDone, site.RouterSolicitation, site.NeighbourSolicitation, site.NeighbourAdvertisement, site.ListenerReport2} {
 		p.add(sort, 5, icmp6(kind), free...)
 	}
-	for _, asRouter := range []uint8{listenerQuery, routerAdvertisement, redirect} {
+	for _, asRouter := range []uint8{site.ListenerQuery, site.RouterAdvertisement, site.Redirect} {
 		p.add(sort, 5, icmp6(asRouter), append(actions{plain.set(), receiverExempt.set()}, lookUp...)...)
 	}
 	for _, v := range versions {

@@ -43,6 +43,8 @@ func (bridgeDriver) Compare(have, want bridge) reconcile.Difference {
 }
 
 func (d bridgeDriver) Apply(ctx context.Context, change reconcile.Change[bridge]) error {
+	// The flows may go, before the monitor can tell.
+	defer d.ofFlows.version.Add(1)
 	if change.Want == nil {
 		return d.change(ctx, "--if-exists", "del-br", Bridge)
 	}

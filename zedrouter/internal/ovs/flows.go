@@ -2,19 +2,14 @@ package ovs
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os/exec"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
+	"maps"
 	"time"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -22,55 +17,34 @@ import (
 
 const (
 	flowsKind = "OVS flows"
+	// fedBundleSize is in bytes, and makes some thousands of flows.
+	fedBundleSize = 1 << 20
 	// patiencePerFlow is some times what a comparison takes.
 	patiencePerFlow = 200 * time.Microsecond
 )
 
-var (
-	flowsNeed  = kernel.Need(flowsKind, flows{}.Name(), "its number may have been another's")
-	zoneText   = regexp.MustCompile(`\bzone=(\d+)`)
-	cookieText = regexp.MustCompile(`\bcookie=(0x[[:xdigit:]]+)`)
-)
+var flowsNeed = kernel.Need(flowsKind, flows{}.Name(), "its number may have been another's")
 
 // flows is one item, as a change of any must be one bundle. An observed one says how the bridge
-// differs from its pipeline.
+// differs from its pipeline, as of a version of the monitor.
 type flows struct {
 	pipeline *Pipeline
-	// missing and stale have cookies. That of a flow which was tampered with is in both.
-	missing, stale map[uint64]bool
-	// zones has those of connection tracking that only stale flows use.
-	zones []string
+	difference
+	asOf uint64
 }
 
 func (flows) Name() string            { return "of " + Bridge }
 func (flows) Owner() string           { return Bridge }
 func (flows) Needs() []reconcile.Need { return []reconcile.Need{bridgeNeed} }
 
-// cookieOf returns the first in a line, if that has our mark.
-func cookieOf(line string) (cookie uint64, ours bool) {
-	own, _, _ := strings.Cut(line, "actions=")
-	if parts := cookieText.FindStringSubmatch(own); parts != nil {
-		cookie, _ = strconv.ParseUint(parts[1], 0, 64)
-	}
-	return cookie, cookie&markMask == cookieMark
-}
-
-// flowEvent passes over what is learnt, which never rests.
-func (s *Switch) flowEvent(line string) bool {
-	if cookie, ours := cookieOf(line); ours && cookie&learntBit != 0 {
-		if strings.Contains(line, fmt.Sprintf(" table=%d ", seen)) {
-			s.addressesLearnt.Add(1)
-		}
-		return false
-	}
-	isAnswer := strings.Contains(line, "FLOW_MONITOR reply") && !strings.Contains(line, "(xid=0x0)")
-	return isAnswer || strings.HasPrefix(line, " event=") || strings.Contains(line, "MONITOR_RESUMED")
-}
-
+// flowsDriver asks OVS for a comparison only after a change that was not its own.
 type flowsDriver struct {
 	*Switch
 	observed kernel.Cache[flows]
 	patience patience
+	bundles  uint64
+	// installed has a pipeline if the bridge had just that as of its version.
+	installed flows
 }
 
 func (d *flowsDriver) Observe() (map[string]flows, error) {
@@ -83,15 +57,15 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	} else if err != nil {
 		return nil, nil
 	}
-	have, err := d.observed.Get(d.ofFlows.version.Load()+d.changes.Load()+d.pipeline.version(), func() (have flows, err error) {
+	have, err := d.observed.Get(d.ofFlows.version.Load()+d.bundles+d.pipeline.version(), func() (have flows, err error) {
 		err = d.patience.read(time.Duration(len(d.pipeline.flows))*patiencePerFlow, func(ctx context.Context) (err error) {
 			if d.dropFlows {
-				if _, err := d.run(ctx, nil, "ovs-ofctl", "del-flows", "unix:"+d.openFlow(), fmt.Sprintf("cookie=%#x/%#x", cookieMark, uint64(markMask))); err != nil {
+				if _, err := d.run(ctx, nil, "ovs-ofctl", "del-flows", "unix:"+d.openFlow(), ourFlows); err != nil {
 					return err
 				}
 				d.dropFlows = false
 			}
-			have, err = d.compare(ctx, d.pipeline)
+			have, err = d.against(ctx, d.pipeline)
 			return err
 		})
 		return have, err
@@ -105,84 +79,111 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	return map[string]flows{have.Name(): have}, nil
 }
 
-func (p *Pipeline) version() uint64 {
-	if p.holdsUnderlay {
-		return p.digest + 1<<40
+func (d *flowsDriver) against(ctx context.Context, p *Pipeline) (f flows, err error) {
+	f = flows{pipeline: p, asOf: d.ofFlows.version.Load()}
+	switch known := d.installed.pipeline; {
+	case known == nil || d.installed.asOf != f.asOf || known.holdsUnderlay || p.holdsUnderlay:
+		f.difference, err = d.compare(ctx, p)
+	case known.version() != p.version():
+		f.difference = known.differenceTo(p)
 	}
-	return p.digest
-}
-
-var inPortText = regexp.MustCompile(`\bin_port=(\d+)`)
-
-func fromUnderlay(line string) bool {
-	parts := inPortText.FindStringSubmatch(line)
-	if parts == nil {
-		return false
+	if err == nil && f.none() {
+		d.installed = f
 	}
-	number, _ := strconv.Atoi(parts[1])
-	return isUnderlay(number)
-}
-
-// compare leaves it to OVS to say what is the same, since it does not print a flow as it was given.
-func (t tools) compare(ctx context.Context, p *Pipeline) (flows, error) {
-	output, err := t.run(ctx, bytes.NewReader(p.text.Bytes()), "ovs-ofctl", "-O", of.ProtocolOpenFlow14, "--no-names", "diff-flows", "unix:"+t.openFlow(), "/dev/stdin")
-	const differs = 2
-	if exit, ended := errors.AsType[*exec.ExitError](err); err != nil && (!ended || exit.ExitCode() != differs) {
-		return flows{}, err
-	}
-	f := flows{pipeline: p, missing: map[uint64]bool{}, stale: map[uint64]bool{}}
-	for line := range strings.Lines(string(output)) {
-		switch cookie, ours := cookieOf(line); {
-		case !ours:
-		case line[0] == '+':
-			f.missing[cookie] = true
-		case !p.learning[cookie] && (!p.holdsUnderlay || !fromUnderlay(line)):
-			f.stale[cookie] = true
-			if zone := zoneText.FindStringSubmatch(line); zone != nil && !p.zones[zone[1]] && !slices.Contains(f.zones, zone[1]) {
-				f.zones = append(f.zones, zone[1])
-			}
-		}
-	}
-	return f, nil
+	return f, err
 }
 
 func (*flowsDriver) Compare(have, want flows) reconcile.Difference {
-	return kernel.UpdateUnless(have.pipeline.version() == want.pipeline.version() && len(have.missing)+len(have.stale) == 0)
+	return kernel.UpdateUnless(have.pipeline.version() == want.pipeline.version() && have.none())
+}
+
+func (*flowsDriver) Atomic() bool { return false }
+
+// ApplyBatch keeps the bridge from being observed while it changes.
+func (d *flowsDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[flows]) []error {
+	return []error{d.Apply(ctx, changes[0])}
 }
 
 func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows]) (err error) {
-	defer d.changes.Add(1)
-	want, have := newPipeline(), change.Have
+	want, have := new(Pipeline), change.Have
 	if change.Want != nil {
 		want = change.Want.pipeline
 	}
 	if have == nil || have.pipeline.version() != want.version() {
 		have = new(flows)
-		*have, err = d.compare(ctx, want)
+		*have, err = d.against(ctx, want)
 	}
-	if err := errors.Join(err, want.err); err != nil {
+	if err != nil || want.err != nil {
+		return errors.Join(err, want.err)
+	}
+	d.bundles, d.installed = d.bundles+1, flows{}
+	main, fed, echoes := have.bundles()
+	patience := time.Second + time.Duration(len(echoes))*patiencePerFlow
+	// The next network with that number must not inherit its connections. Once the flows are gone, nothing would tell of them after a kill.
+	err = d.flush(ctx, have.zones)
+	d.echo.expect(echoes)
+	if err == nil {
+		err = d.send(ctx, main)
+	}
+	if err == nil {
+		err = d.send(ctx, fed...)
+	}
+	if err != nil {
+		patience = 0
+	}
+	if d.echo.await(ctx, patience) && err == nil {
+		d.installed = flows{pipeline: want, asOf: have.asOf}
+	}
+	if err != nil {
 		return err
 	}
-	client := of.New(of.Protocols([]string{of.ProtocolOpenFlow14}), of.Pipe(func(stdin io.Reader, program string, args ...string) ([]byte, error) {
-		_, err = d.run(ctx, stdin, program, args...)
-		return nil, err
-	}))
-	failure := client.OpenFlow.AddFlowBundle("unix:"+d.openFlow(), func(bundle *of.FlowTransaction) error {
-		for cookie := range have.stale {
-			bundle.Delete(&of.MatchFlow{Cookie: cookie, Table: of.AnyTable})
-		}
-		for cookie, flow := range want.flows {
-			if have.missing[cookie] || have.stale[cookie] {
-				bundle.Add(flow)
-			}
-		}
-		return bundle.Commit()
-	})
-	// The next network with that number must not inherit its connections.
-	for _, zone := range have.zones {
-		if err == nil && failure == nil {
-			_, err = d.run(ctx, nil, "ovs-ofctl", "ct-flush-zone", "unix:"+d.openFlow(), zone)
+	return d.flush(ctx, have.zones)
+}
+
+// send has two bundles on their way at a time, so that one is parsed while OVS takes the other.
+func (t tools) send(ctx context.Context, bundles ...[]byte) error {
+	var two errgroup.Group
+	two.SetLimit(2)
+	for _, bundle := range bundles {
+		two.Go(func() error {
+			_, err := t.run(ctx, bytes.NewReader(bundle), "ovs-ofctl", "-O", of.ProtocolOpenFlow14, "--no-names", "--bundle", "add-flows", "unix:"+t.openFlow(), "-")
+			return err
+		})
+	}
+	return two.Wait()
+}
+
+func (t tools) flush(ctx context.Context, zones map[string]bool) error {
+	for zone := range zones {
+		if _, err := t.run(ctx, nil, "ovs-ofctl", "ct-flush-zone", "unix:"+t.openFlow(), zone); err != nil {
+			return err
 		}
 	}
-	return cmp.Or(err, failure)
+	return nil
+}
+
+// bundles returns the commands that end the difference, and the events that they will cause. Only a bare
+// bridge has fed entries apart: its traffic should not wait for those, as it can be flooded.
+func (f flows) bundles() (main []byte, fed [][]byte, echoes map[flowChange]bool) {
+	echoes = make(map[flowChange]bool, len(f.stale)+len(f.missing))
+	wanted := maps.Clone(f.missing)
+	for cookie := range f.stale {
+		if main = fmt.Appendf(main, "delete cookie=%#x/-1\n", cookie); cookie&learntBit == 0 {
+			echoes[flowChange{cookie, true}] = true
+		}
+		if f.pipeline.flows[cookie] != nil {
+			wanted[cookie] = true
+		}
+	}
+	for cookie := range wanted {
+		flow, into := f.pipeline.flows[cookie], &main
+		if f.bare && flow.fed {
+			if len(fed) == 0 || len(fed[len(fed)-1]) > fedBundleSize {
+				fed = append(fed, nil)
+			}
+			into = &fed[len(fed)-1]
+		}
+		*into, echoes[flowChange{cookie, false}] = flow.appendLine(*into), true
+	}
+	return main, fed, echoes
 }

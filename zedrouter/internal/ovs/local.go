@@ -94,19 +94,19 @@ func (p *Pipeline) guard(i *site.Interface) {
 		p.add(guard, 2, own.and(arp, field("arp_spa", "0.0.0.0")), pass)
 	}
 	if address := i.Given.IP6; address.IsValid() {
-		p.add(guard, 9, from.and(icmp6(routerAdvertisement)...))
-		p.add(guard, 9, own.and(icmp6(routerSolicitation)...), toGateway...)
+		p.add(guard, 9, from.and(icmp6(site.RouterAdvertisement)...))
+		p.add(guard, 9, own.and(icmp6(site.RouterSolicitation)...), toGateway...)
 		p.add(guard, 9, own.and(ipv6.udp, of.TransportDestinationPort(ipv6.dhcpServer), field("ipv6_src", linkLocal)), toGateway...)
-		p.add(guard, 6, from.and(icmp6(redirect)...))
+		p.add(guard, 6, from.and(icmp6(site.Redirect)...))
 		p.add(guard, 6, from.and(ipv6.is, field("ipv6_src", advertise.Router)))
-		claim := own.and(icmp6(neighbourAdvertisement)...).and(field("icmp_code", 0))
+		claim := own.and(icmp6(site.NeighbourAdvertisement)...).and(field("icmp_code", 0))
 		p.add(guard, 5, claim.and(field("nd_target", advertise.Router)))
 		for _, source := range []string{address.String(), linkLocal, "::"} {
 			p.add(guard, 4, claim.and(field("ipv6_src", source), field("nd_target", address)), pass)
 			p.add(guard, 4, claim.and(field("ipv6_src", source), field("nd_target", linkLocal)), pass)
-			p.add(guard, 4, own.and(icmp6(neighbourSolicitation)...).and(field("ipv6_src", source)), pass)
+			p.add(guard, 4, own.and(icmp6(site.NeighbourSolicitation)...).and(field("ipv6_src", source)), pass)
 		}
-		p.add(guard, 3, from.and(icmp6(neighbourAdvertisement)...))
+		p.add(guard, 3, from.and(icmp6(site.NeighbourAdvertisement)...))
 		p.add(guard, 2, own.and(ipv6.is, field("ipv6_src", address)), pass)
 	}
 	if !i.App.Router {

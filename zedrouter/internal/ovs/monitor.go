@@ -144,7 +144,10 @@ func (t tools) followDatabase(ctx context.Context, changed func()) error {
 }
 
 func (s *Switch) followFlows(ctx context.Context, changed func()) error {
-	command := s.command(ctx, "ovs-ofctl", "--unixctl=none", "--no-names", "monitor", "unix:"+s.openFlow(), "watch:!initial,!actions")
+	// OVS tells of ports only to those who ask for some of each missed packet too.
+	const missLength = "1"
+	s.mutings.Add(1)
+	command := s.command(ctx, "ovs-ofctl", "--unixctl=none", "--no-names", "monitor", "unix:"+s.openFlow(), missLength, "watch:!initial,!actions")
 	output, err := command.StdoutPipe()
 	if command.Stderr = command.Stdout; err == nil {
 		err = command.Start()
@@ -153,8 +156,11 @@ func (s *Switch) followFlows(ctx context.Context, changed func()) error {
 		return err
 	}
 	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if s.flowEvent(lines.Text()) {
+		if line := lines.Text(); s.flowEvent(line) {
 			changed()
+		} else if mutedLine.MatchString(line) {
+			s.mutings.Add(1)
+			s.ofFlows.wake()
 		}
 	}
 	_, _ = command.Process.Kill(), command.Wait()

@@ -6,6 +6,7 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
@@ -29,11 +30,33 @@ func (p *Pipeline) overlay(n *site.Network) {
 	}
 	p.output(n, here.and(receiver.is(tunnelPort)), append(encapsulate, peers.next())...)
 	for mac, at := range n.Tunnel.MACs {
-		p.add(macs, 2, here.and(field("dl_dst", mac)), receiver.set(tunnelPort), peer.set(number(at)))
+		p.addFed(fedEntry{uint16(n.Number), mac, at.As4(), false})
 	}
 	for address, mac := range n.Tunnel.Addresses {
-		p.add(answer, 1, here.and(arp, field("arp_op", 1), field("arp_tpa", address)), arpReply(address, mac)...)
+		p.addFed(fedEntry{uint16(n.Number), mac, address.As4(), true})
 	}
+}
+
+// fedEntry is a MAC with the address of its peer, or else with its own.
+type fedEntry struct {
+	network uint16
+	mac     config.MAC
+	address [4]byte
+	own     bool
+}
+
+func (p *Pipeline) addFed(e fedEntry) {
+	f := p.compiled[e]
+	if f == nil {
+		here, address := network.is(int(e.network)), netip.AddrFrom4(e.address)
+		if e.own {
+			f = p.compile(answer, 1, matches{here, arp, field("arp_op", 1), field("arp_tpa", address)}, arpReply(address, e.mac)...)
+		} else {
+			f = p.compile(macs, 2, matches{here, field("dl_dst", e.mac)}, receiver.set(tunnelPort), peer.set(number(address)))
+		}
+		f.fed, p.compiled[e] = true, f
+	}
+	p.include(f)
 }
 
 func arpReply(address netip.Addr, mac config.MAC) actions {
@@ -64,7 +87,7 @@ func isUnderlay(port int) bool { return port&^0xfff == underlayPorts }
 // underlayPort returns a number for a link that stays the same while others come and go.
 func underlayPort(link string, taken map[int]string) int {
 	for attempt := 0; ; attempt++ {
-		if port := underlayPorts | int(hashOf(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
+		if port := underlayPorts | int(layout.Hash(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
 			taken[port] = link
 			return port
 		}

@@ -1,15 +1,14 @@
 package ovs
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/binary"
+	"cmp"
 	"fmt"
 	"math/bits"
 	"slices"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
@@ -136,40 +135,68 @@ func (f flag) set() of.Action {
 
 func (t table) next() of.Action { return of.Resubmit(0, int(t)) }
 
+// flow has a cookie that is a hash of its text. So a flow that is right is never touched.
+type flow struct {
+	cookie uint64
+	text   string
+	// fed is true of one that only spares a flood.
+	fed bool
+}
+
+func (f *flow) appendLine(lines []byte) []byte {
+	return fmt.Appendf(lines, "cookie=%#x,%s\n", f.cookie, f.text)
+}
+
 // Pipeline is all flows of a site.
 type Pipeline struct {
-	// flows is by cookie, which is a hash of the flow. So a flow that is right is never touched.
-	flows map[uint64]*of.Flow
+	// flows is by cookie.
+	flows map[uint64]*flow
 	// learning has the cookies of the flows that these learn.
 	learning map[uint64]bool
 	zones    map[string]bool
 	// holdsUnderlay keeps the flows of underlays that are not among these.
 	holdsUnderlay bool
-	text          bytes.Buffer
-	digest        uint64
-	err           error
+	// compiled is handed on from one pipeline to the next.
+	compiled map[fedEntry]*flow
+	digest   uint64
+	err      error
 }
 
-func hashOf(text []byte) uint64 {
-	sum := sha256.Sum256(text)
-	return binary.BigEndian.Uint64(sum[:])
+// next returns an empty pipeline that is ready for about as many flows.
+func (p *Pipeline) next() *Pipeline {
+	next := &Pipeline{flows: make(map[uint64]*flow, len(p.flows)), learning: map[uint64]bool{}, zones: map[string]bool{}, compiled: p.compiled}
+	if p.compiled == nil || len(p.compiled) > 2*len(p.flows) {
+		next.compiled = map[fedEntry]*flow{}
+	}
+	return next
 }
 
-// add takes no actions for a drop.
-func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
+func (p *Pipeline) version() uint64 {
+	if p.holdsUnderlay {
+		return p.digest + 1<<40
+	}
+	return p.digest
+}
+
+// compile takes no actions for a drop.
+func (p *Pipeline) compile(t table, priority int, when matches, then ...of.Action) *flow {
 	if len(then) == 0 {
 		then = actions{of.Drop()}
 	}
-	flow := &of.Flow{Table: int(t), Priority: priority, Matches: when, Actions: then}
-	text, err := flow.MarshalText()
-	if err != nil {
-		p.err = err
-		return
+	text, err := (&of.Flow{Table: int(t), Priority: priority, Matches: when, Actions: then}).MarshalText()
+	p.err = cmp.Or(p.err, err)
+	return &flow{cookie: cookieMark | layout.Hash(text)&(learntBit-1), text: string(text)}
+}
+
+func (p *Pipeline) include(f *flow) {
+	before := len(p.flows)
+	if p.flows[f.cookie] = f; len(p.flows) > before {
+		p.digest += f.cookie
 	}
-	if flow.Cookie = cookieMark | hashOf(text)&(learntBit-1); p.flows[flow.Cookie] == nil {
-		p.flows[flow.Cookie], p.digest = flow, p.digest+flow.Cookie
-		fmt.Fprintf(&p.text, "cookie=%#x,%s\n", flow.Cookie, text)
-	}
+}
+
+func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
+	p.include(p.compile(t, priority, when, then...))
 }
 
 // learn gives the flows a cookie that changes with their source and their form, so that they go
@@ -177,13 +204,9 @@ func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
 func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
 	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: mostLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
-	flow.Cookie = cookieMark | learntBit | hashOf(append(text, source...))&(learntBit-1)
+	flow.Cookie = cookieMark | learntBit | layout.Hash(append(text, source...))&(learntBit-1)
 	p.learning[flow.Cookie] = true
 	return of.Learn(flow)
-}
-
-func newPipeline() *Pipeline {
-	return &Pipeline{flows: map[uint64]*of.Flow{}, learning: map[uint64]bool{}, zones: map[string]bool{}}
 }
 
 func (p *Pipeline) network(n *site.Network) {

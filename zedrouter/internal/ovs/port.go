@@ -31,10 +31,10 @@ type port struct {
 	name, owner string
 	number      int
 	// vlan is the local VLAN id of its network, if it has one.
-	vlan   int
-	tunnel bool
-	broken bool
-	needs  []reconcile.Need
+	vlan          int
+	tunnel        bool
+	broken, muted bool
+	needs         []reconcile.Need
 }
 
 func (p port) Name() string            { return p.name }
@@ -54,19 +54,19 @@ func (d portDriver) Observe() (map[string]port, error) {
 		return nil, err
 	}
 	links, err := d.host.Links()
-	observed := map[string]port{}
+	observed, muted := map[string]port{}, d.mutedPorts()
 	for _, row := range db.ports {
 		p := port{name: row.Name, owner: row.Name, number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
 		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
 		p.broken = len(row.Error) > 0 || !p.tunnel && (row.Type != "" || row.IDs[indexKey] != indexOf(links, row.Name))
-		p.needs = []reconcile.Need{bridgeNeed}
+		p.muted, p.needs = muted[p.number], []reconcile.Need{bridgeNeed}
 		observed[p.name] = p
 	}
 	return observed, err
 }
 
 func (portDriver) Compare(have, want port) reconcile.Difference {
-	if have.broken || have.number != want.number || have.tunnel != want.tunnel {
+	if have.broken || have.muted || have.number != want.number || have.tunnel != want.tunnel {
 		return reconcile.Replace
 	}
 	return kernel.UpdateUnless(have.vlan == want.vlan)
@@ -94,6 +94,9 @@ func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[p
 				errs[len(errs)-1] = d.change(ctx, portCommands(change, links)...)
 			}
 		}
+	}
+	if slices.ContainsFunc(changes, func(c reconcile.Change[port]) bool { return c.Have != nil && c.Have.muted }) {
+		d.mutings.Add(1)
 	}
 	// OVS accepts a port that it cannot open.
 	db, _ := d.readDatabase(ctx)

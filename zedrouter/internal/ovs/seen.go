@@ -40,7 +40,7 @@ func (s *Switch) readSightings() (map[int][]sighting, error) {
 	for _, parts := range sightingText.FindAllStringSubmatch(string(output), -1) {
 		age, _ := strconv.ParseFloat(parts[1], 64)
 		port, _ := strconv.ParseInt(parts[2], 0, 32)
-		if address, err := netip.ParseAddr(parts[3]); err == nil && !address.IsUnspecified() && (address.Is4() || address.IsGlobalUnicast()) {
+		if address, err := netip.ParseAddr(parts[3]); err == nil && !address.IsUnspecified() {
 			byPort[int(port)] = append(byPort[int(port)], sighting{address, age})
 		}
 	}

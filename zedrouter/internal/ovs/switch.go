@@ -27,6 +27,7 @@ type Switch struct {
 	host                     *kernel.Host
 	ofDatabase, ofFlows      *monitor
 	changes, addressesLearnt atomic.Uint64
+	echo                     echo
 
 	bridges *reconcile.Kind[bridge]
 	flows   *reconcile.Kind[flows]
@@ -42,14 +43,18 @@ type Switch struct {
 	db        kernel.Cache[database]
 	patience  patience
 	sightings kernel.Cache[map[int][]sighting]
+	muted     kernel.Cache[map[int]bool]
+	// mutings rises whenever other ports may be muted than before.
+	mutings atomic.Uint64
 }
 
 // Open registers the drivers for the instance that has its sockets in dir. With dropFlows, the first
 // look at it removes all our flows.
 func Open(r *reconcile.Reconciler, host *kernel.Host, dir string, dropFlows bool, wake func()) *Switch {
-	s := &Switch{tools: tools{dir}, host: host, dropFlows: dropFlows, pipeline: newPipeline()}
+	s := &Switch{tools: tools{dir}, host: host, dropFlows: dropFlows, pipeline: new(Pipeline)}
 	s.ofDatabase = &monitor{daemon: "ovsdb-server", socket: s.database(), listen: s.followDatabase, wake: wake}
 	s.ofFlows = &monitor{daemon: "ovs-vswitchd", socket: s.openFlow(), listen: s.followFlows, wake: wake}
+	s.echo.doubt = func() { s.ofFlows.version.Add(1); wake() }
 	s.bridges = reconcile.Register[bridge](r, bridgeKind, bridgeDriver{s})
 	s.flows = reconcile.Register[flows](r, flowsKind, &flowsDriver{Switch: s})
 	s.ports = reconcile.Register[port](r, portKind, portDriver{s})
@@ -147,9 +152,11 @@ func Reaches(link, why string) []reconcile.Need {
 
 // Intend adds what carries these networks to an intent. linkNeed is the need for one of their links.
 func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, userspace bool, linkNeed func(name, why string) reconcile.Need) {
-	if s.pipeline = newPipeline(); len(networks) == 0 {
+	if len(networks) == 0 {
+		s.pipeline = new(Pipeline)
 		return
 	}
+	s.pipeline = s.pipeline.next()
 	s.pipeline.base()
 	s.bridges.Want(intent, bridge{userspace: userspace})
 	want := func(name string, number int, n *site.Network) {

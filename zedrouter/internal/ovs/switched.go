@@ -71,7 +71,7 @@ func (p *Pipeline) watchAddresses(i *site.Interface) {
 	}
 	const arpType, ipv6Type, ipv6Source = 0x0806, 0x86dd, "NXM_NX_IPV6_SRC[]"
 	p.add(guard, 2, own.and(arp), note(arpType, "NXM_OF_ARP_SPA[]", "NXM_OF_ARP_SPA[]"), answer.next())
-	for _, kind := range []uint8{neighbourSolicitation, neighbourAdvertisement} {
+	for _, kind := range []uint8{site.NeighbourSolicitation, site.NeighbourAdvertisement} {
 		discovery := own.and(icmp6(kind)...).and(field("icmp_code", 0))
 		p.add(guard, 3, discovery.and(field("ipv6_src", "::")), note(ipv6Type, ipv6Source, "NXM_NX_ND_TARGET[]"), sort.next())
 		p.add(guard, 2, discovery, note(ipv6Type, ipv6Source, ipv6Source), sort.next())

@@ -63,3 +63,12 @@ func (t tools) run(ctx context.Context, stdin io.Reader, program string, args ..
 func (t tools) vsctl(ctx context.Context, args ...string) ([]byte, error) {
 	return t.run(ctx, nil, "ovs-vsctl", append([]string{"--db=unix:" + t.database()}, args...)...)
 }
+
+// aggregate returns one of the sums over the flows that match.
+func (t tools) aggregate(ctx context.Context, match, label string) (sum uint64, err error) {
+	output, err := t.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-aggregate", "unix:"+t.openFlow(), match)
+	if _, text, _ := strings.Cut(string(output), label); err == nil {
+		_, err = fmt.Sscan(text, &sum)
+	}
+	return sum, err
+}

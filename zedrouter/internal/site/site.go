@@ -158,19 +158,15 @@ func Resolve(
 		}
 		s.Apps = append(s.Apps, app)
 	}
-	entries, vlans := map[string][]fdb.Entry{}, map[string][]uint16{}
-	for _, e := range fed {
-		entries[e.Network] = append(entries[e.Network], e)
-	}
+	s.resolveTunnels(fed)
+	vlans := map[string][]uint16{}
 	for _, n := range c.Networks {
 		if id := layout.PortBridgeID(c, n); n.VLAN != 0 && !n.Inactive {
 			vlans[id] = append(vlans[id], n.VLAN)
 		}
 	}
 	for _, n := range s.Networks {
-		if n.resolveRoutes(); n.Type == config.Overlay {
-			s.resolveTunnel(n, entries[n.ID])
-		} else if n.Type == config.Switch && n.VLAN == 0 {
+		if n.resolveRoutes(); n.Type == config.Switch && n.VLAN == 0 {
 			n.OthersVLANs = vlans[layout.PortBridgeID(c, n.Network)]
 		}
 	}

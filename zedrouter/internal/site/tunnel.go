@@ -28,37 +28,54 @@ type Tunnel struct {
 	Addresses map[netip.Addr]config.MAC
 }
 
-// resolveTunnel leaves out what is said of this node itself, so that all nodes can be told the same.
-func (s *Site) resolveTunnel(n *Network, fed []fdb.Entry) {
-	t := Tunnel{MACs: map[config.MAC]netip.Addr{}, Addresses: map[netip.Addr]config.MAC{}}
-	own, ownMACs, peers := map[netip.Addr]bool{}, map[config.MAC]bool{}, map[netip.Addr]bool{}
+// resolveTunnels leaves out what is said of this node itself, so that all nodes can be told the same.
+func (s *Site) resolveTunnels(fed map[string]fdb.Entry) {
+	overlays := map[string]*Tunnel{}
+	for _, n := range s.Networks {
+		if n.Type == config.Overlay {
+			overlays[n.ID] = &n.Tunnel
+		}
+	}
+	for _, t := range overlays {
+		// Growing these would take longer than filling them.
+		size := len(fed) / len(overlays) / 2
+		t.MACs, t.Addresses = make(map[config.MAC]netip.Addr, size), make(map[netip.Addr]config.MAC, size)
+	}
+	own := map[netip.Addr]bool{}
 	for _, port := range s.Reported {
 		for _, address := range port.Addresses {
 			own[address.Addr()] = true
 		}
 	}
+	for _, e := range fed {
+		switch t := overlays[e.Network]; {
+		case t == nil:
+		case e.MAC == config.MAC{}:
+			t.Peers = append(t.Peers, e.Peer)
+		case e.IP.Is4():
+			t.Addresses[e.IP] = e.MAC
+		case e.Peer.IsValid() && !own[e.Peer]:
+			t.MACs[e.MAC] = e.Peer
+		}
+	}
+	for _, n := range s.Networks {
+		if n.Type == config.Overlay {
+			n.finishTunnel(own)
+		}
+	}
+}
+
+func (n *Network) finishTunnel(own map[netip.Addr]bool) {
+	t := &n.Tunnel
 	if i := slices.IndexFunc(n.Ports, func(p *Port) bool { return p.Carries(netip.IPv4Unspecified()) }); i >= 0 {
 		addresses := n.Ports[i].Status.Addresses
 		t.Port, t.Local = n.Ports[i], addresses[slices.IndexFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })].Addr()
 	}
 	for _, member := range n.Members {
-		ownMACs[member.Given.MAC] = true
+		delete(t.MACs, member.Given.MAC)
 	}
-	for _, peer := range n.Peers {
-		peers[peer] = true
-	}
-	for _, e := range fed {
-		switch {
-		case e.MAC == config.MAC{}:
-			peers[e.Peer] = true
-		case e.IP.Is4():
-			t.Addresses[e.IP] = e.MAC
-		case e.Peer.IsValid() && !own[e.Peer] && !ownMACs[e.MAC]:
-			t.MACs[e.MAC] = e.Peer
-		}
-	}
-	maps.DeleteFunc(peers, func(peer netip.Addr, _ bool) bool { return own[peer] })
 	maps.DeleteFunc(t.Addresses, func(_ netip.Addr, mac config.MAC) bool { return !t.MACs[mac].IsValid() })
-	t.Peers = slices.SortedFunc(maps.Keys(peers), netip.Addr.Compare)
-	n.Tunnel = t
+	t.Peers = slices.DeleteFunc(append(t.Peers, n.Peers...), func(peer netip.Addr) bool { return own[peer] })
+	slices.SortFunc(t.Peers, netip.Addr.Compare)
+	t.Peers = slices.Compact(t.Peers)
 }

@@ -1,0 +1,105 @@
+// Package harness runs a test binary in private namespaces, with holdfast built from this tree.
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/holdfast-edge/holdfast/internal/lab"
+)
+
+// programVariable names a holdfast binary to test in place of a new build. It has cnitool beside it.
+const programVariable = "HOLDFAST_TEST_PROGRAM"
+
+// Program returns the path of the holdfast binary under test.
+func Program() string { return os.Getenv(programVariable) }
+
+// Main is the body of a TestMain.
+func Main(m *testing.M) { os.Exit(Run(m.Run)) }
+
+// Run runs work in private namespaces, and returns its exit status.
+func Run(work func() int) int {
+	code, err := run(work)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return code
+}
+
+func run(work func() int) (int, error) {
+	if lab.Isolated() {
+		if err := lab.Prepare(); err != nil {
+			return 0, err
+		}
+		return watchForRaces(work)
+	}
+	if Program() == "" {
+		dir, err := os.MkdirTemp("", "holdfast-build")
+		if err != nil {
+			return 0, err
+		}
+		defer os.RemoveAll(dir)
+		program := filepath.Join(dir, "holdfast")
+		if out, err := exec.Command("go", "build", "-o", dir, "github.com/holdfast-edge/holdfast/cmd/holdfast", "tool").CombinedOutput(); err != nil {
+			return 0, fmt.Errorf("build holdfast: %w\n%s", err, out)
+		}
+		if err := os.Setenv(programVariable, program); err != nil {
+			return 0, err
+		}
+	}
+	return lab.Isolate()
+}
+
+// watchForRaces fails if any program that was built with the race detector has found one.
+func watchForRaces(work func() int) (int, error) {
+	reports := filepath.Join(os.TempDir(), "race")
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+reports); err != nil {
+		return 0, err
+	}
+	code := work()
+	files, err := filepath.Glob(reports + ".*")
+	for _, file := range files {
+		report, _ := os.ReadFile(file)
+		err = errors.Join(err, errors.New(string(report)))
+	}
+	return code, err
+}
+
+// NewLab returns a lab that ends with the test, and shows the node's log if the test fails.
+func NewLab(t testing.TB) *lab.Lab {
+	t.Helper()
+	l, err := lab.New(t.TempDir(), Program())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the node's log ends:\n%s", LogTail(l))
+		}
+		if err := l.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return l
+}
+
+// LogTail returns the end of a node's log.
+func LogTail(l *lab.Lab) string {
+	log, _ := os.ReadFile(l.LogPath)
+	return string(log[max(len(log)-4000, 0):])
+}
+
+// Execute runs a command in a place to its end.
+func Execute(place lab.Place, command *exec.Cmd, stdout, stderr io.Writer) error {
+	command.Stdout, command.Stderr = stdout, stderr
+	if err := place.Start(command); err != nil {
+		return err
+	}
+	return command.Wait()
+}

@@ -1,0 +1,45 @@
+// Package promised holds tests to the records in tests/compat of what releases have offered.
+package promised
+
+import (
+	"flag"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var record = flag.Bool("record", false, "add what is new to the records in tests/compat")
+
+// Check compares facts, one a line, with a record. Each must stay true for good, so word them such
+// that a compatible change only adds some. The flag -record adds lines, and never removes one.
+func Check(t *testing.T, path string, facts []string) {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	recorded := sorted(strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' }))
+	facts = sorted(facts)
+	broken, added := without(recorded, facts), without(facts, recorded)
+	switch {
+	case broken != "":
+		t.Errorf("%s promises what is gone or has changed; bring it back:\n%s", path, broken)
+	case added == "":
+	case !*record:
+		t.Errorf("%s lacks this; if it is to be kept for good, run 'make record':\n%s", path, added)
+	default:
+		if err := os.WriteFile(path, []byte(strings.Join(facts, "\n")+"\n"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func sorted(lines []string) []string { return slices.Compact(slices.Sorted(slices.Values(lines))) }
+
+func without(lines, others []string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(lines), func(line string) bool {
+		_, found := slices.BinarySearch(others, line)
+		return found
+	}), "\n")
+}

@@ -1,0 +1,52 @@
+package zedagent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// restPerMending keeps a large store's lock free for its own publishers nearly all the time.
+const restPerMending = 50
+
+// mender repairs a store of commands, whose publishers never stay long enough to.
+type mender struct {
+	store pubsub.Store
+	// touched is true until the store has been checked after its last change.
+	touched   atomic.Bool
+	notBefore time.Time
+}
+
+// newMender also calls wake after each change of the store.
+func newMender(ctx context.Context, store pubsub.Store, wake func()) *mender {
+	m := &mender{store: store}
+	m.touched.Store(true)
+	pubsub.Watch(ctx, func() { m.touched.Store(true); wake() }, store)
+	return m
+}
+
+// mend waits for no lock, and returns the damage that it has found.
+func (m *mender) mend(ctx context.Context) (damage []error) {
+	began := time.Now()
+	if began.Before(m.notBefore) || !m.touched.Swap(false) {
+		return nil
+	}
+	if _, err := os.Stat(m.store.Dir); err != nil {
+		return nil
+	}
+	now, cancel := context.WithCancel(ctx)
+	cancel()
+	p, err := pubsub.OpenPublisher(now, m.store)
+	if err == nil {
+		damage, err = p.State().Damage, errors.Join(p.Repair(), p.Close())
+	}
+	if err != nil {
+		m.touched.Store(true)
+	}
+	m.notBefore = time.Now().Add(min(restPerMending*time.Since(began), 30*time.Second))
+	return damage
+}

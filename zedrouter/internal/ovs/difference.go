@@ -1,0 +1,94 @@
+package ovs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+
+	of "github.com/digitalocean/go-openvswitch/ovs"
+)
+
+var (
+	zoneText   = regexp.MustCompile(`\bzone=(\d+)`)
+	inPortText = regexp.MustCompile(`\bin_port=(\d+)`)
+	ourFlows   = fmt.Sprintf("cookie=%#x/%#x", cookieMark, uint64(markMask))
+)
+
+// difference is what the bridge lacks of a pipeline, and has beyond it.
+type difference struct {
+	// missing and stale have cookies. That of a flow which was tampered with is in both.
+	missing, stale map[uint64]bool
+	// zones has those of connection tracking that only stale flows use.
+	zones map[string]bool
+	// bare is true if the bridge has no flow of ours.
+	bare bool
+}
+
+func (d difference) none() bool { return len(d.missing)+len(d.stale) == 0 }
+
+// cookieOf returns the flow's own, and whether that has our mark.
+func cookieOf(line string) (cookie uint64, ours bool) {
+	own, _, _ := strings.Cut(line, "actions=")
+	_, text, _ := strings.Cut(own, "cookie=0x")
+	cookie, _ = strconv.ParseUint(text[:len(text)-len(strings.TrimLeft(text, "0123456789abcdef"))], 16, 64)
+	return cookie, cookie&markMask == cookieMark
+}
+
+func fromUnderlay(line string) bool {
+	parts := inPortText.FindStringSubmatch(line)
+	if parts == nil {
+		return false
+	}
+	number, _ := strconv.Atoi(parts[1])
+	return isUnderlay(number)
+}
+
+func keysOnlyIn[K comparable, V any](a, b map[K]V) map[K]bool {
+	only := map[K]bool{}
+	for key := range a {
+		if _, both := b[key]; !both {
+			only[key] = true
+		}
+	}
+	return only
+}
+
+// differenceTo is for a bridge that is known to have just this pipeline. What was learnt goes with the flows that have learnt it.
+func (p *Pipeline) differenceTo(next *Pipeline) difference {
+	return difference{keysOnlyIn(next.flows, p.flows), keysOnlyIn(p.flows, next.flows), keysOnlyIn(p.zones, next.zones), len(p.flows) == 0}
+}
+
+// compare leaves it to OVS to say what is the same, since it does not print a flow as it was given.
+func (t tools) compare(ctx context.Context, p *Pipeline) (difference, error) {
+	if count, err := t.aggregate(ctx, ourFlows, "flow_count="); err != nil || count == 0 {
+		return new(Pipeline).differenceTo(p), err
+	}
+	var text []byte
+	for _, flow := range p.flows {
+		text = flow.appendLine(text)
+	}
+	output, err := t.run(ctx, bytes.NewReader(text), "ovs-ofctl", "-O", of.ProtocolOpenFlow14, "--no-names", "diff-flows", "unix:"+t.openFlow(), "/dev/stdin")
+	const differs = 2
+	if exit, ended := errors.AsType[*exec.ExitError](err); err != nil && (!ended || exit.ExitCode() != differs) {
+		return difference{}, err
+	}
+	d := difference{missing: map[uint64]bool{}, stale: map[uint64]bool{}, zones: map[string]bool{}}
+	for line := range strings.Lines(string(output)) {
+		switch cookie, ours := cookieOf(line); {
+		case !ours:
+		case line[0] == '+':
+			d.missing[cookie] = true
+		case !p.learning[cookie] && (!p.holdsUnderlay || !fromUnderlay(line)):
+			d.stale[cookie] = true
+			if zone := zoneText.FindStringSubmatch(line); zone != nil && !p.zones[zone[1]] {
+				d.zones[zone[1]] = true
+			}
+		}
+	}
+	return d, nil
+}

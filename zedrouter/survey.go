@@ -1,0 +1,55 @@
+package zedrouter
+
+import (
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+)
+
+const usageInterval = 5 * time.Second
+
+// survey takes note of what the traffic has done.
+func (r *router) survey() {
+	if r.Sweeping() || r.seen == nil {
+		r.seen = r.backend.Seen()
+	}
+	if r.Sweeping() {
+		r.WarnOf("hosts", r.backend.ForgetUnused())
+		r.noteUsage()
+	}
+	if learnt := r.backend.Learnt(); learnt != nil {
+		var notes pubsub.Batch
+		layout.Learnt.Replace(&notes, learnt)
+		r.WarnOf("learnt", r.Note(&notes))
+	}
+}
+
+// noteUsage publishes, now and then, the figures that only metrics show.
+func (r *router) noteUsage() {
+	if time.Since(r.usageNoted) < usageInterval {
+		return
+	}
+	r.usageNoted = time.Now()
+	usage := layout.Usage{Denied: r.backend.Denied(), FreeAddresses: map[string]int{}}
+	for _, n := range r.site.Networks {
+		if n.Type == config.Local && n.Subnet.IsValid() {
+			usage.FreeAddresses[n.ID] = freeAddresses(n)
+		}
+	}
+	var b pubsub.Batch
+	layout.Usages.Put(&b, layout.Only, usage)
+	r.WarnOf("usage", r.Note(&b))
+}
+
+func freeAddresses(n *site.Network) int {
+	pool, free := n.Allocatable(), n.PoolSize()
+	for _, member := range n.Members {
+		if pool.Contains(member.Given.IP) {
+			free--
+		}
+	}
+	return free
+}
