@@ -14,6 +14,7 @@ FROM ${OVS_IMAGE} AS ovs
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates kmod openvswitch-switch \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
+COPY deploy/pf_bb_config /usr/bin/
 COPY --from=build /holdfast /usr/bin/holdfast
 HEALTHCHECK --interval=30s --timeout=15s --start-period=60s CMD ["/usr/bin/holdfast", "status", "--wait", "10s"]
 ENTRYPOINT ["/usr/bin/holdfast"]

@@ -2,11 +2,22 @@
 groups:
   - name: holdfast
     rules:
+      # While a node is not scraped, no other alert can fire for it. Put in the name of your scrape job.
+      - alert: HoldfastDown
+        expr: up{job="holdfast"} == 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.instance }} serves no metrics"
       - alert: HoldfastNotConverged
         expr: holdfast_converged == 0
         for: 10m
         annotations:
           summary: "{{ $labels.instance }} does not match its config; holdfast status says why"
+      - alert: HoldfastWarns
+        expr: holdfast_warnings > 0
+        for: 10m
+        annotations:
+          summary: "{{ $labels.instance }} has a warning, such as of a damaged file or a full disk; holdfast status shows it"
       - alert: HoldfastOnFallback
         expr: holdfast_fallback == 1
         for: 2m

@@ -14,9 +14,7 @@ install -D -m 644 deploy/default "$root/etc/default/holdfast"
 install -D -m 644 -t "$root/usr/share/doc/holdfast" README.md
 install -D -m 644 -t "$root/usr/share/doc/holdfast/docs" docs/*.md
 install -D -m 644 -t "$root/usr/share/doc/holdfast/examples" examples/*
-for file in deploy/holdfast.schema.json deploy/alerts.yaml; do
-	[ ! -e $file ] || install -D -m 644 -t "$root/usr/share/holdfast" $file
-done
+install -D -m 644 -t "$root/usr/share/holdfast" deploy/holdfast.schema.json deploy/alerts.yaml
 # Upstream's runtimes look in the first, and Debian's in the second.
 for plugins in opt/cni/bin usr/lib/cni; do
 	mkdir -p "$root/$plugins"
