@@ -12,7 +12,7 @@ PACKAGES += containernetworking-plugins podman crun
 PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 
 # These tests make namespaces of their own, and need root for that.
-ROOT_TESTS := ./tests/e2e ./internal/kernel ./zedrouter/internal/nft
+ROOT_TESTS := ./tests/e2e ./internal/kernel ./internal/reach ./zedrouter/internal/nft
 AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOLDFAST_TEST_SEED)
 
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.

@@ -155,7 +155,8 @@ func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.C
 // by side for each IP version that the port has.
 func withAddresses[Out any](
 	ctx context.Context, w Way, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
-) (none Out, err error) {
+) (Out, error) {
+	var none Out // Not a named result: the return would write it while a slower attempt reads it.
 	if address, err := netip.ParseAddr(host); err == nil {
 		return use(ctx, []netip.Addr{address})
 	}

@@ -29,12 +29,13 @@ type guestDriver struct {
 
 const everywhere = -1
 
-func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (d *guestDriver, err error) {
-	d = &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}, touched: map[int]bool{}}
+func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (*guestDriver, error) {
+	d := &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}, touched: map[int]bool{}}
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
 		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
 	}
+	var err error
 	d.events, err = kernel.Listen(unix.NETLINK_ROUTE, groups, true, func(event kernel.Event) bool {
 		matters := event.Namespace >= 0 && !isIPv6Chatter(event) || event.Type == 0
 		if matters {
