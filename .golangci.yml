@@ -9,6 +9,7 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - forbidigo
     - gocritic
     - gocyclo
     - misspell
@@ -33,6 +34,10 @@ linters:
         - fmt.Fprintln
         - os.Remove
         - os.RemoveAll
+    forbidigo:
+      forbid:
+        - pattern: ^(netlink|nl)\.(Genl|Dev[Ll]ink)
+          msg: the library's generic netlink header reads past its end; use package kernel
     gocyclo:
       min-complexity: 22
     misspell:

@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -160,10 +159,7 @@ func (s sight) setMode(_ context.Context, d *driver) error {
 			return err
 		}
 	}
-	device, err := netlink.DevLinkGetDeviceByName("pci", s.PCI)
-	if err == nil {
-		err = netlink.DevLinkSetEswitchMode(device, string(s.target.Mode))
-	}
+	err := kernel.SetSwitchdev(s.PCI, s.target.Mode == config.Switchdev)
 	if err != nil {
 		for _, vf := range s.VFs {
 			if vf.Driver != "" {

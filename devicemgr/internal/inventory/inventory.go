@@ -3,11 +3,11 @@
 package inventory
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -75,9 +75,10 @@ func Read(root sysfs.Root, pci string) status.Inventory {
 
 // readSettings also picks the PF's own interface from among its representors: the one that knows the VFs.
 func readSettings(card *status.Inventory, interfaces []string) {
-	if device, err := netlink.DevLinkGetDeviceByName("pci", card.PCI); err == nil {
-		// Some drivers say nothing of their switch until they have VFs.
-		card.Mode = cmp.Or(config.SwitchMode(device.Attrs.Eswitch.Mode), config.Legacy)
+	if switchdev, err := kernel.Switchdev(card.PCI); switchdev {
+		card.Mode = config.Switchdev
+	} else if err == nil {
+		card.Mode = config.Legacy
 	}
 	for _, name := range interfaces {
 		link, err := netlink.LinkByName(name)

@@ -7,8 +7,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 )
 
@@ -111,6 +110,6 @@ var errNeverRan = errors.New("ovs-vswitchd has not connected to its database")
 
 // hasKernelDatapath also makes the kernel load it.
 func hasKernelDatapath() bool {
-	_, err := netlink.GenlFamilyGet("ovs_datapath")
+	_, err := kernel.GenericFamily("ovs_datapath")
 	return err == nil
 }

@@ -1,0 +1,33 @@
+package kernel
+
+import "golang.org/x/sys/unix"
+
+func askDevlink(command uint8, pci string, attrs ...Attr) (genericAnswer, error) {
+	family, err := GenericFamily(unix.DEVLINK_GENL_NAME)
+	if err != nil {
+		return nil, err
+	}
+	device := []Attr{Text(unix.DEVLINK_ATTR_BUS_NAME, "pci"), Text(unix.DEVLINK_ATTR_DEV_NAME, pci)}
+	return askGeneric(family, genericHeader{command, unix.DEVLINK_GENL_VERSION}, append(device, attrs...)...)
+}
+
+// Switchdev reports whether a card's switch is in that mode. It fails for a card that devlink does not know.
+func Switchdev(pci string) (bool, error) {
+	if _, err := askDevlink(unix.DEVLINK_CMD_GET, pci); err != nil {
+		return false, err
+	}
+	// Some drivers say nothing of their switch until they have VFs.
+	answer, _ := askDevlink(unix.DEVLINK_CMD_ESWITCH_GET, pci)
+	mode, err := answer.uint16(unix.DEVLINK_ATTR_ESWITCH_MODE)
+	return err == nil && mode != unix.DEVLINK_ESWITCH_MODE_LEGACY, nil
+}
+
+// SetSwitchdev puts a card's switch in that mode, or else in the legacy one.
+func SetSwitchdev(pci string, on bool) error {
+	mode := uint16(unix.DEVLINK_ESWITCH_MODE_LEGACY)
+	if on {
+		mode = unix.DEVLINK_ESWITCH_MODE_SWITCHDEV
+	}
+	_, err := askDevlink(unix.DEVLINK_CMD_ESWITCH_SET, pci, Uint16(unix.DEVLINK_ATTR_ESWITCH_MODE, mode))
+	return err
+}
