@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -99,6 +100,9 @@ func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error
 		if len(steps) == 0 || s.Card != s.custody.Card {
 			return nil
 		}
+		// What failed on a VF that is gone must not hold up the one that is made in its place.
+		d.forgetFailures(s, steps)
+		maps.DeleteFunc(held, func(goal string, _ error) bool { return !hasGoal(steps, goal) })
 		next, open := firstOpen(steps, held)
 		if !open {
 			return held[steps[0].goal]

@@ -3,7 +3,6 @@ package devicemgr
 import (
 	"errors"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -49,18 +48,15 @@ func (d *driver) earlierFailure(s sight, next step) error {
 
 // forgetFailures drops those of another boot, and of goals that are reached or given up.
 func (d *driver) forgetFailures(s sight, steps []step) {
-	gone := func(goal string) bool {
-		return !slices.ContainsFunc(steps, func(s step) bool { return s.goal == goal })
-	}
 	if _, busy := d.workOn(s.PCI); busy {
 		return
 	}
 	for goal, r := range s.custody.Refused {
-		if gone(goal) || r.Boot != d.dirs.Boot() {
+		if !hasGoal(steps, goal) || r.Boot != d.dirs.Boot() {
 			d.book.edit(s.PCI, func(c *custody) { delete(c.Refused, goal) })
 		}
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	maps.DeleteFunc(d.failures[s.PCI], func(goal string, _ failure) bool { return gone(goal) })
+	maps.DeleteFunc(d.failures[s.PCI], func(goal string, _ failure) bool { return !hasGoal(steps, goal) })
 }

@@ -30,10 +30,15 @@ func bind(f sysfs.Function, driver string, own bool) error {
 	if err := f.Override(driver); err != nil || driver == config.NoDriver {
 		return err
 	}
-	if err := f.Bind(driver); f.Driver() != driver {
-		return lasting{fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, cmp.Or(err, errors.New("it stays unbound")))}
+	// The write tells whether the driver took it. What has become of it since is for the next look.
+	switch err := f.Bind(driver); {
+	case err == nil || f.Driver() == driver:
+		return nil
+	case f.Driver() != "" || f.Overridden() != driver:
+		return fmt.Errorf("another program has changed %s meanwhile: %w", f.PCI, err)
+	default:
+		return lasting{fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, err)}
 	}
-	return nil
 }
 
 // rebind returns a function to the driver that it had if the new one does not take it.
@@ -138,7 +143,8 @@ func (s sight) setCount(_ context.Context, d *driver) error {
 		}
 	}
 	err := pf.SetVFs(count)
-	if made := len(pf.VFs()); err == nil && made != count {
+	// If there are none, another program has removed them, and the next look sees that.
+	if made := len(pf.VFs()); err == nil && made != count && made != 0 {
 		err = lasting{fmt.Errorf("the driver made %d VFs of %d; ask for that many, or give the card more resources", made, count)}
 	}
 	return err

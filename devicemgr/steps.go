@@ -44,6 +44,10 @@ func firstOpen(steps []step, held map[string]error) (step, bool) {
 	return step{}, false
 }
 
+func hasGoal(steps []step, goal string) bool {
+	return slices.ContainsFunc(steps, func(s step) bool { return s.goal == goal })
+}
+
 func driverName(driver string) string { return cmp.Or(driver, config.NoDriver) }
 
 func (s sight) vfFunctions() (functions []status.Function) {

@@ -109,7 +109,7 @@ func (s sight) renew(ctx context.Context, d *driver, vf status.VF) error {
 	if vf.Driver = f.Driver(); vf.Driver == "" && driver == ownChoice && !s.target.leaving {
 		return errors.New("the kernel has no driver for it; load one, or name one in vf_driver")
 	}
-	for deadline := time.Now().Add(netdevPatience); s.hasNetdev(vf) && len(f.Interfaces()) == 0; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(netdevPatience); s.hasNetdev(vf) && len(f.Interfaces()) == 0 && f.Driver() == vf.Driver; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			return fmt.Errorf("driver %s has made no network interface within %v", vf.Driver, netdevPatience)
 		}

@@ -99,7 +99,7 @@ func (m *Machine) modprobe(line string) syscall.Errno {
 		m.parameters[strings.TrimSuffix(parameter, "=1")] = "Y"
 	}
 	for _, f := range m.functions() {
-		_ = m.probe(f)
+		_ = m.bind(words[0], f)
 	}
 	return 0
 }

@@ -51,11 +51,18 @@ type Machine struct {
 	groups  int
 	daemons []int
 	journal []string
+	// meddling is by the write that sets it off.
+	meddling map[string]foreignWrite
+	// view is the tree since the last change, or nil.
+	view tree
 }
+
+// foreignWrite is another program's.
+type foreignWrite struct{ path, value string }
 
 // New returns a machine with no card.
 func New() *Machine {
-	m := &Machine{installed: map[string]bool{vfio: true, uio: true, stub: true, "igb": true, "igbvf": true}}
+	m := &Machine{installed: map[string]bool{vfio: true, uio: true, stub: true, "igb": true, "igbvf": true}, meddling: map[string]foreignWrite{}}
 	m.Reboot()
 	return m
 }
@@ -65,11 +72,17 @@ func (m *Machine) Reboot() {
 	m.Release()
 	m.KillDaemons()
 	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	defer m.changed()
 	m.loaded, m.parameters = map[string]bool{"igb": true, "igbvf": true}, map[string]string{"enable_sriov": "N", "disable_idle_d3": "N"}
 	for i, card := range m.cards {
 		m.cards[i] = m.plug(&function{model: card.model, pci: card.pci, mostVFs: card.mostVFs})
 	}
+}
+
+// changed unlocks the mutex after a change that sysfs shows.
+func (m *Machine) changed() {
+	m.view = nil
+	m.mutex.Unlock()
 }
 
 func (m *Machine) plug(f *function) *function {
@@ -82,7 +95,7 @@ func (m *Machine) plug(f *function) *function {
 // Insert puts a card in place of any at its address. The model "none" leaves the slot empty.
 func (m *Machine) Insert(pci, name string, mostVFs int) error {
 	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	defer m.changed()
 	m.cards = slices.DeleteFunc(m.cards, func(f *function) bool { return f.pci == pci })
 	if kind, known := models[name]; known {
 		m.cards = append(m.cards, m.plug(&function{model: kind, pci: pci, mostVFs: mostVFs}))
@@ -96,7 +109,7 @@ func (m *Machine) Insert(pci, name string, mostVFs int) error {
 // It gives back what it took before.
 func (m *Machine) Restrict(lacking ...string) {
 	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	defer m.changed()
 	m.noIOMMU, m.lockdown = slices.Contains(lacking, "iommu"), slices.Contains(lacking, "hardware-access")
 	for module := range m.installed {
 		m.installed[module] = !slices.Contains(lacking, module)
@@ -120,6 +133,14 @@ func (m *Machine) Release() {
 			card.hang = nil
 		}
 	}
+}
+
+// Meddle makes another program write to a path under bus/pci/devices, once, before the given write
+// returns. That is named as in [Machine.Writes].
+func (m *Machine) Meddle(after, path, value string) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.meddling[after] = foreignWrite{path, value}
 }
 
 // KillDaemons ends each pf_bb_config that has stayed.

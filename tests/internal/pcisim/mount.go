@@ -114,16 +114,7 @@ func (n *node) Read(_ context.Context, _ fusefs.FileHandle, _ []byte, offset int
 }
 
 func (n *node) Write(_ context.Context, _ fusefs.FileHandle, data []byte, _ int64) (uint32, syscall.Errno) {
-	m, value := n.machine, strings.TrimSpace(string(data))
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
-	e, exists := m.tree()[n.path]
-	switch {
-	case !exists:
-		return 0, syscall.ENODEV
-	case e.write == nil:
-		return 0, syscall.EACCES
-	}
-	m.journal = append(m.journal, strings.TrimSpace(path.Join(path.Base(path.Dir(n.path)), path.Base(n.path))+" "+value))
-	return uint32(len(data)), e.write(value)
+	n.machine.mutex.Lock()
+	defer n.machine.mutex.Unlock()
+	return uint32(len(data)), n.machine.write(n.path, strings.TrimSpace(string(data)))
 }

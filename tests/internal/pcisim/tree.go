@@ -40,6 +40,33 @@ func set[T any](field *T, parse func(string) T) func(string) syscall.Errno {
 func accept(string) syscall.Errno { return 0 }
 
 func (m *Machine) tree() tree {
+	if m.view == nil {
+		m.view = m.render()
+	}
+	return m.view
+}
+
+// write also carries out the meddling that it sets off. The machine's mutex is held.
+func (m *Machine) write(name, value string) syscall.Errno {
+	e, exists := m.tree()[name]
+	switch {
+	case !exists:
+		return syscall.ENODEV
+	case e.write == nil:
+		return syscall.EACCES
+	}
+	line := strings.TrimSpace(path.Join(path.Base(path.Dir(name)), path.Base(name)) + " " + value)
+	m.journal = append(m.journal, line)
+	errno := e.write(value)
+	m.view = nil
+	if next, due := m.meddling[line]; due {
+		delete(m.meddling, line)
+		_ = m.write(path.Join("bus/pci/devices", next.path), next.value)
+	}
+	return errno
+}
+
+func (m *Machine) render() tree {
 	t := tree{}
 	t.add("bus/pci/devices", entry{kind: fs.ModeDir})
 	t.add("bus/pci/drivers_probe", entry{write: func(pci string) syscall.Errno { return m.probe(m.find(pci)) }})
