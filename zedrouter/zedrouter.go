@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -71,7 +72,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	if err == nil {
 		r.backend, err = linux.Open(linux.Options{
 			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart,
-			OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
+			RuntimeDir: filepath.Join(s.Dirs.Runtime, layout.Zedrouter), OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
 		}, ledger, s.Wake)
 	}
 	if err != nil {

@@ -60,15 +60,15 @@ func (s Setting) Read(links Links) string {
 	return ReadSysctl(s.path())
 }
 
-func (s Setting) write(c *Conn, links Links, value string) error {
+func (d *SettingDriver) write(s Setting, links Links, value string) error {
 	switch s.Key {
 	case UpSetting:
-		return c.SetLinkUp(s.Link, value == "true")
+		return d.Host.SetLinkUp(s.Link, value == "true")
 	case MTUSetting:
 		mtu, _ := strconv.Atoi(value)
-		return c.SetLink(s.Link, Uint32(unix.IFLA_MTU, mtu))
+		return d.Host.SetLink(s.Link, Uint32(unix.IFLA_MTU, mtu))
 	case IPv6Forwarding:
-		return SetIPv6Forwarding(links, s.Link, value)
+		return d.Forwarder.Set(links, s.Link, value)
 	}
 	return WriteSysctl(s.path(), value)
 }
@@ -76,23 +76,29 @@ func (s Setting) write(c *Conn, links Links, value string) error {
 // SettingDriver reconciles settings. Deleting one gives it back the value that it had before.
 type SettingDriver struct {
 	Serial[Setting]
-	ledger *Ledger
-	wanted []Setting
-	needs  []reconcile.Need
+	// Forwarder is needed for [IPv6Forwarding] alone.
+	Forwarder *IPv6Forwarder
+	ledger    *Ledger
+	wanted    []Setting
+	needs     []reconcile.Need
 }
 
 // NewSettingDriver returns a driver that keeps its record in ledger. The needs are those of
 // every setting that is to be given back.
 func NewSettingDriver(h *Host, ledger *Ledger, needs ...reconcile.Need) *SettingDriver {
-	return &SettingDriver{ledger: ledger, needs: needs, Serial: Serial[Setting]{h, func(links Links, change reconcile.Change[Setting]) error {
-		if change.Want != nil {
-			return change.Want.write(h.Conn, links, change.Want.Value)
-		}
-		if before, noted := ledger.Get(change.Have.Name()); noted {
-			return change.Have.write(h.Conn, links, before)
-		}
-		return nil
-	}}}
+	d := &SettingDriver{ledger: ledger, needs: needs}
+	d.Serial = Serial[Setting]{h, d.change}
+	return d
+}
+
+func (d *SettingDriver) change(links Links, change reconcile.Change[Setting]) error {
+	if change.Want != nil {
+		return d.write(*change.Want, links, change.Want.Value)
+	}
+	if before, noted := d.ledger.Get(change.Have.Name()); noted {
+		return d.write(*change.Have, links, before)
+	}
+	return nil
 }
 
 // Expect tells the driver what the next pass wants.

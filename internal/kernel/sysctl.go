@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -39,31 +38,3 @@ func ReadSysctl(path string) string {
 
 // HasIPv6 reports whether the kernel has IPv6 at all.
 func HasIPv6() bool { return ReadSysctl(SysctlPath("ipv6", Everywhere, "forwarding")) != "" }
-
-// SetIPv6Forwarding sets the sysctl of a link, or of [Everywhere], without its side effects on
-// other owners' links: the kernel would make routers of them too, and drop the default routes
-// that they have from advertisements.
-func SetIPv6Forwarding(links Links, scope, value string) error {
-	type sysctl struct{ path, value string }
-	var roles, guards []sysctl
-	note := func(name string) {
-		role, listens := SysctlPath("ipv6", name, "forwarding"), SysctlPath("ipv6", name, "accept_ra")
-		if before := ReadSysctl(role); before != "" && scope == Everywhere {
-			roles = append(roles, sysctl{role, before})
-		}
-		if ReadSysctl(listens) == "1" && WriteSysctl(listens, "2") == nil {
-			guards = append(guards, sysctl{listens, "1"})
-		}
-	}
-	note("default")
-	for name, link := range links.ByName {
-		if !link.Own() || scope == Everywhere && link.IPv6 {
-			note(name)
-		}
-	}
-	err := WriteSysctl(SysctlPath("ipv6", scope, "forwarding"), value)
-	for _, earlier := range append(roles, guards...) {
-		err = errors.Join(err, IgnoreAbsent(WriteSysctl(earlier.path, earlier.value)))
-	}
-	return err
-}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -70,12 +71,18 @@ type kinds struct {
 type Options struct {
 	// NamespaceDir is where apps' namespaces are pinned, and OVSDir where Open vSwitch has its sockets.
 	NamespaceDir, OVSDir string
+	// RuntimeDir is for what must outlast a kill, and no reboot.
+	RuntimeDir string
 	// DropFlows removes all our flows at the start.
 	DropFlows bool
 }
 
 // Open connects to the kernel, and calls wake when another pass is due.
 func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error) {
+	forwarder, err := kernel.OpenIPv6Forwarder(filepath.Join(options.RuntimeDir, "ipv6-forwarding"))
+	if err != nil {
+		return nil, fmt.Errorf("finish setting IPv6 forwarding: %w", err)
+	}
 	b := &Backend{ledger: ledger, intended: &builder{}, wake: wake}
 	b.reconciler = reconcile.New(reconcile.Options{Wake: wake, Observing: b.beginRound})
 	if err := b.connect(options.NamespaceDir, b.notice); err != nil {
@@ -84,12 +91,13 @@ func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error)
 	}
 	b.announcer, b.servers = newAnnouncer(), newServerDriver(b.host)
 	b.settings = kernel.NewSettingDriver(b.host, ledger, forwardingNeed)
+	b.settings.Forwarder = forwarder
 	r := b.reconciler
 	b.kinds = kinds{
 		// Namespaces come first, as links and guests are observed in their light.
 		namespaces:  reconcile.Register[namespace](r, namespaceKind, b.namespaces),
 		firewall:    reconcile.Register[*nft.Object](r, nft.Kind, b.firewall),
-		links:       reconcile.Register[link](r, linkKind, &linkDriver{announcer: b.announcer, host: b.host, namespaces: b.namespaces, guests: b.guests}),
+		links:       reconcile.Register[link](r, linkKind, &linkDriver{announcer: b.announcer, host: b.host, namespaces: b.namespaces, guests: b.guests, forwarder: forwarder}),
 		vlans:       reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(b.host, func(l, _ *kernel.Link) bool { return l.Own() })),
 		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host, b.announcer)),
 		neighbours:  reconcile.Register[neighbour](r, neighbourKind, newNeighbourDriver(b.host, b.announcer)),

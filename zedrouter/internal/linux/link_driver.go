@@ -18,6 +18,7 @@ type linkDriver struct {
 	host       *kernel.Host
 	namespaces *namespaceDriver
 	guests     *guestDriver
+	forwarder  *kernel.IPv6Forwarder
 	observed   kernel.Cache[map[string]link]
 }
 
@@ -81,7 +82,7 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 	if want.mtu != 0 {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
-	if err := errors.Join(setIPv6(links, want), d.fitCarrier(links, change.Have, want)); err != nil {
+	if err := errors.Join(d.setIPv6(links, want), d.fitCarrier(links, change.Have, want)); err != nil {
 		return err
 	}
 	if want.kind == bridgeType {
@@ -120,7 +121,7 @@ func (d *linkDriver) setUpPort(links kernel.Links, have *link, want link, attrs 
 
 // setIPv6 switches IPv6 off where the node does not route it. The node is then silent on the link,
 // and the link comes and goes faster.
-func setIPv6(links kernel.Links, want link) error {
+func (d *linkDriver) setIPv6(links kernel.Links, want link) error {
 	set := func(key, value string) error {
 		return kernel.WriteSysctl(kernel.SysctlPath("ipv6", want.name, key), value)
 	}
@@ -132,10 +133,10 @@ func setIPv6(links kernel.Links, want link) error {
 	}
 	const noOwnAddress = "1"
 	err := errors.Join(set("addr_gen_mode", noOwnAddress), set("accept_ra", "0"), set("disable_ipv6", "0"))
-	if err != nil || kernel.ReadSysctl(kernel.SysctlPath("ipv6", want.name, "forwarding")) == "1" {
+	if err != nil {
 		return err
 	}
-	return kernel.SetIPv6Forwarding(links, want.name, "1")
+	return d.forwarder.Set(links, want.name, "1")
 }
 
 func (d *linkDriver) setUpBridge(want link, attrs []kernel.Attr) error {
