@@ -144,6 +144,12 @@ func PortAttr(settings ...Attr) Attr {
 	return Nested(unix.IFLA_LINKINFO, Nested(unix.IFLA_INFO_SLAVE_DATA, settings...))
 }
 
+// OwnARPAttr has a link answer and ask by ARP only with its own addresses.
+func OwnARPAttr() Attr {
+	const announce, ignore = 18, 19 // IPV4_DEVCONF_ARP_ANNOUNCE and IPV4_DEVCONF_ARP_IGNORE.
+	return Nested(unix.IFLA_AF_SPEC, Nested(unix.AF_INET, Nested(unix.IFLA_INET_CONF, Uint32(announce, 2), Uint32(ignore, 1))))
+}
+
 // Uint16 makes a two-byte attribute.
 func Uint16(kind int, value uint16) Attr { return nl.NewRtAttr(kind, nl.Uint16Attr(value)) }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
@@ -51,6 +52,14 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 	g.needs = []reconcile.Need{linkNeed(g.link, "it is the other end of that")}
 	for _, n := range known {
 		g.needs = append(g.needs, kernel.Need(neighbourKind, n.Name(), "replies must go to this MAC"))
+	}
+	const heard = "its neighbours must hear of its address"
+	switch {
+	case g.routed:
+	case i.On.Backend == config.OVS:
+		g.needs = append(g.needs, ovs.Reaches(g.link, heard)...)
+	case i.VLAN != 0:
+		g.needs = append(g.needs, kernel.VLANsNeed(g.link, heard))
 	}
 	number := guestBase + i.Index
 	route := func(table int, to netip.Prefix, via netip.Addr) {

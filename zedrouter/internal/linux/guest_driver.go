@@ -161,14 +161,17 @@ func (d *guestDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change
 		}
 		defer d.touch(outer.PeerNamespace)
 		return visit(paths[outer.PeerNamespace], outer, func(in inside, have guest) error {
-			if err := in.setUp(have, *change.Want); err != nil {
+			if err := in.bringUp(have, *change.Want); err != nil {
 				return err
 			}
 			// Asking makes the kernel act on the new carrier now, and not up to a second later.
 			_, innerErr := in.Link(outer.Peer)
 			_, outerErr := d.host.Link(outer.Index)
 			_, bridgeErr := d.host.Link(cmp.Or(outer.Master, outer.Index))
-			return errors.Join(innerErr, outerErr, bridgeErr)
+			if err := errors.Join(innerErr, outerErr, bridgeErr); err != nil {
+				return err
+			}
+			return in.configure(have, *change.Want)
 		})
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -58,19 +59,47 @@ func (in inside) read(outer *kernel.Link) (guest, error) {
 	return g, errors.Join(addressErr, routeErr, ruleErr)
 }
 
-func (in inside) setUp(have, want guest) error {
+func (in inside) bringUp(have, want guest) (err error) {
 	var attrs []kernel.Attr
-	if have.mac != want.mac {
-		attrs = append(attrs, kernel.Bytes(unix.IFLA_ADDRESS, want.mac[:]...))
-	}
 	if !have.keepsMTU(want) {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
-	var err error
-	if want.routed && !have.up {
-		err = in.setIPv6("accept_ra", "0")
+	if !have.up {
+		// Else two interfaces on one network would each claim the other's address.
+		if attrs = append(attrs, kernel.OwnARPAttr()); want.routed {
+			err = in.setIPv6("accept_ra", "0")
+		}
 	}
-	if err = errors.Join(err, in.SetLinkUp(in.link.Name, true, attrs...)); err != nil {
+	return errors.Join(err, in.SetLinkUp(in.link.Name, true, attrs...))
+}
+
+// announce tells a switch network of each address that is about to get this MAC. It goes first, so
+// that a kill repeats it. On a local network the node tells.
+func (in inside) announce(have, want guest) error {
+	news := want.addresses
+	if have.mac == want.mac {
+		news = lacking(news, have.addresses, samePrefix)
+	}
+	if want.routed || len(news) == 0 {
+		return nil
+	}
+	return kernel.InNamespace(in.namespace, func() error {
+		announcer := advertise.NewAnnouncer(false)
+		defer announcer.Close()
+		for _, address := range news {
+			announcer.Announce(in.link.Index, address.Addr(), want.mac)
+		}
+		return nil
+	})
+}
+
+// configure is for a link that passes frames.
+func (in inside) configure(have, want guest) error {
+	err := in.announce(have, want)
+	if err == nil && have.mac != want.mac {
+		err = in.SetLink(in.link.Name, kernel.Bytes(unix.IFLA_ADDRESS, want.mac[:]...))
+	}
+	if err != nil {
 		return err
 	}
 	for _, prefix := range have.surplus(want) {
