@@ -59,7 +59,28 @@ func (t *tracer) wayOut(own []member) (member, bool) {
 	if i < 0 {
 		i = slices.IndexFunc(own, func(m member) bool { return m.network.Type != config.Local })
 	}
-	return own[max(i, 0)], i >= 0
+	if i < 0 {
+		return t.bySource(own)
+	}
+	return own[i], true
+}
+
+// bySource is for an app with no route. For IPv6 its kernel then picks the source address most like the
+// remote one, and looks again. With several interfaces that finds the routes that each address has.
+func (t *tracer) bySource(own []member) (member, bool) {
+	isRouter := slices.ContainsFunc(own, func(m member) bool { return slices.ContainsFunc(m.network.Routes, m.isNextHop) })
+	if app := own[0].app; t.Remote.Is4() || len(app.Interfaces) < 2 || app.Attach != config.AttachNetns || isRouter {
+		return own[0], false
+	}
+	likeness := func(m member) int {
+		bits := m.network.Subnet6.Bits()
+		for bits > 0 && !netip.PrefixFrom(m.given.IP6, bits).Contains(t.Remote) {
+			bits--
+		}
+		return bits
+	}
+	best := slices.MaxFunc(own, func(a, b member) int { return cmp.Compare(likeness(a), likeness(b)) })
+	return best, best.given.IP6.IsValid()
 }
 
 func describeRoute(r status.Route) string {
