@@ -68,8 +68,7 @@ func (t *tracer) wayOut(own []member) (member, bool) {
 // bySource is for an app with no route. For IPv6 its kernel then picks the source address most like the
 // remote one, and looks again. With several interfaces that finds the routes that each address has.
 func (t *tracer) bySource(own []member) (member, bool) {
-	isRouter := slices.ContainsFunc(own, func(m member) bool { return slices.ContainsFunc(m.network.Routes, m.isNextHop) })
-	if app := own[0].app; t.Remote.Is4() || len(app.Interfaces) < 2 || app.Attach != config.AttachNetns || isRouter {
+	if app := own[0].app; t.Remote.Is4() || len(app.Interfaces) < 2 || app.Attach != config.AttachNetns {
 		return own[0], false
 	}
 	likeness := func(m member) int {
@@ -80,7 +79,8 @@ func (t *tracer) bySource(own []member) (member, bool) {
 		return bits
 	}
 	best := slices.MaxFunc(own, func(a, b member) int { return cmp.Compare(likeness(a), likeness(b)) })
-	return best, best.given.IP6.IsValid()
+	isRouter := slices.ContainsFunc(own, func(m member) bool { return slices.ContainsFunc(m.network.Routes, m.isNextHop) })
+	return best, best.given.IP6.IsValid() && (!isRouter || len(best.Publish) > 0)
 }
 
 func describeRoute(r status.Route) string {

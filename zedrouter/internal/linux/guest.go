@@ -17,6 +17,8 @@ const (
 	guestKind = "app side"
 	// guestBase plus an interface's index is its route metric, rule priority and table in the app.
 	guestBase = 1040
+	// ruleStride is the distance in priority between the rules of one interface.
+	ruleStride = 10000
 )
 
 // guest is the app's end of a veth pair. What the app adds to it stays. It is never deleted by
@@ -75,8 +77,7 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 		}
 		if apart {
 			route(number, address.Masked(), netip.Addr{})
-			match := kernel.Match{Priority: number, Table: number, IPv6: address.Addr().Is6(), From: kernel.Alone(address.Addr())}
-			g.rules = append(g.rules, kernel.Rule{Protocol: kernel.RouterProtocol, Match: match})
+			g.rules = append(g.rules, sourceRules(address.Addr(), number, i.App.Router)...)
 		}
 	}
 	for _, told := range i.Told() {
@@ -85,20 +86,35 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 		}
 	}
 	for _, gateway := range i.On.Gateways() {
-		if apart {
+		// A router may be the way out itself, and needs this one only to answer on published ports.
+		if apart && (!i.App.Router || len(i.Publish) > 0) {
 			route(number, kernel.AnywhereFrom(gateway.Addr()), gateway.Addr())
 		}
 	}
 	return g
 }
 
-// routedApart is true of an app with several interfaces. An address may be used only on its own
-// one, so each needs its own routes. A container's others may come from another plugin.
+// sourceRules lead what is sent from an address to its interface's table. A router may send it
+// anywhere, so its other routes come before that table's default.
+func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rule) {
+	matches := []kernel.Match{{Table: table}}
+	if router {
+		matches = []kernel.Match{{Table: table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: table}}
+	}
+	for step, match := range matches {
+		match.Priority, match.IPv6, match.From = table+step*ruleStride, address.Is6(), kernel.Alone(address)
+		rules = append(rules, kernel.Rule{Protocol: kernel.RouterProtocol, Match: match})
+	}
+	return rules
+}
+
+// routedApart is true of an app with several interfaces. A reply must leave by the one whose ACL let
+// the request in, so each needs its own routes. A container's others may come from another plugin.
 func routedApart(app *site.App) bool {
 	if c := app.Container; c != nil {
 		return c.Slot > 0 || c.Interface != "eth0"
 	}
-	return len(app.Members) > 1 && !app.Router
+	return len(app.Members) > 1
 }
 
 // keepsMTU also lets a later plugin lower a container's.

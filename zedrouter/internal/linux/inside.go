@@ -54,7 +54,7 @@ func (in inside) read(outer *kernel.Link) (guest, error) {
 	mark, _ := parseAppAlias(outer.Alias)
 	rules, ruleErr := in.ListRules()
 	g.rules = slices.DeleteFunc(rules, func(r kernel.Rule) bool {
-		return r.Protocol != kernel.RouterProtocol || r.Table != guestBase+mark.index
+		return r.Protocol != kernel.RouterProtocol || r.Priority%ruleStride != guestBase+mark.index
 	})
 	return g, errors.Join(addressErr, routeErr, ruleErr)
 }
