@@ -80,13 +80,16 @@ func (e *echo) isNews(line string) bool {
 	return !own
 }
 
-// flowEvent passes over what is learnt, which never rests.
+// flowEvent passes over what wanted flows learn, which never rests. OVS may still learn for a flow that
+// a bundle has just deleted, and would keep that until it times out.
 func (s *Switch) flowEvent(line string) bool {
-	if cookie, ours := cookieOf(line); !ours || cookie&learntBit == 0 {
+	cookie, ours := cookieOf(line)
+	if !ours || cookie&learntBit == 0 {
 		return s.echo.isNews(line)
 	}
 	if strings.Contains(line, fmt.Sprintf(" table=%d ", seen)) {
 		s.addressesLearnt.Add(1)
 	}
-	return false
+	learning := s.learning.Load()
+	return learning != nil && !(*learning)[cookie] && !strings.HasPrefix(line, " event=DELETED")
 }

@@ -15,6 +15,8 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 		edited  = " event=MODIFIED table=35 cookie=0x6866000000000001 reg0=0x1"
 		foreign = " event=ADDED table=0 cookie=0x7 in_port=9"
 		learnt  = " event=ADDED table=35 hard_timeout=300 cookie=0x6866800000000001 reg0=0x1"
+		orphan  = " event=ADDED table=35 hard_timeout=300 cookie=0x6866800000000002 reg0=0x1"
+		cleared = " event=DELETED reason=delete table=35 cookie=0x6866800000000002 reg0=0x1"
 		header  = "NXST_FLOW_MONITOR reply (xid=0x0):"
 		resumed = "NXT_FLOW_MONITOR_RESUMED (xid=0x0):"
 	)
@@ -23,6 +25,7 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 		confirmed   bool
 	}{
 		{[]string{header, deleted, learnt, added}, nil, true},
+		{[]string{deleted, cleared, added, orphan}, []string{orphan}, true},
 		{[]string{deleted}, nil, false},
 		{[]string{deleted, added, added, undone}, []string{added, undone}, true},
 		{[]string{deleted, foreign, added}, []string{foreign, added}, false},
@@ -30,6 +33,7 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 		{[]string{deleted, added, resumed}, []string{resumed}, true},
 	} {
 		var s Switch
+		s.learning.Store(&map[uint64]bool{cookieMark | learntBit | 1: true})
 		s.echo.expect(map[flowChange]bool{{cookieMark | 1, false}: true, {cookieMark | 2, true}: true})
 		news := slices.DeleteFunc(slices.Clone(test.lines), func(line string) bool { return !s.flowEvent(line) })
 		patience := time.Duration(0)

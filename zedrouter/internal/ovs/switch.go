@@ -28,6 +28,8 @@ type Switch struct {
 	ofDatabase, ofFlows      *monitor
 	changes, addressesLearnt atomic.Uint64
 	echo                     echo
+	// learning is that of the latest pipeline, for the monitor.
+	learning atomic.Pointer[map[uint64]bool]
 
 	bridges *reconcile.Kind[bridge]
 	flows   *reconcile.Kind[flows]
@@ -152,6 +154,7 @@ func Reaches(link, why string) []reconcile.Need {
 
 // Intend adds what carries these networks to an intent. linkNeed is the need for one of their links.
 func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, userspace bool, linkNeed func(name, why string) reconcile.Need) {
+	defer func() { s.learning.Store(new(s.pipeline.learning)) }()
 	if len(networks) == 0 {
 		s.pipeline = new(Pipeline)
 		return
