@@ -17,7 +17,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/persist"
-	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -182,14 +181,6 @@ func (s *Service) WarnOf(subject string, errs ...error) {
 		}
 	}
 	s.Warn(subject, warnings...)
-}
-
-// CountRepairs logs and counts what a pass found changed by someone else.
-func (s *Service) CountRepairs(report *reconcile.Report) {
-	if drifted := report.Drifted; len(drifted) > 0 {
-		s.self.Repairs++
-		s.Log.WithField("items", len(drifted)).Warnf("repairing a change made by another program: %v", drifted[:min(len(drifted), 3)])
-	}
 }
 
 // Report commits a batch of statuses, with what they reflect, and says whether that worked.

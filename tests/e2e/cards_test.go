@@ -11,6 +11,8 @@ import (
 	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
 )
 
+func init() { commandSets = append(commandSets, addCardCommands) }
+
 func addCardCommands(add func(string, int, command)) {
 	add("card", 2, func(s *script, _ bool, args []string) {
 		machine := s.hardware()

@@ -20,6 +20,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
+func init() { commandSets = append(commandSets, addControllerCommands) }
+
 func addControllerCommands(add func(string, int, command)) {
 	add("controller", 1, (*script).control)
 	add("send", 1, (*script).send)

@@ -22,6 +22,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
+func init() { commandSets = append(commandSets, addHostCommands) }
+
 func addHostCommands(add func(string, int, command)) {
 	add("host", 1, (*script).host)
 	add("spawn", 3, (*script).spawn)

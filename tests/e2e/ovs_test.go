@@ -14,6 +14,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
+func init() { commandSets = append(commandSets, addOVSCommands) }
+
 func addOVSCommands(add func(string, int, command)) {
 	add("ovs", 1, (*script).ovs)
 	add("use", 1, (*script).use)

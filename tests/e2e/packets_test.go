@@ -17,6 +17,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
+func init() { commandSets = append(commandSets, addPacketCommands) }
+
 func addPacketCommands(add func(string, int, command)) {
 	add("serve", 3, func(s *script, _ bool, args []string) {
 		for _, address := range args[2:] {

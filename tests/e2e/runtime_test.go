@@ -165,6 +165,8 @@ func (s *script) runSealed(negated bool, command *exec.Cmd) {
 	}
 }
 
+func init() { commandSets = append(commandSets, addContainerCommands) }
+
 func addContainerCommands(add func(string, int, command)) {
 	add("container", 1, func(s *script, _ bool, names []string) {
 		for _, name := range names {

@@ -42,6 +42,8 @@ func TestEachRecipeHasMadeItsSample(t *testing.T) {
 	}
 }
 
+func init() { commandSets = append(commandSets, addSampleCommands) }
+
 func addSampleCommands(add func(string, int, command)) {
 	add("save", 0, (*script).save)
 	add("kept", 1, (*script).kept)

@@ -41,6 +41,9 @@ type script struct {
 // command is a script command. It gets at least as many arguments as it is registered with.
 type command func(s *script, negated bool, args []string)
 
+// commandSets has a function from each file that defines script commands.
+var commandSets []func(add func(name string, least int, run command))
+
 type scriptKey struct{}
 
 var scenarios = flag.String("scenarios", "testdata", "the directory of the scenarios to run")
@@ -93,14 +96,9 @@ func scenarioParams(backend config.Backend, files []string) testscript.Params {
 			run(s, negated, args)
 		}
 	}
-	addNodeCommands(add)
-	addPacketCommands(add)
-	addHostCommands(add)
-	addCardCommands(add)
-	addOVSCommands(add)
-	addControllerCommands(add)
-	addContainerCommands(add)
-	addSampleCommands(add)
+	for _, addSet := range commandSets {
+		addSet(add)
+	}
 	root, _ := filepath.Abs("../..")
 	return testscript.Params{Files: files, Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
 		l, err := lab.New(env.WorkDir, harness.Program())
@@ -133,6 +131,8 @@ func TestScenariosRunToTheirEnd(t *testing.T) {
 		}
 	}
 }
+
+func init() { commandSets = append(commandSets, addNodeCommands) }
 
 func addNodeCommands(add func(string, int, command)) {
 	add("plug", 1, func(s *script, _ bool, args []string) { s.plug(args[0]) })
