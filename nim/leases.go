@@ -14,6 +14,19 @@ import (
 // leaseTopic is keyed by the port's selector, so a lease stays when its port gets another name or id.
 const leaseTopic pubsub.Topic[lease.Lease] = "leases"
 
+// leased is what the DHCP clients and the routers have told a port.
+type leased struct {
+	lease  lease.Lease
+	lease6 lease.Lease6
+	// leaseErr and lease6Err say why the last attempt at a lease failed.
+	leaseErr, lease6Err error
+	// unconfirmed is true while a lease is in use although nothing has shown, since the carrier
+	// returned, that the port is still on the LAN which granted it.
+	unconfirmed bool
+	// advertisedSearch has the search domains of router advertisements.
+	advertisedSearch []string
+}
+
 // leases runs a DHCP client for each port that needs one.
 type leases struct {
 	wake func()

@@ -19,26 +19,42 @@ const (
 	longest  = 365 * 24 * time.Hour
 )
 
-// Lease is what a server has granted. A renewal on the same terms changes only Expires, which is
-// not stored: the kernel counts it down on the address.
+// Lease is what a DHCPv4 server has granted. A renewal on the same terms changes only Expires.
 type Lease struct {
-	Interface string        `json:"interface"`
-	Address   netip.Prefix  `json:"address"`
-	Gateway   netip.Addr    `json:"gateway,omitzero"`
-	DNS       []netip.Addr  `json:"dns,omitempty"`
-	NTP       []netip.Addr  `json:"ntp,omitempty"`
-	Server    netip.Addr    `json:"server,omitzero"`
-	Duration  time.Duration `json:"duration"`
-	// Renew and Rebind count from the start of the lease.
-	Renew   time.Duration `json:"renew"`
-	Rebind  time.Duration `json:"rebind"`
-	Expires time.Time     `json:"-"`
+	Interface string       `json:"interface"`
+	Address   netip.Prefix `json:"address"`
+	Gateway   netip.Addr   `json:"gateway,omitzero"`
+	// Routes are the classless static routes, without the default route, which is in Gateway.
+	Routes []Route      `json:"routes,omitempty"`
+	DNS    []netip.Addr `json:"dns,omitempty"`
+	Search []string     `json:"search,omitempty"`
+	NTP    []netip.Addr `json:"ntp,omitempty"`
+	// MTU is 0 if the server names none, and else at least 576.
+	MTU    int        `json:"mtu,omitempty"`
+	Server netip.Addr `json:"server,omitzero"`
+	Timers
 }
 
-// Valid reports whether the address may be used now.
-func (l Lease) Valid() bool { return time.Now().Before(l.Expires) }
+// Route is a route of a lease. Without Via, the destination is on the link.
+type Route struct {
+	To  netip.Prefix `json:"to"`
+	Via netip.Addr   `json:"via,omitzero"`
+}
 
-func (l Lease) after(d time.Duration) time.Time { return l.Expires.Add(d - l.Duration) }
+// Timers say how long a lease lasts.
+type Timers struct {
+	Duration time.Duration `json:"duration"`
+	// Renew and Rebind count from the start of the lease.
+	Renew  time.Duration `json:"renew"`
+	Rebind time.Duration `json:"rebind"`
+	// Expires is not stored: the kernel counts it down on the address.
+	Expires time.Time `json:"-"`
+}
+
+// Valid reports whether the lease may be used now.
+func (t Timers) Valid() bool { return time.Now().Before(t.Expires) }
+
+func (t Timers) after(d time.Duration) time.Time { return t.Expires.Add(d - t.Duration) }
 
 var errRefused = errors.New("the server refused the address")
 
@@ -58,8 +74,8 @@ func fromReply(reply *dhcpv4.DHCPv4, link string, sent time.Time) (Lease, error)
 	l := Lease{
 		Interface: link, Address: netip.PrefixFrom(address, bits), Server: kernel.AddrOf(reply.ServerIdentifier()),
 		DNS: addresses(reply.DNS()), NTP: addresses(reply.NTPServers()),
-		Duration: min(max(reply.IPAddressLeaseTime(time.Hour), shortest), longest),
 	}
+	l.Duration = min(max(reply.IPAddressLeaseTime(time.Hour), shortest), longest)
 	if routers := addresses(reply.Router()); len(routers) > 0 && routers[0] != address {
 		l.Gateway = routers[0]
 	}
