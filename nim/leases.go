@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -37,6 +38,15 @@ type leases struct {
 	// adopted is true once the stored leases have been checked against the kernel.
 	adopted bool
 }
+
+// openLeases loads the stored leases.
+func openLeases(s *service.Service) (*leases, error) {
+	held, err := leaseTopic.Published(s.State)
+	return &leases{wake: s.Wake, held: held, stored: maps.Clone(held)}, err
+}
+
+// put adds the leases to a batch for the service's durable store.
+func (l *leases) put(b *pubsub.Batch) { leaseTopic.Replace(b, l.terms()) }
 
 type runningClient struct {
 	*lease.Client

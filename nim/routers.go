@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -35,10 +36,19 @@ type routers struct {
 	solicited map[string]time.Time
 	// resolvers has the time at which each one expires, by the port's selector.
 	resolvers map[string]map[netip.Addr]time.Time
+	servers   map[string][]netip.Addr
 
 	mutex sync.Mutex
 	// heard is the same by link index, since the last pass.
 	heard map[int]map[netip.Addr]time.Time
+}
+
+func loadRouters(s *service.Service) (*routers, error) {
+	stored, err := advertisedTopic.Published(s.State)
+	if err != nil {
+		return nil, err
+	}
+	return openRouters(stored, s.Wake)
 }
 
 func openRouters(stored map[string][]netip.Addr, wake func()) (r *routers, err error) {
@@ -52,6 +62,9 @@ func openRouters(stored map[string][]netip.Addr, wake func()) (r *routers, err e
 	r.events, err = kernel.Listen(unix.NETLINK_ROUTE, []int{unix.RTNLGRP_ND_USEROPT}, false, r.note, wake)
 	return r, err
 }
+
+// put adds what routers have advertised to a batch for the service's durable store.
+func (r *routers) put(b *pubsub.Batch) { advertisedTopic.Replace(b, r.servers) }
 
 // note takes an option of an advertisement, which the kernel keeps nowhere to be read again.
 func (r *routers) note(event kernel.Event) bool {
@@ -115,7 +128,7 @@ func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
 			servers[p.Selector()] = slices.SortedFunc(maps.Keys(own), netip.Addr.Compare)
 		}
 	}
-	r.resolvers, r.solicited = known, solicited
+	r.resolvers, r.solicited, r.servers = known, solicited, servers
 	return servers
 }
 
