@@ -1,6 +1,8 @@
 package config
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -10,8 +12,16 @@ import (
 
 // What is wrong with one port, whatever other objects there are.
 
-// maxARPTargets is the kernel's limit.
-const maxARPTargets = 16
+const (
+	// maxARPTargets is the kernel's limit.
+	maxARPTargets    = 16
+	maxPortRoutes    = 256
+	maxSearchDomains = 16
+	// maxVendorClass is what one DHCP option holds.
+	maxVendorClass = 255
+)
+
+var errDefaultPortRoute = errors.New("a port's default route is given by gateway or gateway6")
 
 var ownLinkName = regexp.MustCompile(`^hf([uvw]?\d+|[st][0-9a-f]{10})$`)
 
@@ -24,8 +34,14 @@ func (f *findings) checkPort(p Port) {
 			f.add("labels", "label %q is implied by management and cost, and cannot be given", label)
 		}
 	}
-	if p.Unmanaged && (p.DHCP || p.SLAAC || len(p.Addresses) > 0 || p.Gateway.IsValid() || p.Gateway6.IsValid() || p.MTU != 0) {
-		f.add("managed", "with managed: false, another program sets dhcp, slaac, addresses, gateways and mtu")
+	if p.Unmanaged && (p.DHCP || p.DHCP6 || p.SLAAC || len(p.Addresses)+len(p.Routes) > 0 || p.Gateway.IsValid() || p.Gateway6.IsValid() || p.MTU != 0) {
+		f.add("managed", "with managed: false, another program sets dhcp, slaac, addresses, gateways, routes and mtu")
+	}
+	f.checkDHCPOptions(p)
+	f.checkPortRoutes(p)
+	f.checkHealthTest(p)
+	if len(p.Search) > maxSearchDomains {
+		f.add("search", "%d search domains is past the limit of %d", len(p.Search), maxSearchDomains)
 	}
 	f.checkAddresses(p)
 	f.checkGateway("gateway", p.Gateway, p)
@@ -80,21 +96,94 @@ func (f *findings) checkAddresses(p Port) {
 	}
 }
 
-func (f *findings) checkGateway(field string, gateway netip.Addr, p Port) {
-	reaches := func(a netip.Prefix) bool {
-		return a.Contains(gateway) || a.Addr().Is6() && gateway.Is6() && gateway.IsLinkLocalUnicast()
+// learnsAddress reports whether the network gives the port an address of another one's IP version.
+func (p Port) learnsAddress(like netip.Addr) bool {
+	leased := !p.DHCPOptions.Ignores(LeaseAddress)
+	if like.Is6() {
+		return p.SLAAC || p.DHCP6 && leased
 	}
+	return p.DHCP && leased
+}
+
+// mayNeighbour reports whether a router can be on the port's link, as far as the config tells.
+func (p Port) mayNeighbour(router netip.Addr) bool {
+	return p.learnsAddress(router) || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool {
+		return a.Contains(router) || a.Addr().Is6() && router.Is6() && router.IsLinkLocalUnicast()
+	})
+}
+
+func (p Port) hasAddress(address netip.Addr) bool {
+	return slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr() == address })
+}
+
+func isRouterAddress(a netip.Addr) bool { return a.IsGlobalUnicast() || a.IsLinkLocalUnicast() }
+
+func (f *findings) checkDHCPOptions(p Port) {
+	o := p.DHCPOptions
+	switch {
+	case o.given() && !p.DHCP && !p.DHCP6:
+		f.add("dhcp_options", "dhcp_options goes with dhcp or dhcp6")
+	case len(o.VendorClass) > maxVendorClass || strings.ContainsFunc(o.VendorClass, func(r rune) bool { return r < ' ' || r > '~' }):
+		f.add("dhcp_options.vendor_class", "vendor_class is up to %d printable ASCII characters", maxVendorClass)
+	case o.Ignores(LeaseAddress) && !p.SLAAC && len(p.Addresses) == 0:
+		f.add("dhcp_options.ignore", "a port that ignores its lease's address needs addresses or slaac")
+	}
+}
+
+func (f *findings) checkPortRoutes(p Port) {
+	if len(p.Routes) > maxPortRoutes {
+		f.add("routes", "%d routes is past the limit of %d", len(p.Routes), maxPortRoutes)
+		return
+	}
+	for i, r := range p.Routes {
+		field, to := fmt.Sprintf("routes[%d]", i), r.To.Addr()
+		switch {
+		case r.To.Bits() == 0:
+			f.addError(field, errDefaultPortRoute)
+		case !r.To.IsValid() || r.To != r.To.Masked():
+			f.add(field, "%s is not a subnet; its subnet is %s", r.To, r.To.Masked())
+		case to.IsLoopback() || to.Is4In6():
+			f.add(field, "no route can lead to %s", r.To)
+		case slices.ContainsFunc(p.Routes[:i], func(o PortRoute) bool { return o.To == r.To }):
+			f.add(field, "the route to %s is repeated", r.To)
+		case !p.learnsAddress(to) && !slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == to.Is4() }):
+			f.add(field, "the port has no address of the IP version of %s", r.To)
+		case !r.Via.IsValid():
+		case r.Via.Is4() != to.Is4():
+			f.add(field, "to and via must be of one IP version")
+		case p.hasAddress(r.Via):
+			f.add(field, "via %s is the port's own address", r.Via)
+		case !isRouterAddress(r.Via) || !p.mayNeighbour(r.Via):
+			f.add(field, "via %s is not in the subnet of any of the port's addresses", r.Via)
+		}
+	}
+}
+
+func (f *findings) checkHealthTest(p Port) {
+	targets := slices.DeleteFunc([]string{p.Health.TCP, p.Health.ICMP, p.Health.URL}, func(target string) bool { return target == "" })
+	switch {
+	case p.Health == HealthTest{}:
+	case len(targets) != 1:
+		f.add("health", "health needs one of tcp, icmp and url")
+	case p.Health.Interval < time.Second:
+		f.add("health.interval", "interval must be at least 1s")
+	case !p.Addressed():
+		f.add("health", "a port without addresses cannot be tested")
+	}
+}
+
+func (f *findings) checkGateway(field string, gateway netip.Addr, p Port) {
 	switch {
 	case !gateway.IsValid():
 	case gateway.Is6() != (field == "gateway6"):
 		f.add(field, "an IPv4 gateway goes in gateway, and an IPv6 one in gateway6")
-	case gateway.Is4() && p.DHCP:
-		f.add(field, "with dhcp, the gateway comes from the server")
-	case gateway.Is6() && p.SLAAC:
-		f.add(field, "with slaac, the gateway comes from the router")
-	case slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr() == gateway }):
+	case gateway.Is4() && p.DHCP && !p.DHCPOptions.Ignores(LeaseGateway):
+		f.add(field, "with dhcp, the gateway comes from the server, unless dhcp_options has ignore: [gateway]")
+	case gateway.Is6() && (p.SLAAC || p.DHCP6):
+		f.add(field, "with slaac or dhcp6, the gateway comes from the router")
+	case p.hasAddress(gateway):
 		f.add(field, "gateway %s is the port's own address", gateway)
-	case !slices.ContainsFunc(p.Addresses, reaches):
+	case !isRouterAddress(gateway) || !p.mayNeighbour(gateway):
 		f.add(field, "gateway %s is not in the subnet of any of the port's addresses", gateway)
 	}
 }

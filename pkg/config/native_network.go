@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -97,6 +98,7 @@ func readRoute(m *mapping) (r Route) {
 		readValue(m, "max_cost", &r.Probe.MaxCost, parseNumber[uint8](0))
 		readValue(m, "tcp", &r.Probe.TCP, parseEndpoint)
 		readValue(m, "icmp", &r.Probe.ICMP, parseServer)
+		readValue(m, "interval", &r.Probe.Interval, parseDuration(time.Second))
 	})
 	return r
 }

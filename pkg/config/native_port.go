@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net/netip"
 	"strings"
 	"time"
 
@@ -18,13 +19,20 @@ func (r *reading) readPort(node *yaml.Node) Port {
 	readValue(m, "management", &p.Management, parseBool)
 	readValue(m, "managed", &p.Unmanaged, parseNegated)
 	readValue(m, "dhcp", &p.DHCP, parseBool)
+	readValue(m, "dhcp6", &p.DHCP6, parseBool)
+	readMapping(m, "dhcp_options", func(m *mapping) { p.DHCPOptions = readDHCPOptions(m) })
 	readValue(m, "slaac", &p.SLAAC, parseBool)
 	readValue(m, "cost", &p.Cost, parseNumber[uint8](0))
+	readValue(m, "optional", &p.Optional, parseBool)
+	readValue(m, "metered", &p.Metered, parseBool)
+	readMapping(m, "health", func(m *mapping) { p.Health = readHealthTest(m) })
 	readList(m, "labels", &p.Labels, parseText)
 	readList(m, "addresses", &p.Addresses, parsePrefix)
 	readValue(m, "gateway", &p.Gateway, parseAddress)
 	readValue(m, "gateway6", &p.Gateway6, parseAddress)
+	p.Routes = readMappings(m, "routes", readPortRoute)
 	readList(m, "dns", &p.DNS, parseAddress)
+	readList(m, "search", &p.Search, parseDomain)
 	readList(m, "ntp", &p.NTP, parseServer)
 	readValue(m, "mtu", &p.MTU, parseNumber[uint16](minMTU))
 	readMapping(m, "proxy", func(m *mapping) { p.Proxy = readProxy(m) })
@@ -36,6 +44,37 @@ func (r *reading) readPort(node *yaml.Node) Port {
 	})
 	p.Invalid = finish()
 	return p
+}
+
+func readDHCPOptions(m *mapping) (o DHCPOptions) {
+	readValue(m, "hostname", &o.Hostname, func(text string) (string, error) {
+		_, err := parseDomain(text)
+		return strings.TrimSuffix(text, "."), err // Servers may match it by its case.
+	})
+	readValue(m, "vendor_class", &o.VendorClass, parseText)
+	readList(m, "ignore", &o.Ignore, parseWord(LeaseAddress, LeaseGateway, LeaseDNS, LeaseNTP, LeaseMTU, LeaseRoutes))
+	return o
+}
+
+func readPortRoute(m *mapping) (r PortRoute) {
+	m.require("to")
+	readValue(m, "to", &r.To, func(text string) (netip.Prefix, error) {
+		if strings.EqualFold(text, "default") {
+			return netip.Prefix{}, errDefaultPortRoute
+		}
+		return parseRemote(text)
+	})
+	readValue(m, "via", &r.Via, parseAddress)
+	return r
+}
+
+func readHealthTest(m *mapping) HealthTest {
+	t := HealthTest{Interval: defaultHealthInterval}
+	readValue(m, "tcp", &t.TCP, parseEndpoint)
+	readValue(m, "icmp", &t.ICMP, parseServer)
+	readValue(m, "url", &t.URL, parseURL)
+	readValue(m, "interval", &t.Interval, parseDuration(time.Second))
+	return t
 }
 
 func readProxy(m *mapping) *Proxy {

@@ -3,6 +3,7 @@ package config
 import (
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // NetworkType says what a network gives its apps.
@@ -135,6 +136,8 @@ type RouteProbe struct {
 	// TCP is a host and port to connect to, and ICMP a host to ping.
 	TCP  string `json:"tcp,omitempty"`
 	ICMP string `json:"icmp,omitempty"`
+	// Interval is the time between two probes while they pass. Zero stands for a second.
+	Interval time.Duration `json:"interval,omitempty"`
 }
 
 // sortRoutes makes the order in the file of no account.

@@ -31,7 +31,63 @@ type Port struct {
 	Proxy     *Proxy         `json:"proxy,omitempty"`
 	Bond      *Bond          `json:"bond,omitempty"`
 	VLAN      *VLAN          `json:"vlan,omitempty"`
+
+	DHCP6       bool        `json:"dhcp6,omitempty"`
+	DHCPOptions DHCPOptions `json:"dhcp_options,omitzero"`
+	// Search lists the domains under which the node looks up short names.
+	Search []string `json:"search,omitempty"`
+	// Routes are for the node's own traffic, not for that of apps.
+	Routes []PortRoute `json:"routes,omitempty"`
+	Health HealthTest  `json:"health,omitzero"`
+	// Optional lets the node converge while the port is pending.
+	Optional bool `json:"optional,omitempty"`
+	// Metered keeps probes off the port while a cheaper one works.
+	Metered bool `json:"metered,omitempty"`
 }
+
+// DHCPOptions says what a port's DHCP clients send, and what they leave unused.
+type DHCPOptions struct {
+	Hostname    string      `json:"hostname,omitempty"`
+	VendorClass string      `json:"vendor_class,omitempty"`
+	Ignore      []LeasePart `json:"ignore,omitempty"`
+}
+
+// Ignores reports whether a part of each lease is left unused.
+func (o DHCPOptions) Ignores(part LeasePart) bool { return slices.Contains(o.Ignore, part) }
+
+func (o DHCPOptions) given() bool { return o.Hostname+o.VendorClass != "" || len(o.Ignore) > 0 }
+
+// LeasePart is one of the things that a DHCP server tells a port.
+type LeasePart string
+
+// The parts of a lease. LeaseDNS stands for both resolvers and search domains.
+const (
+	LeaseAddress LeasePart = "address"
+	LeaseGateway LeasePart = "gateway"
+	LeaseDNS     LeasePart = "dns"
+	LeaseNTP     LeasePart = "ntp"
+	LeaseMTU     LeasePart = "mtu"
+	LeaseRoutes  LeasePart = "routes"
+)
+
+// PortRoute is a route through a port, other than the default route.
+type PortRoute struct {
+	To netip.Prefix `json:"to"`
+	// Via is zero if the destination is on the port's link.
+	Via netip.Addr `json:"via,omitzero"`
+}
+
+// HealthTest tells whether a port works beyond its gateway. Its zero value stands for none.
+type HealthTest struct {
+	// One of these is set: a host and port to connect to, a host to ping, or a URL to fetch.
+	TCP  string `json:"tcp,omitempty"`
+	ICMP string `json:"icmp,omitempty"`
+	URL  string `json:"url,omitempty"`
+	// Interval is the time between two tests while they pass.
+	Interval time.Duration `json:"interval"`
+}
+
+const defaultHealthInterval = 5 * time.Second
 
 // Matches reports whether selector is the port's name or one of its labels, implied or given.
 func (p Port) Matches(selector string) bool {
@@ -47,7 +103,9 @@ func (p Port) Matches(selector string) bool {
 }
 
 // Addressed reports whether the port is to have addresses. If not, it is for layer 2 only.
-func (p Port) Addressed() bool { return p.DHCP || p.SLAAC || p.Unmanaged || len(p.Addresses) > 0 }
+func (p Port) Addressed() bool {
+	return p.DHCP || p.DHCP6 || p.SLAAC || p.Unmanaged || len(p.Addresses) > 0
+}
 
 // Selector says in words which interface the port is: its name, "mac …" or "pci …".
 func (p Port) Selector() string {
@@ -172,6 +230,9 @@ type Probe struct {
 	// Controller is set by the node, never by a file. Whatever the server then says counts, as does
 	// a certificate that is wrong only in its dates: neither is the fault of a port.
 	Controller bool `json:"controller,omitempty"`
+	// LastResort is set by the node too. If no stored config of the ports reaches the URL, DHCP is
+	// tried on every Ethernet interface.
+	LastResort bool `json:"last_resort,omitempty"`
 }
 
 const (

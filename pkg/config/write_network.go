@@ -43,13 +43,36 @@ func writePort(p Port) fields {
 	addSet(f, "management", p.Management)
 	addUnless(f, "managed", !p.Unmanaged, true)
 	addSet(f, "dhcp", p.DHCP)
+	addSet(f, "dhcp6", p.DHCP6)
+	if p.DHCPOptions.given() {
+		options := f.nest("dhcp_options")
+		addSet(options, "hostname", p.DHCPOptions.Hostname)
+		addSet(options, "vendor_class", p.DHCPOptions.VendorClass)
+		addList(options, "ignore", p.DHCPOptions.Ignore)
+	}
 	addSet(f, "slaac", p.SLAAC)
 	addSet(f, "cost", p.Cost)
+	addSet(f, "optional", p.Optional)
+	addSet(f, "metered", p.Metered)
+	if p.Health != (HealthTest{}) {
+		health := f.nest("health")
+		addSet(health, "tcp", p.Health.TCP)
+		addSet(health, "icmp", p.Health.ICMP)
+		addSet(health, "url", p.Health.URL)
+		addUnless(health, "interval", p.Health.Interval, defaultHealthInterval)
+	}
 	addList(f, "labels", p.Labels)
 	addList(f, "addresses", p.Addresses)
 	addSet(f, "gateway", p.Gateway)
 	addSet(f, "gateway6", p.Gateway6)
+	addEach(f, "routes", p.Routes, func(r PortRoute) fields {
+		f := newFields(yaml.FlowStyle)
+		addSet(f, "to", r.To)
+		addSet(f, "via", r.Via)
+		return f
+	})
 	addList(f, "dns", p.DNS)
+	addList(f, "search", p.Search)
 	addList(f, "ntp", p.NTP)
 	addSet(f, "mtu", p.MTU)
 	if p.Proxy != nil {
@@ -135,6 +158,7 @@ func writeRoute(r Route) fields {
 		}
 		addSet(probe, "tcp", r.Probe.TCP)
 		addSet(probe, "icmp", r.Probe.ICMP)
+		addSet(probe, "interval", r.Probe.Interval)
 	}
 	return f
 }

@@ -34,6 +34,23 @@ type Port struct {
 	Switches []SwitchPort `json:"switches,omitempty"`
 	// Tags lists the VLANs on the port that have an interface of their own.
 	Tags []uint16 `json:"tags,omitempty"`
+	// Search lists the domains under which the node looks up short names.
+	Search []string `json:"search,omitempty"`
+	// Routes has the node's routes through the port other than the default, from the config and the lease.
+	Routes []PortRoute `json:"routes,omitempty"`
+	// Optional is true if the node converges while the port is pending.
+	Optional bool `json:"optional,omitempty"`
+	// Health is zero for a port that has neither a gateway nor a test.
+	Health Health `json:"health,omitzero"`
+}
+
+// PortRoute is a route through a port.
+type PortRoute struct {
+	To netip.Prefix `json:"to"`
+	// Via is zero if the destination is on the port's link.
+	Via netip.Addr `json:"via,omitzero"`
+	// Leased is true of a route from a DHCP server, which the networks on the port use too.
+	Leased bool `json:"leased,omitempty"`
 }
 
 // Link is the interface that has the port's addresses.
