@@ -22,7 +22,8 @@ func Program() string { return os.Getenv(programVariable) }
 // Main is the body of a TestMain.
 func Main(m *testing.M) { os.Exit(Run(m.Run)) }
 
-// Run runs work in private namespaces, and returns its exit status.
+// Run runs work in private namespaces, and returns its exit status. The machine's /persist and
+// /run are hidden there, and it fails if anything writes to holdfast's default directories.
 func Run(work func() int) int {
 	code, err := run(work)
 	if err != nil {
@@ -37,7 +38,12 @@ func run(work func() int) (int, error) {
 		if err := lab.Prepare(); err != nil {
 			return 0, err
 		}
-		return watchForRaces(work)
+		if err := HideMachineDirs(); err != nil {
+			return 0, err
+		}
+		checkMachineDirs := WatchMachineDirs()
+		code, err := watchForRaces(work)
+		return code, errors.Join(err, checkMachineDirs())
 	}
 	if Program() == "" {
 		dir, err := os.MkdirTemp("", "holdfast-build")
@@ -78,11 +84,12 @@ func NewLab(t testing.TB) *lab.Lab {
 	if err != nil {
 		t.Fatal(err)
 	}
+	checkMachineDirs := WatchMachineDirs()
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the node's log ends:\n%s", LogTail(l))
 		}
-		if err := l.Close(); err != nil {
+		if err := errors.Join(l.Close(), checkMachineDirs()); err != nil {
 			t.Error(err)
 		}
 	})

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
@@ -42,13 +43,18 @@ func isolated(m *testing.M) (int, error) {
 	if err := lab.Prepare(); err != nil {
 		return 0, err
 	}
-	// podman writes to these whatever its flags say.
-	for _, dir := range []string{"/run", "/dev/shm", "/sys/fs/cgroup", "/var/lib/containers"} {
+	if err := harness.HideMachineDirs(); err != nil {
+		return 0, err
+	}
+	// podman writes to these, and to /run, whatever its flags say.
+	for _, dir := range []string{"/dev/shm", "/sys/fs/cgroup", "/var/lib/containers"} {
 		if err := unix.Mount("private", dir, "tmpfs", 0, ""); err != nil && !os.IsNotExist(err) {
 			return 0, fmt.Errorf("hide %s: %w", dir, err)
 		}
 	}
-	return m.Run(), nil
+	checkMachineDirs := harness.WatchMachineDirs()
+	code := m.Run()
+	return code, checkMachineDirs()
 }
 
 func check(t *testing.T, err error) {
