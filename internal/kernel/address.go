@@ -1,11 +1,13 @@
 package kernel
 
 import (
+	"errors"
 	"math"
 	"net/netip"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -26,7 +28,8 @@ type Address struct {
 	Unrouted bool
 	// Unfit is true of an observed IPv6 address that is temporary, deprecated or not known to be unique.
 	Unfit bool
-	// Advertised is true of an observed IPv6 address that comes from a router, or else expires.
+	// Advertised is true of an observed IPv6 address that comes from SLAAC, even while it is
+	// tentative. It is false of one that we set, with a lifetime or not, and of any DHCPv6 lease.
 	Advertised bool
 }
 
@@ -35,20 +38,55 @@ func (a Address) Name() string { return a.Prefix.String() + " on " + a.Link }
 
 // ListAddresses lists the addresses.
 func (c *Conn) ListAddresses(links Links) ([]Address, error) {
-	list, err := Dump(func() ([]netlink.Addr, error) { return c.AddrList(nil, unix.AF_UNSPEC) })
-	addresses := make([]Address, len(list))
-	for i, a := range list {
-		addresses[i] = Address{Link: links.Name(a.LinkIndex), Prefix: prefixOf(a.IPNet)}
-		if addresses[i].Prefix.Addr().Is6() {
-			addresses[i].Unrouted = a.Flags&unix.IFA_F_NOPREFIXROUTE != 0 && a.Flags&unix.IFA_F_NODAD != 0
-			addresses[i].Advertised = a.Flags&unix.IFA_F_PERMANENT == 0
-			addresses[i].Unfit = a.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_TENTATIVE|unix.IFA_F_DEPRECATED) != 0
+	return c.FindAddresses(links, 0, func(Address) bool { return true })
+}
+
+// FindAddresses lists the addresses that keep picks, of the link with an index, or with zero of all links.
+func (c *Conn) FindAddresses(links Links, index int, keep func(Address) bool) ([]Address, error) {
+	return Dump(func() (found []Address, err error) {
+		for _, family := range ipFamilies {
+			header := nl.NewIfAddrmsg(family)
+			header.Index = uint32(index)
+			err = errors.Join(err, c.dump(unix.RTM_GETADDR, func(message []byte) {
+				if of := nl.DeserializeIfAddrmsg(message); int(of.Family) == family && (index == 0 || int(of.Index) == index) {
+					if a := parseAddress(message, links, time.Now()); keep(a) {
+						found = append(found, a)
+					}
+				}
+			}, header))
 		}
-		if uint32(a.ValidLft) != math.MaxUint32 {
-			addresses[i].Expires = time.Now().Add(time.Duration(a.ValidLft) * time.Second)
+		return found, err
+	})
+}
+
+func parseAddress(message []byte, links Links, now time.Time) Address {
+	header := nl.DeserializeIfAddrmsg(message)
+	a, flags := Address{Link: links.Name(int(header.Index))}, int(header.Flags)
+	var local, peer netip.Addr
+	for kind, payload := range Attributes(message[unix.SizeofIfAddrmsg:]) {
+		switch kind {
+		case unix.IFA_LOCAL:
+			local = addressIn(payload)
+		case unix.IFA_ADDRESS:
+			peer = addressIn(payload)
+		case unix.IFA_FLAGS:
+			flags = numberOf(payload)
+		case unix.IFA_CACHEINFO:
+			if valid := nl.DeserializeIfaCacheInfo(payload).Valid; valid != math.MaxUint32 {
+				a.Expires = now.Add(time.Duration(valid) * time.Second)
+			}
 		}
 	}
-	return addresses, err
+	// On a point-to-point link the prefix length is the peer's.
+	if a.Prefix = netip.PrefixFrom(peer, int(header.Prefixlen)); local.IsValid() && local != peer {
+		a.Prefix = Alone(local)
+	}
+	if a.Prefix.Addr().Is6() {
+		a.Unrouted = flags&unix.IFA_F_NOPREFIXROUTE != 0 && flags&unix.IFA_F_NODAD != 0
+		a.Advertised = flags&(unix.IFA_F_PERMANENT|unix.IFA_F_NODAD) == 0 && !a.Prefix.IsSingleIP()
+		a.Unfit = flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_TENTATIVE|unix.IFA_F_DEPRECATED) != 0
+	}
+	return a
 }
 
 // PutAddress adds an address, or sets its lifetime.
@@ -112,5 +150,5 @@ func (*AddressDriver) Conflicts(leaving, want Address) bool {
 
 // Compare implements [reconcile.Driver].
 func (*AddressDriver) Compare(have, want Address) reconcile.Difference {
-	return UpdateUnless(have.Expires.Sub(want.Expires).Abs() < expirySlack)
+	return UpdateUnless(have.Expires.Sub(want.Expires).Abs() < expirySlack && (have.Unrouted == want.Unrouted || want.Prefix.Addr().Is4()))
 }

@@ -34,6 +34,8 @@ func Dial() (*Conn, error) {
 		handle.Close()
 		return nil, err
 	}
+	// This makes the kernel apply the filters of a dump. Before Linux 4.20 only our own checks do.
+	_ = unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
 	return &Conn{Handle: handle, raw: map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}}, nil
 }
 
@@ -76,6 +78,14 @@ func (c *Conn) change(kind, flags int, parts ...nl.NetlinkRequestData) error {
 	return err
 }
 
+// dump hands visit each message of a listing as it arrives, and keeps none. Visit must not use the connection.
+func (c *Conn) dump(kind int, visit func(message []byte), parts ...nl.NetlinkRequestData) error {
+	return c.request(kind, unix.NLM_F_DUMP, parts...).ExecuteIter(unix.NETLINK_ROUTE, 0, func(message []byte) bool {
+		visit(message)
+		return true
+	})
+}
+
 // Dump repeats a listing until no change has interrupted it.
 func Dump[T any](list func() ([]T, error)) ([]T, error) {
 	for attempt := 1; ; attempt++ {
@@ -100,6 +110,12 @@ func IgnoreAbsent(err error) error {
 func AddrOf(ip net.IP) netip.Addr {
 	address, _ := netip.AddrFromSlice(ip)
 	return address.Unmap()
+}
+
+// addressIn reads an attribute. One that is absent gives the zero address.
+func addressIn(payload []byte) netip.Addr {
+	address, _ := netip.AddrFromSlice(payload)
+	return address
 }
 
 // FamilyOf returns AF_INET or AF_INET6.

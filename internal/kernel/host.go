@@ -59,7 +59,7 @@ func OpenHost(wake func(), interest Interest) (*Host, error) {
 	h.pressing.Store(true)
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE,
-		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_NEIGH,
+		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_NEIGH, unix.RTNLGRP_NEXTHOP,
 		unix.RTNLGRP_IPV6_NETCONF, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
 	}
 	if h.events, err = Listen(unix.NETLINK_ROUTE, groups, false, h.note, wake); err != nil {
@@ -82,7 +82,7 @@ func (h *Host) note(event Event) bool {
 		first = LinkSubject
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		first = AddressSubject
-	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE, unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP:
 		first, last = RouteSubject, RouteSubject
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
 		last = RuleSubject

@@ -21,7 +21,7 @@ func AllButApps(event Event, listed Links) bool {
 	}
 	index := 0
 	switch kind := event.Type; {
-	case len(event.Data) < unix.SizeofRtMsg:
+	case len(event.Data) < unix.SizeofRtMsg, kind == unix.RTM_NEWNEXTHOP, kind == unix.RTM_DELNEXTHOP:
 	case (kind == unix.RTM_NEWLINK || kind == unix.RTM_DELLINK) && event.Data[0] != unix.AF_BRIDGE:
 		return !(&Link{Group: uint32(attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP))}).Own()
 	case kind == unix.RTM_NEWRULE || kind == unix.RTM_DELRULE:

@@ -35,11 +35,16 @@ func Need(kind, name, why string) reconcile.Need {
 // Claim says whether an observed item is the service's own, and if so gives it its [Ties].
 type Claim[T reconcile.Item] func(item *T) bool
 
+// pick takes the first of several items with one name, such as the next hops of a route.
 func (claim Claim[T]) pick(items []T, err error) (map[string]T, error) {
 	own := map[string]T{}
 	for _, item := range items {
-		if claim(&item) {
-			own[item.Name()] = item
+		if !claim(&item) {
+			continue
+		}
+		name := item.Name()
+		if _, taken := own[name]; !taken {
+			own[name] = item
 		}
 	}
 	return own, err

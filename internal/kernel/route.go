@@ -1,11 +1,12 @@
 package kernel
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
-	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -33,7 +34,8 @@ func NextHop(gateway netip.Addr) netip.Addr {
 	return gateway
 }
 
-// Route is a route. One without a link says that its destination is unreachable.
+// Route is a route with one next hop. One that has several in the kernel is read as a Route for
+// each. A route without a link says that its destination is unreachable.
 // In IPv6 the kernel takes a metric of zero for 1024.
 type Route struct {
 	Ties
@@ -42,7 +44,22 @@ type Route struct {
 	To       netip.Prefix
 	Metric   int
 	Link     string
-	Via      netip.Addr
+	// Via may be an IPv6 address in an IPv4 route (RFC 8950), so only To tells a route's IP version.
+	Via netip.Addr
+	// Source, if set, is the preferred source address. The node must have it, and it must not be
+	// tentative. When it goes, the kernel deletes an IPv4 route and clears this in an IPv6 one.
+	Source netip.Addr
+	// Type is zero for a unicast or unreachable route. Any other, such as [unix.RTN_BLACKHOLE], has no link.
+	Type int
+
+	// The rest is only observed.
+
+	// Multipath is true of each next hop of a route that has several.
+	Multipath bool
+	// LinkDown is true if the link has no carrier. Dead is true if the kernel does not use the next hop.
+	LinkDown, Dead bool
+	// nextHopID is that of the nexthop object which the route uses, or zero.
+	nextHopID int
 }
 
 // Name implements [reconcile.Item].
@@ -50,64 +67,82 @@ func (r Route) Name() string {
 	return fmt.Sprintf("to %s in table %d, metric %d", r.To, r.Table, r.Metric)
 }
 
-// SameAs reports whether two routes are the same to the kernel.
+// SameAs reports whether two routes are the same to the kernel. The next hops of an IPv6 route
+// are routes of their own, each with its owner, so only in IPv4 does a further one make a difference.
 func (r Route) SameAs(o Route) bool {
-	return r.Table == o.Table && r.To == o.To && r.Metric == o.Metric && r.Link == o.Link && r.Via == o.Via
+	return r.Table == o.Table && r.To == o.To && r.Metric == o.Metric && r.Link == o.Link && r.Via == o.Via &&
+		r.Source == o.Source && r.Type == o.Type && (r.Multipath == o.Multipath || r.To.Addr().Is6())
 }
 
-// ListRoutes lists the routes of all tables but the local one.
-func (c *Conn) ListRoutes(links Links) ([]Route, error) {
-	list, err := Dump(func() ([]netlink.Route, error) {
-		return c.RouteListFiltered(unix.AF_UNSPEC, &netlink.Route{}, netlink.RT_FILTER_TABLE)
-	})
-	list = slices.DeleteFunc(list, func(r netlink.Route) bool {
-		return r.Table == unix.RT_TABLE_LOCAL || r.Family != unix.AF_INET && r.Family != unix.AF_INET6
-	})
-	routes := make([]Route, len(list))
-	for i, r := range list {
-		routes[i] = Route{
-			Protocol: int(r.Protocol), Table: r.Table, To: prefixOf(r.Dst), Metric: r.Priority,
-			Link: links.Name(r.LinkIndex), Via: AddrOf(r.Gw),
-		}
-		if r.Type == unix.RTN_UNREACHABLE {
-			routes[i].Link = ""
-		}
-	}
-	return routes, err
-}
-
-// ChangeRoute adds, replaces or deletes a route. A new one never replaces another owner's.
+// ChangeRoute adds, replaces or deletes a route. A new one never replaces another owner's, and a
+// deletion names the protocol and the next hop, so that it hits no other route.
 func (c *Conn) ChangeRoute(links Links, change reconcile.Change[Route]) error {
-	r, apply := change.Want, c.RouteReplace
+	if change.Want == nil {
+		return c.deleteRoute(links, *change.Have)
+	}
+	r, flags := *change.Want, unix.NLM_F_CREATE|unix.NLM_F_REPLACE
 	if change.Have == nil {
-		apply = c.RouteAdd
-	} else if r == nil {
-		r, apply = change.Have, c.RouteDel
+		flags = unix.NLM_F_CREATE | unix.NLM_F_EXCL
 	}
-	request := &netlink.Route{Protocol: netlink.RouteProtocol(r.Protocol), Table: r.Table, Dst: ipNetOf(r.To), Priority: r.Metric}
-	var err error
-	switch {
-	case change.Want == nil:
-		request.Scope = netlink.SCOPE_NOWHERE // Matches any; the protocol picks ours.
-		if r.Protocol == unix.RTPROT_RA || r.Protocol == unix.RTPROT_KERNEL {
-			request.LinkIndex, err = links.Index(r.Link) // The kernel may have made its like on other links.
-		}
-	case r.Link == "":
-		request.Type = unix.RTN_UNREACHABLE
-	case r.Via.IsValid():
-		// A DHCP server may name a gateway outside the subnet.
-		if request.Gw = r.Via.AsSlice(); r.Via.Is4() {
-			request.Flags = unix.RTNH_F_ONLINK
-		}
-		request.LinkIndex, err = links.Index(r.Link)
-	default:
-		request.Scope = netlink.SCOPE_LINK
-		request.LinkIndex, err = links.Index(r.Link)
-	}
+	r.nextHopID = 0
+	header, parts, err := r.request(links)
 	if err != nil {
 		return err
 	}
-	return apply(request)
+	switch header.Type = unix.RTN_UNICAST; {
+	case r.Link == "":
+		header.Type = uint8(cmp.Or(r.Type, unix.RTN_UNREACHABLE))
+	case !r.Via.IsValid():
+		header.Scope = unix.RT_SCOPE_LINK
+	case r.Via.Is4():
+		header.Flags = unix.RTNH_F_ONLINK // A DHCP server may name a gateway outside the subnet.
+	}
+	err = c.change(unix.RTM_NEWROUTE, flags, parts...)
+	// An IPv6 gateway gets the flag only if it needs it, as the kernel refuses the flag for an
+	// address that it would reach by another link, such as a second port on the same LAN.
+	if r.Via.Is6() && errors.Is(err, unix.EHOSTUNREACH) {
+		header.Flags = unix.RTNH_F_ONLINK
+		if c.change(unix.RTM_NEWROUTE, flags, parts...) == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+func (c *Conn) deleteRoute(links Links, r Route) error {
+	header, parts, err := r.request(links)
+	if err != nil {
+		return err
+	}
+	header.Scope, header.Type = unix.RT_SCOPE_NOWHERE, uint8(r.Type) // That scope matches any, as does type zero.
+	return c.change(unix.RTM_DELROUTE, 0, parts...)
+}
+
+// request returns the parts of a message that names the route. The first is the header.
+func (r Route) request(links Links) (*nl.RtMsg, []nl.NetlinkRequestData, error) {
+	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(FamilyOf(r.To.Addr())), Dst_len: uint8(r.To.Bits()), Protocol: uint8(r.Protocol)}}
+	parts := []nl.NetlinkRequestData{
+		header, Bytes(unix.RTA_DST, r.To.Addr().AsSlice()...),
+		Uint32(unix.RTA_TABLE, cmp.Or(r.Table, unix.RT_TABLE_MAIN)), Uint32(unix.RTA_PRIORITY, r.Metric),
+	}
+	if r.Source.IsValid() {
+		parts = append(parts, Bytes(unix.RTA_PREFSRC, r.Source.AsSlice()...))
+	}
+	if r.nextHopID != 0 {
+		return header, append(parts, Uint32(routeNextHopID, r.nextHopID)), nil
+	}
+	if r.Link == "" {
+		return header, parts, nil
+	}
+	index, err := links.Index(r.Link)
+	switch parts = append(parts, Uint32(unix.RTA_OIF, index)); {
+	case !r.Via.IsValid():
+	case r.Via.Is6() && r.To.Addr().Is4():
+		parts = append(parts, Bytes(unix.RTA_VIA, append(nl.Uint16Attr(unix.AF_INET6), r.Via.AsSlice()...)...))
+	default:
+		parts = append(parts, Bytes(unix.RTA_GATEWAY, r.Via.AsSlice()...))
+	}
+	return header, parts, err
 }
 
 // NewRouteDriver returns a driver for the routes that claim picks.

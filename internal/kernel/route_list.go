@@ -1,0 +1,207 @@
+package kernel
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+const routeNextHopID = 30 // RTA_NH_ID
+
+var ipFamilies = []int{unix.AF_INET, unix.AF_INET6}
+
+// RouteFilter narrows a listing. A field that is zero matches any route.
+type RouteFilter struct {
+	// The kernel applies these, so what they leave out costs us nothing. Link is an index.
+	Protocol, Table, Link int
+	// To picks among the rest by destination, as they arrive.
+	To func(netip.Prefix) bool
+}
+
+// ListRoutes lists the routes of all tables but the local one. It holds them all, so where others
+// decide how many there are, use [Conn.FindRoutes].
+func (c *Conn) ListRoutes(links Links) ([]Route, error) { return c.FindRoutes(links, RouteFilter{}) }
+
+// FindRoutes lists the routes that match, outside the local table. Those to one destination in one
+// table come in the order of their metrics.
+func (c *Conn) FindRoutes(links Links, filter RouteFilter) ([]Route, error) {
+	routes, err := Dump(func() (found []Route, err error) {
+		for _, family := range ipFamilies {
+			err = errors.Join(err, c.dumpRoutes(family, filter, func(message []byte) {
+				found = appendRoute(found, message, links, filter)
+			}))
+		}
+		return found, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c.resolveNextHops(routes, links, filter)
+}
+
+func (c *Conn) dumpRoutes(family int, filter RouteFilter, visit func(message []byte)) error {
+	parts := []nl.NetlinkRequestData{&nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family), Protocol: uint8(filter.Protocol)}}}
+	if filter.Table != 0 {
+		parts = append(parts, Uint32(unix.RTA_TABLE, filter.Table))
+	}
+	if filter.Link != 0 {
+		parts = append(parts, Uint32(unix.RTA_OIF, filter.Link))
+	}
+	// A kernel without IPv6 answers for it with the other families. A table that is absent is empty.
+	return IgnoreAbsent(c.dump(unix.RTM_GETROUTE, func(message []byte) {
+		if len(message) >= unix.SizeofRtMsg && int(message[0]) == family {
+			visit(message)
+		}
+	}, parts...))
+}
+
+// nextHop is one way that a route's packets take.
+type nextHop struct {
+	link  int
+	via   netip.Addr
+	flags int
+}
+
+// read takes an attribute that a route and each hop of a multipath route have alike.
+func (hop *nextHop) read(kind int, payload []byte) {
+	const familySize = 2
+	switch {
+	case kind == unix.RTA_GATEWAY:
+		hop.via = addressIn(payload)
+	case kind == unix.RTA_VIA && len(payload) > familySize:
+		hop.via = addressIn(payload[familySize:])
+	}
+}
+
+func parseMultipath(data []byte) (hops []nextHop) {
+	const flagsAt, linkAt = 2, 4 // In struct rtnexthop, which begins with its size.
+	for len(data) >= unix.SizeofRtNexthop {
+		size := int(nativeUint16(data))
+		if size < unix.SizeofRtNexthop || size > len(data) {
+			break
+		}
+		hop := nextHop{link: nativeInt32(data[linkAt:]), flags: int(data[flagsAt])}
+		for kind, payload := range Attributes(data[unix.SizeofRtNexthop:size]) {
+			hop.read(kind, payload)
+		}
+		hops, data = append(hops, hop), data[min((size+3)&^3, len(data)):]
+	}
+	return hops
+}
+
+// appendRoute adds a Route for each next hop in a message, if it matches.
+func appendRoute(routes []Route, message []byte, links Links, filter RouteFilter) []Route {
+	header := nl.DeserializeRtMsg(message)
+	r, only := Route{Protocol: int(header.Protocol), Table: int(header.Table)}, nextHop{flags: int(header.Flags)}
+	to := netip.IPv4Unspecified()
+	if header.Family == unix.AF_INET6 {
+		to = netip.IPv6Unspecified()
+	}
+	var multipath []byte
+	for kind, payload := range Attributes(message[unix.SizeofRtMsg:]) {
+		switch kind {
+		case unix.RTA_DST:
+			to = addressIn(payload)
+		case unix.RTA_TABLE:
+			r.Table = int(uint32(numberOf(payload)))
+		case unix.RTA_PRIORITY:
+			r.Metric = int(uint32(numberOf(payload)))
+		case unix.RTA_PREFSRC:
+			r.Source = addressIn(payload)
+		case unix.RTA_OIF:
+			only.link = numberOf(payload)
+		case unix.RTA_MULTIPATH:
+			multipath = payload
+		case routeNextHopID:
+			r.nextHopID = numberOf(payload)
+		default:
+			only.read(kind, payload)
+		}
+	}
+	switch r.To = netip.PrefixFrom(to, int(header.Dst_len)); {
+	case header.Flags&unix.RTM_F_CLONED != 0, !filter.matches(r):
+		return routes
+	case header.Type != unix.RTN_UNICAST:
+		if header.Type != unix.RTN_UNREACHABLE {
+			r.Type = int(header.Type)
+		}
+		return append(routes, r)
+	case multipath != nil:
+		return appendHops(routes, r, parseMultipath(multipath), links, filter)
+	case only.link == 0:
+		r.Type = unresolved
+		return append(routes, r)
+	}
+	return appendHops(routes, r, []nextHop{only}, links, filter)
+}
+
+func (f RouteFilter) matches(r Route) bool {
+	return r.Table != unix.RT_TABLE_LOCAL && (f.Protocol == 0 || f.Protocol == r.Protocol) &&
+		(f.Table == 0 || f.Table == r.Table) && (f.To == nil || f.To(r.To))
+}
+
+func appendHops(routes []Route, r Route, hops []nextHop, links Links, filter RouteFilter) []Route {
+	for _, hop := range hops {
+		if filter.Link == 0 || filter.Link == hop.link {
+			r.Link, r.Via, r.Multipath = links.Name(hop.link), hop.via, len(hops) > 1
+			r.LinkDown, r.Dead = hop.flags&unix.RTNH_F_LINKDOWN != 0, hop.flags&unix.RTNH_F_DEAD != 0
+			routes = append(routes, r)
+		}
+	}
+	return routes
+}
+
+// unresolved is the Type of a route that names only its nexthop object, until that has been read.
+// The kernel lists routes so when net.ipv4.nexthop_compat_mode is off.
+const unresolved = -1
+
+func (c *Conn) resolveNextHops(routes []Route, links Links, filter RouteFilter) (resolved []Route, err error) {
+	if !slices.ContainsFunc(routes, func(r Route) bool { return r.Type == unresolved }) {
+		return routes, nil
+	}
+	objects := map[int][]nextHop{}
+	for _, r := range routes {
+		if r.Type != unresolved {
+			resolved = append(resolved, r)
+			continue
+		}
+		if objects[r.nextHopID] == nil && r.nextHopID != 0 {
+			if objects[r.nextHopID], err = c.readNextHops(r.nextHopID); err != nil {
+				return nil, err
+			}
+		}
+		r.Type = 0
+		resolved = appendHops(resolved, r, objects[r.nextHopID], links, filter)
+	}
+	return resolved, nil
+}
+
+// nextHopHeader is a struct nhmsg that asks for any family.
+type nextHopHeader [8]byte
+
+func (h nextHopHeader) Len() int          { return len(h) }
+func (h nextHopHeader) Serialize() []byte { return h[:] }
+
+// readNextHops returns a nexthop object's hop, or those of a group's members. One that has gone has none.
+func (c *Conn) readNextHops(id int) (hops []nextHop, err error) {
+	const flagsAt, memberSize = 4, 8 // In struct nhmsg; of struct nexthop_grp, which begins with an ID.
+	messages, err := c.request(unix.RTM_GETNEXTHOP, 0, nextHopHeader{}, Uint32(unix.NHA_ID, id)).Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEXTHOP)
+	if err != nil || len(messages) == 0 {
+		return nil, IgnoreAbsent(err)
+	}
+	attrs := messages[0][nextHopHeader{}.Len():]
+	for member := range slices.Chunk(Attribute(attrs, unix.NHA_GROUP), memberSize) {
+		of, err := c.readNextHops(numberOf(member))
+		if err != nil {
+			return nil, err
+		}
+		hops = append(hops, of...)
+	}
+	if link := numberOf(Attribute(attrs, unix.NHA_OIF)); link != 0 {
+		hops = append(hops, nextHop{link, addressIn(Attribute(attrs, unix.NHA_GATEWAY)), numberOf(messages[0][flagsAt:])})
+	}
+	return hops, nil
+}
