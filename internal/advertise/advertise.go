@@ -14,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/contain"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/quota"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -24,6 +26,8 @@ const (
 	// validTime lets a VM go on for a while without us.
 	validTime = 2 * time.Hour
 	interval  = 3 * time.Minute
+	// Each client gets this many answers a second, after a burst.
+	answersPerSecond, answerBurst = 10, 50
 )
 
 // Router is the link-local address of the node on every network.
@@ -82,7 +86,7 @@ func (s *Server) repeat() {
 		if terms := s.terms(); terms != nil {
 			for mac, client := range terms.Clients {
 				if !client.Quiet {
-					s.advertise(terms, mac)
+					s.wire.send(mac, terms.advertisement(mac))
 				}
 			}
 		}
@@ -96,27 +100,40 @@ func (s *Server) repeat() {
 }
 
 func (s *Server) listen() {
+	rate := quota.Rate[config.MAC]{PerSecond: answersPerSecond, Burst: answerBurst}
+	handle := func(from config.MAC, data []byte) {
+		defer contain.Panic("DHCPv6 or router solicitation")
+		if reply := s.terms().respond(from, data, func() bool { return rate.Allow(from, time.Now()) }); reply != nil {
+			s.wire.send(from, reply)
+		}
+	}
 	for buffer := make([]byte, 1500); ; {
-		from, p, err := s.wire.receive(buffer)
+		from, size, err := s.wire.receive(buffer)
 		if errors.Is(err, os.ErrClosed) {
 			return
 		}
-		terms := s.terms()
-		if err != nil || terms == nil || !terms.Clients[from].Address.IsValid() {
-			continue
-		}
-		switch {
-		case p.protocol == unix.IPPROTO_ICMPV6 && p.payload[0] == byte(ipv6.ICMPTypeRouterSolicitation):
-			s.advertise(terms, from)
-		case p.protocol == unix.IPPROTO_UDP && p.port() == dhcpv6.DefaultServerPort:
-			if reply := terms.lease(terms.Clients[from], p.payload[udpHeader:]); reply != nil {
-				s.wire.send(from, datagram(Router, p.source, dhcpv6.DefaultServerPort, dhcpv6.DefaultClientPort, reply.ToBytes()))
-			}
-		}
+		handle(from, buffer[:size])
 	}
 }
 
-func (s *Server) advertise(t *Terms, mac config.MAC) {
+// respond returns the IPv6 packet that answers another, or nil. It asks admit before it works on a request of a known client.
+func (t *Terms) respond(from config.MAC, data []byte, admit func() bool) []byte {
+	p, whole := parsePacket(data)
+	if !whole || t == nil || !t.Clients[from].Address.IsValid() {
+		return nil
+	}
+	switch {
+	case p.protocol == unix.IPPROTO_ICMPV6 && p.payload[0] == byte(ipv6.ICMPTypeRouterSolicitation) && admit():
+		return t.advertisement(from)
+	case p.protocol == unix.IPPROTO_UDP && p.port() == dhcpv6.DefaultServerPort && admit():
+		if reply := t.lease(t.Clients[from], p.payload[udpHeader:]); reply != nil {
+			return datagram(Router, p.source, dhcpv6.DefaultServerPort, dhcpv6.DefaultClientPort, reply.ToBytes())
+		}
+	}
+	return nil
+}
+
+func (t *Terms) advertisement(mac config.MAC) []byte {
 	client := t.Clients[mac]
 	message := &ndp.RouterAdvertisement{CurrentHopLimit: 64, ManagedConfiguration: true, Options: []ndp.Option{
 		&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: t.MAC[:]},
@@ -142,5 +159,5 @@ func (s *Server) advertise(t *Terms, mac config.MAC) {
 			message.Options = append(message.Options, &ndp.RouteInformation{Prefix: to.Addr(), PrefixLength: uint8(to.Bits()), RouteLifetime: validTime})
 		}
 	}
-	s.wire.send(mac, Discovery(Router, message))
+	return Discovery(Router, message)
 }

@@ -64,21 +64,28 @@ type packet struct {
 
 func (p packet) port() uint16 { return binary.BigEndian.Uint16(p.payload[2:]) }
 
-func (w *wire) receive(buffer []byte) (from config.MAC, p packet, err error) {
-	var size int
+func parsePacket(data []byte) (p packet, whole bool) {
+	if len(data) < ipv6.HeaderLen+udpHeader {
+		return p, false
+	}
+	payload := data[ipv6.HeaderLen:min(len(data), ipv6.HeaderLen+max(int(binary.BigEndian.Uint16(data[4:])), udpHeader))]
+	return packet{netip.AddrFrom16([16]byte(data[8:24])), data[6], payload}, true
+}
+
+// receive returns a size of zero with an error.
+func (w *wire) receive(buffer []byte) (from config.MAC, size int, err error) {
 	var sender unix.Sockaddr
 	if w.socket.Read(func(fd uintptr) bool {
 		size, sender, err = unix.Recvfrom(int(fd), buffer, 0)
 		return !errors.Is(err, unix.EAGAIN)
 	}) != nil {
-		return from, p, os.ErrClosed
+		return from, 0, os.ErrClosed
 	}
 	link, isLink := sender.(*unix.SockaddrLinklayer)
-	if err != nil || !isLink || size < ipv6.HeaderLen+udpHeader {
-		return from, p, errors.New("not a request")
+	if err != nil || !isLink {
+		return from, 0, errors.New("not a request")
 	}
-	payload := buffer[ipv6.HeaderLen:min(size, ipv6.HeaderLen+max(int(binary.BigEndian.Uint16(buffer[4:])), udpHeader))]
-	return config.MAC(link.Addr[:len(from)]), packet{netip.AddrFrom16([16]byte(buffer[8:24])), buffer[6], payload}, nil
+	return config.MAC(link.Addr[:len(from)]), size, nil
 }
 
 // send may lose the packet. A client asks again.

@@ -4,7 +4,6 @@ package dhcp
 
 import (
 	"encoding/binary"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -43,34 +42,11 @@ type Route struct {
 	Via netip.Addr
 }
 
-// Serve answers on conn, by the terms of the moment, until conn is closed.
-func Serve(conn net.PacketConn, terms func() *Terms) {
-	buffer := make([]byte, 1500)
-	for {
-		size, _, err := conn.ReadFrom(buffer)
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		request, err := dhcpv4.FromBytes(buffer[:size])
-		if err != nil {
-			continue
-		}
-		if reply := terms().answer(request); reply != nil {
-			to := &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort}
-			if reply.MessageType() == dhcpv4.MessageTypeAck && !request.ClientIPAddr.IsUnspecified() {
-				to.IP = request.ClientIPAddr
-			}
-			_, _ = conn.WriteTo(reply.ToBytes(), to) // The client asks again.
-		}
-	}
-}
-
-func (t *Terms) answer(request *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
-	if t == nil || request.OpCode != dhcpv4.OpcodeBootRequest || len(request.ClientHWAddr) != len(config.MAC{}) {
+func (t *Terms) answer(request *dhcpv4.DHCPv4, client Client) *dhcpv4.DHCPv4 {
+	if request.OpCode != dhcpv4.OpcodeBootRequest || len(request.ClientHWAddr) != len(config.MAC{}) {
 		return nil
 	}
-	client, known := t.Clients[config.MAC(request.ClientHWAddr)]
-	if chosen := request.ServerIdentifier(); !known || chosen != nil && kernel.AddrOf(chosen) != t.Server.Addr() {
+	if chosen := request.ServerIdentifier(); chosen != nil && kernel.AddrOf(chosen) != t.Server.Addr() {
 		return nil
 	}
 	reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithOption(dhcpv4.OptServerIdentifier(t.Server.Addr().AsSlice())))
