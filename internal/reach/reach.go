@@ -3,15 +3,12 @@
 package reach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
-	"time"
-
-	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -53,26 +50,33 @@ func (w Way) source(to netip.Addr) (source netip.Addr) {
 
 // nextHop returns the neighbour that takes packets for a destination, or nothing if there is no route.
 func (w Way) nextHop(to netip.Addr) netip.Addr {
-	if to.IsLinkLocalUnicast() || slices.ContainsFunc(w.Addresses, func(a netip.Prefix) bool { return a.Contains(to) }) {
+	if to.IsLinkLocalUnicast() {
 		return to
 	}
 	if !w.source(to).IsValid() {
 		return netip.Addr{}
 	}
-	return w.GatewayFor(to)
+	hop, longest := w.GatewayFor(to), -1
+	for _, subnet := range w.Addresses {
+		if subnet.Contains(to) && subnet.Bits() > longest {
+			hop, longest = to, subnet.Bits()
+		}
+	}
+	for _, route := range w.Routes {
+		if route.To.Contains(to) && route.To.Bits() > longest {
+			hop, longest = cmp.Or(route.Via, to), route.To.Bits()
+		}
+	}
+	return hop
 }
 
-func (w Way) dialer(network string, to netip.Addr) *net.Dialer {
+func (w Way) dialer(to netip.Addr) *net.Dialer {
 	if to.IsLoopback() {
 		return &net.Dialer{}
 	}
 	dialer := &net.Dialer{Control: kernel.OnDevice(w.Link())}
-	switch source := netip.AddrPortFrom(w.source(to), 0); {
-	case to.IsLinkLocalUnicast() && to.Is6():
-	case network == "udp":
-		dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
-	default:
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(source)
+	if to.Is4() || !to.IsLinkLocalUnicast() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(w.source(to), 0))
 	}
 	return dialer
 }
@@ -151,67 +155,6 @@ func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.C
 	return none, err
 }
 
-// withAddresses looks a host up in the hosts file or by the port's own resolvers, and hands its addresses to use, side
-// by side for each IP version that the port has.
-func withAddresses[Out any](
-	ctx context.Context, w Way, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
-) (Out, error) {
-	var none Out // Not a named result: the return would write it while a slower attempt reads it.
-	if address, err := netip.ParseAddr(host); err == nil {
-		return use(ctx, []netip.Addr{address})
-	}
-	if fixed := fixedAddresses(host); len(fixed) > 0 {
-		return use(ctx, fixed)
-	}
-	// The error is the first one's, so a version for which the port has a gateway goes first.
-	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-	if !w.Gateway.IsValid() && w.Gateway6.IsValid() {
-		slices.Reverse(versions)
-	}
-	if versions = slices.DeleteFunc(versions, func(v netip.Addr) bool { return !w.source(v).IsValid() }); len(versions) == 0 || len(w.DNS) == 0 {
-		return none, fail(status.StageDNS, "it has no resolver to look up %s", host)
-	}
-	return first(ctx, versions, func(ctx context.Context, version netip.Addr) (Out, error) {
-		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
-		addresses, err := first(ctx, w.DNS, func(ctx context.Context, server netip.Addr) ([]netip.Addr, error) {
-			return w.lookUp(ctx, server, host, kind)
-		}, func([]netip.Addr) {})
-		if err != nil {
-			return none, err
-		}
-		return use(ctx, addresses)
-	}, discard)
-}
-
-func (w Way) lookUp(ctx context.Context, server netip.Addr, host string, kind uint16) (addresses []netip.Addr, err error) {
-	if err := w.lacksRoute(server); err != nil {
-		return nil, err
-	}
-	var reply *dns.Msg
-	for _, network := range []string{"udp", "tcp"} {
-		client := dns.Client{Net: network, Timeout: time.Minute, Dialer: w.dialer(network, server)}
-		reply, _, err = client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(dns.Fqdn(host), kind), netip.AddrPortFrom(server, 53).String())
-		if err != nil {
-			return nil, w.blame(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(err)))
-		}
-		if !reply.Truncated {
-			break
-		}
-	}
-	for _, record := range reply.Answer {
-		switch record := record.(type) {
-		case *dns.A:
-			addresses = append(addresses, kernel.AddrOf(record.A))
-		case *dns.AAAA:
-			addresses = append(addresses, kernel.AddrOf(record.AAAA))
-		}
-	}
-	if len(addresses) == 0 {
-		return nil, fail(status.StageDNS, "resolver %s has no address for %s (%s)", server, host, dns.RcodeToString[reply.Rcode])
-	}
-	return addresses, nil
-}
-
 // maxAttempts bounds the connections made for a name with many addresses.
 const maxAttempts = 4
 
@@ -226,7 +169,7 @@ func (w Way) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
 			return nil, err
 		}
 		target := net.JoinHostPort(to.String(), port)
-		conn, err := w.dialer("tcp", to).DialContext(ctx, "tcp", target)
+		conn, err := w.dialer(to).DialContext(ctx, "tcp", target)
 		if err != nil {
 			return nil, w.blame(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
 		}

@@ -2,6 +2,7 @@ package reach_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -78,4 +79,24 @@ func TestSlowLookupOfOneVersionHoldsUpNothingAndEnds(t *testing.T) {
 		}
 		return nil
 	}))
+}
+
+func TestResolvesTakesAnyAnswerButServerFailure(t *testing.T) {
+	check(t, kernel.WithConn(func(conn *kernel.Conn) error { return conn.SetLinkUp("lo", true) }))
+	const closed, failing, refusing = "127.0.0.2", "127.0.0.3", "127.0.0.4"
+	for address, code := range map[string]int{failing: dns.RcodeServerFailure, refusing: dns.RcodeRefused} {
+		socket, err := net.ListenPacket("udp", address+":53")
+		check(t, err)
+		t.Cleanup(func() { _ = socket.Close() })
+		reply := func(w dns.ResponseWriter, request *dns.Msg) { _ = w.WriteMsg(new(dns.Msg).SetRcode(request, code)) }
+		go func() { _ = (&dns.Server{PacketConn: socket, Handler: dns.HandlerFunc(reply)}).ActivateAndServe() }()
+	}
+	var way reach.Way
+	for _, next := range []string{closed, failing, refusing} {
+		if failure, ok := errors.AsType[*reach.Failure](way.Resolves(t.Context())); !ok || failure.Stage != status.StageDNS {
+			t.Errorf("with the resolvers %v the failure is %v", way.DNS, failure)
+		}
+		way.DNS = append(way.DNS, netip.MustParseAddr(next))
+	}
+	check(t, way.Resolves(t.Context()))
 }

@@ -1,0 +1,90 @@
+package dnswire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// optionsSize is that of an EDNS record with no options in it.
+	optionsSize = 1 + recordHead
+	// dnssecOK and ednsVersion are parts of that record's TTL field.
+	dnssecOK, ednsVersion = 1 << 15, 0xff << 16
+)
+
+// NewQuery returns a recursive query for a name's records of one type.
+func NewQuery(name string, kind uint16) (Message, error) {
+	b, err := new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).Pack()
+	query, ok := Parse(b)
+	if err != nil || !ok {
+		return query, fmt.Errorf("%q is not a DNS name", name)
+	}
+	return query, nil
+}
+
+// Ping returns a query that any working resolver answers from its cache: the root's name servers.
+func Ping() Message {
+	query, _ := NewQuery(".", dns.TypeNS)
+	return query
+}
+
+// options returns the EDNS record.
+func (m Message) options() (Record, bool) {
+	for _, r := range m.Records {
+		if r.Section == Additional && r.Type == dns.TypeOPT {
+			return r, true
+		}
+	}
+	return Record{}, false
+}
+
+// appendOptions adds an EDNS record to a message that has no additional records.
+func appendOptions(b []byte, flags uint32) []byte {
+	putShort(b, countAt(Additional), 1)
+	b = append(b, 0, 0, byte(dns.TypeOPT), UDPSize>>8, UDPSize&0xff)
+	return append(binary.BigEndian.AppendUint32(b, flags), 0, 0)
+}
+
+// ReplySize returns the size of the largest datagram that may answer a query.
+func (m Message) ReplySize() int {
+	if r, has := m.options(); has {
+		return min(max(int(short(m.Bytes, int(r.data)-8)), dns.MinMsgSize), UDPSize)
+	}
+	return dns.MinMsgSize
+}
+
+// AppendCanonical appends the form that all queries with the same answer share: no ID, the name in
+// lower case, and none of the EDNS options that concern only one hop. It fails for a query whose
+// answer may be its sender's alone, such as one that is signed or names a client subnet.
+func (m Message) AppendCanonical(b []byte) ([]byte, bool) {
+	r, hasOptions := m.options()
+	if m.Flags(Opcode) != 0 || m.Class() != dns.ClassINET || len(m.Records) > 1 || len(m.Records) == 1 && !hasOptions {
+		return b, false
+	}
+	if hasOptions && (m.rawTTL(r)&ednsVersion != 0 || !onlyForOneHop(m.Data(r))) {
+		return b, false
+	}
+	start := len(b)
+	b = binary.BigEndian.AppendUint16(append(b, 0, 0), m.Flags(RecursionDesired|AuthenticData|CheckingDisabled))
+	b = append(append(b, 0, 1, 0, 0, 0, 0, 0, 0), m.Question()...)
+	for i := start + headerSize; i < len(b)-questionTail; i++ {
+		b[i] = lower(b[i])
+	}
+	if hasOptions {
+		b = append(b[:start], appendOptions(b[start:], m.rawTTL(r)&dnssecOK)...)
+	}
+	return b, true
+}
+
+func onlyForOneHop(options []byte) bool {
+	for len(options) >= 4 {
+		code, end := short(options, 0), 4+int(short(options, 2))
+		if end > len(options) || code != dns.EDNS0COOKIE && code != dns.EDNS0PADDING && code != dns.EDNS0TCPKEEPALIVE {
+			return false
+		}
+		options = options[end:]
+	}
+	return len(options) == 0
+}
