@@ -83,13 +83,13 @@ func findInNamespace(path, pci string) (found *kernel.Link, err error) {
 		return nil, errors.New("it is the node's own namespace")
 	}
 	err = kernel.InNamespace(path, func() error {
-		links, err := kernel.CurrentLinks()
-		for name, link := range links.ByName {
-			if link.Kind == "" && kernel.BusAddress(name) == pci {
+		return kernel.WithConn(func(conn *kernel.Conn) error {
+			links, err := conn.FindLinks(func(link *kernel.Link) bool { return link.Kind == "" && kernel.BusAddress(link.Name) == pci })
+			for _, link := range links.ByName {
 				found = link
 			}
-		}
-		return err
+			return err
+		})
 	})
 	return found, err
 }

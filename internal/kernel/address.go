@@ -26,6 +26,8 @@ type Address struct {
 	// Unrouted keeps the kernel from adding a route to the subnet. It is read back only of an
 	// IPv6 address that is set as we set ours.
 	Unrouted bool
+	// Secondary is true of an observed IPv4 address that was added after another one of its subnet.
+	Secondary bool
 	// Unfit is true of an observed IPv6 address that is temporary, deprecated or not known to be unique.
 	Unfit bool
 	// Advertised is true of an observed IPv6 address that comes from SLAAC, even while it is
@@ -81,7 +83,9 @@ func parseAddress(message []byte, links Links, now time.Time) Address {
 	if a.Prefix = netip.PrefixFrom(peer, int(header.Prefixlen)); local.IsValid() && local != peer {
 		a.Prefix = Alone(local)
 	}
-	if a.Prefix.Addr().Is6() {
+	if a.Prefix.Addr().Is4() {
+		a.Secondary = flags&unix.IFA_F_SECONDARY != 0
+	} else {
 		a.Unrouted = flags&unix.IFA_F_NOPREFIXROUTE != 0 && flags&unix.IFA_F_NODAD != 0
 		a.Advertised = flags&(unix.IFA_F_PERMANENT|unix.IFA_F_NODAD) == 0 && !a.Prefix.IsSingleIP()
 		a.Unfit = flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_TENTATIVE|unix.IFA_F_DEPRECATED) != 0

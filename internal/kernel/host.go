@@ -111,6 +111,12 @@ func (h *Host) note(event Event) bool {
 	return matters
 }
 
+// Reread makes the next [Host.Pin] take a subject as changed. It is for changes that make no event.
+func (h *Host) Reread(subject Subject) {
+	h.versions[subject].Add(1)
+	h.pressing.Store(true)
+}
+
 // Version returns a number that rises whenever the subject may have changed.
 func (h *Host) Version(subject Subject) uint64 {
 	if pinned := h.pinned.Load(); pinned != nil {

@@ -39,6 +39,16 @@ func (l *Ledger) Note(name, before string) {
 	}
 }
 
+// Forget drops an entry, if there is one.
+func (l *Ledger) Forget(name string) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if _, noted := l.entries[name]; noted {
+		delete(l.entries, name)
+		l.unstored = true
+	}
+}
+
 // Prune drops the entries that are no longer needed.
 func (l *Ledger) Prune(needed func(name string) bool) {
 	l.mutex.Lock()

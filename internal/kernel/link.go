@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"os"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -26,11 +27,13 @@ type Link struct {
 	Index int
 	Name  string
 	// Kind is the driver of a virtual link, such as "bridge", "veth" or "tun".
-	Kind   string
-	Group  uint32
-	Alias  string
-	MAC    config.MAC
-	MTU    int
+	Kind  string
+	Group uint32
+	Alias string
+	MAC   config.MAC
+	MTU   int
+	// MaxMTU is zero if the driver names none.
+	MaxMTU int
 	Master int
 	// Up is what was asked of the link. Running is whether it passes packets.
 	Up, Running bool
@@ -52,6 +55,12 @@ type Link struct {
 	AsPort BridgePort
 	// Bond is nil unless the link is one.
 	Bond *BondSettings
+}
+
+// IsEthernet reports whether a link of the node is a wired NIC, or a veth, which is what a node in a container has.
+func (l *Link) IsEthernet() bool {
+	_, noRadio := os.Stat("/sys/class/net/" + l.Name + "/wireless")
+	return (l.Kind == "" || l.Kind == "veth" || l.Kind == "dsa") && l.MAC != config.MAC{} && noRadio != nil
 }
 
 // Links is all links of a namespace at one moment.
@@ -77,13 +86,16 @@ func (l Links) Index(name string) (int, error) {
 }
 
 // Links lists the links. The library's own listing lacks some attributes and decodes many others.
-func (c *Conn) Links() (Links, error) {
+func (c *Conn) Links() (Links, error) { return c.FindLinks(func(*Link) bool { return true }) }
+
+// FindLinks lists the links that keep picks, and holds no others. Keep must not use the connection.
+func (c *Conn) FindLinks(keep func(*Link) bool) (Links, error) {
 	list, err := Dump(func() (list []*Link, err error) {
-		request := c.request(unix.RTM_GETLINK, unix.NLM_F_DUMP, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_EXT_MASK, skipStatistics))
-		err = request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWLINK, func(message []byte) bool {
-			list = append(list, parseLink(message))
-			return true
-		})
+		err = c.dump(unix.RTM_GETLINK, func(message []byte) {
+			if link := parseLink(message); keep(link) {
+				list = append(list, link)
+			}
+		}, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_EXT_MASK, skipStatistics))
 		return list, err
 	})
 	links := Links{ByName: make(map[string]*Link, len(list)), ByIndex: make(map[int]*Link, len(list))}
@@ -176,6 +188,8 @@ func parseLink(message []byte) *Link {
 			link.Flaps = numberOf(payload)
 		case unix.IFLA_MTU:
 			link.MTU = numberOf(payload)
+		case unix.IFLA_MAX_MTU:
+			link.MaxMTU = numberOf(payload)
 		case unix.IFLA_MASTER:
 			link.Master = numberOf(payload)
 		case unix.IFLA_LINK:

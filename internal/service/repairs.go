@@ -1,6 +1,36 @@
 package service
 
-import "github.com/holdfast-edge/holdfast/pkg/reconcile"
+import (
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// A few repairs in a row are all logged. A fight with another program gets one line a minute.
+const (
+	repairLines    = 5
+	repairInterval = time.Minute
+)
+
+// repairLog limits the rate at which repairs are logged. Its zero value has logged nothing.
+type repairLog struct {
+	// paidUntil moves on by one interval for each line.
+	paidUntil time.Time
+	skipped   int
+}
+
+// admit reports whether to log a repair, and if so how many were left out since the last line.
+func (l *repairLog) admit(now time.Time) (admitted bool, skipped int) {
+	if l.paidUntil.Before(now) {
+		l.paidUntil = now
+	}
+	if l.paidUntil.Sub(now) > (repairLines-1)*repairInterval {
+		l.skipped++
+		return false, 0
+	}
+	skipped, l.skipped, l.paidUntil = l.skipped, 0, l.paidUntil.Add(repairInterval)
+	return true, skipped
+}
 
 // CountRepairs logs and counts what a pass found changed by someone else.
 func (s *Service) CountRepairs(report *reconcile.Report) {

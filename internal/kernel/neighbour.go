@@ -1,0 +1,89 @@
+package kernel
+
+import (
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Neighbour is an entry of the ARP table, of IPv6's, or of the forwarding database of a bridge or tunnel.
+type Neighbour struct {
+	// Link is an index. State has NUD bits, and Flags NTF bits.
+	Link, State, Flags int
+	// IP is, in a tunnel's forwarding database, the peer.
+	IP  netip.Addr
+	MAC config.MAC
+}
+
+// Static reports whether the entry was configured, and not learnt.
+func (n Neighbour) Static() bool { return n.State&(unix.NUD_PERMANENT|unix.NUD_NOARP) != 0 }
+
+func parseNeighbour(message []byte) Neighbour {
+	const linkAt, stateAt, flagsAt = 4, 8, 10 // In struct ndmsg.
+	n := Neighbour{Link: nativeInt32(message[linkAt:]), State: int(nativeUint16(message[stateAt:])), Flags: int(message[flagsAt])}
+	for kind, payload := range Attributes(message[unix.SizeofNdMsg:]) {
+		switch kind {
+		case unix.NDA_DST:
+			n.IP = addressIn(payload)
+		case unix.NDA_LLADDR:
+			n.MAC = macOf(payload)
+		}
+	}
+	return n
+}
+
+// FindNeighbours lists the IP neighbours that keep picks, of the link with an index, or with zero of all links.
+func (c *Conn) FindNeighbours(index int, keep func(Neighbour) bool) ([]Neighbour, error) {
+	parts := []nl.NetlinkRequestData{&netlink.Ndmsg{}}
+	if index != 0 {
+		parts = append(parts, Uint32(unix.NDA_IFINDEX, index))
+	}
+	return c.findEntries(index, keep, parts...)
+}
+
+// FindForwardingEntries lists those that keep picks, of a tunnel and of its bridge for it.
+func (c *Conn) FindForwardingEntries(index int, keep func(Neighbour) bool) ([]Neighbour, error) {
+	return c.findEntries(index, keep, &netlink.Ndmsg{Family: unix.AF_BRIDGE, Index: uint32(index)})
+}
+
+func (c *Conn) findEntries(index int, keep func(Neighbour) bool, parts ...nl.NetlinkRequestData) ([]Neighbour, error) {
+	return Dump(func() (found []Neighbour, err error) {
+		err = c.dump(unix.RTM_GETNEIGH, func(message []byte) {
+			if n := parseNeighbour(message); (index == 0 || n.Link == index) && keep(n) {
+				found = append(found, n)
+			}
+		}, parts...)
+		return found, IgnoreAbsent(err)
+	})
+}
+
+// lookUpNeighbour asks for one entry. That of an address which the kernel does not know has no state.
+func lookUpNeighbour(link string, address netip.Addr) (entry Neighbour, usesMACs bool) {
+	found, err := netlink.LinkByName(link)
+	if err != nil {
+		return entry, true
+	}
+	request := nl.NewNetlinkRequest(unix.RTM_GETNEIGH, 0)
+	request.AddData(&netlink.Ndmsg{Family: uint8(FamilyOf(address)), Index: uint32(found.Attrs().Index)})
+	request.AddData(Bytes(unix.NDA_DST, address.AsSlice()...))
+	if messages, _ := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH); len(messages) > 0 {
+		entry = parseNeighbour(messages[0])
+	}
+	return entry, len(found.Attrs().HardwareAddr) > 0
+}
+
+// NeighbourAnswers reports whether the kernel has the MAC of an address that it has sent to.
+func NeighbourAnswers(link string, address netip.Addr) bool {
+	entry, usesMACs := lookUpNeighbour(link, address)
+	return !usesMACs || entry.State != unix.NUD_NONE && entry.State&(unix.NUD_INCOMPLETE|unix.NUD_FAILED) == 0
+}
+
+// NeighbourIsStatic reports whether the kernel sends to an address without asking for its MAC.
+func NeighbourIsStatic(link string, address netip.Addr) bool {
+	entry, _ := lookUpNeighbour(link, address)
+	return entry.Static()
+}
