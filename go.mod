@@ -53,6 +53,7 @@ require (
 	go.opentelemetry.io/otel v1.29.0 // indirect
 	go.opentelemetry.io/otel/trace v1.29.0 // indirect
 	golang.org/x/mod v0.43.0 // indirect
+	golang.org/x/time v0.16.0 // indirect
 )
 
 tool github.com/containernetworking/cni/cnitool
