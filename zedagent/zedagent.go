@@ -209,7 +209,8 @@ func (a *agent) publishIfNew(b *pubsub.Batch, next change, claim bool) error {
 	if !a.history.Has(a.revision.Generation) || next.revision.Restored != a.revision.Restored || !layout.SameConfig(a.config, next.config) {
 		return a.publish(b, next)
 	}
-	if next.revision.Time = a.revision.Time; !claim {
+	next.revision.Time, next.revision.OldestInHistory = a.revision.Time, a.revision.OldestInHistory
+	if !claim {
 		next.revision.Source = a.revision.Source
 	}
 	return a.amend(b, next.revision)
@@ -230,6 +231,7 @@ func (a *agent) publish(b *pubsub.Batch, next change) error {
 	layout.ChangeConfig(b, a.config, next.config)
 	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
 	past := a.history.Add(b, entry, a.config, next.config, keepFrom)
+	revision.OldestInHistory = past.Entries()[0].Generation
 	if err := a.amend(b, revision); err != nil {
 		return err
 	}

@@ -76,6 +76,8 @@ type Revision struct {
 	Trial    Trial  `json:"trial,omitzero"`
 	// Reverted is true if the request's config was on trial, and has been taken back.
 	Reverted bool `json:"reverted,omitempty"`
+	// OldestInHistory is the first generation that a rollback can return to. It is zero if an older release has published this one.
+	OldestInHistory uint64 `json:"oldest_in_history,omitempty"`
 }
 
 // Trial is the promise to go back to an earlier config unless this one is confirmed in time.

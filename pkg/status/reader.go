@@ -104,10 +104,10 @@ func (r *Reader) Read() Node {
 		if probe, exists := v.probes.Items()[layout.Only]; exists {
 			n.Probe = &probe
 		}
-		n.Ports = collect(&n, "port", n.Ports, v.ports.Items(), stale, func(p *Port) *Object { return &p.Object })
-		n.Networks = collect(&n, "network", n.Networks, v.networks.Items(), stale, func(p *Network) *Object { return &p.Object })
-		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps.Items()), stale, func(p *App) *Object { return &p.Object })
-		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale, func(p *Device) *Object { return &p.Object })
+		n.Ports = collect(&n, "port", n.Ports, v.ports.Items(), stale)
+		n.Networks = collect(&n, "network", n.Networks, v.networks.Items(), stale)
+		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps.Items()), stale)
+		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale)
 	}
 	slices.Sort(n.Warnings)
 	n.Warnings = slices.Compact(n.Warnings)
@@ -204,12 +204,24 @@ func (r *Reader) describeService(n *Node, name string) bool {
 	return current
 }
 
-func collect[T any](n *Node, kind string, into []T, items map[string]T, stale bool, object func(*T) *Object) []T {
+// reported is the status of an object of any kind.
+type reported[T any] interface {
+	*T
+	object() *Object
+	// holdsUp reports whether the object keeps the node from converging.
+	holdsUp() bool
+}
+
+func (o *Object) object() *Object { return o }
+func (o *Object) holdsUp() bool   { return !o.Done() }
+func (p *Port) holdsUp() bool     { return !p.Done() && (!p.Optional || p.State != Pending) }
+
+func collect[T any, P reported[T]](n *Node, kind string, into []T, items map[string]T, stale bool) []T {
 	found := layout.Sorted(items)
-	slices.SortStableFunc(found, func(a, b T) int { return cmp.Compare(object(&a).Name, object(&b).Name) })
+	slices.SortStableFunc(found, func(a, b T) int { return cmp.Compare(P(&a).object().Name, P(&b).object().Name) })
 	for i := range found {
-		o := object(&found[i])
-		if o.Stale = stale; !stale && !o.Done() {
+		o := P(&found[i]).object()
+		if o.Stale = stale; !stale && P(&found[i]).holdsUp() {
 			n.Pending = append(n.Pending, fmt.Sprintf("%s %q is %s: %s", kind, o.Name, o.State.Phrase(), o.Reason))
 		}
 	}

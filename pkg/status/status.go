@@ -74,7 +74,7 @@ type Object struct {
 type Node struct {
 	Generation uint64 `json:"generation"`
 	// Converged is true when every service runs and has handled this generation, and every
-	// object is online or inactive.
+	// object is online or inactive. An optional port may also be pending.
 	Converged bool      `json:"converged"`
 	Warnings  []string  `json:"warnings"`
 	Services  []Service `json:"services"`
