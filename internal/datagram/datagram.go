@@ -18,8 +18,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxSize is the most that is read of a datagram.
-const maxSize = 4096
+const (
+	// maxSize is the most that is read of a datagram.
+	maxSize = 4096
+	// listenBuffer has room for some thousand queries. It costs memory only while they wait.
+	listenBuffer = 2 << 20
+)
 
 var buffers = sync.Pool{New: func() any { return new([maxSize]byte) }}
 
@@ -35,6 +39,9 @@ func Listen(link string, local netip.AddrPort) (*Socket, error) {
 	return open(link, local.Addr(), func(fd int) error {
 		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
 			return os.NewSyscallError("setsockopt", err)
+		}
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, listenBuffer) != nil {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, listenBuffer) // Without real root, as much as is allowed.
 		}
 		return withAddress("bind", unix.SYS_BIND, fd, local)
 	})

@@ -8,6 +8,8 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/advertise"
 	"github.com/holdfast-edge/holdfast/internal/dhcp"
+	"github.com/holdfast-edge/holdfast/internal/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/reach"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/dns"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
@@ -75,31 +77,63 @@ func terms6Of(n *site.Network) *advertise.Terms {
 
 func zoneOf(n *site.Network, firewall *nft.Driver) *dns.Zone {
 	zone := &dns.Zone{
-		Subnet: n.Subnet, Subnet6: n.Subnet6, Domain: n.Domain, Names: n.Names(),
-		Isolated: n.Port == "", Undecided: !site.Known(n.Ports), Watched: map[string]dns.Watcher{},
+		Network: n.ID, Subnet: n.Subnet, Subnet6: n.Subnet6, Domain: n.Domain, Names: n.Names(), Apps: map[netip.Addr]string{},
+		Isolated: n.Port == "", Upstreams: upstreamsOf(n), Undecided: !site.Known(n.Ports), Watched: map[string]dns.Watcher{},
 	}
+	for _, member := range n.Members {
+		for _, address := range member.Given.Addresses() {
+			zone.Apps[address] = member.App.ID
+		}
+	}
+	for _, domain := range watchedDomains(n) {
+		sets := hostSets{firewall, map[*version]string{}}
+		for _, v := range versionsOf(n.Network) {
+			sets.names[v] = hostSet(n.Bridge, domain, v).Name
+		}
+		zone.Watched[domain] = sets
+	}
+	return zone
+}
+
+// upstreamsOf returns the resolvers of the port in use, and then those of the network's other ports.
+// A metered port that is not in use is the last resort.
+func upstreamsOf(n *site.Network) (upstreams []dnsclient.Server) {
+	inUse := n.Uplink()
 	for _, port := range n.Ports {
 		if !port.Usable() {
 			continue
 		}
-		var upstreams []dns.Upstream
-		for _, resolver := range port.Status.DNS {
-			upstreams = append(upstreams, dns.Upstream{Address: netip.AddrPortFrom(resolver, 53), Link: port.Status.Link()})
+		servers := reach.Way{Port: *port.Status}.Resolvers()
+		if port == inUse {
+			upstreams = append(servers, upstreams...)
+			continue
 		}
-		// The port that the default route has left would only keep the app waiting.
-		if port == n.Uplink() {
-			zone.Upstreams = append(upstreams, zone.Upstreams...)
-		} else {
-			zone.Upstreams = append(zone.Upstreams, upstreams...)
-		}
-	}
-	for _, domain := range watchedDomains(n) {
-		zone.Watched[domain] = func(addresses []netip.Addr, ttl time.Duration) (err error) {
-			for _, v := range versionsOf(n.Network) {
-				err = errors.Join(err, firewall.Learn(hostSet(n.Bridge, domain, v).Name, v.only(addresses), ttl))
-			}
-			return err
+		for _, server := range servers {
+			server.LastResort = port.Metered
+			upstreams = append(upstreams, server)
 		}
 	}
-	return zone
+	return upstreams
+}
+
+// hostSets is the firewall's sets for one domain on one network. It implements [dns.Watcher].
+type hostSets struct {
+	firewall *nft.Driver
+	names    map[*version]string
+}
+
+func (h hostSets) Renew(app string, addresses []netip.Addr, ttl time.Duration) bool {
+	for v, name := range h.names {
+		if own := v.only(addresses); len(own) > 0 && !h.firewall.Renew(app, name, own, ttl) {
+			return false
+		}
+	}
+	return true
+}
+
+func (h hostSets) Learn(app string, addresses []netip.Addr, ttl time.Duration) (err error) {
+	for v, name := range h.names {
+		err = errors.Join(err, h.firewall.LearnFor(app, name, v.only(addresses), ttl))
+	}
+	return err
 }

@@ -102,6 +102,8 @@ type features struct {
 	versions                      []*version
 	ipv6, switches, routers, ways bool
 	ovs, overlays                 bool
+	// redirectMaps names the maps that lead DNS to the spare port.
+	redirectMaps []string
 }
 
 // when returns rules only if a feature is in use.

@@ -144,9 +144,6 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 
 // nodeChains put the ACLs between apps and the node itself.
 func (f features) nodeChains(allowed nft.Rule) []*nft.Object {
-	fromResolver := func(v *version) nft.Expr {
-		return nft.All(nft.SourcePort.Is(dnsPort...), v.is, v.gateways.Has(v.Source))
-	}
 	discovery := when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, nft.Accept))
 	const reset = 4
 	return []*nft.Object{
@@ -156,8 +153,8 @@ func (f features) nodeChains(allowed nft.Rule) []*nft.Object {
 					v.ownGateways.Lacks(nft.InLink, v.Destination), notFromNode, nft.Drop))
 			}),
 			rules(nft.NewRule("not from an app", notFromApps, nft.Accept), nft.NewRule("DHCP", ipv4.is, toPort(67), nft.Accept)), discovery,
-			each(f.versions, func(v *version) []nft.Rule {
-				toResolver := nft.All(nft.DestinationPort.Is(dnsPort...), v.is, v.ownGateways.Has(nft.InLink, v.Destination))
+			f.resolverRules(nft.DestinationPort, func(v *version, isResolver nft.Expr) []nft.Rule {
+				toResolver := nft.All(isResolver, v.is, v.ownGateways.Has(nft.InLink, v.Destination))
 				return rules(nft.NewRule("DNS", isUDP, toResolver, nft.Accept), nft.NewRule("DNS", isTCP, toResolver, nft.Accept))
 			}),
 			rules(nft.NewRule("to the node", judge)))...),
@@ -168,13 +165,16 @@ func (f features) nodeChains(allowed nft.Rule) []*nft.Object {
 			when(f.routers, nft.NewRule("perhaps through a router", routerBridges.Has(nft.OutLink), nft.Goto("from_node")))...)...),
 		nft.Inet.Chain("from_node", nil, slices.Concat(
 			// While zedrouter restarts, a client that hears nothing asks again; a refusal would fail it.
+			f.resolverRules(nft.SourcePort, func(v *version, isResolver nft.Expr) []nft.Rule {
+				return rules(nft.NewRule("DNS refusal", isTCP, isResolver, v.is, v.gateways.Has(v.Source), nft.TCPFlags.HasAny(reset), nft.Drop))
+			}),
 			each(f.versions, func(v *version) []nft.Rule {
-				return rules(nft.NewRule("DNS refusal", isTCP, fromResolver(v), nft.TCPFlags.HasAny(reset), nft.Drop),
-					nft.NewRule("DNS refusal", v.isICMP(), nft.ICMPType.Is(v.unreachable), nft.DialledPort.Is(dnsPort...), v.gateways.Has(v.Dialled), nft.Drop))
+				return rules(nft.NewRule("DNS refusal", v.isICMP(), nft.ICMPType.Is(v.unreachable), nft.DialledPort.Is(dnsPort...), v.gateways.Has(v.Dialled), nft.Drop))
 			}),
 			rules(allowed), discovery,
-			each(f.versions, func(v *version) []nft.Rule {
-				return rules(nft.NewRule("DNS", isUDP, fromResolver(v), nft.Accept), nft.NewRule("DNS", isTCP, fromResolver(v), nft.Accept))
+			f.resolverRules(nft.SourcePort, func(v *version, isResolver nft.Expr) []nft.Rule {
+				fromResolver := nft.All(isResolver, v.is, v.gateways.Has(v.Source))
+				return rules(nft.NewRule("DNS", isUDP, fromResolver, nft.Accept), nft.NewRule("DNS", isTCP, fromResolver, nft.Accept))
 			}),
 			rules(nft.NewRule("DHCP", isUDP, nft.SourcePort.Is(nft.Short(67)...), nft.Accept), nft.NewRule("from the node", judge)))...),
 	}

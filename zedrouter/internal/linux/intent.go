@@ -27,6 +27,8 @@ type circumstances struct {
 	// lacksVLANs is true once a bridge has shown that the kernel cannot keep VLANs apart.
 	lacksVLANs   bool
 	failedChains []string
+	// takenDNS has the gateways whose port 53 another program holds.
+	takenDNS map[dnsEndpoint]bool
 }
 
 // routing says for which IP versions another program has made the node forward on all links.
@@ -38,11 +40,12 @@ var forwardIPv6 = kernel.Setting{
 
 func (c circumstances) sameCircumstances(o circumstances) bool {
 	return c.ovs == o.ovs && slices.Equal(c.tunnels, o.tunnels) && c.routing == o.routing && c.lacksVLANs == o.lacksVLANs && maps.Equal(c.absent, o.absent) &&
-		slices.Equal(c.bridges, o.bridges) && slices.Equal(c.failedChains, o.failedChains)
+		slices.Equal(c.bridges, o.bridges) && slices.Equal(c.failedChains, o.failedChains) && maps.Equal(c.takenDNS, o.takenDNS)
 }
 
 func (b *Backend) circumstances(s *site.Site) circumstances {
 	c := circumstances{absent: b.namespaces.borrow(s.Apps), failedChains: b.failedChains, lacksVLANs: b.intended.lacksVLANs}
+	c.takenDNS = b.servers.takenDNS(s)
 	c.ovs = b.ovs.Look(slices.ContainsFunc(s.Networks, onOVS))
 	links, _ := b.host.Links()
 	c.routing.ipv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.Everywhere, "forwarding")) == "1"
@@ -141,7 +144,7 @@ func (w *builder) localNetwork(n *site.Network) (company []holding) {
 	for _, gateway := range n.Gateways() {
 		address := gatewayAddress(n.Bridge, gateway)
 		w.addresses.Want(w.intent, address)
-		w.servers.Want(w.intent, server{Address: address})
+		w.wantServers(address)
 		w.nat.subnets = append(w.nat.subnets, gateway.Masked())
 		company = append(company, holding{gateway.Addr(), n.GatewayMAC()})
 	}

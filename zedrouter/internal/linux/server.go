@@ -2,7 +2,7 @@ package linux
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -10,50 +10,76 @@ import (
 	"sync/atomic"
 
 	"github.com/holdfast-edge/holdfast/internal/advertise"
+	"github.com/holdfast-edge/holdfast/internal/datagram"
 	"github.com/holdfast-edge/holdfast/internal/dhcp"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/dns"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-const serverKind = "DHCP and DNS"
+const serverKind = "listener"
 
-// server is the sockets of a network's DHCP and DNS in one IP version. What they answer changes without them.
+// server is one socket of a network's DHCP, DNS or router advertisements. Each is an item of its
+// own, so that it fails alone. What it answers changes without it.
 type server struct {
 	Address kernel.Address
-	// index is that of the bridge to which the sockets are tied.
-	index      int
-	sockets    []io.Closer
-	advertiser *advertise.Server
+	// dns is the protocol of a DNS listener, and zero for the one that gives out addresses.
+	dns config.Protocol
+	// redirected is true of a DNS listener that is not on port 53, because another program is.
+	redirected bool
+
+	// index is that of the bridge to which the socket is tied.
+	index  int
+	socket io.Closer
 	// deaf is true once that bridge is gone.
 	deaf bool
 }
 
 func (s server) Name() string {
-	if s.Address.Prefix.Addr().Is6() {
-		return "for IPv6 on " + s.Address.Link
+	switch is6 := s.Address.Prefix.Addr().Is6(); {
+	case s.dns != 0 && is6:
+		return fmt.Sprintf("for DNS over %s and IPv6 on %s", s.dns, s.Address.Link)
+	case s.dns != 0:
+		return fmt.Sprintf("for DNS over %s on %s", s.dns, s.Address.Link)
+	case is6:
+		return "for router solicitations and DHCPv6 on " + s.Address.Link
 	}
-	return "on " + s.Address.Link
+	return "for DHCP on " + s.Address.Link
 }
 
 func (s server) Owner() string { return s.Address.Link }
 func (s server) Needs() []reconcile.Need {
-	return []reconcile.Need{kernel.Need(kernel.AddressKind, s.Address.Name(), "they listen on that")}
+	return []reconcile.Need{kernel.Need(kernel.AddressKind, s.Address.Name(), "it listens on that")}
+}
+
+// wantServers wants the listeners on one of a network's gateway addresses.
+func (w *builder) wantServers(address kernel.Address) {
+	w.servers.Want(w.intent, server{Address: address})
+	for _, protocol := range dnsProtocols {
+		s := server{Address: address, dns: protocol, redirected: w.takenDNS[dnsEndpoint{address.Prefix.Addr(), protocol}]}
+		if w.servers.Want(w.intent, s); s.redirected {
+			w.redirectDNS(s)
+		}
+	}
 }
 
 type serverDriver struct {
 	kernel.Serial[server]
+	resolver *dns.Resolver
 	// answers is by bridge. Each is made when first asked for.
 	answers atomic.Pointer[map[string]func() answers]
+	// mutex guards running, and makes it agree with the sockets that are open.
+	mutex   sync.Mutex
 	running map[string]server
 	// offers counts the sites, and announced those that VMs have been told of.
 	offers, announced int
 }
 
 func newServerDriver(host *kernel.Host) *serverDriver {
-	d := &serverDriver{running: map[string]server{}}
+	d := &serverDriver{resolver: dns.NewResolver(), running: map[string]server{}}
 	d.Serial = kernel.Serial[server]{Host: host, Change: d.change}
 	return d
 }
@@ -77,11 +103,14 @@ func (d *serverDriver) answersOn(bridge string) answers {
 
 func (d *serverDriver) Observe() (map[string]server, error) {
 	links, err := d.Host.Links()
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
 	observed := make(map[string]server, len(d.running))
 	for name, s := range d.running {
 		s.deaf = links.Name(s.index) != s.Address.Link
-		if observed[name] = s; s.advertiser != nil && d.announced != d.offers {
-			s.advertiser.Announce()
+		observed[name] = s
+		if advertiser, advertises := s.socket.(*advertise.Server); advertises && d.announced != d.offers {
+			advertiser.Announce()
 		}
 	}
 	d.announced = d.offers
@@ -89,61 +118,65 @@ func (d *serverDriver) Observe() (map[string]server, error) {
 }
 
 func (*serverDriver) Compare(have, want server) reconcile.Difference {
-	if have.deaf || have.Address.Prefix != want.Address.Prefix {
+	if have.deaf || have.Address.Prefix != want.Address.Prefix || have.redirected != want.redirected {
 		return reconcile.Replace
 	}
 	return reconcile.Same
 }
 
 func (d *serverDriver) change(links kernel.Links, change reconcile.Change[server]) (err error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
 	if change.Want == nil {
-		change.Have.close()
+		_ = change.Have.socket.Close()
 		delete(d.running, change.Have.Name())
 		return nil
 	}
 	s := *change.Want
-	bridge, resolver := s.Address.Link, netip.AddrPortFrom(s.Address.Prefix.Addr(), 53).String()
-	if s.index, err = links.Index(bridge); err != nil {
+	if s.index, err = links.Index(s.Address.Link); err != nil {
 		return err
 	}
-	packets, packetsErr := kernel.ListenUDP(bridge, resolver)
-	streams, streamsErr := (&net.ListenConfig{Control: kernel.OnDevice(bridge)}).Listen(context.Background(), "tcp", resolver)
-	s.sockets = []io.Closer{packets, streams}
-	if err := errors.Join(packetsErr, streamsErr, d.serveAddresses(&s)); err != nil {
-		s.close()
-		return err
-	}
-	dns.Serve(packets, streams, func() *dns.Zone { return d.answersOn(bridge).zone })
-	d.running[s.Name()] = s
-	return nil
-}
-
-func (d *serverDriver) serveAddresses(s *server) (err error) {
-	bridge := s.Address.Link
-	if s.Address.Prefix.Addr().Is6() {
-		if s.advertiser, err = advertise.Serve(s.index, func() *advertise.Terms { return d.answersOn(bridge).terms6 }); err == nil {
-			s.sockets = append(s.sockets, s.advertiser)
-		}
-		return err
-	}
-	leases, err := kernel.ListenUDP(bridge, ":67")
-	if err == nil {
-		s.sockets = append(s.sockets, leases)
-		go dhcp.Serve(leases, func() *dhcp.Terms { return d.answersOn(bridge).terms })
+	if s.socket, err = d.listen(s); err == nil {
+		d.running[s.Name()] = s
 	}
 	return err
 }
 
-func (s server) close() {
-	for _, socket := range s.sockets {
-		if socket != nil {
-			_ = socket.Close()
-		}
+// listen opens a server's socket, and answers on it until that is closed.
+func (d *serverDriver) listen(s server) (io.Closer, error) {
+	bridge, address := s.Address.Link, netip.AddrPortFrom(s.Address.Prefix.Addr(), 53)
+	if s.redirected {
+		address = netip.AddrPortFrom(address.Addr(), spareDNSPort)
 	}
+	zone := func() *dns.Zone { return d.answersOn(bridge).zone }
+	switch {
+	case s.dns == config.UDP:
+		socket, err := datagram.Listen(bridge, address)
+		if err != nil {
+			return nil, fmt.Errorf("listen udp %s: %w", address, err)
+		}
+		go d.resolver.ServeUDP(socket, zone)
+		return socket, nil
+	case s.dns == config.TCP:
+		listener, err := (&net.ListenConfig{Control: kernel.OnDevice(bridge)}).Listen(context.Background(), "tcp", address.String())
+		if err == nil {
+			go d.resolver.ServeTCP(listener.(*net.TCPListener), zone)
+		}
+		return listener, err
+	case address.Addr().Is6():
+		return advertise.Serve(s.index, func() *advertise.Terms { return d.answersOn(bridge).terms6 })
+	}
+	conn, err := dhcp.Listen(bridge)
+	if err == nil {
+		go dhcp.Serve(conn, func() *dhcp.Terms { return d.answersOn(bridge).terms })
+	}
+	return conn, err
 }
 
 func (d *serverDriver) close() {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
 	for _, s := range d.running {
-		s.close()
+		_ = s.socket.Close()
 	}
 }

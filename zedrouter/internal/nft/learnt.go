@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/quota"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -26,7 +27,28 @@ const (
 // while we are down, or under a connection that is still open.
 type learntSet struct {
 	expires map[netip.Addr]time.Time
-	exists  bool
+	// askers has the same addresses, each with the app that has asked for it.
+	askers *quota.Table[netip.Addr, string]
+	exists bool
+}
+
+// shared stands for the app of an address that several have asked for, or an earlier process has learnt.
+const shared = ""
+
+func (s learntSet) keep(app string, address netip.Addr, ttl time.Duration) {
+	if until := time.Now().Add(min(max(ttl, shortestMemory), longestMemory)); until.After(s.expires[address]) {
+		s.expires[address] = until
+	}
+	if asker, known := s.askers.Get(address); !known {
+		s.askers.Put(app, address, app, 1)
+	} else if asker != app && asker != shared {
+		s.askers.Put(shared, address, shared, 1)
+	}
+}
+
+func (s learntSet) forget(address netip.Addr) {
+	delete(s.expires, address)
+	s.askers.Delete(address)
 }
 
 func (o *Object) isLearnt() bool {
@@ -35,7 +57,7 @@ func (o *Object) isLearnt() bool {
 
 func (d *Driver) learntSet(name string) learntSet {
 	if d.learnt[name].expires == nil {
-		d.learnt[name] = learntSet{expires: map[netip.Addr]time.Time{}}
+		d.learnt[name] = learntSet{expires: map[netip.Addr]time.Time{}, askers: &quota.Table[netip.Addr, string]{Total: maxLearnt, PerOwner: maxLearnt}}
 	}
 	return d.learnt[name]
 }
@@ -53,13 +75,13 @@ func (d *Driver) adoptLearnt(r *ruleset) {
 		set := d.learntSet(o.label)
 		for _, address := range r.learnt[o.label] {
 			if _, known := set.expires[address]; !known {
-				set.expires[address] = time.Now().Add(shortestMemory)
+				set.keep(shared, address, 0)
 			}
 		}
 		if len(set.expires) > len(r.learnt[o.label]) {
 			o.content = spoilt
 		}
-		d.learnt[o.label] = learntSet{set.expires, true}
+		d.learnt[o.label] = learntSet{set.expires, set.askers, true}
 	}
 }
 
@@ -75,7 +97,8 @@ func (d *Driver) trackLearnt(changes []reconcile.Change[*Object]) {
 	for _, change := range changes {
 		if change.Want != nil && (*change.Want).isLearnt() {
 			name := (*change.Want).label
-			d.learnt[name] = learntSet{d.learntSet(name).expires, true}
+			set := d.learntSet(name)
+			d.learnt[name] = learntSet{set.expires, set.askers, true}
 		} else if change.Want == nil && (*change.Have).isLearnt() {
 			delete(d.learnt, (*change.Have).label)
 		}
@@ -86,33 +109,56 @@ func learntElement(set string, address netip.Addr) *Object {
 	return Inet.element(set, address.AsSlice(), nil, "")
 }
 
-// Learn puts addresses in a learnt set of their IP version, for at least ttl. Any goroutine may call it.
-// A set that does not exist gets them when it does.
+// Learn is [Driver.LearnFor] on no app's account.
 func (d *Driver) Learn(name string, addresses []netip.Addr, ttl time.Duration) error {
+	return d.LearnFor(shared, name, addresses, ttl)
+}
+
+// LearnFor puts addresses in a learnt set of their IP version, for at least ttl. Any goroutine may call it.
+// A set that does not exist gets them when it does. A full set drops the oldest addresses of the app that has brought the most.
+func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Duration) error {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	set, until := d.learntSet(name), time.Now().Add(min(max(ttl, shortestMemory), longestMemory))
-	var added []netip.Addr
+	set := d.learntSet(name)
+	added, dropped := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	set.askers.Evicted = func(address netip.Addr, _ string) {
+		if delete(set.expires, address); added[address] {
+			delete(added, address)
+		} else {
+			dropped[address] = true
+		}
+	}
 	for _, address := range addresses {
-		if _, known := set.expires[address]; !known {
-			added = append(added, address)
+		if _, known := set.expires[address]; !known && !dropped[address] {
+			added[address] = true
 		}
-		if until.After(set.expires[address]) {
-			set.expires[address] = until
-		}
+		delete(dropped, address)
+		set.keep(app, address, ttl)
 	}
-	var dropped []netip.Addr
-	if excess := len(set.expires) - maxLearnt; excess > 0 {
-		dropped = slices.SortedFunc(maps.Keys(set.expires), func(a, b netip.Addr) int { return set.expires[a].Compare(set.expires[b]) })
-		dropped = slices.DeleteFunc(dropped, func(a netip.Addr) bool { return slices.Contains(addresses, a) })
-		dropped = dropped[:min(excess, len(dropped))]
-	}
-	err := d.changeLearnt(name, added, dropped)
+	set.askers.Evicted = nil
+	err := d.changeLearnt(name, slices.Collect(maps.Keys(added)), slices.Collect(maps.Keys(dropped)))
 	if err != nil {
-		// Or the next call would take them to be in the kernel.
-		maps.DeleteFunc(set.expires, func(a netip.Addr, _ time.Time) bool { return slices.Contains(added, a) })
+		for address := range added {
+			set.forget(address) // Or the next call would take it to be in the kernel.
+		}
 	}
 	return err
+}
+
+// Renew does the same if that takes neither a transaction nor the wait for one, and reports whether it did.
+func (d *Driver) Renew(app, name string, addresses []netip.Addr, ttl time.Duration) bool {
+	if !d.mutex.TryLock() {
+		return false
+	}
+	defer d.mutex.Unlock()
+	set := d.learnt[name]
+	if slices.ContainsFunc(addresses, func(a netip.Addr) bool { return set.expires[a].IsZero() }) {
+		return false
+	}
+	for _, address := range addresses {
+		set.keep(app, address, ttl)
+	}
+	return true
 }
 
 // Learnt returns the addresses of a learnt set, in order.
@@ -157,7 +203,7 @@ func (d *Driver) changeLearnt(name string, added, dropped []netip.Addr) error {
 		t.element(fill, unix.NFT_MSG_NEWSETELEM, learntElement(name, address))
 	}
 	for _, address := range dropped {
-		delete(d.learnt[name].expires, address)
+		d.learnt[name].forget(address)
 		t.delete(learntElement(name, address))
 	}
 	if len(added)+len(dropped) == 0 || !d.learnt[name].exists {

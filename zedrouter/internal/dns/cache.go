@@ -1,0 +1,118 @@
+package dns
+
+import (
+	"encoding/binary"
+	"slices"
+	"sync"
+	"time"
+	"unique"
+
+	"github.com/miekg/dns"
+
+	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/quota"
+)
+
+const (
+	cacheBytes, cacheBytesPerApp = 2 << 20, 512 << 10
+	// entryBytes and recordBytes are what an entry costs beside its messages. The first also bounds the number of entries.
+	entryBytes, recordBytes = 320, 16
+	// maxCacheTTL bounds how long a wrong answer lives on, in seconds.
+	maxCacheTTL = 3600
+)
+
+// cacheKey holds a whole query. An answer is found again only by the question that it was given to,
+// so no record in it can stand in for another name's.
+type cacheKey struct {
+	scope unique.Handle[string]
+	query string
+}
+
+func keyOf(zone *Zone, query dnswire.Message) cacheKey {
+	canonical, shareable := query.AppendCanonical(make([]byte, 0, 128))
+	if !shareable {
+		return cacheKey{}
+	}
+	return cacheKey{zone.cacheScope(), string(canonical)}
+}
+
+type cacheEntry struct {
+	reply  dnswire.Message
+	stored time.Time
+	ttl    uint32
+}
+
+// cache keeps upstreams' replies as bytes.
+type cache struct {
+	mutex   sync.Mutex
+	entries quota.Table[cacheKey, cacheEntry]
+}
+
+func newCache() *cache {
+	return &cache{entries: quota.Table[cacheKey, cacheEntry]{Total: cacheBytes, PerOwner: cacheBytesPerApp}}
+}
+
+// get returns a copy of a reply, with its TTLs counted down.
+func (c *cache) get(key cacheKey, now time.Time) (dnswire.Message, bool) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	entry, found := c.entries.Get(key)
+	if !found {
+		return dnswire.Message{}, false
+	}
+	age := uint32(now.Sub(entry.stored) / time.Second)
+	if age >= entry.ttl {
+		c.entries.Delete(key)
+		return dnswire.Message{}, false
+	}
+	reply := entry.reply.Clone()
+	for _, r := range reply.Records {
+		if r.Type != dns.TypeOPT {
+			reply.SetTTL(r, reply.TTL(r)-age)
+		}
+	}
+	return reply, true
+}
+
+// put keeps a copy of a reply, if it may be kept.
+func (c *cache) put(app string, key cacheKey, reply dnswire.Message, now time.Time) {
+	reply = reply.Clone()
+	ttl := prepare(reply)
+	if ttl == 0 {
+		return
+	}
+	reply.SetFlags(dnswire.Authoritative, 0)
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.entries.Put(app, key, cacheEntry{reply, now, ttl}, entryBytes+len(key.query)+cap(reply.Bytes)+recordBytes*cap(reply.Records))
+}
+
+// prepare returns for how many seconds a reply may be kept. A negative one needs an SOA record, whose
+// TTL it lowers to the zone's minimum (RFC 2308, section 5).
+func prepare(reply dnswire.Message) uint32 {
+	code := reply.Flags(dnswire.Rcode)
+	if reply.Cut || reply.Flags(dnswire.Truncated) != 0 || code != dns.RcodeSuccess && code != dns.RcodeNameError {
+		return 0
+	}
+	if code == dns.RcodeNameError || !slices.ContainsFunc(reply.Records, func(r dnswire.Record) bool {
+		return r.Section == dnswire.Answer && (r.Type == reply.Type() || reply.Type() == dns.TypeANY)
+	}) {
+		const shortestSOA = 22
+		i := slices.IndexFunc(reply.Records, func(r dnswire.Record) bool {
+			return r.Section == dnswire.Authority && r.Type == dns.TypeSOA && len(reply.Data(r)) >= shortestSOA
+		})
+		if i < 0 {
+			return 0
+		}
+		soa := reply.Records[i]
+		data := reply.Data(soa)
+		reply.SetTTL(soa, min(reply.TTL(soa), binary.BigEndian.Uint32(data[len(data)-4:])))
+	}
+	ttl := uint32(maxCacheTTL)
+	for _, r := range reply.Records {
+		if r.Type != dns.TypeOPT {
+			ttl = min(ttl, reply.TTL(r))
+		}
+	}
+	return ttl
+}

@@ -1,0 +1,75 @@
+package dns
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/contain"
+	"github.com/holdfast-edge/holdfast/internal/datagram"
+)
+
+// ServeUDP answers on a socket, from the zone of the moment, until the socket is closed.
+func (r *Resolver) ServeUDP(socket *datagram.Socket, zone func() *Zone) {
+	load := shedder{congested: socket.Congested, counts: map[string]int{}}
+	handle := func(message []byte, from netip.AddrPort) bool {
+		if now := zone(); now != nil && load.admit(now.appAt(from.Addr())) {
+			r.serveDatagram(socket, now, from, message)
+		}
+		return true
+	}
+	for {
+		if errors.Is(socket.Receive(time.Time{}, handle), os.ErrClosed) {
+			return
+		}
+	}
+}
+
+// serveDatagram never waits. If a reply is lost, or the app has too many queries pending, the app asks again.
+func (r *Resolver) serveDatagram(socket *datagram.Socket, zone *Zone, from netip.AddrPort, message []byte) {
+	defer contain.Panic("DNS")
+	q, state := r.begin(zone, from.Addr(), message)
+	if state == answered {
+		_ = socket.Send(q.response(q.query.ReplySize()), from)
+	}
+	if state != mustWait {
+		return
+	}
+	if ctx := r.pending.take(q.app); ctx != nil {
+		q.query = q.query.Clone()
+		go func() {
+			defer r.pending.release(ctx)
+			defer contain.Panic("DNS")
+			r.finish(ctx, &q)
+			_ = socket.Send(q.response(q.query.ReplySize()), from)
+		}()
+	}
+}
+
+// shedder keeps one app's flood from filling the queue that a network's apps share. While that is
+// congested, the queries of the app that sends the most are dropped unread, which is faster than it can send.
+type shedder struct {
+	congested func() bool
+	// counts has the queries of each app since the queue was last looked at, and total their sum.
+	counts map[string]int
+	total  int
+	greedy string
+}
+
+func (s *shedder) admit(app string) bool {
+	const window = 64
+	s.counts[app]++
+	if s.total++; s.total == window {
+		if s.greedy = ""; s.congested() {
+			for sender, count := range s.counts {
+				if count > s.counts[s.greedy] {
+					s.greedy = sender
+				}
+			}
+		}
+		s.total = 0
+		clear(s.counts)
+	}
+	return app != s.greedy
+}

@@ -1,0 +1,141 @@
+package dns
+
+import (
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"unique"
+
+	"github.com/miekg/dns"
+
+	"github.com/holdfast-edge/holdfast/internal/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/dnswire"
+)
+
+const localTTL = 10
+
+// Zone is what the resolver knows of one network. It must not change once it is in use.
+// Names are in lower case, without a final dot.
+type Zone struct {
+	// Network is the network's ID.
+	Network         string
+	Subnet, Subnet6 netip.Prefix
+	Domain          string
+	Names           map[string][]netip.Addr
+	// Apps has the ID of the app that holds each address.
+	Apps map[netip.Addr]string
+	// Isolated means that no other name exists.
+	Isolated bool
+	// Upstreams is in order of preference.
+	Upstreams []dnsclient.Server
+	// Undecided means that there may be upstreams which are not known yet.
+	Undecided bool
+	// Watched has, for each domain that a rule names, who is to know its addresses before an app does.
+	Watched map[string]Watcher
+
+	scopeOnce sync.Once
+	scope     unique.Handle[string]
+}
+
+// cacheScope is equal for zones that may share answers: those of one network, with the same upstreams.
+func (z *Zone) cacheScope() unique.Handle[string] {
+	z.scopeOnce.Do(func() { z.scope = unique.Make(fmt.Sprintf("%q %v", z.Network, z.Upstreams)) })
+	return z.scope
+}
+
+// appAt returns on whose account a query from an address goes. All senders that are no app, such
+// as the hosts behind a router app, share one.
+func (z *Zone) appAt(address netip.Addr) string {
+	if app, known := z.Apps[address]; known {
+		return app
+	}
+	return "others on " + z.Network
+}
+
+// answer returns the reply for a name that is the zone's own.
+func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message, own bool) {
+	var records []dns.RR
+	header := dns.RR_Header{Rrtype: query.Type(), Class: dns.ClassINET, Ttl: localTTL}
+	addresses, known := z.Names[name]
+	if !known && z.Domain != "" {
+		addresses, known = z.Names[strings.TrimSuffix(name, "."+z.Domain)]
+	}
+	for _, address := range addresses {
+		if address.Is4() && header.Rrtype == dns.TypeA {
+			records = append(records, &dns.A{Hdr: header, A: address.AsSlice()})
+		} else if address.Is6() && header.Rrtype == dns.TypeAAAA {
+			records = append(records, &dns.AAAA{Hdr: header, AAAA: address.AsSlice()})
+		}
+	}
+	if known {
+		return localReply(query, dns.RcodeSuccess, records), true
+	}
+	address := reversed(name)
+	for _, owner := range z.namesOf(address) {
+		if known = true; header.Rrtype == dns.TypePTR {
+			records = append(records, &dns.PTR{Hdr: header, Ptr: owner})
+		}
+	}
+	switch {
+	case known:
+		return localReply(query, dns.RcodeSuccess, records), true
+	case z.Isolated || z.Subnet.Contains(address) || z.Subnet6.Contains(address):
+		return localReply(query, dns.RcodeNameError, nil), true
+	}
+	return reply, false
+}
+
+// localReply gives the records the name that was asked for.
+func localReply(query dnswire.Message, code uint16, records []dns.RR) dnswire.Message {
+	var message dns.Msg
+	if message.Unpack(query.Rejection(code).Bytes) != nil {
+		return query.Rejection(dns.RcodeFormatError)
+	}
+	message.Authoritative, message.Compress, message.Answer = true, true, records
+	for _, record := range records {
+		record.Header().Name = message.Question[0].Name
+	}
+	packed, err := message.Pack()
+	if reply, ok := dnswire.Parse(packed); ok && err == nil {
+		return reply
+	}
+	return query.Rejection(dns.RcodeServerFailure)
+}
+
+// reversed returns the address that a name under in-addr.arpa or ip6.arpa stands for.
+func reversed(name string) netip.Addr {
+	if nibbles, isReverse := strings.CutSuffix(name, ".ip6.arpa"); isReverse {
+		parts := strings.Split(nibbles, ".")
+		slices.Reverse(parts)
+		if bytes, err := hex.DecodeString(strings.Join(parts, "")); err == nil && len(parts) == 32 && len(bytes) == 16 {
+			return netip.AddrFrom16([16]byte(bytes))
+		}
+	}
+	digits, isReverse := strings.CutSuffix(name, ".in-addr.arpa")
+	if !isReverse {
+		return netip.Addr{}
+	}
+	parts := strings.Split(digits, ".")
+	slices.Reverse(parts)
+	address, _ := netip.ParseAddr(strings.Join(parts, "."))
+	return address
+}
+
+func (z *Zone) namesOf(address netip.Addr) (names []string) {
+	if !address.IsValid() {
+		return nil
+	}
+	for name, addresses := range z.Names {
+		if slices.Contains(addresses, address) {
+			if z.Domain != "" && !strings.Contains(name, ".") {
+				name += "." + z.Domain
+			}
+			names = append(names, name+".")
+		}
+	}
+	slices.Sort(names)
+	return names
+}
