@@ -46,7 +46,9 @@ func (a *attempt) accept(message []byte) (dnswire.Message, bool) {
 		return reply, false
 	}
 	if len(reply.Question()) == 0 {
+		truncated := reply.Flags(dnswire.Truncated)
 		reply = a.query.Rejection(reply.Flags(dnswire.Rcode))
+		reply.SetFlags(dnswire.Truncated, truncated)
 	}
 	return reply, true
 }

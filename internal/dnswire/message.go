@@ -141,14 +141,14 @@ func (m Message) Clone() Message {
 }
 
 // Answers reports whether the message is a response with a query's question. Names may differ in
-// case. A server that rejects a query outright may leave the question out.
+// case. A server that rejects a query outright, or sends it to TCP, may leave the question out.
 func (m Message) Answers(query Message) bool {
 	got, asked := m.Question(), query.Question()
 	if m.Flags(Response) == 0 || m.Flags(Opcode) != query.Flags(Opcode) {
 		return false
 	}
 	if code := m.Flags(Rcode); len(got) == 0 {
-		return code != dns.RcodeSuccess && code != dns.RcodeNameError
+		return code != dns.RcodeSuccess && code != dns.RcodeNameError || m.Flags(Truncated) != 0
 	}
 	name := len(asked) - questionTail
 	return len(got) == len(asked) && slices.Equal(got[name:], asked[name:]) &&

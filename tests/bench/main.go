@@ -42,12 +42,8 @@ func run(parent, only, chart string) error {
 	if unix.Statfs(parent, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
 		return errors.New(parent + " is in memory, where a sync costs nothing; choose a disk with -dir")
 	}
-	// "ip netns" writes there.
-	if err := unix.Mount("tmpfs", "/run", "tmpfs", 0, ""); err != nil {
-		return fmt.Errorf("mount a private /run: %w", err)
-	}
 	var results []result
-	for _, r := range slices.Concat(pubsubRows(), applyRows(), trafficRows(), cniRows(), memoryRows(), ovsRows(), recoveryRows()) {
+	for _, r := range slices.Concat(pubsubRows(), applyRows(), trafficRows(), cniRows(), dnsRows(), memoryRows(), ovsRows(), recoveryRows()) {
 		if !chosen.MatchString(r.work) {
 			continue
 		}

@@ -55,6 +55,8 @@ func (u unit) format(value float64) string {
 		return fmt.Sprintf("%.2f Gbit/s", value/1e9)
 	case u == connectionRate:
 		return fmt.Sprintf("%.0f/s", value)
+	case value < 0.001:
+		return fmt.Sprintf("%.3g µs", value*1e6)
 	case value < 1:
 		return fmt.Sprintf("%.3g ms", value*1000)
 	}
