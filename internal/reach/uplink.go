@@ -5,14 +5,19 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Uplinks has one value, in nim's status: the management ports of the config in force, the cheapest first.
+// Uplinks has one value, in nim's status: the management ports of the config in force, the healthy and cheap first.
 const Uplinks pubsub.Topic[[]Uplink] = "uplinks"
+
+// FailedContacts, in zedagent's health store, has the time since boot at which a request to the controller
+// last got no answer, by the name of the port. nim then tests that port at once.
+const FailedContacts pubsub.Topic[time.Duration] = "failed-contacts"
 
 // Uplink is a management port.
 type Uplink struct {

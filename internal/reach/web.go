@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -12,6 +13,7 @@ import (
 	"path"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
@@ -126,8 +128,20 @@ func (w Way) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, p
 	case probe.Controller && (web.through == nil || proxy.CA == ""):
 	case code/100 == 2, code/100 == 4 && web.through == nil:
 	case code/100 == 4 && code != http.StatusForbidden && code != http.StatusProxyAuthRequired:
+	case code/100 == 5 && web.through == nil:
+		return &Failure{status.StageServer, serverFault{fmt.Errorf("%s: the answer is %d %s", web.subject(), code, http.StatusText(code))}}
 	default:
 		return fail(status.StageServer, "%s: the answer is %d %s", web.subject(), code, http.StatusText(code))
 	}
 	return nil
+}
+
+type serverFault struct{ error }
+
+// ServerIsAtFault reports whether an error of [Way.Get] shows that packets get to the server and
+// back: it has refused the connection, or has answered with an error of its own.
+func ServerIsAtFault(err error, proxy *config.Proxy) bool {
+	failure, staged := errors.AsType[*Failure](err)
+	_, answered := errors.AsType[serverFault](err)
+	return answered || staged && failure.Stage == status.StageServer && proxy == nil && errors.Is(err, syscall.ECONNREFUSED)
 }

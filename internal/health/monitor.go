@@ -1,0 +1,150 @@
+// Package health repeats checks through the node's ports, and turns their results into steady
+// verdicts. nim judges ports' health with it, and zedrouter the probes of routes.
+//
+// A check fails after three attempts in a row have, which are made a second apart whatever its
+// interval. It passes again only after a hold-down, which doubles while the check keeps flapping.
+package health
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+)
+
+// Monitor runs the checks that its owner keeps asking about. Only one goroutine may use it.
+type Monitor struct {
+	changed  func()
+	watchers map[Check]*watcher
+	asked    map[Check]bool
+}
+
+// NewMonitor returns a monitor that calls changed, from other goroutines, when a verdict has news.
+func NewMonitor(changed func()) *Monitor {
+	return &Monitor{changed: changed, watchers: map[Check]*watcher{}, asked: map[Check]bool{}}
+}
+
+// Watch returns the verdict on a check, and starts the check if it does not run yet. It runs until
+// ctx ends or [Monitor.Sweep] stops it.
+func (m *Monitor) Watch(ctx context.Context, c Check, path Path) Verdict {
+	w := m.watchers[c]
+	if w == nil {
+		w = &watcher{timing: c.Timing, attempt: c.attempter(), changed: m.changed, woken: bell.New(), path: path}
+		ctx, w.stop = context.WithCancel(ctx)
+		m.watchers[c] = w
+		go w.run(ctx)
+	}
+	m.asked[c] = true
+	return w.follow(path)
+}
+
+// Refresh has a running check make an attempt now, unless it has begun one since the given time.
+func (m *Monitor) Refresh(c Check, since time.Time) {
+	if w := m.watchers[c]; w != nil {
+		w.mutex.Lock()
+		defer w.mutex.Unlock()
+		if w.lastBegan.Before(since) {
+			w.hurry()
+		}
+	}
+}
+
+// Sweep stops the checks that have not been watched since the last sweep.
+func (m *Monitor) Sweep() {
+	for c, w := range m.watchers {
+		if !m.asked[c] {
+			w.stop()
+			delete(m.watchers, c)
+		}
+	}
+	clear(m.asked)
+}
+
+// watcher repeats one check.
+type watcher struct {
+	timing  Timing
+	attempt attempter
+	changed func()
+	stop    context.CancelFunc
+	woken   bell.Bell
+
+	mutex sync.Mutex
+	path  Path
+	tally
+	lastBegan time.Time
+	underWay  int
+	// hurried is true while somebody waits for the next attempt.
+	hurried bool
+}
+
+func (w *watcher) hurry() {
+	w.hurried = true
+	w.woken.Ring()
+}
+
+// follow gives the watcher the port as it is now, and returns the verdict.
+func (w *watcher) follow(path Path) Verdict {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	before := w.path
+	w.path = path
+	if path.Carrier != before.Carrier || path.Gateway != before.Gateway || path.Gateway6 != before.Gateway6 ||
+		!slices.Equal(path.Addresses, before.Addresses) || !slices.Equal(path.DNS, before.DNS) {
+		w.hurry()
+	}
+	// It is noted here, so that the shortest loss of the carrier counts towards the hold-down.
+	if down := path.Down(); down != nil {
+		w.note(result{began: time.Now(), err: down, certain: true}, w.timing)
+	}
+	return w.Verdict
+}
+
+func (w *watcher) run(ctx context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.woken:
+		case <-timer.C:
+		}
+		timer.Reset(w.beginIfDue(ctx))
+	}
+}
+
+// beginIfDue starts an attempt if it is time for one, and returns how long it is until the next.
+func (w *watcher) beginIfDue(ctx context.Context) time.Duration {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if w.path.Down() != nil || w.underWay >= failuresToFail {
+		return time.Hour // A change of the path, or the end of an attempt, wakes the watcher.
+	}
+	if left := w.pause(w.timing, w.underWay > 0) - time.Since(w.lastBegan); left > 0 && !w.hurried {
+		return left
+	}
+	w.lastBegan = time.Now()
+	w.underWay++
+	go w.finish(ctx, w.path, w.lastBegan, w.hurried)
+	w.hurried = false
+	return w.pause(w.timing, true)
+}
+
+// finish makes one attempt. If it is awaited, its end is news even if the verdict stays.
+func (w *watcher) finish(ctx context.Context, path Path, began time.Time, awaited bool) {
+	err := w.attempt(ctx, path)
+	if ctx.Err() != nil {
+		return
+	}
+	w.mutex.Lock()
+	before := w.Verdict
+	w.note(result{began: began, err: err}, w.timing)
+	news := awaited || w.Known != before.Known || w.Failure != before.Failure
+	w.underWay--
+	w.mutex.Unlock()
+	if w.woken.Ring(); news {
+		w.changed()
+	}
+}
