@@ -23,6 +23,11 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} has gone back to its earlier ports, as the new ones cut it off"
+      - alert: HoldfastOnBackup
+        expr: holdfast_on_backup == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} runs on a backup port, as its preferred uplink is dead; holdfast status says why"
       - alert: HoldfastControllerSilent
         expr: time() - holdfast_controller_last_contact_timestamp_seconds > 900
         for: 5m

@@ -1,7 +1,6 @@
 package nim
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -16,13 +15,12 @@ import (
 const (
 	promoteSecondaries = "promote_secondaries"
 	disableIPv6        = kernel.IPv6Setting + "disable_ipv6"
+	autoconf           = kernel.IPv6Setting + "autoconf"
 	advertisedMetric   = kernel.IPv6Setting + "ra_defrtr_metric"
 
 	// sourcePriority is that of the first of three rules. They come last before the main table's,
 	// so that other programs' rules go first.
 	sourcePriority = 32000
-	// noCarrierMetric puts a port's default route behind those of all ports that have a carrier.
-	noCarrierMetric = 600_000
 )
 
 func addressTies(a kernel.Address) kernel.Ties {
@@ -58,7 +56,7 @@ func (b *builder) takeAlong(p *port) {
 		case a.Link != p.name || b.noted(a.Name()) || ip.Is6() && ip.IsLinkLocalUnicast():
 		case a.Advertised:
 			named = append(named, slaacEntry(p.name))
-		case a.Prefix == p.lease.Address || slices.Contains(p.Addresses, a.Prefix):
+		case slices.ContainsFunc(p.wantedAddresses(), func(own kernel.Address) bool { return own.Prefix == a.Prefix }):
 			named = append(named, a.Name())
 		case p.holder == p.name:
 			seat.refusal = fmt.Sprintf("another program has put %s on %s, which a bridge would cut off; add it to the port's addresses", a.Prefix, p.name)
@@ -71,23 +69,16 @@ func (b *builder) takeAlong(p *port) {
 }
 
 func (b *builder) wantAddressing(p *port) {
-	var addresses []kernel.Address
-	gateways := []netip.Addr{p.Gateway, p.Gateway6}
-	if p.lease.Valid() {
-		addresses, gateways[0] = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires}), p.lease.Gateway
-	}
-	for _, prefix := range p.Addresses {
-		addresses = append(addresses, kernel.Address{Prefix: prefix})
-	}
+	gateways := []netip.Addr{p.wantedGateway(), p.Gateway6}
 	ready := p.holding("it goes on that")
 	if p.DHCP || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }) {
 		b.set(p.holder, promoteSecondaries, "1", ready...)
 	}
-	if b.ipv6 && (p.SLAAC || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is6() })) {
+	if b.ipv6 && (p.hearsRouters() || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is6() })) {
 		b.set(p.holder, disableIPv6, "0", ready...)
 	}
 	var sources []source
-	for _, a := range addresses {
+	for _, a := range p.wantedAddresses() {
 		a.Link = p.holder
 		if a.Ties = addressTies(a); a.Prefix.Addr().Is6() && b.ipv6 {
 			a.Requires = []reconcile.Need{settingNeed(a.Link, disableIPv6, "it is an IPv6 address")}
@@ -99,8 +90,8 @@ func (b *builder) wantAddressing(p *port) {
 		b.addresses.Want(b.intent, a)
 		sources = append(sources, source{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})
 	}
-	if p.SLAAC && b.ipv6 {
-		sources, gateways[1] = append(sources, b.wantSLAAC(p, ready)...), b.now.gatewayOn(p.holder, kernel.Anywhere6)
+	if p.hearsRouters() && b.ipv6 {
+		sources, gateways[1] = append(sources, b.wantAdvertised(p, ready)...), b.now.gatewayOn(p.holder, kernel.Anywhere6)
 	}
 	b.wantRoutes(p, sources, gateways)
 }
@@ -122,18 +113,21 @@ type source struct {
 	needs []reconcile.Need
 }
 
-// wantSLAAC leaves the addresses and the default route to the kernel, and returns those addresses.
-func (b *builder) wantSLAAC(p *port, ready []reconcile.Need) (sources []source) {
-	b.set(p.holder, acceptRA, "2", ready...)
-	b.set(p.holder, kernel.IPv6Setting+"autoconf", "1", ready...)
+// wantAdvertised leaves the default route to the kernel, and with slaac the addresses too. It returns those addresses.
+func (b *builder) wantAdvertised(p *port, ready []reconcile.Need) (sources []source) {
+	b.set(p.holder, autoconf, map[bool]string{false: "0", true: "1"}[p.SLAAC], ready...)
+	b.set(p.holder, acceptRA, "2", append(ready, settingNeed(p.holder, autoconf, "it says whether routers give addresses"))...)
 	if (kernel.Setting{Link: kernel.Everywhere, Key: advertisedMetric}).Read(b.now.links) != "" {
 		b.set(p.holder, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
 	}
 	if b.wanted[slaacEntry(p.holder)] = true; !b.now.advertisedOn(p.holder) {
 		b.ledger.Note(slaacEntry(p.holder), "")
 	}
-	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.holder && a.Advertised })
 	b.routes.Hold(b.intent, func(r kernel.Route) bool { return r.Link == p.holder && r.Protocol != kernel.PortProtocol })
+	if !p.SLAAC {
+		return nil
+	}
+	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.holder && a.Advertised })
 	for _, a := range b.now.addresses {
 		if a.Link == p.holder && a.Advertised {
 			sources = append(sources, source{Prefix: a.Prefix})
@@ -161,39 +155,46 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 	if !p.carrier(b.now.links) {
 		metric += noCarrierMetric
 	}
-	for _, gateway := range gateways {
+	// via adds a route once the port has an address of its IP version.
+	via := func(table int, to netip.Prefix, metric int, gateway netip.Addr) {
 		var needs []reconcile.Need
-		for _, s := range sources {
-			if s.Addr().Is4() == gateway.Is4() {
-				needs = append(needs, s.needs...)
-			}
+		own := slices.DeleteFunc(slices.Clone(sources), func(s source) bool { return s.Addr().Is4() != to.Addr().Is4() })
+		for _, s := range own {
+			needs = append(needs, s.needs...)
 		}
+		if len(own) > 0 && b.now.isOnLink(gateway, p.holder, own) {
+			want(table, to, metric, gateway, needs)
+		}
+	}
+	for _, gateway := range gateways {
 		if !gateway.IsValid() {
 			continue
 		}
-		want(p.table, kernel.AnywhereFrom(gateway), 1, kernel.NextHop(gateway), needs)
-		if !p.Unmanaged && (gateway.Is4() || !p.SLAAC) {
-			want(unix.RT_TABLE_MAIN, kernel.AnywhereFrom(gateway), metric, gateway, needs)
+		via(p.table, kernel.AnywhereFrom(gateway), 1, kernel.NextHop(gateway))
+		if !p.Unmanaged && (gateway.Is4() || !p.hearsRouters()) {
+			via(unix.RT_TABLE_MAIN, kernel.AnywhereFrom(gateway), metric, gateway)
+		}
+	}
+	routes := p.wantedRoutes()
+	for _, r := range routes {
+		via(p.table, r.To, 2, r.Via)
+		via(unix.RT_TABLE_MAIN, r.To, metric, r.Via)
+	}
+	inMain := func(to netip.Prefix, metric int, gateway netip.Addr) { via(unix.RT_TABLE_MAIN, to, metric, gateway) }
+	b.wantFailover(p, inMain)
+	for _, server := range b.resolvers.servers {
+		if server.port == p && server.via.IsValid() {
+			inMain(kernel.Alone(server.Addr), failoverMetric, kernel.NextHop(server.via))
 		}
 	}
 }
 
-// class orders ports for the node's own traffic: management ports first, then by cost.
-func (p *port) class() int {
-	if p.Management {
-		return int(p.Cost)
-	}
-	return 256 + int(p.Cost)
-}
-
-// metric orders default routes by class, then by interface. It starts high, so that a default
-// route made by another program is preferred.
-func (w *wiring) metric(p *port) int {
-	metric := 100_000 + 1000*p.class()
-	for _, other := range w.ports {
-		if other.Addressed() && other.class() == p.class() && cmp.Less(other.Selector(), p.Selector()) {
-			metric++
-		}
-	}
-	return metric
+// isOnLink reports whether the kernel takes a route through a gateway. An IPv4 one may lie outside
+// the port's subnets, as that of a /32 lease does; an IPv6 one needs a route to it.
+func (v view) isOnLink(gateway netip.Addr, link string, own []source) bool {
+	return !gateway.Is6() || gateway.IsLinkLocalUnicast() ||
+		slices.ContainsFunc(own, func(s source) bool { return s.Contains(gateway) }) ||
+		slices.ContainsFunc(v.routes, func(r kernel.Route) bool {
+			return r.Link == link && r.Protocol != kernel.PortProtocol && !r.Via.IsValid() && r.To.Contains(gateway)
+		})
 }

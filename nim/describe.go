@@ -37,16 +37,16 @@ func (v view) follows(before view, w *wiring) bool {
 	})
 }
 
-// describe returns the status of each port, by ID, and the ports through which to probe.
+// describe returns the status of each port, by ID, and the ports through which to probe, the preferred one first.
 func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks []uplink) {
 	statuses = map[string]status.Port{}
 	anyManagement := slices.ContainsFunc(w.ports, func(p *port) bool { return p.Management && p.Addressed() })
-	for _, p := range w.ports {
+	for _, p := range slices.SortedStableFunc(slices.Values(w.ports), comparePreference) {
 		if p.ID == "" {
 			continue
 		}
 		s := o.facts(p)
-		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy, cost: p.Cost}
+		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy, port: p}
 		if s.Condition = o.linkCondition(p); !s.Done() {
 			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}
 		} else if s.Condition = o.addressCondition(p); len(s.Addresses) == 0 {
@@ -61,7 +61,7 @@ func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks [
 }
 
 func bareStatus(p *port) status.Port {
-	s := status.Port{Object: status.Object{ID: p.ID, Name: p.Name}, Interface: p.name, Addresses: []netip.Prefix{}}
+	s := status.Port{Object: status.Object{ID: p.ID, Name: p.Name}, Interface: p.name, Addresses: []netip.Prefix{}, Optional: p.Optional}
 	if p.Selector() != p.name {
 		s.Selector = p.Selector()
 	}
@@ -70,13 +70,8 @@ func bareStatus(p *port) status.Port {
 
 func (o outcome) facts(p *port) status.Port {
 	s := bareStatus(p)
-	s.Table, s.DNS, s.NTP = p.table, slices.Concat(p.DNS, o.advertised[p.Selector()]), slices.Clone(p.NTP)
-	if p.lease.Valid() {
-		s.DNS = slices.Insert(s.DNS, len(p.DNS), p.lease.DNS...)
-		for _, server := range p.lease.NTP {
-			s.NTP = append(s.NTP, server.String())
-		}
-	}
+	s.Table, s.NTP, s.Routes, s.Health = p.table, p.timeServers(), p.wantedRoutes(), p.health
+	s.DNS, s.Search = p.resolvers(o.advertised[p.Selector()])
 	if p.Unmanaged && len(s.DNS) == 0 {
 		s.DNS = systemResolvers(o.resolverFile)
 	}
@@ -183,11 +178,17 @@ func (o outcome) addressCondition(p *port) status.Condition {
 		return service.Pending("it has no DHCP lease: %v", p.leaseErr)
 	case p.DHCP && !p.lease.Valid():
 		return service.Pending("it has no DHCP lease yet")
-	case p.SLAAC && !kernel.HasIPv6():
+	case p.unconfirmed:
+		return service.Pending("its DHCP lease is not confirmed since the carrier returned")
+	case p.hearsRouters() && !kernel.HasIPv6():
 		return status.Condition{State: status.Error, Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
+	case p.DHCP6 && !p.lease6.Valid() && p.lease6Err != nil:
+		return service.Pending("it has no DHCPv6 lease: %v", p.lease6Err)
+	case p.DHCP6 && !p.lease6.Valid():
+		return service.Pending("it has no DHCPv6 lease yet")
 	case p.SLAAC && !o.advertisedOn(p.holder):
 		return service.Pending("no router has given it an IPv6 address yet")
-	case p.SLAAC && o.misrankedOn(p.holder):
+	case p.hearsRouters() && o.misrankedOn(p.holder):
 		return service.Pending("no router has renewed its IPv6 default route since its rank changed")
 	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
 		return service.Pending("no other program has given interface %s an address yet", p.name)
@@ -197,7 +198,7 @@ func (o outcome) addressCondition(p *port) status.Condition {
 
 // describeFallback gives each port that was asked for the status of what runs on its interface,
 // so that networks follow the ports as they are.
-func describeFallback(statuses map[string]status.Port, asked, running *wiring, generation uint64) {
+func describeFallback(statuses map[string]status.Port, asked, running *wiring, reason string) {
 	byID, byInterface := map[string]*port{}, map[string]status.Port{}
 	for _, p := range running.ports {
 		if byID[p.ID] = p; p.ID != "" && p.name != "" {
@@ -217,7 +218,8 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, g
 		if s.Selector = p.Selector(); s.Selector == s.Interface {
 			s.Selector = ""
 		}
-		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending("%s%d, as this config failed its trial", layout.PortsRunOn, generation)}
+		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending("%s", reason)}
+		s.Optional = p.Optional
 		statuses[p.ID] = s
 	}
 }
@@ -244,7 +246,7 @@ func describeProblems(statuses map[string]status.Port, problems []config.Problem
 // gatewayOn returns the next hop of the best default route through a link, whoever made it.
 func (v view) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
 	for _, route := range v.routes { // The kernel lists them by metric.
-		if route.Link == link && route.Table == unix.RT_TABLE_MAIN && route.To == anywhere {
+		if route.Link == link && route.Table == unix.RT_TABLE_MAIN && route.To == anywhere && !isFailover(route) {
 			return cmp.Or(route.Via, anywhere.Addr()) // A point-to-point link needs no next hop.
 		}
 	}

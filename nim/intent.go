@@ -30,8 +30,8 @@ func (b *builder) build() {
 		switch {
 		case p.absent != nil:
 		case p.Unmanaged:
-			// Taking the link down again would cut off the program that has taken it over.
-			b.settings.Hold(b.intent, func(s kernel.Setting) bool { return s.Link == p.name && s.Key == kernel.UpSetting })
+			// The link's state is now the other program's, also after the port has left the config.
+			b.ledger.Forget(kernel.Setting{Link: p.name, Key: kernel.UpSetting}.Name())
 			b.followAddressing(p)
 		default:
 			b.takeAlong(p)
@@ -89,8 +89,8 @@ func (b *builder) beneath(p *port) []reconcile.Need {
 // usualMTU is what a port has unless a VLAN on it needs more.
 func (b *builder) usualMTU(p *port) int {
 	switch {
-	case p.MTU != 0 || p.Bond != nil:
-		return cmp.Or(int(p.MTU), defaultMTU)
+	case p.wantedMTU() != 0 || p.Bond != nil:
+		return cmp.Or(p.wantedMTU(), defaultMTU)
 	case p.VLAN != nil:
 		return b.usualMTU(p.lower[0])
 	}
@@ -108,7 +108,7 @@ func (b *builder) mtu(p *port) int {
 			needed = max(needed, b.mtu(upper))
 		}
 	}
-	if needed == usual && p.MTU == 0 && !p.made() {
+	if needed == usual && p.wantedMTU() == 0 && !p.made() {
 		return 0
 	}
 	return needed
@@ -128,7 +128,7 @@ func (b *builder) wantLink(p *port) {
 		b.wantMember(m)
 		needs = append(needs, memberNeed(p.name, "joining or leaving a bond changes it"))
 	}
-	if listens := p.SLAAC && p.holder == p.name; b.ipv6 && !listens {
+	if listens := p.hearsRouters() && p.holder == p.name; b.ipv6 && !listens {
 		b.set(p.name, acceptRA, "0", p.exists("it is set on that")...)
 		needs = append(needs, settingNeed(p.name, acceptRA, "the port is to take no address from a router"))
 	}

@@ -30,6 +30,8 @@ type judge struct {
 	prober prober
 	// unstored is true while the verdict in memory is ahead of the one on disk.
 	unstored bool
+	// cutOff is when the node was first found unable to reach the probe with a config that has passed.
+	cutOff time.Time
 }
 
 type verdict struct {
@@ -58,12 +60,16 @@ func (j *judge) now() trial.Moment {
 	return trial.Moment{Boot: j.service.Dirs.Boot(), Since: layout.SinceBoot()}
 }
 
-func (v verdict) begin(generation uint64, now trial.Moment) trial.Record {
-	earlier := v.fallback.generation
+// earlier returns the generation to fall back on, or zero if that would change nothing.
+func (v verdict) earlier() uint64 {
 	if v.fallback.wiredLike(v.wanted) {
-		earlier = 0
+		return 0
 	}
-	return trial.Begin(generation, earlier, v.wanted.probe, now)
+	return v.fallback.generation
+}
+
+func (v verdict) begin(generation uint64, now trial.Moment) trial.Record {
+	return trial.Begin(generation, v.earlier(), v.wanted.probe, now)
 }
 
 func (v verdict) put(b *pubsub.Batch) {
@@ -84,7 +90,7 @@ func (j *judge) consider(next config.Config, revision layout.Revision, before ui
 		return verdict{wanted: v.wanted}
 	case v.borrowed == j.borrowed && v.wanted.probe == j.wanted.probe && v.wanted.wiredLike(j.wanted):
 		return v
-	case !j.borrowed && len(j.wanted.ports) > 0 && (j.record.Good() || j.fallback.generation == 0):
+	case !j.borrowed && len(j.wanted.ports) > 0 && (j.record.Good() || j.record.Proven && j.record.State != status.ProbeFallback || j.fallback.generation == 0):
 		// With none that is known to work, the first is the best guess: the node was installed with it.
 		v.fallback = fallback{j.wanted, cmp.Or(j.record.Generation, before)}
 	}
@@ -98,6 +104,7 @@ func (j *judge) consider(next config.Config, revision layout.Revision, before ui
 func (j *judge) take(v verdict) {
 	if v.record != j.record {
 		j.prober.reset()
+		j.cutOff = time.Time{}
 	}
 	j.verdict, j.unstored = v, false
 }
@@ -109,7 +116,7 @@ func (j *judge) retry() {
 	}
 }
 
-// inForce returns the config that the ports are to run on.
+// inForce returns the stored config that the ports are to run on. The last resort takes its place if the record says so.
 func (j *judge) inForce() portConfig {
 	if j.record.OnFallback() {
 		return j.fallback.portConfig
@@ -122,7 +129,9 @@ func (j *judge) inForce() portConfig {
 func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
 	before, probe := j.record, j.wanted.probe
 	next := before.Wait(probe, j.now())
-	if !before.Good() && before.State != status.ProbeFallback {
+	if before.State == status.ProbePassed {
+		next = j.watchPassed(ctx, uplinks)
+	} else if !before.Good() && before.State != status.ProbeFallback {
 		// The earlier config may be the only one that reaches an earlier probe, or the new one.
 		probes := slices.Compact([]config.Probe{probe, cmp.Or(j.inForce().probe, probe)})
 		pause := map[bool]time.Duration{true: time.Second / 2, false: 10 * time.Second}[before.Hurried()]
@@ -144,15 +153,46 @@ func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
 		}
 	}
 	j.move(next)
-	return next.OnFallback() != before.OnFallback()
+	return next.OnFallback() != before.OnFallback() || next.LastResort != before.LastResort
+}
+
+// watchPassed returns the next record of a config that has passed. While every management port is
+// unhealthy it tries the probe, and gives the config up if that goes on failing and there is another to try.
+func (j *judge) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
+	probe := j.wanted.probe
+	if j.earlier() == 0 && !probe.LastResort || slices.ContainsFunc(uplinks, func(u uplink) bool { return u.Health.State != status.Unhealthy }) {
+		j.prober.reset()
+		j.cutOff = time.Time{}
+		return j.record
+	}
+	failure, done := j.prober.poll(ctx, uplinks, []config.Probe{probe}, min(probe.Timeout, time.Minute)/2)
+	if !done {
+		return j.record
+	}
+	switch {
+	case failure == nil || isServersFault(failure):
+		j.cutOff = time.Time{}
+	case j.cutOff.IsZero():
+		j.cutOff = time.Now()
+	case time.Since(j.cutOff) >= trial.StrandedAfter(probe):
+		j.cutOff = time.Time{}
+		return j.record.Stranded(j.earlier(), failure.Stage, failure.Error(), probe, j.now())
+	}
+	return j.record
+}
+
+func isServersFault(failure error) bool {
+	cause, _ := errors.AsType[probeError](failure)
+	return cause.serverAtFault
 }
 
 // move stores a record that has a new state. It is used even if it cannot be stored: a full disk
 // must not keep the node from falling back.
 func (j *judge) move(next trial.Record) {
-	entered := next.State != j.record.State
-	if j.record = next; next.Good() && !j.borrowed {
-		j.fallback = fallback{}
+	entered := next.State != j.record.State || next.LastResort != j.record.LastResort
+	if j.record = next; next.LastResort && j.fallback.generation == 0 {
+		// A release that knows no last resort runs on the fallback in these states, so there must be one.
+		j.fallback = fallback{j.wanted, next.Generation}
 	}
 	if entered {
 		j.prober.reset()
@@ -172,6 +212,12 @@ func (j *judge) move(next trial.Record) {
 func (j *judge) unfinished() string {
 	r := j.record
 	failure := fmt.Sprintf("the ports of generation %d fail at %s: %s", r.Generation, r.Stage, r.Reason)
+	switch {
+	case r.LastResort && r.State == status.ProbeChecking:
+		return "is trying DHCP on every port, as " + failure
+	case r.LastResort:
+		return "has fallen back to DHCP on every port, as " + failure
+	}
 	switch r.State {
 	case status.ProbeTrial:
 		if r.Stage == "" {
@@ -187,4 +233,13 @@ func (j *judge) unfinished() string {
 	default:
 		return ""
 	}
+}
+
+// fallbackReason is that of each port which is not set up as asked, as another config is in force.
+func (j *judge) fallbackReason() string {
+	cause := map[bool]string{false: "failed its trial", true: "no longer reaches the probe"}[j.record.Proven]
+	if j.record.LastResort {
+		return layout.PortsRunOn + "DHCP as a last resort, as this config " + cause
+	}
+	return fmt.Sprintf("%sgeneration %d, as this config %s", layout.PortsRunOn, j.record.Fallback, cause)
 }

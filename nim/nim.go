@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -41,6 +41,8 @@ type nim struct {
 	judge    *judge
 	leases   *leases
 	routers  *routers
+	health   *healthWatch
+	changes  changeLog
 	bondMACs map[string]config.MAC
 }
 
@@ -91,16 +93,19 @@ func (n *nim) load(ctx context.Context) (err error) {
 	if n.intake, err = n.NewIntake(ctx, n.config); err != nil {
 		return err
 	}
-	held, leasesErr := leaseTopic.Published(n.State)
-	advertised, advertisedErr := advertisedTopic.Published(n.State)
-	var macsErr error
+	var leasesErr, macsErr error
+	n.leases, leasesErr = openLeases(n.Service)
 	n.bondMACs, macsErr = bondMACTopic.Published(n.State)
 	n.judge, err = loadJudge(n.Service, n.intake.Running, n.intake.Revision)
-	if err := errors.Join(leasesErr, advertisedErr, macsErr, err); err != nil {
+	if err := errors.Join(leasesErr, macsErr, err); err != nil {
 		return err
 	}
-	n.leases = &leases{wake: n.Wake, held: held, stored: maps.Clone(held)}
-	n.routers, err = openRouters(advertised, n.Wake)
+	now, err := n.look()
+	if err != nil {
+		return err
+	}
+	n.health = newHealthWatch(n.Service, now)
+	n.routers, err = loadRouters(n.Service)
 	return err
 }
 
@@ -128,16 +133,19 @@ func (n *nim) pass(ctx context.Context) {
 		n.Report(&b, layout.ServiceProgress{})
 		return
 	}
-	w, result, err := n.setUp(ctx, n.judge.inForce())
+	w, result, err := n.setUp(ctx)
 	// What is wanted depends on what was there, so only a round that finds nothing new is the last.
 	for round := 1; err == nil && result.provisional && round < maxRounds; round++ {
-		w, result, err = n.setUp(ctx, n.judge.inForce())
+		w, result, err = n.setUp(ctx)
 	}
 	if n.WarnOf("kernel", err); err != nil {
 		return
 	}
 	statuses, uplinks := result.describe(w)
-	n.WarnOf("resolvers", writeResolverFile(result.resolverFile, resolverFile(w, statuses)))
+	n.WarnOf("resolvers", writeResolverFile(result.resolverFile, w.resolvers.file()))
+	n.changes.follow(n.Log, w, statuses)
+	n.Warn("health", healthWarnings(w)...)
+	n.Warn("leftovers", n.leftovers(w, result.view)...)
 	if n.judge.follow(ctx, uplinks) {
 		n.Wake()
 		return
@@ -147,12 +155,12 @@ func (n *nim) pass(ctx context.Context) {
 		s.Vital = n.judge.vital
 		statuses[u.ID] = s
 	}
-	if record := n.judge.record; record.OnFallback() {
-		describeFallback(statuses, wire(n.judge.wanted, result.view), w, record.Fallback)
+	if n.judge.record.OnFallback() {
+		describeFallback(statuses, wire(n.judge.wanted, result.view), w, n.judge.fallbackReason())
 	}
 	progress := layout.ServiceProgress{
 		Generation: n.intake.Generation,
-		Unfinished: cmp.Or(describeProblems(statuses, n.intake.Problems), n.judge.unfinished(), service.Unfinished(result.report)),
+		Unfinished: cmp.Or(describeProblems(statuses, n.intake.Problems), n.judge.unfinished(), service.Unfinished(result.report), awaitedHealth(w)),
 	}
 	if result.provisional {
 		progress.Unfinished = cmp.Or(progress.Unfinished, "is reading its changes back")
@@ -166,20 +174,26 @@ func (n *nim) pass(ctx context.Context) {
 }
 
 // setUp makes one round over the kernel.
-func (n *nim) setUp(ctx context.Context, c portConfig) (*wiring, outcome, error) {
+func (n *nim) setUp(ctx context.Context) (*wiring, outcome, error) {
 	before, err := n.look()
 	if err != nil {
 		return nil, outcome{}, err
 	}
+	c := n.judge.inForce()
+	if n.judge.record.LastResort {
+		c = lastResort(n.judge.wanted, before, n.ownsAddress)
+	}
 	w := wire(c, before)
 	n.leases.follow(ctx, w, before, slices.Concat(n.judge.wanted.ports, n.judge.fallback.ports))
 	n.bondMACs = chooseBondMACs(w, n.bondMACs)
-	result := outcome{advertised: n.routers.follow(w, before), resolverFile: n.Dirs.Resolvers()}
+	result := outcome{view: before, advertised: n.routers.follow(w, before), resolverFile: n.Dirs.Resolvers()}
+	n.health.follow(ctx, w, result, n.judge.wanted.probe)
+	w.resolvers = w.chooseResolvers(result.facts)
 	// These are used even if they cannot be stored: a full disk must not cut the node off.
 	var b pubsub.Batch
-	leaseTopic.Replace(&b, n.leases.terms())
+	n.leases.put(&b)
 	bondMACTopic.Replace(&b, n.bondMACs)
-	advertisedTopic.Replace(&b, result.advertised)
+	n.routers.put(&b)
 	n.WarnOf("leases", n.State.Commit(&b))
 
 	result.report, err = n.apply(ctx, n.reconciler.Reconcile, w, before, n.bondMACs)
@@ -197,13 +211,17 @@ func Teardown(ctx context.Context, options Options) error {
 		return err
 	}
 	defer n.close()
-	now, err := n.look()
-	if err != nil {
-		return err
-	}
-	report, err := n.apply(ctx, n.reconciler.Settle, &wiring{}, now, nil)
-	if !report.Settled() {
-		return errors.New(n.Name + " " + service.Unfinished(report))
+	// As in a pass, the round that finds nothing to do is the one that empties the ledger.
+	for round, changes := 0, 1; changes > 0 && round < maxRounds; round++ {
+		var now view
+		if now, err = n.look(); err != nil {
+			return err
+		}
+		var report *reconcile.Report
+		if report, err = n.apply(ctx, n.reconciler.Settle, &wiring{}, now, nil); !report.Settled() {
+			return errors.New(n.Name + " " + service.Unfinished(report))
+		}
+		changes = report.Changes
 	}
 	if removeErr := os.Remove(n.Dirs.Resolvers()); !errors.Is(removeErr, fs.ErrNotExist) {
 		err = errors.Join(err, removeErr)

@@ -1,6 +1,7 @@
 package nim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ var stages = []status.Stage{status.StageLink, status.StageAddress, status.StageG
 type uplink struct {
 	reach.Way
 	proxy *config.Proxy
-	cost  uint8
+	port  *port
 	// unready is why it is of no use to try.
 	unready *reach.Failure
 }
@@ -32,9 +33,12 @@ type uplink struct {
 // published returns the uplinks as zedagent needs them, with nothing that changes while they work the same.
 func published(uplinks []uplink) []reach.Uplink {
 	list := []reach.Uplink{}
-	for _, u := range slices.SortedStableFunc(slices.Values(uplinks), func(a, b uplink) int { return int(a.cost) - int(b.cost) }) {
+	for _, u := range slices.SortedStableFunc(slices.Values(uplinks), func(a, b uplink) int {
+		return cmp.Compare(a.Health.Penalty(netip.Addr{}), b.Health.Penalty(netip.Addr{}))
+	}) {
 		next := reach.Uplink{Proxy: u.proxy, Port: status.Port{
 			Object: status.Object{Name: u.Name}, Interface: u.Link(), Addresses: u.Addresses, Gateway: u.Gateway, Gateway6: u.Gateway6, DNS: u.DNS,
+			Routes: u.Routes,
 		}}
 		if u.unready != nil {
 			next.Unready = u.unready.Error()
@@ -115,29 +119,66 @@ func attempt(ctx context.Context, uplinks []uplink, probes []config.Probe) *reac
 	if len(uplinks) == 0 {
 		return &reach.Failure{Stage: status.StageLink, Err: errors.New("no port is for management")}
 	}
-	errs, ended := make([]error, len(uplinks)*len(probes)), make(chan int, len(uplinks)*len(probes))
-	for i := range errs {
-		go func() {
-			if u, probe := uplinks[i%len(uplinks)], probes[i/len(uplinks)]; u.unready != nil {
-				errs[i] = u.unready
-			} else {
-				errs[i] = u.Get(ctx, probe, u.proxy, probePatience)
-			}
-			ended <- i
-		}()
+	// A metered port is tried only after the cheaper ones have had their time to come up, and have failed.
+	errs := make([]error, len(uplinks))
+	waits := func(i int) bool { return i > 0 && uplinks[i].port.Metered }
+	if reachAny(ctx, uplinks, probes, errs, func(i int) bool { return !waits(i) }) {
+		return nil
 	}
-	for range errs {
-		if errs[<-ended] == nil {
-			return nil
-		}
+	if reachAny(ctx, uplinks, probes, errs, func(i int) bool {
+		return waits(i) && !slices.ContainsFunc(uplinks[:i], func(u uplink) bool { return u.port.starting })
+	}) {
+		return nil
 	}
-	furthest, reasons := 0, make([]string, len(uplinks))
+	furthest, reasons, serverAtFault := 0, make([]string, len(uplinks)), false
 	for i, u := range uplinks {
 		stage := status.StageServer
+		if errs[i] == nil {
+			stage, errs[i] = status.StageLink, errors.New("it is metered, and waits for a cheaper port")
+		}
+		serverAtFault = serverAtFault || reach.ServerIsAtFault(errs[i], u.proxy)
 		if failure, known := errors.AsType[*reach.Failure](errs[i]); known {
 			stage = failure.Stage
 		}
 		furthest, reasons[i] = max(furthest, slices.Index(stages, stage)), fmt.Sprintf("port %q: %v", u.Name, errs[i])
 	}
-	return &reach.Failure{Stage: stages[furthest], Err: errors.New(strings.Join(reasons, "; "))}
+	return &reach.Failure{Stage: stages[furthest], Err: probeError{strings.Join(reasons, "; "), serverAtFault}}
+}
+
+// probeError is why no port has reached a probe.
+type probeError struct {
+	reasons string
+	// serverAtFault is true if packets got to the server and back, so that no other config would help.
+	serverAtFault bool
+}
+
+func (e probeError) Error() string { return e.reasons }
+
+// reachAny tries the chosen uplinks side by side. If none reaches a probe, errs gets each one's error for the first probe.
+func reachAny(ctx context.Context, uplinks []uplink, probes []config.Probe, errs []error, chosen func(index int) bool) bool {
+	type result struct {
+		uplink, probe int
+		err           error
+	}
+	results, begun := make(chan result, len(uplinks)*len(probes)), 0
+	for i, u := range uplinks {
+		for j := 0; j < len(probes) && chosen(i); j++ {
+			begun++
+			go func() {
+				if u.unready != nil {
+					results <- result{i, j, u.unready}
+				} else {
+					results <- result{i, j, u.Get(ctx, probes[j], u.proxy, probePatience)}
+				}
+			}()
+		}
+	}
+	for range begun {
+		if r := <-results; r.err == nil {
+			return true
+		} else if r.probe == 0 {
+			errs[r.uplink] = r.err
+		}
+	}
+	return false
 }

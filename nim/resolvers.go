@@ -1,8 +1,8 @@
 package nim
 
 import (
-	"cmp"
 	"errors"
+	"math"
 	"net/netip"
 	"os"
 	"slices"
@@ -15,30 +15,84 @@ import (
 
 const systemResolverFile = "/etc/resolv.conf"
 
-// resolverFile lists the resolvers of the ports that work, in the order of their default routes.
-// Other ports' resolvers count only if no management port has any.
-func resolverFile(w *wiring, statuses map[string]status.Port) string {
-	var lines []string
-	for _, management := range []bool{true, false} {
-		for _, p := range slices.SortedFunc(slices.Values(w.ports), func(a, b *port) int { return cmp.Compare(w.metric(a), w.metric(b)) }) {
-			s := statuses[p.ID]
-			if p.Management != management || !s.Carrier || len(s.Addresses) == 0 {
-				continue
+// resolverChoice is what the node's resolver file has.
+type resolverChoice struct {
+	servers []resolver
+	search  []string
+}
+
+// resolver is a server, with the port that has named it.
+type resolver struct {
+	netip.Addr
+	port *port
+	// via is set if the server needs a route through this gateway of its port, as the default route uses
+	// another port, whose own resolvers are dead. Providers answer only their own customers.
+	via netip.Addr
+}
+
+// chooseResolvers lists those of the ports that work, in the order of their default routes. Other
+// ports' resolvers count only if no management port has any.
+func (w *wiring) chooseResolvers(facts func(*port) status.Port) (choice resolverChoice) {
+	// A server is left out if one of a healthier uplink can take its place.
+	grade := func(r resolver) int {
+		return 2*r.port.health.Penalty(r.Addr) + map[bool]int{true: 1}[r.port.health.State == status.Degraded]
+	}
+	var all []resolver
+	best, degraded := math.MaxInt, false
+	for _, p := range w.byPreference() {
+		s := facts(p)
+		if !s.Carrier || len(s.Addresses) == 0 {
+			continue
+		}
+		for _, server := range s.DNS {
+			r := resolver{Addr: server, port: p}
+			if degraded && server.IsGlobalUnicast() && !hasOwnRoute(s, server) {
+				r.via = s.GatewayFor(server)
 			}
-			for _, server := range s.DNS {
-				if server.Is6() && server.IsLinkLocalUnicast() {
-					server = server.WithZone(s.Link())
-				}
-				if line := "nameserver " + server.String() + "\n"; !slices.Contains(lines, line) {
-					lines = append(lines, line)
-				}
+			if all = append(all, r); p.health.State != "" {
+				best = min(best, grade(r))
 			}
 		}
-		if len(lines) > 0 {
-			break
+		degraded = degraded || p.health.State == status.Degraded
+	}
+	all = slices.DeleteFunc(all, func(r resolver) bool { return grade(r) > best })
+	if slices.ContainsFunc(all, func(r resolver) bool { return r.port.Management }) {
+		all = slices.DeleteFunc(all, func(r resolver) bool { return !r.port.Management })
+	}
+	for _, r := range all {
+		if r.Is6() && r.IsLinkLocalUnicast() {
+			r.Addr = r.WithZone(r.port.holder)
+		}
+		if !slices.ContainsFunc(choice.servers, func(o resolver) bool { return o.Addr == r.Addr }) {
+			choice.servers = append(choice.servers, r)
 		}
 	}
-	return "# Written by holdfast from the ports' config. Changes are undone.\n" + strings.Join(lines, "")
+	// A domain in the config counts whatever its port's state, so that a name means the same after a failover.
+	for _, p := range w.byPreference() {
+		if choice.search = append(choice.search, p.Search...); slices.ContainsFunc(all, func(r resolver) bool { return r.port == p }) {
+			choice.search = append(choice.search, facts(p).Search...)
+		}
+	}
+	choice.search = withoutRepeats(choice.search)
+	return choice
+}
+
+// hasOwnRoute reports whether packets for an address take the port without its default route.
+func hasOwnRoute(s status.Port, to netip.Addr) bool {
+	return slices.ContainsFunc(s.Addresses, func(a netip.Prefix) bool { return a.Contains(to) }) ||
+		slices.ContainsFunc(s.Routes, func(r status.PortRoute) bool { return r.To.Contains(to) })
+}
+
+func (c resolverChoice) file() string {
+	var text strings.Builder
+	text.WriteString("# Written by holdfast from the ports' config. Changes are undone.\n")
+	for _, server := range c.servers {
+		text.WriteString("nameserver " + server.String() + "\n")
+	}
+	if len(c.search) > 0 {
+		text.WriteString("search " + strings.Join(c.search, " ") + "\n")
+	}
+	return text.String()
 }
 
 func writeResolverFile(path, text string) error {

@@ -3,12 +3,14 @@ package nim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/leftover"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -70,7 +72,37 @@ func (s *system) noted(name string) bool {
 // claimAddress takes one that someone else put there first while it is wanted; it stays afterwards.
 func (s *system) claimAddress(a *kernel.Address, _ *kernel.Link) bool {
 	a.Ties = addressTies(*a)
-	return s.noted(a.Name()) || s.wanted[a.Name()] || a.Advertised && s.noted(slaacEntry(a.Link))
+	return s.ownsAddress(*a) || a.Advertised && s.noted(slaacEntry(a.Link))
+}
+
+func (s *system) ownsAddress(a kernel.Address) bool { return s.noted(a.Name()) || s.wanted[a.Name()] }
+
+// leftovers warns of what another program has set, and that overrules the config or the ports' health.
+func (s *system) leftovers(w *wiring, now view) []string {
+	var ports []leftover.Port
+	for _, p := range w.ports {
+		if p.absent == nil {
+			ports = append(ports, leftover.Port{Port: p.Port, Link: p.holder})
+		}
+	}
+	warnings := leftover.Warnings(ports, leftover.Host{Addresses: now.addresses, Routes: now.routes, Ours: s.ownsAddress})
+	for _, e := range w.exits {
+		used := now.defaultLink(kernel.AnywhereFrom(e.gateway))
+		if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
+			w.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
+			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
+				w.ports[i].Name, failoverMetric))
+		}
+	}
+	return warnings
+}
+
+// defaultLink returns the link of the main table's best default route, or "".
+func (v view) defaultLink(anywhere netip.Prefix) string {
+	if i := slices.IndexFunc(v.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }); i >= 0 {
+		return v.routes[i].Link // The kernel lists them by metric.
+	}
+	return ""
 }
 
 func (s *system) claimRoute(r *kernel.Route) bool {
@@ -125,7 +157,11 @@ func (s *system) apply(
 	s.settingDriver.Expect(b.expected)
 	_ = s.ledger.Store() // Tried again, and reported, below.
 	report := pass(ctx, b.intent)
-	if report.Settled() {
+	if report.Changes > 0 {
+		// The kernel sends no event for an address that it is still checking for duplicates. So the
+		// ledger forgets nothing until a round has listed the addresses afresh and found nothing to do.
+		s.host.Reread(kernel.AddressSubject)
+	} else if report.Settled() {
 		s.ledger.Prune(func(name string) bool {
 			_, set := s.settings.Observed()[name]
 			return set || s.wanted[name]

@@ -9,7 +9,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
-	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -26,6 +25,10 @@ type wiring struct {
 	// ports has the config's ports, and then the interfaces that are named beneath them.
 	ports   []*port
 	bridges []*bridge
+	// exits has one entry for each IP version for which a port has a gateway.
+	exits []exit
+	// resolvers is what the node's resolver file is to have.
+	resolvers resolverChoice
 }
 
 // port is a port with its place among the links.
@@ -44,9 +47,11 @@ type port struct {
 	holder string
 	table  int
 
-	lease lease.Lease
-	// leaseErr is why the last attempt at a lease failed.
-	leaseErr error
+	leased
+	health status.Health
+	// starting is true while a new port may still be getting its carrier or lease, and undecided while a
+	// check of its health has no verdict yet.
+	starting, undecided bool
 }
 
 // bridge joins the ports of a switch network.

@@ -1,7 +1,7 @@
 package zedagent
 
 import (
-	"os"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -41,7 +41,7 @@ func (a *agent) bootstrap() error {
 	if err != nil {
 		return err
 	}
-	routes, err := conn.ListRoutes(links)
+	routes, err := conn.FindRoutes(links, kernel.RouteFilter{Table: unix.RT_TABLE_MAIN, To: func(to netip.Prefix) bool { return to.Bits() == 0 }})
 	if err != nil {
 		return err
 	}
@@ -61,17 +61,15 @@ func anyOfOurs(links kernel.Links) bool {
 }
 
 // bootstrapPorts has DHCP on each Ethernet link that has no address, and follows those that another program has given one.
-func bootstrapPorts(links kernel.Links, addresses []kernel.Address, routes []kernel.Route, before map[string]config.Port) (ports []config.Port) {
+func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []kernel.Route, before map[string]config.Port) (ports []config.Port) {
 	for _, link := range layout.Sorted(links.ByName) {
 		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
 		// The kernel takes an IPv6 address from a router by itself, and learns of no resolver.
 		addressed := slices.ContainsFunc(addresses, func(a kernel.Address) bool {
 			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.Advertised
 		})
-		leadsOut := slices.ContainsFunc(routes, func(r kernel.Route) bool {
-			return r.Link == link.Name && r.To.Bits() == 0 && r.Table == unix.RT_TABLE_MAIN
-		})
-		switch ethernet := isEthernet(link); {
+		leadsOut := slices.ContainsFunc(defaults, func(r kernel.Route) bool { return r.Link == link.Name })
+		switch ethernet := link.IsEthernet(); {
 		case link.Own() || link.OfPorts() || link.Group == kernel.ContainerGroup || link.Master != 0:
 			continue
 		case ethernet && (!addressed || before[link.Name].DHCP):
@@ -84,10 +82,4 @@ func bootstrapPorts(links kernel.Links, addresses []kernel.Address, routes []ker
 		ports = append(ports, port)
 	}
 	return ports
-}
-
-// isEthernet takes a veth too, which is what a node in a container has.
-func isEthernet(link *kernel.Link) bool {
-	_, noRadio := os.Stat("/sys/class/net/" + link.Name + "/wireless")
-	return (link.Kind == "" || link.Kind == "veth" || link.Kind == "dsa") && link.MAC != config.MAC{} && noRadio != nil
 }

@@ -54,6 +54,7 @@ func (a *agent) control(ctx context.Context, files identity.Files) error {
 		service: a.Service, client: controller.New(provision), woken: bell.New(),
 		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: pubsub.NewSubscriber(a.Dirs.State(layout.Nim)),
 	}
+	s.client.Unanswered = s.noteUnanswered
 	s.fallback, s.newUplinks = layout.FallbackPorts.Table(s.nim), true
 	if s.contact.URL = provision.URL; a.lastContact().URL == provision.URL {
 		s.contact = a.lastContact()
@@ -115,6 +116,7 @@ func (a *agent) publishPush() error {
 	}
 	next.Probe = config.Probe{
 		URL: c.URL + identity.APIPath + "/ping", CA: c.TLSCA, Controller: true, Timeout: terms.Timer(eveapi.TrialLength), Retry: terms.Timer(eveapi.TrialRetry),
+		LastResort: terms.LastResort,
 	}
 	var b pubsub.Batch
 	termsTopic.Put(&b, layout.Only, terms)
@@ -141,6 +143,7 @@ func (a *agent) inform(unstored error) {
 		c.session.use(c.uplinks.Items[layout.Only])
 	}
 	var contact status.Controller
+	var notes pubsub.Batch
 	changed := false
 	c.session.shared(func(e *exchange) {
 		// Once another config is in force, the controller's is news again.
@@ -150,6 +153,7 @@ func (a *agent) inform(unstored error) {
 		changed = e.node.Revision != a.revision || !layout.DeepEqual(e.node.Terms, c.terms) || e.pollNow
 		e.node = report.Node{Config: a.config, Revision: a.revision, Terms: c.terms, Versions: c.versions, Serial: c.Serial}
 		a.NoteDamage(e.damage...)
+		reach.FailedContacts.Replace(&notes, e.unanswered)
 		contact, e.damage = e.contact, nil
 	})
 	if changed {
@@ -165,7 +169,6 @@ func (a *agent) inform(unstored error) {
 	default:
 		log.Info("the controller answers")
 	}
-	var notes pubsub.Batch
 	contactTopic.Put(&notes, layout.Only, contact)
 	a.WarnOf("contact", a.Note(&notes))
 	c.shown = contact

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -58,6 +59,8 @@ type exchange struct {
 	push    *controller.Push
 	contact status.Controller
 	damage  []error
+	// unanswered is as [reach.FailedContacts].
+	unanswered map[string]time.Duration
 }
 
 // schedule says when a kind of request is next due.
@@ -97,11 +100,22 @@ func (s *session) shared(work func(*exchange)) {
 // use takes the ports as they are now. A request that waits on the old ones is given up.
 func (s *session) use(uplinks []reach.Uplink) {
 	s.shared(func(e *exchange) {
+		e.unanswered = nil
 		if e.uplinks, e.newUplinks = uplinks, true; s.abandon != nil {
 			s.abandon()
 		}
 	})
 	s.woken.Ring()
+}
+
+// noteUnanswered has the loop tell nim of a port through which the controller has not answered.
+func (s *session) noteUnanswered(port string) {
+	s.shared(func(e *exchange) {
+		next := map[string]time.Duration{}
+		maps.Copy(next, e.unanswered)
+		next[port], e.unanswered = layout.SinceBoot(), next
+	})
+	s.service.Wake()
 }
 
 func (s *session) run(ctx context.Context) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -103,7 +104,50 @@ func describeRoutes(n *site.Network) (routes []status.Route) {
 	for _, c := range n.Connected() {
 		routes = append(routes, status.Route{To: c.To, Port: c.Port.Name})
 	}
+	for _, r := range n.Leased() {
+		routes = append(routes, status.Route{To: r.To, Via: r.Via, Port: r.Port.Name})
+	}
 	return routes
+}
+
+// strandedNetworks warns of each local network whose ports are up, and that still has no way out. One
+// whose ports are down is pending. A network on a port that is configured without a gateway is meant to stay on that LAN.
+func strandedNetworks(s *site.Site) (warnings []string) {
+	for _, n := range s.Networks {
+		if n.Type != config.Local || !n.Exists() || len(n.Ports) == 0 || !site.Known(n.Ports) || !n.Ports[0].Usable() || !n.Ports[0].Status.Carrier {
+			continue
+		}
+		var problems []string
+		leadsOut := false
+		for _, r := range n.Routes {
+			switch {
+			case r.To.Bits() != 0:
+			case r.Router != nil:
+				leadsOut = true
+			case r.Hop == nil && (!r.Implied || slices.ContainsFunc(n.Ports, expectsGateway)):
+				problems = append(problems, r.Problems...)
+			case r.Hop == nil:
+			case r.Hop.Port.Status.Health.Penalty(r.To.Addr()) > 0 && r.Hop.Port.Status.Health.Reason != "":
+				problems = append(problems, fmt.Sprintf("port %q: %s", r.Hop.Port.Name, r.Hop.Port.Status.Health.Reason))
+			default:
+				leadsOut = true
+			}
+		}
+		if !leadsOut && len(problems) > 0 {
+			warnings = append(warnings, fmt.Sprintf("network %q has no way out: %s", n.Name, strings.Join(slices.Compact(problems), "; ")))
+		}
+	}
+	if len(warnings) > maxStrandedWarnings {
+		warnings = append(warnings[:maxStrandedWarnings], fmt.Sprintf("%d more networks have no way out", len(warnings)-maxStrandedWarnings))
+	}
+	return warnings
+}
+
+const maxStrandedWarnings = 10
+
+// expectsGateway reports whether a port leaves its gateway to a server, a router or another program.
+func expectsGateway(p *site.Port) bool {
+	return p.Unmanaged || p.SLAAC || p.DHCP6 || p.DHCP && !p.DHCPOptions.Ignores(config.LeaseGateway)
 }
 
 func uplinkCondition(n *site.Network, result linux.Result) status.Condition {

@@ -166,12 +166,13 @@ func (r *router) pass(ctx context.Context) {
 	}
 	if r.selector.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
 		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.containers.held, r.Dirs.Namespaces())
-		r.selector.Choose(ctx, r.site)
+		r.selector.Choose(ctx, r.Log, r.site)
 	}
 
 	result := r.backend.Apply(ctx, r.site)
 	r.CountRepairs(result.Report)
 	r.Warn("system", result.Warnings...)
+	r.Warn("way out", strandedNetworks(r.site)...)
 	if result.Running == 0 {
 		r.fedApplied = fed
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/explain"
+	"github.com/holdfast-edge/holdfast/internal/leftover"
 	"github.com/holdfast-edge/holdfast/internal/node"
 )
 
@@ -23,7 +24,11 @@ func (c *cli) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, stored.Containers, c.readStatus().Devices, document.Config)
+			now := c.readStatus()
+			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, stored.Containers, now.Devices, document.Config)
+			if plan.Warnings, err = leftover.Foresee(c.dirs, document.Config.Ports, now.Ports); err != nil {
+				plan.Warnings = []string{err.Error()}
+			}
 			if c.json {
 				return printJSON(plan)
 			}
@@ -36,6 +41,9 @@ func (c *cli) planCommand() *cobra.Command {
 }
 
 func printPlan(plan explain.Plan) {
+	for _, warning := range plan.Warnings {
+		say("warning: %s", warning)
+	}
 	if len(plan.Changes) == 0 {
 		say("nothing would change")
 		return

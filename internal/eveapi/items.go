@@ -18,3 +18,9 @@ const (
 var Timers = map[string]time.Duration{
 	ConfigInterval: time.Minute, MetricsInterval: time.Minute, InfoInterval: 10 * time.Minute, TrialLength: 40 * time.Second, TrialRetry: 5 * time.Minute,
 }
+
+// AnyEthernet is the config item that lets a stranded node try DHCP on every Ethernet interface.
+const AnyEthernet = "network.fallback.any.eth"
+
+// IsNodeItem reports whether a config item is one that the node follows, although no object of a config has it.
+func IsNodeItem(key string) bool { return Timers[key] != 0 || key == AnyEthernet }

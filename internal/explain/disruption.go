@@ -104,6 +104,7 @@ func (s state) uplinks(n config.Network) (uplinks []uplink) {
 			u.port = config.Port{
 				Interface: port.Selector(), Bond: port.Bond, VLAN: port.VLAN, DHCP: port.DHCP, SLAAC: port.SLAAC, Unmanaged: port.Unmanaged,
 				Cost: port.Cost, Gateway: port.Gateway, Gateway6: port.Gateway6, Addresses: port.Addresses, Labels: port.Labels,
+				DHCP6: port.DHCP6, DHCPOptions: config.DHCPOptions{Ignore: port.DHCPOptions.Ignore}, Metered: port.Metered,
 			}
 		}
 		for _, other := range s.Networks {

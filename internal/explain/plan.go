@@ -23,6 +23,8 @@ type Plan struct {
 	Disrupted []Disruption `json:"disrupted"`
 	// Destroyed lists the virtual functions that would go, also those that would be made anew.
 	Destroyed []Destruction `json:"destroyed_vfs"`
+	// Warnings names what another program has left on the ports, and that would overrule the config.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Change is one object that would be added, changed or removed.

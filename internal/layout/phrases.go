@@ -4,5 +4,5 @@ package layout
 const (
 	BehindOn     = "has not caught up with "
 	RefusesPorts = "refuses the ports: "
-	PortsRunOn   = "the ports run on generation "
+	PortsRunOn   = "the ports run on "
 )

@@ -56,6 +56,7 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 		out.put(lastContact, float64(max(n.Controller.LastContact.Unix(), 0)))
 	}
 	out.objects(n)
+	out.health(n.Ports)
 	for _, service := range n.Services {
 		store := pubsub.NewSubscriber(c.dirs.Health(service.Name))
 		healths, usages := layout.Healths.Table(store), layout.Usages.Table(store)
@@ -78,6 +79,16 @@ func truth(holds bool) float64 {
 		return 1
 	}
 	return 0
+}
+
+func (o output) health(ports []status.Port) {
+	backup, unhealthy := false, 0.0
+	for _, p := range ports {
+		backup = backup || p.Health.Backup
+		unhealthy += truth(p.Health.State == status.Unhealthy && (!p.Optional || p.Done()))
+	}
+	o.put(onBackup, truth(backup))
+	o.put(unhealthyPorts, unhealthy)
 }
 
 func (o output) service(s status.Service, health layout.Health, newest uint64) {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // What is wrong with one network, whatever other objects there are.
@@ -144,6 +145,8 @@ func routeFault(r Route, n Network) string {
 		return "it lies in the network's own subnet"
 	case r.Probe.TCP != "" && r.Probe.ICMP != "":
 		return "its probe has either tcp or icmp"
+	case r.Probe.Interval != 0 && (r.Probe.Interval < time.Second || !r.Probe.Gateway && r.Probe.TCP+r.Probe.ICMP == ""):
+		return "interval goes with gateway, tcp or icmp, and is at least 1s"
 	case r.Probe.MaxCost != 0 && !r.Probe.Gateway:
 		return "max_cost goes with gateway: true"
 	case !r.Via.IsValid() && r.Port == "":

@@ -136,10 +136,10 @@ func (f *findings) checkPortRoutes(p Port) {
 		return
 	}
 	for i, r := range p.Routes {
-		field, to := fmt.Sprintf("routes[%d]", i), r.To.Addr()
+		field, to := fmt.Sprint("routes.", i), r.To.Addr()
 		switch {
 		case r.To.Bits() == 0:
-			f.addError(field, errDefaultPortRoute)
+			f.add(field, "%v", errDefaultPortRoute)
 		case !r.To.IsValid() || r.To != r.To.Masked():
 			f.add(field, "%s is not a subnet; its subnet is %s", r.To, r.To.Masked())
 		case to.IsLoopback() || to.Is4In6():

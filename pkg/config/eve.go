@@ -43,7 +43,7 @@ func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
 	top := t.within(Place{}, device)
 	top.ignoreUnknown()
 	for _, key := range slices.Sorted(maps.Keys(t.items)) {
-		if _, isTimer := eveapi.Timers[key]; !isTimer {
+		if !eveapi.IsNodeItem(key) {
 			top.in(t.items[key][0]).ofItem(key).ignore("config item %.130q", key)
 		}
 	}

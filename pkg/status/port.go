@@ -125,6 +125,8 @@ type Probe struct {
 	// Generation brought the new config, and Fallback the earlier one, if there is one.
 	Generation uint64 `json:"generation"`
 	Fallback   uint64 `json:"fallback,omitempty"`
+	// LastResort is true if DHCP on every Ethernet interface takes the place of the earlier config.
+	LastResort bool `json:"last_resort,omitempty"`
 	// Stage and Reason say how the new config last failed.
 	Stage  Stage  `json:"stage,omitempty"`
 	Reason string `json:"reason,omitempty"`

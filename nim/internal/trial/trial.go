@@ -36,6 +36,8 @@ type Record struct {
 	// Rounds counts the times in a row that the trial has come to the same end, which is Last.
 	Rounds int               `json:"rounds,omitempty"`
 	Last   status.ProbeState `json:"last,omitempty"`
+	// Proven is true of a config that had passed, and under which the node was stranded later.
+	Proven bool `json:"proven,omitempty"`
 }
 
 // Begin puts a config on trial. The fallback is a generation, or zero for none.
@@ -69,6 +71,7 @@ func (r Record) length(probe config.Probe) time.Duration {
 
 func (r Record) enter(state status.ProbeState, probe config.Probe, now Moment) Record {
 	r.State, r.Boots = state, 0
+	r.LastResort = r.LastResort && r.OnFallback()
 	if !r.Hurried() {
 		if r.Last != state {
 			r.Rounds = 0
@@ -112,13 +115,30 @@ func (r Record) Missed(stage status.Stage, reason string, probe config.Probe, no
 		r.Stage, r.Reason = stage, reason
 	}
 	switch {
-	case now.Since < r.Ends.Since, r.State == status.ProbeFailed && r.Fallback == 0:
+	case now.Since < r.Ends.Since:
 		return r
-	case r.State == status.ProbeChecking || r.Fallback == 0:
-		return r.enter(status.ProbeFailed, probe, now)
-	default:
+	case r.State != status.ProbeChecking && r.Fallback != 0:
 		return r.enter(status.ProbeChecking, probe, now)
+	case probe.LastResort && !r.LastResort:
+		r.LastResort = true
+		return r.enter(status.ProbeChecking, probe, now)
+	case r.State == status.ProbeFailed:
+		return r
+	default:
+		return r.enter(status.ProbeFailed, probe, now)
 	}
+}
+
+// StrandedAfter is how long no port may reach the probe before a config that has passed is given up.
+// Another config can disturb the site's LAN, so a short outage of the provider must not be enough.
+func StrandedAfter(probe config.Probe) time.Duration {
+	return max(min(probe.Retry, 8*probe.Timeout), probe.Timeout)
+}
+
+// Stranded takes the news that a config which has passed no longer reaches the probe. The fallback is as for [Begin].
+func (r Record) Stranded(fallback uint64, stage status.Stage, reason string, probe config.Probe, now Moment) Record {
+	r.Fallback, r.Proven = fallback, true
+	return r.Missed(stage, reason, probe, now)
 }
 
 // Wait takes the passing of time on the earlier config, after which the new one is tried again.

@@ -38,6 +38,8 @@ type Terms struct {
 	Epoch       int64     `json:"epoch,omitempty"`
 	Name        string    `json:"name,omitempty"`
 	Maintenance bool      `json:"maintenance,omitempty"`
+	// LastResort is true if [eveapi.AnyEthernet] is enabled.
+	LastResort bool `json:"last_resort,omitempty"`
 	// Timers has those that the config sets.
 	Timers map[string]time.Duration `json:"timers,omitempty"`
 	Items  map[string]Item          `json:"items,omitempty"`
@@ -109,20 +111,33 @@ func (t *Terms) judgeItems(items []*eveapi.ConfigItem, document *config.Document
 	for _, given := range items {
 		key := given.GetKey()
 		item := Item{Value: short(given.GetValue()), Unknown: unknown[eveapi.ItemField+key], Error: short(errs[eveapi.ItemField+key])}
-		_, isTimer := eveapi.Timers[key]
 		earlier, repeated := t.Items[key]
 		switch seconds, err := strconv.ParseUint(strings.TrimSpace(given.GetValue()), 10, 32); {
-		case !isTimer:
+		case !eveapi.IsNodeItem(key):
 		case repeated && (earlier.Value != item.Value || earlier.Error != ""):
 			item.Error = "it is given twice, with different values; the default is used"
 			delete(t.Timers, key)
+			t.LastResort = t.LastResort && key != eveapi.AnyEthernet
+		case key == eveapi.AnyEthernet:
+			t.LastResort, item.Error = parseEnabled(given.GetValue())
 		case err != nil || seconds == 0 || time.Duration(seconds)*time.Second > longestTimer:
 			item.Error = fmt.Sprintf("it is not a number of seconds from 1 to %.0f; the default is used", longestTimer.Seconds())
 		default:
 			t.Timers[key] = time.Duration(seconds) * time.Second
 		}
-		if len(t.Items) < maxItems || isTimer {
+		if len(t.Items) < maxItems || eveapi.IsNodeItem(key) {
 			t.Items[short(key)] = item
 		}
 	}
+}
+
+// parseEnabled takes the words that EVE does for an item that is on, off or left to its default.
+func parseEnabled(text string) (enabled bool, problem string) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "enabled", "enable", "on":
+		return true, ""
+	case "disabled", "disable", "off", "none", "":
+		return false, ""
+	}
+	return false, "it is not enabled or disabled; the default is used"
 }

@@ -40,6 +40,8 @@ type transport struct {
 	server *url.URL
 	ca     string
 	ways   []*way
+	// Unanswered, if set, is told the name of each port through which a request gets no answer.
+	Unanswered func(port string)
 }
 
 // Use replaces the ports. Connections are not kept, as their routes may have changed.
@@ -87,6 +89,9 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 		}
 		if answer.code != 0 {
 			poor, poorErr = answer, err
+		}
+		if t.Unanswered != nil && w.Unready == "" {
+			t.Unanswered(w.Port.Name)
 		}
 		w.failed, reasons = time.Now(), append(reasons, fmt.Sprintf("port %q: %v", w.Port.Name, err))
 	}

@@ -78,7 +78,18 @@ func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 	for _, port := range b.Config.Ports {
 		latest.Ports = append(latest.Ports, b.port(port, !onFallback))
 	}
-	if probe.Fallback == 0 {
+	if probe.LastResort {
+		list.CurrentIndex = 1
+		list.Status = append(list.Status, &eveapi.DevicePortStatus{Version: 1, Key: "lastresort", LastSucceeded: b.now})
+		for _, s := range b.Status.Ports {
+			if len(s.Addresses) > 0 {
+				list.Status[1].Ports = append(list.Status[1].Ports, b.port(config.Port{
+					Object: config.Object{ID: s.ID, Name: s.Name}, Interface: s.Interface, DHCP: true, Management: true,
+				}, true))
+			}
+		}
+	}
+	if probe.Fallback == 0 || probe.LastResort {
 		return list
 	}
 	earlier := &eveapi.DevicePortStatus{Version: 1, Key: fmt.Sprint("generation ", probe.Fallback)}

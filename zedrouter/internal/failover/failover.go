@@ -1,25 +1,45 @@
-// Package failover chooses the port for each route, by carrier, probes and cost.
+// Package failover chooses the port for each route, by carrier, health, probes and cost.
 package failover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
+	"time"
 
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/internal/health"
 	"github.com/holdfast-edge/holdfast/internal/reach"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-// The weights of what can be wrong with a port. The one with the least is used.
+// The weights of what can be wrong with a port. The one with the least is used. A route that a network's
+// port implies has no probe, and weighs the penalty of the port's health instead, which is at most 3.
 const (
 	silentGateway = 1
 	silentTarget  = 2
 	noCarrier     = 4
 )
+
+const (
+	defaultInterval = time.Second
+	longestTimeout  = 4 * time.Second
+	longestRetry    = 10 * time.Second
+	// holdDown is a little less than three attempts take, a second apart.
+	holdDown = 1900 * time.Millisecond
+)
+
+func timingOf(probe config.RouteProbe) health.Timing {
+	interval := cmp.Or(probe.Interval, defaultInterval)
+	return health.Timing{Interval: interval, Retry: min(interval, longestRetry), Timeout: min(interval, longestTimeout), Hold: holdDown}
+}
 
 type routeKey struct {
 	network string
@@ -36,16 +56,16 @@ type memory struct {
 
 // Selector runs the probes, and remembers each route's port.
 type Selector struct {
-	wake     func()
-	changed  atomic.Bool
-	watchers map[check]*watcher
-	routes   map[routeKey]memory
+	changed atomic.Bool
+	monitor *health.Monitor
+	routes  map[routeKey]memory
 }
 
 // New returns a selector that goes on from the networks' last status, so that a restart moves no
 // route. It calls wake when a probe's verdict changes.
 func New(last map[string]status.Network, wake func()) *Selector {
-	s := &Selector{wake: wake, routes: map[routeKey]memory{}}
+	s := &Selector{routes: map[routeKey]memory{}}
+	s.monitor = health.NewMonitor(func() { s.changed.Store(true); wake() })
 	for id, n := range last {
 		for _, r := range slices.Backward(n.Routes) {
 			s.routes[routeKey{id, r.To}] = memory{port: r.Port, failedOver: r.FailedOver}
@@ -57,17 +77,10 @@ func New(last map[string]status.Network, wake func()) *Selector {
 // Changed reports whether a verdict has changed since it was last asked.
 func (s *Selector) Changed() bool { return s.changed.Swap(false) }
 
-// Choose fills in the choice of each route of a site. Probes run until ctx ends.
-func (s *Selector) Choose(ctx context.Context, resolved *site.Site) {
-	watchers, routes := map[check]*watcher{}, map[routeKey]memory{}
-	verdict := func(c check, way reach.Way) health {
-		if watchers[c] == nil {
-			if watchers[c] = s.watchers[c]; watchers[c] == nil {
-				watchers[c] = watch(ctx, c, way, func() { s.changed.Store(true); s.wake() })
-			}
-		}
-		return watchers[c].read(way)
-	}
+// Choose fills in the choice of each route of a site, and logs each move. Probes run until ctx ends.
+func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved *site.Site) {
+	routes := map[routeKey]memory{}
+	verdict := func(c health.Check, path health.Path) health.Verdict { return s.monitor.Watch(ctx, c, path) }
 	for _, n := range resolved.Networks {
 		for _, r := range n.Routes {
 			key := routeKey{n.ID, r.To}
@@ -76,46 +89,61 @@ func (s *Selector) Choose(ctx context.Context, resolved *site.Site) {
 				continue
 			}
 			last.failedOver = last.failedOver && (last.asked == r.Route || last.asked == config.Route{})
-			r.Choice = choose(r, grade(r, verdict), last)
+			r.Choice = choose(r, grade(r, last.port, verdict), last)
+			if now := r.Hop.Port.Name; last.port != "" && last.port != now {
+				log.WithFields(logrus.Fields{"network": n.Name, "to": r.To, "problems": strings.Join(r.Problems, "; ")}).
+					Infof("a route moves from port %q to port %q", last.port, now)
+			}
 			routes[key] = memory{r.Hop.Port.Name, r.FailedOver, r.Route}
 		}
 	}
-	for c, w := range s.watchers {
-		if watchers[c] == nil {
-			w.stop()
-		}
-	}
-	s.watchers, s.routes = watchers, routes
+	s.monitor.Sweep()
+	s.routes = routes
 }
 
 // mark is what is known against one hop.
 type mark struct {
 	weight  int
 	unknown bool
+	// resting is true of a metered port while a cheaper one works. No route moves there.
+	resting bool
 }
 
-func grade(r *site.Route, verdict func(check, reach.Way) health) []mark {
-	marks := make([]mark, len(r.Hops))
+// grade marks each hop of a route that is on the named port now.
+func grade(r *site.Route, present string, verdict func(health.Check, health.Path) health.Verdict) []mark {
+	marks, cheaperWorks := make([]mark, len(r.Hops)), false
 	for i, hop := range r.Hops {
-		note := func(weight int, h health) {
-			if marks[i].unknown = marks[i].unknown || !h.known; h.problem != "" {
-				marks[i].weight += weight
-				r.Problems = append(r.Problems, fmt.Sprintf("port %q: %s", hop.Port.Name, h.problem))
+		m, path := &marks[i], health.Path{Way: reach.Way{Port: *hop.Port.Status}}
+		blame := func(weight int, problem string) {
+			m.weight += weight
+			r.Problems = append(r.Problems, fmt.Sprintf("port %q: %s", hop.Port.Name, problem))
+		}
+		probe := func(weight int, target health.Target) {
+			v := verdict(health.Check{Link: path.Link(), Target: target, Timing: timingOf(r.Probe)}, path)
+			if m.unknown = m.unknown || !v.Known; v.Failing() {
+				blame(weight, v.Failure.Error())
 			}
 		}
-		way := reach.Way{Port: *hop.Port.Status}
-		if !way.Carrier {
-			note(noCarrier, health{true, "it has no carrier"})
+		switch penalty := path.Health.Penalty(r.To.Addr()); {
+		case !path.Carrier:
+			blame(noCarrier, "it has no carrier")
+		case r.Implied && penalty > 0:
+			blame(penalty, cmp.Or(path.Health.Reason, "it is back, and is being tested"))
+		case len(r.Hops) == 1:
+		case hop.Port.Metered && cheaperWorks:
+			// It is not probed, so nothing is known of it. A route that is there returns, as it could not tell when to leave.
+			if m.resting = true; hop.Port.Name == present {
+				m.weight = silentGateway
+			}
+		default:
+			if r.Probe.Gateway && hop.Via.IsValid() && hop.Port.Cost <= r.Probe.MaxCost {
+				probe(silentGateway, health.Target{Ping: hop.Via.String()})
+			}
+			if r.Probe.TCP+r.Probe.ICMP != "" {
+				probe(silentTarget, health.Target{Ping: r.Probe.ICMP, Connect: r.Probe.TCP})
+			}
 		}
-		if !way.Carrier || len(r.Hops) == 1 {
-			continue
-		}
-		if r.Probe.Gateway && hop.Via.IsValid() && hop.Port.Cost <= r.Probe.MaxCost {
-			note(silentGateway, verdict(check{link: way.Link(), ping: hop.Via.String()}, way))
-		}
-		if r.Probe.TCP+r.Probe.ICMP != "" {
-			note(silentTarget, verdict(check{way.Link(), r.Probe.ICMP, r.Probe.TCP}, way))
-		}
+		cheaperWorks = cheaperWorks || m.weight == 0 && !m.resting && (!m.unknown || present == "" || present == hop.Port.Name)
 	}
 	return marks
 }
@@ -130,7 +158,7 @@ func choose(r *site.Route, marks []mark, last memory) site.Choice {
 	for i, m := range marks {
 		present := marks[chosen]
 		switch {
-		case m.unknown && present.weight < noCarrier:
+		case m.resting, m.unknown && present.weight < noCarrier:
 		case m.weight < present.weight:
 			chosen, failedOver = i, hadPort && !r.PreferLowerCost
 		case m.weight == present.weight && i < chosen && !failedOver:

@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -34,21 +33,5 @@ func TestARouteMovesOnlyToAPortThatIsKnownToBeBetter(t *testing.T) {
 		if got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
-	}
-}
-
-func TestAVerdictChangesAfterThreeInARow(t *testing.T) {
-	const attempts, want = "+--+---++-+++", "^.....^.....^"
-	var w watcher
-	got := ""
-	for _, result := range attempts {
-		var err error
-		if result == '-' {
-			err = errors.New("silence")
-		}
-		got += map[bool]string{true: "^", false: "."}[w.note(err)]
-	}
-	if got != want {
-		t.Errorf("for %s\ngot %s", attempts, got)
 	}
 }

@@ -82,6 +82,9 @@ func (w *builder) networkRoutes(n *site.Network) {
 	for _, c := range n.Connected() {
 		w.wantRoute(kernel.Route{Table: table, To: c.To, Metric: connectedMetric + slices.Index(n.Ports, c.Port), Link: c.Port.Status.Link()})
 	}
+	for _, r := range n.Leased() {
+		w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: connectedMetric, Link: r.Port.Status.Link(), Via: r.Via})
+	}
 	for _, r := range n.Routes {
 		// With no way to go it is unreachable, or its packets would take another route.
 		route := kernel.Route{Table: table, To: r.To, Metric: askedMetric}
@@ -137,6 +140,11 @@ func (w *builder) returnRoutes(port *site.Port, users []*site.Network, number in
 		w.wantRoute(kernel.Route{Table: table, To: address.Masked(), Metric: connectedMetric, Link: link})
 		if gateway := port.Status.GatewayFor(ip); gateway.IsValid() {
 			w.wantRoute(kernel.Route{Table: table, To: kernel.AnywhereFrom(ip), Metric: connectedMetric, Link: link, Via: kernel.NextHop(gateway)})
+		}
+	}
+	for _, r := range port.Status.Routes {
+		if r.Leased {
+			w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: connectedMetric + 1, Link: link, Via: r.Via})
 		}
 	}
 	for _, n := range users {

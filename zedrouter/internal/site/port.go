@@ -28,17 +28,23 @@ func (p *Port) Carries(other netip.Addr) bool {
 	return p.Usable() && slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == other.Is4() })
 }
 
-// rank puts the ports that can carry a default route first.
+// rank puts the ports that can carry a default route first, and of those the healthy ones.
 func (p *Port) rank() int {
 	switch {
 	case !p.Usable():
-		return 3
+		return 6
 	case !p.Status.Carrier:
-		return 2
+		return 5
 	case !p.Status.Gateway.IsValid() && !p.Status.Gateway6.IsValid():
-		return 1
+		return 4
 	}
-	return 0
+	return p.Status.Health.Penalty(cmp.Or(p.Status.Gateway, p.Status.Gateway6))
+}
+
+// compareCost puts a metered port behind the others of its cost.
+func compareCost(a, b *Port) int {
+	metered := map[bool]int{true: 1}
+	return cmp.Or(cmp.Compare(a.Cost, b.Cost), cmp.Compare(metered[a.Metered], metered[b.Metered]))
 }
 
 func resolvePorts(asked []config.Port, reported map[string]status.Port) (ports []*Port) {
@@ -49,7 +55,7 @@ func resolvePorts(asked []config.Port, reported map[string]status.Port) (ports [
 		}
 		ports = append(ports, port)
 	}
-	slices.SortStableFunc(ports, func(a, b *Port) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Cost, b.Cost)) })
+	slices.SortStableFunc(ports, func(a, b *Port) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), compareCost(a, b)) })
 	return ports
 }
 

@@ -13,6 +13,8 @@ import (
 // Route is one of a network's routes, with the ways that it can go.
 type Route struct {
 	config.Route
+	// Implied is true of a default route that the config does not list. It follows the ports' health.
+	Implied bool
 	// Router is the app that the route goes through.
 	Router *Interface
 	// Hops lists the ports that it can use, the cheapest first.
@@ -46,8 +48,8 @@ func (n *Network) resolveRoutes() {
 			asked = append(asked, config.Route{To: anywhere, PreferLowerCost: true})
 		}
 	}
-	for _, c := range asked {
-		r := &Route{Route: c}
+	for index, c := range asked {
+		r := &Route{Route: c, Implied: index >= len(n.Network.Routes)}
 		if n.Routes = append(n.Routes, r); !n.Contains(c.Via) {
 			r.findHops(n.Ports)
 		} else if i := slices.IndexFunc(n.Members, func(m *Interface) bool { return m.IP == c.Via || m.IP6 == c.Via }); i >= 0 {
@@ -60,7 +62,7 @@ func (n *Network) resolveRoutes() {
 }
 
 func (r *Route) findHops(ports []*Port) {
-	for _, p := range slices.SortedFunc(slices.Values(ports), func(a, b *Port) int { return cmp.Or(cmp.Compare(a.Cost, b.Cost), cmp.Compare(a.ID, b.ID)) }) {
+	for _, p := range slices.SortedFunc(slices.Values(ports), func(a, b *Port) int { return cmp.Or(compareCost(a, b), cmp.Compare(a.ID, b.ID)) }) {
 		problem := ""
 		switch {
 		case r.Port != "" && !p.Matches(r.Port):
@@ -105,6 +107,32 @@ func (n *Network) Connected() (subnets []Connected) {
 		}
 	}
 	return subnets
+}
+
+// Leased is a route that a DHCP server has given one of a network's ports.
+type Leased struct {
+	To netip.Prefix
+	Hop
+}
+
+// Leased lists the routes that the network takes from its ports' leases. The config goes first, so one
+// that lies within a route of the network's own is left out. Of ports with the same route, the preferred one has it.
+func (n *Network) Leased() (routes []Leased) {
+	connected := n.Connected()
+	for _, port := range n.Ports {
+		if !port.Usable() || !port.Status.Carrier {
+			continue
+		}
+		for _, r := range port.Status.Routes {
+			if r.Leased && n.GatewayFor(r.To.Addr()).IsValid() &&
+				!slices.ContainsFunc(n.Network.Routes, func(own config.Route) bool { return own.To.Bits() <= r.To.Bits() && own.To.Overlaps(r.To) }) &&
+				!slices.ContainsFunc(connected, func(c Connected) bool { return c.To == r.To }) &&
+				!slices.ContainsFunc(routes, func(l Leased) bool { return l.To == r.To }) {
+				routes = append(routes, Leased{r.To, Hop{port, r.Via}})
+			}
+		}
+	}
+	return routes
 }
 
 // Told is a route that an app is given.

@@ -1,0 +1,131 @@
+package nim
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/leftover"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+const (
+	// failoverMetric is that of the extra default route through a port that takes over. The ports' own
+	// routes stay as they are, as the kernel moves one from a router advertisement only at the next.
+	failoverMetric = leftover.FirstMetric - 1
+	// noCarrierMetric puts a port's routes behind those of all ports that have a carrier.
+	noCarrierMetric = 600_000
+)
+
+// exit is the port by which the node's own traffic of one IP version leaves.
+type exit struct {
+	port    *port
+	gateway netip.Addr
+	// takenOver is true if the metrics of the ports' own routes would choose another port.
+	takenOver bool
+}
+
+// class orders ports for the node's own traffic: management ports first, then by cost.
+func (p *port) class() int {
+	if p.Management {
+		return int(p.Cost)
+	}
+	return 256 + int(p.Cost)
+}
+
+// compareCost puts a metered port behind the others of its class.
+func compareCost(a, b *port) int {
+	metered := map[bool]int{true: 1}
+	return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(metered[a.Metered], metered[b.Metered]))
+}
+
+func comparePreference(a, b *port) int {
+	return cmp.Or(compareCost(a, b), cmp.Compare(a.Selector(), b.Selector()))
+}
+
+// byPreference returns the ports that are to have addresses, the preferred one first.
+func (w *wiring) byPreference() []*port {
+	ports := slices.DeleteFunc(slices.Clone(w.ports), func(p *port) bool { return !p.Addressed() })
+	slices.SortFunc(ports, comparePreference)
+	return ports
+}
+
+// metric is that of a port's routes in the main table, in the order of [wiring.byPreference].
+func (w *wiring) metric(p *port) int {
+	metric := leftover.FirstMetric + 1000*p.class()
+	for _, other := range w.ports {
+		if other.Addressed() && other.class() == p.class() && comparePreference(other, p) < 0 {
+			metric++
+		}
+	}
+	return metric
+}
+
+// chooseUplinks picks the exit for each IP version, of ports that are in order of preference and have their health.
+// The first of the least unhealthy wins, so with none healthy nothing is withdrawn.
+func (w *wiring) chooseUplinks(ports []*watched) {
+	for _, version := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		candidates := slices.DeleteFunc(slices.Clone(ports), func(p *watched) bool { return p.seen.Down != nil || !p.path.GatewayFor(version).IsValid() })
+		if len(candidates) == 0 {
+			continue
+		}
+		best := slices.MinFunc(candidates, func(a, b *watched) int { return cmp.Compare(a.health.Penalty(version), b.health.Penalty(version)) })
+		// A port can lose its address and keep its route for a moment, so every unhealthy one counts.
+		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *watched) bool { return p.health.Penalty(version) == 0 })
+		w.exits = append(w.exits, exit{best.port, best.path.GatewayFor(version), slices.ContainsFunc(passedOver, func(p *watched) bool {
+			return !p.Unmanaged && p.path.Carrier && p.path.GatewayFor(version).IsValid()
+		})})
+		if slices.ContainsFunc(passedOver, func(p *watched) bool { return compareCost(p.port, best.port) < 0 }) {
+			best.health.Backup = true
+		}
+	}
+}
+
+// wantFailover adds the default route through a port that takes over from an unhealthy one.
+func (b *builder) wantFailover(p *port, want func(to netip.Prefix, metric int, via netip.Addr)) {
+	for _, e := range b.exits {
+		if e.port == p && e.takenOver {
+			want(kernel.AnywhereFrom(e.gateway), failoverMetric, kernel.NextHop(e.gateway))
+		}
+	}
+}
+
+func isFailover(r kernel.Route) bool {
+	return r.Protocol == kernel.PortProtocol && r.Table == unix.RT_TABLE_MAIN && r.Metric == failoverMetric
+}
+
+// changeLog logs what an operator needs to reconstruct an outage: carriers, and moves of the default route.
+type changeLog struct {
+	carriers map[string]bool
+	// exits has the name of the last port for IPv4 and for IPv6, by whether it is IPv6.
+	exits map[bool]string
+}
+
+func (c *changeLog) follow(log logrus.FieldLogger, w *wiring, statuses map[string]status.Port) {
+	carriers := map[string]bool{}
+	for _, p := range w.ports {
+		s, shown := statuses[p.ID]
+		had, known := c.carriers[p.Selector()]
+		carriers[p.Selector()] = s.Carrier
+		switch log := log.WithField("port", p.Name); {
+		case !shown || !known || had == s.Carrier:
+		case s.Carrier:
+			log.Info("the carrier is up")
+		default:
+			log.Warn("the carrier is lost")
+		}
+	}
+	if c.carriers = carriers; c.exits == nil {
+		c.exits = map[bool]string{}
+	}
+	for _, e := range w.exits {
+		if last := c.exits[e.gateway.Is6()]; last != "" && last != e.port.Name {
+			log.WithField("to", kernel.AnywhereFrom(e.gateway)).Infof("the node's default route moves from port %q to port %q", last, e.port.Name)
+		}
+		c.exits[e.gateway.Is6()] = e.port.Name
+	}
+}

@@ -1,0 +1,127 @@
+package nim
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// What a port takes from its leases. The config goes first, and dhcp_options may leave parts unused.
+
+// leastLeasedMTU is the least that IPv6 needs. Some servers hand out 576 by mistake.
+const leastLeasedMTU = 1280
+
+func (p *port) takes(part config.LeasePart) bool {
+	return p.lease.Valid() && !p.DHCPOptions.Ignores(part)
+}
+func (p *port) takes6(part config.LeasePart) bool {
+	return p.lease6.Valid() && !p.DHCPOptions.Ignores(part)
+}
+
+// wantedAddresses returns the port's leased and static addresses, without a link.
+func (p *port) wantedAddresses() (addresses []kernel.Address) {
+	static := func(a netip.Addr) bool {
+		return slices.ContainsFunc(p.Addresses, func(own netip.Prefix) bool { return own.Addr() == a })
+	}
+	if p.takes(config.LeaseAddress) && !slices.Contains(p.Addresses, p.lease.Address) {
+		addresses = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires})
+	}
+	if p.takes6(config.LeaseAddress) && p.lease6.Address.IsValid() && !static(p.lease6.Address) {
+		addresses = append(addresses, kernel.Address{Prefix: kernel.Alone(p.lease6.Address), Expires: p.lease6.Expires})
+	}
+	for _, prefix := range p.Addresses {
+		addresses = append(addresses, kernel.Address{Prefix: prefix})
+	}
+	return addresses
+}
+
+func (p *port) wantedGateway() netip.Addr {
+	if p.takes(config.LeaseGateway) {
+		return p.lease.Gateway
+	}
+	return p.Gateway
+}
+
+// hearsRouters reports whether the port takes its IPv6 default route from router advertisements.
+func (p *port) hearsRouters() bool { return p.SLAAC || p.DHCP6 }
+
+// wantedRoutes returns the port's routes other than the default. A route of the config hides every
+// leased route that lies within it.
+func (p *port) wantedRoutes() (routes []status.PortRoute) {
+	for _, r := range p.Routes {
+		routes = append(routes, status.PortRoute{To: r.To, Via: r.Via})
+	}
+	if !p.takes(config.LeaseRoutes) {
+		return routes
+	}
+	for _, r := range p.lease.Routes {
+		if r.Via == p.lease.Address.Addr() {
+			r.Via = netip.Addr{} // Some servers name a route on the link in this way.
+		}
+		hidden := slices.ContainsFunc(routes, func(o status.PortRoute) bool {
+			return o.To == r.To || !o.Leased && o.To.Bits() < r.To.Bits() && o.To.Overlaps(r.To)
+		})
+		if !hidden && r.To != p.lease.Address.Masked() {
+			routes = append(routes, status.PortRoute{To: r.To, Via: r.Via, Leased: true})
+		}
+	}
+	return routes
+}
+
+// wantedMTU returns that of the config or else of the lease, or zero.
+func (p *port) wantedMTU() int {
+	if p.MTU != 0 || !p.takes(config.LeaseMTU) || p.lease.MTU < leastLeasedMTU {
+		return int(p.MTU)
+	}
+	return min(p.lease.MTU, p.largestMTU())
+}
+
+// largestMTU is what the port's hardware, and the config of the ports beneath it, allow.
+func (p *port) largestMTU() int {
+	largest := 1<<16 - 1
+	if p.link != nil {
+		largest = cmp.Or(p.link.MaxMTU, largest)
+	}
+	for _, lower := range p.lower {
+		largest = min(largest, lower.largestMTU(), cmp.Or(int(lower.MTU), largest))
+	}
+	return largest
+}
+
+// resolvers returns those of the config, the leases and the routers, in that order.
+func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search []string) {
+	servers, search = slices.Clone(p.DNS), slices.Clone(p.Search)
+	if p.takes(config.LeaseDNS) {
+		servers, search = append(servers, p.lease.DNS...), append(search, p.lease.Search...)
+	}
+	if p.takes6(config.LeaseDNS) {
+		servers, search = append(servers, p.lease6.DNS...), append(search, p.lease6.Search...)
+	}
+	if !p.DHCPOptions.Ignores(config.LeaseDNS) {
+		servers, search = append(servers, advertised...), append(search, p.advertisedSearch...)
+	}
+	return withoutRepeats(servers), withoutRepeats(search)
+}
+
+func (p *port) timeServers() []string {
+	servers := slices.Clone(p.NTP)
+	if p.takes(config.LeaseNTP) {
+		for _, server := range p.lease.NTP {
+			servers = append(servers, server.String())
+		}
+	}
+	return servers
+}
+
+func withoutRepeats[T comparable](values []T) (distinct []T) {
+	for _, value := range values {
+		if !slices.Contains(distinct, value) {
+			distinct = append(distinct, value)
+		}
+	}
+	return distinct
+}

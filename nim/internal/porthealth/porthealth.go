@@ -1,0 +1,129 @@
+// Package porthealth decides, from the verdicts of checks, how healthy each port is and which ports
+// traffic avoids. It is pure: its caller runs the checks and tells the time.
+package porthealth
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/health"
+	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Port is all that is known of one port. A verdict is nil if that check does not run.
+type Port struct {
+	// Down is set while the port has no carrier or no address. Starting is true while that is
+	// expected, as the port is new.
+	Down     *reach.Failure
+	Starting bool
+	// Gateway4 and Gateway6 are the verdicts of ARP and neighbour discovery.
+	Gateway4, Gateway6 *health.Verdict
+	// Test is that of the check beyond the gateway. OwnTest is true if the port's config has asked for it.
+	Test    *health.Verdict
+	OwnTest bool
+	// Resolvers is that of a query to the port's resolvers.
+	Resolvers *health.Verdict
+	// Last is the port's health so far.
+	Last status.Health
+}
+
+func failing(v *health.Verdict) bool { return v != nil && v.Failing() }
+func unknown(v *health.Verdict) bool { return v != nil && !v.Known }
+
+func (p Port) gatewayFails() bool { return failing(p.Gateway4) || failing(p.Gateway6) }
+
+// Works reports whether nothing is known against the port, so that a metered one needs no test.
+func (p Port) Works() bool {
+	return p.Starting || p.Down == nil && !p.gatewayFails() && !failing(p.Test) && (!p.Last.Avoided || !unknown(p.Test))
+}
+
+// Undecided reports whether a check that can make the port unhealthy has no verdict yet.
+func (p Port) Undecided() bool {
+	return p.Down == nil && (unknown(p.Gateway4) || unknown(p.Gateway6) || unknown(p.Test))
+}
+
+// Doubt returns the time since which the port's test has failed, if traffic still uses the port.
+// The other ports must then be tested too, to tell a dead uplink from a dead server.
+func (p Port) Doubt() time.Time {
+	if p.Test == nil || p.avoidedForTest() {
+		return time.Time{}
+	}
+	return p.Test.FailingSince
+}
+
+func (p Port) avoidedForTest() bool {
+	return p.Last.State == status.Unhealthy && p.Last.Penalty(netip.Addr{}) == 1
+}
+
+// canReplace reports whether there is reason to prefer p to a port whose test fails.
+func (p Port) canReplace(failed Port) bool {
+	switch {
+	case p.Down != nil || p.gatewayFails() || p.Gateway4 == nil && p.Gateway6 == nil:
+		return false
+	case p.Test == nil:
+		// Silence from the controller is no reason to take a port that has never reached it.
+		return failed.OwnTest
+	}
+	// It has passed between two failures of the other, so the server was there to answer.
+	return p.Test.FailingSince.IsZero() && p.Test.LastPass.After(failed.Test.FailingSince) && failed.Test.LastFailure.After(p.Test.PassingSince)
+}
+
+// Assess returns the health of each port. It leaves Backup to the caller.
+func Assess(ports []Port, now time.Time) []status.Health {
+	healths := make([]status.Health, len(ports))
+	for i, p := range ports {
+		h := p.assess(slices.Delete(slices.Clone(ports), i, i+1))
+		if h.Since, h.Backup = p.Last.Since, false; h.State != p.Last.State {
+			h.Since = now.UTC().Truncate(time.Second)
+		}
+		healths[i] = h
+	}
+	return healths
+}
+
+func unhealthy(f *reach.Failure, avoided bool) status.Health {
+	return status.Health{State: status.Unhealthy, Stage: f.Stage, Reason: f.Error(), Avoided: avoided}
+}
+
+func (p Port) assess(others []Port) status.Health {
+	switch {
+	case p.Starting:
+		return status.Health{State: status.HealthUnknown}
+	case p.Down != nil:
+		return unhealthy(p.Down, true)
+	case p.gatewayFails():
+		if h := p.assessGateways(); h.IPVersion == 0 || !failing(p.Test) {
+			return h
+		}
+		return unhealthy(p.Test.Failure, true)
+	case failing(p.Test):
+		replaceable := func(other Port) bool { return other.canReplace(p) }
+		return unhealthy(p.Test.Failure, p.avoidedForTest() || slices.ContainsFunc(others, replaceable))
+	case p.Undecided() && (p.Last.State == "" || p.Last.Stage == status.StageLink || p.Last.Stage == status.StageAddress):
+		return status.Health{State: status.HealthUnknown, Avoided: p.Last.Avoided}
+	case p.Undecided(), unknown(p.Resolvers) && p.Last.State == status.Degraded:
+		// A check that has just begun, as after a restart of nim, changes nothing.
+		return p.Last
+	case failing(p.Resolvers):
+		return status.Health{State: status.Degraded, Stage: status.StageDNS, Reason: p.Resolvers.Failure.Error()}
+	}
+	return status.Health{State: status.Healthy}
+}
+
+// assessGateways is for a port that has a carrier, and a gateway whose check fails.
+func (p Port) assessGateways() status.Health {
+	failed, version := p.Gateway4, 4
+	if !failing(failed) {
+		failed, version = p.Gateway6, 6
+	}
+	h := unhealthy(failed.Failure, true)
+	if other := map[int]*health.Verdict{4: p.Gateway6, 6: p.Gateway4}[version]; other != nil && !other.Failing() && h.Stage == status.StageGateway {
+		h.IPVersion = version
+	}
+	if h.Stage != status.StageGateway {
+		h.Reason = "it is back, and its gateway must answer for a while before it is used"
+	}
+	return h
+}
