@@ -18,10 +18,14 @@ AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOL
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.
 VM_TESTS := ./tests/vm
 
-.PHONY: build test test-vm test-vm-all packages lint generate record fuzz soak limits bench clean
+.PHONY: build demo test test-vm test-vm-all packages lint generate record fuzz soak limits bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
+
+# The demo needs root only where the system forbids user namespaces, or has yet to load br_netfilter.
+demo: build
+	$(shell unshare --user --map-root-user --net test -d /proc/sys/net/bridge 2>/dev/null || echo $(SUDO)) $(PROGRAM) demo
 
 # RACE=-race puts the race detector in the tests, and in the program that the scenarios run.
 test: packages

@@ -35,6 +35,8 @@ type tour struct {
 	site    config.Config
 	status  status.Node
 	servers []io.Closer
+	// restoreISP ends the outage that a check has begun.
+	restoreISP func() error
 }
 
 // check returns what it has shown, or why it could not.
@@ -58,6 +60,8 @@ func Tour(ctx context.Context, l *lab.Lab, report func(Result)) bool {
 		{"kill every service", t.killEverything},
 		{"replace all networks", t.replaceNetworks},
 		{"flush the firewall", t.flushFirewall},
+		{"a dead ISP", t.deadISP},
+		{"the ISP's return", t.returningISP},
 		{"reboot", t.reboot},
 	})
 }
@@ -89,9 +93,11 @@ func (t *tour) place(app string) lab.Place { return lab.Place(t.app(app).Netns) 
 
 func (t *tour) address(app string) netip.Addr { return t.app(app).Interfaces[0].IP }
 
-func (t *tour) wanAddress() netip.Addr {
+func (t *tour) wanAddress() netip.Addr { return t.portAddress("wan") }
+
+func (t *tour) portAddress(name string) netip.Addr {
 	for _, port := range t.status.Ports {
-		if port.Name == "wan" && len(port.Addresses) > 0 {
+		if port.Name == name && len(port.Addresses) > 0 {
 			return port.Addresses[0].Addr()
 		}
 	}

@@ -6,6 +6,14 @@ ports:
     interface: eth0
     management: true
     dhcp: true
+    health: {tcp: "example.org:80", interval: 1s}
+  - name: lte
+    interface: eth2
+    management: true
+    dhcp: true
+    cost: 10
+    metered: true
+    optional: true
   - name: plant
     interface: eth1
     addresses: [198.51.100.10/24]
@@ -14,7 +22,7 @@ ports:
 
 networks:
   - name: office
-    port: wan
+    port: uplink
     subnet: 10.10.1.0/24
     pool: 10.10.1.100-10.10.1.200
     domain: site.example

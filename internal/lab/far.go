@@ -74,7 +74,7 @@ func appsOn(c config.Config, port config.Port) (addresses []netip.Prefix) {
 
 func firstHost(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
 
-// advertised is the address that SLAAC gives the port.
+// advertised is the address that SLAAC and DHCPv6 give the port.
 func (c *cable) advertised() netip.Prefix {
 	subnet := netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0, 0xaa, byte(c.number >> 8), byte(c.number)}), 64)
 	return netip.PrefixFrom(ipam.AutoAddress(subnet, c.mac), subnet.Bits())
@@ -86,7 +86,7 @@ func (l *Lab) serve(c *cable) error {
 	if c.port.DHCP || c.port.Unmanaged {
 		addresses = append(addresses, c.lease)
 	}
-	if c.port.SLAAC {
+	if c.port.SLAAC || c.port.DHCP6 {
 		addresses = append(addresses, c.advertised())
 	}
 	err := l.Outside.Netlink(func(conn *kernel.Conn) error {
@@ -97,7 +97,7 @@ func (l *Lab) serve(c *cable) error {
 		far := links.ByName[c.far()].Index
 		return errors.Join(c.leadTo(conn, far, addresses), c.beNeighbour(conn, links, addresses),
 			c.run("dhcp", c.port.DHCP, func() (io.Closer, error) { return c.serveDHCP(l) }),
-			c.run("slaac", c.port.SLAAC, func() (io.Closer, error) { return c.serveSLAAC(far) }))
+			c.run("slaac", c.port.SLAAC || c.port.DHCP6, func() (io.Closer, error) { return c.serveSLAAC(far) }))
 	})
 	if err == nil && c.port.Unmanaged {
 		err = l.Node.Netlink(c.manage)

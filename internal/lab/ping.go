@@ -31,12 +31,17 @@ type Ping struct {
 	mutex sync.Mutex
 	// answered has an entry for each request.
 	answered []bool
+	sent     []time.Time
 	// counted is the first request that counts.
 	counted int
 }
 
 // Loss is what became of a stream's requests.
-type Loss struct{ Sent, Lost int }
+type Loss struct {
+	Sent, Lost int
+	// Gap is the longest time from a request that was lost to the next that was answered.
+	Gap time.Duration
+}
 
 // Ping starts a stream. It goes on through any change to the place's links.
 func (p Place) Ping(to netip.Addr) (*Ping, error) {
@@ -67,7 +72,7 @@ func (p *Ping) send(to netip.Addr) {
 	defer ticks.Stop()
 	for count := 0; ; count++ {
 		p.mutex.Lock()
-		p.answered = append(p.answered, false)
+		p.answered, p.sent = append(p.answered, false), append(p.sent, time.Now())
 		p.mutex.Unlock()
 		echo := &icmp.Echo{ID: p.id, Seq: int(uint16(count)), Data: binary.BigEndian.AppendUint32(nil, uint32(count))}
 		request, _ := (&icmp.Message{Type: p.request, Body: echo}).Marshal(nil)
@@ -103,8 +108,11 @@ func (p *Ping) receive() {
 func (p *Ping) lossFrom(first int) (loss Loss) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	for _, answered := range p.answered[first:] {
-		if loss.Sent++; !answered {
+	lastAnswered := first - 1
+	for i := first; i < len(p.answered); i++ {
+		if loss.Sent++; p.answered[i] {
+			loss.Gap, lastAnswered = max(loss.Gap, p.sent[i].Sub(p.sent[lastAnswered+1])), i
+		} else {
 			loss.Lost++
 		}
 	}

@@ -41,6 +41,7 @@ func (g generator) ports() []config.Port {
 	if g.oneIn(5) {
 		plant.Interface, plant.MAC = "", config.MAC{2, 0xaa, 0, 0, 0, 1}
 	}
+	g.addUplinkKeys(&wan, &plant)
 	floor.Labels, desk.Labels = []string{"lan"}, []string{"lan"}
 	if g.vlans && g.oneIn(2) {
 		floor.Interface, floor.Bond = "floor", &config.Bond{
@@ -55,6 +56,23 @@ func (g generator) ports() []config.Port {
 	ports := []config.Port{wan, floor, plant, desk}[:pick(g, 1, 3, 3, 3, 3, 3, 3, 3, 3, 4)]
 	slices.SortFunc(ports, func(a, b config.Port) int { return cmp.Compare(a.ID, b.ID) })
 	return ports
+}
+
+// addUplinkKeys sets the keys for DHCP, the node's own routes and health. Every test of health passes in the lab.
+func (g generator) addUplinkKeys(wan, plant *config.Port) {
+	wan.DHCP6, plant.Optional, plant.Metered = g.oneIn(8), g.oneIn(3), g.oneIn(3)
+	if g.oneIn(3) {
+		wan.DHCPOptions = config.DHCPOptions{Hostname: "node", Ignore: []config.LeasePart{pick(g, config.LeaseNTP, config.LeaseMTU, config.LeaseRoutes)}}
+	}
+	if g.oneIn(3) {
+		wan.Health = pick(g, config.HealthTest{ICMP: "198.18.0.1", Interval: time.Second}, config.HealthTest{TCP: "example.org:80", Interval: time.Minute})
+	}
+	for _, port := range []*config.Port{wan, plant} {
+		if g.oneIn(3) {
+			port.Search = []string{pick(g, "site.example", "plant.example")}
+			port.Routes = []config.PortRoute{{To: netip.MustParsePrefix(pick(g, "10.60.0.0/16", "10.60.1.0/24")), Via: port.Gateway}}
+		}
+	}
 }
 
 func (g generator) network(o config.Object) config.Network {

@@ -105,11 +105,12 @@ func scenarioParams(backend config.Backend, files []string) testscript.Params {
 		if err = errors.Join(err, chooseBackend(env.WorkDir, backend)); err != nil {
 			return err
 		}
+		checkMachineDirs := harness.WatchMachineDirs()
 		env.Defer(func() {
 			if test, ok := env.T().(interface{ Failed() bool }); ok && test.Failed() {
 				env.T().Log("the node's log ends:\n" + harness.LogTail(l))
 			}
-			if err := l.Close(); err != nil {
+			if err := errors.Join(l.Close(), checkMachineDirs()); err != nil {
 				env.T().Fatal(err)
 			}
 		})
