@@ -2,18 +2,22 @@ package nim
 
 import (
 	"context"
-	"maps"
-	"time"
+	"errors"
+	"net/netip"
+	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// leaseTopic is keyed by the port's selector, so a lease stays when its port gets another name or id.
-const leaseTopic pubsub.Topic[lease.Lease] = "leases"
+// These are keyed by the port's selector, so a lease stays when its port gets another name or id.
+const (
+	leaseTopic  pubsub.Topic[lease.Lease]  = "leases"
+	lease6Topic pubsub.Topic[lease.Lease6] = "leases6"
+)
 
 // leased is what the DHCP clients and the routers have told a port.
 type leased struct {
@@ -28,108 +32,86 @@ type leased struct {
 	advertisedSearch []string
 }
 
-// leases runs a DHCP client for each port that needs one.
+// leases runs the DHCP clients of all ports, and watches their addresses for conflicts.
 type leases struct {
-	wake func()
-	held map[string]lease.Lease
-	// stored is the same as it was last given to be stored.
-	stored  map[string]lease.Lease
-	clients map[string]runningClient
-	// adopted is true once the stored leases have been checked against the kernel.
-	adopted bool
+	v4        *dhcpClients[lease.Lease]
+	v6        *dhcpClients[lease.Lease6]
+	conflicts conflicts
 }
 
 // openLeases loads the stored leases.
 func openLeases(s *service.Service) (*leases, error) {
-	held, err := leaseTopic.Published(s.State)
-	return &leases{wake: s.Wake, held: held, stored: maps.Clone(held)}, err
-}
-
-// put adds the leases to a batch for the service's durable store.
-func (l *leases) put(b *pubsub.Batch) { leaseTopic.Replace(b, l.terms()) }
-
-type runningClient struct {
-	*lease.Client
-	on attachment
-}
-
-// attachment is a link for as long as it is sure to lead to one network.
-type attachment struct {
-	name         string
-	index, flaps int
-	mac          config.MAC
-}
-
-// adopt takes a stored lease as good for as long as the kernel still counts its address down.
-func (l *leases) adopt(w *wiring, now view) {
-	for _, p := range w.ports {
-		held, stored := l.held[p.Selector()]
-		for _, address := range now.addresses {
-			// It may have been on its way to or from a bridge.
-			near := address.Link == p.name || now.links.ByName[address.Link].IsPortBridge()
-			if stored && near && held.Address == address.Prefix {
-				held.Expires = address.Expires
-				l.held[p.Selector()] = held
-			}
-		}
-	}
+	v4, err4 := openClients(s, leaseTopic, dhcpVersion[lease.Lease]{
+		name: "DHCP", enabled: func(p config.Port) bool { return p.DHCP }, start: lease.Start,
+	})
+	v6, err6 := openClients(s, lease6Topic, dhcpVersion[lease.Lease6]{
+		name: "DHCPv6", enabled: func(p config.Port) bool { return p.DHCP6 }, start: lease.Start6, needsLinkLocal: true,
+	})
+	return &leases{v4: v4, v6: v6, conflicts: conflicts{service: s}}, errors.Join(err4, err6)
 }
 
 // follow starts and stops clients to match the ports and their links, and gives the ports their leases.
 // It also keeps those of other ports that may be in force soon, as their server may then be down.
 func (l *leases) follow(ctx context.Context, w *wiring, now view, others []config.Port) {
-	if !l.adopted {
-		l.adopt(w, now)
-	}
-	held, clients := map[string]lease.Lease{}, map[string]runningClient{}
-	for _, other := range others {
-		if kept, exists := l.held[other.Selector()]; exists && other.DHCP {
-			held[other.Selector()] = kept
-		}
-	}
+	l.v4.follow(ctx, w, now, others)
+	l.v6.follow(ctx, w, now, others)
 	for _, p := range w.ports {
-		if !p.DHCP {
-			continue
-		}
-		key := p.Selector()
-		p.lease = l.held[key]
-		for other, same := range l.held {
-			// The interface may have been selected in another way.
-			if other != key && same.Interface == p.holder && same.Expires.After(p.lease.Expires) {
-				p.lease = same
-			}
-		}
-		if link := now.links.ByName[p.holder]; p.carrier(now.links) && link != nil && link.Running && link.MAC == p.link.MAC {
-			client := l.clients[key]
-			if on := (attachment{link.Name, link.Index, link.Flaps, link.MAC}); client.on != on {
-				client = runningClient{lease.Start(ctx, link.Name, link.MAC, p.lease, l.adopted, l.wake), on}
-			}
-			clients[key] = client
-			p.lease, p.leaseErr = client.Lease()
-		}
-		if delete(held, key); p.lease.Address.IsValid() {
-			held[key] = p.lease
-		}
+		v4, v6 := l.v4.stateOf(p), l.v6.stateOf(p)
+		p.lease, p.leaseErr, p.lease6, p.lease6Err = v4.Lease, v4.Err, v6.Lease, v6.Err
+		p.unconfirmed = v4.Unconfirmed && v4.Lease.Valid() || v6.Unconfirmed && v6.Lease.Valid()
 	}
-	maps.DeleteFunc(l.clients, func(key string, c runningClient) bool { return clients[key] == c })
-	for _, client := range l.clients {
-		client.Stop()
-	}
-	l.held, l.clients, l.adopted = held, clients, true
+	l.conflicts.follow(ctx, w, now, func(p *port) netip.Addr {
+		if s := l.v4.stateOf(p); s.Lease.Valid() && !s.Unconfirmed && !p.DHCPOptions.Ignores(config.LeaseAddress) {
+			return s.Lease.Address.Addr()
+		}
+		return netip.Addr{}
+	})
 }
 
-// terms returns the leases to store. Servers vary their timers, which is not worth a write to flash.
-func (l *leases) terms() map[string]lease.Lease {
-	timeless := func(l lease.Lease) lease.Lease {
-		l.Duration, l.Renew, l.Rebind, l.Expires = 0, 0, 0, time.Time{}
-		return l
+// put adds the leases to a batch for the service's durable store.
+func (l *leases) put(b *pubsub.Batch) {
+	l.v4.put(b)
+	l.v6.put(b)
+}
+
+// cable is a port's own link, for as long as its carrier does not change.
+type cable struct{ index, flaps int }
+
+// attachment is the link that holds a port's addresses, for as long as it is sure to lead to one LAN.
+type attachment struct {
+	name         string
+	index, flaps int
+	mac          config.MAC
+	cable        cable
+}
+
+// attachment returns the zero value while no frame can reach the port's addresses.
+func (p *port) attachment(now view) attachment {
+	link := now.links.ByName[p.holder]
+	if !p.carrier(now.links) || link == nil || !link.Running || link.MAC != p.link.MAC || link.MAC == (config.MAC{}) {
+		return attachment{}
 	}
-	next := maps.Clone(l.held)
-	for key, earlier := range l.stored {
-		if now, exists := next[key]; exists && layout.DeepEqual(timeless(now), timeless(earlier)) {
-			next[key] = earlier
+	return attachment{link.Name, link.Index, link.Flaps, link.MAC, cable{p.link.Index, p.link.Flaps}}
+}
+
+// leaseLink describes the link of a port that has an attachment.
+func (p *port) leaseLink(now view) lease.Link {
+	holder := now.links.ByName[p.holder]
+	link := lease.Link{Name: holder.Name, Index: holder.Index, MTU: holder.MTU, MAC: holder.MAC, VLAN: p.link.Tag}
+	for _, other := range now.links.ByName {
+		if !other.Own() {
+			link.Siblings = append(link.Siblings, other.MAC, other.Hardware)
 		}
 	}
-	l.stored = next
-	return next
+	return link
+}
+
+// linkLocalOn returns a link's IPv6 link-local address, once that is known to be unique.
+func (v view) linkLocalOn(link string) netip.Addr {
+	if i := slices.IndexFunc(v.addresses, func(a kernel.Address) bool {
+		return a.Link == link && !a.Unfit && a.Prefix.Addr().Is6() && a.Prefix.Addr().IsLinkLocalUnicast()
+	}); i >= 0 {
+		return v.addresses[i].Prefix.Addr()
+	}
+	return netip.Addr{}
 }

@@ -2,9 +2,7 @@ package nim
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,121 +13,158 @@ import (
 	"github.com/mdlayher/ndp"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 const (
-	// advertisedTopic has the resolvers that routers have named, by the port's selector.
-	advertisedTopic pubsub.Topic[[]netip.Addr] = "advertised-resolvers"
-	// storedLifetime is for those that an earlier process heard of: a router may pause that long.
-	storedLifetime = 30 * time.Minute
-	maxAdvertised  = 8
-	solicitEvery   = 4 * time.Second
+	// These have what routers have advertised, by the port's selector.
+	advertisedTopic       pubsub.Topic[[]netip.Addr] = "advertised-resolvers"
+	advertisedSearchTopic pubsub.Topic[[]string]     = "advertised-search"
+
+	// The waits between router solicitations are those of RFC 7559.
+	firstSolicitWait, longestSolicitWait = 4 * time.Second, time.Hour
+	// optionsPerSecond bounds how many options of advertisements are read. The kernel drops the rest.
+	optionsPerSecond = 1000
+	// After wakeBurst passes for advertisements that changed something, the next sweep takes the changes.
+	wakeBurst = 8
 )
 
-// routers does the part of SLAAC that the kernel leaves to us.
+// routers does the part of router discovery that the kernel leaves to us.
 type routers struct {
-	events    *kernel.Listener
-	solicited map[string]time.Time
-	// resolvers has the time at which each one expires, by the port's selector.
-	resolvers map[string]map[netip.Addr]time.Time
-	servers   map[string][]netip.Addr
+	events         *kernel.Listener
+	reading, wakes *rate.Limiter
+	wake           func()
+	resolverStore  *learntTopic[[]netip.Addr]
+	searchStore    *learntTopic[[]string]
+	// resolvers and search are as the last pass found them, by selector.
+	resolvers map[string][]netip.Addr
+	search    map[string][]string
 
 	mutex sync.Mutex
-	// heard is the same by link index, since the last pass.
-	heard map[int]map[netip.Addr]time.Time
+	// ports is keyed by selector.
+	ports map[string]*routerPort
+}
+
+// routerPort is a port that accepts router advertisements.
+type routerPort struct {
+	// index is that of the link which holds its addresses, or 0.
+	index        int
+	on           attachment
+	resolvers    advertisedList[netip.Addr]
+	search       advertisedList[string]
+	solicitation solicitation
 }
 
 func loadRouters(s *service.Service) (*routers, error) {
-	stored, err := advertisedTopic.Published(s.State)
-	if err != nil {
-		return nil, err
+	r := newRouters(s.Wake)
+	var errs [2]error
+	r.resolverStore, errs[0] = openLearntTopic(s.State, advertisedTopic, slices.Equal)
+	r.searchStore, errs[1] = openLearntTopic(s.State, advertisedSearchTopic, slices.Equal)
+	err := errors.Join(errs[:]...)
+	if err == nil {
+		r.events, err = kernel.Listen(unix.NETLINK_ROUTE, []int{unix.RTNLGRP_ND_USEROPT}, false, r.note, s.Wake)
 	}
-	return openRouters(stored, s.Wake)
-}
-
-func openRouters(stored map[string][]netip.Addr, wake func()) (r *routers, err error) {
-	r = &routers{solicited: map[string]time.Time{}, resolvers: map[string]map[netip.Addr]time.Time{}, heard: map[int]map[netip.Addr]time.Time{}}
-	for selector, servers := range stored {
-		r.resolvers[selector] = map[netip.Addr]time.Time{}
-		for _, server := range servers {
-			r.resolvers[selector][server] = time.Now().Add(storedLifetime)
-		}
-	}
-	r.events, err = kernel.Listen(unix.NETLINK_ROUTE, []int{unix.RTNLGRP_ND_USEROPT}, false, r.note, wake)
 	return r, err
 }
 
-// put adds what routers have advertised to a batch for the service's durable store.
-func (r *routers) put(b *pubsub.Batch) { advertisedTopic.Replace(b, r.servers) }
-
-// note takes an option of an advertisement, which the kernel keeps nowhere to be read again.
-func (r *routers) note(event kernel.Event) bool {
-	const header, advertisementSize = 16, 16 // struct nduseroptmsg; an advertisement without options
-	if event.Type != unix.RTM_NEWNDUSEROPT || len(event.Data) < header {
-		return false
+func newRouters(wake func()) *routers {
+	return &routers{
+		reading: rate.NewLimiter(optionsPerSecond, optionsPerSecond), wakes: rate.NewLimiter(rate.Every(time.Minute), wakeBurst), wake: wake,
 	}
-	size, index := int(binary.NativeEndian.Uint16(event.Data[2:])), int(binary.NativeEndian.Uint32(event.Data[4:]))
-	packet := append(make([]byte, advertisementSize), event.Data[header:min(header+size, len(event.Data))]...)
-	packet[0] = byte(ipv6.ICMPTypeRouterAdvertisement)
-	message, _ := ndp.ParseMessage(packet)
-	advertisement, _ := message.(*ndp.RouterAdvertisement)
-	if advertisement == nil || len(advertisement.Options) == 0 {
-		return false
-	}
-	option, names := advertisement.Options[0].(*ndp.RecursiveDNSServer)
-	if !names {
-		return false
-	}
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	if r.heard[index] == nil {
-		r.heard[index] = map[netip.Addr]time.Time{}
-	}
-	for _, server := range option.Servers {
-		if server.IsGlobalUnicast() || server.IsLinkLocalUnicast() {
-			r.heard[index][server] = time.Now().Add(option.Lifetime)
-		}
-	}
-	return true
 }
 
-// follow asks for an advertisement on each port that lacks one, and returns their resolvers.
-func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
-	r.events.CatchUp()
+// put adds what routers have advertised to a batch for the service's durable store.
+func (r *routers) put(b *pubsub.Batch) {
+	r.resolverStore.put(b, r.resolvers)
+	r.searchStore.put(b, r.search)
+}
+
+// note takes an option of an advertisement, which the kernel keeps nowhere to be read again. It
+// asks for a pass itself, because a listener does so only once it has read all that is queued.
+func (r *routers) note(event kernel.Event) bool {
+	if !r.reading.Allow() {
+		time.Sleep(100 * time.Millisecond)
+	}
+	if event.Type != unix.RTM_NEWNDUSEROPT {
+		return false
+	}
+	option, now := parseDNSOption(event.Data), time.Now()
 	r.mutex.Lock()
-	heard := r.heard
-	r.heard = map[int]map[netip.Addr]time.Time{}
-	r.mutex.Unlock()
-	known, solicited, servers := map[string]map[netip.Addr]time.Time{}, map[string]time.Time{}, map[string][]netip.Addr{}
-	for _, p := range w.ports {
-		if !p.SLAAC {
-			continue
-		}
-		own := map[netip.Addr]time.Time{}
-		maps.Copy(own, r.resolvers[p.Selector()])
-		if link := now.links.ByName[p.holder]; link != nil && link.Running {
-			for server, expires := range heard[link.Index] {
-				if _, listed := own[server]; listed || len(own) < maxAdvertised {
-					own[server] = expires
-				}
-			}
-			// The kernel asks only when a link comes up, and keeps no resolvers for us.
-			lacks := r.solicited[link.Name].IsZero() || !now.advertisedOn(link.Name) || now.misrankedOn(link.Name)
-			if solicited[link.Name] = r.solicited[link.Name]; lacks && time.Since(solicited[link.Name]) >= solicitEvery && solicit(link) == nil {
-				solicited[link.Name] = time.Now()
-			}
-		}
-		maps.DeleteFunc(own, func(_ netip.Addr, expires time.Time) bool { return !time.Now().Before(expires) })
-		if known[p.Selector()] = own; len(own) > 0 {
-			servers[p.Selector()] = slices.SortedFunc(maps.Keys(own), netip.Addr.Compare)
+	defer r.mutex.Unlock()
+	for _, p := range r.ports {
+		if p.index == option.link && (p.resolvers.hear(option.resolvers, option.lifetime, now) || p.search.hear(option.search, option.lifetime, now)) && r.wakes.Allow() {
+			r.wake()
 		}
 	}
-	r.resolvers, r.solicited, r.servers = known, solicited, servers
-	return servers
+	return false
+}
+
+// follow asks for an advertisement on each port that lacks one, gives the ports their advertised
+// search domains, and returns their advertised resolvers by selector.
+func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	ports, clock := map[string]*routerPort{}, time.Now()
+	r.resolvers, r.search = map[string][]netip.Addr{}, map[string][]string{}
+	for _, p := range w.ports {
+		if !p.SLAAC && !p.DHCP6 {
+			continue
+		}
+		selector := p.Selector()
+		own := r.ports[selector]
+		if own == nil {
+			own = &routerPort{resolvers: storedList(r.resolverStore.stored[selector], clock), search: storedList(r.searchStore.stored[selector], clock)}
+		}
+		own.follow(p, now, clock)
+		ports[selector], p.advertisedSearch = own, own.search.values(clock)
+		r.resolvers[selector], r.search[selector] = slices.SortedFunc(slices.Values(own.resolvers.values(clock)), netip.Addr.Compare), p.advertisedSearch
+	}
+	r.ports = ports
+	return r.resolvers
+}
+
+func (r *routerPort) follow(p *port, now view, clock time.Time) {
+	if on := p.attachment(now); on != r.on {
+		r.on, r.solicitation = on, solicitation{}
+		r.resolvers.doubt(clock)
+		r.search.doubt(clock)
+	}
+	link := now.links.ByName[p.holder]
+	if r.index = 0; link == nil {
+		return
+	}
+	r.index = link.Index
+	// The kernel asks only when a link comes up, and keeps no resolvers for us.
+	lacks := p.SLAAC && !now.advertisedOn(link.Name) || !p.SLAAC && !now.gatewayOn(link.Name, kernel.Anywhere6).IsValid() || now.misrankedOn(link.Name)
+	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
+		r.solicitation.sent(clock)
+	}
+}
+
+// solicitation times the router solicitations of one link.
+type solicitation struct {
+	last time.Time
+	// unanswered counts those since the link last had what it needs, and wait is the pause after the last.
+	unanswered int
+	wait       time.Duration
+}
+
+// due reports whether to solicit now: once at first, and then while the link lacks something.
+func (s *solicitation) due(lacks bool, now time.Time) bool {
+	if !lacks {
+		s.unanswered, s.wait = 0, firstSolicitWait
+	}
+	return s.last.IsZero() || lacks && now.Sub(s.last) >= s.wait
+}
+
+func (s *solicitation) sent(now time.Time) {
+	s.last, s.wait = now, lease.Backoff(firstSolicitWait, longestSolicitWait, s.unanswered)
+	s.unanswered++
 }
 
 // misrankedOn reports whether a link has default routes from routers, and none at the metric that is

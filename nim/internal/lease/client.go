@@ -1,152 +1,223 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"net"
+	"net/netip"
 	"sync"
 	"time"
 
-	"github.com/insomniacslk/dhcp/dhcpv4"
-	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
-
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const (
-	firstTimeout = time.Second
-	// transmissions, with the timeout doubling each time, make an attempt last 15 s.
-	transmissions = 4
+	// longestPause bounds the wait between two attempts at a lease.
+	longestPause = 64 * time.Second
+	// declinePause is the least wait after the second decline in a row, and later ones (RFC 2131, section 3.1).
+	declinePause = 10 * time.Second
+	// silentAfter is the transmission by which a client reports that no server answers: after about 7 s.
+	silentAfter = 3
+	// gatewayPatience is how long a client that has seen no change of carrier trusts its lease without an answer.
+	gatewayPatience = 3 * time.Second
 )
 
-// Client keeps a lease for one link.
-type Client struct {
-	link string
-	mac  net.HardwareAddr
-	wake func()
-	stop context.CancelFunc
+var errRefused = errors.New("the server refused the address")
 
-	mutex sync.Mutex
-	lease Lease
-	err   error
+// Options are what a port's config says to its clients.
+type Options struct {
+	Hostname, VendorClass string
+	// NoAddress is for a port that does not set the leased address, and NoRoutes for one that does not
+	// set the classless static routes.
+	NoAddress, NoRoutes bool
 }
 
-// Start runs a client until ctx ends or it is stopped, and calls wake when [Client.Lease] changes.
-// The client goes on with held if that is valid, and else asks for its address again. With
-// confirm it renews at once, as the link may now lead to another network.
-func Start(ctx context.Context, link string, mac config.MAC, held Lease, confirm bool, wake func()) *Client {
-	c := &Client{link: link, mac: mac[:], wake: wake, lease: held}
+// State is what a client knows. A new client goes on from its predecessor's.
+type State[L Grant[L]] struct {
+	// Lease is the last lease. If it has expired, its address is asked for again.
+	Lease L
+	// Err is why the last attempt at a lease failed.
+	Err error
+	// Unconfirmed says that the link may lead to another LAN than the one that granted the lease.
+	// Whoever sees the carrier change sets it. A server's answer clears it, as does the landmark's.
+	Unconfirmed bool
+	// landmark is the host by which the lease's LAN is recognised (RFC 4436, RFC 6059).
+	landmark neighbour
+}
+
+// protocol is the part of a client that differs between DHCPv4 and DHCPv6.
+type protocol[L Grant[L]] interface {
+	// acquire gets a lease from any server. The first time, it asks whether the remembered one still holds.
+	acquire(ctx context.Context, first bool) (L, error)
+	// extend renews a lease, and then rebinds it until it expires.
+	extend(ctx context.Context, held L) (L, error)
+	decline(ctx context.Context, granted L)
+	// landmarkOf returns the address of a lease's landmark, if it has one, and the address to ask it from.
+	landmarkOf(L) (landmark, source netip.Addr, isGateway bool)
+}
+
+// Client keeps a lease for one link.
+type Client[L Grant[L]] struct {
+	lan
+	options  Options
+	protocol protocol[L]
+	wake     func()
+	stop     context.CancelFunc
+	failed   failedServers
+
+	mutex sync.Mutex
+	state State[L]
+}
+
+// Start runs a DHCPv4 client until ctx ends or it is stopped, and calls wake when its state changes.
+func Start(ctx context.Context, link Link, options Options, state State[Lease], wake func()) *Client[Lease] {
+	return start(ctx, lan{link, link}, options, state, wake, newClient4)
+}
+
+// Start6 is [Start] for DHCPv6.
+func Start6(ctx context.Context, link Link, options Options, state State[Lease6], wake func()) *Client[Lease6] {
+	return start(ctx, lan{link, link}, options, state, wake, newClient6)
+}
+
+func start[L Grant[L]](ctx context.Context, on lan, options Options, state State[L], wake func(), speak func(*Client[L]) protocol[L]) *Client[L] {
+	state.Err = nil
+	c := &Client[L]{lan: on, options: options, state: state, wake: wake}
+	c.protocol = speak(c)
 	ctx, c.stop = context.WithCancel(ctx)
-	go c.run(ctx, confirm)
+	go c.run(ctx)
 	return c
 }
 
 // Stop ends the client. It releases nothing, so that a successor can go on with the lease.
-func (c *Client) Stop() { c.stop() }
+func (c *Client[L]) Stop() { c.stop() }
 
-// Lease returns the last lease, which may have expired, and why the last attempt at one failed.
-func (c *Client) Lease() (Lease, error) {
+// State returns what the client knows now.
+func (c *Client[L]) State() State[L] {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	return c.lease, c.err
+	return c.state
 }
 
-func (c *Client) run(ctx context.Context, confirm bool) {
-	for held, _ := c.Lease(); ; confirm = false {
-		if held.Valid() && !confirm && !sleep(ctx, time.Until(held.after(held.Renew))) {
-			return
-		}
-		ask := c.acquire
-		if held.Valid() {
-			ask = c.renew
-		}
-		granted, err := ask(ctx, held, confirm)
-		switch {
-		case err == nil:
-			held = granted
-		case errors.Is(err, errRefused):
-			held = Lease{}
-		}
-		c.mutex.Lock()
-		c.lease, c.err = held, err
-		c.mutex.Unlock()
+// update changes the state, unless ctx has ended.
+func (c *Client[L]) update(ctx context.Context, change func(*State[L])) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if ctx.Err() == nil {
+		change(&c.state)
 		c.wake()
-		if err != nil && !sleep(ctx, firstTimeout) {
+	}
+}
+
+func (c *Client[L]) fail(ctx context.Context, err error) {
+	c.update(ctx, func(s *State[L]) { s.Err = err })
+}
+
+// drop gives up the lease, and returns the reason.
+func (c *Client[L]) drop(ctx context.Context, reason error) error {
+	c.update(ctx, func(s *State[L]) { *s = State[L]{Err: reason} })
+	return reason
+}
+
+func (c *Client[L]) run(ctx context.Context) {
+	recognising, recognised := context.WithCancel(ctx)
+	defer recognised()
+	go c.recognise(recognising, c.State())
+	for first, failures, declines := true, 0, 0; ; first, failures = false, failures+1 {
+		granted, err := c.protocol.acquire(ctx, first)
+		for err == nil {
+			if err = c.check(ctx, granted); err != nil {
+				break
+			}
+			recognised()
+			c.bind(ctx, granted)
+			if failures, declines, c.failed = 0, 0, (failedServers{}); !sleep(ctx, time.Until(granted.timers().renewAt())) {
+				return
+			}
+			granted, err = c.protocol.extend(ctx, granted)
+		}
+		c.fail(ctx, err)
+		if _, declined := errors.AsType[*ConflictError](err); declined {
+			declines++
+		}
+		if !sleep(ctx, pause(failures, declines)) {
 			return
 		}
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+// pause returns the wait after a failed attempt, given how many failed before it and how many
+// addresses were declined since the last lease.
+func pause(failures, declines int) time.Duration {
+	backoff := quickBackoff(failures - 1)
+	switch {
+	case declines > 1:
+		return max(backoff, declinePause)
+	case failures+declines == 0:
+		return 0
 	}
-	return ctx.Err() == nil
+	return backoff
 }
 
-func (c *Client) identity() []dhcpv4.Modifier {
-	return []dhcpv4.Modifier{
-		dhcpv4.WithOption(dhcpv4.OptClientIdentifier(append([]byte{1}, c.mac...))),
-		dhcpv4.WithRequestedOptions(dhcpv4.OptionSubnetMask, dhcpv4.OptionRouter, dhcpv4.OptionDomainNameServer, dhcpv4.OptionNTPServers),
+// check probes a granted address, and declines it if another host has it. An address that the port
+// holds already is probed only if the port may be on another LAN now.
+func (c *Client[L]) check(ctx context.Context, granted L) error {
+	state, address := c.State(), granted.Prefix().Addr()
+	held := state.Lease.Valid() && state.Lease.Prefix().Addr() == address
+	if c.options.NoAddress || held && (!state.Unconfirmed || state.landmark.mac != config.MAC{} && c.askLandmark(ctx, state) != config.MAC{}) {
+		return nil
+	}
+	err := c.probe(ctx, address)
+	if _, conflict := errors.AsType[*ConflictError](err); conflict {
+		if c.protocol.decline(ctx, granted); state.Lease.Prefix().Addr() == address {
+			return c.drop(ctx, err)
+		}
+	}
+	return err
+}
+
+// bind hands a lease over, and then learns its landmark's MAC.
+func (c *Client[L]) bind(ctx context.Context, granted L) {
+	state := State[L]{Lease: granted}
+	state.landmark.address, _, _ = c.protocol.landmarkOf(granted)
+	c.update(ctx, func(s *State[L]) {
+		known := s.landmark
+		if *s = state; known.address == state.landmark.address {
+			s.landmark = known
+		}
+	})
+	if mac := c.askLandmark(ctx, state); mac != (config.MAC{}) {
+		c.update(ctx, func(s *State[L]) { s.landmark = neighbour{state.landmark.address, mac} })
 	}
 }
 
-var timing = []nclient4.ClientOpt{nclient4.WithTimeout(firstTimeout), nclient4.WithRetry(transmissions)}
-
-func (c *Client) acquire(ctx context.Context, last Lease, _ bool) (Lease, error) {
-	client, err := nclient4.New(c.link, timing...)
-	if err != nil {
-		return Lease{}, err
+// askLandmark returns the MAC with which the landmark answers, or zero.
+func (c *Client[L]) askLandmark(ctx context.Context, state State[L]) config.MAC {
+	address, source, _ := c.protocol.landmarkOf(state.Lease)
+	target := neighbour{cmp.Or(state.landmark.address, address), state.landmark.mac}
+	if !target.address.IsValid() {
+		return config.MAC{}
 	}
-	defer client.Close()
-	discover := c.identity()
-	if last.Address.IsValid() {
-		discover = append(discover, dhcpv4.WithOption(dhcpv4.OptRequestedIPAddress(last.Address.Addr().AsSlice())))
-	}
-	offer, err := client.DiscoverOffer(ctx, discover...)
-	if err != nil {
-		return Lease{}, errors.New("no server answers")
-	}
-	sent := time.Now()
-	granted, err := client.RequestFromOffer(ctx, offer, c.identity()...)
-	if _, refused := errors.AsType[*nclient4.ErrNak](err); refused {
-		return Lease{}, errRefused
-	}
-	if err != nil {
-		return Lease{}, err
-	}
-	return fromReply(granted.ACK, c.link, sent)
+	mac, _ := c.resolve(ctx, source, target) // A link that fails gives no answer.
+	return mac
 }
 
-// renew asks the server that granted the lease, and any server once that has been silent too long.
-func (c *Client) renew(ctx context.Context, held Lease, askAny bool) (Lease, error) {
-	server, until := net.IP(held.Server.AsSlice()), held.after(held.Rebind)
-	if askAny || !held.Server.IsValid() || time.Now().After(until) {
-		server, until = net.IPv4bcast, held.Expires
+// recognise asks the landmark until it answers, which confirms the lease although its server may be down.
+func (c *Client[L]) recognise(ctx context.Context, state State[L]) {
+	const everySecond = 40 // Covers spanning tree, as in searchBackoff.
+	address, _, isGateway := c.protocol.landmarkOf(state.Lease)
+	for n, began := 0, time.Now(); state.Lease.Valid(); n++ {
+		if mac := c.askLandmark(ctx, state); mac != (config.MAC{}) {
+			c.update(ctx, func(s *State[L]) {
+				s.Unconfirmed, s.landmark = false, neighbour{cmp.Or(state.landmark.address, address), mac}
+			})
+			return
+		}
+		if isGateway && !state.Unconfirmed && time.Since(began) >= gatewayPatience {
+			state.Unconfirmed = true
+			c.update(ctx, func(s *State[L]) { s.Unconfirmed = true })
+		}
+		if !sleep(ctx, quickBackoff(n-everySecond)) {
+			return
+		}
 	}
-	ctx, cancel := context.WithDeadline(ctx, until)
-	defer cancel()
-	conn, err := kernel.ListenUDP(c.link, ":68")
-	if err != nil {
-		return Lease{}, err
-	}
-	client, err := nclient4.NewWithConn(conn, c.mac, timing...)
-	if err != nil {
-		return Lease{}, errors.Join(err, conn.Close())
-	}
-	defer client.Close()
-	request, err := dhcpv4.New(append(c.identity(), dhcpv4.WithHwAddr(c.mac),
-		dhcpv4.WithMessageType(dhcpv4.MessageTypeRequest), dhcpv4.WithClientIP(held.Address.Addr().AsSlice()))...)
-	if err != nil {
-		return Lease{}, err
-	}
-	sent := time.Now()
-	reply, err := client.SendAndRead(ctx, &net.UDPAddr{IP: server, Port: dhcpv4.ServerPort}, request,
-		nclient4.IsMessageType(dhcpv4.MessageTypeAck, dhcpv4.MessageTypeNak))
-	if err != nil {
-		return Lease{}, errors.New("no server answers")
-	}
-	return fromReply(reply, c.link, sent)
 }

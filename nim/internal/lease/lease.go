@@ -1,25 +1,80 @@
-// Package lease is the DHCP client of a port.
+// Package lease has the DHCPv4 and DHCPv6 clients of a port, and detects address conflicts.
+//
+// A client changes nothing in the kernel; it only reports a [State]. It gives up a valid lease only
+// when a server refuses or replaces it, or another host turns out to have the address. It never
+// hands over a new address that another host answers for. Whatever the LAN sends, a client reads a
+// bounded number of packets a second, and it has no socket open between two exchanges.
 package lease
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"net"
 	"net/netip"
+	"reflect"
+	"slices"
 	"time"
-
-	"github.com/insomniacslk/dhcp/dhcpv4"
-
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 )
 
 const (
 	// A server may not make the client spin, or hold an address for good.
 	shortest = 4 * time.Second
 	longest  = 365 * 24 * time.Hour
+	// MaxListed is how many resolvers, time servers or search domains a lease can have.
+	MaxListed = 16
+	maxRoutes = 256
 )
 
-// Lease is what a DHCPv4 server has granted. A renewal on the same terms changes only Expires.
+// Grant is a lease of either IP version.
+type Grant[L any] interface {
+	Lease | Lease6
+	fmt.Stringer
+	Valid() bool
+	// Prefix returns the address as it is set on a link. It is invalid in the zero lease.
+	Prefix() netip.Prefix
+	// Holder returns the name of the link for which the lease was granted.
+	Holder() string
+	// Expiry returns when the lease ends.
+	Expiry() time.Time
+	// Until returns the same lease with another end.
+	Until(time.Time) L
+	// SameTerms compares two leases, apart from what servers vary from one reply to the next: the
+	// timers, and the order of resolvers and time servers.
+	SameTerms(L) bool
+	timers() Timers
+}
+
+// Timers say how long a lease lasts.
+type Timers struct {
+	Duration time.Duration `json:"duration"`
+	// Renew and Rebind count from the start of the lease.
+	Renew  time.Duration `json:"renew"`
+	Rebind time.Duration `json:"rebind"`
+	// Expires is not stored: the kernel counts it down on the address.
+	Expires time.Time `json:"-"`
+}
+
+// newTimers bounds a server's timers, for a request that was sent at the given time. Where renew or
+// rebind is zero, the client chooses it.
+func newTimers(sent time.Time, duration, renew, rebind time.Duration) Timers {
+	t := Timers{Duration: min(max(duration, shortest), longest)}
+	t.Rebind = min(max(cmp.Or(rebind, t.Duration), shortest/2), t.Duration/8*7)
+	t.Renew = min(max(cmp.Or(renew, t.Duration/2), shortest/2), t.Rebind)
+	t.Expires = sent.Add(t.Duration)
+	return t
+}
+
+// Valid reports whether the lease may be used now.
+func (t Timers) Valid() bool { return time.Now().Before(t.Expires) }
+
+// Expiry implements [Grant].
+func (t Timers) Expiry() time.Time { return t.Expires }
+
+func (t Timers) timers() Timers { return t }
+
+func (t Timers) renewAt() time.Time  { return t.Expires.Add(t.Renew - t.Duration) }
+func (t Timers) rebindAt() time.Time { return t.Expires.Add(t.Rebind - t.Duration) }
+
+// Lease is what a DHCPv4 server has granted.
 type Lease struct {
 	Interface string       `json:"interface"`
 	Address   netip.Prefix `json:"address"`
@@ -41,58 +96,85 @@ type Route struct {
 	Via netip.Addr   `json:"via,omitzero"`
 }
 
-// Timers say how long a lease lasts.
-type Timers struct {
-	Duration time.Duration `json:"duration"`
-	// Renew and Rebind count from the start of the lease.
-	Renew  time.Duration `json:"renew"`
-	Rebind time.Duration `json:"rebind"`
-	// Expires is not stored: the kernel counts it down on the address.
-	Expires time.Time `json:"-"`
+// Prefix implements [Grant].
+func (l Lease) Prefix() netip.Prefix { return l.Address }
+
+// Holder implements [Grant].
+func (l Lease) Holder() string { return l.Interface }
+
+// Until implements [Grant].
+func (l Lease) Until(end time.Time) Lease {
+	l.Expires = end
+	return l
 }
 
-// Valid reports whether the lease may be used now.
-func (t Timers) Valid() bool { return time.Now().Before(t.Expires) }
-
-func (t Timers) after(d time.Duration) time.Time { return t.Expires.Add(d - t.Duration) }
-
-var errRefused = errors.New("the server refused the address")
-
-// fromReply reads an ACK to a request that was sent at the given time.
-func fromReply(reply *dhcpv4.DHCPv4, link string, sent time.Time) (Lease, error) {
-	if reply.MessageType() != dhcpv4.MessageTypeAck {
-		return Lease{}, errRefused
+// SameTerms implements [Grant].
+func (l Lease) SameTerms(other Lease) bool {
+	for _, each := range []*Lease{&l, &other} {
+		each.Timers, each.DNS, each.NTP = Timers{}, sorted(each.DNS), sorted(each.NTP)
 	}
-	address, mask := kernel.AddrOf(reply.YourIPAddr), reply.SubnetMask()
-	if mask == nil {
-		mask = reply.YourIPAddr.DefaultMask()
-	}
-	bits, _ := mask.Size()
-	if !usable(address) || bits == 0 {
-		return Lease{}, fmt.Errorf("the server offered %s with mask %s, which no host can use", address, net.IP(mask))
-	}
-	l := Lease{
-		Interface: link, Address: netip.PrefixFrom(address, bits), Server: kernel.AddrOf(reply.ServerIdentifier()),
-		DNS: addresses(reply.DNS()), NTP: addresses(reply.NTPServers()),
-	}
-	l.Duration = min(max(reply.IPAddressLeaseTime(time.Hour), shortest), longest)
-	if routers := addresses(reply.Router()); len(routers) > 0 && routers[0] != address {
-		l.Gateway = routers[0]
-	}
-	l.Rebind = min(max(reply.IPAddressRebindingTime(l.Duration/8*7), shortest/2), l.Duration/8*7)
-	l.Renew = min(max(reply.IPAddressRenewalTime(l.Duration/2), shortest/2), l.Rebind)
-	l.Expires = sent.Add(l.Duration)
-	return l, nil
+	return reflect.DeepEqual(l, other)
 }
 
-func usable(a netip.Addr) bool { return a.Is4() && (a.IsGlobalUnicast() || a.IsLinkLocalUnicast()) }
-
-func addresses(ips []net.IP) []netip.Addr {
-	var list []netip.Addr
-	for _, ip := range ips {
-		if address := kernel.AddrOf(ip); usable(address) {
-			list = append(list, address)
-		}
+func (l Lease) String() string {
+	text := fmt.Sprintf("%s from %s for %s", l.Address, l.Server, l.Duration)
+	if l.Gateway.IsValid() {
+		text += ", gateway " + l.Gateway.String()
+	} else {
+		text += ", no gateway"
 	}
-	return list
+	if len(l.Routes) > 0 {
+		text += fmt.Sprint(", routes: ", len(l.Routes))
+	}
+	if l.MTU != 0 {
+		text += fmt.Sprint(", MTU ", l.MTU)
+	}
+	return text + listed("resolvers", l.DNS) + listed("search", l.Search) + listed("time servers", l.NTP)
+}
+
+// Lease6 is what a DHCPv6 server has granted. The address has no prefix length, as only router
+// advertisements say which prefixes are on the link.
+type Lease6 struct {
+	Interface string       `json:"interface"`
+	Address   netip.Addr   `json:"address"`
+	DNS       []netip.Addr `json:"dns,omitempty"`
+	Search    []string     `json:"search,omitempty"`
+	// Server is the server's DUID.
+	Server []byte `json:"server"`
+	Timers
+}
+
+// Prefix implements [Grant].
+func (l Lease6) Prefix() netip.Prefix { return netip.PrefixFrom(l.Address, 128) }
+
+// Holder implements [Grant].
+func (l Lease6) Holder() string { return l.Interface }
+
+// Until implements [Grant].
+func (l Lease6) Until(end time.Time) Lease6 {
+	l.Expires = end
+	return l
+}
+
+// SameTerms implements [Grant].
+func (l Lease6) SameTerms(other Lease6) bool {
+	for _, each := range []*Lease6{&l, &other} {
+		each.Timers, each.DNS = Timers{}, sorted(each.DNS)
+	}
+	return reflect.DeepEqual(l, other)
+}
+
+func (l Lease6) String() string {
+	return fmt.Sprintf("%s for %s", l.Address, l.Duration) + listed("resolvers", l.DNS) + listed("search", l.Search)
+}
+
+func sorted(list []netip.Addr) []netip.Addr {
+	return slices.SortedFunc(slices.Values(list), netip.Addr.Compare)
+}
+
+func listed[T any](name string, list []T) string {
+	if len(list) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", %s %v", name, list)
 }

@@ -1,0 +1,230 @@
+package nim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/nim/internal/lease"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	// After leaseLogBurst lines about one port's lease, there is at most one every leaseLogInterval.
+	leaseLogBurst, leaseLogInterval = 20, time.Minute
+	// unsetLeaseLifetime is for a stored lease whose address is ignored, so that the kernel does not count it down.
+	unsetLeaseLifetime = 30 * time.Minute
+)
+
+// dhcpVersion is what differs between DHCPv4 and DHCPv6.
+type dhcpVersion[L lease.Grant[L]] struct {
+	name           string
+	enabled        func(config.Port) bool
+	start          func(context.Context, lease.Link, lease.Options, lease.State[L], func()) *lease.Client[L]
+	needsLinkLocal bool
+}
+
+// dhcpClients runs a client of one IP version for each port that needs one.
+type dhcpClients[L lease.Grant[L]] struct {
+	dhcpVersion[L]
+	service *service.Service
+	store   *learntTopic[L]
+	// ports is keyed by selector.
+	ports map[string]*dhcpPort[L]
+	// adopted is true once the stored leases have been checked against the kernel.
+	adopted bool
+}
+
+// dhcpPort is one port's lease, and its client while the port has a carrier.
+type dhcpPort[L lease.Grant[L]] struct {
+	state  lease.State[L]
+	client *lease.Client[L]
+	setup  clientSetup
+	// cable is as it was last seen, or zero.
+	cable cable
+	log   leaseLog[L]
+}
+
+// clientSetup is all that a client is started with. If that changes, another client takes over.
+type clientSetup struct {
+	attachment
+	options   lease.Options
+	linkLocal netip.Addr
+}
+
+func openClients[L lease.Grant[L]](s *service.Service, topic pubsub.Topic[L], version dhcpVersion[L]) (*dhcpClients[L], error) {
+	store, err := openLearntTopic(s.State, topic, L.SameTerms)
+	c := &dhcpClients[L]{dhcpVersion: version, service: s, store: store, ports: map[string]*dhcpPort[L]{}}
+	for selector, stored := range store.stored {
+		c.ports[selector] = &dhcpPort[L]{state: lease.State[L]{Lease: stored}}
+	}
+	return c, err
+}
+
+// adopt takes a stored lease as good for as long as the kernel still counts its address down.
+func (c *dhcpClients[L]) adopt(p *port, now view) {
+	d := c.ports[p.Selector()]
+	if d == nil {
+		return
+	}
+	if p.DHCPOptions.Ignores(config.LeaseAddress) {
+		d.state.Lease = d.state.Lease.Until(time.Now().Add(unsetLeaseLifetime))
+	}
+	for _, address := range now.addresses {
+		// It may have been on its way to or from a bridge.
+		if near := address.Link == p.name || now.links.ByName[address.Link].IsPortBridge(); near && address.Prefix == d.state.Lease.Prefix() {
+			d.state.Lease = d.state.Lease.Until(address.Expires)
+		}
+	}
+	if d.state.Lease.Valid() {
+		d.log.lease = d.state.Lease
+	}
+}
+
+// follow is as [leases.follow].
+func (c *dhcpClients[L]) follow(ctx context.Context, w *wiring, now view, others []config.Port) {
+	for _, d := range c.ports {
+		if d.client != nil {
+			d.state = d.client.State()
+		}
+	}
+	next := map[string]*dhcpPort[L]{}
+	for _, p := range w.ports {
+		if !c.adopted {
+			c.adopt(p, now)
+		}
+		if !c.enabled(p.Port) {
+			continue
+		}
+		d := c.portFor(p)
+		c.run(ctx, d, p, now)
+		for _, line := range d.log.news(d.state) {
+			c.service.Log.Infof("port %q: %s %s", p.Name, c.name, line)
+		}
+		next[p.Selector()] = d
+	}
+	for selector, d := range c.ports {
+		if next[selector] != d {
+			d.stop()
+			d.state.Unconfirmed = true // Nobody watches its carrier from now on.
+		}
+	}
+	for _, other := range others {
+		if d := c.ports[other.Selector()]; d != nil && c.enabled(other) && next[other.Selector()] == nil {
+			next[other.Selector()] = d
+		}
+	}
+	c.ports, c.adopted = next, true
+}
+
+// portFor returns a port's record, with the newest lease that its interface has under any selector.
+func (c *dhcpClients[L]) portFor(p *port) *dhcpPort[L] {
+	d := c.ports[p.Selector()]
+	if d == nil {
+		d = &dhcpPort[L]{}
+	}
+	for _, other := range c.ports {
+		if l := other.state.Lease; d.client == nil && l.Holder() == p.holder && l.Expiry().After(d.state.Lease.Expiry()) {
+			d.state, d.cable, d.log = other.state, other.cable, other.log
+		}
+	}
+	return d
+}
+
+// run gives a port the client that it needs now, if any.
+func (c *dhcpClients[L]) run(ctx context.Context, d *dhcpPort[L], p *port, now view) {
+	setup := clientSetup{attachment: p.attachment(now), options: lease.Options{
+		Hostname: p.DHCPOptions.Hostname, VendorClass: p.DHCPOptions.VendorClass,
+		NoAddress: p.DHCPOptions.Ignores(config.LeaseAddress), NoRoutes: p.DHCPOptions.Ignores(config.LeaseRoutes),
+	}}
+	if c.needsLinkLocal {
+		setup.linkLocal = now.linkLocalOn(p.holder)
+	}
+	if setup != d.setup {
+		d.stop()
+	}
+	if !p.carrier(now.links) {
+		d.state.Unconfirmed = true
+		return
+	}
+	seen := cable{p.link.Index, p.link.Flaps}
+	if d.cable != (cable{}) && d.cable != seen {
+		d.state.Unconfirmed = true
+	}
+	if d.cable = seen; d.client == nil && setup.attachment != (attachment{}) && setup.linkLocal.IsValid() == c.needsLinkLocal {
+		link := p.leaseLink(now)
+		link.LinkLocal = setup.linkLocal
+		d.client, d.setup = c.start(ctx, link, setup.options, d.state, c.service.Wake), setup
+	}
+}
+
+func (d *dhcpPort[L]) stop() {
+	if d.client != nil {
+		d.client.Stop()
+		d.client, d.state.Err = nil, nil
+	}
+}
+
+// stateOf returns the zero state for a port that has no client of this version.
+func (c *dhcpClients[L]) stateOf(p *port) lease.State[L] {
+	if !c.enabled(p.Port) {
+		return lease.State[L]{}
+	}
+	return c.ports[p.Selector()].state
+}
+
+func (c *dhcpClients[L]) put(b *pubsub.Batch) {
+	held := map[string]L{}
+	for selector, d := range c.ports {
+		held[selector] = d.state.Lease
+	}
+	c.store.put(b, held)
+}
+
+// leaseLog is what has been logged of one port's lease.
+type leaseLog[L lease.Grant[L]] struct {
+	lease    L
+	declined *lease.ConflictError
+	limit    *rate.Limiter
+}
+
+// news returns the lines that tell how a state differs from the last one logged. Past the rate limit
+// it returns none, and a later call catches up.
+func (l *leaseLog[L]) news(s lease.State[L]) (lines []string) {
+	var present L
+	if s.Lease.Valid() {
+		present = s.Lease
+	}
+	conflict, declined := errors.AsType[*lease.ConflictError](s.Err)
+	if declined && conflict != l.declined {
+		lines = append(lines, fmt.Sprint("lease declined: ", conflict))
+	}
+	switch was := l.lease.Prefix(); {
+	case present.SameTerms(l.lease):
+	case !present.Valid() && s.Lease.Prefix() == was:
+		lines = append(lines, fmt.Sprintf("lease lost: %s has expired", was))
+	case !present.Valid():
+		lines = append(lines, fmt.Sprintf("lease lost: %s was refused by the server or is in use", was))
+	case !was.IsValid():
+		lines = append(lines, fmt.Sprint("lease acquired: ", present))
+	case was != present.Prefix():
+		lines = append(lines, fmt.Sprintf("lease changed from %s: %s", was, present))
+	default:
+		lines = append(lines, fmt.Sprint("lease changed: ", present))
+	}
+	if l.limit == nil {
+		l.limit = rate.NewLimiter(rate.Every(leaseLogInterval), leaseLogBurst)
+	}
+	if !l.limit.AllowN(time.Now(), len(lines)) {
+		return nil
+	}
+	l.lease, l.declined = present, cmp.Or(conflict, l.declined)
+	return lines
+}

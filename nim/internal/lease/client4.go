@@ -1,0 +1,305 @@
+package lease
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"math"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/insomniacslk/dhcp/iana"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+)
+
+const (
+	// requestTransmissions is how often a client asks for an address that was offered, before it starts over.
+	requestTransmissions = 3
+	// refusalGrace is how long a NAK from another server waits for an ACK from the lease's own.
+	refusalGrace = 500 * time.Millisecond
+)
+
+// client4 speaks DHCPv4 (RFC 2131).
+type client4 struct {
+	*Client[Lease]
+	// began is when the client began to acquire or to extend a lease, for the secs field.
+	began time.Time
+}
+
+func newClient4(c *Client[Lease]) protocol[Lease] { return &client4{Client: c} }
+
+func (c *client4) landmarkOf(l Lease) (landmark, source netip.Addr, isGateway bool) {
+	if landmark = l.Gateway; !landmark.IsValid() && l.Address.Contains(l.Server) {
+		landmark = l.Server
+	}
+	return landmark, l.Address.Addr(), l.Gateway.IsValid()
+}
+
+// message returns a message with a new transaction ID, and with the requested address unless that is invalid.
+func (c *client4) message(kind dhcpv4.MessageType, requested netip.Addr) *dhcpv4.DHCPv4 {
+	m := &dhcpv4.DHCPv4{
+		OpCode: dhcpv4.OpcodeBootRequest, HWType: iana.HWTypeEthernet, ClientHWAddr: c.MAC[:],
+		Options: dhcpv4.OptionsFromList(dhcpv4.OptMessageType(kind), dhcpv4.OptClientIdentifier(append([]byte{byte(iana.HWTypeEthernet)}, c.MAC[:]...))),
+	}
+	_, _ = rand.Read(m.TransactionID[:])
+	if requested.IsValid() {
+		m.UpdateOption(dhcpv4.OptRequestedIPAddress(requested.AsSlice()))
+	}
+	if kind == dhcpv4.MessageTypeDecline {
+		return m
+	}
+	// RFC 3442 wants the routes listed before the router, and the library's list would sort them.
+	var wanted []byte
+	for _, code := range []dhcpv4.OptionCode{
+		dhcpv4.OptionSubnetMask, dhcpv4.OptionClasslessStaticRoute, dhcpv4.OptionRouter, dhcpv4.OptionDomainNameServer, dhcpv4.OptionDomainName,
+		dhcpv4.OptionInterfaceMTU, dhcpv4.OptionNTPServers, dhcpv4.OptionDNSDomainSearchList, microsoftRoutes,
+	} {
+		wanted = append(wanted, code.Code())
+	}
+	m.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionParameterRequestList, wanted))
+	m.UpdateOption(dhcpv4.OptMaxMessageSize(uint16(min(max(c.MTU, smallestMTU), ethernetMTU))))
+	if c.options.Hostname != "" {
+		m.UpdateOption(dhcpv4.OptHostName(c.options.Hostname))
+	}
+	if c.options.VendorClass != "" {
+		m.UpdateOption(dhcpv4.OptClassIdentifier(c.options.VendorClass))
+	}
+	return m
+}
+
+func (c *client4) stamp(m *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
+	m.NumSeconds = uint16(min(math.Round(time.Since(c.began).Seconds()), math.MaxUint16))
+	return m
+}
+
+func broadcast(s *socket, m *dhcpv4.DHCPv4) error {
+	source := cmp.Or(kernel.AddrOf(m.ClientIPAddr), netip.IPv4Unspecified())
+	return s.sendFrame(broadcastMAC, udp4(netip.AddrPortFrom(source, dhcpv4.ClientPort), netip.AddrPortFrom(limitedBroadcast, dhcpv4.ServerPort), m.ToBytes()))
+}
+
+// answer4 is what the replies to a REQUEST have come to so far.
+type answer4 struct {
+	granted Lease
+	// refused is set by a NAK, and final if that came from the server that was meant.
+	refused, final bool
+}
+
+// take reads a reply to a REQUEST about a server's lease, and reports whether it settles the matter.
+func (a *answer4) take(reply *dhcpv4.DHCPv4, server netip.Addr, options Options, sent time.Time) bool {
+	switch reply.MessageType() {
+	case dhcpv4.MessageTypeAck:
+		granted, err := readLease(reply, options, sent)
+		if err != nil {
+			return false
+		}
+		granted.Server = cmp.Or(granted.Server, server)
+		*a = answer4{granted: granted}
+		return true
+	case dhcpv4.MessageTypeNak:
+		a.refused, a.final = true, cmp.Or(serverOf(reply), server) == server
+	}
+	return a.final
+}
+
+func (c *client4) acquire(ctx context.Context, first bool) (Lease, error) {
+	s, err := c.listen(ctx, unix.ETH_P_IP, repliesTo(c.MAC))
+	if err != nil {
+		return Lease{}, err
+	}
+	defer s.close()
+	if c.began.IsZero() {
+		c.began = time.Now()
+	}
+	search := c.newSearch(ctx, s, first)
+	err = search.run()
+	switch state := c.State(); {
+	case search.granted.Address.IsValid():
+		return c.accept(search.granted), nil
+	case search.final, search.refused && (state.Unconfirmed || !state.Lease.Valid()):
+		if _ = c.drop(ctx, errRefused); !search.offer.Address.IsValid() {
+			return Lease{}, errRefused
+		}
+	case !search.offer.Address.IsValid():
+		return Lease{}, err
+	}
+	return c.request(s, search.offer, search.discover)
+}
+
+func (c *client4) accept(granted Lease) Lease {
+	granted.Interface, c.began = c.Name, time.Time{}
+	return granted
+}
+
+// search4 is the states INIT-REBOOT and SELECTING. They overlap, because most servers stay silent
+// about an address that they did not grant, which is also all that a server does while it is down.
+type search4 struct {
+	exchange
+	answer4
+	discover *dhcpv4.DHCPv4
+	// offer is the best one so far.
+	offer Lease
+	rank  int
+	// unusable is what was wrong with the last offer that could not be taken.
+	unusable error
+}
+
+func (c *client4) newSearch(ctx context.Context, s *socket, first bool) *search4 {
+	state := c.State()
+	held := state.Lease
+	reboot := c.message(dhcpv4.MessageTypeRequest, held.Address.Addr())
+	search := &search4{discover: c.message(dhcpv4.MessageTypeDiscover, held.Address.Addr())}
+	// headStart is how many transmissions ask only for the remembered address.
+	headStart := 0
+	if held.Valid() && !state.Unconfirmed {
+		headStart = 2
+	} else if first && held.Address.IsValid() {
+		headStart = 1
+	}
+	search.socket, search.wait = s, func(n int) time.Duration { return searchBackoff(longestPause, n) }
+	search.send = func(n int) (err error) {
+		if n == silentAfter {
+			c.fail(ctx, cmp.Or(search.unusable, errSilence))
+		}
+		if n < headStart || held.Valid() {
+			err = broadcast(s, c.stamp(reboot))
+		}
+		if n >= headStart && err == nil {
+			err = broadcast(s, c.stamp(search.discover))
+		}
+		return err
+	}
+	search.hear = func(data []byte, _ net.Addr) bool {
+		switch reply := parseReply4(data); {
+		case reply == nil:
+		case reply.TransactionID == reboot.TransactionID:
+			done := search.take(reply, held.Server, c.options, search.sent)
+			if now := c.State(); search.refused && (now.Unconfirmed || !now.Lease.Valid()) {
+				search.endWithin(refusalGrace)
+			}
+			return done
+		case reply.TransactionID == search.discover.TransactionID && reply.MessageType() == dhcpv4.MessageTypeOffer:
+			return c.weigh(search, reply)
+		}
+		return false
+	}
+	return search
+}
+
+// weigh keeps an offer if it is the best so far, and reports whether none can be better.
+func (c *client4) weigh(search *search4, reply *dhcpv4.DHCPv4) bool {
+	offer, err := readLease(reply, c.options, search.sent)
+	if err == nil && !offer.Server.IsValid() {
+		err = errors.New("the server's offer lacks a server identifier")
+	}
+	if err != nil {
+		search.unusable = err
+		return false
+	}
+	if rank := c.failed.rank(offer.Server.String(), c.State().displaces(offer)); !search.offer.Address.IsValid() || rank < search.rank {
+		search.offer, search.rank = offer, rank
+	}
+	search.endWithin(offerWindow)
+	return search.rank == 0
+}
+
+// request is the state REQUESTING.
+func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Lease, error) {
+	request := c.message(dhcpv4.MessageTypeRequest, offer.Address.Addr())
+	request.TransactionID, request.NumSeconds = discover.TransactionID, discover.NumSeconds
+	request.UpdateOption(dhcpv4.OptServerIdentifier(offer.Server.AsSlice()))
+	var answer answer4
+	e := &exchange{
+		socket: s, transmissions: requestTransmissions,
+		send: func(int) error { return broadcast(s, request) },
+		wait: quickBackoff,
+	}
+	e.hear = func(data []byte, _ net.Addr) bool {
+		reply := parseReply4(data)
+		return reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, offer.Server, c.options, e.sent)
+	}
+	if err := e.run(); err != nil || answer.final {
+		c.failed.add(offer.Server.String())
+		return Lease{}, cmp.Or(err, errRefused)
+	}
+	return c.accept(answer.granted), nil
+}
+
+// extend is the states RENEWING and REBINDING.
+func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
+	if c.options.NoAddress {
+		return c.acquire(ctx, false) // Without the address, the port can ask only as it does after a reboot.
+	}
+	s, err := c.listen(ctx, unix.ETH_P_IP, repliesTo(c.MAC))
+	if err != nil {
+		return Lease{}, err
+	}
+	defer s.close()
+	// The kernel routes a renewal to the server. The reply is read from the packet socket, which no
+	// reverse path filter affects.
+	routed, routedErr := c.sockets.udp(netip.AddrPortFrom(held.Address.Addr(), dhcpv4.ClientPort))
+	if routedErr == nil {
+		defer routed.Close()
+	}
+	request := c.message(dhcpv4.MessageTypeRequest, netip.Addr{})
+	request.ClientIPAddr, c.began = held.Address.Addr().AsSlice(), time.Now()
+	var answer answer4
+	for _, end := range []time.Time{held.rebindAt(), held.Expires} {
+		e := &exchange{socket: s, deadline: end, wait: func(n int) time.Duration { return renewalWait(n, time.Until(end)) }}
+		e.send = func(int) error {
+			if end.Before(held.Expires) && routedErr == nil && held.Server.IsValid() {
+				if _, err := routed.WriteTo(c.stamp(request).ToBytes(), net.UDPAddrFromAddrPort(netip.AddrPortFrom(held.Server, dhcpv4.ServerPort))); err == nil {
+					return nil
+				}
+			}
+			return broadcast(s, c.stamp(request))
+		}
+		e.hear = func(data []byte, _ net.Addr) bool {
+			reply := parseReply4(data)
+			done := reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, held.Server, c.options, e.sent)
+			if answer.refused {
+				e.endWithin(refusalGrace)
+			}
+			return done
+		}
+		switch err = e.run(); {
+		case answer.final:
+			return Lease{}, c.drop(ctx, errRefused)
+		case err == nil:
+			return c.accept(answer.granted), nil
+		case answer.refused: // The address is kept while the client looks for another.
+			return Lease{}, errRefused
+		case !errors.Is(err, errSilence):
+			return Lease{}, err
+		}
+	}
+	return Lease{}, errSilence
+}
+
+// renewalWait is half the time that is left, and at least a minute (RFC 2131, section 4.4.5). The
+// first waits are shorter, so that one lost packet does not cost hours.
+func renewalWait(n int, left time.Duration) time.Duration {
+	const quick = 4
+	if n < quick {
+		return Backoff(2*time.Second, time.Minute, n)
+	}
+	return jitter(max(left/2, time.Minute))
+}
+
+func (c *client4) decline(ctx context.Context, granted Lease) {
+	c.failed.declined(granted.Server.String())
+	s, err := c.listen(ctx, unix.ETH_P_IP)
+	if err != nil {
+		return
+	}
+	defer s.close()
+	decline := c.message(dhcpv4.MessageTypeDecline, granted.Address.Addr())
+	if granted.Server.IsValid() {
+		decline.UpdateOption(dhcpv4.OptServerIdentifier(granted.Server.AsSlice()))
+	}
+	_ = broadcast(s, decline) // If it is lost, the address is offered and declined again.
+}

@@ -1,0 +1,114 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// These three are ANNOUNCE_NUM, ANNOUNCE_INTERVAL and DEFEND_INTERVAL of RFC 5227.
+	announcements    = 2
+	announceInterval = 2 * time.Second
+	defendInterval   = 10 * time.Second
+
+	// During a conflict the other host is probed every recheckInterval, and has gone once it has been
+	// silent for a time. That doubles with each conflict, so that no host can fill the log.
+	recheckInterval              = 2 * time.Second
+	firstSilence, longestSilence = 5 * time.Second, 5 * time.Minute
+)
+
+// Watcher notices when another host uses an IPv4 address that a link has (RFC 5227, section 2.4).
+// While there is no conflict it only listens.
+type Watcher struct {
+	lan
+	address  netip.Addr
+	leased   bool
+	wake     func()
+	stop     context.CancelFunc
+	conflict atomic.Pointer[ConflictError]
+}
+
+// Watch runs a watcher until ctx ends or it is stopped, and calls wake when [Watcher.Conflict]
+// changes. A leased address, which has been probed already, is announced and defended. A static one
+// is probed and never announced, as it may rightly be the other host's.
+func Watch(ctx context.Context, link Link, address netip.Addr, leased bool, wake func()) *Watcher {
+	return watch(ctx, lan{link, link}, address, leased, wake)
+}
+
+func watch(ctx context.Context, on lan, address netip.Addr, leased bool, wake func()) *Watcher {
+	w := &Watcher{lan: on, address: address, leased: leased, wake: wake}
+	ctx, w.stop = context.WithCancel(ctx)
+	go func() {
+		// A socket fails when its link goes down, and then the watcher is about to be stopped.
+		for n := 0; ; n++ {
+			if w.run(ctx); !sleep(ctx, Backoff(time.Second, time.Minute, n)) {
+				return
+			}
+		}
+	}()
+	return w
+}
+
+// Stop ends the watcher.
+func (w *Watcher) Stop() { w.stop() }
+
+// Conflict returns the present conflict, or nil.
+func (w *Watcher) Conflict() *ConflictError { return w.conflict.Load() }
+
+func (w *Watcher) report(conflict *ConflictError) {
+	if w.conflict.Swap(conflict) != conflict {
+		w.wake()
+	}
+}
+
+func (w *Watcher) run(ctx context.Context) {
+	s, err := w.listenFor(ctx, w.address, false)
+	if err != nil {
+		return
+	}
+	defer s.close()
+	// A packet that cannot be sent counts as lost.
+	probe := func() { _ = w.ask(s, netip.Addr{}, neighbour{address: w.address}) }
+	announce := func() { _ = w.ask(s, w.address, neighbour{address: w.address}) }
+	// Static probes are spread over seconds, as a link may pass nothing just after it comes up.
+	greet, greetings := probe, probes
+	if w.leased {
+		greet, greetings = announce, announcements
+	}
+	var heard, defended time.Time
+	for next, silence := time.Now(), firstSilence; ; {
+		data, from, err := s.receive(next)
+		if err == nil {
+			owner, other := w.otherHost(w.address, data, from)
+			if !other {
+				continue
+			}
+			if heard = time.Now(); w.Conflict() == nil {
+				w.report(&ConflictError{w.address, owner})
+				next = heard.Add(recheckInterval)
+			}
+			if w.leased && heard.Sub(defended) >= defendInterval {
+				announce()
+				defended = heard
+			}
+			continue
+		}
+		switch next = (time.Time{}); {
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return
+		case w.Conflict() != nil && time.Since(heard) < silence:
+			probe()
+			next = time.Now().Add(recheckInterval)
+		case w.Conflict() != nil:
+			w.report(nil)
+			silence = min(2*silence, longestSilence)
+		case greetings > 0:
+			greet()
+			next, greetings = time.Now().Add(announceInterval), greetings-1
+		}
+	}
+}
