@@ -119,7 +119,12 @@ func (c *client4) acquire(ctx context.Context, first bool) (Lease, error) {
 	err = search.run()
 	switch state := c.State(); {
 	case search.granted.Address.IsValid():
-		return c.accept(search.granted), nil
+		granted := c.accept(search.granted)
+		if held := state.Lease; held.SameTerms(granted) && time.Now().Before(held.renewAt()) &&
+			held.renewAt().Before(granted.renewAt()) && held.Expires.Before(granted.Expires) {
+			return held, nil // So a restart changes nothing in the kernel, not even the address's lifetime.
+		}
+		return granted, nil
 	case search.final, search.refused && (state.Unconfirmed || !state.Lease.Valid()):
 		if _ = c.drop(ctx, errRefused); !search.offer.Address.IsValid() {
 			return Lease{}, errRefused
