@@ -2,6 +2,7 @@ package trial_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,5 +92,45 @@ func TestARebootLooksAtTheEarlierConfigSoon(t *testing.T) {
 	r := trial.Record{Probe: status.Probe{State: status.ProbeFailed, Fallback: 1}, Rounds: 9}.Resume(probe, trial.Moment{Boot: "next"})
 	if r = r.Missed(status.StageGateway, "silence", probe, trial.Moment{Boot: "next", Since: probe.Timeout}); r.State != status.ProbeChecking {
 		t.Errorf("%+v", r)
+	}
+}
+
+func TestAStrandedNodeTriesEveryWayThatItHas(t *testing.T) {
+	for name, test := range map[string]struct {
+		earlier    uint64
+		lastResort bool
+		// works names the only ports that reach the probe.
+		works, want string
+	}{
+		"the earlier config works":   {1, true, "earlier", "earlier new earlier"},
+		"only DHCP works":            {1, true, "dhcp", "earlier dhcp new earlier dhcp"},
+		"there is no earlier config": {0, true, "dhcp", "dhcp new dhcp"},
+		"DHCP is not allowed":        {1, false, "dhcp", "earlier new"},
+		"nothing works":              {1, true, "", "earlier dhcp new"},
+	} {
+		probe := usual(t)
+		probe.LastResort = test.lastResort
+		passed := trial.Begin(2, test.earlier, probe, trial.Moment{}).Reached(probe, trial.Moment{})
+		r := passed.Stranded(test.earlier, status.StageGateway, "silence", probe, trial.Moment{})
+		var tried []string
+		for now := (trial.Moment{}); now.Since < 10*time.Minute; now.Since += time.Second {
+			inForce := "new"
+			if r.LastResort {
+				inForce = "dhcp"
+			} else if r.OnFallback() {
+				inForce = "earlier"
+			}
+			switch tried = append(tried, inForce); {
+			case r.State == status.ProbeFallback:
+				r = r.Wait(probe, now)
+			case inForce == test.works:
+				r = r.Reached(probe, now)
+			default:
+				r = r.Missed(status.StageGateway, "silence", probe, now)
+			}
+		}
+		if got := strings.Join(slices.Compact(tried), " "); got != test.want {
+			t.Errorf("%s: the ports ran on %q, want %q", name, got, test.want)
+		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 func TestARouteMovesOnlyToAPortThatIsKnownToBeBetter(t *testing.T) {
 	good, unknown, silent, pulled := mark{}, mark{unknown: true}, mark{weight: silentTarget}, mark{weight: noCarrier}
+	resting := mark{resting: true}
 	for name, test := range map[string]struct {
 		prefer bool
 		marks  [][]mark
@@ -18,6 +19,7 @@ func TestARouteMovesOnlyToAPortThatIsKnownToBeBetter(t *testing.T) {
 		"returns to the cheaper port":    {true, [][]mark{{good, good}, {silent, good}, {unknown, good}, {good, good}}, "abba"},
 		"stays while all fail":           {true, [][]mark{{good, good}, {silent, silent}, {silent, unknown}}, "aaa"},
 		"leaves a pulled cable at once":  {true, [][]mark{{good, good}, {pulled, unknown}, {pulled, silent}}, "abb"},
+		"never moves to a resting port":  {true, [][]mark{{good, resting}, {unknown, resting}, {silent, unknown}, {silent, good}}, "aaab"},
 		"a late port is no failure":      {false, [][]mark{{pulled, good}, {good, good}}, "ba"},
 	} {
 		r := &site.Route{Route: config.Route{PreferLowerCost: test.prefer}}

@@ -1,0 +1,100 @@
+package health
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+)
+
+var (
+	usual   = Timing{Interval: 5 * time.Second, Retry: 10 * time.Second, Timeout: 4 * time.Second, Hold: 2 * time.Second}
+	epoch   = time.Unix(1000, 0)
+	errLost = errors.New("no answer")
+)
+
+// verdicts notes one attempt a second: + passes, - fails, and ! is a lost carrier. It returns the
+// verdict after each: ? while there is none, P for passing and F for failing.
+func verdicts(attempts string) string {
+	var t tally
+	var got strings.Builder
+	for i, attempt := range attempts {
+		r := result{began: epoch.Add(time.Duration(i) * time.Second), certain: attempt == '!'}
+		if attempt != '+' {
+			r.err = errLost
+		}
+		switch t.note(r, usual); {
+		case !t.Known:
+			got.WriteByte('?')
+		case t.Failing():
+			got.WriteByte('F')
+		default:
+			got.WriteByte('P')
+		}
+	}
+	return got.String()
+}
+
+func TestVerdictsAreSteady(t *testing.T) {
+	stable := strings.Repeat("+", int(stableAfter/time.Second))
+	for name, test := range map[string][2]string{
+		"two losses change nothing":               {"+--+--+", "PPPPPPP"},
+		"three in a row fail":                     {"+---", "PPPF"},
+		"a lost carrier needs no confirmation":    {"+!", "PF"},
+		"a port that comes late is used at once":  {"---+", "??FP"},
+		"a return waits for the hold-down":        {"+!+++", "PFFFP"},
+		"a loss during the hold-down restarts it": {"+!++-+++", "PFFFFFFP"},
+		"flapping doubles the hold-down":          {"+!+++!+++++!+++++++++", "PFFFPFFFFFPFFFFFFFFFP"},
+		"a stable time resets it":                 {"+!+++" + stable + "!+++", "PFFFP" + strings.Repeat("P", len(stable)) + "FFFP"},
+	} {
+		if got := verdicts(test[0]); got != test[1] {
+			t.Errorf("%s:\n got %s\nwant %s", name, got, test[1])
+		}
+	}
+}
+
+func TestTheHoldDownHasALimit(t *testing.T) {
+	var check tally
+	now := epoch
+	for range 20 {
+		for check.note(result{began: now}, usual); check.Failing(); check.note(result{began: now}, usual) {
+			now = now.Add(time.Second)
+		}
+		check.note(result{began: now, err: errLost, certain: true}, usual)
+	}
+	if check.hold != 5*time.Minute {
+		t.Errorf("the hold-down is %s", check.hold)
+	}
+}
+
+func TestSlowFailuresDoNotOverruleALaterPass(t *testing.T) {
+	var check tally
+	check.note(result{began: epoch.Add(time.Minute)}, usual)
+	for i := range failuresToFail {
+		check.note(result{began: epoch.Add(time.Duration(i) * time.Second), err: errLost}, usual)
+	}
+	if check.Failing() || !check.FailingSince.IsZero() {
+		t.Errorf("%+v", check.Verdict)
+	}
+}
+
+func TestDoubtHurriesTheNextAttempt(t *testing.T) {
+	var check tally
+	for i, step := range []struct {
+		err      error
+		underWay bool
+		want     time.Duration
+	}{
+		{nil, false, usual.Interval},
+		{nil, true, time.Second},
+		{errLost, false, time.Second},
+		{errLost, false, time.Second},
+		{errLost, false, usual.Retry},
+		{nil, false, time.Second},
+	} {
+		check.note(result{began: epoch.Add(time.Duration(i) * time.Second), err: step.err}, usual)
+		if got := check.pause(usual, step.underWay); got != step.want {
+			t.Errorf("after attempt %d: a pause of %s, want %s", i, got, step.want)
+		}
+	}
+}
