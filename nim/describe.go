@@ -46,6 +46,9 @@ func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks [
 			continue
 		}
 		s := o.facts(p)
+		for _, seat := range p.seats {
+			s.Switches = append(s.Switches, o.describeSeat(seat))
+		}
 		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy, port: p}
 		if s.Condition = o.linkCondition(p); !s.Done() {
 			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}
@@ -68,6 +71,7 @@ func bareStatus(p *port) status.Port {
 	return s
 }
 
+// facts returns the part of a port's status that needs no report of the reconciler.
 func (o outcome) facts(p *port) status.Port {
 	s := bareStatus(p)
 	s.Table, s.NTP, s.Routes, s.Health = p.table, p.timeServers(), p.wantedRoutes(), p.health
@@ -76,7 +80,7 @@ func (o outcome) facts(p *port) status.Port {
 		s.DNS = systemResolvers(o.resolverFile)
 	}
 	for _, seat := range p.seats {
-		if s.Switches = append(s.Switches, o.describeSeat(seat)); seat.bridge.VLAN != 0 {
+		if seat.bridge.VLAN != 0 {
 			s.Tags = append(s.Tags, seat.bridge.VLAN)
 		}
 	}

@@ -18,8 +18,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// The timings make traffic leave a dead uplink at most 6 s after the first attempt that fails has
-// begun: two more follow, a second apart, and the last has its timeout.
+// Traffic leaves a dead uplink 2 s and one timeout after the first attempt that fails has begun, as two
+// more follow, a second apart. With a port's own test at its default interval, that is within 10 s of the outage.
 var (
 	gatewayTiming = health.Timing{Interval: 2 * time.Second, Retry: time.Second, Timeout: time.Second, Hold: time.Second}
 	// controllerTiming is for the test against the config's probe, which a whole fleet may share.
@@ -32,7 +32,7 @@ const startingTime = 10 * time.Second
 
 func testTiming(interval time.Duration) health.Timing {
 	timing := controllerTiming
-	timing.Interval, timing.Retry = interval, min(interval, timing.Retry)
+	timing.Interval, timing.Retry, timing.Timeout = interval, min(interval, timing.Retry), 3*time.Second
 	return timing
 }
 
