@@ -4,10 +4,12 @@
 //
 //   - a file written by [WriteFile] holds all of its old content or all of its new content,
 //     whenever the process is killed or the power is cut, and the new once the call has returned;
-//   - a directory has at most one holder of its [Lock], and the lock ends with its process.
+//   - a directory has at most one holder of its [Lock], and the lock ends with its process;
+//   - only the directory's owner, or root, can hold that lock.
 //
 // It does not guard against a disk that returns other bytes than it was given.
-// Callers keep checksums for that, and hand what fails them to [SetAside].
+// Callers keep checksums for that, and hand what fails them to [SetAside]. An error from the
+// system, such as EIO or EMFILE, says nothing about a file's bytes and is no reason to set it aside.
 package persist
 
 import "fmt"

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,68 +15,180 @@ import (
 // ErrLocked means that another holder has the directory.
 var ErrLocked = errors.New("held by another process")
 
-const lockRetry = 5 * time.Millisecond
+const (
+	lockRetry = 5 * time.Millisecond
+	// holderCheckInterval spaces the reads of /proc/locks, each of which pauses all file locking on the machine.
+	holderCheckInterval = time.Second
+	// openToOthers are the permissions that let other users open a directory, and so flock it.
+	openToOthers fs.FileMode = 0o044
+	// spareLockName is a file that only the owner can open. It exists only in a directory that
+	// another user has locked at some time, and from then on every holder locks it too.
+	spareLockName = "lock"
+)
 
 // Lock is the exclusive hold on a directory. It is taken on the directory itself, so it works on
 // a read-only disk and there is no lock file to lose.
+//
+// Anyone who can open a directory can flock it, so taking the lock closes the directory to other
+// users. One who opened it earlier may still flock it. That lock is passed over, and the owner's
+// processes exclude each other by a file in the directory instead.
 type Lock struct {
 	dir *os.File
+	// dirHeld is false while another user has the directory's flock.
+	dirHeld bool
+	spare   *os.File
 }
 
 // LockDir takes the lock of an existing directory, waiting for its holder until ctx ends.
 // It tries once even if ctx has already ended.
+//
+// If another user has locked the directory and the disk is full or read-only, there is nothing left
+// to lock. The caller then gets a lock that is not [Lock.Valid]: it may read, and must lock again to write.
 func LockDir(ctx context.Context, dir string) (*Lock, error) {
 	file, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := acquire(ctx, file); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), file.Close())
+	l := &Lock{dir: file}
+	if err := l.acquire(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), l.Unlock())
 	}
-	return &Lock{dir: file}, nil
+	if l.dirHeld && l.spare == nil && lasts(func() bool { return hasReadLock(file) }) {
+		_, _ = l.takeSpare(os.O_CREATE) // Only so that Locked does not take another user's read lock for a holder.
+	}
+	if info, err := file.Stat(); err == nil && info.Mode()&openToOthers != 0 {
+		_ = file.Chmod(info.Mode() &^ openToOthers) // On a read-only disk the next holder tries again.
+	}
+	return l, nil
 }
 
-func acquire(ctx context.Context, dir *os.File) error {
-	for {
-		err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			// flock cannot be queried without being taken; this second lock is what Locked asks for.
-			return unix.FcntlFlock(dir.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
+func (l *Lock) acquire(ctx context.Context) error {
+	for checked := time.Now(); ; {
+		last := ctx.Err() != nil
+		thorough := last || time.Since(checked) > holderCheckInterval
+		if thorough {
+			checked = time.Now()
 		}
-		if !errors.Is(err, unix.EWOULDBLOCK) {
+		if held, err := l.try(thorough); held || err != nil {
 			return err
+		}
+		if err := l.release(); err != nil {
+			return err
+		}
+		if last {
+			return ErrLocked
 		}
 		select {
 		case <-ctx.Done():
-			return ErrLocked
 		case <-time.After(lockRetry):
 		}
 	}
 }
 
-// Valid reports whether the locked directory is still the one at its path.
+// try takes the two locks in one order or the other, and looks at the second after it has taken the
+// first. So of two processes that try at once, at least one sees the other.
+func (l *Lock) try(thorough bool) (held bool, err error) {
+	if l.dirHeld, err = take(l.dir); err != nil {
+		return false, err
+	}
+	if l.dirHeld {
+		if held, err = l.takeSpare(0); errors.Is(err, fs.ErrNotExist) {
+			return true, nil
+		}
+		return held, err
+	}
+	if !lasts(func() bool { return heldByOtherUser(l.dir, thorough) }) {
+		return false, nil
+	}
+	if l.dirHeld, err = take(l.dir); l.dirHeld || err != nil {
+		return l.try(thorough)
+	}
+	held, err = l.takeSpare(os.O_CREATE)
+	if errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		return true, nil
+	}
+	return held && heldByOtherUser(l.dir, thorough), err
+}
+
+// lasts looks twice, as the owner's lock looks like another user's while it is being taken or released.
+func lasts(condition func() bool) bool {
+	if !condition() {
+		return false
+	}
+	time.Sleep(lockRetry)
+	return condition()
+}
+
+func (l *Lock) takeSpare(create int) (held bool, err error) {
+	if l.spare, err = openSpare(l.dir.Name(), create); err != nil {
+		return false, err
+	}
+	return take(l.spare)
+}
+
+func openSpare(dir string, create int) (*os.File, error) {
+	return os.OpenFile(filepath.Join(dir, spareLockName), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW|create, 0o600)
+}
+
+// take adds a read lock to the flock. That is what [Locked] asks for, as a flock cannot be queried without being taken.
+func take(file *os.File) (held bool, err error) {
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
+}
+
+// drop is needed as closing is not enough while a child that is between fork and exec shares the descriptor.
+func drop(file *os.File) error {
+	return errors.Join(
+		unix.Flock(int(file.Fd()), unix.LOCK_UN),
+		unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}))
+}
+
+func (l *Lock) release() (err error) {
+	if l.spare != nil {
+		err = errors.Join(drop(l.spare), l.spare.Close())
+	}
+	l.dirHeld, l.spare = false, nil
+	return errors.Join(err, drop(l.dir))
+}
+
+// Valid reports whether what is locked is still at its path.
 func (l *Lock) Valid() bool {
-	held, heldErr := l.dir.Stat()
-	current, currentErr := os.Stat(l.dir.Name())
+	return l.dirHeld && atItsPath(l.dir) || l.spare != nil && atItsPath(l.spare)
+}
+
+func atItsPath(file *os.File) bool {
+	held, heldErr := file.Stat()
+	current, currentErr := os.Stat(file.Name())
 	return heldErr == nil && currentErr == nil && os.SameFile(held, current)
 }
 
 // Unlock ends the hold.
-func (l *Lock) Unlock() error {
-	// Closing is not enough while a child that is between fork and exec shares the descriptor.
-	return errors.Join(
-		unix.FcntlFlock(l.dir.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}),
-		unix.Flock(int(l.dir.Fd()), unix.LOCK_UN),
-		l.dir.Close())
-}
+func (l *Lock) Unlock() error { return errors.Join(l.release(), l.dir.Close()) }
 
 // Locked reports whether anyone holds the directory, without getting in a would-be holder's way.
+// It also answers a user who may not open the directory.
 func Locked(dir string) bool {
 	file, err := os.Open(dir)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return ownerHasFlock(dir) || ownerHasFlock(filepath.Join(dir, spareLockName))
+	} else if err != nil {
 		return false
 	}
 	defer file.Close()
+	spare, err := openSpare(dir, 0)
+	if err != nil {
+		return hasReadLock(file)
+	}
+	defer spare.Close()
+	// The holder may be of an earlier release, which locks only the directory.
+	return hasReadLock(spare) || hasReadLock(file) && ownerHasFlock(dir)
+}
+
+func hasReadLock(file *os.File) bool {
 	probe := unix.Flock_t{Type: unix.F_WRLCK}
 	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &probe) == nil && probe.Type != unix.F_UNLCK
 }
