@@ -1,17 +1,10 @@
 package pubsub
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/persist"
 )
@@ -19,152 +12,96 @@ import (
 // sectorSize divides the block size of every file system.
 const sectorSize = 512
 
-var (
-	errMissing  = errors.New("it is missing")
-	errCutShort = errors.New("it is cut short")
-)
-
-// logFile is what could be read from one file.
-type logFile struct {
-	path     string
-	contents contents
-	writers  map[string]bool
-	end      cursor
-	size     int64
-	// damage is why the file is not to be trusted. The commits up to end are whole all the same.
-	damage error
-	absent bool
-	// unwritten is true if the file ends in zeros, as when its size reached the disk and its data did not.
-	unwritten bool
-}
-
-func (f logFile) usable() bool { return f.end.sequence > 0 }
-
-// clean reports whether a commit could be appended to the file.
-func (f logFile) clean() bool { return f.usable() && f.damage == nil && f.size == f.end.offset }
-
-func (f logFile) damageError() error { return fmt.Errorf("%s is damaged: %w", f.path, f.damage) }
-
-// openLog does not block on whatever may have been put in a log's place.
-func openLog(path string) (*os.File, int64, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New("it is not a file")
-	}
-	if err != nil {
-		return nil, 0, errors.Join(err, file.Close())
-	}
-	return file, info.Size(), nil
-}
-
-// holds reports whether a file has these bytes and no others.
-func holds(path string, data []byte) bool {
-	file, size, err := openLog(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	found := make([]byte, 64<<10)
-	for part := range slices.Chunk(data, len(found)) {
-		if _, err := io.ReadFull(file, found[:len(part)]); err != nil || !bytes.Equal(found[:len(part)], part) {
-			return false
-		}
-	}
-	return size == int64(len(data))
-}
-
-func readLog(path string, durable bool) logFile {
-	log := logFile{path: path, contents: contents{}, writers: map[string]bool{}}
-	if path == "" {
-		log.absent = true
-		return log
-	}
-	file, size, err := openLog(path)
-	if err != nil {
-		if log.absent = errors.Is(err, fs.ErrNotExist); !log.absent {
-			log.damage = err
-		}
-		return log
-	}
-	defer file.Close()
-	log.size = size
-	log.end, log.damage = scanLog(file, cursor{}, func(writer string, changes []change) {
-		log.writers[writer] = true
-		log.contents.apply(changes)
-	})
-	if last := []byte{1}; size > log.end.offset {
-		_, _ = file.ReadAt(last, size-1)
-		log.unwritten = last[0] == 0
-	}
-	if !log.usable() && log.damage == nil {
-		log.damage = errCutShort // A log gets its name only once its snapshot is whole.
-	}
-	if durable && log.usable() {
-		// The writer may not have synced yet, or have been killed before it could.
-		if err := errors.Join(syncRead(file), ignoreReadOnly(persist.SyncDir(filepath.Dir(path)))); err != nil {
-			return logFile{path: path, contents: contents{}, damage: err}
-		}
-	}
-	return log
-}
-
-// syncRead makes what has been read from the file safe from a power cut.
-func syncRead(file *os.File) error { return ignoreReadOnly(unix.Fdatasync(int(file.Fd()))) }
-
-func ignoreReadOnly(err error) error {
-	if errors.Is(err, unix.EROFS) || errors.Is(err, unix.EINVAL) {
-		return nil
-	}
-	return err
-}
-
 // survey is the result of reading a store's files.
 type survey struct {
 	best  logFile
-	files []logFile
+	files [fileCount]logFile
+	// failure is the first error from the system.
+	failure error
+	// outdated is true if a file that could not be read may have a later commit than best.
+	outdated bool
+	// unsynced is true if a power cut may take best back.
+	unsynced bool
 	// setAside is true when only files set aside show that something was once published.
 	setAside bool
 }
 
-// surveyStore reads a store. Unless thorough, it skips a copy that cannot be ahead of the log.
+// surveyStore reads a store. Unless thorough, it skips the files that cannot be ahead of the log.
 func surveyStore(store Store, thorough bool) survey {
-	// The second file is looked at first: a live publisher writes it last, so it never seems ahead.
-	secondSize := signatureOf(store.secondPath()).size
-	var first logFile
-	if !thorough {
-		first = readLog(store.logPath(), store.Durable)
-		if first.usable() && first.damage == nil && !store.secondMayBeAhead(secondSize, first.end) {
-			return survey{best: first, files: []logFile{first}}
+	var s survey
+	before, paths := store.signatures(), store.paths()
+	if !thorough && before[overflowFile].absent() {
+		s.files[mainFile] = readLog(paths[mainFile])
+		s.best = s.files[mainFile]
+	}
+	if !s.best.sound() || before.mayBeAheadOf(s.best.end) {
+		// The log is read last, as a live publisher writes it before it writes or removes the others.
+		for i, path := range slices.Backward(paths) {
+			s.files[i] = readLog(path)
+			s.failure = cmp.Or(s.files[i].failure, s.failure)
 		}
+		s.choose(store, before)
 	}
-	second := readLog(store.secondPath(), false)
-	first = readLog(store.logPath(), store.Durable)
-	if store.Durable && second.end.sequence > first.end.sequence {
-		second = readLog(store.secondPath(), true) // It is worth a sync only if it is to be used.
-	}
-	if store.Durable {
-		compareCopies(&first, &second)
-	}
-	s := survey{best: first, files: []logFile{first, second}}
-	if second.end.sequence > first.end.sequence {
-		s.best = second
-	}
-	if !s.best.usable() {
-		s.setAside = exists(store.logPath()+persist.AsideSuffix) ||
-			store.Durable && exists(store.secondPath()+persist.AsideSuffix)
+	if store.Durable && s.best.usable() && s.best.path != paths[overflowFile] {
+		err := syncLog(s.best.path)
+		s.failure, s.unsynced = cmp.Or(s.failure, err), err != nil
 	}
 	return s
 }
 
-func (s Store) secondMayBeAhead(secondSize int64, end cursor) bool {
-	if s.Durable {
-		return secondSize > end.offset
+// mayBeAheadOf reports whether another file may have a later commit than the log, which has been read to end.
+func (s signatures) mayBeAheadOf(end cursor) bool {
+	return s[copyFile].unknown || s[copyFile].size > end.offset || !s[overflowFile].absent()
+}
+
+// choose finds the file with the latest commit.
+func (s *survey) choose(store Store, seen signatures) {
+	log, second, overflow := &s.files[mainFile], &s.files[copyFile], &s.files[overflowFile]
+	if store.Durable && log.failure == nil && second.failure == nil {
+		compareCopies(log, second)
 	}
-	return secondSize > 0
+	if s.best = *log; second.end.sequence > log.end.sequence {
+		s.best = *second
+	}
+	switch {
+	case overflow.usable() && overflow.end.sequence >= s.best.end.sequence,
+		// A store that is not durable numbers its commits anew if its log cannot be read.
+		overflow.usable() && !store.Durable && overflow.end.header.Boot == store.Boot:
+		s.best = *overflow
+	case overflow.failure != nil:
+		s.outdated = true
+	case log.failure != nil:
+		s.outdated = !second.clean() || !seen.copyIsCurrent(second.size)
+	case second.failure != nil:
+		s.outdated = !log.sound() || seen.mayBeAheadOf(log.end)
+	case !s.best.usable():
+		s.readSetAside(store)
+	}
+}
+
+// copyIsCurrent judges a copy of that size without reading the log: the copy gets the same bytes, and gets them later.
+func (s signatures) copyIsCurrent(size int64) bool {
+	return s.known() && s[mainFile].size == size && s[copyFile].size == size && s[copyFile].modified.Nano() >= s[mainFile].modified.Nano()
+}
+
+// readSetAside recovers a durable store of which only sound files with the name of damaged ones are
+// left. An earlier release set files aside when it could not read them.
+func (s *survey) readSetAside(store Store) {
+	var latest logFile
+	for _, path := range store.paths()[:overflowFile] {
+		if path == "" {
+			continue
+		}
+		aside := readLog(path + persist.AsideSuffix)
+		s.setAside, s.failure = s.setAside || !aside.absent, cmp.Or(s.failure, aside.failure)
+		if aside.end.sequence > latest.end.sequence || aside.end.sequence == latest.end.sequence && aside.sound() {
+			latest = aside
+		}
+	}
+	s.outdated = s.failure != nil
+	if store.Durable && s.files[mainFile].absent && s.files[copyFile].absent && latest.sound() {
+		s.best = latest
+	}
 }
 
 // compareCopies finds the damage that a file does not show by itself.
@@ -184,7 +121,7 @@ func compareCopies(log, second *logFile) {
 }
 
 func (s survey) state(store Store) State {
-	state := State{Sequence: s.best.end.sequence}
+	state := State{Sequence: s.best.end.sequence, Failure: s.failure}
 	for _, file := range s.files {
 		if file.damage != nil {
 			state.Damage = append(state.Damage, file.damageError())
@@ -192,9 +129,9 @@ func (s survey) state(store Store) State {
 	}
 	switch {
 	case s.best.usable():
-		state.Availability = Readable
+		state.Availability, state.Recovered = Readable, s.setAside
 		state.Stale = s.best.end.header.Boot != store.Boot
-	case len(state.Damage) > 0:
+	case len(state.Damage) > 0 || s.failure != nil:
 		state.Availability = Unreadable
 	case s.setAside:
 		state.Availability = Unreadable
@@ -203,24 +140,12 @@ func (s survey) state(store Store) State {
 	return state
 }
 
-// signature changes whenever a file does. It is zero for a file that is absent.
-type signature struct {
-	inode    uint64
-	size     int64
-	modified syscall.Timespec
-}
-
-func signatureOf(path string) signature {
-	var stat syscall.Stat_t
-	if path == "" || syscall.Stat(path, &stat) != nil {
-		return signature{}
+// newerFormat returns an error if all that there is was stored by a later release.
+func (s survey) newerFormat() error {
+	for _, file := range s.files {
+		if _, newer := errors.AsType[*persist.NewerFormatError](file.damage); newer && !s.best.usable() {
+			return fmt.Errorf("%s: %w", file.path, file.damage)
+		}
 	}
-	return signature{inode: stat.Ino, size: stat.Size, modified: stat.Ctim}
+	return nil
 }
-
-func (s Store) signatures() [2]signature {
-	second := signatureOf(s.secondPath())
-	return [2]signature{signatureOf(s.logPath()), second}
-}
-
-func exists(path string) bool { return signatureOf(path) != signature{} }

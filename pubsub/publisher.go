@@ -5,11 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
+	"io/fs"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/persist"
 )
@@ -17,26 +14,42 @@ import (
 // compactionSlack is how far a log may outgrow twice its snapshot.
 const compactionSlack = 256 << 10
 
+// ErrOutdated means that a file which could not be read when the publisher was opened has turned out
+// to have a later commit. The publisher commits nothing, and must be opened again.
+var ErrOutdated = errors.New("a later commit has become readable")
+
 // Publisher is the one writer of a store. Any goroutine may use it.
 type Publisher struct {
-	mutex    sync.Mutex
-	store    Store
-	lock     *persist.Lock
-	writer   string
-	contents contents
-	state    State
-	end      cursor
+	mutex sync.Mutex
+	store Store
+	lock  *persist.Lock
+	// lockedDir is the directory of lock. lockPending is true until that is known to be the store's Dir.
+	lockedDir   string
+	lockPending bool
+	writer      string
+	contents    contents
+	state       State
+	end         cursor
 	// liveSize is about the size of a snapshot.
 	liveSize int64
 	// written is how the files looked after the last write; anything else is damage.
-	written [2]signature
+	written signatures
 	// appendable is false while the files do not end at end, and must be written anew.
 	appendable bool
+	// overflowed is true while the store's Overflow has a file.
+	overflowed bool
+	// outdated is as in [survey]. Nothing may be written meanwhile.
+	outdated   bool
 	toSetAside []string
+	// recovered is true from the reading of files that were set aside until their removal.
+	recovered bool
 }
 
 // OpenPublisher takes the store's lock, waiting for it until ctx ends, and reads what was last
 // committed. Damage is no error: see [Publisher.State].
+//
+// It fails if the system lets no file of a durable store be read. If it lets only one be read, the
+// publisher has that one's commit, and refuses to make another while the other file may be ahead.
 func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 	p := &Publisher{store: store}
 	if _, err := p.Reopen(ctx); err != nil {
@@ -50,70 +63,118 @@ func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 func (p *Publisher) Reopen(ctx context.Context) (changed bool, err error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	lock, err := lockStore(ctx, p.store)
-	if err != nil {
+	if err := p.lockStore(ctx); err != nil {
 		return false, err
 	}
-	if p.lock = lock; p.appendable && p.store.signatures() == p.written {
+	if now := p.store.signatures(); p.appendable && now == p.written && now.known() {
 		return false, nil
 	}
 	if err := p.load(); err != nil {
-		return true, errors.Join(err, lock.Unlock())
+		return true, errors.Join(err, p.unlock())
 	}
 	return true, nil
 }
 
 func (p *Publisher) load() error {
 	store := p.store
-	p.written = store.signatures() // Before the reading, or damage done during it would pass for sound.
+	p.written, p.appendable = store.signatures(), false // Before the reading, or damage done during it would pass for sound.
 	found := surveyStore(store, true)
+	if store.Durable && !found.best.usable() {
+		if err := errors.Join(found.failure, found.newerFormat()); err != nil {
+			return err
+		}
+	}
 	p.writer, p.contents, p.state, p.end = rand.Text()[:8], found.best.contents, found.state(store), found.best.end
-	p.liveSize, p.appendable, p.toSetAside = 0, false, nil
-	for _, file := range found.files {
-		if _, newer := errors.AsType[*persist.NewerFormatError](file.damage); newer && store.Durable && !found.best.usable() {
-			return fmt.Errorf("%s: %w", file.path, file.damage)
-		}
-		if file.damage != nil {
-			p.toSetAside = append(p.toSetAside, file.path)
-		}
-	}
-	log, second := found.files[0], found.files[1]
-	if store.Durable {
-		p.appendable = log.clean() && second.clean() && log.end.crc == second.end.crc
-	} else {
-		p.appendable = log.clean() && second.absent
-	}
 	if p.state.Stale {
-		p.contents, p.appendable = contents{}, false
+		p.contents = contents{}
 	}
 	p.end.header = header{Format: persist.Format, Boot: store.Boot}
+	p.liveSize = 0
 	for topic, values := range p.contents {
 		for key, value := range values {
 			p.liveSize += int64(change{topic, key, value}.size())
 		}
 	}
-	_ = p.repair() // What it cannot mend, Repair reports when next called.
+	if p.adopt(found); found.failure == nil {
+		_ = p.repair() // What it cannot mend, Repair reports when next called.
+	}
 	return nil
 }
 
-func lockStore(ctx context.Context, store Store) (*persist.Lock, error) {
-	dir := store.Dir
-	err := persist.MkdirAll(dir)
-	if store.Overflow != "" && (err != nil || persist.Locked(store.Overflow)) {
-		dir = store.Overflow
-		err = persist.MkdirAll(dir)
+// adopt notes what must be done to the files before a commit can be appended to them.
+func (p *Publisher) adopt(found survey) {
+	p.toSetAside, p.recovered = nil, found.setAside && found.best.usable()
+	for _, file := range found.files[:overflowFile] {
+		if file.damage != nil {
+			p.toSetAside = append(p.toSetAside, file.path)
+		}
 	}
-	if err != nil {
+	log, second := found.files[mainFile], found.files[copyFile]
+	p.state.Failure, p.outdated, p.overflowed = found.failure, found.outdated && p.store.Durable, !found.files[overflowFile].absent
+	p.appendable = found.failure == nil && !p.overflowed && !p.state.Stale && log.clean() && log.end.crc == p.end.crc &&
+		(!p.store.Durable || second.clean() && second.end.crc == log.end.crc)
+}
+
+// lockStore settles for the lock of the Overflow if Dir cannot be made. A store that is not durable
+// opens even if neither can be locked, so that a full disk fails only its commits.
+func (p *Publisher) lockStore(ctx context.Context) (err error) {
+	store := p.store
+	dir := store.Dir
+	if store.Overflow != "" && (persist.MkdirPrivate(dir) != nil || persist.Locked(store.Overflow)) {
+		dir = store.Overflow
+	}
+	p.lock, err = lockDir(ctx, dir)
+	p.lockedDir = dir
+	p.lockPending = !p.holdsDir()
+	if store.Durable || errors.Is(err, persist.ErrLocked) || errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return nil
+}
+
+func lockDir(ctx context.Context, dir string) (*persist.Lock, error) {
+	if err := persist.MkdirPrivate(dir); err != nil {
 		return nil, err
 	}
 	return persist.LockDir(ctx, dir)
+}
+
+func (p *Publisher) holdsDir() bool {
+	return p.lock != nil && p.lockedDir == p.store.Dir && p.lock.Valid()
+}
+
+// relock follows a directory that was removed, or could not be locked at first.
+func (p *Publisher) relock() error {
+	if p.holdsDir() {
+		p.lockPending = false
+		return nil
+	}
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	lock, err := lockDir(now, p.store.Dir)
+	if err != nil {
+		return err
+	}
+	if !lock.Valid() {
+		return errors.Join(fmt.Errorf("%s is full or read-only", p.store.Dir), lock.Unlock())
+	}
+	err = p.unlock()
+	p.lock, p.lockedDir, p.lockPending = lock, p.store.Dir, false
+	return err
+}
+
+func (p *Publisher) unlock() error {
+	if p.lock == nil {
+		return nil
+	}
+	return p.lock.Unlock()
 }
 
 // Close releases the store. What was committed stays.
 func (p *Publisher) Close() error {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return p.lock.Unlock()
+	return p.unlock()
 }
 
 // State describes the store. Its Damage lists all that was found since the publisher was opened
@@ -134,20 +195,45 @@ func (p *Publisher) ForgetDamage() {
 func (p *Publisher) published() bool { return p.state.Availability == Readable && !p.state.Stale }
 
 // Commit stores a batch, all of it or none. The first commit publishes even if it is empty.
-func (p *Publisher) Commit(b *Batch) error {
+func (p *Publisher) Commit(b *Batch) error { return p.commit(b, !p.store.Durable) }
+
+// CommitOrOverflow is [Publisher.Commit] for a change that must take effect even if the disk is full,
+// read-only or failing. The commit then goes to the store's Overflow, where subscribers and later
+// publishers find it, and [Publisher.Repair] moves it to the disk when that takes writes again.
+// Until then it lasts only as long as the Overflow does, so the caller must be able to make it again.
+func (p *Publisher) CommitOrOverflow(b *Batch) error { return p.commit(b, true) }
+
+func (p *Publisher) commit(b *Batch, mayOverflow bool) error {
 	if b.err != nil {
 		return b.err
 	}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
+	if p.outdated {
+		if err := p.readAgain(); p.outdated {
+			return err
+		}
+	}
 	changes := b.changes(p.contents)
 	if len(changes) == 0 && p.published() {
 		return nil
 	}
-	p.noticeDamage()
+	if p.noticeDamage() != nil {
+		p.appendable = false // What cannot be checked is written anew.
+	}
+	var err error
+	if p.overflowed && p.store.Durable {
+		// The overflow goes before the disk gets a later commit, so it is never behind the disk.
+		err = p.rewrite(p.end.sequence)
+	}
 	undo := p.contents.inverse(changes)
-	p.contents.apply(changes)
-	if err := p.write(changes); err != nil {
+	if p.contents.apply(changes); err == nil {
+		err = p.write(changes)
+	}
+	if err != nil && mayOverflow && p.store.Overflow != "" {
+		err = p.overflow(err)
+	}
+	if err != nil {
 		p.contents.apply(undo)
 		return err
 	}
@@ -166,185 +252,4 @@ func (c change) liveSize() int64 {
 		return 0
 	}
 	return int64(c.size())
-}
-
-func (p *Publisher) write(changes []change) error {
-	sequence := p.end.sequence + 1
-	if p.appendable {
-		err := p.append(sequence, changes)
-		if err == nil || p.store.Durable {
-			return err
-		}
-	}
-	return p.rewrite(sequence)
-}
-
-// Repair writes the files anew if they are not as the publisher left them. It costs two stat
-// calls when all is well, so a long-lived publisher should call it now and then.
-func (p *Publisher) Repair() error {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	return p.repair()
-}
-
-func (p *Publisher) repair() error {
-	p.noticeDamage()
-	switch {
-	case p.appendable:
-		return nil
-	case p.published():
-		return p.rewrite(p.end.sequence)
-	}
-	return p.setAside()
-}
-
-func (p *Publisher) noticeDamage() {
-	now := p.store.signatures()
-	for i, path := range []string{p.store.logPath(), p.store.secondPath()} {
-		if now[i] == p.written[i] || !p.appendable {
-			continue
-		}
-		// A new owner or mode is not damage.
-		log := readLog(path, false)
-		switch {
-		case log.clean() && log.end.crc == p.end.crc:
-			continue
-		case log.absent:
-			log.damage = errMissing
-		case log.damage == nil:
-			log.damage = errCutShort
-		}
-		p.state.Damage = append(p.state.Damage, log.damageError())
-		p.toSetAside = append(p.toSetAside, path)
-	}
-	p.written = now
-	p.appendable = p.appendable && len(p.toSetAside) == 0
-}
-
-func (p *Publisher) append(sequence uint64, changes []change) error {
-	data, end := encodeCommit(p.end, sequence, p.writer, changes)
-	if err := appendAt(p.store.logPath(), p.end.offset, data, p.store.Durable, &p.written[0]); err != nil {
-		if signatureOf(p.store.logPath()).size != p.end.offset {
-			p.appendable = false
-		}
-		return err
-	}
-	// The copy is not synced: it guards against damage, and the log against power cuts.
-	if p.store.Durable && appendAt(p.store.secondPath(), p.end.offset, data, false, &p.written[1]) != nil {
-		p.appendable = false
-	}
-	p.end = end
-	return nil
-}
-
-// appendAt notes how the file looks before it syncs, which takes long enough for damage to happen.
-func appendAt(path string, offset int64, data []byte, sync bool, written *signature) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = file.WriteAt(data, offset)
-	*written = signatureOf(path)
-	written.size = offset + int64(len(data))
-	if err == nil && sync {
-		err = os.NewSyscallError("sync "+path, unix.Fdatasync(int(file.Fd())))
-	}
-	if err != nil {
-		return errors.Join(err, file.Truncate(offset))
-	}
-	return nil
-}
-
-// rewrite replaces the files by a snapshot. At every moment one of them holds the last commit.
-func (p *Publisher) rewrite(sequence uint64) error {
-	data, end := encodeCommit(cursor{header: p.end.header}, sequence, p.writer, p.contents.snapshot())
-	defer p.noteRewritten(data)
-	write := persist.WriteFileUnsynced
-	// A store with a stamp is read again after a power cut, when an empty file would pass for damage.
-	if p.store.Durable || p.store.Boot != "" {
-		write = persist.WriteFile
-	}
-	err := p.relock()
-	if err == nil {
-		err = p.replaceFile(p.store.logPath(), data, write)
-	}
-	switch {
-	case err == nil && p.store.Durable:
-		p.appendable = p.replaceFile(p.store.secondPath(), data, write) == nil
-	case err == nil:
-		p.appendable = p.store.Overflow == "" || os.RemoveAll(p.store.secondPath()) == nil
-	case !p.store.Durable && p.store.Overflow != "":
-		p.appendable = false
-		if sequence == p.end.sequence && exists(p.store.secondPath()) {
-			return nil
-		}
-		if err := errors.Join(os.MkdirAll(p.store.Overflow, 0o755), write(p.store.secondPath(), data)); err != nil {
-			return err
-		}
-	default:
-		p.appendable = p.appendable && signatureOf(p.store.logPath()) == p.written[0]
-		return err
-	}
-	p.end = end
-	return nil
-}
-
-// noteRewritten leaves a file that no longer holds data for noticeDamage to find.
-func (p *Publisher) noteRewritten(data []byte) {
-	p.written = p.store.signatures()
-	for i, path := range []string{p.store.logPath(), p.store.secondPath()} {
-		if (i == 0 || p.store.Durable) && !holds(path, data) {
-			p.written[i] = signature{size: -1}
-		}
-	}
-}
-
-// relock follows a directory that was removed, or could not be made at first.
-func (p *Publisher) relock() error {
-	if p.lock.Valid() && exists(p.store.Dir) {
-		return nil
-	}
-	if err := persist.MkdirAll(p.store.Dir); err != nil {
-		return err
-	}
-	now, cancel := context.WithCancel(context.Background())
-	cancel()
-	lock, err := persist.LockDir(now, p.store.Dir)
-	if err != nil {
-		return err
-	}
-	p.lock, lock = lock, p.lock
-	return lock.Unlock()
-}
-
-func (p *Publisher) replaceFile(path string, data []byte, write func(string, []byte) error) error {
-	i := slices.Index(p.toSetAside, path)
-	if i < 0 {
-		return write(path, data)
-	}
-	// A damaged file that still has the best commit must outlast a kill here, so it is linked
-	// aside and replaced in one step. Any other goes first: it may be what fills the disk.
-	if log := readLog(path, false); log.usable() && log.size <= 2*log.end.offset+maxLineSize {
-		_ = os.RemoveAll(path + persist.AsideSuffix)
-		_ = os.Link(path, path+persist.AsideSuffix)
-	} else if err := persist.SetAside(path); err != nil {
-		return err
-	}
-	if err := write(path, data); err != nil {
-		return err
-	}
-	p.toSetAside = slices.Delete(p.toSetAside, i, i+1)
-	return nil
-}
-
-func (p *Publisher) setAside() error {
-	for len(p.toSetAside) > 0 {
-		if err := persist.SetAside(p.toSetAside[0]); err != nil {
-			return err
-		}
-		p.toSetAside = p.toSetAside[1:]
-	}
-	p.written = p.store.signatures()
-	return nil
 }

@@ -19,8 +19,8 @@ type Store struct {
 	// Boot, if set, stamps what is published. What bears another stamp is [State.Stale] to
 	// subscribers, and a publisher starts without it.
 	Boot string
-	// Overflow, for a store that is not durable, is a directory on another file system that takes
-	// the commits for as long as Dir is full or read-only.
+	// Overflow is a directory on another file system that takes the commits for as long as Dir does
+	// not. In a durable store it takes only those of [Publisher.CommitOrOverflow].
 	Overflow string
 }
 
@@ -30,7 +30,7 @@ type Availability int
 const (
 	// NeverPublished means that nothing was ever committed.
 	NeverPublished Availability = iota
-	// Unreadable means that something was committed and cannot be read now.
+	// Unreadable means that what was committed is damaged, or that the system does not let it be read now.
 	Unreadable
 	// Readable means that the topics are as published; one without keys is empty.
 	Readable
@@ -47,8 +47,24 @@ type State struct {
 	Sequence uint64
 	// Stale is set when the content is from another boot than [Store.Boot].
 	Stale bool
-	// Damage names each file that could not be used, and why.
+	// Damage names each file whose bytes are wrong, and how. For a subscriber it also has a refusal
+	// of permission to read one.
 	Damage []error
+	// Failure is the system's error, such as EIO or EMFILE, where a file could not be read or synced.
+	// It says nothing about the file, and the next update tries again. The store is [Readable] all
+	// the same if another file is known to have the latest commit.
+	Failure error
+	// Recovered is set when the content is from a sound file that had been set aside as damaged.
+	Recovered bool
+}
+
+// Err returns [State.Failure] if that is why the store is [Unreadable]. A caller must then not take
+// what it has read, or the lack of it, for the store's content.
+func (s State) Err() error {
+	if s.Availability != Unreadable {
+		return nil
+	}
+	return s.Failure
 }
 
 // PublisherAlive reports whether a publisher has the store open.
@@ -58,13 +74,22 @@ func (s Store) PublisherAlive() bool {
 
 func (s Store) logPath() string { return filepath.Join(s.Dir, "log.jsonl") }
 
-// secondPath is the other file that may hold the latest commit, or "" if there is none.
-func (s Store) secondPath() string {
-	switch {
-	case s.Durable:
-		return filepath.Join(s.Dir, "copy.jsonl")
-	case s.Overflow != "":
-		return filepath.Join(s.Overflow, "log.jsonl")
+// The files of a store, as indexes.
+const (
+	mainFile = iota
+	copyFile
+	overflowFile
+	fileCount
+)
+
+// paths has an empty one for each file that the store does not have.
+func (s Store) paths() []string {
+	paths := []string{mainFile: s.logPath(), copyFile: "", overflowFile: ""}
+	if s.Durable {
+		paths[copyFile] = filepath.Join(s.Dir, "copy.jsonl")
 	}
-	return ""
+	if s.Overflow != "" {
+		paths[overflowFile] = filepath.Join(s.Overflow, "log.jsonl")
+	}
+	return paths
 }

@@ -2,8 +2,10 @@ package pubsub
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"slices"
 )
@@ -19,7 +21,7 @@ type Subscriber struct {
 	// what damage has left; by another, it is a new start.
 	writers map[string]bool
 	// seen is how the files looked before they were last read.
-	seen [2]signature
+	seen signatures
 	// following is true when the log was sound, so that reading can go on from end.
 	following bool
 }
@@ -47,24 +49,24 @@ func (s *Subscriber) Topics() []string {
 }
 
 // Update brings every table to the latest whole commit. Unless the store is [Readable], the
-// tables stay as they were. It costs two stat calls when nothing has changed.
+// tables stay as they were. It costs a stat call for each file when nothing has changed.
 func (s *Subscriber) Update() State {
 	for _, t := range s.tables {
 		t.forgetChanged()
 	}
 	now := s.store.signatures()
-	if now == s.seen && s.state.Availability == Readable {
+	if now == s.seen && now.known() && s.state.Availability == Readable && s.state.Failure == nil {
 		return s.state
 	}
 	s.seen = now
-	if !s.following || !s.follow(now[1].size) {
+	if !s.following || !s.follow(now) {
 		s.reload()
 	}
 	return s.state
 }
 
 // follow reads the commits after the last one seen, and reports whether that was enough.
-func (s *Subscriber) follow(secondSize int64) bool {
+func (s *Subscriber) follow(seen signatures) bool {
 	file, size, err := openLog(s.store.logPath())
 	if err != nil {
 		return false
@@ -80,7 +82,7 @@ func (s *Subscriber) follow(secondSize int64) bool {
 		writers = append(writers, writer)
 		changes = append(changes, commit...)
 	})
-	if err != nil || s.store.secondMayBeAhead(secondSize, end) {
+	if err != nil || seen.mayBeAheadOf(end) {
 		return false
 	}
 	if s.store.Durable && end.sequence > s.end.sequence && syncRead(file) != nil {
@@ -100,7 +102,12 @@ func (s *Subscriber) reload() {
 	found := surveyStore(s.store, false)
 	state, end := found.state(s.store), found.best.end
 	s.following = false
+	if errors.Is(state.Failure, fs.ErrPermission) {
+		state.Damage = append(state.Damage, state.Failure)
+	}
 	switch {
+	case found.outdated || found.unsynced:
+		state.Availability = Unreadable
 	case state.Availability == NeverPublished && s.end.sequence > 0:
 		state.Availability = Unreadable
 		state.Damage = []error{logFile{path: s.store.logPath(), damage: errMissing}.damageError()}
@@ -115,7 +122,7 @@ func (s *Subscriber) reload() {
 			break
 		}
 		s.end, s.writers = end, found.best.writers
-		s.following = len(state.Damage) == 0 && found.best.path == s.store.logPath()
+		s.following = len(state.Damage) == 0 && state.Failure == nil && found.best.path == s.store.logPath()
 	}
 	state.Sequence = s.end.sequence
 	s.state = state

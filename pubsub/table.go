@@ -15,7 +15,7 @@ func (t Topic[T]) Table(s *Subscriber) *Table[T] {
 	if s.end.sequence > 0 {
 		// Start again, so that one commit's state reaches all tables together.
 		s.tables = append(s.tables, &lateTable[T]{Table: view, subscriber: s})
-		s.seen, s.following = [2]signature{}, false
+		s.seen, s.following = signatures{}, false
 		return view
 	}
 	s.tables = append(s.tables, view)

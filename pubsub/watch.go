@@ -15,7 +15,7 @@ const watchRecheck = time.Second
 // have changed. A call only means "update now": there may be several for one commit, or one for
 // many. Changes made after Watch returns are never missed. The stores need not exist yet.
 func Watch(ctx context.Context, notify func(), stores ...Store) {
-	w := &watcher{stores: stores, seen: make([][2]signature, len(stores))}
+	w := &watcher{stores: stores, seen: make([]signatures, len(stores))}
 	w.changed()
 	var events <-chan fsnotify.Event
 	var errs <-chan error
@@ -53,7 +53,7 @@ func Watch(ctx context.Context, notify func(), stores ...Store) {
 type watcher struct {
 	stores []Store
 	files  *fsnotify.Watcher
-	seen   [][2]signature
+	seen   []signatures
 }
 
 func (w *watcher) changed() bool {

@@ -1,0 +1,141 @@
+package pubsub
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/persist"
+)
+
+// write adds a commit to the files in the store's Dir. The contents have the changes already.
+func (p *Publisher) write(changes []change) error {
+	if p.lockPending {
+		if err := p.relock(); err != nil {
+			return err
+		}
+	}
+	sequence := p.end.sequence + 1
+	if p.appendable {
+		err := p.append(sequence, changes)
+		if err == nil || p.store.Durable {
+			return err
+		}
+	}
+	return p.rewrite(sequence)
+}
+
+func (p *Publisher) append(sequence uint64, changes []change) error {
+	paths := p.store.paths()
+	data, end := encodeCommit(p.end, sequence, p.writer, changes)
+	if err := appendAt(paths[mainFile], p.end.offset, data, p.store.Durable, &p.written[mainFile]); err != nil {
+		if signatureOf(paths[mainFile]).size != p.end.offset {
+			p.appendable = false
+		}
+		return err
+	}
+	// The copy is not synced: it guards against damage, and the log against power cuts.
+	if p.store.Durable && appendAt(paths[copyFile], p.end.offset, data, false, &p.written[copyFile]) != nil {
+		p.appendable = false
+	}
+	p.end = end
+	return nil
+}
+
+// appendAt notes how the file looks before it syncs, which takes long enough for damage to happen.
+func appendAt(path string, offset int64, data []byte, sync bool, written *signature) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.WriteAt(data, offset)
+	*written = signatureOf(path)
+	written.size = offset + int64(len(data))
+	if err == nil && sync {
+		err = os.NewSyscallError("sync "+path, unix.Fdatasync(int(file.Fd())))
+	}
+	if err != nil {
+		return errors.Join(err, file.Truncate(offset))
+	}
+	return nil
+}
+
+func (p *Publisher) snapshot(sequence uint64) ([]byte, cursor) {
+	return encodeCommit(cursor{header: p.end.header}, sequence, p.writer, p.contents.snapshot())
+}
+
+// rewrite replaces the files by a snapshot. At every moment one of them holds the last commit.
+func (p *Publisher) rewrite(sequence uint64) error {
+	if err := p.relock(); err != nil {
+		return err
+	}
+	paths := p.store.paths()
+	data, end := p.snapshot(sequence)
+	write := persist.WriteFileUnsynced
+	// A store with a stamp is read again after a power cut, when an empty file would pass for damage.
+	if p.store.Durable || p.store.Boot != "" {
+		write = persist.WriteFile
+	}
+	if err := p.replaceFile(paths[mainFile], data, write); err != nil {
+		p.appendable = p.appendable && signatureOf(paths[mainFile]) == p.written[mainFile]
+		return err
+	}
+	p.appendable = !p.store.Durable || p.replaceFile(paths[copyFile], data, write) == nil
+	if p.overflowed {
+		if err := os.RemoveAll(paths[overflowFile]); err != nil {
+			p.appendable = false
+			return err
+		}
+	}
+	p.end, p.overflowed, p.state.Failure = end, false, nil
+	p.noteRewritten(data)
+	return nil
+}
+
+// noteRewritten leaves a file that no longer holds data for noticeDamage to find.
+func (p *Publisher) noteRewritten(data []byte) {
+	p.written = p.store.signatures()
+	for i, path := range p.store.paths()[:overflowFile] {
+		if path != "" && !holds(path, data) {
+			p.written[i] = signature{unknown: true}
+		}
+	}
+}
+
+func (p *Publisher) replaceFile(path string, data []byte, write func(string, []byte) error) error {
+	i := slices.Index(p.toSetAside, path)
+	if i < 0 {
+		return write(path, data)
+	}
+	// A damaged file that still has the best commit must outlast a kill here, so it is linked
+	// aside and replaced in one step. Any other goes first: it may be what fills the disk.
+	if log := readLog(path); log.failure != nil || log.usable() && log.size <= 2*log.end.offset+maxLineSize {
+		_ = os.RemoveAll(path + persist.AsideSuffix)
+		_ = os.Link(path, path+persist.AsideSuffix)
+	} else if err := persist.SetAside(path); err != nil {
+		return err
+	}
+	if err := write(path, data); err != nil {
+		return err
+	}
+	p.toSetAside = slices.Delete(p.toSetAside, i, i+1)
+	return nil
+}
+
+// overflow writes the contents to the store's Overflow as the next commit, which Dir has refused.
+func (p *Publisher) overflow(refusal error) error {
+	data, end := p.snapshot(p.end.sequence + 1)
+	err := persist.MkdirPrivate(p.store.Overflow)
+	if err == nil {
+		err = persist.WriteFileUnsynced(p.store.paths()[overflowFile], data)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; %w", refusal, err)
+	}
+	p.end, p.overflowed, p.appendable = end, true, false
+	return nil
+}
