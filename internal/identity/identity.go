@@ -57,34 +57,59 @@ func paths(dirs layout.Dirs) []string {
 	return []string{path, path + ".copy"}
 }
 
+// readKey returns a file's text if that is a key with its certificate. Its error is the system's, and then says nothing about the file.
+func readKey(path string) (text []byte, damaged bool, err error) {
+	text, err = readSmall(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, false, nil
+	case err != nil && !errors.Is(err, errTooLarge):
+		return nil, false, err
+	}
+	if _, wrong := Parse(text, text); wrong != nil {
+		return nil, true, nil //nolint:nilerr // That is the answer.
+	}
+	return text, false, nil
+}
+
 // Read returns the device's key and certificate as text, or nil if it has none that is whole.
+// While a file cannot be read, it is not known that there is none, and that is an error.
 func Read(dirs layout.Dirs) (text []byte, err error) {
-	for _, path := range paths(dirs) {
-		text, readErr := readSmall(path)
-		if _, damage := Parse(text, text); damage == nil {
-			return text, nil
-		}
-		if !errors.Is(readErr, fs.ErrNotExist) && !errors.Is(readErr, errTooLarge) {
+	// An earlier release set a sound file aside when it could not read it.
+	for _, suffix := range []string{"", persist.AsideSuffix} {
+		for _, path := range paths(dirs) {
+			text, _, readErr := readKey(path + suffix)
+			if text != nil {
+				return text, nil
+			}
 			err = errors.Join(err, readErr)
+		}
+		if err != nil {
+			break
 		}
 	}
 	return nil, err
 }
 
-// Write makes text the device's key and certificate. It returns the files that it has set aside as damaged.
+// Write makes text the device's key and certificate. It returns the files that it has set aside as
+// damaged. It changes neither file while one cannot be read.
 func Write(dirs layout.Dirs, text []byte) (damage []error, err error) {
+	var steps []func() error
 	for _, path := range paths(dirs) {
-		present, readErr := readSmall(path)
-		if bytes.Equal(present, text) {
-			continue
-		}
-		if _, wrong := Parse(present, present); wrong != nil && !errors.Is(readErr, fs.ErrNotExist) {
-			damage, err = append(damage, fmt.Errorf("%s is damaged: it is not a key with its certificate", path)), persist.SetAside(path)
-		}
-		if err = errors.Join(err, persist.MkdirAll(filepath.Dir(path))); err == nil {
-			err = persist.WriteFile(path, text)
-		}
+		present, damaged, err := readKey(path)
 		if err != nil {
+			return nil, fmt.Errorf("cannot read the device key: %w", err)
+		}
+		if damaged {
+			damage = append(damage, fmt.Errorf("%s is damaged: it is not a key with its certificate", path))
+			steps = append(steps, func() error { return persist.SetAside(path) })
+		}
+		if !bytes.Equal(present, text) {
+			steps = append(steps, func() error { return persist.MkdirAll(filepath.Dir(path)) }, func() error { return persist.WriteFile(path, text) })
+		}
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
 			return damage, fmt.Errorf("cannot store the device key: %w", err)
 		}
 	}
