@@ -71,7 +71,7 @@ func watch(child *exec.Cmd, silence time.Duration, log logrus.FieldLogger) error
 		return err
 	}
 	go func() {
-		if dog.hung(silence) {
+		if dog.hung(child.Process.Pid, silence) {
 			log.Errorf("the service has hung for %v; ending it", silence)
 			abort(child.Process)
 		}
