@@ -18,14 +18,17 @@ const bootstrapSource = "bootstrap"
 // It has no probe, so nim keeps it to fall back on.
 func (a *agent) bootstrap() error {
 	fresh := a.revision.Generation == 0 && a.State.State().Availability != pubsub.Unreadable
+	if fresh && a.requested.State().Err() != nil {
+		return nil // A stored request may have the node's config.
+	}
 	lost := !fresh && !a.history.Has(a.revision.Generation)
 	if a.controlled == nil || !fresh && !lost && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
 		return nil
 	}
 	// What is unknown must not be removed, so a lost config waits for a reboot to have done that.
 	if lost {
-		if ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim)); ofNim.Generation != 0 {
-			return nil
+		if ofNim, state := layout.ReadRevision(a.Dirs.State(layout.Nim)); ofNim.Generation != 0 || state.Err() != nil {
+			return state.Err()
 		}
 	}
 	conn, err := kernel.Dial()
@@ -48,7 +51,9 @@ func (a *agent) bootstrap() error {
 	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, layout.ByID(a.config.Ports)), Devices: a.config.Devices}
 	if lost {
 		cards := layout.NewConfigView(a.Dirs.State(layout.Devicemgr))
-		cards.Update()
+		if err := cards.Update().Err(); err != nil {
+			return err
+		}
 		next.Devices = cards.Config().Devices
 	}
 	return a.publishIfNew(&pubsub.Batch{}, change{next, layout.Revision{

@@ -44,7 +44,8 @@ func (a *agent) control(ctx context.Context, files identity.Files) error {
 	if files == (identity.Files{}) {
 		var notes pubsub.Batch
 		contactTopic.Replace(&notes, nil)
-		return a.Note(&notes)
+		_ = a.Note(&notes) // A full runtime directory shows in the status, and must not end the service.
+		return nil
 	}
 	provision, err := files.Load()
 	if err != nil {

@@ -3,6 +3,7 @@ package zedagent
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,9 @@ func (m *mender) mend(ctx context.Context) (damage []error) {
 		return nil
 	}
 	if _, err := os.Stat(m.store.Dir); err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			m.touched.Store(true)
+		}
 		return nil
 	}
 	now, cancel := context.WithCancel(ctx)

@@ -11,14 +11,20 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// returnPatience bounds how long a service that is down holds up the controller's config.
-const returnPatience = 10 * time.Second
+const (
+	// returnPatience bounds how long a service that is down holds up the controller's config.
+	returnPatience = 10 * time.Second
+	// confirmationPatience bounds how long the end of a trial waits for requests that cannot be read, as they may confirm it.
+	confirmationPatience = 10 * time.Second
+)
 
 // publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
 // last accepted version, and after a trial that would be the trial's.
 func (a *agent) publishWhatRuns() error {
 	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
-	accepted.Update()
+	if err := accepted.Update().Err(); err != nil {
+		return fmt.Errorf("cannot read the config to fall back on: %w", err)
+	}
 	verdict := config.Accept(a.config, accepted.Config())
 	if len(verdict.Problems) == 0 || layout.SameConfig(verdict.Running, a.config) {
 		return nil
@@ -35,27 +41,29 @@ func (a *agent) takeConfirmation() error {
 	}
 	a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
 	revision.Trial = layout.Trial{}
-	return a.amend(&pubsub.Batch{}, revision)
+	// The confirmation stays in the request store, so a full disk need not undo it.
+	return a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
 }
 
-// endOverride goes straight to a config that the controller has sent meanwhile.
+// endOverride goes straight to a config that the controller has sent meanwhile, if that can be stored.
 func (a *agent) endOverride(revision layout.Revision, fallback uint64) error {
 	a.Log.WithField("generation", revision.Generation).Info("the override has ended")
 	back := a.history.At(fallback, a.config)
 	if push := a.heldPush(); push != nil {
 		verdict := config.Accept(push.Config, back)
-		if len(verdict.Problems) == 0 {
-			return a.publishPush()
+		if len(verdict.Problems) > 0 {
+			// An invalid object stands for its last accepted version, which must not be the override's.
+			verdict.Running.Probe = back.Probe
+			back = verdict.Running
+		} else if a.publishPush() == nil {
+			return nil // Otherwise the push stays held, and takePush says why.
 		}
-		// An invalid object stands for its last accepted version, which must not be the override's.
-		verdict.Running.Probe = back.Probe
-		back = verdict.Running
 	}
 	revision.Reverted, revision.Source = true, fmt.Sprintf("back to %d, after an override", fallback)
 	if slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool { return e.Generation == fallback && e.Source == bootstrapSource }) {
 		revision.Source = bootstrapSource
 	}
-	return a.publish(&pubsub.Batch{}, change{back, revision})
+	return a.publishRegardless(change{back, revision})
 }
 
 // returning reports whether a service has yet to accept the config that has followed a trial.
@@ -76,16 +84,19 @@ func (a *agent) judgeTrial() error {
 		return nil
 	case left == 0 && trial.Override:
 		return a.endOverride(revision, trial.Fallback)
+	case left == 0 && a.requested.State().Err() != nil && time.Since(a.requestsRead) < confirmationPatience:
+		return nil
 	case left == 0:
 		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")
 		revision.Reverted = true
 		revision.Source = fmt.Sprintf("back to %d, as %d was not confirmed", trial.Fallback, revision.Generation)
-		return a.publish(&pubsub.Batch{}, change{a.history.At(trial.Fallback, a.config), revision})
+		return a.publishRegardless(change{a.history.At(trial.Fallback, a.config), revision})
 	}
 	a.alarm.Reset(left)
 	if trial.Boot == boot {
 		return nil
 	}
 	revision.Trial = trial.Restart(boot, left)
-	return a.amend(&pubsub.Batch{}, revision)
+	// Until the trial counts from this boot, a clock that is behind would keep it from ever ending.
+	return a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -50,7 +49,9 @@ type agent struct {
 	revision layout.Revision
 	history  history.History
 
-	requested     *layout.ConfigView
+	requested *layout.ConfigView
+	// requestsRead is when requested could last be read, or else when the service started.
+	requestsRead  time.Time
 	requests      *pubsub.Table[layout.Request]
 	confirmations *pubsub.Table[uint64]
 	restored      ipam.Allocations
@@ -59,6 +60,9 @@ type agent struct {
 	controlled      *controlled
 	controllerNoted bool
 
+	// startFile is [Options.Config]. startFound is false until all that decides the start has been read.
+	startFile  string
+	startFound bool
 	// start is the config to publish first, if the store has none or an outdated one.
 	start   *change
 	menders []*mender
@@ -79,7 +83,10 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer s.Close()
-	a := &agent{Service: s, requested: layout.NewConfigView(s.Dirs.Requests()), alarm: time.AfterFunc(0, s.Wake), fed: fdb.NewPruner(s.Dirs)}
+	a := &agent{
+		Service: s, requested: layout.NewConfigView(s.Dirs.Requests()), requestsRead: time.Now(),
+		alarm: time.AfterFunc(0, s.Wake), fed: fdb.NewPruner(s.Dirs), startFile: options.Config,
+	}
 	defer a.alarm.Stop()
 	requests := a.requested.Subscriber
 	a.requests, a.confirmations, a.restored = layout.Requests.Table(requests), layout.Confirmations.Table(requests), ipam.Follow(requests)
@@ -87,9 +94,9 @@ func Run(ctx context.Context, options Options) error {
 		a.history, err = history.Published(s.State)
 	}
 	if err == nil {
-		err = a.findStart(options.Config)
+		err = a.findStart()
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errStartUnknown) {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -108,46 +115,16 @@ func Run(ctx context.Context, options Options) error {
 	return s.Loop(ctx, a.pass)
 }
 
-// findStart makes sure that the node never goes back to a config that it has left behind.
-func (a *agent) findStart(file string) error {
-	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
-	accepted.Update()
-	ofNim, _ := layout.ReadRevision(a.Dirs.State(layout.Nim))
-	ofDevicemgr, _ := layout.ReadRevision(a.Dirs.State(layout.Devicemgr))
-	latest := max(accepted.Revision().Generation, ofNim.Generation, ofDevicemgr.Generation)
-	switch {
-	case accepted.Revision().Generation > a.revision.Generation:
-		a.Log.Warn("the stored config is lost or outdated; taking the one that zedrouter has accepted")
-		a.start = &change{accepted.Config(), accepted.Revision()}
-		a.start.revision.Generation, a.start.revision.Source, a.start.revision.Trial = latest, "recovered after damage", layout.Trial{}
-	case latest > a.revision.Generation:
-		// Nobody has the latest config whole. The next request starts above it.
-		a.revision.Generation = latest
-	case file != "" && a.State.State().Availability == pubsub.NeverPublished && a.requested.Update().Availability == pubsub.NeverPublished:
-		c, err := readFile(file)
-		if err != nil {
-			return err
-		}
-		a.start = &change{c, layout.Revision{Source: "run --config " + file}}
-	}
-	return nil
-}
-
-func readFile(path string) (config.Config, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return config.Config{}, err
-	}
-	defer file.Close()
-	return layout.ReadValidConfig(path, file)
-}
-
 func (a *agent) pass(ctx context.Context) {
-	a.requested.Update()
 	err := a.publishStart()
 	if err == nil {
+		if failure := a.requested.Update().Err(); failure != nil {
+			err = fmt.Errorf("cannot read the requests: %w", failure)
+		} else {
+			a.requestsRead = time.Now()
+		}
 		// A confirmation may be for the trial that the request ends, or for the one that it begins.
-		err = errors.Join(a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(),
+		err = errors.Join(err, a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(),
 			a.takePush(), a.bootstrap(), a.noteController(), a.pruneFeeds())
 	}
 	if a.controlled != nil {
@@ -163,17 +140,6 @@ func (a *agent) pass(ctx context.Context) {
 			a.NoteDamage(m.mend(ctx)...)
 		}
 	}
-}
-
-func (a *agent) publishStart() error {
-	if a.start == nil {
-		return nil
-	}
-	err := a.publish(&pubsub.Batch{}, *a.start)
-	if err == nil {
-		a.start = nil
-	}
-	return err
 }
 
 func (a *agent) handleRequest() error {
@@ -213,14 +179,25 @@ func (a *agent) publishIfNew(b *pubsub.Batch, next change, claim bool) error {
 	if !claim {
 		next.revision.Source = a.revision.Source
 	}
-	return a.amend(b, next.revision)
+	return a.amend(b, next.revision, a.State.Commit)
 }
 
 // publish commits a config as the next generation.
 func (a *agent) publish(b *pubsub.Batch, next change) error {
-	if err := a.pruneFeeds(); err != nil {
+	if err := a.pruneFeeds(); err != nil && (!errors.Is(err, fdb.ErrUnread) || fdb.AddsOverlay(a.config, next.config)) {
 		return err
 	}
+	return a.publishBy(a.State.Commit, b, next)
+}
+
+// publishRegardless publishes a config even if the disk takes no writes. That config then lasts only
+// until a reboot, so it must be one that the next boot derives again from what is on the disk.
+func (a *agent) publishRegardless(next change) error {
+	_ = a.pruneFeeds() // Each pass tries again, and reports the error.
+	return a.publishBy(a.State.CommitOrOverflow, &pubsub.Batch{}, next)
+}
+
+func (a *agent) publishBy(commit func(*pubsub.Batch) error, b *pubsub.Batch, next change) error {
 	revision := next.revision
 	revision.Generation++
 	revision.Time = time.Now().UTC()
@@ -232,7 +209,7 @@ func (a *agent) publish(b *pubsub.Batch, next change) error {
 	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
 	past := a.history.Add(b, entry, a.config, next.config, keepFrom)
 	revision.OldestInHistory = past.Entries()[0].Generation
-	if err := a.amend(b, revision); err != nil {
+	if err := a.amend(b, revision, commit); err != nil {
 		return err
 	}
 	a.config, a.history = next.config, past
@@ -249,9 +226,9 @@ func (a *agent) pruneFeeds() error {
 }
 
 // amend commits a batch with a new description of the config.
-func (a *agent) amend(b *pubsub.Batch, revision layout.Revision) error {
+func (a *agent) amend(b *pubsub.Batch, revision layout.Revision, commit func(*pubsub.Batch) error) error {
 	layout.Revisions.Put(b, layout.Only, revision)
-	if err := a.State.Commit(b); err != nil {
+	if err := commit(b); err != nil {
 		return fmt.Errorf("cannot store the config: %w", err)
 	}
 	a.revision = revision

@@ -86,9 +86,11 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	if c.json {
 		err = printJSON(now)
 	}
-	switch revision, _ := layout.ReadRevision(c.dirs.State(layout.Zedagent)); {
+	switch revision, state := layout.ReadRevision(c.dirs.State(layout.Zedagent)); {
 	case err != nil:
 		return err
+	case state.Err() != nil:
+		return fmt.Errorf("the config is stored, but what has become of it cannot be read: %w", state.Err())
 	case revision.Request > serial:
 		return errors.New("a later config has taken this one's place")
 	case revision.Request == serial && (revision.Reverted || submission.Override && !revision.Trial.Running()):
@@ -111,7 +113,9 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 
 // override lets a config through to a node with a controller only for a time.
 func (c *cli) override(submission *node.Submission, length time.Duration) error {
-	switch url := node.Controller(c.dirs); {
+	switch url, err := node.Controller(c.dirs); {
+	case err != nil:
+		return err
 	case url == "" && length == 0:
 	case url == "":
 		return invalid("--override is for a node with a controller; --confirm-within puts a config on trial")

@@ -43,7 +43,9 @@ func (c *cli) fdbCommand() *cobra.Command {
 // findOverlay looks in the config, as a feed needs no running service.
 func (c *cli) findOverlay(name string) (config.Network, error) {
 	view := layout.NewAppLessView(c.dirs.State(layout.Zedagent))
-	view.Update()
+	if err := view.Update().Err(); err != nil {
+		return config.Network{}, fmt.Errorf("cannot read the stored config: %w", err)
+	}
 	var all status.Node
 	for _, n := range view.Config().Networks {
 		all.Networks = append(all.Networks, status.Network{Object: status.Object{ID: n.ID, Name: n.Name}})

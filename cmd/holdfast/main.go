@@ -117,15 +117,13 @@ func (c *cli) root() *cobra.Command {
 	return root
 }
 
-// onNode makes commands refuse a user who may not read the stores, which would all pass for damaged.
+// onNode makes commands refuse a user who may not read the stores, with one message for all of them.
 func (c *cli) onNode(commands ...*cobra.Command) []*cobra.Command {
 	for _, command := range commands {
 		c.onNode(command.Commands()...)
 		command.PreRunE = func(*cobra.Command, []string) error {
-			for _, damage := range pubsub.NewSubscriber(c.dirs.Status(layout.Zedagent)).Update().Damage {
-				if errors.Is(damage, fs.ErrPermission) {
-					return fmt.Errorf("this user may not read %s; run the command as root", c.dirs.Persist)
-				}
+			if errors.Is(pubsub.NewSubscriber(c.dirs.Status(layout.Zedagent)).Update().Failure, fs.ErrPermission) {
+				return fmt.Errorf("this user may not read %s; run the command as root", c.dirs.Persist)
 			}
 			return nil
 		}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -107,7 +108,7 @@ func (c *cli) getTopic(name string, keys []string) error {
 		return err
 	}
 	if state := t.subscriber.State(); state.Availability != pubsub.Readable {
-		return errors.Join(append([]error{fmt.Errorf("%s: %s", t.Topic, state.Availability)}, state.Damage...)...)
+		return errors.Join(append([]error{fmt.Errorf("%s: %s", t.Topic, state.Availability), state.Failure}, state.Damage...)...)
 	}
 	if len(keys) == 0 {
 		return printJSON(t.table.Items())
@@ -141,11 +142,16 @@ func (c *cli) watchTopic(ctx context.Context, name string) error {
 				return err
 			}
 		}
+		var retry <-chan time.Time
+		if t.subscriber.State().Failure != nil {
+			retry = time.After(time.Second)
+		}
 		select {
 		case <-changed:
-			t.subscriber.Update()
+		case <-retry:
 		case <-ctx.Done():
 			return nil
 		}
+		t.subscriber.Update()
 	}
 }

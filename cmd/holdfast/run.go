@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -116,24 +115,17 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 		return invalid("--watchdog needs at least %v", shortestWatchdog)
 	}
 	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, layout.Zedagent) {
-		if _, err := files.Load(); err != nil {
+		// Here and below, an error that may pass is left to the services, which try again.
+		if _, err := files.Load(); err != nil && !layout.Transient(err) {
 			return invalid("%w", err)
 		}
 	}
-	// A node that has a config must start, whatever has become of the file.
-	if stored, err := node.Read(c.dirs); f.config != "" && err == nil && !stored.Exists && slices.Contains(services, layout.Zedagent) {
-		document, err := readConfig(f.config, false)
-		if err != nil {
+	if f.config != "" && slices.Contains(services, layout.Zedagent) {
+		if err := c.checkStartConfig(ctx, f.config); err != nil {
 			return err
 		}
-		if info, err := os.Stat(f.config); f.config == "-" || err == nil && !info.Mode().IsRegular() {
-			// A pipe can be read only once, so zedagent cannot have it.
-			if _, err := node.Submit(ctx, c.dirs, node.Submission{Config: document.Config, Source: "run --config " + inputName(f.config)}); err != nil {
-				return err
-			}
-		}
 	}
-	if err := c.dirs.StampBoot(); err != nil {
+	if err := c.dirs.StampBoot(); err != nil && !layout.Transient(err) {
 		return err
 	}
 	if name := node.StillRunning(ctx, c.dirs, services); name != "" {
@@ -154,6 +146,24 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	return nil
 }
 
+// checkStartConfig reads the file of --config only if no config is stored: a node that has one must
+// start, whatever has become of the file.
+func (c *cli) checkStartConfig(ctx context.Context, path string) error {
+	if stored, err := node.Read(c.dirs); err != nil || stored.Exists {
+		return nil //nolint:nilerr // zedagent waits until the store can be read.
+	}
+	info, statErr := os.Stat(path)
+	document, err := readConfig(path, false)
+	switch pipe := path == "-" || statErr == nil && !info.Mode().IsRegular(); {
+	case pipe && err == nil:
+		// A pipe can be read only once, so zedagent cannot have it.
+		_, err = node.Submit(ctx, c.dirs, node.Submission{Config: document.Config, Source: "run --config " + inputName(path)})
+	case !pipe && layout.Transient(err):
+		return nil
+	}
+	return err
+}
+
 func (c *cli) serveMetrics(ctx context.Context, address string) error {
 	if address == "" {
 		return nil
@@ -162,15 +172,6 @@ func (c *cli) serveMetrics(ctx context.Context, address string) error {
 		return invalid("--metrics %q is not an address and a port, like 127.0.0.1:9477", address)
 	}
 	return metrics.Serve(ctx, address, c.dirs)
-}
-
-// tellSupervisor speaks to systemd or to run, whichever has started the process.
-func tellSupervisor(ready bool) {
-	message := daemon.SdNotifyWatchdog
-	if ready {
-		message += "\n" + daemon.SdNotifyReady
-	}
-	_, _ = daemon.SdNotify(false, message) // A supervisor that cannot be told acts on the silence.
 }
 
 // serviceCommand is how run and systemd start each process.
@@ -185,6 +186,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 				return err
 			}
 			var memory trimmer
+			tellSupervisor := supervise.Notifier(command.Context())
 			ctx := service.WithHeartbeat(command.Context(), func(ready bool) {
 				tellSupervisor(ready)
 				memory.look()

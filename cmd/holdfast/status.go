@@ -127,6 +127,9 @@ func printStatus(n status.Node) {
 	var services, ports, networks, apps, devices [][]string
 	for _, s := range n.Services {
 		state := map[bool]string{true: "running", false: "stopped"}[s.Running]
+		if s.Running && s.Stale {
+			state += " (stale)"
+		}
 		services = append(services, []string{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)})
 	}
 	for _, p := range n.Ports {

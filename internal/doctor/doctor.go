@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
@@ -20,11 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-const (
-	// lowDisk leaves room to store the largest config once more.
-	lowDisk  = 64 << 20
-	patience = 10 * time.Second
-)
+const patience = 10 * time.Second
 
 // State is how bad a finding is.
 type State string
@@ -85,7 +79,9 @@ func Examine(ctx context.Context, dirs layout.Dirs, root sysfs.Root) *Exam {
 
 func (e *Exam) config() string {
 	var err error
-	if e.stored, err = node.Read(e.dirs); err != nil {
+	if e.stored, err = node.Read(e.dirs); layout.Transient(err) {
+		e.note(Error, err.Error(), "the files are left as they are, and the services keep trying; the kernel's log may say why")
+	} else if err != nil {
 		e.note(Error, err.Error(), "apply the config again, or restore a backup")
 	}
 	for _, problem := range e.stored.Verdict().Problems {
@@ -143,48 +139,20 @@ func (e *Exam) iommu(root sysfs.Root) string {
 	return "each card for vfio-pci has a group"
 }
 
-// fileSystem describes where a directory is, or will be.
-func fileSystem(dir string) (found unix.Statfs_t) {
-	for unix.Statfs(dir, &found) != nil && dir != filepath.Dir(dir) {
-		dir = filepath.Dir(dir)
-	}
-	return found
-}
-
-func inMemory(disk unix.Statfs_t) bool {
-	return disk.Type == unix.TMPFS_MAGIC || disk.Type == unix.RAMFS_MAGIC
-}
-
-func (e *Exam) disk() string {
-	disk := fileSystem(e.dirs.Persist)
-	free := disk.Bfree * uint64(disk.Bsize)
-	room := fmt.Sprintf("%s has %d MiB free", e.dirs.Persist, free>>20)
-	switch {
-	case disk.Flags&unix.ST_RDONLY != 0:
-		e.note(Error, e.dirs.Persist+" is read-only", "mount a writable disk there; if it was one, the kernel's log says why it is no more")
-	case disk.Blocks > 0 && free == 0 || disk.Files > 0 && disk.Ffree == 0:
-		e.note(Error, e.dirs.Persist+" is full", "make room; until then no new config is taken")
-	case inMemory(disk):
-		e.note(Warning, e.dirs.Persist+" is in memory, so a reboot loses the config", "mount a disk there")
-	case free < lowDisk:
-		e.note(Warning, room, "make room")
-	}
-	if !inMemory(fileSystem(e.dirs.Runtime)) {
-		e.note(Warning, e.dirs.Runtime+" is on a disk, and must be empty after a reboot", "mount a tmpfs there")
-	}
-	return room
-}
-
 func (e *Exam) services() string {
-	var stopped []string
+	var stopped, stale []string
 	for _, service := range e.status.Services {
 		if !service.Running {
 			stopped = append(stopped, service.Name)
+		} else if service.Stale {
+			stale = append(stale, service.Name)
 		}
 	}
 	switch {
 	case len(stopped) > 0:
 		e.note(Error, "not running: "+strings.Join(stopped, ", "), "start their units, or holdfast run; their log says why they have ended")
+	case len(stale) > 0:
+		e.note(Error, "stale: "+strings.Join(stale, ", "), "holdfast status says why; the watchdog starts a frozen service again")
 	case !e.status.Converged:
 		e.note(Error, "not converged: "+e.status.Pending[0], "holdfast status shows all that is left")
 	}

@@ -3,7 +3,10 @@ package fdb
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -75,9 +78,20 @@ func NewPruner(dirs layout.Dirs) *Pruner {
 	return &Pruner{dirs, s, feedTopic.Table(s)}
 }
 
+// ErrUnread means that the system does not let the store be read.
+var ErrUnread = errors.New("cannot read the forwarding entries")
+
+// AddsOverlay reports whether next has a network that could inherit entries which were not pruned.
+func AddsOverlay(present, next config.Config) bool {
+	known := layout.ByID(present.Networks)
+	return slices.ContainsFunc(next.Networks, func(n config.Network) bool { return takesEntries(n) && !takesEntries(known[n.ID]) })
+}
+
 // Prune takes the lock only if there is something to remove.
 func (r *Pruner) Prune(ctx context.Context, c config.Config) error {
-	r.store.Update()
+	if err := r.store.Update().Err(); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnread, err)
+	}
 	gone := map[string]bool{}
 	for id := range r.feeds.Items() {
 		gone[id] = true

@@ -110,7 +110,9 @@ func Sync(ctx context.Context, dirs layout.Dirs, networkID string, source io.Rea
 func (f *feeder) commit(ctx context.Context, batch []arrival) error {
 	return f.editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
 		// Under the lock, so that zedagent prunes after us if the network is on its way out.
-		f.config.Update()
+		if err := f.config.Update().Err(); err != nil {
+			return fmt.Errorf("cannot read the stored config: %w", err)
+		}
 		if n, exists := layout.ByID(f.config.Config().Networks)[f.network]; !exists || !takesEntries(n) {
 			return fmt.Errorf("the config no longer has overlay %q", f.network)
 		}

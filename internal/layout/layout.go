@@ -2,14 +2,11 @@
 package layout
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
-	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -31,11 +28,19 @@ type Dirs struct {
 	Persist string
 	// Runtime is empty after one.
 	Runtime string
+
+	// boot is set by [Dirs.WithBoot].
+	boot string
 }
 
-// State is a service's durable store. That of zedagent holds the config.
+// State is a service's durable store. That of zedagent holds the config. Its overflow takes the
+// return from a trial or an override while the disk takes no writes.
 func (d Dirs) State(service string) pubsub.Store {
-	return pubsub.Store{Dir: filepath.Join(d.Persist, service, "state"), Durable: true}
+	store := pubsub.Store{Dir: filepath.Join(d.Persist, service, "state"), Durable: true}
+	if slices.Contains(Services, service) {
+		store.Overflow = filepath.Join(d.Runtime, service, "state")
+	}
+	return store
 }
 
 // Status is the store in which a service reports on its objects.
@@ -108,26 +113,3 @@ func NamespacePath(dir, id string) string {
 
 // Resolvers is the node's resolver file.
 func (d Dirs) Resolvers() string { return filepath.Join(d.Runtime, "resolv.conf") }
-
-func (d Dirs) bootPath() string { return filepath.Join(d.Runtime, "boot") }
-
-// Boot returns this boot's stamp, or one that no status has if no service has run yet.
-func (d Dirs) Boot() string {
-	stamp, err := os.Readlink(d.bootPath())
-	if err != nil {
-		return "none"
-	}
-	return stamp
-}
-
-// StampBoot gives this boot its stamp, unless another service was first.
-func (d Dirs) StampBoot() error {
-	if err := os.MkdirAll(d.Runtime, 0o755); err != nil {
-		return err
-	}
-	// A symbolic link is made with its content in one step.
-	if err := os.Symlink(rand.Text(), d.bootPath()); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
-}

@@ -23,7 +23,9 @@ func Foresee(dirs layout.Dirs, next []config.Port, reported []status.Port) ([]st
 	}
 	nim := pubsub.NewSubscriber(dirs.State(layout.Nim))
 	ledger := layout.Ledger.Table(nim)
-	nim.Update()
+	if err := nim.Update().Err(); err != nil {
+		return nil, fmt.Errorf("cannot tell holdfast's addresses from those of other programs: %w", err)
+	}
 	host.Ours = func(a kernel.Address) bool {
 		_, noted := ledger.Items()[a.Name()]
 		return noted

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -18,7 +19,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-const requestPatience = 30 * time.Second
+const (
+	requestPatience = 30 * time.Second
+	// mostConnections leaves the process its descriptors, whoever connects. The rest wait in the kernel's queue.
+	mostConnections = 64
+	largestHeader   = 16 << 10
+)
 
 // Serve listens at once, and answers in the background until ctx ends.
 func Serve(ctx context.Context, address string, dirs layout.Dirs) error {
@@ -30,9 +36,9 @@ func Serve(ctx context.Context, address string, dirs layout.Dirs) error {
 	registry.MustRegister(&collector{dirs: dirs, reader: status.NewReader(dirs.Persist, dirs.Runtime)})
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	server := &http.Server{Handler: routes, ReadTimeout: requestPatience, WriteTimeout: requestPatience}
+	server := &http.Server{Handler: routes, ReadTimeout: requestPatience, WriteTimeout: requestPatience, MaxHeaderBytes: largestHeader}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
-	go func() { _ = server.Serve(listener) }()
+	go func() { _ = server.Serve(netutil.LimitListener(listener, mostConnections)) }()
 	return nil
 }
 
@@ -93,6 +99,7 @@ func (o output) health(ports []status.Port) {
 
 func (o output) service(s status.Service, health layout.Health, newest uint64) {
 	o.put(running, truth(s.Running), s.Name)
+	o.put(stale, truth(s.Stale), s.Name)
 	o.put(lag, float64(newest-min(s.Generation, newest)), s.Name)
 	o.put(repairs, float64(s.Repairs), s.Name)
 	o.put(restarts, float64(max(health.Starts, 1)-1), s.Name)

@@ -31,6 +31,7 @@ var (
 	objects        = gauge("objects", "Ports, networks, apps and devices.", "kind", "state")
 	mismatches     = gauge("device_mismatches", "Devices that are not as their config asks.")
 	running        = gauge("service_running", "1 while the service runs.", "service")
+	stale          = gauge("service_stale", "1 while the service's status is not current: it is stopped, starting, frozen or hangs.", "service")
 	lag            = gauge("generation_lag", "How many generations the service is behind.", "service")
 	freeAddresses  = gauge("free_addresses", "IPv4 addresses left in the pool of a local network.", "network")
 	repairs        = counter("repairs_total", "Changes by other programs that the service has undone since boot.", "service")

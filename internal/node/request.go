@@ -53,7 +53,10 @@ func Submit(ctx context.Context, dirs layout.Dirs, s Submission) (serial uint64,
 		// Damage may have taken the store back; the serial must be new to every service all the same.
 		serial = last.Serial
 		for _, service := range layout.Services {
-			revision, _ := layout.ReadRevision(dirs.State(service))
+			revision, state := layout.ReadRevision(dirs.State(service))
+			if err := state.Err(); err != nil && (service == layout.Zedagent || last.Serial == 0) {
+				return fmt.Errorf("cannot number the request: %w", err)
+			}
 			serial = max(serial, revision.Request)
 		}
 		serial++
@@ -73,11 +76,13 @@ func Submit(ctx context.Context, dirs layout.Dirs, s Submission) (serial uint64,
 }
 
 // Controller returns the URL of the node's controller, or "".
-func Controller(dirs layout.Dirs) string {
+func Controller(dirs layout.Dirs) (string, error) {
 	s := pubsub.NewSubscriber(dirs.State(layout.Zedagent))
 	controllers := layout.Controllers.Table(s)
-	s.Update()
-	return controllers.Items()[layout.Only]
+	if err := s.Update().Err(); err != nil {
+		return "", fmt.Errorf("cannot read the stored config: %w", err)
+	}
+	return controllers.Items()[layout.Only], nil
 }
 
 // handledSoon waits a moment for zedagent, if it runs, to have handled a request.
@@ -99,8 +104,10 @@ var ErrNoTrial = errors.New("no config is on trial")
 // Confirm keeps the config that is on trial, and returns the serial of its request.
 func Confirm(ctx context.Context, dirs layout.Dirs) (serial uint64, err error) {
 	err = request(ctx, dirs, func(b *pubsub.Batch, last layout.Request, _ bool) error {
-		revision, _ := layout.ReadRevision(dirs.State(layout.Zedagent))
+		revision, state := layout.ReadRevision(dirs.State(layout.Zedagent))
 		switch waiting := last.Serial > revision.Request; {
+		case state.Err() != nil:
+			return fmt.Errorf("cannot read the stored config: %w", state.Err())
 		case waiting && last.Override, !waiting && revision.Trial.Override:
 			return fmt.Errorf("%w: an override ends with its time", ErrNoTrial)
 		case waiting && last.ConfirmWithin > 0, !waiting && revision.Trial.Running():

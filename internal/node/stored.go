@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/history"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -31,7 +33,7 @@ type Stored struct {
 	Allocations ipam.Allocations
 }
 
-// Read reads a node's durable state. It fails if the config is there and cannot be read.
+// Read reads a node's durable state. It fails if the config is damaged, or if the system does not let a store be read.
 func Read(dirs layout.Dirs) (Stored, error) {
 	accepted := layout.NewConfigView(dirs.State(layout.Zedrouter))
 	published := layout.NewConfigView(dirs.State(layout.Zedagent))
@@ -40,16 +42,16 @@ func Read(dirs layout.Dirs) (Stored, error) {
 	s := Stored{History: history.Follow(published.Subscriber), Allocations: ipam.Follow(accepted.Subscriber)}
 	s.Containers = container.Attachments.Table(accepted.Subscriber).Items()
 
-	accepted.Update()
-	state := published.Update()
-	requested.Update()
+	acceptedState, state, requestedState := accepted.Update(), published.Update(), requested.Update()
 	s.Published, s.Revision, s.Running = published.Config(), published.Revision(), accepted.Config()
 	s.Asked, s.Exists = s.Published, state.Availability == pubsub.Readable
 	request := requests.Items()[layout.Only]
 	if request.Restored > accepted.Revision().Restored {
 		s.Allocations = restored
 	}
-	switch {
+	switch failure := cmp.Or(state.Err(), acceptedState.Err(), requestedState.Err()); {
+	case failure != nil:
+		return s, fmt.Errorf("cannot read the stored config: %w", failure)
 	case request.Serial > s.Revision.Request:
 		s.Asked, s.Exists = requested.Config(), true
 	case state.Availability == pubsub.Unreadable:
@@ -99,7 +101,16 @@ func StillRunning(ctx context.Context, dirs layout.Dirs, services []string) (nam
 	for name = AnyRunning(dirs, services); name != "" && ctx.Err() == nil; name = AnyRunning(dirs, services) {
 		time.Sleep(10 * time.Millisecond)
 	}
-	return name
+	if name == "" {
+		return ""
+	}
+	// Another user's lock can look like a service's, but does not keep the owner from taking the store.
+	for _, name := range services {
+		if lock, err := persist.LockDir(ctx, dirs.State(name).Dir); err == nil {
+			_ = lock.Unlock()
+		}
+	}
+	return AnyRunning(dirs, services)
 }
 
 // Deciders gathers what decides connections on a node with this status.
@@ -107,6 +118,6 @@ func Deciders(dirs layout.Dirs, now status.Node) (explain.Node, error) {
 	stored, err := Read(dirs)
 	health := pubsub.NewSubscriber(dirs.Health(layout.Zedrouter))
 	learnt := layout.Learnt.Table(health)
-	health.Update()
+	err = cmp.Or(err, health.Update().Err())
 	return explain.Node{Running: stored.Running, Given: stored.Allocations, Status: now, Learnt: learnt.Items()}, err
 }

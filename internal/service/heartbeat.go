@@ -2,16 +2,22 @@ package service
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 )
 
-// readyPatience is how long work that cannot be finished holds up the boot.
-const readyPatience = 20 * time.Second
+const (
+	// readyPatience is how long work that cannot be finished holds up the boot.
+	readyPatience = 20 * time.Second
+	// longestPass is far above any pass of the largest site. A loop that takes longer is shown as stale.
+	longestPass = time.Minute
+)
 
 // Heartbeat hears from a service's loop about once a second, and no more once that hangs. A service
-// is ready when it has carried out the stored config.
+// is ready when it has carried out the stored config. It is called from the loop, so it must not block.
 type Heartbeat func(ready bool)
 
 type heartbeatKey struct{}
@@ -28,6 +34,8 @@ type pulse struct {
 	// passBegan is when the present pass did, and working that of the first pass for this generation.
 	passBegan, working time.Time
 	generation         uint64
+	// turned is when the loop last came round, as time since the boot. Any goroutine may read it.
+	turned atomic.Int64
 }
 
 // reported returns how long the generation has taken, if this report is the first to finish it.
@@ -41,7 +49,32 @@ func (p *pulse) reported(progress layout.ServiceProgress) (took time.Duration) {
 	return took
 }
 
+// showAlive marks the service as alive until stop is called. It does so beside the loop, so that a
+// long pass does not look like a frozen process, and pauses while the loop seems to hang.
+func (p *pulse) showAlive(mark func()) (stop func()) {
+	p.turned.Store(int64(layout.SinceBoot()))
+	mark()
+	ctx, cancel := context.WithCancel(context.Background())
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		ticker := time.NewTicker(layout.AliveInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			}
+			if layout.SinceBoot()-time.Duration(p.turned.Load()) < longestPass {
+				mark()
+			}
+		}
+	})
+	return func() { cancel(); beating.Wait() }
+}
+
 func (p *pulse) beat(ctx context.Context) {
+	p.turned.Store(int64(layout.SinceBoot()))
 	ready := p.ready || p.settled || time.Since(p.began) > readyPatience
 	if heartbeat, ok := ctx.Value(heartbeatKey{}).(Heartbeat); ok && (ready != p.ready || time.Since(p.lastBeat) > sweepInterval/2) {
 		heartbeat(ready)

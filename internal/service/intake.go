@@ -26,6 +26,8 @@ type Intake struct {
 	judged bool
 	// asked is the last config that could be read, or else what ran at the start.
 	asked config.Config
+	// onTrial is true while the accepted config is on trial, or is an override.
+	onTrial bool
 }
 
 // NewIntake loads the accepted config, and wakes the service when view has a new one.
@@ -35,7 +37,7 @@ func (s *Service) NewIntake(ctx context.Context, view *layout.ConfigView) (*Inta
 		return nil, fmt.Errorf("read the accepted config: %w", err)
 	}
 	pubsub.Watch(ctx, s.Wake, s.Dirs.State(layout.Zedagent))
-	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running}, nil
+	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running, onTrial: revision.Trial.Running()}, nil
 }
 
 // Prepare adds to the commit of a config what the service must store before it acts.
@@ -47,15 +49,24 @@ func (in *Intake) Update(prepare Prepare) bool {
 	switch {
 	case state.Availability == pubsub.NeverPublished && in.Generation == 0:
 		return false
+	case state.Err() != nil:
+		s.Warn("config", fmt.Sprintf("%s cannot read the stored config, and keeps to generation %d until it can: %v", s.Name, in.Generation, state.Err()))
+		return false
 	case state.Availability != pubsub.Readable || generation < in.Generation:
 		s.Warn("config", fmt.Sprintf("the stored config is unreadable or has gone back; %s keeps to generation %d until the next apply", s.Name, in.Generation))
 		return false
 	case generation == in.Generation && in.judged:
 		s.Warn("config")
+		in.onTrial = in.view.Revision().Trial.Running()
 		return false
 	}
-	next, before := in.view.Config(), in.Generation
-	if err := in.accept(next, in.view.Revision(), prepare); err != nil {
+	next, revision, before := in.view.Config(), in.view.Revision(), in.Generation
+	commit := s.State.Commit
+	// Neither leaving a trial behind nor going on with the same config after a restart may wait for the disk.
+	if revision.Reverted || in.onTrial && !revision.Trial.Running() || generation == before {
+		commit = s.State.CommitOrOverflow
+	}
+	if err := in.accept(next, revision, prepare, commit); err != nil {
 		s.Warn("config", fmt.Sprintf("%s cannot store generation %d, and keeps to %d: %v", s.Name, generation, in.Generation, err))
 		return false
 	}
@@ -63,14 +74,16 @@ func (in *Intake) Update(prepare Prepare) bool {
 	if generation != before {
 		s.Log.WithField("generation", generation).Info("accepted a config")
 	}
-	in.asked, in.judged = next, true
+	in.asked, in.judged, in.onTrial = next, true, revision.Trial.Running()
 	return true
 }
 
 // Again judges the last config anew, for a Judge that has news of its own.
-func (in *Intake) Again(prepare Prepare) error { return in.accept(in.asked, in.Revision, prepare) }
+func (in *Intake) Again(prepare Prepare) error {
+	return in.accept(in.asked, in.Revision, prepare, in.service.State.Commit)
+}
 
-func (in *Intake) accept(next config.Config, revision layout.Revision, prepare Prepare) error {
+func (in *Intake) accept(next config.Config, revision layout.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
 	var b pubsub.Batch
 	judge, verdict := in.Judge, in.Verdict
 	if judge == nil {
@@ -84,7 +97,7 @@ func (in *Intake) accept(next config.Config, revision layout.Revision, prepare P
 	layout.Revisions.Put(&b, layout.Only, revision)
 	err := prepare(&b, verdict.Running, revision)
 	if err == nil {
-		err = in.service.State.Commit(&b)
+		err = commit(&b)
 	}
 	if err == nil {
 		in.Verdict, in.Revision = verdict, revision
@@ -98,6 +111,7 @@ func (s *Service) Ledger() (*kernel.Ledger, error) {
 	return kernel.NewLedger(entries, func(entries map[string]string) error {
 		var b pubsub.Batch
 		layout.Ledger.Replace(&b, entries)
-		return s.State.Commit(&b)
+		// What it records ends with the boot too, and going back from a trial must not wait for the disk.
+		return s.State.CommitOrOverflow(&b)
 	}), err
 }

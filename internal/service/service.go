@@ -3,12 +3,7 @@ package service
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,7 +11,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -25,8 +19,6 @@ const (
 	sweepInterval = time.Second
 	// A slow sweep is followed by a longer rest. With thousands of links, sweeps would else keep the kernel's lock from all other work.
 	restPerSweep, longestRest = 3, 10 * time.Second
-	// lockPatience is for a predecessor that is still on its way out.
-	lockPatience = 3 * time.Second
 )
 
 // Service is one running service. Only Wake may be called from another goroutine than its loop's.
@@ -38,7 +30,6 @@ type Service struct {
 	State *pubsub.Publisher
 
 	status, health *pubsub.Publisher
-	boot           string
 	self           layout.Health
 	warnings       map[string][]string
 	generation     uint64
@@ -48,60 +39,8 @@ type Service struct {
 	nextSweep time.Time
 	woken     bell.Bell
 	pulse     pulse
-}
-
-// Open takes a service's stores. It fails if the service is already running.
-func Open(ctx context.Context, name string, dirs layout.Dirs, log logrus.FieldLogger) (s *Service, err error) {
-	if log == nil {
-		log = logrus.StandardLogger()
-	}
-	if err := dirs.StampBoot(); err != nil {
-		return nil, err
-	}
-	s = &Service{
-		Name: name, Dirs: dirs, Log: log.WithField("service", name), boot: dirs.Boot(),
-		self:     layout.Health{Instance: rand.Text(), PID: os.Getpid()},
-		warnings: map[string][]string{}, woken: bell.New(),
-	}
-	if err := s.openStores(ctx); err != nil {
-		s.Close()
-		if errors.Is(err, persist.ErrLocked) {
-			err = fmt.Errorf("%s is already running: %w", name, err)
-		}
-		return nil, err
-	}
-	return s, nil
-}
-
-func (s *Service) openStores(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
-	defer cancel()
-	if s.State, err = pubsub.OpenPublisher(ctx, s.Dirs.State(s.Name)); err != nil {
-		return err
-	}
-	if s.health, err = pubsub.OpenPublisher(ctx, s.Dirs.Health(s.Name)); err != nil {
-		return err
-	}
-	earlier, _ := layout.Healths.Published(s.health)
-	s.self.Counts, s.self.Reported = earlier[layout.Only].Counts, earlier[layout.Only].Reported
-	s.publishHealth()
-	store := s.Dirs.Status(s.Name)
-	if s.status, err = pubsub.OpenPublisher(ctx, store); err != nil {
-		return err
-	}
-	if found := s.status.State(); found.Sequence < s.self.Reported && found.Damage == nil {
-		s.NoteDamage(fmt.Errorf("%s is damaged: it is missing or cut short", filepath.Join(store.Dir, "log.jsonl")))
-	}
-	return nil
-}
-
-// Close releases the stores. It removes nothing.
-func (s *Service) Close() {
-	for _, p := range []*pubsub.Publisher{s.status, s.health, s.State} {
-		if p != nil {
-			_ = p.Close()
-		}
-	}
+	// stopBeating ends the goroutine that shows commands that the process is not frozen.
+	stopBeating func()
 }
 
 // Wake asks for a pass soon.
@@ -142,11 +81,7 @@ func (s *Service) rest(ctx context.Context, ticks <-chan time.Time) error {
 			s.pulse.beat(ctx)
 			continue
 		}
-		if s.Dirs.Boot() != s.boot {
-			return errors.New("the runtime directory was emptied; the service must start again")
-		}
-		s.WarnOf("repair", errors.Join(s.State.Repair(), s.status.Repair(), s.health.Repair()))
-		return nil
+		return s.checkStores()
 	}
 }
 
@@ -211,7 +146,7 @@ func (s *Service) Report(b *pubsub.Batch, progress layout.ServiceProgress) bool 
 func (s *Service) Note(b *pubsub.Batch) error { return s.health.Commit(b) }
 
 func (s *Service) publishHealth() {
-	if s.status != nil {
+	if s.State != nil && s.status != nil {
 		s.WarnOf("damage", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.damage)...)
 	}
 	s.self.Warnings = nil

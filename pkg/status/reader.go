@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -49,8 +47,8 @@ func NewReader(persistDir, runtimeDir string) *Reader {
 	return r
 }
 
-// Watch calls notify, until ctx ends, when the status may have changed. The death of a service
-// makes no call, so read now and then as well.
+// Watch calls notify, until ctx ends, when the status may have changed. A service that dies or
+// freezes makes no call, so read now and then as well.
 func (r *Reader) Watch(ctx context.Context, notify func()) {
 	stores := []pubsub.Store{r.dirs.State(layout.Zedagent), r.dirs.Requests(), r.dirs.Feeds()}
 	for _, name := range layout.Services {
@@ -87,6 +85,7 @@ func (r *Reader) Read() Node {
 	revision := r.revision.Items()[layout.Only]
 	n := Node{Generation: revision.Generation, Source: revision.Source, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}, Devices: []Device{}}
 	r.describeStorage(&n)
+	runtimeFull := r.describeDisks(&n)
 	if trial := revision.Trial; trial.Running() {
 		if n.Trial = (&Trial{Fallback: trial.Fallback, SecondsLeft: int(trial.Left(r.boot).Seconds())}); trial.Override {
 			n.Trial, n.Override = nil, n.Trial
@@ -96,7 +95,7 @@ func (r *Reader) Read() Node {
 		n.Pending = append(n.Pending, "a new config waits for zedagent")
 	}
 	for _, name := range layout.Services {
-		stale := !r.describeService(&n, name)
+		stale := !r.describeService(&n, name, runtimeFull)
 		v := r.services[name]
 		if contact, exists := v.contacts.Items()[layout.Only]; exists {
 			n.Controller = &contact
@@ -138,34 +137,12 @@ func (r *Reader) withClaims(apps map[string]App) map[string]App {
 	return apps
 }
 
-func (r *Reader) describeStorage(n *Node) {
-	switch r.config.State().Availability {
-	case pubsub.NeverPublished:
-		if r.request.Items()[layout.Only].Serial == 0 {
-			n.Warnings = append(n.Warnings, "no config is stored; give one to holdfast apply")
-		}
-	case pubsub.Unreadable:
-		n.Pending = append(n.Pending, "the stored config is unreadable")
-	case pubsub.Readable:
-	}
-	for _, damage := range slices.Concat(r.config.State().Damage, r.requests.State().Damage, r.feeds.State().Damage) {
-		n.Warnings = append(n.Warnings, damage.Error())
-	}
-	var disk unix.Statfs_t
-	switch {
-	case unix.Statfs(r.dirs.Persist, &disk) != nil:
-	case disk.Flags&unix.ST_RDONLY != 0:
-		n.Warnings = append(n.Warnings, r.dirs.Persist+" is read-only, so no new config can be stored")
-	case disk.Blocks > 0 && disk.Bfree == 0:
-		n.Warnings = append(n.Warnings, r.dirs.Persist+" is full, so no new config can be stored")
-	}
-}
-
 // describeService adds a service to the status, and reports whether its own status is current.
-func (r *Reader) describeService(n *Node, name string) bool {
+func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	v := r.services[name]
 	// A service announces itself before it takes the lock, so health is read after the lock.
-	running := v.store.PublisherAlive()
+	// In a runtime directory that is full, a status may have no directory to lock.
+	running := v.store.PublisherAlive() || runtimeFull && r.dirs.State(name).PublisherAlive()
 	v.health.Update()
 	progress, health, state := v.progress.Items()[layout.Only], v.healths.Items()[layout.Only], v.status.State()
 	service := Service{Name: name, Running: running, Generation: progress.Generation, Repairs: health.Repairs}
@@ -173,17 +150,22 @@ func (r *Reader) describeService(n *Node, name string) bool {
 		service.PID = health.PID
 		n.Warnings = append(n.Warnings, health.Warnings...)
 	}
-	for _, damage := range state.Damage {
-		n.Warnings = append(n.Warnings, damage.Error())
-	}
+	n.Warnings = append(n.Warnings, storeWarnings(state)...)
 
-	current := running && state.Availability == pubsub.Readable && !state.Stale && progress.Instance == health.Instance
+	silent := running && r.dirs.Silent(name)
+	current := running && !silent && state.Availability == pubsub.Readable && !state.Stale && progress.Instance == health.Instance
 	service.Stale = !current
 	n.Services = append(n.Services, service)
 	pending := progress.Unfinished
 	switch {
 	case !running:
 		pending = "is not running"
+	case silent:
+		pending = fmt.Sprintf("has been silent for over %v; it is frozen or hangs", layout.LongestSilence)
+	case state.Err() != nil:
+		pending = "has a status that cannot be read"
+	case !current && runtimeFull:
+		pending = fmt.Sprintf("cannot report, as %s takes no writes", r.dirs.Runtime)
 	case !current:
 		pending = "has not reported since it started"
 	case progress.Generation != n.Generation:

@@ -66,7 +66,7 @@ type Object struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
 	Condition
-	// Stale marks the last words of a service that is not running.
+	// Stale marks the last words of a service that is not running, or is frozen.
 	Stale bool `json:"stale,omitempty"`
 }
 
@@ -136,7 +136,7 @@ type Service struct {
 	Name    string `json:"name"`
 	Running bool   `json:"running"`
 	PID     int    `json:"pid,omitempty"`
-	// Stale is true while its status is not that of the process that runs now.
+	// Stale is true while its status is not that of the process that runs now, or that process is frozen.
 	Stale bool `json:"stale,omitempty"`
 	// Generation is that of the config which the service's status reflects.
 	Generation uint64 `json:"generation"`

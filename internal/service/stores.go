@@ -1,0 +1,151 @@
+package service
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/persist"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+const (
+	// lockPatience is for a predecessor that is still on its way out.
+	lockPatience = 3 * time.Second
+	// readPatience is how long a service waits for one file of its state, before it starts on the other.
+	readPatience   = 5 * time.Second
+	firstReadRetry = 20 * time.Millisecond
+)
+
+// Open takes a service's stores. It fails if the service is already running.
+//
+// While the system does not let the state be read, a service that has a [Heartbeat] waits and says
+// why in its status. Any other caller gets the error after a few seconds.
+func Open(ctx context.Context, name string, dirs layout.Dirs, log logrus.FieldLogger) (s *Service, err error) {
+	if log == nil {
+		log = logrus.StandardLogger()
+	}
+	if err := dirs.StampBoot(); err != nil {
+		return nil, err
+	}
+	if dirs, err = dirs.WithBoot(); err != nil {
+		return nil, err
+	}
+	s = &Service{
+		Name: name, Dirs: dirs, Log: log.WithField("service", name),
+		self:     layout.Health{Instance: rand.Text(), PID: os.Getpid()},
+		warnings: map[string][]string{}, woken: bell.New(),
+	}
+	if err := s.openStores(ctx); err != nil {
+		s.Close()
+		if errors.Is(err, persist.ErrLocked) {
+			err = fmt.Errorf("%s is already running: %w", name, err)
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+func openPublisher(ctx context.Context, store pubsub.Store) (*pubsub.Publisher, error) {
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	return pubsub.OpenPublisher(ctx, store)
+}
+
+func (s *Service) openStores(ctx context.Context) (err error) {
+	_, supervised := ctx.Value(heartbeatKey{}).(Heartbeat)
+	s.pulse.began = time.Now()
+	for pause := firstReadRetry; ; pause = min(2*pause, sweepInterval) {
+		patient := time.Since(s.pulse.began) < readPatience
+		failure := s.openState(ctx, patient)
+		if _, ofSystem := errors.AsType[*fs.PathError](failure); failure != nil && (!ofSystem || errors.Is(failure, fs.ErrPermission) || !patient && !supervised) {
+			return failure
+		}
+		if s.status == nil {
+			if err := s.openReports(ctx); err != nil {
+				return err
+			}
+		}
+		if failure == nil {
+			s.Warn("state")
+			return nil
+		}
+		s.Warn("state", fmt.Sprintf("%s cannot read its state, and tries again: %v", s.Name, failure))
+		s.publishHealth()
+		s.pulse.beat(ctx)
+		select {
+		case <-ctx.Done():
+			return failure
+		case <-time.After(pause):
+		}
+	}
+}
+
+// openState gives up a state of which only one file can be read, for as long as it is patient.
+func (s *Service) openState(ctx context.Context, patient bool) error {
+	state, err := openPublisher(ctx, s.Dirs.State(s.Name))
+	if err != nil {
+		return err
+	}
+	if failure := state.State().Failure; failure != nil && patient {
+		return errors.Join(failure, state.Close())
+	}
+	if s.State = state; state.State().Recovered {
+		s.Log.Warn("recovered the state from a sound file that had been set aside as damaged")
+	}
+	return nil
+}
+
+// openReports opens the stores in which the service says how it does.
+func (s *Service) openReports(ctx context.Context) (err error) {
+	if s.health, err = openPublisher(ctx, s.Dirs.Health(s.Name)); err != nil {
+		return err
+	}
+	// A full runtime directory shows in the status by itself.
+	s.stopBeating = s.pulse.showAlive(func() { _ = s.Dirs.MarkAlive(s.Name) })
+	earlier, _ := layout.Healths.Published(s.health)
+	s.self.Counts, s.self.Reported = earlier[layout.Only].Counts, earlier[layout.Only].Reported
+	s.publishHealth()
+	store := s.Dirs.Status(s.Name)
+	if s.status, err = openPublisher(ctx, store); err != nil {
+		return err
+	}
+	if found := s.status.State(); found.Sequence < s.self.Reported && found.Damage == nil && found.Failure == nil {
+		s.NoteDamage(fmt.Errorf("%s is damaged: it is missing or cut short", filepath.Join(store.Dir, "log.jsonl")))
+	}
+	return nil
+}
+
+// checkStores mends the stores. It returns an error only if the service must start again.
+func (s *Service) checkStores() error {
+	err := s.Dirs.CheckBoot()
+	if errors.Is(err, layout.ErrBootChanged) {
+		return err
+	}
+	if err = errors.Join(err, s.State.Repair(), s.status.Repair(), s.health.Repair()); errors.Is(err, pubsub.ErrOutdated) {
+		return fmt.Errorf("%w; the service must start again", err)
+	}
+	s.WarnOf("repair", err)
+	return nil
+}
+
+// Close releases the stores. It removes nothing.
+func (s *Service) Close() {
+	if s.stopBeating != nil {
+		s.stopBeating()
+	}
+	for _, p := range []*pubsub.Publisher{s.status, s.health, s.State} {
+		if p != nil {
+			_ = p.Close()
+		}
+	}
+}
