@@ -173,8 +173,11 @@ func (m *manager) hasUnknownDevice() bool {
 // A device's card is the first that it finds there.
 func (m *manager) recognise(t target) bool {
 	book := m.driver.book
-	known, there := book.all()[t.PCI], m.driver.root.Function(t.PCI).Card()
+	known := book.all()[t.PCI]
+	there, err := m.driver.root.Function(t.PCI).ReadCard()
 	switch {
+	case err != nil:
+		return false // The record of how the card was found stays, and the next pass looks again.
 	case t.leaving && there != known.Card:
 		book.edit(t.PCI, func(c *custody) { *c = custody{} })
 		return false

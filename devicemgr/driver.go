@@ -67,11 +67,11 @@ func (d *driver) token() (string, error) {
 	return fec.Token(d.tokenPath(), filepath.Join(d.dirs.Runtime, layout.Devicemgr, "vf-token"))
 }
 
-func (d *driver) findHelper(pci string) bool {
+func (d *driver) findHelper(pci string) (running bool, err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	d.helpers[pci] = fec.Find(pci, d.helpers[pci])
-	return d.helpers[pci] != 0
+	d.helpers[pci], err = fec.Find(pci, d.helpers[pci])
+	return d.helpers[pci] != 0, err
 }
 
 func (d *driver) Observe() (map[string]card, error) {
@@ -99,6 +99,9 @@ func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error
 		steps := s.steps()
 		if len(steps) == 0 || s.Card != s.custody.Card {
 			return nil
+		}
+		if s.readErr != nil {
+			return waiting{s.readErr}
 		}
 		// What failed on a VF that is gone must not hold up the one that is made in its place.
 		d.forgetFailures(s, steps)

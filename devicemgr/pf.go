@@ -182,8 +182,9 @@ func (s sight) raise(_ context.Context, d *driver) error {
 }
 
 // lower leaves an interface that has become a port to nim.
-func (s sight) lower(_ context.Context, d *driver) (err error) {
-	if _, isPort := d.portOn(s, s.Function, false); !isPort {
+func (s sight) lower(_ context.Context, d *driver) error {
+	port, err := d.portOn(s, s.Function, false)
+	if err == nil && port == "" {
 		err = d.host.SetLinkUp(s.Interface, false)
 	}
 	if err == nil {

@@ -36,12 +36,16 @@ func (d *driver) hindrance(s sight, next step) error {
 		}
 	}
 	if next.claims.PCI != "" {
-		if port, taken := d.portOn(s, next.claims, false); taken {
+		if port, err := d.portOn(s, next.claims, false); err != nil {
+			return waiting{err}
+		} else if port != "" {
 			return fmt.Errorf("%s carries port %q, so no app can have it; claim another VF", next.claims.PCI, port)
 		}
 	}
 	for _, f := range next.unbinds {
-		if port, manages := d.portOn(s, f, true); manages && f.Driver != "" && !next.spares {
+		if port, err := d.portOn(s, f, true); err != nil {
+			return waiting{err}
+		} else if port != "" && f.Driver != "" && !next.spares {
 			return fmt.Errorf("%s carries management port %q, and is never unbound; move management to another card first", f.PCI, port)
 		}
 		// pf_bb_config holds the PF, and is stopped before that is unbound.
@@ -161,13 +165,15 @@ func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...st
 	return fmt.Errorf("the kernel has no driver %s%s; add its module to the image, or name another", driver, said)
 }
 
-// portOn returns the port that rests on a function. It asks nim's own store too, as the ports may
+// portOn returns the port that rests on a function, or "". It asks nim's own store too, as the ports may
 // run on an earlier config, or be about to return to one.
-func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name string, found bool) {
+func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name string, err error) {
 	ofNim := layout.NewAppLessView(d.dirs.State(layout.Nim))
 	fallback := layout.FallbackPorts.Table(ofNim.Subscriber)
-	ofNim.Update()
-	interfaces := d.root.Function(f.PCI).Interfaces()
+	interfaces, err := d.root.Function(f.PCI).ReadInterfaces()
+	if err = cmp.Or(err, ofNim.Update().Err()); err != nil {
+		return "", fmt.Errorf("cannot tell whether %s carries a port: %w", f.PCI, err)
+	}
 	is := func(p config.Port) bool {
 		return p.PCI == f.PCI || slices.ContainsFunc(interfaces, func(name string) bool {
 			return p.Interface == name || s.links.ByName[name] != nil && p.MAC != config.MAC{} && s.links.ByName[name].Hardware == p.MAC
@@ -176,11 +182,11 @@ func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name s
 	for _, ports := range [][]config.Port{*d.ports.Load(), ofNim.Config().Ports, layout.Sorted(fallback.Items())} {
 		for _, port := range ports {
 			if (port.Management || !onlyManagement) && restsOn(config.Config{Ports: ports}, port, is, len(ports)) {
-				return port.Name, true
+				return cmp.Or(port.Name, port.ID), nil
 			}
 		}
 	}
-	return "", false
+	return "", nil
 }
 
 func restsOn(c config.Config, port config.Port, is func(config.Port) bool, depth int) bool {

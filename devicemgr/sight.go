@@ -2,6 +2,7 @@ package devicemgr
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,8 @@ type sight struct {
 	jobErr error
 	// served is true while a pf_bb_config is running for the card.
 	served bool
+	// readErr is why it is not known who uses the card. No step is taken meanwhile.
+	readErr error
 }
 
 func (d *driver) look(t target) sight {
@@ -43,7 +46,7 @@ func (d *driver) look(t target) sight {
 	if s.Interface != "" && d.root.Real() {
 		s.links, _ = d.host.Links()
 	}
-	s.inContainers = d.containers.Held()
+	s.inContainers, s.readErr = d.containers.Held()
 	for index, h := range t.holders {
 		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.ready {
 			if link, err := findInNamespace(h.namespace, s.VFs[index].PCI); err == nil {
@@ -61,7 +64,10 @@ func (d *driver) look(t target) sight {
 		}
 	}
 	if s.Driver == config.VFIO && inventory.IsFEC(s.Class) {
-		s.served = d.findHelper(t.PCI)
+		var err error
+		if s.served, err = d.findHelper(t.PCI); err != nil {
+			s.readErr = fmt.Errorf("cannot look for %s: %w", fec.Program, err)
+		}
 	}
 	return s
 }

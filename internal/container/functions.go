@@ -1,6 +1,7 @@
 package container
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -36,15 +37,19 @@ func FollowFunctions(dirs layout.Dirs) *Functions {
 }
 
 // Held returns, by PCI address, the ID of each container that has a VF and still exists.
-func (f *Functions) Held() map[string]string {
+// With an error it returns those that it last knew of.
+func (f *Functions) Held() (map[string]string, error) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	f.store.Update()
+	var err error
+	if failure := f.store.Update().Err(); failure != nil {
+		err = fmt.Errorf("cannot read which VFs containers hold: %w", failure)
+	}
 	held := map[string]string{}
 	for _, h := range f.holders.Items() {
 		if h.VF.PCI != "" && !h.Detached && !h.Namespace.Left(h.Netns) {
 			held[h.VF.PCI] = h.Container
 		}
 	}
-	return held
+	return held, err
 }

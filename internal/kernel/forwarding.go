@@ -46,9 +46,11 @@ func OpenIPv6Forwarder(notePath string) (*IPv6Forwarder, error) {
 	data, err := os.ReadFile(notePath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
+	} else if err != nil {
+		return f, err // The note stays for the next start.
 	}
 	var left sideEffects
-	if err == nil && json.Unmarshal(data, &left) == nil {
+	if json.Unmarshal(data, &left) == nil {
 		err = left.undo()
 	}
 	return f, errors.Join(err, os.Remove(notePath))

@@ -2,9 +2,11 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
-	"sync"
+	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,10 +20,28 @@ type NamespaceID struct {
 	Cookie uint64 `json:"cookie,omitempty"`
 }
 
-var bootID = sync.OnceValue(func() string { return ReadSysctl("/proc/sys/kernel/random/boot_id") })
+var knownBootID atomic.Pointer[string]
+
+// BootID returns the kernel's ID of this boot. A failure is not remembered, as it would pass for a reboot.
+func BootID() (string, error) {
+	if id := knownBootID.Load(); id != nil {
+		return *id, nil
+	}
+	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", err
+	}
+	id := strings.TrimSpace(string(text))
+	knownBootID.Store(&id)
+	return id, nil
+}
 
 // IdentifyNamespace returns the ID of the network namespace at path.
 func IdentifyNamespace(path string) (id NamespaceID, err error) {
+	boot, err := BootID()
+	if err != nil {
+		return id, fmt.Errorf("read the boot ID: %s", err.Error()) // Not wrapped, as it says nothing about path.
+	}
 	err = InNamespace(path, func() error {
 		var stat unix.Stat_t
 		if err := unix.Stat(ownNamespace, &stat); err != nil {
@@ -33,14 +53,17 @@ func IdentifyNamespace(path string) (id NamespaceID, err error) {
 		}
 		defer unix.Close(socket)
 		cookie, _ := unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
-		id = NamespaceID{Boot: bootID(), Inode: stat.Ino, Cookie: cookie}
+		id = NamespaceID{Boot: boot, Inode: stat.Ino, Cookie: cookie}
 		return nil
 	})
 	return id, err
 }
 
-// Rebooted reports whether the namespace was an earlier kernel's.
-func (id NamespaceID) Rebooted() bool { return id.Boot != "" && id.Boot != bootID() }
+// Rebooted reports whether the namespace is seen to have been an earlier kernel's.
+func (id NamespaceID) Rebooted() bool {
+	boot, err := BootID()
+	return err == nil && id.Boot != "" && id.Boot != boot
+}
 
 // Left reports whether the namespace is seen not to be at path. The zero ID stands for any.
 func (id NamespaceID) Left(path string) bool {

@@ -117,10 +117,28 @@ func (f Function) hex(name string) string { return strings.TrimPrefix(read(f.pat
 
 // Card returns the vendor and device ID, like "8086:0d5c", or "" if there is no such function.
 func (f Function) Card() string {
-	if vendor := f.hex("vendor"); vendor != "" {
-		return vendor + ":" + f.hex("device")
+	card, _ := f.ReadCard()
+	return card
+}
+
+// ReadCard is [Function.Card] for a caller that must not take an error for a card that has gone.
+func (f Function) ReadCard() (string, error) {
+	var ids []string
+	for _, name := range []string{"vendor", "device"} {
+		text, err := os.ReadFile(f.path(name))
+		if err != nil {
+			return "", ignoreGone(err)
+		}
+		ids = append(ids, strings.TrimPrefix(strings.TrimSpace(string(text)), "0x"))
 	}
-	return ""
+	return strings.Join(ids, ":"), nil
+}
+
+func ignoreGone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return err
 }
 
 // Class returns six hex digits.
@@ -161,12 +179,18 @@ func (f Function) VFs() (vfs []Function) {
 }
 
 // Interfaces lists its network interfaces that are in the node's namespace.
-func (f Function) Interfaces() (names []string) {
-	entries, _ := os.ReadDir(f.path("net"))
+func (f Function) Interfaces() []string {
+	names, _ := f.ReadInterfaces()
+	return names
+}
+
+// ReadInterfaces is [Function.Interfaces] for a caller that must not take an error for a function without any.
+func (f Function) ReadInterfaces() (names []string, err error) {
+	entries, err := os.ReadDir(f.path("net"))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
-	return names
+	return names, ignoreGone(err)
 }
 
 // SetVFs writes the count, which must go through zero to change.

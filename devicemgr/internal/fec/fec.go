@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,30 +36,38 @@ const (
 // Token returns the node's VF token, and makes one if there is none. A new one costs the running
 // apps their VFs, so either file mends the other; spare need last only until a reboot.
 func Token(path, spare string) (string, error) {
-	stored, spared := readToken(path), readToken(spare)
-	token := cmp.Or(stored, spared, uuid.NewString())
-	if stored != token {
+	stored, storedErr := readToken(path)
+	spared, sparedErr := readToken(spare)
+	token := cmp.Or(stored, spared)
+	// A file that cannot be read may well have the token, so it is neither replaced nor taken to be empty.
+	if err := errors.Join(storedErr, sparedErr); token == "" && err != nil {
+		return "", fmt.Errorf("read the VF token: %w", err)
+	}
+	if token = cmp.Or(token, uuid.NewString()); stored != token && storedErr == nil {
 		if err := persist.WriteFile(path, []byte(token+"\n")); err != nil && spared == "" {
 			return "", err
 		}
 	}
-	if spared != token {
-		return token, persist.WriteFile(spare, []byte(token+"\n"))
+	if spared != token && sparedErr == nil {
+		_ = persist.WriteFile(spare, []byte(token+"\n")) // A full runtime directory must not keep a card from being programmed.
 	}
 	return token, nil
 }
 
-func readToken(path string) string {
+// readToken returns "" for a file that is missing or damaged.
+func readToken(path string) (token string, err error) {
 	file, err := os.Open(path)
-	if err != nil {
-		return ""
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
 	}
 	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, 256))
-	if token, err := uuid.Parse(strings.TrimSpace(string(data))); err == nil {
-		return token.String()
+	data, err := io.ReadAll(io.LimitReader(file, 256))
+	if parsed, damage := uuid.Parse(strings.TrimSpace(string(data))); damage == nil {
+		token = parsed.String()
 	}
-	return ""
+	return token, err
 }
 
 // Job is one run of the program.
@@ -79,8 +88,8 @@ func (j Job) Digest() (string, error) {
 		return "", err
 	}
 	content, err := os.ReadFile(j.Config)
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j, boot, content))), err
+	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j, boot, content))), errors.Join(err, bootErr)
 }
 
 // Run returns once the card is programmed. What the program prints goes to a file in logDir.
@@ -110,8 +119,10 @@ func (j Job) Run(ctx context.Context, logDir string) error {
 	case <-ctx.Done():
 		err = errors.Join(ctx.Err(), command.Process.Kill())
 	}
-	if err == nil && j.Token != "" && Find(j.PCI, 0) == 0 {
-		err = errors.New("it has ended, and with vfio-pci it must stay")
+	if err == nil && j.Token != "" {
+		if pid, unknown := Find(j.PCI, 0); pid == 0 && unknown == nil {
+			err = errors.New("it has ended, and with vfio-pci it must stay")
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%w%s", err, j.lastWords(log.Name()))
@@ -131,32 +142,55 @@ func (j Job) lastWords(path string) string {
 	return fmt.Sprintf(": %.200q", text[strings.LastIndexByte(text, '\n')+1:])
 }
 
-func serves(pid int, pci string) bool {
-	line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+// serves looks only at processes of our own user, as anyone can give one that name.
+func serves(pid int, pci string) (bool, error) {
+	dir := "/proc/" + strconv.Itoa(pid)
+	var owner syscall.Stat_t
+	var line []byte
+	err := syscall.Stat(dir, &owner)
+	if err == nil && int(owner.Uid) == os.Geteuid() {
+		line, err = os.ReadFile(dir + "/cmdline")
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) || errors.Is(err, fs.ErrPermission) {
+		return false, nil
+	}
 	args := strings.Split(string(bytes.TrimRight(line, "\x00")), "\x00")
 	// A script comes after its interpreter.
 	isProgram := slices.ContainsFunc(args[:min(len(args), 2)], func(arg string) bool { return filepath.Base(arg) == Program })
-	return isProgram && slices.Contains(args, pci)
+	return isProgram && slices.Contains(args, pci), err
 }
 
 // Find returns the process that serves a card, or zero. It looks at the last known one first.
-func Find(pci string, last int) int {
-	if last != 0 && serves(last, pci) {
-		return last
-	}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && serves(pid, pci) {
-			return pid
+// After an error it is not known that there is none.
+func Find(pci string, last int) (int, error) {
+	if last != 0 {
+		if found, err := serves(last, pci); found || err != nil {
+			return last, err
 		}
 	}
-	return 0
+	entries, failure := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, notProcess := strconv.Atoi(entry.Name())
+		if notProcess != nil {
+			continue
+		}
+		found, err := serves(pid, pci)
+		if found {
+			return pid, nil
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return 0, failure
 }
 
 // Stop ends the processes that serve a card.
 func Stop(ctx context.Context, pci string) error {
 	start := time.Now()
-	for pid, told := Find(pci, 0), 0; pid != 0; pid = Find(pci, pid) {
+	for pid, told := 0, 0; ; {
+		var err error
+		if pid, err = Find(pci, pid); pid == 0 || err != nil {
+			return err
+		}
 		if time.Since(start) > stopPatience {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		} else if pid != told {
@@ -168,5 +202,4 @@ func Stop(ctx context.Context, pci string) error {
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-	return nil
 }
