@@ -48,6 +48,10 @@ type router struct {
 	fed   fdb.View
 	// fedApplied numbers the last commit of the feeds that is in force, as far as it can be.
 	fedApplied uint64
+	// applied is false until the first pass that has acted on the system.
+	applied bool
+	// stateLost is true if the service has started without its record of containers.
+	stateLost bool
 
 	selector *failover.Selector
 	site     *site.Site
@@ -108,6 +112,7 @@ func Run(ctx context.Context, options Options) error {
 	if r.containers, err = openContainers(ctx, r.Service); err != nil {
 		return err
 	}
+	r.stateLost = r.intake.Generation == 0
 	r.intake.Judge = func(next, running config.Config) config.Verdict {
 		return r.containers.judge(next, running, r.book.stored)
 	}
@@ -169,6 +174,15 @@ func (r *router) pass(ctx context.Context) {
 		r.selector.Choose(ctx, r.Log, r.site)
 	}
 
+	if err := r.awaitedStore(); err != nil {
+		progress := r.progress()
+		progress.Unfinished = "leaves the system as it is until it can read its stores: " + err.Error()
+		r.Warn("stores", r.Name+" "+progress.Unfinished)
+		r.Report(&pubsub.Batch{}, progress)
+		return
+	}
+	r.Warn("stores")
+	r.applied = true
 	result := r.backend.Apply(ctx, r.site)
 	r.CountRepairs(result.Report)
 	r.Warn("system", result.Warnings...)
@@ -181,6 +195,26 @@ func (r *router) pass(ctx context.Context) {
 	if r.Sweeping() || len(r.containers.ended) > 0 {
 		_ = r.containers.prune(ctx) // What it leaves does no harm, and the next sweep tries again.
 	}
+}
+
+// awaitedStore returns the error of a store without which the first pass would remove what an earlier
+// process has made. Later passes have what was last read, and after a reboot there is nothing to remove.
+func (r *router) awaitedStore() error {
+	feedsErr, requestsErr := r.fed.State().Err(), r.containers.store.State().Err()
+	if r.applied || feedsErr == nil && requestsErr == nil {
+		return nil
+	}
+	links, err := r.backend.Sources()
+	for _, n := range r.site.Networks {
+		switch {
+		case err == nil && !links.Own[n.Bridge]:
+		case n.Type == config.Overlay && feedsErr != nil:
+			return feedsErr
+		case r.stateLost && requestsErr != nil:
+			return requestsErr
+		}
+	}
+	return nil
 }
 
 func (r *router) progress() layout.ServiceProgress {

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,9 @@ func (s *survey) conflict(r, other record) (err error) {
 func (s *survey) unclaimed(r record) error {
 	pf, index := s.root.Function(r.VF.PCI).Parent()
 	view := layout.NewClaimView(s.dirs.State(layout.Zedagent))
-	view.Update()
+	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(layout.Nim)).Update().Err()); err != nil {
+		return call.Laterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
+	}
 	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()
 	if port, used := first(now.Ports, func(p status.Port) bool { return !p.Stale && r.VF.Name != "" && p.Interface == r.VF.Name }); used {
 		return call.Invalidf("deviceID: VF %s carries port %q", r.VF.PCI, port.Name)

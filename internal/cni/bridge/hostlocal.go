@@ -11,46 +11,61 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 )
 
 // reservations visits host-local's files under its own lock. Each is named by an address, and names its owner.
-func (d delegate) reservations(visit func(address netip.Addr, owner []string, path string)) {
+func (d delegate) reservations(visit func(address netip.Addr, owner []string, path string)) error {
 	if d.settings().Type != "host-local" || !filepath.IsLocal(d.network()) {
-		return
+		return nil
 	}
 	dir := filepath.Join(cmp.Or(d.settings().DataDir, "/var/lib/cni/networks"), d.network())
 	lock, err := os.Open(filepath.Join(dir, "lock"))
 	if err != nil {
-		return
+		return transient(err)
 	}
 	defer lock.Close()
-	if unix.Flock(int(lock.Fd()), unix.LOCK_EX) != nil {
-		return
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return os.NewSyscallError("flock", err)
 	}
-	entries, _ := os.ReadDir(dir)
+	entries, failure := os.ReadDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
 		address, notOne := netip.ParseAddr(entry.Name())
-		if owner, err := os.ReadFile(path); notOne == nil && err == nil {
+		if notOne != nil {
+			continue
+		}
+		owner, err := os.ReadFile(path)
+		if failure = cmp.Or(failure, transient(err)); err == nil {
 			visit(address, strings.Fields(strings.Trim(string(owner), "\x00")), path)
 		}
 	}
+	return failure
+}
+
+// transient keeps only an error that says nothing about the file, such as EIO.
+func transient(err error) error {
+	if layout.Transient(err) {
+		return err
+	}
+	return nil
 }
 
 // reclaim removes those that have no owner, and reports whether there were any. host-local makes a
 // file and then fills it, so a kill, a full disk or a power cut leaves one that no DEL matches.
 func (d delegate) reclaim() (found bool) {
-	d.reservations(func(_ netip.Addr, owner []string, path string) {
+	// A file that cannot be read is not visited, and so stays.
+	_ = d.reservations(func(_ netip.Addr, owner []string, path string) {
 		found = len(owner) == 0 && os.Remove(path) == nil || found
 	})
 	return found
 }
 
-func (d delegate) addressesOf(keys ...container.Key) (addresses []netip.Addr) {
-	d.reservations(func(address netip.Addr, owner []string, _ string) {
+func (d delegate) addressesOf(keys ...container.Key) (addresses []netip.Addr, err error) {
+	err = d.reservations(func(address netip.Addr, owner []string, _ string) {
 		if len(owner) == 2 && slices.Contains(keys, container.Key{Container: owner[0], Interface: owner[1]}) {
 			addresses = append(addresses, address)
 		}
 	})
-	return addresses
+	return addresses, err
 }

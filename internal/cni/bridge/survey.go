@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
@@ -64,7 +65,13 @@ func (n *node) survey(ctx context.Context) (*survey, error) {
 			s.known[port.nonce()] = recordOfPort(port, n.database)
 		}
 	}
-	n.store.Update()
+	if err := n.store.Update().Err(); err != nil {
+		return nil, call.Laterf("cannot read the records of containers: %v", err)
+	}
+	// An error must not pass for a reboot, which ends every container.
+	if n.dirs, err = n.dirs.WithBoot(); err != nil {
+		return nil, call.Laterf("%v", err)
+	}
 	maps.Copy(s.known, n.records.Items())
 	return s, nil
 }

@@ -24,11 +24,13 @@ const predecessor = "ovs-cni.network.kubevirt.io"
 
 var cacheDirs = []string{"/var/lib/cni/ovs-cni/cache", "/tmp/ovscache"}
 
-// cached is one of ovs-cni's records. One that cannot be read says nothing.
+// cached is one of ovs-cni's records. One that is damaged says nothing.
 type cached struct {
 	Netconf    map[string]json.RawMessage
 	OrigIfName string
 	path       string
+	// failure is the system's error where the record could not be read. Nothing may be done by it then.
+	failure error
 }
 
 func (c cached) text(key string) (value string) {
@@ -43,9 +45,9 @@ func readCached(path string) (c cached, exists bool) {
 		file.Mode&unix.S_IFMT != unix.S_IFREG || int(file.Uid) != os.Geteuid() || int(dir.Uid) != os.Geteuid() {
 		return c, false
 	}
-	data, _ := os.ReadFile(path)
+	data, err := os.ReadFile(path)
 	_ = json.Unmarshal(data, &c)
-	c.path = path
+	c.path, c.failure = path, transient(err)
 	return c, true
 }
 
@@ -99,12 +101,15 @@ func (s *survey) inheritedPort(netns, name string) (portRow, bool) {
 }
 
 // portWithAddress finds the port of a container that no namespace's path names, by what host-local has given it.
-func (m *Mode) portWithAddress(ctx context.Context, s *survey, keys ...container.Key) (portRow, bool) {
+func (m *Mode) portWithAddress(ctx context.Context, s *survey, keys ...container.Key) (port portRow, found bool, err error) {
 	if len(s.inherited()) == 0 {
-		return portRow{}, false
+		return port, false, nil
 	}
-	given := m.ipam().addressesOf(keys...)
-	return first(s.inherited(), func(p portRow) (has bool) {
+	given, err := m.ipam().addressesOf(keys...)
+	if err != nil {
+		return port, false, call.Laterf("cannot read host-local's addresses: %v", err)
+	}
+	port, found = first(s.inherited(), func(p portRow) (has bool) {
 		if len(given) == 0 || m.Bridge != "" && s.bridgeOf(p).Name != m.Bridge {
 			return false
 		}
@@ -121,6 +126,7 @@ func (m *Mode) portWithAddress(ctx context.Context, s *survey, keys ...container
 		vlans, _ := readVLANs(ctx, m.database, p.UUID)
 		return vlans.equal(m.vlans())
 	})
+	return port, found, nil
 }
 
 // delInherited is the DEL of an attachment that ovs-cni may have made.
@@ -128,7 +134,9 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 	var records []cached
 	pci, name := m.DeviceID, ""
 	for _, dir := range cacheDirs {
-		if c, exists := readCached(filepath.Join(dir, cacheName(m.Key()))); exists && cmp.Or(c.text("name"), m.Name) == m.Name {
+		if c, exists := readCached(filepath.Join(dir, cacheName(m.Key()))); c.failure != nil {
+			return call.Laterf("cannot read ovs-cni's record: %v", c.failure)
+		} else if exists && cmp.Or(c.text("name"), m.Name) == m.Name {
 			records, pci, name = append(records, c), cmp.Or(c.text("deviceID"), pci), cmp.Or(name, c.OrigIfName)
 		} else if exists {
 			return nil // It is another config's.
@@ -136,7 +144,9 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 	}
 	port, hasPort := s.inheritedPort(m.Netns, m.IfName)
 	if !hasPort {
-		port, hasPort = m.portWithAddress(ctx, s, m.Key())
+		if port, hasPort, err = m.portWithAddress(ctx, s, m.Key()); err != nil {
+			return err
+		}
 	}
 	if hasPort {
 		if err := s.releaseInherited(ctx, port, name); err != nil {
@@ -192,13 +202,17 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 		kept[cacheName(key)] = true
 	}
 	for _, dir := range cacheDirs {
-		entries, _ := os.ReadDir(dir)
+		entries, listErr := os.ReadDir(dir)
+		err = errors.Join(err, transient(listErr))
 		for _, entry := range entries {
 			c, exists := readCached(filepath.Join(dir, entry.Name()))
-			if !exists || c.text("name") != m.Name || kept[entry.Name()] {
+			if err = errors.Join(err, c.failure); !exists || c.text("name") != m.Name || kept[entry.Name()] {
 				continue
 			}
-			if port, live := m.portWithAddress(ctx, s, keysOf(entry.Name())...); live {
+			if port, live, unknown := m.portWithAddress(ctx, s, keysOf(entry.Name())...); unknown != nil {
+				err = errors.Join(err, unknown)
+				continue
+			} else if live {
 				if portErr := s.releaseInherited(ctx, port, c.OrigIfName); portErr != nil {
 					err = errors.Join(err, portErr)
 					continue

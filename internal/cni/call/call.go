@@ -159,10 +159,21 @@ func (c *Call) Begin() (o container.Origin, err error) {
 		if links.ByName[c.IfName] != nil {
 			return Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: %s already has an interface %s", c.Netns, c.IfName)
 		}
-		return c.Dirs.StampBoot()
+		if err := c.Dirs.StampBoot(); err != nil {
+			return err
+		}
+		return c.PinBoot()
 	})
 	o.Boot = c.Dirs.Boot()
 	return o, err
+}
+
+// PinBoot reads the boot stamp for the rest of the call, so that an error cannot pass for a reboot.
+func (c *Call) PinBoot() (err error) {
+	if c.Dirs, err = c.Dirs.WithBoot(); err != nil {
+		return Laterf("%v", err)
+	}
+	return nil
 }
 
 // Inside runs work in a namespace, with its links.

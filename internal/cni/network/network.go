@@ -84,24 +84,30 @@ func (m Mode) result(a container.Answer) *types100.Result {
 
 // Del stores the removal, and waits for it if zedrouter runs.
 func (m Mode) Del(ctx context.Context) error {
-	return m.remove(ctx, func(requests map[string]container.Request) []container.Key {
+	return m.remove(ctx, func(requests map[string]container.Request) ([]container.Key, error) {
 		holder := requests[m.Key().AppID()]
 		if holder.Nonce == "" || holder.Remove {
-			holder = m.held()[m.Key().AppID()].Request
+			held, err := m.held()
+			if err != nil {
+				return nil, err
+			}
+			holder = held[m.Key().AppID()].Request
 		}
 		// This one is late, or follows an ADD that has failed as another config has the interface.
 		if holder.Nonce != "" && holder.Network != m.Name || holder.Outlives(m.Netns) {
-			return nil
+			return nil, nil
 		}
-		return []container.Key{m.Key()}
+		return []container.Key{m.Key()}, nil
 	})
 }
 
-func (m Mode) held() map[string]container.Attachment {
+func (m Mode) held() (map[string]container.Attachment, error) {
 	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
 	held := container.Attachments.Table(state)
-	state.Update()
-	return held.Items()
+	if err := state.Update().Err(); err != nil {
+		return nil, call.Laterf("cannot read zedrouter's containers: %v", err)
+	}
+	return held.Items(), nil
 }
 
 // GC removes what the runtime no longer knows. zedrouter itself releases what is gone.
@@ -110,9 +116,10 @@ func (m Mode) GC(ctx context.Context) error {
 	if valid == nil {
 		return err
 	}
-	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key) {
+	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key, err error) {
 		known := layout.Sorted(requests)
-		for _, a := range m.held() {
+		held, err := m.held()
+		for _, a := range held {
 			known = append(known, a.Request)
 		}
 		for _, r := range known {
@@ -120,14 +127,20 @@ func (m Mode) GC(ctx context.Context) error {
 				stale = append(stale, r.Key)
 			}
 		}
-		return stale
+		return stale, err
 	})
 }
 
-func (m Mode) remove(ctx context.Context, choose func(requests map[string]container.Request) []container.Key) error {
+func (m Mode) remove(ctx context.Context, choose func(requests map[string]container.Request) ([]container.Key, error)) error {
+	if err := m.PinBoot(); err != nil {
+		return err
+	}
 	var removals []container.Request
+	var unread error
 	err := container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
-		for _, key := range choose(earlier) {
+		var keys []container.Key
+		keys, unread = choose(earlier)
+		for _, key := range keys {
 			origin := container.Origin{Key: key, Network: m.Name, Nonce: rand.Text(), Boot: m.Dirs.Boot()}
 			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: layout.SinceBoot() + patience})
 			container.Requests.Put(b, key.AppID(), removals[len(removals)-1])
@@ -136,7 +149,7 @@ func (m Mode) remove(ctx context.Context, choose func(requests map[string]contai
 	if router := follow(m.Dirs); err == nil && router.running() {
 		router.awaitAll(ctx, m.Dirs, removals)
 	}
-	return err
+	return errors.Join(err, unread)
 }
 
 // Check needs no running service, as a container's traffic needs none.
@@ -144,7 +157,11 @@ func (m Mode) Check(context.Context) error {
 	if _, err := m.wanted(); err != nil {
 		return err
 	}
-	a, known := m.held()[m.Key().AppID()]
+	held, err := m.held()
+	if err != nil {
+		return err
+	}
+	a, known := held[m.Key().AppID()]
 	if !known || a.Network != m.Name || a.Namespace.Left(m.Netns) {
 		return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 	}
@@ -165,7 +182,10 @@ func (m Mode) Status(context.Context) error {
 	if err := router.problem(); err != nil {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
-	stored, _ := node.Read(m.Dirs)
+	stored, err := node.Read(m.Dirs)
+	if layout.Transient(err) {
+		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
+	}
 	id, _ := container.FindNetwork(stored.Running.Networks, wanted.Network)
 	switch obstacle, exists := router.obstacles.Items()[id]; {
 	case obstacle.Harms:
