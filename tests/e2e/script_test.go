@@ -32,6 +32,7 @@ type script struct {
 	conversations map[string]*lab.Conversation
 	streams       map[string]func() string
 	refused       *atomic.Uint32
+	disk          *faultyDisk
 	machine       *pcisim.Machine
 	containers    *containerRuntime
 	controller    *fleet.Controller
