@@ -40,18 +40,19 @@ func (a Address) Name() string { return a.Prefix.String() + " on " + a.Link }
 
 // ListAddresses lists the addresses.
 func (c *Conn) ListAddresses(links Links) ([]Address, error) {
-	return c.FindAddresses(links, 0, func(Address) bool { return true })
+	return c.FindAddresses(links, 0, func(Address) bool { return true }, 0)
 }
 
 // FindAddresses lists the addresses that keep picks, of the link with an index, or with zero of all links.
-func (c *Conn) FindAddresses(links Links, index int, keep func(Address) bool) ([]Address, error) {
+// A limit that is not zero is the most to list.
+func (c *Conn) FindAddresses(links Links, index int, keep func(Address) bool, limit int) ([]Address, error) {
 	return Dump(func() (found []Address, err error) {
 		for _, family := range ipFamilies {
 			header := nl.NewIfAddrmsg(family)
 			header.Index = uint32(index)
 			err = errors.Join(err, c.dump(unix.RTM_GETADDR, func(message []byte) {
 				if of := nl.DeserializeIfAddrmsg(message); int(of.Family) == family && (index == 0 || int(of.Index) == index) {
-					if a := parseAddress(message, links, time.Now()); keep(a) {
+					if a := parseAddress(message, links, time.Now()); keep(a) && (limit == 0 || len(found) < limit) {
 						found = append(found, a)
 					}
 				}

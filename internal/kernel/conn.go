@@ -129,17 +129,6 @@ func FamilyOf(address netip.Addr) int {
 // Alone returns the prefix that has only this address.
 func Alone(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
 
-func prefixOf(network *net.IPNet) netip.Prefix {
-	if network == nil {
-		return netip.Prefix{}
-	}
-	bits, _ := network.Mask.Size()
-	if address, _ := netip.AddrFromSlice(network.IP); len(network.Mask) == net.IPv6len {
-		return netip.PrefixFrom(address, bits)
-	}
-	return netip.PrefixFrom(AddrOf(network.IP), bits)
-}
-
 func ipNetOf(prefix netip.Prefix) *net.IPNet {
 	if !prefix.IsValid() {
 		return nil

@@ -1,11 +1,13 @@
 package kernel
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,10 +16,47 @@ import (
 type Event struct {
 	// Type is the message type, or zero if events were lost and anything may have changed.
 	Type uint16
+	// Flags are those of the message. Sender is the netlink port whose request caused it, or zero for the kernel.
+	Flags  uint16
+	Sender uint32
 	// Namespace is the ID of the namespace that it came from, or -1 for our own.
 	Namespace int
 	Data      []byte
 }
+
+// Link returns the index of the link that a routing event is about, or zero.
+func (e Event) Link() int {
+	const (
+		indexAt       = 4 // In the headers of links, addresses and neighbours alike.
+		netconfHeader = 4
+		netconfIndex  = 1 // NETCONFA_IFINDEX
+	)
+	switch e.Type {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_NEWADDR, unix.RTM_DELADDR, unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
+		return nativeInt32(e.Data[indexAt:])
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		return numberOf(e.attribute(unix.SizeofRtMsg, unix.RTA_OIF))
+	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
+		return max(numberOf(e.attribute(netconfHeader, netconfIndex)), 0)
+	}
+	return 0
+}
+
+// Replaces reports whether the event is of a route that has taken another's place.
+func (e Event) Replaces() bool { return e.Type == unix.RTM_NEWROUTE && e.Flags&unix.NLM_F_REPLACE != 0 }
+
+func (e Event) attribute(headerSize, kind int) []byte {
+	return Attribute(e.Data[min(headerSize, len(e.Data)):], kind)
+}
+
+const (
+	queueSize = 4 << 20
+	// maxDrained is more datagrams than the queue holds, which the kernel makes twice that size.
+	// So a drain takes in all that came before it, and yet ends while a flood goes on.
+	maxDrained = 2 * queueSize / 512
+	// floodRest makes a flood of events come in batches, which cost far less than a wake for each.
+	floodRest = 50 * time.Millisecond
+)
 
 // Listener reads netlink notifications.
 type Listener struct {
@@ -47,17 +86,26 @@ func Listen(family int, groups []int, everywhere bool, note func(Event) bool, wa
 			err = errors.Join(err, fmt.Errorf("%w; events in apps' namespaces need CAP_NET_BROADCAST", refusal))
 		}
 	}
-	GrowBuffer(fd, unix.SO_RCVBUF, 4<<20)
+	GrowBuffer(fd, unix.SO_RCVBUF, queueSize)
 	if err == nil {
 		l.socket, err = l.file.SyscallConn()
 	}
 	if err != nil {
 		return nil, errors.Join(os.NewSyscallError("netlink subscribe", err), l.file.Close())
 	}
-	go func() {
-		_ = l.socket.Read(func(fd uintptr) bool { l.drain(fd); return false })
-	}()
+	go l.run(everywhere)
 	return l, nil
+}
+
+// run returns when the listener is closed. Only in apps' namespaces can a flood last.
+func (l *Listener) run(restInFloods bool) {
+	const costPerEvent = time.Millisecond
+	var pace Pace
+	for count := 0; l.socket.Read(func(fd uintptr) bool { count = l.drain(fd); return count > 0 }) == nil; {
+		if pace.spend(time.Now(), time.Duration(count)*costPerEvent); restInFloods && !pace.Ready(time.Now()) {
+			time.Sleep(floodRest)
+		}
+	}
 }
 
 // GrowBuffer sets SO_RCVBUF or SO_SNDBUF, past the system's limit if we are allowed to.
@@ -70,31 +118,40 @@ func GrowBuffer(fd, option, size int) {
 
 // CatchUp returns once every event so far has been noted. The kernel sends an event before it
 // answers the request that caused it, so this includes all of the caller's own changes.
-func (l *Listener) CatchUp() { _ = l.socket.Control(l.drain) }
+func (l *Listener) CatchUp() { _ = l.socket.Control(func(fd uintptr) { l.drain(fd) }) }
 
 // Close ends the subscription.
 func (l *Listener) Close() { _ = l.file.Close() }
 
-func (l *Listener) drain(fd uintptr) {
+// drain returns the number of datagrams that it has read.
+func (l *Listener) drain(fd uintptr) (count int) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	mattered := false
 	var control [32]byte
-	for {
+	for ; count < maxDrained; count++ {
 		size, controlSize, _, _, err := unix.Recvmsg(int(fd), l.buffer, control[:], 0)
 		event := Event{Namespace: -1}
-		if err != nil && !errors.Is(err, unix.ENOBUFS) {
+		if errors.Is(err, unix.ENOBUFS) {
+			mattered = l.note(event) || mattered
+			continue
+		}
+		if err != nil {
 			break
 		}
-		if err == nil && size >= unix.SizeofNlMsghdr {
-			event.Type, event.Data = nativeUint16(l.buffer[4:]), l.buffer[unix.SizeofNlMsghdr:size]
-			if controlSize >= unix.CmsgLen(4) {
-				event.Namespace = nativeInt32(control[unix.CmsgLen(0):])
-			}
+		if controlSize >= unix.CmsgLen(4) {
+			event.Namespace = nativeInt32(control[unix.CmsgLen(0):])
 		}
-		mattered = l.note(event) || mattered
+		// nftables sends many events in one datagram. The last may be cut short by the buffer.
+		for rest := l.buffer[:size]; len(rest) >= unix.SizeofNlMsghdr; {
+			length := min(max(nativeInt32(rest), unix.SizeofNlMsghdr), len(rest))
+			event.Type, event.Flags = nativeUint16(rest[messageTypeAt:]), nativeUint16(rest[messageFlagsAt:])
+			event.Sender, event.Data = binary.NativeEndian.Uint32(rest[senderAt:]), rest[unix.SizeofNlMsghdr:length]
+			mattered, rest = l.note(event) || mattered, rest[min((length+3)&^3, len(rest)):]
+		}
 	}
 	if mattered {
 		l.wake()
 	}
+	return count
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +29,10 @@ const (
 // lull is how long there must be no event before those of no interest are taken in.
 const lull = 500 * time.Millisecond
 
+// wakeInterval is the least time between wakes for one subject of one link, once its burst is
+// spent. An app can make its link flap, and a LAN host can advertise routes, without end.
+const wakeInterval = 250 * time.Millisecond
+
 // Host is the node's own namespace. It reads the kernel again only after an event.
 // Any goroutine may use it.
 type Host struct {
@@ -38,6 +43,10 @@ type Host struct {
 	pinned   atomic.Pointer[[subjects]uint64]
 	interest Interest
 	listed   atomic.Pointer[Links]
+	held     atomic.Pointer[heldRoutes]
+	// paces is by link, and belongs to the listener.
+	paces map[int]*[subjects]Pace
+	edits routeEdits
 	// pressing is true after an event of interest that no pin has taken in. lastEvent is the time of any.
 	pressing  atomic.Bool
 	lastEvent atomic.Pointer[time.Time]
@@ -53,19 +62,20 @@ func OpenHost(wake func(), interest Interest) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
-	h := &Host{Conn: conn, interest: interest}
+	h := &Host{Conn: conn, interest: interest, paces: map[int]*[subjects]Pace{}}
 	h.listed.Store(&Links{})
 	h.lastEvent.Store(&time.Time{})
 	h.pressing.Store(true)
-	groups := []int{
-		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE,
-		unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_NEIGH, unix.RTNLGRP_NEXTHOP,
-		unix.RTNLGRP_IPV6_NETCONF, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
+	h.held.Store(&heldRoutes{})
+	h.edits.ownPort, err = conn.raw[unix.NETLINK_ROUTE].Socket.GetPid()
+	if err == nil {
+		h.events, err = Listen(unix.NETLINK_ROUTE, interest.groups(), false, h.note, wake)
 	}
-	if h.events, err = Listen(unix.NETLINK_ROUTE, groups, false, h.note, wake); err != nil {
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}
+	_ = h.events.Attach(interest.Filter()) // Without it, the same events are dropped here.
 	return h, nil
 }
 
@@ -75,40 +85,39 @@ func (h *Host) Close() {
 	h.Conn.Close()
 }
 
-func (h *Host) note(event Event) bool {
-	first, last := RuleSubject, ForwardingSubject
-	switch event.Type {
-	case unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
-		first = LinkSubject
-	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		first = AddressSubject
-	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE, unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP:
-		first, last = RouteSubject, RouteSubject
-	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		last = RuleSubject
-	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
-		// ARP and bridge learning never rest. Entries that we make are deleted, or made permanent.
-		if len(event.Data) < unix.SizeofNdMsg {
-			return false
-		}
-		switch state := nativeUint16(event.Data[8:]); {
-		case event.Data[0] == unix.AF_BRIDGE && state&(unix.NUD_PERMANENT|unix.NUD_NOARP) != 0:
-			first = ForwardingSubject
-		case event.Data[0] == unix.AF_BRIDGE, event.Type == unix.RTM_NEWNEIGH && state&unix.NUD_PERMANENT == 0:
-			return false
-		default:
-			first, last = NeighbourSubject, NeighbourSubject
-		}
+func (h *Host) note(event Event) (wake bool) {
+	c, matters := h.interest.classify(event, *h.listed.Load(), h.held.Load())
+	if !matters {
+		return false
 	}
-	for subject := first; subject <= last; subject++ {
+	now := time.Now()
+	h.edits.note(event, now)
+	for subject := c.first; subject <= c.last; subject++ {
 		h.versions[subject].Add(1)
 	}
-	h.lastEvent.Store(new(time.Now()))
-	matters := h.interest(event, *h.listed.Load())
-	if matters {
+	if h.lastEvent.Store(&now); c.urgent {
 		h.pressing.Store(true)
+		wake = h.mayWake(c, now)
 	}
-	return matters
+	switch {
+	case event.Type == 0:
+		maps.DeleteFunc(h.paces, func(link int, _ *[subjects]Pace) bool { return link != 0 })
+	case event.Type == unix.RTM_DELLINK && event.Data[0] != unix.AF_BRIDGE:
+		delete(h.paces, c.link)
+	}
+	return wake
+}
+
+func (h *Host) mayWake(c change, now time.Time) bool {
+	if h.paces[c.link] == nil {
+		h.paces[c.link] = new([subjects]Pace)
+	}
+	pace := &h.paces[c.link][c.first]
+	ready := pace.Ready(now)
+	if ready {
+		pace.spend(now, wakeInterval)
+	}
+	return ready
 }
 
 // Reread makes the next [Host.Pin] take a subject as changed. It is for changes that make no event.
@@ -157,9 +166,14 @@ func (h *Host) Addresses() ([]Address, error) {
 	return h.addresses.Get(h.Version(AddressSubject), func() ([]Address, error) { return withLinks(h, h.ListAddresses) })
 }
 
-// Routes returns the present routes of all tables but the local one. Do not change them.
+// Routes returns the present routes that the host's [Interest] follows. Do not change them.
 func (h *Host) Routes() ([]Route, error) {
-	return h.routes.Get(h.Version(RouteSubject), func() ([]Route, error) { return withLinks(h, h.ListRoutes) })
+	return h.routes.Get(h.Version(RouteSubject), func() ([]Route, error) {
+		h.held.Store(nil)
+		routes, err := withLinks(h, func(links Links) ([]Route, error) { return h.interest.listRoutes(h.Conn, links) })
+		h.held.Store(holding(routes))
+		return routes, err
+	})
 }
 
 func withLinks[T any](h *Host, list func(Links) ([]T, error)) ([]T, error) {

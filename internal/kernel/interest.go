@@ -1,40 +1,143 @@
 package kernel
 
-import "golang.org/x/sys/unix"
+import (
+	"net/netip"
 
-// Interest says whether an event is worth a look now, given the links as last listed.
-type Interest func(Event, Links) bool
+	"golang.org/x/sys/unix"
+)
 
-// Everything takes an interest in each event.
-func Everything(Event, Links) bool { return true }
+// Interest says what a service follows of the kernel's state. It is told of nothing else, and a
+// [Host] holds nothing else for it.
+type Interest struct {
+	// protocol marks the service's own routes and rules.
+	protocol int
+	// ports adds, from the main table, everyone's default routes and the routes that the kernel
+	// makes for addresses and router advertisements. It leaves out all that zedrouter makes.
+	ports bool
+}
 
-// AllButApps passes over what zedrouter makes, which comes by the thousand. A link that is not
-// listed yet is judged by its own event.
-func AllButApps(event Event, listed Links) bool {
-	const (
-		indexAt, protocolAt = 4, 5
-		netconfHeader       = 4
-		netconfIndex        = 1 // NETCONFA_IFINDEX
-	)
-	attribute := func(headerSize, kind int) int {
-		return numberOf(Attribute(event.Data[min(headerSize, len(event.Data)):], kind))
+var (
+	// Everything is every link and address, with zedrouter's routes, rules and neighbours.
+	Everything = Interest{protocol: RouterProtocol}
+	// AllButApps is what nim needs. It passes over what zedrouter makes, which comes by the thousand.
+	AllButApps = Interest{protocol: PortProtocol, ports: true}
+)
+
+func (i Interest) groups() []int {
+	groups := []int{
+		unix.RTNLGRP_LINK, unix.RTNLGRP_NEXTHOP,
+		unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
+		unix.RTNLGRP_IPV6_NETCONF, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
 	}
-	index := 0
-	switch kind := event.Type; {
-	case len(event.Data) < unix.SizeofRtMsg, kind == unix.RTM_NEWNEXTHOP, kind == unix.RTM_DELNEXTHOP:
-	case (kind == unix.RTM_NEWLINK || kind == unix.RTM_DELLINK) && event.Data[0] != unix.AF_BRIDGE:
-		return !(&Link{Group: uint32(attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP))}).Own()
-	case kind == unix.RTM_NEWRULE || kind == unix.RTM_DELRULE:
-		return attribute(unix.SizeofRtMsg, unix.FRA_PROTOCOL) != RouterProtocol
-	case kind == unix.RTM_NEWROUTE || kind == unix.RTM_DELROUTE:
-		if event.Data[protocolAt] == RouterProtocol {
-			return false
+	if i.ports {
+		return groups
+	}
+	return append(groups, unix.RTNLGRP_NEIGH)
+}
+
+// routeKey is what a route shares with one that replaces it.
+type routeKey struct {
+	table, metric int
+	to            netip.Prefix
+}
+
+func (r Route) key() routeKey { return routeKey{r.Table, r.Metric, r.To} }
+
+func (r Route) isMainDefault() bool { return r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 }
+
+// follows reports whether a route is one that the service has to see.
+func (i Interest) follows(r Route) bool {
+	ofKernel := r.Table == unix.RT_TABLE_MAIN && (r.Protocol == unix.RTPROT_KERNEL || r.Protocol == unix.RTPROT_RA)
+	return r.Protocol == i.protocol || i.ports && (r.isMainDefault() || ofKernel)
+}
+
+// maxOthersRoutes bounds each kind of others' routes, for one link and IP version. Any host on a
+// LAN can have the kernel make routes, by sending router advertisements.
+const maxOthersRoutes = 256
+
+// listRoutes lists the routes that the service follows. The main table's default routes come in
+// the order of their metrics, whoever made them.
+func (i Interest) listRoutes(c *Conn, links Links) (routes []Route, err error) {
+	filters := []RouteFilter{{Protocol: i.protocol}}
+	if i.ports {
+		others := func(r Route) bool { return !r.isMainDefault() && !links.ByName[r.Link].Own() }
+		filters = []RouteFilter{
+			{Protocol: i.protocol, Keep: func(r Route) bool { return !r.isMainDefault() }},
+			{Table: unix.RT_TABLE_MAIN, To: func(to netip.Prefix) bool { return to.Bits() == 0 }, PerLink: maxOthersRoutes},
+			{Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_KERNEL, Keep: others, PerLink: maxOthersRoutes},
+			{Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_RA, Keep: others, PerLink: maxOthersRoutes},
 		}
-		index = attribute(unix.SizeofRtMsg, unix.RTA_OIF)
-	case kind == unix.RTM_NEWNETCONF || kind == unix.RTM_DELNETCONF:
-		index = attribute(netconfHeader, netconfIndex)
-	default:
-		index = nativeInt32(event.Data[indexAt:])
 	}
-	return index <= 0 || listed.ByIndex[index] != nil && !listed.ByIndex[index].Own()
+	for _, filter := range filters {
+		found, err := c.FindRoutes(links, filter)
+		if err != nil {
+			return nil, err
+		}
+		routes = append(routes, found...)
+	}
+	return routes, nil
+}
+
+// heldRoutes sums up the last listing of routes. Nil stands for one that is under way, which may hold any.
+type heldRoutes struct {
+	keys        map[routeKey]bool
+	useNextHops bool
+}
+
+func holding(routes []Route) *heldRoutes {
+	held := &heldRoutes{keys: make(map[routeKey]bool, len(routes))}
+	for _, r := range routes {
+		held.keys[r.key()], held.useNextHops = true, held.useNextHops || r.nextHopID != 0
+	}
+	return held
+}
+
+// change is what an event means to a service.
+type change struct {
+	// first and last are the range of subjects that may have changed.
+	first, last Subject
+	// link is the index of the link that it is about, or zero.
+	link int
+	// urgent is false of what can wait for a lull.
+	urgent bool
+}
+
+// classify returns false for an event that changes nothing which the service follows. Listed has
+// the links as last listed. One that is not among them yet is judged by its own event.
+func (i Interest) classify(event Event, listed Links, held *heldRoutes) (c change, matters bool) {
+	c = change{first: RuleSubject, last: ForwardingSubject, link: event.Link(), urgent: true}
+	known := listed.ByIndex[c.link]
+	ofApps := c.link > 0 && (known == nil || known.Own())
+	switch event.Type {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		if c.first = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
+			ofApps = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).Own()
+		}
+	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
+		c.first = LinkSubject
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		c.first = AddressSubject
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		r, _, _ := parseRoute(event.Data)
+		c.first, c.last = RouteSubject, RouteSubject
+		return c, r.Protocol == i.protocol || i.follows(r) && !ofApps || event.Replaces() && (held == nil || held.keys[r.key()])
+	case unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP:
+		c.first, c.last = RouteSubject, RouteSubject
+		return c, held == nil || held.useNextHops
+	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
+		c.last = RuleSubject
+		return c, numberOf(event.attribute(unix.SizeofRtMsg, unix.FRA_PROTOCOL)) == i.protocol
+	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
+		// ARP and bridge learning never rest. Entries that we make are deleted, or made permanent.
+		n := parseNeighbour(event.Data)
+		if c.first = ForwardingSubject; event.Data[0] == unix.AF_BRIDGE {
+			return c, ofApps && n.Static()
+		}
+		c.first, c.last = NeighbourSubject, NeighbourSubject
+		return c, ofApps && (event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0)
+	}
+	if i.ports && ofApps {
+		c.last, c.urgent = AddressSubject, false
+	}
+	return c, true
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -145,7 +146,20 @@ func (r Route) request(links Links) (*nl.RtMsg, []nl.NetlinkRequestData, error) 
 	return header, parts, err
 }
 
-// NewRouteDriver returns a driver for the routes that claim picks.
+type routeDriver struct{ listedDriver[Route] }
+
+// NewRouteDriver returns a driver for the routes that claim picks, among those that the host follows.
 func NewRouteDriver(h *Host, claim Claim[Route]) reconcile.Driver[Route] {
-	return &listedDriver[Route]{Serial: Serial[Route]{h, h.ChangeRoute}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}
+	change := func(links Links, change reconcile.Change[Route]) error {
+		h.edits.forget(*cmp.Or(change.Want, change.Have))
+		return h.ChangeRoute(links, change)
+	}
+	return &routeDriver{listedDriver[Route]{Serial: Serial[Route]{h, change}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}}
+}
+
+// SideEffect implements [reconcile.Witness]. The kernel takes routes away with an address or a
+// link, which may be our other service's doing, or the end of a lease.
+func (d *routeDriver) SideEffect(change reconcile.Change[Route]) bool {
+	d.Host.CatchUp()
+	return !d.Host.edits.include(*cmp.Or(change.Want, change.Have), time.Now())
 }

@@ -19,6 +19,10 @@ type RouteFilter struct {
 	Protocol, Table, Link int
 	// To picks among the rest by destination, as they arrive.
 	To func(netip.Prefix) bool
+	// Keep picks among the next hops of those.
+	Keep func(Route) bool
+	// PerLink is the most routes to list for one link and IP version.
+	PerLink int
 }
 
 // ListRoutes lists the routes of all tables but the local one. It holds them all, so where others
@@ -30,8 +34,14 @@ func (c *Conn) ListRoutes(links Links) ([]Route, error) { return c.FindRoutes(li
 func (c *Conn) FindRoutes(links Links, filter RouteFilter) ([]Route, error) {
 	routes, err := Dump(func() (found []Route, err error) {
 		for _, family := range ipFamilies {
+			counts := map[string]int{}
 			err = errors.Join(err, c.dumpRoutes(family, filter, func(message []byte) {
+				before := len(found)
 				found = appendRoute(found, message, links, filter)
+				found = found[:before+len(slices.DeleteFunc(found[before:], func(r Route) bool {
+					counts[r.Link]++
+					return filter.PerLink != 0 && counts[r.Link] > filter.PerLink
+				}))]
 			}))
 		}
 		return found, err
@@ -92,15 +102,14 @@ func parseMultipath(data []byte) (hops []nextHop) {
 	return hops
 }
 
-// appendRoute adds a Route for each next hop in a message, if it matches.
-func appendRoute(routes []Route, message []byte, links Links, filter RouteFilter) []Route {
+// parseRoute returns a route without its next hops, and either the only one or the list of several.
+func parseRoute(message []byte) (r Route, only nextHop, multipath []byte) {
 	header := nl.DeserializeRtMsg(message)
-	r, only := Route{Protocol: int(header.Protocol), Table: int(header.Table)}, nextHop{flags: int(header.Flags)}
+	r, only = Route{Protocol: int(header.Protocol), Table: int(header.Table)}, nextHop{flags: int(header.Flags)}
 	to := netip.IPv4Unspecified()
 	if header.Family == unix.AF_INET6 {
 		to = netip.IPv6Unspecified()
 	}
-	var multipath []byte
 	for kind, payload := range Attributes(message[unix.SizeofRtMsg:]) {
 		switch kind {
 		case unix.RTA_DST:
@@ -121,14 +130,21 @@ func appendRoute(routes []Route, message []byte, links Links, filter RouteFilter
 			only.read(kind, payload)
 		}
 	}
-	switch r.To = netip.PrefixFrom(to, int(header.Dst_len)); {
+	r.To = netip.PrefixFrom(to, int(header.Dst_len))
+	return r, only, multipath
+}
+
+// appendRoute adds a Route for each next hop in a message, if it matches.
+func appendRoute(routes []Route, message []byte, links Links, filter RouteFilter) []Route {
+	r, only, multipath := parseRoute(message)
+	switch header := nl.DeserializeRtMsg(message); {
 	case header.Flags&unix.RTM_F_CLONED != 0, !filter.matches(r):
 		return routes
 	case header.Type != unix.RTN_UNICAST:
 		if header.Type != unix.RTN_UNREACHABLE {
 			r.Type = int(header.Type)
 		}
-		return append(routes, r)
+		return filter.add(routes, r)
 	case multipath != nil:
 		return appendHops(routes, r, parseMultipath(multipath), links, filter)
 	case only.link == 0:
@@ -143,12 +159,19 @@ func (f RouteFilter) matches(r Route) bool {
 		(f.Table == 0 || f.Table == r.Table) && (f.To == nil || f.To(r.To))
 }
 
+func (f RouteFilter) add(routes []Route, r Route) []Route {
+	if f.Keep != nil && !f.Keep(r) {
+		return routes
+	}
+	return append(routes, r)
+}
+
 func appendHops(routes []Route, r Route, hops []nextHop, links Links, filter RouteFilter) []Route {
 	for _, hop := range hops {
 		if filter.Link == 0 || filter.Link == hop.link {
 			r.Link, r.Via, r.Multipath = links.Name(hop.link), hop.via, len(hops) > 1
 			r.LinkDown, r.Dead = hop.flags&unix.RTNH_F_LINKDOWN != 0, hop.flags&unix.RTNH_F_DEAD != 0
-			routes = append(routes, r)
+			routes = filter.add(routes, r)
 		}
 	}
 	return routes

@@ -165,7 +165,7 @@ func TestLeasedIPv6AddressIsNotAdvertised(t *testing.T) {
 		// Without a carrier, all three stay tentative. The second has the flags that SLAAC gives.
 		err := errors.Join(ip("link set far-a down\nlink show dev a"), h.PutAddress(links, lease),
 			ip("address add fd00:4::7/64 dev a valid_lft 600 preferred_lft 600\naddress add fd00:5::7/128 dev a valid_lft 600 preferred_lft 600"))
-		have, listErr := h.FindAddresses(links, links.ByName["a"].Index, func(a kernel.Address) bool { return !a.Expires.IsZero() })
+		have, listErr := h.FindAddresses(links, links.ByName["a"].Index, func(a kernel.Address) bool { return !a.Expires.IsZero() }, 0)
 		if err = errors.Join(err, listErr); err != nil || len(have) != 3 {
 			return errors.Join(err, fmt.Errorf("the addresses that expire are %v", have))
 		}

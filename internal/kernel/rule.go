@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
@@ -52,22 +51,52 @@ func (r Rule) Name() string {
 // SameAs reports whether two rules are the same to the kernel.
 func (r Rule) SameAs(o Rule) bool { return r.Match == o.Match }
 
-// ListRules lists the rules.
-func (c *Conn) ListRules() (rules []Rule, err error) {
-	list, err := Dump(func() ([]netlink.Rule, error) { return c.RuleList(unix.AF_UNSPEC) })
-	for _, r := range list {
-		match := Match{
-			Priority: r.Priority, Table: r.Table, IPv6: r.Family == unix.AF_INET6, In: r.IifName,
-			From: prefixOf(r.Src), To: prefixOf(r.Dst), Mark: r.Mark, NoDefault: r.SuppressPrefixlen == 0,
+// FindRules lists the rules of a protocol that keep picks, up to a limit unless that is zero.
+// The kernel has no filter for rules, so the others are dropped as they arrive.
+func (c *Conn) FindRules(protocol int, keep func(Rule) bool, limit int) ([]Rule, error) {
+	return Dump(func() (found []Rule, err error) {
+		for _, family := range ipFamilies {
+			dumpErr := c.dump(unix.RTM_GETRULE, func(message []byte) {
+				if int(message[0]) != family || numberOf(Attribute(message[unix.SizeofRtMsg:], unix.FRA_PROTOCOL)) != protocol {
+					return
+				}
+				if rule := (Rule{Protocol: protocol, Match: parseMatch(message)}); keep(rule) && (limit == 0 || len(found) < limit) {
+					found = append(found, rule)
+				}
+			}, &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family)}})
+			// A kernel without rules in one IP version has none of ours.
+			if !errors.Is(dumpErr, unix.EAFNOSUPPORT) && !errors.Is(dumpErr, unix.EOPNOTSUPP) {
+				err = errors.Join(err, dumpErr)
+			}
 		}
-		if r.Mask != nil {
-			match.Mask = *r.Mask
-		}
-		if r.Family == unix.AF_INET || r.Family == unix.AF_INET6 {
-			rules = append(rules, Rule{Protocol: int(r.Protocol), Match: match})
+		return found, err
+	})
+}
+
+func parseMatch(message []byte) Match {
+	header := nl.DeserializeRtMsg(message)
+	m := Match{Table: int(header.Table), IPv6: header.Family == unix.AF_INET6}
+	for kind, payload := range Attributes(message[unix.SizeofRtMsg:]) {
+		switch kind {
+		case unix.FRA_PRIORITY:
+			m.Priority = int(uint32(numberOf(payload)))
+		case unix.FRA_TABLE:
+			m.Table = int(uint32(numberOf(payload)))
+		case unix.FRA_IIFNAME:
+			m.In = unix.ByteSliceToString(payload)
+		case unix.FRA_SRC:
+			m.From = netip.PrefixFrom(addressIn(payload), int(header.Src_len))
+		case unix.FRA_DST:
+			m.To = netip.PrefixFrom(addressIn(payload), int(header.Dst_len))
+		case unix.FRA_FWMARK:
+			m.Mark = uint32(numberOf(payload))
+		case unix.FRA_FWMASK:
+			m.Mask = uint32(numberOf(payload))
+		case unix.FRA_SUPPRESS_PREFIXLEN:
+			m.NoDefault = numberOf(payload) == 0
 		}
 	}
-	return rules, err
+	return m
 }
 
 // ChangeRule adds or deletes a rule. The library leaves NoDefault out for a table past 255.
@@ -106,7 +135,8 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 	return NeedsOption(option, err)
 }
 
-// NewRuleDriver returns a driver for the rules that claim picks.
+// NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Interest].
 func NewRuleDriver(h *Host, claim Claim[Rule]) reconcile.Driver[Rule] {
-	return &listedDriver[Rule]{Serial: Serial[Rule]{h, h.ChangeRule}, subject: RuleSubject, list: h.ListRules, claim: claim, same: Rule.SameAs}
+	list := func() ([]Rule, error) { return h.FindRules(h.interest.protocol, func(Rule) bool { return true }, 0) }
+	return &listedDriver[Rule]{Serial: Serial[Rule]{h, h.ChangeRule}, subject: RuleSubject, list: list, claim: claim, same: Rule.SameAs}
 }

@@ -70,6 +70,13 @@ type Claimer[T Item] interface {
 	Conflicts(leaving, want T) bool
 }
 
+// Witness is a [Driver] that can tell why an item is no longer as it was left.
+type Witness[T Item] interface {
+	// SideEffect reports whether the system itself has made the change necessary, as when it takes
+	// an item away along with something else. Such an item is put right, but not listed as drifted.
+	SideEffect(change Change[T]) bool
+}
+
 // ErrAborted is for the changes of an atomic batch that failed only because another one did.
 // They are tried again at once, without it. So are those that a batch has had no time left for.
 var ErrAborted = errors.New("another change of the same transaction failed")

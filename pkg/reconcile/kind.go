@@ -90,6 +90,7 @@ type kind interface {
 	// compare reports how the wanted item differs from the observed one, if there is one.
 	compare(name string, want Item) (difference Difference, exists bool)
 	same(a, b Item) bool
+	sideEffect(op *operation) bool
 	conflicts() func(leaving, want Item) bool
 	batching() (batched, atomic bool)
 	apply(ctx context.Context, operations []*operation) []error
@@ -137,6 +138,21 @@ func (k *Kind[T]) same(a, b Item) bool {
 	return k.driver.Compare(a.(T), b.(T)) == Same
 }
 
+func (k *Kind[T]) sideEffect(op *operation) bool {
+	witness, knows := k.driver.(Witness[T])
+	return knows && witness.SideEffect(changeOf[T](op))
+}
+
+func changeOf[T Item](op *operation) (change Change[T]) {
+	if op.have != nil {
+		change.Have = new(op.have.(T))
+	}
+	if op.want != nil {
+		change.Want = new(op.want.(T))
+	}
+	return change
+}
+
 func (k *Kind[T]) conflicts() func(leaving, want Item) bool {
 	claimer, claims := k.driver.(Claimer[T])
 	if !claims {
@@ -153,12 +169,7 @@ func (k *Kind[T]) batching() (batched, atomic bool) {
 func (k *Kind[T]) apply(ctx context.Context, operations []*operation) []error {
 	changes := make([]Change[T], len(operations))
 	for i, op := range operations {
-		if op.have != nil {
-			changes[i].Have = new(op.have.(T))
-		}
-		if op.want != nil {
-			changes[i].Want = new(op.want.(T))
-		}
+		changes[i] = changeOf[T](op)
 	}
 	batcher, batched := k.driver.(Batcher[T])
 	if !batched {

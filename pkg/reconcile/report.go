@@ -141,7 +141,9 @@ func (p *plan) drifted() []Key {
 				continue
 			}
 		}
-		keys = append(keys, key)
+		if !k.sideEffect(op) {
+			keys = append(keys, key)
+		}
 	}
 	slices.SortFunc(keys, compareKeys)
 	return keys

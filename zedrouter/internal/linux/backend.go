@@ -263,4 +263,4 @@ func (b *Backend) Learnt() map[string][]netip.Addr {
 }
 
 // ForgetUnused lets go of the addresses learnt for host rules whose time is up.
-func (b *Backend) ForgetUnused() error { return b.firewall.Expire(time.Now(), addressesInUse) }
+func (b *Backend) ForgetUnused() error { return b.firewall.ExpireUnused(time.Now(), eachAddressInUse) }

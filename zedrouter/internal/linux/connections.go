@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -82,7 +81,7 @@ func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[tran
 	if change.Want != nil {
 		check.translations = *change.Want
 	}
-	if err := forgetConnections(check, netip.IPv4Unspecified(), netip.IPv6Unspecified()); err != nil {
+	if err := forgetConnections(check.stale, netip.IPv4Unspecified(), netip.IPv6Unspecified()); err != nil {
 		return err
 	}
 	d.mutex.Lock()
@@ -92,15 +91,12 @@ func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[tran
 }
 
 // forgetConnections looks among those of these addresses' IP versions.
-func forgetConnections(filter netlink.CustomConntrackFilter, versions ...netip.Addr) error {
+func forgetConnections(stale func(kernel.Connection) bool, versions ...netip.Addr) error {
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
 		if !slices.ContainsFunc(versions, func(a netip.Addr) bool { return kernel.FamilyOf(a) == family }) {
 			continue
 		}
-		if _, err := kernel.Dump(func() ([]uint, error) {
-			count, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, netlink.InetFamily(family), filter)
-			return []uint{count}, err
-		}); err != nil {
+		if err := kernel.DeleteConnections(family, stale); err != nil {
 			return err
 		}
 	}
@@ -113,18 +109,16 @@ type connectionCheck struct {
 	local  []kernel.Address
 }
 
-// MatchConntrackFlow picks the connections to forget.
-func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+// stale picks the connections to forget.
+func (c connectionCheck) stale(flow kernel.Connection) bool {
 	if flow.Zone != 0 {
 		// We do no NAT there, but a network must not inherit those of the last one with its number.
 		owner, before := c.zones[flow.Zone], c.before.zones
 		return flow.Zone-firstZone < zoneCount && (owner == "" || before != nil && before[flow.Zone] != owner)
 	}
-	client := kernel.AddrOf(flow.Forward.SrcIP)
-	dialled := netip.AddrPortFrom(kernel.AddrOf(flow.Forward.DstIP), flow.Forward.DstPort)
-	server := netip.AddrPortFrom(kernel.AddrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
+	client, dialled, server := flow.Original.From.Addr(), flow.Original.To, flow.Reply.From
 	if forwards, isNode := c.published[dialled.Addr()]; isNode {
-		for _, f := range forwards[protocolPort{config.Protocol(flow.Forward.Protocol), dialled.Port()}] {
+		for _, f := range forwards[protocolPort{config.Protocol(flow.Protocol), dialled.Port()}] {
 			if f.to.Addr().Is4() == client.Is4() && (!f.remote.IsValid() || f.remote.Contains(client)) {
 				return server != f.to
 			}
@@ -132,7 +126,7 @@ func (c connectionCheck) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		return server != dialled && (flow.Mark>>24 == stampTag || c.holders[server.Addr()] != "")
 	}
 	// What left while the firewall was gone was not masqueraded.
-	return c.holders[client] != "" && kernel.AddrOf(flow.Reverse.DstIP) == client && c.isOutside(server.Addr())
+	return c.holders[client] != "" && flow.Reply.To.Addr() == client && c.isOutside(server.Addr())
 }
 
 func (c connectionCheck) isOutside(address netip.Addr) bool {
@@ -141,14 +135,10 @@ func (c connectionCheck) isOutside(address netip.Addr) bool {
 		!slices.ContainsFunc(c.local, func(a kernel.Address) bool { return a.Prefix.Addr() == address })
 }
 
-// addressesInUse returns both ends of every open connection.
-func addressesInUse() (map[netip.Addr]bool, error) {
-	flows, err := kernel.Dump(func() ([]*netlink.ConntrackFlow, error) {
-		return netlink.ConntrackTableList(netlink.ConntrackTable, unix.AF_UNSPEC)
+// eachAddressInUse visits both ends of every open connection.
+func eachAddressInUse(visit func(netip.Addr)) error {
+	return kernel.WalkConnections(unix.AF_UNSPEC, func(c kernel.Connection) {
+		visit(c.Original.From.Addr())
+		visit(c.Original.To.Addr())
 	})
-	used := map[netip.Addr]bool{}
-	for _, flow := range flows {
-		used[kernel.AddrOf(flow.Forward.SrcIP)], used[kernel.AddrOf(flow.Forward.DstIP)] = true, true
-	}
-	return used, err
 }

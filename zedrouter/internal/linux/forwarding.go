@@ -2,6 +2,7 @@ package linux
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
@@ -65,21 +66,23 @@ func (d *forwardingDriver) Observe() (map[string]forwardingEntry, error) {
 
 // read reports a learnt entry only if its peer is gone.
 func (d *forwardingDriver) read(l *kernel.Link, observed map[string]forwardingEntry) error {
-	list, err := kernel.Dump(func() ([]netlink.Neigh, error) { return d.Host.NeighList(l.Index, unix.AF_BRIDGE) })
-	var learnt []forwardingEntry
-	bridged := map[config.MAC]bool{}
-	for _, n := range list {
-		if len(n.HardwareAddr) != len(config.MAC{}) {
-			continue
+	entryOf := func(n kernel.Neighbour) forwardingEntry {
+		return forwardingEntry{Ties: kernel.Ties{For: l.Name}, link: l.Name, mac: n.MAC, peer: n.IP}
+	}
+	// Peers decide how many entries are learnt, so of those only the peer is kept.
+	heard := map[netip.Addr]bool{}
+	static, err := d.Host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool {
+		if n.Flags&unix.NTF_SELF != 0 && !n.Static() {
+			heard[n.IP] = true
 		}
-		e := forwardingEntry{Ties: kernel.Ties{For: l.Name}, link: l.Name, mac: config.MAC(n.HardwareAddr), peer: kernel.AddrOf(n.IP)}
-		switch {
-		case n.Flags&unix.NTF_SELF == 0:
+		return n.Static()
+	})
+	bridged := map[config.MAC]bool{}
+	for _, n := range static {
+		if e := entryOf(n); n.Flags&unix.NTF_SELF == 0 {
 			bridged[e.mac] = n.State&unix.NUD_NOARP != 0
-		case n.State&(unix.NUD_PERMANENT|unix.NUD_NOARP) != 0:
+		} else {
 			observed[e.Name()] = e
-		default:
-			learnt = append(learnt, e)
 		}
 	}
 	for name, e := range observed {
@@ -93,10 +96,17 @@ func (d *forwardingDriver) read(l *kernel.Link, observed map[string]forwardingEn
 			observed[e.Name()] = e
 		}
 	}
-	for _, e := range learnt {
-		if e.partial = true; observed[forwardingEntry{link: l.Name, peer: e.peer}.Name()].link == "" {
-			observed[e.Name()] = e
-		}
+	maps.DeleteFunc(heard, func(peer netip.Addr, _ bool) bool {
+		return observed[forwardingEntry{link: l.Name, peer: peer}.Name()].link != ""
+	})
+	if len(heard) == 0 || err != nil {
+		return err
+	}
+	orphans, err := d.Host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool { return n.Flags&unix.NTF_SELF != 0 && !n.Static() && heard[n.IP] })
+	for _, n := range orphans {
+		e := entryOf(n)
+		e.partial = true
+		observed[e.Name()] = e
 	}
 	return err
 }

@@ -30,7 +30,7 @@ type guest struct {
 	mtu  int
 	// tunable is true of a container's.
 	tunable bool
-	// addresses has, of an observed one, all of IPv4 and ours of IPv6.
+	// addresses has, of an observed one, only ours.
 	addresses []netip.Prefix
 	// later is true of all but eth0, which get a route of ours to their subnet.
 	later bool

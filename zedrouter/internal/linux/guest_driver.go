@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -17,63 +19,31 @@ type guestDriver struct {
 	host       *kernel.Host
 	namespaces *namespaceDriver
 	events     *kernel.Listener
+	watch      guestWatch
 	observed   kernel.Cache[map[string]guest]
 
 	mutex sync.Mutex
 	// readings is by the index of the node's end.
 	readings map[int]guest
-	// touched has the IDs of the namespaces to read again; everywhere stands for all.
-	touched map[int]bool
-	changes uint64
 }
 
-const everywhere = -1
-
 func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (*guestDriver, error) {
-	d := &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}, touched: map[int]bool{}}
+	d := &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}}
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
 		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
 	}
 	var err error
-	d.events, err = kernel.Listen(unix.NETLINK_ROUTE, groups, true, func(event kernel.Event) bool {
-		matters := event.Namespace >= 0 && !isIPv6Chatter(event) || event.Type == 0
-		if matters {
-			d.touch(event.Namespace)
-		}
-		return matters
-	}, wake)
+	d.events, err = kernel.Listen(unix.NETLINK_ROUTE, groups, true, func(event kernel.Event) bool { return d.watch.note(event, time.Now()) }, wake)
+	if err == nil {
+		_ = d.events.Attach(kernel.Everything.Filter()) // Without it, such events cost a paced reading.
+	}
 	return d, err
-}
-
-// isIPv6Chatter is true of the link-local address and the routes that the kernel gives every link.
-func isIPv6Chatter(event kernel.Event) bool {
-	if len(event.Data) < unix.SizeofIfAddrmsg || event.Data[0] != unix.AF_INET6 {
-		return false
-	}
-	const scopeAt, protocolAt = 3, 5
-	switch event.Type {
-	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		return event.Data[scopeAt] == unix.RT_SCOPE_LINK
-	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
-		return event.Data[protocolAt] == unix.RTPROT_KERNEL
-	}
-	return false
-}
-
-func (d *guestDriver) touch(namespace int) {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	d.touched[namespace] = true
-	d.changes++
 }
 
 func (d *guestDriver) Observe() (map[string]guest, error) {
 	d.events.CatchUp()
-	d.mutex.Lock()
-	version := d.changes
-	d.mutex.Unlock()
-	return d.observed.Get(version+d.host.Version(kernel.LinkSubject)+d.namespaces.version(), d.read)
+	return d.observed.Get(d.watch.version(time.Now())+d.host.Version(kernel.LinkSubject)+d.namespaces.version(), d.read)
 }
 
 func (d *guestDriver) read() (map[string]guest, error) {
@@ -81,33 +51,42 @@ func (d *guestDriver) read() (map[string]guest, error) {
 	if err != nil {
 		return nil, err
 	}
+	var veths, unread []*kernel.Link
+	for _, l := range links.ByIndex {
+		if l.Own() && l.Kind == vethType && paths[l.PeerNamespace] != "" {
+			veths = append(veths, l)
+		}
+	}
+	due := d.watch.begin(veths)
 	d.mutex.Lock()
-	touched, earlier := d.touched, d.readings
-	d.touched = map[int]bool{}
+	earlier := d.readings
 	d.mutex.Unlock()
 
-	readings := map[int]guest{}
-	var unread []*kernel.Link
-	for index, l := range links.ByIndex {
-		if !l.Own() || l.Kind != vethType || paths[l.PeerNamespace] == "" {
-			continue
-		}
-		if g, known := earlier[index]; known && g.link == l.Name && !touched[l.PeerNamespace] && !touched[everywhere] {
-			readings[index] = g
+	readings := make(map[int]guest, len(veths))
+	for _, l := range veths {
+		if g, known := earlier[l.Index]; known && g.link == l.Name && !due[l.PeerNamespace] && !due[everywhere] {
+			readings[l.Index] = g
 		} else {
 			unread = append(unread, l)
 		}
 	}
 	var mutex sync.Mutex
+	took, began := map[int]time.Duration{}, time.Now()
 	// One that cannot be read counts as absent; setting it up then says what is wrong.
 	inParallel(context.Background(), unread, func(_ context.Context, l *kernel.Link) error {
-		return visit(paths[l.PeerNamespace], l, func(_ inside, g guest) error {
-			mutex.Lock()
-			defer mutex.Unlock()
+		g, read := earlier[l.Index]
+		began := time.Now()
+		err := visit(paths[l.PeerNamespace], l, func(_ inside, now guest) error { g = now; return nil })
+		mutex.Lock()
+		defer mutex.Unlock()
+		// An app that never stops changing its addresses has not lost ours by that.
+		if took[l.PeerNamespace] += time.Since(began); err == nil || read && errors.Is(err, nl.ErrDumpInterrupted) {
 			readings[l.Index] = g
-			return nil
-		})
+		}
+		return err
 	})
+	took[everywhere] = time.Since(began)
+	d.watch.charge(due, took, time.Now())
 	d.mutex.Lock()
 	d.readings = readings
 	d.mutex.Unlock()
@@ -159,7 +138,7 @@ func (d *guestDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change
 		if outer == nil {
 			return unix.ENODEV
 		}
-		defer d.touch(outer.PeerNamespace)
+		defer d.watch.touch(outer.PeerNamespace)
 		return visit(paths[outer.PeerNamespace], outer, func(in inside, have guest) error {
 			if err := in.bringUp(have, *change.Want); err != nil {
 				return err

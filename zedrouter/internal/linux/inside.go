@@ -2,7 +2,6 @@ package linux
 
 import (
 	"errors"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -36,26 +35,29 @@ func enter(namespace string, index int) (in inside, err error) {
 	return in, nil
 }
 
+// The most that is read of what has our marks, which an app can give to anything. All of it that
+// is not wanted is removed, so the next reading has the rest.
+const maxGuestAddresses, maxGuestRules, maxGuestRoutes = 64, 64, 4096
+
+// read asks only for what is ours, as an app can have any number of addresses, routes and rules.
 func (in inside) read(outer *kernel.Link) (guest, error) {
 	g := guest{link: outer.Name, up: in.link.Up, mac: in.link.MAC, mtu: in.link.MTU}
-	addresses, addressErr := in.ListAddresses(in.links)
-	for _, address := range addresses {
-		if address.Link != "" && (address.Prefix.Addr().Is4() || address.Unrouted) {
-			g.addresses = append(g.addresses, address.Prefix)
-		}
-	}
-	routes, routeErr := in.ListRoutes(in.links)
-	for _, route := range routes {
-		if route.Link != "" && route.Protocol == kernel.RouterProtocol {
-			route.Link = ""
-			g.routes = append(g.routes, route)
-		}
-	}
 	mark, _ := parseAppAlias(outer.Alias)
-	rules, ruleErr := in.ListRules()
-	g.rules = slices.DeleteFunc(rules, func(r kernel.Rule) bool {
-		return r.Protocol != kernel.RouterProtocol || r.Priority%ruleStride != guestBase+mark.index
+	addresses, addressErr := in.FindAddresses(in.links, in.link.Index, func(a kernel.Address) bool {
+		return a.Prefix == mark.address || a.Unrouted
+	}, maxGuestAddresses)
+	for _, address := range addresses {
+		g.addresses = append(g.addresses, address.Prefix)
+	}
+	routes, routeErr := in.FindRoutes(in.links, kernel.RouteFilter{
+		Protocol: kernel.RouterProtocol, Link: in.link.Index, PerLink: maxGuestRoutes, Keep: func(r kernel.Route) bool { return r.Link != "" },
 	})
+	for _, route := range routes {
+		route.Link = ""
+		g.routes = append(g.routes, route)
+	}
+	var ruleErr error
+	g.rules, ruleErr = in.FindRules(kernel.RouterProtocol, func(r kernel.Rule) bool { return r.Priority%ruleStride == guestBase+mark.index }, maxGuestRules)
 	return g, errors.Join(addressErr, routeErr, ruleErr)
 }
 

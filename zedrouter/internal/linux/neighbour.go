@@ -58,16 +58,38 @@ func (d *neighbourDriver) Observe() (map[string]neighbour, error) {
 		if err != nil {
 			return nil, err
 		}
-		entries, err := kernel.Dump(func() ([]netlink.Neigh, error) { return d.Host.NeighList(0, unix.AF_UNSPEC) })
 		observed := map[string]neighbour{}
-		for _, e := range entries {
-			if bridge := links.ByIndex[e.LinkIndex]; bridge.Own() && e.Family != unix.AF_BRIDGE && e.State&unix.NUD_PERMANENT != 0 && len(e.HardwareAddr) == len(config.MAC{}) {
-				n := newNeighbour(bridge.Name, holding{kernel.AddrOf(e.IP), config.MAC(e.HardwareAddr)})
+		for _, index := range neighbourListings(links) {
+			entries, err := d.Host.FindNeighbours(index, func(e kernel.Neighbour) bool {
+				return isOwnBridge(links.ByIndex[e.Link]) && e.State&unix.NUD_PERMANENT != 0 && e.MAC != config.MAC{}
+			})
+			if err != nil {
+				return nil, err
+			}
+			for _, e := range entries {
+				n := newNeighbour(links.Name(e.Link), holding{e.IP, e.MAC})
 				observed[n.Name()] = n
 			}
 		}
-		return observed, err
+		return observed, nil
 	})
+}
+
+func isOwnBridge(l *kernel.Link) bool { return l.Own() && l.Kind == bridgeType }
+
+// neighbourListings returns the indexes of our bridges. The kernel walks its whole table for each
+// listing, so with many bridges it returns only zero, which stands for all links.
+func neighbourListings(links kernel.Links) (indexes []int) {
+	const most = 16
+	for index, l := range links.ByIndex {
+		if isOwnBridge(l) {
+			indexes = append(indexes, index)
+		}
+	}
+	if len(indexes) > most {
+		return []int{0}
+	}
+	return indexes
 }
 
 func (*neighbourDriver) Compare(have, want neighbour) reconcile.Difference {

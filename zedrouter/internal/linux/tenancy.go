@@ -7,8 +7,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -52,7 +50,7 @@ func (d *tenancyDriver) ApplyBatch(_ context.Context, changes []reconcile.Change
 			held[want.Name()] = tenancy{address: want.address, link: want.link} // Only a next holder has to wait for its end.
 		}
 	}
-	if err := forgetConnections(ended, slices.Collect(maps.Keys(ended))...); err != nil {
+	if err := forgetConnections(ended.matches, slices.Collect(maps.Keys(ended))...); err != nil {
 		return slices.Repeat([]error{err}, len(changes))
 	}
 	d.held = held
@@ -61,7 +59,7 @@ func (d *tenancyDriver) ApplyBatch(_ context.Context, changes []reconcile.Change
 
 type addressFilter map[netip.Addr]bool
 
-// MatchConntrackFlow picks the connections that have one of the addresses at either end.
-func (f addressFilter) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	return flow.Zone == 0 && (f[kernel.AddrOf(flow.Forward.SrcIP)] || f[kernel.AddrOf(flow.Reverse.SrcIP)])
+// matches picks the connections that have one of the addresses at either end.
+func (f addressFilter) matches(flow kernel.Connection) bool {
+	return flow.Zone == 0 && (f[flow.Original.From.Addr()] || f[flow.Reply.From.Addr()])
 }

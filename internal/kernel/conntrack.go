@@ -1,0 +1,100 @@
+package kernel
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+// Connection is an entry of the conntrack table.
+type Connection struct {
+	Protocol uint8
+	// Original is the connection as its client sees it, and Reply as its server does. NAT makes them differ.
+	Original, Reply Tuple
+	Zone            uint16
+	Mark            uint32
+}
+
+// Tuple is the two ends of one direction. The ports are zero in a protocol that has none.
+type Tuple struct{ From, To netip.AddrPort }
+
+// WalkConnections visits each connection of an address family, or of both, and holds none: other
+// programs and their peers decide how many there are.
+func WalkConnections(family int, visit func(Connection)) error {
+	return walkConntrack(family, func(attrs []byte) { visit(parseConnection(attrs)) })
+}
+
+// DeleteConnections deletes the connections of an address family that stale picks, as they are listed.
+func DeleteConnections(family int, stale func(Connection) bool) error {
+	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
+	if err != nil {
+		return fmt.Errorf("open conntrack: %w", err)
+	}
+	defer socket.Close()
+	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
+	var deleteErr error
+	walkErr := walkConntrack(family, func(attrs []byte) {
+		if !stale(parseConnection(attrs)) {
+			return
+		}
+		// The entry as listed names its tuple, its zone and its ID, so a newer one with that tuple stays.
+		request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, family)
+		request.Sockets = sockets
+		request.AddRawData(attrs)
+		_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+		deleteErr = cmp.Or(deleteErr, IgnoreAbsent(err))
+	})
+	if deleteErr != nil {
+		return fmt.Errorf("delete a conntrack entry: %w", deleteErr)
+	}
+	return walkErr
+}
+
+func conntrackRequest(kind, flags, family int) *nl.NetlinkRequest {
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
+	request.AddData(&nl.Nfgenmsg{NfgenFamily: uint8(family), Version: nl.NFNETLINK_V0})
+	return request
+}
+
+func walkConntrack(family int, visit func(attrs []byte)) error {
+	_, err := Dump(func() ([]struct{}, error) {
+		return nil, conntrackRequest(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, family).ExecuteIter(unix.NETLINK_NETFILTER, 0, func(message []byte) bool {
+			visit(message[nl.SizeofNfgenmsg:])
+			return true
+		})
+	})
+	return err
+}
+
+func parseConnection(attrs []byte) (c Connection) {
+	for kind, payload := range Attributes(attrs) {
+		switch kind {
+		case nl.CTA_TUPLE_ORIG:
+			c.Original, c.Protocol = parseTuple(payload), uint8(numberOf(Attribute(payload, nl.CTA_TUPLE_PROTO, nl.CTA_PROTO_NUM)))
+		case nl.CTA_TUPLE_REPLY:
+			c.Reply = parseTuple(payload)
+		case nl.CTA_ZONE:
+			c.Zone = binary.BigEndian.Uint16(payload)
+		case nl.CTA_MARK:
+			c.Mark = binary.BigEndian.Uint32(payload)
+		}
+	}
+	return c
+}
+
+func parseTuple(attrs []byte) Tuple {
+	addresses, ports := Attribute(attrs, nl.CTA_TUPLE_IP), Attribute(attrs, nl.CTA_TUPLE_PROTO)
+	end := func(ipv4, ipv6, portKind int) netip.AddrPort {
+		var port uint16
+		if payload := Attribute(ports, portKind); len(payload) == 2 {
+			port = binary.BigEndian.Uint16(payload)
+		}
+		return netip.AddrPortFrom(cmp.Or(addressIn(Attribute(addresses, ipv4)), addressIn(Attribute(addresses, ipv6))), port)
+	}
+	return Tuple{end(nl.CTA_IP_V4_SRC, nl.CTA_IP_V6_SRC, nl.CTA_PROTO_SRC_PORT), end(nl.CTA_IP_V4_DST, nl.CTA_IP_V6_DST, nl.CTA_PROTO_DST_PORT)}
+}

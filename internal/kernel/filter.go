@@ -1,0 +1,90 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"math"
+	"os"
+	"slices"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// Filter is a socket filter for a [Listener]. What it drops costs us nothing, and cannot make the
+// socket's queue overflow.
+type Filter []bpf.Instruction
+
+// The offsets of fields in struct nlmsghdr, and in the struct rtmsg or ndmsg that follows.
+const (
+	messageTypeAt, messageFlagsAt, senderAt = 4, 6, 12
+
+	prefixLengthAt, tableAt, routeProtocolAt = unix.SizeofNlMsghdr + 1, unix.SizeofNlMsghdr + 4, unix.SizeofNlMsghdr + 5
+	neighbourStateAt                         = unix.SizeofNlMsghdr + 8
+)
+
+var (
+	pass = Filter{bpf.RetConstant{Val: math.MaxUint32}}
+	drop = Filter{bpf.RetConstant{}}
+)
+
+// when runs a part of a filter only if a field passes a test. Netlink's numbers are in the host's
+// byte order, and a filter reads them in the network's.
+func when(offset uint32, size int, test bpf.JumpTest, value uint32, then Filter) Filter {
+	switch size {
+	case 2:
+		value = uint32(binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, uint16(value))))
+	case 4:
+		value = binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, value))
+	}
+	return append(Filter{bpf.LoadAbsolute{Off: offset, Size: size}, bpf.JumpIf{Cond: test, Val: value, SkipFalse: uint8(len(then))}}, then...)
+}
+
+func onMessages(then Filter, types ...uint32) (f Filter) {
+	for _, kind := range types {
+		f = append(f, when(messageTypeAt, 2, bpf.JumpEqual, kind, then)...)
+	}
+	return f
+}
+
+// NotFrom drops the events that the requests of one netlink port have caused.
+func NotFrom(port uint32) Filter {
+	return append(when(senderAt, 4, bpf.JumpEqual, port, drop), pass...)
+}
+
+// Filter drops the events of other programs' routes and rules, and of learnt neighbours.
+func (i Interest) Filter() Filter {
+	// The event of a route that replaces one of ours says nothing of ours.
+	routes := slices.Concat(when(routeProtocolAt, 1, bpf.JumpEqual, uint32(i.protocol), pass), when(messageFlagsAt, 2, bpf.JumpBitsSet, unix.NLM_F_REPLACE, pass))
+	if i.ports {
+		routes = slices.Concat(routes, when(tableAt, 1, bpf.JumpNotEqual, unix.RT_TABLE_MAIN, drop), when(prefixLengthAt, 1, bpf.JumpEqual, 0, pass),
+			when(routeProtocolAt, 1, bpf.JumpEqual, unix.RTPROT_KERNEL, pass), when(routeProtocolAt, 1, bpf.JumpEqual, unix.RTPROT_RA, pass))
+	}
+	rules := Filter{
+		bpf.LoadConstant{Dst: bpf.RegA, Val: unix.SizeofNlMsghdr + unix.SizeofRtMsg}, bpf.LoadConstant{Dst: bpf.RegX, Val: unix.FRA_PROTOCOL},
+		bpf.LoadExtension{Num: bpf.ExtNetlinkAttr}, bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(i.protocol), SkipFalse: 1}, pass[0],
+	}
+	return slices.Concat(
+		onMessages(slices.Concat(routes, drop), unix.RTM_NEWROUTE, unix.RTM_DELROUTE),
+		onMessages(slices.Concat(rules, drop), unix.RTM_NEWRULE, unix.RTM_DELRULE),
+		onMessages(when(neighbourStateAt, 2, bpf.JumpBitsNotSet, unix.NUD_PERMANENT|unix.NUD_NOARP, drop), unix.RTM_NEWNEIGH),
+		pass)
+}
+
+// Attach makes the kernel apply a filter to the events from now on.
+func (l *Listener) Attach(f Filter) error {
+	raw, err := bpf.Assemble(f)
+	if err != nil {
+		return err
+	}
+	program := make([]unix.SockFilter, len(raw))
+	for i, step := range raw {
+		program[i] = unix.SockFilter{Code: step.Op, Jt: step.Jt, Jf: step.Jf, K: step.K}
+	}
+	if controlErr := l.socket.Control(func(fd uintptr) {
+		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
+	}); controlErr != nil {
+		return controlErr
+	}
+	return os.NewSyscallError("attach a socket filter", err)
+}
