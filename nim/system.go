@@ -49,6 +49,7 @@ func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
 	}
 	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Pin})
 	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: newMemberDriver(host, ledger)}
+	host.OwnsAddress = s.ownsAddress
 	s.links = reconcile.Register[link](r, linkKind, newLinkDriver(host))
 	s.members = reconcile.Register[member](r, memberKind, s.memberDriver)
 	s.vlans = reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(host, func(l, master *kernel.Link) bool {

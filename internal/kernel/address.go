@@ -47,19 +47,32 @@ func (c *Conn) ListAddresses(links Links) ([]Address, error) {
 // A limit that is not zero is the most to list.
 func (c *Conn) FindAddresses(links Links, index int, keep func(Address) bool, limit int) ([]Address, error) {
 	return Dump(func() (found []Address, err error) {
-		for _, family := range ipFamilies {
-			header := nl.NewIfAddrmsg(family)
-			header.Index = uint32(index)
-			err = errors.Join(err, c.dump(unix.RTM_GETADDR, func(message []byte) {
-				if of := nl.DeserializeIfAddrmsg(message); int(of.Family) == family && (index == 0 || int(of.Index) == index) {
-					if a := parseAddress(message, links, time.Now()); keep(a) && (limit == 0 || len(found) < limit) {
-						found = append(found, a)
-					}
-				}
-			}, header))
-		}
+		err = c.walkAddresses(links, index, func(a Address) {
+			if keep(a) && (limit == 0 || len(found) < limit) {
+				found = append(found, a)
+			}
+		})
 		return found, err
 	})
+}
+
+func (c *Conn) walkAddresses(links Links, index int, visit func(Address)) (err error) {
+	for _, family := range ipFamilies {
+		header := nl.NewIfAddrmsg(family)
+		header.Index = uint32(index)
+		err = errors.Join(err, c.dump(unix.RTM_GETADDR, func(message []byte) {
+			if of := nl.DeserializeIfAddrmsg(message); int(of.Family) == family && (index == 0 || int(of.Index) == index) {
+				visit(parseAddress(message, links, time.Now()))
+			}
+		}, header))
+	}
+	return err
+}
+
+// IsLocal reports whether the node has an address, without listing them.
+func (c *Conn) IsLocal(address netip.Addr) bool {
+	routes, _ := c.RouteGet(address.AsSlice()) // An address that has no route is not the node's.
+	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
 }
 
 func parseAddress(message []byte, links Links, now time.Time) Address {

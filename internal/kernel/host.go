@@ -37,6 +37,9 @@ const wakeInterval = 250 * time.Millisecond
 // Any goroutine may use it.
 type Host struct {
 	*Conn
+	// OwnsAddress, if set before the first listing, picks addresses that are listed however many others their link has.
+	OwnsAddress func(Address) bool
+
 	events   *Listener
 	versions [subjects]atomic.Uint64
 	// pinned is nil until [Host.Pin] is called.
@@ -161,9 +164,11 @@ func (h *Host) Links() (Links, error) {
 	})
 }
 
-// Addresses returns the present addresses. Do not change them.
+// Addresses returns the present addresses that the host's [Interest] follows. Do not change them.
 func (h *Host) Addresses() ([]Address, error) {
-	return h.addresses.Get(h.Version(AddressSubject), func() ([]Address, error) { return withLinks(h, h.ListAddresses) })
+	return h.addresses.Get(h.Version(AddressSubject), func() ([]Address, error) {
+		return withLinks(h, func(links Links) ([]Address, error) { return h.interest.listAddresses(h.Conn, links, h.OwnsAddress) })
+	})
 }
 
 // Routes returns the present routes that the host's [Interest] follows. Do not change them.

@@ -11,13 +11,13 @@ import (
 type Interest struct {
 	// protocol marks the service's own routes and rules.
 	protocol int
-	// ports adds, from the main table, everyone's default routes and the routes that the kernel
-	// makes for addresses and router advertisements. It leaves out all that zedrouter makes.
+	// ports adds other programs' addresses and, from the main table, everyone's default routes and the
+	// routes that the kernel makes for addresses and router advertisements. It leaves out zedrouter's routes.
 	ports bool
 }
 
 var (
-	// Everything is every link and address, with zedrouter's routes, rules and neighbours.
+	// Everything is every link, with zedrouter's addresses, routes, rules and neighbours.
 	Everything = Interest{protocol: RouterProtocol}
 	// AllButApps is what nim needs. It passes over what zedrouter makes, which comes by the thousand.
 	AllButApps = Interest{protocol: PortProtocol, ports: true}
@@ -78,6 +78,28 @@ func (i Interest) listRoutes(c *Conn, links Links) (routes []Route, err error) {
 	return routes, nil
 }
 
+// maxOthersAddresses bounds others' addresses, for one link and IP version. kube-proxy can put
+// one for each Service on a link of its own.
+const maxOthersAddresses = 256
+
+// listAddresses lists the addresses on zedrouter's links. With ports it adds those on other links: all that owns picks, and the first of the rest.
+func (i Interest) listAddresses(c *Conn, links Links, owns func(Address) bool) ([]Address, error) {
+	type origin struct {
+		link string
+		ipv6 bool
+	}
+	return Dump(func() (found []Address, err error) {
+		counts := map[origin]int{}
+		err = c.walkAddresses(links, 0, func(a Address) {
+			of := origin{a.Link, a.Prefix.Addr().Is6()}
+			if counts[of]++; links.ByName[a.Link].Own() || i.ports && (counts[of] <= maxOthersAddresses || owns != nil && owns(a)) {
+				found = append(found, a)
+			}
+		})
+		return found, err
+	})
+}
+
 // heldRoutes sums up the last listing of routes. Nil stands for one that is under way, which may hold any.
 type heldRoutes struct {
 	keys        map[routeKey]bool
@@ -116,7 +138,9 @@ func (i Interest) classify(event Event, listed Links, held *heldRoutes) (c chang
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
 		c.first = LinkSubject
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		c.first = AddressSubject
+		if c.first = AddressSubject; !i.ports && !ofApps {
+			c.first = RouteSubject // The kernel may take routes away with the address.
+		}
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _, _ := parseRoute(event.Data)
 		c.first, c.last = RouteSubject, RouteSubject

@@ -31,7 +31,7 @@ neighbour add 10.0.2.1 dev b lladdr 02:00:00:00:00:02 nud permanent`)
 }
 
 func TestPointToPointLinkIsReadAsItsDaemonSetsIt(t *testing.T) {
-	withPorts(t, kernel.Everything, func(h *kernel.Host, _ kernel.Links) error {
+	withPorts(t, kernel.AllButApps, func(h *kernel.Host, _ kernel.Links) error {
 		// A tunnel's operational state is UNKNOWN, as is that of a PPP link.
 		err := ip(`link add ppp0 type vxlan id 1 dstport 4789
 link set ppp0 up

@@ -21,7 +21,7 @@ type RouteFilter struct {
 	To func(netip.Prefix) bool
 	// Keep picks among the next hops of those.
 	Keep func(Route) bool
-	// PerLink is the most routes to list for one link and IP version.
+	// PerLink is the most routes to list for one link, protocol and IP version.
 	PerLink int
 }
 
@@ -32,15 +32,19 @@ func (c *Conn) ListRoutes(links Links) ([]Route, error) { return c.FindRoutes(li
 // FindRoutes lists the routes that match, outside the local table. Those to one destination in one
 // table come in the order of their metrics.
 func (c *Conn) FindRoutes(links Links, filter RouteFilter) ([]Route, error) {
+	type origin struct {
+		link     string
+		protocol int
+	}
 	routes, err := Dump(func() (found []Route, err error) {
 		for _, family := range ipFamilies {
-			counts := map[string]int{}
+			counts := map[origin]int{}
 			err = errors.Join(err, c.dumpRoutes(family, filter, func(message []byte) {
 				before := len(found)
 				found = appendRoute(found, message, links, filter)
 				found = found[:before+len(slices.DeleteFunc(found[before:], func(r Route) bool {
-					counts[r.Link]++
-					return filter.PerLink != 0 && counts[r.Link] > filter.PerLink
+					counts[origin{r.Link, r.Protocol}]++
+					return filter.PerLink != 0 && counts[origin{r.Link, r.Protocol}] > filter.PerLink
 				}))]
 			}))
 		}

@@ -90,7 +90,9 @@ func (c *Call) CheckInside() error {
 		if index >= 0 && expected.Interfaces[index].Mac != "" && !strings.EqualFold(expected.Interfaces[index].Mac, link.MAC.String()) {
 			return Differs("%s has MAC %s, not %s", c.IfName, link.MAC, expected.Interfaces[index].Mac)
 		}
-		addresses, err := conn.ListAddresses(links)
+		addresses, err := conn.FindAddresses(links, link.Index, func(a kernel.Address) bool {
+			return slices.ContainsFunc(expected.IPs, func(ip *types100.IPConfig) bool { return a.Prefix == Prefix(ip.Address) })
+		}, 0)
 		if err != nil {
 			return fmt.Errorf("read the container's addresses: %w", err)
 		}
@@ -100,7 +102,9 @@ func (c *Call) CheckInside() error {
 				return Differs("%s lacks address %s", c.IfName, &ip.Address)
 			}
 		}
-		routes, err := conn.ListRoutes(links)
+		routes, err := conn.FindRoutes(links, kernel.RouteFilter{To: func(to netip.Prefix) bool {
+			return slices.ContainsFunc(expected.Routes, func(route *types.Route) bool { return to == Prefix(route.Dst).Masked() })
+		}})
 		for _, route := range expected.Routes {
 			if err == nil && !slices.ContainsFunc(routes, func(r kernel.Route) bool { return r.To == Prefix(route.Dst).Masked() }) {
 				return Differs("the container lacks a route to %s", &route.Dst)

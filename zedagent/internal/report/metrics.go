@@ -1,6 +1,9 @@
 package report
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/vishvananda/netlink"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -10,13 +13,33 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
 
+// readCounters asks for each link of a port or an app by its name, as other programs may have many more.
+func readCounters(n Node) (map[string]*netlink.LinkStatistics, error) {
+	counters := map[string]*netlink.LinkStatistics{}
+	for _, port := range n.Status.Ports {
+		counters[port.Interface] = nil
+	}
+	for _, app := range n.Status.Apps {
+		for _, i := range app.Interfaces {
+			counters[i.HostInterface] = nil
+		}
+	}
+	delete(counters, "")
+	return counters, kernel.WithConn(func(conn *kernel.Conn) error {
+		for name := range counters {
+			if link, err := conn.LinkByName(name); err == nil {
+				counters[name] = link.Attrs().Statistics
+			} else if !errors.As(err, &netlink.LinkNotFoundError{}) {
+				return fmt.Errorf("read the counters of %s: %w", name, err)
+			}
+		}
+		return nil
+	})
+}
+
 // Metrics reads the kernel's counters, which start anew with their link.
 func Metrics(n Node, uuid string) (*eveapi.ZMetricMsg, error) {
-	links, err := kernel.Dump(netlink.LinkList)
-	counters := map[string]*netlink.LinkStatistics{}
-	for _, link := range links {
-		counters[link.Attrs().Name] = link.Attrs().Statistics
-	}
+	counters, err := readCounters(n)
 	b := newBuilder(n)
 	m := &eveapi.ZMetricMsg{DevID: uuid, AtTimeStamp: timestamppb.Now(), Dm: &eveapi.DeviceMetric{Acl: &eveapi.AclMetric{}}}
 	for _, port := range n.Status.Ports {

@@ -70,11 +70,7 @@ func (*connectionDriver) Compare(have, want translations) reconcile.Difference {
 
 func (d *connectionDriver) Apply(_ context.Context, change reconcile.Change[translations]) error {
 	tampered := d.firewall.Tampered()
-	local, err := d.host.Addresses()
-	if err != nil {
-		return err
-	}
-	check := connectionCheck{local: local}
+	check := connectionCheck{isLocal: d.host.IsLocal}
 	if change.Have != nil {
 		check.before = *change.Have
 	}
@@ -105,8 +101,8 @@ func forgetConnections(stale func(kernel.Connection) bool, versions ...netip.Add
 
 type connectionCheck struct {
 	translations
-	before translations
-	local  []kernel.Address
+	before  translations
+	isLocal func(netip.Addr) bool
 }
 
 // stale picks the connections to forget.
@@ -132,7 +128,7 @@ func (c connectionCheck) stale(flow kernel.Connection) bool {
 func (c connectionCheck) isOutside(address netip.Addr) bool {
 	return address.IsGlobalUnicast() &&
 		!slices.ContainsFunc(c.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) }) &&
-		!slices.ContainsFunc(c.local, func(a kernel.Address) bool { return a.Prefix.Addr() == address })
+		!c.isLocal(address)
 }
 
 // eachAddressInUse visits both ends of every open connection.
