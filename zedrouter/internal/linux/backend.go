@@ -89,6 +89,7 @@ func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error)
 		b.disconnect()
 		return nil, err
 	}
+	b.firewall.KeepFingerprints(filepath.Join(options.RuntimeDir, "firewall-fingerprints"))
 	b.announcer, b.servers = newAnnouncer(), newServerDriver(b.host)
 	b.settings = kernel.NewSettingDriver(b.host, ledger, forwardingNeed)
 	b.settings.Forwarder = forwarder

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -12,38 +14,47 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// readAttempts bounds the rereading while other programs keep changing their own tables.
-const readAttempts = 5
+// readAttempts bounds the rereading while another program keeps changing our tables.
+const readAttempts = 3
 
-// Driver reconciles our tables. It reads them again only after a transaction that was not its own.
+// Driver reconciles our tables. It reads them again only after another program has changed them.
 type Driver struct {
 	events *kernel.Listener
+	watch  watch
 
 	mutex  sync.Mutex
 	socket *socket
-	// generation is that of the kernel when objects and committed last told all about it.
-	generation uint32
-	known      bool
-	objects    map[string]*Object
+	// known is true while objects and committed tell all about our tables, but for what the watch has seen.
+	known   bool
+	objects map[string]*Object
 	// committed is kept apart because objects is in the reconciler's hands between observations.
 	committed []reconcile.Change[*Object]
-	blockers  []string
-	tampered  uint64
-	learnt    map[string]learntSet
+	prints    fingerprints
+	// rereads paces the readings that follow a loss of events, and surveys those of other programs' chains.
+	rereads, surveys kernel.Pace
+	generation       uint32
+	tampered         uint64
+	learnt           map[string]learntSet
 }
 
-// NewDriver returns a driver that calls wake after each transaction, whoever made it.
+// NewDriver returns a driver that calls wake after each transaction of another program that concerns it.
 func NewDriver(wake func()) (*Driver, error) {
 	s, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	events, err := kernel.Listen(unix.NETLINK_NETFILTER, []int{unix.NFNLGRP_NFTABLES}, false, func(kernel.Event) bool { return true }, wake)
-	if err != nil {
+	d := &Driver{socket: s, learnt: map[string]learntSet{}, watch: watch{ownPort: s.port}}
+	d.watch.hooksChanged.Store(true)
+	if d.events, err = kernel.Listen(unix.NETLINK_NETFILTER, []int{unix.NFNLGRP_NFTABLES}, false, d.watch.note, wake); err != nil {
 		return nil, errors.Join(err, unix.Close(s.fd))
 	}
-	return &Driver{events: events, socket: s, learnt: map[string]learntSet{}}, nil
+	_ = d.events.Attach(kernel.NotFrom(s.port)) // Without it, a large transaction of ours costs a reading.
+	return d, nil
 }
+
+// KeepFingerprints names the file in which one process tells the next which chains are as it wrote
+// them. Without that, the first pass writes every chain again. Call it before the first pass.
+func (d *Driver) KeepFingerprints(path string) { d.prints.load(path) }
 
 // Close releases the driver. The tables stay.
 func (d *Driver) Close() {
@@ -61,7 +72,20 @@ func (d *Driver) CatchUp() { d.events.CatchUp() }
 func (d *Driver) Blockers() []string {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	return d.blockers
+	if began := time.Now(); d.surveys.Ready(began) && d.watch.hooksChanged.Swap(false) {
+		earlier := d.watch.setBlockers(nil)
+		blockers, err := d.socket.readBlockers()
+		if err != nil {
+			// The listing may have passed over some.
+			blockers = append(blockers, earlier...)
+			d.watch.hooksChanged.Store(true)
+		}
+		slices.Sort(blockers)
+		blockers = slices.Compact(blockers)
+		d.watch.setBlockers(new(blockers[:min(len(blockers), maxBlockers)]))
+		d.surveys.Read(time.Now(), time.Since(began))
+	}
+	return d.watch.knownBlockers()
 }
 
 // Tampered counts the times that the tables were found changed by someone else.
@@ -71,7 +95,7 @@ func (d *Driver) Tampered() uint64 {
 	return d.tampered
 }
 
-// Generation changes with every transaction that the driver has made or seen.
+// Generation changes whenever our tables may have.
 func (d *Driver) Generation() uint32 {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -91,28 +115,51 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	}
 	d.committed = nil
 
-	now, err := d.socket.generation()
-	for attempt := 1; err == nil && (!d.known || now != d.generation); attempt++ {
-		before := now
-		r, readErr := d.socket.read()
-		// A listing is many requests, and true only if no transaction fell between them.
-		if now, err = d.socket.generation(); err == nil && now == before {
-			if err = readErr; err == nil {
-				d.adopt(r, now)
-			}
-		} else if attempt == readAttempts {
-			err = errors.New("the ruleset changes faster than it can be read")
-		}
+	d.events.CatchUp()
+	// A program whose transactions overflow our queue of events hardly ever touches our tables.
+	doubtful := d.rereads.Ready(time.Now()) && d.watch.lost.Swap(false)
+	if d.known && !doubtful && !d.watch.touched.Load() {
+		return d.objects, nil
+	}
+	began := time.Now()
+	r, err := d.read()
+	if doubtful {
+		d.rereads.Read(time.Now(), time.Since(began))
+	}
+	if d.known = err == nil; d.known {
+		d.adopt(r)
 	}
 	return d.objects, err
 }
 
-func (d *Driver) adopt(r *ruleset, generation uint32) {
+// read takes many requests, which other tables' transactions do not disturb. While ours keep being
+// changed it settles for the last reading, so that our own change gets its turn; the next call reads again.
+func (d *Driver) read() (r *ruleset, err error) {
+	for range readAttempts {
+		d.watch.touched.Store(false)
+		r, err = d.socket.read(d.objects)
+		if d.awaitEvents(); !d.watch.touched.Load() {
+			break
+		}
+	}
+	return r, err
+}
+
+// awaitEvents returns once the watch has seen every transaction that a listing could have shown.
+func (d *Driver) awaitEvents() {
+	// A transaction shows before its events are sent, but holds the lock that an empty one waits for until they are.
+	new(transaction).commit(d.socket, 0)
+	d.events.CatchUp()
+}
+
+func (d *Driver) adopt(r *ruleset) {
+	d.prints.verify(r)
 	d.adoptLearnt(r)
 	if !maps.EqualFunc(d.objects, r.objects, func(a, b *Object) bool { return d.Compare(a, b) == reconcile.Same }) {
 		d.tampered++
 	}
-	d.objects, d.blockers, d.generation, d.known = r.objects, r.blockers, generation, true
+	d.objects = r.objects
+	d.generation++
 }
 
 // Compare implements [reconcile.Driver].
@@ -151,19 +198,40 @@ func (d *Driver) ApplyBatch(_ context.Context, changes []reconcile.Change[*Objec
 		t.put(have, *change.Want)
 		d.refill(&t, *change.Want)
 	}
+	d.events.CatchUp()
+	edits := d.watch.ruleEdits.Load()
 	errs := d.commit(&t, len(changes))
 	if errs == nil {
 		d.committed = append(d.committed, changes...)
 		d.trackLearnt(changes)
+		d.takeFingerprints(changes, edits)
 	}
 	return errs
 }
 
+// takeFingerprints reads back the chains that a transaction has just written. Edits is the count of
+// others' edits before it. A chain that gets no fingerprint is written again after the next reading.
+func (d *Driver) takeFingerprints(changes []reconcile.Change[*Object], edits uint64) {
+	var written []*Object
+	for _, change := range changes {
+		if change.Want != nil && (*change.Want).kind == chainObject {
+			written = append(written, *change.Want)
+		} else if change.Want == nil {
+			delete(d.prints.byChain, (*change.Have).name)
+		}
+	}
+	if len(written) == 0 {
+		return
+	}
+	listed, err := d.socket.readBack(written)
+	if d.awaitEvents(); err == nil && d.watch.ruleEdits.Load() == edits {
+		d.prints.record(written, listed)
+	}
+}
+
 func (d *Driver) commit(t *transaction, count int) []error {
 	errs := t.commit(d.socket, count)
-	now, err := d.socket.generation()
-	// If ours is the only transaction since the last, there is nothing new to read.
-	d.known = d.known && errs == nil && err == nil && now == d.generation+1
-	d.generation = now
+	d.known = d.known && errs == nil
+	d.generation++
 	return errs
 }

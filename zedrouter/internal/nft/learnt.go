@@ -62,8 +62,9 @@ func (d *Driver) learntSet(name string) learntSet {
 	return d.learnt[name]
 }
 
-// adoptLearnt takes over what an earlier process has learnt, and notices what has been lost.
+// adoptLearnt takes over what an earlier process has learnt. In later readings it notices what another program has added or deleted.
 func (d *Driver) adoptLearnt(r *ruleset) {
+	first := d.objects == nil
 	for name, set := range d.learnt {
 		set.exists = false
 		d.learnt[name] = set
@@ -74,8 +75,12 @@ func (d *Driver) adoptLearnt(r *ruleset) {
 		}
 		set := d.learntSet(o.label)
 		for _, address := range r.learnt[o.label] {
-			if _, known := set.expires[address]; !known {
+			switch _, known := set.expires[address]; {
+			case known:
+			case first:
 				set.keep(shared, address, 0)
+			default:
+				o.content = spoilt
 			}
 		}
 		if len(set.expires) > len(r.learnt[o.label]) {

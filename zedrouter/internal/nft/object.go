@@ -153,7 +153,7 @@ type Hook struct {
 // Rule is one rule of a chain.
 type Rule struct {
 	exprs Expr
-	// comment ends in a hash, as a rule does not read back the way it was written.
+	// comment ends in a hash of the expressions as they were written. See [fingerprints].
 	comment string
 }
 
@@ -231,17 +231,36 @@ func (s Set) keyType() nftables.SetDatatype {
 	return nftables.MustConcatSetType(kinds...)
 }
 
+// attrs returns the properties with which the set is made.
+func (s Set) attrs() []byte {
+	key := s.keyType()
+	attrs := number(number(nil, unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()), unix.NFTA_SET_KEY_LEN, key.Bytes)
+	switch {
+	case s.Values == Chains:
+		return number(number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP), unix.NFTA_SET_DATA_TYPE, unix.NFT_DATA_VERDICT)
+	case s.Values == Marks:
+		attrs = number(number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP), unix.NFTA_SET_DATA_TYPE, nftables.TypeMark.GetNFTMagic())
+		return number(attrs, unix.NFTA_SET_DATA_LEN, nftables.TypeMark.Bytes)
+	case strings.HasPrefix(s.Name, SeenPrefix):
+		return seenSetAttrs(attrs)
+	}
+	return attrs
+}
+
 // Object is the set itself, without its elements.
 func (s Set) Object() *Object {
-	kind := s.keyType()
-	o := s.Family.setObject(s.Name, kind.GetNFTMagic(), s.Values != NoValues)
+	o := s.Family.setObject(s.Name, s.attrs())
 	o.set = &s
 	return o
 }
 
-func (f Family) setObject(name string, keyType uint32, isMap bool) *Object {
+// setObject takes a set's properties as we write them, or as the kernel lists them.
+func (f Family) setObject(name string, attrs []byte) *Object {
 	o := f.object(setObject, f.setNeed(name, "").Key.Name, name)
-	o.shape = fmt.Sprint(keyType, isMap)
+	o.shape = fmt.Sprint(
+		numberAt(attrs, unix.NFTA_SET_KEY_TYPE), numberAt(attrs, unix.NFTA_SET_FLAGS), numberAt(attrs, unix.NFTA_SET_DATA_TYPE),
+		numberAt(attrs, unix.NFTA_SET_DESC, unix.NFTA_SET_DESC_SIZE), kernel.Attribute(attrs, unix.NFTA_SET_TIMEOUT),
+		kernel.Attribute(attrs, setExpression) != nil || kernel.Attribute(attrs, setExpressions) != nil)
 	return o
 }
 

@@ -3,6 +3,7 @@ package nft
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"time"
 
 	"github.com/google/nftables/expr"
@@ -29,6 +30,13 @@ func (s Set) Remember(key ...Field) Expr {
 	return append(loadKey(key), encode(&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE})...)
 }
 
+// Metered matches as long as the packets with the key come no faster than this. The set is one that
+// rules fill, and holds a token bucket for each key.
+func (s Set) Metered(perSecond, burst uint32, key ...Field) Expr {
+	limit := &expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst}
+	return append(loadKey(key), encode(&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{limit}})...)
+}
+
 // Sighting is an element of a set that rules fill.
 type Sighting struct {
 	// Key has each part padded to four bytes.
@@ -49,4 +57,18 @@ func (d *Driver) Seen(s Set) (sightings []Sighting, err error) {
 		sightings = append(sightings, sighting)
 	})
 	return sightings, err
+}
+
+// Forget deletes elements of a set that rules fill. If one of them has expired meanwhile, it deletes none.
+func (d *Driver) Forget(s Set, sightings []Sighting) error {
+	if len(sightings) == 0 {
+		return nil
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	t := transaction{current: 1}
+	for _, sighting := range sightings {
+		t.delete(s.Element(sighting.Key))
+	}
+	return errors.Join(t.commit(d.socket, 1)...)
 }

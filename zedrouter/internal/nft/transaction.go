@@ -3,7 +3,6 @@ package nft
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"syscall"
 
 	"github.com/google/nftables"
@@ -54,6 +53,9 @@ func (t *transaction) put(have, want *Object) {
 	case setObject:
 		if have == nil {
 			t.addSet(*want.set)
+		} else if want.isLearnt() {
+			// With no elements named, this empties the set. The same transaction fills it again.
+			t.add(emptyOut, unix.NFT_MSG_DELSETELEM, 0, want.family, text(nil, unix.NFTA_SET_ELEM_LIST_SET, want.label))
 		}
 	case elementObject:
 		if have != nil {
@@ -92,23 +94,13 @@ func (t *transaction) flush(chain *Object) {
 
 func (t *transaction) addSet(s Set) {
 	key := s.keyType()
-	attrs := number(text(nil, unix.NFTA_SET_NAME, s.Name), unix.NFTA_SET_ID, t.current)
-	attrs = number(number(attrs, unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()), unix.NFTA_SET_KEY_LEN, key.Bytes)
+	attrs := append(number(text(nil, unix.NFTA_SET_NAME, s.Name), unix.NFTA_SET_ID, t.current), s.attrs()...)
 	var notes []byte
 	if key == nftables.TypeIFName || key == nftables.TypeMark {
 		notes = userdata.AppendUint32(notes, userdata.NFTNL_UDATA_SET_KEYBYTEORDER, hostOrder)
 	}
-	switch s.Values {
-	case Chains:
-		attrs = number(number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP), unix.NFTA_SET_DATA_TYPE, unix.NFT_DATA_VERDICT)
-	case Marks:
-		attrs = number(number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP), unix.NFTA_SET_DATA_TYPE, nftables.TypeMark.GetNFTMagic())
-		attrs = number(attrs, unix.NFTA_SET_DATA_LEN, nftables.TypeMark.Bytes)
+	if s.Values == Marks {
 		notes = userdata.AppendUint32(notes, userdata.NFTNL_UDATA_SET_DATABYTEORDER, hostOrder)
-	case NoValues:
-		if strings.HasPrefix(s.Name, SeenPrefix) {
-			attrs = seenSetAttrs(attrs)
-		}
 	}
 	if notes != nil {
 		attrs = attr(attrs, unix.NFTA_SET_USERDATA, notes)
@@ -118,6 +110,9 @@ func (t *transaction) addSet(s Set) {
 
 func (t *transaction) element(at stage, kind uint16, e *Object) {
 	attrs, flags := nest(nil, unix.NFTA_SET_ELEM_KEY, attr(nil, unix.NFTA_DATA_VALUE, e.key)), uint16(unix.NLM_F_CREATE)
+	if e.key == nil {
+		attrs = number(nil, unix.NFTA_SET_ELEM_FLAGS, catchAll) // Only another program adds such an element.
+	}
 	switch {
 	case kind == unix.NFT_MSG_DELSETELEM:
 		flags = 0

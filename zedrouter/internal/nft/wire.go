@@ -56,8 +56,12 @@ func frame(out []byte, kind, flags uint16, sequence uint32, family Family, paylo
 
 // socket talks to nftables. The kernel answers within the call that asks, so nothing here waits.
 type socket struct {
-	fd     int
+	fd int
+	// port is the netlink port that the events of its transactions name.
+	port   uint32
 	buffer []byte
+	// interrupted is true if any transaction has fallen into the last listing.
+	interrupted bool
 }
 
 func dial() (*socket, error) {
@@ -68,7 +72,13 @@ func dial() (*socket, error) {
 	_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1)
 	kernel.GrowBuffer(fd, unix.SO_SNDBUF, 512<<20)
 	kernel.GrowBuffer(fd, unix.SO_RCVBUF, 4<<20)
-	return &socket{fd: fd, buffer: make([]byte, 32<<10)}, nil
+	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
+	name, nameErr := unix.Getsockname(fd)
+	bound, isNetlink := name.(*unix.SockaddrNetlink)
+	if err != nil || !isNetlink {
+		return nil, fmt.Errorf("bind to nftables: %w", errors.Join(err, nameErr, unix.Close(fd)))
+	}
+	return &socket{fd: fd, port: bound.Pid, buffer: make([]byte, 32<<10)}, nil
 }
 
 // exchange sends messages, and hands each answer to receive. The answer's memory is reused.
@@ -109,16 +119,12 @@ func errorOf(answer syscall.NetlinkMessage) error {
 
 // list asks for objects, and hands the attributes of each to visit.
 func (s *socket) list(kind, flags uint16, family Family, filter []byte, visit func(family Family, attrs []byte)) (err error) {
+	s.interrupted = false
 	exchangeErr := s.exchange(message(nil, kind, flags, 0, family, filter), func(answer syscall.NetlinkMessage) {
+		s.interrupted = s.interrupted || answer.Header.Flags&unix.NLM_F_DUMP_INTR != 0
 		if err = errors.Join(err, errorOf(answer)); answer.Header.Type >= unix.NLMSG_MIN_TYPE && len(answer.Data) >= genericHeaderSize {
 			visit(Family(answer.Data[0]), answer.Data[genericHeaderSize:])
 		}
 	})
 	return errors.Join(err, exchangeErr)
-}
-
-// generation returns the number of the last transaction in the namespace, whoever made it.
-func (s *socket) generation() (id uint32, err error) {
-	err = s.list(unix.NFT_MSG_GETGEN, 0, 0, nil, func(_ Family, attrs []byte) { id = numberAt(attrs, unix.NFTA_GEN_ID) })
-	return id, err
 }
