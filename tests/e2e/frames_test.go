@@ -66,7 +66,7 @@ func (s *script) inject(negated bool, args []string) {
 	}))
 	capture := os.NewFile(uintptr(tap), "capture")
 	defer capture.Close()
-	s.ts.Check(s.place(args[0]).Do(func() error { return writeFrame(frame) }))
+	s.ts.Check(s.place(args[0]).Do(func() error { return writeFrames(frame) }))
 	s.ts.Check(capture.SetDeadline(time.Now().Add(map[bool]time.Duration{true: silence, false: patience}[negated])))
 	for buffer := make([]byte, 2000); ; {
 		size, err := capture.Read(buffer)
@@ -79,7 +79,7 @@ func (s *script) inject(negated bool, args []string) {
 	}
 }
 
-func writeFrame(frame []byte) error {
+func writeFrames(frames ...[]byte) error {
 	link, err := net.InterfaceByName("eth0")
 	if err != nil {
 		return err
@@ -88,7 +88,10 @@ func writeFrame(frame []byte) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Index}), unix.Close(fd))
+	for _, frame := range frames {
+		err = cmp.Or(err, unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Index}))
+	}
+	return errors.Join(err, unix.Close(fd))
 }
 
 // datagram is an Ethernet type, and an IPv4 or IPv6 packet with UDP, or an IPv4 one with the INIT of SCTP.

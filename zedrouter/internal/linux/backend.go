@@ -44,6 +44,7 @@ type Backend struct {
 	intended     *builder
 	failedChains []string
 	learntAt     uint32
+	shown        map[shownKey]*shownAddresses
 
 	wake func()
 	// busy is true during a pass, and while its operations run on. noticed is true after an event that no observation has followed.

@@ -133,6 +133,7 @@ func (w *builder) baseFirewall() {
 	if f.switches {
 		sets = append(sets, switchSets...)
 		w.want("", switchChains()...)
+		w.want(learningOwner, learningObjects()...)
 	}
 	if f.ovs {
 		sets = append(sets, ovsLinks)

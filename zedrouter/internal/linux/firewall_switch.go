@@ -21,7 +21,7 @@ var (
 	plainReceivers = linkSet("plain_receivers")
 	claimedTags    = newSet(nft.Bridge, "claimed_tags", nft.Chains, nft.OutLink)
 
-	switchSets = []nft.Set{switchLinks, portSide, trunks, plainSenders, plainReceivers, claimedTags, ipv4.seen, ipv6.seen}
+	switchSets = []nft.Set{switchLinks, portSide, trunks, plainSenders, plainReceivers, claimedTags, ipv4.seen, ipv6.seen, seenRates, learning}
 
 	isTagged = nft.EtherType.Is(nft.Short(unix.ETH_P_8021Q)...)
 )
@@ -50,8 +50,7 @@ func switchChains() []*nft.Object {
 			nft.NewRule("from an app", hasSender, nft.Jump("switch_sender")),
 			nft.NewRule("neighbour discovery", types(site.ListenerQuery, site.Redirect), nft.Accept),
 			nft.NewRule("neighbour discovery", types(site.ListenerReport2, site.ListenerReport2), nft.Accept),
-			nft.NewRule("learn a leased address", dhcpBetween(ipv4, 67, 68), stations.Has(nft.OutLink, nft.Lessee),
-				nft.Leased.IsNot(0, 0, 0, 0), ipv4.seen.Remember(nft.OutLink, nft.Lessee, nft.Leased)),
+			nft.NewRule("learn a leased address", dhcpBetween(ipv4, 67, 68), learning.Dispatch(nft.OutGroup)),
 			nft.NewRule("DHCP", dhcpBetween(ipv4, 67, 68), nft.Accept),
 			nft.NewRule("DHCP", dhcpBetween(ipv6, 547, 546), nft.Accept),
 			nft.NewRule("IP", inner(ipv4.etherType), nft.Goto("switch_receiver")),
@@ -91,14 +90,11 @@ func switchInRules() (list []nft.Rule) {
 	for _, nested := range []uint16{unix.ETH_P_8021Q, unix.ETH_P_8021AD, unix.ETH_P_QINQ1} {
 		list = append(list, nft.NewRule("nested tags", inner(nft.Short(nested)), nft.Drop))
 	}
-	discovery := nft.All(inner(ipv6.etherType), findsNeighbours, ownMAC)
-	nobody := make([]byte, 16)
 	return append(list,
 		nft.NewRule("tagged, and not from a trunk", isTagged, trunks.Lacks(nft.InLink), nft.Drop),
 		nft.NewRule("apps have no part in spanning tree", nft.DestinationMAC.Is(0x01, 0x80, 0xc2, 0, 0, 0), nft.Drop),
-		nft.NewRule("learn an address", inner(arpType), ownMAC, nft.ARPSender.IsNot(0, 0, 0, 0), ipv4.seen.Remember(nft.InLink, nft.SourceMAC, nft.ARPSender)),
-		nft.NewRule("learn an address", discovery, ipv6.Source.IsNot(nobody...), ipv6.seen.Remember(nft.InLink, nft.SourceMAC, ipv6.Source)),
-		nft.NewRule("learn a new address", discovery, ipv6.Source.Is(nobody...), ipv6.seen.Remember(nft.InLink, nft.SourceMAC, nft.Target)),
+		nft.NewRule("learn an address", inner(arpType), learning.Dispatch(nft.InGroup)),
+		nft.NewRule("learn an address", inner(ipv6.etherType), findsNeighbours, learning.Dispatch(nft.InGroup)),
 		nft.NewRule("from an app", senderMarks.MarkBy(nft.InLink), nft.Accept),
 		nft.NewRule("from a port", unmark, nft.Accept))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -11,8 +12,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 )
 
-// maxLearnt bounds the addresses of each IP version that are shown for one interface.
-const maxLearnt = 8
+// maxSightings bounds the addresses of each IP version that the firewall keeps for one interface, beside those that are shown.
+const maxSightings = 16
 
 // Station is an interface on a switch network.
 type Station struct {
@@ -20,41 +21,86 @@ type Station struct {
 	MAC  config.MAC
 }
 
-// Sightings has the addresses that apps on switch networks were seen to use, the latest of each IP version first.
+// Sightings has the addresses that apps on switch networks were seen to use, the main one of each IP version first.
 type Sightings map[Station][]netip.Addr
 
-// add keeps a few of each version, so that many of one do not hide the other.
-func (s Sightings) add(station Station, address netip.Addr) {
-	if (address.Is4() || address.IsGlobalUnicast()) && len(versionOf(address).only(s[station])) < maxLearnt {
-		s[station] = append(s[station], address)
-	}
+// shownKey keeps the IP versions apart, so that many addresses of one do not hide the other.
+type shownKey struct {
+	Station
+	*version
 }
 
-// Seen reads them from OVS and the firewall.
+// Seen reads the addresses from OVS and the firewall, and deletes from the firewall each interface's surplus.
 func (b *Backend) Seen() Sightings {
+	now, earlier := time.Now(), b.shown
+	b.shown = map[shownKey]*shownAddresses{}
 	seen := Sightings{}
+	show := func(key shownKey, latest []sighting) []netip.Addr {
+		shown := cmp.Or(earlier[key], &shownAddresses{})
+		shown.update(latest, now)
+		b.shown[key], seen[key.Station] = shown, append(seen[key.Station], shown.addresses...)
+		return shown.addresses
+	}
+	for key, latest := range b.seenByOVS() {
+		show(key, latest)
+	}
+	if !b.intended.features.switches {
+		return seen
+	}
+	for _, v := range bothVersions {
+		var surplus []nft.Sighting
+		for station, elements := range b.seenByFirewall(v) {
+			latest := make([]sighting, len(elements))
+			for i, element := range elements {
+				latest[i] = sighting{seenAddress(element), element.Age}
+			}
+			// An interface that has moved to OVS leaves its elements behind.
+			if key := (shownKey{station, v}); b.shown[key] == nil {
+				shown := show(key, latest)
+				others := slices.DeleteFunc(elements, func(e nft.Sighting) bool { return slices.Contains(shown, seenAddress(e)) })
+				surplus = append(surplus, others[min(len(others), maxSightings):]...)
+			}
+		}
+		_ = b.firewall.Forget(v.seen, surplus) // The next sweep tries again.
+	}
+	return seen
+}
+
+// seenByOVS lists each interface's addresses, the newest first. OVS does not say when one was last used.
+func (b *Backend) seenByOVS() map[shownKey][]sighting {
+	found := map[shownKey][]sighting{}
 	for _, n := range b.intended.onOVS {
 		if n.Type == config.Local {
 			continue
 		}
 		for _, member := range n.Members {
 			for _, address := range b.ovs.Seen(member.Given.Number) {
-				seen.add(Station{member.Given.Link(), member.Given.MAC}, address)
+				key := shownKey{Station{member.Given.Link(), member.Given.MAC}, versionOf(address)}
+				found[key] = append(found[key], sighting{address, longestHold})
 			}
 		}
 	}
-	if !b.intended.features.switches {
-		return seen
-	}
-	for _, v := range bothVersions {
-		sightings, _ := b.firewall.Seen(v.seen) // A set that is missing shows in the reconciler's report.
-		slices.SortFunc(sightings, func(a, b nft.Sighting) int { return cmp.Compare(a.Age, b.Age) })
-		for _, s := range sightings {
-			const macAt, addressAt = unix.IFNAMSIZ, unix.IFNAMSIZ + 8
-			if address, ok := netip.AddrFromSlice(s.Key[min(addressAt, len(s.Key)):]); ok {
-				seen.add(Station{unix.ByteSliceToString(s.Key[:macAt]), config.MAC(s.Key[macAt:])}, address)
-			}
+	return found
+}
+
+// The offsets in the key of a set of seen addresses, which begins with a link's name.
+const seenMACAt, seenAddressAt = unix.IFNAMSIZ, unix.IFNAMSIZ + 8
+
+// seenByFirewall lists each interface's elements, the last used first.
+func (b *Backend) seenByFirewall(v *version) map[Station][]nft.Sighting {
+	elements, _ := b.firewall.Seen(v.seen) // A set that is missing shows in the reconciler's report.
+	slices.SortFunc(elements, func(a, b nft.Sighting) int { return cmp.Compare(a.Age, b.Age) })
+	found := map[Station][]nft.Sighting{}
+	for _, element := range elements {
+		if seenAddress(element).IsValid() {
+			station := Station{unix.ByteSliceToString(element.Key[:seenMACAt]), config.MAC(element.Key[seenMACAt:])}
+			found[station] = append(found[station], element)
 		}
 	}
-	return seen
+	return found
+}
+
+func seenAddress(element nft.Sighting) netip.Addr {
+	address, _ := netip.AddrFromSlice(element.Key[min(seenAddressAt, len(element.Key)):])
+	return address
 }
