@@ -21,9 +21,14 @@ func (r *router) survey() {
 		r.noteUsage()
 	}
 	if learnt := r.backend.Learnt(); learnt != nil {
-		var notes pubsub.Batch
-		layout.Learnt.Replace(&notes, learnt)
-		r.WarnOf("learnt", r.Note(&notes))
+		r.unnoted = &pubsub.Batch{}
+		layout.Learnt.Replace(r.unnoted, learnt)
+	}
+	if r.unnoted != nil {
+		err := r.Note(r.unnoted)
+		if r.WarnOf("learnt", err); err == nil {
+			r.unnoted = nil
+		}
 	}
 }
 

@@ -60,6 +60,8 @@ type router struct {
 	usageNoted time.Time
 	networks   service.Board[status.Network]
 	apps       service.Board[status.App]
+	// unnoted has the learnt addresses until the runtime directory has taken them.
+	unnoted *pubsub.Batch
 }
 
 func open(ctx context.Context, options Options) (*router, error) {
