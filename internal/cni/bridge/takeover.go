@@ -38,11 +38,19 @@ func (c cached) text(key string) (value string) {
 	return value
 }
 
+// isOwn reports whether a file is of that type and our user's, as anyone can make files in /tmp.
+// A symbolic link of our own may stand for a directory.
+func isOwn(path string, fileType uint32) bool {
+	var file unix.Stat_t
+	if unix.Lstat(path, &file) != nil || int(file.Uid) != os.Geteuid() {
+		return false
+	}
+	found := file.Mode & unix.S_IFMT
+	return found == fileType || found == unix.S_IFLNK && fileType == unix.S_IFDIR
+}
+
 func readCached(path string) (c cached, exists bool) {
-	// Anyone can make files in /tmp.
-	var file, dir unix.Stat_t
-	if unix.Lstat(path, &file) != nil || unix.Lstat(filepath.Dir(path), &dir) != nil ||
-		file.Mode&unix.S_IFMT != unix.S_IFREG || int(file.Uid) != os.Geteuid() || int(dir.Uid) != os.Geteuid() {
+	if !isOwn(path, unix.S_IFREG) || !isOwn(filepath.Dir(path), unix.S_IFDIR) {
 		return c, false
 	}
 	data, err := os.ReadFile(path)
@@ -202,6 +210,9 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 		kept[cacheName(key)] = true
 	}
 	for _, dir := range cacheDirs {
+		if !isOwn(dir, unix.S_IFDIR) {
+			continue // Another user's may be of any size.
+		}
 		entries, listErr := os.ReadDir(dir)
 		err = errors.Join(err, transient(listErr))
 		for _, entry := range entries {
