@@ -8,6 +8,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -31,7 +32,7 @@ type Key struct {
 }
 
 // AppID is the ID of the attachment's app.
-func (k Key) AppID() string { return "cni:" + k.Container + ":" + k.Interface }
+func (k Key) AppID() string { return ipam.ContainerPrefix + k.Container + ":" + k.Interface }
 
 // Origin says whose an attachment is, and since when.
 type Origin struct {

@@ -26,7 +26,7 @@ func TestAllocationsStayWhereTheyCan(t *testing.T) {
 	for apps, want := range map[string]string{
 		b + "," + c + ", {name: a, interfaces: [network: n]}":                      "a:hfv4=10.0.0.4 b:hfv1=10.1.0.2 b:hfv2=10.0.0.2 c:hfv3=10.0.0.3",
 		b + "," + c + ", {name: d, interfaces: [{network: n, ip: 10.0.0.2}]}":      "b:hfv1=10.1.0.2 b:hfv2=10.0.0.4 c:hfv3=10.0.0.3 d:hfv4=10.0.0.2",
-		"{name: a, interfaces: [network: n]}, {name: b, interfaces: [network: n]}": "a:hfv4=10.0.0.3 b:hfv1=10.0.0.2",
+		"{name: a, interfaces: [network: n]}, {name: b, interfaces: [network: n]}": "a:hfv4=10.0.0.4 b:hfv1=10.0.0.2",
 	} {
 		next := site(t, apps)
 		given := ipam.Allocate(next, ipam.Sources{Stored: first})

@@ -2,6 +2,7 @@
 package ipam
 
 import (
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -15,6 +16,9 @@ import (
 const (
 	networkTopic pubsub.Topic[Network] = "network-allocations"
 	appTopic     pubsub.Topic[App]     = "app-allocations"
+
+	formerNetworkTopic   pubsub.Topic[FormerNetwork]     = "former-network-allocations"
+	formerInterfaceTopic pubsub.Topic[[]FormerInterface] = "former-app-allocations"
 )
 
 // Allocations is what networks and apps have been given, by ID. An object keeps its entry for as
@@ -22,6 +26,8 @@ const (
 type Allocations struct {
 	Networks map[string]Network `json:"networks"`
 	Apps     map[string]App     `json:"apps"`
+	// Former serves the history, so like that it is no part of a backup.
+	Former Former `json:"-"`
 }
 
 // Network is what a network has been given.
@@ -63,37 +69,45 @@ func (i Interface) AddressFor(other netip.Addr) netip.Addr {
 // Link is the name of the node's end of the interface.
 func (i Interface) Link() string { return "hfv" + strconv.Itoa(i.Number) }
 
-// Clone returns a copy whose maps can be changed.
+// Clone returns a copy whose Networks and Apps can be changed.
 func (a Allocations) Clone() Allocations {
-	clone := Allocations{Networks: map[string]Network{}, Apps: map[string]App{}}
+	clone := Allocations{Networks: map[string]Network{}, Apps: map[string]App{}, Former: a.Former}
 	maps.Copy(clone.Networks, a.Networks)
 	maps.Copy(clone.Apps, a.Apps)
 	return clone
 }
 
 // Published returns the allocations that a publisher holds.
-func Published(p *pubsub.Publisher) (a Allocations, err error) {
-	if a.Networks, err = networkTopic.Published(p); err == nil {
-		a.Apps, err = appTopic.Published(p)
-	}
-	return a, err
+func Published(p *pubsub.Publisher) (Allocations, error) {
+	var a Allocations
+	var errs [4]error
+	a.Networks, errs[0] = networkTopic.Published(p)
+	a.Apps, errs[1] = appTopic.Published(p)
+	a.Former.Networks, errs[2] = formerNetworkTopic.Published(p)
+	a.Former.Interfaces, errs[3] = formerInterfaceTopic.Published(p)
+	return a, errors.Join(errs[:]...)
 }
 
 // Follow returns allocations that change with each update of the subscriber.
 func Follow(s *pubsub.Subscriber) Allocations {
-	return Allocations{Networks: networkTopic.Table(s).Items(), Apps: appTopic.Table(s).Items()}
+	return Allocations{
+		Networks: networkTopic.Table(s).Items(), Apps: appTopic.Table(s).Items(),
+		Former: Former{Networks: formerNetworkTopic.Table(s).Items(), Interfaces: formerInterfaceTopic.Table(s).Items()},
+	}
 }
 
-// Put makes a batch replace whatever allocations its store holds.
+// Put makes a batch replace the allocations of a backup that its store holds.
 func (a Allocations) Put(b *pubsub.Batch) {
 	networkTopic.Replace(b, a.Networks)
 	appTopic.Replace(b, a.Apps)
 }
 
-// PutChanges is Put for a store that is known to hold before.
+// PutChanges makes a batch turn a store that holds before into one that holds these allocations, and the former ones.
 func (a Allocations) PutChanges(b *pubsub.Batch, before Allocations) {
 	layout.PutChanges(b, networkTopic, before.Networks, a.Networks, func(x, y Network) bool { return x == y })
 	layout.PutChanges(b, appTopic, before.Apps, a.Apps, func(x, y App) bool {
 		return x.Name == y.Name && slices.Equal(x.Interfaces, y.Interfaces)
 	})
+	layout.PutChanges(b, formerNetworkTopic, before.Former.Networks, a.Former.Networks, func(x, y FormerNetwork) bool { return x == y })
+	layout.PutChanges(b, formerInterfaceTopic, before.Former.Interfaces, a.Former.Interfaces, slices.Equal)
 }

@@ -1,0 +1,150 @@
+package ipam
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// pool hands out the IPv4 addresses of one local network.
+type pool struct {
+	config.AddressRange
+	// taken and remembered are shared by all pools, as their subnets do not overlap.
+	taken map[netip.Addr]bool
+	// remembered has the generation until which an app had the address.
+	remembered map[netip.Addr]uint64
+	// lowest is where the search for an unused address goes on.
+	lowest netip.Addr
+	// lastResort has the remembered addresses, longest unused first. It is filled when no other is left.
+	lastResort []netip.Addr
+}
+
+func (p *pool) isFree(address netip.Addr) bool { return p.Contains(address) && !p.taken[address] }
+
+// next returns the address for an interface that has never had one here. Validation has seen to it that one is free.
+func (p *pool) next() netip.Addr {
+	for ; p.Contains(p.lowest); p.lowest = p.lowest.Next() {
+		if _, kept := p.remembered[p.lowest]; !kept && !p.taken[p.lowest] {
+			return p.lowest
+		}
+	}
+	if p.lastResort == nil {
+		p.lastResort = slices.DeleteFunc(slices.Collect(maps.Keys(p.remembered)), func(a netip.Addr) bool { return !p.isFree(a) })
+		slices.SortFunc(p.lastResort, func(a, b netip.Addr) int {
+			return cmp.Or(cmp.Compare(p.remembered[a], p.remembered[b]), a.Compare(b))
+		})
+	}
+	if i := slices.IndexFunc(p.lastResort, p.isFree); i >= 0 {
+		return p.lastResort[i]
+	}
+	return netip.Addr{}
+}
+
+// rememberedAddresses also has those that apps had until now, which are the last to go to others.
+func rememberedAddresses(stored Allocations) map[netip.Addr]uint64 {
+	until := map[netip.Addr]uint64{}
+	for id, app := range stored.Apps {
+		for _, i := range app.Interfaces {
+			if !strings.HasPrefix(id, ContainerPrefix) {
+				until[i.IP] = math.MaxUint64
+			}
+		}
+	}
+	for _, interfaces := range stored.Former.Interfaces {
+		for _, former := range interfaces {
+			until[former.IP] = max(until[former.IP], former.Until)
+		}
+	}
+	return until
+}
+
+func assignAddresses(networks []config.Network, all []slot, stored Allocations) {
+	pools, taken, remembered := map[string]*pool{}, map[netip.Addr]bool{}, rememberedAddresses(stored)
+	for _, n := range networks {
+		if n.Type == config.Local && n.Subnet.IsValid() {
+			addresses := n.Allocatable()
+			pools[n.ID] = &pool{AddressRange: addresses, taken: taken, remembered: remembered, lowest: addresses.First}
+			taken[n.Gateway] = true
+		}
+	}
+	var waiting []slot
+	for _, s := range all {
+		switch {
+		case pools[s.asked.Network] == nil:
+			s.given.IP = s.asked.IP
+		case s.asked.IP.IsValid():
+			s.given.IP, taken[s.asked.IP] = s.asked.IP, true
+		default:
+			waiting = append(waiting, s)
+		}
+	}
+	// Each round may take only what the earlier ones have left.
+	round := func(pick func(s slot, from *pool) netip.Addr) {
+		waiting = slices.DeleteFunc(waiting, func(s slot) bool {
+			from := pools[s.asked.Network]
+			address := pick(s, from)
+			if !from.isFree(address) {
+				return false
+			}
+			s.given.IP, taken[address] = address, true
+			return true
+		})
+	}
+	round(func(s slot, _ *pool) netip.Addr { return s.given.IP })
+	// An interface that has moved up or down its app's list keeps its address.
+	round(func(s slot, from *pool) netip.Addr {
+		for _, earlier := range stored.Apps[s.app].Interfaces {
+			if from.isFree(earlier.IP) {
+				return earlier.IP
+			}
+		}
+		return netip.Addr{}
+	})
+	// One that returns gets its own address back, or else another that its app has had.
+	for _, anyIndex := range []bool{false, true} {
+		round(func(s slot, from *pool) netip.Addr {
+			for _, former := range stored.Former.Interfaces[s.app] {
+				if (anyIndex || former.Index == s.index) && from.isFree(former.IP) {
+					return former.IP
+				}
+			}
+			return netip.Addr{}
+		})
+	}
+	round(func(_ slot, from *pool) netip.Addr { return from.next() })
+}
+
+// AutoAddress is the address that SLAAC makes of a MAC in a /64.
+func AutoAddress(subnet netip.Prefix, mac config.MAC) netip.Addr {
+	address := subnet.Addr().As16()
+	copy(address[8:], []byte{mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+	return netip.AddrFrom16(address)
+}
+
+// assignAddresses6 gives each interface the address that a VM would give itself.
+func assignAddresses6(networks []config.Network, all []slot) {
+	subnets, taken := map[string]netip.Prefix{}, map[netip.Addr]bool{}
+	for _, n := range networks {
+		if n.Type == config.Local {
+			subnets[n.ID] = n.Subnet6
+		}
+	}
+	for _, s := range all {
+		taken[s.asked.IP6] = taken[s.asked.IP6] || subnets[s.asked.Network].IsValid()
+	}
+	for _, s := range all {
+		subnet := subnets[s.asked.Network]
+		if s.given.IP6 = s.asked.IP6; s.given.IP6.IsValid() || !subnet.IsValid() {
+			continue
+		}
+		for s.given.IP6 = AutoAddress(subnet, s.given.MAC); taken[s.given.IP6]; {
+			s.given.IP6 = s.given.IP6.Next()
+		}
+		taken[s.given.IP6] = true
+	}
+}
