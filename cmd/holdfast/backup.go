@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -54,13 +53,7 @@ func (c *cli) restoreCommand() *cobra.Command {
 		Long: "Applies a backup's config as a new generation, and gives each app the address and MAC that it had.\n" +
 			"With the services down, it stores both for them and returns.",
 		RunE: func(command *cobra.Command, args []string) error {
-			backup, err := readInput(args[0], func(name string, source io.Reader) (node.Backup, error) {
-				backup, err := persist.DecodeBackup[node.Backup](source)
-				if err != nil {
-					err = invalid("%s: %w", name, err)
-				}
-				return backup, err
-			})
+			backup, err := readInput(args[0], readBackup)
 			if err != nil {
 				return err
 			}

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
+	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -14,6 +18,7 @@ func readInput[T any](path string, read func(name string, source io.Reader) (T, 
 	// Ctrl-C also ends the program that writes to a pipe, and half a config may well be valid.
 	dieOfSignals()
 	defer catchSignals()
+	defer bounded.LimitHeap()()
 	if path == "-" {
 		return read(inputName(path), os.Stdin)
 	}
@@ -52,4 +57,23 @@ func readWith(read func(string, io.Reader) (*config.Document, error), path strin
 		note("%s: %s ignored; 'holdfast check' lists them", inputName(path), count(ignored, "setting"))
 	}
 	return document, nil
+}
+
+// maxBackupSize is above that of the largest config as JSON, with its allocations.
+const maxBackupSize = 128 * bounded.MiB
+
+// readBackup holds a backup to the limits of a config file.
+func readBackup(name string, source io.Reader) (node.Backup, error) {
+	data, err := bounded.ReadAll(source, maxBackupSize)
+	if err == nil {
+		_, err = bounded.CheckJSON(data)
+	}
+	var backup node.Backup
+	if err == nil {
+		backup, err = persist.DecodeBackup[node.Backup](bytes.NewReader(data))
+	}
+	if err != nil {
+		return backup, invalid("%s: %w", name, err)
+	}
+	return backup, config.CheckLimits(name, backup.Config)
 }

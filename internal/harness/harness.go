@@ -2,12 +2,15 @@
 package harness
 
 import (
+	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
@@ -109,4 +112,10 @@ func Execute(place lab.Place, command *exec.Cmd, stdout, stderr io.Writer) error
 		return err
 	}
 	return command.Wait()
+}
+
+// WatchesForRaces reports whether the program under test was built with the race detector.
+func WatchesForRaces() bool {
+	info, err := buildinfo.ReadFile(Program())
+	return err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }

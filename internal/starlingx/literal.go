@@ -1,14 +1,15 @@
 package starlingx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
-)
 
-const maxDepth = 64
+	"github.com/holdfast-edge/holdfast/internal/bounded"
+)
 
 // value is a Python literal, or the same in JSON.
 type value struct {
@@ -20,8 +21,9 @@ type value struct {
 }
 
 type parser struct {
-	rest string
-	line int
+	rest  string
+	line  int
+	shape bounded.Shape
 }
 
 var (
@@ -50,6 +52,9 @@ func (p *parser) skip(mark string) (found bool) {
 // all reads the values up to the end, with or without commas between.
 func (p *parser) all() (values []value, err error) {
 	for p.take(blank); p.rest != "" && err == nil; p.take(blank) {
+		if err = p.shape.Item(len(values) + 1); err != nil {
+			break
+		}
 		var v value
 		v, err = p.value(1)
 		values = append(values, v)
@@ -61,9 +66,12 @@ func (p *parser) all() (values []value, err error) {
 func (p *parser) value(depth int) (value, error) {
 	p.take(blank)
 	v := value{line: p.line}
+	if err := p.shape.Value(); err != nil {
+		return v, err
+	}
 	switch {
-	case depth > maxDepth:
-		return v, fmt.Errorf("nesting is past the limit of %d levels", maxDepth)
+	case depth > bounded.MaxDepth:
+		return v, bounded.ErrTooDeep
 	case p.skip("{"):
 		v.fields = map[string]value{}
 		return v, p.until("}", func() error { return p.field(v.fields, depth) })
@@ -77,7 +85,7 @@ func (p *parser) value(depth int) (value, error) {
 		err := p.until("]", func() error {
 			item, err := p.value(depth + 1)
 			v.items = append(v.items, item)
-			return err
+			return cmp.Or(err, p.shape.Item(len(v.items)))
 		})
 		return v, err
 	}
@@ -123,7 +131,7 @@ func (p *parser) field(fields map[string]value, depth int) error {
 		return fmt.Errorf("key %.80q is repeated", *key.text)
 	}
 	fields[*key.text], err = p.value(depth + 1)
-	return err
+	return cmp.Or(err, p.shape.Key(len(fields)))
 }
 
 func unescape(escape string) string {

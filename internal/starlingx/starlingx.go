@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -37,10 +38,18 @@ func Convert(name string, text []byte) (config.Config, error) {
 	var c config.Config
 	var problems []config.Problem
 	lines := map[string]int{}
-	for _, v := range records(values) {
+	cards := records(values)
+	// Their number is checked first, as each may cost a device and several problems.
+	if len(cards) > bounded.MaxLength {
+		return c, &config.Error{File: name, Problems: []config.Problem{{Cause: fmt.Sprintf("%d records is past the limit of %d", len(cards), bounded.MaxLength)}}}
+	}
+	for _, v := range cards {
 		r := &record{value: v}
 		device := r.device()
 		c.Devices, problems, lines[device.ID] = append(c.Devices, device), append(problems, r.problems...), v.line
+	}
+	if err := config.CheckLimits(name, c); err != nil {
+		return config.Config{}, err
 	}
 	if len(problems) == 0 {
 		c, problems = validated(c, lines)

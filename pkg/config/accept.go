@@ -101,7 +101,7 @@ func contest[T any](a *admission, candidates []candidate[T]) {
 			} else if c.admit(&f, *c.next); len(f.problems) == 0 {
 				continue
 			} else if !a.followsFromAnother(f.problems[0]) {
-				a.all = append(a.all, f.problems...)
+				a.all = appendProblem(a.all, f.problems...)
 			}
 			a.first = append(a.first, f.problems[0])
 			failed = append(failed, c)

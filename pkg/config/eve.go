@@ -90,11 +90,11 @@ func (t *eveTranslation) open(kind Kind, index int, id, name string, message pro
 }
 
 func (s eveScope) fail(format string, args ...any) {
-	s.Problems = append(s.Problems, s.at.problem(format, args...))
+	s.Problems = appendProblem(s.Problems, s.at.problem(format, args...))
 }
 
 func (s eveScope) ignore(format string, args ...any) {
-	s.Ignored = append(s.Ignored, s.at.problem(format, args...))
+	s.Ignored = appendProblem(s.Ignored, s.at.problem(format, args...))
 }
 
 func (s eveScope) ignoreUnknown() {

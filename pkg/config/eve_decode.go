@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 )
 
@@ -41,7 +42,7 @@ func (s eveSource) unknownFields(m proto.Message) []unknownField {
 	for _, e := range s.unknown[m] {
 		fields = append(fields, unknownField{fmt.Sprintf("%.80q", e.key.Value), e.key.Line})
 	}
-	for raw := m.ProtoReflect().GetUnknown(); len(raw) > 0; {
+	for raw := m.ProtoReflect().GetUnknown(); len(raw) > 0 && len(fields) <= maxProblems; {
 		number, _, size := protowire.ConsumeField(raw)
 		if size < 0 {
 			break
@@ -57,13 +58,19 @@ func (s eveSource) unknownFields(m proto.Message) []unknownField {
 
 func (r *reading) readEVEBinary(data []byte) {
 	var device eveapi.EdgeDevConfig
-	err := proto.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(data, &device)
+	if err := bounded.CheckProtobuf(data, device.ProtoReflect().Descriptor()); err != nil {
+		r.refuse(0, "%v", err)
+		return
+	}
+	err := proto.UnmarshalOptions{RecursionLimit: bounded.MaxDepth}.Unmarshal(data, &device)
 	if err != nil || len(device.ProtoReflect().GetUnknown()) == len(data) {
 		r.refuse(0, "the file is neither text nor a whole EdgeDevConfig in protobuf; it may be damaged or cut short")
 		return
 	}
-	r.EVE = data
-	r.translateEVE(&device, eveSource{})
+	if r.fatal = evePastLimits(&device); len(r.fatal) == 0 {
+		r.EVE = data
+		r.translateEVE(&device, eveSource{})
+	}
 }
 
 // isEVE tells the formats apart by their keys. Both have "apps" and "networks".
@@ -94,7 +101,10 @@ type eveDecoder struct {
 func (r *reading) readEVETree(root *yaml.Node) {
 	d := eveDecoder{r, eveSource{nodes: map[proto.Message]*yaml.Node{}, unknown: map[proto.Message][]entry{}}}
 	var device eveapi.EdgeDevConfig
-	if d.message(root, device.ProtoReflect()); len(r.fatal) == 0 {
+	if d.message(root, device.ProtoReflect()); len(r.fatal) > 0 {
+		return
+	}
+	if r.fatal = evePastLimits(&device); len(r.fatal) == 0 {
 		r.EVE, _ = proto.Marshal(&device)
 		r.translateEVE(&device, d.eveSource)
 	}

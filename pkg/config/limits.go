@@ -3,7 +3,13 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/holdfast-edge/holdfast/internal/bounded"
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -14,61 +20,169 @@ const (
 )
 
 const (
-	maxDepth    = 64
+	maxDepth    = bounded.MaxDepth
 	maxPorts    = 1000
 	maxDevices  = 1000
 	maxNetworks = 1000
 	maxRules    = 100_000
 	maxNameSize = 128
-	// maxValues stops a small file whose aliases stand for a huge one.
-	maxValues = 4_000_000
+	// maxText stops a small file whose aliases stand for a huge one.
+	maxText = 64 * bounded.MiB
+	// maxProblems lets every rule of the largest config be wrong.
+	maxProblems = maxRules
+	// maxEVEAdapters is for each of EVE's lists that ports and devices are made of.
+	maxEVEAdapters = 10_000
 	// maxStoredSize leaves room for the key under which an object is stored.
 	maxStoredSize = pubsub.MaxObjectSize - 2048
 )
 
-// pastLimits lists the limits that the config as a whole is past.
-func pastLimits(c Config) []Problem {
-	var problems []Problem
-	check := func(at Place, count, limit int, what string) {
-		if count > limit {
-			problems = append(problems, at.problem("%d %s is past the limit of %d", count, what, limit))
-		}
+// limitCheck collects the limits that a config as a whole is past.
+type limitCheck []Problem
+
+func (l *limitCheck) count(at Place, count, limit int, what string) {
+	if count > limit {
+		*l = appendProblem(*l, at.problem("%d %s is past the limit of %d", count, what, limit))
 	}
-	interfaces, rules, members := 0, 0, map[string]int{}
+}
+
+// totals is how much a config has of all that is limited.
+type totals struct{ ports, networks, devices, apps, interfaces, rules int }
+
+func (l *limitCheck) totals(t totals) {
+	l.count(Place{}, t.devices, maxDevices, "devices")
+	l.count(Place{}, t.ports, maxPorts, "ports")
+	l.count(Place{}, t.networks, maxNetworks, "networks")
+	l.count(Place{}, t.apps, MaxInterfaces, "apps")
+	l.count(Place{}, t.interfaces, MaxInterfaces, "app interfaces")
+	l.count(Place{}, t.rules, maxRules, "ACL rules and published ports")
+}
+
+// CheckLimits returns an [*Error] if a config is past a limit, for which [Read] would refuse it
+// whole. It is for a config that has not come through that. The name is only for messages.
+func CheckLimits(name string, c Config) error {
+	if problems := pastLimits(c); len(problems) > 0 {
+		return &Error{File: name, Problems: problems}
+	}
+	return nil
+}
+
+func pastLimits(c Config) []Problem {
+	var check limitCheck
+	t, members := totals{ports: len(c.Ports), networks: len(c.Networks), devices: len(c.Devices), apps: len(c.Apps)}, map[string]int{}
 	for _, app := range c.Apps {
-		interfaces += len(app.Interfaces)
+		t.interfaces += len(app.Interfaces)
 		for _, iface := range app.Interfaces {
-			rules += len(iface.ACL) + len(iface.Publish)
+			t.rules += len(iface.ACL) + len(iface.Publish)
 			members[iface.Network]++
 		}
-		check(placeOf(KindApp, app.Object), storedSize(app), maxStoredSize, "bytes in one object")
+		checkStoredSize(&check, placeOf(KindApp, app.Object), app)
 	}
 	for _, network := range c.Networks {
 		at := placeOf(KindNetwork, network.Object)
-		check(at, members[network.ID], MaxInterfacesPerNetwork, "app interfaces on one network")
-		check(at, storedSize(network), maxStoredSize, "bytes in one object")
+		check.count(at, members[network.ID], MaxInterfacesPerNetwork, "app interfaces on one network")
+		checkStoredSize(&check, at, network)
 	}
 	for _, port := range c.Ports {
-		check(placeOf(KindPort, port.Object), storedSize(port), maxStoredSize, "bytes in one object")
+		checkStoredSize(&check, placeOf(KindPort, port.Object), port)
 	}
 	for _, device := range c.Devices {
-		check(placeOf(KindDevice, device.Object), storedSize(device), maxStoredSize, "bytes in one object")
+		checkStoredSize(&check, placeOf(KindDevice, device.Object), device)
 	}
-	check(Place{}, len(c.Devices), maxDevices, "devices")
-	check(Place{Field: "probe"}, storedSize(c.Probe), maxStoredSize, "bytes in one object")
-	check(Place{}, len(c.Ports), maxPorts, "ports")
-	check(Place{}, len(c.Networks), maxNetworks, "networks")
-	check(Place{}, len(c.Apps), MaxInterfaces, "apps")
-	check(Place{}, interfaces, MaxInterfaces, "app interfaces")
-	check(Place{}, rules, maxRules, "ACL rules and published ports")
-	return problems
+	checkStoredSize(&check, Place{Field: "probe"}, c.Probe)
+	check.totals(t)
+	return check
 }
 
-func storedSize[T Probe | Port | Network | App | Device](object T) int {
+func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck, at Place, object T) {
+	// Escaping can make a text six times as long, so one that is too long anyway is not encoded.
+	if size := textSize(reflect.ValueOf(object)); size > maxStoredSize {
+		check.count(at, size, maxStoredSize, "bytes of text in one object")
+		return
+	}
 	data, _ := json.Marshal(object)
-	return len(data)
+	check.count(at, len(data), maxStoredSize, "bytes in one object")
 }
 
-func tooDeep(line int) *Problem {
-	return &Problem{Place: Place{Line: line}, Cause: fmt.Sprintf("nesting is past the limit of %d levels", maxDepth)}
+// textSize adds up the strings that are stored with a value.
+func textSize(v reflect.Value) (size int) {
+	switch v.Kind() {
+	case reflect.String:
+		return v.Len()
+	case reflect.Pointer:
+		return textSize(v.Elem())
+	case reflect.Slice:
+		for i := range v.Len() {
+			size += textSize(v.Index(i))
+		}
+	case reflect.Map:
+		for key, value := range v.Seq2() {
+			size += textSize(key) + textSize(value)
+		}
+	case reflect.Struct:
+		for i := range v.NumField() {
+			if field := v.Field(i); field.CanInterface() {
+				size += textSize(field)
+			}
+		}
+	default:
+	}
+	return size
+}
+
+// treePastLimits counts the objects of holdfast's own format before they are built.
+func treePastLimits(root *yaml.Node) []Problem {
+	apps := listUnder(root, "apps")
+	t := totals{ports: len(listUnder(root, "ports")), networks: len(listUnder(root, "networks")), devices: len(listUnder(root, "devices")), apps: len(apps)}
+	for _, app := range apps {
+		for _, iface := range listUnder(app, "interfaces") {
+			t.interfaces++
+			t.rules += len(listUnder(iface, "acl")) + len(listUnder(iface, "publish"))
+		}
+	}
+	var check limitCheck
+	check.totals(t)
+	return check
+}
+
+func listUnder(node *yaml.Node, key string) []*yaml.Node {
+	if node.Kind != yaml.MappingNode {
+		return nil
+	}
+	for _, e := range entries(node) {
+		if e.name() == key {
+			return elements(e.value)
+		}
+	}
+	return nil
+}
+
+// evePastLimits counts the objects of an EVE config before they are translated.
+func evePastLimits(device *eveapi.EdgeDevConfig) []Problem {
+	t := totals{networks: len(device.GetNetworkInstances()), apps: len(device.GetApps())}
+	for _, app := range device.GetApps() {
+		for _, iface := range app.GetInterfaces() {
+			t.interfaces++
+			t.rules += len(iface.GetAcls())
+		}
+	}
+	var check limitCheck
+	check.totals(t)
+	m := device.ProtoReflect()
+	for _, name := range []protoreflect.Name{"networks", "systemAdapterList", "deviceIoList", "vlans", "bonds"} {
+		check.count(Place{}, m.Get(m.Descriptor().Fields().ByName(name)).List().Len(), maxEVEAdapters, "entries of "+string(name))
+	}
+	return check
+}
+
+// appendProblem stops one past [maxProblems], which is how the reader knows that there were more.
+func appendProblem(list []Problem, more ...Problem) []Problem {
+	return append(list, more[:min(len(more), max(maxProblems+1-len(list), 0))]...)
+}
+
+func problemAt(line int, err error) *Problem {
+	return &Problem{Place: Place{Line: line}, Cause: err.Error()}
+}
+
+func tooManyProblems(first Problem) []Problem {
+	return []Problem{first, {Cause: fmt.Sprintf("that is the first error, and the file is past the limit of %d", maxProblems)}}
 }

@@ -30,7 +30,7 @@ func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
 func (m *mapping) fail(key string, line int, format string, args ...any) {
 	problem := m.at.at(key).problem(format, args...)
 	problem.Line = line
-	*m.problems = append(*m.problems, problem)
+	*m.problems = appendProblem(*m.problems, problem)
 }
 
 func (m *mapping) find(key string) (entry, bool) {

@@ -96,7 +96,7 @@ func (r *reading) readApp(node *yaml.Node, parseNetwork, parseDevice func(string
 	a := App{Attach: AttachNetns}
 	m, finish := r.openObject(KindApp, node, &a.Object)
 	if strings.HasPrefix(a.ID, "cni:") {
-		*m.problems = append(*m.problems, m.at.problem(`an id that begins with "cni:" is a container's`))
+		*m.problems = appendProblem(*m.problems, m.at.problem(`an id that begins with "cni:" is a container's`))
 	}
 	readValue(m, "attach", &a.Attach, parseWord(AttachNetns, AttachTap))
 	readValue(m, "netns", &a.Netns, parseText)

@@ -4,7 +4,12 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 )
+
+// maxCause is in bytes. A cause may quote the file, and many problems may quote the same long text.
+const maxCause = 600
 
 // Place is where in a config something is.
 type Place struct {
@@ -36,7 +41,7 @@ func (p Place) at(field string) Place {
 func (p Place) item(field string, index int) Place { return p.at(field + "." + strconv.Itoa(index)) }
 
 func (p Place) problem(format string, args ...any) Problem {
-	return Problem{Place: p, Cause: fmt.Sprintf(format, args...)}
+	return Problem{Place: p, Cause: bounded.Text(fmt.Sprintf(format, args...), maxCause)}
 }
 
 func (p Place) object() string { return fmt.Sprintf("%s %.130q", p.Kind, p.Name) }

@@ -2,12 +2,14 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"net/netip"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/plaintext"
 )
 
@@ -45,26 +47,31 @@ func ReadEVE(name string, source io.Reader) (*Document, error) {
 
 func read(name string, source io.Reader, decode func(*reading, []byte)) (*Document, error) {
 	r := &reading{sources: map[Place]*yaml.Node{}}
-	data, err := io.ReadAll(io.LimitReader(source, plaintext.MaxFileSize+1))
-	switch {
-	case err != nil:
+	data, err := bounded.ReadAll(source, plaintext.MaxFileSize)
+	if size, tooLarge := errors.AsType[bounded.SizeError](err); tooLarge {
+		r.refuse(0, "the file is past the limit of %s", size.Limit)
+	} else if err != nil {
 		r.refuse(0, "%v", err)
-	case len(data) > plaintext.MaxFileSize:
-		r.refuse(0, "the file is past the limit of 32 MiB")
-	default:
+	} else {
 		decode(r, data)
 	}
 	if len(r.fatal) == 0 {
 		r.fatal = pastLimits(r.Config)
 	}
-	if len(r.fatal) > 0 {
-		return nil, &Error{File: name, Problems: r.locate(append(r.fatal, r.Problems...))}
+	if len(r.fatal) > 0 || len(r.Problems) > maxProblems {
+		return nil, r.refusal(name)
 	}
 	r.Config.Ports = dropRepeats(KindPort, r.Config.Ports, func(p *Port) *Object { return &p.Object })
 	r.Config.Networks = dropRepeats(KindNetwork, r.Config.Networks, func(n *Network) *Object { return &n.Object })
 	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps, func(a *App) *Object { return &a.Object })
 	r.Config.Devices = dropRepeats(KindDevice, r.Config.Devices, func(d *Device) *Object { return &d.Object })
-	r.Problems = r.locate(append(r.Problems, validate(r.Config)...))
+	if r.Problems = appendProblem(r.Problems, validate(r.Config)...); len(r.Problems) > maxProblems {
+		return nil, r.refusal(name)
+	}
+	if len(r.Ignored) > maxProblems {
+		r.Ignored[maxProblems] = Place{Line: r.Ignored[maxProblems].Line}.problem("more settings, which are not listed")
+	}
+	r.Problems = r.locate(r.Problems)
 	r.Ignored = r.locate(r.Ignored)
 	for _, n := range r.Config.Networks {
 		sortRoutes(n.Routes)
@@ -76,8 +83,17 @@ func read(name string, source io.Reader, decode func(*reading, []byte)) (*Docume
 	return &r.Document, nil
 }
 
+// refusal is the error for a file of which no part can be used.
+func (r *reading) refusal(name string) *Error {
+	problems := appendProblem(r.fatal, r.Problems...)
+	if len(problems) > maxProblems {
+		return &Error{File: name, Problems: tooManyProblems(r.locate(problems[:1])[0])}
+	}
+	return &Error{File: name, Problems: r.locate(problems)}
+}
+
 func (r *reading) refuse(line int, format string, args ...any) {
-	r.fatal = append(r.fatal, Place{Line: line}.problem(format, args...))
+	r.fatal = appendProblem(r.fatal, Place{Line: line}.problem(format, args...))
 }
 
 func (r *reading) decode(data []byte) {
@@ -95,7 +111,9 @@ func (r *reading) decode(data []byte) {
 	case isEVE(root):
 		r.readEVETree(root)
 	default:
-		r.readNative(root)
+		if r.fatal = treePastLimits(root); len(r.fatal) == 0 {
+			r.readNative(root)
+		}
 	}
 }
 
@@ -111,7 +129,7 @@ func (r *reading) addSource(kind Kind, o Object, node *yaml.Node) Place {
 	if problem.Other = key; node != nil {
 		problem.Line = node.Line
 	}
-	r.Problems = append(r.Problems, problem)
+	r.Problems = appendProblem(r.Problems, problem)
 	return at
 }
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 )
 
 // parseTree reads JSON or YAML into nodes that know their lines, with aliases resolved.
@@ -31,8 +34,8 @@ func parseTree(text []byte) (*yaml.Node, *Problem) {
 var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 
 func parseYAML(text []byte) (*yaml.Node, *Problem) {
-	if line := crowdedAt(text); line > 0 {
-		return nil, &Problem{Place: Place{Line: line}, Cause: fmt.Sprintf("the file is past the limit of %d values", maxValues)}
+	if problem := checkYAMLCost(text); problem != nil {
+		return nil, problem
 	}
 	var root *yaml.Node
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
@@ -54,24 +57,6 @@ func parseYAML(text []byte) (*yaml.Node, *Problem) {
 	}
 }
 
-// crowdedAt returns the line at which there are too many marks that begin a value, or zero.
-// The parser would need gigabytes before anyone could count its values.
-func crowdedAt(text []byte) int {
-	number, values := 0, 0
-	for line := range bytes.Lines(text) {
-		if number++; bytes.HasPrefix(bytes.TrimSpace(line), []byte("#")) {
-			continue
-		}
-		for _, mark := range []string{",", ": ", ":\n", "- ", "-\n", "? "} {
-			values += bytes.Count(line, []byte(mark))
-		}
-		if values > maxValues {
-			return number
-		}
-	}
-	return 0
-}
-
 func yamlProblem(text []byte, err error) *Problem {
 	problem := &Problem{Place: Place{Line: 1}, Cause: err.Error()}
 	if parts := yamlError.FindStringSubmatch(err.Error()); parts != nil {
@@ -79,7 +64,7 @@ func yamlProblem(text []byte, err error) *Problem {
 		problem.Line, problem.Cause = max(line, 1), parts[2]
 	}
 	if strings.Contains(problem.Cause, "max depth") {
-		return tooDeep(problem.Line)
+		return problemAt(problem.Line, bounded.ErrTooDeep)
 	}
 	_, anchor, isAlias := strings.Cut(strings.TrimSuffix(problem.Cause, "' referenced"), "unknown anchor '")
 	number := 0
@@ -93,23 +78,30 @@ func yamlProblem(text []byte, err error) *Problem {
 			return &Problem{Place: Place{Line: number}, Cause: "the line is indented with a tab; YAML needs spaces"}
 		}
 	}
-	problem.Cause = "not valid YAML: " + problem.Cause
+	problem.Cause = fmt.Sprintf("not valid YAML: %.200s", problem.Cause)
 	return problem
 }
 
 // expansion replaces aliases by what they stand for, and measures the result.
-type expansion struct{ values int }
+type expansion struct {
+	bounded.Shape
+	text bounded.Size
+	// aliased is true once an alias has been met.
+	aliased bool
+}
 
 func (e *expansion) resolve(node *yaml.Node, depth int) *Problem {
-	if e.values++; e.values > maxValues {
-		return &Problem{Place: Place{Line: node.Line}, Cause: fmt.Sprintf("with its aliases written out the file is past the limit of %d values", maxValues)}
+	if depth > bounded.MaxDepth && node.Kind != yaml.ScalarNode {
+		return problemAt(node.Line, bounded.ErrTooDeep)
 	}
-	if depth > maxDepth && node.Kind != yaml.ScalarNode {
-		return tooDeep(node.Line)
+	if err := e.count(node); err != nil && e.aliased {
+		return problemAt(node.Line, fmt.Errorf("with its aliases written out %w", err))
+	} else if err != nil {
+		return problemAt(node.Line, err)
 	}
 	for i, child := range node.Content {
 		if child.Kind == yaml.AliasNode {
-			node.Content[i] = child.Alias
+			node.Content[i], e.aliased = child.Alias, true
 		}
 		if problem := e.resolve(node.Content[i], depth+1); problem != nil {
 			return problem
@@ -118,18 +110,34 @@ func (e *expansion) resolve(node *yaml.Node, depth int) *Problem {
 	return nil
 }
 
+func (e *expansion) count(node *yaml.Node) error {
+	if e.text += bounded.Size(len(node.Value)); e.text > maxText {
+		return fmt.Errorf("the file is past the limit of %s", maxText)
+	}
+	err := e.Value()
+	if node.Kind == yaml.MappingNode {
+		return cmp.Or(err, e.Key(len(node.Content)/2))
+	}
+	for i := 0; i < len(node.Content) && err == nil; i++ {
+		err = e.Item(i + 1)
+	}
+	return err
+}
+
 type jsonParser struct {
 	text    []byte
 	tokens  *json.Decoder
 	line    int
 	counted int64
-	values  int
 }
 
 func parseJSON(text []byte) (*yaml.Node, *Problem) {
+	if line, err := bounded.CheckJSON(text); err != nil {
+		return nil, problemAt(line, err)
+	}
 	p := &jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
 	p.tokens.UseNumber()
-	root, problem := p.value(1)
+	root, problem := p.value()
 	if problem != nil {
 		return nil, problem
 	}
@@ -154,11 +162,8 @@ func (p *jsonParser) invalid(err error) *Problem {
 	return &Problem{Place: Place{Line: p.line}, Cause: "not valid JSON: " + err.Error()}
 }
 
-func (p *jsonParser) value(depth int) (*yaml.Node, *Problem) {
+func (p *jsonParser) value() (*yaml.Node, *Problem) {
 	token, err := p.next()
-	if p.values++; p.values > maxValues {
-		err = fmt.Errorf("past the limit of %d values", maxValues)
-	}
 	if err != nil {
 		return nil, p.invalid(err)
 	}
@@ -175,11 +180,8 @@ func (p *jsonParser) value(depth int) (*yaml.Node, *Problem) {
 		node.Value = fmt.Sprint(token)
 		return node, nil
 	}
-	if depth > maxDepth {
-		return nil, tooDeep(p.line)
-	}
 	for p.tokens.More() {
-		child, problem := p.value(depth + 1)
+		child, problem := p.value()
 		if problem != nil {
 			return nil, problem
 		}

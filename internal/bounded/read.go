@@ -1,0 +1,91 @@
+// Package bounded reads what others have written at a cost that they cannot choose. Each error for
+// input that is too large names the limit.
+package bounded
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+)
+
+// Size is a limit in bytes, and a whole number of KiB.
+type Size int64
+
+// The units of a [Size].
+const (
+	KiB Size = 1 << 10
+	MiB Size = 1 << 20
+)
+
+func (s Size) String() string {
+	if s%MiB == 0 {
+		return fmt.Sprintf("%d MiB", s/MiB)
+	}
+	return fmt.Sprintf("%d KiB", s/KiB)
+}
+
+// SizeError says that there was more to read than the limit.
+type SizeError struct{ Limit Size }
+
+func (e SizeError) Error() string { return "it is past the limit of " + e.Limit.String() }
+
+// Reader fails with a [SizeError] if its source has more than a limit. [io.LimitReader] would make that look like the end.
+type Reader struct {
+	source      io.Reader
+	limit, read Size
+}
+
+// NewReader returns a reader that has read nothing yet.
+func NewReader(source io.Reader, limit Size) *Reader { return &Reader{source: source, limit: limit} }
+
+// Reset starts the count again, for the next message of a stream.
+func (r *Reader) Reset() { r.read = 0 }
+
+func (r *Reader) Read(buffer []byte) (int, error) {
+	if r.read > r.limit {
+		return 0, SizeError{r.limit}
+	}
+	n, err := r.source.Read(buffer[:min(Size(len(buffer)), r.limit-r.read+1)])
+	if r.read += Size(n); r.read > r.limit {
+		return n - 1, SizeError{r.limit}
+	}
+	return n, err
+}
+
+// ReadAll reads a source to its end.
+func ReadAll(source io.Reader, limit Size) ([]byte, error) {
+	data, err := io.ReadAll(NewReader(source, limit))
+	if err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+// ReadFile reads a regular file. A FIFO or a device is refused, as reading it might never end.
+func ReadFile(path string, limit Size) ([]byte, error) {
+	// Merely opening a device can have an effect, such as starting a watchdog.
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s: it is not a regular file", path)
+	}
+	// The flags are for a file that has been replaced since.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	// Some files of /proc look regular, and wait for news. Those can be given a deadline; others need none.
+	_ = file.SetReadDeadline(time.Now().Add(time.Second))
+	data, err := ReadAll(file, limit)
+	if _, named := errors.AsType[*fs.PathError](err); err != nil && !named {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return data, err
+}
