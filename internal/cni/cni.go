@@ -47,7 +47,7 @@ func Main(dirs layout.Dirs) int {
 			return coded(do(m, c))
 		}
 	}
-	failure := skel.PluginMainFuncsWithError(skel.CNIFuncs{
+	verbs := skel.CNIFuncs{
 		Add: verb(func(m mode, c *call.Call) error {
 			added, err := m.Add(ctx)
 			if err != nil {
@@ -59,7 +59,11 @@ func Main(dirs layout.Dirs) int {
 		Check:  verb(func(m mode, _ *call.Call) error { return m.Check(ctx) }),
 		GC:     verb(func(m mode, _ *call.Call) error { return m.GC(ctx) }),
 		Status: verb(func(m mode, _ *call.Call) error { return m.Status(ctx) }),
-	}, version.VersionsStartingFrom("0.3.0"), "")
+	}
+	failure := checkStdin()
+	if failure == nil {
+		failure = skel.PluginMainFuncsWithError(verbs, version.VersionsStartingFrom("0.3.0"), "")
+	}
 	if failure == nil {
 		return 0
 	}

@@ -6,19 +6,22 @@ import (
 	"errors"
 	"io/fs"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/internal/plaintext"
 )
 
 const maxVLAN = 4095
+
+// maxFileSize is for a file of defaults, and for one of ovs-cni's or host-local's records.
+const maxFileSize = bounded.MiB
 
 var defaultsFiles = []string{"/etc/kubernetes/cni/net.d/ovs.d/ovs.conf", "/etc/cni/net.d/ovs.d/ovs.conf"}
 
@@ -87,7 +90,7 @@ func fillDefaults(c *call.Call) {
 	}
 	call.Decode(c, &named)
 	for _, path := range append([]string{named.Path}, defaultsFiles...) {
-		data, err := os.ReadFile(path)
+		data, err := bounded.ReadFile(path, maxFileSize)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {

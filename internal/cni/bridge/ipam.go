@@ -79,9 +79,9 @@ func (d delegate) run(ctx context.Context, verb string, o container.Origin, path
 		text, _ := json.Marshal(config)
 		args := &invoke.Args{Command: verb, ContainerID: o.Container, NetNS: o.Netns, IfName: o.Interface, PluginArgsStr: arguments, Path: path}
 		if verb != "ADD" {
-			return invoke.ExecPluginWithoutResult(ctx, program, text, args, nil)
+			return invoke.ExecPluginWithoutResult(ctx, program, text, args, &pluginRunner{})
 		}
-		result, err = invoke.ExecPluginWithResult(ctx, program, text, args, nil)
+		result, err = invoke.ExecPluginWithResult(ctx, program, text, args, &pluginRunner{})
 		return err
 	}
 	if err = try(); err == nil {
@@ -90,7 +90,7 @@ func (d delegate) run(ctx context.Context, verb string, o container.Origin, path
 	if cause, _ := errors.AsType[*types.Error](err); cause != nil && cause.Code != types.ErrIncompatibleCNIVersion && verb != "GC" && verb != "STATUS" {
 		return nil, fmt.Errorf("ipam %s: %w", d.settings().Type, err)
 	}
-	if info, infoErr := invoke.GetVersionInfo(ctx, program, nil); infoErr == nil {
+	if info, infoErr := invoke.GetVersionInfo(ctx, program, &pluginRunner{}); infoErr == nil {
 		var asked string
 		_ = json.Unmarshal(config["cniVersion"], &asked)
 		switch newest := newestUpTo(asked, info.SupportedVersions()); {
