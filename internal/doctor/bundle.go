@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -27,10 +28,14 @@ func redact(text []byte) []byte {
 	return query.ReplaceAll(credentials.ReplaceAll(text, []byte("://REDACTED@")), []byte("$1?REDACTED"))
 }
 
+// maxListing cuts a listing short, as another program may have millions of routes or rules.
+const maxListing = 32 * bounded.MiB
+
 func output(ctx context.Context, command ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput()
+	stdout, stderr, err := bounded.Output(exec.CommandContext(ctx, command[0], command[1:]...), maxListing)
+	return append(stdout, stderr...), err
 }
 
 func asJSON[T any](value T) []byte {

@@ -12,10 +12,15 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 )
 
 // patience bounds one transaction.
 const patience = 20 * time.Second
+
+// maxAnswerSize bounds all that the server sends for one transaction.
+const maxAnswerSize = 64 * bounded.MiB
 
 // RunDir is where OVS has its sockets.
 func RunDir() string { return cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch") }
@@ -93,7 +98,9 @@ type Refusal struct {
 	Details string `json:"details"`
 }
 
-func (r Refusal) Error() string { return fmt.Sprintf("OVSDB refuses: %s: %.300s", r.Kind, r.Details) }
+func (r Refusal) Error() string {
+	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, r.Details)
+}
 
 type reply struct {
 	// Method is set in a request of the server's own.
@@ -139,7 +146,7 @@ func (c Client) ask(ctx context.Context, operations []Operation) (reply, error) 
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	_, err = fmt.Fprintf(conn, `{"id":1,"method":"transact","params":["Open_vSwitch",%s}`, encode(operations)[1:])
-	for messages := json.NewDecoder(conn); err == nil; {
+	for messages := json.NewDecoder(bounded.NewReader(conn, maxAnswerSize)); err == nil; {
 		var answer reply
 		if err = messages.Decode(&answer); err == nil && answer.Method == "" {
 			return answer, nil

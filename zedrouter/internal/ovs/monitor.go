@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 )
 
@@ -135,12 +137,32 @@ func (t tools) followDatabase(ctx context.Context, changed func()) error {
 		"Open_vSwitch": {"columns": ["datapath_types"]},
 		"Bridge": {"columns": ["ports", "fail_mode", "datapath_type", "protocols", "external_ids"]},
 		"Interface": {"columns": ["type", "ofport", "error", "options", "external_ids"]}}]}`)
-	for messages := json.NewDecoder(conn); err == nil; {
-		if err = messages.Decode(&struct{}{}); err == nil {
-			changed()
-		}
+	if err == nil {
+		skipMessages(conn, changed)
 	}
 	return nil
+}
+
+// maxToken bounds one string of a message.
+const maxToken = 16 * bounded.MiB
+
+// skipMessages calls ended after each JSON message, until the stream ends or is invalid. It keeps
+// no message in memory, as those have other programs' bridges and interfaces too.
+func skipMessages(stream io.Reader, ended func()) {
+	source := bounded.NewReader(stream, maxToken)
+	for tokens, depth := json.NewDecoder(source), 0; ; source.Reset() {
+		token, err := tokens.Token()
+		switch {
+		case err != nil:
+			return
+		case token == json.Delim('{'):
+			depth++
+		case token == json.Delim('}'):
+			if depth--; depth == 0 {
+				ended()
+			}
+		}
+	}
 }
 
 func (s *Switch) followFlows(ctx context.Context, changed func()) error {

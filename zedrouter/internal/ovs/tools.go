@@ -1,7 +1,6 @@
 package ovs
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -11,10 +10,15 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 )
 
 // readPatience bounds a read, for which all networks wait. A change goes on in the background.
 const readPatience = 5 * time.Second
+
+// maxOutput is far above the listing of the largest site's flows.
+const maxOutput = 256 * bounded.MiB
 
 // patience doubles after each read that has run out of it, or a busy node would never get an answer.
 type patience struct{ doublings int }
@@ -46,11 +50,10 @@ func (t tools) command(ctx context.Context, program string, args ...string) *exe
 }
 
 func (t tools) run(ctx context.Context, stdin io.Reader, program string, args ...string) ([]byte, error) {
-	var stderr bytes.Buffer
 	command := t.command(ctx, program, args...)
-	command.Stdin, command.Stderr = stdin, &stderr
-	output, err := command.Output()
-	switch said := strings.TrimSpace(stderr.String()); {
+	command.Stdin = stdin
+	output, stderr, err := bounded.Output(command, maxOutput)
+	switch said := strings.TrimSpace(string(stderr)); {
 	case err == nil:
 	case ctx.Err() != nil:
 		err = fmt.Errorf("%s has had no answer", program)
