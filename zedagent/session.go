@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -25,6 +26,9 @@ import (
 
 // reportPause merges the changes of a node that is at work.
 const reportPause = 250 * time.Millisecond
+
+// maxContactError is in bytes. The error is logged and published, and may list each fault of a large config.
+const maxContactError = 2048
 
 // session talks to the controller in a goroutine of its own, so that no wait holds up the service's loop.
 type session struct {
@@ -255,6 +259,7 @@ func (s *session) show() {
 		} else if refusal := s.outbox.Refusal(); refusal != nil {
 			e.contact.Error = fmt.Sprint("send info: ", refusal)
 		}
+		e.contact.Error = bounded.Text(e.contact.Error, maxContactError)
 		changed = before != e.contact
 	})
 	if changed {

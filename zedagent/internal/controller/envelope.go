@@ -16,6 +16,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/identity"
 )
@@ -73,8 +74,17 @@ type signers map[[sha256.Size]byte]*x509.Certificate
 func readSigners(body []byte, roots *x509.CertPool) (signers, error) {
 	var envelope eveapi.AuthContainer
 	var list eveapi.ZControllerCert
-	if proto.Unmarshal(body, &envelope) != nil || proto.Unmarshal(envelope.GetProtectedPayload().GetPayload(), &list) != nil || len(list.GetCerts()) > maxCertificates {
+	err := proto.Unmarshal(body, &envelope)
+	// Nothing of it is trusted yet, and two bytes are enough for an entry.
+	payload := envelope.GetProtectedPayload().GetPayload()
+	if err := bounded.CheckProtobuf(payload, list.ProtoReflect().Descriptor()); err != nil {
+		return nil, fmt.Errorf("the reply with the certificates: %w", err)
+	}
+	if err != nil || proto.Unmarshal(payload, &list) != nil {
 		return nil, errors.New("the reply is not a list of certificates")
+	}
+	if len(list.GetCerts()) > maxCertificates {
+		return nil, fmt.Errorf("the reply is past the limit of %d certificates", maxCertificates)
 	}
 	found, intermediates := signers{}, []*x509.Certificate{}
 	for _, entry := range list.GetCerts() {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -66,6 +67,7 @@ func ObjectKey(kind config.Kind, id string) string { return string(kind) + "/" +
 func short(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }
 
 func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
+	defer bounded.LimitHeap()()
 	document, err := config.ReadEVE("the controller's config", bytes.NewReader(response.GetConfig()))
 	if err != nil {
 		return nil, err
