@@ -19,7 +19,7 @@ type table struct {
 	entries map[string]Entry
 	// addresses has the keys of each MAC's addresses.
 	addresses map[config.MAC]map[string]bool
-	// said has the keys that this feed has added, and changed those that it has yet to store.
+	// said has the keys that this feed has added and not removed, and changed those that it has yet to store.
 	said, changed map[string]bool
 	// held counts the peers and MACs that this feed has not named.
 	peers, held int
@@ -80,7 +80,10 @@ func (t *table) extract(key string) {
 	}
 	delete(t.entries, key)
 	t.changed[key] = true
-	if t.tally(key, e, -1); !e.IP.IsValid() {
+	t.tally(key, e, -1)
+	// A feed may run for months, and must not remember all that has come and gone.
+	delete(t.said, key)
+	if !e.IP.IsValid() {
 		return
 	}
 	if delete(t.addresses[e.MAC], key); len(t.addresses[e.MAC]) == 0 {
