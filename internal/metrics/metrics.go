@@ -7,23 +7,14 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
-)
-
-const (
-	requestPatience = 30 * time.Second
-	// mostConnections leaves the process its descriptors, whoever connects. The rest wait in the kernel's queue.
-	mostConnections = 64
-	largestHeader   = 16 << 10
 )
 
 // Serve listens at once, and answers in the background until ctx ends.
@@ -35,10 +26,8 @@ func Serve(ctx context.Context, address string, dirs layout.Dirs) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&collector{dirs: dirs, reader: status.NewReader(dirs.Persist, dirs.Runtime)})
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	server := &http.Server{Handler: routes, ReadTimeout: requestPatience, WriteTimeout: requestPatience, MaxHeaderBytes: largestHeader}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	go func() { _ = server.Serve(netutil.LimitListener(listener, mostConnections)) }()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	go serve(ctx, listener, routes)
 	return nil
 }
 
