@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/identity"
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/loglimit"
 	"github.com/holdfast-edge/holdfast/internal/metrics"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -79,9 +80,9 @@ func (f *runFlags) logger() (*logrus.Logger, error) {
 	const milliseconds = "2006-01-02T15:04:05.000Z07:00"
 	switch strings.ToLower(f.logFormat) {
 	case "text":
-		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: milliseconds})
+		log.SetFormatter(loglimit.New(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: milliseconds}))
 	case "json":
-		log.SetFormatter(&logrus.JSONFormatter{TimestampFormat: milliseconds})
+		log.SetFormatter(loglimit.New(&logrus.JSONFormatter{TimestampFormat: milliseconds}))
 	default:
 		return nil, invalid("log format %q is not text or json", f.logFormat)
 	}
