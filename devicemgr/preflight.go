@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -151,7 +152,7 @@ func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...st
 			modprobe.Args = append(modprobe.Args, name+"=1")
 		}
 	}
-	output, err := modprobe.CombinedOutput()
+	stdout, stderr, err := bounded.Output(modprobe, bounded.MiB)
 	if errors.Is(err, exec.ErrNotFound) && d.root.Real() {
 		kernel.RequestModule(driver)
 	}
@@ -159,7 +160,7 @@ func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...st
 		return nil
 	}
 	said := ""
-	if line, _, _ := strings.Cut(strings.TrimSpace(string(output)), "\n"); line != "" {
+	if line, _, _ := strings.Cut(strings.TrimSpace(string(stderr)+string(stdout)), "\n"); line != "" {
 		said = fmt.Sprintf(" (%.200q)", line)
 	}
 	return fmt.Errorf("the kernel has no driver %s%s; add its module to the image, or name another", driver, said)

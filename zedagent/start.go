@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -63,6 +64,7 @@ func readFile(path string) (config.Config, error) {
 		return config.Config{}, err
 	}
 	defer file.Close()
+	defer bounded.LimitHeap()()
 	return layout.ReadValidConfig(path, file)
 }
 

@@ -131,8 +131,7 @@ func (j Job) Run(ctx context.Context, logDir string) error {
 }
 
 func (j Job) lastWords(path string) string {
-	data, _ := os.ReadFile(path)
-	text := strings.TrimSpace(string(data))
+	text := strings.TrimSpace(string(readEnd(path)))
 	if j.Token != "" {
 		text = strings.ReplaceAll(text, j.Token, "TOKEN")
 	}
@@ -143,6 +142,19 @@ func (j Job) lastWords(path string) string {
 }
 
 // serves looks only at processes of our own user, as anyone can give one that name.
+// readEnd returns the end of a log, or nothing if that cannot be read.
+func readEnd(path string) []byte {
+	const size = 64 << 10
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	_, _ = file.Seek(-size, io.SeekEnd) // A shorter one is read from its start.
+	data, _ := io.ReadAll(io.LimitReader(file, size))
+	return data
+}
+
 func serves(pid int, pci string) (bool, error) {
 	dir := "/proc/" + strconv.Itoa(pid)
 	var owner syscall.Stat_t

@@ -20,7 +20,7 @@ import (
 
 const maxVLAN = 4095
 
-// maxFileSize is for a file of defaults, and for one of ovs-cni's or host-local's records.
+// maxFileSize is for a file of defaults, and for one of host-local's records.
 const maxFileSize = bounded.MiB
 
 var defaultsFiles = []string{"/etc/kubernetes/cni/net.d/ovs.d/ovs.conf", "/etc/cni/net.d/ovs.d/ovs.conf"}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 )
@@ -35,7 +36,7 @@ func (d delegate) reservations(visit func(address netip.Addr, owner []string, pa
 		if notOne != nil {
 			continue
 		}
-		owner, err := os.ReadFile(path)
+		owner, err := bounded.ReadFile(path, maxFileSize)
 		if failure = cmp.Or(failure, transient(err)); err == nil {
 			visit(address, strings.Fields(strings.Trim(string(owner), "\x00")), path)
 		}
