@@ -9,11 +9,14 @@ ports:
     management: true
     dhcp: true
     slaac: true
+    health: {tcp: "fleet.example:80"}
     labels: [internet]
   - name: modem
     mac: "02:00:5e:10:00:01"
     management: true
     cost: 10
+    metered: true
+    optional: true
     addresses: [198.51.100.10/24]
     gateway: 198.51.100.1
     dns: [198.51.100.53]
