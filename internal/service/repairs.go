@@ -34,8 +34,18 @@ func (l *repairLog) admit(now time.Time) (admitted bool, skipped int) {
 
 // CountRepairs logs and counts what a pass found changed by someone else.
 func (s *Service) CountRepairs(report *reconcile.Report) {
-	if drifted := report.Drifted; len(drifted) > 0 {
-		s.self.Repairs++
-		s.Log.WithField("items", len(drifted)).Warnf("repairing a change made by another program: %v", drifted[:min(len(drifted), 3)])
+	drifted := report.Drifted
+	if len(drifted) == 0 {
+		return
 	}
+	s.self.Repairs++
+	admitted, skipped := s.repairs.admit(time.Now())
+	if !admitted {
+		return
+	}
+	log := s.Log.WithField("items", len(drifted))
+	if skipped > 0 {
+		log = log.WithField("not_logged", skipped)
+	}
+	log.Warnf("repairing a change made by another program: %v", drifted[:min(len(drifted), 3)])
 }

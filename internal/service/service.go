@@ -39,6 +39,7 @@ type Service struct {
 	nextSweep time.Time
 	woken     bell.Bell
 	pulse     pulse
+	repairs   repairLog
 	// stopBeating ends the goroutine that shows commands that the process is not frozen.
 	stopBeating func()
 }

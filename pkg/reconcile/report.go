@@ -11,6 +11,7 @@ type Report struct {
 	// Unsettled lists, by owner, the items that are not as intended.
 	Unsettled map[string][]Unsettled
 	// Drifted lists the items that were found changed by someone else since the last pass.
+	// It leaves out those that a [Witness] calls a side effect.
 	Drifted []Key
 	// Changes counts the operations that succeeded.
 	Changes int

@@ -142,6 +142,11 @@ func (t *transitionTest) push(c config.Config) {
 		t.kill()
 	}
 	t.now = t.converge(t.node)
+	for _, service := range t.now.Services {
+		if service.Repairs > 0 {
+			t.must(fmt.Errorf("%s has counted a repair, and no other program has changed anything", service.Name))
+		}
+	}
 
 	var stops sync.WaitGroup
 	losses := make([]lab.Loss, len(pings))
