@@ -20,13 +20,24 @@ type allocationBook struct {
 	restored ipam.Allocations
 }
 
-// allocate adds to a batch the allocations for a config, and returns them.
-func (book *allocationBook) allocate(b *pubsub.Batch, c config.Config, restoring bool) (ipam.Allocations, error) {
+// reallocate adds to a batch new allocations for the config that runs, and returns them.
+func (book *allocationBook) reallocate(b *pubsub.Batch, c config.Config) (ipam.Allocations, error) {
 	from, err := book.backend.Sources()
-	if from.Stored = book.stored; restoring {
+	from.Stored = book.stored
+	next := ipam.Allocate(c, from)
+	next.PutChanges(b, book.stored)
+	return next, err
+}
+
+// allocateGeneration adds to a batch the allocations for a config that follows the one of last, and
+// what is to be remembered for a rollback. It returns both.
+func (book *allocationBook) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last layout.Revision) (ipam.Allocations, error) {
+	from, err := book.backend.Sources()
+	if from.Stored = book.stored; revision.Restored != last.Restored {
 		from.Restored = book.restored
 	}
 	next := ipam.Allocate(c, from)
+	next.Former = ipam.Remember(c, book.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
 	next.PutChanges(b, book.stored)
 	return next, err
 }
@@ -66,7 +77,7 @@ func (book *allocationBook) review(
 	var b pubsub.Batch
 	switch {
 	case renamed:
-		next, err = book.allocate(&b, c, false)
+		next, err = book.reallocate(&b, c)
 	case changed:
 		next.PutChanges(&b, book.stored)
 	default:

@@ -142,7 +142,7 @@ func (r *router) accept() bool {
 	var allocated ipam.Allocations
 	prepare := func(b *pubsub.Batch, running config.Config, revision layout.Revision) (err error) {
 		r.containers.put(b)
-		allocated, err = r.book.allocate(b, running, revision.Restored != r.intake.Restored)
+		allocated, err = r.book.allocateGeneration(b, running, revision, r.intake.Revision)
 		return err
 	}
 	news := r.containers.review(r.backend.LinkedApps)

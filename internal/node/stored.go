@@ -77,7 +77,8 @@ func (s Stored) Verdict() config.Verdict {
 // Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
 // It also returns the problems of those objects. Containers are their runtime's to bring back.
 func (s Stored) Backup() (Backup, []config.Problem) {
-	verdict, given := config.Accept(s.Asked, s.Running), s.Allocations.Clone()
+	verdict := config.Accept(s.Asked, s.Running)
+	given := s.Allocations.Recalled(verdict.Running)
 	for id := range s.Containers {
 		delete(given.Apps, id)
 	}
