@@ -25,10 +25,6 @@ type RouteFilter struct {
 	PerLink int
 }
 
-// ListRoutes lists the routes of all tables but the local one. It holds them all, so where others
-// decide how many there are, use [Conn.FindRoutes].
-func (c *Conn) ListRoutes(links Links) ([]Route, error) { return c.FindRoutes(links, RouteFilter{}) }
-
 // FindRoutes lists the routes that match, outside the local table. Those to one destination in one
 // table come in the order of their metrics.
 func (c *Conn) FindRoutes(links Links, filter RouteFilter) ([]Route, error) {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -26,12 +27,14 @@ type firewall struct {
 	reconciler *reconcile.Reconciler
 	intent     reconcile.Intent
 	wakes      atomic.Int64
+	// deaf, while it is locked, stops the reading of events at the next wake.
+	deaf sync.Mutex
 }
 
 func startFirewall(t *testing.T, fingerprints string) *firewall {
 	f := &firewall{T: t, reconciler: reconcile.New(reconcile.Options{Patience: time.Minute})}
 	var err error
-	if f.Driver, err = nft.NewDriver(func() { f.wakes.Add(1) }); err != nil {
+	if f.Driver, err = nft.NewDriver(func() { f.wakes.Add(1); f.deaf.Lock(); defer f.deaf.Unlock() }); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(f.Close)
@@ -156,6 +159,27 @@ func TestNextProcessRewritesOnlyChainsThatItCannotVouchFor(t *testing.T) {
 			t.Errorf("after %s, %d changes, want %d; drifted are %v\n%s", step.name, report.Changes, step.changes, report.Drifted, listing(t))
 		}
 		f.Close()
+	}
+}
+
+func TestEditIsRepairedAlthoughItsEventWasLost(t *testing.T) {
+	f, _ := newFirewall(t)
+	f.Blockers()
+	want := sortedListing(t)
+	func() {
+		f.deaf.Lock()
+		defer f.deaf.Unlock()
+		runNft(t, "add table ip other; add chain ip other c { type filter hook forward priority 0; policy drop; }")
+		for f.wakes.Load() == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		// The events of adding and deleting these rules are more than the queue holds.
+		runNft(t, strings.Repeat(`add rule ip other c counter comment "`+strings.Repeat("x", 120)+"\"\n", 30_000))
+		runNft(t, "delete table ip other")
+		editRule(t, "drop", "accept")
+	}()
+	if drifted := f.pass().Drifted; len(drifted) != 1 || sortedListing(t) != want {
+		t.Errorf("drifted are %v, and the ruleset is\n%s", drifted, listing(t))
 	}
 }
 
