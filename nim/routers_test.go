@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -98,18 +98,44 @@ func TestSolicitationsBackOffWhileUnanswered(t *testing.T) {
 	}
 }
 
-func FuzzAdvertisedOptions(f *testing.F) {
-	f.Add(optionEvent(routerLink, resolverOption(time.Hour, "2001:db8::53")),
-		optionEvent(routerLink, &ndp.DNSSearchList{Lifetime: ndp.Infinity, DomainNames: []string{"site.example", "example"}}))
+// eventsOf returns the messages in which the kernel passes an advertisement's options on. The kernel
+// passes fewer: only those of some types, and none of an advertisement whose lengths do not add up.
+func eventsOf(advertisement []byte) (events [][]byte) {
+	const headerSize, lengthUnit = 16, 8
+	header := binary.NativeEndian.AppendUint32(make([]byte, 4), routerLink)
+	for options := advertisement[min(headerSize, len(advertisement)):]; len(options) >= 2; {
+		size := min(max(int(options[1]), 1)*lengthUnit, len(options))
+		events, options = append(events, slices.Concat(header, make([]byte, headerSize-len(header)), options[:size])), options[size:]
+	}
+	return events
+}
+
+// FuzzAdvertisement follows two advertisements in a row as far as the node's resolver file.
+func FuzzAdvertisement(f *testing.F) {
+	seed := func(lifetime time.Duration) []byte {
+		message, _ := ndp.MarshalMessage(&ndp.RouterAdvertisement{RouterLifetime: time.Hour, Options: []ndp.Option{
+			ndp.NewMTU(1400), resolverOption(lifetime, "2001:db8::53"), resolverOption(time.Hour, "fe80::1"),
+			&ndp.DNSSearchList{Lifetime: lifetime, DomainNames: []string{"site.example", "example"}},
+		}})
+		return message
+	}
+	f.Add(seed(time.Hour), seed(0))
+	f.Add(seed(ndp.Infinity), seed(time.Second))
+	soundFile := regexp.MustCompile(`^#.*\n(nameserver [0-9a-f:]+\n){0,8}(search( [\w.-]+){1,8}\n)?$`)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
+		const mtu = 1500
 		p, hear := listeningRouters(func() {})
-		hear(first)
-		hear(second)
-		resolvers, search := p.resolvers.values(time.Now()), p.search.values(time.Now())
-		if len(resolvers) > maxAdvertised || len(search) > maxAdvertised || slices.Contains(search, "") ||
-			slices.ContainsFunc(resolvers, func(a netip.Addr) bool { return !a.Is6() || a.IsMulticast() || a.IsLoopback() || a.IsUnspecified() }) ||
-			strings.ContainsFunc(strings.Join(search, ""), func(r rune) bool { return r <= ' ' || r > 'z' || strings.ContainsRune(`#;\`, r) }) {
-			t.Fatalf("took %v and %q", resolvers, search)
+		for _, event := range slices.Concat(eventsOf(first[:min(len(first), mtu)]), eventsOf(second[:min(len(second), mtu)])) {
+			hear(event)
+		}
+		choice := resolverChoice{search: p.search.values(time.Now())}
+		for _, a := range p.resolvers.values(time.Now()) {
+			if choice.servers = append(choice.servers, resolver{Addr: a}); !a.Is6() || a.IsMulticast() || a.IsLoopback() || a.IsUnspecified() {
+				t.Fatalf("took the resolver %s", a)
+			}
+		}
+		if !soundFile.MatchString(choice.file()) {
+			t.Fatalf("the resolver file is %q", choice.file())
 		}
 	})
 }

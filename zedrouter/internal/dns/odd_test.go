@@ -3,6 +3,7 @@ package dns
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"net/netip"
@@ -113,13 +114,17 @@ func startDnsmasq(t *testing.T, upstream netip.AddrPort) func([]byte) []byte {
 	return exchange
 }
 
-// rawUpstream sends what reply gives for each datagram. It then refuses the query, so that the
-// exchange ends at once if that was no reply. It takes no TCP connection.
-func rawUpstream(f *testing.F, reply func(query dnswire.Message) []byte) dnsclient.Server {
+// rawUpstream sends what reply gives for each query. Over UDP it then refuses the query, so that
+// the exchange ends at once if that was no reply.
+func rawUpstream(f *testing.F, reply func(query dnswire.Message, overTCP bool) []byte) dnsclient.Server {
 	socket, streams := dnstest.Listen(f)
 	go func() {
 		for conn, err := streams.Accept(); err == nil; conn, err = streams.Accept() {
-			_, _ = conn.(*net.TCPConn).SetLinger(0), conn.Close()
+			if query, err := dnswire.ReadFrame(conn); err == nil {
+				_ = dnswire.WriteFrame(conn, reply(parse(query), true))
+				_, _ = io.Copy(io.Discard, conn)
+			}
+			reset(conn.(*net.TCPConn))
 		}
 	}()
 	go func() {
@@ -129,7 +134,7 @@ func rawUpstream(f *testing.F, reply func(query dnswire.Message) []byte) dnsclie
 				return
 			}
 			query := parse(buffer[:size])
-			_, _ = socket.WriteTo(reply(query), from)
+			_, _ = socket.WriteTo(reply(query, false), from)
 			_, _ = socket.WriteTo(query.Rejection(dns.RcodeRefused).Bytes, from)
 		}
 	}()
@@ -173,28 +178,34 @@ func FuzzQuery(f *testing.F) {
 	} {
 		f.Add(pack(query))
 	}
-	upstream := rawUpstream(f, func(query dnswire.Message) []byte {
+	upstream := rawUpstream(f, func(query dnswire.Message, _ bool) []byte {
 		return slices.Concat(query.Bytes[:2], []byte{0x81, 0x80, 0, 1, 0, 1, 0, 0, 0, 0}, query.Question(), record(dns.TypeA, 192, 0, 2, 1))
 	})
 	f.Fuzz(func(t *testing.T, query []byte) { checkTwice(t, upstream, query[:min(len(query), maxQuerySize)]) })
 }
 
+// FuzzReply gives the client one reply over UDP, and another if it then asks over TCP.
 func FuzzReply(f *testing.F) {
 	query := question("api.example.com")
-	for _, name := range slices.Sorted(maps.Keys(oddities)) {
-		f.Add(oddities[name](dnstest.Reply(query, dns.RcodeSuccess, "@ 60 A 192.0.2.1")))
+	seeds := [][]byte{
+		dnstest.Reply(query, dns.RcodeSuccess, "@ CNAME a.example.net.", "a.example.net. CNAME b.example.net.", "b.example.net. AAAA 2001:db8::1"),
+		dnstest.Reply(query, dns.RcodeNameError, "example.com. SOA ns. admin. 1 2 3 4 5"),
+		dnstest.Reply(query, dns.RcodeSuccess, slices.Repeat([]string{"@ A 192.0.2.1"}, 40)...),
 	}
-	f.Add(dnstest.Reply(query, dns.RcodeSuccess, "@ CNAME a.example.net.", "a.example.net. CNAME b.example.net.", "b.example.net. AAAA 2001:db8::1"))
-	f.Add(dnstest.Reply(query, dns.RcodeNameError, "example.com. SOA ns. admin. 1 2 3 4 5"))
-	f.Add(dnstest.Reply(query, dns.RcodeSuccess, slices.Repeat([]string{"@ A 192.0.2.1"}, 40)...))
-	var next atomic.Pointer[[]byte]
-	upstream := rawUpstream(f, func(query dnswire.Message) []byte {
-		reply := slices.Clone(*next.Load())
+	for _, name := range slices.Sorted(maps.Keys(oddities)) {
+		seeds = append(seeds, oddities[name](dnstest.Reply(query, dns.RcodeSuccess, "@ 60 A 192.0.2.1")))
+	}
+	for _, seed := range seeds {
+		f.Add(seed, seed)
+	}
+	var next atomic.Pointer[map[bool][]byte]
+	upstream := rawUpstream(f, func(query dnswire.Message, overTCP bool) []byte {
+		reply := slices.Clone((*next.Load())[overTCP])
 		copy(reply, query.Bytes[:2])
 		return reply
 	})
-	f.Fuzz(func(t *testing.T, reply []byte) {
-		next.Store(&reply)
+	f.Fuzz(func(t *testing.T, datagram, streamed []byte) {
+		next.Store(&map[bool][]byte{false: datagram, true: streamed[:min(len(streamed), dns.MaxMsgSize)]})
 		checkTwice(t, upstream, pack(query))
 	})
 }
