@@ -1,4 +1,4 @@
-// Package datagram is a UDP socket for the DNS forwarder, which opens one for each query.
+// Package datagram is a UDP socket for the DNS forwarder, whose every query has a port of its own.
 //
 // It differs from package net in three ways. Sending never waits, so one peer that takes no packets
 // cannot hold up the replies to others. A socket that waits has no buffer. And as no call blocks,
@@ -31,6 +31,9 @@ var buffers = sync.Pool{New: func() any { return new([maxSize]byte) }}
 type Socket struct {
 	file *os.File
 	raw  syscall.RawConn
+	// closing keeps fd open while it is held for reading. It is -1 once closed.
+	closing sync.RWMutex
+	fd      int
 }
 
 // Listen opens a socket on an address of a link. It shares the port with a socket that listens on
@@ -72,39 +75,124 @@ func open(link string, version netip.Addr, attach func(fd int) error) (*Socket, 
 		// The kernel takes a moment to make a new IPv6 address its own.
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_FREEBIND, 1)
 	}
-	if link != "" {
-		err = os.NewSyscallError("bind to "+link, unix.BindToDevice(fd, link))
-	}
-	if err == nil {
+	if err = bindToLink(fd, link); err == nil {
 		err = attach(fd)
 	}
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, err
 	}
-	s := &Socket{file: os.NewFile(uintptr(fd), "udp")}
+	s := &Socket{file: os.NewFile(uintptr(fd), "udp"), fd: fd}
 	s.raw, err = s.file.SyscallConn()
 	return s, err
 }
 
+// use calls do with the descriptor, unless the socket is closed. Unlike [syscall.RawConn], it allocates nothing.
+func (s *Socket) use(do func(fd int) error) error {
+	s.closing.RLock()
+	defer s.closing.RUnlock()
+	if s.fd < 0 {
+		return os.ErrClosed
+	}
+	return do(s.fd)
+}
+
+// Disconnect gives up the port of a dialled socket, which then hears nothing.
+func (s *Socket) Disconnect() error {
+	return s.use(func(fd int) error {
+		var unspecified sockaddr
+		if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), uintptr(len(unspecified))); errno != 0 {
+			return os.NewSyscallError("disconnect", errno)
+		}
+		return nil
+	})
+}
+
+// Reconnect gives a disconnected socket a new random port. The kernel has kept its source address, but not its link.
+func (s *Socket) Reconnect(link string, peer netip.AddrPort) error {
+	return s.use(func(fd int) error {
+		if err := bindToLink(fd, link); err != nil {
+			return err
+		}
+		return withAddress("connect", unix.SYS_CONNECT, fd, peer)
+	})
+}
+
+func bindToLink(fd int, link string) error {
+	if link == "" {
+		return nil
+	}
+	_, _, errno := unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_BINDTODEVICE, uintptr(unsafe.Pointer(unsafe.StringData(link))), uintptr(len(link)), 0)
+	if errno != 0 {
+		return os.NewSyscallError("bind to "+link, errno)
+	}
+	return nil
+}
+
+// SetDeadline sets when a wait ends. It fails only on a closed socket, where nothing waits.
+func (s *Socket) SetDeadline(deadline time.Time) { _ = s.file.SetReadDeadline(deadline) }
+
+// Waiter returns a function that waits and reads nothing. It asks done at once, and whenever a datagram
+// or an error arrives. It also returns at the deadline that was last set, and when the socket is closed.
+func (s *Socket) Waiter(done func() bool) (wait func()) {
+	ask := func(uintptr) bool { return done() }
+	return func() { _ = s.raw.Read(ask) }
+}
+
 // Close ends the socket, and a Receive that waits on it.
-func (s *Socket) Close() error { return s.file.Close() }
+func (s *Socket) Close() error {
+	s.closing.Lock()
+	s.fd = -1
+	s.closing.Unlock()
+	return s.file.Close()
+}
 
 // Send sends a datagram, or drops it if the socket's buffer is full. A dialled socket needs no address.
 func (s *Socket) Send(data []byte, to netip.AddrPort) error {
-	var errno unix.Errno
-	err := s.raw.Control(func(fd uintptr) {
+	return s.use(func(fd int) error {
 		var peer *sockaddr
 		address, size := encode(to)
 		if size > 0 {
 			peer = &address
 		}
-		_, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0, uintptr(unsafe.Pointer(peer)), size)
+		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0, uintptr(unsafe.Pointer(peer)), size)
+		if errno != 0 {
+			return os.NewSyscallError("write", errno)
+		}
+		return nil
 	})
-	if errno != 0 {
-		return os.NewSyscallError("write", errno)
+}
+
+// Poll hands handle the datagram that is next in the queue, if there is one. It
+// does not wait. The bytes are valid only during the call.
+func (s *Socket) Poll(handle func(data []byte)) error {
+	buffer := buffers.Get().(*[maxSize]byte)
+	defer buffers.Put(buffer)
+	size := 0
+	err := s.use(func(fd int) (err error) {
+		size, _, err = receive(uintptr(fd), buffer)
+		return err
+	})
+	if err == nil {
+		handle(buffer[:size:size])
+	} else if errors.Is(err, unix.EAGAIN) {
+		return nil
 	}
 	return err
+}
+
+// receive returns a bare EAGAIN if there is no datagram.
+func receive(fd uintptr, buffer *[maxSize]byte) (size int, from netip.AddrPort, err error) {
+	var sender sockaddr
+	senderSize := uint32(len(sender))
+	got, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(buffer)), maxSize, 0, uintptr(unsafe.Pointer(&sender)), uintptr(unsafe.Pointer(&senderSize)))
+	switch errno {
+	case 0:
+		return int(got), sender.decode(), nil
+	case unix.EAGAIN:
+		return 0, from, unix.EAGAIN
+	}
+	return 0, from, os.NewSyscallError("read", errno)
 }
 
 // Receive hands datagrams to handle until that returns false, the deadline passes or the socket
@@ -116,20 +204,17 @@ func (s *Socket) Receive(deadline time.Time, handle func(data []byte, from netip
 	read := func(fd uintptr) bool {
 		buffer := buffers.Get().(*[maxSize]byte)
 		defer buffers.Put(buffer)
-		var from sockaddr
-		fromSize := uint32(len(from))
-		size, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(buffer)), maxSize, 0, uintptr(unsafe.Pointer(&from)), uintptr(unsafe.Pointer(&fromSize)))
-		switch errno {
-		case unix.EAGAIN:
+		switch size, from, err := receive(fd, buffer); {
+		case err == nil:
+			done = !handle(buffer[:size:size], from)
+		case errors.Is(err, unix.EAGAIN):
 			return false
-		case 0:
-			done = !handle(buffer[:size:size], from.decode())
 		default:
-			done, failure = true, os.NewSyscallError("read", errno)
+			done, failure = true, err
 		}
 		return true
 	}
-	_ = s.file.SetReadDeadline(deadline) // It fails only on a closed socket, and then so does Read.
+	s.SetDeadline(deadline)
 	for !done {
 		if err := s.raw.Read(read); errors.Is(err, os.ErrDeadlineExceeded) {
 			return err

@@ -33,8 +33,8 @@ type result struct {
 	err   error
 }
 
-func newAttempt(s step, query dnswire.Message, began time.Time) *attempt {
-	a := &attempt{step: s, query: query.Clone(), began: began, sent: time.Now()}
+func newAttempt(s step, query dnswire.Message, began, sent time.Time) *attempt {
+	a := &attempt{step: s, query: query.Clone(), began: began, sent: sent}
 	a.query.SetID(uint16(rand.Uint32())) // The generator is ChaCha8, seeded by the kernel.
 	return a
 }
@@ -74,6 +74,20 @@ func (a *attempt) awaitUDP(deadline time.Time) result {
 		}
 		return !ok
 	})
+	return r
+}
+
+// pollUDP is awaitUDP for a reply that has probably come already, which it takes at less cost.
+func (a *attempt) pollUDP(deadline time.Time) result {
+	r := result{attempt: a}
+	r.err = a.socket.Poll(func(message []byte) {
+		if reply, ok := a.accept(message); ok {
+			r.reply = reply.Clone()
+		}
+	})
+	if r.err == nil && r.reply.Bytes == nil {
+		return a.awaitUDP(deadline)
+	}
 	return r
 }
 

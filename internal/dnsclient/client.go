@@ -47,6 +47,7 @@ func Served(reply dnswire.Message) bool {
 type Client struct {
 	mutex   sync.Mutex
 	history map[Server]history
+	pool    pool
 }
 
 // maxRemembered is far more resolvers than a node has at one time.

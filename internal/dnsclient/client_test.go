@@ -80,7 +80,22 @@ func forgeries(query *dns.Msg, _ bool) (messages [][]byte) {
 
 func lookUp(ctx context.Context, client *dnsclient.Client, servers ...dnsclient.Server) (string, error) {
 	query, _ := dnswire.NewQuery("www.example", dns.TypeA)
-	reply, err := client.Exchange(ctx, servers, query, dnsclient.Served)
+	return describe(client.Exchange(ctx, servers, query, dnsclient.Served))
+}
+
+// forward is lookUp by [dnsclient.Client.Start].
+func forward(ctx context.Context, client *dnsclient.Client, servers ...dnsclient.Server) (got string, err error) {
+	query, _ := dnswire.NewQuery("www.example", dns.TypeA)
+	done := make(chan struct{})
+	client.Start(ctx, servers, query, dnsclient.Served, func(wait func() (dnswire.Message, error)) {
+		got, err = describe(wait())
+		close(done)
+	})
+	<-done
+	return got, err
+}
+
+func describe(reply dnswire.Message, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}
@@ -88,7 +103,10 @@ func lookUp(ctx context.Context, client *dnsclient.Client, servers ...dnsclient.
 	return fmt.Sprint(dns.RcodeToString[int(reply.Flags(dnswire.Rcode))], addresses), nil
 }
 
-func TestExchange(t *testing.T) {
+func TestExchange(t *testing.T) { testExchanges(t, lookUp) }
+func TestStart(t *testing.T)    { testExchanges(t, forward) }
+
+func testExchanges(t *testing.T, lookUp func(context.Context, *dnsclient.Client, ...dnsclient.Server) (string, error)) {
 	t.Parallel()
 	var sent atomic.Int32
 	losesFirst := func(query *dns.Msg, overTCP bool) [][]byte {
@@ -179,5 +197,34 @@ func TestErrorTellsSilenceFromRefusal(t *testing.T) {
 	closed := dnsclient.Server{Address: netip.AddrPortFrom(silent.Address.Addr().Next(), silent.Address.Port())}
 	if _, err := lookUp(t.Context(), &dnsclient.Client{}, closed); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a closed port gives %v", err)
+	}
+}
+
+func TestReusedSocketKeepsItsSourceAndChangesItsPort(t *testing.T) {
+	t.Parallel()
+	const lookups = 200
+	socket, _ := dnstest.Listen(t)
+	senders := make(chan netip.AddrPort, 10*lookups)
+	go func() {
+		_ = dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+			senders <- netip.MustParseAddrPort(w.RemoteAddr().String())
+			_, _ = w.Write(gives(1)(query, false)[0])
+		}))
+	}()
+	server := dnsclient.Server{Address: netip.MustParseAddrPort(socket.LocalAddr().String()), Source: netip.MustParseAddr("127.0.0.7")}
+	var client dnsclient.Client
+	ports := map[uint16]bool{}
+	for range lookups {
+		got, err := forward(t.Context(), &client, server)
+		if got != "NOERROR[192.0.2.1]" {
+			t.Fatal(got, err)
+		}
+		sender := <-senders
+		if ports[sender.Port()] = true; sender.Addr() != server.Source {
+			t.Fatalf("a query comes from %s", sender)
+		}
+	}
+	if len(ports) < lookups*9/10 {
+		t.Errorf("%d queries come from %d ports", lookups, len(ports))
 	}
 }

@@ -1,6 +1,7 @@
 package dnsclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -20,18 +21,41 @@ func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.M
 	if len(servers) == 0 {
 		return dnswire.Message{}, errors.New("there is no resolver")
 	}
+	e := c.newExchange(servers, query, final)
+	e.run(ctx)
+	return e.outcome()
+}
+
+// Start is [Client.Exchange] for a forwarder, and does not wait. It calls then on another goroutine,
+// usually once the reply has come. That must call wait, which returns what Exchange would.
+func (c *Client) Start(
+	ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool, then func(wait func() (dnswire.Message, error)),
+) {
+	if len(servers) == 0 {
+		go then(func() (dnswire.Message, error) { return c.Exchange(ctx, servers, query, final) })
+		return
+	}
+	if e := c.newExchange(servers, query, final); !e.startPooled(ctx, then) {
+		go then(func() (dnswire.Message, error) {
+			e.run(ctx)
+			return e.outcome()
+		})
+	}
+}
+
+func (c *Client) newExchange(servers []Server, query dnswire.Message, final func(dnswire.Message) bool) *exchange {
 	now := time.Now()
-	e := &exchange{client: c, query: query, final: final, began: now, next: now, deadline: now.Add(timeout), steps: plan(c.candidates(servers, now))}
-	if !e.tryFirst(ctx) {
-		e.run(ctx)
+	return &exchange{
+		client: c, query: query, final: final, preferred: servers[0],
+		began: now, next: now, deadline: now.Add(timeout), steps: plan(c.candidates(servers, now)),
 	}
-	switch {
-	case e.grade > none:
+}
+
+func (e *exchange) outcome() (dnswire.Message, error) {
+	if e.grade > none {
 		return e.best, nil
-	case e.firstErr != nil:
-		return e.best, &Error{servers[0], e.firstErr}
 	}
-	return e.best, &Error{servers[0], os.ErrDeadlineExceeded}
+	return e.best, &Error{e.preferred, cmp.Or(e.firstErr, os.ErrDeadlineExceeded)}
 }
 
 // grade orders replies by their worth.
@@ -60,31 +84,59 @@ type exchange struct {
 
 	best  dnswire.Message
 	grade grade
-	// firstErr is why the first of the caller's resolvers failed.
-	firstErr error
+	// preferred is the first of the caller's resolvers, and firstErr why it failed.
+	preferred Server
+	firstErr  error
 }
 
-// tryFirst takes the first step on the caller's goroutine, and reports whether that was enough.
-// It nearly always is, and starting and waking goroutines would cost as much as all the rest.
-func (e *exchange) tryFirst(ctx context.Context) bool {
-	if e.steps[0].kind != overUDP || e.steps[0].pause == 0 {
+// startPooled takes the first step on a socket of the pool, if it can. That step is nearly always enough.
+func (e *exchange) startPooled(ctx context.Context, then func(func() (dnswire.Message, error))) bool {
+	first := e.steps[0]
+	if first.kind != overUDP || first.pause == 0 {
 		return false
 	}
-	a := newAttempt(e.steps[0], e.query, e.began)
-	e.steps, e.next = e.steps[1:], a.sent.Add(a.pause)
-	r := result{attempt: a, err: a.sendUDP()}
-	if r.err == nil {
-		detach := context.AfterFunc(ctx, a.stop)
-		r = a.awaitUDP(e.next)
-		if !detach() && r.err != nil || r.timedOut() {
-			e.open = append(e.open, a)
-			return false
-		}
+	w, err := e.client.pool.take(first.server, e.began.Add(first.pause))
+	if err != nil {
+		return false
+	}
+	a := newAttempt(first, e.query, e.began, e.began)
+	e.steps, e.next = e.steps[1:], e.began.Add(first.pause)
+	a.socket, a.stop = w.socket, func() { _ = w.socket.Close() }
+	sendErr := a.socket.Send(a.query.Bytes, netip.AddrPort{})
+	detach := context.AfterFunc(ctx, a.stop)
+	w.jobs <- func() (reusable bool) {
+		then(func() (dnswire.Message, error) {
+			if reusable = e.awaitFirst(a, sendErr, detach); e.grade != conclusive {
+				e.run(ctx)
+			}
+			return e.outcome()
+		})
+		return reusable
+	}
+	if sendErr != nil {
 		a.stop()
+	}
+	return true
+}
+
+// awaitFirst waits for an attempt until the next step is due. It reports whether the attempt has
+// left its socket open and unused. Detach is as from [context.AfterFunc], for the attempt's stop.
+func (e *exchange) awaitFirst(a *attempt, sendErr error, detach func() bool) (reusable bool) {
+	r := result{attempt: a, err: sendErr}
+	if sendErr == nil {
+		r = a.pollUDP(e.next)
+	}
+	running := detach()
+	if !running && r.err != nil || r.timedOut() {
+		e.open = append(e.open, a)
+		return false
 	}
 	e.client.noteAnswer(r)
 	e.take(r)
-	return e.grade == conclusive
+	if reusable = running && e.grade == conclusive; !reusable {
+		a.stop()
+	}
+	return reusable
 }
 
 func (e *exchange) run(ctx context.Context) {
@@ -146,9 +198,9 @@ func (e *exchange) advance() {
 		e.client.abandon(e.open[1])
 		e.open = slices.Delete(e.open, 1, 2)
 	}
-	a := newAttempt(s, e.query, e.began)
+	a := newAttempt(s, e.query, e.began, time.Now())
 	if s.kind == ping {
-		a = newAttempt(s, dnswire.Ping(), e.began)
+		a = newAttempt(s, dnswire.Ping(), e.began, time.Now())
 	}
 	if s.kind == overTCP {
 		var ctx context.Context
@@ -179,6 +231,10 @@ func (e *exchange) listen(a *attempt, await func() result) {
 
 // take acts on the end of an attempt.
 func (e *exchange) take(r result) {
+	if r.err == nil && r.kind != ping && r.whole() && r.reply.Flags(dnswire.Rcode) == dns.RcodeSuccess && e.final(r.reply) {
+		e.best, e.grade = r.reply, conclusive
+		return
+	}
 	if r.err == nil && Served(r.reply) && !r.server.LastResort {
 		e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return s.server.LastResort || s.kind == ping })
 	}
@@ -197,7 +253,7 @@ func (e *exchange) take(r result) {
 	}
 	e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return s.rank == r.rank && s.kind != ping })
 	if !r.whole() && r.kind == overUDP {
-		e.steps, e.next = slices.Insert(e.steps, 0, step{candidate{server: r.server, rank: r.rank}, overTCP, maxStagger}), time.Now()
+		e.steps, e.next = slices.Insert(e.steps, 0, step{&candidate{server: r.server, rank: r.rank}, overTCP, maxStagger}), time.Now()
 	}
 	e.keep(r)
 }

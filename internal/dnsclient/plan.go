@@ -45,12 +45,12 @@ const (
 
 // step is something to send. The next step follows after pause, or as soon as this one has failed.
 type step struct {
-	candidate
+	*candidate
 	kind  stepKind
 	pause time.Duration
 }
 
-func (c candidate) firstStep() step {
+func (c *candidate) firstStep() step {
 	s := step{c, overUDP, min(max(2*c.roundTrip, minStagger), maxStagger)}
 	if c.lags() {
 		s.pause = 0
@@ -66,8 +66,8 @@ func (c candidate) firstStep() step {
 func plan(candidates []candidate) []step {
 	var usual, lastResorts []step
 	allSilent, slowest := true, time.Duration(0)
-	for _, c := range candidates {
-		if c.server.LastResort {
+	for i := range candidates {
+		if c := &candidates[i]; c.server.LastResort {
 			lastResorts = append(lastResorts, c.firstStep())
 		} else {
 			usual, allSilent, slowest = append(usual, c.firstStep()), allSilent && c.silent, max(slowest, c.roundTrip)

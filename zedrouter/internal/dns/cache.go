@@ -36,6 +36,12 @@ func keyOf(zone *Zone, query dnswire.Message) cacheKey {
 	return cacheKey{zone.cacheScope(), string(canonical)}
 }
 
+// message returns the query to send upstream.
+func (k cacheKey) message() dnswire.Message {
+	query, _ := dnswire.Parse([]byte(k.query))
+	return query
+}
+
 type cacheEntry struct {
 	reply  dnswire.Message
 	stored time.Time

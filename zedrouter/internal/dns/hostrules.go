@@ -46,16 +46,12 @@ func newHostRules() *hostRules {
 	}
 }
 
-// domainsOf returns the watched domains that a reply's addresses belong to: those of the name that
+// addDomains adds the watched domains that a reply's addresses belong to: those of the name that
 // was asked for, and of each alias on the way.
-func (h *hostRules) domainsOf(q *request, now time.Time) credits {
-	if len(q.zone.Watched) == 0 {
-		return nil
-	}
+func (h *hostRules) addDomains(domains credits, q *request, now time.Time) {
 	chain := q.reply.Aliases(q.name)
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	domains := credits{}
 	h.credit(domains, q.zone, q.name, now)
 	for _, alias := range chain {
 		if len(domains) > 0 {
@@ -63,7 +59,6 @@ func (h *hostRules) domainsOf(q *request, now time.Time) credits {
 		}
 		h.credit(domains, q.zone, alias.Target, now)
 	}
-	return domains
 }
 
 // credit adds the watched domains that a name is in, or that have it as the target of an alias.
@@ -111,8 +106,11 @@ type lesson struct {
 
 // lessonOf does not wait.
 func (h *hostRules) lessonOf(q *request) (l lesson) {
-	domains := h.domainsOf(q, time.Now())
-	if len(domains) == 0 {
+	if len(q.zone.Watched) == 0 {
+		return l
+	}
+	domains := credits{}
+	if h.addDomains(domains, q, time.Now()); len(domains) == 0 {
 		return l
 	}
 	addresses, seconds := q.reply.Addresses()

@@ -7,13 +7,11 @@ package dns
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/dnsclient"
@@ -30,7 +28,7 @@ const (
 // Resolver serves all networks of a node, so that its bounds hold for the whole process.
 type Resolver struct {
 	client  dnsclient.Client
-	flights singleflight.Group
+	flights flights
 	cache   *cache
 	rules   *hostRules
 	// pending has the queries that wait for an upstream or the firewall.
@@ -42,7 +40,7 @@ func NewResolver() *Resolver {
 	files := unix.Rlimit{Cur: 1024}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
 	return &Resolver{
-		cache: newCache(), rules: newHostRules(),
+		flights: flights{byKey: map[cacheKey]*flight{}}, cache: newCache(), rules: newHostRules(),
 		pending:     newSlots(pendingPerApp, int(min(files.Cur/8*5/dnsclient.MaxSockets, maxPending))),
 		connections: newSlots(connectionsPerApp, int(min(files.Cur/8, maxConnections))),
 	}
@@ -131,37 +129,14 @@ func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, 
 	return q, answered
 }
 
-// finish does the rest, and leaves the request with a reply.
-func (r *Resolver) finish(ctx context.Context, q *request) {
+// finish does the rest, and leaves the request with a reply. It uses forward only if it has none yet.
+func (r *Resolver) finish(ctx context.Context, q *request, forward forwarding) {
 	var err error
 	if q.reply.Bytes == nil {
-		q.reply, err = r.forward(ctx, q)
+		q.reply, err = forward()
 	}
 	if err != nil || r.rules.teach(ctx, q) != nil {
 		q.reply = q.query.Rejection(dns.RcodeServerFailure)
-	}
-}
-
-// forward sends one query for all that ask the same at the same time. Several would give a forger of replies as many chances.
-func (r *Resolver) forward(ctx context.Context, q *request) (dnswire.Message, error) {
-	if q.key.query == "" {
-		return r.client.Exchange(ctx, q.zone.Upstreams, q.query, dnsclient.Served)
-	}
-	for {
-		shared, err, _ := r.flights.Do(q.key.scope.Value()+q.key.query, func() (any, error) {
-			query, _ := dnswire.Parse([]byte(q.key.query))
-			reply, err := r.client.Exchange(ctx, q.zone.Upstreams, query, dnsclient.Served)
-			if err == nil {
-				r.cache.put(q.app, q.key, reply, time.Now())
-			} else if ctx.Err() != nil {
-				err = context.Canceled
-			}
-			return reply, err
-		})
-		// If another app has lost its slot, that is no reason for this one's query to fail.
-		if !errors.Is(err, context.Canceled) || ctx.Err() != nil {
-			return shared.(dnswire.Message).Clone(), err
-		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -126,7 +127,9 @@ func TestHostRulesFollowAliasesForTheirTTL(t *testing.T) {
 	dmz, _ := newZone("dmz")
 	credited := func(app string, zone *Zone, seconds time.Duration, name string, records ...string) bool {
 		q := &request{zone: zone, app: app, name: name, reply: parse(dnstest.Reply(question(name), dns.RcodeSuccess, records...))}
-		return len(rules.domainsOf(q, start.Add(seconds*time.Second))) > 0
+		domains := credits{}
+		rules.addDomains(domains, q, start.Add(seconds*time.Second))
+		return len(domains) > 0
 	}
 	credited("web", lan, 0, "api.example.com", "cdn.example.net. 30 CNAME edge.example.net.", "@ 100 CNAME CDN.example.net.", "stray.example.com. 100 CNAME stray.example.net.")
 	for i := range 2 * maxAliases {
@@ -201,6 +204,45 @@ func TestPendingQueriesAreBoundedForEachApp(t *testing.T) {
 		if code := <-codes; code != dns.RcodeSuccess {
 			t.Errorf("a query within the bound has the code %d", code)
 		}
+	}
+}
+
+func TestEqualQueriesShareOneFlightThatOutlivesItsSender(t *testing.T) {
+	asked, release := make(chan struct{}, 100), make(chan struct{})
+	upstream := dnstest.Start(t, func(query *dns.Msg, _ bool) [][]byte {
+		asked <- struct{}{}
+		<-release
+		return [][]byte{dnstest.Reply(query, dns.RcodeSuccess, "@ A 192.0.2.1")}
+	})
+	zone, _ := newZone("lan", upstream.Server)
+	r := NewResolver()
+	const followers = 20
+	codes := make(chan uint16, followers)
+	start := func(ctx context.Context) {
+		q, _ := r.begin(zone, web, pack(question("www.example")))
+		r.startForwarding(ctx, &q, func(forward forwarding) {
+			r.finish(ctx, &q, forward)
+			codes <- parse(q.response(dns.MinMsgSize)).Flags(dnswire.Rcode)
+		})
+	}
+	first, giveUp := context.WithCancel(t.Context())
+	start(first)
+	for range followers {
+		start(t.Context())
+	}
+	<-asked
+	if giveUp(); <-codes != dns.RcodeServerFailure {
+		t.Error("the query that was given up has not failed")
+	}
+	<-asked
+	close(release)
+	for range followers {
+		if code := <-codes; code != dns.RcodeSuccess {
+			t.Errorf("a query that waited for it has the code %d", code)
+		}
+	}
+	if count := upstream.Asked.Load(); count > followers/2 {
+		t.Errorf("%d queries went upstream", count)
 	}
 }
 

@@ -88,7 +88,7 @@ func (r *Resolver) resolve(zone *Zone, from netip.Addr, message []byte, size int
 			return q.query.Rejection(dns.RcodeServerFailure).Bytes
 		}
 		defer r.pending.release(ctx)
-		r.finish(ctx, &q)
+		r.finish(ctx, &q, func() (dnswire.Message, error) { return r.forward(ctx, &q) })
 	}
 	return q.response(size)
 }

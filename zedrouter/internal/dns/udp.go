@@ -29,21 +29,31 @@ func (r *Resolver) ServeUDP(socket *datagram.Socket, zone func() *Zone) {
 // serveDatagram never waits. If a reply is lost, or the app has too many queries pending, the app asks again.
 func (r *Resolver) serveDatagram(socket *datagram.Socket, zone *Zone, from netip.AddrPort, message []byte) {
 	defer contain.Panic("DNS")
-	q, state := r.begin(zone, from.Addr(), message)
-	if state == answered {
+	switch q, state := r.begin(zone, from.Addr(), message); state {
+	case answered:
 		_ = socket.Send(q.response(q.query.ReplySize()), from)
+	case mustWait:
+		r.answerLater(socket, from, q)
+	case ignored:
 	}
-	if state != mustWait {
+}
+
+func (r *Resolver) answerLater(socket *datagram.Socket, to netip.AddrPort, q request) {
+	ctx := r.pending.take(q.app)
+	if ctx == nil {
 		return
 	}
-	if ctx := r.pending.take(q.app); ctx != nil {
-		q.query = q.query.Clone()
-		go func() {
-			defer r.pending.release(ctx)
-			defer contain.Panic("DNS")
-			r.finish(ctx, &q)
-			_ = socket.Send(q.response(q.query.ReplySize()), from)
-		}()
+	q.query = q.query.Clone()
+	answer := func(forward forwarding) {
+		defer r.pending.release(ctx)
+		defer contain.Panic("DNS")
+		r.finish(ctx, &q, forward)
+		_ = socket.Send(q.response(q.query.ReplySize()), to)
+	}
+	if q.reply.Bytes == nil {
+		r.startForwarding(ctx, &q, answer)
+	} else {
+		go answer(nil)
 	}
 }
 

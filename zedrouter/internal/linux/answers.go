@@ -26,8 +26,13 @@ type answers struct {
 	zone   *dns.Zone
 }
 
+// only returns the addresses of this version. The result may share memory with the argument.
 func (v *version) only(addresses []netip.Addr) []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return versionOf(a) != v })
+	other := func(a netip.Addr) bool { return versionOf(a) != v }
+	if !slices.ContainsFunc(addresses, other) {
+		return slices.Clip(addresses)
+	}
+	return slices.DeleteFunc(slices.Clone(addresses), other)
 }
 
 func termsOf(n *site.Network) *dhcp.Terms {
