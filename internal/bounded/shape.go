@@ -12,7 +12,7 @@ import (
 const (
 	// MaxDepth is in lists and sets of keys, one within the other.
 	MaxDepth = 64
-	// MaxValues counts keys, values, lists and sets of keys.
+	// MaxValues counts keys, values, lists and sets of keys. An item of a list counts twice, as it becomes an object too.
 	MaxValues = 4_000_000
 	// MaxItems counts the items of all lists together.
 	MaxItems = 1_000_000
@@ -45,7 +45,7 @@ func (s *Shape) Item(length int) error {
 	case s.items > MaxItems:
 		return fmt.Errorf("the file is past the limit of %d items in all its lists", MaxItems)
 	}
-	return nil
+	return s.Value()
 }
 
 // Key checks a set of keys that now has this length.

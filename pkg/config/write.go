@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -16,18 +17,41 @@ func Write(w io.Writer, c Config) error {
 	if c.Probe.URL != "" {
 		top.add("probe", writeProbe(c.Probe).node)
 	}
-	addEach(top, "ports", c.Ports, writePort)
-	addEach(top, "networks", c.Networks, writeNetwork)
-
+	var text bytes.Buffer
 	networks, devices := shortNames(c.Networks), shortNames(c.Devices)
-	addEach(top, "apps", c.Apps, func(a App) fields { return writeApp(a, networks, devices) })
-	addEach(top, "devices", c.Devices, writeDevice)
+	err := cmp.Or(
+		top.encode(&text),
+		encodeEach(&text, "ports", c.Ports, writePort),
+		encodeEach(&text, "networks", c.Networks, writeNetwork),
+		encodeEach(&text, "apps", c.Apps, func(a App) fields { return writeApp(a, networks, devices) }),
+		encodeEach(&text, "devices", c.Devices, writeDevice))
+	if err == nil {
+		_, err = text.WriteTo(w)
+	}
+	return err
+}
+
+// encodeEach encodes a list one object at a time, as the library keeps all of a document in memory, at great cost.
+func encodeEach[T any](text *bytes.Buffer, key string, objects []T, write func(T) fields) error {
+	for i := range objects {
+		var part bytes.Buffer
+		list := newFields(0)
+		addEach(list, key, objects[i:i+1], write)
+		if err := list.encode(&part); err != nil {
+			return err
+		}
+		if i > 0 {
+			part.Next(len(key + ":\n"))
+		}
+		text.Write(part.Bytes())
+	}
+	return nil
+}
+
+func (f fields) encode(w io.Writer) error {
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(top.node); err != nil {
-		return err
-	}
-	return encoder.Close()
+	return cmp.Or(encoder.Encode(f.node), encoder.Close())
 }
 
 // shortNames has, by ID, the name of each object that can be referred to by it.

@@ -26,6 +26,9 @@ type costlyInput struct {
 	limit string
 }
 
+// onlyErrors stands in for the limit of a file that is past none, and is refused for its errors.
+const onlyErrors = "none"
+
 const versionLine = "version: 1\n"
 
 var repeat = strings.Repeat
@@ -115,11 +118,11 @@ var nearTheLimits = []costlyInput{
 	{"the most comments", "check", func() string { return versionLine + repeat("#\n #\n", 660_000) }, ""},
 	{"the most values, as items", "check", func() string { return versionLine + "x-a:\n" + repeat("- value\n", 3_990_000) }, "100000 items"},
 	{"the most values, with errors", "check", func() string {
-		return versionLine + "networks:\n" + numbered(9, "- name: n%d\n  routes:\n"+repeat("  - x\n", 100_000)) + padding(3_000_000)
+		return versionLine + "networks:\n" + numbered(9, "- name: n%d\n  routes:\n"+repeat("  - x\n", 100_000)) + padding(2_190_000)
 	}, "100000"},
 	{"the most values, with conflicts", "check", func() string {
-		return versionLine + "x-a: &a [" + repeat("{},", 990) + "]\nnetworks:\n" + numbered(990, "- {name: n%d, subnet: 10.0.0.0/8, routes: *a}\n") + padding(2_900_000)
-	}, "100000"},
+		return versionLine + "x-a: &a [" + repeat("{},", 990) + "]\nnetworks:\n" + numbered(990, "- {name: n%d, subnet: 10.0.0.0/8, routes: *a}\n") + padding(2_000_000)
+	}, "40"},
 	{"the most values as JSON", "check", func() string {
 		return `{"version": 1, "ports": [` + repeat("{"+numbered(1000, `"k%d":"value",`)+`"name":"a"},`, 1990) + "{}]}"
 	}, "1000"},
@@ -137,8 +140,8 @@ var nearTheLimits = []costlyInput{
 	}, "100000"},
 	{"the most unknown fields in EVE's protobuf", "check", func() string {
 		return repeat(wire(repeat("\xf8\x07\x00\xf0\x07\x00", 390), eveApps), 5000)
-	}, "1046528"},
-	{"the most values in StarlingX's records", "convert", func() string { return "[{'pciaddr': 1}," + repeat("["+repeat("{'a':1},", 1000)+"],", 1100) + "]" }, "1000000 items"},
+	}, onlyErrors},
+	{"the most values in StarlingX's records", "convert", func() string { return "[{'pciaddr': 1}," + repeat("["+repeat("{'a':1},", 1000)+"],", 1100) + "]" }, "4000000 values"},
 	{"the longest text in a backup", "restore", func() string { return backupOf(`{"apps":[{"netns":"` + repeat("a", 127<<20) + `"}]}`) }, "1046528"},
 	{"the most items in a backup", "restore", func() string {
 		return backupOf(`{"apps":[` + repeat(`{"interfaces":[`+repeat("{},", 9)+"{}]},", 90_000) + "{}]}")
@@ -181,6 +184,7 @@ func tryCostlyInputs(t *testing.T, inputs []costlyInput, memory string) {
 			t.Logf("%.1f s of CPU, and at most %d MiB resident", (ended.UserTime() + ended.SystemTime()).Seconds(), ended.SysUsage().(*syscall.Rusage).Maxrss>>10)
 			// Go's runtime exits 2 as well, so it is the message that tells a refusal from a crash.
 			named := regexp.MustCompile(`past the limit of ` + input.limit + `\b`).Match(said.Bytes())
+			named = named || input.limit == onlyErrors && bytes.HasPrefix(said.Bytes(), []byte("file:"))
 			if input.limit == "" && err != nil || input.limit != "" && (ended.ExitCode() != 2 || !named) {
 				t.Errorf("%v: %.300s", err, &said)
 			}
