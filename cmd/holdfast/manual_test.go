@@ -43,7 +43,7 @@ func TestManualNamesEveryConfigKey(t *testing.T) {
 	words := regexp.MustCompile(`\w+`).FindAllString(strings.Join(quoted, " "), -1)
 	for _, key := range regexp.MustCompile(`"(\w+)": \{\s*"description"`).FindAllStringSubmatch(manual.Read(t, "deploy/holdfast.schema.json"), -1) {
 		// These name parts of the schema.
-		if !slices.Contains(words, key[1]) && !slices.Contains([]string{"additionalProperties", "accessPort", "route", "app", "claim", "rule"}, key[1]) {
+		if !slices.Contains(words, key[1]) && !slices.Contains([]string{"additionalProperties", "accessPort", "leasePart", "portRoute", "route", "app", "claim", "rule"}, key[1]) {
 			t.Errorf("no page names the key %s", key[1])
 		}
 	}
@@ -129,8 +129,8 @@ func TestManualListsEveryCommandAndFlag(t *testing.T) {
 // source returns the text of the tree's tests, or of the rest of its Go files.
 func source(t *testing.T, tests bool) string {
 	var all strings.Builder
-	err := fs.WalkDir(os.DirFS(manual.Root), ".", func(path string, _ fs.DirEntry, err error) error {
-		if path == "bin" || path == ".git" {
+	err := fs.WalkDir(os.DirFS(manual.Root), ".", func(path string, entry fs.DirEntry, err error) error {
+		if (path == "bin" || path == ".git") && entry.IsDir() {
 			return fs.SkipDir
 		}
 		if strings.HasSuffix(path, ".go") && strings.HasSuffix(path, "_test.go") == tests {
