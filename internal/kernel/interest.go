@@ -144,7 +144,7 @@ func (i Interest) classify(event Event, listed Links, held *heldRoutes) (c chang
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _, _ := parseRoute(event.Data)
 		c.first, c.last = RouteSubject, RouteSubject
-		return c, r.Protocol == i.protocol || i.follows(r) && !ofApps || event.Replaces() && (held == nil || held.keys[r.key()])
+		return c, r.Protocol == i.protocol || i.follows(r) && !ofApps || held.mayReplace(event, r)
 	case unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP:
 		c.first, c.last = RouteSubject, RouteSubject
 		return c, held == nil || held.useNextHops
@@ -152,16 +152,27 @@ func (i Interest) classify(event Event, listed Links, held *heldRoutes) (c chang
 		c.last = RuleSubject
 		return c, numberOf(event.attribute(unix.SizeofRtMsg, unix.FRA_PROTOCOL)) == i.protocol
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
-		// ARP and bridge learning never rest. Entries that we make are deleted, or made permanent.
-		n := parseNeighbour(event.Data)
-		if c.first = ForwardingSubject; event.Data[0] == unix.AF_BRIDGE {
-			return c, ofApps && n.Static()
-		}
-		c.first, c.last = NeighbourSubject, NeighbourSubject
-		return c, ofApps && (event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0)
+		subject, configured := classifyNeighbour(event)
+		c.first, c.last = subject, subject
+		return c, ofApps && configured
 	}
 	if i.ports && ofApps {
 		c.last, c.urgent = AddressSubject, false
 	}
 	return c, true
+}
+
+// classifyNeighbour reports whether an event may be of an entry that we make. ARP and bridge
+// learning never rest, but our entries are only deleted, or made permanent.
+func classifyNeighbour(event Event) (subject Subject, configured bool) {
+	n := parseNeighbour(event.Data)
+	if event.Data[0] == unix.AF_BRIDGE {
+		return ForwardingSubject, n.Static()
+	}
+	return NeighbourSubject, event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0
+}
+
+// mayReplace reports whether an event is of a route that may have taken the place of one that is held.
+func (held *heldRoutes) mayReplace(event Event, r Route) bool {
+	return event.Replaces() && (held == nil || held.keys[r.key()])
 }

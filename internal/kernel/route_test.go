@@ -32,8 +32,8 @@ address add fd00:2::2/64 dev b nodad
 `
 
 // ip runs commands of iproute2, one on each line, in the calling thread's namespace.
-func ip(commands string, options ...string) error {
-	command := exec.Command("ip", append(options, "-batch", "-")...)
+func ip(commands string) error {
+	command := exec.Command("ip", "-batch", "-")
 	command.Stdin = strings.NewReader(commands + "\n")
 	if output, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("ip: %w: %s", err, output)

@@ -259,7 +259,7 @@ func (f Family) setObject(name string, attrs []byte) *Object {
 	o := f.object(setObject, f.setNeed(name, "").Key.Name, name)
 	o.shape = fmt.Sprint(
 		numberAt(attrs, unix.NFTA_SET_KEY_TYPE), numberAt(attrs, unix.NFTA_SET_FLAGS), numberAt(attrs, unix.NFTA_SET_DATA_TYPE),
-		numberAt(attrs, unix.NFTA_SET_DESC, unix.NFTA_SET_DESC_SIZE), kernel.Attribute(attrs, unix.NFTA_SET_TIMEOUT),
+		numberAt(attrs, unix.NFTA_SET_DESC, unix.NFTA_SET_DESC_SIZE), hex.EncodeToString(kernel.Attribute(attrs, unix.NFTA_SET_TIMEOUT)),
 		kernel.Attribute(attrs, setExpression) != nil || kernel.Attribute(attrs, setExpressions) != nil)
 	return o
 }
