@@ -100,6 +100,11 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	case !c.json:
 		say("generation %d converged in %v", now.Generation, time.Since(start).Round(time.Millisecond))
 	}
+	noteWarningsAndTrial(now)
+	return nil
+}
+
+func noteWarningsAndTrial(now status.Node) {
 	for _, warning := range now.Warnings {
 		note("warning: %s", warning)
 	}
@@ -108,7 +113,6 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	} else if now.Override != nil {
 		note("%s", describeOverride(now.Override))
 	}
-	return nil
 }
 
 // override lets a config through to a node with a controller only for a time.

@@ -172,11 +172,7 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 		pending = fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
 	}
 	for upstream, sequence := range progress.Upstream {
-		source := r.feeds
-		if other := r.services[upstream]; other != nil {
-			source = other.status
-		}
-		if current && source.State().Sequence != sequence && (pending == "" || upstream == layout.Feeds) {
+		if current && r.sequenceOf(upstream) != sequence && (pending == "" || upstream == layout.Feeds) {
 			pending = layout.BehindOn + upstream
 		}
 	}
@@ -184,6 +180,14 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 		n.Pending = append(n.Pending, name+" "+pending)
 	}
 	return current
+}
+
+// sequenceOf numbers the last commit of a service's status, or else of the feeds.
+func (r *Reader) sequenceOf(upstream string) uint64 {
+	if service := r.services[upstream]; service != nil {
+		return service.status.State().Sequence
+	}
+	return r.feeds.State().Sequence
 }
 
 // reported is the status of an object of any kind.

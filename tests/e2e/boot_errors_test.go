@@ -57,12 +57,12 @@ func TestAnErrorInAnyCallOfABootLosesNothing(t *testing.T) {
 	for _, n := range nodes {
 		working.Go(func() {
 			for i := next.Add(1); i <= int64(len(points)) && !t.Failed(); i = next.Add(1) {
-				reached, err := n.survive(t.Context(), points[i-1])
-				if err != nil {
+				switch reached, err := n.survive(t.Context(), points[i-1]); {
+				case err != nil:
 					t.Errorf("after an error in call %d of %q: %v", points[i-1].nth, points[i-1].access, err)
-				} else if reached {
+				case reached:
 					met.Add(1)
-				} else {
+				default:
 					t.Logf("no boot has made call %d of %q again", points[i-1].nth, points[i-1].access)
 				}
 			}
