@@ -66,11 +66,13 @@ record:
 	$(GO) test -count=1 ./tests/compat ./cmd/holdfast ./internal/metrics -run Stay -record
 
 FUZZTIME ?= 30s
+FUZZERS := pkg/config:FuzzRead pubsub:FuzzLogReader zedagent/internal/controller:FuzzEnvelope zedagent/internal/controller:FuzzPush
+FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply internal/dhcp:FuzzServer internal/advertise:FuzzServer
+FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:FuzzAdvertisement
 fuzz:
-	$(GO) test ./pkg/config -run '^$$' -fuzz FuzzRead -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
-	$(GO) test ./pubsub -run '^$$' -fuzz FuzzLogReader -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
-	$(GO) test ./zedagent/internal/controller -run '^$$' -fuzz FuzzEnvelope -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
-	$(GO) test ./zedagent/internal/controller -run '^$$' -fuzz FuzzPush -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+	set -e; for fuzzer in $(FUZZERS); do \
+		$(GO) test ./$${fuzzer%:*} -run '^$$' -fuzz "^$${fuzzer#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \
+	done
 
 SOAKTIME ?= 20m
 soak: packages build

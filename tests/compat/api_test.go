@@ -28,7 +28,11 @@ func TestGoAPIStays(t *testing.T) {
 			t.Fatalf("no other module can name this type: %s", fact)
 		}
 	}
-	promised.Check(t, "api.txt", facts)
+	// No more types are promised to be comparable, as such a type can never get a slice or a map.
+	recorded := string(readFile(t, "api.txt"))
+	promised.Check(t, "api.txt", slices.DeleteFunc(facts, func(fact string) bool {
+		return strings.HasSuffix(fact, " is comparable") && !strings.Contains(recorded, fact)
+	}))
 }
 
 // api states what one package exports.
