@@ -83,9 +83,12 @@ func valuesIn(line []byte) (values int) {
 		case c == '&' || c == '!':
 			values++ // What is kept of an anchor or a tag.
 		}
-		isWordPart := c >= '0' && c <= '9' || c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c == '-' || c == '_'
-		inAnchor = c == '&' || c == '*' || inAnchor && isWordPart
-		inPlain = isWordPart && !inAnchor || c == ':' && inPlain
+		inAnchor = c == '&' || c == '*' || inAnchor && isWordPart(c)
+		inPlain = isWordPart(c) && !inAnchor || c == ':' && inPlain
 	}
 	return values
+}
+
+func isWordPart(c byte) bool {
+	return c >= '0' && c <= '9' || c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c == '-' || c == '_'
 }

@@ -141,7 +141,7 @@ var nearTheLimits = []costlyInput{
 	{"the most unknown fields in EVE's protobuf", "check", func() string {
 		return repeat(wire(repeat("\xf8\x07\x00\xf0\x07\x00", 390), eveApps), 5000)
 	}, onlyErrors},
-	{"the most values in StarlingX's records", "convert", func() string { return "[{'pciaddr': 1}," + repeat("["+repeat("{'a':1},", 1000)+"],", 1100) + "]" }, "4000000 values"},
+	{"the most values in StarlingX's records", "convert", func() string { return "[{'pciaddr': 1}," + repeat("["+repeat("{'a':1},", 1000)+"],", 1100) + "]" }, "1000000 items"},
 	{"the longest text in a backup", "restore", func() string { return backupOf(`{"apps":[{"netns":"` + repeat("a", 127<<20) + `"}]}`) }, "1046528"},
 	{"the most items in a backup", "restore", func() string {
 		return backupOf(`{"apps":[` + repeat(`{"interfaces":[`+repeat("{},", 9)+"{}]},", 90_000) + "{}]}")
