@@ -76,8 +76,8 @@ func plan(candidates []candidate) []step {
 	expected := min(slowest+slowest/2, lateness)
 	steps := make([]step, 0, len(candidates)+3*maxRepeated)
 	// round adds a step of one kind for each of the first resolvers, after a pause.
-	round := func(pause time.Duration, of []step, kind func(step) stepKind, count int) {
-		for i, s := range of[:min(len(of), count)] {
+	round := func(pause time.Duration, of []step, kind func(step) stepKind) {
+		for i, s := range of[:min(len(of), maxRepeated)] {
 			if last := len(steps) - 1; i == 0 && last >= 0 {
 				steps[last].pause = pause
 			}
@@ -97,12 +97,12 @@ func plan(candidates []candidate) []step {
 		addLastResorts(max(expected, minStagger))
 		usual, lastResorts = slices.Concat(lastResorts, usual), nil
 	}
-	round(max(expected, retryInterval), usual, again, maxRepeated)
+	round(max(expected, retryInterval), usual, again)
 	if len(lastResorts) > 0 {
-		round(0, usual, func(step) stepKind { return ping }, maxRepeated)
+		round(0, usual, func(step) stepKind { return ping })
 	}
-	round(retryInterval, usual, otherTransport, maxRepeated)
+	round(retryInterval, usual, otherTransport)
 	addLastResorts(retryInterval)
-	round(retryInterval, lastResorts, again, maxRepeated)
+	round(retryInterval, lastResorts, again)
 	return steps
 }

@@ -119,7 +119,10 @@ func (s *script) hog(_ bool, args []string) {
 			sent := 0
 			go everySecond(conn, func() error {
 				for end := sent + count; sent < end; sent++ {
-					_ = (&dns.Conn{Conn: conn}).WriteMsg(new(dns.Msg).SetQuestion(fmt.Sprintf("unanswered.n%d.example.", sent), dns.TypeA))
+					query := new(dns.Msg).SetQuestion(fmt.Sprintf("unanswered.n%d.example.", sent), dns.TypeA)
+					if err := (&dns.Conn{Conn: conn}).WriteMsg(query); err != nil {
+						return err
+					}
 				}
 				return nil
 			})

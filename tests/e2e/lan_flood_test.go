@@ -33,7 +33,7 @@ func (s *script) routers(_ bool, args []string) {
 		if err != nil {
 			return err
 		}
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		allNodes := &packet.Addr{HardwareAddr: net.HardwareAddr{0x33, 0x33, 0, 0, 0, 1}}
 		for n := 0; n < count && err == nil; n++ {
 			prefix := netip.MustParseAddr(fmt.Sprintf("2001:db8:bad:%x::", n))

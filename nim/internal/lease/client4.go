@@ -248,7 +248,7 @@ func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
 	// reverse path filter affects.
 	routed, routedErr := c.sockets.udp(netip.AddrPortFrom(held.Address.Addr(), dhcpv4.ClientPort))
 	if routedErr == nil {
-		defer routed.Close()
+		defer func() { _ = routed.Close() }()
 	}
 	request := c.message(dhcpv4.MessageTypeRequest, netip.Addr{})
 	request.ClientIPAddr, c.began = held.Address.Addr().AsSlice(), time.Now()

@@ -90,8 +90,8 @@ func TestDiscoveryBacksOffWithJitterAndCountsSeconds(t *testing.T) {
 		c := l.start4(State[Lease]{})
 		time.Sleep(5 * time.Minute)
 		sent, exact := l.take(unix.ETH_P_IP), 0
-		for i, seconds := range []time.Duration{1, 2, 4, 8, 8, 8, 8, 16, 32, 64, 64} {
-			wait, want := sent[i+1].at-sent[i].at, seconds*time.Second
+		for i, seconds := range []int{1, 2, 4, 8, 8, 8, 8, 16, 32, 64, 64} {
+			wait, want := sent[i+1].at-sent[i].at, time.Duration(seconds)*time.Second
 			if (wait - want).Abs() > want/10 {
 				t.Errorf("wait %d is %s, want about %s", i, wait, want)
 			} else if wait == want {

@@ -64,7 +64,7 @@ func (l Link) udp(local netip.AddrPort) (net.PacketConn, error) {
 type backgroundCloser struct{ net.PacketConn }
 
 func (c backgroundCloser) Close() error {
-	go c.PacketConn.Close()
+	go func() { _ = c.PacketConn.Close() }()
 	return nil
 }
 

@@ -22,7 +22,7 @@ func TestCacheKeepsAReplyForItsTTL(t *testing.T) {
 	two := reply(dns.RcodeSuccess, "@ 60 A 192.0.2.1", "@ 60 A 192.0.2.2")
 	for name, test := range map[string]struct {
 		reply   []byte
-		seconds time.Duration
+		seconds int
 		// last has the TTLs in its last second.
 		last []uint32
 	}{
@@ -40,11 +40,11 @@ func TestCacheKeepsAReplyForItsTTL(t *testing.T) {
 		c, key, start := newCache(), cacheKey{query: name}, time.Now()
 		c.put("web", key, parse(test.reply), start)
 		var last []uint32
-		kept, _ := c.get(key, start.Add(max(test.seconds*time.Second-time.Millisecond, 0)))
+		kept, _ := c.get(key, start.Add(max(time.Duration(test.seconds)*time.Second-time.Millisecond, 0)))
 		for _, record := range kept.Records {
 			last = append(last, kept.TTL(record))
 		}
-		if _, found := c.get(key, start.Add(test.seconds*time.Second)); found || !slices.Equal(last, test.last) {
+		if _, found := c.get(key, start.Add(time.Duration(test.seconds)*time.Second)); found || !slices.Equal(last, test.last) {
 			t.Errorf("%s: the TTLs end at %v, want %v; it outlives them: %v", name, last, test.last, found)
 		}
 	}

@@ -125,10 +125,10 @@ func TestHostRulesFollowAliasesForTheirTTL(t *testing.T) {
 	rules, start := newHostRules(), time.Now()
 	lan, _ := newZone("lan")
 	dmz, _ := newZone("dmz")
-	credited := func(app string, zone *Zone, seconds time.Duration, name string, records ...string) bool {
+	credited := func(app string, zone *Zone, seconds int, name string, records ...string) bool {
 		q := &request{zone: zone, app: app, name: name, reply: parse(dnstest.Reply(question(name), dns.RcodeSuccess, records...))}
 		domains := credits{}
-		rules.addDomains(domains, q, start.Add(seconds*time.Second))
+		rules.addDomains(domains, q, start.Add(time.Duration(seconds)*time.Second))
 		return len(domains) > 0
 	}
 	credited("web", lan, 0, "api.example.com", "cdn.example.net. 30 CNAME edge.example.net.", "@ 100 CNAME CDN.example.net.", "stray.example.com. 100 CNAME stray.example.net.")
@@ -137,7 +137,7 @@ func TestHostRulesFollowAliasesForTheirTTL(t *testing.T) {
 	}
 	for _, test := range []struct {
 		zone    *Zone
-		seconds time.Duration
+		seconds int
 		name    string
 		records []string
 		want    bool

@@ -46,7 +46,7 @@ func (r *Resolver) ServeTCP(listener *net.TCPListener, zone func() *Zone) {
 		go func() {
 			defer r.connections.release(ctx)
 			defer context.AfterFunc(ctx, func() { reset(conn) })()
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			r.serveConnection(conn, from, zone)
 		}()
 	}
