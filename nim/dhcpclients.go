@@ -142,7 +142,7 @@ func (c *dhcpClients[L]) portFor(p *port) *dhcpPort[L] {
 func (c *dhcpClients[L]) run(ctx context.Context, d *dhcpPort[L], p *port, now view) {
 	setup := clientSetup{attachment: p.attachment(now), options: lease.Options{
 		Hostname: p.DHCPOptions.Hostname, VendorClass: p.DHCPOptions.VendorClass,
-		NoAddress: p.DHCPOptions.Ignores(config.LeaseAddress), NoRoutes: p.DHCPOptions.Ignores(config.LeaseRoutes),
+		NoAddress: p.DHCPOptions.Ignores(config.LeaseAddress),
 	}}
 	if c.needsLinkLocal {
 		setup.linkLocal = now.linkLocalOn(p.holder)

@@ -27,9 +27,8 @@ var errRefused = errors.New("the server refused the address")
 // Options are what a port's config says to its clients.
 type Options struct {
 	Hostname, VendorClass string
-	// NoAddress is for a port that does not set the leased address, and NoRoutes for one that does not
-	// set the classless static routes.
-	NoAddress, NoRoutes bool
+	// NoAddress is for a port that does not set the leased address.
+	NoAddress bool
 }
 
 // State is what a client knows. A new client goes on from its predecessor's.

@@ -90,10 +90,10 @@ type answer4 struct {
 }
 
 // take reads a reply to a REQUEST about a server's lease, and reports whether it settles the matter.
-func (a *answer4) take(reply *dhcpv4.DHCPv4, server netip.Addr, options Options, sent time.Time) bool {
+func (a *answer4) take(reply *dhcpv4.DHCPv4, server netip.Addr, sent time.Time) bool {
 	switch reply.MessageType() {
 	case dhcpv4.MessageTypeAck:
-		granted, err := readLease(reply, options, sent)
+		granted, err := readLease(reply, sent)
 		if err != nil {
 			return false
 		}
@@ -182,7 +182,7 @@ func (c *client4) newSearch(ctx context.Context, s *socket, first bool) *search4
 		switch reply := parseReply4(data); {
 		case reply == nil:
 		case reply.TransactionID == reboot.TransactionID:
-			done := search.take(reply, held.Server, c.options, search.sent)
+			done := search.take(reply, held.Server, search.sent)
 			if now := c.State(); search.refused && (now.Unconfirmed || !now.Lease.Valid()) {
 				search.endWithin(refusalGrace)
 			}
@@ -197,7 +197,7 @@ func (c *client4) newSearch(ctx context.Context, s *socket, first bool) *search4
 
 // weigh keeps an offer if it is the best so far, and reports whether none can be better.
 func (c *client4) weigh(search *search4, reply *dhcpv4.DHCPv4) bool {
-	offer, err := readLease(reply, c.options, search.sent)
+	offer, err := readLease(reply, search.sent)
 	if err == nil && !offer.Server.IsValid() {
 		err = errors.New("the server's offer lacks a server identifier")
 	}
@@ -225,7 +225,7 @@ func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Leas
 	}
 	e.hear = func(data []byte, _ net.Addr) bool {
 		reply := parseReply4(data)
-		return reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, offer.Server, c.options, e.sent)
+		return reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, offer.Server, e.sent)
 	}
 	if err := e.run(); err != nil || answer.final {
 		c.failed.add(offer.Server.String())
@@ -265,7 +265,7 @@ func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
 		}
 		e.hear = func(data []byte, _ net.Addr) bool {
 			reply := parseReply4(data)
-			done := reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, held.Server, c.options, e.sent)
+			done := reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, held.Server, e.sent)
 			if answer.refused {
 				e.endWithin(refusalGrace)
 			}

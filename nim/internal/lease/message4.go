@@ -105,7 +105,7 @@ func serverOf(reply *dhcpv4.DHCPv4) netip.Addr {
 }
 
 // readLease reads an OFFER or an ACK, to a message that was sent at the given time.
-func readLease(reply *dhcpv4.DHCPv4, options Options, sent time.Time) (Lease, error) {
+func readLease(reply *dhcpv4.DHCPv4, sent time.Time) (Lease, error) {
 	address, mask := kernel.AddrOf(reply.YourIPAddr), reply.SubnetMask()
 	if mask == nil {
 		mask = reply.YourIPAddr.DefaultMask()
@@ -128,10 +128,13 @@ func readLease(reply *dhcpv4.DHCPv4, options Options, sent time.Time) (Lease, er
 	if mtu := reply.Options.Get(dhcpv4.OptionInterfaceMTU); len(mtu) == 2 && binary.BigEndian.Uint16(mtu) >= smallestMTU {
 		l.MTU = int(binary.BigEndian.Uint16(mtu))
 	}
-	// RFC 3442 has a client that takes classless static routes ignore the router option.
-	classless := l.readRoutes(reply.Options.Get(dhcpv4.OptionClasslessStaticRoute)) || l.readRoutes(reply.Options.Get(microsoftRoutes))
+	if !l.readRoutes(reply.Options.Get(dhcpv4.OptionClasslessStaticRoute)) {
+		l.readRoutes(reply.Options.Get(microsoftRoutes))
+	}
+	// RFC 3442 ignores the router option beside any classless routes. Here only their default route
+	// replaces it, as many servers list just the additional routes.
 	for _, router := range Addresses(reply.Options.Get(dhcpv4.OptionRouter), net.IPv4len) {
-		if (!classless || options.NoRoutes) && !l.Gateway.IsValid() && l.canBeNextHop(router) {
+		if !l.Gateway.IsValid() && l.canBeNextHop(router) {
 			l.Gateway = router
 		}
 	}

@@ -33,20 +33,17 @@ var (
 var replies4 = map[string]struct {
 	options     [][]byte
 	file, sname []byte
-	client      Options
 	want        Lease
 }{
 	"the first router that can be one": {options: [][]byte{option4(3, 192, 0, 2, 50, 192, 0, 2, 255, 192, 0, 2, 9)}, want: Lease{Gateway: ip("192.0.2.9")}},
 	"classless routes beat the router": {
 		options: [][]byte{router9, option4(121, slices.Concat(tenVia254, defaultVia1)...)}, want: Lease{Gateway: ip("192.0.2.1"), Routes: tenRoute},
 	},
-	"also without a default route": {options: [][]byte{router9, option4(121, tenVia254...)}, want: Lease{Routes: tenRoute}},
-	"unless routes are ignored": {
-		options: [][]byte{router9, option4(121, tenVia254...)}, client: Options{NoRoutes: true}, want: Lease{Gateway: ip("192.0.2.9"), Routes: tenRoute},
-	},
-	"or malformed":    {options: [][]byte{router9, option4(121, 8, 10, 192)}, want: Lease{Gateway: ip("192.0.2.9")}},
-	"option 249":      {options: [][]byte{option4(249, defaultVia1...)}, want: Lease{Gateway: ip("192.0.2.1")}},
-	"121 comes first": {options: [][]byte{option4(249, defaultVia1...), option4(121, tenVia254...)}, want: Lease{Routes: tenRoute}},
+	"unless they have no default route": {options: [][]byte{router9, option4(121, tenVia254...)}, want: Lease{Gateway: ip("192.0.2.9"), Routes: tenRoute}},
+	"also in option 249":                {options: [][]byte{router9, option4(249, tenVia254...)}, want: Lease{Gateway: ip("192.0.2.9"), Routes: tenRoute}},
+	"or are malformed":                  {options: [][]byte{router9, option4(121, 8, 10, 192)}, want: Lease{Gateway: ip("192.0.2.9")}},
+	"option 249":                        {options: [][]byte{option4(249, defaultVia1...)}, want: Lease{Gateway: ip("192.0.2.1")}},
+	"121 comes first":                   {options: [][]byte{option4(249, defaultVia1...), option4(121, tenVia254...)}, want: Lease{Routes: tenRoute}},
 	"a route on the link, with host bits": {
 		options: [][]byte{option4(121, 25, 203, 0, 113, 129, 0, 0, 0, 0)}, want: Lease{Routes: []Route{{To: prefix("203.0.113.128/25")}}},
 	},
@@ -74,7 +71,7 @@ var replies4 = map[string]struct {
 func TestOptionsOfALease(t *testing.T) {
 	for name, test := range replies4 {
 		reply := parseReply4(fromServer(rawReply(dhcpv4.MessageTypeAck, slices.Concat(test.options...), test.file, test.sname)))
-		got, err := readLease(reply, test.client, time.Now())
+		got, err := readLease(reply, time.Now())
 		if test.want.Address, test.want.Timers = prefix("192.0.2.50/24"), got.Timers; err != nil || !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s: got %v with routes %v and error %v; want %v with %v", name, got, got.Routes, err, test.want, test.want.Routes)
 		}
