@@ -60,6 +60,9 @@ type history struct {
 	answered  time.Time
 	// silent is true if it has left a query unanswered since.
 	silent bool
+	// misses counts such queries, and missed is when the exchange of the last one began.
+	misses int
+	missed time.Time
 	// tcpSince is set once it has answered a query over TCP and not over UDP.
 	tcpSince time.Time
 	// retried is when it was last given its own place in the order although it lags.
@@ -70,6 +73,16 @@ type history struct {
 
 // lags reports whether the next resolver should be asked without waiting for this one.
 func (h history) lags() bool { return h.silent || h.roundTrip > maxStagger }
+
+// noteSilence records an attempt that has had its time. Those of one retryInterval count as one miss, as they have one cause.
+func (h *history) noteSilence(a *attempt) {
+	if !h.answered.Before(a.began) {
+		return
+	}
+	if h.silent = true; a.began.Sub(h.missed) >= retryInterval {
+		h.misses, h.missed = h.misses+1, a.began
+	}
+}
 
 func (c *Client) update(server Server, change func(*history)) {
 	c.mutex.Lock()
@@ -99,7 +112,7 @@ func (c *Client) noteAnswer(r result) {
 		case h.tcpSince.IsZero() && h.answered.Before(r.began):
 			h.tcpSince = now
 		}
-		h.roundTrip, h.answered, h.silent = now.Sub(r.sent), now, false
+		h.roundTrip, h.answered, h.silent, h.misses = now.Sub(r.sent), now, false, 0
 	})
 }
 
@@ -108,7 +121,9 @@ func (c *Client) noteAnswer(r result) {
 func (c *Client) abandon(a *attempt) {
 	listen := false
 	c.update(a.server, func(h *history) {
-		h.silent = h.silent || time.Since(a.sent) >= minStagger && h.answered.Before(a.began)
+		if time.Since(a.sent) >= minStagger {
+			h.noteSilence(a)
+		}
 		if listen = !h.awaited && h.lags() && a.kind == overUDP; listen {
 			h.awaited = true
 		}
@@ -120,8 +135,12 @@ func (c *Client) abandon(a *attempt) {
 	timer := time.AfterFunc(lateness-time.Since(a.sent), a.stop)
 	go func() {
 		<-a.ended
-		timer.Stop()
-		c.update(a.server, func(h *history) { h.awaited = false })
+		expired := !timer.Stop()
+		c.update(a.server, func(h *history) {
+			if h.awaited = false; expired {
+				h.noteSilence(a)
+			}
+		})
 	}()
 }
 

@@ -87,7 +87,7 @@ func lookUp(ctx context.Context, client *dnsclient.Client, servers ...dnsclient.
 func forward(ctx context.Context, client *dnsclient.Client, servers ...dnsclient.Server) (got string, err error) {
 	query, _ := dnswire.NewQuery("www.example", dns.TypeA)
 	done := make(chan struct{})
-	client.Start(ctx, servers, query, dnsclient.Served, func(wait func() (dnswire.Message, error)) {
+	client.Start(ctx, servers, query, dnsclient.Served, func(wait func() (dnsclient.Reply, error)) {
 		got, err = describe(wait())
 		close(done)
 	})
@@ -95,7 +95,7 @@ func forward(ctx context.Context, client *dnsclient.Client, servers ...dnsclient
 	return got, err
 }
 
-func describe(reply dnswire.Message, err error) (string, error) {
+func describe(reply dnsclient.Reply, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}
@@ -116,7 +116,7 @@ func testExchanges(t *testing.T, lookUp func(context.Context, *dnsclient.Client,
 		return gives(1)(query, overTCP)
 	}
 	const first, second = "NOERROR[192.0.2.1]", "NOERROR[192.0.2.2]"
-	silent, fails, denies := dnstest.Silent, dnstest.Says(dns.RcodeServerFailure), dnstest.Says(dns.RcodeNameError)
+	silent, fails := dnstest.Silent, dnstest.Says(dns.RcodeServerFailure)
 	type list = []dnstest.Behaviour
 	tests := map[string]struct {
 		usual list

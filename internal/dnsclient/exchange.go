@@ -14,12 +14,22 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/dnswire"
 )
 
+// Reply is a resolver's message.
+type Reply struct {
+	dnswire.Message
+	// Rank is the resolver's place in the caller's list. Above 0, a preferred one might have answered otherwise.
+	Rank int
+}
+
+// hasAnswer reports whether the reply shows that its name exists.
+func (r Reply) hasAnswer() bool { return len(r.Records) > 0 && r.Records[0].Section == dnswire.Answer }
+
 // Exchange returns the first whole reply for which final is true. If none comes, it returns the
 // best other reply, such as a refusal or one that is cut short, and only without any an [Error].
 // The reply has the query's question but not its ID.
-func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool) (dnswire.Message, error) {
+func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool) (Reply, error) {
 	if len(servers) == 0 {
-		return dnswire.Message{}, errors.New("there is no resolver")
+		return Reply{}, errors.New("there is no resolver")
 	}
 	e := c.newExchange(servers, query, final)
 	e.run(ctx)
@@ -29,14 +39,14 @@ func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.M
 // Start is [Client.Exchange] for a forwarder, and does not wait. It calls then on another goroutine,
 // usually once the reply has come. That must call wait, which returns what Exchange would.
 func (c *Client) Start(
-	ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool, then func(wait func() (dnswire.Message, error)),
+	ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool, then func(wait func() (Reply, error)),
 ) {
 	if len(servers) == 0 {
-		go then(func() (dnswire.Message, error) { return c.Exchange(ctx, servers, query, final) })
+		go then(func() (Reply, error) { return c.Exchange(ctx, servers, query, final) })
 		return
 	}
 	if e := c.newExchange(servers, query, final); !e.startPooled(ctx, then) {
-		go then(func() (dnswire.Message, error) {
+		go then(func() (Reply, error) {
 			e.run(ctx)
 			return e.outcome()
 		})
@@ -51,7 +61,7 @@ func (c *Client) newExchange(servers []Server, query dnswire.Message, final func
 	}
 }
 
-func (e *exchange) outcome() (dnswire.Message, error) {
+func (e *exchange) outcome() (Reply, error) {
 	if e.grade > none {
 		return e.best, nil
 	}
@@ -68,6 +78,8 @@ const (
 	partial
 	// denial is "no such name" while a preferred resolver has yet to answer.
 	denial
+	// refutation is a partial reply with an answer, from a resolver that is preferred to one that denies the name.
+	refutation
 	conclusive
 )
 
@@ -82,7 +94,7 @@ type exchange struct {
 	results               chan result
 	done                  chan struct{}
 
-	best  dnswire.Message
+	best  Reply
 	grade grade
 	// preferred is the first of the caller's resolvers, and firstErr why it failed.
 	preferred Server
@@ -90,7 +102,7 @@ type exchange struct {
 }
 
 // startPooled takes the first step on a socket of the pool, if it can. That step is nearly always enough.
-func (e *exchange) startPooled(ctx context.Context, then func(func() (dnswire.Message, error))) bool {
+func (e *exchange) startPooled(ctx context.Context, then func(func() (Reply, error))) bool {
 	first := e.steps[0]
 	if first.kind != overUDP || first.pause == 0 {
 		return false
@@ -105,7 +117,7 @@ func (e *exchange) startPooled(ctx context.Context, then func(func() (dnswire.Me
 	sendErr := a.socket.Send(a.query.Bytes, netip.AddrPort{})
 	detach := context.AfterFunc(ctx, a.stop)
 	w.jobs <- func() (reusable bool) {
-		then(func() (dnswire.Message, error) {
+		then(func() (Reply, error) {
 			if reusable = e.awaitFirst(a, sendErr, detach); e.grade != conclusive {
 				e.run(ctx)
 			}
@@ -175,10 +187,16 @@ func (e *exchange) over() bool {
 		return true
 	}
 	if e.grade == denial {
-		return len(e.open) == 0
+		return !e.awaitsBefore(e.best.Rank)
 	}
 	hopeful := func(s step) bool { return e.grade == none || !s.silent || s.server.LastResort }
 	return !slices.ContainsFunc(e.open, func(a *attempt) bool { return hopeful(a.step) }) && !slices.ContainsFunc(e.steps, hopeful)
+}
+
+// awaitsBefore reports whether a resolver that is preferred to the one of this rank may still answer.
+func (e *exchange) awaitsBefore(rank int) bool {
+	return slices.ContainsFunc(e.open, func(a *attempt) bool { return a.mayOverrule(rank) }) ||
+		slices.ContainsFunc(e.steps, func(s step) bool { return s.mayOverrule(rank) })
 }
 
 // advance takes the next step.
@@ -232,7 +250,7 @@ func (e *exchange) listen(a *attempt, await func() result) {
 // take acts on the end of an attempt.
 func (e *exchange) take(r result) {
 	if r.err == nil && r.kind != ping && r.whole() && r.reply.Flags(dnswire.Rcode) == dns.RcodeSuccess && e.final(r.reply) {
-		e.best, e.grade = r.reply, conclusive
+		e.best, e.grade = Reply{r.reply, r.rank}, conclusive
 		return
 	}
 	if r.err == nil && Served(r.reply) && !r.server.LastResort {
@@ -260,23 +278,39 @@ func (e *exchange) take(r result) {
 
 // keep holds on to a reply that is the best so far, and shortens the wait for a better one.
 func (e *exchange) keep(r result) {
-	grade, wait := conclusive, lateness
+	reply, grade, wait := Reply{r.reply, r.rank}, conclusive, lateness
 	switch {
 	case !Served(r.reply):
 		grade = unserved
 	case !r.whole():
-		grade = partial
+		if grade = partial; e.grade == denial && r.rank < e.best.Rank {
+			// The query over TCP needs its time.
+			if limit := e.began.Add(lateness); limit.After(e.deadline) {
+				e.deadline = limit
+			}
+			if reply.hasAnswer() {
+				grade = refutation
+			}
+		}
 		if len(r.reply.Records) == 0 {
 			// Without the flag, this would say that the name has no such records.
 			r.reply.SetFlags(dnswire.Truncated, dnswire.Truncated)
 		}
 	case !e.final(r.reply):
 		grade = unwanted
-	case r.reply.Flags(dnswire.Rcode) == dns.RcodeNameError && slices.ContainsFunc(e.open, func(a *attempt) bool { return a.rank < r.rank && !a.lags() }):
-		grade, wait, e.steps = denial, denialWait, nil
+	case r.reply.Flags(dnswire.Rcode) != dns.RcodeNameError:
+	case e.best.Rank < r.rank && e.best.hasAnswer() && (e.grade == partial || e.grade == refutation):
+		grade, e.grade = denial, refutation
+	case e.awaitsBefore(r.rank):
+		grade, wait = denial, denialWait
+		e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return !s.mayOverrule(r.rank) })
+		// A lost query must be repeated in time for its answer to count.
+		if again := e.began.Add(retryInterval); again.Before(e.next) {
+			e.next = again
+		}
 	}
 	if grade > e.grade {
-		e.best, e.grade = r.reply, grade
+		e.best, e.grade = reply, grade
 	}
 	// A resolver so slow that its reply comes near the limit needs as long again for TCP.
 	if limit := e.began.Add(max(wait, 3*time.Since(r.sent))); limit.Before(e.deadline) {

@@ -12,6 +12,8 @@ const (
 	retryInterval = time.Second
 	// denialWait is how long "no such name" waits for a preferred resolver, which may know private names.
 	denialWait = 2 * time.Second
+	// maxMisses is how many queries in a row a resolver may leave unanswered before a denial no longer waits for it.
+	maxMisses = 3
 	// lateness is how long a poor reply waits for a better one. The C library gives up after 5 s.
 	lateness = 4 * time.Second
 	// timeout bounds an exchange.
@@ -48,6 +50,11 @@ type step struct {
 	*candidate
 	kind  stepKind
 	pause time.Duration
+}
+
+// mayOverrule reports whether a denial from the resolver of this rank should wait for the step.
+func (s step) mayOverrule(rank int) bool {
+	return s.rank < rank && s.kind != ping && s.misses < maxMisses
 }
 
 func (c *candidate) firstStep() step {

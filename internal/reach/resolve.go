@@ -56,7 +56,7 @@ func (w Way) ask(ctx context.Context, servers []dnsclient.Server, query dnswire.
 		server := failed.Server.Address.Addr()
 		err = w.blame(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(failed.Err)))
 	}
-	return reply, err
+	return reply.Message, err
 }
 
 // Resolves returns nil if any of the port's resolvers answers a question with anything but

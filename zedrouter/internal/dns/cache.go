@@ -19,6 +19,8 @@ const (
 	entryBytes, recordBytes = 320, 16
 	// maxCacheTTL bounds how long a wrong answer lives on, in seconds.
 	maxCacheTTL = 3600
+	// maxFallbackTTL is that for a reply from any but the first resolver, which alone may know the site's private names.
+	maxFallbackTTL = 5
 )
 
 // cacheKey holds a whole query. An answer is found again only by the question that it was given to,
@@ -80,10 +82,10 @@ func (c *cache) get(key cacheKey, now time.Time) (dnswire.Message, bool) {
 	return reply, true
 }
 
-// put keeps a copy of a reply, if it may be kept.
-func (c *cache) put(app string, key cacheKey, reply dnswire.Message, now time.Time) {
+// put keeps a copy of a reply, if it may be kept, for at most so many seconds.
+func (c *cache) put(app string, key cacheKey, reply dnswire.Message, longest uint32, now time.Time) {
 	reply = reply.Clone()
-	ttl := prepare(reply)
+	ttl := min(prepare(reply), longest)
 	if ttl == 0 {
 		return
 	}

@@ -38,7 +38,7 @@ func TestCacheKeepsAReplyForItsTTL(t *testing.T) {
 		"a cut reply":            {reply: two[:len(two)-1]},
 	} {
 		c, key, start := newCache(), cacheKey{query: name}, time.Now()
-		c.put("web", key, parse(test.reply), start)
+		c.put("web", key, parse(test.reply), maxCacheTTL, start)
 		var last []uint32
 		kept, _ := c.get(key, start.Add(max(time.Duration(test.seconds)*time.Second-time.Millisecond, 0)))
 		for _, record := range kept.Records {
@@ -55,10 +55,10 @@ func TestCacheIsBoundedAndOneAppEvictsOnlyItsOwn(t *testing.T) {
 	large := parse(dnstest.Reply(question("www.example"), dns.RcodeSuccess, slices.Repeat([]string{"@ A 192.0.2.1"}, 1000)...))
 	for _, reply := range []dnswire.Message{small, large} {
 		c, now := newCache(), time.Now()
-		c.put("web", cacheKey{query: "modest"}, small, now)
+		c.put("web", cacheKey{query: "modest"}, small, maxCacheTTL, now)
 		count, kept := 2*cacheBytes/len(reply.Bytes), 0
 		for i := range count {
-			c.put(fmt.Sprint("greedy", i%8), cacheKey{query: fmt.Sprint(i)}, reply, now)
+			c.put(fmt.Sprint("greedy", i%8), cacheKey{query: fmt.Sprint(i)}, reply, maxCacheTTL, now)
 		}
 		for i := range count {
 			if _, found := c.get(cacheKey{query: fmt.Sprint(i)}, now); found {

@@ -62,7 +62,7 @@ func (r *Resolver) startForwarding(ctx context.Context, q *request, then func(fo
 	} else if own, isNew := r.flights.join(q.key); !isNew {
 		go then(func() (dnswire.Message, error) { return r.follow(ctx, q, own) })
 	} else {
-		r.client.Start(ctx, q.zone.Upstreams, q.key.message(), dnsclient.Served, func(wait func() (dnswire.Message, error)) {
+		r.client.Start(ctx, q.zone.Upstreams, q.key.message(), dnsclient.Served, func(wait func() (dnsclient.Reply, error)) {
 			then(func() (dnswire.Message, error) { return r.lead(ctx, q, own, wait) })
 		})
 	}
@@ -71,26 +71,31 @@ func (r *Resolver) startForwarding(ctx context.Context, q *request, then func(fo
 // forward returns an upstream's reply to a request.
 func (r *Resolver) forward(ctx context.Context, q *request) (dnswire.Message, error) {
 	if q.key.query == "" {
-		return r.client.Exchange(ctx, q.zone.Upstreams, q.query, dnsclient.Served)
+		reply, err := r.client.Exchange(ctx, q.zone.Upstreams, q.query, dnsclient.Served)
+		return reply.Message, err
 	}
 	joined, isNew := r.flights.join(q.key)
 	if !isNew {
 		return r.follow(ctx, q, joined)
 	}
-	return r.lead(ctx, q, joined, func() (dnswire.Message, error) {
+	return r.lead(ctx, q, joined, func() (dnsclient.Reply, error) {
 		return r.client.Exchange(ctx, q.zone.Upstreams, q.key.message(), dnsclient.Served)
 	})
 }
 
 // lead waits for the reply to a flight, and shares it.
-func (r *Resolver) lead(ctx context.Context, q *request, own *flight, wait forwarding) (dnswire.Message, error) {
+func (r *Resolver) lead(ctx context.Context, q *request, own *flight, wait func() (dnsclient.Reply, error)) (dnswire.Message, error) {
 	defer r.flights.land(q.key)
 	reply, err := wait()
 	if err == nil {
-		r.cache.put(q.app, q.key, reply, time.Now())
+		longest := uint32(maxCacheTTL)
+		if reply.Rank > 0 {
+			longest = maxFallbackTTL
+		}
+		r.cache.put(q.app, q.key, reply.Message, longest, time.Now())
 	}
-	own.reply, own.err, own.settled = reply, err, ctx.Err() == nil
-	return reply, err
+	own.reply, own.err, own.settled = reply.Message, err, ctx.Err() == nil
+	return reply.Message, err
 }
 
 // follow waits for another request's flight.
