@@ -27,6 +27,8 @@ type exit struct {
 	gateway netip.Addr
 	// takenOver is true if the metrics of the ports' own routes would choose another port.
 	takenOver bool
+	// overruled is true if another program's route keeps the traffic on an unhealthy port.
+	overruled bool
 }
 
 // class orders ports for the node's own traffic: management ports first, then by cost.
@@ -67,7 +69,7 @@ func (w *wiring) metric(p *port) int {
 
 // chooseUplinks picks the exit for each IP version, of ports that are in order of preference and have their health.
 // The first of the least unhealthy wins, so with none healthy nothing is withdrawn.
-func (w *wiring) chooseUplinks(ports []*watched) {
+func (w *wiring) chooseUplinks(ports []*watched, now view) {
 	for _, version := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
 		candidates := slices.DeleteFunc(slices.Clone(ports), func(p *watched) bool { return p.seen.Down != nil || !p.path.GatewayFor(version).IsValid() })
 		if len(candidates) == 0 {
@@ -76,10 +78,15 @@ func (w *wiring) chooseUplinks(ports []*watched) {
 		best := slices.MinFunc(candidates, func(a, b *watched) int { return cmp.Compare(a.health.Penalty(version), b.health.Penalty(version)) })
 		// A port can lose its address and keep its route for a moment, so every unhealthy one counts.
 		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *watched) bool { return p.health.Penalty(version) == 0 })
-		w.exits = append(w.exits, exit{best.port, best.path.GatewayFor(version), slices.ContainsFunc(passedOver, func(p *watched) bool {
-			return !p.Unmanaged && p.path.Carrier && p.path.GatewayFor(version).IsValid()
-		})})
-		if slices.ContainsFunc(passedOver, func(p *watched) bool { return compareCost(p.port, best.port) < 0 }) {
+		e, used := exit{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.AnywhereFrom(version))
+		for _, p := range passedOver {
+			// Only the routes that nim makes itself get a higher metric when the carrier is lost.
+			demoted := !p.path.Carrier && !p.Unmanaged && (version.Is4() || !p.hearsRouters())
+			e.takenOver = e.takenOver || !demoted && p.path.GatewayFor(version).IsValid()
+			e.overruled = e.overruled || used.Link == p.path.Link() && used.Metric < failoverMetric
+		}
+		w.exits = append(w.exits, e)
+		if !e.overruled && slices.ContainsFunc(passedOver, func(p *watched) bool { return compareCost(p.port, best.port) < 0 }) {
 			best.health.Backup = true
 		}
 	}
@@ -123,6 +130,9 @@ func (c *changeLog) follow(log logrus.FieldLogger, w *wiring, statuses map[strin
 		c.exits = map[bool]string{}
 	}
 	for _, e := range w.exits {
+		if e.overruled {
+			continue
+		}
 		if last := c.exits[e.gateway.Is6()]; last != "" && last != e.port.Name {
 			log.WithField("to", kernel.AnywhereFrom(e.gateway)).Infof("the node's default route moves from port %q to port %q", last, e.port.Name)
 		}

@@ -30,9 +30,12 @@ var (
 // startingTime is how long a new port may take to get its carrier and lease before it counts as failed.
 const startingTime = 10 * time.Second
 
-func testTiming(interval time.Duration) health.Timing {
+// testTiming is for a port's check beyond its gateway. A long outage of the server must not use up a metered port's data.
+func testTiming(p config.Port) health.Timing {
 	timing := controllerTiming
-	timing.Interval, timing.Retry, timing.Timeout = interval, min(interval, timing.Retry), 3*time.Second
+	if timing.BackOff = p.Metered; p.Health != (config.HealthTest{}) {
+		timing.Interval, timing.Retry, timing.Timeout = p.Health.Interval, min(p.Health.Interval, timing.Retry), 3*time.Second
+	}
 	return timing
 }
 
@@ -51,6 +54,8 @@ type watchedPort struct {
 	status.Health
 	// appeared is when the port came into the config. It is zero once the port has worked.
 	appeared time.Time
+	// resumedFor has the gateways that an earlier process has judged, until this one has a verdict.
+	resumedFor [2]netip.Addr
 }
 
 // newHealthWatch goes on from nim's last status for each port that still has its addresses, so that a
@@ -64,7 +69,7 @@ func newHealthWatch(s *service.Service, now view) *healthWatch {
 	own.Update()
 	for _, p := range last.Items() {
 		if p.Health.State != "" && len(now.addressesOn(p.Link())) > 0 {
-			h.ports[cmp.Or(p.Selector, p.Interface)] = watchedPort{Health: p.Health}
+			h.ports[cmp.Or(p.Selector, p.Interface)] = watchedPort{Health: p.Health, resumedFor: [2]netip.Addr{p.Gateway, p.Gateway6}}
 		}
 	}
 	return h
@@ -97,7 +102,9 @@ func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe 
 		// A short trial must get to try a metered port.
 		p.starting = time.Since(last.appeared) < min(startingTime, cmp.Or(probe.Timeout/2, startingTime))
 		next[p.Selector()] = last
-		ports = append(ports, &watched{port: p, path: path, seen: porthealth.Port{Down: path.Down(), Starting: p.starting, Last: last.Health}})
+		ports = append(ports, &watched{port: p, path: path, seen: porthealth.Port{
+			Down: path.Down(), Starting: p.starting, Last: last.Health, Resumed: last.resumedFor == [2]netip.Addr{path.Gateway, path.Gateway6},
+		}})
 	}
 	h.watchGatewaysAndTests(ctx, ports, probe)
 	h.watchResolvers(ctx, ports)
@@ -110,10 +117,14 @@ func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe 
 	for i, assessed := range porthealth.Assess(seen, time.Now()) {
 		ports[i].health = assessed
 	}
-	w.chooseUplinks(ports)
+	w.chooseUplinks(ports, now.view)
 	for _, p := range ports {
 		h.logChange(p.port, p.seen.Last)
-		next[p.Selector()] = watchedPort{p.health, next[p.Selector()].appeared}
+		kept := next[p.Selector()]
+		if kept.Health = p.health; !p.undecided {
+			kept.resumedFor = [2]netip.Addr{}
+		}
+		next[p.Selector()] = kept
 	}
 	h.ports = next
 }
@@ -170,10 +181,10 @@ func testOf(p *watched, probe config.Probe) health.Check {
 		if own.URL != "" {
 			target.Fetch = config.Probe{URL: own.URL, CA: probe.CA}
 		}
-		return health.Check{Link: p.path.Link(), Target: target, Timing: testTiming(own.Interval)}
+		return health.Check{Link: p.path.Link(), Target: target, Timing: testTiming(p.Port)}
 	case p.Management && probe.URL != "":
 		probe = config.Probe{URL: probe.URL, CA: probe.CA, Controller: probe.Controller}
-		return health.Check{Link: p.path.Link(), Target: health.Target{Fetch: probe}, Timing: controllerTiming}
+		return health.Check{Link: p.path.Link(), Target: health.Target{Fetch: probe}, Timing: testTiming(p.Port)}
 	}
 	return health.Check{}
 }

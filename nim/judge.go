@@ -159,8 +159,11 @@ func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
 // watchPassed returns the next record of a config that has passed. While every management port is
 // unhealthy it tries the probe, and gives the config up if that goes on failing and there is another to try.
 func (j *judge) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
-	probe := j.wanted.probe
-	if j.earlier() == 0 && !probe.LastResort || slices.ContainsFunc(uplinks, func(u uplink) bool { return u.Health.State != status.Unhealthy }) {
+	probe, earlier := j.wanted.probe, j.earlier()
+	if j.fallback.management().wiredLike(j.wanted.management()) {
+		earlier = 0 // It could not reach the probe either, and would only disturb the other ports.
+	}
+	if earlier == 0 && !probe.LastResort || slices.ContainsFunc(uplinks, func(u uplink) bool { return u.Health.State != status.Unhealthy }) {
 		j.prober.reset()
 		j.cutOff = time.Time{}
 		return j.record
@@ -176,7 +179,7 @@ func (j *judge) watchPassed(ctx context.Context, uplinks []uplink) trial.Record 
 		j.cutOff = time.Now()
 	case time.Since(j.cutOff) >= trial.StrandedAfter(probe):
 		j.cutOff = time.Time{}
-		return j.record.Stranded(j.earlier(), failure.Stage, failure.Error(), probe, j.now())
+		return j.record.Stranded(earlier, failure.Stage, failure.Error(), probe, j.now())
 	}
 	return j.record
 }

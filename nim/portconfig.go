@@ -3,6 +3,7 @@ package nim
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -47,6 +48,29 @@ func portConfigOf(c config.Config) portConfig {
 // wiredLike reports whether two configs ask the same of the kernel, whatever their probes.
 func (p portConfig) wiredLike(o portConfig) bool {
 	return layout.SameConfig(config.Config{Ports: p.ports, Networks: p.switches}, config.Config{Ports: o.ports, Networks: o.switches})
+}
+
+// management returns the part of a config that the probe depends on: the management ports, the
+// ports beneath them, and the switch networks on any of those.
+func (p portConfig) management() (part portConfig) {
+	all, needed := config.Config{Ports: p.ports}, map[string]bool{}
+	var need func(config.Port)
+	need = func(port config.Port) {
+		needed[port.ID] = true
+		for _, lower := range all.Beneath(port) {
+			need(lower)
+		}
+	}
+	for _, port := range p.ports {
+		if port.Management {
+			need(port)
+		}
+	}
+	part.ports = slices.DeleteFunc(slices.Clone(p.ports), func(port config.Port) bool { return !needed[port.ID] })
+	part.switches = slices.DeleteFunc(slices.Clone(p.switches), func(n config.Network) bool {
+		return len(config.Config{Ports: part.ports}.SelectPorts(n.Port)) == 0
+	})
+	return part
 }
 
 // fallback is the config to return to. It has no generation if there is none.

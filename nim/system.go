@@ -88,7 +88,7 @@ func (s *system) leftovers(w *wiring, now view) []string {
 	}
 	warnings := leftover.Warnings(ports, leftover.Host{Addresses: now.addresses, Routes: now.routes, Ours: s.ownsAddress})
 	for _, e := range w.exits {
-		used := now.defaultLink(kernel.AnywhereFrom(e.gateway))
+		used := now.defaultRoute(kernel.AnywhereFrom(e.gateway)).Link
 		if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
 			w.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
 			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
@@ -98,12 +98,12 @@ func (s *system) leftovers(w *wiring, now view) []string {
 	return warnings
 }
 
-// defaultLink returns the link of the main table's best default route, or "".
-func (v view) defaultLink(anywhere netip.Prefix) string {
+// defaultRoute returns the main table's best default route, or the zero route.
+func (v view) defaultRoute(anywhere netip.Prefix) kernel.Route {
 	if i := slices.IndexFunc(v.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }); i >= 0 {
-		return v.routes[i].Link // The kernel lists them by metric.
+		return v.routes[i] // The kernel lists them by metric.
 	}
-	return ""
+	return kernel.Route{}
 }
 
 func (s *system) claimRoute(r *kernel.Route) bool {

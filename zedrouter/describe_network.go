@@ -127,7 +127,7 @@ func strandedNetworks(s *site.Site) (warnings []string) {
 			case r.Hop == nil && (!r.Implied || slices.ContainsFunc(n.Ports, expectsGateway)):
 				problems = append(problems, r.Problems...)
 			case r.Hop == nil:
-			case r.Hop.Port.Status.Health.Penalty(r.To.Addr()) > 0 && r.Hop.Port.Status.Health.Reason != "":
+			case r.Hop.Port.Status.Health.Penalty(r.To.Addr()) > 0 && r.Hop.Port.Status.Health.Reason != "" && !r.Hop.Port.Status.Health.Recovering:
 				problems = append(problems, fmt.Sprintf("port %q: %s", r.Hop.Port.Name, r.Hop.Port.Status.Health.Reason))
 			default:
 				leadsOut = true

@@ -141,7 +141,7 @@ func (w *watcher) finish(ctx context.Context, path Path, began time.Time, awaite
 	w.mutex.Lock()
 	before := w.Verdict
 	w.note(result{began: began, err: err}, w.timing)
-	news := awaited || w.Known != before.Known || w.Failure != before.Failure
+	news := awaited || w.Known != before.Known || w.Failure != before.Failure || w.Recovering != before.Recovering
 	w.underWay--
 	w.mutex.Unlock()
 	if w.woken.Ring(); news {

@@ -26,6 +26,8 @@ type Timing struct {
 	Timeout time.Duration
 	// Hold is the hold-down: for how long a check that has failed must pass before it counts as passing.
 	Hold time.Duration
+	// BackOff lets the time between failing attempts grow from Retry to Interval, as a tenth of the outage so far.
+	BackOff bool
 }
 
 // Verdict is what the attempts at one check add up to. Its times are those at which attempts began.
@@ -34,6 +36,8 @@ type Verdict struct {
 	Known bool
 	// Failure is set while the check counts as failing. It is that of the attempt which decided so.
 	Failure *reach.Failure
+	// Recovering is true during the hold-down: from a pass until the check counts as passing, or has failed anew.
+	Recovering bool
 	// LastPass and LastFailure are the latest attempts with each result.
 	LastPass, LastFailure time.Time
 	// FailingSince is the first failure after the last pass. It is zero if the last attempt passed.
@@ -83,6 +87,7 @@ func (t *tally) notePass(began time.Time) {
 	if t.Failing() && began.Sub(t.PassingSince) >= t.hold {
 		t.Failure, t.recovered = nil, began
 	}
+	t.Recovering = t.Failing()
 }
 
 func (t *tally) noteFailure(r result, timing Timing) {
@@ -95,6 +100,7 @@ func (t *tally) noteFailure(r result, timing Timing) {
 	if t.failures < failuresToFail && !r.certain {
 		return
 	}
+	t.Recovering = false
 	failure, staged := errors.AsType[*reach.Failure](r.err)
 	if !staged {
 		failure = &reach.Failure{Stage: status.StageServer, Err: r.err}
@@ -115,6 +121,8 @@ func (t *tally) noteFailure(r result, timing Timing) {
 // still under way makes the result doubtful, so the next does not wait for its timeout.
 func (t *tally) pause(timing Timing, underWay bool) time.Duration {
 	switch {
+	case t.Failing() && t.failures > 0 && timing.BackOff:
+		return max(timing.Retry, min(t.LastFailure.Sub(t.FailingSince)/10, timing.Interval))
 	case t.Failing() && t.failures > 0:
 		return timing.Retry
 	case t.Failing():

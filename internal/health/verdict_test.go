@@ -14,7 +14,7 @@ var (
 )
 
 // verdicts notes one attempt a second: + passes, - fails, and ! is a lost carrier. It returns the
-// verdict after each: ? while there is none, P for passing and F for failing.
+// verdict after each: ? while there is none, P for passing, F for failing and r for recovering.
 func verdicts(attempts string) string {
 	var t tally
 	var got strings.Builder
@@ -26,6 +26,8 @@ func verdicts(attempts string) string {
 		switch t.note(r, usual); {
 		case !t.Known:
 			got.WriteByte('?')
+		case t.Recovering:
+			got.WriteByte('r')
 		case t.Failing():
 			got.WriteByte('F')
 		default:
@@ -42,10 +44,11 @@ func TestVerdictsAreSteady(t *testing.T) {
 		"three in a row fail":                     {"+---", "PPPF"},
 		"a lost carrier needs no confirmation":    {"+!", "PF"},
 		"a port that comes late is used at once":  {"---+", "??FP"},
-		"a return waits for the hold-down":        {"+!+++", "PFFFP"},
-		"a loss during the hold-down restarts it": {"+!++-+++", "PFFFFFFP"},
-		"flapping doubles the hold-down":          {"+!+++!+++++!+++++++++", "PFFFPFFFFFPFFFFFFFFFP"},
-		"a stable time resets it":                 {"+!+++" + stable + "!+++", "PFFFP" + strings.Repeat("P", len(stable)) + "FFFP"},
+		"a return waits for the hold-down":        {"+!+++", "PFrrP"},
+		"a loss during the hold-down restarts it": {"+!++-+++", "PFrrrrrP"},
+		"three losses end it":                     {"+!+---", "PFrrrF"},
+		"flapping doubles the hold-down":          {"+!+++!+++++!+++++++++", "PFrrPFrrrrPFrrrrrrrrP"},
+		"a stable time resets it":                 {"+!+++" + stable + "!+++", "PFrrP" + strings.Repeat("P", len(stable)) + "FrrP"},
 	} {
 		if got := verdicts(test[0]); got != test[1] {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, test[1])
@@ -95,6 +98,18 @@ func TestDoubtHurriesTheNextAttempt(t *testing.T) {
 		check.note(result{began: epoch.Add(time.Duration(i) * time.Second), err: step.err}, usual)
 		if got := check.pause(usual, step.underWay); got != step.want {
 			t.Errorf("after attempt %d: a pause of %s, want %s", i, got, step.want)
+		}
+	}
+}
+
+func TestALongOutageSlowsACheckThatBacksOff(t *testing.T) {
+	timing := Timing{Interval: 5 * time.Minute, Retry: 10 * time.Second, BackOff: true}
+	for outage, want := range map[time.Duration]time.Duration{time.Minute: 10 * time.Second, 10 * time.Minute: time.Minute, 24 * time.Hour: 5 * time.Minute} {
+		var check tally
+		check.note(result{began: epoch, err: errLost, certain: true}, timing)
+		check.note(result{began: epoch.Add(outage), err: errLost}, timing)
+		if got := check.pause(timing, false); got != want {
+			t.Errorf("after %s: a pause of %s, want %s", outage, got, want)
 		}
 	}
 }

@@ -33,20 +33,24 @@ type Health struct {
 	// Avoided is true while default routes and tunnels prefer other ports. A port that fails its test
 	// is avoided only once another has passed, as the fault may be the server's.
 	Avoided bool `json:"avoided,omitempty"`
+	// Recovering is true while the port's checks pass again, and its hold-down has not ended.
+	Recovering bool `json:"recovering,omitempty"`
 	// Backup is true while the node's default route uses this port because a preferred one fails.
 	Backup bool `json:"backup,omitempty"`
 }
 
-// Penalty ranks ports for traffic of an address's IP version, and the lowest is used. It is 0 for
-// a port that is not avoided, 1 if its test fails, 2 for a silent gateway, and 3 for a dead link.
+// Penalty ranks ports for traffic of an address's IP version, and the lowest is used. It is 0 for a port that
+// is not avoided, 1 for one that is coming back, 2 if its test fails, 3 for a silent gateway, and 4 for a dead link.
 func (h Health) Penalty(destination netip.Addr) int {
 	switch {
 	case !h.Avoided, h.IPVersion == 4 && destination.Is6(), h.IPVersion == 6 && !destination.Is6():
 		return 0
+	case h.Recovering || h.State == HealthUnknown:
+		return 1
 	case h.Stage == StageLink || h.Stage == StageAddress:
-		return 3
+		return 4
 	case h.Stage == StageGateway:
-		return 2
+		return 3
 	}
-	return 1
+	return 2
 }

@@ -3,7 +3,6 @@
 package porthealth
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -27,9 +26,12 @@ type Port struct {
 	Resolvers *health.Verdict
 	// Last is the port's health so far.
 	Last status.Health
+	// Resumed is true if Last is an earlier process's verdict on the same gateways.
+	Resumed bool
 }
 
 func failing(v *health.Verdict) bool { return v != nil && v.Failing() }
+func silent(v *health.Verdict) bool  { return failing(v) && !v.Recovering }
 func unknown(v *health.Verdict) bool { return v != nil && !v.Known }
 
 func (p Port) gatewayFails() bool { return failing(p.Gateway4) || failing(p.Gateway6) }
@@ -54,13 +56,17 @@ func (p Port) Doubt() time.Time {
 }
 
 func (p Port) avoidedForTest() bool {
-	return p.Last.State == status.Unhealthy && p.Last.Penalty(netip.Addr{}) == 1
+	return p.Last.State == status.Unhealthy && p.Last.Avoided && !p.lastWasDown() && p.Last.Stage != status.StageGateway
+}
+
+func (p Port) lastWasDown() bool {
+	return p.Last.Stage == status.StageLink || p.Last.Stage == status.StageAddress
 }
 
 // canReplace reports whether there is reason to prefer p to a port whose test fails.
 func (p Port) canReplace(failed Port) bool {
 	switch {
-	case p.Down != nil || p.gatewayFails() || p.Gateway4 == nil && p.Gateway6 == nil:
+	case p.Down != nil || silent(p.Gateway4) || silent(p.Gateway6) || p.Gateway4 == nil && p.Gateway6 == nil:
 		return false
 	case p.Test == nil:
 		// Silence from the controller is no reason to take a port that has never reached it.
@@ -88,23 +94,28 @@ func unhealthy(f *reach.Failure, avoided bool) status.Health {
 }
 
 func (p Port) assess(others []Port) status.Health {
+	var test status.Health
+	if failing(p.Test) {
+		test = unhealthy(p.Test.Failure, p.avoidedForTest() || slices.ContainsFunc(others, func(other Port) bool { return other.canReplace(p) }))
+		test.Recovering = p.Test.Recovering
+	}
 	switch {
 	case p.Starting:
 		return status.Health{State: status.HealthUnknown}
 	case p.Down != nil:
 		return unhealthy(p.Down, true)
 	case p.gatewayFails():
-		if h := p.assessGateways(); h.IPVersion == 0 || !failing(p.Test) {
+		// The worse of the two verdicts counts, and one on both IP versions is worse than one on either.
+		if h := p.assessGateways(); !test.Avoided || h.IPVersion == 0 && !h.Recovering {
 			return h
 		}
-		return unhealthy(p.Test.Failure, true)
+		return test
 	case failing(p.Test):
-		replaceable := func(other Port) bool { return other.canReplace(p) }
-		return unhealthy(p.Test.Failure, p.avoidedForTest() || slices.ContainsFunc(others, replaceable))
-	case p.Undecided() && (p.Last.State == "" || p.Last.Stage == status.StageLink || p.Last.Stage == status.StageAddress):
+		return test
+	case p.Undecided() && (p.lastWasDown() || p.Last.State == "" || p.Last.State != status.Unhealthy && !p.Resumed):
 		return status.Health{State: status.HealthUnknown, Avoided: p.Last.Avoided}
 	case p.Undecided(), unknown(p.Resolvers) && p.Last.State == status.Degraded:
-		// A check that has just begun, as after a restart of nim, changes nothing.
+		// A check that has just begun forgives no failure, and after a restart of nim it changes nothing.
 		return p.Last
 	case failing(p.Resolvers):
 		return status.Health{State: status.Degraded, Stage: status.StageDNS, Reason: p.Resolvers.Failure.Error()}
@@ -115,14 +126,14 @@ func (p Port) assess(others []Port) status.Health {
 // assessGateways is for a port that has a carrier, and a gateway whose check fails.
 func (p Port) assessGateways() status.Health {
 	failed, version := p.Gateway4, 4
-	if !failing(failed) {
+	if !failing(failed) || !silent(failed) && silent(p.Gateway6) {
 		failed, version = p.Gateway6, 6
 	}
 	h := unhealthy(failed.Failure, true)
 	if other := map[int]*health.Verdict{4: p.Gateway6, 6: p.Gateway4}[version]; other != nil && !other.Failing() && h.Stage == status.StageGateway {
 		h.IPVersion = version
 	}
-	if h.Stage != status.StageGateway {
+	if h.Recovering = failed.Recovering; h.Recovering || h.Stage != status.StageGateway {
 		h.Reason = "it is back, and its gateway must answer for a while before it is used"
 	}
 	return h

@@ -21,7 +21,7 @@ import (
 )
 
 // The weights of what can be wrong with a port. The one with the least is used. A route that a network's
-// port implies has no probe, and weighs the penalty of the port's health instead, which is at most 3.
+// port implies has no probe, and weighs the penalty of the port's health instead, which is at most 4.
 const (
 	silentGateway = 1
 	silentTarget  = 2

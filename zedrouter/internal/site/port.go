@@ -32,11 +32,11 @@ func (p *Port) Carries(other netip.Addr) bool {
 func (p *Port) rank() int {
 	switch {
 	case !p.Usable():
-		return 6
+		return 7
 	case !p.Status.Carrier:
-		return 5
+		return 6
 	case !p.Status.Gateway.IsValid() && !p.Status.Gateway6.IsValid():
-		return 4
+		return 5
 	}
 	return p.Status.Health.Penalty(cmp.Or(p.Status.Gateway, p.Status.Gateway6))
 }
