@@ -63,7 +63,7 @@ func openClients[L lease.Grant[L]](s *service.Service, topic pubsub.Topic[L], ve
 	store, err := openLearntTopic(s.State, topic, L.SameTerms)
 	c := &dhcpClients[L]{dhcpVersion: version, service: s, store: store, ports: map[string]*dhcpPort[L]{}}
 	for selector, stored := range store.stored {
-		c.ports[selector] = &dhcpPort[L]{state: lease.State[L]{Lease: stored}}
+		c.ports[selector] = &dhcpPort[L]{state: lease.Restore(stored)}
 	}
 	return c, err
 }
@@ -183,7 +183,7 @@ func (c *dhcpClients[L]) stateOf(p *port) lease.State[L] {
 func (c *dhcpClients[L]) put(b *pubsub.Batch) {
 	held := map[string]L{}
 	for selector, d := range c.ports {
-		held[selector] = d.state.Lease
+		held[selector] = d.state.Stored()
 	}
 	c.store.put(b, held)
 }

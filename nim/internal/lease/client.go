@@ -63,6 +63,8 @@ type Client[L Grant[L]] struct {
 	wake     func()
 	stop     context.CancelFunc
 	failed   failedServers
+	// inherited is the state that the client started with.
+	inherited State[L]
 
 	mutex sync.Mutex
 	state State[L]
@@ -80,7 +82,7 @@ func Start6(ctx context.Context, link Link, options Options, state State[Lease6]
 
 func start[L Grant[L]](ctx context.Context, on lan, options Options, state State[L], wake func(), speak func(*Client[L]) protocol[L]) *Client[L] {
 	state.Err = nil
-	c := &Client[L]{lan: on, options: options, state: state, wake: wake}
+	c := &Client[L]{lan: on, options: options, inherited: state, state: state, wake: wake}
 	c.protocol = speak(c)
 	ctx, c.stop = context.WithCancel(ctx)
 	go c.run(ctx)
@@ -120,7 +122,7 @@ func (c *Client[L]) drop(ctx context.Context, reason error) error {
 func (c *Client[L]) run(ctx context.Context) {
 	recognising, recognised := context.WithCancel(ctx)
 	defer recognised()
-	go c.recognise(recognising, c.State())
+	go c.recognise(recognising, c.inherited)
 	for first, failures, declines := true, 0, 0; ; first, failures = false, failures+1 {
 		granted, err := c.protocol.acquire(ctx, first)
 		for err == nil {
@@ -174,19 +176,17 @@ func (c *Client[L]) check(ctx context.Context, granted L) error {
 	return err
 }
 
-// bind hands a lease over, and then learns its landmark's MAC.
+// bind hands a lease over together with its landmark's MAC, so that one write stores both.
 func (c *Client[L]) bind(ctx context.Context, granted L) {
 	state := State[L]{Lease: granted}
 	state.landmark.address, _, _ = c.protocol.landmarkOf(granted)
+	state.landmark.mac = c.askLandmark(ctx, state)
 	c.update(ctx, func(s *State[L]) {
-		known := s.landmark
-		if *s = state; known.address == state.landmark.address {
-			s.landmark = known
+		if s.landmark.address == state.landmark.address {
+			state.landmark.mac = cmp.Or(state.landmark.mac, s.landmark.mac)
 		}
+		*s = state
 	})
-	if mac := c.askLandmark(ctx, state); mac != (config.MAC{}) {
-		c.update(ctx, func(s *State[L]) { s.landmark = neighbour{state.landmark.address, mac} })
-	}
 }
 
 // askLandmark returns the MAC with which the landmark answers, or zero.

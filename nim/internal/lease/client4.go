@@ -34,10 +34,7 @@ type client4 struct {
 func newClient4(c *Client[Lease]) protocol[Lease] { return &client4{Client: c} }
 
 func (c *client4) landmarkOf(l Lease) (landmark, source netip.Addr, isGateway bool) {
-	if landmark = l.Gateway; !landmark.IsValid() && l.Address.Contains(l.Server) {
-		landmark = l.Server
-	}
-	return landmark, l.Address.Addr(), l.Gateway.IsValid()
+	return l.landmark().address, l.Address.Addr(), l.Gateway.IsValid()
 }
 
 // message returns a message with a new transaction ID, and with the requested address unless that is invalid.
@@ -125,6 +122,8 @@ func (c *client4) acquire(ctx context.Context, first bool) (Lease, error) {
 			return held, nil // So a restart changes nothing in the kernel, not even the address's lifetime.
 		}
 		return granted, nil
+	case first && !search.final && c.keeps(ctx, search.offer):
+		return c.accept(state.Lease), nil
 	case search.final, search.refused && (state.Unconfirmed || !state.Lease.Valid()):
 		if _ = c.drop(ctx, errRefused); !search.offer.Address.IsValid() {
 			return Lease{}, errRefused

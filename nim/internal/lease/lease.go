@@ -13,6 +13,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const (
@@ -41,6 +43,8 @@ type Grant[L any] interface {
 	// timers, and the order of resolvers and time servers.
 	SameTerms(L) bool
 	timers() Timers
+	landmark() neighbour
+	withLandmark(neighbour) L
 }
 
 // Timers say how long a lease lasts.
@@ -79,6 +83,8 @@ type Lease struct {
 	Interface string       `json:"interface"`
 	Address   netip.Prefix `json:"address"`
 	Gateway   netip.Addr   `json:"gateway,omitzero"`
+	// GatewayMAC is set only by [State.Stored]. In a lease without a gateway it is the server's.
+	GatewayMAC config.MAC `json:"gateway_mac,omitzero"`
 	// Routes are the classless static routes, without the default route, which is in Gateway.
 	Routes []Route      `json:"routes,omitempty"`
 	DNS    []netip.Addr `json:"dns,omitempty"`
