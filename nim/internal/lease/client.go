@@ -51,6 +51,8 @@ type protocol[L Grant[L]] interface {
 	// extend renews a lease, and then rebinds it until it expires.
 	extend(ctx context.Context, held L) (L, error)
 	decline(ctx context.Context, granted L)
+	// mayProxy reports whether a MAC that answers for a granted address is its server's or its gateway's.
+	mayProxy(ctx context.Context, granted L, mac config.MAC) bool
 	// landmarkOf returns the address of a lease's landmark, if it has one, and the address to ask it from.
 	landmarkOf(L) (landmark, source netip.Addr, isGateway bool)
 }
@@ -63,6 +65,7 @@ type Client[L Grant[L]] struct {
 	wake     func()
 	stop     context.CancelFunc
 	failed   failedServers
+	proxy    proxyARP[L]
 	// inherited is the state that the client started with.
 	inherited State[L]
 
@@ -124,12 +127,13 @@ func (c *Client[L]) run(ctx context.Context) {
 	defer recognised()
 	go c.recognise(recognising, c.inherited)
 	for first, failures, declines := true, 0, 0; ; first, failures = false, failures+1 {
-		granted, err := c.protocol.acquire(ctx, first)
+		granted, err := c.acquire(ctx, first)
 		for err == nil {
 			if err = c.check(ctx, granted); err != nil {
 				break
 			}
 			recognised()
+			c.proxy = proxyARP[L]{suspected: c.proxy.suspected}
 			c.bind(ctx, granted)
 			if failures, declines, c.failed = 0, 0, (failedServers{}); !sleep(ctx, time.Until(granted.timers().renewAt())) {
 				return
@@ -167,7 +171,7 @@ func (c *Client[L]) check(ctx context.Context, granted L) error {
 	if c.options.NoAddress || held && (!state.Unconfirmed || state.landmark.mac != config.MAC{} && c.askLandmark(ctx, state) != config.MAC{}) {
 		return nil
 	}
-	err := c.probe(ctx, address)
+	err := c.probeGranted(ctx, granted)
 	if _, conflict := errors.AsType[*ConflictError](err); conflict {
 		if c.protocol.decline(ctx, granted); state.Lease.Prefix().Addr() == address {
 			return c.drop(ctx, err)

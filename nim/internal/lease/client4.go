@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const (
@@ -29,6 +30,8 @@ type client4 struct {
 	*Client[Lease]
 	// began is when the client began to acquire or to extend a lease, for the secs field.
 	began time.Time
+	// serverMAC is that of the server or relay which sent the last ACK.
+	serverMAC config.MAC
 }
 
 func newClient4(c *Client[Lease]) protocol[Lease] { return &client4{Client: c} }
@@ -77,6 +80,15 @@ func (c *client4) stamp(m *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
 func broadcast(s *socket, m *dhcpv4.DHCPv4) error {
 	source := cmp.Or(kernel.AddrOf(m.ClientIPAddr), netip.IPv4Unspecified())
 	return s.sendFrame(broadcastMAC, udp4(netip.AddrPortFrom(source, dhcpv4.ClientPort), netip.AddrPortFrom(limitedBroadcast, dhcpv4.ServerPort), m.ToBytes()))
+}
+
+// parse is [parseReply4], and notes who sends an ACK.
+func (c *client4) parse(data []byte, from net.Addr) *dhcpv4.DHCPv4 {
+	reply := parseReply4(data)
+	if reply != nil && reply.MessageType() == dhcpv4.MessageTypeAck {
+		c.serverMAC = macOf(from)
+	}
+	return reply
 }
 
 // answer4 is what the replies to a REQUEST have come to so far.
@@ -177,8 +189,8 @@ func (c *client4) newSearch(ctx context.Context, s *socket, first bool) *search4
 		}
 		return err
 	}
-	search.hear = func(data []byte, _ net.Addr) bool {
-		switch reply := parseReply4(data); {
+	search.hear = func(data []byte, from net.Addr) bool {
+		switch reply := c.parse(data, from); {
 		case reply == nil:
 		case reply.TransactionID == reboot.TransactionID:
 			done := search.take(reply, held.Server, search.sent)
@@ -222,8 +234,8 @@ func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Leas
 		send: func(int) error { return broadcast(s, request) },
 		wait: quickBackoff,
 	}
-	e.hear = func(data []byte, _ net.Addr) bool {
-		reply := parseReply4(data)
+	e.hear = func(data []byte, from net.Addr) bool {
+		reply := c.parse(data, from)
 		return reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, offer.Server, e.sent)
 	}
 	if err := e.run(); err != nil || answer.final {
@@ -262,8 +274,8 @@ func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
 			}
 			return broadcast(s, c.stamp(request))
 		}
-		e.hear = func(data []byte, _ net.Addr) bool {
-			reply := parseReply4(data)
+		e.hear = func(data []byte, from net.Addr) bool {
+			reply := c.parse(data, from)
 			done := reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, held.Server, e.sent)
 			if answer.refused {
 				e.endWithin(refusalGrace)

@@ -81,8 +81,11 @@ func (l *simulatedLAN) bound4(t *testing.T) *Client[Lease] {
 	return c
 }
 
+// countProbes leaves out those for the gateway, which only ask for its MAC.
 func countProbes(sent []sentPacket) int {
-	return len(slices.DeleteFunc(sent, func(p sentPacket) bool { return [4]byte(p.data[arpSenderIP:]) != [4]byte{} }))
+	return len(slices.DeleteFunc(sent, func(p sentPacket) bool {
+		return [4]byte(p.data[arpSenderIP:]) != [4]byte{} || [4]byte(p.data[arpTargetIP:]) == ip("192.0.2.1").As4()
+	}))
 }
 
 func TestDiscoveryBacksOffWithJitterAndCountsSeconds(t *testing.T) {

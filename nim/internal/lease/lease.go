@@ -2,8 +2,9 @@
 //
 // A client changes nothing in the kernel; it only reports a [State]. It gives up a valid lease only
 // when a server refuses or replaces it, or another host turns out to have the address. It never
-// hands over a new address that another host answers for. Whatever the LAN sends, a client reads a
-// bounded number of packets a second, and it has no socket open between two exchanges.
+// hands over a new address that another host answers for, unless that is proxy ARP by the server or
+// the gateway. Whatever the LAN sends, a client reads a bounded number of packets a second, and it
+// has no socket open between two exchanges.
 package lease
 
 import (
