@@ -16,7 +16,8 @@ import (
 // A resolver of the node's operating system may hold port 53 on all addresses. It knows neither the
 // apps' names nor their host rules, so ours then listens on a spare port, and DNAT leads the apps there.
 
-const spareDNSPort = 10053
+// spareDNSPort is below 1024, or any local user could bind it too and take the apps' queries. IANA has given it to no service.
+const spareDNSPort = 253
 
 var dnsProtocols = []config.Protocol{config.UDP, config.TCP}
 
