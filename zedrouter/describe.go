@@ -118,6 +118,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result lin
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
+	case result.Deferred[link]: // Or an app could cause a write to persist for each repair, and hold up every apply.
 	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.On.HasBridge() && !running(result, i.On.Bridge)):
 		s.Condition = service.Pending("link %s is coming up", link)
 	}

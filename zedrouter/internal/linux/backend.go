@@ -180,6 +180,8 @@ type Result struct {
 	// Absent says, by app ID, why another program's namespace cannot be used.
 	Absent map[string]string
 	Links  kernel.Links
+	// Deferred has the veths that have run, and whose apps change them faster than they are repaired.
+	Deferred map[string]bool
 	// OVSDown is why the networks on OVS have to wait.
 	OVSDown string
 }
@@ -231,6 +233,7 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 	var linksErr error
 	if result.Links, linksErr = b.host.Links(); linksErr == nil {
 		b.ledger.Follow(result.Links)
+		result.Deferred = b.guests.deferred(result.Links)
 	}
 	if err := errors.Join(b.ledger.Store(), linksErr); err != nil {
 		result.Warnings = append(result.Warnings, err.Error())

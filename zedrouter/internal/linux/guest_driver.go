@@ -25,6 +25,9 @@ type guestDriver struct {
 	mutex sync.Mutex
 	// readings is by the index of the node's end.
 	readings map[int]guest
+
+	// ran has the indexes of our veths that a pass has left running. It belongs to [guestDriver.deferred].
+	ran map[int]bool
 }
 
 func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (*guestDriver, error) {
@@ -95,6 +98,23 @@ func (d *guestDriver) read() (map[string]guest, error) {
 		observed[g.Name()] = g
 	}
 	return observed, nil
+}
+
+// deferred returns the names of our veths that have run before, and whose repair, if they need one, waits for their pace.
+func (d *guestDriver) deferred(links kernel.Links) map[string]bool {
+	d.events.CatchUp()
+	names, ran, now := map[string]bool{}, make(map[int]bool, len(d.ran)), time.Now()
+	for _, l := range links.ByIndex {
+		if !l.Own() || l.Kind != vethType {
+			continue
+		}
+		if d.ran[l.Index] && d.watch.behind(l.PeerNamespace, now) {
+			names[l.Name] = true
+		}
+		ran[l.Index] = d.ran[l.Index] || l.Running
+	}
+	d.ran = ran
+	return names
 }
 
 // release takes out of an app's namespace what would outlast a veth: its routing rules.

@@ -88,6 +88,14 @@ func (w *guestWatch) version(now time.Time) uint64 {
 	return w.changes
 }
 
+// behind reports whether a namespace has changes that are yet to be read, or has used up its pace.
+func (w *guestWatch) behind(id int, now time.Time) bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	pace := w.paces[id]
+	return w.due[id] || w.waiting[id] || w.due[everywhere] || w.waiting[everywhere] || !pace.Ready(now)
+}
+
 // begin comes before a reading. It watches the other ends of these veths from now on, and hands over what is due.
 func (w *guestWatch) begin(veths []*kernel.Link) (due map[int]bool) {
 	w.mutex.Lock()
