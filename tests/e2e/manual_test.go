@@ -114,7 +114,7 @@ func TestManualCNIConfigsAttachAContainer(t *testing.T) {
 
 // likeness lets times and counts of pings differ, except that no loss must stay none.
 func likeness(shown string) *regexp.Regexp {
-	pattern := regexp.MustCompile(`\d+ms\b`).ReplaceAllLiteralString(regexp.QuoteMeta(shown), `[\d.]+m?s`)
+	pattern := regexp.MustCompile(`\d+(\\\.\d+)?m?s\b`).ReplaceAllLiteralString(regexp.QuoteMeta(shown), `[\d.]+m?s`)
 	pattern = regexp.MustCompile(`[1-9]\d* of `).ReplaceAllLiteralString(pattern, `\d+ of `)
 	return regexp.MustCompile(`\A` + regexp.MustCompile(`\d+ pings`).ReplaceAllLiteralString(pattern, `\d+ pings`) + `\z`)
 }
