@@ -120,6 +120,7 @@ func TestServerThatAlwaysRefusesHidesNoOther(t *testing.T) {
 
 		// Nor does it end the lease after a change of carrier, even while the true server is down.
 		l.serve4(&server4{id: "10.0.0.1", address: "10.0.0.50", refuses: true})
+		l.take()
 		c = l.start4(afterCarrierChange(c))
 		time.Sleep(10 * time.Minute)
 		wantLease(t, c, "192.0.2.50", false)
