@@ -25,13 +25,15 @@ type guestDriver struct {
 	mutex sync.Mutex
 	// readings is by the index of the node's end.
 	readings map[int]guest
+	// raised has, by the same index, what has been brought up since the last reading.
+	raised map[int]guest
 
 	// ran has the indexes of our veths that a pass has left running. It belongs to [guestDriver.deferred].
 	ran map[int]bool
 }
 
 func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (*guestDriver, error) {
-	d := &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}}
+	d := &guestDriver{host: host, namespaces: namespaces, readings: map[int]guest{}, raised: map[int]guest{}}
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
 		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
@@ -62,7 +64,8 @@ func (d *guestDriver) read() (map[string]guest, error) {
 	}
 	due := d.watch.begin(veths)
 	d.mutex.Lock()
-	earlier := d.readings
+	earlier, raised := d.readings, d.raised
+	d.raised = map[int]guest{}
 	d.mutex.Unlock()
 
 	readings := make(map[int]guest, len(veths))
@@ -80,6 +83,11 @@ func (d *guestDriver) read() (map[string]guest, error) {
 		g, read := earlier[l.Index]
 		began := time.Now()
 		err := visit(paths[l.PeerNamespace], l, func(_ inside, now guest) error { g = now; return nil })
+		if want, repaired := raised[l.Index]; repaired && err == nil && !g.up {
+			// The app has taken it down again at once. That is its next change, and no failure of ours.
+			g = want
+			d.watch.putOff(l.PeerNamespace)
+		}
 		mutex.Lock()
 		defer mutex.Unlock()
 		// An app that never stops changing its addresses has not lost ours by that.
@@ -163,6 +171,9 @@ func (d *guestDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change
 			if err := in.bringUp(have, *change.Want); err != nil {
 				return err
 			}
+			d.mutex.Lock()
+			d.raised[outer.Index] = *change.Want
+			d.mutex.Unlock()
 			// Asking makes the kernel act on the new carrier now, and not up to a second later.
 			_, innerErr := in.Link(outer.Peer)
 			_, outerErr := d.host.Link(outer.Index)

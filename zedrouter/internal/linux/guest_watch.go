@@ -76,6 +76,13 @@ func (w *guestWatch) touch(id int) {
 	w.makeDue(id)
 }
 
+// putOff makes a reading due once the pace allows it.
+func (w *guestWatch) putOff(id int) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.waiting[id] = true
+}
+
 // version rises whenever a reading becomes due.
 func (w *guestWatch) version(now time.Time) uint64 {
 	w.mutex.Lock()
