@@ -10,7 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// Panic, when deferred, ends a panic. It logs at most one a minute for each protocol, because
+// Panic ends a panic when it is deferred. It logs at most one a minute for each protocol, because
 // whoever sent the packet can send it again.
 func Panic(protocol string) {
 	cause := recover()

@@ -15,7 +15,7 @@ import (
 // Uplinks has one value, in nim's status: the management ports of the config in force, the healthy and cheap first.
 const Uplinks pubsub.Topic[[]Uplink] = "uplinks"
 
-// FailedContacts, in zedagent's health store, has the time since boot at which a request to the controller
+// FailedContacts is in zedagent's health store. It has the time since boot at which a request to the controller
 // last got no answer, by the name of the port. nim then tests that port at once.
 const FailedContacts pubsub.Topic[time.Duration] = "failed-contacts"
 
