@@ -66,6 +66,7 @@ func TestTheShapeOfJSON(t *testing.T) {
 		{"the most keys", keys(bounded.MaxLength), ""},
 		{"more keys", keys(bounded.MaxLength + 1), "set of keys"},
 		{"many lists", list(list("0", 1000), 1000), "1000000 items"},
+		{"the most values, many of them items", list(list(`{"a":1,"b":2,"c":[]}`, 520), 1000), ""},
 		{"many values", list(keys(1000), 2000), "4000000 values"},
 	} {
 		_, err := bounded.CheckJSON([]byte(c.text))

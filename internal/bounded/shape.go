@@ -14,6 +14,8 @@ const (
 	MaxDepth = 64
 	// MaxValues counts keys, values, lists and sets of keys. An item of a list counts twice, as it becomes an object too.
 	MaxValues = 4_000_000
+	// spareJSONItems is how many items count only once in JSON. EVE's takes five for an ACL rule with three matches.
+	spareJSONItems = 250_000
 	// MaxItems counts the items of all lists together.
 	MaxItems = 1_000_000
 	// MaxLength is for the items of one list, or the keys of one set.
@@ -27,7 +29,7 @@ var ErrTooDeep = fmt.Errorf("nesting is past the limit of %d levels", MaxDepth)
 var ErrTooManyValues = fmt.Errorf("the file is past the limit of %d values", MaxValues)
 
 // Shape counts the parts of one document as a reader comes to them.
-type Shape struct{ values, items int }
+type Shape struct{ values, items, spareItems int }
 
 // Value counts a key, a value, a list or a set of keys.
 func (s *Shape) Value() error {
@@ -44,8 +46,10 @@ func (s *Shape) Item(length int) error {
 		return fmt.Errorf("a list is past the limit of %d items", MaxLength)
 	case s.items > MaxItems:
 		return fmt.Errorf("the file is past the limit of %d items in all its lists", MaxItems)
+	case s.items > s.spareItems:
+		return s.Value()
 	}
-	return s.Value()
+	return nil
 }
 
 // Key checks a set of keys that now has this length.
@@ -64,7 +68,7 @@ func CheckJSON(text []byte) (line int, err error) {
 		// children counts keys and values alike.
 		children int
 	}
-	var shape Shape
+	shape := Shape{spareItems: spareJSONItems}
 	open := make([]collection, 0, MaxDepth)
 	begin := func() error {
 		if err := shape.Value(); err != nil || len(open) == 0 {

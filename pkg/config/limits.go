@@ -131,6 +131,10 @@ func textSize(v reflect.Value) (size int) {
 
 // treePastLimits counts the objects of holdfast's own format before they are built.
 func treePastLimits(root *yaml.Node) []Problem {
+	// Its items take more memory than EVE's, so each counts twice, also in JSON.
+	if problem := (&expansion{}).resolve(root, 1); problem != nil {
+		return []Problem{*problem}
+	}
 	apps := listUnder(root, "apps")
 	t := totals{ports: len(listUnder(root, "ports")), networks: len(listUnder(root, "networks")), devices: len(listUnder(root, "devices")), apps: len(apps)}
 	for _, app := range apps {

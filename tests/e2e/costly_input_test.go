@@ -109,11 +109,21 @@ func largestSite() string {
 	return `{"version": 1, "networks": [` + strings.Join(networks, ",\n") + `], "apps": [` + strings.Join(apps, ",\n") + "]}"
 }
 
+// largestEVESite has the most rules, and nearly the most values, in EVE's JSON.
+func largestEVESite() string {
+	const rule = `{"matches":[{"type":"ip","value":"203.0.113.0/24"},{"type":"protocol","value":"tcp"},{"type":"fport","value":"80"}],` +
+		`"actions":[{"drop":false,"limit":true,"limitrate":10,"limitunit":"s","limitburst":5}],"id":1,"name":"web","dir":"EGRESS"}`
+	app := `{"uuidandversion":{"uuid":"a%d"},"displayname":"a%[1]d","activate":true,"interfaces":[{"networkId":"n","acls":[` + repeat(rule+",", 199) + rule + "]}]},"
+	return `{"networkInstances":[{"uuidandversion":{"uuid":"n"},"displayname":"n","activate":true,"instType":"ZnetInstLocal","ipType":"IPV4",` +
+		`"ip":{"subnet":"10.10.0.0/16"}}],"apps":[` + strings.TrimSuffix(numbered(500, app), ",") + "]}"
+}
+
 // These are as costly as the early limits let a file be.
 var nearTheLimits = []costlyInput{
 	{"the largest site as JSON", "check", largestSite, ""},
 	{"the largest site as YAML", "check", func() string { return "---\n" + largestSite() }, ""},
 	{"the largest site converted", "convert", largestSite, ""},
+	{"the largest site as EVE's JSON", "check", largestEVESite, ""},
 	{"the most values", "check", func() string { return versionLine + padding(3_990_000) }, ""},
 	{"the most comments", "check", func() string { return versionLine + repeat("#\n #\n", 660_000) }, ""},
 	{"the most values, as items", "check", func() string { return versionLine + "x-a:\n" + repeat("- value\n", 3_990_000) }, "100000 items"},
@@ -133,6 +143,10 @@ var nearTheLimits = []costlyInput{
 	{"the longest text in Latin-1", "convert", func() string { return versionLine + "apps: [{name: a, netns: /" + repeat("\x80", 31<<20) + "}]" }, "64 MiB"},
 	{"the most errors in EVE's protobuf", "check", func() string {
 		return repeat(wire(repeat(wire(repeat(wire("", eveMatches), 9), eveACLs), 19), eveApps, eveInterfaces), 5000)
+	}, "100000"},
+	{"the most values and errors in EVE's JSON", "check", func() string {
+		rule := `{"matches":[` + repeat(`{"a":1},`, 4) + "{}]," + numbered(11, `"key%d":"value",`) + `"a":1},`
+		return `{"id": {}, "apps": [` + repeat(`{"interfaces":[{"acls":[`+repeat(rule, 18)+"{}]}]},", 4999) + "{}]}"
 	}, "100000"},
 	{"the most errors in EVE's JSON", "check", func() string {
 		rule := `{"matches":[` + repeat(`{"a":1},`, 8) + "{}]},"
