@@ -75,8 +75,8 @@ func (t *eveTranslation) open(kind Kind, index int, id, name string, message pro
 		o.Name = o.ID
 	}
 	var node *yaml.Node
-	if source := t.nodes[message]; source != nil {
-		node = &yaml.Node{Line: source.Line} // Its keys are not ours, so only its line is of use.
+	if line, known := t.lines[message]; known {
+		node = &yaml.Node{Line: line} // Its keys are not ours, so only its line is of use.
 	}
 	s := t.within(t.addSource(kind, o, node), message)
 	if err != nil {

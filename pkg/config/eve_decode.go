@@ -19,17 +19,13 @@ import (
 )
 
 // eveSource remembers what the decoded messages cannot: their lines, and JSON keys without a field.
+// It keeps no node of the file's tree, which takes most of the memory.
 type eveSource struct {
-	nodes   map[proto.Message]*yaml.Node
-	unknown map[proto.Message][]entry
+	lines   map[proto.Message]int
+	unknown map[proto.Message][]unknownField
 }
 
-func (s eveSource) line(m proto.Message) int {
-	if node := s.nodes[m]; node != nil {
-		return node.Line
-	}
-	return 0
-}
+func (s eveSource) line(m proto.Message) int { return s.lines[m] }
 
 // unknownField is a field that our part of the API lacks.
 type unknownField struct {
@@ -39,8 +35,8 @@ type unknownField struct {
 
 func (s eveSource) unknownFields(m proto.Message) []unknownField {
 	var fields []unknownField
-	for _, e := range s.unknown[m] {
-		fields = append(fields, unknownField{fmt.Sprintf("%.80q", e.key.Value), e.key.Line})
+	for _, key := range s.unknown[m] {
+		fields = append(fields, unknownField{fmt.Sprintf("%.80q", key.name), key.line})
 	}
 	for raw := m.ProtoReflect().GetUnknown(); len(raw) > 0 && len(fields) <= maxProblems; {
 		number, _, size := protowire.ConsumeField(raw)
@@ -96,10 +92,17 @@ func findField(fields protoreflect.FieldDescriptors, key string) protoreflect.Fi
 type eveDecoder struct {
 	*reading
 	eveSource
+	// shared is true within a part of the tree that an alias may lead to again.
+	shared bool
+}
+
+func (d eveDecoder) entering(shared bool) eveDecoder {
+	d.shared = d.shared || shared
+	return d
 }
 
 func (r *reading) readEVETree(root *yaml.Node) {
-	d := eveDecoder{r, eveSource{nodes: map[proto.Message]*yaml.Node{}, unknown: map[proto.Message][]entry{}}}
+	d := eveDecoder{reading: r, eveSource: eveSource{lines: map[proto.Message]int{}, unknown: map[proto.Message][]unknownField{}}}
 	var device eveapi.EdgeDevConfig
 	if d.message(root, device.ProtoReflect()); len(r.fatal) > 0 {
 		return
@@ -123,19 +126,19 @@ func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
 		d.refuse(node.Line, "expected the keys of a %s here", m.Descriptor().Name())
 		return
 	}
-	d.nodes[m.Interface()] = node
+	d.lines[m.Interface()] = node.Line
 	seen := map[protoreflect.FieldNumber]bool{}
 	for _, e := range entries(node) {
 		field := findField(m.Descriptor().Fields(), e.name())
 		switch {
 		case isNull(e.value) || field != nil && seen[field.Number()] && e.merged:
 		case field == nil:
-			d.unknown[m.Interface()] = append(d.unknown[m.Interface()], e)
+			d.unknown[m.Interface()] = append(d.unknown[m.Interface()], unknownField{e.key.Value, e.key.Line})
 		case seen[field.Number()]:
 			d.refuse(e.key.Line, "key %.80q is repeated", e.key.Value)
 		default:
 			seen[field.Number()] = true
-			d.field(e.value, m, field)
+			d.entering(node.Anchor != "" || e.merged || e.value.Anchor != "").field(e.value, m, field)
 		}
 	}
 }
@@ -150,7 +153,11 @@ func (d eveDecoder) field(node *yaml.Node, m protoreflect.Message, field protore
 		}
 	case field.IsList():
 		list := m.Mutable(field).List()
-		for _, element := range elements(node) {
+		items := elements(node)
+		for i, element := range items {
+			if !d.shared {
+				items[i] = nil // The whole tree and all its messages would not fit in memory together.
+			}
 			if field.Message() != nil {
 				d.message(element, list.AppendMutable().Message())
 			} else {
