@@ -58,7 +58,10 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 	if !n.Exists() {
 		return s
 	}
-	s.Bridge, s.Routes = n.Bridge, describeRoutes(n)
+	s.Number, s.Bridge, s.Routes = n.Number, n.Bridge, describeRoutes(n)
+	if n.Type == config.Local {
+		s.GatewayMAC = n.GatewayMAC()
+	}
 	if n.Backend == config.OVS {
 		s.LocalVLAN = n.Number
 	}

@@ -10,6 +10,10 @@ import (
 type Network struct {
 	Object
 	Backend config.Backend `json:"backend,omitempty"`
+	// Number is the node's own for the network, from 1 on. The names of its links end in it.
+	Number int `json:"number,omitempty"`
+	// GatewayMAC is set for a local network.
+	GatewayMAC config.MAC `json:"gateway_mac,omitzero"`
 	// LocalVLAN is the number by which OVS's flows and ports know the network.
 	LocalVLAN int `json:"local_vlan,omitempty"`
 	// Bridge has a local network's gateway, and otherwise the apps.
