@@ -92,6 +92,11 @@ func changes[T interface{ Identity() config.Object }](kind config.Kind, before, 
 	return list
 }
 
+// writtenKeys has the config's key for each stored one that is spelt differently.
+var writtenKeys = map[string]string{
+	"inactive": "active", "unmanaged": "managed", "bpdu_guard": "stp", "no_lan_routes": "lan_routes", "no_mss_clamp": "clamp_mss",
+}
+
 func differingKeys[T any](a, b T) (keys []string) {
 	fields := func(object T) (values map[string]json.RawMessage) {
 		data, _ := json.Marshal(object)
@@ -105,7 +110,7 @@ func differingKeys[T any](a, b T) (keys []string) {
 		if bytes.Equal(before[key], after[key]) {
 			continue
 		}
-		if written, differs := map[string]string{"inactive": "active", "unmanaged": "managed", "bpdu_guard": "stp"}[key]; differs {
+		if written, differs := writtenKeys[key]; differs {
 			key = written
 		}
 		keys = append(keys, key)

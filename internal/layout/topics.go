@@ -170,4 +170,16 @@ type Usage struct {
 	FreeAddresses map[string]int `json:"free_addresses"`
 	// Denied counts packets. It lacks a back end that cannot be read.
 	Denied map[config.Backend]uint64 `json:"denied"`
+	// Drops is by the host interface of an app's interface. One whose ACL has dropped nothing is left out.
+	Drops map[string]ACLDrops `json:"drops,omitempty"`
+}
+
+// ACLDrops counts the packets that one interface's ACL has dropped since the interface was made.
+type ACLDrops struct {
+	// FromApp and ToApp were dropped by a rule, or because none matched.
+	FromApp uint64 `json:"from_app,omitempty"`
+	ToApp   uint64 `json:"to_app,omitempty"`
+	// LimitedFromApp and LimitedToApp were over a rule's rate limit. They are not part of the first two.
+	LimitedFromApp uint64 `json:"limited_from_app,omitempty"`
+	LimitedToApp   uint64 `json:"limited_to_app,omitempty"`
 }

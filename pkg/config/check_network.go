@@ -35,7 +35,9 @@ func (f *findings) checkNetwork(n Network) {
 		f.refuseKeys("is for type: local; holdfast serves nothing on a switch network or an overlay", map[string]bool{
 			"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "domain": n.Domain != "", "dns": len(n.DNS) > 0,
 			"ntp": len(n.NTP) > 0, "hosts": len(n.Hosts) > 0, "routes": len(n.Routes) > 0, "propagate_routes": n.PropagateRoutes,
+			"lan_routes": n.NoLANRoutes,
 		})
+		f.refuseKeys("is for type: local; a switch network or an overlay changes no packet", map[string]bool{"clamp_mss": n.NoMSSClamp})
 	}
 	if n.Type != Switch {
 		f.refuseKeys("is for type: switch", map[string]bool{

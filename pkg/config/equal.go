@@ -16,7 +16,8 @@ func (n Network) Equal(o Network) bool {
 		n.Subnet == o.Subnet && n.Subnet6 == o.Subnet6 && n.MTU == o.MTU && n.Gateway == o.Gateway && n.Pool == o.Pool &&
 		n.Domain == o.Domain && sameList(n.DNS, o.DNS) && sameList(n.NTP, o.NTP) && maps.EqualFunc(n.Hosts, o.Hosts, sameList) &&
 		sameList(n.Routes, o.Routes) && n.PropagateRoutes == o.PropagateRoutes && n.VLAN == o.VLAN && sameList(n.AccessPorts, o.AccessPorts) &&
-		sameList(n.BPDUGuard, o.BPDUGuard) && n.ForwardLLDP == o.ForwardLLDP && n.VNI == o.VNI && sameList(n.Peers, o.Peers)
+		sameList(n.BPDUGuard, o.BPDUGuard) && n.ForwardLLDP == o.ForwardLLDP && n.VNI == o.VNI && sameList(n.Peers, o.Peers) &&
+		n.NoLANRoutes == o.NoLANRoutes && n.NoMSSClamp == o.NoMSSClamp
 }
 
 // Equal reports whether two apps are the same in every setting.

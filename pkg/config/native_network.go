@@ -31,6 +31,8 @@ func (r *reading) readNetwork(node *yaml.Node) Network {
 	}
 	n.Routes = readMappings(m, "routes", readRoute)
 	readValue(m, "propagate_routes", &n.PropagateRoutes, parseBool)
+	readValue(m, "lan_routes", &n.NoLANRoutes, parseNegated)
+	readValue(m, "clamp_mss", &n.NoMSSClamp, parseNegated)
 	readValue(m, "vlan", &n.VLAN, parseVLAN(1))
 	n.AccessPorts = readMappings(m, "access_ports", func(m *mapping) (a AccessPort) {
 		readValue(m, "port", &a.Port, parseText)

@@ -52,6 +52,10 @@ type Network struct {
 	Hosts           map[string][]netip.Addr `json:"hosts,omitempty"`
 	Routes          []Route                 `json:"routes,omitempty"`
 	PropagateRoutes bool                    `json:"propagate_routes,omitempty"`
+	// NoLANRoutes tells apps nothing in place of the default route while no port has a gateway.
+	NoLANRoutes bool `json:"no_lan_routes,omitempty"`
+	// NoMSSClamp leaves the maximum segment size of forwarded TCP connections as their ends announce it.
+	NoMSSClamp bool `json:"no_mss_clamp,omitempty"`
 
 	// These are for a switch network. VLAN is its tag on the wire.
 	VLAN        uint16       `json:"vlan,omitempty"`

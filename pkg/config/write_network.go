@@ -129,6 +129,8 @@ func writeNetwork(n Network) fields {
 	}
 	addEach(f, "routes", n.Routes, writeRoute)
 	addSet(f, "propagate_routes", n.PropagateRoutes)
+	addUnless(f, "lan_routes", !n.NoLANRoutes, true)
+	addUnless(f, "clamp_mss", !n.NoMSSClamp, true)
 	addSet(f, "vlan", n.VLAN)
 	addEach(f, "access_ports", n.AccessPorts, func(a AccessPort) fields {
 		f := newFields(yaml.FlowStyle)

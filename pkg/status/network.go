@@ -55,6 +55,10 @@ type Route struct {
 	App  string `json:"app,omitempty"`
 	// FailedOver is true if the route has left a port that failed, and stays although that is preferred.
 	FailedOver bool `json:"failed_over,omitempty"`
+	// Withheld is true of a default route that apps are not told, because no port has a gateway.
+	// Instead has the destinations that they are told in its place.
+	Withheld bool           `json:"withheld,omitempty"`
+	Instead  []netip.Prefix `json:"instead,omitempty"`
 	// Problems says what is wrong with each port that the route could use, or with its app.
 	Problems []string `json:"problems,omitempty"`
 }
