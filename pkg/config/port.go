@@ -233,6 +233,8 @@ type Probe struct {
 	// LastResort is set by the node too. If no stored config of the ports reaches the URL, DHCP is
 	// tried on every Ethernet interface.
 	LastResort bool `json:"last_resort,omitempty"`
+	// NoRetry is set by the node too. A config that has failed is not tried again while the earlier one works.
+	NoRetry bool `json:"no_retry,omitempty"`
 }
 
 const (

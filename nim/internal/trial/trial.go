@@ -143,7 +143,7 @@ func (r Record) Stranded(fallback uint64, stage status.Stage, reason string, pro
 
 // Wait takes the passing of time on the earlier config, after which the new one is tried again.
 func (r Record) Wait(probe config.Probe, now Moment) Record {
-	if r.State == status.ProbeFallback && now.Since >= r.Ends.Since {
+	if r.State == status.ProbeFallback && now.Since >= r.Ends.Since && !probe.NoRetry {
 		return r.enter(status.ProbeTrial, probe, now)
 	}
 	return r
