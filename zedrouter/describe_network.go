@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/wayout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
@@ -96,7 +97,7 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 
 func describeRoutes(n *site.Network) (routes []status.Route) {
 	for _, r := range n.Routes {
-		s := status.Route{To: r.To, Via: r.Via, FailedOver: r.FailedOver, Problems: r.Problems}
+		s := status.Route{To: r.To, Via: r.Via, FailedOver: r.FailedOver, Withheld: r.Withheld, Instead: r.Instead, Problems: r.Problems}
 		if r.Router != nil {
 			s.App = r.Router.App.Name
 		} else if r.Hop != nil {
@@ -140,17 +141,40 @@ func strandedNetworks(s *site.Site) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("network %q has no way out: %s", n.Name, strings.Join(slices.Compact(problems), "; ")))
 		}
 	}
-	if len(warnings) > maxStrandedWarnings {
-		warnings = append(warnings[:maxStrandedWarnings], fmt.Sprintf("%d more networks have no way out", len(warnings)-maxStrandedWarnings))
-	}
-	return warnings
+	return abridge(warnings, "have no way out")
 }
 
-const maxStrandedWarnings = 10
+// oversizedNetworks warns of each network whose config asks for a larger MTU than one of its ports can carry.
+func oversizedNetworks(s *site.Site) (warnings []string) {
+	for _, n := range s.Networks {
+		narrow := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Present() && p.Status.MTU < int(n.MTU) })
+		switch {
+		case !n.Exists():
+		case n.Type == config.Overlay && n.LinkMTU != 0 && n.LinkMTU < int(n.MTU):
+			warnings = append(warnings, fmt.Sprintf("network %q asks for mtu %d and has %d, which is all that its port leaves beside the VXLAN headers", n.Name, n.MTU, n.LinkMTU))
+		case narrow >= 0:
+			port, effect := n.Ports[narrow], "larger packets are fragmented or refused"
+			if n.Type == config.Switch {
+				effect = "larger frames are lost"
+			}
+			warnings = append(warnings, fmt.Sprintf("network %q has mtu %d, and its port %q only %d: %s", n.Name, n.MTU, port.Name, port.Status.MTU, effect))
+		}
+	}
+	return abridge(warnings, "have a larger mtu than their ports")
+}
+
+// abridge keeps the first few warnings about networks, and counts the rest.
+func abridge(warnings []string, predicate string) []string {
+	const most = 10
+	if len(warnings) <= most {
+		return warnings
+	}
+	return append(warnings[:most], fmt.Sprintf("%d more networks %s", len(warnings)-most, predicate))
+}
 
 // expectsGateway reports whether a port leaves its gateway to a server, a router or another program.
 func expectsGateway(p *site.Port) bool {
-	return p.Unmanaged || p.SLAAC || p.DHCP6 || p.DHCP && !p.DHCPOptions.Ignores(config.LeaseGateway)
+	return wayout.Learnt(p.Port, kernel.Anywhere.Addr()) || wayout.Learnt(p.Port, kernel.Anywhere6.Addr())
 }
 
 func uplinkCondition(n *site.Network, result linux.Result) status.Condition {

@@ -53,8 +53,9 @@ type router struct {
 	// stateLost is true if the service has started without its record of containers.
 	stateLost bool
 
-	selector *failover.Selector
-	site     *site.Site
+	selector      *failover.Selector
+	defaultRoutes *site.DefaultRoutes
+	site          *site.Site
 	// seen is as of the last sweep.
 	seen       linux.Sightings
 	usageNoted time.Time
@@ -121,18 +122,24 @@ func Run(ctx context.Context, options Options) error {
 	r.ports = service.Follow(ctx, r.Service, layout.Nim, status.Ports)
 	r.fed = fdb.Follow(r.Dirs)
 	pubsub.Watch(ctx, r.Wake, r.Dirs.Feeds())
-	r.selector = failover.New(r.lastNetworks(), r.Wake)
+	last := r.lastNetworks()
+	r.selector, r.defaultRoutes = failover.New(r.stillThere(last), r.Wake), site.NewDefaultRoutes(last)
 	return r.Loop(ctx, r.pass)
 }
 
-// lastNetworks returns what an earlier process has said of the networks that are still there. Its
-// stamp does not tell, as a restarted container gets a new one.
+// lastNetworks returns what an earlier process has said of the networks, perhaps before a reboot.
 func (r *router) lastNetworks() map[string]status.Network {
 	own := pubsub.NewSubscriber(r.Dirs.Status(layout.Zedrouter))
 	table := status.Networks.Table(own)
 	own.Update()
+	return table.Items()
+}
+
+// stillThere returns the networks that have kept their bridges. The stamp of their status does not
+// tell, as a restarted container gets a new one.
+func (r *router) stillThere(last map[string]status.Network) map[string]status.Network {
 	links, _ := r.backend.Sources()
-	networks := maps.Clone(table.Items())
+	networks := maps.Clone(last)
 	maps.DeleteFunc(networks, func(_ string, n status.Network) bool { return !links.Own[n.Bridge] })
 	return networks
 }
@@ -174,6 +181,7 @@ func (r *router) pass(ctx context.Context) {
 	if r.selector.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
 		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.containers.held, r.Dirs.Namespaces())
 		r.selector.Choose(ctx, r.Log, r.site)
+		r.defaultRoutes.Decide(r.site)
 	}
 
 	if err := r.awaitedStore(); err != nil {
@@ -189,6 +197,7 @@ func (r *router) pass(ctx context.Context) {
 	r.CountRepairs(result.Report)
 	r.Warn("system", result.Warnings...)
 	r.Warn("way out", strandedNetworks(r.site)...)
+	r.Warn("MTU", oversizedNetworks(r.site)...)
 	if result.Running == 0 {
 		r.fedApplied = fed
 	}

@@ -38,9 +38,30 @@ func disruption(before, after state, app config.App) string {
 		}
 	}
 	for _, version := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		leadsOut := func(m member) bool { return m.leadsOut(version) }
-		if was, now := slices.IndexFunc(old, leadsOut), slices.IndexFunc(members, leadsOut); was >= 0 && now >= 0 && old[was].index != members[now].index {
-			return fmt.Sprintf("its default route moves to eth%d", members[now].index)
+		if reason := routeDisruption(before, after, old, members, version); reason != "" {
+			return reason
+		}
+	}
+	return ""
+}
+
+// routeDisruption compares the routes of one IP version that an app gets because of its networks' ports.
+func routeDisruption(before, after state, old, members []member, version netip.Addr) string {
+	was := slices.IndexFunc(old, func(m member) bool { return before.expectsDefault(m, version) })
+	now := slices.IndexFunc(members, func(m member) bool { return after.expectsDefault(m, version) })
+	switch {
+	case was >= 0 && now < 0:
+		return "it loses its default route"
+	case was >= 0 && old[was].index != members[now].index:
+		return fmt.Sprintf("its default route moves to eth%d", members[now].index)
+	}
+	for _, m := range members {
+		told := slices.ContainsFunc(old, func(o member) bool { return o.index == m.index && before.tellsLAN(o, version) })
+		switch tells := after.tellsLAN(m, version); {
+		case tells && !told && len(members) > 1:
+			return fmt.Sprintf("interface eth%d brings routes to its port's LAN", m.index)
+		case told && !tells && (len(members) > 1 || now < 0):
+			return fmt.Sprintf("interface eth%d loses its routes to its port's LAN", m.index)
 		}
 	}
 	return ""
@@ -78,7 +99,7 @@ func networkDisruption(before, after state, was, now config.Network) string {
 		return "is on an overlay that changes its VNI or loses a peer"
 	case was.Subnet != now.Subnet || was.Gateway != now.Gateway || was.Subnet6.IsValid() && was.Subnet6 != now.Subnet6:
 		return "is on a network that is renumbered"
-	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes:
+	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes || was.NoLANRoutes != now.NoLANRoutes:
 		return "is on a network whose routes change"
 	case was.Port != "" && !layout.DeepEqual(before.uplinks(was), after.uplinks(now)):
 		return "is on a network whose port changes"

@@ -11,13 +11,39 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
+func (t *tracer) routesOf(n config.Network) []status.Route {
+	if i := slices.IndexFunc(t.Status.Networks, func(s status.Network) bool { return s.ID == n.ID }); i >= 0 {
+		return t.Status.Networks[i].Routes
+	}
+	return nil
+}
+
+// withheldDefault returns the network's default route for the remote address, if its apps are not told that.
+func (t *tracer) withheldDefault(n config.Network) (status.Route, bool) {
+	for _, route := range t.routesOf(n) {
+		if route.Withheld && route.To.Contains(t.Remote) {
+			return route, true
+		}
+	}
+	return status.Route{}, false
+}
+
+// noRoute refuses a connection for which the app has no route, and names the networks that lack a gateway.
+func (t *tracer) noRoute(own []member) bool {
+	causes := []string{fmt.Sprint("the app has no route to ", t.Remote)}
+	for _, m := range own {
+		if _, withheld := t.withheldDefault(m.network); withheld {
+			causes = append(causes, fmt.Sprintf("no port of network %q has a gateway", m.network.Name))
+		}
+	}
+	return t.refuse("%s", strings.Join(slices.Compact(causes), ": "))
+}
+
 // routeFrom returns the most specific of a local network's routes to the remote address.
 func (t *tracer) routeFrom(n config.Network) (best status.Route) {
-	if i := slices.IndexFunc(t.Status.Networks, func(s status.Network) bool { return s.ID == n.ID }); i >= 0 {
-		for _, route := range t.Status.Networks[i].Routes {
-			if route.To.Contains(t.Remote) && route.To.Bits() > best.To.Bits() {
-				best = route
-			}
+	for _, route := range t.routesOf(n) {
+		if route.To.Contains(t.Remote) && route.To.Bits() > best.To.Bits() {
+			best = route
 		}
 	}
 	return best
@@ -31,8 +57,12 @@ func (t *tracer) pull(m member) int {
 			length = max(length, to.Bits())
 		}
 	}
-	if m.leadsOut(t.Remote) {
+	implied, withheld := t.withheldDefault(m.network)
+	if m.leadsOut(t.Remote, !withheld) {
 		length = 0
+	}
+	for _, to := range implied.Instead {
+		note(to)
 	}
 	for _, route := range m.network.Routes {
 		if !m.isNextHop(route) {

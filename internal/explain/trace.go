@@ -149,7 +149,7 @@ func (t *tracer) outbound(own []member) bool {
 	}
 	from, routed := t.wayOut(own)
 	if !routed {
-		return t.refuse("the app has no route to %s", t.Remote)
+		return t.noRoute(own)
 	}
 	asClient := end{config.Out, t.Remote, t.Question.Port, t.SourcePort, 0}
 	if from.network.Type != config.Local {

@@ -41,7 +41,9 @@ func (g generator) ports() []config.Port {
 	if g.oneIn(5) {
 		plant.Interface, plant.MAC = "", config.MAC{2, 0xaa, 0, 0, 0, 1}
 	}
-	g.addUplinkKeys(&wan, &plant)
+	if g.addUplinkKeys(&wan, &plant); g.oneIn(5) {
+		plant.Gateway, plant.Gateway6 = netip.Addr{}, netip.Addr{}
+	}
 	floor.Labels, desk.Labels = []string{"lan"}, []string{"lan"}
 	if g.vlans && g.oneIn(2) {
 		floor.Interface, floor.Bond = "floor", &config.Bond{
@@ -93,7 +95,7 @@ func (g generator) local(o config.Object) config.Network {
 	n := config.Network{
 		Object: o, Type: config.Local, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", "all", ""),
 		Subnet: netip.MustParsePrefix(pick(g, "10.1.0.0/24", "10.1.1.0/24", "10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/23", "10.1.2.0/25")),
-		MTU:    pick[uint16](g, 0, 0, 0, 1300), PropagateRoutes: g.oneIn(5),
+		MTU:    pick[uint16](g, 0, 0, 0, 1300), PropagateRoutes: g.oneIn(5), NoLANRoutes: g.oneIn(5), NoMSSClamp: g.oneIn(4),
 	}
 	if n.Gateway = n.Usable().First; g.oneIn(5) {
 		n.Gateway = n.Gateway.Next()

@@ -116,15 +116,27 @@ func (in inside) configure(have, want guest) error {
 	if err != nil {
 		return err
 	}
-	for _, route := range lacking(have.routes, want.routes, kernel.Route.SameAs) {
-		route.Link = in.link.Name
-		err = errors.Join(err, kernel.IgnoreAbsent(in.ChangeRoute(in.links, reconcile.Change[kernel.Route]{Have: &route})))
+	return errors.Join(in.setRoutes(have.routes, want.routes), in.setRules(have.rules, want.rules))
+}
+
+// setRoutes adds before it removes, so that no packet is lost when a route gives way to a wider or
+// a narrower one. Only a route to the same destination as a new one has to go first.
+func (in inside) setRoutes(have, want []kernel.Route) (err error) {
+	remove := func(routes []kernel.Route) {
+		for _, route := range routes {
+			route.Link = in.link.Name
+			err = errors.Join(err, kernel.IgnoreAbsent(in.ChangeRoute(in.links, reconcile.Change[kernel.Route]{Have: &route})))
+		}
 	}
-	for _, route := range lacking(want.routes, have.routes, kernel.Route.SameAs) {
+	stale, missing := lacking(have, want, kernel.Route.SameAs), lacking(want, have, kernel.Route.SameAs)
+	last := lacking(stale, missing, func(a, b kernel.Route) bool { return a.Table == b.Table && a.To == b.To })
+	remove(lacking(stale, last, kernel.Route.SameAs))
+	for _, route := range missing {
 		route.Link = in.link.Name
 		err = errors.Join(err, in.ChangeRoute(in.links, reconcile.Change[kernel.Route]{Want: &route}))
 	}
-	return errors.Join(err, in.setRules(have.rules, want.rules))
+	remove(last)
+	return err
 }
 
 func (in inside) setIPv6(key, value string) error {

@@ -22,6 +22,7 @@ type Route struct {
 	// Problems says why it cannot use others.
 	Problems []string
 	Choice
+	Offer
 }
 
 // Choice is the outcome of failover.
@@ -124,8 +125,7 @@ func (n *Network) Leased() (routes []Leased) {
 			continue
 		}
 		for _, r := range port.Status.Routes {
-			if r.Leased && n.GatewayFor(r.To.Addr()).IsValid() &&
-				!slices.ContainsFunc(n.Network.Routes, func(own config.Route) bool { return own.To.Bits() <= r.To.Bits() && own.To.Overlaps(r.To) }) &&
+			if r.Leased && n.GatewayFor(r.To.Addr()).IsValid() && !n.routesCover(r.To) &&
 				!slices.ContainsFunc(connected, func(c Connected) bool { return c.To == r.To }) &&
 				!slices.ContainsFunc(routes, func(l Leased) bool { return l.To == r.To }) {
 				routes = append(routes, Leased{r.To, Hop{port, r.Via}})
@@ -153,9 +153,14 @@ func (i *Interface) Told() (routes []Told) {
 		}
 	}
 	for _, r := range i.On.Routes {
-		if r.Router == nil {
+		switch {
+		case r.Withheld:
+			for _, to := range r.Instead {
+				tell(to, i.On.GatewayFor(to.Addr()))
+			}
+		case r.Router == nil:
 			tell(r.To, i.On.GatewayFor(r.To.Addr()))
-		} else if r.Router.App != i.App {
+		case r.Router.App != i.App:
 			tell(r.To, r.Via)
 		}
 	}

@@ -1,0 +1,31 @@
+// Package wayout says what a port's config tells about its default gateway. zedrouter decides by it
+// which networks give their apps a default route, and plan foresees that.
+//
+// An IP version is given as any address of that version.
+package wayout
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Configured reports whether the config alone makes the port a way out: it has a gateway, or is a
+// management port that can have an address of this IP version.
+func Configured(p config.Port, version netip.Addr) bool {
+	gateway, dynamic := p.Gateway, p.DHCP
+	if version.Is6() {
+		gateway, dynamic = p.Gateway6, p.SLAAC || p.DHCP6
+	}
+	static := slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == version.Is4() })
+	return gateway.IsValid() || p.Management && (static || dynamic || p.Unmanaged)
+}
+
+// Learnt reports whether the port leaves its gateway to a DHCP server, a router or another program.
+func Learnt(p config.Port, version netip.Addr) bool {
+	if version.Is6() {
+		return p.Unmanaged || p.SLAAC || p.DHCP6
+	}
+	return p.Unmanaged || p.DHCP && !p.DHCPOptions.Ignores(config.LeaseGateway)
+}
