@@ -32,13 +32,14 @@ func (r *router) survey() {
 	}
 }
 
-// noteUsage publishes, now and then, the figures that only metrics show.
+// noteUsage publishes, now and then, the figures that only metrics and reports show.
 func (r *router) noteUsage() {
 	if time.Since(r.usageNoted) < usageInterval {
 		return
 	}
 	r.usageNoted = time.Now()
-	usage := layout.Usage{Denied: r.backend.Denied(), FreeAddresses: map[string]int{}}
+	usage := layout.Usage{FreeAddresses: map[string]int{}}
+	usage.Denied, usage.Drops = r.backend.Drops()
 	for _, n := range r.site.Networks {
 		if n.Type == config.Local && n.Subnet.IsValid() {
 			usage.FreeAddresses[n.ID] = freeAddresses(n)

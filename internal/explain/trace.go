@@ -170,8 +170,12 @@ func (t *tracer) outbound(own []member) bool {
 	if network, inside := t.networkOf(t.Remote); inside {
 		return t.toNetwork(from, asClient, network)
 	}
-	for _, port := range t.portsOf(from.network) {
-		if server, p, found := t.published(t.all, port, source, false); found && has(port, t.Remote) {
+	// A network with any port reaches what is published on all of them.
+	for _, port := range t.Status.Ports {
+		if from.network.Port == "" || !has(port, t.Remote) {
+			continue
+		}
+		if server, p, found := t.published(t.all, port, source, false); found {
 			t.Trace.Port = port.Name
 			return t.judge(from, asClient) && t.enter(server, p, port, source)
 		}

@@ -30,9 +30,10 @@ func (s *script) mac(text string) []byte {
 	return mac[:]
 }
 
-// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] [type=HEX] [port=N] [sctp=yes] writes a frame
+// inject APP RECEIVER MAC ADDRESS [mac=MAC] [from=ADDRESS] [vlan=N,...] [arp=yes] [type=HEX] [port=N] [as=KIND] writes a frame
 // to an app's eth0, and expects it to be seen on some link of the receiver. The frame is UDP to
 // the address, or with arp a reply that claims the from address, or of another Ethernet type.
+// In IPv4, as makes it another packet than UDP: see [datagram].
 func (s *script) inject(negated bool, args []string) {
 	app, err := s.App(args[0])
 	s.ts.Check(err)
@@ -56,7 +57,7 @@ func (s *script) inject(negated bool, args []string) {
 			sourceMAC, source.AsSlice(), s.mac(args[2]), to.Addr().AsSlice(), []byte(framePayload))
 	} else {
 		port, _ := strconv.Atoi(cmp.Or(option(args, "port"), "4000"))
-		frame = append(frame, datagram(netip.AddrPortFrom(source, uint16(port)), to, option(args, "sctp") != "")...)
+		frame = append(frame, datagram(netip.AddrPortFrom(source, uint16(port)), to, option(args, "as"))...)
 	}
 
 	var tap int
@@ -94,11 +95,23 @@ func writeFrames(frames ...[]byte) error {
 	return errors.Join(err, unix.Close(fd))
 }
 
-// datagram is an Ethernet type, and an IPv4 or IPv6 packet with UDP, or an IPv4 one with the INIT of SCTP.
-func datagram(source, to netip.AddrPort, sctp bool) []byte {
+// datagram is an Ethernet type, and an IPv4 or IPv6 packet with UDP, or an IPv4 one of another kind:
+// sctp (an INIT), syn-ack, echo-reply, or fragment (the first one of a UDP datagram).
+func datagram(source, to netip.AddrPort, kind string) []byte {
 	from, ports, protocol := source.Addr(), slices.Concat(short(int(source.Port())), short(int(to.Port()))), byte(unix.IPPROTO_UDP)
 	udp := slices.Concat(ports, short(8+len(framePayload)), short(0), []byte(framePayload))
-	if sctp {
+	var flags byte
+	switch kind {
+	case "fragment":
+		const moreFragments = 0x20
+		flags, udp = moreFragments, append(udp, make([]byte, -len(udp)&7)...)
+	case "echo-reply":
+		protocol, udp = unix.IPPROTO_ICMP, slices.Concat(make([]byte, 4), ports, []byte(framePayload+" "))
+		copy(udp[2:], checksum(udp))
+	case "syn-ack":
+		protocol, udp = unix.IPPROTO_TCP, slices.Concat(ports, []byte{0, 0, 0, 1, 0, 0, 0, 1, 0x50, 0x12, 1, 0, 0, 0, 0, 0}, []byte(framePayload+" "))
+		copy(udp[16:], checksum(slices.Concat(from.AsSlice(), to.Addr().AsSlice(), short(unix.IPPROTO_TCP), short(len(udp)), udp)))
+	case "sctp":
 		const unknownParameter = 0x8fff
 		size := 4 + len(framePayload)
 		protocol, udp = unix.IPPROTO_SCTP, slices.Concat(ports, make([]byte, 8), []byte{1, 0}, short(20+size), []byte{0, 0, 0, 7, 0, 1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1},
@@ -110,7 +123,7 @@ func datagram(source, to netip.AddrPort, sctp bool) []byte {
 		copy(udp[6:], checksum(slices.Concat(from.AsSlice(), to.Addr().AsSlice(), short(len(udp)), short(17), udp, make([]byte, len(udp)%2))))
 		return slices.Concat(short(unix.ETH_P_IPV6), []byte{0x60, 0, 0, 0}, short(len(udp)), []byte{17, 64}, from.AsSlice(), to.Addr().AsSlice(), udp)
 	}
-	header := slices.Concat([]byte{0x45, 0}, short(20+len(udp)), []byte{0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.Addr().AsSlice())
+	header := slices.Concat([]byte{0x45, 0}, short(20+len(udp)), []byte{0, 0, flags, 0, 64, protocol, 0, 0}, from.AsSlice(), to.Addr().AsSlice())
 	copy(header[10:], checksum(header))
 	return slices.Concat(short(unix.ETH_P_IP), header, udp)
 }

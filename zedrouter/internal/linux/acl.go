@@ -12,25 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
-const (
-	defaultBurst = 5
-	// deniedChain drops for all ACLs, as a chain's counters start anew whenever it changes.
-	deniedChain = "denied"
-)
-
-// Denied counts the packets that ACLs have refused.
-func (b *Backend) Denied() map[config.Backend]uint64 {
-	counts := map[config.Backend]uint64{}
-	if packets, err := b.firewall.Count(nft.Inet, deniedChain); err == nil {
-		counts[config.Linux] = packets
-	}
-	if len(b.intended.onOVS) > 0 {
-		if packets, err := b.ovs.Denied(); err == nil {
-			counts[config.OVS] = packets
-		}
-	}
-	return counts
-}
+const defaultBurst = 5
 
 func neighbourSet(bridge string, v *version) nft.Set {
 	return newSet(nft.Inet, bridge+"_neighbours"+v.suffix, nft.NoValues, v.Source)
@@ -40,7 +22,6 @@ func hostSet(bridge, domain string, v *version) nft.Set {
 	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, layout.Hash(domain), v.suffix), nft.NoValues, v.Source)
 }
 
-// hashOf stands for users' text in the kernel's names.
 // watchedDomains lists the domains that the rules on a network name.
 func watchedDomains(n *site.Network) (domains []string) {
 	for _, member := range n.Members {
@@ -62,55 +43,107 @@ func aclRules(i *site.Interface, at surroundings, direction config.Direction) []
 		provisional = nil
 	}
 	var list []nft.Rule
+	refusal := deny(i.Given, direction, 0)
 	for index, rule := range i.ACL {
 		if !rule.Covers(direction) {
 			continue
 		}
 		note := "rule " + strconv.Itoa(index+1)
-		if rule.Host != "" && (rule.Action == config.Drop || rule.Limit != config.Rate{}) && !at.byLink {
+		limited := rule.Limit != config.Rate{}
+		if rule.Host != "" && (rule.Action == config.Drop || limited) && !at.byLink {
 			// The connection's address may turn out to be the host's later.
 			anyHost := rule
 			anyHost.Host = ""
-			for _, match := range matches(anyHost, direction, i.On) {
+			for _, match := range matches(anyHost, i.On, ofConnection(direction)) {
 				list = append(list, nft.NewRule(note, match, provisional))
 			}
 		}
-		for _, match := range matches(rule, direction, i.On) {
-			verdict := nft.Goto(deniedChain)
-			if limit := rule.Limit; limit != (config.Rate{}) {
-				within := nft.All(nft.Limit(limit.Packets, limit.Per, cmp.Or(rule.Burst, defaultBurst)), provisional, nft.Return)
+		tracked, strays := matches(rule, i.On, ofConnection(direction)), strayMatches(rule, i.On, at, direction)
+		verdict := nft.Return
+		if limited {
+			within := nft.All(nft.Limit(rule.Limit.Packets, rule.Limit.Per, cmp.Or(rule.Burst, defaultBurst)), provisional, nft.Return)
+			for _, match := range tracked {
 				list = append(list, nft.NewRule(note, match, isOriginal, within), nft.NewRule(note, match, isReply, within))
-			} else if rule.Action == config.Allow {
-				verdict = nft.Return
 			}
+			for _, match := range strays {
+				list = append(list, nft.NewRule(note, match, within))
+			}
+			verdict = deny(i.Given, direction, dropOverLimit)
+		} else if rule.Action != config.Allow {
+			verdict = refusal
+		}
+		if readsConnection(rule, i.On) {
+			tracked = append(tracked, strays...)
+		}
+		for _, match := range tracked {
 			list = append(list, nft.NewRule(note, match, verdict))
 		}
 	}
 	for _, p := range i.Publish {
 		passes := config.Rule{Protocol: p.Protocol, Remote: p.Remote, Published: p.Port, LocalPort: config.PortRange{First: p.To, Last: p.To}}
-		for _, match := range matches(passes, config.In, i.On) {
+		for _, match := range matches(passes, i.On, ofConnection(config.In)) {
 			list = append(list, when(direction == config.In, nft.NewRule("published port", match, nft.Return))...)
 		}
 	}
-	return append(list, nft.NewRule("no rule matches", nft.Goto(deniedChain)))
+	return append(list, nft.NewRule("no rule matches", refusal))
+}
+
+// ends says where the addresses and ports that a rule names are found.
+type ends struct {
+	remote                func(*version) nft.Field
+	remotePort, localPort nft.Field
+	// inHeader is true of fields that need a test of the IP version before them.
+	inHeader bool
+}
+
+func ofConnection(direction config.Direction) ends {
+	if direction == config.In {
+		return ends{func(v *version) nft.Field { return v.Client }, nft.ClientPort, nft.ServerPort, false}
+	}
+	return ends{func(v *version) nft.Field { return v.Dialled }, nft.DialledPort, nft.ClientPort, false}
+}
+
+func ofPacket(direction config.Direction) ends {
+	if direction == config.In {
+		return ends{func(v *version) nft.Field { return v.Source }, nft.SourcePort, nft.DestinationPort, true}
+	}
+	return ends{func(v *version) nft.Field { return v.Destination }, nft.DestinationPort, nft.SourcePort, true}
+}
+
+func namesAddresses(rule config.Rule, n *site.Network) bool {
+	return rule.Remote.Bits() > 0 || rule.Host != "" || rule.Neighbours && n.Type == config.Local
+}
+
+// readsConnection reports whether a rule's usual form has a condition that no stray packet meets.
+func readsConnection(rule config.Rule, n *site.Network) bool {
+	return namesAddresses(rule, n) || rule.RemotePort != config.PortRange{} || rule.LocalPort != config.PortRange{}
+}
+
+// strayMatches returns a rule's conditions for a packet that is part of no connection.
+func strayMatches(rule config.Rule, n *site.Network, at surroundings, direction config.Direction) []nft.Expr {
+	if !n.CanMatchStray(rule, at.byLink) {
+		return nil
+	}
+	list := matches(rule, n, ofPacket(direction))
+	for i, match := range list {
+		list[i] = nft.All(untracked, match)
+	}
+	return list
 }
 
 // matches returns a rule's conditions: once, or for each IP version if they differ in that.
-func matches(rule config.Rule, direction config.Direction, n *site.Network) (list []nft.Expr) {
-	byVersion := rule.Remote.IsValid() || rule.Host != "" || rule.Protocol == config.ICMP || rule.Neighbours && n.Type == config.Local
+func matches(rule config.Rule, n *site.Network, e ends) (list []nft.Expr) {
+	byVersion := rule.Remote.IsValid() || rule.Protocol == config.ICMP || namesAddresses(rule, n)
 	for _, v := range versionsOf(n.Network) {
 		if (byVersion || len(list) == 0) && (!rule.Remote.IsValid() || versionOf(rule.Remote.Addr()) == v) {
-			list = append(list, conditions(rule, direction, n, v))
+			list = append(list, conditions(rule, n, v, e))
 		}
 	}
 	return list
 }
 
-func conditions(rule config.Rule, direction config.Direction, n *site.Network, v *version) nft.Expr {
-	remote, remotePort, localPort := v.Dialled, nft.DialledPort, nft.ClientPort
-	if direction == config.In {
-		remote, remotePort, localPort = v.Client, nft.ClientPort, nft.ServerPort
-	}
+func conditions(rule config.Rule, n *site.Network, v *version, e ends) nft.Expr {
+	remote, remotePort, localPort := e.remote(v), e.remotePort, e.localPort
 	var match []nft.Expr
 	if rule.Protocol == config.ICMP {
 		match = append(match, v.isICMP())
@@ -126,10 +159,11 @@ func conditions(rule config.Rule, direction config.Direction, n *site.Network, v
 	if ports := rule.LocalPort; ports != (config.PortRange{}) {
 		match = append(match, localPort.Between(ports.First, ports.Last))
 	}
+	if rule.Remote.Bits() == 0 || e.inHeader && namesAddresses(rule, n) {
+		match = append(match, v.is)
+	}
 	if rule.Remote.Bits() > 0 {
 		match = append(match, remote.Within(rule.Remote))
-	} else if rule.Remote.IsValid() {
-		match = append(match, v.is)
 	}
 	if rule.Neighbours && n.Type == config.Switch {
 		match = append(match, hasSender, hasReceiver)

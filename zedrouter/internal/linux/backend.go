@@ -45,6 +45,7 @@ type Backend struct {
 	failedChains []string
 	learntAt     uint32
 	shown        map[shownKey]*shownAddresses
+	drops        dropReadings
 
 	wake func()
 	// busy is true during a pass, and while its operations run on. noticed is true after an event that no observation has followed.

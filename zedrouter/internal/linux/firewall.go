@@ -23,7 +23,8 @@ const (
 	// stampTag is the top byte of the connection marks that we set. The rest says under which
 	// rules the connection was allowed; once they change, it is judged again.
 	stampTag = 0x68
-	// floodMark plus a link's number marks a frame that the bridge floods to that link.
+	// floodMark plus a link's number marks a frame that the bridge floods to that link. Alone, it marks
+	// a stray echo reply between two apps, which is judged in the same chain.
 	floodMark = 0x68660000
 	// provisionalMark marks a packet whose verdict does not hold for the rest of its connection.
 	provisionalMark = 0x6867ffff
@@ -47,6 +48,8 @@ var (
 	portLinks = newSet(nft.Inet, "ports", nft.NoValues, nft.InLink)
 	// paths pairs each bridge with itself and with its ports.
 	paths = newSet(nft.Inet, "paths", nft.NoValues, nft.InLink, nft.OutLink)
+	// uplinked has the bridges of the local networks that have a port.
+	uplinked = newSet(nft.Inet, "uplinked", nft.NoValues, nft.InLink)
 	// receivers leads to the ACL of the app that a flooded frame is for.
 	receivers = newSet(nft.Inet, "receivers", nft.Chains, nft.Mark)
 	// switches and routerBridges have the bridges whose apps are known by their links.
@@ -90,6 +93,7 @@ var (
 	isUDP      = nft.Transport.Is(byte(config.UDP))
 	published  = nft.Status.HasAny(nft.Word(dstNAT)...)
 	untracked  = nft.State.HasAny(nft.Word(expr.CtStateBitINVALID | expr.CtStateBitUNTRACKED)...)
+	invalid    = nft.State.HasAny(nft.Word(expr.CtStateBitINVALID)...)
 	isOriginal = nft.Direction.Is(nft.Original)
 	isReply    = nft.Direction.Is(nft.Reply)
 )
@@ -101,7 +105,7 @@ type features struct {
 	// versions has IPv4, and IPv6 if a local network does.
 	versions                      []*version
 	ipv6, switches, routers, ways bool
-	ovs, overlays                 bool
+	ovs, overlays, clamps         bool
 	// redirectMaps names the maps that lead DNS to the spare port.
 	redirectMaps []string
 }
@@ -122,13 +126,13 @@ func (w *builder) baseFirewall() {
 		f.versions = bothVersions
 	}
 	w.want("", nft.Inet.Table(), nft.Bridge.Table())
-	sets := []nft.Set{portLinks, paths, receivers, stations, floodMarks, reflections, dhcpServers}
+	sets := []nft.Set{portLinks, paths, uplinked, dropCounts, receivers, stations, floodMarks, reflections, dhcpServers}
 	for _, v := range f.versions {
-		sets = append(sets, v.apps, v.gateways, v.ownGateways, v.clients, v.servers, v.entrances, v.returns, v.senders, v.holders)
+		sets = append(sets, v.apps, v.gateways, v.ownGateways, v.clients, v.servers, v.entrances, v.hairpins, v.returns, v.senders, v.holders)
 	}
 	if f.switches || f.routers {
 		sets = append(sets, switches, routerBridges, zones, linkClients, linkServers, senderMarks, receiverMarks, routers)
-		w.want("", judgeLinksChain())
+		w.want("", judgeLinksChains()...)
 	}
 	if f.switches {
 		sets = append(sets, switchSets...)
@@ -154,6 +158,5 @@ func (w *builder) baseFirewall() {
 		// A router app could forge a packet of any connection.
 		stamped = nft.All(stamped, routerBridges.Lacks(nft.InLink))
 	}
-	allowed := nft.NewRule("allowed under these rules", stamped, nft.Accept)
-	w.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.judgeChains(stamp), f.forwardChains(allowed, w.routing), f.nodeChains(allowed))...)
+	w.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.judgeChains(stamp), f.forwardChains(stamped, w.routing), f.nodeChains(stamped))...)
 }

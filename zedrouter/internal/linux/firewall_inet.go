@@ -9,6 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 )
 
+const allowedNote = "allowed under these rules"
+
 var (
 	dnsPort = nft.Short(53)
 	judge   = nft.Goto("judge")
@@ -20,8 +22,11 @@ func (f features) natChains() []*nft.Object {
 			return rules(nft.NewRule("published ports", v.is, v.entrances.Dispatch(link, v.Destination)))
 		})
 	}
+	hairpins := each(f.versions, func(v *version) []nft.Rule {
+		return rules(nft.NewRule("published ports, for apps", v.is, uplinked.Has(nft.InLink), v.hairpins.Dispatch(v.Destination)))
+	})
 	chains := []*nft.Object{
-		nft.Inet.Chain("publish", &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -100}, entrances(nft.InLink)...),
+		nft.Inet.Chain("publish", &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -100}, append(entrances(nft.InLink), hairpins...)...),
 		nft.Inet.Chain("publish_to_node", &nft.Hook{NAT: true, Number: unix.NF_INET_LOCAL_OUT, Priority: -100}, entrances(nft.OutLink)...),
 		nft.Inet.Chain("source_nat", &nft.Hook{NAT: true, Number: unix.NF_INET_POST_ROUTING, Priority: 100}, append(
 			rules(nft.NewRule("to the outside", notToApps, fromApps, nft.Masquerade)),
@@ -38,13 +43,19 @@ func (f features) natChains() []*nft.Object {
 	return chains
 }
 
-var dropUntracked = nft.NewRule("part of no connection", untracked, nft.Drop)
-
-// connectionRules decide on the packets that no ACL can.
-func connectionRules(versions []*version) []nft.Rule {
-	return append(rules(dropUntracked), each(versions, func(v *version) []nft.Rule {
+// errorRules let ICMP errors about a connection pass, which no ACL judges.
+func errorRules(versions []*version) []nft.Rule {
+	return each(versions, func(v *version) []nft.Rule {
 		return rules(nft.NewRule("an error about a connection", v.isICMP(), nft.State.HasAny(nft.Word(expr.CtStateBitRELATED)...), unmark, nft.Accept))
-	})...)
+	})
+}
+
+// strayRules let only an echo reply that is bridged between two links go on to the ACLs. NAT could
+// not translate any other packet that is part of no connection.
+func (f features) strayRules() []nft.Rule {
+	return append(when(f.routers, each(f.versions, func(v *version) []nft.Rule {
+		return rules(nft.NewRule("an echo reply between apps", v.isEchoReply, routerBridges.Has(nft.InLink), hasSender, hasReceiver, nft.Return))
+	})...), nft.NewRule("part of no connection", nft.Drop))
 }
 
 // judgeChains run the ACLs. An ACL drops, or returns to allow.
@@ -56,8 +67,9 @@ func (f features) judgeChains(stamp uint32) []*nft.Object {
 		return rules(nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)))
 	})
 	chains := []*nft.Object{
-		nft.Inet.Chain(deniedChain, nil, nft.NewRule("refused by an ACL", nft.Drop)),
-		nft.Inet.Chain("judge", nil, slices.Concat(connectionRules(f.versions),
+		nft.Inet.Chain(deniedChain, nil, deniedRules()...),
+		nft.Inet.Chain("stray", nil, f.strayRules()...),
+		nft.Inet.Chain("judge", nil, slices.Concat(rules(nft.NewRule("part of no connection", untracked, nft.Jump("stray"))), errorRules(f.versions),
 			when(f.routers,
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),
 				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),
@@ -66,8 +78,13 @@ func (f features) judgeChains(stamp uint32) []*nft.Object {
 				nft.NewRule("allowed", nft.SetConnectionMark(stamp), nft.Accept)))...),
 		// The copies of a flooded frame share one connection, so none may stamp it.
 		nft.Inet.Chain("judge_flooded", nil, slices.Concat(
-			rules(dropUntracked, nft.NewRule("a reply has one receiver", isReply, nft.Drop), nft.NewRule("the receiver's ACL", receivers.Dispatch(nft.Mark))),
-			clientACL, rules(nft.NewRule("allowed", unmark, nft.Accept)))...),
+			rules(nft.NewRule("part of no connection", untracked, nft.Mark.IsNot(nft.Word(floodMark)...), nft.Drop),
+				nft.NewRule("a reply has one receiver", isReply, nft.Drop), nft.NewRule("the receiver's ACL", receivers.Dispatch(nft.Mark))),
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("the sender's ACL", v.is, v.clients.Dispatch(v.Source)),
+					nft.NewRule("the ACL of an echo reply's receiver", invalid, v.is, v.servers.Dispatch(v.Destination)))
+			}),
+			rules(nft.NewRule("allowed", unmark, nft.Accept)))...),
 	}
 	if f.routers {
 		chains = append(chains, f.judgeRoutedChain())
@@ -75,14 +92,18 @@ func (f features) judgeChains(stamp uint32) []*nft.Object {
 	return chains
 }
 
-// judgeLinksChain runs the ACLs of the links in a packet's mark. As any address may be forged
-// there, each packet is judged.
-func judgeLinksChain() *nft.Object {
-	return nft.Inet.Chain("judge_links", nil,
-		nft.NewRule("the client's ACL", isOriginal, linkClients.Dispatch(senderMark)),
-		nft.NewRule("the server's ACL", isOriginal, linkServers.Dispatch(receiverMark)),
-		nft.NewRule("the server's ACL", isReply, linkServers.Dispatch(senderMark)),
-		nft.NewRule("the client's ACL", isReply, linkClients.Dispatch(receiverMark)))
+// judgeLinksChains run the ACLs of the links in a packet's mark. As any address may be forged
+// there, each packet is judged. The sender of a stray packet counts as the client.
+func judgeLinksChains() []*nft.Object {
+	return []*nft.Object{
+		nft.Inet.Chain("judge_links", nil,
+			nft.NewRule("a reply", isReply, nft.Goto("judge_link_replies")),
+			nft.NewRule("the client's ACL", linkClients.Dispatch(senderMark)),
+			nft.NewRule("the server's ACL", linkServers.Dispatch(receiverMark))),
+		nft.Inet.Chain("judge_link_replies", nil,
+			nft.NewRule("the server's ACL", linkServers.Dispatch(senderMark)),
+			nft.NewRule("the client's ACL", linkClients.Dispatch(receiverMark))),
+	}
 }
 
 // judgeRoutedChain finds by address each end that the mark does not name.
@@ -102,9 +123,14 @@ func (f features) judgeRoutedChain() *nft.Object {
 		rules(nft.NewRule("allowed", unmark, nft.Accept)))...)
 }
 
-func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object {
+func (f features) forwardChains(stamped nft.Expr, routing routing) []*nft.Object {
 	fromPort, toPort, onPath := portLinks.Has(nft.InLink), portLinks.Has(nft.OutLink), paths.Has(nft.InLink, nft.OutLink)
 	unasked := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
+	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(floodMark)...)
+	var byAddress nft.Expr
+	if f.routers {
+		byAddress = routerBridges.Lacks(nft.InLink)
+	}
 	return []*nft.Object{
 		nft.Inet.Chain("prerouting", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -300}, slices.Concat(
 			when(f.ovs, nft.NewRule("for OVS alone", ovsLinks.Has(nft.InLink), nft.Drop)),
@@ -115,7 +141,12 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 			}))...),
 		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
 			when(f.overlays, tunnelForwardRules()...),
-			rules(nft.NewRule("flooded", nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Goto("judge_flooded")), allowed),
+			when(f.clamps, clampRule),
+			rules(nft.NewRule(allowedNote, stamped, notFlooded, nft.Accept)),
+			each(f.versions, func(v *version) []nft.Rule {
+				return rules(nft.NewRule("an echo reply between apps", invalid, v.isEchoReply, notFlooded, fromApps, toApps, onPath, byAddress, nft.SetMark(floodMark)))
+			}),
+			rules(nft.NewRule("flooded", flooded, nft.Goto("judge_flooded"))),
 			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),
 			// One way alone leads to the ACLs, as at each change the kernel checks all of them once for each way.
 			rules(nft.NewRule("of no app", notFromApps, notToApps, nft.Goto("passing")),
@@ -143,7 +174,8 @@ func (f features) forwardChains(allowed nft.Rule, routing routing) []*nft.Object
 }
 
 // nodeChains put the ACLs between apps and the node itself.
-func (f features) nodeChains(allowed nft.Rule) []*nft.Object {
+func (f features) nodeChains(stamped nft.Expr) []*nft.Object {
+	allowed := nft.NewRule(allowedNote, stamped, nft.Accept)
 	discovery := when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, nft.Accept))
 	const reset = 4
 	return []*nft.Object{

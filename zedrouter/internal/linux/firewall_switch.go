@@ -78,7 +78,7 @@ func switchChains() []*nft.Object {
 		nft.Bridge.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN, Priority: -200},
 			nft.NewRule("the node has no part in this bridge", switchLinks.Has(nft.InLink), nft.Drop)),
 		nft.Inet.Chain("judge_switched", nil, slices.Concat(
-			rules(nft.NewRule("always passes", nft.Mark.Is(zero...), nft.Accept)), connectionRules(bothVersions),
+			rules(nft.NewRule("always passes", nft.Mark.Is(zero...), nft.Accept)), errorRules(bothVersions),
 			rules(nft.NewRule("the ACLs", nft.Jump("judge_links")), nft.NewRule("allowed", unmark, nft.Accept)))...),
 	}
 }

@@ -2,6 +2,7 @@ package linux
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/layout"
@@ -16,13 +17,11 @@ import (
 // firstZone plus a network's number is its zone of connection tracking.
 const firstZone, zoneCount = 0x6800, 0x800
 
-func hasRouter(n *site.Network) bool {
-	return n.Type == config.Local && slices.ContainsFunc(n.Members, func(i *site.Interface) bool { return i.App.Router })
-}
-
 func (w *builder) localFirewall(n *site.Network) {
 	bridge := nft.Name(n.Bridge)
-	w.want(n.Bridge, paths.Element(bridge, bridge))
+	if w.want(n.Bridge, paths.Element(bridge, bridge)); n.Port != "" {
+		w.translate(n.Bridge, uplinked.Element(bridge))
+	}
 	for _, gateway := range n.Gateways() {
 		v, ip := versionOf(gateway.Addr()), gateway.Addr().AsSlice()
 		if w.want(n.Bridge, v.gateways.Element(ip), v.ownGateways.Element(bridge, ip)); v == ipv4 {
@@ -36,7 +35,7 @@ func (w *builder) localFirewall(n *site.Network) {
 	for _, port := range n.Ports {
 		w.verdicts += layout.Hash(n.Bridge + " " + port.Selector())
 	}
-	if hasRouter(n) {
+	if n.HasRouter() {
 		w.features.routers = true
 		w.want(n.Bridge, routerBridges.Element(bridge))
 		w.trackApart(n, routerZoneRules(n)...)
@@ -91,6 +90,8 @@ type surroundings struct {
 	switched, byLink, router bool
 	// tagless is true on a switch network that is one VLAN.
 	tagless bool
+	// subnets decide which rules can match a stray packet.
+	subnets [2]netip.Prefix
 }
 
 // compiledACL is an interface's part of the firewall, with all that it was made from.

@@ -108,7 +108,9 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 		}
 	}
 	if len(networks) > 0 {
-		w.ports(slices.DeleteFunc(networks, func(n *site.Network) bool { return n.Type != config.Local }))
+		local := slices.DeleteFunc(networks, func(n *site.Network) bool { return n.Type != config.Local })
+		w.ports(local)
+		w.clampMSS(local)
 		w.connections.Want(w.intent, w.nat)
 		w.baseFirewall()
 	}
@@ -120,7 +122,8 @@ func (w *builder) network(n *site.Network) {
 	if n.HasBridge() {
 		w.links.Want(w.intent, bridgeLink(n))
 	}
-	at := surroundings{bridge: n.Bridge, switched: n.Type != config.Local, byLink: n.Type != config.Local || hasRouter(n), tagless: n.Tagless()}
+	at := surroundings{bridge: n.Bridge, switched: n.Type != config.Local, byLink: n.Type != config.Local || n.HasRouter(), tagless: n.Tagless()}
+	at.subnets = [2]netip.Prefix{n.Subnet, n.Subnet6}
 	var company []holding
 	switch {
 	case n.Type == config.Local:

@@ -59,7 +59,7 @@ func (w *builder) ports(networks []*site.Network) {
 			w.set(forwardIPv6)
 		}
 	}
-	if slices.ContainsFunc(networks, func(n *site.Network) bool { return n.Subnet6.IsValid() && hasRouter(n) }) {
+	if slices.ContainsFunc(networks, func(n *site.Network) bool { return n.Subnet6.IsValid() && n.HasRouter() }) {
 		w.set(forwardIPv6)
 	}
 }
@@ -145,11 +145,8 @@ func (w *builder) publish(port *site.Port, users []*site.Network) {
 		w.firewall.Hold(w.intent, func(o *nft.Object) bool { return o.LeadsTo(name) })
 	}
 	for _, address := range w.ownAddresses(port) {
-		entrances, ip := versionOf(address).entrances, address.AsSlice()
-		w.translate("", entrances.Jump(name, nft.Name(port.Status.Link()), ip), entrances.Jump(name, nft.Name("lo"), ip))
-		for _, n := range users {
-			w.translate(n.Bridge, entrances.Jump(name, nft.Name(n.Bridge), ip))
-		}
+		v, ip := versionOf(address), address.AsSlice()
+		w.translate("", v.entrances.Jump(name, nft.Name(port.Status.Link()), ip), v.entrances.Jump(name, nft.Name("lo"), ip), v.hairpins.Jump(name, ip))
 	}
 	if slices.ContainsFunc(users, func(n *site.Network) bool { return len(n.Ports) > 1 || len(n.Network.Routes) > 0 }) {
 		w.wayBack(port, users, name+"_back")

@@ -21,12 +21,15 @@ type version struct {
 	icmp      config.Protocol
 	// unreachable is the type of that ICMP error.
 	unreachable byte
+	isEchoReply nft.Expr
 
 	apps, gateways, ownGateways nft.Set
 	// clients and servers lead to the ACLs of the two ends of a connection.
 	clients, servers nft.Set
 	// entrances leads from a link and one of the node's addresses to what is published there.
 	entrances nft.Set
+	// hairpins does the same for the apps of all networks that have a port, by the address alone.
+	hairpins nft.Set
 	// returns leads from such an address to the mark of its port.
 	returns          nft.Set
 	senders, holders nft.Set
@@ -34,7 +37,7 @@ type version struct {
 	seen nft.Set
 }
 
-func newVersion(a nft.Addresses, suffix string, protocol byte, etherType uint16, icmp config.Protocol, unreachable byte) *version {
+func newVersion(a nft.Addresses, suffix string, protocol byte, etherType uint16, icmp config.Protocol, unreachable, echoReply byte) *version {
 	inet := func(name string, values nft.Values, key ...nft.Field) nft.Set {
 		return newSet(nft.Inet, name+suffix, values, key...)
 	}
@@ -49,13 +52,14 @@ func newVersion(a nft.Addresses, suffix string, protocol byte, etherType uint16,
 		clients:     inet("clients", nft.Chains, a.Client), servers: inet("servers", nft.Chains, a.Server),
 		entrances: inet("entrances", nft.Chains, nft.InLink, a.Destination), returns: inet("returns", nft.Chains, a.Dialled),
 		senders: bridge("senders", nft.InLink, nft.SourceMAC, a.Source), holders: bridge("holders", nft.OutLink, a.Destination),
+		hairpins: inet("hairpins", nft.Chains, a.Destination), isEchoReply: nft.All(nft.Transport.Is(byte(icmp)), nft.ICMPType.Is(echoReply)),
 		seen: bridge(nft.SeenPrefix+"addresses", nft.InLink, nft.SourceMAC, a.Source),
 	}
 }
 
 var (
-	ipv4         = newVersion(nft.IPv4, "", unix.NFPROTO_IPV4, unix.ETH_P_IP, config.ICMP, 3)
-	ipv6         = newVersion(nft.IPv6, "6", unix.NFPROTO_IPV6, unix.ETH_P_IPV6, config.ICMPv6, 1)
+	ipv4         = newVersion(nft.IPv4, "", unix.NFPROTO_IPV4, unix.ETH_P_IP, config.ICMP, 3, 0)
+	ipv6         = newVersion(nft.IPv6, "6", unix.NFPROTO_IPV6, unix.ETH_P_IPV6, config.ICMPv6, 1, 129)
 	bothVersions = []*version{ipv4, ipv6}
 )
 

@@ -270,6 +270,13 @@ func Limit(packets uint32, per time.Duration, burst uint32) Expr {
 	return encode(&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(packets), Unit: expr.LimitTime(per / time.Second), Burst: burst})
 }
 
+// LowerMSS rewrites the maximum segment size in a TCP header's options. The kernel leaves a lower one as it is.
+func LowerMSS(size uint16) Expr {
+	const maxSegmentSize = 2
+	return encode(&expr.Immediate{Register: unix.NFT_REG_1, Data: Short(size)},
+		&expr.Exthdr{Op: expr.ExthdrOpTcpopt, Type: maxSegmentSize, Offset: 2, Len: 2, SourceRegister: unix.NFT_REG_1})
+}
+
 // Forward sends a new connection to another address and port.
 func Forward(to netip.AddrPort) Expr {
 	family := uint32(unix.NFPROTO_IPV4)

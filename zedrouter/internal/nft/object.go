@@ -211,7 +211,7 @@ const (
 )
 
 // Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.Learn],
-// and one that begins with [SeenPrefix] by rules.
+// and one that begins with [SeenPrefix] or [CountsPrefix] by rules.
 type Set struct {
 	Family Family
 	Name   string
@@ -243,6 +243,8 @@ func (s Set) attrs() []byte {
 		return number(attrs, unix.NFTA_SET_DATA_LEN, nftables.TypeMark.Bytes)
 	case strings.HasPrefix(s.Name, SeenPrefix):
 		return seenSetAttrs(attrs)
+	case strings.HasPrefix(s.Name, CountsPrefix):
+		return countsSetAttrs(attrs)
 	}
 	return attrs
 }

@@ -26,15 +26,17 @@ func seenSetAttrs(attrs []byte) []byte {
 }
 
 // Remember puts the key in a set that rules fill. It does not match if the set is full.
-func (s Set) Remember(key ...Field) Expr {
-	return append(loadKey(key), encode(&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE})...)
+func (s Set) Remember(key ...Field) Expr { return s.update(key) }
+
+// update adds the key to the set if it is missing, and evaluates the expressions that its element has.
+func (s Set) update(key []Field, ofElement ...expr.Any) Expr {
+	return append(loadKey(key), encode(&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: ofElement})...)
 }
 
 // Metered matches as long as the packets with the key come no faster than this. The set is one that
 // rules fill, and holds a token bucket for each key.
 func (s Set) Metered(perSecond, burst uint32, key ...Field) Expr {
-	limit := &expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst}
-	return append(loadKey(key), encode(&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{limit}})...)
+	return s.update(key, &expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst})
 }
 
 // Sighting is an element of a set that rules fill.

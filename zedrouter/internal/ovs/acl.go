@@ -1,12 +1,10 @@
 package ovs
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
@@ -40,7 +38,8 @@ var sides = []side{
 }
 
 // acl matches on the connection, not the packet, so that a changed rule binds open connections.
-func (p *Pipeline) acl(i *site.Interface) {
+func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
+	p.countDrops(i)
 	for _, s := range sides {
 		own := matches{s.own.is(appPort(i))}
 		if site.AllowsPlainFrames(i.ACL, s.direction) {
@@ -51,40 +50,35 @@ func (p *Pipeline) acl(i *site.Interface) {
 			if !rule.Covers(s.direction) || rule.Published != 0 {
 				continue
 			}
-			verdict := denied.next()
+			verdict := s.deny()
 			if rule.Action == config.Allow {
-				verdict = s.allowed
+				verdict = actions{s.allowed}
 			}
 			for _, v := range versions {
-				for _, when := range s.conditions(rule, v, i.On.Type) {
-					p.add(s.table, lastRule-index, own.and(when...), verdict)
+				list := s.conditions(rule, v, i.On.Type)
+				if i.On.CanMatchStray(rule, hasRouter) {
+					list = append(list, s.strayConditions(rule, v, i.On.Type)...)
+				}
+				for _, when := range list {
+					p.add(s.table, lastRule-index, own.and(when...), verdict...)
 				}
 			}
 		}
 	}
 }
 
-// Denied counts the packets that ACLs have refused.
-func (s *Switch) Denied() (packets uint64, err error) {
-	if err := s.ofFlows.err(); err != nil {
-		return 0, err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	return s.aggregate(ctx, fmt.Sprint("table=", denied), "packet_count=")
-}
-
-// conditions returns the matches of which a connection must meet one.
-func (s side) conditions(rule config.Rule, v version, on config.NetworkType) (list []matches) {
+// addressConditions returns a rule's matches other than ports, or nil if it is for the other IP version.
+// The prefix is "ct_" for the fields of the connection, and empty for those of the packet.
+func (s side) addressConditions(rule config.Rule, v version, on config.NetworkType, prefix string) matches {
 	when := matches{v.is}
 	if rule.Protocol == config.ICMP {
-		when = when.and(field("ct_nw_proto", uint8(v.icmpNumber)))
+		when = when.and(field(prefix+"nw_proto", uint8(v.icmpNumber)))
 	} else if rule.Protocol != 0 {
-		when = when.and(field("ct_nw_proto", uint8(rule.Protocol)))
+		when = when.and(field(prefix+"nw_proto", uint8(rule.Protocol)))
 	}
-	remote := "ct_" + v.destination
+	remote := prefix + v.destination
 	if s.direction == config.In {
-		remote = "ct_" + v.source
+		remote = prefix + v.source
 	}
 	switch {
 	case rule.Remote.IsValid() && versionOf(rule.Remote.Addr()) != v:
@@ -96,12 +90,37 @@ func (s side) conditions(rule config.Rule, v version, on config.NetworkType) (li
 	case rule.Neighbours && on == config.Switch:
 		when = when.and(s.other.isApp())
 	}
+	return when
+}
+
+// portFields returns the names of the packet's own ports, for one that the client sends.
+func (s side) portFields(protocol config.Protocol) (remote, local string) {
+	name := map[config.Protocol]string{config.TCP: "tcp", config.UDP: "udp", config.SCTP: "sctp"}[protocol]
+	return strings.Replace(s.remotePort, "ct_tp", name, 1), strings.Replace(s.localPort, "ct_tp", name, 1)
+}
+
+// strayConditions returns the matches of which a packet that is part of no connection must meet one.
+func (s side) strayConditions(rule config.Rule, v version, on config.NetworkType) []matches {
+	when := s.addressConditions(rule, v, on, "")
+	if when == nil {
+		return nil
+	}
+	remotePort, localPort := s.portFields(rule.Protocol)
+	return withPorts(when.and(stray), remotePort, localPort, rule)
+}
+
+// conditions returns the matches of which a connection must meet one.
+func (s side) conditions(rule config.Rule, v version, on config.NetworkType) []matches {
+	when := s.addressConditions(rule, v, on, "ct_")
+	if when == nil {
+		return nil
+	}
 	if rule.Protocol != config.SCTP || rule.RemotePort == (config.PortRange{}) && rule.LocalPort == (config.PortRange{}) {
 		return withPorts(when.and(tracked), s.remotePort, s.localPort, rule)
 	}
 	// The userspace datapath tracks SCTP without its ports, so those are the packet's own.
 	when = when.and(field("nw_proto", uint8(config.SCTP)))
-	remotePort, localPort := strings.Replace(s.remotePort, "ct_tp", "sctp", 1), strings.Replace(s.localPort, "ct_tp", "sctp", 1)
+	remotePort, localPort := s.portFields(config.SCTP)
 	return append(withPorts(when.and(tracked+"-rpl"), remotePort, localPort, rule), withPorts(when.and(tracked+"+rpl"), localPort, remotePort, rule)...)
 }
 
@@ -133,8 +152,10 @@ func portMatches(name string, ports config.PortRange) (list []matches) {
 func (p *Pipeline) neighbours(n *site.Network) {
 	for _, address := range n.Neighbours() {
 		v := versionOf(address)
-		when := matches{network.is(n.Number), v.is, tracked}
-		p.add(clientNeighbour, 1, when.and(field("ct_"+v.source, address)), clientIsNeighbour.set())
-		p.add(serverNeighbour, 1, when.and(field("ct_"+v.destination, address)), serverIsNeighbour.set())
+		for prefix, state := range map[string]word{"ct_": tracked, "": stray} {
+			when := matches{network.is(n.Number), v.is, state}
+			p.add(clientNeighbour, 1, when.and(field(prefix+v.source, address)), clientIsNeighbour.set())
+			p.add(serverNeighbour, 1, when.and(field(prefix+v.destination, address)), serverIsNeighbour.set())
+		}
 	}
 }

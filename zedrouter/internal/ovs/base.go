@@ -13,16 +13,18 @@ type version struct {
 	source, destination    string
 	dhcpClient, dhcpServer uint16
 	icmpNumber             config.Protocol
+	echoReply              uint8
 }
 
 var (
-	ipv4     = version{"ip", "icmp", "udp", "tcp", "nw_src", "nw_dst", 68, 67, config.ICMP}
-	ipv6     = version{"ipv6", "icmp6", "udp6", "tcp6", "ipv6_src", "ipv6_dst", 546, 547, config.ICMPv6}
+	ipv4     = version{"ip", "icmp", "udp", "tcp", "nw_src", "nw_dst", 68, 67, config.ICMP, 0}
+	ipv6     = version{"ipv6", "icmp6", "udp6", "tcp6", "ipv6_src", "ipv6_dst", 546, 547, config.ICMPv6, 129}
 	versions = []version{ipv4, ipv6}
 
 	multicast = field("dl_dst", "01:00:00:00:00:00/01:00:00:00:00:00")
 	untagged  = of.VLANTCI(0, hasTag)
 	tracked   = word("ct_state=+trk-inv")
+	stray     = word("ct_state=+trk+inv")
 )
 
 const (
@@ -41,25 +43,41 @@ func (v version) dhcp(from, to uint16) matches {
 // base adds the flows that are the same for all sites.
 func (p *Pipeline) base() {
 	// With no flow to match, OVS would offer each packet to whoever is connected.
-	for _, t := range []table{classify, guard, sort, track, clientNeighbour, serverNeighbour, macs, denied, deliver, peers} {
+	for _, t := range []table{classify, guard, sort, track, clientNeighbour, serverNeighbour, macs, drops, deliver, peers} {
 		p.add(t, 0, nil)
 	}
 	p.add(answer, 0, nil, sort.next())
 	p.sorting()
-	p.add(track, 3, matches{word("ct_state=+trk+inv")})
+	p.strays()
 	// With no helpers, only an error about a connection is related to it.
 	p.add(track, 2, matches{word("ct_state=+trk+rel")}, append(actions{sender.set(exempt), receiverExempt.set()}, lookUp...)...)
-	p.add(track, 1, matches{word("ct_state=+trk")}, append(actions{clientNeighbour.next(), serverNeighbour.next()}, lookUp...)...)
+	p.add(track, 1, matches{word("ct_state=+trk")}, judge...)
 	p.add(forward, 2, matches{receiver.is(0)})
 	p.add(forward, 1, nil, roles.next())
 	p.roles()
-	p.add(clientACL, 0, nil, denied.next())
-	p.add(serverACL, 0, nil, denied.next())
+	for _, s := range sides {
+		p.add(s.table, 0, nil, s.deny()...)
+	}
+	p.add(denied, 0, nil, drops.next())
 	p.add(clientACL, lastRule+1, matches{client.isNoApp()}, serverACL.next())
 	p.add(serverACL, lastRule+1, matches{server.isNoApp()}, deliver.next())
 }
 
-var lookUp = actions{macs.next(), forward.next()}
+var (
+	lookUp = actions{macs.next(), forward.next()}
+	judge  = append(actions{clientNeighbour.next(), serverNeighbour.next()}, lookUp...)
+)
+
+// strays says which packets that are part of no connection go on to the ACLs.
+func (p *Pipeline) strays() {
+	for _, v := range versions {
+		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by them.
+		p.add(track, 5, matches{stray, v.is, of.IPFrag(of.IPFragFlagYes)})
+		p.add(track, 4, matches{stray, onLocal.isSet(), sender.isApp(), v.icmp, field("icmp_type", v.echoReply)}, judge...)
+	}
+	p.add(track, 4, matches{stray, onLocal.isUnset()}, lookUp...)
+	p.add(track, 3, matches{stray})
+}
 
 // sorting tells what ACLs judge from what always passes.
 func (p *Pipeline) sorting() {

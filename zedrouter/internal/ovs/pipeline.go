@@ -32,6 +32,7 @@ const (
 	clientACL       table = 55
 	serverACL       table = 60
 	denied          table = 65
+	drops           table = 66
 	deliver         table = 70
 	peers           table = 75
 )
@@ -52,6 +53,8 @@ const (
 	flags
 	// peer has the address of the other end of the tunnel.
 	peer
+	// refuser has the port of the app whose ACL drops the packet.
+	refuser
 )
 
 // flag is a bit of the flags register.
@@ -216,8 +219,9 @@ func (p *Pipeline) network(n *site.Network) {
 	}
 	var everyone actions
 	flood := func(port int) { everyone = append(everyone, receiver.set(port), roles.next()) }
+	hasRouter := n.HasRouter()
 	for _, member := range n.Members {
-		p.acl(member)
+		p.acl(member, hasRouter)
 		flood(appPort(member))
 	}
 	switch n.Type {

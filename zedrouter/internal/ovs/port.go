@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,16 +85,7 @@ func (d portDriver) Apply(ctx context.Context, change reconcile.Change[port]) er
 func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[port]) (errs []error) {
 	links, _ := d.host.Links()
 	for chunk := range slices.Chunk(changes, portsAtOnce) {
-		var commands []string
-		for _, change := range chunk {
-			commands = append(commands, portCommands(change, links)...)
-		}
-		err := d.change(ctx, commands...)
-		for _, change := range chunk {
-			if errs = append(errs, err); err != nil && len(chunk) > 1 && ctx.Err() == nil {
-				errs[len(errs)-1] = d.change(ctx, portCommands(change, links)...)
-			}
-		}
+		errs = append(errs, d.commit(ctx, chunk, links)...)
 	}
 	if slices.ContainsFunc(changes, func(c reconcile.Change[port]) bool { return c.Have != nil && c.Have.muted }) {
 		d.mutings.Add(1)
@@ -111,6 +103,27 @@ func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[p
 		if errs[i] = errors.New(refusals[change.Want.name]); change.Want.tunnel && strings.Contains(errs[i].Error(), "in use") {
 			errs[i] = fmt.Errorf("%w; %s", errs[i], OneListener)
 		}
+	}
+	return errs
+}
+
+// commit makes changes in one transaction. If that fails, it tries each alone, so that only the culprit fails.
+func (d portDriver) commit(ctx context.Context, changes []reconcile.Change[port], links kernel.Links) (errs []error) {
+	var commands []string
+	for _, change := range changes {
+		commands = append(commands, portCommands(change, links)...)
+	}
+	err := d.change(ctx, commands...)
+	// Since 3.6, ovs-vsctl exits so when it has committed and ovs-vswitchd cannot open a port. The database says which.
+	const committedWithErrors = 65
+	if exit, ended := errors.AsType[*exec.ExitError](err); ended && exit.ExitCode() == committedWithErrors {
+		err = nil
+	}
+	if err == nil || len(changes) == 1 || ctx.Err() != nil {
+		return slices.Repeat([]error{err}, len(changes))
+	}
+	for alone := range slices.Chunk(changes, 1) {
+		errs = append(errs, d.commit(ctx, alone, links)...)
 	}
 	return errs
 }

@@ -45,6 +45,7 @@ type Switch struct {
 	db        kernel.Cache[database]
 	patience  patience
 	sightings kernel.Cache[map[int][]sighting]
+	drops     kernel.Cache[map[int]Drops]
 	muted     kernel.Cache[map[int]bool]
 	// mutings rises whenever other ports may be muted than before.
 	mutings atomic.Uint64
