@@ -1,5 +1,5 @@
 // Package advertise tells the hosts of one IPv6 network their addresses and routes, by router
-// advertisements and DHCPv6. Each known MAC gets its own, so it has no state to lose.
+// advertisements and DHCPv6. Each known MAC gets its own, so it has no leases to lose.
 package advertise
 
 import (
@@ -9,13 +9,11 @@ import (
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv6"
-	"github.com/mdlayher/ndp"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/contain"
-	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/quota"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -41,6 +39,8 @@ type Terms struct {
 	DNS     []netip.Addr
 	Domain  string
 	Clients map[config.MAC]Client
+	// Undecided means that some routes may be missing only because they are not known yet. Nothing is then withdrawn.
+	Undecided bool
 }
 
 // Client is what is particular to one client.
@@ -56,17 +56,18 @@ type Client struct {
 type Server struct {
 	wire    *wire
 	terms   func() *Terms
+	history *History
 	changed bell.Bell
 	closed  chan struct{}
 }
 
 // Serve answers on a link, by the terms of the moment, until it is closed.
-func Serve(link int, terms func() *Terms) (*Server, error) {
+func Serve(link int, terms func() *Terms, history *History) (*Server, error) {
 	w, err := openWire(link)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{wire: w, terms: terms, changed: bell.New(), closed: make(chan struct{})}
+	s := &Server{wire: w, terms: terms, history: history, changed: bell.New(), closed: make(chan struct{})}
 	go s.listen()
 	go s.repeat()
 	return s, nil
@@ -74,6 +75,19 @@ func Serve(link int, terms func() *Terms) (*Server, error) {
 
 // Announce tells the clients the terms soon.
 func (s *Server) Announce() { s.changed.Ring() }
+
+// Advertise tells the clients some terms now. Terms without a subnet withdraw everything.
+func (s *Server) Advertise(terms *Terms) {
+	if terms == nil {
+		return
+	}
+	for mac, client := range terms.Clients {
+		if !client.Quiet {
+			s.wire.send(mac, terms.advertisements(mac, s.history)...)
+		}
+	}
+	s.history.save(time.Now())
+}
 
 // Close ends the server. Its clients keep what they have.
 func (s *Server) Close() error {
@@ -83,13 +97,7 @@ func (s *Server) Close() error {
 
 func (s *Server) repeat() {
 	for {
-		if terms := s.terms(); terms != nil {
-			for mac, client := range terms.Clients {
-				if !client.Quiet {
-					s.wire.send(mac, terms.advertisement(mac))
-				}
-			}
-		}
+		s.Advertise(s.terms())
 		select {
 		case <-s.closed:
 			return
@@ -103,8 +111,9 @@ func (s *Server) listen() {
 	rate := quota.Rate[config.MAC]{PerSecond: answersPerSecond, Burst: answerBurst}
 	handle := func(from config.MAC, data []byte) {
 		defer contain.Panic("DHCPv6 or router solicitation")
-		if reply := s.terms().respond(from, data, func() bool { return rate.Allow(from, time.Now()) }); reply != nil {
-			s.wire.send(from, reply)
+		if replies := s.terms().respond(from, data, s.history, func() bool { return rate.Allow(from, time.Now()) }); replies != nil {
+			s.wire.send(from, replies...)
+			s.history.save(time.Now())
 		}
 	}
 	for buffer := make([]byte, 1500); ; {
@@ -116,48 +125,19 @@ func (s *Server) listen() {
 	}
 }
 
-// respond returns the IPv6 packet that answers another, or nil. It asks admit before it works on a request of a known client.
-func (t *Terms) respond(from config.MAC, data []byte, admit func() bool) []byte {
+// respond returns the IPv6 packets that answer one, or nil. It asks admit before it works on a request of a known client.
+func (t *Terms) respond(from config.MAC, data []byte, history *History, admit func() bool) [][]byte {
 	p, whole := parsePacket(data)
 	if !whole || t == nil || !t.Clients[from].Address.IsValid() {
 		return nil
 	}
 	switch {
 	case p.protocol == unix.IPPROTO_ICMPV6 && p.payload[0] == byte(ipv6.ICMPTypeRouterSolicitation) && admit():
-		return t.advertisement(from)
+		return t.advertisements(from, history)
 	case p.protocol == unix.IPPROTO_UDP && p.port() == dhcpv6.DefaultServerPort && admit():
 		if reply := t.lease(t.Clients[from], p.payload[udpHeader:]); reply != nil {
-			return datagram(Router, p.source, dhcpv6.DefaultServerPort, dhcpv6.DefaultClientPort, reply.ToBytes())
+			return [][]byte{datagram(Router, p.source, dhcpv6.DefaultServerPort, dhcpv6.DefaultClientPort, reply.ToBytes())}
 		}
 	}
 	return nil
-}
-
-func (t *Terms) advertisement(mac config.MAC) []byte {
-	client := t.Clients[mac]
-	message := &ndp.RouterAdvertisement{CurrentHopLimit: 64, ManagedConfiguration: true, Options: []ndp.Option{
-		&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: t.MAC[:]},
-		&ndp.PrefixInformation{
-			Prefix: t.Subnet.Addr(), PrefixLength: uint8(t.Subnet.Bits()), OnLink: true, ValidLifetime: validTime, PreferredLifetime: preferredTime,
-			// A client may make its own address only if that comes out as the one that it may use.
-			AutonomousAddressConfiguration: client.Address == ipam.AutoAddress(t.Subnet, mac),
-		},
-	}}
-	if t.MTU != 0 {
-		message.Options = append(message.Options, ndp.NewMTU(uint32(t.MTU)))
-	}
-	if len(t.DNS) > 0 {
-		message.Options = append(message.Options, &ndp.RecursiveDNSServer{Lifetime: validTime, Servers: t.DNS})
-	}
-	if t.Domain != "" {
-		message.Options = append(message.Options, &ndp.DNSSearchList{Lifetime: validTime, DomainNames: []string{t.Domain}})
-	}
-	for _, to := range client.Routes {
-		if to.Bits() == 0 {
-			message.RouterLifetime = validTime
-		} else {
-			message.Options = append(message.Options, &ndp.RouteInformation{Prefix: to.Addr(), PrefixLength: uint8(to.Bits()), RouteLifetime: validTime})
-		}
-	}
-	return Discovery(Router, message)
 }

@@ -35,7 +35,7 @@ func requests() [][]byte {
 func TestOnlyAdmittedRequestsOfKnownClientsAreAnswered(t *testing.T) {
 	yes, no := func() bool { return true }, func() bool { return false }
 	for i, request := range requests() {
-		if terms.respond(vm, request, yes) == nil || terms.respond(vm, request, no) != nil || terms.respond(config.MAC{2}, request, yes) != nil {
+		if h := new(History); terms.respond(vm, request, h, yes) == nil || terms.respond(vm, request, h, no) != nil || terms.respond(config.MAC{2}, request, h, yes) != nil {
 			t.Errorf("request %d is not answered for exactly the known client within its rate", i)
 		}
 	}
@@ -46,12 +46,12 @@ func FuzzServer(f *testing.F) {
 		f.Add(request)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		data = terms.respond(vm, data[:min(len(data), 1500)], func() bool { return true })
-		if data == nil {
+		replies := terms.respond(vm, data[:min(len(data), 1500)], new(History), func() bool { return true })
+		if replies == nil {
 			return
 		}
 		var err error
-		if reply, _ := parsePacket(data); reply.protocol == unix.IPPROTO_UDP {
+		if reply, _ := parsePacket(replies[0]); reply.protocol == unix.IPPROTO_UDP {
 			_, err = dhcpv6.MessageFromBytes(reply.payload[udpHeader:])
 		} else {
 			_, err = ndp.ParseMessage(reply.payload)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/insomniacslk/dhcp/iana"
+	"golang.org/x/net/ipv6"
 )
 
 // lease returns the answer to a DHCPv6 request, or nil.
@@ -59,15 +60,18 @@ func (c Client) grant(asked *dhcpv6.OptIANA) *dhcpv6.OptIANA {
 	return granted
 }
 
+// addOptions leaves out the last resolvers if the reply would not fit the link.
 func (t *Terms) addOptions(reply *dhcpv6.Message) {
+	if t.Domain != "" {
+		dhcpv6.WithDomainSearchList(t.Domain)(reply)
+	}
+	const optionHeader = 4
+	room := max(t.MTU, minimumMTU) - ipv6.HeaderLen - udpHeader - len(reply.ToBytes()) - optionHeader
 	var servers []net.IP
-	for _, server := range t.DNS {
+	for _, server := range t.DNS[:min(len(t.DNS), max(room, 0)/net.IPv6len)] {
 		servers = append(servers, server.AsSlice())
 	}
 	if len(servers) > 0 {
 		reply.AddOption(dhcpv6.OptDNS(servers...))
-	}
-	if t.Domain != "" {
-		dhcpv6.WithDomainSearchList(t.Domain)(reply)
 	}
 }

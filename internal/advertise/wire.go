@@ -88,9 +88,11 @@ func (w *wire) receive(buffer []byte) (from config.MAC, size int, err error) {
 	return config.MAC(link.Addr[:len(from)]), size, nil
 }
 
-// send may lose the packet. A client asks again.
-func (w *wire) send(to config.MAC, data []byte) {
-	_ = w.socket.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), data, 0, w.address(to)) })
+// send may lose packets. A client asks again.
+func (w *wire) send(to config.MAC, packets ...[]byte) {
+	for _, data := range packets {
+		_ = w.socket.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), data, 0, w.address(to)) })
+	}
 }
 
 func withHeader(from, to netip.Addr, protocol byte, payload []byte) []byte {
@@ -105,10 +107,15 @@ func Discovery(from netip.Addr, message ndp.Message) []byte {
 
 func datagram(from, to netip.Addr, fromPort, toPort int, data []byte) []byte {
 	udp := slices.Concat(short(fromPort), short(toPort), short(udpHeader+len(data)), short(0), data)
-	sum := unix.IPPROTO_UDP + len(udp)
-	for word := range slices.Chunk(slices.Concat(from.AsSlice(), to.AsSlice(), udp, make([]byte, len(udp)%2)), 2) {
+	copy(udp[6:], checksum(from, to, unix.IPPROTO_UDP, udp))
+	return withHeader(from, to, unix.IPPROTO_UDP, udp)
+}
+
+// checksum is never zero, which in UDP stands for none.
+func checksum(from, to netip.Addr, protocol int, payload []byte) []byte {
+	sum := protocol + len(payload)
+	for word := range slices.Chunk(slices.Concat(from.AsSlice(), to.AsSlice(), payload, make([]byte, len(payload)%2)), 2) {
 		sum += int(binary.BigEndian.Uint16(word))
 	}
-	copy(udp[6:], short(0xffff-sum%0xffff)) // Never zero, which stands for none.
-	return withHeader(from, to, unix.IPPROTO_UDP, udp)
+	return short(0xffff - sum%0xffff)
 }

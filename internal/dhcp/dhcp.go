@@ -3,14 +3,11 @@
 package dhcp
 
 import (
-	"encoding/binary"
-	"net"
 	"net/netip"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
-	"github.com/insomniacslk/dhcp/rfc1035label"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -25,6 +22,9 @@ type Terms struct {
 	Domain   string
 	MTU      int
 	Clients  map[config.MAC]Client
+
+	// incomplete has the addresses of the clients whose incomplete leases have been logged.
+	incomplete sync.Map
 }
 
 // Client is what is particular to one client.
@@ -72,51 +72,6 @@ func (t *Terms) answer(request *dhcpv4.DHCPv4, client Client) *dhcpv4.DHCPv4 {
 		reply.YourIPAddr = client.Address.AsSlice()
 		reply.UpdateOption(dhcpv4.OptIPAddressLeaseTime(t.Lease))
 	}
-	t.addOptions(reply, client)
+	t.addAddressing(reply, client)
 	return reply
-}
-
-func (t *Terms) addOptions(reply *dhcpv4.DHCPv4, client Client) {
-	reply.UpdateOption(dhcpv4.OptSubnetMask(net.CIDRMask(t.Server.Bits(), 32)))
-	if len(t.DNS) > 0 {
-		reply.UpdateOption(dhcpv4.OptDNS(ips(t.DNS)...))
-	}
-	if client.Router.IsValid() {
-		reply.UpdateOption(dhcpv4.OptRouter(client.Router.AsSlice()))
-	}
-	if len(client.Routes) > 0 {
-		reply.UpdateOption(dhcpv4.OptClasslessStaticRoute(client.classlessRoutes()...))
-	}
-	if len(t.NTP) > 0 {
-		reply.UpdateOption(dhcpv4.OptNTPServers(ips(t.NTP)...))
-	}
-	if t.Domain != "" {
-		reply.UpdateOption(dhcpv4.OptDomainName(t.Domain))
-		reply.UpdateOption(dhcpv4.OptDomainSearch(&rfc1035label.Labels{Labels: []string{t.Domain}}))
-	}
-	if t.MTU != 0 {
-		reply.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, uint16(t.MTU))))
-	}
-	if client.Hostname != "" {
-		reply.UpdateOption(dhcpv4.OptHostName(client.Hostname))
-	}
-}
-
-// classlessRoutes has the default route too, as a client that takes them ignores the router option.
-func (c Client) classlessRoutes() (routes []*dhcpv4.Route) {
-	for _, route := range append(slices.Clip(c.Routes), Route{kernel.Anywhere, c.Router}) {
-		if route.Via.IsValid() {
-			to := &net.IPNet{IP: route.To.Addr().AsSlice(), Mask: net.CIDRMask(route.To.Bits(), 32)}
-			routes = append(routes, &dhcpv4.Route{Dest: to, Router: route.Via.AsSlice()})
-		}
-	}
-	return routes
-}
-
-func ips(addresses []netip.Addr) []net.IP {
-	list := make([]net.IP, len(addresses))
-	for i, address := range addresses {
-		list[i] = address.AsSlice()
-	}
-	return list
 }

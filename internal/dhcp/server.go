@@ -90,5 +90,5 @@ func (t *Terms) respond(message []byte, admit func(config.MAC) bool) ([]byte, *n
 	if reply.MessageType() == dhcpv4.MessageTypeAck && kernel.AddrOf(request.ClientIPAddr) == client.Address {
 		to.IP = request.ClientIPAddr
 	}
-	return reply.ToBytes(), to
+	return t.encode(request, reply, client), to
 }

@@ -66,6 +66,9 @@ var (
 	carrierFlag = regexp.MustCompile(`"(NO-CARRIER|LOWER_UP|linkdown)",?`)
 )
 
+// filledByTraffic matches the sets whose elements do not follow from the config.
+var filledByTraffic = regexp.MustCompile(`^set (host|seen|counts)_`)
+
 var (
 	tunnelName = regexp.MustCompile(`"ifname":"(hfx\d+)"`)
 	fedEntry   = regexp.MustCompile(`.*(self permanent|static)`)
@@ -169,7 +172,7 @@ func ruleset(place lab.Place) (lines []string, err error) {
 		case strings.HasSuffix(line, "{"):
 			block, position = line, 0
 			lines = append(lines, table+" "+block)
-		case line == "" || line == "}" || strings.HasPrefix(line, "element ") && (strings.HasPrefix(block, "set host_") || strings.HasPrefix(block, "set seen_")):
+		case line == "" || line == "}" || strings.HasPrefix(line, "element ") && filledByTraffic.MatchString(block):
 		case strings.HasPrefix(line, "element "):
 			lines = append(lines, table+" "+block+" "+line)
 		default:

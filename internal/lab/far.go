@@ -177,7 +177,7 @@ func (c *cable) serveSLAAC(far int) (io.Closer, error) {
 	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", c.far(), "forwarding"), "1"); err != nil {
 		return nil, err
 	}
-	return advertise.Serve(far, func() *advertise.Terms { return terms })
+	return advertise.Serve(far, func() *advertise.Terms { return terms }, new(advertise.History))
 }
 
 // manage plays the other program that sets up a port with "managed: false".

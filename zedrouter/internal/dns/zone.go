@@ -71,7 +71,7 @@ func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message
 		}
 	}
 	if known {
-		return localReply(query, dns.RcodeSuccess, records), true
+		return z.localReply(query, name, dns.RcodeSuccess, records), true
 	}
 	address := reversed(name)
 	for _, owner := range z.namesOf(address) {
@@ -80,16 +80,17 @@ func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message
 		}
 	}
 	switch {
-	case known:
-		return localReply(query, dns.RcodeSuccess, records), true
+	case known, z.Isolated && z.Domain != "" && name == z.Domain:
+		return z.localReply(query, name, dns.RcodeSuccess, records), true
 	case z.Isolated || z.Subnet.Contains(address) || z.Subnet6.Contains(address):
-		return localReply(query, dns.RcodeNameError, nil), true
+		return z.localReply(query, name, dns.RcodeNameError, nil), true
 	}
 	return reply, false
 }
 
-// localReply gives the records the name that was asked for.
-func localReply(query dnswire.Message, code uint16, records []dns.RR) dnswire.Message {
+// localReply gives the records the name that was asked for. Without any, it has an SOA record, by which the
+// app's own resolver knows how long to cache that (RFC 2308).
+func (z *Zone) localReply(query dnswire.Message, name string, code uint16, records []dns.RR) dnswire.Message {
 	var message dns.Msg
 	if message.Unpack(query.Rejection(code).Bytes) != nil {
 		return query.Rejection(dns.RcodeFormatError)
@@ -98,11 +99,26 @@ func localReply(query dnswire.Message, code uint16, records []dns.RR) dnswire.Me
 	for _, record := range records {
 		record.Header().Name = message.Question[0].Name
 	}
+	if len(records) == 0 {
+		message.Ns = []dns.RR{z.soa(name)}
+	}
 	packed, err := message.Pack()
 	if reply, ok := dnswire.Parse(packed); ok && err == nil {
 		return reply
 	}
 	return query.Rejection(dns.RcodeServerFailure)
+}
+
+// soa is that of the network's domain if the name lies in it, and otherwise that of the root. Its other values are as in RFC 6303.
+func (z *Zone) soa(name string) *dns.SOA {
+	apex := "."
+	if z.Domain != "" && dns.IsSubDomain(z.Domain+".", name+".") {
+		apex = z.Domain + "."
+	}
+	return &dns.SOA{
+		Hdr: dns.RR_Header{Name: apex, Rrtype: dns.TypeSOA, Class: dns.ClassINET, Ttl: localTTL},
+		Ns:  apex, Mbox: "nobody.invalid.", Serial: 1, Refresh: 3600, Retry: 1200, Expire: 604800, Minttl: localTTL,
+	}
 }
 
 // reversed returns the address that a name under in-addr.arpa or ip6.arpa stands for.

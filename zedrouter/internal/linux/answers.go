@@ -60,13 +60,15 @@ func termsOf(n *site.Network) *dhcp.Terms {
 }
 
 // terms6Of sends every route through the node, as an advertisement can name no other router.
+// For a network without IPv6 the terms are empty, and serve to withdraw what it had.
 func terms6Of(n *site.Network) *advertise.Terms {
-	if n.Type != config.Local || !n.Subnet6.IsValid() {
+	if n.Type != config.Local {
 		return nil
 	}
-	terms := &advertise.Terms{
-		MAC: n.GatewayMAC(), Subnet: n.Subnet6, MTU: n.LinkMTU, DNS: ipv6.only(n.Resolvers()), Domain: n.Domain,
-		Clients: map[config.MAC]advertise.Client{},
+	terms := &advertise.Terms{MAC: n.GatewayMAC(), Clients: map[config.MAC]advertise.Client{}}
+	if n.Subnet6.IsValid() {
+		terms.Subnet, terms.MTU, terms.DNS, terms.Domain = n.Subnet6, n.LinkMTU, ipv6.only(n.Resolvers()), n.Domain
+		terms.Undecided = !site.Known(n.Ports)
 	}
 	for _, member := range n.Members {
 		client := advertise.Client{Address: member.Given.IP6, Quiet: member.App.Attach == config.AttachNetns}

@@ -92,7 +92,7 @@ func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error)
 		return nil, err
 	}
 	b.firewall.KeepFingerprints(filepath.Join(options.RuntimeDir, "firewall-fingerprints"))
-	b.announcer, b.servers = newAnnouncer(), newServerDriver(b.host)
+	b.announcer, b.servers = newAnnouncer(), newServerDriver(b.host, options.RuntimeDir)
 	b.settings = kernel.NewSettingDriver(b.host, ledger, forwardingNeed)
 	b.settings.Forwarder = forwarder
 	r := b.reconciler

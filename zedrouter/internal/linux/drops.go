@@ -24,7 +24,7 @@ const (
 
 const deniedChain = "denied"
 
-var dropCounts = newSet(nft.Inet, nft.CountsPrefix+"acl_drops", nft.NoValues, nft.Mark)
+var dropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues, nft.Mark)
 
 func dropMark(i ipam.Interface) uint32 {
 	return uint32(layout.Hash(i.MAC[:])>>32)&0xffff0000 | uint32(i.Number)<<2

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -68,7 +69,8 @@ func (w *builder) wantServers(address kernel.Address) {
 
 type serverDriver struct {
 	kernel.Serial[server]
-	resolver *dns.Resolver
+	resolver   *dns.Resolver
+	advertised *advertise.History
 	// answers is by bridge. Each is made when first asked for.
 	answers atomic.Pointer[map[string]func() answers]
 	// mutex guards running, and makes it agree with the sockets that are open.
@@ -78,8 +80,8 @@ type serverDriver struct {
 	offers, announced int
 }
 
-func newServerDriver(host *kernel.Host) *serverDriver {
-	d := &serverDriver{resolver: dns.NewResolver(), running: map[string]server{}}
+func newServerDriver(host *kernel.Host, runtimeDir string) *serverDriver {
+	d := &serverDriver{resolver: dns.NewResolver(), advertised: advertise.OpenHistory(filepath.Join(runtimeDir, "advertised")), running: map[string]server{}}
 	d.Serial = kernel.Serial[server]{Host: host, Change: d.change}
 	return d
 }
@@ -128,6 +130,10 @@ func (d *serverDriver) change(links kernel.Links, change reconcile.Change[server
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	if change.Want == nil {
+		if advertiser, advertises := change.Have.socket.(*advertise.Server); advertises {
+			// The VMs of a network that loses IPv6 must hear of that before the server goes.
+			advertiser.Advertise(d.answersOn(change.Have.Address.Link).terms6)
+		}
 		_ = change.Have.socket.Close()
 		delete(d.running, change.Have.Name())
 		return nil
@@ -164,7 +170,7 @@ func (d *serverDriver) listen(s server) (io.Closer, error) {
 		}
 		return listener, err
 	case address.Addr().Is6():
-		return advertise.Serve(s.index, func() *advertise.Terms { return d.answersOn(bridge).terms6 })
+		return advertise.Serve(s.index, func() *advertise.Terms { return d.answersOn(bridge).terms6 }, d.advertised)
 	}
 	conn, err := dhcp.Listen(bridge)
 	if err == nil {

@@ -72,10 +72,10 @@ var (
 func (p *Pipeline) strays() {
 	for _, v := range versions {
 		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by them.
-		p.add(track, 5, matches{stray, v.is, of.IPFrag(of.IPFragFlagYes)})
-		p.add(track, 4, matches{stray, onLocal.isSet(), sender.isApp(), v.icmp, field("icmp_type", v.echoReply)}, judge...)
+		whole := matches{stray, v.is, of.IPFrag(of.IPFragFlagNo)}
+		p.add(track, 4, whole.and(onLocal.isUnset()), lookUp...)
+		p.add(track, 4, whole.and(onLocal.isSet(), sender.isApp(), v.icmp, field("icmp_type", v.echoReply)), judge...)
 	}
-	p.add(track, 4, matches{stray, onLocal.isUnset()}, lookUp...)
 	p.add(track, 3, matches{stray})
 }
 

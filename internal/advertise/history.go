@@ -1,0 +1,85 @@
+package advertise
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/persist"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// maxWithdrawn bounds what is withdrawn from one client at a time. Older items are left to expire.
+const maxWithdrawn = 128
+
+// History remembers what each client has been told. A client keeps a prefix, route, resolver or domain
+// that advertisements merely leave out, so one that has gone is advertised with a lifetime of zero for as long as
+// the client could still have it. All networks share one history, as a VM may move between them.
+//
+// The zero value keeps nothing beyond the process.
+type History struct {
+	mutex sync.Mutex
+	// told has each client's items, the latest first.
+	told    map[config.MAC][]toldItem
+	path    string
+	unsaved bool
+}
+
+type toldItem struct {
+	item
+	// expires is when the last lifetime that the client was given ends.
+	expires time.Time
+}
+
+// OpenHistory goes on from an earlier process's file, which need not outlast a reboot. If that cannot be
+// read, clients keep what was removed meanwhile until it expires.
+func OpenHistory(path string) *History {
+	h := &History{path: path}
+	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &h.told) != nil {
+		h.told = nil
+	}
+	for mac, items := range h.told {
+		for i := range items {
+			items[i].expires = time.Now().Add(validTime)
+		}
+		h.told[mac] = slices.DeleteFunc(items, func(i toldItem) bool { return i.Option == routeOption && !i.Prefix.IsValid() })
+	}
+	return h
+}
+
+// note records that a client is told these items now, and returns the ones to withdraw from it.
+func (h *History) note(mac config.MAC, items []item, now time.Time) (withdrawn []item) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	var next []toldItem
+	for _, i := range items {
+		next = append(next, toldItem{i, now.Add(validTime)})
+	}
+	for _, old := range h.told[mac] {
+		if now.Before(old.expires) && len(withdrawn) < maxWithdrawn && !slices.Contains(items, old.item) {
+			next, withdrawn = append(next, old), append(withdrawn, old.item)
+		}
+	}
+	if h.told == nil {
+		h.told = map[config.MAC][]toldItem{}
+	}
+	h.unsaved = h.unsaved || !slices.EqualFunc(h.told[mac], next, func(a, b toldItem) bool { return a.item == b.item })
+	h.told[mac] = next
+	return withdrawn
+}
+
+// save writes the file if any client's items have changed. It then also forgets the clients that have gone.
+func (h *History) save(now time.Time) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if !h.unsaved {
+		return
+	}
+	maps.DeleteFunc(h.told, func(_ config.MAC, items []toldItem) bool { return len(items) == 0 || now.After(items[0].expires) })
+	if data, err := json.Marshal(h.told); err == nil && h.path != "" {
+		h.unsaved = persist.WriteFileUnsynced(h.path, data) != nil
+	}
+}
