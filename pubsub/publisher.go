@@ -11,8 +11,9 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// compactionSlack is how far a log may outgrow twice its snapshot.
-const compactionSlack = 256 << 10
+// compactionSlack is how far a log may outgrow twice its snapshot. firstCommitSlack is for the first
+// commit after the log was read, as a program that is started for each commit reads all of it each time.
+const compactionSlack, firstCommitSlack = 256 << 10, 16 << 10
 
 // ErrOutdated means that a file which could not be read when the publisher was opened has turned out
 // to have a later commit. The publisher commits nothing, and must be opened again.
@@ -32,6 +33,8 @@ type Publisher struct {
 	end         cursor
 	// liveSize is about the size of a snapshot.
 	liveSize int64
+	// slack is how far the next commit may take the log past twice that.
+	slack int64
 	// written is how the files looked after the last write; anything else is damage.
 	written signatures
 	// appendable is false while the files do not end at end, and must be written anew.
@@ -89,7 +92,7 @@ func (p *Publisher) load() error {
 		p.contents = contents{}
 	}
 	p.end.header = header{Format: persist.Format, Boot: store.Boot}
-	p.liveSize = 0
+	p.liveSize, p.slack = 0, firstCommitSlack
 	for topic, values := range p.contents {
 		for key, value := range values {
 			p.liveSize += int64(change{topic, key, value}.size())
@@ -241,9 +244,10 @@ func (p *Publisher) commit(b *Batch, mayOverflow bool) error {
 	for i := range changes {
 		p.liveSize += changes[i].liveSize() - undo[i].liveSize()
 	}
-	if p.end.offset > 2*p.liveSize+compactionSlack {
-		_ = p.rewrite(p.end.sequence) // The commit is safe, and the next one tries again.
+	if p.end.offset > 2*p.liveSize+p.slack {
+		_ = p.rewrite(p.end.sequence) // The commit is safe, and a later one tries again.
 	}
+	p.slack = compactionSlack
 	return nil
 }
 

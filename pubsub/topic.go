@@ -68,7 +68,9 @@ func (t Topic[T]) Published(p *Publisher) (map[string]T, error) {
 }
 
 func (t Topic[T]) decode(key string, data []byte) (value T, err error) {
-	if err = json.Unmarshal(data, &value); err != nil {
+	if raw, wantsJSON := any(&value).(*json.RawMessage); wantsJSON {
+		*raw = bytes.Clone(data)
+	} else if err = json.Unmarshal(data, &value); err != nil {
 		err = fmt.Errorf("topic %s, key %q: %w", t, key, err)
 	}
 	return value, err

@@ -1,4 +1,4 @@
-// Package cni is the CNI plugin. A config with "network" is for zedrouter, and any other is ovs-cni's.
+// Package cni is the CNI plugin. A config with "network" and no "bridge" is for zedrouter, and any other is ovs-cni's.
 package cni
 
 import (
@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"runtime"
+	"runtime/debug"
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
@@ -33,6 +35,7 @@ func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
 
 // Main answers the call, and returns the exit status. The directories are for a config that names none.
 func Main(dirs layout.Dirs) int {
+	delayFirstCollection()
 	ctx, spoken := context.Background(), version.Current()
 	// The library would fail a DEL whose CNI_NETNS has come to be the node's. ADD looks for itself.
 	_ = os.Setenv("CNI_NETNS_OVERRIDE", "1")
@@ -41,7 +44,7 @@ func Main(dirs layout.Dirs) int {
 			c := call.Read(args, dirs)
 			spoken = c.CNIVersion
 			var m mode = network.Mode{Call: c}
-			if !c.Has("network") {
+			if bridge.Takes(c) {
 				m = bridge.New(c)
 			}
 			return coded(do(m, c))
@@ -62,7 +65,7 @@ func Main(dirs layout.Dirs) int {
 	}
 	failure := checkStdin()
 	if failure == nil {
-		failure = skel.PluginMainFuncsWithError(verbs, version.VersionsStartingFrom("0.3.0"), "")
+		failure = skel.PluginMainFuncsWithError(verbs, version.All, "")
 	}
 	if failure == nil {
 		return 0
@@ -72,6 +75,12 @@ func Main(dirs layout.Dirs) int {
 		*types.Error
 	}{spoken, failure})
 	return 1
+}
+
+// delayFirstCollection lets the heap reach 16 MiB before garbage is collected, which an ordinary call never does.
+func delayFirstCollection() {
+	usual := debug.SetGCPercent(400)
+	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
 // coded gives an error the first code that is in it, with all of its words.

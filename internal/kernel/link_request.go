@@ -114,6 +114,16 @@ func (c *Conn) DeleteLinkGroup(group uint32) error {
 // DropLinkGroup is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns once a
 // member has gone. The kernel takes several times as long to free what nobody can see any more.
 func (c *Conn) DropLinkGroup(group uint32, member string) error {
+	return c.drop(member, func(own *Conn) error { return own.DeleteLinkGroup(group) })
+}
+
+// DropLink is to [Conn.DeleteLink] what [Conn.DropLinkGroup] is to a group.
+func (c *Conn) DropLink(name string) error {
+	return c.drop(name, func(own *Conn) error { return own.DeleteLink(name) })
+}
+
+// drop runs a deletion on a connection of its own, and returns once the member has gone.
+func (c *Conn) drop(member string, remove func(own *Conn) error) error {
 	lookUp := func() error {
 		return c.change(unix.RTM_GETLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, member), Uint32(unix.IFLA_EXT_MASK, skipStatistics))
 	}
@@ -124,7 +134,7 @@ func (c *Conn) DropLinkGroup(group uint32, member string) error {
 	ended, existed := make(chan error, 1), lookUp() == nil
 	go func() {
 		defer own.Close()
-		ended <- own.DeleteLinkGroup(group)
+		ended <- remove(own)
 	}()
 	for {
 		select {

@@ -1,14 +1,34 @@
 package kernel
 
-import "github.com/safchain/ethtool"
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 // SetChecksumOffload says whether a veth in the calling thread's namespace may send frames whose
 // checksums are yet to be made. Segmentation offload goes with that.
 func SetChecksumOffload(link string, on bool) error {
-	tool, err := ethtool.NewEthtool()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return os.NewSyscallError("socket", err)
 	}
-	defer tool.Close()
-	return tool.Change(link, map[string]bool{"tx-checksum-ip-generic": on, "tx-checksum-sctp": on})
+	defer unix.Close(fd)
+	// This is struct ethtool_value in a struct ifreq. Setting features by name, as libraries do, costs
+	// more than making the link.
+	value := [2]uint32{unix.ETHTOOL_STXCSUM, 0}
+	if on {
+		value[1] = 1
+	}
+	request := struct {
+		name  [unix.IFNAMSIZ]byte
+		value *[2]uint32
+		_     [24]byte
+	}{value: &value}
+	copy(request.name[:unix.IFNAMSIZ-1], link)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+		return os.NewSyscallError("set checksum offload of "+link, errno)
+	}
+	return nil
 }

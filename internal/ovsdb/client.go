@@ -56,6 +56,10 @@ type Operation struct {
 	Mutations []Clause        `json:"mutations,omitempty"`
 	Row       json.RawMessage `json:"row,omitempty"`
 	Name      string          `json:"uuid-name,omitempty"`
+	Until     string          `json:"until,omitempty"`
+	Rows      json.RawMessage `json:"rows,omitempty"`
+	// Timeout is in milliseconds.
+	Timeout int64 `json:"timeout,omitempty"`
 
 	read func(rows []byte) error
 }
@@ -90,6 +94,18 @@ func Insert[Row any](table, name string, row Row) Operation {
 func Mutate(table string, where, mutation Clause) Operation {
 	return Operation{Op: "mutate", Table: table, Where: []Clause{where}, Mutations: []Clause{mutation}}
 }
+
+// WaitWhileEmpty holds a transaction back while the one row that meets the condition has nothing in a
+// column. After the timeout, the transaction is refused with [TimedOut].
+func WaitWhileEmpty(table, column string, where Clause, timeout time.Duration) Operation {
+	return Operation{
+		Op: "wait", Table: table, Where: []Clause{where}, Columns: []string{column}, Until: "!=",
+		Rows: encode([]map[string]Set[int]{{column: nil}}), Timeout: max(min(timeout, patience/2).Milliseconds(), 1),
+	}
+}
+
+// TimedOut is the kind of [Refusal] that ends a wait.
+const TimedOut = "timed out"
 
 // Refusal is the server's answer to a transaction that has changed nothing. After any other error
 // it is not known what has become of one.

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -37,7 +35,7 @@ type Mode struct {
 func New(c *call.Call) *Mode {
 	s := readSettings(c)
 	m := &Mode{c, s, newNode(c.Dirs, cmp.Or(os.Getenv("HOLDFAST_SYSFS"), "/sys"), s.database, c.Path)}
-	m.node.current = m.ipam().lasting()
+	m.node.current, m.node.focus = m.ipam().lasting(), new(c.Key())
 	return m
 }
 
@@ -55,16 +53,22 @@ func (m *Mode) ipam() delegate {
 	return delegate{Config: m.Keys, Args: m.CmdArgs.Args, Path: m.Path}
 }
 
-// own runs work under the lock of the call's attachment, after a sweep.
+// own runs work under the lock of the call's attachment, after a sweep if one is needed.
 func (m *Mode) own(ctx context.Context, work func(*survey) error) error {
-	warn(m.node.sweep(ctx))
-	return m.node.locked(ctx, m.Key().AppID(), callPatience, func() error {
-		s, err := m.node.survey(ctx)
-		if err != nil {
+	for swept := false; ; swept = true {
+		sweepFirst := false
+		err := m.node.locked(ctx, m.Key().AppID(), callPatience, func() error {
+			s, err := m.node.survey(ctx)
+			if sweepFirst = err == nil && !swept && s.needsSweep(); err != nil || sweepFirst {
+				return err
+			}
+			return work(s)
+		})
+		if !sweepFirst {
 			return err
 		}
-		return work(s)
-	})
+		warn(m.node.sweep(ctx))
+	}
 }
 
 func (m *Mode) isOwn(r record) bool { return r.Key == m.Key() && cmp.Or(r.Network, m.Name) == m.Name }
@@ -78,6 +82,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 	if m.Bridge == "" && m.DeviceID == "" {
 		return nil, errNoBridge
 	}
+	m.node.records.willWrite = true
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		err = m.own(ctx, func(s *survey) (err error) {
 			// A runtime that keeps its containers' IDs may send no DEL after a reboot.
@@ -94,14 +99,15 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 }
 
 func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*types100.Result, error) {
-	mac, err := m.MAC()
+	// ovs-cni prefers CNI_ARGS, although the conventions of CNI do not.
+	mac, err := m.MAC(cmp.Or(m.Arg("MAC"), string(m.settings.Args.CNI.MAC), m.CapabilityMAC()))
 	if err = cmp.Or(err, s.unanswered); err != nil {
 		return nil, err
 	}
 	if earlier := s.matching(func(r record) bool { return r.Key == m.Key() && !r.Detached }); len(earlier) > 0 {
 		return nil, call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s; a DEL comes first", m.ContainerID, m.IfName)
 	}
-	r := record{Origin: origin, Database: m.database, Link: "hfc" + strings.ToLower(origin.Nonce[:12]), IPAM: m.ipam().lasting()}
+	r := record{Origin: origin, Database: m.database, Link: vethName(origin.Nonce), IPAM: m.ipam().lasting()}
 	if m.DeviceID != "" {
 		if err := s.inspectVF(&r, m.DeviceID, mac); err != nil {
 			return nil, err
@@ -110,7 +116,7 @@ func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*ty
 	if r.VF.Userspace {
 		r.IPAM = delegate{}
 	}
-	bridge, err := s.bridge(m.Bridge)
+	bridge, err := findBridge(s.bridges, m.Bridge)
 	if m.Bridge == "" {
 		bridge, err = s.bridgeOfVF(ctx, m.DeviceID)
 	}
@@ -138,53 +144,6 @@ func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*ty
 		}
 	}
 	return result, err
-}
-
-// attach makes the port before the VF moves or an address is taken, as its mark stands in for a lost record.
-func (m *Mode) attach(ctx context.Context, s *survey, undo *record, bridge bridgeRow, mac config.MAC) (_ *types100.Result, err error) {
-	r, isVF := *undo, undo.VF.PCI != ""
-	undo.IPAM = delegate{}
-	if !isVF {
-		err = addVeth(r, mac, int(m.MTU))
-	}
-	if err == nil {
-		err = addPort(ctx, m.settings, bridge.Name, r, r.mark(m.Arg("K8S_POD_UID")))
-	}
-	if err == nil && isVF {
-		err = s.handOver(r, int(m.MTU))
-	}
-	if err == nil && !r.VF.Userspace {
-		err = raise(r, bridge.Datapath == "netdev")
-	}
-	if err == nil {
-		err = awaitPort(ctx, m.settings, r.Link, r.IPAM.exists())
-	}
-	given, derived := &types100.Result{}, config.MAC{}
-	if err == nil && r.IPAM.exists() {
-		// A plugin that refuses a config refuses its DEL too, which must not keep the record for good.
-		if given, err = m.ipam().reserve(ctx, r.Origin, m.Path); err == nil {
-			undo.IPAM = r.IPAM
-		} else {
-			warn(r.IPAM.release(ctx, r.Origin, m.Path))
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if !isVF && mac == (config.MAC{}) {
-		derived = macFor(given.IPs)
-	}
-	inner := &kernel.Link{MAC: cmp.Or(mac, r.VF.OnPF)}
-	if !r.VF.Userspace {
-		if inner, err = configure(r, given, derived); err != nil {
-			return nil, err
-		}
-	}
-	result := m.Result(types100.Interface{Name: r.Link}, types100.Interface{Mac: inner.MAC.String(), Mtu: inner.MTU, PciID: r.VF.PCI})
-	if result.IPs, result.Routes, result.DNS = given.IPs, given.Routes, m.DNS; m.DNS.IsEmpty() {
-		result.DNS = given.DNS
-	}
-	return result, nil
 }
 
 // Del goes by the record, the marks, or what ovs-cni has left.
@@ -227,13 +186,16 @@ func (m *Mode) Check(ctx context.Context) error {
 		r, known := first(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.Left(m.Netns) })
 		port, exists := first(s.ports, func(p portRow) bool { return known && p.nonce() == r.Nonce })
 		if !known {
-			if port, exists = s.inheritedPort(m.Netns, m.IfName); !exists {
+			var err error
+			if port, exists, err = s.inheritedPort(ctx, m.Netns, m.IfName); err != nil {
+				return err
+			} else if !exists {
 				return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 			}
 		} else if !exists {
 			return call.Differs("port %s is missing from Open vSwitch", r.Link)
 		}
-		if err := m.checkPort(ctx, s, port); err != nil || r.VF.Userspace || !known && !config.HasNetdev(s.root.Function(m.DeviceID).Driver()) {
+		if err := m.checkPort(ctx, port); err != nil || r.VF.Userspace || !known && !config.HasNetdev(s.root.Function(m.DeviceID).Driver()) {
 			return err
 		}
 		_, err := m.ipam().run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path)
@@ -241,13 +203,14 @@ func (m *Mode) Check(ctx context.Context) error {
 	})
 }
 
-func (m *Mode) checkPort(ctx context.Context, s *survey, port portRow) error {
+func (m *Mode) checkPort(ctx context.Context, port portRow) error {
 	vlans, vlansErr := readVLANs(ctx, m.database, port.UUID)
+	bridge, bridgeErr := bridgeOf(ctx, m.database, port)
 	switch row, err := readInterface(ctx, m.database, port.Name); {
-	case err != nil || vlansErr != nil:
-		return cmp.Or(err, vlansErr)
-	case m.Bridge != "" && s.bridgeOf(port).Name != m.Bridge:
-		return call.Differs("port %s is on bridge %s, not %s", port.Name, s.bridgeOf(port).Name, m.Bridge)
+	case cmp.Or(err, vlansErr, bridgeErr) != nil:
+		return cmp.Or(err, vlansErr, bridgeErr)
+	case m.Bridge != "" && bridge.Name != m.Bridge:
+		return call.Differs("port %s is on bridge %s, not %s", port.Name, bridge.Name, m.Bridge)
 	case !vlans.equal(m.vlans()):
 		return call.Differs("port %s has tag %v and trunks %.20v, which are not the config's", port.Name, vlans.Tag, vlans.Trunks)
 	case len(row.Error) > 0:
@@ -263,6 +226,7 @@ func (m *Mode) GC(ctx context.Context) error {
 		return err
 	}
 	warn(m.node.sweep(ctx))
+	m.node.focus = nil
 	s, err := m.node.survey(ctx)
 	if err != nil {
 		return err
@@ -285,9 +249,10 @@ func (m *Mode) Status(ctx context.Context) error {
 		return m.Invalid
 	}
 	warn(m.node.sweep(ctx))
-	t, err := readTables(ctx, m.database)
+	var bridges []bridgeRow
+	err := transact(ctx, m.database, selectBridges(&bridges))
 	if err == nil && m.Bridge != "" {
-		_, err = t.bridge(m.Bridge)
+		_, err = findBridge(bridges, m.Bridge)
 		err = cmp.Or(err, switchDown(ctx, m.database, m.Bridge))
 	} else if err == nil && m.DeviceID == "" {
 		err = errNoBridge

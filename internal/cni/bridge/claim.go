@@ -20,7 +20,11 @@ var errLeaving = errors.New("that container is ending")
 
 // claim stores a new attachment's record, unless another has its VF or its VF's MAC.
 func (s *survey) claim(ctx context.Context, r record) error {
-	return edit(ctx, s.dirs, func(b *pubsub.Batch, stored map[string]record) error {
+	return s.records.editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+		if recordTopic.Put(b, r.Nonce, r); r.VF.PCI == "" {
+			return nil
+		}
+		stored, _ := recordTopic.Published(p)
 		others := maps.Clone(s.known)
 		maps.Copy(others, stored)
 		for _, other := range layout.Sorted(others) {
@@ -28,17 +32,16 @@ func (s *survey) claim(ctx context.Context, r record) error {
 				return err
 			}
 		}
-		if r.VF.PCI != "" && !r.VF.Userspace && r.VF.Name == "" {
+		if !r.VF.Userspace && r.VF.Name == "" {
 			return call.Laterf("deviceID: the interface of VF %s is not on the node; another program has it", r.VF.PCI)
 		}
-		recordTopic.Put(b, r.Nonce, r)
 		return nil
 	})
 }
 
 func (s *survey) conflict(r, other record) (err error) {
 	switch {
-	case r.VF.PCI == "" || other.Detached:
+	case other.Detached:
 		return nil
 	case other.VF.PCI == r.VF.PCI:
 		err = call.Laterf("deviceID: container %s has VF %s", other.Container, r.VF.PCI)

@@ -3,19 +3,18 @@ package bridge
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
-	"io/fs"
+	"math"
 	"net"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
-	"github.com/holdfast-edge/holdfast/internal/plaintext"
 )
 
 const maxVLAN = 4095
@@ -23,32 +22,27 @@ const maxVLAN = 4095
 // maxFileSize is for a file of defaults, and for one of host-local's records.
 const maxFileSize = bounded.MiB
 
-var defaultsFiles = []string{"/etc/kubernetes/cni/net.d/ovs.d/ovs.conf", "/etc/cni/net.d/ovs.d/ovs.conf"}
-
-// settings is ovs-cni's config.
+// settings is ovs-cni's config. Its numbers are as wide as ovs-cni's, which accepts any that it does not use.
 type settings struct {
-	Bridge string  `json:"bridge"`
-	VLAN   *uint16 `json:"vlan"`
-	Trunk  []struct {
-		ID    *uint16 `json:"id"`
-		First uint16  `json:"minID"`
-		Last  uint16  `json:"maxID"`
-	} `json:"trunk"`
-	MTU           uint16     `json:"mtu"`
-	PortNumber    uint16     `json:"ofport_request"`
-	InterfaceType string     `json:"interface_type"`
-	DeviceID      string     `json:"deviceID"`
-	Socket        string     `json:"socket_file"`
-	Retries       uint16     `json:"link_state_check_retries"`
-	Interval      uint32     `json:"link_state_check_interval"`
-	IPAM          types.IPAM `json:"ipam"`
-	DNS           types.DNS  `json:"dns"`
+	Bridge        string       `json:"bridge"`
+	VLAN          *uint        `json:"vlan"`
+	Trunk         []trunkEntry `json:"trunk"`
+	MTU           int          `json:"mtu"`
+	PortNumber    uint16       `json:"ofport_request"`
+	InterfaceType string       `json:"interface_type"`
+	DeviceID      string       `json:"deviceID"`
+	Socket        string       `json:"socket_file"`
+	Retries       int          `json:"link_state_check_retries"`
+	Interval      int          `json:"link_state_check_interval"`
+	IPAM          types.IPAM   `json:"ipam"`
+	DNS           types.DNS    `json:"dns"`
 	RuntimeConfig struct {
 		DeviceID string `json:"deviceID"`
 	} `json:"runtimeConfig"`
 	Args struct {
 		CNI struct {
-			OVNPort string `json:"ovnPort"`
+			MAC     optionalText `json:"mac"`
+			OVNPort optionalText `json:"ovnPort"`
 		} `json:"cni"`
 	} `json:"args"`
 
@@ -56,59 +50,53 @@ type settings struct {
 	database ovsdb.Client
 	ovnPort  string
 	trunks   []uint16
+	// portTimeout bounds the wait for ovs-vswitchd. timeoutGiven is true unless it is the default.
+	portTimeout  time.Duration
+	timeoutGiven bool
+}
+
+// optionalText is empty for a value that is no string.
+type optionalText string
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (t *optionalText) UnmarshalJSON(data []byte) error {
+	_ = json.Unmarshal(data, (*string)(t))
+	return nil
+}
+
+// Takes reports whether a config is ovs-cni's. That ignores a key "network", which is otherwise for zedrouter.
+func Takes(c *call.Call) bool {
+	isOnlyForBridges := slices.ContainsFunc(call.BridgeKeys, c.Has)
+	return !c.Has("network") || c.Has(c.Keys.Spelling("bridge")) || isOnlyForBridges && string(c.Keys["type"]) == `"ovs"`
 }
 
 func readSettings(c *call.Call) (s settings) {
 	fillDefaults(c)
 	c.ReadKeys()
 	call.Decode(c, &s)
-	s.DeviceID, s.ovnPort = strings.ToLower(cmp.Or(s.DeviceID, s.RuntimeConfig.DeviceID)), cmp.Or(c.Arg("OvnPort"), s.Args.CNI.OVNPort)
-	s.Retries, s.Interval = cmp.Or(s.Retries, 5), cmp.Or(s.Interval, 600)
+	s.DeviceID, s.ovnPort = strings.ToLower(cmp.Or(s.DeviceID, s.RuntimeConfig.DeviceID)), cmp.Or(c.Arg("OvnPort"), string(s.Args.CNI.OVNPort))
+	s.MTU, s.timeoutGiven = max(s.MTU, 0), s.Retries > 0 || s.Interval > 0
+	milliseconds := float64(cmp.Or(max(s.Retries, 0), 5)) * float64(cmp.Or(max(s.Interval, 0), 600))
+	s.portTimeout = time.Duration(min(milliseconds, math.MaxInt32)) * time.Millisecond
 	if s.ovnPort != "" {
 		s.Bridge = cmp.Or(s.Bridge, "br-int")
 	}
 	var err error
 	s.database, err = databaseAt(s.Socket)
-	c.Refuse(cmp.Or(err, s.readTrunks()))
+	c.Refuse(err)
+	s.trunks, err = trunkVLANs(s.Trunk)
+	c.Refuse(err)
 	switch {
 	case c.Has("acl"):
-		c.Refuse(call.Errorf(types.ErrUnsupportedField, "acl: %s is for a config with network; on another program's bridge it would not be enforced", c.Keys["acl"]))
-	case s.VLAN != nil && *s.VLAN > maxVLAN:
+		c.Refuse(call.Errorf(types.ErrUnsupportedField, "acl: %s is for a config with network and no bridge; on another program's bridge it would not be enforced", c.Keys["acl"]))
+	case s.VLAN != nil && *s.VLAN > maxVLAN && len(s.Trunk) == 0:
 		c.Refuse(call.Invalidf("vlan %d is past %d", *s.VLAN, maxVLAN))
-	case s.MTU != 0 && s.MTU < 68:
-		c.Refuse(call.Invalidf("mtu %d is below 68", s.MTU))
+	case s.MTU != 0 && s.MTU < 68 || s.MTU > math.MaxUint16:
+		c.Refuse(call.Invalidf("mtu %d is not between 68 and 65535", s.MTU))
 	case s.PortNumber > 65279:
 		c.Refuse(call.Invalidf("ofport_request %d is past 65279", s.PortNumber))
 	}
 	return s
-}
-
-// fillDefaults gives the config's empty keys the values of the first file that exists.
-func fillDefaults(c *call.Call) {
-	var named struct {
-		Path string `json:"configuration_path"`
-	}
-	call.Decode(c, &named)
-	for _, path := range append([]string{named.Path}, defaultsFiles...) {
-		data, err := bounded.ReadFile(path, maxFileSize)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			c.Refuse(err)
-			return
-		}
-		var defaults map[string]json.RawMessage
-		text, _ := plaintext.Decode(data)
-		if err := json.Unmarshal(text, &defaults); err != nil {
-			c.Refuse(call.Errorf(types.ErrDecodingFailure, "%s is not a JSON object: %v", path, err))
-		}
-		for key, value := range defaults {
-			if !c.Has(key) || key != "vlan" && string(c.Keys[key]) == "0" {
-				c.Keys[key] = value
-			}
-		}
-		return
-	}
 }
 
 func databaseAt(socket string) (ovsdb.Client, error) {
@@ -129,29 +117,45 @@ func databaseAt(socket string) (ovsdb.Client, error) {
 	return ovsdb.Client(socket), nil
 }
 
-func (s *settings) readTrunks() error {
-	for index, t := range s.Trunk {
-		switch isRange := t.First != 0 || t.Last != 0; {
-		case t.ID == nil && !isRange, isRange && (t.First == 0 || t.First > t.Last):
-			return call.Invalidf("trunk: entry %d needs an id, or a minID and a maxID that is not below it", index+1)
-		case t.Last > maxVLAN || t.ID != nil && *t.ID > maxVLAN:
-			return call.Invalidf("trunk: entry %d is past VLAN %d", index+1, maxVLAN)
+type trunkEntry struct {
+	ID    *uint `json:"id"`
+	First uint  `json:"minID"`
+	Last  *uint `json:"maxID"`
+}
+
+// trunkVLANs returns a trunk's VLANs in order. As in ovs-cni, a range counts only if both ends are above zero.
+func trunkVLANs(entries []trunkEntry) (vlans []uint16, err error) {
+	var passes [maxVLAN + 1]bool
+	for index, t := range entries {
+		id, last := *cmp.Or(t.ID, new(uint)), *cmp.Or(t.Last, new(uint))
+		switch {
+		case max(id, t.First, last) > maxVLAN:
+			return nil, call.Invalidf("trunk: entry %d is past VLAN %d", index+1, maxVLAN)
+		case t.Last != nil && last < t.First:
+			return nil, call.Invalidf("trunk: entry %d has a maxID below its minID", index+1)
 		case t.ID != nil:
-			s.trunks = append(s.trunks, *t.ID)
+			passes[id] = true
 		}
-		for id := t.First; id != 0 && id <= t.Last; id++ {
-			s.trunks = append(s.trunks, id)
+		for vlan := t.First; vlan != 0 && vlan <= last; vlan++ {
+			passes[vlan] = true
 		}
 	}
-	slices.Sort(s.trunks)
-	s.trunks = slices.Compact(s.trunks)
-	return nil
+	for vlan := range uint16(len(passes)) {
+		if passes[vlan] {
+			vlans = append(vlans, vlan)
+		}
+	}
+	// To OVS an empty list means all VLANs.
+	if len(entries) > 0 && len(vlans) == 0 {
+		return nil, call.Invalidf("trunk: no entry has an id, or a minID and a maxID above 0")
+	}
+	return vlans, nil
 }
 
 // vlans returns a port's columns. A trunk wins over a vlan, and with neither all VLANs pass.
 func (s settings) vlans() portVLANs {
 	if s.VLAN != nil && len(s.trunks) == 0 {
-		return portVLANs{Mode: ovsdb.Set[string]{"access"}, Tag: ovsdb.Set[uint16]{*s.VLAN}}
+		return portVLANs{Mode: ovsdb.Set[string]{"access"}, Tag: ovsdb.Set[uint16]{uint16(*s.VLAN)}}
 	}
 	return portVLANs{Mode: ovsdb.Set[string]{"trunk"}, Trunks: s.trunks}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -88,12 +89,23 @@ func (s *survey) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error) 
 	if uplink := s.links.ByName[names[0]]; uplink != nil {
 		if master := s.links.ByIndex[uplink.Master]; master != nil && master.Kind == kernel.BondKind {
 			names = append(names, master.Name)
+			for name, member := range s.links.ByName {
+				if member.Master == master.Index && member != uplink {
+					names = append(names, name)
+				}
+			}
 		}
 	}
 	for _, name := range names {
 		row, err := readInterface(ctx, s.database, name)
-		if port, exists := first(s.ports, func(p portRow) bool { return slices.Contains(p.Interfaces, row.UUID) }); exists || err != nil {
-			return s.bridgeOf(port), err
+		var ports []portRow
+		if row.Name != "" {
+			ports, err = readPorts(ctx, s.database, ovsdb.NewClause("interfaces", "includes", row.UUID))
+		}
+		if err != nil {
+			return bridgeRow{}, err
+		} else if len(ports) > 0 {
+			return bridgeOf(ctx, s.database, ports[0])
 		}
 	}
 	return bridgeRow{}, call.Invalidf("no bridge holds %s, the uplink of VF %s; name one in bridge", names[0], pci)

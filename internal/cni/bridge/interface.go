@@ -1,9 +1,10 @@
 package bridge
 
 import (
-	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -51,51 +52,43 @@ func addVeth(r record, mac config.MAC, mtu int) error {
 	})
 }
 
-// raise brings the container's end up. The userspace datapath passes a frame on as it gets it, so
-// there its checksum must be complete.
-func raise(r record, userspaceDatapath bool) error {
-	return call.Inside(r.Netns, func(conn *kernel.Conn, _ kernel.Links) error {
+// raise brings the container's end up, and returns it. The userspace datapath passes a frame on as it
+// gets it, so there its checksum must be complete.
+func raise(r record, userspaceDatapath bool) (link *kernel.Link, err error) {
+	err = call.Inside(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+		index, err := links.Index(r.Interface)
+		if err != nil {
+			return err
+		}
 		if userspaceDatapath {
 			if err := kernel.SetChecksumOffload(r.Interface, false); err != nil && r.VF.PCI == "" {
 				return err
 			}
 		}
-		return conn.SetLinkUp(r.Interface, true)
+		if err := conn.SetLinkUp(r.Interface, true); err != nil {
+			return err
+		}
+		link, err = conn.Link(index)
+		return err
 	})
+	return link, err
 }
 
-// macFor is the MAC that ovs-cni gives an address, so that neighbours' entries stay right.
-func macFor(ips []*types100.IPConfig) config.MAC {
-	for _, ip := range ips {
-		if four := ip.Address.IP.To4(); four != nil {
-			return config.MAC(append([]byte{0x0a, 0x58}, four...))
-		}
+// macFor is the MAC that ovs-cni gives a container's first address, so that neighbours' entries stay right.
+func macFor(address net.IP) config.MAC {
+	tail := address.To4()
+	if tail == nil {
+		sum := sha256.Sum256([]byte(address.String()))
+		tail = sum[:4]
 	}
-	return config.MAC{}
+	return config.MAC(append([]byte{0x0a, 0x58}, tail...))
 }
 
-// configure gives the container's end what IPAM has chosen, and any MAC, and returns it as it is then.
-func configure(r record, given *types100.Result, mac config.MAC) (link *kernel.Link, err error) {
-	err = call.Inside(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
-		if link = links.ByName[r.Interface]; link == nil {
-			return fmt.Errorf("%s has left the container", r.Interface)
-		}
-		if link.MAC = cmp.Or(mac, link.MAC); mac != (config.MAC{}) {
-			if err := conn.SetLink(r.Interface, linkAttrs(mac, 0)...); err != nil {
-				return err
-			}
-		}
-		announcer := advertise.NewAnnouncer(false)
-		defer announcer.Close()
-		for _, ip := range given.IPs {
-			prefix := call.Prefix(ip.Address)
-			if prefix.Addr().Is6() {
-				_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", r.Interface, "disable_ipv6"), "0")
-			}
-			if err := conn.PutAddress(links, kernel.Address{Link: r.Interface, Prefix: prefix}); err != nil {
-				return fmt.Errorf("add address %s: %w", &ip.Address, err)
-			}
-			announcer.Announce(link.Index, prefix.Addr(), link.MAC)
+// configure gives the container's end what IPAM has chosen. A veth also gets the MAC that link has.
+func configure(r record, link *kernel.Link, given *types100.Result) error {
+	return call.Inside(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+		if err := addAddresses(conn, links, link, given.IPs, r.VF.PCI == ""); err != nil {
+			return err
 		}
 		for _, route := range given.Routes {
 			// A second interface's route goes behind the first one's to the same destination.
@@ -105,7 +98,37 @@ func configure(r record, given *types100.Result, mac config.MAC) (link *kernel.L
 		}
 		return nil
 	})
-	return link, err
+}
+
+// addAddresses sets the addresses of a link, and a veth's MAC, and announces them to the neighbours.
+func addAddresses(conn *kernel.Conn, links kernel.Links, link *kernel.Link, ips []*types100.IPConfig, isVeth bool) error {
+	hasIPv6 := slices.ContainsFunc(ips, func(ip *types100.IPConfig) bool { return ip.Address.IP.To4() == nil })
+	if hasIPv6 {
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", "lo", "disable_ipv6"), "0")
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", link.Name, "disable_ipv6"), "0")
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", link.Name, "keep_addr_on_down"), "1")
+	}
+	for _, ip := range ips {
+		if err := conn.PutAddress(links, kernel.Address{Link: link.Name, Prefix: call.Prefix(ip.Address)}); err != nil {
+			return fmt.Errorf("add address %s: %w", &ip.Address, err)
+		}
+	}
+	// Closing a packet socket takes some ten milliseconds. With arp_notify, the kernel sends the
+	// gratuitous ARP itself whenever the MAC is set, even to the same value.
+	kernelAnnounces := isVeth && !hasIPv6 && kernel.WriteSysctl(kernel.SysctlPath("ipv4", link.Name, "arp_notify"), "1") == nil
+	if isVeth {
+		if err := conn.SetLink(link.Name, linkAttrs(link.MAC, 0)...); err != nil {
+			return fmt.Errorf("set the MAC of %s: %w", link.Name, err)
+		}
+	}
+	if !kernelAnnounces {
+		announcer := advertise.NewAnnouncer(false)
+		defer announcer.Close()
+		for _, ip := range ips {
+			announcer.Announce(link.Index, kernel.AddrOf(ip.Address.IP), link.MAC)
+		}
+	}
+	return nil
 }
 
 func routeOf(r *types.Route, link int, ips []*types100.IPConfig) *netlink.Route {

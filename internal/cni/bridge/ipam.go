@@ -50,6 +50,11 @@ func (d delegate) network() (name string) {
 
 func (d delegate) exists() bool { return d.settings().Type != "" }
 
+// worksOffline is true of the plugins that are known to send nothing through the container's interface.
+func (d delegate) worksOffline() bool {
+	return slices.Contains([]string{"host-local", "static", "whereabouts"}, d.settings().Type)
+}
+
 // lasting leaves out what is only for one call.
 func (d delegate) lasting() delegate {
 	d.Config = maps.Clone(d.Config)

@@ -19,7 +19,6 @@ import (
 
 type bridgeRow struct {
 	Name     string
-	Ports    ovsdb.Set[ovsdb.UUID]
 	Datapath string `json:"datapath_type"`
 }
 
@@ -51,12 +50,6 @@ type interfaceRow struct {
 	Error     ovsdb.Set[string] `json:"error,omitempty"`
 }
 
-// tables is one database at one moment.
-type tables struct {
-	bridges []bridgeRow
-	ports   []portRow
-}
-
 // transact tells a database that is away from one that refuses.
 func transact(ctx context.Context, database ovsdb.Client, operations ...ovsdb.Operation) error {
 	err := database.Transact(ctx, operations...)
@@ -66,16 +59,28 @@ func transact(ctx context.Context, database ovsdb.Client, operations ...ovsdb.Op
 	return err
 }
 
-func readTables(ctx context.Context, database ovsdb.Client) (t tables, err error) {
-	err = transact(ctx, database,
-		ovsdb.Select("Bridge", &t.bridges, []string{"name", "ports", "datapath_type"}),
-		ovsdb.Select("Port", &t.ports, []string{"_uuid", "name", "interfaces", "external_ids"}))
-	return t, err
+func named(name string) ovsdb.Clause { return ovsdb.NewClause("name", "==", name) }
+
+// marked is the condition that a port's external_ids have all of these.
+func marked(ids ovsdb.Map) ovsdb.Clause { return ovsdb.NewClause("external_ids", "includes", ids) }
+
+func selectBridges(into *[]bridgeRow, where ...ovsdb.Clause) ovsdb.Operation {
+	return ovsdb.Select("Bridge", into, []string{"name", "datapath_type"}, where...)
 }
 
-func readInterface(ctx context.Context, database ovsdb.Client, name string) (row interfaceRow, err error) {
+func selectPorts(into *[]portRow, where ovsdb.Clause) ovsdb.Operation {
+	return ovsdb.Select("Port", into, []string{"_uuid", "name", "external_ids"}, where)
+}
+
+func readPorts(ctx context.Context, database ovsdb.Client, where ovsdb.Clause) (ports []portRow, err error) {
+	err = transact(ctx, database, selectPorts(&ports, where))
+	return ports, err
+}
+
+// readInterface reads a row after the other operations, and is zero if there is none.
+func readInterface(ctx context.Context, database ovsdb.Client, name string, before ...ovsdb.Operation) (row interfaceRow, err error) {
 	var rows []interfaceRow
-	err = transact(ctx, database, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error"}, ovsdb.NewClause("name", "==", name)))
+	err = transact(ctx, database, append(before, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error"}, named(name)))...)
 	return ovsdb.Set[interfaceRow](rows).Only(), err
 }
 
@@ -92,21 +97,22 @@ func first[T any](list []T, matches func(T) bool) (found T, ok bool) {
 	return found, false
 }
 
-func (t tables) bridge(name string) (bridgeRow, error) {
-	if b, exists := first(t.bridges, func(b bridgeRow) bool { return b.Name == name }); exists {
+func findBridge(bridges []bridgeRow, name string) (bridgeRow, error) {
+	if b, exists := first(bridges, func(b bridgeRow) bool { return b.Name == name }); exists {
 		return b, nil
 	}
 	var names []string
-	for _, b := range t.bridges {
+	for _, b := range bridges {
 		names = append(names, b.Name)
 	}
 	slices.Sort(names)
 	return bridgeRow{}, call.Invalidf("bridge: Open vSwitch has none named %.80q; it has %q", name, names)
 }
 
-func (t tables) bridgeOf(port portRow) bridgeRow {
-	b, _ := first(t.bridges, func(b bridgeRow) bool { return slices.Contains(b.Ports, port.UUID) })
-	return b
+func bridgeOf(ctx context.Context, database ovsdb.Client, port portRow) (bridgeRow, error) {
+	var rows []bridgeRow
+	err := transact(ctx, database, selectBridges(&rows, ovsdb.NewClause("ports", "includes", port.UUID)))
+	return ovsdb.Set[bridgeRow](rows).Only(), err
 }
 
 func addPort(ctx context.Context, s settings, bridge string, r record, mark ovsdb.Map) error {
@@ -120,7 +126,7 @@ func addPort(ctx context.Context, s settings, bridge string, r record, mark ovsd
 	return transact(ctx, s.database,
 		ovsdb.Insert("Interface", "link", row),
 		ovsdb.Insert("Port", "port", portRow{Name: r.Link, Interfaces: ovsdb.Set[ovsdb.UUID]{ovsdb.Named("link")}, IDs: mark, portVLANs: s.vlans()}),
-		ovsdb.Mutate("Bridge", ovsdb.NewClause("name", "==", bridge), ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))
+		ovsdb.Mutate("Bridge", named(bridge), ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))
 }
 
 // removePort goes by UUID, so it never hits a newer port of the same name.
@@ -155,9 +161,12 @@ func raiseOuter(name string) bool {
 
 // awaitPort waits until ovs-vswitchd has opened a port, and if asked, until that has a carrier.
 func awaitPort(ctx context.Context, s settings, name string, carrier bool) error {
-	began, patience := time.Now(), time.Duration(s.Retries)*time.Duration(s.Interval)*time.Millisecond
+	began, patience := time.Now(), s.portTimeout
 	for {
-		row, err := readInterface(ctx, s.database, name)
+		row, err := readInterface(ctx, s.database, name, ovsdb.WaitWhileEmpty("Interface", "ofport", named(name), patience-time.Since(began)))
+		if refusal, _ := errors.AsType[ovsdb.Refusal](err); refusal.Kind == ovsdb.TimedOut {
+			err = nil
+		}
 		switch opened := row.Number.Only() > 0; {
 		case err != nil, opened && (raiseOuter(name) || !carrier):
 			return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -37,6 +38,9 @@ type record struct {
 	// Failed is when, since the boot, IPAM last failed to release the address.
 	Failed time.Duration `json:"failed,omitempty"`
 }
+
+// vethName names the node's end of an attachment's veth pair.
+func vethName(nonce string) string { return fmt.Sprintf("hfc%.12s", strings.ToLower(nonce)) }
 
 // mark is a port's external_ids. The keys that begin with "cont" are for tools that know ovs-cni's.
 func (r record) mark(pod string) ovsdb.Map {
@@ -78,11 +82,39 @@ func recordOfLink(l *kernel.Link) (r record, ok bool) {
 	return r, true
 }
 
-// edit holds the store for one commit.
-func edit(ctx context.Context, dirs layout.Dirs, fill func(b *pubsub.Batch, stored map[string]record) error) error {
-	editor := layout.Editor{Store: dirs.State(layout.CNI), Failure: "cannot store the record"}
-	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
-		stored, _ := recordTopic.Published(p)
-		return fill(b, stored)
-	})
+// storedRecords reads and writes the records.
+type storedRecords struct {
+	// editor holds the store for one commit at a time.
+	editor     layout.Editor
+	subscriber *pubsub.Subscriber
+	table      *pubsub.Table[json.RawMessage]
+	// willWrite has the editor do the reading, which it would otherwise repeat before its commit.
+	willWrite bool
+}
+
+// undecodedRecords is for reading, as a call needs few of the records.
+const undecodedRecords = pubsub.Topic[json.RawMessage](recordTopic)
+
+func openRecords(store pubsub.Store) *storedRecords {
+	subscriber := pubsub.NewSubscriber(store)
+	return &storedRecords{editor: layout.Editor{Store: store, Failure: "cannot store the record"}, subscriber: subscriber, table: undecodedRecords.Table(subscriber)}
+}
+
+var errOnlyRead = errors.New("nothing is to be committed")
+
+// read returns the records by nonce. It works also on a disk that cannot be written.
+func (s *storedRecords) read(ctx context.Context) (records map[string]json.RawMessage, err error) {
+	if s.willWrite {
+		_ = s.editor.Edit(ctx, func(p *pubsub.Publisher, _ *pubsub.Batch) error {
+			if p.State().Failure == nil {
+				records, _ = undecodedRecords.Published(p)
+			}
+			return errOnlyRead
+		})
+	}
+	if records != nil {
+		return records, nil
+	}
+	err = s.subscriber.Update().Err()
+	return s.table.Items(), err
 }

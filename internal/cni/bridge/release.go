@@ -43,7 +43,7 @@ func (s *survey) release(ctx context.Context, r record) error {
 		return errors.Join(err, portErr, s.keep(ctx, r))
 	}
 	delete(s.known, r.Nonce)
-	if s.store.Update(); s.records.Items()[r.Nonce].Nonce == "" {
+	if stored, _ := s.records.read(ctx); stored[r.Nonce] == nil {
 		return nil
 	}
 	// A record that a full disk keeps goes with a later call.
@@ -61,14 +61,14 @@ func (s *survey) releaseAddress(ctx context.Context, r record) error {
 }
 
 func (s *survey) drop(ctx context.Context, r record) error {
-	return edit(ctx, s.dirs, func(b *pubsub.Batch, _ map[string]record) error {
+	return s.records.editor.Edit(ctx, func(_ *pubsub.Publisher, b *pubsub.Batch) error {
 		recordTopic.Delete(b, r.Nonce)
 		return nil
 	})
 }
 
 func (s *survey) keep(ctx context.Context, r record) error {
-	return edit(ctx, s.dirs, func(b *pubsub.Batch, _ map[string]record) error {
+	return s.records.editor.Edit(ctx, func(_ *pubsub.Publisher, b *pubsub.Batch) error {
 		recordTopic.Put(b, r.Nonce, r)
 		return nil
 	})
@@ -84,17 +84,18 @@ func (s *survey) detach(r record) error {
 	return deleteLink(r.Link)
 }
 
+// deleteLink returns once the link has gone. The rest of the call runs while the kernel frees it.
 func deleteLink(name string) error {
-	return kernel.WithConn(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(name)) })
+	return kernel.WithConn(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DropLink(name)) })
 }
 
 func (s *survey) releasePort(ctx context.Context, r record) error {
 	database := cmp.Or(r.Database, s.database)
-	t, err := s.tables, s.unanswered
+	ports, err := s.ports, s.unanswered
 	if database != s.database {
-		t, err = readTables(ctx, database)
+		ports, err = readPorts(ctx, database, named(r.Link))
 	}
-	if port, exists := first(t.ports, func(p portRow) bool { return p.IDs["owner"] == owner && p.nonce() == r.Nonce }); exists {
+	if port, exists := first(ports, func(p portRow) bool { return p.IDs["owner"] == owner && p.nonce() == r.Nonce }); exists {
 		return removePort(ctx, database, port)
 	}
 	return err
@@ -117,10 +118,15 @@ func (s *survey) releaseWhere(ctx context.Context, patience time.Duration, match
 	return err
 }
 
+// needsSweep reports whether anything is left of a container that is gone.
+func (s *survey) needsSweep() bool {
+	return s.unanswered == nil && len(s.matching(s.due))+len(s.strays())+len(s.abandoned()) > 0
+}
+
 // sweep releases what is gone, without waiting for its DEL. Its caller must hold no lock.
 func (n *node) sweep(ctx context.Context) error {
 	s, err := n.survey(ctx)
-	if err != nil || s.unanswered != nil || len(s.matching(s.due))+len(s.strays())+len(s.abandoned()) == 0 {
+	if err != nil || !s.needsSweep() {
 		return err
 	}
 	// After a reboot many calls come at once, and one does the work of all.

@@ -2,17 +2,18 @@ package bridge
 
 import (
 	"context"
-	"maps"
+	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // node is where attachments are looked for.
@@ -24,21 +25,27 @@ type node struct {
 	// plugins and current are the call's CNI_PATH and IPAM.
 	plugins string
 	current delegate
+	// focus is the attachment that the call is about. It is nil for a call that is about all of them.
+	focus *container.Key
 
-	store   *pubsub.Subscriber
-	records *pubsub.Table[record]
+	records *storedRecords
 }
 
 func newNode(dirs layout.Dirs, root string, database ovsdb.Client, plugins string) *node {
-	store := pubsub.NewSubscriber(dirs.State(layout.CNI))
-	return &node{dirs: dirs, root: sysfs.Root(root), database: database, plugins: plugins, store: store, records: recordTopic.Table(store)}
+	return &node{dirs: dirs, root: sysfs.Root(root), database: database, plugins: plugins, records: openRecords(dirs.State(layout.CNI))}
 }
 
-// survey is all that is known of attachments at one moment.
+// survey is what is known of attachments at one moment.
+//
+// A veth that leads to a living namespace shows that its attachment is not gone. So that a call does
+// not slow down with each container, it reads neither the record nor the port of such an attachment
+// unless that is its focus.
 type survey struct {
 	*node
-	tables
-	// unanswered is why tables is empty.
+	bridges []bridgeRow
+	// ports are holdfast's and ovs-cni's, but for those that are passed over.
+	ports []portRow
+	// unanswered is why bridges and ports are empty.
 	unanswered error
 	links      kernel.Links
 	// known has each attachment by its nonce, from its record, or else its port, or else its link.
@@ -51,33 +58,82 @@ func (n *node) survey(ctx context.Context) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{node: n, links: links, known: map[string]record{}}
+	s := &survey{node: n, links: links, known: make(map[string]record, len(links.ByName))}
 	for _, link := range s.links.ByName {
 		if r, marked := recordOfLink(link); marked && link.Group == kernel.ContainerGroup {
 			s.known[r.Nonce] = r
 		}
 	}
 	if n.database != "" {
-		s.tables, s.unanswered = readTables(ctx, n.database)
+		s.ports, s.unanswered = s.readDatabase(ctx)
 	}
 	for _, port := range s.ports {
 		if port.IDs["owner"] == owner {
 			s.known[port.nonce()] = recordOfPort(port, n.database)
 		}
 	}
-	if err := n.store.Update().Err(); err != nil {
+	stored, err := n.records.read(ctx)
+	if err != nil {
 		return nil, call.Laterf("cannot read the records of containers: %v", err)
 	}
 	// An error must not pass for a reboot, which ends every container.
 	if n.dirs, err = n.dirs.WithBoot(); err != nil {
 		return nil, call.Laterf("%v", err)
 	}
-	maps.Copy(s.known, n.records.Items())
+	for nonce, text := range stored {
+		if s.passesOver(vethName(nonce)) {
+			continue
+		}
+		// A record that cannot be decoded counts as lost.
+		var r record
+		if json.Unmarshal(text, &r) == nil {
+			s.known[nonce] = r
+		}
+	}
 	return s, nil
 }
 
-func (s *survey) matching(matches func(record) bool) []record {
-	return slices.DeleteFunc(layout.Sorted(s.known), func(r record) bool { return !matches(r) })
+// passesOver reports whether a link of the node is the living veth of another attachment than the focus.
+func (s *survey) passesOver(name string) bool {
+	link := s.links.ByName[name]
+	if s.focus == nil || !leadsAway(link) || link.Kind != "veth" {
+		return false
+	}
+	if link.Group != kernel.ContainerGroup {
+		return isInheritedVeth(name)
+	}
+	r, marked := recordOfLink(link)
+	return marked && r.Network != "" && r.Key != *s.focus
+}
+
+// readDatabase fills in the bridges. It lists the names of ports, and reads those that are not passed over.
+func (s *survey) readDatabase(ctx context.Context) ([]portRow, error) {
+	var own, inherited []struct{ Name string }
+	err := transact(ctx, s.database, selectBridges(&s.bridges),
+		ovsdb.Select("Port", &own, []string{"name"}, marked(ovsdb.Map{"owner": owner})),
+		ovsdb.Select("Port", &inherited, []string{"name"}, marked(ovsdb.Map{"owner": predecessor})))
+	found := make([][]portRow, len(own)+len(inherited))
+	var selects []ovsdb.Operation
+	for i, port := range append(own, inherited...) {
+		if !s.passesOver(port.Name) {
+			selects = append(selects, selectPorts(&found[i], named(port.Name)))
+		}
+	}
+	if err == nil && len(selects) > 0 {
+		err = transact(ctx, s.database, selects...)
+	}
+	return slices.Concat(found...), err
+}
+
+// matching returns attachments in the order of their nonces.
+func (s *survey) matching(matches func(record) bool) (found []record) {
+	for _, r := range s.known {
+		if matches(r) {
+			found = append(found, r)
+		}
+	}
+	slices.SortFunc(found, func(a, b record) int { return strings.Compare(a.Nonce, b.Nonce) })
+	return found
 }
 
 // veth returns the node's end, if it is ours.

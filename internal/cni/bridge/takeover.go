@@ -9,16 +9,19 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
 )
 
 // What ovs-cni has left on a node. Its ports name a namespace and no container, and its records
-// the other way round, so only a DEL ties the two together.
+// the other way round. A DEL with CNI_NETNS ties the two together; takeover_match.go has the other ways.
 
 const predecessor = "ovs-cni.network.kubevirt.io"
 
@@ -26,12 +29,16 @@ var cacheDirs = []string{"/var/lib/cni/ovs-cni/cache", "/tmp/ovscache"}
 
 // cached is one of ovs-cni's records. One that is damaged says nothing.
 type cached struct {
-	Netconf    map[string]json.RawMessage
-	OrigIfName string
-	path       string
+	Netconf       map[string]json.RawMessage
+	OrigIfName    string
+	UserspaceMode bool
+	path          string
+	written       time.Time
 	// failure is the system's error where the record could not be read. Nothing may be done by it then.
 	failure error
 }
+
+func (c cached) name() string { return filepath.Base(c.path) }
 
 func (c cached) text(key string) (value string) {
 	_ = json.Unmarshal(c.Netconf[key], &value)
@@ -56,6 +63,9 @@ func readCached(path string) (c cached, exists bool) {
 	data, err := os.ReadFile(path)
 	_ = json.Unmarshal(data, &c)
 	c.path, c.failure = path, transient(err)
+	if info, err := os.Stat(path); err == nil {
+		c.written = info.ModTime()
+	}
 	return c, true
 }
 
@@ -104,37 +114,12 @@ func (s *survey) releaseInherited(ctx context.Context, p portRow, name string) (
 }
 
 // inheritedPort returns the port that ovs-cni has made for an interface in a namespace.
-func (s *survey) inheritedPort(netns, name string) (portRow, bool) {
-	return first(s.inherited(), func(p portRow) bool { return netns != "" && p.IDs["contNetns"] == netns && p.IDs["contIface"] == name })
-}
-
-// portWithAddress finds the port of a container that no namespace's path names, by what host-local has given it.
-func (m *Mode) portWithAddress(ctx context.Context, s *survey, keys ...container.Key) (port portRow, found bool, err error) {
-	if len(s.inherited()) == 0 {
+func (s *survey) inheritedPort(ctx context.Context, netns, name string) (port portRow, found bool, err error) {
+	if netns == "" || s.unanswered != nil {
 		return port, false, nil
 	}
-	given, err := m.ipam().addressesOf(keys...)
-	if err != nil {
-		return port, false, call.Laterf("cannot read host-local's addresses: %v", err)
-	}
-	port, found = first(s.inherited(), func(p portRow) (has bool) {
-		if len(given) == 0 || m.Bridge != "" && s.bridgeOf(p).Name != m.Bridge {
-			return false
-		}
-		_ = call.Inside(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
-			addresses, err := conn.ListAddresses(links)
-			has = slices.ContainsFunc(addresses, func(a kernel.Address) bool {
-				return a.Link == p.IDs["contIface"] && slices.Contains(given, a.Prefix.Addr())
-			})
-			return err
-		})
-		if !has {
-			return false
-		}
-		vlans, _ := readVLANs(ctx, m.database, p.UUID)
-		return vlans.equal(m.vlans())
-	})
-	return port, found, nil
+	ports, err := readPorts(ctx, s.database, marked(ovsdb.Map{"owner": predecessor, "contNetns": netns, "contIface": name}))
+	return ovsdb.Set[portRow](ports).Only(), len(ports) > 0, err
 }
 
 // delInherited is the DEL of an attachment that ovs-cni may have made.
@@ -150,11 +135,12 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 			return nil // It is another config's.
 		}
 	}
-	port, hasPort := s.inheritedPort(m.Netns, m.IfName)
-	if !hasPort {
-		if port, hasPort, err = m.portWithAddress(ctx, s, m.Key()); err != nil {
-			return err
-		}
+	port, hasPort, err := s.inheritedPort(ctx, m.Netns, m.IfName)
+	if err == nil && !hasPort && s.unanswered == nil {
+		port, hasPort, err = m.portOf(ctx, m.Key())
+	}
+	if err != nil {
+		return err
 	}
 	if hasPort {
 		if err := s.releaseInherited(ctx, port, name); err != nil {
@@ -203,12 +189,8 @@ func (m *Mode) forget(ctx context.Context, c cached, keys ...container.Key) (err
 	return kernel.IgnoreAbsent(os.Remove(c.path))
 }
 
-// collectInherited is the GC of this config's records.
-func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[container.Key]bool) (err error) {
-	kept := map[string]bool{}
-	for key := range valid {
-		kept[cacheName(key)] = true
-	}
+// readAllCached returns ovs-cni's records of all configs.
+func readAllCached() (records []cached, err error) {
 	for _, dir := range cacheDirs {
 		if !isOwn(dir, unix.S_IFDIR) {
 			continue // Another user's may be of any size.
@@ -216,23 +198,53 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 		entries, listErr := os.ReadDir(dir)
 		err = errors.Join(err, transient(listErr))
 		for _, entry := range entries {
-			c, exists := readCached(filepath.Join(dir, entry.Name()))
-			if err = errors.Join(err, c.failure); !exists || c.text("name") != m.Name || kept[entry.Name()] {
+			// The mirror plugins keep records of their own beside the others.
+			if strings.HasSuffix(entry.Name(), "_prod") || strings.HasSuffix(entry.Name(), "_cons") {
 				continue
 			}
-			if port, live, unknown := m.portWithAddress(ctx, s, keysOf(entry.Name())...); unknown != nil {
-				err = errors.Join(err, unknown)
-				continue
-			} else if live {
-				if portErr := s.releaseInherited(ctx, port, c.OrigIfName); portErr != nil {
-					err = errors.Join(err, portErr)
-					continue
-				}
+			if c, exists := readCached(filepath.Join(dir, entry.Name())); exists {
+				records, err = append(records, c), errors.Join(err, c.failure)
 			}
-			err = errors.Join(err, s.nameAgain(c.text("deviceID"), c.OrigIfName), m.forget(ctx, c, keysOf(entry.Name())...))
 		}
 	}
-	return err
+	return records, err
+}
+
+// collectInherited is the GC of this config's records.
+func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[container.Key]bool) error {
+	records, err := readAllCached()
+	kept := map[string]bool{}
+	for key := range valid {
+		kept[cacheName(key)] = true
+	}
+	var unmatched []cached
+	for _, c := range records {
+		if c.text("name") != m.Name || kept[c.name()] {
+			continue
+		}
+		switch port, found, lookupErr := m.portOf(ctx, keysOf(c.name())...); {
+		case lookupErr != nil:
+			err = errors.Join(err, lookupErr)
+		case found:
+			err = errors.Join(err, m.collect(ctx, s, c, port))
+		// host-local would have led to a port, and no namespace outlasts a reboot.
+		case m.IPAM.Type == "host-local" && !c.UserspaceMode, time.Since(c.written) > layout.SinceBoot():
+			err = errors.Join(err, m.collect(ctx, s, c))
+		default:
+			unmatched = append(unmatched, c)
+		}
+	}
+	return errors.Join(err, m.collectByElimination(ctx, s, unmatched, valid))
+}
+
+// collect releases one of ovs-cni's records, after these ports.
+func (m *Mode) collect(ctx context.Context, s *survey, c cached, ports ...portRow) error {
+	for _, port := range ports {
+		if err := s.releaseInherited(ctx, port, c.OrigIfName); err != nil {
+			return err
+		}
+	}
+	return errors.Join(s.nameAgain(c.text("deviceID"), c.OrigIfName), m.forget(ctx, c, keysOf(c.name())...))
 }
 
 // keysOf returns each key that a record's name may stand for, as both of its parts can have dashes.
@@ -247,12 +259,13 @@ func keysOf(name string) (keys []container.Key) {
 
 // yield removes the port that ovs-cni has left on the representor of a VF which is free.
 func (s *survey) yield(ctx context.Context, r record) error {
-	port, exists := first(s.ports, func(p portRow) bool { return p.Name == r.Link })
+	ports, err := readPorts(ctx, s.database, named(r.Link))
 	switch {
-	case !exists:
-		return nil
-	case port.IDs["owner"] == predecessor && !r.VF.Userspace:
-		return removePort(ctx, s.database, port)
+	case len(ports) == 0:
+		return err
+	case ports[0].IDs["owner"] == predecessor && !r.VF.Userspace:
+		return removePort(ctx, s.database, ports[0])
 	}
-	return call.Laterf("deviceID: %s, the representor of VF %s, is already a port of bridge %s", r.Link, r.VF.PCI, s.bridgeOf(port).Name)
+	bridge, _ := bridgeOf(ctx, s.database, ports[0])
+	return call.Laterf("deviceID: %s, the representor of VF %s, is already a port of bridge %s", r.Link, r.VF.PCI, bridge.Name)
 }

@@ -24,13 +24,36 @@ import (
 // maxContainerID keeps the ID of a container's app within the limit of a name.
 const maxContainerID = 100
 
+// BridgeKeys are those that only a config of ovs-cni has, beside "bridge".
+var BridgeKeys = []string{"ipam", "trunk", "deviceID", "mtu"}
+
+// Object is a JSON object whose values are not decoded.
+type Object map[string]json.RawMessage
+
+// Has reports whether the object has a key that is not empty.
+func (o Object) Has(key string) bool {
+	return !slices.Contains([]string{"", "null", `""`, "{}", "[]"}, strings.Join(strings.Fields(string(o[key])), ""))
+}
+
+// Spelling returns a key in the case in which the object has it, as plugins read keys in any case.
+func (o Object) Spelling(key string) string {
+	if o[key] == nil {
+		for spelled := range o {
+			if strings.EqualFold(spelled, key) {
+				return spelled
+			}
+		}
+	}
+	return key
+}
+
 // Call is one run of the plugin.
 type Call struct {
 	*skel.CmdArgs
 	common
 	Dirs layout.Dirs
 	// Keys is the whole config.
-	Keys map[string]json.RawMessage
+	Keys Object
 	// Invalid is what is wrong with the config. DEL goes on in spite of it, as it follows a failed ADD.
 	Invalid error
 }
@@ -45,11 +68,6 @@ type common struct {
 	RuntimeConfig struct {
 		MAC string `json:"mac"`
 	} `json:"runtimeConfig"`
-	Extra struct {
-		CNI struct {
-			MAC string `json:"mac"`
-		} `json:"cni"`
-	} `json:"args"`
 }
 
 // Errorf returns an error with one of the specification's codes.
@@ -77,6 +95,7 @@ func Read(args *skel.CmdArgs, dirs layout.Dirs) *Call {
 // ReadKeys is called again after a change of Keys.
 func (c *Call) ReadKeys() {
 	Decode(c, &c.common)
+	c.CNIVersion = cmp.Or(c.CNIVersion, "0.1.0")
 	c.Dirs = layout.Dirs{Persist: cmp.Or(c.Persist, c.Dirs.Persist), Runtime: cmp.Or(c.Runtime, c.Dirs.Runtime)}
 	if !filepath.IsAbs(c.Dirs.Persist) || !filepath.IsAbs(c.Dirs.Runtime) {
 		c.Refuse(Invalidf("persist and runtime must be absolute paths, not %q and %q", c.Dirs.Persist, c.Dirs.Runtime))
@@ -100,18 +119,16 @@ func Decode[T any](c *Call, into *T) {
 }
 
 // Has reports whether the config has a key that is not empty.
-func (c *Call) Has(key string) bool {
-	return !slices.Contains([]string{"", "null", `""`, "{}", "[]"}, strings.Join(strings.Fields(string(c.Keys[key])), ""))
-}
+func (c *Call) Has(key string) bool { return c.Keys.Has(key) }
 
 // Key names the call's attachment.
 func (c *Call) Key() container.Key {
 	return container.Key{Container: c.ContainerID, Interface: c.IfName}
 }
 
-// Arg returns a value of CNI_ARGS.
+// Arg returns a value of CNI_ARGS. Of two with one name, the later counts.
 func (c *Call) Arg(name string) string {
-	for pair := range strings.SplitSeq(c.Args, ";") {
+	for _, pair := range slices.Backward(strings.Split(c.Args, ";")) {
 		if key, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(key), name) {
 			return strings.TrimSpace(value)
 		}
@@ -119,9 +136,11 @@ func (c *Call) Arg(name string) string {
 	return ""
 }
 
-// MAC returns the one that the runtime asks for, or zero.
-func (c *Call) MAC() (mac config.MAC, err error) {
-	text := cmp.Or(c.Arg("MAC"), c.RuntimeConfig.MAC, c.Extra.CNI.MAC)
+// CapabilityMAC returns the MAC that the runtime has put in runtimeConfig, if any.
+func (c *Call) CapabilityMAC() string { return c.RuntimeConfig.MAC }
+
+// MAC parses the one that is asked for, and is zero for none.
+func (c *Call) MAC(text string) (mac config.MAC, err error) {
 	if text == "" {
 		return mac, nil
 	}
@@ -131,7 +150,7 @@ func (c *Call) MAC() (mac config.MAC, err error) {
 	switch {
 	case err == nil:
 		return mac, nil
-	case c.Arg("MAC") != "":
+	case c.Arg("MAC") == text:
 		return mac, Errorf(types.ErrInvalidEnvironmentVariables, "CNI_ARGS: MAC: %v", err)
 	}
 	return mac, Invalidf("mac: %v", err)

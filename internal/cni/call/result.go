@@ -8,14 +8,21 @@ import (
 	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
+	types020 "github.com/containernetworking/cni/pkg/types/020"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/version"
+	"github.com/vishvananda/netlink"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 )
 
 // Result returns that of a link of the node whose other end is in the container.
-func (c *Call) Result(outer, inner types100.Interface) *types100.Result {
+func (c *Call) Result(link string, inner types100.Interface) *types100.Result {
+	outer := types100.Interface{Name: link}
+	// It is read last, as udev or OVS may change it.
+	if found, err := netlink.LinkByName(link); err == nil {
+		outer.Mac = found.Attrs().HardwareAddr.String()
+	}
 	inner.Name, inner.Sandbox = c.IfName, c.Netns
 	return &types100.Result{CNIVersion: types100.ImplementedSpecVersion, Interfaces: []*types100.Interface{&outer, &inner}}
 }
@@ -65,6 +72,10 @@ func (c *Call) Print(added *types100.Result) error {
 		for _, i := range added.Interfaces {
 			i.Mtu, i.PciID = 0, ""
 		}
+	}
+	// The library cannot convert a result without addresses to a version that has no interfaces.
+	if hasInterfaces, _ := version.GreaterThanOrEqualTo(c.CNIVersion, "0.3.0"); !hasInterfaces && len(result.IPs) == 0 {
+		return (&types020.Result{CNIVersion: c.CNIVersion, DNS: result.DNS}).Print()
 	}
 	return types.PrintResult(result, c.CNIVersion)
 }

@@ -26,6 +26,7 @@ type settings struct {
 	Args struct {
 		CNI struct {
 			IPs []string `json:"ips"`
+			MAC string   `json:"mac"`
 		} `json:"cni"`
 	} `json:"args"`
 }
@@ -43,10 +44,7 @@ func (m Mode) wanted() (i config.Interface, err error) {
 	if call.Decode(m.Call, &s); m.Invalid != nil {
 		return i, m.Invalid
 	}
-	if m.Has("bridge") {
-		return i, call.Invalidf("the config has both network and bridge; give one")
-	}
-	for _, key := range []string{"ipam", "trunk", "deviceID", "mtu"} {
+	for _, key := range call.BridgeKeys {
 		if m.Has(key) {
 			return i, call.Errorf(types.ErrUnsupportedField, "%s: %s is for a config with bridge, not network", key, m.Keys[key])
 		}
@@ -55,24 +53,38 @@ func (m Mode) wanted() (i config.Interface, err error) {
 		return i, err
 	}
 	i.Name, i.Network = m.IfName, s.Network
-	if i.MAC, err = m.MAC(); err != nil {
+	// By the conventions of CNI, what the config has overrides CNI_ARGS.
+	if i.MAC, err = m.MAC(cmp.Or(m.CapabilityMAC(), s.Args.CNI.MAC, m.Arg("MAC"))); err != nil {
 		return i, err
 	}
-	for _, text := range slices.Concat(s.Args.CNI.IPs, strings.FieldsFunc(m.Arg("IP"), func(r rune) bool { return r == ',' }), s.RuntimeConfig.IPs) {
-		bare, _, _ := strings.Cut(strings.TrimSpace(text), "/")
-		switch address, err := netip.ParseAddr(bare); {
-		case err != nil:
-			return i, call.Invalidf("ips: %.80q is not an IP address", text)
-		case address.Unmap().Is4() && cmp.Or(i.IP, address.Unmap()) != address.Unmap(), !address.Unmap().Is4() && cmp.Or(i.IP6, address) != address:
-			return i, call.Invalidf("ips: %s is a second address of its IP version; an interface has one", address)
-		case address.Unmap().Is4():
-			i.IP = address.Unmap()
-		default:
-			i.IP6 = address
-		}
+	four, six, err := fixedAddresses(slices.Concat(s.Args.CNI.IPs, s.RuntimeConfig.IPs))
+	argsFour, argsSix, argsErr := fixedAddresses(strings.FieldsFunc(m.Arg("IP"), func(r rune) bool { return r == ',' }))
+	if err = cmp.Or(err, argsErr); err != nil {
+		return i, err
 	}
+	i.IP, i.IP6 = cmp.Or(four, argsFour), cmp.Or(six, argsSix)
 	i.Publish, err = m.published(s.RuntimeConfig.PortMappings)
 	return i, err
+}
+
+// fixedAddresses reads a list that has at most one address of each IP version.
+func fixedAddresses(texts []string) (four, six netip.Addr, err error) {
+	for _, text := range texts {
+		bare, _, _ := strings.Cut(strings.TrimSpace(text), "/")
+		address, err := netip.ParseAddr(bare)
+		if err != nil {
+			return four, six, call.Invalidf("ips: %.80q is not an IP address", text)
+		}
+		slot := &six
+		if address = address.Unmap(); address.Is4() {
+			slot = &four
+		}
+		if cmp.Or(*slot, address) != address {
+			return four, six, call.Invalidf("ips: %s is a second address of its IP version; an interface has one", address)
+		}
+		*slot = address
+	}
+	return four, six, nil
 }
 
 // readAsApp hands the keys that an app's interface has too to the reader of config files.

@@ -62,7 +62,7 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 }
 
 func (m Mode) result(a container.Answer) *types100.Result {
-	result := m.Result(types100.Interface{Name: a.Link}, types100.Interface{Mac: a.MAC.String(), Mtu: a.MTU})
+	result := m.Result(a.Link, types100.Interface{Mac: a.MAC.String(), Mtu: a.MTU})
 	for _, address := range a.Addresses {
 		ip := &types100.IPConfig{Address: call.IPNet(address)}
 		if i := slices.IndexFunc(a.Gateways, func(g netip.Prefix) bool { return g.Overlaps(address) }); i >= 0 {

@@ -1,0 +1,252 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/bounded"
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+)
+
+// This file finds the port that ovs-cni has made for a container when no call names its namespace.
+
+// resultDirs are where runtimes, and Multus, keep the result of each ADD.
+var resultDirs = []string{"/var/lib/cni/results", "/var/lib/cni/multus/results"}
+
+// linkNames is as much of a result as names a port.
+type linkNames struct {
+	Interfaces []struct{ Name, Sandbox string }
+}
+
+// onNode leaves out the interfaces of the container.
+func (l linkNames) onNode() (names []string) {
+	for _, i := range l.Interfaces {
+		if i.Sandbox == "" {
+			names = append(names, i.Name)
+		}
+	}
+	return names
+}
+
+// runtimeResult is a file in one of resultDirs.
+type runtimeResult struct {
+	ContainerID, IfName, NetworkName string
+	Result                           linkNames
+}
+
+func (r runtimeResult) key() container.Key {
+	return container.Key{Container: r.ContainerID, Interface: r.IfName}
+}
+
+// readRuntimeResults reads the files whose names end so. One that is damaged says nothing.
+func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
+	for _, dir := range resultDirs {
+		entries, listErr := os.ReadDir(dir)
+		err = errors.Join(err, transient(listErr))
+		for _, entry := range entries {
+			if !strings.HasSuffix(entry.Name(), suffix) {
+				continue
+			}
+			var r runtimeResult
+			data, readErr := bounded.ReadFile(filepath.Join(dir, entry.Name()), maxFileSize)
+			if err = errors.Join(err, transient(readErr)); json.Unmarshal(data, &r) == nil {
+				results = append(results, r)
+			}
+		}
+	}
+	if err != nil {
+		return nil, call.Laterf("cannot read the runtime's results: %v", err)
+	}
+	return results, nil
+}
+
+// portsLike lists the ports that ovs-cni may have made for an interface name, by a config.
+func portsLike(ctx context.Context, database ovsdb.Client, s settings, name string) (ports []portRow, err error) {
+	var bridges []struct{ Ports ovsdb.Set[ovsdb.UUID] }
+	err = transact(ctx, database, ovsdb.Select("Bridge", &bridges, []string{"ports"}, named(s.Bridge)),
+		ovsdb.Select("Port", &ports, []string{"_uuid", "name", "external_ids", "vlan_mode", "tag", "trunks"}, marked(ovsdb.Map{"owner": predecessor, "contIface": name})))
+	return slices.DeleteFunc(ports, func(p portRow) bool {
+		return !p.equal(s.vlans()) || s.Bridge != "" && (len(bridges) == 0 || !slices.Contains(bridges[0].Ports, p.UUID))
+	}), err
+}
+
+// portOf finds the port of one of these attachments by the result of its ADD, or by what host-local has given it.
+func (m *Mode) portOf(ctx context.Context, keys ...container.Key) (portRow, bool, error) {
+	for _, key := range keys {
+		ports, err := portsLike(ctx, m.database, m.settings, key.Interface)
+		if err != nil {
+			return portRow{}, false, err
+		} else if len(ports) == 0 {
+			continue
+		}
+		names, err := m.linksInResults(key)
+		if err != nil {
+			return portRow{}, false, err
+		}
+		given, err := m.ipam().addressesOf(key)
+		if err != nil {
+			return portRow{}, false, call.Laterf("cannot read host-local's addresses: %v", err)
+		}
+		port, found := first(ports, func(p portRow) bool {
+			// A veth's name is never used again. A representor's is, by the next container that has its VF.
+			return slices.Contains(names, p.Name) && isInheritedVeth(p.Name) || len(given) > 0 && hasAddress(p, given)
+		})
+		if found {
+			return port, true, nil
+		}
+	}
+	return portRow{}, false, nil
+}
+
+// isInheritedVeth reports whether ovs-cni could have chosen a link's name.
+func isInheritedVeth(name string) bool { return strings.HasPrefix(name, "veth") }
+
+// linksInResults returns the node's links that prevResult and the runtime's files name for an attachment.
+func (m *Mode) linksInResults(key container.Key) ([]string, error) {
+	var previous linkNames
+	if key == m.Key() {
+		_ = json.Unmarshal(m.Keys["prevResult"], &previous)
+	}
+	names := previous.onNode()
+	results, err := readRuntimeResults(m.Name + "-" + cacheName(key))
+	for _, r := range results {
+		if r.key() == key && r.NetworkName == m.Name {
+			names = append(names, r.Result.onNode()...)
+		}
+	}
+	return names, err
+}
+
+// hasAddress reports whether the container's end of a port has one of the addresses.
+func hasAddress(p portRow, given []netip.Addr) (has bool) {
+	_ = call.Inside(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
+		addresses, err := conn.ListAddresses(links)
+		has = slices.ContainsFunc(addresses, func(a kernel.Address) bool {
+			return a.Link == p.IDs["contIface"] && slices.Contains(given, a.Prefix.Addr())
+		})
+		return err
+	})
+	return has
+}
+
+// slot is what a record and its port have in common. Containers with one slot cannot be told apart by it.
+type slot struct{ bridge, vlans, device, ifname string }
+
+// slotOf returns a record's config, and its slot for one reading of its name.
+func slotOf(c cached, ifname string) (s settings, _ slot) {
+	text, _ := json.Marshal(c.Netconf)
+	_ = json.Unmarshal(text, &s)
+	s.trunks, _ = trunkVLANs(s.Trunk)
+	return s, slot{s.Bridge, fmt.Sprint(s.vlans()), strings.ToLower(s.DeviceID), ifname}
+}
+
+// verdict is what counting says of the stale records of one slot.
+type verdict int
+
+const (
+	// portsGone means that other containers account for all ports of the slot.
+	portsGone verdict = iota
+	// portsStale means that only the stale records can account for them.
+	portsStale
+	// undecided means that a stale container has one of the ports, and another container may have any.
+	undecided
+)
+
+func eliminate(ports, staleRecords, otherContainers int) verdict {
+	switch {
+	case ports <= otherContainers:
+		return portsGone
+	case otherContainers == 0 && ports <= staleRecords:
+		return portsStale
+	}
+	return undecided
+}
+
+// collectByElimination releases stale records with the ports that can be nobody else's. While a port
+// may be theirs or another's, they keep their addresses.
+func (m *Mode) collectByElimination(ctx context.Context, s *survey, stale []cached, valid map[container.Key]bool) error {
+	if len(stale) == 0 {
+		return nil
+	}
+	records, err := readAllCached()
+	results, resultsErr := readRuntimeResults("")
+	if err = cmp.Or(err, resultsErr); err != nil {
+		return err
+	}
+	isStale := func(name string) bool {
+		return slices.ContainsFunc(stale, func(c cached) bool { return c.name() == name })
+	}
+	for _, c := range stale {
+		var ports []portRow
+		var failure error
+		outcome := portsGone
+		for _, key := range keysOf(c.name()) {
+			config, own := slotOf(c, key.Interface)
+			candidates, err := portsLike(ctx, m.database, config, key.Interface)
+			failure = errors.Join(failure, err)
+			candidates = slices.DeleteFunc(candidates, func(p portRow) bool {
+				vf, _ := s.root.Represented(p.Name)
+				return vf.PCI != own.device
+			})
+			others, alike := s.claimants(own, records, valid), 0
+			for name := range others {
+				if isStale(name) {
+					delete(others, name)
+					alike++
+				}
+			}
+			for _, r := range results {
+				if name := cacheName(r.key()); r.IfName == key.Interface && !isStale(name) && len(r.Result.onNode()) > 0 {
+					delete(others, name)
+					candidates = slices.DeleteFunc(candidates, func(p portRow) bool { return slices.Contains(r.Result.onNode(), p.Name) })
+				}
+			}
+			if found := eliminate(len(candidates), alike, len(others)); found > outcome {
+				outcome, ports = found, candidates
+			}
+		}
+		switch {
+		case failure != nil:
+			err = errors.Join(err, failure)
+		case outcome == undecided:
+			warn(fmt.Errorf("ovs-cni's attachment %s stays until its DEL or the end of its namespace, as it could have any of %d ports", c.name(), len(ports)))
+		default:
+			err = errors.Join(err, m.collect(ctx, s, c, ports...))
+		}
+	}
+	return err
+}
+
+// claimants returns the record names of the containers that may have a port in a slot: those whose record
+// has that slot or is damaged, and the valid ones that have no record at all.
+func (s *survey) claimants(in slot, records []cached, valid map[container.Key]bool) map[string]bool {
+	names := map[string]bool{}
+	for key := range valid {
+		if key.Interface == in.ifname {
+			names[cacheName(key)] = true
+		}
+	}
+	for _, r := range s.known {
+		delete(names, cacheName(r.Key))
+	}
+	for _, c := range records {
+		delete(names, c.name())
+	}
+	for _, c := range records {
+		if _, has := slotOf(c, in.ifname); strings.HasSuffix(c.name(), "-"+in.ifname) && (has == in || c.Netconf == nil) {
+			names[c.name()] = true
+		}
+	}
+	return names
+}
