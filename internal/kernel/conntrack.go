@@ -3,6 +3,7 @@ package kernel
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -53,6 +54,27 @@ func DeleteConnections(family int, stale func(Connection) bool) error {
 		return fmt.Errorf("delete a conntrack entry: %w", deleteErr)
 	}
 	return walkErr
+}
+
+// FlushConnectionsOf deletes the connections in zone 0 whose client or server has an IPv4 address. The
+// kernel picks them, in a fraction of the time that a listing takes. Before Linux 6.12 it refuses.
+//
+// IPv6 is left out, as there some kernels' filter picks the connections that do not have the address.
+func FlushConnectionsOf(address netip.Addr) error {
+	if !address.Is4() {
+		return errors.ErrUnsupported
+	}
+	const filter, originalFlags, replyFlags, bySource = 25, 1, 2, 1 // CTA_FILTER, its two attributes, and CTA_FILTER_F_CTA_IP_SRC.
+	for tuple, flags := range map[int]int{nl.CTA_TUPLE_ORIG: originalFlags, nl.CTA_TUPLE_REPLY: replyFlags} {
+		request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, unix.AF_INET)
+		request.AddData(Nested(unix.NLA_F_NESTED|tuple, Nested(unix.NLA_F_NESTED|nl.CTA_TUPLE_IP, Bytes(nl.CTA_IP_V4_SRC, address.AsSlice()...))))
+		request.AddData(Nested(unix.NLA_F_NESTED|filter, Uint32(flags, bySource)))
+		request.AddData(Uint16(nl.CTA_ZONE, 0))
+		if _, err := request.Execute(unix.NETLINK_NETFILTER, 0); err != nil {
+			return fmt.Errorf("flush the conntrack entries of %s: %w", address, err)
+		}
+	}
+	return nil
 }
 
 func conntrackRequest(kind, flags, family int) *nl.NetlinkRequest {

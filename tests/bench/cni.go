@@ -14,7 +14,11 @@ import (
 const referencePlugins = "/usr/lib/cni"
 
 func cniRows() []row {
-	return []row{{"CNI ADD and DEL", "bridge, host-local and 4 durable writes", seconds, 1, 51, addAndDelete}}
+	return []row{
+		{"CNI ADD and DEL", "bridge, host-local and 4 durable writes", seconds, 1, 51, addAndDelete},
+		{"CNI ADD on an OVS bridge among 60", "the same among 1", seconds, 1.25, 51, amongContainers("ADD")},
+		{"CNI DEL on an OVS bridge among 60", "the same among 1", seconds, 1.25, 51, amongContainers("DEL")},
+	}
 }
 
 func addAndDelete(s *stage) (sides, error) {
@@ -39,24 +43,57 @@ func addAndDelete(s *stage) (sides, error) {
 	}, nil
 }
 
+// amongContainers compares one verb on two bridges. They have no IPAM, as host-local's own time grows with each address.
+func amongContainers(verb string) func(*stage) (sides, error) {
+	const settings = `"type": "ovs", "bridge": "br0"`
+	return func(s *stage) (sides, error) {
+		among := func(residents int) (side, error) {
+			b, err := s.newBox(nothing.text())
+			if err == nil {
+				err = b.OVS.Start()
+			}
+			if err == nil {
+				_, err = b.tool("", "ovs-vsctl", "add-br", "br0", "--", "set", "Bridge", "br0", "datapath_type=netdev")
+			}
+			for i := 0; i < residents && err == nil; i++ {
+				_, err = b.containerCalls(harness.Program(), settings, "ADD")
+			}
+			return func() (float64, error) {
+				took, err := b.containerCalls(harness.Program(), settings, "ADD", "DEL")
+				return took[verb], err
+			}, err
+		}
+		many, err := among(60)
+		one, oneErr := among(1)
+		return sides{many, one}, errors.Join(err, oneErr)
+	}
+}
+
 // container times the two calls of a new container's life.
 func (b *box) container(plugin, settings string) side {
-	count := 0
-	return func() (total float64, err error) {
-		count++
-		place, err := b.stage.newPlace(fmt.Sprint(len(b.stage.cleanups)))
-		for _, verb := range []string{"ADD", "DEL"} {
-			call := exec.Command(plugin)
-			call.Stdin = strings.NewReader(`{"cniVersion": "1.0.0", "name": "bench", ` + settings + "}")
-			call.Env = append(append(os.Environ(), b.Environment()...), "CNI_COMMAND="+verb, fmt.Sprint("CNI_CONTAINERID=c", count),
-				"CNI_NETNS="+string(place), "CNI_IFNAME=eth0", "CNI_PATH="+referencePlugins)
-			pause()
-			took, callErr := timed(func() error {
-				_, err := output(b.Node, call)
-				return err
-			})()
-			total, err = total+took, errors.Join(err, callErr)
-		}
-		return total, err
+	return func() (float64, error) {
+		took, err := b.containerCalls(plugin, settings, "ADD", "DEL")
+		return took["ADD"] + took["DEL"], err
 	}
+}
+
+// containerCalls makes a new container, and times each call for it.
+func (b *box) containerCalls(plugin, settings string, verbs ...string) (map[string]float64, error) {
+	id, took := fmt.Sprint(len(b.stage.cleanups)), map[string]float64{}
+	place, err := b.stage.newPlace(id)
+	for _, verb := range verbs {
+		if err != nil {
+			break
+		}
+		call := exec.Command(plugin)
+		call.Stdin = strings.NewReader(`{"cniVersion": "1.0.0", "name": "bench", ` + settings + "}")
+		call.Env = append(append(os.Environ(), b.Environment()...), "CNI_COMMAND="+verb, "CNI_CONTAINERID=c"+id,
+			"CNI_NETNS="+string(place), "CNI_IFNAME=eth0", "CNI_PATH="+referencePlugins)
+		pause()
+		took[verb], err = timed(func() error {
+			_, err := output(b.Node, call)
+			return err
+		})()
+	}
+	return took, err
 }

@@ -13,6 +13,9 @@ import (
 
 const tenancyKind = "connections of"
 
+// maxFlushes is the number of addresses past which one listing of all connections costs less than a flush for each.
+const maxFlushes = 4
+
 // tenancy says whose the open connections of an address are. They end with it, or the address's next holder would inherit them.
 type tenancy struct {
 	kernel.Ties
@@ -49,6 +52,9 @@ func (d *tenancyDriver) ApplyBatch(_ context.Context, changes []reconcile.Change
 		if want := change.Want; want != nil {
 			held[want.Name()] = tenancy{address: want.address, link: want.link} // Only a next holder has to wait for its end.
 		}
+	}
+	if len(ended) <= maxFlushes {
+		maps.DeleteFunc(ended, func(address netip.Addr, _ bool) bool { return kernel.FlushConnectionsOf(address) == nil })
 	}
 	if err := forgetConnections(ended.matches, slices.Collect(maps.Keys(ended))...); err != nil {
 		return slices.Repeat([]error{err}, len(changes))
