@@ -23,8 +23,9 @@ type custody struct {
 	// Switchdev and Raised are true once we have changed the mode, or brought the PF's interface up.
 	Switchdev bool `json:"switchdev,omitempty"`
 	Raised    bool `json:"raised,omitempty"`
-	// Programmed is the digest of the last run of pf_bb_config that the card still has.
+	// Programmed and Table are the receipt of the last run of pf_bb_config that the card still has.
 	Programmed string           `json:"programmed,omitempty"`
+	Table      string           `json:"fft_table,omitempty"`
 	Functions  map[int]function `json:"functions,omitempty"`
 	// NoAutoprobe is true while we have that switched off.
 	NoAutoprobe bool `json:"no_autoprobe,omitempty"`
@@ -44,10 +45,15 @@ type function struct {
 	Holder string `json:"holder,omitempty"`
 	// Set has the settings that we have changed.
 	Set settings `json:"set,omitempty"`
+	// SpoofCheckWasOff and MTU are how the VF was before we changed those. Drivers differ in both.
+	SpoofCheckWasOff bool `json:"spoofchk_was_off,omitempty"`
+	MTU              int  `json:"mtu,omitempty"`
 	// Rebind is the driver to return to, while the VF is on its way through being unbound.
 	Rebind string `json:"rebind,omitempty"`
 	// Bound is true once we have chosen its driver.
 	Bound bool `json:"bound,omitempty"`
+	// OwnKey is true while its driver is from its own key in vf, and not from vf_driver.
+	OwnKey bool `json:"own_key,omitempty"`
 }
 
 // book holds the custody of all cards. Any goroutine may use it.

@@ -39,7 +39,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 		if s, ours := m.driver.sights[pci]; ours {
 			d.Condition, d.Inventory, d.Differences = m.condition(s, report), s.Inventory, differences(s.steps())
 			found := s.custody.asFound(pci)
-			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs}
+			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs, Mode: found.Mode}
 		} else {
 			d.Inventory = inventory.Read(m.driver.root, pci)
 			d.Condition = missing(d.Inventory, m.driver.book.all()[pci], others)
@@ -155,6 +155,6 @@ func (m *manager) describeClaim(c *status.Claim, s sight, app string) {
 		c.Interface, c.MAC = link.Name, link.MAC
 	}
 	if s.job.Token != "" {
-		c.TokenFile = m.driver.tokenPath()
+		c.TokenFile = cmp.Or(s.target.TokenFile, m.driver.ownTokenPath())
 	}
 }

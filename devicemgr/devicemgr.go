@@ -56,13 +56,16 @@ func open(ctx context.Context, options Options) (*manager, error) {
 		return nil, err
 	}
 	d := &driver{
-		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs, logDir: filepath.Join(s.Dirs.Runtime, layout.Devicemgr, "pf_bb_config"),
+		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs,
 		work: map[string]work{}, failures: map[string]map[string]failure{}, helpers: map[string]int{},
 		containers: container.FollowFunctions(s.Dirs),
 	}
 	d.ports.Store(new([]config.Port))
-	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
 	if d.book, err = openBook(s.State); err == nil {
+		d.helperDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, layout.Devicemgr, "pf_bb_config"))
+	}
+	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
+	if err == nil {
 		d.host, err = kernel.OpenHost(func() {}, kernel.Everything)
 	}
 	if err != nil {

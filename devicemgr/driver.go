@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
 	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/fec"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
@@ -32,9 +31,10 @@ type waiting struct{ error }
 
 // driver reconciles cards. Each has its own goroutine while it changes, so one that hangs holds up no other.
 type driver struct {
-	root       sysfs.Root
-	dirs       layout.Dirs
-	logDir     string
+	root sysfs.Root
+	dirs layout.Dirs
+	// helperDir has the output and the working directories of pf_bb_config.
+	helperDir  string
 	host       *kernel.Host
 	book       *book
 	containers *container.Functions
@@ -55,16 +55,6 @@ type driver struct {
 type work struct {
 	difference string
 	since      time.Time
-}
-
-func (d *driver) tokenPath() string {
-	return filepath.Join(d.dirs.Persist, layout.Devicemgr, "vf-token")
-}
-
-func (d *driver) token() (string, error) {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	return fec.Token(d.tokenPath(), filepath.Join(d.dirs.Runtime, layout.Devicemgr, "vf-token"))
 }
 
 func (d *driver) findHelper(pci string) (running bool, err error) {
@@ -117,11 +107,13 @@ func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error
 			continue
 		}
 		err := errors.New("it stays so after the change was accepted")
-		if taken[next.difference]++; taken[next.difference] <= 2 {
+		if taken[next.goal+next.difference]++; taken[next.goal+next.difference] <= 2 {
 			err = d.take(ctx, s, next)
 		}
 		if err != nil {
 			held[next.goal] = fmt.Errorf("%s: %w", next.difference, err)
+		}
+		if _, waits := errors.AsType[waiting](err); err != nil && !waits {
 			d.noteFailure(s, next, held[next.goal])
 		}
 	}

@@ -5,11 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -92,29 +89,6 @@ func (s sight) bindPF(ctx context.Context, d *driver) error {
 	return err
 }
 
-func (s sight) stopHelper(ctx context.Context, d *driver) error {
-	if err := fec.Stop(ctx, s.PCI); err != nil {
-		return err
-	}
-	d.book.edit(s.PCI, func(c *custody) { c.Programmed = "" })
-	return nil
-}
-
-func (s sight) program(ctx context.Context, d *driver) error {
-	err := s.stopHelper(ctx, d)
-	if err == nil && strings.HasPrefix(s.Model, "N3000") {
-		err = d.root.Function(s.PCI).EnableMemoryAndDMA()
-	}
-	if err == nil {
-		err = s.job.Run(ctx, d.logDir)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", fec.Program, err)
-	}
-	d.book.edit(s.PCI, func(c *custody) { c.Programmed = s.digest })
-	return nil
-}
-
 func (s sight) noteCount(d *driver) {
 	d.book.edit(s.PCI, func(c *custody) { c.VFs = cmp.Or(c.VFs, &s.NumVFs) })
 }
@@ -153,26 +127,6 @@ func (s sight) setCount(_ context.Context, d *driver) error {
 func (s sight) restoreAutoprobe(_ context.Context, d *driver) error {
 	err := d.root.Function(s.PCI).SetAutoprobe(true)
 	d.book.edit(s.PCI, func(c *custody) { c.NoAutoprobe = err != nil })
-	return err
-}
-
-// setMode unbinds the VFs first, as drivers ask. The next steps bind them again.
-func (s sight) setMode(_ context.Context, d *driver) error {
-	d.book.edit(s.PCI, func(c *custody) { c.Switchdev = c.Switchdev || s.target.Mode == config.Switchdev })
-	for _, vf := range s.VFs {
-		d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Rebind = cmp.Or(vf.Driver, f.Rebind) })
-		if err := d.root.Function(vf.PCI).Unbind(); err != nil {
-			return err
-		}
-	}
-	err := kernel.SetSwitchdev(s.PCI, s.target.Mode == config.Switchdev)
-	if err != nil {
-		for _, vf := range s.VFs {
-			if vf.Driver != "" {
-				err = errors.Join(err, bind(d.root.Function(vf.PCI), vf.Driver, true))
-			}
-		}
-	}
 	return err
 }
 

@@ -1,14 +1,12 @@
 package devicemgr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"os"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/holdfast-edge/holdfast/devicemgr/internal/fec"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/fec"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -28,14 +26,15 @@ type sight struct {
 	inApps map[int]*kernel.Link
 	// inContainers has, by PCI address, the VFs that the CNI plugin has handed out.
 	inContainers map[string]string
-	// job is pf_bb_config's, and digest is what it would leave in the custody.
+	// job is pf_bb_config's.
 	job    fec.Job
-	digest string
 	jobErr error
 	// served is true while a pf_bb_config is running for the card.
 	served bool
 	// readErr is why it is not known who uses the card. No step is taken meanwhile.
 	readErr error
+	// keepsVFDrivers is true in a copy that asks what VFs need on the drivers that they have.
+	keepsVFDrivers bool
 }
 
 func (d *driver) look(t target) sight {
@@ -54,15 +53,12 @@ func (d *driver) look(t target) sight {
 			}
 		}
 	}
-	if t.PFBBConfig != "" {
-		s.job = fec.Job{Card: inventory.Accelerators[s.Card].Program, Config: t.PFBBConfig, PCI: t.PCI}
-		if t.Driver == config.VFIO {
-			s.job.Token, s.jobErr = d.token()
-		}
-		if s.jobErr == nil {
-			s.digest, s.jobErr = s.job.Digest()
+	for i, vf := range s.VFs {
+		if link := s.linkOf(vf); link != nil {
+			s.VFs[i].MTU = link.MTU
 		}
 	}
+	s.job, s.jobErr = d.loadJob(t, s.Card)
 	if s.Driver == config.VFIO && inventory.IsFEC(s.Class) {
 		var err error
 		if s.served, err = d.findHelper(t.PCI); err != nil {
@@ -70,6 +66,11 @@ func (d *driver) look(t target) sight {
 		}
 	}
 	return s
+}
+
+// linkOf returns a VF's interface, in its app or on the node, or nil.
+func (s sight) linkOf(vf status.VF) *kernel.Link {
+	return cmp.Or(s.inApps[vf.Index], s.links.ByName[vf.Interface])
 }
 
 // hasNetdev reports whether a VF has a network interface, wherever that is.
@@ -98,15 +99,4 @@ func findInNamespace(path, pci string) (found *kernel.Link, err error) {
 		})
 	})
 	return found, err
-}
-
-// inUse reports whether a process holds a function open through vfio. Unbinding that would block
-// in the kernel until the process lets go, and even a kill would not end us.
-func (d *driver) inUse(f status.Function) bool {
-	if f.Driver != config.VFIO || !d.root.Real() {
-		return false
-	}
-	group, err := os.Open("/dev/vfio/" + f.IOMMUGroup)
-	_ = group.Close()
-	return errors.Is(err, unix.EBUSY)
 }

@@ -20,6 +20,8 @@ type step struct {
 	unbinds []status.Function
 	// spares is true if they get the same driver again.
 	spares bool
+	// resets lists the functions that keep their driver, and lose all that an app has set up on them.
+	resets []status.Function
 	// claims is the function that an app is to get, if any.
 	claims status.Function
 	take   func(ctx context.Context, d *driver) error
@@ -69,7 +71,7 @@ func (s sight) steps() []step {
 		// A VF that a driver has refused goes on serving its holder on the one that it has.
 		if _, refused := s.custody.Refused[steps[len(steps)-1].goal]; refused && vf.Driver != "" {
 			asItIs := s
-			asItIs.target.VFDriver = ""
+			asItIs.keepsVFDrivers = true
 			if next, differs := asItIs.stepOf(vf); differs {
 				steps = append(steps, asItIs.ofVF(vf, next))
 			}
@@ -79,7 +81,7 @@ func (s sight) steps() []step {
 }
 
 func (s sight) ofVF(vf status.VF, next step) step {
-	next.goal = fmt.Sprintf("VF %d on %q", vf.Index, s.target.VFDriver)
+	next.goal = fmt.Sprintf("VF %d on %q", vf.Index, s.namedDriver(vf))
 	next.difference = fmt.Sprintf("VF %d (%s) %s", vf.Index, vf.PCI, next.difference)
 	if app := s.target.holders[vf.Index].app; app != "" && app != s.custody.Functions[vf.Index].Holder {
 		next.claims = vf.Function
@@ -100,18 +102,7 @@ func (s sight) shapingSteps() (steps []step) {
 		}
 		add("driver "+t.Driver, fmt.Sprintf("driver is %s, expected %s", driverName(s.Driver), t.Driver), bindsPF, unbinds, s.bindPF)
 	}
-	switch goal := "pf_bb_config " + s.digest; {
-	case t.PFBBConfig == "" && s.custody.Programmed != "":
-		add(goal, "pf_bb_config is no longer wanted", anyTime, nil, s.stopHelper)
-	case t.PFBBConfig == "":
-	case s.jobErr != nil || s.custody.Programmed != s.digest:
-		add(goal, "pf_bb_config has not run with this file since the card was reset", needsPF, nil, s.program)
-	case t.Driver == config.VFIO && !s.served:
-		add(goal, "pf_bb_config is not running", needsPF, nil, s.program)
-	}
-	if mode := cmp.Or(s.Mode, config.Legacy); t.Mode != "" && t.Mode != mode {
-		add("mode "+string(t.Mode), fmt.Sprintf("mode is %s, expected %s", mode, t.Mode), needsPF, s.vfFunctions(), s.setMode)
-	}
+	steps = slices.Concat(steps, s.programmingSteps(), s.modeSteps())
 	if t.VFs != nil && int(*t.VFs) != s.NumVFs {
 		add(fmt.Sprint("vfs ", *t.VFs), fmt.Sprintf("it has %d VFs, expected %d", s.NumVFs, *t.VFs), needsPF, s.vfFunctions(), s.setCount)
 	}
@@ -136,67 +127,6 @@ func (s sight) tidyingSteps() (steps []step) {
 		add("interface "+s.Interface+" is down, and its VFs with it", s.raise)
 	}
 	return steps
-}
-
-// ownChoice stands for the driver that the kernel would give a function by itself.
-const ownChoice = "its own driver"
-
-// driverOf returns the driver that a VF is to have, or "" if any will do.
-func (s sight) driverOf(vf status.VF) string {
-	done := s.custody.Functions[vf.Index]
-	_, claimed := s.target.holders[vf.Index]
-	switch {
-	case s.target.VFDriver != "":
-		return s.target.VFDriver
-	case s.target.leaving && done.Bound:
-		return ownChoice
-	case vf.Driver == "" && done.Rebind != "":
-		return done.Rebind
-	case vf.Driver == "" && claimed:
-		return ownChoice
-	}
-	return ""
-}
-
-func (s sight) stepOf(vf status.VF) (step, bool) {
-	done, h, want := s.custody.Functions[vf.Index], s.target.holders[vf.Index], s.target.settingsOf(vf.Index)
-	inApp, hasNamespace := s.inApps[vf.Index]
-	renewal := func(format string, args ...any) (step, bool) {
-		next := step{difference: fmt.Sprintf(format, args...), take: func(ctx context.Context, d *driver) error { return s.renew(ctx, d, vf) }}
-		if vf.Driver != "" {
-			next.unbinds, next.spares = []status.Function{vf.Function}, cmp.Or(s.driverOf(vf), vf.Driver) == vf.Driver
-		}
-		return next, true
-	}
-	differing, released := differingSettings(vf, want), done.Set&^namedSettings(want)
-	link := cmp.Or(inApp, s.links.ByName[vf.Interface])
-	switch wanted := s.driverOf(vf); {
-	case wanted != "" && wanted != driverName(vf.Driver):
-		return renewal("is on %s, expected %s", driverName(vf.Driver), wanted)
-	case s.heldElsewhere(vf):
-		return step{}, false
-	case done.Holder != "" && done.Holder != h.app:
-		return renewal("is still that of app %q", done.Holder)
-	case link != nil && (want.MAC != config.MAC{} && link.MAC != want.MAC || released&macSetting != 0):
-		// Its interface takes a new MAC only when it is made.
-		return renewal("has an interface with MAC %s", link.MAC)
-	case differing|released != 0:
-		return step{difference: "differs in " + (differing | released).String(), take: func(_ context.Context, d *driver) error { return s.applySettings(d, vf) }}, true
-	case h.app != done.Holder:
-		return step{difference: fmt.Sprintf("is not yet that of app %q", h.app), take: func(_ context.Context, d *driver) error {
-			d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Holder = h.app })
-			return nil
-		}}, true
-	case !hasNamespace:
-		return step{}, false
-	case link == nil || inApp != nil && inApp.Name != h.link:
-		return renewal("is not interface %s of app %q", h.link, h.app)
-	case inApp == nil:
-		return step{difference: fmt.Sprintf("is not in the namespace of app %q", h.app), claims: vf.Function, take: func(_ context.Context, d *driver) error {
-			return d.handOver(link, h)
-		}}, true
-	}
-	return step{}, false
 }
 
 func differences(steps []step) (list []string) {

@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
@@ -21,78 +19,128 @@ import (
 // netdevPatience is for a driver that makes its interface in the background.
 const netdevPatience = 10 * time.Second
 
-// settings is a set of those that a NIC keeps for a VF.
-type settings uint8
+// ownChoice stands for the driver that the kernel would give a function by itself.
+const ownChoice = "its own driver"
 
-const (
-	macSetting settings = 1 << iota
-	vlanSetting
-	trustSetting
-	spoofCheckSetting
-)
+// namedDriver returns the driver that the config names for a VF, or "".
+func (s sight) namedDriver(vf status.VF) string {
+	if s.keepsVFDrivers {
+		return ""
+	}
+	return s.target.DriverOfVF(uint16(vf.Index))
+}
 
-func (s settings) String() string {
-	var names []string
-	for bit, name := range []string{"mac", "vlan", "trust", "spoofchk"} {
-		if s&(1<<bit) != 0 {
-			names = append(names, name)
+// hasOwnKey reports whether a VF's driver is named in its entry of vf.
+func (s sight) hasOwnKey(vf status.VF) bool { return s.target.settingsOf(vf.Index).Driver != "" }
+
+// driverOf returns the driver that a VF is to have, or "" if any will do.
+func (s sight) driverOf(vf status.VF) string {
+	done := s.custody.Functions[vf.Index]
+	_, claimed := s.target.holders[vf.Index]
+	// Once its own key is gone, a VF gets the driver that it has after a boot. A network driver is that already.
+	keyRemoved := done.OwnKey && !s.hasOwnKey(vf) && !s.hasNetdev(vf)
+	switch named := s.namedDriver(vf); {
+	case named != "":
+		return named
+	case s.target.leaving && done.Bound:
+		return ownChoice
+	case keyRemoved && s.Driver == config.VFIO:
+		return config.VFIO // The kernel gives that to each VF of such a PF.
+	case keyRemoved:
+		return ownChoice
+	case vf.Driver == "" && done.Rebind != "":
+		return done.Rebind
+	case vf.Driver == "" && claimed:
+		return ownChoice
+	}
+	return ""
+}
+
+// stepOf returns the next thing to do to a VF, if there is any.
+func (s sight) stepOf(vf status.VF) (step, bool) {
+	done, h, plan := s.custody.Functions[vf.Index], s.target.holders[vf.Index], s.planSettings(vf)
+	inApp, hasNamespace := s.inApps[vf.Index]
+	renewal := func(format string, args ...any) (step, bool) {
+		next := step{difference: fmt.Sprintf(format, args...), take: func(ctx context.Context, d *driver) error { return s.renew(ctx, d, vf) }}
+		if vf.Driver != "" {
+			next.unbinds, next.spares = []status.Function{vf.Function}, cmp.Or(s.driverOf(vf), vf.Driver) == vf.Driver
+		}
+		return next, true
+	}
+	note := func(difference string, change func(*function)) (step, bool) {
+		return step{difference: difference, take: func(_ context.Context, d *driver) error {
+			d.book.editVF(s.PCI, vf.Index, change)
+			return nil
+		}}, true
+	}
+	link, released, want := s.linkOf(vf), done.Set&^plan.named, s.target.settingsOf(vf.Index)
+	switch wanted := s.driverOf(vf); {
+	case wanted != "" && wanted != driverName(vf.Driver):
+		return renewal("is on %s, expected %s", driverName(vf.Driver), wanted)
+	case done.OwnKey != s.hasOwnKey(vf):
+		return note("has its driver from another key", func(f *function) { f.OwnKey = s.hasOwnKey(vf) })
+	case s.heldElsewhere(vf):
+		return step{}, false
+	case done.Holder != "" && done.Holder != h.app:
+		return renewal("is still that of app %q", done.Holder)
+	case link != nil && (want.MAC != config.MAC{} && link.MAC != want.MAC || released&macSetting != 0):
+		// Its interface takes a new MAC only when it is made.
+		return renewal("has an interface with MAC %s", link.MAC)
+	case plan.changing|released != 0:
+		return step{difference: "differs in " + (plan.changing | released).String(), take: func(_ context.Context, d *driver) error {
+			return s.applySettings(d, vf, allSettings)
+		}}, true
+	case want.MTU != 0 && !s.hasNetdev(vf), link != nil && want.MTU != 0 && link.MTU != int(want.MTU), want.MTU == 0 && done.MTU != 0:
+		return step{difference: "differs in mtu", take: func(_ context.Context, d *driver) error { return s.setMTU(d, vf) }}, true
+	case h.app != done.Holder:
+		return note(fmt.Sprintf("is not yet that of app %q", h.app), func(f *function) { f.Holder = h.app })
+	case !hasNamespace:
+		return step{}, false
+	case link == nil || inApp != nil && inApp.Name != h.link:
+		return renewal("is not interface %s of app %q", h.link, h.app)
+	case inApp == nil:
+		return step{difference: fmt.Sprintf("is not in the namespace of app %q", h.app), claims: vf.Function, take: func(_ context.Context, d *driver) error {
+			return d.handOver(link, h)
+		}}, true
+	}
+	return step{}, false
+}
+
+// setMTU gives a VF's interface the MTU that the config names, or else the one that it had before.
+func (s sight) setMTU(d *driver, vf status.VF) error {
+	named, link := int(s.target.settingsOf(vf.Index).MTU), s.linkOf(vf)
+	port, err := d.portOn(s, vf.Function, false)
+	switch {
+	case err != nil:
+		return waiting{err}
+	case named != 0 && port != "":
+		return fmt.Errorf("it carries port %q; move mtu to that port", port)
+	case named != 0 && link == nil:
+		return fmt.Errorf("on driver %s it has no network interface; name its driver, or remove mtu", driverName(vf.Driver))
+	case named != 0:
+		d.book.editVF(s.PCI, vf.Index, func(f *function) { f.MTU = cmp.Or(f.MTU, link.MTU) })
+		return s.changeMTU(vf, named)
+	case link != nil && port == "":
+		if err := s.changeMTU(vf, s.custody.Functions[vf.Index].MTU); err != nil {
+			return err
 		}
 	}
-	return strings.Join(names, ", ")
+	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.MTU = 0 })
+	return nil
 }
 
-func settingsWhere(mac, vlan, trust, spoofCheck bool) (set settings) {
-	for bit, holds := range []bool{mac, vlan, trust, spoofCheck} {
-		if holds {
-			set |= 1 << bit
-		}
+func (s sight) changeMTU(vf status.VF, mtu int) (err error) {
+	change := func(conn *kernel.Conn) error {
+		return conn.SetLink(s.linkOf(vf).Name, kernel.Uint32(unix.IFLA_MTU, mtu))
 	}
-	return set
-}
-
-func namedSettings(vf config.VF) settings {
-	return settingsWhere(vf.MAC != config.MAC{}, vf.VLAN != nil, vf.Trust != nil, vf.SpoofCheck != nil)
-}
-
-func valueOr[T any](named *T, usual T) T {
-	if named == nil {
-		return usual
+	if s.inApps[vf.Index] == nil {
+		err = kernel.WithConn(change)
+	} else {
+		err = kernel.InNamespace(s.target.holders[vf.Index].namespace, func() error { return kernel.WithConn(change) })
 	}
-	return *named
-}
-
-func differingSettings(have status.VF, want config.VF) settings {
-	return namedSettings(want) & settingsWhere(
-		have.MAC != want.MAC, have.VLAN != valueOr(want.VLAN, 0), have.Trust != valueOr(want.Trust, false), have.SpoofCheck != valueOr(want.SpoofCheck, true))
-}
-
-// applySettings also gives those that the config no longer names their usual values.
-func (s sight) applySettings(d *driver, vf status.VF) error {
-	want := s.target.settingsOf(vf.Index)
-	differing := differingSettings(vf, want)
-	changing := differing | s.custody.Functions[vf.Index].Set&^namedSettings(want)
-	if changing == 0 {
-		return nil
+	if err != nil {
+		return fmt.Errorf("driver %s does not take MTU %d; the PF's may have to rise first: %w", vf.Driver, mtu, err)
 	}
-	pf := s.links.ByName[s.Interface]
-	if pf == nil {
-		return fmt.Errorf("the PF has no network interface through which to set %s", changing)
-	}
-	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Set |= differing })
-	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: pf.Index}}
-	for bit, set := range []func() error{
-		func() error { return netlink.LinkSetVfHardwareAddr(link, vf.Index, want.MAC[:]) },
-		func() error { return netlink.LinkSetVfVlan(link, vf.Index, int(valueOr(want.VLAN, 0))) },
-		func() error { return netlink.LinkSetVfTrust(link, vf.Index, valueOr(want.Trust, false)) },
-		func() error { return netlink.LinkSetVfSpoofchk(link, vf.Index, valueOr(want.SpoofCheck, true)) },
-	} {
-		if setting := settings(1 << bit); changing&setting != 0 {
-			if err := set(); err != nil {
-				return fmt.Errorf("driver %s does not set %s: %w", s.Driver, setting, err)
-			}
-		}
-	}
-	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Set &= namedSettings(want) })
 	return nil
 }
 
@@ -100,13 +148,21 @@ func (s sight) applySettings(d *driver, vf status.VF) error {
 // its last holder has done to it, before it gets the next one's settings.
 func (s sight) renew(ctx context.Context, d *driver, vf status.VF) error {
 	f, driver := d.root.Function(vf.PCI), cmp.Or(s.driverOf(vf), driverName(vf.Driver))
-	chosen := s.target.VFDriver != ""
-	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Rebind, f.Bound = cmp.Or(vf.Driver, f.Rebind), f.Bound || chosen })
-	if err := rebind(f, driver, !chosen, func() error { return s.applySettings(d, vf) }); err != nil {
+	chosen := s.namedDriver(vf) != ""
+	d.book.editVF(s.PCI, vf.Index, func(f *function) {
+		f.Rebind, f.Bound, f.OwnKey = cmp.Or(vf.Driver, f.Rebind), f.Bound || chosen, f.OwnKey || s.hasOwnKey(vf)
+	})
+	err := rebind(f, driver, !chosen, func() error {
+		// Only the MAC needs the VF unbound. The next step reports any other that fails, and retries it without unbinding.
+		_ = s.applySettings(d, vf, allSettings&^macSetting)
+		return s.applySettings(d, vf, macSetting)
+	})
+	if err != nil {
 		return err
 	}
-	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Rebind, f.Holder, f.Bound = "", "", chosen })
-	if vf.Driver = f.Driver(); vf.Driver == "" && driver == ownChoice && !s.target.leaving {
+	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Rebind, f.Holder, f.Bound, f.OwnKey = "", "", chosen, s.hasOwnKey(vf) })
+	_, claimed := s.target.holders[vf.Index]
+	if vf.Driver = f.Driver(); vf.Driver == "" && driver == ownChoice && claimed {
 		return errors.New("the kernel has no driver for it; load one, or name one in vf_driver")
 	}
 	for deadline := time.Now().Add(netdevPatience); s.hasNetdev(vf) && len(f.Interfaces()) == 0 && f.Driver() == vf.Driver; time.Sleep(20 * time.Millisecond) {

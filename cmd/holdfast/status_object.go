@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/holdfast-edge/holdfast/internal/fec"
 	"github.com/holdfast-edge/holdfast/internal/node"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -39,6 +41,9 @@ func (c *cli) showObject(now status.Node, name string) error {
 		return report(c, found, only, only.Networks, now.Networks[found.index])
 	case config.KindDevice:
 		only.Devices = withID(stored.Asked.Devices, found.ID)
+		if err := fec.AddTelemetry(context.Background(), &now.Devices[found.index].Inventory); err != nil {
+			note("%v", err)
+		}
 		return report(c, found, only, only.Devices, now.Devices[found.index])
 	default:
 		if only.Apps = withID(stored.Asked.Apps, found.ID); now.Apps[found.index].Container != nil {

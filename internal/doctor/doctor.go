@@ -121,12 +121,12 @@ func (e *Exam) ovs(ctx context.Context) string {
 func (e *Exam) iommu(root sysfs.Root) string {
 	needed := false
 	for _, d := range e.stored.Asked.Devices {
-		drivers, card := []string{d.Driver, d.VFDriver}, root.Function(d.PCI)
-		needed = needed || slices.Contains(drivers, config.VFIO)
+		drivers, card := append(d.VFDrivers(), d.Driver), root.Function(d.PCI)
+		needed = needed || slices.ContainsFunc(drivers, config.IsVFIO)
 		switch {
 		case card.Card() == "":
 			e.note(Warning, fmt.Sprintf("device %q: there is no card at %s", d.Name, d.PCI), "holdfast status lists the cards that there are")
-		case slices.Contains(drivers, config.VFIO) && card.Group() == "":
+		case slices.ContainsFunc(drivers, config.IsVFIO) && card.Group() == "":
 			e.note(Error, fmt.Sprintf("device %q is in no IOMMU group, which vfio-pci needs", d.Name),
 				"turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on iommu=pt")
 		case slices.Contains(drivers, config.UIO) && root.LockedDown():

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/eswitch"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -34,7 +35,7 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 		was, existed := deviceAt(running, card.PCI)
 		now, stays := deviceAt(next, card.PCI)
 		if !stays {
-			now = config.Device{Driver: card.AsFound.Driver, VFs: card.AsFound.NumVFs}
+			now = config.Device{Driver: card.AsFound.Driver, VFs: card.AsFound.NumVFs, Mode: card.AsFound.Mode}
 		}
 		var reason string
 		switch {
@@ -42,6 +43,8 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 			reason = "the PF gets another driver"
 		case now.VFs != nil && int(*now.VFs) != card.NumVFs:
 			reason = fmt.Sprintf("the count goes from %d to %d, which the kernel does only through 0", card.NumVFs, *now.VFs)
+		case now.Mode != "" && now.Mode != cmp.Or(card.Mode, config.Legacy) && eswitch.NeedsZeroVFs(card.Driver):
+			reason = fmt.Sprintf("driver %s changes its mode only without VFs", card.Driver)
 		default:
 			continue
 		}
@@ -61,7 +64,7 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 	return list
 }
 
-// settingsOf returns what a claim's function is given.
+// settingsOf returns a claim's device, and those settings of its function whose change interrupts traffic.
 func (s state) settingsOf(c config.Claim) (config.Device, config.VF) {
 	d, vf := layout.ByID(s.Devices)[c.Device], config.VF{}
 	if i := slices.IndexFunc(d.VF, func(vf config.VF) bool { return vf.Index == c.VF }); i >= 0 {
@@ -70,7 +73,11 @@ func (s state) settingsOf(c config.Claim) (config.Device, config.VF) {
 	if vf.MAC = cmp.Or(c.MAC, vf.MAC); c.VLAN != 0 {
 		vf.VLAN = &c.VLAN
 	}
-	return d, config.VF{MAC: vf.MAC, VLAN: vf.VLAN}
+	return d, config.VF{Driver: d.DriverOfVF(c.VF), MAC: vf.MAC, VLAN: vf.VLAN, MTU: vf.MTU, LinkState: vf.LinkState}
+}
+
+func sameQueues(a, b config.Device) bool {
+	return a.PFBBConfig == b.PFBBConfig && a.PFBBConfigText == b.PFBBConfigText && a.PFBBFFTTable == b.PFBBFFTTable && a.TokenFile == b.TokenFile
 }
 
 func claimDisruption(before, after state, app config.App, destroyed []Destruction) string {
@@ -85,8 +92,8 @@ func claimDisruption(before, after state, app config.App, destroyed []Destructio
 		case slices.ContainsFunc(destroyed, func(d Destruction) bool { return d.Device == was.Name && d.VF == int(claim.VF) }):
 			return subject + " is destroyed"
 		default:
-			if now, settings := after.settingsOf(next.Devices[i]); now.PCI != was.PCI || now.VFDriver != was.VFDriver || now.Mode != was.Mode ||
-				now.PFBBConfig != was.PFBBConfig || !layout.DeepEqual(old, settings) {
+			if now, settings := after.settingsOf(next.Devices[i]); now.PCI != was.PCI || now.Mode != was.Mode ||
+				!sameQueues(was, now) || !layout.DeepEqual(old, settings) {
 				return subject + " is set up anew"
 			}
 		}

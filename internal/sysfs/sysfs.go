@@ -141,6 +141,12 @@ func ignoreGone(err error) error {
 	return err
 }
 
+// Attribute returns the value in one of the function's files, or "".
+func (f Function) Attribute(name string) string { return read(f.path(name)) }
+
+// SetAttribute writes one of the function's files.
+func (f Function) SetAttribute(name, value string) error { return write(f.path(name), value) }
+
 // Class returns six hex digits.
 func (f Function) Class() string { return f.hex("class") }
 

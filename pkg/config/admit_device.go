@@ -1,12 +1,18 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"path"
 	"slices"
 	"strings"
 	"unicode"
 )
+
+const maxQoS = 7
+
+var errTokenFile = errors.New("it takes the absolute path of a file on the node, and never the token itself")
 
 // function is one virtual function of a device, by its index or by the MAC that an app gives it.
 type function struct {
@@ -26,15 +32,9 @@ func (f *findings) checkDevice(d Device) {
 		}
 	}
 	f.checkDrivers(d)
-	switch {
-	case d.PFBBConfig == "":
-	case !path.IsAbs(d.PFBBConfig) || strings.ContainsFunc(d.PFBBConfig, unicode.IsControl):
-		f.add("pf_bb_config", "pf_bb_config %.80q is not the absolute path of a file on the node", d.PFBBConfig)
-	case d.Driver != VFIO && d.Driver != UIO && d.Driver != PFStub:
-		f.add("pf_bb_config", "pf_bb_config needs driver: %s, %s or %s", VFIO, UIO, PFStub)
-	}
+	f.checkQueueConfig(d)
 	if !HasNetdev(d.Driver) {
-		f.refuseKeys("is set through a NIC's own driver, not through "+d.Driver, map[string]bool{"mode": d.Mode != "", "vf": len(d.VF) > 0})
+		f.refuseKeys("is set through a NIC's own driver, not through "+d.Driver, map[string]bool{"mode": d.Mode != "", "vf": slices.ContainsFunc(d.VF, VF.HasNICSettings)})
 	}
 	for i, vf := range d.VF {
 		earlier := slices.IndexFunc(d.VF[:i], func(o VF) bool { return o.Index == vf.Index || o.MAC == vf.MAC && vf.MAC != MAC{} })
@@ -45,8 +45,61 @@ func (f *findings) checkDevice(d Device) {
 			f.add(field, "%s is a multicast address; the first byte must be even", vf.MAC)
 		case earlier >= 0:
 			f.conflict(field, f.at.item("vf", earlier), "VF %d has the index or the mac of an earlier one", vf.Index)
+		default:
+			if cause := vfFault(vf, d); cause != "" {
+				f.add(field, "VF %d: %s", vf.Index, cause)
+			}
 		}
 	}
+}
+
+func isNodePath(text string) bool {
+	return path.IsAbs(text) && !strings.ContainsFunc(text, unicode.IsControl)
+}
+
+func (f *findings) checkQueueConfig(d Device) {
+	key := "pf_bb_config"
+	if d.PFBBConfigText != "" {
+		key = "pf_bb_config_text"
+	}
+	switch {
+	case d.PFBBConfig != "" && d.PFBBConfigText != "":
+		f.add(key, "pf_bb_config_text takes the place of pf_bb_config; remove one of them")
+	case d.PFBBConfig != "" && !isNodePath(d.PFBBConfig):
+		f.add(key, "pf_bb_config %.80q is not the absolute path of a file on the node", d.PFBBConfig)
+	case strings.ContainsFunc(d.PFBBConfigText, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }):
+		f.add(key, "pf_bb_config_text has a control character")
+	case d.PFBBFFTTable != "" && !isNodePath(d.PFBBFFTTable):
+		f.add("pf_bb_fft_table", "pf_bb_fft_table %.80q is not the absolute path of a file on the node", d.PFBBFFTTable)
+	case d.TokenFile != "" && !isNodePath(d.TokenFile):
+		f.add("token_file", "token_file: %v", errTokenFile)
+	case !d.HasQueueConfig():
+		f.refuseKeys("needs pf_bb_config or pf_bb_config_text", map[string]bool{"pf_bb_fft_table": d.PFBBFFTTable != "", "token_file": d.TokenFile != ""})
+	case d.Driver != VFIO && d.Driver != UIO && d.Driver != PFStub:
+		f.add(key, "%s needs driver: %s, %s or %s", key, VFIO, UIO, PFStub)
+	case d.TokenFile != "" && d.Driver != VFIO:
+		f.add("token_file", "token_file needs driver: %s, as no other has a VF token", VFIO)
+	}
+}
+
+// vfFault says what is wrong with the driver, the rates or the MTU of one VF.
+func vfFault(vf VF, d Device) string {
+	unfit := func(rate Bitrate) bool { return rate%Mbit != 0 || rate/Mbit > math.MaxInt32 }
+	switch driver := d.DriverOfVF(vf.Index); {
+	case vf.Driver != "" && !isDriverName(vf.Driver):
+		return fmt.Sprintf("%.80q is not the name of a driver", vf.Driver)
+	case vf.Driver == PFStub:
+		return fmt.Sprintf("%s is for a PF; did you mean %s?", PFStub, VFIO)
+	case d.Driver == VFIO && vf.Driver != "" && vf.Driver != VFIO && vf.Driver != NoDriver:
+		return fmt.Sprintf("the VFs of a PF on %s cannot be on %s; use driver: %[1]s, or another driver for the PF", VFIO, vf.Driver)
+	case unfit(vf.MinTxRate) || unfit(vf.MaxTxRate):
+		return fmt.Sprintf("a NIC takes a rate in whole Mbit, up to %s", math.MaxInt32*Mbit)
+	case vf.MaxTxRate != 0 && vf.MinTxRate > vf.MaxTxRate:
+		return fmt.Sprintf("min_tx_rate %s is above max_tx_rate %s", vf.MinTxRate, vf.MaxTxRate)
+	case vf.MTU != 0 && !HasNetdev(driver):
+		return fmt.Sprintf("on driver %s it has no network interface, so its app sets the MTU; remove mtu", driver)
+	}
+	return ""
 }
 
 func (d Device) hasVF(index uint16) bool { return d.VFs != nil && index < *d.VFs }
@@ -128,16 +181,16 @@ func claimFault(c Claim, d Device, app App) string {
 	switch {
 	case !d.hasVF(c.VF):
 		return d.lackOfVF(c.VF)
-	case d.VFDriver == NoDriver:
-		return fmt.Sprintf("the VFs of device %q have no driver", d.Name)
+	case d.DriverOfVF(c.VF) == NoDriver:
+		return fmt.Sprintf("VF %d of device %q has no driver", c.VF, d.Name)
 	case c.MAC[0]&1 != 0:
 		return fmt.Sprintf("%s is a multicast address; the first byte must be even", c.MAC)
 	case (c.MAC != MAC{} || c.VLAN != 0) && !HasNetdev(d.Driver):
 		return fmt.Sprintf("mac and vlan are set through a NIC's own driver, and device %q is on %s", d.Name, d.Driver)
 	case c.MAC != MAC{} && slices.ContainsFunc(d.VF, func(vf VF) bool { return vf.MAC == c.MAC && vf.Index != c.VF }):
 		return fmt.Sprintf("another VF of device %q has mac %s", d.Name, c.MAC)
-	case app.Attach == AttachTap && HasNetdev(d.VFDriver):
-		return fmt.Sprintf("a VM needs vf_driver: %s on device %q", VFIO, d.Name)
+	case app.Attach == AttachTap && HasNetdev(d.DriverOfVF(c.VF)):
+		return fmt.Sprintf("a VM needs vf_driver: %s on device %q, or that driver for VF %d", VFIO, d.Name, c.VF)
 	}
 	return ""
 }

@@ -1,5 +1,7 @@
 package config
 
+import "strings"
+
 // Device is a PCI function that can have virtual functions: an SR-IOV NIC or an accelerator.
 // What it does not name is left as it is.
 type Device struct {
@@ -10,10 +12,42 @@ type Device struct {
 	VFs      *uint16 `json:"vfs,omitempty"`
 	VFDriver string  `json:"vf_driver,omitempty"`
 	// PFBBConfig is the path of the file with which pf_bb_config programs an accelerator.
-	PFBBConfig string     `json:"pf_bb_config,omitempty"`
-	Mode       SwitchMode `json:"mode,omitempty"`
+	PFBBConfig string `json:"pf_bb_config,omitempty"`
+	// PFBBConfigText is the content of such a file, in place of its path.
+	PFBBConfigText string `json:"pf_bb_config_text,omitempty"`
+	// PFBBFFTTable is the path of the FFT window coefficients that VRB1 and VRB2 need.
+	PFBBFFTTable string `json:"pf_bb_fft_table,omitempty"`
+	// TokenFile is the path of a file with the VF token, in place of the node's own.
+	TokenFile string     `json:"token_file,omitempty"`
+	Mode      SwitchMode `json:"mode,omitempty"`
 	// VF is sorted by index.
 	VF []VF `json:"vf,omitempty"`
+}
+
+// HasQueueConfig reports whether pf_bb_config is to program the device, from a file or from text.
+func (d Device) HasQueueConfig() bool { return d.PFBBConfig != "" || d.PFBBConfigText != "" }
+
+// DriverOfVF returns the driver that is named for one VF, by its own key or else by vf_driver.
+func (d Device) DriverOfVF(index uint16) string {
+	for _, vf := range d.VF {
+		if vf.Index == index && vf.Driver != "" {
+			return vf.Driver
+		}
+	}
+	return d.VFDriver
+}
+
+// VFDrivers lists the drivers that are named for any of the VFs. One may be listed twice.
+func (d Device) VFDrivers() (drivers []string) {
+	if d.VFDriver != "" {
+		drivers = append(drivers, d.VFDriver)
+	}
+	for _, vf := range d.VF {
+		if vf.Driver != "" {
+			drivers = append(drivers, vf.Driver)
+		}
+	}
+	return drivers
 }
 
 // The drivers that holdfast knows more of than the name.
@@ -34,15 +68,37 @@ const (
 	Switchdev SwitchMode = "switchdev"
 )
 
-// VF is the settings of one of a NIC's virtual functions.
+// LinkState is what a NIC tells a VF about its link.
+type LinkState string
+
+// The link states. With LinkAuto, the VF's link follows the PF's.
+const (
+	LinkAuto    LinkState = "auto"
+	LinkEnable  LinkState = "enable"
+	LinkDisable LinkState = "disable"
+)
+
+// VF is the settings of one virtual function. All but its driver are for a NIC.
 type VF struct {
 	Index uint16 `json:"index"`
-	MAC   MAC    `json:"mac,omitzero"`
+	// Driver goes before the device's VFDriver.
+	Driver string `json:"driver,omitempty"`
+	MAC    MAC    `json:"mac,omitzero"`
 	// VLAN may be zero, for untagged.
 	VLAN       *uint16 `json:"vlan,omitempty"`
 	Trust      *bool   `json:"trust,omitempty"`
 	SpoofCheck *bool   `json:"spoofchk,omitempty"`
+	// QoS is the 802.1p priority in the VF's VLAN tag.
+	QoS       *uint8    `json:"qos,omitempty"`
+	MinTxRate Bitrate   `json:"min_tx_rate,omitempty"`
+	MaxTxRate Bitrate   `json:"max_tx_rate,omitempty"`
+	LinkState LinkState `json:"link_state,omitempty"`
+	// MTU is that of the VF's network interface.
+	MTU uint16 `json:"mtu,omitempty"`
 }
+
+// HasNICSettings reports whether more is named for the VF than its driver.
+func (vf VF) HasNICSettings() bool { return vf != VF{Index: vf.Index, Driver: vf.Driver} }
 
 // Claim gives an app one virtual function.
 type Claim struct {
@@ -57,8 +113,11 @@ type Claim struct {
 // HasNetdev reports whether a driver, if it is for a NIC, gives the kernel a network interface.
 func HasNetdev(driver string) bool {
 	switch driver {
-	case NoDriver, VFIO, UIO, PFStub, "pci-stub", "uio_pci_generic":
+	case NoDriver, UIO, PFStub, "pci-stub", "uio_pci_generic":
 		return false
 	}
-	return true
+	return !IsVFIO(driver)
 }
+
+// IsVFIO reports whether a driver is vfio-pci, or a vendor's variant of it such as mlx5_vfio_pci.
+func IsVFIO(driver string) bool { return strings.HasSuffix(strings.ReplaceAll(driver, "_", "-"), VFIO) }

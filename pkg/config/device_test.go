@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -28,6 +29,21 @@ func TestErrorsOfDevicesNameTheCure(t *testing.T) {
 		{third + "vfs: 2, vf: [{index: 2}]}", `VF 2 needs vfs: 3 or more`},
 		{third + "vfs: 2, vf: [{index: 1}, {index: 1}]}", `has the index or the mac of an earlier one`},
 		{third + "driver: igb_uio, mode: legacy}", `is set through a NIC's own driver`},
+		{third + "driver: igb_uio, vfs: 1, vf: [{index: 0, qos: 1}]}", `is set through a NIC's own driver`},
+		{third + "driver: igb_uio, pf_bb_config: /a, pf_bb_config_text: '[MODE]'}", `remove one of them`},
+		{third + "pf_bb_config_text: '[MODE]'}", `pf_bb_config_text needs driver`},
+		{third + `driver: igb_uio, pf_bb_config_text: "a\e[2J"}`, `has a control character`},
+		{third + "driver: igb_uio, pf_bb_config: /a, pf_bb_fft_table: t.bin}", `pf_bb_fft_table "t.bin" is not the absolute path`},
+		{third + "driver: igb_uio, pf_bb_fft_table: /t.bin}", `needs pf_bb_config or pf_bb_config_text`},
+		{third + "driver: igb_uio, pf_bb_config: /a, token_file: /t}", `token_file needs driver: vfio-pci`},
+		{third + "driver: vfio-pci, vfs: 1, vf: [{index: 0, driver: igb_uio}]}", `VF 0: the VFs of a PF on vfio-pci cannot be on igb_uio`},
+		{third + "vfs: 1, vf: [{index: 0, driver: pci-pf-stub}]}", `is for a PF`},
+		{third + "vfs: 1, vf: [{index: 0, qos: 8}]}", `is not a priority from 0 to 7`},
+		{third + "vfs: 1, vf: [{index: 0, link_state: up}]}", `is not auto or enable or disable`},
+		{third + "vfs: 1, vf: [{index: 0, max_tx_rate: 1500kbit}]}", `in whole Mbit`},
+		{third + "vfs: 1, vf: [{index: 0, min_tx_rate: 2Gbit, max_tx_rate: 1Gbit}]}", `min_tx_rate 2Gbit is above max_tx_rate 1Gbit`},
+		{third + "vfs: 1, vf: [{index: 0, driver: none}]}\napps: [{name: a, devices: [{device: x, vf: 0}]}]", `VF 0 of device "x" has no driver`},
+		{third + "vfs: 2, vf: [{index: 0, driver: vfio-pci}]}\napps: [{name: a, attach: tap, devices: [{device: x, vf: 1}]}]", `or that driver for VF 1`},
 		{cards + "ports: [{name: wan, pci: '4c:00.0'}]", `with driver vfio-pci, port "wan" would lose its interface (line 5)`},
 		{app + "devices: [{device: fec, vf: 2}]}", `VF 2 needs vfs: 3 or more on device "fec"`},
 		{app + "devices: [{device: fec}]}", `key "vf" is missing`},
@@ -45,9 +61,39 @@ func TestErrorsOfDevicesNameTheCure(t *testing.T) {
 
 func TestEveryKeyOfDevicesIsWrittenBack(t *testing.T) {
 	want := valid(t, cards+`- {name: bare, pci: "5e:00.0", driver: none, vfs: 0}
-apps: [{name: a, devices: [{device: nic, vf: 0, mac: "02:00:00:00:01:01", vlan: 7}, {device: fec, vf: 1}]}]`)
+- name: vrb
+  pci: "f7:00.0"
+  driver: vfio-pci
+  vfs: 1
+  vf: [{index: 0, driver: vfio-pci}]
+  pf_bb_config_text: "[MODE]\r\n  pf_mode_en = 0 \n\n; a: b\n"
+  pf_bb_fft_table: /opt/a b.bin
+  token_file: /persist/keys/vf-token
+- name: shaped
+  pci: "3c:00.0"
+  vfs: 2
+  vf: [{index: 0, qos: 0, min_tx_rate: 10Mbit, max_tx_rate: 2.5Gbit, link_state: auto, mtu: 9000}, {index: 1, driver: mlx5_vfio_pci}]
+apps: [{name: vm, attach: tap, devices: [{device: shaped, vf: 1}]}, {name: a, devices: [{device: nic, vf: 0, mac: "02:00:00:00:01:01", vlan: 7}, {device: fec, vf: 1}]}]`)
 	if got := valid(t, written(t, want)); !reflect.DeepEqual(got, want) {
 		t.Errorf("read back\n%+v\nwant\n%+v", got, want)
+	}
+}
+
+func TestATokenInPlaceOfItsFileIsNeitherKeptNorQuoted(t *testing.T) {
+	const token = "00112233-4455-6677-8899-aabbccddeeff"
+	c, got := complaints("version: 1\ndevices: [{name: x, pci: '5e:00.0', driver: vfio-pci, pf_bb_config: /a, token_file: " + token + "}]")
+	if !strings.Contains(got, "never the token itself") || strings.Contains(got+fmt.Sprintf("%+v", c), token) {
+		t.Errorf("%+v: %s", c, got)
+	}
+}
+
+func TestEVECarriesTheKeysOfAnAccelerator(t *testing.T) {
+	want := valid(t, `version: 1
+devices: [{name: fec0, pci: "f7:00.0", driver: vfio-pci, pf_bb_config_text: "[MODE]\npf_mode_en = 0", pf_bb_fft_table: /t.bin, token_file: /token}]`)
+	got := valid(t, `{"id": {"uuid": "33333333-0000-4000-8000-000000000001"}, "deviceIoList": [{"phylabel": "fec0", "phyaddrs": {"PciLong": "0000:f7:00.0"},
+"cbattr": {"ext.class": "fec", "ext.pf-driver": "vfio-pci", "ext.pf-bb-config-text": "[MODE]\npf_mode_en = 0\n", "ext.pf-bb-fft-table": "/t.bin", "ext.token-file": "/token"}}]}`)
+	if !reflect.DeepEqual(got.Devices, want.Devices) {
+		t.Errorf("got\n%+v\nwant\n%+v", got.Devices, want.Devices)
 	}
 }
 

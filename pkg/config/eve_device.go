@@ -41,6 +41,12 @@ func (t *eveTranslation) physicalDevice(index int, io *eveapi.PhysicalIO) Device
 			parseField(s, key, value, &d.VFs, optional(parseNumber[uint16](0)))
 		case "ext.pf-bb-config":
 			parseField(s, key, value, &d.PFBBConfig, parseText)
+		case "ext.pf-bb-config-text":
+			parseField(s, key, value, &d.PFBBConfigText, parseQueueConfig)
+		case "ext.pf-bb-fft-table":
+			parseField(s, key, value, &d.PFBBFFTTable, parseText)
+		case "ext.token-file":
+			parseField(s, key, value, &d.TokenFile, parseTokenFile)
 		default:
 			s.ignore("attribute %.80q", key)
 		}

@@ -170,14 +170,23 @@ func writeDevice(d Device) fields {
 	addOptional(f, "vfs", d.VFs)
 	addSet(f, "vf_driver", d.VFDriver)
 	addSet(f, "pf_bb_config", d.PFBBConfig)
+	addSet(f, "pf_bb_config_text", d.PFBBConfigText)
+	addSet(f, "pf_bb_fft_table", d.PFBBFFTTable)
+	addSet(f, "token_file", d.TokenFile)
 	addSet(f, "mode", d.Mode)
 	addEach(f, "vf", d.VF, func(vf VF) fields {
 		f := newFields(yaml.FlowStyle)
 		f.add("index", scalar(vf.Index))
+		addSet(f, "driver", vf.Driver)
 		addMAC(f, vf.MAC)
 		addOptional(f, "vlan", vf.VLAN)
 		addOptional(f, "trust", vf.Trust)
 		addOptional(f, "spoofchk", vf.SpoofCheck)
+		addOptional(f, "qos", vf.QoS)
+		addSet(f, "min_tx_rate", vf.MinTxRate)
+		addSet(f, "max_tx_rate", vf.MaxTxRate)
+		addSet(f, "link_state", vf.LinkState)
+		addSet(f, "mtu", vf.MTU)
 		return f
 	})
 	return f

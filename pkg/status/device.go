@@ -24,8 +24,9 @@ type ExtraInfo struct {
 // AsFound is how a card was before it was changed. What has not been changed is absent.
 type AsFound struct {
 	// Driver may be [config.NoDriver].
-	Driver string  `json:"driver,omitempty"`
-	NumVFs *uint16 `json:"sriov_numvfs,omitempty"`
+	Driver string            `json:"driver,omitempty"`
+	NumVFs *uint16           `json:"sriov_numvfs,omitempty"`
+	Mode   config.SwitchMode `json:"mode,omitempty"`
 }
 
 // Inventory is a card as it was observed. It never holds anything from the config.
@@ -59,10 +60,33 @@ type Function struct {
 type VF struct {
 	Index int `json:"index"`
 	Function
-	MAC        config.MAC `json:"mac,omitzero"`
-	VLAN       uint16     `json:"vlan,omitempty"`
-	Trust      bool       `json:"trust,omitempty"`
-	SpoofCheck bool       `json:"spoofchk,omitempty"`
+	MAC        config.MAC     `json:"mac,omitzero"`
+	VLAN       uint16         `json:"vlan,omitempty"`
+	Trust      bool           `json:"trust,omitempty"`
+	SpoofCheck bool           `json:"spoofchk,omitempty"`
+	QoS        uint8          `json:"qos,omitempty"`
+	MinTxRate  config.Bitrate `json:"min_tx_rate,omitempty"`
+	MaxTxRate  config.Bitrate `json:"max_tx_rate,omitempty"`
+	// LinkState is empty for [config.LinkAuto].
+	LinkState config.LinkState `json:"link_state,omitempty"`
+	// MTU is that of its interface, on the node or in its app.
+	MTU int `json:"mtu,omitempty"`
+	// Telemetry is only in the output of "holdfast status DEVICE", which asks pf_bb_config for it.
+	Telemetry *Telemetry `json:"telemetry,omitempty"`
+}
+
+// Telemetry is what pf_bb_config says of one VF of an accelerator.
+type Telemetry struct {
+	// State is the name of a DPDK bbdev status, like "configured", "active" or "fatal_err".
+	State string `json:"state"`
+	// Counters is by the kind of operation, like "5gul", "5gdl" or "fft".
+	Counters map[string]QueueCounters `json:"counters,omitempty"`
+}
+
+// QueueCounters are the card's own 32-bit registers, which wrap around.
+type QueueCounters struct {
+	CodeBlocks uint32 `json:"code_blocks"`
+	Bytes      uint32 `json:"bytes"`
 }
 
 // Claim is a virtual function that an app has asked for. It has a PCI address only while it is the app's.

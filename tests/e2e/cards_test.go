@@ -23,6 +23,7 @@ func addCardCommands(add func(string, int, command)) {
 		s.ts.Check(machine.Insert(args[0], args[1], most))
 	})
 	add("lack", 0, func(s *script, _ bool, args []string) { s.hardware().Restrict(args...) })
+	add("vfio-users", 0, func(s *script, _ bool, args []string) { s.hardware().Hold(args...) })
 	add("hang", 1, func(s *script, _ bool, args []string) { s.hardware().Hang(args[0]) })
 	add("release", 0, func(s *script, _ bool, _ []string) { s.hardware().Release() })
 	add("meddle", 3, func(s *script, _ bool, args []string) { s.hardware().Meddle(args[0], args[1], args[2]) })

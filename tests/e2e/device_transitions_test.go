@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/fec"
 	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/node"
@@ -30,12 +31,14 @@ func randomDevices(t *testing.T, random *rand.Rand, withGaps bool) (config.Confi
 	}
 	vfs := func(drivers ...string) string {
 		some := ", vfs: " + pick("2", "3") + optional(", vf_driver: "+pick(drivers...))
-		return optional(pick(", vfs: 0", some, some, some))
+		single := some + ", vf: [{index: " + pick("0", "1") + ", driver: " + pick(drivers...) + "}]"
+		return optional(pick(", vfs: 0", some, some, single, single))
 	}
-	fec := pick(", driver: none, vfs: 0", ", driver: vfio-pci"+vfs("vfio-pci", "none"), ", driver: "+pick("igb_uio", "pci-pf-stub")+vfs("vfio-pci", "igb_uio", "none"))
-	nic := pick(", driver: vfio-pci"+vfs("vfio-pci"), ", driver: igb"+vfs("vfio-pci", "igbvf", "none"))
+	queues := pick("", ", pf_bb_config_text: '[MODE]'", ", pf_bb_config_text: '[VFBUNDLES]'")
+	accelerator := pick(", driver: none, vfs: 0", ", driver: vfio-pci"+vfs("vfio-pci", "none")+queues, ", driver: "+pick("igb_uio", "pci-pf-stub")+vfs("vfio-pci", "igb_uio", "none")+queues)
+	nic := pick(", driver: vfio-pci"+vfs("vfio-pci"), ", driver: ice"+vfs("vfio-pci", "iavf", "none")+optional(", mode: "+pick("legacy", "switchdev")))
 	var devices []string
-	for _, device := range []string{"{name: " + pick("fec", "other") + ", pci: '11:00.0'" + fec + "}", "{name: nic, pci: '12:00.0'" + nic + "}"} {
+	for _, device := range []string{"{name: " + pick("fec", "other") + ", pci: '11:00.0'" + accelerator + "}", "{name: nic, pci: '12:00.0'" + nic + "}"} {
 		if random.IntN(5) > 0 {
 			devices = append(devices, device)
 		}
@@ -54,7 +57,9 @@ func bindings(l *lab.Lab) string {
 	for _, function := range functions {
 		driver, _ := os.Readlink(filepath.Join(function, "driver"))
 		autoprobe, _ := os.ReadFile(filepath.Join(function, "sriov_drivers_autoprobe"))
-		lines = append(lines, fmt.Sprintf("%s %s %q", filepath.Base(function), filepath.Base(driver), autoprobe))
+		mode, _ := os.ReadFile(filepath.Join(function, "eswitch_mode"))
+		daemon, _ := fec.Find(filepath.Base(function), 0)
+		lines = append(lines, fmt.Sprintf("%s %s %q %q %t", filepath.Base(function), filepath.Base(driver), autoprobe, mode, daemon != 0))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -70,7 +75,7 @@ func TestAnyDevicesCanFollowAnyOthers(t *testing.T) {
 	})
 	l.Settings = []string{"PATH=" + programs + ":" + os.Getenv("PATH")}
 	check(t, machine.Insert("0000:11:00.0", "acc100", 0))
-	check(t, machine.Insert("0000:12:00.0", "igb", 0))
+	check(t, machine.Insert("0000:12:00.0", "e810", 0))
 	check(t, l.Start())
 	random, before := rand.New(rand.NewPCG(seeded.Seed(t), 0)), "nothing"
 	for range max(*transitions/4, 1) {

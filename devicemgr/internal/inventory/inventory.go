@@ -7,7 +7,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/eswitch"
 	"github.com/holdfast-edge/holdfast/internal/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -27,7 +27,14 @@ var Accelerators = map[string]Accelerator{
 	"8086:0d5c": {"ACC100", "ACC100"},
 	"8086:57c0": {"ACC200", "VRB1"},
 	"8086:57c2": {"VRB2", "VRB2"},
+	"8086:5799": {"AGX100", "AGX100"},
 }
+
+// NeedsD0 reports whether a card, by its vendor and device ID, must be kept out of low power states.
+func NeedsD0(card string) bool { return Accelerators[card].Model == "ACC100" }
+
+// LinkStates is indexed by the kernel's number for each. A status leaves out the first, which is auto.
+var LinkStates = []config.LinkState{"", config.LinkEnable, config.LinkDisable}
 
 // IsNIC reports whether a PCI class is that of a network card.
 func IsNIC(class string) bool { return strings.HasPrefix(class, "02") }
@@ -67,7 +74,10 @@ func Read(root sysfs.Root, pci string) status.Inventory {
 			card.VFDriver = ""
 		}
 	}
-	if card.NumVFs = len(card.VFs); card.Interface != "" && root.Real() {
+	if card.NumVFs = len(card.VFs); card.Interface != "" {
+		card.Mode = eswitch.Mode(root, pci)
+	}
+	if card.Interface != "" && root.Real() {
 		readSettings(&card, pf.Interfaces())
 	}
 	return card
@@ -75,11 +85,6 @@ func Read(root sysfs.Root, pci string) status.Inventory {
 
 // readSettings also picks the PF's own interface from among its representors: the one that knows the VFs.
 func readSettings(card *status.Inventory, interfaces []string) {
-	if switchdev, err := kernel.Switchdev(card.PCI); switchdev {
-		card.Mode = config.Switchdev
-	} else if err == nil {
-		card.Mode = config.Legacy
-	}
 	for _, name := range interfaces {
 		link, err := netlink.LinkByName(name)
 		if err != nil || len(link.Attrs().Vfs) == 0 {
@@ -91,6 +96,10 @@ func readSettings(card *status.Inventory, interfaces []string) {
 				vf := &card.VFs[info.ID]
 				copy(vf.MAC[:], info.Mac)
 				vf.VLAN, vf.Trust, vf.SpoofCheck = uint16(info.Vlan), info.Trust == 1, info.Spoofchk
+				vf.QoS, vf.MinTxRate, vf.MaxTxRate = uint8(info.Qos), config.Bitrate(info.MinTxRate)*config.Mbit, config.Bitrate(info.MaxTxRate)*config.Mbit
+				if int(info.LinkState) < len(LinkStates) {
+					vf.LinkState = LinkStates[info.LinkState]
+				}
 			}
 		}
 		return

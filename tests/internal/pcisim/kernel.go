@@ -3,6 +3,7 @@ package pcisim
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,6 +15,8 @@ const (
 	vfio = "vfio-pci"
 	uio  = "igb_uio"
 	stub = "pci-pf-stub"
+	ice  = "ice"
+	bnxt = "bnxt_en"
 )
 
 func (m *Machine) bind(driver string, f *function) syscall.Errno {
@@ -48,7 +51,7 @@ func unbind(driver string, f *function) syscall.Errno {
 	if f == nil || f.bound != driver {
 		return syscall.ENODEV
 	}
-	if f.bound = ""; driver != stub {
+	if f.bound, f.mode = "", ""; driver != stub {
 		f.vfs = nil
 	}
 	return 0
@@ -86,6 +89,28 @@ func (m *Machine) setCount(f *function, value string, throughUIO bool) syscall.E
 	return 0
 }
 
+// setMode refuses as ice does, and bnxt_en in Linux 6.1.
+func (m *Machine) setMode(f *function, mode string) syscall.Errno {
+	switch {
+	case f.bound == ice && len(f.vfs) > 0, mode == "switchdev" && slices.Contains(m.lacking, "switchdev"):
+		return syscall.EOPNOTSUPP
+	case f.bound == bnxt && len(f.vfs) == 0 && mode == "switchdev":
+		return syscall.EPERM
+	}
+	f.mode = mode
+	return 0
+}
+
+// openPF is pf_bb_config's call. vfio-pci lets it open no PF while an app has one of its VFs.
+func (m *Machine) openPF(arguments string) syscall.Errno {
+	for _, f := range m.functions() {
+		if f.held && f.pf != nil && f.pf.bound == vfio && strings.Contains(arguments, f.pf.pci) {
+			return syscall.EACCES
+		}
+	}
+	return 0
+}
+
 func (m *Machine) modprobe(line string) syscall.Errno {
 	words := strings.Fields(line)
 	if len(words) == 0 || !m.installed[words[0]] {
@@ -97,6 +122,9 @@ func (m *Machine) modprobe(line string) syscall.Errno {
 	m.loaded[words[0]] = true
 	for _, parameter := range words[1:] {
 		m.parameters[strings.TrimSuffix(parameter, "=1")] = "Y"
+	}
+	if words[0] == vfio {
+		m.idleD3 = m.parameters["disable_idle_d3"] != "Y"
 	}
 	for _, f := range m.functions() {
 		_ = m.bind(words[0], f)

@@ -20,6 +20,9 @@ type model struct {
 var models = map[string]model{
 	"acc100": {vendor: "8086", device: "0d5c", vfDevice: "0d5d", class: "120001", totalVFs: 16},
 	"acc200": {vendor: "8086", device: "57c0", vfDevice: "57c1", class: "120000", totalVFs: 16},
+	"vrb2":   {vendor: "8086", device: "57c2", vfDevice: "57c3", class: "120000", totalVFs: 64},
+	"e810":   {vendor: "8086", device: "1593", vfDevice: "1889", class: "020000", totalVFs: 64, driver: ice, vfDriver: "iavf"},
+	"bnxt":   {vendor: "14e4", device: "16d7", vfDevice: "16dc", class: "020000", totalVFs: 8, driver: bnxt, vfDriver: bnxt},
 	"n3000":  {vendor: "8086", device: "0d8f", vfDevice: "0d90", class: "120000", totalVFs: 8},
 	"nvme":   {vendor: "1b36", device: "0010", vfDevice: "0010", class: "010802", totalVFs: 4},
 	"igb":    {vendor: "8086", device: "10c9", vfDevice: "10ca", class: "020000", totalVFs: 7, driver: "igb", vfDriver: "igbvf"},
@@ -34,6 +37,9 @@ type function struct {
 	pf              *function
 	vfs             []*function
 	noAutoprobe     bool
+	mode            string
+	// held is true while an app has it open through vfio.
+	held bool
 	// mostVFs, unless zero, is how many the driver makes at most, whatever it is asked for.
 	mostVFs int
 	// hang, while it is open, blocks a write of the VF count.
@@ -47,6 +53,9 @@ type Machine struct {
 	installed, loaded map[string]bool
 	parameters        map[string]string
 	noIOMMU, lockdown bool
+	lacking           []string
+	// idleD3 is what vfio-pci made of disable_idle_d3 when it was loaded.
+	idleD3 bool
 	// groups only ever rises, so no function has the same group after a reboot.
 	groups  int
 	daemons []int
@@ -73,7 +82,8 @@ func (m *Machine) Reboot() {
 	m.KillDaemons()
 	m.mutex.Lock()
 	defer m.changed()
-	m.loaded, m.parameters = map[string]bool{"igb": true, "igbvf": true}, map[string]string{"enable_sriov": "N", "disable_idle_d3": "N"}
+	m.loaded = map[string]bool{"igb": true, "igbvf": true, ice: true, "iavf": true, bnxt: true}
+	m.parameters = map[string]string{"enable_sriov": "N", "disable_idle_d3": "N"}
 	for i, card := range m.cards {
 		m.cards[i] = m.plug(&function{model: card.model, pci: card.pci, mostVFs: card.mostVFs})
 	}
@@ -105,14 +115,24 @@ func (m *Machine) Insert(pci, name string, mostVFs int) error {
 	return nil
 }
 
-// Restrict takes things from the machine: "iommu", "hardware-access" as under lockdown, or a module.
-// It gives back what it took before.
+// Restrict takes things from the machine: "iommu", "hardware-access" as under lockdown, a module,
+// "switchdev", or a card's name from those that pf_bb_config knows. It gives back what it took before.
 func (m *Machine) Restrict(lacking ...string) {
 	m.mutex.Lock()
 	defer m.changed()
 	m.noIOMMU, m.lockdown = slices.Contains(lacking, "iommu"), slices.Contains(lacking, "hardware-access")
+	m.lacking = lacking
 	for module := range m.installed {
 		m.installed[module] = !slices.Contains(lacking, module)
+	}
+}
+
+// Hold has apps keep these functions open through vfio, and let go of all others.
+func (m *Machine) Hold(addresses ...string) {
+	m.mutex.Lock()
+	defer m.changed()
+	for _, f := range m.functions() {
+		f.held = slices.Contains(addresses, f.pci)
 	}
 }
 
@@ -156,7 +176,7 @@ func (m *Machine) KillDaemons() {
 // Writes returns all that has been written since the last call, as "PATH VALUE".
 func (m *Machine) Writes() (writes []string) {
 	m.mutex.Lock()
-	defer m.mutex.Unlock()
+	defer m.changed()
 	writes, m.journal = m.journal, nil
 	return writes
 }

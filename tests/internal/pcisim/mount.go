@@ -2,6 +2,7 @@ package pcisim
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"io/fs"
 	"os"
@@ -14,15 +15,15 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// programs stand in for the real ones. Like Intel's, this pf_bb_config stays if it is given a token.
+//go:embed pf_bb_config.pl
+var pfBBConfig string
+
+// programs stand in for the real ones.
 var programs = map[string]string{
-	"modprobe": `echo "$*" 2>/dev/null >"$HOLDFAST_SYSFS/called/modprobe" || { echo "modprobe: FATAL: Module $1 not found"; exit 1; }`,
-	"pf_bb_config": `echo "$*" >"$HOLDFAST_SYSFS/called/pf_bb_config"
-if grep -q broken "$3"; then echo "ERR: cannot use $*"; exit 1; fi
-if [ "$6" = -v ]; then
-	while sleep 1 & wait; do :; done &
-	echo $! >"$HOLDFAST_SYSFS/called/daemon"
-fi`,
+	"modprobe": `#!/bin/sh
+echo "$*" 2>/dev/null >"$HOLDFAST_SYSFS/called/modprobe" || { echo "modprobe: FATAL: Module $1 not found"; exit 1; }
+`,
+	"pf_bb_config": pfBBConfig,
 }
 
 // Mount serves the machine's sysfs at dir, through FUSE, since a write must be able to fail and to
@@ -32,7 +33,7 @@ func (m *Machine) Mount(dir, programDir string) (unmount func() error, err error
 	// A child that is forked while a program is open for writing would keep it from being run.
 	syscall.ForkLock.RLock()
 	for name, text := range programs {
-		err = errors.Join(err, os.WriteFile(filepath.Join(programDir, name), []byte("#!/bin/sh\n"+text+"\n"), 0o755))
+		err = errors.Join(err, os.WriteFile(filepath.Join(programDir, name), []byte(text), 0o755))
 	}
 	syscall.ForkLock.RUnlock()
 	if err != nil {
@@ -100,7 +101,10 @@ func (*node) Setattr(context.Context, fusefs.FileHandle, *fuse.SetAttrIn, *fuse.
 	return 0
 }
 
-func (*node) Open(context.Context, uint32) (fusefs.FileHandle, uint32, syscall.Errno) {
+func (n *node) Open(context.Context, uint32) (fusefs.FileHandle, uint32, syscall.Errno) {
+	if n.tree()[n.path].busy {
+		return nil, 0, syscall.EBUSY
+	}
 	return nil, fuse.FOPEN_DIRECT_IO, 0
 }
 

@@ -16,6 +16,8 @@ type entry struct {
 	// text is a file's value or a link's target.
 	text  string
 	write func(value string) syscall.Errno
+	// busy is true of a file that cannot be opened, as a vfio group that an app has.
+	busy bool
 }
 
 // tree is all of sysfs at one moment, by path.
@@ -88,7 +90,10 @@ func (m *Machine) render() tree {
 	}
 	// The stand-ins for programs tell the machine of their calls through these.
 	t.add("called/modprobe", entry{write: m.modprobe})
-	t.add("called/pf_bb_config", entry{write: accept})
+	t.add("called/pf_bb_config", entry{write: m.openPF})
+	t.add("called/journal", entry{text: strings.Join(m.journal, "\n")})
+	t.add("called/table", entry{write: accept})
+	t.add("called/lacking", entry{text: strings.Join(m.lacking, " ")})
 	t.add("called/daemon", entry{write: func(value string) syscall.Errno {
 		pid, err := strconv.Atoi(value)
 		if err != nil || pid <= 1 {
@@ -113,6 +118,14 @@ func (m *Machine) addFunction(t tree, dir string, f *function) {
 	if f.bound != "" {
 		t.link(dir+"driver", "../../drivers/"+f.bound)
 	}
+	if f.bound == vfio {
+		t.add(fmt.Sprint("dev/vfio/", f.group), entry{busy: f.held})
+	}
+	t.add(dir+"power_state", entry{text: map[bool]string{false: "D0", true: "D3hot"}[f.bound == vfio && m.idleD3 && len(f.vfs) == 0]})
+	if f.bound == uio {
+		t.add(fmt.Sprint(dir, "uio/uio", f.group), entry{kind: fs.ModeDir})
+		t.add(fmt.Sprint("dev/uio", f.group), entry{})
+	}
 	if f.bound != "" && f.bound == f.driver {
 		t.add(dir+"net/"+strings.NewReplacer("0000:", "enp", ":", "s", ".", "f").Replace(f.pci), entry{kind: fs.ModeDir})
 	}
@@ -128,6 +141,10 @@ func (m *Machine) addFunction(t tree, dir string, f *function) {
 	})
 	if f.bound == uio {
 		t.add(dir+"max_vfs", entry{text: count, write: func(value string) syscall.Errno { return m.setCount(f, value, true) }})
+	}
+	// The kernel has this through devlink, which cannot be simulated here.
+	if f.bound == ice || f.bound == bnxt {
+		t.add(dir+"eswitch_mode", entry{text: cmp.Or(f.mode, "legacy"), write: func(mode string) syscall.Errno { return m.setMode(f, mode) }})
 	}
 	for index, vf := range f.vfs {
 		t.link(fmt.Sprint(dir, "virtfn", index), "../"+vf.pci)

@@ -1,0 +1,111 @@
+package devicemgr
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/fec"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// The steps that run and end pf_bb_config.
+
+func (d *driver) ownTokenPath() string {
+	return filepath.Join(d.dirs.Persist, layout.Devicemgr, "vf-token")
+}
+
+func (d *driver) token(t target) (string, error) {
+	if t.TokenFile != "" {
+		return fec.TokenIn(t.TokenFile)
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return fec.Token(d.ownTokenPath(), filepath.Join(d.dirs.Runtime, layout.Devicemgr, "vf-token"))
+}
+
+// loadJob returns the run of pf_bb_config that a target asks for, if any, with its files read.
+func (d *driver) loadJob(t target, card string) (job fec.Job, err error) {
+	job = fec.Job{Card: inventory.Accelerators[card].Program, PCI: t.PCI, Config: t.PFBBConfig, Text: t.PFBBConfigText, Table: t.PFBBFFTTable, Dir: d.helperDir}
+	if !t.HasQueueConfig() {
+		return job, nil
+	}
+	if t.Driver == config.VFIO {
+		job.Token, err = d.token(t)
+	}
+	if err == nil {
+		err = job.Load()
+	}
+	return job, err
+}
+
+// helperMisfit says why pf_bb_config cannot be run.
+func (s sight) helperMisfit() error {
+	if s.job.Card == "" {
+		return fmt.Errorf("card %s is no accelerator that %s knows; remove pf_bb_config", s.Card, fec.Program)
+	}
+	if _, err := exec.LookPath(fec.Program); err != nil {
+		return fmt.Errorf("%s is not in PATH; add it to the image", fec.Program)
+	}
+	if s.jobErr != nil {
+		return fmt.Errorf("pf_bb_config: %w", s.jobErr)
+	}
+	return nil
+}
+
+// programmingSteps wait for the apps. Programming takes their queues away. With vfio-pci, ending the
+// daemon also resets the card, and the kernel lets no new one open the PF while a VF is open.
+func (s sight) programmingSteps() []step {
+	next := step{goal: fmt.Sprint("pf_bb_config ", s.job.Receipt()), stage: needsPF, resets: append(s.vfFunctions(), s.Function), take: s.program}
+	switch wanted := s.target.HasQueueConfig(); {
+	case !wanted && s.custody.Programmed != "":
+		next.difference, next.stage, next.take = "pf_bb_config is no longer wanted", anyTime, s.unprogram
+	case !wanted:
+		return nil
+	case s.jobErr != nil || !s.job.IsDone(fec.Receipt{Digest: s.custody.Programmed, Table: s.custody.Table}):
+		next.difference = "pf_bb_config has not run with this file since the card was reset"
+	case s.target.Driver == config.VFIO && !s.served:
+		next.difference = "pf_bb_config is not running"
+	default:
+		return nil
+	}
+	return []step{next}
+}
+
+func (s sight) stopHelper(ctx context.Context, d *driver) error {
+	if err := fec.Stop(ctx, s.PCI); err != nil {
+		return err
+	}
+	d.book.edit(s.PCI, func(c *custody) { c.Programmed, c.Table = "", "" })
+	return s.job.Clean()
+}
+
+// unprogram leaves the card without queues, as a boot does. vfio-pci resets it when the daemon ends.
+func (s sight) unprogram(ctx context.Context, d *driver) error {
+	if s.Driver != config.VFIO {
+		if err := d.root.Function(s.PCI).Reset(); err != nil {
+			return err
+		}
+	}
+	return s.stopHelper(ctx, d)
+}
+
+func (s sight) program(ctx context.Context, d *driver) error {
+	err := s.stopHelper(ctx, d)
+	if err == nil && strings.HasPrefix(s.Model, "N3000") {
+		err = d.root.Function(s.PCI).EnableMemoryAndDMA()
+	}
+	if err == nil {
+		err = s.job.Run(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", fec.Program, err)
+	}
+	receipt := s.job.Receipt()
+	d.book.edit(s.PCI, func(c *custody) { c.Programmed, c.Table = receipt.Digest, receipt.Table })
+	return nil
+}

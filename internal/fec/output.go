@@ -1,0 +1,111 @@
+package fec
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// output is lines that the program has printed or logged, without their timestamps.
+type output []string
+
+var (
+	timestamp = regexp.MustCompile(`^\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}:`)
+	errorLine = regexp.MustCompile(`(?i)^err(or)?\b|failed|invalid option --`)
+	// summaryLine matches the errors that only follow from an earlier one.
+	summaryLine = regexp.MustCompile(`(?i)configuration failed|error reading config file|error writing configuration|config file parser error|parameter out of range|\) open failed`)
+	tableLine   = regexp.MustCompile(`(?i)^err.*` + regexp.QuoteMeta(tableName))
+)
+
+// readOutput returns the last lines of a file after an offset, or nothing if it cannot be read.
+func readOutput(path string, offset int64) (lines output) {
+	const most = 64 << 10
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	size := fileSize(path)
+	if size < offset {
+		offset = 0 // It has been emptied since.
+	}
+	data, _ := io.ReadAll(io.NewSectionReader(file, max(offset, size-most), most))
+	for line := range strings.Lines(string(data)) {
+		if line = strings.Join(strings.Fields(timestamp.ReplaceAllString(line, "")), " "); line != "" {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+func fileSize(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// followOutput is called before a run. Its result returns what that run has printed so far, and what
+// it has added to the log that the program keeps in vfio mode. That log also has all earlier runs.
+func (j Job) followOutput() func() output {
+	earlier := readOutput(j.outputPath(), 0).logPath(j.PCI)
+	offsets := map[string]int64{earlier: fileSize(earlier)}
+	return func() output {
+		printed := readOutput(j.outputPath(), 0)
+		if j.Token == "" {
+			return printed
+		}
+		log := printed.logPath(j.PCI)
+		return append(printed, readOutput(log, offsets[log])...)
+	}
+}
+
+// logPath returns the log that the program has named, or else its usual one.
+func (o output) logPath(pci string) string {
+	for _, line := range o {
+		if path, named := strings.CutPrefix(line, "Log file = "); named {
+			return path
+		}
+	}
+	return "/var/log/pf_bb_cfg_" + pci + ".log"
+}
+
+func (o output) has(text string) bool {
+	return slices.ContainsFunc(o, func(line string) bool { return strings.Contains(line, text) })
+}
+
+func (o output) completed() bool { return o.has("configuration complete") }
+
+// agreesWithSuccess is for an exit status of 0, which the program also has after an unknown card or option.
+// It is never silent. A wrapper that hides all of its output leaves only the exit status to go by.
+func (o output) agreesWithSuccess() bool {
+	return len(o) == 0 || o.completed() && !o.has("configuration failed")
+}
+
+func (o output) lacksCard() bool  { return o.has("' is not supported") }
+func (o output) lacksTable() bool { return slices.ContainsFunc(o, tableLine.MatchString) }
+
+// cause quotes the first error that says what is wrong, for the end of a message. Without one, it
+// quotes the first that sums up, or else the last line.
+func (o output) cause(token string) string {
+	if len(o) == 0 {
+		return ""
+	}
+	i := slices.IndexFunc(o, func(line string) bool { return errorLine.MatchString(line) && !summaryLine.MatchString(line) })
+	if i < 0 {
+		i = slices.IndexFunc(o, errorLine.MatchString)
+	}
+	if i < 0 {
+		i = len(o) - 1
+	}
+	line := o[i]
+	if token != "" {
+		line = strings.ReplaceAll(line, token, "TOKEN")
+	}
+	return fmt.Sprintf(": %.200q", line)
+}

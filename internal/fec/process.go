@@ -1,0 +1,120 @@
+package fec
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// stopTimeout is after how long a process that ignores SIGTERM is killed.
+const stopTimeout = 10 * time.Second
+
+// serves looks only at processes of our own user, as anyone can give one that name.
+func serves(pid int, pci string) (bool, error) {
+	dir := procPath(pid)
+	var owner syscall.Stat_t
+	var line []byte
+	err := syscall.Stat(dir, &owner)
+	if err == nil && int(owner.Uid) == os.Geteuid() {
+		line, err = os.ReadFile(dir + "/cmdline")
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) || errors.Is(err, fs.ErrPermission) {
+		return false, nil
+	}
+	args := strings.Split(string(bytes.TrimRight(line, "\x00")), "\x00")
+	// A script comes after its interpreter.
+	isProgram := slices.ContainsFunc(args[:min(len(args), 2)], func(arg string) bool { return filepath.Base(arg) == Program })
+	return isProgram && slices.Contains(args, pci), err
+}
+
+// Find returns the process that serves a card, or zero. It looks at the last known one first.
+// After an error it is not known that there is none.
+func Find(pci string, last int) (int, error) {
+	if last != 0 {
+		if found, err := serves(last, pci); found || err != nil {
+			return last, err
+		}
+	}
+	entries, failure := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, notProcess := strconv.Atoi(entry.Name())
+		if notProcess != nil {
+			continue
+		}
+		found, err := serves(pid, pci)
+		if found {
+			return pid, nil
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return 0, failure
+}
+
+// Stop ends the processes that serve a card.
+func Stop(ctx context.Context, pci string) error {
+	start := time.Now()
+	for pid, told := 0, 0; ; {
+		var err error
+		if pid, err = Find(pci, pid); pid == 0 || err != nil {
+			return err
+		}
+		if time.Since(start) > stopTimeout {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		} else if pid != told {
+			told, _ = pid, syscall.Kill(pid, syscall.SIGTERM)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func procPath(pid int, names ...string) string {
+	return filepath.Join(append([]string{"/proc", strconv.Itoa(pid)}, names...)...)
+}
+
+// openFiles maps what a process has open, as /proc names it, to a path through which we can open it too.
+func openFiles(pid int) map[string]string {
+	files := map[string]string{}
+	entries, _ := os.ReadDir(procPath(pid, "fd"))
+	for _, entry := range entries {
+		path := procPath(pid, "fd", entry.Name())
+		if name, err := os.Readlink(path); err == nil {
+			files[name] = path
+		}
+	}
+	return files
+}
+
+// socketOf returns the path of the daemon's command socket, or "". The path leads through /proc, as
+// the daemon may have another /tmp than we do.
+func socketOf(pid int, pci string) string {
+	const inodeColumn, pathColumn = 6, 7
+	table, _ := os.ReadFile(procPath(pid, "net", "unix"))
+	files := openFiles(pid)
+	for line := range strings.Lines(string(table)) {
+		columns := strings.Fields(line)
+		if len(columns) <= pathColumn || files["socket:["+columns[inodeColumn]+"]"] == "" {
+			continue
+		}
+		switch path := columns[pathColumn]; {
+		case filepath.Base(path) != Program+"."+pci+".sock":
+		case filepath.IsAbs(path):
+			return procPath(pid, "root", path)
+		default:
+			return procPath(pid, "cwd", path)
+		}
+	}
+	return ""
+}
