@@ -35,7 +35,9 @@ type port struct {
 	vlan          int
 	tunnel        bool
 	broken, muted bool
-	needs         []reconcile.Need
+	// orphaned is true if the link that the port was made for is gone.
+	orphaned bool
+	needs    []reconcile.Need
 }
 
 func (p port) Name() string            { return p.name }
@@ -59,7 +61,8 @@ func (d portDriver) Observe() (map[string]port, error) {
 	for _, row := range db.ports {
 		p := port{name: row.Name, owner: row.Name, number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
 		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
-		p.broken = len(row.Error) > 0 || !p.tunnel && (row.Type != "" || row.IDs[indexKey] != indexOf(links, row.Name))
+		p.orphaned = !p.tunnel && row.IDs[indexKey] != indexOf(links, row.Name)
+		p.broken = len(row.Error) > 0 || p.orphaned || !p.tunnel && row.Type != ""
 		p.muted, p.needs = muted[p.number], []reconcile.Need{bridgeNeed}
 		observed[p.name] = p
 	}
@@ -71,6 +74,11 @@ func (portDriver) Compare(have, want port) reconcile.Difference {
 		return reconcile.Replace
 	}
 	return kernel.UpdateUnless(have.vlan == want.vlan)
+}
+
+// SideEffect implements [reconcile.Witness]. An overlay's underlay is nim's link, which nim may replace before its status says so.
+func (portDriver) SideEffect(change reconcile.Change[port]) bool {
+	return change.Have != nil && change.Have.orphaned && isUnderlay(change.Have.number)
 }
 
 // Conflicts is true of two ports with one number.
