@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
@@ -33,14 +34,18 @@ type controlled struct {
 	session  *session
 	terms    controller.Terms
 	versions map[string]string
-	uplinks  *service.Upstream[[]reach.Uplink]
+	restarts restarts
+	software string
+	// stored is the push that [heldTopic] has.
+	stored  *controller.Push
+	uplinks *service.Upstream[[]reach.Uplink]
 	// taken is the generation that has the last push.
 	taken uint64
 	shown status.Controller
 }
 
 // control prepares the session, or without a controller forgets that there was one.
-func (a *agent) control(ctx context.Context, files identity.Files) error {
+func (a *agent) control(ctx context.Context, files identity.Files, software string) error {
 	if files == (identity.Files{}) {
 		var notes pubsub.Batch
 		contactTopic.Replace(&notes, nil)
@@ -56,18 +61,27 @@ func (a *agent) control(ctx context.Context, files identity.Files) error {
 		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: pubsub.NewSubscriber(a.Dirs.State(layout.Nim)),
 	}
 	s.client.Unanswered = s.noteUnanswered
+	s.health = pubsub.NewSubscriber(a.Dirs.Health(layout.Zedrouter))
+	s.usage = layout.Usages.Table(s.health)
 	s.fallback, s.newUplinks = layout.FallbackPorts.Table(s.nim), true
 	if s.contact.URL = provision.URL; a.lastContact().URL == provision.URL {
 		s.contact = a.lastContact()
 		s.contact.Error = ""
 	}
-	c := &controlled{Provision: provision, session: s, uplinks: service.Follow(ctx, a.Service, layout.Nim, reach.Uplinks)}
+	c := &controlled{Provision: provision, session: s, software: software, uplinks: service.Follow(ctx, a.Service, layout.Nim, reach.Uplinks)}
 	terms, termsErr := termsTopic.Published(a.State)
 	versions, versionsErr := versionTopic.Published(a.State)
 	s.outbox, err = report.OpenOutbox(a.State)
 	a.controlled, c.terms, c.versions = c, terms[layout.Only], versions
 	s.contact.UUID = cmp.Or(s.contact.UUID, c.terms.UUID)
-	return errors.Join(termsErr, versionsErr, err)
+	records, recordsErr := restartTopic.Published(a.State)
+	c.restarts.take(records, a.revision.Generation)
+	held, heldErr := a.storedPush()
+	s.delivery = report.Delivery{Received: c.terms.Timestamp, Processed: c.terms.Timestamp}
+	if c.stored, s.push = held, held; held != nil && !held.Received.IsZero() {
+		s.delivery.Received = held.Received
+	}
+	return errors.Join(termsErr, versionsErr, recordsErr, heldErr, err)
 }
 
 func (a *agent) lastContact() status.Controller {
@@ -95,7 +109,12 @@ func (a *agent) noteController() error {
 
 // takePush publishes the controller's config, unless an override holds that off.
 func (a *agent) takePush() error {
-	if a.revision.Trial.Holds() || a.heldPush() == nil || a.returning() {
+	switch push := a.heldPush(); {
+	case push == nil:
+		return nil
+	case a.revision.Trial.Holds():
+		return a.holdPush(push)
+	case a.returning():
 		return nil
 	}
 	return a.publishPush()
@@ -117,24 +136,57 @@ func (a *agent) publishPush() error {
 	}
 	next.Probe = config.Probe{
 		URL: c.URL + identity.APIPath + "/ping", CA: c.TLSCA, Controller: true, Timeout: terms.Timer(eveapi.TrialLength), Retry: terms.Timer(eveapi.TrialRetry),
-		LastResort: terms.LastResort,
+		LastResort: terms.LastResort, NoRetry: terms.NoRetry,
 	}
+	if terms.Since = c.terms.Since; c.terms.UUID == "" || a.revision.Source == bootstrapSource {
+		terms.Since = a.revision.Generation + 1
+	}
+	records, apps := c.restarts.records.Plan(next.Apps, push.Counters, time.Now().UTC())
+	next.Apps = apps
 	var b pubsub.Batch
+	c.restarts.put(&b, records)
+	heldTopic.Replace(&b, nil)
 	termsTopic.Put(&b, layout.Only, terms)
 	layout.PutChanges(&b, versionTopic, c.versions, push.Versions, func(x, y string) bool { return x == y })
-	revision := layout.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: layout.FromController}
-	if err := a.publishIfNew(&b, change{next, revision}, true); err != nil {
+	if err := a.publishIfNew(&b, change{next, a.controllersRevision()}, true); err != nil {
+		c.session.shared(func(e *exchange) { e.delivery.Refusal = err.Error() })
 		return err
 	}
-	c.terms, c.versions, c.taken = terms, maps.Clone(push.Versions), a.revision.Generation
+	c.terms, c.versions, c.taken, c.stored = terms, maps.Clone(push.Versions), a.revision.Generation, nil
+	c.restarts.take(records, a.revision.Generation)
 	c.session.shared(func(e *exchange) {
 		if e.push == push {
 			e.push = nil
 		}
-		e.node.Terms, e.node.Versions, e.node.Config, e.node.Revision = c.terms, c.versions, a.config, a.revision
+		if e.delivery.Received.Equal(push.Received) {
+			e.delivery.Refusal = ""
+		}
+		e.node, e.delivery.Processed, e.metricsNow = a.reportedNode(), push.Received, true
 	})
 	c.session.woken.Ring()
 	return nil
+}
+
+// controllersRevision describes the next config as one from the controller.
+func (a *agent) controllersRevision() layout.Revision {
+	return layout.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: layout.FromController}
+}
+
+// reportedNode is the loop's share of what reports are made of.
+func (a *agent) reportedNode() report.Node {
+	c := a.controlled
+	n := report.Node{
+		Config: a.config, Revision: a.revision, Terms: c.terms, Versions: c.versions, Runs: c.restarts.records, Restarts: c.restarts.latest,
+		Origin: report.Override, Serial: c.Serial, Software: c.software, Persist: a.Dirs.Persist,
+	}
+	switch {
+	case a.revision.Trial.Holds():
+	case c.terms.UUID == "" || a.revision.Source == bootstrapSource:
+		n.Origin = report.Bootstrap
+	case a.runsControllersConfig():
+		n.Origin = report.Controller
+	}
+	return n
 }
 
 // inform brings the session and the status up to date with each other.
@@ -152,7 +204,7 @@ func (a *agent) inform(unstored error) {
 			e.pollNow, e.hash, c.taken = e.hash != "", "", a.revision.Generation
 		}
 		changed = e.node.Revision != a.revision || !layout.DeepEqual(e.node.Terms, c.terms) || e.pollNow
-		e.node = report.Node{Config: a.config, Revision: a.revision, Terms: c.terms, Versions: c.versions, Serial: c.Serial}
+		e.node = a.reportedNode()
 		a.NoteDamage(e.damage...)
 		reach.FailedContacts.Replace(&notes, e.unanswered)
 		contact, e.damage = e.contact, nil

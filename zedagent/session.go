@@ -40,6 +40,12 @@ type session struct {
 	status   *status.Reader
 	nim      *pubsub.Subscriber
 	fallback *pubsub.Table[config.Port]
+	// health is zedrouter's.
+	health *pubsub.Subscriber
+	usage  *pubsub.Table[layout.Usage]
+	// replaced is as [report.Node.Replaced].
+	replaced report.Fallback
+	boot     time.Time
 
 	poll, info, metrics schedule
 	// audience is who has taken the reports so far.
@@ -59,6 +65,10 @@ type exchange struct {
 	hash                string
 	uplinks             []reach.Uplink
 	newUplinks, pollNow bool
+	// metricsNow is set by a new config, as a controller learns from the metrics that it has been taken.
+	metricsNow bool
+	// delivery is written by both.
+	delivery report.Delivery
 	// push, contact and damage come from the session.
 	push    *controller.Push
 	contact status.Controller
@@ -139,13 +149,18 @@ func (s *session) turn(ctx context.Context) time.Duration {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var now exchange
-	s.shared(func(e *exchange) { now, e.newUplinks, e.pollNow, s.abandon = *e, false, false, cancel })
+	s.shared(func(e *exchange) {
+		now, e.newUplinks, e.pollNow, e.metricsNow, s.abandon = *e, false, false, false, cancel
+	})
+	if now.node.Delivery = now.delivery; now.metricsNow {
+		s.metrics.last = time.Time{}
+	}
 	if now.pollNow {
 		s.poll.last = time.Time{}
 	}
 	if now.newUplinks {
 		s.client.Use(now.uplinks)
-		for _, kind := range []*schedule{&s.poll, &s.info} {
+		for _, kind := range []*schedule{&s.poll, &s.info, &s.metrics} {
 			if kind.failures > 0 {
 				kind.last, kind.failures = time.Time{}, 1
 			}
@@ -178,7 +193,7 @@ func (s *session) turn(ctx context.Context) time.Duration {
 		if finish(&s.info, s.sendInfo(ctx, s.look(now.node), polls)); s.info.failures > 0 {
 			return 0
 		}
-		pause = terms.Timer(eveapi.InfoInterval)
+		pause = max(s.outbox.Wait(terms.Timer(eveapi.InfoInterval)), reportPause)
 	}
 	return min(s.poll.wait(polls), s.metrics.wait(counts), pause)
 }
@@ -191,27 +206,46 @@ func (s *session) askForConfig(ctx context.Context, hash string) error {
 	}
 	s.client.Be(device)
 	push, err := s.client.Config(ctx, hash)
-	if push == nil {
-		return err
-	}
 	s.shared(func(e *exchange) {
-		floor := e.node.Terms
-		if e.push != nil && e.push.Timestamp.After(floor.Timestamp) {
-			floor = e.push.Terms
+		if push != nil {
+			err = e.receive(push)
 		}
-		if push.UUID == floor.UUID && !push.Timestamp.IsZero() && push.Timestamp.Before(floor.Timestamp) {
-			err = fmt.Errorf("the controller's config is older than the last: it is from %s, not %s", push.Timestamp.Format(time.RFC3339), floor.Timestamp.Format(time.RFC3339))
-		} else {
-			e.push, e.hash = push, push.Hash
+		if refusal := (*controller.Refusal)(nil); errors.As(err, &refusal) {
+			e.delivery.Refusal = bounded.Text(refusal.Error(), maxContactError)
+			e.delivery.Received = cmp.Or(refusal.Received, e.delivery.Received)
+		} else if err == nil && (push != nil || e.push == nil) {
+			e.delivery.Refusal = "" // The refusal of a push that still waits is the loop's, which cannot store it.
 		}
 	})
-	s.service.Wake()
+	if push != nil {
+		s.service.Wake()
+	}
 	return err
 }
 
+// receive leaves a push for the loop, unless it is older than the last.
+func (e *exchange) receive(push *controller.Push) error {
+	floor := e.node.Terms
+	if e.push != nil && e.push.Timestamp.After(floor.Timestamp) {
+		floor = e.push.Terms
+	}
+	if push.UUID == floor.UUID && !push.Timestamp.IsZero() && push.Timestamp.Before(floor.Timestamp) {
+		return &controller.Refusal{Cause: fmt.Errorf("the controller's config is older than the last: it is from %s, not %s",
+			push.Timestamp.Format(time.RFC3339), floor.Timestamp.Format(time.RFC3339))}
+	}
+	e.push, e.hash, e.delivery.Received = push, push.Hash, push.Received
+	return nil
+}
+
+// look adds what the other services and the kernel say.
 func (s *session) look(n report.Node) report.Node {
 	s.nim.Update()
 	n.Status, n.Fallback = s.status.Read(), layout.Sorted(s.fallback.Items())
+	if probe := n.Status.Probe; probe != nil && probe.State == status.ProbeFallback && !probe.LastResort {
+		s.replaced = report.Fallback{Generation: probe.Fallback, For: probe.Generation, Ports: n.Fallback}
+	}
+	s.boot = report.BootTime(s.boot)
+	n.Boot, n.Replaced, n.Bonds = s.boot, s.replaced, report.ReadBonds(n.Status.Ports)
 	return n
 }
 
@@ -236,7 +270,8 @@ func (s *session) sendInfo(ctx context.Context, n report.Node, polls time.Durati
 }
 
 func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
-	message, err := report.Metrics(n, s.client.UUID)
+	s.health.Update()
+	message, err := report.Metrics(n, s.client.UUID, report.Counts{Drops: s.usage.Items()[layout.Only].Drops, Contacts: s.client.Tallies()})
 	if err == nil {
 		err = s.client.Report(ctx, message)
 	}

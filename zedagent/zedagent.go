@@ -28,6 +28,8 @@ type Options struct {
 	Config string
 	// Controller is zero for a node that has none.
 	Controller Controller
+	// Version is that of the software, as a controller is told.
+	Version string
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
 }
@@ -102,7 +104,7 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.menders = []*mender{newMender(ctx, s.Dirs.Requests(), s.Wake), newMender(ctx, s.Dirs.Feeds(), s.Wake)}
-	if err := a.control(ctx, identity.Files(options.Controller)); err != nil {
+	if err := a.control(ctx, identity.Files(options.Controller), options.Version); err != nil {
 		return err
 	}
 	if a.controlled != nil {
@@ -125,7 +127,7 @@ func (a *agent) pass(ctx context.Context) {
 		}
 		// A confirmation may be for the trial that the request ends, or for the one that it begins.
 		err = errors.Join(err, a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(),
-			a.takePush(), a.bootstrap(), a.noteController(), a.pruneFeeds())
+			a.takePush(), a.resumeApps(ctx), a.bootstrap(), a.noteController(), a.pruneFeeds())
 	}
 	if a.controlled != nil {
 		a.inform(err)

@@ -198,7 +198,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 				if err := c.serveMetrics(ctx, f.metrics); err != nil {
 					log.Error(err)
 				}
-				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Controller: f.controller, Log: log})
+				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Controller: f.controller, Version: versionText(), Log: log})
 			case layout.Nim:
 				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
 			case layout.Zedrouter:

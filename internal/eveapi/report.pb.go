@@ -126,14 +126,152 @@ func (ZDeviceState) EnumDescriptor() ([]byte, []int) {
 	return file_report_proto_rawDescGZIP(), []int{1}
 }
 
+type MaintenanceModeReason int32
+
+const (
+	MaintenanceModeReason_MAINTENANCE_MODE_REASON_NONE           MaintenanceModeReason = 0
+	MaintenanceModeReason_MAINTENANCE_MODE_REASON_USER_REQUESTED MaintenanceModeReason = 1
+)
+
+// Enum value maps for MaintenanceModeReason.
+var (
+	MaintenanceModeReason_name = map[int32]string{
+		0: "MAINTENANCE_MODE_REASON_NONE",
+		1: "MAINTENANCE_MODE_REASON_USER_REQUESTED",
+	}
+	MaintenanceModeReason_value = map[string]int32{
+		"MAINTENANCE_MODE_REASON_NONE":           0,
+		"MAINTENANCE_MODE_REASON_USER_REQUESTED": 1,
+	}
+)
+
+func (x MaintenanceModeReason) Enum() *MaintenanceModeReason {
+	p := new(MaintenanceModeReason)
+	*p = x
+	return p
+}
+
+func (x MaintenanceModeReason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MaintenanceModeReason) Descriptor() protoreflect.EnumDescriptor {
+	return file_report_proto_enumTypes[2].Descriptor()
+}
+
+func (MaintenanceModeReason) Type() protoreflect.EnumType {
+	return &file_report_proto_enumTypes[2]
+}
+
+func (x MaintenanceModeReason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MaintenanceModeReason.Descriptor instead.
+func (MaintenanceModeReason) EnumDescriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{2}
+}
+
+type APICapability int32
+
+const (
+	APICapability_API_CAPABILITY_UNSPECIFIED APICapability = 0
+)
+
+// Enum value maps for APICapability.
+var (
+	APICapability_name = map[int32]string{
+		0: "API_CAPABILITY_UNSPECIFIED",
+	}
+	APICapability_value = map[string]int32{
+		"API_CAPABILITY_UNSPECIFIED": 0,
+	}
+)
+
+func (x APICapability) Enum() *APICapability {
+	p := new(APICapability)
+	*p = x
+	return p
+}
+
+func (x APICapability) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (APICapability) Descriptor() protoreflect.EnumDescriptor {
+	return file_report_proto_enumTypes[3].Descriptor()
+}
+
+func (APICapability) Type() protoreflect.EnumType {
+	return &file_report_proto_enumTypes[3]
+}
+
+func (x APICapability) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use APICapability.Descriptor instead.
+func (APICapability) EnumDescriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{3}
+}
+
+type BaseOsStatus int32
+
+const (
+	BaseOsStatus_NONE    BaseOsStatus = 0
+	BaseOsStatus_UPDATED BaseOsStatus = 4
+)
+
+// Enum value maps for BaseOsStatus.
+var (
+	BaseOsStatus_name = map[int32]string{
+		0: "NONE",
+		4: "UPDATED",
+	}
+	BaseOsStatus_value = map[string]int32{
+		"NONE":    0,
+		"UPDATED": 4,
+	}
+)
+
+func (x BaseOsStatus) Enum() *BaseOsStatus {
+	p := new(BaseOsStatus)
+	*p = x
+	return p
+}
+
+func (x BaseOsStatus) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BaseOsStatus) Descriptor() protoreflect.EnumDescriptor {
+	return file_report_proto_enumTypes[4].Descriptor()
+}
+
+func (BaseOsStatus) Type() protoreflect.EnumType {
+	return &file_report_proto_enumTypes[4]
+}
+
+func (x BaseOsStatus) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BaseOsStatus.Descriptor instead.
+func (BaseOsStatus) EnumDescriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{4}
+}
+
 type ZSwState int32
 
 const (
 	ZSwState_INVALID              ZSwState = 0
+	ZSwState_INSTALLED            ZSwState = 5
 	ZSwState_BOOTING              ZSwState = 6
 	ZSwState_RUNNING              ZSwState = 7
 	ZSwState_HALTING              ZSwState = 8
 	ZSwState_HALTED               ZSwState = 9
+	ZSwState_RESTARTING           ZSwState = 10
+	ZSwState_PURGING              ZSwState = 11
 	ZSwState_AWAITNETWORKINSTANCE ZSwState = 20
 	ZSwState_ERROR                ZSwState = 21
 )
@@ -142,19 +280,25 @@ const (
 var (
 	ZSwState_name = map[int32]string{
 		0:  "INVALID",
+		5:  "INSTALLED",
 		6:  "BOOTING",
 		7:  "RUNNING",
 		8:  "HALTING",
 		9:  "HALTED",
+		10: "RESTARTING",
+		11: "PURGING",
 		20: "AWAITNETWORKINSTANCE",
 		21: "ERROR",
 	}
 	ZSwState_value = map[string]int32{
 		"INVALID":              0,
+		"INSTALLED":            5,
 		"BOOTING":              6,
 		"RUNNING":              7,
 		"HALTING":              8,
 		"HALTED":               9,
+		"RESTARTING":           10,
+		"PURGING":              11,
 		"AWAITNETWORKINSTANCE": 20,
 		"ERROR":                21,
 	}
@@ -171,11 +315,11 @@ func (x ZSwState) String() string {
 }
 
 func (ZSwState) Descriptor() protoreflect.EnumDescriptor {
-	return file_report_proto_enumTypes[2].Descriptor()
+	return file_report_proto_enumTypes[5].Descriptor()
 }
 
 func (ZSwState) Type() protoreflect.EnumType {
-	return &file_report_proto_enumTypes[2]
+	return &file_report_proto_enumTypes[5]
 }
 
 func (x ZSwState) Number() protoreflect.EnumNumber {
@@ -184,7 +328,7 @@ func (x ZSwState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ZSwState.Descriptor instead.
 func (ZSwState) EnumDescriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{2}
+	return file_report_proto_rawDescGZIP(), []int{5}
 }
 
 type ZNetworkInstanceState int32
@@ -223,11 +367,11 @@ func (x ZNetworkInstanceState) String() string {
 }
 
 func (ZNetworkInstanceState) Descriptor() protoreflect.EnumDescriptor {
-	return file_report_proto_enumTypes[3].Descriptor()
+	return file_report_proto_enumTypes[6].Descriptor()
 }
 
 func (ZNetworkInstanceState) Type() protoreflect.EnumType {
-	return &file_report_proto_enumTypes[3]
+	return &file_report_proto_enumTypes[6]
 }
 
 func (x ZNetworkInstanceState) Number() protoreflect.EnumNumber {
@@ -236,7 +380,7 @@ func (x ZNetworkInstanceState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ZNetworkInstanceState.Descriptor instead.
 func (ZNetworkInstanceState) EnumDescriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{3}
+	return file_report_proto_rawDescGZIP(), []int{6}
 }
 
 type Severity int32
@@ -275,11 +419,11 @@ func (x Severity) String() string {
 }
 
 func (Severity) Descriptor() protoreflect.EnumDescriptor {
-	return file_report_proto_enumTypes[4].Descriptor()
+	return file_report_proto_enumTypes[7].Descriptor()
 }
 
 func (Severity) Type() protoreflect.EnumType {
-	return &file_report_proto_enumTypes[4]
+	return &file_report_proto_enumTypes[7]
 }
 
 func (x Severity) Number() protoreflect.EnumNumber {
@@ -288,7 +432,7 @@ func (x Severity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Severity.Descriptor instead.
 func (Severity) EnumDescriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{4}
+	return file_report_proto_rawDescGZIP(), []int{7}
 }
 
 type ZInfoMsg struct {
@@ -376,22 +520,32 @@ func (x *ZInfoMsg) GetNiinfo() *ZInfoNetworkInstance {
 }
 
 type ZInfoDevice struct {
-	state              protoimpl.MessageState `protogen:"open.v1"`
-	MachineArch        string                 `protobuf:"bytes,4,opt,name=machineArch,proto3" json:"machineArch,omitempty"`
-	Ncpu               uint32                 `protobuf:"varint,7,opt,name=ncpu,proto3" json:"ncpu,omitempty"`
-	Memory             uint64                 `protobuf:"varint,8,opt,name=memory,proto3" json:"memory,omitempty"`
-	Minfo              *ZInfoManufacturer     `protobuf:"bytes,11,opt,name=minfo,proto3" json:"minfo,omitempty"`
-	Network            []*ZInfoNetwork        `protobuf:"bytes,13,rep,name=network,proto3" json:"network,omitempty"`
-	AssignableAdapters []*ZioBundle           `protobuf:"bytes,15,rep,name=assignableAdapters,proto3" json:"assignableAdapters,omitempty"`
-	BootTime           *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=bootTime,proto3" json:"bootTime,omitempty"`
-	HostName           string                 `protobuf:"bytes,20,opt,name=HostName,proto3" json:"HostName,omitempty"`
-	SystemAdapter      *SystemAdapterInfo     `protobuf:"bytes,24,opt,name=systemAdapter,proto3" json:"systemAdapter,omitempty"`
-	ConfigItemStatus   *ZInfoConfigItemStatus `protobuf:"bytes,31,opt,name=configItemStatus,proto3" json:"configItemStatus,omitempty"`
-	AppInstances       []*ZInfoAppInstance    `protobuf:"bytes,32,rep,name=appInstances,proto3" json:"appInstances,omitempty"`
-	State              ZDeviceState           `protobuf:"varint,44,opt,name=state,proto3,enum=holdfast.eve.ZDeviceState" json:"state,omitempty"`
-	DeviceName         string                 `protobuf:"bytes,54,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	state                  protoimpl.MessageState  `protogen:"open.v1"`
+	MachineArch            string                  `protobuf:"bytes,4,opt,name=machineArch,proto3" json:"machineArch,omitempty"`
+	CpuArch                string                  `protobuf:"bytes,5,opt,name=cpuArch,proto3" json:"cpuArch,omitempty"`
+	Platform               string                  `protobuf:"bytes,6,opt,name=platform,proto3" json:"platform,omitempty"`
+	Ncpu                   uint32                  `protobuf:"varint,7,opt,name=ncpu,proto3" json:"ncpu,omitempty"`
+	Memory                 uint64                  `protobuf:"varint,8,opt,name=memory,proto3" json:"memory,omitempty"`
+	Storage                uint64                  `protobuf:"varint,9,opt,name=storage,proto3" json:"storage,omitempty"`
+	Minfo                  *ZInfoManufacturer      `protobuf:"bytes,11,opt,name=minfo,proto3" json:"minfo,omitempty"`
+	Network                []*ZInfoNetwork         `protobuf:"bytes,13,rep,name=network,proto3" json:"network,omitempty"`
+	AssignableAdapters     []*ZioBundle            `protobuf:"bytes,15,rep,name=assignableAdapters,proto3" json:"assignableAdapters,omitempty"`
+	BootTime               *timestamppb.Timestamp  `protobuf:"bytes,18,opt,name=bootTime,proto3" json:"bootTime,omitempty"`
+	SwList                 []*ZInfoDevSW           `protobuf:"bytes,19,rep,name=swList,proto3" json:"swList,omitempty"`
+	HostName               string                  `protobuf:"bytes,20,opt,name=HostName,proto3" json:"HostName,omitempty"`
+	LastRebootTime         *timestamppb.Timestamp  `protobuf:"bytes,23,opt,name=lastRebootTime,proto3" json:"lastRebootTime,omitempty"`
+	SystemAdapter          *SystemAdapterInfo      `protobuf:"bytes,24,opt,name=systemAdapter,proto3" json:"systemAdapter,omitempty"`
+	ConfigItemStatus       *ZInfoConfigItemStatus  `protobuf:"bytes,31,opt,name=configItemStatus,proto3" json:"configItemStatus,omitempty"`
+	AppInstances           []*ZInfoAppInstance     `protobuf:"bytes,32,rep,name=appInstances,proto3" json:"appInstances,omitempty"`
+	MaintenanceMode        bool                    `protobuf:"varint,38,opt,name=maintenance_mode,json=maintenanceMode,proto3" json:"maintenance_mode,omitempty"`
+	MaintenanceModeReason  MaintenanceModeReason   `protobuf:"varint,39,opt,name=maintenance_mode_reason,json=maintenanceModeReason,proto3,enum=holdfast.eve.MaintenanceModeReason" json:"maintenance_mode_reason,omitempty"`
+	Capabilities           *Capabilities           `protobuf:"bytes,42,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	State                  ZDeviceState            `protobuf:"varint,44,opt,name=state,proto3,enum=holdfast.eve.ZDeviceState" json:"state,omitempty"`
+	MaintenanceModeReasons []MaintenanceModeReason `protobuf:"varint,46,rep,packed,name=maintenance_mode_reasons,json=maintenanceModeReasons,proto3,enum=holdfast.eve.MaintenanceModeReason" json:"maintenance_mode_reasons,omitempty"`
+	ApiCapability          APICapability           `protobuf:"varint,51,opt,name=api_capability,json=apiCapability,proto3,enum=holdfast.eve.APICapability" json:"api_capability,omitempty"`
+	DeviceName             string                  `protobuf:"bytes,54,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *ZInfoDevice) Reset() {
@@ -431,6 +585,20 @@ func (x *ZInfoDevice) GetMachineArch() string {
 	return ""
 }
 
+func (x *ZInfoDevice) GetCpuArch() string {
+	if x != nil {
+		return x.CpuArch
+	}
+	return ""
+}
+
+func (x *ZInfoDevice) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
 func (x *ZInfoDevice) GetNcpu() uint32 {
 	if x != nil {
 		return x.Ncpu
@@ -441,6 +609,13 @@ func (x *ZInfoDevice) GetNcpu() uint32 {
 func (x *ZInfoDevice) GetMemory() uint64 {
 	if x != nil {
 		return x.Memory
+	}
+	return 0
+}
+
+func (x *ZInfoDevice) GetStorage() uint64 {
+	if x != nil {
+		return x.Storage
 	}
 	return 0
 }
@@ -473,11 +648,25 @@ func (x *ZInfoDevice) GetBootTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ZInfoDevice) GetSwList() []*ZInfoDevSW {
+	if x != nil {
+		return x.SwList
+	}
+	return nil
+}
+
 func (x *ZInfoDevice) GetHostName() string {
 	if x != nil {
 		return x.HostName
 	}
 	return ""
+}
+
+func (x *ZInfoDevice) GetLastRebootTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastRebootTime
+	}
+	return nil
 }
 
 func (x *ZInfoDevice) GetSystemAdapter() *SystemAdapterInfo {
@@ -501,6 +690,27 @@ func (x *ZInfoDevice) GetAppInstances() []*ZInfoAppInstance {
 	return nil
 }
 
+func (x *ZInfoDevice) GetMaintenanceMode() bool {
+	if x != nil {
+		return x.MaintenanceMode
+	}
+	return false
+}
+
+func (x *ZInfoDevice) GetMaintenanceModeReason() MaintenanceModeReason {
+	if x != nil {
+		return x.MaintenanceModeReason
+	}
+	return MaintenanceModeReason_MAINTENANCE_MODE_REASON_NONE
+}
+
+func (x *ZInfoDevice) GetCapabilities() *Capabilities {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
 func (x *ZInfoDevice) GetState() ZDeviceState {
 	if x != nil {
 		return x.State
@@ -508,11 +718,137 @@ func (x *ZInfoDevice) GetState() ZDeviceState {
 	return ZDeviceState_ZDEVICE_STATE_UNSPECIFIED
 }
 
+func (x *ZInfoDevice) GetMaintenanceModeReasons() []MaintenanceModeReason {
+	if x != nil {
+		return x.MaintenanceModeReasons
+	}
+	return nil
+}
+
+func (x *ZInfoDevice) GetApiCapability() APICapability {
+	if x != nil {
+		return x.ApiCapability
+	}
+	return APICapability_API_CAPABILITY_UNSPECIFIED
+}
+
 func (x *ZInfoDevice) GetDeviceName() string {
 	if x != nil {
 		return x.DeviceName
 	}
 	return ""
+}
+
+type ZInfoDevSW struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Activated     bool                   `protobuf:"varint,2,opt,name=activated,proto3" json:"activated,omitempty"`
+	Status        ZSwState               `protobuf:"varint,6,opt,name=status,proto3,enum=holdfast.eve.ZSwState" json:"status,omitempty"`
+	ShortVersion  string                 `protobuf:"bytes,7,opt,name=shortVersion,proto3" json:"shortVersion,omitempty"`
+	LongVersion   string                 `protobuf:"bytes,8,opt,name=longVersion,proto3" json:"longVersion,omitempty"`
+	UserStatus    BaseOsStatus           `protobuf:"varint,11,opt,name=userStatus,proto3,enum=holdfast.eve.BaseOsStatus" json:"userStatus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ZInfoDevSW) Reset() {
+	*x = ZInfoDevSW{}
+	mi := &file_report_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ZInfoDevSW) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ZInfoDevSW) ProtoMessage() {}
+
+func (x *ZInfoDevSW) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ZInfoDevSW.ProtoReflect.Descriptor instead.
+func (*ZInfoDevSW) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ZInfoDevSW) GetActivated() bool {
+	if x != nil {
+		return x.Activated
+	}
+	return false
+}
+
+func (x *ZInfoDevSW) GetStatus() ZSwState {
+	if x != nil {
+		return x.Status
+	}
+	return ZSwState_INVALID
+}
+
+func (x *ZInfoDevSW) GetShortVersion() string {
+	if x != nil {
+		return x.ShortVersion
+	}
+	return ""
+}
+
+func (x *ZInfoDevSW) GetLongVersion() string {
+	if x != nil {
+		return x.LongVersion
+	}
+	return ""
+}
+
+func (x *ZInfoDevSW) GetUserStatus() BaseOsStatus {
+	if x != nil {
+		return x.UserStatus
+	}
+	return BaseOsStatus_NONE
+}
+
+type Capabilities struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Capabilities) Reset() {
+	*x = Capabilities{}
+	mi := &file_report_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Capabilities) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Capabilities) ProtoMessage() {}
+
+func (x *Capabilities) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
+func (*Capabilities) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{3}
 }
 
 type ZInfoManufacturer struct {
@@ -524,7 +860,7 @@ type ZInfoManufacturer struct {
 
 func (x *ZInfoManufacturer) Reset() {
 	*x = ZInfoManufacturer{}
-	mi := &file_report_proto_msgTypes[2]
+	mi := &file_report_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +872,7 @@ func (x *ZInfoManufacturer) String() string {
 func (*ZInfoManufacturer) ProtoMessage() {}
 
 func (x *ZInfoManufacturer) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[2]
+	mi := &file_report_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +885,7 @@ func (x *ZInfoManufacturer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoManufacturer.ProtoReflect.Descriptor instead.
 func (*ZInfoManufacturer) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{2}
+	return file_report_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ZInfoManufacturer) GetSerialNumber() string {
@@ -569,7 +905,7 @@ type SystemAdapterInfo struct {
 
 func (x *SystemAdapterInfo) Reset() {
 	*x = SystemAdapterInfo{}
-	mi := &file_report_proto_msgTypes[3]
+	mi := &file_report_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +917,7 @@ func (x *SystemAdapterInfo) String() string {
 func (*SystemAdapterInfo) ProtoMessage() {}
 
 func (x *SystemAdapterInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[3]
+	mi := &file_report_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +930,7 @@ func (x *SystemAdapterInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemAdapterInfo.ProtoReflect.Descriptor instead.
 func (*SystemAdapterInfo) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{3}
+	return file_report_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SystemAdapterInfo) GetCurrentIndex() uint32 {
@@ -626,7 +962,7 @@ type DevicePortStatus struct {
 
 func (x *DevicePortStatus) Reset() {
 	*x = DevicePortStatus{}
-	mi := &file_report_proto_msgTypes[4]
+	mi := &file_report_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +974,7 @@ func (x *DevicePortStatus) String() string {
 func (*DevicePortStatus) ProtoMessage() {}
 
 func (x *DevicePortStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[4]
+	mi := &file_report_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +987,7 @@ func (x *DevicePortStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DevicePortStatus.ProtoReflect.Descriptor instead.
 func (*DevicePortStatus) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{4}
+	return file_report_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DevicePortStatus) GetVersion() uint32 {
@@ -712,13 +1048,17 @@ type DevicePort struct {
 	DhcpType       uint32                 `protobuf:"varint,11,opt,name=dhcpType,proto3" json:"dhcpType,omitempty"`
 	Subnet         string                 `protobuf:"bytes,12,opt,name=subnet,proto3" json:"subnet,omitempty"`
 	Gateway        string                 `protobuf:"bytes,13,opt,name=gateway,proto3" json:"gateway,omitempty"`
+	Domainname     string                 `protobuf:"bytes,14,opt,name=domainname,proto3" json:"domainname,omitempty"`
 	NtpServer      string                 `protobuf:"bytes,15,opt,name=ntpServer,proto3" json:"ntpServer,omitempty"`
+	Proxy          *ProxyStatus           `protobuf:"bytes,21,opt,name=proxy,proto3" json:"proxy,omitempty"`
 	MacAddr        string                 `protobuf:"bytes,22,opt,name=macAddr,proto3" json:"macAddr,omitempty"`
 	IPAddrs        []string               `protobuf:"bytes,23,rep,name=IPAddrs,proto3" json:"IPAddrs,omitempty"`
 	DefaultRouters []string               `protobuf:"bytes,24,rep,name=defaultRouters,proto3" json:"defaultRouters,omitempty"`
 	Dns            *ZInfoDNS              `protobuf:"bytes,25,opt,name=dns,proto3" json:"dns,omitempty"`
 	Up             bool                   `protobuf:"varint,26,opt,name=up,proto3" json:"up,omitempty"`
 	Err            *ErrorInfo             `protobuf:"bytes,29,opt,name=err,proto3" json:"err,omitempty"`
+	Usage          PhyIoMemberUsage       `protobuf:"varint,30,opt,name=usage,proto3,enum=holdfast.eve.PhyIoMemberUsage" json:"usage,omitempty"`
+	NetworkUUID    string                 `protobuf:"bytes,31,opt,name=networkUUID,proto3" json:"networkUUID,omitempty"`
 	Cost           uint32                 `protobuf:"varint,32,opt,name=cost,proto3" json:"cost,omitempty"`
 	Mtu            uint32                 `protobuf:"varint,34,opt,name=mtu,proto3" json:"mtu,omitempty"`
 	MoreNtpServers []string               `protobuf:"bytes,35,rep,name=more_ntp_servers,json=moreNtpServers,proto3" json:"more_ntp_servers,omitempty"`
@@ -729,7 +1069,7 @@ type DevicePort struct {
 
 func (x *DevicePort) Reset() {
 	*x = DevicePort{}
-	mi := &file_report_proto_msgTypes[5]
+	mi := &file_report_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +1081,7 @@ func (x *DevicePort) String() string {
 func (*DevicePort) ProtoMessage() {}
 
 func (x *DevicePort) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[5]
+	mi := &file_report_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +1094,7 @@ func (x *DevicePort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DevicePort.ProtoReflect.Descriptor instead.
 func (*DevicePort) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{5}
+	return file_report_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DevicePort) GetIfname() string {
@@ -806,11 +1146,25 @@ func (x *DevicePort) GetGateway() string {
 	return ""
 }
 
+func (x *DevicePort) GetDomainname() string {
+	if x != nil {
+		return x.Domainname
+	}
+	return ""
+}
+
 func (x *DevicePort) GetNtpServer() string {
 	if x != nil {
 		return x.NtpServer
 	}
 	return ""
+}
+
+func (x *DevicePort) GetProxy() *ProxyStatus {
+	if x != nil {
+		return x.Proxy
+	}
+	return nil
 }
 
 func (x *DevicePort) GetMacAddr() string {
@@ -855,6 +1209,20 @@ func (x *DevicePort) GetErr() *ErrorInfo {
 	return nil
 }
 
+func (x *DevicePort) GetUsage() PhyIoMemberUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return PhyIoMemberUsage_PhyIoUsageNone
+}
+
+func (x *DevicePort) GetNetworkUUID() string {
+	if x != nil {
+		return x.NetworkUUID
+	}
+	return ""
+}
+
 func (x *DevicePort) GetCost() uint32 {
 	if x != nil {
 		return x.Cost
@@ -883,9 +1251,125 @@ func (x *DevicePort) GetBondStatus() *BondStatus {
 	return nil
 }
 
+type ProxyStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Proxies       []*ProxyEntry          `protobuf:"bytes,1,rep,name=proxies,proto3" json:"proxies,omitempty"`
+	Exceptions    string                 `protobuf:"bytes,2,opt,name=exceptions,proto3" json:"exceptions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProxyStatus) Reset() {
+	*x = ProxyStatus{}
+	mi := &file_report_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProxyStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProxyStatus) ProtoMessage() {}
+
+func (x *ProxyStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProxyStatus.ProtoReflect.Descriptor instead.
+func (*ProxyStatus) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ProxyStatus) GetProxies() []*ProxyEntry {
+	if x != nil {
+		return x.Proxies
+	}
+	return nil
+}
+
+func (x *ProxyStatus) GetExceptions() string {
+	if x != nil {
+		return x.Exceptions
+	}
+	return ""
+}
+
+type ProxyEntry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Type          uint32                 `protobuf:"varint,1,opt,name=type,proto3" json:"type,omitempty"`
+	Server        string                 `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
+	Port          uint32                 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProxyEntry) Reset() {
+	*x = ProxyEntry{}
+	mi := &file_report_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProxyEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProxyEntry) ProtoMessage() {}
+
+func (x *ProxyEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProxyEntry.ProtoReflect.Descriptor instead.
+func (*ProxyEntry) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ProxyEntry) GetType() uint32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *ProxyEntry) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *ProxyEntry) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
 type BondStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Mode          BondMode               `protobuf:"varint,1,opt,name=mode,proto3,enum=holdfast.eve.BondMode" json:"mode,omitempty"`
 	ActiveMember  string                 `protobuf:"bytes,2,opt,name=active_member,json=activeMember,proto3" json:"active_member,omitempty"`
+	MiiMonitor    *BondMIIMonitorStatus  `protobuf:"bytes,3,opt,name=mii_monitor,json=miiMonitor,proto3" json:"mii_monitor,omitempty"`
+	ArpMonitor    *BondArpMonitorStatus  `protobuf:"bytes,4,opt,name=arp_monitor,json=arpMonitor,proto3" json:"arp_monitor,omitempty"`
+	Lacp          *BondLACPStatus        `protobuf:"bytes,5,opt,name=lacp,proto3" json:"lacp,omitempty"`
 	Members       []*BondMemberStatus    `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -893,7 +1377,7 @@ type BondStatus struct {
 
 func (x *BondStatus) Reset() {
 	*x = BondStatus{}
-	mi := &file_report_proto_msgTypes[6]
+	mi := &file_report_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1389,7 @@ func (x *BondStatus) String() string {
 func (*BondStatus) ProtoMessage() {}
 
 func (x *BondStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[6]
+	mi := &file_report_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1402,14 @@ func (x *BondStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BondStatus.ProtoReflect.Descriptor instead.
 func (*BondStatus) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{6}
+	return file_report_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BondStatus) GetMode() BondMode {
+	if x != nil {
+		return x.Mode
+	}
+	return BondMode_BOND_MODE_UNSPECIFIED
 }
 
 func (x *BondStatus) GetActiveMember() string {
@@ -926,6 +1417,27 @@ func (x *BondStatus) GetActiveMember() string {
 		return x.ActiveMember
 	}
 	return ""
+}
+
+func (x *BondStatus) GetMiiMonitor() *BondMIIMonitorStatus {
+	if x != nil {
+		return x.MiiMonitor
+	}
+	return nil
+}
+
+func (x *BondStatus) GetArpMonitor() *BondArpMonitorStatus {
+	if x != nil {
+		return x.ArpMonitor
+	}
+	return nil
+}
+
+func (x *BondStatus) GetLacp() *BondLACPStatus {
+	if x != nil {
+		return x.Lacp
+	}
+	return nil
 }
 
 func (x *BondStatus) GetMembers() []*BondMemberStatus {
@@ -939,13 +1451,14 @@ type BondMemberStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Logicallabel  string                 `protobuf:"bytes,1,opt,name=logicallabel,proto3" json:"logicallabel,omitempty"`
 	MiiUp         bool                   `protobuf:"varint,2,opt,name=mii_up,json=miiUp,proto3" json:"mii_up,omitempty"`
+	Lacp          *BondMemberLACPStatus  `protobuf:"bytes,3,opt,name=lacp,proto3" json:"lacp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BondMemberStatus) Reset() {
 	*x = BondMemberStatus{}
-	mi := &file_report_proto_msgTypes[7]
+	mi := &file_report_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1470,7 @@ func (x *BondMemberStatus) String() string {
 func (*BondMemberStatus) ProtoMessage() {}
 
 func (x *BondMemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[7]
+	mi := &file_report_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1483,7 @@ func (x *BondMemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BondMemberStatus.ProtoReflect.Descriptor instead.
 func (*BondMemberStatus) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{7}
+	return file_report_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BondMemberStatus) GetLogicallabel() string {
@@ -987,16 +1500,280 @@ func (x *BondMemberStatus) GetMiiUp() bool {
 	return false
 }
 
+func (x *BondMemberStatus) GetLacp() *BondMemberLACPStatus {
+	if x != nil {
+		return x.Lacp
+	}
+	return nil
+}
+
+type BondMIIMonitorStatus struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Enabled         bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	PollingInterval uint32                 `protobuf:"varint,2,opt,name=polling_interval,json=pollingInterval,proto3" json:"polling_interval,omitempty"`
+	Updelay         uint32                 `protobuf:"varint,3,opt,name=updelay,proto3" json:"updelay,omitempty"`
+	Downdelay       uint32                 `protobuf:"varint,4,opt,name=downdelay,proto3" json:"downdelay,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *BondMIIMonitorStatus) Reset() {
+	*x = BondMIIMonitorStatus{}
+	mi := &file_report_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondMIIMonitorStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondMIIMonitorStatus) ProtoMessage() {}
+
+func (x *BondMIIMonitorStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondMIIMonitorStatus.ProtoReflect.Descriptor instead.
+func (*BondMIIMonitorStatus) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *BondMIIMonitorStatus) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *BondMIIMonitorStatus) GetPollingInterval() uint32 {
+	if x != nil {
+		return x.PollingInterval
+	}
+	return 0
+}
+
+func (x *BondMIIMonitorStatus) GetUpdelay() uint32 {
+	if x != nil {
+		return x.Updelay
+	}
+	return 0
+}
+
+func (x *BondMIIMonitorStatus) GetDowndelay() uint32 {
+	if x != nil {
+		return x.Downdelay
+	}
+	return 0
+}
+
+type BondArpMonitorStatus struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Enabled         bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	PollingInterval uint32                 `protobuf:"varint,2,opt,name=polling_interval,json=pollingInterval,proto3" json:"polling_interval,omitempty"`
+	IpTargets       []string               `protobuf:"bytes,3,rep,name=ip_targets,json=ipTargets,proto3" json:"ip_targets,omitempty"`
+	MissedMax       uint32                 `protobuf:"varint,4,opt,name=missed_max,json=missedMax,proto3" json:"missed_max,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *BondArpMonitorStatus) Reset() {
+	*x = BondArpMonitorStatus{}
+	mi := &file_report_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondArpMonitorStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondArpMonitorStatus) ProtoMessage() {}
+
+func (x *BondArpMonitorStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondArpMonitorStatus.ProtoReflect.Descriptor instead.
+func (*BondArpMonitorStatus) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *BondArpMonitorStatus) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *BondArpMonitorStatus) GetPollingInterval() uint32 {
+	if x != nil {
+		return x.PollingInterval
+	}
+	return 0
+}
+
+func (x *BondArpMonitorStatus) GetIpTargets() []string {
+	if x != nil {
+		return x.IpTargets
+	}
+	return nil
+}
+
+func (x *BondArpMonitorStatus) GetMissedMax() uint32 {
+	if x != nil {
+		return x.MissedMax
+	}
+	return 0
+}
+
+type BondLACPStatus struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	LacpRate           LacpRate               `protobuf:"varint,1,opt,name=lacp_rate,json=lacpRate,proto3,enum=holdfast.eve.LacpRate" json:"lacp_rate,omitempty"`
+	ActiveAggregatorId uint32                 `protobuf:"varint,2,opt,name=active_aggregator_id,json=activeAggregatorId,proto3" json:"active_aggregator_id,omitempty"`
+	PartnerMac         string                 `protobuf:"bytes,3,opt,name=partner_mac,json=partnerMac,proto3" json:"partner_mac,omitempty"`
+	ActorKey           uint32                 `protobuf:"varint,4,opt,name=actor_key,json=actorKey,proto3" json:"actor_key,omitempty"`
+	PartnerKey         uint32                 `protobuf:"varint,5,opt,name=partner_key,json=partnerKey,proto3" json:"partner_key,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *BondLACPStatus) Reset() {
+	*x = BondLACPStatus{}
+	mi := &file_report_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondLACPStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondLACPStatus) ProtoMessage() {}
+
+func (x *BondLACPStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondLACPStatus.ProtoReflect.Descriptor instead.
+func (*BondLACPStatus) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *BondLACPStatus) GetLacpRate() LacpRate {
+	if x != nil {
+		return x.LacpRate
+	}
+	return LacpRate_LACP_RATE_UNSPECIFIED
+}
+
+func (x *BondLACPStatus) GetActiveAggregatorId() uint32 {
+	if x != nil {
+		return x.ActiveAggregatorId
+	}
+	return 0
+}
+
+func (x *BondLACPStatus) GetPartnerMac() string {
+	if x != nil {
+		return x.PartnerMac
+	}
+	return ""
+}
+
+func (x *BondLACPStatus) GetActorKey() uint32 {
+	if x != nil {
+		return x.ActorKey
+	}
+	return 0
+}
+
+func (x *BondLACPStatus) GetPartnerKey() uint32 {
+	if x != nil {
+		return x.PartnerKey
+	}
+	return 0
+}
+
+type BondMemberLACPStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AggregatorId  uint32                 `protobuf:"varint,1,opt,name=aggregator_id,json=aggregatorId,proto3" json:"aggregator_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BondMemberLACPStatus) Reset() {
+	*x = BondMemberLACPStatus{}
+	mi := &file_report_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondMemberLACPStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondMemberLACPStatus) ProtoMessage() {}
+
+func (x *BondMemberLACPStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondMemberLACPStatus.ProtoReflect.Descriptor instead.
+func (*BondMemberLACPStatus) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BondMemberLACPStatus) GetAggregatorId() uint32 {
+	if x != nil {
+		return x.AggregatorId
+	}
+	return 0
+}
+
 type ZInfoDNS struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DNSservers    []string               `protobuf:"bytes,1,rep,name=DNSservers,proto3" json:"DNSservers,omitempty"`
+	DNSdomain     string                 `protobuf:"bytes,2,opt,name=DNSdomain,proto3" json:"DNSdomain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ZInfoDNS) Reset() {
 	*x = ZInfoDNS{}
-	mi := &file_report_proto_msgTypes[8]
+	mi := &file_report_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1785,7 @@ func (x *ZInfoDNS) String() string {
 func (*ZInfoDNS) ProtoMessage() {}
 
 func (x *ZInfoDNS) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[8]
+	mi := &file_report_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1798,7 @@ func (x *ZInfoDNS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoDNS.ProtoReflect.Descriptor instead.
 func (*ZInfoDNS) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{8}
+	return file_report_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ZInfoDNS) GetDNSservers() []string {
@@ -1029,6 +1806,13 @@ func (x *ZInfoDNS) GetDNSservers() []string {
 		return x.DNSservers
 	}
 	return nil
+}
+
+func (x *ZInfoDNS) GetDNSdomain() string {
+	if x != nil {
+		return x.DNSdomain
+	}
+	return ""
 }
 
 type ZInfoConfigItemStatus struct {
@@ -1041,7 +1825,7 @@ type ZInfoConfigItemStatus struct {
 
 func (x *ZInfoConfigItemStatus) Reset() {
 	*x = ZInfoConfigItemStatus{}
-	mi := &file_report_proto_msgTypes[9]
+	mi := &file_report_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1837,7 @@ func (x *ZInfoConfigItemStatus) String() string {
 func (*ZInfoConfigItemStatus) ProtoMessage() {}
 
 func (x *ZInfoConfigItemStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[9]
+	mi := &file_report_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1850,7 @@ func (x *ZInfoConfigItemStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoConfigItemStatus.ProtoReflect.Descriptor instead.
 func (*ZInfoConfigItemStatus) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{9}
+	return file_report_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ZInfoConfigItemStatus) GetConfigItems() map[string]*ZInfoConfigItem {
@@ -1093,7 +1877,7 @@ type ZInfoConfigItem struct {
 
 func (x *ZInfoConfigItem) Reset() {
 	*x = ZInfoConfigItem{}
-	mi := &file_report_proto_msgTypes[10]
+	mi := &file_report_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1889,7 @@ func (x *ZInfoConfigItem) String() string {
 func (*ZInfoConfigItem) ProtoMessage() {}
 
 func (x *ZInfoConfigItem) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[10]
+	mi := &file_report_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1902,7 @@ func (x *ZInfoConfigItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoConfigItem.ProtoReflect.Descriptor instead.
 func (*ZInfoConfigItem) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{10}
+	return file_report_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ZInfoConfigItem) GetValue() string {
@@ -1145,7 +1929,7 @@ type ZInfoAppInstance struct {
 
 func (x *ZInfoAppInstance) Reset() {
 	*x = ZInfoAppInstance{}
-	mi := &file_report_proto_msgTypes[11]
+	mi := &file_report_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1941,7 @@ func (x *ZInfoAppInstance) String() string {
 func (*ZInfoAppInstance) ProtoMessage() {}
 
 func (x *ZInfoAppInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[11]
+	mi := &file_report_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1954,7 @@ func (x *ZInfoAppInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoAppInstance.ProtoReflect.Descriptor instead.
 func (*ZInfoAppInstance) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{11}
+	return file_report_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ZInfoAppInstance) GetUuid() string {
@@ -1202,7 +1986,7 @@ type ZioBundle struct {
 
 func (x *ZioBundle) Reset() {
 	*x = ZioBundle{}
-	mi := &file_report_proto_msgTypes[12]
+	mi := &file_report_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1998,7 @@ func (x *ZioBundle) String() string {
 func (*ZioBundle) ProtoMessage() {}
 
 func (x *ZioBundle) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[12]
+	mi := &file_report_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +2011,7 @@ func (x *ZioBundle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZioBundle.ProtoReflect.Descriptor instead.
 func (*ZioBundle) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{12}
+	return file_report_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ZioBundle) GetType() PhyIoType {
@@ -1289,7 +2073,7 @@ type IoAddresses struct {
 
 func (x *IoAddresses) Reset() {
 	*x = IoAddresses{}
-	mi := &file_report_proto_msgTypes[13]
+	mi := &file_report_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +2085,7 @@ func (x *IoAddresses) String() string {
 func (*IoAddresses) ProtoMessage() {}
 
 func (x *IoAddresses) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[13]
+	mi := &file_report_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +2098,7 @@ func (x *IoAddresses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IoAddresses.ProtoReflect.Descriptor instead.
 func (*IoAddresses) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{13}
+	return file_report_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *IoAddresses) GetMacAddress() string {
@@ -1341,7 +2125,7 @@ type VfPublishedInfo struct {
 
 func (x *VfPublishedInfo) Reset() {
 	*x = VfPublishedInfo{}
-	mi := &file_report_proto_msgTypes[14]
+	mi := &file_report_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +2137,7 @@ func (x *VfPublishedInfo) String() string {
 func (*VfPublishedInfo) ProtoMessage() {}
 
 func (x *VfPublishedInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[14]
+	mi := &file_report_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +2150,7 @@ func (x *VfPublishedInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VfPublishedInfo.ProtoReflect.Descriptor instead.
 func (*VfPublishedInfo) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{14}
+	return file_report_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *VfPublishedInfo) GetIndex() uint32 {
@@ -1392,13 +2176,14 @@ type ZInfoApp struct {
 	AppErr           []*ErrorInfo           `protobuf:"bytes,14,rep,name=appErr,proto3" json:"appErr,omitempty"`
 	State            ZSwState               `protobuf:"varint,15,opt,name=state,proto3,enum=holdfast.eve.ZSwState" json:"state,omitempty"`
 	Network          []*ZInfoNetwork        `protobuf:"bytes,16,rep,name=network,proto3" json:"network,omitempty"`
+	BootTime         *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=bootTime,proto3" json:"bootTime,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ZInfoApp) Reset() {
 	*x = ZInfoApp{}
-	mi := &file_report_proto_msgTypes[15]
+	mi := &file_report_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +2195,7 @@ func (x *ZInfoApp) String() string {
 func (*ZInfoApp) ProtoMessage() {}
 
 func (x *ZInfoApp) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[15]
+	mi := &file_report_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +2208,7 @@ func (x *ZInfoApp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoApp.ProtoReflect.Descriptor instead.
 func (*ZInfoApp) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{15}
+	return file_report_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ZInfoApp) GetAppID() string {
@@ -1475,6 +2260,13 @@ func (x *ZInfoApp) GetNetwork() []*ZInfoNetwork {
 	return nil
 }
 
+func (x *ZInfoApp) GetBootTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.BootTime
+	}
+	return nil
+}
+
 type ZInfoNetwork struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	MacAddr        string                 `protobuf:"bytes,3,opt,name=macAddr,proto3" json:"macAddr,omitempty"`
@@ -1486,13 +2278,14 @@ type ZInfoNetwork struct {
 	Uplink         bool                   `protobuf:"varint,10,opt,name=uplink,proto3" json:"uplink,omitempty"`
 	NetworkErr     *ErrorInfo             `protobuf:"bytes,11,opt,name=networkErr,proto3" json:"networkErr,omitempty"`
 	LocalName      string                 `protobuf:"bytes,12,opt,name=localName,proto3" json:"localName,omitempty"`
+	NtpServers     []string               `protobuf:"bytes,15,rep,name=ntp_servers,json=ntpServers,proto3" json:"ntp_servers,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ZInfoNetwork) Reset() {
 	*x = ZInfoNetwork{}
-	mi := &file_report_proto_msgTypes[16]
+	mi := &file_report_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +2297,7 @@ func (x *ZInfoNetwork) String() string {
 func (*ZInfoNetwork) ProtoMessage() {}
 
 func (x *ZInfoNetwork) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[16]
+	mi := &file_report_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +2310,7 @@ func (x *ZInfoNetwork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoNetwork.ProtoReflect.Descriptor instead.
 func (*ZInfoNetwork) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{16}
+	return file_report_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ZInfoNetwork) GetMacAddr() string {
@@ -1583,29 +2376,39 @@ func (x *ZInfoNetwork) GetLocalName() string {
 	return ""
 }
 
+func (x *ZInfoNetwork) GetNtpServers() []string {
+	if x != nil {
+		return x.NtpServers
+	}
+	return nil
+}
+
 type ZInfoNetworkInstance struct {
-	state          protoimpl.MessageState   `protogen:"open.v1"`
-	NetworkID      string                   `protobuf:"bytes,2,opt,name=networkID,proto3" json:"networkID,omitempty"`
-	NetworkVersion string                   `protobuf:"bytes,3,opt,name=networkVersion,proto3" json:"networkVersion,omitempty"`
-	InstType       uint32                   `protobuf:"varint,5,opt,name=instType,proto3" json:"instType,omitempty"`
-	Displayname    string                   `protobuf:"bytes,6,opt,name=displayname,proto3" json:"displayname,omitempty"`
-	Activated      bool                     `protobuf:"varint,7,opt,name=activated,proto3" json:"activated,omitempty"`
-	Ports          []string                 `protobuf:"bytes,12,rep,name=ports,proto3" json:"ports,omitempty"`
-	BridgeName     string                   `protobuf:"bytes,21,opt,name=bridgeName,proto3" json:"bridgeName,omitempty"`
-	BridgeIPAddr   string                   `protobuf:"bytes,22,opt,name=bridgeIPAddr,proto3" json:"bridgeIPAddr,omitempty"`
-	IpAssignments  []*ZmetIPAssignmentEntry `protobuf:"bytes,23,rep,name=ipAssignments,proto3" json:"ipAssignments,omitempty"`
-	Vifs           []*ZmetVifInfo           `protobuf:"bytes,25,rep,name=vifs,proto3" json:"vifs,omitempty"`
-	NetworkErr     []*ErrorInfo             `protobuf:"bytes,40,rep,name=networkErr,proto3" json:"networkErr,omitempty"`
-	State          ZNetworkInstanceState    `protobuf:"varint,41,opt,name=state,proto3,enum=holdfast.eve.ZNetworkInstanceState" json:"state,omitempty"`
-	Mtu            uint32                   `protobuf:"varint,42,opt,name=mtu,proto3" json:"mtu,omitempty"`
-	IpRoutes       []*RouteInfo             `protobuf:"bytes,43,rep,name=ip_routes,json=ipRoutes,proto3" json:"ip_routes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	state             protoimpl.MessageState   `protogen:"open.v1"`
+	NetworkID         string                   `protobuf:"bytes,2,opt,name=networkID,proto3" json:"networkID,omitempty"`
+	NetworkVersion    string                   `protobuf:"bytes,3,opt,name=networkVersion,proto3" json:"networkVersion,omitempty"`
+	InstType          uint32                   `protobuf:"varint,5,opt,name=instType,proto3" json:"instType,omitempty"`
+	Displayname       string                   `protobuf:"bytes,6,opt,name=displayname,proto3" json:"displayname,omitempty"`
+	Activated         bool                     `protobuf:"varint,7,opt,name=activated,proto3" json:"activated,omitempty"`
+	Ports             []string                 `protobuf:"bytes,12,rep,name=ports,proto3" json:"ports,omitempty"`
+	BridgeName        string                   `protobuf:"bytes,21,opt,name=bridgeName,proto3" json:"bridgeName,omitempty"`
+	BridgeIPAddr      string                   `protobuf:"bytes,22,opt,name=bridgeIPAddr,proto3" json:"bridgeIPAddr,omitempty"`
+	IpAssignments     []*ZmetIPAssignmentEntry `protobuf:"bytes,23,rep,name=ipAssignments,proto3" json:"ipAssignments,omitempty"`
+	Vifs              []*ZmetVifInfo           `protobuf:"bytes,25,rep,name=vifs,proto3" json:"vifs,omitempty"`
+	AssignedAdapters  []*ZioBundle             `protobuf:"bytes,30,rep,name=assignedAdapters,proto3" json:"assignedAdapters,omitempty"`
+	NetworkErr        []*ErrorInfo             `protobuf:"bytes,40,rep,name=networkErr,proto3" json:"networkErr,omitempty"`
+	State             ZNetworkInstanceState    `protobuf:"varint,41,opt,name=state,proto3,enum=holdfast.eve.ZNetworkInstanceState" json:"state,omitempty"`
+	Mtu               uint32                   `protobuf:"varint,42,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	IpRoutes          []*RouteInfo             `protobuf:"bytes,43,rep,name=ip_routes,json=ipRoutes,proto3" json:"ip_routes,omitempty"`
+	CurrentUplinkIntf string                   `protobuf:"bytes,10,opt,name=CurrentUplinkIntf,proto3" json:"CurrentUplinkIntf,omitempty"`
+	BridgeNum         uint32                   `protobuf:"varint,20,opt,name=bridgeNum,proto3" json:"bridgeNum,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ZInfoNetworkInstance) Reset() {
 	*x = ZInfoNetworkInstance{}
-	mi := &file_report_proto_msgTypes[17]
+	mi := &file_report_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +2420,7 @@ func (x *ZInfoNetworkInstance) String() string {
 func (*ZInfoNetworkInstance) ProtoMessage() {}
 
 func (x *ZInfoNetworkInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[17]
+	mi := &file_report_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +2433,7 @@ func (x *ZInfoNetworkInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZInfoNetworkInstance.ProtoReflect.Descriptor instead.
 func (*ZInfoNetworkInstance) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{17}
+	return file_report_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ZInfoNetworkInstance) GetNetworkID() string {
@@ -1703,6 +2506,13 @@ func (x *ZInfoNetworkInstance) GetVifs() []*ZmetVifInfo {
 	return nil
 }
 
+func (x *ZInfoNetworkInstance) GetAssignedAdapters() []*ZioBundle {
+	if x != nil {
+		return x.AssignedAdapters
+	}
+	return nil
+}
+
 func (x *ZInfoNetworkInstance) GetNetworkErr() []*ErrorInfo {
 	if x != nil {
 		return x.NetworkErr
@@ -1731,6 +2541,20 @@ func (x *ZInfoNetworkInstance) GetIpRoutes() []*RouteInfo {
 	return nil
 }
 
+func (x *ZInfoNetworkInstance) GetCurrentUplinkIntf() string {
+	if x != nil {
+		return x.CurrentUplinkIntf
+	}
+	return ""
+}
+
+func (x *ZInfoNetworkInstance) GetBridgeNum() uint32 {
+	if x != nil {
+		return x.BridgeNum
+	}
+	return 0
+}
+
 type ZmetIPAssignmentEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	MacAddress    string                 `protobuf:"bytes,1,opt,name=macAddress,proto3" json:"macAddress,omitempty"`
@@ -1741,7 +2565,7 @@ type ZmetIPAssignmentEntry struct {
 
 func (x *ZmetIPAssignmentEntry) Reset() {
 	*x = ZmetIPAssignmentEntry{}
-	mi := &file_report_proto_msgTypes[18]
+	mi := &file_report_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +2577,7 @@ func (x *ZmetIPAssignmentEntry) String() string {
 func (*ZmetIPAssignmentEntry) ProtoMessage() {}
 
 func (x *ZmetIPAssignmentEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[18]
+	mi := &file_report_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +2590,7 @@ func (x *ZmetIPAssignmentEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZmetIPAssignmentEntry.ProtoReflect.Descriptor instead.
 func (*ZmetIPAssignmentEntry) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{18}
+	return file_report_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ZmetIPAssignmentEntry) GetMacAddress() string {
@@ -1794,7 +2618,7 @@ type ZmetVifInfo struct {
 
 func (x *ZmetVifInfo) Reset() {
 	*x = ZmetVifInfo{}
-	mi := &file_report_proto_msgTypes[19]
+	mi := &file_report_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +2630,7 @@ func (x *ZmetVifInfo) String() string {
 func (*ZmetVifInfo) ProtoMessage() {}
 
 func (x *ZmetVifInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[19]
+	mi := &file_report_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +2643,7 @@ func (x *ZmetVifInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZmetVifInfo.ProtoReflect.Descriptor instead.
 func (*ZmetVifInfo) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{19}
+	return file_report_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ZmetVifInfo) GetVifName() string {
@@ -1855,7 +2679,7 @@ type RouteInfo struct {
 
 func (x *RouteInfo) Reset() {
 	*x = RouteInfo{}
-	mi := &file_report_proto_msgTypes[20]
+	mi := &file_report_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2691,7 @@ func (x *RouteInfo) String() string {
 func (*RouteInfo) ProtoMessage() {}
 
 func (x *RouteInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[20]
+	mi := &file_report_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2704,7 @@ func (x *RouteInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteInfo.ProtoReflect.Descriptor instead.
 func (*RouteInfo) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{20}
+	return file_report_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RouteInfo) GetDestinationNetwork() string {
@@ -1922,7 +2746,7 @@ type ErrorInfo struct {
 
 func (x *ErrorInfo) Reset() {
 	*x = ErrorInfo{}
-	mi := &file_report_proto_msgTypes[21]
+	mi := &file_report_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +2758,7 @@ func (x *ErrorInfo) String() string {
 func (*ErrorInfo) ProtoMessage() {}
 
 func (x *ErrorInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[21]
+	mi := &file_report_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2771,7 @@ func (x *ErrorInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorInfo.ProtoReflect.Descriptor instead.
 func (*ErrorInfo) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{21}
+	return file_report_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ErrorInfo) GetDescription() string {
@@ -1984,7 +2808,7 @@ type ZMetricMsg struct {
 
 func (x *ZMetricMsg) Reset() {
 	*x = ZMetricMsg{}
-	mi := &file_report_proto_msgTypes[22]
+	mi := &file_report_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1996,7 +2820,7 @@ func (x *ZMetricMsg) String() string {
 func (*ZMetricMsg) ProtoMessage() {}
 
 func (x *ZMetricMsg) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[22]
+	mi := &file_report_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2009,7 +2833,7 @@ func (x *ZMetricMsg) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZMetricMsg.ProtoReflect.Descriptor instead.
 func (*ZMetricMsg) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{22}
+	return file_report_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ZMetricMsg) GetDevID() string {
@@ -2048,16 +2872,23 @@ func (x *ZMetricMsg) GetNm() []*ZMetricNetworkInstance {
 }
 
 type DeviceMetric struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Network       []*NetworkMetric       `protobuf:"bytes,3,rep,name=network,proto3" json:"network,omitempty"`
-	Acl           *AclMetric             `protobuf:"bytes,14,opt,name=acl,proto3" json:"acl,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state               protoimpl.MessageState `protogen:"open.v1"`
+	Memory              *MemoryMetric          `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	Network             []*NetworkMetric       `protobuf:"bytes,3,rep,name=network,proto3" json:"network,omitempty"`
+	Zedcloud            []*ZedcloudMetric      `protobuf:"bytes,4,rep,name=zedcloud,proto3" json:"zedcloud,omitempty"`
+	CpuMetric           *AppCpuMetric          `protobuf:"bytes,7,opt,name=cpuMetric,proto3" json:"cpuMetric,omitempty"`
+	Acl                 *AclMetric             `protobuf:"bytes,14,opt,name=acl,proto3" json:"acl,omitempty"`
+	DeviceMemory        *DeviceMemoryMetric    `protobuf:"bytes,17,opt,name=deviceMemory,proto3" json:"deviceMemory,omitempty"`
+	LastReceivedConfig  *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=last_received_config,json=lastReceivedConfig,proto3" json:"last_received_config,omitempty"`
+	LastProcessedConfig *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=last_processed_config,json=lastProcessedConfig,proto3" json:"last_processed_config,omitempty"`
+	BondMetrics         []*BondMetrics         `protobuf:"bytes,31,rep,name=bond_metrics,json=bondMetrics,proto3" json:"bond_metrics,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *DeviceMetric) Reset() {
 	*x = DeviceMetric{}
-	mi := &file_report_proto_msgTypes[23]
+	mi := &file_report_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2900,7 @@ func (x *DeviceMetric) String() string {
 func (*DeviceMetric) ProtoMessage() {}
 
 func (x *DeviceMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[23]
+	mi := &file_report_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,12 +2913,33 @@ func (x *DeviceMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceMetric.ProtoReflect.Descriptor instead.
 func (*DeviceMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{23}
+	return file_report_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *DeviceMetric) GetMemory() *MemoryMetric {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
 }
 
 func (x *DeviceMetric) GetNetwork() []*NetworkMetric {
 	if x != nil {
 		return x.Network
+	}
+	return nil
+}
+
+func (x *DeviceMetric) GetZedcloud() []*ZedcloudMetric {
+	if x != nil {
+		return x.Zedcloud
+	}
+	return nil
+}
+
+func (x *DeviceMetric) GetCpuMetric() *AppCpuMetric {
+	if x != nil {
+		return x.CpuMetric
 	}
 	return nil
 }
@@ -2099,6 +2951,438 @@ func (x *DeviceMetric) GetAcl() *AclMetric {
 	return nil
 }
 
+func (x *DeviceMetric) GetDeviceMemory() *DeviceMemoryMetric {
+	if x != nil {
+		return x.DeviceMemory
+	}
+	return nil
+}
+
+func (x *DeviceMetric) GetLastReceivedConfig() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastReceivedConfig
+	}
+	return nil
+}
+
+func (x *DeviceMetric) GetLastProcessedConfig() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastProcessedConfig
+	}
+	return nil
+}
+
+func (x *DeviceMetric) GetBondMetrics() []*BondMetrics {
+	if x != nil {
+		return x.BondMetrics
+	}
+	return nil
+}
+
+type MemoryMetric struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	UsedMem         uint32                 `protobuf:"varint,2,opt,name=usedMem,proto3" json:"usedMem,omitempty"`
+	AvailMem        uint32                 `protobuf:"varint,3,opt,name=availMem,proto3" json:"availMem,omitempty"`
+	UsedPercentage  float64                `protobuf:"fixed64,4,opt,name=usedPercentage,proto3" json:"usedPercentage,omitempty"`
+	AvailPercentage float64                `protobuf:"fixed64,5,opt,name=availPercentage,proto3" json:"availPercentage,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *MemoryMetric) Reset() {
+	*x = MemoryMetric{}
+	mi := &file_report_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryMetric) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryMetric) ProtoMessage() {}
+
+func (x *MemoryMetric) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryMetric.ProtoReflect.Descriptor instead.
+func (*MemoryMetric) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *MemoryMetric) GetUsedMem() uint32 {
+	if x != nil {
+		return x.UsedMem
+	}
+	return 0
+}
+
+func (x *MemoryMetric) GetAvailMem() uint32 {
+	if x != nil {
+		return x.AvailMem
+	}
+	return 0
+}
+
+func (x *MemoryMetric) GetUsedPercentage() float64 {
+	if x != nil {
+		return x.UsedPercentage
+	}
+	return 0
+}
+
+func (x *MemoryMetric) GetAvailPercentage() float64 {
+	if x != nil {
+		return x.AvailPercentage
+	}
+	return 0
+}
+
+type DeviceMemoryMetric struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MemoryMB      uint32                 `protobuf:"varint,1,opt,name=memoryMB,proto3" json:"memoryMB,omitempty"`
+	UsedEveMB     uint32                 `protobuf:"varint,4,opt,name=used_eveMB,json=usedEveMB,proto3" json:"used_eveMB,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceMemoryMetric) Reset() {
+	*x = DeviceMemoryMetric{}
+	mi := &file_report_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceMemoryMetric) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceMemoryMetric) ProtoMessage() {}
+
+func (x *DeviceMemoryMetric) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceMemoryMetric.ProtoReflect.Descriptor instead.
+func (*DeviceMemoryMetric) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *DeviceMemoryMetric) GetMemoryMB() uint32 {
+	if x != nil {
+		return x.MemoryMB
+	}
+	return 0
+}
+
+func (x *DeviceMemoryMetric) GetUsedEveMB() uint32 {
+	if x != nil {
+		return x.UsedEveMB
+	}
+	return 0
+}
+
+type ZedcloudMetric struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	IfName        string                 `protobuf:"bytes,1,opt,name=ifName,proto3" json:"ifName,omitempty"`
+	Failures      uint64                 `protobuf:"varint,2,opt,name=failures,proto3" json:"failures,omitempty"`
+	Success       uint64                 `protobuf:"varint,3,opt,name=success,proto3" json:"success,omitempty"`
+	LastFailure   *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=lastFailure,proto3" json:"lastFailure,omitempty"`
+	LastSuccess   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=lastSuccess,proto3" json:"lastSuccess,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ZedcloudMetric) Reset() {
+	*x = ZedcloudMetric{}
+	mi := &file_report_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ZedcloudMetric) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ZedcloudMetric) ProtoMessage() {}
+
+func (x *ZedcloudMetric) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ZedcloudMetric.ProtoReflect.Descriptor instead.
+func (*ZedcloudMetric) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *ZedcloudMetric) GetIfName() string {
+	if x != nil {
+		return x.IfName
+	}
+	return ""
+}
+
+func (x *ZedcloudMetric) GetFailures() uint64 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *ZedcloudMetric) GetSuccess() uint64 {
+	if x != nil {
+		return x.Success
+	}
+	return 0
+}
+
+func (x *ZedcloudMetric) GetLastFailure() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastFailure
+	}
+	return nil
+}
+
+func (x *ZedcloudMetric) GetLastSuccess() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastSuccess
+	}
+	return nil
+}
+
+type AppCpuMetric struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	UpTime        *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=upTime,proto3" json:"upTime,omitempty"`
+	Total         uint64                 `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	TotalNs       uint64                 `protobuf:"varint,7,opt,name=total_ns,json=totalNs,proto3" json:"total_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AppCpuMetric) Reset() {
+	*x = AppCpuMetric{}
+	mi := &file_report_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AppCpuMetric) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AppCpuMetric) ProtoMessage() {}
+
+func (x *AppCpuMetric) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AppCpuMetric.ProtoReflect.Descriptor instead.
+func (*AppCpuMetric) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *AppCpuMetric) GetUpTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpTime
+	}
+	return nil
+}
+
+func (x *AppCpuMetric) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *AppCpuMetric) GetTotalNs() uint64 {
+	if x != nil {
+		return x.TotalNs
+	}
+	return 0
+}
+
+type BondMetrics struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Logicallabel  string                 `protobuf:"bytes,1,opt,name=logicallabel,proto3" json:"logicallabel,omitempty"`
+	Members       []*BondMemberMetrics   `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BondMetrics) Reset() {
+	*x = BondMetrics{}
+	mi := &file_report_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondMetrics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondMetrics) ProtoMessage() {}
+
+func (x *BondMetrics) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondMetrics.ProtoReflect.Descriptor instead.
+func (*BondMetrics) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *BondMetrics) GetLogicallabel() string {
+	if x != nil {
+		return x.Logicallabel
+	}
+	return ""
+}
+
+func (x *BondMetrics) GetMembers() []*BondMemberMetrics {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type BondMemberMetrics struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Logicallabel     string                 `protobuf:"bytes,1,opt,name=logicallabel,proto3" json:"logicallabel,omitempty"`
+	LinkFailureCount uint64                 `protobuf:"varint,2,opt,name=link_failure_count,json=linkFailureCount,proto3" json:"link_failure_count,omitempty"`
+	Lacp             *BondMemberLACPMetrics `protobuf:"bytes,3,opt,name=lacp,proto3" json:"lacp,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *BondMemberMetrics) Reset() {
+	*x = BondMemberMetrics{}
+	mi := &file_report_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondMemberMetrics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondMemberMetrics) ProtoMessage() {}
+
+func (x *BondMemberMetrics) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondMemberMetrics.ProtoReflect.Descriptor instead.
+func (*BondMemberMetrics) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *BondMemberMetrics) GetLogicallabel() string {
+	if x != nil {
+		return x.Logicallabel
+	}
+	return ""
+}
+
+func (x *BondMemberMetrics) GetLinkFailureCount() uint64 {
+	if x != nil {
+		return x.LinkFailureCount
+	}
+	return 0
+}
+
+func (x *BondMemberMetrics) GetLacp() *BondMemberLACPMetrics {
+	if x != nil {
+		return x.Lacp
+	}
+	return nil
+}
+
+type BondMemberLACPMetrics struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BondMemberLACPMetrics) Reset() {
+	*x = BondMemberLACPMetrics{}
+	mi := &file_report_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BondMemberLACPMetrics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BondMemberLACPMetrics) ProtoMessage() {}
+
+func (x *BondMemberLACPMetrics) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BondMemberLACPMetrics.ProtoReflect.Descriptor instead.
+func (*BondMemberLACPMetrics) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{38}
+}
+
 type AclMetric struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	TotalRuleCount uint64                 `protobuf:"varint,1,opt,name=total_rule_count,json=totalRuleCount,proto3" json:"total_rule_count,omitempty"`
@@ -2108,7 +3392,7 @@ type AclMetric struct {
 
 func (x *AclMetric) Reset() {
 	*x = AclMetric{}
-	mi := &file_report_proto_msgTypes[24]
+	mi := &file_report_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +3404,7 @@ func (x *AclMetric) String() string {
 func (*AclMetric) ProtoMessage() {}
 
 func (x *AclMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[24]
+	mi := &file_report_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +3417,7 @@ func (x *AclMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AclMetric.ProtoReflect.Descriptor instead.
 func (*AclMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{24}
+	return file_report_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *AclMetric) GetTotalRuleCount() uint64 {
@@ -2149,13 +3433,15 @@ type AppMetric struct {
 	AppName       string                 `protobuf:"bytes,2,opt,name=AppName,proto3" json:"AppName,omitempty"`
 	Network       []*NetworkMetric       `protobuf:"bytes,5,rep,name=network,proto3" json:"network,omitempty"`
 	AppVersion    string                 `protobuf:"bytes,10,opt,name=appVersion,proto3" json:"appVersion,omitempty"`
+	Cpu           *AppCpuMetric          `protobuf:"bytes,3,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Memory        *MemoryMetric          `protobuf:"bytes,4,opt,name=memory,proto3" json:"memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppMetric) Reset() {
 	*x = AppMetric{}
-	mi := &file_report_proto_msgTypes[25]
+	mi := &file_report_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2167,7 +3453,7 @@ func (x *AppMetric) String() string {
 func (*AppMetric) ProtoMessage() {}
 
 func (x *AppMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[25]
+	mi := &file_report_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2180,7 +3466,7 @@ func (x *AppMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppMetric.ProtoReflect.Descriptor instead.
 func (*AppMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{25}
+	return file_report_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *AppMetric) GetAppID() string {
@@ -2211,6 +3497,20 @@ func (x *AppMetric) GetAppVersion() string {
 	return ""
 }
 
+func (x *AppMetric) GetCpu() *AppCpuMetric {
+	if x != nil {
+		return x.Cpu
+	}
+	return nil
+}
+
+func (x *AppMetric) GetMemory() *MemoryMetric {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
 type ZMetricNetworkInstance struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	NetworkID      string                 `protobuf:"bytes,2,opt,name=networkID,proto3" json:"networkID,omitempty"`
@@ -2225,7 +3525,7 @@ type ZMetricNetworkInstance struct {
 
 func (x *ZMetricNetworkInstance) Reset() {
 	*x = ZMetricNetworkInstance{}
-	mi := &file_report_proto_msgTypes[26]
+	mi := &file_report_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +3537,7 @@ func (x *ZMetricNetworkInstance) String() string {
 func (*ZMetricNetworkInstance) ProtoMessage() {}
 
 func (x *ZMetricNetworkInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[26]
+	mi := &file_report_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +3550,7 @@ func (x *ZMetricNetworkInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZMetricNetworkInstance.ProtoReflect.Descriptor instead.
 func (*ZMetricNetworkInstance) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{26}
+	return file_report_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ZMetricNetworkInstance) GetNetworkID() string {
@@ -2305,7 +3605,7 @@ type ZMetricNetworkStats struct {
 
 func (x *ZMetricNetworkStats) Reset() {
 	*x = ZMetricNetworkStats{}
-	mi := &file_report_proto_msgTypes[27]
+	mi := &file_report_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +3617,7 @@ func (x *ZMetricNetworkStats) String() string {
 func (*ZMetricNetworkStats) ProtoMessage() {}
 
 func (x *ZMetricNetworkStats) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[27]
+	mi := &file_report_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +3630,7 @@ func (x *ZMetricNetworkStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZMetricNetworkStats.ProtoReflect.Descriptor instead.
 func (*ZMetricNetworkStats) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{27}
+	return file_report_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ZMetricNetworkStats) GetRx() *NetworkStats {
@@ -2359,7 +3659,7 @@ type NetworkStats struct {
 
 func (x *NetworkStats) Reset() {
 	*x = NetworkStats{}
-	mi := &file_report_proto_msgTypes[28]
+	mi := &file_report_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +3671,7 @@ func (x *NetworkStats) String() string {
 func (*NetworkStats) ProtoMessage() {}
 
 func (x *NetworkStats) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[28]
+	mi := &file_report_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +3684,7 @@ func (x *NetworkStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkStats.ProtoReflect.Descriptor instead.
 func (*NetworkStats) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{28}
+	return file_report_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *NetworkStats) GetTotalPackets() uint64 {
@@ -2416,24 +3716,28 @@ func (x *NetworkStats) GetTotalBytes() uint64 {
 }
 
 type NetworkMetric struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	IName         string                 `protobuf:"bytes,1,opt,name=iName,proto3" json:"iName,omitempty"`
-	TxBytes       uint64                 `protobuf:"varint,2,opt,name=txBytes,proto3" json:"txBytes,omitempty"`
-	RxBytes       uint64                 `protobuf:"varint,3,opt,name=rxBytes,proto3" json:"rxBytes,omitempty"`
-	TxDrops       uint64                 `protobuf:"varint,4,opt,name=txDrops,proto3" json:"txDrops,omitempty"`
-	RxDrops       uint64                 `protobuf:"varint,5,opt,name=rxDrops,proto3" json:"rxDrops,omitempty"`
-	TxPkts        uint64                 `protobuf:"varint,8,opt,name=txPkts,proto3" json:"txPkts,omitempty"`
-	RxPkts        uint64                 `protobuf:"varint,9,opt,name=rxPkts,proto3" json:"rxPkts,omitempty"`
-	TxErrors      uint64                 `protobuf:"varint,10,opt,name=txErrors,proto3" json:"txErrors,omitempty"`
-	RxErrors      uint64                 `protobuf:"varint,11,opt,name=rxErrors,proto3" json:"rxErrors,omitempty"`
-	LocalName     string                 `protobuf:"bytes,16,opt,name=localName,proto3" json:"localName,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state               protoimpl.MessageState `protogen:"open.v1"`
+	IName               string                 `protobuf:"bytes,1,opt,name=iName,proto3" json:"iName,omitempty"`
+	TxBytes             uint64                 `protobuf:"varint,2,opt,name=txBytes,proto3" json:"txBytes,omitempty"`
+	RxBytes             uint64                 `protobuf:"varint,3,opt,name=rxBytes,proto3" json:"rxBytes,omitempty"`
+	TxDrops             uint64                 `protobuf:"varint,4,opt,name=txDrops,proto3" json:"txDrops,omitempty"`
+	RxDrops             uint64                 `protobuf:"varint,5,opt,name=rxDrops,proto3" json:"rxDrops,omitempty"`
+	TxPkts              uint64                 `protobuf:"varint,8,opt,name=txPkts,proto3" json:"txPkts,omitempty"`
+	RxPkts              uint64                 `protobuf:"varint,9,opt,name=rxPkts,proto3" json:"rxPkts,omitempty"`
+	TxErrors            uint64                 `protobuf:"varint,10,opt,name=txErrors,proto3" json:"txErrors,omitempty"`
+	RxErrors            uint64                 `protobuf:"varint,11,opt,name=rxErrors,proto3" json:"rxErrors,omitempty"`
+	TxAclDrops          uint64                 `protobuf:"varint,12,opt,name=txAclDrops,proto3" json:"txAclDrops,omitempty"`
+	RxAclDrops          uint64                 `protobuf:"varint,13,opt,name=rxAclDrops,proto3" json:"rxAclDrops,omitempty"`
+	TxAclRateLimitDrops uint64                 `protobuf:"varint,14,opt,name=txAclRateLimitDrops,proto3" json:"txAclRateLimitDrops,omitempty"`
+	RxAclRateLimitDrops uint64                 `protobuf:"varint,15,opt,name=rxAclRateLimitDrops,proto3" json:"rxAclRateLimitDrops,omitempty"`
+	LocalName           string                 `protobuf:"bytes,16,opt,name=localName,proto3" json:"localName,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *NetworkMetric) Reset() {
 	*x = NetworkMetric{}
-	mi := &file_report_proto_msgTypes[29]
+	mi := &file_report_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2445,7 +3749,7 @@ func (x *NetworkMetric) String() string {
 func (*NetworkMetric) ProtoMessage() {}
 
 func (x *NetworkMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[29]
+	mi := &file_report_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2458,7 +3762,7 @@ func (x *NetworkMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkMetric.ProtoReflect.Descriptor instead.
 func (*NetworkMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{29}
+	return file_report_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *NetworkMetric) GetIName() string {
@@ -2524,6 +3828,34 @@ func (x *NetworkMetric) GetRxErrors() uint64 {
 	return 0
 }
 
+func (x *NetworkMetric) GetTxAclDrops() uint64 {
+	if x != nil {
+		return x.TxAclDrops
+	}
+	return 0
+}
+
+func (x *NetworkMetric) GetRxAclDrops() uint64 {
+	if x != nil {
+		return x.RxAclDrops
+	}
+	return 0
+}
+
+func (x *NetworkMetric) GetTxAclRateLimitDrops() uint64 {
+	if x != nil {
+		return x.TxAclRateLimitDrops
+	}
+	return 0
+}
+
+func (x *NetworkMetric) GetRxAclRateLimitDrops() uint64 {
+	if x != nil {
+		return x.RxAclRateLimitDrops
+	}
+	return 0
+}
+
 func (x *NetworkMetric) GetLocalName() string {
 	if x != nil {
 		return x.LocalName
@@ -2542,22 +3874,42 @@ const file_report_proto_rawDesc = "" +
 	"\x05dinfo\x18\x03 \x01(\v2\x19.holdfast.eve.ZInfoDeviceR\x05dinfo\x12,\n" +
 	"\x05ainfo\x18\x05 \x01(\v2\x16.holdfast.eve.ZInfoAppR\x05ainfo\x12<\n" +
 	"\vatTimeStamp\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\vatTimeStamp\x12:\n" +
-	"\x06niinfo\x18\f \x01(\v2\".holdfast.eve.ZInfoNetworkInstanceR\x06niinfo\"\x94\x05\n" +
+	"\x06niinfo\x18\f \x01(\v2\".holdfast.eve.ZInfoNetworkInstanceR\x06niinfo\"\xc5\t\n" +
 	"\vZInfoDevice\x12 \n" +
-	"\vmachineArch\x18\x04 \x01(\tR\vmachineArch\x12\x12\n" +
+	"\vmachineArch\x18\x04 \x01(\tR\vmachineArch\x12\x18\n" +
+	"\acpuArch\x18\x05 \x01(\tR\acpuArch\x12\x1a\n" +
+	"\bplatform\x18\x06 \x01(\tR\bplatform\x12\x12\n" +
 	"\x04ncpu\x18\a \x01(\rR\x04ncpu\x12\x16\n" +
-	"\x06memory\x18\b \x01(\x04R\x06memory\x125\n" +
+	"\x06memory\x18\b \x01(\x04R\x06memory\x12\x18\n" +
+	"\astorage\x18\t \x01(\x04R\astorage\x125\n" +
 	"\x05minfo\x18\v \x01(\v2\x1f.holdfast.eve.ZInfoManufacturerR\x05minfo\x124\n" +
 	"\anetwork\x18\r \x03(\v2\x1a.holdfast.eve.ZInfoNetworkR\anetwork\x12G\n" +
 	"\x12assignableAdapters\x18\x0f \x03(\v2\x17.holdfast.eve.ZioBundleR\x12assignableAdapters\x126\n" +
-	"\bbootTime\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\bbootTime\x12\x1a\n" +
-	"\bHostName\x18\x14 \x01(\tR\bHostName\x12E\n" +
+	"\bbootTime\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\bbootTime\x120\n" +
+	"\x06swList\x18\x13 \x03(\v2\x18.holdfast.eve.ZInfoDevSWR\x06swList\x12\x1a\n" +
+	"\bHostName\x18\x14 \x01(\tR\bHostName\x12B\n" +
+	"\x0elastRebootTime\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastRebootTime\x12E\n" +
 	"\rsystemAdapter\x18\x18 \x01(\v2\x1f.holdfast.eve.SystemAdapterInfoR\rsystemAdapter\x12O\n" +
 	"\x10configItemStatus\x18\x1f \x01(\v2#.holdfast.eve.ZInfoConfigItemStatusR\x10configItemStatus\x12B\n" +
-	"\fappInstances\x18  \x03(\v2\x1e.holdfast.eve.ZInfoAppInstanceR\fappInstances\x120\n" +
-	"\x05state\x18, \x01(\x0e2\x1a.holdfast.eve.ZDeviceStateR\x05state\x12\x1f\n" +
+	"\fappInstances\x18  \x03(\v2\x1e.holdfast.eve.ZInfoAppInstanceR\fappInstances\x12)\n" +
+	"\x10maintenance_mode\x18& \x01(\bR\x0fmaintenanceMode\x12[\n" +
+	"\x17maintenance_mode_reason\x18' \x01(\x0e2#.holdfast.eve.MaintenanceModeReasonR\x15maintenanceModeReason\x12>\n" +
+	"\fcapabilities\x18* \x01(\v2\x1a.holdfast.eve.CapabilitiesR\fcapabilities\x120\n" +
+	"\x05state\x18, \x01(\x0e2\x1a.holdfast.eve.ZDeviceStateR\x05state\x12]\n" +
+	"\x18maintenance_mode_reasons\x18. \x03(\x0e2#.holdfast.eve.MaintenanceModeReasonR\x16maintenanceModeReasons\x12B\n" +
+	"\x0eapi_capability\x183 \x01(\x0e2\x1b.holdfast.eve.APICapabilityR\rapiCapability\x12\x1f\n" +
 	"\vdevice_name\x186 \x01(\tR\n" +
-	"deviceName\"7\n" +
+	"deviceName\"\xdc\x01\n" +
+	"\n" +
+	"ZInfoDevSW\x12\x1c\n" +
+	"\tactivated\x18\x02 \x01(\bR\tactivated\x12.\n" +
+	"\x06status\x18\x06 \x01(\x0e2\x16.holdfast.eve.ZSwStateR\x06status\x12\"\n" +
+	"\fshortVersion\x18\a \x01(\tR\fshortVersion\x12 \n" +
+	"\vlongVersion\x18\b \x01(\tR\vlongVersion\x12:\n" +
+	"\n" +
+	"userStatus\x18\v \x01(\x0e2\x1a.holdfast.eve.BaseOsStatusR\n" +
+	"userStatus\"\x0e\n" +
+	"\fCapabilities\"7\n" +
 	"\x11ZInfoManufacturer\x12\"\n" +
 	"\fserialNumber\x18\x04 \x01(\tR\fserialNumber\"o\n" +
 	"\x11SystemAdapterInfo\x12\"\n" +
@@ -2572,7 +3924,7 @@ const file_report_proto_rawDesc = "" +
 	"lastFailed\x12@\n" +
 	"\rlastSucceeded\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rlastSucceeded\x12.\n" +
 	"\x05ports\x18\x06 \x03(\v2\x18.holdfast.eve.DevicePortR\x05ports\x12\x1c\n" +
-	"\tlastError\x18\a \x01(\tR\tlastError\"\x9c\x04\n" +
+	"\tlastError\x18\a \x01(\tR\tlastError\"\xc5\x05\n" +
 	"\n" +
 	"DevicePort\x12\x16\n" +
 	"\x06ifname\x18\x01 \x01(\tR\x06ifname\x12\x12\n" +
@@ -2581,30 +3933,76 @@ const file_report_proto_rawDesc = "" +
 	"\x04free\x18\x04 \x01(\bR\x04free\x12\x1a\n" +
 	"\bdhcpType\x18\v \x01(\rR\bdhcpType\x12\x16\n" +
 	"\x06subnet\x18\f \x01(\tR\x06subnet\x12\x18\n" +
-	"\agateway\x18\r \x01(\tR\agateway\x12\x1c\n" +
-	"\tntpServer\x18\x0f \x01(\tR\tntpServer\x12\x18\n" +
+	"\agateway\x18\r \x01(\tR\agateway\x12\x1e\n" +
+	"\n" +
+	"domainname\x18\x0e \x01(\tR\n" +
+	"domainname\x12\x1c\n" +
+	"\tntpServer\x18\x0f \x01(\tR\tntpServer\x12/\n" +
+	"\x05proxy\x18\x15 \x01(\v2\x19.holdfast.eve.ProxyStatusR\x05proxy\x12\x18\n" +
 	"\amacAddr\x18\x16 \x01(\tR\amacAddr\x12\x18\n" +
 	"\aIPAddrs\x18\x17 \x03(\tR\aIPAddrs\x12&\n" +
 	"\x0edefaultRouters\x18\x18 \x03(\tR\x0edefaultRouters\x12(\n" +
 	"\x03dns\x18\x19 \x01(\v2\x16.holdfast.eve.ZInfoDNSR\x03dns\x12\x0e\n" +
 	"\x02up\x18\x1a \x01(\bR\x02up\x12)\n" +
-	"\x03err\x18\x1d \x01(\v2\x17.holdfast.eve.ErrorInfoR\x03err\x12\x12\n" +
+	"\x03err\x18\x1d \x01(\v2\x17.holdfast.eve.ErrorInfoR\x03err\x124\n" +
+	"\x05usage\x18\x1e \x01(\x0e2\x1e.holdfast.eve.PhyIoMemberUsageR\x05usage\x12 \n" +
+	"\vnetworkUUID\x18\x1f \x01(\tR\vnetworkUUID\x12\x12\n" +
 	"\x04cost\x18  \x01(\rR\x04cost\x12\x10\n" +
 	"\x03mtu\x18\" \x01(\rR\x03mtu\x12(\n" +
 	"\x10more_ntp_servers\x18# \x03(\tR\x0emoreNtpServers\x129\n" +
 	"\vbond_status\x18< \x01(\v2\x18.holdfast.eve.BondStatusR\n" +
-	"bondStatus\"k\n" +
+	"bondStatus\"a\n" +
+	"\vProxyStatus\x122\n" +
+	"\aproxies\x18\x01 \x03(\v2\x18.holdfast.eve.ProxyEntryR\aproxies\x12\x1e\n" +
 	"\n" +
-	"BondStatus\x12#\n" +
-	"\ractive_member\x18\x02 \x01(\tR\factiveMember\x128\n" +
-	"\amembers\x18\x06 \x03(\v2\x1e.holdfast.eve.BondMemberStatusR\amembers\"M\n" +
+	"exceptions\x18\x02 \x01(\tR\n" +
+	"exceptions\"L\n" +
+	"\n" +
+	"ProxyEntry\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\rR\x04type\x12\x16\n" +
+	"\x06server\x18\x02 \x01(\tR\x06server\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\"\xd3\x02\n" +
+	"\n" +
+	"BondStatus\x12*\n" +
+	"\x04mode\x18\x01 \x01(\x0e2\x16.holdfast.eve.BondModeR\x04mode\x12#\n" +
+	"\ractive_member\x18\x02 \x01(\tR\factiveMember\x12C\n" +
+	"\vmii_monitor\x18\x03 \x01(\v2\".holdfast.eve.BondMIIMonitorStatusR\n" +
+	"miiMonitor\x12C\n" +
+	"\varp_monitor\x18\x04 \x01(\v2\".holdfast.eve.BondArpMonitorStatusR\n" +
+	"arpMonitor\x120\n" +
+	"\x04lacp\x18\x05 \x01(\v2\x1c.holdfast.eve.BondLACPStatusR\x04lacp\x128\n" +
+	"\amembers\x18\x06 \x03(\v2\x1e.holdfast.eve.BondMemberStatusR\amembers\"\x85\x01\n" +
 	"\x10BondMemberStatus\x12\"\n" +
 	"\flogicallabel\x18\x01 \x01(\tR\flogicallabel\x12\x15\n" +
-	"\x06mii_up\x18\x02 \x01(\bR\x05miiUp\"*\n" +
+	"\x06mii_up\x18\x02 \x01(\bR\x05miiUp\x126\n" +
+	"\x04lacp\x18\x03 \x01(\v2\".holdfast.eve.BondMemberLACPStatusR\x04lacp\"\x93\x01\n" +
+	"\x14BondMIIMonitorStatus\x12\x18\n" +
+	"\aenabled\x18\x01 \x01(\bR\aenabled\x12)\n" +
+	"\x10polling_interval\x18\x02 \x01(\rR\x0fpollingInterval\x12\x18\n" +
+	"\aupdelay\x18\x03 \x01(\rR\aupdelay\x12\x1c\n" +
+	"\tdowndelay\x18\x04 \x01(\rR\tdowndelay\"\x99\x01\n" +
+	"\x14BondArpMonitorStatus\x12\x18\n" +
+	"\aenabled\x18\x01 \x01(\bR\aenabled\x12)\n" +
+	"\x10polling_interval\x18\x02 \x01(\rR\x0fpollingInterval\x12\x1d\n" +
+	"\n" +
+	"ip_targets\x18\x03 \x03(\tR\tipTargets\x12\x1d\n" +
+	"\n" +
+	"missed_max\x18\x04 \x01(\rR\tmissedMax\"\xd6\x01\n" +
+	"\x0eBondLACPStatus\x123\n" +
+	"\tlacp_rate\x18\x01 \x01(\x0e2\x16.holdfast.eve.LacpRateR\blacpRate\x120\n" +
+	"\x14active_aggregator_id\x18\x02 \x01(\rR\x12activeAggregatorId\x12\x1f\n" +
+	"\vpartner_mac\x18\x03 \x01(\tR\n" +
+	"partnerMac\x12\x1b\n" +
+	"\tactor_key\x18\x04 \x01(\rR\bactorKey\x12\x1f\n" +
+	"\vpartner_key\x18\x05 \x01(\rR\n" +
+	"partnerKey\";\n" +
+	"\x14BondMemberLACPStatus\x12#\n" +
+	"\raggregator_id\x18\x01 \x01(\rR\faggregatorId\"H\n" +
 	"\bZInfoDNS\x12\x1e\n" +
 	"\n" +
 	"DNSservers\x18\x01 \x03(\tR\n" +
-	"DNSservers\"\xa1\x03\n" +
+	"DNSservers\x12\x1c\n" +
+	"\tDNSdomain\x18\x02 \x01(\tR\tDNSdomain\"\xa1\x03\n" +
 	"\x15ZInfoConfigItemStatus\x12V\n" +
 	"\vconfigItems\x18\x01 \x03(\v24.holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntryR\vconfigItems\x12k\n" +
 	"\x12unknownConfigItems\x18\x02 \x03(\v2;.holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntryR\x12unknownConfigItems\x1a]\n" +
@@ -2635,7 +4033,7 @@ const file_report_proto_rawDesc = "" +
 	"\avf_info\x18\x02 \x01(\v2\x1d.holdfast.eve.VfPublishedInfoR\x06vfInfo\"@\n" +
 	"\x0fVfPublishedInfo\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x17\n" +
-	"\avlan_id\x18\x02 \x01(\rR\x06vlanId\"\xb4\x02\n" +
+	"\avlan_id\x18\x02 \x01(\rR\x06vlanId\"\xec\x02\n" +
 	"\bZInfoApp\x12\x14\n" +
 	"\x05AppID\x18\x01 \x01(\tR\x05AppID\x12\x1e\n" +
 	"\n" +
@@ -2645,7 +4043,8 @@ const file_report_proto_rawDesc = "" +
 	"\x10assignedAdapters\x18\r \x03(\v2\x17.holdfast.eve.ZioBundleR\x10assignedAdapters\x12/\n" +
 	"\x06appErr\x18\x0e \x03(\v2\x17.holdfast.eve.ErrorInfoR\x06appErr\x12,\n" +
 	"\x05state\x18\x0f \x01(\x0e2\x16.holdfast.eve.ZSwStateR\x05state\x124\n" +
-	"\anetwork\x18\x10 \x03(\v2\x1a.holdfast.eve.ZInfoNetworkR\anetwork\"\xb6\x02\n" +
+	"\anetwork\x18\x10 \x03(\v2\x1a.holdfast.eve.ZInfoNetworkR\anetwork\x126\n" +
+	"\bbootTime\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\bbootTime\"\xd7\x02\n" +
 	"\fZInfoNetwork\x12\x18\n" +
 	"\amacAddr\x18\x03 \x01(\tR\amacAddr\x12\x18\n" +
 	"\adevName\x18\x04 \x01(\tR\adevName\x12\x18\n" +
@@ -2658,7 +4057,9 @@ const file_report_proto_rawDesc = "" +
 	"\n" +
 	"networkErr\x18\v \x01(\v2\x17.holdfast.eve.ErrorInfoR\n" +
 	"networkErr\x12\x1c\n" +
-	"\tlocalName\x18\f \x01(\tR\tlocalName\"\xc8\x04\n" +
+	"\tlocalName\x18\f \x01(\tR\tlocalName\x12\x1f\n" +
+	"\vntp_servers\x18\x0f \x03(\tR\n" +
+	"ntpServers\"\xd9\x05\n" +
 	"\x14ZInfoNetworkInstance\x12\x1c\n" +
 	"\tnetworkID\x18\x02 \x01(\tR\tnetworkID\x12&\n" +
 	"\x0enetworkVersion\x18\x03 \x01(\tR\x0enetworkVersion\x12\x1a\n" +
@@ -2671,13 +4072,17 @@ const file_report_proto_rawDesc = "" +
 	"bridgeName\x12\"\n" +
 	"\fbridgeIPAddr\x18\x16 \x01(\tR\fbridgeIPAddr\x12I\n" +
 	"\ripAssignments\x18\x17 \x03(\v2#.holdfast.eve.ZmetIPAssignmentEntryR\ripAssignments\x12-\n" +
-	"\x04vifs\x18\x19 \x03(\v2\x19.holdfast.eve.ZmetVifInfoR\x04vifs\x127\n" +
+	"\x04vifs\x18\x19 \x03(\v2\x19.holdfast.eve.ZmetVifInfoR\x04vifs\x12C\n" +
+	"\x10assignedAdapters\x18\x1e \x03(\v2\x17.holdfast.eve.ZioBundleR\x10assignedAdapters\x127\n" +
 	"\n" +
 	"networkErr\x18( \x03(\v2\x17.holdfast.eve.ErrorInfoR\n" +
 	"networkErr\x129\n" +
 	"\x05state\x18) \x01(\x0e2#.holdfast.eve.ZNetworkInstanceStateR\x05state\x12\x10\n" +
 	"\x03mtu\x18* \x01(\rR\x03mtu\x124\n" +
-	"\tip_routes\x18+ \x03(\v2\x17.holdfast.eve.RouteInfoR\bipRoutes\"U\n" +
+	"\tip_routes\x18+ \x03(\v2\x17.holdfast.eve.RouteInfoR\bipRoutes\x12,\n" +
+	"\x11CurrentUplinkIntf\x18\n" +
+	" \x01(\tR\x11CurrentUplinkIntf\x12\x1c\n" +
+	"\tbridgeNum\x18\x14 \x01(\rR\tbridgeNum\"U\n" +
 	"\x15ZmetIPAssignmentEntry\x12\x1e\n" +
 	"\n" +
 	"macAddress\x18\x01 \x01(\tR\n" +
@@ -2705,12 +4110,46 @@ const file_report_proto_rawDesc = "" +
 	"\vatTimeStamp\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\vatTimeStamp\x12*\n" +
 	"\x02dm\x18\x04 \x01(\v2\x1a.holdfast.eve.deviceMetricR\x02dm\x12'\n" +
 	"\x02am\x18\x05 \x03(\v2\x17.holdfast.eve.appMetricR\x02am\x124\n" +
-	"\x02nm\x18\a \x03(\v2$.holdfast.eve.ZMetricNetworkInstanceR\x02nm\"p\n" +
-	"\fdeviceMetric\x125\n" +
-	"\anetwork\x18\x03 \x03(\v2\x1b.holdfast.eve.networkMetricR\anetwork\x12)\n" +
-	"\x03acl\x18\x0e \x01(\v2\x17.holdfast.eve.AclMetricR\x03acl\"5\n" +
+	"\x02nm\x18\a \x03(\v2$.holdfast.eve.ZMetricNetworkInstanceR\x02nm\"\xba\x04\n" +
+	"\fdeviceMetric\x122\n" +
+	"\x06memory\x18\x02 \x01(\v2\x1a.holdfast.eve.memoryMetricR\x06memory\x125\n" +
+	"\anetwork\x18\x03 \x03(\v2\x1b.holdfast.eve.networkMetricR\anetwork\x128\n" +
+	"\bzedcloud\x18\x04 \x03(\v2\x1c.holdfast.eve.zedcloudMetricR\bzedcloud\x128\n" +
+	"\tcpuMetric\x18\a \x01(\v2\x1a.holdfast.eve.appCpuMetricR\tcpuMetric\x12)\n" +
+	"\x03acl\x18\x0e \x01(\v2\x17.holdfast.eve.AclMetricR\x03acl\x12D\n" +
+	"\fdeviceMemory\x18\x11 \x01(\v2 .holdfast.eve.DeviceMemoryMetricR\fdeviceMemory\x12L\n" +
+	"\x14last_received_config\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\x12lastReceivedConfig\x12N\n" +
+	"\x15last_processed_config\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\x13lastProcessedConfig\x12<\n" +
+	"\fbond_metrics\x18\x1f \x03(\v2\x19.holdfast.eve.BondMetricsR\vbondMetrics\"\x96\x01\n" +
+	"\fmemoryMetric\x12\x18\n" +
+	"\ausedMem\x18\x02 \x01(\rR\ausedMem\x12\x1a\n" +
+	"\bavailMem\x18\x03 \x01(\rR\bavailMem\x12&\n" +
+	"\x0eusedPercentage\x18\x04 \x01(\x01R\x0eusedPercentage\x12(\n" +
+	"\x0favailPercentage\x18\x05 \x01(\x01R\x0favailPercentage\"O\n" +
+	"\x12DeviceMemoryMetric\x12\x1a\n" +
+	"\bmemoryMB\x18\x01 \x01(\rR\bmemoryMB\x12\x1d\n" +
+	"\n" +
+	"used_eveMB\x18\x04 \x01(\rR\tusedEveMB\"\xda\x01\n" +
+	"\x0ezedcloudMetric\x12\x16\n" +
+	"\x06ifName\x18\x01 \x01(\tR\x06ifName\x12\x1a\n" +
+	"\bfailures\x18\x02 \x01(\x04R\bfailures\x12\x18\n" +
+	"\asuccess\x18\x03 \x01(\x04R\asuccess\x12<\n" +
+	"\vlastFailure\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\vlastFailure\x12<\n" +
+	"\vlastSuccess\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vlastSuccess\"s\n" +
+	"\fappCpuMetric\x122\n" +
+	"\x06upTime\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x06upTime\x12\x14\n" +
+	"\x05total\x18\x05 \x01(\x04R\x05total\x12\x19\n" +
+	"\btotal_ns\x18\a \x01(\x04R\atotalNs\"l\n" +
+	"\vBondMetrics\x12\"\n" +
+	"\flogicallabel\x18\x01 \x01(\tR\flogicallabel\x129\n" +
+	"\amembers\x18\x02 \x03(\v2\x1f.holdfast.eve.BondMemberMetricsR\amembers\"\x9e\x01\n" +
+	"\x11BondMemberMetrics\x12\"\n" +
+	"\flogicallabel\x18\x01 \x01(\tR\flogicallabel\x12,\n" +
+	"\x12link_failure_count\x18\x02 \x01(\x04R\x10linkFailureCount\x127\n" +
+	"\x04lacp\x18\x03 \x01(\v2#.holdfast.eve.BondMemberLACPMetricsR\x04lacp\"\x17\n" +
+	"\x15BondMemberLACPMetrics\"5\n" +
 	"\tAclMetric\x12(\n" +
-	"\x10total_rule_count\x18\x01 \x01(\x04R\x0etotalRuleCount\"\x92\x01\n" +
+	"\x10total_rule_count\x18\x01 \x01(\x04R\x0etotalRuleCount\"\xf4\x01\n" +
 	"\tappMetric\x12\x14\n" +
 	"\x05AppID\x18\x01 \x01(\tR\x05AppID\x12\x18\n" +
 	"\aAppName\x18\x02 \x01(\tR\aAppName\x125\n" +
@@ -2718,7 +4157,9 @@ const file_report_proto_rawDesc = "" +
 	"\n" +
 	"appVersion\x18\n" +
 	" \x01(\tR\n" +
-	"appVersion\"\x81\x02\n" +
+	"appVersion\x12,\n" +
+	"\x03cpu\x18\x03 \x01(\v2\x1a.holdfast.eve.appCpuMetricR\x03cpu\x122\n" +
+	"\x06memory\x18\x04 \x01(\v2\x1a.holdfast.eve.memoryMetricR\x06memory\"\x81\x02\n" +
 	"\x16ZMetricNetworkInstance\x12\x1c\n" +
 	"\tnetworkID\x18\x02 \x01(\tR\tnetworkID\x12&\n" +
 	"\x0enetworkVersion\x18\x03 \x01(\tR\x0enetworkVersion\x12\x1a\n" +
@@ -2735,7 +4176,7 @@ const file_report_proto_rawDesc = "" +
 	"\x05drops\x18\x03 \x01(\x04R\x05drops\x12\x1e\n" +
 	"\n" +
 	"totalBytes\x18\x04 \x01(\x04R\n" +
-	"totalBytes\"\x93\x02\n" +
+	"totalBytes\"\xb7\x03\n" +
 	"\rnetworkMetric\x12\x14\n" +
 	"\x05iName\x18\x01 \x01(\tR\x05iName\x12\x18\n" +
 	"\atxBytes\x18\x02 \x01(\x04R\atxBytes\x12\x18\n" +
@@ -2746,7 +4187,15 @@ const file_report_proto_rawDesc = "" +
 	"\x06rxPkts\x18\t \x01(\x04R\x06rxPkts\x12\x1a\n" +
 	"\btxErrors\x18\n" +
 	" \x01(\x04R\btxErrors\x12\x1a\n" +
-	"\brxErrors\x18\v \x01(\x04R\brxErrors\x12\x1c\n" +
+	"\brxErrors\x18\v \x01(\x04R\brxErrors\x12\x1e\n" +
+	"\n" +
+	"txAclDrops\x18\f \x01(\x04R\n" +
+	"txAclDrops\x12\x1e\n" +
+	"\n" +
+	"rxAclDrops\x18\r \x01(\x04R\n" +
+	"rxAclDrops\x120\n" +
+	"\x13txAclRateLimitDrops\x18\x0e \x01(\x04R\x13txAclRateLimitDrops\x120\n" +
+	"\x13rxAclRateLimitDrops\x18\x0f \x01(\x04R\x13rxAclRateLimitDrops\x12\x1c\n" +
 	"\tlocalName\x18\x10 \x01(\tR\tlocalName*G\n" +
 	"\n" +
 	"ZInfoTypes\x12\t\n" +
@@ -2758,14 +4207,27 @@ const file_report_proto_rawDesc = "" +
 	"\x19ZDEVICE_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ZDEVICE_STATE_ONLINE\x10\x01\x12\"\n" +
 	"\x1eZDEVICE_STATE_MAINTENANCE_MODE\x10\x03\x12\x19\n" +
-	"\x15ZDEVICE_STATE_BOOTING\x10\x05*o\n" +
+	"\x15ZDEVICE_STATE_BOOTING\x10\x05*e\n" +
+	"\x15MaintenanceModeReason\x12 \n" +
+	"\x1cMAINTENANCE_MODE_REASON_NONE\x10\x00\x12*\n" +
+	"&MAINTENANCE_MODE_REASON_USER_REQUESTED\x10\x01*/\n" +
+	"\rAPICapability\x12\x1e\n" +
+	"\x1aAPI_CAPABILITY_UNSPECIFIED\x10\x00*%\n" +
+	"\fBaseOsStatus\x12\b\n" +
+	"\x04NONE\x10\x00\x12\v\n" +
+	"\aUPDATED\x10\x04*\x9b\x01\n" +
 	"\bZSwState\x12\v\n" +
-	"\aINVALID\x10\x00\x12\v\n" +
+	"\aINVALID\x10\x00\x12\r\n" +
+	"\tINSTALLED\x10\x05\x12\v\n" +
 	"\aBOOTING\x10\x06\x12\v\n" +
 	"\aRUNNING\x10\a\x12\v\n" +
 	"\aHALTING\x10\b\x12\n" +
 	"\n" +
-	"\x06HALTED\x10\t\x12\x18\n" +
+	"\x06HALTED\x10\t\x12\x0e\n" +
+	"\n" +
+	"RESTARTING\x10\n" +
+	"\x12\v\n" +
+	"\aPURGING\x10\v\x12\x18\n" +
 	"\x14AWAITNETWORKINSTANCE\x10\x14\x12\t\n" +
 	"\x05ERROR\x10\x15*\x85\x01\n" +
 	"\x15ZNetworkInstanceState\x12\x1e\n" +
@@ -2791,108 +4253,162 @@ func file_report_proto_rawDescGZIP() []byte {
 	return file_report_proto_rawDescData
 }
 
-var file_report_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_report_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_report_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
+var file_report_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_report_proto_goTypes = []any{
 	(ZInfoTypes)(0),                // 0: holdfast.eve.ZInfoTypes
 	(ZDeviceState)(0),              // 1: holdfast.eve.ZDeviceState
-	(ZSwState)(0),                  // 2: holdfast.eve.ZSwState
-	(ZNetworkInstanceState)(0),     // 3: holdfast.eve.ZNetworkInstanceState
-	(Severity)(0),                  // 4: holdfast.eve.Severity
-	(*ZInfoMsg)(nil),               // 5: holdfast.eve.ZInfoMsg
-	(*ZInfoDevice)(nil),            // 6: holdfast.eve.ZInfoDevice
-	(*ZInfoManufacturer)(nil),      // 7: holdfast.eve.ZInfoManufacturer
-	(*SystemAdapterInfo)(nil),      // 8: holdfast.eve.SystemAdapterInfo
-	(*DevicePortStatus)(nil),       // 9: holdfast.eve.DevicePortStatus
-	(*DevicePort)(nil),             // 10: holdfast.eve.DevicePort
-	(*BondStatus)(nil),             // 11: holdfast.eve.BondStatus
-	(*BondMemberStatus)(nil),       // 12: holdfast.eve.BondMemberStatus
-	(*ZInfoDNS)(nil),               // 13: holdfast.eve.ZInfoDNS
-	(*ZInfoConfigItemStatus)(nil),  // 14: holdfast.eve.ZInfoConfigItemStatus
-	(*ZInfoConfigItem)(nil),        // 15: holdfast.eve.ZInfoConfigItem
-	(*ZInfoAppInstance)(nil),       // 16: holdfast.eve.ZInfoAppInstance
-	(*ZioBundle)(nil),              // 17: holdfast.eve.ZioBundle
-	(*IoAddresses)(nil),            // 18: holdfast.eve.IoAddresses
-	(*VfPublishedInfo)(nil),        // 19: holdfast.eve.VfPublishedInfo
-	(*ZInfoApp)(nil),               // 20: holdfast.eve.ZInfoApp
-	(*ZInfoNetwork)(nil),           // 21: holdfast.eve.ZInfoNetwork
-	(*ZInfoNetworkInstance)(nil),   // 22: holdfast.eve.ZInfoNetworkInstance
-	(*ZmetIPAssignmentEntry)(nil),  // 23: holdfast.eve.ZmetIPAssignmentEntry
-	(*ZmetVifInfo)(nil),            // 24: holdfast.eve.ZmetVifInfo
-	(*RouteInfo)(nil),              // 25: holdfast.eve.RouteInfo
-	(*ErrorInfo)(nil),              // 26: holdfast.eve.ErrorInfo
-	(*ZMetricMsg)(nil),             // 27: holdfast.eve.ZMetricMsg
-	(*DeviceMetric)(nil),           // 28: holdfast.eve.deviceMetric
-	(*AclMetric)(nil),              // 29: holdfast.eve.AclMetric
-	(*AppMetric)(nil),              // 30: holdfast.eve.appMetric
-	(*ZMetricNetworkInstance)(nil), // 31: holdfast.eve.ZMetricNetworkInstance
-	(*ZMetricNetworkStats)(nil),    // 32: holdfast.eve.ZMetricNetworkStats
-	(*NetworkStats)(nil),           // 33: holdfast.eve.NetworkStats
-	(*NetworkMetric)(nil),          // 34: holdfast.eve.networkMetric
-	nil,                            // 35: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
-	nil,                            // 36: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
-	(*timestamppb.Timestamp)(nil),  // 37: google.protobuf.Timestamp
-	(PhyIoType)(0),                 // 38: holdfast.eve.PhyIoType
+	(MaintenanceModeReason)(0),     // 2: holdfast.eve.MaintenanceModeReason
+	(APICapability)(0),             // 3: holdfast.eve.APICapability
+	(BaseOsStatus)(0),              // 4: holdfast.eve.BaseOsStatus
+	(ZSwState)(0),                  // 5: holdfast.eve.ZSwState
+	(ZNetworkInstanceState)(0),     // 6: holdfast.eve.ZNetworkInstanceState
+	(Severity)(0),                  // 7: holdfast.eve.Severity
+	(*ZInfoMsg)(nil),               // 8: holdfast.eve.ZInfoMsg
+	(*ZInfoDevice)(nil),            // 9: holdfast.eve.ZInfoDevice
+	(*ZInfoDevSW)(nil),             // 10: holdfast.eve.ZInfoDevSW
+	(*Capabilities)(nil),           // 11: holdfast.eve.Capabilities
+	(*ZInfoManufacturer)(nil),      // 12: holdfast.eve.ZInfoManufacturer
+	(*SystemAdapterInfo)(nil),      // 13: holdfast.eve.SystemAdapterInfo
+	(*DevicePortStatus)(nil),       // 14: holdfast.eve.DevicePortStatus
+	(*DevicePort)(nil),             // 15: holdfast.eve.DevicePort
+	(*ProxyStatus)(nil),            // 16: holdfast.eve.ProxyStatus
+	(*ProxyEntry)(nil),             // 17: holdfast.eve.ProxyEntry
+	(*BondStatus)(nil),             // 18: holdfast.eve.BondStatus
+	(*BondMemberStatus)(nil),       // 19: holdfast.eve.BondMemberStatus
+	(*BondMIIMonitorStatus)(nil),   // 20: holdfast.eve.BondMIIMonitorStatus
+	(*BondArpMonitorStatus)(nil),   // 21: holdfast.eve.BondArpMonitorStatus
+	(*BondLACPStatus)(nil),         // 22: holdfast.eve.BondLACPStatus
+	(*BondMemberLACPStatus)(nil),   // 23: holdfast.eve.BondMemberLACPStatus
+	(*ZInfoDNS)(nil),               // 24: holdfast.eve.ZInfoDNS
+	(*ZInfoConfigItemStatus)(nil),  // 25: holdfast.eve.ZInfoConfigItemStatus
+	(*ZInfoConfigItem)(nil),        // 26: holdfast.eve.ZInfoConfigItem
+	(*ZInfoAppInstance)(nil),       // 27: holdfast.eve.ZInfoAppInstance
+	(*ZioBundle)(nil),              // 28: holdfast.eve.ZioBundle
+	(*IoAddresses)(nil),            // 29: holdfast.eve.IoAddresses
+	(*VfPublishedInfo)(nil),        // 30: holdfast.eve.VfPublishedInfo
+	(*ZInfoApp)(nil),               // 31: holdfast.eve.ZInfoApp
+	(*ZInfoNetwork)(nil),           // 32: holdfast.eve.ZInfoNetwork
+	(*ZInfoNetworkInstance)(nil),   // 33: holdfast.eve.ZInfoNetworkInstance
+	(*ZmetIPAssignmentEntry)(nil),  // 34: holdfast.eve.ZmetIPAssignmentEntry
+	(*ZmetVifInfo)(nil),            // 35: holdfast.eve.ZmetVifInfo
+	(*RouteInfo)(nil),              // 36: holdfast.eve.RouteInfo
+	(*ErrorInfo)(nil),              // 37: holdfast.eve.ErrorInfo
+	(*ZMetricMsg)(nil),             // 38: holdfast.eve.ZMetricMsg
+	(*DeviceMetric)(nil),           // 39: holdfast.eve.deviceMetric
+	(*MemoryMetric)(nil),           // 40: holdfast.eve.memoryMetric
+	(*DeviceMemoryMetric)(nil),     // 41: holdfast.eve.DeviceMemoryMetric
+	(*ZedcloudMetric)(nil),         // 42: holdfast.eve.zedcloudMetric
+	(*AppCpuMetric)(nil),           // 43: holdfast.eve.appCpuMetric
+	(*BondMetrics)(nil),            // 44: holdfast.eve.BondMetrics
+	(*BondMemberMetrics)(nil),      // 45: holdfast.eve.BondMemberMetrics
+	(*BondMemberLACPMetrics)(nil),  // 46: holdfast.eve.BondMemberLACPMetrics
+	(*AclMetric)(nil),              // 47: holdfast.eve.AclMetric
+	(*AppMetric)(nil),              // 48: holdfast.eve.appMetric
+	(*ZMetricNetworkInstance)(nil), // 49: holdfast.eve.ZMetricNetworkInstance
+	(*ZMetricNetworkStats)(nil),    // 50: holdfast.eve.ZMetricNetworkStats
+	(*NetworkStats)(nil),           // 51: holdfast.eve.NetworkStats
+	(*NetworkMetric)(nil),          // 52: holdfast.eve.networkMetric
+	nil,                            // 53: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
+	nil,                            // 54: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
+	(*timestamppb.Timestamp)(nil),  // 55: google.protobuf.Timestamp
+	(PhyIoMemberUsage)(0),          // 56: holdfast.eve.PhyIoMemberUsage
+	(BondMode)(0),                  // 57: holdfast.eve.BondMode
+	(LacpRate)(0),                  // 58: holdfast.eve.LacpRate
+	(PhyIoType)(0),                 // 59: holdfast.eve.PhyIoType
 }
 var file_report_proto_depIdxs = []int32{
 	0,  // 0: holdfast.eve.ZInfoMsg.ztype:type_name -> holdfast.eve.ZInfoTypes
-	6,  // 1: holdfast.eve.ZInfoMsg.dinfo:type_name -> holdfast.eve.ZInfoDevice
-	20, // 2: holdfast.eve.ZInfoMsg.ainfo:type_name -> holdfast.eve.ZInfoApp
-	37, // 3: holdfast.eve.ZInfoMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
-	22, // 4: holdfast.eve.ZInfoMsg.niinfo:type_name -> holdfast.eve.ZInfoNetworkInstance
-	7,  // 5: holdfast.eve.ZInfoDevice.minfo:type_name -> holdfast.eve.ZInfoManufacturer
-	21, // 6: holdfast.eve.ZInfoDevice.network:type_name -> holdfast.eve.ZInfoNetwork
-	17, // 7: holdfast.eve.ZInfoDevice.assignableAdapters:type_name -> holdfast.eve.ZioBundle
-	37, // 8: holdfast.eve.ZInfoDevice.bootTime:type_name -> google.protobuf.Timestamp
-	8,  // 9: holdfast.eve.ZInfoDevice.systemAdapter:type_name -> holdfast.eve.SystemAdapterInfo
-	14, // 10: holdfast.eve.ZInfoDevice.configItemStatus:type_name -> holdfast.eve.ZInfoConfigItemStatus
-	16, // 11: holdfast.eve.ZInfoDevice.appInstances:type_name -> holdfast.eve.ZInfoAppInstance
-	1,  // 12: holdfast.eve.ZInfoDevice.state:type_name -> holdfast.eve.ZDeviceState
-	9,  // 13: holdfast.eve.SystemAdapterInfo.status:type_name -> holdfast.eve.DevicePortStatus
-	37, // 14: holdfast.eve.DevicePortStatus.timePriority:type_name -> google.protobuf.Timestamp
-	37, // 15: holdfast.eve.DevicePortStatus.lastFailed:type_name -> google.protobuf.Timestamp
-	37, // 16: holdfast.eve.DevicePortStatus.lastSucceeded:type_name -> google.protobuf.Timestamp
-	10, // 17: holdfast.eve.DevicePortStatus.ports:type_name -> holdfast.eve.DevicePort
-	13, // 18: holdfast.eve.DevicePort.dns:type_name -> holdfast.eve.ZInfoDNS
-	26, // 19: holdfast.eve.DevicePort.err:type_name -> holdfast.eve.ErrorInfo
-	11, // 20: holdfast.eve.DevicePort.bond_status:type_name -> holdfast.eve.BondStatus
-	12, // 21: holdfast.eve.BondStatus.members:type_name -> holdfast.eve.BondMemberStatus
-	35, // 22: holdfast.eve.ZInfoConfigItemStatus.configItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
-	36, // 23: holdfast.eve.ZInfoConfigItemStatus.unknownConfigItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
-	38, // 24: holdfast.eve.ZioBundle.type:type_name -> holdfast.eve.PhyIoType
-	18, // 25: holdfast.eve.ZioBundle.ioAddressList:type_name -> holdfast.eve.IoAddresses
-	26, // 26: holdfast.eve.ZioBundle.err:type_name -> holdfast.eve.ErrorInfo
-	19, // 27: holdfast.eve.IoAddresses.vf_info:type_name -> holdfast.eve.VfPublishedInfo
-	17, // 28: holdfast.eve.ZInfoApp.assignedAdapters:type_name -> holdfast.eve.ZioBundle
-	26, // 29: holdfast.eve.ZInfoApp.appErr:type_name -> holdfast.eve.ErrorInfo
-	2,  // 30: holdfast.eve.ZInfoApp.state:type_name -> holdfast.eve.ZSwState
-	21, // 31: holdfast.eve.ZInfoApp.network:type_name -> holdfast.eve.ZInfoNetwork
-	13, // 32: holdfast.eve.ZInfoNetwork.dns:type_name -> holdfast.eve.ZInfoDNS
-	26, // 33: holdfast.eve.ZInfoNetwork.networkErr:type_name -> holdfast.eve.ErrorInfo
-	23, // 34: holdfast.eve.ZInfoNetworkInstance.ipAssignments:type_name -> holdfast.eve.ZmetIPAssignmentEntry
-	24, // 35: holdfast.eve.ZInfoNetworkInstance.vifs:type_name -> holdfast.eve.ZmetVifInfo
-	26, // 36: holdfast.eve.ZInfoNetworkInstance.networkErr:type_name -> holdfast.eve.ErrorInfo
-	3,  // 37: holdfast.eve.ZInfoNetworkInstance.state:type_name -> holdfast.eve.ZNetworkInstanceState
-	25, // 38: holdfast.eve.ZInfoNetworkInstance.ip_routes:type_name -> holdfast.eve.RouteInfo
-	37, // 39: holdfast.eve.ErrorInfo.timestamp:type_name -> google.protobuf.Timestamp
-	4,  // 40: holdfast.eve.ErrorInfo.severity:type_name -> holdfast.eve.Severity
-	37, // 41: holdfast.eve.ZMetricMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
-	28, // 42: holdfast.eve.ZMetricMsg.dm:type_name -> holdfast.eve.deviceMetric
-	30, // 43: holdfast.eve.ZMetricMsg.am:type_name -> holdfast.eve.appMetric
-	31, // 44: holdfast.eve.ZMetricMsg.nm:type_name -> holdfast.eve.ZMetricNetworkInstance
-	34, // 45: holdfast.eve.deviceMetric.network:type_name -> holdfast.eve.networkMetric
-	29, // 46: holdfast.eve.deviceMetric.acl:type_name -> holdfast.eve.AclMetric
-	34, // 47: holdfast.eve.appMetric.network:type_name -> holdfast.eve.networkMetric
-	32, // 48: holdfast.eve.ZMetricNetworkInstance.networkStats:type_name -> holdfast.eve.ZMetricNetworkStats
-	33, // 49: holdfast.eve.ZMetricNetworkStats.rx:type_name -> holdfast.eve.NetworkStats
-	33, // 50: holdfast.eve.ZMetricNetworkStats.tx:type_name -> holdfast.eve.NetworkStats
-	15, // 51: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
-	15, // 52: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	9,  // 1: holdfast.eve.ZInfoMsg.dinfo:type_name -> holdfast.eve.ZInfoDevice
+	31, // 2: holdfast.eve.ZInfoMsg.ainfo:type_name -> holdfast.eve.ZInfoApp
+	55, // 3: holdfast.eve.ZInfoMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
+	33, // 4: holdfast.eve.ZInfoMsg.niinfo:type_name -> holdfast.eve.ZInfoNetworkInstance
+	12, // 5: holdfast.eve.ZInfoDevice.minfo:type_name -> holdfast.eve.ZInfoManufacturer
+	32, // 6: holdfast.eve.ZInfoDevice.network:type_name -> holdfast.eve.ZInfoNetwork
+	28, // 7: holdfast.eve.ZInfoDevice.assignableAdapters:type_name -> holdfast.eve.ZioBundle
+	55, // 8: holdfast.eve.ZInfoDevice.bootTime:type_name -> google.protobuf.Timestamp
+	10, // 9: holdfast.eve.ZInfoDevice.swList:type_name -> holdfast.eve.ZInfoDevSW
+	55, // 10: holdfast.eve.ZInfoDevice.lastRebootTime:type_name -> google.protobuf.Timestamp
+	13, // 11: holdfast.eve.ZInfoDevice.systemAdapter:type_name -> holdfast.eve.SystemAdapterInfo
+	25, // 12: holdfast.eve.ZInfoDevice.configItemStatus:type_name -> holdfast.eve.ZInfoConfigItemStatus
+	27, // 13: holdfast.eve.ZInfoDevice.appInstances:type_name -> holdfast.eve.ZInfoAppInstance
+	2,  // 14: holdfast.eve.ZInfoDevice.maintenance_mode_reason:type_name -> holdfast.eve.MaintenanceModeReason
+	11, // 15: holdfast.eve.ZInfoDevice.capabilities:type_name -> holdfast.eve.Capabilities
+	1,  // 16: holdfast.eve.ZInfoDevice.state:type_name -> holdfast.eve.ZDeviceState
+	2,  // 17: holdfast.eve.ZInfoDevice.maintenance_mode_reasons:type_name -> holdfast.eve.MaintenanceModeReason
+	3,  // 18: holdfast.eve.ZInfoDevice.api_capability:type_name -> holdfast.eve.APICapability
+	5,  // 19: holdfast.eve.ZInfoDevSW.status:type_name -> holdfast.eve.ZSwState
+	4,  // 20: holdfast.eve.ZInfoDevSW.userStatus:type_name -> holdfast.eve.BaseOsStatus
+	14, // 21: holdfast.eve.SystemAdapterInfo.status:type_name -> holdfast.eve.DevicePortStatus
+	55, // 22: holdfast.eve.DevicePortStatus.timePriority:type_name -> google.protobuf.Timestamp
+	55, // 23: holdfast.eve.DevicePortStatus.lastFailed:type_name -> google.protobuf.Timestamp
+	55, // 24: holdfast.eve.DevicePortStatus.lastSucceeded:type_name -> google.protobuf.Timestamp
+	15, // 25: holdfast.eve.DevicePortStatus.ports:type_name -> holdfast.eve.DevicePort
+	16, // 26: holdfast.eve.DevicePort.proxy:type_name -> holdfast.eve.ProxyStatus
+	24, // 27: holdfast.eve.DevicePort.dns:type_name -> holdfast.eve.ZInfoDNS
+	37, // 28: holdfast.eve.DevicePort.err:type_name -> holdfast.eve.ErrorInfo
+	56, // 29: holdfast.eve.DevicePort.usage:type_name -> holdfast.eve.PhyIoMemberUsage
+	18, // 30: holdfast.eve.DevicePort.bond_status:type_name -> holdfast.eve.BondStatus
+	17, // 31: holdfast.eve.ProxyStatus.proxies:type_name -> holdfast.eve.ProxyEntry
+	57, // 32: holdfast.eve.BondStatus.mode:type_name -> holdfast.eve.BondMode
+	20, // 33: holdfast.eve.BondStatus.mii_monitor:type_name -> holdfast.eve.BondMIIMonitorStatus
+	21, // 34: holdfast.eve.BondStatus.arp_monitor:type_name -> holdfast.eve.BondArpMonitorStatus
+	22, // 35: holdfast.eve.BondStatus.lacp:type_name -> holdfast.eve.BondLACPStatus
+	19, // 36: holdfast.eve.BondStatus.members:type_name -> holdfast.eve.BondMemberStatus
+	23, // 37: holdfast.eve.BondMemberStatus.lacp:type_name -> holdfast.eve.BondMemberLACPStatus
+	58, // 38: holdfast.eve.BondLACPStatus.lacp_rate:type_name -> holdfast.eve.LacpRate
+	53, // 39: holdfast.eve.ZInfoConfigItemStatus.configItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
+	54, // 40: holdfast.eve.ZInfoConfigItemStatus.unknownConfigItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
+	59, // 41: holdfast.eve.ZioBundle.type:type_name -> holdfast.eve.PhyIoType
+	29, // 42: holdfast.eve.ZioBundle.ioAddressList:type_name -> holdfast.eve.IoAddresses
+	37, // 43: holdfast.eve.ZioBundle.err:type_name -> holdfast.eve.ErrorInfo
+	30, // 44: holdfast.eve.IoAddresses.vf_info:type_name -> holdfast.eve.VfPublishedInfo
+	28, // 45: holdfast.eve.ZInfoApp.assignedAdapters:type_name -> holdfast.eve.ZioBundle
+	37, // 46: holdfast.eve.ZInfoApp.appErr:type_name -> holdfast.eve.ErrorInfo
+	5,  // 47: holdfast.eve.ZInfoApp.state:type_name -> holdfast.eve.ZSwState
+	32, // 48: holdfast.eve.ZInfoApp.network:type_name -> holdfast.eve.ZInfoNetwork
+	55, // 49: holdfast.eve.ZInfoApp.bootTime:type_name -> google.protobuf.Timestamp
+	24, // 50: holdfast.eve.ZInfoNetwork.dns:type_name -> holdfast.eve.ZInfoDNS
+	37, // 51: holdfast.eve.ZInfoNetwork.networkErr:type_name -> holdfast.eve.ErrorInfo
+	34, // 52: holdfast.eve.ZInfoNetworkInstance.ipAssignments:type_name -> holdfast.eve.ZmetIPAssignmentEntry
+	35, // 53: holdfast.eve.ZInfoNetworkInstance.vifs:type_name -> holdfast.eve.ZmetVifInfo
+	28, // 54: holdfast.eve.ZInfoNetworkInstance.assignedAdapters:type_name -> holdfast.eve.ZioBundle
+	37, // 55: holdfast.eve.ZInfoNetworkInstance.networkErr:type_name -> holdfast.eve.ErrorInfo
+	6,  // 56: holdfast.eve.ZInfoNetworkInstance.state:type_name -> holdfast.eve.ZNetworkInstanceState
+	36, // 57: holdfast.eve.ZInfoNetworkInstance.ip_routes:type_name -> holdfast.eve.RouteInfo
+	55, // 58: holdfast.eve.ErrorInfo.timestamp:type_name -> google.protobuf.Timestamp
+	7,  // 59: holdfast.eve.ErrorInfo.severity:type_name -> holdfast.eve.Severity
+	55, // 60: holdfast.eve.ZMetricMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
+	39, // 61: holdfast.eve.ZMetricMsg.dm:type_name -> holdfast.eve.deviceMetric
+	48, // 62: holdfast.eve.ZMetricMsg.am:type_name -> holdfast.eve.appMetric
+	49, // 63: holdfast.eve.ZMetricMsg.nm:type_name -> holdfast.eve.ZMetricNetworkInstance
+	40, // 64: holdfast.eve.deviceMetric.memory:type_name -> holdfast.eve.memoryMetric
+	52, // 65: holdfast.eve.deviceMetric.network:type_name -> holdfast.eve.networkMetric
+	42, // 66: holdfast.eve.deviceMetric.zedcloud:type_name -> holdfast.eve.zedcloudMetric
+	43, // 67: holdfast.eve.deviceMetric.cpuMetric:type_name -> holdfast.eve.appCpuMetric
+	47, // 68: holdfast.eve.deviceMetric.acl:type_name -> holdfast.eve.AclMetric
+	41, // 69: holdfast.eve.deviceMetric.deviceMemory:type_name -> holdfast.eve.DeviceMemoryMetric
+	55, // 70: holdfast.eve.deviceMetric.last_received_config:type_name -> google.protobuf.Timestamp
+	55, // 71: holdfast.eve.deviceMetric.last_processed_config:type_name -> google.protobuf.Timestamp
+	44, // 72: holdfast.eve.deviceMetric.bond_metrics:type_name -> holdfast.eve.BondMetrics
+	55, // 73: holdfast.eve.zedcloudMetric.lastFailure:type_name -> google.protobuf.Timestamp
+	55, // 74: holdfast.eve.zedcloudMetric.lastSuccess:type_name -> google.protobuf.Timestamp
+	55, // 75: holdfast.eve.appCpuMetric.upTime:type_name -> google.protobuf.Timestamp
+	45, // 76: holdfast.eve.BondMetrics.members:type_name -> holdfast.eve.BondMemberMetrics
+	46, // 77: holdfast.eve.BondMemberMetrics.lacp:type_name -> holdfast.eve.BondMemberLACPMetrics
+	52, // 78: holdfast.eve.appMetric.network:type_name -> holdfast.eve.networkMetric
+	43, // 79: holdfast.eve.appMetric.cpu:type_name -> holdfast.eve.appCpuMetric
+	40, // 80: holdfast.eve.appMetric.memory:type_name -> holdfast.eve.memoryMetric
+	50, // 81: holdfast.eve.ZMetricNetworkInstance.networkStats:type_name -> holdfast.eve.ZMetricNetworkStats
+	51, // 82: holdfast.eve.ZMetricNetworkStats.rx:type_name -> holdfast.eve.NetworkStats
+	51, // 83: holdfast.eve.ZMetricNetworkStats.tx:type_name -> holdfast.eve.NetworkStats
+	26, // 84: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
+	26, // 85: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
+	86, // [86:86] is the sub-list for method output_type
+	86, // [86:86] is the sub-list for method input_type
+	86, // [86:86] is the sub-list for extension type_name
+	86, // [86:86] is the sub-list for extension extendee
+	0,  // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_report_proto_init() }
@@ -2906,8 +4422,8 @@ func file_report_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_report_proto_rawDesc), len(file_report_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   32,
+			NumEnums:      8,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,6 +23,10 @@ type BondSettings struct {
 	Primary, Active int
 	// Partner is the system at the other end of LACP, or zero if none answers.
 	Partner config.MAC
+	// Aggregator is the ID of the active one under LACP, and the keys are those of its two ends.
+	Aggregator, ActorKey, PartnerKey int
+	// MissedMax is how many ARP intervals may pass without a reply. Old kernels do not tell.
+	MissedMax int
 }
 
 func parseBond(data []byte) *BondSettings {
@@ -32,6 +36,9 @@ func parseBond(data []byte) *BondSettings {
 		Primary: number(unix.IFLA_BOND_PRIMARY), Active: number(unix.IFLA_BOND_ACTIVE_SLAVE),
 		Partner: macOf(Attribute(data, unix.IFLA_BOND_AD_INFO, unix.IFLA_BOND_AD_INFO_PARTNER_MAC)),
 	}
+	ofLACP := func(kind int) int { return numberOf(Attribute(data, unix.IFLA_BOND_AD_INFO, kind)) }
+	b.Aggregator, b.MissedMax = ofLACP(unix.IFLA_BOND_AD_INFO_AGGREGATOR), number(unix.IFLA_BOND_MISSED_MAX)
+	b.ActorKey, b.PartnerKey = ofLACP(unix.IFLA_BOND_AD_INFO_ACTOR_KEY), ofLACP(unix.IFLA_BOND_AD_INFO_PARTNER_KEY)
 	b.Mode, b.FastLACP = bondModes[min(number(unix.IFLA_BOND_MODE), len(bondModes)-1)], number(unix.IFLA_BOND_AD_LACP_RATE) != 0
 	b.MII = config.MIIMonitor{
 		Interval: duration(unix.IFLA_BOND_MIIMON), UpDelay: duration(unix.IFLA_BOND_UPDELAY), DownDelay: duration(unix.IFLA_BOND_DOWNDELAY),

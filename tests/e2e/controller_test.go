@@ -43,7 +43,9 @@ func (s *script) control(_ bool, args []string) {
 	case "start":
 		s.controller, err = fleet.Start(s.Outside, s.ts.MkAbs("."), more == "rsa")
 		s.ts.Check(err)
-		s.ts.Defer(s.controller.Close)
+		controller := s.controller
+		s.ts.Defer(controller.Close)
+		s.atEnd(controller.Faults)
 	case "stop":
 		s.controller.Close()
 	case "fail":
@@ -61,8 +63,8 @@ func (s *script) control(_ bool, args []string) {
 	}
 }
 
-// send FILE [epoch=N] [year=N] [uuid=ID] [plug=no] gives the controller an EVE config, with short
-// timers, and plugs in its ports.
+// send FILE [epoch=N] [year=N] [uuid=ID] [plug=no] [apps=N] [restart=N] [purge=N] gives the controller an EVE config,
+// with short timers, and plugs in its ports. It can add N empty apps, and set the counters of the first app.
 func (s *script) send(_ bool, args []string) {
 	document, err := config.Read(args[0], strings.NewReader(s.ts.ReadFile(args[0])))
 	s.ts.Check(err)
@@ -78,6 +80,17 @@ func (s *script) send(_ bool, args []string) {
 	if year, err := time.Parse("2006", option(args, "year")); err == nil {
 		device.ConfigTimestamp = timestamppb.New(year)
 	}
+	counter := func(name string) *eveapi.CommandCounter {
+		number, _ := strconv.ParseUint(option(args, name), 10, 32)
+		return &eveapi.CommandCounter{Counter: uint32(number)}
+	}
+	if option(args, "restart")+option(args, "purge") != "" {
+		commands, _ := proto.Marshal(&eveapi.AppCommands{Restart: counter("restart"), Purge: counter("purge")})
+		s.ts.Check(proto.UnmarshalOptions{Merge: true}.Unmarshal(commands, device.GetApps()[0]))
+	}
+	if count, err := strconv.Atoi(option(args, "apps")); err == nil {
+		device.Apps = append(device.Apps, slices.Repeat([]*eveapi.AppInstanceConfig{{}}, count)...)
+	}
 	if device.Id = (&eveapi.UUIDandVersion{Uuid: option(args, "uuid"), Version: "1"}); option(args, "plug") == "" {
 		s.ts.Check(s.Plug(document.Config))
 	}
@@ -85,7 +98,8 @@ func (s *script) send(_ bool, args []string) {
 }
 
 // told PATTERN waits until what the controller has heard matches, or with ! does not, and prints it.
-// That has a line for the last message on each object, for the metrics, and for each count of requests.
+// That has a line for the last message on each object, for the states of each app, for the metrics, and for each count of requests.
+// It fails as soon as a report is not as EVE's tools need it.
 func (s *script) told(negated bool, args []string) {
 	pattern, text := regexp.MustCompile("(?m)"+args[0]), ""
 	line := func(m proto.Message) string {
@@ -97,18 +111,21 @@ func (s *script) told(negated bool, args []string) {
 		for _, id := range slices.Sorted(maps.Keys(heard.Infos)) {
 			text += line(heard.Infos[id])
 		}
+		for _, name := range slices.Sorted(maps.Keys(heard.States)) {
+			text += fmt.Sprintf("states of %s: %v\n", name, heard.States[name])
+		}
 		if heard.Metrics != nil {
 			text += "metrics " + line(heard.Metrics)
 		}
 		for _, request := range slices.Sorted(maps.Keys(heard.Requests)) {
 			text += fmt.Sprintf("%s: %d\n", request, heard.Requests[request])
 		}
-		if pattern.MatchString(text) == negated {
+		if pattern.MatchString(text) == negated && s.controller.Faults() == nil {
 			time.Sleep(20 * time.Millisecond) // Formatting all of it is slow.
 			return errors.New("the controller has not heard that")
 		}
 		return nil
 	})
 	fmt.Fprintln(s.ts.Stdout(), text)
-	s.ts.Check(err)
+	s.ts.Check(errors.Join(err, s.controller.Faults()))
 }

@@ -37,6 +37,8 @@ type script struct {
 	containers    *containerRuntime
 	controller    *fleet.Controller
 	nodes         map[string]*lab.Lab
+	// atEnd adds a check that fails the scenario when that has run.
+	atEnd func(check func() error)
 }
 
 // command is a script command. It gets at least as many arguments as it is registered with.
@@ -106,16 +108,21 @@ func scenarioParams(backend config.Backend, files []string) testscript.Params {
 		if err = errors.Join(err, chooseBackend(env.WorkDir, backend)); err != nil {
 			return err
 		}
-		checkMachineDirs := harness.WatchMachineDirs()
+		checks := []func() error{harness.WatchMachineDirs()}
 		env.Defer(func() {
 			if test, ok := env.T().(interface{ Failed() bool }); ok && test.Failed() {
 				env.T().Log("the node's log ends:\n" + harness.LogTail(l))
 			}
-			if err := errors.Join(l.Close(), checkMachineDirs()); err != nil {
+			err := l.Close()
+			for _, check := range checks {
+				err = errors.Join(err, check())
+			}
+			if err != nil {
 				env.T().Fatal(err)
 			}
 		})
-		env.Values[scriptKey{}] = &script{Lab: l, nodes: map[string]*lab.Lab{"first": l}, conversations: map[string]*lab.Conversation{}, streams: map[string]func() string{}}
+		atEnd := func(check func() error) { checks = append(checks, check) }
+		env.Values[scriptKey{}] = &script{Lab: l, atEnd: atEnd, nodes: map[string]*lab.Lab{"first": l}, conversations: map[string]*lab.Conversation{}, streams: map[string]func() string{}}
 		env.Vars = append(env.Vars, l.Environment()...)
 		env.Vars = append(env.Vars, "SAMPLES="+root+"/tests/samples", "EXAMPLES="+root+"/examples", "NODE="+string(l.Node),
 			"PATH="+filepath.Dir(harness.Program())+":"+os.Getenv("PATH"))

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -77,6 +78,7 @@ func (c *Controller) handle(verb string, body []byte) answer {
 	}
 	switch verb {
 	case "uuid":
+		c.checker.delivered = false // The node may have started anew.
 		return answer{http.StatusOK, &eveapi.UuidResponse{Uuid: UUID}}
 	case "attest":
 		return c.attest(payload)
@@ -160,8 +162,10 @@ func (c *Controller) poll(payload []byte) answer {
 	case c.config == nil:
 		return answer{code: http.StatusNotFound}
 	case c.served().GetConfigHash() == request.GetConfigHash():
+		c.checker.delivered = true
 		return answer{code: http.StatusNotModified}
 	}
+	c.checker.noteServed(c.config)
 	return answer{http.StatusOK, c.served()}
 }
 
@@ -169,8 +173,17 @@ func (c *Controller) listen(verb string, payload []byte) int {
 	info, metrics := &eveapi.ZInfoMsg{}, &eveapi.ZMetricMsg{}
 	switch {
 	case verb == "info" && proto.Unmarshal(payload, info) == nil && info.GetDevId() == UUID:
-		c.heard.Infos[cmp.Or(info.GetNiinfo().GetNetworkID(), info.GetAinfo().GetAppID())] = info
+		id := cmp.Or(info.GetNiinfo().GetNetworkID(), info.GetAinfo().GetAppID())
+		if code := c.fault.refuse(cmp.Or(id, "device")).code; code != 0 {
+			return code
+		}
+		c.checker.info(info)
+		c.heard.Infos[id] = info
+		if app := info.GetAinfo(); app.GetAppName() != "" {
+			c.heard.States[app.GetAppName()] = slices.Compact(append(slices.Clone(c.heard.States[app.GetAppName()]), app.GetState()))
+		}
 	case verb == "metrics" && proto.Unmarshal(payload, metrics) == nil && metrics.GetDevID() == UUID:
+		c.checker.metrics(metrics)
 		c.heard.Metrics = metrics
 	default:
 		return http.StatusBadRequest

@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 )
 
-// Fault is one of the words below, "VERB=CODE" to answer so without a body ("all" is any verb), or
-// "hang=VERB" to act on that request and never answer it.
+// Fault is one of the words below, "VERB=CODE" to answer so without a body ("all" is any verb),
+// "ID=CODE" to answer so the info on one object ("device" is the node), or "hang=VERB" to act on that request and never answer it.
 type Fault string
 
 // The faults of the reply with a config, and those of TLS.

@@ -1,5 +1,6 @@
 // Package fleet is the lab's controller. It serves one node as LF Edge's Adam does, and can fail in
-// the ways that a controller, or the way to it, may. It is for rehearsals, and stores nothing.
+// the ways that a controller, or the way to it, may. It checks reports as EVE's tools read them.
+// It is for rehearsals, and stores nothing.
 package fleet
 
 import (
@@ -46,6 +47,7 @@ type Controller struct {
 	config  *eveapi.EdgeDevConfig
 	fault   Fault
 	heard   Heard
+	checker checker
 }
 
 // Heard is what the node has said.
@@ -53,6 +55,8 @@ type Heard struct {
 	// Infos has the last of each object by its ID, and that of the device under "".
 	Infos   map[string]*eveapi.ZInfoMsg
 	Metrics *eveapi.ZMetricMsg
+	// States has those that each app has gone through, by its name.
+	States map[string][]eveapi.ZSwState
 	// Requests counts by the last step of the path, and again by that and the answer, like "config 304".
 	Requests map[string]int
 	// Client is the address of the last request.
@@ -62,7 +66,8 @@ type Heard struct {
 // Start serves on every address of a place, and writes the node's files to dir. With useRSA, it
 // signs and the node registers by RSA.
 func Start(place lab.Place, dir string, useRSA bool) (*Controller, error) {
-	c := &Controller{root: issue("root", nil, keyOptions{authority: true}), heard: Heard{Infos: map[string]*eveapi.ZInfoMsg{}, Requests: map[string]int{}}}
+	c := &Controller{root: issue("root", nil, keyOptions{authority: true}), checker: checker{faults: map[string]bool{}}}
+	c.Heard(true)
 	c.middle = issue("intermediate", &c.root, keyOptions{authority: true})
 	c.signing, c.onboarding = issue("signing", &c.middle, keyOptions{rsa: useRSA}), issue("onboarding", nil, keyOptions{rsa: useRSA})
 	webRoot := issue("tls", nil, keyOptions{authority: true})
@@ -123,6 +128,7 @@ func (c *Controller) Heard(forget bool) (h Heard) {
 			c.heard = Heard{}
 		}
 		c.heard.Infos, c.heard.Requests = maps.Collect(maps.All(c.heard.Infos)), maps.Collect(maps.All(c.heard.Requests))
+		c.heard.States = maps.Collect(maps.All(c.heard.States))
 	})
 	return h
 }

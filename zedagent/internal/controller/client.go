@@ -198,6 +198,8 @@ func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 		}
 	}
 	switch {
+	case errors.Is(err, errTooLarge):
+		return nil, &Refusal{Cause: err}
 	case err != nil:
 		return nil, err
 	case answer.code == http.StatusForbidden && attestErr != nil:
@@ -223,8 +225,13 @@ func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 	return push, err
 }
 
-// ErrRejected is in the error of a report that the controller will not take if it is sent again.
-var ErrRejected = errors.New("the controller rejects it")
+// The controller's verdicts on one report. Any other error says that no report would get through now.
+var (
+	// ErrRejected is in the error of a report that the controller will not take if it is sent again.
+	ErrRejected = errors.New("the controller rejects it")
+	// ErrPostponed is in the error of one that it may take later.
+	ErrPostponed = errors.New("the controller cannot take it now")
+)
 
 // Report sends an info or metrics message. It needs a UUID.
 func (c *Client) Report(ctx context.Context, message proto.Message) error {
@@ -232,12 +239,27 @@ func (c *Client) Report(ctx context.Context, message proto.Message) error {
 	if _, isMetrics := message.(*eveapi.ZMetricMsg); isMetrics {
 		path = "/metrics"
 	}
-	switch answer, err := c.post(ctx, "/id/"+c.UUID+path, message, smallReply); {
-	case err != nil || answer.code/100 == 2:
+	answer, err := c.post(ctx, "/id/"+c.UUID+path, message, smallReply)
+	if err != nil {
 		return err
-	case answer.code == http.StatusBadRequest || answer.code == http.StatusRequestEntityTooLarge || answer.code == http.StatusUnprocessableEntity:
-		return fmt.Errorf("%w: %w", ErrRejected, answer.refusal())
-	default:
-		return answer.refusal()
 	}
+	return answer.verdict()
 }
+
+// verdict tells the answers to a report apart as EVE does.
+func (r reply) verdict() error {
+	switch {
+	case r.code/100 == 2:
+		return nil
+	case r.code == http.StatusUnauthorized, r.code == http.StatusProxyAuthRequired, r.code == http.StatusTooManyRequests:
+		return r.refusal()
+	case r.code/100 == 4 && r.code != http.StatusForbidden && r.code != http.StatusRequestTimeout:
+		return fmt.Errorf("%w: %w", ErrRejected, r.refusal())
+	}
+	return postponed{r.refusal()}
+}
+
+// postponed is [ErrPostponed] in the words of the answer alone.
+type postponed struct{ error }
+
+func (postponed) Is(target error) bool { return target == ErrPostponed }

@@ -2,22 +2,25 @@ package controller
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
 )
 
 const (
 	// maxItems and maxText keep what is stored of a config's envelope small.
 	maxItems, maxText = 1000, 200
-	longestTimer      = 24 * time.Hour
+	maxUUID           = 64
 )
 
 // Push is a whole, verified config.
@@ -27,9 +30,22 @@ type Push struct {
 	Terms
 	// Versions has that of each network and app, by [ObjectKey].
 	Versions map[string]string
+	// Counters is by the app's ID.
+	Counters map[string]restart.Request
+	// Received is the config's timestamp, or without one the time of its arrival.
+	Received time.Time
 
 	certificates string
 }
+
+// Refusal is the error for a config that the controller has sent, and of which the node takes nothing.
+type Refusal struct {
+	// Received is as in [Push]. It is zero for a config that does not count as received: an outdated one, or another device's.
+	Received time.Time
+	Cause    error
+}
+
+func (r *Refusal) Error() string { return r.Cause.Error() }
 
 // Terms is what a config says beside its objects.
 type Terms struct {
@@ -41,9 +57,21 @@ type Terms struct {
 	Maintenance bool      `json:"maintenance,omitempty"`
 	// LastResort is true if [eveapi.AnyEthernet] is enabled.
 	LastResort bool `json:"last_resort,omitempty"`
+	// NoRetry is true if [eveapi.TrialRetry] is 0.
+	NoRetry bool `json:"no_retry,omitempty"`
+	// Ports is by the port's ID.
+	Ports map[string]PortTerms `json:"ports,omitempty"`
+	// Since is the node's first generation from a controller. It is zero if an older release has taken that.
+	Since uint64 `json:"since,omitempty"`
 	// Timers has those that the config sets.
 	Timers map[string]time.Duration `json:"timers,omitempty"`
 	Items  map[string]Item          `json:"items,omitempty"`
+}
+
+// PortTerms is what a config says of a port only to have it reported back.
+type PortTerms struct {
+	Network string                  `json:"network,omitempty"`
+	Usage   eveapi.PhyIoMemberUsage `json:"usage,omitempty"`
 }
 
 // Item is the verdict on a config item.
@@ -66,80 +94,90 @@ func ObjectKey(kind config.Kind, id string) string { return string(kind) + "/" +
 
 func short(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }
 
+func objectID(id *eveapi.UUIDandVersion) string {
+	return short(strings.ToLower(strings.TrimSpace(id.GetUuid())))
+}
+
+// timestampOf finds config_timestamp without decoding the rest, which may be broken or too large. It is zero if there is none.
+func timestampOf(data []byte) (found time.Time) {
+	const configTimestamp = 40
+	for len(data) > 0 {
+		number, kind, size := protowire.ConsumeField(data)
+		if size < 0 {
+			break
+		}
+		if number == configTimestamp && kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(data)
+			value, _ := protowire.ConsumeBytes(data[tag:])
+			if stamp := (&timestamppb.Timestamp{}); proto.Unmarshal(value, stamp) == nil && stamp.IsValid() && stamp.GetSeconds() > 0 {
+				found = stamp.AsTime()
+			}
+		}
+		data = data[size:]
+	}
+	return found
+}
+
+// readPush fails only with a [Refusal].
 func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	defer bounded.LimitHeap()()
-	document, err := config.ReadEVE("the controller's config", bytes.NewReader(response.GetConfig()))
-	if err != nil {
-		return nil, err
-	}
+	stamp := timestampOf(response.GetConfig())
+	received := cmp.Or(stamp, time.Now().UTC())
 	var device eveapi.EdgeDevConfig
-	if err := proto.Unmarshal(response.GetConfig(), &device); err != nil {
-		return nil, err
+	var commands eveapi.ConfigCommands
+	document, err := config.ReadEVE("the controller's config", bytes.NewReader(response.GetConfig()))
+	if err == nil {
+		err = cmp.Or(proto.Unmarshal(response.GetConfig(), &device), proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(response.GetConfig(), &commands))
+	}
+	if err != nil {
+		return nil, &Refusal{received, err}
 	}
 	// A signature does not say whom a reply is for.
 	if !strings.EqualFold(device.GetId().GetUuid(), uuid) {
-		return nil, fmt.Errorf("the controller's config is for device %.80q", device.GetId().GetUuid())
+		return nil, &Refusal{Cause: fmt.Errorf("the controller's config is for device %.80q", device.GetId().GetUuid())}
 	}
-	p := &Push{Config: document.Config, Hash: response.GetConfigHash(), Versions: map[string]string{}, certificates: device.GetControllercertConfighash()}
+	p := &Push{
+		Config: document.Config, Hash: response.GetConfigHash(), Versions: map[string]string{}, Counters: countersOf(&device, &commands, document.Problems),
+		Received: received, certificates: device.GetControllercertConfighash(),
+	}
 	p.Terms = Terms{
-		UUID: uuid, Version: short(device.GetId().GetVersion()), Epoch: device.GetControllerEpoch(),
-		Name: short(device.GetDeviceName()), Maintenance: device.GetMaintenanceMode(),
-	}
-	if stamp := device.GetConfigTimestamp(); stamp.IsValid() && stamp.GetSeconds() > 0 {
-		p.Timestamp = stamp.AsTime()
-	}
-	note := func(kind config.Kind, id *eveapi.UUIDandVersion) {
-		p.Versions[ObjectKey(kind, short(strings.ToLower(strings.TrimSpace(id.GetUuid()))))] = short(id.GetVersion())
+		UUID: uuid, Version: short(device.GetId().GetVersion()), Timestamp: stamp, Epoch: device.GetControllerEpoch(),
+		Name: short(device.GetDeviceName()), Maintenance: device.GetMaintenanceMode(), Ports: portTermsOf(&device),
 	}
 	for _, n := range device.GetNetworkInstances() {
-		note(config.KindNetwork, n.GetUuidandversion())
+		p.Versions[ObjectKey(config.KindNetwork, objectID(n.GetUuidandversion()))] = short(n.GetUuidandversion().GetVersion())
 	}
 	for _, app := range device.GetApps() {
-		note(config.KindApp, app.GetUuidandversion())
+		p.Versions[ObjectKey(config.KindApp, objectID(app.GetUuidandversion()))] = short(app.GetUuidandversion().GetVersion())
 	}
 	p.judgeItems(device.GetConfigItems(), document)
 	return p, nil
 }
 
-func (t *Terms) judgeItems(items []*eveapi.ConfigItem, document *config.Document) {
-	t.Timers, t.Items = map[string]time.Duration{}, map[string]Item{}
-	unknown, errs := map[string]bool{}, map[string]string{}
-	for _, ignored := range document.Ignored {
-		unknown[ignored.Field] = true
-	}
-	for _, problem := range document.Problems {
-		errs[problem.Field] = problem.Cause
-	}
-	for _, given := range items {
-		key := given.GetKey()
-		item := Item{Value: short(given.GetValue()), Unknown: unknown[eveapi.ItemField+key], Error: short(errs[eveapi.ItemField+key])}
-		earlier, repeated := t.Items[key]
-		switch seconds, err := strconv.ParseUint(strings.TrimSpace(given.GetValue()), 10, 32); {
-		case !eveapi.IsNodeItem(key):
-		case repeated && (earlier.Value != item.Value || earlier.Error != ""):
-			item.Error = "it is given twice, with different values; the default is used"
-			delete(t.Timers, key)
-			t.LastResort = t.LastResort && key != eveapi.AnyEthernet
-		case key == eveapi.AnyEthernet:
-			t.LastResort, item.Error = parseEnabled(given.GetValue())
-		case err != nil || seconds == 0 || time.Duration(seconds)*time.Second > longestTimer:
-			item.Error = fmt.Sprintf("it is not a number of seconds from 1 to %.0f; the default is used", longestTimer.Seconds())
-		default:
-			t.Timers[key] = time.Duration(seconds) * time.Second
-		}
-		if len(t.Items) < maxItems || eveapi.IsNodeItem(key) {
-			t.Items[short(key)] = item
+// countersOf takes two readings of the same bytes, which have the apps in the same order.
+func countersOf(device *eveapi.EdgeDevConfig, commands *eveapi.ConfigCommands, problems []config.Problem) map[string]restart.Request {
+	invalid, requests := map[string]bool{}, map[string]restart.Request{}
+	for _, problem := range problems {
+		if problem.Kind == config.KindApp {
+			invalid[problem.ID] = true
 		}
 	}
+	for i, app := range commands.GetApps() {
+		id := objectID(device.GetApps()[i].GetUuidandversion())
+		requests[id] = restart.Request{Counters: restart.Counters{Restart: app.GetRestart().GetCounter(), Purge: app.GetPurge().GetCounter()}, Invalid: invalid[id]}
+	}
+	return requests
 }
 
-// parseEnabled takes the words that EVE does for an item that is on, off or left to its default.
-func parseEnabled(text string) (enabled bool, problem string) {
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "enabled", "enable", "on":
-		return true, ""
-	case "disabled", "disable", "off", "none", "":
-		return false, ""
+func portTermsOf(device *eveapi.EdgeDevConfig) map[string]PortTerms {
+	usages, ports := map[string]eveapi.PhyIoMemberUsage{}, map[string]PortTerms{}
+	for _, io := range device.GetDeviceIoList() {
+		usages[cmp.Or(io.GetLogicallabel(), io.GetPhylabel())] = io.GetUsage()
 	}
-	return false, "it is not enabled or disabled; the default is used"
+	for _, adapter := range device.GetSystemAdapterList() {
+		ports[short(strings.TrimSpace(adapter.GetName()))] = PortTerms{
+			Network: bounded.Text(adapter.GetNetworkUUID(), maxUUID), Usage: usages[cmp.Or(adapter.GetLowerLayerName(), adapter.GetName())],
+		}
+	}
+	return ports
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,22 @@ type way struct {
 	reach.Uplink
 	web    *reach.Web
 	failed time.Time
+	tally  Tally
+}
+
+// Tally counts the requests through one interface that the controller has answered, and those that it has not.
+type Tally struct {
+	Interface                string
+	Successes, Failures      uint64
+	LastSuccess, LastFailure time.Time
+}
+
+// Tallies has one for each port in use.
+func (t *transport) Tallies() (tallies []Tally) {
+	for _, w := range t.ways {
+		tallies = append(tallies, w.tally)
+	}
+	return tallies
 }
 
 // transport sends each request through the cheapest port that works.
@@ -46,8 +63,9 @@ type transport struct {
 
 // Use replaces the ports. Connections are not kept, as their routes may have changed.
 func (t *transport) Use(uplinks []reach.Uplink) {
+	tallies := map[string]Tally{}
 	for _, w := range t.ways {
-		if w.web != nil {
+		if tallies[w.Port.Name] = w.tally; w.web != nil {
 			w.web.CloseIdleConnections()
 		}
 	}
@@ -57,7 +75,9 @@ func (t *transport) Use(uplinks []reach.Uplink) {
 		uplinks[0].Port.Name = "lo"
 	}
 	for _, u := range uplinks {
-		t.ways = append(t.ways, &way{Uplink: u})
+		tally := tallies[u.Port.Name]
+		tally.Interface = cmp.Or(u.Port.Interface, u.Port.Name)
+		t.ways = append(t.ways, &way{Uplink: u, tally: tally})
 	}
 }
 
@@ -84,9 +104,14 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 	for _, w := range slices.SortedStableFunc(slices.Values(t.ways), func(a, b *way) int { return shunned(a) - shunned(b) }) {
 		answer, err := t.sendThrough(ctx, w, path, body, limit)
 		ofProxy := w.Proxy != nil && slices.Contains([]int{http.StatusProxyAuthRequired, http.StatusBadGateway, http.StatusGatewayTimeout}, answer.code)
-		if answer.code != 0 && !errors.Is(err, errCutOff) && !ofProxy || ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return answer, err
 		}
+		if answer.code != 0 && !errors.Is(err, errCutOff) && !ofProxy {
+			w.tally.Successes, w.tally.LastSuccess = w.tally.Successes+1, time.Now()
+			return answer, err
+		}
+		w.tally.Failures, w.tally.LastFailure = w.tally.Failures+1, time.Now()
 		if answer.code != 0 {
 			poor, poorErr = answer, err
 		}
@@ -109,8 +134,9 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 var ErrUnreachable = errors.New("no contact")
 
 var (
-	errSilence = errors.New("no answer in time")
-	errCutOff  = errors.New("the reply is cut off")
+	errSilence  = errors.New("no answer in time")
+	errCutOff   = errors.New("the reply is cut off")
+	errTooLarge = errors.New("the reply is past the limit")
 )
 
 func (t *transport) sendThrough(ctx context.Context, w *way, path string, body []byte, limit int64) (_ reply, err error) {
@@ -147,7 +173,7 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 	case err != nil:
 		return answer, fmt.Errorf("%w: %w", errCutOff, err)
 	case int64(len(answer.body)) > limit:
-		return answer, fmt.Errorf("the reply is past the limit of %d MiB", limit>>20)
+		return answer, fmt.Errorf("%w of %d MiB", errTooLarge, limit>>20)
 	}
 	return answer, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
@@ -37,11 +38,32 @@ func readCounters(n Node) (map[string]*netlink.LinkStatistics, error) {
 	})
 }
 
+// Counts are the figures that only metrics have.
+type Counts struct {
+	// Drops is as in [layout.Usage].
+	Drops    map[string]layout.ACLDrops
+	Contacts []controller.Tally
+}
+
+func (b builder) deviceMetric(contacts []controller.Tally) *eveapi.DeviceMetric {
+	m := &eveapi.DeviceMetric{
+		Acl: &eveapi.AclMetric{}, CpuMetric: processorUse(), BondMetrics: b.bondMetrics(),
+		LastReceivedConfig: timestamp(b.Delivery.Received), LastProcessedConfig: timestamp(b.Delivery.Processed),
+	}
+	m.Memory, m.DeviceMemory = memoryUse()
+	for _, t := range contacts {
+		m.Zedcloud = append(m.Zedcloud, &eveapi.ZedcloudMetric{
+			IfName: valid(t.Interface), Success: t.Successes, Failures: t.Failures, LastSuccess: timestamp(t.LastSuccess), LastFailure: timestamp(t.LastFailure),
+		})
+	}
+	return m
+}
+
 // Metrics reads the kernel's counters, which start anew with their link.
-func Metrics(n Node, uuid string) (*eveapi.ZMetricMsg, error) {
+func Metrics(n Node, uuid string, counts Counts) (*eveapi.ZMetricMsg, error) {
 	counters, err := readCounters(n)
 	b := newBuilder(n)
-	m := &eveapi.ZMetricMsg{DevID: uuid, AtTimeStamp: timestamppb.Now(), Dm: &eveapi.DeviceMetric{Acl: &eveapi.AclMetric{}}}
+	m := &eveapi.ZMetricMsg{DevID: uuid, AtTimeStamp: timestamppb.Now(), Dm: b.deviceMetric(counts.Contacts)}
 	for _, port := range n.Status.Ports {
 		if c := counters[port.Interface]; c != nil {
 			m.Dm.Network = append(m.Dm.Network, linkMetric(port.Name, port.Interface, received(c), sent(c)))
@@ -64,11 +86,17 @@ func Metrics(n Node, uuid string) (*eveapi.ZMetricMsg, error) {
 	}
 	for _, app := range n.Status.Apps {
 		version, asked := n.Versions[controller.ObjectKey(config.KindApp, app.ID)]
-		metric := &eveapi.AppMetric{AppID: app.ID, AppName: app.Name, AppVersion: version}
+		// What an app's program uses is not known here. eden needs the fields all the same.
+		metric := &eveapi.AppMetric{AppID: app.ID, AppName: app.Name, AppVersion: version, Cpu: &eveapi.AppCpuMetric{}, Memory: &eveapi.MemoryMetric{}}
 		for index, i := range app.Interfaces {
 			// What the node's end has sent, the app has received.
 			if c, total := counters[i.HostInterface], totals[i.NetworkID]; c != nil && total != nil {
-				metric.Network = append(metric.Network, linkMetric(interfaceName(i, index), i.HostInterface, sent(c), received(c)))
+				link, drops := linkMetric(interfaceName(i, index), i.HostInterface, sent(c), received(c)), counts.Drops[i.HostInterface]
+				link.TxAclDrops, link.TxAclRateLimitDrops = drops.FromApp, drops.LimitedFromApp
+				link.RxAclDrops, link.RxAclRateLimitDrops = drops.ToApp, drops.LimitedToApp
+				metric.Network = append(metric.Network, link)
+				total.Rx.Drops += drops.FromApp + drops.LimitedFromApp
+				total.Tx.Drops += drops.ToApp + drops.LimitedToApp
 				add(total.Rx, received(c))
 				add(total.Tx, sent(c))
 			}

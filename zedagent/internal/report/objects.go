@@ -3,13 +3,16 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
 )
 
 // objects returns a message on each network and app, by its key. It leaves out what the controller has not asked for.
@@ -35,7 +38,7 @@ func (b builder) objects(told map[string]string) map[string]*eveapi.ZInfoMsg {
 		for _, i := range app.Interfaces {
 			if info := infos[i.NetworkID]; info != nil && i.HostInterface != "" {
 				info.Vifs = append(info.Vifs, &eveapi.ZmetVifInfo{VifName: i.HostInterface, MacAddress: text(i.MAC), AppID: app.ID})
-				info.IpAssignments = append(info.IpAssignments, &eveapi.ZmetIPAssignmentEntry{MacAddress: text(i.MAC), IpAddress: texts(i.IP, i.IP6)})
+				info.IpAssignments = append(info.IpAssignments, &eveapi.ZmetIPAssignmentEntry{MacAddress: text(i.MAC), IpAddress: addressesOf(i)})
 			}
 		}
 		key := controller.ObjectKey(config.KindApp, app.ID)
@@ -68,7 +71,7 @@ func (b builder) instanceType(id string) uint32 {
 func (b builder) network(n status.Network, version string, appIDs map[string]string) *eveapi.ZInfoNetworkInstance {
 	info := &eveapi.ZInfoNetworkInstance{
 		NetworkID: n.ID, NetworkVersion: version, InstType: b.instanceType(n.ID), Displayname: n.Name,
-		Activated: n.Bridge != "" && n.State != status.Deleting, BridgeName: n.Bridge, BridgeIPAddr: text(cmp.Or(n.Gateway, n.Gateway6)),
+		Activated: n.Bridge != "" && n.State != status.Deleting, BridgeName: n.Bridge, BridgeNum: uint32(n.Number), BridgeIPAddr: text(cmp.Or(n.Gateway, n.Gateway6)),
 		Mtu: uint32(n.MTU), NetworkErr: b.troubles(n.Condition), State: eveapi.ZNetworkInstanceState_ZNETINST_STATE_INIT,
 	}
 	switch n.State {
@@ -76,11 +79,17 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_ONLINE
 	case status.Error:
 		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_ERROR
+	case status.Inactive:
+		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_UNSPECIFIED
 	default:
 	}
-	if label := b.networks[n.ID].Port; label != "" {
-		for _, port := range b.Config.SelectPorts(label) {
-			info.Ports = append(info.Ports, port.Name)
+	if gateways := texts(n.Gateway, n.Gateway6); info.Activated && gateways != nil {
+		info.IpAssignments = []*eveapi.ZmetIPAssignmentEntry{{MacAddress: text(n.GatewayMAC), IpAddress: gateways}}
+	}
+	for _, port := range b.Config.SelectPorts(b.networks[n.ID].Port) {
+		info.Ports, info.CurrentUplinkIntf = append(info.Ports, port.Name), cmp.Or(info.CurrentUplinkIntf, port.Name)
+		if s, exists := b.ports[port.ID]; exists && port.Bond == nil && port.VLAN == nil {
+			info.AssignedAdapters = append(info.AssignedAdapters, portBundle(s))
 		}
 	}
 	for _, r := range n.Routes {
@@ -100,12 +109,22 @@ func (b builder) app(app status.App, version string, networks map[string]status.
 	if app.State == status.Pending && slices.ContainsFunc(app.Interfaces, func(i status.Interface) bool { return !networks[i.NetworkID].Done() }) {
 		info.State = eveapi.ZSwState_AWAITNETWORKINSTANCE
 	}
+	if state, restarting := b.restartState(app.ID); restarting {
+		info.State = state
+	} else if started := b.Runs[app.ID].Started; !started.IsZero() && app.State != status.Inactive {
+		info.BootTime = timestamp(slices.MaxFunc([]time.Time{started, b.Boot}, time.Time.Compare))
+	}
 	for index, i := range app.Interfaces {
 		on := networks[i.NetworkID]
+		// As from EVE, there is an entry even where the router is not known.
+		routers := texts(on.Gateway, on.Gateway6)
+		if routers == nil {
+			routers = []string{""}
+		}
 		info.Network = append(info.Network, &eveapi.ZInfoNetwork{
-			DevName: interfaceName(i, index), LocalName: i.HostInterface, MacAddr: text(i.MAC), IPAddrs: texts(i.IP, i.IP6),
-			Ipv4Up: i.IP.IsValid() && i.State == status.Online, DefaultRouters: texts(on.Gateway, on.Gateway6),
-			Dns: &eveapi.ZInfoDNS{DNSservers: texts(on.DNS...)}, NetworkErr: b.trouble(i.Condition),
+			DevName: interfaceName(i, index), LocalName: i.HostInterface, MacAddr: text(i.MAC), IPAddrs: addressesOf(i),
+			Ipv4Up: i.IP.IsValid() && i.State == status.Online, DefaultRouters: routers, NtpServers: b.timeServers(i.NetworkID),
+			Dns: &eveapi.ZInfoDNS{DNSservers: texts(on.DNS...), DNSdomain: on.Domain}, NetworkErr: b.trouble(i.Condition),
 		})
 	}
 	for _, claim := range app.Devices {
@@ -114,6 +133,44 @@ func (b builder) app(app status.App, version string, networks map[string]status.
 		info.AssignedAdapters = append(info.AssignedAdapters, bundle)
 	}
 	return info
+}
+
+// restartState holds until the app is active again, and the controller has been told that it was not.
+func (b builder) restartState(id string) (state eveapi.ZSwState, restarting bool) {
+	last, exists := b.Restarts[id]
+	if state = eveapi.ZSwState_RESTARTING; last.Command == restart.Purge {
+		state = eveapi.ZSwState_PURGING
+	}
+	return state, exists && b.Origin == Controller && (b.Runs[id].Stopping != "" || b.announced[id] != last.Generation)
+}
+
+// addressesOf has IPv4 first, and of each version the one in use first, as eden shows only the first of all.
+func addressesOf(i status.Interface) []string {
+	var all []netip.Addr
+	for _, address := range append([]netip.Addr{i.IP, i.IP6}, i.Learnt...) {
+		if !slices.Contains(all, address) {
+			all = append(all, address)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	return texts(all...)
+}
+
+// timeServers lists those of a local network and of its ports.
+func (b builder) timeServers(networkID string) []string {
+	network := b.networks[networkID]
+	if network.Type != config.Local {
+		return nil
+	}
+	servers := texts(network.NTP...)
+	for _, port := range b.Config.SelectPorts(network.Port) {
+		for _, server := range b.ports[port.ID].NTP {
+			if !slices.Contains(servers, server) {
+				servers = append(servers, server)
+			}
+		}
+	}
+	return servers
 }
 
 func interfaceName(i status.Interface, index int) string {

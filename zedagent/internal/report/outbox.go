@@ -1,19 +1,14 @@
 package report
 
 import (
-	"cmp"
 	"crypto/sha256"
-	"errors"
 	"maps"
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pubsub"
-	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
 
 // toldTopic has the version of each object that the controller may have heard of, and not yet of its deletion.
@@ -23,129 +18,109 @@ const (
 	deviceKey = "device"
 	// nimPatience is for how long the device's message waits for a nim that is behind or down.
 	nimPatience = time.Minute
+	// maxDeletions bounds what is owed to a controller that sends configs and takes no report.
+	maxDeletions = 10_000
+	// maxFailedRetries ends a round of retries, so that a controller in trouble is not sent all messages each time.
+	maxFailedRetries = 3
 )
+
+type digest [sha256.Size]byte
 
 // Outbox sends what differs from what the controller has taken. It queues nothing, so however long
 // the node is offline, there is at most one message for each object.
+//
+// The controller's answer to one message never holds up another. A message that it rejects is dropped, and one that
+// it postpones is retried. While it takes no message at all, a rejection says nothing of the message, so that is retried too.
 type Outbox struct {
 	state *pubsub.Publisher
 	told  map[string]string
 	// unstored is true while the state lacks a change of told.
 	unstored bool
-	taken    map[string][sha256.Size]byte
-	// refused has the messages that the controller has rejected while it took others.
-	refused map[string]refusal
-	// deviceAt is when the device's message was last taken.
+	taken    map[string]digest
+	failed   map[string]failure
+	// failures counts all that there have been.
+	failures int
+	// retryAt is when failed messages are next offered, after a pause that doubles.
+	retryAt time.Time
+	pause   time.Duration
+	// deviceAt is when the device's message was last sent.
 	deviceAt time.Time
+	// announced is as in [builder].
+	announced map[string]uint64
+	// followUp is true if a message of the last flush has another to follow it.
+	followUp bool
 }
 
-type refusal struct {
-	digest [sha256.Size]byte
-	at     time.Time
-	cause  error
+// failure is the controller's last answer to a message that it has not taken.
+type failure struct {
+	digest digest
+	// order rises with each failure, so that retries take turns.
+	order   int
+	cause   error
+	dropped bool
 }
 
 // OpenOutbox keeps its record in state.
 func OpenOutbox(state *pubsub.Publisher) (*Outbox, error) {
 	told, err := toldTopic.Published(state)
-	return &Outbox{deviceAt: time.Now(), state: state, told: told, taken: map[string][sha256.Size]byte{}, refused: map[string]refusal{}}, err
+	return &Outbox{
+		deviceAt: time.Now(), state: state, told: told, taken: map[string]digest{}, failed: map[string]failure{}, announced: map[string]uint64{},
+	}, err
 }
 
 // Forget makes all be sent anew.
 func (o *Outbox) Forget() {
 	clear(o.taken)
-	clear(o.refused)
+	clear(o.failed)
 }
 
-// Refusal says why a message is held back, if one is. It is offered again after a poll interval.
+// Refusal says why the controller lacks a message, if it does.
 func (o *Outbox) Refusal() error {
-	if len(o.refused) == 0 {
+	if len(o.failed) == 0 {
 		return nil
 	}
-	return o.refused[slices.Min(slices.Collect(maps.Keys(o.refused)))].cause
+	return o.failed[slices.Min(slices.Collect(maps.Keys(o.failed)))].cause
 }
 
-// Flush stops at the first message that send fails with, unless the controller rejects just that one.
-func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) (err error) {
-	b := newBuilder(n)
-	var ofDevice refusal
-	// heard is true once the controller has taken a message of this flush.
-	heard := false
-	offer := func(key string, m *eveapi.ZInfoMsg) error {
-		m.DevId, m.AtTimeStamp, b.now.Seconds, b.now.Nanos = uuid, b.now, 0, 0
-		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
-		digest, now := sha256.Sum256(data), time.Now()
-		known := o.refused[key].digest == digest
-		if o.taken[key] == digest || known && now.Sub(o.refused[key].at) < n.Terms.Timer(eveapi.ConfigInterval) {
-			return nil
-		}
-		if b.now.Seconds, b.now.Nanos = now.Unix(), int32(now.Nanosecond()); key == deviceKey {
-			m.Dinfo.BootTime, o.deviceAt = bootTime(), now
-		}
-		// One that fails may have arrived all the same.
-		delete(o.taken, key)
-		switch err := send(m); {
-		case err == nil:
-			o.taken[key], heard = digest, true
-			delete(o.refused, key)
-		case !errors.Is(err, controller.ErrRejected):
-			return err
-		case heard || known:
-			o.refused[key] = refusal{digest, now, err}
-		case key == deviceKey:
-			ofDevice = refusal{digest, now, err}
-		default:
-			// The controller may be rejecting all. The device's message will tell, next time.
-			delete(o.taken, deviceKey)
-			delete(o.refused, deviceKey)
-			return err
-		}
-		return nil
+// Wait returns how long there is until the next flush is due if nothing changes, up to a limit.
+func (o *Outbox) Wait(limit time.Duration) time.Duration {
+	if o.followUp {
+		return 0
 	}
+	if left := time.Until(o.retryAt); left > 0 {
+		return min(left, limit)
+	}
+	return limit
+}
+
+// Flush sends what is due. It stops at an error of send that is not the controller's verdict on that message, and returns it.
+func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) error {
+	o.followUp = false
+	f := &flush{Outbox: o, builder: newBuilder(n), uuid: uuid, send: send, messages: map[string]*eveapi.ZInfoMsg{}}
+	f.builder.announced = o.announced
+	maps.DeleteFunc(o.announced, func(id string, _ uint64) bool { _, exists := n.Restarts[id]; return !exists })
 	if time.Since(o.deviceAt) > n.Terms.Timer(eveapi.InfoInterval) {
 		delete(o.taken, deviceKey)
+		delete(o.failed, deviceKey)
 	}
+	var keys []string
 	if n.current(layout.Nim) || time.Since(o.deviceAt) > nimPatience {
-		err = offer(deviceKey, b.device())
+		f.messages[deviceKey], keys = f.device(), []string{deviceKey}
 	}
-	if err == nil && n.current(layout.Zedrouter) {
-		err = o.flushObjects(b, offer)
+	if n.current(layout.Zedrouter) {
+		keys = append(keys, f.addObjects()...)
 	}
-	if ofDevice.cause == nil || !heard {
-		return cmp.Or(err, ofDevice.cause)
-	}
-	o.refused[deviceKey] = ofDevice
+	err := f.offerAll(keys)
+	f.conclude()
 	return err
 }
 
-// flushObjects sends deletions first, so that a controller which takes nothing cannot make the record grow.
-func (o *Outbox) flushObjects(b builder, offer func(string, *eveapi.ZInfoMsg) error) (err error) {
-	messages, next := b.objects(o.told), maps.Clone(o.told)
-	for _, key := range slices.Sorted(maps.Keys(o.told)) {
-		if messages[key] == nil && err == nil {
-			if err = offer(key, deletion(key, o.told[key])); err == nil {
-				delete(next, key)
-				delete(o.taken, key)
-				delete(o.refused, key)
-			}
-		}
-	}
-	for key := range messages {
-		if version, asked := b.Versions[key]; asked && err == nil {
-			next[key] = version
-		}
-	}
-	if o.unstored || !maps.Equal(next, o.told) {
+// record stores which objects the controller may have heard of.
+func (o *Outbox) record(told map[string]string) {
+	if o.unstored || !maps.Equal(told, o.told) {
 		var batch pubsub.Batch
-		toldTopic.Replace(&batch, next)
+		toldTopic.Replace(&batch, told)
 		// A full disk must not stop reports.
-		o.told, o.unstored = next, o.state.Commit(&batch) != nil
+		o.told, o.unstored = told, o.state.Commit(&batch) != nil
 	}
-	// Backwards, so that a network comes before its apps.
-	for _, key := range slices.Backward(slices.Sorted(maps.Keys(messages))) {
-		if err == nil {
-			err = offer(key, messages[key])
-		}
-	}
-	return err
 }

@@ -1,0 +1,167 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+func newPortConfig(origin Origin) *eveapi.DevicePortStatus {
+	return &eveapi.DevicePortStatus{Version: 1, Key: string(origin)}
+}
+
+// portConfigs lists the configs of the ports, the newest first: one that was refused whole, the
+// present one, the one that nim falls back on, and the last resort.
+func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
+	list := &eveapi.SystemAdapterInfo{}
+	add := func(c *eveapi.DevicePortStatus, inForce bool) {
+		if inForce {
+			list.CurrentIndex = uint32(len(list.Status))
+		}
+		list.Status = append(list.Status, c)
+	}
+	if b.Delivery.Refusal != "" {
+		refused := newPortConfig(Controller)
+		refused.LastError, refused.LastFailed = valid("the whole config is refused: "+b.Delivery.Refusal), b.now
+		add(refused, false)
+	}
+	probe := *cmp.Or(b.Status.Probe, &status.Probe{State: status.ProbePassed})
+	onFallback := probe.State == status.ProbeFallback || probe.State == status.ProbeChecking
+	add(b.presentPorts(probe, !onFallback), !onFallback)
+	if inForce := onFallback && !probe.LastResort; probe.Fallback != 0 {
+		add(b.earlierPorts(probe.Fallback, b.Fallback, inForce), inForce)
+	} else if b.Replaced.For != 0 && b.Replaced.For == probe.Generation {
+		// EVE too goes on listing the fallback of a config that has passed only on a later try.
+		add(b.earlierPorts(b.Replaced.Generation, b.Replaced.Ports, false), false)
+	}
+	if b.Config.Probe.LastResort || probe.LastResort {
+		add(b.lastResortPorts(probe.LastResort), probe.LastResort)
+	}
+	return list
+}
+
+func (b builder) presentPorts(probe status.Probe, inForce bool) *eveapi.DevicePortStatus {
+	c := newPortConfig(b.Origin)
+	c.TimePriority = timestamp(b.Revision.Time)
+	if i := slices.IndexFunc(b.Status.Pending, func(why string) bool { return strings.HasPrefix(why, layout.Nim+" "+layout.RefusesPorts) }); i >= 0 {
+		c.LastError, c.LastFailed = valid(b.Status.Pending[i]), b.now
+	} else if probe.Stage != "" {
+		c.LastError, c.LastFailed = valid(fmt.Sprintf("it fails at %s: %s", probe.Stage, probe.Reason)), b.now
+	} else if probe.State == status.ProbePassed {
+		c.LastSucceeded = b.now
+	}
+	for _, port := range b.Config.Ports {
+		p := b.port(port, inForce)
+		if terms := b.Terms.Ports[port.ID]; b.Origin == Controller {
+			p.NetworkUUID, p.Usage = terms.Network, terms.Usage
+		}
+		c.Ports = append(c.Ports, p)
+	}
+	return c
+}
+
+// earlierPorts are never an override's, as nim does not fall back on those.
+func (b builder) earlierPorts(generation uint64, ports []config.Port, inForce bool) *eveapi.DevicePortStatus {
+	c := newPortConfig(Controller)
+	if generation < b.Terms.Since || b.Terms.UUID == "" {
+		c = newPortConfig(Bootstrap)
+	}
+	for _, port := range ports {
+		c.Ports = append(c.Ports, b.port(port, inForce))
+	}
+	if inForce {
+		c.LastSucceeded = b.now
+	}
+	return c
+}
+
+// lastResortPorts has ports only while it is in force, as nim chooses them then.
+func (b builder) lastResortPorts(inForce bool) *eveapi.DevicePortStatus {
+	c := newPortConfig(lastResort)
+	if !inForce {
+		return c
+	}
+	c.LastSucceeded = b.now
+	for _, s := range b.Status.Ports {
+		if len(s.Addresses) > 0 {
+			c.Ports = append(c.Ports, b.port(config.Port{Object: config.Object{ID: s.ID, Name: s.Name}, Interface: s.Interface, DHCP: true, Management: true}, true))
+		}
+	}
+	return c
+}
+
+// port has what the port is like now only if its config is in force, and otherwise what that config says.
+func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
+	p := &eveapi.DevicePort{
+		Name: c.Name, IsMgmt: c.Management, Free: c.Cost == 0, Cost: uint32(c.Cost), DhcpType: uint32(eveapi.DHCPType_DHCPNone),
+		Gateway: text(cmp.Or(c.Gateway, c.Gateway6)), Proxy: proxyStatus(c.Proxy), Err: &eveapi.ErrorInfo{},
+	}
+	if c.DHCP || c.DHCP6 || c.SLAAC {
+		p.DhcpType = uint32(eveapi.DHCPType_Client)
+	} else if len(c.Addresses) > 0 {
+		p.DhcpType = uint32(eveapi.DHCPType_Static)
+	}
+	s, observed := b.ports[c.ID]
+	if observed && inForce {
+		p.MacAddr, p.Up, p.Mtu, p.IPAddrs = text(s.MAC), s.Carrier, uint32(s.MTU), bare(s.Addresses)
+		p.Err, p.BondStatus = b.portVerdict(s, c.Management), b.bondStatus(s)
+	} else {
+		s = status.Port{Interface: c.Interface, Addresses: c.Addresses, Gateway: c.Gateway, Gateway6: c.Gateway6, DNS: c.DNS, NTP: c.NTP, Search: c.Search}
+	}
+	p.Ifname, p.DefaultRouters, p.Dns = valid(s.Interface), texts(s.Gateway, s.Gateway6), resolvers(s.DNS, s.Search)
+	p.Subnet, p.Domainname = text(subnetOf(s.Addresses)), p.GetDns().GetDNSdomain()
+	if len(s.NTP) > 0 {
+		p.NtpServer, p.MoreNtpServers = s.NTP[0], s.NTP[1:]
+	}
+	return p
+}
+
+// portVerdict has a description only if something is wrong, and no time if the port has not been tested.
+func (b builder) portVerdict(s status.Port, management bool) *eveapi.ErrorInfo {
+	switch trouble := b.trouble(s.Condition); {
+	case trouble != nil && !strings.HasPrefix(s.Reason, layout.PortsRunOn):
+		return trouble
+	case s.Health.State == status.Unhealthy && management:
+		return b.trouble(status.Condition{State: status.Error, Reason: s.Health.Reason})
+	case s.Health.State == status.Healthy || s.Health.State == status.Degraded:
+		return &eveapi.ErrorInfo{Timestamp: b.now}
+	}
+	return &eveapi.ErrorInfo{}
+}
+
+// subnetOf prefers IPv4, as a report has room for one.
+func subnetOf(addresses []netip.Prefix) netip.Prefix {
+	if len(addresses) == 0 {
+		return netip.Prefix{}
+	}
+	return addresses[max(slices.IndexFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }), 0)].Masked()
+}
+
+func resolvers(servers []netip.Addr, search []string) *eveapi.ZInfoDNS {
+	return &eveapi.ZInfoDNS{DNSservers: texts(servers...), DNSdomain: valid(cmp.Or(search...))}
+}
+
+// proxyStatus leaves out a proxy's credentials.
+func proxyStatus(c *config.Proxy) *eveapi.ProxyStatus {
+	s := &eveapi.ProxyStatus{}
+	if c == nil {
+		return s
+	}
+	s.Exceptions = strings.Join(c.Except, ",")
+	for kind, address := range []string{eveapi.ProxyProto_PROXY_HTTP: c.HTTP, eveapi.ProxyProto_PROXY_HTTPS: c.HTTPS} {
+		if u, err := url.Parse(address); err == nil && address != "" {
+			port, _ := strconv.ParseUint(u.Port(), 10, 16)
+			s.Proxies = append(s.Proxies, &eveapi.ProxyEntry{Type: uint32(kind), Server: valid(u.Hostname()), Port: uint32(port)})
+		}
+	}
+	return s
+}

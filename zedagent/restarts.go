@@ -1,0 +1,85 @@
+package zedagent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/report"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
+)
+
+// restartTopic is stored in the same commit as the config that its records describe.
+const restartTopic pubsub.Topic[restart.Record] = "app-restarts"
+
+// restarts is the state of the restart and purge commands of a controller's apps.
+type restarts struct {
+	records restart.Records
+	// latest has the last command of each active app, since this process has started.
+	latest map[string]report.Restart
+	// progress follows the services that take an app down. It is nil until one has to be.
+	progress map[string]*service.Upstream[layout.ServiceProgress]
+}
+
+func (r *restarts) put(b *pubsub.Batch, next restart.Records) {
+	layout.PutChanges(b, restartTopic, r.records, next, func(x, y restart.Record) bool { return x == y })
+}
+
+// take is for records that have been stored with a generation.
+func (r *restarts) take(next restart.Records, generation uint64) {
+	latest := map[string]report.Restart{}
+	for id, record := range next {
+		if record.Stopping != "" && record.Stopping != r.records[id].Stopping {
+			latest[id] = report.Restart{Command: record.Stopping, Generation: generation}
+		} else if last, exists := r.latest[id]; exists && !record.Started.IsZero() {
+			latest[id] = last
+		}
+	}
+	r.records, r.latest = next, latest
+}
+
+// resumeApps publishes the second config of a restart, once the services have carried out the first.
+func (a *agent) resumeApps(ctx context.Context) error {
+	c := a.controlled
+	if c == nil || !c.restarts.records.AnyStopping() || !a.runsControllersConfig() || !a.appsAreDown(ctx) {
+		return nil
+	}
+	next := a.config
+	records, apps := c.restarts.records.Resume(next.Apps, time.Now().UTC())
+	next.Apps = apps
+	var b pubsub.Batch
+	c.restarts.put(&b, records)
+	before := a.revision.Generation
+	if err := a.publishIfNew(&b, change{next, a.controllersRevision()}, true); err != nil {
+		return err
+	}
+	if c.restarts.take(records, a.revision.Generation); c.taken == before {
+		c.taken = a.revision.Generation
+	}
+	return nil
+}
+
+func (a *agent) runsControllersConfig() bool {
+	return a.history.Has(a.revision.Generation) && !a.revision.Trial.Running() && (a.revision.Source == layout.FromController || a.revision.Reverted)
+}
+
+// appsAreDown waits for devicemgr only if VFs are concerned, and not for long, as it must not keep interfaces down.
+func (a *agent) appsAreDown(ctx context.Context) bool {
+	r := &a.controlled.restarts
+	if r.progress == nil {
+		r.progress = map[string]*service.Upstream[layout.ServiceProgress]{}
+		for _, name := range []string{layout.Zedrouter, layout.Devicemgr} {
+			r.progress[name] = service.Follow(ctx, a.Service, name, layout.Progress)
+		}
+	}
+	done := func(name string) bool {
+		r.progress[name].Update()
+		return r.progress[name].Items[layout.Only].Generation >= a.revision.Generation
+	}
+	hasVFs := slices.ContainsFunc(a.config.Apps, func(app config.App) bool { return len(app.Devices) > 0 && r.records[app.ID].Stopping != "" })
+	return done(layout.Zedrouter) && (!hasVFs || done(layout.Devicemgr) || time.Since(a.revision.Time).Abs() > returnPatience)
+}
