@@ -58,6 +58,8 @@ type routerPort struct {
 	resolvers    advertisedList[netip.Addr]
 	search       advertisedList[string]
 	solicitation solicitation
+	// hadSLAAC is true if the link had an address by SLAAC when it was last seen.
+	hadSLAAC bool
 }
 
 func loadRouters(s *service.Service) (*routers, error) {
@@ -139,8 +141,14 @@ func (r *routerPort) follow(p *port, now view, clock time.Time) {
 		return
 	}
 	r.index = link.Index
+	// The route to the prefix goes with the last SLAAC address, and a port that goes on with DHCPv6 still needs it.
+	hasSLAAC := now.advertisedOn(link.Name)
+	if r.hadSLAAC && !hasSLAAC && !p.SLAAC {
+		r.solicitation = solicitation{}
+	}
+	r.hadSLAAC = hasSLAAC
 	// The kernel asks only when a link comes up, and keeps no resolvers for us.
-	lacks := p.SLAAC && !now.advertisedOn(link.Name) || !p.SLAAC && !now.gatewayOn(link.Name, kernel.Anywhere6).IsValid() || now.misrankedOn(link.Name)
+	lacks := p.SLAAC && !hasSLAAC || !p.SLAAC && !now.gatewayOn(link.Name, kernel.Anywhere6).IsValid() || now.misrankedOn(link.Name)
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)
 	}
