@@ -790,10 +790,12 @@ type EdgeDevConfig struct {
 	ControllercertConfighash string                   `protobuf:"bytes,22,opt,name=controllercert_confighash,json=controllercertConfighash,proto3" json:"controllercert_confighash,omitempty"`
 	MaintenanceMode          bool                     `protobuf:"varint,24,opt,name=maintenance_mode,json=maintenanceMode,proto3" json:"maintenance_mode,omitempty"`
 	ControllerEpoch          int64                    `protobuf:"varint,25,opt,name=controller_epoch,json=controllerEpoch,proto3" json:"controller_epoch,omitempty"`
+	GlobalProfile            string                   `protobuf:"bytes,27,opt,name=global_profile,json=globalProfile,proto3" json:"global_profile,omitempty"`
 	Vlans                    []*VlanAdapter           `protobuf:"bytes,30,rep,name=vlans,proto3" json:"vlans,omitempty"`
 	Bonds                    []*BondAdapter           `protobuf:"bytes,31,rep,name=bonds,proto3" json:"bonds,omitempty"`
 	DeviceName               string                   `protobuf:"bytes,35,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
 	ConfigTimestamp          *timestamppb.Timestamp   `protobuf:"bytes,40,opt,name=config_timestamp,json=configTimestamp,proto3" json:"config_timestamp,omitempty"`
+	Pnacs                    []*PNAC                  `protobuf:"bytes,50,rep,name=pnacs,proto3" json:"pnacs,omitempty"`
 	unknownFields            protoimpl.UnknownFields
 	sizeCache                protoimpl.SizeCache
 }
@@ -912,6 +914,13 @@ func (x *EdgeDevConfig) GetControllerEpoch() int64 {
 	return 0
 }
 
+func (x *EdgeDevConfig) GetGlobalProfile() string {
+	if x != nil {
+		return x.GlobalProfile
+	}
+	return ""
+}
+
 func (x *EdgeDevConfig) GetVlans() []*VlanAdapter {
 	if x != nil {
 		return x.Vlans
@@ -940,6 +949,57 @@ func (x *EdgeDevConfig) GetConfigTimestamp() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *EdgeDevConfig) GetPnacs() []*PNAC {
+	if x != nil {
+		return x.Pnacs
+	}
+	return nil
+}
+
+type PNAC struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Logicallabel  string                 `protobuf:"bytes,1,opt,name=logicallabel,proto3" json:"logicallabel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PNAC) Reset() {
+	*x = PNAC{}
+	mi := &file_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PNAC) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PNAC) ProtoMessage() {}
+
+func (x *PNAC) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PNAC.ProtoReflect.Descriptor instead.
+func (*PNAC) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PNAC) GetLogicallabel() string {
+	if x != nil {
+		return x.Logicallabel
+	}
+	return ""
+}
+
 type UUIDandVersion struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Uuid          string                 `protobuf:"bytes,1,opt,name=uuid,proto3" json:"uuid,omitempty"`
@@ -950,7 +1010,7 @@ type UUIDandVersion struct {
 
 func (x *UUIDandVersion) Reset() {
 	*x = UUIDandVersion{}
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1022,7 @@ func (x *UUIDandVersion) String() string {
 func (*UUIDandVersion) ProtoMessage() {}
 
 func (x *UUIDandVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1035,7 @@ func (x *UUIDandVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UUIDandVersion.ProtoReflect.Descriptor instead.
 func (*UUIDandVersion) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{1}
+	return file_config_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *UUIDandVersion) GetUuid() string {
@@ -1000,13 +1060,16 @@ type AppInstanceConfig struct {
 	Activate       bool                   `protobuf:"varint,5,opt,name=activate,proto3" json:"activate,omitempty"`
 	Interfaces     []*NetworkAdapter      `protobuf:"bytes,6,rep,name=interfaces,proto3" json:"interfaces,omitempty"`
 	Adapters       []*Adapter             `protobuf:"bytes,7,rep,name=adapters,proto3" json:"adapters,omitempty"`
+	Restart        *InstanceOpsCmd        `protobuf:"bytes,9,opt,name=restart,proto3" json:"restart,omitempty"`
+	Purge          *InstanceOpsCmd        `protobuf:"bytes,10,opt,name=purge,proto3" json:"purge,omitempty"`
+	ProfileList    []string               `protobuf:"bytes,18,rep,name=profile_list,json=profileList,proto3" json:"profile_list,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *AppInstanceConfig) Reset() {
 	*x = AppInstanceConfig{}
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1081,7 @@ func (x *AppInstanceConfig) String() string {
 func (*AppInstanceConfig) ProtoMessage() {}
 
 func (x *AppInstanceConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1094,7 @@ func (x *AppInstanceConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppInstanceConfig.ProtoReflect.Descriptor instead.
 func (*AppInstanceConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{2}
+	return file_config_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AppInstanceConfig) GetUuidandversion() *UUIDandVersion {
@@ -1076,6 +1139,79 @@ func (x *AppInstanceConfig) GetAdapters() []*Adapter {
 	return nil
 }
 
+func (x *AppInstanceConfig) GetRestart() *InstanceOpsCmd {
+	if x != nil {
+		return x.Restart
+	}
+	return nil
+}
+
+func (x *AppInstanceConfig) GetPurge() *InstanceOpsCmd {
+	if x != nil {
+		return x.Purge
+	}
+	return nil
+}
+
+func (x *AppInstanceConfig) GetProfileList() []string {
+	if x != nil {
+		return x.ProfileList
+	}
+	return nil
+}
+
+type InstanceOpsCmd struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Counter       uint32                 `protobuf:"varint,2,opt,name=counter,proto3" json:"counter,omitempty"`
+	OpsTime       string                 `protobuf:"bytes,4,opt,name=opsTime,proto3" json:"opsTime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstanceOpsCmd) Reset() {
+	*x = InstanceOpsCmd{}
+	mi := &file_config_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstanceOpsCmd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstanceOpsCmd) ProtoMessage() {}
+
+func (x *InstanceOpsCmd) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstanceOpsCmd.ProtoReflect.Descriptor instead.
+func (*InstanceOpsCmd) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *InstanceOpsCmd) GetCounter() uint32 {
+	if x != nil {
+		return x.Counter
+	}
+	return 0
+}
+
+func (x *InstanceOpsCmd) GetOpsTime() string {
+	if x != nil {
+		return x.OpsTime
+	}
+	return ""
+}
+
 type NetworkConfig struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1091,7 +1227,7 @@ type NetworkConfig struct {
 
 func (x *NetworkConfig) Reset() {
 	*x = NetworkConfig{}
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1239,7 @@ func (x *NetworkConfig) String() string {
 func (*NetworkConfig) ProtoMessage() {}
 
 func (x *NetworkConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1252,7 @@ func (x *NetworkConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkConfig.ProtoReflect.Descriptor instead.
 func (*NetworkConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{3}
+	return file_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NetworkConfig) GetId() string {
@@ -1177,7 +1313,7 @@ type WirelessConfig struct {
 
 func (x *WirelessConfig) Reset() {
 	*x = WirelessConfig{}
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1325,7 @@ func (x *WirelessConfig) String() string {
 func (*WirelessConfig) ProtoMessage() {}
 
 func (x *WirelessConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1338,7 @@ func (x *WirelessConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WirelessConfig.ProtoReflect.Descriptor instead.
 func (*WirelessConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{4}
+	return file_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WirelessConfig) GetType() WirelessType {
@@ -1226,7 +1362,7 @@ type ProxyConfig struct {
 
 func (x *ProxyConfig) Reset() {
 	*x = ProxyConfig{}
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1374,7 @@ func (x *ProxyConfig) String() string {
 func (*ProxyConfig) ProtoMessage() {}
 
 func (x *ProxyConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1387,7 @@ func (x *ProxyConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProxyConfig.ProtoReflect.Descriptor instead.
 func (*ProxyConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{5}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProxyConfig) GetNetworkProxyEnable() bool {
@@ -1307,7 +1443,7 @@ type ProxyServer struct {
 
 func (x *ProxyServer) Reset() {
 	*x = ProxyServer{}
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1455,7 @@ func (x *ProxyServer) String() string {
 func (*ProxyServer) ProtoMessage() {}
 
 func (x *ProxyServer) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1468,7 @@ func (x *ProxyServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProxyServer.ProtoReflect.Descriptor instead.
 func (*ProxyServer) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ProxyServer) GetProto() ProxyProto {
@@ -1366,7 +1502,7 @@ type ConfigItem struct {
 
 func (x *ConfigItem) Reset() {
 	*x = ConfigItem{}
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1514,7 @@ func (x *ConfigItem) String() string {
 func (*ConfigItem) ProtoMessage() {}
 
 func (x *ConfigItem) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1527,7 @@ func (x *ConfigItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigItem.ProtoReflect.Descriptor instead.
 func (*ConfigItem) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ConfigItem) GetKey() string {
@@ -1426,7 +1562,7 @@ type SystemAdapter struct {
 
 func (x *SystemAdapter) Reset() {
 	*x = SystemAdapter{}
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1574,7 @@ func (x *SystemAdapter) String() string {
 func (*SystemAdapter) ProtoMessage() {}
 
 func (x *SystemAdapter) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1587,7 @@ func (x *SystemAdapter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemAdapter.ProtoReflect.Descriptor instead.
 func (*SystemAdapter) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{8}
+	return file_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SystemAdapter) GetName() string {
@@ -1542,7 +1678,7 @@ type PhysicalIO struct {
 
 func (x *PhysicalIO) Reset() {
 	*x = PhysicalIO{}
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1690,7 @@ func (x *PhysicalIO) String() string {
 func (*PhysicalIO) ProtoMessage() {}
 
 func (x *PhysicalIO) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1703,7 @@ func (x *PhysicalIO) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PhysicalIO.ProtoReflect.Descriptor instead.
 func (*PhysicalIO) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{9}
+	return file_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PhysicalIO) GetPtype() PhyIoType {
@@ -1664,7 +1800,7 @@ type NetworkInstanceConfig struct {
 
 func (x *NetworkInstanceConfig) Reset() {
 	*x = NetworkInstanceConfig{}
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1812,7 @@ func (x *NetworkInstanceConfig) String() string {
 func (*NetworkInstanceConfig) ProtoMessage() {}
 
 func (x *NetworkInstanceConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1825,7 @@ func (x *NetworkInstanceConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkInstanceConfig.ProtoReflect.Descriptor instead.
 func (*NetworkInstanceConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{10}
+	return file_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NetworkInstanceConfig) GetUuidandversion() *UUIDandVersion {
@@ -1816,7 +1952,7 @@ type VlanAdapter struct {
 
 func (x *VlanAdapter) Reset() {
 	*x = VlanAdapter{}
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1964,7 @@ func (x *VlanAdapter) String() string {
 func (*VlanAdapter) ProtoMessage() {}
 
 func (x *VlanAdapter) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1977,7 @@ func (x *VlanAdapter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VlanAdapter.ProtoReflect.Descriptor instead.
 func (*VlanAdapter) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{11}
+	return file_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *VlanAdapter) GetLogicallabel() string {
@@ -1890,7 +2026,7 @@ type BondAdapter struct {
 
 func (x *BondAdapter) Reset() {
 	*x = BondAdapter{}
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +2038,7 @@ func (x *BondAdapter) String() string {
 func (*BondAdapter) ProtoMessage() {}
 
 func (x *BondAdapter) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +2051,7 @@ func (x *BondAdapter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BondAdapter.ProtoReflect.Descriptor instead.
 func (*BondAdapter) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{12}
+	return file_config_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BondAdapter) GetLogicallabel() string {
@@ -2003,7 +2139,7 @@ type VmConfig struct {
 
 func (x *VmConfig) Reset() {
 	*x = VmConfig{}
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2151,7 @@ func (x *VmConfig) String() string {
 func (*VmConfig) ProtoMessage() {}
 
 func (x *VmConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2164,7 @@ func (x *VmConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VmConfig.ProtoReflect.Descriptor instead.
 func (*VmConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{13}
+	return file_config_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *VmConfig) GetEnforceNetworkInterfaceOrder() bool {
@@ -2055,7 +2191,7 @@ type NetworkAdapter struct {
 
 func (x *NetworkAdapter) Reset() {
 	*x = NetworkAdapter{}
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2203,7 @@ func (x *NetworkAdapter) String() string {
 func (*NetworkAdapter) ProtoMessage() {}
 
 func (x *NetworkAdapter) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2216,7 @@ func (x *NetworkAdapter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkAdapter.ProtoReflect.Descriptor instead.
 func (*NetworkAdapter) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{14}
+	return file_config_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NetworkAdapter) GetName() string {
@@ -2158,7 +2294,7 @@ type Adapter struct {
 
 func (x *Adapter) Reset() {
 	*x = Adapter{}
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2306,7 @@ func (x *Adapter) String() string {
 func (*Adapter) ProtoMessage() {}
 
 func (x *Adapter) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2319,7 @@ func (x *Adapter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adapter.ProtoReflect.Descriptor instead.
 func (*Adapter) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{15}
+	return file_config_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Adapter) GetType() PhyIoType {
@@ -2231,7 +2367,7 @@ type Ipspec struct {
 
 func (x *Ipspec) Reset() {
 	*x = Ipspec{}
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2379,7 @@ func (x *Ipspec) String() string {
 func (*Ipspec) ProtoMessage() {}
 
 func (x *Ipspec) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2392,7 @@ func (x *Ipspec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ipspec.ProtoReflect.Descriptor instead.
 func (*Ipspec) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{16}
+	return file_config_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Ipspec) GetDhcp() DHCPType {
@@ -2332,7 +2468,7 @@ type ZnetStaticDNSEntry struct {
 
 func (x *ZnetStaticDNSEntry) Reset() {
 	*x = ZnetStaticDNSEntry{}
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2480,7 @@ func (x *ZnetStaticDNSEntry) String() string {
 func (*ZnetStaticDNSEntry) ProtoMessage() {}
 
 func (x *ZnetStaticDNSEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2493,7 @@ func (x *ZnetStaticDNSEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZnetStaticDNSEntry.ProtoReflect.Descriptor instead.
 func (*ZnetStaticDNSEntry) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{17}
+	return file_config_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ZnetStaticDNSEntry) GetHostName() string {
@@ -2383,7 +2519,7 @@ type PhyIOUsagePolicy struct {
 
 func (x *PhyIOUsagePolicy) Reset() {
 	*x = PhyIOUsagePolicy{}
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2531,7 @@ func (x *PhyIOUsagePolicy) String() string {
 func (*PhyIOUsagePolicy) ProtoMessage() {}
 
 func (x *PhyIOUsagePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2544,7 @@ func (x *PhyIOUsagePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PhyIOUsagePolicy.ProtoReflect.Descriptor instead.
 func (*PhyIOUsagePolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{18}
+	return file_config_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PhyIOUsagePolicy) GetFreeUplink() bool {
@@ -2428,7 +2564,7 @@ type VfList struct {
 
 func (x *VfList) Reset() {
 	*x = VfList{}
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2440,7 +2576,7 @@ func (x *VfList) String() string {
 func (*VfList) ProtoMessage() {}
 
 func (x *VfList) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2453,7 +2589,7 @@ func (x *VfList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VfList.ProtoReflect.Descriptor instead.
 func (*VfList) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{19}
+	return file_config_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *VfList) GetVfCount() uint32 {
@@ -2479,7 +2615,7 @@ type SpanningTreeProtocol struct {
 
 func (x *SpanningTreeProtocol) Reset() {
 	*x = SpanningTreeProtocol{}
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2491,7 +2627,7 @@ func (x *SpanningTreeProtocol) String() string {
 func (*SpanningTreeProtocol) ProtoMessage() {}
 
 func (x *SpanningTreeProtocol) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2504,7 +2640,7 @@ func (x *SpanningTreeProtocol) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpanningTreeProtocol.ProtoReflect.Descriptor instead.
 func (*SpanningTreeProtocol) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{20}
+	return file_config_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SpanningTreeProtocol) GetPortsWithBpduGuard() string {
@@ -2524,7 +2660,7 @@ type NetworkInstanceOpaqueConfig struct {
 
 func (x *NetworkInstanceOpaqueConfig) Reset() {
 	*x = NetworkInstanceOpaqueConfig{}
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2672,7 @@ func (x *NetworkInstanceOpaqueConfig) String() string {
 func (*NetworkInstanceOpaqueConfig) ProtoMessage() {}
 
 func (x *NetworkInstanceOpaqueConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2685,7 @@ func (x *NetworkInstanceOpaqueConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkInstanceOpaqueConfig.ProtoReflect.Descriptor instead.
 func (*NetworkInstanceOpaqueConfig) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{21}
+	return file_config_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *NetworkInstanceOpaqueConfig) GetOconfig() string {
@@ -2580,7 +2716,7 @@ type IPRoute struct {
 
 func (x *IPRoute) Reset() {
 	*x = IPRoute{}
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2592,7 +2728,7 @@ func (x *IPRoute) String() string {
 func (*IPRoute) ProtoMessage() {}
 
 func (x *IPRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2605,7 +2741,7 @@ func (x *IPRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IPRoute.ProtoReflect.Descriptor instead.
 func (*IPRoute) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{22}
+	return file_config_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *IPRoute) GetDestinationNetwork() string {
@@ -2660,7 +2796,7 @@ type VlanAccessPort struct {
 
 func (x *VlanAccessPort) Reset() {
 	*x = VlanAccessPort{}
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +2808,7 @@ func (x *VlanAccessPort) String() string {
 func (*VlanAccessPort) ProtoMessage() {}
 
 func (x *VlanAccessPort) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +2821,7 @@ func (x *VlanAccessPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VlanAccessPort.ProtoReflect.Descriptor instead.
 func (*VlanAccessPort) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{23}
+	return file_config_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *VlanAccessPort) GetVlanId() uint32 {
@@ -2713,7 +2849,7 @@ type MIIMonitor struct {
 
 func (x *MIIMonitor) Reset() {
 	*x = MIIMonitor{}
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2725,7 +2861,7 @@ func (x *MIIMonitor) String() string {
 func (*MIIMonitor) ProtoMessage() {}
 
 func (x *MIIMonitor) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2738,7 +2874,7 @@ func (x *MIIMonitor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MIIMonitor.ProtoReflect.Descriptor instead.
 func (*MIIMonitor) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{24}
+	return file_config_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MIIMonitor) GetInterval() uint32 {
@@ -2772,7 +2908,7 @@ type ArpMonitor struct {
 
 func (x *ArpMonitor) Reset() {
 	*x = ArpMonitor{}
-	mi := &file_config_proto_msgTypes[25]
+	mi := &file_config_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2784,7 +2920,7 @@ func (x *ArpMonitor) String() string {
 func (*ArpMonitor) ProtoMessage() {}
 
 func (x *ArpMonitor) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[25]
+	mi := &file_config_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2797,7 +2933,7 @@ func (x *ArpMonitor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArpMonitor.ProtoReflect.Descriptor instead.
 func (*ArpMonitor) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{25}
+	return file_config_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ArpMonitor) GetInterval() uint32 {
@@ -2827,7 +2963,7 @@ type ACE struct {
 
 func (x *ACE) Reset() {
 	*x = ACE{}
-	mi := &file_config_proto_msgTypes[26]
+	mi := &file_config_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2839,7 +2975,7 @@ func (x *ACE) String() string {
 func (*ACE) ProtoMessage() {}
 
 func (x *ACE) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[26]
+	mi := &file_config_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2852,7 +2988,7 @@ func (x *ACE) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACE.ProtoReflect.Descriptor instead.
 func (*ACE) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{26}
+	return file_config_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ACE) GetMatches() []*ACEMatch {
@@ -2901,7 +3037,7 @@ type EthVF struct {
 
 func (x *EthVF) Reset() {
 	*x = EthVF{}
-	mi := &file_config_proto_msgTypes[27]
+	mi := &file_config_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2913,7 +3049,7 @@ func (x *EthVF) String() string {
 func (*EthVF) ProtoMessage() {}
 
 func (x *EthVF) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[27]
+	mi := &file_config_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2926,7 +3062,7 @@ func (x *EthVF) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EthVF.ProtoReflect.Descriptor instead.
 func (*EthVF) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{27}
+	return file_config_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *EthVF) GetIndex() uint32 {
@@ -2960,7 +3096,7 @@ type IpRange struct {
 
 func (x *IpRange) Reset() {
 	*x = IpRange{}
-	mi := &file_config_proto_msgTypes[28]
+	mi := &file_config_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3108,7 @@ func (x *IpRange) String() string {
 func (*IpRange) ProtoMessage() {}
 
 func (x *IpRange) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[28]
+	mi := &file_config_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3121,7 @@ func (x *IpRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IpRange.ProtoReflect.Descriptor instead.
 func (*IpRange) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{28}
+	return file_config_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *IpRange) GetStart() string {
@@ -3014,7 +3150,7 @@ type DhcpOptionsIgnore struct {
 
 func (x *DhcpOptionsIgnore) Reset() {
 	*x = DhcpOptionsIgnore{}
-	mi := &file_config_proto_msgTypes[29]
+	mi := &file_config_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3026,7 +3162,7 @@ func (x *DhcpOptionsIgnore) String() string {
 func (*DhcpOptionsIgnore) ProtoMessage() {}
 
 func (x *DhcpOptionsIgnore) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[29]
+	mi := &file_config_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3039,7 +3175,7 @@ func (x *DhcpOptionsIgnore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DhcpOptionsIgnore.ProtoReflect.Descriptor instead.
 func (*DhcpOptionsIgnore) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{29}
+	return file_config_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DhcpOptionsIgnore) GetNtpServerExclusively() bool {
@@ -3081,7 +3217,7 @@ type PortProbe struct {
 
 func (x *PortProbe) Reset() {
 	*x = PortProbe{}
-	mi := &file_config_proto_msgTypes[30]
+	mi := &file_config_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3093,7 +3229,7 @@ func (x *PortProbe) String() string {
 func (*PortProbe) ProtoMessage() {}
 
 func (x *PortProbe) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[30]
+	mi := &file_config_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3106,7 +3242,7 @@ func (x *PortProbe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortProbe.ProtoReflect.Descriptor instead.
 func (*PortProbe) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{30}
+	return file_config_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PortProbe) GetEnableGwPing() bool {
@@ -3140,7 +3276,7 @@ type ACEMatch struct {
 
 func (x *ACEMatch) Reset() {
 	*x = ACEMatch{}
-	mi := &file_config_proto_msgTypes[31]
+	mi := &file_config_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3288,7 @@ func (x *ACEMatch) String() string {
 func (*ACEMatch) ProtoMessage() {}
 
 func (x *ACEMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[31]
+	mi := &file_config_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3301,7 @@ func (x *ACEMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACEMatch.ProtoReflect.Descriptor instead.
 func (*ACEMatch) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{31}
+	return file_config_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ACEMatch) GetType() string {
@@ -3197,7 +3333,7 @@ type ACEAction struct {
 
 func (x *ACEAction) Reset() {
 	*x = ACEAction{}
-	mi := &file_config_proto_msgTypes[32]
+	mi := &file_config_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3209,7 +3345,7 @@ func (x *ACEAction) String() string {
 func (*ACEAction) ProtoMessage() {}
 
 func (x *ACEAction) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[32]
+	mi := &file_config_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3222,7 +3358,7 @@ func (x *ACEAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACEAction.ProtoReflect.Descriptor instead.
 func (*ACEAction) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{32}
+	return file_config_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ACEAction) GetDrop() bool {
@@ -3284,7 +3420,7 @@ type ConnectivityProbe struct {
 
 func (x *ConnectivityProbe) Reset() {
 	*x = ConnectivityProbe{}
-	mi := &file_config_proto_msgTypes[33]
+	mi := &file_config_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3296,7 +3432,7 @@ func (x *ConnectivityProbe) String() string {
 func (*ConnectivityProbe) ProtoMessage() {}
 
 func (x *ConnectivityProbe) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[33]
+	mi := &file_config_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3309,7 +3445,7 @@ func (x *ConnectivityProbe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectivityProbe.ProtoReflect.Descriptor instead.
 func (*ConnectivityProbe) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{33}
+	return file_config_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ConnectivityProbe) GetProbeMethod() ConnectivityProbeMethod {
@@ -3336,7 +3472,7 @@ type ProbeEndpoint struct {
 
 func (x *ProbeEndpoint) Reset() {
 	*x = ProbeEndpoint{}
-	mi := &file_config_proto_msgTypes[34]
+	mi := &file_config_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3348,7 +3484,7 @@ func (x *ProbeEndpoint) String() string {
 func (*ProbeEndpoint) ProtoMessage() {}
 
 func (x *ProbeEndpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[34]
+	mi := &file_config_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3361,7 +3497,7 @@ func (x *ProbeEndpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeEndpoint.ProtoReflect.Descriptor instead.
 func (*ProbeEndpoint) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{34}
+	return file_config_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ProbeEndpoint) GetHost() string {
@@ -3382,7 +3518,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\fholdfast.eve\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x06\n" +
+	"\fconfig.proto\x12\fholdfast.eve\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb5\a\n" +
 	"\rEdgeDevConfig\x12,\n" +
 	"\x02id\x18\x01 \x01(\v2\x1c.holdfast.eve.UUIDandVersionR\x02id\x123\n" +
 	"\x04apps\x18\x04 \x03(\v2\x1f.holdfast.eve.AppInstanceConfigR\x04apps\x127\n" +
@@ -3395,15 +3531,19 @@ const file_config_proto_rawDesc = "" +
 	"\x10networkInstances\x18\x10 \x03(\v2#.holdfast.eve.NetworkInstanceConfigR\x10networkInstances\x12;\n" +
 	"\x19controllercert_confighash\x18\x16 \x01(\tR\x18controllercertConfighash\x12)\n" +
 	"\x10maintenance_mode\x18\x18 \x01(\bR\x0fmaintenanceMode\x12)\n" +
-	"\x10controller_epoch\x18\x19 \x01(\x03R\x0fcontrollerEpoch\x12/\n" +
+	"\x10controller_epoch\x18\x19 \x01(\x03R\x0fcontrollerEpoch\x12%\n" +
+	"\x0eglobal_profile\x18\x1b \x01(\tR\rglobalProfile\x12/\n" +
 	"\x05vlans\x18\x1e \x03(\v2\x19.holdfast.eve.VlanAdapterR\x05vlans\x12/\n" +
 	"\x05bonds\x18\x1f \x03(\v2\x19.holdfast.eve.BondAdapterR\x05bonds\x12\x1f\n" +
 	"\vdevice_name\x18# \x01(\tR\n" +
 	"deviceName\x12E\n" +
-	"\x10config_timestamp\x18( \x01(\v2\x1a.google.protobuf.TimestampR\x0fconfigTimestamp\">\n" +
+	"\x10config_timestamp\x18( \x01(\v2\x1a.google.protobuf.TimestampR\x0fconfigTimestamp\x12(\n" +
+	"\x05pnacs\x182 \x03(\v2\x12.holdfast.eve.PNACR\x05pnacs\"*\n" +
+	"\x04PNAC\x12\"\n" +
+	"\flogicallabel\x18\x01 \x01(\tR\flogicallabel\">\n" +
 	"\x0eUUIDandVersion\x12\x12\n" +
 	"\x04uuid\x18\x01 \x01(\tR\x04uuid\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xc8\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xd7\x03\n" +
 	"\x11AppInstanceConfig\x12D\n" +
 	"\x0euuidandversion\x18\x01 \x01(\v2\x1c.holdfast.eve.UUIDandVersionR\x0euuidandversion\x12 \n" +
 	"\vdisplayname\x18\x02 \x01(\tR\vdisplayname\x12>\n" +
@@ -3412,7 +3552,14 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"interfaces\x18\x06 \x03(\v2\x1c.holdfast.eve.NetworkAdapterR\n" +
 	"interfaces\x121\n" +
-	"\badapters\x18\a \x03(\v2\x15.holdfast.eve.AdapterR\badapters\"\xab\x02\n" +
+	"\badapters\x18\a \x03(\v2\x15.holdfast.eve.AdapterR\badapters\x126\n" +
+	"\arestart\x18\t \x01(\v2\x1c.holdfast.eve.InstanceOpsCmdR\arestart\x122\n" +
+	"\x05purge\x18\n" +
+	" \x01(\v2\x1c.holdfast.eve.InstanceOpsCmdR\x05purge\x12!\n" +
+	"\fprofile_list\x18\x12 \x03(\tR\vprofileList\"D\n" +
+	"\x0eInstanceOpsCmd\x12\x18\n" +
+	"\acounter\x18\x02 \x01(\rR\acounter\x12\x18\n" +
+	"\aopsTime\x18\x04 \x01(\tR\aopsTime\"\xab\x02\n" +
 	"\rNetworkConfig\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04type\x18\x05 \x01(\x0e2\x19.holdfast.eve.NetworkTypeR\x04type\x12$\n" +
@@ -3730,7 +3877,7 @@ func file_config_proto_rawDescGZIP() []byte {
 }
 
 var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 13)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_config_proto_goTypes = []any{
 	(NetworkType)(0),                    // 0: holdfast.eve.NetworkType
 	(PhyIoType)(0),                      // 1: holdfast.eve.PhyIoType
@@ -3746,107 +3893,112 @@ var file_config_proto_goTypes = []any{
 	(ProxyProto)(0),                     // 11: holdfast.eve.proxyProto
 	(WirelessType)(0),                   // 12: holdfast.eve.WirelessType
 	(*EdgeDevConfig)(nil),               // 13: holdfast.eve.EdgeDevConfig
-	(*UUIDandVersion)(nil),              // 14: holdfast.eve.UUIDandVersion
-	(*AppInstanceConfig)(nil),           // 15: holdfast.eve.AppInstanceConfig
-	(*NetworkConfig)(nil),               // 16: holdfast.eve.NetworkConfig
-	(*WirelessConfig)(nil),              // 17: holdfast.eve.WirelessConfig
-	(*ProxyConfig)(nil),                 // 18: holdfast.eve.ProxyConfig
-	(*ProxyServer)(nil),                 // 19: holdfast.eve.ProxyServer
-	(*ConfigItem)(nil),                  // 20: holdfast.eve.ConfigItem
-	(*SystemAdapter)(nil),               // 21: holdfast.eve.SystemAdapter
-	(*PhysicalIO)(nil),                  // 22: holdfast.eve.PhysicalIO
-	(*NetworkInstanceConfig)(nil),       // 23: holdfast.eve.NetworkInstanceConfig
-	(*VlanAdapter)(nil),                 // 24: holdfast.eve.VlanAdapter
-	(*BondAdapter)(nil),                 // 25: holdfast.eve.BondAdapter
-	(*VmConfig)(nil),                    // 26: holdfast.eve.VmConfig
-	(*NetworkAdapter)(nil),              // 27: holdfast.eve.NetworkAdapter
-	(*Adapter)(nil),                     // 28: holdfast.eve.Adapter
-	(*Ipspec)(nil),                      // 29: holdfast.eve.ipspec
-	(*ZnetStaticDNSEntry)(nil),          // 30: holdfast.eve.ZnetStaticDNSEntry
-	(*PhyIOUsagePolicy)(nil),            // 31: holdfast.eve.PhyIOUsagePolicy
-	(*VfList)(nil),                      // 32: holdfast.eve.VfList
-	(*SpanningTreeProtocol)(nil),        // 33: holdfast.eve.SpanningTreeProtocol
-	(*NetworkInstanceOpaqueConfig)(nil), // 34: holdfast.eve.NetworkInstanceOpaqueConfig
-	(*IPRoute)(nil),                     // 35: holdfast.eve.IPRoute
-	(*VlanAccessPort)(nil),              // 36: holdfast.eve.VlanAccessPort
-	(*MIIMonitor)(nil),                  // 37: holdfast.eve.MIIMonitor
-	(*ArpMonitor)(nil),                  // 38: holdfast.eve.ArpMonitor
-	(*ACE)(nil),                         // 39: holdfast.eve.ACE
-	(*EthVF)(nil),                       // 40: holdfast.eve.EthVF
-	(*IpRange)(nil),                     // 41: holdfast.eve.ipRange
-	(*DhcpOptionsIgnore)(nil),           // 42: holdfast.eve.DhcpOptionsIgnore
-	(*PortProbe)(nil),                   // 43: holdfast.eve.PortProbe
-	(*ACEMatch)(nil),                    // 44: holdfast.eve.ACEMatch
-	(*ACEAction)(nil),                   // 45: holdfast.eve.ACEAction
-	(*ConnectivityProbe)(nil),           // 46: holdfast.eve.ConnectivityProbe
-	(*ProbeEndpoint)(nil),               // 47: holdfast.eve.ProbeEndpoint
-	nil,                                 // 48: holdfast.eve.PhysicalIO.PhyaddrsEntry
-	nil,                                 // 49: holdfast.eve.PhysicalIO.CbattrEntry
-	(*timestamppb.Timestamp)(nil),       // 50: google.protobuf.Timestamp
+	(*PNAC)(nil),                        // 14: holdfast.eve.PNAC
+	(*UUIDandVersion)(nil),              // 15: holdfast.eve.UUIDandVersion
+	(*AppInstanceConfig)(nil),           // 16: holdfast.eve.AppInstanceConfig
+	(*InstanceOpsCmd)(nil),              // 17: holdfast.eve.InstanceOpsCmd
+	(*NetworkConfig)(nil),               // 18: holdfast.eve.NetworkConfig
+	(*WirelessConfig)(nil),              // 19: holdfast.eve.WirelessConfig
+	(*ProxyConfig)(nil),                 // 20: holdfast.eve.ProxyConfig
+	(*ProxyServer)(nil),                 // 21: holdfast.eve.ProxyServer
+	(*ConfigItem)(nil),                  // 22: holdfast.eve.ConfigItem
+	(*SystemAdapter)(nil),               // 23: holdfast.eve.SystemAdapter
+	(*PhysicalIO)(nil),                  // 24: holdfast.eve.PhysicalIO
+	(*NetworkInstanceConfig)(nil),       // 25: holdfast.eve.NetworkInstanceConfig
+	(*VlanAdapter)(nil),                 // 26: holdfast.eve.VlanAdapter
+	(*BondAdapter)(nil),                 // 27: holdfast.eve.BondAdapter
+	(*VmConfig)(nil),                    // 28: holdfast.eve.VmConfig
+	(*NetworkAdapter)(nil),              // 29: holdfast.eve.NetworkAdapter
+	(*Adapter)(nil),                     // 30: holdfast.eve.Adapter
+	(*Ipspec)(nil),                      // 31: holdfast.eve.ipspec
+	(*ZnetStaticDNSEntry)(nil),          // 32: holdfast.eve.ZnetStaticDNSEntry
+	(*PhyIOUsagePolicy)(nil),            // 33: holdfast.eve.PhyIOUsagePolicy
+	(*VfList)(nil),                      // 34: holdfast.eve.VfList
+	(*SpanningTreeProtocol)(nil),        // 35: holdfast.eve.SpanningTreeProtocol
+	(*NetworkInstanceOpaqueConfig)(nil), // 36: holdfast.eve.NetworkInstanceOpaqueConfig
+	(*IPRoute)(nil),                     // 37: holdfast.eve.IPRoute
+	(*VlanAccessPort)(nil),              // 38: holdfast.eve.VlanAccessPort
+	(*MIIMonitor)(nil),                  // 39: holdfast.eve.MIIMonitor
+	(*ArpMonitor)(nil),                  // 40: holdfast.eve.ArpMonitor
+	(*ACE)(nil),                         // 41: holdfast.eve.ACE
+	(*EthVF)(nil),                       // 42: holdfast.eve.EthVF
+	(*IpRange)(nil),                     // 43: holdfast.eve.ipRange
+	(*DhcpOptionsIgnore)(nil),           // 44: holdfast.eve.DhcpOptionsIgnore
+	(*PortProbe)(nil),                   // 45: holdfast.eve.PortProbe
+	(*ACEMatch)(nil),                    // 46: holdfast.eve.ACEMatch
+	(*ACEAction)(nil),                   // 47: holdfast.eve.ACEAction
+	(*ConnectivityProbe)(nil),           // 48: holdfast.eve.ConnectivityProbe
+	(*ProbeEndpoint)(nil),               // 49: holdfast.eve.ProbeEndpoint
+	nil,                                 // 50: holdfast.eve.PhysicalIO.PhyaddrsEntry
+	nil,                                 // 51: holdfast.eve.PhysicalIO.CbattrEntry
+	(*timestamppb.Timestamp)(nil),       // 52: google.protobuf.Timestamp
 }
 var file_config_proto_depIdxs = []int32{
-	14, // 0: holdfast.eve.EdgeDevConfig.id:type_name -> holdfast.eve.UUIDandVersion
-	15, // 1: holdfast.eve.EdgeDevConfig.apps:type_name -> holdfast.eve.AppInstanceConfig
-	16, // 2: holdfast.eve.EdgeDevConfig.networks:type_name -> holdfast.eve.NetworkConfig
-	20, // 3: holdfast.eve.EdgeDevConfig.configItems:type_name -> holdfast.eve.ConfigItem
-	21, // 4: holdfast.eve.EdgeDevConfig.systemAdapterList:type_name -> holdfast.eve.SystemAdapter
-	22, // 5: holdfast.eve.EdgeDevConfig.deviceIoList:type_name -> holdfast.eve.PhysicalIO
-	23, // 6: holdfast.eve.EdgeDevConfig.networkInstances:type_name -> holdfast.eve.NetworkInstanceConfig
-	24, // 7: holdfast.eve.EdgeDevConfig.vlans:type_name -> holdfast.eve.VlanAdapter
-	25, // 8: holdfast.eve.EdgeDevConfig.bonds:type_name -> holdfast.eve.BondAdapter
-	50, // 9: holdfast.eve.EdgeDevConfig.config_timestamp:type_name -> google.protobuf.Timestamp
-	14, // 10: holdfast.eve.AppInstanceConfig.uuidandversion:type_name -> holdfast.eve.UUIDandVersion
-	26, // 11: holdfast.eve.AppInstanceConfig.fixedresources:type_name -> holdfast.eve.VmConfig
-	27, // 12: holdfast.eve.AppInstanceConfig.interfaces:type_name -> holdfast.eve.NetworkAdapter
-	28, // 13: holdfast.eve.AppInstanceConfig.adapters:type_name -> holdfast.eve.Adapter
-	0,  // 14: holdfast.eve.NetworkConfig.type:type_name -> holdfast.eve.NetworkType
-	29, // 15: holdfast.eve.NetworkConfig.ip:type_name -> holdfast.eve.ipspec
-	30, // 16: holdfast.eve.NetworkConfig.dns:type_name -> holdfast.eve.ZnetStaticDNSEntry
-	18, // 17: holdfast.eve.NetworkConfig.entProxy:type_name -> holdfast.eve.ProxyConfig
-	17, // 18: holdfast.eve.NetworkConfig.wireless:type_name -> holdfast.eve.WirelessConfig
-	12, // 19: holdfast.eve.WirelessConfig.type:type_name -> holdfast.eve.WirelessType
-	19, // 20: holdfast.eve.ProxyConfig.proxies:type_name -> holdfast.eve.ProxyServer
-	11, // 21: holdfast.eve.ProxyServer.proto:type_name -> holdfast.eve.proxyProto
-	1,  // 22: holdfast.eve.PhysicalIO.ptype:type_name -> holdfast.eve.PhyIoType
-	48, // 23: holdfast.eve.PhysicalIO.phyaddrs:type_name -> holdfast.eve.PhysicalIO.PhyaddrsEntry
-	2,  // 24: holdfast.eve.PhysicalIO.usage:type_name -> holdfast.eve.PhyIoMemberUsage
-	31, // 25: holdfast.eve.PhysicalIO.usagePolicy:type_name -> holdfast.eve.PhyIOUsagePolicy
-	49, // 26: holdfast.eve.PhysicalIO.cbattr:type_name -> holdfast.eve.PhysicalIO.CbattrEntry
-	32, // 27: holdfast.eve.PhysicalIO.vflist:type_name -> holdfast.eve.VfList
-	14, // 28: holdfast.eve.NetworkInstanceConfig.uuidandversion:type_name -> holdfast.eve.UUIDandVersion
-	3,  // 29: holdfast.eve.NetworkInstanceConfig.instType:type_name -> holdfast.eve.ZNetworkInstType
-	28, // 30: holdfast.eve.NetworkInstanceConfig.port:type_name -> holdfast.eve.Adapter
-	33, // 31: holdfast.eve.NetworkInstanceConfig.stp:type_name -> holdfast.eve.SpanningTreeProtocol
-	34, // 32: holdfast.eve.NetworkInstanceConfig.cfg:type_name -> holdfast.eve.NetworkInstanceOpaqueConfig
-	4,  // 33: holdfast.eve.NetworkInstanceConfig.ipType:type_name -> holdfast.eve.AddressType
-	29, // 34: holdfast.eve.NetworkInstanceConfig.ip:type_name -> holdfast.eve.ipspec
-	30, // 35: holdfast.eve.NetworkInstanceConfig.dns:type_name -> holdfast.eve.ZnetStaticDNSEntry
-	35, // 36: holdfast.eve.NetworkInstanceConfig.static_routes:type_name -> holdfast.eve.IPRoute
-	36, // 37: holdfast.eve.NetworkInstanceConfig.vlan_access_ports:type_name -> holdfast.eve.VlanAccessPort
-	5,  // 38: holdfast.eve.BondAdapter.bond_mode:type_name -> holdfast.eve.BondMode
-	37, // 39: holdfast.eve.BondAdapter.mii:type_name -> holdfast.eve.MIIMonitor
-	38, // 40: holdfast.eve.BondAdapter.arp:type_name -> holdfast.eve.ArpMonitor
-	6,  // 41: holdfast.eve.BondAdapter.lacp_rate:type_name -> holdfast.eve.LacpRate
-	39, // 42: holdfast.eve.NetworkAdapter.acls:type_name -> holdfast.eve.ACE
-	1,  // 43: holdfast.eve.Adapter.type:type_name -> holdfast.eve.PhyIoType
-	40, // 44: holdfast.eve.Adapter.eth_vf:type_name -> holdfast.eve.EthVF
-	7,  // 45: holdfast.eve.ipspec.dhcp:type_name -> holdfast.eve.DHCPType
-	41, // 46: holdfast.eve.ipspec.dhcpRange:type_name -> holdfast.eve.ipRange
-	42, // 47: holdfast.eve.ipspec.dhcp_options_ignore:type_name -> holdfast.eve.DhcpOptionsIgnore
-	40, // 48: holdfast.eve.VfList.data:type_name -> holdfast.eve.EthVF
-	8,  // 49: holdfast.eve.NetworkInstanceOpaqueConfig.type:type_name -> holdfast.eve.ZNetworkOpaqueConfigType
-	43, // 50: holdfast.eve.IPRoute.probe:type_name -> holdfast.eve.PortProbe
-	44, // 51: holdfast.eve.ACE.matches:type_name -> holdfast.eve.ACEMatch
-	45, // 52: holdfast.eve.ACE.actions:type_name -> holdfast.eve.ACEAction
-	9,  // 53: holdfast.eve.ACE.dir:type_name -> holdfast.eve.ACEDirection
-	46, // 54: holdfast.eve.PortProbe.custom_probe:type_name -> holdfast.eve.ConnectivityProbe
-	10, // 55: holdfast.eve.ConnectivityProbe.probe_method:type_name -> holdfast.eve.ConnectivityProbeMethod
-	47, // 56: holdfast.eve.ConnectivityProbe.probe_endpoint:type_name -> holdfast.eve.ProbeEndpoint
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	15, // 0: holdfast.eve.EdgeDevConfig.id:type_name -> holdfast.eve.UUIDandVersion
+	16, // 1: holdfast.eve.EdgeDevConfig.apps:type_name -> holdfast.eve.AppInstanceConfig
+	18, // 2: holdfast.eve.EdgeDevConfig.networks:type_name -> holdfast.eve.NetworkConfig
+	22, // 3: holdfast.eve.EdgeDevConfig.configItems:type_name -> holdfast.eve.ConfigItem
+	23, // 4: holdfast.eve.EdgeDevConfig.systemAdapterList:type_name -> holdfast.eve.SystemAdapter
+	24, // 5: holdfast.eve.EdgeDevConfig.deviceIoList:type_name -> holdfast.eve.PhysicalIO
+	25, // 6: holdfast.eve.EdgeDevConfig.networkInstances:type_name -> holdfast.eve.NetworkInstanceConfig
+	26, // 7: holdfast.eve.EdgeDevConfig.vlans:type_name -> holdfast.eve.VlanAdapter
+	27, // 8: holdfast.eve.EdgeDevConfig.bonds:type_name -> holdfast.eve.BondAdapter
+	52, // 9: holdfast.eve.EdgeDevConfig.config_timestamp:type_name -> google.protobuf.Timestamp
+	14, // 10: holdfast.eve.EdgeDevConfig.pnacs:type_name -> holdfast.eve.PNAC
+	15, // 11: holdfast.eve.AppInstanceConfig.uuidandversion:type_name -> holdfast.eve.UUIDandVersion
+	28, // 12: holdfast.eve.AppInstanceConfig.fixedresources:type_name -> holdfast.eve.VmConfig
+	29, // 13: holdfast.eve.AppInstanceConfig.interfaces:type_name -> holdfast.eve.NetworkAdapter
+	30, // 14: holdfast.eve.AppInstanceConfig.adapters:type_name -> holdfast.eve.Adapter
+	17, // 15: holdfast.eve.AppInstanceConfig.restart:type_name -> holdfast.eve.InstanceOpsCmd
+	17, // 16: holdfast.eve.AppInstanceConfig.purge:type_name -> holdfast.eve.InstanceOpsCmd
+	0,  // 17: holdfast.eve.NetworkConfig.type:type_name -> holdfast.eve.NetworkType
+	31, // 18: holdfast.eve.NetworkConfig.ip:type_name -> holdfast.eve.ipspec
+	32, // 19: holdfast.eve.NetworkConfig.dns:type_name -> holdfast.eve.ZnetStaticDNSEntry
+	20, // 20: holdfast.eve.NetworkConfig.entProxy:type_name -> holdfast.eve.ProxyConfig
+	19, // 21: holdfast.eve.NetworkConfig.wireless:type_name -> holdfast.eve.WirelessConfig
+	12, // 22: holdfast.eve.WirelessConfig.type:type_name -> holdfast.eve.WirelessType
+	21, // 23: holdfast.eve.ProxyConfig.proxies:type_name -> holdfast.eve.ProxyServer
+	11, // 24: holdfast.eve.ProxyServer.proto:type_name -> holdfast.eve.proxyProto
+	1,  // 25: holdfast.eve.PhysicalIO.ptype:type_name -> holdfast.eve.PhyIoType
+	50, // 26: holdfast.eve.PhysicalIO.phyaddrs:type_name -> holdfast.eve.PhysicalIO.PhyaddrsEntry
+	2,  // 27: holdfast.eve.PhysicalIO.usage:type_name -> holdfast.eve.PhyIoMemberUsage
+	33, // 28: holdfast.eve.PhysicalIO.usagePolicy:type_name -> holdfast.eve.PhyIOUsagePolicy
+	51, // 29: holdfast.eve.PhysicalIO.cbattr:type_name -> holdfast.eve.PhysicalIO.CbattrEntry
+	34, // 30: holdfast.eve.PhysicalIO.vflist:type_name -> holdfast.eve.VfList
+	15, // 31: holdfast.eve.NetworkInstanceConfig.uuidandversion:type_name -> holdfast.eve.UUIDandVersion
+	3,  // 32: holdfast.eve.NetworkInstanceConfig.instType:type_name -> holdfast.eve.ZNetworkInstType
+	30, // 33: holdfast.eve.NetworkInstanceConfig.port:type_name -> holdfast.eve.Adapter
+	35, // 34: holdfast.eve.NetworkInstanceConfig.stp:type_name -> holdfast.eve.SpanningTreeProtocol
+	36, // 35: holdfast.eve.NetworkInstanceConfig.cfg:type_name -> holdfast.eve.NetworkInstanceOpaqueConfig
+	4,  // 36: holdfast.eve.NetworkInstanceConfig.ipType:type_name -> holdfast.eve.AddressType
+	31, // 37: holdfast.eve.NetworkInstanceConfig.ip:type_name -> holdfast.eve.ipspec
+	32, // 38: holdfast.eve.NetworkInstanceConfig.dns:type_name -> holdfast.eve.ZnetStaticDNSEntry
+	37, // 39: holdfast.eve.NetworkInstanceConfig.static_routes:type_name -> holdfast.eve.IPRoute
+	38, // 40: holdfast.eve.NetworkInstanceConfig.vlan_access_ports:type_name -> holdfast.eve.VlanAccessPort
+	5,  // 41: holdfast.eve.BondAdapter.bond_mode:type_name -> holdfast.eve.BondMode
+	39, // 42: holdfast.eve.BondAdapter.mii:type_name -> holdfast.eve.MIIMonitor
+	40, // 43: holdfast.eve.BondAdapter.arp:type_name -> holdfast.eve.ArpMonitor
+	6,  // 44: holdfast.eve.BondAdapter.lacp_rate:type_name -> holdfast.eve.LacpRate
+	41, // 45: holdfast.eve.NetworkAdapter.acls:type_name -> holdfast.eve.ACE
+	1,  // 46: holdfast.eve.Adapter.type:type_name -> holdfast.eve.PhyIoType
+	42, // 47: holdfast.eve.Adapter.eth_vf:type_name -> holdfast.eve.EthVF
+	7,  // 48: holdfast.eve.ipspec.dhcp:type_name -> holdfast.eve.DHCPType
+	43, // 49: holdfast.eve.ipspec.dhcpRange:type_name -> holdfast.eve.ipRange
+	44, // 50: holdfast.eve.ipspec.dhcp_options_ignore:type_name -> holdfast.eve.DhcpOptionsIgnore
+	42, // 51: holdfast.eve.VfList.data:type_name -> holdfast.eve.EthVF
+	8,  // 52: holdfast.eve.NetworkInstanceOpaqueConfig.type:type_name -> holdfast.eve.ZNetworkOpaqueConfigType
+	45, // 53: holdfast.eve.IPRoute.probe:type_name -> holdfast.eve.PortProbe
+	46, // 54: holdfast.eve.ACE.matches:type_name -> holdfast.eve.ACEMatch
+	47, // 55: holdfast.eve.ACE.actions:type_name -> holdfast.eve.ACEAction
+	9,  // 56: holdfast.eve.ACE.dir:type_name -> holdfast.eve.ACEDirection
+	48, // 57: holdfast.eve.PortProbe.custom_probe:type_name -> holdfast.eve.ConnectivityProbe
+	10, // 58: holdfast.eve.ConnectivityProbe.probe_method:type_name -> holdfast.eve.ConnectivityProbeMethod
+	49, // 59: holdfast.eve.ConnectivityProbe.probe_endpoint:type_name -> holdfast.eve.ProbeEndpoint
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -3854,7 +4006,7 @@ func file_config_proto_init() {
 	if File_config_proto != nil {
 		return
 	}
-	file_config_proto_msgTypes[12].OneofWrappers = []any{
+	file_config_proto_msgTypes[14].OneofWrappers = []any{
 		(*BondAdapter_Mii)(nil),
 		(*BondAdapter_Arp)(nil),
 	}
@@ -3864,7 +4016,7 @@ func file_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
 			NumEnums:      13,
-			NumMessages:   37,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,11 @@
 package eveapi
 
-import "time"
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
 
 // ItemField begins the field of a problem with a config item. Its key follows.
 const ItemField = "configItems."
@@ -24,3 +29,48 @@ const AnyEthernet = "network.fallback.any.eth"
 
 // IsNodeItem reports whether a config item is one that the node follows, although no object of a config has it.
 func IsNodeItem(key string) bool { return Timers[key] != 0 || key == AnyEthernet }
+
+// The config items that switch something on or off for all objects of a config.
+const (
+	Maintenance = "maintenance.mode"
+	MSSClamping = "app.enable.tcp.mss.clamping"
+	VendorClass = "dhcp.enable.vendorclassid"
+)
+
+// ParseSwitch reads the value of an item that is on or off, in EVE's words or as a boolean. It
+// returns usual for "none", for no value, and beside an error.
+func ParseSwitch(text string, usual bool) (bool, error) {
+	switch text = strings.ToLower(strings.TrimSpace(text)); text {
+	case "enabled", "enable", "on":
+		return true, nil
+	case "disabled", "disable", "off":
+		return false, nil
+	case "none", "":
+		return usual, nil
+	}
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return usual, errors.New("it is not enabled or disabled; the default is used")
+	}
+	return on, nil
+}
+
+// SwitchItem returns the setting of such an item. As in EVE, the last entry with its key counts.
+func (c *EdgeDevConfig) SwitchItem(key string, usual bool) (bool, error) {
+	var text string
+	for _, item := range c.GetConfigItems() {
+		if item.GetKey() == key {
+			text = item.GetValue()
+		}
+	}
+	return ParseSwitch(text, usual)
+}
+
+// InMaintenance reports whether all apps are to be inactive. The config item goes before the field.
+func InMaintenance(c *EdgeDevConfig) bool {
+	on, _ := c.SwitchItem(Maintenance, c.GetMaintenanceMode())
+	return on
+}
+
+// IsSwitch reports whether a config item is one of those that [EdgeDevConfig.SwitchItem] reads.
+func IsSwitch(key string) bool { return key == Maintenance || key == MSSClamping || key == VendorClass }
