@@ -46,7 +46,8 @@ func (j Job) Run(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w%s%s", err, said.cause(j.Token), j.cure(said))
+	// A daemon may have started in spite of the failure, and nothing would ever end that.
+	return errors.Join(fmt.Errorf("%w%s%s", err, said.cause(j.Token), j.cure(said)), Stop(ctx, j.PCI))
 }
 
 func (j Job) cure(said output) string {

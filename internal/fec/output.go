@@ -18,7 +18,7 @@ var (
 	errorLine = regexp.MustCompile(`(?i)^err(or)?\b|failed|invalid option --`)
 	// summaryLine matches the errors that only follow from an earlier one.
 	summaryLine = regexp.MustCompile(`(?i)configuration failed|error reading config file|error writing configuration|config file parser error|parameter out of range|\) open failed`)
-	tableLine   = regexp.MustCompile(`(?i)^err.*` + regexp.QuoteMeta(tableName))
+	tableLine   = regexp.MustCompile(`Error reading from .*` + regexp.QuoteMeta(tableName))
 )
 
 // readOutput returns the last lines of a file after an offset, or nothing if it cannot be read.
@@ -82,9 +82,10 @@ func (o output) has(text string) bool {
 func (o output) completed() bool { return o.has("configuration complete") }
 
 // agreesWithSuccess is for an exit status of 0, which the program also has after an unknown card or option.
-// It is never silent. A wrapper that hides all of its output leaves only the exit status to go by.
+// Version 23.03 even reports success after it has failed to read the FFT table.
+// The program is never silent. A wrapper that hides all of its output leaves only the exit status to go by.
 func (o output) agreesWithSuccess() bool {
-	return len(o) == 0 || o.completed() && !o.has("configuration failed")
+	return len(o) == 0 || o.completed() && !o.has("configuration failed") && !o.lacksTable()
 }
 
 func (o output) lacksCard() bool  { return o.has("' is not supported") }

@@ -70,7 +70,7 @@ func askForDeviceData(ctx context.Context, pid int, pci string, vfs int) (output
 	if err != nil {
 		return nil, err
 	}
-	if err := send(ctx, socket, deviceDataCommand); err != nil {
+	if err := send(socket, deviceDataCommand); err != nil {
 		return nil, err
 	}
 	for {
@@ -92,8 +92,8 @@ func askForDeviceData(ctx context.Context, pid int, pci string, vfs int) (output
 }
 
 // send does not block: the daemon's backlog refuses a connection, or else has room for so few bytes.
-func send(ctx context.Context, socket string, command uint16) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+func send(socket string, command uint16) error {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	if err != nil {
 		return err
 	}
