@@ -239,7 +239,7 @@ func (t *tracer) inbound(own []member) bool {
 	if network, inside := t.networkOf(t.Remote); inside {
 		i := slices.IndexFunc(own, func(m member) bool { return m.Network == network.ID })
 		if i < 0 {
-			return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
+			return t.fromOtherNetwork(own, network)
 		}
 		t.Route = t.gatewayOf(network).Masked().String()
 		if client, isApp := t.holder(network, t.Remote); isApp && !t.judge(client, end{config.Out, t.address(own[i]), t.Question.Port, t.SourcePort, 0}) {
@@ -262,6 +262,28 @@ func (t *tracer) inbound(own []member) bool {
 		return t.pass("comes from the node itself") && t.judge(own[0], end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
 	}
 	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Question.Port, t.Remote)
+}
+
+// fromOtherNetwork follows a connection from an app on a network that the traced app is not on. Only a published port leads from there.
+func (t *tracer) fromOtherNetwork(own []member, network config.Network) bool {
+	client, isApp := t.holder(network, t.Remote)
+	var refusal []string
+	for _, port := range t.Status.Ports {
+		server, p, found := t.published(own, port, t.Remote, false)
+		if !found || !isApp || network.Port == "" {
+			continue
+		}
+		dialled := port.Addresses[slices.IndexFunc(port.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == t.Remote.Is4() })].Addr()
+		outward := t.Node.Trace(Question{AppID: client.app.ID, Remote: dialled, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
+		if refusal = outward.Steps; outward.Allowed {
+			t.Trace.Port = port.Name
+			return t.pass("app %q reaches it at %s", client.app.Name, netip.AddrPortFrom(dialled, p.Port)) && t.enter(server, p, port, t.Remote)
+		}
+	}
+	if t.Steps = append(t.Steps, refusal...); refusal != nil {
+		return false
+	}
+	return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
 }
 
 func (t *tracer) published(among []member, port status.Port, client netip.Addr, byTarget bool) (member, config.Publish, bool) {
