@@ -23,6 +23,9 @@ type Mode struct{ *call.Call }
 
 // Add asks for the attachment, and takes the request back unless it is granted.
 func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
+	// zedrouter's status is read meanwhile, as that takes as long as the checks.
+	followed := make(chan *router, 1)
+	go func(dirs layout.Dirs) { followed <- follow(dirs) }(m.Dirs)
 	wanted, err := m.wanted()
 	if err != nil {
 		return nil, err
@@ -31,7 +34,10 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	router := follow(m.Dirs)
+	router := <-followed
+	if router.store != m.Dirs.Status(layout.Zedrouter) {
+		router = follow(m.Dirs) // The boot had no stamp yet.
+	}
 	if err := router.ready(ctx); err != nil {
 		return nil, call.Laterf("%v", err)
 	}

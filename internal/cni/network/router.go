@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/holdfast-edge/holdfast/internal/container"
 	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -16,7 +18,9 @@ const (
 	// patience bounds the wait for an answer, and restartPatience that for a zedrouter that has died meanwhile.
 	patience, restartPatience = time.Minute, 3 * time.Second
 	// pollInterval is short, as a look costs two stat calls. Closing a file watcher takes longer than a whole ADD.
-	pollInterval = 500 * time.Microsecond
+	pollInterval = 250 * time.Microsecond
+	// usualAnswerTime is how long a removal waits for its own answer before it reads the requests again.
+	usualAnswerTime = 100 * time.Millisecond
 )
 
 var (
@@ -75,7 +79,9 @@ func (r *router) wait(ctx context.Context, done func() bool) error {
 		case time.Since(began) > patience || ctx.Err() != nil:
 			return fmt.Errorf("zedrouter has not finished within %v", patience)
 		}
-		time.Sleep(max(pollInterval, time.Since(began)/50))
+		// time.Sleep would round up to a millisecond.
+		pause := unix.NsecToTimespec(int64(max(pollInterval, time.Since(began)/50)))
+		_ = unix.Nanosleep(&pause, nil)
 	}
 	return nil
 }
@@ -98,13 +104,16 @@ func (r *router) await(ctx context.Context, request container.Request) (containe
 func (r *router) awaitAll(ctx context.Context, dirs layout.Dirs, removals []container.Request) {
 	store := pubsub.NewSubscriber(dirs.Containers())
 	requests := container.Requests.Table(store)
+	began := time.Now()
 	_ = r.wait(ctx, func() bool {
-		store.Update()
-		removals = slices.DeleteFunc(removals, func(own container.Request) bool {
-			// Another call may have taken this one's place.
-			latest := requests.Items()[own.AppID()]
-			return !latest.Remove || r.answered(latest)
-		})
+		if removals = slices.DeleteFunc(removals, r.answered); time.Since(began) > usualAnswerTime {
+			store.Update()
+			removals = slices.DeleteFunc(removals, func(own container.Request) bool {
+				// Another call may have taken this one's place.
+				latest := requests.Items()[own.AppID()]
+				return !latest.Remove || r.answered(latest)
+			})
+		}
 		return len(removals) == 0 || errors.Is(r.problem(), errUnconfigured)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/miekg/dns"
 )
@@ -37,11 +38,11 @@ func Domains(option []byte) (list []string) {
 }
 
 // plainDomain is strict because search domains are written to resolv.conf and to the log.
-var plainDomain = regexp.MustCompile(`^[\w-]{1,63}(\.[\w-]{1,63})*$`)
+var plainDomain = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,63}(\.[\w-]{1,63})*$`) })
 
 func appendDomain(list []string, name string) []string {
 	const longestName = 253
-	if name = strings.TrimSuffix(name, "."); len(name) > longestName || !plainDomain.MatchString(name) {
+	if name = strings.TrimSuffix(name, "."); len(name) > longestName || !plainDomain().MatchString(name) {
 		return list
 	}
 	return appendNew(list, strings.ToLower(name))
