@@ -108,16 +108,18 @@ func (a *agent) noteController() error {
 }
 
 // takePush publishes the controller's config, unless an override holds that off.
-func (a *agent) takePush() error {
+func (a *agent) takePush() (err error) {
 	switch push := a.heldPush(); {
+	case a.controlled == nil:
+		return nil
 	case push == nil:
-		return nil
 	case a.revision.Trial.Holds():
-		return a.holdPush(push)
-	case a.returning():
-		return nil
+		err = a.holdPush(push)
+	case !a.returning():
+		err = a.publishPush()
 	}
-	return a.publishPush()
+	a.controlled.session.shared(func(e *exchange) { e.unstored = err })
+	return err
 }
 
 // heldPush returns the controller's config that has not been published yet, if there is one.
@@ -149,7 +151,6 @@ func (a *agent) publishPush() error {
 	termsTopic.Put(&b, layout.Only, terms)
 	layout.PutChanges(&b, versionTopic, c.versions, push.Versions, func(x, y string) bool { return x == y })
 	if err := a.publishIfNew(&b, change{next, a.controllersRevision()}, true); err != nil {
-		c.session.shared(func(e *exchange) { e.delivery.Refusal = err.Error() })
 		return err
 	}
 	c.terms, c.versions, c.taken, c.stored = terms, maps.Clone(push.Versions), a.revision.Generation, nil
@@ -157,9 +158,6 @@ func (a *agent) publishPush() error {
 	c.session.shared(func(e *exchange) {
 		if e.push == push {
 			e.push = nil
-		}
-		if e.delivery.Received.Equal(push.Received) {
-			e.delivery.Refusal = ""
 		}
 		e.node, e.delivery.Processed, e.metricsNow = a.reportedNode(), push.Received, true
 	})

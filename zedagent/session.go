@@ -69,6 +69,8 @@ type exchange struct {
 	metricsNow bool
 	// delivery is written by both.
 	delivery report.Delivery
+	// unstored is why the loop cannot store the push.
+	unstored error
 	// push, contact and damage come from the session.
 	push    *controller.Push
 	contact status.Controller
@@ -152,7 +154,10 @@ func (s *session) turn(ctx context.Context) time.Duration {
 	s.shared(func(e *exchange) {
 		now, e.newUplinks, e.pollNow, e.metricsNow, s.abandon = *e, false, false, false, cancel
 	})
-	if now.node.Delivery = now.delivery; now.metricsNow {
+	if now.node.Delivery = now.delivery; now.unstored != nil {
+		now.node.Delivery.Refusal = cmp.Or(now.delivery.Refusal, bounded.Text(now.unstored.Error(), maxContactError))
+	}
+	if now.metricsNow {
 		s.metrics.last = time.Time{}
 	}
 	if now.pollNow {
@@ -213,8 +218,8 @@ func (s *session) askForConfig(ctx context.Context, hash string) error {
 		if refusal := (*controller.Refusal)(nil); errors.As(err, &refusal) {
 			e.delivery.Refusal = bounded.Text(refusal.Error(), maxContactError)
 			e.delivery.Received = cmp.Or(refusal.Received, e.delivery.Received)
-		} else if err == nil && (push != nil || e.push == nil) {
-			e.delivery.Refusal = "" // The refusal of a push that still waits is the loop's, which cannot store it.
+		} else if err == nil {
+			e.delivery.Refusal = ""
 		}
 	})
 	if push != nil {

@@ -58,8 +58,8 @@ func memoryUse() (*eveapi.MemoryMetric, *eveapi.DeviceMemoryMetric) {
 func processorUse() *eveapi.AppCpuMetric {
 	const tick = 10 * time.Millisecond
 	text, _ := os.ReadFile("/proc/stat")
-	var user, nice, system, idle, waiting, interrupts, softInterrupts time.Duration
+	var user, nice, system, idle, waiting, interrupts, softInterrupts uint64
 	_, _ = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
-	busy := (user + nice + system + interrupts + softInterrupts) * tick
+	busy := time.Duration(user+nice+system+interrupts+softInterrupts) * tick
 	return &eveapi.AppCpuMetric{UpTime: &timestamppb.Timestamp{Seconds: int64(layout.SinceBoot().Seconds())}, Total: uint64(busy.Seconds()), TotalNs: uint64(busy)}
 }
