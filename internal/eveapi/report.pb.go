@@ -175,16 +175,19 @@ func (MaintenanceModeReason) EnumDescriptor() ([]byte, []int) {
 type APICapability int32
 
 const (
-	APICapability_API_CAPABILITY_UNSPECIFIED APICapability = 0
+	APICapability_API_CAPABILITY_UNSPECIFIED             APICapability = 0
+	APICapability_API_CAPABILITY_SINGLE_STACK_IP_NETWORK APICapability = 15
 )
 
 // Enum value maps for APICapability.
 var (
 	APICapability_name = map[int32]string{
-		0: "API_CAPABILITY_UNSPECIFIED",
+		0:  "API_CAPABILITY_UNSPECIFIED",
+		15: "API_CAPABILITY_SINGLE_STACK_IP_NETWORK",
 	}
 	APICapability_value = map[string]int32{
-		"API_CAPABILITY_UNSPECIFIED": 0,
+		"API_CAPABILITY_UNSPECIFIED":             0,
+		"API_CAPABILITY_SINGLE_STACK_IP_NETWORK": 15,
 	}
 )
 
@@ -4210,9 +4213,10 @@ const file_report_proto_rawDesc = "" +
 	"\x15ZDEVICE_STATE_BOOTING\x10\x05*e\n" +
 	"\x15MaintenanceModeReason\x12 \n" +
 	"\x1cMAINTENANCE_MODE_REASON_NONE\x10\x00\x12*\n" +
-	"&MAINTENANCE_MODE_REASON_USER_REQUESTED\x10\x01*/\n" +
+	"&MAINTENANCE_MODE_REASON_USER_REQUESTED\x10\x01*[\n" +
 	"\rAPICapability\x12\x1e\n" +
-	"\x1aAPI_CAPABILITY_UNSPECIFIED\x10\x00*%\n" +
+	"\x1aAPI_CAPABILITY_UNSPECIFIED\x10\x00\x12*\n" +
+	"&API_CAPABILITY_SINGLE_STACK_IP_NETWORK\x10\x0f*%\n" +
 	"\fBaseOsStatus\x12\b\n" +
 	"\x04NONE\x10\x00\x12\v\n" +
 	"\aUPDATED\x10\x04*\x9b\x01\n" +

@@ -840,146 +840,6 @@ func (x *ConfigResponse) GetConfigHash() string {
 	return ""
 }
 
-type ConfigCommands struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Apps          []*AppCommands         `protobuf:"bytes,4,rep,name=apps,proto3" json:"apps,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConfigCommands) Reset() {
-	*x = ConfigCommands{}
-	mi := &file_session_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConfigCommands) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ConfigCommands) ProtoMessage() {}
-
-func (x *ConfigCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_session_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConfigCommands.ProtoReflect.Descriptor instead.
-func (*ConfigCommands) Descriptor() ([]byte, []int) {
-	return file_session_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *ConfigCommands) GetApps() []*AppCommands {
-	if x != nil {
-		return x.Apps
-	}
-	return nil
-}
-
-type AppCommands struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Restart       *CommandCounter        `protobuf:"bytes,9,opt,name=restart,proto3" json:"restart,omitempty"`
-	Purge         *CommandCounter        `protobuf:"bytes,10,opt,name=purge,proto3" json:"purge,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *AppCommands) Reset() {
-	*x = AppCommands{}
-	mi := &file_session_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *AppCommands) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*AppCommands) ProtoMessage() {}
-
-func (x *AppCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_session_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use AppCommands.ProtoReflect.Descriptor instead.
-func (*AppCommands) Descriptor() ([]byte, []int) {
-	return file_session_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *AppCommands) GetRestart() *CommandCounter {
-	if x != nil {
-		return x.Restart
-	}
-	return nil
-}
-
-func (x *AppCommands) GetPurge() *CommandCounter {
-	if x != nil {
-		return x.Purge
-	}
-	return nil
-}
-
-type CommandCounter struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Counter       uint32                 `protobuf:"varint,2,opt,name=counter,proto3" json:"counter,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *CommandCounter) Reset() {
-	*x = CommandCounter{}
-	mi := &file_session_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CommandCounter) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*CommandCounter) ProtoMessage() {}
-
-func (x *CommandCounter) ProtoReflect() protoreflect.Message {
-	mi := &file_session_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CommandCounter.ProtoReflect.Descriptor instead.
-func (*CommandCounter) Descriptor() ([]byte, []int) {
-	return file_session_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *CommandCounter) GetCounter() uint32 {
-	if x != nil {
-		return x.Counter
-	}
-	return 0
-}
-
 var File_session_proto protoreflect.FileDescriptor
 
 const file_session_proto_rawDesc = "" +
@@ -1026,15 +886,7 @@ const file_session_proto_rawDesc = "" +
 	"\n" +
 	"configHash\x18\x02 \x01(\tR\n" +
 	"configHashB\t\n" +
-	"\a_config\"?\n" +
-	"\x0eConfigCommands\x12-\n" +
-	"\x04apps\x18\x04 \x03(\v2\x19.holdfast.eve.AppCommandsR\x04apps\"y\n" +
-	"\vAppCommands\x126\n" +
-	"\arestart\x18\t \x01(\v2\x1c.holdfast.eve.CommandCounterR\arestart\x122\n" +
-	"\x05purge\x18\n" +
-	" \x01(\v2\x1c.holdfast.eve.CommandCounterR\x05purge\"*\n" +
-	"\x0eCommandCounter\x12\x18\n" +
-	"\acounter\x18\x02 \x01(\rR\acounter*q\n" +
+	"\a_config*q\n" +
 	"\rHashAlgorithm\x12\x1a\n" +
 	"\x16HASH_ALGORITHM_INVALID\x10\x00\x12!\n" +
 	"\x1dHASH_ALGORITHM_SHA256_16BYTES\x10\x01\x12!\n" +
@@ -1067,7 +919,7 @@ func file_session_proto_rawDescGZIP() []byte {
 }
 
 var file_session_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_session_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_session_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_session_proto_goTypes = []any{
 	(HashAlgorithm)(0),       // 0: holdfast.eve.HashAlgorithm
 	(ZCertType)(0),           // 1: holdfast.eve.ZCertType
@@ -1085,9 +937,6 @@ var file_session_proto_goTypes = []any{
 	(*ZAttestQuoteResp)(nil), // 13: holdfast.eve.ZAttestQuoteResp
 	(*ConfigRequest)(nil),    // 14: holdfast.eve.ConfigRequest
 	(*ConfigResponse)(nil),   // 15: holdfast.eve.ConfigResponse
-	(*ConfigCommands)(nil),   // 16: holdfast.eve.ConfigCommands
-	(*AppCommands)(nil),      // 17: holdfast.eve.AppCommands
-	(*CommandCounter)(nil),   // 18: holdfast.eve.CommandCounter
 }
 var file_session_proto_depIdxs = []int32{
 	6,  // 0: holdfast.eve.AuthContainer.protectedPayload:type_name -> holdfast.eve.AuthBody
@@ -1099,14 +948,11 @@ var file_session_proto_depIdxs = []int32{
 	3,  // 6: holdfast.eve.ZAttestResponse.respType:type_name -> holdfast.eve.ZAttestRespType
 	13, // 7: holdfast.eve.ZAttestResponse.quoteResp:type_name -> holdfast.eve.ZAttestQuoteResp
 	4,  // 8: holdfast.eve.ZAttestQuoteResp.response:type_name -> holdfast.eve.ZAttestResponseCode
-	17, // 9: holdfast.eve.ConfigCommands.apps:type_name -> holdfast.eve.AppCommands
-	18, // 10: holdfast.eve.AppCommands.restart:type_name -> holdfast.eve.CommandCounter
-	18, // 11: holdfast.eve.AppCommands.purge:type_name -> holdfast.eve.CommandCounter
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_session_proto_init() }
@@ -1121,7 +967,7 @@ func file_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_session_proto_rawDesc), len(file_session_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   14,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

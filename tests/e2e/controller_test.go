@@ -80,13 +80,11 @@ func (s *script) send(_ bool, args []string) {
 	if year, err := time.Parse("2006", option(args, "year")); err == nil {
 		device.ConfigTimestamp = timestamppb.New(year)
 	}
-	counter := func(name string) *eveapi.CommandCounter {
-		number, _ := strconv.ParseUint(option(args, name), 10, 32)
-		return &eveapi.CommandCounter{Counter: uint32(number)}
+	if counter, err := strconv.ParseUint(option(args, "restart"), 10, 32); err == nil {
+		device.GetApps()[0].Restart = &eveapi.InstanceOpsCmd{Counter: uint32(counter)}
 	}
-	if option(args, "restart")+option(args, "purge") != "" {
-		commands, _ := proto.Marshal(&eveapi.AppCommands{Restart: counter("restart"), Purge: counter("purge")})
-		s.ts.Check(proto.UnmarshalOptions{Merge: true}.Unmarshal(commands, device.GetApps()[0]))
+	if counter, err := strconv.ParseUint(option(args, "purge"), 10, 32); err == nil {
+		device.GetApps()[0].Purge = &eveapi.InstanceOpsCmd{Counter: uint32(counter)}
 	}
 	if count, err := strconv.Atoi(option(args, "apps")); err == nil {
 		device.Apps = append(device.Apps, slices.Repeat([]*eveapi.AppInstanceConfig{{}}, count)...)

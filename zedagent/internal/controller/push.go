@@ -124,10 +124,9 @@ func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	stamp := timestampOf(response.GetConfig())
 	received := cmp.Or(stamp, time.Now().UTC())
 	var device eveapi.EdgeDevConfig
-	var commands eveapi.ConfigCommands
 	document, err := config.ReadEVE("the controller's config", bytes.NewReader(response.GetConfig()))
 	if err == nil {
-		err = cmp.Or(proto.Unmarshal(response.GetConfig(), &device), proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(response.GetConfig(), &commands))
+		err = proto.Unmarshal(response.GetConfig(), &device)
 	}
 	if err != nil {
 		return nil, &Refusal{received, err}
@@ -137,12 +136,12 @@ func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 		return nil, &Refusal{Cause: fmt.Errorf("the controller's config is for device %.80q", device.GetId().GetUuid())}
 	}
 	p := &Push{
-		Config: document.Config, Hash: response.GetConfigHash(), Versions: map[string]string{}, Counters: countersOf(&device, &commands, document.Problems),
+		Config: document.Config, Hash: response.GetConfigHash(), Versions: map[string]string{}, Counters: countersOf(&device, document.Problems),
 		Received: received, certificates: device.GetControllercertConfighash(),
 	}
 	p.Terms = Terms{
 		UUID: uuid, Version: short(device.GetId().GetVersion()), Timestamp: stamp, Epoch: device.GetControllerEpoch(),
-		Name: short(device.GetDeviceName()), Maintenance: device.GetMaintenanceMode(), Ports: portTermsOf(&device),
+		Name: short(device.GetDeviceName()), Maintenance: eveapi.InMaintenance(&device), Ports: portTermsOf(&device),
 	}
 	for _, n := range device.GetNetworkInstances() {
 		p.Versions[ObjectKey(config.KindNetwork, objectID(n.GetUuidandversion()))] = short(n.GetUuidandversion().GetVersion())
@@ -154,16 +153,15 @@ func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	return p, nil
 }
 
-// countersOf takes two readings of the same bytes, which have the apps in the same order.
-func countersOf(device *eveapi.EdgeDevConfig, commands *eveapi.ConfigCommands, problems []config.Problem) map[string]restart.Request {
+func countersOf(device *eveapi.EdgeDevConfig, problems []config.Problem) map[string]restart.Request {
 	invalid, requests := map[string]bool{}, map[string]restart.Request{}
 	for _, problem := range problems {
 		if problem.Kind == config.KindApp {
 			invalid[problem.ID] = true
 		}
 	}
-	for i, app := range commands.GetApps() {
-		id := objectID(device.GetApps()[i].GetUuidandversion())
+	for _, app := range device.GetApps() {
+		id := objectID(app.GetUuidandversion())
 		requests[id] = restart.Request{Counters: restart.Counters{Restart: app.GetRestart().GetCounter(), Purge: app.GetPurge().GetCounter()}, Invalid: invalid[id]}
 	}
 	return requests

@@ -41,10 +41,20 @@ func TestAConfigIsReceivedAtItsTimestampOrElseOnArrival(t *testing.T) {
 	}
 }
 
+func TestASwitchIsKnownAndABadValueIsItsError(t *testing.T) {
+	push, err := pushOf(&eveapi.EdgeDevConfig{ConfigItems: []*eveapi.ConfigItem{{Key: eveapi.Maintenance, Value: "enabled"}, {Key: eveapi.MSSClamping, Value: "perhaps"}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if bad := push.Items[eveapi.MSSClamping]; !push.Maintenance || push.Items[eveapi.Maintenance] != (Item{Value: "enabled"}) || bad.Unknown || bad.Error == "" {
+		t.Errorf("the terms are %+v", push.Terms)
+	}
+}
+
 func TestTimersTakeWhatEVEDoes(t *testing.T) {
 	push, err := pushOf(&eveapi.EdgeDevConfig{ConfigItems: []*eveapi.ConfigItem{
 		{Key: eveapi.TrialRetry, Value: "0"}, {Key: eveapi.ConfigInterval, Value: "0"},
-		{Key: eveapi.InfoInterval, Value: "4294967295"}, {Key: eveapi.InfoInterval, Value: "4294967295"},
+		{Key: eveapi.InfoInterval, Value: "5"}, {Key: eveapi.InfoInterval, Value: "4294967295"},
 	}})
 	if err != nil {
 		t.Fatal(err)

@@ -11,9 +11,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// apiCapability is none. A number would claim all lower ones too, and those below the first for networking
-// are for base OS updates, shutdown, start delays, Edge-View and volume snapshots, which holdfast does not do.
-const apiCapability = eveapi.APICapability_API_CAPABILITY_UNSPECIFIED
+// apiCapability is the highest level up to which holdfast has every networking feature. The next is for cellular modems.
+// The levels in between that concern the base OS, volumes, VMs and Edge-View are for work that it does at no level.
+const apiCapability = eveapi.APICapability_API_CAPABILITY_SINGLE_STACK_IP_NETWORK
 
 func (b builder) device() *eveapi.ZInfoMsg {
 	host, _ := os.Hostname()

@@ -105,10 +105,10 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 		Name: c.Name, IsMgmt: c.Management, Free: c.Cost == 0, Cost: uint32(c.Cost), DhcpType: uint32(eveapi.DHCPType_DHCPNone),
 		Gateway: text(cmp.Or(c.Gateway, c.Gateway6)), Proxy: proxyStatus(c.Proxy), Err: &eveapi.ErrorInfo{},
 	}
-	if c.DHCP || c.DHCP6 || c.SLAAC {
-		p.DhcpType = uint32(eveapi.DHCPType_Client)
-	} else if len(c.Addresses) > 0 {
+	if !c.DHCP && len(c.Addresses) > 0 {
 		p.DhcpType = uint32(eveapi.DHCPType_Static)
+	} else if c.DHCP || c.DHCP6 || c.SLAAC {
+		p.DhcpType = uint32(eveapi.DHCPType_Client)
 	}
 	s, observed := b.ports[c.ID]
 	if observed && inForce {

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -85,9 +84,9 @@ func TestAnInterfaceHasEachAddressOnceAndIPv4First(t *testing.T) {
 	}
 }
 
-// Level 1 is the retry of a base OS update, and each level claims those below it.
-func TestNoAPICapabilityIsClaimed(t *testing.T) {
-	if got := newBuilder(Node{}).device().GetDinfo().GetApiCapability(); got != eveapi.APICapability_API_CAPABILITY_UNSPECIFIED {
+// Each level claims those below it, and 16 is the attach config of cellular modems.
+func TestTheAPICapabilityEndsBeforeCellular(t *testing.T) {
+	if got := newBuilder(Node{}).device().GetDinfo().GetApiCapability(); got != 15 {
 		t.Errorf("the device claims capability %d", got)
 	}
 }
