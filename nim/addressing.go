@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/wayout"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -16,6 +17,7 @@ const (
 	promoteSecondaries = "promote_secondaries"
 	disableIPv6        = kernel.IPv6Setting + "disable_ipv6"
 	autoconf           = kernel.IPv6Setting + "autoconf"
+	advertisedDefault  = kernel.IPv6Setting + "accept_ra_defrtr"
 	advertisedMetric   = kernel.IPv6Setting + "ra_defrtr_metric"
 
 	// sourcePriority is that of the first of three rules. They come last before the main table's,
@@ -116,14 +118,22 @@ type source struct {
 // wantAdvertised leaves the default route to the kernel, and with slaac the addresses too. It returns those addresses.
 func (b *builder) wantAdvertised(p *port, ready []reconcile.Need) (sources []source) {
 	b.set(p.holder, autoconf, map[bool]string{false: "0", true: "1"}[p.SLAAC], ready...)
-	b.set(p.holder, acceptRA, "2", append(ready, settingNeed(p.holder, autoconf, "it says whether routers give addresses"))...)
+	prepared := append(slices.Clone(ready), settingNeed(p.holder, autoconf, "it says whether routers give addresses"))
+	noGateway := !wayout.Learnt(p.Port, kernel.Anywhere6.Addr())
+	if noGateway {
+		b.set(p.holder, advertisedDefault, "0", ready...)
+		prepared = append(prepared, settingNeed(p.holder, advertisedDefault, "the port is to take no default route from a router"))
+	}
+	b.set(p.holder, acceptRA, "2", prepared...)
 	if (kernel.Setting{Link: kernel.Everywhere, Key: advertisedMetric}).Read(b.now.links) != "" {
 		b.set(p.holder, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
 	}
 	if b.wanted[slaacEntry(p.holder)] = true; !b.now.advertisedOn(p.holder) {
 		b.ledger.Note(slaacEntry(p.holder), "")
 	}
-	b.routes.Hold(b.intent, func(r kernel.Route) bool { return r.Link == p.holder && r.Protocol != kernel.PortProtocol })
+	b.routes.Hold(b.intent, func(r kernel.Route) bool {
+		return r.Link == p.holder && r.Protocol != kernel.PortProtocol && (!noGateway || r.To != kernel.Anywhere6)
+	})
 	if !p.SLAAC {
 		return nil
 	}

@@ -177,13 +177,26 @@ func (o outcome) bridgedCondition(p *port, link *kernel.Link) status.Condition {
 }
 
 func (o outcome) addressCondition(p *port) status.Condition {
+	// With wait_for: any, IPv6 suffices only once DHCPv4 has failed, or a node on a dual-stack LAN would converge too early.
+	suffices := p.WaitForAny && len(o.addressesOn(p.holder)) > 0 && (!p.DHCP || p.lease.Valid() || p.leaseErr != nil)
+	switch lack := o.sourceCondition(p); {
+	case !suffices && !lack.Done():
+		return lack
+	case p.unconfirmed:
+		return service.Pending("its DHCP lease is not confirmed since the carrier returned")
+	case p.hearsRouters() && o.misrankedOn(p.holder):
+		return service.Pending("no router has renewed its IPv6 default route since its rank changed")
+	}
+	return service.Online
+}
+
+// sourceCondition names the first of the port's sources of addresses that has given it none.
+func (o outcome) sourceCondition(p *port) status.Condition {
 	switch {
 	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:
 		return service.Pending("it has no DHCP lease: %v", p.leaseErr)
 	case p.DHCP && !p.lease.Valid():
 		return service.Pending("it has no DHCP lease yet")
-	case p.unconfirmed:
-		return service.Pending("its DHCP lease is not confirmed since the carrier returned")
 	case p.hearsRouters() && !kernel.HasIPv6():
 		return status.Condition{State: status.Error, Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
 	case p.DHCP6 && !p.lease6.Valid() && p.lease6Err != nil:
@@ -192,8 +205,6 @@ func (o outcome) addressCondition(p *port) status.Condition {
 		return service.Pending("it has no DHCPv6 lease yet")
 	case p.SLAAC && !o.advertisedOn(p.holder):
 		return service.Pending("no router has given it an IPv6 address yet")
-	case p.hearsRouters() && o.misrankedOn(p.holder):
-		return service.Pending("no router has renewed its IPv6 default route since its rank changed")
 	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
 		return service.Pending("no other program has given interface %s an address yet", p.name)
 	}

@@ -94,7 +94,7 @@ func (p *port) largestMTU() int {
 
 // resolvers returns those of the config, the leases and the routers, in that order.
 func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search []string) {
-	servers, search = slices.Clone(p.DNS), slices.Clone(p.Search)
+	servers = slices.Clone(p.DNS)
 	if p.takes(config.LeaseDNS) {
 		servers, search = append(servers, p.lease.DNS...), append(search, p.lease.Search...)
 	}
@@ -104,7 +104,10 @@ func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search 
 	if !p.DHCPOptions.Ignores(config.LeaseDNS) {
 		servers, search = append(servers, advertised...), append(search, p.advertisedSearch...)
 	}
-	return withoutRepeats(servers), withoutRepeats(search)
+	if p.DHCPOptions.Ignores(config.LeaseSearch) {
+		search = nil
+	}
+	return withoutRepeats(servers), withoutRepeats(slices.Concat(p.Search, search))
 }
 
 func (p *port) timeServers() []string {

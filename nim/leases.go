@@ -58,7 +58,8 @@ func (l *leases) follow(ctx context.Context, w *wiring, now view, others []confi
 	for _, p := range w.ports {
 		v4, v6 := l.v4.stateOf(p), l.v6.stateOf(p)
 		p.lease, p.leaseErr, p.lease6, p.lease6Err = v4.Lease, v4.Err, v6.Lease, v6.Err
-		p.unconfirmed = v4.Unconfirmed && v4.Lease.Valid() || v6.Unconfirmed && v6.Lease.Valid()
+		needs6 := !p.WaitForAny || !v4.Lease.Valid() && len(p.Addresses) == 0
+		p.unconfirmed = v4.Unconfirmed && v4.Lease.Valid() || needs6 && v6.Unconfirmed && v6.Lease.Valid()
 	}
 	l.conflicts.follow(ctx, w, now, func(p *port) netip.Addr {
 		if s := l.v4.stateOf(p); s.Lease.Valid() && !s.Unconfirmed && !p.DHCPOptions.Ignores(config.LeaseAddress) {

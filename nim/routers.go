@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/wayout"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -148,7 +149,8 @@ func (r *routerPort) follow(p *port, now view, clock time.Time) {
 	}
 	r.hadSLAAC = hasSLAAC
 	// The kernel asks only when a link comes up, and keeps no resolvers for us.
-	lacks := p.SLAAC && !hasSLAAC || !p.SLAAC && !now.gatewayOn(link.Name, kernel.Anywhere6).IsValid() || now.misrankedOn(link.Name)
+	lacksGateway := wayout.Learnt(p.Port, kernel.Anywhere6.Addr()) && !now.gatewayOn(link.Name, kernel.Anywhere6).IsValid()
+	lacks := p.SLAAC && !hasSLAAC || lacksGateway || now.misrankedOn(link.Name)
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)
 	}

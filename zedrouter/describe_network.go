@@ -152,6 +152,8 @@ func oversizedNetworks(s *site.Site) (warnings []string) {
 		case !n.Exists():
 		case n.Type == config.Overlay && n.LinkMTU != 0 && n.LinkMTU < int(n.MTU):
 			warnings = append(warnings, fmt.Sprintf("network %q asks for mtu %d and has %d, which is all that its port leaves beside the VXLAN headers", n.Name, n.MTU, n.LinkMTU))
+		case narrow >= 0 && n.FitMTU:
+			warnings = append(warnings, fmt.Sprintf("network %q asks for mtu %d and has %d, which is the smallest of its ports'", n.Name, n.MTU, n.LinkMTU))
 		case narrow >= 0:
 			port, effect := n.Ports[narrow], "larger packets are fragmented or refused"
 			if n.Type == config.Switch {

@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/timeserver"
 )
 
 // Options say where the service finds its node.
@@ -55,6 +56,7 @@ type router struct {
 
 	selector      *failover.Selector
 	defaultRoutes *site.DefaultRoutes
+	timeServers   *timeserver.Lookups
 	site          *site.Site
 	// seen is as of the last sweep.
 	seen       linux.Sightings
@@ -124,6 +126,7 @@ func Run(ctx context.Context, options Options) error {
 	pubsub.Watch(ctx, r.Wake, r.Dirs.Feeds())
 	last := r.lastNetworks()
 	r.selector, r.defaultRoutes = failover.New(r.stillThere(last), r.Wake), site.NewDefaultRoutes(last)
+	r.timeServers = timeserver.NewLookups(r.Wake)
 	return r.Loop(ctx, r.pass)
 }
 
@@ -178,10 +181,11 @@ func (r *router) pass(ctx context.Context) {
 		r.Report(&pubsub.Batch{}, r.progress())
 		return
 	}
-	if r.selector.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
+	if r.selector.Changed() || r.timeServers.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
 		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.containers.held, r.Dirs.Namespaces())
 		r.selector.Choose(ctx, r.Log, r.site)
 		r.defaultRoutes.Decide(r.site)
+		r.timeServers.Complete(ctx, r.site)
 	}
 
 	if err := r.awaitedStore(); err != nil {

@@ -43,7 +43,7 @@ func TestManualNamesEveryConfigKey(t *testing.T) {
 	words := regexp.MustCompile(`\w+`).FindAllString(strings.Join(quoted, " "), -1)
 	for _, key := range regexp.MustCompile(`"(\w+)": \{\s*"description"`).FindAllStringSubmatch(manual.Read(t, "deploy/holdfast.schema.json"), -1) {
 		// These name parts of the schema.
-		if !slices.Contains(words, key[1]) && !slices.Contains([]string{"additionalProperties", "accessPort", "leasePart", "portRoute", "route", "app", "claim", "rule"}, key[1]) {
+		if !slices.Contains(words, key[1]) && !slices.Contains([]string{"additionalProperties", "accessPort", "leasePart", "portRoute", "route", "routeProbe", "app", "claim", "rule"}, key[1]) {
 			t.Errorf("no page names the key %s", key[1])
 		}
 	}

@@ -33,7 +33,7 @@ func disruption(before, after state, app config.App) string {
 	}
 	for _, now := range members {
 		isNew := !slices.ContainsFunc(old, func(m member) bool { return m.index == now.index })
-		if isNew && (len(now.network.Routes) > 0 || now.network.PropagateRoutes) {
+		if isNew && (len(now.network.Routes) > 0 || now.network.PropagateRoutes || now.network.PropagateServers) {
 			return fmt.Sprintf("its new interface eth%d brings routes", now.index)
 		}
 	}
@@ -99,7 +99,8 @@ func networkDisruption(before, after state, was, now config.Network) string {
 		return "is on an overlay that changes its VNI or loses a peer"
 	case was.Subnet != now.Subnet || was.Gateway != now.Gateway || was.Subnet6.IsValid() && was.Subnet6 != now.Subnet6:
 		return "is on a network that is renumbered"
-	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes || was.NoLANRoutes != now.NoLANRoutes:
+	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes || was.NoLANRoutes != now.NoLANRoutes ||
+		was.PropagateServers != now.PropagateServers || was.Probe != now.Probe:
 		return "is on a network whose routes change"
 	case was.Port != "" && !layout.DeepEqual(before.uplinks(was), after.uplinks(now)):
 		return "is on a network whose port changes"

@@ -95,6 +95,7 @@ func changes[T interface{ Identity() config.Object }](kind config.Kind, before, 
 // writtenKeys has the config's key for each stored one that is spelt differently.
 var writtenKeys = map[string]string{
 	"inactive": "active", "unmanaged": "managed", "bpdu_guard": "stp", "no_lan_routes": "lan_routes", "no_mss_clamp": "clamp_mss",
+	"ntp_names": "ntp", "wait_for_any": "wait_for",
 }
 
 func differingKeys[T any](a, b T) (keys []string) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/wayout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -68,6 +69,9 @@ func (t *tracer) pull(m member) int {
 		if !m.isNextHop(route) {
 			note(route.To)
 		}
+	}
+	for _, to := range wayout.ServerRoutes(m.network, t.portsOf(m.network)) {
+		note(to)
 	}
 	for _, port := range t.portsOf(m.network) {
 		for _, address := range port.Addresses {

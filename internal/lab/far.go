@@ -80,13 +80,18 @@ func (c *cable) advertised() netip.Prefix {
 	return netip.PrefixFrom(ipam.AutoAddress(subnet, c.mac), subnet.Bits())
 }
 
+// hasRouter reports whether the cable has IPv6 from a router. A port that is content with IPv4 finds none, as on most LANs.
+func (c *cable) hasRouter() bool {
+	return (c.port.SLAAC || c.port.DHCP6) && (!c.port.WaitForAny || !c.port.DHCP && len(c.port.Addresses) == 0)
+}
+
 // serve sets up the outside's end for the port as it is now configured.
 func (l *Lab) serve(c *cable) error {
 	addresses := slices.Concat(c.port.Addresses, c.apps)
 	if c.port.DHCP || c.port.Unmanaged {
 		addresses = append(addresses, c.lease)
 	}
-	if c.port.SLAAC || c.port.DHCP6 {
+	if c.hasRouter() {
 		addresses = append(addresses, c.advertised())
 	}
 	err := l.Outside.Netlink(func(conn *kernel.Conn) error {
@@ -97,7 +102,7 @@ func (l *Lab) serve(c *cable) error {
 		far := links.ByName[c.far()].Index
 		return errors.Join(c.leadTo(conn, far, addresses), c.beNeighbour(conn, links, addresses),
 			c.run("dhcp", c.port.DHCP, func() (io.Closer, error) { return c.serveDHCP(l) }),
-			c.run("slaac", c.port.SLAAC || c.port.DHCP6, func() (io.Closer, error) { return c.serveSLAAC(far) }))
+			c.run("slaac", c.hasRouter(), func() (io.Closer, error) { return c.serveSLAAC(far) }))
 	})
 	if err == nil && c.port.Unmanaged {
 		err = l.Node.Netlink(c.manage)

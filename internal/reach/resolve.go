@@ -106,6 +106,14 @@ func withAddresses[Out any](
 	}, discard)
 }
 
+// LookUp4 returns a host's IPv4 addresses, from the hosts file or else from the port's own resolvers.
+func (w Way) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) {
+	if fixed := slices.DeleteFunc(fixedAddresses(host), netip.Addr.Is6); len(fixed) > 0 {
+		return fixed, nil
+	}
+	return w.lookUp(ctx, host, dns.TypeA)
+}
+
 // lookUp goes on to the next resolver after any reply without an address, as only one of them may know a private name.
 func (w Way) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
 	servers, err := w.routedResolvers()

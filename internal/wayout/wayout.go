@@ -1,5 +1,5 @@
-// Package wayout says what a port's config tells about its default gateway. zedrouter decides by it
-// which networks give their apps a default route, and plan foresees that.
+// Package wayout says what ports lead to: whether they have a default gateway, and which servers
+// are on their LANs. zedrouter decides by it which routes apps are told, and plan and trace foresee that.
 //
 // An IP version is given as any address of that version.
 package wayout
@@ -24,8 +24,10 @@ func Configured(p config.Port, version netip.Addr) bool {
 
 // Learnt reports whether the port leaves its gateway to a DHCP server, a router or another program.
 func Learnt(p config.Port, version netip.Addr) bool {
+	ignored := p.DHCPOptions.Ignores(config.LeaseGateway)
 	if version.Is6() {
-		return p.Unmanaged || p.SLAAC || p.DHCP6
+		// Beside a static gateway, ignoring the lease's only replaces that.
+		return p.Unmanaged || (p.SLAAC || p.DHCP6) && (!ignored || p.Gateway.IsValid())
 	}
-	return p.Unmanaged || p.DHCP && !p.DHCPOptions.Ignores(config.LeaseGateway)
+	return p.Unmanaged || p.DHCP && !ignored
 }

@@ -69,7 +69,7 @@ func (a *admission) checkAddress(f *findings, field string, address netip.Addr, 
 		f.add(field, "%s needs a %s on network %q", field, key, n.Name)
 	case !usable:
 		f.add(field, "%s %s is not a host address in subnet %s of network %q", field, address, subnet, n.Name)
-	case slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == address }):
+	case n.isGateway(address):
 		f.add(field, "%s %s is the gateway of network %q", field, address, n.Name)
 	case taken:
 		f.conflict(field, other.at(field), "%s %s is also given to %s", field, address, other.object())

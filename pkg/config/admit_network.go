@@ -99,18 +99,25 @@ func (a *admission) checkPortsOf(f *findings, n Network, ports []Port) {
 		}
 	}
 	for index, route := range n.Routes {
-		candidates := ports
-		if route.Port != "" {
-			candidates = own.SelectPorts(route.Port)
-		}
-		switch {
-		case n.Contains(route.Via):
-		case len(candidates) == 0 && route.Port != "":
-			f.addForRoute(index, route, "port %.130q is not among the network's ports", route.Port)
-		case route.Via.IsValid() && !slices.ContainsFunc(candidates, func(p Port) bool { return p.mayReach(route.Via) }):
-			f.addForRoute(index, route, "via %s is in the subnet of neither the network nor its port", route.Via)
+		if cause := nextHopFault(route, n, ports); cause != "" {
+			f.addForRoute(index, route, "%s", cause)
 		}
 	}
+}
+
+// nextHopFault says why none of a network's ports can ever carry a route.
+func nextHopFault(route Route, n Network, ports []Port) string {
+	if route.Port != "" {
+		ports = Config{Ports: ports}.SelectPorts(route.Port)
+	}
+	switch {
+	case n.Contains(route.Via):
+	case len(ports) == 0 && route.Port != "":
+		return fmt.Sprintf("port %.130q is not among the network's ports", route.Port)
+	case route.Via.IsValid() && !slices.ContainsFunc(ports, func(p Port) bool { return p.mayReach(route.Via) }):
+		return fmt.Sprintf("via %s is in the subnet of neither the network nor its port", route.Via)
+	}
+	return ""
 }
 
 func (p Port) mayHaveIPv4() bool {

@@ -34,8 +34,8 @@ func (f *findings) checkNetwork(n Network) {
 	if check(n); n.Type != Local {
 		f.refuseKeys("is for type: local; holdfast serves nothing on a switch network or an overlay", map[string]bool{
 			"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "domain": n.Domain != "", "dns": len(n.DNS) > 0,
-			"ntp": len(n.NTP) > 0, "hosts": len(n.Hosts) > 0, "routes": len(n.Routes) > 0, "propagate_routes": n.PropagateRoutes,
-			"lan_routes": n.NoLANRoutes,
+			"ntp": len(n.NTP)+len(n.NTPNames) > 0, "hosts": len(n.Hosts) > 0, "routes": len(n.Routes) > 0, "propagate_routes": n.PropagateRoutes,
+			"lan_routes": n.NoLANRoutes, "propagate_servers": n.PropagateServers, "probe": n.Probe != RouteProbe{},
 		})
 		f.refuseKeys("is for type: local; a switch network or an overlay changes no packet", map[string]bool{"clamp_mss": n.NoMSSClamp})
 	}
@@ -83,13 +83,20 @@ func (f *findings) checkLocal(n Network) {
 	case !n.Subnet.IsValid() && !n.Subnet6.IsValid():
 		f.add("subnet", "a local network needs a subnet, like 10.1.0.0/24, or a subnet6")
 	case !n.Subnet.IsValid():
-		f.refuseKeys("needs an IPv4 subnet", map[string]bool{"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "ntp": len(n.NTP) > 0})
+		f.refuseKeys("needs an IPv4 subnet", map[string]bool{
+			"gateway": n.Gateway.IsValid(), "pool": n.Pool != AddressRange{}, "ntp": len(n.NTP)+len(n.NTPNames) > 0,
+		})
 	case !usable.Contains(n.Gateway):
 		f.add("gateway", "gateway %s is not a host address in subnet %s", n.Gateway, n.Subnet)
 	case n.Pool != AddressRange{} && (!usable.Contains(n.Pool.First) || !usable.Contains(n.Pool.Last)):
 		f.add("pool", "pool %s is not within %s, the host addresses of subnet %s", n.Pool, usable, n.Subnet)
 	}
 	f.checkServices(n)
+	if cause := probeFault(n.Probe); cause != "" {
+		f.add("probe", "%s", cause)
+	} else if n.Port == "" {
+		f.refuseKeys("needs a port", map[string]bool{"probe": n.Probe != RouteProbe{}})
+	}
 	if len(n.Routes) > maxRoutes {
 		f.add("routes", "%d routes is past the limit of %d on one network", len(n.Routes), maxRoutes)
 		return
@@ -124,8 +131,8 @@ func (f *findings) checkServices(n Network) {
 	if len(n.DNS) > maxServers || slices.ContainsFunc(n.DNS, func(a netip.Addr) bool { return !isUnicast4(a) && !isUnicast6(a) || !n.carries(a) }) {
 		f.add("dns", "dns takes up to %d addresses that an app can reach", maxServers)
 	}
-	if len(n.NTP) > maxServers || slices.ContainsFunc(n.NTP, func(a netip.Addr) bool { return !isUnicast4(a) }) {
-		f.add("ntp", "ntp takes up to %d IPv4 addresses that an app can reach", maxServers)
+	if len(n.NTP)+len(n.NTPNames) > maxServers || slices.ContainsFunc(n.NTP, func(a netip.Addr) bool { return !isUnicast4(a) }) {
+		f.add("ntp", "ntp takes up to %d names and IPv4 addresses that an app can reach", maxServers)
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
 		f.addError("hosts", checkDomain(name))
@@ -145,16 +152,24 @@ func routeFault(r Route, n Network) string {
 		return "the network has no subnet of that IP version"
 	case slices.ContainsFunc(n.routed(), func(own netip.Prefix) bool { return own.Contains(r.To.Addr()) && r.To.Bits() >= own.Bits() }):
 		return "it lies in the network's own subnet"
-	case r.Probe.TCP != "" && r.Probe.ICMP != "":
-		return "its probe has either tcp or icmp"
-	case r.Probe.Interval != 0 && (r.Probe.Interval < time.Second || !r.Probe.Gateway && r.Probe.TCP+r.Probe.ICMP == ""):
-		return "interval goes with gateway, tcp or icmp, and is at least 1s"
-	case r.Probe.MaxCost != 0 && !r.Probe.Gateway:
-		return "max_cost goes with gateway: true"
+	case probeFault(r.Probe) != "":
+		return probeFault(r.Probe)
 	case !r.Via.IsValid() && r.Port == "":
 		return "it needs via, port or both"
 	case r.Via.IsValid():
 		return viaFault(r, n)
+	}
+	return ""
+}
+
+func probeFault(p RouteProbe) string {
+	switch {
+	case p.TCP != "" && p.ICMP != "":
+		return "its probe has either tcp or icmp"
+	case p.Interval != 0 && (p.Interval < time.Second || !p.Gateway && p.TCP+p.ICMP == ""):
+		return "interval goes with gateway, tcp or icmp, and is at least 1s"
+	case p.MaxCost != 0 && !p.Gateway:
+		return "max_cost goes with gateway: true"
 	}
 	return ""
 }
@@ -165,14 +180,12 @@ func viaFault(r Route, n Network) string {
 		return fmt.Sprintf("via %s cannot be its next hop", r.Via)
 	case r.Via.Is6() && r.Via.IsLinkLocalUnicast() && r.Port == "":
 		return "a link-local via needs a port"
-	case !n.Contains(r.Via):
+	case !n.Contains(r.Via) || r.Port == "" && r.Probe == RouteProbe{}:
 		return ""
-	case slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == r.Via }):
-		return fmt.Sprintf("via %s is the network's own gateway; give a port instead", r.Via)
-	case r.Port != "" || r.Probe != RouteProbe{}:
-		return fmt.Sprintf("via %s is an app's address, so it takes no port or probe", r.Via)
+	case n.isGateway(r.Via):
+		return fmt.Sprintf("via %s is the network's own gateway; give a port instead, or neither port nor probe", r.Via)
 	}
-	return ""
+	return fmt.Sprintf("via %s is an app's address, so it takes no port or probe", r.Via)
 }
 
 func (f *findings) checkOverlay(n Network) {

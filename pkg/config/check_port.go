@@ -37,6 +37,9 @@ func (f *findings) checkPort(p Port) {
 	if p.Unmanaged && (p.DHCP || p.DHCP6 || p.SLAAC || len(p.Addresses)+len(p.Routes) > 0 || p.Gateway.IsValid() || p.Gateway6.IsValid() || p.MTU != 0) {
 		f.add("managed", "with managed: false, another program sets dhcp, slaac, addresses, gateways, routes and mtu")
 	}
+	if p.WaitForAny && !p.DHCP && !p.DHCP6 && !p.SLAAC {
+		f.add("wait_for", "wait_for goes with dhcp, dhcp6 or slaac")
+	}
 	f.checkDHCPOptions(p)
 	f.checkPortRoutes(p)
 	f.checkHealthTest(p)

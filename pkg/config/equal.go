@@ -17,7 +17,8 @@ func (n Network) Equal(o Network) bool {
 		n.Domain == o.Domain && sameList(n.DNS, o.DNS) && sameList(n.NTP, o.NTP) && maps.EqualFunc(n.Hosts, o.Hosts, sameList) &&
 		sameList(n.Routes, o.Routes) && n.PropagateRoutes == o.PropagateRoutes && n.VLAN == o.VLAN && sameList(n.AccessPorts, o.AccessPorts) &&
 		sameList(n.BPDUGuard, o.BPDUGuard) && n.ForwardLLDP == o.ForwardLLDP && n.VNI == o.VNI && sameList(n.Peers, o.Peers) &&
-		n.NoLANRoutes == o.NoLANRoutes && n.NoMSSClamp == o.NoMSSClamp
+		n.NoLANRoutes == o.NoLANRoutes && n.NoMSSClamp == o.NoMSSClamp && n.FitMTU == o.FitMTU && n.Probe == o.Probe &&
+		sameList(n.NTPNames, o.NTPNames) && n.PropagateServers == o.PropagateServers
 }
 
 // Equal reports whether two apps are the same in every setting.

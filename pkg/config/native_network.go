@@ -24,13 +24,20 @@ func (r *reading) readNetwork(node *yaml.Node) Network {
 	readValue(m, "pool", &n.Pool, parseAs[AddressRange])
 	readValue(m, "domain", &n.Domain, parseDomain)
 	readList(m, "dns", &n.DNS, parseAddress)
-	readList(m, "ntp", &n.NTP, parseAddress)
+	var timeServers []string
+	readList(m, "ntp", &timeServers, parseTimeServer)
+	for _, server := range timeServers {
+		n.addTimeServer(server)
+	}
 	readValue(m, "mtu", &n.MTU, parseNumber[uint16](minMTU))
+	readValue(m, "fit_mtu", &n.FitMTU, parseBool)
 	if hosts := m.take("hosts"); hosts != nil && !isNull(hosts) {
 		n.Hosts = readHosts(openMapping(m.problems, m.at.at("hosts"), hosts))
 	}
 	n.Routes = readMappings(m, "routes", readRoute)
 	readValue(m, "propagate_routes", &n.PropagateRoutes, parseBool)
+	readValue(m, "propagate_servers", &n.PropagateServers, parseBool)
+	readMapping(m, "probe", func(m *mapping) { n.Probe = readRouteProbe(m) })
 	readValue(m, "lan_routes", &n.NoLANRoutes, parseNegated)
 	readValue(m, "clamp_mss", &n.NoMSSClamp, parseNegated)
 	readValue(m, "vlan", &n.VLAN, parseVLAN(1))
@@ -45,6 +52,23 @@ func (r *reading) readNetwork(node *yaml.Node) Network {
 	readList(m, "peers", &n.Peers, parseAddress)
 	n.Invalid = finish()
 	return n
+}
+
+// parseTimeServer takes a DNS name too, but not a mistyped address for one.
+func parseTimeServer(text string) (string, error) {
+	if _, err := parseAddress(text); err != nil && strings.Trim(text, "0123456789.") == "" {
+		return "", err
+	}
+	return parseServer(text)
+}
+
+// addTimeServer takes an address or a DNS name.
+func (n *Network) addTimeServer(server string) {
+	if address, err := parseAddress(server); err == nil {
+		n.NTP = append(n.NTP, address)
+	} else {
+		n.NTPNames = append(n.NTPNames, server)
+	}
 }
 
 func parseVNI(text string) (uint32, error) {
@@ -93,14 +117,17 @@ func readRoute(m *mapping) (r Route) {
 	})
 	readValue(m, "port", &r.Port, parseText)
 	readValue(m, "prefer_lower_cost", &r.PreferLowerCost, parseBool)
-	readMapping(m, "probe", func(m *mapping) {
-		if readValue(m, "gateway", &r.Probe.Gateway, parseBool); r.Probe.Gateway {
-			r.Probe.MaxCost = math.MaxUint8
-		}
-		readValue(m, "max_cost", &r.Probe.MaxCost, parseNumber[uint8](0))
-		readValue(m, "tcp", &r.Probe.TCP, parseEndpoint)
-		readValue(m, "icmp", &r.Probe.ICMP, parseServer)
-		readValue(m, "interval", &r.Probe.Interval, parseDuration(time.Second))
-	})
+	readMapping(m, "probe", func(m *mapping) { r.Probe = readRouteProbe(m) })
 	return r
+}
+
+func readRouteProbe(m *mapping) (p RouteProbe) {
+	if readValue(m, "gateway", &p.Gateway, parseBool); p.Gateway {
+		p.MaxCost = math.MaxUint8
+	}
+	readValue(m, "max_cost", &p.MaxCost, parseNumber[uint8](0))
+	readValue(m, "tcp", &p.TCP, parseEndpoint)
+	readValue(m, "icmp", &p.ICMP, parseServer)
+	readValue(m, "interval", &p.Interval, parseDuration(time.Second))
+	return p
 }

@@ -22,6 +22,10 @@ func (r *reading) readPort(node *yaml.Node) Port {
 	readValue(m, "dhcp6", &p.DHCP6, parseBool)
 	readMapping(m, "dhcp_options", func(m *mapping) { p.DHCPOptions = readDHCPOptions(m) })
 	readValue(m, "slaac", &p.SLAAC, parseBool)
+	readValue(m, "wait_for", &p.WaitForAny, func(text string) (bool, error) {
+		sources, err := parseWord("all", "any")(text)
+		return sources == "any", err
+	})
 	readValue(m, "cost", &p.Cost, parseNumber[uint8](0))
 	readValue(m, "optional", &p.Optional, parseBool)
 	readValue(m, "metered", &p.Metered, parseBool)
@@ -52,7 +56,7 @@ func readDHCPOptions(m *mapping) (o DHCPOptions) {
 		return strings.TrimSuffix(text, "."), err // Servers may match it by its case.
 	})
 	readValue(m, "vendor_class", &o.VendorClass, parseText)
-	readList(m, "ignore", &o.Ignore, parseWord(LeaseAddress, LeaseGateway, LeaseDNS, LeaseNTP, LeaseMTU, LeaseRoutes))
+	readList(m, "ignore", &o.Ignore, parseWord(LeaseAddress, LeaseGateway, LeaseDNS, LeaseSearch, LeaseNTP, LeaseMTU, LeaseRoutes))
 	return o
 }
 

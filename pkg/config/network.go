@@ -42,6 +42,8 @@ type Network struct {
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	Subnet6 netip.Prefix `json:"subnet6,omitzero"`
 	MTU     uint16       `json:"mtu,omitempty"`
+	// FitMTU lowers MTU to the smallest of the ports'.
+	FitMTU bool `json:"fit_mtu,omitempty"`
 
 	// These are for a local network. Pool is zero where apps may be given any address of the subnet.
 	Gateway         netip.Addr              `json:"gateway,omitzero"`
@@ -52,6 +54,12 @@ type Network struct {
 	Hosts           map[string][]netip.Addr `json:"hosts,omitempty"`
 	Routes          []Route                 `json:"routes,omitempty"`
 	PropagateRoutes bool                    `json:"propagate_routes,omitempty"`
+	// NTPNames has the time servers that are given by name.
+	NTPNames []string `json:"ntp_names,omitempty"`
+	// PropagateServers tells apps the ports' time servers too, and a route to each server on a port's LAN.
+	PropagateServers bool `json:"propagate_servers,omitempty"`
+	// Probe is that of the default routes which Port implies.
+	Probe RouteProbe `json:"probe,omitzero"`
 	// NoLANRoutes tells apps nothing in place of the default route while no port has a gateway.
 	NoLANRoutes bool `json:"no_lan_routes,omitempty"`
 	// NoMSSClamp leaves the maximum segment size of forwarded TCP connections as their ends announce it.
@@ -103,6 +111,10 @@ func (n Network) Gateways() (gateways []netip.Prefix) {
 	return gateways
 }
 
+func (n Network) isGateway(a netip.Addr) bool {
+	return slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == a })
+}
+
 // routed returns the subnets to which the node has a route because of this network.
 func (n Network) routed() []netip.Prefix {
 	return slices.DeleteFunc([]netip.Prefix{n.Subnet, n.Subnet6}, func(p netip.Prefix) bool { return n.Type != Local || !p.IsValid() })
@@ -123,7 +135,8 @@ type AccessPort struct {
 // Route leads from a local network to a destination. It has Via, Port or both.
 type Route struct {
 	To netip.Prefix `json:"to"`
-	// Via is a router beyond a port, or an app if it is in the network's subnet.
+	// Via is a router beyond a port, or an app if it is in the network's subnet. If it is the network's
+	// own gateway, apps are told the route, and the node goes by the other routes.
 	Via netip.Addr `json:"via,omitzero"`
 	// Port is a name or label. Of several ports, one is used at a time.
 	Port string `json:"port,omitempty"`

@@ -34,6 +34,8 @@ type Port struct {
 
 	DHCP6       bool        `json:"dhcp6,omitempty"`
 	DHCPOptions DHCPOptions `json:"dhcp_options,omitzero"`
+	// WaitForAny makes the port online with an address from any of its sources, instead of from each.
+	WaitForAny bool `json:"wait_for_any,omitempty"`
 	// Search lists the domains under which the node looks up short names.
 	Search []string `json:"search,omitempty"`
 	// Routes are for the node's own traffic, not for that of apps.
@@ -60,11 +62,12 @@ func (o DHCPOptions) given() bool { return o.Hostname+o.VendorClass != "" || len
 // LeasePart is one of the things that a DHCP server tells a port.
 type LeasePart string
 
-// The parts of a lease. LeaseDNS stands for both resolvers and search domains.
+// The parts of a lease. LeaseDNS stands for both resolvers and search domains, and LeaseSearch for the latter alone.
 const (
 	LeaseAddress LeasePart = "address"
 	LeaseGateway LeasePart = "gateway"
 	LeaseDNS     LeasePart = "dns"
+	LeaseSearch  LeasePart = "search"
 	LeaseNTP     LeasePart = "ntp"
 	LeaseMTU     LeasePart = "mtu"
 	LeaseRoutes  LeasePart = "routes"

@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -91,10 +92,11 @@ func (w schemaWalk) compareKeys(s *jsonschema.Schema) {
 		w.Errorf("%s: the schema has %v, and the reader says: %s", w.path, keys, said)
 	}
 	for _, key := range keys {
-		if s.Properties[key].Description == "" {
+		property := cmp.Or(s.Properties[key].Ref, s.Properties[key])
+		if property.Description == "" {
 			w.Errorf("%s/%s has no description", w.path, key)
 		}
-		schemaWalk{w.T, w.path + "/" + key, func(value string) string { return with(key, value) }}.compare(s.Properties[key])
+		schemaWalk{w.T, w.path + "/" + key, func(value string) string { return with(key, value) }}.compare(property)
 	}
 }
 

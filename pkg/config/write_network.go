@@ -51,6 +51,9 @@ func writePort(p Port) fields {
 		addList(options, "ignore", p.DHCPOptions.Ignore)
 	}
 	addSet(f, "slaac", p.SLAAC)
+	if p.WaitForAny {
+		addSet(f, "wait_for", "any")
+	}
 	addSet(f, "cost", p.Cost)
 	addSet(f, "optional", p.Optional)
 	addSet(f, "metered", p.Metered)
@@ -118,8 +121,13 @@ func writeNetwork(n Network) fields {
 	addSet(f, "subnet6", n.Subnet6)
 	addSet(f, "domain", n.Domain)
 	addList(f, "dns", n.DNS)
-	addList(f, "ntp", n.NTP)
+	var timeServers []string
+	for _, address := range n.NTP {
+		timeServers = append(timeServers, address.String())
+	}
+	addList(f, "ntp", append(timeServers, n.NTPNames...))
 	addSet(f, "mtu", n.MTU)
+	addSet(f, "fit_mtu", n.FitMTU)
 	if len(n.Hosts) > 0 {
 		hosts := newFields(0)
 		for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
@@ -129,6 +137,8 @@ func writeNetwork(n Network) fields {
 	}
 	addEach(f, "routes", n.Routes, writeRoute)
 	addSet(f, "propagate_routes", n.PropagateRoutes)
+	addSet(f, "propagate_servers", n.PropagateServers)
+	addRouteProbe(f, n.Probe)
 	addUnless(f, "lan_routes", !n.NoLANRoutes, true)
 	addUnless(f, "clamp_mss", !n.NoMSSClamp, true)
 	addSet(f, "vlan", n.VLAN)
@@ -153,14 +163,19 @@ func writeRoute(r Route) fields {
 	addSet(f, "via", r.Via)
 	addSet(f, "port", r.Port)
 	addSet(f, "prefer_lower_cost", r.PreferLowerCost)
-	if r.Probe != (RouteProbe{}) {
-		probe := f.nest("probe")
-		if addSet(probe, "gateway", r.Probe.Gateway); r.Probe.Gateway {
-			addUnless(probe, "max_cost", r.Probe.MaxCost, math.MaxUint8)
-		}
-		addSet(probe, "tcp", r.Probe.TCP)
-		addSet(probe, "icmp", r.Probe.ICMP)
-		addSet(probe, "interval", r.Probe.Interval)
-	}
+	addRouteProbe(f, r.Probe)
 	return f
+}
+
+func addRouteProbe(f fields, p RouteProbe) {
+	if p == (RouteProbe{}) {
+		return
+	}
+	probe := f.nest("probe")
+	if addSet(probe, "gateway", p.Gateway); p.Gateway {
+		addUnless(probe, "max_cost", p.MaxCost, math.MaxUint8)
+	}
+	addSet(probe, "tcp", p.TCP)
+	addSet(probe, "icmp", p.ICMP)
+	addSet(probe, "interval", p.Interval)
 }

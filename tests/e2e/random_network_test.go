@@ -63,8 +63,11 @@ func (g generator) ports() []config.Port {
 // addUplinkKeys sets the keys for DHCP, the node's own routes and health. Every test of health passes in the lab.
 func (g generator) addUplinkKeys(wan, plant *config.Port) {
 	wan.DHCP6, plant.Optional, plant.Metered = g.oneIn(8), g.oneIn(3), g.oneIn(3)
+	if wan.WaitForAny = !wan.SLAAC && !wan.DHCP6 && g.oneIn(4); g.oneIn(3) {
+		plant.NTP = []string{"198.51.100.123"}
+	}
 	if g.oneIn(3) {
-		wan.DHCPOptions = config.DHCPOptions{Hostname: "node", Ignore: []config.LeasePart{pick(g, config.LeaseNTP, config.LeaseMTU, config.LeaseRoutes)}}
+		wan.DHCPOptions = config.DHCPOptions{Hostname: "node", Ignore: []config.LeasePart{pick(g, config.LeaseSearch, config.LeaseNTP, config.LeaseMTU, config.LeaseRoutes)}}
 	}
 	if g.oneIn(3) {
 		wan.Health = pick(g, config.HealthTest{ICMP: "198.18.0.1", Interval: time.Second}, config.HealthTest{TCP: "example.org:80", Interval: time.Minute})
@@ -96,6 +99,13 @@ func (g generator) local(o config.Object) config.Network {
 		Object: o, Type: config.Local, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", "all", ""),
 		Subnet: netip.MustParsePrefix(pick(g, "10.1.0.0/24", "10.1.1.0/24", "10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/23", "10.1.2.0/25")),
 		MTU:    pick[uint16](g, 0, 0, 0, 1300), PropagateRoutes: g.oneIn(5), NoLANRoutes: g.oneIn(5), NoMSSClamp: g.oneIn(4),
+		PropagateServers: g.oneIn(3),
+	}
+	if g.oneIn(8) {
+		n.MTU, n.FitMTU = 9000, true
+	}
+	if n.Port == "all" && g.oneIn(4) {
+		n.Probe.Gateway = true
 	}
 	if n.Gateway = n.Usable().First; g.oneIn(5) {
 		n.Gateway = n.Gateway.Next()
@@ -109,15 +119,16 @@ func (g generator) local(o config.Object) config.Network {
 		n.Hosts = map[string][]netip.Addr{"historian": {pick(g, outsideHosts...)}}
 	}
 	if n.Port == "all" && g.oneIn(2) {
-		n.Routes = []config.Route{g.route()}
+		n.Routes = []config.Route{g.route(n)}
 	}
 	return n
 }
 
-func (g generator) route() config.Route {
+func (g generator) route(n config.Network) config.Route {
 	plant := netip.MustParsePrefix("203.0.113.0/24")
 	return pick(g,
 		config.Route{To: plant, Port: pick(g, "wan", "plant")},
+		config.Route{To: plant, Via: cmp.Or(n.Gateway, netip.MustParseAddr("198.51.100.254"))},
 		config.Route{To: plant, Via: netip.MustParseAddr("198.51.100.254")},
 		config.Route{To: netip.MustParsePrefix("2001:db8:ffff::/48"), Port: "plant"},
 		config.Route{

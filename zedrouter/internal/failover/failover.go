@@ -21,7 +21,7 @@ import (
 )
 
 // The weights of what can be wrong with a port. The one with the least is used. A route that a network's
-// port implies has no probe, and weighs the penalty of the port's health instead, which is at most 4.
+// port implies weighs the penalty of the port's health, which is at most 4, and probes only healthy ports.
 const (
 	silentGateway = 1
 	silentTarget  = 2
@@ -136,7 +136,8 @@ func grade(r *site.Route, present string, verdict func(health.Check, health.Path
 				m.weight = silentGateway
 			}
 		default:
-			if r.Probe.Gateway && hop.Via.IsValid() && hop.Port.Cost <= r.Probe.MaxCost {
+			// A port that passes a test beyond its gateway works, even if that ignores pings.
+			if r.Probe.Gateway && hop.Via.IsValid() && hop.Port.Cost <= r.Probe.MaxCost && (!r.Implied || !hop.Port.Tested) {
 				probe(silentGateway, health.Target{Ping: hop.Via.String()})
 			}
 			if r.Probe.TCP+r.Probe.ICMP != "" {

@@ -40,7 +40,7 @@ func termsOf(n *site.Network) *dhcp.Terms {
 		return nil
 	}
 	terms := &dhcp.Terms{
-		Server: n.Gateways()[0], Lease: leaseTime, DNS: ipv4.only(n.Resolvers()), NTP: n.NTP, Domain: n.Domain, MTU: n.LinkMTU,
+		Server: n.Gateways()[0], Lease: leaseTime, DNS: ipv4.only(n.Resolvers()), NTP: n.TimeServers, Domain: n.Domain, MTU: n.LinkMTU,
 		Clients: map[config.MAC]dhcp.Client{},
 	}
 	for _, member := range n.Members {

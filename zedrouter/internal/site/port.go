@@ -15,6 +15,8 @@ type Port struct {
 	// Status is nil while nim has not spoken of this interface in this boot. What depends on it
 	// then stays as it is.
 	Status *status.Port
+	// Tested is true if its health includes a test beyond its gateway.
+	Tested bool
 }
 
 // Usable reports whether packets can be routed through the port.
@@ -47,9 +49,9 @@ func compareCost(a, b *Port) int {
 	return cmp.Or(cmp.Compare(a.Cost, b.Cost), cmp.Compare(metered[a.Metered], metered[b.Metered]))
 }
 
-func resolvePorts(asked []config.Port, reported map[string]status.Port) (ports []*Port) {
-	for _, p := range asked {
-		port := &Port{Port: p}
+func resolvePorts(c config.Config, reported map[string]status.Port) (ports []*Port) {
+	for _, p := range c.Ports {
+		port := &Port{Port: p, Tested: p.Health != config.HealthTest{} || p.Management && c.Probe.URL != ""}
 		if s, known := reported[p.ID]; known && cmp.Or(s.Selector, s.Interface) == p.Selector() {
 			port.Status = &s
 		}

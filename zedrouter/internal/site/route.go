@@ -40,17 +40,23 @@ type Hop struct {
 	Via  netip.Addr
 }
 
+// onlyTold reports whether a route leads to the network's own gateway, so that only apps have it.
+func (n *Network) onlyTold(r config.Route) bool {
+	return r.Via.IsValid() && r.Via == n.GatewayFor(r.Via)
+}
+
 // resolveRoutes also adds the default routes that a port implies.
 func (n *Network) resolveRoutes() {
-	asked := slices.Clone(n.Network.Routes)
+	asked := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyTold)
+	listed := len(asked)
 	for _, gateway := range n.Gateways() {
 		anywhere := kernel.AnywhereFrom(gateway.Addr())
 		if n.Port != "" && !slices.ContainsFunc(asked, func(r config.Route) bool { return r.To == anywhere }) {
-			asked = append(asked, config.Route{To: anywhere, PreferLowerCost: true})
+			asked = append(asked, config.Route{To: anywhere, PreferLowerCost: true, Probe: n.Probe})
 		}
 	}
 	for index, c := range asked {
-		r := &Route{Route: c, Implied: index >= len(n.Network.Routes)}
+		r := &Route{Route: c, Implied: index >= listed}
 		if n.Routes = append(n.Routes, r); !n.Contains(c.Via) {
 			r.findHops(n.Ports)
 		} else if i := slices.IndexFunc(n.Members, func(m *Interface) bool { return m.IP == c.Via || m.IP6 == c.Via }); i >= 0 {
@@ -163,6 +169,14 @@ func (i *Interface) Told() (routes []Told) {
 		case r.Router.App != i.App:
 			tell(r.To, r.Via)
 		}
+	}
+	for _, r := range i.On.Network.Routes {
+		if i.On.onlyTold(r) {
+			tell(r.To, r.Via)
+		}
+	}
+	for _, to := range i.On.serverRoutes {
+		tell(to, i.On.GatewayFor(to.Addr()))
 	}
 	if i.On.PropagateRoutes {
 		for _, c := range i.On.Connected() {

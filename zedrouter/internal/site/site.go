@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/fdb"
 	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/wayout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -47,6 +48,10 @@ type Network struct {
 	// OthersVLANs lists those of the other networks on its ports.
 	OthersVLANs []uint16
 	Tunnel      Tunnel
+	// TimeServers has the addresses that apps are told, and TimeServerNames the servers that are yet to be looked up.
+	TimeServers     []netip.Addr
+	TimeServerNames []string
+	serverRoutes    []netip.Prefix
 }
 
 // Exists reports whether the network is to exist.
@@ -136,7 +141,7 @@ func Resolve(
 	c config.Config, given ipam.Allocations, ports map[string]status.Port, fed map[string]fdb.Entry,
 	containers map[string]container.Attachment, namespaceDir string,
 ) *Site {
-	s := &Site{Ports: resolvePorts(c.Ports, ports), Reported: layout.Sorted(ports)}
+	s := &Site{Ports: resolvePorts(c, ports), Reported: layout.Sorted(ports)}
 	networks := map[string]*Network{}
 	for _, n := range c.Networks {
 		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID], layout.PortBridgeID(c, n))
@@ -176,10 +181,12 @@ func Resolve(
 func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge string) *Network {
 	n := &Network{Network: c, Number: given.Number, Bridge: given.Bridge()}
 	smallest := 0
+	var present []status.Port
 	for _, port := range s.Ports {
 		if c.Port != "" && port.Matches(c.Port) && (c.Type == config.Switch || port.Addressed()) {
 			if n.Ports = append(n.Ports, port); port.Present() {
 				smallest = min(cmp.Or(smallest, port.Status.MTU), port.Status.MTU)
+				present = append(present, *port.Status)
 			}
 		}
 	}
@@ -201,16 +208,21 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge s
 			}
 		}
 	}
-	n.LinkMTU = linkMTU(c, cmp.Or(smallest, defaultMTU), Known(n.Ports))
+	n.LinkMTU = linkMTU(c, smallest, Known(n.Ports))
+	n.TimeServers, n.TimeServerNames = wayout.TimeServers(c, present)
+	n.serverRoutes = wayout.ServerRoutes(c, present)
 	return n
 }
 
-// linkMTU is zero while it depends on a port that is not known.
-func linkMTU(c config.Network, ofPorts int, known bool) int {
-	asked := int(c.MTU)
+// linkMTU is zero while it depends on a port that is not known. The smallest of the ports' is zero if none is present.
+func linkMTU(c config.Network, smallest int, known bool) int {
+	asked, ofPorts := int(c.MTU), cmp.Or(smallest, defaultMTU)
 	if c.Type == config.Overlay {
-		// OVS would lose what does not fit, and tell nobody.
-		if ofPorts -= vxlanOverhead; known {
+		ofPorts -= vxlanOverhead
+	}
+	// An overlay must fit, as OVS would lose what does not, and tell nobody.
+	if c.Type == config.Overlay || c.FitMTU && (smallest != 0 || !known) {
+		if known {
 			asked = min(asked, ofPorts)
 		} else if asked > ofPorts {
 			asked = 0
