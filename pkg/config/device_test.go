@@ -99,7 +99,7 @@ devices: [{name: fec0, pci: "f7:00.0", driver: vfio-pci, pf_bb_config_text: "[MO
 
 func TestEVEFunctionsBecomeDevices(t *testing.T) {
 	want := valid(t, `version: 1
-ports: [{name: eth0, management: true, dhcp: true}]
+ports: [{name: eth0, management: true, dhcp: true, dhcp6: true, slaac: true, wait_for: any, dhcp_options: {vendor_class: LFEDGE-EVE}}]
 apps:
 - {name: du, id: 33333333-0000-4000-8000-000000000001, devices: [{device: eth1, vf: 0}, {device: fec0, vf: 0}]}
 - {name: upf, id: 33333333-0000-4000-8000-000000000002, devices: [{device: eth1, vf: 2, mac: "02:00:00:00:01:02", vlan: 300}]}

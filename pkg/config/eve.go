@@ -25,22 +25,31 @@ type eveTranslation struct {
 	items map[string][]*eveapi.ConfigItem
 	// beneath has the labels that bonds and VLANs rest on, and that no system adapter has.
 	beneath []string
+	// instances has the networks by ID, once they are read.
+	instances map[string]eveInstance
+	// mappedPorts counts the published ports that ranges in port maps have added.
+	mappedPorts int
+	// These are what the config items for all objects say.
+	maintenance, clampMSS, sendVendorClass bool
 }
 
 func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
-	t := &eveTranslation{reading: r, eveSource: source, device: device, items: map[string][]*eveapi.ConfigItem{}}
+	t := &eveTranslation{reading: r, eveSource: source, device: device, items: map[string][]*eveapi.ConfigItem{}, instances: map[string]eveInstance{}}
 	for _, item := range device.GetConfigItems() {
 		t.items[item.GetKey()] = append(t.items[item.GetKey()], item)
 	}
+	top := t.within(Place{}, device)
+	t.maintenance = top.switchItem(eveapi.Maintenance, device.GetMaintenanceMode())
+	t.clampMSS, t.sendVendorClass = top.switchItem(eveapi.MSSClamping, true), top.switchItem(eveapi.VendorClass, true)
 	t.ports()
 	t.devices()
 	for i, instance := range device.GetNetworkInstances() {
-		r.Config.Networks = append(r.Config.Networks, t.network(i, instance))
+		n := t.network(i, instance)
+		r.Config.Networks, t.instances[n.ID] = append(r.Config.Networks, n.Network), n
 	}
 	for i, app := range device.GetApps() {
 		r.Config.Apps = append(r.Config.Apps, t.app(i, app))
 	}
-	top := t.within(Place{}, device)
 	top.ignoreUnknown()
 	for _, key := range slices.Sorted(maps.Keys(t.items)) {
 		if !eveapi.IsNodeItem(key) {
@@ -110,30 +119,32 @@ func (s eveScope) failUnknown() {
 	}
 }
 
-// eachSet calls report for those of the named fields that say something.
-func (s eveScope) eachSet(names []protoreflect.Name, report func(name string)) {
+// ignoreFields lists those of the named fields that say something.
+func (s eveScope) ignoreFields(names ...protoreflect.Name) {
 	m := s.message.ProtoReflect()
 	for _, name := range names {
 		field := m.Descriptor().Fields().ByName(name)
 		isMessage := field.Message() != nil && !field.IsList() && !field.IsMap()
 		if m.Has(field) && (!isMessage || proto.Size(m.Get(field).Message().Interface()) > 0) {
-			report(field.JSONName())
+			s.ignore("%q", field.JSONName())
 		}
 	}
-}
-
-func (s eveScope) ignoreFields(names ...protoreflect.Name) {
-	s.eachSet(names, func(name string) { s.ignore("%q", name) })
-}
-
-func (s eveScope) refuseFields(names ...protoreflect.Name) {
-	s.eachSet(names, func(name string) { s.fail("%s is not supported", name) })
 }
 
 // ofItem lets a problem be traced to its config item.
 func (s eveScope) ofItem(key string) eveScope {
 	s.at.Field = eveapi.ItemField + key
 	return s
+}
+
+// switchItem takes a config item that is on or off. As in EVE, a bad value fails no object.
+func (s eveScope) switchItem(key string, usual bool) bool {
+	on, err := s.device.SwitchItem(key, usual)
+	if err != nil {
+		s.in(s.items[key][len(s.items[key])-1]).ofItem(key).ignore("config item %q: %v", key, err)
+	}
+	delete(s.items, key)
+	return on
 }
 
 // parseItem is [parseField] for a config item.
@@ -167,6 +178,18 @@ func parseField[T any](s eveScope, name, text string, into *T, parse func(string
 		return
 	}
 	*into = value
+}
+
+// parseOrIgnore is for a value that EVE passes over if it is bad.
+func parseOrIgnore[T any](s eveScope, name, text string, parse func(string) (T, error)) (value T, ok bool) {
+	if text = strings.TrimSpace(text); text == "" {
+		return value, false
+	}
+	value, err := parse(text)
+	if err != nil {
+		s.ignore("%s, as %v", name, err)
+	}
+	return value, err == nil
 }
 
 func parseFields[T comparable](s eveScope, name string, texts []string, parse func(string) (T, error)) []T {

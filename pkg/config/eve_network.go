@@ -3,37 +3,48 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"math"
-	"net"
 	"net/netip"
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/eveapi"
 )
 
-func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConfig) Network {
+// eveInstance is a network with what the translation of its apps must know.
+type eveInstance struct {
+	Network
+	ports []Port
+	// namesPort is true even if no port has that label.
+	namesPort bool
+}
+
+// bridged reports whether the instance is a switch. It is false of one that is missing.
+func (n eveInstance) bridged() bool { return n.Type == Switch || n.Type == Overlay }
+
+func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConfig) eveInstance {
 	before := len(t.Problems)
 	id := instance.GetUuidandversion().GetUuid()
 	o, s := t.open(KindNetwork, index, strings.ToLower(id), instance.GetDisplayname(), instance)
 	n := Network{Object: o, Type: Local, Backend: Linux, Inactive: !instance.GetActivate(), Port: instance.GetPort().GetName()}
 	parseItem(s, "ext.ni."+id+".", "backend", &n.Backend, parseWord(Linux, OVS))
-	if n.Port != "" && len(t.Config.SelectPorts(n.Port)) == 0 {
+	ports := t.Config.SelectPorts(n.Port)
+	if n.Port != "" && len(ports) == 0 {
 		s.ignore("port %.130q, which is no port's name or label, so the network is isolated", n.Port)
 		n.Port = ""
 	}
 	s.ignoreFields("cfg", "disable_flowlog")
 	numberField(s, "mtu", instance.GetMtu(), &n.MTU, minMTU)
+	n.FitMTU = n.MTU > minMTU && n.Port != ""
 	switch instance.GetInstType() {
 	case eveapi.ZNetworkInstType_ZnetInstLocal:
-		s.local(&n, instance)
+		s.local(&n, instance, ports)
 	case eveapi.ZNetworkInstType_ZnetInstSwitch:
-		s.switched(&n, instance)
+		s.switched(&n, instance, ports)
 	default:
 		s.fail("instType %s is not supported", instance.GetInstType())
 	}
 	s.overlay(&n, "ext.ni."+id+".vxlan.")
 	n.Invalid = t.invalidSince(before)
-	return n
+	return eveInstance{n, ports, instance.GetPort().GetName() != ""}
 }
 
 // overlay makes one of a switch network that has these config items.
@@ -50,11 +61,11 @@ func (s eveScope) overlay(n *Network, items string) {
 	}
 }
 
-func (s eveScope) switched(n *Network, instance *eveapi.NetworkInstanceConfig) {
+func (s eveScope) switched(n *Network, instance *eveapi.NetworkInstanceConfig, ports []Port) {
 	n.Type, n.ForwardLLDP = Switch, instance.GetForwardLldp()
 	s.ignoreFields("ip", "dns", "static_routes", "propagate_connected_routes")
 	s.in(instance.GetStp()).ignoreUnknown()
-	own := Config{Ports: s.Config.SelectPorts(n.Port)}
+	own := Config{Ports: ports}
 	if guarded := instance.GetStp().GetPortsWithBpduGuard(); len(own.SelectPorts(guarded)) > 0 {
 		n.BPDUGuard = []string{guarded}
 	} else {
@@ -63,41 +74,19 @@ func (s eveScope) switched(n *Network, instance *eveapi.NetworkInstanceConfig) {
 	for _, port := range instance.GetVlanAccessPorts() {
 		access := AccessPort{Port: strings.TrimSpace(port.GetAccessPort())}
 		s.in(port).failUnknown()
+		if len(own.SelectPorts(access.Port)) == 0 {
+			s.in(port).ignore("access port %.130q, which is not among the network's ports", access.Port)
+			continue
+		}
 		parseField(s.in(port), "vlanId", fmt.Sprint(port.GetVlanId()), &access.VLAN, parseVLAN(firstAccessVLAN))
 		n.AccessPorts = append(n.AccessPorts, access)
 	}
 }
 
-func (s eveScope) route(route *eveapi.IPRoute) Route {
-	s.failUnknown()
-	s.ignoreFields("prefer_stronger_wwan_signal")
-	r := Route{Port: strings.TrimSpace(route.GetPort()), PreferLowerCost: route.GetPreferLowerCost()}
-	parseField(s, "destinationNetwork", route.GetDestinationNetwork(), &r.To, parsePrefix)
-	r.To = r.To.Masked()
-	if parseField(s, "gateway", route.GetGateway(), &r.Via, parseAddress); r.Via.IsUnspecified() {
-		r.Via = netip.Addr{}
-	}
-	if r.Probe.Gateway = route.GetProbe().GetEnableGwPing(); r.Probe.Gateway {
-		r.Probe.MaxCost = uint8(min(route.GetProbe().GetGwPingMaxCost(), math.MaxUint8))
-	}
-	custom := route.GetProbe().GetCustomProbe()
-	switch endpoint := custom.GetProbeEndpoint(); custom.GetProbeMethod() {
-	case eveapi.ConnectivityProbeMethod_CONNECTIVITY_PROBE_METHOD_UNSPECIFIED:
-	case eveapi.ConnectivityProbeMethod_CONNECTIVITY_PROBE_METHOD_ICMP:
-		parseField(s, "probeEndpoint", endpoint.GetHost(), &r.Probe.ICMP, parseServer)
-	case eveapi.ConnectivityProbeMethod_CONNECTIVITY_PROBE_METHOD_TCP:
-		parseField(s, "probeEndpoint", net.JoinHostPort(endpoint.GetHost(), fmt.Sprint(endpoint.GetPort())), &r.Probe.TCP, parseEndpoint)
-	default:
-		s.fail("probeMethod %s is not known", custom.GetProbeMethod())
-	}
-	return r
-}
-
-func (s eveScope) local(n *Network, instance *eveapi.NetworkInstanceConfig) {
-	s.refuseFields("vlan_access_ports")
-	s.ignoreFields("stp", "forward_lldp")
+func (s eveScope) local(n *Network, instance *eveapi.NetworkInstanceConfig, ports []Port) {
+	s.ignoreFields("stp", "forward_lldp", "vlan_access_ports")
 	switch instance.GetIpType() {
-	case eveapi.AddressType_IPV4, eveapi.AddressType_IPV6:
+	case eveapi.AddressType_IPV4, eveapi.AddressType_IPV6, eveapi.AddressType_CryptoIPV4, eveapi.AddressType_CryptoIPV6:
 		s.in(instance.GetIp()).subnet(n, instance.GetIp())
 	case eveapi.AddressType_First:
 		s.ignoreFields("ip")
@@ -105,18 +94,22 @@ func (s eveScope) local(n *Network, instance *eveapi.NetworkInstanceConfig) {
 		s.fail("ipType %s is not supported", instance.GetIpType())
 	}
 	n.PropagateRoutes = instance.GetPropagateConnectedRoutes()
-	for _, route := range instance.GetStaticRoutes() {
-		n.Routes = append(n.Routes, s.in(route).route(route))
-	}
+	n.NoLANRoutes, n.PropagateServers, n.NoMSSClamp = n.Port != "", n.Port != "", !s.clampMSS
+	s.routes(n, instance.GetStaticRoutes(), ports)
 	for _, record := range instance.GetDns() {
-		var name string
-		if parseField(s.in(record), "HostName", record.GetHostName(), &name, parseDomain); name == "" {
-			continue
+		s.in(record).host(n, record)
+	}
+}
+
+func (s eveScope) host(n *Network, record *eveapi.ZnetStaticDNSEntry) {
+	name, named := parseOrIgnore(s, "a DNS entry", record.GetHostName(), parseDomain)
+	for _, text := range record.GetAddress() {
+		if address, ok := parseOrIgnore(s, "an address of a DNS entry", text, parseAddress); ok && named {
+			if n.Hosts == nil {
+				n.Hosts = map[string][]netip.Addr{}
+			}
+			n.Hosts[name] = append(n.Hosts[name], address)
 		}
-		if n.Hosts == nil {
-			n.Hosts = map[string][]netip.Addr{}
-		}
-		n.Hosts[name] = append(n.Hosts[name], parseFields(s.in(record), "Address", record.GetAddress(), parseAddress)...)
 	}
 }
 
@@ -124,7 +117,9 @@ func (s eveScope) subnet(n *Network, ip *eveapi.Ipspec) {
 	s.ignoreUnknown()
 	parseField(s, "subnet", ip.GetSubnet(), &n.Subnet, parsePrefix)
 	n.Subnet = n.Subnet.Masked()
-	parseField(s, "domain", ip.GetDomain(), &n.Domain, parseDomain)
+	if domain, ok := parseOrIgnore(s, "the domain", ip.GetDomain(), parseDomain); ok {
+		n.Domain = domain
+	}
 	n.DNS = parseFields(s, "dns", ip.GetDns(), parseAddress)
 	if n.Subnet.Addr().Is6() {
 		n.Subnet, n.Subnet6 = netip.Prefix{}, n.Subnet
@@ -138,16 +133,32 @@ func (s eveScope) subnet(n *Network, ip *eveapi.Ipspec) {
 	}
 	n.Gateway = n.usualGateway()
 	parseField(s, "gateway", ip.GetGateway(), &n.Gateway, parseAddress)
-	for _, server := range append([]string{ip.GetNtp()}, ip.GetMoreNtp()...) {
-		if address, err := parseAddress(server); err == nil {
-			n.NTP = append(n.NTP, address)
-		} else if server != "" {
-			s.ignore("ntp server %.130q, as DHCP can name one only by address", server)
+	for _, server := range s.timeServers(ip) {
+		if address, err := parseAddress(server); err == nil && !isUnicast4(address) {
+			s.ignore("time server %s, which DHCP cannot name", address)
+		} else {
+			n.addTimeServer(server)
 		}
 	}
 	if pool := ip.GetDhcpRange(); pool.GetStart() != "" || pool.GetEnd() != "" {
 		usable := n.Usable()
 		text := cmp.Or(pool.GetStart(), usable.First.String()) + "-" + cmp.Or(pool.GetEnd(), usable.Last.String())
 		parseField(s, "dhcpRange", text, &n.Pool, parseAs[AddressRange])
+		// EVE lets a range include the subnet's first and last address, and gives out neither.
+		if n.Pool.First == usable.First.Prev() && n.Pool.First != n.Pool.Last {
+			n.Pool.First = usable.First
+		}
+		if n.Pool.Last == usable.Last.Next() && n.Pool.First != n.Pool.Last {
+			n.Pool.Last = usable.Last
+		}
 	}
+}
+
+func (s eveScope) timeServers(ip *eveapi.Ipspec) (servers []string) {
+	for _, text := range append([]string{ip.GetNtp()}, ip.GetMoreNtp()...) {
+		if server, ok := parseOrIgnore(s, "a time server", text, parseTimeServer); ok {
+			servers = append(servers, server)
+		}
+	}
+	return servers
 }

@@ -3,9 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"net/netip"
-	"net/url"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -20,8 +18,23 @@ func lowerLabel(adapter *eveapi.SystemAdapter) string {
 }
 
 func (t *eveTranslation) ports() {
-	for i, adapter := range t.device.GetSystemAdapterList() {
-		t.Config.Ports = append(t.Config.Ports, t.port(i, adapter))
+	adapters := t.device.GetSystemAdapterList()
+	// Older controllers mark no adapter as an uplink, or say which ports are free in place of a cost.
+	marksUplinks := slices.ContainsFunc(adapters, (*eveapi.SystemAdapter).GetUplink)
+	free := map[string]bool{}
+	for _, io := range t.device.GetDeviceIoList() {
+		if io.GetUsagePolicy().GetFreeUplink() {
+			free[ioLabel(io)] = true
+		}
+	}
+	for i, adapter := range adapters {
+		p := t.port(i, adapter)
+		if !marksUplinks {
+			p.Management, p.Cost = p.Addressed(), 0
+		} else if p.Cost == 0 && len(free) > 0 && !free[lowerLabel(adapter)] && !adapter.GetFreeUplink() {
+			p.Cost = 1
+		}
+		t.Config.Ports = append(t.Config.Ports, p)
 	}
 	// The list grows as it is read: a VLAN may need a bond, which needs its members.
 	for i := 0; i < len(t.beneath); i++ {
@@ -54,12 +67,11 @@ func (t *eveTranslation) lowerName(label string) string {
 func (t *eveTranslation) port(index int, adapter *eveapi.SystemAdapter) Port {
 	before := len(t.Problems)
 	o, s := t.open(KindPort, index, adapter.GetName(), adapter.GetName(), adapter)
-	p := Port{Object: o, Management: adapter.GetUplink()}
+	p := Port{Object: o, Management: adapter.GetUplink(), Cost: uint8(min(adapter.GetCost(), math.MaxUint8))}
 	p.Labels = parseFields(s, "sharedLabels", adapter.GetSharedLabels(), parseText)
-	numberField(s, "cost", adapter.GetCost(), &p.Cost, 0)
 	s.ignoreFields("alias", "allow_local_modifications")
 	s.lowerLayer(&p, lowerLabel(adapter))
-	if id := adapter.GetNetworkUUID(); id != "" {
+	if id := adapter.GetNetworkUUID(); strings.Trim(id, "0-") != "" {
 		i := slices.IndexFunc(t.device.GetNetworks(), func(n *eveapi.NetworkConfig) bool { return strings.EqualFold(n.GetId(), id) })
 		if i < 0 {
 			s.fail("networkUUID %.130q is not among the networks", id)
@@ -111,6 +123,9 @@ func (s eveScope) physical(p *Port, io *eveapi.PhysicalIO) {
 	} else {
 		p.Interface = cmp.Or(addresses["ifname"], io.GetPhylabel())
 	}
+	if slices.ContainsFunc(s.device.GetPnacs(), func(c *eveapi.PNAC) bool { return c.GetLogicallabel() == ioLabel(io) }) {
+		s.fail("pnacs asks for 802.1X on it, which is not supported")
+	}
 	// Another program brings a radio up.
 	p.Unmanaged = io.GetPtype() == eveapi.PhyIoType_PhyIoNetWLAN || io.GetPtype() == eveapi.PhyIoType_PhyIoNetWWAN
 }
@@ -137,97 +152,4 @@ func (s eveScope) bond(adapter *eveapi.BondAdapter) *Bond {
 	interval := cmp.Or(milliseconds(mii.GetInterval()), defaultMIIInterval)
 	b.MII = MIIMonitor{interval, milliseconds(mii.GetUpdelay()).Truncate(interval), milliseconds(mii.GetDowndelay()).Truncate(interval)}
 	return b
-}
-
-func (s eveScope) addressing(p *Port, adapter *eveapi.SystemAdapter, network *eveapi.NetworkConfig) {
-	ip := network.GetIp()
-	inNetwork, inIP := s.in(network), s.in(network).in(ip)
-	inNetwork.ignoreUnknown()
-	inNetwork.ignoreFields("dns", "wireless")
-	inIP.ignoreFields("domain", "dhcpRange")
-	p.Proxy = inNetwork.in(network.GetEntProxy()).proxy(network.GetEntProxy())
-	p.DNS = parseFields(inIP, "dns", ip.GetDns(), parseAddress)
-	p.NTP = parseFields(inIP, "ntp", append([]string{ip.GetNtp()}, ip.GetMoreNtp()...), parseServer)
-	if p.Unmanaged = p.Unmanaged || network.GetWireless().GetType() != eveapi.WirelessType_TypeNOOP; p.Unmanaged {
-		return
-	}
-	numberField(inNetwork, "mtu", network.GetMtu(), &p.MTU, minMTU)
-	kind := network.GetType()
-	if !slices.Contains([]eveapi.NetworkType{
-		eveapi.NetworkType_NETWORKTYPENOOP, eveapi.NetworkType_V4, eveapi.NetworkType_V6,
-		eveapi.NetworkType_V4Only, eveapi.NetworkType_V6Only, eveapi.NetworkType_DualV4V6,
-	}, kind) {
-		inNetwork.fail("network type %s is not supported", kind)
-	}
-	switch ip.GetDhcp() {
-	case eveapi.DHCPType_Client:
-		p.DHCP = kind != eveapi.NetworkType_V6Only && kind != eveapi.NetworkType_V6
-		p.SLAAC = !p.DHCP || kind == eveapi.NetworkType_DualV4V6
-		inIP.ignoreFields("gateway")
-		inIP.in(ip.GetDhcpOptionsIgnore()).ignoreFields("ntp_server_exclusively")
-		inIP.in(ip.GetDhcpOptionsIgnore()).refuseFields("ip_addresses_exclusively", "dns_config_exclusively", "gateways_exclusively")
-		if adapter.GetAddr() == "" || ip.GetSubnet() == "" {
-			s.ignoreFields("addr")
-		} else {
-			s.staticAddress(p, adapter, inIP, ip)
-		}
-	case eveapi.DHCPType_Static:
-		var gateway netip.Addr
-		switch parseField(inIP, "gateway", ip.GetGateway(), &gateway, parseAddress); {
-		case gateway.IsUnspecified():
-		case gateway.Is6():
-			p.Gateway6 = gateway
-		default:
-			p.Gateway = gateway
-		}
-		s.staticAddress(p, adapter, inIP, ip)
-	case eveapi.DHCPType_DHCPNone, eveapi.DHCPType_DHCPNoop:
-		s.ignoreFields("addr")
-	default:
-		inIP.fail("dhcp mode %s is not known", ip.GetDhcp())
-	}
-}
-
-func (s eveScope) staticAddress(p *Port, adapter *eveapi.SystemAdapter, inIP eveScope, ip *eveapi.Ipspec) {
-	var address netip.Addr
-	var subnet netip.Prefix
-	before := len(s.Problems)
-	parseField(s, "addr", adapter.GetAddr(), &address, parseAddress)
-	parseField(inIP, "subnet", ip.GetSubnet(), &subnet, parsePrefix)
-	if subnet.Contains(address) {
-		p.Addresses = []netip.Prefix{netip.PrefixFrom(address, subnet.Bits())}
-	} else if len(s.Problems) == before {
-		s.fail("a static port needs an addr within its network's subnet")
-	}
-}
-
-func (s eveScope) proxy(c *eveapi.ProxyConfig) *Proxy {
-	s.ignoreFields("networkProxyEnable", "pacfile", "networkProxyURL")
-	p := &Proxy{}
-	for _, server := range c.GetProxies() {
-		into := map[eveapi.ProxyProto]*string{eveapi.ProxyProto_PROXY_HTTP: &p.HTTP, eveapi.ProxyProto_PROXY_HTTPS: &p.HTTPS}[server.GetProto()]
-		if into == nil || *into != "" {
-			s.in(server).ignore("a proxy for %s", server.GetProto())
-			continue
-		}
-		parseField(s.in(server), "server", server.GetServer(), into, func(text string) (string, error) {
-			text, err := parseProxy(text)
-			if err != nil || server.GetPort() == 0 {
-				return text, err
-			}
-			u, _ := url.Parse(text)
-			u.Host = net.JoinHostPort(u.Hostname(), fmt.Sprint(server.GetPort()))
-			return parseProxy(u.String())
-		})
-	}
-	p.Except = parseFields(s, "exceptions", strings.Split(c.GetExceptions(), ","), parseException)
-	var roots []string
-	for _, pem := range c.GetProxyCertPEM() {
-		roots = append(roots, strings.TrimSpace(strings.ToValidUTF8(string(pem), "")))
-	}
-	parseField(s, "proxyCertPEM", strings.Join(roots, "\n"), &p.CA, parseRoots)
-	if p.HTTP+p.HTTPS+p.CA == "" {
-		return nil
-	}
-	return p
 }

@@ -43,7 +43,7 @@ func TestEVESettingsAreIgnoredOnlyWhereHarmless(t *testing.T) {
 		{before: `"apps"`, insert: `"volumes": [{}],`, ignored: `"volumes"`},
 		{before: `"interfaces"`, insert: `"drives": [{}],`, ignored: `app "web": "drives"`},
 		{before: `"instType"`, insert: `"disableFlowlog": true,`, ignored: `network "lan": "disableFlowlog"`},
-		{before: `"instType"`, insert: `"vlanAccessPorts": [{"vlanId": 5}],`, problem: `network "lan": vlanAccessPorts is not supported`},
+		{before: `"instType"`, insert: `"vlanAccessPorts": [{"vlanId": 5}],`, ignored: `network "lan": "vlanAccessPorts"`},
 		{before: `"portmap"`, insert: `"mirror": true,`, problem: `app "web": interface eth0: rule 1: "mirror" is not known`},
 		{before: `"matches"`, insert: `"dir": "SIDEWAYS",`, problem: `rule 1: dir -1 is not known`},
 		{before: `"portmap"`, insert: `"drop": true,`, problem: `exclude one another`},

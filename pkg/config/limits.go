@@ -172,7 +172,7 @@ func evePastLimits(device *eveapi.EdgeDevConfig) []Problem {
 	var check limitCheck
 	check.totals(t)
 	m := device.ProtoReflect()
-	for _, name := range []protoreflect.Name{"networks", "systemAdapterList", "deviceIoList", "vlans", "bonds"} {
+	for _, name := range []protoreflect.Name{"networks", "systemAdapterList", "deviceIoList", "vlans", "bonds", "pnacs"} {
 		check.count(Place{}, m.Get(m.Descriptor().Fields().ByName(name)).List().Len(), maxEVEAdapters, "entries of "+string(name))
 	}
 	return check

@@ -1,0 +1,160 @@
+package config
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/eveapi"
+)
+
+// eveVendorClass is what EVE's DHCP client sends. Some sites lease addresses only to that class.
+const eveVendorClass = "LFEDGE-EVE"
+
+// addressing gives a port what the network of its system adapter says.
+func (s eveScope) addressing(p *Port, adapter *eveapi.SystemAdapter, network *eveapi.NetworkConfig) {
+	ip := network.GetIp()
+	inNetwork, inIP := s.in(network), s.in(network).in(ip)
+	inNetwork.ignoreUnknown()
+	inNetwork.ignoreFields("dns", "wireless")
+	inIP.ignoreFields("dhcpRange")
+	p.Proxy = inNetwork.in(network.GetEntProxy()).proxy(network.GetEntProxy())
+	p.DNS, p.NTP = parseFields(inIP, "dns", ip.GetDns(), parseAddress), inIP.timeServers(ip)
+	if domain, ok := parseOrIgnore(inIP, "the domain", ip.GetDomain(), parseDomain); ok {
+		p.Search = []string{domain}
+	}
+	if p.Unmanaged = p.Unmanaged || network.GetWireless().GetType() != eveapi.WirelessType_TypeNOOP; p.Unmanaged {
+		return
+	}
+	numberField(inNetwork, "mtu", network.GetMtu(), &p.MTU, minMTU)
+	ipv4, ipv6 := inNetwork.ipVersions(network.GetType())
+	var gateway netip.Addr
+	switch ip.GetDhcp() {
+	case eveapi.DHCPType_Client:
+		parseField(inIP, "gateway", ip.GetGateway(), &gateway, parseAddress)
+		if adapter.GetAddr() == "" || ip.GetSubnet() == "" {
+			s.ignoreFields("addr")
+		} else {
+			s.staticAddress(p, adapter, inIP, ip)
+		}
+		p.DHCP, p.SLAAC, p.DHCP6, p.WaitForAny = ipv4, ipv6, ipv6, ipv6
+		inIP.besideLease(p, gateway, ip.GetDhcpOptionsIgnore())
+	case eveapi.DHCPType_Static:
+		parseField(inIP, "gateway", ip.GetGateway(), &gateway, parseAddress)
+		s.staticAddress(p, adapter, inIP, ip)
+		p.setStatic(gateway, ipv6)
+	case eveapi.DHCPType_DHCPNone, eveapi.DHCPType_DHCPNoop:
+		s.ignoreFields("addr")
+	default:
+		inIP.fail("dhcp mode %s is not known", ip.GetDhcp())
+	}
+}
+
+// ipVersions returns those that a network type switches on. V4 and V6 only say which one is preferred.
+func (s eveScope) ipVersions(kind eveapi.NetworkType) (ipv4, ipv6 bool) {
+	switch kind {
+	case eveapi.NetworkType_NETWORKTYPENOOP, eveapi.NetworkType_V4, eveapi.NetworkType_V6, eveapi.NetworkType_DualV4V6:
+		return true, true
+	case eveapi.NetworkType_V4Only:
+		return true, false
+	case eveapi.NetworkType_V6Only:
+		return false, true
+	}
+	s.fail("network type %s is not supported", kind)
+	return true, false
+}
+
+// setStatic completes a port with a static address. Beside one in IPv4, IPv6 still comes from the LAN.
+func (p *Port) setStatic(gateway netip.Addr, ipv6 bool) {
+	switch {
+	case gateway.IsUnspecified():
+	case gateway.Is6():
+		p.Gateway6 = gateway
+	default:
+		p.Gateway = gateway
+	}
+	if ipv6 && len(p.Addresses) > 0 && p.Addresses[0].Addr().Is4() && !p.Gateway6.IsValid() {
+		p.SLAAC, p.DHCP6, p.WaitForAny = true, true, true
+		if !p.Gateway.IsValid() {
+			p.DHCPOptions.Ignore = []LeasePart{LeaseGateway}
+		}
+	}
+}
+
+// besideLease decides which parts of a lease give way to the static settings. The unspecified address
+// as the gateway stands for none.
+func (s eveScope) besideLease(p *Port, gateway netip.Addr, only *eveapi.DhcpOptionsIgnore) {
+	s.in(only).failUnknown()
+	if gateway.IsValid() && !gateway.IsUnspecified() && (gateway.Is6() || !p.DHCP) {
+		s.ignore("gateway %s, as in IPv6 the routers give that", gateway)
+		gateway = netip.Addr{}
+	} else if !gateway.IsUnspecified() {
+		p.Gateway = gateway
+	}
+	ignore := func(part LeasePart, ignored bool) {
+		if ignored {
+			p.DHCPOptions.Ignore = append(p.DHCPOptions.Ignore, part)
+		}
+	}
+	if only.GetIpAddressesExclusively() && len(p.Addresses) == 0 {
+		// Without an IPv4 address the rest of the lease is of no use.
+		if p.DHCP, p.Gateway = false, (netip.Addr{}); !p.SLAAC {
+			return
+		}
+	}
+	ignore(LeaseAddress, only.GetIpAddressesExclusively() && p.DHCP)
+	ignore(LeaseGateway, only.GetGatewaysExclusively() || gateway.IsValid())
+	ignore(LeaseDNS, only.GetDnsConfigExclusively())
+	ignore(LeaseSearch, len(p.Search) > 0 && !only.GetDnsConfigExclusively())
+	ignore(LeaseNTP, only.GetNtpServerExclusively())
+	if p.DHCP && s.sendVendorClass {
+		p.DHCPOptions.VendorClass = eveVendorClass
+	}
+}
+
+// staticAddress takes only the prefix length from the subnet, as EVE does.
+func (s eveScope) staticAddress(p *Port, adapter *eveapi.SystemAdapter, inIP eveScope, ip *eveapi.Ipspec) {
+	var address netip.Addr
+	var subnet netip.Prefix
+	before := len(s.Problems)
+	parseField(s, "addr", adapter.GetAddr(), &address, parseAddress)
+	parseField(inIP, "subnet", ip.GetSubnet(), &subnet, parsePrefix)
+	if address.IsValid() && address.BitLen() == subnet.Addr().BitLen() {
+		p.Addresses = []netip.Prefix{netip.PrefixFrom(address, subnet.Bits())}
+	} else if len(s.Problems) == before {
+		s.fail("a static port needs an addr, and its network a subnet of the same IP version")
+	}
+}
+
+func (s eveScope) proxy(c *eveapi.ProxyConfig) *Proxy {
+	s.ignoreFields("networkProxyEnable", "pacfile", "networkProxyURL")
+	p := &Proxy{}
+	for _, server := range c.GetProxies() {
+		into := map[eveapi.ProxyProto]*string{eveapi.ProxyProto_PROXY_HTTP: &p.HTTP, eveapi.ProxyProto_PROXY_HTTPS: &p.HTTPS}[server.GetProto()]
+		if into == nil || *into != "" {
+			s.in(server).ignore("a proxy for %s", server.GetProto())
+			continue
+		}
+		parseField(s.in(server), "server", server.GetServer(), into, func(text string) (string, error) {
+			text, err := parseProxy(text)
+			if err != nil || server.GetPort() == 0 {
+				return text, err
+			}
+			u, _ := url.Parse(text)
+			u.Host = net.JoinHostPort(u.Hostname(), fmt.Sprint(server.GetPort()))
+			return parseProxy(u.String())
+		})
+	}
+	p.Except = parseFields(s, "exceptions", strings.Split(c.GetExceptions(), ","), parseException)
+	var roots []string
+	for _, pem := range c.GetProxyCertPEM() {
+		roots = append(roots, strings.TrimSpace(strings.ToValidUTF8(string(pem), "")))
+	}
+	parseField(s, "proxyCertPEM", strings.Join(roots, "\n"), &p.CA, parseRoots)
+	if p.HTTP+p.HTTPS+p.CA == "" {
+		return nil
+	}
+	return p
+}
