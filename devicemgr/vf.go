@@ -90,7 +90,7 @@ func (s sight) stepOf(vf status.VF) (step, bool) {
 		return step{difference: "differs in " + (plan.changing | released).String(), take: func(_ context.Context, d *driver) error {
 			return s.applySettings(d, vf, allSettings)
 		}}, true
-	case want.MTU != 0 && !s.hasNetdev(vf), link != nil && want.MTU != 0 && link.MTU != int(want.MTU), want.MTU == 0 && done.MTU != 0:
+	case s.differsInMTU(vf):
 		return step{difference: "differs in mtu", take: func(_ context.Context, d *driver) error { return s.setMTU(d, vf) }}, true
 	case h.app != done.Holder:
 		return note(fmt.Sprintf("is not yet that of app %q", h.app), func(f *function) { f.Holder = h.app })
@@ -104,6 +104,15 @@ func (s sight) stepOf(vf status.VF) (step, bool) {
 		}}, true
 	}
 	return step{}, false
+}
+
+// differsInMTU is false while a VF's interface is out of sight, as other steps bring that back.
+func (s sight) differsInMTU(vf status.VF) bool {
+	named, link := int(s.target.settingsOf(vf.Index).MTU), s.linkOf(vf)
+	if named == 0 {
+		return s.custody.Functions[vf.Index].MTU != 0
+	}
+	return !s.hasNetdev(vf) || link != nil && link.MTU != named
 }
 
 // setMTU gives a VF's interface the MTU that the config names, or else the one that it had before.

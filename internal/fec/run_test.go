@@ -113,7 +113,7 @@ func TestADaemonIsAskedOnlyIfThatIsSafeAndNeverWaitedForLong(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	ask := func(vfs int, want string) {
 		t.Helper()
 		ctx, cancel := context.WithTimeout(t.Context(), 5*pollInterval)

@@ -21,6 +21,7 @@ var ownEncoding = map[string]reflect.Type{
 	"json.RawMessage": reflect.TypeFor[json.RawMessage](), "config.MAC": reflect.TypeFor[config.MAC](),
 	"config.Protocol": reflect.TypeFor[config.Protocol](), "config.PortRange": reflect.TypeFor[config.PortRange](),
 	"config.AddressRange": reflect.TypeFor[config.AddressRange](), "config.Rate": reflect.TypeFor[config.Rate](),
+	"config.Bitrate": reflect.TypeFor[config.Bitrate](),
 }
 
 var basics = map[types.BasicKind]reflect.Type{
