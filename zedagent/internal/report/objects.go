@@ -83,6 +83,10 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_UNSPECIFIED
 	default:
 	}
+	if asked := b.networks[n.ID]; asked.FitMTU && n.MTU != 0 && n.MTU < int(asked.MTU) {
+		reason := fmt.Sprintf("its MTU of %d is cut to %d, which is that of its ports", asked.MTU, n.MTU)
+		info.NetworkErr = append(info.NetworkErr, &eveapi.ErrorInfo{Description: reason, Timestamp: b.now, Severity: eveapi.Severity_SEVERITY_WARNING})
+	}
 	if gateways := texts(n.Gateway, n.Gateway6); info.Activated && gateways != nil {
 		info.IpAssignments = []*eveapi.ZmetIPAssignmentEntry{{MacAddress: text(n.GatewayMAC), IpAddress: gateways}}
 	}
@@ -162,7 +166,7 @@ func (b builder) timeServers(networkID string) []string {
 	if network.Type != config.Local {
 		return nil
 	}
-	servers := texts(network.NTP...)
+	servers := append(texts(network.NTP...), network.NTPNames...)
 	for _, port := range b.Config.SelectPorts(network.Port) {
 		for _, server := range b.ports[port.ID].NTP {
 			if !slices.Contains(servers, server) {
