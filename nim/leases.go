@@ -30,6 +30,8 @@ type leased struct {
 	unconfirmed bool
 	// advertisedSearch has the search domains of router advertisements.
 	advertisedSearch []string
+	// leftToSLAAC is true while nim does not set the DHCPv6 lease's address, as SLAAC gives the same one.
+	leftToSLAAC bool
 }
 
 // leases runs the DHCP clients of all ports, and watches their addresses for conflicts.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
+	"github.com/holdfast-edge/holdfast/internal/ipam"
 	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/wayout"
@@ -29,6 +30,8 @@ const (
 
 	// The waits between router solicitations are those of RFC 7559.
 	firstSolicitWait, longestSolicitWait = 4 * time.Second, time.Hour
+	// slaacSolicitations is the number of the solicitation at which SLAAC is taken to have failed.
+	slaacSolicitations = 3
 	// optionsPerSecond bounds how many options of advertisements are read. The kernel drops the rest.
 	optionsPerSecond = 1000
 	// After wakeBurst passes for advertisements that changed something, the next sweep takes the changes.
@@ -154,6 +157,23 @@ func (r *routerPort) follow(p *port, now view, clock time.Time) {
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)
 	}
+	p.leftToSLAAC = p.SLAAC && r.leavesToSLAAC(p.lease6.Address, link, now)
+}
+
+// leavesToSLAAC reports whether SLAAC gives a link its leased address, or still may. A link can have an
+// address only once, and the lease's /128 would keep SLAAC from making it. So such a lease is used only
+// after the routers have failed to give an address, and then stays in use across a restart.
+func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now view) bool {
+	i := slices.IndexFunc(now.addresses, func(a kernel.Address) bool { return a.Link == link.Name && a.Prefix.Addr() == address })
+	switch {
+	case i >= 0 && now.addresses[i].Advertised:
+		return true
+	case !address.IsValid() || address != ipam.AutoAddress(netip.PrefixFrom(address, 64), link.MAC):
+		return false
+	case i >= 0:
+		return kernel.Setting{Link: link.Name, Key: autoconf}.Read(now.links) == "0"
+	}
+	return !now.advertisedOn(link.Name) && r.solicitation.unanswered < slaacSolicitations
 }
 
 // solicitation times the router solicitations of one link.
