@@ -170,8 +170,8 @@ func (t *tracer) outbound(own []member) bool {
 	if network, inside := t.networkOf(t.Remote); inside {
 		return t.toNetwork(from, asClient, network)
 	}
-	// A network with any port reaches what is published on all of them.
-	for _, port := range t.Status.Ports {
+	// A network with any port reaches what is published on all of them, and on its own first.
+	for _, port := range slices.Concat(t.portsOf(from.network), t.Status.Ports) {
 		if from.network.Port == "" || !has(port, t.Remote) {
 			continue
 		}

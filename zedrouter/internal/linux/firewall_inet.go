@@ -50,11 +50,13 @@ func errorRules(versions []*version) []nft.Rule {
 	})
 }
 
-// strayRules let only an echo reply that is bridged between two links go on to the ACLs. NAT could
+// strayRules let only an echo reply that is bridged from one link to one other go on to the ACLs. NAT could
 // not translate any other packet that is part of no connection.
 func (f features) strayRules() []nft.Rule {
+	// br_netfilter shows each unicast frame to this table as one for the host.
+	unicast := nft.PacketType.Is(unix.PACKET_HOST)
 	return append(when(f.routers, each(f.versions, func(v *version) []nft.Rule {
-		return rules(nft.NewRule("an echo reply between apps", v.isEchoReply, routerBridges.Has(nft.InLink), hasSender, hasReceiver, nft.Return))
+		return rules(nft.NewRule("an echo reply between apps", v.isEchoReply, unicast, routerBridges.Has(nft.InLink), hasSender, hasReceiver, nft.Return))
 	})...), nft.NewRule("part of no connection", nft.Drop))
 }
 
@@ -163,7 +165,7 @@ func (f features) forwardChains(stamped nft.Expr, routing routing) []*nft.Object
 		nft.Inet.Chain("outbound", nil, slices.Concat(
 			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
 			rules(nft.NewRule("within the network or to its port", onPath, nft.Return),
-				nft.NewRule("hairpin", toApps, published, nft.Return),
+				nft.NewRule("hairpin", published, uplinked.Has(nft.InLink), uplinked.Has(nft.OutLink), nft.Return),
 				nft.NewRule("networks are isolated", nft.Drop)))...),
 		nft.Inet.Chain("inbound", nil,
 			nft.NewRule("not from the network's port", paths.Lacks(nft.OutLink, nft.InLink), nft.Drop),

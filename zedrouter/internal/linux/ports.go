@@ -147,6 +147,10 @@ func (w *builder) publish(port *site.Port, users []*site.Network) {
 	for _, address := range w.ownAddresses(port) {
 		v, ip := versionOf(address), address.AsSlice()
 		w.translate("", v.entrances.Jump(name, nft.Name(port.Status.Link()), ip), v.entrances.Jump(name, nft.Name("lo"), ip), v.hairpins.Jump(name, ip))
+		// Leases from two LANs can give two ports one address. A network's own port then comes first.
+		for _, n := range users {
+			w.translate(n.Bridge, v.entrances.Jump(name, nft.Name(n.Bridge), ip))
+		}
 	}
 	if slices.ContainsFunc(users, func(n *site.Network) bool { return len(n.Ports) > 1 || len(n.Network.Routes) > 0 }) {
 		w.wayBack(port, users, name+"_back")

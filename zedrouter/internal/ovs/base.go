@@ -22,6 +22,7 @@ var (
 	versions = []version{ipv4, ipv6}
 
 	multicast = field("dl_dst", "01:00:00:00:00:00/01:00:00:00:00:00")
+	unicast   = field("dl_dst", "00:00:00:00:00:00/01:00:00:00:00:00")
 	untagged  = of.VLANTCI(0, hasTag)
 	tracked   = word("ct_state=+trk-inv")
 	stray     = word("ct_state=+trk+inv")
@@ -74,7 +75,7 @@ func (p *Pipeline) strays() {
 		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by them.
 		whole := matches{stray, v.is, of.IPFrag(of.IPFragFlagNo)}
 		p.add(track, 4, whole.and(onLocal.isUnset()), lookUp...)
-		p.add(track, 4, whole.and(onLocal.isSet(), sender.isApp(), v.icmp, field("icmp_type", v.echoReply)), judge...)
+		p.add(track, 4, whole.and(onLocal.isSet(), sender.isApp(), unicast, v.icmp, field("icmp_type", v.echoReply)), judge...)
 	}
 	p.add(track, 3, matches{stray})
 }
