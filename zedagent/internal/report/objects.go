@@ -83,9 +83,11 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_UNSPECIFIED
 	default:
 	}
+	// As in EVE, the network is then in error, and works all the same.
 	if asked := b.networks[n.ID]; asked.FitMTU && n.MTU != 0 && n.MTU < int(asked.MTU) {
 		reason := fmt.Sprintf("its MTU of %d is cut to %d, which is that of its ports", asked.MTU, n.MTU)
-		info.NetworkErr = append(info.NetworkErr, &eveapi.ErrorInfo{Description: reason, Timestamp: b.now, Severity: eveapi.Severity_SEVERITY_WARNING})
+		info.NetworkErr = append(info.NetworkErr, b.trouble(status.Condition{State: status.Error, Reason: reason}))
+		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_ERROR
 	}
 	if gateways := texts(n.Gateway, n.Gateway6); info.Activated && gateways != nil {
 		info.IpAssignments = []*eveapi.ZmetIPAssignmentEntry{{MacAddress: text(n.GatewayMAC), IpAddress: gateways}}

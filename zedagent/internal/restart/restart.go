@@ -12,7 +12,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Command is what a higher counter asks for. To an app's interfaces, both mean the same.
+// Command is what a changed counter asks for; as in EVE, a lower one counts too.
+// To an app's interfaces, both commands mean the same.
 type Command string
 
 // The commands.
@@ -59,9 +60,9 @@ func (r Records) Plan(apps []config.App, requests map[string]Request, now time.T
 			record = Record{Counters: request.Counters, Started: now}
 		case request.Invalid:
 		default:
-			if request.Purge > record.Purge {
+			if request.Purge != record.Purge {
 				record.Stopping = Purge
-			} else if request.Restart > record.Restart && record.Stopping == "" {
+			} else if request.Restart != record.Restart && record.Stopping == "" {
 				record.Stopping = Restart
 			}
 			record.Counters = request.Counters

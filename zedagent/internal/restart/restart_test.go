@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-func TestOnlyAHigherCounterStopsARunningApp(t *testing.T) {
+func TestOnlyAChangedCounterStopsARunningApp(t *testing.T) {
 	then, now := time.Unix(100, 0), time.Unix(200, 0)
 	running := Record{Counters: Counters{2, 2}, Started: then}
 	for name, c := range map[string]struct {
@@ -20,7 +20,8 @@ func TestOnlyAHigherCounterStopsARunningApp(t *testing.T) {
 		"the same counters":        {running, Request{Counters: Counters{2, 2}}, false, running},
 		"a higher restart counter": {running, Request{Counters: Counters{9, 2}}, false, Record{Counters{9, 2}, Restart, then}},
 		"both higher":              {running, Request{Counters: Counters{3, 3}}, false, Record{Counters{3, 3}, Purge, then}},
-		"lower counters":           {running, Request{}, false, Record{Started: then}},
+		"a lower restart counter":  {running, Request{Counters: Counters{0, 2}}, false, Record{Counters{0, 2}, Restart, then}},
+		"a lower purge counter":    {running, Request{Counters: Counters{2, 1}}, false, Record{Counters{2, 1}, Purge, then}},
 		"an invalid app":           {running, Request{Counters{3, 2}, true}, false, running},
 		"a deactivated app":        {running, Request{Counters: Counters{3, 2}}, true, Record{Counters: Counters{3, 2}}},
 		"an activated app":         {Record{Counters: Counters{2, 2}}, Request{Counters: Counters{3, 2}}, false, Record{Counters{3, 2}, "", now}},
