@@ -37,6 +37,16 @@ func (j Job) Run(ctx context.Context) error {
 	if err := j.stage(); err != nil {
 		return err
 	}
+	if err := j.program(ctx); err != nil || j.Token == "" {
+		return err
+	}
+	if ended, err := j.tryTelemetry(ctx); !ended || err != nil {
+		return err
+	}
+	return j.program(ctx)
+}
+
+func (j Job) program(ctx context.Context) error {
 	said, err := j.runAs(ctx, j.Card)
 	if former := formerNames[j.Card]; err != nil && former != "" && said.lacksCard() {
 		if again, failure := j.runAs(ctx, former); !again.lacksCard() {

@@ -1,6 +1,7 @@
 package fec
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -21,19 +22,30 @@ var (
 	tableLine   = regexp.MustCompile(`Error reading from .*` + regexp.QuoteMeta(tableName))
 )
 
-// readOutput returns the last lines of a file after an offset, or nothing if it cannot be read.
-func readOutput(path string, offset int64) (lines output) {
-	const most = 64 << 10
+// mostRead is how much is read of a file at once.
+const mostRead = 64 << 10
+
+// readAt returns nothing if the file cannot be read.
+func readAt(path string, offset int64) []byte {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
+	data, _ := io.ReadAll(io.NewSectionReader(file, offset, mostRead))
+	return data
+}
+
+// readOutput returns the last lines of a file after an offset.
+func readOutput(path string, offset int64) output {
 	size := fileSize(path)
 	if size < offset {
 		offset = 0 // It has been emptied since.
 	}
-	data, _ := io.ReadAll(io.NewSectionReader(file, max(offset, size-most), most))
+	return parseOutput(readAt(path, max(offset, size-mostRead)))
+}
+
+func parseOutput(data []byte) (lines output) {
 	for line := range strings.Lines(string(data)) {
 		if line = strings.Join(strings.Fields(timestamp.ReplaceAllString(line, "")), " "); line != "" {
 			lines = append(lines, line)
@@ -54,15 +66,30 @@ func fileSize(path string) int64 {
 // it has added to the log that the program keeps in vfio mode. That log also has all earlier runs.
 func (j Job) followOutput() func() output {
 	earlier := readOutput(j.outputPath(), 0).logPath(j.PCI)
-	offsets := map[string]int64{earlier: fileSize(earlier)}
+	size, start := fileSize(earlier), readAt(earlier, 0)
 	return func() output {
 		printed := readOutput(j.outputPath(), 0)
 		if j.Token == "" {
 			return printed
 		}
 		log := printed.logPath(j.PCI)
-		return append(printed, readOutput(log, offsets[log])...)
+		if log != earlier {
+			return append(printed, readOutput(log, 0)...)
+		}
+		// Once the log has reached 2 MiB it keeps that size, and each run writes over its start.
+		return slices.Concat(printed, readOutput(log, size), parseOutput(overwritten(start, readAt(log, 0))))
 	}
+}
+
+// overwritten returns the start of a file up to the end of the last line in which it differs from before.
+func overwritten(before, now []byte) []byte {
+	for i := min(len(before), len(now)) - 1; i >= 0; i-- {
+		if before[i] != now[i] {
+			rest, _, _ := bytes.Cut(now[i:], []byte("\n"))
+			return now[:i+len(rest)]
+		}
+	}
+	return nil
 }
 
 // logPath returns the log that the program has named, or else its usual one.

@@ -59,18 +59,29 @@ func Find(pci string, last int) (int, error) {
 	return 0, failure
 }
 
-// Stop ends the processes that serve a card.
+// Stop ends the processes that serve a card, and returns once they have let go of it.
 func Stop(ctx context.Context, pci string) error {
-	start := time.Now()
-	for pid, told := 0, 0; ; {
-		var err error
-		if pid, err = Find(pci, pid); pid == 0 || err != nil {
+	for {
+		pid, err := Find(pci, 0)
+		if pid == 0 || err != nil {
+			return err
+		}
+		if err := end(ctx, pid); err != nil {
+			return err
+		}
+	}
+}
+
+// end returns once a process has closed its files. That is later than [Find] stops seeing it: the kernel
+// drops the command line first, and closing a PF on vfio-pci takes a reset of the card.
+func end(ctx context.Context, pid int) error {
+	_ = syscall.Kill(pid, syscall.SIGTERM)
+	for start := time.Now(); ; {
+		if ended, err := hasEnded(pid); ended || err != nil {
 			return err
 		}
 		if time.Since(start) > stopTimeout {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
-		} else if pid != told {
-			told, _ = pid, syscall.Kill(pid, syscall.SIGTERM)
 		}
 		select {
 		case <-ctx.Done():
@@ -78,6 +89,15 @@ func Stop(ctx context.Context, pci string) error {
 		case <-time.After(pollInterval):
 		}
 	}
+}
+
+// hasEnded is true of a zombie too, as nothing may ever collect it.
+func hasEnded(pid int) (bool, error) {
+	state, err := os.ReadFile(procPath(pid, "status"))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
+		return true, nil
+	}
+	return bytes.Contains(state, []byte("\nState:\tZ")), err
 }
 
 func procPath(pid int, names ...string) string {
@@ -100,12 +120,12 @@ func openFiles(pid int) map[string]string {
 // socketOf returns the path of the daemon's command socket, or "". The path leads through /proc, as
 // the daemon may have another /tmp than we do.
 func socketOf(pid int, pci string) string {
-	const inodeColumn, pathColumn = 6, 7
+	const flagsColumn, inodeColumn, pathColumn, listening = 3, 6, 7, "00010000"
 	table, _ := os.ReadFile(procPath(pid, "net", "unix"))
 	files := openFiles(pid)
 	for line := range strings.Lines(string(table)) {
 		columns := strings.Fields(line)
-		if len(columns) <= pathColumn || files["socket:["+columns[inodeColumn]+"]"] == "" {
+		if len(columns) <= pathColumn || columns[flagsColumn] != listening || files["socket:["+columns[inodeColumn]+"]"] == "" {
 			continue
 		}
 		switch path := columns[pathColumn]; {

@@ -74,6 +74,46 @@ func TestTheCauseIsNotThatOfAnEarlierRun(t *testing.T) {
 	}
 }
 
+// Once its log is full, the program writes over the start of it, and the size stays the same.
+func TestTheCauseIsFoundInALogThatHasWrappedAround(t *testing.T) {
+	job := jobFor(t, `echo "Tue Mar  4 10:00:00 2025:$LINE" 1<>"$LOG"; echo "ERR: Device configuration failed!"; echo "Log file = $LOG"; exit 255`, testToken)
+	earlier := strings.Repeat("Mon Mar  3 10:00:00 2025:ERR:Failed to set IOMMU\n", 1000)
+	if err := os.WriteFile(job.outputPath(), []byte("Log file = "+os.Getenv("LOG")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, test := range []struct{ line, want string }{
+		{"ERR:device in bad state", "ERR:device in bad state"},
+		{"ERR:Failed to set IOMMU", "ERR:Failed to set IOMMU"},
+		{"INFO:x", "ERR: Device configuration failed!"},
+	} {
+		t.Setenv("LINE", test.line)
+		if err := os.WriteFile(os.Getenv("LOG"), []byte(earlier), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if err := job.Run(t.Context()); !strings.HasSuffix(fmt.Sprint(err), fmt.Sprintf(": %q", test.want)) {
+			t.Errorf("after %q got %v, want %s", test.line, err, test.want)
+		}
+	}
+}
+
+// A process that ends loses its command line first, and closes its files later. With vfio-pci that takes a reset of
+// the card, and no new daemon can open the PF meanwhile. Here the daemon lingers under another name, and holds a lock.
+func TestStopWaitsUntilTheDaemonHasClosedItsFiles(t *testing.T) {
+	job := jobFor(t, `exec 3>"$LOG"; flock 3
+(trap 'exec sleep 0.3' TERM; echo configuration complete; while sleep 0.05 3>&-; do :; done) &`, testToken)
+	if err := errors.Join(job.Run(t.Context()), Stop(t.Context(), job.PCI)); err != nil {
+		t.Fatal(err)
+	}
+	card, err := os.Open(os.Getenv("LOG"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer card.Close()
+	if err := syscall.Flock(int(card.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		t.Errorf("the daemon still has its file open: %v", err)
+	}
+}
+
 func TestAnUpgradeProgramsOnlyACardThatTheEarlierReleaseDidNot(t *testing.T) {
 	job := jobFor(t, "", "")
 	job.Config = filepath.Join(job.Dir, "queues.cfg")
@@ -118,7 +158,7 @@ func TestADaemonIsAskedOnlyIfThatIsSafeAndNeverWaitedForLong(t *testing.T) {
 		t.Helper()
 		ctx, cancel := context.WithTimeout(t.Context(), 5*pollInterval)
 		defer cancel()
-		if answer, err := askForDeviceData(ctx, os.Getpid(), pci, vfs); !strings.Contains(fmt.Sprint(err), want) {
+		if answer, err := askIfSafe(ctx, os.Getpid(), pci, vfs); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %q, %v; want %s", answer, err, want)
 		}
 	}
@@ -129,6 +169,10 @@ func TestADaemonIsAskedOnlyIfThatIsSafeAndNeverWaitedForLong(t *testing.T) {
 	}
 	defer file.Close()
 	fmt.Fprintln(file, "INFO:-- End of Response --")
-	ask(mostVFsAsked+1, "could crash it")
+	ask(1, "answered no request")
+	if err := os.WriteFile(answeredFile, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ask(mostVFsAsked+1, "VFs could crash it")
 	ask(1, "deadline exceeded")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,6 +18,10 @@ import (
 
 const (
 	answerTimeout = 2 * time.Second
+	// firstAnswerTimeout is longer, since a node is busy at boot, and a daemon that misses it is never asked again.
+	firstAnswerTimeout = 8 * time.Second
+	// answeredFile is in the working directory of a daemon that has survived a request.
+	answeredFile = "answered"
 	// A request is the daemon's struct cmdReq, which begins with the command as a short.
 	requestSize, deviceDataCommand = 32, 9
 	// mostVFsAsked keeps the daemon safe. It prints one counter of up to 64 VFs into 512 bytes, and checks
@@ -29,6 +34,29 @@ var (
 	counterLine = regexp.MustCompile(`^INFO:(\w+) counters: (Code Blocks|Data \(Bytes\))$`)
 )
 
+// tryTelemetry asks a new daemon once, while no app depends on it yet. One that was compiled with -O2 and
+// _FORTIFY_SOURCE=3 aborts at any request for counters, which resets the card. A daemon that does not answer is ended.
+func (j Job) tryTelemetry(ctx context.Context) (ended bool, err error) {
+	pid, _ := Find(j.PCI, 0)
+	limited, cancel := context.WithTimeout(ctx, firstAnswerTimeout)
+	defer cancel()
+	daemon, known := channelOf(pid, j.PCI)
+	// It opens the file for its answers before it programs the card, and its socket only in the background.
+	for ; !known && daemon.answerFile != "" && limited.Err() == nil; daemon, known = channelOf(pid, j.PCI) {
+		time.Sleep(pollInterval)
+	}
+	if !known {
+		return false, nil
+	}
+	if _, err := daemon.askForDeviceData(limited); ctx.Err() != nil {
+		return false, nil // devicemgr is stopping, and the daemon must outlive it.
+	} else if err != nil {
+		return true, end(ctx, pid)
+	}
+	_ = os.WriteFile(filepath.Join(j.workDir(), answeredFile), nil, 0o600) // Without it, only the counters are missing.
+	return false, nil
+}
+
 // AddTelemetry asks the daemon of a card, if it has one, for the state and the counters of each VF.
 //
 // The daemon answers by rewriting a file under /var/log, which may be on flash. So call this when a
@@ -40,7 +68,7 @@ func AddTelemetry(ctx context.Context, card *status.Inventory) error {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, fmt.Errorf("it has not answered within %v", answerTimeout))
 	defer cancel()
-	answer, err := askForDeviceData(ctx, pid, card.PCI, len(card.VFs))
+	answer, err := askIfSafe(ctx, pid, card.PCI, len(card.VFs))
 	if err != nil {
 		return fmt.Errorf("%s gives no counters: %w", Program, err)
 	}
@@ -52,25 +80,39 @@ func AddTelemetry(ctx context.Context, card *status.Inventory) error {
 	return nil
 }
 
-func askForDeviceData(ctx context.Context, pid int, pci string, vfs int) (output, error) {
-	socket, answerFile := socketOf(pid, pci), ""
-	for name, path := range openFiles(pid) {
-		if strings.Contains(name, "/pf_bb_cfg_"+pci+"_response.log") {
-			answerFile = path
-		}
-	}
-	switch {
-	case socket == "" || answerFile == "":
-		// Older ones add each answer to their main log, and so would push the errors out of it.
+func askIfSafe(ctx context.Context, pid int, pci string, vfs int) (output, error) {
+	daemon, known := channelOf(pid, pci)
+	switch _, unanswered := os.Stat(procPath(pid, "cwd", answeredFile)); {
+	case !known:
 		return nil, errors.New("that takes version 23.07 or later")
+	case unanswered != nil:
+		return nil, errors.New("it answered no request when it started, and asking now could crash it; an earlier release has started it, or it is built with _FORTIFY_SOURCE=3")
 	case vfs > mostVFsAsked:
 		return nil, fmt.Errorf("asking about more than %d VFs could crash it", mostVFsAsked)
 	}
-	before, err := os.Stat(answerFile)
+	return daemon.askForDeviceData(ctx)
+}
+
+// channel is where a daemon takes requests, and where it writes its answers.
+type channel struct{ socket, answerFile string }
+
+// channelOf knows none before version 23.07. Those add each answer to their main log, and so would push the errors out of it.
+func channelOf(pid int, pci string) (c channel, known bool) {
+	c.socket = socketOf(pid, pci)
+	for name, path := range openFiles(pid) {
+		if strings.Contains(name, "/pf_bb_cfg_"+pci+"_response.log") {
+			c.answerFile = path
+		}
+	}
+	return c, c.socket != "" && c.answerFile != ""
+}
+
+func (c channel) askForDeviceData(ctx context.Context) (output, error) {
+	before, err := os.Stat(c.answerFile)
 	if err != nil {
 		return nil, err
 	}
-	if err := send(socket, deviceDataCommand); err != nil {
+	if err := send(c.socket, deviceDataCommand); err != nil {
 		return nil, err
 	}
 	for {
@@ -80,12 +122,12 @@ func askForDeviceData(ctx context.Context, pid int, pci string, vfs int) (output
 		case <-time.After(pollInterval):
 		}
 		// The last answer stays in the file until the daemon turns to this request.
-		if now, err := os.Stat(answerFile); err != nil {
+		if now, err := os.Stat(c.answerFile); err != nil {
 			return nil, err
-		} else if now.ModTime().Equal(before.ModTime()) {
+		} else if now.ModTime().Equal(before.ModTime()) && now.Size() == before.Size() {
 			continue
 		}
-		if answer := readOutput(answerFile, 0); answer.has("-- End of Response --") {
+		if answer := readOutput(c.answerFile, 0); answer.has("-- End of Response --") {
 			return answer, nil
 		}
 	}

@@ -116,7 +116,7 @@ func (m *Machine) Insert(pci, name string, mostVFs int) error {
 }
 
 // Restrict takes things from the machine: "iommu", "hardware-access" as under lockdown, a module,
-// "switchdev", or a card's name from those that pf_bb_config knows. It gives back what it took before.
+// "switchdev", pf_bb_config's "counters", or a card's name from those that it knows. It gives back what it took before.
 func (m *Machine) Restrict(lacking ...string) {
 	m.mutex.Lock()
 	defer m.changed()

@@ -70,13 +70,17 @@ if (my $daemon = fork) {
 	exit 0;
 }
 close $_ for *STDIN, *STDOUT, *STDERR;
-my $socket = IO::Socket::UNIX->new(Local => "pf_bb_config.$pci.sock", Listen => 1) or exit 0;
+my $address = "pf_bb_config.$pci.sock";
+unlink $address;
+my $socket = IO::Socket::UNIX->new(Local => $address, Listen => 1) or exit 0;
 my @vfs = 0 .. ($setting{'VFBUNDLES.num_vf_bundles'} // 1) - 1;
 for (my $asked = 1; my $client = $socket->accept; $asked++) {
 	sysread $client, my $request, 32;
 	close $client;
 	next if unpack('s', $request) != 9;
 	truncate $answer, 0;
+	# The real one aborts here if it is compiled with -O2 and _FORTIFY_SOURCE=3.
+	exit 134 if slurp("$sysfs/called/lacking") =~ /\bcounters\b/;
 	note($answer, "INFO:$_") for 'Device Status:: ' . @vfs . ' VFs', (map { "-  VF $_ RTE_BBDEV_DEV_CONFIGURED" } @vfs),
 		'5GUL counters: Code Blocks', join(' ', map { 100 * $asked + $_ } @vfs),
 		'5GUL counters: Data (Bytes)', join(' ', map { 4000 + $_ } @vfs), '-- End of Response --';
