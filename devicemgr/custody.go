@@ -23,6 +23,8 @@ type custody struct {
 	// Switchdev and Raised are true once we have changed the mode, or brought the PF's interface up.
 	Switchdev bool `json:"switchdev,omitempty"`
 	Raised    bool `json:"raised,omitempty"`
+	// WasSwitchdev is true once we have taken a card out of that mode in which it was found. It goes before Switchdev.
+	WasSwitchdev bool `json:"was_switchdev,omitempty"`
 	// Programmed and Table are the receipt of the last run of pf_bb_config that the card still has.
 	Programmed string           `json:"programmed,omitempty"`
 	Table      string           `json:"fft_table,omitempty"`

@@ -25,7 +25,16 @@ func (s sight) modeSteps() []step {
 	return []step{{goal: goal, difference: fmt.Sprintf("mode is %s, expected %s", have, want), stage: needsPF, unbinds: s.vfFunctions(), take: s.setMode}}
 }
 
+// noteSwitchdev comes before a step that ends that mode. It counts only on the driver that the card was found with.
+func (s sight) noteSwitchdev(d *driver) {
+	if found := s.custody; s.Mode == config.Switchdev && !found.Switchdev && cmp.Or(found.Driver, s.Driver) == s.Driver {
+		d.book.edit(s.PCI, func(c *custody) { c.WasSwitchdev = true })
+		s.noteCount(d) // Some drivers return to that mode only with their VFs.
+	}
+}
+
 func (s sight) setMode(_ context.Context, d *driver) error {
+	s.noteSwitchdev(d)
 	d.book.edit(s.PCI, func(c *custody) { c.Switchdev = c.Switchdev || s.target.Mode == config.Switchdev })
 	switch {
 	case s.NumVFs == 0:

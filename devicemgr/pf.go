@@ -62,6 +62,7 @@ func rebind(f sysfs.Function, driver string, own bool, between func() error) err
 
 func (s sight) bindPF(ctx context.Context, d *driver) error {
 	pf := d.root.Function(s.PCI)
+	s.noteSwitchdev(d)
 	d.book.edit(s.PCI, func(c *custody) { c.Driver = cmp.Or(c.Driver, driverName(s.Driver)) })
 	if err := s.stopHelper(ctx, d); err != nil {
 		return err

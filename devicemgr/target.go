@@ -60,7 +60,9 @@ func (c custody) asFound(pci string) target {
 	if c.VFs != nil {
 		t.VFs = new(uint16(*c.VFs))
 	}
-	if c.Switchdev {
+	if c.WasSwitchdev {
+		t.Mode = config.Switchdev
+	} else if c.Switchdev {
 		t.Mode = config.Legacy
 	}
 	return t
