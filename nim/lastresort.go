@@ -8,7 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// lastResort returns a config with DHCP on every Ethernet interface that is ours to use. Ports of
+// lastResort returns a config that asks for IPv4 and IPv6 on every Ethernet interface that is ours to use. Ports of
 // the wanted config keep their names, costs and proxies, and those of another program stay as they are.
 func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) portConfig {
 	c := portConfig{probe: wanted.probe}
@@ -40,7 +40,8 @@ func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) por
 			}
 		}
 		c.ports = append(c.ports, config.Port{
-			Object: asked.Object, Interface: link.Name, DHCP: true, Management: true, Cost: asked.Cost, Metered: asked.Metered, Proxy: asked.Proxy,
+			Object: asked.Object, Interface: link.Name, Management: true, Cost: asked.Cost, Metered: asked.Metered, Proxy: asked.Proxy,
+			DHCP: true, DHCP6: true, SLAAC: true, WaitForAny: true,
 		})
 	}
 	return c

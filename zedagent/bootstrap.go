@@ -65,7 +65,8 @@ func anyOfOurs(links kernel.Links) bool {
 	return slices.ContainsFunc(layout.Sorted(links.ByName), func(link *kernel.Link) bool { return link.Own() || link.OfPorts() })
 }
 
-// bootstrapPorts has DHCP on each Ethernet link that has no address, and follows those that another program has given one.
+// bootstrapPorts asks for IPv4 and IPv6 on each Ethernet link that has no address, and follows those that another
+// program has given one.
 func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []kernel.Route, before map[string]config.Port) (ports []config.Port) {
 	for _, link := range layout.Sorted(links.ByName) {
 		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
@@ -78,7 +79,7 @@ func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []k
 		case link.Own() || link.OfPorts() || link.Group == kernel.ContainerGroup || link.Master != 0:
 			continue
 		case ethernet && (!addressed || before[link.Name].DHCP):
-			port.DHCP = true
+			port.DHCP, port.DHCP6, port.SLAAC, port.WaitForAny = true, true, true, true
 		case addressed && (ethernet || leadsOut):
 			port.Unmanaged = true
 		default:
