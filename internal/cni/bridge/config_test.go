@@ -88,10 +88,14 @@ func TestTheMACFollowsFromTheAddress(t *testing.T) {
 
 func TestOnlyPortsThatCanBeNobodyElsesAreStale(t *testing.T) {
 	for _, c := range []struct {
-		ports, stale, others int
-		want                 verdict
-	}{{0, 1, 0, portsGone}, {2, 1, 2, portsGone}, {1, 1, 0, portsStale}, {2, 3, 0, portsStale}, {2, 1, 1, undecided}, {2, 1, 0, undecided}} {
-		if got := eliminate(c.ports, c.stale, c.others); got != c.want {
+		ports, stale, certain, possible int
+		want                            verdict
+	}{
+		{0, 1, 0, 0, portsGone}, {2, 1, 2, 0, portsGone}, {1, 1, 1, 1, portsGone},
+		{1, 1, 0, 0, portsStale}, {2, 3, 0, 0, portsStale},
+		{2, 1, 1, 0, undecided}, {2, 1, 0, 0, undecided}, {1, 1, 0, 1, undecided},
+	} {
+		if got := eliminate(c.ports, c.stale, c.certain, c.possible); got != c.want {
 			t.Errorf("%+v gives %d", c, got)
 		}
 	}

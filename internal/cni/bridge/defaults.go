@@ -40,8 +40,8 @@ func fillDefaults(c *call.Call) {
 }
 
 // fill merges defaults into an object at a path of the config. To ovs-cni 0 is empty, even as a vlan.
-// Of the objects that both have, it enters
-// those that ovs-cni reads. Of "ipam" that is only the type, so an IPAM plugin never gets a mixture.
+// Of the objects that both have, it merges those that ovs-cni reads. Of "ipam" that is only the type,
+// so an IPAM plugin never gets a mixture of two configs.
 func fill(object, defaults call.Object, parent string) {
 	for name, value := range defaults {
 		key, path := object.Spelling(name), parent+strings.ToLower(name)

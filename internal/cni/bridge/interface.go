@@ -91,8 +91,8 @@ func configure(r record, link *kernel.Link, given *types100.Result) error {
 			return err
 		}
 		for _, route := range given.Routes {
-			// A second interface's route goes behind the first one's to the same destination.
-			if err := conn.RouteAppend(routeOf(route, link.Index, given.IPs)); err != nil && !errors.Is(err, unix.EEXIST) {
+			// As with ovs-cni, an IPv4 route goes ahead of an earlier interface's to the same destination.
+			if err := conn.RouteAddEcmp(routeOf(route, link.Index, given.IPs)); err != nil && !errors.Is(err, unix.EEXIST) {
 				return fmt.Errorf("add a route to %s: %w", &route.Dst, err)
 			}
 		}

@@ -26,8 +26,8 @@ const ipamPatience = 90 * time.Second
 
 // delegate is an IPAM plugin with all that it is called with. Its zero value stands for none.
 type delegate struct {
-	Config map[string]json.RawMessage `json:"config"`
-	Args   string                     `json:"args,omitempty"`
+	Config call.Object `json:"config"`
+	Args   string      `json:"args,omitempty"`
 	// Path is for a release that no runtime has asked for.
 	Path string `json:"path,omitempty"`
 }
@@ -39,12 +39,12 @@ type ipamSettings struct {
 }
 
 func (d delegate) settings() (s ipamSettings) {
-	_ = json.Unmarshal(d.Config["ipam"], &s)
+	_ = json.Unmarshal(d.Config[d.Config.Spelling("ipam")], &s)
 	return s
 }
 
 func (d delegate) network() (name string) {
-	_ = json.Unmarshal(d.Config["name"], &name)
+	_ = json.Unmarshal(d.Config[d.Config.Spelling("name")], &name)
 	return name
 }
 
@@ -54,6 +54,10 @@ func (d delegate) exists() bool { return d.settings().Type != "" }
 func (d delegate) worksOffline() bool {
 	return slices.Contains([]string{"host-local", "static", "whereabouts"}, d.settings().Type)
 }
+
+// releasesOverLink is true of the plugin that tells its server of a release through the container's
+// interface. It gets a DEL while that interface exists, or the server would keep the lease until it expires.
+func (d delegate) releasesOverLink() bool { return d.settings().Type == "dhcp" }
 
 // lasting leaves out what is only for one call.
 func (d delegate) lasting() delegate {

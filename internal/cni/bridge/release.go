@@ -21,6 +21,10 @@ const (
 // record for as long as anything is left.
 func (s *survey) release(ctx context.Context, r record) error {
 	if !r.Detached {
+		if r.IPAM.releasesOverLink() && !s.gone(r) {
+			// A failure counts only in the second release, below, which every plugin gets.
+			_ = s.releaseAddress(ctx, r)
+		}
 		// A VF that is away is cut off with its port, and keeps the record by which it is restored.
 		err := s.detach(r)
 		if r.Detached = err == nil; err != nil && !errors.Is(err, errAway) {

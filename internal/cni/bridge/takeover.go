@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
@@ -43,6 +44,26 @@ func (c cached) name() string { return filepath.Base(c.path) }
 func (c cached) text(key string) (value string) {
 	_ = json.Unmarshal(c.Netconf[key], &value)
 	return value
+}
+
+// settings returns the config that ovs-cni has attached the container by. It is not known from a record
+// that is damaged or names no bridge, as ovs-cni has not always stored a bridge that it chose itself.
+func (c cached) settings() (s settings, known bool) {
+	text, _ := json.Marshal(c.Netconf)
+	_ = json.Unmarshal(text, &s)
+	s.trunks, _ = trunkVLANs(s.Trunk)
+	return s, s.Bridge != ""
+}
+
+// attachedBy returns the first config that is known from these records. Failing that it returns the
+// call's, which may have been edited since the ADD.
+func (m *Mode) attachedBy(records ...cached) settings {
+	for _, c := range records {
+		if s, known := c.settings(); known {
+			return s
+		}
+	}
+	return m.settings
 }
 
 // isOwn reports whether a file is of that type and our user's, as anyone can make files in /tmp.
@@ -83,7 +104,10 @@ func (s *survey) abandoned() []portRow {
 		link := s.links.ByName[p.Name]
 		switch vf, represents := s.root.Represented(p.Name); {
 		case link == nil:
-			return false
+			// ovs-cni may still be in use, and have made both the link and the port since the links were listed.
+			_, err := netlink.LinkByName(p.Name)
+			_, absent := errors.AsType[netlink.LinkNotFoundError](err)
+			return !absent
 		case represents && s.hasNetdev(vf.PCI):
 			return len(vf.Interfaces()) == 0
 		default:
@@ -137,12 +161,13 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 	}
 	port, hasPort, err := s.inheritedPort(ctx, m.Netns, m.IfName)
 	if err == nil && !hasPort && s.unanswered == nil {
-		port, hasPort, err = m.portOf(ctx, m.Key())
+		port, hasPort, err = m.portOf(ctx, m.attachedBy(records...), m.Key())
 	}
 	if err != nil {
 		return err
 	}
 	if hasPort {
+		m.releaseOverLink(ctx, m.Key())
 		if err := s.releaseInherited(ctx, port, name); err != nil {
 			return err
 		}
@@ -176,6 +201,15 @@ func (s *survey) nameAgain(pci, name string) error {
 		}
 		return nil
 	})
+}
+
+// releaseOverLink comes before an inherited port is removed. A failure counts only in [Mode.forget].
+func (m *Mode) releaseOverLink(ctx context.Context, keys ...container.Key) {
+	for _, key := range keys {
+		if m.ipam().releasesOverLink() {
+			_ = m.ipam().lasting().release(ctx, container.Origin{Key: key}, m.Path)
+		}
+	}
 }
 
 // forget releases a record's address and removes it. IPAM gets the call's config, as a record has only its type.
@@ -222,7 +256,7 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 		if c.text("name") != m.Name || kept[c.name()] {
 			continue
 		}
-		switch port, found, lookupErr := m.portOf(ctx, keysOf(c.name())...); {
+		switch port, found, lookupErr := m.portOf(ctx, m.attachedBy(c), keysOf(c.name())...); {
 		case lookupErr != nil:
 			err = errors.Join(err, lookupErr)
 		case found:
@@ -239,6 +273,9 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 
 // collect releases one of ovs-cni's records, after these ports.
 func (m *Mode) collect(ctx context.Context, s *survey, c cached, ports ...portRow) error {
+	if len(ports) > 0 {
+		m.releaseOverLink(ctx, keysOf(c.name())...)
+	}
 	for _, port := range ports {
 		if err := s.releaseInherited(ctx, port, c.OrigIfName); err != nil {
 			return err

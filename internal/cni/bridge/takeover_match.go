@@ -81,32 +81,44 @@ func portsLike(ctx context.Context, database ovsdb.Client, s settings, name stri
 	}), err
 }
 
-// portOf finds the port of one of these attachments by the result of its ADD, or by what host-local has given it.
-func (m *Mode) portOf(ctx context.Context, keys ...container.Key) (portRow, bool, error) {
+// portOf finds the port of one of these attachments, which were made by that config.
+func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Key) (port portRow, found bool, err error) {
 	for _, key := range keys {
-		ports, err := portsLike(ctx, m.database, m.settings, key.Interface)
-		if err != nil {
-			return portRow{}, false, err
-		} else if len(ports) == 0 {
-			continue
+		if port, found, err = m.portInResults(ctx, key); !found && err == nil {
+			port, found, err = m.portWithAddress(ctx, config, key)
 		}
-		names, err := m.linksInResults(key)
-		if err != nil {
-			return portRow{}, false, err
-		}
-		given, err := m.ipam().addressesOf(key)
-		if err != nil {
-			return portRow{}, false, call.Laterf("cannot read host-local's addresses: %v", err)
-		}
-		port, found := first(ports, func(p portRow) bool {
-			// A veth's name is never used again. A representor's is, by the next container that has its VF.
-			return slices.Contains(names, p.Name) && isInheritedVeth(p.Name) || len(given) > 0 && hasAddress(p, given)
-		})
-		if found {
-			return port, true, nil
+		if found || err != nil {
+			break
 		}
 	}
-	return portRow{}, false, nil
+	return port, found, err
+}
+
+// portInResults finds the port that the result of an attachment's ADD names.
+func (m *Mode) portInResults(ctx context.Context, key container.Key) (portRow, bool, error) {
+	ports, err := readPorts(ctx, m.database, marked(ovsdb.Map{"owner": predecessor, "contIface": key.Interface}))
+	if err != nil || len(ports) == 0 {
+		return portRow{}, false, err
+	}
+	names, err := m.linksInResults(key)
+	// A veth's name is never used again. A representor's is, by the next container that has its VF.
+	port, found := first(ports, func(p portRow) bool { return slices.Contains(names, p.Name) && isInheritedVeth(p.Name) })
+	return port, found, err
+}
+
+// portWithAddress finds the port whose container has what host-local has given an attachment. It looks
+// only on the config's bridge and VLANs, as another network may have the same addresses.
+func (m *Mode) portWithAddress(ctx context.Context, config settings, key container.Key) (portRow, bool, error) {
+	ports, err := portsLike(ctx, m.database, config, key.Interface)
+	if err != nil || len(ports) == 0 {
+		return portRow{}, false, err
+	}
+	given, err := m.ipam().addressesOf(key)
+	if err != nil {
+		return portRow{}, false, call.Laterf("cannot read host-local's addresses: %v", err)
+	}
+	port, found := first(ports, func(p portRow) bool { return len(given) > 0 && hasAddress(p, given) })
+	return port, found, nil
 }
 
 // isInheritedVeth reports whether ovs-cni could have chosen a link's name.
@@ -143,12 +155,14 @@ func hasAddress(p portRow, given []netip.Addr) (has bool) {
 // slot is what a record and its port have in common. Containers with one slot cannot be told apart by it.
 type slot struct{ bridge, vlans, device, ifname string }
 
-// slotOf returns a record's config, and its slot for one reading of its name.
-func slotOf(c cached, ifname string) (s settings, _ slot) {
-	text, _ := json.Marshal(c.Netconf)
-	_ = json.Unmarshal(text, &s)
-	s.trunks, _ = trunkVLANs(s.Trunk)
-	return s, slot{s.Bridge, fmt.Sprint(s.vlans()), strings.ToLower(s.DeviceID), ifname}
+func slotOf(s settings, ifname string) slot {
+	return slot{s.Bridge, fmt.Sprint(s.vlans()), strings.ToLower(s.DeviceID), ifname}
+}
+
+// includes reports whether another slot's ports are among this one's. A slot without a bridge spans all bridges.
+func (s slot) includes(other slot) bool {
+	s.bridge = cmp.Or(s.bridge, other.bridge)
+	return s == other
 }
 
 // verdict is what counting says of the stale records of one slot.
@@ -163,11 +177,13 @@ const (
 	undecided
 )
 
-func eliminate(ports, staleRecords, otherContainers int) verdict {
+// eliminate takes the numbers of a slot's ports, of its stale records, of the other containers that
+// are known to be in it, and of those that may be.
+func eliminate(ports, stale, certain, possible int) verdict {
 	switch {
-	case ports <= otherContainers:
+	case ports <= certain:
 		return portsGone
-	case otherContainers == 0 && ports <= staleRecords:
+	case certain+possible == 0 && ports <= stale:
 		return portsStale
 	}
 	return undecided
@@ -192,7 +208,8 @@ func (m *Mode) collectByElimination(ctx context.Context, s *survey, stale []cach
 		var failure error
 		outcome := portsGone
 		for _, key := range keysOf(c.name()) {
-			config, own := slotOf(c, key.Interface)
+			config := m.attachedBy(c)
+			own := slotOf(config, key.Interface)
 			candidates, err := portsLike(ctx, m.database, config, key.Interface)
 			failure = errors.Join(failure, err)
 			candidates = slices.DeleteFunc(candidates, func(p portRow) bool {
@@ -212,7 +229,13 @@ func (m *Mode) collectByElimination(ctx context.Context, s *survey, stale []cach
 					candidates = slices.DeleteFunc(candidates, func(p portRow) bool { return slices.Contains(r.Result.onNode(), p.Name) })
 				}
 			}
-			if found := eliminate(len(candidates), alike, len(others)); found > outcome {
+			certain := 0
+			for _, isCertain := range others {
+				if isCertain {
+					certain++
+				}
+			}
+			if found := eliminate(len(candidates), alike, certain, len(others)-certain); found > outcome {
 				outcome, ports = found, candidates
 			}
 		}
@@ -228,25 +251,29 @@ func (m *Mode) collectByElimination(ctx context.Context, s *survey, stale []cach
 	return err
 }
 
-// claimants returns the record names of the containers that may have a port in a slot: those whose record
-// has that slot or is damaged, and the valid ones that have no record at all.
+// claimants returns the record names of the containers that may have a port in a slot. A name is true
+// if its container is known to be in the slot: its record says so, or it is valid for this config and
+// no record says otherwise. It is false if only a record that does not tell its config is left.
 func (s *survey) claimants(in slot, records []cached, valid map[container.Key]bool) map[string]bool {
-	names := map[string]bool{}
+	certain := map[string]bool{}
 	for key := range valid {
 		if key.Interface == in.ifname {
-			names[cacheName(key)] = true
+			certain[cacheName(key)] = true
 		}
 	}
 	for _, r := range s.known {
-		delete(names, cacheName(r.Key))
+		delete(certain, cacheName(r.Key))
 	}
 	for _, c := range records {
-		delete(names, c.name())
-	}
-	for _, c := range records {
-		if _, has := slotOf(c, in.ifname); strings.HasSuffix(c.name(), "-"+in.ifname) && (has == in || c.Netconf == nil) {
-			names[c.name()] = true
+		if _, known := c.settings(); known {
+			delete(certain, c.name())
 		}
 	}
-	return names
+	for _, c := range records {
+		config, known := c.settings()
+		if strings.HasSuffix(c.name(), "-"+in.ifname) && (!known || in.includes(slotOf(config, in.ifname))) {
+			certain[c.name()] = certain[c.name()] || known
+		}
+	}
+	return certain
 }
