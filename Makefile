@@ -18,17 +18,28 @@ AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOL
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.
 VM_TESTS := ./tests/vm
 
-.PHONY: build demo test test-vm test-vm-all test-boot-errors packages lint generate record fuzz soak limits bench clean
+.PHONY: build released demo test test-vm test-vm-all test-boot-errors packages lint generate record fuzz soak limits bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
+
+# The upgrade test begins with the program of the last release, and is skipped without it.
+RELEASE := e8800f9
+released:
+	@if git cat-file -e '$(RELEASE)^{commit}' 2>/dev/null; then $(MAKE) bin/released/$(RELEASE)/holdfast; \
+	else echo "git does not have commit $(RELEASE), so the upgrade test will be skipped"; fi
+
+bin/released/%/holdfast:
+	set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+	git archive $* | tar -x -C "$$source"; \
+	CGO_ENABLED=0 $(GO) build -C "$$source" -buildvcs=false -o $(CURDIR)/$@ ./cmd/holdfast
 
 # The demo needs root only where the system forbids user namespaces, or has yet to load br_netfilter.
 demo: build
 	$(shell unshare --user --map-root-user --net test -d /proc/sys/net/bridge 2>/dev/null || echo $(SUDO)) $(PROGRAM) demo
 
 # RACE=-race puts the race detector in the tests, and in the program that the scenarios run.
-test: packages
+test: packages released
 	CGO_ENABLED=$(if $(RACE),1,0) $(GO) build $(RACE) -o $(PROGRAM) ./cmd/holdfast
 	$(GO) build -o $(dir $(PROGRAM)) tool
 	$(GO) test $(RACE) $(TESTFLAGS) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(ROOT_TESTS) $(VM_TESTS))")

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -104,7 +105,7 @@ func scenarioParams(backend config.Backend, files []string) testscript.Params {
 	}
 	root, _ := filepath.Abs("../..")
 	return testscript.Params{Files: files, Cmds: commands, Condition: holds, RequireExplicitExec: true, Setup: func(env *testscript.Env) error {
-		l, err := lab.New(env.WorkDir, harness.Program())
+		l, err := lab.New(env.WorkDir, cmp.Or(env.Getenv("PROGRAM"), harness.Program()))
 		if err = errors.Join(err, chooseBackend(env.WorkDir, backend)); err != nil {
 			return err
 		}
