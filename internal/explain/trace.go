@@ -170,11 +170,7 @@ func (t *tracer) outbound(own []member) bool {
 	if network, inside := t.networkOf(t.Remote); inside {
 		return t.toNetwork(from, asClient, network)
 	}
-	// A network with any port reaches what is published on all of them, and on its own first.
-	for _, port := range slices.Concat(t.portsOf(from.network), t.Status.Ports) {
-		if from.network.Port == "" || !has(port, t.Remote) {
-			continue
-		}
+	for _, port := range t.hairpinPorts(from.network) {
 		if server, p, found := t.published(t.all, port, source, false); found {
 			t.Trace.Port = port.Name
 			return t.judge(from, asClient) && t.enter(server, p, port, source)
@@ -184,6 +180,15 @@ func (t *tracer) outbound(own []member) bool {
 		return t.judge(from, asClient) && t.pass("reaches the node itself")
 	}
 	return t.judge(from, asClient) && t.route(from.network)
+}
+
+// hairpinPorts returns the ports with the remote address whose published ports a network's apps reach.
+// A network with any port reaches all of them, and its own first.
+func (t *tracer) hairpinPorts(n config.Network) []status.Port {
+	if n.Port == "" {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Concat(t.portsOf(n), t.Status.Ports), func(p status.Port) bool { return !has(p, t.Remote) })
 }
 
 // switched follows a connection between an interface on a switch network and the remote end, whose
