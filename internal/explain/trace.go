@@ -97,8 +97,12 @@ func (t *tracer) shown(m member) status.Interface {
 	return status.Interface{}
 }
 
+// holds goes by learnt addresses only where the config gives none, as they include those that an interface had before.
 func (t *tracer) holds(m member, address netip.Addr) bool {
-	return m.given.AddressFor(address) == address || slices.Contains(t.shown(m).Learnt, address)
+	if own := m.given.AddressFor(address); own.IsValid() {
+		return own == address
+	}
+	return slices.Contains(t.shown(m).Learnt, address)
 }
 
 func (t *tracer) holder(n config.Network, address netip.Addr) (member, bool) {
