@@ -100,7 +100,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 
 func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*types100.Result, error) {
 	// ovs-cni prefers CNI_ARGS, although the conventions of CNI do not.
-	mac, err := m.MAC(cmp.Or(m.Arg("MAC"), string(m.settings.Args.CNI.MAC), m.CapabilityMAC()))
+	mac, err := m.MAC(cmp.Or(m.Arg("MAC"), string(m.Args.CNI.MAC), m.CapabilityMAC()))
 	if err = cmp.Or(err, s.unanswered); err != nil {
 		return nil, err
 	}
