@@ -3,6 +3,7 @@ package compat
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -16,10 +17,16 @@ func TestConfigKeysStay(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	promised.Check(t, "config.txt", slices.Concat(keysOf("config: ", schema),
-		shapeOf(t, "CNI:", declared(t, "internal/cni/call", "common").Type()).facts,
-		shapeOf(t, "CNI with network:", declared(t, "internal/cni/network", "settings").Type()).facts,
-		shapeOf(t, "CNI with bridge:", declared(t, "internal/cni/bridge", "settings").Type()).facts))
+	inBoth := shapeOf(t, "CNI:", declared(t, "internal/cni/call", "common").Type()).facts
+	withNetwork := shapeOf(t, "CNI with network:", declared(t, "internal/cni/network", "settings").Type()).facts
+	withBridge := shapeOf(t, "CNI with bridge:", declared(t, "internal/cni/bridge", "settings").Type()).facts
+	// A key that each mode reads by itself is one of both as well.
+	for _, fact := range withNetwork {
+		if key := strings.TrimPrefix(fact, "CNI with network:"); slices.Contains(withBridge, "CNI with bridge:"+key) {
+			inBoth = append(inBoth, "CNI:"+key)
+		}
+	}
+	promised.Check(t, "config.txt", slices.Concat(keysOf("config: ", schema), inBoth, withNetwork, withBridge))
 }
 
 func keysOf(path string, s *jsonschema.Schema) (facts []string) {

@@ -24,6 +24,9 @@ var ownEncoding = map[string]reflect.Type{
 	"config.Bitrate": reflect.TypeFor[config.Bitrate](),
 }
 
+// lenient has the types that decode as their structure says, and also take other JSON without an error.
+var lenient = map[string]bool{"bridge.optionalText": true}
+
 var basics = map[types.BasicKind]reflect.Type{
 	types.Bool: reflect.TypeFor[bool](), types.String: reflect.TypeFor[string](), types.Float64: reflect.TypeFor[float64](),
 	types.Int: reflect.TypeFor[int](), types.Int32: reflect.TypeFor[int32](), types.Int64: reflect.TypeFor[int64](),
@@ -54,7 +57,7 @@ func (s *shape) walk(t *testing.T, path string, goType types.Type) reflect.Type 
 		return twin
 	}
 	for method := range types.NewMethodSet(types.NewPointer(goType)).Methods() {
-		if name := method.Obj().Name(); name == "IsZero" || strings.Contains(strings.ToLower(name), "marshal") {
+		if name := method.Obj().Name(); !lenient[shortName(goType)] && (name == "IsZero" || strings.Contains(strings.ToLower(name), "marshal")) {
 			t.Fatalf("%s has a method %s; add it to ownEncoding", goType, name)
 		}
 	}
