@@ -12,7 +12,7 @@ PACKAGES += containernetworking-plugins podman crun isc-dhcp-server radvd strace
 PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 
 # These tests make namespaces of their own, and need root for that.
-ROOT_TESTS := ./tests/e2e ./internal/kernel ./internal/reach ./zedrouter/internal/nft
+ROOT_TESTS := ./tests/e2e ./internal/sys/kernel ./internal/proto/reach ./internal/sys/nft
 AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOLDFAST_TEST_SEED)
 
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.
@@ -74,11 +74,11 @@ generate:
 
 # Adds new names to the records of what is kept for good. It removes none.
 record:
-	$(GO) test -count=1 ./tests/compat ./cmd/holdfast ./internal/metrics -run Stay -record
+	$(GO) test -count=1 ./tests/compat ./cmd/holdfast ./internal/command/metrics -run Stay -record
 
 FUZZTIME ?= 30s
 FUZZERS := pkg/config:FuzzRead pubsub:FuzzLogReader zedagent/internal/controller:FuzzEnvelope zedagent/internal/controller:FuzzPush
-FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply internal/dhcp:FuzzServer internal/advertise:FuzzServer
+FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply internal/proto/dhcp:FuzzServer internal/proto/advertise:FuzzServer
 FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:FuzzAdvertisement
 fuzz:
 	set -e; for fuzzer in $(FUZZERS); do \

@@ -8,15 +8,15 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/internal/fec"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/fec"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // The steps that run and end pf_bb_config.
 
 func (d *driver) ownTokenPath() string {
-	return filepath.Join(d.dirs.Persist, layout.Devicemgr, "vf-token")
+	return filepath.Join(d.dirs.Persist, store.Devicemgr, "vf-token")
 }
 
 func (d *driver) token(t target) (string, error) {
@@ -25,7 +25,7 @@ func (d *driver) token(t target) (string, error) {
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	return fec.Token(d.ownTokenPath(), filepath.Join(d.dirs.Runtime, layout.Devicemgr, "vf-token"))
+	return fec.Token(d.ownTokenPath(), filepath.Join(d.dirs.Runtime, store.Devicemgr, "vf-token"))
 }
 
 // loadJob returns the run of pf_bb_config that a target asks for, if any, with its files read.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/expected"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -66,7 +66,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 // missing is the condition of a device whose card is not at its address.
 func missing(there status.Inventory, known custody, others map[string]status.Inventory) status.Condition {
 	hint := ""
-	for _, other := range layout.Sorted(others) {
+	for _, other := range store.Sorted(others) {
 		if other.Card == known.Card {
 			hint = fmt.Sprintf("; a card like it is at %s, so change pci if it has moved", other.PCI)
 		}
@@ -100,7 +100,7 @@ func (m *manager) condition(s sight, report *reconcile.Report) status.Condition 
 
 // describeClaims returns each app's virtual functions, by the app's ID.
 func (m *manager) describeClaims(devices map[string]status.Device) map[string][]status.Claim {
-	claims, configs := map[string][]status.Claim{}, layout.ByID(m.intake.Running.Devices)
+	claims, configs := map[string][]status.Claim{}, store.ByID(m.intake.Running.Devices)
 	for _, app := range m.intake.Running.Apps {
 		for _, c := range app.Devices {
 			d, exists := devices[c.Device]

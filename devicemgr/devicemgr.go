@@ -14,11 +14,11 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/expected"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
-	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -35,7 +35,7 @@ type Options struct {
 	Log logrus.FieldLogger
 }
 
-const claimTopic pubsub.Topic[[]status.Claim] = layout.ClaimStatus
+const claimTopic pubsub.Topic[[]status.Claim] = store.ClaimStatus
 
 type manager struct {
 	*service.Service
@@ -51,7 +51,7 @@ type manager struct {
 }
 
 func open(ctx context.Context, options Options) (*manager, error) {
-	s, err := service.Open(ctx, layout.Devicemgr, layout.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
+	s, err := service.Open(ctx, store.Devicemgr, store.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	d.ports.Store(new([]config.Port))
 	if d.book, err = openBook(s.State); err == nil {
-		d.helperDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, layout.Devicemgr, "pf_bb_config"))
+		d.helperDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, store.Devicemgr, "pf_bb_config"))
 	}
 	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
 	if err == nil {
@@ -93,16 +93,16 @@ func Run(ctx context.Context, options Options) error {
 	defer m.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if m.intake, err = m.NewIntake(ctx, layout.NewClaimView(m.Dirs.State(layout.Zedagent))); err != nil {
+	if m.intake, err = m.NewIntake(ctx, store.NewClaimView(m.Dirs.State(store.Zedagent))); err != nil {
 		return err
 	}
 	// zedrouter's news may be an app's namespace.
-	pubsub.Watch(ctx, m.Wake, m.Dirs.Status(layout.Zedrouter))
+	pubsub.Watch(ctx, m.Wake, m.Dirs.Status(store.Zedrouter))
 	return m.Loop(ctx, m.pass)
 }
 
 func (m *manager) pass(ctx context.Context) {
-	accepted := m.intake.Update(func(b *pubsub.Batch, running config.Config, _ layout.Revision) error {
+	accepted := m.intake.Update(func(b *pubsub.Batch, running config.Config, _ store.Revision) error {
 		expected.Put(b, running.Devices)
 		return nil
 	})
@@ -122,7 +122,7 @@ func (m *manager) pass(ctx context.Context) {
 	var b pubsub.Batch
 	devices := m.describe(wanted, report)
 	claimTopic.Replace(&b, m.describeClaims(devices))
-	if committed := m.board.Put(&b, m.Log, devices); m.Report(&b, layout.ServiceProgress{Generation: m.applied}) {
+	if committed := m.board.Put(&b, m.Log, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
 		committed()
 	}
 }
@@ -167,7 +167,7 @@ func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconci
 // That may be any card under a new name, so none is given back meanwhile.
 func (m *manager) hasUnknownDevice() bool {
 	return m.intake != nil && slices.ContainsFunc(m.intake.Problems, func(p config.Problem) bool {
-		_, runs := layout.ByID(m.intake.Running.Devices)[p.ID]
+		_, runs := store.ByID(m.intake.Running.Devices)[p.ID]
 		return p.Kind == config.KindDevice && !runs
 	})
 }

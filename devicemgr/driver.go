@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/fec"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/fec"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -32,7 +32,7 @@ type waiting struct{ error }
 // driver reconciles cards. Each has its own goroutine while it changes, so one that hangs holds up no other.
 type driver struct {
 	root sysfs.Root
-	dirs layout.Dirs
+	dirs store.Dirs
 	// helperDir has the output and the working directories of pf_bb_config.
 	helperDir  string
 	host       *kernel.Host
@@ -76,7 +76,7 @@ func (d *driver) Observe() (map[string]card, error) {
 }
 
 func (*driver) Compare(have, want card) reconcile.Difference {
-	return kernel.UpdateUnless(len(have.steps) == 0 && layout.DeepEqual(have.target, want.target))
+	return kernel.UpdateUnless(len(have.steps) == 0 && store.DeepEqual(have.target, want.target))
 }
 
 func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error {

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // restAfterFailure keeps a function from being unbound and bound again all the time.
@@ -40,7 +40,7 @@ func (d *driver) earlierFailure(s sight, next step) error {
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if last := d.failures[s.PCI][next.goal]; time.Since(last.at) < restAfterFailure && layout.DeepEqual(last.target, s.target) {
+	if last := d.failures[s.PCI][next.goal]; time.Since(last.at) < restAfterFailure && store.DeepEqual(last.target, s.target) {
 		return last.err
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/holdfast-edge/holdfast/internal/eswitch"
+	"github.com/holdfast-edge/holdfast/internal/sys/eswitch"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

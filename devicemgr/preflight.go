@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -118,8 +118,8 @@ func (d *driver) unsafeDrivers(s sight) error {
 // portOn returns the port that rests on a function, or "". It asks nim's own store too, as the ports may
 // run on an earlier config, or be about to return to one.
 func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name string, err error) {
-	ofNim := layout.NewAppLessView(d.dirs.State(layout.Nim))
-	fallback := layout.FallbackPorts.Table(ofNim.Subscriber)
+	ofNim := store.NewAppLessView(d.dirs.State(store.Nim))
+	fallback := store.FallbackPorts.Table(ofNim.Subscriber)
 	interfaces, err := d.root.Function(f.PCI).ReadInterfaces()
 	if err = cmp.Or(err, ofNim.Update().Err()); err != nil {
 		return "", fmt.Errorf("cannot tell whether %s carries a port: %w", f.PCI, err)
@@ -129,7 +129,7 @@ func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name s
 			return p.Interface == name || s.links.ByName[name] != nil && p.MAC != config.MAC{} && s.links.ByName[name].Hardware == p.MAC
 		})
 	}
-	for _, ports := range [][]config.Port{*d.ports.Load(), ofNim.Config().Ports, layout.Sorted(fallback.Items())} {
+	for _, ports := range [][]config.Port{*d.ports.Load(), ofNim.Config().Ports, store.Sorted(fallback.Items())} {
 		for _, port := range ports {
 			if (port.Management || !onlyManagement) && restsOn(config.Config{Ports: ports}, port, is, len(ports)) {
 				return cmp.Or(port.Name, port.ID), nil

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
-	"github.com/holdfast-edge/holdfast/internal/fec"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/fec"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )

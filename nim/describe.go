@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -221,7 +221,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, r
 		}
 	}
 	for _, p := range asked.ports {
-		if p.ID == "" || byID[p.ID] != nil && layout.DeepEqual(byID[p.ID].Port, p.Port) {
+		if p.ID == "" || byID[p.ID] != nil && store.DeepEqual(byID[p.ID].Port, p.Port) {
 			continue
 		}
 		s, runs := statuses[p.ID]
@@ -243,7 +243,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, r
 func describeProblems(statuses map[string]status.Port, problems []config.Problem) (refusal string) {
 	for _, problem := range problems {
 		if problem.Kind == "" {
-			refusal = layout.RefusesPorts + problem.Reason()
+			refusal = store.RefusesPorts + problem.Reason()
 		}
 		if problem.Kind != config.KindPort {
 			continue

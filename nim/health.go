@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/health"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/health"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/nim/internal/porthealth"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -62,9 +62,9 @@ type watchedPort struct {
 // restart moves no route and a reboot forgets all.
 func newHealthWatch(s *service.Service, now view) *healthWatch {
 	h := &healthWatch{service: s, monitor: health.NewMonitor(s.Wake), ports: map[string]watchedPort{}}
-	h.zedagent = pubsub.NewSubscriber(s.Dirs.Health(layout.Zedagent))
+	h.zedagent = pubsub.NewSubscriber(s.Dirs.Health(store.Zedagent))
 	h.failedContacts = reach.FailedContacts.Table(h.zedagent)
-	own := pubsub.NewSubscriber(s.Dirs.Status(layout.Nim))
+	own := pubsub.NewSubscriber(s.Dirs.Status(store.Nim))
 	last := status.Ports.Table(own)
 	own.Update()
 	for _, p := range last.Items() {
@@ -158,7 +158,7 @@ func (h *healthWatch) watchGatewaysAndTests(ctx context.Context, ports []*watche
 		}
 		h.monitor.Refresh(p.test, doubt)
 		if failedAt, failed := h.failedContacts.Items()[p.Name]; failed {
-			h.monitor.Refresh(p.test, time.Now().Add(failedAt-layout.SinceBoot()))
+			h.monitor.Refresh(p.test, time.Now().Add(failedAt-store.SinceBoot()))
 		}
 	}
 }
@@ -226,7 +226,7 @@ func healthWarnings(w *wiring) (warnings []string) {
 	return warnings
 }
 
-// awaitedHealth says which port's first test keeps the node from converging, as in [layout.ServiceProgress].
+// awaitedHealth says which port's first test keeps the node from converging, as in [store.ServiceProgress].
 func awaitedHealth(w *wiring) string {
 	if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); i >= 0 {
 		return fmt.Sprintf("is testing the health of port %q", w.ports[i].Name)

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/nim/internal/trial"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -44,11 +44,11 @@ type verdict struct {
 	borrowed bool
 }
 
-func loadJudge(s *service.Service, accepted config.Config, revision layout.Revision) (*judge, error) {
+func loadJudge(s *service.Service, accepted config.Config, revision store.Revision) (*judge, error) {
 	records, recordErr := trialTopic.Published(s.State)
 	vital, vitalErr := vitalTopic.Published(s.State)
 	earlier, err := loadFallback(s.State)
-	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[layout.Only], vital[layout.Only], revision.Trial.Holds()}, prober: prober{wake: s.Wake}}
+	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[store.Only], vital[store.Only], revision.Trial.Holds()}, prober: prober{wake: s.Wake}}
 	if j.record.State == "" && j.wanted.probe.URL != "" {
 		j.record = j.begin(revision.Generation, j.now())
 	}
@@ -57,7 +57,7 @@ func loadJudge(s *service.Service, accepted config.Config, revision layout.Revis
 }
 
 func (j *judge) now() trial.Moment {
-	return trial.Moment{Boot: j.service.Dirs.Boot(), Since: layout.SinceBoot()}
+	return trial.Moment{Boot: j.service.Dirs.Boot(), Since: store.SinceBoot()}
 }
 
 // earlier returns the generation to fall back on, or zero if that would change nothing.
@@ -73,17 +73,17 @@ func (v verdict) begin(generation uint64, now trial.Moment) trial.Record {
 }
 
 func (v verdict) put(b *pubsub.Batch) {
-	trialTopic.Replace(b, layout.Single(v.record))
+	trialTopic.Replace(b, store.Single(v.record))
 	v.fallback.put(b)
 	if len(v.vital) > 0 {
-		vitalTopic.Put(b, layout.Only, v.vital)
+		vitalTopic.Put(b, store.Only, v.vital)
 	} else {
-		vitalTopic.Delete(b, layout.Only)
+		vitalTopic.Delete(b, store.Only)
 	}
 }
 
 // consider returns the verdict that is to be stored along with a new config.
-func (j *judge) consider(next config.Config, revision layout.Revision, before uint64) verdict {
+func (j *judge) consider(next config.Config, revision store.Revision, before uint64) verdict {
 	v := verdict{portConfigOf(next), j.fallback, j.record, j.vital, revision.Trial.Holds()}
 	switch {
 	case v.wanted.probe.URL == "" && !v.borrowed:
@@ -211,7 +211,7 @@ func (j *judge) move(next trial.Record) {
 	}
 }
 
-// unfinished says why the trial keeps the node from converging, as in [layout.ServiceProgress].
+// unfinished says why the trial keeps the node from converging, as in [store.ServiceProgress].
 func (j *judge) unfinished() string {
 	r := j.record
 	failure := fmt.Sprintf("the ports of generation %d fail at %s: %s", r.Generation, r.Stage, r.Reason)
@@ -242,7 +242,7 @@ func (j *judge) unfinished() string {
 func (j *judge) fallbackReason() string {
 	cause := map[bool]string{false: "failed its trial", true: "no longer reaches the probe"}[j.record.Proven]
 	if j.record.LastResort {
-		return layout.PortsRunOn + "DHCP as a last resort, as this config " + cause
+		return store.PortsRunOn + "DHCP as a last resort, as this config " + cause
 	}
-	return fmt.Sprintf("%sgeneration %d, as this config %s", layout.PortsRunOn, j.record.Fallback, cause)
+	return fmt.Sprintf("%sgeneration %d, as this config %s", store.PortsRunOn, j.record.Fallback, cause)
 }

@@ -3,8 +3,8 @@ package nim
 import (
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -12,13 +12,13 @@ import (
 // the wanted config keep their names, costs and proxies, and those of another program stay as they are.
 func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) portConfig {
 	c := portConfig{probe: wanted.probe}
-	configured, ids := map[string]config.Port{}, layout.ByID(wanted.ports)
+	configured, ids := map[string]config.Port{}, store.ByID(wanted.ports)
 	for _, p := range wire(wanted, now).ports {
 		if configured[p.name] = p.Port; p.Unmanaged {
 			c.ports = append(c.ports, p.Port)
 		}
 	}
-	links := layout.Sorted(now.links.ByName)
+	links := store.Sorted(now.links.ByName)
 	// A node in a container has only veths. On any other they belong to containers.
 	hasCards := slices.ContainsFunc(links, func(l *kernel.Link) bool { return l.IsEthernet() && l.Kind != "veth" })
 	for _, link := range links {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -36,7 +36,7 @@ type nim struct {
 	*system
 	board service.Board[status.Port]
 
-	config   *layout.ConfigView
+	config   *store.ConfigView
 	intake   *service.Intake
 	judge    *judge
 	leases   *leases
@@ -47,7 +47,7 @@ type nim struct {
 }
 
 func open(ctx context.Context, options Options) (*nim, error) {
-	s, err := service.Open(ctx, layout.Nim, layout.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
+	s, err := service.Open(ctx, store.Nim, store.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func Run(ctx context.Context, options Options) error {
 
 func (n *nim) load(ctx context.Context) (err error) {
 	// Networks are read too, for their subnets and for the bridges that they need.
-	n.config = layout.NewAppLessView(n.Dirs.State(layout.Zedagent))
+	n.config = store.NewAppLessView(n.Dirs.State(store.Zedagent))
 	if n.intake, err = n.NewIntake(ctx, n.config); err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (n *nim) load(ctx context.Context) (err error) {
 func (n *nim) accept() {
 	var next verdict
 	before := n.config.Revision()
-	if n.intake.Update(func(b *pubsub.Batch, running config.Config, revision layout.Revision) error {
+	if n.intake.Update(func(b *pubsub.Batch, running config.Config, revision store.Revision) error {
 		next = n.judge.consider(running, revision, n.intake.Generation)
 		next.put(b)
 		return nil
@@ -130,7 +130,7 @@ func (n *nim) pass(ctx context.Context) {
 	n.accept()
 	var b pubsub.Batch
 	if n.intake.Generation == 0 {
-		n.Report(&b, layout.ServiceProgress{})
+		n.Report(&b, store.ServiceProgress{})
 		return
 	}
 	w, result, err := n.setUp(ctx)
@@ -158,7 +158,7 @@ func (n *nim) pass(ctx context.Context) {
 	if n.judge.record.OnFallback() {
 		describeFallback(statuses, wire(n.judge.wanted, result.view), w, n.judge.fallbackReason())
 	}
-	progress := layout.ServiceProgress{
+	progress := store.ServiceProgress{
 		Generation: n.intake.Generation,
 		Unfinished: cmp.Or(describeProblems(statuses, n.intake.Problems), n.judge.unfinished(), service.Unfinished(result.report), awaitedHealth(w)),
 	}
@@ -166,8 +166,8 @@ func (n *nim) pass(ctx context.Context) {
 		progress.Unfinished = cmp.Or(progress.Unfinished, "is reading its changes back")
 		n.Wake()
 	}
-	reach.Uplinks.Put(&b, layout.Only, published(uplinks))
-	status.Probes.Replace(&b, layout.Single(n.judge.record.Probe))
+	reach.Uplinks.Put(&b, store.Only, published(uplinks))
+	status.Probes.Replace(&b, store.Single(n.judge.record.Probe))
 	if committed := n.board.Put(&b, n.Log, statuses); n.Report(&b, progress) {
 		committed()
 	}

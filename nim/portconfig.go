@@ -5,14 +5,14 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // The topics of the config to fall back on.
 const (
-	fallbackPorts                                 = layout.FallbackPorts
+	fallbackPorts                                 = store.FallbackPorts
 	fallbackSwitches pubsub.Topic[config.Network] = "fallback-switches"
 	fallbackProbe    pubsub.Topic[config.Probe]   = "fallback-probe"
 	// fallbackGeneration brought that config.
@@ -33,7 +33,7 @@ func portConfigOf(c config.Config) portConfig {
 		if n.Type != config.Switch || n.Port == "" || n.Inactive {
 			continue
 		}
-		id := layout.PortBridgeID(c, n)
+		id := store.PortBridgeID(c, n)
 		b := bridges[id]
 		if b.ID, b.Port = id, cmp.Or(b.Port, n.Port); n.Backend != config.OVS {
 			b.VLAN = n.VLAN
@@ -41,13 +41,13 @@ func portConfigOf(c config.Config) portConfig {
 		b.AccessPorts, b.BPDUGuard, b.ForwardLLDP = append(b.AccessPorts, n.AccessPorts...), append(b.BPDUGuard, n.BPDUGuard...), b.ForwardLLDP || n.ForwardLLDP
 		bridges[id] = b
 	}
-	p.switches = layout.Sorted(bridges)
+	p.switches = store.Sorted(bridges)
 	return p
 }
 
 // wiredLike reports whether two configs ask the same of the kernel, whatever their probes.
 func (p portConfig) wiredLike(o portConfig) bool {
-	return layout.SameConfig(config.Config{Ports: p.ports, Networks: p.switches}, config.Config{Ports: o.ports, Networks: o.switches})
+	return store.SameConfig(config.Config{Ports: p.ports, Networks: p.switches}, config.Config{Ports: o.ports, Networks: o.switches})
 }
 
 // management returns the part of a config that the probe depends on: the management ports, the
@@ -84,13 +84,13 @@ func loadFallback(state *pubsub.Publisher) (fallback, error) {
 	switches, switchesErr := fallbackSwitches.Published(state)
 	probe, probeErr := fallbackProbe.Published(state)
 	generation, generationErr := fallbackGeneration.Published(state)
-	return fallback{portConfig{layout.Sorted(ports), layout.Sorted(switches), probe[layout.Only]}, generation[layout.Only]},
+	return fallback{portConfig{store.Sorted(ports), store.Sorted(switches), probe[store.Only]}, generation[store.Only]},
 		errors.Join(portsErr, switchesErr, probeErr, generationErr)
 }
 
 func (f fallback) put(b *pubsub.Batch) {
-	fallbackPorts.Replace(b, layout.ByID(f.ports))
-	fallbackSwitches.Replace(b, layout.ByID(f.switches))
-	fallbackProbe.Replace(b, layout.Single(f.probe))
-	fallbackGeneration.Replace(b, layout.Single(f.generation))
+	fallbackPorts.Replace(b, store.ByID(f.ports))
+	fallbackSwitches.Replace(b, store.ByID(f.switches))
+	fallbackProbe.Replace(b, store.Single(f.probe))
+	fallbackGeneration.Replace(b, store.Single(f.generation))
 }

@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
-	"github.com/holdfast-edge/holdfast/internal/seeded"
+	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 

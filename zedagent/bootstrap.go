@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -27,7 +27,7 @@ func (a *agent) bootstrap() error {
 	}
 	// What is unknown must not be removed, so a lost config waits for a reboot to have done that.
 	if lost {
-		if ofNim, state := layout.ReadRevision(a.Dirs.State(layout.Nim)); ofNim.Generation != 0 || state.Err() != nil {
+		if ofNim, state := store.ReadRevision(a.Dirs.State(store.Nim)); ofNim.Generation != 0 || state.Err() != nil {
 			return state.Err()
 		}
 	}
@@ -48,27 +48,27 @@ func (a *agent) bootstrap() error {
 	if err != nil {
 		return err
 	}
-	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, layout.ByID(a.config.Ports)), Devices: a.config.Devices}
+	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, store.ByID(a.config.Ports)), Devices: a.config.Devices}
 	if lost {
-		cards := layout.NewConfigView(a.Dirs.State(layout.Devicemgr))
+		cards := store.NewConfigView(a.Dirs.State(store.Devicemgr))
 		if err := cards.Update().Err(); err != nil {
 			return err
 		}
 		next.Devices = cards.Config().Devices
 	}
-	return a.publishIfNew(&pubsub.Batch{}, change{next, layout.Revision{
+	return a.publishIfNew(&pubsub.Batch{}, change{next, store.Revision{
 		Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: bootstrapSource,
 	}}, true)
 }
 
 func anyOfOurs(links kernel.Links) bool {
-	return slices.ContainsFunc(layout.Sorted(links.ByName), func(link *kernel.Link) bool { return link.Own() || link.OfPorts() })
+	return slices.ContainsFunc(store.Sorted(links.ByName), func(link *kernel.Link) bool { return link.Own() || link.OfPorts() })
 }
 
 // bootstrapPorts asks for IPv4 and IPv6 on each Ethernet link that has no address, and follows those that another
 // program has given one.
 func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []kernel.Route, before map[string]config.Port) (ports []config.Port) {
-	for _, link := range layout.Sorted(links.ByName) {
+	for _, link := range store.Sorted(links.ByName) {
 		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
 		// The kernel takes an IPv6 address from a router by itself, and learns of no resolver.
 		addressed := slices.ContainsFunc(addresses, func(a kernel.Address) bool {

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/identity"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/identity"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -25,7 +25,7 @@ const (
 	termsTopic   pubsub.Topic[controller.Terms] = "controller-terms"
 	versionTopic pubsub.Topic[string]           = "controller-versions"
 
-	contactTopic pubsub.Topic[status.Controller] = layout.ControllerStatus
+	contactTopic pubsub.Topic[status.Controller] = store.ControllerStatus
 )
 
 // controlled is the loop's side of a node that has a controller.
@@ -58,21 +58,21 @@ func (a *agent) control(ctx context.Context, files identity.Files, software stri
 	}
 	s := &session{
 		service: a.Service, client: controller.New(provision), woken: bell.New(),
-		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: pubsub.NewSubscriber(a.Dirs.State(layout.Nim)),
+		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: pubsub.NewSubscriber(a.Dirs.State(store.Nim)),
 	}
 	s.client.Unanswered = s.noteUnanswered
-	s.health = pubsub.NewSubscriber(a.Dirs.Health(layout.Zedrouter))
-	s.usage = layout.Usages.Table(s.health)
-	s.fallback, s.newUplinks = layout.FallbackPorts.Table(s.nim), true
+	s.health = pubsub.NewSubscriber(a.Dirs.Health(store.Zedrouter))
+	s.usage = store.Usages.Table(s.health)
+	s.fallback, s.newUplinks = store.FallbackPorts.Table(s.nim), true
 	if s.contact.URL = provision.URL; a.lastContact().URL == provision.URL {
 		s.contact = a.lastContact()
 		s.contact.Error = ""
 	}
-	c := &controlled{Provision: provision, session: s, software: software, uplinks: service.Follow(ctx, a.Service, layout.Nim, reach.Uplinks)}
+	c := &controlled{Provision: provision, session: s, software: software, uplinks: service.Follow(ctx, a.Service, store.Nim, reach.Uplinks)}
 	terms, termsErr := termsTopic.Published(a.State)
 	versions, versionsErr := versionTopic.Published(a.State)
 	s.outbox, err = report.OpenOutbox(a.State)
-	a.controlled, c.terms, c.versions = c, terms[layout.Only], versions
+	a.controlled, c.terms, c.versions = c, terms[store.Only], versions
 	s.contact.UUID = cmp.Or(s.contact.UUID, c.terms.UUID)
 	records, recordsErr := restartTopic.Published(a.State)
 	c.restarts.take(records, a.revision.Generation)
@@ -85,10 +85,10 @@ func (a *agent) control(ctx context.Context, files identity.Files, software stri
 }
 
 func (a *agent) lastContact() status.Controller {
-	health := pubsub.NewSubscriber(a.Dirs.Health(layout.Zedagent))
+	health := pubsub.NewSubscriber(a.Dirs.Health(store.Zedagent))
 	contact := contactTopic.Table(health)
 	health.Update()
-	return contact.Items()[layout.Only]
+	return contact.Items()[store.Only]
 }
 
 // noteController tells commands whether they need an override. A node without a config stores nothing.
@@ -101,7 +101,7 @@ func (a *agent) noteController() error {
 		return nil
 	}
 	var b pubsub.Batch
-	layout.Controllers.Replace(&b, layout.Single(url))
+	store.Controllers.Replace(&b, store.Single(url))
 	err := a.State.Commit(&b)
 	a.controllerNoted = err == nil
 	return err
@@ -148,8 +148,8 @@ func (a *agent) publishPush() error {
 	var b pubsub.Batch
 	c.restarts.put(&b, records)
 	heldTopic.Replace(&b, nil)
-	termsTopic.Put(&b, layout.Only, terms)
-	layout.PutChanges(&b, versionTopic, c.versions, push.Versions, func(x, y string) bool { return x == y })
+	termsTopic.Put(&b, store.Only, terms)
+	store.PutChanges(&b, versionTopic, c.versions, push.Versions, func(x, y string) bool { return x == y })
 	if err := a.publishIfNew(&b, change{next, a.controllersRevision()}, true); err != nil {
 		return err
 	}
@@ -166,8 +166,8 @@ func (a *agent) publishPush() error {
 }
 
 // controllersRevision describes the next config as one from the controller.
-func (a *agent) controllersRevision() layout.Revision {
-	return layout.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: layout.FromController}
+func (a *agent) controllersRevision() store.Revision {
+	return store.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: store.FromController}
 }
 
 // reportedNode is the loop's share of what reports are made of.
@@ -191,7 +191,7 @@ func (a *agent) reportedNode() report.Node {
 func (a *agent) inform(unstored error) {
 	c := a.controlled
 	if c.uplinks.Update() {
-		c.session.use(c.uplinks.Items[layout.Only])
+		c.session.use(c.uplinks.Items[store.Only])
 	}
 	var contact status.Controller
 	var notes pubsub.Batch
@@ -201,7 +201,7 @@ func (a *agent) inform(unstored error) {
 		if c.taken != a.revision.Generation && e.push == nil && !a.revision.Trial.Holds() {
 			e.pollNow, e.hash, c.taken = e.hash != "", "", a.revision.Generation
 		}
-		changed = e.node.Revision != a.revision || !layout.DeepEqual(e.node.Terms, c.terms) || e.pollNow
+		changed = e.node.Revision != a.revision || !store.DeepEqual(e.node.Terms, c.terms) || e.pollNow
 		e.node = a.reportedNode()
 		a.NoteDamage(e.damage...)
 		reach.FailedContacts.Replace(&notes, e.unanswered)
@@ -220,7 +220,7 @@ func (a *agent) inform(unstored error) {
 	default:
 		log.Info("the controller answers")
 	}
-	contactTopic.Put(&notes, layout.Only, contact)
+	contactTopic.Put(&notes, store.Only, contact)
 	a.WarnOf("contact", a.Note(&notes))
 	c.shown = contact
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/history"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/history"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
@@ -13,7 +13,7 @@ import (
 )
 
 // heldTopic has the controller's config that waits for the end of an override. As a stored value has a limit,
-// each object is a part of its own, under its [controller.ObjectKey]. The terms are under [layout.Only].
+// each object is a part of its own, under its [controller.ObjectKey]. The terms are under [store.Only].
 const heldTopic pubsub.Topic[heldPart] = "held-push"
 
 // heldPart has one of its pointers set.
@@ -31,7 +31,7 @@ type heldPart struct {
 }
 
 func splitPush(push *controller.Push, generation uint64) map[string]heldPart {
-	parts := map[string]heldPart{layout.Only: {Terms: &push.Terms, Generation: generation}}
+	parts := map[string]heldPart{store.Only: {Terms: &push.Terms, Generation: generation}}
 	add := func(kind config.Kind, id string, part heldPart) {
 		key := controller.ObjectKey(kind, id)
 		if version, exists := push.Versions[key]; exists {
@@ -55,14 +55,14 @@ func splitPush(push *controller.Push, generation uint64) map[string]heldPart {
 }
 
 func joinPush(parts map[string]heldPart) *controller.Push {
-	push := &controller.Push{Terms: *parts[layout.Only].Terms, Versions: map[string]string{}, Counters: map[string]restart.Request{}}
+	push := &controller.Push{Terms: *parts[store.Only].Terms, Versions: map[string]string{}, Counters: map[string]restart.Request{}}
 	push.Received = push.Timestamp
 	for key, part := range parts {
 		if part.Version != nil {
 			push.Versions[key] = *part.Version
 		}
 	}
-	for _, part := range layout.Sorted(parts) {
+	for _, part := range store.Sorted(parts) {
 		switch c := &push.Config; {
 		case part.Port != nil:
 			c.Ports = append(c.Ports, *part.Port)
@@ -95,9 +95,9 @@ func (a *agent) holdPush(push *controller.Push) error {
 // release leaves the topic as it is, whatever it takes from the controller meanwhile.
 func (a *agent) storedPush() (*controller.Push, error) {
 	parts, err := heldTopic.Published(a.State)
-	head := parts[layout.Only]
+	head := parts[store.Only]
 	overtaken := slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool {
-		return e.Generation > head.Generation && e.Source == layout.FromController
+		return e.Generation > head.Generation && e.Source == store.FromController
 	})
 	if err != nil || head.Terms == nil || overtaken || !a.history.Has(head.Generation) || !a.revision.Trial.Holds() && !a.revision.Reverted {
 		return nil, err

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/report"
@@ -22,11 +22,11 @@ type restarts struct {
 	// latest has the last command of each active app, since this process has started.
 	latest map[string]report.Restart
 	// progress follows the services that take an app down. It is nil until one has to be.
-	progress map[string]*service.Upstream[layout.ServiceProgress]
+	progress map[string]*service.Upstream[store.ServiceProgress]
 }
 
 func (r *restarts) put(b *pubsub.Batch, next restart.Records) {
-	layout.PutChanges(b, restartTopic, r.records, next, func(x, y restart.Record) bool { return x == y })
+	store.PutChanges(b, restartTopic, r.records, next, func(x, y restart.Record) bool { return x == y })
 }
 
 // take is for records that have been stored with a generation.
@@ -64,22 +64,22 @@ func (a *agent) resumeApps(ctx context.Context) error {
 }
 
 func (a *agent) runsControllersConfig() bool {
-	return a.history.Has(a.revision.Generation) && !a.revision.Trial.Running() && (a.revision.Source == layout.FromController || a.revision.Reverted)
+	return a.history.Has(a.revision.Generation) && !a.revision.Trial.Running() && (a.revision.Source == store.FromController || a.revision.Reverted)
 }
 
 // appsAreDown waits for devicemgr only if VFs are concerned, and not for long, as it must not keep interfaces down.
 func (a *agent) appsAreDown(ctx context.Context) bool {
 	r := &a.controlled.restarts
 	if r.progress == nil {
-		r.progress = map[string]*service.Upstream[layout.ServiceProgress]{}
-		for _, name := range []string{layout.Zedrouter, layout.Devicemgr} {
-			r.progress[name] = service.Follow(ctx, a.Service, name, layout.Progress)
+		r.progress = map[string]*service.Upstream[store.ServiceProgress]{}
+		for _, name := range []string{store.Zedrouter, store.Devicemgr} {
+			r.progress[name] = service.Follow(ctx, a.Service, name, store.Progress)
 		}
 	}
 	done := func(name string) bool {
 		r.progress[name].Update()
-		return r.progress[name].Items[layout.Only].Generation >= a.revision.Generation
+		return r.progress[name].Items[store.Only].Generation >= a.revision.Generation
 	}
 	hasVFs := slices.ContainsFunc(a.config.Apps, func(app config.App) bool { return len(app.Devices) > 0 && r.records[app.ID].Stopping != "" })
-	return done(layout.Zedrouter) && (!hasVFs || done(layout.Devicemgr) || time.Since(a.revision.Time).Abs() > returnPatience)
+	return done(store.Zedrouter) && (!hasVFs || done(store.Devicemgr) || time.Since(a.revision.Time).Abs() > returnPatience)
 }

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
-	"github.com/holdfast-edge/holdfast/internal/bounded"
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/identity"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/identity"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -42,7 +42,7 @@ type session struct {
 	fallback *pubsub.Table[config.Port]
 	// health is zedrouter's.
 	health *pubsub.Subscriber
-	usage  *pubsub.Table[layout.Usage]
+	usage  *pubsub.Table[store.Usage]
 	// replaced is as [report.Node.Replaced].
 	replaced report.Fallback
 	boot     time.Time
@@ -129,7 +129,7 @@ func (s *session) noteUnanswered(port string) {
 	s.shared(func(e *exchange) {
 		next := map[string]time.Duration{}
 		maps.Copy(next, e.unanswered)
-		next[port], e.unanswered = layout.SinceBoot(), next
+		next[port], e.unanswered = store.SinceBoot(), next
 	})
 	s.service.Wake()
 }
@@ -245,7 +245,7 @@ func (e *exchange) receive(push *controller.Push) error {
 // look adds what the other services and the kernel say.
 func (s *session) look(n report.Node) report.Node {
 	s.nim.Update()
-	n.Status, n.Fallback = s.status.Read(), layout.Sorted(s.fallback.Items())
+	n.Status, n.Fallback = s.status.Read(), store.Sorted(s.fallback.Items())
 	if probe := n.Status.Probe; probe != nil && probe.State == status.ProbeFallback && !probe.LastResort {
 		s.replaced = report.Fallback{Generation: probe.Fallback, For: probe.Generation, Ports: n.Fallback}
 	}
@@ -276,7 +276,7 @@ func (s *session) sendInfo(ctx context.Context, n report.Node, polls time.Durati
 
 func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
 	s.health.Update()
-	message, err := report.Metrics(n, s.client.UUID, report.Counts{Drops: s.usage.Items()[layout.Only].Drops, Contacts: s.client.Tallies()})
+	message, err := report.Metrics(n, s.client.UUID, report.Counts{Drops: s.usage.Items()[store.Only].Drops, Contacts: s.client.Tallies()})
 	if err == nil {
 		err = s.client.Report(ctx, message)
 	}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/holdfast-edge/holdfast/internal/bounded"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -16,15 +16,15 @@ var errStartUnknown = errors.New("cannot tell whether a later config is stored")
 
 // findStart makes sure that the node never goes back to a config that it has left behind.
 func (a *agent) findStart() error {
-	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
-	ofNim, nimState := layout.ReadRevision(a.Dirs.State(layout.Nim))
-	ofDevicemgr, devicemgrState := layout.ReadRevision(a.Dirs.State(layout.Devicemgr))
+	accepted := store.NewConfigView(a.Dirs.State(store.Zedrouter))
+	ofNim, nimState := store.ReadRevision(a.Dirs.State(store.Nim))
+	ofDevicemgr, devicemgrState := store.ReadRevision(a.Dirs.State(store.Devicemgr))
 	requests := a.requested.Update()
 	if err := cmp.Or(accepted.Update().Err(), nimState.Err(), devicemgrState.Err(), requests.Err()); err != nil {
 		return fmt.Errorf("%w: %w", errStartUnknown, err)
 	}
 	latest := accepted.Revision()
-	for _, revision := range []layout.Revision{ofNim, ofDevicemgr} {
+	for _, revision := range []store.Revision{ofNim, ofDevicemgr} {
 		if revision.Generation > latest.Generation {
 			latest = revision
 		}
@@ -36,7 +36,7 @@ func (a *agent) findStart() error {
 	case accepted.Revision().Generation > a.revision.Generation:
 		a.Log.Warn("the stored config is lost or outdated; taking the one that zedrouter has accepted")
 		a.start = &change{accepted.Config(), accepted.Revision()}
-		a.start.revision.Generation, a.start.revision.Source, a.start.revision.Trial = latest.Generation, "recovered after damage", layout.Trial{}
+		a.start.revision.Generation, a.start.revision.Source, a.start.revision.Trial = latest.Generation, "recovered after damage", store.Trial{}
 	case latest.Generation > a.revision.Generation:
 		// Nobody has the latest config whole. The next request starts above it.
 		a.revision.Generation = latest.Generation
@@ -45,11 +45,11 @@ func (a *agent) findStart() error {
 		if err != nil {
 			return err
 		}
-		a.start = &change{c, layout.Revision{Source: "run --config " + a.startFile}}
-	case requests.Recovered && !own.Recovered && a.revision.Request == 0 && (a.revision.Source == layout.FromController || a.revision.Source == bootstrapSource):
+		a.start = &change{c, store.Revision{Source: "run --config " + a.startFile}}
+	case requests.Recovered && !own.Recovered && a.revision.Request == 0 && (a.revision.Source == store.FromController || a.revision.Source == bootstrapSource):
 		// The node has started anew under its controller since that request was set aside.
 		revision := a.revision
-		revision.Request = a.requests.Items()[layout.Only].Serial
+		revision.Request = a.requests.Items()[store.Only].Serial
 		if err := a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow); err != nil {
 			return fmt.Errorf("%w: %w", errStartUnknown, err)
 		}
@@ -65,7 +65,7 @@ func readFile(path string) (config.Config, error) {
 	}
 	defer file.Close()
 	defer bounded.LimitHeap()()
-	return layout.ReadValidConfig(path, file)
+	return store.ReadValidConfig(path, file)
 }
 
 // publishStart returns an error while no other config may be published.

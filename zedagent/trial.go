@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/history"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/history"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -21,12 +21,12 @@ const (
 // publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
 // last accepted version, and after a trial that would be the trial's.
 func (a *agent) publishWhatRuns() error {
-	accepted := layout.NewConfigView(a.Dirs.State(layout.Zedrouter))
+	accepted := store.NewConfigView(a.Dirs.State(store.Zedrouter))
 	if err := accepted.Update().Err(); err != nil {
 		return fmt.Errorf("cannot read the config to fall back on: %w", err)
 	}
 	verdict := config.Accept(a.config, accepted.Config())
-	if len(verdict.Problems) == 0 || layout.SameConfig(verdict.Running, a.config) {
+	if len(verdict.Problems) == 0 || store.SameConfig(verdict.Running, a.config) {
 		return nil
 	}
 	revision := a.revision
@@ -36,17 +36,17 @@ func (a *agent) publishWhatRuns() error {
 
 func (a *agent) takeConfirmation() error {
 	revision := a.revision
-	if !revision.Trial.Running() || revision.Trial.Override || a.confirmations.Items()[layout.Only] != revision.Request {
+	if !revision.Trial.Running() || revision.Trial.Override || a.confirmations.Items()[store.Only] != revision.Request {
 		return nil
 	}
 	a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
-	revision.Trial = layout.Trial{}
+	revision.Trial = store.Trial{}
 	// The confirmation stays in the request store, so a full disk need not undo it.
 	return a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
 }
 
 // endOverride goes straight to a config that the controller has sent meanwhile, if that can be stored.
-func (a *agent) endOverride(revision layout.Revision, fallback uint64) error {
+func (a *agent) endOverride(revision store.Revision, fallback uint64) error {
 	a.Log.WithField("generation", revision.Generation).Info("the override has ended")
 	back := a.history.At(fallback, a.config)
 	if push := a.heldPush(); push != nil {
@@ -69,8 +69,8 @@ func (a *agent) endOverride(revision layout.Revision, fallback uint64) error {
 // returning reports whether a service has yet to accept the config that has followed a trial.
 func (a *agent) returning() bool {
 	since := time.Since(a.revision.Time)
-	return a.revision.Reverted && since >= 0 && since < returnPatience && slices.ContainsFunc(layout.Services, func(name string) bool {
-		accepted, _ := layout.ReadRevision(a.Dirs.State(name))
+	return a.revision.Reverted && since >= 0 && since < returnPatience && slices.ContainsFunc(store.Services, func(name string) bool {
+		accepted, _ := store.ReadRevision(a.Dirs.State(name))
 		return accepted.Generation < a.revision.Generation
 	})
 }
@@ -78,7 +78,7 @@ func (a *agent) returning() bool {
 func (a *agent) judgeTrial() error {
 	revision, boot := a.revision, a.Dirs.Boot()
 	trial, left := revision.Trial, revision.Trial.Left(boot)
-	revision.Trial = layout.Trial{}
+	revision.Trial = store.Trial{}
 	switch {
 	case !trial.Running():
 		return nil

@@ -10,12 +10,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/fdb"
-	"github.com/holdfast-edge/holdfast/internal/history"
-	"github.com/holdfast-edge/holdfast/internal/identity"
-	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/fdb"
+	"github.com/holdfast-edge/holdfast/internal/store/history"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -48,13 +48,13 @@ type Controller struct {
 type agent struct {
 	*service.Service
 	config   config.Config
-	revision layout.Revision
+	revision store.Revision
 	history  history.History
 
-	requested *layout.ConfigView
+	requested *store.ConfigView
 	// requestsRead is when requested could last be read, or else when the service started.
 	requestsRead  time.Time
-	requests      *pubsub.Table[layout.Request]
+	requests      *pubsub.Table[store.Request]
 	confirmations *pubsub.Table[uint64]
 	restored      ipam.Allocations
 	fed           *fdb.Pruner
@@ -75,24 +75,24 @@ type agent struct {
 type change struct {
 	config config.Config
 	// revision has the generation that the new one must be above.
-	revision layout.Revision
+	revision store.Revision
 }
 
 // Run runs the service until ctx ends.
 func Run(ctx context.Context, options Options) error {
-	s, err := service.Open(ctx, layout.Zedagent, layout.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
+	s, err := service.Open(ctx, store.Zedagent, store.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
 	a := &agent{
-		Service: s, requested: layout.NewConfigView(s.Dirs.Requests()), requestsRead: time.Now(),
+		Service: s, requested: store.NewConfigView(s.Dirs.Requests()), requestsRead: time.Now(),
 		alarm: time.AfterFunc(0, s.Wake), fed: fdb.NewPruner(s.Dirs), startFile: options.Config,
 	}
 	defer a.alarm.Stop()
 	requests := a.requested.Subscriber
-	a.requests, a.confirmations, a.restored = layout.Requests.Table(requests), layout.Confirmations.Table(requests), ipam.Follow(requests)
-	if a.config, a.revision, err = layout.PublishedConfig(s.State); err == nil {
+	a.requests, a.confirmations, a.restored = store.Requests.Table(requests), store.Confirmations.Table(requests), ipam.Follow(requests)
+	if a.config, a.revision, err = store.PublishedConfig(s.State); err == nil {
 		a.history, err = history.Published(s.State)
 	}
 	if err == nil {
@@ -132,7 +132,7 @@ func (a *agent) pass(ctx context.Context) {
 	if a.controlled != nil {
 		a.inform(err)
 	}
-	progress := layout.ServiceProgress{Generation: a.revision.Generation}
+	progress := store.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config", err); err != nil {
 		progress.Unfinished = err.Error()
 	}
@@ -145,11 +145,11 @@ func (a *agent) pass(ctx context.Context) {
 }
 
 func (a *agent) handleRequest() error {
-	request := a.requests.Items()[layout.Only]
+	request := a.requests.Items()[store.Only]
 	if request.Serial <= a.revision.Request {
 		return nil
 	}
-	next := change{a.requested.Config(), layout.Revision{
+	next := change{a.requested.Config(), store.Revision{
 		Generation: a.revision.Generation, Request: request.Serial, Source: request.Source, Restored: a.revision.Restored,
 	}}
 	var b pubsub.Batch
@@ -174,7 +174,7 @@ func (a *agent) handleRequest() error {
 
 // publishIfNew lets the same config keep its generation, and its source unless that is to be claimed.
 func (a *agent) publishIfNew(b *pubsub.Batch, next change, claim bool) error {
-	if !a.history.Has(a.revision.Generation) || next.revision.Restored != a.revision.Restored || !layout.SameConfig(a.config, next.config) {
+	if !a.history.Has(a.revision.Generation) || next.revision.Restored != a.revision.Restored || !store.SameConfig(a.config, next.config) {
 		return a.publish(b, next)
 	}
 	next.revision.Time, next.revision.OldestInHistory = a.revision.Time, a.revision.OldestInHistory
@@ -207,7 +207,7 @@ func (a *agent) publishBy(commit func(*pubsub.Batch) error, b *pubsub.Batch, nex
 	if revision.Trial.Running() {
 		keepFrom = &revision.Trial.Fallback
 	}
-	layout.ChangeConfig(b, a.config, next.config)
+	store.ChangeConfig(b, a.config, next.config)
 	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
 	past := a.history.Add(b, entry, a.config, next.config, keepFrom)
 	revision.OldestInHistory = past.Entries()[0].Generation
@@ -228,8 +228,8 @@ func (a *agent) pruneFeeds() error {
 }
 
 // amend commits a batch with a new description of the config.
-func (a *agent) amend(b *pubsub.Batch, revision layout.Revision, commit func(*pubsub.Batch) error) error {
-	layout.Revisions.Put(b, layout.Only, revision)
+func (a *agent) amend(b *pubsub.Batch, revision store.Revision, commit func(*pubsub.Batch) error) error {
+	store.Revisions.Put(b, store.Only, revision)
 	if err := commit(b); err != nil {
 		return fmt.Errorf("cannot store the config: %w", err)
 	}

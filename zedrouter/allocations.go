@@ -3,8 +3,8 @@ package zedrouter
 import (
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -31,7 +31,7 @@ func (book *allocationBook) reallocate(b *pubsub.Batch, c config.Config) (ipam.A
 
 // allocateGeneration adds to a batch the allocations for a config that follows the one of last, and
 // what is to be remembered for a rollback. It returns both.
-func (book *allocationBook) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last layout.Revision) (ipam.Allocations, error) {
+func (book *allocationBook) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last store.Revision) (ipam.Allocations, error) {
 	from, err := book.backend.Sources()
 	if from.Stored = book.stored; revision.Restored != last.Restored {
 		from.Restored = book.restored
@@ -49,7 +49,7 @@ func (book *allocationBook) review(
 ) (renamed bool, err error) {
 	next, changed := book.stored.Clone(), false
 	taken := func(name string) bool { return result.Links.ByName[name] != nil && !result.Links.ByName[name].Own() }
-	runningNetworks, runningApps := layout.ByID(c.Networks), layout.ByID(c.Apps)
+	runningNetworks, runningApps := store.ByID(c.Networks), store.ByID(c.Apps)
 	for id, given := range book.stored.Networks {
 		if _, runs := runningNetworks[id]; runs {
 			renamed = renamed || taken(given.Bridge())
@@ -67,7 +67,7 @@ func (book *allocationBook) review(
 		}
 		if _, runs := runningApps[id]; runs {
 			renamed = renamed || slices.ContainsFunc(links, taken)
-		} else if object, remains := deleting(result, id, given.Name, append(links, layout.NamespacePath(namespaceDir, id))...); !remains {
+		} else if object, remains := deleting(result, id, given.Name, append(links, store.NamespacePath(namespaceDir, id))...); !remains {
 			delete(next.Apps, id)
 			changed = true
 		} else if _, invalid := apps[id]; !invalid {

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -71,7 +71,7 @@ func (c *containers) review(linked func() (map[string]bool, error)) bool {
 			c.staying[id] = a
 		}
 	}
-	for _, r := range layout.Sorted(c.requests.Items()) {
+	for _, r := range store.Sorted(c.requests.Items()) {
 		id := r.AppID()
 		if _, stays := c.staying[id]; stays || !c.isNew(r) {
 			continue
@@ -102,7 +102,7 @@ func (c *containers) judge(next, running config.Config, given ipam.Allocations) 
 }
 
 func (c *containers) put(b *pubsub.Batch) {
-	layout.PutChanges(b, container.Attachments, c.held, c.verdict.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
+	store.PutChanges(b, container.Attachments, c.held, c.verdict.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
 }
 
 // take follows the commit of what put has added.

@@ -6,11 +6,11 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 var inactive = status.Condition{State: status.Inactive}

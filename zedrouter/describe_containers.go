@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // answer adds to a status what the plugin waits for. Call the function that it returns once that is stored.
@@ -40,7 +40,7 @@ func (c *containers) answer(b *pubsub.Batch, s *site.Site, result linux.Result, 
 	if container.Obstacles.Replace(b, obstacles); c.answered == nil {
 		container.Answers.Replace(b, answers)
 	} else {
-		layout.PutChanges(b, container.Answers, c.answered, answers, layout.DeepEqual)
+		store.PutChanges(b, container.Answers, c.answered, answers, store.DeepEqual)
 	}
 	return func() { c.answered = answers }
 }

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/internal/service"
-	"github.com/holdfast-edge/holdfast/internal/wayout"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // bridgeCondition is a network's condition, whatever its ports do.

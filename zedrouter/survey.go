@@ -3,10 +3,10 @@ package zedrouter
 import (
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 const usageInterval = 5 * time.Second
@@ -22,7 +22,7 @@ func (r *router) survey() {
 	}
 	if learnt := r.backend.Learnt(); learnt != nil {
 		r.unnoted = &pubsub.Batch{}
-		layout.Learnt.Replace(r.unnoted, learnt)
+		store.Learnt.Replace(r.unnoted, learnt)
 	}
 	if r.unnoted != nil {
 		err := r.Note(r.unnoted)
@@ -38,7 +38,7 @@ func (r *router) noteUsage() {
 		return
 	}
 	r.usageNoted = time.Now()
-	usage := layout.Usage{FreeAddresses: map[string]int{}}
+	usage := store.Usage{FreeAddresses: map[string]int{}}
 	usage.Denied, usage.Drops = r.backend.Drops()
 	for _, n := range r.site.Networks {
 		if n.Type == config.Local && n.Subnet.IsValid() {
@@ -46,7 +46,7 @@ func (r *router) noteUsage() {
 		}
 	}
 	var b pubsub.Batch
-	layout.Usages.Put(&b, layout.Only, usage)
+	store.Usages.Put(&b, store.Only, usage)
 	r.WarnOf("usage", r.Note(&b))
 }
 

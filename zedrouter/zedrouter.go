@@ -12,17 +12,17 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/fdb"
-	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/fdb"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/timeserver"
 )
 
@@ -68,7 +68,7 @@ type router struct {
 }
 
 func open(ctx context.Context, options Options) (*router, error) {
-	s, err := service.Open(ctx, layout.Zedrouter, layout.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
+	s, err := service.Open(ctx, store.Zedrouter, store.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	if err == nil {
 		r.backend, err = linux.Open(linux.Options{
 			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart,
-			RuntimeDir: filepath.Join(s.Dirs.Runtime, layout.Zedrouter), OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
+			RuntimeDir: filepath.Join(s.Dirs.Runtime, store.Zedrouter), OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
 		}, ledger, s.Wake)
 	}
 	if err != nil {
@@ -106,7 +106,7 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	view := layout.NewConfigView(r.Dirs.State(layout.Zedagent))
+	view := store.NewConfigView(r.Dirs.State(store.Zedagent))
 	r.book = &allocationBook{backend: r.backend, state: r.State, restored: ipam.Follow(view.Subscriber)}
 	if r.book.stored, err = ipam.Published(r.State); err != nil {
 		return err
@@ -121,7 +121,7 @@ func Run(ctx context.Context, options Options) error {
 	r.intake.Judge = func(next, running config.Config) config.Verdict {
 		return r.containers.judge(next, running, r.book.stored)
 	}
-	r.ports = service.Follow(ctx, r.Service, layout.Nim, status.Ports)
+	r.ports = service.Follow(ctx, r.Service, store.Nim, status.Ports)
 	r.fed = fdb.Follow(r.Dirs)
 	pubsub.Watch(ctx, r.Wake, r.Dirs.Feeds())
 	last := r.lastNetworks()
@@ -132,7 +132,7 @@ func Run(ctx context.Context, options Options) error {
 
 // lastNetworks returns what an earlier process has said of the networks, perhaps before a reboot.
 func (r *router) lastNetworks() map[string]status.Network {
-	own := pubsub.NewSubscriber(r.Dirs.Status(layout.Zedrouter))
+	own := pubsub.NewSubscriber(r.Dirs.Status(store.Zedrouter))
 	table := status.Networks.Table(own)
 	own.Update()
 	return table.Items()
@@ -150,7 +150,7 @@ func (r *router) stillThere(last map[string]status.Network) map[string]status.Ne
 // accept takes a new config or the news of containers, and reports whether it has.
 func (r *router) accept() bool {
 	var allocated ipam.Allocations
-	prepare := func(b *pubsub.Batch, running config.Config, revision layout.Revision) (err error) {
+	prepare := func(b *pubsub.Batch, running config.Config, revision store.Revision) (err error) {
 		r.containers.put(b)
 		allocated, err = r.book.allocateGeneration(b, running, revision, r.intake.Revision)
 		return err
@@ -232,8 +232,8 @@ func (r *router) awaitedStore() error {
 	return nil
 }
 
-func (r *router) progress() layout.ServiceProgress {
-	return layout.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{layout.Nim: r.ports.Sequence, layout.Feeds: r.fedApplied}}
+func (r *router) progress() store.ServiceProgress {
+	return store.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{store.Nim: r.ports.Sequence, store.Feeds: r.fedApplied}}
 }
 
 func (r *router) report(result linux.Result) {

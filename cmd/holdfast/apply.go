@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -68,7 +68,7 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	if err != nil {
 		return err
 	}
-	stopped := node.AnyRunning(c.dirs, layout.Services) == ""
+	stopped := node.AnyRunning(c.dirs, store.Services) == ""
 	if wait.noWait {
 		if c.json {
 			return printJSON(c.readStatus())
@@ -86,7 +86,7 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	if c.json {
 		err = printJSON(now)
 	}
-	switch revision, state := layout.ReadRevision(c.dirs.State(layout.Zedagent)); {
+	switch revision, state := store.ReadRevision(c.dirs.State(store.Zedagent)); {
 	case err != nil:
 		return err
 	case state.Err() != nil:

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/identity"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/proto/identity"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
@@ -57,7 +57,7 @@ func (c *cli) restoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			wait.noWait = wait.noWait || node.AnyRunning(c.dirs, layout.Services) == ""
+			wait.noWait = wait.noWait || node.AnyRunning(c.dirs, store.Services) == ""
 			return c.submit(command.Context(), wait, hasErrors(backup.Config), node.Submission{
 				Config: backup.Config, Restored: &backup.Allocations, Identity: backup.Identity,
 				Source: fmt.Sprintf("restore %s (generation %d)", inputName(args[0]), backup.Generation),

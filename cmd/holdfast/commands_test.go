@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/holdfast-edge/holdfast/internal/promised"
+	"github.com/holdfast-edge/holdfast/internal/testkit/promised"
 )
 
 func TestCommandsAndFlagsStay(t *testing.T) {

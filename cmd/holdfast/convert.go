@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-edge/holdfast/internal/command/starlingx"
 	"github.com/holdfast-edge/holdfast/internal/plaintext"
-	"github.com/holdfast-edge/holdfast/internal/starlingx"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

@@ -13,11 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/demo"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/lab/demo"
 	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -79,7 +79,7 @@ func (c *cli) demo(ctx context.Context, args []string, shell, controlled bool) e
 		err = c.tour(l, func(report func(demo.Result)) bool { return demo.Tour(ctx, l, report) })
 	case controlled:
 		if err = demo.Push(l, controller, document); err == nil {
-			err = c.showConverged(ctx, func(n status.Node) bool { return n.Converged && n.Source == layout.FromController })
+			err = c.showConverged(ctx, func(n status.Node) bool { return n.Converged && n.Source == store.FromController })
 		}
 	default:
 		err = c.bringUp(ctx, l, document.Config, inputName(args[0]))

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/doctor"
-	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/command/doctor"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 )
 
 func (c *cli) doctorCommand() *cobra.Command {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/fdb"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/fdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -42,7 +42,7 @@ func (c *cli) fdbCommand() *cobra.Command {
 
 // findOverlay looks in the config, as a feed needs no running service.
 func (c *cli) findOverlay(name string) (config.Network, error) {
-	view := layout.NewAppLessView(c.dirs.State(layout.Zedagent))
+	view := store.NewAppLessView(c.dirs.State(store.Zedagent))
 	if err := view.Update().Err(); err != nil {
 		return config.Network{}, fmt.Errorf("cannot read the stored config: %w", err)
 	}
@@ -51,7 +51,7 @@ func (c *cli) findOverlay(name string) (config.Network, error) {
 		all.Networks = append(all.Networks, status.Network{Object: status.Object{ID: n.ID, Name: n.Name}})
 	}
 	found, err := find(all, name, config.KindNetwork)
-	n := layout.ByID(view.Config().Networks)[found.ID]
+	n := store.ByID(view.Config().Networks)[found.ID]
 	if err == nil && n.Type != config.Overlay {
 		err = invalid("network %q is not an overlay", n.Name)
 	}
@@ -75,7 +75,7 @@ func (c *cli) feed(ctx context.Context, name string) error {
 	soon, cancel := context.WithTimeout(ctx, feedPatience)
 	defer cancel()
 	node.Follow(soon, c.dirs, func(now status.Node) bool {
-		return !slices.ContainsFunc(now.Pending, func(why string) bool { return strings.HasSuffix(why, layout.BehindOn+layout.Feeds) })
+		return !slices.ContainsFunc(now.Pending, func(why string) bool { return strings.HasSuffix(why, store.BehindOn+store.Feeds) })
 	})
 	switch held := fmt.Sprintf("%d of earlier feeds' entries are held", result.Held); {
 	case result.Bad > 0:

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/history"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/history"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -25,10 +25,10 @@ func (c *cli) confirmCommand() *cobra.Command {
 				return err
 			}
 			// The time may run out before zedagent reads the confirmation.
-			var revision layout.Revision
+			var revision store.Revision
 			c.await(command.Context(), time.Minute, func(status.Node) bool {
-				revision, _ = layout.ReadRevision(c.dirs.State(layout.Zedagent))
-				return revision.Request >= serial && !revision.Trial.Running() || !c.dirs.State(layout.Zedagent).PublisherAlive()
+				revision, _ = store.ReadRevision(c.dirs.State(store.Zedagent))
+				return revision.Request >= serial && !revision.Trial.Running() || !c.dirs.State(store.Zedagent).PublisherAlive()
 			})
 			switch {
 			case revision.Request == serial && revision.Reverted:
@@ -101,7 +101,7 @@ func chooseGeneration(stored node.Stored, args []string) (uint64, error) {
 	entries := stored.History.Entries()
 	if len(args) == 0 {
 		// A config that still waits for zedagent is the present one, and has no entry yet.
-		if layout.SameConfig(stored.Asked, stored.Published) {
+		if store.SameConfig(stored.Asked, stored.Published) {
 			entries = slices.DeleteFunc(entries, func(e history.Entry) bool { return e.Generation == stored.Revision.Generation })
 		}
 		if len(entries) == 0 {

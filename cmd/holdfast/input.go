@@ -7,8 +7,8 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/holdfast-edge/holdfast/internal/bounded"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )

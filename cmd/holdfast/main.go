@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/holdfast-edge/holdfast/internal/cni"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -43,7 +43,7 @@ func invalid(format string, args ...any) error {
 	return exitError{exitInvalid, fmt.Errorf(format, args...)}
 }
 
-var usualDirs = layout.Dirs{Persist: "/persist/holdfast", Runtime: "/run/holdfast"}
+var usualDirs = store.Dirs{Persist: "/persist/holdfast", Runtime: "/run/holdfast"}
 
 // signals takes the first one, which ends the command's context.
 var signals = make(chan os.Signal, 1)
@@ -69,7 +69,7 @@ func main() {
 
 // cli is what all commands share.
 type cli struct {
-	dirs layout.Dirs
+	dirs store.Dirs
 	json bool
 	// started is false while errors are about the command line.
 	started bool
@@ -122,7 +122,7 @@ func (c *cli) onNode(commands ...*cobra.Command) []*cobra.Command {
 	for _, command := range commands {
 		c.onNode(command.Commands()...)
 		command.PreRunE = func(*cobra.Command, []string) error {
-			if errors.Is(pubsub.NewSubscriber(c.dirs.Status(layout.Zedagent)).Update().Failure, fs.ErrPermission) {
+			if errors.Is(pubsub.NewSubscriber(c.dirs.Status(store.Zedagent)).Update().Failure, fs.ErrPermission) {
 				return fmt.Errorf("this user may not read %s; run the command as root", c.dirs.Persist)
 			}
 			return nil

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/holdfast-edge/holdfast/internal/manual"
+	"github.com/holdfast-edge/holdfast/internal/testkit/manual"
 )
 
 // tests/e2e has the tests of the manual that need a node.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/explain"
-	"github.com/holdfast-edge/holdfast/internal/leftover"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/explain"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/sys/leftover"
 )
 
 func (c *cli) planCommand() *cobra.Command {

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -61,7 +61,7 @@ func (c *cli) findTopic(name string) (topicInfo, error) {
 	found := slices.DeleteFunc(c.topics(), func(t topicInfo) bool { return t.Topic != name && !strings.HasSuffix(t.Topic, "/"+name) })
 	var choices []string
 	for _, t := range found {
-		if len(found) == 1 || t.Durable && t.Topic == layout.Zedagent+"/"+name {
+		if len(found) == 1 || t.Durable && t.Topic == store.Zedagent+"/"+name {
 			return t, nil
 		}
 		choices = append(choices, t.Topic)

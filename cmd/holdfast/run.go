@@ -16,13 +16,13 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr"
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
-	"github.com/holdfast-edge/holdfast/internal/identity"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/loglimit"
-	"github.com/holdfast-edge/holdfast/internal/metrics"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/metrics"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/command/supervise"
+	"github.com/holdfast-edge/holdfast/internal/limit/loglimit"
+	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/service"
-	"github.com/holdfast-edge/holdfast/internal/supervise"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/nim"
 	"github.com/holdfast-edge/holdfast/zedagent"
 	"github.com/holdfast-edge/holdfast/zedrouter"
@@ -93,12 +93,12 @@ func (c *cli) runCommand() *cobra.Command {
 	var f runFlags
 	command := &cobra.Command{
 		Use: "run [SERVICE...]", Short: "Run the services in the foreground",
-		Long: "Runs the named services, or all of " + strings.Join(layout.Services, ", ") + ", each as a process, and restarts any that dies.\n" +
+		Long: "Runs the named services, or all of " + strings.Join(store.Services, ", ") + ", each as a process, and restarts any that dies.\n" +
 			"Stopping them removes nothing: traffic goes on.",
-		ValidArgs: layout.Services, Args: cobra.OnlyValidArgs,
+		ValidArgs: store.Services, Args: cobra.OnlyValidArgs,
 		RunE: func(command *cobra.Command, services []string) error {
 			if len(services) == 0 {
-				services = layout.Services
+				services = store.Services
 			}
 			return c.run(command.Context(), services, f)
 		},
@@ -115,18 +115,18 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	if f.watchdog < shortestWatchdog {
 		return invalid("--watchdog needs at least %v", shortestWatchdog)
 	}
-	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, layout.Zedagent) {
+	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, store.Zedagent) {
 		// Here and below, an error that may pass is left to the services, which try again.
-		if _, err := files.Load(); err != nil && !layout.Transient(err) {
+		if _, err := files.Load(); err != nil && !store.Transient(err) {
 			return invalid("%w", err)
 		}
 	}
-	if f.config != "" && slices.Contains(services, layout.Zedagent) {
+	if f.config != "" && slices.Contains(services, store.Zedagent) {
 		if err := c.checkStartConfig(ctx, f.config); err != nil {
 			return err
 		}
 	}
-	if err := c.dirs.StampBoot(); err != nil && !layout.Transient(err) {
+	if err := c.dirs.StampBoot(); err != nil && !store.Transient(err) {
 		return err
 	}
 	if name := node.StillRunning(ctx, c.dirs, services); name != "" {
@@ -159,7 +159,7 @@ func (c *cli) checkStartConfig(ctx context.Context, path string) error {
 	case pipe && err == nil:
 		// A pipe can be read only once, so zedagent cannot have it.
 		_, err = node.Submit(ctx, c.dirs, node.Submission{Config: document.Config, Source: "run --config " + inputName(path)})
-	case !pipe && layout.Transient(err):
+	case !pipe && store.Transient(err):
 		return nil
 	}
 	return err
@@ -180,7 +180,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 	var f runFlags
 	command := &cobra.Command{
 		Use: "service NAME", Short: "Run one service, for a supervisor such as systemd",
-		ValidArgs: layout.Services, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		ValidArgs: store.Services, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
 			log, err := f.logger()
 			if err != nil {
@@ -193,17 +193,17 @@ func (c *cli) serviceCommand() *cobra.Command {
 				memory.look()
 			})
 			switch args[0] {
-			case layout.Zedagent:
+			case store.Zedagent:
 				// A node must take configs, whatever becomes of its metrics.
 				if err := c.serveMetrics(ctx, f.metrics); err != nil {
 					log.Error(err)
 				}
 				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Controller: f.controller, Version: versionText(), Log: log})
-			case layout.Nim:
+			case store.Nim:
 				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
-			case layout.Zedrouter:
+			case store.Zedrouter:
 				err = zedrouter.Run(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, DropFlowsOnStart: f.dropFlows, Log: log})
-			case layout.Devicemgr:
+			case store.Devicemgr:
 				err = devicemgr.Run(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: f.sysfs, Log: log})
 			}
 			if err != nil {
@@ -224,7 +224,7 @@ func (c *cli) teardownCommand() *cobra.Command {
 		Long: "Needs the services to be stopped. The stored config stays, so the next run makes it all again.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
-			if name := node.StillRunning(ctx, c.dirs, layout.Services); name != "" {
+			if name := node.StillRunning(ctx, c.dirs, store.Services); name != "" {
 				return fmt.Errorf("%s is running; stop the services first", name)
 			}
 			err := errors.Join(

@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/cni/network"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // mode is one of the two ways to attach a container, for one call.
@@ -34,7 +34,7 @@ type mode interface {
 func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
 
 // Main answers the call, and returns the exit status. The directories are for a config that names none.
-func Main(dirs layout.Dirs) int {
+func Main(dirs store.Dirs) int {
 	delayFirstCollection()
 	ctx, spoken := context.Background(), version.Current()
 	// The library would fail a DEL whose CNI_NETNS has come to be the node's. ADD looks for itself.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/holdfast-edge/holdfast/internal/bounded"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
 // maxConfigSize has room for a mapping of every port, and for a GC's list of every attachment.

@@ -10,10 +10,10 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/advertise"
-	"github.com/holdfast-edge/holdfast/internal/dhcp"
-	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
+	"github.com/holdfast-edge/holdfast/internal/proto/dhcp"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )

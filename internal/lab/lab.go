@@ -12,16 +12,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
 // Lab is one node and its outside.
 type Lab struct {
-	Dirs layout.Dirs
+	Dirs store.Dirs
 	// Node is the node's own namespace. Every address that the node lacks is one of Outside's.
 	Node, Outside Place
 	// Sysfs stands in for /sys, which has this machine's own devices. Nothing is there at first.
@@ -49,7 +49,7 @@ func New(dir, program string) (*Lab, error) {
 		return nil, errors.New("a lab needs private namespaces")
 	}
 	l := &Lab{
-		Dirs: layout.Dirs{Persist: filepath.Join(dir, "persist"), Runtime: filepath.Join(dir, "run")},
+		Dirs: store.Dirs{Persist: filepath.Join(dir, "persist"), Runtime: filepath.Join(dir, "run")},
 		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
 		Sysfs: filepath.Join(dir, "sys"), LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
 // CutISP makes the outside drop every IP packet from one of the node's interfaces. The carrier stays, and

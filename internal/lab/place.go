@@ -16,7 +16,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
 // Place is the path of a network namespace, from which to send and in which to answer.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -56,7 +56,7 @@ func ConditionOf(report *reconcile.Report, owners ...string) status.Condition {
 	return c
 }
 
-// Unfinished describes the first unsettled item, for [layout.ServiceProgress].
+// Unfinished describes the first unsettled item, for [store.ServiceProgress].
 func Unfinished(report *reconcile.Report) string {
 	if report.Settled() {
 		return ""
@@ -78,7 +78,7 @@ func (board *Board[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map
 	if board.shown == nil {
 		board.Topic.Replace(b, statuses)
 	} else {
-		layout.PutChanges(b, board.Topic, board.shown, statuses, layout.DeepEqual)
+		store.PutChanges(b, board.Topic, board.shown, statuses, store.DeepEqual)
 	}
 	return func() {
 		for id, next := range statuses {

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 const (
@@ -39,7 +39,7 @@ type pulse struct {
 }
 
 // reported returns how long the generation has taken, if this report is the first to finish it.
-func (p *pulse) reported(progress layout.ServiceProgress) (took time.Duration) {
+func (p *pulse) reported(progress store.ServiceProgress) (took time.Duration) {
 	if progress.Generation != p.generation {
 		p.generation, p.working = progress.Generation, p.passBegan
 	}
@@ -52,12 +52,12 @@ func (p *pulse) reported(progress layout.ServiceProgress) (took time.Duration) {
 // showAlive marks the service as alive until stop is called. It does so beside the loop, so that a
 // long pass does not look like a frozen process, and pauses while the loop seems to hang.
 func (p *pulse) showAlive(mark func()) (stop func()) {
-	p.turned.Store(int64(layout.SinceBoot()))
+	p.turned.Store(int64(store.SinceBoot()))
 	mark()
 	ctx, cancel := context.WithCancel(context.Background())
 	var beating sync.WaitGroup
 	beating.Go(func() {
-		ticker := time.NewTicker(layout.AliveInterval)
+		ticker := time.NewTicker(store.AliveInterval)
 		defer ticker.Stop()
 		for {
 			select {
@@ -65,7 +65,7 @@ func (p *pulse) showAlive(mark func()) (stop func()) {
 				return
 			case <-ticker.C:
 			}
-			if layout.SinceBoot()-time.Duration(p.turned.Load()) < longestPass {
+			if store.SinceBoot()-time.Duration(p.turned.Load()) < longestPass {
 				mark()
 			}
 		}
@@ -74,7 +74,7 @@ func (p *pulse) showAlive(mark func()) (stop func()) {
 }
 
 func (p *pulse) beat(ctx context.Context) {
-	p.turned.Store(int64(layout.SinceBoot()))
+	p.turned.Store(int64(store.SinceBoot()))
 	ready := p.ready || p.settled || time.Since(p.began) > readyPatience
 	if heartbeat, ok := ctx.Value(heartbeatKey{}).(Heartbeat); ok && (ready != p.ready || time.Since(p.lastBeat) > sweepInterval/2) {
 		heartbeat(ready)

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -15,13 +15,13 @@ import (
 type Intake struct {
 	config.Verdict
 	// Revision is zero until a config has been accepted.
-	layout.Revision
+	store.Revision
 
 	// Judge takes the place of [config.Accept] for a service that has apps of its own to add.
 	Judge func(next, running config.Config) config.Verdict
 
 	service *Service
-	view    *layout.ConfigView
+	view    *store.ConfigView
 	// judged is false until Problems is known, as only what runs is stored.
 	judged bool
 	// asked is the last config that could be read, or else what ran at the start.
@@ -31,17 +31,17 @@ type Intake struct {
 }
 
 // NewIntake loads the accepted config, and wakes the service when view has a new one.
-func (s *Service) NewIntake(ctx context.Context, view *layout.ConfigView) (*Intake, error) {
-	running, revision, err := layout.PublishedConfig(s.State)
+func (s *Service) NewIntake(ctx context.Context, view *store.ConfigView) (*Intake, error) {
+	running, revision, err := store.PublishedConfig(s.State)
 	if err != nil {
 		return nil, fmt.Errorf("read the accepted config: %w", err)
 	}
-	pubsub.Watch(ctx, s.Wake, s.Dirs.State(layout.Zedagent))
+	pubsub.Watch(ctx, s.Wake, s.Dirs.State(store.Zedagent))
 	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running, onTrial: revision.Trial.Running()}, nil
 }
 
 // Prepare adds to the commit of a config what the service must store before it acts.
-type Prepare func(b *pubsub.Batch, running config.Config, revision layout.Revision) error
+type Prepare func(b *pubsub.Batch, running config.Config, revision store.Revision) error
 
 // Update accepts a new config if there is one, and reports whether it did.
 func (in *Intake) Update(prepare Prepare) bool {
@@ -83,18 +83,18 @@ func (in *Intake) Again(prepare Prepare) error {
 	return in.accept(in.asked, in.Revision, prepare, in.service.State.Commit)
 }
 
-func (in *Intake) accept(next config.Config, revision layout.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
+func (in *Intake) accept(next config.Config, revision store.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
 	var b pubsub.Batch
 	judge, verdict := in.Judge, in.Verdict
 	if judge == nil {
 		judge = config.Accept
 	}
 	// Most edits are of apps, which most services do not see.
-	if in.Judge != nil || !in.judged || len(in.Problems) > 0 || !layout.SameConfig(in.asked, next) {
+	if in.Judge != nil || !in.judged || len(in.Problems) > 0 || !store.SameConfig(in.asked, next) {
 		verdict = judge(next, in.Running)
-		layout.ChangeConfig(&b, in.Running, verdict.Running)
+		store.ChangeConfig(&b, in.Running, verdict.Running)
 	}
-	layout.Revisions.Put(&b, layout.Only, revision)
+	store.Revisions.Put(&b, store.Only, revision)
 	err := prepare(&b, verdict.Running, revision)
 	if err == nil {
 		err = commit(&b)
@@ -107,10 +107,10 @@ func (in *Intake) accept(next config.Config, revision layout.Revision, prepare P
 
 // Ledger returns the service's record of what it changed on other owners' links.
 func (s *Service) Ledger() (*kernel.Ledger, error) {
-	entries, err := layout.Ledger.Published(s.State)
+	entries, err := store.Ledger.Published(s.State)
 	return kernel.NewLedger(entries, func(entries map[string]string) error {
 		var b pubsub.Batch
-		layout.Ledger.Replace(&b, entries)
+		store.Ledger.Replace(&b, entries)
 		// What it records ends with the boot too, and going back from a trial must not wait for the disk.
 		return s.State.CommitOrOverflow(&b)
 	}), err

@@ -10,7 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -24,13 +24,13 @@ const (
 // Service is one running service. Only Wake may be called from another goroutine than its loop's.
 type Service struct {
 	Name string
-	Dirs layout.Dirs
+	Dirs store.Dirs
 	Log  logrus.FieldLogger
 	// State is the service's durable store.
 	State *pubsub.Publisher
 
 	status, health *pubsub.Publisher
-	self           layout.Health
+	self           store.Health
 	warnings       map[string][]string
 	generation     uint64
 	// damage lists what was found damaged in stores that are not the service's own.
@@ -120,7 +120,7 @@ func (s *Service) WarnOf(subject string, errs ...error) {
 }
 
 // Report commits a batch of statuses, with what they reflect, and says whether that worked.
-func (s *Service) Report(b *pubsub.Batch, progress layout.ServiceProgress) bool {
+func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	if progress.Generation != s.generation {
 		if s.generation != 0 {
 			// Damage that has been mended is news only until the next config.
@@ -135,7 +135,7 @@ func (s *Service) Report(b *pubsub.Batch, progress layout.ServiceProgress) bool 
 	}
 	s.publishHealth() // Whoever sees the status must find its warnings and counts there already.
 	progress.Instance = s.self.Instance
-	layout.Progress.Put(b, layout.Only, progress)
+	store.Progress.Put(b, store.Only, progress)
 	err := s.status.Commit(b)
 	if s.WarnOf("status", err); err == nil {
 		s.self.Reported = s.status.State().Sequence
@@ -155,7 +155,7 @@ func (s *Service) publishHealth() {
 		s.self.Warnings = append(s.self.Warnings, s.warnings[subject]...)
 	}
 	var b pubsub.Batch
-	layout.Healths.Put(&b, layout.Only, s.self)
+	store.Healths.Put(&b, store.Only, s.self)
 	if err := s.health.Commit(&b); err != nil {
 		s.Log.WithError(err).Debug("cannot publish health")
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -30,7 +30,7 @@ const (
 //
 // While the system does not let the state be read, a service that has a [Heartbeat] waits and says
 // why in its status. Any other caller gets the error after a few seconds.
-func Open(ctx context.Context, name string, dirs layout.Dirs, log logrus.FieldLogger) (s *Service, err error) {
+func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLogger) (s *Service, err error) {
 	if log == nil {
 		log = logrus.StandardLogger()
 	}
@@ -42,7 +42,7 @@ func Open(ctx context.Context, name string, dirs layout.Dirs, log logrus.FieldLo
 	}
 	s = &Service{
 		Name: name, Dirs: dirs, Log: log.WithField("service", name),
-		self:     layout.Health{Instance: rand.Text(), PID: os.Getpid()},
+		self:     store.Health{Instance: rand.Text(), PID: os.Getpid()},
 		warnings: map[string][]string{}, woken: bell.New(),
 	}
 	if err := s.openStores(ctx); err != nil {
@@ -112,8 +112,8 @@ func (s *Service) openReports(ctx context.Context) (err error) {
 	}
 	// A full runtime directory shows in the status by itself.
 	s.stopBeating = s.pulse.showAlive(func() { _ = s.Dirs.MarkAlive(s.Name) })
-	earlier, _ := layout.Healths.Published(s.health)
-	s.self.Counts, s.self.Reported = earlier[layout.Only].Counts, earlier[layout.Only].Reported
+	earlier, _ := store.Healths.Published(s.health)
+	s.self.Counts, s.self.Reported = earlier[store.Only].Counts, earlier[store.Only].Reported
 	s.publishHealth()
 	store := s.Dirs.Status(s.Name)
 	if s.status, err = openPublisher(ctx, store); err != nil {
@@ -128,7 +128,7 @@ func (s *Service) openReports(ctx context.Context) (err error) {
 // checkStores mends the stores. It returns an error only if the service must start again.
 func (s *Service) checkStores() error {
 	err := s.Dirs.CheckBoot()
-	if errors.Is(err, layout.ErrBootChanged) {
+	if errors.Is(err, store.ErrBootChanged) {
 		return err
 	}
 	if err = errors.Join(err, s.State.Repair(), s.status.Repair(), s.health.Repair()); errors.Is(err, pubsub.ErrOutdated) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"maps"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -16,7 +16,7 @@ type Upstream[T any] struct {
 
 	status, health *pubsub.Subscriber
 	items          *pubsub.Table[T]
-	healths        *pubsub.Table[layout.Health]
+	healths        *pubsub.Table[store.Health]
 	// unheeded is true while the table has changes that Items lacks.
 	unheeded bool
 }
@@ -25,7 +25,7 @@ type Upstream[T any] struct {
 func Follow[T any](ctx context.Context, s *Service, other string, topic pubsub.Topic[T]) *Upstream[T] {
 	status, health := s.Dirs.Status(other), s.Dirs.Health(other)
 	u := &Upstream[T]{status: pubsub.NewSubscriber(status), health: pubsub.NewSubscriber(health)}
-	u.items, u.healths = topic.Table(u.status), layout.Healths.Table(u.health)
+	u.items, u.healths = topic.Table(u.status), store.Healths.Table(u.health)
 	pubsub.Watch(ctx, s.Wake, status, health)
 	return u
 }
@@ -36,7 +36,7 @@ func (u *Upstream[T]) Update() bool {
 	u.health.Update()
 	state := u.status.Update()
 	u.unheeded = u.unheeded || len(u.items.Changed()) > 0
-	if state.Availability != pubsub.Readable || state.Stale || state.Sequence < u.healths.Items()[layout.Only].Reported {
+	if state.Availability != pubsub.Readable || state.Stale || state.Sequence < u.healths.Items()[store.Only].Reported {
 		return false
 	}
 	changed := u.unheeded

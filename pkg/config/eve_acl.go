@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
 // maxMappedRange bounds the published ports that one port map with a range becomes.

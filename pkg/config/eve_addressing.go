@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
 // eveVendorClass is what EVE's DHCP client sends. Some sites lease addresses only to that class.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
 func (t *eveTranslation) app(index int, instance *eveapi.AppInstanceConfig) App {

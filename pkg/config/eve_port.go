@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
 func ioLabel(io *eveapi.PhysicalIO) string { return cmp.Or(io.GetLogicallabel(), io.GetPhylabel()) }

@@ -13,7 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast-edge/holdfast/internal/bounded"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
 // parseTree reads JSON or YAML into nodes that know their lines, with aliases resolved.

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
-	"github.com/holdfast-edge/holdfast/internal/bounded"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
 // The YAML library builds its whole tree, at about 170 bytes a value, before anything can be

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast-edge/holdfast/internal/seeded"
+	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 )
 
 func countNodes(node *yaml.Node) int {

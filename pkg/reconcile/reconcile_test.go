@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/seeded"
+	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 

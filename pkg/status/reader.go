@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -15,20 +15,20 @@ import (
 // Only one goroutine may use it.
 type Reader struct {
 	feeds    *pubsub.Subscriber
-	dirs     layout.Dirs
+	dirs     store.Dirs
 	boot     string
 	config   *pubsub.Subscriber
-	revision *pubsub.Table[layout.Revision]
+	revision *pubsub.Table[store.Revision]
 	requests *pubsub.Subscriber
-	request  *pubsub.Table[layout.Request]
+	request  *pubsub.Table[store.Request]
 	services map[string]*serviceView
 }
 
 type serviceView struct {
 	store          pubsub.Store
 	status, health *pubsub.Subscriber
-	progress       *pubsub.Table[layout.ServiceProgress]
-	healths        *pubsub.Table[layout.Health]
+	progress       *pubsub.Table[store.ServiceProgress]
+	healths        *pubsub.Table[store.Health]
 	ports          *pubsub.Table[Port]
 	probes         *pubsub.Table[Probe]
 	networks       *pubsub.Table[Network]
@@ -40,18 +40,18 @@ type serviceView struct {
 
 // NewReader returns a reader of the node with these two directories.
 func NewReader(persistDir, runtimeDir string) *Reader {
-	r := &Reader{dirs: layout.Dirs{Persist: persistDir, Runtime: runtimeDir}}
-	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(layout.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
+	r := &Reader{dirs: store.Dirs{Persist: persistDir, Runtime: runtimeDir}}
+	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(store.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
 	r.feeds = pubsub.NewSubscriber(r.dirs.Feeds())
-	r.revision, r.request = layout.Revisions.Table(r.config), layout.Requests.Table(r.requests)
+	r.revision, r.request = store.Revisions.Table(r.config), store.Requests.Table(r.requests)
 	return r
 }
 
 // Watch calls notify, until ctx ends, when the status may have changed. A service that dies or
 // freezes makes no call, so read now and then as well.
 func (r *Reader) Watch(ctx context.Context, notify func()) {
-	stores := []pubsub.Store{r.dirs.State(layout.Zedagent), r.dirs.Requests(), r.dirs.Feeds()}
-	for _, name := range layout.Services {
+	stores := []pubsub.Store{r.dirs.State(store.Zedagent), r.dirs.Requests(), r.dirs.Feeds()}
+	for _, name := range store.Services {
 		stores = append(stores, r.dirs.Status(name), r.dirs.Health(name))
 	}
 	pubsub.Watch(ctx, notify, stores...)
@@ -60,10 +60,10 @@ func (r *Reader) Watch(ctx context.Context, notify func()) {
 func (r *Reader) update() {
 	if boot := r.dirs.Boot(); boot != r.boot {
 		r.boot, r.services = boot, map[string]*serviceView{}
-		for _, name := range layout.Services {
+		for _, name := range store.Services {
 			v := &serviceView{store: r.dirs.Status(name), health: pubsub.NewSubscriber(r.dirs.Health(name))}
 			v.status = pubsub.NewSubscriber(v.store)
-			v.progress, v.healths = layout.Progress.Table(v.status), layout.Healths.Table(v.health)
+			v.progress, v.healths = store.Progress.Table(v.status), store.Healths.Table(v.health)
 			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), Apps.Table(v.status)
 			v.probes, v.devices, v.claims = Probes.Table(v.status), Devices.Table(v.status), claims.Table(v.status)
 			v.contacts = contacts.Table(v.health)
@@ -71,7 +71,7 @@ func (r *Reader) update() {
 		}
 	}
 	// Against the flow of a config, so that nothing is seen ahead of its cause.
-	for _, name := range slices.Backward(layout.Services) {
+	for _, name := range slices.Backward(store.Services) {
 		r.services[name].status.Update()
 	}
 	r.config.Update()
@@ -82,7 +82,7 @@ func (r *Reader) update() {
 // Read returns the present status.
 func (r *Reader) Read() Node {
 	r.update()
-	revision := r.revision.Items()[layout.Only]
+	revision := r.revision.Items()[store.Only]
 	n := Node{Generation: revision.Generation, Source: revision.Source, Warnings: []string{}, Ports: []Port{}, Networks: []Network{}, Apps: []App{}, Devices: []Device{}}
 	r.describeStorage(&n)
 	runtimeFull := r.describeDisks(&n)
@@ -91,16 +91,16 @@ func (r *Reader) Read() Node {
 			n.Trial, n.Override = nil, n.Trial
 		}
 	}
-	if r.request.Items()[layout.Only].Serial > revision.Request {
+	if r.request.Items()[store.Only].Serial > revision.Request {
 		n.Pending = append(n.Pending, "a new config waits for zedagent")
 	}
-	for _, name := range layout.Services {
+	for _, name := range store.Services {
 		stale := !r.describeService(&n, name, runtimeFull)
 		v := r.services[name]
-		if contact, exists := v.contacts.Items()[layout.Only]; exists {
+		if contact, exists := v.contacts.Items()[store.Only]; exists {
 			n.Controller = &contact
 		}
-		if probe, exists := v.probes.Items()[layout.Only]; exists {
+		if probe, exists := v.probes.Items()[store.Only]; exists {
 			n.Probe = &probe
 		}
 		n.Ports = collect(&n, "port", n.Ports, v.ports.Items(), stale)
@@ -116,7 +116,7 @@ func (r *Reader) Read() Node {
 
 // withClaims gives apps their virtual functions, of which devicemgr speaks.
 func (r *Reader) withClaims(apps map[string]App) map[string]App {
-	v := r.services[layout.Devicemgr]
+	v := r.services[store.Devicemgr]
 	if len(v.claims.Items()) == 0 || v.status.State().Stale {
 		return apps
 	}
@@ -144,7 +144,7 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	// In a runtime directory that is full, a status may have no directory to lock.
 	running := v.store.PublisherAlive() || runtimeFull && r.dirs.State(name).PublisherAlive()
 	v.health.Update()
-	progress, health, state := v.progress.Items()[layout.Only], v.healths.Items()[layout.Only], v.status.State()
+	progress, health, state := v.progress.Items()[store.Only], v.healths.Items()[store.Only], v.status.State()
 	service := Service{Name: name, Running: running, Generation: progress.Generation, Repairs: health.Repairs}
 	if running {
 		service.PID = health.PID
@@ -161,7 +161,7 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	case !running:
 		pending = "is not running"
 	case silent:
-		pending = fmt.Sprintf("has been silent for over %v; it is frozen or hangs", layout.LongestSilence)
+		pending = fmt.Sprintf("has been silent for over %v; it is frozen or hangs", store.LongestSilence)
 	case state.Err() != nil:
 		pending = "has a status that cannot be read"
 	case !current && runtimeFull:
@@ -172,8 +172,8 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 		pending = fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
 	}
 	for upstream, sequence := range progress.Upstream {
-		if current && r.sequenceOf(upstream) != sequence && (pending == "" || upstream == layout.Feeds) {
-			pending = layout.BehindOn + upstream
+		if current && r.sequenceOf(upstream) != sequence && (pending == "" || upstream == store.Feeds) {
+			pending = store.BehindOn + upstream
 		}
 	}
 	if pending != "" {
@@ -203,7 +203,7 @@ func (o *Object) holdsUp() bool   { return !o.Done() }
 func (p *Port) holdsUp() bool     { return !p.Done() && (!p.Optional || p.State != Pending) }
 
 func collect[T any, P reported[T]](n *Node, kind string, into []T, items map[string]T, stale bool) []T {
-	found := layout.Sorted(items)
+	found := store.Sorted(items)
 	slices.SortStableFunc(found, func(a, b T) int { return cmp.Compare(P(&a).object().Name, P(&b).object().Name) })
 	for i := range found {
 		o := P(&found[i]).object()

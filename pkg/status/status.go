@@ -6,22 +6,22 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // The topics of the services' status stores. Objects are keyed by ID.
 const (
-	Ports    pubsub.Topic[Port]       = layout.PortStatus
-	Networks pubsub.Topic[Network]    = layout.NetworkStatus
-	Apps     pubsub.Topic[App]        = layout.AppStatus
-	Devices  pubsub.Topic[Device]     = layout.DeviceStatus
-	contacts pubsub.Topic[Controller] = layout.ControllerStatus
+	Ports    pubsub.Topic[Port]       = store.PortStatus
+	Networks pubsub.Topic[Network]    = store.NetworkStatus
+	Apps     pubsub.Topic[App]        = store.AppStatus
+	Devices  pubsub.Topic[Device]     = store.DeviceStatus
+	contacts pubsub.Topic[Controller] = store.ControllerStatus
 	// claims is keyed by the app's ID. A reader finds them in the apps.
-	claims pubsub.Topic[[]Claim] = layout.ClaimStatus
+	claims pubsub.Topic[[]Claim] = store.ClaimStatus
 	// Probes has at most one value.
-	Probes pubsub.Topic[Probe] = layout.ProbeStatus
+	Probes pubsub.Topic[Probe] = store.ProbeStatus
 )
 
 // State is how far an object is from what its config asks.

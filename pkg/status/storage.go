@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -24,7 +24,7 @@ func storeWarnings(state pubsub.State) (warnings []string) {
 func (r *Reader) describeStorage(n *Node) {
 	switch r.config.State().Availability {
 	case pubsub.NeverPublished:
-		if r.request.Items()[layout.Only].Serial == 0 && r.requests.State().Err() == nil {
+		if r.request.Items()[store.Only].Serial == 0 && r.requests.State().Err() == nil {
 			n.Warnings = append(n.Warnings, "no config is stored; give one to holdfast apply")
 		}
 	case pubsub.Unreadable:
@@ -41,12 +41,12 @@ func (r *Reader) describeStorage(n *Node) {
 
 // describeDisks reports whether the runtime directory takes no writes.
 func (r *Reader) describeDisks(n *Node) (runtimeFull bool) {
-	if fault := layout.DiskOf(r.dirs.Persist).Fault(); fault != layout.Writable {
+	if fault := store.DiskOf(r.dirs.Persist).Fault(); fault != store.Writable {
 		n.Warnings = append(n.Warnings, fmt.Sprintf("%s is %s, so no new config can be stored", r.dirs.Persist, fault.Phrase()))
 	}
-	fault := layout.DiskOf(r.dirs.Runtime).Fault()
-	if fault != layout.Writable {
+	fault := store.DiskOf(r.dirs.Runtime).Fault()
+	if fault != store.Writable {
 		n.Warnings = append(n.Warnings, fmt.Sprintf("%s is %s, so the status may be out of date and new apps may get no namespace", r.dirs.Runtime, fault.Phrase()))
 	}
-	return fault != layout.Writable
+	return fault != store.Writable
 }

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -147,16 +147,16 @@ func (s *stage) editor(site site) (side, error) {
 }
 
 func editRule(requests *pubsub.Publisher) (*pubsub.Batch, error) {
-	c, _, err := layout.PublishedConfig(requests)
-	last, lastErr := layout.Requests.Published(requests)
+	c, _, err := store.PublishedConfig(requests)
+	last, lastErr := store.Requests.Published(requests)
 	if err := errors.Join(err, lastErr); err != nil {
 		return nil, err
 	}
-	before, _, err := layout.PublishedConfig(requests)
+	before, _, err := store.PublishedConfig(requests)
 	ports := &c.Apps[len(c.Apps)/2].Interfaces[0].ACL[0].RemotePort
 	ports.First, ports.Last = ports.First+1, ports.Last+1
 	var batch pubsub.Batch
-	layout.ChangeConfig(&batch, before, c)
-	layout.Requests.Put(&batch, layout.Only, layout.Request{Serial: last[layout.Only].Serial + 1, Source: "bench"})
+	store.ChangeConfig(&batch, before, c)
+	store.Requests.Put(&batch, store.Only, store.Request{Serial: last[store.Only].Serial + 1, Source: "bench"})
 	return &batch, err
 }

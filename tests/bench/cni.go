@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 )
 
 // referencePlugins is where Debian has them.

@@ -11,9 +11,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
 const twoUplinks = `version: 1
@@ -40,7 +40,7 @@ func flushedRuleset(s *stage) (sides, error) {
 }
 
 func silentUplink(s *stage) (sides, error) {
-	c, err := layout.ReadValidConfig("site", strings.NewReader(twoUplinks))
+	c, err := store.ReadValidConfig("site", strings.NewReader(twoUplinks))
 	b, boxErr := s.runningBox(twoUplinks)
 	// The fault comes just after a probe has passed, which is the worst moment.
 	work := func() (float64, error) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/promised"
+	"github.com/holdfast-edge/holdfast/internal/testkit/promised"
 )
 
 func TestGoAPIStays(t *testing.T) {

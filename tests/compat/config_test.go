@@ -8,7 +8,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/holdfast-edge/holdfast/internal/promised"
+	"github.com/holdfast-edge/holdfast/internal/testkit/promised"
 )
 
 // The tests of pkg/config hold the schema to the reader.

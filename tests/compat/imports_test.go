@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 func within(dir, top string) bool { return dir == top || strings.HasPrefix(dir, top+"/") }
@@ -34,7 +34,7 @@ func reached(t *testing.T, dir string) map[string]string {
 }
 
 func serviceOf(dir string) string {
-	if top, _, _ := strings.Cut(dir, "/"); slices.Contains(layout.Services, top) {
+	if top, _, _ := strings.Cut(dir, "/"); slices.Contains(store.Services, top) {
 		return top
 	}
 	return ""
@@ -73,8 +73,8 @@ func TestFoundationsKnowNothingOfNetworks(t *testing.T) {
 // What is observed can reach the record of what is expected only if one package knows of both.
 func TestInventoryHasNoWayToWriteWhatIsExpected(t *testing.T) {
 	for dir, forbidden := range map[string][]string{
-		"devicemgr/internal/inventory": {"expected", "pubsub", "persist", "layout", "service", "os"},
-		"internal/sysfs":               {"expected", "pubsub", "persist", "layout", "service"},
+		"devicemgr/internal/inventory": {"expected", "pubsub", "persist", "store", "service", "os"},
+		"internal/sys/sysfs":           {"expected", "pubsub", "persist", "store", "service"},
 		"devicemgr/internal/expected":  {"inventory", "sysfs", "os"},
 	} {
 		if source(t)[dir] == nil {

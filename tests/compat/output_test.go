@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/tools/go/types/typeutil"
 
-	"github.com/holdfast-edge/holdfast/internal/promised"
+	"github.com/holdfast-edge/holdfast/internal/testkit/promised"
 )
 
 // outputs says which command prints each type. Those that wait for the node, like apply, print the status.

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
-	"github.com/holdfast-edge/holdfast/internal/promised"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/testkit/promised"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/tests/internal/samples"
 )
@@ -40,7 +40,7 @@ func topics(t *testing.T) map[string]shape {
 
 // This also keeps the fields that are stored only for a moment, or only on a failure, which no sample has.
 func TestStoredFieldsStay(t *testing.T) {
-	facts := shapeOf(t, "backup:", declared(t, "internal/node", "Backup").Type()).facts
+	facts := shapeOf(t, "backup:", declared(t, "internal/command/node", "Backup").Type()).facts
 	for _, s := range topics(t) {
 		facts = append(facts, s.facts...)
 	}
@@ -73,11 +73,11 @@ func readFile(t *testing.T, path string) []byte {
 func TestEveryStoreOfTheSamplesIsFoundAndRead(t *testing.T) {
 	var found []string
 	for _, dir := range sampleFiles(t, "persist") {
-		for _, store := range (layout.Dirs{Persist: dir, Runtime: filepath.Join(dir, "../run")}).Stores() {
-			if topics, err := samples.Read(store.Store); err != nil {
+		for _, named := range (store.Dirs{Persist: dir, Runtime: filepath.Join(dir, "../run")}).Stores() {
+			if topics, err := samples.Read(named.Store); err != nil {
 				t.Error(err)
 			} else if len(topics) > 0 {
-				found = append(found, store.Dir)
+				found = append(found, named.Dir)
 			}
 		}
 	}

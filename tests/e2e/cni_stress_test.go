@@ -19,11 +19,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/seeded"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -186,7 +186,7 @@ func (s *stress) round(random *rand.Rand, first int) {
 			return nil
 		})
 		if number == first+addsPerRound/2 {
-			s.must(s.Signal(s.t.Context(), syscall.SIGKILL, layout.Zedrouter))
+			s.must(s.Signal(s.t.Context(), syscall.SIGKILL, store.Zedrouter))
 		}
 	}
 	s.must(containers.Wait())

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -79,7 +79,7 @@ func damageEachFile(t *testing.T, harm harm, running bool) {
 
 	files, _ := filepath.Glob(filepath.Join(l.Dirs.Persist, "*", "*", "*"))
 	// Two for the requests and for each service's state, and one for each status but devicemgr's.
-	if want := 2 + 3*len(layout.Services) - 1; len(files) != want {
+	if want := 2 + 3*len(store.Services) - 1; len(files) != want {
 		t.Fatalf("files under persist: %v, want %d", files, want)
 	}
 	for _, path := range files {

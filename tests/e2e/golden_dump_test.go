@@ -15,8 +15,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 )
 
 // stateDump is the text of a golden snapshot. Unlike [harness.Snapshot] it is meant to be read, and it

@@ -10,7 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

@@ -18,8 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
 func init() { commandSets = append(commandSets, addHostCommands) }

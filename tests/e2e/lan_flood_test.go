@@ -11,7 +11,7 @@ import (
 	"github.com/mdlayher/packet"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/advertise"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 )
 
 func init() {

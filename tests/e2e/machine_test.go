@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 )
 
 func TestTheMachinesDirectoriesAreHidden(t *testing.T) {

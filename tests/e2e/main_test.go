@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 )
 
 const (

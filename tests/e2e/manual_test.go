@@ -14,10 +14,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
-	"github.com/holdfast-edge/holdfast/internal/manual"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/manual"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )

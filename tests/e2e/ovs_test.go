@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/holdfast-edge/holdfast/internal/harness"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 

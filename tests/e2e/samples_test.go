@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/tests/internal/samples"
 )
@@ -71,7 +71,7 @@ func (s *script) save(_ bool, files []string) {
 // where PUBLISHER/TOPIC/KEY.FIELD begins with a pattern.
 func (s *script) kept(_ bool, args []string) {
 	excused := regexp.MustCompile("^(" + strings.Join(append([]string{"$"}, args[1:]...), "|") + ")")
-	stores := layout.Dirs{Persist: filepath.Join(storedSamples, args[0], "persist")}.Stores()
+	stores := store.Dirs{Persist: filepath.Join(storedSamples, args[0], "persist")}.Stores()
 	s.ts.Check(lab.Eventually(s.patient(), func() (err error) {
 		for i, store := range s.Dirs.Stores() {
 			if !store.Durable {

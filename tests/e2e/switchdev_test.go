@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
 // switchdev stands in for a NIC in that mode, which QEMU does not have either. Its sysfs is plain

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/explain"
+	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -32,7 +32,7 @@ type probe struct {
 // switchOf returns the switch network or overlay that an app is on.
 func (t *transitionTest) switchOf(app status.App) (config.Network, bool) {
 	for _, i := range app.Interfaces {
-		if n := layout.ByID(t.config.Networks)[i.NetworkID]; n.Type != config.Local && i.State == status.Online {
+		if n := store.ByID(t.config.Networks)[i.NetworkID]; n.Type != config.Local && i.State == status.Online {
 			return n, true
 		}
 	}
@@ -164,15 +164,15 @@ func (t *transitionTest) learnAddresses(c config.Config, app status.App) {
 	if len(app.Interfaces) == 0 {
 		return
 	}
-	own := layout.ByID(c.Apps)[app.ID].Interfaces[0]
-	network := layout.ByID(c.Networks)[own.Network]
+	own := store.ByID(c.Apps)[app.ID].Interfaces[0]
+	network := store.ByID(c.Networks)[own.Network]
 	if network.Port == "" || network.Inactive || !network.Gateway.IsValid() || !slices.ContainsFunc(own.ACL, func(r config.Rule) bool { return r.Host != "" }) {
 		return
 	}
 	_, err := lab.Place(app.Netns).Resolve(ctx, network.Gateway, watchedDomain)
 	t.must(err)
 	t.must(lab.Eventually(ctx, func() error {
-		_, err := holdfast[[]netip.Addr](t.node, "", "pubsub", "get", string(layout.Learnt), layout.LearntKey(network.ID, watchedDomain))
+		_, err := holdfast[[]netip.Addr](t.node, "", "pubsub", "get", string(store.Learnt), store.LearntKey(network.ID, watchedDomain))
 		return err
 	}))
 }

@@ -17,10 +17,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/explain"
-	"github.com/holdfast-edge/holdfast/internal/harness"
+	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/seeded"
+	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
+	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )

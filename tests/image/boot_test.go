@@ -14,10 +14,10 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -159,7 +159,7 @@ func (m *machine) restartEachUnit() {
 	// No emulated card takes pf_bb_config, so another process has its place in the unit.
 	helper := strings.TrimSpace(m.run("setsid sleep infinity >/dev/null 2>&1 & echo $! | tee /sys/fs/cgroup/system.slice/holdfast-devicemgr.service/cgroup.procs"))
 	stamp := m.run("readlink /run/holdfast/boot")
-	for _, service := range layout.Services {
+	for _, service := range store.Services {
 		pid := m.property(service, "MainPID")
 		if m.run("systemctl restart holdfast-" + service); m.property(service, "MainPID") == pid {
 			m.t.Errorf("%s is still process %s", service, pid)
@@ -184,7 +184,7 @@ func (m *machine) restartEachUnit() {
 func (m *machine) upgrade() {
 	m.t.Helper()
 	m.run("mount -o remount,rw /; dpkg --install /root/next.deb; sync; mount -o remount,ro /")
-	for _, service := range layout.Services {
+	for _, service := range store.Services {
 		expect(m.t, m.run("/proc/"+m.property(service, "MainPID")+"/exe version"), versionLine("+next"))
 	}
 	m.converge()

@@ -7,8 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/holdfast-edge/holdfast/internal/eswitch"
-	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/sys/eswitch"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )

@@ -15,7 +15,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

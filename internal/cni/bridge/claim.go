@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -27,7 +27,7 @@ func (s *survey) claim(ctx context.Context, r record) error {
 		stored, _ := recordTopic.Published(p)
 		others := maps.Clone(s.known)
 		maps.Copy(others, stored)
-		for _, other := range layout.Sorted(others) {
+		for _, other := range store.Sorted(others) {
 			if err := s.conflict(r, other); err != nil {
 				return err
 			}
@@ -60,8 +60,8 @@ func (s *survey) conflict(r, other record) (err error) {
 // It comes after the claim, as [container.Functions] explains.
 func (s *survey) unclaimed(r record) error {
 	pf, index := s.root.Function(r.VF.PCI).Parent()
-	view := layout.NewClaimView(s.dirs.State(layout.Zedagent))
-	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(layout.Nim)).Update().Err()); err != nil {
+	view := store.NewClaimView(s.dirs.State(store.Zedagent))
+	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(store.Nim)).Update().Err()); err != nil {
 		return call.Laterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
 	}
 	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()
@@ -77,7 +77,7 @@ func (s *survey) unclaimed(r record) error {
 			return call.Invalidf("deviceID: the node's config gives VF %s to app %q", r.VF.PCI, app.Name)
 		}
 	}
-	manager, _ := first(now.Services, func(s status.Service) bool { return s.Name == layout.Devicemgr })
+	manager, _ := first(now.Services, func(s status.Service) bool { return s.Name == store.Devicemgr })
 	switch card, reported := first(now.Devices, func(d status.Device) bool { return d.ID == device.ID }); {
 	case !manager.Running:
 	case !reported || card.Stale:

@@ -12,9 +12,9 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/holdfast-edge/holdfast/internal/bounded"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 const maxVLAN = 4095

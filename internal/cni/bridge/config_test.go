@@ -11,7 +11,7 @@ import (
 	"github.com/containernetworking/cni/pkg/skel"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // readCall makes a call of a config's keys, those of its file of defaults, and CNI_ARGS.
@@ -22,7 +22,7 @@ func readCall(t *testing.T, keys, defaults, args string) *call.Call {
 		t.Fatal(err)
 	}
 	text := fmt.Appendf(nil, `{"configuration_path": %q, %s}`, path, keys)
-	return call.Read(&skel.CmdArgs{StdinData: text, Args: args}, layout.Dirs{Persist: "/p", Runtime: "/r"})
+	return call.Read(&skel.CmdArgs{StdinData: text, Args: args}, store.Dirs{Persist: "/p", Runtime: "/r"})
 }
 
 func TestConfigsMeanWhatTheyDoToOVSCNI(t *testing.T) {

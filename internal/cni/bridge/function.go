@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

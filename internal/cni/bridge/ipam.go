@@ -18,7 +18,7 @@ import (
 	"github.com/containernetworking/cni/pkg/version"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/container"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 )
 
 // ipamPatience is longer than a DHCP client tries.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 type bridgeRow struct {

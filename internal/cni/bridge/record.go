@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -85,7 +85,7 @@ func recordOfLink(l *kernel.Link) (r record, ok bool) {
 // storedRecords reads and writes the records.
 type storedRecords struct {
 	// editor holds the store for one commit at a time.
-	editor     layout.Editor
+	editor     store.Editor
 	subscriber *pubsub.Subscriber
 	table      *pubsub.Table[json.RawMessage]
 	// willWrite has the editor do the reading, which it would otherwise repeat before its commit.
@@ -95,9 +95,9 @@ type storedRecords struct {
 // undecodedRecords is for reading, as a call needs few of the records.
 const undecodedRecords = pubsub.Topic[json.RawMessage](recordTopic)
 
-func openRecords(store pubsub.Store) *storedRecords {
-	subscriber := pubsub.NewSubscriber(store)
-	return &storedRecords{editor: layout.Editor{Store: store, Failure: "cannot store the record"}, subscriber: subscriber, table: undecodedRecords.Table(subscriber)}
+func openRecords(state pubsub.Store) *storedRecords {
+	subscriber := pubsub.NewSubscriber(state)
+	return &storedRecords{editor: store.Editor{Store: state, Failure: "cannot store the record"}, subscriber: subscriber, table: undecodedRecords.Table(subscriber)}
 }
 
 var errOnlyRead = errors.New("nothing is to be committed")

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -40,7 +40,7 @@ func (s *survey) release(ctx context.Context, r record) error {
 	}
 	if err == nil {
 		r.IPAM, r.Failed = delegate{}, 0
-	} else if r.Failed = layout.SinceBoot(); s.keep(ctx, r) != nil {
+	} else if r.Failed = store.SinceBoot(); s.keep(ctx, r) != nil {
 		return err
 	}
 	if portErr := s.releasePort(ctx, r); portErr != nil || err != nil || !r.Detached {
@@ -149,7 +149,7 @@ func (n *node) sweep(ctx context.Context) error {
 }
 
 // Teardown releases all attachments that have a record or a link.
-func Teardown(ctx context.Context, dirs layout.Dirs, root string) error {
+func Teardown(ctx context.Context, dirs store.Dirs, root string) error {
 	s, err := newNode(dirs, root, "", "").survey(ctx)
 	if err != nil {
 		return err

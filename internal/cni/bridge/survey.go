@@ -8,17 +8,17 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
-	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // node is where attachments are looked for.
 type node struct {
-	dirs layout.Dirs
+	dirs store.Dirs
 	root sysfs.Root
 	// database may be empty. Records can name others.
 	database ovsdb.Client
@@ -31,8 +31,8 @@ type node struct {
 	records *storedRecords
 }
 
-func newNode(dirs layout.Dirs, root string, database ovsdb.Client, plugins string) *node {
-	return &node{dirs: dirs, root: sysfs.Root(root), database: database, plugins: plugins, records: openRecords(dirs.State(layout.CNI))}
+func newNode(dirs store.Dirs, root string, database ovsdb.Client, plugins string) *node {
+	return &node{dirs: dirs, root: sysfs.Root(root), database: database, plugins: plugins, records: openRecords(dirs.State(store.CNI))}
 }
 
 // survey is what is known of attachments at one moment.
@@ -166,7 +166,7 @@ const ipamRetry = time.Minute
 
 // due is [survey.gone] for a call that is about something else.
 func (s *survey) due(r record) bool {
-	return s.gone(r) && (r.Failed == 0 || (layout.SinceBoot()-r.Failed).Abs() > ipamRetry)
+	return s.gone(r) && (r.Failed == 0 || (store.SinceBoot()-r.Failed).Abs() > ipamRetry)
 }
 
 func (s *survey) hasNetdev(pci string) bool {

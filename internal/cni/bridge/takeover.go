@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 // What ovs-cni has left on a node. Its ports name a namespace and no container, and its records
@@ -262,7 +262,7 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 		case found:
 			err = errors.Join(err, m.collect(ctx, s, c, port))
 		// host-local would have led to a port, and no namespace outlasts a reboot.
-		case m.IPAM.Type == "host-local" && !c.UserspaceMode, time.Since(c.written) > layout.SinceBoot():
+		case m.IPAM.Type == "host-local" && !c.UserspaceMode, time.Since(c.written) > store.SinceBoot():
 			err = errors.Join(err, m.collect(ctx, s, c))
 		default:
 			unmatched = append(unmatched, c)

@@ -3,8 +3,8 @@ package bridge
 import (
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/ovsdb"
-	"github.com/holdfast-edge/holdfast/internal/sysfs"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 )
 
 // The loopback interface stands for a veth that ovs-cni has made after the survey listed the links.

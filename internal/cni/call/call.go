@@ -15,9 +15,9 @@ import (
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -51,7 +51,7 @@ func (o Object) Spelling(key string) string {
 type Call struct {
 	*skel.CmdArgs
 	common
-	Dirs layout.Dirs
+	Dirs store.Dirs
 	// Keys is the whole config.
 	Keys Object
 	// Invalid is what is wrong with the config. DEL goes on in spite of it, as it follows a failed ADD.
@@ -84,10 +84,10 @@ func Invalidf(format string, args ...any) error {
 func Laterf(format string, args ...any) error { return Errorf(types.ErrTryAgainLater, format, args...) }
 
 // Read takes arguments whose config is known to be a JSON object.
-func Read(args *skel.CmdArgs, dirs layout.Dirs) *Call {
+func Read(args *skel.CmdArgs, dirs store.Dirs) *Call {
 	c := &Call{CmdArgs: args}
 	_ = json.Unmarshal(args.StdinData, &c.Keys)
-	c.Dirs = layout.Dirs{Persist: cmp.Or(os.Getenv("HOLDFAST_PERSIST"), dirs.Persist), Runtime: cmp.Or(os.Getenv("HOLDFAST_RUNTIME"), dirs.Runtime)}
+	c.Dirs = store.Dirs{Persist: cmp.Or(os.Getenv("HOLDFAST_PERSIST"), dirs.Persist), Runtime: cmp.Or(os.Getenv("HOLDFAST_RUNTIME"), dirs.Runtime)}
 	c.ReadKeys()
 	return c
 }
@@ -96,7 +96,7 @@ func Read(args *skel.CmdArgs, dirs layout.Dirs) *Call {
 func (c *Call) ReadKeys() {
 	Decode(c, &c.common)
 	c.CNIVersion = cmp.Or(c.CNIVersion, "0.1.0")
-	c.Dirs = layout.Dirs{Persist: cmp.Or(c.Persist, c.Dirs.Persist), Runtime: cmp.Or(c.Runtime, c.Dirs.Runtime)}
+	c.Dirs = store.Dirs{Persist: cmp.Or(c.Persist, c.Dirs.Persist), Runtime: cmp.Or(c.Runtime, c.Dirs.Runtime)}
 	if !filepath.IsAbs(c.Dirs.Persist) || !filepath.IsAbs(c.Dirs.Runtime) {
 		c.Refuse(Invalidf("persist and runtime must be absolute paths, not %q and %q", c.Dirs.Persist, c.Dirs.Runtime))
 		c.Dirs.Persist, _ = filepath.Abs(c.Dirs.Persist)

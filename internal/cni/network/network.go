@@ -12,9 +12,9 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/internal/node"
+	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -25,7 +25,7 @@ type Mode struct{ *call.Call }
 func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	// zedrouter's status is read meanwhile, as that takes as long as the checks.
 	followed := make(chan *router, 1)
-	go func(dirs layout.Dirs) { followed <- follow(dirs) }(m.Dirs)
+	go func(dirs store.Dirs) { followed <- follow(dirs) }(m.Dirs)
 	wanted, err := m.wanted()
 	if err != nil {
 		return nil, err
@@ -35,13 +35,13 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 		return nil, err
 	}
 	router := <-followed
-	if router.store != m.Dirs.Status(layout.Zedrouter) {
+	if router.store != m.Dirs.Status(store.Zedrouter) {
 		router = follow(m.Dirs) // The boot had no stamp yet.
 	}
 	if err := router.ready(ctx); err != nil {
 		return nil, call.Laterf("%v", err)
 	}
-	request := container.Request{Origin: origin, Expires: layout.SinceBoot() + patience, Name: m.name(), Wanted: wanted}
+	request := container.Request{Origin: origin, Expires: store.SinceBoot() + patience, Name: m.name(), Wanted: wanted}
 	var taken error
 	err = container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		if other := earlier[request.AppID()]; other.Outlives(m.Netns) {
@@ -108,7 +108,7 @@ func (m Mode) Del(ctx context.Context) error {
 }
 
 func (m Mode) held() (map[string]container.Attachment, error) {
-	state := pubsub.NewSubscriber(m.Dirs.State(layout.Zedrouter))
+	state := pubsub.NewSubscriber(m.Dirs.State(store.Zedrouter))
 	held := container.Attachments.Table(state)
 	if err := state.Update().Err(); err != nil {
 		return nil, call.Laterf("cannot read zedrouter's containers: %v", err)
@@ -123,7 +123,7 @@ func (m Mode) GC(ctx context.Context) error {
 		return err
 	}
 	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key, err error) {
-		known := layout.Sorted(requests)
+		known := store.Sorted(requests)
 		held, err := m.held()
 		for _, a := range held {
 			known = append(known, a.Request)
@@ -148,7 +148,7 @@ func (m Mode) remove(ctx context.Context, choose func(requests map[string]contai
 		keys, unread = choose(earlier)
 		for _, key := range keys {
 			origin := container.Origin{Key: key, Network: m.Name, Nonce: rand.Text(), Boot: m.Dirs.Boot()}
-			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: layout.SinceBoot() + patience})
+			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: store.SinceBoot() + patience})
 			container.Requests.Put(b, key.AppID(), removals[len(removals)-1])
 		}
 	})
@@ -189,7 +189,7 @@ func (m Mode) Status(context.Context) error {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	stored, err := node.Read(m.Dirs)
-	if layout.Transient(err) {
+	if store.Transient(err) {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	id, _ := container.FindNetwork(stored.Running.Networks, wanted.Network)

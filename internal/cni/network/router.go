@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/container"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -33,15 +33,15 @@ var (
 type router struct {
 	store     pubsub.Store
 	status    *pubsub.Subscriber
-	progress  *pubsub.Table[layout.ServiceProgress]
+	progress  *pubsub.Table[store.ServiceProgress]
 	answers   *pubsub.Table[container.Answer]
 	obstacles *pubsub.Table[container.Obstacle]
 }
 
-func follow(dirs layout.Dirs) *router {
-	store := dirs.Status(layout.Zedrouter)
-	s := pubsub.NewSubscriber(store)
-	r := &router{store, s, layout.Progress.Table(s), container.Answers.Table(s), container.Obstacles.Table(s)}
+func follow(dirs store.Dirs) *router {
+	reports := dirs.Status(store.Zedrouter)
+	s := pubsub.NewSubscriber(reports)
+	r := &router{reports, s, store.Progress.Table(s), container.Answers.Table(s), container.Obstacles.Table(s)}
 	s.Update()
 	return r
 }
@@ -55,7 +55,7 @@ func (r *router) problem() error {
 		return errDown
 	case state.Stale || state.Availability != pubsub.Readable:
 		return errStarting
-	case r.progress.Items()[layout.Only].Generation == 0:
+	case r.progress.Items()[store.Only].Generation == 0:
 		return errUnconfigured
 	}
 	return nil
@@ -101,13 +101,13 @@ func (r *router) await(ctx context.Context, request container.Request) (containe
 }
 
 // awaitAll is for removals, which take effect whether or not anyone waits.
-func (r *router) awaitAll(ctx context.Context, dirs layout.Dirs, removals []container.Request) {
-	store := pubsub.NewSubscriber(dirs.Containers())
-	requests := container.Requests.Table(store)
+func (r *router) awaitAll(ctx context.Context, dirs store.Dirs, removals []container.Request) {
+	subscriber := pubsub.NewSubscriber(dirs.Containers())
+	requests := container.Requests.Table(subscriber)
 	began := time.Now()
 	_ = r.wait(ctx, func() bool {
 		if removals = slices.DeleteFunc(removals, r.answered); time.Since(began) > usualAnswerTime {
-			store.Update()
+			subscriber.Update()
 			removals = slices.DeleteFunc(removals, func(own container.Request) bool {
 				// Another call may have taken this one's place.
 				latest := requests.Items()[own.AppID()]

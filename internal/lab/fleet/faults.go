@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
 // Fault is one of the words below, "VERB=CODE" to answer so without a body ("all" is any verb),

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/health"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/health"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/health"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/health"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/nim/internal/porthealth"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )

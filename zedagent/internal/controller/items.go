@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

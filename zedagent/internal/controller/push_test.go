@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
 func TestReportsAreRetriedAndDroppedAsEVEDoes(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/identity"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/proto/identity"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // What cannot be read of the machine is left zero, as that must not stop a report.
@@ -32,7 +32,7 @@ func diskSize(dir string) uint64 {
 
 // BootTime keeps to the time that was reported before unless the clock has been set, as tools take a change for a reboot.
 func BootTime(before time.Time) time.Time {
-	boot := time.Now().Add(-layout.SinceBoot()).Round(time.Second)
+	boot := time.Now().Add(-store.SinceBoot()).Round(time.Second)
 	if boot.Sub(before).Abs() < 5*time.Second {
 		return before
 	}
@@ -61,5 +61,5 @@ func processorUse() *eveapi.AppCpuMetric {
 	var user, nice, system, idle, waiting, interrupts, softInterrupts uint64
 	_, _ = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts)
 	busy := time.Duration(user+nice+system+interrupts+softInterrupts) * tick
-	return &eveapi.AppCpuMetric{UpTime: &timestamppb.Timestamp{Seconds: int64(layout.SinceBoot().Seconds())}, Total: uint64(busy.Seconds()), TotalNs: uint64(busy)}
+	return &eveapi.AppCpuMetric{UpTime: &timestamppb.Timestamp{Seconds: int64(store.SinceBoot().Seconds())}, Total: uint64(busy.Seconds()), TotalNs: uint64(busy)}
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
@@ -40,8 +40,8 @@ func readCounters(n Node) (map[string]*netlink.LinkStatistics, error) {
 
 // Counts are the figures that only metrics have.
 type Counts struct {
-	// Drops is as in [layout.Usage].
-	Drops    map[string]layout.ACLDrops
+	// Drops is as in [store.Usage].
+	Drops    map[string]store.ACLDrops
 	Contacts []controller.Tally
 }
 

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
@@ -23,7 +23,7 @@ type Node struct {
 	Status status.Node
 	// Config and Revision are zedagent's. Fallback has the ports that nim would return to.
 	Config   config.Config
-	Revision layout.Revision
+	Revision store.Revision
 	Fallback []config.Port
 	// Origin is that of Config.
 	Origin Origin
@@ -86,7 +86,7 @@ type builder struct {
 }
 
 func newBuilder(n Node) builder {
-	b := builder{Node: n, now: &timestamppb.Timestamp{}, networks: layout.ByID(n.Config.Networks), ports: map[string]status.Port{}}
+	b := builder{Node: n, now: &timestamppb.Timestamp{}, networks: store.ByID(n.Config.Networks), ports: map[string]status.Port{}}
 	for _, port := range n.Status.Ports {
 		b.ports[port.ID] = port
 	}

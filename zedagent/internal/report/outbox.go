@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -104,10 +104,10 @@ func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) e
 		delete(o.failed, deviceKey)
 	}
 	var keys []string
-	if n.current(layout.Nim) || time.Since(o.deviceAt) > nimPatience {
+	if n.current(store.Nim) || time.Since(o.deviceAt) > nimPatience {
 		f.messages[deviceKey], keys = f.device(), []string{deviceKey}
 	}
-	if n.current(layout.Zedrouter) {
+	if n.current(store.Zedrouter) {
 		keys = append(keys, f.addObjects()...)
 	}
 	err := f.offerAll(keys)

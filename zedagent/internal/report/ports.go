@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -52,7 +52,7 @@ func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 func (b builder) presentPorts(probe status.Probe, inForce bool) *eveapi.DevicePortStatus {
 	c := newPortConfig(b.Origin)
 	c.TimePriority = timestamp(b.Revision.Time)
-	if i := slices.IndexFunc(b.Status.Pending, func(why string) bool { return strings.HasPrefix(why, layout.Nim+" "+layout.RefusesPorts) }); i >= 0 {
+	if i := slices.IndexFunc(b.Status.Pending, func(why string) bool { return strings.HasPrefix(why, store.Nim+" "+store.RefusesPorts) }); i >= 0 {
 		c.LastError, c.LastFailed = valid(b.Status.Pending[i]), b.now
 	} else if probe.Stage != "" {
 		c.LastError, c.LastFailed = valid(fmt.Sprintf("it fails at %s: %s", probe.Stage, probe.Reason)), b.now
@@ -128,7 +128,7 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 // portVerdict has a description only if something is wrong, and no time if the port has not been tested.
 func (b builder) portVerdict(s status.Port, management bool) *eveapi.ErrorInfo {
 	switch trouble := b.trouble(s.Condition); {
-	case trouble != nil && !strings.HasPrefix(s.Reason, layout.PortsRunOn):
+	case trouble != nil && !strings.HasPrefix(s.Reason, store.PortsRunOn):
 		return trouble
 	case s.Health.State == status.Unhealthy && management:
 		return b.trouble(status.Condition{State: status.Error, Reason: s.Health.Reason})

@@ -9,8 +9,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
-	"github.com/holdfast-edge/holdfast/internal/quota"
+	"github.com/holdfast-edge/holdfast/internal/limit/quota"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 const (

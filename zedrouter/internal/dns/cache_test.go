@@ -8,8 +8,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/dnsclient/dnstest"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 func TestCacheKeepsAReplyForItsTTL(t *testing.T) {

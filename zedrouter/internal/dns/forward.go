@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 // flights has the queries that are on their way upstream. One is sent for all who ask the same at

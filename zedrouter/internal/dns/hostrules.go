@@ -9,7 +9,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/quota"
+	"github.com/holdfast-edge/holdfast/internal/limit/quota"
 )
 
 const (

@@ -17,9 +17,9 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/dnsclient/dnstest"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 func record(kind uint16, data ...byte) []byte {

@@ -14,9 +14,9 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
-	"github.com/holdfast-edge/holdfast/internal/quota"
+	"github.com/holdfast-edge/holdfast/internal/limit/quota"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 // What one app, and all together, can have at one time.

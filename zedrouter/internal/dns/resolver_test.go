@@ -13,9 +13,9 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/dnsclient/dnstest"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 var web, greedy = netip.MustParseAddr("10.1.0.2"), netip.MustParseAddr("10.1.0.3")

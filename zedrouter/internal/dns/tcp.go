@@ -10,8 +10,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/contain"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/limit/contain"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 const (

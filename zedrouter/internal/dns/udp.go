@@ -6,8 +6,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/contain"
-	"github.com/holdfast-edge/holdfast/internal/datagram"
+	"github.com/holdfast-edge/holdfast/internal/limit/contain"
+	"github.com/holdfast-edge/holdfast/internal/proto/datagram"
 )
 
 // ServeUDP answers on a socket, from the zone of the moment, until the socket is closed.

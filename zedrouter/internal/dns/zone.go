@@ -11,8 +11,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
 const localTTL = 10

@@ -13,11 +13,11 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/health"
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/health"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // The weights of what can be wrong with a port. The one with the least is used. A route that a network's

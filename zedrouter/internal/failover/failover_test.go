@@ -3,8 +3,8 @@ package failover
 import (
 	"testing"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 func TestARouteMovesOnlyToAPortThatIsKnownToBeBetter(t *testing.T) {

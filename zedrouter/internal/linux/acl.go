@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 const defaultBurst = 5
@@ -19,7 +19,7 @@ func neighbourSet(bridge string, v *version) nft.Set {
 }
 
 func hostSet(bridge, domain string, v *version) nft.Set {
-	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, layout.Hash(domain), v.suffix), nft.NoValues, v.Source)
+	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, store.Hash(domain), v.suffix), nft.NoValues, v.Source)
 }
 
 // watchedDomains lists the domains that the rules on a network name.

@@ -3,7 +3,7 @@ package linux
 import (
 	"net/netip"
 
-	"github.com/holdfast-edge/holdfast/internal/advertise"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 

@@ -16,12 +16,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // Backend holds the node's kernel to a site.
@@ -259,7 +259,7 @@ func (b *Backend) Learnt() map[string][]netip.Addr {
 	for _, n := range b.intended.site.Networks {
 		for _, domain := range watchedDomains(n) {
 			for _, v := range versionsOf(n.Network) {
-				if key, addresses := layout.LearntKey(n.ID, domain), b.firewall.Learnt(hostSet(n.Bridge, domain, v).Name); len(addresses) > 0 {
+				if key, addresses := store.LearntKey(n.ID, domain), b.firewall.Learnt(hostSet(n.Bridge, domain, v).Name); len(addresses) > 0 {
 					learnt[key] = append(learnt[key], addresses...)
 				}
 			}

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // A resolver of the node's operating system may hold port 53 on all addresses. It knows neither the

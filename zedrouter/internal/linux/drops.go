@@ -4,10 +4,10 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/holdfast-edge/holdfast/internal/ipam"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
@@ -27,7 +27,7 @@ const deniedChain = "denied"
 var dropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues, nft.Mark)
 
 func dropMark(i ipam.Interface) uint32 {
-	return uint32(layout.Hash(i.MAC[:])>>32)&0xffff0000 | uint32(i.Number)<<2
+	return uint32(store.Hash(i.MAC[:])>>32)&0xffff0000 | uint32(i.Number)<<2
 }
 
 // deny is the verdict of one of an interface's ACLs. The mark is for a packet of the side that has opened the connection.
@@ -54,8 +54,8 @@ type dropReadings struct {
 
 // Drops counts the packets that ACLs have dropped: in all for each back end that can be read, and by link.
 // It also deletes the counts of interfaces that have gone.
-func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]layout.ACLDrops) {
-	totals, byLink = map[config.Backend]uint64{}, map[string]layout.ACLDrops{}
+func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]store.ACLDrops) {
+	totals, byLink = map[config.Backend]uint64{}, map[string]store.ACLDrops{}
 	if packets, err := b.firewall.Count(nft.Inet, deniedChain); err == nil {
 		totals[config.Linux] = packets
 	}
@@ -78,11 +78,11 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]l
 		for _, member := range n.Members {
 			mark, counts, onOVS := dropMark(member.Given), b.drops.firewall, b.drops.ovs[member.Given.Number]
 			present[mark] = true
-			drops := layout.ACLDrops{
+			drops := store.ACLDrops{
 				FromApp: counts[mark] + onOVS.FromApp, ToApp: counts[mark|dropToApp] + onOVS.ToApp,
 				LimitedFromApp: counts[mark|dropOverLimit], LimitedToApp: counts[mark|dropOverLimit|dropToApp],
 			}
-			if drops != (layout.ACLDrops{}) {
+			if drops != (store.ACLDrops{}) {
 				byLink[member.Given.Link()] = drops
 			}
 		}

@@ -7,9 +7,9 @@ import (
 
 	"github.com/google/nftables/expr"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 )
 
 // The base of the firewall is the same for all sites that use the same features. It reaches a

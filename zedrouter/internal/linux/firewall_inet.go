@@ -6,7 +6,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
 const allowedNote = "allowed under these rules"

@@ -3,7 +3,7 @@ package linux
 import (
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
 const (

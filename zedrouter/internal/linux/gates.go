@@ -5,11 +5,11 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // What ties one local network, or one interface, into the base of the firewall.
@@ -33,7 +33,7 @@ func (w *builder) localFirewall(n *site.Network) {
 		w.wantNeighbours(n, v)
 	}
 	for _, port := range n.Ports {
-		w.verdicts += layout.Hash(n.Bridge + " " + port.Selector())
+		w.verdicts += store.Hash(n.Bridge + " " + port.Selector())
 	}
 	if n.HasRouter() {
 		w.features.routers = true

@@ -5,13 +5,13 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/advertise"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // circumstances is all that an intent depends on beside the site.

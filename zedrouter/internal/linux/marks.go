@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // A link's alias says what it is for and what it was given, so that a lost record can be made good.

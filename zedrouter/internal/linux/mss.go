@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
 // MSS clamping makes TCP work where path MTU discovery does not. A forwarded SYN or SYN-ACK gets the MSS

@@ -5,12 +5,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // protocolPort is a TCP or UDP port number.
@@ -125,7 +125,7 @@ func (w *builder) publish(port *site.Port, users []*site.Network) {
 	if len(forwards) == 0 {
 		return
 	}
-	name := fmt.Sprintf("published_%08x", layout.Hash(port.Selector())>>32)
+	name := fmt.Sprintf("published_%08x", store.Hash(port.Selector())>>32)
 	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
 	w.translate("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
 	for s, targets := range forwards {

@@ -10,15 +10,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/holdfast-edge/holdfast/internal/advertise"
-	"github.com/holdfast-edge/holdfast/internal/datagram"
-	"github.com/holdfast-edge/holdfast/internal/dhcp"
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
+	"github.com/holdfast-edge/holdfast/internal/proto/datagram"
+	"github.com/holdfast-edge/holdfast/internal/proto/dhcp"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/dns"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 const serverKind = "listener"

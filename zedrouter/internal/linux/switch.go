@@ -5,12 +5,12 @@ import (
 	"math"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // A switch network is a bridge of ours for its apps, and a veth pair to nim's bridge of its ports.
@@ -117,6 +117,6 @@ func (w *builder) seat(n *site.Network, seat site.Seat) {
 	for _, tag := range seat.Port.Tags {
 		drops = append(drops, nft.NewRule(fmt.Sprint("VLAN ", tag), isTagged, nft.Tag.Masked(0x0f, 0xff).Is(nft.Short(tag)...), nft.Drop))
 	}
-	chain := fmt.Sprintf("%s%08x", claimedPrefix, layout.Hash(seat.Interface)>>32)
+	chain := fmt.Sprintf("%s%08x", claimedPrefix, store.Hash(seat.Interface)>>32)
 	w.want(n.Bridge, nft.Bridge.Chain(chain, nil, drops...), claimedTags.Jump(chain, nft.Name(seat.Interface)))
 }

@@ -5,9 +5,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/nft"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // version is an IP version, with the firewall's sets of its addresses.

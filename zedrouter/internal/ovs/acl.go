@@ -8,8 +8,8 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // lastRule is the highest priority that a rule has. The first rule has it.

@@ -9,8 +9,8 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // Drops counts the packets that one interface's ACL has dropped.
@@ -29,7 +29,7 @@ func (p *Pipeline) countDrops(i *site.Interface) {
 	own := matches{refuser.is(appPort(i))}
 	for _, f := range []*flow{p.compile(drops, countsToApp, own), p.compile(drops, countsFromApp, own.and(sender.is(appPort(i))))} {
 		// The next interface with this number gets other flows, which start from zero.
-		f.cookie ^= layout.Hash(i.Given.MAC[:]) & (learntBit - 1)
+		f.cookie ^= store.Hash(i.Given.MAC[:]) & (learntBit - 1)
 		p.include(f)
 	}
 }

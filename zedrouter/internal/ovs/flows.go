@@ -11,7 +11,7 @@ import (
 	of "github.com/digitalocean/go-openvswitch/ovs"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-edge/holdfast/internal/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 

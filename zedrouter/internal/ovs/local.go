@@ -6,8 +6,8 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/holdfast-edge/holdfast/internal/advertise"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 )
 
 const linkLocal = "fe80::/10"

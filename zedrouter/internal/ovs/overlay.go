@@ -6,9 +6,9 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // overlay uses the one tunnel port. OVS never sends a frame back to the port that it came from, so
@@ -87,7 +87,7 @@ func isUnderlay(port int) bool { return port&^0xfff == underlayPorts }
 // underlayPort returns a number for a link that stays the same while others come and go.
 func underlayPort(link string, taken map[int]string) int {
 	for attempt := 0; ; attempt++ {
-		if port := underlayPorts | int(layout.Hash(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
+		if port := underlayPorts | int(store.Hash(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
 			taken[port] = link
 			return port
 		}

@@ -8,9 +8,9 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/holdfast-edge/holdfast/internal/layout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 // table is a step of the pipeline, which docs/ovs.md describes. Any number but 0 may change between
@@ -188,7 +188,7 @@ func (p *Pipeline) compile(t table, priority int, when matches, then ...of.Actio
 	}
 	text, err := (&of.Flow{Table: int(t), Priority: priority, Matches: when, Actions: then}).MarshalText()
 	p.err = cmp.Or(p.err, err)
-	return &flow{cookie: cookieMark | layout.Hash(text)&(learntBit-1), text: string(text)}
+	return &flow{cookie: cookieMark | store.Hash(text)&(learntBit-1), text: string(text)}
 }
 
 func (p *Pipeline) include(f *flow) {
@@ -207,7 +207,7 @@ func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
 func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
 	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: mostLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
-	flow.Cookie = cookieMark | learntBit | layout.Hash(append(text, source...))&(learntBit-1)
+	flow.Cookie = cookieMark | learntBit | store.Hash(append(text, source...))&(learntBit-1)
 	p.learning[flow.Cookie] = true
 	return of.Learn(flow)
 }

@@ -7,7 +7,7 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 )
 
 // A frame keeps the tag that it came with until it is delivered. The tag register says what it is

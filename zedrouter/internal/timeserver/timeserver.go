@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/reach"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/site"
 )
 
 const (

@@ -1,0 +1,86 @@
+package doctor
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// A URL is the only place for a secret in a config.
+var (
+	credentials = regexp.MustCompile(`://[^/\s"]*@`)
+	query       = regexp.MustCompile(`(://[^\s"?]*)\?[^\s"']*`)
+)
+
+func redact(text []byte) []byte {
+	return query.ReplaceAll(credentials.ReplaceAll(text, []byte("://REDACTED@")), []byte("$1?REDACTED"))
+}
+
+// maxListing cuts a listing short, as another program may have millions of routes or rules.
+const maxListing = 32 * bounded.MiB
+
+func output(ctx context.Context, command ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	stdout, stderr, err := bounded.Output(exec.CommandContext(ctx, command[0], command[1:]...), maxListing)
+	return append(stdout, stderr...), err
+}
+
+func asJSON[T any](value T) []byte {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return []byte(err.Error())
+	}
+	return append(text, '\n')
+}
+
+// listings are taken with the system's own tools, so they do not share holdfast's view.
+func (e *Exam) listings() map[string][]string {
+	commands := map[string][]string{
+		"links": {"ip", "-details", "address"}, "routes": {"ip", "route", "show", "table", "all"}, "rules": {"ip", "rule"},
+		"firewall": {"nft", "list", "ruleset"},
+	}
+	if e.needsOVS() {
+		commands["ovs"], commands["flows"] = []string{"ovs-vsctl", "show"}, []string{"ovs-ofctl", "dump-flows", "hfovs"}
+	}
+	return commands
+}
+
+// Bundle returns a gzipped tar file. It copies no stored file, so no key or token can get into it.
+func (e *Exam) Bundle(ctx context.Context, version string) ([]byte, error) {
+	var asked, packed bytes.Buffer
+	err := config.Write(&asked, e.stored.Asked)
+	files := map[string][]byte{
+		"version.txt": []byte(version + "\n"), "doctor.json": asJSON(e), "status.json": asJSON(e.status), "config.yaml": asked.Bytes(),
+		"history.json": asJSON(e.stored.History.Entries()), "allocations.json": asJSON(e.stored.Allocations),
+	}
+	for name, command := range e.listings() {
+		text, err := output(ctx, command...)
+		if err != nil {
+			text = fmt.Appendln(text, err)
+		}
+		files[name+".txt"] = text
+	}
+	zipped := gzip.NewWriter(&packed)
+	archive := tar.NewWriter(zipped)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		text := redact(files[name])
+		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: "holdfast/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now().Truncate(time.Second)}))
+		_, writeErr := archive.Write(text)
+		err = errors.Join(err, writeErr)
+	}
+	err = errors.Join(err, archive.Close(), zipped.Close())
+	return packed.Bytes(), err
+}

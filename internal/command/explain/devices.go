@@ -1,0 +1,102 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/eswitch"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Destruction is a virtual function that would be destroyed.
+type Destruction struct {
+	// Device and App are names. App is empty if none holds the function.
+	Device string `json:"device"`
+	VF     int    `json:"vf"`
+	PCI    string `json:"pci"`
+	App    string `json:"app,omitempty"`
+	Reason string `json:"reason"`
+}
+
+func deviceAt(c config.Config, pci string) (config.Device, bool) {
+	i := slices.IndexFunc(c.Devices, func(d config.Device) bool { return d.PCI == pci })
+	if i < 0 {
+		return config.Device{}, false
+	}
+	return c.Devices[i], true
+}
+
+func destructions(running, next config.Config, cards []status.Device) []Destruction {
+	list := []Destruction{}
+	for _, card := range cards {
+		was, existed := deviceAt(running, card.PCI)
+		now, stays := deviceAt(next, card.PCI)
+		if !stays {
+			now = config.Device{Driver: card.AsFound.Driver, VFs: card.AsFound.NumVFs, Mode: card.AsFound.Mode}
+		}
+		var reason string
+		switch {
+		case now.Driver != "" && now.Driver != cmp.Or(card.Driver, config.NoDriver):
+			reason = "the PF gets another driver"
+		case now.VFs != nil && int(*now.VFs) != card.NumVFs:
+			reason = fmt.Sprintf("the count goes from %d to %d, which the kernel does only through 0", card.NumVFs, *now.VFs)
+		case now.Mode != "" && now.Mode != cmp.Or(card.Mode, config.Legacy) && eswitch.NeedsZeroVFs(card.Driver):
+			reason = fmt.Sprintf("driver %s changes its mode only without VFs", card.Driver)
+		default:
+			continue
+		}
+		if existed && !stays {
+			reason = "the device is removed"
+		}
+		for _, vf := range card.VFs {
+			d := Destruction{Device: cmp.Or(was.Name, now.Name), VF: vf.Index, PCI: vf.PCI, Reason: reason}
+			for _, app := range running.Apps {
+				if !app.Inactive && slices.ContainsFunc(app.Devices, func(c config.Claim) bool { return c.Device == was.ID && int(c.VF) == vf.Index }) {
+					d.App = app.Name
+				}
+			}
+			list = append(list, d)
+		}
+	}
+	return list
+}
+
+// settingsOf returns a claim's device, and those settings of its function whose change interrupts traffic.
+func (s state) settingsOf(c config.Claim) (config.Device, config.VF) {
+	d, vf := store.ByID(s.Devices)[c.Device], config.VF{}
+	if i := slices.IndexFunc(d.VF, func(vf config.VF) bool { return vf.Index == c.VF }); i >= 0 {
+		vf = d.VF[i]
+	}
+	if vf.MAC = cmp.Or(c.MAC, vf.MAC); c.VLAN != 0 {
+		vf.VLAN = &c.VLAN
+	}
+	return d, config.VF{Driver: d.DriverOfVF(c.VF), MAC: vf.MAC, VLAN: vf.VLAN, MTU: vf.MTU, LinkState: vf.LinkState}
+}
+
+func sameQueues(a, b config.Device) bool {
+	return a.PFBBConfig == b.PFBBConfig && a.PFBBConfigText == b.PFBBConfigText && a.PFBBFFTTable == b.PFBBFFTTable && a.TokenFile == b.TokenFile
+}
+
+func claimDisruption(before, after state, app config.App, destroyed []Destruction) string {
+	next := after.apps[app.ID]
+	for i, claim := range app.Devices {
+		was, old := before.settingsOf(claim)
+		subject := fmt.Sprintf("VF %d of device %q", claim.VF, was.Name)
+		switch {
+		case app.Inactive:
+		case next.Inactive || next.Netns != app.Netns || i >= len(next.Devices) || next.Devices[i].VF != claim.VF:
+			return "it loses " + subject
+		case slices.ContainsFunc(destroyed, func(d Destruction) bool { return d.Device == was.Name && d.VF == int(claim.VF) }):
+			return subject + " is destroyed"
+		default:
+			if now, settings := after.settingsOf(next.Devices[i]); now.PCI != was.PCI || now.Mode != was.Mode ||
+				!sameQueues(was, now) || !store.DeepEqual(old, settings) {
+				return subject + " is set up anew"
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,125 @@
+// Package metrics shows a node's status to Prometheus. It reads the stores, and needs no service.
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Serve listens at once, and answers in the background until ctx ends.
+func Serve(ctx context.Context, address string, dirs store.Dirs) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("serve metrics: %w", err)
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(&collector{dirs: dirs, reader: status.NewReader(dirs.Persist, dirs.Runtime)})
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	go serve(ctx, listener, routes)
+	return nil
+}
+
+type collector struct {
+	dirs   store.Dirs
+	mutex  sync.Mutex
+	reader *status.Reader
+}
+
+func (*collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *collector) Collect(samples chan<- prometheus.Metric) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	n, out := c.reader.Read(), output(samples)
+	out.put(converged, truth(n.Converged))
+	out.put(generation, float64(n.Generation))
+	out.put(warnings, float64(len(n.Warnings)))
+	out.put(fallback, truth(n.Probe != nil && n.Probe.State == status.ProbeFallback))
+	if n.Controller != nil {
+		out.put(lastContact, float64(max(n.Controller.LastContact.Unix(), 0)))
+	}
+	out.objects(n)
+	out.health(n.Ports)
+	for _, service := range n.Services {
+		health := pubsub.NewSubscriber(c.dirs.Health(service.Name))
+		healths, usages := store.Healths.Table(health), store.Usages.Table(health)
+		health.Update()
+		out.service(service, healths.Items()[store.Only], n.Generation)
+		out.usage(usages.Items()[store.Only])
+	}
+}
+
+type output chan<- prometheus.Metric
+
+func (o output) put(m metric, value float64, labels ...string) {
+	if sample, err := prometheus.NewConstMetric(m.desc, m.kind, value, labels...); err == nil {
+		o <- sample
+	}
+}
+
+func truth(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (o output) health(ports []status.Port) {
+	backup, unhealthy := false, 0.0
+	for _, p := range ports {
+		backup = backup || p.Health.Backup
+		unhealthy += truth(p.Health.State == status.Unhealthy && (!p.Optional || p.Done()))
+	}
+	o.put(onBackup, truth(backup))
+	o.put(unhealthyPorts, unhealthy)
+}
+
+func (o output) service(s status.Service, health store.Health, newest uint64) {
+	o.put(running, truth(s.Running), s.Name)
+	o.put(stale, truth(s.Stale), s.Name)
+	o.put(lag, float64(newest-min(s.Generation, newest)), s.Name)
+	o.put(repairs, float64(s.Repairs), s.Name)
+	o.put(restarts, float64(max(health.Starts, 1)-1), s.Name)
+	o <- prometheus.MustNewConstSummary(reconciling, health.Configs, health.Reconciling.Seconds(), nil, s.Name)
+}
+
+func (o output) usage(u store.Usage) {
+	for id, free := range u.FreeAddresses {
+		o.put(freeAddresses, float64(free), id)
+	}
+	for backend, packets := range u.Denied {
+		o.put(aclDrops, float64(packets), string(backend))
+	}
+}
+
+func (o output) objects(n status.Node) {
+	for kind, only := range map[config.Kind]status.Node{
+		config.KindPort: {Ports: n.Ports}, config.KindNetwork: {Networks: n.Networks},
+		config.KindApp: {Apps: n.Apps}, config.KindDevice: {Devices: n.Devices},
+	} {
+		counts := map[status.State]int{status.Online: 0, status.Pending: 0, status.Error: 0, status.Deleting: 0, status.Inactive: 0}
+		for _, object := range only.Objects() {
+			counts[object.State]++
+		}
+		for state, count := range counts {
+			o.put(objects, float64(count), string(kind), string(state))
+		}
+	}
+	differing := 0.0
+	for _, device := range n.Devices {
+		differing += truth(len(device.Differences) > 0)
+	}
+	o.put(mismatches, differing)
+}

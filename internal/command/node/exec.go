@@ -1,0 +1,93 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+const resolverFile = "/etc/resolv.conf"
+
+// Exec replaces the process by a command in an app's network namespace, with the app's resolver.
+// It returns only if that fails.
+func Exec(app status.App, networks []status.Network, command []string) error {
+	path, err := exec.LookPath(command[0])
+	if err != nil {
+		return err
+	}
+	namespace, err := kernel.OpenNamespace(app.Netns)
+	if err != nil {
+		return fmt.Errorf("app %q has no namespace now: %w", app.Name, err)
+	}
+	runtime.LockOSThread() // For good: the thread is about to differ from the others.
+	if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("enter the app's namespace, which needs root: %w", err)
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
+		return os.NewSyscallError("mount", err)
+	}
+	// Where it can be had, /sys/class/net then shows the app's interfaces.
+	_ = unix.Mount("sysfs", "/sys", "sysfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	if err := coverResolver(resolverConfig(app, networks)); err != nil {
+		return fmt.Errorf("give the command the app's %s: %w", resolverFile, err)
+	}
+	return unix.Exec(path, command, os.Environ())
+}
+
+// resolverConfig lists first the resolvers that know the outside.
+func resolverConfig(app status.App, networks []status.Network) string {
+	var connected, isolated, domains []string
+	for _, i := range app.Interfaces {
+		index := slices.IndexFunc(networks, func(n status.Network) bool { return n.ID == i.NetworkID && n.Bridge != "" && len(n.DNS) > 0 })
+		if index < 0 {
+			continue
+		}
+		n := networks[index]
+		list := &connected
+		if n.Port == "" {
+			list = &isolated
+		}
+		for _, resolver := range n.DNS {
+			*list = append(*list, "nameserver "+resolver.String()+"\n")
+		}
+		if n.Domain != "" {
+			domains = append(domains, n.Domain)
+		}
+	}
+	text := strings.Join(append(connected, isolated...), "")
+	if len(domains) > 0 {
+		text += "search " + strings.Join(domains, " ") + "\n"
+	}
+	return text
+}
+
+// coverResolver mounts a file over the resolver's, or over the link that stands in its place.
+func coverResolver(content string) error {
+	file, err := os.CreateTemp("", "holdfast-resolv")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.WriteString(content)
+	if err := errors.Join(err, file.Chmod(0o644), file.Close()); err != nil {
+		return err
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, file.Name(), unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	return unix.MoveMount(tree, "", unix.AT_FDCWD, resolverFile, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}

@@ -1,0 +1,124 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/command/explain"
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/store/history"
+	"github.com/holdfast-edge/holdfast/persist"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Stored is a node's durable state.
+type Stored struct {
+	// Published is zedagent's config. Revision and History describe it.
+	Published config.Config
+	Revision  store.Revision
+	History   history.History
+	// Asked is the latest config, which zedagent may not have seen yet. Exists is false without one.
+	Asked  config.Config
+	Exists bool
+	// Running is what zedrouter has accepted, with an app for each of Containers.
+	Running     config.Config
+	Containers  map[string]container.Attachment
+	Allocations ipam.Allocations
+}
+
+// Read reads a node's durable state. It fails if the config is damaged, or if the system does not let a store be read.
+func Read(dirs store.Dirs) (Stored, error) {
+	accepted := store.NewConfigView(dirs.State(store.Zedrouter))
+	published := store.NewConfigView(dirs.State(store.Zedagent))
+	requested := store.NewConfigView(dirs.Requests())
+	requests, restored := store.Requests.Table(requested.Subscriber), ipam.Follow(requested.Subscriber)
+	s := Stored{History: history.Follow(published.Subscriber), Allocations: ipam.Follow(accepted.Subscriber)}
+	s.Containers = container.Attachments.Table(accepted.Subscriber).Items()
+
+	acceptedState, state, requestedState := accepted.Update(), published.Update(), requested.Update()
+	s.Published, s.Revision, s.Running = published.Config(), published.Revision(), accepted.Config()
+	s.Asked, s.Exists = s.Published, state.Availability == pubsub.Readable
+	request := requests.Items()[store.Only]
+	if request.Restored > accepted.Revision().Restored {
+		s.Allocations = restored
+	}
+	switch failure := cmp.Or(state.Err(), acceptedState.Err(), requestedState.Err()); {
+	case failure != nil:
+		return s, fmt.Errorf("cannot read the stored config: %w", failure)
+	case request.Serial > s.Revision.Request:
+		s.Asked, s.Exists = requested.Config(), true
+	case state.Availability == pubsub.Unreadable:
+		return s, fmt.Errorf("the stored config is unreadable: %w", errors.Join(state.Damage...))
+	}
+	return s, nil
+}
+
+// Backup is what it takes to make another node this one.
+type Backup struct {
+	Generation  uint64           `json:"generation"`
+	Config      config.Config    `json:"config"`
+	Allocations ipam.Allocations `json:"allocations"`
+	// Identity is the device's key and certificate, if those were asked for.
+	Identity string `json:"identity,omitempty"`
+}
+
+// Verdict is what the node makes of the latest config.
+func (s Stored) Verdict() config.Verdict {
+	return container.Accept(s.Asked, s.Running, s.Allocations, s.Containers, nil).Verdict
+}
+
+// Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
+// It also returns the problems of those objects. Containers are their runtime's to bring back.
+func (s Stored) Backup() (Backup, []config.Problem) {
+	verdict := config.Accept(s.Asked, s.Running)
+	given := s.Allocations.Recalled(verdict.Running)
+	for id := range s.Containers {
+		delete(given.Apps, id)
+	}
+	return Backup{Generation: s.Revision.Generation, Config: verdict.Running, Allocations: given}, verdict.Problems
+}
+
+// AnyRunning returns the first of these services that is running, or "".
+func AnyRunning(dirs store.Dirs, services []string) string {
+	for _, name := range services {
+		if dirs.State(name).PublisherAlive() {
+			return name
+		}
+	}
+	return ""
+}
+
+// StillRunning is [AnyRunning] that allows services a moment to finish stopping.
+func StillRunning(ctx context.Context, dirs store.Dirs, services []string) (name string) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for name = AnyRunning(dirs, services); name != "" && ctx.Err() == nil; name = AnyRunning(dirs, services) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if name == "" {
+		return ""
+	}
+	// Another user's lock can look like a service's, but does not keep the owner from taking the store.
+	for _, name := range services {
+		if lock, err := persist.LockDir(ctx, dirs.State(name).Dir); err == nil {
+			_ = lock.Unlock()
+		}
+	}
+	return AnyRunning(dirs, services)
+}
+
+// Deciders gathers what decides connections on a node with this status.
+func Deciders(dirs store.Dirs, now status.Node) (explain.Node, error) {
+	stored, err := Read(dirs)
+	health := pubsub.NewSubscriber(dirs.Health(store.Zedrouter))
+	learnt := store.Learnt.Table(health)
+	err = cmp.Or(err, health.Update().Err())
+	return explain.Node{Running: stored.Running, Given: stored.Allocations, Status: now, Learnt: learnt.Items()}, err
+}

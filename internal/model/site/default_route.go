@@ -1,0 +1,144 @@
+package site
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/model/wayout"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Offer is what apps are told of an implied default route.
+type Offer struct {
+	// Withheld is true if no port has a gateway. The route would then only draw traffic away from
+	// an app's other interfaces.
+	Withheld bool
+	// Instead has what the ports still lead to, which apps are told in its place.
+	Instead []netip.Prefix
+}
+
+// DefaultRoutes decides which networks give their apps the default route that their ports imply.
+// While a port has no lease, no carrier or no status, the last decision stands.
+type DefaultRoutes struct {
+	last map[defaultRouteKey]pastOffer
+}
+
+type defaultRouteKey struct {
+	network string
+	to      netip.Prefix
+}
+
+type pastOffer struct {
+	Offer
+	// learners has the selectors of the ports that could have learnt a gateway. With others, the decision says nothing.
+	learners []string
+	// inherited is true of an earlier process's decision, whose ports are not known.
+	inherited bool
+}
+
+// NewDefaultRoutes goes on from the networks' last status, so that a restart or a reboot changes no app's routes.
+func NewDefaultRoutes(last map[string]status.Network) *DefaultRoutes {
+	d := &DefaultRoutes{last: map[defaultRouteKey]pastOffer{}}
+	for id, n := range last {
+		for _, r := range n.Routes {
+			if r.To.Bits() == 0 {
+				d.last[defaultRouteKey{id, r.To}] = pastOffer{Offer: Offer{r.Withheld, r.Instead}, inherited: true}
+			}
+		}
+	}
+	return d
+}
+
+// Decide fills in the offer of each implied route of a site.
+func (d *DefaultRoutes) Decide(s *Site) {
+	next := map[defaultRouteKey]pastOffer{}
+	for _, n := range s.Networks {
+		for _, r := range n.Routes {
+			if !r.Implied {
+				continue
+			}
+			key, learners := defaultRouteKey{n.ID, r.To}, gatewayLearners(n.Ports, r.To.Addr())
+			var before *Offer
+			if past, known := d.last[key]; known && (past.inherited || slices.Equal(past.learners, learners)) {
+				before = &past.Offer
+			}
+			r.Offer = n.offer(r.To.Addr(), before)
+			next[key] = pastOffer{Offer: r.Offer, learners: learners}
+		}
+	}
+	d.last = next
+}
+
+func gatewayLearners(ports []*Port, version netip.Addr) (selectors []string) {
+	for _, p := range ports {
+		if wayout.Learnt(p.Port, version) {
+			selectors = append(selectors, p.Selector())
+		}
+	}
+	slices.Sort(selectors)
+	return selectors
+}
+
+// offer takes the last decision, or nil. Without one, a port that waits for its lease is expected to get a gateway.
+func (n *Network) offer(version netip.Addr, before *Offer) Offer {
+	if slices.ContainsFunc(n.Ports, func(p *Port) bool { return p.leadsOut(version) }) {
+		return Offer{}
+	}
+	var remembered []netip.Prefix
+	switch undecided := slices.DeleteFunc(slices.Clone(n.Ports), func(p *Port) bool { return p.gatewayKnown(version) }); {
+	case len(undecided) == 0:
+	case before != nil && before.Withheld:
+		remembered = before.Instead
+	case before != nil || len(gatewayLearners(undecided, version)) > 0:
+		return Offer{}
+	}
+	if n.NoLANRoutes {
+		return Offer{Withheld: true}
+	}
+	return Offer{Withheld: true, Instead: n.lanRoutes(version, remembered)}
+}
+
+func (p *Port) leadsOut(version netip.Addr) bool {
+	return wayout.Configured(p.Port, version) || p.Status != nil && p.Status.GatewayFor(version).IsValid()
+}
+
+// gatewayKnown reports whether the lack of a gateway in the port's status means that it has none.
+func (p *Port) gatewayKnown(version netip.Addr) bool {
+	if p.Status == nil || !wayout.Learnt(p.Port, version) {
+		return p.Status != nil
+	}
+	learntAddress := slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool {
+		return a.Addr().Is4() == version.Is4() && !slices.Contains(p.Addresses, a)
+	})
+	// A port that ignores its lease's address shows the lease only by being online.
+	return p.Status.Carrier && p.Carries(version) && (learntAddress || version.Is4() && p.Status.Done())
+}
+
+// lanRoutes adds the ports' subnets and leased routes to a list, and leaves out what a route of the network's own covers.
+func (n *Network) lanRoutes(version netip.Addr, remembered []netip.Prefix) []netip.Prefix {
+	routes := slices.Clone(remembered)
+	for _, port := range n.Ports {
+		for _, address := range port.Addresses {
+			routes = append(routes, address.Masked())
+		}
+	}
+	for _, c := range n.Connected() {
+		routes = append(routes, c.To)
+	}
+	for _, l := range n.Leased() {
+		routes = append(routes, l.To)
+	}
+	routes = slices.DeleteFunc(routes, func(to netip.Prefix) bool {
+		return to.Addr().Is4() != version.Is4() || to.Bits() == 0 || n.routesCover(to)
+	})
+	slices.SortFunc(routes, netip.Prefix.Compare)
+	return slices.Compact(routes)
+}
+
+// routesCover reports whether a destination lies within a route in the network's config.
+func (n *Network) routesCover(to netip.Prefix) bool {
+	return slices.ContainsFunc(n.Network.Routes, func(own config.Route) bool {
+		return !n.onlyTold(own) && own.To.Bits() <= to.Bits() && own.To.Overlaps(to)
+	})
+}

@@ -1,0 +1,187 @@
+package site
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Route is one of a network's routes, with the ways that it can go.
+type Route struct {
+	config.Route
+	// Implied is true of a default route that the config does not list. It follows the ports' health.
+	Implied bool
+	// Router is the app that the route goes through.
+	Router *Interface
+	// Hops lists the ports that it can use, the cheapest first.
+	Hops []Hop
+	// Problems says why it cannot use others.
+	Problems []string
+	Choice
+	Offer
+}
+
+// Choice is the outcome of failover.
+type Choice struct {
+	// Hop is nil if the route has none.
+	Hop *Hop
+	// FailedOver is as in its status. Probing names a port whose probe may still change the choice.
+	FailedOver bool
+	Probing    string
+}
+
+// Hop is a port, and the next hop beyond it if the destination is not on its link.
+type Hop struct {
+	Port *Port
+	Via  netip.Addr
+}
+
+// onlyTold reports whether a route leads to the network's own gateway, so that only apps have it.
+func (n *Network) onlyTold(r config.Route) bool {
+	return r.Via.IsValid() && r.Via == n.GatewayFor(r.Via)
+}
+
+// resolveRoutes also adds the default routes that a port implies.
+func (n *Network) resolveRoutes() {
+	asked := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyTold)
+	listed := len(asked)
+	for _, gateway := range n.Gateways() {
+		anywhere := kernel.AnywhereFrom(gateway.Addr())
+		if n.Port != "" && !slices.ContainsFunc(asked, func(r config.Route) bool { return r.To == anywhere }) {
+			asked = append(asked, config.Route{To: anywhere, PreferLowerCost: true, Probe: n.Probe})
+		}
+	}
+	for index, c := range asked {
+		r := &Route{Route: c, Implied: index >= listed}
+		if n.Routes = append(n.Routes, r); !n.Contains(c.Via) {
+			r.findHops(n.Ports)
+		} else if i := slices.IndexFunc(n.Members, func(m *Interface) bool { return m.IP == c.Via || m.IP6 == c.Via }); i >= 0 {
+			// An address that was merely allocated makes no app a router.
+			r.Router, n.Members[i].App.Router = n.Members[i], true
+		} else {
+			r.Problems = []string{fmt.Sprintf("no active app on the network has %s in its config", c.Via)}
+		}
+	}
+}
+
+func (r *Route) findHops(ports []*Port) {
+	for _, p := range slices.SortedFunc(slices.Values(ports), func(a, b *Port) int { return cmp.Or(compareCost(a, b), cmp.Compare(a.ID, b.ID)) }) {
+		problem := ""
+		switch {
+		case r.Port != "" && !p.Matches(r.Port):
+		case !p.Carries(r.To.Addr()):
+			problem = "has no address of this IP version"
+		case r.Via.IsValid():
+			if r.Via.Is6() && r.Via.IsLinkLocalUnicast() || slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Contains(r.Via) }) {
+				r.Hops = append(r.Hops, Hop{p, r.Via})
+			} else {
+				problem = "is not in the subnet of " + r.Via.String()
+			}
+		case r.To.Bits() == 0 && !p.Status.GatewayFor(r.To.Addr()).IsValid():
+			problem = "has no gateway"
+		default:
+			r.Hops = append(r.Hops, Hop{p, kernel.NextHop(p.Status.GatewayFor(r.To.Addr()))})
+		}
+		if problem != "" {
+			r.Problems = append(r.Problems, fmt.Sprintf("port %q %s", p.Name, problem))
+		}
+	}
+	if r.Via.IsValid() && len(r.Hops) > 0 {
+		r.Problems = nil // The other ports were never meant.
+	}
+}
+
+// Connected is the subnet of one of a network's ports.
+type Connected struct {
+	To   netip.Prefix
+	Port *Port
+}
+
+// Connected lists the subnets of the network's ports, in order of preference.
+func (n *Network) Connected() (subnets []Connected) {
+	for _, port := range n.Ports {
+		if !port.Usable() {
+			continue
+		}
+		for _, address := range port.Status.Addresses {
+			if c := (Connected{address.Masked(), port}); n.GatewayFor(address.Addr()).IsValid() && !slices.Contains(subnets, c) {
+				subnets = append(subnets, c)
+			}
+		}
+	}
+	return subnets
+}
+
+// Leased is a route that a DHCP server has given one of a network's ports.
+type Leased struct {
+	To netip.Prefix
+	Hop
+}
+
+// Leased lists the routes that the network takes from its ports' leases. The config goes first, so one
+// that lies within a route of the network's own is left out. Of ports with the same route, the preferred one has it.
+func (n *Network) Leased() (routes []Leased) {
+	connected := n.Connected()
+	for _, port := range n.Ports {
+		if !port.Usable() || !port.Status.Carrier {
+			continue
+		}
+		for _, r := range port.Status.Routes {
+			if r.Leased && n.GatewayFor(r.To.Addr()).IsValid() && !n.routesCover(r.To) &&
+				!slices.ContainsFunc(connected, func(c Connected) bool { return c.To == r.To }) &&
+				!slices.ContainsFunc(routes, func(l Leased) bool { return l.To == r.To }) {
+				routes = append(routes, Leased{r.To, Hop{port, r.Via}})
+			}
+		}
+	}
+	return routes
+}
+
+// Told is a route that an app is given.
+type Told struct {
+	To  netip.Prefix
+	Via netip.Addr
+}
+
+// Told lists the routes that the interface's app is to have, the default routes among them.
+func (i *Interface) Told() (routes []Told) {
+	tell := func(to netip.Prefix, via netip.Addr) {
+		// The app has a better way to a network that it is on.
+		direct := slices.ContainsFunc(i.App.Members, func(other *Interface) bool {
+			return other.Exists() && slices.ContainsFunc(other.Prefixes(), func(p netip.Prefix) bool { return p.Contains(to.Addr()) && to.Bits() >= p.Bits() })
+		})
+		if !direct && !slices.ContainsFunc(routes, func(t Told) bool { return t.To == to }) {
+			routes = append(routes, Told{to, via})
+		}
+	}
+	for _, r := range i.On.Routes {
+		switch {
+		case r.Withheld:
+			for _, to := range r.Instead {
+				tell(to, i.On.GatewayFor(to.Addr()))
+			}
+		case r.Router == nil:
+			tell(r.To, i.On.GatewayFor(r.To.Addr()))
+		case r.Router.App != i.App:
+			tell(r.To, r.Via)
+		}
+	}
+	for _, r := range i.On.Network.Routes {
+		if i.On.onlyTold(r) {
+			tell(r.To, r.Via)
+		}
+	}
+	for _, to := range i.On.serverRoutes {
+		tell(to, i.On.GatewayFor(to.Addr()))
+	}
+	if i.On.PropagateRoutes {
+		for _, c := range i.On.Connected() {
+			tell(c.To, i.On.GatewayFor(c.To.Addr()))
+		}
+	}
+	return routes
+}

@@ -1,0 +1,319 @@
+package dnsclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
+)
+
+// Reply is a resolver's message.
+type Reply struct {
+	dnswire.Message
+	// Rank is the resolver's place in the caller's list. Above 0, a preferred one might have answered otherwise.
+	Rank int
+}
+
+// hasAnswer reports whether the reply shows that its name exists.
+func (r Reply) hasAnswer() bool { return len(r.Records) > 0 && r.Records[0].Section == dnswire.Answer }
+
+// Exchange returns the first whole reply for which final is true. If none comes, it returns the
+// best other reply, such as a refusal or one that is cut short, and only without any an [Error].
+// The reply has the query's question but not its ID.
+func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool) (Reply, error) {
+	if len(servers) == 0 {
+		return Reply{}, errors.New("there is no resolver")
+	}
+	e := c.newExchange(servers, query, final)
+	e.run(ctx)
+	return e.outcome()
+}
+
+// Start is [Client.Exchange] for a forwarder, and does not wait. It calls then on another goroutine,
+// usually once the reply has come. That must call wait, which returns what Exchange would.
+func (c *Client) Start(
+	ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool, then func(wait func() (Reply, error)),
+) {
+	if len(servers) == 0 {
+		go then(func() (Reply, error) { return c.Exchange(ctx, servers, query, final) })
+		return
+	}
+	if e := c.newExchange(servers, query, final); !e.startPooled(ctx, then) {
+		go then(func() (Reply, error) {
+			e.run(ctx)
+			return e.outcome()
+		})
+	}
+}
+
+func (c *Client) newExchange(servers []Server, query dnswire.Message, final func(dnswire.Message) bool) *exchange {
+	now := time.Now()
+	return &exchange{
+		client: c, query: query, final: final, preferred: servers[0],
+		began: now, next: now, deadline: now.Add(timeout), steps: plan(c.candidates(servers, now)),
+	}
+}
+
+func (e *exchange) outcome() (Reply, error) {
+	if e.grade > none {
+		return e.best, nil
+	}
+	return e.best, &Error{e.preferred, cmp.Or(e.firstErr, os.ErrDeadlineExceeded)}
+}
+
+// grade orders replies by their worth.
+type grade int
+
+const (
+	none grade = iota
+	unserved
+	unwanted
+	partial
+	// denial is "no such name" while a preferred resolver has yet to answer.
+	denial
+	// refutation is a partial reply with an answer, from a resolver that is preferred to one that denies the name.
+	refutation
+	conclusive
+)
+
+type exchange struct {
+	client *Client
+	query  dnswire.Message
+	final  func(dnswire.Message) bool
+	// next is when the first of steps is due.
+	began, next, deadline time.Time
+	steps                 []step
+	open                  []*attempt
+	results               chan result
+	done                  chan struct{}
+
+	best  Reply
+	grade grade
+	// preferred is the first of the caller's resolvers, and firstErr why it failed.
+	preferred Server
+	firstErr  error
+}
+
+// startPooled takes the first step on a socket of the pool, if it can. That step is nearly always enough.
+func (e *exchange) startPooled(ctx context.Context, then func(func() (Reply, error))) bool {
+	first := e.steps[0]
+	if first.kind != overUDP || first.pause == 0 {
+		return false
+	}
+	w, err := e.client.pool.take(first.server, e.began.Add(first.pause))
+	if err != nil {
+		return false
+	}
+	a := newAttempt(first, e.query, e.began, e.began)
+	e.steps, e.next = e.steps[1:], e.began.Add(first.pause)
+	a.socket, a.stop = w.socket, func() { _ = w.socket.Close() }
+	sendErr := a.socket.Send(a.query.Bytes, netip.AddrPort{})
+	detach := context.AfterFunc(ctx, a.stop)
+	w.jobs <- func() (reusable bool) {
+		then(func() (Reply, error) {
+			if reusable = e.awaitFirst(a, sendErr, detach); e.grade != conclusive {
+				e.run(ctx)
+			}
+			return e.outcome()
+		})
+		return reusable
+	}
+	if sendErr != nil {
+		a.stop()
+	}
+	return true
+}
+
+// awaitFirst waits for an attempt until the next step is due. It reports whether the attempt has
+// left its socket open and unused. Detach is as from [context.AfterFunc], for the attempt's stop.
+func (e *exchange) awaitFirst(a *attempt, sendErr error, detach func() bool) (reusable bool) {
+	r := result{attempt: a, err: sendErr}
+	if sendErr == nil {
+		r = a.pollUDP(e.next)
+	}
+	running := detach()
+	if !running && r.err != nil || r.timedOut() {
+		e.open = append(e.open, a)
+		return false
+	}
+	e.client.noteAnswer(r)
+	e.take(r)
+	if reusable = running && e.grade == conclusive; !reusable {
+		a.stop()
+	}
+	return reusable
+}
+
+func (e *exchange) run(ctx context.Context) {
+	e.results, e.done = make(chan result), make(chan struct{})
+	for _, a := range e.open {
+		e.listen(a, func() result { return a.awaitUDP(time.Time{}) })
+	}
+	timer := time.NewTimer(timeout)
+	for ctx.Err() == nil && !e.over() {
+		if len(e.steps) > 0 && (len(e.open) == 0 || !time.Now().Before(e.next)) {
+			e.advance()
+			continue
+		}
+		if timer.Reset(time.Until(e.deadline)); len(e.steps) > 0 && e.next.Before(e.deadline) {
+			timer.Reset(time.Until(e.next))
+		}
+		select {
+		case r := <-e.results:
+			if i := slices.Index(e.open, r.attempt); i >= 0 {
+				e.open = slices.Delete(e.open, i, i+1)
+				e.take(r)
+			}
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+	}
+	close(e.done)
+	for _, a := range e.open {
+		e.client.abandon(a)
+	}
+}
+
+// over reports whether nothing better is to be expected. A poor reply does not wait for resolvers that are known to be silent.
+func (e *exchange) over() bool {
+	if e.grade == conclusive || !time.Now().Before(e.deadline) {
+		return true
+	}
+	if e.grade == denial {
+		return !e.awaitsBefore(e.best.Rank)
+	}
+	hopeful := func(s step) bool { return e.grade == none || !s.silent || s.server.LastResort }
+	return !slices.ContainsFunc(e.open, func(a *attempt) bool { return hopeful(a.step) }) && !slices.ContainsFunc(e.steps, hopeful)
+}
+
+// awaitsBefore reports whether a resolver that is preferred to the one of this rank may still answer.
+func (e *exchange) awaitsBefore(rank int) bool {
+	return slices.ContainsFunc(e.open, func(a *attempt) bool { return a.mayOverrule(rank) }) ||
+		slices.ContainsFunc(e.steps, func(s step) bool { return s.mayOverrule(rank) })
+}
+
+// advance takes the next step.
+func (e *exchange) advance() {
+	s := e.steps[0]
+	e.steps, e.next = e.steps[1:], time.Now().Add(s.pause)
+	if s.kind == repeat {
+		for _, a := range e.open {
+			if a.rank == s.rank && a.kind == overUDP {
+				_ = a.socket.Send(a.query.Bytes, netip.AddrPort{})
+			}
+		}
+		return
+	}
+	if len(e.open) == MaxSockets {
+		// The oldest stays, as it is the most preferred and has the best chance of a late answer.
+		e.client.abandon(e.open[1])
+		e.open = slices.Delete(e.open, 1, 2)
+	}
+	a := newAttempt(s, e.query, e.began, time.Now())
+	if s.kind == ping {
+		a = newAttempt(s, dnswire.Ping(), e.began, time.Now())
+	}
+	if s.kind == overTCP {
+		var ctx context.Context
+		ctx, a.stop = context.WithCancel(context.Background())
+		e.listen(a, func() result { return a.exchangeTCP(ctx) })
+	} else if err := a.sendUDP(); err == nil {
+		e.listen(a, func() result { return a.awaitUDP(time.Time{}) })
+	} else {
+		e.take(result{attempt: a, err: err})
+		return
+	}
+	e.open = append(e.open, a)
+}
+
+func (e *exchange) listen(a *attempt, await func() result) {
+	a.ended = make(chan struct{})
+	go func() {
+		r := await()
+		a.stop()
+		e.client.noteAnswer(r)
+		close(a.ended)
+		select {
+		case e.results <- r:
+		case <-e.done:
+		}
+	}()
+}
+
+// take acts on the end of an attempt.
+func (e *exchange) take(r result) {
+	if r.err == nil && r.kind != ping && r.whole() && r.reply.Flags(dnswire.Rcode) == dns.RcodeSuccess && e.final(r.reply) {
+		e.best, e.grade = Reply{r.reply, r.rank}, conclusive
+		return
+	}
+	if r.err == nil && Served(r.reply) && !r.server.LastResort {
+		e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return s.server.LastResort || s.kind == ping })
+	}
+	if r.kind == ping {
+		return
+	}
+	// A resolver that has not been asked yet need not wait for one that has failed.
+	if len(e.steps) > 0 && e.steps[0].kind == overUDP && !e.steps[0].server.LastResort {
+		e.next = time.Now()
+	}
+	if r.err != nil {
+		if r.rank == 0 && e.firstErr == nil && r.kind == overUDP {
+			e.firstErr = r.err
+		}
+		return
+	}
+	e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return s.rank == r.rank && s.kind != ping })
+	if !r.whole() && r.kind == overUDP {
+		e.steps, e.next = slices.Insert(e.steps, 0, step{&candidate{server: r.server, rank: r.rank}, overTCP, maxStagger}), time.Now()
+	}
+	e.keep(r)
+}
+
+// keep holds on to a reply that is the best so far, and shortens the wait for a better one.
+func (e *exchange) keep(r result) {
+	reply, grade, wait := Reply{r.reply, r.rank}, conclusive, lateness
+	switch {
+	case !Served(r.reply):
+		grade = unserved
+	case !r.whole():
+		if grade = partial; e.grade == denial && r.rank < e.best.Rank {
+			// The query over TCP needs its time.
+			if limit := e.began.Add(lateness); limit.After(e.deadline) {
+				e.deadline = limit
+			}
+			if reply.hasAnswer() {
+				grade = refutation
+			}
+		}
+		if len(r.reply.Records) == 0 {
+			// Without the flag, this would say that the name has no such records.
+			r.reply.SetFlags(dnswire.Truncated, dnswire.Truncated)
+		}
+	case !e.final(r.reply):
+		grade = unwanted
+	case r.reply.Flags(dnswire.Rcode) != dns.RcodeNameError:
+	case e.best.Rank < r.rank && e.best.hasAnswer() && (e.grade == partial || e.grade == refutation):
+		grade, e.grade = denial, refutation
+	case e.awaitsBefore(r.rank):
+		grade, wait = denial, denialWait
+		e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return !s.mayOverrule(r.rank) })
+		// A lost query must be repeated in time for its answer to count.
+		if again := e.began.Add(retryInterval); again.Before(e.next) {
+			e.next = again
+		}
+	}
+	if grade > e.grade {
+		e.best, e.grade = reply, grade
+	}
+	// A resolver so slow that its reply comes near the limit needs as long again for TCP.
+	if limit := e.began.Add(max(wait, 3*time.Since(r.sent))); limit.Before(e.deadline) {
+		e.deadline = limit
+	}
+}

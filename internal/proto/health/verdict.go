@@ -1,0 +1,134 @@
+package health
+
+import (
+	"errors"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+const (
+	// failuresToFail is how many attempts in a row must fail before a check does.
+	failuresToFail = 3
+	// confirmPause is the time between attempts while a result is in doubt.
+	confirmPause = time.Second
+	// The hold-down doubles each time that a check fails within stableAfter of its recovery, up to longestHold.
+	stableAfter = 10 * time.Minute
+	longestHold = 5 * time.Minute
+)
+
+// Timing says how often a check is made, and how soon its verdict changes.
+type Timing struct {
+	// Interval is the time between attempts while the check passes, and Retry while it fails.
+	Interval, Retry time.Duration
+	// Timeout ends one attempt.
+	Timeout time.Duration
+	// Hold is the hold-down: for how long a check that has failed must pass before it counts as passing.
+	Hold time.Duration
+	// BackOff lets the time between failing attempts grow from Retry to Interval, as a tenth of the outage so far.
+	BackOff bool
+}
+
+// Verdict is what the attempts at one check add up to. Its times are those at which attempts began.
+type Verdict struct {
+	// Known is false until an attempt has passed, or enough have failed.
+	Known bool
+	// Failure is set while the check counts as failing. It is that of the attempt which decided so.
+	Failure *reach.Failure
+	// Recovering is true during the hold-down: from a pass until the check counts as passing, or has failed anew.
+	Recovering bool
+	// LastPass and LastFailure are the latest attempts with each result.
+	LastPass, LastFailure time.Time
+	// FailingSince is the first failure after the last pass. It is zero if the last attempt passed.
+	FailingSince time.Time
+	// PassingSince is the first pass after the last failure. It is zero if no attempt has failed.
+	PassingSince time.Time
+}
+
+// Failing reports whether the check counts as failing.
+func (v Verdict) Failing() bool { return v.Failure != nil }
+
+// result is the end of one attempt.
+type result struct {
+	began time.Time
+	err   error
+	// certain is true of a failure that needs no confirmation, such as a lost carrier.
+	certain bool
+}
+
+// tally turns results into a verdict. It is pure.
+type tally struct {
+	Verdict
+	// failures counts those since the last pass.
+	failures int
+	// hold is the present hold-down. It is zero for a check that has never passed, so that a port
+	// which comes up late is used at once.
+	hold      time.Duration
+	recovered time.Time
+}
+
+func (t *tally) note(r result, timing Timing) {
+	switch {
+	case r.began.Before(t.LastPass):
+		// Attempts overlap, and a later one has passed already.
+	case r.err == nil:
+		t.notePass(r.began)
+	default:
+		t.noteFailure(r, timing)
+	}
+}
+
+func (t *tally) notePass(began time.Time) {
+	if t.failures > 0 {
+		t.PassingSince = began
+	}
+	t.Known, t.LastPass, t.FailingSince, t.failures = true, began, time.Time{}, 0
+	if t.Failing() && began.Sub(t.PassingSince) >= t.hold {
+		t.Failure, t.recovered = nil, began
+	}
+	t.Recovering = t.Failing()
+}
+
+func (t *tally) noteFailure(r result, timing Timing) {
+	if t.failures++; t.failures == 1 {
+		t.FailingSince = r.began
+	}
+	if r.began.After(t.LastFailure) {
+		t.LastFailure = r.began
+	}
+	if t.failures < failuresToFail && !r.certain {
+		return
+	}
+	t.Recovering = false
+	failure, staged := errors.AsType[*reach.Failure](r.err)
+	if !staged {
+		failure = &reach.Failure{Stage: status.StageServer, Err: r.err}
+	}
+	switch {
+	case t.Failing() && t.Failure.Stage == failure.Stage:
+		return // The first wording stays, as each change of a status is a write to flash.
+	case t.Failing() || t.LastPass.IsZero():
+	case t.hold > 0 && r.began.Sub(t.recovered) < stableAfter:
+		t.hold = min(2*t.hold, longestHold)
+	default:
+		t.hold = timing.Hold
+	}
+	t.Known, t.Failure = true, failure
+}
+
+// pause returns the time from the start of one attempt to that of the next. An attempt that is
+// still under way makes the result doubtful, so the next does not wait for its timeout.
+func (t *tally) pause(timing Timing, underWay bool) time.Duration {
+	switch {
+	case t.Failing() && t.failures > 0 && timing.BackOff:
+		return max(timing.Retry, min(t.LastFailure.Sub(t.FailingSince)/10, timing.Interval))
+	case t.Failing() && t.failures > 0:
+		return timing.Retry
+	case t.Failing():
+		return max(confirmPause, t.hold/4)
+	case underWay || t.failures > 0 || !t.Known:
+		return confirmPause
+	}
+	return timing.Interval
+}

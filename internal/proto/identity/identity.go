@@ -1,0 +1,160 @@
+// Package identity keeps the key by which a controller knows the node, and reads the files that it is provisioned with.
+package identity
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/persist"
+)
+
+// Signer is a key with its certificate.
+type Signer struct {
+	Key         crypto.Signer
+	Certificate *x509.Certificate
+}
+
+// CertificatePEM is the certificate alone.
+func (s Signer) CertificatePEM() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate.Raw})
+}
+
+// Parse takes PEM text, which may be the same for both.
+func Parse(certificate, key []byte) (Signer, error) {
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
+		return Signer{}, err
+	}
+	switch key := pair.PrivateKey.(type) {
+	case *rsa.PrivateKey:
+		return Signer{key, pair.Leaf}, nil
+	case *ecdsa.PrivateKey:
+		if key.Curve != elliptic.P521() {
+			return Signer{key, pair.Leaf}, nil
+		}
+	}
+	return Signer{}, errors.New("the API takes only RSA keys, and ECDSA keys on P-256 or P-384")
+}
+
+// paths has two files with the same text, so that damage to one loses nothing.
+func paths(dirs store.Dirs) []string {
+	path := filepath.Join(dirs.Persist, store.Zedagent, "device.pem")
+	return []string{path, path + ".copy"}
+}
+
+// readKey returns a file's text if that is a key with its certificate. Its error is the system's, and then says nothing about the file.
+func readKey(path string) (text []byte, damaged bool, err error) {
+	text, err = readSmall(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, false, nil
+	case err != nil && !errors.Is(err, errTooLarge):
+		return nil, false, err
+	}
+	if _, wrong := Parse(text, text); wrong != nil {
+		return nil, true, nil //nolint:nilerr // That is the answer.
+	}
+	return text, false, nil
+}
+
+// Read returns the device's key and certificate as text, or nil if it has none that is whole.
+// While a file cannot be read, it is not known that there is none, and that is an error.
+func Read(dirs store.Dirs) (text []byte, err error) {
+	// An earlier release set a sound file aside when it could not read it.
+	for _, suffix := range []string{"", persist.AsideSuffix} {
+		for _, path := range paths(dirs) {
+			text, _, readErr := readKey(path + suffix)
+			if text != nil {
+				return text, nil
+			}
+			err = errors.Join(err, readErr)
+		}
+		if err != nil {
+			break
+		}
+	}
+	return nil, err
+}
+
+// Write makes text the device's key and certificate. It returns the files that it has set aside as
+// damaged. It changes neither file while one cannot be read.
+func Write(dirs store.Dirs, text []byte) (damage []error, err error) {
+	var steps []func() error
+	for _, path := range paths(dirs) {
+		present, damaged, err := readKey(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the device key: %w", err)
+		}
+		if damaged {
+			damage = append(damage, fmt.Errorf("%s is damaged: it is not a key with its certificate", path))
+			steps = append(steps, func() error { return persist.SetAside(path) })
+		}
+		if !bytes.Equal(present, text) {
+			steps = append(steps, func() error { return persist.MkdirAll(filepath.Dir(path)) }, func() error { return persist.WriteFile(path, text) })
+		}
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return damage, fmt.Errorf("cannot store the device key: %w", err)
+		}
+	}
+	return damage, nil
+}
+
+// Device returns the device's key. One that it has to make is stored first, as a controller takes
+// another certificate for another device.
+func Device(dirs store.Dirs) (s Signer, damage []error, err error) {
+	text, err := Read(dirs)
+	stored := text != nil
+	if !stored && err == nil {
+		text, err = generate()
+	}
+	if err != nil {
+		return s, nil, err
+	}
+	if damage, err = Write(dirs, text); err != nil && !stored {
+		return s, damage, err
+	}
+	s, err = Parse(text, text)
+	return s, damage, err
+}
+
+func generate() ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	// The dates are fixed, as a new node's clock may say anything.
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "holdfast " + rand.Text()}, KeyUsage: x509.KeyUsageDigitalSignature,
+		NotBefore: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+	}
+	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...),
+		errors.Join(certificateErr, err)
+}
+
+var errTooLarge = errors.New("it is past the limit of 1 MiB")
+
+func readSmall(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && (info.Size() > 1<<20 || !info.Mode().IsRegular()) {
+		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
+	}
+	return os.ReadFile(path)
+}

@@ -1,0 +1,182 @@
+// Package reach connects the node itself to the outside through one chosen port, whatever the
+// node's routes prefer, and says at which stage that fails.
+package reach
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
+
+// Failure is an error with the stage at which it happened.
+type Failure struct {
+	Stage status.Stage
+	Err   error
+}
+
+func (f *Failure) Error() string { return f.Err.Error() }
+func (f *Failure) Unwrap() error { return f.Err }
+
+func fail(stage status.Stage, format string, args ...any) error {
+	return &Failure{stage, fmt.Errorf(format, args...)}
+}
+
+// Way is a port, as nim has last seen it.
+type Way struct {
+	status.Port
+	// Ordinary, if set, is told each address before it is sent to. Packets must then take the port
+	// by the routes that any program's would, which a socket that is tied to a link passes over.
+	Ordinary func(netip.Addr)
+}
+
+// source returns the port's address to use for a destination.
+func (w Way) source(to netip.Addr) (source netip.Addr) {
+	for _, address := range w.Addresses {
+		if address.Contains(to) {
+			return address.Addr()
+		}
+		if !source.IsValid() && address.Addr().Is4() == to.Is4() {
+			source = address.Addr()
+		}
+	}
+	return source
+}
+
+// nextHop returns the neighbour that takes packets for a destination, or nothing if there is no route.
+func (w Way) nextHop(to netip.Addr) netip.Addr {
+	if to.IsLinkLocalUnicast() {
+		return to
+	}
+	if !w.source(to).IsValid() {
+		return netip.Addr{}
+	}
+	hop, longest := w.GatewayFor(to), -1
+	for _, subnet := range w.Addresses {
+		if subnet.Contains(to) && subnet.Bits() > longest {
+			hop, longest = to, subnet.Bits()
+		}
+	}
+	for _, route := range w.Routes {
+		if route.To.Contains(to) && route.To.Bits() > longest {
+			hop, longest = cmp.Or(route.Via, to), route.To.Bits()
+		}
+	}
+	return hop
+}
+
+func (w Way) dialer(to netip.Addr) *net.Dialer {
+	if to.IsLoopback() {
+		return &net.Dialer{}
+	}
+	dialer := &net.Dialer{Control: kernel.OnDevice(w.Link())}
+	if to.Is4() || !to.IsLinkLocalUnicast() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(w.source(to), 0))
+	}
+	return dialer
+}
+
+// lacksRoute is checked before sending. With no route, a socket that is tied to a link would ask
+// for the host there, and might get through where no other program's packet does.
+func (w Way) lacksRoute(to netip.Addr) error {
+	if w.Ordinary != nil && to.IsGlobalUnicast() {
+		w.Ordinary(to)
+		if link := kernel.LinkTo(w.source(to), to); link != "" && link != w.Link() && w.nextHop(to).IsValid() {
+			return fail(status.StageGateway, "a route leads packets for %s to %s instead", to, link)
+		}
+	}
+	switch {
+	case to.IsLoopback() || w.nextHop(to).IsValid():
+	case !w.source(to).IsValid():
+		return fail(status.StageAddress, "it has no address from which to reach %s", to)
+	case kernel.LinkTo(w.source(to), to) != w.Link():
+		return fail(status.StageGateway, "it has no gateway to %s", to)
+	}
+	return nil
+}
+
+// blame returns the failure to reach a host: the gateway's if that is silent too.
+func (w Way) blame(to netip.Addr, stage status.Stage, err error) error {
+	if hop := w.nextHop(to); hop.IsValid() && hop != to && !hop.IsUnspecified() && !to.IsLoopback() && !kernel.NeighbourAnswers(w.Link(), hop) {
+		return fail(status.StageGateway, "gateway %s does not answer", hop)
+	}
+	return &Failure{stage, err}
+}
+
+// cause drops what package net adds: a new local port in each message would make it news.
+func cause(err error) error {
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		return errors.New("no answer in time")
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}
+
+// first runs attempts side by side, and returns the first success or else the first one's error.
+// Results that come too late go to discard.
+func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.Context, In) (Out, error), discard func(Out)) (none Out, err error) {
+	type result struct {
+		index int
+		out   Out
+		err   error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	results := make(chan result, len(inputs))
+	for index, input := range inputs {
+		go func() {
+			out, err := attempt(ctx, input)
+			results <- result{index, out, err}
+		}()
+	}
+	for left := len(inputs); left > 0; left-- {
+		r := <-results
+		if r.err == nil {
+			go func() {
+				for range left - 1 {
+					if late := <-results; late.err == nil {
+						discard(late.out)
+					}
+				}
+			}()
+			return r.out, nil
+		}
+		if r.index == 0 {
+			err = r.err
+		}
+	}
+	return none, err
+}
+
+// maxAttempts bounds the connections made for a name with many addresses.
+const maxAttempts = 4
+
+// Dial opens a TCP connection to a host and port. Give ctx a deadline.
+func (w Way) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	connect := func(ctx context.Context, to netip.Addr) (net.Conn, error) {
+		if err := w.lacksRoute(to); err != nil {
+			return nil, err
+		}
+		target := net.JoinHostPort(to.String(), port)
+		conn, err := w.dialer(to).DialContext(ctx, "tcp", target)
+		if err != nil {
+			return nil, w.blame(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
+		}
+		return conn, nil
+	}
+	discard := func(late net.Conn) { _ = late.Close() }
+	return withAddresses(ctx, w, host, func(ctx context.Context, addresses []netip.Addr) (net.Conn, error) {
+		return first(ctx, addresses[:min(len(addresses), maxAttempts)], connect, discard)
+	}, discard)
+}

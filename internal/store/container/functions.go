@@ -1,0 +1,55 @@
+package container
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// BridgeRecords names the topic, in the plugin's own state, of the containers on other programs' bridges.
+const BridgeRecords = "bridge-attachments"
+
+// functionHolder is as much of such a record as devicemgr needs.
+type functionHolder struct {
+	Origin
+	VF struct {
+		PCI string `json:"pci"`
+	} `json:"vf"`
+	Detached bool `json:"detached"`
+}
+
+// Functions follows which VFs containers hold. Any goroutine may use it.
+//
+// The plugin stores its record before it reads the apps' claims, and devicemgr reads the records
+// after the claims. So of two that want one VF, at least one sees the other.
+type Functions struct {
+	mutex   sync.Mutex
+	store   *pubsub.Subscriber
+	holders *pubsub.Table[functionHolder]
+}
+
+// FollowFunctions needs no store to exist.
+func FollowFunctions(dirs store.Dirs) *Functions {
+	s := pubsub.NewSubscriber(dirs.State(store.CNI))
+	return &Functions{store: s, holders: pubsub.Topic[functionHolder](BridgeRecords).Table(s)}
+}
+
+// Held returns, by PCI address, the ID of each container that has a VF and still exists.
+// With an error it returns those that it last knew of.
+func (f *Functions) Held() (map[string]string, error) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	var err error
+	if failure := f.store.Update().Err(); failure != nil {
+		err = fmt.Errorf("cannot read which VFs containers hold: %w", failure)
+	}
+	held := map[string]string{}
+	for _, h := range f.holders.Items() {
+		if h.VF.PCI != "" && !h.Detached && !h.Namespace.Left(h.Netns) {
+			held[h.VF.PCI] = h.Container
+		}
+	}
+	return held, err
+}

@@ -1,0 +1,48 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// lockPatience is for other editors, each of which holds the store for one commit.
+const lockPatience = time.Minute
+
+// Editor writes to a store that no service holds.
+type Editor struct {
+	Store pubsub.Store
+	// Failure begins the store's errors.
+	Failure string
+
+	publisher *pubsub.Publisher
+	fresh     bool
+}
+
+// Edit holds the store's lock for one commit, unless fill fails.
+func (e *Editor) Edit(ctx context.Context, fill func(*pubsub.Publisher, *pubsub.Batch) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	if e.fresh = true; e.publisher == nil {
+		e.publisher, err = pubsub.OpenPublisher(ctx, e.Store)
+	} else {
+		e.fresh, err = e.publisher.Reopen(ctx)
+	}
+	if err == nil {
+		defer e.publisher.Close()
+		var b pubsub.Batch
+		if err := fill(e.publisher, &b); err != nil {
+			return err
+		}
+		err = e.publisher.Commit(&b)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", e.Failure, err)
+	}
+	return nil
+}
+
+// Fresh tells fill whether the store may differ from how the last edit has left it.
+func (e *Editor) Fresh() bool { return e.fresh }

@@ -1,0 +1,166 @@
+// Package history keeps a node's recent configs, as the differences that lead back to them from
+// the present one. So a generation costs what it changes.
+package history
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// kept is how many generations are listed, the present one included.
+const kept = 20
+
+const (
+	entryTopic pubsub.Topic[Entry] = "history"
+	undoTopic  pubsub.Topic[undo]  = "undo"
+)
+
+// Entry describes one generation.
+type Entry struct {
+	Generation uint64    `json:"generation"`
+	Time       time.Time `json:"time"`
+	Source     string    `json:"source"`
+	// Added, Changed and Removed count objects, against the generation before.
+	Added   int `json:"added"`
+	Changed int `json:"changed"`
+	Removed int `json:"removed"`
+}
+
+// undo is how one object was before a generation. With no pointer set, it did not exist.
+type undo struct {
+	Generation uint64      `json:"generation"`
+	Kind       config.Kind `json:"kind"`
+	ID         string      `json:"id"`
+	// Probe is set in the undo of the probe, which has no kind.
+	Probe   *config.Probe   `json:"probe,omitempty"`
+	Port    *config.Port    `json:"port,omitempty"`
+	Network *config.Network `json:"network,omitempty"`
+	App     *config.App     `json:"app,omitempty"`
+	Device  *config.Device  `json:"device,omitempty"`
+}
+
+// History is the history in one store.
+type History struct {
+	entries map[string]Entry
+	undos   map[string]undo
+}
+
+// Published returns the history that a publisher holds.
+func Published(p *pubsub.Publisher) (h History, err error) {
+	if h.entries, err = entryTopic.Published(p); err == nil {
+		h.undos, err = undoTopic.Published(p)
+	}
+	return h, err
+}
+
+// Follow returns a history that changes with each update of the subscriber.
+func Follow(s *pubsub.Subscriber) History {
+	return History{entries: entryTopic.Table(s).Items(), undos: undoTopic.Table(s).Items()}
+}
+
+// Entries lists the generations, oldest first.
+func (h History) Entries() []Entry {
+	return slices.SortedFunc(maps.Values(h.entries), func(a, b Entry) int { return int(a.Generation) - int(b.Generation) })
+}
+
+// Add makes a batch record a new generation, and returns the history as it then is. The oldest
+// generations are forgotten, except from the one named in keepFrom on, if that is not nil.
+func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, keepFrom *uint64) History {
+	next := History{entries: maps.Clone(h.entries), undos: maps.Clone(h.undos)}
+	note := func(u undo) {
+		u.Generation = entry.Generation
+		next.undos[fmt.Sprintf("%d/%s/%s", u.Generation, u.Kind, u.ID)] = u
+	}
+	if before.Probe != after.Probe {
+		entry.Changed++
+		note(undo{Probe: &before.Probe})
+	}
+	compare(&entry, before.Ports, after.Ports, store.DeepEqual, func(id string, was *config.Port) {
+		note(undo{Kind: config.KindPort, ID: id, Port: was})
+	})
+	compare(&entry, before.Networks, after.Networks, config.Network.Equal, func(id string, was *config.Network) {
+		note(undo{Kind: config.KindNetwork, ID: id, Network: was})
+	})
+	compare(&entry, before.Apps, after.Apps, config.App.Equal, func(id string, was *config.App) {
+		note(undo{Kind: config.KindApp, ID: id, App: was})
+	})
+	compare(&entry, before.Devices, after.Devices, store.DeepEqual, func(id string, was *config.Device) {
+		note(undo{Kind: config.KindDevice, ID: id, Device: was})
+	})
+	next.entries[strconv.FormatUint(entry.Generation, 10)] = entry
+
+	if entries := next.Entries(); len(entries) > kept {
+		oldest := entries[len(entries)-kept].Generation
+		if keepFrom != nil {
+			oldest = min(oldest, *keepFrom)
+		}
+		maps.DeleteFunc(next.entries, func(_ string, e Entry) bool { return e.Generation < oldest })
+		maps.DeleteFunc(next.undos, func(_ string, u undo) bool { return u.Generation <= oldest })
+	}
+	store.PutChanges(b, entryTopic, h.entries, next.entries, func(Entry, Entry) bool { return true })
+	store.PutChanges(b, undoTopic, h.undos, next.undos, func(undo, undo) bool { return true })
+	return next
+}
+
+func compare[T interface{ Identity() config.Object }](entry *Entry, before, after []T, equal func(a, b T) bool, differs func(id string, was *T)) {
+	old, changed := store.Differing(before, after, equal)
+	for id := range changed {
+		if was, existed := old[id]; existed {
+			entry.Changed++
+			differs(id, new(was))
+		} else {
+			entry.Added++
+			differs(id, nil)
+		}
+		delete(old, id)
+	}
+	for id, was := range old {
+		entry.Removed++
+		differs(id, new(was))
+	}
+}
+
+// Has reports whether a generation is listed.
+func (h History) Has(generation uint64) bool {
+	_, listed := h.entries[strconv.FormatUint(generation, 10)]
+	return listed
+}
+
+// At returns the config of an earlier generation, given the present config.
+func (h History) At(generation uint64, present config.Config) config.Config {
+	ports, networks, apps := store.ByID(present.Ports), store.ByID(present.Networks), store.ByID(present.Apps)
+	devices := store.ByID(present.Devices)
+	for _, u := range slices.SortedFunc(maps.Values(h.undos), func(a, b undo) int { return int(b.Generation) - int(a.Generation) }) {
+		switch {
+		case u.Generation <= generation:
+		case u.Probe != nil:
+			present.Probe = *u.Probe
+		case u.Kind == config.KindPort:
+			restore(ports, u.ID, u.Port)
+		case u.Kind == config.KindNetwork:
+			restore(networks, u.ID, u.Network)
+		case u.Kind == config.KindApp:
+			restore(apps, u.ID, u.App)
+		case u.Kind == config.KindDevice:
+			restore(devices, u.ID, u.Device)
+		}
+	}
+	return config.Config{
+		Probe: present.Probe, Ports: store.Sorted(ports), Networks: store.Sorted(networks), Apps: store.Sorted(apps), Devices: store.Sorted(devices),
+	}
+}
+
+func restore[T any](objects map[string]T, id string, was *T) {
+	if was == nil {
+		delete(objects, id)
+	} else {
+		objects[id] = *was
+	}
+}

@@ -1,0 +1,185 @@
+package store
+
+import (
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Only is the key of a topic that holds one value.
+const Only = "current"
+
+// The topics of a store that holds a config: the requested one, zedagent's, or the one that a
+// service has accepted. Objects are keyed by ID.
+const (
+	probes   pubsub.Topic[config.Probe]   = "probe"
+	ports    pubsub.Topic[config.Port]    = "ports"
+	networks pubsub.Topic[config.Network] = "networks"
+	apps     pubsub.Topic[config.App]     = "apps"
+
+	devices pubsub.Topic[config.Device] = "devices"
+	// claimants is the same as apps, read without their interfaces.
+	claimants pubsub.Topic[claimant] = "apps"
+	// FallbackPorts, in nim's state, has the ports of the config that it would fall back on.
+	FallbackPorts pubsub.Topic[config.Port] = "fallback-ports"
+	// Revisions describes the config in the same store.
+	Revisions pubsub.Topic[Revision] = "revision"
+	// Requests describes the config in the request store.
+	Requests pubsub.Topic[Request] = "request"
+	// Confirmations, in the request store, has the serial of the last request that was confirmed.
+	Confirmations pubsub.Topic[uint64] = "confirmation"
+	// Controllers, in zedagent's state, has the URL of the node's, if it has one.
+	Controllers pubsub.Topic[string] = "controller"
+	// Ledger holds what a service has changed on other owners' links.
+	Ledger pubsub.Topic[string] = "ledger"
+	// Learnt, in zedrouter's health store, has the addresses that host rules stand for: see [LearntKey].
+	Learnt pubsub.Topic[[]netip.Addr] = "learnt-addresses"
+	// Usages is in zedrouter's health store.
+	Usages pubsub.Topic[Usage] = "usage"
+	// Progress and Healths are in each service's status and health store.
+	Progress pubsub.Topic[ServiceProgress] = "progress"
+	Healths  pubsub.Topic[Health]          = "health"
+)
+
+// The names of the topics whose types are in package status.
+const (
+	PortStatus    = "port-status"
+	ProbeStatus   = "probe-status"
+	NetworkStatus = "network-status"
+	AppStatus     = "app-status"
+	DeviceStatus  = "device-status"
+	ClaimStatus   = "claim-status"
+	// ControllerStatus is in zedagent's health store, as it changes with each poll.
+	ControllerStatus = "controller-status"
+)
+
+// FromController is the source of a controller's configs.
+const FromController = "controller"
+
+// LearntKey names the addresses of a domain on one network.
+func LearntKey(networkID, domain string) string { return networkID + " " + domain }
+
+// Revision says which config a store holds.
+type Revision struct {
+	// Generation only rises.
+	Generation uint64 `json:"generation"`
+	// Request is the serial of the last request that zedagent has handled.
+	Request uint64    `json:"request,omitempty"`
+	Source  string    `json:"source,omitempty"`
+	Time    time.Time `json:"time,omitzero"`
+	// Restored is the serial of the last request that came with allocations from a backup.
+	Restored uint64 `json:"restored,omitempty"`
+	Trial    Trial  `json:"trial,omitzero"`
+	// Reverted is true if the request's config was on trial, and has been taken back.
+	Reverted bool `json:"reverted,omitempty"`
+	// OldestInHistory is the first generation that a rollback can return to. It is zero if an older release has published this one.
+	OldestInHistory uint64 `json:"oldest_in_history,omitempty"`
+}
+
+// Trial is the promise to go back to an earlier config unless this one is confirmed in time.
+type Trial struct {
+	Fallback uint64 `json:"fallback"`
+	// Length is what was left of the trial when it was last stored.
+	Length time.Duration `json:"length"`
+	// Ends counts from the start of Boot, so that setting the clock does not move it.
+	Boot string        `json:"boot"`
+	Ends time.Duration `json:"ends"`
+	// Deadline is all that there is to go by after a reboot.
+	Deadline time.Time `json:"deadline"`
+	// Override is true of one that holds off the controller, and cannot be confirmed.
+	Override bool `json:"override,omitempty"`
+}
+
+// Running reports whether there is a trial.
+func (t Trial) Running() bool { return t.Boot != "" }
+
+// Holds reports whether the controller's configs have to wait.
+func (t Trial) Holds() bool { return t.Running() && t.Override }
+
+// Restart returns the trial as one that begins now.
+func (t Trial) Restart(boot string, length time.Duration) Trial {
+	return Trial{Fallback: t.Fallback, Override: t.Override, Length: length, Boot: boot, Ends: SinceBoot() + length, Deadline: time.Now().Add(length)}
+}
+
+// Left returns how long the trial has to run. A wrong clock cannot make it longer than it was.
+func (t Trial) Left(boot string) time.Duration {
+	left := t.Ends - SinceBoot()
+	if boot != t.Boot {
+		left = time.Until(t.Deadline)
+	}
+	return min(max(left, 0), t.Length)
+}
+
+// SinceBoot is a time that setting the clock does not move.
+func SinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel with nftables has this clock.
+	return time.Duration(now.Nano())
+}
+
+// Request asks zedagent to make the config beside it the node's.
+type Request struct {
+	// Serial is above that of every earlier request.
+	Serial uint64 `json:"serial"`
+	Source string `json:"source"`
+	// ConfirmWithin puts the config on trial.
+	ConfirmWithin time.Duration `json:"confirm_within,omitempty"`
+	// Override makes that trial one of [Trial.Override].
+	Override bool `json:"override,omitempty"`
+	// Restored is as in [Revision]; the allocations are in the same store.
+	Restored uint64 `json:"restored,omitempty"`
+}
+
+// ServiceProgress says what a service's status reflects.
+type ServiceProgress struct {
+	// Instance is that of the process that wrote the status.
+	Instance   string `json:"instance"`
+	Generation uint64 `json:"generation"`
+	// Upstream has the sequence number of each other service's status that was used.
+	Upstream map[string]uint64 `json:"upstream,omitempty"`
+	// Unfinished says why the service has work left that no object's state shows.
+	Unfinished string `json:"unfinished,omitempty"`
+}
+
+// Health is a running service's report on itself.
+type Health struct {
+	Instance string `json:"instance"`
+	PID      int    `json:"pid"`
+	Counts
+	// Reported is the sequence number of the service's status. One below it is what damage has left.
+	Reported uint64   `json:"reported"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Counts run from the boot, across restarts of the service.
+type Counts struct {
+	Starts  uint64 `json:"starts"`
+	Repairs uint64 `json:"repairs"`
+	// Configs have been carried out, which has taken Reconciling in all.
+	Configs     uint64        `json:"configs"`
+	Reconciling time.Duration `json:"reconciling"`
+}
+
+// Usage is what apps have used up, and have been refused.
+type Usage struct {
+	// FreeAddresses is by the ID of a local network.
+	FreeAddresses map[string]int `json:"free_addresses"`
+	// Denied counts packets. It lacks a back end that cannot be read.
+	Denied map[config.Backend]uint64 `json:"denied"`
+	// Drops is by the host interface of an app's interface. One whose ACL has dropped nothing is left out.
+	Drops map[string]ACLDrops `json:"drops,omitempty"`
+}
+
+// ACLDrops counts the packets that one interface's ACL has dropped since the interface was made.
+type ACLDrops struct {
+	// FromApp and ToApp were dropped by a rule, or because none matched.
+	FromApp uint64 `json:"from_app,omitempty"`
+	ToApp   uint64 `json:"to_app,omitempty"`
+	// LimitedFromApp and LimitedToApp were over a rule's rate limit. They are not part of the first two.
+	LimitedFromApp uint64 `json:"limited_from_app,omitempty"`
+	LimitedToApp   uint64 `json:"limited_to_app,omitempty"`
+}

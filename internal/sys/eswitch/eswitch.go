@@ -1,0 +1,38 @@
+// Package eswitch reads and sets the mode of a NIC's embedded switch.
+//
+// The kernel has that only through devlink. A stand-in for sysfs has it as a file of the PF.
+package eswitch
+
+import (
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+const standInFile = "eswitch_mode"
+
+// NeedsZeroVFs reports whether a driver refuses any change of mode while it has VFs.
+// The others ask at most that the VFs are unbound.
+func NeedsZeroVFs(driver string) bool { return driver == "ice" }
+
+// Mode returns "" for a card that devlink does not know.
+func Mode(root sysfs.Root, pci string) config.SwitchMode {
+	if !root.Real() {
+		return config.SwitchMode(root.Function(pci).Attribute(standInFile))
+	}
+	switch switchdev, err := kernel.Switchdev(pci); {
+	case err != nil:
+		return ""
+	case switchdev:
+		return config.Switchdev
+	}
+	return config.Legacy
+}
+
+// SetMode returns the driver's refusal, if there is one.
+func SetMode(root sysfs.Root, pci string, mode config.SwitchMode) error {
+	if !root.Real() {
+		return root.Function(pci).SetAttribute(standInFile, string(mode))
+	}
+	return kernel.SetSwitchdev(pci, mode == config.Switchdev)
+}

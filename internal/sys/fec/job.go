@@ -1,0 +1,145 @@
+package fec
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+)
+
+// tableName is that of the FFT window coefficients, which Intel ships in the directories vrb1 and vrb2.
+const tableName = "srs_fft_windows_coefficient.bin"
+
+// Job is one run of the program.
+type Job struct {
+	// Card is the program's name for the model.
+	Card, PCI string
+	// Config is the path of the queue config. If it is empty, Text is that config.
+	Config, Text string
+	// Table is the path of the FFT table. If it is empty, one is looked for.
+	Table string
+	// Token is for a PF on vfio-pci. The program then stays, and must outlive us.
+	Token string
+	// Dir is an absolute path. It gets the program's output and its working directory.
+	Dir string
+
+	// The rest is set by Load.
+	digest    string
+	table     []byte
+	tablePath string
+}
+
+// Receipt says with what a card was programmed, without giving away the token.
+type Receipt struct {
+	// Digest covers the arguments, the queue config and the boot.
+	Digest string
+	// Table covers the FFT table. It is empty in what an earlier release has stored.
+	Table string
+}
+
+// Load reads the job's files.
+func (j *Job) Load() error {
+	content, err := []byte(j.Text+"\n"), error(nil)
+	if j.Config != "" {
+		content, err = bounded.ReadFile(j.Config, bounded.MiB)
+	}
+	if err != nil {
+		return err
+	}
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	// Earlier releases hash the same text. Any change to it would make an upgrade program each card again.
+	j.digest = digest(fmt.Appendf(nil, "{%q %q %q %q} %q %q%s", j.Card, j.configPath(), j.PCI, j.Token, boot, content, j.Table))
+	return j.loadTable()
+}
+
+func digest(data []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(data)) }
+
+// loadTable takes it for no error that none is found, as only FFT queues need one, and only since version 23.03.
+func (j *Job) loadTable() (err error) {
+	switch hasFFT := strings.HasPrefix(j.Card, "VRB"); {
+	case !hasFFT && j.Table != "":
+		return errors.New("only VRB1 and VRB2 take an FFT table; remove pf_bb_fft_table")
+	case !hasFFT:
+		return nil
+	case j.Table != "":
+		j.tablePath = j.Table
+		if j.table, err = bounded.ReadFile(j.Table, bounded.MiB); err != nil {
+			return fmt.Errorf("pf_bb_fft_table: %w", err)
+		}
+		return nil
+	}
+	for _, path := range j.tablePlaces() {
+		if j.table, err = bounded.ReadFile(path, bounded.MiB); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+			j.tablePath = path
+			return err
+		}
+	}
+	return nil
+}
+
+// tablePlaces lists where to look: beside the config file, beside the program, and beside what either is a link to.
+func (j Job) tablePlaces() (places []string) {
+	program, _ := exec.LookPath(Program)
+	for _, file := range []string{j.Config, program} {
+		target, _ := filepath.EvalSymlinks(file)
+		for _, path := range []string{file, target} {
+			if filepath.IsAbs(path) {
+				places = append(places, j.tableUnder(filepath.Dir(path)), filepath.Join(filepath.Dir(path), tableName))
+			}
+		}
+	}
+	// Earlier releases ran the program in the root directory.
+	return append(places, j.tableUnder("/"))
+}
+
+// tableUnder returns where the program reads its table if dir is its working directory.
+func (j Job) tableUnder(dir string) string {
+	return filepath.Join(dir, strings.ToLower(j.Card), tableName)
+}
+
+// stage makes the working directory. The table is copied there, and not named with -f: version 23.03
+// lacks that option, and later ones hand its value to a shell.
+func (j Job) stage() error {
+	if err := errors.Join(j.Clean(), os.MkdirAll(j.workDir(), 0o700)); err != nil {
+		return err
+	}
+	if j.Config == "" {
+		if err := os.WriteFile(j.configPath(), []byte(j.Text+"\n"), 0o600); err != nil {
+			return err
+		}
+	}
+	if j.tablePath == "" {
+		return nil
+	}
+	staged := j.tableUnder(j.workDir())
+	return errors.Join(os.Mkdir(filepath.Dir(staged), 0o700), os.WriteFile(staged, j.table, 0o600))
+}
+
+// Clean removes the working directory, which a daemon needs for as long as it runs.
+func (j Job) Clean() error { return os.RemoveAll(j.workDir()) }
+
+// Receipt returns what to store once the job has run.
+func (j Job) Receipt() Receipt { return Receipt{j.digest, digest(j.table)} }
+
+// IsDone reports whether a card with this receipt has what the job would give it.
+func (j Job) IsDone(stored Receipt) bool {
+	switch {
+	case stored.Digest != j.digest:
+		return false
+	case stored.Table == "":
+		// An earlier release went by the exit status alone. A daemon that still runs is proof enough.
+		return j.Token != "" || readOutput(j.outputPath(), 0).agreesWithSuccess()
+	}
+	// A table that can no longer be found is no reason to undo a card that has it.
+	return j.tablePath == "" || stored == j.Receipt()
+}

@@ -1,0 +1,106 @@
+// Package leftover finds what another program has left on the ports that holdfast manages, and that
+// keeps a config from having its effect. holdfast never removes what it has not made, so it names the cure.
+package leftover
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// FirstMetric is the lowest metric of a port's default route. It is high, so that a route which
+// another program makes on purpose, such as a VPN's, is preferred.
+const FirstMetric = 100_000
+
+// Port is a port of a config, with the interface that has its addresses.
+type Port struct {
+	config.Port
+	Link string
+}
+
+// Host is what the kernel has now.
+type Host struct {
+	Addresses []kernel.Address
+	Routes    []kernel.Route
+	// Ours reports whether holdfast has set an address, or is going to keep it.
+	Ours func(kernel.Address) bool
+}
+
+// Warnings describes each default route and each address that overrules the config of one of these ports.
+func Warnings(ports []Port, host Host) (warnings []string) {
+	for _, p := range ports {
+		if p.Unmanaged || !p.Addressed() {
+			continue
+		}
+		for _, r := range host.Routes {
+			if r.Link == p.Link && r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 && r.Metric < FirstMetric && routesItself(ports, r) && !p.owns(r) {
+				warnings = append(warnings, fmt.Sprintf(
+					"port %q has a default route of another program, which goes before holdfast's and defeats failover; stop that program, and run: %s",
+					p.Name, removal(r)))
+			}
+		}
+		if a, found := p.foreignSource(host); found {
+			warnings = append(warnings, fmt.Sprintf(
+				"port %q has address %s of another program, which stays the source of the node's traffic; add it to the port's addresses, or stop that program and run: ip address del %s dev %s",
+				p.Name, a, a, p.Link))
+		}
+	}
+	return warnings
+}
+
+// routesItself reports whether the config gives the node a default route of the same IP version as r.
+func routesItself(ports []Port, r kernel.Route) bool {
+	return slices.ContainsFunc(ports, func(p Port) bool {
+		if r.To.Addr().Is6() {
+			return p.Gateway6.IsValid() || p.SLAAC || p.DHCP6
+		}
+		return p.Gateway.IsValid() || p.DHCP && !p.DHCPOptions.Ignores(config.LeaseGateway)
+	})
+}
+
+func (p Port) owns(r kernel.Route) bool {
+	return r.Protocol == kernel.PortProtocol || r.Protocol == unix.RTPROT_RA && (p.SLAAC || p.DHCP6)
+}
+
+func removal(r kernel.Route) string {
+	command := map[bool]string{false: "ip", true: "ip -6"}[r.To.Addr().Is6()] + " route del default"
+	if r.Via.IsValid() {
+		command += " via " + r.Via.String()
+	}
+	return fmt.Sprintf("%s dev %s metric %d", command, r.Link, r.Metric)
+}
+
+// foreignSource returns another program's IPv4 address if the kernel prefers it to ours. It sends from
+// the oldest address in the subnet of the next hop, and a later one of that subnet is only a secondary.
+func (p Port) foreignSource(host Host) (netip.Prefix, bool) {
+	own := slices.Clone(p.Addresses)
+	for _, a := range host.Addresses {
+		if a.Link == p.Link && host.Ours(a) {
+			own = append(own, a.Prefix)
+		}
+	}
+	leaseToCome := p.DHCP && len(own) == len(p.Addresses)
+	for _, a := range host.Addresses { // The kernel lists them oldest first.
+		if a.Link != p.Link || !a.Prefix.Addr().Is4() || a.Secondary || slices.Contains(own, a.Prefix) {
+			continue
+		}
+		gateway := cmp.Or(p.Gateway, gatewayOn(p.Link, host.Routes))
+		if slices.ContainsFunc(own, func(o netip.Prefix) bool { return o.Masked() == a.Prefix.Masked() }) || leaseToCome && a.Prefix.Contains(gateway) {
+			return a.Prefix, true
+		}
+	}
+	return netip.Prefix{}, false
+}
+
+func gatewayOn(link string, routes []kernel.Route) netip.Addr {
+	if i := slices.IndexFunc(routes, func(r kernel.Route) bool { return r.Link == link && r.To == kernel.Anywhere }); i >= 0 {
+		return routes[i].Via
+	}
+	return netip.Addr{}
+}

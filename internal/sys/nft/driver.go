@@ -1,0 +1,237 @@
+package nft
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// readAttempts bounds the rereading while another program keeps changing our tables.
+const readAttempts = 3
+
+// Driver reconciles our tables. It reads them again only after another program has changed them.
+type Driver struct {
+	events *kernel.Listener
+	watch  watch
+
+	mutex  sync.Mutex
+	socket *socket
+	// known is true while objects and committed tell all about our tables, but for what the watch has seen.
+	known   bool
+	objects map[string]*Object
+	// committed is kept apart because objects is in the reconciler's hands between observations.
+	committed []reconcile.Change[*Object]
+	prints    fingerprints
+	// rereads paces the readings that follow a loss of events, and surveys those of other programs' chains.
+	rereads, surveys kernel.Pace
+	generation       uint32
+	tampered         uint64
+	learnt           map[string]learntSet
+}
+
+// NewDriver returns a driver that calls wake after each transaction of another program that concerns it.
+func NewDriver(wake func()) (*Driver, error) {
+	s, err := dial()
+	if err != nil {
+		return nil, err
+	}
+	d := &Driver{socket: s, learnt: map[string]learntSet{}, watch: watch{ownPort: s.port}}
+	d.watch.hooksChanged.Store(true)
+	if d.events, err = kernel.Listen(unix.NETLINK_NETFILTER, []int{unix.NFNLGRP_NFTABLES}, false, d.watch.note, wake); err != nil {
+		return nil, errors.Join(err, unix.Close(s.fd))
+	}
+	_ = d.events.Attach(kernel.NotFrom(s.port)) // Without it, a large transaction of ours costs a reading.
+	return d, nil
+}
+
+// KeepFingerprints names the file in which one process tells the next which chains are as it wrote
+// them. Without that, the first pass writes every chain again. Call it before the first pass.
+func (d *Driver) KeepFingerprints(path string) { d.prints.load(path) }
+
+// Close releases the driver. The tables stay.
+func (d *Driver) Close() {
+	d.events.Close()
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	_ = unix.Close(d.socket.fd)
+	d.socket.fd = -1
+}
+
+// CatchUp is that of its [kernel.Listener].
+func (d *Driver) CatchUp() { d.events.CatchUp() }
+
+// Blockers names the chains of other programs that drop forwarded packets by default.
+func (d *Driver) Blockers() []string {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if began := time.Now(); d.surveys.Ready(began) && d.watch.hooksChanged.Swap(false) {
+		earlier := d.watch.setBlockers(nil)
+		blockers, err := d.socket.readBlockers()
+		if err != nil {
+			// The listing may have passed over some.
+			blockers = append(blockers, earlier...)
+			d.watch.hooksChanged.Store(true)
+		}
+		slices.Sort(blockers)
+		blockers = slices.Compact(blockers)
+		d.watch.setBlockers(new(blockers[:min(len(blockers), maxBlockers)]))
+		d.surveys.Read(time.Now(), time.Since(began))
+	}
+	return d.watch.knownBlockers()
+}
+
+// Tampered counts the times that the tables were found changed by someone else.
+func (d *Driver) Tampered() uint64 {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.tampered
+}
+
+// Generation changes whenever our tables may have.
+func (d *Driver) Generation() uint32 {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.generation
+}
+
+// Observe implements [reconcile.Driver].
+func (d *Driver) Observe() (map[string]*Object, error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	for _, change := range d.committed {
+		if change.Want != nil {
+			d.objects[(*change.Want).name] = (*change.Want).asRead()
+		} else {
+			delete(d.objects, (*change.Have).name)
+		}
+	}
+	d.committed = nil
+
+	d.events.CatchUp()
+	// A program whose transactions overflow our queue of events hardly ever touches our tables.
+	doubtful := d.rereads.Ready(time.Now()) && d.watch.lost.Swap(false)
+	if d.known && !doubtful && !d.watch.touched.Load() {
+		return d.objects, nil
+	}
+	began := time.Now()
+	r, err := d.read()
+	if doubtful {
+		d.rereads.Read(time.Now(), time.Since(began))
+	}
+	if d.known = err == nil; d.known {
+		d.adopt(r)
+	}
+	return d.objects, err
+}
+
+// read takes many requests, which other tables' transactions do not disturb. While ours keep being
+// changed it settles for the last reading, so that our own change gets its turn; the next call reads again.
+func (d *Driver) read() (r *ruleset, err error) {
+	for range readAttempts {
+		d.watch.touched.Store(false)
+		r, err = d.socket.read(d.objects)
+		if d.awaitEvents(); !d.watch.touched.Load() {
+			break
+		}
+	}
+	return r, err
+}
+
+// awaitEvents returns once the watch has seen every transaction that a listing could have shown.
+func (d *Driver) awaitEvents() {
+	// A transaction shows before its events are sent, but holds the lock that an empty one waits for until they are.
+	new(transaction).commit(d.socket, 0)
+	d.events.CatchUp()
+}
+
+func (d *Driver) adopt(r *ruleset) {
+	d.prints.verify(r)
+	d.adoptLearnt(r)
+	if !maps.EqualFunc(d.objects, r.objects, func(a, b *Object) bool { return d.Compare(a, b) == reconcile.Same }) {
+		d.tampered++
+	}
+	d.objects = r.objects
+	d.generation++
+}
+
+// Compare implements [reconcile.Driver].
+func (*Driver) Compare(have, want *Object) reconcile.Difference {
+	if have == want {
+		return reconcile.Same
+	}
+	if have.shape != want.shape {
+		return reconcile.Replace
+	}
+	return kernel.UpdateUnless(have.content == want.content)
+}
+
+// Atomic implements [reconcile.Batcher].
+func (*Driver) Atomic() bool { return true }
+
+// Apply implements [reconcile.Driver].
+func (d *Driver) Apply(ctx context.Context, change reconcile.Change[*Object]) error {
+	return errors.Join(d.ApplyBatch(ctx, []reconcile.Change[*Object]{change})...)
+}
+
+// ApplyBatch implements [reconcile.Batcher].
+func (d *Driver) ApplyBatch(_ context.Context, changes []reconcile.Change[*Object]) []error {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	var t transaction
+	for _, change := range changes {
+		var have *Object
+		if t.current++; change.Have != nil {
+			have = *change.Have
+		}
+		if change.Want == nil {
+			t.delete(have)
+			continue
+		}
+		t.put(have, *change.Want)
+		d.refill(&t, *change.Want)
+	}
+	d.events.CatchUp()
+	edits := d.watch.ruleEdits.Load()
+	errs := d.commit(&t, len(changes))
+	if errs == nil {
+		d.committed = append(d.committed, changes...)
+		d.trackLearnt(changes)
+		d.takeFingerprints(changes, edits)
+	}
+	return errs
+}
+
+// takeFingerprints reads back the chains that a transaction has just written. Edits is the count of
+// others' edits before it. A chain that gets no fingerprint is written again after the next reading.
+func (d *Driver) takeFingerprints(changes []reconcile.Change[*Object], edits uint64) {
+	var written []*Object
+	for _, change := range changes {
+		if change.Want != nil && (*change.Want).kind == chainObject {
+			written = append(written, *change.Want)
+		} else if change.Want == nil {
+			delete(d.prints.byChain, (*change.Have).name)
+		}
+	}
+	if len(written) == 0 {
+		return
+	}
+	listed, err := d.socket.readBack(written)
+	if d.awaitEvents(); err == nil && d.watch.ruleEdits.Load() == edits {
+		d.prints.record(written, listed)
+	}
+}
+
+func (d *Driver) commit(t *transaction, count int) []error {
+	errs := t.commit(d.socket, count)
+	d.known = d.known && errs == nil
+	d.generation++
+	return errs
+}

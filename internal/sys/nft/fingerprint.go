@@ -1,0 +1,98 @@
+package nft
+
+import (
+	"encoding/binary"
+	"hash/fnv"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/persist"
+)
+
+const fingerprintSize = 8
+
+// fingerprints tell whether a chain's rules still do what we wrote. A rule does not read back as
+// it was written, and how it differs depends on the kernel's version. So each chain is read back
+// right after its transaction, and later listings are compared with that, by the same kernel.
+type fingerprints struct {
+	// byChain is by item name.
+	byChain map[string]uint64
+	// inherited has those of an earlier process, until the first reading.
+	inherited map[uint64]bool
+	path      string
+}
+
+// fingerprint ties what was written to a chain to how the kernel lists it.
+func fingerprint(chain *Object, listed uint64) uint64 {
+	return digest([]byte(chain.name), binary.BigEndian.AppendUint64(nil, chain.content), binary.BigEndian.AppendUint64(nil, listed))
+}
+
+// digestListed sums up rules as the kernel lists them, without what changes as packets pass.
+func digestListed(rules []Rule) uint64 {
+	sum, word := fnv.New64a(), make([]byte, 4)
+	write := func(kind int, payload []byte) {
+		binary.BigEndian.PutUint32(word, uint32(kind<<16|len(payload)))
+		_, _ = sum.Write(word)
+		_, _ = sum.Write(payload)
+	}
+	for _, rule := range rules {
+		write(0, nil)
+		for _, step := range kernel.Attributes(rule.exprs) {
+			name := kernel.Attribute(step, unix.NFTA_EXPR_NAME)
+			if write(0, name); string(name) == "counter\x00" {
+				continue
+			}
+			for kind, payload := range kernel.Attributes(kernel.Attribute(step, unix.NFTA_EXPR_DATA)) {
+				// An empty attribute is padding, which on some machines depends on the place in the reply.
+				if len(payload) > 0 {
+					write(kind, payload)
+				}
+			}
+		}
+	}
+	return sum.Sum64()
+}
+
+// load takes a file that is missing, damaged or unreadable for empty. That only costs a transaction which changes no verdict.
+func (p *fingerprints) load(path string) {
+	data, _ := os.ReadFile(path)
+	p.path, p.inherited = path, map[uint64]bool{}
+	for word := range slices.Chunk(data[:len(data)-len(data)%fingerprintSize], fingerprintSize) {
+		p.inherited[binary.BigEndian.Uint64(word)] = true
+	}
+}
+
+// verify marks the chains of a reading that are not as they were right after we wrote them.
+func (p *fingerprints) verify(r *ruleset) {
+	verified := make(map[string]uint64, len(r.listed))
+	for name, listed := range r.listed {
+		chain := r.objects[name]
+		if found := fingerprint(chain, listed); p.byChain[name] == found || p.inherited[found] {
+			verified[name] = found
+		} else if chain.content != spoilt {
+			chain.content = unverified
+		}
+	}
+	p.byChain, p.inherited = verified, nil
+}
+
+// record takes the digest of the listing of each chain that has just been written.
+func (p *fingerprints) record(chains []*Object, listed []uint64) {
+	if p.byChain == nil {
+		p.byChain = map[string]uint64{}
+	}
+	for i, chain := range chains {
+		p.byChain[chain.name] = fingerprint(chain, listed[i])
+	}
+	if p.path == "" {
+		return
+	}
+	data := make([]byte, 0, fingerprintSize*len(p.byChain))
+	for _, found := range p.byChain {
+		data = binary.BigEndian.AppendUint64(data, found)
+	}
+	_ = persist.WriteFileUnsynced(p.path, data) // At worst, the next process writes these chains again.
+}

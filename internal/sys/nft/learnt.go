@@ -1,0 +1,219 @@
+package nft
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/limit/quota"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+const (
+	// LearntPrefix begins the names of the inet sets whose addresses come from DNS, not from config.
+	LearntPrefix = "host_"
+	// shortestMemory is for the many clients that keep an answer for longer than they are told to.
+	shortestMemory = time.Hour
+	longestMemory  = 24 * time.Hour
+	maxLearnt      = 4096
+)
+
+// learntSet is what a set should hold. The kernel has no timeouts on it, so that nothing expires
+// while we are down, or under a connection that is still open.
+type learntSet struct {
+	expires map[netip.Addr]time.Time
+	// askers has the same addresses, each with the app that has asked for it.
+	askers *quota.Table[netip.Addr, string]
+	exists bool
+}
+
+// shared stands for the app of an address that several have asked for, or an earlier process has learnt.
+const shared = ""
+
+func (s learntSet) keep(app string, address netip.Addr, ttl time.Duration) {
+	if until := time.Now().Add(min(max(ttl, shortestMemory), longestMemory)); until.After(s.expires[address]) {
+		s.expires[address] = until
+	}
+	if asker, known := s.askers.Get(address); !known {
+		s.askers.Put(app, address, app, 1)
+	} else if asker != app && asker != shared {
+		s.askers.Put(shared, address, shared, 1)
+	}
+}
+
+func (s learntSet) forget(address netip.Addr) {
+	delete(s.expires, address)
+	s.askers.Delete(address)
+}
+
+func (o *Object) isLearnt() bool {
+	return o.kind == setObject && strings.HasPrefix(o.label, LearntPrefix)
+}
+
+func (d *Driver) learntSet(name string) learntSet {
+	if d.learnt[name].expires == nil {
+		d.learnt[name] = learntSet{expires: map[netip.Addr]time.Time{}, askers: &quota.Table[netip.Addr, string]{Total: maxLearnt, PerOwner: maxLearnt}}
+	}
+	return d.learnt[name]
+}
+
+// adoptLearnt takes over what an earlier process has learnt. In later readings it notices what another program has added or deleted.
+func (d *Driver) adoptLearnt(r *ruleset) {
+	first := d.objects == nil
+	for name, set := range d.learnt {
+		set.exists = false
+		d.learnt[name] = set
+	}
+	for _, o := range r.objects {
+		if !o.isLearnt() {
+			continue
+		}
+		set := d.learntSet(o.label)
+		for _, address := range r.learnt[o.label] {
+			switch _, known := set.expires[address]; {
+			case known:
+			case first:
+				set.keep(shared, address, 0)
+			default:
+				o.content = spoilt
+			}
+		}
+		if len(set.expires) > len(r.learnt[o.label]) {
+			o.content = spoilt
+		}
+		d.learnt[o.label] = learntSet{set.expires, set.askers, true}
+	}
+}
+
+func (d *Driver) refill(t *transaction, o *Object) {
+	if o.isLearnt() {
+		for address := range d.learnt[o.label].expires {
+			t.element(fill, unix.NFT_MSG_NEWSETELEM, learntElement(o.label, address))
+		}
+	}
+}
+
+func (d *Driver) trackLearnt(changes []reconcile.Change[*Object]) {
+	for _, change := range changes {
+		if change.Want != nil && (*change.Want).isLearnt() {
+			name := (*change.Want).label
+			set := d.learntSet(name)
+			d.learnt[name] = learntSet{set.expires, set.askers, true}
+		} else if change.Want == nil && (*change.Have).isLearnt() {
+			delete(d.learnt, (*change.Have).label)
+		}
+	}
+}
+
+func learntElement(set string, address netip.Addr) *Object {
+	return Inet.element(set, address.AsSlice(), nil, "")
+}
+
+// Learn is [Driver.LearnFor] on no app's account.
+func (d *Driver) Learn(name string, addresses []netip.Addr, ttl time.Duration) error {
+	return d.LearnFor(shared, name, addresses, ttl)
+}
+
+// LearnFor puts addresses in a learnt set of their IP version, for at least ttl. Any goroutine may call it.
+// A set that does not exist gets them when it does. A full set drops the oldest addresses of the app that has brought the most.
+func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Duration) error {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	set := d.learntSet(name)
+	added, dropped := map[netip.Addr]bool{}, map[netip.Addr]bool{}
+	set.askers.Evicted = func(address netip.Addr, _ string) {
+		if delete(set.expires, address); added[address] {
+			delete(added, address)
+		} else {
+			dropped[address] = true
+		}
+	}
+	for _, address := range addresses {
+		if _, known := set.expires[address]; !known && !dropped[address] {
+			added[address] = true
+		}
+		delete(dropped, address)
+		set.keep(app, address, ttl)
+	}
+	set.askers.Evicted = nil
+	err := d.changeLearnt(name, slices.Collect(maps.Keys(added)), slices.Collect(maps.Keys(dropped)))
+	if err != nil {
+		for address := range added {
+			set.forget(address) // Or the next call would take it to be in the kernel.
+		}
+	}
+	return err
+}
+
+// Renew does the same if that takes neither a transaction nor the wait for one, and reports whether it did.
+func (d *Driver) Renew(app, name string, addresses []netip.Addr, ttl time.Duration) bool {
+	if !d.mutex.TryLock() {
+		return false
+	}
+	defer d.mutex.Unlock()
+	set := d.learnt[name]
+	if slices.ContainsFunc(addresses, func(a netip.Addr) bool { return set.expires[a].IsZero() }) {
+		return false
+	}
+	for _, address := range addresses {
+		set.keep(app, address, ttl)
+	}
+	return true
+}
+
+// Learnt returns the addresses of a learnt set, in order.
+func (d *Driver) Learnt(name string) []netip.Addr {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return slices.SortedFunc(maps.Keys(d.learnt[name].expires), netip.Addr.Compare)
+}
+
+// Expire forgets the addresses whose time is up, except those that inUse returns.
+func (d *Driver) Expire(now time.Time, inUse func() (map[netip.Addr]bool, error)) (err error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	var used map[netip.Addr]bool
+	for name, set := range d.learnt {
+		var dropped []netip.Addr
+		for address, expires := range set.expires {
+			if expires.After(now) {
+				continue
+			}
+			if used == nil {
+				if used, err = inUse(); err != nil {
+					return err
+				}
+			}
+			if used[address] {
+				set.expires[address] = now.Add(shortestMemory)
+			} else {
+				dropped = append(dropped, address)
+			}
+		}
+		if err := d.changeLearnt(name, nil, dropped); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Driver) changeLearnt(name string, added, dropped []netip.Addr) error {
+	t := transaction{current: 1}
+	for _, address := range added {
+		t.element(fill, unix.NFT_MSG_NEWSETELEM, learntElement(name, address))
+	}
+	for _, address := range dropped {
+		d.learnt[name].forget(address)
+		t.delete(learntElement(name, address))
+	}
+	if len(added)+len(dropped) == 0 || !d.learnt[name].exists {
+		return nil
+	}
+	// After a failure the tables are read again, and the set is then made whole.
+	return errors.Join(d.commit(&t, 1)...)
+}

@@ -1,0 +1,326 @@
+// Package nft keeps holdfast's nftables tables as intended, an object at a time and a transaction
+// for each change.
+//
+// Expressions and data types are those of google/nftables. Transactions and listings are our own:
+// the library asks the kernel to echo every rule, cannot say which message failed, and cannot read
+// back the rules that we write.
+package nft
+
+import (
+	"bytes"
+	"encoding/hex"
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+const (
+	// Kind is the name under which the driver is registered.
+	Kind = "firewall"
+	// tableName is the owner mark: the tables of this name are ours, whole, and no others are.
+	tableName = "holdfast"
+)
+
+// Family is the family of one of our tables.
+type Family uint8
+
+// The families.
+const (
+	Inet   Family = unix.NFPROTO_INET
+	Bridge Family = unix.NFPROTO_BRIDGE
+)
+
+func (f Family) String() string {
+	if f == Bridge {
+		return "bridge"
+	}
+	return "inet"
+}
+
+type objectType int
+
+const (
+	tableObject objectType = iota
+	chainObject
+	setObject
+	elementObject
+)
+
+// Object is a table, a chain with its rules, a set, or one element of a set.
+type Object struct {
+	kernel.Ties
+	name   string
+	kind   objectType
+	family Family
+	// label is the name of the chain or set.
+	label string
+	// shape is what cannot change without a new object, and content what can.
+	shape   string
+	content uint64
+	// further counts the needs that its owner has added.
+	further int
+
+	hook  *Hook
+	rules []Rule
+	set   *Set
+	// key, and value or target, are an element's.
+	key, value []byte
+	target     string
+}
+
+// Name implements [reconcile.Item].
+func (o *Object) Name() string { return o.name }
+
+// Digest differs between objects that differ in name or content.
+func (o *Object) Digest() uint64 { return digest([]byte(o.name)) * (o.content | 1) }
+
+// Need is the dependence of another item on this one.
+func (o *Object) Need(why string) reconcile.Need { return kernel.Need(Kind, o.name, why) }
+
+// OwnedBy gives the object an owner, and further needs.
+func (o *Object) OwnedBy(owner string, needs ...reconcile.Need) *Object {
+	o.For, o.Requires, o.further = owner, append(o.Requires, needs...), o.further+len(needs)
+	return o
+}
+
+// asRead returns the object without its further needs. They say when it may be made; were they
+// kept, it would go with one that it no longer needs.
+func (o *Object) asRead() *Object {
+	if o.further == 0 {
+		return o
+	}
+	read := *o
+	read.Requires, read.further = o.Requires[:len(o.Requires)-o.further], 0
+	return &read
+}
+
+// LeadsTo reports whether the object is an element that jumps to the chain.
+func (o *Object) LeadsTo(chain string) bool { return o.target == chain }
+
+// IsChain reports whether the object is a chain whose name begins so.
+func (o *Object) IsChain(f Family, prefix string) bool {
+	return o.kind == chainObject && o.family == f && strings.HasPrefix(o.label, prefix)
+}
+
+// In reports whether the object is an element of the set whose key begins with these bytes.
+func (o *Object) In(s Set, prefix ...byte) bool {
+	return o.kind == elementObject && o.family == s.Family && o.label == s.Name && bytes.HasPrefix(o.key, prefix)
+}
+
+func digest(parts ...[]byte) uint64 {
+	sum := fnv.New64a()
+	for _, part := range parts {
+		_, _ = sum.Write(part)
+	}
+	return sum.Sum64()
+}
+
+// Table is our table of the family.
+func (f Family) Table() *Object {
+	return &Object{name: f.String() + " table", kind: tableObject, family: f}
+}
+
+// ChainNeed is the dependence of another item on a chain.
+func (f Family) ChainNeed(name, why string) reconcile.Need {
+	return kernel.Need(Kind, f.String()+" chain "+name, why)
+}
+
+func (f Family) setNeed(name, why string) reconcile.Need {
+	return kernel.Need(Kind, f.String()+" set "+name, why)
+}
+
+func (f Family) object(kind objectType, name, label string) *Object {
+	return &Object{name: name, kind: kind, family: f, label: label, Ties: kernel.Ties{Requires: []reconcile.Need{
+		kernel.Need(Kind, f.String()+" table", "it lies in that"),
+	}}}
+}
+
+// Hook is where packets enter a chain.
+type Hook struct {
+	NAT      bool
+	Number   uint32
+	Priority int32
+}
+
+// Rule is one rule of a chain.
+type Rule struct {
+	exprs Expr
+	// comment ends in a hash of the expressions as they were written. See [fingerprints].
+	comment string
+}
+
+// NewRule makes a rule of its parts. The note is for whoever lists the ruleset.
+func NewRule(note string, parts ...Expr) Rule {
+	exprs := All(parts...)
+	return Rule{exprs, fmt.Sprintf("%s #%012x", note, digest(exprs)>>16)}
+}
+
+// Chain is a chain with these rules. With a hook, it lets through what none of them decides.
+func (f Family) Chain(name string, hook *Hook, rules ...Rule) *Object {
+	o := f.object(chainObject, f.ChainNeed(name, "").Key.Name, name)
+	if o.hook, o.rules = hook, rules; hook != nil {
+		o.shape = fmt.Sprint(*hook)
+	}
+	var comments [][]byte
+	for _, rule := range rules {
+		comments = append(comments, []byte(rule.comment))
+		for _, need := range f.references(rule.exprs) {
+			if !slices.Contains(o.Requires, need) {
+				o.Requires = append(o.Requires, need)
+			}
+		}
+	}
+	o.content = digest(comments...)
+	return o
+}
+
+// references finds the sets and chains that a rule uses.
+func (f Family) references(exprs Expr) (needs []reconcile.Need) {
+	for _, step := range kernel.Attributes(exprs) {
+		data := kernel.Attribute(step, unix.NFTA_EXPR_DATA)
+		switch string(kernel.Attribute(step, unix.NFTA_EXPR_NAME)) {
+		case "lookup\x00":
+			needs = append(needs, f.setNeed(textAt(data, unix.NFTA_LOOKUP_SET), "a rule looks in that"))
+		case "dynset\x00":
+			needs = append(needs, f.setNeed(textAt(data, unix.NFTA_DYNSET_SET_NAME), "a rule writes to that"))
+		case "immediate\x00":
+			if chain := textAt(data, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT, unix.NFTA_VERDICT_CHAIN); chain != "" {
+				needs = append(needs, f.ChainNeed(chain, "a rule leads to that"))
+			}
+		}
+	}
+	return needs
+}
+
+// Values says what a set has for each key.
+type Values int
+
+// The kinds of set.
+const (
+	NoValues Values = iota
+	Chains
+	Marks
+)
+
+// Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.Learn],
+// and one that begins with [SeenPrefix] or [CountsPrefix] by rules.
+type Set struct {
+	Family Family
+	Name   string
+	// Key has fields of the types of the key's parts.
+	Key    []Field
+	Values Values
+}
+
+func (s Set) keyType() nftables.SetDatatype {
+	if len(s.Key) == 1 {
+		return s.Key[0].kind
+	}
+	kinds := make([]nftables.SetDatatype, len(s.Key))
+	for i, field := range s.Key {
+		kinds[i] = field.kind
+	}
+	return nftables.MustConcatSetType(kinds...)
+}
+
+// attrs returns the properties with which the set is made.
+func (s Set) attrs() []byte {
+	key := s.keyType()
+	attrs := number(number(nil, unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()), unix.NFTA_SET_KEY_LEN, key.Bytes)
+	switch {
+	case s.Values == Chains:
+		return number(number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP), unix.NFTA_SET_DATA_TYPE, unix.NFT_DATA_VERDICT)
+	case s.Values == Marks:
+		attrs = number(number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP), unix.NFTA_SET_DATA_TYPE, nftables.TypeMark.GetNFTMagic())
+		return number(attrs, unix.NFTA_SET_DATA_LEN, nftables.TypeMark.Bytes)
+	case strings.HasPrefix(s.Name, SeenPrefix):
+		return seenSetAttrs(attrs)
+	case strings.HasPrefix(s.Name, CountsPrefix):
+		return countsSetAttrs(attrs)
+	}
+	return attrs
+}
+
+// Object is the set itself, without its elements.
+func (s Set) Object() *Object {
+	o := s.Family.setObject(s.Name, s.attrs())
+	o.set = &s
+	return o
+}
+
+// setObject takes a set's properties as we write them, or as the kernel lists them.
+func (f Family) setObject(name string, attrs []byte) *Object {
+	o := f.object(setObject, f.setNeed(name, "").Key.Name, name)
+	o.shape = fmt.Sprint(
+		numberAt(attrs, unix.NFTA_SET_KEY_TYPE), numberAt(attrs, unix.NFTA_SET_FLAGS), numberAt(attrs, unix.NFTA_SET_DATA_TYPE),
+		numberAt(attrs, unix.NFTA_SET_DESC, unix.NFTA_SET_DESC_SIZE), hex.EncodeToString(kernel.Attribute(attrs, unix.NFTA_SET_TIMEOUT)),
+		kernel.Attribute(attrs, setExpression) != nil || kernel.Attribute(attrs, setExpressions) != nil)
+	return o
+}
+
+// Element is an element of a plain set. Its key has one value for each of the set's fields.
+func (s Set) Element(key ...[]byte) *Object { return s.Family.element(s.Name, join(key), nil, "") }
+
+// Jump is an element of a map of chains.
+func (s Set) Jump(chain string, key ...[]byte) *Object {
+	return s.Family.element(s.Name, join(key), nil, chain)
+}
+
+// Marking is an element of a map of marks.
+func (s Set) Marking(mark uint32, key ...[]byte) *Object {
+	return s.Family.element(s.Name, join(key), Word(mark), "")
+}
+
+func join(parts [][]byte) (key []byte) {
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	for _, part := range parts {
+		key = pad(append(key, part...))
+	}
+	return key
+}
+
+func (f Family) element(set string, key, value []byte, target string) *Object {
+	o := &Object{
+		name: f.String() + " element " + set + " " + spell(key), kind: elementObject, family: f, label: set,
+		key: key, value: value, target: target, content: digest(value, []byte(target)),
+	}
+	o.Requires = []reconcile.Need{f.setNeed(set, "it lies in that")}
+	if target != "" {
+		o.Requires = append(o.Requires, f.ChainNeed(target, "it leads to that"))
+	}
+	return o
+}
+
+func dotted(word []byte) string {
+	if address, ok := netip.AddrFromSlice(word); ok {
+		return address.String()
+	}
+	return hex.EncodeToString(word)
+}
+
+// spell writes a key with its link names as text, and the rest as dotted bytes.
+func spell(key []byte) string {
+	var parts []string
+	for len(key) > 0 {
+		size := min(len(key), 4)
+		part := dotted(key[:size])
+		if len(key) >= unix.IFNAMSIZ {
+			name := bytes.TrimRight(key[:unix.IFNAMSIZ], "\x00")
+			if len(name) > 0 && !bytes.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
+				part, size = string(name), unix.IFNAMSIZ
+			}
+		}
+		parts, key = append(parts, part), key[size:]
+	}
+	return strings.Join(parts, " ")
+}

@@ -1,0 +1,101 @@
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+)
+
+// maxBlockers bounds the warnings about other programs' chains.
+const maxBlockers = 8
+
+var errInterrupted = errors.New("the ruleset has changed while it was listed")
+
+// watch sorts the events of other programs' transactions. Those of their own tables are passed
+// over, unless they are about a chain that can block our apps.
+type watch struct {
+	ownPort uint32
+	// touched is true after an event of our tables, and lost after an overflow, which may have hidden one.
+	touched, lost atomic.Bool
+	// ruleEdits counts the events of our rules, and the overflows.
+	ruleEdits atomic.Uint64
+	// hooksChanged is true if blockers may be out of date. Those are nil while they are being listed.
+	hooksChanged atomic.Bool
+	blockers     atomic.Pointer[[]string]
+}
+
+// note reports whether an event calls for a pass now. What a busy program can repeat at will is left to the sweep.
+func (w *watch) note(event kernel.Event) bool {
+	if event.Type == 0 {
+		w.hooksChanged.Store(true)
+		w.ruleEdits.Add(1)
+		return !w.lost.Swap(true)
+	}
+	kind := event.Type & 0xff
+	if event.Sender == w.ownPort || kind == unix.NFT_MSG_NEWGEN || len(event.Data) < genericHeaderSize {
+		return false
+	}
+	// Every kind of event has the table's name as its first attribute.
+	f, attrs := Family(event.Data[0]), event.Data[genericHeaderSize:]
+	if isOurs(f, attrs) {
+		if kind == unix.NFT_MSG_NEWRULE || kind == unix.NFT_MSG_DELRULE {
+			w.ruleEdits.Add(1)
+		}
+		w.touched.Store(true)
+		return true
+	}
+	if kind != unix.NFT_MSG_NEWCHAIN && kind != unix.NFT_MSG_DELCHAIN {
+		return false
+	}
+	known := w.blockers.Load()
+	was, is := known != nil && slices.Contains(*known, describeChain(f, attrs)), kind == unix.NFT_MSG_NEWCHAIN && blocks(f, attrs)
+	return (known == nil || was != is) && !w.hooksChanged.Swap(true)
+}
+
+func (w *watch) knownBlockers() []string {
+	if known := w.blockers.Load(); known != nil {
+		return *known
+	}
+	return nil
+}
+
+// setBlockers returns the earlier ones.
+func (w *watch) setBlockers(blockers *[]string) []string {
+	earlier := w.knownBlockers()
+	w.blockers.Store(blockers)
+	return earlier
+}
+
+func isOurs(f Family, attrs []byte) bool {
+	return (f == Inet || f == Bridge) && textAt(attrs, unix.NFTA_TABLE_NAME) == tableName
+}
+
+var blockingFamilies = map[Family]string{Inet: "inet", Bridge: "bridge", unix.NFPROTO_IPV4: "ip"}
+
+// blocks reports whether a chain drops forwarded packets by default.
+func blocks(f Family, attrs []byte) bool {
+	hook := kernel.Attribute(attrs, unix.NFTA_CHAIN_HOOK)
+	return hook != nil && blockingFamilies[f] != "" &&
+		numberAt(hook, unix.NFTA_HOOK_HOOKNUM) == unix.NF_INET_FORWARD && numberAt(attrs, unix.NFTA_CHAIN_POLICY) != policyAccept
+}
+
+func describeChain(f Family, attrs []byte) string {
+	return fmt.Sprintf("chain %q of table %s %q", textAt(attrs, unix.NFTA_CHAIN_NAME), blockingFamilies[f], textAt(attrs, unix.NFTA_CHAIN_TABLE))
+}
+
+func (s *socket) readBlockers() (blockers []string, err error) {
+	err = s.list(unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP, 0, nil, func(f Family, attrs []byte) {
+		if blocks(f, attrs) && !isOurs(f, attrs) && len(blockers) < maxBlockers {
+			blockers = append(blockers, describeChain(f, attrs))
+		}
+	})
+	if err == nil && s.interrupted {
+		err = errInterrupted
+	}
+	return blockers, err
+}

@@ -1,0 +1,172 @@
+// Package ovsdb speaks RFC 7047 to Open vSwitch's database, without OVS's own programs.
+package ovsdb
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+)
+
+// patience bounds one transaction.
+const patience = 20 * time.Second
+
+// maxAnswerSize bounds all that the server sends for one transaction.
+const maxAnswerSize = 64 * bounded.MiB
+
+// RunDir is where OVS has its sockets.
+func RunDir() string { return cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch") }
+
+// Connect takes unix:PATH or tcp:HOST:PORT.
+func Connect(ctx context.Context, address string) (net.Conn, error) {
+	network, target, _ := strings.Cut(address, ":")
+	if network == "unix" {
+		// The directory's own path may be too long for that of a socket.
+		dir, err := os.Open(filepath.Dir(target))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", address, errors.Unwrap(err))
+		}
+		defer dir.Close()
+		target = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(target))
+	}
+	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, target)
+	if cause := errors.Unwrap(err); cause != nil {
+		err = fmt.Errorf("%s: %w", address, cause)
+	}
+	return conn, err
+}
+
+// Client is the database at an address. It connects for each transaction, so it needs no closing.
+type Client string
+
+// Operation is one step of a transaction.
+type Operation struct {
+	Op        string          `json:"op"`
+	Table     string          `json:"table"`
+	Where     []Clause        `json:"where,omitzero"`
+	Columns   []string        `json:"columns,omitempty"`
+	Mutations []Clause        `json:"mutations,omitempty"`
+	Row       json.RawMessage `json:"row,omitempty"`
+	Name      string          `json:"uuid-name,omitempty"`
+	Until     string          `json:"until,omitempty"`
+	Rows      json.RawMessage `json:"rows,omitempty"`
+	// Timeout is in milliseconds.
+	Timeout int64 `json:"timeout,omitempty"`
+
+	read func(rows []byte) error
+}
+
+// Clause is a condition or a mutation.
+type Clause [3]json.RawMessage
+
+func encode[T any](value T) json.RawMessage {
+	data, _ := json.Marshal(value) // Rows hold only texts, numbers and this package's types.
+	return data
+}
+
+// NewClause takes a function such as "==", or a mutator such as "insert".
+func NewClause[T any](column, verb string, value T) Clause {
+	return Clause{encode(column), encode(verb), encode(value)}
+}
+
+// Select reads the rows that meet all conditions.
+func Select[Row any](table string, into *[]Row, columns []string, where ...Clause) Operation {
+	return Operation{
+		Op: "select", Table: table, Columns: columns, Where: append([]Clause{}, where...),
+		read: func(rows []byte) error { return json.Unmarshal(rows, into) },
+	}
+}
+
+// Insert adds a row, to which the rest of the transaction can refer by [Named].
+func Insert[Row any](table, name string, row Row) Operation {
+	return Operation{Op: "insert", Table: table, Name: name, Row: encode(row)}
+}
+
+// Mutate changes the rows that meet a condition, which may be none.
+func Mutate(table string, where, mutation Clause) Operation {
+	return Operation{Op: "mutate", Table: table, Where: []Clause{where}, Mutations: []Clause{mutation}}
+}
+
+// WaitWhileEmpty holds a transaction back while the one row that meets the condition has nothing in a
+// column. After the timeout, the transaction is refused with [TimedOut].
+func WaitWhileEmpty(table, column string, where Clause, timeout time.Duration) Operation {
+	return Operation{
+		Op: "wait", Table: table, Where: []Clause{where}, Columns: []string{column}, Until: "!=",
+		Rows: encode([]map[string]Set[int]{{column: nil}}), Timeout: max(min(timeout, patience/2).Milliseconds(), 1),
+	}
+}
+
+// TimedOut is the kind of [Refusal] that ends a wait.
+const TimedOut = "timed out"
+
+// Refusal is the server's answer to a transaction that has changed nothing. After any other error
+// it is not known what has become of one.
+type Refusal struct {
+	Kind    string `json:"error"`
+	Details string `json:"details"`
+}
+
+func (r Refusal) Error() string {
+	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, r.Details)
+}
+
+type reply struct {
+	// Method is set in a request of the server's own.
+	Method string
+	Error  *json.RawMessage
+	Result []struct {
+		Refusal
+		Rows json.RawMessage
+	}
+}
+
+// Transact makes all of the operations, or none.
+func (c Client) Transact(ctx context.Context, operations ...Operation) error {
+	answer, err := c.ask(ctx, operations)
+	if err != nil {
+		return fmt.Errorf("ovsdb-server does not answer: %w", err)
+	}
+	if answer.Error != nil {
+		return Refusal{"bad request", string(*answer.Error)}
+	}
+	// A commit that fails adds a result of its own.
+	for _, result := range answer.Result {
+		if result.Kind != "" {
+			return result.Refusal
+		}
+	}
+	if len(answer.Result) != len(operations) {
+		return fmt.Errorf("%s is not an OVSDB server", c)
+	}
+	for i, operation := range operations {
+		if operation.read != nil {
+			err = errors.Join(err, operation.read(answer.Result[i].Rows))
+		}
+	}
+	return err
+}
+
+func (c Client) ask(ctx context.Context, operations []Operation) (reply, error) {
+	conn, err := Connect(ctx, string(c))
+	if err != nil {
+		return reply{}, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	_, err = fmt.Fprintf(conn, `{"id":1,"method":"transact","params":["Open_vSwitch",%s}`, encode(operations)[1:])
+	for messages := json.NewDecoder(bounded.NewReader(conn, maxAnswerSize)); err == nil; {
+		var answer reply
+		if err = messages.Decode(&answer); err == nil && answer.Method == "" {
+			return answer, nil
+		}
+	}
+	return reply{}, fmt.Errorf("%s: %w", c, err)
+}
