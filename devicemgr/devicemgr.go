@@ -66,7 +66,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
 	if err == nil {
-		d.host, err = kernel.OpenHost(func() {}, kernel.Everything)
+		d.host, err = kernel.OpenHost(func() {}, kernel.ZedrouterInterest)
 	}
 	if err != nil {
 		s.Close()

@@ -126,7 +126,7 @@ func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name s
 	}
 	is := func(p config.Port) bool {
 		return p.PCI == f.PCI || slices.ContainsFunc(interfaces, func(name string) bool {
-			return p.Interface == name || s.links.ByName[name] != nil && p.MAC != config.MAC{} && s.links.ByName[name].Hardware == p.MAC
+			return p.Interface == name || s.links.ByName[name] != nil && p.MAC != config.MAC{} && s.links.ByName[name].PermanentMAC == p.MAC
 		})
 	}
 	for _, ports := range [][]config.Port{*d.ports.Load(), ofNim.Config().Ports, store.Sorted(fallback.Items())} {

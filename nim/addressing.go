@@ -25,11 +25,11 @@ const (
 	sourcePriority = 32000
 )
 
-func addressTies(a kernel.Address) kernel.Ties {
+func addressTies(a kernel.Address) kernel.Ownership {
 	if a.Prefix.Addr().Is6() {
-		return kernel.Ties{For: a.Link}
+		return kernel.Ownership{For: a.Link}
 	}
-	return kernel.Ties{For: a.Link, Requires: []reconcile.Need{
+	return kernel.Ownership{For: a.Link, Requires: []reconcile.Need{
 		settingNeed(a.Link, promoteSecondaries, "removing an address must not take others of its subnet along"),
 	}}
 }
@@ -56,7 +56,7 @@ func (b *builder) takeAlong(p *port) {
 	for _, a := range b.now.addresses {
 		switch ip := a.Prefix.Addr(); {
 		case a.Link != p.name || b.noted(a.Name()) || ip.Is6() && ip.IsLinkLocalUnicast():
-		case a.Advertised:
+		case a.FromSLAAC:
 			named = append(named, slaacEntry(p.name))
 		case slices.ContainsFunc(p.wantedAddresses(), func(own kernel.Address) bool { return own.Prefix == a.Prefix }):
 			named = append(named, a.Name())
@@ -82,7 +82,7 @@ func (b *builder) wantAddressing(p *port) {
 	var sources []source
 	for _, a := range p.wantedAddresses() {
 		a.Link = p.holder
-		if a.Ties = addressTies(a); a.Prefix.Addr().Is6() && b.ipv6 {
+		if a.Ownership = addressTies(a); a.Prefix.Addr().Is6() && b.ipv6 {
 			a.Requires = []reconcile.Need{settingNeed(a.Link, disableIPv6, "it is an IPv6 address")}
 		}
 		b.wanted[a.Name()] = true
@@ -93,7 +93,7 @@ func (b *builder) wantAddressing(p *port) {
 		sources = append(sources, source{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})
 	}
 	if p.hearsRouters() && b.ipv6 {
-		sources, gateways[1] = append(sources, b.wantAdvertised(p, ready)...), b.now.gatewayOn(p.holder, kernel.Anywhere6)
+		sources, gateways[1] = append(sources, b.wantAdvertised(p, ready)...), b.now.gatewayOn(p.holder, kernel.AnyIPv6)
 	}
 	b.wantRoutes(p, sources, gateways)
 }
@@ -105,7 +105,7 @@ func (b *builder) followAddressing(p *port) {
 		sources = append(sources, source{Prefix: prefix})
 	}
 	if p.link.Up {
-		b.wantRoutes(p, sources, []netip.Addr{b.now.gatewayOn(p.name, kernel.Anywhere), b.now.gatewayOn(p.name, kernel.Anywhere6)})
+		b.wantRoutes(p, sources, []netip.Addr{b.now.gatewayOn(p.name, kernel.AnyIPv4), b.now.gatewayOn(p.name, kernel.AnyIPv6)})
 	}
 }
 
@@ -119,27 +119,27 @@ type source struct {
 func (b *builder) wantAdvertised(p *port, ready []reconcile.Need) (sources []source) {
 	b.set(p.holder, autoconf, map[bool]string{false: "0", true: "1"}[p.SLAAC], ready...)
 	prepared := append(slices.Clone(ready), settingNeed(p.holder, autoconf, "it says whether routers give addresses"))
-	noGateway := !wayout.Learnt(p.Port, kernel.Anywhere6.Addr())
+	noGateway := !wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
 	if noGateway {
 		b.set(p.holder, advertisedDefault, "0", ready...)
 		prepared = append(prepared, settingNeed(p.holder, advertisedDefault, "the port is to take no default route from a router"))
 	}
 	b.set(p.holder, acceptRA, "2", prepared...)
-	if (kernel.Setting{Link: kernel.Everywhere, Key: advertisedMetric}).Read(b.now.links) != "" {
+	if (kernel.Setting{Link: kernel.AllLinks, Key: advertisedMetric}).Read(b.now.links) != "" {
 		b.set(p.holder, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
 	}
 	if b.wanted[slaacEntry(p.holder)] = true; !b.now.advertisedOn(p.holder) {
 		b.ledger.Note(slaacEntry(p.holder), "")
 	}
 	b.routes.Hold(b.intent, func(r kernel.Route) bool {
-		return r.Link == p.holder && r.Protocol != kernel.PortProtocol && (!noGateway || r.To != kernel.Anywhere6)
+		return r.Link == p.holder && r.Protocol != kernel.PortProtocol && (!noGateway || r.To != kernel.AnyIPv6)
 	})
 	if !p.SLAAC {
 		return nil
 	}
-	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.holder && a.Advertised })
+	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.holder && a.FromSLAAC })
 	for _, a := range b.now.addresses {
-		if a.Link == p.holder && a.Advertised {
+		if a.Link == p.holder && a.FromSLAAC {
 			sources = append(sources, source{Prefix: a.Prefix})
 		}
 	}
@@ -151,14 +151,14 @@ func (b *builder) wantAdvertised(p *port, ready []reconcile.Need) (sources []sou
 func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 	ready := p.holding("a link that is down takes no route")
 	want := func(table int, to netip.Prefix, metric int, via netip.Addr, needs []reconcile.Need) {
-		ties := kernel.Ties{For: p.holder, Requires: slices.Concat(ready, needs)}
-		b.routes.Want(b.intent, kernel.Route{Ties: ties, Protocol: kernel.PortProtocol, Table: table, To: to, Metric: metric, Link: p.holder, Via: via})
+		ties := kernel.Ownership{For: p.holder, Requires: slices.Concat(ready, needs)}
+		b.routes.Want(b.intent, kernel.Route{Ownership: ties, Protocol: kernel.PortProtocol, Table: table, To: to, Metric: metric, Link: p.holder, Via: via})
 	}
 	for _, s := range sources {
 		want(p.table, s.Masked(), 1, netip.Addr{}, s.needs)
 		for i, match := range []kernel.Match{{Table: p.table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: p.table}} {
-			match.Priority, match.IPv6, match.From = sourcePriority+i, s.Addr().Is6(), kernel.Alone(s.Addr())
-			b.rules.Want(b.intent, kernel.Rule{Ties: kernel.Ties{For: p.holder, Requires: s.needs}, Protocol: kernel.PortProtocol, Match: match})
+			match.Priority, match.IPv6, match.From = sourcePriority+i, s.Addr().Is6(), kernel.HostPrefix(s.Addr())
+			b.rules.Want(b.intent, kernel.Rule{Ownership: kernel.Ownership{For: p.holder, Requires: s.needs}, Protocol: kernel.PortProtocol, Match: match})
 		}
 	}
 	metric := b.metric(p)
@@ -180,9 +180,9 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 		if !gateway.IsValid() {
 			continue
 		}
-		via(p.table, kernel.AnywhereFrom(gateway), 1, kernel.NextHop(gateway))
+		via(p.table, kernel.DefaultPrefixFor(gateway), 1, kernel.NextHop(gateway))
 		if !p.Unmanaged && (gateway.Is4() || !p.hearsRouters()) {
-			via(unix.RT_TABLE_MAIN, kernel.AnywhereFrom(gateway), metric, gateway)
+			via(unix.RT_TABLE_MAIN, kernel.DefaultPrefixFor(gateway), metric, gateway)
 		}
 	}
 	routes := p.wantedRoutes()
@@ -194,7 +194,7 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 	b.wantFailover(p, inMain)
 	for _, server := range b.resolvers.servers {
 		if server.port == p && server.via.IsValid() {
-			inMain(kernel.Alone(server.Addr), failoverMetric, kernel.NextHop(server.via))
+			inMain(kernel.HostPrefix(server.Addr), failoverMetric, kernel.NextHop(server.via))
 		}
 	}
 }

@@ -16,7 +16,7 @@ func chooseBondMACs(w *wiring, last map[string]config.MAC) map[string]config.MAC
 	macs, others := map[string]config.MAC{}, map[config.MAC]*port{}
 	for _, p := range w.ports {
 		if p.link != nil && !p.made() {
-			others[p.link.Hardware] = p
+			others[p.link.PermanentMAC] = p
 		}
 	}
 	for _, p := range w.ports {
@@ -29,9 +29,9 @@ func chooseBondMACs(w *wiring, last map[string]config.MAC) map[string]config.MAC
 		}
 		for i, member := range p.lower {
 			if member.link != nil && i == 0 {
-				mac = member.link.Hardware
+				mac = member.link.PermanentMAC
 			} else if member.link != nil {
-				mac = cmp.Or(mac, member.link.Hardware)
+				mac = cmp.Or(mac, member.link.PermanentMAC)
 			}
 		}
 		macs[p.name] = mac

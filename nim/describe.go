@@ -97,7 +97,7 @@ func (o outcome) facts(p *port) status.Port {
 		s.Bridge = p.holder
 	}
 	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, p.carrier(o.links)
-	s.Addresses, s.Gateway, s.Gateway6 = o.addressesOn(s.Link()), o.gatewayOn(s.Link(), kernel.Anywhere), o.gatewayOn(s.Link(), kernel.Anywhere6)
+	s.Addresses, s.Gateway, s.Gateway6 = o.addressesOn(s.Link()), o.gatewayOn(s.Link(), kernel.AnyIPv4), o.gatewayOn(s.Link(), kernel.AnyIPv6)
 	if link.Bond != nil {
 		s.Bond = o.describeBond(p, link)
 	}
@@ -162,7 +162,7 @@ func (o outcome) linkCondition(p *port) status.Condition {
 
 func (o outcome) bridgedCondition(p *port, link *kernel.Link) status.Condition {
 	for _, seat := range p.seats {
-		if l := o.links.ByName[seat.link]; l != nil && l.Running && l.AsPort.Guard && l.AsPort.State == kernel.Disabled {
+		if l := o.links.ByName[seat.link]; l != nil && l.Running && l.AsPort.BPDUGuard && l.AsPort.State == kernel.Disabled {
 			return status.Condition{State: status.Error, Reason: "BPDU guard has shut it, as a switch is plugged in; it opens when its link goes down and up"}
 		}
 	}
@@ -271,7 +271,7 @@ func (v view) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
 func (v view) listInterfaces() string {
 	var names []string
 	for name, link := range v.links.ByName {
-		if name != "lo" && !link.Own() && !link.OfPorts() {
+		if name != "lo" && !link.MadeByZedrouter() && !link.MadeByNim() {
 			names = append(names, name)
 		}
 	}

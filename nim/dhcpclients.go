@@ -154,7 +154,7 @@ func (c *dhcpClients[L]) run(ctx context.Context, d *dhcpPort[L], p *port, now v
 		d.state.Unconfirmed = true
 		return
 	}
-	seen := cable{p.link.Index, p.link.Flaps}
+	seen := cable{p.link.Index, p.link.CarrierChanges}
 	if d.cable != (cable{}) && d.cable != seen {
 		d.state.Unconfirmed = true
 	}

@@ -78,7 +78,7 @@ func (w *wiring) chooseUplinks(ports []*watched, now view) {
 		best := slices.MinFunc(candidates, func(a, b *watched) int { return cmp.Compare(a.health.Penalty(version), b.health.Penalty(version)) })
 		// A port can lose its address and keep its route for a moment, so every unhealthy one counts.
 		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *watched) bool { return p.health.Penalty(version) == 0 })
-		e, used := exit{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.AnywhereFrom(version))
+		e, used := exit{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.DefaultPrefixFor(version))
 		for _, p := range passedOver {
 			// Only the routes that nim makes itself get a higher metric when the carrier is lost.
 			demoted := !p.path.Carrier && !p.Unmanaged && (version.Is4() || !p.hearsRouters())
@@ -96,7 +96,7 @@ func (w *wiring) chooseUplinks(ports []*watched, now view) {
 func (b *builder) wantFailover(p *port, want func(to netip.Prefix, metric int, via netip.Addr)) {
 	for _, e := range b.exits {
 		if e.port == p && e.takenOver {
-			want(kernel.AnywhereFrom(e.gateway), failoverMetric, kernel.NextHop(e.gateway))
+			want(kernel.DefaultPrefixFor(e.gateway), failoverMetric, kernel.NextHop(e.gateway))
 		}
 	}
 }
@@ -134,7 +134,7 @@ func (c *changeLog) follow(log logrus.FieldLogger, w *wiring, statuses map[strin
 			continue
 		}
 		if last := c.exits[e.gateway.Is6()]; last != "" && last != e.port.Name {
-			log.WithField("to", kernel.AnywhereFrom(e.gateway)).Infof("the node's default route moves from port %q to port %q", last, e.port.Name)
+			log.WithField("to", kernel.DefaultPrefixFor(e.gateway)).Infof("the node's default route moves from port %q to port %q", last, e.port.Name)
 		}
 		c.exits[e.gateway.Is6()] = e.port.Name
 	}

@@ -31,7 +31,7 @@ func (p *port) wantedAddresses() (addresses []kernel.Address) {
 		addresses = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires})
 	}
 	if p.takes6(config.LeaseAddress) && p.lease6.Address.IsValid() && !static(p.lease6.Address) && !p.leftToSLAAC {
-		addresses = append(addresses, kernel.Address{Prefix: kernel.Alone(p.lease6.Address), Expires: p.lease6.Expires})
+		addresses = append(addresses, kernel.Address{Prefix: kernel.HostPrefix(p.lease6.Address), Expires: p.lease6.Expires})
 	}
 	for _, prefix := range p.Addresses {
 		addresses = append(addresses, kernel.Address{Prefix: prefix})

@@ -45,7 +45,7 @@ func (b *builder) build() {
 }
 
 func (b *builder) set(link, key, value string, needs ...reconcile.Need) {
-	s := kernel.Setting{Ties: kernel.Ties{For: link, Requires: needs}, Link: link, Key: key, Value: value}
+	s := kernel.Setting{Ownership: kernel.Ownership{For: link, Requires: needs}, Link: link, Key: key, Value: value}
 	b.settings.Want(b.intent, s)
 	b.expected, b.wanted[s.Name()] = append(b.expected, s), true
 }
@@ -116,8 +116,8 @@ func (b *builder) mtu(p *port) int {
 
 // wantLink adds what makes the port's interface work at layer 2.
 func (b *builder) wantLink(p *port) {
-	ties := kernel.Ties{For: p.name}
-	m := member{Ties: kernel.Ties{For: p.name, Requires: p.exists("it is that")}, link: p.name}
+	ties := kernel.Ownership{For: p.name}
+	m := member{Ownership: kernel.Ownership{For: p.name, Requires: p.exists("it is that")}, link: p.name}
 	bond := p.bond()
 	if bond != nil {
 		m.master, m.primary = bond.name, bond.lower[0] == p && bond.Bond.Mode == config.ActiveBackup
@@ -137,10 +137,10 @@ func (b *builder) wantLink(p *port) {
 	case p.Bond != nil:
 		settings := *p.Bond
 		settings.Members = nil
-		b.links.Want(b.intent, link{Ties: ties, name: p.name, kind: kernel.BondKind, bond: settings, mac: b.bondMACs[p.name], mtu: b.mtu(p)})
+		b.links.Want(b.intent, link{Ownership: ties, name: p.name, kind: kernel.BondKind, bond: settings, mac: b.bondMACs[p.name], mtu: b.mtu(p)})
 	case p.VLAN != nil:
 		ties.Requires = b.beneath(p.lower[0])
-		b.links.Want(b.intent, link{Ties: ties, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
+		b.links.Want(b.intent, link{Ownership: ties, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
 	case bond != nil:
 		// The bond sets its members' MTU, and gives back what it found, which may be ours.
 		name := kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.Name()
@@ -156,10 +156,10 @@ func (b *builder) wantLink(p *port) {
 
 func (b *builder) wantBridge(bridge *bridge) {
 	item := link{
-		Ties: kernel.Ties{For: bridge.name}, name: bridge.name, kind: kernel.BridgeKind,
+		Ownership: kernel.Ownership{For: bridge.name}, name: bridge.name, kind: kernel.BridgeKind,
 		stp: len(bridge.seats) > 1 || len(bridge.BPDUGuard) > 0, lldp: bridge.ForwardLLDP,
 	}
-	apart := kernel.VLANs{Link: bridge.name, Ties: kernel.Ties{For: bridge.name, Requires: []reconcile.Need{linkNeed(bridge.name, "it is set on that")}}}
+	apart := kernel.VLANs{Link: bridge.name, Ownership: kernel.Ownership{For: bridge.name, Requires: []reconcile.Need{linkNeed(bridge.name, "it is set on that")}}}
 	for _, s := range bridge.seats {
 		if s.port.absent != nil || s.refusal != "" {
 			continue
@@ -197,8 +197,8 @@ func (b *builder) wantSeat(s *seat) {
 	m.For, m.Requires = s.owner(), append(s.port.exists("it is that"), linkNeed(s.bridge.name, "it is a port of that"))
 	if s.bridge.VLAN != 0 {
 		b.links.Want(b.intent, link{
-			Ties: kernel.Ties{For: s.owner(), Requires: b.beneath(s.port)},
-			name: s.link, kind: kernel.VLANKind, parent: s.port.name, tag: s.bridge.VLAN, mtu: b.usualMTU(s.port),
+			Ownership: kernel.Ownership{For: s.owner(), Requires: b.beneath(s.port)},
+			name:      s.link, kind: kernel.VLANKind, parent: s.port.name, tag: s.bridge.VLAN, mtu: b.usualMTU(s.port),
 		})
 		m.Requires = append(m.Requires, linkNeed(s.link, "it is that"))
 	}
@@ -207,7 +207,7 @@ func (b *builder) wantSeat(s *seat) {
 	}
 	b.wantMember(m)
 	if len(s.bridge.AccessPorts) > 0 {
-		ties := kernel.Ties{For: s.owner(), Requires: []reconcile.Need{memberNeed(s.link, "only a bridge's port has VLANs")}}
-		b.vlans.Want(b.intent, kernel.VLANs{Ties: ties, Link: s.link, Access: s.access()})
+		ties := kernel.Ownership{For: s.owner(), Requires: []reconcile.Need{memberNeed(s.link, "only a bridge's port has VLANs")}}
+		b.vlans.Want(b.intent, kernel.VLANs{Ownership: ties, Link: s.link, Access: s.access()})
 	}
 }

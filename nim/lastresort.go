@@ -24,12 +24,12 @@ func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) por
 	for _, link := range links {
 		asked, named := configured[link.Name]
 		othersAddress := slices.ContainsFunc(now.addresses, func(a kernel.Address) bool {
-			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.Advertised && !ours(a)
+			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC && !ours(a)
 		})
 		switch {
-		case asked.Unmanaged || !link.IsEthernet() || link.Own() || link.OfPorts() || link.Group == kernel.ContainerGroup:
+		case asked.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == kernel.ContainerGroup:
 			continue
-		case link.Master != 0 && !now.links.ByIndex[link.Master].OfPorts():
+		case link.Master != 0 && !now.links.ByIndex[link.Master].MadeByNim():
 			continue
 		case !named && (othersAddress || hasCards && link.Kind == "veth"):
 			continue

@@ -94,7 +94,7 @@ func (p *port) attachment(now view) attachment {
 	if !p.carrier(now.links) || link == nil || !link.Running || link.MAC != p.link.MAC || link.MAC == (config.MAC{}) {
 		return attachment{}
 	}
-	return attachment{link.Name, link.Index, link.Flaps, link.MAC, cable{p.link.Index, p.link.Flaps}}
+	return attachment{link.Name, link.Index, link.CarrierChanges, link.MAC, cable{p.link.Index, p.link.CarrierChanges}}
 }
 
 // leaseLink describes the link of a port that has an attachment.
@@ -102,8 +102,8 @@ func (p *port) leaseLink(now view) lease.Link {
 	holder := now.links.ByName[p.holder]
 	link := lease.Link{Name: holder.Name, Index: holder.Index, MTU: holder.MTU, MAC: holder.MAC, VLAN: p.link.Tag}
 	for _, other := range now.links.ByName {
-		if !other.Own() {
-			link.Siblings = append(link.Siblings, other.MAC, other.Hardware)
+		if !other.MadeByZedrouter() {
+			link.Siblings = append(link.Siblings, other.MAC, other.PermanentMAC)
 		}
 	}
 	return link
@@ -112,7 +112,7 @@ func (p *port) leaseLink(now view) lease.Link {
 // linkLocalOn returns a link's IPv6 link-local address, once that is known to be unique.
 func (v view) linkLocalOn(link string) netip.Addr {
 	if i := slices.IndexFunc(v.addresses, func(a kernel.Address) bool {
-		return a.Link == link && !a.Unfit && a.Prefix.Addr().Is6() && a.Prefix.Addr().IsLinkLocalUnicast()
+		return a.Link == link && !a.NotPreferred && a.Prefix.Addr().Is6() && a.Prefix.Addr().IsLinkLocalUnicast()
 	}); i >= 0 {
 		return v.addresses[i].Prefix.Addr()
 	}

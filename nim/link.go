@@ -24,7 +24,7 @@ const (
 
 // link is a bond, VLAN or bridge that nim makes.
 type link struct {
-	kernel.Ties
+	kernel.Ownership
 	name, kind string
 	// parent and tag are a VLAN's, and bond is without members. They cannot change.
 	parent string
@@ -41,11 +41,11 @@ func (l link) Name() string { return l.name }
 
 func linkNeed(name, why string) reconcile.Need { return kernel.Need(linkKind, name, why) }
 
-type linkDriver struct{ kernel.Serial[link] }
+type linkDriver struct{ kernel.SerialDriver[link] }
 
 func newLinkDriver(host *kernel.Host) *linkDriver {
 	d := &linkDriver{}
-	d.Serial = kernel.Serial[link]{Host: host, Change: d.change}
+	d.SerialDriver = kernel.SerialDriver[link]{Host: host, Change: d.change}
 	return d
 }
 
@@ -53,11 +53,11 @@ func (d *linkDriver) Observe() (map[string]link, error) {
 	links, err := d.Host.Links()
 	observed := map[string]link{}
 	for name, l := range links.ByName {
-		if !l.OfPorts() {
+		if !l.MadeByNim() {
 			continue
 		}
 		item := link{
-			Ties: kernel.Ties{For: name}, name: name, kind: l.Kind, tag: l.Tag, mac: l.MAC, mtu: l.MTU,
+			Ownership: kernel.Ownership{For: name}, name: name, kind: l.Kind, tag: l.Tag, mac: l.MAC, mtu: l.MTU,
 			stp: l.Bridge.STP, lldp: l.Bridge.ForwardMask&kernel.ForwardLLDP != 0, down: !l.Up,
 		}
 		if l.Kind == kernel.VLANKind {
@@ -85,7 +85,7 @@ func (*linkDriver) Conflicts(leaving, want link) bool {
 
 func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) error {
 	if change.Want == nil {
-		if !links.ByName[change.Have.name].OfPorts() {
+		if !links.ByName[change.Have.name].MadeByNim() {
 			return nil
 		}
 		return d.Host.DeleteLink(change.Have.name)
@@ -132,7 +132,7 @@ func (d *linkDriver) create(links kernel.Links, want link) error {
 			return err
 		}
 		for name, other := range links.ByName {
-			if other.Kind == kernel.VLANKind && other.Peer == parent && other.Tag == want.tag && !other.OfPorts() {
+			if other.Kind == kernel.VLANKind && other.Peer == parent && other.Tag == want.tag && !other.MadeByNim() {
 				return fmt.Errorf("another program has VLAN %d on %s already, as %s", want.tag, want.parent, name)
 			}
 		}

@@ -14,7 +14,7 @@ const memberKind = "master"
 
 // member is a link's place in one of nim's bonds or bridges. Without a master it is in none of them.
 type member struct {
-	kernel.Ties
+	kernel.Ownership
 	link string
 	place
 }
@@ -32,7 +32,7 @@ func memberNeed(link, why string) reconcile.Need {
 }
 
 type memberDriver struct {
-	kernel.Serial[member]
+	kernel.SerialDriver[member]
 	ledger *kernel.Ledger
 	// wanted has the links that the present intent speaks of.
 	wanted map[string]bool
@@ -40,7 +40,7 @@ type memberDriver struct {
 
 func newMemberDriver(host *kernel.Host, ledger *kernel.Ledger) *memberDriver {
 	d := &memberDriver{ledger: ledger}
-	d.Serial = kernel.Serial[member]{Host: host, Change: d.change}
+	d.SerialDriver = kernel.SerialDriver[member]{Host: host, Change: d.change}
 	return d
 }
 
@@ -48,12 +48,12 @@ func (d *memberDriver) Observe() (map[string]member, error) {
 	links, err := d.Host.Links()
 	observed := map[string]member{}
 	for name, l := range links.ByName {
-		m, master := member{Ties: kernel.Ties{For: name}, link: name}, links.ByIndex[l.Master]
-		if master.OfPorts() {
-			m.place = place{master.Name, l.AsPort.Guard, master.Bond != nil && master.Bond.Primary == l.Index}
+		m, master := member{Ownership: kernel.Ownership{For: name}, link: name}, links.ByIndex[l.Master]
+		if master.MadeByNim() {
+			m.place = place{master.Name, l.AsPort.BPDUGuard, master.Bond != nil && master.Bond.Primary == l.Index}
 		}
 		// zedrouter puts a link of its own in each bridge.
-		if d.wanted[name] || m.master != "" && !l.Own() {
+		if d.wanted[name] || m.master != "" && !l.MadeByZedrouter() {
 			observed[m.Name()] = m
 		}
 	}
@@ -75,7 +75,7 @@ func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member
 	if l == nil {
 		return unix.ENODEV
 	}
-	if links.ByIndex[l.Master].OfPorts() && links.Name(l.Master) != want.master {
+	if links.ByIndex[l.Master].MadeByNim() && links.Name(l.Master) != want.master {
 		if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, 0)); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member
 		return nil
 	case master == nil:
 		return unix.ENODEV
-	case l.Master != 0 && !links.ByIndex[l.Master].OfPorts():
+	case l.Master != 0 && !links.ByIndex[l.Master].MadeByNim():
 		return fmt.Errorf("another program has put it in %s", links.Name(l.Master))
 	case master.Bond != nil:
 		return d.joinBond(l, master, want.primary)

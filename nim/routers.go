@@ -152,7 +152,7 @@ func (r *routerPort) follow(p *port, now view, clock time.Time) {
 	}
 	r.hadSLAAC = hasSLAAC
 	// The kernel asks only when a link comes up, and keeps no resolvers for us.
-	lacksGateway := wayout.Learnt(p.Port, kernel.Anywhere6.Addr()) && !now.gatewayOn(link.Name, kernel.Anywhere6).IsValid()
+	lacksGateway := wayout.Learnt(p.Port, kernel.AnyIPv6.Addr()) && !now.gatewayOn(link.Name, kernel.AnyIPv6).IsValid()
 	lacks := p.SLAAC && !hasSLAAC || lacksGateway || now.misrankedOn(link.Name)
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)
@@ -166,7 +166,7 @@ func (r *routerPort) follow(p *port, now view, clock time.Time) {
 func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now view) bool {
 	i := slices.IndexFunc(now.addresses, func(a kernel.Address) bool { return a.Link == link.Name && a.Prefix.Addr() == address })
 	switch {
-	case i >= 0 && now.addresses[i].Advertised:
+	case i >= 0 && now.addresses[i].FromSLAAC:
 		return true
 	case !address.IsValid() || address != ipam.AutoAddress(netip.PrefixFrom(address, 64), link.MAC):
 		return false
@@ -202,7 +202,7 @@ func (s *solicitation) sent(now time.Time) {
 func (v view) misrankedOn(link string) (misranked bool) {
 	metric := kernel.Setting{Link: link, Key: advertisedMetric}.Read(v.links)
 	for _, r := range v.routes {
-		if r.Link == link && r.Protocol == unix.RTPROT_RA && r.To == kernel.Anywhere6 {
+		if r.Link == link && r.Protocol == unix.RTPROT_RA && r.To == kernel.AnyIPv6 {
 			if misranked = metric != "" && metric != strconv.Itoa(r.Metric); !misranked {
 				break
 			}

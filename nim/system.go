@@ -43,17 +43,17 @@ type view struct {
 }
 
 func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
-	host, err := kernel.OpenHost(wake, kernel.AllButApps)
+	host, err := kernel.OpenHost(wake, kernel.NimInterest)
 	if err != nil {
 		return nil, err
 	}
-	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Pin})
+	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Snapshot})
 	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: newMemberDriver(host, ledger)}
 	host.OwnsAddress = s.ownsAddress
 	s.links = reconcile.Register[link](r, linkKind, newLinkDriver(host))
 	s.members = reconcile.Register[member](r, memberKind, s.memberDriver)
 	s.vlans = reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(host, func(l, master *kernel.Link) bool {
-		return l.IsPortBridge() || master.IsPortBridge() && !l.Own()
+		return l.IsPortBridge() || master.IsPortBridge() && !l.MadeByZedrouter()
 	}))
 	s.settings = reconcile.Register[kernel.Setting](r, kernel.SettingKind, s.settingDriver)
 	s.addresses = reconcile.Register[kernel.Address](r, kernel.AddressKind, kernel.NewAddressDriver(host, s.claimAddress))
@@ -72,8 +72,8 @@ func (s *system) noted(name string) bool {
 
 // claimAddress takes one that someone else put there first while it is wanted; it stays afterwards.
 func (s *system) claimAddress(a *kernel.Address, _ *kernel.Link) bool {
-	a.Ties = addressTies(*a)
-	return s.ownsAddress(*a) || a.Advertised && s.noted(slaacEntry(a.Link))
+	a.Ownership = addressTies(*a)
+	return s.ownsAddress(*a) || a.FromSLAAC && s.noted(slaacEntry(a.Link))
 }
 
 func (s *system) ownsAddress(a kernel.Address) bool { return s.noted(a.Name()) || s.wanted[a.Name()] }
@@ -88,7 +88,7 @@ func (s *system) leftovers(w *wiring, now view) []string {
 	}
 	warnings := leftover.Warnings(ports, leftover.Host{Addresses: now.addresses, Routes: now.routes, Ours: s.ownsAddress})
 	for _, e := range w.exits {
-		used := now.defaultRoute(kernel.AnywhereFrom(e.gateway)).Link
+		used := now.defaultRoute(kernel.DefaultPrefixFor(e.gateway)).Link
 		if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
 			w.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
 			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
@@ -117,14 +117,14 @@ func (s *system) claimRoute(r *kernel.Route) bool {
 	}
 	addresses, err := s.host.Addresses()
 	return err == nil && !slices.ContainsFunc(addresses, func(a kernel.Address) bool {
-		return a.Link == r.Link && !a.Advertised && a.Prefix.Masked() == r.To
+		return a.Link == r.Link && !a.FromSLAAC && a.Prefix.Masked() == r.To
 	})
 }
 
 func (s *system) look() (view, error) {
 	v := view{busAddress: kernel.BusAddress}
 	var errs [3]error
-	s.host.Pin()
+	s.host.Snapshot()
 	v.links, errs[0] = s.host.Links()
 	v.addresses, errs[1] = s.host.Addresses()
 	v.routes, errs[2] = s.host.Routes()
@@ -135,7 +135,7 @@ func (s *system) look() (view, error) {
 func (v view) addressesOn(link string) []netip.Prefix {
 	prefixes := []netip.Prefix{}
 	for _, a := range v.addresses {
-		if ip := a.Prefix.Addr(); a.Link == link && !a.Unfit && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
+		if ip := a.Prefix.Addr(); a.Link == link && !a.NotPreferred && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
 			prefixes = append(prefixes, a.Prefix)
 		}
 	}
@@ -143,7 +143,7 @@ func (v view) addressesOn(link string) []netip.Prefix {
 }
 
 func (v view) advertisedOn(link string) bool {
-	return slices.ContainsFunc(v.addresses, func(a kernel.Address) bool { return a.Link == link && a.Advertised && !a.Unfit })
+	return slices.ContainsFunc(v.addresses, func(a kernel.Address) bool { return a.Link == link && a.FromSLAAC && !a.NotPreferred })
 }
 
 // apply reconciles the ports with pass. Its error is the ledger's, and stops nothing: a disk that

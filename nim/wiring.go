@@ -181,12 +181,12 @@ func (p *port) wait(format string, args ...any) {
 func (p *port) find(now view) {
 	p.name, p.link = p.Interface, now.links.ByName[p.Interface]
 	switch {
-	case p.made() && p.link != nil && !p.link.OfPorts():
+	case p.made() && p.link != nil && !p.link.MadeByNim():
 		p.refuse("another program has an interface %s; give this one another name in interface", p.name)
 	case p.made():
 	case p.Interface == "":
 		p.findByAddress(now)
-	case p.link == nil || p.link.OfPorts() || p.link.Own():
+	case p.link == nil || p.link.MadeByNim() || p.link.MadeByZedrouter():
 		p.wait("interface %s does not exist%s", p.name, now.listInterfaces())
 	}
 }
@@ -195,10 +195,10 @@ func (p *port) findByAddress(now view) {
 	var names []string
 	for name, link := range now.links.ByName {
 		// These kinds have the MAC of another link.
-		if link.Own() || link.Kind == kernel.BridgeKind || link.Kind == kernel.BondKind || link.Kind == kernel.VLANKind {
+		if link.MadeByZedrouter() || link.Kind == kernel.BridgeKind || link.Kind == kernel.BondKind || link.Kind == kernel.VLANKind {
 			continue
 		}
-		if p.PCI == "" && link.Hardware == p.MAC || p.PCI != "" && link.Kind == "" && now.busAddress(name) == p.PCI {
+		if p.PCI == "" && link.PermanentMAC == p.MAC || p.PCI != "" && link.Kind == "" && now.busAddress(name) == p.PCI {
 			names = append(names, name)
 		}
 	}

@@ -62,7 +62,7 @@ func (a *agent) bootstrap() error {
 }
 
 func anyOfOurs(links kernel.Links) bool {
-	return slices.ContainsFunc(store.Sorted(links.ByName), func(link *kernel.Link) bool { return link.Own() || link.OfPorts() })
+	return slices.ContainsFunc(store.Sorted(links.ByName), func(link *kernel.Link) bool { return link.MadeByZedrouter() || link.MadeByNim() })
 }
 
 // bootstrapPorts asks for IPv4 and IPv6 on each Ethernet link that has no address, and follows those that another
@@ -72,11 +72,11 @@ func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []k
 		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
 		// The kernel takes an IPv6 address from a router by itself, and learns of no resolver.
 		addressed := slices.ContainsFunc(addresses, func(a kernel.Address) bool {
-			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.Advertised
+			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC
 		})
 		leadsOut := slices.ContainsFunc(defaults, func(r kernel.Route) bool { return r.Link == link.Name })
 		switch ethernet := link.IsEthernet(); {
-		case link.Own() || link.OfPorts() || link.Group == kernel.ContainerGroup || link.Master != 0:
+		case link.MadeByZedrouter() || link.MadeByNim() || link.Group == kernel.ContainerGroup || link.Master != 0:
 			continue
 		case ethernet && (!addressed || before[link.Name].DHCP):
 			port.DHCP, port.DHCP6, port.SLAAC, port.WaitForAny = true, true, true, true

@@ -48,7 +48,9 @@ func (book *allocationBook) review(
 	c config.Config, result linux.Result, namespaceDir string, networks map[string]status.Network, apps map[string]status.App,
 ) (renamed bool, err error) {
 	next, changed := book.stored.Clone(), false
-	taken := func(name string) bool { return result.Links.ByName[name] != nil && !result.Links.ByName[name].Own() }
+	taken := func(name string) bool {
+		return result.Links.ByName[name] != nil && !result.Links.ByName[name].MadeByZedrouter()
+	}
 	runningNetworks, runningApps := store.ByID(c.Networks), store.ByID(c.Apps)
 	for id, given := range book.stored.Networks {
 		if _, runs := runningNetworks[id]; runs {

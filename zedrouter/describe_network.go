@@ -53,7 +53,7 @@ func overlayCondition(n *site.Network, result linux.Result) status.Condition {
 func describeNetwork(n *site.Network, result linux.Result) status.Network {
 	s := status.Network{
 		Object: status.Object{ID: n.ID, Name: n.Name, Condition: bridgeCondition(n, result)},
-		Subnet: n.Subnet, Gateway: n.Gateway, Subnet6: n.Subnet6, Gateway6: n.GatewayFor(kernel.Anywhere6.Addr()),
+		Subnet: n.Subnet, Gateway: n.Gateway, Subnet6: n.Subnet6, Gateway6: n.GatewayFor(kernel.AnyIPv6.Addr()),
 		Backend: n.Backend, MTU: n.LinkMTU, DNS: n.Resolvers(), Domain: n.Domain,
 	}
 	if !n.Exists() {
@@ -176,7 +176,7 @@ func abridge(warnings []string, predicate string) []string {
 
 // expectsGateway reports whether a port leaves its gateway to a server, a router or another program.
 func expectsGateway(p *site.Port) bool {
-	return wayout.Learnt(p.Port, kernel.Anywhere.Addr()) || wayout.Learnt(p.Port, kernel.Anywhere6.Addr())
+	return wayout.Learnt(p.Port, kernel.AnyIPv4.Addr()) || wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
 }
 
 func uplinkCondition(n *site.Network, result linux.Result) status.Condition {

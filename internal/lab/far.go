@@ -152,7 +152,7 @@ func (c *cable) beNeighbour(conn *kernel.Conn, links kernel.Links, addresses []n
 	}
 	for _, address := range own {
 		if address.IsValid() {
-			err = errors.Join(err, conn.PutAddress(links, kernel.Address{Link: c.far(), Prefix: kernel.Alone(address), Unrouted: true}))
+			err = errors.Join(err, conn.PutAddress(links, kernel.Address{Link: c.far(), Prefix: kernel.HostPrefix(address), NoPrefixRoute: true}))
 		}
 	}
 	return err
@@ -176,7 +176,7 @@ func (c *cable) serveSLAAC(far int) (io.Closer, error) {
 	address := c.advertised()
 	terms := &advertise.Terms{
 		MAC: farMAC, Subnet: address.Masked(), DNS: []netip.Addr{firstHost(address)},
-		Clients: map[config.MAC]advertise.Client{c.mac: {Address: address.Addr(), Routes: []netip.Prefix{kernel.Anywhere6}, Quiet: true}},
+		Clients: map[config.MAC]advertise.Client{c.mac: {Address: address.Addr(), Routes: []netip.Prefix{kernel.AnyIPv6}, Quiet: true}},
 	}
 	// Else the kernel would say that it is no router when it is asked for its MAC.
 	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", c.far(), "forwarding"), "1"); err != nil {
@@ -192,6 +192,6 @@ func (c *cable) manage(conn *kernel.Conn) error {
 	if err := errors.Join(err, conn.SetLinkUp(name, true), conn.PutAddress(links, kernel.Address{Link: name, Prefix: c.lease})); err != nil {
 		return err
 	}
-	route := &kernel.Route{Protocol: unix.RTPROT_STATIC, To: kernel.Anywhere, Metric: links.ByName[name].Index, Link: name, Via: firstHost(c.lease)}
+	route := &kernel.Route{Protocol: unix.RTPROT_STATIC, To: kernel.AnyIPv4, Metric: links.ByName[name].Index, Link: name, Via: firstHost(c.lease)}
 	return conn.ChangeRoute(links, reconcile.Change[kernel.Route]{Have: route, Want: route})
 }

@@ -183,7 +183,7 @@ func (m *Mode) Check(ctx context.Context) error {
 		if s.unanswered != nil {
 			return s.unanswered
 		}
-		r, known := first(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.Left(m.Netns) })
+		r, known := first(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) })
 		port, exists := first(s.ports, func(p portRow) bool { return known && p.nonce() == r.Nonce })
 		if !known {
 			var err error

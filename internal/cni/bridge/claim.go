@@ -50,7 +50,7 @@ func (s *survey) conflict(r, other record) (err error) {
 	default:
 		return nil
 	}
-	if _, known := s.known[other.Nonce]; other.Namespace.Left(other.Netns) || known && s.gone(other) {
+	if _, known := s.known[other.Nonce]; other.Namespace.GoneFrom(other.Netns) || known && s.gone(other) {
 		return fmt.Errorf("%w; %w", err, errLeaving)
 	}
 	return err

@@ -159,7 +159,7 @@ func (s *survey) releaseVF(r record) error {
 	if r.Namespace.Rebooted() || len(newer) > 0 {
 		return nil
 	}
-	if !r.VF.Userspace && !r.Namespace.Left(r.Netns) {
+	if !r.VF.Userspace && !r.Namespace.GoneFrom(r.Netns) {
 		err := bringHome(r.Netns, anyName, func(l *kernel.Link) bool {
 			return l.Alias == r.alias() || l.Kind == "" && kernel.BusAddress(l.Name) == r.VF.PCI
 		})
@@ -189,7 +189,7 @@ func (s *survey) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err er
 		if s.links, err = conn.Links(); err != nil {
 			return nil, err
 		}
-		if link = s.findVF(r); link != nil || r.VF.Userspace || !s.hasNetdev(r.VF.PCI) || s.links.ByName[r.Link] == nil || !r.Namespace.Left(r.Netns) {
+		if link = s.findVF(r); link != nil || r.VF.Userspace || !s.hasNetdev(r.VF.PCI) || s.links.ByName[r.Link] == nil || !r.Namespace.GoneFrom(r.Netns) {
 			return link, nil
 		}
 		if time.Since(began) > leavingPatience {

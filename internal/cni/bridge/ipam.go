@@ -159,7 +159,7 @@ func (d delegate) reserve(ctx context.Context, o container.Origin, path string) 
 }
 
 func (d delegate) release(ctx context.Context, o container.Origin, path string) error {
-	if o.Namespace.Left(o.Netns) {
+	if o.Namespace.GoneFrom(o.Netns) {
 		o.Netns = ""
 	}
 	_, err := d.run(ctx, "DEL", o, path)

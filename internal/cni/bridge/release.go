@@ -90,7 +90,7 @@ func (s *survey) detach(r record) error {
 
 // deleteLink returns once the link has gone. The rest of the call runs while the kernel frees it.
 func deleteLink(name string) error {
-	return kernel.WithConn(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DropLink(name)) })
+	return kernel.WithConn(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLinkNoWait(name)) })
 }
 
 func (s *survey) releasePort(ctx context.Context, r record) error {

@@ -154,7 +154,7 @@ func (s *survey) gone(r record) bool {
 	case r.Detached || r.Namespace.Rebooted():
 		return true
 	case r.VF.Userspace || r.VF.PCI != "" && !s.hasNetdev(r.VF.PCI):
-		return r.Namespace.Left(r.Netns)
+		return r.Namespace.GoneFrom(r.Netns)
 	case r.VF.PCI != "" && s.links.ByName[r.Link] != nil && s.findVF(r) == nil, r.VF.PCI == "" && leadsAway(s.links.ByName[r.Link]):
 		return false
 	}

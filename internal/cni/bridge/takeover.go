@@ -96,7 +96,7 @@ func (s *survey) inherited() []portRow {
 	return slices.DeleteFunc(slices.Clone(s.ports), func(p portRow) bool { return p.IDs["owner"] != predecessor })
 }
 
-func lostNamespace(p portRow) bool { return kernel.NamespaceID{}.Left(p.IDs["contNetns"]) }
+func lostNamespace(p portRow) bool { return kernel.NamespaceID{}.GoneFrom(p.IDs["contNetns"]) }
 
 // abandoned lists the inherited ports whose container is gone. A representor's shows no error then.
 func (s *survey) abandoned() []portRow {

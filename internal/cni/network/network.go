@@ -168,7 +168,7 @@ func (m Mode) Check(context.Context) error {
 		return err
 	}
 	a, known := held[m.Key().AppID()]
-	if !known || a.Network != m.Name || a.Namespace.Left(m.Netns) {
+	if !known || a.Network != m.Name || a.Namespace.GoneFrom(m.Netns) {
 		return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 	}
 	router := follow(m.Dirs)

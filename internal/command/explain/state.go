@@ -47,7 +47,7 @@ func (m member) leadsOut(to netip.Addr, hasGateway bool) bool {
 	if m.network.Type != config.Local || !m.given.AddressFor(to).IsValid() {
 		return false
 	}
-	if i := slices.IndexFunc(m.network.Routes, func(r config.Route) bool { return r.To == kernel.AnywhereFrom(to) }); i >= 0 {
+	if i := slices.IndexFunc(m.network.Routes, func(r config.Route) bool { return r.To == kernel.DefaultPrefixFor(to) }); i >= 0 {
 		return !m.isNextHop(m.network.Routes[i])
 	}
 	return m.network.Port != "" && hasGateway

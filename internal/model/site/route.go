@@ -50,7 +50,7 @@ func (n *Network) resolveRoutes() {
 	asked := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyTold)
 	listed := len(asked)
 	for _, gateway := range n.Gateways() {
-		anywhere := kernel.AnywhereFrom(gateway.Addr())
+		anywhere := kernel.DefaultPrefixFor(gateway.Addr())
 		if n.Port != "" && !slices.ContainsFunc(asked, func(r config.Route) bool { return r.To == anywhere }) {
 			asked = append(asked, config.Route{To: anywhere, PreferLowerCost: true, Probe: n.Probe})
 		}

@@ -101,7 +101,7 @@ func (t *Terms) settings(client Client) (entries []entry) {
 // option. It ends with those that have the default's next hop, which a client misses least.
 func (c Client) classlessRoutes() (routes []Route) {
 	if len(c.Routes) > 0 && c.Router.IsValid() {
-		routes = append(routes, Route{kernel.Anywhere, c.Router})
+		routes = append(routes, Route{kernel.AnyIPv4, c.Router})
 	}
 	for _, likeDefault := range []bool{false, true} {
 		for _, route := range c.Routes {

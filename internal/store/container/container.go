@@ -48,11 +48,11 @@ type Origin struct {
 }
 
 // Ended reports whether a container that is seen to have lost its link will never need it again.
-func (o Origin) Ended(boot string) bool { return o.Boot != boot || o.Namespace.Left(o.Netns) }
+func (o Origin) Ended(boot string) bool { return o.Boot != boot || o.Namespace.GoneFrom(o.Netns) }
 
 // Outlives reports whether a call that names a namespace is about another life of the container than this one.
 func (o Origin) Outlives(netns string) bool {
-	return netns != "" && o.Netns != "" && o.Namespace.Left(netns) && !o.Namespace.Left(o.Netns)
+	return netns != "" && o.Netns != "" && o.Namespace.GoneFrom(netns) && !o.Namespace.GoneFrom(o.Netns)
 }
 
 // Request asks zedrouter to attach a container, or to remove it.

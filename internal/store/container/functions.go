@@ -47,7 +47,7 @@ func (f *Functions) Held() (map[string]string, error) {
 	}
 	held := map[string]string{}
 	for _, h := range f.holders.Items() {
-		if h.VF.PCI != "" && !h.Detached && !h.Namespace.Left(h.Netns) {
+		if h.VF.PCI != "" && !h.Detached && !h.Namespace.GoneFrom(h.Netns) {
 			held[h.VF.PCI] = h.Container
 		}
 	}

@@ -18,21 +18,21 @@ const expirySlack = 3 * time.Second
 
 // Address is an address on a link.
 type Address struct {
-	Ties
+	Ownership
 	Link   string
 	Prefix netip.Prefix
 	// Expires is when the kernel removes the address by itself, or zero for never.
 	Expires time.Time
-	// Unrouted keeps the kernel from adding a route to the subnet. It is read back only of an
+	// NoPrefixRoute keeps the kernel from adding a route to the subnet. It is read back only of an
 	// IPv6 address that is set as we set ours.
-	Unrouted bool
+	NoPrefixRoute bool
 	// Secondary is true of an observed IPv4 address that was added after another one of its subnet.
 	Secondary bool
-	// Unfit is true of an observed IPv6 address that is temporary, deprecated or not known to be unique.
-	Unfit bool
-	// Advertised is true of an observed IPv6 address that comes from SLAAC, even while it is
+	// NotPreferred is true of an observed IPv6 address that is temporary, deprecated or not known to be unique.
+	NotPreferred bool
+	// FromSLAAC is true of an observed IPv6 address that comes from SLAAC, even while it is
 	// tentative. It is false of one that we set, with a lifetime or not, and of any DHCPv6 lease.
-	Advertised bool
+	FromSLAAC bool
 }
 
 // Name implements [reconcile.Item].
@@ -95,14 +95,14 @@ func parseAddress(message []byte, links Links, now time.Time) Address {
 	}
 	// On a point-to-point link the prefix length is the peer's.
 	if a.Prefix = netip.PrefixFrom(peer, int(header.Prefixlen)); local.IsValid() && local != peer {
-		a.Prefix = Alone(local)
+		a.Prefix = HostPrefix(local)
 	}
 	if a.Prefix.Addr().Is4() {
 		a.Secondary = flags&unix.IFA_F_SECONDARY != 0
 	} else {
-		a.Unrouted = flags&unix.IFA_F_NOPREFIXROUTE != 0 && flags&unix.IFA_F_NODAD != 0
-		a.Advertised = flags&(unix.IFA_F_PERMANENT|unix.IFA_F_NODAD) == 0 && !a.Prefix.IsSingleIP()
-		a.Unfit = flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_TENTATIVE|unix.IFA_F_DEPRECATED) != 0
+		a.NoPrefixRoute = flags&unix.IFA_F_NOPREFIXROUTE != 0 && flags&unix.IFA_F_NODAD != 0
+		a.FromSLAAC = flags&(unix.IFA_F_PERMANENT|unix.IFA_F_NODAD) == 0 && !a.Prefix.IsSingleIP()
+		a.NotPreferred = flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_TENTATIVE|unix.IFA_F_DEPRECATED) != 0
 	}
 	return a
 }
@@ -114,7 +114,7 @@ func (c *Conn) PutAddress(links Links, a Address) error {
 		return err
 	}
 	request := &netlink.Addr{IPNet: ipNetOf(a.Prefix)}
-	if a.Unrouted {
+	if a.NoPrefixRoute {
 		request.Flags = unix.IFA_F_NOPREFIXROUTE
 	}
 	if a.Prefix.Addr().Is6() {
@@ -138,13 +138,13 @@ func (c *Conn) DeleteAddress(links Links, a Address) error {
 
 // AddressDriver reconciles addresses.
 type AddressDriver struct {
-	Serial[Address]
+	SerialDriver[Address]
 	claim func(a *Address, on *Link) bool
 }
 
-// NewAddressDriver returns a driver for the addresses that claim picks, as a [Claim] does.
+// NewAddressDriver returns a driver for the addresses that claim picks, as a [OwnerFilter] does.
 func NewAddressDriver(h *Host, claim func(a *Address, on *Link) bool) *AddressDriver {
-	return &AddressDriver{claim: claim, Serial: Serial[Address]{h, func(links Links, change reconcile.Change[Address]) error {
+	return &AddressDriver{claim: claim, SerialDriver: SerialDriver[Address]{h, func(links Links, change reconcile.Change[Address]) error {
 		if change.Want != nil {
 			return h.PutAddress(links, *change.Want)
 		}
@@ -158,7 +158,7 @@ func (d *AddressDriver) Observe() (map[string]Address, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Claim[Address](func(a *Address) bool { return d.claim(a, links.ByName[a.Link]) }).pick(d.Host.Addresses())
+	return OwnerFilter[Address](func(a *Address) bool { return d.claim(a, links.ByName[a.Link]) }).pick(d.Host.Addresses())
 }
 
 // Conflicts implements [reconcile.Claimer]. A link has an IPv6 address with only one length.
@@ -168,5 +168,5 @@ func (*AddressDriver) Conflicts(leaving, want Address) bool {
 
 // Compare implements [reconcile.Driver].
 func (*AddressDriver) Compare(have, want Address) reconcile.Difference {
-	return UpdateUnless(have.Expires.Sub(want.Expires).Abs() < expirySlack && (have.Unrouted == want.Unrouted || want.Prefix.Addr().Is4()))
+	return UpdateUnless(have.Expires.Sub(want.Expires).Abs() < expirySlack && (have.NoPrefixRoute == want.NoPrefixRoute || want.Prefix.Addr().Is4()))
 }

@@ -7,22 +7,22 @@ const ForwardLLDP = 1 << 14
 
 // BridgeSettings is what holdfast reads of a bridge.
 type BridgeSettings struct {
-	// Filtered is true if the bridge's own traffic passes the IP firewall.
-	Filtered bool
-	STP      bool
+	// CallsNetfilter is true if the bridge's own traffic passes the IP firewall.
+	CallsNetfilter bool
+	STP            bool
 	// ForwardMask has a bit for each link-local group address that the bridge passes on.
 	ForwardMask uint16
-	// HasVLANs is true if the bridge keeps VLANs apart, and CanHaveVLANs if the kernel is able to.
-	HasVLANs, CanHaveVLANs bool
+	// VLANFiltering is true if the bridge keeps VLANs apart, and SupportsVLANFiltering if the kernel is able to.
+	VLANFiltering, SupportsVLANFiltering bool
 }
 
 func parseBridge(data []byte) BridgeSettings {
 	number := func(kind int) int { return numberOf(Attribute(data, kind)) }
 	return BridgeSettings{
-		Filtered:    number(unix.IFLA_BR_NF_CALL_IPTABLES) != 0 && number(unix.IFLA_BR_NF_CALL_IP6TABLES) != 0,
-		STP:         number(unix.IFLA_BR_STP_STATE) != 0,
-		ForwardMask: uint16(number(unix.IFLA_BR_GROUP_FWD_MASK)),
-		HasVLANs:    number(unix.IFLA_BR_VLAN_FILTERING) != 0, CanHaveVLANs: number(unix.IFLA_BR_VLAN_PROTOCOL) != 0,
+		CallsNetfilter: number(unix.IFLA_BR_NF_CALL_IPTABLES) != 0 && number(unix.IFLA_BR_NF_CALL_IP6TABLES) != 0,
+		STP:            number(unix.IFLA_BR_STP_STATE) != 0,
+		ForwardMask:    uint16(number(unix.IFLA_BR_GROUP_FWD_MASK)),
+		VLANFiltering:  number(unix.IFLA_BR_VLAN_FILTERING) != 0, SupportsVLANFiltering: number(unix.IFLA_BR_VLAN_PROTOCOL) != 0,
 	}
 }
 
@@ -51,17 +51,17 @@ func (s PortState) String() string {
 // BridgePort is what holdfast reads of a link as a port of a bridge.
 type BridgePort struct {
 	State PortState
-	// Hairpin lets the port get its own frames back. Guard shuts it if it hears spanning tree.
-	Hairpin, Guard bool
-	// AnswersARP makes the bridge answer for the known neighbours behind the port.
-	AnswersARP bool
+	// Hairpin lets the port get its own frames back. BPDUGuard shuts it if it hears spanning tree.
+	Hairpin, BPDUGuard bool
+	// NeighSuppress makes the bridge answer for the known neighbours behind the port.
+	NeighSuppress bool
 }
 
 func parseBridgePort(data []byte) BridgePort {
 	number := func(kind int) int { return numberOf(Attribute(data, kind)) }
 	return BridgePort{
-		State:      PortState(number(unix.IFLA_BRPORT_STATE)),
-		AnswersARP: number(unix.IFLA_BRPORT_NEIGH_SUPPRESS) != 0,
-		Hairpin:    number(unix.IFLA_BRPORT_MODE) != 0, Guard: number(unix.IFLA_BRPORT_GUARD) != 0,
+		State:         PortState(number(unix.IFLA_BRPORT_STATE)),
+		NeighSuppress: number(unix.IFLA_BRPORT_NEIGH_SUPPRESS) != 0,
+		Hairpin:       number(unix.IFLA_BRPORT_MODE) != 0, BPDUGuard: number(unix.IFLA_BRPORT_GUARD) != 0,
 	}
 }

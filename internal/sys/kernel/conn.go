@@ -126,8 +126,8 @@ func FamilyOf(address netip.Addr) int {
 	return unix.AF_INET
 }
 
-// Alone returns the prefix that has only this address.
-func Alone(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
+// HostPrefix returns the prefix that has only this address.
+func HostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
 
 func ipNetOf(prefix netip.Prefix) *net.IPNet {
 	if !prefix.IsValid() {

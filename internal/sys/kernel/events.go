@@ -100,7 +100,7 @@ func Listen(family int, groups []int, everywhere bool, note func(Event) bool, wa
 // run returns when the listener is closed. Only in apps' namespaces can a flood last.
 func (l *Listener) run(restInFloods bool) {
 	const costPerEvent = time.Millisecond
-	var pace Pace
+	var pace EventLimiter
 	for count := 0; l.socket.Read(func(fd uintptr) bool { count = l.drain(fd); return count > 0 }) == nil; {
 		if pace.spend(time.Now(), time.Duration(count)*costPerEvent); restInFloods && !pace.Ready(time.Now()) {
 			time.Sleep(floodRest)

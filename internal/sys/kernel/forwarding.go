@@ -56,7 +56,7 @@ func OpenIPv6Forwarder(notePath string) (*IPv6Forwarder, error) {
 	return f, errors.Join(err, os.Remove(notePath))
 }
 
-// Set sets the sysctl of a link, or of [Everywhere].
+// Set sets the sysctl of a link, or of [AllLinks].
 func (f *IPv6Forwarder) Set(links Links, scope, value string) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
@@ -83,7 +83,7 @@ func listeningPath(link string) string { return SysctlPath("ipv6", link, "accept
 func linksWithIPv6Settings() (names []string) {
 	entries, _ := os.ReadDir("/proc/sys/net/ipv6/conf")
 	for _, entry := range entries {
-		if entry.Name() != Everywhere {
+		if entry.Name() != AllLinks {
 			names = append(names, entry.Name())
 		}
 	}
@@ -93,20 +93,20 @@ func linksWithIPv6Settings() (names []string) {
 func foreseeEffects(links Links, scope, value string) sideEffects {
 	effects := sideEffects{Value: value, Roles: map[string]string{}}
 	var names []string
-	if scope == Everywhere {
+	if scope == AllLinks {
 		names = linksWithIPv6Settings()
 	} else {
 		names = slices.Collect(maps.Keys(links.ByName))
 	}
 	for _, name := range names {
 		link := links.ByName[name]
-		if link != nil && link.Own() && (scope != Everywhere || !link.IPv6) {
-			if scope == Everywhere {
+		if link != nil && link.MadeByZedrouter() && (scope != AllLinks || !link.IPv6) {
+			if scope == AllLinks {
 				effects.Roles[name] = value // It has no IPv6, so either will do.
 			}
 			continue
 		}
-		if scope == Everywhere {
+		if scope == AllLinks {
 			effects.Roles[name] = cmp.Or(ReadSysctl(rolePath(name)), value)
 		}
 		// A link that is made meanwhile would keep the guard of newLinks.

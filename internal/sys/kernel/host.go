@@ -42,13 +42,13 @@ type Host struct {
 
 	events   *Listener
 	versions [subjects]atomic.Uint64
-	// pinned is nil until [Host.Pin] is called.
+	// pinned is nil until [Host.Snapshot] is called.
 	pinned   atomic.Pointer[[subjects]uint64]
 	interest Interest
 	listed   atomic.Pointer[Links]
 	held     atomic.Pointer[heldRoutes]
 	// paces is by link, and belongs to the listener.
-	paces map[int]*[subjects]Pace
+	paces map[int]*[subjects]EventLimiter
 	edits routeEdits
 	// pressing is true after an event of interest that no pin has taken in. lastEvent is the time of any.
 	pressing  atomic.Bool
@@ -65,7 +65,7 @@ func OpenHost(wake func(), interest Interest) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
-	h := &Host{Conn: conn, interest: interest, paces: map[int]*[subjects]Pace{}}
+	h := &Host{Conn: conn, interest: interest, paces: map[int]*[subjects]EventLimiter{}}
 	h.listed.Store(&Links{})
 	h.lastEvent.Store(&time.Time{})
 	h.pressing.Store(true)
@@ -104,7 +104,7 @@ func (h *Host) note(event Event) (wake bool) {
 	}
 	switch {
 	case event.Type == 0:
-		maps.DeleteFunc(h.paces, func(link int, _ *[subjects]Pace) bool { return link != 0 })
+		maps.DeleteFunc(h.paces, func(link int, _ *[subjects]EventLimiter) bool { return link != 0 })
 	case event.Type == unix.RTM_DELLINK && event.Data[0] != unix.AF_BRIDGE:
 		delete(h.paces, c.link)
 	}
@@ -113,7 +113,7 @@ func (h *Host) note(event Event) (wake bool) {
 
 func (h *Host) mayWake(c change, now time.Time) bool {
 	if h.paces[c.link] == nil {
-		h.paces[c.link] = new([subjects]Pace)
+		h.paces[c.link] = new([subjects]EventLimiter)
 	}
 	pace := &h.paces[c.link][c.first]
 	ready := pace.Ready(now)
@@ -123,7 +123,7 @@ func (h *Host) mayWake(c change, now time.Time) bool {
 	return ready
 }
 
-// Reread makes the next [Host.Pin] take a subject as changed. It is for changes that make no event.
+// Reread makes the next [Host.Snapshot] take a subject as changed. It is for changes that make no event.
 func (h *Host) Reread(subject Subject) {
 	h.versions[subject].Add(1)
 	h.pressing.Store(true)
@@ -141,10 +141,10 @@ func (h *Host) Version(subject Subject) uint64 {
 // CatchUp is that of its [Listener].
 func (h *Host) CatchUp() { h.events.CatchUp() }
 
-// Pin makes the host take in the events so far, and no later ones until the next call. So a round of
+// Snapshot makes the host take in the events so far, and no later ones until the next call. So a round of
 // observations reads each subject once, however fast that is changing. Events of no interest wait
 // for a lull, as a listing would hold up the work that they come from.
-func (h *Host) Pin() {
+func (h *Host) Snapshot() {
 	if h.events.CatchUp(); !h.pressing.Swap(false) && time.Since(*h.lastEvent.Load()) < lull {
 		return
 	}

@@ -39,7 +39,7 @@ func addBridge(h *kernel.Host, name string, group int) error {
 }
 
 func listed(h *kernel.Host, name string) error {
-	h.Pin()
+	h.Snapshot()
 	links, err := h.Links()
 	if err == nil {
 		_, err = links.Index(name)
@@ -48,7 +48,7 @@ func listed(h *kernel.Host, name string) error {
 }
 
 func TestLinksOfAppsWakeNobodyAndAreListedInTheEnd(t *testing.T) {
-	onHost(t, kernel.AllButApps, func(h *kernel.Host, wakes *atomic.Int64) error {
+	onHost(t, kernel.NimInterest, func(h *kernel.Host, wakes *atomic.Int64) error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := errors.Join(listed(h, "lo"), addBridge(h, "own", kernel.LinkGroup)); err != nil {
@@ -65,12 +65,12 @@ func TestLinksOfAppsWakeNobodyAndAreListedInTheEnd(t *testing.T) {
 }
 
 func TestDroppedGroupIsGoneAtTheReturn(t *testing.T) {
-	onHost(t, kernel.Everything, func(h *kernel.Host, _ *atomic.Int64) error {
+	onHost(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ *atomic.Int64) error {
 		err := addBridge(h, "stays", kernel.LinkGroup)
 		for i := range 20 {
 			err = errors.Join(err, addBridge(h, fmt.Sprint("goes", i), kernel.LeavingLinkGroup))
 		}
-		if err = errors.Join(err, h.DropLinkGroup(kernel.LeavingLinkGroup, "goes0"), listed(h, "stays")); err != nil {
+		if err = errors.Join(err, h.DeleteLinkGroupNoWait(kernel.LeavingLinkGroup, "goes0"), listed(h, "stays")); err != nil {
 			return err
 		}
 		if links, err := h.Links(); err != nil || links.ByName["goes19"] != nil || links.ByName["goes0"] != nil {

@@ -65,8 +65,8 @@ func (id NamespaceID) Rebooted() bool {
 	return err == nil && id.Boot != "" && id.Boot != boot
 }
 
-// Left reports whether the namespace is seen not to be at path. The zero ID stands for any.
-func (id NamespaceID) Left(path string) bool {
+// GoneFrom reports whether the namespace is seen not to be at path. The zero ID stands for any.
+func (id NamespaceID) GoneFrom(path string) bool {
 	there, err := IdentifyNamespace(path)
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, errNoNamespace)

@@ -17,10 +17,10 @@ type Interest struct {
 }
 
 var (
-	// Everything is every link, with zedrouter's addresses, routes, rules and neighbours.
-	Everything = Interest{protocol: RouterProtocol}
-	// AllButApps is what nim needs. It passes over what zedrouter makes, which comes by the thousand.
-	AllButApps = Interest{protocol: PortProtocol, ports: true}
+	// ZedrouterInterest is every link, with zedrouter's addresses, routes, rules and neighbours.
+	ZedrouterInterest = Interest{protocol: RouterProtocol}
+	// NimInterest is what nim needs. It passes over what zedrouter makes, which comes by the thousand.
+	NimInterest = Interest{protocol: PortProtocol, ports: true}
 )
 
 func (i Interest) groups() []int {
@@ -60,7 +60,7 @@ const maxOthersRoutes = 256
 func (i Interest) listRoutes(c *Conn, links Links) (routes []Route, err error) {
 	filters := []RouteFilter{{Protocol: i.protocol}}
 	if i.ports {
-		others := func(r Route) bool { return !r.isMainDefault() && !links.ByName[r.Link].Own() }
+		others := func(r Route) bool { return !r.isMainDefault() && !links.ByName[r.Link].MadeByZedrouter() }
 		filters = []RouteFilter{
 			{Protocol: i.protocol, Keep: func(r Route) bool { return !r.isMainDefault() }},
 			{Table: unix.RT_TABLE_MAIN, To: func(to netip.Prefix) bool { return to.Bits() == 0 }, PerLink: maxOthersRoutes},
@@ -92,7 +92,7 @@ func (i Interest) listAddresses(c *Conn, links Links, owns func(Address) bool) (
 		counts := map[origin]int{}
 		err = c.walkAddresses(links, 0, func(a Address) {
 			of := origin{a.Link, a.Prefix.Addr().Is6()}
-			if counts[of]++; links.ByName[a.Link].Own() || i.ports && (counts[of] <= maxOthersAddresses || owns != nil && owns(a)) {
+			if counts[of]++; links.ByName[a.Link].MadeByZedrouter() || i.ports && (counts[of] <= maxOthersAddresses || owns != nil && owns(a)) {
 				found = append(found, a)
 			}
 		})
@@ -129,11 +129,11 @@ type change struct {
 func (i Interest) classify(event Event, listed Links, held *heldRoutes) (c change, matters bool) {
 	c = change{first: RuleSubject, last: ForwardingSubject, link: event.Link(), urgent: true}
 	known := listed.ByIndex[c.link]
-	ofApps := c.link > 0 && (known == nil || known.Own())
+	ofApps := c.link > 0 && (known == nil || known.MadeByZedrouter())
 	switch event.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		if c.first = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
-			ofApps = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).Own()
+			ofApps = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
 		}
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
 		c.first = LinkSubject

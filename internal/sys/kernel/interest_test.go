@@ -23,7 +23,7 @@ func repeat(count int, format string) string {
 	return lines.String()
 }
 
-var interests = map[string]kernel.Interest{"zedrouter": kernel.Everything, "nim": kernel.AllButApps}
+var interests = map[string]kernel.Interest{"zedrouter": kernel.ZedrouterInterest, "nim": kernel.NimInterest}
 
 func TestOthersRoutesRulesAndNeighboursAreNeitherHeldNorReadAgain(t *testing.T) {
 	for name, interest := range interests {
@@ -76,7 +76,7 @@ func TestOthersAddressesAreBoundedAndHideNoneOfOurs(t *testing.T) {
 }
 
 func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
-	route := kernel.Route{Protocol: kernel.RouterProtocol, Table: 9, To: kernel.Anywhere, Link: "a", Via: netip.MustParseAddr("10.0.1.1")}
+	route := kernel.Route{Protocol: kernel.RouterProtocol, Table: 9, To: kernel.AnyIPv4, Link: "a", Via: netip.MustParseAddr("10.0.1.1")}
 	for command, drifts := range map[string]bool{
 		"route delete default table 9":                                                true,
 		"route replace default via 10.0.2.1 table 9":                                  true,
@@ -84,7 +84,7 @@ func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
 		"link set dev a down\nlink set dev a up":                                      false,
 		"link set dev a down\nlink set dev a up\nroute add 10.7.0.0/16 dev a table 9": false,
 	} {
-		withPorts(t, kernel.Everything, func(h *kernel.Host, _ kernel.Links) error {
+		withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) error {
 			r, intent := reconcile.New(reconcile.Options{}), &reconcile.Intent{}
 			reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(h, func(*kernel.Route) bool { return true })).Want(intent, route)
 			if report := r.Settle(t.Context(), intent); !report.Settled() {
@@ -102,7 +102,7 @@ func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
 }
 
 func TestRulesAreFoundByTheirProtocol(t *testing.T) {
-	withPorts(t, kernel.Everything, func(h *kernel.Host, _ kernel.Links) error {
+	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) error {
 		before := h.Version(kernel.RuleSubject)
 		err := ip(repeat(50, "rule add to 172.17.%d.%d table 7") + repeat(5, "rule add to 172.18.%d.%d table 7 protocol "+fmt.Sprint(kernel.RouterProtocol)))
 		all, allErr := h.FindRules(kernel.RouterProtocol, func(kernel.Rule) bool { return true }, 0)

@@ -15,28 +15,28 @@ const (
 	VLANsKind   = "VLANs"
 )
 
-// Ties gives an item its owner and needs, which only the service that uses it can know.
-type Ties struct {
+// Ownership gives an item its owner and needs, which only the service that uses it can know.
+type Ownership struct {
 	For      string
 	Requires []reconcile.Need
 }
 
 // Owner implements [reconcile.Item].
-func (t Ties) Owner() string { return t.For }
+func (t Ownership) Owner() string { return t.For }
 
 // Needs implements [reconcile.Item].
-func (t Ties) Needs() []reconcile.Need { return t.Requires }
+func (t Ownership) Needs() []reconcile.Need { return t.Requires }
 
 // Need is shorthand for one dependency.
 func Need(kind, name, why string) reconcile.Need {
 	return reconcile.Need{Key: reconcile.Key{Kind: kind, Name: name}, Why: why}
 }
 
-// Claim says whether an observed item is the service's own, and if so gives it its [Ties].
-type Claim[T reconcile.Item] func(item *T) bool
+// OwnerFilter says whether an observed item is the service's own, and if so gives it its [Ownership].
+type OwnerFilter[T reconcile.Item] func(item *T) bool
 
 // pick takes the first of several items with one name, such as the next hops of a route.
-func (claim Claim[T]) pick(items []T, err error) (map[string]T, error) {
+func (claim OwnerFilter[T]) pick(items []T, err error) (map[string]T, error) {
 	own := map[string]T{}
 	for _, item := range items {
 		if !claim(&item) {
@@ -50,23 +50,23 @@ func (claim Claim[T]) pick(items []T, err error) (map[string]T, error) {
 	return own, err
 }
 
-// Serial is the batching of a driver whose changes are quick requests about links. The kernel
+// SerialDriver is the batching of a driver whose changes are quick requests about links. The kernel
 // takes those one at a time anyway, and a batch lists the links once for all of them.
-type Serial[T reconcile.Item] struct {
+type SerialDriver[T reconcile.Item] struct {
 	Host   *Host
 	Change func(links Links, change reconcile.Change[T]) error
 }
 
 // Atomic implements [reconcile.Batcher].
-func (Serial[T]) Atomic() bool { return false }
+func (SerialDriver[T]) Atomic() bool { return false }
 
 // Apply implements [reconcile.Driver].
-func (s Serial[T]) Apply(ctx context.Context, change reconcile.Change[T]) error {
+func (s SerialDriver[T]) Apply(ctx context.Context, change reconcile.Change[T]) error {
 	return s.ApplyBatch(ctx, []reconcile.Change[T]{change})[0]
 }
 
 // ApplyBatch implements [reconcile.Batcher].
-func (s Serial[T]) ApplyBatch(ctx context.Context, changes []reconcile.Change[T]) []error {
+func (s SerialDriver[T]) ApplyBatch(ctx context.Context, changes []reconcile.Change[T]) []error {
 	links, err := s.Host.Links()
 	errs := make([]error, len(changes))
 	for i, change := range changes {
@@ -86,10 +86,10 @@ func (s Serial[T]) ApplyBatch(ctx context.Context, changes []reconcile.Change[T]
 
 // listedDriver reconciles items that one listing shows, and whose claim depends on nothing else.
 type listedDriver[T reconcile.Item] struct {
-	Serial[T]
+	SerialDriver[T]
 	subject Subject
 	list    func() ([]T, error)
-	claim   Claim[T]
+	claim   OwnerFilter[T]
 	same    func(a, b T) bool
 	own     Cache[map[string]T]
 }

@@ -83,7 +83,7 @@ func (l *Ledger) Entries() map[string]string {
 // identityEntry begins the entry that says which link had a name when changes to it were noted.
 const identityEntry = "identity of "
 
-func identityOf(link *Link) string { return fmt.Sprint(link.Index, " ", link.Hardware) }
+func identityOf(link *Link) string { return fmt.Sprint(link.Index, " ", link.PermanentMAC) }
 
 // Follow makes the entries named "… on LINK" stay with their links when those are renamed.
 func (l *Ledger) Follow(links Links) {

@@ -37,16 +37,16 @@ type Link struct {
 	Master int
 	// Up is what was asked of the link. Running is whether it passes packets.
 	Up, Running bool
-	// Flaps counts the changes of carrier, and so tells of those that nobody has seen.
-	Flaps int
+	// CarrierChanges counts the changes of carrier, and so tells of those that nobody has seen.
+	CarrierChanges int
 	// Peer is the index of a veth's other end, and PeerNamespace that end's namespace ID, or -1.
 	Peer, PeerNamespace int
 	// Forwarding is true if IPv4 packets that come in on the link are routed on.
 	Forwarding bool
 	// IPv6 is true unless that is disabled. IPv6Router is true if the link says that it is a router.
 	IPv6, IPv6Router bool
-	// Hardware is the MAC that the link has when nobody changes it.
-	Hardware config.MAC
+	// PermanentMAC is the MAC that the link has when nobody changes it.
+	PermanentMAC config.MAC
 	// Tag is a VLAN's id. Its parent is Peer.
 	Tag    uint16
 	Bridge BridgeSettings
@@ -183,9 +183,9 @@ func parseLink(message []byte) *Link {
 		case unix.IFLA_ADDRESS:
 			link.MAC = macOf(payload)
 		case unix.IFLA_PERM_ADDRESS:
-			link.Hardware = macOf(payload)
+			link.PermanentMAC = macOf(payload)
 		case unix.IFLA_CARRIER_CHANGES:
-			link.Flaps = numberOf(payload)
+			link.CarrierChanges = numberOf(payload)
 		case unix.IFLA_MTU:
 			link.MTU = numberOf(payload)
 		case unix.IFLA_MAX_MTU:
@@ -202,7 +202,7 @@ func parseLink(message []byte) *Link {
 			link.readKind(payload)
 		}
 	}
-	link.Hardware = cmp.Or(link.Hardware, link.MAC)
+	link.PermanentMAC = cmp.Or(link.PermanentMAC, link.MAC)
 	return link
 }
 
@@ -230,7 +230,7 @@ func (l *Link) readKind(payload []byte) {
 	case BridgeKind:
 		l.AsPort = parseBridgePort(data)
 	case BondKind:
-		l.Hardware = cmp.Or(l.Hardware, macOf(Attribute(data, unix.IFLA_BOND_SLAVE_PERM_HWADDR)))
+		l.PermanentMAC = cmp.Or(l.PermanentMAC, macOf(Attribute(data, unix.IFLA_BOND_SLAVE_PERM_HWADDR)))
 	}
 }
 

@@ -111,14 +111,14 @@ func (c *Conn) DeleteLinkGroup(group uint32) error {
 	return IgnoreAbsent(c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_GROUP, group)))
 }
 
-// DropLinkGroup is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns once a
+// DeleteLinkGroupNoWait is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns once a
 // member has gone. The kernel takes several times as long to free what nobody can see any more.
-func (c *Conn) DropLinkGroup(group uint32, member string) error {
+func (c *Conn) DeleteLinkGroupNoWait(group uint32, member string) error {
 	return c.drop(member, func(own *Conn) error { return own.DeleteLinkGroup(group) })
 }
 
-// DropLink is to [Conn.DeleteLink] what [Conn.DropLinkGroup] is to a group.
-func (c *Conn) DropLink(name string) error {
+// DeleteLinkNoWait is to [Conn.DeleteLink] what [Conn.DeleteLinkGroupNoWait] is to a group.
+func (c *Conn) DeleteLinkNoWait(name string) error {
 	return c.drop(name, func(own *Conn) error { return own.DeleteLink(name) })
 }
 
@@ -154,8 +154,8 @@ func PortAttr(settings ...Attr) Attr {
 	return Nested(unix.IFLA_LINKINFO, Nested(unix.IFLA_INFO_SLAVE_DATA, settings...))
 }
 
-// OwnARPAttr has a link answer and ask by ARP only with its own addresses.
-func OwnARPAttr() Attr {
+// StrictARPAttr has a link answer and ask by ARP only with its own addresses.
+func StrictARPAttr() Attr {
 	const announce, ignore = 18, 19 // IPV4_DEVCONF_ARP_ANNOUNCE and IPV4_DEVCONF_ARP_IGNORE.
 	return Nested(unix.IFLA_AF_SPEC, Nested(unix.AF_INET, Nested(unix.IFLA_INET_CONF, Uint32(announce, 2), Uint32(ignore, 1))))
 }

@@ -17,11 +17,13 @@ const (
 	PortProtocol = 105
 )
 
-// Own reports whether zedrouter made the link.
-func (l *Link) Own() bool { return l != nil && (l.Group == LinkGroup || l.Group == LeavingLinkGroup) }
+// MadeByZedrouter reports whether zedrouter made the link.
+func (l *Link) MadeByZedrouter() bool {
+	return l != nil && (l.Group == LinkGroup || l.Group == LeavingLinkGroup)
+}
 
-// OfPorts reports whether nim made the link.
-func (l *Link) OfPorts() bool { return l != nil && l.Group == PortGroup }
+// MadeByNim reports whether nim made the link.
+func (l *Link) MadeByNim() bool { return l != nil && l.Group == PortGroup }
 
 // IsPortBridge reports whether the link is a bridge that nim made.
-func (l *Link) IsPortBridge() bool { return l.OfPorts() && l.Kind == BridgeKind }
+func (l *Link) IsPortBridge() bool { return l.MadeByNim() && l.Kind == BridgeKind }

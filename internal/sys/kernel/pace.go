@@ -11,19 +11,19 @@ const (
 	leastRest = time.Second
 )
 
-// Pace is a token bucket that bounds the work which one source of events can cause. What it holds
+// EventLimiter is a token bucket that bounds the work which one source of events can cause. What it holds
 // back is left to the service's sweep. Its zero value is full.
-type Pace struct{ paidUntil time.Time }
+type EventLimiter struct{ paidUntil time.Time }
 
 // Ready reports whether the source may cause work now.
-func (p *Pace) Ready(now time.Time) bool { return p.paidUntil.Sub(now) < paceBurst }
+func (p *EventLimiter) Ready(now time.Time) bool { return p.paidUntil.Sub(now) < paceBurst }
 
-// Read charges the source for a reading that took so long.
-func (p *Pace) Read(now time.Time, took time.Duration) {
+// ChargeRead charges the source for a reading that took so long.
+func (p *EventLimiter) ChargeRead(now time.Time, took time.Duration) {
 	p.spend(now, max(restPerRead*took, leastRest))
 }
 
-func (p *Pace) spend(now time.Time, cost time.Duration) {
+func (p *EventLimiter) spend(now time.Time, cost time.Duration) {
 	if p.paidUntil.Before(now) {
 		p.paidUntil = now
 	}

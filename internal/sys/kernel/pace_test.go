@@ -9,11 +9,11 @@ import (
 
 func TestPaceBoundsTheReadingsOfASourceThatNeverRests(t *testing.T) {
 	for took, want := range map[time.Duration]int{time.Millisecond: 608, 100 * time.Millisecond: 304, time.Minute: 75} {
-		var pace kernel.Pace
+		var pace kernel.EventLimiter
 		readings, start := 0, time.Now()
 		for now := start; now.Sub(start) < 10*time.Minute; now = now.Add(10 * time.Millisecond) {
 			if pace.Ready(now) {
-				pace.Read(now, took)
+				pace.ChargeRead(now, took)
 				readings++
 			}
 		}

@@ -13,18 +13,18 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// Anywhere and Anywhere6 are the destinations of default routes.
+// AnyIPv4 and AnyIPv6 are the destinations of default routes.
 var (
-	Anywhere  = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
-	Anywhere6 = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+	AnyIPv4 = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	AnyIPv6 = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
 )
 
-// AnywhereFrom returns the destination of the default route for an address.
-func AnywhereFrom(address netip.Addr) netip.Prefix {
+// DefaultPrefixFor returns the destination of the default route for an address.
+func DefaultPrefixFor(address netip.Addr) netip.Prefix {
 	if address.Is6() {
-		return Anywhere6
+		return AnyIPv6
 	}
-	return Anywhere
+	return AnyIPv4
 }
 
 // NextHop returns the Via of a route to a gateway, which is unspecified on a link that needs none.
@@ -39,7 +39,7 @@ func NextHop(gateway netip.Addr) netip.Addr {
 // each. A route without a link says that its destination is unreachable.
 // In IPv6 the kernel takes a metric of zero for 1024.
 type Route struct {
-	Ties
+	Ownership
 	Protocol int
 	Table    int
 	To       netip.Prefix
@@ -149,12 +149,12 @@ func (r Route) request(links Links) (*nl.RtMsg, []nl.NetlinkRequestData, error) 
 type routeDriver struct{ listedDriver[Route] }
 
 // NewRouteDriver returns a driver for the routes that claim picks, among those that the host follows.
-func NewRouteDriver(h *Host, claim Claim[Route]) reconcile.Driver[Route] {
+func NewRouteDriver(h *Host, claim OwnerFilter[Route]) reconcile.Driver[Route] {
 	change := func(links Links, change reconcile.Change[Route]) error {
 		h.edits.forget(*cmp.Or(change.Want, change.Have))
 		return h.ChangeRoute(links, change)
 	}
-	return &routeDriver{listedDriver[Route]{Serial: Serial[Route]{h, change}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}}
+	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}}
 }
 
 // SideEffect implements [reconcile.Witness]. The kernel takes routes away with an address or a

@@ -103,7 +103,7 @@ func TestEachNextHopIsARoute(t *testing.T) {
 		"source":           {"route add default dev a src 10.0.1.2", "1", "a from 10.0.1.2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withPorts(t, kernel.Everything, func(h *kernel.Host, links kernel.Links) error {
+			withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
 				return errors.Join(kernel.WriteSysctl("/proc/sys/net/ipv4/nexthop_compat_mode", c.compatible), ip(c.commands), expectDefaults(h, links, c.want))
 			})
 		})
@@ -118,15 +118,15 @@ func ourDefault(to netip.Prefix, link, via, source string) kernel.Route {
 }
 
 func TestRoutesReadBackAsSet(t *testing.T) {
-	blackhole := ourDefault(kernel.Anywhere6, "", "", "")
+	blackhole := ourDefault(kernel.AnyIPv6, "", "", "")
 	blackhole.Type = unix.RTN_BLACKHOLE
-	withPorts(t, kernel.Everything, func(h *kernel.Host, links kernel.Links) error {
+	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
 		ours := kernel.RouteFilter{Protocol: kernel.PortProtocol}
 		for _, want := range []kernel.Route{
-			ourDefault(kernel.Anywhere, "a", "10.0.1.1", "10.0.1.2"), ourDefault(kernel.Anywhere, "a", "192.0.2.1", ""),
-			ourDefault(kernel.Anywhere, "a", "fe80::1", ""), ourDefault(kernel.Anywhere, "a", "", ""), ourDefault(kernel.Anywhere, "", "", ""),
-			ourDefault(kernel.Anywhere6, "a", "fd00:1::1", "fd00:1::2"), ourDefault(kernel.Anywhere6, "a", "2001:db8::1", ""),
-			ourDefault(kernel.Anywhere6, "", "", ""), blackhole,
+			ourDefault(kernel.AnyIPv4, "a", "10.0.1.1", "10.0.1.2"), ourDefault(kernel.AnyIPv4, "a", "192.0.2.1", ""),
+			ourDefault(kernel.AnyIPv4, "a", "fe80::1", ""), ourDefault(kernel.AnyIPv4, "a", "", ""), ourDefault(kernel.AnyIPv4, "", "", ""),
+			ourDefault(kernel.AnyIPv6, "a", "fd00:1::1", "fd00:1::2"), ourDefault(kernel.AnyIPv6, "a", "2001:db8::1", ""),
+			ourDefault(kernel.AnyIPv6, "", "", ""), blackhole,
 		} {
 			err := h.ChangeRoute(links, reconcile.Change[kernel.Route]{Want: &want})
 			have, _ := h.FindRoutes(links, ours)
@@ -146,12 +146,12 @@ func TestDeletingARouteLeavesItsLikes(t *testing.T) {
 		ours          kernel.Route
 		another, left string
 	}{
-		"IPv4":               {ourDefault(kernel.Anywhere, "a", "10.0.1.1", ""), "route prepend default via 10.0.2.1 metric 5", "b via 10.0.2.1"},
-		"IPv4, one protocol": {ourDefault(kernel.Anywhere, "a", "10.0.1.1", ""), "route prepend default via 10.0.2.1 metric 5 proto 105", "b via 10.0.2.1"},
-		"IPv6 multipath":     {ourDefault(kernel.Anywhere6, "a", "fd00:1::1", ""), "route append ::/0 via fd00:1::9 metric 5", "a via fd00:1::9"},
+		"IPv4":               {ourDefault(kernel.AnyIPv4, "a", "10.0.1.1", ""), "route prepend default via 10.0.2.1 metric 5", "b via 10.0.2.1"},
+		"IPv4, one protocol": {ourDefault(kernel.AnyIPv4, "a", "10.0.1.1", ""), "route prepend default via 10.0.2.1 metric 5 proto 105", "b via 10.0.2.1"},
+		"IPv6 multipath":     {ourDefault(kernel.AnyIPv6, "a", "fd00:1::1", ""), "route append ::/0 via fd00:1::9 metric 5", "a via fd00:1::9"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withPorts(t, kernel.Everything, func(h *kernel.Host, links kernel.Links) error {
+			withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
 				return errors.Join(h.ChangeRoute(links, reconcile.Change[kernel.Route]{Want: &c.ours}), ip(c.another),
 					h.ChangeRoute(links, reconcile.Change[kernel.Route]{Have: &c.ours}), expectDefaults(h, links, c.left))
 			})
@@ -160,8 +160,8 @@ func TestDeletingARouteLeavesItsLikes(t *testing.T) {
 }
 
 func TestLeasedIPv6AddressIsNotAdvertised(t *testing.T) {
-	withPorts(t, kernel.Everything, func(h *kernel.Host, links kernel.Links) error {
-		lease := kernel.Address{Link: "a", Prefix: netip.MustParsePrefix("fd00:3::7/128"), Expires: time.Now().Add(time.Hour), Unrouted: true}
+	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
+		lease := kernel.Address{Link: "a", Prefix: netip.MustParsePrefix("fd00:3::7/128"), Expires: time.Now().Add(time.Hour), NoPrefixRoute: true}
 		// Without a carrier, all three stay tentative. The second has the flags that SLAAC gives.
 		err := errors.Join(ip("link set far-a down\nlink show dev a"), h.PutAddress(links, lease),
 			ip("address add fd00:4::7/64 dev a valid_lft 600 preferred_lft 600\naddress add fd00:5::7/128 dev a valid_lft 600 preferred_lft 600"))
@@ -170,7 +170,7 @@ func TestLeasedIPv6AddressIsNotAdvertised(t *testing.T) {
 			return errors.Join(err, fmt.Errorf("the addresses that expire are %v", have))
 		}
 		slices.SortFunc(have, func(a, b kernel.Address) int { return a.Prefix.Compare(b.Prefix) })
-		if have[0].Advertised || !have[1].Advertised || have[2].Advertised {
+		if have[0].FromSLAAC || !have[1].FromSLAAC || have[2].FromSLAAC {
 			return fmt.Errorf("only the second of %+v is from SLAAC", have)
 		}
 		if new(kernel.AddressDriver).Compare(have[0], lease) != reconcile.Same {

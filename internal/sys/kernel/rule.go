@@ -13,7 +13,7 @@ import (
 
 // Rule is a routing rule that sends packets to a table.
 type Rule struct {
-	Ties
+	Ownership
 	Protocol int
 	Match
 }
@@ -136,7 +136,7 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 }
 
 // NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Interest].
-func NewRuleDriver(h *Host, claim Claim[Rule]) reconcile.Driver[Rule] {
+func NewRuleDriver(h *Host, claim OwnerFilter[Rule]) reconcile.Driver[Rule] {
 	list := func() ([]Rule, error) { return h.FindRules(h.interest.protocol, func(Rule) bool { return true }, 0) }
-	return &listedDriver[Rule]{Serial: Serial[Rule]{h, h.ChangeRule}, subject: RuleSubject, list: list, claim: claim, same: Rule.SameAs}
+	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, h.ChangeRule}, subject: RuleSubject, list: list, claim: claim, same: Rule.SameAs}
 }

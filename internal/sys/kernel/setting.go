@@ -15,18 +15,18 @@ const (
 	UpSetting   = "up"
 	MTUSetting  = "mtu"
 	IPv6Setting = "ipv6/"
-	// IPv6Forwarding makes the node forward IPv6 only if it is set [Everywhere].
+	// IPv6Forwarding makes the node forward IPv6 only if it is set [AllLinks].
 	IPv6Forwarding = IPv6Setting + "forwarding"
-	// FilterTagged, set [Everywhere], makes bridges hand tagged frames to the IP firewall too.
+	// FilterTagged, set [AllLinks], makes bridges hand tagged frames to the IP firewall too.
 	FilterTagged = "bridge-nf-filter-vlan-tagged"
 )
 
-// Everywhere stands for a link in a setting of the whole node.
-const Everywhere = "all"
+// AllLinks stands for a link in a setting of the whole node.
+const AllLinks = "all"
 
 // Setting is a value that holdfast gives back when it no longer needs it.
 type Setting struct {
-	Ties
+	Ownership
 	Link  string
 	Key   string
 	Value string
@@ -49,7 +49,7 @@ func (s Setting) path() string {
 func (s Setting) Read(links Links) string {
 	link := links.ByName[s.Link]
 	switch {
-	case s.Link == Everywhere:
+	case s.Link == AllLinks:
 	case link == nil:
 		return ""
 	case s.Key == UpSetting:
@@ -75,7 +75,7 @@ func (d *SettingDriver) write(s Setting, links Links, value string) error {
 
 // SettingDriver reconciles settings. Deleting one gives it back the value that it had before.
 type SettingDriver struct {
-	Serial[Setting]
+	SerialDriver[Setting]
 	// Forwarder is needed for [IPv6Forwarding] alone.
 	Forwarder *IPv6Forwarder
 	ledger    *Ledger
@@ -87,7 +87,7 @@ type SettingDriver struct {
 // every setting that is to be given back.
 func NewSettingDriver(h *Host, ledger *Ledger, needs ...reconcile.Need) *SettingDriver {
 	d := &SettingDriver{ledger: ledger, needs: needs}
-	d.Serial = Serial[Setting]{h, d.change}
+	d.SerialDriver = SerialDriver[Setting]{h, d.change}
 	return d
 }
 
@@ -113,7 +113,7 @@ func (d *SettingDriver) ApplyBatch(ctx context.Context, changes []reconcile.Chan
 		}
 	}
 	_ = d.ledger.Store()
-	return d.Serial.ApplyBatch(ctx, changes)
+	return d.SerialDriver.ApplyBatch(ctx, changes)
 }
 
 // Observe implements [reconcile.Driver].
@@ -122,7 +122,7 @@ func (d *SettingDriver) Observe() (map[string]Setting, error) {
 	observed := map[string]Setting{}
 	for name, before := range d.ledger.Entries() {
 		key, link, _ := strings.Cut(name, " on ")
-		s := Setting{Ties: Ties{For: link, Requires: d.needs}, Link: link, Key: key}
+		s := Setting{Ownership: Ownership{For: link, Requires: d.needs}, Link: link, Key: key}
 		// Only a setting's entry has an earlier value.
 		if s.Value = s.Read(links); before != "" && s.Value != "" && s.Value != before {
 			observed[name] = s

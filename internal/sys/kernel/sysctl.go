@@ -37,4 +37,4 @@ func ReadSysctl(path string) string {
 }
 
 // HasIPv6 reports whether the kernel has IPv6 at all.
-func HasIPv6() bool { return ReadSysctl(SysctlPath("ipv6", Everywhere, "forwarding")) != "" }
+func HasIPv6() bool { return ReadSysctl(SysctlPath("ipv6", AllLinks, "forwarding")) != "" }

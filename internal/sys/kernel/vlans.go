@@ -24,7 +24,7 @@ const (
 
 // VLANs makes a bridge keep VLANs apart. On a bridge's port it says which ones that is in.
 type VLANs struct {
-	Ties
+	Ownership
 	Link string
 	// Access is the port's one VLAN, untagged. With zero it is a trunk of all.
 	Access uint16
@@ -95,7 +95,7 @@ func (c *Conn) changeVLANs(request int, link *Link, entries []vlanEntry) error {
 // Needs are for it to give.
 func NewVLANsDriver(h *Host, ours func(link, master *Link) bool) reconcile.Driver[VLANs] {
 	return &listedDriver[VLANs]{
-		Serial: Serial[VLANs]{h, h.setVLANs}, subject: LinkSubject, claim: func(*VLANs) bool { return true },
+		SerialDriver: SerialDriver[VLANs]{h, h.setVLANs}, subject: LinkSubject, claim: func(*VLANs) bool { return true },
 		list: func() ([]VLANs, error) {
 			return withLinks(h, func(links Links) ([]VLANs, error) { return h.readVLANs(links, ours) })
 		},
@@ -110,11 +110,11 @@ func (c *Conn) readVLANs(links Links, ours func(link, master *Link) bool) (items
 		if !ours(link, master) {
 			continue
 		}
-		item := VLANs{Ties: Ties{For: link.Name}, Link: link.Name}
-		if link.Bridge.HasVLANs {
+		item := VLANs{Ownership: Ownership{For: link.Name}, Link: link.Name}
+		if link.Bridge.VLANFiltering {
 			items = append(items, item)
 		}
-		if master == nil || !master.Bridge.CanHaveVLANs {
+		if master == nil || !master.Bridge.SupportsVLANFiltering {
 			continue
 		}
 		if entries == nil {
@@ -126,7 +126,7 @@ func (c *Conn) readVLANs(links Links, ours func(link, master *Link) bool) (items
 		if len(own) == 0 {
 			continue
 		}
-		if item.inForce = master.Bridge.HasVLANs; !slices.Equal(own, item.entries()) {
+		if item.inForce = master.Bridge.VLANFiltering; !slices.Equal(own, item.entries()) {
 			if item.Access = own[0].id; !slices.Equal(own, item.entries()) {
 				item.Access = mixed
 			}
@@ -149,7 +149,7 @@ func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
 	if link.Kind == BridgeKind {
 		return c.keepVLANsApart(link, change.Want != nil)
 	}
-	if master := links.ByIndex[link.Master]; master != nil && !master.Bridge.CanHaveVLANs {
+	if master := links.ByIndex[link.Master]; master != nil && !master.Bridge.SupportsVLANFiltering {
 		return noVLANs
 	}
 	if change.Have != nil && link.Master != 0 {
@@ -167,7 +167,7 @@ func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
 
 // keepVLANsApart leaves the bridge's own addresses on the untagged frames of its trunks.
 func (c *Conn) keepVLANsApart(bridge *Link, apart bool) error {
-	if !bridge.Bridge.CanHaveVLANs {
+	if !bridge.Bridge.SupportsVLANFiltering {
 		return noVLANs
 	}
 	if err := c.changeVLANs(unix.RTM_SETLINK, bridge, VLANs{Access: nativeVLAN}.entries()); err != nil {

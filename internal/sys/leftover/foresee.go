@@ -34,7 +34,7 @@ func Foresee(dirs store.Dirs, next []config.Port, reported []status.Port) ([]str
 	holders := map[string]string{}
 	for _, link := range links.ByName {
 		if link.IsEthernet() {
-			holders[config.Port{MAC: link.Hardware}.Selector()] = link.Name
+			holders[config.Port{MAC: link.PermanentMAC}.Selector()] = link.Name
 		}
 	}
 	for _, p := range reported {

@@ -99,7 +99,7 @@ func (p Port) foreignSource(host Host) (netip.Prefix, bool) {
 }
 
 func gatewayOn(link string, routes []kernel.Route) netip.Addr {
-	if i := slices.IndexFunc(routes, func(r kernel.Route) bool { return r.Link == link && r.To == kernel.Anywhere }); i >= 0 {
+	if i := slices.IndexFunc(routes, func(r kernel.Route) bool { return r.Link == link && r.To == kernel.AnyIPv4 }); i >= 0 {
 		return routes[i].Via
 	}
 	return netip.Addr{}

@@ -20,7 +20,7 @@ func TestOnlyWhatOverrulesTheConfigIsNamed(t *testing.T) {
 		return []kernel.Address{{Link: "eth0", Prefix: netip.MustParsePrefix(prefix), Secondary: secondary}}
 	}
 	route := func(link string, metric int) []kernel.Route {
-		return []kernel.Route{{Link: link, Table: unix.RT_TABLE_MAIN, To: kernel.Anywhere, Via: gateway, Metric: metric}}
+		return []kernel.Route{{Link: link, Table: unix.RT_TABLE_MAIN, To: kernel.AnyIPv4, Via: gateway, Metric: metric}}
 	}
 	const removeRoute, removeAddress = "ip route del default via 192.0.2.1 dev eth0 metric 100", "ip address del 192.0.2.99/24 dev eth0"
 	for name, test := range map[string]struct {

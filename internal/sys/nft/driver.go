@@ -31,7 +31,7 @@ type Driver struct {
 	committed []reconcile.Change[*Object]
 	prints    fingerprints
 	// rereads paces the readings that follow a loss of events, and surveys those of other programs' chains.
-	rereads, surveys kernel.Pace
+	rereads, surveys kernel.EventLimiter
 	generation       uint32
 	tampered         uint64
 	learnt           map[string]learntSet
@@ -83,7 +83,7 @@ func (d *Driver) Blockers() []string {
 		slices.Sort(blockers)
 		blockers = slices.Compact(blockers)
 		d.watch.setBlockers(new(blockers[:min(len(blockers), maxBlockers)]))
-		d.surveys.Read(time.Now(), time.Since(began))
+		d.surveys.ChargeRead(time.Now(), time.Since(began))
 	}
 	return d.watch.knownBlockers()
 }
@@ -124,7 +124,7 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	began := time.Now()
 	r, err := d.read()
 	if doubtful {
-		d.rereads.Read(time.Now(), time.Since(began))
+		d.rereads.ChargeRead(time.Now(), time.Since(began))
 	}
 	if d.known = err == nil; d.known {
 		d.adopt(r)

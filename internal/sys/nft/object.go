@@ -56,7 +56,7 @@ const (
 
 // Object is a table, a chain with its rules, a set, or one element of a set.
 type Object struct {
-	kernel.Ties
+	kernel.Ownership
 	name   string
 	kind   objectType
 	family Family
@@ -138,7 +138,7 @@ func (f Family) setNeed(name, why string) reconcile.Need {
 }
 
 func (f Family) object(kind objectType, name, label string) *Object {
-	return &Object{name: name, kind: kind, family: f, label: label, Ties: kernel.Ties{Requires: []reconcile.Need{
+	return &Object{name: name, kind: kind, family: f, label: label, Ownership: kernel.Ownership{Requires: []reconcile.Need{
 		kernel.Need(Kind, f.String()+" table", "it lies in that"),
 	}}}
 }

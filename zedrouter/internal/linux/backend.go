@@ -101,7 +101,7 @@ func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error)
 		namespaces:  reconcile.Register[namespace](r, namespaceKind, b.namespaces),
 		firewall:    reconcile.Register[*nft.Object](r, nft.Kind, b.firewall),
 		links:       reconcile.Register[link](r, linkKind, &linkDriver{announcer: b.announcer, host: b.host, namespaces: b.namespaces, guests: b.guests, forwarder: forwarder}),
-		vlans:       reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(b.host, func(l, _ *kernel.Link) bool { return l.Own() })),
+		vlans:       reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(b.host, func(l, _ *kernel.Link) bool { return l.MadeByZedrouter() })),
 		addresses:   reconcile.Register[kernel.Address](r, kernel.AddressKind, newGatewayDriver(b.host, b.announcer)),
 		neighbours:  reconcile.Register[neighbour](r, neighbourKind, newNeighbourDriver(b.host, b.announcer)),
 		entries:     reconcile.Register[forwardingEntry](r, forwardingKind, newForwardingDriver(b.host, b.firewall)),
@@ -129,17 +129,17 @@ func (b *Backend) beginRound() {
 	b.guests.events.CatchUp()
 	b.firewall.CatchUp()
 	b.noticed.Store(false)
-	b.host.Pin()
+	b.host.Snapshot()
 }
 
 // links returns the present ones.
 func (b *Backend) links() (kernel.Links, error) {
-	b.host.Pin()
+	b.host.Snapshot()
 	return b.host.Links()
 }
 
 func (b *Backend) connect(namespaceDir string, wake func()) (err error) {
-	if b.host, err = kernel.OpenHost(wake, kernel.Everything); err != nil {
+	if b.host, err = kernel.OpenHost(wake, kernel.ZedrouterInterest); err != nil {
 		return err
 	}
 	b.closers = append(b.closers, b.host.Close)

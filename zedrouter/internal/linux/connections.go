@@ -20,7 +20,7 @@ const connectionsKind = "connections"
 // translations is the NAT that open connections must agree with. The kernel decides a
 // connection's NAT once, so one that no longer agrees is forgotten, and its next packet starts anew.
 type translations struct {
-	kernel.Ties
+	kernel.Ownership
 	// published has, for each of the node's addresses, what is published on it.
 	published map[netip.Addr]map[protocolPort][]forward
 	// holders has the link of each app address.
@@ -58,7 +58,7 @@ func (d *connectionDriver) Observe() (map[string]translations, error) {
 		return nil, nil
 	}
 	t := *d.checked
-	t.Ties, t.doubtful = kernel.Ties{}, d.firewall.Tampered() != d.tampered
+	t.Ownership, t.doubtful = kernel.Ownership{}, d.firewall.Tampered() != d.tampered
 	return map[string]translations{t.Name(): t}, nil
 }
 

@@ -19,7 +19,7 @@ const forwardingKind = "forwarding entry"
 // forwardingEntry leads a MAC to a peer, in a VXLAN link and in its bridge. Those without a MAC
 // list the peers to flood to.
 type forwardingEntry struct {
-	kernel.Ties
+	kernel.Ownership
 	link string
 	mac  config.MAC
 	peer netip.Addr
@@ -37,7 +37,7 @@ func (e forwardingEntry) Name() string {
 }
 
 type forwardingDriver struct {
-	kernel.Serial[forwardingEntry]
+	kernel.SerialDriver[forwardingEntry]
 	firewall *nft.Driver
 	// changes counts our own, of which those to learnt entries make no event.
 	changes  uint64
@@ -46,7 +46,7 @@ type forwardingDriver struct {
 
 func newForwardingDriver(host *kernel.Host, firewall *nft.Driver) *forwardingDriver {
 	d := &forwardingDriver{firewall: firewall}
-	d.Serial = kernel.Serial[forwardingEntry]{Host: host, Change: d.change}
+	d.SerialDriver = kernel.SerialDriver[forwardingEntry]{Host: host, Change: d.change}
 	return d
 }
 
@@ -56,7 +56,7 @@ func (d *forwardingDriver) Observe() (map[string]forwardingEntry, error) {
 		links, err := d.Host.Links()
 		observed := map[string]forwardingEntry{}
 		for _, l := range links.ByIndex {
-			if l.Own() && l.Kind == kernel.VXLANKind && err == nil {
+			if l.MadeByZedrouter() && l.Kind == kernel.VXLANKind && err == nil {
 				err = d.read(l, observed)
 			}
 		}
@@ -67,7 +67,7 @@ func (d *forwardingDriver) Observe() (map[string]forwardingEntry, error) {
 // read reports a learnt entry only if its peer is gone.
 func (d *forwardingDriver) read(l *kernel.Link, observed map[string]forwardingEntry) error {
 	entryOf := func(n kernel.Neighbour) forwardingEntry {
-		return forwardingEntry{Ties: kernel.Ties{For: l.Name}, link: l.Name, mac: n.MAC, peer: n.IP}
+		return forwardingEntry{Ownership: kernel.Ownership{For: l.Name}, link: l.Name, mac: n.MAC, peer: n.IP}
 	}
 	// Peers decide how many entries are learnt, so of those only the peer is kept.
 	heard := map[netip.Addr]bool{}
@@ -92,7 +92,7 @@ func (d *forwardingDriver) read(l *kernel.Link, observed map[string]forwardingEn
 		}
 	}
 	for mac, static := range bridged {
-		if e := (forwardingEntry{Ties: kernel.Ties{For: l.Name}, link: l.Name, mac: mac, partial: true}); static && observed[e.Name()].link == "" {
+		if e := (forwardingEntry{Ownership: kernel.Ownership{For: l.Name}, link: l.Name, mac: mac, partial: true}); static && observed[e.Name()].link == "" {
 			observed[e.Name()] = e
 		}
 	}

@@ -88,7 +88,7 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 	for _, gateway := range i.On.Gateways() {
 		// A router may be the way out itself, and needs this one only to answer on published ports.
 		if apart && (!i.App.Router || len(i.Publish) > 0) {
-			route(number, kernel.AnywhereFrom(gateway.Addr()), gateway.Addr())
+			route(number, kernel.DefaultPrefixFor(gateway.Addr()), gateway.Addr())
 		}
 	}
 	return g
@@ -102,7 +102,7 @@ func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rul
 		matches = []kernel.Match{{Table: table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: table}}
 	}
 	for step, match := range matches {
-		match.Priority, match.IPv6, match.From = table+step*ruleStride, address.Is6(), kernel.Alone(address)
+		match.Priority, match.IPv6, match.From = table+step*ruleStride, address.Is6(), kernel.HostPrefix(address)
 		rules = append(rules, kernel.Rule{Protocol: kernel.RouterProtocol, Match: match})
 	}
 	return rules

@@ -41,7 +41,7 @@ func newGuestDriver(host *kernel.Host, namespaces *namespaceDriver, wake func())
 	var err error
 	d.events, err = kernel.Listen(unix.NETLINK_ROUTE, groups, true, func(event kernel.Event) bool { return d.watch.note(event, time.Now()) }, wake)
 	if err == nil {
-		_ = d.events.Attach(kernel.Everything.Filter()) // Without it, such events cost a paced reading.
+		_ = d.events.Attach(kernel.ZedrouterInterest.Filter()) // Without it, such events cost a paced reading.
 	}
 	return d, err
 }
@@ -58,7 +58,7 @@ func (d *guestDriver) read() (map[string]guest, error) {
 	}
 	var veths, unread []*kernel.Link
 	for _, l := range links.ByIndex {
-		if l.Own() && l.Kind == vethType && paths[l.PeerNamespace] != "" {
+		if l.MadeByZedrouter() && l.Kind == vethType && paths[l.PeerNamespace] != "" {
 			veths = append(veths, l)
 		}
 	}
@@ -113,7 +113,7 @@ func (d *guestDriver) deferred(links kernel.Links) map[string]bool {
 	d.events.CatchUp()
 	names, ran, now := map[string]bool{}, make(map[int]bool, len(d.ran)), time.Now()
 	for _, l := range links.ByIndex {
-		if !l.Own() || l.Kind != vethType {
+		if !l.MadeByZedrouter() || l.Kind != vethType {
 			continue
 		}
 		if d.ran[l.Index] && d.watch.behind(l.PeerNamespace, now) {

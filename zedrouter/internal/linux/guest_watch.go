@@ -19,7 +19,7 @@ type guestWatch struct {
 	mutex sync.Mutex
 	// ends has the apps' ends of our veths, and paces the namespaces that they are in.
 	ends  map[vethEnd]bool
-	paces map[int]kernel.Pace
+	paces map[int]kernel.EventLimiter
 	// due has the namespaces for the next reading, and waiting those that their pace holds back.
 	due, waiting map[int]bool
 	changes      uint64
@@ -107,7 +107,7 @@ func (w *guestWatch) behind(id int, now time.Time) bool {
 func (w *guestWatch) begin(veths []*kernel.Link) (due map[int]bool) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	ends, paces := make(map[vethEnd]bool, len(veths)), make(map[int]kernel.Pace, len(veths)+1)
+	ends, paces := make(map[vethEnd]bool, len(veths)), make(map[int]kernel.EventLimiter, len(veths)+1)
 	paces[everywhere] = w.paces[everywhere]
 	for _, l := range veths {
 		ends[vethEnd{l.PeerNamespace, l.Peer}], paces[l.PeerNamespace] = true, w.paces[l.PeerNamespace]
@@ -126,7 +126,7 @@ func (w *guestWatch) charge(due map[int]bool, took map[int]time.Duration, now ti
 	defer w.mutex.Unlock()
 	for id := range due {
 		if pace, watched := w.paces[id]; watched {
-			pace.Read(now, took[id])
+			pace.ChargeRead(now, took[id])
 			w.paces[id] = pace
 		}
 	}

@@ -44,7 +44,7 @@ func (in inside) read(outer *kernel.Link) (guest, error) {
 	g := guest{link: outer.Name, up: in.link.Up, mac: in.link.MAC, mtu: in.link.MTU}
 	mark, _ := parseAppAlias(outer.Alias)
 	addresses, addressErr := in.FindAddresses(in.links, in.link.Index, func(a kernel.Address) bool {
-		return a.Prefix == mark.address || a.Unrouted
+		return a.Prefix == mark.address || a.NoPrefixRoute
 	}, maxGuestAddresses)
 	for _, address := range addresses {
 		g.addresses = append(g.addresses, address.Prefix)
@@ -68,7 +68,7 @@ func (in inside) bringUp(have, want guest) (err error) {
 	}
 	if !have.up {
 		// Else two interfaces on one network would each claim the other's address.
-		if attrs = append(attrs, kernel.OwnARPAttr()); want.routed {
+		if attrs = append(attrs, kernel.StrictARPAttr()); want.routed {
 			err = in.setIPv6("accept_ra", "0")
 		}
 	}
@@ -111,7 +111,7 @@ func (in inside) configure(have, want guest) error {
 		if prefix.Addr().Is6() {
 			err = errors.Join(err, in.setIPv6("disable_ipv6", "0"))
 		}
-		err = errors.Join(err, in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: prefix, Unrouted: want.unrouted(prefix)}))
+		err = errors.Join(err, in.PutAddress(in.links, kernel.Address{Link: in.link.Name, Prefix: prefix, NoPrefixRoute: want.unrouted(prefix)}))
 	}
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ type circumstances struct {
 type routing struct{ ipv4, ipv6 bool }
 
 var forwardIPv6 = kernel.Setting{
-	Ties: kernel.Ties{For: "IPv6", Requires: []reconcile.Need{forwardingNeed}}, Link: kernel.Everywhere, Key: kernel.IPv6Forwarding, Value: "1",
+	Ownership: kernel.Ownership{For: "IPv6", Requires: []reconcile.Need{forwardingNeed}}, Link: kernel.AllLinks, Key: kernel.IPv6Forwarding, Value: "1",
 }
 
 func (c circumstances) sameCircumstances(o circumstances) bool {
@@ -48,19 +48,19 @@ func (b *Backend) circumstances(s *site.Site) circumstances {
 	c.takenDNS = b.servers.takenDNS(s)
 	c.ovs = b.ovs.Look(slices.ContainsFunc(s.Networks, onOVS))
 	links, _ := b.host.Links()
-	c.routing.ipv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.Everywhere, "forwarding")) == "1"
+	c.routing.ipv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"
 	if c.routing.ipv6 = forwardIPv6.Read(links) == "1"; c.routing.ipv6 {
 		_, ours := b.ledger.Get(forwardIPv6.Name())
 		c.routing.ipv6 = !ours
 	}
 	for name, link := range links.ByName {
-		if link.Kind == kernel.VXLANKind && link.Own() {
+		if link.Kind == kernel.VXLANKind && link.MadeByZedrouter() {
 			c.tunnels = append(c.tunnels, name)
 		}
 		if link.Kind != kernel.BridgeKind {
 			continue
 		}
-		if c.lacksVLANs = !link.Bridge.CanHaveVLANs; !link.Own() {
+		if c.lacksVLANs = !link.Bridge.SupportsVLANFiltering; !link.MadeByZedrouter() {
 			c.bridges = append(c.bridges, name)
 		}
 	}
@@ -179,7 +179,7 @@ func (w *builder) member(i *site.Interface, at surroundings, company []holding) 
 	for _, address := range i.Given.Addresses() {
 		if !at.switched {
 			known, w.nat.holders[address] = append(known, neighbourOf(i, address, guards[0])), name
-			w.tenancies.Want(w.intent, tenancy{kernel.Ties{For: name, Requires: guards[:1]}, address, name})
+			w.tenancies.Want(w.intent, tenancy{kernel.Ownership{For: name, Requires: guards[:1]}, address, name})
 		}
 	}
 	w.neighbours.Want(w.intent, known...)

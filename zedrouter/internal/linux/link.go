@@ -128,12 +128,12 @@ func masterOf(l *kernel.Link, links kernel.Links) string {
 
 func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string, filtering bool) link {
 	observed := link{name: l.Name, kind: l.Kind, mtu: l.MTU, tunnel: l.VXLAN, settings: linkSettings{
-		master: masterOf(l, links), hairpin: l.AsPort.Hairpin, answersARP: l.AsPort.AnswersARP, ready: l.Up && l.Group == kernel.LinkGroup,
+		master: masterOf(l, links), hairpin: l.AsPort.Hairpin, answersARP: l.AsPort.NeighSuppress, ready: l.Up && l.Group == kernel.LinkGroup,
 	}}
 	observed.settings.carrier, observed.settings.alias = splitAlias(l.Alias)
 	if l.Kind == bridgeType {
 		observed.settings.mac, observed.needs = l.MAC, bridgeNeeds
-		observed.settings.ready = observed.settings.ready && l.Bridge.Filtered && filtering
+		observed.settings.ready = observed.settings.ready && l.Bridge.CallsNetfilter && filtering
 		observed.settings.routes, observed.settings.routes6 = l.Forwarding, l.IPv6 && l.IPv6Router
 		observed.settings.lldp = l.Bridge.ForwardMask&kernel.ForwardLLDP != 0
 		return observed

@@ -27,7 +27,7 @@ func (d *linkDriver) Observe() (map[string]link, error) {
 		links, paths, err := d.namespaces.linksAndPaths()
 		observed, filtering := map[string]link{}, kernel.BridgeFilteringLoaded()
 		for name, l := range links.ByName {
-			if l.Own() {
+			if l.MadeByZedrouter() {
 				observed[name] = observedLink(l, links, paths, filtering)
 			}
 		}
@@ -43,7 +43,7 @@ func (d *linkDriver) Apply(ctx context.Context, change reconcile.Change[link]) e
 
 // ApplyBatch deletes links as a group, as the kernel waits tens of milliseconds for each request.
 func (d *linkDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[link]) []error {
-	errs := kernel.Serial[link]{Host: d.host, Change: d.change}.ApplyBatch(ctx, changes)
+	errs := kernel.SerialDriver[link]{Host: d.host, Change: d.change}.ApplyBatch(ctx, changes)
 	var groupErr error
 	deleted := false
 	for i, change := range changes {
@@ -51,7 +51,7 @@ func (d *linkDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[
 			continue
 		}
 		if !deleted {
-			groupErr, deleted = d.host.DropLinkGroup(kernel.LeavingLinkGroup, change.Have.name), true
+			groupErr, deleted = d.host.DeleteLinkGroupNoWait(kernel.LeavingLinkGroup, change.Have.name), true
 		}
 		errs[i] = groupErr
 	}
@@ -61,7 +61,7 @@ func (d *linkDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[
 func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) error {
 	if change.Want == nil {
 		leaving := links.ByName[change.Have.name]
-		if !leaving.Own() {
+		if !leaving.MadeByZedrouter() {
 			return nil
 		}
 		if err := kernel.IgnoreAbsent(d.guests.release(change.Have.peer.namespace, leaving)); err != nil {
@@ -180,7 +180,7 @@ func (d *linkDriver) create(want link) error {
 		return err
 	}
 	defer namespace.Close()
-	if want.container != (kernel.NamespaceID{}) && want.container.Left(fmt.Sprint("/proc/self/fd/", namespace.Fd())) {
+	if want.container != (kernel.NamespaceID{}) && want.container.GoneFrom(fmt.Sprint("/proc/self/fd/", namespace.Fd())) {
 		return errors.New(want.peer.namespace + notTheContainers)
 	}
 	err = d.host.AddLink(want.name, mark, sendQueue, receiveQueue, kernel.VethAttr(sendQueue, receiveQueue,

@@ -76,7 +76,7 @@ func (b *Backend) LinkedApps() (map[string]bool, error) {
 	links, err := b.links()
 	apps := map[string]bool{}
 	for _, link := range links.ByName {
-		if mark, isApp := parseAppAlias(link.Alias); isApp && link.Own() {
+		if mark, isApp := parseAppAlias(link.Alias); isApp && link.MadeByZedrouter() {
 			apps[mark.app] = true
 		}
 	}
@@ -93,7 +93,7 @@ func (b *Backend) Sources() (ipam.Sources, error) {
 		}
 	}
 	for name, link := range links.ByName {
-		if !link.Own() {
+		if !link.MadeByZedrouter() {
 			from.Foreign[name] = true
 			continue
 		}

@@ -18,7 +18,7 @@ const neighbourKind = "neighbour"
 // neighbour is the node's permanent entry for an app. With it, an address that passes to
 // another app is reachable at once, and apps do not fill the kernel's table of learnt entries.
 type neighbour struct {
-	kernel.Ties
+	kernel.Ownership
 	holding
 	bridge string
 }
@@ -26,7 +26,7 @@ type neighbour struct {
 func (n neighbour) Name() string { return n.ip.String() + " on " + n.bridge }
 
 func newNeighbour(bridge string, h holding) neighbour {
-	return neighbour{kernel.Ties{Requires: []reconcile.Need{linkNeed(bridge, "the entry goes on that")}}, h, bridge}
+	return neighbour{kernel.Ownership{Requires: []reconcile.Need{linkNeed(bridge, "the entry goes on that")}}, h, bridge}
 }
 
 // neighbourOf waits for the guard, after which the address's last holder can no longer claim it.
@@ -41,14 +41,14 @@ func neighbourOf(i *site.Interface, address netip.Addr, guard reconcile.Need) ne
 }
 
 type neighbourDriver struct {
-	kernel.Serial[neighbour]
+	kernel.SerialDriver[neighbour]
 	announcer
 	observed kernel.Cache[map[string]neighbour]
 }
 
 func newNeighbourDriver(host *kernel.Host, a announcer) *neighbourDriver {
 	d := &neighbourDriver{announcer: a}
-	d.Serial = kernel.Serial[neighbour]{Host: host, Change: d.change}
+	d.SerialDriver = kernel.SerialDriver[neighbour]{Host: host, Change: d.change}
 	return d
 }
 
@@ -75,7 +75,7 @@ func (d *neighbourDriver) Observe() (map[string]neighbour, error) {
 	})
 }
 
-func isOwnBridge(l *kernel.Link) bool { return l.Own() && l.Kind == bridgeType }
+func isOwnBridge(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == bridgeType }
 
 // neighbourListings returns the indexes of our bridges. The kernel walks its whole table for each
 // listing, so with many bridges it returns only zero, which stands for all links.

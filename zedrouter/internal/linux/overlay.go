@@ -69,7 +69,7 @@ func (w *builder) tunnel(n *site.Network) {
 		w.links.Hold(w.intent, func(l link) bool { return l.name == name })
 	}
 	entry := func(mac config.MAC, peer netip.Addr) {
-		w.entries.Want(w.intent, forwardingEntry{Ties: kernel.Ties{For: name, Requires: needs}, link: name, mac: mac, peer: peer})
+		w.entries.Want(w.intent, forwardingEntry{Ownership: kernel.Ownership{For: name, Requires: needs}, link: name, mac: mac, peer: peer})
 	}
 	for _, peer := range t.Peers {
 		entry(config.MAC{}, peer)

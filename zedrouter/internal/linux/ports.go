@@ -85,7 +85,7 @@ func (w *builder) holdPorts(networks []*site.Network) {
 func (w *builder) setOnPort(port *site.Port, key string) {
 	link := port.Status.Link()
 	needs := []reconcile.Need{forwardingNeed, portLinks.Element(nft.Name(link)).Need(forwardingNeed.Why)}
-	w.set(kernel.Setting{Ties: kernel.Ties{For: link, Requires: needs}, Link: link, Key: key, Value: "1"})
+	w.set(kernel.Setting{Ownership: kernel.Ownership{For: link, Requires: needs}, Link: link, Key: key, Value: "1"})
 }
 
 func forwardsOn(port *site.Port, users []*site.Network) map[protocolPort][]forward {

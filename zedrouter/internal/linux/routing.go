@@ -45,7 +45,7 @@ func claimRule(r *kernel.Rule) bool {
 func claimRoute(r *kernel.Route) bool {
 	switch {
 	case r.Table == appsTable:
-		r.Ties = kernel.Ties{For: r.Link, Requires: []reconcile.Need{linkNeed(r.Link, "the route leads to that")}}
+		r.Ownership = kernel.Ownership{For: r.Link, Requires: []reconcile.Need{linkNeed(r.Link, "the route leads to that")}}
 	case r.Table >= firstReturnTable:
 		r.For = r.Link
 	default:
@@ -71,7 +71,7 @@ func (w *builder) networkRoutes(n *site.Network) {
 	table := appsTable + n.Number
 	for _, gateway := range n.Gateways() {
 		w.wantRoute(kernel.Route{Table: appsTable, To: gateway.Masked(), Metric: askedMetric, Link: n.Bridge})
-		w.wantRoute(kernel.Route{Table: table, To: kernel.AnywhereFrom(gateway.Addr()), Metric: lastResort})
+		w.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(gateway.Addr()), Metric: lastResort})
 		w.wantRule(gateway.Addr(), kernel.Match{Priority: appsPriority, Table: appsTable})
 		w.wantRule(gateway.Addr(), kernel.Match{Priority: networkPriority, Table: table, In: n.Bridge})
 	}
@@ -139,7 +139,7 @@ func (w *builder) returnRoutes(port *site.Port, users []*site.Network, number in
 		w.wantRule(ip, kernel.Match{Priority: returnPriority, Table: table, Mark: returnMark | uint32(number), Mask: kindBits | receiverBits})
 		w.wantRoute(kernel.Route{Table: table, To: address.Masked(), Metric: connectedMetric, Link: link})
 		if gateway := port.Status.GatewayFor(ip); gateway.IsValid() {
-			w.wantRoute(kernel.Route{Table: table, To: kernel.AnywhereFrom(ip), Metric: connectedMetric, Link: link, Via: kernel.NextHop(gateway)})
+			w.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(ip), Metric: connectedMetric, Link: link, Via: kernel.NextHop(gateway)})
 		}
 	}
 	for _, r := range port.Status.Routes {
@@ -157,8 +157,8 @@ func (w *builder) returnRoutes(port *site.Port, users []*site.Network, number in
 }
 
 func gatewayAddress(bridge string, prefix netip.Prefix) kernel.Address {
-	ties := kernel.Ties{For: bridge, Requires: []reconcile.Need{linkNeed(bridge, "the address goes on that")}}
-	return kernel.Address{Ties: ties, Link: bridge, Prefix: prefix}
+	ties := kernel.Ownership{For: bridge, Requires: []reconcile.Need{linkNeed(bridge, "the address goes on that")}}
+	return kernel.Address{Ownership: ties, Link: bridge, Prefix: prefix}
 }
 
 // gatewayDriver reconciles the addresses on our bridges, where all are ours.
@@ -166,8 +166,8 @@ type gatewayDriver struct{ *kernel.AddressDriver }
 
 func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
 	d := gatewayDriver{kernel.NewAddressDriver(host, func(a *kernel.Address, on *kernel.Link) bool {
-		a.Ties = gatewayAddress(a.Link, a.Prefix).Ties
-		return on.Own()
+		a.Ownership = gatewayAddress(a.Link, a.Prefix).Ownership
+		return on.MadeByZedrouter()
 	})}
 	set := d.Change
 	d.Change = func(links kernel.Links, change reconcile.Change[kernel.Address]) error {

@@ -68,7 +68,7 @@ func (w *builder) wantServers(address kernel.Address) {
 }
 
 type serverDriver struct {
-	kernel.Serial[server]
+	kernel.SerialDriver[server]
 	resolver   *dns.Resolver
 	advertised *advertise.History
 	// answers is by bridge. Each is made when first asked for.
@@ -82,7 +82,7 @@ type serverDriver struct {
 
 func newServerDriver(host *kernel.Host, runtimeDir string) *serverDriver {
 	d := &serverDriver{resolver: dns.NewResolver(), advertised: advertise.OpenHistory(filepath.Join(runtimeDir, "advertised")), running: map[string]server{}}
-	d.Serial = kernel.Serial[server]{Host: host, Change: d.change}
+	d.SerialDriver = kernel.SerialDriver[server]{Host: host, Change: d.change}
 	return d
 }
 

@@ -24,8 +24,8 @@ func (w *builder) switchNetwork(n *site.Network) {
 	w.trackApart(n, nft.NewRule("its addresses are its own", zoneOfNetwork(n)))
 	if !n.Tagless() {
 		w.set(kernel.Setting{
-			Ties: kernel.Ties{For: n.Bridge, Requires: []reconcile.Need{linkNeed(n.Bridge, "that loads br_netfilter")}},
-			Link: kernel.Everywhere, Key: kernel.FilterTagged, Value: "1",
+			Ownership: kernel.Ownership{For: n.Bridge, Requires: []reconcile.Need{linkNeed(n.Bridge, "that loads br_netfilter")}},
+			Link:      kernel.AllLinks, Key: kernel.FilterTagged, Value: "1",
 		})
 	}
 	if n.Type == config.Overlay {
@@ -59,7 +59,7 @@ func (w *builder) switchNetwork(n *site.Network) {
 }
 
 func portVLANs(owner, link string, access uint16) kernel.VLANs {
-	return kernel.VLANs{Ties: kernel.Ties{For: owner, Requires: []reconcile.Need{linkNeed(link, "they are set on that")}}, Link: link, Access: access}
+	return kernel.VLANs{Ownership: kernel.Ownership{For: owner, Requires: []reconcile.Need{linkNeed(link, "they are set on that")}}, Link: link, Access: access}
 }
 
 // uplink joins the network to its ports, and returns the trunk that it has for that.

@@ -18,7 +18,7 @@ const maxFlushes = 4
 
 // tenancy says whose the open connections of an address are. They end with it, or the address's next holder would inherit them.
 type tenancy struct {
-	kernel.Ties
+	kernel.Ownership
 	address netip.Addr
 	link    string
 }
