@@ -32,8 +32,8 @@ func describe(
 	for _, app := range s.Apps {
 		apps[app.ID] = describeApp(app, ofInterfaces[app.ID], result)
 		for index, member := range app.Members {
-			if member.Exists() && member.On.Type != config.Local {
-				addSeen(&apps[app.ID].Interfaces[index], seen[linux.Station{Link: member.Given.Link(), MAC: member.Given.MAC}])
+			if member.Exists() && member.Net.Bridged() {
+				addSeen(&apps[app.ID].Interfaces[index], seen[linux.Station{Link: member.Allocation.Link(), MAC: member.Allocation.MAC}])
 			}
 		}
 	}
@@ -78,12 +78,12 @@ func describeApp(app *site.App, problems []config.Problem, result linux.Result) 
 	}
 	for _, problem := range problems {
 		index, _ := problem.Interface()
-		s.Interfaces[index].Condition = service.Invalid(problem, app.Members[index].On != nil)
+		s.Interfaces[index].Condition = service.Invalid(problem, app.Members[index].Net != nil)
 	}
 	for index, i := range s.Interfaces {
 		if !i.Done() && (s.Done() || i.State == status.Error && s.State != status.Error) {
 			s.Condition = i.Condition
-			s.Reason = fmt.Sprintf("interface %s: %s", app.Members[index].Inner(), i.Reason)
+			s.Reason = fmt.Sprintf("interface %s: %s", app.Members[index].NameInApp(), i.Reason)
 		}
 	}
 	if c := app.Container; c != nil {
@@ -98,28 +98,28 @@ func describeApp(app *site.App, problems []config.Problem, result linux.Result) 
 }
 
 func describeInterface(i *site.Interface, namespace status.Condition, result linux.Result) status.Interface {
-	link := i.Given.Link()
+	link := i.Allocation.Link()
 	s := status.Interface{Name: i.Name, Condition: service.ConditionOf(result.Report, link), NetworkID: i.Network}
-	if i.On == nil {
+	if i.Net == nil {
 		s.Condition = status.Condition{State: status.Error, Reason: i.Invalid}
 		return s
 	}
-	s.Network, s.IP, s.IP6, s.MAC, s.VLAN = i.On.Name, i.Given.IP, i.Given.IP6, i.Given.MAC, i.VLAN
+	s.Network, s.IP, s.IP6, s.MAC, s.VLAN = i.Net.Name, i.Allocation.IP, i.Allocation.IP6, i.Allocation.MAC, i.VLAN
 	if i.Exists() {
 		s.HostInterface = link
 	}
-	switch network := bridgeCondition(i.On, result); {
-	case i.App.Inactive || i.On.Inactive:
+	switch network := bridgeCondition(i.Net, result); {
+	case i.App.Inactive || i.Net.Inactive:
 		if s.Done() {
 			s.Condition = inactive
 		}
 	case !network.Done():
-		s.Condition = because(fmt.Sprintf("network %q", i.On.Name), network)
+		s.Condition = because(fmt.Sprintf("network %q", i.Net.Name), network)
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
 	case result.Deferred[link]: // Or an app could cause a write to persist for each repair, and hold up every apply.
-	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.On.HasBridge() && !running(result, i.On.Bridge)):
+	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.Net.HasBridge() && !running(result, i.Net.Bridge)):
 		s.Condition = service.Pending("link %s is coming up", link)
 	}
 	return s

@@ -54,9 +54,9 @@ func answerFor(app *site.App, now status.Condition, obstacle container.Obstacle)
 		a.Outcome = container.Unavailable
 	case now.State == status.Online:
 		i := app.Members[0]
-		a.Outcome, a.Link, a.MAC, a.MTU = container.Attached, i.Given.Link(), i.Given.MAC, i.On.LinkMTU
-		a.Addresses, a.Gateways, a.DNS, a.Domain = i.Prefixes(), i.On.Gateways(), i.On.Resolvers(), i.On.Domain
-		for _, told := range i.Told() {
+		a.Outcome, a.Link, a.MAC, a.MTU = container.Attached, i.Allocation.Link(), i.Allocation.MAC, i.Net.LinkMTU
+		a.Addresses, a.Gateways, a.DNS, a.Domain = i.Prefixes(), i.Net.Gateways(), i.Net.Resolvers(), i.Net.Domain
+		for _, told := range i.AppRoutes() {
 			a.Routes = append(a.Routes, container.Route(told))
 		}
 	}

@@ -28,7 +28,7 @@ func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
 	case n.Backend != config.OVS || n.Inactive:
 	case result.OVSDown != "":
 		return service.Pending("it waits for Open vSwitch: %s", result.OVSDown)
-	case own.Done() && n.Type == config.Local:
+	case own.Done() && n.Routed():
 		near, far := n.UplinkNames()
 		return service.ConditionOf(result.Report, ovs.Bridge, near, far)
 	case own.Done():
@@ -60,7 +60,7 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 		return s
 	}
 	s.Number, s.Bridge, s.Routes = n.Number, n.Bridge, describeRoutes(n)
-	if n.Type == config.Local {
+	if n.Routed() {
 		s.GatewayMAC = n.GatewayMAC()
 	}
 	if n.Backend == config.OVS {
@@ -69,14 +69,14 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 	if !n.HasBridge() {
 		s.Bridge = ovs.Bridge
 	}
-	if t := n.Tunnel; n.Type == config.Overlay {
+	if t := n.Tunnel; n.Tunnelled() {
 		s.Overlay = &status.Overlay{VNI: n.VNI, Local: t.Local, Peers: append([]netip.Addr{}, t.Peers...), MACs: len(t.MACs)}
 	}
 	if n.Tunnel.Port != nil {
 		s.Port = n.Tunnel.Port.Name
-	} else if i := slices.IndexFunc(n.Seats, forwards); i >= 0 {
-		s.Port = n.Seats[i].Port.Name
-	} else if uplink := n.Uplink(); uplink != nil && n.Type == config.Local {
+	} else if i := slices.IndexFunc(n.BridgePorts, forwards); i >= 0 {
+		s.Port = n.BridgePorts[i].Port.Name
+	} else if uplink := n.Uplink(); uplink != nil && n.Routed() {
 		s.Port = uplink.Name
 	}
 	switch unknown := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Status == nil }); {
@@ -85,9 +85,9 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 		s.Condition = service.Pending("port %q has no valid config", n.Port)
 	case unknown >= 0:
 		s.Condition = service.Pending("nim has not reported on port %q", n.Ports[unknown].Name)
-	case n.Type == config.Switch:
+	case n.BridgesPorts():
 		s.Condition = switchCondition(n, result)
-	case n.Type == config.Overlay:
+	case n.Tunnelled():
 		s.Condition = overlayCondition(n, result)
 	default:
 		s.Condition = uplinkCondition(n, result)
@@ -118,7 +118,7 @@ func describeRoutes(n *site.Network) (routes []status.Route) {
 // whose ports are down is pending. A network on a port that is configured without a gateway is meant to stay on that LAN.
 func strandedNetworks(s *site.Site) (warnings []string) {
 	for _, n := range s.Networks {
-		if n.Type != config.Local || !n.Exists() || len(n.Ports) == 0 || !site.Known(n.Ports) || !n.Ports[0].Usable() || !n.Ports[0].Status.Carrier {
+		if n.Bridged() || !n.Exists() || len(n.Ports) == 0 || !site.Known(n.Ports) || !n.Ports[0].Usable() || !n.Ports[0].Status.Carrier {
 			continue
 		}
 		var problems []string
@@ -150,13 +150,13 @@ func oversizedNetworks(s *site.Site) (warnings []string) {
 		narrow := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Present() && p.Status.MTU < int(n.MTU) })
 		switch {
 		case !n.Exists():
-		case n.Type == config.Overlay && n.LinkMTU != 0 && n.LinkMTU < int(n.MTU):
+		case n.Tunnelled() && n.LinkMTU != 0 && n.LinkMTU < int(n.MTU):
 			warnings = append(warnings, fmt.Sprintf("network %q asks for mtu %d and has %d, which is all that its port leaves beside the VXLAN headers", n.Name, n.MTU, n.LinkMTU))
 		case narrow >= 0 && n.FitMTU:
 			warnings = append(warnings, fmt.Sprintf("network %q asks for mtu %d and has %d, which is the smallest of its ports'", n.Name, n.MTU, n.LinkMTU))
 		case narrow >= 0:
 			port, effect := n.Ports[narrow], "larger packets are fragmented or refused"
-			if n.Type == config.Switch {
+			if n.BridgesPorts() {
 				effect = "larger frames are lost"
 			}
 			warnings = append(warnings, fmt.Sprintf("network %q has mtu %d, and its port %q only %d: %s", n.Name, n.MTU, port.Name, port.Status.MTU, effect))
@@ -196,14 +196,14 @@ func uplinkCondition(n *site.Network, result linux.Result) status.Condition {
 	return service.Pending("%s has no address", subject)
 }
 
-func forwards(seat site.Seat) bool { return seat.State == kernel.Forwarding.String() }
+func forwards(seat site.BridgePort) bool { return seat.State == kernel.Forwarding.String() }
 
 // switchCondition is online once spanning tree has decided on all ports, and one of them forwards.
 func switchCondition(n *site.Network, result linux.Result) status.Condition {
-	if len(n.Seats) == 0 {
+	if len(n.BridgePorts) == 0 {
 		return service.Pending("nim has not made a bridge of its ports")
 	}
-	for _, seat := range n.Seats {
+	for _, seat := range n.BridgePorts {
 		switch {
 		case seat.Problem != nil:
 			c := *seat.Problem
@@ -213,7 +213,7 @@ func switchCondition(n *site.Network, result linux.Result) status.Condition {
 			return service.Pending("spanning tree is %s on port %q", seat.State, seat.Port.Name)
 		}
 	}
-	if first := n.Seats[0].Port; !slices.ContainsFunc(n.Seats, forwards) {
+	if first := n.BridgePorts[0].Port; !slices.ContainsFunc(n.BridgePorts, forwards) {
 		if first.Done() {
 			return service.Pending("port %q does not forward yet", first.Name)
 		}

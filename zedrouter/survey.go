@@ -5,7 +5,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -41,7 +40,7 @@ func (r *router) noteUsage() {
 	usage := store.Usage{FreeAddresses: map[string]int{}}
 	usage.Denied, usage.Drops = r.backend.Drops()
 	for _, n := range r.site.Networks {
-		if n.Type == config.Local && n.Subnet.IsValid() {
+		if n.Routed() && n.Subnet.IsValid() {
 			usage.FreeAddresses[n.ID] = freeAddresses(n)
 		}
 	}
@@ -53,7 +52,7 @@ func (r *router) noteUsage() {
 func freeAddresses(n *site.Network) int {
 	pool, free := n.Allocatable(), n.PoolSize()
 	for _, member := range n.Members {
-		if pool.Contains(member.Given.IP) {
+		if pool.Contains(member.Allocation.IP) {
 			free--
 		}
 	}

@@ -223,7 +223,7 @@ func (r *router) awaitedStore() error {
 	for _, n := range r.site.Networks {
 		switch {
 		case err == nil && !links.Own[n.Bridge]:
-		case n.Type == config.Overlay && feedsErr != nil:
+		case n.Tunnelled() && feedsErr != nil:
 			return feedsErr
 		case r.stateLost && requestsErr != nil:
 			return requestsErr

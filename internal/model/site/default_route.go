@@ -139,6 +139,6 @@ func (n *Network) lanRoutes(version netip.Addr, remembered []netip.Prefix) []net
 // routesCover reports whether a destination lies within a route in the network's config.
 func (n *Network) routesCover(to netip.Prefix) bool {
 	return slices.ContainsFunc(n.Network.Routes, func(own config.Route) bool {
-		return !n.onlyTold(own) && own.To.Bits() <= to.Bits() && own.To.Overlaps(to)
+		return !n.onlyForApps(own) && own.To.Bits() <= to.Bits() && own.To.Overlaps(to)
 	})
 }

@@ -39,7 +39,7 @@ func appRoutes(t *testing.T, d *DefaultRoutes, portKeys, networkKeys, state stri
 	s := Resolve(document.Config, ipam.Allocate(document.Config, ipam.Sources{}), ports, nil, nil, "")
 	d.Decide(s)
 	var told []string
-	for _, route := range s.Apps[0].Members[0].Told() {
+	for _, route := range s.Apps[0].Members[0].AppRoutes() {
 		told = append(told, route.To.String())
 	}
 	var shown status.Network

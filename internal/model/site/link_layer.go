@@ -28,10 +28,10 @@ func (n *Network) UplinkNames() (near, far string) {
 }
 
 // HasBridge reports whether the network has a kernel bridge. On OVS only a gateway needs one.
-func (n *Network) HasBridge() bool { return n.Backend == config.Linux || n.Type == config.Local }
+func (n *Network) HasBridge() bool { return n.Backend == config.Linux || n.Routed() }
 
-// Tagless reports whether the network is one VLAN, so that no app is a trunk.
-func (n *Network) Tagless() bool { return n.VLAN != 0 || n.Type == config.Overlay }
+// SingleVLAN reports whether the network is one VLAN, so that no app is a trunk.
+func (n *Network) SingleVLAN() bool { return n.VLAN != 0 || n.Tunnelled() }
 
 // Neighbours returns what that word stands for in the rules on a local network, if any has it.
 func (n *Network) Neighbours() (addresses []netip.Addr) {
@@ -41,7 +41,7 @@ func (n *Network) Neighbours() (addresses []netip.Addr) {
 		return nil
 	}
 	for _, member := range n.Members {
-		addresses = append(addresses, member.Given.Addresses()...)
+		addresses = append(addresses, member.Allocation.Addresses()...)
 	}
 	for _, ofHost := range n.Hosts {
 		addresses = append(addresses, ofHost...)

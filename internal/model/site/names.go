@@ -30,7 +30,7 @@ func (n *Network) Names() map[string][]netip.Addr {
 			into = names
 		}
 		if name := member.App.Hostname(); name != "" {
-			into[name] = append(into[name], member.Given.Addresses()...)
+			into[name] = append(into[name], member.Allocation.Addresses()...)
 		}
 	}
 	maps.Copy(names, apps)

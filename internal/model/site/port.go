@@ -66,8 +66,8 @@ func Known(ports []*Port) bool {
 	return !slices.ContainsFunc(ports, func(p *Port) bool { return p.Status == nil })
 }
 
-// Seat is a port in the bridge that nim has made for a switch network.
-type Seat struct {
+// BridgePort is a port in the bridge that nim has made for a switch network.
+type BridgePort struct {
 	status.SwitchPort
 	Port status.Port
 }

@@ -40,14 +40,14 @@ type Hop struct {
 	Via  netip.Addr
 }
 
-// onlyTold reports whether a route leads to the network's own gateway, so that only apps have it.
-func (n *Network) onlyTold(r config.Route) bool {
+// onlyForApps reports whether a route leads to the network's own gateway, so that only apps have it.
+func (n *Network) onlyForApps(r config.Route) bool {
 	return r.Via.IsValid() && r.Via == n.GatewayFor(r.Via)
 }
 
 // resolveRoutes also adds the default routes that a port implies.
 func (n *Network) resolveRoutes() {
-	asked := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyTold)
+	asked := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyForApps)
 	listed := len(asked)
 	for _, gateway := range n.Gateways() {
 		anywhere := kernel.DefaultPrefixFor(gateway.Addr())
@@ -141,46 +141,46 @@ func (n *Network) Leased() (routes []Leased) {
 	return routes
 }
 
-// Told is a route that an app is given.
-type Told struct {
+// AppRoute is a route that an app is given.
+type AppRoute struct {
 	To  netip.Prefix
 	Via netip.Addr
 }
 
-// Told lists the routes that the interface's app is to have, the default routes among them.
-func (i *Interface) Told() (routes []Told) {
+// AppRoutes lists the routes that the interface's app is to have, the default routes among them.
+func (i *Interface) AppRoutes() (routes []AppRoute) {
 	tell := func(to netip.Prefix, via netip.Addr) {
 		// The app has a better way to a network that it is on.
 		direct := slices.ContainsFunc(i.App.Members, func(other *Interface) bool {
 			return other.Exists() && slices.ContainsFunc(other.Prefixes(), func(p netip.Prefix) bool { return p.Contains(to.Addr()) && to.Bits() >= p.Bits() })
 		})
-		if !direct && !slices.ContainsFunc(routes, func(t Told) bool { return t.To == to }) {
-			routes = append(routes, Told{to, via})
+		if !direct && !slices.ContainsFunc(routes, func(t AppRoute) bool { return t.To == to }) {
+			routes = append(routes, AppRoute{to, via})
 		}
 	}
-	for _, r := range i.On.Routes {
+	for _, r := range i.Net.Routes {
 		switch {
 		case r.Withheld:
 			for _, to := range r.Instead {
-				tell(to, i.On.GatewayFor(to.Addr()))
+				tell(to, i.Net.GatewayFor(to.Addr()))
 			}
 		case r.Router == nil:
-			tell(r.To, i.On.GatewayFor(r.To.Addr()))
+			tell(r.To, i.Net.GatewayFor(r.To.Addr()))
 		case r.Router.App != i.App:
 			tell(r.To, r.Via)
 		}
 	}
-	for _, r := range i.On.Network.Routes {
-		if i.On.onlyTold(r) {
+	for _, r := range i.Net.Network.Routes {
+		if i.Net.onlyForApps(r) {
 			tell(r.To, r.Via)
 		}
 	}
-	for _, to := range i.On.serverRoutes {
-		tell(to, i.On.GatewayFor(to.Addr()))
+	for _, to := range i.Net.serverRoutes {
+		tell(to, i.Net.GatewayFor(to.Addr()))
 	}
-	if i.On.PropagateRoutes {
-		for _, c := range i.On.Connected() {
-			tell(c.To, i.On.GatewayFor(c.To.Addr()))
+	if i.Net.PropagateRoutes {
+		for _, c := range i.Net.Connected() {
+			tell(c.To, i.Net.GatewayFor(c.To.Addr()))
 		}
 	}
 	return routes

@@ -43,8 +43,8 @@ type Network struct {
 	Members []*Interface
 	// Routes has a local network's own routes, and the default routes that its port implies.
 	Routes []*Route
-	// Seats has a switch network's ports, as far as nim has spoken of them.
-	Seats []Seat
+	// BridgePorts has a switch network's ports, as far as nim has spoken of them.
+	BridgePorts []BridgePort
 	// OthersVLANs lists those of the other networks on its ports.
 	OthersVLANs []uint16
 	Tunnel      Tunnel
@@ -53,6 +53,18 @@ type Network struct {
 	TimeServerNames []string
 	serverRoutes    []netip.Prefix
 }
+
+// Routed reports whether the node is the network's gateway, with DHCP, DNS and NAT. That is a local network.
+func (n *Network) Routed() bool { return n.Type == config.Local }
+
+// Bridged reports whether the node only forwards the network's frames at layer 2, to its ports or its peers.
+func (n *Network) Bridged() bool { return !n.Routed() }
+
+// BridgesPorts reports whether the network's ports are members of a bridge. That is a switch network.
+func (n *Network) BridgesPorts() bool { return n.Type == config.Switch }
+
+// Tunnelled reports whether the network's frames reach other nodes over VXLAN. That is an overlay.
+func (n *Network) Tunnelled() bool { return n.Type == config.Overlay }
 
 // Exists reports whether the network is to exist.
 func (n *Network) Exists() bool { return !n.Inactive && n.Blocked == "" }
@@ -106,16 +118,16 @@ type App struct {
 // Interface is an app's interface with its allocation.
 type Interface struct {
 	config.Interface
-	Given ipam.Interface
-	App   *App
+	Allocation ipam.Interface
+	App        *App
 	// Index is the position in the app, or a container's slot.
 	Index int
-	// On is nil if the interface has no valid config.
-	On *Network
+	// Net is nil if the interface has no valid config.
+	Net *Network
 }
 
-// Inner is the interface's name in its namespace.
-func (i *Interface) Inner() string {
+// NameInApp is the interface's name in its namespace.
+func (i *Interface) NameInApp() string {
 	if c := i.App.Container; c != nil {
 		return c.Interface
 	}
@@ -123,15 +135,15 @@ func (i *Interface) Inner() string {
 }
 
 // Exists reports whether the interface is to exist.
-func (i *Interface) Exists() bool { return i.On != nil && i.On.Exists() && !i.App.Inactive }
+func (i *Interface) Exists() bool { return i.Net != nil && i.Net.Exists() && !i.App.Inactive }
 
 // Prefixes returns the interface's addresses with their subnets' lengths, IPv4 first.
 func (i *Interface) Prefixes() (prefixes []netip.Prefix) {
-	if i.Given.IP.IsValid() {
-		prefixes = append(prefixes, netip.PrefixFrom(i.Given.IP, i.On.Subnet.Bits()))
+	if i.Allocation.IP.IsValid() {
+		prefixes = append(prefixes, netip.PrefixFrom(i.Allocation.IP, i.Net.Subnet.Bits()))
 	}
-	if i.Given.IP6.IsValid() {
-		prefixes = append(prefixes, netip.PrefixFrom(i.Given.IP6, i.On.Subnet6.Bits()))
+	if i.Allocation.IP6.IsValid() {
+		prefixes = append(prefixes, netip.PrefixFrom(i.Allocation.IP6, i.Net.Subnet6.Bits()))
 	}
 	return prefixes
 }
@@ -156,9 +168,9 @@ func Resolve(
 			app.Namespace = store.NamespacePath(namespaceDir, a.ID)
 		}
 		for index, i := range a.Interfaces {
-			member := &Interface{Interface: i, Given: given.Apps[a.ID].Interfaces[index], App: app, Index: attachment.Slot + index, On: networks[i.Network]}
+			member := &Interface{Interface: i, Allocation: given.Apps[a.ID].Interfaces[index], App: app, Index: attachment.Slot + index, Net: networks[i.Network]}
 			if app.Members = append(app.Members, member); member.Exists() {
-				member.On.Members = append(member.On.Members, member)
+				member.Net.Members = append(member.Net.Members, member)
 			}
 		}
 		s.Apps = append(s.Apps, app)
@@ -171,7 +183,7 @@ func Resolve(
 		}
 	}
 	for _, n := range s.Networks {
-		if n.resolveRoutes(); n.Type == config.Switch && n.VLAN == 0 {
+		if n.resolveRoutes(); n.BridgesPorts() && n.VLAN == 0 {
 			n.OthersVLANs = vlans[store.PortBridgeID(c, n.Network)]
 		}
 	}
@@ -202,9 +214,9 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge s
 		if i := slices.IndexFunc(port.Vital, c.Contains); i >= 0 && c.Type == config.Local && n.Blocked == "" {
 			n.Blocked = fmt.Sprintf("its subnet would hide %s, which the probe needs to reach through port %q", port.Vital[i], port.Name)
 		}
-		for _, seat := range port.Switches {
-			if seat.NetworkID == portBridge && c.Type == config.Switch && c.Port != "" {
-				n.Seats = append(n.Seats, Seat{seat, port})
+		for _, bridgePort := range port.Switches {
+			if bridgePort.NetworkID == portBridge && c.Type == config.Switch && c.Port != "" {
+				n.BridgePorts = append(n.BridgePorts, BridgePort{bridgePort, port})
 			}
 		}
 	}

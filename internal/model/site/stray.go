@@ -13,13 +13,13 @@ import (
 
 // HasRouter reports whether a local network has an app that may use any address.
 func (n *Network) HasRouter() bool {
-	return n.Type == config.Local && slices.ContainsFunc(n.Members, func(i *Interface) bool { return i.App.Router })
+	return n.Routed() && slices.ContainsFunc(n.Members, func(i *Interface) bool { return i.App.Router })
 }
 
 // CanMatchStray reports whether a rule can match a stray packet that is judged on the network. The
 // back ends write a second form only of such rules. hasRouter is the result of [Network.HasRouter].
 func (n *Network) CanMatchStray(rule config.Rule, hasRouter bool) bool {
-	if n.Type != config.Local {
+	if n.Bridged() {
 		return rule.Published == 0
 	}
 	ofEcho := rule.Protocol == 0 || rule.Protocol == config.ICMP || rule.Protocol == config.ICMPv6

@@ -32,7 +32,7 @@ type Tunnel struct {
 func (s *Site) resolveTunnels(fed map[string]fdb.Entry) {
 	overlays := map[string]*Tunnel{}
 	for _, n := range s.Networks {
-		if n.Type == config.Overlay {
+		if n.Tunnelled() {
 			overlays[n.ID] = &n.Tunnel
 		}
 	}
@@ -59,7 +59,7 @@ func (s *Site) resolveTunnels(fed map[string]fdb.Entry) {
 		}
 	}
 	for _, n := range s.Networks {
-		if n.Type == config.Overlay {
+		if n.Tunnelled() {
 			n.finishTunnel(own)
 		}
 	}
@@ -72,7 +72,7 @@ func (n *Network) finishTunnel(own map[netip.Addr]bool) {
 		t.Port, t.Local = n.Ports[i], addresses[slices.IndexFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })].Addr()
 	}
 	for _, member := range n.Members {
-		delete(t.MACs, member.Given.MAC)
+		delete(t.MACs, member.Allocation.MAC)
 	}
 	maps.DeleteFunc(t.Addresses, func(_ netip.Addr, mac config.MAC) bool { return !t.MACs[mac].IsValid() })
 	t.Peers = slices.DeleteFunc(append(t.Peers, n.Peers...), func(peer netip.Addr) bool { return own[peer] })

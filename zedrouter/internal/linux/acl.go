@@ -43,7 +43,7 @@ func aclRules(i *site.Interface, at surroundings, direction config.Direction) []
 		provisional = nil
 	}
 	var list []nft.Rule
-	refusal := deny(i.Given, direction, 0)
+	refusal := deny(i.Allocation, direction, 0)
 	for index, rule := range i.ACL {
 		if !rule.Covers(direction) {
 			continue
@@ -54,11 +54,11 @@ func aclRules(i *site.Interface, at surroundings, direction config.Direction) []
 			// The connection's address may turn out to be the host's later.
 			anyHost := rule
 			anyHost.Host = ""
-			for _, match := range matches(anyHost, i.On, ofConnection(direction)) {
+			for _, match := range matches(anyHost, i.Net, ofConnection(direction)) {
 				list = append(list, nft.NewRule(note, match, provisional))
 			}
 		}
-		tracked, strays := matches(rule, i.On, ofConnection(direction)), strayMatches(rule, i.On, at, direction)
+		tracked, strays := matches(rule, i.Net, ofConnection(direction)), strayMatches(rule, i.Net, at, direction)
 		verdict := nft.Return
 		if limited {
 			within := nft.All(nft.Limit(rule.Limit.Packets, rule.Limit.Per, cmp.Or(rule.Burst, defaultBurst)), provisional, nft.Return)
@@ -68,11 +68,11 @@ func aclRules(i *site.Interface, at surroundings, direction config.Direction) []
 			for _, match := range strays {
 				list = append(list, nft.NewRule(note, match, within))
 			}
-			verdict = deny(i.Given, direction, dropOverLimit)
+			verdict = deny(i.Allocation, direction, dropOverLimit)
 		} else if rule.Action != config.Allow {
 			verdict = refusal
 		}
-		if readsConnection(rule, i.On) {
+		if readsConnection(rule, i.Net) {
 			tracked = append(tracked, strays...)
 		}
 		for _, match := range tracked {
@@ -81,7 +81,7 @@ func aclRules(i *site.Interface, at surroundings, direction config.Direction) []
 	}
 	for _, p := range i.Publish {
 		passes := config.Rule{Protocol: p.Protocol, Remote: p.Remote, Published: p.Port, LocalPort: config.PortRange{First: p.To, Last: p.To}}
-		for _, match := range matches(passes, i.On, ofConnection(config.In)) {
+		for _, match := range matches(passes, i.Net, ofConnection(config.In)) {
 			list = append(list, when(direction == config.In, nft.NewRule("published port", match, nft.Return))...)
 		}
 	}
@@ -111,7 +111,7 @@ func ofPacket(direction config.Direction) ends {
 }
 
 func namesAddresses(rule config.Rule, n *site.Network) bool {
-	return rule.Remote.Bits() > 0 || rule.Host != "" || rule.Neighbours && n.Type == config.Local
+	return rule.Remote.Bits() > 0 || rule.Host != "" || rule.Neighbours && n.Routed()
 }
 
 // readsConnection reports whether a rule's usual form has a condition that no stray packet meets.
@@ -165,9 +165,9 @@ func conditions(rule config.Rule, n *site.Network, v *version, e ends) nft.Expr 
 	if rule.Remote.Bits() > 0 {
 		match = append(match, remote.Within(rule.Remote))
 	}
-	if rule.Neighbours && n.Type == config.Switch {
+	if rule.Neighbours && n.BridgesPorts() {
 		match = append(match, hasSender, hasReceiver)
-	} else if rule.Neighbours && n.Type == config.Local {
+	} else if rule.Neighbours && n.Routed() {
 		match = append(match, neighbourSet(n.Bridge, v).Has(remote))
 	}
 	if rule.Host != "" {

@@ -44,8 +44,8 @@ func termsOf(n *site.Network) *dhcp.Terms {
 		Clients: map[config.MAC]dhcp.Client{},
 	}
 	for _, member := range n.Members {
-		client := dhcp.Client{Address: member.Given.IP, Hostname: member.App.Hostname()}
-		for _, told := range member.Told() {
+		client := dhcp.Client{Address: member.Allocation.IP, Hostname: member.App.Hostname()}
+		for _, told := range member.AppRoutes() {
 			switch {
 			case told.To.Addr().Is6():
 			case told.To.Bits() == 0:
@@ -54,7 +54,7 @@ func termsOf(n *site.Network) *dhcp.Terms {
 				client.Routes = append(client.Routes, dhcp.Route(told))
 			}
 		}
-		terms.Clients[member.Given.MAC] = client
+		terms.Clients[member.Allocation.MAC] = client
 	}
 	return terms
 }
@@ -62,7 +62,7 @@ func termsOf(n *site.Network) *dhcp.Terms {
 // terms6Of sends every route through the node, as an advertisement can name no other router.
 // For a network without IPv6 the terms are empty, and serve to withdraw what it had.
 func terms6Of(n *site.Network) *advertise.Terms {
-	if n.Type != config.Local {
+	if n.Bridged() {
 		return nil
 	}
 	terms := &advertise.Terms{MAC: n.GatewayMAC(), Clients: map[config.MAC]advertise.Client{}}
@@ -71,13 +71,13 @@ func terms6Of(n *site.Network) *advertise.Terms {
 		terms.Undecided = !site.Known(n.Ports)
 	}
 	for _, member := range n.Members {
-		client := advertise.Client{Address: member.Given.IP6, Quiet: member.App.Attach == config.AttachNetns}
-		for _, told := range member.Told() {
+		client := advertise.Client{Address: member.Allocation.IP6, Quiet: member.App.Attach == config.AttachNetns}
+		for _, told := range member.AppRoutes() {
 			if told.To.Addr().Is6() {
 				client.Routes = append(client.Routes, told.To)
 			}
 		}
-		terms.Clients[member.Given.MAC] = client
+		terms.Clients[member.Allocation.MAC] = client
 	}
 	return terms
 }
@@ -88,7 +88,7 @@ func zoneOf(n *site.Network, firewall *nft.Driver) *dns.Zone {
 		Isolated: n.Port == "", Upstreams: upstreamsOf(n), Undecided: !site.Known(n.Ports), Watched: map[string]dns.Watcher{},
 	}
 	for _, member := range n.Members {
-		for _, address := range member.Given.Addresses() {
+		for _, address := range member.Allocation.Addresses() {
 			zone.Apps[address] = member.App.ID
 		}
 	}

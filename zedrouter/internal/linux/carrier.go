@@ -100,7 +100,7 @@ func reservations(networks []*site.Network) map[string]bool {
 	for _, n := range networks {
 		entries[reservedEntry+n.Bridge] = true
 		for _, member := range n.Members {
-			entries[reservedEntry+member.Given.Link()] = true
+			entries[reservedEntry+member.Allocation.Link()] = true
 		}
 	}
 	return entries

@@ -36,7 +36,7 @@ func (d *serverDriver) takenDNS(s *site.Site) map[dnsEndpoint]bool {
 		running[dnsEndpoint{listener.Address.Prefix.Addr(), listener.dns}] = listener.redirected
 	}
 	for _, n := range s.Networks {
-		if n.Type != config.Local || !n.Exists() {
+		if n.Bridged() || !n.Exists() {
 			continue
 		}
 		for _, gateway := range n.Gateways() {

@@ -76,14 +76,14 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]s
 	present := map[uint32]bool{}
 	for _, n := range b.intended.site.Networks {
 		for _, member := range n.Members {
-			mark, counts, onOVS := dropMark(member.Given), b.drops.firewall, b.drops.ovs[member.Given.Number]
+			mark, counts, onOVS := dropMark(member.Allocation), b.drops.firewall, b.drops.ovs[member.Allocation.Number]
 			present[mark] = true
 			drops := store.ACLDrops{
 				FromApp: counts[mark] + onOVS.FromApp, ToApp: counts[mark|dropToApp] + onOVS.ToApp,
 				LimitedFromApp: counts[mark|dropOverLimit], LimitedToApp: counts[mark|dropOverLimit|dropToApp],
 			}
 			if drops != (store.ACLDrops{}) {
-				byLink[member.Given.Link()] = drops
+				byLink[member.Allocation.Link()] = drops
 			}
 		}
 	}

@@ -106,10 +106,10 @@ type compiledACL struct {
 
 // memberFirewall adds an interface's rules, and returns what its link must wait for.
 func (w *builder) memberFirewall(i *site.Interface, at surroundings) reconcile.Need {
-	link := i.Given.Link()
+	link := i.Allocation.Link()
 	at.router = i.App.Router && !at.switched
 	acl := w.compiled[link]
-	if acl == nil || acl.at != at || acl.from.Given != i.Given || !acl.from.Equal(i.Interface) {
+	if acl == nil || acl.at != at || acl.from.Allocation != i.Allocation || !acl.from.Equal(i.Interface) {
 		acl = compileACL(i, at)
 	}
 	w.acls[link] = acl
@@ -119,8 +119,8 @@ func (w *builder) memberFirewall(i *site.Interface, at surroundings) reconcile.N
 }
 
 func compileACL(i *site.Interface, at surroundings) *compiledACL {
-	link, number := i.Given.Link(), uint32(i.Given.Number)
-	name, mac, out, in := nft.Name(link), i.Given.MAC[:], link+"_out", link+"_in"
+	link, number := i.Allocation.Link(), uint32(i.Allocation.Number)
+	name, mac, out, in := nft.Name(link), i.Allocation.MAC[:], link+"_out", link+"_in"
 	// No gate opens before all guards stand. The others open nothing by themselves.
 	guards := []*nft.Object{nft.Inet.Chain(out, nil, aclRules(i, at, config.Out)...), nft.Inet.Chain(in, nil, aclRules(i, at, config.In)...)}
 	var gates []*nft.Object
@@ -128,14 +128,14 @@ func compileACL(i *site.Interface, at surroundings) *compiledACL {
 	if at.switched {
 		gates, others = append(gates, switchLinks.Element(name)), append(others, switchMemberships(i, at)...)
 	} else {
-		for _, address := range i.Given.Addresses() {
+		for _, address := range i.Allocation.Addresses() {
 			v, ip := versionOf(address), address.AsSlice()
 			guards = append(guards, v.apps.Element(ip), v.clients.Jump(out, ip), v.servers.Jump(in, ip))
 			if gates = append(gates, v.senders.Element(name, mac, ip), v.holders.Element(name, ip)); at.router {
 				gates = append(gates, routers.Element(name, v.etherType))
 			}
 		}
-		if at.router && i.Given.IP.IsValid() {
+		if at.router && i.Allocation.IP.IsValid() {
 			gates = append(gates, routers.Element(name, arpType))
 		}
 	}
@@ -151,7 +151,7 @@ func compileACL(i *site.Interface, at surroundings) *compiledACL {
 	if len(i.Publish) > 0 {
 		others = append(others, reflections.Element(name, name))
 	}
-	acl := &compiledACL{from: site.Interface{Interface: i.Interface, Given: i.Given}, at: at, guard: gates[0]}
+	acl := &compiledACL{from: site.Interface{Interface: i.Interface, Allocation: i.Allocation}, at: at, guard: gates[0]}
 	var needs []reconcile.Need
 	for _, guard := range guards {
 		acl.objects = append(acl.objects, guard.OwnedBy(link))
@@ -168,7 +168,7 @@ func compileACL(i *site.Interface, at surroundings) *compiledACL {
 }
 
 func switchMemberships(i *site.Interface, at surroundings) (elements []*nft.Object) {
-	name := nft.Name(i.Given.Link())
+	name := nft.Name(i.Allocation.Link())
 	if i.VLAN == 0 && !at.tagless {
 		elements = append(elements, trunks.Element(name))
 	}

@@ -48,8 +48,8 @@ func (g guest) Needs() []reconcile.Need { return g.needs }
 
 func guestOf(i *site.Interface, known []neighbour) guest {
 	g := guest{
-		link: i.Given.Link(), up: true, mac: i.Given.MAC, mtu: i.On.LinkMTU, addresses: i.Prefixes(),
-		later: i.Index > 0, routed: i.On.Type == config.Local, tunable: i.App.Container != nil,
+		link: i.Allocation.Link(), up: true, mac: i.Allocation.MAC, mtu: i.Net.LinkMTU, addresses: i.Prefixes(),
+		later: i.Index > 0, routed: i.Net.Routed(), tunable: i.App.Container != nil,
 	}
 	g.needs = []reconcile.Need{linkNeed(g.link, "it is the other end of that")}
 	for _, n := range known {
@@ -58,7 +58,7 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 	const heard = "its neighbours must hear of its address"
 	switch {
 	case g.routed:
-	case i.On.Backend == config.OVS:
+	case i.Net.Backend == config.OVS:
 		g.needs = append(g.needs, ovs.Reaches(g.link, heard)...)
 	case i.VLAN != 0:
 		g.needs = append(g.needs, kernel.VLANsNeed(g.link, heard))
@@ -80,12 +80,12 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 			g.rules = append(g.rules, sourceRules(address.Addr(), number, i.App.Router)...)
 		}
 	}
-	for _, told := range i.Told() {
+	for _, told := range i.AppRoutes() {
 		if route(unix.RT_TABLE_MAIN, told.To, told.Via); apart {
 			route(number, told.To, told.Via)
 		}
 	}
-	for _, gateway := range i.On.Gateways() {
+	for _, gateway := range i.Net.Gateways() {
 		// A router may be the way out itself, and needs this one only to answer on published ports.
 		if apart && (!i.App.Router || len(i.Publish) > 0) {
 			route(number, kernel.DefaultPrefixFor(gateway.Addr()), gateway.Addr())

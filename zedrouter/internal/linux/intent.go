@@ -108,7 +108,7 @@ func (b *Backend) intend(s *site.Site, outside circumstances) *builder {
 		}
 	}
 	if len(networks) > 0 {
-		local := slices.DeleteFunc(networks, func(n *site.Network) bool { return n.Type != config.Local })
+		local := slices.DeleteFunc(networks, func(n *site.Network) bool { return n.Bridged() })
 		w.ports(local)
 		w.clampMSS(local)
 		w.connections.Want(w.intent, w.nat)
@@ -122,17 +122,17 @@ func (w *builder) network(n *site.Network) {
 	if n.HasBridge() {
 		w.links.Want(w.intent, bridgeLink(n))
 	}
-	at := surroundings{bridge: n.Bridge, switched: n.Type != config.Local, byLink: n.Type != config.Local || n.HasRouter(), tagless: n.Tagless()}
+	at := surroundings{bridge: n.Bridge, switched: n.Bridged(), byLink: n.Bridged() || n.HasRouter(), tagless: n.SingleVLAN()}
 	at.subnets = [2]netip.Prefix{n.Subnet, n.Subnet6}
 	var company []holding
 	switch {
-	case n.Type == config.Local:
+	case n.Routed():
 		if company = w.localNetwork(n); n.Backend == config.OVS {
 			w.gatewayLink(n)
 		}
 	case n.Backend == config.Linux:
 		w.switchNetwork(n)
-	case n.Type == config.Overlay:
+	case n.Tunnelled():
 		w.guardTunnel(n)
 	default:
 		w.uplink(n)
@@ -159,24 +159,24 @@ func (w *builder) localNetwork(n *site.Network) (company []holding) {
 	w.networkRoutes(n)
 	w.localFirewall(n)
 	for _, member := range n.Members {
-		for _, address := range member.Given.Addresses() {
-			company = append(company, holding{address, member.Given.MAC})
+		for _, address := range member.Allocation.Addresses() {
+			company = append(company, holding{address, member.Allocation.MAC})
 		}
 	}
 	return company
 }
 
 func (w *builder) member(i *site.Interface, at surroundings, company []holding) {
-	name := i.Given.Link()
+	name := i.Allocation.Link()
 	var guards []reconcile.Need
-	if i.On.HasBridge() {
+	if i.Net.HasBridge() {
 		guards = append(guards, w.memberFirewall(i, at))
 	}
-	if i.On.Backend == config.OVS {
+	if i.Net.Backend == config.OVS {
 		guards = append(guards, w.handToOVS(name))
 	}
 	var known []neighbour
-	for _, address := range i.Given.Addresses() {
+	for _, address := range i.Allocation.Addresses() {
 		if !at.switched {
 			known, w.nat.holders[address] = append(known, neighbourOf(i, address, guards[0])), name
 			w.tenancies.Want(w.intent, tenancy{kernel.Ownership{For: name, Requires: guards[:1]}, address, name})
@@ -188,7 +188,7 @@ func (w *builder) member(i *site.Interface, at surroundings, company []holding) 
 		w.links.Hold(w.intent, func(l link) bool { return l.name == name })
 		return
 	}
-	if w.wantLink(i.On, memberLink(i, guards, company)) && i.App.Attach == config.AttachNetns {
+	if w.wantLink(i.Net, memberLink(i, guards, company)) && i.App.Attach == config.AttachNetns {
 		w.guests.Want(w.intent, guestOf(i, known))
 	}
 }

@@ -81,28 +81,28 @@ func bridgeLink(n *site.Network) link {
 		name: n.Bridge, kind: bridgeType, mtu: n.LinkMTU, needs: bridgeNeeds,
 		settings: linkSettings{
 			alias: networkAlias + n.ID, mac: n.GatewayMAC(), ready: true, lldp: n.ForwardLLDP,
-			routes: n.Gateway.IsValid(), routes6: n.Type == config.Local && n.Subnet6.IsValid(),
+			routes: n.Gateway.IsValid(), routes6: n.Routed() && n.Subnet6.IsValid(),
 		},
 	}
 }
 
 func memberLink(i *site.Interface, guards []reconcile.Need, company []holding) link {
 	l := link{
-		name: i.Given.Link(), kind: tapType, mtu: i.On.LinkMTU, company: company,
+		name: i.Allocation.Link(), kind: tapType, mtu: i.Net.LinkMTU, company: company,
 		// An app reaches its own published port through the port of the bridge that it sends on.
-		settings: linkSettings{alias: aliasOf(i), master: i.On.Bridge, hairpin: len(i.Publish) > 0, ready: true},
+		settings: linkSettings{alias: aliasOf(i), master: i.Net.Bridge, hairpin: len(i.Publish) > 0, ready: true},
 	}
-	if i.On.Backend == config.OVS {
+	if i.Net.Backend == config.OVS {
 		l.settings.master, l.settings.hairpin = "", false
 	}
 	if i.App.Attach == config.AttachNetns {
-		l.kind, l.peer, l.peerMAC, l.inner = vethType, peerOf(i), i.Given.MAC, i.Inner()
+		l.kind, l.peer, l.peerMAC, l.inner = vethType, peerOf(i), i.Allocation.MAC, i.NameInApp()
 	}
 	if c := i.App.Container; c != nil {
 		l.container = c.Namespace
 	}
 	if l.needs = append(l.memberNeeds(i.App.Netns == ""), guards...); i.VLAN != 0 && l.settings.master != "" {
-		l.needs = append(l.needs, kernel.VLANsNeed(i.On.Bridge, "without that the app would be in every VLAN"))
+		l.needs = append(l.needs, kernel.VLANsNeed(i.Net.Bridge, "without that the app would be in every VLAN"))
 	}
 	return l
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // A link's alias says what it is for and what it was given, so that a lost record can be made good.
@@ -34,8 +33,8 @@ type appMark struct {
 }
 
 func peerOf(i *site.Interface) peer {
-	p := peer{namespace: i.App.Namespace, index: i.Index, switched: i.On.Type != config.Local}
-	if i.Given.IP.IsValid() {
+	p := peer{namespace: i.App.Namespace, index: i.Index, switched: i.Net.Bridged()}
+	if i.Allocation.IP.IsValid() {
 		p.address = i.Prefixes()[0]
 	}
 	return p
@@ -51,7 +50,7 @@ func aliasOf(i *site.Interface) string {
 	if c := i.App.Container; c != nil {
 		position += fmt.Sprintf(",%.40s,%.8s", c.Network, c.Namespace.Boot)
 	}
-	return appAlias + "eth" + position + " " + i.Given.MAC.String() + " " + string(address) + " " + i.App.ID
+	return appAlias + "eth" + position + " " + i.Allocation.MAC.String() + " " + string(address) + " " + i.App.ID
 }
 
 func parseAppAlias(alias string) (mark appMark, ok bool) {

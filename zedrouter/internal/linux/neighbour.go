@@ -31,9 +31,9 @@ func newNeighbour(bridge string, h holding) neighbour {
 
 // neighbourOf waits for the guard, after which the address's last holder can no longer claim it.
 func neighbourOf(i *site.Interface, address netip.Addr, guard reconcile.Need) neighbour {
-	n := newNeighbour(i.On.Bridge, holding{address, i.Given.MAC})
-	n.For, n.Requires = i.Given.Link(), append(n.Requires, guard)
-	if near, far := i.On.UplinkNames(); i.On.Backend == config.OVS {
+	n := newNeighbour(i.Net.Bridge, holding{address, i.Allocation.MAC})
+	n.For, n.Requires = i.Allocation.Link(), append(n.Requires, guard)
+	if near, far := i.Net.UplinkNames(); i.Net.Backend == config.OVS {
 		const why = "the other apps must hear of it"
 		n.Requires = append(append(n.Requires, linkNeed(far, why)), ovs.Reaches(near, why)...)
 	}

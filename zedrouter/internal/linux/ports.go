@@ -93,9 +93,9 @@ func forwardsOn(port *site.Port, users []*site.Network) map[protocolPort][]forwa
 	for _, n := range users {
 		for _, member := range n.Members {
 			for _, p := range member.Publish {
-				for _, address := range member.Given.Addresses() {
+				for _, address := range member.Allocation.Addresses() {
 					if key := (protocolPort{p.Protocol, p.Port}); (p.Via == "" || port.Matches(p.Via)) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
-						forwards[key] = append(forwards[key], forward{p.Remote, netip.AddrPortFrom(address, p.To), member.Given.Link()})
+						forwards[key] = append(forwards[key], forward{p.Remote, netip.AddrPortFrom(address, p.To), member.Allocation.Link()})
 					}
 				}
 			}

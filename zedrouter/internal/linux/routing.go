@@ -7,7 +7,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -111,7 +110,7 @@ func (w *builder) routerRules(n *site.Network, to netip.Prefix) {
 	}
 	match := kernel.Match{Priority: routerPriority, Table: appsTable + n.Number, In: n.Bridge, To: to}
 	i := slices.IndexFunc(w.site.Networks, func(other *site.Network) bool {
-		return other.Type == config.Local && other.Exists() && slices.ContainsFunc(other.Gateways(), func(g netip.Prefix) bool {
+		return other.Routed() && other.Exists() && slices.ContainsFunc(other.Gateways(), func(g netip.Prefix) bool {
 			return g.Contains(to.Addr()) && to.Bits() >= g.Bits()
 		})
 	})

@@ -70,12 +70,12 @@ func (b *Backend) Seen() Sightings {
 func (b *Backend) seenByOVS() map[shownKey][]sighting {
 	found := map[shownKey][]sighting{}
 	for _, n := range b.intended.onOVS {
-		if n.Type == config.Local {
+		if n.Routed() {
 			continue
 		}
 		for _, member := range n.Members {
-			for _, address := range b.ovs.Seen(member.Given.Number) {
-				key := shownKey{Station{member.Given.Link(), member.Given.MAC}, versionOf(address)}
+			for _, address := range b.ovs.Seen(member.Allocation.Number) {
+				key := shownKey{Station{member.Allocation.Link(), member.Allocation.MAC}, versionOf(address)}
 				found[key] = append(found[key], sighting{address, longestHold})
 			}
 		}

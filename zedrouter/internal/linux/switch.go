@@ -22,20 +22,20 @@ func (w *builder) switchNetwork(n *site.Network) {
 	w.features.switches = true
 	w.want(n.Bridge, switches.Element(nft.Name(n.Bridge)))
 	w.trackApart(n, nft.NewRule("its addresses are its own", zoneOfNetwork(n)))
-	if !n.Tagless() {
+	if !n.SingleVLAN() {
 		w.set(kernel.Setting{
 			Ownership: kernel.Ownership{For: n.Bridge, Requires: []reconcile.Need{linkNeed(n.Bridge, "that loads br_netfilter")}},
 			Link:      kernel.AllLinks, Key: kernel.FilterTagged, Value: "1",
 		})
 	}
-	if n.Type == config.Overlay {
+	if n.Tunnelled() {
 		w.tunnel(n)
 		return
 	}
 	trunks := w.uplink(n)
 	hasAccess := false
 	for _, member := range n.Members {
-		if name := member.Given.Link(); w.absent[member.App.ID] != "" {
+		if name := member.Allocation.Link(); w.absent[member.App.ID] != "" {
 			w.vlans.Hold(w.intent, func(v kernel.VLANs) bool { return v.Link == name })
 		} else if member.VLAN == 0 {
 			trunks = append(trunks, portVLANs(name, name, 0))
@@ -87,8 +87,8 @@ func (w *builder) uplink(n *site.Network) []kernel.VLANs {
 		needs: []reconcile.Need{linkNeed(near, "it is the other end of that")},
 	}
 	switch {
-	case len(n.Seats) > 0 && slices.Contains(w.bridges, n.Seats[0].Bridge):
-		if end.settings.master = n.Seats[0].Bridge; n.Seats[0].VLANs && !w.lacksVLANs {
+	case len(n.BridgePorts) > 0 && slices.Contains(w.bridges, n.BridgePorts[0].Bridge):
+		if end.settings.master = n.BridgePorts[0].Bridge; n.BridgePorts[0].VLANs && !w.lacksVLANs {
 			w.vlans.Want(w.intent, portVLANs(far, far, 0))
 		}
 		w.wantLink(n, end)
@@ -98,13 +98,13 @@ func (w *builder) uplink(n *site.Network) []kernel.VLANs {
 		w.links.Hold(w.intent, func(l link) bool { return l.name == far })
 		w.vlans.Hold(w.intent, func(v kernel.VLANs) bool { return v.Link == far })
 	}
-	for _, seat := range n.Seats {
+	for _, seat := range n.BridgePorts {
 		w.seat(n, seat)
 	}
 	return []kernel.VLANs{portVLANs(near, near, 0)}
 }
 
-func (w *builder) seat(n *site.Network, seat site.Seat) {
+func (w *builder) seat(n *site.Network, seat site.BridgePort) {
 	if seat.Interface == "" {
 		return
 	}

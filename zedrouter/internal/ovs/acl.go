@@ -55,9 +55,9 @@ func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
 				verdict = actions{s.allowed}
 			}
 			for _, v := range versions {
-				list := s.conditions(rule, v, i.On.Type)
-				if i.On.CanMatchStray(rule, hasRouter) {
-					list = append(list, s.strayConditions(rule, v, i.On.Type)...)
+				list := s.conditions(rule, v, i.Net.Type)
+				if i.Net.CanMatchStray(rule, hasRouter) {
+					list = append(list, s.strayConditions(rule, v, i.Net.Type)...)
 				}
 				for _, when := range list {
 					p.add(s.table, lastRule-index, own.and(when...), verdict...)

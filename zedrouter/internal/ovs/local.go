@@ -40,13 +40,13 @@ func (p *Pipeline) local(n *site.Network) {
 		p.output(n, matches{receiver.is(port)}, of.Output(port))
 		p.guard(i)
 		// A packet must be for the address that its ACLs have judged, unless it is for a router.
-		its := here.and(field("dl_dst", i.Given.MAC))
+		its := here.and(field("dl_dst", i.Allocation.MAC))
 		if i.App.Router {
 			p.add(macs, 2, its, receiver.set(port))
 			continue
 		}
 		p.add(macs, 2, its.and(receiverExempt.isSet()), receiver.set(port))
-		for _, address := range i.Given.Addresses() {
+		for _, address := range i.Allocation.Addresses() {
 			v := versionOf(address)
 			p.add(macs, 2, its.and(receiverExempt.isUnset(), v.is, field(v.destination, address)), receiver.set(port))
 		}
@@ -72,7 +72,7 @@ func (p *Pipeline) shortcuts(n *site.Network) {
 	for to, router := range routers {
 		v, then := versionOf(to.Addr()), actions{receiver.set(uplinkPort(n))}
 		if router != nil {
-			then = actions{of.SetField(router.Given.MAC.String(), "eth_dst"), receiver.set(appPort(router))}
+			then = actions{of.SetField(router.Allocation.MAC.String(), "eth_dst"), receiver.set(appPort(router))}
 		}
 		p.add(macs, 10+to.Bits(), matches{
 			network.is(n.Number), sender.isApp(), receiverExempt.isUnset(), field("dl_dst", n.GatewayMAC()), v.is, field(v.destination, to),
@@ -83,17 +83,17 @@ func (p *Pipeline) shortcuts(n *site.Network) {
 // guard lets an app send only from its own MAC and addresses.
 func (p *Pipeline) guard(i *site.Interface) {
 	from := matches{sender.is(appPort(i))}
-	own, pass := from.and(field("dl_src", i.Given.MAC)), sort.next()
-	toGateway := actions{receiver.set(uplinkPort(i.On)), deliver.next()}
-	if address := i.Given.IP; address.IsValid() {
-		for _, to := range []netip.Addr{netip.AddrFrom4([4]byte{255, 255, 255, 255}), i.On.Gateway} {
+	own, pass := from.and(field("dl_src", i.Allocation.MAC)), sort.next()
+	toGateway := actions{receiver.set(uplinkPort(i.Net)), deliver.next()}
+	if address := i.Allocation.IP; address.IsValid() {
+		for _, to := range []netip.Addr{netip.AddrFrom4([4]byte{255, 255, 255, 255}), i.Net.Gateway} {
 			p.add(guard, 9, own.and(ipv4.udp, of.TransportDestinationPort(ipv4.dhcpServer), field("nw_dst", to)), toGateway...)
 		}
 		p.add(guard, 2, own.and(ipv4.is, field("nw_src", address)), pass)
-		p.add(guard, 2, own.and(arp, field("arp_spa", address), field("arp_sha", i.Given.MAC)), pass)
+		p.add(guard, 2, own.and(arp, field("arp_spa", address), field("arp_sha", i.Allocation.MAC)), pass)
 		p.add(guard, 2, own.and(arp, field("arp_spa", "0.0.0.0")), pass)
 	}
-	if address := i.Given.IP6; address.IsValid() {
+	if address := i.Allocation.IP6; address.IsValid() {
 		p.add(guard, 9, from.and(icmp6(site.RouterAdvertisement)...))
 		p.add(guard, 9, own.and(icmp6(site.RouterSolicitation)...), toGateway...)
 		p.add(guard, 9, own.and(ipv6.udp, of.TransportDestinationPort(ipv6.dhcpServer), field("ipv6_src", linkLocal)), toGateway...)
@@ -113,13 +113,13 @@ func (p *Pipeline) guard(i *site.Interface) {
 		return
 	}
 	var kinds []word
-	if i.Given.IP6.IsValid() {
+	if i.Allocation.IP6.IsValid() {
 		kinds = append(kinds, ipv6.is)
 	}
-	if i.Given.IP.IsValid() {
+	if i.Allocation.IP.IsValid() {
 		kinds = append(kinds, ipv4.is, arp)
 	}
 	for _, kind := range kinds {
-		p.add(guard, 7, from.and(kind), p.learnMAC(i.On, appPort(i), netip.Addr{}), pass)
+		p.add(guard, 7, from.and(kind), p.learnMAC(i.Net, appPort(i), netip.Addr{}), pass)
 	}
 }

@@ -97,7 +97,7 @@ const (
 	mostLearnt = 4096
 )
 
-func appPort(i *site.Interface) int  { return appPorts | i.Given.Number }
+func appPort(i *site.Interface) int  { return appPorts | i.Allocation.Number }
 func uplinkPort(n *site.Network) int { return uplinkPorts | n.Number }
 
 // word is a match or an action that the library has no builder for.
@@ -238,7 +238,7 @@ func (p *Pipeline) network(n *site.Network) {
 		p.overlay(n)
 		flood(tunnelPort)
 	}
-	if p.add(forward, 4, matches{network.is(n.Number), multicast}, everyone...); n.Type != config.Local {
+	if p.add(forward, 4, matches{network.is(n.Number), multicast}, everyone...); n.Bridged() {
 		p.add(forward, 3, matches{network.is(n.Number), receiver.is(0)}, everyone...)
 	}
 }

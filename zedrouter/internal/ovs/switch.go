@@ -11,7 +11,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -172,12 +171,12 @@ func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, user
 	for _, n := range networks {
 		s.pipeline.network(n)
 		for _, member := range n.Members {
-			want(member.Given.Link(), appPort(member), n)
+			want(member.Allocation.Link(), appPort(member), n)
 		}
 		switch near, _ := n.UplinkNames(); {
-		case n.Type == config.Overlay:
+		case n.Tunnelled():
 			s.ports.Want(intent, port{name: Tunnel, owner: Tunnel, number: tunnelPort, tunnel: true, needs: []reconcile.Need{flowsNeed}})
-		case n.Type == config.Local || n.Port != "":
+		case n.Routed() || n.Port != "":
 			want(near, uplinkPort(n), n)
 		}
 		if via := n.Tunnel.Port; userspace && via != nil {
@@ -186,7 +185,7 @@ func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, user
 			needs := []reconcile.Need{flowsNeed, kernel.Need(portKind, Tunnel, "what ends in no tunnel would go back to the wire")}
 			s.ports.Want(intent, port{name: via.Status.Link(), owner: Tunnel, number: number, needs: needs})
 		}
-		unknown = unknown || n.Type == config.Overlay && !site.Known(n.Ports)
+		unknown = unknown || n.Tunnelled() && !site.Known(n.Ports)
 	}
 	if unknown {
 		s.ports.Hold(intent, func(p port) bool { return isUnderlay(p.number) })

@@ -50,7 +50,7 @@ func (p *Pipeline) switched(n *site.Network) {
 		case i.VLAN != 0:
 			p.add(classify, 1, from.and(untagged), p.enter(n, port, netip.Addr{}, tag.set(tagged(i.VLAN)), guard)...)
 			p.output(n, to.and(tag.masked(tagged(i.VLAN), tagMask)), setTag(0), of.Output(port))
-		case n.Tagless():
+		case n.SingleVLAN():
 			p.add(classify, 1, from.and(untagged), p.enter(n, port, netip.Addr{}, tag.set(0), guard)...)
 			p.output(n, to, setTag(0), of.Output(port))
 		default:
@@ -64,9 +64,9 @@ func (p *Pipeline) switched(n *site.Network) {
 // watchAddresses notes the addresses that an app uses, for its status. The flows are never matched.
 func (p *Pipeline) watchAddresses(i *site.Interface) {
 	from := matches{sender.is(appPort(i))}
-	own := from.and(field("dl_src", i.Given.MAC))
+	own := from.and(field("dl_src", i.Allocation.MAC))
 	note := func(kind uint16, into, address string) of.Action {
-		return p.learn(fmt.Sprint(i.On.ID, i.Given.MAC), seen, memory,
+		return p.learn(fmt.Sprint(i.Net.ID, i.Allocation.MAC), seen, memory,
 			matches{field(sender.short(), appPort(i)), field("eth_type", kind), field(into, address)}, sender.set(0))
 	}
 	const arpType, ipv6Type, ipv6Source = 0x0806, 0x86dd, "NXM_NX_IPV6_SRC[]"
