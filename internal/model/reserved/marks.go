@@ -1,0 +1,59 @@
+package reserved
+
+// The packet mark (fwmark) has one of these layouts. N is the number in an app link's name, hfvN.
+//
+//	            31   28 27         16 15 14 13          2 1  0
+//	           +-------+-------------------+------------------+
+//	links      |   0   |    sender's N     |   receiver's N   |
+//	return     |  0x9  |    sender's N     |  port's number   |
+//	           +-------+-------------+-----+------------------+
+//	flood      |       0x6866        |  0  |   receiver's N   |
+//	provisional|       0x6867        |         0xffff         |
+//	           +---------------------+-------------------+----+
+//	drop       |  hash of app's MAC  |         N         |kind|
+//	           +---------------------+-------------------+----+
+//
+// holdfast marks only packets from or to an app, and clears the mark when the ACLs have allowed the packet.
+const (
+	// SenderBits and ReceiverBits identify the apps on networks where an address does not: switch
+	// networks, and local networks with a router app. Zero stands for an end that is no app.
+	SenderShift  = 14
+	ReceiverBits = 1<<SenderShift - 1
+	SenderBits   = ReceiverBits << SenderShift
+
+	// ReturnMark, in KindBits, says that ReceiverBits have the number of the port by which a reply must leave.
+	ReturnMark = 0x90000000
+	KindBits   = 0xf0000000
+
+	// FloodMark plus N marks a frame that the bridge floods to that link. Without N it marks an
+	// untracked echo reply between two apps, which the same chain filters.
+	FloodMark = 0x68660000
+	// ProvisionalMark marks a packet whose verdict does not hold for the rest of its connection.
+	ProvisionalMark = 0x6867ffff
+)
+
+// The kinds in the mark of a packet that an ACL drops. That mark is only the key of a counter: the
+// packet goes no further, so it may equal any other mark.
+const (
+	DropToApp = 1 << iota
+	DropOverLimit
+	DropKinds = DropToApp | DropOverLimit
+)
+
+// DropMark returns the mark, without its kind, for an interface's number and a hash of its MAC. The hash
+// keeps the next interface with that number from inheriting the counters.
+func DropMark(number int, macHash uint64) uint32 {
+	return uint32(macHash>>32)&0xffff0000 | uint32(number)<<2
+}
+
+// AllowedMark returns the connection mark (ct mark) that says that a connection was allowed under the
+// ACLs with this hash. Its packets skip the ACLs until the hash changes.
+//
+//	 31     24 23                                 0
+//	+---------+------------------------------------+
+//	|  0x68   |          hash of all ACLs          |
+//	+---------+------------------------------------+
+func AllowedMark(aclHash uint64) uint32 { return AllowedTag<<24 | uint32(aclHash>>40) }
+
+// AllowedTag is the top byte of every [AllowedMark].
+const AllowedTag = 0x68
