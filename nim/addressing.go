@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -19,10 +20,6 @@ const (
 	autoconf           = kernel.IPv6Setting + "autoconf"
 	advertisedDefault  = kernel.IPv6Setting + "accept_ra_defrtr"
 	advertisedMetric   = kernel.IPv6Setting + "ra_defrtr_metric"
-
-	// sourcePriority is that of the first of three rules. They come last before the main table's,
-	// so that other programs' rules go first.
-	sourcePriority = 32000
 )
 
 func addressTies(a kernel.Address) kernel.Ownership {
@@ -132,7 +129,7 @@ func (b *builder) wantAdvertised(p *port, ready []reconcile.Need) (sources []sou
 		b.ledger.Note(slaacEntry(p.holder), "")
 	}
 	b.routes.Hold(b.intent, func(r kernel.Route) bool {
-		return r.Link == p.holder && r.Protocol != kernel.PortProtocol && (!noGateway || r.To != kernel.AnyIPv6)
+		return r.Link == p.holder && r.Protocol != reserved.PortProtocol && (!noGateway || r.To != kernel.AnyIPv6)
 	})
 	if !p.SLAAC {
 		return nil
@@ -152,18 +149,18 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 	ready := p.holding("a link that is down takes no route")
 	want := func(table int, to netip.Prefix, metric int, via netip.Addr, needs []reconcile.Need) {
 		ties := kernel.Ownership{For: p.holder, Requires: slices.Concat(ready, needs)}
-		b.routes.Want(b.intent, kernel.Route{Ownership: ties, Protocol: kernel.PortProtocol, Table: table, To: to, Metric: metric, Link: p.holder, Via: via})
+		b.routes.Want(b.intent, kernel.Route{Ownership: ties, Protocol: reserved.PortProtocol, Table: table, To: to, Metric: metric, Link: p.holder, Via: via})
 	}
 	for _, s := range sources {
 		want(p.table, s.Masked(), 1, netip.Addr{}, s.needs)
 		for i, match := range []kernel.Match{{Table: p.table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: p.table}} {
-			match.Priority, match.IPv6, match.From = sourcePriority+i, s.Addr().Is6(), kernel.HostPrefix(s.Addr())
-			b.rules.Want(b.intent, kernel.Rule{Ownership: kernel.Ownership{For: p.holder, Requires: s.needs}, Protocol: kernel.PortProtocol, Match: match})
+			match.Priority, match.IPv6, match.From = reserved.PortPriority+i, s.Addr().Is6(), kernel.HostPrefix(s.Addr())
+			b.rules.Want(b.intent, kernel.Rule{Ownership: kernel.Ownership{For: p.holder, Requires: s.needs}, Protocol: reserved.PortProtocol, Match: match})
 		}
 	}
 	metric := b.metric(p)
 	if !p.carrier(b.now.links) {
-		metric += noCarrierMetric
+		metric += reserved.NoCarrierMetric
 	}
 	// via adds a route once the port has an address of its IP version.
 	via := func(table int, to netip.Prefix, metric int, gateway netip.Addr) {
@@ -194,7 +191,7 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 	b.wantFailover(p, inMain)
 	for _, server := range b.resolvers.servers {
 		if server.port == p && server.via.IsValid() {
-			inMain(kernel.HostPrefix(server.Addr), failoverMetric, kernel.NextHop(server.via))
+			inMain(kernel.HostPrefix(server.Addr), reserved.FailoverMetric, kernel.NextHop(server.via))
 		}
 	}
 }
@@ -205,6 +202,6 @@ func (v view) isOnLink(gateway netip.Addr, link string, own []source) bool {
 	return !gateway.Is6() || gateway.IsLinkLocalUnicast() ||
 		slices.ContainsFunc(own, func(s source) bool { return s.Contains(gateway) }) ||
 		slices.ContainsFunc(v.routes, func(r kernel.Route) bool {
-			return r.Link == link && r.Protocol != kernel.PortProtocol && !r.Via.IsValid() && r.To.Contains(gateway)
+			return r.Link == link && r.Protocol != reserved.PortProtocol && !r.Via.IsValid() && r.To.Contains(gateway)
 		})
 }

@@ -8,17 +8,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
-	"github.com/holdfast-edge/holdfast/internal/sys/leftover"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-)
-
-const (
-	// failoverMetric is that of the extra default route through a port that takes over. The ports' own
-	// routes stay as they are, as the kernel moves one from a router advertisement only at the next.
-	failoverMetric = leftover.FirstMetric - 1
-	// noCarrierMetric puts a port's routes behind those of all ports that have a carrier.
-	noCarrierMetric = 600_000
 )
 
 // exit is the port by which the node's own traffic of one IP version leaves.
@@ -58,7 +50,7 @@ func (w *wiring) byPreference() []*port {
 
 // metric is that of a port's routes in the main table, in the order of [wiring.byPreference].
 func (w *wiring) metric(p *port) int {
-	metric := leftover.FirstMetric + 1000*p.class()
+	metric := reserved.FirstPortMetric + reserved.MetricsPerCost*p.class()
 	for _, other := range w.ports {
 		if other.Addressed() && other.class() == p.class() && comparePreference(other, p) < 0 {
 			metric++
@@ -83,7 +75,7 @@ func (w *wiring) chooseUplinks(ports []*watched, now view) {
 			// Only the routes that nim makes itself get a higher metric when the carrier is lost.
 			demoted := !p.path.Carrier && !p.Unmanaged && (version.Is4() || !p.hearsRouters())
 			e.takenOver = e.takenOver || !demoted && p.path.GatewayFor(version).IsValid()
-			e.overruled = e.overruled || used.Link == p.path.Link() && used.Metric < failoverMetric
+			e.overruled = e.overruled || used.Link == p.path.Link() && used.Metric < reserved.FailoverMetric
 		}
 		w.exits = append(w.exits, e)
 		if !e.overruled && slices.ContainsFunc(passedOver, func(p *watched) bool { return compareCost(p.port, best.port) < 0 }) {
@@ -96,13 +88,13 @@ func (w *wiring) chooseUplinks(ports []*watched, now view) {
 func (b *builder) wantFailover(p *port, want func(to netip.Prefix, metric int, via netip.Addr)) {
 	for _, e := range b.exits {
 		if e.port == p && e.takenOver {
-			want(kernel.DefaultPrefixFor(e.gateway), failoverMetric, kernel.NextHop(e.gateway))
+			want(kernel.DefaultPrefixFor(e.gateway), reserved.FailoverMetric, kernel.NextHop(e.gateway))
 		}
 	}
 }
 
 func isFailover(r kernel.Route) bool {
-	return r.Protocol == kernel.PortProtocol && r.Table == unix.RT_TABLE_MAIN && r.Metric == failoverMetric
+	return r.Protocol == reserved.PortProtocol && r.Table == unix.RT_TABLE_MAIN && r.Metric == reserved.FailoverMetric
 }
 
 // changeLog logs what an operator needs to reconstruct an outage: carriers, and moves of the default route.

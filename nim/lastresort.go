@@ -3,6 +3,7 @@ package nim
 import (
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -27,7 +28,7 @@ func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) por
 			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC && !ours(a)
 		})
 		switch {
-		case asked.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == kernel.ContainerGroup:
+		case asked.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == reserved.ContainerGroup:
 			continue
 		case link.Master != 0 && !now.links.ByIndex[link.Master].MadeByNim():
 			continue

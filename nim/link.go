@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -122,7 +123,7 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 // create makes a link that is down, and has its mark from the start.
 func (d *linkDriver) create(links kernel.Links, want link) error {
 	var option string
-	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, kernel.PortGroup)}
+	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, reserved.PortGroup)}
 	switch want.kind {
 	case kernel.BondKind:
 		attrs, option = append(attrs, kernel.BondAttr(want.bond)), "CONFIG_BONDING"

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/leftover"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -58,7 +59,7 @@ func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
 	s.settings = reconcile.Register[kernel.Setting](r, kernel.SettingKind, s.settingDriver)
 	s.addresses = reconcile.Register[kernel.Address](r, kernel.AddressKind, kernel.NewAddressDriver(host, s.claimAddress))
 	s.routes = reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(host, s.claimRoute))
-	s.rules = reconcile.Register(r, kernel.RuleKind, kernel.NewRuleDriver(host, func(r *kernel.Rule) bool { return r.Protocol == kernel.PortProtocol }))
+	s.rules = reconcile.Register(r, kernel.RuleKind, kernel.NewRuleDriver(host, func(r *kernel.Rule) bool { return r.Protocol == reserved.PortProtocol }))
 	return s, nil
 }
 
@@ -92,7 +93,7 @@ func (s *system) leftovers(w *wiring, now view) []string {
 		if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
 			w.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
 			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
-				w.ports[i].Name, failoverMetric))
+				w.ports[i].Name, reserved.FailoverMetric))
 		}
 	}
 	return warnings
@@ -108,7 +109,7 @@ func (v view) defaultRoute(anywhere netip.Prefix) kernel.Route {
 
 func (s *system) claimRoute(r *kernel.Route) bool {
 	r.For = r.Link
-	if r.Protocol == kernel.PortProtocol || r.Protocol == unix.RTPROT_RA && s.noted(slaacEntry(r.Link)) {
+	if r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && s.noted(slaacEntry(r.Link)) {
 		return true
 	}
 	// The kernel names itself as the maker of a route to an advertised prefix.

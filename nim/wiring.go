@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -13,12 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-const (
-	defaultMTU = 1500
-	// A port's route table is firstTable plus a number below tables.
-	firstTable = 110_000
-	tables     = 9973
-)
+const defaultMTU = 1500
 
 // wiring is a config of the ports, laid over the links that there are.
 type wiring struct {
@@ -228,14 +224,14 @@ func (p *port) settle(settled map[*port]bool) {
 }
 
 func (w *wiring) addBridge(n config.Network) {
-	b := &bridge{Network: n, name: fmt.Sprintf("hfs%010x", hashOf(n.ID))}
+	b := &bridge{Network: n, name: reserved.PortBridge(hashOf(n.ID))}
 	for _, p := range w.ports {
 		if p.ID == "" || !p.Matches(n.Port) {
 			continue
 		}
 		s := &seat{bridge: b, port: p, link: p.name}
 		if n.VLAN != 0 {
-			s.link = fmt.Sprintf("hft%010x", hashOf(p.Selector(), fmt.Sprint(n.VLAN)))
+			s.link = reserved.PortVLAN(hashOf(p.Selector(), fmt.Sprint(n.VLAN)))
 		}
 		b.seats, p.seats = append(b.seats, s), append(p.seats, s)
 	}
@@ -248,10 +244,10 @@ func (w *wiring) numberTables() {
 		if !p.Addressed() {
 			continue
 		}
-		number := int(hashOf(p.Selector()) % tables)
+		number := int(hashOf(p.Selector()) % reserved.PortTables)
 		for taken[number] {
-			number = (number + 1) % tables
+			number = (number + 1) % reserved.PortTables
 		}
-		p.table, taken[number] = firstTable+number, true
+		p.table, taken[number] = reserved.FirstPortTable+number, true
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -14,7 +15,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
 // bridgeCondition is a network's condition, whatever its ports do.
@@ -30,9 +30,9 @@ func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
 		return service.Pending("it waits for Open vSwitch: %s", result.OVSDown)
 	case own.Done() && n.Routed():
 		near, far := n.UplinkNames()
-		return service.ConditionOf(result.Report, ovs.Bridge, near, far)
+		return service.ConditionOf(result.Report, reserved.OVSBridge, near, far)
 	case own.Done():
-		return service.ConditionOf(result.Report, ovs.Bridge)
+		return service.ConditionOf(result.Report, reserved.OVSBridge)
 	}
 	return own
 }
@@ -45,9 +45,9 @@ func overlayCondition(n *site.Network, result linux.Result) status.Condition {
 	case n.Tunnel.Port == nil:
 		return service.Pending("%s has no IPv4 address", subject)
 	case n.Backend == config.OVS:
-		return service.ConditionOf(result.Report, ovs.Tunnel)
+		return service.ConditionOf(result.Report, reserved.OVSTunnel)
 	}
-	return service.ConditionOf(result.Report, linux.TunnelName(n))
+	return service.ConditionOf(result.Report, reserved.VXLAN(n.Number))
 }
 
 func describeNetwork(n *site.Network, result linux.Result) status.Network {
@@ -67,7 +67,7 @@ func describeNetwork(n *site.Network, result linux.Result) status.Network {
 		s.LocalVLAN = n.Number
 	}
 	if !n.HasBridge() {
-		s.Bridge = ovs.Bridge
+		s.Bridge = reserved.OVSBridge
 	}
 	if t := n.Tunnel; n.Tunnelled() {
 		s.Overlay = &status.Overlay{VNI: n.VNI, Local: t.Local, Peers: append([]netip.Addr{}, t.Peers...), MACs: len(t.MACs)}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
@@ -56,7 +57,7 @@ func (s *stage) byHand(text string) (side, error) {
 }
 
 func (r *recipe) copyLinks(model *box) error {
-	listing, err := model.tool("", "ip", "-json", "-details", "link", "show", "group", strconv.Itoa(kernel.LinkGroup))
+	listing, err := model.tool("", "ip", "-json", "-details", "link", "show", "group", strconv.Itoa(reserved.AppGroup))
 	var links []struct {
 		Ifname, Master, Address, Link string
 		Linkinfo                      struct {

@@ -15,6 +15,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -107,7 +108,7 @@ func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*ty
 	if earlier := s.matching(func(r record) bool { return r.Key == m.Key() && !r.Detached }); len(earlier) > 0 {
 		return nil, call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s; a DEL comes first", m.ContainerID, m.IfName)
 	}
-	r := record{Origin: origin, Database: m.database, Link: vethName(origin.Nonce), IPAM: m.ipam().lasting()}
+	r := record{Origin: origin, Database: m.database, Link: reserved.ContainerLink(origin.Nonce), IPAM: m.ipam().lasting()}
 	if m.DeviceID != "" {
 		if err := s.inspectVF(&r, m.DeviceID, mac); err != nil {
 			return nil, err

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -40,7 +41,7 @@ type function struct {
 func (s *survey) findVF(r record) *kernel.Link {
 	names := s.root.Function(r.VF.PCI).Interfaces()
 	for name, link := range s.links.ByName {
-		if slices.Contains(names, name) || r.Nonce != "" && link.Alias == r.alias() && link.Group != kernel.ContainerGroup {
+		if slices.Contains(names, name) || r.Nonce != "" && link.Alias == r.alias() && link.Group != reserved.ContainerGroup {
 			return link
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -41,7 +42,7 @@ func addVeth(r record, mac config.MAC, mtu int) error {
 	defer namespace.Close()
 	return kernel.WithConn(func(conn *kernel.Conn) error {
 		inner := append(linkAttrs(mac, mtu), kernel.Text(unix.IFLA_IFNAME, r.Interface), kernel.Uint32(unix.IFLA_NET_NS_FD, int(namespace.Fd())))
-		err := conn.AddLink(r.Link, append(linkAttrs(config.MAC{}, mtu), kernel.Uint32(unix.IFLA_GROUP, kernel.ContainerGroup), kernel.VethAttr(inner...))...)
+		err := conn.AddLink(r.Link, append(linkAttrs(config.MAC{}, mtu), kernel.Uint32(unix.IFLA_GROUP, reserved.ContainerGroup), kernel.VethAttr(inner...))...)
 		if err != nil {
 			return fmt.Errorf("make a veth pair: %w", kernel.NeedsOption("CONFIG_VETH", err))
 		}

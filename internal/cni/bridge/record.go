@@ -39,9 +39,6 @@ type record struct {
 	Failed time.Duration `json:"failed,omitempty"`
 }
 
-// vethName names the node's end of an attachment's veth pair.
-func vethName(nonce string) string { return fmt.Sprintf("hfc%.12s", strings.ToLower(nonce)) }
-
 // mark is a port's external_ids. The keys that begin with "cont" are for tools that know ovs-cni's.
 func (r record) mark(pod string) ovsdb.Map {
 	// Whoever can write to OVSDB must not choose which program is run.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -60,7 +61,7 @@ func (n *node) survey(ctx context.Context) (*survey, error) {
 	}
 	s := &survey{node: n, links: links, known: make(map[string]record, len(links.ByName))}
 	for _, link := range s.links.ByName {
-		if r, marked := recordOfLink(link); marked && link.Group == kernel.ContainerGroup {
+		if r, marked := recordOfLink(link); marked && link.Group == reserved.ContainerGroup {
 			s.known[r.Nonce] = r
 		}
 	}
@@ -81,7 +82,7 @@ func (n *node) survey(ctx context.Context) (*survey, error) {
 		return nil, call.Laterf("%v", err)
 	}
 	for nonce, text := range stored {
-		if s.passesOver(vethName(nonce)) {
+		if s.passesOver(reserved.ContainerLink(nonce)) {
 			continue
 		}
 		// A record that cannot be decoded counts as lost.
@@ -99,7 +100,7 @@ func (s *survey) passesOver(name string) bool {
 	if s.focus == nil || !leadsAway(link) || link.Kind != "veth" {
 		return false
 	}
-	if link.Group != kernel.ContainerGroup {
+	if link.Group != reserved.ContainerGroup {
 		return isInheritedVeth(name)
 	}
 	r, marked := recordOfLink(link)
@@ -138,7 +139,7 @@ func (s *survey) matching(matches func(record) bool) (found []record) {
 
 // veth returns the node's end, if it is ours.
 func (s *survey) veth(r record) *kernel.Link {
-	if link := s.links.ByName[r.Link]; link != nil && link.Group == kernel.ContainerGroup {
+	if link := s.links.ByName[r.Link]; link != nil && link.Group == reserved.ContainerGroup {
 		return link
 	}
 	return nil
@@ -181,7 +182,7 @@ func (s *survey) strays() (names []string) {
 		recorded[r.Link] = true
 	}
 	for name, link := range s.links.ByName {
-		if link.Group == kernel.ContainerGroup && !recorded[name] {
+		if link.Group == reserved.ContainerGroup && !recorded[name] {
 			names = append(names, name)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -53,7 +54,7 @@ func (e *Exam) listings() map[string][]string {
 		"firewall": {"nft", "list", "ruleset"},
 	}
 	if e.needsOVS() {
-		commands["ovs"], commands["flows"] = []string{"ovs-vsctl", "show"}, []string{"ovs-ofctl", "dump-flows", "hfovs"}
+		commands["ovs"], commands["flows"] = []string{"ovs-vsctl", "show"}, []string{"ovs-ofctl", "dump-flows", reserved.OVSBridge}
 	}
 	return commands
 }

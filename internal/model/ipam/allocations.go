@@ -6,8 +6,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -37,7 +37,7 @@ type Network struct {
 }
 
 // Bridge is the name of the network's bridge.
-func (n Network) Bridge() string { return "hf" + strconv.Itoa(n.Number) }
+func (n Network) Bridge() string { return reserved.Bridge(n.Number) }
 
 // App is what an app has been given.
 type App struct {
@@ -67,7 +67,7 @@ func (i Interface) AddressFor(other netip.Addr) netip.Addr {
 }
 
 // Link is the name of the node's end of the interface.
-func (i Interface) Link() string { return "hfv" + strconv.Itoa(i.Number) }
+func (i Interface) Link() string { return reserved.AppLink(i.Number) }
 
 // Clone returns a copy whose Networks and Apps can be changed.
 func (a Allocations) Clone() Allocations {

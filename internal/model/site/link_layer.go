@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"net/netip"
 	"slices"
-	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -24,7 +24,7 @@ func (n *Network) GatewayMAC() config.MAC {
 // UplinkNames returns those of the veth pair that leads out of the network's switch: the end in
 // that, and the one in the bridge of its ports or its gateway.
 func (n *Network) UplinkNames() (near, far string) {
-	return "hfu" + strconv.Itoa(n.Number), "hfw" + strconv.Itoa(n.Number)
+	return reserved.Uplink(n.Number)
 }
 
 // HasBridge reports whether the network has a kernel bridge. On OVS only a gateway needs one.

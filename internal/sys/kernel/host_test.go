@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 )
@@ -51,7 +52,7 @@ func TestLinksOfAppsWakeNobodyAndAreListedInTheEnd(t *testing.T) {
 	onHost(t, kernel.NimInterest, func(h *kernel.Host, wakes *atomic.Int64) error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if err := errors.Join(listed(h, "lo"), addBridge(h, "own", kernel.LinkGroup)); err != nil {
+		if err := errors.Join(listed(h, "lo"), addBridge(h, "own", reserved.AppGroup)); err != nil {
 			return err
 		}
 		if err := lab.Eventually(ctx, func() error { return listed(h, "own") }); err != nil || wakes.Load() > 0 {
@@ -66,11 +67,11 @@ func TestLinksOfAppsWakeNobodyAndAreListedInTheEnd(t *testing.T) {
 
 func TestDroppedGroupIsGoneAtTheReturn(t *testing.T) {
 	onHost(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ *atomic.Int64) error {
-		err := addBridge(h, "stays", kernel.LinkGroup)
+		err := addBridge(h, "stays", reserved.AppGroup)
 		for i := range 20 {
-			err = errors.Join(err, addBridge(h, fmt.Sprint("goes", i), kernel.LeavingLinkGroup))
+			err = errors.Join(err, addBridge(h, fmt.Sprint("goes", i), reserved.LeavingGroup))
 		}
-		if err = errors.Join(err, h.DeleteLinkGroupNoWait(kernel.LeavingLinkGroup, "goes0"), listed(h, "stays")); err != nil {
+		if err = errors.Join(err, h.DeleteLinkGroupNoWait(reserved.LeavingGroup, "goes0"), listed(h, "stays")); err != nil {
 			return err
 		}
 		if links, err := h.Links(); err != nil || links.ByName["goes19"] != nil || links.ByName["goes0"] != nil {

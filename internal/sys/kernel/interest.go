@@ -4,6 +4,8 @@ import (
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
 // Interest says what a service follows of the kernel's state. It is told of nothing else, and a
@@ -18,9 +20,9 @@ type Interest struct {
 
 var (
 	// ZedrouterInterest is every link, with zedrouter's addresses, routes, rules and neighbours.
-	ZedrouterInterest = Interest{protocol: RouterProtocol}
+	ZedrouterInterest = Interest{protocol: reserved.RouterProtocol}
 	// NimInterest is what nim needs. It passes over what zedrouter makes, which comes by the thousand.
-	NimInterest = Interest{protocol: PortProtocol, ports: true}
+	NimInterest = Interest{protocol: reserved.PortProtocol, ports: true}
 )
 
 func (i Interest) groups() []int {

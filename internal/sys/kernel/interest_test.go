@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -76,7 +77,7 @@ func TestOthersAddressesAreBoundedAndHideNoneOfOurs(t *testing.T) {
 }
 
 func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
-	route := kernel.Route{Protocol: kernel.RouterProtocol, Table: 9, To: kernel.AnyIPv4, Link: "a", Via: netip.MustParseAddr("10.0.1.1")}
+	route := kernel.Route{Protocol: reserved.RouterProtocol, Table: 9, To: kernel.AnyIPv4, Link: "a", Via: netip.MustParseAddr("10.0.1.1")}
 	for command, drifts := range map[string]bool{
 		"route delete default table 9":                                                true,
 		"route replace default via 10.0.2.1 table 9":                                  true,
@@ -104,8 +105,8 @@ func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
 func TestRulesAreFoundByTheirProtocol(t *testing.T) {
 	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) error {
 		before := h.Version(kernel.RuleSubject)
-		err := ip(repeat(50, "rule add to 172.17.%d.%d table 7") + repeat(5, "rule add to 172.18.%d.%d table 7 protocol "+fmt.Sprint(kernel.RouterProtocol)))
-		all, allErr := h.FindRules(kernel.RouterProtocol, func(kernel.Rule) bool { return true }, 0)
+		err := ip(repeat(50, "rule add to 172.17.%d.%d table 7") + repeat(5, "rule add to 172.18.%d.%d table 7 protocol "+fmt.Sprint(reserved.RouterProtocol)))
+		all, allErr := h.FindRules(reserved.RouterProtocol, func(kernel.Rule) bool { return true }, 0)
 		some, someErr := h.FindRules(unix.RTPROT_UNSPEC, func(kernel.Rule) bool { return true }, 3)
 		if len(all) != 5 || len(some) != 3 || h.Version(kernel.RuleSubject) != before+5 {
 			err = errors.Join(err, fmt.Errorf("found %d of ours and %d others, after %d events", len(all), len(some), h.Version(kernel.RuleSubject)-before))

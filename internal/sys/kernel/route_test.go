@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -111,7 +112,7 @@ func TestEachNextHopIsARoute(t *testing.T) {
 }
 
 func ourDefault(to netip.Prefix, link, via, source string) kernel.Route {
-	r := kernel.Route{Protocol: kernel.PortProtocol, Table: unix.RT_TABLE_MAIN, To: to, Metric: 5, Link: link}
+	r := kernel.Route{Protocol: reserved.PortProtocol, Table: unix.RT_TABLE_MAIN, To: to, Metric: 5, Link: link}
 	r.Via, _ = netip.ParseAddr(via)
 	r.Source, _ = netip.ParseAddr(source)
 	return r
@@ -121,7 +122,7 @@ func TestRoutesReadBackAsSet(t *testing.T) {
 	blackhole := ourDefault(kernel.AnyIPv6, "", "", "")
 	blackhole.Type = unix.RTN_BLACKHOLE
 	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
-		ours := kernel.RouteFilter{Protocol: kernel.PortProtocol}
+		ours := kernel.RouteFilter{Protocol: reserved.PortProtocol}
 		for _, want := range []kernel.Route{
 			ourDefault(kernel.AnyIPv4, "a", "10.0.1.1", "10.0.1.2"), ourDefault(kernel.AnyIPv4, "a", "192.0.2.1", ""),
 			ourDefault(kernel.AnyIPv4, "a", "fe80::1", ""), ourDefault(kernel.AnyIPv4, "a", "", ""), ourDefault(kernel.AnyIPv4, "", "", ""),

@@ -10,13 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
-
-// FirstMetric is the lowest metric of a port's default route. It is high, so that a route which
-// another program makes on purpose, such as a VPN's, is preferred.
-const FirstMetric = 100_000
 
 // Port is a port of a config, with the interface that has its addresses.
 type Port struct {
@@ -39,7 +36,7 @@ func Warnings(ports []Port, host Host) (warnings []string) {
 			continue
 		}
 		for _, r := range host.Routes {
-			if r.Link == p.Link && r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 && r.Metric < FirstMetric && routesItself(ports, r) && !p.owns(r) {
+			if r.Link == p.Link && r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 && r.Metric < reserved.FirstPortMetric && routesItself(ports, r) && !p.owns(r) {
 				warnings = append(warnings, fmt.Sprintf(
 					"port %q has a default route of another program, which goes before holdfast's and defeats failover; stop that program, and run: %s",
 					p.Name, removal(r)))
@@ -65,7 +62,7 @@ func routesItself(ports []Port, r kernel.Route) bool {
 }
 
 func (p Port) owns(r kernel.Route) bool {
-	return r.Protocol == kernel.PortProtocol || r.Protocol == unix.RTPROT_RA && (p.SLAAC || p.DHCP6)
+	return r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && (p.SLAAC || p.DHCP6)
 }
 
 func removal(r kernel.Route) string {

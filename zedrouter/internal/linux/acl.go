@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -38,7 +39,7 @@ func watchedDomains(n *site.Network) (domains []string) {
 // aclRules match on the connection, not the packet, so that any of its packets can be judged.
 func aclRules(i *site.Interface, at surroundings, direction config.Direction) []nft.Rule {
 	// Where apps are known by their links no connection is stamped, and the mark has another use.
-	provisional := nft.SetMark(provisionalMark)
+	provisional := nft.SetMark(reserved.ProvisionalMark)
 	if at.byLink {
 		provisional = nil
 	}
@@ -68,7 +69,7 @@ func aclRules(i *site.Interface, at surroundings, direction config.Direction) []
 			for _, match := range strays {
 				list = append(list, nft.NewRule(note, match, within))
 			}
-			verdict = deny(i.Allocation, direction, dropOverLimit)
+			verdict = deny(i.Allocation, direction, reserved.DropOverLimit)
 		} else if rule.Action != config.Allow {
 			verdict = refusal
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -110,7 +111,7 @@ func (c connectionCheck) stale(flow kernel.Connection) bool {
 	if flow.Zone != 0 {
 		// We do no NAT there, but a network must not inherit those of the last one with its number.
 		owner, before := c.zones[flow.Zone], c.before.zones
-		return flow.Zone-firstZone < zoneCount && (owner == "" || before != nil && before[flow.Zone] != owner)
+		return flow.Zone-reserved.FirstLinuxZone < reserved.Zones && (owner == "" || before != nil && before[flow.Zone] != owner)
 	}
 	client, dialled, server := flow.Original.From.Addr(), flow.Original.To, flow.Reply.From
 	if forwards, isNode := c.published[dialled.Addr()]; isNode {
@@ -119,7 +120,7 @@ func (c connectionCheck) stale(flow kernel.Connection) bool {
 				return server != f.to
 			}
 		}
-		return server != dialled && (flow.Mark>>24 == stampTag || c.holders[server.Addr()] != "")
+		return server != dialled && (flow.Mark>>24 == reserved.AllowedTag || c.holders[server.Addr()] != "")
 	}
 	// What left while the firewall was gone was not masqueraded.
 	return c.holders[client] != "" && flow.Reply.To.Addr() == client && c.isOutside(server.Addr())

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -13,34 +14,26 @@ import (
 
 // An ACL drops a packet by marking it and going to one chain, which counts it in a set by that mark. A
 // chain's own counters would start anew with each edit, and a packet that is allowed meets none of this.
-//
-// The mark has a hash of the interface's MAC in its top half, so that the next interface with the same
-// number inherits nothing. Below that are the number and these two bits.
-const (
-	dropToApp = 1 << iota
-	dropOverLimit
-	dropKinds = dropToApp | dropOverLimit
-)
 
 const deniedChain = "denied"
 
 var dropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues, nft.Mark)
 
 func dropMark(i ipam.Interface) uint32 {
-	return uint32(store.Hash(i.MAC[:])>>32)&0xffff0000 | uint32(i.Number)<<2
+	return reserved.DropMark(i.Number, store.Hash(i.MAC[:]))
 }
 
 // deny is the verdict of one of an interface's ACLs. The mark is for a packet of the side that has opened the connection.
 func deny(i ipam.Interface, direction config.Direction, kind uint32) nft.Expr {
 	if direction == config.In {
-		kind |= dropToApp
+		kind |= reserved.DropToApp
 	}
 	return nft.All(nft.SetMark(dropMark(i)|kind), nft.Goto(deniedChain))
 }
 
 func deniedRules() []nft.Rule {
 	return rules(
-		nft.NewRule("a reply goes the other way", isReply, nft.ChangeMark(math.MaxUint32, dropToApp)),
+		nft.NewRule("a reply goes the other way", isReply, nft.ChangeMark(math.MaxUint32, reserved.DropToApp)),
 		nft.NewRule("count for the interface", dropCounts.Count(nft.Mark)),
 		nft.NewRule("refused by an ACL", nft.Drop))
 }
@@ -79,8 +72,8 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]s
 			mark, counts, onOVS := dropMark(member.Allocation), b.drops.firewall, b.drops.ovs[member.Allocation.Number]
 			present[mark] = true
 			drops := store.ACLDrops{
-				FromApp: counts[mark] + onOVS.FromApp, ToApp: counts[mark|dropToApp] + onOVS.ToApp,
-				LimitedFromApp: counts[mark|dropOverLimit], LimitedToApp: counts[mark|dropOverLimit|dropToApp],
+				FromApp: counts[mark] + onOVS.FromApp, ToApp: counts[mark|reserved.DropToApp] + onOVS.ToApp,
+				LimitedFromApp: counts[mark|reserved.DropOverLimit], LimitedToApp: counts[mark|reserved.DropOverLimit|reserved.DropToApp],
 			}
 			if drops != (store.ACLDrops{}) {
 				byLink[member.Allocation.Link()] = drops
@@ -89,7 +82,7 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]s
 	}
 	var gone []nft.Sighting
 	for mark := range b.drops.firewall {
-		if !present[mark&^dropKinds] {
+		if !present[mark&^reserved.DropKinds] {
 			gone = append(gone, nft.Sighting{Key: nft.Word(mark)})
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/nftables/expr"
 
-	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -19,26 +19,7 @@ import (
 // An app is known by its address where it can use no other. On a switch network, and on a local
 // one that has a router app, it is known by its link, whose number travels in the packet's mark.
 
-const (
-	// stampTag is the top byte of the connection marks that we set. The rest says under which
-	// rules the connection was allowed; once they change, it is judged again.
-	stampTag = 0x68
-	// floodMark plus a link's number marks a frame that the bridge floods to that link. Alone, it marks
-	// a stray echo reply between two apps, which is judged in the same chain.
-	floodMark = 0x68660000
-	// provisionalMark marks a packet whose verdict does not hold for the rest of its connection.
-	provisionalMark = 0x6867ffff
-
-	// senderBits and receiverBits hold the numbers of links.
-	senderShift  = 14
-	receiverBits = 1<<senderShift - 1
-	senderBits   = receiverBits << senderShift
-	// returnMark, in kindBits, says that receiverBits hold the number of the port to leave by.
-	returnMark = 0x90000000
-	kindBits   = 0xf0000000
-
-	dstNAT = 1 << 5 // IPS_DST_NAT
-)
+const dstNAT = 1 << 5 // IPS_DST_NAT
 
 func newSet(family nft.Family, name string, values nft.Values, key ...nft.Field) nft.Set {
 	return nft.Set{Family: family, Name: name, Key: key, Values: values}
@@ -72,9 +53,9 @@ var (
 
 var (
 	topHalf   = nft.Word(0xffff0000)
-	ownGroups = nft.Word(kernel.LinkGroup)
+	ownGroups = nft.Word(reserved.AppGroup)
 	// groupMask makes one of our two groups.
-	groupMask = nft.Word(^uint32(kernel.LinkGroup ^ kernel.LeavingLinkGroup))
+	groupMask = nft.Word(^uint32(reserved.AppGroup ^ reserved.LeavingGroup))
 
 	fromApps    = nft.InGroup.Masked(groupMask...).Is(ownGroups...)
 	notFromApps = nft.InGroup.Masked(groupMask...).IsNot(ownGroups...)
@@ -82,8 +63,8 @@ var (
 	notToApps   = nft.OutGroup.Masked(groupMask...).IsNot(ownGroups...)
 	notFromNode = nft.InLink.IsNot(nft.Name("lo")...)
 
-	senderMark   = nft.Mark.Masked(nft.Word(senderBits)...)
-	receiverMark = nft.Mark.Masked(nft.Word(receiverBits)...)
+	senderMark   = nft.Mark.Masked(nft.Word(reserved.SenderBits)...)
+	receiverMark = nft.Mark.Masked(nft.Word(reserved.ReceiverBits)...)
 	zero         = nft.Word(0)
 	hasSender    = senderMark.IsNot(zero...)
 	hasReceiver  = receiverMark.IsNot(zero...)
@@ -152,7 +133,7 @@ func (w *builder) baseFirewall() {
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(strings.Join(w.failedChains, "\n")))
 	state := (w.verdicts + sum.Sum64()) * 0x9e3779b97f4a7c15
-	stamp := stampTag<<24 | uint32(state>>40)
+	stamp := reserved.AllowedMark(state)
 	stamped := nft.ConnectionMark.Is(nft.Word(stamp)...)
 	if f.routers {
 		// A router app could forge a packet of any connection.

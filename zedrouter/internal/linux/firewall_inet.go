@@ -6,6 +6,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
@@ -76,11 +77,11 @@ func (f features) judgeChains(stamp uint32) []*nft.Object {
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),
 				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),
 			clientACL, serverACL,
-			rules(nft.NewRule("allowed for now", nft.Mark.Is(nft.Word(provisionalMark)...), unmark, nft.Accept),
+			rules(nft.NewRule("allowed for now", nft.Mark.Is(nft.Word(reserved.ProvisionalMark)...), unmark, nft.Accept),
 				nft.NewRule("allowed", nft.SetConnectionMark(stamp), nft.Accept)))...),
 		// The copies of a flooded frame share one connection, so none may stamp it.
 		nft.Inet.Chain("judge_flooded", nil, slices.Concat(
-			rules(nft.NewRule("part of no connection", untracked, nft.Mark.IsNot(nft.Word(floodMark)...), nft.Drop),
+			rules(nft.NewRule("part of no connection", untracked, nft.Mark.IsNot(nft.Word(reserved.FloodMark)...), nft.Drop),
 				nft.NewRule("a reply has one receiver", isReply, nft.Drop), nft.NewRule("the receiver's ACL", receivers.Dispatch(nft.Mark))),
 			each(f.versions, func(v *version) []nft.Rule {
 				return rules(nft.NewRule("the sender's ACL", v.is, v.clients.Dispatch(v.Source)),
@@ -112,7 +113,7 @@ func judgeLinksChains() []*nft.Object {
 func (f features) judgeRoutedChain() *nft.Object {
 	byAddress := routerBridges.Lacks(nft.InLink)
 	return nft.Inet.Chain("judge_routed", nil, slices.Concat(
-		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(kindBits)...).Is(nft.Word(returnMark)...), nft.ChangeMark(senderBits, 0)),
+		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(reserved.KindBits)...).Is(nft.Word(reserved.ReturnMark)...), nft.ChangeMark(reserved.SenderBits, 0)),
 			nft.NewRule("the ACLs", nft.Jump("judge_links")),
 			nft.NewRule("bridged", hasReceiver, unmark, nft.Accept)),
 		each(f.versions, func(v *version) []nft.Rule {
@@ -128,7 +129,7 @@ func (f features) judgeRoutedChain() *nft.Object {
 func (f features) forwardChains(stamped nft.Expr, routing routing) []*nft.Object {
 	fromPort, toPort, onPath := portLinks.Has(nft.InLink), portLinks.Has(nft.OutLink), paths.Has(nft.InLink, nft.OutLink)
 	unasked := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
-	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(floodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(floodMark)...)
+	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(reserved.FloodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(reserved.FloodMark)...)
 	var byAddress nft.Expr
 	if f.routers {
 		byAddress = routerBridges.Lacks(nft.InLink)
@@ -146,7 +147,7 @@ func (f features) forwardChains(stamped nft.Expr, routing routing) []*nft.Object
 			when(f.clamps, clampRule),
 			rules(nft.NewRule(allowedNote, stamped, notFlooded, nft.Accept)),
 			each(f.versions, func(v *version) []nft.Rule {
-				return rules(nft.NewRule("an echo reply between apps", invalid, v.isEchoReply, notFlooded, fromApps, toApps, onPath, byAddress, nft.SetMark(floodMark)))
+				return rules(nft.NewRule("an echo reply between apps", invalid, v.isEchoReply, notFlooded, fromApps, toApps, onPath, byAddress, nft.SetMark(reserved.FloodMark)))
 			}),
 			rules(nft.NewRule("flooded", flooded, nft.Goto("judge_flooded"))),
 			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -13,9 +14,6 @@ import (
 )
 
 // What ties one local network, or one interface, into the base of the firewall.
-
-// firstZone plus a network's number is its zone of connection tracking.
-const firstZone, zoneCount = 0x6800, 0x800
 
 func (w *builder) localFirewall(n *site.Network) {
 	bridge := nft.Name(n.Bridge)
@@ -55,10 +53,12 @@ func (w *builder) wantNeighbours(n *site.Network, v *version) {
 	}
 }
 
-func zoneOfNetwork(n *site.Network) nft.Expr { return nft.SetZone(firstZone + uint16(n.Number)) }
+func zoneOfNetwork(n *site.Network) nft.Expr {
+	return nft.SetZone(reserved.FirstLinuxZone + uint16(n.Number))
+}
 
 func (w *builder) trackApart(n *site.Network, list ...nft.Rule) {
-	w.nat.zones[firstZone+uint16(n.Number)] = n.ID
+	w.nat.zones[reserved.FirstLinuxZone+uint16(n.Number)] = n.ID
 	w.want(n.Bridge, nft.Inet.Chain(n.Bridge+"_zone", nil, list...), zones.Jump(n.Bridge+"_zone", nft.Name(n.Bridge)))
 }
 
@@ -140,13 +140,13 @@ func compileACL(i *site.Interface, at surroundings) *compiledACL {
 		}
 	}
 	if at.byLink {
-		for _, mark := range [][]byte{nft.Word(number << senderShift), nft.Word(number)} {
+		for _, mark := range [][]byte{nft.Word(number << reserved.SenderShift), nft.Word(number)} {
 			guards = append(guards, linkClients.Jump(out, mark), linkServers.Jump(in, mark))
 		}
-		guards = append(guards, senderMarks.Marking(number<<senderShift, name), receiverMarks.Jump(link+"_mark", name),
-			nft.Bridge.Chain(link+"_mark", nil, nft.NewRule("for "+link, nft.ChangeMark(senderBits, number))))
+		guards = append(guards, senderMarks.Marking(number<<reserved.SenderShift, name), receiverMarks.Jump(link+"_mark", name),
+			nft.Bridge.Chain(link+"_mark", nil, nft.NewRule("for "+link, nft.ChangeMark(reserved.SenderBits, number))))
 	} else {
-		guards, gates = append(guards, receivers.Jump(in, nft.Word(floodMark+number))), append(gates, floodMarks.Marking(floodMark+number, name))
+		guards, gates = append(guards, receivers.Jump(in, nft.Word(reserved.FloodMark+number))), append(gates, floodMarks.Marking(reserved.FloodMark+number, name))
 	}
 	if len(i.Publish) > 0 {
 		others = append(others, reflections.Element(name, name))

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -13,13 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
-const (
-	guestKind = "app side"
-	// guestBase plus an interface's index is its route metric, rule priority and table in the app.
-	guestBase = 1040
-	// ruleStride is the distance in priority between the rules of one interface.
-	ruleStride = 10000
-)
+const guestKind = "app side"
 
 // guest is the app's end of a veth pair. What the app adds to it stays. It is never deleted by
 // itself, but goes with the pair.
@@ -63,10 +58,10 @@ func guestOf(i *site.Interface, known []neighbour) guest {
 	case i.VLAN != 0:
 		g.needs = append(g.needs, kernel.VLANsNeed(g.link, heard))
 	}
-	number := guestBase + i.Index
+	number := reserved.InAppBase + i.Index
 	route := func(table int, to netip.Prefix, via netip.Addr) {
 		if !slices.ContainsFunc(g.routes, func(r kernel.Route) bool { return r.Table == table && r.To == to }) {
-			g.routes = append(g.routes, kernel.Route{Protocol: kernel.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
+			g.routes = append(g.routes, kernel.Route{Protocol: reserved.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
 		}
 	}
 	apart := routedApart(i.App)
@@ -102,8 +97,8 @@ func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rul
 		matches = []kernel.Match{{Table: table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: table}}
 	}
 	for step, match := range matches {
-		match.Priority, match.IPv6, match.From = table+step*ruleStride, address.Is6(), kernel.HostPrefix(address)
-		rules = append(rules, kernel.Rule{Protocol: kernel.RouterProtocol, Match: match})
+		match.Priority, match.IPv6, match.From = table+step*reserved.InAppRuleStride, address.Is6(), kernel.HostPrefix(address)
+		rules = append(rules, kernel.Rule{Protocol: reserved.RouterProtocol, Match: match})
 	}
 	return rules
 }

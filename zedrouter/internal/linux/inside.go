@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -50,14 +51,14 @@ func (in inside) read(outer *kernel.Link) (guest, error) {
 		g.addresses = append(g.addresses, address.Prefix)
 	}
 	routes, routeErr := in.FindRoutes(in.links, kernel.RouteFilter{
-		Protocol: kernel.RouterProtocol, Link: in.link.Index, PerLink: maxGuestRoutes, Keep: func(r kernel.Route) bool { return r.Link != "" },
+		Protocol: reserved.RouterProtocol, Link: in.link.Index, PerLink: maxGuestRoutes, Keep: func(r kernel.Route) bool { return r.Link != "" },
 	})
 	for _, route := range routes {
 		route.Link = ""
 		g.routes = append(g.routes, route)
 	}
 	var ruleErr error
-	g.rules, ruleErr = in.FindRules(kernel.RouterProtocol, func(r kernel.Rule) bool { return r.Priority%ruleStride == guestBase+mark.index }, maxGuestRules)
+	g.rules, ruleErr = in.FindRules(reserved.RouterProtocol, func(r kernel.Rule) bool { return r.Priority%reserved.InAppRuleStride == reserved.InAppBase+mark.index }, maxGuestRules)
 	return g, errors.Join(addressErr, routeErr, ruleErr)
 }
 

@@ -3,6 +3,7 @@ package linux
 import (
 	"net/netip"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -128,7 +129,7 @@ func masterOf(l *kernel.Link, links kernel.Links) string {
 
 func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string, filtering bool) link {
 	observed := link{name: l.Name, kind: l.Kind, mtu: l.MTU, tunnel: l.VXLAN, settings: linkSettings{
-		master: masterOf(l, links), hairpin: l.AsPort.Hairpin, answersARP: l.AsPort.NeighSuppress, ready: l.Up && l.Group == kernel.LinkGroup,
+		master: masterOf(l, links), hairpin: l.AsPort.Hairpin, answersARP: l.AsPort.NeighSuppress, ready: l.Up && l.Group == reserved.AppGroup,
 	}}
 	observed.settings.carrier, observed.settings.alias = splitAlias(l.Alias)
 	if l.Kind == bridgeType {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
@@ -51,7 +52,7 @@ func (d *linkDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[
 			continue
 		}
 		if !deleted {
-			groupErr, deleted = d.host.DeleteLinkGroupNoWait(kernel.LeavingLinkGroup, change.Have.name), true
+			groupErr, deleted = d.host.DeleteLinkGroupNoWait(reserved.LeavingGroup, change.Have.name), true
 		}
 		errs[i] = groupErr
 	}
@@ -67,7 +68,7 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 		if err := kernel.IgnoreAbsent(d.guests.release(change.Have.peer.namespace, leaving)); err != nil {
 			return err
 		}
-		return d.host.SetLink(change.Have.name, kernel.Uint32(unix.IFLA_GROUP, kernel.LeavingLinkGroup))
+		return d.host.SetLink(change.Have.name, kernel.Uint32(unix.IFLA_GROUP, reserved.LeavingGroup))
 	}
 	want := *change.Want
 	if want.kind == bridgeType && !kernel.LoadBridgeFiltering() {
@@ -78,7 +79,7 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 			return err
 		}
 	}
-	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, kernel.LinkGroup), kernel.Bytes(unix.IFLA_IFALIAS, []byte(want.settings.carrier.mark(want.settings.alias))...)}
+	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, reserved.AppGroup), kernel.Bytes(unix.IFLA_IFALIAS, []byte(want.settings.carrier.mark(want.settings.alias))...)}
 	if want.mtu != 0 {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.mtu))
 	}
@@ -157,7 +158,7 @@ func (d *linkDriver) setUpBridge(want link, attrs []kernel.Attr) error {
 
 // create makes a link that is down, and has its mark from the start.
 func (d *linkDriver) create(want link) error {
-	mark := kernel.Uint32(unix.IFLA_GROUP, kernel.LinkGroup)
+	mark := kernel.Uint32(unix.IFLA_GROUP, reserved.AppGroup)
 	// By default a veth has a queue for each processor, and each takes time to make.
 	sendQueue, receiveQueue := kernel.Uint32(unix.IFLA_NUM_TX_QUEUES, 1), kernel.Uint32(unix.IFLA_NUM_RX_QUEUES, 1)
 	// Without spanning tree the delay does nothing but make an event at its end.
@@ -199,7 +200,7 @@ func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 		return fmt.Errorf("open /dev/net/tun (kernel option CONFIG_TUN): %w", err)
 	}
 	defer unix.Close(fd)
-	request, err := unix.NewIfreq("hfnew%d")
+	request, err := unix.NewIfreq(reserved.NewTap)
 	if err != nil {
 		return err
 	}

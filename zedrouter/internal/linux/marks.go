@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 )
 
@@ -87,7 +88,7 @@ func (b *Backend) Sources() (ipam.Sources, error) {
 	links, err := b.links()
 	from := ipam.Sources{Marked: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
 	for entry := range b.ledger.Entries() {
-		if name, reserved := strings.CutPrefix(entry, reservedEntry); reserved {
+		if name, found := strings.CutPrefix(entry, reservedEntry); found {
 			from.Own[name] = true
 		}
 	}
@@ -97,7 +98,7 @@ func (b *Backend) Sources() (ipam.Sources, error) {
 			continue
 		}
 		from.Own[name] = true
-		number, _ := strconv.Atoi(strings.TrimLeft(name, "hfv"))
+		number := reserved.LinkNumber(name)
 		if id, isBridge := strings.CutPrefix(link.Alias, networkAlias); isBridge {
 			from.Marked.Networks[id] = ipam.Network{Number: number}
 		} else if mark, isApp := parseAppAlias(link.Alias); isApp {

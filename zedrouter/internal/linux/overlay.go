@@ -3,8 +3,8 @@ package linux
 import (
 	"net/netip"
 	"slices"
-	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -23,9 +23,6 @@ var (
 
 	isVXLAN = toPort(site.VXLANPort)
 )
-
-// TunnelName returns that of an overlay's VXLAN link.
-func TunnelName(n *site.Network) string { return "hfx" + strconv.Itoa(n.Number) }
 
 func tunnelInputRules() []nft.Rule {
 	return rules(nft.NewRule("from a peer", isVXLAN, ipv4.is, notFromApps, heardPeers.Has(nft.VNI, ipv4.Source), nft.Accept),
@@ -51,7 +48,7 @@ func (w *builder) guardTunnel(n *site.Network) reconcile.Need {
 }
 
 func (w *builder) tunnel(n *site.Network) {
-	name, t := TunnelName(n), n.Tunnel
+	name, t := reserved.VXLAN(n.Number), n.Tunnel
 	gate, guard := switchLinks.Element(nft.Name(name)), w.guardTunnel(n)
 	w.want(name, gate, plainReceivers.Element(nft.Name(name)))
 	var needs []reconcile.Need

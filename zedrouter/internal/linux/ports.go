@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -67,9 +68,9 @@ func (w *builder) ports(networks []*site.Network) {
 // holdPorts keeps all that is known by a port's interface, while some port's is unknown.
 func (w *builder) holdPorts(networks []*site.Network) {
 	w.kinds.settings.Hold(w.intent, func(kernel.Setting) bool { return true })
-	w.routes.Hold(w.intent, func(r kernel.Route) bool { return r.Table >= firstReturnTable })
+	w.routes.Hold(w.intent, func(r kernel.Route) bool { return r.Table >= reserved.FirstReturnTable })
 	w.rules.Hold(w.intent, func(r kernel.Rule) bool {
-		return r.Mask != 0 || slices.Contains([]int{routerPriority, behindPriority}, r.Priority)
+		return r.Mask != 0 || slices.Contains([]int{reserved.RouterAppPriority, reserved.BehindRouterPriority}, r.Priority)
 	})
 	w.firewall.Hold(w.intent, func(o *nft.Object) bool {
 		return o.In(portLinks) || o.In(portSide) || o.In(claimedTags) || o.IsChain(nft.Bridge, claimedPrefix) ||
@@ -167,8 +168,8 @@ func (w *builder) wayBack(port *site.Port, users []*site.Network, chain string) 
 		return
 	}
 	// nim numbers its tables without a gap, and has fewer than fit in these bits.
-	number := port.Status.Table & receiverBits
-	w.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(senderBits, returnMark|uint32(number)))))
+	number := port.Status.Table & reserved.ReceiverBits
+	w.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(reserved.SenderBits, reserved.ReturnMark|uint32(number)))))
 	for _, address := range w.ownAddresses(port) {
 		w.want("", versionOf(address).returns.Jump(chain, address.AsSlice()))
 	}

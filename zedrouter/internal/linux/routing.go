@@ -5,88 +5,69 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-const (
-	// appsTable leads to every network. A network's own table, which leads to its ports, is this
-	// plus its number.
-	appsTable = 104000
-	// firstReturnTable plus a port's number is the table for replies from its published ports.
-	firstReturnTable = 120000
-
-	// The priorities of the rules: to another network through a router app; to any network; back
-	// by a port; from a network; from a port to what lies behind a router app.
-	routerPriority  = 1039
-	appsPriority    = 1040
-	returnPriority  = 1041
-	networkPriority = 1042
-	behindPriority  = 1043
-
-	// A route from the config goes before a port's own subnet, and that before the route that
-	// keeps a network off the node's own routes.
-	askedMetric     = 1
-	connectedMetric = 2
-	lastResort      = 1 << 20
-)
-
-func bridgeOfTable(table int) string { return ipam.Network{Number: table - appsTable}.Bridge() }
+func bridgeOfTable(table int) string {
+	return ipam.Network{Number: table - reserved.AppsTable}.Bridge()
+}
 
 func claimRule(r *kernel.Rule) bool {
-	if r.Table > appsTable && r.Table < firstReturnTable {
+	if r.Table > reserved.AppsTable && r.Table < reserved.FirstReturnTable {
 		r.For = bridgeOfTable(r.Table)
 	}
-	return r.Protocol == kernel.RouterProtocol
+	return r.Protocol == reserved.RouterProtocol
 }
 
 func claimRoute(r *kernel.Route) bool {
 	switch {
-	case r.Table == appsTable:
+	case r.Table == reserved.AppsTable:
 		r.Ownership = kernel.Ownership{For: r.Link, Requires: []reconcile.Need{linkNeed(r.Link, "the route leads to that")}}
-	case r.Table >= firstReturnTable:
+	case r.Table >= reserved.FirstReturnTable:
 		r.For = r.Link
 	default:
 		r.For = bridgeOfTable(r.Table)
 	}
-	return r.Protocol == kernel.RouterProtocol
+	return r.Protocol == reserved.RouterProtocol
 }
 
 func (w *builder) wantRoute(route kernel.Route) {
-	route.Protocol = kernel.RouterProtocol
+	route.Protocol = reserved.RouterProtocol
 	claimRoute(&route)
 	w.routes.Want(w.intent, route)
 }
 
 func (w *builder) wantRule(version netip.Addr, match kernel.Match) {
 	match.IPv6 = version.Is6()
-	rule := kernel.Rule{Protocol: kernel.RouterProtocol, Match: match}
+	rule := kernel.Rule{Protocol: reserved.RouterProtocol, Match: match}
 	claimRule(&rule)
 	w.rules.Want(w.intent, rule)
 }
 
 func (w *builder) networkRoutes(n *site.Network) {
-	table := appsTable + n.Number
+	table := reserved.AppsTable + n.Number
 	for _, gateway := range n.Gateways() {
-		w.wantRoute(kernel.Route{Table: appsTable, To: gateway.Masked(), Metric: askedMetric, Link: n.Bridge})
-		w.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(gateway.Addr()), Metric: lastResort})
-		w.wantRule(gateway.Addr(), kernel.Match{Priority: appsPriority, Table: appsTable})
-		w.wantRule(gateway.Addr(), kernel.Match{Priority: networkPriority, Table: table, In: n.Bridge})
+		w.wantRoute(kernel.Route{Table: reserved.AppsTable, To: gateway.Masked(), Metric: reserved.ConfiguredMetric, Link: n.Bridge})
+		w.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(gateway.Addr()), Metric: reserved.UnreachableMetric})
+		w.wantRule(gateway.Addr(), kernel.Match{Priority: reserved.AppsPriority, Table: reserved.AppsTable})
+		w.wantRule(gateway.Addr(), kernel.Match{Priority: reserved.NetworkPriority, Table: table, In: n.Bridge})
 	}
 	if !site.Known(n.Ports) {
 		w.routes.Hold(w.intent, func(r kernel.Route) bool { return r.Table == table })
 		return
 	}
 	for _, c := range n.Connected() {
-		w.wantRoute(kernel.Route{Table: table, To: c.To, Metric: connectedMetric + slices.Index(n.Ports, c.Port), Link: c.Port.Status.Link()})
+		w.wantRoute(kernel.Route{Table: table, To: c.To, Metric: reserved.ConnectedMetric + slices.Index(n.Ports, c.Port), Link: c.Port.Status.Link()})
 	}
 	for _, r := range n.Leased() {
-		w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: connectedMetric, Link: r.Port.Status.Link(), Via: r.Via})
+		w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: reserved.ConnectedMetric, Link: r.Port.Status.Link(), Via: r.Via})
 	}
 	for _, r := range n.Routes {
 		// With no way to go it is unreachable, or its packets would take another route.
-		route := kernel.Route{Table: table, To: r.To, Metric: askedMetric}
+		route := kernel.Route{Table: table, To: r.To, Metric: reserved.ConfiguredMetric}
 		switch {
 		case r.Router != nil:
 			gateway := n.Gateways()[slices.IndexFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Contains(r.Via) })]
@@ -108,7 +89,7 @@ func (w *builder) routerRules(n *site.Network, to netip.Prefix) {
 	if to.Bits() == 0 {
 		return
 	}
-	match := kernel.Match{Priority: routerPriority, Table: appsTable + n.Number, In: n.Bridge, To: to}
+	match := kernel.Match{Priority: reserved.RouterAppPriority, Table: reserved.AppsTable + n.Number, In: n.Bridge, To: to}
 	i := slices.IndexFunc(w.site.Networks, func(other *site.Network) bool {
 		return other.Routed() && other.Exists() && slices.ContainsFunc(other.Gateways(), func(g netip.Prefix) bool {
 			return g.Contains(to.Addr()) && to.Bits() >= g.Bits()
@@ -117,7 +98,7 @@ func (w *builder) routerRules(n *site.Network, to netip.Prefix) {
 	if i >= 0 {
 		w.wantRule(to.Addr(), match)
 	} else {
-		match.Priority = behindPriority
+		match.Priority = reserved.BehindRouterPriority
 	}
 	for _, port := range n.Ports {
 		if port.Usable() && (i < 0 || !slices.Contains(w.site.Networks[i].Ports, port)) {
@@ -129,27 +110,27 @@ func (w *builder) routerRules(n *site.Network, to netip.Prefix) {
 
 // returnRoutes lead out by one port alone.
 func (w *builder) returnRoutes(port *site.Port, users []*site.Network, number int) {
-	table, link := firstReturnTable+number, port.Status.Link()
+	table, link := reserved.FirstReturnTable+number, port.Status.Link()
 	for _, address := range port.Status.Addresses {
 		ip := address.Addr()
 		if ip.Is6() && !w.features.ipv6 {
 			continue
 		}
-		w.wantRule(ip, kernel.Match{Priority: returnPriority, Table: table, Mark: returnMark | uint32(number), Mask: kindBits | receiverBits})
-		w.wantRoute(kernel.Route{Table: table, To: address.Masked(), Metric: connectedMetric, Link: link})
+		w.wantRule(ip, kernel.Match{Priority: reserved.ReturnPriority, Table: table, Mark: reserved.ReturnMark | uint32(number), Mask: reserved.KindBits | reserved.ReceiverBits})
+		w.wantRoute(kernel.Route{Table: table, To: address.Masked(), Metric: reserved.ConnectedMetric, Link: link})
 		if gateway := port.Status.GatewayFor(ip); gateway.IsValid() {
-			w.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(ip), Metric: connectedMetric, Link: link, Via: kernel.NextHop(gateway)})
+			w.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(ip), Metric: reserved.ConnectedMetric, Link: link, Via: kernel.NextHop(gateway)})
 		}
 	}
 	for _, r := range port.Status.Routes {
 		if r.Leased {
-			w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: connectedMetric + 1, Link: link, Via: r.Via})
+			w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: reserved.ConnectedMetric + 1, Link: link, Via: r.Via})
 		}
 	}
 	for _, n := range users {
 		for _, r := range n.Routes {
 			if i := slices.IndexFunc(r.Hops, func(h site.Hop) bool { return h.Port == port }); i >= 0 && (r.To.Bits() > 0 || r.Via.IsValid()) {
-				w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: askedMetric, Link: link, Via: r.Hops[i].Via})
+				w.wantRoute(kernel.Route{Table: table, To: r.To, Metric: reserved.ConfiguredMetric, Link: link, Via: r.Hops[i].Via})
 			}
 		}
 	}

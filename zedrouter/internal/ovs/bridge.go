@@ -4,13 +4,14 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
 const bridgeKind = "OVS bridge"
 
-var bridgeNeed = kernel.Need(bridgeKind, Bridge, "they are on that")
+var bridgeNeed = kernel.Need(bridgeKind, reserved.OVSBridge, "they are on that")
 
 // bridge is the one for all networks.
 type bridge struct {
@@ -19,8 +20,8 @@ type bridge struct {
 	tampered bool
 }
 
-func (bridge) Name() string            { return Bridge }
-func (bridge) Owner() string           { return Bridge }
+func (bridge) Name() string            { return reserved.OVSBridge }
+func (bridge) Owner() string           { return reserved.OVSBridge }
 func (bridge) Needs() []reconcile.Need { return nil }
 
 func (b *bridgeRow) ours() bool { return b != nil && b.IDs[ownerKey] != "" }
@@ -33,7 +34,7 @@ func (d bridgeDriver) Observe() (map[string]bridge, error) {
 	if !db.bridge.ours() || !d.wanted && db.foreignPorts > 0 {
 		return nil, err
 	}
-	return map[string]bridge{Bridge: {
+	return map[string]bridge{reserved.OVSBridge: {
 		userspace: db.bridge.Datapath == "netdev", tampered: db.bridge.FailMode.Only() != "secure" || len(db.bridge.Protocols) > 0,
 	}}, nil
 }
@@ -46,14 +47,14 @@ func (d bridgeDriver) Apply(ctx context.Context, change reconcile.Change[bridge]
 	// The flows may go, before the monitor can tell.
 	defer d.ofFlows.version.Add(1)
 	if change.Want == nil {
-		return d.change(ctx, "--if-exists", "del-br", Bridge)
+		return d.change(ctx, "--if-exists", "del-br", reserved.OVSBridge)
 	}
 	var commands []string
 	if change.Have == nil {
-		commands = []string{"add-br", Bridge}
+		commands = []string{"add-br", reserved.OVSBridge}
 	}
 	datapath := map[bool]string{true: "netdev", false: "system"}[change.Want.userspace]
 	// By itself the bridge would take the MAC of one of its ports.
-	return d.change(ctx, append(commands, "--", "set", "Bridge", Bridge, "fail_mode=secure", "protocols=[]", "datapath_type="+datapath,
+	return d.change(ctx, append(commands, "--", "set", "Bridge", reserved.OVSBridge, "fail_mode=secure", "protocols=[]", "datapath_type="+datapath,
 		`other_config:hwaddr="06:68:00:00:00:00"`, fmt.Sprintf("external_ids:%s=bridge", ownerKey))...)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
@@ -65,7 +66,7 @@ func readTable[Row any](decoder *json.Decoder, rows *[]Row) error {
 func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 	output, err := t.vsctl(ctx, "--format=json",
 		"--", "--columns=datapath_types", "list", "Open_vSwitch",
-		"--", "--columns=name,ports,fail_mode,datapath_type,protocols,external_ids", "find", "Bridge", "name="+Bridge,
+		"--", "--columns=name,ports,fail_mode,datapath_type,protocols,external_ids", "find", "Bridge", "name="+reserved.OVSBridge,
 		"--", "--columns=_uuid,name", "list", "Port",
 		"--", "--columns=name,type,ofport,error,options,external_ids", "list", "Interface")
 	if err != nil {

@@ -11,12 +11,14 @@ import (
 	"strings"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
 var (
 	zoneText   = regexp.MustCompile(`\bzone=(\d+)`)
 	inPortText = regexp.MustCompile(`\bin_port=(\d+)`)
-	ourFlows   = fmt.Sprintf("cookie=%#x/%#x", cookieMark, uint64(markMask))
+	ourFlows   = fmt.Sprintf("cookie=%#x/%#x", reserved.FlowCookie, uint64(reserved.FlowCookieMask))
 )
 
 // difference is what the bridge lacks of a pipeline, and has beyond it.
@@ -36,7 +38,7 @@ func cookieOf(line string) (cookie uint64, ours bool) {
 	own, _, _ := strings.Cut(line, "actions=")
 	_, text, _ := strings.Cut(own, "cookie=0x")
 	cookie, _ = strconv.ParseUint(text[:len(text)-len(strings.TrimLeft(text, "0123456789abcdef"))], 16, 64)
-	return cookie, cookie&markMask == cookieMark
+	return cookie, cookie&reserved.FlowCookieMask == reserved.FlowCookie
 }
 
 func fromUnderlay(line string) bool {

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
 func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
@@ -33,8 +35,8 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 		{[]string{deleted, added, resumed}, []string{resumed}, true},
 	} {
 		var s Switch
-		s.learning.Store(&map[uint64]bool{cookieMark | learntBit | 1: true})
-		s.echo.expect(map[flowChange]bool{{cookieMark | 1, false}: true, {cookieMark | 2, true}: true})
+		s.learning.Store(&map[uint64]bool{reserved.FlowCookie | learntBit | 1: true})
+		s.echo.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true, {reserved.FlowCookie | 2, true}: true})
 		news := slices.DeleteFunc(slices.Clone(test.lines), func(line string) bool { return !s.flowEvent(line) })
 		patience := time.Duration(0)
 		if test.confirmed {
@@ -50,7 +52,7 @@ func TestAPauseOfOurOwnMakingIsLookedIntoLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		doubts := make(chan bool, 1)
 		e := echo{doubt: func() { doubts <- true }}
-		e.expect(map[flowChange]bool{{cookieMark | 1, false}: true})
+		e.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true})
 		news := slices.ContainsFunc([]string{"NXT_FLOW_MONITOR_PAUSED", " event=ADDED cookie=0x6866000000000001", "NXT_FLOW_MONITOR_RESUMED"}, e.isNews)
 		if news || !e.await(t.Context(), time.Second) || len(doubts) > 0 {
 			t.Error("the bundle is not confirmed at once")

@@ -11,6 +11,7 @@ import (
 	of "github.com/digitalocean/go-openvswitch/ovs"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -33,8 +34,8 @@ type flows struct {
 	asOf uint64
 }
 
-func (flows) Name() string            { return "of " + Bridge }
-func (flows) Owner() string           { return Bridge }
+func (flows) Name() string            { return "of " + reserved.OVSBridge }
+func (flows) Owner() string           { return reserved.OVSBridge }
 func (flows) Needs() []reconcile.Need { return []reconcile.Need{bridgeNeed} }
 
 // flowsDriver asks OVS for a comparison only after a change that was not its own.

@@ -8,6 +8,7 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -81,16 +82,10 @@ const (
 	exempt = 0xffff
 )
 
-// A cookie is the mark, a bit that says that the flow was learnt, and a hash.
-const (
-	cookieMark = 0x6866 << 48
-	markMask   = 0xffff << 48
-	learntBit  = 1 << 47
-)
+// A cookie consists of [reserved.FlowCookie], this bit if OVS learnt the flow by itself, and a hash.
+const learntBit = 1 << 47
 
 const (
-	// firstZone plus a network's local VLAN id is its zone of connection tracking.
-	firstZone = 0x7000
 	// ageing and memory are how long a MAC and an address are remembered, in seconds.
 	ageing, memory = 300, 65535
 	// mostLearnt bounds the flows that one port or peer can cause.
@@ -188,7 +183,7 @@ func (p *Pipeline) compile(t table, priority int, when matches, then ...of.Actio
 	}
 	text, err := (&of.Flow{Table: int(t), Priority: priority, Matches: when, Actions: then}).MarshalText()
 	p.err = cmp.Or(p.err, err)
-	return &flow{cookie: cookieMark | store.Hash(text)&(learntBit-1), text: string(text)}
+	return &flow{cookie: reserved.FlowCookie | store.Hash(text)&(learntBit-1), text: string(text)}
 }
 
 func (p *Pipeline) include(f *flow) {
@@ -207,15 +202,15 @@ func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
 func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
 	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: mostLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
-	flow.Cookie = cookieMark | learntBit | store.Hash(append(text, source...))&(learntBit-1)
+	flow.Cookie = reserved.FlowCookie | learntBit | store.Hash(append(text, source...))&(learntBit-1)
 	p.learning[flow.Cookie] = true
 	return of.Learn(flow)
 }
 
 func (p *Pipeline) network(n *site.Network) {
-	p.zones[fmt.Sprint(firstZone+n.Number)] = true
+	p.zones[fmt.Sprint(reserved.FirstOVSZone+n.Number)] = true
 	for _, v := range versions {
-		p.add(track, 1, matches{network.is(n.Number), v.is, word("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", firstZone+n.Number)))
+		p.add(track, 1, matches{network.is(n.Number), v.is, word("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", reserved.FirstOVSZone+n.Number)))
 	}
 	var everyone actions
 	flood := func(port int) { everyone = append(everyone, receiver.set(port), roles.next()) }
@@ -246,7 +241,7 @@ func (p *Pipeline) network(n *site.Network) {
 // output adds the flows that hand a judged packet to a port. A connection exists only from then on.
 func (p *Pipeline) output(n *site.Network, when matches, then ...of.Action) {
 	// Outside a clone, the action would clear what the ACLs of a flood's other receivers match on.
-	commit := word(fmt.Sprintf("clone(ct(commit,zone=%d))", firstZone+n.Number))
+	commit := word(fmt.Sprintf("clone(ct(commit,zone=%d))", reserved.FirstOVSZone+n.Number))
 	p.add(deliver, 2, when, then...)
 	for _, v := range versions {
 		p.add(deliver, 3, when.and(v.is, word("ct_state=+trk+new")), append(actions{commit}, then...)...)

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -142,10 +143,10 @@ const OneListener = "on the kernel's datapath, all overlays of a node must be on
 func portCommands(change reconcile.Change[port], links kernel.Links) (commands []string) {
 	p := change.Want
 	if p == nil {
-		return []string{"--", "--if-exists", "del-port", Bridge, change.Have.name}
+		return []string{"--", "--if-exists", "del-port", reserved.OVSBridge, change.Have.name}
 	}
 	if change.Have == nil {
-		commands = []string{"--", "add-port", Bridge, p.name}
+		commands = []string{"--", "add-port", reserved.OVSBridge, p.name}
 	}
 	commands = append(commands, "--", "set", "Interface", p.name, fmt.Sprint("ofport_request=", p.number),
 		"external_ids:"+ownerKey+"=port", fmt.Sprint("external_ids:", vlanKey, "=", p.vlan))

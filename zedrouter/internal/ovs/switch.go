@@ -1,7 +1,7 @@
 // Package ovs carries networks on one bridge of a running Open vSwitch: layer 2, VLANs, tunnels and
 // ACLs. The links that it switches, and a local network's gateway, are package linux's.
 //
-// Ports are owned by the names of their links, and the bridge and its flows by [Bridge].
+// Ports are owned by the names of their links, and the bridge and its flows by [reserved.OVSBridge].
 package ovs
 
 import (
@@ -9,15 +9,10 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-)
-
-// The names of the bridge, and of its port for all tunnels.
-const (
-	Bridge = "hfovs"
-	Tunnel = "hfovs-vxlan"
 )
 
 // Switch is the way to an Open vSwitch, which need not exist.
@@ -90,7 +85,7 @@ func (s *Switch) Down() string {
 	switch {
 	case err != nil || db.bridge == nil:
 	case !db.bridge.ours():
-		err = fmt.Errorf("another program has a bridge %s", Bridge)
+		err = fmt.Errorf("another program has a bridge %s", reserved.OVSBridge)
 	default:
 		err = s.ofFlows.err()
 	}
@@ -175,15 +170,15 @@ func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, user
 		}
 		switch near, _ := n.UplinkNames(); {
 		case n.Tunnelled():
-			s.ports.Want(intent, port{name: Tunnel, owner: Tunnel, number: tunnelPort, tunnel: true, needs: []reconcile.Need{flowsNeed}})
+			s.ports.Want(intent, port{name: reserved.OVSTunnel, owner: reserved.OVSTunnel, number: tunnelPort, tunnel: true, needs: []reconcile.Need{flowsNeed}})
 		case n.Routed() || n.Port != "":
 			want(near, uplinkPort(n), n)
 		}
 		if via := n.Tunnel.Port; userspace && via != nil {
 			number := underlayPort(via.Status.Link(), underlays)
 			s.pipeline.underlay(number, n.Tunnel.Local, via.Status.MAC)
-			needs := []reconcile.Need{flowsNeed, kernel.Need(portKind, Tunnel, "what ends in no tunnel would go back to the wire")}
-			s.ports.Want(intent, port{name: via.Status.Link(), owner: Tunnel, number: number, needs: needs})
+			needs := []reconcile.Need{flowsNeed, kernel.Need(portKind, reserved.OVSTunnel, "what ends in no tunnel would go back to the wire")}
+			s.ports.Want(intent, port{name: via.Status.Link(), owner: reserved.OVSTunnel, number: number, needs: needs})
 		}
 		unknown = unknown || n.Tunnelled() && !site.Known(n.Ports)
 	}

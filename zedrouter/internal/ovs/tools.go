@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
 // readPatience bounds a read, for which all networks wait. A change goes on in the background.
@@ -40,7 +41,7 @@ func (p *patience) read(more time.Duration, work func(context.Context) error) er
 type tools struct{ dir string }
 
 func (t tools) database() string { return filepath.Join(t.dir, "db.sock") }
-func (t tools) openFlow() string { return filepath.Join(t.dir, Bridge+".mgmt") }
+func (t tools) openFlow() string { return filepath.Join(t.dir, reserved.OVSBridge+".mgmt") }
 
 func (t tools) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, program, args...)
