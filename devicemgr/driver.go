@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/fec"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -129,7 +130,9 @@ func (d *driver) take(ctx context.Context, s sight, next step) error {
 		defer d.mutex.Unlock()
 		delete(d.work, s.PCI)
 	}()
-	return next.take(ctx, d)
+	err := next.take(ctx, d)
+	oplog.Record(err, func() string { return "change card " + s.PCI + ", because " + next.difference })
+	return err
 }
 
 func (d *driver) workOn(pci string) (w work, busy bool) {

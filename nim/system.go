@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/leftover"
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -48,7 +49,7 @@ func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Snapshot})
+	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Snapshot, Applied: oplog.Item})
 	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: newMemberDriver(host, ledger)}
 	host.OwnsAddress = s.ownsAddress
 	s.links = reconcile.Register[link](r, linkKind, newLinkDriver(host))

@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/nim"
 	"github.com/holdfast-edge/holdfast/zedagent"
 	"github.com/holdfast-edge/holdfast/zedrouter"
@@ -186,6 +187,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			oplog.SendTo(log.WithField("service", args[0]))
 			var memory trimmer
 			tellSupervisor := supervise.Notifier(command.Context())
 			ctx := service.WithHeartbeat(command.Context(), func(ready bool) {

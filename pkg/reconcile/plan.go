@@ -16,6 +16,16 @@ type operation struct {
 	waits []Need
 }
 
+func (op *operation) verb() string {
+	switch {
+	case op.want == nil:
+		return "delete"
+	case op.have == nil:
+		return "create"
+	}
+	return "update"
+}
+
 // plan is the difference between an intent and the last observation.
 type plan struct {
 	*Reconciler

@@ -26,6 +26,8 @@ type Options struct {
 	Wake func()
 	// Observing is called, if not nil, before each round of observations.
 	Observing func()
+	// Applied is called, if not nil and from any goroutine, after each operation. The verb is "create", "update" or "delete".
+	Applied func(verb string, key Key, err error)
 	// Patience is how long a pass waits for operations before it leaves them to the background.
 	// The default is 200 ms.
 	Patience time.Duration
@@ -191,6 +193,11 @@ func (r *Reconciler) run(ctx context.Context, k kind, batch []*operation) {
 	ctx, cancel := context.WithTimeout(ctx, r.options.Deadline)
 	defer cancel()
 	errs := k.apply(ctx, batch)
+	if r.options.Applied != nil {
+		for i, op := range batch {
+			r.options.Applied(op.verb(), op.key, errs[i])
+		}
+	}
 	if !slices.ContainsFunc(errs, func(err error) bool { return err != nil && !errors.Is(err, ErrAborted) }) {
 		for i := range errs {
 			if errs[i] != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -124,7 +125,7 @@ func (c *Conn) PutAddress(links Links, a Address) error {
 		request.ValidLft = max(int(time.Until(a.Expires).Seconds())+1, 1)
 		request.PreferedLft = request.ValidLft
 	}
-	return NeedsOption("CONFIG_IPV6", c.AddrReplace(device(index), request))
+	return NeedsOption("CONFIG_IPV6", oplog.Step(c.AddrReplace(device(index), request), func() string { return "add address " + a.Name() }))
 }
 
 // DeleteAddress removes an address.
@@ -133,7 +134,7 @@ func (c *Conn) DeleteAddress(links Links, a Address) error {
 	if err != nil {
 		return err
 	}
-	return c.AddrDel(device(index), &netlink.Addr{IPNet: ipNetOf(a.Prefix)})
+	return oplog.Step(c.AddrDel(device(index), &netlink.Addr{IPNet: ipNetOf(a.Prefix)}), func() string { return "delete address " + a.Name() })
 }
 
 // AddressDriver reconciles addresses.
@@ -146,9 +147,9 @@ type AddressDriver struct {
 func NewAddressDriver(h *Host, claim func(a *Address, on *Link) bool) *AddressDriver {
 	return &AddressDriver{claim: claim, SerialDriver: SerialDriver[Address]{h, func(links Links, change reconcile.Change[Address]) error {
 		if change.Want != nil {
-			return h.PutAddress(links, *change.Want)
+			return oplog.WithoutStep(h.PutAddress(links, *change.Want))
 		}
-		return h.DeleteAddress(links, *change.Have)
+		return oplog.WithoutStep(h.DeleteAddress(links, *change.Have))
 	}}}
 }
 

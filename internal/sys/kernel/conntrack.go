@@ -10,6 +10,8 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
 // Connection is an entry of the conntrack table.
@@ -40,7 +42,8 @@ func DeleteConnections(family int, stale func(Connection) bool) error {
 	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
 	var deleteErr error
 	walkErr := walkConntrack(family, func(attrs []byte) {
-		if !stale(parseConnection(attrs)) {
+		connection := parseConnection(attrs)
+		if !stale(connection) {
 			return
 		}
 		// The entry as listed names its tuple, its zone and its ID, so a newer one with that tuple stays.
@@ -48,12 +51,11 @@ func DeleteConnections(family int, stale func(Connection) bool) error {
 		request.Sockets = sockets
 		request.AddRawData(attrs)
 		_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-		deleteErr = cmp.Or(deleteErr, IgnoreAbsent(err))
+		deleteErr = cmp.Or(deleteErr, oplog.Step(IgnoreAbsent(err), func() string {
+			return fmt.Sprintf("delete the conntrack entry from %s to %s", connection.Original.From, connection.Original.To)
+		}))
 	})
-	if deleteErr != nil {
-		return fmt.Errorf("delete a conntrack entry: %w", deleteErr)
-	}
-	return walkErr
+	return cmp.Or(deleteErr, walkErr)
 }
 
 // FlushConnectionsOf deletes the connections in zone 0 whose client or server has an IPv4 address. The
@@ -70,8 +72,9 @@ func FlushConnectionsOf(address netip.Addr) error {
 		request.AddData(Nested(unix.NLA_F_NESTED|tuple, Nested(unix.NLA_F_NESTED|nl.CTA_TUPLE_IP, Bytes(nl.CTA_IP_V4_SRC, address.AsSlice()...))))
 		request.AddData(Nested(unix.NLA_F_NESTED|filter, Uint32(flags, bySource)))
 		request.AddData(Uint16(nl.CTA_ZONE, 0))
-		if _, err := request.Execute(unix.NETLINK_NETFILTER, 0); err != nil {
-			return fmt.Errorf("flush the conntrack entries of %s: %w", address, err)
+		_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+		if err := oplog.Step(err, func() string { return "flush the conntrack entries of " + address.String() }); err != nil {
+			return err
 		}
 	}
 	return nil

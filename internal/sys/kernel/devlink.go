@@ -1,8 +1,14 @@
 package kernel
 
-import "golang.org/x/sys/unix"
+import (
+	"fmt"
 
-func askDevlink(command uint8, pci string, attrs ...Attr) (genericAnswer, error) {
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
+)
+
+func askDevlink(command uint8, pci string, attrs ...Attr) ([]byte, error) {
 	family, err := GenericFamily(unix.DEVLINK_GENL_NAME)
 	if err != nil {
 		return nil, err
@@ -18,8 +24,7 @@ func Switchdev(pci string) (bool, error) {
 	}
 	// Some drivers say nothing of their switch until they have VFs.
 	answer, _ := askDevlink(unix.DEVLINK_CMD_ESWITCH_GET, pci)
-	mode, err := answer.uint16(unix.DEVLINK_ATTR_ESWITCH_MODE)
-	return err == nil && mode != unix.DEVLINK_ESWITCH_MODE_LEGACY, nil
+	return numberOf(Attribute(answer, unix.DEVLINK_ATTR_ESWITCH_MODE)) != unix.DEVLINK_ESWITCH_MODE_LEGACY, nil
 }
 
 // SetSwitchdev puts a card's switch in that mode, or else in the legacy one.
@@ -29,5 +34,6 @@ func SetSwitchdev(pci string, on bool) error {
 		mode = unix.DEVLINK_ESWITCH_MODE_SWITCHDEV
 	}
 	_, err := askDevlink(unix.DEVLINK_CMD_ESWITCH_SET, pci, Uint16(unix.DEVLINK_ATTR_ESWITCH_MODE, mode))
+	oplog.Record(err, func() string { return fmt.Sprintf("set switchdev mode of %s to %t", pci, on) })
 	return err
 }

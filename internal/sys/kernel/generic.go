@@ -1,8 +1,6 @@
 package kernel
 
 import (
-	"fmt"
-
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
@@ -14,17 +12,8 @@ type genericHeader struct{ command, version uint8 }
 func (genericHeader) Len() int            { return nl.SizeofGenlmsg }
 func (h genericHeader) Serialize() []byte { return []byte{h.command, h.version, 0, 0} }
 
-// genericAnswer has the attributes of a reply.
-type genericAnswer map[uint16][]byte
-
-func (a genericAnswer) uint16(kind uint16) (uint16, error) {
-	if len(a[kind]) != 2 {
-		return 0, fmt.Errorf("the kernel's answer lacks attribute %d", kind)
-	}
-	return nativeUint16(a[kind]), nil
-}
-
-func askGeneric(family uint16, header genericHeader, attrs ...Attr) (genericAnswer, error) {
+// askGeneric sends a generic netlink request, and returns the attributes of the reply.
+func askGeneric(family uint16, header genericHeader, attrs ...Attr) ([]byte, error) {
 	request := nl.NewNetlinkRequest(int(family), unix.NLM_F_ACK)
 	request.AddData(header)
 	for _, attr := range attrs {
@@ -34,19 +23,11 @@ func askGeneric(family uint16, header genericHeader, attrs ...Attr) (genericAnsw
 	if err != nil || len(replies) == 0 {
 		return nil, err
 	}
-	list, err := nl.ParseRouteAttr(replies[0][header.Len():])
-	answer := genericAnswer{}
-	for _, attr := range list {
-		answer[attr.Attr.Type] = attr.Value
-	}
-	return answer, err
+	return replies[0][header.Len():], nil
 }
 
 // GenericFamily returns the number of a generic netlink family, and makes the kernel load it.
 func GenericFamily(name string) (uint16, error) {
 	answer, err := askGeneric(unix.GENL_ID_CTRL, genericHeader{unix.CTRL_CMD_GETFAMILY, nl.GENL_CTRL_VERSION}, Text(unix.CTRL_ATTR_FAMILY_NAME, name))
-	if err != nil {
-		return 0, err
-	}
-	return answer.uint16(unix.CTRL_ATTR_FAMILY_ID)
+	return uint16(numberOf(Attribute(answer, unix.CTRL_ATTR_FAMILY_ID))), err
 }

@@ -1,12 +1,16 @@
 package kernel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
 // Attr is one attribute of a request.
@@ -55,60 +59,84 @@ func VethAttr(peer ...Attr) Attr {
 	return KindAttr("veth", end)
 }
 
-func linkRequest(header *nl.IfInfomsg, attrs []Attr) []nl.NetlinkRequestData {
+// attrNames has the words that errors and the debug log use for the attributes of a link.
+var attrNames = map[uint16]string{
+	unix.IFLA_ADDRESS: "MAC", unix.IFLA_MTU: "MTU", unix.IFLA_MASTER: "master", unix.IFLA_GROUP: "group", unix.IFLA_IFALIAS: "alias",
+	unix.IFLA_IFNAME: "name", unix.IFLA_NET_NS_FD: "namespace", unix.IFLA_LINKINFO: "bridge or bond options", unix.IFLA_AF_SPEC: "IP options",
+}
+
+// linkHeader returns the header of a request that takes a link up or down. With index zero, the request must name the link.
+func linkHeader(index int, up bool) *nl.IfInfomsg {
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	if header.Index, header.Change = int32(index), unix.IFF_UP; up {
+		header.Flags = unix.IFF_UP
+	}
+	return header
+}
+
+// newLink sends RTM_NEWLINK, which both creates and changes links.
+func (c *Conn) newLink(flags int, header *nl.IfInfomsg, name string, attrs []Attr) error {
 	parts := []nl.NetlinkRequestData{header}
 	for _, attr := range attrs {
 		parts = append(parts, attr)
 	}
-	return parts
+	if header.Index == 0 {
+		parts = append(parts, Text(unix.IFLA_IFNAME, name))
+	}
+	return oplog.Step(c.change(unix.RTM_NEWLINK, flags, parts...), func() string {
+		if flags&unix.NLM_F_CREATE != 0 {
+			return "add link " + name
+		}
+		var changes []string
+		if header.Change != 0 {
+			changes = append(changes, map[uint32]string{0: "state down", unix.IFF_UP: "state up"}[header.Flags])
+		}
+		for _, attr := range attrs {
+			changes = append(changes, cmp.Or(attrNames[attr.Type], fmt.Sprint("attribute ", attr.Type)))
+		}
+		return "set " + strings.Join(changes, ", ") + " of " + cmp.Or(name, fmt.Sprint("the link with index ", header.Index))
+	})
 }
 
 // AddLink creates a link, which starts down.
 func (c *Conn) AddLink(name string, attrs ...Attr) error {
-	parts := linkRequest(nl.NewIfInfomsg(unix.AF_UNSPEC), append(attrs, Text(unix.IFLA_IFNAME, name)))
-	return c.change(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, parts...)
+	return c.newLink(unix.NLM_F_CREATE|unix.NLM_F_EXCL, nl.NewIfInfomsg(unix.AF_UNSPEC), name, attrs)
 }
 
 // SetLink changes a link's attributes.
 func (c *Conn) SetLink(name string, attrs ...Attr) error {
-	return c.change(unix.RTM_NEWLINK, 0, linkRequest(nl.NewIfInfomsg(unix.AF_UNSPEC), append(attrs, Text(unix.IFLA_IFNAME, name)))...)
+	return c.newLink(0, nl.NewIfInfomsg(unix.AF_UNSPEC), name, attrs)
 }
 
 // SetLinkUp changes a link's attributes, and takes it up or down.
 func (c *Conn) SetLinkUp(name string, up bool, attrs ...Attr) error {
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	if header.Change = unix.IFF_UP; up {
-		header.Flags = unix.IFF_UP
-	}
-	return c.change(unix.RTM_NEWLINK, 0, linkRequest(header, append(attrs, Text(unix.IFLA_IFNAME, name)))...)
+	return c.newLink(0, linkHeader(0, up), name, attrs)
 }
 
-// MoveLink puts a link in another namespace, under a new name, and up.
+// MoveLink moves a link to another namespace, renames it and takes it up, in one request.
 func (c *Conn) MoveLink(index, namespace int, name string) error {
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index, header.Flags, header.Change = int32(index), unix.IFF_UP, unix.IFF_UP
-	return c.change(unix.RTM_NEWLINK, 0, header, Uint32(unix.IFLA_NET_NS_FD, namespace), Text(unix.IFLA_IFNAME, name))
+	return c.newLink(0, linkHeader(index, true), name, []Attr{Uint32(unix.IFLA_NET_NS_FD, namespace), Text(unix.IFLA_IFNAME, name)})
 }
 
 // ChangeDown takes a link down and changes it, which may give it another name or namespace.
 func (c *Conn) ChangeDown(index int, attrs ...Attr) error {
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index, header.Change = int32(index), unix.IFF_UP
-	// The kernel would look at the flags last, and refuse to rename a link that is up.
-	if err := c.change(unix.RTM_NEWLINK, 0, header); err != nil {
+	// This takes two requests, because the kernel applies the flags last and refuses to rename a link that is up.
+	if err := c.newLink(0, linkHeader(index, false), "", nil); err != nil {
 		return err
 	}
-	return c.change(unix.RTM_NEWLINK, 0, linkRequest(header, attrs)...)
+	return c.newLink(0, linkHeader(index, false), "", attrs)
 }
 
 // DeleteLink deletes one link.
 func (c *Conn) DeleteLink(name string) error {
-	return c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, name))
+	err := c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, name))
+	return oplog.Step(err, func() string { return "delete link " + name })
 }
 
 // DeleteLinkGroup deletes all links of a group, in about the time that deleting one takes.
 func (c *Conn) DeleteLinkGroup(group uint32) error {
-	return IgnoreAbsent(c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_GROUP, group)))
+	err := IgnoreAbsent(c.change(unix.RTM_DELLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Uint32(unix.IFLA_GROUP, group)))
+	return oplog.Step(err, func() string { return fmt.Sprintf("delete the links of group %#x", group) })
 }
 
 // DeleteLinkGroupNoWait is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns once a

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
 // SetChecksumOffload says whether a veth in the calling thread's namespace may send frames whose
@@ -28,7 +30,7 @@ func SetChecksumOffload(link string, on bool) error {
 	}{value: &value}
 	copy(request.name[:unix.IFNAMSIZ-1], link)
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		return os.NewSyscallError("set checksum offload of "+link, errno)
+		err = errno
 	}
-	return nil
+	return oplog.Step(err, func() string { return "set checksum offload of " + link })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -68,6 +69,14 @@ func (r Route) Name() string {
 	return fmt.Sprintf("to %s in table %d, metric %d", r.To, r.Table, r.Metric)
 }
 
+// describe adds the next hop to the route's name.
+func (r Route) describe() string {
+	if r.Via.IsValid() {
+		return fmt.Sprintf("%s, via %s on %s", r.Name(), r.Via, r.Link)
+	}
+	return r.Name() + ", on " + cmp.Or(r.Link, "no link")
+}
+
 // SameAs reports whether two routes are the same to the kernel. The next hops of an IPv6 route
 // are routes of their own, each with its owner, so only in IPv4 does a further one make a difference.
 func (r Route) SameAs(o Route) bool {
@@ -104,10 +113,10 @@ func (c *Conn) ChangeRoute(links Links, change reconcile.Change[Route]) error {
 	if r.Via.Is6() && errors.Is(err, unix.EHOSTUNREACH) {
 		header.Flags = unix.RTNH_F_ONLINK
 		if c.change(unix.RTM_NEWROUTE, flags, parts...) == nil {
-			return nil
+			err = nil
 		}
 	}
-	return err
+	return oplog.Step(err, func() string { return "add route " + r.describe() })
 }
 
 func (c *Conn) deleteRoute(links Links, r Route) error {
@@ -116,7 +125,7 @@ func (c *Conn) deleteRoute(links Links, r Route) error {
 		return err
 	}
 	header.Scope, header.Type = unix.RT_SCOPE_NOWHERE, uint8(r.Type) // That scope matches any, as does type zero.
-	return c.change(unix.RTM_DELROUTE, 0, parts...)
+	return oplog.Step(c.change(unix.RTM_DELROUTE, 0, parts...), func() string { return "delete route " + r.describe() })
 }
 
 // request returns the parts of a message that names the route. The first is the header.
@@ -152,7 +161,7 @@ type routeDriver struct{ listedDriver[Route] }
 func NewRouteDriver(h *Host, claim OwnerFilter[Route]) reconcile.Driver[Route] {
 	change := func(links Links, change reconcile.Change[Route]) error {
 		h.edits.forget(*cmp.Or(change.Want, change.Have))
-		return h.ChangeRoute(links, change)
+		return oplog.WithoutStep(h.ChangeRoute(links, change))
 	}
 	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -101,9 +102,9 @@ func parseMatch(message []byte) Match {
 
 // ChangeRule adds or deletes a rule. The library leaves NoDefault out for a table past 255.
 func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
-	r, kind, flags := change.Want, unix.RTM_NEWRULE, unix.NLM_F_CREATE|unix.NLM_F_EXCL
+	r, verb, kind, flags := change.Want, "add", unix.RTM_NEWRULE, unix.NLM_F_CREATE|unix.NLM_F_EXCL
 	if r == nil {
-		r, kind, flags = change.Have, unix.RTM_DELRULE, 0
+		r, verb, kind, flags = change.Have, "delete", unix.RTM_DELRULE, 0
 	}
 	header, option := &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET}}, "CONFIG_IP_MULTIPLE_TABLES"
 	if r.IPv6 {
@@ -128,7 +129,7 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 	if r.NoDefault {
 		parts = append(parts, Uint32(unix.FRA_SUPPRESS_PREFIXLEN, 0))
 	}
-	err := c.change(kind, flags, parts...)
+	err := oplog.Step(c.change(kind, flags, parts...), func() string { return verb + " routing rule " + r.Name() })
 	if errors.Is(err, unix.EAFNOSUPPORT) {
 		return MissingOption(option)
 	}
@@ -138,5 +139,8 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 // NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Interest].
 func NewRuleDriver(h *Host, claim OwnerFilter[Rule]) reconcile.Driver[Rule] {
 	list := func() ([]Rule, error) { return h.FindRules(h.interest.protocol, func(Rule) bool { return true }, 0) }
-	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, h.ChangeRule}, subject: RuleSubject, list: list, claim: claim, same: Rule.SameAs}
+	change := func(links Links, change reconcile.Change[Rule]) error {
+		return oplog.WithoutStep(h.ChangeRule(links, change))
+	}
+	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, change}, subject: RuleSubject, list: list, claim: claim, same: Rule.SameAs}
 }

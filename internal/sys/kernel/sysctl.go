@@ -4,6 +4,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
 // SysctlPath returns the file of one of a link's settings. The family is "ipv4" or "ipv6".
@@ -18,7 +20,7 @@ func WriteSysctl(path, value string) error {
 		_, err = unix.Write(file, []byte(value))
 		_ = unix.Close(file)
 	}
-	if err != nil {
+	if oplog.Record(err, func() string { return "write " + value + " to " + path }); err != nil {
 		return &os.PathError{Op: "write", Path: path, Err: err}
 	}
 	return nil

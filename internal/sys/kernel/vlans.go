@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -88,7 +89,9 @@ func (c *Conn) changeVLANs(request int, link *Link, entries []vlanEntry) error {
 	for _, entry := range entries {
 		attrs = append(attrs, Bytes(nl.IFLA_BRIDGE_VLAN_INFO, binary.NativeEndian.AppendUint16(nl.Uint16Attr(entry.flags), entry.id)...))
 	}
-	return c.change(request, 0, header, Nested(unix.IFLA_AF_SPEC, attrs...))
+	return oplog.Step(c.change(request, 0, header, Nested(unix.IFLA_AF_SPEC, attrs...)), func() string {
+		return map[int]string{unix.RTM_SETLINK: "add", unix.RTM_DELLINK: "delete"}[request] + " VLANs of " + link.Name
+	})
 }
 
 // NewVLANsDriver returns a driver for the VLANs on the bridges and bridge ports that are ours.

@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
 // Root is where sysfs is mounted.
@@ -63,7 +65,7 @@ func write(path, value string) error {
 		_, err = unix.Write(fd, []byte(value+"\n"))
 		_ = unix.Close(fd)
 	}
-	if err != nil {
+	if oplog.Record(err, func() string { return fmt.Sprintf("write %q to %s", value, path) }); err != nil {
 		return fmt.Errorf("write %q to %s: %w", value, filepath.Base(path), err)
 	}
 	return nil

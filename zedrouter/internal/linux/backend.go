@@ -20,6 +20,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
@@ -86,7 +87,7 @@ func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error)
 		return nil, fmt.Errorf("finish setting IPv6 forwarding: %w", err)
 	}
 	b := &Backend{ledger: ledger, intended: &builder{}, wake: wake}
-	b.reconciler = reconcile.New(reconcile.Options{Wake: wake, Observing: b.beginRound})
+	b.reconciler = reconcile.New(reconcile.Options{Wake: wake, Observing: b.beginRound, Applied: oplog.Item})
 	if err := b.connect(options.NamespaceDir, b.notice); err != nil {
 		b.disconnect()
 		return nil, err
