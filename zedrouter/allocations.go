@@ -8,12 +8,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
 // allocationBook keeps the allocations, which are stored before they are used.
 type allocationBook struct {
-	backend *linux.Backend
+	backend *datapath.Backend
 	state   *pubsub.Publisher
 	stored  ipam.Allocations
 	// restored is what came with the last restored backup.
@@ -22,7 +22,7 @@ type allocationBook struct {
 
 // reallocate adds to a batch new allocations for the config that runs, and returns them.
 func (book *allocationBook) reallocate(b *pubsub.Batch, c config.Config) (ipam.Allocations, error) {
-	from, err := book.backend.Sources()
+	from, err := book.backend.AllocationSources()
 	from.Stored = book.stored
 	next := ipam.Allocate(c, from)
 	next.PutChanges(b, book.stored)
@@ -32,7 +32,7 @@ func (book *allocationBook) reallocate(b *pubsub.Batch, c config.Config) (ipam.A
 // allocateGeneration adds to a batch the allocations for a config that follows the one of last, and
 // what is to be remembered for a rollback. It returns both.
 func (book *allocationBook) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last store.Revision) (ipam.Allocations, error) {
-	from, err := book.backend.Sources()
+	from, err := book.backend.AllocationSources()
 	if from.Stored = book.stored; revision.Restored != last.Restored {
 		from.Restored = book.restored
 	}
@@ -45,7 +45,7 @@ func (book *allocationBook) allocateGeneration(b *pubsub.Batch, c config.Config,
 // review adds the status of each object that is still being deleted, and forgets those that are
 // gone. If another program has taken the name of a link, it allocates anew and says so.
 func (book *allocationBook) review(
-	c config.Config, result linux.Result, namespaceDir string, networks map[string]status.Network, apps map[string]status.App,
+	c config.Config, result datapath.Result, namespaceDir string, networks map[string]status.Network, apps map[string]status.App,
 ) (renamed bool, err error) {
 	next, changed := book.stored.Clone(), false
 	taken := func(name string) bool {
@@ -96,7 +96,7 @@ func (book *allocationBook) review(
 }
 
 // deleting returns the status of an object that has left the config, if any of its items remain.
-func deleting(result linux.Result, id, name string, owners ...string) (status.Object, bool) {
+func deleting(result datapath.Result, id, name string, owners ...string) (status.Object, bool) {
 	for _, owner := range owners {
 		if steps := result.Explain(owner).Steps; len(steps) > 0 {
 			reason := steps[len(steps)-1]

@@ -10,14 +10,14 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
 var inactive = status.Condition{State: status.Inactive}
 
 // describe returns the status of each network and app of a config, by ID.
 func describe(
-	s *site.Site, problems []config.Problem, result linux.Result, seen linux.Sightings,
+	s *site.Site, problems []config.Problem, result datapath.Result, seen datapath.Sightings,
 ) (map[string]status.Network, map[string]status.App) {
 	networks, apps := map[string]status.Network{}, map[string]status.App{}
 	for _, n := range s.Networks {
@@ -33,7 +33,7 @@ func describe(
 		apps[app.ID] = describeApp(app, ofInterfaces[app.ID], result)
 		for index, member := range app.Members {
 			if member.Exists() && member.Net.Bridged() {
-				addSeen(&apps[app.ID].Interfaces[index], seen[linux.Station{Link: member.Allocation.Link(), MAC: member.Allocation.MAC}])
+				addSeen(&apps[app.ID].Interfaces[index], seen[datapath.Station{Link: member.Allocation.Link(), MAC: member.Allocation.MAC}])
 			}
 		}
 	}
@@ -64,13 +64,13 @@ func because(subject string, cause status.Condition) status.Condition {
 	return c
 }
 
-func describeApp(app *site.App, problems []config.Problem, result linux.Result) status.App {
+func describeApp(app *site.App, problems []config.Problem, result datapath.Result) status.App {
 	s := status.App{Object: status.Object{ID: app.ID, Name: app.Name}, Interfaces: make([]status.Interface, len(app.Members))}
 	s.Condition = service.ConditionOf(result.Report, app.Namespace)
 	if app.Attach == config.AttachTap {
 		s.Condition = service.Online
 	}
-	if why, absent := result.Absent[app.ID]; absent {
+	if why, absent := result.UnusableNamespaces[app.ID]; absent {
 		s.Condition = service.Pending("%s", why)
 	}
 	for index, member := range app.Members {
@@ -97,7 +97,7 @@ func describeApp(app *site.App, problems []config.Problem, result linux.Result) 
 	return s
 }
 
-func describeInterface(i *site.Interface, namespace status.Condition, result linux.Result) status.Interface {
+func describeInterface(i *site.Interface, namespace status.Condition, result datapath.Result) status.Interface {
 	link := i.Allocation.Link()
 	s := status.Interface{Name: i.Name, Condition: service.ConditionOf(result.Report, link), NetworkID: i.Network}
 	if i.Net == nil {
@@ -137,7 +137,7 @@ func addSeen(s *status.Interface, seen []netip.Addr) {
 	s.Learnt = slices.SortedFunc(slices.Values(seen), netip.Addr.Compare)
 }
 
-func running(result linux.Result, links ...string) bool {
+func running(result datapath.Result, links ...string) bool {
 	return !slices.ContainsFunc(links, func(name string) bool {
 		link := result.Links.ByName[name]
 		return link == nil || !link.Running

@@ -10,11 +10,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
 // answer adds to a status what the plugin waits for. Call the function that it returns once that is stored.
-func (c *containers) answer(b *pubsub.Batch, s *site.Site, result linux.Result, apps map[string]status.App) (committed func()) {
+func (c *containers) answer(b *pubsub.Batch, s *site.Site, result datapath.Result, apps map[string]status.App) (committed func()) {
 	obstacles, answers := map[string]container.Obstacle{}, maps.Clone(c.closed)
 	for _, n := range s.Networks {
 		if own := bridgeCondition(n, result); !n.Exists() || own.State == status.Error || n.Backend == config.OVS && result.OVSDown != "" {

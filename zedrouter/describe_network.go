@@ -14,11 +14,11 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
 // bridgeCondition is a network's condition, whatever its ports do.
-func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
+func bridgeCondition(n *site.Network, result datapath.Result) status.Condition {
 	own := service.ConditionOf(result.Report, n.Bridge)
 	switch {
 	case n.Blocked != "" && !n.Inactive:
@@ -37,7 +37,7 @@ func bridgeCondition(n *site.Network, result linux.Result) status.Condition {
 	return own
 }
 
-func overlayCondition(n *site.Network, result linux.Result) status.Condition {
+func overlayCondition(n *site.Network, result datapath.Result) status.Condition {
 	port := cmp.Or(n.Tunnel.Port, n.Ports[0])
 	switch subject := fmt.Sprintf("port %q", port.Name); {
 	case !port.Status.Done() && (n.Tunnel.Port == nil || !port.Status.Carrier):
@@ -50,7 +50,7 @@ func overlayCondition(n *site.Network, result linux.Result) status.Condition {
 	return service.ConditionOf(result.Report, reserved.VXLAN(n.Number))
 }
 
-func describeNetwork(n *site.Network, result linux.Result) status.Network {
+func describeNetwork(n *site.Network, result datapath.Result) status.Network {
 	s := status.Network{
 		Object: status.Object{ID: n.ID, Name: n.Name, Condition: bridgeCondition(n, result)},
 		Subnet: n.Subnet, Gateway: n.Gateway, Subnet6: n.Subnet6, Gateway6: n.GatewayFor(kernel.AnyIPv6.Addr()),
@@ -179,7 +179,7 @@ func expectsGateway(p *site.Port) bool {
 	return wayout.Learnt(p.Port, kernel.AnyIPv4.Addr()) || wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
 }
 
-func uplinkCondition(n *site.Network, result linux.Result) status.Condition {
+func uplinkCondition(n *site.Network, result datapath.Result) status.Condition {
 	if i := slices.IndexFunc(n.Routes, func(r *site.Route) bool { return r.Probing != "" }); i >= 0 {
 		return service.Pending("the route to %s is probing port %q", n.Routes[i].To, n.Routes[i].Probing)
 	}
@@ -199,7 +199,7 @@ func uplinkCondition(n *site.Network, result linux.Result) status.Condition {
 func forwards(seat site.BridgePort) bool { return seat.State == kernel.Forwarding.String() }
 
 // switchCondition is online once spanning tree has decided on all ports, and one of them forwards.
-func switchCondition(n *site.Network, result linux.Result) status.Condition {
+func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 	if len(n.BridgePorts) == 0 {
 		return service.Pending("nim has not made a bridge of its ports")
 	}

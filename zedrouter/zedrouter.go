@@ -21,8 +21,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/linux"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/timeserver"
 )
 
@@ -40,7 +40,7 @@ type Options struct {
 
 type router struct {
 	*service.Service
-	backend    *linux.Backend
+	backend    *datapath.Backend
 	intake     *service.Intake
 	book       *allocationBook
 	containers *containers
@@ -59,7 +59,7 @@ type router struct {
 	timeServers   *timeserver.Lookups
 	site          *site.Site
 	// seen is as of the last sweep.
-	seen       linux.Sightings
+	seen       datapath.Sightings
 	usageNoted time.Time
 	networks   service.Board[status.Network]
 	apps       service.Board[status.App]
@@ -79,7 +79,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	}
 	ledger, err := s.Ledger()
 	if err == nil {
-		r.backend, err = linux.Open(linux.Options{
+		r.backend, err = datapath.Open(datapath.Options{
 			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart,
 			RuntimeDir: filepath.Join(s.Dirs.Runtime, store.Zedrouter), OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
 		}, ledger, s.Wake)
@@ -141,7 +141,7 @@ func (r *router) lastNetworks() map[string]status.Network {
 // stillThere returns the networks that have kept their bridges. The stamp of their status does not
 // tell, as a restarted container gets a new one.
 func (r *router) stillThere(last map[string]status.Network) map[string]status.Network {
-	links, _ := r.backend.Sources()
+	links, _ := r.backend.AllocationSources()
 	networks := maps.Clone(last)
 	maps.DeleteFunc(networks, func(_ string, n status.Network) bool { return !links.Own[n.Bridge] })
 	return networks
@@ -219,7 +219,7 @@ func (r *router) awaitedStore() error {
 	if r.applied || feedsErr == nil && requestsErr == nil {
 		return nil
 	}
-	links, err := r.backend.Sources()
+	links, err := r.backend.AllocationSources()
 	for _, n := range r.site.Networks {
 		switch {
 		case err == nil && !links.Own[n.Bridge]:
@@ -236,7 +236,7 @@ func (r *router) progress() store.ServiceProgress {
 	return store.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{store.Nim: r.ports.Sequence, store.Feeds: r.fedApplied}}
 }
 
-func (r *router) report(result linux.Result) {
+func (r *router) report(result datapath.Result) {
 	networks, apps := describe(r.site, r.intake.Problems, result, r.seen)
 	for id, feed := range r.fed.Feeds.Items() {
 		if overlay := networks[id].Overlay; overlay != nil {

@@ -1,0 +1,107 @@
+package datapath
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+)
+
+// maxSightings bounds the addresses of each IP version that the firewall keeps for one interface, beside those that are shown.
+const maxSightings = 16
+
+// Station is an interface on a switch network.
+type Station struct {
+	Link string
+	MAC  config.MAC
+}
+
+// Sightings has the addresses that apps on switch networks were seen to use, the main one of each IP version first.
+type Sightings map[Station][]netip.Addr
+
+// shownKey keeps the IP versions apart, so that many addresses of one do not hide those of the other.
+type shownKey struct {
+	Station
+	is6 bool
+}
+
+// Seen reads the addresses from OVS and the firewall, and deletes from the firewall each interface's surplus.
+func (b *Backend) Seen() Sightings {
+	now, earlier := time.Now(), b.shown
+	b.shown = map[shownKey]*shownAddresses{}
+	seen := Sightings{}
+	show := func(key shownKey, latest []sighting) []netip.Addr {
+		shown := cmp.Or(earlier[key], &shownAddresses{})
+		shown.update(latest, now)
+		b.shown[key], seen[key.Station] = shown, append(seen[key.Station], shown.addresses...)
+		return shown.addresses
+	}
+	for key, latest := range b.seenByOVS() {
+		show(key, latest)
+	}
+	if !b.intended.Ruleset.LearnsAddresses() {
+		return seen
+	}
+	for version, set := range firewall.SeenAddresses {
+		var surplus []nft.Sighting
+		for station, elements := range b.seenByFirewall(set) {
+			latest := make([]sighting, len(elements))
+			for i, element := range elements {
+				latest[i] = sighting{seenAddress(element), element.Age}
+			}
+			// An interface that has moved to OVS leaves its elements behind.
+			if key := (shownKey{station, version == 1}); b.shown[key] == nil {
+				shown := show(key, latest)
+				others := slices.DeleteFunc(elements, func(e nft.Sighting) bool { return slices.Contains(shown, seenAddress(e)) })
+				surplus = append(surplus, others[min(len(others), maxSightings):]...)
+			}
+		}
+		_ = b.drivers.Nftables.Forget(set, surplus) // The next poll tries again.
+	}
+	return seen
+}
+
+// seenByOVS lists each interface's addresses, the newest first. OVS does not say when one was last used.
+func (b *Backend) seenByOVS() map[shownKey][]sighting {
+	found := map[shownKey][]sighting{}
+	for _, n := range b.intended.OnOVS {
+		if n.Routed() {
+			continue
+		}
+		for _, member := range n.Members {
+			for _, address := range b.ovs.Seen(member.Allocation.Number) {
+				key := shownKey{Station{member.Allocation.Link(), member.Allocation.MAC}, address.Is6()}
+				found[key] = append(found[key], sighting{address, longestHoldDown})
+			}
+		}
+	}
+	return found
+}
+
+// The offsets in the key of a set of seen addresses, which begins with a link's name.
+const seenMACAt, seenAddressAt = unix.IFNAMSIZ, unix.IFNAMSIZ + 8
+
+// seenByFirewall lists each interface's elements, the last used first.
+func (b *Backend) seenByFirewall(set nft.Set) map[Station][]nft.Sighting {
+	elements, _ := b.drivers.Nftables.Seen(set) // A set that is missing shows in the reconciler's report.
+	slices.SortFunc(elements, func(a, b nft.Sighting) int { return cmp.Compare(a.Age, b.Age) })
+	found := map[Station][]nft.Sighting{}
+	for _, element := range elements {
+		if seenAddress(element).IsValid() {
+			station := Station{unix.ByteSliceToString(element.Key[:seenMACAt]), config.MAC(element.Key[seenMACAt:])}
+			found[station] = append(found[station], element)
+		}
+	}
+	return found
+}
+
+func seenAddress(element nft.Sighting) netip.Addr {
+	address, _ := netip.AddrFromSlice(element.Key[min(seenAddressAt, len(element.Key)):])
+	return address
+}

@@ -1,0 +1,31 @@
+package driver
+
+import (
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
+)
+
+// gatewayDriver reconciles the addresses on our bridges, which are all ours. It announces each before it adds it.
+type gatewayDriver struct{ *kernel.AddressDriver }
+
+func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
+	d := gatewayDriver{kernel.NewAddressDriver(host, func(a *kernel.Address, on *kernel.Link) bool {
+		a.Ownership = intent.GatewayAddress(a.Link, a.Prefix).Ownership
+		return on.MadeByZedrouter()
+	})}
+	set := d.Change
+	d.Change = func(links kernel.Links, change reconcile.Change[kernel.Address]) error {
+		if want := change.Want; want != nil && links.ByName[want.Link] != nil {
+			bridge := links.ByName[want.Link]
+			arp.announce(bridge.Index, intent.IPMAC{IP: want.Prefix.Addr(), MAC: bridge.MAC})
+		}
+		return set(links, change)
+	}
+	return d
+}
+
+// Conflicts keeps one subnet from being on two bridges.
+func (gatewayDriver) Conflicts(leaving, want kernel.Address) bool {
+	return leaving.Prefix.Overlaps(want.Prefix) && !(want.Prefix.Addr().Is6() && want.Prefix.Addr().IsLinkLocalUnicast())
+}

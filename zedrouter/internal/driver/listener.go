@@ -1,0 +1,138 @@
+package driver
+
+import (
+	"errors"
+	"io"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/serve"
+)
+
+// openListener is a listener with its socket, and the index of the bridge to which that is bound.
+type openListener struct {
+	intent.Listener
+	index  int
+	socket io.Closer
+}
+
+// listenerDriver opens and closes the sockets of DHCP, DNS and router advertisements.
+type listenerDriver struct {
+	kernel.SerialDriver[intent.Listener]
+	servers *serve.Servers
+	// mutex guards running, and makes it agree with the sockets that are open.
+	mutex   sync.Mutex
+	running map[string]openListener
+}
+
+func newListenerDriver(host *kernel.Host, servers *serve.Servers) *listenerDriver {
+	d := &listenerDriver{servers: servers, running: map[string]openListener{}}
+	d.SerialDriver = kernel.SerialDriver[intent.Listener]{Host: host, Change: d.change}
+	return d
+}
+
+// SetSite makes the listeners answer for a site, and sends VMs a router advertisement if theirs has changed.
+func (d *listenerDriver) SetSite(s *site.Site) {
+	d.servers.SetSite(s)
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	for _, s := range d.running {
+		if advertiser, advertises := s.socket.(*advertise.Server); advertises {
+			advertiser.Announce()
+		}
+	}
+}
+
+func (d *listenerDriver) Observe() (map[string]intent.Listener, error) {
+	links, err := d.Host.Links()
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	observed := make(map[string]intent.Listener, len(d.running))
+	for name, s := range d.running {
+		s.BridgeGone = links.Name(s.index) != s.Address.Link
+		observed[name] = s.Listener
+	}
+	return observed, err
+}
+
+func (*listenerDriver) Compare(have, want intent.Listener) reconcile.Difference {
+	if have.BridgeGone || have.Address.Prefix != want.Address.Prefix || have.Redirected != want.Redirected {
+		return reconcile.Replace
+	}
+	return reconcile.Same
+}
+
+func (d *listenerDriver) change(links kernel.Links, change reconcile.Change[intent.Listener]) (err error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if change.Want == nil {
+		if s, runs := d.running[change.Have.Name()]; runs {
+			d.servers.CloseSocket(s.socket, s.Address.Link)
+		}
+		delete(d.running, change.Have.Name())
+		return nil
+	}
+	s := openListener{Listener: *change.Want}
+	if s.index, err = links.Index(s.Address.Link); err != nil {
+		return err
+	}
+	if s.socket, err = d.servers.Listen(s.Listener, s.index); err == nil {
+		d.running[s.Name()] = s
+	}
+	return err
+}
+
+func (d *listenerDriver) close() {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	for _, s := range d.running {
+		_ = s.socket.Close()
+	}
+}
+
+// TakenDNS returns the gateway addresses on which another program has port 53. A listener that runs stays on its port.
+func (d *listenerDriver) TakenDNS(s *site.Site) map[firewall.DNSEndpoint]bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	running, taken := make(map[firewall.DNSEndpoint]bool, len(d.running)), map[firewall.DNSEndpoint]bool{}
+	for _, listener := range d.running {
+		running[firewall.DNSEndpoint{Address: listener.Address.Prefix.Addr(), Protocol: listener.DNS}] = listener.Redirected
+	}
+	for _, n := range firewall.LocalNetworks(s) {
+		for _, gateway := range n.Gateways() {
+			for _, protocol := range firewall.DNSProtocols {
+				endpoint := firewall.DNSEndpoint{Address: gateway.Addr(), Protocol: protocol}
+				if redirected, runs := running[endpoint]; redirected || !runs && inUse(endpoint) {
+					taken[endpoint] = true
+				}
+			}
+		}
+	}
+	return taken
+}
+
+// inUse binds a socket for a moment, as the listener would. The address need not exist yet.
+func inUse(e firewall.DNSEndpoint) bool {
+	kind, family, address := unix.SOCK_DGRAM, unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Port: 53, Addr: e.Address.As16()})
+	if e.Protocol == config.TCP {
+		kind = unix.SOCK_STREAM
+	}
+	if e.Address.Is4() {
+		family, address = unix.AF_INET, &unix.SockaddrInet4{Port: 53, Addr: e.Address.As4()}
+	}
+	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	_, _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_FREEBIND, 1)
+	return errors.Is(unix.Bind(fd, address), unix.EADDRINUSE)
+}

@@ -1,0 +1,96 @@
+package driver
+
+import (
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
+)
+
+// announcer sends gratuitous ARP and unsolicited neighbour advertisements when an address passes to another app or to the
+// gateway. An announcement goes before its change, so that a crash between the two repeats it.
+type announcer struct{ advertise.Announcer }
+
+func newAnnouncer() announcer { return announcer{advertise.NewAnnouncer(true)} }
+
+// announce sends to all apps of a bridge, or to the one app behind a link.
+func (a announcer) announce(link int, entries ...intent.IPMAC) {
+	for _, h := range entries {
+		a.Announce(link, h.IP, h.MAC)
+	}
+}
+
+type neighbourDriver struct {
+	kernel.SerialDriver[intent.Neighbour]
+	announcer
+	observed kernel.Cache[map[string]intent.Neighbour]
+}
+
+func newNeighbourDriver(host *kernel.Host, a announcer) *neighbourDriver {
+	d := &neighbourDriver{announcer: a}
+	d.SerialDriver = kernel.SerialDriver[intent.Neighbour]{Host: host, Change: d.change}
+	return d
+}
+
+func (d *neighbourDriver) Observe() (map[string]intent.Neighbour, error) {
+	return d.observed.Get(d.Host.Version(kernel.NeighbourSubject), func() (map[string]intent.Neighbour, error) {
+		links, err := d.Host.Links()
+		if err != nil {
+			return nil, err
+		}
+		observed := map[string]intent.Neighbour{}
+		for _, index := range neighbourListings(links) {
+			entries, err := d.Host.FindNeighbours(index, func(e kernel.Neighbour) bool {
+				return isOwnBridge(links.ByIndex[e.Link]) && e.State&unix.NUD_PERMANENT != 0 && e.MAC != config.MAC{}
+			})
+			if err != nil {
+				return nil, err
+			}
+			for _, e := range entries {
+				n := intent.NewNeighbour(links.Name(e.Link), intent.IPMAC{IP: e.IP, MAC: e.MAC})
+				observed[n.Name()] = n
+			}
+		}
+		return observed, nil
+	})
+}
+
+func isOwnBridge(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == intent.BridgeType }
+
+// neighbourListings returns the indexes of our bridges. The kernel walks its whole table for each
+// listing, so with many bridges it returns only zero, which stands for all links.
+func neighbourListings(links kernel.Links) (indexes []int) {
+	const most = 16
+	for index, l := range links.ByIndex {
+		if isOwnBridge(l) {
+			indexes = append(indexes, index)
+		}
+	}
+	if len(indexes) > most {
+		return []int{0}
+	}
+	return indexes
+}
+
+func (*neighbourDriver) Compare(have, want intent.Neighbour) reconcile.Difference {
+	return kernel.UpdateUnless(have.MAC == want.MAC)
+}
+
+func (d *neighbourDriver) change(links kernel.Links, change reconcile.Change[intent.Neighbour]) error {
+	n, apply := change.Want, d.Host.NeighSet
+	if n == nil {
+		n, apply = change.Have, d.Host.NeighDel
+	}
+	index, err := links.Index(n.Bridge)
+	if err != nil {
+		return err
+	}
+	if change.Want != nil {
+		d.announce(index, n.IPMAC)
+	}
+	return apply(&netlink.Neigh{LinkIndex: index, Family: kernel.FamilyOf(n.IP), State: unix.NUD_PERMANENT, IP: n.IP.AsSlice(), HardwareAddr: n.MAC[:]})
+}

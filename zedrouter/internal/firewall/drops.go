@@ -1,0 +1,41 @@
+package firewall
+
+import (
+	"math"
+
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// An ACL drops a packet by setting its fwmark and going to one chain, which counts it in a set by that fwmark. Counters in
+// the ACL's own chain would restart with each edit. An allowed packet meets none of this.
+
+// DeniedChain counts and drops the packets that ACLs refuse.
+const DeniedChain = "denied"
+
+// DropCounts has a counter for each fwmark of a dropped packet.
+var DropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues, nft.Mark)
+
+// DropMark returns the fwmark of an interface's dropped packets, without the bits of DropKinds.
+func DropMark(i ipam.Interface) uint32 {
+	return reserved.DropMark(i.Number, store.Hash(i.MAC[:]))
+}
+
+// deny is the drop verdict of one of an interface's ACLs. The fwmark is right for packets from the side that opened the
+// connection.
+func deny(i ipam.Interface, direction config.Direction, kind uint32) nft.Expr {
+	if direction == config.In {
+		kind |= reserved.DropToApp
+	}
+	return nft.All(nft.SetMark(DropMark(i)|kind), nft.Goto(DeniedChain))
+}
+
+func deniedRules() []nft.Rule {
+	return rules(
+		nft.NewRule("a reply goes the other way", isReply, nft.ChangeMark(math.MaxUint32, reserved.DropToApp)),
+		nft.NewRule("count for the interface", DropCounts.Count(nft.Mark)),
+		nft.NewRule("refused by an ACL", nft.Drop))
+}

@@ -1,0 +1,154 @@
+package firewall
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+func (b *builder) localNetwork(n *site.Network) {
+	bridge := nft.Name(n.Bridge)
+	if b.want(n.Bridge, paths.Element(bridge, bridge)); n.Port != "" {
+		b.wantNAT(n.Bridge, uplinked.Element(bridge))
+	}
+	for _, gateway := range n.Gateways() {
+		v, ip := versionOf(gateway.Addr()), gateway.Addr().AsSlice()
+		if b.want(n.Bridge, v.gateways.Element(ip), v.ownGateways.Element(bridge, ip)); v == ipv4 {
+			b.want(n.Bridge, dhcpServers.Element(ip))
+		}
+		for _, domain := range watchedDomains(n) {
+			b.want(n.Bridge, hostSet(n.Bridge, domain, v).Object())
+		}
+		b.wantNeighbours(n, v)
+		for _, protocol := range DNSProtocols {
+			if b.TakenDNS[DNSEndpoint{gateway.Addr(), protocol}] {
+				b.redirectDNS(n.Bridge, gateway.Addr(), protocol)
+			}
+		}
+	}
+	b.features.ipv6 = b.features.ipv6 || n.Subnet6.IsValid()
+	for _, port := range n.Ports {
+		b.verdicts += store.Hash(n.Bridge + " " + port.Selector())
+	}
+	if n.HasRouter() {
+		b.features.routers = true
+		b.want(n.Bridge, routerBridges.Element(bridge))
+		b.conntrackZone(n, routerZoneRules(n)...)
+	}
+}
+
+func (b *builder) wantNeighbours(n *site.Network, v *ipVersion) {
+	set, addresses := neighbourSet(n.Bridge, v), n.Neighbours()
+	if len(addresses) > 0 {
+		b.want(n.Bridge, set.Object())
+	}
+	for _, address := range addresses {
+		if element := set.Element(address.AsSlice()); versionOf(address) == v {
+			b.want(n.Bridge, element)
+			b.verdicts += element.Digest()
+		}
+	}
+}
+
+func setZone(n *site.Network) nft.Expr {
+	return nft.SetZone(reserved.FirstLinuxZone + uint16(n.Number))
+}
+
+func (b *builder) conntrackZone(n *site.Network, list ...nft.Rule) {
+	b.NAT.Zones[reserved.FirstLinuxZone+uint16(n.Number)] = n.ID
+	b.want(n.Bridge, nft.Inet.Chain(n.Bridge+"_zone", nil, list...), zones.Jump(n.Bridge+"_zone", nft.Name(n.Bridge)))
+}
+
+// routerZoneRules put traffic between apps in the network's own conntrack zone. A router app may forward the same packet
+// to a port, and NAT is decided only the first time that a zone sees a connection.
+func routerZoneRules(n *site.Network) []nft.Rule {
+	mac := n.GatewayMAC()
+	list := rules(nft.NewRule("bridged", nft.DestinationMAC.IsNot(mac[:]...), setZone(n), nft.Return))
+	var routes []*site.Route
+	for _, gateway := range n.Gateways() {
+		routes = append(routes, &site.Route{Route: config.Route{To: gateway.Masked()}})
+	}
+	routes = append(routes, n.Routes...)
+	slices.SortStableFunc(routes, func(a, b *site.Route) int { return cmp.Compare(b.To.Bits(), a.To.Bits()) })
+	for _, r := range routes {
+		v := versionOf(r.To.Addr())
+		if match := nft.All(v.is, v.Destination.Within(r.To)); r.Router != nil {
+			list = append(list, nft.NewRule("routed to an app", match, setZone(n), nft.Return))
+		} else {
+			list = append(list, nft.NewRule("routed elsewhere", match, nft.Return))
+		}
+	}
+	return list
+}
+
+// HostSet is the set of the addresses that a host rule's domain has resolved to, in one IP version.
+type HostSet struct {
+	Name string
+	IPv6 bool
+}
+
+// HostSets returns the sets of each domain that the rules on a network name.
+func HostSets(n *site.Network) map[string][]HostSet {
+	sets := map[string][]HostSet{}
+	for _, domain := range watchedDomains(n) {
+		for _, v := range versionsOf(n.Network) {
+			sets[domain] = append(sets[domain], HostSet{hostSet(n.Bridge, domain, v).Name, v == ipv6})
+		}
+	}
+	return sets
+}
+
+// ovsLinks has the links that OVS switches. The userspace datapath only gets copies of their frames.
+var ovsLinks = newSet(nft.Inet, "ovs_links", nft.NoValues, nft.InLink)
+
+func (b *builder) network(n *site.Network) {
+	if n.Routed() {
+		b.localNetwork(n)
+	} else if n.Backend == config.Linux {
+		b.features.switches = true
+		b.want(n.Bridge, switches.Element(nft.Name(n.Bridge)))
+		b.conntrackZone(n, nft.NewRule("its addresses are its own", setZone(n)))
+	}
+	switch {
+	case n.Tunnelled():
+		b.overlay(n)
+	case n.BridgesPorts() && n.Port != "", n.Routed() && n.Backend == config.OVS:
+		b.uplink(n)
+	}
+	at := aclContext{bridge: n.Bridge, switched: n.Bridged(), byLink: n.Bridged() || n.HasRouter(), tagless: n.SingleVLAN()}
+	at.subnets = [2]netip.Prefix{n.Subnet, n.Subnet6}
+	for _, member := range n.Members {
+		if n.HasBridge() {
+			b.appInterface(member, at)
+		}
+		if n.Backend == config.OVS {
+			b.ovsLink(member.Allocation.Link())
+		}
+	}
+}
+
+// uplink admits the veth pair between a switch network and its ports, or between OVS and a local network's bridge.
+func (b *builder) uplink(n *site.Network) {
+	near, far := n.UplinkNames()
+	b.features.switches = true
+	if b.want(near, portSide.Element(nft.Name(far))); n.Backend == config.OVS {
+		b.ovsLink(near)
+	} else if b.want(near, switchLinks.Element(nft.Name(near)), plainReceivers.Element(nft.Name(near))); n.VLAN == 0 {
+		b.want(near, trunks.Element(nft.Name(near)))
+	}
+	for _, port := range n.BridgePorts {
+		b.bridgePort(n, port)
+	}
+}
+
+// ovsLink keeps the node's own IP stack from taking the frames of a link that OVS switches.
+func (b *builder) ovsLink(name string) {
+	b.features.ovs = true
+	b.want(name, ovsLinks.Element(nft.Name(name)))
+}

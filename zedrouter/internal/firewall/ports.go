@@ -1,0 +1,171 @@
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// ProtocolPort is a TCP or UDP port number.
+type ProtocolPort struct {
+	Protocol config.Protocol
+	Port     uint16
+}
+
+// PortForward is the DNAT target of a published port, for the clients in Remote.
+type PortForward struct {
+	Remote netip.Prefix
+	To     netip.AddrPort
+	link   string
+}
+
+// ports adds the rules that connect local networks to the node's ports: the allowed paths, and DNAT for published ports.
+func (b *builder) ports(networks []*site.Network) {
+	for _, reported := range b.site.Reported {
+		for _, link := range []string{reported.Interface, reported.Bridge} {
+			if link != "" {
+				b.want("", portLinks.Element(nft.Name(link)))
+			}
+			if slices.Contains(b.Bridges, link) {
+				b.want("", paths.Element(nft.Name(link), nft.Name(link)))
+			}
+		}
+	}
+	if !site.Known(b.site.Ports) {
+		b.keepPorts(networks)
+	}
+	for _, port := range b.site.Ports {
+		users := UsersOf(port, networks)
+		if len(users) == 0 {
+			continue
+		}
+		if b.publish(port, users); !port.Present() {
+			continue
+		}
+		for _, n := range users {
+			b.want(n.Bridge, paths.Element(nft.Name(n.Bridge), nft.Name(port.Status.Link())))
+		}
+	}
+}
+
+// UsersOf returns those of the networks that use a port.
+func UsersOf(port *site.Port, networks []*site.Network) []*site.Network {
+	return slices.DeleteFunc(slices.Clone(networks), func(n *site.Network) bool { return !slices.Contains(n.Ports, port) })
+}
+
+// keepPorts keeps the objects that name a port's interface, while nim has not reported on some port.
+func (b *builder) keepPorts(networks []*site.Network) {
+	bridges := b.Bridges
+	b.keep(func(o *nft.Object) bool {
+		return o.In(portLinks) || o.In(portSide) || o.In(claimedTags) || o.IsChain(nft.Bridge, claimedPrefix) ||
+			slices.ContainsFunc(bridges, func(bridge string) bool { return o.In(paths, nft.Name(bridge)...) })
+	})
+	for _, n := range networks {
+		if !site.Known(n.Ports) {
+			b.keep(func(o *nft.Object) bool { return o.In(paths, nft.Name(n.Bridge)...) })
+		}
+	}
+}
+
+func forwardsOn(port *site.Port, users []*site.Network) map[ProtocolPort][]PortForward {
+	forwards := map[ProtocolPort][]PortForward{}
+	for _, n := range users {
+		for _, member := range n.Members {
+			for _, p := range member.Publish {
+				for _, address := range member.Allocation.Addresses() {
+					if key := (ProtocolPort{p.Protocol, p.Port}); (p.Via == "" || port.Matches(p.Via)) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
+						forwards[key] = append(forwards[key], PortForward{p.Remote, netip.AddrPortFrom(address, p.To), member.Allocation.Link()})
+					}
+				}
+			}
+		}
+	}
+	return forwards
+}
+
+// portAddresses returns a port's addresses of the IP versions that the firewall has.
+func (b *builder) portAddresses(port *site.Port) (addresses []netip.Addr) {
+	if port.Status == nil {
+		return nil
+	}
+	for _, address := range port.Status.Addresses {
+		if address.Addr().Is4() || b.features.ipv6 {
+			addresses = append(addresses, address.Addr())
+		}
+	}
+	return addresses
+}
+
+func (b *builder) publish(port *site.Port, users []*site.Network) {
+	forwards := forwardsOn(port, users)
+	for _, address := range b.portAddresses(port) {
+		b.NAT.Published[address] = forwards
+	}
+	if len(forwards) == 0 {
+		return
+	}
+	name := fmt.Sprintf("published_%08x", store.Hash(port.Selector())>>32)
+	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
+	b.wantNAT("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
+	for s, targets := range forwards {
+		chain := fmt.Sprintf("%s_%s_%d", name, s.Protocol, s.Port)
+		var list []nft.Rule
+		for _, f := range targets {
+			v := versionOf(f.To.Addr())
+			match := nft.All(v.is, nft.Transport.Is(byte(s.Protocol)))
+			if f.Remote.Bits() > 0 {
+				match = nft.All(match, v.Source.Within(f.Remote))
+			}
+			list = append(list, nft.NewRule("to "+f.link, match, nft.Forward(f.To)))
+		}
+		b.wantNAT(targets[0].link, nft.Inet.Chain(chain, nil, list...), services.Jump(chain, []byte{byte(s.Protocol)}, nft.Short(s.Port)))
+	}
+	if port.Status == nil {
+		b.keep(func(o *nft.Object) bool { return o.LeadsTo(name) })
+	}
+	for _, address := range b.portAddresses(port) {
+		v, ip := versionOf(address), address.AsSlice()
+		b.wantNAT("", v.entrances.Jump(name, nft.Name(port.Status.Link()), ip), v.entrances.Jump(name, nft.Name("lo"), ip), v.hairpins.Jump(name, ip))
+		// Leases from two LANs can give two ports the same address. A network's own port then takes precedence.
+		for _, n := range users {
+			b.wantNAT(n.Bridge, v.entrances.Jump(name, nft.Name(n.Bridge), ip))
+		}
+	}
+	if slices.ContainsFunc(users, func(n *site.Network) bool { return len(n.Ports) > 1 || len(n.Network.Routes) > 0 }) {
+		b.markReplies(port, name+"_back")
+	}
+}
+
+// markReplies sets an fwmark, so that policy routing sends replies from a published port out through the port that the
+// request came in on, whatever the network's routes prefer.
+func (b *builder) markReplies(port *site.Port, chain string) {
+	if b.features.replyMarks = true; port.Status == nil {
+		b.keep(func(o *nft.Object) bool { return o.LeadsTo(chain) || o.IsChain(nft.Inet, chain) })
+	}
+	if !port.Usable() {
+		return
+	}
+	// nim numbers its tables without a gap, and has fewer than fit in these bits.
+	number := port.Status.Table & reserved.ReceiverBits
+	b.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(reserved.SenderBits, reserved.ReturnMark|uint32(number)))))
+	for _, address := range b.portAddresses(port) {
+		b.want("", versionOf(address).returns.Jump(chain, address.AsSlice()))
+	}
+	b.MarksReplies[port] = true
+}
+
+const natFirst = "a connection that is ended must find the new rules"
+
+// wantNAT adds objects that decide the NAT of new connections.
+func (b *builder) wantNAT(owner string, objects ...*nft.Object) {
+	b.want(owner, objects...)
+	for _, object := range objects {
+		b.NAT.Objects = append(b.NAT.Objects, object.Need(natFirst))
+	}
+}

@@ -1,0 +1,118 @@
+package intent
+
+import (
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
+)
+
+const AppSideKind = "app side"
+
+// AppSide is the configuration of the app's end of a veth pair. What the app adds to it stays. It is never deleted by
+// itself, but goes with the pair.
+type AppSide struct {
+	Link string
+	Up   bool
+	MAC  config.MAC
+	MTU  int
+	// MayLowerMTU is true in a container, where a later CNI plugin may do that.
+	MayLowerMTU bool
+	// Addresses has only ours, also when it is observed.
+	Addresses []netip.Prefix
+	// secondary is true of all interfaces but eth0. They get a route of ours to their subnet.
+	secondary bool
+	// Routed is true on a local network, where we give the app the routes that a router would advertise.
+	Routed bool
+	// Routes name no link, as they all use this one.
+	Routes   []kernel.Route
+	Rules    []kernel.Rule
+	requires []reconcile.Need
+}
+
+func (g AppSide) Name() string { return "of " + g.Link }
+
+func (g AppSide) Owner() string { return g.Link }
+
+func (g AppSide) Needs() []reconcile.Need { return g.requires }
+
+func appSideOf(i *site.Interface, known []Neighbour) AppSide {
+	g := AppSide{
+		Link: i.Allocation.Link(), Up: true, MAC: i.Allocation.MAC, MTU: i.Net.LinkMTU, Addresses: i.Prefixes(),
+		secondary: i.Index > 0, Routed: i.Net.Routed(), MayLowerMTU: i.App.Container != nil,
+	}
+	g.requires = []reconcile.Need{LinkNeed(g.Link, "it is the other end of that")}
+	for _, n := range known {
+		g.requires = append(g.requires, kernel.Need(NeighbourKind, n.Name(), "replies must go to this MAC"))
+	}
+	const heard = "its neighbours must hear of its address"
+	switch {
+	case g.Routed:
+	case i.Net.Backend == config.OVS:
+		g.requires = append(g.requires, ovs.Reaches(g.Link, heard)...)
+	case i.VLAN != 0:
+		g.requires = append(g.requires, kernel.VLANsNeed(g.Link, heard))
+	}
+	number := reserved.InAppBase + i.Index
+	route := func(table int, to netip.Prefix, via netip.Addr) {
+		if !slices.ContainsFunc(g.Routes, func(r kernel.Route) bool { return r.Table == table && r.To == to }) {
+			g.Routes = append(g.Routes, kernel.Route{Protocol: reserved.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
+		}
+	}
+	apart := NeedsSourceRouting(i.App)
+	for _, address := range g.Addresses {
+		// Of two interfaces on one network, the first is preferred, whichever came up first.
+		if g.NoPrefixRoute(address) {
+			route(unix.RT_TABLE_MAIN, address.Masked(), netip.Addr{})
+		}
+		if apart {
+			route(number, address.Masked(), netip.Addr{})
+			g.Rules = append(g.Rules, sourceRules(address.Addr(), number, i.App.Router)...)
+		}
+	}
+	for _, r := range i.AppRoutes() {
+		if route(unix.RT_TABLE_MAIN, r.To, r.Via); apart {
+			route(number, r.To, r.Via)
+		}
+	}
+	for _, gateway := range i.Net.Gateways() {
+		// A router app may be the default gateway itself, and needs this route only to answer on published ports.
+		if apart && (!i.App.Router || len(i.Publish) > 0) {
+			route(number, kernel.DefaultPrefixFor(gateway.Addr()), gateway.Addr())
+		}
+	}
+	return g
+}
+
+// sourceRules route what is sent from an address by its interface's table. A router app may send it anywhere, so that
+// app's other routes take precedence over the table's default route.
+func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rule) {
+	matches := []kernel.Match{{Table: table}}
+	if router {
+		matches = []kernel.Match{{Table: table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: table}}
+	}
+	for step, match := range matches {
+		match.Priority, match.IPv6, match.From = table+step*reserved.InAppRuleStride, address.Is6(), kernel.HostPrefix(address)
+		rules = append(rules, kernel.Rule{Protocol: reserved.RouterProtocol, Match: match})
+	}
+	return rules
+}
+
+// NeedsSourceRouting is true of an app with several interfaces. A reply must leave by the interface whose ACL let the
+// request in, so each needs its own routing table. A container's other interfaces may come from another plugin.
+func NeedsSourceRouting(app *site.App) bool {
+	if c := app.Container; c != nil {
+		return c.Slot > 0 || c.Interface != "eth0"
+	}
+	return len(app.Members) > 1
+}
+
+// NoPrefixRoute reports whether an address gets that flag. Every IPv6 address does, as the flag marks it as ours.
+func (g AppSide) NoPrefixRoute(address netip.Prefix) bool { return g.secondary || address.Addr().Is6() }

@@ -1,0 +1,173 @@
+package intent
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
+)
+
+// IPMAC says which MAC has an IP address.
+type IPMAC struct {
+	IP  netip.Addr
+	MAC config.MAC
+}
+
+// Kinds has the reconciler's handle for each kind of item.
+type Kinds struct {
+	Namespaces      *reconcile.Kind[Namespace]
+	Nftables        *reconcile.Kind[*nft.Object]
+	Links           *reconcile.Kind[Link]
+	VLANs           *reconcile.Kind[kernel.VLANs]
+	Addresses       *reconcile.Kind[kernel.Address]
+	Neighbours      *reconcile.Kind[Neighbour]
+	FDB             *reconcile.Kind[FDBEntry]
+	AppSides        *reconcile.Kind[AppSide]
+	Routes          *reconcile.Kind[kernel.Route]
+	Rules           *reconcile.Kind[kernel.Rule]
+	Sysctls         *reconcile.Kind[kernel.Setting]
+	Listeners       *reconcile.Kind[Listener]
+	NAT             *reconcile.Kind[NATState]
+	ConntrackOwners *reconcile.Kind[ConntrackOwner]
+}
+
+const NATKind = "connections"
+
+// NATState is the NAT that open connections must agree with. The kernel decides a connection's NAT once, so a conntrack
+// entry that no longer agrees is deleted, and the connection's next packet makes a new one.
+type NATState struct {
+	firewall.NAT
+	// AppLinks has the link of each app address.
+	AppLinks map[netip.Addr]string
+	Subnets  []netip.Prefix
+	// Tampered is true if another program has changed our ruleset since the last check.
+	Tampered bool
+}
+
+func (NATState) Name() string { return "that NAT has decided" }
+
+func (NATState) Owner() string { return "" }
+
+func (t NATState) Needs() []reconcile.Need { return t.Objects }
+
+const FDBKind = "forwarding entry"
+
+// FDBEntry sends a MAC's frames to a peer. It is in both a VXLAN link and its bridge. The entries without a MAC list the
+// peers to flood to.
+type FDBEntry struct {
+	kernel.Ownership
+	Link string
+	MAC  config.MAC
+	Peer netip.Addr
+	// Partial is true of one that was only learnt, or is in only one of the two places.
+	Partial bool
+}
+
+// Floods reports whether the entry is one of the flood list.
+func (e FDBEntry) Floods() bool { return e.MAC == config.MAC{} }
+
+func (e FDBEntry) Name() string {
+	if e.Floods() {
+		return "for peer " + e.Peer.String() + " on " + e.Link
+	}
+	return "for " + e.MAC.String() + " on " + e.Link
+}
+
+const NamespaceKind = "namespace"
+
+// Namespace is a network namespace that is bind-mounted in our directory. Being in that directory marks it as ours.
+type Namespace struct {
+	Path    string
+	Mounted bool
+}
+
+func (n Namespace) Name() string { return n.Path }
+
+func (n Namespace) Owner() string { return n.Path }
+
+func (Namespace) Needs() []reconcile.Need { return nil }
+
+const NeighbourKind = "neighbour"
+
+// Neighbour is the node's permanent ARP or NDP entry for an app. With it, an address that passes to another app is
+// reachable at once, and apps do not fill the kernel's table of learnt entries.
+type Neighbour struct {
+	kernel.Ownership
+	IPMAC
+	Bridge string
+}
+
+func (n Neighbour) Name() string { return n.IP.String() + " on " + n.Bridge }
+
+// NewNeighbour returns an entry on a bridge, with no owner yet.
+func NewNeighbour(bridge string, h IPMAC) Neighbour {
+	return Neighbour{kernel.Ownership{Requires: []reconcile.Need{LinkNeed(bridge, "the entry goes on that")}}, h, bridge}
+}
+
+// neighbourOf returns an app's entry. It depends on the app's ACL, after which the address's last user can no longer
+// answer for it.
+func neighbourOf(i *site.Interface, address netip.Addr, dependency reconcile.Need) Neighbour {
+	n := NewNeighbour(i.Net.Bridge, IPMAC{address, i.Allocation.MAC})
+	n.For, n.Requires = i.Allocation.Link(), append(n.Requires, dependency)
+	if near, far := i.Net.UplinkNames(); i.Net.Backend == config.OVS {
+		const why = "the other apps must hear of it"
+		n.Requires = append(append(n.Requires, LinkNeed(far, why)), ovs.Reaches(near, why)...)
+	}
+	return n
+}
+
+// GatewayAddress returns an address on a network's bridge.
+func GatewayAddress(bridge string, prefix netip.Prefix) kernel.Address {
+	ownership := kernel.Ownership{For: bridge, Requires: []reconcile.Need{LinkNeed(bridge, "the address goes on that")}}
+	return kernel.Address{Ownership: ownership, Link: bridge, Prefix: prefix}
+}
+
+const ListenerKind = "listener"
+
+// Listener is one socket for a network's DHCP, DNS or router advertisements. Each is an item of its own, so that it fails
+// alone. Its answers can change while it stays open.
+type Listener struct {
+	Address kernel.Address
+	// DNS is the protocol of a DNS listener, and zero for the one that gives out addresses.
+	DNS config.Protocol
+	// Redirected is true of a DNS listener that is not on port 53, because another program is.
+	Redirected bool
+	// BridgeGone is true once the bridge that the socket is bound to has been deleted.
+	BridgeGone bool
+}
+
+func (s Listener) Name() string {
+	switch is6 := s.Address.Prefix.Addr().Is6(); {
+	case s.DNS != 0 && is6:
+		return fmt.Sprintf("for DNS over %s and IPv6 on %s", s.DNS, s.Address.Link)
+	case s.DNS != 0:
+		return fmt.Sprintf("for DNS over %s on %s", s.DNS, s.Address.Link)
+	case is6:
+		return "for router solicitations and DHCPv6 on " + s.Address.Link
+	}
+	return "for DHCP on " + s.Address.Link
+}
+
+func (s Listener) Owner() string { return s.Address.Link }
+
+func (s Listener) Needs() []reconcile.Need {
+	return []reconcile.Need{kernel.Need(kernel.AddressKind, s.Address.Name(), "it listens on that")}
+}
+
+const ConntrackOwnerKind = "connections of"
+
+// ConntrackOwner says which link an address's conntrack entries belong to. They are deleted with it, or the next app with
+// that address would inherit them.
+type ConntrackOwner struct {
+	kernel.Ownership
+	Address netip.Addr
+	Link    string
+}
+
+func (t ConntrackOwner) Name() string { return t.Address.String() }

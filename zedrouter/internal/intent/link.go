@@ -1,0 +1,116 @@
+package intent
+
+import (
+	"net/netip"
+
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+)
+
+// LinkKind is the name of the kind [Link] in reports.
+const LinkKind = "link"
+
+// The kernel's names for the kinds of link that we make.
+const (
+	BridgeType = kernel.BridgeKind
+	VethType   = "veth"
+	TapType    = "tun"
+)
+
+// Link is a network's bridge, the node's end of an app's interface, or an end of an uplink.
+type Link struct {
+	LinkName, Kind string
+	Settings       LinkSettings
+	// MTU is zero where any will do.
+	MTU int
+	// Peer describes a veth's end in an app. A change of it needs a new link.
+	Peer    Peer
+	PeerMAC config.MAC
+	// PeerName is the name that the end in the app is made with. A container's is made only in the namespace with the ID Container.
+	PeerName  string
+	Container kernel.NamespaceID
+	// A change of Tunnel needs a new link too.
+	Tunnel kernel.VXLAN
+	// TwinName is the name of a veth's other end, if that stays in the node.
+	TwinName string
+	// Neighbours has the addresses on the link's network, which are announced to an app that moves there.
+	Neighbours []IPMAC
+	Requires   []reconcile.Need
+}
+
+// LinkSettings is what can change on an existing link.
+type LinkSettings struct {
+	Alias, Master string
+	// MAC is set only for a bridge.
+	MAC                 config.MAC
+	Hairpin, AnswersARP bool
+	SwitchedBy          Switcher
+	// RoutesIPv4 and RoutesIPv6 are true of a bridge on which the node is a router.
+	RoutesIPv4, RoutesIPv6, ForwardsLLDP bool
+	// Ready is true of a link that is up and not being deleted and, if it is a bridge, passes its frames to netfilter.
+	Ready bool
+}
+
+// Peer identifies the app's end of a veth pair.
+type Peer struct {
+	Namespace string
+	Index     int
+	// Address is here so that a new address comes with a new link, and the old one is not left behind in the app.
+	Address  netip.Prefix
+	Switched bool
+}
+
+func (l Link) Name() string { return l.LinkName }
+
+func (l Link) Owner() string { return l.LinkName }
+
+func (l Link) Needs() []reconcile.Need { return l.Requires }
+
+// LinkNeed is the dependency on a link.
+func LinkNeed(name, why string) reconcile.Need { return kernel.Need(LinkKind, name, why) }
+
+func bridgeLink(n *site.Network) Link {
+	return Link{
+		LinkName: n.Bridge, Kind: BridgeType, MTU: n.LinkMTU, Requires: firewall.BaseNeeds,
+		Settings: LinkSettings{
+			Alias: NetworkAlias + n.ID, MAC: n.GatewayMAC(), Ready: true, ForwardsLLDP: n.ForwardLLDP,
+			RoutesIPv4: n.Gateway.IsValid(), RoutesIPv6: n.Routed() && n.Subnet6.IsValid(),
+		},
+	}
+}
+
+func memberLink(i *site.Interface, acls []reconcile.Need, neighbours []IPMAC) Link {
+	l := Link{
+		LinkName: i.Allocation.Link(), Kind: TapType, MTU: i.Net.LinkMTU, Neighbours: neighbours,
+		// Hairpin mode lets an app reach its own published port, through the bridge port that it sends on.
+		Settings: LinkSettings{Alias: aliasOf(i), Master: i.Net.Bridge, Hairpin: len(i.Publish) > 0, Ready: true},
+	}
+	if i.Net.Backend == config.OVS {
+		l.Settings.Master, l.Settings.Hairpin = "", false
+	}
+	if i.App.Attach == config.AttachNetns {
+		l.Kind, l.Peer, l.PeerMAC, l.PeerName = VethType, peerOf(i), i.Allocation.MAC, i.NameInApp()
+	}
+	if c := i.App.Container; c != nil {
+		l.Container = c.Namespace
+	}
+	if l.Requires = append(l.BridgePortNeeds(i.App.Netns == ""), acls...); i.VLAN != 0 && l.Settings.Master != "" {
+		l.Requires = append(l.Requires, kernel.VLANsNeed(i.Net.Bridge, "without that the app would be in every VLAN"))
+	}
+	return l
+}
+
+// BridgePortNeeds returns the dependencies on the link's bridge, and on its app's namespace if zedrouter makes that.
+func (l Link) BridgePortNeeds(ownNamespace bool) []reconcile.Need {
+	var needs []reconcile.Need
+	if l.Settings.Master != "" {
+		needs = append(needs, LinkNeed(l.Settings.Master, "it is a port of that"))
+	}
+	if l.Kind == VethType && ownNamespace {
+		needs = append(needs, kernel.Need(NamespaceKind, l.Peer.Namespace, "its other end goes there"))
+	}
+	return needs
+}

@@ -1,0 +1,124 @@
+package intent
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+)
+
+// A switch network is a bridge of ours for its apps, and a veth pair to nim's bridge of its ports. So apps come and go
+// without a topology change in spanning tree, and the node reaches them as any host on the LAN does.
+
+func (b *builder) switchNetwork(n *site.Network) {
+	if !n.SingleVLAN() {
+		b.set(kernel.Setting{
+			Ownership: kernel.Ownership{For: n.Bridge, Requires: []reconcile.Need{LinkNeed(n.Bridge, "that loads br_netfilter")}},
+			Link:      kernel.AllLinks, Key: kernel.FilterTagged, Value: "1",
+		})
+	}
+	if n.Tunnelled() {
+		b.tunnel(n)
+		return
+	}
+	trunks := b.uplink(n)
+	hasAccess := false
+	for _, member := range n.Members {
+		if name := member.Allocation.Link(); b.UnusableNamespaces[member.App.ID] != "" {
+			b.VLANs.Hold(b.Items, func(v kernel.VLANs) bool { return v.Link == name })
+		} else if member.VLAN == 0 {
+			trunks = append(trunks, portVLANs(name, name, 0))
+		} else {
+			b.VLANs.Want(b.Items, portVLANs(name, name, member.VLAN))
+		}
+		hasAccess = hasAccess || member.VLAN != 0
+	}
+	if !hasAccess {
+		return
+	}
+	// The owner is no network or app, so that a kernel without VLAN filtering delays only the apps that ask for a VLAN.
+	apart := portVLANs("VLANs of "+n.Bridge, n.Bridge, 0)
+	for _, trunk := range trunks {
+		if !b.LacksVLANs {
+			b.VLANs.Want(b.Items, trunk)
+			apart.Requires = append(apart.Requires, kernel.VLANsNeed(trunk.Link, "a trunk would pass nothing"))
+		}
+	}
+	b.VLANs.Want(b.Items, apart)
+}
+
+func portVLANs(owner, link string, access uint16) kernel.VLANs {
+	return kernel.VLANs{Ownership: kernel.Ownership{For: owner, Requires: []reconcile.Need{LinkNeed(link, "they are set on that")}}, Link: link, Access: access}
+}
+
+// uplink adds the veth pair between a switch network and its ports, and returns the VLAN trunk on that.
+func (b *builder) uplink(n *site.Network) []kernel.VLANs {
+	if n.Port == "" {
+		return nil
+	}
+	near, far := n.UplinkNames()
+	start := Link{LinkName: near, Kind: VethType, TwinName: far, MTU: n.LinkMTU, Settings: LinkSettings{Alias: uplinkAlias + n.ID, Ready: true}}
+	if n.Backend == config.OVS {
+		start.Requires = []reconcile.Need{firewall.OVSLinkNeed(near)}
+	} else {
+		start.Settings.Master, start.Requires = n.Bridge, []reconcile.Need{LinkNeed(n.Bridge, "it is a port of that"), firewall.SwitchLinkNeed(near)}
+	}
+	b.wantLink(n, start)
+	// With the largest MTU, this end never lowers the MTU of a bridge that has the node's addresses.
+	end := Link{
+		LinkName: far, Kind: VethType, MTU: math.MaxUint16, Settings: LinkSettings{Alias: uplinkAlias + n.ID, Ready: true},
+		Requires: []reconcile.Need{LinkNeed(near, "it is the other end of that")},
+	}
+	switch {
+	case len(n.BridgePorts) > 0 && slices.Contains(b.Bridges, n.BridgePorts[0].Bridge):
+		if end.Settings.Master = n.BridgePorts[0].Bridge; n.BridgePorts[0].VLANs && !b.LacksVLANs {
+			b.VLANs.Want(b.Items, portVLANs(far, far, 0))
+		}
+		b.wantLink(n, end)
+	case site.Known(n.Ports):
+		b.wantLink(n, end)
+	default:
+		b.Links.Hold(b.Items, func(l Link) bool { return l.LinkName == far })
+		b.VLANs.Hold(b.Items, func(v kernel.VLANs) bool { return v.Link == far })
+	}
+	return []kernel.VLANs{portVLANs(near, near, 0)}
+}
+
+// tunnel adds an overlay's VXLAN link, with its static FDB and neighbour entries.
+func (b *builder) tunnel(n *site.Network) {
+	name, t := reserved.VXLAN(n.Number), n.Tunnel
+	var needs []reconcile.Need
+	switch {
+	case t.Port != nil:
+		needs = append(needs, LinkNeed(name, "the entry goes on that"))
+		b.Links.Want(b.Items, Link{
+			LinkName: name, Kind: kernel.VXLANKind, MTU: n.LinkMTU, Tunnel: kernel.VXLAN{VNI: n.VNI, Local: t.Local, Port: site.VXLANPort, Learning: true},
+			Settings: LinkSettings{Alias: uplinkAlias + n.ID, Master: n.Bridge, AnswersARP: len(t.Addresses) > 0, Ready: true},
+			Requires: append([]reconcile.Need{LinkNeed(n.Bridge, "it is a port of that")}, firewall.TunnelNeeds(n)...),
+		})
+	case site.Known(n.Ports) || !slices.Contains(b.Tunnels, name):
+		return
+	default:
+		b.Links.Hold(b.Items, func(l Link) bool { return l.LinkName == name })
+	}
+	entry := func(mac config.MAC, peer netip.Addr) {
+		b.FDB.Want(b.Items, FDBEntry{Ownership: kernel.Ownership{For: name, Requires: needs}, Link: name, MAC: mac, Peer: peer})
+	}
+	for _, peer := range t.Peers {
+		entry(config.MAC{}, peer)
+	}
+	for mac, peer := range t.MACs {
+		entry(mac, peer)
+	}
+	for address, mac := range t.Addresses {
+		known := NewNeighbour(n.Bridge, IPMAC{address, mac})
+		known.For = name
+		b.Neighbours.Want(b.Items, known)
+	}
+}
