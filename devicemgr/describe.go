@@ -100,7 +100,7 @@ func (m *manager) condition(s sight, report *reconcile.Report) status.Condition 
 
 // describeClaims returns each app's virtual functions, by the app's ID.
 func (m *manager) describeClaims(devices map[string]status.Device) map[string][]status.Claim {
-	claims, configs := map[string][]status.Claim{}, store.ByID(m.intake.Running.Devices)
+	claims, configs := map[string][]status.Claim{}, config.ByID(m.intake.Running.Devices)
 	for _, app := range m.intake.Running.Apps {
 		for _, c := range app.Devices {
 			d, exists := devices[c.Device]

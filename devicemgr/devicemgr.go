@@ -168,7 +168,7 @@ func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconci
 // That may be any card under a new name, so none is given back meanwhile.
 func (m *manager) hasUnknownDevice() bool {
 	return m.intake != nil && slices.ContainsFunc(m.intake.Problems, func(p config.Problem) bool {
-		_, runs := store.ByID(m.intake.Running.Devices)[p.ID]
+		_, runs := config.ByID(m.intake.Running.Devices)[p.ID]
 		return p.Kind == config.KindDevice && !runs
 	})
 }

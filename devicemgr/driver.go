@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,7 +78,7 @@ func (d *driver) Observe() (map[string]card, error) {
 }
 
 func (*driver) Compare(have, want card) reconcile.Difference {
-	return kernel.UpdateUnless(len(have.steps) == 0 && store.DeepEqual(have.target, want.target))
+	return kernel.UpdateUnless(len(have.steps) == 0 && reflect.DeepEqual(have.target, want.target))
 }
 
 func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error {

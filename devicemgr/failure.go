@@ -3,9 +3,8 @@ package devicemgr
 import (
 	"errors"
 	"maps"
+	"reflect"
 	"time"
-
-	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // restAfterFailure keeps a function from being unbound and bound again all the time.
@@ -40,7 +39,7 @@ func (d *driver) earlierFailure(s sight, next step) error {
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if last := d.failures[s.PCI][next.goal]; time.Since(last.at) < restAfterFailure && store.DeepEqual(last.target, s.target) {
+	if last := d.failures[s.PCI][next.goal]; time.Since(last.at) < restAfterFailure && reflect.DeepEqual(last.target, s.target) {
 		return last.err
 	}
 	return nil

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -38,7 +38,7 @@ func targets(c config.Config, namespaceDir string) map[string]target {
 		for i, claim := range app.Devices {
 			h := holder{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
 			if app.Attach == config.AttachNetns {
-				h.namespace = cmp.Or(app.Netns, store.NamespacePath(namespaceDir, app.ID))
+				h.namespace = cmp.Or(app.Netns, reserved.NamespacePath(namespaceDir, app.ID))
 				_, err := kernel.IdentifyNamespace(h.namespace)
 				h.ready = err == nil
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -221,7 +222,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, r
 		}
 	}
 	for _, p := range asked.ports {
-		if p.ID == "" || byID[p.ID] != nil && store.DeepEqual(byID[p.ID].Port, p.Port) {
+		if p.ID == "" || byID[p.ID] != nil && reflect.DeepEqual(byID[p.ID].Port, p.Port) {
 			continue
 		}
 		s, runs := statuses[p.ID]

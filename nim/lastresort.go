@@ -13,7 +13,7 @@ import (
 // the wanted config keep their names, costs and proxies, and those of another program stay as they are.
 func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) portConfig {
 	c := portConfig{probe: wanted.probe}
-	configured, ids := map[string]config.Port{}, store.ByID(wanted.ports)
+	configured, ids := map[string]config.Port{}, config.ByID(wanted.ports)
 	for _, p := range wire(wanted, now).ports {
 		if configured[p.name] = p.Port; p.Unmanaged {
 			c.ports = append(c.ports, p.Port)

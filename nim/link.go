@@ -2,11 +2,11 @@ package nim
 
 import (
 	"fmt"
+	"reflect"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -72,7 +72,7 @@ func (d *linkDriver) Observe() (map[string]link, error) {
 }
 
 func (*linkDriver) Compare(have, want link) reconcile.Difference {
-	if have.kind != want.kind || have.parent != want.parent || have.tag != want.tag || !store.DeepEqual(have.bond, want.bond) {
+	if have.kind != want.kind || have.parent != want.parent || have.tag != want.tag || !reflect.DeepEqual(have.bond, want.bond) {
 		return reconcile.Replace
 	}
 	return kernel.UpdateUnless((want.mac == config.MAC{} || have.mac == want.mac) && (want.mtu == 0 || have.mtu == want.mtu) &&

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -33,7 +34,7 @@ func portConfigOf(c config.Config) portConfig {
 		if n.Type != config.Switch || n.Port == "" || n.Inactive {
 			continue
 		}
-		id := store.PortBridgeID(c, n)
+		id := site.PortBridgeID(c, n)
 		b := bridges[id]
 		if b.ID, b.Port = id, cmp.Or(b.Port, n.Port); n.Backend != config.OVS {
 			b.VLAN = n.VLAN
@@ -89,8 +90,8 @@ func loadFallback(state *pubsub.Publisher) (fallback, error) {
 }
 
 func (f fallback) put(b *pubsub.Batch) {
-	fallbackPorts.Replace(b, store.ByID(f.ports))
-	fallbackSwitches.Replace(b, store.ByID(f.switches))
+	fallbackPorts.Replace(b, config.ByID(f.ports))
+	fallbackSwitches.Replace(b, config.ByID(f.switches))
 	fallbackProbe.Replace(b, store.Single(f.probe))
 	fallbackGeneration.Replace(b, store.Single(f.generation))
 }

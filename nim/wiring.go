@@ -8,7 +8,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/service"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -100,7 +99,7 @@ func (p *port) carrier(links kernel.Links) bool {
 
 // hashOf stands for users' text in the kernel's names and numbers, so that none has to be stored.
 func hashOf(parts ...string) uint64 {
-	return store.Hash(strings.Join(parts, "\x00")) >> 24
+	return reserved.Hash(strings.Join(parts, "\x00")) >> 24
 }
 
 func wire(c portConfig, now view) *wiring {

@@ -49,7 +49,7 @@ func (a *agent) bootstrap() error {
 	if err != nil {
 		return err
 	}
-	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, store.ByID(a.config.Ports)), Devices: a.config.Devices}
+	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, config.ByID(a.config.Ports)), Devices: a.config.Devices}
 	if lost {
 		cards := store.NewConfigView(a.Dirs.State(store.Devicemgr))
 		if err := cards.Update().Err(); err != nil {

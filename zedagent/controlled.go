@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
@@ -201,7 +202,7 @@ func (a *agent) inform(unstored error) {
 		if c.taken != a.revision.Generation && e.push == nil && !a.revision.Trial.Holds() {
 			e.pollNow, e.hash, c.taken = e.hash != "", "", a.revision.Generation
 		}
-		changed = e.node.Revision != a.revision || !store.DeepEqual(e.node.Terms, c.terms) || e.pollNow
+		changed = e.node.Revision != a.revision || !reflect.DeepEqual(e.node.Terms, c.terms) || e.pollNow
 		e.node = a.reportedNode()
 		a.NoteDamage(e.damage...)
 		reach.FailedContacts.Replace(&notes, e.unanswered)

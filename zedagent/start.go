@@ -65,7 +65,7 @@ func readFile(path string) (config.Config, error) {
 	}
 	defer file.Close()
 	defer bounded.LimitHeap()()
-	return store.ReadValidConfig(path, file)
+	return config.ReadValid(path, file)
 }
 
 // publishStart returns an error while no other config may be published.

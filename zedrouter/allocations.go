@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -51,7 +52,7 @@ func (book *allocationBook) review(
 	taken := func(name string) bool {
 		return result.Links.ByName[name] != nil && !result.Links.ByName[name].MadeByZedrouter()
 	}
-	runningNetworks, runningApps := store.ByID(c.Networks), store.ByID(c.Apps)
+	runningNetworks, runningApps := config.ByID(c.Networks), config.ByID(c.Apps)
 	for id, given := range book.stored.Networks {
 		if _, runs := runningNetworks[id]; runs {
 			renamed = renamed || taken(given.Bridge())
@@ -69,7 +70,7 @@ func (book *allocationBook) review(
 		}
 		if _, runs := runningApps[id]; runs {
 			renamed = renamed || slices.ContainsFunc(links, taken)
-		} else if object, remains := deleting(result, id, given.Name, append(links, store.NamespacePath(namespaceDir, id))...); !remains {
+		} else if object, remains := deleting(result, id, given.Name, append(links, reserved.NamespacePath(namespaceDir, id))...); !remains {
 			delete(next.Apps, id)
 			changed = true
 		} else if _, invalid := apps[id]; !invalid {

@@ -3,6 +3,7 @@ package zedrouter
 import (
 	"fmt"
 	"maps"
+	"reflect"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
@@ -40,7 +41,7 @@ func (c *containers) answer(b *pubsub.Batch, s *site.Site, result datapath.Resul
 	if container.Obstacles.Replace(b, obstacles); c.answered == nil {
 		container.Answers.Replace(b, answers)
 	} else {
-		store.PutChanges(b, container.Answers, c.answered, answers, store.DeepEqual)
+		store.PutChanges(b, container.Answers, c.answered, answers, func(x, y container.Answer) bool { return reflect.DeepEqual(x, y) })
 	}
 	return func() { c.answered = answers }
 }

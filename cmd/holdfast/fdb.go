@@ -51,7 +51,7 @@ func (c *cli) findOverlay(name string) (config.Network, error) {
 		all.Networks = append(all.Networks, status.Network{Object: status.Object{ID: n.ID, Name: n.Name}})
 	}
 	found, err := find(all, name, config.KindNetwork)
-	n := store.ByID(view.Config().Networks)[found.ID]
+	n := config.ByID(view.Config().Networks)[found.ID]
 	if err == nil && n.Type != config.Overlay {
 		err = invalid("network %q is not an overlay", n.Name)
 	}

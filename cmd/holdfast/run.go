@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/nim"
 	"github.com/holdfast-edge/holdfast/zedagent"
@@ -118,7 +119,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	}
 	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, store.Zedagent) {
 		// Here and below, an error that may pass is left to the services, which try again.
-		if _, err := files.Load(); err != nil && !store.Transient(err) {
+		if _, err := files.Load(); err != nil && !disk.Transient(err) {
 			return invalid("%w", err)
 		}
 	}
@@ -127,7 +128,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 			return err
 		}
 	}
-	if err := c.dirs.StampBoot(); err != nil && !store.Transient(err) {
+	if err := c.dirs.StampBoot(); err != nil && !disk.Transient(err) {
 		return err
 	}
 	if name := node.StillRunning(ctx, c.dirs, services); name != "" {
@@ -160,7 +161,7 @@ func (c *cli) checkStartConfig(ctx context.Context, path string) error {
 	case pipe && err == nil:
 		// A pipe can be read only once, so zedagent cannot have it.
 		_, err = node.Submit(ctx, c.dirs, node.Submission{Config: document.Config, Source: "run --config " + inputName(path)})
-	case !pipe && store.Transient(err):
+	case !pipe && disk.Transient(err):
 		return nil
 	}
 	return err

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -113,7 +113,7 @@ func (l *Lab) lay(c config.Config, port config.Port, used *[]*cable, depth int) 
 		}
 	}
 	rebuilt := slices.ContainsFunc(lower, func(c *cable) bool { return c.stacked() && !c.connected })
-	if laid.stacked() && (rebuilt || !slices.Equal(lower, laid.lower) || !store.DeepEqual(port.Bond, laid.port.Bond) || !store.DeepEqual(port.VLAN, laid.port.VLAN)) {
+	if laid.stacked() && (rebuilt || !slices.Equal(lower, laid.lower) || !reflect.DeepEqual(port.Bond, laid.port.Bond) || !reflect.DeepEqual(port.VLAN, laid.port.VLAN)) {
 		if err := l.disconnect(laid); err != nil {
 			return nil, err
 		}

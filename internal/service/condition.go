@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/sirupsen/logrus"
@@ -78,7 +79,7 @@ func (board *Board[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map
 	if board.shown == nil {
 		board.Topic.Replace(b, statuses)
 	} else {
-		store.PutChanges(b, board.Topic, board.shown, statuses, store.DeepEqual)
+		store.PutChanges(b, board.Topic, board.shown, statuses, func(x, y T) bool { return reflect.DeepEqual(x, y) })
 	}
 	return func() {
 		for id, next := range statuses {

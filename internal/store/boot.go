@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 )
 
 // noBoot is a stamp that no status has.
@@ -46,7 +48,7 @@ func (d Dirs) readBoot() (string, error) {
 		return stamp, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return "", fmt.Errorf("read the boot stamp: %w", err)
-	case DiskOf(d.Runtime).Fault() == Writable:
+	case disk.Of(d.Runtime).Fault() == disk.Writable:
 		return "", nil
 	}
 	// Where no stamp can be stored, all processes can still agree on the kernel's.
@@ -69,7 +71,7 @@ func (d Dirs) writeBoot(stamp string) error {
 		// A symbolic link is made with its content in one step.
 		err = os.Symlink(stamp, d.bootPath())
 	}
-	if errors.Is(err, fs.ErrExist) || errors.Is(err, unix.ENOSPC) && DiskOf(d.Runtime).Fault() != Writable {
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, unix.ENOSPC) && disk.Of(d.Runtime).Fault() != disk.Writable {
 		return nil
 	}
 	return err

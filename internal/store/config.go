@@ -1,7 +1,6 @@
 package store
 
 import (
-	"io"
 	"maps"
 	"reflect"
 	"slices"
@@ -118,10 +117,10 @@ func published[T any](p *pubsub.Publisher, topic pubsub.Topic[T]) ([]T, error) {
 // PutConfig makes a batch replace whatever config its store holds.
 func PutConfig(b *pubsub.Batch, c config.Config) {
 	probes.Replace(b, Single(c.Probe))
-	ports.Replace(b, ByID(c.Ports))
-	networks.Replace(b, ByID(c.Networks))
-	apps.Replace(b, ByID(c.Apps))
-	devices.Replace(b, ByID(c.Devices))
+	ports.Replace(b, config.ByID(c.Ports))
+	networks.Replace(b, config.ByID(c.Networks))
+	apps.Replace(b, config.ByID(c.Apps))
+	devices.Replace(b, config.ByID(c.Devices))
 }
 
 // Single is the content of a topic that holds one value, or none if that is zero.
@@ -134,24 +133,24 @@ func Single[T comparable](value T) map[string]T {
 
 // ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
 func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
-	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), DeepEqual)
-	putDifferences(b, ports, before.Ports, after.Ports, DeepEqual)
+	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), deepEqual)
+	putDifferences(b, ports, before.Ports, after.Ports, deepEqual)
 	putDifferences(b, networks, before.Networks, after.Networks, config.Network.Equal)
 	putDifferences(b, apps, before.Apps, after.Apps, config.App.Equal)
-	putDifferences(b, devices, before.Devices, after.Devices, DeepEqual)
+	putDifferences(b, devices, before.Devices, after.Devices, deepEqual)
 }
 
 // SameConfig reports whether two configs have the same objects.
 func SameConfig(a, b config.Config) bool {
-	return a.Probe == b.Probe && sameObjects(a.Apps, b.Apps, config.App.Equal) && sameObjects(a.Ports, b.Ports, DeepEqual) &&
-		sameObjects(a.Networks, b.Networks, config.Network.Equal) && sameObjects(a.Devices, b.Devices, DeepEqual)
+	return a.Probe == b.Probe && sameObjects(a.Apps, b.Apps, config.App.Equal) && sameObjects(a.Ports, b.Ports, deepEqual) &&
+		sameObjects(a.Networks, b.Networks, config.Network.Equal) && sameObjects(a.Devices, b.Devices, deepEqual)
 }
 
 func sameObjects[T identified](a, b []T, equal func(x, y T) bool) bool {
 	if sameOrder(a, b) {
 		return slices.EqualFunc(a, b, equal)
 	}
-	return maps.EqualFunc(ByID(a), ByID(b), equal)
+	return maps.EqualFunc(config.ByID(a), config.ByID(b), equal)
 }
 
 func sameOrder[T identified](a, b []T) bool {
@@ -169,7 +168,7 @@ func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, i
 		}
 		return was, is
 	}
-	was, is = ByID(before), ByID(after)
+	was, is = config.ByID(before), config.ByID(after)
 	for id, object := range is {
 		if old, existed := was[id]; existed && equal(old, object) {
 			delete(was, id)
@@ -198,37 +197,6 @@ func PutChanges[T any](b *pubsub.Batch, topic pubsub.Topic[T], before, after map
 	}
 }
 
-// DeepEqual is [reflect.DeepEqual] for one type.
-func DeepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
+func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
 
 type identified interface{ Identity() config.Object }
-
-// ByID indexes a config's objects.
-func ByID[T identified](objects []T) map[string]T {
-	index := make(map[string]T, len(objects))
-	for _, object := range objects {
-		index[object.Identity().ID] = object
-	}
-	return index
-}
-
-// PortBridgeID returns the ID under which nim reports the bridge of a switch network's ports.
-// OVS tells VLANs apart itself, so its networks on the same ports share one.
-func PortBridgeID(c config.Config, n config.Network) string {
-	if ports := c.SelectPorts(n.Port); n.Backend == config.OVS && len(ports) > 0 {
-		return "OVS on " + ports[0].ID
-	}
-	return n.ID
-}
-
-// ReadValidConfig reads a file in which any problem is an error.
-func ReadValidConfig(name string, source io.Reader) (config.Config, error) {
-	document, err := config.Read(name, source)
-	if err != nil {
-		return config.Config{}, err
-	}
-	if len(document.Problems) > 0 {
-		return config.Config{}, &config.Error{File: name, Problems: document.Problems}
-	}
-	return document.Config, nil
-}

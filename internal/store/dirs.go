@@ -2,9 +2,6 @@
 package store
 
 import (
-	"crypto/sha256"
-	"fmt"
-	"net/url"
 	"path/filepath"
 	"slices"
 
@@ -101,15 +98,6 @@ func (d Dirs) Stores() []NamedStore {
 
 // Namespaces is the directory in which apps' namespaces are pinned.
 func (d Dirs) Namespaces() string { return filepath.Join(d.Runtime, "netns") }
-
-// NamespacePath returns where the namespace of an app is pinned. Any ID gives a name in dir.
-func NamespacePath(dir, id string) string {
-	name := url.PathEscape(id)
-	if name == "." || name == ".." || len(name) > 200 {
-		name = fmt.Sprintf("%%%%%x", sha256.Sum256([]byte(id)))
-	}
-	return filepath.Join(dir, name)
-}
 
 // Resolvers is the node's resolver file.
 func (d Dirs) Resolvers() string { return filepath.Join(d.Runtime, "resolv.conf") }

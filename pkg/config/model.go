@@ -132,3 +132,12 @@ type Rule struct {
 func (r Rule) Covers(d Direction) bool {
 	return (r.Direction == Both || r.Direction == d) && (r.Published == 0 || d == In)
 }
+
+// ByID indexes ports, networks, apps or devices by their IDs.
+func ByID[T interface{ Identity() Object }](objects []T) map[string]T {
+	index := make(map[string]T, len(objects))
+	for _, object := range objects {
+		index[object.Identity().ID] = object
+	}
+	return index
+}

@@ -169,3 +169,15 @@ func (r *reading) invalidSince(count int) string {
 	}
 	return r.Problems[count].Reason()
 }
+
+// ReadValid is [Read] for a file in which any problem is an error.
+func ReadValid(name string, source io.Reader) (Config, error) {
+	document, err := Read(name, source)
+	if err != nil {
+		return Config{}, err
+	}
+	if len(document.Problems) > 0 {
+		return Config{}, &Error{File: name, Problems: document.Problems}
+	}
+	return document.Config, nil
+}

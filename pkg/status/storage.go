@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -41,12 +42,12 @@ func (r *Reader) describeStorage(n *Node) {
 
 // describeDisks reports whether the runtime directory takes no writes.
 func (r *Reader) describeDisks(n *Node) (runtimeFull bool) {
-	if fault := store.DiskOf(r.dirs.Persist).Fault(); fault != store.Writable {
+	if fault := disk.Of(r.dirs.Persist).Fault(); fault != disk.Writable {
 		n.Warnings = append(n.Warnings, fmt.Sprintf("%s is %s, so no new config can be stored", r.dirs.Persist, fault.Phrase()))
 	}
-	fault := store.DiskOf(r.dirs.Runtime).Fault()
-	if fault != store.Writable {
+	fault := disk.Of(r.dirs.Runtime).Fault()
+	if fault != disk.Writable {
 		n.Warnings = append(n.Warnings, fmt.Sprintf("%s is %s, so the status may be out of date and new apps may get no namespace", r.dirs.Runtime, fault.Phrase()))
 	}
-	return fault != store.Writable
+	return fault != disk.Writable
 }

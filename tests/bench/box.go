@@ -11,8 +11,8 @@ import (
 	"sync"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // box is a lab that ends with its stage, if not before.
@@ -25,7 +25,7 @@ type box struct {
 
 // newBox has a cable for each port of a config, OVS if that needs it, and no service running.
 func (s *stage) newBox(text string) (*box, error) {
-	c, err := store.ReadValidConfig("site", strings.NewReader(text))
+	c, err := config.ReadValid("site", strings.NewReader(text))
 	dir, dirErr := os.MkdirTemp(s.dir, "")
 	if err := errors.Join(err, dirErr); err != nil {
 		return nil, err

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const twoUplinks = `version: 1
@@ -40,7 +40,7 @@ func flushedRuleset(s *stage) (sides, error) {
 }
 
 func silentUplink(s *stage) (sides, error) {
-	c, err := store.ReadValidConfig("site", strings.NewReader(twoUplinks))
+	c, err := config.ReadValid("site", strings.NewReader(twoUplinks))
 	b, boxErr := s.runningBox(twoUplinks)
 	// The fault comes just after a probe has passed, which is the worst moment.
 	work := func() (float64, error) {

@@ -32,7 +32,7 @@ type probe struct {
 // switchOf returns the switch network or overlay that an app is on.
 func (t *transitionTest) switchOf(app status.App) (config.Network, bool) {
 	for _, i := range app.Interfaces {
-		if n := store.ByID(t.config.Networks)[i.NetworkID]; n.Type != config.Local && i.State == status.Online {
+		if n := config.ByID(t.config.Networks)[i.NetworkID]; n.Type != config.Local && i.State == status.Online {
 			return n, true
 		}
 	}
@@ -164,8 +164,8 @@ func (t *transitionTest) learnAddresses(c config.Config, app status.App) {
 	if len(app.Interfaces) == 0 {
 		return
 	}
-	own := store.ByID(c.Apps)[app.ID].Interfaces[0]
-	network := store.ByID(c.Networks)[own.Network]
+	own := config.ByID(c.Apps)[app.ID].Interfaces[0]
+	network := config.ByID(c.Networks)[own.Network]
 	if network.Port == "" || network.Inactive || !network.Gateway.IsValid() || !slices.ContainsFunc(own.ACL, func(r config.Rule) bool { return r.Host != "" }) {
 		return
 	}

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 )
 
 // reservations visits host-local's files under its own lock. Each is named by an address, and names its owner.
@@ -46,7 +46,7 @@ func (d delegate) reservations(visit func(address netip.Addr, owner []string, pa
 
 // transient keeps only an error that says nothing about the file, such as EIO.
 func transient(err error) error {
-	if store.Transient(err) {
+	if disk.Transient(err) {
 		return err
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/command/node"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -189,7 +190,7 @@ func (m Mode) Status(context.Context) error {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	stored, err := node.Read(m.Dirs)
-	if store.Transient(err) {
+	if disk.Transient(err) {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	id, _ := container.FindNetwork(stored.Running.Networks, wanted.Network)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -79,7 +80,7 @@ func Examine(ctx context.Context, dirs store.Dirs, root sysfs.Root) *Exam {
 
 func (e *Exam) config() string {
 	var err error
-	if e.stored, err = node.Read(e.dirs); store.Transient(err) {
+	if e.stored, err = node.Read(e.dirs); disk.Transient(err) {
 		e.note(Error, err.Error(), "the files are left as they are, and the services keep trying; the kernel's log may say why")
 	} else if err != nil {
 		e.note(Error, err.Error(), "apply the config again, or restore a backup")

@@ -3,9 +3,9 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/eswitch"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -66,7 +66,7 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 
 // settingsOf returns a claim's device, and those settings of its function whose change interrupts traffic.
 func (s state) settingsOf(c config.Claim) (config.Device, config.VF) {
-	d, vf := store.ByID(s.Devices)[c.Device], config.VF{}
+	d, vf := config.ByID(s.Devices)[c.Device], config.VF{}
 	if i := slices.IndexFunc(d.VF, func(vf config.VF) bool { return vf.Index == c.VF }); i >= 0 {
 		vf = d.VF[i]
 	}
@@ -93,7 +93,7 @@ func claimDisruption(before, after state, app config.App, destroyed []Destructio
 			return subject + " is destroyed"
 		default:
 			if now, settings := after.settingsOf(next.Devices[i]); now.PCI != was.PCI || now.Mode != was.Mode ||
-				!sameQueues(was, now) || !store.DeepEqual(old, settings) {
+				!sameQueues(was, now) || !reflect.DeepEqual(old, settings) {
 				return subject + " is set up anew"
 			}
 		}

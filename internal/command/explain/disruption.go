@@ -3,9 +3,10 @@ package explain
 import (
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -83,7 +84,7 @@ func interfaceDisruption(before, after state, was, now member) string {
 		return "loses a published port"
 	case !onlyWidens(was.ACL, now.ACL, len(was.Publish) > 0):
 		return "gets an ACL that may refuse what the old one allows"
-	case slices.ContainsFunc(now.ACL, func(r config.Rule) bool { return r.Neighbours }) && !store.DeepEqual(was.network.Hosts, now.network.Hosts):
+	case slices.ContainsFunc(now.ACL, func(r config.Rule) bool { return r.Neighbours }) && !reflect.DeepEqual(was.network.Hosts, now.network.Hosts):
 		return "has a rule for neighbours, and its network's hosts change"
 	}
 	return networkDisruption(before, after, was.network, now.network)
@@ -102,7 +103,7 @@ func networkDisruption(before, after state, was, now config.Network) string {
 	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes || was.NoLANRoutes != now.NoLANRoutes ||
 		was.PropagateServers != now.PropagateServers || was.Probe != now.Probe:
 		return "is on a network whose routes change"
-	case was.Port != "" && !store.DeepEqual(before.uplinks(was), after.uplinks(now)):
+	case was.Port != "" && !reflect.DeepEqual(before.uplinks(was), after.uplinks(now)):
 		return "is on a network whose port changes"
 	}
 	return ""
@@ -132,7 +133,7 @@ func (s state) uplinks(n config.Network) (uplinks []uplink) {
 		for _, other := range s.Networks {
 			if other.Type == config.Switch && !other.Inactive && other.Port != "" && port.Matches(other.Port) && (other.VLAN == n.VLAN || other.Backend == config.OVS) {
 				u.bridged = append(u.bridged, config.Network{
-					Object: config.Object{ID: store.PortBridgeID(s.Config, other)}, Port: fmt.Sprint(len(s.SelectPorts(other.Port))),
+					Object: config.Object{ID: site.PortBridgeID(s.Config, other)}, Port: fmt.Sprint(len(s.SelectPorts(other.Port))),
 					VLAN: other.VLAN, AccessPorts: other.AccessPorts, BPDUGuard: other.BPDUGuard,
 				})
 			}

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -73,7 +72,7 @@ func NewPlan(running config.Config, given ipam.Allocations, containers map[strin
 }
 
 func changes[T interface{ Identity() config.Object }](kind config.Kind, before, after []T) (list []Change) {
-	old, next := store.ByID(before), store.ByID(after)
+	old, next := config.ByID(before), config.ByID(after)
 	note := func(action string, object T, fields []string) {
 		list = append(list, Change{action, kind, object.Identity().ID, object.Identity().Name, fields})
 	}

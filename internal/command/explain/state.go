@@ -6,7 +6,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/wayout"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -20,7 +19,7 @@ type state struct {
 }
 
 func newState(c config.Config, given ipam.Allocations) state {
-	return state{Config: c, given: given, networks: store.ByID(c.Networks), apps: store.ByID(c.Apps)}
+	return state{Config: c, given: given, networks: config.ByID(c.Networks), apps: config.ByID(c.Apps)}
 }
 
 // member is an interface that exists.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -24,7 +25,7 @@ var (
 func since(start time.Time) time.Duration { return time.Since(start).Round(time.Millisecond) }
 
 func (t *tour) apply(ctx context.Context) (shown string, err error) {
-	if t.site, err = store.ReadValidConfig("site.yaml", strings.NewReader(siteFile)); err != nil {
+	if t.site, err = config.ReadValid("site.yaml", strings.NewReader(siteFile)); err != nil {
 		return "", err
 	}
 	start := time.Now()
@@ -117,7 +118,7 @@ func (t *tour) killEverything(ctx context.Context) (string, error) {
 
 func (t *tour) replaceNetworks(ctx context.Context) (string, error) {
 	swapped := strings.NewReplacer("office", "office-2", "machines", "machines-2", "10.10.1.", "10.10.2.", "10.10.2.", "10.10.1.").Replace(siteFile)
-	next, err := store.ReadValidConfig("site.yaml", strings.NewReader(swapped))
+	next, err := config.ReadValid("site.yaml", strings.NewReader(swapped))
 	if err != nil {
 		return "", err
 	}

@@ -35,7 +35,7 @@ func (n *node) accept(c config.Config) {
 func (n *node) push(c config.Config) {
 	n.generation++
 	n.accept(c)
-	networks, apps := store.ByID(c.Networks), store.ByID(c.Apps)
+	networks, apps := config.ByID(c.Networks), config.ByID(c.Apps)
 	maps.DeleteFunc(n.Networks, func(id string, _ ipam.Network) bool { return networks[id].ID == "" })
 	maps.DeleteFunc(n.Apps, func(id string, _ ipam.App) bool { return apps[id].ID == "" })
 }

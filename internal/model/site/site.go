@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
@@ -156,7 +157,7 @@ func Resolve(
 	s := &Site{Ports: resolvePorts(c, ports), Reported: store.Sorted(ports)}
 	networks := map[string]*Network{}
 	for _, n := range c.Networks {
-		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID], store.PortBridgeID(c, n))
+		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID], PortBridgeID(c, n))
 		s.Networks = append(s.Networks, networks[n.ID])
 	}
 	for _, a := range c.Apps {
@@ -165,7 +166,7 @@ func Resolve(
 		if isContainer {
 			app.Container, app.Netns, app.Namespace = &attachment, attachment.Netns, attachment.Netns
 		} else if a.Attach == config.AttachNetns && a.Netns == "" {
-			app.Namespace = store.NamespacePath(namespaceDir, a.ID)
+			app.Namespace = reserved.NamespacePath(namespaceDir, a.ID)
 		}
 		for index, i := range a.Interfaces {
 			member := &Interface{Interface: i, Allocation: given.Apps[a.ID].Interfaces[index], App: app, Index: attachment.Slot + index, Net: networks[i.Network]}
@@ -178,13 +179,13 @@ func Resolve(
 	s.resolveTunnels(fed)
 	vlans := map[string][]uint16{}
 	for _, n := range c.Networks {
-		if id := store.PortBridgeID(c, n); n.VLAN != 0 && !n.Inactive {
+		if id := PortBridgeID(c, n); n.VLAN != 0 && !n.Inactive {
 			vlans[id] = append(vlans[id], n.VLAN)
 		}
 	}
 	for _, n := range s.Networks {
 		if n.resolveRoutes(); n.BridgesPorts() && n.VLAN == 0 {
-			n.OthersVLANs = vlans[store.PortBridgeID(c, n.Network)]
+			n.OthersVLANs = vlans[PortBridgeID(c, n.Network)]
 		}
 	}
 	return s

@@ -28,7 +28,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		v.Verdict = config.Accept(next, running)
 		return v
 	}
-	networks, ran := store.ByID(next.Networks), store.ByID(running.Apps)
+	networks, ran := config.ByID(next.Networks), config.ByID(running.Apps)
 	var first, last []config.App
 	for _, a := range store.Sorted(held) {
 		n, stays := networks[a.Wanted.Network]
@@ -46,7 +46,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		v.Attachments[app.ID], first = a, append(first, app)
 	}
 	// What is leaving holds up no newcomer.
-	staying := store.ByID(slices.Concat(first, next.Apps))
+	staying := config.ByID(slices.Concat(first, next.Apps))
 	holders := slices.DeleteFunc(slices.Clone(running.Apps), func(app config.App) bool { return staying[app.ID].ID == "" })
 	for _, r := range newcomers {
 		a := v.place(r)
@@ -61,7 +61,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 	}
 	next.Apps = slices.Concat(first, next.Apps, last)
 	v.Verdict = config.Accept(next, running)
-	v.refuse(store.ByID(last))
+	v.refuse(config.ByID(last))
 	return v
 }
 

@@ -83,7 +83,7 @@ var ErrUnread = errors.New("cannot read the forwarding entries")
 
 // AddsOverlay reports whether next has a network that could inherit entries which were not pruned.
 func AddsOverlay(present, next config.Config) bool {
-	known := store.ByID(present.Networks)
+	known := config.ByID(present.Networks)
 	return slices.ContainsFunc(next.Networks, func(n config.Network) bool { return takesEntries(n) && !takesEntries(known[n.ID]) })
 }
 

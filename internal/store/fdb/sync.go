@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -113,7 +114,7 @@ func (f *feeder) commit(ctx context.Context, batch []arrival) error {
 		if err := f.config.Update().Err(); err != nil {
 			return fmt.Errorf("cannot read the stored config: %w", err)
 		}
-		if n, exists := store.ByID(f.config.Config().Networks)[f.network]; !exists || !takesEntries(n) {
+		if n, exists := config.ByID(f.config.Config().Networks)[f.network]; !exists || !takesEntries(n) {
 			return fmt.Errorf("the config no longer has overlay %q", f.network)
 		}
 		if f.editor.Fresh() {

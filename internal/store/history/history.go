@@ -5,6 +5,7 @@ package history
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"time"
@@ -82,7 +83,7 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 		entry.Changed++
 		note(undo{Probe: &before.Probe})
 	}
-	compare(&entry, before.Ports, after.Ports, store.DeepEqual, func(id string, was *config.Port) {
+	compare(&entry, before.Ports, after.Ports, func(x, y config.Port) bool { return reflect.DeepEqual(x, y) }, func(id string, was *config.Port) {
 		note(undo{Kind: config.KindPort, ID: id, Port: was})
 	})
 	compare(&entry, before.Networks, after.Networks, config.Network.Equal, func(id string, was *config.Network) {
@@ -91,7 +92,7 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 	compare(&entry, before.Apps, after.Apps, config.App.Equal, func(id string, was *config.App) {
 		note(undo{Kind: config.KindApp, ID: id, App: was})
 	})
-	compare(&entry, before.Devices, after.Devices, store.DeepEqual, func(id string, was *config.Device) {
+	compare(&entry, before.Devices, after.Devices, func(x, y config.Device) bool { return reflect.DeepEqual(x, y) }, func(id string, was *config.Device) {
 		note(undo{Kind: config.KindDevice, ID: id, Device: was})
 	})
 	next.entries[strconv.FormatUint(entry.Generation, 10)] = entry
@@ -135,8 +136,8 @@ func (h History) Has(generation uint64) bool {
 
 // At returns the config of an earlier generation, given the present config.
 func (h History) At(generation uint64, present config.Config) config.Config {
-	ports, networks, apps := store.ByID(present.Ports), store.ByID(present.Networks), store.ByID(present.Apps)
-	devices := store.ByID(present.Devices)
+	ports, networks, apps := config.ByID(present.Ports), config.ByID(present.Networks), config.ByID(present.Apps)
+	devices := config.ByID(present.Devices)
 	for _, u := range slices.SortedFunc(maps.Values(h.undos), func(a, b undo) int { return int(b.Generation) - int(a.Generation) }) {
 		switch {
 		case u.Generation <= generation:

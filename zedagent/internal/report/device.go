@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -33,7 +33,7 @@ func (b builder) device() *eveapi.ZInfoMsg {
 		info.State, info.MaintenanceMode = eveapi.ZDeviceState_ZDEVICE_STATE_MAINTENANCE_MODE, true
 		info.MaintenanceModeReason, info.MaintenanceModeReasons = reason, []eveapi.MaintenanceModeReason{reason}
 	}
-	ports := store.ByID(b.Config.Ports)
+	ports := config.ByID(b.Config.Ports)
 	for _, p := range b.Status.Ports {
 		info.Network = append(info.Network, &eveapi.ZInfoNetwork{
 			DevName: p.Name, LocalName: valid(p.Link()), MacAddr: text(p.MAC), IPAddrs: bare(p.Addresses), DefaultRouters: texts(p.Gateway, p.Gateway6),
@@ -91,7 +91,7 @@ func (b builder) adapters() (bundles []*eveapi.ZioBundle) {
 			}
 		}
 	}
-	ports := store.ByID(b.Config.Ports)
+	ports := config.ByID(b.Config.Ports)
 	for _, p := range b.Status.Ports {
 		if c := ports[p.ID]; c.Bond == nil && c.VLAN == nil && !cards[p.Name] {
 			bundles = append(bundles, portBundle(p))

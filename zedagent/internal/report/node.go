@@ -86,7 +86,7 @@ type builder struct {
 }
 
 func newBuilder(n Node) builder {
-	b := builder{Node: n, now: &timestamppb.Timestamp{}, networks: store.ByID(n.Config.Networks), ports: map[string]status.Port{}}
+	b := builder{Node: n, now: &timestamppb.Timestamp{}, networks: config.ByID(n.Config.Networks), ports: map[string]status.Port{}}
 	for _, port := range n.Status.Ports {
 		b.ports[port.ID] = port
 	}

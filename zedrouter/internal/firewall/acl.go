@@ -8,7 +8,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -20,7 +19,7 @@ func neighbourSet(bridge string, v *ipVersion) nft.Set {
 }
 
 func hostSet(bridge, domain string, v *ipVersion) nft.Set {
-	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, store.Hash(domain), v.suffix), nft.NoValues, v.Source)
+	return newSet(nft.Inet, fmt.Sprintf("%s%s_%016x%s", nft.LearntPrefix, bridge, reserved.Hash(domain), v.suffix), nft.NoValues, v.Source)
 }
 
 // watchedDomains lists the domains that the rules on a network name.

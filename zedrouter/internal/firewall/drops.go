@@ -5,7 +5,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -21,7 +20,7 @@ var DropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues,
 
 // DropMark returns the fwmark of an interface's dropped packets, without the bits of DropKinds.
 func DropMark(i ipam.Interface) uint32 {
-	return reserved.DropMark(i.Number, store.Hash(i.MAC[:]))
+	return reserved.DropMark(i.Number, reserved.Hash(i.MAC[:]))
 }
 
 // deny is the drop verdict of one of an interface's ACLs. The fwmark is right for packets from the side that opened the

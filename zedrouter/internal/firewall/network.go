@@ -7,7 +7,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -34,7 +33,7 @@ func (b *builder) localNetwork(n *site.Network) {
 	}
 	b.features.ipv6 = b.features.ipv6 || n.Subnet6.IsValid()
 	for _, port := range n.Ports {
-		b.verdicts += store.Hash(n.Bridge + " " + port.Selector())
+		b.verdicts += reserved.Hash(n.Bridge + " " + port.Selector())
 	}
 	if n.HasRouter() {
 		b.features.routers = true

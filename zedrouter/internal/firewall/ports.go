@@ -7,7 +7,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -110,7 +109,7 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 	if len(forwards) == 0 {
 		return
 	}
-	name := fmt.Sprintf("published_%08x", store.Hash(port.Selector())>>32)
+	name := fmt.Sprintf("published_%08x", reserved.Hash(port.Selector())>>32)
 	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
 	b.wantNAT("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
 	for s, targets := range forwards {

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
@@ -117,6 +117,6 @@ func (b *builder) bridgePort(n *site.Network, port site.BridgePort) {
 	for _, tag := range port.Port.Tags {
 		drops = append(drops, nft.NewRule(fmt.Sprint("VLAN ", tag), isTagged, nft.Tag.Masked(0x0f, 0xff).Is(nft.Short(tag)...), nft.Drop))
 	}
-	chain := fmt.Sprintf("%s%08x", claimedPrefix, store.Hash(port.Interface)>>32)
+	chain := fmt.Sprintf("%s%08x", claimedPrefix, reserved.Hash(port.Interface)>>32)
 	b.want(n.Bridge, nft.Bridge.Chain(chain, nil, drops...), claimedTags.Jump(chain, nft.Name(port.Interface)))
 }

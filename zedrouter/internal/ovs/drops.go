@@ -9,8 +9,8 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
 // Drops counts the packets that one interface's ACL has dropped.
@@ -29,7 +29,7 @@ func (p *Pipeline) countDrops(i *site.Interface) {
 	own := matches{refuser.is(appPort(i))}
 	for _, f := range []*flow{p.compile(drops, countsToApp, own), p.compile(drops, countsFromApp, own.and(sender.is(appPort(i))))} {
 		// The next interface with this number gets other flows, which start from zero.
-		f.cookie ^= store.Hash(i.Allocation.MAC[:]) & (learntBit - 1)
+		f.cookie ^= reserved.Hash(i.Allocation.MAC[:]) & (learntBit - 1)
 		p.include(f)
 	}
 }

@@ -6,8 +6,8 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -87,7 +87,7 @@ func isUnderlay(port int) bool { return port&^0xfff == underlayPorts }
 // underlayPort returns a number for a link that stays the same while others come and go.
 func underlayPort(link string, taken map[int]string) int {
 	for attempt := 0; ; attempt++ {
-		if port := underlayPorts | int(store.Hash(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
+		if port := underlayPorts | int(reserved.Hash(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {
 			taken[port] = link
 			return port
 		}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -183,7 +182,7 @@ func (p *Pipeline) compile(t table, priority int, when matches, then ...of.Actio
 	}
 	text, err := (&of.Flow{Table: int(t), Priority: priority, Matches: when, Actions: then}).MarshalText()
 	p.err = cmp.Or(p.err, err)
-	return &flow{cookie: reserved.FlowCookie | store.Hash(text)&(learntBit-1), text: string(text)}
+	return &flow{cookie: reserved.FlowCookie | reserved.Hash(text)&(learntBit-1), text: string(text)}
 }
 
 func (p *Pipeline) include(f *flow) {
@@ -202,7 +201,7 @@ func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
 func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
 	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: mostLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
-	flow.Cookie = reserved.FlowCookie | learntBit | store.Hash(append(text, source...))&(learntBit-1)
+	flow.Cookie = reserved.FlowCookie | learntBit | reserved.Hash(append(text, source...))&(learntBit-1)
 	p.learning[flow.Cookie] = true
 	return of.Learn(flow)
 }

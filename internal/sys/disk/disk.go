@@ -1,9 +1,9 @@
-package store
+// Package disk tells whether a file system takes writes, and whether an error from it may pass.
+package disk
 
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -14,42 +14,42 @@ import (
 // leastRoom is too little for a store's snapshot. File systems refuse writes with a few blocks still free.
 const leastRoom = 64 << 10
 
-// DiskFault is why a file system takes no writes.
-type DiskFault int
+// Fault is why a file system takes no writes.
+type Fault int
 
 // The faults, of which a file system may have several. The first is the one that is named.
 const (
-	Writable DiskFault = iota
+	Writable Fault = iota
 	ReadOnly
 	NoBlocks
 	NoInodes
 )
 
 // Phrase completes the sentence "the directory is …".
-func (f DiskFault) Phrase() string {
+func (f Fault) Phrase() string {
 	return [...]string{Writable: "writable", ReadOnly: "read-only", NoBlocks: "full", NoInodes: "out of inodes"}[f]
 }
 
-// Disk describes a file system. It is zero for one that gives no answer.
-type Disk unix.Statfs_t
+// FileSystem describes a file system. It is zero for one that gives no answer.
+type FileSystem unix.Statfs_t
 
-// DiskOf describes the file system on which a directory is, or will be.
-func DiskOf(dir string) Disk {
+// Of describes the file system on which a directory is, or will be.
+func Of(dir string) FileSystem {
 	var found unix.Statfs_t
 	for errors.Is(unix.Statfs(dir, &found), fs.ErrNotExist) && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
-	return Disk(found)
+	return FileSystem(found)
 }
 
 // Free is the room that df shows. It leaves out the reserves of ext4, part of which not even root can use.
-func (d Disk) Free() uint64 { return d.Bavail * uint64(d.Bsize) }
+func (d FileSystem) Free() uint64 { return d.Bavail * uint64(d.Bsize) }
 
 // InMemory reports whether a reboot empties the file system.
-func (d Disk) InMemory() bool { return d.Type == unix.TMPFS_MAGIC || d.Type == unix.RAMFS_MAGIC }
+func (d FileSystem) InMemory() bool { return d.Type == unix.TMPFS_MAGIC || d.Type == unix.RAMFS_MAGIC }
 
 // Fault takes a count of zero, as ramfs gives for blocks and btrfs for inodes, to mean no limit.
-func (d Disk) Fault() DiskFault {
+func (d FileSystem) Fault() Fault {
 	switch {
 	case d.Flags&unix.ST_RDONLY != 0:
 		return ReadOnly
@@ -59,16 +59,6 @@ func (d Disk) Fault() DiskFault {
 		return NoInodes
 	}
 	return Writable
-}
-
-// OpenToOthers reports whether a user other than root, the caller or the directory's group could plant files in it.
-func OpenToOthers(dir string) bool {
-	info, err := os.Stat(dir)
-	if err != nil {
-		return false
-	}
-	stat, ok := info.Sys().(*syscall.Stat_t)
-	return info.Mode().Perm()&0o002 != 0 || ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid()
 }
 
 // Transient reports whether an error is the system's and says nothing about the path or the file,
