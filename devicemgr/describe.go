@@ -15,10 +15,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-func failed(format string, args ...any) status.Condition {
-	return status.Condition{State: status.Error, Reason: fmt.Sprintf(format, args...)}
-}
-
 // describe returns the status of each device and card, by ID.
 func (m *manager) describe(wanted map[string]target, report *reconcile.Report) map[string]status.Device {
 	statuses, others := map[string]status.Device{}, map[string]status.Inventory{}
@@ -29,7 +25,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 	}
 	for pci, s := range m.driver.sights {
 		if s.target.leaving {
-			condition := status.Condition{State: status.Deleting, Reason: cmp.Or(m.condition(s, report).Reason, "it is being given back")}
+			condition := status.Condition{State: status.Deleting, Code: "deleting", Reason: cmp.Or(m.condition(s, report).Reason, "it is being given back")}
 			statuses[s.target.ID] = status.Device{Object: status.Object{ID: s.target.ID, Name: s.target.Name, Condition: condition}, Inventory: s.Inventory}
 			delete(others, pci)
 		}
@@ -72,16 +68,16 @@ func missing(there status.Inventory, known custody, others map[string]status.Inv
 		}
 	}
 	if there.Card == "" {
-		return service.Pending("there is no card at %s%s", there.PCI, hint)
+		return service.Pending("card-absent", "there is no card at %s%s", there.PCI, hint)
 	}
-	return failed("the card at %s is %s, not the %s that was there, and is left alone%s; to use it, give the device a new id", there.PCI, there.Card, known.Card, hint)
+	return service.Failed("card-replaced", "the card at %s is %s, not the %s that was there, and is left alone%s; to use it, give the device a new id", there.PCI, there.Card, known.Card, hint)
 }
 
 func (m *manager) condition(s sight, report *reconcile.Report) status.Condition {
 	if w, busy := m.driver.workOn(s.PCI); busy && time.Since(w.since) > stepPatience {
-		return failed("%s, and the change has hung for over %v", w.difference, stepPatience)
+		return service.Failed("device-hung", "%s, and the change has hung for over %v", w.difference, stepPatience)
 	} else if busy {
-		return service.Pending("%s; that is being changed", w.difference)
+		return service.Pending("device-changing", "%s; that is being changed", w.difference)
 	}
 	steps, err := s.steps(), report.Explain(s.PCI).Cause.Err
 	_, waits := errors.AsType[waiting](err)
@@ -89,13 +85,13 @@ func (m *manager) condition(s sight, report *reconcile.Report) status.Condition 
 	case len(steps) == 0 && len(report.Unsettled[s.PCI]) == 0:
 		return service.Online
 	case waits:
-		return service.Pending("%v", err)
+		return service.Pending("device-blocked", "%v", err)
 	case err != nil:
-		return failed("%v", err)
+		return service.Failed("device-failed", "%v", err)
 	case len(steps) > 0:
-		return service.Pending("%s", steps[0].difference)
+		return service.Pending("device-changing", "%s", steps[0].difference)
 	}
-	return service.Pending("it is being read back")
+	return service.Pending("device-changing", "it is being read back")
 }
 
 // describeClaims returns each app's virtual functions, by the app's ID.
@@ -110,13 +106,13 @@ func (m *manager) describeClaims(devices map[string]status.Device) map[string][]
 			case app.Inactive:
 				s.State = status.Inactive
 			case !exists || configs[c.Device].ID == "":
-				s.Condition = service.Pending("the device is missing from the config")
+				s.Condition = service.Pending("vf-absent", "the device is missing from the config")
 			case ours && seen.readyFor(int(c.VF)):
 				m.describeClaim(&s, seen, app.ID)
 			case d.Done():
-				s.Condition = service.Pending("the device has no such VF")
+				s.Condition = service.Pending("vf-absent", "the device has no such VF")
 			default:
-				s.Condition = service.Pending("the device is %s: %s", d.State.Phrase(), d.Reason)
+				s.Condition = service.Pending("device-not-online", "the device is %s: %s", d.State.Phrase(), d.Reason)
 			}
 			claims[app.ID] = append(claims[app.ID], s)
 		}
@@ -139,16 +135,16 @@ func (m *manager) describeClaim(c *status.Claim, s sight, app string) {
 	link, hasNamespace := s.inApps[c.VF]
 	switch {
 	case s.heldElsewhere(vf) && s.inContainers[vf.PCI] != "":
-		c.Condition = service.Pending("container %s holds it", s.inContainers[vf.PCI])
+		c.Condition = service.Pending("vf-in-use", "container %s holds it", s.inContainers[vf.PCI])
 		return
 	case s.heldElsewhere(vf) || s.custody.Functions[c.VF].Holder != app:
-		c.Condition = service.Pending("another program holds it")
+		c.Condition = service.Pending("vf-in-use", "another program holds it")
 		return
 	case s.hasNetdev(vf) && h.namespace == "":
-		c.Condition = failed("it is on driver %s, and a VM needs vf_driver: %s", vf.Driver, config.VFIO)
+		c.Condition = service.Failed("vf-wrong-driver", "it is on driver %s, and a VM needs vf_driver: %s", vf.Driver, config.VFIO)
 		return
 	case s.hasNetdev(vf) && !hasNamespace:
-		c.Condition = service.Pending("the app has no namespace yet")
+		c.Condition = service.Pending("namespace-absent", "the app has no namespace yet")
 		return
 	}
 	if c.Condition, c.Function, c.MAC, c.VLAN = service.Online, vf.Function, vf.MAC, vf.VLAN; link != nil {

@@ -112,7 +112,7 @@ func (m *manager) pass(ctx context.Context) {
 	if m.intake.Generation != 0 {
 		report = m.apply(ctx, m.reconciler.Reconcile, wanted)
 		m.CountRepairs(report)
-		m.WarnOf("custody", m.driver.book.store())
+		m.WarnOf("card-records-not-stored", m.driver.book.store())
 	}
 	if m.cards == nil || accepted || m.Sweeping() || report.Changes > 0 {
 		m.takeInventory()
@@ -130,7 +130,7 @@ func (m *manager) pass(ctx context.Context) {
 
 func (m *manager) takeInventory() {
 	addresses, err := inventory.List(m.driver.root)
-	m.WarnOf("inventory", err)
+	m.WarnOf("pci-unreadable", err)
 	m.cards = map[string]status.Inventory{}
 	for _, pci := range addresses {
 		m.cards[pci] = inventory.Read(m.driver.root, pci)

@@ -49,5 +49,5 @@ func (c *conflicts) follow(ctx context.Context, w *wiring, now view, leasedBy fu
 		}
 	}
 	c.watchers = watchers
-	c.service.Warn("address conflicts", warnings...)
+	c.service.Warn("address-conflict", warnings...)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -126,7 +125,7 @@ func (o outcome) describeSeat(seat *seat) status.SwitchPort {
 		s.Problem = &c
 	}
 	if seat.refusal != "" {
-		s.Problem = &status.Condition{State: status.Error, Reason: seat.refusal}
+		s.Problem = new(service.Failed("interface-in-use", "%s", seat.refusal))
 	}
 	return s
 }
@@ -150,13 +149,13 @@ func (o outcome) linkCondition(p *port) status.Condition {
 	case !c.Done():
 		return c
 	case link == nil:
-		return service.Pending("interface %s does not exist", p.name)
+		return service.Pending("interface-absent", "interface %s does not exist", p.name)
 	case !link.Up:
-		return service.Pending("interface %s is down", p.name)
+		return service.Pending("interface-down", "interface %s is down", p.name)
 	case !link.Running && !p.carrier(o.links):
-		return service.Pending("interface %s has no carrier", p.name)
+		return service.Pending("no-carrier", "interface %s has no carrier", p.name)
 	case link.Bond != nil && link.Bond.Mode == config.LACP && link.Bond.Partner == config.MAC{}:
-		return service.Pending("no switch answers LACP on %s", p.name)
+		return service.Pending("no-lacp-partner", "no switch answers LACP on %s", p.name)
 	}
 	return o.bridgedCondition(p, link)
 }
@@ -164,15 +163,15 @@ func (o outcome) linkCondition(p *port) status.Condition {
 func (o outcome) bridgedCondition(p *port, link *kernel.Link) status.Condition {
 	for _, seat := range p.seats {
 		if l := o.links.ByName[seat.link]; l != nil && l.Running && l.AsPort.BPDUGuard && l.AsPort.State == kernel.Disabled {
-			return status.Condition{State: status.Error, Reason: "BPDU guard has shut it, as a switch is plugged in; it opens when its link goes down and up"}
+			return status.Condition{State: status.Error, Code: "bpdu-guard", Reason: "BPDU guard has shut it, as a switch is plugged in; it opens when its link goes down and up"}
 		}
 	}
 	switch seat := p.untagged(); {
 	case seat == nil || !p.Addressed():
 	case p.holder != seat.bridge.name || o.links.ByName[p.holder] == nil || !o.links.ByName[p.holder].Running && !o.links.ByName[p.holder].Bridge.STP:
-		return service.Pending("its addresses are moving to bridge %s", seat.bridge.name)
+		return service.Pending("link-not-forwarding", "its addresses are moving to bridge %s", seat.bridge.name)
 	case link.AsPort.State == kernel.Listening || link.AsPort.State == kernel.Learning:
-		return service.Pending("spanning tree is %s on it", link.AsPort.State)
+		return service.Pending("spanning-tree", "spanning tree is %s on it", link.AsPort.State)
 	}
 	return service.Online
 }
@@ -184,9 +183,9 @@ func (o outcome) addressCondition(p *port) status.Condition {
 	case !suffices && !lack.Done():
 		return lack
 	case p.unconfirmed:
-		return service.Pending("its DHCP lease is not confirmed since the carrier returned")
+		return service.Pending("dhcp-lease-unconfirmed", "its DHCP lease is not confirmed since the carrier returned")
 	case p.hearsRouters() && o.misrankedOn(p.holder):
-		return service.Pending("no router has renewed its IPv6 default route since its rank changed")
+		return service.Pending("no-router-advertisement", "no router has renewed its IPv6 default route since its rank changed")
 	}
 	return service.Online
 }
@@ -195,19 +194,19 @@ func (o outcome) addressCondition(p *port) status.Condition {
 func (o outcome) sourceCondition(p *port) status.Condition {
 	switch {
 	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:
-		return service.Pending("it has no DHCP lease: %v", p.leaseErr)
+		return service.Pending("no-dhcp-lease", "it has no DHCP lease: %v", p.leaseErr)
 	case p.DHCP && !p.lease.Valid():
-		return service.Pending("it has no DHCP lease yet")
+		return service.Pending("no-dhcp-lease", "it has no DHCP lease yet")
 	case p.hearsRouters() && !kernel.HasIPv6():
-		return status.Condition{State: status.Error, Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
+		return status.Condition{State: status.Error, Code: "kernel-option-missing", Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
 	case p.DHCP6 && !p.lease6.Valid() && p.lease6Err != nil:
-		return service.Pending("it has no DHCPv6 lease: %v", p.lease6Err)
+		return service.Pending("no-dhcp6-lease", "it has no DHCPv6 lease: %v", p.lease6Err)
 	case p.DHCP6 && !p.lease6.Valid():
-		return service.Pending("it has no DHCPv6 lease yet")
+		return service.Pending("no-dhcp6-lease", "it has no DHCPv6 lease yet")
 	case p.SLAAC && !o.advertisedOn(p.holder):
-		return service.Pending("no router has given it an IPv6 address yet")
+		return service.Pending("no-router-advertisement", "no router has given it an IPv6 address yet")
 	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
-		return service.Pending("no other program has given interface %s an address yet", p.name)
+		return service.Pending("no-address", "no other program has given interface %s an address yet", p.name)
 	}
 	return service.Online
 }
@@ -234,7 +233,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, r
 		if s.Selector = p.Selector(); s.Selector == s.Interface {
 			s.Selector = ""
 		}
-		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending("%s", reason)}
+		s.Object = status.Object{ID: p.ID, Name: p.Name, Condition: service.Pending(status.CodePortsFallback, "%s", reason)}
 		s.Optional = p.Optional
 		statuses[p.ID] = s
 	}
@@ -244,7 +243,7 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, r
 func describeProblems(statuses map[string]status.Port, problems []config.Problem) (refusal string) {
 	for _, problem := range problems {
 		if problem.Kind == "" {
-			refusal = store.RefusesPorts + problem.Reason()
+			refusal = "refuses the ports: " + problem.Reason()
 		}
 		if problem.Kind != config.KindPort {
 			continue

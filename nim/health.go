@@ -213,17 +213,17 @@ func (h *healthWatch) logChange(p *port, last status.Health) {
 }
 
 // healthWarnings describes the ports that are set up as asked and still lead nowhere, and the use of a backup.
-func healthWarnings(w *wiring) (warnings []string) {
+func healthWarnings(w *wiring) (unhealthy, onBackup []string) {
 	for _, p := range w.byPreference() {
 		// A port without a carrier or an address is pending, which says so already.
 		if h := p.health; h.Reason != "" && h.Stage != status.StageLink && h.Stage != status.StageAddress {
-			warnings = append(warnings, fmt.Sprintf("port %q is %s at stage %s: %s", p.Name, h.State, h.Stage, h.Reason))
+			unhealthy = append(unhealthy, fmt.Sprintf("port %q is %s at stage %s: %s", p.Name, h.State, h.Stage, h.Reason))
 		}
 		if p.health.Backup {
-			warnings = append(warnings, fmt.Sprintf("the node runs on backup port %q, as the ports that it prefers are unhealthy", p.Name))
+			onBackup = append(onBackup, fmt.Sprintf("the node runs on backup port %q, as the ports that it prefers are unhealthy", p.Name))
 		}
 	}
-	return warnings
+	return unhealthy, onBackup
 }
 
 // awaitedHealth says which port's first test keeps the node from converging, as in [store.ServiceProgress].

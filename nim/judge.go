@@ -206,7 +206,7 @@ func (j *judge) move(next trial.Record) {
 		var b pubsub.Batch
 		j.put(&b)
 		err := j.service.State.Commit(&b)
-		j.service.WarnOf("trial", err)
+		j.service.WarnOf("trial-not-stored", err)
 		j.unstored = err != nil
 	}
 }
@@ -242,7 +242,7 @@ func (j *judge) unfinished() string {
 func (j *judge) fallbackReason() string {
 	cause := map[bool]string{false: "failed its trial", true: "no longer reaches the probe"}[j.record.Proven]
 	if j.record.LastResort {
-		return store.PortsRunOn + "DHCP as a last resort, as this config " + cause
+		return "the ports run on DHCP as a last resort, as this config " + cause
 	}
-	return fmt.Sprintf("%sgeneration %d, as this config %s", store.PortsRunOn, j.record.Fallback, cause)
+	return fmt.Sprintf("the ports run on generation %d, as this config %s", j.record.Fallback, cause)
 }

@@ -138,14 +138,16 @@ func (n *nim) pass(ctx context.Context) {
 	for round := 1; err == nil && result.provisional && round < maxRounds; round++ {
 		w, result, err = n.setUp(ctx)
 	}
-	if n.WarnOf("kernel", err); err != nil {
+	if n.WarnOf("kernel-unreadable", err); err != nil {
 		return
 	}
 	statuses, uplinks := result.describe(w)
-	n.WarnOf("resolvers", writeResolverFile(result.resolverFile, w.resolvers.file()))
+	n.WarnOf("resolv-conf-not-written", writeResolverFile(result.resolverFile, w.resolvers.file()))
 	n.changes.follow(n.Log, w, statuses)
-	n.Warn("health", healthWarnings(w)...)
-	n.Warn("leftovers", n.leftovers(w, result.view)...)
+	unhealthy, onBackup := healthWarnings(w)
+	n.Warn("port-unhealthy", unhealthy...)
+	n.Warn("backup-port", onBackup...)
+	n.Warn("foreign-setting", n.leftovers(w, result.view)...)
 	if n.judge.follow(ctx, uplinks) {
 		n.Wake()
 		return
@@ -158,9 +160,12 @@ func (n *nim) pass(ctx context.Context) {
 	if n.judge.record.OnFallback() {
 		describeFallback(statuses, wire(n.judge.wanted, result.view), w, n.judge.fallbackReason())
 	}
-	progress := store.ServiceProgress{
-		Generation: n.intake.Generation,
-		Unfinished: cmp.Or(describeProblems(statuses, n.intake.Problems), n.judge.unfinished(), service.Unfinished(result.report), awaitedHealth(w)),
+	refusal, onTrial := describeProblems(statuses, n.intake.Problems), n.judge.unfinished()
+	progress := store.ServiceProgress{Generation: n.intake.Generation, Unfinished: cmp.Or(refusal, onTrial, service.Unfinished(result.report), awaitedHealth(w))}
+	if refusal != "" {
+		progress.Code = string(status.CodePortsRefused)
+	} else if onTrial != "" {
+		progress.Code = string(status.Code("ports-trial"))
 	}
 	if result.provisional {
 		progress.Unfinished = cmp.Or(progress.Unfinished, "is reading its changes back")
@@ -194,10 +199,10 @@ func (n *nim) setUp(ctx context.Context) (*wiring, outcome, error) {
 	n.leases.put(&b)
 	bondMACTopic.Replace(&b, n.bondMACs)
 	n.routers.put(&b)
-	n.WarnOf("leases", n.State.Commit(&b))
+	n.WarnOf("leases-not-stored", n.State.Commit(&b))
 
 	result.report, err = n.apply(ctx, n.reconciler.Reconcile, w, before, n.bondMACs)
-	n.WarnOf("ledger", err)
+	n.WarnOf("ledger-not-stored", err)
 	n.CountRepairs(result.report)
 	result.view, err = n.look()
 	result.provisional = result.report.Changes > 0 || !result.follows(before, w)

@@ -112,7 +112,7 @@ func wire(c portConfig, now view) *wiring {
 		for _, asked := range (config.Config{Ports: c.ports}).Beneath(p.Port) {
 			lower := w.beneath(asked, now)
 			if p.lower, lower.upper = append(p.lower, lower), append(lower.upper, p); p.Bond != nil && lower.Addressed() {
-				p.refuse("member %s is port %q, which has addresses", lower.name, lower.Name)
+				p.refuse("interface-in-use", "member %s is port %q, which has addresses", lower.name, lower.Name)
 			}
 		}
 	}
@@ -142,7 +142,7 @@ func (w *wiring) findLinks(now view) {
 				continue
 			}
 			if p.find(now); p.absent == nil && users[p.name] != nil {
-				p.refuse("%s is interface %s, which is also port %q", p.Selector(), p.name, users[p.name].Name)
+				p.refuse("interface-in-use", "%s is interface %s, which is also port %q", p.Selector(), p.name, users[p.name].Name)
 				p.name = ""
 			} else if p.absent == nil {
 				users[p.name] = p
@@ -165,24 +165,24 @@ func (w *wiring) beneath(asked config.Port, now view) *port {
 	return p
 }
 
-func (p *port) refuse(format string, args ...any) {
-	p.link, p.absent = nil, &status.Condition{State: status.Error, Reason: fmt.Sprintf(format, args...)}
+func (p *port) refuse(code status.Code, format string, args ...any) {
+	p.link, p.absent = nil, new(service.Failed(code, format, args...))
 }
 
-func (p *port) wait(format string, args ...any) {
-	p.link, p.absent = nil, new(service.Pending(format, args...))
+func (p *port) wait(code status.Code, format string, args ...any) {
+	p.link, p.absent = nil, new(service.Pending(code, format, args...))
 }
 
 func (p *port) find(now view) {
 	p.name, p.link = p.Interface, now.links.ByName[p.Interface]
 	switch {
 	case p.made() && p.link != nil && !p.link.MadeByNim():
-		p.refuse("another program has an interface %s; give this one another name in interface", p.name)
+		p.refuse("interface-in-use", "another program has an interface %s; give this one another name in interface", p.name)
 	case p.made():
 	case p.Interface == "":
 		p.findByAddress(now)
 	case p.link == nil || p.link.MadeByNim() || p.link.MadeByZedrouter():
-		p.wait("interface %s does not exist%s", p.name, now.listInterfaces())
+		p.wait("interface-absent", "interface %s does not exist%s", p.name, now.listInterfaces())
 	}
 }
 
@@ -199,11 +199,11 @@ func (p *port) findByAddress(now view) {
 	}
 	switch slices.Sort(names); len(names) {
 	case 0:
-		p.wait("no interface has %s", p.Selector())
+		p.wait("interface-absent", "no interface has %s", p.Selector())
 	case 1:
 		p.name, p.link = names[0], now.links.ByName[names[0]]
 	default:
-		p.refuse("%s fits interfaces %s; select one in another way", p.Selector(), strings.Join(names, " and "))
+		p.refuse("interface-ambiguous", "%s fits interfaces %s; select one in another way", p.Selector(), strings.Join(names, " and "))
 	}
 }
 
@@ -218,7 +218,7 @@ func (p *port) settle(settled map[*port]bool) {
 		lower.settle(settled)
 	}
 	if p.made() && p.absent == nil && (p.Bond == nil || p.link == nil) && !slices.ContainsFunc(p.lower, func(l *port) bool { return l.absent == nil }) {
-		p.wait("%s", p.lower[0].absent.Reason)
+		p.wait("interface-absent", "%s", p.lower[0].absent.Reason)
 	}
 }
 

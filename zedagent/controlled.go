@@ -222,6 +222,6 @@ func (a *agent) inform(unstored error) {
 		log.Info("the controller answers")
 	}
 	contactTopic.Put(&notes, store.Only, contact)
-	a.WarnOf("contact", a.Note(&notes))
+	a.WarnOf("contact-not-stored", a.Note(&notes))
 	c.shown = contact
 }

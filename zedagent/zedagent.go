@@ -133,7 +133,7 @@ func (a *agent) pass(ctx context.Context) {
 		a.inform(err)
 	}
 	progress := store.ServiceProgress{Generation: a.revision.Generation}
-	if a.WarnOf("config", err); err != nil {
+	if a.WarnOf("config-not-taken", err); err != nil {
 		progress.Unfinished = err.Error()
 	}
 	a.Report(&pubsub.Batch{}, progress)

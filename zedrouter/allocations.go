@@ -101,7 +101,7 @@ func deleting(result datapath.Result, id, name string, owners ...string) (status
 	for _, owner := range owners {
 		if steps := result.Explain(owner).Steps; len(steps) > 0 {
 			reason := steps[len(steps)-1]
-			return status.Object{ID: id, Name: name, Condition: status.Condition{State: status.Deleting, Reason: reason, Chain: steps}}, true
+			return status.Object{ID: id, Name: name, Condition: status.Condition{State: status.Deleting, Code: "deleting", Reason: reason, Chain: steps}}, true
 		}
 	}
 	return status.Object{}, false

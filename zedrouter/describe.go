@@ -55,8 +55,8 @@ func describe(
 }
 
 // because makes the condition of something that waits for another object.
-func because(subject string, cause status.Condition) status.Condition {
-	c := service.Pending("%s is %s: %s", subject, cause.State.Phrase(), cause.Reason)
+func because(code status.Code, subject string, cause status.Condition) status.Condition {
+	c := service.Pending(code, "%s is %s: %s", subject, cause.State.Phrase(), cause.Reason)
 	c.Chain = append([]string{"it waits for " + subject}, cause.Chain...)
 	if len(cause.Chain) == 0 {
 		c.Chain = append(c.Chain, cause.Reason)
@@ -71,7 +71,7 @@ func describeApp(app *site.App, problems []config.Problem, result datapath.Resul
 		s.Condition = service.Online
 	}
 	if why, absent := result.UnusableNamespaces[app.ID]; absent {
-		s.Condition = service.Pending("%s", why)
+		s.Condition = service.Pending("namespace-absent", "%s", why)
 	}
 	for index, member := range app.Members {
 		s.Interfaces[index] = describeInterface(member, s.Condition, result)
@@ -101,7 +101,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 	link := i.Allocation.Link()
 	s := status.Interface{Name: i.Name, Condition: service.ConditionOf(result.Report, link), NetworkID: i.Network}
 	if i.Net == nil {
-		s.Condition = status.Condition{State: status.Error, Reason: i.Invalid}
+		s.Condition = status.Condition{State: status.Error, Code: "invalid-config", Reason: i.Invalid}
 		return s
 	}
 	s.Network, s.IP, s.IP6, s.MAC, s.VLAN = i.Net.Name, i.Allocation.IP, i.Allocation.IP6, i.Allocation.MAC, i.VLAN
@@ -114,13 +114,13 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 			s.Condition = inactive
 		}
 	case !network.Done():
-		s.Condition = because(fmt.Sprintf("network %q", i.Net.Name), network)
+		s.Condition = because("network-not-online", fmt.Sprintf("network %q", i.Net.Name), network)
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
 	case result.Deferred[link]: // Or an app could cause a write to persist for each repair, and hold up every apply.
 	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.Net.HasBridge() && !running(result, i.Net.Bridge)):
-		s.Condition = service.Pending("link %s is coming up", link)
+		s.Condition = service.Pending("link-not-forwarding", "link %s is coming up", link)
 	}
 	return s
 }

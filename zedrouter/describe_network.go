@@ -22,12 +22,12 @@ func bridgeCondition(n *site.Network, result datapath.Result) status.Condition {
 	own := service.ConditionOf(result.Report, n.Bridge)
 	switch {
 	case n.Blocked != "" && !n.Inactive:
-		return service.Pending("%s", n.Blocked)
+		return service.Pending("subnet-conflict", "%s", n.Blocked)
 	case own.Done() && n.Inactive:
 		return inactive
 	case n.Backend != config.OVS || n.Inactive:
 	case result.OVSDown != "":
-		return service.Pending("it waits for Open vSwitch: %s", result.OVSDown)
+		return service.Pending("ovs-down", "it waits for Open vSwitch: %s", result.OVSDown)
 	case own.Done() && n.Routed():
 		near, far := n.UplinkNames()
 		return service.ConditionOf(result.Report, reserved.OVSBridge, near, far)
@@ -41,9 +41,9 @@ func overlayCondition(n *site.Network, result datapath.Result) status.Condition 
 	port := cmp.Or(n.Tunnel.Port, n.Ports[0])
 	switch subject := fmt.Sprintf("port %q", port.Name); {
 	case !port.Status.Done() && (n.Tunnel.Port == nil || !port.Status.Carrier):
-		return because(subject, port.Status.Condition)
+		return because("port-not-online", subject, port.Status.Condition)
 	case n.Tunnel.Port == nil:
-		return service.Pending("%s has no IPv4 address", subject)
+		return service.Pending("no-address", "%s has no IPv4 address", subject)
 	case n.Backend == config.OVS:
 		return service.ConditionOf(result.Report, reserved.OVSTunnel)
 	}
@@ -82,9 +82,9 @@ func describeNetwork(n *site.Network, result datapath.Result) status.Network {
 	switch unknown := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Status == nil }); {
 	case !s.Done() || n.Port == "":
 	case len(n.Ports) == 0:
-		s.Condition = service.Pending("port %q has no valid config", n.Port)
+		s.Condition = service.Pending("port-not-online", "port %q has no valid config", n.Port)
 	case unknown >= 0:
-		s.Condition = service.Pending("nim has not reported on port %q", n.Ports[unknown].Name)
+		s.Condition = service.Pending("port-not-online", "nim has not reported on port %q", n.Ports[unknown].Name)
 	case n.BridgesPorts():
 		s.Condition = switchCondition(n, result)
 	case n.Tunnelled():
@@ -181,19 +181,19 @@ func expectsGateway(p *site.Port) bool {
 
 func uplinkCondition(n *site.Network, result datapath.Result) status.Condition {
 	if i := slices.IndexFunc(n.Routes, func(r *site.Route) bool { return r.Probing != "" }); i >= 0 {
-		return service.Pending("the route to %s is probing port %q", n.Routes[i].To, n.Routes[i].Probing)
+		return service.Pending("route-probing", "the route to %s is probing port %q", n.Routes[i].To, n.Routes[i].Probing)
 	}
 	best := n.Ports[0]
 	subject := fmt.Sprintf("port %q", best.Name)
 	switch forwarding := service.ConditionOf(result.Report, best.Status.Link()); {
 	case best.Present() && !forwarding.Done():
-		return because(subject, forwarding)
+		return because("port-not-online", subject, forwarding)
 	case best.Usable() && best.Status.Carrier:
 		return service.Online
 	case !best.Status.Done():
-		return because(subject, best.Status.Condition)
+		return because("port-not-online", subject, best.Status.Condition)
 	}
-	return service.Pending("%s has no address", subject)
+	return service.Pending("no-address", "%s has no address", subject)
 }
 
 func forwards(seat site.BridgePort) bool { return seat.State == kernel.Forwarding.String() }
@@ -201,7 +201,7 @@ func forwards(seat site.BridgePort) bool { return seat.State == kernel.Forwardin
 // switchCondition is online once spanning tree has decided on all ports, and one of them forwards.
 func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 	if len(n.BridgePorts) == 0 {
-		return service.Pending("nim has not made a bridge of its ports")
+		return service.Pending("link-not-forwarding", "nim has not made a bridge of its ports")
 	}
 	for _, seat := range n.BridgePorts {
 		switch {
@@ -210,14 +210,14 @@ func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 			c.Reason = fmt.Sprintf("port %q: %s", seat.Port.Name, c.Reason)
 			return c
 		case seat.State == kernel.Listening.String() || seat.State == kernel.Learning.String():
-			return service.Pending("spanning tree is %s on port %q", seat.State, seat.Port.Name)
+			return service.Pending("spanning-tree", "spanning tree is %s on port %q", seat.State, seat.Port.Name)
 		}
 	}
 	if first := n.BridgePorts[0].Port; !slices.ContainsFunc(n.BridgePorts, forwards) {
 		if first.Done() {
-			return service.Pending("port %q does not forward yet", first.Name)
+			return service.Pending("link-not-forwarding", "port %q does not forward yet", first.Name)
 		}
-		return because(fmt.Sprintf("port %q", first.Name), first.Condition)
+		return because("port-not-online", fmt.Sprintf("port %q", first.Name), first.Condition)
 	}
 	near, far := n.UplinkNames()
 	for _, name := range []string{near, far} {
@@ -227,7 +227,7 @@ func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 			return c
 		case name == near && n.Backend == config.OVS:
 		case link == nil || link.Master == 0 || link.AsPort.State != kernel.Forwarding:
-			return service.Pending("link %s to its ports does not forward yet", name)
+			return service.Pending("link-not-forwarding", "link %s to its ports does not forward yet", name)
 		}
 	}
 	return service.Online

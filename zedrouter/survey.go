@@ -16,7 +16,7 @@ func (r *router) survey() {
 		r.seen = r.backend.Seen()
 	}
 	if r.Sweeping() {
-		r.WarnOf("hosts", r.backend.ForgetUnused())
+		r.WarnOf("host-sets-not-pruned", r.backend.ForgetUnused())
 		r.noteUsage()
 	}
 	if learnt := r.backend.Learnt(); learnt != nil {
@@ -25,7 +25,7 @@ func (r *router) survey() {
 	}
 	if r.unnoted != nil {
 		err := r.Note(r.unnoted)
-		if r.WarnOf("learnt", err); err == nil {
+		if r.WarnOf("learnt-not-stored", err); err == nil {
 			r.unnoted = nil
 		}
 	}
@@ -46,7 +46,7 @@ func (r *router) noteUsage() {
 	}
 	var b pubsub.Batch
 	store.Usages.Put(&b, store.Only, usage)
-	r.WarnOf("usage", r.Note(&b))
+	r.WarnOf("usage-not-stored", r.Note(&b))
 }
 
 func freeAddresses(n *site.Network) int {

@@ -164,7 +164,7 @@ func (r *router) accept() bool {
 		}
 		accepted = err == nil
 	}
-	if r.WarnOf("containers", err); accepted {
+	if r.WarnOf("containers-not-stored", err); accepted {
 		r.book.stored = allocated
 		r.containers.take()
 	}
@@ -191,17 +191,18 @@ func (r *router) pass(ctx context.Context) {
 	if err := r.awaitedStore(); err != nil {
 		progress := r.progress()
 		progress.Unfinished = "leaves the system as it is until it can read its stores: " + err.Error()
-		r.Warn("stores", r.Name+" "+progress.Unfinished)
+		r.Warn("store-unreadable", r.Name+" "+progress.Unfinished)
 		r.Report(&pubsub.Batch{}, progress)
 		return
 	}
-	r.Warn("stores")
+	r.Warn("store-unreadable")
 	r.applied = true
 	result := r.backend.Apply(ctx, r.site)
 	r.CountRepairs(result.Report)
-	r.Warn("system", result.Warnings...)
-	r.Warn("way out", strandedNetworks(r.site)...)
-	r.Warn("MTU", oversizedNetworks(r.site)...)
+	r.WarnOf("ledger-not-stored", result.LedgerErr)
+	r.Warn("foreign-firewall", result.Warnings...)
+	r.Warn("no-default-route", strandedNetworks(r.site)...)
+	r.Warn("mtu-too-large", oversizedNetworks(r.site)...)
 	if result.Running == 0 {
 		r.fedApplied = fed
 	}
@@ -246,7 +247,7 @@ func (r *router) report(result datapath.Result) {
 	var b pubsub.Batch
 	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
 	answered := r.containers.answer(&b, r.site, result, apps)
-	if r.WarnOf("allocations", err); renamed {
+	if r.WarnOf("allocations-not-stored", err); renamed {
 		r.site = nil
 		r.Wake()
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -75,7 +74,7 @@ func (c *cli) feed(ctx context.Context, name string) error {
 	soon, cancel := context.WithTimeout(ctx, feedPatience)
 	defer cancel()
 	node.Follow(soon, c.dirs, func(now status.Node) bool {
-		return !slices.ContainsFunc(now.Pending, func(why string) bool { return strings.HasSuffix(why, store.BehindOn+store.Feeds) })
+		return !slices.ContainsFunc(now.PendingDetails, func(why status.Detail) bool { return why.Code == status.CodeFeedsBehind })
 	})
 	switch held := fmt.Sprintf("%d of earlier feeds' entries are held", result.Held); {
 	case result.Bad > 0:

@@ -21,8 +21,13 @@ import (
 var Online = status.Condition{State: status.Online}
 
 // Pending is the condition of an object that waits.
-func Pending(format string, args ...any) status.Condition {
-	return status.Condition{State: status.Pending, Reason: fmt.Sprintf(format, args...)}
+func Pending(code status.Code, format string, args ...any) status.Condition {
+	return status.Condition{State: status.Pending, Code: code, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Failed is the condition of an object that is in error.
+func Failed(code status.Code, format string, args ...any) status.Condition {
+	return status.Condition{State: status.Error, Code: code, Reason: fmt.Sprintf(format, args...)}
 }
 
 // Refused is the status of an object as a whole, by [Invalid].
@@ -36,7 +41,7 @@ func Invalid(problem config.Problem, stillRuns bool) status.Condition {
 	if stillRuns {
 		reason += "; it runs on its last accepted config"
 	}
-	return status.Condition{State: status.Error, Reason: reason}
+	return Failed("invalid-config", "%s", reason)
 }
 
 // ConditionOf is the condition of the first of these owners whose items are not as intended: in
@@ -48,11 +53,13 @@ func ConditionOf(report *reconcile.Report, owners ...string) status.Condition {
 	}
 	owner := owners[first]
 	why := report.Explain(owner)
-	c := status.Condition{State: status.Pending, Reason: why.Steps[len(why.Steps)-1], Chain: why.Steps}
+	c := status.Condition{State: status.Pending, Code: "dependency-not-ready", Reason: why.Steps[len(why.Steps)-1], Chain: why.Steps}
 	own := slices.ContainsFunc(report.Unsettled[owner], func(u reconcile.Unsettled) bool { return u.Key == why.Cause.Key })
 	// Waiting does not bring a kernel option.
-	if _, lacking := errors.AsType[kernel.MissingOption](why.Cause.Err); lacking || own && why.Cause.Err != nil {
-		c.State = status.Error
+	if _, lacking := errors.AsType[kernel.MissingOption](why.Cause.Err); lacking {
+		c.State, c.Code = status.Error, "kernel-option-missing"
+	} else if own && why.Cause.Err != nil {
+		c.State, c.Code = status.Error, "setup-failed"
 	}
 	return c
 }

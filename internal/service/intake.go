@@ -50,13 +50,13 @@ func (in *Intake) Update(prepare Prepare) bool {
 	case state.Availability == pubsub.NeverPublished && in.Generation == 0:
 		return false
 	case state.Err() != nil:
-		s.Warn("config", fmt.Sprintf("%s cannot read the stored config, and keeps to generation %d until it can: %v", s.Name, in.Generation, state.Err()))
+		s.Warn("config-not-taken", fmt.Sprintf("%s cannot read the stored config, and keeps to generation %d until it can: %v", s.Name, in.Generation, state.Err()))
 		return false
 	case state.Availability != pubsub.Readable || generation < in.Generation:
-		s.Warn("config", fmt.Sprintf("the stored config is unreadable or has gone back; %s keeps to generation %d until the next apply", s.Name, in.Generation))
+		s.Warn("config-not-taken", fmt.Sprintf("the stored config is unreadable or has gone back; %s keeps to generation %d until the next apply", s.Name, in.Generation))
 		return false
 	case generation == in.Generation && in.judged:
-		s.Warn("config")
+		s.Warn("config-not-taken")
 		in.onTrial = in.view.Revision().Trial.Running()
 		return false
 	}
@@ -67,10 +67,10 @@ func (in *Intake) Update(prepare Prepare) bool {
 		commit = s.State.CommitOrOverflow
 	}
 	if err := in.accept(next, revision, prepare, commit); err != nil {
-		s.Warn("config", fmt.Sprintf("%s cannot store generation %d, and keeps to %d: %v", s.Name, generation, in.Generation, err))
+		s.Warn("config-not-taken", fmt.Sprintf("%s cannot store generation %d, and keeps to %d: %v", s.Name, generation, in.Generation, err))
 		return false
 	}
-	s.Warn("config")
+	s.Warn("config-not-taken")
 	if generation != before {
 		s.Log.WithField("generation", generation).Info("accepted a config")
 	}

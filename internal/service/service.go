@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -31,7 +32,7 @@ type Service struct {
 
 	status, health *pubsub.Publisher
 	self           store.Health
-	warnings       map[string][]string
+	warnings       map[status.Code][]string
 	generation     uint64
 	// damage lists what was found damaged in stores that are not the service's own.
 	damage    []error
@@ -98,25 +99,25 @@ func (s *Service) NoteDamage(damage ...error) {
 	}
 }
 
-// Warn replaces the warnings about one subject. They are logged when they first appear.
-func (s *Service) Warn(subject string, warnings ...string) {
+// Warn replaces the warnings that have this code. Each is logged when it first appears.
+func (s *Service) Warn(code status.Code, warnings ...string) {
 	for _, warning := range warnings {
-		if !slices.Contains(s.warnings[subject], warning) {
+		if !slices.Contains(s.warnings[code], warning) {
 			s.Log.Warn(warning)
 		}
 	}
-	s.warnings[subject] = warnings
+	s.warnings[code] = warnings
 }
 
 // WarnOf is [Service.Warn] for errors, of which nil ones are left out.
-func (s *Service) WarnOf(subject string, errs ...error) {
+func (s *Service) WarnOf(code status.Code, errs ...error) {
 	var warnings []string
 	for _, err := range errs {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}
 	}
-	s.Warn(subject, warnings...)
+	s.Warn(code, warnings...)
 }
 
 // Report commits a batch of statuses, with what they reflect, and says whether that worked.
@@ -137,7 +138,7 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	progress.Instance = s.self.Instance
 	store.Progress.Put(b, store.Only, progress)
 	err := s.status.Commit(b)
-	if s.WarnOf("status", err); err == nil {
+	if s.WarnOf("status-not-stored", err); err == nil {
 		s.self.Reported = s.status.State().Sequence
 	}
 	return err == nil
@@ -148,11 +149,13 @@ func (s *Service) Note(b *pubsub.Batch) error { return s.health.Commit(b) }
 
 func (s *Service) publishHealth() {
 	if s.State != nil && s.status != nil {
-		s.WarnOf("damage", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.damage)...)
+		s.WarnOf("store-damaged", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.damage)...)
 	}
-	s.self.Warnings = nil
-	for _, subject := range slices.Sorted(maps.Keys(s.warnings)) {
-		s.self.Warnings = append(s.self.Warnings, s.warnings[subject]...)
+	s.self.Warnings, s.self.WarningCodes = nil, nil
+	for _, code := range slices.Sorted(maps.Keys(s.warnings)) {
+		for _, warning := range s.warnings[code] {
+			s.self.Warnings, s.self.WarningCodes = append(s.self.Warnings, warning), append(s.self.WarningCodes, string(code))
+		}
 	}
 	var b pubsub.Batch
 	store.Healths.Put(&b, store.Only, s.self)

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/persist"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -43,7 +44,7 @@ func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLog
 	s = &Service{
 		Name: name, Dirs: dirs, Log: log.WithField("service", name),
 		self:     store.Health{Instance: rand.Text(), PID: os.Getpid()},
-		warnings: map[string][]string{}, woken: bell.New(),
+		warnings: map[status.Code][]string{}, woken: bell.New(),
 	}
 	if err := s.openStores(ctx); err != nil {
 		s.Close()
@@ -76,10 +77,10 @@ func (s *Service) openStores(ctx context.Context) (err error) {
 			}
 		}
 		if failure == nil {
-			s.Warn("state")
+			s.Warn("state-unreadable")
 			return nil
 		}
-		s.Warn("state", fmt.Sprintf("%s cannot read its state, and tries again: %v", s.Name, failure))
+		s.Warn("state-unreadable", fmt.Sprintf("%s cannot read its state, and tries again: %v", s.Name, failure))
 		s.publishHealth()
 		s.pulse.beat(ctx)
 		select {
@@ -134,7 +135,7 @@ func (s *Service) checkStores() error {
 	if err = errors.Join(err, s.State.Repair(), s.status.Repair(), s.health.Repair()); errors.Is(err, pubsub.ErrOutdated) {
 		return fmt.Errorf("%w; the service must start again", err)
 	}
-	s.WarnOf("repair", err)
+	s.WarnOf("store-not-repaired", err)
 	return nil
 }
 

@@ -143,6 +143,8 @@ type ServiceProgress struct {
 	Upstream map[string]uint64 `json:"upstream,omitempty"`
 	// Unfinished says why the service has work left that no object's state shows.
 	Unfinished string `json:"unfinished,omitempty"`
+	// Code is the status code of Unfinished, if it has one of its own.
+	Code string `json:"code,omitempty"`
 }
 
 // Health is a running service's report on itself.
@@ -153,6 +155,8 @@ type Health struct {
 	// Reported is the sequence number of the service's status. One below it is what damage has left.
 	Reported uint64   `json:"reported"`
 	Warnings []string `json:"warnings,omitempty"`
+	// WarningCodes has the code of each warning. An earlier release writes none.
+	WarningCodes []string `json:"warning_codes,omitempty"`
 }
 
 // Counts run from the boot, across restarts of the service.

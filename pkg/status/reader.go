@@ -92,7 +92,7 @@ func (r *Reader) Read() Node {
 		}
 	}
 	if r.request.Items()[store.Only].Serial > revision.Request {
-		n.Pending = append(n.Pending, "a new config waits for zedagent")
+		n.addPending("request-waiting", "a new config waits for zedagent")
 	}
 	for _, name := range store.Services {
 		stale := !r.describeService(&n, name, runtimeFull)
@@ -108,8 +108,6 @@ func (r *Reader) Read() Node {
 		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps.Items()), stale)
 		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale)
 	}
-	slices.Sort(n.Warnings)
-	n.Warnings = slices.Compact(n.Warnings)
 	n.Converged = len(n.Pending) == 0
 	return n
 }
@@ -148,36 +146,41 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	service := Service{Name: name, Running: running, Generation: progress.Generation, Repairs: health.Repairs}
 	if running {
 		service.PID = health.PID
-		n.Warnings = append(n.Warnings, health.Warnings...)
+		codes := append(slices.Clip(health.WarningCodes), make([]string, len(health.Warnings))...) // An earlier release has none.
+		for i, warning := range health.Warnings {
+			n.addWarning(Code(codes[i]), warning)
+		}
 	}
-	n.Warnings = append(n.Warnings, storeWarnings(state)...)
+	n.addStoreWarnings(state)
 
 	silent := running && r.dirs.Silent(name)
 	current := running && !silent && state.Availability == pubsub.Readable && !state.Stale && progress.Instance == health.Instance
 	service.Stale = !current
 	n.Services = append(n.Services, service)
-	pending := progress.Unfinished
+	code, pending := cmp.Or(Code(progress.Code), "work-left"), progress.Unfinished
 	switch {
 	case !running:
-		pending = "is not running"
+		code, pending = "service-stopped", "is not running"
 	case silent:
-		pending = fmt.Sprintf("has been silent for over %v; it is frozen or hangs", store.LongestSilence)
+		code, pending = "service-frozen", fmt.Sprintf("has been silent for over %v; it is frozen or hangs", store.LongestSilence)
 	case state.Err() != nil:
-		pending = "has a status that cannot be read"
+		code, pending = "store-unreadable", "has a status that cannot be read"
 	case !current && runtimeFull:
-		pending = fmt.Sprintf("cannot report, as %s takes no writes", r.dirs.Runtime)
+		code, pending = "runtime-not-writable", fmt.Sprintf("cannot report, as %s takes no writes", r.dirs.Runtime)
 	case !current:
-		pending = "has not reported since it started"
+		code, pending = "service-starting", "has not reported since it started"
 	case progress.Generation != n.Generation:
-		pending = fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
+		code, pending = "service-behind", fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
 	}
 	for upstream, sequence := range progress.Upstream {
-		if current && r.sequenceOf(upstream) != sequence && (pending == "" || upstream == store.Feeds) {
-			pending = store.BehindOn + upstream
+		if behind := current && r.sequenceOf(upstream) != sequence; behind && upstream == store.Feeds {
+			code, pending = CodeFeedsBehind, "has not caught up with "+upstream
+		} else if behind && pending == "" {
+			code, pending = "service-behind", "has not caught up with "+upstream
 		}
 	}
 	if pending != "" {
-		n.Pending = append(n.Pending, name+" "+pending)
+		n.addPending(code, name+" "+pending)
 	}
 	return current
 }
@@ -208,7 +211,7 @@ func collect[T any, P reported[T]](n *Node, kind string, into []T, items map[str
 	for i := range found {
 		o := P(&found[i]).object()
 		if o.Stale = stale; !stale && P(&found[i]).holdsUp() {
-			n.Pending = append(n.Pending, fmt.Sprintf("%s %q is %s: %s", kind, o.Name, o.State.Phrase(), o.Reason))
+			n.addPending(o.Code, fmt.Sprintf("%s %q is %s: %s", kind, o.Name, o.State.Phrase(), o.Reason))
 		}
 	}
 	return append(into, found...)

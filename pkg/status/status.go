@@ -52,7 +52,8 @@ func (s State) Phrase() string {
 // Condition is a state and its explanation.
 type Condition struct {
 	State State `json:"state"`
-	// Reason is set unless the object is online or inactive.
+	// Code and Reason are set unless the object is online or inactive.
+	Code   Code   `json:"code,omitempty"`
 	Reason string `json:"reason,omitempty"`
 	// Chain leads, a step at a time, from the object to the cause of Reason.
 	Chain []string `json:"chain,omitempty"`
@@ -93,6 +94,9 @@ type Node struct {
 	Probe *Probe `json:"probe,omitempty"`
 	// Pending says, a line for each cause, why the node has not converged.
 	Pending []string `json:"pending,omitempty"`
+	// WarningDetails and PendingDetails repeat Warnings and Pending, in the same order and with their codes.
+	WarningDetails []Detail `json:"warning_details,omitempty"`
+	PendingDetails []Detail `json:"pending_details,omitempty"`
 }
 
 // Objects lists the ports, networks, apps and devices.

@@ -10,44 +10,43 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// storeWarnings names each file of a store that is damaged or cannot be read.
-func storeWarnings(state pubsub.State) (warnings []string) {
+// addStoreWarnings names each file of a store that is damaged or cannot be read.
+func (n *Node) addStoreWarnings(state pubsub.State) {
 	for _, damage := range state.Damage {
-		warnings = append(warnings, damage.Error())
+		n.addWarning("store-damaged", damage.Error())
 	}
 	// A refusal of permission is among the damage already.
 	if state.Failure != nil && !errors.Is(state.Failure, fs.ErrPermission) {
-		warnings = append(warnings, state.Failure.Error())
+		n.addWarning("store-unreadable", state.Failure.Error())
 	}
-	return warnings
 }
 
 func (r *Reader) describeStorage(n *Node) {
 	switch r.config.State().Availability {
 	case pubsub.NeverPublished:
 		if r.request.Items()[store.Only].Serial == 0 && r.requests.State().Err() == nil {
-			n.Warnings = append(n.Warnings, "no config is stored; give one to holdfast apply")
+			n.addWarning("no-config", "no config is stored; give one to holdfast apply")
 		}
 	case pubsub.Unreadable:
-		n.Pending = append(n.Pending, "the stored config is unreadable")
+		n.addPending("store-unreadable", "the stored config is unreadable")
 	case pubsub.Readable:
 	}
 	if r.requests.State().Err() != nil {
-		n.Pending = append(n.Pending, "the requests cannot be read, so a new config may be waiting")
+		n.addPending("store-unreadable", "the requests cannot be read, so a new config may be waiting")
 	}
 	for _, store := range []*pubsub.Subscriber{r.config, r.requests, r.feeds} {
-		n.Warnings = append(n.Warnings, storeWarnings(store.State())...)
+		n.addStoreWarnings(store.State())
 	}
 }
 
 // describeDisks reports whether the runtime directory takes no writes.
 func (r *Reader) describeDisks(n *Node) (runtimeFull bool) {
 	if fault := disk.Of(r.dirs.Persist).Fault(); fault != disk.Writable {
-		n.Warnings = append(n.Warnings, fmt.Sprintf("%s is %s, so no new config can be stored", r.dirs.Persist, fault.Phrase()))
+		n.addWarning("persist-not-writable", fmt.Sprintf("%s is %s, so no new config can be stored", r.dirs.Persist, fault.Phrase()))
 	}
 	fault := disk.Of(r.dirs.Runtime).Fault()
 	if fault != disk.Writable {
-		n.Warnings = append(n.Warnings, fmt.Sprintf("%s is %s, so the status may be out of date and new apps may get no namespace", r.dirs.Runtime, fault.Phrase()))
+		n.addWarning("runtime-not-writable", fmt.Sprintf("%s is %s, so the status may be out of date and new apps may get no namespace", r.dirs.Runtime, fault.Phrase()))
 	}
 	return fault != disk.Writable
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -52,8 +51,8 @@ func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 func (b builder) presentPorts(probe status.Probe, inForce bool) *eveapi.DevicePortStatus {
 	c := newPortConfig(b.Origin)
 	c.TimePriority = timestamp(b.Revision.Time)
-	if i := slices.IndexFunc(b.Status.Pending, func(why string) bool { return strings.HasPrefix(why, store.Nim+" "+store.RefusesPorts) }); i >= 0 {
-		c.LastError, c.LastFailed = valid(b.Status.Pending[i]), b.now
+	if i := slices.IndexFunc(b.Status.PendingDetails, func(why status.Detail) bool { return why.Code == status.CodePortsRefused }); i >= 0 {
+		c.LastError, c.LastFailed = valid(b.Status.PendingDetails[i].Message), b.now
 	} else if probe.Stage != "" {
 		c.LastError, c.LastFailed = valid(fmt.Sprintf("it fails at %s: %s", probe.Stage, probe.Reason)), b.now
 	} else if probe.State == status.ProbePassed {
@@ -128,7 +127,7 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 // portVerdict has a description only if something is wrong, and no time if the port has not been tested.
 func (b builder) portVerdict(s status.Port, management bool) *eveapi.ErrorInfo {
 	switch trouble := b.trouble(s.Condition); {
-	case trouble != nil && !strings.HasPrefix(s.Reason, store.PortsRunOn):
+	case trouble != nil && s.Code != status.CodePortsFallback:
 		return trouble
 	case s.Health.State == status.Unhealthy && management:
 		return b.trouble(status.Condition{State: status.Error, Reason: s.Health.Reason})

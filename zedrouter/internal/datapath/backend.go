@@ -99,7 +99,10 @@ func (b *Backend) Close() {
 // Result is the outcome of a pass.
 type Result struct {
 	*reconcile.Report
+	// Warnings names the chains of other firewalls that block apps.
 	Warnings []string
+	// LedgerErr is why the ledger could not be updated.
+	LedgerErr error
 	// UnusableNamespaces says, by app ID, why another program's namespace cannot be used.
 	UnusableNamespaces map[string]string
 	Links              kernel.Links
@@ -161,9 +164,7 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 		b.ledger.Follow(result.Links)
 		result.Deferred = b.drivers.AppSides.Deferred(result.Links)
 	}
-	if err := errors.Join(b.ledger.Store(), linksErr); err != nil {
-		result.Warnings = append(result.Warnings, err.Error())
-	}
+	result.LedgerErr = errors.Join(b.ledger.Store(), linksErr)
 	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
 		for _, chain := range b.drivers.Nftables.Blockers() {
 			result.Warnings = append(result.Warnings, fmt.Sprintf(
