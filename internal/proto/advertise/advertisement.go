@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -128,7 +129,7 @@ func (t *Terms) advertisements(mac config.MAC, history *History) (packets [][]by
 	}
 	for _, message := range messages {
 		copy(message[2:], checksum(Router, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, message))
-		packets = append(packets, withHeader(Router, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, message))
+		packets = append(packets, neighbour.IPv6Packet(Router, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, message))
 	}
 	return packets
 }

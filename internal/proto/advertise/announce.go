@@ -3,11 +3,11 @@ package advertise
 import (
 	"encoding/binary"
 	"net/netip"
-	"slices"
 
 	"github.com/mdlayher/ndp"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -30,19 +30,19 @@ func (a Announcer) Close() { _ = unix.Close(a.socket) }
 
 // Announce tells all who are behind a link.
 func (a Announcer) Announce(link int, address netip.Addr, mac config.MAC) {
-	const request = 1
 	to := &unix.SockaddrLinklayer{Ifindex: link, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}
-	protocol, packet := unix.ETH_P_ARP, slices.Concat(short(unix.ARPHRD_ETHER), short(unix.ETH_P_IP), []byte{6, 4}, short(request),
-		mac[:], address.AsSlice(), make([]byte, 6), address.AsSlice())
-	if from := address; address.Is6() {
+	var packet []byte
+	if from := address; address.Is4() {
+		_, packet, _ = neighbour.Request(mac, address, address) // A gratuitous ARP request cannot fail to be built.
+	} else {
 		if a.router {
 			from = Router
 		}
-		protocol, to.Addr = unix.ETH_P_IPV6, [8]byte{0x33, 0x33, 0, 0, 0, 1}
+		to.Addr = [8]byte{0x33, 0x33, 0, 0, 0, 1}
 		packet = Discovery(from, &ndp.NeighborAdvertisement{
 			Router: a.router, Override: true, TargetAddress: address, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac[:]}},
 		})
 	}
-	to.Protocol = binary.NativeEndian.Uint16(short(protocol))
+	to.Protocol = binary.NativeEndian.Uint16(short(neighbour.EtherType(address)))
 	_ = unix.Sendto(a.socket, packet, 0, to)
 }

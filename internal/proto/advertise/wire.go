@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -95,20 +96,16 @@ func (w *wire) send(to config.MAC, packets ...[]byte) {
 	}
 }
 
-func withHeader(from, to netip.Addr, protocol byte, payload []byte) []byte {
-	return slices.Concat([]byte{ipv6.Version << 4, 0, 0, 0}, short(len(payload)), []byte{protocol, ndp.HopLimit}, from.AsSlice(), to.AsSlice(), payload)
-}
-
 // Discovery returns the IPv6 packet that says a message of neighbour discovery to all nodes.
 func Discovery(from netip.Addr, message ndp.Message) []byte {
 	payload, _ := ndp.MarshalMessageChecksum(message, from, netip.IPv6LinkLocalAllNodes())
-	return withHeader(from, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, payload)
+	return neighbour.IPv6Packet(from, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, payload)
 }
 
 func datagram(from, to netip.Addr, fromPort, toPort int, data []byte) []byte {
 	udp := slices.Concat(short(fromPort), short(toPort), short(udpHeader+len(data)), short(0), data)
 	copy(udp[6:], checksum(from, to, unix.IPPROTO_UDP, udp))
-	return withHeader(from, to, unix.IPPROTO_UDP, udp)
+	return neighbour.IPv6Packet(from, to, unix.IPPROTO_UDP, udp)
 }
 
 // checksum is never zero, which in UDP stands for none.

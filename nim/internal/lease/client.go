@@ -41,7 +41,7 @@ type State[L Grant[L]] struct {
 	// Whoever sees the carrier change sets it. A server's answer clears it, as does the landmark's.
 	Unconfirmed bool
 	// landmark is the host by which the lease's LAN is recognised (RFC 4436, RFC 6059).
-	landmark neighbour
+	landmark host
 }
 
 // protocol is the part of a client that differs between DHCPv4 and DHCPv6.
@@ -196,7 +196,7 @@ func (c *Client[L]) bind(ctx context.Context, granted L) {
 // askLandmark returns the MAC with which the landmark answers, or zero.
 func (c *Client[L]) askLandmark(ctx context.Context, state State[L]) config.MAC {
 	address, source, _ := c.protocol.landmarkOf(state.Lease)
-	target := neighbour{cmp.Or(state.landmark.address, address), state.landmark.mac}
+	target := host{cmp.Or(state.landmark.address, address), state.landmark.mac}
 	if !target.address.IsValid() {
 		return config.MAC{}
 	}
@@ -211,7 +211,7 @@ func (c *Client[L]) recognise(ctx context.Context, state State[L]) {
 	for n, began := 0, time.Now(); state.Lease.Valid(); n++ {
 		if mac := c.askLandmark(ctx, state); mac != (config.MAC{}) {
 			c.update(ctx, func(s *State[L]) {
-				s.Unconfirmed, s.landmark = false, neighbour{cmp.Or(state.landmark.address, address), mac}
+				s.Unconfirmed, s.landmark = false, host{cmp.Or(state.landmark.address, address), mac}
 			})
 			return
 		}

@@ -11,24 +11,24 @@ func (s State[L]) Stored() L { return s.Lease.withLandmark(s.landmark) }
 
 // Restore is the inverse of [State.Stored].
 func Restore[L Grant[L]](stored L) State[L] {
-	return State[L]{Lease: stored.withLandmark(neighbour{}), landmark: stored.landmark()}
+	return State[L]{Lease: stored.withLandmark(host{}), landmark: stored.landmark()}
 }
 
-func (l Lease) landmark() neighbour {
+func (l Lease) landmark() host {
 	if l.Gateway.IsValid() || !l.Address.Contains(l.Server) {
-		return neighbour{l.Gateway, l.GatewayMAC}
+		return host{l.Gateway, l.GatewayMAC}
 	}
-	return neighbour{l.Server, l.GatewayMAC}
+	return host{l.Server, l.GatewayMAC}
 }
 
-func (l Lease) withLandmark(n neighbour) Lease {
+func (l Lease) withLandmark(n host) Lease {
 	l.GatewayMAC = n.mac
 	return l
 }
 
 // A DHCPv6 lease stores no landmark, as any server of the LAN answers a CONFIRM.
-func (Lease6) landmark() neighbour             { return neighbour{} }
-func (l Lease6) withLandmark(neighbour) Lease6 { return l }
+func (Lease6) landmark() host             { return host{} }
+func (l Lease6) withLandmark(host) Lease6 { return l }
 
 // keeps reports whether the lease that a client started with goes before an offer of another address,
 // which is how a server that has lost its records answers.

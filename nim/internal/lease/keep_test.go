@@ -65,7 +65,7 @@ func TestOfferOfAnotherAddressWhileTheLeaseIsValid(t *testing.T) {
 func TestStoredLeaseOpensWithItsGatewaysMAC(t *testing.T) {
 	var stored Lease
 	err := json.Unmarshal([]byte(`{"interface":"eth0","address":"192.0.2.50/24","gateway":"192.0.2.1","gateway_mac":"02:00:00:00:00:03"}`), &stored)
-	if state := Restore(stored); err != nil || state.landmark != (neighbour{ip("192.0.2.1"), routerMAC}) || !state.Stored().SameTerms(stored) {
+	if state := Restore(stored); err != nil || state.landmark != (host{ip("192.0.2.1"), routerMAC}) || !state.Stored().SameTerms(stored) {
 		t.Errorf("the state is %+v, with error %v", state, err)
 	}
 }

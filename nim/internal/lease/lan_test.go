@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -26,6 +27,11 @@ var (
 	ip     = netip.MustParseAddr
 	prefix = netip.MustParsePrefix
 )
+
+// The simulated hosts read and write ARP and neighbour discovery by themselves, at these offsets.
+const arpSenderIP, arpTargetIP, ipv6NextHeader, ndTarget = 14, 24, 6, ipv6.HeaderLen + 8
+
+var arpHeader = []byte{0, 1, 8, 0, 6, 4}
 
 // overUDP stands for the EtherType of a UDP socket.
 const overUDP = 0
@@ -88,15 +94,15 @@ func (l *simulatedLAN) take(etherTypes ...int) (sent []sentPacket) {
 	return slices.DeleteFunc(sent, func(p sentPacket) bool { return !slices.Contains(etherTypes, p.etherType) })
 }
 
-func (l *simulatedLAN) packets(etherType int, patterns ...pattern) (net.PacketConn, error) {
-	filter, err := bpf.NewVM(compile(patterns))
+func (l *simulatedLAN) packets(etherType int, patterns ...neighbour.Pattern) (net.PacketConn, error) {
+	filter, err := bpf.NewVM(neighbour.Compile(patterns))
 	c := &simulatedConn{lan: l, etherType: etherType, filter: filter, queue: make(chan arrival, 256), closed: make(chan struct{})}
 	l.locked(func() { l.conns = append(l.conns, c) })
 	return c, err
 }
 
 func (l *simulatedLAN) udp(netip.AddrPort) (net.PacketConn, error) {
-	return l.packets(overUDP, pattern{})
+	return l.packets(overUDP, neighbour.Pattern{})
 }
 
 func (l *simulatedLAN) deliver(etherType int, from net.Addr, data []byte) {

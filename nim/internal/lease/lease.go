@@ -44,8 +44,8 @@ type Grant[L any] interface {
 	// timers, and the order of resolvers and time servers.
 	SameTerms(L) bool
 	timers() Timers
-	landmark() neighbour
-	withLandmark(neighbour) L
+	landmark() host
+	withLandmark(host) L
 }
 
 // Timers say how long a lease lasts.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -32,13 +33,13 @@ const (
 var limitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
 // repliesTo matches the DHCPv4 replies for one MAC.
-func repliesTo(mac config.MAC) pattern {
+func repliesTo(mac config.MAC) neighbour.Pattern {
 	const protocolOffset, portOffset = 9, 2
-	return pattern{
-		{offset: protocolOffset, value: []byte{unix.IPPROTO_UDP}},
-		{offset: portOffset, value: []byte{0, dhcpv4.ClientPort}, pastIPv4: true},
-		{offset: udpHeader, value: []byte{byte(dhcpv4.OpcodeBootReply)}, pastIPv4: true},
-		{offset: udpHeader + chaddrOffset, value: mac[:], pastIPv4: true},
+	return neighbour.Pattern{
+		{Offset: protocolOffset, Value: []byte{unix.IPPROTO_UDP}},
+		{Offset: portOffset, Value: []byte{0, dhcpv4.ClientPort}, PastIPv4: true},
+		{Offset: udpHeader, Value: []byte{byte(dhcpv4.OpcodeBootReply)}, PastIPv4: true},
+		{Offset: udpHeader + chaddrOffset, Value: mac[:], PastIPv4: true},
 	}
 }
 

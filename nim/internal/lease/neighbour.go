@@ -10,10 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mdlayher/ndp"
-	"golang.org/x/net/ipv6"
-	"golang.org/x/sys/unix"
-
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -23,15 +20,6 @@ const (
 	probes        = 3
 	probeInterval = 80 * time.Millisecond
 )
-
-// Offsets in an ARP packet for Ethernet, and in an IPv6 packet of neighbour discovery.
-const (
-	arpSenderMAC, arpSenderIP, arpTargetIP, arpSize = 8, 14, 24, 28
-	ipv6NextHeader, ipv6Source, ndTarget            = 6, 8, ipv6.HeaderLen + 8
-)
-
-// arpHeader is for Ethernet and IPv4, and comes before the operation.
-var arpHeader = []byte{0, unix.ARPHRD_ETHER, unix.ETH_P_IP >> 8, 0, 6, 4}
 
 // ConflictError says that another host has an address.
 type ConflictError struct {
@@ -43,8 +31,8 @@ func (e *ConflictError) Error() string {
 	return fmt.Sprintf("%s is in use by the host with MAC %s", e.Address, e.MAC)
 }
 
-// neighbour is a host on the LAN. Its MAC is zero until it has answered.
-type neighbour struct {
+// host is a host on the LAN. Its MAC is zero until it has answered.
+type host struct {
 	address netip.Addr
 	mac     config.MAC
 }
@@ -55,7 +43,7 @@ type lan struct {
 	sockets sockets
 }
 
-func (l lan) listen(ctx context.Context, etherType int, patterns ...pattern) (*socket, error) {
+func (l lan) listen(ctx context.Context, etherType int, patterns ...neighbour.Pattern) (*socket, error) {
 	conn, err := l.sockets.packets(etherType, patterns...)
 	if err != nil {
 		return nil, err
@@ -66,64 +54,34 @@ func (l lan) listen(ctx context.Context, etherType int, patterns ...pattern) (*s
 // listenFor opens a socket that hears the hosts which have an address, and with probers also those
 // which are probing for it.
 func (l lan) listenFor(ctx context.Context, address netip.Addr, probers bool) (*socket, error) {
-	etherType, header := unix.ETH_P_ARP, field{value: arpHeader}
-	owner := pattern{header, {offset: arpSenderIP, value: address.AsSlice()}}
-	prober := pattern{header, {offset: arpSenderIP, value: make([]byte, 4)}, {offset: arpTargetIP, value: address.AsSlice()}}
-	if address.Is6() {
-		message := func(kind ipv6.ICMPType) pattern {
-			return pattern{
-				{offset: ipv6NextHeader, value: []byte{unix.IPPROTO_ICMPV6, ndp.HopLimit}},
-				{offset: ipv6.HeaderLen, value: []byte{byte(kind)}}, {offset: ndTarget, value: address.AsSlice()},
-			}
-		}
-		etherType, owner = unix.ETH_P_IPV6, message(ipv6.ICMPTypeNeighborAdvertisement)
-		prober = append(message(ipv6.ICMPTypeNeighborSolicitation), field{offset: ipv6Source, value: make([]byte, 16)})
-	}
 	if probers {
-		return l.listen(ctx, etherType, owner, prober)
+		return l.listen(ctx, neighbour.EtherType(address), neighbour.FromOwner(address), neighbour.ProbeFor(address))
 	}
-	return l.listen(ctx, etherType, owner)
+	return l.listen(ctx, neighbour.EtherType(address), neighbour.FromOwner(address))
 }
 
 // otherHost returns the sender of a packet from [lan.listenFor], and whether that is not this node.
 func (l lan) otherHost(address netip.Addr, data []byte, from net.Addr) (config.MAC, bool) {
 	mac := macOf(from)
-	if address.Is4() && len(data) >= arpSize {
-		mac = config.MAC(data[arpSenderMAC:arpSenderIP])
+	if address.Is4() {
+		mac = cmp.Or(neighbour.ARPSender(data), mac)
 	}
 	return mac, mac != l.MAC && mac != config.MAC{} && !slices.Contains(l.Siblings, mac)
 }
 
 // ask sends an ARP request or a neighbour solicitation, to one MAC if that is known. With an
 // invalid source it is a probe, from which no host learns anything.
-func (l lan) ask(s *socket, source netip.Addr, target neighbour) error {
-	if target.address.Is4() {
-		const request = 1
-		sender := cmp.Or(source, netip.IPv4Unspecified())
-		return s.sendFrame(cmp.Or(target.mac, broadcastMAC),
-			slices.Concat(arpHeader, []byte{0, request}, l.MAC[:], sender.AsSlice(), make([]byte, 6), target.address.AsSlice()))
-	}
-	solicitation := &ndp.NeighborSolicitation{TargetAddress: target.address}
-	if source.IsValid() {
-		solicitation.Options = []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: l.MAC[:]}}
-	}
-	source = cmp.Or(source, netip.IPv6Unspecified())
-	group, err := ndp.SolicitedNodeMulticast(target.address)
+func (l lan) ask(s *socket, source netip.Addr, target host) error {
+	to, request, err := neighbour.Request(l.MAC, source, target.address)
 	if err != nil {
 		return err
 	}
-	message, err := ndp.MarshalMessageChecksum(solicitation, source, group)
-	if err != nil {
-		return err
-	}
-	header := []byte{ipv6.Version << 4, 0, 0, 0, 0, byte(len(message)), unix.IPPROTO_ICMPV6, ndp.HopLimit}
-	groupMAC := config.MAC(append([]byte{0x33, 0x33}, group.AsSlice()[12:]...))
-	return s.sendFrame(cmp.Or(target.mac, groupMAC), slices.Concat(header, source.AsSlice(), group.AsSlice(), message))
+	return s.sendFrame(cmp.Or(target.mac, to), request)
 }
 
 // resolve returns the MAC of the host that answers for an address, or zero if none does. If the
 // target has a MAC, only that host counts. The source is as in [lan.ask].
-func (l lan) resolve(ctx context.Context, source netip.Addr, target neighbour) (found config.MAC, err error) {
+func (l lan) resolve(ctx context.Context, source netip.Addr, target host) (found config.MAC, err error) {
 	s, err := l.listenFor(ctx, target.address, !source.IsValid())
 	if err != nil {
 		return found, err
@@ -148,7 +106,7 @@ func (l lan) resolve(ctx context.Context, source netip.Addr, target neighbour) (
 
 // probe returns a [ConflictError] if another host has an address, or is about to take it.
 func (l lan) probe(ctx context.Context, address netip.Addr) error {
-	owner, err := l.resolve(ctx, netip.Addr{}, neighbour{address: address})
+	owner, err := l.resolve(ctx, netip.Addr{}, host{address: address})
 	if owner != (config.MAC{}) {
 		return &ConflictError{address, owner}
 	}

@@ -71,7 +71,7 @@ func (c *client4) mayProxy(ctx context.Context, granted Lease, mac config.MAC) b
 	if mac == c.serverMAC || !granted.Gateway.IsValid() {
 		return mac == c.serverMAC
 	}
-	found, _ := c.resolve(ctx, netip.Addr{}, neighbour{granted.Gateway, mac}) // A link that fails gives no answer.
+	found, _ := c.resolve(ctx, netip.Addr{}, host{granted.Gateway, mac}) // A link that fails gives no answer.
 	return found == mac
 }
 

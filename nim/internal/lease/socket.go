@@ -5,24 +5,18 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/mdlayher/packet"
-	"golang.org/x/net/bpf"
 	"golang.org/x/time/rate"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-const (
-	// packetsPerSecond bounds what one socket reads. The kernel drops the rest.
-	packetsPerSecond = 1000
-	largestPacket    = 4096
-)
-
-var broadcastMAC = config.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+// packetsPerSecond bounds what one socket reads. The kernel drops the rest.
+const packetsPerSecond = 1000
 
 // Link is the Ethernet link on which a client or a [Watcher] runs.
 type Link struct {
@@ -40,16 +34,12 @@ type Link struct {
 // sockets opens sockets on one link. Unit tests put a simulated LAN in the kernel's place.
 type sockets interface {
 	// packets opens a packet socket for one EtherType, which hears what matches any of the patterns.
-	packets(etherType int, patterns ...pattern) (net.PacketConn, error)
+	packets(etherType int, patterns ...neighbour.Pattern) (net.PacketConn, error)
 	udp(local netip.AddrPort) (net.PacketConn, error)
 }
 
-func (l Link) packets(etherType int, patterns ...pattern) (net.PacketConn, error) {
-	filter, err := bpf.Assemble(slices.Concat(arrivedOn(l.Index), compile(patterns)))
-	if err != nil {
-		return nil, fmt.Errorf("assemble a socket filter: %w", err)
-	}
-	conn, err := packet.Listen(&net.Interface{Index: l.Index, Name: l.Name}, packet.Datagram, etherType, &packet.Config{Filter: filter})
+func (l Link) packets(etherType int, patterns ...neighbour.Pattern) (net.PacketConn, error) {
+	conn, err := neighbour.Listen(l.Index, l.Name, etherType, patterns...)
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket on %s: %w", l.Name, err)
 	}
@@ -78,7 +68,7 @@ type socket struct {
 
 func newSocket(ctx context.Context, conn net.PacketConn) *socket {
 	return &socket{
-		conn: conn, limit: rate.NewLimiter(packetsPerSecond, packetsPerSecond), buffer: make([]byte, largestPacket),
+		conn: conn, limit: rate.NewLimiter(packetsPerSecond, packetsPerSecond), buffer: make([]byte, neighbour.MaxPacket),
 		detach: context.AfterFunc(ctx, func() { _ = conn.Close() }),
 	}
 }

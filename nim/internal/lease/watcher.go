@@ -72,8 +72,8 @@ func (w *Watcher) run(ctx context.Context) {
 	}
 	defer s.close()
 	// A packet that cannot be sent counts as lost.
-	probe := func() { _ = w.ask(s, netip.Addr{}, neighbour{address: w.address}) }
-	announce := func() { _ = w.ask(s, w.address, neighbour{address: w.address}) }
+	probe := func() { _ = w.ask(s, netip.Addr{}, host{address: w.address}) }
+	announce := func() { _ = w.ask(s, w.address, host{address: w.address}) }
 	// Static probes are spread over seconds, as a link may pass nothing just after it comes up.
 	greet, greetings := probe, probes
 	if w.leased {
