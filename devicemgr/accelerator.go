@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// The steps that run and end pf_bb_config.
+// This file has the steps that start and stop pf_bb_config, which programs an accelerator's queues.
 
 func (d *driver) ownTokenPath() string {
 	return filepath.Join(d.dirs.Persist, store.Devicemgr, "vf-token")
@@ -30,7 +30,7 @@ func (d *driver) token(t target) (string, error) {
 
 // loadJob returns the run of pf_bb_config that a target asks for, if any, with its files read.
 func (d *driver) loadJob(t target, card string) (job fec.Job, err error) {
-	job = fec.Job{Card: inventory.Accelerators[card].Program, PCI: t.PCI, Config: t.PFBBConfig, Text: t.PFBBConfigText, Table: t.PFBBFFTTable, Dir: d.helperDir}
+	job = fec.Job{Card: inventory.Accelerators[card].Program, PCI: t.PCI, Config: t.PFBBConfig, Text: t.PFBBConfigText, Table: t.PFBBFFTTable, Dir: d.daemonDir}
 	if !t.HasQueueConfig() {
 		return job, nil
 	}
@@ -43,8 +43,8 @@ func (d *driver) loadJob(t target, card string) (job fec.Job, err error) {
 	return job, err
 }
 
-// helperMisfit says why pf_bb_config cannot be run.
-func (s sight) helperMisfit() error {
+// checkPFBBConfig returns an error if pf_bb_config cannot be run for this card.
+func (s cardState) checkPFBBConfig() error {
 	if s.job.Card == "" {
 		return fmt.Errorf("card %s is no accelerator that %s knows; remove pf_bb_config", s.Card, fec.Program)
 	}
@@ -57,18 +57,19 @@ func (s sight) helperMisfit() error {
 	return nil
 }
 
-// programmingSteps wait for the apps. Programming takes their queues away. With vfio-pci, ending the
-// daemon also resets the card, and the kernel lets no new one open the PF while a VF is open.
-func (s sight) programmingSteps() []step {
-	next := step{goal: fmt.Sprint("pf_bb_config ", s.job.Receipt()), stage: needsPF, resets: append(s.vfFunctions(), s.Function), take: s.program}
+// programmingSteps returns the step that runs or stops pf_bb_config, if one is needed. The step waits until no app uses the
+// card, because programming removes the apps' queues. With vfio-pci, stopping the daemon also resets the card, and the kernel
+// lets no new daemon open the PF while a VF is open.
+func (s cardState) programmingSteps() []step {
+	next := step{goal: fmt.Sprint("pf_bb_config ", s.job.Receipt()), stage: needsPF, resets: append(s.vfFunctions(), s.Function), run: s.program}
 	switch wanted := s.target.HasQueueConfig(); {
-	case !wanted && s.custody.Programmed != "":
-		next.difference, next.stage, next.take = "pf_bb_config is no longer wanted", anyTime, s.unprogram
+	case !wanted && s.record.Programmed != "":
+		next.difference, next.stage, next.run = "pf_bb_config is no longer wanted", independent, s.unprogram
 	case !wanted:
 		return nil
-	case s.jobErr != nil || !s.job.IsDone(fec.Receipt{Digest: s.custody.Programmed, Table: s.custody.Table}):
+	case s.jobErr != nil || !s.job.IsDone(fec.Receipt{Digest: s.record.Programmed, Table: s.record.Table}):
 		next.difference = "pf_bb_config has not run with this file since the card was reset"
-	case s.target.Driver == config.VFIO && !s.served:
+	case s.target.Driver == config.VFIO && !s.daemonRunning:
 		next.difference = "pf_bb_config is not running"
 	default:
 		return nil
@@ -76,26 +77,26 @@ func (s sight) programmingSteps() []step {
 	return []step{next}
 }
 
-func (s sight) stopHelper(ctx context.Context, d *driver) error {
+func (s cardState) stopDaemon(ctx context.Context, d *driver) error {
 	if err := fec.Stop(ctx, s.PCI); err != nil {
 		return err
 	}
-	d.book.edit(s.PCI, func(c *custody) { c.Programmed, c.Table = "", "" })
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Programmed, c.Table = "", "" })
 	return s.job.Clean()
 }
 
 // unprogram leaves the card without queues, as a boot does. vfio-pci resets it when the daemon ends.
-func (s sight) unprogram(ctx context.Context, d *driver) error {
+func (s cardState) unprogram(ctx context.Context, d *driver) error {
 	if s.Driver != config.VFIO {
 		if err := d.root.Function(s.PCI).Reset(); err != nil {
 			return err
 		}
 	}
-	return s.stopHelper(ctx, d)
+	return s.stopDaemon(ctx, d)
 }
 
-func (s sight) program(ctx context.Context, d *driver) error {
-	err := s.stopHelper(ctx, d)
+func (s cardState) program(ctx context.Context, d *driver) error {
+	err := s.stopDaemon(ctx, d)
 	if err == nil && strings.HasPrefix(s.Model, "N3000") {
 		err = d.root.Function(s.PCI).EnableMemoryAndDMA()
 	}
@@ -106,6 +107,6 @@ func (s sight) program(ctx context.Context, d *driver) error {
 		return fmt.Errorf("%s: %w", fec.Program, err)
 	}
 	receipt := s.job.Receipt()
-	d.book.edit(s.PCI, func(c *custody) { c.Programmed, c.Table = receipt.Digest, receipt.Table })
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Programmed, c.Table = receipt.Digest, receipt.Table })
 	return nil
 }

@@ -23,8 +23,8 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 			others[pci] = card
 		}
 	}
-	for pci, s := range m.driver.sights {
-		if s.target.leaving {
+	for pci, s := range m.driver.states {
+		if s.target.restoring {
 			condition := status.Condition{State: status.Deleting, Code: "deleting", Reason: cmp.Or(m.condition(s, report).Reason, "it is being given back")}
 			statuses[s.target.ID] = status.Device{Object: status.Object{ID: s.target.ID, Name: s.target.Name, Condition: condition}, Inventory: s.Inventory}
 			delete(others, pci)
@@ -32,13 +32,13 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 	}
 	for pci, t := range wanted {
 		d := status.Device{Object: status.Object{ID: t.ID, Name: t.Name}, ExtraInfo: new(expected.ExtraInfo(t.Device))}
-		if s, ours := m.driver.sights[pci]; ours {
+		if s, ours := m.driver.states[pci]; ours {
 			d.Condition, d.Inventory, d.Differences = m.condition(s, report), s.Inventory, differences(s.steps())
-			found := s.custody.asFound(pci)
+			found := s.record.originalTarget(pci)
 			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs, Mode: found.Mode}
 		} else {
 			d.Inventory = inventory.Read(m.driver.root, pci)
-			d.Condition = missing(d.Inventory, m.driver.book.all()[pci], others)
+			d.Condition = missingCardCondition(d.Inventory, m.driver.records.all()[pci], others)
 		}
 		statuses[t.ID] = d
 	}
@@ -51,7 +51,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 	}
 	for pci, card := range others {
 		id := pci
-		if _, taken := statuses[id]; taken {
+		if _, attempts := statuses[id]; attempts {
 			id = "card " + pci
 		}
 		statuses[id] = status.Device{Object: status.Object{ID: id, Name: id, Condition: status.Condition{State: status.Inactive}}, Inventory: card}
@@ -59,8 +59,8 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 	return statuses
 }
 
-// missing is the condition of a device whose card is not at its address.
-func missing(there status.Inventory, known custody, others map[string]status.Inventory) status.Condition {
+// missingCardCondition is the condition of a device whose card is not at its PCI address.
+func missingCardCondition(there status.Inventory, known cardRecord, others map[string]status.Inventory) status.Condition {
 	hint := ""
 	for _, other := range store.Sorted(others) {
 		if other.Card == known.Card {
@@ -73,14 +73,14 @@ func missing(there status.Inventory, known custody, others map[string]status.Inv
 	return service.Failed("card-replaced", "the card at %s is %s, not the %s that was there, and is left alone%s; to use it, give the device a new id", there.PCI, there.Card, known.Card, hint)
 }
 
-func (m *manager) condition(s sight, report *reconcile.Report) status.Condition {
-	if w, busy := m.driver.workOn(s.PCI); busy && time.Since(w.since) > stepPatience {
-		return service.Failed("device-hung", "%s, and the change has hung for over %v", w.difference, stepPatience)
+func (m *manager) condition(s cardState, report *reconcile.Report) status.Condition {
+	if w, busy := m.driver.runningOn(s.PCI); busy && time.Since(w.since) > stepHangTimeout {
+		return service.Failed("device-hung", "%s, and the change has hung for over %v", w.difference, stepHangTimeout)
 	} else if busy {
 		return service.Pending("device-changing", "%s; that is being changed", w.difference)
 	}
 	steps, err := s.steps(), report.Explain(s.PCI).Cause.Err
-	_, waits := errors.AsType[waiting](err)
+	_, waits := errors.AsType[waitError](err)
 	switch {
 	case len(steps) == 0 && len(report.Unsettled[s.PCI]) == 0:
 		return service.Online
@@ -101,7 +101,7 @@ func (m *manager) describeClaims(devices map[string]status.Device) map[string][]
 		for _, c := range app.Devices {
 			d, exists := devices[c.Device]
 			s := status.Claim{Device: cmp.Or(d.Name, c.Device), VF: int(c.VF)}
-			seen, ours := m.driver.sights[configs[c.Device].PCI]
+			seen, ours := m.driver.states[configs[c.Device].PCI]
 			switch {
 			case app.Inactive:
 				s.State = status.Inactive
@@ -121,23 +121,23 @@ func (m *manager) describeClaims(devices map[string]status.Device) map[string][]
 }
 
 // readyFor reports whether nothing is left to do to a VF, or to the card as a whole.
-func (s sight) readyFor(index int) bool {
+func (s cardState) readyFor(index int) bool {
 	if index >= len(s.VFs) {
 		return false
 	}
-	_, differs := s.stepOf(s.VFs[index])
+	_, differs := s.nextVFStep(s.VFs[index])
 	s.VFs = nil
 	return !differs && len(s.steps()) == 0
 }
 
-func (m *manager) describeClaim(c *status.Claim, s sight, app string) {
-	vf, h := s.VFs[c.VF], s.target.holders[c.VF]
+func (m *manager) describeClaim(c *status.Claim, s cardState, app string) {
+	vf, h := s.VFs[c.VF], s.target.assignments[c.VF]
 	link, hasNamespace := s.inApps[c.VF]
 	switch {
-	case s.heldElsewhere(vf) && s.inContainers[vf.PCI] != "":
+	case s.usedOutsideConfig(vf) && s.inContainers[vf.PCI] != "":
 		c.Condition = service.Pending("vf-in-use", "container %s holds it", s.inContainers[vf.PCI])
 		return
-	case s.heldElsewhere(vf) || s.custody.Functions[c.VF].Holder != app:
+	case s.usedOutsideConfig(vf) || s.record.Functions[c.VF].Holder != app:
 		c.Condition = service.Pending("vf-in-use", "another program holds it")
 		return
 	case s.hasNetdev(vf) && h.namespace == "":

@@ -1,5 +1,8 @@
-// Package devicemgr is the service that gives PCI devices their drivers and virtual functions, and
-// hands those to apps.
+// Package devicemgr is the service that binds PCI devices to their drivers, creates their SR-IOV virtual functions (VFs), and
+// assigns those to apps.
+//
+// It records a card's original state before it changes anything, and restores that when the card leaves the config. It never
+// unbinds a function that carries a management port or that a process has open. A card that hangs delays no other card.
 package devicemgr
 
 import (
@@ -58,14 +61,15 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	d := &driver{
 		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs,
-		work: map[string]work{}, failures: map[string]map[string]failure{}, helpers: map[string]int{},
+		running: map[string]runningStep{}, failures: map[string]map[string]failure{}, daemonPIDs: map[string]int{},
 		containers: container.FollowFunctions(s.Dirs),
 	}
 	d.ports.Store(new([]config.Port))
-	if d.book, err = openBook(s.State); err == nil {
-		d.helperDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, store.Devicemgr, "pf_bb_config"))
+	if d.records, err = openRecordStore(s.State); err == nil {
+		d.daemonDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, store.Devicemgr, "pf_bb_config"))
 	}
-	// Links change all the time, and the next sweep is soon enough for the few that are cards'.
+	// Link events do not wake the service. They are frequent, and the next sweep is soon enough for the few that concern a
+	// card.
 	if err == nil {
 		d.host, err = kernel.OpenHost(func() {}, kernel.ZedrouterInterest)
 	}
@@ -79,7 +83,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	return m, nil
 }
 
-// close does not wait for a step under way, which may hang. Each is safe to cut short.
+// close does not wait for a running step, because that may hang. Every step is safe to interrupt.
 func (m *manager) close() {
 	m.driver.host.Close()
 	m.Close()
@@ -97,7 +101,7 @@ func Run(ctx context.Context, options Options) error {
 	if m.intake, err = m.NewIntake(ctx, store.NewClaimView(m.Dirs.State(store.Zedagent))); err != nil {
 		return err
 	}
-	// zedrouter's news may be an app's namespace.
+	// A change of zedrouter's status may mean that an app's namespace now exists.
 	pubsub.Watch(ctx, m.Wake, m.Dirs.Status(store.Zedrouter))
 	return m.Loop(ctx, m.pass)
 }
@@ -112,7 +116,7 @@ func (m *manager) pass(ctx context.Context) {
 	if m.intake.Generation != 0 {
 		report = m.apply(ctx, m.reconciler.Reconcile, wanted)
 		m.CountRepairs(report)
-		m.WarnOf("card-records-not-stored", m.driver.book.store())
+		m.WarnOf("card-records-not-stored", m.driver.records.store())
 	}
 	if m.cards == nil || accepted || m.Sweeping() || report.Changes > 0 {
 		m.takeInventory()
@@ -137,18 +141,18 @@ func (m *manager) takeInventory() {
 	}
 }
 
-// apply drives the cards that are ours: to their targets, or back to how they were found.
+// apply reconciles each managed card to its target, or to its original state if it has left the config.
 func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, wanted map[string]target) *reconcile.Report {
 	d := m.driver
 	d.targets = maps.Clone(wanted)
-	for pci, known := range d.book.all() {
+	for pci, known := range d.records.all() {
 		if _, named := wanted[pci]; !named && !m.hasUnknownDevice() {
-			d.targets[pci] = known.asFound(pci)
+			d.targets[pci] = known.originalTarget(pci)
 		}
 	}
 	intent := &reconcile.Intent{}
 	for pci, t := range d.targets {
-		if m.recognise(t) {
+		if m.matchCard(t) {
 			m.kind.Want(intent, card{target: t})
 		} else {
 			delete(d.targets, pci)
@@ -156,16 +160,16 @@ func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconci
 	}
 	report := pass(ctx, intent)
 	for pci, t := range d.targets {
-		if t.leaving && len(report.Unsettled[pci]) == 0 {
-			d.book.edit(pci, func(c *custody) { *c = custody{} })
-			delete(d.sights, pci)
+		if t.restoring && len(report.Unsettled[pci]) == 0 {
+			d.records.edit(pci, func(c *cardRecord) { *c = cardRecord{} })
+			delete(d.states, pci)
 		}
 	}
 	return report
 }
 
-// hasUnknownDevice reports whether the config has a device that is invalid and has never run.
-// That may be any card under a new name, so none is given back meanwhile.
+// hasUnknownDevice reports whether the config has an invalid device that has never been in effect. That device could be any
+// card under a new name, so no card is restored until the config is corrected.
 func (m *manager) hasUnknownDevice() bool {
 	return m.intake != nil && slices.ContainsFunc(m.intake.Problems, func(p config.Problem) bool {
 		_, runs := config.ByID(m.intake.Running.Devices)[p.ID]
@@ -173,29 +177,29 @@ func (m *manager) hasUnknownDevice() bool {
 	})
 }
 
-// recognise reports whether the card at a target's address is the one that the target is for.
-// A device's card is the first that it finds there.
-func (m *manager) recognise(t target) bool {
-	book := m.driver.book
-	known := book.all()[t.PCI]
+// matchCard reports whether the card at a target's PCI address is the one that the target is for, and updates the card's
+// record. A device is tied to the vendor and device ID that were first found at its address.
+func (m *manager) matchCard(t target) bool {
+	records := m.driver.records
+	known := records.all()[t.PCI]
 	there, err := m.driver.root.Function(t.PCI).ReadCard()
 	switch {
 	case err != nil:
 		return false // The record of how the card was found stays, and the next pass looks again.
-	case t.leaving && there != known.Card:
-		book.edit(t.PCI, func(c *custody) { *c = custody{} })
+	case t.restoring && there != known.Card:
+		records.edit(t.PCI, func(c *cardRecord) { *c = cardRecord{} })
 		return false
 	case there == "" || there != known.Card && t.ID == known.ID:
 		return false
 	case there != known.Card:
-		book.edit(t.PCI, func(c *custody) { *c = custody{ID: t.ID, Name: t.Name, Card: there} })
+		records.edit(t.PCI, func(c *cardRecord) { *c = cardRecord{ID: t.ID, Name: t.Name, Card: there} })
 	case t.ID != known.ID || t.Name != known.Name:
-		book.edit(t.PCI, func(c *custody) { c.ID, c.Name = t.ID, t.Name })
+		records.edit(t.PCI, func(c *cardRecord) { c.ID, c.Name = t.ID, t.Name })
 	}
 	return true
 }
 
-// Teardown gives back all cards as they were found. The service must not be running.
+// Teardown restores all cards to their original state. The service must not be running.
 func Teardown(ctx context.Context, options Options) error {
 	m, err := open(ctx, options)
 	if err != nil {
@@ -205,5 +209,5 @@ func Teardown(ctx context.Context, options Options) error {
 	if report := m.apply(ctx, m.reconciler.Settle, map[string]target{}); !report.Settled() {
 		return errors.New(m.Name + " " + service.Unfinished(report))
 	}
-	return m.driver.book.store()
+	return m.driver.records.store()
 }

@@ -22,56 +22,57 @@ import (
 )
 
 const (
-	// stepPatience is after how long a step is reported as stuck. A write to sysfs cannot be ended.
-	stepPatience = 15 * time.Second
+	// stepHangTimeout is how long a step may run before status reports it as hung. A write to sysfs cannot be cancelled.
+	stepHangTimeout = 15 * time.Second
 	// cardDeadline is for all steps of a card, which may have hundreds of VFs.
 	cardDeadline = 10 * time.Minute
 )
 
-// waiting is no failure: the card is left as it is until something else has happened.
-type waiting struct{ error }
+// waitError is not a failure: it means that the card is left as it is until some condition clears.
+type waitError struct{ error }
 
-// driver reconciles cards. Each has its own goroutine while it changes, so one that hangs holds up no other.
+// driver is the reconciler's driver for cards. Each card changes on its own goroutine, so one that hangs delays no other.
 type driver struct {
 	root sysfs.Root
 	dirs store.Dirs
-	// helperDir has the output and the working directories of pf_bb_config.
-	helperDir  string
+	// daemonDir has the output and the working directories of pf_bb_config.
+	daemonDir  string
 	host       *kernel.Host
-	book       *book
+	records    *recordStore
 	containers *container.Functions
-	// ports is those of the accepted config.
+	// ports has the ports of the accepted config.
 	ports atomic.Pointer[[]config.Port]
-	// targets and sights are the loop's own: what it wants now, and what it last saw.
+	// targets and states belong to the service's loop. They are what it wants now and what it last observed, by PCI address.
 	targets map[string]target
-	sights  map[string]sight
+	states  map[string]cardState
 
 	mutex sync.Mutex
-	// work, failures and helpers are by PCI address, and a card's failures by their goals.
-	work     map[string]work
-	failures map[string]map[string]failure
-	helpers  map[string]int
+	// running, failures and daemonPIDs are keyed by PCI address. A card's failures are keyed by the goals of their steps.
+	running    map[string]runningStep
+	failures   map[string]map[string]failure
+	daemonPIDs map[string]int
 }
 
-// work is a step under way.
-type work struct {
+// runningStep is a step that has begun and not yet returned.
+type runningStep struct {
 	difference string
 	since      time.Time
 }
 
-func (d *driver) findHelper(pci string) (running bool, err error) {
+// findDaemon reports whether a pf_bb_config daemon is running for a card.
+func (d *driver) findDaemon(pci string) (running bool, err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	d.helpers[pci], err = fec.Find(pci, d.helpers[pci])
-	return d.helpers[pci] != 0, err
+	d.daemonPIDs[pci], err = fec.Find(pci, d.daemonPIDs[pci])
+	return d.daemonPIDs[pci] != 0, err
 }
 
 func (d *driver) Observe() (map[string]card, error) {
 	observed := map[string]card{}
-	d.sights = map[string]sight{}
+	d.states = map[string]cardState{}
 	for pci, t := range d.targets {
-		s := d.look(t)
-		d.sights[pci], observed[pci] = s, card{target: t, steps: s.steps()}
+		s := d.readCard(t)
+		d.states[pci], observed[pci] = s, card{target: t, steps: s.steps()}
 		d.forgetFailures(s, observed[pci].steps)
 	}
 	return observed, nil
@@ -81,64 +82,65 @@ func (*driver) Compare(have, want card) reconcile.Difference {
 	return kernel.UpdateUnless(len(have.steps) == 0 && reflect.DeepEqual(have.target, want.target))
 }
 
+// Apply runs a card's steps one at a time, and reads the card again after each. It returns when no step is left that can run.
 func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error {
 	if change.Want == nil {
 		return nil
 	}
-	taken, held := map[string]int{}, map[string]error{}
+	attempts, blocked := map[string]int{}, map[string]error{}
 	for ctx.Err() == nil {
-		s := d.look(change.Want.target)
+		s := d.readCard(change.Want.target)
 		steps := s.steps()
-		if len(steps) == 0 || s.Card != s.custody.Card {
+		if len(steps) == 0 || s.Card != s.record.Card {
 			return nil
 		}
 		if s.readErr != nil {
-			return waiting{s.readErr}
+			return waitError{s.readErr}
 		}
-		// What failed on a VF that is gone must not hold up the one that is made in its place.
+		// A failure on a VF that no longer exists must not block the VF that replaces it.
 		d.forgetFailures(s, steps)
-		maps.DeleteFunc(held, func(goal string, _ error) bool { return !hasGoal(steps, goal) })
-		next, open := firstOpen(steps, held)
-		if !open {
-			return held[steps[0].goal]
+		maps.DeleteFunc(blocked, func(goal string, _ error) bool { return !hasGoal(steps, goal) })
+		next, runnable := firstRunnable(steps, blocked)
+		if !runnable {
+			return blocked[steps[0].goal]
 		}
 		if err := d.preflight(ctx, s); err != nil {
 			return err
 		}
-		if held[next.goal] = cmp.Or(d.earlierFailure(s, next), d.hindrance(s, next)); held[next.goal] != nil {
+		if blocked[next.goal] = cmp.Or(d.earlierFailure(s, next), d.checkStep(s, next)); blocked[next.goal] != nil {
 			continue
 		}
 		err := errors.New("it stays so after the change was accepted")
-		if taken[next.goal+next.difference]++; taken[next.goal+next.difference] <= 2 {
-			err = d.take(ctx, s, next)
+		if attempts[next.goal+next.difference]++; attempts[next.goal+next.difference] <= 2 {
+			err = d.runStep(ctx, s, next)
 		}
 		if err != nil {
-			held[next.goal] = fmt.Errorf("%s: %w", next.difference, err)
+			blocked[next.goal] = fmt.Errorf("%s: %w", next.difference, err)
 		}
-		if _, waits := errors.AsType[waiting](err); err != nil && !waits {
-			d.noteFailure(s, next, held[next.goal])
+		if _, waits := errors.AsType[waitError](err); err != nil && !waits {
+			d.recordFailure(s, next, blocked[next.goal])
 		}
 	}
 	return ctx.Err()
 }
 
-func (d *driver) take(ctx context.Context, s sight, next step) error {
+func (d *driver) runStep(ctx context.Context, s cardState, next step) error {
 	d.mutex.Lock()
-	d.work[s.PCI] = work{next.difference, time.Now()}
+	d.running[s.PCI] = runningStep{next.difference, time.Now()}
 	d.mutex.Unlock()
 	defer func() {
 		d.mutex.Lock()
 		defer d.mutex.Unlock()
-		delete(d.work, s.PCI)
+		delete(d.running, s.PCI)
 	}()
-	err := next.take(ctx, d)
+	err := next.run(ctx, d)
 	oplog.Record(err, func() string { return "change card " + s.PCI + ", because " + next.difference })
 	return err
 }
 
-func (d *driver) workOn(pci string) (w work, busy bool) {
+func (d *driver) runningOn(pci string) (w runningStep, busy bool) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	w, busy = d.work[pci]
+	w, busy = d.running[pci]
 	return w, busy
 }

@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// restAfterFailure keeps a function from being unbound and bound again all the time.
-const restAfterFailure = 30 * time.Second
+// retryDelay is the wait before a failed step is tried again, so that a function is not unbound and bound all the time.
+const retryDelay = 30 * time.Second
 
-// lasting is a failure that trying again would only repeat, at the cost of the functions that its
-// step unbinds. It is noted in the custody, so that a restart does not try again either.
-type lasting struct{ error }
+// permanentError is a failure that a retry would only repeat, while unbinding the step's functions once more. It is stored in
+// the card's record, so that a restart does not retry either.
+type permanentError struct{ error }
 
 type failure struct {
 	target target
@@ -20,9 +20,9 @@ type failure struct {
 	at     time.Time
 }
 
-func (d *driver) noteFailure(s sight, failed step, err error) {
-	if _, lasts := errors.AsType[lasting](err); lasts {
-		d.book.edit(s.PCI, func(c *custody) { c.Refused[failed.goal] = refusal{Boot: d.dirs.Boot(), Reason: err.Error()} })
+func (d *driver) recordFailure(s cardState, failed step, err error) {
+	if _, permanent := errors.AsType[permanentError](err); permanent {
+		d.records.edit(s.PCI, func(c *cardRecord) { c.Refused[failed.goal] = storedFailure{Boot: d.dirs.Boot(), Reason: err.Error()} })
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -32,27 +32,27 @@ func (d *driver) noteFailure(s sight, failed step, err error) {
 	d.failures[s.PCI][failed.goal] = failure{s.target, err, time.Now()}
 }
 
-// earlierFailure returns one that still keeps a step from being tried.
-func (d *driver) earlierFailure(s sight, next step) error {
-	if r, refused := s.custody.Refused[next.goal]; refused && len(next.unbinds) > 0 {
+// earlierFailure returns the error of a permanent or recent failure that keeps a step from being retried, or nil.
+func (d *driver) earlierFailure(s cardState, next step) error {
+	if r, refused := s.record.Refused[next.goal]; refused && len(next.unbinds) > 0 {
 		return errors.New(r.Reason)
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if last := d.failures[s.PCI][next.goal]; time.Since(last.at) < restAfterFailure && reflect.DeepEqual(last.target, s.target) {
+	if last := d.failures[s.PCI][next.goal]; time.Since(last.at) < retryDelay && reflect.DeepEqual(last.target, s.target) {
 		return last.err
 	}
 	return nil
 }
 
-// forgetFailures drops those of another boot, and of goals that are reached or given up.
-func (d *driver) forgetFailures(s sight, steps []step) {
-	if _, busy := d.workOn(s.PCI); busy {
+// forgetFailures drops the failures of an earlier boot, and those of goals that are reached or no longer wanted.
+func (d *driver) forgetFailures(s cardState, steps []step) {
+	if _, busy := d.runningOn(s.PCI); busy {
 		return
 	}
-	for goal, r := range s.custody.Refused {
+	for goal, r := range s.record.Refused {
 		if !hasGoal(steps, goal) || r.Boot != d.dirs.Boot() {
-			d.book.edit(s.PCI, func(c *custody) { delete(c.Refused, goal) })
+			d.records.edit(s.PCI, func(c *cardRecord) { delete(c.Refused, goal) })
 		}
 	}
 	d.mutex.Lock()

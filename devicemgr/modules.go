@@ -15,7 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Loading drivers, and the parameters of vfio-pci.
+// This file loads drivers, and sets the parameters of vfio-pci.
 
 const (
 	vfioModule = "vfio_pci"
@@ -26,7 +26,7 @@ const (
 	disableIdleD3 = "disable_idle_d3"
 )
 
-func (d *driver) loadDrivers(ctx context.Context, s sight) error {
+func (d *driver) loadDrivers(ctx context.Context, s cardState) error {
 	t := s.target
 	onVFIO := cmp.Or(t.Driver, s.Driver) == config.VFIO
 	makesVFs := onVFIO && valueOr(t.VFs, 0) > 0
@@ -44,14 +44,15 @@ func (d *driver) loadDrivers(ctx context.Context, s sight) error {
 			return fmt.Errorf("%s runs without %s; boot with %s.%[2]s=1", config.VFIO, enableSRIOV, vfioModule)
 		}
 	}
-	if inventory.NeedsD0(s.Card) && !t.leaving && (makesVFs || onVFIO && t.HasQueueConfig()) && d.idlesInD3(s) {
+	if inventory.NeedsD0(s.Card) && !t.restoring && (makesVFs || onVFIO && t.HasQueueConfig()) && d.idlesInD3(s) {
 		return fmt.Errorf("%s was loaded without %s, which an %s needs and which cannot be set later; boot with %s.%[2]s=1", config.VFIO, disableIdleD3, s.Model, vfioModule)
 	}
 	return nil
 }
 
-// idlesInD3 also looks at the card, since another program may have written the parameter too late.
-func (d *driver) idlesInD3(s sight) bool {
+// idlesInD3 reports whether vfio-pci puts unused functions in D3. It also reads the card's power state, since another program
+// may have written the parameter after the module was loaded.
+func (d *driver) idlesInD3(s cardState) bool {
 	return d.root.Parameter(vfioModule, disableIdleD3) != "Y" || s.Driver == config.VFIO && d.root.Function(s.PCI).Attribute("power_state") == "D3hot"
 }
 
@@ -59,7 +60,8 @@ func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...st
 	if driver == "" || driver == config.NoDriver || d.root.HasDriver(driver) {
 		return nil
 	}
-	// Whichever card the module is loaded for, this is the only chance for all of them until a reboot.
+	// The parameter can be given only now, until the next reboot. So it is given if any card needs it, whichever card the
+	// module is loaded for.
 	if driver == config.VFIO {
 		cards, err := inventory.List(d.root)
 		if err != nil {
@@ -77,9 +79,9 @@ func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...st
 	if d.root.HasDriver(driver) {
 		return nil
 	}
-	said := ""
+	output := ""
 	if line, _, _ := strings.Cut(strings.TrimSpace(string(stderr)+string(stdout)), "\n"); line != "" {
-		said = fmt.Sprintf(" (%.200q)", line)
+		output = fmt.Sprintf(" (%.200q)", line)
 	}
-	return fmt.Errorf("the kernel has no driver %s%s; add its module to the image, or name another", driver, said)
+	return fmt.Errorf("the kernel has no driver %s%s; add its module to the image, or name another", driver, output)
 }

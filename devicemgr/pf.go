@@ -11,12 +11,13 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// The steps that change a physical function.
+// This file has the steps that change a physical function (PF).
 
-// bind gives an unbound function a driver. With own, it leaves the choice to the kernel.
-func bind(f sysfs.Function, driver string, own bool) error {
-	if own {
-		if err := errors.Join(f.Override(""), f.Probe()); err != nil || f.Driver() == driver || driver == ownChoice {
+// bind binds an unbound function to a driver. With probeFirst it first lets the kernel choose, and sets driver_override only
+// if the kernel has chosen another driver.
+func bind(f sysfs.Function, driver string, probeFirst bool) error {
+	if probeFirst {
+		if err := errors.Join(f.Override(""), f.Probe()); err != nil || f.Driver() == driver || driver == kernelDefault {
 			return err
 		}
 		if err := f.Unbind(); err != nil {
@@ -27,29 +28,29 @@ func bind(f sysfs.Function, driver string, own bool) error {
 	if err := f.Override(driver); err != nil || driver == config.NoDriver {
 		return err
 	}
-	// The write tells whether the driver took it. What has become of it since is for the next look.
+	// The write's result tells whether the driver accepted the function. Any later change is seen when the card is read again.
 	switch err := f.Bind(driver); {
 	case err == nil || f.Driver() == driver:
 		return nil
 	case f.Driver() != "" || f.Overridden() != driver:
 		return fmt.Errorf("another program has changed %s meanwhile: %w", f.PCI, err)
 	default:
-		return lasting{fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, err)}
+		return permanentError{fmt.Errorf("driver %s does not take %s; the kernel's log says why: %w", driver, f.PCI, err)}
 	}
 }
 
-// rebind returns a function to the driver that it had if the new one does not take it.
-func rebind(f sysfs.Function, driver string, own bool, between func() error) error {
+// rebind unbinds a function, calls whileUnbound, and binds the new driver. If that fails, it binds the previous driver again.
+func rebind(f sysfs.Function, driver string, probeFirst bool, whileUnbound func() error) error {
 	before := f.Driver()
 	if err := f.Unbind(); err != nil {
 		return err
 	}
-	err := between()
-	if err == nil && own && driver == config.NoDriver {
+	err := whileUnbound()
+	if err == nil && probeFirst && driver == config.NoDriver {
 		return f.Override("")
 	}
 	if err == nil {
-		err = bind(f, driver, own)
+		err = bind(f, driver, probeFirst)
 	}
 	if err != nil && before != "" {
 		return errors.Join(err, bind(f, before, true))
@@ -60,11 +61,11 @@ func rebind(f sysfs.Function, driver string, own bool, between func() error) err
 	return nil
 }
 
-func (s sight) bindPF(ctx context.Context, d *driver) error {
+func (s cardState) bindPF(ctx context.Context, d *driver) error {
 	pf := d.root.Function(s.PCI)
-	s.noteSwitchdev(d)
-	d.book.edit(s.PCI, func(c *custody) { c.Driver = cmp.Or(c.Driver, driverName(s.Driver)) })
-	if err := s.stopHelper(ctx, d); err != nil {
+	s.recordSwitchdev(d)
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Driver = cmp.Or(c.Driver, driverName(s.Driver)) })
+	if err := s.stopDaemon(ctx, d); err != nil {
 		return err
 	}
 	if s.NumVFs > 0 {
@@ -78,7 +79,7 @@ func (s sight) bindPF(ctx context.Context, d *driver) error {
 			return err
 		}
 	}
-	err := rebind(pf, s.target.Driver, s.target.leaving, func() error {
+	err := rebind(pf, s.target.Driver, s.target.restoring, func() error {
 		if !inventory.IsFEC(s.Class) {
 			return nil
 		}
@@ -90,60 +91,60 @@ func (s sight) bindPF(ctx context.Context, d *driver) error {
 	return err
 }
 
-func (s sight) noteCount(d *driver) {
-	d.book.edit(s.PCI, func(c *custody) { c.VFs = cmp.Or(c.VFs, &s.NumVFs) })
+func (s cardState) recordVFCount(d *driver) {
+	d.records.edit(s.PCI, func(c *cardRecord) { c.VFs = cmp.Or(c.VFs, &s.NumVFs) })
 }
 
-func (s sight) removeVFs(d *driver) error {
-	s.noteCount(d)
+func (s cardState) removeVFs(d *driver) error {
+	s.recordVFCount(d)
 	if err := d.root.Function(s.PCI).SetVFs(0); err != nil {
 		return err
 	}
-	d.book.edit(s.PCI, func(c *custody) { c.Functions = nil })
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Functions = nil })
 	return nil
 }
 
-func (s sight) setCount(_ context.Context, d *driver) error {
+func (s cardState) setVFCount(_ context.Context, d *driver) error {
 	if s.NumVFs > 0 {
 		return s.removeVFs(d)
 	}
-	s.noteCount(d)
-	d.book.edit(s.PCI, func(c *custody) { c.Functions = nil })
+	s.recordVFCount(d)
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Functions = nil })
 	pf, count := d.root.Function(s.PCI), int(*s.target.VFs)
-	// VFs that are to get another driver need not meet the kernel's first.
+	// Turn autoprobe off, so that VFs which are to get another driver are not bound to the kernel's default first.
 	if s.target.VFDriver != "" && pf.Autoprobe() {
-		d.book.edit(s.PCI, func(c *custody) { c.NoAutoprobe = true })
+		d.records.edit(s.PCI, func(c *cardRecord) { c.NoAutoprobe = true })
 		if err := pf.SetAutoprobe(false); err != nil {
 			return err
 		}
 	}
 	err := pf.SetVFs(count)
-	// If there are none, another program has removed them, and the next look sees that.
+	// If there are no VFs at all, another program has removed them, which the next reading of the card shows.
 	if made := len(pf.VFs()); err == nil && made != count && made != 0 {
-		err = lasting{fmt.Errorf("the driver made %d VFs of %d; ask for that many, or give the card more resources", made, count)}
+		err = permanentError{fmt.Errorf("the driver made %d VFs of %d; ask for that many, or give the card more resources", made, count)}
 	}
 	return err
 }
 
-func (s sight) restoreAutoprobe(_ context.Context, d *driver) error {
+func (s cardState) restoreAutoprobe(_ context.Context, d *driver) error {
 	err := d.root.Function(s.PCI).SetAutoprobe(true)
-	d.book.edit(s.PCI, func(c *custody) { c.NoAutoprobe = err != nil })
+	d.records.edit(s.PCI, func(c *cardRecord) { c.NoAutoprobe = err != nil })
 	return err
 }
 
-func (s sight) raise(_ context.Context, d *driver) error {
-	d.book.edit(s.PCI, func(c *custody) { c.Raised = true })
+func (s cardState) setPFUp(_ context.Context, d *driver) error {
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Raised = true })
 	return d.host.SetLinkUp(s.Interface, true)
 }
 
-// lower leaves an interface that has become a port to nim.
-func (s sight) lower(_ context.Context, d *driver) error {
+// setPFDown takes the PF's interface down again, unless it has become a port, which nim manages.
+func (s cardState) setPFDown(_ context.Context, d *driver) error {
 	port, err := d.portOn(s, s.Function, false)
 	if err == nil && port == "" {
 		err = d.host.SetLinkUp(s.Interface, false)
 	}
 	if err == nil {
-		d.book.edit(s.PCI, func(c *custody) { c.Raised = false })
+		d.records.edit(s.PCI, func(c *cardRecord) { c.Raised = false })
 	}
 	return err
 }

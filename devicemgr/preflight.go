@@ -13,62 +13,62 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// What is checked before a card is changed, so that one that cannot be as asked stays as it was.
+// This file has the checks that come before any change, so that a card which cannot be configured as asked stays untouched.
 
-func (d *driver) preflight(ctx context.Context, s sight) error {
-	if err := cmp.Or(s.misfit(), d.unsafeDrivers(s)); err != nil {
+func (d *driver) preflight(ctx context.Context, s cardState) error {
+	if err := cmp.Or(s.validateTarget(), d.checkKernelSupport(s)); err != nil {
 		return err
 	}
 	return d.loadDrivers(ctx, s)
 }
 
-// hindrance says why one step must not be taken now.
-func (d *driver) hindrance(s sight, next step) error {
-	if s.target.HasQueueConfig() && next.stage != anyTime {
-		if err := s.helperMisfit(); err != nil {
+// checkStep returns an error if a step must not run now.
+func (d *driver) checkStep(s cardState, next step) error {
+	if s.target.HasQueueConfig() && next.stage != independent {
+		if err := s.checkPFBBConfig(); err != nil {
 			return err
 		}
 	}
-	if next.claims.PCI != "" {
-		if port, err := d.portOn(s, next.claims, false); err != nil {
-			return waiting{err}
+	if next.assigns.PCI != "" {
+		if port, err := d.portOn(s, next.assigns, false); err != nil {
+			return waitError{err}
 		} else if port != "" {
-			return fmt.Errorf("%s carries port %q, so no app can have it; claim another VF", next.claims.PCI, port)
+			return fmt.Errorf("%s carries port %q, so no app can have it; claim another VF", next.assigns.PCI, port)
 		}
 	}
 	for _, f := range next.unbinds {
 		if port, err := d.portOn(s, f, true); err != nil {
-			return waiting{err}
-		} else if port != "" && f.Driver != "" && !next.spares {
+			return waitError{err}
+		} else if port != "" && f.Driver != "" && !next.keepsDriver {
 			return fmt.Errorf("%s carries management port %q, and is never unbound; move management to another card first", f.PCI, port)
 		}
 	}
 	for _, f := range slices.Concat(next.unbinds, next.resets) {
 		if d.inUse(s, f) {
-			return waiting{fmt.Errorf("%s: a process holds %s open through %s; stop its app", next.difference, f.PCI, f.Driver)}
+			return waitError{fmt.Errorf("%s: a process holds %s open through %s; stop its app", next.difference, f.PCI, f.Driver)}
 		}
 	}
 	return nil
 }
 
-// inUse reports whether an app has a function open. Unbinding one from vfio would block in the
-// kernel until the app lets go, and even a kill would not end us.
-func (d *driver) inUse(s sight, f status.Function) bool {
+// inUse reports whether an app has a function open. Unbinding such a function from vfio would block in the kernel until the
+// app closes it, and not even SIGKILL would end devicemgr.
+func (d *driver) inUse(s cardState, f status.Function) bool {
 	switch {
 	case f.Driver == config.UIO:
 		return d.root.Function(f.PCI).OpenThroughUIO()
-	case s.served && f.IOMMUGroup == s.IOMMUGroup:
+	case s.daemonRunning && f.IOMMUGroup == s.IOMMUGroup:
 		return false // It is pf_bb_config that has the PF's group open.
 	}
 	return config.IsVFIO(f.Driver) && d.root.Function(f.PCI).OpenThroughVFIO()
 }
 
-// misfit says why this card cannot be what the config asks.
-func (s sight) misfit() error {
+// validateTarget returns an error if this card cannot do what the config asks.
+func (s cardState) validateTarget() error {
 	t, driver := s.target, cmp.Or(s.target.Driver, driverName(s.Driver))
 	count := int(valueOr(t.VFs, 0))
 	switch {
-	case t.leaving:
+	case t.restoring:
 	case count > s.TotalVFs:
 		return fmt.Errorf("the card has %d VFs at most, not %d; lower vfs, or enable SR-IOV in its firmware", s.TotalVFs, count)
 	case count > 0 && driver == config.NoDriver:
@@ -83,13 +83,13 @@ func (s sight) misfit() error {
 			return fmt.Errorf("an accelerator's VFs cannot be on %s; use vf_driver: %s or %s", vfDriver, config.VFIO, config.UIO)
 		}
 	}
-	return s.nicMisfit(driver)
+	return s.validateNICTarget(driver)
 }
 
-func (s sight) nicMisfit(driver string) error {
+func (s cardState) validateNICTarget(driver string) error {
 	t := s.target
 	named := slices.ContainsFunc(t.VF, config.VF.HasNICSettings) || t.Mode == config.Switchdev
-	for _, h := range t.holders {
+	for _, h := range t.assignments {
 		named = named || h.MAC != config.MAC{} || h.VLAN != 0
 	}
 	switch {
@@ -101,12 +101,12 @@ func (s sight) nicMisfit(driver string) error {
 	return nil
 }
 
-// unsafeDrivers says why this kernel does not allow the drivers.
-func (d *driver) unsafeDrivers(s sight) error {
+// checkKernelSupport returns an error if the lack of an IOMMU, or kernel lockdown, rules out the target's drivers.
+func (d *driver) checkKernelSupport(s cardState) error {
 	t := s.target
 	drivers := append(t.VFDrivers(), t.Driver)
 	switch {
-	case t.leaving:
+	case t.restoring:
 	case slices.ContainsFunc(drivers, config.IsVFIO) && s.IOMMUGroup == "" && d.root.Parameter("vfio", "enable_unsafe_noiommu_mode") != "Y":
 		return fmt.Errorf("%s needs an IOMMU, and the card is in no group; enable VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on", config.VFIO)
 	case (slices.Contains(drivers, config.UIO) || t.Driver == config.PFStub && inventory.IsFEC(s.Class)) && d.root.LockedDown():
@@ -115,9 +115,9 @@ func (d *driver) unsafeDrivers(s sight) error {
 	return nil
 }
 
-// portOn returns the port that rests on a function, or "". It asks nim's own store too, as the ports may
-// run on an earlier config, or be about to return to one.
-func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name string, err error) {
+// portOn returns the name of the port that uses a function, directly or through a bond or VLAN, or "". It also reads nim's
+// store, because the ports may be running on the fallback config, or be about to.
+func (d *driver) portOn(s cardState, f status.Function, onlyManagement bool) (name string, err error) {
 	ofNim := store.NewAppLessView(d.dirs.State(store.Nim))
 	fallback := store.FallbackPorts.Table(ofNim.Subscriber)
 	interfaces, err := d.root.Function(f.PCI).ReadInterfaces()
@@ -131,7 +131,7 @@ func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name s
 	}
 	for _, ports := range [][]config.Port{*d.ports.Load(), ofNim.Config().Ports, store.Sorted(fallback.Items())} {
 		for _, port := range ports {
-			if (port.Management || !onlyManagement) && restsOn(config.Config{Ports: ports}, port, is, len(ports)) {
+			if (port.Management || !onlyManagement) && dependsOn(config.Config{Ports: ports}, port, is, len(ports)) {
 				return cmp.Or(port.Name, port.ID), nil
 			}
 		}
@@ -139,6 +139,6 @@ func (d *driver) portOn(s sight, f status.Function, onlyManagement bool) (name s
 	return "", nil
 }
 
-func restsOn(c config.Config, port config.Port, is func(config.Port) bool, depth int) bool {
-	return is(port) || depth > 0 && slices.ContainsFunc(c.Beneath(port), func(lower config.Port) bool { return restsOn(c, lower, is, depth-1) })
+func dependsOn(c config.Config, port config.Port, is func(config.Port) bool, depth int) bool {
+	return is(port) || depth > 0 && slices.ContainsFunc(c.Beneath(port), func(lower config.Port) bool { return dependsOn(c, lower, is, depth-1) })
 }

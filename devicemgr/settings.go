@@ -14,9 +14,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// The settings that a NIC keeps for each VF, and that are changed through its PF.
+// This file has the settings that a NIC keeps for each VF, and that are changed through its PF.
 
-// settings is a set of those. It is stored, and earlier releases read it as a byte, so it is full.
+// settings is a bit set of VF settings. It is stored, and earlier releases read it as a byte, so no further bit can be added.
 type settings uint8
 
 const (
@@ -46,33 +46,33 @@ func (s settings) String() string {
 type settingsPlan struct {
 	// next has the values that the VF is to have.
 	next status.VF
-	// named is what the config names, and changing where next differs from the VF as it is.
+	// named has the settings that the config names. changing has those in which next differs from the VF's present values.
 	named, changing settings
 }
 
 // planSettings gives a VF what the config names. What we have changed and the config no longer names
 // returns to the value of a new VF. The rest is left as it is.
-func planSettings(have status.VF, want config.VF, done function) settingsPlan {
+func planSettings(have status.VF, want config.VF, record vfRecord) settingsPlan {
 	p := settingsPlan{next: have}
 	if want.LinkState == config.LinkAuto {
 		p.named, want.LinkState = linkStateSetting, ""
 	}
-	planSetting(&p, done, macSetting, &p.next.MAC, unlessZero(want.MAC), config.MAC{})
-	planSetting(&p, done, vlanSetting, &p.next.VLAN, want.VLAN, 0)
-	planSetting(&p, done, trustSetting, &p.next.Trust, want.Trust, false)
-	planSetting(&p, done, spoofCheckSetting, &p.next.SpoofCheck, want.SpoofCheck, !done.SpoofCheckWasOff)
-	planSetting(&p, done, qosSetting, &p.next.QoS, want.QoS, 0)
-	planSetting(&p, done, minRateSetting, &p.next.MinTxRate, unlessZero(want.MinTxRate), 0)
-	planSetting(&p, done, maxRateSetting, &p.next.MaxTxRate, unlessZero(want.MaxTxRate), 0)
-	planSetting(&p, done, linkStateSetting, &p.next.LinkState, unlessZero(want.LinkState), "")
+	planSetting(&p, record, macSetting, &p.next.MAC, unlessZero(want.MAC), config.MAC{})
+	planSetting(&p, record, vlanSetting, &p.next.VLAN, want.VLAN, 0)
+	planSetting(&p, record, trustSetting, &p.next.Trust, want.Trust, false)
+	planSetting(&p, record, spoofCheckSetting, &p.next.SpoofCheck, want.SpoofCheck, !record.SpoofCheckWasOff)
+	planSetting(&p, record, qosSetting, &p.next.QoS, want.QoS, 0)
+	planSetting(&p, record, minRateSetting, &p.next.MinTxRate, unlessZero(want.MinTxRate), 0)
+	planSetting(&p, record, maxRateSetting, &p.next.MaxTxRate, unlessZero(want.MaxTxRate), 0)
+	planSetting(&p, record, linkStateSetting, &p.next.LinkState, unlessZero(want.LinkState), "")
 	return p
 }
 
-func planSetting[T comparable](p *settingsPlan, done function, which settings, value, named *T, initial T) {
+func planSetting[T comparable](p *settingsPlan, record vfRecord, which settings, value, named *T, initial T) {
 	if named != nil {
 		p.named |= which
 	}
-	if next := valueOr(named, initial); (p.named|done.Set)&which != 0 && next != *value {
+	if next := valueOr(named, initial); (p.named|record.Set)&which != 0 && next != *value {
 		p.changing, *value = p.changing|which, next
 	}
 }
@@ -91,19 +91,19 @@ func valueOr[T any](named *T, usual T) T {
 	return *named
 }
 
-func (s sight) planSettings(vf status.VF) settingsPlan {
-	return planSettings(vf, s.target.settingsOf(vf.Index), s.custody.Functions[vf.Index])
+func (s cardState) planSettings(vf status.VF) settingsPlan {
+	return planSettings(vf, s.target.settingsOf(vf.Index), s.record.Functions[vf.Index])
 }
 
-// applySettings carries out the plan for some of a VF's settings. One that the driver refuses holds up no other.
-func (s sight) applySettings(d *driver, vf status.VF, only settings) error {
-	plan, done := s.planSettings(vf), s.custody.Functions[vf.Index]
+// applySettings carries out the plan for some of a VF's settings. If the driver refuses one, the others are still set.
+func (s cardState) applySettings(d *driver, vf status.VF, only settings) error {
+	plan, record := s.planSettings(vf), s.record.Functions[vf.Index]
 	changing, pf := plan.changing&only, s.links.ByName[s.Interface]
 	if changing != 0 && pf == nil {
 		return fmt.Errorf("the PF has no network interface through which to set %s", changing)
 	}
-	d.book.editVF(s.PCI, vf.Index, func(f *function) {
-		if f.Set |= changing; changing&^done.Set&spoofCheckSetting != 0 {
+	d.records.editVF(s.PCI, vf.Index, func(f *vfRecord) {
+		if f.Set |= changing; changing&^record.Set&spoofCheckSetting != 0 {
 			f.SpoofCheckWasOff = !vf.SpoofCheck
 		}
 	})
@@ -116,10 +116,10 @@ func (s sight) applySettings(d *driver, vf status.VF, only settings) error {
 			}
 		}
 	}
-	d.book.editVF(s.PCI, vf.Index, func(f *function) { f.Set &= plan.named | refused | ^only })
+	d.records.editVF(s.PCI, vf.Index, func(f *vfRecord) { f.Set &= plan.named | refused | ^only })
 	// igb and ixgbe measure a rate against the speed of the link, which comes up seconds after a boot.
 	if refused != 0 && refused&^(minRateSetting|maxRateSetting) == 0 && !pf.Running {
-		return waiting{errors.New("the driver takes a rate only once " + pf.Name + " has a carrier")}
+		return waitError{errors.New("the driver takes a rate only once " + pf.Name + " has a carrier")}
 	}
 	return failure
 }

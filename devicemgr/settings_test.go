@@ -14,20 +14,20 @@ func TestSettingsFollowTheConfigAndReturnToThoseOfANewVF(t *testing.T) {
 		name       string
 		have, next status.VF
 		want       config.VF
-		done       function
+		done       vfRecord
 		changing   settings
 	}{
 		{
 			name: "all are named", have: fresh, next: shaped, changing: allSettings &^ macSetting,
 			want: config.VF{VLAN: new(uint16(100)), QoS: new(uint8(5)), Trust: new(true), SpoofCheck: new(false), MinTxRate: config.Mbit, MaxTxRate: 9 * config.Mbit, LinkState: config.LinkDisable},
 		},
-		{name: "all are removed", have: shaped, next: fresh, done: function{Set: allSettings}, changing: allSettings &^ macSetting},
+		{name: "all are removed", have: shaped, next: fresh, done: vfRecord{Set: allSettings}, changing: allSettings &^ macSetting},
 		{name: "another program's are left", have: shaped, next: shaped},
 		{name: "a priority keeps another program's VLAN", have: status.VF{VLAN: 7}, want: config.VF{QoS: new(uint8(3))}, next: status.VF{VLAN: 7, QoS: 3}, changing: qosSetting},
 		{name: "auto undoes another program's link state", have: status.VF{LinkState: config.LinkEnable}, want: config.VF{LinkState: config.LinkAuto}, changing: linkStateSetting},
 		{name: "auto asks nothing of a driver without link states", want: config.VF{LinkState: config.LinkAuto}},
-		{name: "one that the driver refused is not undone", have: fresh, next: fresh, done: function{Set: linkStateSetting}},
-		{name: "spoofchk returns to the driver's own default", have: fresh, done: function{Set: spoofCheckSetting, SpoofCheckWasOff: true}, changing: spoofCheckSetting},
+		{name: "one that the driver refused is not undone", have: fresh, next: fresh, done: vfRecord{Set: linkStateSetting}},
+		{name: "spoofchk returns to the driver's own default", have: fresh, done: vfRecord{Set: spoofCheckSetting, SpoofCheckWasOff: true}, changing: spoofCheckSetting},
 	} {
 		if got := planSettings(test.have, test.want, test.done); got.next != test.next || got.changing != test.changing {
 			t.Errorf("%s: it changes %q, to %+v", test.name, got.changing, got.next)

@@ -10,36 +10,37 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// step is one difference between a card and its target, and what removes it. After each that is
-// taken, the card is looked at again. One that cannot be taken holds up only those that need it.
+// step is one difference between a card and its target, with the action that removes it. The card is read again after each
+// step. A step that cannot run blocks only the steps that depend on it.
 type step struct {
-	// goal is what the step works towards. Unlike its difference, that stays the same on the way.
+	// goal identifies the step across readings of the card. difference describes it for status, and may change as the card
+	// does.
 	goal, difference string
 	stage            stage
 	// unbinds lists the functions that lose their driver for a moment, for good, or cease to exist.
 	unbinds []status.Function
-	// spares is true if they get the same driver again.
-	spares bool
+	// keepsDriver is true if those functions are bound to the same driver again.
+	keepsDriver bool
 	// resets lists the functions that keep their driver, and lose all that an app has set up on them.
 	resets []status.Function
-	// claims is the function that an app is to get, if any.
-	claims status.Function
-	take   func(ctx context.Context, d *driver) error
+	// assigns is the function that the step gives to an app, if any.
+	assigns status.Function
+	run     func(ctx context.Context, d *driver) error
 }
 
 type stage int
 
 const (
-	anyTime stage = iota
+	independent stage = iota
 	bindsPF
 	// needsPF is for what must wait until the PF has its driver.
 	needsPF
 )
 
-// firstOpen returns the first step that is not held up.
-func firstOpen(steps []step, held map[string]error) (step, bool) {
+// firstRunnable returns the first step that is neither blocked nor waiting for the PF's driver.
+func firstRunnable(steps []step, blocked map[string]error) (step, bool) {
 	for _, s := range steps {
-		if held[s.goal] == nil && (s.stage != needsPF || steps[0].stage != bindsPF) {
+		if blocked[s.goal] == nil && (s.stage != needsPF || steps[0].stage != bindsPF) {
 			return s, true
 		}
 	}
@@ -52,48 +53,49 @@ func hasGoal(steps []step, goal string) bool {
 
 func driverName(driver string) string { return cmp.Or(driver, config.NoDriver) }
 
-func (s sight) vfFunctions() (functions []status.Function) {
+func (s cardState) vfFunctions() (functions []status.Function) {
 	for _, vf := range s.VFs {
 		functions = append(functions, vf.Function)
 	}
 	return functions
 }
 
-// steps lists all that differs, in the order in which to change it.
-func (s sight) steps() []step {
-	steps := slices.Concat(s.shapingSteps(), s.tidyingSteps())
+// steps is the planner: it lists every difference from the target, in the order in which to remove them.
+func (s cardState) steps() []step {
+	steps := slices.Concat(s.pfSteps(), s.housekeepingSteps())
 	for _, vf := range s.VFs {
-		next, differs := s.stepOf(vf)
+		next, differs := s.nextVFStep(vf)
 		if !differs {
 			continue
 		}
-		steps = append(steps, s.ofVF(vf, next))
-		// A VF that a driver has refused goes on serving its holder on the one that it has.
-		if _, refused := s.custody.Refused[steps[len(steps)-1].goal]; refused && vf.Driver != "" {
-			asItIs := s
-			asItIs.keepsVFDrivers = true
-			if next, differs := asItIs.stepOf(vf); differs {
-				steps = append(steps, asItIs.ofVF(vf, next))
+		steps = append(steps, s.forVF(vf, next))
+		// If the wanted driver has refused the VF, the VF still serves its app on the driver that it has.
+		if _, refused := s.record.Refused[steps[len(steps)-1].goal]; refused && vf.Driver != "" {
+			onPresentDriver := s
+			onPresentDriver.keepsVFDrivers = true
+			if next, differs := onPresentDriver.nextVFStep(vf); differs {
+				steps = append(steps, onPresentDriver.forVF(vf, next))
 			}
 		}
 	}
 	return steps
 }
 
-func (s sight) ofVF(vf status.VF, next step) step {
+// forVF completes a VF's step with its goal and the VF's name.
+func (s cardState) forVF(vf status.VF, next step) step {
 	next.goal = fmt.Sprintf("VF %d on %q", vf.Index, s.namedDriver(vf))
 	next.difference = fmt.Sprintf("VF %d (%s) %s", vf.Index, vf.PCI, next.difference)
-	if app := s.target.holders[vf.Index].app; app != "" && app != s.custody.Functions[vf.Index].Holder {
-		next.claims = vf.Function
+	if app := s.target.assignments[vf.Index].app; app != "" && app != s.record.Functions[vf.Index].Holder {
+		next.assigns = vf.Function
 	}
 	return next
 }
 
-// shapingSteps are those that decide what VFs the card has.
-func (s sight) shapingSteps() (steps []step) {
+// pfSteps returns the steps that decide which VFs the card has: the PF's driver, the queues, the mode and the VF count.
+func (s cardState) pfSteps() (steps []step) {
 	t := s.target
-	add := func(goal, difference string, stage stage, unbinds []status.Function, take func(context.Context, *driver) error) {
-		steps = append(steps, step{goal: goal, difference: difference, stage: stage, unbinds: unbinds, take: take})
+	add := func(goal, difference string, stage stage, unbinds []status.Function, run func(context.Context, *driver) error) {
+		steps = append(steps, step{goal: goal, difference: difference, stage: stage, unbinds: unbinds, run: run})
 	}
 	if t.Driver != "" && t.Driver != driverName(s.Driver) {
 		unbinds := s.vfFunctions()
@@ -104,27 +106,28 @@ func (s sight) shapingSteps() (steps []step) {
 	}
 	steps = slices.Concat(steps, s.programmingSteps(), s.modeSteps())
 	if t.VFs != nil && int(*t.VFs) != s.NumVFs {
-		add(fmt.Sprint("vfs ", *t.VFs), fmt.Sprintf("it has %d VFs, expected %d", s.NumVFs, *t.VFs), needsPF, s.vfFunctions(), s.setCount)
+		add(fmt.Sprint("vfs ", *t.VFs), fmt.Sprintf("it has %d VFs, expected %d", s.NumVFs, *t.VFs), needsPF, s.vfFunctions(), s.setVFCount)
 	}
 	return steps
 }
 
-// tidyingSteps are those for what the config does not name, but that is changed on its way.
-func (s sight) tidyingSteps() (steps []step) {
+// housekeepingSteps returns the steps for state that the config does not name: autoprobe, driver_override and the PF's link
+// state.
+func (s cardState) housekeepingSteps() (steps []step) {
 	t := s.target
-	add := func(difference string, take func(context.Context, *driver) error) {
-		steps = append(steps, step{goal: difference, difference: difference, take: take})
+	add := func(difference string, run func(context.Context, *driver) error) {
+		steps = append(steps, step{goal: difference, difference: difference, run: run})
 	}
-	if s.custody.NoAutoprobe {
+	if s.record.NoAutoprobe {
 		add("sriov_drivers_autoprobe is still off", s.restoreAutoprobe)
 	}
-	if t.leaving && t.Driver == driverName(s.Driver) && s.override != "" && s.override != s.Driver {
+	if t.restoring && t.Driver == driverName(s.Driver) && s.override != "" && s.override != s.Driver {
 		add("driver_override is still set", func(_ context.Context, d *driver) error { return d.root.Function(s.PCI).Override("") })
 	}
-	if link := s.links.ByName[s.Interface]; link != nil && link.Up && t.leaving && s.custody.Raised {
-		add("interface "+s.Interface+" is up, and was down", s.lower)
-	} else if link != nil && !link.Up && len(t.VF)+len(t.holders) > 0 {
-		add("interface "+s.Interface+" is down, and its VFs with it", s.raise)
+	if link := s.links.ByName[s.Interface]; link != nil && link.Up && t.restoring && s.record.Raised {
+		add("interface "+s.Interface+" is up, and was down", s.setPFDown)
+	} else if link != nil && !link.Up && len(t.VF)+len(t.assignments) > 0 {
+		add("interface "+s.Interface+" is down, and its VFs with it", s.setPFUp)
 	}
 	return steps
 }

@@ -10,40 +10,41 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// target is what one card is to be.
+// target is the wanted state of one card.
 type target struct {
 	config.Device
-	// holders is by VF index.
-	holders map[int]holder
-	// leaving is true of a card that is to be given back as it was found.
-	leaving bool
+	// assignments is keyed by VF index.
+	assignments map[int]assignment
+	// restoring is true of a card that has left the config, and is being restored to its original state.
+	restoring bool
 }
 
-// holder is an app's claim.
-type holder struct {
+// assignment is an app's claim to one VF.
+type assignment struct {
 	config.Claim
 	app string
 	// namespace is empty for a VM. link is the name for the VF's interface there.
 	namespace, link string
-	// ready is true once that namespace exists. What follows from that is new work, and no repair.
+	// ready is true once that namespace exists. It is part of the target, so that moving the VF in does not count as a repair.
 	ready bool
 }
 
+// targets returns the target of each device in a config, by PCI address.
 func targets(c config.Config, namespaceDir string) map[string]target {
 	byID := map[string]target{}
 	for _, d := range c.Devices {
-		byID[d.ID] = target{Device: d, holders: map[int]holder{}}
+		byID[d.ID] = target{Device: d, assignments: map[int]assignment{}}
 	}
 	for _, app := range c.Apps {
 		for i, claim := range app.Devices {
-			h := holder{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
+			h := assignment{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
 			if app.Attach == config.AttachNetns {
 				h.namespace = cmp.Or(app.Netns, reserved.NamespacePath(namespaceDir, app.ID))
 				_, err := kernel.IdentifyNamespace(h.namespace)
 				h.ready = err == nil
 			}
 			if t, exists := byID[claim.Device]; exists && !app.Inactive {
-				t.holders[int(claim.VF)] = h
+				t.assignments[int(claim.VF)] = h
 			}
 		}
 	}
@@ -54,9 +55,9 @@ func targets(c config.Config, namespaceDir string) map[string]target {
 	return byAddress
 }
 
-// asFound is the target that undoes what has been done to a card.
-func (c custody) asFound(pci string) target {
-	t := target{Device: config.Device{Object: config.Object{ID: c.ID, Name: c.Name}, PCI: pci, Driver: c.Driver}, leaving: true}
+// originalTarget returns the target that undoes every recorded change.
+func (c cardRecord) originalTarget(pci string) target {
+	t := target{Device: config.Device{Object: config.Object{ID: c.ID, Name: c.Name}, PCI: pci, Driver: c.Driver}, restoring: true}
 	if c.VFs != nil {
 		t.VFs = new(uint16(*c.VFs))
 	}
@@ -68,14 +69,14 @@ func (c custody) asFound(pci string) target {
 	return t
 }
 
-// settingsOf returns what the config names for one VF. An app's own go before the device's.
+// settingsOf returns what the config names for one VF. The app's MAC and VLAN override the device's.
 func (t target) settingsOf(index int) (vf config.VF) {
 	for _, named := range t.VF {
 		if int(named.Index) == index {
 			vf = named
 		}
 	}
-	h := t.holders[index]
+	h := t.assignments[index]
 	if vf.MAC = cmp.Or(h.MAC, vf.MAC); h.VLAN != 0 {
 		vf.VLAN = &h.VLAN
 	}

@@ -36,18 +36,19 @@ func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
 // Main answers the call, and returns the exit status. The directories are for a config that names none.
 func Main(dirs store.Dirs) int {
 	delayFirstCollection()
-	ctx, spoken := context.Background(), version.Current()
-	// The library would fail a DEL whose CNI_NETNS has come to be the node's. ADD looks for itself.
+	ctx, cniVersion := context.Background(), version.Current()
+	// The CNI library would fail a DEL whose CNI_NETNS is now the node's own namespace, so its check is turned off. ADD makes
+	// that check itself.
 	_ = os.Setenv("CNI_NETNS_OVERRIDE", "1")
 	verb := func(do func(mode, *call.Call) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
 			c := call.Read(args, dirs)
-			spoken = c.CNIVersion
+			cniVersion = c.CNIVersion
 			var m mode = network.Mode{Call: c}
-			if bridge.Takes(c) {
+			if bridge.Handles(c) {
 				m = bridge.New(c)
 			}
-			return coded(do(m, c))
+			return withErrorCode(do(m, c))
 		}
 	}
 	verbs := skel.CNIFuncs{
@@ -73,7 +74,7 @@ func Main(dirs store.Dirs) int {
 	_ = json.NewEncoder(os.Stdout).Encode(struct {
 		CNIVersion string `json:"cniVersion"`
 		*types.Error
-	}{spoken, failure})
+	}{cniVersion, failure})
 	return 1
 }
 
@@ -83,8 +84,8 @@ func delayFirstCollection() {
 	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
-// coded gives an error the first code that is in it, with all of its words.
-func coded(err error) error {
+// withErrorCode returns a CNI error with the whole text of err, and the first CNI error code in its chain.
+func withErrorCode(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -1,5 +1,5 @@
-// Package expected writes the durable record of what the config expects of each device. Its topic
-// is its own, and its one way in takes a config. So nothing that was observed can get there.
+// Package expected writes the stored record of what the config expects of each device. Its topic is private and its only
+// writer takes a config, so observed state can never overwrite that record.
 package expected
 
 import (

@@ -83,7 +83,8 @@ func Read(root sysfs.Root, pci string) status.Inventory {
 	return card
 }
 
-// readSettings also picks the PF's own interface from among its representors: the one that knows the VFs.
+// readSettings reads the VFs' settings through netlink. It also tells the PF's own interface from its representors: only that
+// one lists VFs.
 func readSettings(card *status.Inventory, interfaces []string) {
 	for _, name := range interfaces {
 		link, err := netlink.LinkByName(name)

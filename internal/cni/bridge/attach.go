@@ -10,10 +10,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// attach makes the port before the VF moves or an address is taken, as its mark stands in for a lost record.
-func (m *Mode) attach(ctx context.Context, s *survey, undo *record, bridge bridgeRow, mac config.MAC) (*types100.Result, error) {
+// attach creates the OVS port before it moves a VF or takes an address, because the port's external_ids can replace a lost
+// record.
+func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge bridgeRow, mac config.MAC) (*types100.Result, error) {
 	r := *undo
-	undo.IPAM = delegate{}
+	undo.IPAM = ipamPlugin{}
 	inner, err := m.connect(ctx, s, r, bridge, mac)
 	// IPAM runs while ovs-vswitchd opens the port, unless it may need that port, as DHCP does.
 	overlaps := r.IPAM.worksOffline()
@@ -22,7 +23,8 @@ func (m *Mode) attach(ctx context.Context, s *survey, undo *record, bridge bridg
 	}
 	given := &types100.Result{}
 	if err == nil && r.IPAM.exists() {
-		// A plugin that refuses a config refuses its DEL too, which must not keep the record for good.
+		// An IPAM plugin that refuses a config refuses its DEL too. So undo gets the plugin only on success, or the record
+		// would stay for ever.
 		if given, err = m.ipam().reserve(ctx, r.Origin, m.Path); err == nil {
 			undo.IPAM = r.IPAM
 		} else {
@@ -50,29 +52,29 @@ func (m *Mode) attach(ctx context.Context, s *survey, undo *record, bridge bridg
 
 // connect gives the bridge its port and the container its interface, which it returns. Of a VF on a
 // userspace driver only the MAC is known.
-func (m *Mode) connect(ctx context.Context, s *survey, r record, bridge bridgeRow, mac config.MAC) (inner *kernel.Link, err error) {
-	mark, userspaceDatapath := r.mark(m.Arg("K8S_POD_UID")), bridge.Datapath == "netdev"
+func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge bridgeRow, mac config.MAC) (inner *kernel.Link, err error) {
+	externalIDs, userspaceDatapath := r.externalIDs(m.Arg("K8S_POD_UID")), bridge.Datapath == "netdev"
 	if r.VF.PCI == "" {
 		// With both ends up before the port is made, ovs-vswitchd has no later change to follow.
 		if err = addVeth(r, mac, m.MTU); err == nil {
-			inner, err = raise(r, userspaceDatapath)
+			inner, err = setContainerLinkUp(r, userspaceDatapath)
 		}
 		if err == nil {
-			err = addPort(ctx, m.settings, bridge.Name, r, mark)
+			err = addPort(ctx, m.settings, bridge.Name, r, externalIDs)
 		}
 		return inner, err
 	}
-	if err = addPort(ctx, m.settings, bridge.Name, r, mark); err == nil {
-		err = s.handOver(r, m.MTU)
+	if err = addPort(ctx, m.settings, bridge.Name, r, externalIDs); err == nil {
+		err = s.moveVFToContainer(r, m.MTU)
 	}
 	if err != nil || r.VF.Userspace {
-		return &kernel.Link{MAC: cmp.Or(mac, r.VF.OnPF)}, err
+		return &kernel.Link{MAC: cmp.Or(mac, r.VF.OriginalPFMAC)}, err
 	}
-	return raise(r, userspaceDatapath)
+	return setContainerLinkUp(r, userspaceDatapath)
 }
 
-// waitsForPort is false of a plain veth without IPAM, unless the config sets a time for the wait. ovs-cni
-// does not wait then either: no address is announced, and ovs-vswitchd takes longer the more ports it has.
+// waitsForPort reports whether ADD waits for ovs-vswitchd to open the port. Like ovs-cni, it does not for a plain veth without
+// IPAM, unless the config sets a timeout: no address is announced then, and ovs-vswitchd takes longer the more ports it has.
 func (m *Mode) waitsForPort(r record) bool {
 	return r.IPAM.exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system"
 }

@@ -1,5 +1,7 @@
-// Package bridge attaches containers to another program's Open vSwitch bridge, by ovs-cni's config.
-// It needs no running service.
+// Package bridge attaches containers to another program's Open vSwitch bridge. It accepts ovs-cni's config, and needs no
+// running service.
+//
+// Each attachment is recorded before any part of it exists, so a later call can undo it after a crash or a reboot.
 package bridge
 
 import (
@@ -20,8 +22,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// leavingPatience is for the kernel to hand back the VF of a namespace that has ended.
-const leavingPatience = 5 * time.Second
+// vfReturnTimeout is how long the kernel may take to return a VF from a namespace that is being destroyed.
+const vfReturnTimeout = 5 * time.Second
 
 var errNoBridge = call.Invalidf("the config needs network, for one of holdfast's, or bridge, for one of Open vSwitch")
 
@@ -36,30 +38,31 @@ type Mode struct {
 func New(c *call.Call) *Mode {
 	s := readSettings(c)
 	m := &Mode{c, s, newNode(c.Dirs, cmp.Or(os.Getenv("HOLDFAST_SYSFS"), "/sys"), s.database, c.Path)}
-	m.node.current, m.node.focus = m.ipam().lasting(), new(c.Key())
+	m.node.callIPAM, m.node.subject = m.ipam().storable(), new(c.Key())
 	return m
 }
 
-// warn is for what must not fail a call. Runtimes log it.
+// warn prints an error that must not fail the call. Runtimes log the plugin's stderr.
 func warn(err error) {
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "holdfast: %q\n", err.Error())
 	}
 }
 
-func (m *Mode) ipam() delegate {
+func (m *Mode) ipam() ipamPlugin {
 	if m.IPAM.Type == "" {
-		return delegate{}
+		return ipamPlugin{}
 	}
-	return delegate{Config: m.Keys, Args: m.CmdArgs.Args, Path: m.Path}
+	return ipamPlugin{Config: m.Keys, Args: m.CmdArgs.Args, Path: m.Path}
 }
 
-// own runs work under the lock of the call's attachment, after a sweep if one is needed.
-func (m *Mode) own(ctx context.Context, work func(*survey) error) error {
+// withAttachmentLock runs work on a fresh snapshot, under the lock of the call's attachment. If dead containers have left
+// anything behind, it cleans that up first.
+func (m *Mode) withAttachmentLock(ctx context.Context, work func(*snapshot) error) error {
 	for swept := false; ; swept = true {
 		sweepFirst := false
-		err := m.node.locked(ctx, m.Key().AppID(), callPatience, func() error {
-			s, err := m.node.survey(ctx)
+		err := m.node.locked(ctx, m.Key().AppID(), ownLockTimeout, func() error {
+			s, err := m.node.takeSnapshot(ctx)
 			if sweepFirst = err == nil && !swept && s.needsSweep(); err != nil || sweepFirst {
 				return err
 			}
@@ -85,37 +88,37 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 	}
 	m.node.records.willWrite = true
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		err = m.own(ctx, func(s *survey) (err error) {
+		err = m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
 			// A runtime that keeps its containers' IDs may send no DEL after a reboot.
-			if s.unanswered == nil && m.hasInherited() {
+			if s.databaseErr == nil && m.hasInherited() {
 				warn(m.delInherited(ctx, s))
 			}
 			result, err = m.add(ctx, s, origin)
 			return err
 		})
-		if !errors.Is(err, errLeaving) || time.Since(began) > leavingPatience {
+		if !errors.Is(err, errContainerEnding) || time.Since(began) > vfReturnTimeout {
 			return result, err
 		}
 	}
 }
 
-func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*types100.Result, error) {
+func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*types100.Result, error) {
 	// ovs-cni prefers CNI_ARGS, although the conventions of CNI do not.
 	mac, err := m.MAC(cmp.Or(m.Arg("MAC"), string(m.Args.CNI.MAC), m.CapabilityMAC()))
-	if err = cmp.Or(err, s.unanswered); err != nil {
+	if err = cmp.Or(err, s.databaseErr); err != nil {
 		return nil, err
 	}
 	if earlier := s.matching(func(r record) bool { return r.Key == m.Key() && !r.Detached }); len(earlier) > 0 {
 		return nil, call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s; a DEL comes first", m.ContainerID, m.IfName)
 	}
-	r := record{Origin: origin, Database: m.database, Link: reserved.ContainerLink(origin.Nonce), IPAM: m.ipam().lasting()}
+	r := record{Origin: origin, Database: m.database, Link: reserved.ContainerLink(origin.Nonce), IPAM: m.ipam().storable()}
 	if m.DeviceID != "" {
 		if err := s.inspectVF(&r, m.DeviceID, mac); err != nil {
 			return nil, err
 		}
 	}
 	if r.VF.Userspace {
-		r.IPAM = delegate{}
+		r.IPAM = ipamPlugin{}
 	}
 	bridge, err := findBridge(s.bridges, m.Bridge)
 	if m.Bridge == "" {
@@ -125,34 +128,34 @@ func (m *Mode) add(ctx context.Context, s *survey, origin container.Origin) (*ty
 		err = r.IPAM.installed(m.Path)
 	}
 	if err == nil {
-		err = s.claim(ctx, r)
+		err = s.reserve(ctx, r)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if r.VF.PCI != "" {
-		if err = s.unclaimed(r); err == nil {
-			err = s.yield(ctx, r)
+		if err = s.checkVFIsFree(r); err == nil {
+			err = s.freeRepresentor(ctx, r)
 		}
 		if err != nil {
-			return nil, errors.Join(err, s.drop(ctx, r))
+			return nil, errors.Join(err, s.deleteRecord(ctx, r))
 		}
 	}
 	result, err := m.attach(ctx, s, &r, bridge, mac)
 	if err != nil {
-		if s, surveyErr := m.node.survey(ctx); surveyErr == nil {
+		if s, snapshotErr := m.node.takeSnapshot(ctx); snapshotErr == nil {
 			warn(s.release(ctx, r))
 		}
 	}
 	return result, err
 }
 
-// Del goes by the record, the marks, or what ovs-cni has left.
+// Del finds the attachment by its record, by the tags on its port and link, or by what ovs-cni has left, and releases it.
 func (m *Mode) Del(ctx context.Context) error {
 	if m.database == "" {
 		return nil // No ADD has worked with such a config.
 	}
-	return m.own(ctx, func(s *survey) (err error) {
+	return m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
 		own := s.matching(m.isOwn)
 		if slices.ContainsFunc(own, func(r record) bool { return !r.Detached && r.Outlives(m.Netns) }) {
 			return nil
@@ -164,25 +167,26 @@ func (m *Mode) Del(ctx context.Context) error {
 			return err
 		}
 		if len(s.matching(func(r record) bool { return r.Key == m.Key() && !m.isOwn(r) })) == 0 {
-			err = errors.Join(err, s.unanswered, m.delInherited(ctx, s))
+			err = errors.Join(err, s.databaseErr, m.delInherited(ctx, s))
 		}
 		if m.ipam().installed(m.Path) != nil || m.Invalid != nil {
 			return err
 		}
-		// No address is taken before its port is made, so none is to be expected here.
+		// ADD takes an address only after it has made the port. There is no port, so a failure to release an address is only a
+		// warning.
 		warn(m.ipam().release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path))
 		return err
 	})
 }
 
-// Check also knows the ports that ovs-cni has made.
+// Check compares an attachment with its config. It also works for the ports that ovs-cni has made.
 func (m *Mode) Check(ctx context.Context) error {
 	if m.Invalid != nil {
 		return m.Invalid
 	}
-	return m.own(ctx, func(s *survey) error {
-		if s.unanswered != nil {
-			return s.unanswered
+	return m.withAttachmentLock(ctx, func(s *snapshot) error {
+		if s.databaseErr != nil {
+			return s.databaseErr
 		}
 		r, known := first(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) })
 		port, exists := first(s.ports, func(p portRow) bool { return known && p.nonce() == r.Nonce })
@@ -194,13 +198,13 @@ func (m *Mode) Check(ctx context.Context) error {
 				return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 			}
 		} else if !exists {
-			return call.Differs("port %s is missing from Open vSwitch", r.Link)
+			return call.CheckFailedf("port %s is missing from Open vSwitch", r.Link)
 		}
 		if err := m.checkPort(ctx, port); err != nil || r.VF.Userspace || !known && !config.HasNetdev(s.root.Function(m.DeviceID).Driver()) {
 			return err
 		}
 		_, err := m.ipam().run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path)
-		return cmp.Or(m.CheckInside(), err)
+		return cmp.Or(m.CheckContainer(), err)
 	})
 }
 
@@ -211,40 +215,41 @@ func (m *Mode) checkPort(ctx context.Context, port portRow) error {
 	case cmp.Or(err, vlansErr, bridgeErr) != nil:
 		return cmp.Or(err, vlansErr, bridgeErr)
 	case m.Bridge != "" && bridge.Name != m.Bridge:
-		return call.Differs("port %s is on bridge %s, not %s", port.Name, bridge.Name, m.Bridge)
+		return call.CheckFailedf("port %s is on bridge %s, not %s", port.Name, bridge.Name, m.Bridge)
 	case !vlans.equal(m.vlans()):
-		return call.Differs("port %s has tag %v and trunks %.20v, which are not the config's", port.Name, vlans.Tag, vlans.Trunks)
+		return call.CheckFailedf("port %s has tag %v and trunks %.20v, which are not the config's", port.Name, vlans.Tag, vlans.Trunks)
 	case len(row.Error) > 0:
-		return call.Differs("port %s does not work in Open vSwitch: %s", port.Name, row.Error.Only())
+		return call.CheckFailedf("port %s does not work in Open vSwitch: %s", port.Name, row.Error.Only())
 	}
 	return nil
 }
 
-// GC without a list releases only what is seen to be gone.
+// GC releases the attachments that are not in the runtime's list. Without a list, it releases only those whose container is
+// gone.
 func (m *Mode) GC(ctx context.Context) error {
-	valid, err := m.Valid()
+	valid, err := m.ValidAttachments()
 	if err = cmp.Or(m.Invalid, err); err != nil {
 		return err
 	}
 	warn(m.node.sweep(ctx))
-	m.node.focus = nil
-	s, err := m.node.survey(ctx)
+	m.node.subject = nil
+	s, err := m.node.takeSnapshot(ctx)
 	if err != nil {
 		return err
 	}
-	err = errors.Join(s.unanswered, s.releaseWhere(ctx, callPatience, func(s *survey, r record) bool {
-		return r.Network == m.Name && (valid != nil && !valid[r.Key] || s.gone(r))
+	err = errors.Join(s.databaseErr, s.releaseWhere(ctx, ownLockTimeout, func(s *snapshot, r record) bool {
+		return r.Network == m.Name && (valid != nil && !valid[r.Key] || s.isDead(r))
 	}))
-	if valid == nil || s.unanswered != nil {
+	if valid == nil || s.databaseErr != nil {
 		return err
 	}
 	err = errors.Join(err, m.collectInherited(ctx, s, valid))
 	_, ipamErr := m.ipam().run(ctx, "GC", container.Origin{}, m.Path)
-	m.ipam().reclaim()
+	m.ipam().removeOwnerless()
 	return errors.Join(err, ipamErr)
 }
 
-// Status asks the database and IPAM.
+// Status checks that OVSDB, the bridge and the IPAM plugin are available.
 func (m *Mode) Status(ctx context.Context) error {
 	if m.Invalid != nil {
 		return m.Invalid
@@ -254,7 +259,7 @@ func (m *Mode) Status(ctx context.Context) error {
 	err := transact(ctx, m.database, selectBridges(&bridges))
 	if err == nil && m.Bridge != "" {
 		_, err = findBridge(bridges, m.Bridge)
-		err = cmp.Or(err, switchDown(ctx, m.database, m.Bridge))
+		err = cmp.Or(err, checkVswitchd(ctx, m.database, m.Bridge))
 	} else if err == nil && m.DeviceID == "" {
 		err = errNoBridge
 	}

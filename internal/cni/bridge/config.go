@@ -64,8 +64,9 @@ func (t *optionalText) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Takes reports whether a config is ovs-cni's. That ignores a key "network", which is otherwise for zedrouter.
-func Takes(c *call.Call) bool {
+// Handles reports whether a config is in ovs-cni's format. ovs-cni ignores a key "network", so that key alone does not decide
+// it.
+func Handles(c *call.Call) bool {
 	isOnlyForBridges := slices.ContainsFunc(call.BridgeKeys, c.Has)
 	return !c.Has("network") || c.Has(c.Keys.Spelling("bridge")) || isOnlyForBridges && string(c.Keys["type"]) == `"ovs"`
 }
@@ -152,7 +153,7 @@ func trunkVLANs(entries []trunkEntry) (vlans []uint16, err error) {
 	return vlans, nil
 }
 
-// vlans returns a port's columns. A trunk wins over a vlan, and with neither all VLANs pass.
+// vlans returns the VLAN columns of the OVS port. A trunk overrides a vlan, and with neither the port carries all VLANs.
 func (s settings) vlans() portVLANs {
 	if s.VLAN != nil && len(s.trunks) == 0 {
 		return portVLANs{Mode: ovsdb.Set[string]{"access"}, Tag: ovsdb.Set[uint16]{uint16(*s.VLAN)}}

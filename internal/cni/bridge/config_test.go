@@ -72,7 +72,7 @@ func TestAStrayNetworkKeyLeavesAConfigToOVSCNI(t *testing.T) {
 		`"network": "lan", "type": "holdfast", "mtu": 1400`:       false,
 		`"network": "lan", "bridge": ""`:                          false,
 	} {
-		if got := Takes(readCall(t, keys, "", "")); got != want {
+		if got := Handles(readCall(t, keys, "", "")); got != want {
 			t.Errorf("%s is ovs-cni's: %v", keys, got)
 		}
 	}
@@ -89,7 +89,7 @@ func TestTheMACFollowsFromTheAddress(t *testing.T) {
 func TestOnlyPortsThatCanBeNobodyElsesAreStale(t *testing.T) {
 	for _, c := range []struct {
 		ports, stale, certain, possible int
-		want                            verdict
+		want                            matchOutcome
 	}{
 		{0, 1, 0, 0, portsGone}, {2, 1, 2, 0, portsGone}, {1, 1, 1, 1, portsGone},
 		{1, 1, 0, 0, portsStale}, {2, 3, 0, 0, portsStale},

@@ -24,7 +24,7 @@ const (
 	busyRetries = 5
 )
 
-// pluginRunner is an [invoke.Exec] that bounds a plugin's output, of which the library's own keeps all.
+// pluginRunner is an [invoke.Exec] that limits how much of a plugin's output is read. The library's own has no limit.
 type pluginRunner struct{ version.PluginDecoder }
 
 func (*pluginRunner) FindInPath(plugin string, paths []string) (string, error) {
@@ -55,8 +55,8 @@ func pluginError(err error, stdout, stderr []byte) *types.Error {
 		return &printed
 	}
 	message := err.Error()
-	if said := bytes.TrimSpace(append(stderr, stdout...)); len(said) > 0 {
-		message += fmt.Sprintf("; it has printed %.300q", said)
+	if output := bytes.TrimSpace(append(stderr, stdout...)); len(output) > 0 {
+		message += fmt.Sprintf("; it has printed %.300q", output)
 	}
 	return types.NewError(types.ErrUnknown, message, "")
 }

@@ -15,8 +15,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 )
 
-// reservations visits host-local's files under its own lock. Each is named by an address, and names its owner.
-func (d delegate) reservations(visit func(address netip.Addr, owner []string, path string)) error {
+// reservations visits the address files of the host-local IPAM plugin, under that plugin's lock. Each file is named after an
+// address, and holds the container ID and interface name of its owner.
+func (d ipamPlugin) reservations(visit func(address netip.Addr, owner []string, path string)) error {
 	if d.settings().Type != "host-local" || !filepath.IsLocal(d.network()) {
 		return nil
 	}
@@ -32,8 +33,8 @@ func (d delegate) reservations(visit func(address netip.Addr, owner []string, pa
 	entries, failure := os.ReadDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		address, notOne := netip.ParseAddr(entry.Name())
-		if notOne != nil {
+		address, parseErr := netip.ParseAddr(entry.Name())
+		if parseErr != nil {
 			continue
 		}
 		owner, err := bounded.ReadFile(path, maxFileSize)
@@ -44,7 +45,7 @@ func (d delegate) reservations(visit func(address netip.Addr, owner []string, pa
 	return failure
 }
 
-// transient keeps only an error that says nothing about the file, such as EIO.
+// transient returns err only if it is temporary and says nothing about the file, such as EIO.
 func transient(err error) error {
 	if disk.Transient(err) {
 		return err
@@ -52,9 +53,9 @@ func transient(err error) error {
 	return nil
 }
 
-// reclaim removes those that have no owner, and reports whether there were any. host-local makes a
-// file and then fills it, so a kill, a full disk or a power cut leaves one that no DEL matches.
-func (d delegate) reclaim() (found bool) {
+// removeOwnerless deletes host-local's address files that name no owner, and reports whether there were any. host-local
+// creates a file and then fills it, so a kill, a full disk or a power cut leaves an empty one that no DEL matches.
+func (d ipamPlugin) removeOwnerless() (found bool) {
 	// A file that cannot be read is not visited, and so stays.
 	_ = d.reservations(func(_ netip.Addr, owner []string, path string) {
 		found = len(owner) == 0 && os.Remove(path) == nil || found
@@ -62,7 +63,7 @@ func (d delegate) reclaim() (found bool) {
 	return found
 }
 
-func (d delegate) addressesOf(keys ...container.Key) (addresses []netip.Addr, err error) {
+func (d ipamPlugin) addressesOf(keys ...container.Key) (addresses []netip.Addr, err error) {
 	err = d.reservations(func(address netip.Addr, owner []string, _ string) {
 		if len(owner) == 2 && slices.Contains(keys, container.Key{Container: owner[0], Interface: owner[1]}) {
 			addresses = append(addresses, address)

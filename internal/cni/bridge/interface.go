@@ -20,7 +20,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// linkAttrs leaves out what is zero.
+// linkAttrs returns the netlink attributes for a MAC and an MTU, leaving out either if it is zero.
 func linkAttrs(mac config.MAC, mtu int) (attrs []kernel.Attr) {
 	if mac != (config.MAC{}) {
 		attrs = append(attrs, kernel.Bytes(unix.IFLA_ADDRESS, mac[:]...))
@@ -33,7 +33,8 @@ func linkAttrs(mac config.MAC, mtu int) (attrs []kernel.Attr) {
 
 func aliasAttr(alias string) kernel.Attr { return kernel.Bytes(unix.IFLA_IFALIAS, []byte(alias)...) }
 
-// addVeth makes the pair, on whose near end the node itself is silent.
+// addVeth creates the veth pair. On the node's end it disables IPv6 and ARP replies, so that the node itself sends nothing
+// there.
 func addVeth(r record, mac config.MAC, mtu int) error {
 	namespace, err := kernel.OpenNamespace(r.Netns)
 	if err != nil {
@@ -53,10 +54,10 @@ func addVeth(r record, mac config.MAC, mtu int) error {
 	})
 }
 
-// raise brings the container's end up, and returns it. The userspace datapath passes a frame on as it
-// gets it, so there its checksum must be complete.
-func raise(r record, userspaceDatapath bool) (link *kernel.Link, err error) {
-	err = call.Inside(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+// setContainerLinkUp brings the container's interface up, and returns it. For OVS's userspace datapath it turns checksum
+// offload off, because that datapath forwards frames without completing their checksums.
+func setContainerLinkUp(r record, userspaceDatapath bool) (link *kernel.Link, err error) {
+	err = call.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
 		index, err := links.Index(r.Interface)
 		if err != nil {
 			return err
@@ -85,9 +86,9 @@ func macFor(address net.IP) config.MAC {
 	return config.MAC(append([]byte{0x0a, 0x58}, tail...))
 }
 
-// configure gives the container's end what IPAM has chosen. A veth also gets the MAC that link has.
+// configure gives the container's interface the addresses and routes from IPAM. On a veth it also sets link.MAC.
 func configure(r record, link *kernel.Link, given *types100.Result) error {
-	return call.Inside(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+	return call.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
 		if err := addAddresses(conn, links, link, given.IPs, r.VF.PCI == ""); err != nil {
 			return err
 		}

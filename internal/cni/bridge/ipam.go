@@ -21,14 +21,14 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 )
 
-// ipamPatience is longer than a DHCP client tries.
-const ipamPatience = 90 * time.Second
+// ipamTimeout is longer than the dhcp plugin tries to get a lease.
+const ipamTimeout = 90 * time.Second
 
-// delegate is an IPAM plugin with all that it is called with. Its zero value stands for none.
-type delegate struct {
+// ipamPlugin is an IPAM plugin with its config and arguments. The zero value means that the config has no IPAM.
+type ipamPlugin struct {
 	Config call.Object `json:"config"`
 	Args   string      `json:"args,omitempty"`
-	// Path is for a release that no runtime has asked for.
+	// Path is the CNI_PATH of the ADD. It finds the plugin for a release that no runtime has asked for.
 	Path string `json:"path,omitempty"`
 }
 
@@ -38,29 +38,29 @@ type ipamSettings struct {
 	DataDir string `json:"dataDir"`
 }
 
-func (d delegate) settings() (s ipamSettings) {
+func (d ipamPlugin) settings() (s ipamSettings) {
 	_ = json.Unmarshal(d.Config[d.Config.Spelling("ipam")], &s)
 	return s
 }
 
-func (d delegate) network() (name string) {
+func (d ipamPlugin) network() (name string) {
 	_ = json.Unmarshal(d.Config[d.Config.Spelling("name")], &name)
 	return name
 }
 
-func (d delegate) exists() bool { return d.settings().Type != "" }
+func (d ipamPlugin) exists() bool { return d.settings().Type != "" }
 
 // worksOffline is true of the plugins that are known to send nothing through the container's interface.
-func (d delegate) worksOffline() bool {
+func (d ipamPlugin) worksOffline() bool {
 	return slices.Contains([]string{"host-local", "static", "whereabouts"}, d.settings().Type)
 }
 
 // releasesOverLink is true of the plugin that tells its server of a release through the container's
 // interface. It gets a DEL while that interface exists, or the server would keep the lease until it expires.
-func (d delegate) releasesOverLink() bool { return d.settings().Type == "dhcp" }
+func (d ipamPlugin) releasesOverLink() bool { return d.settings().Type == "dhcp" }
 
-// lasting leaves out what is only for one call.
-func (d delegate) lasting() delegate {
+// storable returns the plugin without the config keys that concern only one call.
+func (d ipamPlugin) storable() ipamPlugin {
 	d.Config = maps.Clone(d.Config)
 	for _, key := range []string{"prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"} {
 		delete(d.Config, key)
@@ -68,8 +68,9 @@ func (d delegate) lasting() delegate {
 	return d
 }
 
-// run speaks an older version to a plugin that lacks the caller's. To one that lacks the verb, it says nothing.
-func (d delegate) run(ctx context.Context, verb string, o container.Origin, path string) (result types.Result, err error) {
+// run calls the plugin. If the plugin lacks the caller's CNI version, run retries with an older one, or skips GC and STATUS,
+// which the older versions do not have.
+func (d ipamPlugin) run(ctx context.Context, verb string, o container.Origin, path string) (result types.Result, err error) {
 	if !d.exists() {
 		return nil, nil
 	}
@@ -78,11 +79,11 @@ func (d delegate) run(ctx context.Context, verb string, o container.Origin, path
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, ipamPatience)
+	ctx, cancel := context.WithTimeout(ctx, ipamTimeout)
 	defer cancel()
 	config, arguments := maps.Clone(d.Config), d.Args
 	if arguments != "" && !strings.Contains(arguments, "IgnoreUnknown=") {
-		arguments = "IgnoreUnknown=1;" + arguments // Some of them are ours.
+		arguments = "IgnoreUnknown=1;" + arguments // Some of the arguments are meant for this plugin, not for IPAM.
 	}
 	try := func() (err error) {
 		text, _ := json.Marshal(config)
@@ -118,7 +119,7 @@ func (d delegate) run(ctx context.Context, verb string, o container.Origin, path
 	return result, nil
 }
 
-func (d delegate) find(path string) (string, error) {
+func (d ipamPlugin) find(path string) (string, error) {
 	program, err := invoke.FindInPath(d.settings().Type, filepath.SplitList(path))
 	if err != nil {
 		return "", call.Invalidf("ipam: %v", err)
@@ -126,7 +127,7 @@ func (d delegate) find(path string) (string, error) {
 	return program, nil
 }
 
-func (d delegate) installed(path string) (err error) {
+func (d ipamPlugin) installed(path string) (err error) {
 	if d.exists() {
 		_, err = d.find(path)
 	}
@@ -143,9 +144,9 @@ func newestUpTo(limit string, versions []string) (newest string) {
 	return newest
 }
 
-func (d delegate) reserve(ctx context.Context, o container.Origin, path string) (*types100.Result, error) {
+func (d ipamPlugin) reserve(ctx context.Context, o container.Origin, path string) (*types100.Result, error) {
 	answer, err := d.run(ctx, "ADD", o, path)
-	if err != nil && d.reclaim() {
+	if err != nil && d.removeOwnerless() {
 		answer, err = d.run(ctx, "ADD", o, path)
 	}
 	if err != nil {
@@ -158,11 +159,11 @@ func (d delegate) reserve(ctx context.Context, o container.Origin, path string) 
 	return result, nil
 }
 
-func (d delegate) release(ctx context.Context, o container.Origin, path string) error {
+func (d ipamPlugin) release(ctx context.Context, o container.Origin, path string) error {
 	if o.Namespace.GoneFrom(o.Netns) {
 		o.Netns = ""
 	}
 	_, err := d.run(ctx, "DEL", o, path)
-	d.reclaim()
+	d.removeOwnerless()
 	return err
 }

@@ -15,9 +15,9 @@ import (
 
 const lockRetry = 2 * time.Millisecond
 
-// locked runs work while it holds the lock of that name, so that calls for other attachments go on
-// beside it. An IPAM plugin inherits the lock: if we are killed, the DEL waits for that to end.
-func (n *node) locked(ctx context.Context, name string, patience time.Duration, work func() error) error {
+// locked runs work under the lock of that name, so that calls for other attachments can run in parallel. An IPAM plugin
+// inherits the lock, so if this process is killed, the DEL waits for that plugin to end.
+func (n *node) locked(ctx context.Context, name string, timeout time.Duration, work func() error) error {
 	if err := os.MkdirAll(n.dirs.Runtime, 0o755); err != nil {
 		return err
 	}
@@ -30,13 +30,13 @@ func (n *node) locked(ctx context.Context, name string, patience time.Duration, 
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(name))
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1}
-	for deadline := time.Now().Add(patience); ; time.Sleep(lockRetry) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(lockRetry) {
 		if err = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock); err == nil {
 			break
 		} else if !errors.Is(err, unix.EAGAIN) {
 			return &os.PathError{Op: "lock", Path: path, Err: err}
 		} else if time.Now().After(deadline) || ctx.Err() != nil {
-			return call.Laterf("another call is still at work on %s", name)
+			return call.TryLaterf("another call is still at work on %s", name)
 		}
 	}
 	defer func() {

@@ -50,19 +50,21 @@ type interfaceRow struct {
 	Error     ovsdb.Set[string] `json:"error,omitempty"`
 }
 
-// transact tells a database that is away from one that refuses.
+// transact runs an OVSDB transaction. If the database cannot be reached, the error is CNI's "try again later".
 func transact(ctx context.Context, database ovsdb.Client, operations ...ovsdb.Operation) error {
 	err := database.Transact(ctx, operations...)
 	if _, refused := errors.AsType[ovsdb.Refusal](err); err != nil && !refused {
-		return call.Laterf("%v", err)
+		return call.TryLaterf("%v", err)
 	}
 	return err
 }
 
 func named(name string) ovsdb.Clause { return ovsdb.NewClause("name", "==", name) }
 
-// marked is the condition that a port's external_ids have all of these.
-func marked(ids ovsdb.Map) ovsdb.Clause { return ovsdb.NewClause("external_ids", "includes", ids) }
+// hasExternalIDs is the condition that a port's external_ids include all of these.
+func hasExternalIDs(ids ovsdb.Map) ovsdb.Clause {
+	return ovsdb.NewClause("external_ids", "includes", ids)
+}
 
 func selectBridges(into *[]bridgeRow, where ...ovsdb.Clause) ovsdb.Operation {
 	return ovsdb.Select("Bridge", into, []string{"name", "datapath_type"}, where...)
@@ -115,7 +117,7 @@ func bridgeOf(ctx context.Context, database ovsdb.Client, port portRow) (bridgeR
 	return ovsdb.Set[bridgeRow](rows).Only(), err
 }
 
-func addPort(ctx context.Context, s settings, bridge string, r record, mark ovsdb.Map) error {
+func addPort(ctx context.Context, s settings, bridge string, r record, externalIDs ovsdb.Map) error {
 	row := interfaceRow{Name: r.Link, Type: s.InterfaceType, IDs: ovsdb.Map{}}
 	if s.PortNumber != 0 {
 		row.Requested = ovsdb.Set[uint16]{s.PortNumber}
@@ -125,7 +127,7 @@ func addPort(ctx context.Context, s settings, bridge string, r record, mark ovsd
 	}
 	return transact(ctx, s.database,
 		ovsdb.Insert("Interface", "link", row),
-		ovsdb.Insert("Port", "port", portRow{Name: r.Link, Interfaces: ovsdb.Set[ovsdb.UUID]{ovsdb.Named("link")}, IDs: mark, portVLANs: s.vlans()}),
+		ovsdb.Insert("Port", "port", portRow{Name: r.Link, Interfaces: ovsdb.Set[ovsdb.UUID]{ovsdb.Named("link")}, IDs: externalIDs, portVLANs: s.vlans()}),
 		ovsdb.Mutate("Bridge", named(bridge), ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))
 }
 
@@ -134,8 +136,8 @@ func removePort(ctx context.Context, database ovsdb.Client, port portRow) error 
 	return transact(ctx, database, ovsdb.Mutate("Bridge", ovsdb.NewClause("ports", "includes", port.UUID), ovsdb.NewClause("ports", "delete", port.UUID)))
 }
 
-// switchDown can tell only of an ovs-vswitchd that has died, and has its sockets beside the database's.
-func switchDown(ctx context.Context, database ovsdb.Client, bridge string) error {
+// checkVswitchd returns an error if ovs-vswitchd has died. It can tell only if the daemon's sockets are beside the database's.
+func checkVswitchd(ctx context.Context, database ovsdb.Client, bridge string) error {
 	path, local := strings.CutPrefix(string(database), "unix:")
 	if !local {
 		return nil
@@ -149,9 +151,9 @@ func switchDown(ctx context.Context, database ovsdb.Client, bridge string) error
 	return nil
 }
 
-// raiseOuter reports whether the node's link has a carrier, which OVS can miss while it opens the
-// port. The userspace datapath then also writes back flags that it has read before the link was up.
-func raiseOuter(name string) bool {
+// ensureNodeLinkUp brings the node's end of a link up, and reports whether it has a carrier. OVS can miss the carrier while it
+// opens the port, and its userspace datapath can then write back flags that it read while the link was down.
+func ensureNodeLinkUp(name string) bool {
 	link, err := netlink.LinkByName(name)
 	if err == nil && link.Attrs().RawFlags&unix.IFF_UP == 0 {
 		_ = netlink.LinkSetUp(link)
@@ -161,23 +163,23 @@ func raiseOuter(name string) bool {
 
 // awaitPort waits until ovs-vswitchd has opened a port, and if asked, until that has a carrier.
 func awaitPort(ctx context.Context, s settings, name string, carrier bool) error {
-	began, patience := time.Now(), s.portTimeout
+	began, timeout := time.Now(), s.portTimeout
 	for {
-		row, err := readInterface(ctx, s.database, name, ovsdb.WaitWhileEmpty("Interface", "ofport", named(name), patience-time.Since(began)))
+		row, err := readInterface(ctx, s.database, name, ovsdb.WaitWhileEmpty("Interface", "ofport", named(name), timeout-time.Since(began)))
 		if refusal, _ := errors.AsType[ovsdb.Refusal](err); refusal.Kind == ovsdb.TimedOut {
 			err = nil
 		}
 		switch opened := row.Number.Only() > 0; {
-		case err != nil, opened && (raiseOuter(name) || !carrier):
+		case err != nil, opened && (ensureNodeLinkUp(name) || !carrier):
 			return err
-		case time.Since(began) < patience:
+		case time.Since(began) < timeout:
 			time.Sleep(max(2*time.Millisecond, time.Since(began)/8))
 		case len(row.Error) > 0:
 			return fmt.Errorf("port %s does not work in Open vSwitch: %s", name, row.Error.Only())
 		case opened:
-			return call.Laterf("port %s has no carrier after %v; link_state_check_retries and link_state_check_interval set that time", name, patience)
+			return call.TryLaterf("port %s has no carrier after %v; link_state_check_retries and link_state_check_interval set that time", name, timeout)
 		default:
-			return call.Laterf("ovs-vswitchd has not opened port %s within %v; is it running?", name, patience)
+			return call.TryLaterf("ovs-vswitchd has not opened port %s within %v; is it running?", name, timeout)
 		}
 	}
 }

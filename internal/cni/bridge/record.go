@@ -24,23 +24,24 @@ const (
 	aliasStart = "holdfast container "
 )
 
-// record is all that it takes to undo an attachment. It is stored before any of that exists, and
-// again in the port's mark.
+// record has everything needed to undo an attachment. It is stored before any part of the attachment exists, and a copy goes
+// in the OVS port's external_ids.
 type record struct {
 	container.Origin
 	Database ovsdb.Client `json:"database,omitempty"`
 	// Link is the node's end of the veth pair, or the representor.
-	Link string   `json:"link"`
-	VF   function `json:"vf,omitzero"`
-	IPAM delegate `json:"ipam,omitzero"`
+	Link string     `json:"link"`
+	VF   vfRecord   `json:"vf,omitzero"`
+	IPAM ipamPlugin `json:"ipam,omitzero"`
 	// Detached is true once the container has lost its interface, while the port or the address remains.
 	Detached bool `json:"detached,omitempty"`
-	// Failed is when, since the boot, IPAM last failed to release the address.
+	// Failed is the time since boot at which IPAM last failed to release the address.
 	Failed time.Duration `json:"failed,omitempty"`
 }
 
-// mark is a port's external_ids. The keys that begin with "cont" are for tools that know ovs-cni's.
-func (r record) mark(pod string) ovsdb.Map {
+// externalIDs returns the tags of the attachment's OVS port. The keys that begin with "cont" are for tools that know
+// ovs-cni's.
+func (r record) externalIDs(pod string) ovsdb.Map {
 	// Whoever can write to OVSDB must not choose which program is run.
 	r.Database, r.IPAM.Path = "", ""
 	whole, _ := json.Marshal(r)
@@ -59,7 +60,7 @@ func recordOfPort(p portRow, database ovsdb.Client) (r record) {
 
 func (p portRow) nonce() string { return cmp.Or(p.IDs["nonce"], p.UUID[1]) }
 
-// alias marks a veth or a VF's interface. It is empty in the place of a network whose name is too long.
+// alias returns the link alias that tags a veth or a VF's interface. It leaves out a network name that is too long to fit.
 func (r record) alias() string {
 	const longest = 255
 	start := fmt.Sprint(aliasStart, r.Nonce, " ", r.Boot, " ", r.Container, " ", r.Interface, " ")
@@ -85,7 +86,7 @@ type storedRecords struct {
 	editor     store.Editor
 	subscriber *pubsub.Subscriber
 	table      *pubsub.Table[json.RawMessage]
-	// willWrite has the editor do the reading, which it would otherwise repeat before its commit.
+	// willWrite makes the editor read the records. It must do so before its commit anyway, so this saves one reading.
 	willWrite bool
 }
 

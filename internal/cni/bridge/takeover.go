@@ -21,43 +21,43 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
-// What ovs-cni has left on a node. Its ports name a namespace and no container, and its records
-// the other way round. A DEL with CNI_NETNS ties the two together; takeover_match.go has the other ways.
+// This file releases what ovs-cni has left on a node. ovs-cni's ports name a namespace but no container, and its cache files
+// name a container but no namespace. A DEL with CNI_NETNS names both; takeover_match.go has the other ways to match them.
 
-const predecessor = "ovs-cni.network.kubevirt.io"
+const ovsCNIOwner = "ovs-cni.network.kubevirt.io"
 
 var cacheDirs = []string{"/var/lib/cni/ovs-cni/cache", "/tmp/ovscache"}
 
-// cached is one of ovs-cni's records. One that is damaged says nothing.
-type cached struct {
+// cacheEntry is one of ovs-cni's cache files. The fields of a damaged one are empty.
+type cacheEntry struct {
 	Netconf       map[string]json.RawMessage
 	OrigIfName    string
 	UserspaceMode bool
 	path          string
 	written       time.Time
-	// failure is the system's error where the record could not be read. Nothing may be done by it then.
-	failure error
+	// readErr is set if the file could not be read. Nothing may be released on the basis of such an entry.
+	readErr error
 }
 
-func (c cached) name() string { return filepath.Base(c.path) }
+func (c cacheEntry) name() string { return filepath.Base(c.path) }
 
-func (c cached) text(key string) (value string) {
+func (c cacheEntry) text(key string) (value string) {
 	_ = json.Unmarshal(c.Netconf[key], &value)
 	return value
 }
 
 // settings returns the config that ovs-cni has attached the container by. It is not known from a record
 // that is damaged or names no bridge, as ovs-cni has not always stored a bridge that it chose itself.
-func (c cached) settings() (s settings, known bool) {
+func (c cacheEntry) settings() (s settings, known bool) {
 	text, _ := json.Marshal(c.Netconf)
 	_ = json.Unmarshal(text, &s)
 	s.trunks, _ = trunkVLANs(s.Trunk)
 	return s, s.Bridge != ""
 }
 
-// attachedBy returns the first config that is known from these records. Failing that it returns the
+// settingsOfAdd returns the first config that is known from these records. Failing that it returns the
 // call's, which may have been edited since the ADD.
-func (m *Mode) attachedBy(records ...cached) settings {
+func (m *Mode) settingsOfAdd(records ...cacheEntry) settings {
 	for _, c := range records {
 		if s, known := c.settings(); known {
 			return s
@@ -66,9 +66,9 @@ func (m *Mode) attachedBy(records ...cached) settings {
 	return m.settings
 }
 
-// isOwn reports whether a file is of that type and our user's, as anyone can make files in /tmp.
-// A symbolic link of our own may stand for a directory.
-func isOwn(path string, fileType uint32) bool {
+// isOurFile reports whether a file is of that type and belongs to our user, as anyone can make files in /tmp. A symbolic link
+// of our own may stand for a directory.
+func isOurFile(path string, fileType uint32) bool {
 	var file unix.Stat_t
 	if unix.Lstat(path, &file) != nil || int(file.Uid) != os.Geteuid() {
 		return false
@@ -77,13 +77,13 @@ func isOwn(path string, fileType uint32) bool {
 	return found == fileType || found == unix.S_IFLNK && fileType == unix.S_IFDIR
 }
 
-func readCached(path string) (c cached, exists bool) {
-	if !isOwn(path, unix.S_IFREG) || !isOwn(filepath.Dir(path), unix.S_IFDIR) {
+func readCacheEntry(path string) (c cacheEntry, exists bool) {
+	if !isOurFile(path, unix.S_IFREG) || !isOurFile(filepath.Dir(path), unix.S_IFDIR) {
 		return c, false
 	}
 	data, err := os.ReadFile(path)
 	_ = json.Unmarshal(data, &c)
-	c.path, c.failure = path, transient(err)
+	c.path, c.readErr = path, transient(err)
 	if info, err := os.Stat(path); err == nil {
 		c.written = info.ModTime()
 	}
@@ -92,14 +92,15 @@ func readCached(path string) (c cached, exists bool) {
 
 func cacheName(key container.Key) string { return key.Container + "-" + key.Interface }
 
-func (s *survey) inherited() []portRow {
-	return slices.DeleteFunc(slices.Clone(s.ports), func(p portRow) bool { return p.IDs["owner"] != predecessor })
+func (s *snapshot) inherited() []portRow {
+	return slices.DeleteFunc(slices.Clone(s.ports), func(p portRow) bool { return p.IDs["owner"] != ovsCNIOwner })
 }
 
 func lostNamespace(p portRow) bool { return kernel.NamespaceID{}.GoneFrom(p.IDs["contNetns"]) }
 
-// abandoned lists the inherited ports whose container is gone. A representor's shows no error then.
-func (s *survey) abandoned() []portRow {
+// deadInheritedPorts lists ovs-cni's ports whose container is gone. OVS's error column cannot tell, as a representor's port
+// stays valid.
+func (s *snapshot) deadInheritedPorts() []portRow {
 	return slices.DeleteFunc(s.inherited(), func(p portRow) bool {
 		link := s.links.ByName[p.Name]
 		switch vf, represents := s.root.Represented(p.Name); {
@@ -111,13 +112,13 @@ func (s *survey) abandoned() []portRow {
 		case represents && s.hasNetdev(vf.PCI):
 			return len(vf.Interfaces()) == 0
 		default:
-			return link.Kind == "veth" && !represents && leadsAway(link) || !lostNamespace(p)
+			return link.Kind == "veth" && !represents && peerInLiveNamespace(link) || !lostNamespace(p)
 		}
 	})
 }
 
 // releaseInherited takes a port's interface from its container, and gives a VF that name if it can.
-func (s *survey) releaseInherited(ctx context.Context, p portRow, name string) (err error) {
+func (s *snapshot) releaseInherited(ctx context.Context, p portRow, name string) (err error) {
 	vf, represents := s.root.Represented(p.Name)
 	switch link, netns := s.links.ByName[p.Name], p.IDs["contNetns"]; {
 	case !represents && link != nil && link.Kind == "veth":
@@ -127,7 +128,7 @@ func (s *survey) releaseInherited(ctx context.Context, p portRow, name string) (
 		if name == "" || s.links.ByName[name] != nil {
 			name = anyName
 		}
-		err = bringHome(netns, name, func(l *kernel.Link) bool {
+		err = moveToNode(netns, name, func(l *kernel.Link) bool {
 			return l.Name == p.IDs["contIface"] && l.Alias == "" && cmp.Or(kernel.BusAddress(l.Name), vf.PCI) == vf.PCI
 		})
 	}
@@ -138,21 +139,21 @@ func (s *survey) releaseInherited(ctx context.Context, p portRow, name string) (
 }
 
 // inheritedPort returns the port that ovs-cni has made for an interface in a namespace.
-func (s *survey) inheritedPort(ctx context.Context, netns, name string) (port portRow, found bool, err error) {
-	if netns == "" || s.unanswered != nil {
+func (s *snapshot) inheritedPort(ctx context.Context, netns, name string) (port portRow, found bool, err error) {
+	if netns == "" || s.databaseErr != nil {
 		return port, false, nil
 	}
-	ports, err := readPorts(ctx, s.database, marked(ovsdb.Map{"owner": predecessor, "contNetns": netns, "contIface": name}))
+	ports, err := readPorts(ctx, s.database, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contNetns": netns, "contIface": name}))
 	return ovsdb.Set[portRow](ports).Only(), len(ports) > 0, err
 }
 
 // delInherited is the DEL of an attachment that ovs-cni may have made.
-func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
-	var records []cached
+func (m *Mode) delInherited(ctx context.Context, s *snapshot) (err error) {
+	var records []cacheEntry
 	pci, name := m.DeviceID, ""
 	for _, dir := range cacheDirs {
-		if c, exists := readCached(filepath.Join(dir, cacheName(m.Key()))); c.failure != nil {
-			return call.Laterf("cannot read ovs-cni's record: %v", c.failure)
+		if c, exists := readCacheEntry(filepath.Join(dir, cacheName(m.Key()))); c.readErr != nil {
+			return call.TryLaterf("cannot read ovs-cni's record: %v", c.readErr)
 		} else if exists && cmp.Or(c.text("name"), m.Name) == m.Name {
 			records, pci, name = append(records, c), cmp.Or(c.text("deviceID"), pci), cmp.Or(name, c.OrigIfName)
 		} else if exists {
@@ -160,8 +161,8 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 		}
 	}
 	port, hasPort, err := s.inheritedPort(ctx, m.Netns, m.IfName)
-	if err == nil && !hasPort && s.unanswered == nil {
-		port, hasPort, err = m.portOf(ctx, m.attachedBy(records...), m.Key())
+	if err == nil && !hasPort && s.databaseErr == nil {
+		port, hasPort, err = m.portOf(ctx, m.settingsOfAdd(records...), m.Key())
 	}
 	if err != nil {
 		return err
@@ -172,9 +173,9 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 			return err
 		}
 	}
-	err = s.nameAgain(pci, name)
+	err = s.restoreVFName(pci, name)
 	for _, c := range records {
-		err = errors.Join(err, m.forget(ctx, c, m.Key()))
+		err = errors.Join(err, m.releaseCacheEntry(ctx, c, m.Key()))
 	}
 	return err
 }
@@ -182,13 +183,13 @@ func (m *Mode) delInherited(ctx context.Context, s *survey) (err error) {
 // hasInherited reports whether ovs-cni has a record of the call's attachment.
 func (m *Mode) hasInherited() bool {
 	return slices.ContainsFunc(cacheDirs, func(dir string) bool {
-		_, exists := readCached(filepath.Join(dir, cacheName(m.Key())))
+		_, exists := readCacheEntry(filepath.Join(dir, cacheName(m.Key())))
 		return exists
 	})
 }
 
-// nameAgain gives a VF that is on the node, and nobody's, the name that it had.
-func (s *survey) nameAgain(pci, name string) error {
+// restoreVFName gives a VF its original interface name, if it is on the node and no attachment has it.
+func (s *snapshot) restoreVFName(pci, name string) error {
 	if pci == "" || name == "" || len(s.matching(func(r record) bool { return r.VF.PCI == pci })) > 0 {
 		return nil
 	}
@@ -196,26 +197,28 @@ func (s *survey) nameAgain(pci, name string) error {
 		if s.links, err = conn.Links(); err != nil {
 			return err
 		}
-		if link := s.findVF(record{VF: function{PCI: pci}}); link != nil && !link.Up && s.links.ByName[name] == nil {
+		if link := s.findVF(record{VF: vfRecord{PCI: pci}}); link != nil && !link.Up && s.links.ByName[name] == nil {
 			return conn.ChangeDown(link.Index, kernel.Text(unix.IFLA_IFNAME, name))
 		}
 		return nil
 	})
 }
 
-// releaseOverLink comes before an inherited port is removed. A failure counts only in [Mode.forget].
+// releaseOverLink releases DHCP leases while an inherited port still exists. It ignores errors, as [Mode.releaseCacheEntry]
+// releases them again.
 func (m *Mode) releaseOverLink(ctx context.Context, keys ...container.Key) {
 	for _, key := range keys {
 		if m.ipam().releasesOverLink() {
-			_ = m.ipam().lasting().release(ctx, container.Origin{Key: key}, m.Path)
+			_ = m.ipam().storable().release(ctx, container.Origin{Key: key}, m.Path)
 		}
 	}
 }
 
-// forget releases a record's address and removes it. IPAM gets the call's config, as a record has only its type.
-func (m *Mode) forget(ctx context.Context, c cached, keys ...container.Key) (err error) {
+// releaseCacheEntry releases an entry's address and deletes its file. IPAM gets the call's config, as an entry has only the
+// IPAM type.
+func (m *Mode) releaseCacheEntry(ctx context.Context, c cacheEntry, keys ...container.Key) (err error) {
 	for _, key := range keys {
-		err = errors.Join(err, m.ipam().lasting().release(ctx, container.Origin{Key: key}, m.Path))
+		err = errors.Join(err, m.ipam().storable().release(ctx, container.Origin{Key: key}, m.Path))
 	}
 	if err != nil {
 		return err
@@ -223,10 +226,10 @@ func (m *Mode) forget(ctx context.Context, c cached, keys ...container.Key) (err
 	return kernel.IgnoreAbsent(os.Remove(c.path))
 }
 
-// readAllCached returns ovs-cni's records of all configs.
-func readAllCached() (records []cached, err error) {
+// readCache returns ovs-cni's cache entries of all configs.
+func readCache() (records []cacheEntry, err error) {
 	for _, dir := range cacheDirs {
-		if !isOwn(dir, unix.S_IFDIR) {
+		if !isOurFile(dir, unix.S_IFDIR) {
 			continue // Another user's may be of any size.
 		}
 		entries, listErr := os.ReadDir(dir)
@@ -236,32 +239,32 @@ func readAllCached() (records []cached, err error) {
 			if strings.HasSuffix(entry.Name(), "_prod") || strings.HasSuffix(entry.Name(), "_cons") {
 				continue
 			}
-			if c, exists := readCached(filepath.Join(dir, entry.Name())); exists {
-				records, err = append(records, c), errors.Join(err, c.failure)
+			if c, exists := readCacheEntry(filepath.Join(dir, entry.Name())); exists {
+				records, err = append(records, c), errors.Join(err, c.readErr)
 			}
 		}
 	}
 	return records, err
 }
 
-// collectInherited is the GC of this config's records.
-func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[container.Key]bool) error {
-	records, err := readAllCached()
+// collectInherited is the GC of ovs-cni's attachments of this config.
+func (m *Mode) collectInherited(ctx context.Context, s *snapshot, valid map[container.Key]bool) error {
+	records, err := readCache()
 	kept := map[string]bool{}
 	for key := range valid {
 		kept[cacheName(key)] = true
 	}
-	var unmatched []cached
+	var unmatched []cacheEntry
 	for _, c := range records {
 		if c.text("name") != m.Name || kept[c.name()] {
 			continue
 		}
-		switch port, found, lookupErr := m.portOf(ctx, m.attachedBy(c), keysOf(c.name())...); {
+		switch port, found, lookupErr := m.portOf(ctx, m.settingsOfAdd(c), keysOf(c.name())...); {
 		case lookupErr != nil:
 			err = errors.Join(err, lookupErr)
 		case found:
 			err = errors.Join(err, m.collect(ctx, s, c, port))
-		// host-local would have led to a port, and no namespace outlasts a reboot.
+		// The entry has no port: with host-local its address would have led to one, and no namespace outlasts a reboot.
 		case m.IPAM.Type == "host-local" && !c.UserspaceMode, time.Since(c.written) > store.SinceBoot():
 			err = errors.Join(err, m.collect(ctx, s, c))
 		default:
@@ -271,8 +274,8 @@ func (m *Mode) collectInherited(ctx context.Context, s *survey, valid map[contai
 	return errors.Join(err, m.collectByElimination(ctx, s, unmatched, valid))
 }
 
-// collect releases one of ovs-cni's records, after these ports.
-func (m *Mode) collect(ctx context.Context, s *survey, c cached, ports ...portRow) error {
+// collect removes these ports, and then releases their cache entry.
+func (m *Mode) collect(ctx context.Context, s *snapshot, c cacheEntry, ports ...portRow) error {
 	if len(ports) > 0 {
 		m.releaseOverLink(ctx, keysOf(c.name())...)
 	}
@@ -281,7 +284,7 @@ func (m *Mode) collect(ctx context.Context, s *survey, c cached, ports ...portRo
 			return err
 		}
 	}
-	return errors.Join(s.nameAgain(c.text("deviceID"), c.OrigIfName), m.forget(ctx, c, keysOf(c.name())...))
+	return errors.Join(s.restoreVFName(c.text("deviceID"), c.OrigIfName), m.releaseCacheEntry(ctx, c, keysOf(c.name())...))
 }
 
 // keysOf returns each key that a record's name may stand for, as both of its parts can have dashes.
@@ -294,15 +297,16 @@ func keysOf(name string) (keys []container.Key) {
 	return keys
 }
 
-// yield removes the port that ovs-cni has left on the representor of a VF which is free.
-func (s *survey) yield(ctx context.Context, r record) error {
+// freeRepresentor removes the port that ovs-cni has left on the representor of an unused VF. It fails for any other port
+// there.
+func (s *snapshot) freeRepresentor(ctx context.Context, r record) error {
 	ports, err := readPorts(ctx, s.database, named(r.Link))
 	switch {
 	case len(ports) == 0:
 		return err
-	case ports[0].IDs["owner"] == predecessor && !r.VF.Userspace:
+	case ports[0].IDs["owner"] == ovsCNIOwner && !r.VF.Userspace:
 		return removePort(ctx, s.database, ports[0])
 	}
 	bridge, _ := bridgeOf(ctx, s.database, ports[0])
-	return call.Laterf("deviceID: %s, the representor of VF %s, is already a port of bridge %s", r.Link, r.VF.PCI, bridge.Name)
+	return call.TryLaterf("deviceID: %s, the representor of VF %s, is already a port of bridge %s", r.Link, r.VF.PCI, bridge.Name)
 }

@@ -66,7 +66,7 @@ func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
 		}
 	}
 	if err != nil {
-		return nil, call.Laterf("cannot read the runtime's results: %v", err)
+		return nil, call.TryLaterf("cannot read the runtime's results: %v", err)
 	}
 	return results, nil
 }
@@ -75,7 +75,7 @@ func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
 func portsLike(ctx context.Context, database ovsdb.Client, s settings, name string) (ports []portRow, err error) {
 	var bridges []struct{ Ports ovsdb.Set[ovsdb.UUID] }
 	err = transact(ctx, database, ovsdb.Select("Bridge", &bridges, []string{"ports"}, named(s.Bridge)),
-		ovsdb.Select("Port", &ports, []string{"_uuid", "name", "external_ids", "vlan_mode", "tag", "trunks"}, marked(ovsdb.Map{"owner": predecessor, "contIface": name})))
+		ovsdb.Select("Port", &ports, []string{"_uuid", "name", "external_ids", "vlan_mode", "tag", "trunks"}, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contIface": name})))
 	return slices.DeleteFunc(ports, func(p portRow) bool {
 		return !p.equal(s.vlans()) || s.Bridge != "" && (len(bridges) == 0 || !slices.Contains(bridges[0].Ports, p.UUID))
 	}), err
@@ -96,7 +96,7 @@ func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Ke
 
 // portInResults finds the port that the result of an attachment's ADD names.
 func (m *Mode) portInResults(ctx context.Context, key container.Key) (portRow, bool, error) {
-	ports, err := readPorts(ctx, m.database, marked(ovsdb.Map{"owner": predecessor, "contIface": key.Interface}))
+	ports, err := readPorts(ctx, m.database, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contIface": key.Interface}))
 	if err != nil || len(ports) == 0 {
 		return portRow{}, false, err
 	}
@@ -115,7 +115,7 @@ func (m *Mode) portWithAddress(ctx context.Context, config settings, key contain
 	}
 	given, err := m.ipam().addressesOf(key)
 	if err != nil {
-		return portRow{}, false, call.Laterf("cannot read host-local's addresses: %v", err)
+		return portRow{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
 	}
 	port, found := first(ports, func(p portRow) bool { return len(given) > 0 && hasAddress(p, given) })
 	return port, found, nil
@@ -142,7 +142,7 @@ func (m *Mode) linksInResults(key container.Key) ([]string, error) {
 
 // hasAddress reports whether the container's end of a port has one of the addresses.
 func hasAddress(p portRow, given []netip.Addr) (has bool) {
-	_ = call.Inside(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
+	_ = call.InNamespace(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
 		addresses, err := conn.ListAddresses(links)
 		has = slices.ContainsFunc(addresses, func(a kernel.Address) bool {
 			return a.Link == p.IDs["contIface"] && slices.Contains(given, a.Prefix.Addr())
@@ -152,34 +152,34 @@ func hasAddress(p portRow, given []netip.Addr) (has bool) {
 	return has
 }
 
-// slot is what a record and its port have in common. Containers with one slot cannot be told apart by it.
-type slot struct{ bridge, vlans, device, ifname string }
+// matchKey is what a cache entry and its port have in common. It cannot tell apart two containers that have the same key.
+type matchKey struct{ bridge, vlans, device, ifname string }
 
-func slotOf(s settings, ifname string) slot {
-	return slot{s.Bridge, fmt.Sprint(s.vlans()), strings.ToLower(s.DeviceID), ifname}
+func matchKeyOf(s settings, ifname string) matchKey {
+	return matchKey{s.Bridge, fmt.Sprint(s.vlans()), strings.ToLower(s.DeviceID), ifname}
 }
 
-// includes reports whether another slot's ports are among this one's. A slot without a bridge spans all bridges.
-func (s slot) includes(other slot) bool {
+// includes reports whether another key's ports are among this one's. A key without a bridge spans all bridges.
+func (s matchKey) includes(other matchKey) bool {
 	s.bridge = cmp.Or(s.bridge, other.bridge)
 	return s == other
 }
 
-// verdict is what counting says of the stale records of one slot.
-type verdict int
+// matchOutcome is what counting shows about the stale cache entries of one key.
+type matchOutcome int
 
 const (
-	// portsGone means that other containers account for all ports of the slot.
-	portsGone verdict = iota
+	// portsGone means that other containers account for all ports with the key.
+	portsGone matchOutcome = iota
 	// portsStale means that only the stale records can account for them.
 	portsStale
 	// undecided means that a stale container has one of the ports, and another container may have any.
 	undecided
 )
 
-// eliminate takes the numbers of a slot's ports, of its stale records, of the other containers that
-// are known to be in it, and of those that may be.
-func eliminate(ports, stale, certain, possible int) verdict {
+// eliminate decides by counting: the ports with a key, its stale entries, the other containers that certainly have the key,
+// and those that possibly do.
+func eliminate(ports, stale, certain, possible int) matchOutcome {
 	switch {
 	case ports <= certain:
 		return portsGone
@@ -189,34 +189,34 @@ func eliminate(ports, stale, certain, possible int) verdict {
 	return undecided
 }
 
-// collectByElimination releases stale records with the ports that can be nobody else's. While a port
-// may be theirs or another's, they keep their addresses.
-func (m *Mode) collectByElimination(ctx context.Context, s *survey, stale []cached, valid map[container.Key]bool) error {
+// collectByElimination releases stale cache entries together with the ports that can belong to no other container. While a
+// port could be either theirs or another container's, the entries keep their addresses.
+func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []cacheEntry, valid map[container.Key]bool) error {
 	if len(stale) == 0 {
 		return nil
 	}
-	records, err := readAllCached()
+	records, err := readCache()
 	results, resultsErr := readRuntimeResults("")
 	if err = cmp.Or(err, resultsErr); err != nil {
 		return err
 	}
 	isStale := func(name string) bool {
-		return slices.ContainsFunc(stale, func(c cached) bool { return c.name() == name })
+		return slices.ContainsFunc(stale, func(c cacheEntry) bool { return c.name() == name })
 	}
 	for _, c := range stale {
 		var ports []portRow
 		var failure error
 		outcome := portsGone
 		for _, key := range keysOf(c.name()) {
-			config := m.attachedBy(c)
-			own := slotOf(config, key.Interface)
+			config := m.settingsOfAdd(c)
+			own := matchKeyOf(config, key.Interface)
 			candidates, err := portsLike(ctx, m.database, config, key.Interface)
 			failure = errors.Join(failure, err)
 			candidates = slices.DeleteFunc(candidates, func(p portRow) bool {
 				vf, _ := s.root.Represented(p.Name)
 				return vf.PCI != own.device
 			})
-			others, alike := s.claimants(own, records, valid), 0
+			others, alike := s.possibleOwners(own, records, valid), 0
 			for name := range others {
 				if isStale(name) {
 					delete(others, name)
@@ -251,10 +251,10 @@ func (m *Mode) collectByElimination(ctx context.Context, s *survey, stale []cach
 	return err
 }
 
-// claimants returns the record names of the containers that may have a port in a slot. A name is true
-// if its container is known to be in the slot: its record says so, or it is valid for this config and
-// no record says otherwise. It is false if only a record that does not tell its config is left.
-func (s *survey) claimants(in slot, records []cached, valid map[container.Key]bool) map[string]bool {
+// possibleOwners returns the cache names of the containers that may have a port with a key. A name maps to true if its
+// container certainly has the key: its entry says so, or it is valid for this config and no entry says otherwise. It maps to
+// false if its only entry does not tell its config.
+func (s *snapshot) possibleOwners(in matchKey, records []cacheEntry, valid map[container.Key]bool) map[string]bool {
 	certain := map[string]bool{}
 	for key := range valid {
 		if key.Interface == in.ifname {
@@ -271,7 +271,7 @@ func (s *survey) claimants(in slot, records []cached, valid map[container.Key]bo
 	}
 	for _, c := range records {
 		config, known := c.settings()
-		if strings.HasSuffix(c.name(), "-"+in.ifname) && (!known || in.includes(slotOf(config, in.ifname))) {
+		if strings.HasSuffix(c.name(), "-"+in.ifname) && (!known || in.includes(matchKeyOf(config, in.ifname))) {
 			certain[c.name()] = certain[c.name()] || known
 		}
 	}

@@ -75,13 +75,15 @@ func Errorf(code uint, format string, args ...any) error {
 	return types.NewError(code, fmt.Sprintf(format, args...), "")
 }
 
-// Invalidf is for a config that is wrong.
+// Invalidf returns the CNI error for an invalid config.
 func Invalidf(format string, args ...any) error {
 	return Errorf(types.ErrInvalidNetworkConfig, format, args...)
 }
 
-// Laterf is for a call that may work if it is made again.
-func Laterf(format string, args ...any) error { return Errorf(types.ErrTryAgainLater, format, args...) }
+// TryLaterf returns the CNI error "try again later".
+func TryLaterf(format string, args ...any) error {
+	return Errorf(types.ErrTryAgainLater, format, args...)
+}
 
 // Read takes arguments whose config is known to be a JSON object.
 func Read(args *skel.CmdArgs, dirs store.Dirs) *Call {
@@ -92,7 +94,7 @@ func Read(args *skel.CmdArgs, dirs store.Dirs) *Call {
 	return c
 }
 
-// ReadKeys is called again after a change of Keys.
+// ReadKeys decodes the keys that both modes share. Call it again after changing Keys.
 func (c *Call) ReadKeys() {
 	Decode(c, &c.common)
 	c.CNIVersion = cmp.Or(c.CNIVersion, "0.1.0")
@@ -104,10 +106,10 @@ func (c *Call) ReadKeys() {
 	}
 }
 
-// Refuse notes the first thing that is wrong with the config.
+// Refuse records an error in the config. Only the first one is kept.
 func (c *Call) Refuse(err error) { c.Invalid = cmp.Or(c.Invalid, err) }
 
-// Decode reads as much of the config as fits.
+// Decode reads the config into a struct as far as it can, and records any error with [Call.Refuse].
 func Decode[T any](c *Call, into *T) {
 	data, _ := json.Marshal(c.Keys)
 	err := json.Unmarshal(data, into)
@@ -121,7 +123,7 @@ func Decode[T any](c *Call, into *T) {
 // Has reports whether the config has a key that is not empty.
 func (c *Call) Has(key string) bool { return c.Keys.Has(key) }
 
-// Key names the call's attachment.
+// Key returns the container ID and interface name, which identify the call's attachment.
 func (c *Call) Key() container.Key {
 	return container.Key{Container: c.ContainerID, Interface: c.IfName}
 }
@@ -139,7 +141,7 @@ func (c *Call) Arg(name string) string {
 // CapabilityMAC returns the MAC that the runtime has put in runtimeConfig, if any.
 func (c *Call) CapabilityMAC() string { return c.RuntimeConfig.MAC }
 
-// MAC parses the one that is asked for, and is zero for none.
+// MAC parses a requested MAC. It returns zero for an empty text.
 func (c *Call) MAC(text string) (mac config.MAC, err error) {
 	if text == "" {
 		return mac, nil
@@ -174,7 +176,7 @@ func (c *Call) Begin() (o container.Origin, err error) {
 	case strings.Contains(c.IfName, "%"):
 		return o, Errorf(wrong, "CNI_IFNAME: the kernel would take %q for a pattern", c.IfName)
 	}
-	err = Inside(c.Netns, func(_ *kernel.Conn, links kernel.Links) error {
+	err = InNamespace(c.Netns, func(_ *kernel.Conn, links kernel.Links) error {
 		if links.ByName[c.IfName] != nil {
 			return Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: %s already has an interface %s", c.Netns, c.IfName)
 		}
@@ -187,16 +189,16 @@ func (c *Call) Begin() (o container.Origin, err error) {
 	return o, err
 }
 
-// PinBoot reads the boot stamp for the rest of the call, so that an error cannot pass for a reboot.
+// PinBoot reads the boot stamp once for the rest of the call, so that a later read error is not mistaken for a reboot.
 func (c *Call) PinBoot() (err error) {
 	if c.Dirs, err = c.Dirs.WithBoot(); err != nil {
-		return Laterf("%v", err)
+		return TryLaterf("%v", err)
 	}
 	return nil
 }
 
-// Inside runs work in a namespace, with its links.
-func Inside(netns string, work func(*kernel.Conn, kernel.Links) error) error {
+// InNamespace runs work in a namespace, with its links.
+func InNamespace(netns string, work func(*kernel.Conn, kernel.Links) error) error {
 	return kernel.InNamespace(netns, func() error {
 		return kernel.WithConn(func(conn *kernel.Conn) error {
 			links, err := conn.Links()
@@ -208,8 +210,8 @@ func Inside(netns string, work func(*kernel.Conn, kernel.Links) error) error {
 	})
 }
 
-// Valid returns the attachments that a GC is to keep, or nil if it has no list and must keep all.
-func (c *Call) Valid() (map[container.Key]bool, error) {
+// ValidAttachments returns the attachments that a GC is to keep, or nil if the runtime has sent no list and all must be kept.
+func (c *Call) ValidAttachments() (map[container.Key]bool, error) {
 	var valid map[container.Key]bool
 	for _, key := range []string{"cni.dev/valid-attachments", "cni.dev/attachments"} {
 		// The runtimes' library sends an empty list as null.

@@ -16,10 +16,10 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-// Result returns that of a link of the node whose other end is in the container.
+// Result returns the CNI result for a link of the node whose other end is in the container.
 func (c *Call) Result(link string, inner types100.Interface) *types100.Result {
 	outer := types100.Interface{Name: link}
-	// It is read last, as udev or OVS may change it.
+	// The node's link is read only now, as udev or OVS may have changed it.
 	if found, err := netlink.LinkByName(link); err == nil {
 		outer.Mac = found.Attrs().HardwareAddr.String()
 	}
@@ -80,11 +80,13 @@ func (c *Call) Print(added *types100.Result) error {
 	return types.PrintResult(result, c.CNIVersion)
 }
 
-// Differs is the error of a CHECK that finds an attachment changed.
-func Differs(format string, args ...any) error { return Errorf(types.ErrInternal, format, args...) }
+// CheckFailedf returns the error of a CHECK that finds an attachment changed.
+func CheckFailedf(format string, args ...any) error {
+	return Errorf(types.ErrInternal, format, args...)
+}
 
-// CheckInside compares the container with prevResult. What has been added to it is no difference.
-func (c *Call) CheckInside() error {
+// CheckContainer compares the container with prevResult. What has been added to it is no difference.
+func (c *Call) CheckContainer() error {
 	expected, err := c.previous()
 	if err != nil {
 		return err
@@ -92,14 +94,14 @@ func (c *Call) CheckInside() error {
 	if _, err := kernel.IdentifyNamespace(c.Netns); err != nil {
 		return Errorf(types.ErrUnknownContainer, "CNI_NETNS: %v", err)
 	}
-	return Inside(c.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+	return InNamespace(c.Netns, func(conn *kernel.Conn, links kernel.Links) error {
 		link := links.ByName[c.IfName]
 		if link == nil || !link.Up {
-			return Differs("the container's interface %s is missing or down", c.IfName)
+			return CheckFailedf("the container's interface %s is missing or down", c.IfName)
 		}
 		index := slices.IndexFunc(expected.Interfaces, func(i *types100.Interface) bool { return i.Name == c.IfName && i.Sandbox != "" })
 		if index >= 0 && expected.Interfaces[index].Mac != "" && !strings.EqualFold(expected.Interfaces[index].Mac, link.MAC.String()) {
-			return Differs("%s has MAC %s, not %s", c.IfName, link.MAC, expected.Interfaces[index].Mac)
+			return CheckFailedf("%s has MAC %s, not %s", c.IfName, link.MAC, expected.Interfaces[index].Mac)
 		}
 		addresses, err := conn.FindAddresses(links, link.Index, func(a kernel.Address) bool {
 			return slices.ContainsFunc(expected.IPs, func(ip *types100.IPConfig) bool { return a.Prefix == Prefix(ip.Address) })
@@ -110,7 +112,7 @@ func (c *Call) CheckInside() error {
 		for _, ip := range expected.IPs {
 			has := slices.ContainsFunc(addresses, func(a kernel.Address) bool { return a.Link == c.IfName && a.Prefix == Prefix(ip.Address) })
 			if ip.Interface != nil && *ip.Interface == index && !has {
-				return Differs("%s lacks address %s", c.IfName, &ip.Address)
+				return CheckFailedf("%s lacks address %s", c.IfName, &ip.Address)
 			}
 		}
 		routes, err := conn.FindRoutes(links, kernel.RouteFilter{To: func(to netip.Prefix) bool {
@@ -118,7 +120,7 @@ func (c *Call) CheckInside() error {
 		}})
 		for _, route := range expected.Routes {
 			if err == nil && !slices.ContainsFunc(routes, func(r kernel.Route) bool { return r.To == Prefix(route.Dst).Masked() }) {
-				return Differs("the container lacks a route to %s", &route.Dst)
+				return CheckFailedf("the container lacks a route to %s", &route.Dst)
 			}
 		}
 		return err

@@ -38,8 +38,8 @@ type portMapping struct {
 	HostIP        string `json:"hostIP"`
 }
 
-// wanted returns the interface that the call asks for.
-func (m Mode) wanted() (i config.Interface, err error) {
+// wantedInterface returns the interface that the call asks for.
+func (m Mode) wantedInterface() (i config.Interface, err error) {
 	var s settings
 	if call.Decode(m.Call, &s); m.Invalid != nil {
 		return i, m.Invalid
@@ -87,7 +87,7 @@ func fixedAddresses(texts []string) (four, six netip.Addr, err error) {
 	return four, six, nil
 }
 
-// readAsApp hands the keys that an app's interface has too to the reader of config files.
+// readAsApp parses acl and vlan with the reader of config files, so that they mean the same as on an app's interface.
 func (m Mode) readAsApp() (config.Interface, error) {
 	keys := map[string]json.RawMessage{}
 	for _, key := range []string{"acl", "vlan"} {

@@ -18,7 +18,7 @@ func TestTheConfigOverridesCNIArgs(t *testing.T) {
 		`"args": {"cni": {"mac": "02:00:00:00:00:02"}}, "runtimeConfig": {"mac": "02:00:00:00:00:03", "ips": ["fd00::3"]}`: "02:00:00:00:00:03 10.1.0.1 fd00::3",
 	} {
 		c := call.Read(&skel.CmdArgs{StdinData: []byte(`{"network": "lan", ` + keys + "}"), Args: args}, store.Dirs{Persist: "/p", Runtime: "/r"})
-		i, err := Mode{c}.wanted()
+		i, err := Mode{c}.wantedInterface()
 		if got := fmt.Sprint(i.MAC, i.IP, i.IP6); got != want || err != nil {
 			t.Errorf("%s gives %s, not %s: %v", keys, got, want, err)
 		}

@@ -22,12 +22,12 @@ import (
 // Mode answers a call whose config names a network.
 type Mode struct{ *call.Call }
 
-// Add asks for the attachment, and takes the request back unless it is granted.
+// Add stores a request for zedrouter and waits for its answer. If the attachment is not granted, Add withdraws the request.
 func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	// zedrouter's status is read meanwhile, as that takes as long as the checks.
-	followed := make(chan *router, 1)
-	go func(dirs store.Dirs) { followed <- follow(dirs) }(m.Dirs)
-	wanted, err := m.wanted()
+	watching := make(chan *router, 1)
+	go func(dirs store.Dirs) { watching <- watchRouter(dirs) }(m.Dirs)
+	wanted, err := m.wantedInterface()
 	if err != nil {
 		return nil, err
 	}
@@ -35,14 +35,14 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	router := <-followed
+	router := <-watching
 	if router.store != m.Dirs.Status(store.Zedrouter) {
-		router = follow(m.Dirs) // The boot had no stamp yet.
+		router = watchRouter(m.Dirs) // The boot had no stamp yet.
 	}
 	if err := router.ready(ctx); err != nil {
-		return nil, call.Laterf("%v", err)
+		return nil, call.TryLaterf("%v", err)
 	}
-	request := container.Request{Origin: origin, Expires: store.SinceBoot() + patience, Name: m.name(), Wanted: wanted}
+	request := container.Request{Origin: origin, Expires: store.SinceBoot() + answerTimeout, Name: m.name(), Wanted: wanted}
 	var taken error
 	err = container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		if other := earlier[request.AppID()]; other.Outlives(m.Netns) {
@@ -57,13 +57,13 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	answer, err := router.await(ctx, request)
 	switch {
 	case err != nil:
-		err = call.Laterf("%v", err)
+		err = call.TryLaterf("%v", err)
 	case answer.Outcome == container.Attached:
 		return m.result(answer), nil
 	case answer.Outcome == container.Invalid:
 		err = call.Invalidf("%s", answer.Reason)
 	default:
-		err = call.Laterf("%s", answer.Reason)
+		err = call.TryLaterf("%s", answer.Reason)
 	}
 	return nil, errors.Join(err, m.Del(ctx))
 }
@@ -94,13 +94,13 @@ func (m Mode) Del(ctx context.Context) error {
 	return m.remove(ctx, func(requests map[string]container.Request) ([]container.Key, error) {
 		holder := requests[m.Key().AppID()]
 		if holder.Nonce == "" || holder.Remove {
-			held, err := m.held()
+			attached, err := m.attachments()
 			if err != nil {
 				return nil, err
 			}
-			holder = held[m.Key().AppID()].Request
+			holder = attached[m.Key().AppID()].Request
 		}
-		// This one is late, or follows an ADD that has failed as another config has the interface.
+		// This DEL is for an earlier container, or follows an ADD that failed because another CNI config has the interface.
 		if holder.Nonce != "" && holder.Network != m.Name || holder.Outlives(m.Netns) {
 			return nil, nil
 		}
@@ -108,25 +108,25 @@ func (m Mode) Del(ctx context.Context) error {
 	})
 }
 
-func (m Mode) held() (map[string]container.Attachment, error) {
+func (m Mode) attachments() (map[string]container.Attachment, error) {
 	state := pubsub.NewSubscriber(m.Dirs.State(store.Zedrouter))
-	held := container.Attachments.Table(state)
+	attached := container.Attachments.Table(state)
 	if err := state.Update().Err(); err != nil {
-		return nil, call.Laterf("cannot read zedrouter's containers: %v", err)
+		return nil, call.TryLaterf("cannot read zedrouter's containers: %v", err)
 	}
-	return held.Items(), nil
+	return attached.Items(), nil
 }
 
 // GC removes what the runtime no longer knows. zedrouter itself releases what is gone.
 func (m Mode) GC(ctx context.Context) error {
-	valid, err := m.Valid()
+	valid, err := m.ValidAttachments()
 	if valid == nil {
 		return err
 	}
 	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key, err error) {
 		known := store.Sorted(requests)
-		held, err := m.held()
-		for _, a := range held {
+		attached, err := m.attachments()
+		for _, a := range attached {
 			known = append(known, a.Request)
 		}
 		for _, r := range known {
@@ -143,50 +143,50 @@ func (m Mode) remove(ctx context.Context, choose func(requests map[string]contai
 		return err
 	}
 	var removals []container.Request
-	var unread error
+	var readErr error
 	err := container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		var keys []container.Key
-		keys, unread = choose(earlier)
+		keys, readErr = choose(earlier)
 		for _, key := range keys {
 			origin := container.Origin{Key: key, Network: m.Name, Nonce: rand.Text(), Boot: m.Dirs.Boot()}
-			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: store.SinceBoot() + patience})
+			removals = append(removals, container.Request{Origin: origin, Remove: true, Expires: store.SinceBoot() + answerTimeout})
 			container.Requests.Put(b, key.AppID(), removals[len(removals)-1])
 		}
 	})
-	if router := follow(m.Dirs); err == nil && router.running() {
+	if router := watchRouter(m.Dirs); err == nil && router.running() {
 		router.awaitAll(ctx, m.Dirs, removals)
 	}
-	return errors.Join(err, unread)
+	return errors.Join(err, readErr)
 }
 
 // Check needs no running service, as a container's traffic needs none.
 func (m Mode) Check(context.Context) error {
-	if _, err := m.wanted(); err != nil {
+	if _, err := m.wantedInterface(); err != nil {
 		return err
 	}
-	held, err := m.held()
+	attached, err := m.attachments()
 	if err != nil {
 		return err
 	}
-	a, known := held[m.Key().AppID()]
+	a, known := attached[m.Key().AppID()]
 	if !known || a.Network != m.Name || a.Namespace.GoneFrom(m.Netns) {
 		return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 	}
-	router := follow(m.Dirs)
+	router := watchRouter(m.Dirs)
 	if answer := router.answers.Items()[a.AppID()]; router.running() && answer.Nonce == a.Nonce && answer.Outcome == container.Unavailable {
-		return call.Differs("%s", answer.Reason)
+		return call.CheckFailedf("%s", answer.Reason)
 	}
-	return m.CheckInside()
+	return m.CheckContainer()
 }
 
-// Status judges a container as zedrouter would, and asks for none.
+// Status validates a made-up container as zedrouter would, without requesting one.
 func (m Mode) Status(context.Context) error {
-	wanted, err := m.wanted()
+	wanted, err := m.wantedInterface()
 	if err != nil {
 		return err
 	}
-	router := follow(m.Dirs)
-	if err := router.problem(); err != nil {
+	router := watchRouter(m.Dirs)
+	if err := router.unavailable(); err != nil {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	stored, err := node.Read(m.Dirs)
@@ -200,9 +200,9 @@ func (m Mode) Status(context.Context) error {
 	case exists:
 		return call.Errorf(types.ErrPluginNotAvailable, "%s", obstacle.Reason)
 	}
-	trial := container.Request{Name: "trial", Wanted: wanted}
-	verdict := container.Accept(container.Without(stored.Running, stored.Containers), stored.Running, stored.Allocations, stored.Containers, []container.Request{trial})
-	if refusal, refused := verdict.Refused[trial.AppID()]; refused {
+	sample := container.Request{Name: "trial", Wanted: wanted}
+	accepted := container.Accept(container.Without(stored.Running, stored.Containers), stored.Running, stored.Allocations, stored.Containers, []container.Request{sample})
+	if refusal, refused := accepted.Refused[sample.AppID()]; refused {
 		return call.Errorf(types.ErrPluginNotAvailable, "%s", refusal.Reason)
 	}
 	return nil

@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	// patience bounds the wait for an answer, and restartPatience that for a zedrouter that has died meanwhile.
-	patience, restartPatience = time.Minute, 3 * time.Second
-	// pollInterval is short, as a look costs two stat calls. Closing a file watcher takes longer than a whole ADD.
+	// answerTimeout bounds the wait for zedrouter's answer. restartTimeout bounds the wait for a zedrouter that has died
+	// meanwhile.
+	answerTimeout, restartTimeout = time.Minute, 3 * time.Second
+	// pollInterval can be short, as a poll costs two stat calls. A file watcher is not used, because closing one takes longer
+	// than a whole ADD.
 	pollInterval = 250 * time.Microsecond
 	// usualAnswerTime is how long a removal waits for its own answer before it reads the requests again.
 	usualAnswerTime = 100 * time.Millisecond
@@ -29,7 +31,7 @@ var (
 	errStarting     = errors.New("zedrouter is starting")
 )
 
-// router follows what zedrouter says.
+// router reads zedrouter's status.
 type router struct {
 	store     pubsub.Store
 	status    *pubsub.Subscriber
@@ -38,7 +40,7 @@ type router struct {
 	obstacles *pubsub.Table[container.Obstacle]
 }
 
-func follow(dirs store.Dirs) *router {
+func watchRouter(dirs store.Dirs) *router {
 	reports := dirs.Status(store.Zedrouter)
 	s := pubsub.NewSubscriber(reports)
 	r := &router{reports, s, store.Progress.Table(s), container.Answers.Table(s), container.Obstacles.Table(s)}
@@ -48,8 +50,8 @@ func follow(dirs store.Dirs) *router {
 
 func (r *router) running() bool { return r.store.PublisherAlive() }
 
-// problem is why no answer is to be expected now.
-func (r *router) problem() error {
+// unavailable returns why zedrouter cannot answer now, or nil.
+func (r *router) unavailable() error {
 	switch state := r.status.State(); {
 	case !r.running():
 		return errDown
@@ -61,10 +63,10 @@ func (r *router) problem() error {
 	return nil
 }
 
-// ready waits only for a zedrouter that is about to speak.
+// ready waits while zedrouter is starting, and then returns the result of [router.unavailable].
 func (r *router) ready(ctx context.Context) error {
-	_ = r.wait(ctx, func() bool { return !errors.Is(r.problem(), errStarting) })
-	return r.problem()
+	_ = r.wait(ctx, func() bool { return !errors.Is(r.unavailable(), errStarting) })
+	return r.unavailable()
 }
 
 func (r *router) wait(ctx context.Context, done func() bool) error {
@@ -74,10 +76,10 @@ func (r *router) wait(ctx context.Context, done func() bool) error {
 			alive = time.Now()
 		}
 		switch {
-		case time.Since(alive) > restartPatience:
+		case time.Since(alive) > restartTimeout:
 			return errDown
-		case time.Since(began) > patience || ctx.Err() != nil:
-			return fmt.Errorf("zedrouter has not finished within %v", patience)
+		case time.Since(began) > answerTimeout || ctx.Err() != nil:
+			return fmt.Errorf("zedrouter has not finished within %v", answerTimeout)
 		}
 		// time.Sleep would round up to a millisecond.
 		pause := unix.NsecToTimespec(int64(max(pollInterval, time.Since(began)/50)))
@@ -100,7 +102,7 @@ func (r *router) await(ctx context.Context, request container.Request) (containe
 	return answer, err
 }
 
-// awaitAll is for removals, which take effect whether or not anyone waits.
+// awaitAll waits for zedrouter to carry out removals. It returns no error, as they take effect whether or not anyone waits.
 func (r *router) awaitAll(ctx context.Context, dirs store.Dirs, removals []container.Request) {
 	subscriber := pubsub.NewSubscriber(dirs.Containers())
 	requests := container.Requests.Table(subscriber)
@@ -114,6 +116,6 @@ func (r *router) awaitAll(ctx context.Context, dirs store.Dirs, removals []conta
 				return !latest.Remove || r.answered(latest)
 			})
 		}
-		return len(removals) == 0 || errors.Is(r.problem(), errUnconfigured)
+		return len(removals) == 0 || errors.Is(r.unavailable(), errUnconfigured)
 	})
 }

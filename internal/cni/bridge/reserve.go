@@ -15,11 +15,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// errLeaving is in the error of an ADD that needs what an ending container still has.
-var errLeaving = errors.New("that container is ending")
+// errContainerEnding is wrapped in the error of an ADD that needs a VF or MAC which a dying container still has.
+var errContainerEnding = errors.New("that container is ending")
 
-// claim stores a new attachment's record, unless another has its VF or its VF's MAC.
-func (s *survey) claim(ctx context.Context, r record) error {
+// reserve stores a new attachment's record, unless another attachment has its VF or its VF's MAC.
+func (s *snapshot) reserve(ctx context.Context, r record) error {
 	return s.records.editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
 		if recordTopic.Put(b, r.Nonce, r); r.VF.PCI == "" {
 			return nil
@@ -33,36 +33,36 @@ func (s *survey) claim(ctx context.Context, r record) error {
 			}
 		}
 		if !r.VF.Userspace && r.VF.Name == "" {
-			return call.Laterf("deviceID: the interface of VF %s is not on the node; another program has it", r.VF.PCI)
+			return call.TryLaterf("deviceID: the interface of VF %s is not on the node; another program has it", r.VF.PCI)
 		}
 		return nil
 	})
 }
 
-func (s *survey) conflict(r, other record) (err error) {
+func (s *snapshot) conflict(r, other record) (err error) {
 	switch {
 	case other.Detached:
 		return nil
 	case other.VF.PCI == r.VF.PCI:
-		err = call.Laterf("deviceID: container %s has VF %s", other.Container, r.VF.PCI)
-	case other.VF.Asked == r.VF.Asked && r.VF.Asked != config.MAC{}:
-		err = call.Laterf("container %s has MAC %s on VF %s", other.Container, r.VF.Asked, other.VF.PCI)
+		err = call.TryLaterf("deviceID: container %s has VF %s", other.Container, r.VF.PCI)
+	case other.VF.RequestedMAC == r.VF.RequestedMAC && r.VF.RequestedMAC != config.MAC{}:
+		err = call.TryLaterf("container %s has MAC %s on VF %s", other.Container, r.VF.RequestedMAC, other.VF.PCI)
 	default:
 		return nil
 	}
-	if _, known := s.known[other.Nonce]; other.Namespace.GoneFrom(other.Netns) || known && s.gone(other) {
-		return fmt.Errorf("%w; %w", err, errLeaving)
+	if _, known := s.known[other.Nonce]; other.Namespace.GoneFrom(other.Netns) || known && s.isDead(other) {
+		return fmt.Errorf("%w; %w", err, errContainerEnding)
 	}
 	return err
 }
 
-// unclaimed fails if the node's own config needs a VF, or if devicemgr is still at work on its card.
-// It comes after the claim, as [container.Functions] explains.
-func (s *survey) unclaimed(r record) error {
+// checkVFIsFree fails if the node's own config needs a VF, or if devicemgr is still changing its card. Call it after
+// [snapshot.reserve], for the reason that [container.Functions] gives.
+func (s *snapshot) checkVFIsFree(r record) error {
 	pf, index := s.root.Function(r.VF.PCI).Parent()
 	view := store.NewClaimView(s.dirs.State(store.Zedagent))
 	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(store.Nim)).Update().Err()); err != nil {
-		return call.Laterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
+		return call.TryLaterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
 	}
 	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()
 	if port, used := first(now.Ports, func(p status.Port) bool { return !p.Stale && r.VF.Name != "" && p.Interface == r.VF.Name }); used {
@@ -81,9 +81,9 @@ func (s *survey) unclaimed(r record) error {
 	switch card, reported := first(now.Devices, func(d status.Device) bool { return d.ID == device.ID }); {
 	case !manager.Running:
 	case !reported || card.Stale:
-		return call.Laterf("deviceID: devicemgr has not reported on device %q", device.Name)
+		return call.TryLaterf("deviceID: devicemgr has not reported on device %q", device.Name)
 	case card.State != status.Online:
-		return call.Laterf("deviceID: device %q is %s: %s", device.Name, card.State.Phrase(), card.Reason)
+		return call.TryLaterf("deviceID: device %q is %s: %s", device.Name, card.State.Phrase(), card.Reason)
 	}
 	return nil
 }

@@ -12,41 +12,42 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// sight is a card at one moment, beside its target.
-type sight struct {
+// cardState is everything that has been read about a card at one moment, together with its target and its record. Planning the
+// steps from it is a pure function.
+type cardState struct {
 	status.Inventory
-	target  target
-	custody custody
+	target target
+	record cardRecord
 	// override is the PF's driver_override.
 	override string
-	// links has the node's own, for a NIC.
+	// links has the node's links. It is read only for a NIC.
 	links kernel.Links
-	// inApps has, by index, each claimed VF's interface in its app's namespace. There is no entry
-	// while that namespace does not exist, and a nil one while the interface is elsewhere.
+	// inApps has, by VF index, each claimed VF's interface in its app's namespace. There is no entry while that namespace does
+	// not exist, and a nil entry while the interface is elsewhere.
 	inApps map[int]*kernel.Link
 	// inContainers has, by PCI address, the VFs that the CNI plugin has handed out.
 	inContainers map[string]string
-	// job is pf_bb_config's.
+	// job is the run of pf_bb_config that the target asks for, and jobErr is why its files could not be read.
 	job    fec.Job
 	jobErr error
-	// served is true while a pf_bb_config is running for the card.
-	served bool
+	// daemonRunning is true while a pf_bb_config is running for the card.
+	daemonRunning bool
 	// readErr is why it is not known who uses the card. No step is taken meanwhile.
 	readErr error
-	// keepsVFDrivers is true in a copy that asks what VFs need on the drivers that they have.
+	// keepsVFDrivers makes the planner ignore the VF drivers that the config names, and plan for the present ones.
 	keepsVFDrivers bool
 }
 
-func (d *driver) look(t target) sight {
-	s := sight{Inventory: inventory.Read(d.root, t.PCI), target: t, custody: d.book.all()[t.PCI], inApps: map[int]*kernel.Link{}}
-	if _, busy := d.workOn(t.PCI); t.leaving && !busy {
+func (d *driver) readCard(t target) cardState {
+	s := cardState{Inventory: inventory.Read(d.root, t.PCI), target: t, record: d.records.all()[t.PCI], inApps: map[int]*kernel.Link{}}
+	if _, busy := d.runningOn(t.PCI); t.restoring && !busy {
 		s.override = d.root.Function(t.PCI).Overridden()
 	}
 	if s.Interface != "" && d.root.Real() {
 		s.links, _ = d.host.Links()
 	}
 	s.inContainers, s.readErr = d.containers.Held()
-	for index, h := range t.holders {
+	for index, h := range t.assignments {
 		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.ready {
 			if link, err := findInNamespace(h.namespace, s.VFs[index].PCI); err == nil {
 				s.inApps[index] = link
@@ -61,7 +62,7 @@ func (d *driver) look(t target) sight {
 	s.job, s.jobErr = d.loadJob(t, s.Card)
 	if s.Driver == config.VFIO && inventory.IsFEC(s.Class) {
 		var err error
-		if s.served, err = d.findHelper(t.PCI); err != nil {
+		if s.daemonRunning, err = d.findDaemon(t.PCI); err != nil {
 			s.readErr = fmt.Errorf("cannot look for %s: %w", fec.Program, err)
 		}
 	}
@@ -69,18 +70,18 @@ func (d *driver) look(t target) sight {
 }
 
 // linkOf returns a VF's interface, in its app or on the node, or nil.
-func (s sight) linkOf(vf status.VF) *kernel.Link {
+func (s cardState) linkOf(vf status.VF) *kernel.Link {
 	return cmp.Or(s.inApps[vf.Index], s.links.ByName[vf.Interface])
 }
 
 // hasNetdev reports whether a VF has a network interface, wherever that is.
-func (s sight) hasNetdev(vf status.VF) bool {
+func (s cardState) hasNetdev(vf status.VF) bool {
 	return inventory.IsNIC(s.Class) && vf.Driver != "" && config.HasNetdev(vf.Driver)
 }
 
-// heldElsewhere reports whether a container has a VF, or another program its interface.
-func (s sight) heldElsewhere(vf status.VF) bool {
-	return s.custody.Functions[vf.Index].Holder == "" &&
+// usedOutsideConfig reports whether a container has a VF, or another program has moved its interface to another namespace.
+func (s cardState) usedOutsideConfig(vf status.VF) bool {
+	return s.record.Functions[vf.Index].Holder == "" &&
 		(s.inContainers[vf.PCI] != "" || s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil)
 }
 

@@ -21,14 +21,14 @@ import (
 // anyName makes the kernel choose one that is free.
 const anyName = "dev%d"
 
-// function is a VF, and how it was found.
-type function struct {
+// vfRecord identifies a VF, and has its original settings.
+type vfRecord struct {
 	PCI string `json:"pci"`
 	// Userspace is true of one on a driver such as vfio-pci, which has no interface.
 	Userspace bool `json:"userspace,omitempty"`
-	// Asked is the MAC that it is given, if any, and OnPF the one that its PF had for it.
-	Asked config.MAC `json:"asked,omitzero"`
-	OnPF  config.MAC `json:"on_pf,omitzero"`
+	// RequestedMAC is the MAC that the VF is given, if any. OriginalPFMAC is the one that its PF had for it before.
+	RequestedMAC  config.MAC `json:"asked,omitzero"`
+	OriginalPFMAC config.MAC `json:"on_pf,omitzero"`
 
 	Name           string     `json:"name,omitempty"`
 	Alias          string     `json:"alias,omitempty"`
@@ -38,7 +38,7 @@ type function struct {
 }
 
 // findVF returns a VF's interface if that is on the node.
-func (s *survey) findVF(r record) *kernel.Link {
+func (s *snapshot) findVF(r record) *kernel.Link {
 	names := s.root.Function(r.VF.PCI).Interfaces()
 	for name, link := range s.links.ByName {
 		if slices.Contains(names, name) || r.Nonce != "" && link.Alias == r.alias() && link.Group != reserved.ContainerGroup {
@@ -48,8 +48,8 @@ func (s *survey) findVF(r record) *kernel.Link {
 	return nil
 }
 
-// inspectVF fills in a record's function and link. One that is not on the node has no Name.
-func (s *survey) inspectVF(r *record, pci string, mac config.MAC) error {
+// inspectVF fills in a record's VF and Link. The VF's Name stays empty if its interface is not on the node.
+func (s *snapshot) inspectVF(r *record, pci string, mac config.MAC) error {
 	vf := s.root.Function(pci)
 	pf, index := vf.Parent()
 	if index < 0 {
@@ -60,18 +60,18 @@ func (s *survey) inspectVF(r *record, pci string, mac config.MAC) error {
 	case representor == nil:
 		return call.Invalidf("deviceID: VF %s has no representor; its card %s needs mode: switchdev", pci, pf.PCI)
 	case vf.Driver() == "":
-		return call.Laterf("deviceID: VF %s is bound to no driver", pci)
+		return call.TryLaterf("deviceID: VF %s is bound to no driver", pci)
 	}
-	r.Link, r.VF = representor.Name, function{PCI: pci, Userspace: !config.HasNetdev(vf.Driver()), Asked: mac, RepresentorMTU: representor.MTU}
-	_, r.VF.OnPF = s.onPF(pci)
+	r.Link, r.VF = representor.Name, vfRecord{PCI: pci, Userspace: !config.HasNetdev(vf.Driver()), RequestedMAC: mac, RepresentorMTU: representor.MTU}
+	_, r.VF.OriginalPFMAC = s.macOnPF(pci)
 	if link := s.findVF(*r); link != nil {
 		r.VF.Name, r.VF.Alias, r.VF.MAC, r.VF.MTU = link.Name, link.Alias, link.MAC, link.MTU
 	}
 	return nil
 }
 
-// onPF returns the MAC that a PF keeps for a VF, and the way to set it.
-func (s *survey) onPF(pci string) (set func(config.MAC) error, mac config.MAC) {
+// macOnPF returns a function that sets a VF's MAC through its PF, and the MAC that the PF has for it now.
+func (s *snapshot) macOnPF(pci string) (set func(config.MAC) error, mac config.MAC) {
 	pf, index := s.root.Function(pci).Parent()
 	uplink, err := netlink.LinkByName(pf.Uplink())
 	if err != nil {
@@ -84,7 +84,7 @@ func (s *survey) onPF(pci string) (set func(config.MAC) error, mac config.MAC) {
 }
 
 // bridgeOfVF returns the bridge that holds a VF's uplink, by itself or in a bond of either kind.
-func (s *survey) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error) {
+func (s *snapshot) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error) {
 	pf, _ := s.root.Function(pci).Parent()
 	names := []string{pf.Uplink()}
 	if uplink := s.links.ByName[names[0]]; uplink != nil {
@@ -112,11 +112,11 @@ func (s *survey) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error) 
 	return bridgeRow{}, call.Invalidf("no bridge holds %s, the uplink of VF %s; name one in bridge", names[0], pci)
 }
 
-// handOver gives the container its VF.
-func (s *survey) handOver(r record, mtu int) error {
-	if set, _ := s.onPF(r.VF.PCI); r.VF.Asked != (config.MAC{}) {
+// moveVFToContainer sets a VF's MAC and MTU, and moves its interface into the container.
+func (s *snapshot) moveVFToContainer(r record, mtu int) error {
+	if set, _ := s.macOnPF(r.VF.PCI); r.VF.RequestedMAC != (config.MAC{}) {
 		// Some cards take a MAC only through the PF, and some only through the VF's own interface.
-		if err := set(r.VF.Asked); err != nil && r.VF.Userspace {
+		if err := set(r.VF.RequestedMAC); err != nil && r.VF.Userspace {
 			return fmt.Errorf("set the MAC of VF %s: %w", r.VF.PCI, err)
 		}
 	}
@@ -130,24 +130,25 @@ func (s *survey) handOver(r record, mtu int) error {
 			return err
 		}
 		index := s.links.ByName[r.VF.Name].Index
-		if err := conn.ChangeDown(index, append(linkAttrs(r.VF.Asked, mtu), aliasAttr(r.alias()))...); err != nil {
+		if err := conn.ChangeDown(index, append(linkAttrs(r.VF.RequestedMAC, mtu), aliasAttr(r.alias()))...); err != nil {
 			return fmt.Errorf("set up VF %s: %w", r.VF.PCI, err)
 		}
 		return conn.MoveLink(index, int(namespace.Fd()), r.Interface)
 	})
 }
 
-// bringHome moves the link that is picks from a container to the node, under a name or a pattern for one.
-func bringHome(netns, name string, is func(*kernel.Link) bool) error {
-	home, err := os.Open("/proc/self/ns/net")
+// moveToNode moves the link that matches from a container's namespace to the node's. The name may be a pattern such as
+// [anyName].
+func moveToNode(netns, name string, matches func(*kernel.Link) bool) error {
+	nodeNamespace, err := os.Open("/proc/self/ns/net")
 	if err != nil {
 		return err
 	}
-	defer home.Close()
-	return call.Inside(netns, func(conn *kernel.Conn, links kernel.Links) error {
+	defer nodeNamespace.Close()
+	return call.InNamespace(netns, func(conn *kernel.Conn, links kernel.Links) error {
 		for index, link := range links.ByIndex {
-			if is(link) {
-				return conn.ChangeDown(index, kernel.Uint32(unix.IFLA_NET_NS_FD, int(home.Fd())), kernel.Text(unix.IFLA_IFNAME, name))
+			if matches(link) {
+				return conn.ChangeDown(index, kernel.Uint32(unix.IFLA_NET_NS_FD, int(nodeNamespace.Fd())), kernel.Text(unix.IFLA_IFNAME, name))
 			}
 		}
 		return nil
@@ -155,13 +156,13 @@ func bringHome(netns, name string, is func(*kernel.Link) bool) error {
 }
 
 // releaseVF puts a VF back as it was found, unless a reboot has done that or another container has it by now.
-func (s *survey) releaseVF(r record) error {
-	newer := s.matching(func(o record) bool { return o.VF.PCI == r.VF.PCI && o.Nonce != r.Nonce && !s.gone(o) })
+func (s *snapshot) releaseVF(r record) error {
+	newer := s.matching(func(o record) bool { return o.VF.PCI == r.VF.PCI && o.Nonce != r.Nonce && !s.isDead(o) })
 	if r.Namespace.Rebooted() || len(newer) > 0 {
 		return nil
 	}
 	if !r.VF.Userspace && !r.Namespace.GoneFrom(r.Netns) {
-		err := bringHome(r.Netns, anyName, func(l *kernel.Link) bool {
+		err := moveToNode(r.Netns, anyName, func(l *kernel.Link) bool {
 			return l.Alias == r.alias() || l.Kind == "" && kernel.BusAddress(l.Name) == r.VF.PCI
 		})
 		if err != nil {
@@ -170,8 +171,8 @@ func (s *survey) releaseVF(r record) error {
 	}
 	return kernel.WithConn(func(conn *kernel.Conn) (err error) {
 		link, err := s.awaitVF(conn, r)
-		if set, mac := s.onPF(r.VF.PCI); err == nil && mac == r.VF.Asked && mac != r.VF.OnPF {
-			err = set(r.VF.OnPF)
+		if set, mac := s.macOnPF(r.VF.PCI); err == nil && mac == r.VF.RequestedMAC && mac != r.VF.OriginalPFMAC {
+			err = set(r.VF.OriginalPFMAC)
 		}
 		if representor := s.links.ByName[r.Link]; representor != nil && representor.MTU != r.VF.RepresentorMTU {
 			_ = conn.SetLink(r.Link, linkAttrs(config.MAC{}, r.VF.RepresentorMTU)...)
@@ -179,13 +180,14 @@ func (s *survey) releaseVF(r record) error {
 		if link == nil || err != nil {
 			return err
 		}
-		return restore(conn, s.links, link, r.VF)
+		return restoreVF(conn, s.links, link, r.VF)
 	})
 }
 
-// awaitVF returns a VF's interface once that is on the node, or nil if it has none. If it stays in a
-// namespace that has no name, its record must stay too, or it would come back with the container's MAC.
-func (s *survey) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err error) {
+// awaitVF waits for a VF's interface to be on the node, and returns it, or nil if the VF has none. It fails if the interface
+// stays in a namespace that has lost its path. The record must then be kept, or the VF would later return with the container's
+// MAC.
+func (s *snapshot) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err error) {
 	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		if s.links, err = conn.Links(); err != nil {
 			return nil, err
@@ -193,21 +195,21 @@ func (s *survey) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err er
 		if link = s.findVF(r); link != nil || r.VF.Userspace || !s.hasNetdev(r.VF.PCI) || s.links.ByName[r.Link] == nil || !r.Namespace.GoneFrom(r.Netns) {
 			return link, nil
 		}
-		if time.Since(began) > leavingPatience {
-			return nil, errAway
+		if time.Since(began) > vfReturnTimeout {
+			return nil, errVFNotReturned
 		}
 	}
 }
 
-var errAway = errors.New("its VF has not come back from a namespace that has no name")
+var errVFNotReturned = errors.New("its VF has not come back from a namespace that has no name")
 
-func restore(conn *kernel.Conn, links kernel.Links, link *kernel.Link, as function) error {
+func restoreVF(conn *kernel.Conn, links kernel.Links, link *kernel.Link, original vfRecord) error {
 	var attrs []kernel.Attr
-	if link.MAC != as.MAC {
-		attrs = linkAttrs(as.MAC, 0)
+	if link.MAC != original.MAC {
+		attrs = linkAttrs(original.MAC, 0)
 	}
-	if as.Name != "" && links.ByName[as.Name] == nil {
-		attrs = append(attrs, kernel.Text(unix.IFLA_IFNAME, as.Name))
+	if original.Name != "" && links.ByName[original.Name] == nil {
+		attrs = append(attrs, kernel.Text(unix.IFLA_IFNAME, original.Name))
 	}
-	return conn.ChangeDown(link.Index, slices.Concat(attrs, linkAttrs(config.MAC{}, as.MTU), []kernel.Attr{aliasAttr(as.Alias)})...)
+	return conn.ChangeDown(link.Index, slices.Concat(attrs, linkAttrs(config.MAC{}, original.MTU), []kernel.Attr{aliasAttr(original.Alias)})...)
 }
