@@ -112,7 +112,7 @@ func (m *manager) pass(ctx context.Context) {
 		return nil
 	})
 	m.driver.ports.Store(new(m.intake.Running.Ports))
-	wanted, report := targets(m.intake.Running, m.Dirs.Namespaces()), &reconcile.Report{}
+	wanted, report := targets(m.intake.Running, m.Dirs.Namespaces(), namespaceExists), &reconcile.Report{}
 	if m.intake.Generation != 0 {
 		report = m.apply(ctx, m.reconciler.Reconcile, wanted)
 		m.CountRepairs(report)
@@ -130,6 +130,11 @@ func (m *manager) pass(ctx context.Context) {
 	if committed := m.board.Put(&b, m.Log, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
 		committed()
 	}
+}
+
+func namespaceExists(path string) bool {
+	_, err := kernel.IdentifyNamespace(path)
+	return err == nil
 }
 
 func (m *manager) takeInventory() {

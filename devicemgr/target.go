@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
-	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -30,7 +29,7 @@ type assignment struct {
 }
 
 // targets returns the target of each device in a config, by PCI address.
-func targets(c config.Config, namespaceDir string) map[string]target {
+func targets(c config.Config, namespaceDir string, namespaceExists func(path string) bool) map[string]target {
 	byID := map[string]target{}
 	for _, d := range c.Devices {
 		byID[d.ID] = target{Device: d, assignments: map[int]assignment{}}
@@ -40,8 +39,7 @@ func targets(c config.Config, namespaceDir string) map[string]target {
 			h := assignment{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
 			if app.Attach == config.AttachNetns {
 				h.namespace = cmp.Or(app.Netns, reserved.NamespacePath(namespaceDir, app.ID))
-				_, err := kernel.IdentifyNamespace(h.namespace)
-				h.ready = err == nil
+				h.ready = namespaceExists(h.namespace)
 			}
 			if t, exists := byID[claim.Device]; exists && !app.Inactive {
 				t.assignments[int(claim.VF)] = h

@@ -62,7 +62,7 @@ func TestConfigsMeanWhatTheyDoToOVSCNI(t *testing.T) {
 	}
 }
 
-func TestAStrayNetworkKeyLeavesAConfigToOVSCNI(t *testing.T) {
+func TestAnExtraNetworkKeyLeavesAConfigToOVSCNI(t *testing.T) {
 	for keys, want := range map[string]bool{
 		`"type": "ovs"`:                                           true,
 		`"network": "lan", "bridge": "br0"`:                       true,
@@ -97,6 +97,22 @@ func TestOnlyPortsThatCanBeNobodyElsesAreStale(t *testing.T) {
 	} {
 		if got := eliminate(c.ports, c.stale, c.certain, c.possible); got != c.want {
 			t.Errorf("%+v gives %d", c, got)
+		}
+	}
+}
+
+func TestSocketFileNamesADatabase(t *testing.T) {
+	for socket, want := range map[string]string{
+		"/run/db.sock":       "unix:/run/db.sock",
+		"unix:/run/db.sock":  "unix:/run/db.sock",
+		"/run/a:b/db.sock":   "unix:/run/a:b/db.sock",
+		"tcp:127.0.0.1":      "tcp:127.0.0.1:6640",
+		"tcp:127.0.0.1:6641": "tcp:127.0.0.1:6641",
+		"ssl:127.0.0.1:6640": "ssl is not supported",
+		"udp:127.0.0.1":      "is not a path",
+	} {
+		if got, err := databaseAt(socket); string(got) != want && (err == nil || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%s gives %q and %v, not %s", socket, got, err, want)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package network
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/containernetworking/cni/pkg/skel"
@@ -21,6 +22,36 @@ func TestTheConfigOverridesCNIArgs(t *testing.T) {
 		i, err := Mode{c}.wantedInterface()
 		if got := fmt.Sprint(i.MAC, i.IP, i.IP6); got != want || err != nil {
 			t.Errorf("%s gives %s, not %s: %v", keys, got, want, err)
+		}
+	}
+}
+
+func TestConfigBecomesAnInterfaceOrIsRefused(t *testing.T) {
+	mappings := func(list string) string { return `"runtimeConfig": {"portMappings": [` + list + `]}` }
+	for keys, want := range map[string]string{
+		`"vlan": 7`:                   "vlan 7, 0 rules",
+		`"acl": [{"action": "drop"}]`: "vlan 0, 1 rules",
+		mappings(`{"hostPort": 80, "containerPort": 8080, "hostIP": "0.0.0.0"}, {"hostPort": 80, "containerPort": 8080, "hostIP": "::"}`): "published [tcp 80>8080]",
+		mappings(`{"hostPort": 53, "containerPort": 53, "protocol": "UDP"}, {"hostPort": 0, "containerPort": 1}`):                         "published [udp 53>53]",
+		mappings(`{"hostPort": 1, "containerPort": 1, "protocol": "gopher"}`):                                                             "refused: portMappings: ",
+		`"acl": [{"action": "shout"}]`:                       "refused: config",
+		`"ipam": {"type": "host-local"}`:                     "refused: ipam: ",
+		`"mtu": 1400`:                                        "refused: mtu: 1400 is for a config with bridge",
+		`"runtimeConfig": {"ips": ["ten"]}`:                  `refused: ips: "ten" is not an IP address`,
+		`"runtimeConfig": {"ips": ["10.1.0.2", "10.1.0.3"]}`: "refused: ips: 10.1.0.3 is a second address",
+	} {
+		c := call.Read(&skel.CmdArgs{StdinData: []byte(`{"network": "lan", ` + keys + "}")}, store.Dirs{Persist: "/p", Runtime: "/r"})
+		i, err := Mode{c}.wantedInterface()
+		var published []string
+		for _, p := range i.Publish {
+			published = append(published, fmt.Sprintf("%v %d>%d", p.Protocol, p.Port, p.To))
+		}
+		got := fmt.Sprintf("vlan %d, %d rules, published %v", i.VLAN, len(i.ACL), published)
+		if err != nil {
+			got = "refused: " + err.Error()
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("%s gives %s, not %s", keys, got, want)
 		}
 	}
 }
