@@ -12,8 +12,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// allocationBook keeps the allocations, which are stored before they are used.
-type allocationBook struct {
+// allocationStore keeps the link numbers, MACs and addresses that are allocated. They are stored before they are used.
+type allocationStore struct {
 	backend *datapath.Backend
 	state   *pubsub.Publisher
 	stored  ipam.Allocations
@@ -22,38 +22,38 @@ type allocationBook struct {
 }
 
 // reallocate adds to a batch new allocations for the config that runs, and returns them.
-func (book *allocationBook) reallocate(b *pubsub.Batch, c config.Config) (ipam.Allocations, error) {
-	from, err := book.backend.AllocationSources()
-	from.Stored = book.stored
+func (s *allocationStore) reallocate(b *pubsub.Batch, c config.Config) (ipam.Allocations, error) {
+	from, err := s.backend.AllocationSources()
+	from.Stored = s.stored
 	next := ipam.Allocate(c, from)
-	next.PutChanges(b, book.stored)
+	next.PutChanges(b, s.stored)
 	return next, err
 }
 
-// allocateGeneration adds to a batch the allocations for a config that follows the one of last, and
-// what is to be remembered for a rollback. It returns both.
-func (book *allocationBook) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last store.Revision) (ipam.Allocations, error) {
-	from, err := book.backend.AllocationSources()
-	if from.Stored = book.stored; revision.Restored != last.Restored {
-		from.Restored = book.restored
+// allocateGeneration adds to a batch the allocations for a new config, whose predecessor had the revision last. They
+// include the earlier allocations that a rollback would need. It also returns them.
+func (s *allocationStore) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last store.Revision) (ipam.Allocations, error) {
+	from, err := s.backend.AllocationSources()
+	if from.Stored = s.stored; revision.Restored != last.Restored {
+		from.Restored = s.restored
 	}
 	next := ipam.Allocate(c, from)
-	next.Former = ipam.Remember(c, book.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
-	next.PutChanges(b, book.stored)
+	next.Former = ipam.Remember(c, s.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
+	next.PutChanges(b, s.stored)
 	return next, err
 }
 
-// review adds the status of each object that is still being deleted, and forgets those that are
-// gone. If another program has taken the name of a link, it allocates anew and says so.
-func (book *allocationBook) review(
+// reconcileWithKernel adds the status of each object that is still being deleted, and frees the allocations of those that
+// are gone. If another program has taken the name of a link, it allocates again and reports that.
+func (s *allocationStore) reconcileWithKernel(
 	c config.Config, result datapath.Result, namespaceDir string, networks map[string]status.Network, apps map[string]status.App,
 ) (renamed bool, err error) {
-	next, changed := book.stored.Clone(), false
+	next, changed := s.stored.Clone(), false
 	taken := func(name string) bool {
 		return result.Links.ByName[name] != nil && !result.Links.ByName[name].MadeByZedrouter()
 	}
 	runningNetworks, runningApps := config.ByID(c.Networks), config.ByID(c.Apps)
-	for id, given := range book.stored.Networks {
+	for id, given := range s.stored.Networks {
 		if _, runs := runningNetworks[id]; runs {
 			renamed = renamed || taken(given.Bridge())
 		} else if object, remains := deleting(result, id, given.Name, given.Bridge()); !remains {
@@ -63,7 +63,7 @@ func (book *allocationBook) review(
 			networks[id] = status.Network{Object: object, Bridge: given.Bridge()}
 		}
 	}
-	for id, given := range book.stored.Apps {
+	for id, given := range s.stored.Apps {
 		var links []string
 		for _, i := range given.Interfaces {
 			links = append(links, i.Link())
@@ -80,19 +80,19 @@ func (book *allocationBook) review(
 	var b pubsub.Batch
 	switch {
 	case renamed:
-		next, err = book.reallocate(&b, c)
+		next, err = s.reallocate(&b, c)
 	case changed:
-		next.PutChanges(&b, book.stored)
+		next.PutChanges(&b, s.stored)
 	default:
 		return false, nil
 	}
 	if err == nil {
-		err = book.state.Commit(&b)
+		err = s.state.Commit(&b)
 	}
 	if err != nil {
 		return false, err
 	}
-	book.stored = next
+	s.stored = next
 	return renamed, nil
 }
 

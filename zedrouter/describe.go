@@ -54,8 +54,8 @@ func describe(
 	return networks, apps
 }
 
-// because makes the condition of something that waits for another object.
-func because(code status.Code, subject string, cause status.Condition) status.Condition {
+// waitingFor returns the condition of an object that waits for another.
+func waitingFor(code status.Code, subject string, cause status.Condition) status.Condition {
 	c := service.Pending(code, "%s is %s: %s", subject, cause.State.Phrase(), cause.Reason)
 	c.Chain = append([]string{"it waits for " + subject}, cause.Chain...)
 	if len(cause.Chain) == 0 {
@@ -114,18 +114,18 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 			s.Condition = inactive
 		}
 	case !network.Done():
-		s.Condition = because("network-not-online", fmt.Sprintf("network %q", i.Net.Name), network)
+		s.Condition = waitingFor("network-not-online", fmt.Sprintf("network %q", i.Net.Name), network)
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
-	case result.Deferred[link]: // Or an app could cause a write to persist for each repair, and hold up every apply.
+	case result.Deferred[link]: // It stays online, or an app could cause a write to persist for each repair, and delay every apply.
 	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.Net.HasBridge() && !running(result, i.Net.Bridge)):
 		s.Condition = service.Pending("link-not-forwarding", "link %s is coming up", link)
 	}
 	return s
 }
 
-// addSeen takes addresses with the latest first.
+// addSeen adds the addresses that an interface was seen to use. The first of each IP version is its main one.
 func addSeen(s *status.Interface, seen []netip.Addr) {
 	for _, address := range seen {
 		if address.Is4() {

@@ -14,9 +14,9 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// answer adds to a status what the plugin waits for. Call the function that it returns once that is stored.
+// answer adds to a batch the answers that CNI plugins wait for. Call the function that it returns once the batch is stored.
 func (c *containers) answer(b *pubsub.Batch, s *site.Site, result datapath.Result, apps map[string]status.App) (committed func()) {
-	obstacles, answers := map[string]container.Obstacle{}, maps.Clone(c.closed)
+	obstacles, answers := map[string]container.Obstacle{}, maps.Clone(c.finalAnswers)
 	for _, n := range s.Networks {
 		if own := bridgeCondition(n, result); !n.Exists() || own.State == status.Error || n.Backend == config.OVS && result.OVSDown != "" {
 			reason := fmt.Sprintf("network %q is %s", n.Name, own.State.Phrase())
@@ -32,9 +32,9 @@ func (c *containers) answer(b *pubsub.Batch, s *site.Site, result datapath.Resul
 		}
 	}
 	for id, r := range c.requests.Items() {
-		a, held := c.held[id]
-		// While OVS is down, what is left of an app is its port.
-		if _, remains := apps[id]; r.Remove && (held && !r.Removes(a) || !held && (!remains || result.OVSDown != "")) {
+		a, attached := c.attached[id]
+		// While OVS is down, all that remains of a removed app is its OVS port, so the plugin need not wait.
+		if _, remains := apps[id]; r.Remove && (attached && !r.Removes(a) || !attached && (!remains || result.OVSDown != "")) {
 			answers[id] = container.Answer{Nonce: r.Nonce, Outcome: container.Removed}
 		}
 	}
@@ -57,8 +57,8 @@ func answerFor(app *site.App, now status.Condition, obstacle container.Obstacle)
 		i := app.Members[0]
 		a.Outcome, a.Link, a.MAC, a.MTU = container.Attached, i.Allocation.Link(), i.Allocation.MAC, i.Net.LinkMTU
 		a.Addresses, a.Gateways, a.DNS, a.Domain = i.Prefixes(), i.Net.Gateways(), i.Net.Resolvers(), i.Net.Domain
-		for _, told := range i.AppRoutes() {
-			a.Routes = append(a.Routes, container.Route(told))
+		for _, route := range i.AppRoutes() {
+			a.Routes = append(a.Routes, container.Route(route))
 		}
 	}
 	return a

@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// bridgeCondition is a network's condition, whatever its ports do.
+// bridgeCondition returns the condition of a network itself, without regard to its ports.
 func bridgeCondition(n *site.Network, result datapath.Result) status.Condition {
 	own := service.ConditionOf(result.Report, n.Bridge)
 	switch {
@@ -41,7 +41,7 @@ func overlayCondition(n *site.Network, result datapath.Result) status.Condition 
 	port := cmp.Or(n.Tunnel.Port, n.Ports[0])
 	switch subject := fmt.Sprintf("port %q", port.Name); {
 	case !port.Status.Done() && (n.Tunnel.Port == nil || !port.Status.Carrier):
-		return because("port-not-online", subject, port.Status.Condition)
+		return waitingFor("port-not-online", subject, port.Status.Condition)
 	case n.Tunnel.Port == nil:
 		return service.Pending("no-address", "%s has no IPv4 address", subject)
 	case n.Backend == config.OVS:
@@ -114,9 +114,10 @@ func describeRoutes(n *site.Network) (routes []status.Route) {
 	return routes
 }
 
-// strandedNetworks warns of each local network whose ports are up, and that still has no way out. One
-// whose ports are down is pending. A network on a port that is configured without a gateway is meant to stay on that LAN.
-func strandedNetworks(s *site.Site) (warnings []string) {
+// noUplinkWarnings warns of each local network that has no working default route although its ports are up. One whose
+// ports are down is pending instead. A network on a port that is configured without a gateway is meant to stay on that
+// LAN.
+func noUplinkWarnings(s *site.Site) (warnings []string) {
 	for _, n := range s.Networks {
 		if n.Bridged() || !n.Exists() || len(n.Ports) == 0 || !site.Known(n.Ports) || !n.Ports[0].Usable() || !n.Ports[0].Status.Carrier {
 			continue
@@ -144,8 +145,8 @@ func strandedNetworks(s *site.Site) (warnings []string) {
 	return abridge(warnings, "have no way out")
 }
 
-// oversizedNetworks warns of each network whose config asks for a larger MTU than one of its ports can carry.
-func oversizedNetworks(s *site.Site) (warnings []string) {
+// mtuWarnings warns of each network whose config asks for a larger MTU than one of its ports can carry.
+func mtuWarnings(s *site.Site) (warnings []string) {
 	for _, n := range s.Networks {
 		narrow := slices.IndexFunc(n.Ports, func(p *site.Port) bool { return p.Present() && p.Status.MTU < int(n.MTU) })
 		switch {
@@ -174,7 +175,7 @@ func abridge(warnings []string, predicate string) []string {
 	return append(warnings[:most], fmt.Sprintf("%d more networks %s", len(warnings)-most, predicate))
 }
 
-// expectsGateway reports whether a port leaves its gateway to a server, a router or another program.
+// expectsGateway reports whether a port gets its gateway from DHCP, router advertisements or another program.
 func expectsGateway(p *site.Port) bool {
 	return wayout.Learnt(p.Port, kernel.AnyIPv4.Addr()) || wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
 }
@@ -187,11 +188,11 @@ func uplinkCondition(n *site.Network, result datapath.Result) status.Condition {
 	subject := fmt.Sprintf("port %q", best.Name)
 	switch forwarding := service.ConditionOf(result.Report, best.Status.Link()); {
 	case best.Present() && !forwarding.Done():
-		return because("port-not-online", subject, forwarding)
+		return waitingFor("port-not-online", subject, forwarding)
 	case best.Usable() && best.Status.Carrier:
 		return service.Online
 	case !best.Status.Done():
-		return because("port-not-online", subject, best.Status.Condition)
+		return waitingFor("port-not-online", subject, best.Status.Condition)
 	}
 	return service.Pending("no-address", "%s has no address", subject)
 }
@@ -217,7 +218,7 @@ func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 		if first.Done() {
 			return service.Pending("link-not-forwarding", "port %q does not forward yet", first.Name)
 		}
-		return because("port-not-online", fmt.Sprintf("port %q", first.Name), first.Condition)
+		return waitingFor("port-not-online", fmt.Sprintf("port %q", first.Name), first.Condition)
 	}
 	near, far := n.UplinkNames()
 	for _, name := range []string{near, far} {

@@ -1,4 +1,6 @@
-// Package zedrouter is the service that gives apps their networks.
+// Package zedrouter is the service that gives apps their networks: bridges, links, routing, NAT, ACLs, DHCP and DNS.
+//
+// Allocations are stored before they are used. Stopping the service removes nothing, so traffic goes on during a restart.
 package zedrouter
 
 import (
@@ -40,15 +42,15 @@ type Options struct {
 
 type router struct {
 	*service.Service
-	backend    *datapath.Backend
-	intake     *service.Intake
-	book       *allocationBook
-	containers *containers
+	backend     *datapath.Backend
+	intake      *service.Intake
+	allocations *allocationStore
+	containers  *containers
 
 	ports *service.Upstream[status.Port]
-	fed   fdb.View
-	// fedApplied numbers the last commit of the feeds that is in force, as far as it can be.
-	fedApplied uint64
+	feeds fdb.View
+	// feedsApplied is the sequence number of the last commit of the feeds that has been applied, as far as it can be.
+	feedsApplied uint64
 	// applied is false until the first pass that has acted on the system.
 	applied bool
 	// stateLost is true if the service has started without its record of containers.
@@ -58,13 +60,13 @@ type router struct {
 	defaultRoutes *site.DefaultRoutes
 	timeServers   *timeserver.Lookups
 	site          *site.Site
-	// seen is as of the last sweep.
-	seen       datapath.Sightings
-	usageNoted time.Time
-	networks   service.Board[status.Network]
-	apps       service.Board[status.App]
-	// unnoted has the learnt addresses until the runtime directory has taken them.
-	unnoted *pubsub.Batch
+	// seen has the addresses on switch networks as of the last poll.
+	seen           datapath.Sightings
+	usagePublished time.Time
+	networks       service.Board[status.Network]
+	apps           service.Board[status.App]
+	// unpublishedLearnt has the addresses of host rules until they have been written to the runtime directory.
+	unpublishedLearnt *pubsub.Batch
 }
 
 func open(ctx context.Context, options Options) (*router, error) {
@@ -107,8 +109,8 @@ func Run(ctx context.Context, options Options) error {
 	defer cancel()
 
 	view := store.NewConfigView(r.Dirs.State(store.Zedagent))
-	r.book = &allocationBook{backend: r.backend, state: r.State, restored: ipam.Follow(view.Subscriber)}
-	if r.book.stored, err = ipam.Published(r.State); err != nil {
+	r.allocations = &allocationStore{backend: r.backend, state: r.State, restored: ipam.Follow(view.Subscriber)}
+	if r.allocations.stored, err = ipam.Published(r.State); err != nil {
 		return err
 	}
 	if r.intake, err = r.NewIntake(ctx, view); err != nil {
@@ -119,18 +121,18 @@ func Run(ctx context.Context, options Options) error {
 	}
 	r.stateLost = r.intake.Generation == 0
 	r.intake.Judge = func(next, running config.Config) config.Verdict {
-		return r.containers.judge(next, running, r.book.stored)
+		return r.containers.validate(next, running, r.allocations.stored)
 	}
 	r.ports = service.Follow(ctx, r.Service, store.Nim, status.Ports)
-	r.fed = fdb.Follow(r.Dirs)
+	r.feeds = fdb.Follow(r.Dirs)
 	pubsub.Watch(ctx, r.Wake, r.Dirs.Feeds())
 	last := r.lastNetworks()
-	r.selector, r.defaultRoutes = failover.New(r.stillThere(last), r.Wake), site.NewDefaultRoutes(last)
+	r.selector, r.defaultRoutes = failover.New(r.withBridges(last), r.Wake), site.NewDefaultRoutes(last)
 	r.timeServers = timeserver.NewLookups(r.Wake)
 	return r.Loop(ctx, r.pass)
 }
 
-// lastNetworks returns what an earlier process has said of the networks, perhaps before a reboot.
+// lastNetworks returns the networks' status as an earlier process has published it, perhaps before a reboot.
 func (r *router) lastNetworks() map[string]status.Network {
 	own := pubsub.NewSubscriber(r.Dirs.Status(store.Zedrouter))
 	table := status.Networks.Table(own)
@@ -138,35 +140,35 @@ func (r *router) lastNetworks() map[string]status.Network {
 	return table.Items()
 }
 
-// stillThere returns the networks that have kept their bridges. The stamp of their status does not
-// tell, as a restarted container gets a new one.
-func (r *router) stillThere(last map[string]status.Network) map[string]status.Network {
+// withBridges returns the networks whose bridges still exist. The boot ID in their status cannot tell that, as it also
+// changes when holdfast's own container restarts.
+func (r *router) withBridges(last map[string]status.Network) map[string]status.Network {
 	links, _ := r.backend.AllocationSources()
 	networks := maps.Clone(last)
 	maps.DeleteFunc(networks, func(_ string, n status.Network) bool { return !links.Own[n.Bridge] })
 	return networks
 }
 
-// accept takes a new config or the news of containers, and reports whether it has.
+// accept validates and stores a new config or a change of containers, and reports whether there was one.
 func (r *router) accept() bool {
 	var allocated ipam.Allocations
 	prepare := func(b *pubsub.Batch, running config.Config, revision store.Revision) (err error) {
 		r.containers.put(b)
-		allocated, err = r.book.allocateGeneration(b, running, revision, r.intake.Revision)
+		allocated, err = r.allocations.allocateGeneration(b, running, revision, r.intake.Revision)
 		return err
 	}
-	news := r.containers.review(r.backend.LinkedApps)
+	containersChanged := r.containers.readRequests(r.backend.LinkedApps)
 	accepted := r.intake.Update(prepare)
 	var err error
-	if !accepted && news && r.intake.Generation != 0 {
+	if !accepted && containersChanged && r.intake.Generation != 0 {
 		if err = r.intake.Again(prepare); err != nil {
 			err = fmt.Errorf("%s cannot store a change of containers: %w", r.Name, err)
 		}
 		accepted = err == nil
 	}
 	if r.WarnOf("containers-not-stored", err); accepted {
-		r.book.stored = allocated
-		r.containers.take()
+		r.allocations.stored = allocated
+		r.containers.committed()
 	}
 	return accepted
 }
@@ -174,21 +176,21 @@ func (r *router) accept() bool {
 func (r *router) pass(ctx context.Context) {
 	accepted := r.accept()
 	portsChanged := r.ports.Update()
-	// After the config, since the entries of a network that has gone are pruned before the next one.
-	fed := r.fed.Update().Sequence
+	// Read the feeds after the config, since the entries of a deleted network are pruned before the next config is published.
+	feedSequence := r.feeds.Update().Sequence
 	if r.intake.Generation == 0 {
-		r.fedApplied = fed
+		r.feedsApplied = feedSequence
 		r.Report(&pubsub.Batch{}, r.progress())
 		return
 	}
-	if r.selector.Changed() || r.timeServers.Changed() || accepted || portsChanged || len(r.fed.Entries.Changed()) > 0 || r.site == nil {
-		r.site = site.Resolve(r.intake.Running, r.book.stored, r.ports.Items, r.fed.Entries.Items(), r.containers.held, r.Dirs.Namespaces())
+	if r.selector.Changed() || r.timeServers.Changed() || accepted || portsChanged || len(r.feeds.Entries.Changed()) > 0 || r.site == nil {
+		r.site = site.Resolve(r.intake.Running, r.allocations.stored, r.ports.Items, r.feeds.Entries.Items(), r.containers.attached, r.Dirs.Namespaces())
 		r.selector.Choose(ctx, r.Log, r.site)
 		r.defaultRoutes.Decide(r.site)
 		r.timeServers.Complete(ctx, r.site)
 	}
 
-	if err := r.awaitedStore(); err != nil {
+	if err := r.unreadableStore(); err != nil {
 		progress := r.progress()
 		progress.Unfinished = "leaves the system as it is until it can read its stores: " + err.Error()
 		r.Warn("store-unreadable", r.Name+" "+progress.Unfinished)
@@ -201,22 +203,22 @@ func (r *router) pass(ctx context.Context) {
 	r.CountRepairs(result.Report)
 	r.WarnOf("ledger-not-stored", result.LedgerErr)
 	r.Warn("foreign-firewall", result.Warnings...)
-	r.Warn("no-default-route", strandedNetworks(r.site)...)
-	r.Warn("mtu-too-large", oversizedNetworks(r.site)...)
+	r.Warn("no-default-route", noUplinkWarnings(r.site)...)
+	r.Warn("mtu-too-large", mtuWarnings(r.site)...)
 	if result.Running == 0 {
-		r.fedApplied = fed
+		r.feedsApplied = feedSequence
 	}
-	r.survey()
+	r.readTraffic()
 	r.report(result)
 	if r.Sweeping() || len(r.containers.ended) > 0 {
-		_ = r.containers.prune(ctx) // What it leaves does no harm, and the next sweep tries again.
+		_ = r.containers.prune(ctx) // Requests that are left do no harm, and the next poll tries again.
 	}
 }
 
-// awaitedStore returns the error of a store without which the first pass would remove what an earlier
-// process has made. Later passes have what was last read, and after a reboot there is nothing to remove.
-func (r *router) awaitedStore() error {
-	feedsErr, requestsErr := r.fed.State().Err(), r.containers.store.State().Err()
+// unreadableStore returns the error of a store without which the first pass would remove what an earlier process has made.
+// Later passes use what was last read, and after a reboot there is nothing to remove.
+func (r *router) unreadableStore() error {
+	feedsErr, requestsErr := r.feeds.State().Err(), r.containers.store.State().Err()
 	if r.applied || feedsErr == nil && requestsErr == nil {
 		return nil
 	}
@@ -234,18 +236,18 @@ func (r *router) awaitedStore() error {
 }
 
 func (r *router) progress() store.ServiceProgress {
-	return store.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{store.Nim: r.ports.Sequence, store.Feeds: r.fedApplied}}
+	return store.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{store.Nim: r.ports.Sequence, store.Feeds: r.feedsApplied}}
 }
 
 func (r *router) report(result datapath.Result) {
 	networks, apps := describe(r.site, r.intake.Problems, result, r.seen)
-	for id, feed := range r.fed.Feeds.Items() {
+	for id, feed := range r.feeds.Feeds.Items() {
 		if overlay := networks[id].Overlay; overlay != nil {
 			overlay.Held = feed.Held
 		}
 	}
 	var b pubsub.Batch
-	renamed, err := r.book.review(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
+	renamed, err := r.allocations.reconcileWithKernel(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
 	answered := r.containers.answer(&b, r.site, result, apps)
 	if r.WarnOf("allocations-not-stored", err); renamed {
 		r.site = nil

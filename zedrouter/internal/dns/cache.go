@@ -19,12 +19,13 @@ const (
 	entryBytes, recordBytes = 320, 16
 	// maxCacheTTL bounds how long a wrong answer lives on, in seconds.
 	maxCacheTTL = 3600
-	// maxFallbackTTL is that for a reply from any but the first resolver, which alone may know the site's private names.
+	// maxFallbackTTL is the bound for a reply from any but the first upstream, which may be the only one that knows the site's
+	// private names.
 	maxFallbackTTL = 5
 )
 
-// cacheKey holds a whole query. An answer is found again only by the question that it was given to,
-// so no record in it can stand in for another name's.
+// cacheKey has a whole query. A cached reply answers only the question that it was given to, so none of its records can
+// poison another name.
 type cacheKey struct {
 	scope unique.Handle[string]
 	query string
@@ -85,7 +86,7 @@ func (c *cache) get(key cacheKey, now time.Time) (dnswire.Message, bool) {
 // put keeps a copy of a reply, if it may be kept, for at most so many seconds.
 func (c *cache) put(app string, key cacheKey, reply dnswire.Message, longest uint32, now time.Time) {
 	reply = reply.Clone()
-	ttl := min(prepare(reply), longest)
+	ttl := min(cacheTTL(reply), longest)
 	if ttl == 0 {
 		return
 	}
@@ -95,9 +96,9 @@ func (c *cache) put(app string, key cacheKey, reply dnswire.Message, longest uin
 	c.entries.Put(app, key, cacheEntry{reply, now, ttl}, entryBytes+len(key.query)+cap(reply.Bytes)+recordBytes*cap(reply.Records))
 }
 
-// prepare returns for how many seconds a reply may be kept. A negative one needs an SOA record, whose
-// TTL it lowers to the zone's minimum (RFC 2308, section 5).
-func prepare(reply dnswire.Message) uint32 {
+// cacheTTL returns for how many seconds a reply may be cached. A negative reply needs an SOA record, whose TTL this lowers
+// to the zone's minimum (RFC 2308, section 5).
+func cacheTTL(reply dnswire.Message) uint32 {
 	code := reply.Flags(dnswire.Rcode)
 	if reply.Cut || reply.Flags(dnswire.Truncated) != 0 || code != dns.RcodeSuccess && code != dns.RcodeNameError {
 		return 0

@@ -9,45 +9,45 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
-// flights has the queries that are on their way upstream. One is sent for all who ask the same at
-// the same time, as several would give a forger of replies as many chances.
-type flights struct {
+// inFlightQueries has the queries that wait for an upstream. One is sent for all clients that ask the same at the same
+// time, as each further one would give a spoofed reply another chance.
+type inFlightQueries struct {
 	mutex sync.Mutex
-	byKey map[cacheKey]*flight
+	byKey map[cacheKey]*inFlightQuery
 }
 
-type flight struct {
-	// landed is made by the first who waits, and closed once the other fields are final.
-	landed chan struct{}
-	// settled is false if the app that sent the query gave up on it, so that another must send it.
-	settled bool
-	reply   dnswire.Message
-	err     error
+type inFlightQuery struct {
+	// done is made by the first client that waits, and closed once the other fields are final.
+	done chan struct{}
+	// completed is false if the app that sent the query gave up on it, so that another must send it again.
+	completed bool
+	reply     dnswire.Message
+	err       error
 }
 
-// join returns the flight for a key, and whether it is new. The caller must land a new one.
-func (f *flights) join(key cacheKey) (_ *flight, isNew bool) {
+// join returns the query in flight for a key, and whether it is new. The caller must finish a new one.
+func (f *inFlightQueries) join(key cacheKey) (_ *inFlightQuery, isNew bool) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	joined := f.byKey[key]
 	if joined == nil {
-		joined = &flight{}
+		joined = &inFlightQuery{}
 		f.byKey[key] = joined
 		return joined, true
 	}
-	if joined.landed == nil {
-		joined.landed = make(chan struct{})
+	if joined.done == nil {
+		joined.done = make(chan struct{})
 	}
 	return joined, false
 }
 
-// land gives those who wait a copy of the reply.
-func (f *flights) land(key cacheKey) {
+// finish gives the waiting clients a copy of the reply.
+func (f *inFlightQueries) finish(key cacheKey) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if ended := f.byKey[key]; ended.landed != nil {
+	if ended := f.byKey[key]; ended.done != nil {
 		ended.reply = ended.reply.Clone()
-		close(ended.landed)
+		close(ended.done)
 	}
 	delete(f.byKey, key)
 }
@@ -55,15 +55,15 @@ func (f *flights) land(key cacheKey) {
 // forwarding waits for an upstream's reply to a request. It must be called, once.
 type forwarding func() (dnswire.Message, error)
 
-// startForwarding does not wait. It calls then on another goroutine, usually once the reply has come.
+// startForwarding never blocks. It calls then on another goroutine, usually once the reply has come.
 func (r *Resolver) startForwarding(ctx context.Context, q *request, then func(forwarding)) {
 	if q.key.query == "" {
 		go then(func() (dnswire.Message, error) { return r.forward(ctx, q) })
-	} else if own, isNew := r.flights.join(q.key); !isNew {
-		go then(func() (dnswire.Message, error) { return r.follow(ctx, q, own) })
+	} else if own, isNew := r.inFlight.join(q.key); !isNew {
+		go then(func() (dnswire.Message, error) { return r.awaitOther(ctx, q, own) })
 	} else {
 		r.client.Start(ctx, q.zone.Upstreams, q.key.message(), dnsclient.Served, func(wait func() (dnsclient.Reply, error)) {
-			then(func() (dnswire.Message, error) { return r.lead(ctx, q, own, wait) })
+			then(func() (dnswire.Message, error) { return r.awaitOwn(ctx, q, own, wait) })
 		})
 	}
 }
@@ -74,18 +74,18 @@ func (r *Resolver) forward(ctx context.Context, q *request) (dnswire.Message, er
 		reply, err := r.client.Exchange(ctx, q.zone.Upstreams, q.query, dnsclient.Served)
 		return reply.Message, err
 	}
-	joined, isNew := r.flights.join(q.key)
+	joined, isNew := r.inFlight.join(q.key)
 	if !isNew {
-		return r.follow(ctx, q, joined)
+		return r.awaitOther(ctx, q, joined)
 	}
-	return r.lead(ctx, q, joined, func() (dnsclient.Reply, error) {
+	return r.awaitOwn(ctx, q, joined, func() (dnsclient.Reply, error) {
 		return r.client.Exchange(ctx, q.zone.Upstreams, q.key.message(), dnsclient.Served)
 	})
 }
 
-// lead waits for the reply to a flight, and shares it.
-func (r *Resolver) lead(ctx context.Context, q *request, own *flight, wait func() (dnsclient.Reply, error)) (dnswire.Message, error) {
-	defer r.flights.land(q.key)
+// awaitOwn waits for the reply to a query that this request has sent, and caches and shares it.
+func (r *Resolver) awaitOwn(ctx context.Context, q *request, own *inFlightQuery, wait func() (dnsclient.Reply, error)) (dnswire.Message, error) {
+	defer r.inFlight.finish(q.key)
 	reply, err := wait()
 	if err == nil {
 		longest := uint32(maxCacheTTL)
@@ -94,18 +94,18 @@ func (r *Resolver) lead(ctx context.Context, q *request, own *flight, wait func(
 		}
 		r.cache.put(q.app, q.key, reply.Message, longest, time.Now())
 	}
-	own.reply, own.err, own.settled = reply.Message, err, ctx.Err() == nil
+	own.reply, own.err, own.completed = reply.Message, err, ctx.Err() == nil
 	return reply.Message, err
 }
 
-// follow waits for another request's flight.
-func (r *Resolver) follow(ctx context.Context, q *request, other *flight) (dnswire.Message, error) {
+// awaitOther waits for the reply to the same query from another request.
+func (r *Resolver) awaitOther(ctx context.Context, q *request, other *inFlightQuery) (dnswire.Message, error) {
 	select {
 	case <-ctx.Done():
 		return dnswire.Message{}, ctx.Err()
-	case <-other.landed:
+	case <-other.done:
 	}
-	if !other.settled {
+	if !other.completed {
 		return r.forward(ctx, q)
 	}
 	return other.reply.Clone(), other.err

@@ -14,55 +14,55 @@ import (
 
 const (
 	maxAliases, aliasesPerApp = 8192, 1024
-	// Each app can bring about this many changes of the firewall a second, after a burst. Further answers wait.
+	// Each app can cause this many changes of the firewall a second, after a burst. Further answers wait.
 	changesPerSecond, changeBurst = 100, 1000
 )
 
-// Watcher holds the addresses of a domain for the rules that name it. Each is good for at least ttl.
+// Watcher keeps the addresses of a domain for the ACL rules that name it. Each address stays for at least ttl.
 type Watcher interface {
-	// Renew succeeds if the watcher has all the addresses already, and can say so without waiting.
+	// Renew extends the life of the addresses. It reports false if one is missing, or if finding out would block.
 	Renew(app string, addresses []netip.Addr, ttl time.Duration) bool
 	// Learn returns once the rules have the addresses.
 	Learn(app string, addresses []netip.Addr, ttl time.Duration) error
 }
 
-// hostRules finds the watchers that must hear of a reply. It remembers the targets of aliases, as
-// an app that caches a CNAME record later asks for the target alone.
+// hostRules finds the watchers that need a reply's addresses. It remembers the targets of CNAME records, as an app that
+// caches such a record later asks for the target alone.
 type hostRules struct {
 	mutex   sync.Mutex
-	aliases quota.Table[aliasKey, credits]
+	aliases quota.Table[aliasKey, domainExpiries]
 	changes quota.Rate[string]
 }
 
 type aliasKey struct{ network, target string }
 
-// credits has the watched domains that a name stands for, and until when.
-type credits map[string]time.Time
+// domainExpiries has the watched domains that a name counts as part of, and until when.
+type domainExpiries map[string]time.Time
 
 func newHostRules() *hostRules {
 	return &hostRules{
-		aliases: quota.Table[aliasKey, credits]{Total: maxAliases, PerOwner: aliasesPerApp},
+		aliases: quota.Table[aliasKey, domainExpiries]{Total: maxAliases, PerOwner: aliasesPerApp},
 		changes: quota.Rate[string]{PerSecond: changesPerSecond, Burst: changeBurst},
 	}
 }
 
 // addDomains adds the watched domains that a reply's addresses belong to: those of the name that
 // was asked for, and of each alias on the way.
-func (h *hostRules) addDomains(domains credits, q *request, now time.Time) {
+func (h *hostRules) addDomains(domains domainExpiries, q *request, now time.Time) {
 	chain := q.reply.Aliases(q.name)
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	h.credit(domains, q.zone, q.name, now)
+	h.addDomainsOf(domains, q.zone, q.name, now)
 	for _, alias := range chain {
 		if len(domains) > 0 {
-			h.remember(q, alias.Target, domains, now.Add(time.Duration(alias.TTL)*time.Second))
+			h.rememberAlias(q, alias.Target, domains, now.Add(time.Duration(alias.TTL)*time.Second))
 		}
-		h.credit(domains, q.zone, alias.Target, now)
+		h.addDomainsOf(domains, q.zone, alias.Target, now)
 	}
 }
 
-// credit adds the watched domains that a name is in, or that have it as the target of an alias.
-func (h *hostRules) credit(domains credits, zone *Zone, name string, now time.Time) {
+// addDomainsOf adds the watched domains that a name is in, and those that have a CNAME record with it as the target.
+func (h *hostRules) addDomainsOf(domains domainExpiries, zone *Zone, name string, now time.Time) {
 	const longestAlias = 24 * time.Hour
 	remembered, _ := h.aliases.Get(aliasKey{zone.Network, name})
 	for domain, until := range remembered {
@@ -77,13 +77,13 @@ func (h *hostRules) credit(domains credits, zone *Zone, name string, now time.Ti
 	}
 }
 
-// remember shortens each credit to the life of an alias, and notes it for the alias's target.
-func (h *hostRules) remember(q *request, target string, domains credits, expires time.Time) {
+// rememberAlias limits each domain's expiry to that of a CNAME record, and records the domains for the record's target.
+func (h *hostRules) rememberAlias(q *request, target string, domains domainExpiries, expires time.Time) {
 	key := aliasKey{q.zone.Network, target}
 	remembered, known := h.aliases.Get(key)
 	if !known {
-		remembered = credits{}
-		// It stays on this account, or a greedy app could take over another's aliases and lose them.
+		remembered = domainExpiries{}
+		// It keeps counting against this app's quota, or another app could take it over and then have it evicted.
 		h.aliases.Put(q.app, key, remembered, 1)
 	}
 	maps.DeleteFunc(remembered, func(domain string, _ time.Time) bool { return q.zone.Watched[domain] == nil })
@@ -97,24 +97,24 @@ func (h *hostRules) remember(q *request, target string, domains credits, expires
 	}
 }
 
-// lesson is a reply's addresses, with the watchers that do not have them yet.
-type lesson struct {
+// setUpdate is a reply's addresses, with the watchers that do not have them yet.
+type setUpdate struct {
 	addresses []netip.Addr
 	ttl       time.Duration
 	lacking   []Watcher
 }
 
-// lessonOf does not wait.
-func (h *hostRules) lessonOf(q *request) (l lesson) {
+// pendingUpdate returns what the firewall lacks of a reply's addresses. It never blocks.
+func (h *hostRules) pendingUpdate(q *request) (l setUpdate) {
 	if len(q.zone.Watched) == 0 {
 		return l
 	}
-	domains := credits{}
+	domains := domainExpiries{}
 	if h.addDomains(domains, q, time.Now()); len(domains) == 0 {
 		return l
 	}
 	addresses, seconds := q.reply.Addresses()
-	l = lesson{addresses: addresses, ttl: time.Duration(seconds) * time.Second}
+	l = setUpdate{addresses: addresses, ttl: time.Duration(seconds) * time.Second}
 	for domain := range domains {
 		if watcher := q.zone.Watched[domain]; len(addresses) > 0 && !watcher.Renew(q.app, addresses, l.ttl) {
 			l.lacking = append(l.lacking, watcher)
@@ -123,9 +123,9 @@ func (h *hostRules) lessonOf(q *request) (l lesson) {
 	return l
 }
 
-// teach returns once the rules have all of a reply's addresses.
-func (h *hostRules) teach(ctx context.Context, q *request) error {
-	l := h.lessonOf(q)
+// updateFirewall returns once the rules have all of a reply's addresses.
+func (h *hostRules) updateFirewall(ctx context.Context, q *request) error {
+	l := h.pendingUpdate(q)
 	for _, watcher := range l.lacking {
 		for !h.mayChange(q.app) {
 			select {

@@ -1,8 +1,8 @@
 // Package dns is the resolver of apps' networks. It answers for apps and hosts, and forwards the rest.
 //
-// Whether an answer is local, cached or fresh, the firewall's host rules have its addresses before
-// the app does. Everything that the resolver holds is on the account of the app that asked, and
-// when it runs short, the app that holds the most gives way. No query is logged.
+// Whether an answer is local, cached or forwarded, the firewall's host rules have its addresses before the app gets it.
+// All memory and sockets count against the quota of the app that asked, and when they run short, the app that uses the
+// most loses some. No query is logged.
 package dns
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
-// What one app, and all together, can have at one time.
+// The limits for one app, and for all apps together.
 const (
 	pendingPerApp, maxPending         = 150, 1024
 	connectionsPerApp, maxConnections = 32, 512
@@ -27,10 +27,10 @@ const (
 
 // Resolver serves all networks of a node, so that its bounds hold for the whole process.
 type Resolver struct {
-	client  dnsclient.Client
-	flights flights
-	cache   *cache
-	rules   *hostRules
+	client   dnsclient.Client
+	inFlight inFlightQueries
+	cache    *cache
+	rules    *hostRules
 	// pending has the queries that wait for an upstream or the firewall.
 	pending, connections *slots
 }
@@ -40,7 +40,7 @@ func NewResolver() *Resolver {
 	files := unix.Rlimit{Cur: 1024}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
 	return &Resolver{
-		flights: flights{byKey: map[cacheKey]*flight{}}, cache: newCache(), rules: newHostRules(),
+		inFlight: inFlightQueries{byKey: map[cacheKey]*inFlightQuery{}}, cache: newCache(), rules: newHostRules(),
 		pending:     newSlots(pendingPerApp, int(min(files.Cur/8*5/dnsclient.MaxSockets, maxPending))),
 		connections: newSlots(connectionsPerApp, int(min(files.Cur/8, maxConnections))),
 	}
@@ -59,7 +59,7 @@ func newSlots(perApp, total int) *slots {
 	return s
 }
 
-// take returns a context that ends if another app needs the slot more, or nil if the app may have none.
+// take returns a context that ends if the slot is given to an app that uses fewer, or nil if the app is at its limit.
 func (s *slots) take(app string) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.mutex.Lock()
@@ -76,7 +76,7 @@ func (s *slots) release(ctx context.Context) {
 	s.table.Delete(ctx)
 }
 
-// request is a query on its way to an answer.
+// request is a query while it is being answered.
 type request struct {
 	zone  *Zone
 	app   string
@@ -92,13 +92,13 @@ type request struct {
 type progress int
 
 const (
-	// ignored is for what is no query, or cannot be answered yet. A client asks again.
+	// ignored is for a message that is no query, or that cannot be answered yet. The client then retries.
 	ignored progress = iota
 	answered
 	mustWait
 )
 
-// begin does all that needs no waiting. The request refers to message.
+// begin answers a query from the zone or the cache, if that needs no waiting. The request shares memory with message.
 func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, progress) {
 	query, ok := dnswire.Parse(message)
 	if zone == nil || !ok || query.Flags(dnswire.Response) != 0 {
@@ -123,19 +123,20 @@ func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, 
 			return q, mustWait
 		}
 	}
-	if len(r.rules.lessonOf(&q).lacking) > 0 {
+	if len(r.rules.pendingUpdate(&q).lacking) > 0 {
 		return q, mustWait
 	}
 	return q, answered
 }
 
-// finish does the rest, and leaves the request with a reply. It uses forward only if it has none yet.
+// finish waits for an upstream's reply and for the firewall, and leaves the request with a reply. It calls forward only if
+// the request has none yet.
 func (r *Resolver) finish(ctx context.Context, q *request, forward forwarding) {
 	var err error
 	if q.reply.Bytes == nil {
 		q.reply, err = forward()
 	}
-	if err != nil || r.rules.teach(ctx, q) != nil {
+	if err != nil || r.rules.updateFirewall(ctx, q) != nil {
 		q.reply = q.query.Rejection(dns.RcodeServerFailure)
 	}
 }

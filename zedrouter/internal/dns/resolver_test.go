@@ -127,7 +127,7 @@ func TestHostRulesFollowAliasesForTheirTTL(t *testing.T) {
 	dmz, _ := newZone("dmz")
 	credited := func(app string, zone *Zone, seconds int, name string, records ...string) bool {
 		q := &request{zone: zone, app: app, name: name, reply: parse(dnstest.Reply(question(name), dns.RcodeSuccess, records...))}
-		domains := credits{}
+		domains := domainExpiries{}
 		rules.addDomains(domains, q, start.Add(time.Duration(seconds)*time.Second))
 		return len(domains) > 0
 	}
@@ -248,7 +248,7 @@ func TestEqualQueriesShareOneFlightThatOutlivesItsSender(t *testing.T) {
 
 func TestOnlyACongestedQueueShedsAndOnlyTheGreedyApp(t *testing.T) {
 	for _, congested := range []bool{false, true} {
-		load, admitted := shedder{congested: func() bool { return congested }, counts: map[string]int{}}, map[string]int{}
+		load, admitted := loadShedder{congested: func() bool { return congested }, counts: map[string]int{}}, map[string]int{}
 		for i := range 10000 {
 			if app := []string{"web", "greedy"}[min(i%10, 1)]; load.admit(app) {
 				admitted[app]++

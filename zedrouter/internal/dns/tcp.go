@@ -23,7 +23,7 @@ const (
 	socketBuffer = 32 << 10
 )
 
-// ServeTCP answers on a listener, from the zone of the moment, until the listener is closed.
+// ServeTCP answers on a listener until that is closed. It calls zone for each query.
 func (r *Resolver) ServeTCP(listener *net.TCPListener, zone func() *Zone) {
 	for {
 		conn, err := listener.AcceptTCP()
@@ -52,7 +52,7 @@ func (r *Resolver) ServeTCP(listener *net.TCPListener, zone func() *Zone) {
 	}
 }
 
-// reset closes a connection so that the kernel keeps nothing of it.
+// reset closes a connection with a TCP reset, so that the kernel keeps nothing of it.
 func reset(conn *net.TCPConn) { _, _ = conn.SetLinger(0), conn.Close() }
 
 func (r *Resolver) serveConnection(conn *net.TCPConn, from netip.Addr, zone func() *Zone) {

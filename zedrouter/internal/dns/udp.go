@@ -10,9 +10,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/datagram"
 )
 
-// ServeUDP answers on a socket, from the zone of the moment, until the socket is closed.
+// ServeUDP answers on a socket until that is closed. It calls zone for each query.
 func (r *Resolver) ServeUDP(socket *datagram.Socket, zone func() *Zone) {
-	load := shedder{congested: socket.Congested, counts: map[string]int{}}
+	load := loadShedder{congested: socket.Congested, counts: map[string]int{}}
 	handle := func(message []byte, from netip.AddrPort) bool {
 		if now := zone(); now != nil && load.admit(now.appAt(from.Addr())) {
 			r.serveDatagram(socket, now, from, message)
@@ -26,7 +26,7 @@ func (r *Resolver) ServeUDP(socket *datagram.Socket, zone func() *Zone) {
 	}
 }
 
-// serveDatagram never waits. If a reply is lost, or the app has too many queries pending, the app asks again.
+// serveDatagram never blocks. If a reply is lost, or the app has too many queries pending, the app retries.
 func (r *Resolver) serveDatagram(socket *datagram.Socket, zone *Zone, from netip.AddrPort, message []byte) {
 	defer contain.Panic("DNS")
 	switch q, state := r.begin(zone, from.Addr(), message); state {
@@ -57,29 +57,29 @@ func (r *Resolver) answerLater(socket *datagram.Socket, to netip.AddrPort, q req
 	}
 }
 
-// shedder keeps one app's flood from filling the queue that a network's apps share. While that is
-// congested, the queries of the app that sends the most are dropped unread, which is faster than it can send.
-type shedder struct {
+// loadShedder keeps one app's flood from filling the socket queue that a network's apps share. While that is congested,
+// the queries of the app that sends the most are dropped unparsed, which is faster than the app can send them.
+type loadShedder struct {
 	congested func() bool
 	// counts has the queries of each app since the queue was last looked at, and total their sum.
-	counts map[string]int
-	total  int
-	greedy string
+	counts   map[string]int
+	total    int
+	heaviest string
 }
 
-func (s *shedder) admit(app string) bool {
+func (s *loadShedder) admit(app string) bool {
 	const window = 64
 	s.counts[app]++
 	if s.total++; s.total == window {
-		if s.greedy = ""; s.congested() {
+		if s.heaviest = ""; s.congested() {
 			for sender, count := range s.counts {
-				if count > s.counts[s.greedy] {
-					s.greedy = sender
+				if count > s.counts[s.heaviest] {
+					s.heaviest = sender
 				}
 			}
 		}
 		s.total = 0
 		clear(s.counts)
 	}
-	return app != s.greedy
+	return app != s.heaviest
 }

@@ -27,13 +27,13 @@ type Zone struct {
 	Names           map[string][]netip.Addr
 	// Apps has the ID of the app that holds each address.
 	Apps map[netip.Addr]string
-	// Isolated means that no other name exists.
+	// Isolated means that the network has no port, so every other name is answered with NXDOMAIN.
 	Isolated bool
 	// Upstreams is in order of preference.
 	Upstreams []dnsclient.Server
-	// Undecided means that there may be upstreams which are not known yet.
+	// Undecided means that nim has not reported on all ports, so there may be more upstreams.
 	Undecided bool
-	// Watched has, for each domain that a rule names, who is to know its addresses before an app does.
+	// Watched has a watcher for each domain that an ACL rule names. It gets the addresses before an app does.
 	Watched map[string]Watcher
 
 	scopeOnce sync.Once
@@ -46,8 +46,8 @@ func (z *Zone) cacheScope() unique.Handle[string] {
 	return z.scope
 }
 
-// appAt returns on whose account a query from an address goes. All senders that are no app, such
-// as the hosts behind a router app, share one.
+// appAt returns the app whose quota a query from an address counts against. All senders that are no app, such as the hosts
+// behind a router app, share one quota.
 func (z *Zone) appAt(address netip.Addr) string {
 	if app, known := z.Apps[address]; known {
 		return app
@@ -88,8 +88,8 @@ func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message
 	return reply, false
 }
 
-// localReply gives the records the name that was asked for. Without any, it has an SOA record, by which the
-// app's own resolver knows how long to cache that (RFC 2308).
+// localReply returns an authoritative reply with these records, under the name that was asked for. A reply without records
+// gets an SOA record, which tells the app's own resolver how long to cache it (RFC 2308).
 func (z *Zone) localReply(query dnswire.Message, name string, code uint16, records []dns.RR) dnswire.Message {
 	var message dns.Msg
 	if message.Unpack(query.Rejection(code).Bytes) != nil {

@@ -18,7 +18,7 @@ const (
 	timeout = 10 * time.Second
 	// A name is looked up again after refresh. After a failure the wait begins at firstRetry, and doubles up to that.
 	firstRetry, refresh = time.Second, time.Hour
-	// perName is what a pool of servers gives, and perNetwork what one DHCP option holds.
+	// perName is how many addresses an NTP pool gives, and perNetwork how many fit in one DHCP option.
 	perName, perNetwork = 4, 63
 )
 

@@ -10,33 +10,33 @@ import (
 
 const usageInterval = 5 * time.Second
 
-// survey takes note of what the traffic has done.
-func (r *router) survey() {
+// readTraffic reads what traffic has left in the datapath: seen addresses, addresses of host rules and drop counters.
+func (r *router) readTraffic() {
 	if r.Sweeping() || r.seen == nil {
 		r.seen = r.backend.Seen()
 	}
 	if r.Sweeping() {
 		r.WarnOf("host-sets-not-pruned", r.backend.ForgetUnused())
-		r.noteUsage()
+		r.publishUsage()
 	}
 	if learnt := r.backend.Learnt(); learnt != nil {
-		r.unnoted = &pubsub.Batch{}
-		store.Learnt.Replace(r.unnoted, learnt)
+		r.unpublishedLearnt = &pubsub.Batch{}
+		store.Learnt.Replace(r.unpublishedLearnt, learnt)
 	}
-	if r.unnoted != nil {
-		err := r.Note(r.unnoted)
+	if r.unpublishedLearnt != nil {
+		err := r.Note(r.unpublishedLearnt)
 		if r.WarnOf("learnt-not-stored", err); err == nil {
-			r.unnoted = nil
+			r.unpublishedLearnt = nil
 		}
 	}
 }
 
-// noteUsage publishes, now and then, the figures that only metrics and reports show.
-func (r *router) noteUsage() {
-	if time.Since(r.usageNoted) < usageInterval {
+// publishUsage publishes the figures that only metrics and reports show, at most once in usageInterval.
+func (r *router) publishUsage() {
+	if time.Since(r.usagePublished) < usageInterval {
 		return
 	}
-	r.usageNoted = time.Now()
+	r.usagePublished = time.Now()
 	usage := store.Usage{FreeAddresses: map[string]int{}}
 	usage.Denied, usage.Drops = r.backend.Drops()
 	for _, n := range r.site.Networks {
