@@ -57,6 +57,9 @@ var linkNames = regexp.MustCompile(`^hf(([uvwx]|new)?\d+|[st][0-9a-f]{10}|c[0-9a
 // IsLinkName reports whether holdfast may give this name to a link of its own, so that no port can have it.
 func IsLinkName(name string) bool { return linkNames.MatchString(name) }
 
+// AppFirewall names zedrouter's nftables tables. Another service with a firewall needs a name of its own.
+const AppFirewall = "holdfast"
+
 // A link's group says which part of holdfast made it. 0x6866 is "hf" in ASCII.
 const (
 	// AppGroup has the links that zedrouter makes for networks and apps.

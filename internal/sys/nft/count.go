@@ -20,7 +20,7 @@ func countsSetAttrs(attrs []byte) []byte {
 }
 
 // Count counts the packet for its key in a set of counts. It does not match if the set is full.
-func (s Set) Count(key ...Field) Expr { return s.update(key, &expr.Counter{}) }
+func (s Set) Count(key ...Field) Expr { return s.update(" counter", key, &expr.Counter{}) }
 
 // Counts returns the packets for each key of a set of counts.
 func (d *Driver) Counts(s Set) (map[string]uint64, error) {
@@ -46,11 +46,11 @@ func counted(step []byte) uint64 {
 func (d *Driver) Count(f Family, chain string) (packets uint64, err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	filter := text(text(nil, unix.NFTA_RULE_TABLE, tableName), unix.NFTA_RULE_CHAIN, chain)
-	err = d.socket.list(unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, f, filter, func(_ Family, attrs []byte) {
-		for _, step := range kernel.Attributes(kernel.Attribute(attrs, unix.NFTA_RULE_EXPRESSIONS)) {
+	rules, err := d.socket.readRules(f, chain)
+	for _, rule := range rules[chain] {
+		for _, step := range kernel.Attributes(rule.code) {
 			packets += counted(step)
 		}
-	})
+	}
 	return packets, err
 }

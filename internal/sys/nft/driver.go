@@ -24,31 +24,32 @@ type Driver struct {
 
 	mutex  sync.Mutex
 	socket *socket
-	// known is true while objects and committed tell all about our tables, but for what the watch has seen.
+	// known is true while objects and committed describe our tables, apart from the changes that the watch has seen.
 	known   bool
 	objects map[string]*Object
 	// committed is kept apart because objects is in the reconciler's hands between observations.
 	committed []reconcile.Change[*Object]
 	prints    fingerprints
-	// rereads paces the readings that follow a loss of events, and surveys those of other programs' chains.
-	rereads, surveys kernel.EventLimiter
-	generation       uint32
-	tampered         uint64
-	learnt           map[string]learntSet
+	// rereads limits how often the tables are read after a loss of events, and blockerReads how often other programs' chains are.
+	rereads, blockerReads kernel.EventLimiter
+	generation            uint32
+	tampered              uint64
+	learnt                map[string]learntSet
 }
 
-// NewDriver returns a driver that calls wake after each transaction of another program that concerns it.
-func NewDriver(wake func()) (*Driver, error) {
-	s, err := dial()
+// NewDriver returns a driver for the inet and bridge tables with this name. It calls wake after each
+// transaction of another program that concerns it.
+func NewDriver(table string, wake func()) (*Driver, error) {
+	s, err := dial(table)
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{socket: s, learnt: map[string]learntSet{}, watch: watch{ownPort: s.port}}
+	d := &Driver{socket: s, learnt: map[string]learntSet{}, watch: watch{socket: s}}
 	d.watch.hooksChanged.Store(true)
 	if d.events, err = kernel.Listen(unix.NETLINK_NETFILTER, []int{unix.NFNLGRP_NFTABLES}, false, d.watch.note, wake); err != nil {
 		return nil, errors.Join(err, unix.Close(s.fd))
 	}
-	_ = d.events.Attach(kernel.NotFrom(s.port)) // Without it, a large transaction of ours costs a reading.
+	_ = d.events.Attach(kernel.NotFrom(s.port)) // Without the filter, a large transaction of ours overflows the queue and causes a reread.
 	return d, nil
 }
 
@@ -65,25 +66,25 @@ func (d *Driver) Close() {
 	d.socket.fd = -1
 }
 
-// CatchUp is that of its [kernel.Listener].
+// CatchUp handles the events that the kernel has queued.
 func (d *Driver) CatchUp() { d.events.CatchUp() }
 
 // Blockers names the chains of other programs that drop forwarded packets by default.
 func (d *Driver) Blockers() []string {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if began := time.Now(); d.surveys.Ready(began) && d.watch.hooksChanged.Swap(false) {
+	if began := time.Now(); d.blockerReads.Ready(began) && d.watch.hooksChanged.Swap(false) {
 		earlier := d.watch.setBlockers(nil)
 		blockers, err := d.socket.readBlockers()
 		if err != nil {
-			// The listing may have passed over some.
+			// The listing may have skipped some.
 			blockers = append(blockers, earlier...)
 			d.watch.hooksChanged.Store(true)
 		}
 		slices.Sort(blockers)
 		blockers = slices.Compact(blockers)
 		d.watch.setBlockers(new(blockers[:min(len(blockers), maxBlockers)]))
-		d.surveys.ChargeRead(time.Now(), time.Since(began))
+		d.blockerReads.ChargeRead(time.Now(), time.Since(began))
 	}
 	return d.watch.knownBlockers()
 }
@@ -117,13 +118,13 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 
 	d.events.CatchUp()
 	// A program whose transactions overflow our queue of events hardly ever touches our tables.
-	doubtful := d.rereads.Ready(time.Now()) && d.watch.lost.Swap(false)
-	if d.known && !doubtful && !d.watch.touched.Load() {
+	eventsLost := d.rereads.Ready(time.Now()) && d.watch.lost.Swap(false)
+	if d.known && !eventsLost && !d.watch.touched.Load() {
 		return d.objects, nil
 	}
 	began := time.Now()
 	r, err := d.read()
-	if doubtful {
+	if eventsLost {
 		d.rereads.ChargeRead(time.Now(), time.Since(began))
 	}
 	if d.known = err == nil; d.known {
@@ -132,8 +133,8 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	return d.objects, err
 }
 
-// read takes many requests, which other tables' transactions do not disturb. While ours keep being
-// changed it settles for the last reading, so that our own change gets its turn; the next call reads again.
+// read lists our tables, and again if another program has changed them meanwhile. If that keeps happening
+// it returns the last listing, so that our own change gets its turn; the next call reads again.
 func (d *Driver) read() (r *ruleset, err error) {
 	for range readAttempts {
 		d.watch.touched.Store(false)
@@ -147,8 +148,8 @@ func (d *Driver) read() (r *ruleset, err error) {
 
 // awaitEvents returns once the watch has seen every transaction that a listing could have shown.
 func (d *Driver) awaitEvents() {
-	// A transaction shows before its events are sent, but holds the lock that an empty one waits for until they are.
-	new(transaction).commit(d.socket, 0)
+	// A transaction is visible before its events are sent, but keeps the kernel's lock until then. An empty transaction waits for that lock.
+	d.begin(0).commit(0)
 	d.events.CatchUp()
 }
 
@@ -185,7 +186,7 @@ func (d *Driver) Apply(ctx context.Context, change reconcile.Change[*Object]) er
 func (d *Driver) ApplyBatch(_ context.Context, changes []reconcile.Change[*Object]) []error {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	var t transaction
+	t := d.begin(0)
 	for _, change := range changes {
 		var have *Object
 		if t.current++; change.Have != nil {
@@ -196,15 +197,20 @@ func (d *Driver) ApplyBatch(_ context.Context, changes []reconcile.Change[*Objec
 			continue
 		}
 		t.put(have, *change.Want)
-		d.refill(&t, *change.Want)
+		d.refill(t, *change.Want)
 	}
 	d.events.CatchUp()
 	edits := d.watch.ruleEdits.Load()
-	errs := d.commit(&t, len(changes))
+	errs := d.commit(t, len(changes))
 	if errs == nil {
 		d.committed = append(d.committed, changes...)
 		d.trackLearnt(changes)
 		d.takeFingerprints(changes, edits)
+	}
+	for i, err := range errs {
+		if want := changes[i].Want; want != nil {
+			errs[i] = withKernelOptions(err, *want)
+		}
 	}
 	return errs
 }
@@ -230,7 +236,7 @@ func (d *Driver) takeFingerprints(changes []reconcile.Change[*Object], edits uin
 }
 
 func (d *Driver) commit(t *transaction, count int) []error {
-	errs := t.commit(d.socket, count)
+	errs := t.commit(count)
 	d.known = d.known && errs == nil
 	d.generation++
 	return errs

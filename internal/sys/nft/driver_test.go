@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func settle(t *testing.T, objects ...*nft.Object) (*nft.Driver, *reconcile.Report) {
 	t.Helper()
-	driver, err := nft.NewDriver(func() {})
+	driver, err := nft.NewDriver("holdfast", func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -64,9 +64,9 @@ func TestLearntAddressesExpireUnlessInUse(t *testing.T) {
 	idle, used, lasting := netip.MustParseAddr("10.8.0.1"), netip.MustParseAddr("10.8.0.2"), netip.MustParseAddr("10.8.0.3")
 	driver, _ := settle(t, set.Object())
 	for _, err := range []error{
-		driver.Learn(set.Name, []netip.Addr{idle, used}, time.Second),
-		driver.Learn(set.Name, []netip.Addr{lasting}, 5*time.Hour),
-		driver.Expire(time.Now().Add(2*time.Hour), func() (map[netip.Addr]bool, error) { return map[netip.Addr]bool{used: true}, nil }),
+		driver.LearnFor("app", set.Name, []netip.Addr{idle, used}, time.Second),
+		driver.LearnFor("app", set.Name, []netip.Addr{lasting}, 5*time.Hour),
+		driver.ExpireUnused(time.Now().Add(2*time.Hour), func(visit func(netip.Addr)) error { visit(used); return nil }),
 	} {
 		if err != nil {
 			t.Fatal(err)
@@ -85,12 +85,40 @@ func TestFullSetStillTakesTheLatestAddress(t *testing.T) {
 		for host := range 256 {
 			lasting = append(lasting, netip.AddrFrom4([4]byte{10, 7, byte(block), byte(host)}))
 		}
-		if err := driver.Learn(set.Name, lasting, 5*time.Hour); err != nil {
+		if err := driver.LearnFor("app", set.Name, lasting, 5*time.Hour); err != nil {
 			t.Fatal(err)
 		}
 	}
-	err := driver.Learn(set.Name, []netip.Addr{netip.MustParseAddr("10.6.0.1")}, time.Second)
+	err := driver.LearnFor("app", set.Name, []netip.Addr{netip.MustParseAddr("10.6.0.1")}, time.Second)
 	if got := listing(t); err != nil || !strings.Contains(got, "10.6.0.1") || strings.Count(got, "10.7.") != 4095 {
 		t.Errorf("%v; the latest is there: %v, with %d others", err, strings.Contains(got, "10.6.0.1"), strings.Count(got, "10.7."))
+	}
+}
+
+func TestEachOwnerKeepsToItsOwnTables(t *testing.T) {
+	first, _ := newFirewall(t)
+	want, generation := runNft(t, "list table inet holdfast"), first.Generation()
+	second, err := nft.NewDriver("second", func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer second.Close()
+	r, intent := reconcile.New(reconcile.Options{}), &reconcile.Intent{}
+	reconcile.Register[*nft.Object](r, nft.Kind, second).Want(intent, nft.Inet.Table(), nft.Inet.Chain("acl", nil, nft.NewRule("the second owner's", nft.Accept)))
+	r.Settle(t.Context(), intent)
+	if first.pass(); !strings.Contains(runNft(t, "list table inet second"), "the second owner's") {
+		t.Errorf("the second owner's rule is missing:\n%s", listing(t))
+	}
+	r.Settle(t.Context(), &reconcile.Intent{})
+	if first.pass(); runNft(t, "list ruleset") != want || first.Generation() != generation {
+		t.Errorf("after the second owner's teardown and %d readings by the first:\n%s", first.Generation()-generation, listing(t))
+	}
+}
+
+func TestRefusalNamesTheKernelOptionsOfTheChain(t *testing.T) {
+	// The kernel refuses masquerading in a filter chain with the same error as an expression that it lacks.
+	_, report := settle(t, nft.Inet.Chain("nat", &nft.Hook{}, nft.NewRule("out", nft.Masquerade)))
+	if failed := report.Failed(); len(failed) != 1 || !strings.HasSuffix(failed[0].Err.Error(), "the kernel needs CONFIG_NF_TABLES_INET, CONFIG_NFT_MASQ") {
+		t.Errorf("failed: %v", failed)
 	}
 }

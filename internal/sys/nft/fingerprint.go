@@ -30,7 +30,7 @@ func fingerprint(chain *Object, listed uint64) uint64 {
 	return digest([]byte(chain.name), binary.BigEndian.AppendUint64(nil, chain.content), binary.BigEndian.AppendUint64(nil, listed))
 }
 
-// digestListed sums up rules as the kernel lists them, without what changes as packets pass.
+// digestListed hashes rules as the kernel lists them, without their counters.
 func digestListed(rules []Rule) uint64 {
 	sum, word := fnv.New64a(), make([]byte, 4)
 	write := func(kind int, payload []byte) {
@@ -40,7 +40,7 @@ func digestListed(rules []Rule) uint64 {
 	}
 	for _, rule := range rules {
 		write(0, nil)
-		for _, step := range kernel.Attributes(rule.exprs) {
+		for _, step := range kernel.Attributes(rule.code) {
 			name := kernel.Attribute(step, unix.NFTA_EXPR_NAME)
 			if write(0, name); string(name) == "counter\x00" {
 				continue
@@ -56,7 +56,7 @@ func digestListed(rules []Rule) uint64 {
 	return sum.Sum64()
 }
 
-// load takes a file that is missing, damaged or unreadable for empty. That only costs a transaction which changes no verdict.
+// load treats a file that is missing, damaged or unreadable as empty. The chains are then written again, which changes no verdict.
 func (p *fingerprints) load(path string) {
 	data, _ := os.ReadFile(path)
 	p.path, p.inherited = path, map[uint64]bool{}
@@ -72,7 +72,7 @@ func (p *fingerprints) verify(r *ruleset) {
 		chain := r.objects[name]
 		if found := fingerprint(chain, listed); p.byChain[name] == found || p.inherited[found] {
 			verified[name] = found
-		} else if chain.content != spoilt {
+		} else if chain.content != invalid {
 			chain.content = unverified
 		}
 	}

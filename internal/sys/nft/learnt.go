@@ -17,10 +17,10 @@ import (
 const (
 	// LearntPrefix begins the names of the inet sets whose addresses come from DNS, not from config.
 	LearntPrefix = "host_"
-	// shortestMemory is for the many clients that keep an answer for longer than they are told to.
-	shortestMemory = time.Hour
-	longestMemory  = 24 * time.Hour
-	maxLearnt      = 4096
+	// minTTL is for the many clients that keep a DNS answer for longer than its TTL.
+	minTTL    = time.Hour
+	maxTTL    = 24 * time.Hour
+	maxLearnt = 4096
 )
 
 // learntSet is what a set should hold. The kernel has no timeouts on it, so that nothing expires
@@ -36,7 +36,7 @@ type learntSet struct {
 const shared = ""
 
 func (s learntSet) keep(app string, address netip.Addr, ttl time.Duration) {
-	if until := time.Now().Add(min(max(ttl, shortestMemory), longestMemory)); until.After(s.expires[address]) {
+	if until := time.Now().Add(min(max(ttl, minTTL), maxTTL)); until.After(s.expires[address]) {
 		s.expires[address] = until
 	}
 	if asker, known := s.askers.Get(address); !known {
@@ -80,11 +80,11 @@ func (d *Driver) adoptLearnt(r *ruleset) {
 			case first:
 				set.keep(shared, address, 0)
 			default:
-				o.content = spoilt
+				o.content = invalid
 			}
 		}
 		if len(set.expires) > len(r.learnt[o.label]) {
-			o.content = spoilt
+			o.content = invalid
 		}
 		d.learnt[o.label] = learntSet{set.expires, set.askers, true}
 	}
@@ -114,11 +114,6 @@ func learntElement(set string, address netip.Addr) *Object {
 	return Inet.element(set, address.AsSlice(), nil, "")
 }
 
-// Learn is [Driver.LearnFor] on no app's account.
-func (d *Driver) Learn(name string, addresses []netip.Addr, ttl time.Duration) error {
-	return d.LearnFor(shared, name, addresses, ttl)
-}
-
 // LearnFor puts addresses in a learnt set of their IP version, for at least ttl. Any goroutine may call it.
 // A set that does not exist gets them when it does. A full set drops the oldest addresses of the app that has brought the most.
 func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Duration) error {
@@ -144,13 +139,13 @@ func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Dur
 	err := d.changeLearnt(name, slices.Collect(maps.Keys(added)), slices.Collect(maps.Keys(dropped)))
 	if err != nil {
 		for address := range added {
-			set.forget(address) // Or the next call would take it to be in the kernel.
+			set.forget(address) // Otherwise the next call would assume that the kernel has it.
 		}
 	}
 	return err
 }
 
-// Renew does the same if that takes neither a transaction nor the wait for one, and reports whether it did.
+// Renew is [Driver.LearnFor] for addresses that the set already has. It never waits, and reports whether it has renewed them.
 func (d *Driver) Renew(app, name string, addresses []netip.Addr, ttl time.Duration) bool {
 	if !d.mutex.TryLock() {
 		return false
@@ -173,29 +168,30 @@ func (d *Driver) Learnt(name string) []netip.Addr {
 	return slices.SortedFunc(maps.Keys(d.learnt[name].expires), netip.Addr.Compare)
 }
 
-// Expire forgets the addresses whose time is up, except those that inUse returns.
-func (d *Driver) Expire(now time.Time, inUse func() (map[netip.Addr]bool, error)) (err error) {
+// ExpireUnused forgets the addresses whose time is up, except those that eachInUse visits. It calls
+// that only if some have expired, and its memory does not grow with the number of connections.
+func (d *Driver) ExpireUnused(now time.Time, eachInUse func(visit func(netip.Addr)) error) error {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	var used map[netip.Addr]bool
+	expired, unused := map[string][]netip.Addr{}, map[netip.Addr]bool{}
 	for name, set := range d.learnt {
-		var dropped []netip.Addr
 		for address, expires := range set.expires {
-			if expires.After(now) {
-				continue
-			}
-			if used == nil {
-				if used, err = inUse(); err != nil {
-					return err
-				}
-			}
-			if used[address] {
-				set.expires[address] = now.Add(shortestMemory)
-			} else {
-				dropped = append(dropped, address)
+			if !expires.After(now) {
+				expired[name], unused[address] = append(expired[name], address), true
 			}
 		}
-		if err := d.changeLearnt(name, nil, dropped); err != nil {
+	}
+	if len(expired) == 0 {
+		return nil
+	}
+	if err := eachInUse(func(address netip.Addr) { delete(unused, address) }); err != nil {
+		return err
+	}
+	for name, addresses := range expired {
+		for _, address := range addresses {
+			d.learnt[name].expires[address] = now.Add(minTTL)
+		}
+		if err := d.changeLearnt(name, nil, slices.DeleteFunc(addresses, func(a netip.Addr) bool { return !unused[a] })); err != nil {
 			return err
 		}
 	}
@@ -203,7 +199,7 @@ func (d *Driver) Expire(now time.Time, inUse func() (map[netip.Addr]bool, error)
 }
 
 func (d *Driver) changeLearnt(name string, added, dropped []netip.Addr) error {
-	t := transaction{current: 1}
+	t := d.begin(1)
 	for _, address := range added {
 		t.element(fill, unix.NFT_MSG_NEWSETELEM, learntElement(name, address))
 	}
@@ -214,6 +210,6 @@ func (d *Driver) changeLearnt(name string, added, dropped []netip.Addr) error {
 	if len(added)+len(dropped) == 0 || !d.learnt[name].exists {
 		return nil
 	}
-	// After a failure the tables are read again, and the set is then made whole.
-	return errors.Join(d.commit(&t, 1)...)
+	// After a failure the tables are read again, and the set is then refilled.
+	return errors.Join(d.commit(t, 1)...)
 }

@@ -1,5 +1,10 @@
-// Package nft keeps holdfast's nftables tables as intended, an object at a time and a transaction
-// for each change.
+// Package nft keeps one owner's nftables tables as intended. Each service that has a firewall has
+// tables of its own name, and a [Driver] touches no others. All changes of a pass are one transaction,
+// so a packet meets either the old rules or the new ones. Only objects that differ are written, and
+// what another program changes in the tables is noticed and repaired.
+//
+// Building an [Object] needs no kernel. A rule knows the sets, chains and kernel options that it
+// needs, and can be printed.
 //
 // Expressions and data types are those of google/nftables. Transactions and listings are our own:
 // the library asks the kernel to echo every rule, cannot say which message failed, and cannot read
@@ -22,12 +27,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-const (
-	// Kind is the name under which the driver is registered.
-	Kind = "firewall"
-	// tableName is the owner mark: the tables of this name are ours, whole, and no others are.
-	tableName = "holdfast"
-)
+// Kind is the name under which the driver is registered.
+const Kind = "firewall"
 
 // Family is the family of one of our tables.
 type Family uint8
@@ -62,11 +63,11 @@ type Object struct {
 	family Family
 	// label is the name of the chain or set.
 	label string
-	// shape is what cannot change without a new object, and content what can.
+	// shape sums up the properties that cannot change without a new object, and content those that can.
 	shape   string
 	content uint64
-	// further counts the needs that its owner has added.
-	further int
+	// ownerNeeds counts the needs that [Object.OwnedBy] has added at the end of Requires.
+	ownerNeeds int
 
 	hook  *Hook
 	rules []Rule
@@ -87,18 +88,18 @@ func (o *Object) Need(why string) reconcile.Need { return kernel.Need(Kind, o.na
 
 // OwnedBy gives the object an owner, and further needs.
 func (o *Object) OwnedBy(owner string, needs ...reconcile.Need) *Object {
-	o.For, o.Requires, o.further = owner, append(o.Requires, needs...), o.further+len(needs)
+	o.For, o.Requires, o.ownerNeeds = owner, append(o.Requires, needs...), o.ownerNeeds+len(needs)
 	return o
 }
 
-// asRead returns the object without its further needs. They say when it may be made; were they
-// kept, it would go with one that it no longer needs.
+// asRead returns the object without the needs that its owner has added. They only say when it may be
+// made. If they were kept, the object would be deleted along with one that it no longer needs.
 func (o *Object) asRead() *Object {
-	if o.further == 0 {
+	if o.ownerNeeds == 0 {
 		return o
 	}
 	read := *o
-	read.Requires, read.further = o.Requires[:len(o.Requires)-o.further], 0
+	read.Requires, read.ownerNeeds = o.Requires[:len(o.Requires)-o.ownerNeeds], 0
 	return &read
 }
 
@@ -152,18 +153,38 @@ type Hook struct {
 
 // Rule is one rule of a chain.
 type Rule struct {
-	exprs Expr
-	// comment ends in a hash of the expressions as they were written. See [fingerprints].
+	term
+	// comment ends in a hash of the code as it was written. See [fingerprints].
 	comment string
 }
 
-// NewRule makes a rule of its parts. The note is for whoever lists the ruleset.
-func NewRule(note string, parts ...Expr) Rule {
-	exprs := All(parts...)
-	return Rule{exprs, fmt.Sprintf("%s #%012x", note, digest(exprs)>>16)}
+// NewRule joins the parts of a rule. The note is for whoever lists the ruleset.
+func NewRule(note string, parts ...Expr) (r Rule) {
+	// The capacities suit most rules, and keep these lists off the heap.
+	codes, texts := make([][]byte, 0, 16), make([]string, 0, 16)
+	for _, part := range parts {
+		for _, t := range part {
+			codes, texts, r.needs = append(codes, t.code), append(texts, t.text), appendNew(r.needs, t.needs...)
+		}
+	}
+	r.code, r.text = slices.Concat(codes...), strings.Join(texts, " ")
+	r.comment = fmt.Sprintf("%s #%012x", note, digest(r.code)>>16)
+	return r
 }
 
-// Chain is a chain with these rules. With a hook, it lets through what none of them decides.
+func (r Rule) String() string { return fmt.Sprintf("%s comment %q", r.text, r.comment) }
+
+// appendNew appends the values that a list does not have yet.
+func appendNew[T comparable](list []T, values ...T) []T {
+	for _, value := range values {
+		if !slices.Contains(list, value) {
+			list = append(list, value)
+		}
+	}
+	return list
+}
+
+// Chain is a chain with these rules. With a hook, its policy is to accept.
 func (f Family) Chain(name string, hook *Hook, rules ...Rule) *Object {
 	o := f.object(chainObject, f.ChainNeed(name, "").Key.Name, name)
 	if o.hook, o.rules = hook, rules; hook != nil {
@@ -172,32 +193,57 @@ func (f Family) Chain(name string, hook *Hook, rules ...Rule) *Object {
 	var comments [][]byte
 	for _, rule := range rules {
 		comments = append(comments, []byte(rule.comment))
-		for _, need := range f.references(rule.exprs) {
-			if !slices.Contains(o.Requires, need) {
-				o.Requires = append(o.Requires, need)
-			}
-		}
 	}
 	o.content = digest(comments...)
+	for _, n := range o.ruleNeeds() {
+		switch {
+		case n.readSet != "":
+			o.Requires = append(o.Requires, f.setNeed(n.readSet, "a rule looks in that"))
+		case n.writtenSet != "":
+			o.Requires = append(o.Requires, f.setNeed(n.writtenSet, "a rule writes to that"))
+		case n.chain != "":
+			o.Requires = append(o.Requires, f.ChainNeed(n.chain, "a rule leads to that"))
+		}
+	}
 	return o
 }
 
-// references finds the sets and chains that a rule uses.
-func (f Family) references(exprs Expr) (needs []reconcile.Need) {
-	for _, step := range kernel.Attributes(exprs) {
-		data := kernel.Attribute(step, unix.NFTA_EXPR_DATA)
-		switch string(kernel.Attribute(step, unix.NFTA_EXPR_NAME)) {
-		case "lookup\x00":
-			needs = append(needs, f.setNeed(textAt(data, unix.NFTA_LOOKUP_SET), "a rule looks in that"))
-		case "dynset\x00":
-			needs = append(needs, f.setNeed(textAt(data, unix.NFTA_DYNSET_SET_NAME), "a rule writes to that"))
-		case "immediate\x00":
-			if chain := textAt(data, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT, unix.NFTA_VERDICT_CHAIN); chain != "" {
-				needs = append(needs, f.ChainNeed(chain, "a rule leads to that"))
-			}
-		}
+func (o *Object) ruleNeeds() (needs []need) {
+	for _, rule := range o.rules {
+		needs = appendNew(needs, rule.needs...)
 	}
 	return needs
+}
+
+// KernelOptions lists the options without which the kernel refuses the object.
+func (o *Object) KernelOptions() []string {
+	options := []string{"CONFIG_NF_TABLES_" + strings.ToUpper(o.family.String())}
+	if o.hook != nil && o.hook.NAT {
+		options = append(options, "CONFIG_NFT_NAT")
+	}
+	for _, n := range o.ruleNeeds() {
+		if n.kernelOption != "" {
+			options = appendNew(options, n.kernelOption)
+		}
+	}
+	return options
+}
+
+// String prints the object on one line, with one more for each rule of a chain.
+func (o *Object) String() string {
+	lines := []string{o.name}
+	switch {
+	case o.hook != nil:
+		lines[0] += fmt.Sprintf(" %+v", *o.hook)
+	case o.target != "":
+		lines[0] += " : jump " + o.target
+	case o.value != nil:
+		lines[0] += " : " + Mark.format(o.value)
+	}
+	for _, rule := range o.rules {
+		lines = append(lines, rule.String())
+	}
+	return strings.Join(lines, "\n\t")
 }
 
 // Values says what a set has for each key.
@@ -210,7 +256,7 @@ const (
 	Marks
 )
 
-// Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.Learn],
+// Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.LearnFor],
 // and one that begins with [SeenPrefix] or [CountsPrefix] by rules.
 type Set struct {
 	Family Family
@@ -291,7 +337,7 @@ func join(parts [][]byte) (key []byte) {
 
 func (f Family) element(set string, key, value []byte, target string) *Object {
 	o := &Object{
-		name: f.String() + " element " + set + " " + spell(key), kind: elementObject, family: f, label: set,
+		name: f.String() + " element " + set + " " + formatKey(key), kind: elementObject, family: f, label: set,
 		key: key, value: value, target: target, content: digest(value, []byte(target)),
 	}
 	o.Requires = []reconcile.Need{f.setNeed(set, "it lies in that")}
@@ -308,8 +354,8 @@ func dotted(word []byte) string {
 	return hex.EncodeToString(word)
 }
 
-// spell writes a key with its link names as text, and the rest as dotted bytes.
-func spell(key []byte) string {
+// formatKey prints a key with its link names as text, and the rest as dotted bytes.
+func formatKey(key []byte) string {
 	var parts []string
 	for len(key) > 0 {
 		size := min(len(key), 4)

@@ -18,8 +18,8 @@ import (
 
 // Contents that differ from anything that could be wanted.
 const (
-	// spoilt is that of an object whose own properties are wrong.
-	spoilt = 1
+	// invalid is that of an object whose own properties are wrong.
+	invalid = 1
 	// unverified is that of a chain whose rules are not known to be as we wrote them.
 	unverified = 2
 )
@@ -42,14 +42,14 @@ type ruleset struct {
 
 func (r *ruleset) add(o *Object) { r.objects[o.name] = o }
 
-// read reads our tables. Earlier has the objects that they were last known to have.
+// read lists our tables. The argument has the objects that they were last known to have.
 func (s *socket) read(earlier map[string]*Object) (*ruleset, error) {
 	r := &ruleset{objects: map[string]*Object{}, learnt: map[string][]netip.Addr{}, listed: map[string]uint64{}}
 	for _, f := range []Family{Inet, Bridge} {
-		err := s.list(unix.NFT_MSG_GETTABLE, 0, f, text(nil, unix.NFTA_TABLE_NAME, tableName), func(_ Family, attrs []byte) {
+		err := s.list(unix.NFT_MSG_GETTABLE, 0, f, text(nil, unix.NFTA_TABLE_NAME, s.table), func(_ Family, attrs []byte) {
 			table := f.Table()
 			if numberAt(attrs, unix.NFTA_TABLE_FLAGS) != 0 {
-				table.content = spoilt
+				table.content = invalid
 			}
 			r.add(table)
 		})
@@ -70,15 +70,15 @@ func (s *socket) readChains(f Family, r *ruleset, earlier map[string]*Object) er
 	}
 	add := func(_ Family, attrs []byte) {
 		// A chain that is bound to a rule is part of one that someone has added, and goes with it.
-		if textAt(attrs, unix.NFTA_CHAIN_TABLE) == tableName && numberAt(attrs, chainFlags)&chainBinding == 0 {
+		if textAt(attrs, unix.NFTA_CHAIN_TABLE) == s.table && numberAt(attrs, chainFlags)&chainBinding == 0 {
 			r.addChain(f, attrs, rules[textAt(attrs, unix.NFTA_CHAIN_NAME)])
 		}
 	}
 	if err := s.list(unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP, f, nil, add); err != nil {
 		return err
 	}
-	// Chains cannot be listed by table, so the listing passes over one of ours for each that another table loses meanwhile.
-	// The kernel does not flag that if they were part of a transaction that failed.
+	// Chains cannot be listed by table, so the dump skips one of ours for each chain that another table loses meanwhile.
+	// The kernel does not flag the dump as interrupted if those were part of a transaction that failed. So ask for the missing ones by name.
 	expected := slices.Collect(maps.Keys(rules))
 	for _, o := range earlier {
 		if o.IsChain(f, "") && rules[o.label] == nil {
@@ -87,7 +87,7 @@ func (s *socket) readChains(f Family, r *ruleset, earlier map[string]*Object) er
 	}
 	for _, name := range expected {
 		if r.objects[f.ChainNeed(name, "").Key.Name] == nil {
-			filter := text(text(nil, unix.NFTA_CHAIN_TABLE, tableName), unix.NFTA_CHAIN_NAME, name)
+			filter := text(text(nil, unix.NFTA_CHAIN_TABLE, s.table), unix.NFTA_CHAIN_NAME, name)
 			err = errors.Join(err, kernel.IgnoreAbsent(s.list(unix.NFT_MSG_GETCHAIN, 0, f, filter, add)))
 		}
 	}
@@ -105,7 +105,7 @@ func (r *ruleset) addChain(f Family, attrs []byte, rules []Rule) {
 		chain.shape += string(kind)
 	}
 	if hook != nil && numberAt(attrs, unix.NFTA_CHAIN_POLICY) != policyAccept {
-		chain.content = spoilt
+		chain.content = invalid
 	}
 	chain.rules, r.listed[chain.name] = nil, digestListed(rules)
 	r.add(chain)
@@ -113,18 +113,35 @@ func (r *ruleset) addChain(f Family, attrs []byte, rules []Rule) {
 
 // readRules returns the rules of one chain, or with no name of all, by chain.
 func (s *socket) readRules(f Family, chain string) (map[string][]Rule, error) {
-	rules, filter := map[string][]Rule{}, text(nil, unix.NFTA_RULE_TABLE, tableName)
+	rules, filter := map[string][]Rule{}, text(nil, unix.NFTA_RULE_TABLE, s.table)
 	if chain != "" {
 		filter = text(filter, unix.NFTA_RULE_CHAIN, chain)
 	}
 	return rules, s.list(unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, f, filter, func(_ Family, attrs []byte) {
-		rule := Rule{exprs: bytes.Clone(kernel.Attribute(attrs, unix.NFTA_RULE_EXPRESSIONS)), comment: "not ours"}
+		code := bytes.Clone(kernel.Attribute(attrs, unix.NFTA_RULE_EXPRESSIONS))
+		rule := Rule{term{code: code, needs: listedNeeds(code)}, "not ours"}
 		if notes := kernel.Attribute(attrs, unix.NFTA_RULE_USERDATA); len(notes) > 2 && notes[0] == byte(userdata.TypeComment) {
 			rule.comment = unix.ByteSliceToString(notes[2:])
 		}
 		chain := textAt(attrs, unix.NFTA_RULE_CHAIN)
 		rules[chain] = append(rules[chain], rule)
 	})
+}
+
+// listedNeeds finds the sets and chains that a rule in the kernel uses. Another program may have written it.
+func listedNeeds(code []byte) (needs []need) {
+	for _, step := range kernel.Attributes(code) {
+		data := kernel.Attribute(step, unix.NFTA_EXPR_DATA)
+		switch string(kernel.Attribute(step, unix.NFTA_EXPR_NAME)) {
+		case "lookup\x00":
+			needs = append(needs, need{readSet: textAt(data, unix.NFTA_LOOKUP_SET)})
+		case "dynset\x00":
+			needs = append(needs, need{writtenSet: textAt(data, unix.NFTA_DYNSET_SET_NAME)})
+		case "immediate\x00":
+			needs = append(needs, need{chain: textAt(data, unix.NFTA_IMMEDIATE_DATA, unix.NFTA_DATA_VERDICT, unix.NFTA_VERDICT_CHAIN)})
+		}
+	}
+	return needs
 }
 
 // readBack returns, for each of these chains, the digest of its rules as the kernel lists them.
@@ -142,7 +159,7 @@ func (s *socket) readBack(chains []*Object) ([]uint64, error) {
 
 func (s *socket) readSets(f Family, r *ruleset) error {
 	var names []string
-	ours := text(nil, unix.NFTA_SET_TABLE, tableName)
+	ours := text(nil, unix.NFTA_SET_TABLE, s.table)
 	err := s.list(unix.NFT_MSG_GETSET, unix.NLM_F_DUMP, f, ours, func(_ Family, attrs []byte) {
 		// An anonymous set is part of a rule that someone has added, and goes with it.
 		name, flags := textAt(attrs, unix.NFTA_SET_NAME), numberAt(attrs, unix.NFTA_SET_FLAGS)
@@ -172,13 +189,13 @@ func (r *ruleset) addElement(f Family, set string, attrs []byte) {
 	element := f.element(set, key, bytes.Clone(kernel.Attribute(data, unix.NFTA_DATA_VALUE)), textAt(verdict, unix.NFTA_VERDICT_CHAIN))
 	if verdict != nil && int32(numberAt(verdict, unix.NFTA_VERDICT_CODE)) != int32(expr.VerdictJump) ||
 		kernel.Attribute(attrs, unix.NFTA_SET_ELEM_EXPR) != nil || kernel.Attribute(attrs, elementExpressions) != nil {
-		element.content = spoilt
+		element.content = invalid
 	}
 	r.add(element)
 }
 
 func (s *socket) readElements(f Family, set string, visit func(element []byte)) error {
-	filter := text(text(nil, unix.NFTA_SET_ELEM_LIST_TABLE, tableName), unix.NFTA_SET_ELEM_LIST_SET, set)
+	filter := text(text(nil, unix.NFTA_SET_ELEM_LIST_TABLE, s.table), unix.NFTA_SET_ELEM_LIST_SET, set)
 	return s.list(unix.NFT_MSG_GETSETELEM, unix.NLM_F_DUMP, f, filter, func(_ Family, attrs []byte) {
 		for _, element := range kernel.Attributes(kernel.Attribute(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS)) {
 			visit(element)

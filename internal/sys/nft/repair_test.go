@@ -34,7 +34,7 @@ type firewall struct {
 func startFirewall(t *testing.T, fingerprints string) *firewall {
 	f := &firewall{T: t, reconciler: reconcile.New(reconcile.Options{Patience: time.Minute})}
 	var err error
-	if f.Driver, err = nft.NewDriver(func() { f.wakes.Add(1); f.deaf.Lock(); defer f.deaf.Unlock() }); err != nil {
+	if f.Driver, err = nft.NewDriver("holdfast", func() { f.wakes.Add(1); f.deaf.Lock(); defer f.deaf.Unlock() }); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(f.Close)
@@ -96,7 +96,7 @@ func sortedListing(t *testing.T) string {
 
 func TestAnyEditIsRepairedOnce(t *testing.T) {
 	f, _ := newFirewall(t)
-	if err := f.Learn(nft.LearntPrefix+"a", []netip.Addr{netip.MustParseAddr("10.0.0.5")}, time.Hour); err != nil {
+	if err := f.LearnFor("app", nft.LearntPrefix+"a", []netip.Addr{netip.MustParseAddr("10.0.0.5")}, time.Hour); err != nil {
 		t.Fatal(err)
 	}
 	want := sortedListing(t)

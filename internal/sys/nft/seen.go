@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/google/nftables/expr"
@@ -14,29 +15,35 @@ import (
 
 const (
 	// SeenPrefix begins the names of the sets that the kernel fills as packets pass.
-	SeenPrefix = "seen_"
-	seenMemory = 24 * time.Hour
-	maxSeen    = 1 << 14
+	SeenPrefix  = "seen_"
+	seenTimeout = 24 * time.Hour
+	maxSeen     = 1 << 14
 )
 
 func seenSetAttrs(attrs []byte) []byte {
 	attrs = number(attrs, unix.NFTA_SET_FLAGS, unix.NFT_SET_EVAL|unix.NFT_SET_TIMEOUT)
-	attrs = attr(attrs, unix.NFTA_SET_TIMEOUT, binary.BigEndian.AppendUint64(nil, uint64(seenMemory.Milliseconds())))
+	attrs = attr(attrs, unix.NFTA_SET_TIMEOUT, binary.BigEndian.AppendUint64(nil, uint64(seenTimeout.Milliseconds())))
 	return nest(attrs, unix.NFTA_SET_DESC, number(nil, unix.NFTA_SET_DESC_SIZE, maxSeen))
 }
 
 // Remember puts the key in a set that rules fill. It does not match if the set is full.
-func (s Set) Remember(key ...Field) Expr { return s.update(key) }
+func (s Set) Remember(key ...Field) Expr { return s.update("", key) }
 
 // update adds the key to the set if it is missing, and evaluates the expressions that its element has.
-func (s Set) update(key []Field, ofElement ...expr.Any) Expr {
-	return append(loadKey(key), encode(&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: ofElement})...)
+func (s Set) update(text string, key []Field, ofElement ...expr.Any) Expr {
+	e := s.withKey("update @%[2]s { %[1]s"+text+" }", key,
+		&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: ofElement})
+	e[0].needs[0] = need{writtenSet: s.Name}
+	return e
 }
 
 // Metered matches as long as the packets with the key come no faster than this. The set is one that
-// rules fill, and holds a token bucket for each key.
+// rules fill, and has a token bucket for each key.
 func (s Set) Metered(perSecond, burst uint32, key ...Field) Expr {
-	return s.update(key, &expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst})
+	metered := s.update(fmt.Sprintf(" limit rate %d/1s burst %d", perSecond, burst), key,
+		&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst})
+	metered[0].needs = append(metered[0].needs, need{kernelOption: "CONFIG_NFT_LIMIT"})
+	return metered
 }
 
 // Sighting is an element of a set that rules fill.
@@ -54,7 +61,7 @@ func (d *Driver) Seen(s Set) (sightings []Sighting, err error) {
 	err = d.socket.readElements(s.Family, s.Name, func(element []byte) {
 		sighting := Sighting{Key: bytes.Clone(kernel.Attribute(element, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE))}
 		if left := kernel.Attribute(element, unix.NFTA_SET_ELEM_EXPIRATION); len(left) == 8 {
-			sighting.Age = seenMemory - time.Duration(binary.BigEndian.Uint64(left))*time.Millisecond
+			sighting.Age = seenTimeout - time.Duration(binary.BigEndian.Uint64(left))*time.Millisecond
 		}
 		sightings = append(sightings, sighting)
 	})
@@ -68,9 +75,9 @@ func (d *Driver) Forget(s Set, sightings []Sighting) error {
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	t := transaction{current: 1}
+	t := d.begin(1)
 	for _, sighting := range sightings {
 		t.delete(s.Element(sighting.Key))
 	}
-	return errors.Join(t.commit(d.socket, 1)...)
+	return errors.Join(t.commit(1)...)
 }

@@ -3,6 +3,7 @@ package nft
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/google/nftables"
@@ -34,14 +35,19 @@ const (
 
 // transaction is changes that the kernel makes all together or not at all.
 type transaction struct {
+	socket *socket
 	stages [stages][]byte
 	// current numbers the change that is being added. The kernel names it if it refuses a message.
 	current uint32
 }
 
+func (d *Driver) begin(current uint32) *transaction {
+	return &transaction{socket: d.socket, current: current}
+}
+
 func (t *transaction) add(at stage, kind, flags uint16, family Family, attrs []byte) {
 	// Every kind of message has the table's name as its first attribute.
-	t.stages[at] = message(t.stages[at], kind, flags, t.current, family, append(text(nil, unix.NFTA_TABLE_NAME, tableName), attrs...))
+	t.stages[at] = message(t.stages[at], kind, flags, t.current, family, append(text(nil, unix.NFTA_TABLE_NAME, t.socket.table), attrs...))
 }
 
 func (t *transaction) put(have, want *Object) {
@@ -78,11 +84,11 @@ func (t *transaction) putChain(have, want *Object) {
 		attrs = number(text(attrs, unix.NFTA_CHAIN_TYPE, string(kind)), unix.NFTA_CHAIN_POLICY, policyAccept)
 		attrs = nest(attrs, unix.NFTA_CHAIN_HOOK, number(number(nil, unix.NFTA_HOOK_HOOKNUM, hook.Number), unix.NFTA_HOOK_PRIORITY, uint32(hook.Priority)))
 	}
-	if have == nil || have.content == spoilt {
+	if have == nil || have.content == invalid {
 		t.add(addContainers, unix.NFT_MSG_NEWCHAIN, unix.NLM_F_CREATE, want.family, attrs)
 	}
 	for _, rule := range want.rules {
-		attrs := nest(text(nil, unix.NFTA_RULE_CHAIN, want.label), unix.NFTA_RULE_EXPRESSIONS, rule.exprs)
+		attrs := nest(text(nil, unix.NFTA_RULE_CHAIN, want.label), unix.NFTA_RULE_EXPRESSIONS, rule.code)
 		attrs = attr(attrs, unix.NFTA_RULE_USERDATA, userdata.AppendString(nil, userdata.TypeComment, rule.comment))
 		t.add(fill, unix.NFT_MSG_NEWRULE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, want.family, attrs)
 	}
@@ -142,14 +148,14 @@ func (t *transaction) delete(o *Object) {
 }
 
 // commit returns nil, or an error for each of count changes, which are numbered from one.
-func (t *transaction) commit(s *socket, count int) []error {
+func (t *transaction) commit(count int) []error {
 	batch := frame(nil, unix.NFNL_MSG_BATCH_BEGIN, 0, 0, 0, nil)
 	for _, messages := range t.stages {
 		batch = append(batch, messages...)
 	}
 	errs, culprits := make([]error, count), 0
 	var general error
-	exchangeErr := s.exchange(frame(batch, unix.NFNL_MSG_BATCH_END, 0, 0, 0, nil), func(answer syscall.NetlinkMessage) {
+	exchangeErr := t.socket.exchange(frame(batch, unix.NFNL_MSG_BATCH_END, 0, 0, 0, nil), func(answer syscall.NetlinkMessage) {
 		err, index := errorOf(answer), int(answer.Header.Seq)-1
 		switch {
 		case err == nil:
@@ -157,7 +163,7 @@ func (t *transaction) commit(s *socket, count int) []error {
 			general = err
 		case culprits == 0:
 			// Later refusals may only follow from this one.
-			errs[index] = explain(err)
+			errs[index] = err
 			culprits++
 		}
 	})
@@ -176,9 +182,10 @@ func (t *transaction) commit(s *socket, count int) []error {
 	return errs
 }
 
-func explain(err error) error {
+// withKernelOptions names the kernel options of a refused object, if the error is one that a missing option causes.
+func withKernelOptions(err error, refused *Object) error {
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) {
-		return fmt.Errorf("%w; the kernel needs CONFIG_NF_TABLES_INET, _BRIDGE and CONFIG_NFT_CT, _NAT, _MASQ and _LIMIT, and CONFIG_NF_CONNTRACK_ZONES", err)
+		return fmt.Errorf("%w; the kernel needs %s", err, strings.Join(refused.KernelOptions(), ", "))
 	}
 	return err
 }

@@ -16,10 +16,10 @@ const maxBlockers = 8
 
 var errInterrupted = errors.New("the ruleset has changed while it was listed")
 
-// watch sorts the events of other programs' transactions. Those of their own tables are passed
-// over, unless they are about a chain that can block our apps.
+// watch classifies the events of other programs' transactions. Those of their own tables are
+// ignored, unless they are about a chain that can block our apps.
 type watch struct {
-	ownPort uint32
+	socket *socket
 	// touched is true after an event of our tables, and lost after an overflow, which may have hidden one.
 	touched, lost atomic.Bool
 	// ruleEdits counts the events of our rules, and the overflows.
@@ -29,7 +29,7 @@ type watch struct {
 	blockers     atomic.Pointer[[]string]
 }
 
-// note reports whether an event calls for a pass now. What a busy program can repeat at will is left to the sweep.
+// note reports whether an event needs a pass now. What a busy program can repeat at will waits for the periodic pass.
 func (w *watch) note(event kernel.Event) bool {
 	if event.Type == 0 {
 		w.hooksChanged.Store(true)
@@ -37,12 +37,12 @@ func (w *watch) note(event kernel.Event) bool {
 		return !w.lost.Swap(true)
 	}
 	kind := event.Type & 0xff
-	if event.Sender == w.ownPort || kind == unix.NFT_MSG_NEWGEN || len(event.Data) < genericHeaderSize {
+	if event.Sender == w.socket.port || kind == unix.NFT_MSG_NEWGEN || len(event.Data) < genericHeaderSize {
 		return false
 	}
 	// Every kind of event has the table's name as its first attribute.
 	f, attrs := Family(event.Data[0]), event.Data[genericHeaderSize:]
-	if isOurs(f, attrs) {
+	if w.socket.owns(f, attrs) {
 		if kind == unix.NFT_MSG_NEWRULE || kind == unix.NFT_MSG_DELRULE {
 			w.ruleEdits.Add(1)
 		}
@@ -71,8 +71,8 @@ func (w *watch) setBlockers(blockers *[]string) []string {
 	return earlier
 }
 
-func isOurs(f Family, attrs []byte) bool {
-	return (f == Inet || f == Bridge) && textAt(attrs, unix.NFTA_TABLE_NAME) == tableName
+func (s *socket) owns(f Family, attrs []byte) bool {
+	return (f == Inet || f == Bridge) && textAt(attrs, unix.NFTA_TABLE_NAME) == s.table
 }
 
 var blockingFamilies = map[Family]string{Inet: "inet", Bridge: "bridge", unix.NFPROTO_IPV4: "ip"}
@@ -90,7 +90,7 @@ func describeChain(f Family, attrs []byte) string {
 
 func (s *socket) readBlockers() (blockers []string, err error) {
 	err = s.list(unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP, 0, nil, func(f Family, attrs []byte) {
-		if blocks(f, attrs) && !isOurs(f, attrs) && len(blockers) < maxBlockers {
+		if blocks(f, attrs) && !s.owns(f, attrs) && len(blockers) < maxBlockers {
 			blockers = append(blockers, describeChain(f, attrs))
 		}
 	})

@@ -57,14 +57,16 @@ func frame(out []byte, kind, flags uint16, sequence uint32, family Family, paylo
 // socket talks to nftables. The kernel answers within the call that asks, so nothing here waits.
 type socket struct {
 	fd int
+	// table names the tables that it reads and writes. Those belong to its owner entirely.
+	table string
 	// port is the netlink port that the events of its transactions name.
 	port   uint32
 	buffer []byte
-	// interrupted is true if any transaction has fallen into the last listing.
+	// interrupted is true if a transaction was committed during the last listing.
 	interrupted bool
 }
 
-func dial() (*socket, error) {
+func dial(table string) (*socket, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_NETFILTER)
 	if err != nil {
 		return nil, fmt.Errorf("open nftables (kernel option CONFIG_NF_TABLES): %w", err)
@@ -78,7 +80,7 @@ func dial() (*socket, error) {
 	if err != nil || !isNetlink {
 		return nil, fmt.Errorf("bind to nftables: %w", errors.Join(err, nameErr, unix.Close(fd)))
 	}
-	return &socket{fd: fd, port: bound.Pid, buffer: make([]byte, 32<<10)}, nil
+	return &socket{fd: fd, table: table, port: bound.Pid, buffer: make([]byte, 32<<10)}, nil
 }
 
 // exchange sends messages, and hands each answer to receive. The answer's memory is reused.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -78,7 +79,7 @@ func (d *Drivers) connect(ledger *kernel.Ledger, namespaceDir string, wake func(
 		return err
 	}
 	d.closers = append(d.closers, d.Host.Close)
-	if d.Nftables, err = nft.NewDriver(wake); err != nil {
+	if d.Nftables, err = nft.NewDriver(reserved.AppFirewall, wake); err != nil {
 		return err
 	}
 	d.closers = append(d.closers, d.Nftables.Close)
