@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -49,21 +50,21 @@ func (b *builder) takeAlong(p *port) {
 	if seat == nil || p.link == nil {
 		return
 	}
-	var named []string
+	var named []ledger.Key
 	for _, a := range b.now.addresses {
 		switch ip := a.Prefix.Addr(); {
-		case a.Link != p.name || b.noted(a.Name()) || ip.Is6() && ip.IsLinkLocalUnicast():
+		case a.Link != p.name || b.noted(a.LedgerKey()) || ip.Is6() && ip.IsLinkLocalUnicast():
 		case a.FromSLAAC:
 			named = append(named, slaacEntry(p.name))
 		case slices.ContainsFunc(p.wantedAddresses(), func(own kernel.Address) bool { return own.Prefix == a.Prefix }):
-			named = append(named, a.Name())
+			named = append(named, a.LedgerKey())
 		case p.holder == p.name:
 			seat.refusal = fmt.Sprintf("another program has put %s on %s, which a bridge would cut off; add it to the port's addresses", a.Prefix, p.name)
 			return
 		}
 	}
-	for _, name := range named {
-		b.ledger.Note(name, "")
+	for _, key := range named {
+		b.ledger.Note(key, "")
 	}
 }
 
@@ -82,9 +83,9 @@ func (b *builder) wantAddressing(p *port) {
 		if a.Ownership = addressTies(a); a.Prefix.Addr().Is6() && b.ipv6 {
 			a.Requires = []reconcile.Need{settingNeed(a.Link, disableIPv6, "it is an IPv6 address")}
 		}
-		b.wanted[a.Name()] = true
+		b.wanted[a.LedgerKey()] = true
 		if !slices.ContainsFunc(b.now.addresses, func(o kernel.Address) bool { return o.Name() == a.Name() }) {
-			b.ledger.Note(a.Name(), "")
+			b.ledger.Note(a.LedgerKey(), "")
 		}
 		b.addresses.Want(b.intent, a)
 		sources = append(sources, source{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})

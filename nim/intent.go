@@ -31,7 +31,7 @@ func (b *builder) build() {
 		case p.absent != nil:
 		case p.Unmanaged:
 			// The link's state is now the other program's, also after the port has left the config.
-			b.ledger.Forget(kernel.Setting{Link: p.name, Key: kernel.UpSetting}.Name())
+			b.ledger.Forget(kernel.Setting{Link: p.name, Key: kernel.UpSetting}.LedgerKey())
 			b.followAddressing(p)
 		default:
 			b.takeAlong(p)
@@ -47,7 +47,7 @@ func (b *builder) build() {
 func (b *builder) set(link, key, value string, needs ...reconcile.Need) {
 	s := kernel.Setting{Ownership: kernel.Ownership{For: link, Requires: needs}, Link: link, Key: key, Value: value}
 	b.settings.Want(b.intent, s)
-	b.expected, b.wanted[s.Name()] = append(b.expected, s), true
+	b.expected, b.wanted[s.LedgerKey()] = append(b.expected, s), true
 }
 
 func settingNeed(link, key, why string) reconcile.Need {
@@ -94,7 +94,7 @@ func (b *builder) usualMTU(p *port) int {
 	case p.VLAN != nil:
 		return b.usualMTU(p.lower[0])
 	}
-	before, _ := b.ledger.Get(kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.Name())
+	before, _ := b.ledger.Get(kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey())
 	mtu, _ := strconv.Atoi(before)
 	return cmp.Or(mtu, p.link.MTU)
 }
@@ -143,9 +143,9 @@ func (b *builder) wantLink(p *port) {
 		b.links.Want(b.intent, link{Ownership: ties, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
 	case bond != nil:
 		// The bond sets its members' MTU, and gives back what it found, which may be ours.
-		name := kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.Name()
-		b.wanted[name] = true
-		b.settings.Hold(b.intent, func(s kernel.Setting) bool { return s.Name() == name })
+		key := kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey()
+		b.wanted[key] = true
+		b.settings.Hold(b.intent, func(s kernel.Setting) bool { return s.LedgerKey() == key })
 	case b.mtu(p) != 0:
 		b.set(p.name, kernel.MTUSetting, strconv.Itoa(b.mtu(p)), needs...)
 	}

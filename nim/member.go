@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -33,12 +34,12 @@ func memberNeed(link, why string) reconcile.Need {
 
 type memberDriver struct {
 	kernel.SerialDriver[member]
-	ledger *kernel.Ledger
+	ledger *ledger.Ledger
 	// wanted has the links that the present intent speaks of.
 	wanted map[string]bool
 }
 
-func newMemberDriver(host *kernel.Host, ledger *kernel.Ledger) *memberDriver {
+func newMemberDriver(host *kernel.Host, ledger *ledger.Ledger) *memberDriver {
 	d := &memberDriver{ledger: ledger}
 	d.SerialDriver = kernel.SerialDriver[member]{Host: host, Change: d.change}
 	return d
@@ -100,7 +101,7 @@ func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member
 func (d *memberDriver) joinBond(l, bond *kernel.Link, primary bool) error {
 	if l.Master != bond.Index {
 		// A bond takes a link that is down, brings it up, and leaves it down.
-		d.ledger.Note(kernel.Setting{Link: l.Name, Key: kernel.UpSetting}.Name(), strconv.FormatBool(l.Up))
+		d.ledger.Note(kernel.Setting{Link: l.Name, Key: kernel.UpSetting}.LedgerKey(), strconv.FormatBool(l.Up))
 		_ = d.ledger.Store() // Tried again, and reported, after the pass.
 		if err := d.Host.SetLinkUp(l.Name, false); err != nil {
 			return err

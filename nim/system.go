@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/leftover"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -20,7 +21,7 @@ import (
 // system is nim's hold on the kernel. Items are owned by the name of their link, or by a seat.
 type system struct {
 	host          *kernel.Host
-	ledger        *kernel.Ledger
+	ledger        *ledger.Ledger
 	reconciler    *reconcile.Reconciler
 	settingDriver *kernel.SettingDriver
 	memberDriver  *memberDriver
@@ -32,8 +33,8 @@ type system struct {
 	addresses *reconcile.Kind[kernel.Address]
 	routes    *reconcile.Kind[kernel.Route]
 	rules     *reconcile.Kind[kernel.Rule]
-	// wanted has the ledger's names for what the present intent wants.
-	wanted map[string]bool
+	// wanted has the ledger's keys for what the present intent wants.
+	wanted map[ledger.Key]bool
 }
 
 // view is the kernel at one moment.
@@ -44,7 +45,7 @@ type view struct {
 	busAddress func(link string) string
 }
 
-func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
+func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
 	host, err := kernel.OpenHost(wake, kernel.NimInterest)
 	if err != nil {
 		return nil, err
@@ -64,11 +65,10 @@ func openSystem(ledger *kernel.Ledger, wake func()) (*system, error) {
 	return s, nil
 }
 
-// slaacEntry, in the ledger, says that what routers have given a link came of our asking.
-func slaacEntry(link string) string { return "slaac on " + link }
+func slaacEntry(link string) ledger.Key { return ledger.Key{Kind: ledger.SLAAC, Link: link} }
 
-func (s *system) noted(name string) bool {
-	_, noted := s.ledger.Get(name)
+func (s *system) noted(key ledger.Key) bool {
+	_, noted := s.ledger.Get(key)
 	return noted
 }
 
@@ -78,7 +78,9 @@ func (s *system) claimAddress(a *kernel.Address, _ *kernel.Link) bool {
 	return s.ownsAddress(*a) || a.FromSLAAC && s.noted(slaacEntry(a.Link))
 }
 
-func (s *system) ownsAddress(a kernel.Address) bool { return s.noted(a.Name()) || s.wanted[a.Name()] }
+func (s *system) ownsAddress(a kernel.Address) bool {
+	return s.noted(a.LedgerKey()) || s.wanted[a.LedgerKey()]
+}
 
 // leftovers warns of what another program has set, and that overrules the config or the ports' health.
 func (s *system) leftovers(w *wiring, now view) []string {
@@ -154,7 +156,7 @@ func (s *system) apply(
 	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, w *wiring, now view, bondMACs map[string]config.MAC,
 ) (*reconcile.Report, error) {
 	s.ledger.Follow(now.links)
-	s.wanted, s.memberDriver.wanted = map[string]bool{}, map[string]bool{}
+	s.wanted, s.memberDriver.wanted = map[ledger.Key]bool{}, map[string]bool{}
 	b := &builder{system: s, wiring: w, now: now, bondMACs: bondMACs, ipv6: kernel.HasIPv6(), intent: &reconcile.Intent{}}
 	b.build()
 	s.settingDriver.Expect(b.expected)
@@ -165,9 +167,9 @@ func (s *system) apply(
 		// ledger forgets nothing until a round has listed the addresses afresh and found nothing to do.
 		s.host.Reread(kernel.AddressSubject)
 	} else if report.Settled() {
-		s.ledger.Prune(func(name string) bool {
-			_, set := s.settings.Observed()[name]
-			return set || s.wanted[name]
+		s.ledger.Prune(func(key ledger.Key) bool {
+			_, set := s.settings.Observed()[key.String()]
+			return set || s.wanted[key]
 		})
 	}
 	s.ledger.Follow(now.links)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
-	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -106,9 +106,9 @@ func (in *Intake) accept(next config.Config, revision store.Revision, prepare Pr
 }
 
 // Ledger returns the service's record of what it changed on other owners' links.
-func (s *Service) Ledger() (*kernel.Ledger, error) {
+func (s *Service) Ledger() (*ledger.Ledger, error) {
 	entries, err := store.Ledger.Published(s.State)
-	return kernel.NewLedger(entries, func(entries map[string]string) error {
+	return ledger.New(entries, func(entries map[string]string) error {
 		var b pubsub.Batch
 		store.Ledger.Replace(&b, entries)
 		// What it records ends with the boot too, and going back from a trial must not wait for the disk.

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -37,7 +38,12 @@ type Address struct {
 }
 
 // Name implements [reconcile.Item].
-func (a Address) Name() string { return a.Prefix.String() + " on " + a.Link }
+func (a Address) Name() string { return a.LedgerKey().String() }
+
+// LedgerKey is the key of the entry that says that holdfast has added the address.
+func (a Address) LedgerKey() ledger.Key {
+	return ledger.Key{Kind: ledger.Address, Name: a.Prefix.String(), Link: a.Link}
+}
 
 // ListAddresses lists the addresses.
 func (c *Conn) ListAddresses(links Links) ([]Address, error) {

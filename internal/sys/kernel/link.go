@@ -247,3 +247,21 @@ func BusAddress(link string) string {
 	}
 	return unix.ByteSliceToString(info.Bus_info[:])
 }
+
+// Identity implements [ledger.Links]. The MAC tells a link from a later one with the same index.
+func (l Links) Identity(name string) string {
+	if link := l.ByName[name]; link != nil {
+		return fmt.Sprint(link.Index, " ", link.PermanentMAC)
+	}
+	return ""
+}
+
+// NameOf implements [ledger.Links].
+func (l Links) NameOf(identity string) string {
+	var index int
+	_, _ = fmt.Sscan(identity, &index)
+	if link := l.ByIndex[index]; link != nil && l.Identity(link.Name) == identity {
+		return link.Name
+	}
+	return ""
+}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -33,7 +34,12 @@ type Setting struct {
 }
 
 // Name implements [reconcile.Item].
-func (s Setting) Name() string { return s.Key + " on " + s.Link }
+func (s Setting) Name() string { return s.LedgerKey().String() }
+
+// LedgerKey is the key of the setting's earlier value.
+func (s Setting) LedgerKey() ledger.Key {
+	return ledger.Key{Kind: ledger.Setting, Name: s.Key, Link: s.Link}
+}
 
 func (s Setting) path() string {
 	if s.Key == FilterTagged {
@@ -78,14 +84,14 @@ type SettingDriver struct {
 	SerialDriver[Setting]
 	// Forwarder is needed for [IPv6Forwarding] alone.
 	Forwarder *IPv6Forwarder
-	ledger    *Ledger
+	ledger    *ledger.Ledger
 	wanted    []Setting
 	needs     []reconcile.Need
 }
 
 // NewSettingDriver returns a driver that keeps its record in ledger. The needs are those of
 // every setting that is to be given back.
-func NewSettingDriver(h *Host, ledger *Ledger, needs ...reconcile.Need) *SettingDriver {
+func NewSettingDriver(h *Host, ledger *ledger.Ledger, needs ...reconcile.Need) *SettingDriver {
 	d := &SettingDriver{ledger: ledger, needs: needs}
 	d.SerialDriver = SerialDriver[Setting]{h, d.change}
 	return d
@@ -95,7 +101,7 @@ func (d *SettingDriver) change(links Links, change reconcile.Change[Setting]) er
 	if change.Want != nil {
 		return d.write(*change.Want, links, change.Want.Value)
 	}
-	if before, noted := d.ledger.Get(change.Have.Name()); noted {
+	if before, noted := d.ledger.Get(change.Have.LedgerKey()); noted {
 		return d.write(*change.Have, links, before)
 	}
 	return nil
@@ -109,7 +115,7 @@ func (d *SettingDriver) Expect(wanted []Setting) { d.wanted = wanted }
 func (d *SettingDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[Setting]) []error {
 	for _, change := range changes {
 		if change.Want != nil && change.Have != nil {
-			d.ledger.Note(change.Have.Name(), change.Have.Value)
+			d.ledger.Note(change.Have.LedgerKey(), change.Have.Value)
 		}
 	}
 	_ = d.ledger.Store()
@@ -120,12 +126,10 @@ func (d *SettingDriver) ApplyBatch(ctx context.Context, changes []reconcile.Chan
 func (d *SettingDriver) Observe() (map[string]Setting, error) {
 	links, err := d.Host.Links()
 	observed := map[string]Setting{}
-	for name, before := range d.ledger.Entries() {
-		key, link, _ := strings.Cut(name, " on ")
-		s := Setting{Ownership: Ownership{For: link, Requires: d.needs}, Link: link, Key: key}
-		// Only a setting's entry has an earlier value.
+	for key, before := range d.ledger.Entries(ledger.Setting) {
+		s := Setting{Ownership: Ownership{For: key.Link, Requires: d.needs}, Link: key.Link, Key: key.Name}
 		if s.Value = s.Read(links); before != "" && s.Value != "" && s.Value != before {
-			observed[name] = s
+			observed[s.Name()] = s
 		}
 	}
 	for _, s := range d.wanted {

@@ -27,7 +27,7 @@ func Foresee(dirs store.Dirs, next []config.Port, reported []status.Port) ([]str
 		return nil, fmt.Errorf("cannot tell holdfast's addresses from those of other programs: %w", err)
 	}
 	host.Ours = func(a kernel.Address) bool {
-		_, noted := ledger.Items()[a.Name()]
+		_, noted := ledger.Items()[a.LedgerKey().String()]
 		return noted
 	}
 	// nim knows best which link has a port's addresses. Without its word, the config's selector must do.

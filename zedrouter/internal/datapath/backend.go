@@ -9,13 +9,13 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -27,7 +27,7 @@ import (
 
 // Backend keeps the node's kernel and Open vSwitch as a site says.
 type Backend struct {
-	ledger     *kernel.Ledger
+	ledger     *ledger.Ledger
 	reconciler *reconcile.Reconciler
 	drivers    *driver.Drivers
 	ovs        *ovs.Switch
@@ -58,7 +58,7 @@ type Options struct {
 }
 
 // Open connects to the kernel. The back end calls wake when another pass is due.
-func Open(options Options, ledger *kernel.Ledger, wake func()) (*Backend, error) {
+func Open(options Options, ledger *ledger.Ledger, wake func()) (*Backend, error) {
 	b := &Backend{ledger: ledger, intended: intent.Intent{Ruleset: &firewall.Ruleset{}}, wake: wake}
 	b.reconciler = reconcile.New(reconcile.Options{Wake: wake, Observing: b.beginRound, Applied: oplog.Item})
 	var err error
@@ -151,12 +151,15 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 		}
 	}
 	if result.Settled() {
-		b.ledger.Prune(func(name string) bool {
-			if strings.HasPrefix(name, intent.OVSClaim) {
-				return b.intended.Claims[name] || !b.ovs.Sure()
+		b.ledger.Prune(func(key ledger.Key) bool {
+			switch key.Kind {
+			case ledger.InOVS:
+				return b.intended.Claims[key] || !b.ovs.Sure()
+			case ledger.Namespace:
+				return slices.ContainsFunc(s.Apps, func(app *site.App) bool { return key.Name == app.Netns })
 			}
-			_, set := b.drivers.Kinds.Sysctls.Observed()[name]
-			return set || slices.ContainsFunc(s.Apps, func(app *site.App) bool { return name == driver.NamespaceClaim+app.Netns })
+			_, set := b.drivers.Kinds.Sysctls.Observed()[key.String()]
+			return set
 		})
 	}
 	var linksErr error
@@ -200,11 +203,4 @@ func (b *Backend) ForgetUnused() error {
 }
 
 // LeftInOVS reports whether OVS may still have something of ours.
-func (b *Backend) LeftInOVS() bool {
-	for entry := range b.ledger.Entries() {
-		if strings.HasPrefix(entry, intent.OVSClaim) {
-			return true
-		}
-	}
-	return false
-}
+func (b *Backend) LeftInOVS() bool { return len(b.ledger.Entries(ledger.InOVS)) > 0 }

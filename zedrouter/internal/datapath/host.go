@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
@@ -19,7 +20,7 @@ func (b *Backend) hostState(s *site.Site) intent.HostState {
 	c.OVSKnown, c.OVSUserspace = state.Known, state.Userspace
 	links, _ := b.drivers.Host.Links()
 	c.ForwardsIPv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"
-	_, setByUs := b.ledger.Get(intent.ForwardIPv6.Name())
+	_, setByUs := b.ledger.Get(intent.ForwardIPv6.LedgerKey())
 	c.ForwardsIPv6 = !setByUs && intent.ForwardIPv6.Read(links) == "1"
 	for name, link := range links.ByName {
 		if link.Kind == kernel.VXLANKind && link.MadeByZedrouter() {
@@ -53,10 +54,8 @@ func (b *Backend) LinkedApps() (map[string]bool, error) {
 func (b *Backend) AllocationSources() (ipam.Sources, error) {
 	links, err := b.links()
 	from := ipam.Sources{Marked: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
-	for entry := range b.ledger.Entries() {
-		if name, found := strings.CutPrefix(entry, intent.OVSClaim); found {
-			from.Own[name] = true
-		}
+	for key := range b.ledger.Entries(ledger.InOVS) {
+		from.Own[key.Name] = true
 	}
 	for name, link := range links.ByName {
 		if !link.MadeByZedrouter() {

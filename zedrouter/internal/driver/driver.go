@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
@@ -31,7 +32,7 @@ type Drivers struct {
 }
 
 // Open connects to the kernel, and registers a driver for each kind of item. It calls notify for each event.
-func Open(r *reconcile.Reconciler, ledger *kernel.Ledger, namespaceDir, runtimeDir string, notify func()) (*Drivers, error) {
+func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeDir string, notify func()) (*Drivers, error) {
 	forwarder, err := kernel.OpenIPv6Forwarder(filepath.Join(runtimeDir, "ipv6-forwarding"))
 	if err != nil {
 		return nil, fmt.Errorf("finish setting IPv6 forwarding: %w", err)
@@ -74,7 +75,7 @@ func (d *Drivers) CatchUp() {
 	d.Nftables.CatchUp()
 }
 
-func (d *Drivers) connect(ledger *kernel.Ledger, namespaceDir string, wake func()) (err error) {
+func (d *Drivers) connect(ledger *ledger.Ledger, namespaceDir string, wake func()) (err error) {
 	if d.Host, err = kernel.OpenHost(wake, kernel.ZedrouterInterest); err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -17,13 +16,10 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
-
-// NamespaceClaim begins the ledger's entry for another program's namespace, by which we find
-// it to clean up once the config no longer names it.
-const NamespaceClaim = "namespace "
 
 const notContainersNamespace = " is no longer the container's namespace"
 
@@ -31,7 +27,7 @@ const notContainersNamespace = " is no longer the container's namespace"
 type namespaceDriver struct {
 	host     *kernel.Host
 	dir      string
-	ledger   *kernel.Ledger
+	ledger   *ledger.Ledger
 	mounts   *kernel.Mounts
 	observed kernel.Cache[map[string]intent.Namespace]
 	// batches counts our own changes, which may come within one tick of the directory's ctime.
@@ -126,15 +122,13 @@ func (d *namespaceDriver) FindExternal(apps []*site.App) (absent map[string]stri
 		default:
 			// Most containers get nothing that outlasts their link, so they need no ledger entry.
 			if external[app.Netns], users[inode] = inode, app; app.Container == nil || intent.NeedsSourceRouting(app) {
-				d.ledger.Note(NamespaceClaim+app.Netns, "")
+				d.ledger.Note(ledger.Key{Kind: ledger.Namespace, Name: app.Netns}, "")
 			}
 		}
 	}
-	for name := range d.ledger.Entries() {
-		if path, isNamespace := strings.CutPrefix(name, NamespaceClaim); isNamespace {
-			if inode := numberOf(path); users[inode] == nil {
-				external[path] = inode
-			}
+	for key := range d.ledger.Entries(ledger.Namespace) {
+		if inode := numberOf(key.Name); users[inode] == nil {
+			external[key.Name] = inode
 		}
 	}
 	d.note(&d.external, external)

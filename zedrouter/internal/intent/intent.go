@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
@@ -44,7 +45,7 @@ type Intent struct {
 	// OnOVS lists the networks that Open vSwitch carries. Package ovs adds their ports and flows to the items.
 	OnOVS []*site.Network
 	// Claims has the ledger entries that must be stored before the items are applied.
-	Claims map[string]bool
+	Claims map[ledger.Key]bool
 }
 
 // builder collects the items of one intent.

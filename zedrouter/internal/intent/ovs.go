@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
@@ -22,8 +23,6 @@ const (
 	UserspaceOVS Switcher = "ovs-userspace "
 
 	aliasStart = "holdfast "
-	// OVSClaim begins the ledger's entry for a link name whose number OVS may still have in a flow or port.
-	OVSClaim = "in OVS: "
 )
 
 // InAlias returns an alias with the switcher in it.
@@ -83,12 +82,12 @@ func (b *builder) gatewayLink(n *site.Network) {
 }
 
 // ovsClaims returns the ledger's entries that keep these networks' numbers from being used again.
-func ovsClaims(networks []*site.Network) map[string]bool {
-	entries := map[string]bool{}
+func ovsClaims(networks []*site.Network) map[ledger.Key]bool {
+	entries := map[ledger.Key]bool{}
 	for _, n := range networks {
-		entries[OVSClaim+n.Bridge] = true
+		entries[ledger.Key{Kind: ledger.InOVS, Name: n.Bridge}] = true
 		for _, member := range n.Members {
-			entries[OVSClaim+member.Allocation.Link()] = true
+			entries[ledger.Key{Kind: ledger.InOVS, Name: member.Allocation.Link()}] = true
 		}
 	}
 	return entries

@@ -1,0 +1,62 @@
+package ledger
+
+import "strings"
+
+// Kind says what an entry records.
+type Kind int
+
+// The kinds of entry.
+const (
+	// unknown is an entry that a later release has stored.
+	unknown Kind = iota
+	// Setting is a sysctl, MTU or state of a link. It is the only kind with an earlier value.
+	Setting
+	// Address is an address that holdfast has added to a link.
+	Address
+	// SLAAC says that a link's advertised addresses and routes are there because holdfast asked for them.
+	SLAAC
+	// Namespace is the path of another program's network namespace, so that holdfast can clean up
+	// in it after the config has stopped naming it.
+	Namespace
+	// InOVS is the name of a link whose number OVS may still have in a flow or port, and must not be used again yet.
+	InOVS
+	// identity says which link had a name when changes to it were recorded.
+	identity
+)
+
+// Key identifies an entry.
+type Key struct {
+	Kind Kind
+	// Name is that of the setting, the address with its prefix length, the namespace's path, or the link's name.
+	Name string
+	// Link is the link that a [Setting], an [Address] or [SLAAC] is on.
+	Link string
+}
+
+var prefixes = map[Kind]string{SLAAC: "slaac", Namespace: "namespace ", InOVS: "in OVS: ", identity: "identity of "}
+
+// String returns the key as it is stored. Released versions read this text, so it never changes.
+func (k Key) String() string {
+	if k.Link != "" {
+		return prefixes[k.Kind] + k.Name + " on " + k.Link
+	}
+	return prefixes[k.Kind] + k.Name
+}
+
+func parseKey(text string) Key {
+	for _, kind := range []Kind{Namespace, InOVS, identity} {
+		if name, found := strings.CutPrefix(text, prefixes[kind]); found {
+			return Key{Kind: kind, Name: name}
+		}
+	}
+	name, link, _ := strings.Cut(text, " on ")
+	switch {
+	case link == "" || strings.Contains(name, " "):
+		return Key{Kind: unknown, Name: text}
+	case name == prefixes[SLAAC]:
+		return Key{Kind: SLAAC, Link: link}
+	case strings.ContainsAny(name, ".:"):
+		return Key{Address, name, link}
+	}
+	return Key{Setting, name, link}
+}
