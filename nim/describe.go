@@ -49,7 +49,7 @@ func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks [
 		for _, seat := range p.seats {
 			s.Switches = append(s.Switches, o.describeSeat(seat))
 		}
-		u := uplink{Way: reach.Way{Port: s}, proxy: p.Proxy, port: p}
+		u := uplink{Sender: reach.Sender{Port: s}, proxy: p.Proxy, port: p}
 		if s.Condition = o.linkCondition(p); !s.Done() {
 			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}
 		} else if s.Condition = o.addressCondition(p); len(s.Addresses) == 0 {

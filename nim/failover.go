@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -33,8 +34,7 @@ func (p *port) class() int {
 
 // compareCost puts a metered port behind the others of its class.
 func compareCost(a, b *port) int {
-	metered := map[bool]int{true: 1}
-	return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(metered[a.Metered], metered[b.Metered]))
+	return cmp.Or(cmp.Compare(a.class(), b.class()), site.CompareCost(a.Port, b.Port))
 }
 
 func comparePreference(a, b *port) int {

@@ -89,7 +89,7 @@ func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe 
 	var ports []*watched
 	next := map[string]watchedPort{}
 	for _, p := range w.byPreference() {
-		path := health.Path{Way: reach.Way{Port: now.facts(p)}, Proxy: p.Proxy}
+		path := health.Path{Sender: reach.Sender{Port: now.facts(p)}, Proxy: p.Proxy}
 		if !leadsOut(p, path, probe) {
 			continue
 		}

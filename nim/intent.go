@@ -25,7 +25,7 @@ type builder struct {
 }
 
 func (b *builder) build() {
-	b.vlans.Hold(b.intent, kernel.VLANs.InForce)
+	b.vlans.Hold(b.intent, kernel.VLANs.IsActiveTrunk)
 	for _, p := range b.ports {
 		switch {
 		case p.absent != nil:

@@ -23,7 +23,7 @@ var stages = []status.Stage{status.StageLink, status.StageAddress, status.StageG
 
 // uplink is a port through which to probe.
 type uplink struct {
-	reach.Way
+	reach.Sender
 	proxy *config.Proxy
 	port  *port
 	// unready is why it is of no use to try.
@@ -101,7 +101,7 @@ func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Pro
 	}
 	p.needed = &addressSet{}
 	for i := range uplinks {
-		uplinks[i].Ordinary = p.needed.add
+		uplinks[i].OnDestination = p.needed.add
 	}
 	result := make(chan *reach.Failure, 1)
 	ctx, p.cancel = context.WithCancel(ctx)

@@ -43,8 +43,8 @@ func (p *Port) rank() int {
 	return p.Status.Health.Penalty(cmp.Or(p.Status.Gateway, p.Status.Gateway6))
 }
 
-// compareCost puts a metered port behind the others of its cost.
-func compareCost(a, b *Port) int {
+// CompareCost orders ports by cost, and puts a metered port behind the others of its cost.
+func CompareCost(a, b config.Port) int {
 	metered := map[bool]int{true: 1}
 	return cmp.Or(cmp.Compare(a.Cost, b.Cost), cmp.Compare(metered[a.Metered], metered[b.Metered]))
 }
@@ -57,7 +57,7 @@ func resolvePorts(c config.Config, reported map[string]status.Port) (ports []*Po
 		}
 		ports = append(ports, port)
 	}
-	slices.SortStableFunc(ports, func(a, b *Port) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), compareCost(a, b)) })
+	slices.SortStableFunc(ports, func(a, b *Port) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), CompareCost(a.Port, b.Port)) })
 	return ports
 }
 

@@ -69,7 +69,7 @@ func (n *Network) resolveRoutes() {
 }
 
 func (r *Route) findHops(ports []*Port) {
-	for _, p := range slices.SortedFunc(slices.Values(ports), func(a, b *Port) int { return cmp.Or(compareCost(a, b), cmp.Compare(a.ID, b.ID)) }) {
+	for _, p := range slices.SortedFunc(slices.Values(ports), func(a, b *Port) int { return cmp.Or(CompareCost(a.Port, b.Port), cmp.Compare(a.ID, b.ID)) }) {
 		problem := ""
 		switch {
 		case r.Port != "" && !p.Matches(r.Port):

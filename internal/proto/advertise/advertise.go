@@ -31,7 +31,7 @@ const (
 // Router is the link-local address of the node on every network.
 var Router = netip.MustParseAddr("fe80::1")
 
-// Terms is what a server tells its clients.
+// Terms is what a server advertises to its clients.
 type Terms struct {
 	MAC     config.MAC
 	Subnet  netip.Prefix
@@ -48,13 +48,13 @@ type Client struct {
 	Address netip.Addr
 	// Routes has the destinations to send through the node, and may have the default.
 	Routes []netip.Prefix
-	// Quiet is for a client that is to hear only answers.
+	// Quiet is for a client that gets no unsolicited advertisements.
 	Quiet bool
 }
 
 // Server serves one link.
 type Server struct {
-	wire    *wire
+	wire    *packetSocket
 	terms   func() *Terms
 	history *History
 	changed bell.Bell
@@ -63,7 +63,7 @@ type Server struct {
 
 // Serve answers on a link, by the terms of the moment, until it is closed.
 func Serve(link int, terms func() *Terms, history *History) (*Server, error) {
-	w, err := openWire(link)
+	w, err := openPacketSocket(link)
 	if err != nil {
 		return nil, err
 	}

@@ -11,15 +11,15 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Announcer tells neighbours which MAC has an address now. If that is lost, their entries time out.
+// Announcer sends gratuitous ARP and unsolicited neighbour advertisements. If one is lost, the neighbours' entries time out.
 type Announcer struct {
 	// socket is a packet socket that hears nothing, or -1.
 	socket int
 	router bool
 }
 
-// NewAnnouncer speaks in the calling thread's namespace. For an address that may be a gateway it
-// must speak as a router, or hosts drop their routes through it.
+// NewAnnouncer opens a socket in the calling thread's namespace. Set router for an address that may be a gateway, or IPv6
+// hosts drop their routes through it.
 func NewAnnouncer(router bool) Announcer {
 	socket, _ := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	return Announcer{socket, router}
@@ -28,7 +28,7 @@ func NewAnnouncer(router bool) Announcer {
 // Close releases the socket.
 func (a Announcer) Close() { _ = unix.Close(a.socket) }
 
-// Announce tells all who are behind a link.
+// Announce tells all hosts on a link which MAC has an address.
 func (a Announcer) Announce(link int, address netip.Addr, mac config.MAC) {
 	to := &unix.SockaddrLinklayer{Ifindex: link, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}
 	var packet []byte

@@ -22,13 +22,13 @@ const maxWithdrawn = 128
 // The zero value keeps nothing beyond the process.
 type History struct {
 	mutex sync.Mutex
-	// told has each client's items, the latest first.
-	told    map[config.MAC][]toldItem
-	path    string
-	unsaved bool
+	// advertised has each client's items, the latest first.
+	advertised map[config.MAC][]advertisedItem
+	path       string
+	unsaved    bool
 }
 
-type toldItem struct {
+type advertisedItem struct {
 	item
 	// expires is when the last lifetime that the client was given ends.
 	expires time.Time
@@ -38,14 +38,14 @@ type toldItem struct {
 // read, clients keep what was removed meanwhile until it expires.
 func OpenHistory(path string) *History {
 	h := &History{path: path}
-	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &h.told) != nil {
-		h.told = nil
+	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &h.advertised) != nil {
+		h.advertised = nil
 	}
-	for mac, items := range h.told {
+	for mac, items := range h.advertised {
 		for i := range items {
 			items[i].expires = time.Now().Add(validTime)
 		}
-		h.told[mac] = slices.DeleteFunc(items, func(i toldItem) bool { return i.Option == routeOption && !i.Prefix.IsValid() })
+		h.advertised[mac] = slices.DeleteFunc(items, func(i advertisedItem) bool { return i.Option == routeOption && !i.Prefix.IsValid() })
 	}
 	return h
 }
@@ -54,20 +54,20 @@ func OpenHistory(path string) *History {
 func (h *History) note(mac config.MAC, items []item, now time.Time) (withdrawn []item) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	var next []toldItem
+	var next []advertisedItem
 	for _, i := range items {
-		next = append(next, toldItem{i, now.Add(validTime)})
+		next = append(next, advertisedItem{i, now.Add(validTime)})
 	}
-	for _, old := range h.told[mac] {
+	for _, old := range h.advertised[mac] {
 		if now.Before(old.expires) && len(withdrawn) < maxWithdrawn && !slices.Contains(items, old.item) {
 			next, withdrawn = append(next, old), append(withdrawn, old.item)
 		}
 	}
-	if h.told == nil {
-		h.told = map[config.MAC][]toldItem{}
+	if h.advertised == nil {
+		h.advertised = map[config.MAC][]advertisedItem{}
 	}
-	h.unsaved = h.unsaved || !slices.EqualFunc(h.told[mac], next, func(a, b toldItem) bool { return a.item == b.item })
-	h.told[mac] = next
+	h.unsaved = h.unsaved || !slices.EqualFunc(h.advertised[mac], next, func(a, b advertisedItem) bool { return a.item == b.item })
+	h.advertised[mac] = next
 	return withdrawn
 }
 
@@ -78,8 +78,8 @@ func (h *History) save(now time.Time) {
 	if !h.unsaved {
 		return
 	}
-	maps.DeleteFunc(h.told, func(_ config.MAC, items []toldItem) bool { return len(items) == 0 || now.After(items[0].expires) })
-	if data, err := json.Marshal(h.told); err == nil && h.path != "" {
+	maps.DeleteFunc(h.advertised, func(_ config.MAC, items []advertisedItem) bool { return len(items) == 0 || now.After(items[0].expires) })
+	if data, err := json.Marshal(h.advertised); err == nil && h.path != "" {
 		h.unsaved = persist.WriteFileUnsynced(h.path, data) != nil
 	}
 }

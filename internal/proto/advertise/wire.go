@@ -18,8 +18,8 @@ import (
 
 const udpHeader = 8
 
-// wire is a packet socket: only there can a server see which MAC asks, and answer that one alone.
-type wire struct {
+// packetSocket is a packet socket, because only there can a server see which MAC asks, and answer that one alone.
+type packetSocket struct {
 	file   *os.File
 	socket syscall.RawConn
 	link   int
@@ -27,13 +27,13 @@ type wire struct {
 
 func short(value int) []byte { return binary.BigEndian.AppendUint16(nil, uint16(value)) }
 
-func (w *wire) address(mac config.MAC) *unix.SockaddrLinklayer {
+func (w *packetSocket) address(mac config.MAC) *unix.SockaddrLinklayer {
 	to := &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(short(unix.ETH_P_IPV6)), Ifindex: w.link, Halen: uint8(len(mac))}
 	copy(to.Addr[:], mac[:])
 	return to
 }
 
-func openWire(link int) (*wire, error) {
+func openPacketSocket(link int) (*packetSocket, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("packet socket", err)
@@ -45,7 +45,7 @@ func openWire(link int) (*wire, error) {
 		{Code: unix.BPF_RET | unix.BPF_K, K: 1500},
 		{Code: unix.BPF_RET | unix.BPF_K},
 	}
-	w := &wire{file: os.NewFile(uintptr(fd), "advertisements"), link: link}
+	w := &packetSocket{file: os.NewFile(uintptr(fd), "advertisements"), link: link}
 	w.socket, err = w.file.SyscallConn()
 	if err := errors.Join(err,
 		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(onlyMulticast)), Filter: &onlyMulticast[0]}),
@@ -74,7 +74,7 @@ func parsePacket(data []byte) (p packet, whole bool) {
 }
 
 // receive returns a size of zero with an error.
-func (w *wire) receive(buffer []byte) (from config.MAC, size int, err error) {
+func (w *packetSocket) receive(buffer []byte) (from config.MAC, size int, err error) {
 	var sender unix.Sockaddr
 	if w.socket.Read(func(fd uintptr) bool {
 		size, sender, err = unix.Recvfrom(int(fd), buffer, 0)
@@ -90,13 +90,13 @@ func (w *wire) receive(buffer []byte) (from config.MAC, size int, err error) {
 }
 
 // send may lose packets. A client asks again.
-func (w *wire) send(to config.MAC, packets ...[]byte) {
+func (w *packetSocket) send(to config.MAC, packets ...[]byte) {
 	for _, data := range packets {
 		_ = w.socket.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), data, 0, w.address(to)) })
 	}
 }
 
-// Discovery returns the IPv6 packet that says a message of neighbour discovery to all nodes.
+// Discovery returns the IPv6 packet that sends a neighbour discovery message to all nodes.
 func Discovery(from netip.Addr, message ndp.Message) []byte {
 	payload, _ := ndp.MarshalMessageChecksum(message, from, netip.IPv6LinkLocalAllNodes())
 	return neighbour.IPv6Packet(from, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, payload)

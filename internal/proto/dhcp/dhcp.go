@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Terms is what a server tells its clients.
+// Terms is what a server hands out to its clients.
 type Terms struct {
 	// Server is the server's address, with the subnet's length.
 	Server   netip.Prefix

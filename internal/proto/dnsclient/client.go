@@ -37,7 +37,7 @@ func (e *Error) Error() string {
 }
 func (e *Error) Unwrap() error { return e.Err }
 
-// Served reports whether a reply comes from a resolver that could and would look the name up.
+// Served reports whether a reply is neither SERVFAIL nor REFUSED.
 func Served(reply dnswire.Message) bool {
 	code := reply.Flags(dnswire.Rcode)
 	return code != dns.RcodeServerFailure && code != dns.RcodeRefused
@@ -58,7 +58,7 @@ type history struct {
 	// roundTrip is the time that its latest answer took, which came at answered.
 	roundTrip time.Duration
 	answered  time.Time
-	// silent is true if it has left a query unanswered since.
+	// silent is true if the resolver has left a query unanswered since.
 	silent bool
 	// misses counts such queries, and missed is when the exchange of the last one began.
 	misses int
@@ -71,10 +71,10 @@ type history struct {
 	awaited bool
 }
 
-// lags reports whether the next resolver should be asked without waiting for this one.
-func (h history) lags() bool { return h.silent || h.roundTrip > maxStagger }
+// isSlow reports whether the next resolver should be asked without waiting for this one.
+func (h history) isSlow() bool { return h.silent || h.roundTrip > maxStagger }
 
-// noteSilence records an attempt that has had its time. Those of one retryInterval count as one miss, as they have one cause.
+// noteSilence records an attempt that has timed out. Those within one retryInterval count as one miss, as they have one cause.
 func (h *history) noteSilence(a *attempt) {
 	if !h.answered.Before(a.began) {
 		return
@@ -124,7 +124,7 @@ func (c *Client) abandon(a *attempt) {
 		if time.Since(a.sent) >= minStagger {
 			h.noteSilence(a)
 		}
-		if listen = !h.awaited && h.lags() && a.kind == overUDP; listen {
+		if listen = !h.awaited && h.isSlow() && a.kind == overUDP; listen {
 			h.awaited = true
 		}
 	})
@@ -132,7 +132,7 @@ func (c *Client) abandon(a *attempt) {
 		a.stop()
 		return
 	}
-	timer := time.AfterFunc(lateness-time.Since(a.sent), a.stop)
+	timer := time.AfterFunc(betterReplyWait-time.Since(a.sent), a.stop)
 	go func() {
 		<-a.ended
 		expired := !timer.Stop()
@@ -153,11 +153,11 @@ func (c *Client) candidates(servers []Server, now time.Time) []candidate {
 	var later []candidate
 	for rank, server := range servers {
 		next := candidate{server, rank, c.history[server]}
-		if next.lags() && now.Sub(next.retried) < retryInterval {
+		if next.isSlow() && now.Sub(next.retried) < retryInterval {
 			later = append(later, next)
 			continue
 		}
-		if next.lags() {
+		if next.isSlow() {
 			next.retried = now
 			c.store(server, next.history)
 		}

@@ -62,24 +62,26 @@ func (c *Client) newExchange(servers []Server, query dnswire.Message, final func
 }
 
 func (e *exchange) outcome() (Reply, error) {
-	if e.grade > none {
+	if e.quality > none {
 		return e.best, nil
 	}
 	return e.best, &Error{e.preferred, cmp.Or(e.firstErr, os.ErrDeadlineExceeded)}
 }
 
-// grade orders replies by their worth.
-type grade int
+// quality orders replies from the least to the most useful.
+type quality int
 
 const (
-	none grade = iota
-	unserved
-	unwanted
-	partial
-	// denial is "no such name" while a preferred resolver has yet to answer.
-	denial
-	// refutation is a partial reply with an answer, from a resolver that is preferred to one that denies the name.
-	refutation
+	none quality = iota
+	// serverFailure is SERVFAIL or REFUSED.
+	serverFailure
+	// notFinal is a reply that the caller's final function has rejected.
+	notFinal
+	truncated
+	// earlyNXDomain is NXDOMAIN while a preferred resolver has yet to answer.
+	earlyNXDomain
+	// truncatedAnswer is a truncated reply with an answer, from a resolver that is preferred to one that says NXDOMAIN.
+	truncatedAnswer
 	conclusive
 )
 
@@ -94,8 +96,8 @@ type exchange struct {
 	results               chan result
 	done                  chan struct{}
 
-	best  Reply
-	grade grade
+	best    Reply
+	quality quality
 	// preferred is the first of the caller's resolvers, and firstErr why it failed.
 	preferred Server
 	firstErr  error
@@ -118,7 +120,7 @@ func (e *exchange) startPooled(ctx context.Context, then func(func() (Reply, err
 	detach := context.AfterFunc(ctx, a.stop)
 	w.jobs <- func() (reusable bool) {
 		then(func() (Reply, error) {
-			if reusable = e.awaitFirst(a, sendErr, detach); e.grade != conclusive {
+			if reusable = e.awaitFirst(a, sendErr, detach); e.quality != conclusive {
 				e.run(ctx)
 			}
 			return e.outcome()
@@ -144,8 +146,8 @@ func (e *exchange) awaitFirst(a *attempt, sendErr error, detach func() bool) (re
 		return false
 	}
 	e.client.noteAnswer(r)
-	e.take(r)
-	if reusable = running && e.grade == conclusive; !reusable {
+	e.handleResult(r)
+	if reusable = running && e.quality == conclusive; !reusable {
 		a.stop()
 	}
 	return reusable
@@ -169,7 +171,7 @@ func (e *exchange) run(ctx context.Context) {
 		case r := <-e.results:
 			if i := slices.Index(e.open, r.attempt); i >= 0 {
 				e.open = slices.Delete(e.open, i, i+1)
-				e.take(r)
+				e.handleResult(r)
 			}
 		case <-timer.C:
 		case <-ctx.Done():
@@ -183,14 +185,14 @@ func (e *exchange) run(ctx context.Context) {
 
 // over reports whether nothing better is to be expected. A poor reply does not wait for resolvers that are known to be silent.
 func (e *exchange) over() bool {
-	if e.grade == conclusive || !time.Now().Before(e.deadline) {
+	if e.quality == conclusive || !time.Now().Before(e.deadline) {
 		return true
 	}
-	if e.grade == denial {
+	if e.quality == earlyNXDomain {
 		return !e.awaitsBefore(e.best.Rank)
 	}
-	hopeful := func(s step) bool { return e.grade == none || !s.silent || s.server.LastResort }
-	return !slices.ContainsFunc(e.open, func(a *attempt) bool { return hopeful(a.step) }) && !slices.ContainsFunc(e.steps, hopeful)
+	worthWaiting := func(s step) bool { return e.quality == none || !s.silent || s.server.LastResort }
+	return !slices.ContainsFunc(e.open, func(a *attempt) bool { return worthWaiting(a.step) }) && !slices.ContainsFunc(e.steps, worthWaiting)
 }
 
 // awaitsBefore reports whether a resolver that is preferred to the one of this rank may still answer.
@@ -227,7 +229,7 @@ func (e *exchange) advance() {
 	} else if err := a.sendUDP(); err == nil {
 		e.listen(a, func() result { return a.awaitUDP(time.Time{}) })
 	} else {
-		e.take(result{attempt: a, err: err})
+		e.handleResult(result{attempt: a, err: err})
 		return
 	}
 	e.open = append(e.open, a)
@@ -247,10 +249,10 @@ func (e *exchange) listen(a *attempt, await func() result) {
 	}()
 }
 
-// take acts on the end of an attempt.
-func (e *exchange) take(r result) {
+// handleResult updates the exchange after an attempt has ended.
+func (e *exchange) handleResult(r result) {
 	if r.err == nil && r.kind != ping && r.whole() && r.reply.Flags(dnswire.Rcode) == dns.RcodeSuccess && e.final(r.reply) {
-		e.best, e.grade = Reply{r.reply, r.rank}, conclusive
+		e.best, e.quality = Reply{r.reply, r.rank}, conclusive
 		return
 	}
 	if r.err == nil && Served(r.reply) && !r.server.LastResort {
@@ -273,23 +275,23 @@ func (e *exchange) take(r result) {
 	if !r.whole() && r.kind == overUDP {
 		e.steps, e.next = slices.Insert(e.steps, 0, step{&candidate{server: r.server, rank: r.rank}, overTCP, maxStagger}), time.Now()
 	}
-	e.keep(r)
+	e.keepIfBest(r)
 }
 
-// keep holds on to a reply that is the best so far, and shortens the wait for a better one.
-func (e *exchange) keep(r result) {
-	reply, grade, wait := Reply{r.reply, r.rank}, conclusive, lateness
+// keepIfBest keeps a reply that is the best so far, and shortens the wait for a better one.
+func (e *exchange) keepIfBest(r result) {
+	reply, quality, wait := Reply{r.reply, r.rank}, conclusive, betterReplyWait
 	switch {
 	case !Served(r.reply):
-		grade = unserved
+		quality = serverFailure
 	case !r.whole():
-		if grade = partial; e.grade == denial && r.rank < e.best.Rank {
+		if quality = truncated; e.quality == earlyNXDomain && r.rank < e.best.Rank {
 			// The query over TCP needs its time.
-			if limit := e.began.Add(lateness); limit.After(e.deadline) {
+			if limit := e.began.Add(betterReplyWait); limit.After(e.deadline) {
 				e.deadline = limit
 			}
 			if reply.hasAnswer() {
-				grade = refutation
+				quality = truncatedAnswer
 			}
 		}
 		if len(r.reply.Records) == 0 {
@@ -297,20 +299,20 @@ func (e *exchange) keep(r result) {
 			r.reply.SetFlags(dnswire.Truncated, dnswire.Truncated)
 		}
 	case !e.final(r.reply):
-		grade = unwanted
+		quality = notFinal
 	case r.reply.Flags(dnswire.Rcode) != dns.RcodeNameError:
-	case e.best.Rank < r.rank && e.best.hasAnswer() && (e.grade == partial || e.grade == refutation):
-		grade, e.grade = denial, refutation
+	case e.best.Rank < r.rank && e.best.hasAnswer() && (e.quality == truncated || e.quality == truncatedAnswer):
+		quality, e.quality = earlyNXDomain, truncatedAnswer
 	case e.awaitsBefore(r.rank):
-		grade, wait = denial, denialWait
+		quality, wait = earlyNXDomain, nxdomainWait
 		e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return !s.mayOverrule(r.rank) })
 		// A lost query must be repeated in time for its answer to count.
 		if again := e.began.Add(retryInterval); again.Before(e.next) {
 			e.next = again
 		}
 	}
-	if grade > e.grade {
-		e.best, e.grade = reply, grade
+	if quality > e.quality {
+		e.best, e.quality = reply, quality
 	}
 	// A resolver so slow that its reply comes near the limit needs as long again for TCP.
 	if limit := e.began.Add(max(wait, 3*time.Since(r.sent))); limit.Before(e.deadline) {

@@ -10,12 +10,12 @@ const (
 	minStagger, maxStagger = 300 * time.Millisecond, time.Second
 	// retryInterval is the least time until a query is repeated.
 	retryInterval = time.Second
-	// denialWait is how long "no such name" waits for a preferred resolver, which may know private names.
-	denialWait = 2 * time.Second
-	// maxMisses is how many queries in a row a resolver may leave unanswered before a denial no longer waits for it.
+	// nxdomainWait is how long NXDOMAIN waits for a preferred resolver, which may know private names.
+	nxdomainWait = 2 * time.Second
+	// maxMisses is how many queries in a row a resolver may leave unanswered before NXDOMAIN no longer waits for it.
 	maxMisses = 3
-	// lateness is how long a poor reply waits for a better one. The C library gives up after 5 s.
-	lateness = 4 * time.Second
+	// betterReplyWait is how long a poor reply waits for a better one. The C library gives up after 5 s.
+	betterReplyWait = 4 * time.Second
 	// timeout bounds an exchange.
 	timeout = 10 * time.Second
 	// tcpMemory is how long a resolver is asked over TCP first, after it has answered only that.
@@ -52,14 +52,14 @@ type step struct {
 	pause time.Duration
 }
 
-// mayOverrule reports whether a denial from the resolver of this rank should wait for the step.
+// mayOverrule reports whether NXDOMAIN from the resolver of this rank should wait for the step.
 func (s step) mayOverrule(rank int) bool {
 	return s.rank < rank && s.kind != ping && s.misses < maxMisses
 }
 
 func (c *candidate) firstStep() step {
 	s := step{c, overUDP, min(max(2*c.roundTrip, minStagger), maxStagger)}
-	if c.lags() {
+	if c.isSlow() {
 		s.pause = 0
 	}
 	if !c.tcpSince.IsZero() && !c.silent {
@@ -80,7 +80,7 @@ func plan(candidates []candidate) []step {
 			usual, allSilent, slowest = append(usual, c.firstStep()), allSilent && c.silent, max(slowest, c.roundTrip)
 		}
 	}
-	expected := min(slowest+slowest/2, lateness)
+	expected := min(slowest+slowest/2, betterReplyWait)
 	steps := make([]step, 0, len(candidates)+3*maxRepeated)
 	// round adds a step of one kind for each of the first resolvers, after a pause.
 	round := func(pause time.Duration, of []step, kind func(step) stepKind) {

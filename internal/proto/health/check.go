@@ -30,9 +30,9 @@ type Target struct {
 	Resolvers bool
 }
 
-// Path is the way that a check's packets take.
+// Path is the port, and the proxy if any, that a check's packets use.
 type Path struct {
-	reach.Way
+	reach.Sender
 	// Proxy is for [Target.Fetch] alone.
 	Proxy *config.Proxy
 }
@@ -61,7 +61,7 @@ func (c Check) attempter() attempter {
 		defer cancel()
 		switch {
 		case c.Neighbour.IsValid():
-			return neighbour.Ask(ctx, path.Way, c.Neighbour)
+			return neighbour.Ask(ctx, path.Sender, c.Neighbour)
 		case c.Resolvers:
 			return path.Resolves(ctx)
 		case c.Ping != "":

@@ -1,8 +1,8 @@
-// Package health repeats checks through the node's ports, and turns their results into steady
-// verdicts. nim judges ports' health with it, and zedrouter the probes of routes.
+// Package health repeats checks through the node's ports, and damps their results into a stable state for each check. nim uses
+// it for the health of ports, and zedrouter for the probes of routes.
 //
-// A check fails after three attempts in a row have, which are made a second apart whatever its
-// interval. It passes again only after a hold-down, which doubles while the check keeps flapping.
+// A check fails after three attempts in a row have failed, which are made a second apart whatever its interval. It passes
+// again only after a hold-down, which doubles while the check keeps flapping.
 package health
 
 import (
@@ -21,7 +21,7 @@ type Monitor struct {
 	asked    map[Check]bool
 }
 
-// NewMonitor returns a monitor that calls changed, from other goroutines, when a verdict has news.
+// NewMonitor returns a monitor that calls changed, from other goroutines, when a verdict changes.
 func NewMonitor(changed func()) *Monitor {
 	return &Monitor{changed: changed, watchers: map[Check]*watcher{}, asked: map[Check]bool{}}
 }
@@ -37,7 +37,7 @@ func (m *Monitor) Watch(ctx context.Context, c Check, path Path) Verdict {
 		go w.run(ctx)
 	}
 	m.asked[c] = true
-	return w.follow(path)
+	return w.update(path)
 }
 
 // Refresh has a running check make an attempt now, unless it has begun one since the given time.
@@ -46,7 +46,7 @@ func (m *Monitor) Refresh(c Check, since time.Time) {
 		w.mutex.Lock()
 		defer w.mutex.Unlock()
 		if w.lastBegan.Before(since) {
-			w.hurry()
+			w.expedite()
 		}
 	}
 }
@@ -72,27 +72,27 @@ type watcher struct {
 
 	mutex sync.Mutex
 	path  Path
-	tally
+	damper
 	lastBegan time.Time
 	underWay  int
-	// hurried is true while somebody waits for the next attempt.
-	hurried bool
+	// expedited is true if the next attempt is to start at once, and its result is to be reported.
+	expedited bool
 }
 
-func (w *watcher) hurry() {
-	w.hurried = true
+func (w *watcher) expedite() {
+	w.expedited = true
 	w.woken.Ring()
 }
 
-// follow gives the watcher the port as it is now, and returns the verdict.
-func (w *watcher) follow(path Path) Verdict {
+// update gives the watcher the port as it is now, and returns the verdict.
+func (w *watcher) update(path Path) Verdict {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	before := w.path
 	w.path = path
 	if path.Carrier != before.Carrier || path.Gateway != before.Gateway || path.Gateway6 != before.Gateway6 ||
 		!slices.Equal(path.Addresses, before.Addresses) || !slices.Equal(path.DNS, before.DNS) {
-		w.hurry()
+		w.expedite()
 	}
 	// It is noted here, so that the shortest loss of the carrier counts towards the hold-down.
 	if down := path.Down(); down != nil {
@@ -122,18 +122,18 @@ func (w *watcher) beginIfDue(ctx context.Context) time.Duration {
 	if w.path.Down() != nil || w.underWay >= failuresToFail {
 		return time.Hour // A change of the path, or the end of an attempt, wakes the watcher.
 	}
-	if left := w.pause(w.timing, w.underWay > 0) - time.Since(w.lastBegan); left > 0 && !w.hurried {
+	if left := w.pause(w.timing, w.underWay > 0) - time.Since(w.lastBegan); left > 0 && !w.expedited {
 		return left
 	}
 	w.lastBegan = time.Now()
 	w.underWay++
-	go w.finish(ctx, w.path, w.lastBegan, w.hurried)
-	w.hurried = false
+	go w.runAttempt(ctx, w.path, w.lastBegan, w.expedited)
+	w.expedited = false
 	return w.pause(w.timing, true)
 }
 
-// finish makes one attempt. If it is awaited, its end is news even if the verdict stays.
-func (w *watcher) finish(ctx context.Context, path Path, began time.Time, awaited bool) {
+// runAttempt makes one attempt. If it was expedited, its end is reported even if the verdict stays the same.
+func (w *watcher) runAttempt(ctx context.Context, path Path, began time.Time, expedited bool) {
 	err := w.attempt(ctx, path)
 	if ctx.Err() != nil {
 		return
@@ -141,10 +141,10 @@ func (w *watcher) finish(ctx context.Context, path Path, began time.Time, awaite
 	w.mutex.Lock()
 	before := w.Verdict
 	w.note(result{began: began, err: err}, w.timing)
-	news := awaited || w.Known != before.Known || w.Failure != before.Failure || w.Recovering != before.Recovering
+	changed := expedited || w.Known != before.Known || w.Failure != before.Failure || w.Recovering != before.Recovering
 	w.underWay--
 	w.mutex.Unlock()
-	if w.woken.Ring(); news {
+	if w.woken.Ring(); changed {
 		w.changed()
 	}
 }

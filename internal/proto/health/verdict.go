@@ -30,7 +30,7 @@ type Timing struct {
 	BackOff bool
 }
 
-// Verdict is what the attempts at one check add up to. Its times are those at which attempts began.
+// Verdict is the damped result of the attempts at one check. Its times are those at which attempts began.
 type Verdict struct {
 	// Known is false until an attempt has passed, or enough have failed.
 	Known bool
@@ -57,8 +57,8 @@ type result struct {
 	certain bool
 }
 
-// tally turns results into a verdict. It is pure.
-type tally struct {
+// damper turns the results of attempts into a verdict. It is pure.
+type damper struct {
 	Verdict
 	// failures counts those since the last pass.
 	failures int
@@ -68,7 +68,7 @@ type tally struct {
 	recovered time.Time
 }
 
-func (t *tally) note(r result, timing Timing) {
+func (t *damper) note(r result, timing Timing) {
 	switch {
 	case r.began.Before(t.LastPass):
 		// Attempts overlap, and a later one has passed already.
@@ -79,7 +79,7 @@ func (t *tally) note(r result, timing Timing) {
 	}
 }
 
-func (t *tally) notePass(began time.Time) {
+func (t *damper) notePass(began time.Time) {
 	if t.failures > 0 {
 		t.PassingSince = began
 	}
@@ -90,7 +90,7 @@ func (t *tally) notePass(began time.Time) {
 	t.Recovering = t.Failing()
 }
 
-func (t *tally) noteFailure(r result, timing Timing) {
+func (t *damper) noteFailure(r result, timing Timing) {
 	if t.failures++; t.failures == 1 {
 		t.FailingSince = r.began
 	}
@@ -119,7 +119,7 @@ func (t *tally) noteFailure(r result, timing Timing) {
 
 // pause returns the time from the start of one attempt to that of the next. An attempt that is
 // still under way makes the result doubtful, so the next does not wait for its timeout.
-func (t *tally) pause(timing Timing, underWay bool) time.Duration {
+func (t *damper) pause(timing Timing, underWay bool) time.Duration {
 	switch {
 	case t.Failing() && t.failures > 0 && timing.BackOff:
 		return max(timing.Retry, min(t.LastFailure.Sub(t.FailingSince)/10, timing.Interval))

@@ -16,7 +16,7 @@ var (
 // verdicts notes one attempt a second: + passes, - fails, and ! is a lost carrier. It returns the
 // verdict after each: ? while there is none, P for passing, F for failing and r for recovering.
 func verdicts(attempts string) string {
-	var t tally
+	var t damper
 	var got strings.Builder
 	for i, attempt := range attempts {
 		r := result{began: epoch.Add(time.Duration(i) * time.Second), certain: attempt == '!'}
@@ -57,7 +57,7 @@ func TestVerdictsAreSteady(t *testing.T) {
 }
 
 func TestTheHoldDownHasALimit(t *testing.T) {
-	var check tally
+	var check damper
 	now := epoch
 	for range 20 {
 		for check.note(result{began: now}, usual); check.Failing(); check.note(result{began: now}, usual) {
@@ -71,7 +71,7 @@ func TestTheHoldDownHasALimit(t *testing.T) {
 }
 
 func TestSlowFailuresDoNotOverruleALaterPass(t *testing.T) {
-	var check tally
+	var check damper
 	check.note(result{began: epoch.Add(time.Minute)}, usual)
 	for i := range failuresToFail {
 		check.note(result{began: epoch.Add(time.Duration(i) * time.Second), err: errLost}, usual)
@@ -82,7 +82,7 @@ func TestSlowFailuresDoNotOverruleALaterPass(t *testing.T) {
 }
 
 func TestDoubtHurriesTheNextAttempt(t *testing.T) {
-	var check tally
+	var check damper
 	for i, step := range []struct {
 		err      error
 		underWay bool
@@ -105,7 +105,7 @@ func TestDoubtHurriesTheNextAttempt(t *testing.T) {
 func TestALongOutageSlowsACheckThatBacksOff(t *testing.T) {
 	timing := Timing{Interval: 5 * time.Minute, Retry: 10 * time.Second, BackOff: true}
 	for outage, want := range map[time.Duration]time.Duration{time.Minute: 10 * time.Second, 10 * time.Minute: time.Minute, 24 * time.Hour: 5 * time.Minute} {
-		var check tally
+		var check damper
 		check.note(result{began: epoch, err: errLost, certain: true}, timing)
 		check.note(result{began: epoch.Add(outage), err: errLost}, timing)
 		if got := check.pause(timing, false); got != want {

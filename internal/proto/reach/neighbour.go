@@ -24,7 +24,7 @@ type Neighbour struct {
 
 // Ask sends one request, and waits for the reply until ctx ends. On a link without ARP, and for a
 // gateway with a static entry, there is nothing to ask and it succeeds.
-func (n *Neighbour) Ask(ctx context.Context, w Way, gateway netip.Addr) error {
+func (n *Neighbour) Ask(ctx context.Context, w Sender, gateway netip.Addr) error {
 	found, err := netlink.LinkByName(w.Link())
 	if err != nil {
 		return fail(status.StageLink, "interface %s: %w", w.Link(), err)

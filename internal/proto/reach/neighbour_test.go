@@ -36,7 +36,7 @@ func TestGatewayIsAskedByARPAndNeighbourDiscovery(t *testing.T) {
 			return errors.Join(err, conn.SetLinkUp("far", true))
 		})
 	}))
-	way := reach.Way{Port: status.Port{Interface: "near", Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.9/24"), netip.MustParsePrefix("2001:db8::9/64")}}}
+	way := reach.Sender{Port: status.Port{Interface: "near", Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.9/24"), netip.MustParsePrefix("2001:db8::9/64")}}}
 	for _, gateway := range gateways {
 		var neighbour reach.Neighbour
 		ask := func(address netip.Addr) error {

@@ -16,15 +16,15 @@ import (
 )
 
 // Ping sends one echo request to a host, and waits for the reply until the deadline of ctx.
-func (w Way) Ping(ctx context.Context, host string) error {
+func (w Sender) Ping(ctx context.Context, host string) error {
 	_, err := withAddresses(ctx, w, host, func(ctx context.Context, addresses []netip.Addr) (bool, error) {
 		return true, w.ping(ctx, addresses[0])
 	}, func(bool) {})
 	return err
 }
 
-func (w Way) ping(ctx context.Context, to netip.Addr) error {
-	if err := w.lacksRoute(to); err != nil {
+func (w Sender) ping(ctx context.Context, to netip.Addr) error {
+	if err := w.checkRoute(to); err != nil {
 		return err
 	}
 	network, request, reply := "ip4:icmp", icmp.Type(ipv4.ICMPTypeEcho), icmp.Type(ipv4.ICMPTypeEchoReply)

@@ -27,16 +27,17 @@ func fail(stage status.Stage, format string, args ...any) error {
 	return &Failure{stage, fmt.Errorf(format, args...)}
 }
 
-// Way is a port, as nim has last seen it.
-type Way struct {
+// Sender sends through one port. It has that port's status as nim last saw it.
+type Sender struct {
 	status.Port
-	// Ordinary, if set, is told each address before it is sent to. Packets must then take the port
-	// by the routes that any program's would, which a socket that is tied to a link passes over.
-	Ordinary func(netip.Addr)
+	// OnDestination, if set, is called with each address before anything is sent to it. Setting it also requires the kernel's
+	// routes to lead through this port, as they must for any other program. A socket that is bound to a link would bypass
+	// them.
+	OnDestination func(netip.Addr)
 }
 
 // source returns the port's address to use for a destination.
-func (w Way) source(to netip.Addr) (source netip.Addr) {
+func (w Sender) source(to netip.Addr) (source netip.Addr) {
 	for _, address := range w.Addresses {
 		if address.Contains(to) {
 			return address.Addr()
@@ -49,7 +50,7 @@ func (w Way) source(to netip.Addr) (source netip.Addr) {
 }
 
 // nextHop returns the neighbour that takes packets for a destination, or nothing if there is no route.
-func (w Way) nextHop(to netip.Addr) netip.Addr {
+func (w Sender) nextHop(to netip.Addr) netip.Addr {
 	if to.IsLinkLocalUnicast() {
 		return to
 	}
@@ -70,7 +71,7 @@ func (w Way) nextHop(to netip.Addr) netip.Addr {
 	return hop
 }
 
-func (w Way) dialer(to netip.Addr) *net.Dialer {
+func (w Sender) dialer(to netip.Addr) *net.Dialer {
 	if to.IsLoopback() {
 		return &net.Dialer{}
 	}
@@ -81,11 +82,11 @@ func (w Way) dialer(to netip.Addr) *net.Dialer {
 	return dialer
 }
 
-// lacksRoute is checked before sending. With no route, a socket that is tied to a link would ask
-// for the host there, and might get through where no other program's packet does.
-func (w Way) lacksRoute(to netip.Addr) error {
-	if w.Ordinary != nil && to.IsGlobalUnicast() {
-		w.Ordinary(to)
+// checkRoute fails if the port has no route to an address. Call it before sending: without a route, a socket that is bound to
+// a link treats the host as on-link, and might get through where no other program's packet does.
+func (w Sender) checkRoute(to netip.Addr) error {
+	if w.OnDestination != nil && to.IsGlobalUnicast() {
+		w.OnDestination(to)
 		if link := kernel.LinkTo(w.source(to), to); link != "" && link != w.Link() && w.nextHop(to).IsValid() {
 			return fail(status.StageGateway, "a route leads packets for %s to %s instead", to, link)
 		}
@@ -100,15 +101,15 @@ func (w Way) lacksRoute(to netip.Addr) error {
 	return nil
 }
 
-// blame returns the failure to reach a host: the gateway's if that is silent too.
-func (w Way) blame(to netip.Addr, stage status.Stage, err error) error {
+// diagnose returns the failure to reach a host. If the gateway does not answer ARP either, the failure names the gateway.
+func (w Sender) diagnose(to netip.Addr, stage status.Stage, err error) error {
 	if hop := w.nextHop(to); hop.IsValid() && hop != to && !hop.IsUnspecified() && !to.IsLoopback() && !kernel.NeighbourAnswers(w.Link(), hop) {
 		return fail(status.StageGateway, "gateway %s does not answer", hop)
 	}
 	return &Failure{stage, err}
 }
 
-// cause drops what package net adds: a new local port in each message would make it news.
+// cause strips the addresses that package net adds to an error. The local port differs each time, and would change the status.
 func cause(err error) error {
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		return errors.New("no answer in time")
@@ -119,9 +120,9 @@ func cause(err error) error {
 	return err
 }
 
-// first runs attempts side by side, and returns the first success or else the first one's error.
-// Results that come too late go to discard.
-func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.Context, In) (Out, error), discard func(Out)) (none Out, err error) {
+// firstSuccess runs attempts in parallel, and returns the first success, or else the error of the first input. Successes that
+// come later go to discard.
+func firstSuccess[In, Out any](ctx context.Context, inputs []In, attempt func(context.Context, In) (Out, error), discard func(Out)) (none Out, err error) {
 	type result struct {
 		index int
 		out   Out
@@ -159,24 +160,24 @@ func first[In, Out any](ctx context.Context, inputs []In, attempt func(context.C
 const maxAttempts = 4
 
 // Dial opens a TCP connection to a host and port. Give ctx a deadline.
-func (w Way) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
+func (w Sender) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(endpoint)
 	if err != nil {
 		return nil, err
 	}
 	connect := func(ctx context.Context, to netip.Addr) (net.Conn, error) {
-		if err := w.lacksRoute(to); err != nil {
+		if err := w.checkRoute(to); err != nil {
 			return nil, err
 		}
 		target := net.JoinHostPort(to.String(), port)
 		conn, err := w.dialer(to).DialContext(ctx, "tcp", target)
 		if err != nil {
-			return nil, w.blame(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
+			return nil, w.diagnose(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
 		}
 		return conn, nil
 	}
 	discard := func(late net.Conn) { _ = late.Close() }
 	return withAddresses(ctx, w, host, func(ctx context.Context, addresses []netip.Addr) (net.Conn, error) {
-		return first(ctx, addresses[:min(len(addresses), maxAttempts)], connect, discard)
+		return firstSuccess(ctx, addresses[:min(len(addresses), maxAttempts)], connect, discard)
 	}, discard)
 }

@@ -60,7 +60,7 @@ func TestSlowLookupOfOneVersionHoldsUpNothingAndEnds(t *testing.T) {
 	deny, denyNow := context.WithCancel(ctx)
 	defer denyNow()
 	serveIPv4Only(t, deny.Done())
-	way := reach.Way{Port: status.Port{
+	way := reach.Sender{Port: status.Port{
 		Interface: "lo", DNS: []netip.Addr{netip.MustParseAddr("127.0.0.1")},
 		Addresses: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/8"), netip.MustParsePrefix("::1/128")},
 	}}
@@ -91,7 +91,7 @@ func TestResolvesTakesAnyAnswerButServerFailure(t *testing.T) {
 		reply := func(w dns.ResponseWriter, request *dns.Msg) { _ = w.WriteMsg(new(dns.Msg).SetRcode(request, code)) }
 		go func() { _ = (&dns.Server{PacketConn: socket, Handler: dns.HandlerFunc(reply)}).ActivateAndServe() }()
 	}
-	var way reach.Way
+	var way reach.Sender
 	for _, next := range []string{closed, failing, refusing} {
 		if failure, ok := errors.AsType[*reach.Failure](way.Resolves(t.Context())); !ok || failure.Stage != status.StageDNS {
 			t.Errorf("with the resolvers %v the failure is %v", way.DNS, failure)

@@ -15,12 +15,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// client outlives each [Way], so that it remembers which resolvers answer. It caches nothing, as a
+// client outlives each [Sender], so that it remembers which resolvers answer. It caches nothing, as a
 // probe must find out what works now.
 var client dnsclient.Client
 
 // Resolvers returns the port's resolvers, each to be asked through the port.
-func (w Way) Resolvers() (servers []dnsclient.Server) {
+func (w Sender) Resolvers() (servers []dnsclient.Server) {
 	for _, address := range w.DNS {
 		server := dnsclient.Server{Address: netip.AddrPortFrom(address, 53)}
 		if !address.IsLoopback() {
@@ -35,9 +35,9 @@ func (w Way) Resolvers() (servers []dnsclient.Server) {
 }
 
 // routedResolvers returns those to which the port has a route, or else why it has none to the first.
-func (w Way) routedResolvers() (servers []dnsclient.Server, err error) {
+func (w Sender) routedResolvers() (servers []dnsclient.Server, err error) {
 	for _, server := range w.Resolvers() {
-		if lack := w.lacksRoute(server.Address.Addr()); lack == nil {
+		if lack := w.checkRoute(server.Address.Addr()); lack == nil {
 			servers = append(servers, server)
 		} else {
 			err = cmp.Or(err, lack)
@@ -50,23 +50,23 @@ func (w Way) routedResolvers() (servers []dnsclient.Server, err error) {
 }
 
 // ask returns a reply or a [Failure].
-func (w Way) ask(ctx context.Context, servers []dnsclient.Server, query dnswire.Message, final func(dnswire.Message) bool) (dnswire.Message, error) {
+func (w Sender) ask(ctx context.Context, servers []dnsclient.Server, query dnswire.Message, final func(dnswire.Message) bool) (dnswire.Message, error) {
 	reply, err := client.Exchange(ctx, servers, query, final)
 	if failed, ok := errors.AsType[*dnsclient.Error](err); ok {
 		server := failed.Server.Address.Addr()
-		err = w.blame(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(failed.Err)))
+		err = w.diagnose(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(failed.Err)))
 	}
 	return reply.Message, err
 }
 
 // Resolves returns nil if any of the port's resolvers answers a question with anything but
 // SERVFAIL, and else a [Failure]. It takes until the deadline of ctx, and at most ten seconds.
-func (w Way) Resolves(ctx context.Context) error {
+func (w Sender) Resolves(ctx context.Context) error {
 	servers, err := w.routedResolvers()
 	if err != nil {
 		return err
 	}
-	_, err = first(ctx, servers, func(ctx context.Context, server dnsclient.Server) (bool, error) {
+	_, err = firstSuccess(ctx, servers, func(ctx context.Context, server dnsclient.Server) (bool, error) {
 		reply, err := w.ask(ctx, []dnsclient.Server{server}, dnswire.Ping(), dnsclient.Served)
 		if err == nil && reply.Flags(dnswire.Rcode) == dns.RcodeServerFailure {
 			err = fail(status.StageDNS, "resolver %s answers SERVFAIL", server.Address.Addr())
@@ -79,13 +79,13 @@ func (w Way) Resolves(ctx context.Context) error {
 // withAddresses looks a host up in the hosts file or by the port's own resolvers, and hands its addresses to use, side
 // by side for each IP version that the port has.
 func withAddresses[Out any](
-	ctx context.Context, w Way, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
+	ctx context.Context, w Sender, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
 ) (Out, error) {
 	var none Out // Not a named result: the return would write it while a slower attempt reads it.
 	if address, err := netip.ParseAddr(host); err == nil {
 		return use(ctx, []netip.Addr{address})
 	}
-	if fixed := fixedAddresses(host); len(fixed) > 0 {
+	if fixed := hostsFileAddresses(host); len(fixed) > 0 {
 		return use(ctx, fixed)
 	}
 	// The error is the first one's, so a version for which the port has a gateway goes first.
@@ -96,7 +96,7 @@ func withAddresses[Out any](
 	if versions = slices.DeleteFunc(versions, func(v netip.Addr) bool { return !w.source(v).IsValid() }); len(versions) == 0 || len(w.DNS) == 0 {
 		return none, fail(status.StageDNS, "it has no resolver to look up %s", host)
 	}
-	return first(ctx, versions, func(ctx context.Context, version netip.Addr) (Out, error) {
+	return firstSuccess(ctx, versions, func(ctx context.Context, version netip.Addr) (Out, error) {
 		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
 		addresses, err := w.lookUp(ctx, host, kind)
 		if err != nil {
@@ -107,15 +107,15 @@ func withAddresses[Out any](
 }
 
 // LookUp4 returns a host's IPv4 addresses, from the hosts file or else from the port's own resolvers.
-func (w Way) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) {
-	if fixed := slices.DeleteFunc(fixedAddresses(host), netip.Addr.Is6); len(fixed) > 0 {
+func (w Sender) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) {
+	if fixed := slices.DeleteFunc(hostsFileAddresses(host), netip.Addr.Is6); len(fixed) > 0 {
 		return fixed, nil
 	}
 	return w.lookUp(ctx, host, dns.TypeA)
 }
 
 // lookUp goes on to the next resolver after any reply without an address, as only one of them may know a private name.
-func (w Way) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
+func (w Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
 	servers, err := w.routedResolvers()
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 
 func TestNextHopIsThatOfTheLongestPrefix(t *testing.T) {
 	address, prefix := netip.MustParseAddr, netip.MustParsePrefix
-	way := Way{Port: status.Port{Addresses: []netip.Prefix{prefix("10.0.0.2/24")}, Gateway: address("10.0.0.1"), Routes: []status.PortRoute{
+	way := Sender{Port: status.Port{Addresses: []netip.Prefix{prefix("10.0.0.2/24")}, Gateway: address("10.0.0.1"), Routes: []status.PortRoute{
 		{To: prefix("10.0.0.0/8"), Via: address("10.0.0.8")},
 		{To: prefix("10.60.0.0/16"), Via: address("10.0.0.16")},
 		{To: prefix("10.0.0.128/25"), Via: address("10.0.0.25")},

@@ -23,12 +23,12 @@ const FailedContacts pubsub.Topic[time.Duration] = "failed-contacts"
 type Uplink struct {
 	Port  status.Port   `json:"port"`
 	Proxy *config.Proxy `json:"proxy,omitempty"`
-	// Unready is why it is of no use to try.
+	// Unready is set, to the reason, if the port has no link or no address.
 	Unready string `json:"unready,omitempty"`
 }
 
-// fixedAddresses returns those of a name in the node's hosts file.
-func fixedAddresses(host string) (addresses []netip.Addr) {
+// hostsFileAddresses returns those of a name in the node's hosts file.
+func hostsFileAddresses(host string) (addresses []netip.Addr) {
 	text, _ := os.ReadFile("/etc/hosts")
 	for line := range strings.Lines(string(text)) {
 		line, _, _ = strings.Cut(line, "#")

@@ -23,8 +23,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// trust returns the system's roots and further ones, each as PEM text or the path of a file.
-func trust(further ...string) (*x509.CertPool, error) {
+// rootCAs returns the system's roots and further ones, each as PEM text or the path of a file.
+func rootCAs(further ...string) (*x509.CertPool, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
@@ -49,20 +49,21 @@ type Web struct {
 	server, through *url.URL
 }
 
-// Web trusts ca beside the system's roots. Connecting may take patience, and the handshake twice that.
-func (w Way) Web(server *url.URL, ca string, proxy *config.Proxy, patience time.Duration) (*Web, error) {
+// Web returns a client that trusts ca in addition to the system's roots. Connecting may take timeout, and the TLS handshake
+// twice that.
+func (w Sender) Web(server *url.URL, ca string, proxy *config.Proxy, timeout time.Duration) (*Web, error) {
 	if proxy == nil {
 		proxy = &config.Proxy{}
 	}
-	roots, err := trust(ca, proxy.CA)
+	roots, err := rootCAs(ca, proxy.CA)
 	if err != nil {
 		return nil, err
 	}
 	through, err := (&httpproxy.Config{HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.Except, ",")}).ProxyFunc()(server)
 	return &Web{server: server, through: through, Transport: &http.Transport{
-		Proxy: http.ProxyURL(through), TLSClientConfig: &tls.Config{RootCAs: roots}, TLSHandshakeTimeout: 2 * patience, MaxResponseHeaderBytes: 64 << 10,
+		Proxy: http.ProxyURL(through), TLSClientConfig: &tls.Config{RootCAs: roots}, TLSHandshakeTimeout: 2 * timeout, MaxResponseHeaderBytes: 64 << 10,
 		DialContext: func(ctx context.Context, _, endpoint string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(ctx, patience)
+			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
 			return w.Dial(ctx, endpoint)
 		},
@@ -71,10 +72,10 @@ func (w Way) Web(server *url.URL, ca string, proxy *config.Proxy, patience time.
 
 // Do returns an answer or a [Failure].
 func (w *Web) Do(request *http.Request) (*http.Response, error) {
-	var shaking atomic.Bool
+	var inHandshake atomic.Bool
 	response, err := w.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
-		TLSHandshakeStart: func() { shaking.Store(true) },
-		TLSHandshakeDone:  func(_ tls.ConnectionState, err error) { shaking.Store(err != nil) },
+		TLSHandshakeStart: func() { inHandshake.Store(true) },
+		TLSHandshakeDone:  func(_ tls.ConnectionState, err error) { inHandshake.Store(err != nil) },
 	})))
 	if err == nil {
 		return response, nil
@@ -89,7 +90,7 @@ func (w *Web) Do(request *http.Request) (*http.Response, error) {
 			return nil, fail(status.StageTLS, "%s is reached, but %w", w.subject(), wrong)
 		}
 	}
-	return nil, fail(map[bool]status.Stage{true: status.StageTLS, false: status.StageServer}[shaking.Load()], "%s: %w", w.subject(), cause(err))
+	return nil, fail(map[bool]status.Stage{true: status.StageTLS, false: status.StageServer}[inHandshake.Load()], "%s: %w", w.subject(), cause(err))
 }
 
 func (w *Web) subject() string {
@@ -99,10 +100,10 @@ func (w *Web) subject() string {
 	return w.server.Host
 }
 
-// Get asks for a probe's URL on a new connection. Connecting may take patience, and the rest as
-// long again. A redirection fails, as a captive portal answers so.
-func (w Way) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+// Get requests a probe's URL on a new connection. Connecting may take timeout, and the rest as long again. A redirection
+// counts as a failure, as that is how a captive portal answers.
+func (w Sender) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, probe.URL, nil)
 	if err != nil {
@@ -111,7 +112,7 @@ func (w Way) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, p
 	if password, given := request.URL.User.Password(); given {
 		request.SetBasicAuth(request.URL.User.Username(), password)
 	}
-	web, err := w.Web(request.URL, probe.CA, proxy, patience)
+	web, err := w.Web(request.URL, probe.CA, proxy, timeout)
 	if err != nil {
 		return err
 	}

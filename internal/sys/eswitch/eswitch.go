@@ -1,6 +1,6 @@
 // Package eswitch reads and sets the mode of a NIC's embedded switch.
 //
-// The kernel has that only through devlink. A stand-in for sysfs has it as a file of the PF.
+// The kernel offers that only through devlink. The simulated sysfs of the tests has it as a file of the PF.
 package eswitch
 
 import (

@@ -47,26 +47,26 @@ func (j Job) Run(ctx context.Context) error {
 }
 
 func (j Job) program(ctx context.Context) error {
-	said, err := j.runAs(ctx, j.Card)
-	if former := formerNames[j.Card]; err != nil && former != "" && said.lacksCard() {
+	printed, err := j.runAs(ctx, j.Card)
+	if former := formerNames[j.Card]; err != nil && former != "" && printed.lacksCard() {
 		if again, failure := j.runAs(ctx, former); !again.lacksCard() {
-			said, err = again, failure
+			printed, err = again, failure
 		}
 	}
 	if err == nil {
 		return nil
 	}
 	// A daemon may have started in spite of the failure, and nothing would ever end that.
-	return errors.Join(fmt.Errorf("%w%s%s", err, said.cause(j.Token), j.cure(said)), Stop(ctx, j.PCI))
+	return errors.Join(fmt.Errorf("%w%s%s", err, printed.cause(j.Token), j.hint(printed)), Stop(ctx, j.PCI))
 }
 
-func (j Job) cure(said output) string {
+func (j Job) hint(printed output) string {
 	switch {
-	case said.lacksCard():
+	case printed.lacksCard():
 		return "; install a newer " + Program
-	case said.lacksTable() && j.tablePath == "":
+	case printed.lacksTable() && j.tablePath == "":
 		return fmt.Sprintf("; there is no %s beside the config file or the program, so name it in pf_bb_fft_table", tableName)
-	case said.lacksTable():
+	case printed.lacksTable():
 		return "; that is a copy of " + j.tablePath
 	}
 	return ""

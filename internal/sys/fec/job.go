@@ -36,7 +36,7 @@ type Job struct {
 	tablePath string
 }
 
-// Receipt says with what a card was programmed, without giving away the token.
+// Receipt identifies what a card was programmed with, without revealing the token.
 type Receipt struct {
 	// Digest covers the arguments, the queue config and the boot.
 	Digest string
@@ -64,7 +64,7 @@ func (j *Job) Load() error {
 
 func digest(data []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(data)) }
 
-// loadTable takes it for no error that none is found, as only FFT queues need one, and only since version 23.03.
+// loadTable reads the FFT table. Finding none is not an error, as only FFT queues need one, and only since version 23.03.
 func (j *Job) loadTable() (err error) {
 	switch hasFFT := strings.HasPrefix(j.Card, "VRB"); {
 	case !hasFFT && j.Table != "":

@@ -108,9 +108,9 @@ func (o output) has(text string) bool {
 
 func (o output) completed() bool { return o.has("configuration complete") }
 
-// agreesWithSuccess is for an exit status of 0, which the program also has after an unknown card or option.
-// Version 23.03 even reports success after it has failed to read the FFT table.
-// The program is never silent. A wrapper that hides all of its output leaves only the exit status to go by.
+// agreesWithSuccess reports whether the output confirms an exit status of 0, which the program also returns after an unknown
+// card or option. Version 23.03 even reports success after it has failed to read the FFT table. The program always prints
+// something, so empty output means that a wrapper hides it, and then the exit status alone counts.
 func (o output) agreesWithSuccess() bool {
 	return len(o) == 0 || o.completed() && !o.has("configuration failed") && !o.lacksTable()
 }

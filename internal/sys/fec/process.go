@@ -18,7 +18,8 @@ import (
 // stopTimeout is after how long a process that ignores SIGTERM is killed.
 const stopTimeout = 10 * time.Second
 
-// serves looks only at processes of our own user, as anyone can give one that name.
+// serves reports whether a process is pf_bb_config for a card. It accepts only processes of our own user, as anyone can give a
+// process that name.
 func serves(pid int, pci string) (bool, error) {
 	dir := procPath(pid)
 	var owner syscall.Stat_t

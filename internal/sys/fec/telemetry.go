@@ -96,7 +96,8 @@ func askIfSafe(ctx context.Context, pid int, pci string, vfs int) (output, error
 // channel is where a daemon takes requests, and where it writes its answers.
 type channel struct{ socket, answerFile string }
 
-// channelOf knows none before version 23.07. Those add each answer to their main log, and so would push the errors out of it.
+// channelOf returns a daemon's channel, or false before version 23.07. Those versions add each answer to their main log, and
+// so would push the errors out of it.
 func channelOf(pid int, pci string) (c channel, known bool) {
 	c.socket = socketOf(pid, pci)
 	for name, path := range openFiles(pid) {

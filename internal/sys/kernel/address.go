@@ -25,8 +25,8 @@ type Address struct {
 	Prefix netip.Prefix
 	// Expires is when the kernel removes the address by itself, or zero for never.
 	Expires time.Time
-	// NoPrefixRoute keeps the kernel from adding a route to the subnet. It is read back only of an
-	// IPv6 address that is set as we set ours.
+	// NoPrefixRoute keeps the kernel from adding a route to the subnet. When observing, it is set only for an IPv6 address
+	// that also has the nodad flag, as ours do.
 	NoPrefixRoute bool
 	// Secondary is true of an observed IPv4 address that was added after another one of its subnet.
 	Secondary bool
@@ -146,12 +146,12 @@ func (c *Conn) DeleteAddress(links Links, a Address) error {
 // AddressDriver reconciles addresses.
 type AddressDriver struct {
 	SerialDriver[Address]
-	claim func(a *Address, on *Link) bool
+	isOwn func(a *Address, on *Link) bool
 }
 
 // NewAddressDriver returns a driver for the addresses that claim picks, as a [OwnerFilter] does.
-func NewAddressDriver(h *Host, claim func(a *Address, on *Link) bool) *AddressDriver {
-	return &AddressDriver{claim: claim, SerialDriver: SerialDriver[Address]{h, func(links Links, change reconcile.Change[Address]) error {
+func NewAddressDriver(h *Host, isOwn func(a *Address, on *Link) bool) *AddressDriver {
+	return &AddressDriver{isOwn: isOwn, SerialDriver: SerialDriver[Address]{h, func(links Links, change reconcile.Change[Address]) error {
 		if change.Want != nil {
 			return oplog.WithoutStep(h.PutAddress(links, *change.Want))
 		}
@@ -165,7 +165,7 @@ func (d *AddressDriver) Observe() (map[string]Address, error) {
 	if err != nil {
 		return nil, err
 	}
-	return OwnerFilter[Address](func(a *Address) bool { return d.claim(a, links.ByName[a.Link]) }).pick(d.Host.Addresses())
+	return OwnerFilter[Address](func(a *Address) bool { return d.isOwn(a, links.ByName[a.Link]) }).apply(d.Host.Addresses())
 }
 
 // Conflicts implements [reconcile.Claimer]. A link has an IPv6 address with only one length.

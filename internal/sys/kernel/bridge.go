@@ -26,8 +26,8 @@ func parseBridge(data []byte) BridgeSettings {
 	}
 }
 
-// NewBridgeAttr asks for a bridge that floods multicast. Once it keeps VLANs apart, a new port is
-// in none until it is given some, and so passes nothing.
+// NewBridgeAttr asks for a bridge without multicast snooping and without a default PVID. With VLAN filtering, a new port is
+// then in no VLAN, and passes nothing until it is given some.
 func NewBridgeAttr(settings ...Attr) Attr {
 	return KindAttr(BridgeKind, append(settings, Flag(unix.IFLA_BR_MCAST_SNOOPING, false), Uint16(unix.IFLA_BR_VLAN_DEFAULT_PVID, 0))...)
 }
@@ -51,7 +51,7 @@ func (s PortState) String() string {
 // BridgePort is what holdfast reads of a link as a port of a bridge.
 type BridgePort struct {
 	State PortState
-	// Hairpin lets the port get its own frames back. BPDUGuard shuts it if it hears spanning tree.
+	// Hairpin lets the port get its own frames back. BPDUGuard shuts the port if it receives a spanning tree BPDU.
 	Hairpin, BPDUGuard bool
 	// NeighSuppress makes the bridge answer for the known neighbours behind the port.
 	NeighSuppress bool

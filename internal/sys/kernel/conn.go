@@ -1,5 +1,8 @@
-// Package kernel is the way to Linux's links, addresses, routes, rules and namespaces, with the
-// reconcile drivers that more than one service needs.
+// Package kernel reads and changes Linux's links, addresses, routes, routing rules, conntrack entries and namespaces through
+// netlink. It also has the reconcile drivers that more than one service needs.
+//
+// A listing is repeated if a concurrent change interrupts it. What other programs own costs a bounded amount of memory, and
+// their events are dropped by a socket filter where that is possible.
 package kernel
 
 import (

@@ -54,8 +54,8 @@ const (
 	// maxDrained is more datagrams than the queue holds, which the kernel makes twice that size.
 	// So a drain takes in all that came before it, and yet ends while a flood goes on.
 	maxDrained = 2 * queueSize / 512
-	// floodRest makes a flood of events come in batches, which cost far less than a wake for each.
-	floodRest = 50 * time.Millisecond
+	// floodPause makes a flood of events arrive in batches, which cost far less than waking for each.
+	floodPause = 50 * time.Millisecond
 )
 
 // Listener reads netlink notifications.
@@ -64,24 +64,24 @@ type Listener struct {
 	socket syscall.RawConn
 	mutex  sync.Mutex
 	buffer []byte
-	// note takes an event, and reports whether it matters.
-	note func(Event) bool
-	wake func()
+	// onEvent takes an event, and reports whether the service needs to be woken.
+	onEvent func(Event) bool
+	wake    func()
 }
 
-// Listen subscribes to groups of a netlink family; with everywhere, also in the namespaces that
-// ours has IDs for. It hands each event to note, one at a time, and calls wake if one mattered.
-func Listen(family int, groups []int, everywhere bool, note func(Event) bool, wake func()) (*Listener, error) {
+// Listen subscribes to multicast groups of a netlink family. With allNamespaces it also gets the events of the namespaces that
+// ours has IDs for. It hands each event to onEvent, one at a time, and calls wake if that returned true for any.
+func Listen(family int, groups []int, allNamespaces bool, onEvent func(Event) bool, wake func()) (*Listener, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, family)
 	if err != nil {
 		return nil, os.NewSyscallError("netlink socket", err)
 	}
-	l := &Listener{file: os.NewFile(uintptr(fd), "netlink"), buffer: make([]byte, 8<<10), note: note, wake: wake}
+	l := &Listener{file: os.NewFile(uintptr(fd), "netlink"), buffer: make([]byte, 8<<10), onEvent: onEvent, wake: wake}
 	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
 	for _, group := range groups {
 		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group))
 	}
-	if everywhere {
+	if allNamespaces {
 		if refusal := unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1); refusal != nil {
 			err = errors.Join(err, fmt.Errorf("%w; events in apps' namespaces need CAP_NET_BROADCAST", refusal))
 		}
@@ -93,17 +93,18 @@ func Listen(family int, groups []int, everywhere bool, note func(Event) bool, wa
 	if err != nil {
 		return nil, errors.Join(os.NewSyscallError("netlink subscribe", err), l.file.Close())
 	}
-	go l.run(everywhere)
+	go l.run(allNamespaces)
 	return l, nil
 }
 
-// run returns when the listener is closed. Only in apps' namespaces can a flood last.
-func (l *Listener) run(restInFloods bool) {
+// run reads events until the listener is closed. It pauses in floods only if asked to, as only apps' namespaces can keep one
+// up.
+func (l *Listener) run(pauseInFloods bool) {
 	const costPerEvent = time.Millisecond
-	var pace EventLimiter
+	var limiter EventLimiter
 	for count := 0; l.socket.Read(func(fd uintptr) bool { count = l.drain(fd); return count > 0 }) == nil; {
-		if pace.spend(time.Now(), time.Duration(count)*costPerEvent); restInFloods && !pace.Ready(time.Now()) {
-			time.Sleep(floodRest)
+		if limiter.spend(time.Now(), time.Duration(count)*costPerEvent); pauseInFloods && !limiter.Ready(time.Now()) {
+			time.Sleep(floodPause)
 		}
 	}
 }
@@ -116,8 +117,8 @@ func GrowBuffer(fd, option, size int) {
 	}
 }
 
-// CatchUp returns once every event so far has been noted. The kernel sends an event before it
-// answers the request that caused it, so this includes all of the caller's own changes.
+// CatchUp returns once every event so far has been handled. The kernel sends an event before it answers the request that
+// caused it, so this includes all of the caller's own changes.
 func (l *Listener) CatchUp() { _ = l.socket.Control(func(fd uintptr) { l.drain(fd) }) }
 
 // Close ends the subscription.
@@ -133,7 +134,7 @@ func (l *Listener) drain(fd uintptr) (count int) {
 		size, controlSize, _, _, err := unix.Recvmsg(int(fd), l.buffer, control[:], 0)
 		event := Event{Namespace: -1}
 		if errors.Is(err, unix.ENOBUFS) {
-			mattered = l.note(event) || mattered
+			mattered = l.onEvent(event) || mattered
 			continue
 		}
 		if err != nil {
@@ -147,7 +148,7 @@ func (l *Listener) drain(fd uintptr) (count int) {
 			length := min(max(nativeInt32(rest), unix.SizeofNlMsghdr), len(rest))
 			event.Type, event.Flags = nativeUint16(rest[messageTypeAt:]), nativeUint16(rest[messageFlagsAt:])
 			event.Sender, event.Data = binary.NativeEndian.Uint32(rest[senderAt:]), rest[unix.SizeofNlMsghdr:length]
-			mattered, rest = l.note(event) || mattered, rest[min((length+3)&^3, len(rest)):]
+			mattered, rest = l.onEvent(event) || mattered, rest[min((length+3)&^3, len(rest)):]
 		}
 	}
 	if mattered {

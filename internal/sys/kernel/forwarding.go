@@ -13,37 +13,37 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// newLinks stands for a link in the settings that links begin with.
+// newLinks is the sysctl directory with the settings that new links begin with.
 const newLinks = "default"
 
 // The values of accept_ra.
 const (
-	listensAsHost = "1"
-	listensAlways = "2"
+	acceptRAUnlessRouter = "1"
+	acceptRAAlways       = "2"
 )
 
-// IPv6Forwarder sets IPv6 forwarding without its side effects on other owners' links: the kernel
-// would make routers of them too, and drop the default routes that they have from advertisements.
-// Any goroutine may use it.
+// IPv6Forwarder turns IPv6 forwarding on or off, and undoes the side effects on other programs' links. The kernel would turn
+// forwarding on for those too, and drop the default routes that they have from router advertisements. Any goroutine may use
+// it.
 type IPv6Forwarder struct {
 	mutex sync.Mutex
-	// notePath has the side effects while they are being undone.
-	notePath string
+	// journalPath is a file that has the side effects while they are being undone, in case the process is killed.
+	journalPath string
 }
 
 // sideEffects is what must be undone after one write.
 type sideEffects struct {
 	Value string `json:"value"`
-	// Roles has each link's earlier forwarding, if the write is for all.
-	Roles map[string]string `json:"roles,omitempty"`
-	// Guarded lists the links that listen to routers even as routers, for the moment.
-	Guarded []string `json:"guarded,omitempty"`
+	// Forwarding has each link's earlier forwarding sysctl, if the write is for all links.
+	Forwarding map[string]string `json:"roles,omitempty"`
+	// RaisedAcceptRA lists the links whose accept_ra is 2 during the write, so that they keep their routes.
+	RaisedAcceptRA []string `json:"guarded,omitempty"`
 }
 
-// OpenIPv6Forwarder finishes what a kill has cut short. The file must not outlast a reboot.
-func OpenIPv6Forwarder(notePath string) (*IPv6Forwarder, error) {
-	f := &IPv6Forwarder{notePath: notePath}
-	data, err := os.ReadFile(notePath)
+// OpenIPv6Forwarder undoes the side effects that a killed process has left. The journal file must not outlast a reboot.
+func OpenIPv6Forwarder(journalPath string) (*IPv6Forwarder, error) {
+	f := &IPv6Forwarder{journalPath: journalPath}
+	data, err := os.ReadFile(journalPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
 	} else if err != nil {
@@ -53,31 +53,31 @@ func OpenIPv6Forwarder(notePath string) (*IPv6Forwarder, error) {
 	if json.Unmarshal(data, &left) == nil {
 		err = left.undo()
 	}
-	return f, errors.Join(err, os.Remove(notePath))
+	return f, errors.Join(err, os.Remove(journalPath))
 }
 
 // Set sets the sysctl of a link, or of [AllLinks].
 func (f *IPv6Forwarder) Set(links Links, scope, value string) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if ReadSysctl(rolePath(scope)) == value {
+	if ReadSysctl(forwardingPath(scope)) == value {
 		return nil
 	}
-	effects := foreseeEffects(links, scope, value)
-	if len(effects.Roles)+len(effects.Guarded) > 0 {
+	effects := predictEffects(links, scope, value)
+	if len(effects.Forwarding)+len(effects.RaisedAcceptRA) > 0 {
 		// A full disk must not keep the node from routing.
-		if data, _ := json.Marshal(effects); persist.WriteFileUnsynced(f.notePath, data) == nil {
-			defer os.Remove(f.notePath)
+		if data, _ := json.Marshal(effects); persist.WriteFileUnsynced(f.journalPath, data) == nil {
+			defer os.Remove(f.journalPath)
 		}
 	}
-	for _, name := range effects.Guarded {
-		_ = WriteSysctl(listeningPath(name), listensAlways) // The link may have gone.
+	for _, name := range effects.RaisedAcceptRA {
+		_ = WriteSysctl(acceptRAPath(name), acceptRAAlways) // The link may have gone.
 	}
-	return errors.Join(WriteSysctl(rolePath(scope), value), effects.undo())
+	return errors.Join(WriteSysctl(forwardingPath(scope), value), effects.undo())
 }
 
-func rolePath(link string) string      { return SysctlPath("ipv6", link, "forwarding") }
-func listeningPath(link string) string { return SysctlPath("ipv6", link, "accept_ra") }
+func forwardingPath(link string) string { return SysctlPath("ipv6", link, "forwarding") }
+func acceptRAPath(link string) string   { return SysctlPath("ipv6", link, "accept_ra") }
 
 // linksWithIPv6Settings includes [newLinks].
 func linksWithIPv6Settings() (names []string) {
@@ -90,8 +90,8 @@ func linksWithIPv6Settings() (names []string) {
 	return names
 }
 
-func foreseeEffects(links Links, scope, value string) sideEffects {
-	effects := sideEffects{Value: value, Roles: map[string]string{}}
+func predictEffects(links Links, scope, value string) sideEffects {
+	effects := sideEffects{Value: value, Forwarding: map[string]string{}}
 	var names []string
 	if scope == AllLinks {
 		names = linksWithIPv6Settings()
@@ -102,37 +102,37 @@ func foreseeEffects(links Links, scope, value string) sideEffects {
 		link := links.ByName[name]
 		if link != nil && link.MadeByZedrouter() && (scope != AllLinks || !link.IPv6) {
 			if scope == AllLinks {
-				effects.Roles[name] = value // It has no IPv6, so either will do.
+				effects.Forwarding[name] = value // It has no IPv6, so either will do.
 			}
 			continue
 		}
 		if scope == AllLinks {
-			effects.Roles[name] = cmp.Or(ReadSysctl(rolePath(name)), value)
+			effects.Forwarding[name] = cmp.Or(ReadSysctl(forwardingPath(name)), value)
 		}
-		// A link that is made meanwhile would keep the guard of newLinks.
-		if name != newLinks && ReadSysctl(listeningPath(name)) == listensAsHost {
-			effects.Guarded = append(effects.Guarded, name)
+		// Leave the default for new links alone, or a link that is created meanwhile would keep accept_ra 2.
+		if name != newLinks && ReadSysctl(acceptRAPath(name)) == acceptRAUnlessRouter {
+			effects.RaisedAcceptRA = append(effects.RaisedAcceptRA, name)
 		}
 	}
 	return effects
 }
 
-// undo leaves what another program has set since.
+// undo restores each sysctl, unless another program has changed it since.
 func (e sideEffects) undo() (err error) {
 	restore := func(path, meanwhile, before string) {
 		if before != meanwhile && ReadSysctl(path) == meanwhile {
 			err = errors.Join(err, IgnoreAbsent(WriteSysctl(path, before)))
 		}
 	}
-	if usual, all := e.Roles[newLinks]; all {
-		// This comes first, so that the list has every link that began with the wrong role.
-		restore(rolePath(newLinks), e.Value, usual)
+	if usual, all := e.Forwarding[newLinks]; all {
+		// The default is restored first, so that the listing below has every link that was created with the wrong value.
+		restore(forwardingPath(newLinks), e.Value, usual)
 		for _, name := range linksWithIPv6Settings() {
-			restore(rolePath(name), e.Value, cmp.Or(e.Roles[name], usual))
+			restore(forwardingPath(name), e.Value, cmp.Or(e.Forwarding[name], usual))
 		}
 	}
-	for _, name := range e.Guarded {
-		restore(listeningPath(name), listensAlways, listensAsHost)
+	for _, name := range e.RaisedAcceptRA {
+		restore(acceptRAPath(name), acceptRAAlways, acceptRAUnlessRouter)
 	}
 	return err
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func TestInterruptedForwardingIsUndoneOnNewLinksAndSparesLaterSettings(t *testing.T) {
-	note := filepath.Join(t.TempDir(), "note")
+	onEvent := filepath.Join(t.TempDir(), "note")
 	err := InScratchNamespace(func() error {
 		h, err := OpenHost(func() {}, ZedrouterInterest)
 		if err != nil {
@@ -17,18 +17,18 @@ func TestInterruptedForwardingIsUndoneOnNewLinksAndSparesLaterSettings(t *testin
 		}
 		defer h.Close()
 		add := func(name string) error { return h.AddLink(name, KindAttr(BridgeKind)) }
-		err = errors.Join(WriteSysctl(rolePath(AllLinks), "0"), WriteSysctl(listeningPath(newLinks), listensAsHost),
-			add("host"), add("router"), add("deaf"), WriteSysctl(rolePath("router"), "1"))
-		data, _ := json.Marshal(foreseeEffects(Links{}, AllLinks, "1"))
-		err = errors.Join(err, os.WriteFile(note, data, 0o600), WriteSysctl(listeningPath("host"), listensAlways), WriteSysctl(rolePath(AllLinks), "1"))
+		err = errors.Join(WriteSysctl(forwardingPath(AllLinks), "0"), WriteSysctl(acceptRAPath(newLinks), acceptRAUnlessRouter),
+			add("host"), add("router"), add("deaf"), WriteSysctl(forwardingPath("router"), "1"))
+		data, _ := json.Marshal(predictEffects(Links{}, AllLinks, "1"))
+		err = errors.Join(err, os.WriteFile(onEvent, data, 0o600), WriteSysctl(acceptRAPath("host"), acceptRAAlways), WriteSysctl(forwardingPath(AllLinks), "1"))
 
 		// The process is killed here, and other programs go on.
-		err = errors.Join(err, add("late"), WriteSysctl(listeningPath("deaf"), "0"))
+		err = errors.Join(err, add("late"), WriteSysctl(acceptRAPath("deaf"), "0"))
 
-		_, openErr := OpenIPv6Forwarder(note)
+		_, openErr := OpenIPv6Forwarder(onEvent)
 		for path, want := range map[string]string{
-			rolePath(AllLinks): "1", rolePath(newLinks): "0", rolePath("host"): "0", rolePath("router"): "1", rolePath("late"): "0",
-			listeningPath("host"): listensAsHost, listeningPath("deaf"): "0",
+			forwardingPath(AllLinks): "1", forwardingPath(newLinks): "0", forwardingPath("host"): "0", forwardingPath("router"): "1", forwardingPath("late"): "0",
+			acceptRAPath("host"): acceptRAUnlessRouter, acceptRAPath("deaf"): "0",
 		} {
 			if got := ReadSysctl(path); got != want {
 				t.Errorf("%s is %q, want %q", path, got, want)

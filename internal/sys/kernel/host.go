@@ -26,15 +26,14 @@ const (
 	subjects
 )
 
-// lull is how long there must be no event before those of no interest are taken in.
-const lull = 500 * time.Millisecond
+// quietPeriod is how long there must be no event before the non-urgent ones cause a new listing.
+const quietPeriod = 500 * time.Millisecond
 
 // wakeInterval is the least time between wakes for one subject of one link, once its burst is
 // spent. An app can make its link flap, and a LAN host can advertise routes, without end.
 const wakeInterval = 250 * time.Millisecond
 
-// Host is the node's own namespace. It reads the kernel again only after an event.
-// Any goroutine may use it.
+// Host is a cached view of the node's own namespace. It reads the kernel again only after an event. Any goroutine may use it.
 type Host struct {
 	*Conn
 	// OwnsAddress, if set before the first listing, picks addresses that are listed however many others their link has.
@@ -42,16 +41,17 @@ type Host struct {
 
 	events   *Listener
 	versions [subjects]atomic.Uint64
-	// pinned is nil until [Host.Snapshot] is called.
-	pinned   atomic.Pointer[[subjects]uint64]
+	// snapshot has the versions at the last call of [Host.Snapshot], and is nil before the first.
+	snapshot atomic.Pointer[[subjects]uint64]
 	interest Interest
 	listed   atomic.Pointer[Links]
-	held     atomic.Pointer[heldRoutes]
-	// paces is by link, and belongs to the listener.
-	paces map[int]*[subjects]EventLimiter
-	edits routeEdits
-	// pressing is true after an event of interest that no pin has taken in. lastEvent is the time of any.
-	pressing  atomic.Bool
+	cached   atomic.Pointer[cachedRoutes]
+	// limiters is keyed by link index. Only the listener's goroutine uses it.
+	limiters map[int]*[subjects]EventLimiter
+	edits    routeEdits
+	// urgent is true after an urgent event that no snapshot has included yet. lastEvent is the time of the last event of any
+	// kind.
+	urgent    atomic.Bool
 	lastEvent atomic.Pointer[time.Time]
 
 	links     Cache[Links]
@@ -65,14 +65,14 @@ func OpenHost(wake func(), interest Interest) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
-	h := &Host{Conn: conn, interest: interest, paces: map[int]*[subjects]EventLimiter{}}
+	h := &Host{Conn: conn, interest: interest, limiters: map[int]*[subjects]EventLimiter{}}
 	h.listed.Store(&Links{})
 	h.lastEvent.Store(&time.Time{})
-	h.pressing.Store(true)
-	h.held.Store(&heldRoutes{})
+	h.urgent.Store(true)
+	h.cached.Store(&cachedRoutes{})
 	h.edits.ownPort, err = conn.raw[unix.NETLINK_ROUTE].Socket.GetPid()
 	if err == nil {
-		h.events, err = Listen(unix.NETLINK_ROUTE, interest.groups(), false, h.note, wake)
+		h.events, err = Listen(unix.NETLINK_ROUTE, interest.groups(), false, h.onEvent, wake)
 	}
 	if err != nil {
 		conn.Close()
@@ -88,71 +88,71 @@ func (h *Host) Close() {
 	h.Conn.Close()
 }
 
-func (h *Host) note(event Event) (wake bool) {
-	c, matters := h.interest.classify(event, *h.listed.Load(), h.held.Load())
+func (h *Host) onEvent(event Event) (wake bool) {
+	c, matters := h.interest.classify(event, *h.listed.Load(), h.cached.Load())
 	if !matters {
 		return false
 	}
 	now := time.Now()
-	h.edits.note(event, now)
+	h.edits.record(event, now)
 	for subject := c.first; subject <= c.last; subject++ {
 		h.versions[subject].Add(1)
 	}
 	if h.lastEvent.Store(&now); c.urgent {
-		h.pressing.Store(true)
+		h.urgent.Store(true)
 		wake = h.mayWake(c, now)
 	}
 	switch {
 	case event.Type == 0:
-		maps.DeleteFunc(h.paces, func(link int, _ *[subjects]EventLimiter) bool { return link != 0 })
+		maps.DeleteFunc(h.limiters, func(link int, _ *[subjects]EventLimiter) bool { return link != 0 })
 	case event.Type == unix.RTM_DELLINK && event.Data[0] != unix.AF_BRIDGE:
-		delete(h.paces, c.link)
+		delete(h.limiters, c.link)
 	}
 	return wake
 }
 
 func (h *Host) mayWake(c change, now time.Time) bool {
-	if h.paces[c.link] == nil {
-		h.paces[c.link] = new([subjects]EventLimiter)
+	if h.limiters[c.link] == nil {
+		h.limiters[c.link] = new([subjects]EventLimiter)
 	}
-	pace := &h.paces[c.link][c.first]
-	ready := pace.Ready(now)
+	limiter := &h.limiters[c.link][c.first]
+	ready := limiter.Ready(now)
 	if ready {
-		pace.spend(now, wakeInterval)
+		limiter.spend(now, wakeInterval)
 	}
 	return ready
 }
 
-// Reread makes the next [Host.Snapshot] take a subject as changed. It is for changes that make no event.
+// Reread makes the next [Host.Snapshot] treat a subject as changed. It is for changes that cause no event.
 func (h *Host) Reread(subject Subject) {
 	h.versions[subject].Add(1)
-	h.pressing.Store(true)
+	h.urgent.Store(true)
 }
 
 // Version returns a number that rises whenever the subject may have changed.
 func (h *Host) Version(subject Subject) uint64 {
-	if pinned := h.pinned.Load(); pinned != nil {
-		return pinned[subject]
+	if snapshot := h.snapshot.Load(); snapshot != nil {
+		return snapshot[subject]
 	}
 	h.events.CatchUp()
 	return h.versions[subject].Load()
 }
 
-// CatchUp is that of its [Listener].
+// CatchUp calls [Listener.CatchUp].
 func (h *Host) CatchUp() { h.events.CatchUp() }
 
-// Snapshot makes the host take in the events so far, and no later ones until the next call. So a round of
-// observations reads each subject once, however fast that is changing. Events of no interest wait
-// for a lull, as a listing would hold up the work that they come from.
+// Snapshot fixes the host's view at the events so far, until the next call. So one round of observations reads each subject
+// once, however fast that is changing. Non-urgent events wait for a quiet period, because a listing would slow down the work
+// that causes them.
 func (h *Host) Snapshot() {
-	if h.events.CatchUp(); !h.pressing.Swap(false) && time.Since(*h.lastEvent.Load()) < lull {
+	if h.events.CatchUp(); !h.urgent.Swap(false) && time.Since(*h.lastEvent.Load()) < quietPeriod {
 		return
 	}
 	var now [subjects]uint64
 	for subject := range now {
 		now[subject] = h.versions[subject].Load()
 	}
-	h.pinned.Store(&now)
+	h.snapshot.Store(&now)
 }
 
 // Links returns the present links. Do not change them.
@@ -174,9 +174,9 @@ func (h *Host) Addresses() ([]Address, error) {
 // Routes returns the present routes that the host's [Interest] follows. Do not change them.
 func (h *Host) Routes() ([]Route, error) {
 	return h.routes.Get(h.Version(RouteSubject), func() ([]Route, error) {
-		h.held.Store(nil)
+		h.cached.Store(nil)
 		routes, err := withLinks(h, func(links Links) ([]Route, error) { return h.interest.listRoutes(h.Conn, links) })
-		h.held.Store(holding(routes))
+		h.cached.Store(summariseRoutes(routes))
 		return routes, err
 	})
 }

@@ -59,13 +59,13 @@ func IdentifyNamespace(path string) (id NamespaceID, err error) {
 	return id, err
 }
 
-// Rebooted reports whether the namespace is seen to have been an earlier kernel's.
+// Rebooted reports whether the namespace is known to be from an earlier boot.
 func (id NamespaceID) Rebooted() bool {
 	boot, err := BootID()
 	return err == nil && id.Boot != "" && id.Boot != boot
 }
 
-// GoneFrom reports whether the namespace is seen not to be at path. The zero ID stands for any.
+// GoneFrom reports whether the namespace is known not to be at path any more. The zero ID stands for any namespace.
 func (id NamespaceID) GoneFrom(path string) bool {
 	there, err := IdentifyNamespace(path)
 	if err != nil {

@@ -8,8 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
-// Interest says what a service follows of the kernel's state. It is told of nothing else, and a
-// [Host] holds nothing else for it.
+// Interest says which part of the kernel's state a service follows. A [Host] reports no other events, and caches nothing else.
 type Interest struct {
 	// protocol marks the service's own routes and rules.
 	protocol int
@@ -21,7 +20,7 @@ type Interest struct {
 var (
 	// ZedrouterInterest is every link, with zedrouter's addresses, routes, rules and neighbours.
 	ZedrouterInterest = Interest{protocol: reserved.RouterProtocol}
-	// NimInterest is what nim needs. It passes over what zedrouter makes, which comes by the thousand.
+	// NimInterest is what nim needs. It skips what zedrouter creates, which can be thousands of items.
 	NimInterest = Interest{protocol: reserved.PortProtocol, ports: true}
 )
 
@@ -102,18 +101,18 @@ func (i Interest) listAddresses(c *Conn, links Links, owns func(Address) bool) (
 	})
 }
 
-// heldRoutes sums up the last listing of routes. Nil stands for one that is under way, which may hold any.
-type heldRoutes struct {
+// cachedRoutes summarises the last listing of routes. Nil stands for a listing in progress, which may contain any route.
+type cachedRoutes struct {
 	keys        map[routeKey]bool
 	useNextHops bool
 }
 
-func holding(routes []Route) *heldRoutes {
-	held := &heldRoutes{keys: make(map[routeKey]bool, len(routes))}
+func summariseRoutes(routes []Route) *cachedRoutes {
+	cached := &cachedRoutes{keys: make(map[routeKey]bool, len(routes))}
 	for _, r := range routes {
-		held.keys[r.key()], held.useNextHops = true, held.useNextHops || r.nextHopID != 0
+		cached.keys[r.key()], cached.useNextHops = true, cached.useNextHops || r.nextHopID != 0
 	}
-	return held
+	return cached
 }
 
 // change is what an event means to a service.
@@ -122,50 +121,50 @@ type change struct {
 	first, last Subject
 	// link is the index of the link that it is about, or zero.
 	link int
-	// urgent is false of what can wait for a lull.
+	// urgent is false if the change can wait for a quiet period.
 	urgent bool
 }
 
-// classify returns false for an event that changes nothing which the service follows. Listed has
-// the links as last listed. One that is not among them yet is judged by its own event.
-func (i Interest) classify(event Event, listed Links, held *heldRoutes) (c change, matters bool) {
+// classify returns false for an event that changes nothing which the service follows. listed has the links of the last
+// listing. Whose a newer link is, only its own link event can tell.
+func (i Interest) classify(event Event, listed Links, cached *cachedRoutes) (c change, matters bool) {
 	c = change{first: RuleSubject, last: ForwardingSubject, link: event.Link(), urgent: true}
 	known := listed.ByIndex[c.link]
-	ofApps := c.link > 0 && (known == nil || known.MadeByZedrouter())
+	ofZedrouter := c.link > 0 && (known == nil || known.MadeByZedrouter())
 	switch event.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		if c.first = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
-			ofApps = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
+			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
 		}
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
 		c.first = LinkSubject
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		if c.first = AddressSubject; !i.ports && !ofApps {
+		if c.first = AddressSubject; !i.ports && !ofZedrouter {
 			c.first = RouteSubject // The kernel may take routes away with the address.
 		}
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _, _ := parseRoute(event.Data)
 		c.first, c.last = RouteSubject, RouteSubject
-		return c, r.Protocol == i.protocol || i.follows(r) && !ofApps || held.mayReplace(event, r)
+		return c, r.Protocol == i.protocol || i.follows(r) && !ofZedrouter || cached.mayReplace(event, r)
 	case unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP:
 		c.first, c.last = RouteSubject, RouteSubject
-		return c, held == nil || held.useNextHops
+		return c, cached == nil || cached.useNextHops
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
 		c.last = RuleSubject
 		return c, numberOf(event.attribute(unix.SizeofRtMsg, unix.FRA_PROTOCOL)) == i.protocol
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		subject, configured := classifyNeighbour(event)
 		c.first, c.last = subject, subject
-		return c, ofApps && configured
+		return c, ofZedrouter && configured
 	}
-	if i.ports && ofApps {
+	if i.ports && ofZedrouter {
 		c.last, c.urgent = AddressSubject, false
 	}
 	return c, true
 }
 
-// classifyNeighbour reports whether an event may be of an entry that we make. ARP and bridge
-// learning never rest, but our entries are only deleted, or made permanent.
+// classifyNeighbour reports whether an event may concern an entry that we make. ARP and bridge learning cause events all the
+// time, but our entries are only ever deleted or made permanent.
 func classifyNeighbour(event Event) (subject Subject, configured bool) {
 	n := parseNeighbour(event.Data)
 	if event.Data[0] == unix.AF_BRIDGE {
@@ -174,7 +173,7 @@ func classifyNeighbour(event Event) (subject Subject, configured bool) {
 	return NeighbourSubject, event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0
 }
 
-// mayReplace reports whether an event is of a route that may have taken the place of one that is held.
-func (held *heldRoutes) mayReplace(event Event, r Route) bool {
-	return event.Replaces() && (held == nil || held.keys[r.key()])
+// mayReplace reports whether an event is for a route that may have replaced a cached one.
+func (cached *cachedRoutes) mayReplace(event Event, r Route) bool {
+	return event.Replaces() && (cached == nil || cached.keys[r.key()])
 }

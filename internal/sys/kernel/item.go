@@ -15,7 +15,7 @@ const (
 	VLANsKind   = "VLANs"
 )
 
-// Ownership gives an item its owner and needs, which only the service that uses it can know.
+// Ownership is embedded in an item, and holds its owner and its dependencies, which only the service that uses the item knows.
 type Ownership struct {
 	For      string
 	Requires []reconcile.Need
@@ -32,14 +32,15 @@ func Need(kind, name, why string) reconcile.Need {
 	return reconcile.Need{Key: reconcile.Key{Kind: kind, Name: name}, Why: why}
 }
 
-// OwnerFilter says whether an observed item is the service's own, and if so gives it its [Ownership].
+// OwnerFilter reports whether an observed item belongs to the service, and if so fills in its [Ownership].
 type OwnerFilter[T reconcile.Item] func(item *T) bool
 
-// pick takes the first of several items with one name, such as the next hops of a route.
-func (claim OwnerFilter[T]) pick(items []T, err error) (map[string]T, error) {
+// apply returns the service's own items by name. Of several with one name, such as the next hops of a route, it keeps the
+// first.
+func (isOwn OwnerFilter[T]) apply(items []T, err error) (map[string]T, error) {
 	own := map[string]T{}
 	for _, item := range items {
-		if !claim(&item) {
+		if !isOwn(&item) {
 			continue
 		}
 		name := item.Name()
@@ -50,8 +51,8 @@ func (claim OwnerFilter[T]) pick(items []T, err error) (map[string]T, error) {
 	return own, err
 }
 
-// SerialDriver is the batching of a driver whose changes are quick requests about links. The kernel
-// takes those one at a time anyway, and a batch lists the links once for all of them.
+// SerialDriver implements batches for a driver whose changes are quick netlink requests. It sends them one after another, as
+// the kernel would serialise them anyway, and lists the links once for the whole batch.
 type SerialDriver[T reconcile.Item] struct {
 	Host   *Host
 	Change func(links Links, change reconcile.Change[T]) error
@@ -84,25 +85,25 @@ func (s SerialDriver[T]) ApplyBatch(ctx context.Context, changes []reconcile.Cha
 	return errs
 }
 
-// listedDriver reconciles items that one listing shows, and whose claim depends on nothing else.
+// listedDriver reconciles items that come from one listing, and whose owner can be told from the item alone.
 type listedDriver[T reconcile.Item] struct {
 	SerialDriver[T]
 	subject Subject
 	list    func() ([]T, error)
-	claim   OwnerFilter[T]
+	isOwn   OwnerFilter[T]
 	same    func(a, b T) bool
 	own     Cache[map[string]T]
 }
 
 func (d *listedDriver[T]) Observe() (map[string]T, error) {
-	return d.own.Get(d.Host.Version(d.subject), func() (map[string]T, error) { return d.claim.pick(d.list()) })
+	return d.own.Get(d.Host.Version(d.subject), func() (map[string]T, error) { return d.isOwn.apply(d.list()) })
 }
 
 func (d *listedDriver[T]) Compare(have, want T) reconcile.Difference {
 	return UpdateUnless(d.same(have, want))
 }
 
-// UpdateUnless is the difference between items that can always be updated in place.
+// UpdateUnless is the result of Compare for items that can always be updated in place.
 func UpdateUnless(same bool) reconcile.Difference {
 	if same {
 		return reconcile.Same

@@ -35,9 +35,9 @@ type Link struct {
 	// MaxMTU is zero if the driver names none.
 	MaxMTU int
 	Master int
-	// Up is what was asked of the link. Running is whether it passes packets.
+	// Up is the administrative state. Running is the operational state: whether the link passes packets.
 	Up, Running bool
-	// CarrierChanges counts the changes of carrier, and so tells of those that nobody has seen.
+	// CarrierChanges counts the changes of carrier, and so reveals a flap between two listings.
 	CarrierChanges int
 	// Peer is the index of a veth's other end, and PeerNamespace that end's namespace ID, or -1.
 	Peer, PeerNamespace int

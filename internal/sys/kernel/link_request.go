@@ -139,19 +139,19 @@ func (c *Conn) DeleteLinkGroup(group uint32) error {
 	return oplog.Step(err, func() string { return fmt.Sprintf("delete the links of group %#x", group) })
 }
 
-// DeleteLinkGroupNoWait is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns once a
-// member has gone. The kernel takes several times as long to free what nobody can see any more.
+// DeleteLinkGroupNoWait is [Conn.DeleteLinkGroup] in the calling thread's namespace, but returns as soon as the named member
+// has disappeared. The kernel takes several times as long to free the links after that.
 func (c *Conn) DeleteLinkGroupNoWait(group uint32, member string) error {
-	return c.drop(member, func(own *Conn) error { return own.DeleteLinkGroup(group) })
+	return c.deleteInBackground(member, func(own *Conn) error { return own.DeleteLinkGroup(group) })
 }
 
-// DeleteLinkNoWait is to [Conn.DeleteLink] what [Conn.DeleteLinkGroupNoWait] is to a group.
+// DeleteLinkNoWait is [Conn.DeleteLink], but returns as soon as the link has disappeared.
 func (c *Conn) DeleteLinkNoWait(name string) error {
-	return c.drop(name, func(own *Conn) error { return own.DeleteLink(name) })
+	return c.deleteInBackground(name, func(own *Conn) error { return own.DeleteLink(name) })
 }
 
-// drop runs a deletion on a connection of its own, and returns once the member has gone.
-func (c *Conn) drop(member string, remove func(own *Conn) error) error {
+// deleteInBackground runs a deletion on a separate connection, and returns once the member has disappeared.
+func (c *Conn) deleteInBackground(member string, remove func(own *Conn) error) error {
 	lookUp := func() error {
 		return c.change(unix.RTM_GETLINK, 0, nl.NewIfInfomsg(unix.AF_UNSPEC), Text(unix.IFLA_IFNAME, member), Uint32(unix.IFLA_EXT_MASK, skipStatistics))
 	}
@@ -182,7 +182,7 @@ func PortAttr(settings ...Attr) Attr {
 	return Nested(unix.IFLA_LINKINFO, Nested(unix.IFLA_INFO_SLAVE_DATA, settings...))
 }
 
-// StrictARPAttr has a link answer and ask by ARP only with its own addresses.
+// StrictARPAttr sets arp_ignore to 1 and arp_announce to 2, so that a link uses only its own addresses in ARP.
 func StrictARPAttr() Attr {
 	const announce, ignore = 18, 19 // IPV4_DEVCONF_ARP_ANNOUNCE and IPV4_DEVCONF_ARP_IGNORE.
 	return Nested(unix.IFLA_AF_SPEC, Nested(unix.AF_INET, Nested(unix.IFLA_INET_CONF, Uint32(announce, 2), Uint32(ignore, 1))))

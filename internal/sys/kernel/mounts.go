@@ -8,12 +8,12 @@ import (
 
 // Mounts tells when anything is mounted or unmounted. Only one goroutine may use it.
 type Mounts struct {
-	// fd is no [os.File], whose poller would take the news.
+	// fd is not an [os.File], because Go's poller would consume the notification.
 	fd      int
 	version uint64
 }
 
-// OpenMounts follows those of this process.
+// OpenMounts starts watching the mounts of this process.
 func OpenMounts() (*Mounts, error) {
 	const path = "/proc/self/mounts"
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -31,5 +31,5 @@ func (m *Mounts) Version() uint64 {
 	return m.version
 }
 
-// Close ends the following.
+// Close stops watching.
 func (m *Mounts) Close() { _ = unix.Close(m.fd) }

@@ -52,15 +52,15 @@ func InNamespace(path string, work func() error) error {
 		return err
 	}
 	defer target.Close()
-	return visit(func() error { return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), unix.CLONE_NEWNET)) }, work)
+	return runInNamespace(func() error { return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), unix.CLONE_NEWNET)) }, work)
 }
 
 // InScratchNamespace is [InNamespace] for a new one, which goes when nothing holds it.
 func InScratchNamespace(work func() error) error {
-	return visit(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }, work)
+	return runInNamespace(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }, work)
 }
 
-func visit(enter, work func() error) error {
+func runInNamespace(enter, work func() error) error {
 	runtime.LockOSThread()
 	home, err := unix.Open(ownNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
@@ -80,7 +80,7 @@ func visit(enter, work func() error) error {
 	return err
 }
 
-// NewNamespace makes a network namespace with its loopback up, and pins it at path.
+// NewNamespace creates a network namespace with its loopback up, and bind-mounts it at path.
 func NewNamespace(path string) error {
 	pin, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o444)
 	if err != nil {
@@ -100,7 +100,7 @@ func NewNamespace(path string) error {
 	})
 }
 
-// RemoveNamespace takes away a namespace's pin. It ends once no process is left in it.
+// RemoveNamespace unmounts and removes a namespace's path. The namespace ends once no process is left in it.
 func RemoveNamespace(path string) error {
 	for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
 		continue // A path can be mounted on more than once.
@@ -108,8 +108,8 @@ func RemoveNamespace(path string) error {
 	return IgnoreAbsent(os.Remove(path))
 }
 
-// OnDevice returns the control function that ties a socket to a link, and lets it share its port
-// with sockets on other links.
+// OnDevice returns the control function that binds a socket to a link (SO_BINDTODEVICE), and lets it share its port with
+// sockets on other links.
 func OnDevice(link string) func(network, address string, c syscall.RawConn) error {
 	return func(_, _ string, c syscall.RawConn) error {
 		var err error
@@ -122,7 +122,7 @@ func OnDevice(link string) func(network, address string, c syscall.RawConn) erro
 	}
 }
 
-// ListenUDP opens a socket that hears and speaks only on one link.
+// ListenUDP opens a UDP socket that is bound to one link.
 func ListenUDP(link, address string) (net.PacketConn, error) {
 	network := "udp4"
 	if strings.HasPrefix(address, "[") {

@@ -158,17 +158,17 @@ func (r Route) request(links Links) (*nl.RtMsg, []nl.NetlinkRequestData, error) 
 type routeDriver struct{ listedDriver[Route] }
 
 // NewRouteDriver returns a driver for the routes that claim picks, among those that the host follows.
-func NewRouteDriver(h *Host, claim OwnerFilter[Route]) reconcile.Driver[Route] {
+func NewRouteDriver(h *Host, isOwn OwnerFilter[Route]) reconcile.Driver[Route] {
 	change := func(links Links, change reconcile.Change[Route]) error {
 		h.edits.forget(*cmp.Or(change.Want, change.Have))
 		return oplog.WithoutStep(h.ChangeRoute(links, change))
 	}
-	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, subject: RouteSubject, list: h.Routes, claim: claim, same: Route.SameAs}}
+	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, subject: RouteSubject, list: h.Routes, isOwn: isOwn, same: Route.SameAs}}
 }
 
 // SideEffect implements [reconcile.Witness]. The kernel takes routes away with an address or a
 // link, which may be our other service's doing, or the end of a lease.
 func (d *routeDriver) SideEffect(change reconcile.Change[Route]) bool {
 	d.Host.CatchUp()
-	return !d.Host.edits.include(*cmp.Or(change.Want, change.Have), time.Now())
+	return !d.Host.edits.contains(*cmp.Or(change.Want, change.Have), time.Now())
 }

@@ -9,11 +9,13 @@ import (
 
 const (
 	maxEdits = 4096
-	// doubtTime is for how long after a loss of events any route may have been edited. It outlasts the longest rest between sweeps.
-	doubtTime = 15 * time.Second
+	// overflowGrace is for how long after lost events any route counts as edited. It is longer than the longest pause between
+	// sweeps.
+	overflowGrace = 15 * time.Second
 )
 
-// routeEdits has the routes that another program has changed by a request of its own, until we put them right.
+// routeEdits has the routes that another program has changed by its own netlink request, until we repair them. It tells such a
+// change from one that the kernel made as a side effect.
 type routeEdits struct {
 	ownPort uint32
 
@@ -22,7 +24,7 @@ type routeEdits struct {
 	lost   time.Time
 }
 
-func (e *routeEdits) note(event Event, now time.Time) {
+func (e *routeEdits) record(event Event, now time.Time) {
 	ofRoute := event.Type == unix.RTM_NEWROUTE || event.Type == unix.RTM_DELROUTE
 	if event.Type != 0 && (!ofRoute || event.Sender == 0 || event.Sender == e.ownPort) {
 		return
@@ -40,10 +42,10 @@ func (e *routeEdits) note(event Event, now time.Time) {
 	e.edited[r.key()] = true
 }
 
-func (e *routeEdits) include(r Route, now time.Time) bool {
+func (e *routeEdits) contains(r Route, now time.Time) bool {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	return e.edited[r.key()] || now.Sub(e.lost) < doubtTime
+	return e.edited[r.key()] || now.Sub(e.lost) < overflowGrace
 }
 
 func (e *routeEdits) forget(r Route) {

@@ -27,7 +27,7 @@ type Match struct {
 	In         string
 	From, To   netip.Prefix
 	Mark, Mask uint32
-	// NoDefault makes the rule pass over the table's default routes.
+	// NoDefault makes the rule ignore the table's default routes (suppress_prefixlength 0).
 	NoDefault bool
 }
 
@@ -137,10 +137,10 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 }
 
 // NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Interest].
-func NewRuleDriver(h *Host, claim OwnerFilter[Rule]) reconcile.Driver[Rule] {
+func NewRuleDriver(h *Host, isOwn OwnerFilter[Rule]) reconcile.Driver[Rule] {
 	list := func() ([]Rule, error) { return h.FindRules(h.interest.protocol, func(Rule) bool { return true }, 0) }
 	change := func(links Links, change reconcile.Change[Rule]) error {
 		return oplog.WithoutStep(h.ChangeRule(links, change))
 	}
-	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, change}, subject: RuleSubject, list: list, claim: claim, same: Rule.SameAs}
+	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, change}, subject: RuleSubject, list: list, isOwn: isOwn, same: Rule.SameAs}
 }

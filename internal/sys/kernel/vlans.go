@@ -23,14 +23,15 @@ const (
 	noVLANs         = MissingOption("CONFIG_BRIDGE_VLAN_FILTERING")
 )
 
-// VLANs makes a bridge keep VLANs apart. On a bridge's port it says which ones that is in.
+// VLANs is an item of VLAN filtering. On a bridge it turns filtering on. On a bridge's port it says which VLANs the port is
+// in.
 type VLANs struct {
 	Ownership
 	Link string
 	// Access is the port's one VLAN, untagged. With zero it is a trunk of all.
 	Access uint16
-	// inForce is true of an observed port whose bridge keeps VLANs apart.
-	inForce bool
+	// filtering is true of an observed port whose bridge has VLAN filtering on.
+	filtering bool
 }
 
 // Name implements [reconcile.Item].
@@ -41,9 +42,9 @@ func VLANsNeed(link, why string) reconcile.Need {
 	return Need(VLANsKind, VLANs{Link: link}.Name(), why)
 }
 
-// InForce reports whether the item is a trunk that would pass nothing if it were deleted now.
-// Hold such ones, so that they outlast their bridge's item.
-func (v VLANs) InForce() bool { return v.inForce && v.Access == 0 }
+// IsActiveTrunk reports whether the item is a trunk that would pass nothing if it were deleted now. Hold such items in the
+// intent, so that they are deleted only after filtering is off on their bridge.
+func (v VLANs) IsActiveTrunk() bool { return v.filtering && v.Access == 0 }
 
 // vlanEntry is struct bridge_vlan_info.
 type vlanEntry struct{ flags, id uint16 }
@@ -98,7 +99,7 @@ func (c *Conn) changeVLANs(request int, link *Link, entries []vlanEntry) error {
 // Needs are for it to give.
 func NewVLANsDriver(h *Host, ours func(link, master *Link) bool) reconcile.Driver[VLANs] {
 	return &listedDriver[VLANs]{
-		SerialDriver: SerialDriver[VLANs]{h, h.setVLANs}, subject: LinkSubject, claim: func(*VLANs) bool { return true },
+		SerialDriver: SerialDriver[VLANs]{h, h.setVLANs}, subject: LinkSubject, isOwn: func(*VLANs) bool { return true },
 		list: func() ([]VLANs, error) {
 			return withLinks(h, func(links Links) ([]VLANs, error) { return h.readVLANs(links, ours) })
 		},
@@ -129,7 +130,7 @@ func (c *Conn) readVLANs(links Links, ours func(link, master *Link) bool) (items
 		if len(own) == 0 {
 			continue
 		}
-		if item.inForce = master.Bridge.VLANFiltering; !slices.Equal(own, item.entries()) {
+		if item.filtering = master.Bridge.VLANFiltering; !slices.Equal(own, item.entries()) {
 			if item.Access = own[0].id; !slices.Equal(own, item.entries()) {
 				item.Access = mixed
 			}
@@ -150,7 +151,7 @@ func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
 		return unix.ENODEV
 	}
 	if link.Kind == BridgeKind {
-		return c.keepVLANsApart(link, change.Want != nil)
+		return c.setVLANFiltering(link, change.Want != nil)
 	}
 	if master := links.ByIndex[link.Master]; master != nil && !master.Bridge.SupportsVLANFiltering {
 		return noVLANs
@@ -168,13 +169,14 @@ func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
 	return c.changeVLANs(unix.RTM_SETLINK, link, item.entries())
 }
 
-// keepVLANsApart leaves the bridge's own addresses on the untagged frames of its trunks.
-func (c *Conn) keepVLANsApart(bridge *Link, apart bool) error {
+// setVLANFiltering turns VLAN filtering on or off. The bridge itself joins the native VLAN, so that its own addresses stay
+// reachable by the untagged frames of its trunks.
+func (c *Conn) setVLANFiltering(bridge *Link, on bool) error {
 	if !bridge.Bridge.SupportsVLANFiltering {
 		return noVLANs
 	}
 	if err := c.changeVLANs(unix.RTM_SETLINK, bridge, VLANs{Access: nativeVLAN}.entries()); err != nil {
 		return err
 	}
-	return c.SetLink(bridge.Name, KindAttr(BridgeKind, Flag(unix.IFLA_BR_VLAN_FILTERING, apart)))
+	return c.SetLink(bridge.Name, KindAttr(BridgeKind, Flag(unix.IFLA_BR_VLAN_FILTERING, on)))
 }

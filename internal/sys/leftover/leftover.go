@@ -36,10 +36,10 @@ func Warnings(ports []Port, host Host) (warnings []string) {
 			continue
 		}
 		for _, r := range host.Routes {
-			if r.Link == p.Link && r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 && r.Metric < reserved.FirstPortMetric && routesItself(ports, r) && !p.owns(r) {
+			if r.Link == p.Link && r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 && r.Metric < reserved.FirstPortMetric && hasOwnDefaultRoute(ports, r) && !p.owns(r) {
 				warnings = append(warnings, fmt.Sprintf(
 					"port %q has a default route of another program, which goes before holdfast's and defeats failover; stop that program, and run: %s",
-					p.Name, removal(r)))
+					p.Name, removalCommand(r)))
 			}
 		}
 		if a, found := p.foreignSource(host); found {
@@ -51,8 +51,8 @@ func Warnings(ports []Port, host Host) (warnings []string) {
 	return warnings
 }
 
-// routesItself reports whether the config gives the node a default route of the same IP version as r.
-func routesItself(ports []Port, r kernel.Route) bool {
+// hasOwnDefaultRoute reports whether the config gives the node a default route of the same IP version as r.
+func hasOwnDefaultRoute(ports []Port, r kernel.Route) bool {
 	return slices.ContainsFunc(ports, func(p Port) bool {
 		if r.To.Addr().Is6() {
 			return p.Gateway6.IsValid() || p.SLAAC || p.DHCP6
@@ -65,7 +65,7 @@ func (p Port) owns(r kernel.Route) bool {
 	return r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && (p.SLAAC || p.DHCP6)
 }
 
-func removal(r kernel.Route) string {
+func removalCommand(r kernel.Route) string {
 	command := map[bool]string{false: "ip", true: "ip -6"}[r.To.Addr().Is6()] + " route del default"
 	if r.Via.IsValid() {
 		command += " via " + r.Via.String()

@@ -22,7 +22,7 @@ import (
 // Root is where sysfs is mounted.
 type Root string
 
-// Real reports whether the directory is a kernel's own, and not a stand-in.
+// Real reports whether the directory is the kernel's sysfs, and not a simulated one in a test.
 func (r Root) Real() bool {
 	var mounted unix.Statfs_t
 	return unix.Statfs(string(r), &mounted) == nil && mounted.Type == unix.SYSFS_MAGIC
@@ -31,7 +31,7 @@ func (r Root) Real() bool {
 // element matches what is safe as one step of a path.
 var element = regexp.MustCompile(`^[\w][\w:.-]*$`)
 
-// path leads nowhere if a name could leave its directory.
+// path returns "", which no call can open, if a name could escape its directory.
 func (r Root) path(dir string, names ...string) string {
 	for _, name := range names {
 		if !element.MatchString(name) {

@@ -144,7 +144,7 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 		return reply{}, errors.New(w.Unready)
 	}
 	if w.web == nil {
-		if w.web, err = (reach.Way{Port: w.Port}).Web(t.server, t.ca, w.Proxy, connectPatience); err != nil {
+		if w.web, err = (reach.Sender{Port: w.Port}).Web(t.server, t.ca, w.Proxy, connectPatience); err != nil {
 			return reply{}, err
 		}
 		w.web.IdleConnTimeout, w.web.DisableCompression = 20*time.Second, true

@@ -113,7 +113,7 @@ type mark struct {
 func grade(r *site.Route, present string, verdict func(health.Check, health.Path) health.Verdict) []mark {
 	marks, cheaperWorks := make([]mark, len(r.Hops)), false
 	for i, hop := range r.Hops {
-		m, path := &marks[i], health.Path{Way: reach.Way{Port: *hop.Port.Status}}
+		m, path := &marks[i], health.Path{Sender: reach.Sender{Port: *hop.Port.Status}}
 		blame := func(weight int, problem string) {
 			m.weight += weight
 			r.Problems = append(r.Problems, fmt.Sprintf("port %q: %s", hop.Port.Name, problem))

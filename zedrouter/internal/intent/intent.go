@@ -66,7 +66,7 @@ func Build(k Kinds, s *site.Site, host HostState, last *firewall.Ruleset) Intent
 		b.Nftables.Hold(b.Items, matches)
 	}
 	b.AppSides.Hold(b.Items, func(AppSide) bool { return true })
-	b.VLANs.Hold(b.Items, kernel.VLANs.InForce)
+	b.VLANs.Hold(b.Items, kernel.VLANs.IsActiveTrunk)
 	for _, n := range s.Networks {
 		if n.Exists() {
 			b.network(n)

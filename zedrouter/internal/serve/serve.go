@@ -119,7 +119,7 @@ func upstreamsOf(n *site.Network) (upstreams []dnsclient.Server) {
 		if !port.Usable() {
 			continue
 		}
-		servers := reach.Way{Port: *port.Status}.Resolvers()
+		servers := reach.Sender{Port: *port.Status}.Resolvers()
 		if port == inUse {
 			upstreams = append(servers, upstreams...)
 			continue

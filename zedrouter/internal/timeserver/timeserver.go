@@ -94,7 +94,7 @@ func (l *Lookups) keepRunning(ctx context.Context, k key, port status.Port) *loo
 func (l *Lookups) run(ctx context.Context, name string, own *lookup) {
 	for wait := firstRetry; ; wait = min(2*wait, refresh) {
 		attempt, cancel := context.WithTimeout(ctx, timeout)
-		found, err := reach.Way{Port: own.port}.LookUp4(attempt, name)
+		found, err := reach.Sender{Port: own.port}.LookUp4(attempt, name)
 		if cancel(); err == nil {
 			wait, found = refresh, slices.SortedFunc(slices.Values(found), netip.Addr.Compare)[:min(len(found), perName)]
 			if !slices.Equal(*own.addresses.Swap(&found), found) {

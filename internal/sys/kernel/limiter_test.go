@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-func TestPaceBoundsTheReadingsOfASourceThatNeverRests(t *testing.T) {
+func TestEventLimiterBoundsTheReadingsOfASourceThatNeverRests(t *testing.T) {
 	for took, want := range map[time.Duration]int{time.Millisecond: 608, 100 * time.Millisecond: 304, time.Minute: 75} {
 		var pace kernel.EventLimiter
 		readings, start := 0, time.Now()
