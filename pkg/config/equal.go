@@ -13,12 +13,16 @@ func sameList[T comparable](a, b []T) bool {
 // Equal reports whether two networks are the same in every setting.
 func (n Network) Equal(o Network) bool {
 	return n.Object == o.Object && n.Type == o.Type && n.Backend == o.Backend && n.Inactive == o.Inactive && n.Port == o.Port &&
-		n.Subnet == o.Subnet && n.Subnet6 == o.Subnet6 && n.MTU == o.MTU && n.Gateway == o.Gateway && n.Pool == o.Pool &&
-		n.Domain == o.Domain && sameList(n.DNS, o.DNS) && sameList(n.NTP, o.NTP) && maps.EqualFunc(n.Hosts, o.Hosts, sameList) &&
-		sameList(n.Routes, o.Routes) && n.PropagateRoutes == o.PropagateRoutes && n.VLAN == o.VLAN && sameList(n.AccessPorts, o.AccessPorts) &&
+		n.Subnet == o.Subnet && n.Subnet6 == o.Subnet6 && n.MTU == o.MTU && n.VLAN == o.VLAN && sameList(n.AccessPorts, o.AccessPorts) &&
 		sameList(n.BPDUGuard, o.BPDUGuard) && n.ForwardLLDP == o.ForwardLLDP && n.VNI == o.VNI && sameList(n.Peers, o.Peers) &&
-		n.NoLANRoutes == o.NoLANRoutes && n.NoMSSClamp == o.NoMSSClamp && n.FitMTU == o.FitMTU && n.Probe == o.Probe &&
-		sameList(n.NTPNames, o.NTPNames) && n.PropagateServers == o.PropagateServers
+		n.FitMTU == o.FitMTU && n.sameLocalSettings(o)
+}
+
+func (n Network) sameLocalSettings(o Network) bool {
+	return n.Gateway == o.Gateway && n.Pool == o.Pool && n.Domain == o.Domain && sameList(n.DNS, o.DNS) && sameList(n.NTP, o.NTP) &&
+		maps.EqualFunc(n.Hosts, o.Hosts, sameList) && sameList(n.Routes, o.Routes) && n.PropagateRoutes == o.PropagateRoutes &&
+		n.NoLANRoutes == o.NoLANRoutes && n.NoMSSClamp == o.NoMSSClamp && n.Probe == o.Probe && sameList(n.NTPNames, o.NTPNames) &&
+		n.PropagateServers == o.PropagateServers
 }
 
 // Equal reports whether two apps are the same in every setting.
