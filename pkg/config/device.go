@@ -1,6 +1,10 @@
 package config
 
-import "strings"
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
 
 // Device is a PCI function that can have virtual functions: an SR-IOV NIC or an accelerator.
 // What it does not name is left as it is.
@@ -22,6 +26,23 @@ type Device struct {
 	Mode      SwitchMode `json:"mode,omitempty"`
 	// VF is sorted by index.
 	VF []VF `json:"vf,omitempty"`
+}
+
+func (d *Device) keys(m *mapping) {
+	if m.writing() {
+		m.add("pci", scalar(d.PCI)).Style = yaml.DoubleQuotedStyle
+	} else {
+		valueKey(m, "pci", &d.PCI, parsePCI)
+	}
+	valueKey(m, "driver", &d.Driver, parseDriver)
+	optionalKey(m, "vfs", &d.VFs, parseNumber[uint16](0))
+	valueKey(m, "vf_driver", &d.VFDriver, parseDriver)
+	valueKey(m, "pf_bb_config", &d.PFBBConfig, parseText)
+	valueKey(m, "pf_bb_config_text", &d.PFBBConfigText, parseQueueConfig)
+	valueKey(m, "pf_bb_fft_table", &d.PFBBFFTTable, parseText)
+	valueKey(m, "token_file", &d.TokenFile, parseTokenFile)
+	valueKey(m, "mode", &d.Mode, parseWord(Legacy, Switchdev))
+	itemsKey(m, "vf", oneLine, &d.VF, (*VF).keys)
 }
 
 // HasQueueConfig reports whether pf_bb_config is to program the device, from a file or from text.
@@ -97,6 +118,21 @@ type VF struct {
 	MTU uint16 `json:"mtu,omitempty"`
 }
 
+func (vf *VF) keys(m *mapping) {
+	m.require("index")
+	alwaysKey(m, "index", &vf.Index, parseNumber[uint16](0))
+	valueKey(m, "driver", &vf.Driver, parseDriver)
+	valueKey(m, "mac", &vf.MAC, parseMAC)
+	optionalKey(m, "vlan", &vf.VLAN, parseVLAN(0))
+	optionalKey(m, "trust", &vf.Trust, parseBool)
+	optionalKey(m, "spoofchk", &vf.SpoofCheck, parseBool)
+	optionalKey(m, "qos", &vf.QoS, parseQoS)
+	valueKey(m, "min_tx_rate", &vf.MinTxRate, parseBitrate)
+	valueKey(m, "max_tx_rate", &vf.MaxTxRate, parseBitrate)
+	valueKey(m, "link_state", &vf.LinkState, parseWord(LinkAuto, LinkEnable, LinkDisable))
+	valueKey(m, "mtu", &vf.MTU, parseNumber[uint16](minMTU))
+}
+
 // HasNICSettings reports whether more is named for the VF than its driver.
 func (vf VF) HasNICSettings() bool { return vf != VF{Index: vf.Index, Driver: vf.Driver} }
 
@@ -108,6 +144,14 @@ type Claim struct {
 	// MAC and VLAN, where set, go before the device's own for this function.
 	MAC  MAC    `json:"mac,omitzero"`
 	VLAN uint16 `json:"vlan,omitempty"`
+}
+
+func (c *Claim) keys(m *mapping, devices resolver) {
+	m.require("device", "vf")
+	referenceKey(m, "device", &c.Device, devices)
+	alwaysKey(m, "vf", &c.VF, parseNumber[uint16](0))
+	valueKey(m, "mac", &c.MAC, parseMAC)
+	valueKey(m, "vlan", &c.VLAN, parseVLAN(1))
 }
 
 // HasNetdev reports whether a driver, if it is for a NIC, gives the kernel a network interface.

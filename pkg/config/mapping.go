@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// mapping reads the keys of one YAML mapping. The keys asked for are the keys that are known.
+// mapping is one YAML mapping that is being read or written. The keys that a reader asks for are the keys that are known.
 type mapping struct {
 	problems  *[]Problem
 	at        Place
@@ -15,10 +15,14 @@ type mapping struct {
 	known     []string
 	line      int
 	isMapping bool
+	// firstProblem is the index that the mapping's first problem has, if it has any.
+	firstProblem int
+	// out is set instead of all the others when writing.
+	out *yaml.Node
 }
 
 func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
-	m := &mapping{problems: problems, at: at, line: node.Line, isMapping: node.Kind == yaml.MappingNode}
+	m := &mapping{problems: problems, at: at, line: node.Line, isMapping: node.Kind == yaml.MappingNode, firstProblem: len(*problems)}
 	if m.isMapping {
 		m.entries = entries(node)
 	} else {
@@ -62,7 +66,7 @@ func (m *mapping) take(key string) *yaml.Node {
 	return e.value
 }
 
-// close reports the keys that are repeated, and those that nobody asked for.
+// close reports the keys that are repeated, and those that nobody asked for. A second call reports nothing.
 func (m *mapping) close() {
 	m.rejectRepeats()
 	for _, e := range m.entries {
@@ -75,6 +79,7 @@ func (m *mapping) close() {
 		}
 		m.fail("", e.key.Line, "unknown key %.80q%s", e.key.Value, hint)
 	}
+	m.entries = nil
 }
 
 func (m *mapping) rejectRepeats() {
@@ -106,45 +111,12 @@ func parseNode[T any](m *mapping, key string, node *yaml.Node, parse func(string
 	return value, false
 }
 
-// readValue leaves *into as it is unless the key has a good value.
-func readValue[T any](m *mapping, key string, into *T, parse func(string) (T, error)) {
-	if node := m.take(key); node != nil {
-		if value, ok := parseNode(m, key, node, parse); ok {
-			*into = value
-		}
-	}
-}
-
-func readList[T any](m *mapping, key string, into *[]T, parse func(string) (T, error)) {
-	*into = parseList(m, key, m.take(key), parse)
-}
-
 func parseList[T any](m *mapping, key string, node *yaml.Node, parse func(string) (T, error)) []T {
 	var values []T
 	for _, element := range elements(node) {
 		if value, ok := parseNode(m, key, element, parse); ok {
 			values = append(values, value)
 		}
-	}
-	return values
-}
-
-// readMapping hands read the mapping under a key, if there is one.
-func readMapping(m *mapping, key string, read func(*mapping)) {
-	if node := m.take(key); node != nil {
-		inner := openMapping(m.problems, m.at.at(key), node)
-		read(inner)
-		inner.close()
-	}
-}
-
-// readMappings reads each element of a list with read.
-func readMappings[T any](m *mapping, key string, read func(*mapping) T) []T {
-	var values []T
-	for i, node := range elements(m.take(key)) {
-		element := openMapping(m.problems, m.at.item(key, i), node)
-		values = append(values, read(element))
-		element.close()
 	}
 	return values
 }

@@ -2,9 +2,7 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -24,29 +22,38 @@ func (r *reading) readNative(root *yaml.Node) {
 		return
 	}
 	r.sources[Place{}] = root
-	readMapping(top, "probe", func(m *mapping) { r.Config.Probe = readProbe(m) })
-	for _, node := range elements(top.take("ports")) {
-		r.Config.Ports = append(r.Config.Ports, r.readPort(node))
-	}
-	for _, node := range elements(top.take("networks")) {
-		r.Config.Networks = append(r.Config.Networks, r.readNetwork(node))
-	}
-	for _, node := range elements(top.take("devices")) {
-		r.Config.Devices = append(r.Config.Devices, r.readDevice(node))
-	}
+	groupKey(top, "probe", block, true, r.Config.Probe.keys)
+	r.Config.Ports = readObjects(r, top.take("ports"), KindPort, (*Port).keys)
+	r.Config.Networks = readObjects(r, top.take("networks"), KindNetwork, (*Network).keys)
+	r.Config.Devices = readObjects(r, top.take("devices"), KindDevice, (*Device).keys)
 	networks, devices := references(KindNetwork, r.Config.Networks), references(KindDevice, r.Config.Devices)
-	for _, node := range elements(top.take("apps")) {
-		r.Config.Apps = append(r.Config.Apps, r.readApp(node, networks, devices))
-	}
+	r.Config.Apps = readObjects(r, top.take("apps"), KindApp, func(a *App, m *mapping) { a.keys(m, networks, devices) })
 	top.close()
 }
 
-// openObject reads an object's identity. The function that it returns ends the reading, and
-// gives the first problem outside the object's interfaces.
-func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) (*mapping, func() string) {
+// readObjects reads a list of ports, networks, devices or apps. An object is invalid for its first problem outside its interfaces.
+func readObjects[T any, P objectPointer[T]](r *reading, list *yaml.Node, kind Kind, keys func(*T, *mapping)) (objects []T) {
+	for i, node := range elements(list) {
+		objects = append(objects, *new(T))
+		o := P(&objects[i]).object()
+		m := r.openObject(kind, node, o)
+		before := len(r.Problems)
+		keys(&objects[i], m)
+		m.close()
+		for _, problem := range r.Problems[before:] {
+			if _, inInterface := problem.Interface(); !inInterface && o.Invalid == "" {
+				o.Invalid = problem.Reason()
+			}
+		}
+	}
+	return objects
+}
+
+// openObject reads an object's identity. A problem with that makes the whole file unusable.
+func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) *mapping {
 	m := openMapping(&r.fatal, Place{}, node)
-	readValue(m, "name", &o.Name, parseName)
-	readValue(m, "id", &o.ID, parseName)
+	valueKey(m, "name", &o.Name, parseName)
+	valueKey(m, "id", &o.ID, parseName)
 	o.ID, o.Name = cmp.Or(o.ID, o.Name), cmp.Or(o.Name, o.ID)
 	if _, named := m.find("name"); o.ID == "" && !named && node.Kind == yaml.MappingNode {
 		r.refuse(node.Line, "this %s has no name", kind)
@@ -55,22 +62,13 @@ func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) (*mapping, f
 	if o.ID != "" {
 		m.at = r.addSource(kind, *o, node)
 	}
-	before := len(r.Problems)
-	return m, func() string {
-		m.close()
-		for _, problem := range r.Problems[before:] {
-			if _, inInterface := problem.Interface(); !inInterface {
-				return problem.Reason()
-			}
-		}
-		return ""
-	}
+	return m
 }
 
 func parseName(text string) (string, error) { return text, checkName(text) }
 
 // references returns the parser of an object's ID or name, which gives its ID.
-func references[T identified](kind Kind, objects []T) func(string) (string, error) {
+func references[T identified](kind Kind, objects []T) resolver {
 	named := map[string][]string{}
 	for _, object := range objects {
 		if o := object.Identity(); !slices.Contains(named[o.Name], o.ID) {
@@ -90,79 +88,4 @@ func references[T identified](kind Kind, objects []T) func(string) (string, erro
 			return "", fmt.Errorf("%d %ss are named %q; give the id of one", len(ids), kind, text)
 		}
 	}
-}
-
-func (r *reading) readApp(node *yaml.Node, parseNetwork, parseDevice func(string) (string, error)) App {
-	a := App{Attach: AttachNetns}
-	m, finish := r.openObject(KindApp, node, &a.Object)
-	if strings.HasPrefix(a.ID, "cni:") {
-		*m.problems = appendProblem(*m.problems, m.at.problem(`an id that begins with "cni:" is a container's`))
-	}
-	readValue(m, "attach", &a.Attach, parseWord(AttachNetns, AttachTap))
-	readValue(m, "netns", &a.Netns, parseText)
-	readValue(m, "active", &a.Inactive, parseNegated)
-	for index, node := range elements(m.take("interfaces")) {
-		before := len(r.Problems)
-		i := readInterface(openMapping(m.problems, m.at.item("interfaces", index), node), parseNetwork)
-		i.Invalid = r.invalidSince(before)
-		a.Interfaces = append(a.Interfaces, i)
-	}
-	a.Devices = readMappings(m, "devices", func(m *mapping) Claim { return readClaim(m, parseDevice) })
-	a.Invalid = finish()
-	return a
-}
-
-func readInterface(m *mapping, parseNetwork func(string) (string, error)) Interface {
-	var i Interface
-	readValue(m, "network", &i.Network, parseNetwork)
-	readValue(m, "name", &i.Name, parseName)
-	readValue(m, "ip", &i.IP, parseAddress)
-	readValue(m, "ip6", &i.IP6, parseAddress)
-	readValue(m, "mac", &i.MAC, parseMAC)
-	readValue(m, "vlan", &i.VLAN, parseVLAN(firstAccessVLAN))
-	i.Publish = readMappings(m, "publish", readPublish)
-	i.ACL = readMappings(m, "acl", readRule)
-	m.close()
-	return i
-}
-
-func readPublish(m *mapping) Publish {
-	p := Publish{Protocol: TCP}
-	readValue(m, "protocol", &p.Protocol, parseAs[Protocol])
-	readValue(m, "port", &p.Port, parseNumber[uint16](1))
-	p.To = p.Port
-	readValue(m, "to", &p.To, parseNumber[uint16](1))
-	readValue(m, "via", &p.Via, parseText)
-	readValue(m, "remote", &p.Remote, parseRemote)
-	return p
-}
-
-func readRule(m *mapping) Rule {
-	rule := Rule{Direction: Both}
-	readValue(m, "action", &rule.Action, parseWord(Allow, Drop))
-	readValue(m, "direction", &rule.Direction, parseWord(In, Out, Both))
-	readValue(m, "protocol", &rule.Protocol, parseAs[Protocol])
-	readValue(m, "remote", &rule.Remote, func(text string) (netip.Prefix, error) {
-		if word := strings.ToLower(text); word == "neighbours" || word == "neighbors" {
-			rule.Neighbours = true
-			return netip.Prefix{}, nil
-		}
-		remote, err := parseRemote(text)
-		if err != nil {
-			err = fmt.Errorf("%.80q is not an address, a subnet or neighbours; a name goes in host", text)
-		}
-		return remote, err
-	})
-	readValue(m, "host", &rule.Host, func(text string) (string, error) {
-		if strings.HasPrefix(text, "*.") {
-			return "", errors.New(`leave out "*.": a host covers its subdomains`)
-		}
-		return parseDomain(text)
-	})
-	readValue(m, "remote_port", &rule.RemotePort, parseAs[PortRange])
-	readValue(m, "local_port", &rule.LocalPort, parseAs[PortRange])
-	readValue(m, "published", &rule.Published, parseNumber[uint16](1))
-	readValue(m, "limit", &rule.Limit, parseAs[Rate])
-	readValue(m, "burst", &rule.Burst, parseNumber[uint32](1))
-	return rule
 }

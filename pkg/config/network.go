@@ -1,9 +1,9 @@
 package config
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
-	"time"
 )
 
 // NetworkType says what a network gives its apps.
@@ -35,7 +35,7 @@ type Network struct {
 	Object
 	Type     NetworkType `json:"type"`
 	Backend  Backend     `json:"backend"`
-	Inactive bool        `json:"inactive,omitempty"`
+	Inactive bool        `json:"inactive,omitempty" key:"active"`
 	// Port is a port's name or label. Without one the network is isolated.
 	Port string `json:"port,omitempty"`
 	// Except on a local network, Subnet and Subnet6 only give the prefix for an app's address.
@@ -55,26 +55,73 @@ type Network struct {
 	Routes          []Route                 `json:"routes,omitempty"`
 	PropagateRoutes bool                    `json:"propagate_routes,omitempty"`
 	// NTPNames has the time servers that are given by name.
-	NTPNames []string `json:"ntp_names,omitempty"`
+	NTPNames []string `json:"ntp_names,omitempty" key:"ntp"`
 	// PropagateServers tells apps the ports' time servers too, and a route to each server on a port's LAN.
 	PropagateServers bool `json:"propagate_servers,omitempty"`
 	// Probe is that of the default routes which Port implies.
 	Probe RouteProbe `json:"probe,omitzero"`
 	// NoLANRoutes tells apps nothing in place of the default route while no port has a gateway.
-	NoLANRoutes bool `json:"no_lan_routes,omitempty"`
+	NoLANRoutes bool `json:"no_lan_routes,omitempty" key:"lan_routes"`
 	// NoMSSClamp leaves the maximum segment size of forwarded TCP connections as their ends announce it.
-	NoMSSClamp bool `json:"no_mss_clamp,omitempty"`
+	NoMSSClamp bool `json:"no_mss_clamp,omitempty" key:"clamp_mss"`
 
 	// These are for a switch network. VLAN is its tag on the wire.
 	VLAN        uint16       `json:"vlan,omitempty"`
 	AccessPorts []AccessPort `json:"access_ports,omitempty"`
 	// BPDUGuard has the names or labels of the ports that are shut if they hear spanning tree.
-	BPDUGuard   []string `json:"bpdu_guard,omitempty"`
+	BPDUGuard   []string `json:"bpdu_guard,omitempty" key:"stp"`
 	ForwardLLDP bool     `json:"forward_lldp,omitempty"`
 
 	// These are for an overlay.
 	VNI   uint32       `json:"vni,omitempty"`
 	Peers []netip.Addr `json:"peers,omitempty"`
+}
+
+func (n *Network) keys(m *mapping) {
+	defaultKey(m, "type", &n.Type, parseWord(Local, Switch, Overlay), Local)
+	defaultKey(m, "backend", &n.Backend, parseWord(Linux, OVS), Linux)
+	negatedKey(m, "active", &n.Inactive)
+	valueKey(m, "port", &n.Port, parseText)
+	valueKey(m, "subnet", &n.Subnet, parsePrefix)
+	defaultKey(m, "gateway", &n.Gateway, parseAddress, n.usualGateway())
+	valueKey(m, "pool", &n.Pool, parseAs[AddressRange])
+	valueKey(m, "subnet6", &n.Subnet6, parsePrefix)
+	valueKey(m, "domain", &n.Domain, parseDomain)
+	listKey(m, "dns", &n.DNS, parseAddress)
+	n.ntpKey(m)
+	valueKey(m, "mtu", &n.MTU, parseNumber[uint16](minMTU))
+	valueKey(m, "fit_mtu", &n.FitMTU, parseBool)
+	n.hostsKey(m)
+	itemsKey(m, "routes", oneLine, &n.Routes, (*Route).keys)
+	valueKey(m, "propagate_routes", &n.PropagateRoutes, parseBool)
+	valueKey(m, "propagate_servers", &n.PropagateServers, parseBool)
+	groupKey(m, "probe", oneLine, n.Probe != RouteProbe{}, n.Probe.keys)
+	negatedKey(m, "lan_routes", &n.NoLANRoutes)
+	negatedKey(m, "clamp_mss", &n.NoMSSClamp)
+	valueKey(m, "vlan", &n.VLAN, parseVLAN(1))
+	itemsKey(m, "access_ports", oneLine, &n.AccessPorts, func(a *AccessPort, m *mapping) {
+		valueKey(m, "port", &a.Port, parseText)
+		valueKey(m, "vlan", &a.VLAN, parseVLAN(firstAccessVLAN))
+	})
+	groupKey(m, "stp", oneLine, len(n.BPDUGuard) > 0, func(m *mapping) { listKey(m, "bpdu_guard", &n.BPDUGuard, parseText) })
+	valueKey(m, "forward_lldp", &n.ForwardLLDP, parseBool)
+	valueKey(m, "vni", &n.VNI, parseVNI)
+	listKey(m, "peers", &n.Peers, parseAddress)
+}
+
+// Equal reports whether two networks are the same in every setting.
+func (n Network) Equal(o Network) bool {
+	return n.Object == o.Object && n.Type == o.Type && n.Backend == o.Backend && n.Inactive == o.Inactive && n.Port == o.Port &&
+		n.Subnet == o.Subnet && n.Subnet6 == o.Subnet6 && n.MTU == o.MTU && n.VLAN == o.VLAN && sameList(n.AccessPorts, o.AccessPorts) &&
+		sameList(n.BPDUGuard, o.BPDUGuard) && n.ForwardLLDP == o.ForwardLLDP && n.VNI == o.VNI && sameList(n.Peers, o.Peers) &&
+		n.FitMTU == o.FitMTU && n.sameLocalSettings(o)
+}
+
+func (n Network) sameLocalSettings(o Network) bool {
+	return n.Gateway == o.Gateway && n.Pool == o.Pool && n.Domain == o.Domain && sameList(n.DNS, o.DNS) && sameList(n.NTP, o.NTP) &&
+		maps.EqualFunc(n.Hosts, o.Hosts, sameList) && sameList(n.Routes, o.Routes) && n.PropagateRoutes == o.PropagateRoutes &&
+		n.NoLANRoutes == o.NoLANRoutes && n.NoMSSClamp == o.NoMSSClamp && n.Probe == o.Probe && sameList(n.NTPNames, o.NTPNames) &&
+		n.PropagateServers == o.PropagateServers
 }
 
 // Usable returns the IPv4 subnet's addresses, without its first and last.
@@ -130,34 +177,4 @@ type AccessPort struct {
 	// Port is a name or label.
 	Port string `json:"port"`
 	VLAN uint16 `json:"vlan"`
-}
-
-// Route leads from a local network to a destination. It has Via, Port or both.
-type Route struct {
-	To netip.Prefix `json:"to"`
-	// Via is a router beyond a port, or an app if it is in the network's subnet. If it is the network's
-	// own gateway, apps are told the route, and the node goes by the other routes.
-	Via netip.Addr `json:"via,omitzero"`
-	// Port is a name or label. Of several ports, one is used at a time.
-	Port string `json:"port,omitempty"`
-	// PreferLowerCost returns to a cheaper port as soon as it works again.
-	PreferLowerCost bool       `json:"prefer_lower_cost,omitempty"`
-	Probe           RouteProbe `json:"probe,omitzero"`
-}
-
-// RouteProbe is how a route tells which of its ports work.
-type RouteProbe struct {
-	// Gateway pings the next hop, on ports up to MaxCost.
-	Gateway bool  `json:"gateway,omitempty"`
-	MaxCost uint8 `json:"max_cost,omitempty"`
-	// TCP is a host and port to connect to, and ICMP a host to ping.
-	TCP  string `json:"tcp,omitempty"`
-	ICMP string `json:"icmp,omitempty"`
-	// Interval is the time between two probes while they pass. Zero stands for a second.
-	Interval time.Duration `json:"interval,omitempty"`
-}
-
-// sortRoutes makes the order in the file of no account.
-func sortRoutes(routes []Route) {
-	slices.SortStableFunc(routes, func(a, b Route) int { return a.To.Compare(b.To) })
 }

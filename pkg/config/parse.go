@@ -43,11 +43,6 @@ func parseBool(text string) (bool, error) {
 	return false, fmt.Errorf("%.80q is not true or false", text)
 }
 
-func parseNegated(text string) (bool, error) {
-	value, err := parseBool(text)
-	return !value, err
-}
-
 // plainNumber undoes what a tool does that keeps all numbers as floating point.
 func plainNumber(text string) string { return strings.TrimSuffix(text, ".0") }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -17,7 +18,7 @@ type Port struct {
 	PCI        string `json:"pci,omitempty"`
 	Management bool   `json:"management,omitempty"`
 	// Unmanaged leaves the interface to another program.
-	Unmanaged bool           `json:"unmanaged,omitempty"`
+	Unmanaged bool           `json:"unmanaged,omitempty" key:"managed"`
 	DHCP      bool           `json:"dhcp,omitempty"`
 	SLAAC     bool           `json:"slaac,omitempty"`
 	Cost      uint8          `json:"cost,omitempty"`
@@ -35,7 +36,7 @@ type Port struct {
 	DHCP6       bool        `json:"dhcp6,omitempty"`
 	DHCPOptions DHCPOptions `json:"dhcp_options,omitzero"`
 	// WaitForAny makes the port online with an address from any of its sources, instead of from each.
-	WaitForAny bool `json:"wait_for_any,omitempty"`
+	WaitForAny bool `json:"wait_for_any,omitempty" key:"wait_for"`
 	// Search lists the domains under which the node looks up short names.
 	Search []string `json:"search,omitempty"`
 	// Routes are for the node's own traffic, not for that of apps.
@@ -47,11 +48,56 @@ type Port struct {
 	Metered bool `json:"metered,omitempty"`
 }
 
+func (p *Port) keys(m *mapping) {
+	if m.has("interface") || m.has("mac") || m.has("pci") || m.writing() && p.Interface != p.Name {
+		valueKey(m, "interface", &p.Interface, parseText)
+	} else {
+		defaultKey(m, "interface", &p.Interface, parseText, p.Name)
+	}
+	valueKey(m, "mac", &p.MAC, parseMAC)
+	valueKey(m, "pci", &p.PCI, parsePCI)
+	pointerKey(m, "bond", block, &p.Bond, (*Bond).keys)
+	pointerKey(m, "vlan", oneLine, &p.VLAN, func(v *VLAN, m *mapping) {
+		valueKey(m, "parent", &v.Parent, parseText)
+		valueKey(m, "id", &v.ID, parseVLAN(1))
+	})
+	valueKey(m, "management", &p.Management, parseBool)
+	negatedKey(m, "managed", &p.Unmanaged)
+	valueKey(m, "dhcp", &p.DHCP, parseBool)
+	valueKey(m, "dhcp6", &p.DHCP6, parseBool)
+	groupKey(m, "dhcp_options", oneLine, p.DHCPOptions.given(), p.DHCPOptions.keys)
+	valueKey(m, "slaac", &p.SLAAC, parseBool)
+	eitherKey(m, "wait_for", &p.WaitForAny, "all", "any")
+	valueKey(m, "cost", &p.Cost, parseNumber[uint8](0))
+	valueKey(m, "optional", &p.Optional, parseBool)
+	valueKey(m, "metered", &p.Metered, parseBool)
+	groupKey(m, "health", oneLine, p.Health != HealthTest{}, p.Health.keys)
+	listKey(m, "labels", &p.Labels, parseText)
+	listKey(m, "addresses", &p.Addresses, parsePrefix)
+	valueKey(m, "gateway", &p.Gateway, parseAddress)
+	valueKey(m, "gateway6", &p.Gateway6, parseAddress)
+	itemsKey(m, "routes", oneLine, &p.Routes, (*PortRoute).keys)
+	listKey(m, "dns", &p.DNS, parseAddress)
+	listKey(m, "search", &p.Search, parseDomain)
+	listKey(m, "ntp", &p.NTP, parseServer)
+	valueKey(m, "mtu", &p.MTU, parseNumber[uint16](minMTU))
+	pointerKey(m, "proxy", block, &p.Proxy, (*Proxy).keys)
+}
+
 // DHCPOptions says what a port's DHCP clients send, and what they leave unused.
 type DHCPOptions struct {
 	Hostname    string      `json:"hostname,omitempty"`
 	VendorClass string      `json:"vendor_class,omitempty"`
 	Ignore      []LeasePart `json:"ignore,omitempty"`
+}
+
+func (o *DHCPOptions) keys(m *mapping) {
+	valueKey(m, "hostname", &o.Hostname, func(text string) (string, error) {
+		_, err := parseDomain(text)
+		return strings.TrimSuffix(text, "."), err // Servers may match it by its case.
+	})
+	valueKey(m, "vendor_class", &o.VendorClass, parseText)
+	listKey(m, "ignore", &o.Ignore, parseWord(LeaseAddress, LeaseGateway, LeaseDNS, LeaseSearch, LeaseNTP, LeaseMTU, LeaseRoutes))
 }
 
 // Ignores reports whether a part of each lease is left unused.
@@ -80,6 +126,17 @@ type PortRoute struct {
 	Via netip.Addr `json:"via,omitzero"`
 }
 
+func (r *PortRoute) keys(m *mapping) {
+	m.require("to")
+	valueKey(m, "to", &r.To, func(text string) (netip.Prefix, error) {
+		if strings.EqualFold(text, "default") {
+			return netip.Prefix{}, errDefaultPortRoute
+		}
+		return parseRemote(text)
+	})
+	valueKey(m, "via", &r.Via, parseAddress)
+}
+
 // HealthTest tells whether a port works beyond its gateway. Its zero value stands for none.
 type HealthTest struct {
 	// One of these is set: a host and port to connect to, a host to ping, or a URL to fetch.
@@ -91,6 +148,13 @@ type HealthTest struct {
 }
 
 const defaultHealthInterval = 5 * time.Second
+
+func (t *HealthTest) keys(m *mapping) {
+	valueKey(m, "tcp", &t.TCP, parseEndpoint)
+	valueKey(m, "icmp", &t.ICMP, parseServer)
+	valueKey(m, "url", &t.URL, parseURL)
+	defaultKey(m, "interval", &t.Interval, parseDuration(time.Second), defaultHealthInterval)
+}
 
 // Matches reports whether selector is the port's name or one of its labels, implied or given.
 func (p Port) Matches(selector string) bool {
@@ -165,50 +229,6 @@ type VLAN struct {
 	ID     uint16 `json:"id"`
 }
 
-// BondMode says how a bond uses its members.
-type BondMode string
-
-// The modes, with the kernel's names.
-const (
-	RoundRobin   BondMode = "balance-rr"
-	ActiveBackup BondMode = "active-backup"
-	BalanceXOR   BondMode = "balance-xor"
-	Broadcast    BondMode = "broadcast"
-	LACP         BondMode = "802.3ad"
-	BalanceTLB   BondMode = "balance-tlb"
-	BalanceALB   BondMode = "balance-alb"
-)
-
-// bondModes is in the order of the kernel's numbers.
-var bondModes = []BondMode{RoundRobin, ActiveBackup, BalanceXOR, Broadcast, LACP, BalanceTLB, BalanceALB}
-
-// Bond makes a port of several interfaces.
-type Bond struct {
-	Mode BondMode `json:"mode"`
-	// Members are ports' names, or else interfaces'. The first gives the bond its MAC, and in
-	// active-backup is preferred.
-	Members []string `json:"members"`
-	// One of MII and ARP has an interval.
-	MII      MIIMonitor `json:"mii,omitzero"`
-	ARP      ARPMonitor `json:"arp,omitzero"`
-	FastLACP bool       `json:"fast_lacp,omitempty"`
-}
-
-// MIIMonitor watches the carrier of a bond's members.
-type MIIMonitor struct {
-	Interval  time.Duration `json:"interval"`
-	UpDelay   time.Duration `json:"up_delay,omitempty"`
-	DownDelay time.Duration `json:"down_delay,omitempty"`
-}
-
-// ARPMonitor watches a bond's members by asking other hosts.
-type ARPMonitor struct {
-	Interval time.Duration `json:"interval"`
-	Targets  []netip.Addr  `json:"targets"`
-}
-
-const defaultMIIInterval = 100 * time.Millisecond
-
 // Proxy is how the node itself reaches web servers through a port.
 type Proxy struct {
 	// HTTP and HTTPS are the URLs of the proxies for those schemes.
@@ -220,27 +240,9 @@ type Proxy struct {
 	CA string `json:"ca,omitempty"`
 }
 
-// Probe puts each new config of the ports on trial, until a URL is reached through a management
-// port. Its zero value stands for none.
-type Probe struct {
-	URL string `json:"url"`
-	// CA is as in [Proxy].
-	CA string `json:"ca,omitempty"`
-	// Timeout is how long a config has to reach the URL.
-	Timeout time.Duration `json:"timeout"`
-	// Retry is how long after a fallback the new config is first tried again.
-	Retry time.Duration `json:"retry"`
-	// Controller is set by the node, never by a file. Whatever the server then says counts, as does
-	// a certificate that is wrong only in its dates: neither is the fault of a port.
-	Controller bool `json:"controller,omitempty"`
-	// LastResort is set by the node too. If no stored config of the ports reaches the URL, DHCP is
-	// tried on every Ethernet interface.
-	LastResort bool `json:"last_resort,omitempty"`
-	// NoRetry is set by the node too. A config that has failed is not tried again while the earlier one works.
-	NoRetry bool `json:"no_retry,omitempty"`
+func (p *Proxy) keys(m *mapping) {
+	valueKey(m, "http", &p.HTTP, parseProxy)
+	valueKey(m, "https", &p.HTTPS, parseProxy)
+	listKey(m, "except", &p.Except, parseException)
+	valueKey(m, "ca", &p.CA, parseRoots)
 }
-
-const (
-	defaultProbeTimeout = 40 * time.Second
-	defaultProbeRetry   = 5 * time.Minute
-)

@@ -61,10 +61,10 @@ func read(name string, source io.Reader, decode func(*reading, []byte)) (*Docume
 	if len(r.fatal) > 0 || len(r.Problems) > maxProblems {
 		return nil, r.refusal(name)
 	}
-	r.Config.Ports = dropRepeats(KindPort, r.Config.Ports, func(p *Port) *Object { return &p.Object })
-	r.Config.Networks = dropRepeats(KindNetwork, r.Config.Networks, func(n *Network) *Object { return &n.Object })
-	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps, func(a *App) *Object { return &a.Object })
-	r.Config.Devices = dropRepeats(KindDevice, r.Config.Devices, func(d *Device) *Object { return &d.Object })
+	r.Config.Ports = dropRepeats(KindPort, r.Config.Ports)
+	r.Config.Networks = dropRepeats(KindNetwork, r.Config.Networks)
+	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps)
+	r.Config.Devices = dropRepeats(KindDevice, r.Config.Devices)
 	if r.Problems = appendProblem(r.Problems, validate(r.Config)...); len(r.Problems) > maxProblems {
 		return nil, r.refusal(name)
 	}
@@ -134,13 +134,13 @@ func (r *reading) addSource(kind Kind, o Object, node *yaml.Node) Place {
 }
 
 // dropRepeats keeps the first object of each ID. One that had a twin is invalid.
-func dropRepeats[T any](kind Kind, objects []T, identity func(*T) *Object) []T {
+func dropRepeats[T any, P objectPointer[T]](kind Kind, objects []T) []T {
 	var kept []T
 	index := make(map[string]int, len(objects))
 	for i := range objects {
-		id := identity(&objects[i]).ID
+		id := P(&objects[i]).object().ID
 		if first, repeated := index[id]; repeated {
-			identity(&kept[first]).Invalid = "another " + string(kind) + " has the same id"
+			P(&kept[first]).object().Invalid = "another " + string(kind) + " has the same id"
 			continue
 		}
 		index[id] = len(kept)
