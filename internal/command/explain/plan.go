@@ -7,7 +7,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
@@ -91,12 +93,6 @@ func changes[T interface{ Identity() config.Object }](kind config.Kind, before, 
 	return list
 }
 
-// writtenKeys has the config's key for each stored one that is spelt differently.
-var writtenKeys = map[string]string{
-	"inactive": "active", "unmanaged": "managed", "bpdu_guard": "stp", "no_lan_routes": "lan_routes", "no_mss_clamp": "clamp_mss",
-	"ntp_names": "ntp", "wait_for_any": "wait_for",
-}
-
 func differingKeys[T any](a, b T) (keys []string) {
 	fields := func(object T) (values map[string]json.RawMessage) {
 		data, _ := json.Marshal(object)
@@ -110,10 +106,19 @@ func differingKeys[T any](a, b T) (keys []string) {
 		if bytes.Equal(before[key], after[key]) {
 			continue
 		}
-		if written, differs := writtenKeys[key]; differs {
-			key = written
+		if written := cmp.Or(configKey[T](key), key); written != "-" {
+			keys = append(keys, written)
 		}
-		keys = append(keys, key)
 	}
 	return keys
+}
+
+// configKey returns the tag "key" of a stored field. A field has that tag if the config spells it differently, or as "-" if not at all.
+func configKey[T any](stored string) string {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
+		if strings.HasPrefix(field.Tag.Get("json"), stored+",") {
+			return field.Tag.Get("key")
+		}
+	}
+	return ""
 }
