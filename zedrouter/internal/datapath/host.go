@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
@@ -16,7 +17,7 @@ import (
 func (b *Backend) hostState(s *site.Site) intent.HostState {
 	c := intent.HostState{UnusableNamespaces: b.drivers.Namespaces.FindExternal(s.Apps), LacksVLANs: b.state.LacksVLANs}
 	c.FailedChains, c.TakenDNS = b.failedChains, b.drivers.Listeners.TakenDNS(s)
-	state := b.ovs.Look(slices.ContainsFunc(s.Networks, intent.OnOVS))
+	state := b.ovs.Look(slices.ContainsFunc(s.Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() }))
 	c.OVSKnown, c.OVSUserspace = state.Known, state.Userspace
 	links, _ := b.drivers.Host.Links()
 	c.ForwardsIPv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"

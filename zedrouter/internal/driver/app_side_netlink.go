@@ -45,7 +45,7 @@ const maxAddresses, maxRules, maxRoutes = 64, 64, 4096
 
 // read asks only for what is ours, as an app can have any number of addresses, routes and rules.
 func (in appNamespace) read(outer *kernel.Link) (intent.AppSide, error) {
-	g := intent.AppSide{Link: outer.Name, Up: in.link.Up, MAC: in.link.MAC, MTU: in.link.MTU}
+	g := intent.AppSide{Ownership: kernel.Ownership{For: outer.Name}, Link: outer.Name, Up: in.link.Up, MAC: in.link.MAC, MTU: in.link.MTU}
 	mark, _ := intent.ParseAppAlias(outer.Alias)
 	addresses, addressErr := in.FindAddresses(in.links, in.link.Index, func(a kernel.Address) bool {
 		return a.Prefix == mark.Address || a.NoPrefixRoute

@@ -37,7 +37,7 @@ func (d *natDriver) Observe() (map[string]intent.NATState, error) {
 		return nil, nil
 	}
 	t := *d.checked
-	t.Objects, t.Tampered = nil, d.nftables.Tampered() != d.tampered
+	t.Requires, t.Tampered = nil, d.nftables.Tampered() != d.tampered
 	return map[string]intent.NATState{t.Name(): t}, nil
 }
 

@@ -120,10 +120,7 @@ func (d *namespaceDriver) FindExternal(apps []*site.App) (absent map[string]stri
 		case users[inode] != nil && (app.Container == nil || users[inode].Container == nil):
 			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode].Name)
 		default:
-			// Most containers get nothing that outlasts their link, so they need no ledger entry.
-			if external[app.Netns], users[inode] = inode, app; app.Container == nil || intent.NeedsSourceRouting(app) {
-				d.ledger.Note(ledger.Key{Kind: ledger.Namespace, Name: app.Netns}, "")
-			}
+			external[app.Netns], users[inode] = inode, app
 		}
 	}
 	for key := range d.ledger.Entries(ledger.Namespace) {

@@ -165,6 +165,6 @@ const natFirst = "a connection that is ended must find the new rules"
 func (b *builder) wantNAT(owner string, objects ...*nft.Object) {
 	b.want(owner, objects...)
 	for _, object := range objects {
-		b.NAT.Objects = append(b.NAT.Objects, object.Need(natFirst))
+		b.NATNeeds = append(b.NATNeeds, object.Need(natFirst))
 	}
 }

@@ -33,8 +33,9 @@ type Ruleset struct {
 	Objects []*nft.Object
 	// Keep matches the objects that must stay as they are, because they depend on a port that nim has not reported on.
 	Keep []func(*nft.Object) bool
-	// NAT is what open connections must agree with.
-	NAT NAT
+	// NAT is what open connections must agree with, and NATNeeds has the objects that decide it.
+	NAT      NAT
+	NATNeeds []reconcile.Need
 	// MarksReplies has the ports on which replies from published ports get an fwmark for policy routing.
 	MarksReplies map[*site.Port]bool
 
@@ -49,8 +50,6 @@ type NAT struct {
 	Published map[netip.Addr]map[ProtocolPort][]PortForward
 	// Zones has the ID of each network that has a conntrack zone.
 	Zones map[uint16]string
-	// Objects has the dependencies on the objects that decide a new connection's NAT.
-	Objects []reconcile.Need
 }
 
 // HasIPv6 reports whether a local network has IPv6.
@@ -63,8 +62,6 @@ func (r *Ruleset) LearnsAddresses() bool { return r.features.switches }
 func (r *Ruleset) ACLNeed(link string) reconcile.Need {
 	return r.acls[link].admission.Need("no link forwards before its ACL exists")
 }
-
-// The dependencies of other items on the firewall.
 
 const failClosed = "no link exists without the firewall"
 
@@ -119,7 +116,7 @@ func Compile(s *site.Site, host Host, last *Ruleset) *Ruleset {
 	if !slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
 		return b.Ruleset
 	}
-	b.NAT.Objects = []reconcile.Need{nft.Inet.ChainNeed("publish", natFirst), nft.Inet.ChainNeed("source_nat", natFirst)}
+	b.NATNeeds = []reconcile.Need{nft.Inet.ChainNeed("publish", natFirst), nft.Inet.ChainNeed("source_nat", natFirst)}
 	for _, n := range s.Networks {
 		if n.Exists() {
 			b.network(n)

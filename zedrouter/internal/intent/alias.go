@@ -13,6 +13,7 @@ import (
 // A link's alias says what the link is for and what was allocated to it, so that a lost record can be rebuilt.
 
 const (
+	// NetworkAlias and a network's ID make the alias of its bridge.
 	NetworkAlias = "holdfast network "
 	appAlias     = "holdfast app "
 	uplinkAlias  = "holdfast uplink "

@@ -14,11 +14,10 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
-const AppSideKind = "app side"
-
 // AppSide is the configuration of the app's end of a veth pair. What the app adds to it stays. It is never deleted by
 // itself, but goes with the pair.
 type AppSide struct {
+	kernel.Ownership
 	Link string
 	Up   bool
 	MAC  config.MAC
@@ -32,33 +31,29 @@ type AppSide struct {
 	// Routed is true on a local network, where we give the app the routes that a router would advertise.
 	Routed bool
 	// Routes name no link, as they all use this one.
-	Routes   []kernel.Route
-	Rules    []kernel.Rule
-	requires []reconcile.Need
+	Routes []kernel.Route
+	Rules  []kernel.Rule
 }
 
+// Name implements [reconcile.Item].
 func (g AppSide) Name() string { return "of " + g.Link }
-
-func (g AppSide) Owner() string { return g.Link }
-
-func (g AppSide) Needs() []reconcile.Need { return g.requires }
 
 func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 	g := AppSide{
 		Link: i.Allocation.Link(), Up: true, MAC: i.Allocation.MAC, MTU: i.Net.LinkMTU, Addresses: i.Prefixes(),
 		secondary: i.Index > 0, Routed: i.Net.Routed(), MayLowerMTU: i.App.Container != nil,
 	}
-	g.requires = []reconcile.Need{LinkNeed(g.Link, "it is the other end of that")}
+	g.For, g.Requires = g.Link, []reconcile.Need{LinkNeed(g.Link, "it is the other end of that")}
 	for _, n := range known {
-		g.requires = append(g.requires, kernel.Need(NeighbourKind, n.Name(), "replies must go to this MAC"))
+		g.Requires = append(g.Requires, kernel.Need(NeighbourKind, n.Name(), "replies must go to this MAC"))
 	}
 	const heard = "its neighbours must hear of its address"
 	switch {
 	case g.Routed:
 	case i.Net.Backend == config.OVS:
-		g.requires = append(g.requires, ovs.Reaches(g.Link, heard)...)
+		g.Requires = append(g.Requires, ovs.Reaches(g.Link, heard)...)
 	case i.VLAN != 0:
-		g.requires = append(g.requires, kernel.VLANsNeed(g.Link, heard))
+		g.Requires = append(g.Requires, kernel.VLANsNeed(g.Link, heard))
 	}
 	number := reserved.InAppBase + i.Index
 	route := func(table int, to netip.Prefix, via netip.Addr) {
@@ -66,7 +61,7 @@ func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 			g.Routes = append(g.Routes, kernel.Route{Protocol: reserved.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
 		}
 	}
-	apart := NeedsSourceRouting(i.App)
+	apart := needsSourceRouting(i.App)
 	for _, address := range g.Addresses {
 		// Of two interfaces on one network, the first is preferred, whichever came up first.
 		if g.NoPrefixRoute(address) {
@@ -105,9 +100,9 @@ func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rul
 	return rules
 }
 
-// NeedsSourceRouting is true of an app with several interfaces. A reply must leave by the interface whose ACL let the
+// needsSourceRouting is true of an app with several interfaces. A reply must leave by the interface whose ACL let the
 // request in, so each needs its own routing table. A container's other interfaces may come from another plugin.
-func NeedsSourceRouting(app *site.App) bool {
+func needsSourceRouting(app *site.App) bool {
 	if c := app.Container; c != nil {
 		return c.Slot > 0 || c.Interface != "eth0"
 	}

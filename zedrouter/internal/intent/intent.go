@@ -59,8 +59,9 @@ type builder struct {
 
 // Build returns the intent for a site. It reuses the unchanged ACLs of the last ruleset, which may be the zero value.
 func Build(k Kinds, s *site.Site, host HostState, last *firewall.Ruleset) Intent {
-	b := &builder{Intent: Intent{Items: &reconcile.Intent{}, Ruleset: firewall.Compile(s, host.Host, last)}, Kinds: k, HostState: host, site: s}
-	b.nat = NATState{NAT: b.Ruleset.NAT, AppLinks: map[netip.Addr]string{}}
+	b := &builder{Kinds: k, HostState: host, site: s}
+	b.Intent = Intent{Items: &reconcile.Intent{}, Ruleset: firewall.Compile(s, host.Host, last), Claims: map[ledger.Key]bool{}}
+	b.nat = NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT, AppLinks: map[netip.Addr]string{}}
 	b.Nftables.Want(b.Items, b.Ruleset.Objects...)
 	for _, matches := range b.Ruleset.Keep {
 		b.Nftables.Hold(b.Items, matches)
@@ -73,15 +74,19 @@ func Build(k Kinds, s *site.Site, host HostState, last *firewall.Ruleset) Intent
 		}
 	}
 	for _, app := range s.Apps {
-		if !app.Inactive && app.Attach == config.AttachNetns && app.Netns == "" {
+		switch {
+		case app.Inactive:
+		case app.Netns == "" && app.Attach == config.AttachNetns:
 			b.Namespaces.Want(b.Items, Namespace{Path: app.Namespace, Mounted: true})
+		case app.Netns != "" && b.UnusableNamespaces[app.ID] == "" && (app.Container == nil || needsSourceRouting(app)):
+			// Most containers get nothing that outlasts their link, so their namespaces need not be found again to clean up.
+			b.Claims[ledger.Key{Kind: ledger.Namespace, Name: app.Netns}] = true
 		}
 	}
 	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
 		b.ports(firewall.LocalNetworks(s))
 		b.NAT.Want(b.Items, b.nat)
 	}
-	b.Claims = ovsClaims(b.OnOVS)
 	return b.Intent
 }
 
@@ -90,7 +95,8 @@ func (b *builder) network(n *site.Network) {
 		b.Links.Want(b.Items, bridgeLink(n))
 	}
 	if n.Backend == config.OVS {
-		b.OnOVS = append(b.OnOVS, n)
+		// A number must not be used again while OVS may have it in a flow or port.
+		b.OnOVS, b.Claims[ledger.Key{Kind: ledger.InOVS, Name: n.Bridge}] = append(b.OnOVS, n), true
 	}
 	var neighbours []IPMAC
 	switch {
@@ -137,7 +143,7 @@ func (b *builder) member(i *site.Interface, neighbours []IPMAC) {
 		acls = append(acls, b.Ruleset.ACLNeed(name))
 	}
 	if i.Net.Backend == config.OVS {
-		acls = append(acls, firewall.OVSLinkNeed(name))
+		acls, b.Claims[ledger.Key{Kind: ledger.InOVS, Name: name}] = append(acls, firewall.OVSLinkNeed(name)), true
 	}
 	var known []Neighbour
 	for _, address := range i.Allocation.Addresses() {
@@ -164,9 +170,10 @@ func (b *builder) set(s kernel.Setting) {
 
 // listeners adds the sockets on one of a network's gateway addresses.
 func (b *builder) listeners(address kernel.Address) {
-	b.Listeners.Want(b.Items, Listener{Address: address})
+	owned := kernel.Ownership{For: address.Link, Requires: []reconcile.Need{kernel.Need(kernel.AddressKind, address.Name(), "it listens on that")}}
+	b.Listeners.Want(b.Items, Listener{Ownership: owned, Address: address})
 	for _, protocol := range firewall.DNSProtocols {
 		taken := b.TakenDNS[firewall.DNSEndpoint{Address: address.Prefix.Addr(), Protocol: protocol}]
-		b.Listeners.Want(b.Items, Listener{Address: address, DNS: protocol, Redirected: taken})
+		b.Listeners.Want(b.Items, Listener{Ownership: owned, Address: address, DNS: protocol, Redirected: taken})
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/internal/testkit/golden"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -163,18 +164,28 @@ func TestUnknownStateDeletesNothing(t *testing.T) {
 	}
 }
 
-func TestNumbersInOVSAreClaimed(t *testing.T) {
-	for name, want := range map[string][]string{
-		"local":     nil,
-		"local.ovs": {"in OVS: hf1", "in OVS: hfv1", "in OVS: hfv2"},
+func TestClaims(t *testing.T) {
+	for name, test := range map[string]struct {
+		sample, netns string
+		unusable      bool
+		want          []ledger.Key
+	}{
+		"none for what carries an owner mark": {sample: "local"},
+		"the numbers that OVS gets": {
+			sample: "local.ovs",
+			want:   []ledger.Key{{Kind: ledger.InOVS, Name: "hf1"}, {Kind: ledger.InOVS, Name: "hfv1"}, {Kind: ledger.InOVS, Name: "hfv2"}},
+		},
+		"another program's namespace":  {sample: "local", netns: "/other", want: []ledger.Key{{Kind: ledger.Namespace, Name: "/other"}}},
+		"but not one that is unusable": {sample: "local", netns: "/other", unusable: true},
 	} {
-		sample := golden.Load(t, name)
-		var got []string
-		for claim := range Build(newNode().Kinds, sample.Site(), hostOf(sample), &firewall.Ruleset{}).Claims {
-			got = append(got, fmt.Sprint(claim))
+		sample := golden.Load(t, test.sample)
+		host := hostOf(sample)
+		if sample.Config.Apps[0].Netns = test.netns; test.unusable {
+			host.UnusableNamespaces = map[string]string{sample.Config.Apps[0].ID: "no such file"}
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
-			t.Errorf("%s claims %q, want %q", name, got, want)
+		claims := Build(newNode().Kinds, sample.Site(), host, &firewall.Ruleset{}).Claims
+		if got := slices.SortedFunc(maps.Keys(claims), func(a, b ledger.Key) int { return cmp.Compare(a.Name, b.Name) }); !slices.Equal(got, test.want) {
+			t.Errorf("%s: claimed are %v, want %v", name, got, test.want)
 		}
 	}
 }

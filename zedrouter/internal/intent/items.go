@@ -13,11 +13,17 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
-// IPMAC says which MAC has an IP address.
-type IPMAC struct {
-	IP  netip.Addr
-	MAC config.MAC
-}
+// The names of the kinds of item, as status shows them.
+const (
+	LinkKind           = "link"
+	AppSideKind        = "app side"
+	NATKind            = "connections"
+	FDBKind            = "forwarding entry"
+	NamespaceKind      = "namespace"
+	NeighbourKind      = "neighbour"
+	ListenerKind       = "listener"
+	ConntrackOwnerKind = "connections of"
+)
 
 // Kinds has the reconciler's handle for each kind of item.
 type Kinds struct {
@@ -37,11 +43,10 @@ type Kinds struct {
 	ConntrackOwners *reconcile.Kind[ConntrackOwner]
 }
 
-const NATKind = "connections"
-
 // NATState is the NAT that open connections must agree with. The kernel decides a connection's NAT once, so a conntrack
 // entry that no longer agrees is deleted, and the connection's next packet makes a new one.
 type NATState struct {
+	kernel.Ownership
 	firewall.NAT
 	// AppLinks has the link of each app address.
 	AppLinks map[netip.Addr]string
@@ -50,13 +55,8 @@ type NATState struct {
 	Tampered bool
 }
 
+// Name implements [reconcile.Item].
 func (NATState) Name() string { return "that NAT has decided" }
-
-func (NATState) Owner() string { return "" }
-
-func (t NATState) Needs() []reconcile.Need { return t.Objects }
-
-const FDBKind = "forwarding entry"
 
 // FDBEntry sends a MAC's frames to a peer. It is in both a VXLAN link and its bridge. The entries without a MAC list the
 // peers to flood to.
@@ -72,6 +72,7 @@ type FDBEntry struct {
 // Floods reports whether the entry is one of the flood list.
 func (e FDBEntry) Floods() bool { return e.MAC == config.MAC{} }
 
+// Name implements [reconcile.Item].
 func (e FDBEntry) Name() string {
 	if e.Floods() {
 		return "for peer " + e.Peer.String() + " on " + e.Link
@@ -79,21 +80,26 @@ func (e FDBEntry) Name() string {
 	return "for " + e.MAC.String() + " on " + e.Link
 }
 
-const NamespaceKind = "namespace"
-
 // Namespace is a network namespace that is bind-mounted in our directory. Being in that directory marks it as ours.
 type Namespace struct {
 	Path    string
 	Mounted bool
 }
 
+// Name implements [reconcile.Item].
 func (n Namespace) Name() string { return n.Path }
 
+// Owner implements [reconcile.Item].
 func (n Namespace) Owner() string { return n.Path }
 
+// Needs implements [reconcile.Item].
 func (Namespace) Needs() []reconcile.Need { return nil }
 
-const NeighbourKind = "neighbour"
+// IPMAC says which MAC has an IP address.
+type IPMAC struct {
+	IP  netip.Addr
+	MAC config.MAC
+}
 
 // Neighbour is the node's permanent ARP or NDP entry for an app. With it, an address that passes to another app is
 // reachable at once, and apps do not fill the kernel's table of learnt entries.
@@ -103,6 +109,7 @@ type Neighbour struct {
 	Bridge string
 }
 
+// Name implements [reconcile.Item].
 func (n Neighbour) Name() string { return n.IP.String() + " on " + n.Bridge }
 
 // NewNeighbour returns an entry on a bridge, with no owner yet.
@@ -128,11 +135,10 @@ func GatewayAddress(bridge string, prefix netip.Prefix) kernel.Address {
 	return kernel.Address{Ownership: ownership, Link: bridge, Prefix: prefix}
 }
 
-const ListenerKind = "listener"
-
 // Listener is one socket for a network's DHCP, DNS or router advertisements. Each is an item of its own, so that it fails
 // alone. Its answers can change while it stays open.
 type Listener struct {
+	kernel.Ownership
 	Address kernel.Address
 	// DNS is the protocol of a DNS listener, and zero for the one that gives out addresses.
 	DNS config.Protocol
@@ -142,6 +148,7 @@ type Listener struct {
 	BridgeGone bool
 }
 
+// Name implements [reconcile.Item].
 func (s Listener) Name() string {
 	switch is6 := s.Address.Prefix.Addr().Is6(); {
 	case s.DNS != 0 && is6:
@@ -154,14 +161,6 @@ func (s Listener) Name() string {
 	return "for DHCP on " + s.Address.Link
 }
 
-func (s Listener) Owner() string { return s.Address.Link }
-
-func (s Listener) Needs() []reconcile.Need {
-	return []reconcile.Need{kernel.Need(kernel.AddressKind, s.Address.Name(), "it listens on that")}
-}
-
-const ConntrackOwnerKind = "connections of"
-
 // ConntrackOwner says which link an address's conntrack entries belong to. They are deleted with it, or the next app with
 // that address would inherit them.
 type ConntrackOwner struct {
@@ -170,4 +169,5 @@ type ConntrackOwner struct {
 	Link    string
 }
 
+// Name implements [reconcile.Item].
 func (t ConntrackOwner) Name() string { return t.Address.String() }

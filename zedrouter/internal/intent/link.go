@@ -10,9 +10,6 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 )
 
-// LinkKind is the name of the kind [Link] in reports.
-const LinkKind = "link"
-
 // The kernel's names for the kinds of link that we make.
 const (
 	BridgeType = kernel.BridgeKind
@@ -63,10 +60,13 @@ type Peer struct {
 	Switched bool
 }
 
+// Name implements [reconcile.Item].
 func (l Link) Name() string { return l.LinkName }
 
+// Owner implements [reconcile.Item].
 func (l Link) Owner() string { return l.LinkName }
 
+// Needs implements [reconcile.Item].
 func (l Link) Needs() []reconcile.Need { return l.Requires }
 
 // LinkNeed is the dependency on a link.

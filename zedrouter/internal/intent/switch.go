@@ -57,13 +57,11 @@ func portVLANs(owner, link string, access uint16) kernel.VLANs {
 	return kernel.VLANs{Ownership: kernel.Ownership{For: owner, Requires: []reconcile.Need{LinkNeed(link, "they are set on that")}}, Link: link, Access: access}
 }
 
-// uplink adds the veth pair between a switch network and its ports, and returns the VLAN trunk on that.
-func (b *builder) uplink(n *site.Network) []kernel.VLANs {
-	if n.Port == "" {
-		return nil
-	}
+// uplinkPair adds the veth that leads out of a network's bridge or OVS. It returns the other end, for the caller to add.
+func (b *builder) uplinkPair(n *site.Network) Link {
 	near, far := n.UplinkNames()
-	start := Link{LinkName: near, Kind: VethType, TwinName: far, MTU: n.LinkMTU, Settings: LinkSettings{Alias: uplinkAlias + n.ID, Ready: true}}
+	settings := LinkSettings{Alias: uplinkAlias + n.ID, Ready: true}
+	start := Link{LinkName: near, Kind: VethType, TwinName: far, MTU: n.LinkMTU, Settings: settings}
 	if n.Backend == config.OVS {
 		start.Requires = []reconcile.Need{firewall.OVSLinkNeed(near)}
 	} else {
@@ -71,10 +69,16 @@ func (b *builder) uplink(n *site.Network) []kernel.VLANs {
 	}
 	b.wantLink(n, start)
 	// With the largest MTU, this end never lowers the MTU of a bridge that has the node's addresses.
-	end := Link{
-		LinkName: far, Kind: VethType, MTU: math.MaxUint16, Settings: LinkSettings{Alias: uplinkAlias + n.ID, Ready: true},
-		Requires: []reconcile.Need{LinkNeed(near, "it is the other end of that")},
+	return Link{LinkName: far, Kind: VethType, MTU: math.MaxUint16, Settings: settings, Requires: []reconcile.Need{LinkNeed(near, "it is the other end of that")}}
+}
+
+// uplink adds the veth pair between a switch network and its ports, and returns the VLAN trunk on that.
+func (b *builder) uplink(n *site.Network) []kernel.VLANs {
+	if n.Port == "" {
+		return nil
 	}
+	near, far := n.UplinkNames()
+	end := b.uplinkPair(n)
 	switch {
 	case len(n.BridgePorts) > 0 && slices.Contains(b.Bridges, n.BridgePorts[0].Bridge):
 		if end.Settings.Master = n.BridgePorts[0].Bridge; n.BridgePorts[0].VLANs && !b.LacksVLANs {

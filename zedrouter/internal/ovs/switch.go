@@ -1,5 +1,5 @@
 // Package ovs carries networks on one bridge of a running Open vSwitch: layer 2, VLANs, tunnels and
-// ACLs. The links that it switches, and a local network's gateway, are package linux's.
+// ACLs. The links that it switches, and a local network's gateway, are package intent's.
 //
 // Ports are owned by the names of their links, and the bridge and its flows by [reserved.OVSBridge].
 package ovs
