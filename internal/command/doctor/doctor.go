@@ -102,10 +102,8 @@ func (e *Exam) ovs(ctx context.Context) string {
 	if !e.needsOVS() {
 		return "no network needs it"
 	}
-	for _, tool := range []string{"ovs-vsctl", "ovs-ofctl"} {
-		if _, err := exec.LookPath(tool); err != nil {
-			e.note(Error, tool+" is not on the PATH", "install openvswitch-switch")
-		}
+	if _, err := exec.LookPath("ovs-ofctl"); err != nil {
+		e.note(Error, "ovs-ofctl is not on the PATH", "install openvswitch-switch")
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

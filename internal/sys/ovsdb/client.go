@@ -1,4 +1,5 @@
-// Package ovsdb speaks RFC 7047 to Open vSwitch's database, without OVS's own programs.
+// Package ovsdb is holdfast's only client of Open vSwitch's database. It speaks RFC 7047 itself, and
+// needs none of OVS's programs. Every request has a time limit, and every answer a size limit.
 package ovsdb
 
 import (
@@ -16,8 +17,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
-// patience bounds one transaction.
-const patience = 20 * time.Second
+// requestTimeout bounds one transaction, unless its context has a deadline.
+const requestTimeout = 20 * time.Second
 
 // maxAnswerSize bounds all that the server sends for one transaction.
 const maxAnswerSize = 64 * bounded.MiB
@@ -37,7 +38,7 @@ func Connect(ctx context.Context, address string) (net.Conn, error) {
 		defer dir.Close()
 		target = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(target))
 	}
-	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, target)
+	conn, err := (&net.Dialer{Timeout: requestTimeout}).DialContext(ctx, network, target)
 	if cause := errors.Unwrap(err); cause != nil {
 		err = fmt.Errorf("%s: %w", address, cause)
 	}
@@ -90,25 +91,47 @@ func Insert[Row any](table, name string, row Row) Operation {
 	return Operation{Op: "insert", Table: table, Name: name, Row: encode(row)}
 }
 
-// Mutate changes the rows that meet a condition, which may be none.
-func Mutate(table string, where, mutation Clause) Operation {
-	return Operation{Op: "mutate", Table: table, Where: []Clause{where}, Mutations: []Clause{mutation}}
+// AllRows is a condition that every row meets.
+var AllRows = NewClause("_uuid", "!=", UUID{"uuid", "00000000-0000-0000-0000-000000000000"})
+
+// Update sets the columns that row has, in the rows that meet a condition.
+func Update[Row any](table string, where Clause, row Row) Operation {
+	return Operation{Op: "update", Table: table, Where: []Clause{where}, Row: encode(row)}
 }
 
-// WaitWhileEmpty holds a transaction back while the one row that meets the condition has nothing in a
+// Mutate changes the rows that meet a condition, which may be none.
+func Mutate(table string, where Clause, mutations ...Clause) Operation {
+	return Operation{Op: "mutate", Table: table, Where: []Clause{where}, Mutations: mutations}
+}
+
+// SetKey sets one key of a column that is a map, and leaves its other keys as they are.
+func SetKey(table string, where Clause, column, key, value string) Operation {
+	return Mutate(table, where, NewClause(column, "delete", Set[string]{key}), NewClause(column, "insert", Map{key: value}))
+}
+
+// WaitWhileEmpty delays a transaction while the one row that meets the condition has nothing in a
 // column. After the timeout, the transaction is refused with [TimedOut].
 func WaitWhileEmpty(table, column string, where Clause, timeout time.Duration) Operation {
+	return waitWhile(table, column, where, []map[string]Set[int]{{column: nil}}, timeout)
+}
+
+func waitWhile(table, column string, where Clause, rows []map[string]Set[int], timeout time.Duration) Operation {
 	return Operation{
 		Op: "wait", Table: table, Where: []Clause{where}, Columns: []string{column}, Until: "!=",
-		Rows: encode([]map[string]Set[int]{{column: nil}}), Timeout: max(min(timeout, patience/2).Milliseconds(), 1),
+		Rows: encode(rows), Timeout: max(min(timeout, requestTimeout/2).Milliseconds(), 1),
 	}
 }
 
-// TimedOut is the kind of [Refusal] that ends a wait.
-const TimedOut = "timed out"
+// Two kinds of [Refusal].
+const (
+	// TimedOut ends a wait.
+	TimedOut = "timed out"
+	// ConstraintViolation is, among other things, a name that another row has.
+	ConstraintViolation = "constraint violation"
+)
 
-// Refusal is the server's answer to a transaction that has changed nothing. After any other error
-// it is not known what has become of one.
+// Refusal is the server's error for a transaction that has changed nothing. After any other error
+// the transaction may or may not have been committed.
 type Refusal struct {
 	Kind    string `json:"error"`
 	Details string `json:"details"`
@@ -154,13 +177,36 @@ func (c Client) Transact(ctx context.Context, operations ...Operation) error {
 	return err
 }
 
+// Reconfigure is [Client.Transact], but returns only once ovs-vswitchd has applied the change.
+func (c Client) Reconfigure(ctx context.Context, operations ...Operation) error {
+	const root = "Open_vSwitch"
+	var rows []struct {
+		Next int64 `json:"next_cfg"`
+	}
+	err := c.Transact(ctx, append(operations, Mutate(root, AllRows, NewClause("next_cfg", "+=", 1)), Select(root, &rows, []string{"next_cfg"}))...)
+	if err != nil || len(rows) == 0 {
+		return err
+	}
+	// ovs-vswitchd copies next_cfg to cur_cfg when it is done. Until then, no row meets the condition.
+	applied := waitWhile(root, "cur_cfg", NewClause("cur_cfg", ">=", rows[0].Next), []map[string]Set[int]{}, requestTimeout)
+	for {
+		err := c.Transact(ctx, applied)
+		if refusal, _ := errors.AsType[Refusal](err); refusal.Kind != TimedOut {
+			return err
+		}
+	}
+}
+
 func (c Client) ask(ctx context.Context, operations []Operation) (reply, error) {
 	conn, err := Connect(ctx, string(c))
 	if err != nil {
 		return reply{}, err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	if _, limited := ctx.Deadline(); !limited {
+		_ = conn.SetDeadline(time.Now().Add(requestTimeout))
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	_, err = fmt.Fprintf(conn, `{"id":1,"method":"transact","params":["Open_vSwitch",%s}`, encode(operations)[1:])
 	for messages := json.NewDecoder(bounded.NewReader(conn, maxAnswerSize)); err == nil; {
 		var answer reply

@@ -2,10 +2,10 @@ package ovs
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -15,6 +15,7 @@ var bridgeNeed = kernel.Need(bridgeKind, reserved.OVSBridge, "they are on that")
 
 // bridge is the one for all networks.
 type bridge struct {
+	row       ovsdb.UUID
 	userspace bool
 	// tampered is true unless it fails closed, and speaks all versions of OpenFlow.
 	tampered bool
@@ -35,26 +36,33 @@ func (d bridgeDriver) Observe() (map[string]bridge, error) {
 		return nil, err
 	}
 	return map[string]bridge{reserved.OVSBridge: {
-		userspace: db.bridge.Datapath == "netdev", tampered: db.bridge.FailMode.Only() != "secure" || len(db.bridge.Protocols) > 0,
+		row: db.bridge.UUID, userspace: db.bridge.Datapath == "netdev", tampered: db.bridge.FailMode.Only() != "secure" || len(db.bridge.Protocols) > 0,
 	}}, nil
 }
 
 func (bridgeDriver) Compare(have, want bridge) reconcile.Difference {
-	return kernel.UpdateUnless(have == want)
+	return kernel.UpdateUnless(have.userspace == want.userspace && !have.tampered)
 }
 
 func (d bridgeDriver) Apply(ctx context.Context, change reconcile.Change[bridge]) error {
 	// The flows may go, before the monitor can tell.
 	defer d.ofFlows.version.Add(1)
-	if change.Want == nil {
-		return d.change(ctx, "--if-exists", "del-br", reserved.OVSBridge)
+	inRoot := func(verb string, row ovsdb.UUID) ovsdb.Operation {
+		return ovsdb.Mutate("Open_vSwitch", ovsdb.AllRows, ovsdb.NewClause("bridges", verb, row))
 	}
-	var commands []string
+	if change.Want == nil {
+		return d.change(ctx, inRoot("delete", change.Have.row))
+	}
+	var operations []ovsdb.Operation
 	if change.Have == nil {
-		commands = []string{"add-br", reserved.OVSBridge}
+		operations = append(insertPort(interfaceRow{Name: reserved.OVSBridge, Type: "internal"}, "port"),
+			ovsdb.Insert("Bridge", "bridge", map[string]string{"name": reserved.OVSBridge}), inRoot("insert", ovsdb.Named("bridge")),
+			ovsdb.Mutate("Bridge", ourBridge, ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))
 	}
 	datapath := map[bool]string{true: "netdev", false: "system"}[change.Want.userspace]
-	// By itself the bridge would take the MAC of one of its ports.
-	return d.change(ctx, append(commands, "--", "set", "Bridge", reserved.OVSBridge, "fail_mode=secure", "protocols=[]", "datapath_type="+datapath,
-		`other_config:hwaddr="06:68:00:00:00:00"`, fmt.Sprintf("external_ids:%s=bridge", ownerKey))...)
+	return d.change(ctx, append(operations,
+		ovsdb.Update("Bridge", ourBridge, map[string]ovsdb.Set[string]{"fail_mode": {"secure"}, "protocols": {}, "datapath_type": {datapath}}),
+		// By itself the bridge would take the MAC of one of its ports.
+		ovsdb.SetKey("Bridge", ourBridge, "other_config", "hwaddr", "06:68:00:00:00:00"),
+		ovsdb.SetKey("Bridge", ourBridge, "external_ids", ownerKey, "bridge"))...)
 }

@@ -1,9 +1,7 @@
 package ovs
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 
@@ -24,10 +22,12 @@ type database struct {
 	// ports has ours, and foreignPorts counts the bridge's others.
 	ports        []interfaceRow
 	foreignPorts int
+	// portRows has the row of each of the bridge's ports, by name.
+	portRows map[string]ovsdb.UUID
 }
 
 type bridgeRow struct {
-	Name      string
+	UUID      ovsdb.UUID `json:"_uuid"`
 	Ports     ovsdb.Set[ovsdb.UUID]
 	FailMode  ovsdb.Set[string] `json:"fail_mode"`
 	Datapath  string            `json:"datapath_type"`
@@ -35,56 +35,56 @@ type bridgeRow struct {
 	IDs       ovsdb.Map `json:"external_ids"`
 }
 
-type interfaceRow struct {
-	Name, Type string
-	Number     ovsdb.Set[int] `json:"ofport"`
-	Error      ovsdb.Set[string]
-	Options    ovsdb.Map
-	IDs        ovsdb.Map `json:"external_ids"`
+type portRow struct {
+	UUID       ovsdb.UUID `json:"_uuid,omitzero"`
+	Name       string     `json:"name"`
+	Interfaces ovsdb.UUID `json:"interfaces"`
 }
 
-// readTable reads one table of what ovs-vsctl prints.
-func readTable[Row any](decoder *json.Decoder, rows *[]Row) error {
-	var table struct {
-		Headings []string
-		Data     [][]json.RawMessage
+type interfaceRow struct {
+	Name      string            `json:"name"`
+	Type      string            `json:"type"`
+	Requested int               `json:"ofport_request,omitempty"`
+	Number    ovsdb.Set[int]    `json:"ofport,omitempty"`
+	Error     ovsdb.Set[string] `json:"error,omitempty"`
+	Options   ovsdb.Map         `json:"options"`
+	IDs       ovsdb.Map         `json:"external_ids"`
+}
+
+// columns has those that we read of each table, and watch for changes.
+var columns = map[string][]string{
+	"Open_vSwitch": {"datapath_types"},
+	"Bridge":       {"ports", "fail_mode", "datapath_type", "protocols", "external_ids"},
+	"Interface":    {"name", "type", "ofport", "error", "options", "external_ids"},
+}
+
+func named(name string) ovsdb.Clause { return ovsdb.NewClause("name", "==", name) }
+
+var ourBridge = named(reserved.OVSBridge)
+
+// insertPort adds the rows of a port with one interface. A bridge must take it in the same transaction.
+func insertPort(row interfaceRow, id string) []ovsdb.Operation {
+	return []ovsdb.Operation{
+		ovsdb.Insert("Interface", "of_"+id, row),
+		ovsdb.Insert("Port", id, portRow{Name: row.Name, Interfaces: ovsdb.Named("of_" + id)}),
 	}
-	if err := decoder.Decode(&table); err != nil {
-		return err
-	}
-	objects := make([]map[string]json.RawMessage, len(table.Data))
-	for i, cells := range table.Data {
-		objects[i] = map[string]json.RawMessage{}
-		for column, heading := range table.Headings[:min(len(cells), len(table.Headings))] {
-			objects[i][heading] = cells[column]
-		}
-	}
-	data, err := json.Marshal(objects)
-	return errors.Join(err, json.Unmarshal(data, rows))
 }
 
 func (t tools) readDatabase(ctx context.Context) (db database, err error) {
-	output, err := t.vsctl(ctx, "--format=json",
-		"--", "--columns=datapath_types", "list", "Open_vSwitch",
-		"--", "--columns=name,ports,fail_mode,datapath_type,protocols,external_ids", "find", "Bridge", "name="+reserved.OVSBridge,
-		"--", "--columns=_uuid,name", "list", "Port",
-		"--", "--columns=name,type,ofport,error,options,external_ids", "list", "Interface")
-	if err != nil {
-		return db, err
-	}
 	var (
 		roots []struct {
 			Datapaths ovsdb.Set[string] `json:"datapath_types"`
 		}
-		bridges []bridgeRow
-		ports   []struct {
-			UUID ovsdb.UUID `json:"_uuid"`
-			Name string
-		}
+		bridges    []bridgeRow
+		ports      []portRow
 		interfaces []interfaceRow
 	)
-	decoder := json.NewDecoder(bytes.NewReader(output))
-	if err := errors.Join(readTable(decoder, &roots), readTable(decoder, &bridges), readTable(decoder, &ports), readTable(decoder, &interfaces)); err != nil {
+	err = t.client().Transact(ctx,
+		ovsdb.Select("Open_vSwitch", &roots, columns["Open_vSwitch"]),
+		ovsdb.Select("Bridge", &bridges, append([]string{"_uuid"}, columns["Bridge"]...), ourBridge),
+		ovsdb.Select("Port", &ports, []string{"_uuid", "name"}),
+		ovsdb.Select("Interface", &interfaces, columns["Interface"]))
+	if err != nil {
 		return db, err
 	}
 	if len(roots) == 0 || len(roots[0].Datapaths) == 0 {
@@ -94,15 +94,17 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 	if len(bridges) == 0 {
 		return db, nil
 	}
-	db.bridge = &bridges[0]
-	members, onBridge := map[ovsdb.UUID]bool{}, map[string]bool{}
+	db.bridge, db.portRows = &bridges[0], map[string]ovsdb.UUID{}
+	members := map[ovsdb.UUID]bool{}
 	for _, id := range db.bridge.Ports {
 		members[id] = true
 	}
 	for _, port := range ports {
-		onBridge[port.Name] = members[port.UUID]
+		if members[port.UUID] {
+			db.portRows[port.Name] = port.UUID
+		}
 	}
-	db.ports = slices.DeleteFunc(interfaces, func(i interfaceRow) bool { return !onBridge[i.Name] || i.IDs[ownerKey] == "" })
+	db.ports = slices.DeleteFunc(interfaces, func(i interfaceRow) bool { return db.portRows[i.Name] == ovsdb.UUID{} || i.IDs[ownerKey] == "" })
 	db.foreignPorts = len(db.bridge.Ports) - len(db.ports) - 1 // One is the bridge's own.
 	return db, nil
 }

@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	of "github.com/digitalocean/go-openvswitch/ovs"
-
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
@@ -74,7 +72,7 @@ func (t tools) compare(ctx context.Context, p *Pipeline) (difference, error) {
 	for _, flow := range p.flows {
 		text = flow.appendLine(text)
 	}
-	output, err := t.run(ctx, bytes.NewReader(text), "ovs-ofctl", "-O", of.ProtocolOpenFlow14, "--no-names", "diff-flows", "unix:"+t.openFlow(), "/dev/stdin")
+	output, err := t.ofctl(ctx, bytes.NewReader(text), "-O OpenFlow14 diff-flows", "/dev/stdin")
 	const differs = 2
 	if exit, ended := errors.AsType[*exec.ExitError](err); err != nil && (!ended || exit.ExitCode() != differs) {
 		return difference{}, err

@@ -46,7 +46,7 @@ func (s *Switch) Drops() (total uint64, byNumber map[int]Drops, err error) {
 	}
 	// An idle node lists no flows.
 	byNumber, err = s.drops.Get(total+s.ofFlows.version.Load()+s.pipeline.version(), func() (map[int]Drops, error) {
-		output, err := s.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-flows", "unix:"+s.openFlow(), fmt.Sprint("table=", drops))
+		output, err := s.ofctl(ctx, nil, "dump-flows", fmt.Sprint("table=", drops))
 		return parseDrops(string(output)), err
 	})
 	return total, byNumber, err

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"time"
 
-	of "github.com/digitalocean/go-openvswitch/ovs"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -61,7 +60,7 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	have, err := d.observed.Get(d.ofFlows.version.Load()+d.bundles+d.pipeline.version(), func() (have flows, err error) {
 		err = d.patience.read(time.Duration(len(d.pipeline.flows))*patiencePerFlow, func(ctx context.Context) (err error) {
 			if d.dropFlows {
-				if _, err := d.run(ctx, nil, "ovs-ofctl", "del-flows", "unix:"+d.openFlow(), ourFlows); err != nil {
+				if _, err := d.ofctl(ctx, nil, "del-flows", ourFlows); err != nil {
 					return err
 				}
 				d.dropFlows = false
@@ -147,7 +146,7 @@ func (t tools) send(ctx context.Context, bundles ...[]byte) error {
 	two.SetLimit(2)
 	for _, bundle := range bundles {
 		two.Go(func() error {
-			_, err := t.run(ctx, bytes.NewReader(bundle), "ovs-ofctl", "-O", of.ProtocolOpenFlow14, "--no-names", "--bundle", "add-flows", "unix:"+t.openFlow(), "-")
+			_, err := t.ofctl(ctx, bytes.NewReader(bundle), "-O OpenFlow14 --bundle add-flows", "-")
 			return err
 		})
 	}
@@ -156,7 +155,7 @@ func (t tools) send(ctx context.Context, bundles ...[]byte) error {
 
 func (t tools) flush(ctx context.Context, zones map[string]bool) error {
 	for zone := range zones {
-		if _, err := t.run(ctx, nil, "ovs-ofctl", "ct-flush-zone", "unix:"+t.openFlow(), zone); err != nil {
+		if _, err := t.ofctl(ctx, nil, "ct-flush-zone", zone); err != nil {
 			return err
 		}
 	}

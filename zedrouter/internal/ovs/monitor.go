@@ -4,19 +4,14 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
-	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 // retry is how often a daemon that is down is tried.
@@ -123,53 +118,18 @@ func (m *monitor) distrust() {
 	}
 }
 
-// followDatabase speaks to the server itself, as ovsdb-client follows only one table, or all with their statistics.
 func (t tools) followDatabase(ctx context.Context, changed func()) error {
-	conn, err := ovsdb.Connect(ctx, "unix:"+t.database())
-	if errors.Is(err, unix.ECONNREFUSED) {
-		return nil
-	} else if err != nil {
+	if err := t.client().Monitor(ctx, columns, changed); !errors.Is(err, unix.ECONNREFUSED) {
 		return err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, err = fmt.Fprint(conn, `{"id": 1, "method": "monitor", "params": ["Open_vSwitch", null, {
-		"Open_vSwitch": {"columns": ["datapath_types"]},
-		"Bridge": {"columns": ["ports", "fail_mode", "datapath_type", "protocols", "external_ids"]},
-		"Interface": {"columns": ["type", "ofport", "error", "options", "external_ids"]}}]}`)
-	if err == nil {
-		skipMessages(conn, changed)
-	}
 	return nil
-}
-
-// maxToken bounds one string of a message.
-const maxToken = 16 * bounded.MiB
-
-// skipMessages calls ended after each JSON message, until the stream ends or is invalid. It keeps
-// no message in memory, as those have other programs' bridges and interfaces too.
-func skipMessages(stream io.Reader, ended func()) {
-	source := bounded.NewReader(stream, maxToken)
-	for tokens, depth := json.NewDecoder(source), 0; ; source.Reset() {
-		token, err := tokens.Token()
-		switch {
-		case err != nil:
-			return
-		case token == json.Delim('{'):
-			depth++
-		case token == json.Delim('}'):
-			if depth--; depth == 0 {
-				ended()
-			}
-		}
-	}
 }
 
 func (s *Switch) followFlows(ctx context.Context, changed func()) error {
 	// OVS tells of ports only to those who ask for some of each missed packet too.
 	const missLength = "1"
 	s.mutings.Add(1)
-	command := s.command(ctx, "ovs-ofctl", "--unixctl=none", "--no-names", "monitor", "unix:"+s.openFlow(), missLength, "watch:!initial,!actions")
+	command := s.command(ctx, "--unixctl=none monitor", missLength, "watch:!initial,!actions")
 	output, err := command.StdoutPipe()
 	if command.Stderr = command.Stdout; err == nil {
 		err = command.Start()

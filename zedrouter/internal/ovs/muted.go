@@ -26,7 +26,7 @@ func (s *Switch) mutedPorts() map[int]bool {
 func (s *Switch) readMutedPorts() (map[int]bool, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), readPatience)
 	defer cancel()
-	output, err := s.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-ports-desc", "unix:"+s.openFlow())
+	output, err := s.ofctl(ctx, nil, "dump-ports-desc")
 	if err != nil {
 		s.ofFlows.distrust()
 	}

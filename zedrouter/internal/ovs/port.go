@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -18,7 +16,7 @@ import (
 
 const (
 	portKind = "OVS port"
-	// portsAtOnce keeps a command line short.
+	// portsAtOnce bounds how many ports are tried one by one after a transaction is refused.
 	portsAtOnce = 250
 	vlanKey     = "holdfast-vlan"
 	// indexKey has the index of the link that the port was made for. The userspace datapath can
@@ -31,7 +29,9 @@ var tunnelOptions = ovsdb.Map{"key": "flow", "local_ip": "flow", "remote_ip": "f
 // port is a link in the bridge, or the port of the tunnels.
 type port struct {
 	name, owner string
-	number      int
+	// row is set in an observed port. Deleting by it never hits a newer port of the same name.
+	row    ovsdb.UUID
+	number int
 	// vlan is the local VLAN id of its network, if it has one.
 	vlan          int
 	tunnel        bool
@@ -60,7 +60,7 @@ func (d portDriver) Observe() (map[string]port, error) {
 	links, err := d.host.Links()
 	observed, muted := map[string]port{}, d.mutedPorts()
 	for _, row := range db.ports {
-		p := port{name: row.Name, owner: row.Name, number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
+		p := port{name: row.Name, owner: row.Name, row: db.portRows[row.Name], number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
 		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
 		p.orphaned = !p.tunnel && row.IDs[indexKey] != indexOf(links, row.Name)
 		p.broken = len(row.Error) > 0 || p.orphaned || !p.tunnel && row.Type != ""
@@ -118,17 +118,12 @@ func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[p
 
 // commit makes changes in one transaction. If that fails, it tries each alone, so that only the culprit fails.
 func (d portDriver) commit(ctx context.Context, changes []reconcile.Change[port], links kernel.Links) (errs []error) {
-	var commands []string
-	for _, change := range changes {
-		commands = append(commands, portCommands(change, links)...)
+	err := d.change(ctx, portOperations(changes, links)...)
+	refusal, refused := errors.AsType[ovsdb.Refusal](err)
+	if refusal.Kind == ovsdb.ConstraintViolation {
+		err = fmt.Errorf("another program has an OVS port of this name: %w", err)
 	}
-	err := d.change(ctx, commands...)
-	// Since 3.6, ovs-vsctl exits so when it has committed and ovs-vswitchd cannot open a port. The database says which.
-	const committedWithErrors = 65
-	if exit, ended := errors.AsType[*exec.ExitError](err); ended && exit.ExitCode() == committedWithErrors {
-		err = nil
-	}
-	if err == nil || len(changes) == 1 || ctx.Err() != nil {
+	if !refused || len(changes) == 1 {
 		return slices.Repeat([]error{err}, len(changes))
 	}
 	for alone := range slices.Chunk(changes, 1) {
@@ -140,21 +135,24 @@ func (d portDriver) commit(ctx context.Context, changes []reconcile.Change[port]
 // OneListener is the cure for a tunnel that cannot have its UDP port.
 const OneListener = "on the kernel's datapath, all overlays of a node must be on one back end"
 
-func portCommands(change reconcile.Change[port], links kernel.Links) (commands []string) {
-	p := change.Want
-	if p == nil {
-		return []string{"--", "--if-exists", "del-port", reserved.OVSBridge, change.Have.name}
+func portOperations(changes []reconcile.Change[port], links kernel.Links) (operations []ovsdb.Operation) {
+	var added, deleted ovsdb.Set[ovsdb.UUID]
+	for i, change := range changes {
+		switch p := change.Want; {
+		case p == nil:
+			deleted = append(deleted, change.Have.row)
+		case change.Have != nil:
+			operations = append(operations, ovsdb.SetKey("Interface", named(p.name), "external_ids", vlanKey, strconv.Itoa(p.vlan)))
+		default:
+			row := interfaceRow{Name: p.name, Requested: p.number, IDs: ovsdb.Map{ownerKey: "port", vlanKey: strconv.Itoa(p.vlan)}}
+			if p.tunnel {
+				row.Type, row.Options = "vxlan", tunnelOptions
+			} else {
+				row.IDs[indexKey] = indexOf(links, p.name)
+			}
+			id := fmt.Sprint("port", i)
+			operations, added = append(operations, insertPort(row, id)...), append(added, ovsdb.Named(id))
+		}
 	}
-	if change.Have == nil {
-		commands = []string{"--", "add-port", reserved.OVSBridge, p.name}
-	}
-	commands = append(commands, "--", "set", "Interface", p.name, fmt.Sprint("ofport_request=", p.number),
-		"external_ids:"+ownerKey+"=port", fmt.Sprint("external_ids:", vlanKey, "=", p.vlan))
-	if !p.tunnel {
-		return append(commands, "external_ids:"+indexKey+"="+indexOf(links, p.name))
-	}
-	for key, value := range tunnelOptions {
-		commands = append(commands, "options:"+key+"="+value)
-	}
-	return append(commands, "type=vxlan")
+	return append(operations, ovsdb.Mutate("Bridge", ourBridge, ovsdb.NewClause("ports", "delete", deleted), ovsdb.NewClause("ports", "insert", added)))
 }

@@ -32,7 +32,7 @@ func (s *Switch) Seen(interfaceNumber int) (addresses []netip.Addr) {
 func (s *Switch) readSightings() (map[int][]sighting, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), readPatience)
 	defer cancel()
-	output, err := s.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-flows", "unix:"+s.openFlow(), fmt.Sprint("table=", seen))
+	output, err := s.ofctl(ctx, nil, "dump-flows", fmt.Sprint("table=", seen))
 	if err != nil {
 		s.ofFlows.distrust()
 	}

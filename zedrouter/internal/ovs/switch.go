@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -133,13 +134,12 @@ func (s *Switch) observe() (database, error) {
 }
 
 // change waits for ovs-vswitchd to act, if that is up.
-func (s *Switch) change(ctx context.Context, commands ...string) error {
+func (s *Switch) change(ctx context.Context, operations ...ovsdb.Operation) error {
 	defer s.changes.Add(1)
 	if s.ofFlows.err() != nil {
-		commands = append([]string{"--no-wait"}, commands...)
+		return s.client().Transact(ctx, operations...)
 	}
-	_, err := s.vsctl(ctx, commands...)
-	return err
+	return s.client().Reconfigure(ctx, operations...)
 }
 
 // Reaches returns what a frame that is sent through a link to all apps must wait for.

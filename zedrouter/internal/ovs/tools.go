@@ -2,17 +2,20 @@ package ovs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 // readPatience bounds a read, for which all networks wait. A change goes on in the background.
@@ -37,40 +40,39 @@ func (p *patience) read(more time.Duration, work func(context.Context) error) er
 	return err
 }
 
-// tools runs OVS's own programs on the instance that has its sockets in dir.
+// tools reaches the OVS that has its sockets in dir: its database directly, and its flows through ovs-ofctl.
 type tools struct{ dir string }
 
 func (t tools) database() string { return filepath.Join(t.dir, "db.sock") }
 func (t tools) openFlow() string { return filepath.Join(t.dir, reserved.OVSBridge+".mgmt") }
 
-func (t tools) command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	command := exec.CommandContext(ctx, program, args...)
+func (t tools) client() ovsdb.Client { return ovsdb.Client("unix:" + t.database()) }
+
+// command prepares ovs-ofctl for our bridge. The action has any options, and the subcommand last.
+func (t tools) command(ctx context.Context, action string, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, "ovs-ofctl", slices.Concat([]string{"--no-names"}, strings.Fields(action), []string{"unix:" + t.openFlow()}, args)...)
 	// A change that outlived us could come after those of our successor.
 	command.Env, command.SysProcAttr = append(os.Environ(), "OVS_RUNDIR="+t.dir), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return command
 }
 
-func (t tools) run(ctx context.Context, stdin io.Reader, program string, args ...string) ([]byte, error) {
-	command := t.command(ctx, program, args...)
+func (t tools) ofctl(ctx context.Context, stdin io.Reader, action string, args ...string) ([]byte, error) {
+	command := t.command(ctx, action, args...)
 	command.Stdin = stdin
 	output, stderr, err := bounded.Output(command, maxOutput)
 	switch said := strings.TrimSpace(string(stderr)); {
 	case err == nil:
 	case ctx.Err() != nil:
-		err = fmt.Errorf("%s has had no answer", program)
+		err = errors.New("ovs-ofctl has had no answer")
 	case said != "":
 		err = fmt.Errorf("%.300s (%w)", said[strings.LastIndexByte(said, '\n')+1:], err)
 	}
 	return output, err
 }
 
-func (t tools) vsctl(ctx context.Context, args ...string) ([]byte, error) {
-	return t.run(ctx, nil, "ovs-vsctl", append([]string{"--db=unix:" + t.database()}, args...)...)
-}
-
 // aggregate returns one of the sums over the flows that match.
 func (t tools) aggregate(ctx context.Context, match, label string) (sum uint64, err error) {
-	output, err := t.run(ctx, nil, "ovs-ofctl", "--no-names", "dump-aggregate", "unix:"+t.openFlow(), match)
+	output, err := t.ofctl(ctx, nil, "dump-aggregate", match)
 	if _, text, _ := strings.Cut(string(output), label); err == nil {
 		_, err = fmt.Sscan(text, &sum)
 	}
