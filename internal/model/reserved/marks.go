@@ -5,7 +5,7 @@ package reserved
 //	            31   28 27         16 15 14 13          2 1  0
 //	           +-------+-------------------+------------------+
 //	links      |   0   |    sender's N     |   receiver's N   |
-//	return     |  0x9  |    sender's N     |  port's number   |
+//	route      |  0x9  |    sender's N     |  route number    |
 //	           +-------+-------------+-----+------------------+
 //	flood      |       0x6866        |  0  |   receiver's N   |
 //	provisional|       0x6867        |         0xffff         |
@@ -13,7 +13,9 @@ package reserved
 //	drop       |  hash of app's MAC  |         N         |kind|
 //	           +---------------------+-------------------+----+
 //
-// holdfast marks only packets from or to an app, and clears the mark when the ACLs have allowed the packet.
+// holdfast marks only packets from or to an app. The mark of all other traffic, such as the node's own
+// or a VPN's, is left to other programs. So is that of a unicast packet which the ACLs of a local network
+// without a router app allow for good, unless it needs a route number.
 const (
 	// SenderBits and ReceiverBits identify the apps on networks where an address does not: switch
 	// networks, and local networks with a router app. Zero stands for an end that is no app.
@@ -21,9 +23,13 @@ const (
 	ReceiverBits = 1<<SenderShift - 1
 	SenderBits   = ReceiverBits << SenderShift
 
-	// ReturnMark, in KindBits, says that ReceiverBits have the number of the port by which a reply must leave.
-	ReturnMark = 0x90000000
-	KindBits   = 0xf0000000
+	// RouteMark, in KindBits, says that ReceiverBits have a route number, by which a policy routing rule
+	// chooses a table. For a reply from a published port, that is the low bits of the port's own table.
+	RouteMark = 0x90000000
+	KindBits  = 0xf0000000
+	// FirstNetworkRoute begins as many route numbers as there can be networks. No port has one of
+	// them. They are kept free for choosing a network's table by mark.
+	FirstNetworkRoute = 0x2000
 
 	// FloodMark plus N marks a frame that the bridge floods to that link. Without N it marks an
 	// untracked echo reply between two apps, which the same chain filters.
@@ -57,3 +63,21 @@ func AllowedMark(aclHash uint64) uint32 { return AllowedTag<<24 | uint32(aclHash
 
 // AllowedTag is the top byte of every [AllowedMark].
 const AllowedTag = 0x68
+
+// The conntrack labels are kept free for the IDs of the ACL rules that allowed a connection when it was
+// opened, in the kernel and in OVS (ct_label). Nothing sets them yet. Zero stands for no rule.
+//
+//	 127        112 111         96 95                          0
+//	+--------------+--------------+-----------------------------+
+//	|server's rule |client's rule |      other programs'        |
+//	+--------------+--------------+-----------------------------+
+//
+// The connection mark has no room for two IDs, and a shorter hash would miss edits of the ACLs. No
+// release reads or clears labels, so they outlast an upgrade and a rollback. nftables can set a label's
+// bits but not clear them, so only a connection's first packet may write an ID. A dropped packet leaves no
+// conntrack entry: the rule that drops it must log its own ID.
+const (
+	ClientRuleLabel = 96
+	ServerRuleLabel = 112
+	RuleLabelBits   = 16
+)

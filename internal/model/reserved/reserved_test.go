@@ -13,8 +13,9 @@ import (
 
 const (
 	// While one config replaces another, the networks and interfaces of both have numbers.
-	lastNetwork   = 2 * 1000
-	lastInterface = 2 * config.MaxInterfaces
+	lastNetwork    = 2 * 1000
+	lastInterface  = 2 * config.MaxInterfaces
+	firstPortRoute = reserved.FirstPortTable & reserved.ReceiverBits
 	// Costs run to 255, once for management ports and once for the others.
 	portMetrics = 2 * 256 * reserved.MetricsPerCost
 )
@@ -56,8 +57,16 @@ func TestRangesDoNotOverlap(t *testing.T) {
 			{"no carrier", reserved.FirstPortMetric + reserved.NoCarrierMetric, portMetrics},
 		},
 		"conntrack zones": {{"the default", 0, 1}, {"Linux", reserved.FirstLinuxZone, reserved.Zones}, {"OVS", reserved.FirstOVSZone, reserved.Zones}},
+		"conntrack labels": {
+			{"other programs'", 0, 96}, {"client", reserved.ClientRuleLabel, reserved.RuleLabelBits},
+			{"server", reserved.ServerRuleLabel, reserved.RuleLabelBits}, {"past the end", 128, 128},
+		},
+		"route numbers": {
+			{"networks", reserved.FirstNetworkRoute, lastNetwork + 1}, {"ports", firstPortRoute, reserved.PortTables},
+			{"ports that wrap around", 0, (firstPortRoute + reserved.PortTables) & reserved.ReceiverBits},
+		},
 		"packet marks": {
-			{"links", 0, reserved.SenderBits | reserved.ReceiverBits + 1}, {"return", reserved.ReturnMark, 1<<32 - reserved.KindBits},
+			{"links", 0, reserved.SenderBits | reserved.ReceiverBits + 1}, {"route", reserved.RouteMark, 1<<32 - reserved.KindBits},
 			{"flood", reserved.FloodMark, 1 << 16}, {"provisional", reserved.ProvisionalMark, 1},
 		},
 	} {

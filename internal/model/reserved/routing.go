@@ -14,7 +14,7 @@ const (
 	// FirstPortTable plus a number below PortTables is the table for traffic from a port's own addresses.
 	FirstPortTable = 110_000
 	PortTables     = 9973
-	// FirstReturnTable plus the port's number in a [ReturnMark] is the table for replies from its published ports.
+	// FirstReturnTable plus a port's route number (see [RouteMark]) is the table for replies from its published ports.
 	FirstReturnTable = 120_000
 )
 

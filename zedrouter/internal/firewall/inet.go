@@ -115,7 +115,7 @@ func linkACLChains() []*nft.Object {
 func (f features) routedACLChain() *nft.Object {
 	byAddress := routerBridges.Lacks(nft.InLink)
 	return nft.Inet.Chain("judge_routed", nil, slices.Concat(
-		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(reserved.KindBits)...).Is(nft.Word(reserved.ReturnMark)...), nft.ChangeMark(reserved.SenderBits, 0)),
+		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(reserved.KindBits)...).Is(nft.Word(reserved.RouteMark)...), nft.ChangeMark(reserved.SenderBits, 0)),
 			nft.NewRule("the ACLs", nft.Jump("judge_links")),
 			nft.NewRule("bridged", hasReceiver, unmark, nft.Accept)),
 		each(f.versions, func(v *ipVersion) []nft.Rule {

@@ -152,7 +152,7 @@ func (b *builder) markReplies(port *site.Port, chain string) {
 	}
 	// nim numbers its tables without a gap, and has fewer than fit in these bits.
 	number := port.Status.Table & reserved.ReceiverBits
-	b.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(reserved.SenderBits, reserved.ReturnMark|uint32(number)))))
+	b.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(reserved.SenderBits, reserved.RouteMark|uint32(number)))))
 	for _, address := range b.portAddresses(port) {
 		b.want("", versionOf(address).returns.Jump(chain, address.AsSlice()))
 	}

@@ -152,7 +152,7 @@ func (b *builder) replyRoutes(port *site.Port, users []*site.Network) {
 		if ip.Is6() && !b.Ruleset.HasIPv6() {
 			continue
 		}
-		b.wantRule(ip, kernel.Match{Priority: reserved.ReturnPriority, Table: table, Mark: reserved.ReturnMark | uint32(number), Mask: reserved.KindBits | reserved.ReceiverBits})
+		b.wantRule(ip, kernel.Match{Priority: reserved.ReturnPriority, Table: table, Mark: reserved.RouteMark | uint32(number), Mask: reserved.KindBits | reserved.ReceiverBits})
 		b.wantRoute(kernel.Route{Table: table, To: address.Masked(), Metric: reserved.ConnectedMetric, Link: link})
 		if gateway := port.Status.GatewayFor(ip); gateway.IsValid() {
 			b.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(ip), Metric: reserved.ConnectedMetric, Link: link, Via: kernel.NextHop(gateway)})
