@@ -23,7 +23,7 @@ const (
 	advertisedMetric   = kernel.IPv6Setting + "ra_defrtr_metric"
 )
 
-func addressTies(a kernel.Address) kernel.Ownership {
+func addressOwnership(a kernel.Address) kernel.Ownership {
 	if a.Prefix.Addr().Is6() {
 		return kernel.Ownership{For: a.Link}
 	}
@@ -32,34 +32,34 @@ func addressTies(a kernel.Address) kernel.Ownership {
 	}}
 }
 
-// holding lists what must be there before the port's addresses can be used.
-func (p *port) holding(why string) []reconcile.Need {
+// needsL3Link returns the dependencies of anything that is set on the link with the port's addresses.
+func (p *port) needsL3Link(why string) []reconcile.Need {
 	switch {
-	case p.holder != p.name:
-		return []reconcile.Need{linkNeed(p.holder, why), memberNeed(p.name, why)}
-	case p.made() || p.Unmanaged:
-		return p.exists(why)
+	case p.l3Link != p.name:
+		return []reconcile.Need{linkNeed(p.l3Link, why), memberNeed(p.name, why)}
+	case p.isVirtual() || p.Unmanaged:
+		return p.needsLink(why)
 	}
 	return []reconcile.Need{settingNeed(p.name, kernel.UpSetting, why)}
 }
 
-// takeAlong readies a port that is to join a bridge, where an address that stayed on it would lead
-// nowhere. One that the config names becomes ours, whoever set it; any other keeps the port out.
-func (b *builder) takeAlong(p *port) {
-	seat := p.untagged()
-	if seat == nil || p.link == nil {
+// prepareForBridge prepares a port that is to join a bridge, since an address that stayed on the port would stop working. An
+// address that the config names becomes ours, whoever set it, and so moves. Any other keeps the port out of the bridge.
+func (b *builder) prepareForBridge(p *port) {
+	member := p.untaggedBridgePort()
+	if member == nil || p.link == nil {
 		return
 	}
 	var named []ledger.Key
 	for _, a := range b.now.addresses {
 		switch ip := a.Prefix.Addr(); {
-		case a.Link != p.name || b.noted(a.LedgerKey()) || ip.Is6() && ip.IsLinkLocalUnicast():
+		case a.Link != p.name || b.inLedger(a.LedgerKey()) || ip.Is6() && ip.IsLinkLocalUnicast():
 		case a.FromSLAAC:
 			named = append(named, slaacEntry(p.name))
 		case slices.ContainsFunc(p.wantedAddresses(), func(own kernel.Address) bool { return own.Prefix == a.Prefix }):
 			named = append(named, a.LedgerKey())
-		case p.holder == p.name:
-			seat.refusal = fmt.Sprintf("another program has put %s on %s, which a bridge would cut off; add it to the port's addresses", a.Prefix, p.name)
+		case p.l3Link == p.name:
+			member.refusal = fmt.Sprintf("another program has put %s on %s, which a bridge would cut off; add it to the port's addresses", a.Prefix, p.name)
 			return
 		}
 	}
@@ -70,17 +70,17 @@ func (b *builder) takeAlong(p *port) {
 
 func (b *builder) wantAddressing(p *port) {
 	gateways := []netip.Addr{p.wantedGateway(), p.Gateway6}
-	ready := p.holding("it goes on that")
+	ready := p.needsL3Link("it goes on that")
 	if p.DHCP || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() }) {
-		b.set(p.holder, promoteSecondaries, "1", ready...)
+		b.set(p.l3Link, promoteSecondaries, "1", ready...)
 	}
-	if b.ipv6 && (p.hearsRouters() || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is6() })) {
-		b.set(p.holder, disableIPv6, "0", ready...)
+	if b.ipv6 && (p.acceptsRA() || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is6() })) {
+		b.set(p.l3Link, disableIPv6, "0", ready...)
 	}
-	var sources []source
+	var sources []sourceAddress
 	for _, a := range p.wantedAddresses() {
-		a.Link = p.holder
-		if a.Ownership = addressTies(a); a.Prefix.Addr().Is6() && b.ipv6 {
+		a.Link = p.l3Link
+		if a.Ownership = addressOwnership(a); a.Prefix.Addr().Is6() && b.ipv6 {
 			a.Requires = []reconcile.Need{settingNeed(a.Link, disableIPv6, "it is an IPv6 address")}
 		}
 		b.wanted[a.LedgerKey()] = true
@@ -88,75 +88,76 @@ func (b *builder) wantAddressing(p *port) {
 			b.ledger.Note(a.LedgerKey(), "")
 		}
 		b.addresses.Want(b.intent, a)
-		sources = append(sources, source{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})
+		sources = append(sources, sourceAddress{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})
 	}
-	if p.hearsRouters() && b.ipv6 {
-		sources, gateways[1] = append(sources, b.wantAdvertised(p, ready)...), b.now.gatewayOn(p.holder, kernel.AnyIPv6)
+	if p.acceptsRA() && b.ipv6 {
+		sources, gateways[1] = append(sources, b.wantRouterAdvertisements(p, ready)...), b.now.gatewayOn(p.l3Link, kernel.AnyIPv6)
 	}
 	b.wantRoutes(p, sources, gateways)
 }
 
-// followAddressing gives a route table to a port that another program sets up.
-func (b *builder) followAddressing(p *port) {
-	var sources []source
+// wantUnmanagedRoutes gives an unmanaged port its routing table, from the addresses and gateways that another program has set.
+func (b *builder) wantUnmanagedRoutes(p *port) {
+	var sources []sourceAddress
 	for _, prefix := range b.now.addressesOn(p.name) {
-		sources = append(sources, source{Prefix: prefix})
+		sources = append(sources, sourceAddress{Prefix: prefix})
 	}
 	if p.link.Up {
 		b.wantRoutes(p, sources, []netip.Addr{b.now.gatewayOn(p.name, kernel.AnyIPv4), b.now.gatewayOn(p.name, kernel.AnyIPv6)})
 	}
 }
 
-// source is an address of a port, with what a route from it waits for.
-type source struct {
+// sourceAddress is an address of a port, with the dependencies of a route from it.
+type sourceAddress struct {
 	netip.Prefix
 	needs []reconcile.Need
 }
 
-// wantAdvertised leaves the default route to the kernel, and with slaac the addresses too. It returns those addresses.
-func (b *builder) wantAdvertised(p *port, ready []reconcile.Need) (sources []source) {
-	b.set(p.holder, autoconf, map[bool]string{false: "0", true: "1"}[p.SLAAC], ready...)
-	prepared := append(slices.Clone(ready), settingNeed(p.holder, autoconf, "it says whether routers give addresses"))
+// wantRouterAdvertisements sets the sysctls by which the kernel takes the default route from router advertisements, and with
+// slaac the addresses too. It returns the SLAAC addresses that the port has.
+func (b *builder) wantRouterAdvertisements(p *port, ready []reconcile.Need) (sources []sourceAddress) {
+	b.set(p.l3Link, autoconf, map[bool]string{false: "0", true: "1"}[p.SLAAC], ready...)
+	prepared := append(slices.Clone(ready), settingNeed(p.l3Link, autoconf, "it says whether routers give addresses"))
 	noGateway := !wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
 	if noGateway {
-		b.set(p.holder, advertisedDefault, "0", ready...)
-		prepared = append(prepared, settingNeed(p.holder, advertisedDefault, "the port is to take no default route from a router"))
+		b.set(p.l3Link, advertisedDefault, "0", ready...)
+		prepared = append(prepared, settingNeed(p.l3Link, advertisedDefault, "the port is to take no default route from a router"))
 	}
-	b.set(p.holder, acceptRA, "2", prepared...)
+	b.set(p.l3Link, acceptRA, "2", prepared...)
 	if (kernel.Setting{Link: kernel.AllLinks, Key: advertisedMetric}).Read(b.now.links) != "" {
-		b.set(p.holder, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
+		b.set(p.l3Link, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
 	}
-	if b.wanted[slaacEntry(p.holder)] = true; !b.now.advertisedOn(p.holder) {
-		b.ledger.Note(slaacEntry(p.holder), "")
+	if b.wanted[slaacEntry(p.l3Link)] = true; !b.now.hasSLAACAddress(p.l3Link) {
+		b.ledger.Note(slaacEntry(p.l3Link), "")
 	}
 	b.routes.Hold(b.intent, func(r kernel.Route) bool {
-		return r.Link == p.holder && r.Protocol != reserved.PortProtocol && (!noGateway || r.To != kernel.AnyIPv6)
+		return r.Link == p.l3Link && r.Protocol != reserved.PortProtocol && (!noGateway || r.To != kernel.AnyIPv6)
 	})
 	if !p.SLAAC {
 		return nil
 	}
-	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.holder && a.FromSLAAC })
+	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.l3Link && a.FromSLAAC })
 	for _, a := range b.now.addresses {
-		if a.Link == p.holder && a.FromSLAAC {
-			sources = append(sources, source{Prefix: a.Prefix})
+		if a.Link == p.l3Link && a.FromSLAAC {
+			sources = append(sources, sourceAddress{Prefix: a.Prefix})
 		}
 	}
 	return sources
 }
 
-// wantRoutes makes what the node sends from a port's address leave by that port, unless the main
-// table has a route for it other than the default.
-func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
-	ready := p.holding("a link that is down takes no route")
+// wantRoutes adds a port's routes and its policy routing rules. Packets from one of the port's addresses leave by that port,
+// unless the main table has a route for them other than the default.
+func (b *builder) wantRoutes(p *port, sources []sourceAddress, gateways []netip.Addr) {
+	ready := p.needsL3Link("a link that is down takes no route")
 	want := func(table int, to netip.Prefix, metric int, via netip.Addr, needs []reconcile.Need) {
-		ties := kernel.Ownership{For: p.holder, Requires: slices.Concat(ready, needs)}
-		b.routes.Want(b.intent, kernel.Route{Ownership: ties, Protocol: reserved.PortProtocol, Table: table, To: to, Metric: metric, Link: p.holder, Via: via})
+		ownership := kernel.Ownership{For: p.l3Link, Requires: slices.Concat(ready, needs)}
+		b.routes.Want(b.intent, kernel.Route{Ownership: ownership, Protocol: reserved.PortProtocol, Table: table, To: to, Metric: metric, Link: p.l3Link, Via: via})
 	}
 	for _, s := range sources {
 		want(p.table, s.Masked(), 1, netip.Addr{}, s.needs)
 		for i, match := range []kernel.Match{{Table: p.table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: p.table}} {
 			match.Priority, match.IPv6, match.From = reserved.PortPriority+i, s.Addr().Is6(), kernel.HostPrefix(s.Addr())
-			b.rules.Want(b.intent, kernel.Rule{Ownership: kernel.Ownership{For: p.holder, Requires: s.needs}, Protocol: reserved.PortProtocol, Match: match})
+			b.rules.Want(b.intent, kernel.Rule{Ownership: kernel.Ownership{For: p.l3Link, Requires: s.needs}, Protocol: reserved.PortProtocol, Match: match})
 		}
 	}
 	metric := b.metric(p)
@@ -166,11 +167,11 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 	// via adds a route once the port has an address of its IP version.
 	via := func(table int, to netip.Prefix, metric int, gateway netip.Addr) {
 		var needs []reconcile.Need
-		own := slices.DeleteFunc(slices.Clone(sources), func(s source) bool { return s.Addr().Is4() != to.Addr().Is4() })
+		own := slices.DeleteFunc(slices.Clone(sources), func(s sourceAddress) bool { return s.Addr().Is4() != to.Addr().Is4() })
 		for _, s := range own {
 			needs = append(needs, s.needs...)
 		}
-		if len(own) > 0 && b.now.isOnLink(gateway, p.holder, own) {
+		if len(own) > 0 && b.now.isOnLink(gateway, p.l3Link, own) {
 			want(table, to, metric, gateway, needs)
 		}
 	}
@@ -179,7 +180,7 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 			continue
 		}
 		via(p.table, kernel.DefaultPrefixFor(gateway), 1, kernel.NextHop(gateway))
-		if !p.Unmanaged && (gateway.Is4() || !p.hearsRouters()) {
+		if !p.Unmanaged && (gateway.Is4() || !p.acceptsRA()) {
 			via(unix.RT_TABLE_MAIN, kernel.DefaultPrefixFor(gateway), metric, gateway)
 		}
 	}
@@ -199,9 +200,9 @@ func (b *builder) wantRoutes(p *port, sources []source, gateways []netip.Addr) {
 
 // isOnLink reports whether the kernel takes a route through a gateway. An IPv4 one may lie outside
 // the port's subnets, as that of a /32 lease does; an IPv6 one needs a route to it.
-func (v view) isOnLink(gateway netip.Addr, link string, own []source) bool {
+func (v hostState) isOnLink(gateway netip.Addr, link string, own []sourceAddress) bool {
 	return !gateway.Is6() || gateway.IsLinkLocalUnicast() ||
-		slices.ContainsFunc(own, func(s source) bool { return s.Contains(gateway) }) ||
+		slices.ContainsFunc(own, func(s sourceAddress) bool { return s.Contains(gateway) }) ||
 		slices.ContainsFunc(v.routes, func(r kernel.Route) bool {
 			return r.Link == link && r.Protocol != reserved.PortProtocol && !r.Via.IsValid() && r.To.Contains(gateway)
 		})

@@ -13,9 +13,10 @@ import (
 const (
 	// maxAdvertised bounds the resolvers, and the search domains, that routers can give one port.
 	maxAdvertised = 8
-	// unheardLifetime is for what was advertised before a restart or a change of carrier: a router may pause that long.
-	unheardLifetime = 30 * time.Minute
-	// otherRoutersGrace is how long that stays once one router has been heard, for the others to answer too.
+	// unconfirmedLifetime is for what was advertised before a restart or a change of carrier. A router may pause that long
+	// between advertisements.
+	unconfirmedLifetime = 30 * time.Minute
+	// otherRoutersGrace is how long unconfirmed entries stay once one router has advertised, so that the others can too.
 	otherRoutersGrace = 5 * time.Second
 )
 
@@ -62,24 +63,24 @@ type advertisedList[T comparable] []advertisedEntry[T]
 type advertisedEntry[T comparable] struct {
 	value   T
 	expires time.Time
-	// unheard is true if no router has named it since the last restart or change of carrier.
-	unheard bool
+	// unconfirmed is true if no router has named it since the last restart or change of carrier.
+	unconfirmed bool
 }
 
 func storedList[T comparable](values []T, now time.Time) (l advertisedList[T]) {
-	l.hear(values, unheardLifetime, now)
-	l.doubt(now)
+	l.update(values, unconfirmedLifetime, now)
+	l.markUnconfirmed(now)
 	return l
 }
 
-// hear takes the values of one option, and reports whether any came or went. While the list is
-// full, a new value is left out.
-func (l *advertisedList[T]) hear(values []T, lifetime time.Duration, now time.Time) (changed bool) {
+// update takes the values of one option, and reports whether any was added or removed. While the list is full, a new value is
+// left out.
+func (l *advertisedList[T]) update(values []T, lifetime time.Duration, now time.Time) (changed bool) {
 	if len(values) == 0 {
 		return false
 	}
 	before := l.values(now)
-	l.shorten(now.Add(otherRoutersGrace))
+	l.expireUnconfirmed(now.Add(otherRoutersGrace))
 	for _, value := range values {
 		entry := advertisedEntry[T]{value: value, expires: now.Add(lifetime)}
 		if i := slices.IndexFunc(*l, func(e advertisedEntry[T]) bool { return e.value == value }); i >= 0 {
@@ -91,18 +92,18 @@ func (l *advertisedList[T]) hear(values []T, lifetime time.Duration, now time.Ti
 	return !slices.Equal(before, l.values(now))
 }
 
-// doubt is for when the link may lead to another LAN.
-func (l advertisedList[T]) doubt(now time.Time) {
+// markUnconfirmed is called when the link may lead to another LAN than before.
+func (l advertisedList[T]) markUnconfirmed(now time.Time) {
 	for i := range l {
-		l[i].unheard = true
+		l[i].unconfirmed = true
 	}
-	l.shorten(now.Add(unheardLifetime))
+	l.expireUnconfirmed(now.Add(unconfirmedLifetime))
 }
 
-// shorten makes the unheard entries expire by the given time.
-func (l advertisedList[T]) shorten(end time.Time) {
+// expireUnconfirmed makes the unconfirmed entries expire by the given time.
+func (l advertisedList[T]) expireUnconfirmed(end time.Time) {
 	for i, e := range l {
-		if e.unheard && end.Before(e.expires) {
+		if e.unconfirmed && end.Before(e.expires) {
 			l[i].expires = end
 		}
 	}

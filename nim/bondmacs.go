@@ -12,19 +12,19 @@ const bondMACTopic pubsub.Topic[config.MAC] = "bond-macs"
 
 // chooseBondMACs gives each bond its first member's MAC, and the one that it last had while that
 // member is missing. So its DHCP server knows it, whichever member comes up first.
-func chooseBondMACs(w *wiring, last map[string]config.MAC) map[string]config.MAC {
+func chooseBondMACs(topo *topology, last map[string]config.MAC) map[string]config.MAC {
 	macs, others := map[string]config.MAC{}, map[config.MAC]*port{}
-	for _, p := range w.ports {
-		if p.link != nil && !p.made() {
+	for _, p := range topo.ports {
+		if p.link != nil && !p.isVirtual() {
 			others[p.link.PermanentMAC] = p
 		}
 	}
-	for _, p := range w.ports {
+	for _, p := range topo.ports {
 		if p.Bond == nil {
 			continue
 		}
 		mac := last[p.name]
-		if holder := others[mac]; holder != nil && holder.bond() != p {
+		if owner := others[mac]; owner != nil && owner.bond() != p {
 			mac = config.MAC{}
 		}
 		for i, member := range p.lower {

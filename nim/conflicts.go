@@ -9,30 +9,30 @@ import (
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 )
 
-// conflicts warns of the ports' IPv4 addresses that another host uses too.
-type conflicts struct {
+// conflictWatch warns when another host uses one of the ports' IPv4 addresses.
+type conflictWatch struct {
 	service  *service.Service
 	watchers map[watchedAddress]*lease.Watcher
 }
 
 type watchedAddress struct {
-	attachment
+	lanSession
 	address netip.Addr
 	leased  bool
 }
 
-// follow watches each port's static addresses, and the one that leasedBy returns if that is valid.
-func (c *conflicts) follow(ctx context.Context, w *wiring, now view, leasedBy func(*port) netip.Addr) {
+// update watches each port's static addresses, and the leased one that leasedBy returns if that is valid.
+func (c *conflictWatch) update(ctx context.Context, topo *topology, now hostState, leasedBy func(*port) netip.Addr) {
 	var warnings []string
 	watchers := map[watchedAddress]*lease.Watcher{}
-	for _, p := range w.ports {
-		on := p.attachment(now)
-		addresses := []watchedAddress{{on, leasedBy(p), true}}
+	for _, p := range topo.ports {
+		session := p.lanSession(now)
+		addresses := []watchedAddress{{session, leasedBy(p), true}}
 		for _, static := range p.Addresses {
-			addresses = append(addresses, watchedAddress{on, static.Addr(), false})
+			addresses = append(addresses, watchedAddress{session, static.Addr(), false})
 		}
 		for _, a := range addresses {
-			if on == (attachment{}) || !a.address.Is4() || watchers[a] != nil {
+			if session == (lanSession{}) || !a.address.Is4() || watchers[a] != nil {
 				continue
 			}
 			if watchers[a] = c.watchers[a]; watchers[a] == nil {

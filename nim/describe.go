@@ -18,9 +18,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// outcome is the kernel after a pass.
-type outcome struct {
-	view
+// roundResult is the kernel's state after a round, with the reconciler's report.
+type roundResult struct {
+	hostState
 	report *reconcile.Report
 	// advertised has routers' resolvers, by selector.
 	advertised   map[string][]netip.Addr
@@ -29,25 +29,25 @@ type outcome struct {
 	provisional bool
 }
 
-// follows reports whether the ports have the carriers and addresses that they had in an earlier view.
-func (v view) follows(before view, w *wiring) bool {
-	return !slices.ContainsFunc(w.ports, func(p *port) bool {
+// unchangedSince reports whether the ports have the same carriers and addresses as in an earlier state.
+func (v hostState) unchangedSince(before hostState, topo *topology) bool {
+	return !slices.ContainsFunc(topo.ports, func(p *port) bool {
 		link := v.links.ByName[p.name]
-		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(v.addressesOn(p.holder), before.addressesOn(p.holder))
+		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(v.addressesOn(p.l3Link), before.addressesOn(p.l3Link))
 	})
 }
 
 // describe returns the status of each port, by ID, and the ports through which to probe, the preferred one first.
-func (o outcome) describe(w *wiring) (statuses map[string]status.Port, uplinks []uplink) {
+func (o roundResult) describe(topo *topology) (statuses map[string]status.Port, uplinks []uplink) {
 	statuses = map[string]status.Port{}
-	anyManagement := slices.ContainsFunc(w.ports, func(p *port) bool { return p.Management && p.Addressed() })
-	for _, p := range slices.SortedStableFunc(slices.Values(w.ports), comparePreference) {
+	anyManagement := slices.ContainsFunc(topo.ports, func(p *port) bool { return p.Management && p.Addressed() })
+	for _, p := range slices.SortedStableFunc(slices.Values(topo.ports), comparePreference) {
 		if p.ID == "" {
 			continue
 		}
-		s := o.facts(p)
-		for _, seat := range p.seats {
-			s.Switches = append(s.Switches, o.describeSeat(seat))
+		s := o.observedStatus(p)
+		for _, member := range p.bridgePorts {
+			s.Switches = append(s.Switches, o.describeBridgePort(member))
 		}
 		u := uplink{Sender: reach.Sender{Port: s}, proxy: p.Proxy, port: p}
 		if s.Condition = o.linkCondition(p); !s.Done() {
@@ -71,17 +71,17 @@ func bareStatus(p *port) status.Port {
 	return s
 }
 
-// facts returns the part of a port's status that needs no report of the reconciler.
-func (o outcome) facts(p *port) status.Port {
+// observedStatus returns the part of a port's status that does not depend on the reconciler's report.
+func (o roundResult) observedStatus(p *port) status.Port {
 	s := bareStatus(p)
 	s.Table, s.NTP, s.Routes, s.Health = p.table, p.timeServers(), p.wantedRoutes(), p.health
 	s.DNS, s.Search = p.resolvers(o.advertised[p.Selector()])
 	if p.Unmanaged && len(s.DNS) == 0 {
 		s.DNS = systemResolvers(o.resolverFile)
 	}
-	for _, seat := range p.seats {
-		if seat.bridge.VLAN != 0 {
-			s.Tags = append(s.Tags, seat.bridge.VLAN)
+	for _, member := range p.bridgePorts {
+		if member.bridge.VLAN != 0 {
+			s.Tags = append(s.Tags, member.bridge.VLAN)
 		}
 	}
 	for _, upper := range p.upper {
@@ -90,11 +90,11 @@ func (o outcome) facts(p *port) status.Port {
 		}
 	}
 	link := o.links.ByName[p.name]
-	if link == nil || p.absent != nil {
+	if link == nil || p.unavailable != nil {
 		return s
 	}
-	if p.holder != p.name && p.Addressed() {
-		s.Bridge = p.holder
+	if p.l3Link != p.name && p.Addressed() {
+		s.Bridge = p.l3Link
 	}
 	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, p.carrier(o.links)
 	s.Addresses, s.Gateway, s.Gateway6 = o.addressesOn(s.Link()), o.gatewayOn(s.Link(), kernel.AnyIPv4), o.gatewayOn(s.Link(), kernel.AnyIPv6)
@@ -104,7 +104,7 @@ func (o outcome) facts(p *port) status.Port {
 	return s
 }
 
-func (o outcome) describeBond(p *port, bond *kernel.Link) *status.Bond {
+func (o roundResult) describeBond(p *port, bond *kernel.Link) *status.Bond {
 	s := &status.Bond{Active: o.links.Name(bond.Bond.Active), Working: []string{}}
 	for _, member := range p.lower {
 		if link := o.links.ByName[member.name]; link != nil && link.Running && link.Master == bond.Index {
@@ -116,33 +116,33 @@ func (o outcome) describeBond(p *port, bond *kernel.Link) *status.Bond {
 	return s
 }
 
-func (o outcome) describeSeat(seat *seat) status.SwitchPort {
-	s := status.SwitchPort{NetworkID: seat.bridge.ID, Bridge: seat.bridge.name, Interface: seat.link, VLANs: len(seat.bridge.AccessPorts) > 0}
-	if link := o.links.ByName[seat.link]; link != nil && o.links.Name(link.Master) == seat.bridge.name {
+func (o roundResult) describeBridgePort(member *bridgePort) status.SwitchPort {
+	s := status.SwitchPort{NetworkID: member.bridge.ID, Bridge: member.bridge.name, Interface: member.link, VLANs: len(member.bridge.AccessPorts) > 0}
+	if link := o.links.ByName[member.link]; link != nil && o.links.Name(link.Master) == member.bridge.name {
 		s.State = link.AsPort.State.String()
 	}
-	if c := service.ConditionOf(o.report, seat.owner(), seat.bridge.name); !c.Done() {
+	if c := service.ConditionOf(o.report, member.owner(), member.bridge.name); !c.Done() {
 		s.Problem = &c
 	}
-	if seat.refusal != "" {
-		s.Problem = new(service.Failed("interface-in-use", "%s", seat.refusal))
+	if member.refusal != "" {
+		s.Problem = new(service.Failed("interface-in-use", "%s", member.refusal))
 	}
 	return s
 }
 
 // linkCondition says whether the port is set up as asked, and passes frames.
-func (o outcome) linkCondition(p *port) status.Condition {
-	if p.absent != nil {
-		return *p.absent
+func (o roundResult) linkCondition(p *port) status.Condition {
+	if p.unavailable != nil {
+		return *p.unavailable
 	}
-	owners, seat := []string{p.name}, p.untagged()
+	owners, member := []string{p.name}, p.untaggedBridgePort()
 	for _, member := range p.lower {
-		if p.Bond != nil && member.absent == nil {
+		if p.Bond != nil && member.unavailable == nil {
 			owners = append(owners, member.name)
 		}
 	}
-	if seat != nil && p.Addressed() {
-		owners = append(owners, seat.owner(), p.holder)
+	if member != nil && p.Addressed() {
+		owners = append(owners, member.owner(), p.l3Link)
 	}
 	link := o.links.ByName[p.name]
 	switch c := service.ConditionOf(o.report, owners...); {
@@ -160,50 +160,50 @@ func (o outcome) linkCondition(p *port) status.Condition {
 	return o.bridgedCondition(p, link)
 }
 
-func (o outcome) bridgedCondition(p *port, link *kernel.Link) status.Condition {
-	for _, seat := range p.seats {
-		if l := o.links.ByName[seat.link]; l != nil && l.Running && l.AsPort.BPDUGuard && l.AsPort.State == kernel.Disabled {
+func (o roundResult) bridgedCondition(p *port, link *kernel.Link) status.Condition {
+	for _, member := range p.bridgePorts {
+		if l := o.links.ByName[member.link]; l != nil && l.Running && l.AsPort.BPDUGuard && l.AsPort.State == kernel.Disabled {
 			return status.Condition{State: status.Error, Code: "bpdu-guard", Reason: "BPDU guard has shut it, as a switch is plugged in; it opens when its link goes down and up"}
 		}
 	}
-	switch seat := p.untagged(); {
-	case seat == nil || !p.Addressed():
-	case p.holder != seat.bridge.name || o.links.ByName[p.holder] == nil || !o.links.ByName[p.holder].Running && !o.links.ByName[p.holder].Bridge.STP:
-		return service.Pending("link-not-forwarding", "its addresses are moving to bridge %s", seat.bridge.name)
+	switch member := p.untaggedBridgePort(); {
+	case member == nil || !p.Addressed():
+	case p.l3Link != member.bridge.name || o.links.ByName[p.l3Link] == nil || !o.links.ByName[p.l3Link].Running && !o.links.ByName[p.l3Link].Bridge.STP:
+		return service.Pending("link-not-forwarding", "its addresses are moving to bridge %s", member.bridge.name)
 	case link.AsPort.State == kernel.Listening || link.AsPort.State == kernel.Learning:
 		return service.Pending("spanning-tree", "spanning tree is %s on it", link.AsPort.State)
 	}
 	return service.Online
 }
 
-func (o outcome) addressCondition(p *port) status.Condition {
+func (o roundResult) addressCondition(p *port) status.Condition {
 	// With wait_for: any, IPv6 suffices only once DHCPv4 has failed, or a node on a dual-stack LAN would converge too early.
-	suffices := p.WaitForAny && len(o.addressesOn(p.holder)) > 0 && (!p.DHCP || p.lease.Valid() || p.leaseErr != nil)
+	suffices := p.WaitForAny && len(o.addressesOn(p.l3Link)) > 0 && (!p.DHCP || p.lease.Valid() || p.leaseErr != nil)
 	switch lack := o.sourceCondition(p); {
 	case !suffices && !lack.Done():
 		return lack
 	case p.unconfirmed:
 		return service.Pending("dhcp-lease-unconfirmed", "its DHCP lease is not confirmed since the carrier returned")
-	case p.hearsRouters() && o.misrankedOn(p.holder):
+	case p.acceptsRA() && o.hasStaleRAMetric(p.l3Link):
 		return service.Pending("no-router-advertisement", "no router has renewed its IPv6 default route since its rank changed")
 	}
 	return service.Online
 }
 
 // sourceCondition names the first of the port's sources of addresses that has given it none.
-func (o outcome) sourceCondition(p *port) status.Condition {
+func (o roundResult) sourceCondition(p *port) status.Condition {
 	switch {
 	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:
 		return service.Pending("no-dhcp-lease", "it has no DHCP lease: %v", p.leaseErr)
 	case p.DHCP && !p.lease.Valid():
 		return service.Pending("no-dhcp-lease", "it has no DHCP lease yet")
-	case p.hearsRouters() && !kernel.HasIPv6():
+	case p.acceptsRA() && !kernel.HasIPv6():
 		return status.Condition{State: status.Error, Code: "kernel-option-missing", Reason: kernel.MissingOption("CONFIG_IPV6").Error()}
 	case p.DHCP6 && !p.lease6.Valid() && p.lease6Err != nil:
 		return service.Pending("no-dhcp6-lease", "it has no DHCPv6 lease: %v", p.lease6Err)
 	case p.DHCP6 && !p.lease6.Valid():
 		return service.Pending("no-dhcp6-lease", "it has no DHCPv6 lease yet")
-	case p.SLAAC && !o.advertisedOn(p.holder):
+	case p.SLAAC && !o.hasSLAACAddress(p.l3Link):
 		return service.Pending("no-router-advertisement", "no router has given it an IPv6 address yet")
 	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
 		return service.Pending("no-address", "no other program has given interface %s an address yet", p.name)
@@ -211,16 +211,16 @@ func (o outcome) sourceCondition(p *port) status.Condition {
 	return service.Online
 }
 
-// describeFallback gives each port that was asked for the status of what runs on its interface,
-// so that networks follow the ports as they are.
-func describeFallback(statuses map[string]status.Port, asked, running *wiring, reason string) {
+// describeFallback gives each port of the requested config the status of the fallback's port on the same interface, so that
+// zedrouter's networks use the ports as they really are.
+func describeFallback(statuses map[string]status.Port, requested, running *topology, reason string) {
 	byID, byInterface := map[string]*port{}, map[string]status.Port{}
 	for _, p := range running.ports {
 		if byID[p.ID] = p; p.ID != "" && p.name != "" {
 			byInterface[p.name] = statuses[p.ID]
 		}
 	}
-	for _, p := range asked.ports {
+	for _, p := range requested.ports {
 		if p.ID == "" || byID[p.ID] != nil && reflect.DeepEqual(byID[p.ID].Port, p.Port) {
 			continue
 		}
@@ -239,7 +239,8 @@ func describeFallback(statuses map[string]status.Port, asked, running *wiring, r
 	}
 }
 
-// describeProblems adds the ports whose config was refused, and returns the refusal of all of them.
+// describeProblems adds the status of each port whose config was refused. It returns the reason if the ports were refused as a
+// whole.
 func describeProblems(statuses map[string]status.Port, problems []config.Problem) (refusal string) {
 	for _, problem := range problems {
 		if problem.Kind == "" {
@@ -259,7 +260,7 @@ func describeProblems(statuses map[string]status.Port, problems []config.Problem
 }
 
 // gatewayOn returns the next hop of the best default route through a link, whoever made it.
-func (v view) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
+func (v hostState) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
 	for _, route := range v.routes { // The kernel lists them by metric.
 		if route.Link == link && route.Table == unix.RT_TABLE_MAIN && route.To == anywhere && !isFailover(route) {
 			return cmp.Or(route.Via, anywhere.Addr()) // A point-to-point link needs no next hop.
@@ -268,7 +269,7 @@ func (v view) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
 	return netip.Addr{}
 }
 
-func (v view) listInterfaces() string {
+func (v hostState) listInterfaces() string {
 	var names []string
 	for name, link := range v.links.ByName {
 		if name != "lo" && !link.MadeByZedrouter() && !link.MadeByNim() {

@@ -47,14 +47,14 @@ type dhcpPort[L lease.Grant[L]] struct {
 	state  lease.State[L]
 	client *lease.Client[L]
 	setup  clientSetup
-	// cable is as it was last seen, or zero.
-	cable cable
-	log   leaseLog[L]
+	// carrier is the port's carrier period when it was last seen, or zero.
+	carrier carrierPeriod
+	log     leaseLog[L]
 }
 
-// clientSetup is all that a client is started with. If that changes, another client takes over.
+// clientSetup has the parameters of a client. If one changes, the client is restarted.
 type clientSetup struct {
-	attachment
+	lanSession
 	options   lease.Options
 	linkLocal netip.Addr
 }
@@ -68,8 +68,8 @@ func openClients[L lease.Grant[L]](s *service.Service, topic pubsub.Topic[L], ve
 	return c, err
 }
 
-// adopt takes a stored lease as good for as long as the kernel still counts its address down.
-func (c *dhcpClients[L]) adopt(p *port, now view) {
+// adopt resumes a stored lease. Its remaining time is the lifetime that the kernel still has on its address.
+func (c *dhcpClients[L]) adopt(p *port, now hostState) {
 	d := c.ports[p.Selector()]
 	if d == nil {
 		return
@@ -78,7 +78,7 @@ func (c *dhcpClients[L]) adopt(p *port, now view) {
 		d.state.Lease = d.state.Lease.Until(time.Now().Add(unsetLeaseLifetime))
 	}
 	for _, address := range now.addresses {
-		// It may have been on its way to or from a bridge.
+		// The address may have been moving to or from a bridge.
 		if near := address.Link == p.name || now.links.ByName[address.Link].IsPortBridge(); near && address.Prefix == d.state.Lease.Prefix() {
 			d.state.Lease = d.state.Lease.Until(address.Expires)
 		}
@@ -88,15 +88,15 @@ func (c *dhcpClients[L]) adopt(p *port, now view) {
 	}
 }
 
-// follow is as [leases.follow].
-func (c *dhcpClients[L]) follow(ctx context.Context, w *wiring, now view, others []config.Port) {
+// update is [leases.update] for one IP version.
+func (c *dhcpClients[L]) update(ctx context.Context, topo *topology, now hostState, others []config.Port) {
 	for _, d := range c.ports {
 		if d.client != nil {
 			d.state = d.client.State()
 		}
 	}
 	next := map[string]*dhcpPort[L]{}
-	for _, p := range w.ports {
+	for _, p := range topo.ports {
 		if !c.adopted {
 			c.adopt(p, now)
 		}
@@ -105,7 +105,7 @@ func (c *dhcpClients[L]) follow(ctx context.Context, w *wiring, now view, others
 		}
 		d := c.portFor(p)
 		c.run(ctx, d, p, now)
-		for _, line := range d.log.news(d.state) {
+		for _, line := range d.log.changes(d.state) {
 			c.service.Log.Infof("port %q: %s %s", p.Name, c.name, line)
 		}
 		next[p.Selector()] = d
@@ -131,21 +131,21 @@ func (c *dhcpClients[L]) portFor(p *port) *dhcpPort[L] {
 		d = &dhcpPort[L]{}
 	}
 	for _, other := range c.ports {
-		if l := other.state.Lease; d.client == nil && l.Holder() == p.holder && l.Expiry().After(d.state.Lease.Expiry()) {
-			d.state, d.cable, d.log = other.state, other.cable, other.log
+		if l := other.state.Lease; d.client == nil && l.LinkName() == p.l3Link && l.Expiry().After(d.state.Lease.Expiry()) {
+			d.state, d.carrier, d.log = other.state, other.carrier, other.log
 		}
 	}
 	return d
 }
 
-// run gives a port the client that it needs now, if any.
-func (c *dhcpClients[L]) run(ctx context.Context, d *dhcpPort[L], p *port, now view) {
-	setup := clientSetup{attachment: p.attachment(now), options: lease.Options{
+// run starts, restarts or stops a port's client, to match its link and its config.
+func (c *dhcpClients[L]) run(ctx context.Context, d *dhcpPort[L], p *port, now hostState) {
+	setup := clientSetup{lanSession: p.lanSession(now), options: lease.Options{
 		Hostname: p.DHCPOptions.Hostname, VendorClass: p.DHCPOptions.VendorClass,
 		NoAddress: p.DHCPOptions.Ignores(config.LeaseAddress),
 	}}
 	if c.needsLinkLocal {
-		setup.linkLocal = now.linkLocalOn(p.holder)
+		setup.linkLocal = now.linkLocalOn(p.l3Link)
 	}
 	if setup != d.setup {
 		d.stop()
@@ -154,11 +154,11 @@ func (c *dhcpClients[L]) run(ctx context.Context, d *dhcpPort[L], p *port, now v
 		d.state.Unconfirmed = true
 		return
 	}
-	seen := cable{p.link.Index, p.link.CarrierChanges}
-	if d.cable != (cable{}) && d.cable != seen {
+	seen := carrierPeriod{p.link.Index, p.link.CarrierChanges}
+	if d.carrier != (carrierPeriod{}) && d.carrier != seen {
 		d.state.Unconfirmed = true
 	}
-	if d.cable = seen; d.client == nil && setup.attachment != (attachment{}) && setup.linkLocal.IsValid() == c.needsLinkLocal {
+	if d.carrier = seen; d.client == nil && setup.lanSession != (lanSession{}) && setup.linkLocal.IsValid() == c.needsLinkLocal {
 		link := p.leaseLink(now)
 		link.LinkLocal = setup.linkLocal
 		d.client, d.setup = c.start(ctx, link, setup.options, d.state, c.service.Wake), setup
@@ -181,11 +181,11 @@ func (c *dhcpClients[L]) stateOf(p *port) lease.State[L] {
 }
 
 func (c *dhcpClients[L]) put(b *pubsub.Batch) {
-	held := map[string]L{}
+	leases := map[string]L{}
 	for selector, d := range c.ports {
-		held[selector] = d.state.Stored()
+		leases[selector] = d.state.Stored()
 	}
-	c.store.put(b, held)
+	c.store.put(b, leases)
 }
 
 // leaseLog is what has been logged of one port's lease.
@@ -195,9 +195,9 @@ type leaseLog[L lease.Grant[L]] struct {
 	limit    *rate.Limiter
 }
 
-// news returns the lines that tell how a state differs from the last one logged. Past the rate limit
-// it returns none, and a later call catches up.
-func (l *leaseLog[L]) news(s lease.State[L]) (lines []string) {
+// changes returns log lines for how a state differs from the last one logged. Past the rate limit it returns none, and a later
+// call catches up.
+func (l *leaseLog[L]) changes(s lease.State[L]) (lines []string) {
 	var present L
 	if s.Lease.Valid() {
 		present = s.Lease

@@ -14,18 +14,19 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// exit is the port by which the node's own traffic of one IP version leaves.
-type exit struct {
+// egress is the port by which the node's own traffic of one IP version leaves.
+type egress struct {
 	port    *port
 	gateway netip.Addr
-	// takenOver is true if the metrics of the ports' own routes would choose another port.
-	takenOver bool
+	// failedOver is true if the metrics of the ports' own routes would choose another port, so that a failover route is
+	// needed.
+	failedOver bool
 	// overruled is true if another program's route keeps the traffic on an unhealthy port.
 	overruled bool
 }
 
-// class orders ports for the node's own traffic: management ports first, then by cost.
-func (p *port) class() int {
+// costClass orders ports for the node's own traffic: management ports first, then by cost.
+func (p *port) costClass() int {
 	if p.Management {
 		return int(p.Cost)
 	}
@@ -34,7 +35,7 @@ func (p *port) class() int {
 
 // compareCost puts a metered port behind the others of its class.
 func compareCost(a, b *port) int {
-	return cmp.Or(cmp.Compare(a.class(), b.class()), site.CompareCost(a.Port, b.Port))
+	return cmp.Or(cmp.Compare(a.costClass(), b.costClass()), site.CompareCost(a.Port, b.Port))
 }
 
 func comparePreference(a, b *port) int {
@@ -42,43 +43,43 @@ func comparePreference(a, b *port) int {
 }
 
 // byPreference returns the ports that are to have addresses, the preferred one first.
-func (w *wiring) byPreference() []*port {
-	ports := slices.DeleteFunc(slices.Clone(w.ports), func(p *port) bool { return !p.Addressed() })
+func (topo *topology) byPreference() []*port {
+	ports := slices.DeleteFunc(slices.Clone(topo.ports), func(p *port) bool { return !p.Addressed() })
 	slices.SortFunc(ports, comparePreference)
 	return ports
 }
 
 // metric is that of a port's routes in the main table, in the order of [wiring.byPreference].
-func (w *wiring) metric(p *port) int {
-	metric := reserved.FirstPortMetric + reserved.MetricsPerCost*p.class()
-	for _, other := range w.ports {
-		if other.Addressed() && other.class() == p.class() && comparePreference(other, p) < 0 {
+func (topo *topology) metric(p *port) int {
+	metric := reserved.FirstPortMetric + reserved.MetricsPerCost*p.costClass()
+	for _, other := range topo.ports {
+		if other.Addressed() && other.costClass() == p.costClass() && comparePreference(other, p) < 0 {
 			metric++
 		}
 	}
 	return metric
 }
 
-// chooseUplinks picks the exit for each IP version, of ports that are in order of preference and have their health.
-// The first of the least unhealthy wins, so with none healthy nothing is withdrawn.
-func (w *wiring) chooseUplinks(ports []*watched, now view) {
+// chooseEgress picks the egress port for each IP version. The ports must be in order of preference, with their health set. The
+// healthiest port wins, and the most preferred among equals, so there is an egress even if no port is healthy.
+func (topo *topology) chooseEgress(ports []*checkedPort, now hostState) {
 	for _, version := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		candidates := slices.DeleteFunc(slices.Clone(ports), func(p *watched) bool { return p.seen.Down != nil || !p.path.GatewayFor(version).IsValid() })
+		candidates := slices.DeleteFunc(slices.Clone(ports), func(p *checkedPort) bool { return p.checks.Down != nil || !p.path.GatewayFor(version).IsValid() })
 		if len(candidates) == 0 {
 			continue
 		}
-		best := slices.MinFunc(candidates, func(a, b *watched) int { return cmp.Compare(a.health.Penalty(version), b.health.Penalty(version)) })
+		best := slices.MinFunc(candidates, func(a, b *checkedPort) int { return cmp.Compare(a.health.Penalty(version), b.health.Penalty(version)) })
 		// A port can lose its address and keep its route for a moment, so every unhealthy one counts.
-		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *watched) bool { return p.health.Penalty(version) == 0 })
-		e, used := exit{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.DefaultPrefixFor(version))
+		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *checkedPort) bool { return p.health.Penalty(version) == 0 })
+		e, used := egress{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.DefaultPrefixFor(version))
 		for _, p := range passedOver {
 			// Only the routes that nim makes itself get a higher metric when the carrier is lost.
-			demoted := !p.path.Carrier && !p.Unmanaged && (version.Is4() || !p.hearsRouters())
-			e.takenOver = e.takenOver || !demoted && p.path.GatewayFor(version).IsValid()
+			demoted := !p.path.Carrier && !p.Unmanaged && (version.Is4() || !p.acceptsRA())
+			e.failedOver = e.failedOver || !demoted && p.path.GatewayFor(version).IsValid()
 			e.overruled = e.overruled || used.Link == p.path.Link() && used.Metric < reserved.FailoverMetric
 		}
-		w.exits = append(w.exits, e)
-		if !e.overruled && slices.ContainsFunc(passedOver, func(p *watched) bool { return compareCost(p.port, best.port) < 0 }) {
+		topo.egress = append(topo.egress, e)
+		if !e.overruled && slices.ContainsFunc(passedOver, func(p *checkedPort) bool { return compareCost(p.port, best.port) < 0 }) {
 			best.health.Backup = true
 		}
 	}
@@ -86,8 +87,8 @@ func (w *wiring) chooseUplinks(ports []*watched, now view) {
 
 // wantFailover adds the default route through a port that takes over from an unhealthy one.
 func (b *builder) wantFailover(p *port, want func(to netip.Prefix, metric int, via netip.Addr)) {
-	for _, e := range b.exits {
-		if e.port == p && e.takenOver {
+	for _, e := range b.egress {
+		if e.port == p && e.failedOver {
 			want(kernel.DefaultPrefixFor(e.gateway), reserved.FailoverMetric, kernel.NextHop(e.gateway))
 		}
 	}
@@ -100,13 +101,13 @@ func isFailover(r kernel.Route) bool {
 // changeLog logs what an operator needs to reconstruct an outage: carriers, and moves of the default route.
 type changeLog struct {
 	carriers map[string]bool
-	// exits has the name of the last port for IPv4 and for IPv6, by whether it is IPv6.
-	exits map[bool]string
+	// lastEgress has the name of the last port for IPv4 and for IPv6, by whether it is IPv6.
+	lastEgress map[bool]string
 }
 
-func (c *changeLog) follow(log logrus.FieldLogger, w *wiring, statuses map[string]status.Port) {
+func (c *changeLog) update(log logrus.FieldLogger, topo *topology, statuses map[string]status.Port) {
 	carriers := map[string]bool{}
-	for _, p := range w.ports {
+	for _, p := range topo.ports {
 		s, shown := statuses[p.ID]
 		had, known := c.carriers[p.Selector()]
 		carriers[p.Selector()] = s.Carrier
@@ -118,16 +119,16 @@ func (c *changeLog) follow(log logrus.FieldLogger, w *wiring, statuses map[strin
 			log.Warn("the carrier is lost")
 		}
 	}
-	if c.carriers = carriers; c.exits == nil {
-		c.exits = map[bool]string{}
+	if c.carriers = carriers; c.lastEgress == nil {
+		c.lastEgress = map[bool]string{}
 	}
-	for _, e := range w.exits {
+	for _, e := range topo.egress {
 		if e.overruled {
 			continue
 		}
-		if last := c.exits[e.gateway.Is6()]; last != "" && last != e.port.Name {
+		if last := c.lastEgress[e.gateway.Is6()]; last != "" && last != e.port.Name {
 			log.WithField("to", kernel.DefaultPrefixFor(e.gateway)).Infof("the node's default route moves from port %q to port %q", last, e.port.Name)
 		}
-		c.exits[e.gateway.Is6()] = e.port.Name
+		c.lastEgress[e.gateway.Is6()] = e.port.Name
 	}
 }

@@ -18,19 +18,20 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Traffic leaves a dead uplink 2 s and one timeout after the first attempt that fails has begun, as two
-// more follow, a second apart. With a port's own test at its default interval, that is within 10 s of the outage.
+// Failover takes 2 s plus one timeout from the start of the first failed attempt, because two more attempts follow, a second
+// apart. With a port's own test at its default interval, that is within 10 s of the outage.
 var (
 	gatewayTiming = health.Timing{Interval: 2 * time.Second, Retry: time.Second, Timeout: time.Second, Hold: time.Second}
 	// controllerTiming is for the test against the config's probe, which a whole fleet may share.
-	controllerTiming = health.Timing{Interval: 5 * time.Minute, Retry: 10 * time.Second, Timeout: probePatience, Hold: 4 * time.Second}
-	resolverTiming   = health.Timing{Interval: 5 * time.Second, Retry: 5 * time.Second, Timeout: probePatience, Hold: 4 * time.Second}
+	controllerTiming = health.Timing{Interval: 5 * time.Minute, Retry: 10 * time.Second, Timeout: probeTimeout, Hold: 4 * time.Second}
+	resolverTiming   = health.Timing{Interval: 5 * time.Second, Retry: 5 * time.Second, Timeout: probeTimeout, Hold: 4 * time.Second}
 )
 
-// startingTime is how long a new port may take to get its carrier and lease before it counts as failed.
-const startingTime = 10 * time.Second
+// startupGrace is how long a new port may take to get its carrier and lease before it counts as failed.
+const startupGrace = 10 * time.Second
 
-// testTiming is for a port's check beyond its gateway. A long outage of the server must not use up a metered port's data.
+// testTiming returns the timing of a port's test beyond its gateway. On a metered port it backs off, so that a long outage of
+// the server does not use up the data allowance.
 func testTiming(p config.Port) health.Timing {
 	timing := controllerTiming
 	if timing.BackOff = p.Metered; p.Health != (config.HealthTest{}) {
@@ -54,13 +55,14 @@ type watchedPort struct {
 	status.Health
 	// appeared is when the port came into the config. It is zero once the port has worked.
 	appeared time.Time
-	// resumedFor has the gateways that an earlier process has judged, until this one has a verdict.
+	// resumedFor has the gateways that the health inherited from an earlier process is about. It is cleared once this process
+	// has a result.
 	resumedFor [2]netip.Addr
 }
 
-// newHealthWatch goes on from nim's last status for each port that still has its addresses, so that a
-// restart moves no route and a reboot forgets all.
-func newHealthWatch(s *service.Service, now view) *healthWatch {
+// newHealthWatch resumes the health in nim's last status, for each port that still has its addresses. So a restart moves no
+// route, while a reboot starts afresh.
+func newHealthWatch(s *service.Service, now hostState) *healthWatch {
 	h := &healthWatch{service: s, monitor: health.NewMonitor(s.Wake), ports: map[string]watchedPort{}}
 	h.zedagent = pubsub.NewSubscriber(s.Dirs.Health(store.Zedagent))
 	h.failedContacts = reach.FailedContacts.Table(h.zedagent)
@@ -75,22 +77,22 @@ func newHealthWatch(s *service.Service, now view) *healthWatch {
 	return h
 }
 
-// watched is a port with the checks that run on it in this round.
-type watched struct {
+// checkedPort is a port with the health checks that run on it in this round.
+type checkedPort struct {
 	*port
-	path health.Path
-	test health.Check
-	seen porthealth.Port
+	path   health.Path
+	test   health.Check
+	checks porthealth.Port
 }
 
-// follow starts and stops checks to match the ports, and gives each port its health.
-func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe config.Probe) {
+// update starts and stops checks to match the ports, and gives each port its health.
+func (h *healthWatch) update(ctx context.Context, topo *topology, now roundResult, probe config.Probe) {
 	h.zedagent.Update()
-	var ports []*watched
+	var ports []*checkedPort
 	next := map[string]watchedPort{}
-	for _, p := range w.byPreference() {
-		path := health.Path{Sender: reach.Sender{Port: now.facts(p)}, Proxy: p.Proxy}
-		if !leadsOut(p, path, probe) {
+	for _, p := range topo.byPreference() {
+		path := health.Path{Sender: reach.Sender{Port: now.observedStatus(p)}, Proxy: p.Proxy}
+		if !isUplink(p, path, probe) {
 			continue
 		}
 		last, known := h.ports[p.Selector()]
@@ -100,9 +102,9 @@ func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe 
 			last.appeared = time.Now()
 		}
 		// A short trial must get to try a metered port.
-		p.starting = time.Since(last.appeared) < min(startingTime, cmp.Or(probe.Timeout/2, startingTime))
+		p.starting = time.Since(last.appeared) < min(startupGrace, cmp.Or(probe.Timeout/2, startupGrace))
 		next[p.Selector()] = last
-		ports = append(ports, &watched{port: p, path: path, seen: porthealth.Port{
+		ports = append(ports, &checkedPort{port: p, path: path, checks: porthealth.Port{
 			Down: path.Down(), Starting: p.starting, Last: last.Health, Resumed: last.resumedFor == [2]netip.Addr{path.Gateway, path.Gateway6},
 		}})
 	}
@@ -112,14 +114,14 @@ func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe 
 
 	seen := make([]porthealth.Port, len(ports))
 	for i, p := range ports {
-		seen[i], p.undecided = p.seen, p.seen.Undecided()
+		seen[i], p.undecided = p.checks, p.checks.Undecided()
 	}
 	for i, assessed := range porthealth.Assess(seen, time.Now()) {
 		ports[i].health = assessed
 	}
-	w.chooseUplinks(ports, now.view)
+	topo.chooseEgress(ports, now.hostState)
 	for _, p := range ports {
-		h.logChange(p.port, p.seen.Last)
+		h.logChange(p.port, p.checks.Last)
 		kept := next[p.Selector()]
 		if kept.Health = p.health; !p.undecided {
 			kept.resumedFor = [2]netip.Addr{}
@@ -129,41 +131,41 @@ func (h *healthWatch) follow(ctx context.Context, w *wiring, now outcome, probe 
 	h.ports = next
 }
 
-// leadsOut reports whether a port has a health: it has a gateway or a test, or may get a gateway when it comes up.
-func leadsOut(p *port, path health.Path, probe config.Probe) bool {
+// isUplink reports whether a port's health is checked: it has a gateway or a test, or may get a gateway when it comes up.
+func isUplink(p *port, path health.Path, probe config.Probe) bool {
 	learns := p.DHCP || p.DHCP6 || p.SLAAC || p.Unmanaged
 	return p.Gateway.IsValid() || p.Gateway6.IsValid() || path.Gateway.IsValid() || path.Gateway6.IsValid() ||
 		p.Health != config.HealthTest{} || p.Management && probe.URL != "" || learns && path.Down() != nil
 }
 
-func (h *healthWatch) watch(ctx context.Context, p *watched, c health.Check) *health.Verdict {
+func (h *healthWatch) watch(ctx context.Context, p *checkedPort, c health.Check) *health.Verdict {
 	return new(h.monitor.Watch(ctx, c, p.path))
 }
 
-func (h *healthWatch) watchGatewaysAndTests(ctx context.Context, ports []*watched, probe config.Probe) {
-	var doubt time.Time
+func (h *healthWatch) watchGatewaysAndTests(ctx context.Context, ports []*checkedPort, probe config.Probe) {
+	var suspectSince time.Time
 	cheaperWorks := false
 	for _, p := range ports {
-		p.seen.Gateway4, p.seen.Gateway6 = h.watchGateway(ctx, p, p.path.Gateway), h.watchGateway(ctx, p, p.path.Gateway6)
-		if p.test = testOf(p, probe); p.test.Link != "" && p.seen.Down == nil && (!p.Metered || !cheaperWorks) {
-			p.seen.Test, p.seen.OwnTest = h.watch(ctx, p, p.test), p.Health != config.HealthTest{}
+		p.checks.Gateway4, p.checks.Gateway6 = h.watchGateway(ctx, p, p.path.Gateway), h.watchGateway(ctx, p, p.path.Gateway6)
+		if p.test = testOf(p, probe); p.test.Link != "" && p.checks.Down == nil && (!p.Metered || !cheaperWorks) {
+			p.checks.Test, p.checks.OwnTest = h.watch(ctx, p, p.test), p.Health != config.HealthTest{}
 		}
-		if cheaperWorks = cheaperWorks || p.seen.Works(); p.seen.Doubt().After(doubt) {
-			doubt = p.seen.Doubt()
+		if cheaperWorks = cheaperWorks || p.checks.Works(); p.checks.SuspectSince().After(suspectSince) {
+			suspectSince = p.checks.SuspectSince()
 		}
 	}
 	for _, p := range ports {
-		if p.seen.Test == nil || !p.seen.Test.FailingSince.IsZero() {
+		if p.checks.Test == nil || !p.checks.Test.FailingSince.IsZero() {
 			continue
 		}
-		h.monitor.Refresh(p.test, doubt)
+		h.monitor.Refresh(p.test, suspectSince)
 		if failedAt, failed := h.failedContacts.Items()[p.Name]; failed {
 			h.monitor.Refresh(p.test, time.Now().Add(failedAt-store.SinceBoot()))
 		}
 	}
 }
 
-func (h *healthWatch) watchGateway(ctx context.Context, p *watched, gateway netip.Addr) *health.Verdict {
+func (h *healthWatch) watchGateway(ctx context.Context, p *checkedPort, gateway netip.Addr) *health.Verdict {
 	switch {
 	case !gateway.IsValid() || gateway.Is6() && !slices.ContainsFunc(p.path.Addresses, func(a netip.Prefix) bool { return a.Addr().Is6() }):
 		return nil
@@ -174,7 +176,7 @@ func (h *healthWatch) watchGateway(ctx context.Context, p *watched, gateway neti
 }
 
 // testOf returns the check beyond a port's gateway, or the zero check if it has none.
-func testOf(p *watched, probe config.Probe) health.Check {
+func testOf(p *checkedPort, probe config.Probe) health.Check {
 	switch own := p.Health; {
 	case own != config.HealthTest{}:
 		target := health.Target{Ping: own.ICMP, Connect: own.TCP}
@@ -189,13 +191,13 @@ func testOf(p *watched, probe config.Probe) health.Check {
 	return health.Check{}
 }
 
-// watchResolvers asks the resolvers that the node uses, as long as a later port has others to offer.
-// So nothing is asked on a node with one uplink, nor through a backup that is not needed.
-func (h *healthWatch) watchResolvers(ctx context.Context, ports []*watched) {
-	ports = slices.DeleteFunc(slices.Clone(ports), func(p *watched) bool { return p.seen.Down != nil || !p.seen.Works() || len(p.path.DNS) == 0 })
+// watchResolvers queries the resolvers that the node uses, but only while a less preferred port has others to switch to. So no
+// query is sent on a node with one uplink, nor through a backup that is not needed.
+func (h *healthWatch) watchResolvers(ctx context.Context, ports []*checkedPort) {
+	ports = slices.DeleteFunc(slices.Clone(ports), func(p *checkedPort) bool { return p.checks.Down != nil || !p.checks.Works() || len(p.path.DNS) == 0 })
 	for _, p := range ports[:max(len(ports)-1, 0)] {
-		p.seen.Resolvers = h.watch(ctx, p, health.Check{Link: p.path.Link(), Target: health.Target{Resolvers: true}, Timing: resolverTiming})
-		if !p.seen.Resolvers.Failing() {
+		p.checks.Resolvers = h.watch(ctx, p, health.Check{Link: p.path.Link(), Target: health.Target{Resolvers: true}, Timing: resolverTiming})
+		if !p.checks.Resolvers.Failing() {
 			return
 		}
 	}
@@ -212,9 +214,9 @@ func (h *healthWatch) logChange(p *port, last status.Health) {
 	}
 }
 
-// healthWarnings describes the ports that are set up as asked and still lead nowhere, and the use of a backup.
-func healthWarnings(w *wiring) (unhealthy, onBackup []string) {
-	for _, p := range w.byPreference() {
+// healthWarnings warns of the ports that are configured correctly but have no connectivity, and of the use of a backup port.
+func healthWarnings(topo *topology) (unhealthy, onBackup []string) {
+	for _, p := range topo.byPreference() {
 		// A port without a carrier or an address is pending, which says so already.
 		if h := p.health; h.Reason != "" && h.Stage != status.StageLink && h.Stage != status.StageAddress {
 			unhealthy = append(unhealthy, fmt.Sprintf("port %q is %s at stage %s: %s", p.Name, h.State, h.Stage, h.Reason))
@@ -227,9 +229,9 @@ func healthWarnings(w *wiring) (unhealthy, onBackup []string) {
 }
 
 // awaitedHealth says which port's first test keeps the node from converging, as in [store.ServiceProgress].
-func awaitedHealth(w *wiring) string {
-	if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); i >= 0 {
-		return fmt.Sprintf("is testing the health of port %q", w.ports[i].Name)
+func awaitedHealth(topo *topology) string {
+	if i := slices.IndexFunc(topo.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); i >= 0 {
+		return fmt.Sprintf("is testing the health of port %q", topo.ports[i].Name)
 	}
 	return ""
 }

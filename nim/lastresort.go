@@ -9,12 +9,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// lastResort returns a config that asks for IPv4 and IPv6 on every Ethernet interface that is ours to use. Ports of
-// the wanted config keep their names, costs and proxies, and those of another program stay as they are.
-func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) portConfig {
+// lastResort returns a config with DHCP, DHCPv6 and SLAAC on every Ethernet interface that no other program uses. Ports of the
+// requested config keep their names, costs and proxies, and unmanaged ports stay as they are.
+func lastResort(wanted portConfig, now hostState, ours func(kernel.Address) bool) portConfig {
 	c := portConfig{probe: wanted.probe}
 	configured, ids := map[string]config.Port{}, config.ByID(wanted.ports)
-	for _, p := range wire(wanted, now).ports {
+	for _, p := range resolveTopology(wanted, now).ports {
 		if configured[p.name] = p.Port; p.Unmanaged {
 			c.ports = append(c.ports, p.Port)
 		}
@@ -23,25 +23,25 @@ func lastResort(wanted portConfig, now view, ours func(kernel.Address) bool) por
 	// A node in a container has only veths. On any other they belong to containers.
 	hasCards := slices.ContainsFunc(links, func(l *kernel.Link) bool { return l.IsEthernet() && l.Kind != "veth" })
 	for _, link := range links {
-		asked, named := configured[link.Name]
+		requested, named := configured[link.Name]
 		othersAddress := slices.ContainsFunc(now.addresses, func(a kernel.Address) bool {
 			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC && !ours(a)
 		})
 		switch {
-		case asked.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == reserved.ContainerGroup:
+		case requested.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == reserved.ContainerGroup:
 			continue
 		case link.Master != 0 && !now.links.ByIndex[link.Master].MadeByNim():
 			continue
 		case !named && (othersAddress || hasCards && link.Kind == "veth"):
 			continue
 		}
-		if asked.ID == "" {
-			if asked.Object = (config.Object{ID: link.Name, Name: link.Name}); ids[link.Name].ID != "" {
-				asked.ID = "interface " + link.Name
+		if requested.ID == "" {
+			if requested.Object = (config.Object{ID: link.Name, Name: link.Name}); ids[link.Name].ID != "" {
+				requested.ID = "interface " + link.Name
 			}
 		}
 		c.ports = append(c.ports, config.Port{
-			Object: asked.Object, Interface: link.Name, Management: true, Cost: asked.Cost, Metered: asked.Metered, Proxy: asked.Proxy,
+			Object: requested.Object, Interface: link.Name, Management: true, Cost: requested.Cost, Metered: requested.Metered, Proxy: requested.Proxy,
 			DHCP: true, DHCP6: true, SLAAC: true, WaitForAny: true,
 		})
 	}

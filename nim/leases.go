@@ -19,8 +19,8 @@ const (
 	lease6Topic pubsub.Topic[lease.Lease6] = "leases6"
 )
 
-// leased is what the DHCP clients and the routers have told a port.
-type leased struct {
+// dynamicConfig is what a port has learnt from DHCP and router advertisements.
+type dynamicConfig struct {
 	lease  lease.Lease
 	lease6 lease.Lease6
 	// leaseErr and lease6Err say why the last attempt at a lease failed.
@@ -38,7 +38,7 @@ type leased struct {
 type leases struct {
 	v4        *dhcpClients[lease.Lease]
 	v6        *dhcpClients[lease.Lease6]
-	conflicts conflicts
+	conflicts conflictWatch
 }
 
 // openLeases loads the stored leases.
@@ -49,21 +49,21 @@ func openLeases(s *service.Service) (*leases, error) {
 	v6, err6 := openClients(s, lease6Topic, dhcpVersion[lease.Lease6]{
 		name: "DHCPv6", enabled: func(p config.Port) bool { return p.DHCP6 }, start: lease.Start6, needsLinkLocal: true,
 	})
-	return &leases{v4: v4, v6: v6, conflicts: conflicts{service: s}}, errors.Join(err4, err6)
+	return &leases{v4: v4, v6: v6, conflicts: conflictWatch{service: s}}, errors.Join(err4, err6)
 }
 
-// follow starts and stops clients to match the ports and their links, and gives the ports their leases.
-// It also keeps those of other ports that may be in force soon, as their server may then be down.
-func (l *leases) follow(ctx context.Context, w *wiring, now view, others []config.Port) {
-	l.v4.follow(ctx, w, now, others)
-	l.v6.follow(ctx, w, now, others)
-	for _, p := range w.ports {
+// update starts and stops clients to match the ports and their links, and gives the ports their leases. It also keeps the
+// leases of others, which are ports that may be in force soon, because their server may be down by then.
+func (l *leases) update(ctx context.Context, topo *topology, now hostState, others []config.Port) {
+	l.v4.update(ctx, topo, now, others)
+	l.v6.update(ctx, topo, now, others)
+	for _, p := range topo.ports {
 		v4, v6 := l.v4.stateOf(p), l.v6.stateOf(p)
 		p.lease, p.leaseErr, p.lease6, p.lease6Err = v4.Lease, v4.Err, v6.Lease, v6.Err
 		needs6 := !p.WaitForAny || !v4.Lease.Valid() && len(p.Addresses) == 0
 		p.unconfirmed = v4.Unconfirmed && v4.Lease.Valid() || needs6 && v6.Unconfirmed && v6.Lease.Valid()
 	}
-	l.conflicts.follow(ctx, w, now, func(p *port) netip.Addr {
+	l.conflicts.update(ctx, topo, now, func(p *port) netip.Addr {
 		if s := l.v4.stateOf(p); s.Lease.Valid() && !s.Unconfirmed && !p.DHCPOptions.Ignores(config.LeaseAddress) {
 			return s.Lease.Address.Addr()
 		}
@@ -77,30 +77,31 @@ func (l *leases) put(b *pubsub.Batch) {
 	l.v6.put(b)
 }
 
-// cable is a port's own link, for as long as its carrier does not change.
-type cable struct{ index, flaps int }
+// carrierPeriod identifies the time between two carrier changes of a port's own link.
+type carrierPeriod struct{ index, carrierChanges int }
 
-// attachment is the link that holds a port's addresses, for as long as it is sure to lead to one LAN.
-type attachment struct {
-	name         string
-	index, flaps int
-	mac          config.MAC
-	cable        cable
+// lanSession identifies the link that has a port's addresses. While it stays the same, that link is certain to be on the same
+// LAN.
+type lanSession struct {
+	name                  string
+	index, carrierChanges int
+	mac                   config.MAC
+	carrier               carrierPeriod
 }
 
-// attachment returns the zero value while no frame can reach the port's addresses.
-func (p *port) attachment(now view) attachment {
-	link := now.links.ByName[p.holder]
+// lanSession returns the port's current session, or the zero value while no frame can reach its addresses.
+func (p *port) lanSession(now hostState) lanSession {
+	link := now.links.ByName[p.l3Link]
 	if !p.carrier(now.links) || link == nil || !link.Running || link.MAC != p.link.MAC || link.MAC == (config.MAC{}) {
-		return attachment{}
+		return lanSession{}
 	}
-	return attachment{link.Name, link.Index, link.CarrierChanges, link.MAC, cable{p.link.Index, p.link.CarrierChanges}}
+	return lanSession{link.Name, link.Index, link.CarrierChanges, link.MAC, carrierPeriod{p.link.Index, p.link.CarrierChanges}}
 }
 
-// leaseLink describes the link of a port that has an attachment.
-func (p *port) leaseLink(now view) lease.Link {
-	holder := now.links.ByName[p.holder]
-	link := lease.Link{Name: holder.Name, Index: holder.Index, MTU: holder.MTU, MAC: holder.MAC, VLAN: p.link.Tag}
+// leaseLink describes, for a DHCP client, the link of a port that has a [lanSession].
+func (p *port) leaseLink(now hostState) lease.Link {
+	owner := now.links.ByName[p.l3Link]
+	link := lease.Link{Name: owner.Name, Index: owner.Index, MTU: owner.MTU, MAC: owner.MAC, VLAN: p.link.Tag}
 	for _, other := range now.links.ByName {
 		if !other.MadeByZedrouter() {
 			link.Siblings = append(link.Siblings, other.MAC, other.PermanentMAC)
@@ -110,7 +111,7 @@ func (p *port) leaseLink(now view) lease.Link {
 }
 
 // linkLocalOn returns a link's IPv6 link-local address, once that is known to be unique.
-func (v view) linkLocalOn(link string) netip.Addr {
+func (v hostState) linkLocalOn(link string) netip.Addr {
 	if i := slices.IndexFunc(v.addresses, func(a kernel.Address) bool {
 		return a.Link == link && !a.NotPreferred && a.Prefix.Addr().Is6() && a.Prefix.Addr().IsLinkLocalUnicast()
 	}); i >= 0 {

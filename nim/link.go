@@ -14,8 +14,8 @@ import (
 
 const linkKind = "link"
 
-// The spanning tree of our bridges, in hundredths of a second. The timers are the shortest that
-// 802.1D allows, and count only while a bridge is the root, which its priority makes it last of all.
+// The spanning tree settings of our bridges. Times are in hundredths of a second, and are the shortest that 802.1D allows.
+// They apply only while the bridge is the root, which its priority makes the last choice.
 const (
 	stpForwardDelay = 400
 	stpMaxAge       = 600
@@ -120,7 +120,7 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 	return d.Host.SetLinkUp(want.name, true, attrs...)
 }
 
-// create makes a link that is down, and has its mark from the start.
+// create creates a link. It starts down, and has its owner tag from the start.
 func (d *linkDriver) create(links kernel.Links, want link) error {
 	var option string
 	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, reserved.PortGroup)}
@@ -147,6 +147,6 @@ func (d *linkDriver) create(links kernel.Links, want link) error {
 	if err := kernel.NeedsOption(option, d.Host.AddLink(want.name, attrs...)); err != nil {
 		return err
 	}
-	// It takes no address from a router unless a setting says so later.
+	// The link accepts no router advertisements unless a setting turns them on later.
 	return kernel.IgnoreAbsent(kernel.WriteSysctl(kernel.SysctlPath("ipv6", want.name, "accept_ra"), "0"))
 }

@@ -13,17 +13,17 @@ import (
 
 const memberKind = "master"
 
-// member is a link's place in one of nim's bonds or bridges. Without a master it is in none of them.
+// member is a link's membership of one of nim's bonds or bridges. With no master, the link must be in none of them.
 type member struct {
 	kernel.Ownership
 	link string
-	place
+	membership
 }
 
-type place struct {
+type membership struct {
 	master string
-	// guard is for a bridge, and primary for a bond.
-	guard, primary bool
+	// bpduGuard applies in a bridge, and primary in a bond.
+	bpduGuard, primary bool
 }
 
 func (m member) Name() string { return "of " + m.link }
@@ -51,7 +51,7 @@ func (d *memberDriver) Observe() (map[string]member, error) {
 	for name, l := range links.ByName {
 		m, master := member{Ownership: kernel.Ownership{For: name}, link: name}, links.ByIndex[l.Master]
 		if master.MadeByNim() {
-			m.place = place{master.Name, l.AsPort.BPDUGuard, master.Bond != nil && master.Bond.Primary == l.Index}
+			m.membership = membership{master.Name, l.AsPort.BPDUGuard, master.Bond != nil && master.Bond.Primary == l.Index}
 		}
 		// zedrouter puts a link of its own in each bridge.
 		if d.wanted[name] || m.master != "" && !l.MadeByZedrouter() {
@@ -64,7 +64,7 @@ func (d *memberDriver) Observe() (map[string]member, error) {
 func (*memberDriver) Compare(have, want member) reconcile.Difference {
 	// Making one member the primary ends that for the other.
 	have.primary = have.primary && want.primary
-	return kernel.UpdateUnless(have.place == want.place)
+	return kernel.UpdateUnless(have.membership == want.membership)
 }
 
 func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member]) error {
@@ -95,12 +95,13 @@ func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member
 	if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, master.Index)); err != nil {
 		return err
 	}
-	return d.Host.SetLink(l.Name, kernel.PortAttr(kernel.Flag(unix.IFLA_BRPORT_GUARD, want.guard)))
+	return d.Host.SetLink(l.Name, kernel.PortAttr(kernel.Flag(unix.IFLA_BRPORT_GUARD, want.bpduGuard)))
 }
 
 func (d *memberDriver) joinBond(l, bond *kernel.Link, primary bool) error {
 	if l.Master != bond.Index {
-		// A bond takes a link that is down, brings it up, and leaves it down.
+		// A link must be down to join a bond. The bond brings it up, and takes it down when it leaves, so record its state
+		// first.
 		d.ledger.Note(kernel.Setting{Link: l.Name, Key: kernel.UpSetting}.LedgerKey(), strconv.FormatBool(l.Up))
 		_ = d.ledger.Store() // Tried again, and reported, after the pass.
 		if err := d.Host.SetLinkUp(l.Name, false); err != nil {

@@ -1,4 +1,9 @@
-// Package nim is the service that sets up a node's ports, and reports on them.
+// Package nim is the network interface manager: the service that sets up a node's ports, with their bonds, VLANs, bridges,
+// addresses and routes, and reports their status.
+//
+// It puts each new port config on trial, and falls back to the last one that worked if the probe cannot be reached. It records
+// the original value of whatever it changes on a link that it has not made. A disk that fails never stops it from configuring
+// the ports.
 package nim
 
 import (
@@ -28,7 +33,7 @@ type Options struct {
 	Log logrus.FieldLogger
 }
 
-// maxRounds keeps a kernel that never rests from holding up the status.
+// maxRounds bounds the rounds of one pass, so that status is published even while the kernel keeps changing.
 const maxRounds = 4
 
 type nim struct {
@@ -38,7 +43,7 @@ type nim struct {
 
 	config   *store.ConfigView
 	intake   *service.Intake
-	judge    *judge
+	trial    *trialRunner
 	leases   *leases
 	routers  *routers
 	health   *healthWatch
@@ -96,11 +101,11 @@ func (n *nim) load(ctx context.Context) (err error) {
 	var leasesErr, macsErr error
 	n.leases, leasesErr = openLeases(n.Service)
 	n.bondMACs, macsErr = bondMACTopic.Published(n.State)
-	n.judge, err = loadJudge(n.Service, n.intake.Running, n.intake.Revision)
+	n.trial, err = loadTrialRunner(n.Service, n.intake.Running, n.intake.Revision)
 	if err := errors.Join(leasesErr, macsErr, err); err != nil {
 		return err
 	}
-	now, err := n.look()
+	now, err := n.readHost()
 	if err != nil {
 		return err
 	}
@@ -109,20 +114,20 @@ func (n *nim) load(ctx context.Context) (err error) {
 	return err
 }
 
-// accept takes a new config, whose trial is stored in the same commit.
+// accept takes a new config, if there is one, and stores the state of its trial in the same commit.
 func (n *nim) accept() {
-	var next verdict
+	var next trialState
 	before := n.config.Revision()
 	if n.intake.Update(func(b *pubsub.Batch, running config.Config, revision store.Revision) error {
-		next = n.judge.consider(running, revision, n.intake.Generation)
+		next = n.trial.stateFor(running, revision, n.intake.Generation)
 		next.put(b)
 		return nil
 	}) {
-		n.judge.take(next)
+		n.trial.setState(next)
 	}
-	// Whoever applies the same config again wants it tried again.
+	// Applying the same config again asks for a new trial.
 	if now := n.config.Revision(); now.Generation == before.Generation && now.Request > before.Request {
-		n.judge.retry()
+		n.trial.retry()
 	}
 }
 
@@ -133,35 +138,35 @@ func (n *nim) pass(ctx context.Context) {
 		n.Report(&b, store.ServiceProgress{})
 		return
 	}
-	w, result, err := n.setUp(ctx)
-	// What is wanted depends on what was there, so only a round that finds nothing new is the last.
+	topo, result, err := n.runRound(ctx)
+	// The intent depends on what was observed, such as carriers and addresses. So repeat until a round changes nothing.
 	for round := 1; err == nil && result.provisional && round < maxRounds; round++ {
-		w, result, err = n.setUp(ctx)
+		topo, result, err = n.runRound(ctx)
 	}
 	if n.WarnOf("kernel-unreadable", err); err != nil {
 		return
 	}
-	statuses, uplinks := result.describe(w)
-	n.WarnOf("resolv-conf-not-written", writeResolverFile(result.resolverFile, w.resolvers.file()))
-	n.changes.follow(n.Log, w, statuses)
-	unhealthy, onBackup := healthWarnings(w)
+	statuses, uplinks := result.describe(topo)
+	n.WarnOf("resolv-conf-not-written", writeResolverFile(result.resolverFile, topo.resolvers.file()))
+	n.changes.update(n.Log, topo, statuses)
+	unhealthy, onBackup := healthWarnings(topo)
 	n.Warn("port-unhealthy", unhealthy...)
 	n.Warn("backup-port", onBackup...)
-	n.Warn("foreign-setting", n.leftovers(w, result.view)...)
-	if n.judge.follow(ctx, uplinks) {
+	n.Warn("foreign-setting", n.leftovers(topo, result.hostState)...)
+	if n.trial.advance(ctx, uplinks) {
 		n.Wake()
 		return
 	}
 	for _, u := range uplinks {
 		s := statuses[u.ID]
-		s.Vital = n.judge.vital
+		s.Vital = n.trial.vital
 		statuses[u.ID] = s
 	}
-	if n.judge.record.OnFallback() {
-		describeFallback(statuses, wire(n.judge.wanted, result.view), w, n.judge.fallbackReason())
+	if n.trial.record.OnFallback() {
+		describeFallback(statuses, resolveTopology(n.trial.wanted, result.hostState), topo, n.trial.fallbackReason())
 	}
-	refusal, onTrial := describeProblems(statuses, n.intake.Problems), n.judge.unfinished()
-	progress := store.ServiceProgress{Generation: n.intake.Generation, Unfinished: cmp.Or(refusal, onTrial, service.Unfinished(result.report), awaitedHealth(w))}
+	refusal, onTrial := describeProblems(statuses, n.intake.Problems), n.trial.unfinished()
+	progress := store.ServiceProgress{Generation: n.intake.Generation, Unfinished: cmp.Or(refusal, onTrial, service.Unfinished(result.report), awaitedHealth(topo))}
 	if refusal != "" {
 		progress.Code = string(status.CodePortsRefused)
 	} else if onTrial != "" {
@@ -171,29 +176,29 @@ func (n *nim) pass(ctx context.Context) {
 		progress.Unfinished = cmp.Or(progress.Unfinished, "is reading its changes back")
 		n.Wake()
 	}
-	reach.Uplinks.Put(&b, store.Only, published(uplinks))
-	status.Probes.Replace(&b, store.Single(n.judge.record.Probe))
+	reach.Uplinks.Put(&b, store.Only, uplinksForZedagent(uplinks))
+	status.Probes.Replace(&b, store.Single(n.trial.record.Probe))
 	if committed := n.board.Put(&b, n.Log, statuses); n.Report(&b, progress) {
 		committed()
 	}
 }
 
-// setUp makes one round over the kernel.
-func (n *nim) setUp(ctx context.Context) (*wiring, outcome, error) {
-	before, err := n.look()
+// runRound observes the kernel, updates leases and health, and reconciles once.
+func (n *nim) runRound(ctx context.Context) (*topology, roundResult, error) {
+	before, err := n.readHost()
 	if err != nil {
-		return nil, outcome{}, err
+		return nil, roundResult{}, err
 	}
-	c := n.judge.inForce()
-	if n.judge.record.LastResort {
-		c = lastResort(n.judge.wanted, before, n.ownsAddress)
+	c := n.trial.inForce()
+	if n.trial.record.LastResort {
+		c = lastResort(n.trial.wanted, before, n.ownsAddress)
 	}
-	w := wire(c, before)
-	n.leases.follow(ctx, w, before, slices.Concat(n.judge.wanted.ports, n.judge.fallback.ports))
-	n.bondMACs = chooseBondMACs(w, n.bondMACs)
-	result := outcome{view: before, advertised: n.routers.follow(w, before), resolverFile: n.Dirs.Resolvers()}
-	n.health.follow(ctx, w, result, n.judge.wanted.probe)
-	w.resolvers = w.chooseResolvers(result.facts)
+	topo := resolveTopology(c, before)
+	n.leases.update(ctx, topo, before, slices.Concat(n.trial.wanted.ports, n.trial.fallback.ports))
+	n.bondMACs = chooseBondMACs(topo, n.bondMACs)
+	result := roundResult{hostState: before, advertised: n.routers.update(topo, before), resolverFile: n.Dirs.Resolvers()}
+	n.health.update(ctx, topo, result, n.trial.wanted.probe)
+	topo.resolvers = topo.chooseResolvers(result.observedStatus)
 	// These are used even if they cannot be stored: a full disk must not cut the node off.
 	var b pubsub.Batch
 	n.leases.put(&b)
@@ -201,15 +206,15 @@ func (n *nim) setUp(ctx context.Context) (*wiring, outcome, error) {
 	n.routers.put(&b)
 	n.WarnOf("leases-not-stored", n.State.Commit(&b))
 
-	result.report, err = n.apply(ctx, n.reconciler.Reconcile, w, before, n.bondMACs)
+	result.report, err = n.apply(ctx, n.reconciler.Reconcile, topo, before, n.bondMACs)
 	n.WarnOf("ledger-not-stored", err)
 	n.CountRepairs(result.report)
-	result.view, err = n.look()
-	result.provisional = result.report.Changes > 0 || !result.follows(before, w)
-	return w, result, err
+	result.hostState, err = n.readHost()
+	result.provisional = result.report.Changes > 0 || !result.unchangedSince(before, topo)
+	return topo, result, err
 }
 
-// Teardown takes back all that the service has set on ports. The service must not be running.
+// Teardown undoes everything that the service has set on ports. The service must not be running.
 func Teardown(ctx context.Context, options Options) error {
 	n, err := open(ctx, options)
 	if err != nil {
@@ -218,12 +223,12 @@ func Teardown(ctx context.Context, options Options) error {
 	defer n.close()
 	// As in a pass, the round that finds nothing to do is the one that empties the ledger.
 	for round, changes := 0, 1; changes > 0 && round < maxRounds; round++ {
-		var now view
-		if now, err = n.look(); err != nil {
+		var now hostState
+		if now, err = n.readHost(); err != nil {
 			return err
 		}
 		var report *reconcile.Report
-		if report, err = n.apply(ctx, n.reconciler.Settle, &wiring{}, now, nil); !report.Settled() {
+		if report, err = n.apply(ctx, n.reconciler.Settle, &topology{}, now, nil); !report.Settled() {
 			return errors.New(n.Name + " " + service.Unfinished(report))
 		}
 		changes = report.Changes

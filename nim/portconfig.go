@@ -16,7 +16,7 @@ const (
 	fallbackPorts                                 = store.FallbackPorts
 	fallbackSwitches pubsub.Topic[config.Network] = "fallback-switches"
 	fallbackProbe    pubsub.Topic[config.Probe]   = "fallback-probe"
-	// fallbackGeneration brought that config.
+	// fallbackGeneration has the generation of that config.
 	fallbackGeneration pubsub.Topic[uint64] = "fallback-generation"
 )
 
@@ -46,8 +46,8 @@ func portConfigOf(c config.Config) portConfig {
 	return p
 }
 
-// wiredLike reports whether two configs ask the same of the kernel, whatever their probes.
-func (p portConfig) wiredLike(o portConfig) bool {
+// samePorts reports whether two configs ask the same of the kernel, whatever their probes.
+func (p portConfig) samePorts(o portConfig) bool {
 	return store.SameConfig(config.Config{Ports: p.ports, Networks: p.switches}, config.Config{Ports: o.ports, Networks: o.switches})
 }
 

@@ -34,7 +34,7 @@ networks:
 		{"mtu: 1400", "mtu: 1500", false},
 		{"vlan: 7", "vlan: 9", false},
 	} {
-		if same := management(site).wiredLike(management(strings.Replace(site, edit.from, edit.to, 1))); same == edit.matters {
+		if same := management(site).samePorts(management(strings.Replace(site, edit.from, edit.to, 1))); same == edit.matters {
 			t.Errorf("from %q to %q: the same is %t", edit.from, edit.to, same)
 		}
 	}

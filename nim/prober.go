@@ -16,8 +16,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// probePatience is longer than the kernel takes to give up on a gateway.
-const probePatience = 4 * time.Second
+// probeTimeout is longer than the kernel takes to give up on ARP for a gateway.
+const probeTimeout = 4 * time.Second
 
 var stages = []status.Stage{status.StageLink, status.StageAddress, status.StageGateway, status.StageDNS, status.StageServer, status.StageTLS}
 
@@ -26,12 +26,13 @@ type uplink struct {
 	reach.Sender
 	proxy *config.Proxy
 	port  *port
-	// unready is why it is of no use to try.
+	// unready is set if the port has no link or no address, so that probing through it is pointless.
 	unready *reach.Failure
 }
 
-// published returns the uplinks as zedagent needs them, with nothing that changes while they work the same.
-func published(uplinks []uplink) []reach.Uplink {
+// uplinksForZedagent returns the uplinks that zedagent uses for the controller, the healthiest first. It leaves out the fields
+// that zedagent does not need, so that their changes cause no write.
+func uplinksForZedagent(uplinks []uplink) []reach.Uplink {
 	list := []reach.Uplink{}
 	for _, u := range slices.SortedStableFunc(slices.Values(uplinks), func(a, b uplink) int {
 		return cmp.Compare(a.Health.Penalty(netip.Addr{}), b.Health.Penalty(netip.Addr{}))
@@ -76,7 +77,7 @@ func (s *addressSet) sorted() []netip.Addr {
 	return slices.Compact(slices.SortedFunc(slices.Values(s.addresses), netip.Addr.Compare))
 }
 
-// reset forgets an attempt, which says nothing of the config that is in force now.
+// reset cancels and forgets the current attempt, whose result would be about another config or state.
 func (p *prober) reset() {
 	if p.result != nil {
 		p.cancel()
@@ -84,7 +85,7 @@ func (p *prober) reset() {
 	p.result, p.ended = nil, time.Time{}
 }
 
-// poll returns the end of an attempt, and else starts one if the pause since the last is over.
+// poll returns the result of an attempt that has ended. Otherwise it starts one, if the pause since the last is over.
 func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Probe, pause time.Duration) (failure *reach.Failure, done bool) {
 	select {
 	case failure = <-p.result:
@@ -97,7 +98,7 @@ func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Pro
 		return nil, false
 	}
 	if !slices.ContainsFunc(uplinks, func(u uplink) bool { return u.unready == nil }) {
-		return attempt(ctx, uplinks, probes), true
+		return probeOnce(ctx, uplinks, probes), true
 	}
 	p.needed = &addressSet{}
 	for i := range uplinks {
@@ -107,15 +108,15 @@ func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Pro
 	ctx, p.cancel = context.WithCancel(ctx)
 	p.result = result
 	go func() {
-		result <- attempt(ctx, uplinks, probes)
+		result <- probeOnce(ctx, uplinks, probes)
 		p.wake()
 	}()
 	return nil, false
 }
 
-// attempt returns nil once any probe is reached through any port. A failure has the stage of the
-// port that came furthest, and the reasons of all.
-func attempt(ctx context.Context, uplinks []uplink, probes []config.Probe) *reach.Failure {
+// probeOnce returns nil once any probe is reached through any port. A failure has the stage of the port that got furthest, and
+// the reasons of all ports.
+func probeOnce(ctx context.Context, uplinks []uplink, probes []config.Probe) *reach.Failure {
 	if len(uplinks) == 0 {
 		return &reach.Failure{Stage: status.StageLink, Err: errors.New("no port is for management")}
 	}
@@ -154,7 +155,7 @@ type probeError struct {
 
 func (e probeError) Error() string { return e.reasons }
 
-// reachAny tries the chosen uplinks side by side. If none reaches a probe, errs gets each one's error for the first probe.
+// reachAny tries the chosen uplinks in parallel. If none reaches a probe, errs gets each one's error for the first probe.
 func reachAny(ctx context.Context, uplinks []uplink, probes []config.Probe, errs []error, chosen func(index int) bool) bool {
 	type result struct {
 		uplink, probe int
@@ -168,7 +169,7 @@ func reachAny(ctx context.Context, uplinks []uplink, probes []config.Probe, errs
 				if u.unready != nil {
 					results <- result{i, j, u.unready}
 				} else {
-					results <- result{i, j, u.Get(ctx, probes[j], u.proxy, probePatience)}
+					results <- result{i, j, u.Get(ctx, probes[j], u.proxy, probeTimeout)}
 				}
 			}()
 		}

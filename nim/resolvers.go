@@ -30,17 +30,17 @@ type resolver struct {
 	via netip.Addr
 }
 
-// chooseResolvers lists those of the ports that work, in the order of their default routes. Other
-// ports' resolvers count only if no management port has any.
-func (w *wiring) chooseResolvers(facts func(*port) status.Port) (choice resolverChoice) {
+// chooseResolvers lists the resolvers of the working ports, in the order of their default routes. Those of other ports than
+// management ports are used only if no management port has any.
+func (topo *topology) chooseResolvers(statusOf func(*port) status.Port) (choice resolverChoice) {
 	// A server is left out if one of a healthier uplink can take its place.
 	grade := func(r resolver) int {
 		return 2*r.port.health.Penalty(r.Addr) + map[bool]int{true: 1}[r.port.health.State == status.Degraded]
 	}
 	var all []resolver
 	best, degraded := math.MaxInt, false
-	for _, p := range w.byPreference() {
-		s := facts(p)
+	for _, p := range topo.byPreference() {
+		s := statusOf(p)
 		if !s.Carrier || len(s.Addresses) == 0 {
 			continue
 		}
@@ -61,16 +61,16 @@ func (w *wiring) chooseResolvers(facts func(*port) status.Port) (choice resolver
 	}
 	for _, r := range all {
 		if r.Is6() && r.IsLinkLocalUnicast() {
-			r.Addr = r.WithZone(r.port.holder)
+			r.Addr = r.WithZone(r.port.l3Link)
 		}
 		if !slices.ContainsFunc(choice.servers, func(o resolver) bool { return o.Addr == r.Addr }) {
 			choice.servers = append(choice.servers, r)
 		}
 	}
 	// A domain in the config counts whatever its port's state, so that a name means the same after a failover.
-	for _, p := range w.byPreference() {
+	for _, p := range topo.byPreference() {
 		if choice.search = append(choice.search, p.Search...); slices.ContainsFunc(all, func(r resolver) bool { return r.port == p }) {
-			choice.search = append(choice.search, facts(p).Search...)
+			choice.search = append(choice.search, statusOf(p).Search...)
 		}
 	}
 	choice.search = withoutRepeats(choice.search)

@@ -20,13 +20,13 @@ func TestTheResolverFileFollowsHealth(t *testing.T) {
 		"the backup is worse than that": {degraded, dead, "198.18.0.53"},
 		"both are dead":                 {dead, dead, "198.18.0.53, 198.18.1.53"},
 	} {
-		w := &wiring{ports: portsOf(t, `
+		topo := &topology{ports: portsOf(t, `
 			{name: lte, management: true, cost: 9, addresses: 198.51.100.10/24, gateway: 198.51.100.1, dns: 198.18.1.53},
 			{name: wan, management: true, addresses: 192.0.2.10/24, gateway: 192.0.2.1, dns: 198.18.0.53, search: site.example}`)}
-		for _, p := range w.ports {
+		for _, p := range topo.ports {
 			p.health = map[string]status.Health{"wan": test.wan, "lte": test.lte}[p.Name]
 		}
-		choice := w.chooseResolvers(func(p *port) status.Port {
+		choice := topo.chooseResolvers(func(p *port) status.Port {
 			return status.Port{Carrier: true, Addresses: p.Addresses, Gateway: p.Gateway, DNS: p.DNS}
 		})
 		var servers []string

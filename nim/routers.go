@@ -58,7 +58,7 @@ type routers struct {
 type routerPort struct {
 	// index is that of the link which holds its addresses, or 0.
 	index        int
-	on           attachment
+	session      lanSession
 	resolvers    advertisedList[netip.Addr]
 	search       advertisedList[string]
 	solicitation solicitation
@@ -73,7 +73,7 @@ func loadRouters(s *service.Service) (*routers, error) {
 	r.searchStore, errs[1] = openLearntTopic(s.State, advertisedSearchTopic, slices.Equal)
 	err := errors.Join(errs[:]...)
 	if err == nil {
-		r.events, err = kernel.Listen(unix.NETLINK_ROUTE, []int{unix.RTNLGRP_ND_USEROPT}, false, r.note, s.Wake)
+		r.events, err = kernel.Listen(unix.NETLINK_ROUTE, []int{unix.RTNLGRP_ND_USEROPT}, false, r.onEvent, s.Wake)
 	}
 	return r, err
 }
@@ -90,9 +90,9 @@ func (r *routers) put(b *pubsub.Batch) {
 	r.searchStore.put(b, r.search)
 }
 
-// note takes an option of an advertisement, which the kernel keeps nowhere to be read again. It
-// asks for a pass itself, because a listener does so only once it has read all that is queued.
-func (r *routers) note(event kernel.Event) bool {
+// onEvent takes a DNS option of a router advertisement, which the kernel reports once and does not keep. It wakes the service
+// itself, because the listener would do so only after it has drained its queue.
+func (r *routers) onEvent(event kernel.Event) bool {
 	if !r.reading.Allow() {
 		time.Sleep(100 * time.Millisecond)
 	}
@@ -103,21 +103,21 @@ func (r *routers) note(event kernel.Event) bool {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for _, p := range r.ports {
-		if p.index == option.link && (p.resolvers.hear(option.resolvers, option.lifetime, now) || p.search.hear(option.search, option.lifetime, now)) && r.wakes.Allow() {
+		if p.index == option.link && (p.resolvers.update(option.resolvers, option.lifetime, now) || p.search.update(option.search, option.lifetime, now)) && r.wakes.Allow() {
 			r.wake()
 		}
 	}
 	return false
 }
 
-// follow asks for an advertisement on each port that lacks one, gives the ports their advertised
-// search domains, and returns their advertised resolvers by selector.
-func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
+// update solicits an advertisement on each port that lacks one, gives the ports their advertised search domains, and returns
+// their advertised resolvers by selector.
+func (r *routers) update(topo *topology, now hostState) map[string][]netip.Addr {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	ports, clock := map[string]*routerPort{}, time.Now()
 	r.resolvers, r.search = map[string][]netip.Addr{}, map[string][]string{}
-	for _, p := range w.ports {
+	for _, p := range topo.ports {
 		if !p.SLAAC && !p.DHCP6 {
 			continue
 		}
@@ -126,7 +126,7 @@ func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
 		if own == nil {
 			own = &routerPort{resolvers: storedList(r.resolverStore.stored[selector], clock), search: storedList(r.searchStore.stored[selector], clock)}
 		}
-		own.follow(p, now, clock)
+		own.update(p, now, clock)
 		ports[selector], p.advertisedSearch = own, own.search.values(clock)
 		r.resolvers[selector], r.search[selector] = slices.SortedFunc(slices.Values(own.resolvers.values(clock)), netip.Addr.Compare), p.advertisedSearch
 	}
@@ -134,26 +134,26 @@ func (r *routers) follow(w *wiring, now view) map[string][]netip.Addr {
 	return r.resolvers
 }
 
-func (r *routerPort) follow(p *port, now view, clock time.Time) {
-	if on := p.attachment(now); on != r.on {
-		r.on, r.solicitation = on, solicitation{}
-		r.resolvers.doubt(clock)
-		r.search.doubt(clock)
+func (r *routerPort) update(p *port, now hostState, clock time.Time) {
+	if session := p.lanSession(now); session != r.session {
+		r.session, r.solicitation = session, solicitation{}
+		r.resolvers.markUnconfirmed(clock)
+		r.search.markUnconfirmed(clock)
 	}
-	link := now.links.ByName[p.holder]
+	link := now.links.ByName[p.l3Link]
 	if r.index = 0; link == nil {
 		return
 	}
 	r.index = link.Index
 	// The route to the prefix goes with the last SLAAC address, and a port that goes on with DHCPv6 still needs it.
-	hasSLAAC := now.advertisedOn(link.Name)
+	hasSLAAC := now.hasSLAACAddress(link.Name)
 	if r.hadSLAAC && !hasSLAAC && !p.SLAAC {
 		r.solicitation = solicitation{}
 	}
 	r.hadSLAAC = hasSLAAC
-	// The kernel asks only when a link comes up, and keeps no resolvers for us.
+	// The kernel solicits only when a link comes up, and does not keep advertised resolvers, so nim solicits too.
 	lacksGateway := wayout.Learnt(p.Port, kernel.AnyIPv6.Addr()) && !now.gatewayOn(link.Name, kernel.AnyIPv6).IsValid()
-	lacks := p.SLAAC && !hasSLAAC || lacksGateway || now.misrankedOn(link.Name)
+	lacks := p.SLAAC && !hasSLAAC || lacksGateway || now.hasStaleRAMetric(link.Name)
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)
 	}
@@ -163,7 +163,7 @@ func (r *routerPort) follow(p *port, now view, clock time.Time) {
 // leavesToSLAAC reports whether SLAAC gives a link its leased address, or still may. A link can have an
 // address only once, and the lease's /128 would keep SLAAC from making it. So such a lease is used only
 // after the routers have failed to give an address, and then stays in use across a restart.
-func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now view) bool {
+func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now hostState) bool {
 	i := slices.IndexFunc(now.addresses, func(a kernel.Address) bool { return a.Link == link.Name && a.Prefix.Addr() == address })
 	switch {
 	case i >= 0 && now.addresses[i].FromSLAAC:
@@ -173,7 +173,7 @@ func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now vi
 	case i >= 0:
 		return kernel.Setting{Link: link.Name, Key: autoconf}.Read(now.links) == "0"
 	}
-	return !now.advertisedOn(link.Name) && r.solicitation.unanswered < slaacSolicitations
+	return !now.hasSLAACAddress(link.Name) && r.solicitation.unanswered < slaacSolicitations
 }
 
 // solicitation times the router solicitations of one link.
@@ -197,18 +197,18 @@ func (s *solicitation) sent(now time.Time) {
 	s.unanswered++
 }
 
-// misrankedOn reports whether a link has default routes from routers, and none at the metric that is
-// set for them. The kernel moves such a route only when its router is heard again.
-func (v view) misrankedOn(link string) (misranked bool) {
+// hasStaleRAMetric reports whether a link has default routes from router advertisements, but none with the metric that is now
+// set for them. The kernel changes the metric only at the router's next advertisement.
+func (v hostState) hasStaleRAMetric(link string) (stale bool) {
 	metric := kernel.Setting{Link: link, Key: advertisedMetric}.Read(v.links)
 	for _, r := range v.routes {
 		if r.Link == link && r.Protocol == unix.RTPROT_RA && r.To == kernel.AnyIPv6 {
-			if misranked = metric != "" && metric != strconv.Itoa(r.Metric); !misranked {
+			if stale = metric != "" && metric != strconv.Itoa(r.Metric); !stale {
 				break
 			}
 		}
 	}
-	return misranked
+	return stale
 }
 
 func solicit(link *kernel.Link) error {

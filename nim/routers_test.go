@@ -33,7 +33,7 @@ func resolverOption(lifetime time.Duration, address string) ndp.Option {
 func listeningRouters(wake func()) (*routerPort, func(event []byte)) {
 	r, p := newRouters(wake), &routerPort{index: routerLink}
 	r.ports = map[string]*routerPort{"eth0": p}
-	return p, func(event []byte) { r.note(kernel.Event{Type: unix.RTM_NEWNDUSEROPT, Data: event}) }
+	return p, func(event []byte) { r.onEvent(kernel.Event{Type: unix.RTM_NEWNDUSEROPT, Data: event}) }
 }
 
 func TestAdvertisementsCostABoundedAmount(t *testing.T) {
@@ -64,13 +64,13 @@ func TestAdvertisedValuesGiveWayToThoseOfAnotherLAN(t *testing.T) {
 			t.Fatalf("got %v, want %v", l.values(now), values)
 		}
 	}
-	l.hear([]string{"old", "both"}, ndp.Infinity, now)
+	l.update([]string{"old", "both"}, ndp.Infinity, now)
 	want(1000*time.Hour, "old", "both")
-	l.doubt(now)
+	l.markUnconfirmed(now)
 	want(time.Minute, "old", "both")
-	l.hear([]string{"new", "both"}, time.Hour, now)
+	l.update([]string{"new", "both"}, time.Hour, now)
 	want(otherRoutersGrace, "both", "new")
-	l.hear([]string{"both"}, 0, now)
+	l.update([]string{"both"}, 0, now)
 	want(0, "new")
 	want(time.Hour)
 }

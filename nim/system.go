@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// system is nim's hold on the kernel. Items are owned by the name of their link, or by a seat.
+// system has nim's reconciler with its drivers. An item's owner is the name of its link, or [bridgePort.owner].
 type system struct {
 	host          *kernel.Host
 	ledger        *ledger.Ledger
@@ -37,8 +37,8 @@ type system struct {
 	wanted map[ledger.Key]bool
 }
 
-// view is the kernel at one moment.
-type view struct {
+// hostState is the kernel's links, addresses and routes at one moment.
+type hostState struct {
 	links      kernel.Links
 	addresses  []kernel.Address
 	routes     []kernel.Route
@@ -59,64 +59,66 @@ func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
 		return l.IsPortBridge() || master.IsPortBridge() && !l.MadeByZedrouter()
 	}))
 	s.settings = reconcile.Register[kernel.Setting](r, kernel.SettingKind, s.settingDriver)
-	s.addresses = reconcile.Register[kernel.Address](r, kernel.AddressKind, kernel.NewAddressDriver(host, s.claimAddress))
-	s.routes = reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(host, s.claimRoute))
+	s.addresses = reconcile.Register[kernel.Address](r, kernel.AddressKind, kernel.NewAddressDriver(host, s.filterAddress))
+	s.routes = reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(host, s.filterRoute))
 	s.rules = reconcile.Register(r, kernel.RuleKind, kernel.NewRuleDriver(host, func(r *kernel.Rule) bool { return r.Protocol == reserved.PortProtocol }))
 	return s, nil
 }
 
 func slaacEntry(link string) ledger.Key { return ledger.Key{Kind: ledger.SLAAC, Link: link} }
 
-func (s *system) noted(key ledger.Key) bool {
+func (s *system) inLedger(key ledger.Key) bool {
 	_, noted := s.ledger.Get(key)
 	return noted
 }
 
-// claimAddress takes one that someone else put there first while it is wanted; it stays afterwards.
-func (s *system) claimAddress(a *kernel.Address, _ *kernel.Link) bool {
-	a.Ownership = addressTies(*a)
-	return s.ownsAddress(*a) || a.FromSLAAC && s.noted(slaacEntry(a.Link))
+// filterAddress reports whether nim manages an address. One that another program added first counts only while the config
+// names it, and so is never deleted.
+func (s *system) filterAddress(a *kernel.Address, _ *kernel.Link) bool {
+	a.Ownership = addressOwnership(*a)
+	return s.ownsAddress(*a) || a.FromSLAAC && s.inLedger(slaacEntry(a.Link))
 }
 
 func (s *system) ownsAddress(a kernel.Address) bool {
-	return s.noted(a.LedgerKey()) || s.wanted[a.LedgerKey()]
+	return s.inLedger(a.LedgerKey()) || s.wanted[a.LedgerKey()]
 }
 
 // leftovers warns of what another program has set, and that overrules the config or the ports' health.
-func (s *system) leftovers(w *wiring, now view) []string {
+func (s *system) leftovers(topo *topology, now hostState) []string {
 	var ports []leftover.Port
-	for _, p := range w.ports {
-		if p.absent == nil {
-			ports = append(ports, leftover.Port{Port: p.Port, Link: p.holder})
+	for _, p := range topo.ports {
+		if p.unavailable == nil {
+			ports = append(ports, leftover.Port{Port: p.Port, Link: p.l3Link})
 		}
 	}
 	warnings := leftover.Warnings(ports, leftover.Host{Addresses: now.addresses, Routes: now.routes, Ours: s.ownsAddress})
-	for _, e := range w.exits {
+	for _, e := range topo.egress {
 		used := now.defaultRoute(kernel.DefaultPrefixFor(e.gateway)).Link
-		if i := slices.IndexFunc(w.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
-			w.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
+		if i := slices.IndexFunc(topo.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
+			topo.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
 			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
-				w.ports[i].Name, reserved.FailoverMetric))
+				topo.ports[i].Name, reserved.FailoverMetric))
 		}
 	}
 	return warnings
 }
 
 // defaultRoute returns the main table's best default route, or the zero route.
-func (v view) defaultRoute(anywhere netip.Prefix) kernel.Route {
+func (v hostState) defaultRoute(anywhere netip.Prefix) kernel.Route {
 	if i := slices.IndexFunc(v.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }); i >= 0 {
 		return v.routes[i] // The kernel lists them by metric.
 	}
 	return kernel.Route{}
 }
 
-func (s *system) claimRoute(r *kernel.Route) bool {
+func (s *system) filterRoute(r *kernel.Route) bool {
 	r.For = r.Link
-	if r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && s.noted(slaacEntry(r.Link)) {
+	if r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && s.inLedger(slaacEntry(r.Link)) {
 		return true
 	}
-	// The kernel names itself as the maker of a route to an advertised prefix.
-	if to := r.To.Addr(); r.Protocol != unix.RTPROT_KERNEL || !to.Is6() || !to.IsGlobalUnicast() || !s.noted(slaacEntry(r.Link)) {
+	// The kernel gives a route to an advertised prefix protocol "kernel", like that of a static address. It is ours only if no
+	// such address explains it.
+	if to := r.To.Addr(); r.Protocol != unix.RTPROT_KERNEL || !to.Is6() || !to.IsGlobalUnicast() || !s.inLedger(slaacEntry(r.Link)) {
 		return false
 	}
 	addresses, err := s.host.Addresses()
@@ -125,8 +127,8 @@ func (s *system) claimRoute(r *kernel.Route) bool {
 	})
 }
 
-func (s *system) look() (view, error) {
-	v := view{busAddress: kernel.BusAddress}
+func (s *system) readHost() (hostState, error) {
+	v := hostState{busAddress: kernel.BusAddress}
 	var errs [3]error
 	s.host.Snapshot()
 	v.links, errs[0] = s.host.Links()
@@ -135,8 +137,8 @@ func (s *system) look() (view, error) {
 	return v, errors.Join(errs[:]...)
 }
 
-// addressesOn returns a link's addresses that are fit to send from.
-func (v view) addressesOn(link string) []netip.Prefix {
+// addressesOn returns the addresses of a link that can be the source of traffic.
+func (v hostState) addressesOn(link string) []netip.Prefix {
 	prefixes := []netip.Prefix{}
 	for _, a := range v.addresses {
 		if ip := a.Prefix.Addr(); a.Link == link && !a.NotPreferred && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
@@ -146,21 +148,21 @@ func (v view) addressesOn(link string) []netip.Prefix {
 	return prefixes
 }
 
-func (v view) advertisedOn(link string) bool {
+func (v hostState) hasSLAACAddress(link string) bool {
 	return slices.ContainsFunc(v.addresses, func(a kernel.Address) bool { return a.Link == link && a.FromSLAAC && !a.NotPreferred })
 }
 
-// apply reconciles the ports with pass. Its error is the ledger's, and stops nothing: a disk that
-// fails must not cut the node off.
+// apply computes the intent and reconciles the kernel with pass. Its error is from storing the ledger, and stops nothing,
+// because a failing disk must not cut the node off.
 func (s *system) apply(
-	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, w *wiring, now view, bondMACs map[string]config.MAC,
+	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, topo *topology, now hostState, bondMACs map[string]config.MAC,
 ) (*reconcile.Report, error) {
 	s.ledger.Follow(now.links)
 	s.wanted, s.memberDriver.wanted = map[ledger.Key]bool{}, map[string]bool{}
-	b := &builder{system: s, wiring: w, now: now, bondMACs: bondMACs, ipv6: kernel.HasIPv6(), intent: &reconcile.Intent{}}
+	b := &builder{system: s, topology: topo, now: now, bondMACs: bondMACs, ipv6: kernel.HasIPv6(), intent: &reconcile.Intent{}}
 	b.build()
 	s.settingDriver.Expect(b.expected)
-	_ = s.ledger.Store() // Tried again, and reported, below.
+	_ = s.ledger.Store() // Storing is tried again below, which also reports the error.
 	report := pass(ctx, b.intent)
 	if report.Changes > 0 {
 		// The kernel sends no event for an address that it is still checking for duplicates. So the

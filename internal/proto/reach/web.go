@@ -139,7 +139,7 @@ func (w Sender) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy
 
 type serverFault struct{ error }
 
-// ServerIsAtFault reports whether an error of [Way.Get] shows that packets get to the server and
+// ServerIsAtFault reports whether an error of [Sender.Get] shows that packets get to the server and
 // back: it has refused the connection, or has answered with an error of its own.
 func ServerIsAtFault(err error, proxy *config.Proxy) bool {
 	failure, staged := errors.AsType[*Failure](err)

@@ -16,10 +16,11 @@ const (
 	longestPause = 64 * time.Second
 	// declinePause is the least wait after the second decline in a row, and later ones (RFC 2131, section 3.1).
 	declinePause = 10 * time.Second
-	// silentAfter is the transmission by which a client reports that no server answers: after about 7 s.
-	silentAfter = 3
-	// gatewayPatience is how long a client that has seen no change of carrier trusts its lease without an answer.
-	gatewayPatience = 3 * time.Second
+	// reportSilenceAt is the transmission at which a client reports that no server answers, after about 7 s.
+	reportSilenceAt = 3
+	// gatewayTimeout is how long the gateway may be silent before a lease becomes unconfirmed, although the carrier has not
+	// changed.
+	gatewayTimeout = 3 * time.Second
 )
 
 var errRefused = errors.New("the server refused the address")
@@ -37,11 +38,12 @@ type State[L Grant[L]] struct {
 	Lease L
 	// Err is why the last attempt at a lease failed.
 	Err error
-	// Unconfirmed says that the link may lead to another LAN than the one that granted the lease.
-	// Whoever sees the carrier change sets it. A server's answer clears it, as does the landmark's.
+	// Unconfirmed says that the link may lead to another LAN than the one that granted the lease. The caller sets it when the
+	// carrier changes. An answer from a server or from the test node clears it.
 	Unconfirmed bool
-	// landmark is the host by which the lease's LAN is recognised (RFC 4436, RFC 6059).
-	landmark host
+	// testNode is the host by whose address and MAC the lease's LAN is recognised, usually the gateway. The term is that of
+	// RFC 4436; see also RFC 6059.
+	testNode host
 }
 
 // protocol is the part of a client that differs between DHCPv4 and DHCPv6.
@@ -49,12 +51,12 @@ type protocol[L Grant[L]] interface {
 	// acquire gets a lease from any server. The first time, it asks whether the remembered one still holds.
 	acquire(ctx context.Context, first bool) (L, error)
 	// extend renews a lease, and then rebinds it until it expires.
-	extend(ctx context.Context, held L) (L, error)
+	extend(ctx context.Context, current L) (L, error)
 	decline(ctx context.Context, granted L)
 	// mayProxy reports whether a MAC that answers for a granted address is its server's or its gateway's.
 	mayProxy(ctx context.Context, granted L, mac config.MAC) bool
-	// landmarkOf returns the address of a lease's landmark, if it has one, and the address to ask it from.
-	landmarkOf(L) (landmark, source netip.Addr, isGateway bool)
+	// testNodeOf returns the address of a lease's test node, if it has one, and the address to ask it from.
+	testNodeOf(L) (testNode, source netip.Addr, isGateway bool)
 }
 
 // Client keeps a lease for one link.
@@ -83,10 +85,10 @@ func Start6(ctx context.Context, link Link, options Options, state State[Lease6]
 	return start(ctx, lan{link, link}, options, state, wake, newClient6)
 }
 
-func start[L Grant[L]](ctx context.Context, on lan, options Options, state State[L], wake func(), speak func(*Client[L]) protocol[L]) *Client[L] {
+func start[L Grant[L]](ctx context.Context, on lan, options Options, state State[L], wake func(), newProtocol func(*Client[L]) protocol[L]) *Client[L] {
 	state.Err = nil
 	c := &Client[L]{lan: on, options: options, inherited: state, state: state, wake: wake}
-	c.protocol = speak(c)
+	c.protocol = newProtocol(c)
 	ctx, c.stop = context.WithCancel(ctx)
 	go c.run(ctx)
 	return c
@@ -123,16 +125,16 @@ func (c *Client[L]) drop(ctx context.Context, reason error) error {
 }
 
 func (c *Client[L]) run(ctx context.Context) {
-	recognising, recognised := context.WithCancel(ctx)
-	defer recognised()
-	go c.recognise(recognising, c.inherited)
+	confirming, stopConfirming := context.WithCancel(ctx)
+	defer stopConfirming()
+	go c.confirmByTestNode(confirming, c.inherited)
 	for first, failures, declines := true, 0, 0; ; first, failures = false, failures+1 {
 		granted, err := c.acquire(ctx, first)
 		for err == nil {
 			if err = c.check(ctx, granted); err != nil {
 				break
 			}
-			recognised()
+			stopConfirming()
 			c.proxy = proxyARP[L]{suspected: c.proxy.suspected}
 			c.bind(ctx, granted)
 			if failures, declines, c.failed = 0, 0, (failedServers{}); !sleep(ctx, time.Until(granted.timers().renewAt())) {
@@ -167,8 +169,8 @@ func pause(failures, declines int) time.Duration {
 // holds already is probed only if the port may be on another LAN now.
 func (c *Client[L]) check(ctx context.Context, granted L) error {
 	state, address := c.State(), granted.Prefix().Addr()
-	held := state.Lease.Valid() && state.Lease.Prefix().Addr() == address
-	if c.options.NoAddress || held && (!state.Unconfirmed || state.landmark.mac != config.MAC{} && c.askLandmark(ctx, state) != config.MAC{}) {
+	current := state.Lease.Valid() && state.Lease.Prefix().Addr() == address
+	if c.options.NoAddress || current && (!state.Unconfirmed || state.testNode.mac != config.MAC{} && c.askTestNode(ctx, state) != config.MAC{}) {
 		return nil
 	}
 	err := c.probeGranted(ctx, granted)
@@ -180,23 +182,23 @@ func (c *Client[L]) check(ctx context.Context, granted L) error {
 	return err
 }
 
-// bind hands a lease over together with its landmark's MAC, so that one write stores both.
+// bind publishes a lease together with its test node's MAC, so that one write stores both.
 func (c *Client[L]) bind(ctx context.Context, granted L) {
 	state := State[L]{Lease: granted}
-	state.landmark.address, _, _ = c.protocol.landmarkOf(granted)
-	state.landmark.mac = c.askLandmark(ctx, state)
+	state.testNode.address, _, _ = c.protocol.testNodeOf(granted)
+	state.testNode.mac = c.askTestNode(ctx, state)
 	c.update(ctx, func(s *State[L]) {
-		if s.landmark.address == state.landmark.address {
-			state.landmark.mac = cmp.Or(state.landmark.mac, s.landmark.mac)
+		if s.testNode.address == state.testNode.address {
+			state.testNode.mac = cmp.Or(state.testNode.mac, s.testNode.mac)
 		}
 		*s = state
 	})
 }
 
-// askLandmark returns the MAC with which the landmark answers, or zero.
-func (c *Client[L]) askLandmark(ctx context.Context, state State[L]) config.MAC {
-	address, source, _ := c.protocol.landmarkOf(state.Lease)
-	target := host{cmp.Or(state.landmark.address, address), state.landmark.mac}
+// askTestNode returns the MAC with which the test node answers, or zero.
+func (c *Client[L]) askTestNode(ctx context.Context, state State[L]) config.MAC {
+	address, source, _ := c.protocol.testNodeOf(state.Lease)
+	target := host{cmp.Or(state.testNode.address, address), state.testNode.mac}
 	if !target.address.IsValid() {
 		return config.MAC{}
 	}
@@ -204,18 +206,18 @@ func (c *Client[L]) askLandmark(ctx context.Context, state State[L]) config.MAC 
 	return mac
 }
 
-// recognise asks the landmark until it answers, which confirms the lease although its server may be down.
-func (c *Client[L]) recognise(ctx context.Context, state State[L]) {
+// confirmByTestNode asks the test node until it answers, which confirms the lease even if its server is down.
+func (c *Client[L]) confirmByTestNode(ctx context.Context, state State[L]) {
 	const everySecond = 40 // Covers spanning tree, as in searchBackoff.
-	address, _, isGateway := c.protocol.landmarkOf(state.Lease)
+	address, _, isGateway := c.protocol.testNodeOf(state.Lease)
 	for n, began := 0, time.Now(); state.Lease.Valid(); n++ {
-		if mac := c.askLandmark(ctx, state); mac != (config.MAC{}) {
+		if mac := c.askTestNode(ctx, state); mac != (config.MAC{}) {
 			c.update(ctx, func(s *State[L]) {
-				s.Unconfirmed, s.landmark = false, host{cmp.Or(state.landmark.address, address), mac}
+				s.Unconfirmed, s.testNode = false, host{cmp.Or(state.testNode.address, address), mac}
 			})
 			return
 		}
-		if isGateway && !state.Unconfirmed && time.Since(began) >= gatewayPatience {
+		if isGateway && !state.Unconfirmed && time.Since(began) >= gatewayTimeout {
 			state.Unconfirmed = true
 			c.update(ctx, func(s *State[L]) { s.Unconfirmed = true })
 		}

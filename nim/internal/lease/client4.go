@@ -37,8 +37,8 @@ type client4 struct {
 
 func newClient4(c *Client[Lease]) protocol[Lease] { return &client4{Client: c} }
 
-func (c *client4) landmarkOf(l Lease) (landmark, source netip.Addr, isGateway bool) {
-	return l.landmark().address, l.Address.Addr(), l.Gateway.IsValid()
+func (c *client4) testNodeOf(l Lease) (testNode, source netip.Addr, isGateway bool) {
+	return l.testNode().address, l.Address.Addr(), l.Gateway.IsValid()
 }
 
 // message returns a message with a new transaction ID, and with the requested address unless that is invalid.
@@ -73,7 +73,7 @@ func (c *client4) message(kind dhcpv4.MessageType, requested netip.Addr) *dhcpv4
 	return m
 }
 
-func (c *client4) stamp(m *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
+func (c *client4) setElapsed(m *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
 	m.NumSeconds = uint16(min(math.Round(time.Since(c.began).Seconds()), math.MaxUint16))
 	return m
 }
@@ -99,8 +99,8 @@ type answer4 struct {
 	refused, final bool
 }
 
-// take reads a reply to a REQUEST about a server's lease, and reports whether it settles the matter.
-func (a *answer4) take(reply *dhcpv4.DHCPv4, server netip.Addr, sent time.Time) bool {
+// read reads a reply to a REQUEST for a server's lease, and reports whether the reply is final.
+func (a *answer4) read(reply *dhcpv4.DHCPv4, server netip.Addr, sent time.Time) bool {
 	switch reply.MessageType() {
 	case dhcpv4.MessageTypeAck:
 		granted, err := readLease(reply, sent)
@@ -130,12 +130,12 @@ func (c *client4) acquire(ctx context.Context, first bool) (Lease, error) {
 	switch state := c.State(); {
 	case search.granted.Address.IsValid():
 		granted := c.accept(search.granted)
-		if held := state.Lease; held.SameTerms(granted) && time.Now().Before(held.renewAt()) &&
-			held.renewAt().Before(granted.renewAt()) && held.Expires.Before(granted.Expires) {
-			return held, nil // So a restart changes nothing in the kernel, not even the address's lifetime.
+		if current := state.Lease; current.SameTerms(granted) && time.Now().Before(current.renewAt()) &&
+			current.renewAt().Before(granted.renewAt()) && current.Expires.Before(granted.Expires) {
+			return current, nil // So a restart changes nothing in the kernel, not even the address's lifetime.
 		}
 		return granted, nil
-	case first && !search.final && c.keeps(ctx, search.offer):
+	case first && !search.final && c.prefersInherited(ctx, search.offer):
 		return c.accept(state.Lease), nil
 	case search.final, search.refused && (state.Unconfirmed || !state.Lease.Valid()):
 		if _ = c.drop(ctx, errRefused); !search.offer.Address.IsValid() {
@@ -167,48 +167,48 @@ type search4 struct {
 
 func (c *client4) newSearch(ctx context.Context, s *socket, first bool) *search4 {
 	state := c.State()
-	held := state.Lease
-	reboot := c.message(dhcpv4.MessageTypeRequest, held.Address.Addr())
-	search := &search4{discover: c.message(dhcpv4.MessageTypeDiscover, held.Address.Addr())}
+	current := state.Lease
+	reboot := c.message(dhcpv4.MessageTypeRequest, current.Address.Addr())
+	search := &search4{discover: c.message(dhcpv4.MessageTypeDiscover, current.Address.Addr())}
 	// headStart is how many transmissions ask only for the remembered address.
 	headStart := 0
-	if held.Valid() && !state.Unconfirmed {
+	if current.Valid() && !state.Unconfirmed {
 		headStart = 2
-	} else if first && held.Address.IsValid() {
+	} else if first && current.Address.IsValid() {
 		headStart = 1
 	}
 	search.socket, search.wait = s, func(n int) time.Duration { return searchBackoff(longestPause, n) }
 	search.send = func(n int) (err error) {
-		if n == silentAfter {
-			c.fail(ctx, cmp.Or(search.unusable, errSilence))
+		if n == reportSilenceAt {
+			c.fail(ctx, cmp.Or(search.unusable, errNoAnswer))
 		}
-		if n < headStart || held.Valid() {
-			err = broadcast(s, c.stamp(reboot))
+		if n < headStart || current.Valid() {
+			err = broadcast(s, c.setElapsed(reboot))
 		}
 		if n >= headStart && err == nil {
-			err = broadcast(s, c.stamp(search.discover))
+			err = broadcast(s, c.setElapsed(search.discover))
 		}
 		return err
 	}
-	search.hear = func(data []byte, from net.Addr) bool {
+	search.onPacket = func(data []byte, from net.Addr) bool {
 		switch reply := c.parse(data, from); {
 		case reply == nil:
 		case reply.TransactionID == reboot.TransactionID:
-			done := search.take(reply, held.Server, search.sent)
+			done := search.read(reply, current.Server, search.sent)
 			if now := c.State(); search.refused && (now.Unconfirmed || !now.Lease.Valid()) {
 				search.endWithin(refusalGrace)
 			}
 			return done
 		case reply.TransactionID == search.discover.TransactionID && reply.MessageType() == dhcpv4.MessageTypeOffer:
-			return c.weigh(search, reply)
+			return c.considerOffer(search, reply)
 		}
 		return false
 	}
 	return search
 }
 
-// weigh keeps an offer if it is the best so far, and reports whether none can be better.
-func (c *client4) weigh(search *search4, reply *dhcpv4.DHCPv4) bool {
+// considerOffer keeps an offer if it is the best so far, and reports whether none can be better.
+func (c *client4) considerOffer(search *search4, reply *dhcpv4.DHCPv4) bool {
 	offer, err := readLease(reply, search.sent)
 	if err == nil && !offer.Server.IsValid() {
 		err = errors.New("the server's offer lacks a server identifier")
@@ -235,9 +235,9 @@ func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Leas
 		send: func(int) error { return broadcast(s, request) },
 		wait: quickBackoff,
 	}
-	e.hear = func(data []byte, from net.Addr) bool {
+	e.onPacket = func(data []byte, from net.Addr) bool {
 		reply := c.parse(data, from)
-		return reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, offer.Server, e.sent)
+		return reply != nil && reply.TransactionID == request.TransactionID && answer.read(reply, offer.Server, e.sent)
 	}
 	if err := e.run(); err != nil || answer.final {
 		c.failed.add(offer.Server.String())
@@ -247,7 +247,7 @@ func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Leas
 }
 
 // extend is the states RENEWING and REBINDING.
-func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
+func (c *client4) extend(ctx context.Context, current Lease) (Lease, error) {
 	if c.options.NoAddress {
 		return c.acquire(ctx, false) // Without the address, the port can ask only as it does after a reboot.
 	}
@@ -258,26 +258,26 @@ func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
 	defer s.close()
 	// The kernel routes a renewal to the server. The reply is read from the packet socket, which no
 	// reverse path filter affects.
-	routed, routedErr := c.sockets.udp(netip.AddrPortFrom(held.Address.Addr(), dhcpv4.ClientPort))
+	routed, routedErr := c.sockets.udp(netip.AddrPortFrom(current.Address.Addr(), dhcpv4.ClientPort))
 	if routedErr == nil {
 		defer func() { _ = routed.Close() }()
 	}
 	request := c.message(dhcpv4.MessageTypeRequest, netip.Addr{})
-	request.ClientIPAddr, c.began = held.Address.Addr().AsSlice(), time.Now()
+	request.ClientIPAddr, c.began = current.Address.Addr().AsSlice(), time.Now()
 	var answer answer4
-	for _, end := range []time.Time{held.rebindAt(), held.Expires} {
+	for _, end := range []time.Time{current.rebindAt(), current.Expires} {
 		e := &exchange{socket: s, deadline: end, wait: func(n int) time.Duration { return renewalWait(n, time.Until(end)) }}
 		e.send = func(int) error {
-			if end.Before(held.Expires) && routedErr == nil && held.Server.IsValid() {
-				if _, err := routed.WriteTo(c.stamp(request).ToBytes(), net.UDPAddrFromAddrPort(netip.AddrPortFrom(held.Server, dhcpv4.ServerPort))); err == nil {
+			if end.Before(current.Expires) && routedErr == nil && current.Server.IsValid() {
+				if _, err := routed.WriteTo(c.setElapsed(request).ToBytes(), net.UDPAddrFromAddrPort(netip.AddrPortFrom(current.Server, dhcpv4.ServerPort))); err == nil {
 					return nil
 				}
 			}
-			return broadcast(s, c.stamp(request))
+			return broadcast(s, c.setElapsed(request))
 		}
-		e.hear = func(data []byte, from net.Addr) bool {
+		e.onPacket = func(data []byte, from net.Addr) bool {
 			reply := c.parse(data, from)
-			done := reply != nil && reply.TransactionID == request.TransactionID && answer.take(reply, held.Server, e.sent)
+			done := reply != nil && reply.TransactionID == request.TransactionID && answer.read(reply, current.Server, e.sent)
 			if answer.refused {
 				e.endWithin(refusalGrace)
 			}
@@ -290,11 +290,11 @@ func (c *client4) extend(ctx context.Context, held Lease) (Lease, error) {
 			return c.accept(answer.granted), nil
 		case answer.refused: // The address is kept while the client looks for another.
 			return Lease{}, errRefused
-		case !errors.Is(err, errSilence):
+		case !errors.Is(err, errNoAnswer):
 			return Lease{}, err
 		}
 	}
-	return Lease{}, errSilence
+	return Lease{}, errNoAnswer
 }
 
 // renewalWait is half the time that is left, and at least a minute (RFC 2131, section 4.4.5). The

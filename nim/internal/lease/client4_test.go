@@ -104,7 +104,7 @@ func TestDiscoveryBacksOffWithJitterAndCountsSeconds(t *testing.T) {
 				t.Errorf("the message at %s says %s", sent[i].at, secs)
 			}
 		}
-		if err := c.State().Err; exact > 1 || !errors.Is(err, errSilence) {
+		if err := c.State().Err; exact > 1 || !errors.Is(err, errNoAnswer) {
 			t.Errorf("%d waits have no jitter, and the error is %v", exact, err)
 		}
 	})

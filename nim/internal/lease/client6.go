@@ -48,7 +48,7 @@ func newClient6(c *Client[Lease6]) protocol[Lease6] {
 	return client
 }
 
-func (c *client6) landmarkOf(Lease6) (landmark, source netip.Addr, isGateway bool) {
+func (c *client6) testNodeOf(Lease6) (testNode, source netip.Addr, isGateway bool) {
 	return *c.replier.Load(), c.LinkLocal, false
 }
 
@@ -85,7 +85,7 @@ func (c *client6) message(kind dhcpv6.MessageType, about Lease6) *dhcpv6.Message
 }
 
 // exchange sends a message to all servers, as e says, and hands the answers that are for it to hear.
-func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, hear func(*reply6) bool) error {
+func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, onReply func(*reply6) bool) error {
 	zone := strconv.Itoa(c.Index)
 	conn, err := c.sockets.udp(netip.AddrPortFrom(c.LinkLocal.WithZone(zone), dhcpv6.DefaultClientPort))
 	if err != nil {
@@ -102,7 +102,7 @@ func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, 
 		_, err := conn.WriteTo(m.ToBytes(), &net.UDPAddr{IP: dhcpv6.AllDHCPRelayAgentsAndServers, Port: dhcpv6.DefaultServerPort, Zone: zone})
 		return err
 	}
-	e.hear = func(data []byte, from net.Addr) bool {
+	e.onPacket = func(data []byte, from net.Addr) bool {
 		reply := parseReply6(data)
 		if reply == nil || reply.kind != expected || reply.id != m.TransactionID || reply.server() == nil ||
 			!bytes.Equal(reply.option(dhcpv6.OptionClientID), c.duid.ToBytes()) {
@@ -112,7 +112,7 @@ func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, 
 			return false
 		}
 		c.solicitLimit = cmp.Or(reply.solicitLimit(), c.solicitLimit)
-		done := hear(reply)
+		done := onReply(reply)
 		if sender, isUDP := from.(*net.UDPAddr); done && isUDP && sender.IP.IsLinkLocalUnicast() {
 			c.replier.Store(new(sender.AddrPort().Addr().WithZone("")))
 		}
@@ -122,10 +122,10 @@ func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, 
 }
 
 func (c *client6) acquire(ctx context.Context, first bool) (Lease6, error) {
-	if held := c.State().Lease; first && held.Valid() {
-		switch err := c.confirm(ctx, held); {
+	if current := c.State().Lease; first && current.Valid() {
+		switch err := c.confirm(ctx, current); {
 		case err == nil:
-			return held, nil
+			return current, nil
 		case errors.Is(err, errRefused):
 			return Lease6{}, c.drop(ctx, err)
 		}
@@ -138,9 +138,9 @@ func (c *client6) acquire(ctx context.Context, first bool) (Lease6, error) {
 }
 
 // confirm asks whether a lease's address belongs on this link. One server that says so is enough.
-func (c *client6) confirm(ctx context.Context, held Lease6) error {
+func (c *client6) confirm(ctx context.Context, current Lease6) error {
 	e, refused := &exchange{transmissions: confirmTransmissions, wait: quickBackoff}, false
-	err := c.exchange(ctx, e, c.message(dhcpv6.MessageTypeConfirm, Lease6{Address: held.Address}), func(reply *reply6) bool {
+	err := c.exchange(ctx, e, c.message(dhcpv6.MessageTypeConfirm, Lease6{Address: current.Address}), func(reply *reply6) bool {
 		status := statusOf(reply.options)
 		if status == iana.StatusNotOnLink {
 			refused = true
@@ -161,8 +161,8 @@ func (c *client6) solicit(ctx context.Context) (best Lease6, err error) {
 	var unusable error
 	var bestRank, bestPreference int
 	e := &exchange{wait: func(n int) time.Duration {
-		if n == silentAfter {
-			c.fail(ctx, cmp.Or(unusable, errSilence))
+		if n == reportSilenceAt {
+			c.fail(ctx, cmp.Or(unusable, errNoAnswer))
 		}
 		return max(searchBackoff(c.solicitLimit, n), collectFor+time.Millisecond)
 	}}
@@ -181,7 +181,7 @@ func (c *client6) solicit(ctx context.Context) (best Lease6, err error) {
 		}
 		return rank == 0 && preference == math.MaxUint8
 	})
-	if best.Address.IsValid() && errors.Is(err, errSilence) {
+	if best.Address.IsValid() && errors.Is(err, errNoAnswer) {
 		return best, nil
 	}
 	return best, err
@@ -207,14 +207,14 @@ func (c *client6) request(ctx context.Context, offer Lease6) (Lease6, error) {
 	return granted, err
 }
 
-func (c *client6) extend(ctx context.Context, held Lease6) (Lease6, error) {
+func (c *client6) extend(ctx context.Context, current Lease6) (Lease6, error) {
 	wait := func(n int) time.Duration { return Backoff(firstRenewalWait, longestRenewalWait, n) }
 	decisive := func(err error) bool { return errors.Is(err, errRefused) || errors.Is(err, errNoBinding) }
-	granted, err := c.obtain(ctx, &exchange{deadline: held.rebindAt(), wait: wait}, dhcpv6.MessageTypeRenew, held, decisive)
+	granted, err := c.obtain(ctx, &exchange{deadline: current.rebindAt(), wait: wait}, dhcpv6.MessageTypeRenew, current, decisive)
 	if errors.Is(err, errNoBinding) {
-		granted, err = c.request(ctx, held)
-	} else if errors.Is(err, errSilence) {
-		granted, err = c.obtain(ctx, &exchange{deadline: held.Expires, wait: wait}, dhcpv6.MessageTypeRebind, Lease6{Address: held.Address}, decisive)
+		granted, err = c.request(ctx, current)
+	} else if errors.Is(err, errNoAnswer) {
+		granted, err = c.obtain(ctx, &exchange{deadline: current.Expires, wait: wait}, dhcpv6.MessageTypeRebind, Lease6{Address: current.Address}, decisive)
 	}
 	if errors.Is(err, errRefused) {
 		return Lease6{}, c.drop(ctx, err)

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errSilence = errors.New("no server answers")
+var errNoAnswer = errors.New("no server answers")
 
 // exchange transmits a message again and again, and listens, until an answer ends it.
 type exchange struct {
@@ -19,8 +19,8 @@ type exchange struct {
 	// send makes transmission n, counted from 0, and wait says how long to listen after it.
 	send func(n int) error
 	wait func(n int) time.Duration
-	// hear takes a packet, and reports whether the exchange is over.
-	hear func(data []byte, from net.Addr) (done bool)
+	// onPacket takes a received packet, and reports whether the exchange is over.
+	onPacket func(data []byte, from net.Addr) (done bool)
 	// transmissions and deadline end the exchange, unless they are zero.
 	transmissions int
 	deadline      time.Time
@@ -38,7 +38,7 @@ func earlier(t, deadline time.Time) time.Time {
 	return t
 }
 
-// run returns nil if hear has ended the exchange, and [errSilence] if the time has run out.
+// run returns nil if onPacket has ended the exchange, and [errNoAnswer] if the time has run out.
 func (e *exchange) run() error {
 	for n := 0; (e.transmissions == 0 || n < e.transmissions) && (e.deadline.IsZero() || time.Now().Before(e.deadline)); n++ {
 		e.sent = time.Now()
@@ -50,12 +50,12 @@ func (e *exchange) run() error {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				break
 			}
-			if err != nil || e.hear(data, from) {
+			if err != nil || e.onPacket(data, from) {
 				return err
 			}
 		}
 	}
-	return errSilence
+	return errNoAnswer
 }
 
 // isLoss reports whether a failure to send means only that a queue has dropped the packet.

@@ -26,13 +26,13 @@ func endure[L Grant[L]](t *testing.T, l *simulatedLAN, start func(State[L]) *Cli
 			c = start(afterCarrierChange(c))
 		}
 		time.Sleep(2 * time.Second)
-		held := c.State().Lease
-		if !held.Valid() {
+		current := c.State().Lease
+		if !current.Valid() {
 			continue
 		}
 		var stored L
-		text, _ := json.Marshal(held)
-		if err := json.Unmarshal(text, &stored); err != nil || !stored.SameTerms(held) || !usable(held.Prefix().Addr()) || !sound(held) {
+		text, _ := json.Marshal(current)
+		if err := json.Unmarshal(text, &stored); err != nil || !stored.SameTerms(current) || !usable(current.Prefix().Addr()) || !sound(current) {
 			t.Fatalf("the client took %s (%v)", text, err)
 		}
 	}

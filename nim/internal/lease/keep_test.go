@@ -24,20 +24,20 @@ func TestOfferOfAnotherAddressWhileTheLeaseIsValid(t *testing.T) {
 	afterUpgradeWithoutCarrier := func(c *Client[Lease]) State[Lease] {
 		return State[Lease]{Lease: afterRestart(c).Lease, Unconfirmed: true}
 	}
-	const held, near, far = "192.0.2.50", "192.0.2.60", "10.0.0.50"
+	const current, near, far = "192.0.2.50", "192.0.2.60", "10.0.0.50"
 	for name, test := range map[string]struct {
 		after         func(*Client[Lease]) State[Lease]
 		gateway       config.MAC
 		offered, want string
 	}{
-		"a restart":                         {afterRestart, routerMAC, near, held},
-		"a restart, and a stray server":     {afterRestart, routerMAC, far, held},
+		"a restart":                         {afterRestart, routerMAC, near, current},
+		"a restart, and a stray server":     {afterRestart, routerMAC, far, current},
 		"a restart on another LAN":          {afterRestart, strangerMAC, near, near},
 		"a restart with a silent gateway":   {afterRestart, config.MAC{}, near, near},
-		"a change of carrier":               {afterCarrierChange[Lease], routerMAC, near, held},
+		"a change of carrier":               {afterCarrierChange[Lease], routerMAC, near, current},
 		"another LAN with the same subnet":  {afterCarrierChange[Lease], strangerMAC, near, near},
 		"another VLAN of the same router":   {afterCarrierChange[Lease], routerMAC, far, far},
-		"no stored MAC":                     {afterUpgrade, routerMAC, near, held},
+		"no stored MAC":                     {afterUpgrade, routerMAC, near, current},
 		"no stored MAC, and another subnet": {afterUpgrade, strangerMAC, far, far},
 		"no stored MAC, and a new carrier":  {afterUpgradeWithoutCarrier, strangerMAC, near, near},
 	} {
@@ -49,7 +49,7 @@ func TestOfferOfAnotherAddressWhileTheLeaseIsValid(t *testing.T) {
 				c := l.start4(state)
 				time.Sleep(29 * time.Minute)
 				wantLease(t, c, test.want, false)
-				if test.want != held {
+				if test.want != current {
 					return
 				}
 				l.take()
@@ -65,7 +65,7 @@ func TestOfferOfAnotherAddressWhileTheLeaseIsValid(t *testing.T) {
 func TestStoredLeaseOpensWithItsGatewaysMAC(t *testing.T) {
 	var stored Lease
 	err := json.Unmarshal([]byte(`{"interface":"eth0","address":"192.0.2.50/24","gateway":"192.0.2.1","gateway_mac":"02:00:00:00:00:03"}`), &stored)
-	if state := Restore(stored); err != nil || state.landmark != (host{ip("192.0.2.1"), routerMAC}) || !state.Stored().SameTerms(stored) {
+	if state := Restore(stored); err != nil || state.testNode != (host{ip("192.0.2.1"), routerMAC}) || !state.Stored().SameTerms(stored) {
 		t.Errorf("the state is %+v, with error %v", state, err)
 	}
 }

@@ -20,8 +20,8 @@ import (
 
 const (
 	// A server may not make the client spin, or hold an address for good.
-	shortest = 4 * time.Second
-	longest  = 365 * 24 * time.Hour
+	minLeaseTime = 4 * time.Second
+	maxLeaseTime = 365 * 24 * time.Hour
 	// MaxListed is how many resolvers, time servers or search domains a lease can have.
 	MaxListed = 16
 	maxRoutes = 256
@@ -34,8 +34,8 @@ type Grant[L any] interface {
 	Valid() bool
 	// Prefix returns the address as it is set on a link. It is invalid in the zero lease.
 	Prefix() netip.Prefix
-	// Holder returns the name of the link for which the lease was granted.
-	Holder() string
+	// LinkName returns the name of the link for which the lease was granted.
+	LinkName() string
 	// Expiry returns when the lease ends.
 	Expiry() time.Time
 	// Until returns the same lease with another end.
@@ -44,8 +44,8 @@ type Grant[L any] interface {
 	// timers, and the order of resolvers and time servers.
 	SameTerms(L) bool
 	timers() Timers
-	landmark() host
-	withLandmark(host) L
+	testNode() host
+	withTestNode(host) L
 }
 
 // Timers say how long a lease lasts.
@@ -61,9 +61,9 @@ type Timers struct {
 // newTimers bounds a server's timers, for a request that was sent at the given time. Where renew or
 // rebind is zero, the client chooses it.
 func newTimers(sent time.Time, duration, renew, rebind time.Duration) Timers {
-	t := Timers{Duration: min(max(duration, shortest), longest)}
-	t.Rebind = min(max(cmp.Or(rebind, t.Duration), shortest/2), t.Duration/8*7)
-	t.Renew = min(max(cmp.Or(renew, t.Duration/2), shortest/2), t.Rebind)
+	t := Timers{Duration: min(max(duration, minLeaseTime), maxLeaseTime)}
+	t.Rebind = min(max(cmp.Or(rebind, t.Duration), minLeaseTime/2), t.Duration/8*7)
+	t.Renew = min(max(cmp.Or(renew, t.Duration/2), minLeaseTime/2), t.Rebind)
 	t.Expires = sent.Add(t.Duration)
 	return t
 }
@@ -106,8 +106,8 @@ type Route struct {
 // Prefix implements [Grant].
 func (l Lease) Prefix() netip.Prefix { return l.Address }
 
-// Holder implements [Grant].
-func (l Lease) Holder() string { return l.Interface }
+// LinkName implements [Grant].
+func (l Lease) LinkName() string { return l.Interface }
 
 // Until implements [Grant].
 func (l Lease) Until(end time.Time) Lease {
@@ -154,8 +154,8 @@ type Lease6 struct {
 // Prefix implements [Grant].
 func (l Lease6) Prefix() netip.Prefix { return netip.PrefixFrom(l.Address, 128) }
 
-// Holder implements [Grant].
-func (l Lease6) Holder() string { return l.Interface }
+// LinkName implements [Grant].
+func (l Lease6) LinkName() string { return l.Interface }
 
 // Until implements [Grant].
 func (l Lease6) Until(end time.Time) Lease6 {

@@ -85,7 +85,7 @@ func TestTimersAreBounded(t *testing.T) {
 		{[3]time.Duration{80 * s, 10 * s, 20 * s}, [3]time.Duration{80 * s, 10 * s, 20 * s}},
 		{[3]time.Duration{80 * s, 99 * s, 90 * s}, [3]time.Duration{80 * s, 70 * s, 70 * s}},
 		{[3]time.Duration{0, s, s}, [3]time.Duration{4 * s, 2 * s, 2 * s}},
-		{[3]time.Duration{1<<32*s - s, 0, 0}, [3]time.Duration{longest, longest / 2, longest / 8 * 7}},
+		{[3]time.Duration{1<<32*s - s, 0, 0}, [3]time.Duration{maxLeaseTime, maxLeaseTime / 2, maxLeaseTime / 8 * 7}},
 	} {
 		got := newTimers(time.Now(), test.given[0], test.given[1], test.given[2])
 		if [3]time.Duration{got.Duration, got.Renew, got.Rebind} != test.want {

@@ -103,20 +103,20 @@ func statusError(status iana.StatusCode) error {
 
 // readLease reads an ADVERTISE or a REPLY, to a message that was sent at the given time. It returns
 // [errRefused] if the server withdraws the held address and gives no other.
-func (r *reply6) readLease(iaid [4]byte, held netip.Addr, sent time.Time) (Lease6, error) {
+func (r *reply6) readLease(iaid [4]byte, current netip.Addr, sent time.Time) (Lease6, error) {
 	associations := dhcpv6.MessageOptions{Options: r.options}.IANA()
 	i := slices.IndexFunc(associations, func(ia *dhcpv6.OptIANA) bool { return ia.IaId == iaid && (ia.T2 == 0 || ia.T1 <= ia.T2) })
 	if err := statusError(statusOf(r.options)); err != nil || i < 0 {
 		return Lease6{}, cmp.Or(err, errNoAddress)
 	}
 	ia := associations[i]
-	chosen, withdrawn := chooseAddress(ia.Options.Addresses(), held)
+	chosen, withdrawn := chooseAddress(ia.Options.Addresses(), current)
 	if err := statusError(statusOf(ia.Options.Options)); chosen == nil && withdrawn {
 		return Lease6{}, errRefused
 	} else if chosen == nil || err != nil {
 		return Lease6{}, cmp.Or(err, errNoAddress)
 	}
-	preferred := min(cmp.Or(chosen.PreferredLifetime, chosen.ValidLifetime), longest)
+	preferred := min(cmp.Or(chosen.PreferredLifetime, chosen.ValidLifetime), maxLeaseTime)
 	l := Lease6{
 		Server: r.server(), DNS: Addresses(r.option(dhcpv6.OptionDNSRecursiveNameServer), net.IPv6len),
 		Search: Domains(r.option(dhcpv6.OptionDomainSearchList)),
@@ -128,11 +128,11 @@ func (r *reply6) readLease(iaid [4]byte, held netip.Addr, sent time.Time) (Lease
 
 // chooseAddress prefers an address that is not deprecated, and then the held one. It also reports
 // whether the held one is withdrawn.
-func chooseAddress(given []*dhcpv6.OptIAAddress, held netip.Addr) (chosen *dhcpv6.OptIAAddress, withdrawn bool) {
+func chooseAddress(given []*dhcpv6.OptIAAddress, current netip.Addr) (chosen *dhcpv6.OptIAAddress, withdrawn bool) {
 	best := 0
 	for _, option := range given {
 		address, _ := netip.AddrFromSlice(option.IPv6Addr)
-		withdrawn = withdrawn || address == held && option.ValidLifetime == 0
+		withdrawn = withdrawn || address == current && option.ValidLifetime == 0
 		if !usable(address) || !address.IsGlobalUnicast() || option.ValidLifetime == 0 || option.PreferredLifetime > option.ValidLifetime {
 			continue
 		}
@@ -140,7 +140,7 @@ func chooseAddress(given []*dhcpv6.OptIAAddress, held netip.Addr) (chosen *dhcpv
 		if option.PreferredLifetime > 0 {
 			score += 2
 		}
-		if address == held {
+		if address == current {
 			score++
 		}
 		if score > best {

@@ -91,14 +91,14 @@ func (l lan) resolve(ctx context.Context, source netip.Addr, target host) (found
 		socket: s, transmissions: probes,
 		send: func(int) error { return l.ask(s, source, target) },
 		wait: func(int) time.Duration { return probeInterval },
-		hear: func(data []byte, from net.Addr) bool {
+		onPacket: func(data []byte, from net.Addr) bool {
 			if mac, other := l.otherHost(target.address, data, from); other && mac == cmp.Or(target.mac, mac) {
 				found = mac
 			}
 			return found != config.MAC{}
 		},
 	}).run()
-	if errors.Is(err, errSilence) {
+	if errors.Is(err, errNoAnswer) {
 		return found, nil
 	}
 	return found, err

@@ -10,9 +10,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// proxyPatience is how long a client looks for another lease after it has declined one that only
+// proxyTimeout is how long a client looks for another lease after it has declined one that only
 // the server or the gateway answered for.
-const proxyPatience = 10 * time.Second
+const proxyTimeout = 10 * time.Second
 
 // proxyARP is what a client knows of a server or gateway that answers ARP for the addresses which it
 // is granted. Some modems and bridges do so for every address, and then declining never helps.
@@ -30,7 +30,7 @@ func (c *Client[L]) acquire(ctx context.Context, first bool) (L, error) {
 		return c.protocol.acquire(ctx, first)
 	}
 	if c.proxy.deadline.IsZero() {
-		c.proxy.deadline = time.Now().Add(proxyPatience)
+		c.proxy.deadline = time.Now().Add(proxyTimeout)
 	}
 	limited, cancel := context.WithDeadline(ctx, c.proxy.deadline)
 	defer cancel()
@@ -42,7 +42,8 @@ func (c *Client[L]) acquire(ctx context.Context, first bool) (L, error) {
 	return granted, err
 }
 
-// probeGranted is [lan.probe], except that the server and the gateway count only the first time in a row.
+// probeGranted is [lan.probe] with an allowance for proxy ARP: if the server or the gateway answers for two granted addresses
+// in a row, the second answer is not a conflict.
 func (c *Client[L]) probeGranted(ctx context.Context, granted L) error {
 	const serverAndGateway = 2
 	c.proxy.deadline = time.Time{} // A server still grants addresses, so the wait starts anew.

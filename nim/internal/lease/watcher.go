@@ -75,9 +75,9 @@ func (w *Watcher) run(ctx context.Context) {
 	probe := func() { _ = w.ask(s, netip.Addr{}, host{address: w.address}) }
 	announce := func() { _ = w.ask(s, w.address, host{address: w.address}) }
 	// Static probes are spread over seconds, as a link may pass nothing just after it comes up.
-	greet, greetings := probe, probes
+	sendInitial, initialLeft := probe, probes
 	if w.leased {
-		greet, greetings = announce, announcements
+		sendInitial, initialLeft = announce, announcements
 	}
 	var heard, defended time.Time
 	for next, silence := time.Now(), firstSilence; ; {
@@ -106,9 +106,9 @@ func (w *Watcher) run(ctx context.Context) {
 		case w.Conflict() != nil:
 			w.report(nil)
 			silence = min(2*silence, longestSilence)
-		case greetings > 0:
-			greet()
-			next, greetings = time.Now().Add(announceInterval), greetings-1
+		case initialLeft > 0:
+			sendInitial()
+			next, initialLeft = time.Now().Add(announceInterval), initialLeft-1
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package porthealth decides, from the verdicts of checks, how healthy each port is and which ports
-// traffic avoids. It is pure: its caller runs the checks and tells the time.
+// Package porthealth decides, from the results of health checks, how healthy each port is and which ports traffic avoids. It
+// is pure: its caller runs the checks and passes in the time.
 package porthealth
 
 import (
@@ -13,8 +13,8 @@ import (
 
 // Port is all that is known of one port. A verdict is nil if that check does not run.
 type Port struct {
-	// Down is set while the port has no carrier or no address. Starting is true while that is
-	// expected, as the port is new.
+	// Down is set while the port has no carrier or no address. Starting is true while that is expected, because the port is
+	// new.
 	Down     *reach.Failure
 	Starting bool
 	// Gateway4 and Gateway6 are the verdicts of ARP and neighbour discovery.
@@ -36,7 +36,7 @@ func unknown(v *health.Verdict) bool { return v != nil && !v.Known }
 
 func (p Port) gatewayFails() bool { return failing(p.Gateway4) || failing(p.Gateway6) }
 
-// Works reports whether nothing is known against the port, so that a metered one needs no test.
+// Works reports whether the port has no known fault. A metered port behind it then needs no test.
 func (p Port) Works() bool {
 	return p.Starting || p.Down == nil && !p.gatewayFails() && !failing(p.Test) && (!p.Last.Avoided || !unknown(p.Test))
 }
@@ -46,9 +46,9 @@ func (p Port) Undecided() bool {
 	return p.Down == nil && (unknown(p.Gateway4) || unknown(p.Gateway6) || unknown(p.Test))
 }
 
-// Doubt returns the time since which the port's test has failed, if traffic still uses the port.
-// The other ports must then be tested too, to tell a dead uplink from a dead server.
-func (p Port) Doubt() time.Time {
+// SuspectSince returns the time since which the port's test has failed, if traffic still uses the port. The other ports must
+// then be tested too, to tell a dead uplink from a dead server.
+func (p Port) SuspectSince() time.Time {
 	if p.Test == nil || p.avoidedForTest() {
 		return time.Time{}
 	}
@@ -69,7 +69,8 @@ func (p Port) canReplace(failed Port) bool {
 	case p.Down != nil || silent(p.Gateway4) || silent(p.Gateway6) || p.Gateway4 == nil && p.Gateway6 == nil:
 		return false
 	case p.Test == nil:
-		// Silence from the controller is no reason to take a port that has never reached it.
+		// p has no test. That is good enough only if the failed test is the port's own, because the controller itself may be
+		// down.
 		return failed.OwnTest
 	}
 	// It has passed between two failures of the other, so the server was there to answer.
@@ -115,7 +116,7 @@ func (p Port) assess(others []Port) status.Health {
 	case p.Undecided() && (p.lastWasDown() || p.Last.State == "" || p.Last.State != status.Unhealthy && !p.Resumed):
 		return status.Health{State: status.HealthUnknown, Avoided: p.Last.Avoided}
 	case p.Undecided(), unknown(p.Resolvers) && p.Last.State == status.Degraded:
-		// A check that has just begun forgives no failure, and after a restart of nim it changes nothing.
+		// A check without a result yet keeps the last health, so it clears no failure, and a restart of nim changes nothing.
 		return p.Last
 	case failing(p.Resolvers):
 		return status.Health{State: status.Degraded, Stage: status.StageDNS, Reason: p.Resolvers.Failure.Error()}

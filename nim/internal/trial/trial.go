@@ -16,12 +16,12 @@ const (
 	longestRetry = 12
 	// longestRecheck bounds the wait between two looks at the earlier config while neither works.
 	longestRecheck = 24 * longestRetry
-	// grace lets a trial whose time ran out while the service was down have one honest attempt.
+	// grace gives a trial whose time ran out while the service was down the time for one more attempt.
 	grace = 5 * time.Second
 )
 
-// Moment is a time that setting the clock does not move.
-type Moment struct {
+// BootTime is a time since one boot, which setting the clock does not move.
+type BootTime struct {
 	Boot  string        `json:"boot"`
 	Since time.Duration `json:"since"`
 }
@@ -29,19 +29,19 @@ type Moment struct {
 // Record is all that must be stored of a trial. Its zero value is that of a config without a probe.
 type Record struct {
 	status.Probe
-	// Ends is when the present state has had its time.
-	Ends Moment `json:"ends"`
-	// Boots counts those that the present state has seen begin.
+	// Ends is when the present state times out.
+	Ends BootTime `json:"ends"`
+	// Boots counts the reboots during the present state.
 	Boots int `json:"boots,omitempty"`
 	// Rounds counts the times in a row that the trial has come to the same end, which is Last.
 	Rounds int               `json:"rounds,omitempty"`
 	Last   status.ProbeState `json:"last,omitempty"`
-	// Proven is true of a config that had passed, and under which the node was stranded later.
+	// Proven is true of a config that passed its trial, and later stopped reaching the probe.
 	Proven bool `json:"proven,omitempty"`
 }
 
 // Begin puts a config on trial. The fallback is a generation, or zero for none.
-func Begin(generation, fallback uint64, probe config.Probe, now Moment) Record {
+func Begin(generation, fallback uint64, probe config.Probe, now BootTime) Record {
 	return Record{Probe: status.Probe{Generation: generation, Fallback: fallback}}.enter(status.ProbeTrial, probe, now)
 }
 
@@ -53,8 +53,8 @@ func (r Record) OnFallback() bool {
 	return r.State == status.ProbeChecking || r.State == status.ProbeFallback
 }
 
-// Hurried reports whether a verdict is due soon.
-func (r Record) Hurried() bool {
+// Testing reports whether the record is in a state that the probe must decide before its timeout.
+func (r Record) Testing() bool {
 	return r.State == status.ProbeTrial || r.State == status.ProbeChecking
 }
 
@@ -69,22 +69,22 @@ func (r Record) length(probe config.Probe) time.Duration {
 	}
 }
 
-func (r Record) enter(state status.ProbeState, probe config.Probe, now Moment) Record {
+func (r Record) enter(state status.ProbeState, probe config.Probe, now BootTime) Record {
 	r.State, r.Boots = state, 0
 	r.LastResort = r.LastResort && r.OnFallback()
-	if !r.Hurried() {
+	if !r.Testing() {
 		if r.Last != state {
 			r.Rounds = 0
 		}
 		r.Last, r.Rounds = state, r.Rounds+1
 	}
-	r.Ends = Moment{now.Boot, now.Since + r.length(probe)}
+	r.Ends = BootTime{now.Boot, now.Since + r.length(probe)}
 	return r
 }
 
-// Resume is for a record that an earlier process has stored. After a reboot no clock says how
-// much time has passed, so the state has all of its time again.
-func (r Record) Resume(probe config.Probe, now Moment) Record {
+// Resume adjusts a record that an earlier process has stored. After a reboot no clock says how much time has passed, so the
+// state's timeout starts again.
+func (r Record) Resume(probe config.Probe, now BootTime) Record {
 	switch {
 	case r.Good():
 	case r.Ends.Boot == now.Boot:
@@ -93,24 +93,24 @@ func (r Record) Resume(probe config.Probe, now Moment) Record {
 		r.Stage, r.Reason = status.StageLink, "the node went down again and again before the probe was reached"
 		return r.enter(status.ProbeChecking, probe, now)
 	case r.State == status.ProbeFailed:
-		// Or a node that is often switched off would never get to look at the earlier config.
-		r.Ends = Moment{now.Boot, now.Since + probe.Timeout}
+		// Use the short timeout, or a node that is often switched off would never get to try the earlier config.
+		r.Ends = BootTime{now.Boot, now.Since + probe.Timeout}
 	default:
-		r.Ends, r.Boots = Moment{now.Boot, now.Since + r.length(probe)}, min(r.Boots+1, maxBoots)
+		r.Ends, r.Boots = BootTime{now.Boot, now.Since + r.length(probe)}, min(r.Boots+1, maxBoots)
 	}
 	return r
 }
 
-// Reached takes the news that the config in force has reached the probe.
-func (r Record) Reached(probe config.Probe, now Moment) Record {
+// Reached returns the next record after the config in force has reached the probe.
+func (r Record) Reached(probe config.Probe, now BootTime) Record {
 	if r.OnFallback() {
 		return r.enter(status.ProbeFallback, probe, now)
 	}
 	return Record{Probe: status.Probe{State: status.ProbePassed, Generation: r.Generation}}
 }
 
-// Missed takes the news that it has not, and why.
-func (r Record) Missed(stage status.Stage, reason string, probe config.Probe, now Moment) Record {
+// Missed returns the next record after the config in force has failed to reach the probe.
+func (r Record) Missed(stage status.Stage, reason string, probe config.Probe, now BootTime) Record {
 	if !r.OnFallback() {
 		r.Stage, r.Reason = stage, reason
 	}
@@ -135,14 +135,15 @@ func StrandedAfter(probe config.Probe) time.Duration {
 	return max(min(probe.Retry, 8*probe.Timeout), probe.Timeout)
 }
 
-// Stranded takes the news that a config which has passed no longer reaches the probe. The fallback is as for [Begin].
-func (r Record) Stranded(fallback uint64, stage status.Stage, reason string, probe config.Probe, now Moment) Record {
+// Stranded returns the next record after a config that had passed has stopped reaching the probe. The fallback is as for
+// [Begin].
+func (r Record) Stranded(fallback uint64, stage status.Stage, reason string, probe config.Probe, now BootTime) Record {
 	r.Fallback, r.Proven = fallback, true
 	return r.Missed(stage, reason, probe, now)
 }
 
-// Wait takes the passing of time on the earlier config, after which the new one is tried again.
-func (r Record) Wait(probe config.Probe, now Moment) Record {
+// Wait returns the next record as time passes. Once the fallback has run for its time, the new config is tried again.
+func (r Record) Wait(probe config.Probe, now BootTime) Record {
 	if r.State == status.ProbeFallback && now.Since >= r.Ends.Since && !probe.NoRetry {
 		return r.enter(status.ProbeTrial, probe, now)
 	}

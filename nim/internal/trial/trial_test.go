@@ -23,9 +23,9 @@ func usual(t *testing.T) config.Probe {
 
 // course probes once a second, and lists when the trial enters which state.
 func course(probe config.Probe, length time.Duration, works func(onFallback bool, since time.Duration) bool) string {
-	r := trial.Begin(2, 1, probe, trial.Moment{})
+	r := trial.Begin(2, 1, probe, trial.BootTime{})
 	var steps []string
-	for now := (trial.Moment{}); now.Since < length && !r.Good(); now.Since += time.Second {
+	for now := (trial.BootTime{}); now.Since < length && !r.Good(); now.Since += time.Second {
 		before := r.State
 		switch {
 		case r.State == status.ProbeFallback:
@@ -73,13 +73,13 @@ func TestCoursesOfATrial(t *testing.T) {
 
 func TestRestartsDoNotProlongATrialForEver(t *testing.T) {
 	probe := usual(t)
-	r := trial.Begin(2, 1, probe, trial.Moment{Boot: "first"})
-	if killed := r.Resume(probe, trial.Moment{Boot: "first", Since: 20 * time.Second}); killed != r {
+	r := trial.Begin(2, 1, probe, trial.BootTime{Boot: "first"})
+	if killed := r.Resume(probe, trial.BootTime{Boot: "first", Since: 20 * time.Second}); killed != r {
 		t.Errorf("a kill has changed %+v to %+v", r, killed)
 	}
 	var states []status.ProbeState
 	for boot := range 3 {
-		r = r.Resume(probe, trial.Moment{Boot: fmt.Sprint(boot)})
+		r = r.Resume(probe, trial.BootTime{Boot: fmt.Sprint(boot)})
 		states = append(states, r.State)
 	}
 	if got := fmt.Sprint(states); got != "[trial trial checking]" {
@@ -89,8 +89,8 @@ func TestRestartsDoNotProlongATrialForEver(t *testing.T) {
 
 func TestARebootLooksAtTheEarlierConfigSoon(t *testing.T) {
 	probe := usual(t)
-	r := trial.Record{Probe: status.Probe{State: status.ProbeFailed, Fallback: 1}, Rounds: 9}.Resume(probe, trial.Moment{Boot: "next"})
-	if r = r.Missed(status.StageGateway, "silence", probe, trial.Moment{Boot: "next", Since: probe.Timeout}); r.State != status.ProbeChecking {
+	r := trial.Record{Probe: status.Probe{State: status.ProbeFailed, Fallback: 1}, Rounds: 9}.Resume(probe, trial.BootTime{Boot: "next"})
+	if r = r.Missed(status.StageGateway, "silence", probe, trial.BootTime{Boot: "next", Since: probe.Timeout}); r.State != status.ProbeChecking {
 		t.Errorf("%+v", r)
 	}
 }
@@ -110,10 +110,10 @@ func TestAStrandedNodeTriesEveryWayThatItHas(t *testing.T) {
 	} {
 		probe := usual(t)
 		probe.LastResort = test.lastResort
-		passed := trial.Begin(2, test.earlier, probe, trial.Moment{}).Reached(probe, trial.Moment{})
-		r := passed.Stranded(test.earlier, status.StageGateway, "silence", probe, trial.Moment{})
+		passed := trial.Begin(2, test.earlier, probe, trial.BootTime{}).Reached(probe, trial.BootTime{})
+		r := passed.Stranded(test.earlier, status.StageGateway, "silence", probe, trial.BootTime{})
 		var tried []string
-		for now := (trial.Moment{}); now.Since < 10*time.Minute; now.Since += time.Second {
+		for now := (trial.BootTime{}); now.Since < 10*time.Minute; now.Since += time.Second {
 			inForce := "new"
 			if r.LastResort {
 				inForce = "dhcp"

@@ -10,15 +10,16 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// What a port takes from its leases. The config goes first, and dhcp_options may leave parts unused.
+// This file decides what a port takes from its DHCP leases. The config overrides a lease, and dhcp_options can ignore parts of
+// one.
 
 // leastLeasedMTU is the least that IPv6 needs. Some servers hand out 576 by mistake.
 const leastLeasedMTU = 1280
 
-func (p *port) takes(part config.LeasePart) bool {
+func (p *port) usesLease(part config.LeasePart) bool {
 	return p.lease.Valid() && !p.DHCPOptions.Ignores(part)
 }
-func (p *port) takes6(part config.LeasePart) bool {
+func (p *port) usesLease6(part config.LeasePart) bool {
 	return p.lease6.Valid() && !p.DHCPOptions.Ignores(part)
 }
 
@@ -27,10 +28,10 @@ func (p *port) wantedAddresses() (addresses []kernel.Address) {
 	static := func(a netip.Addr) bool {
 		return slices.ContainsFunc(p.Addresses, func(own netip.Prefix) bool { return own.Addr() == a })
 	}
-	if p.takes(config.LeaseAddress) && !slices.Contains(p.Addresses, p.lease.Address) {
+	if p.usesLease(config.LeaseAddress) && !slices.Contains(p.Addresses, p.lease.Address) {
 		addresses = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires})
 	}
-	if p.takes6(config.LeaseAddress) && p.lease6.Address.IsValid() && !static(p.lease6.Address) && !p.leftToSLAAC {
+	if p.usesLease6(config.LeaseAddress) && p.lease6.Address.IsValid() && !static(p.lease6.Address) && !p.leftToSLAAC {
 		addresses = append(addresses, kernel.Address{Prefix: kernel.HostPrefix(p.lease6.Address), Expires: p.lease6.Expires})
 	}
 	for _, prefix := range p.Addresses {
@@ -40,14 +41,14 @@ func (p *port) wantedAddresses() (addresses []kernel.Address) {
 }
 
 func (p *port) wantedGateway() netip.Addr {
-	if p.takes(config.LeaseGateway) {
+	if p.usesLease(config.LeaseGateway) {
 		return p.lease.Gateway
 	}
 	return p.Gateway
 }
 
-// hearsRouters reports whether the port takes its IPv6 default route from router advertisements.
-func (p *port) hearsRouters() bool { return p.SLAAC || p.DHCP6 }
+// acceptsRA reports whether the port takes its IPv6 default route from router advertisements.
+func (p *port) acceptsRA() bool { return p.SLAAC || p.DHCP6 }
 
 // wantedRoutes returns the port's routes other than the default. A route of the config hides every
 // leased route that lies within it.
@@ -55,7 +56,7 @@ func (p *port) wantedRoutes() (routes []status.PortRoute) {
 	for _, r := range p.Routes {
 		routes = append(routes, status.PortRoute{To: r.To, Via: r.Via})
 	}
-	if !p.takes(config.LeaseRoutes) {
+	if !p.usesLease(config.LeaseRoutes) {
 		return routes
 	}
 	for _, r := range p.lease.Routes {
@@ -72,9 +73,9 @@ func (p *port) wantedRoutes() (routes []status.PortRoute) {
 	return routes
 }
 
-// wantedMTU returns that of the config or else of the lease, or zero.
+// wantedMTU returns the MTU of the config, or else of the lease, or zero.
 func (p *port) wantedMTU() int {
-	if p.MTU != 0 || !p.takes(config.LeaseMTU) || p.lease.MTU < leastLeasedMTU {
+	if p.MTU != 0 || !p.usesLease(config.LeaseMTU) || p.lease.MTU < leastLeasedMTU {
 		return int(p.MTU)
 	}
 	return min(p.lease.MTU, p.largestMTU())
@@ -92,13 +93,13 @@ func (p *port) largestMTU() int {
 	return largest
 }
 
-// resolvers returns those of the config, the leases and the routers, in that order.
+// resolvers returns the DNS servers and search domains of the config, the leases and router advertisements, in that order.
 func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search []string) {
 	servers = slices.Clone(p.DNS)
-	if p.takes(config.LeaseDNS) {
+	if p.usesLease(config.LeaseDNS) {
 		servers, search = append(servers, p.lease.DNS...), append(search, p.lease.Search...)
 	}
-	if p.takes6(config.LeaseDNS) {
+	if p.usesLease6(config.LeaseDNS) {
 		servers, search = append(servers, p.lease6.DNS...), append(search, p.lease6.Search...)
 	}
 	if !p.DHCPOptions.Ignores(config.LeaseDNS) {
@@ -112,7 +113,7 @@ func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search 
 
 func (p *port) timeServers() []string {
 	servers := slices.Clone(p.NTP)
-	if p.takes(config.LeaseNTP) {
+	if p.usesLease(config.LeaseNTP) {
 		for _, server := range p.lease.NTP {
 			servers = append(servers, server.String())
 		}

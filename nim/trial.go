@@ -23,32 +23,33 @@ const (
 	maxVital                              = 32
 )
 
-// judge puts each new config of the ports on trial, and keeps the one to fall back on.
-type judge struct {
+// trialRunner puts each new port config on trial: it must reach the probe in time, or the ports return to the fallback config.
+type trialRunner struct {
 	service *service.Service
-	verdict
+	trialState
 	prober prober
-	// unstored is true while the verdict in memory is ahead of the one on disk.
+	// unstored is true while the state in memory is newer than the one on disk.
 	unstored bool
-	// cutOff is when the node was first found unable to reach the probe with a config that has passed.
-	cutOff time.Time
+	// unreachableSince is when the probe first failed under a config that had passed its trial.
+	unreachableSince time.Time
 }
 
-type verdict struct {
+// trialState is the stored state of the trial, with the requested config and the fallback.
+type trialState struct {
 	wanted   portConfig
 	fallback fallback
 	record   trial.Record
-	// vital is as in a port's status.
+	// vital has the addresses that reaching the probe depends on. See [status.Port].
 	vital []netip.Addr
-	// borrowed is true of an override, which ends by itself: its ports never become the fallback, nor displace it.
-	borrowed bool
+	// temporary is true of an override, which ends by itself. Its ports never become the fallback, nor replace it.
+	temporary bool
 }
 
-func loadJudge(s *service.Service, accepted config.Config, revision store.Revision) (*judge, error) {
+func loadTrialRunner(s *service.Service, accepted config.Config, revision store.Revision) (*trialRunner, error) {
 	records, recordErr := trialTopic.Published(s.State)
 	vital, vitalErr := vitalTopic.Published(s.State)
 	earlier, err := loadFallback(s.State)
-	j := &judge{service: s, verdict: verdict{portConfigOf(accepted), earlier, records[store.Only], vital[store.Only], revision.Trial.Holds()}, prober: prober{wake: s.Wake}}
+	j := &trialRunner{service: s, trialState: trialState{portConfigOf(accepted), earlier, records[store.Only], vital[store.Only], revision.Trial.Holds()}, prober: prober{wake: s.Wake}}
 	if j.record.State == "" && j.wanted.probe.URL != "" {
 		j.record = j.begin(revision.Generation, j.now())
 	}
@@ -56,23 +57,23 @@ func loadJudge(s *service.Service, accepted config.Config, revision store.Revisi
 	return j, errors.Join(recordErr, vitalErr, err)
 }
 
-func (j *judge) now() trial.Moment {
-	return trial.Moment{Boot: j.service.Dirs.Boot(), Since: store.SinceBoot()}
+func (j *trialRunner) now() trial.BootTime {
+	return trial.BootTime{Boot: j.service.Dirs.Boot(), Since: store.SinceBoot()}
 }
 
-// earlier returns the generation to fall back on, or zero if that would change nothing.
-func (v verdict) earlier() uint64 {
-	if v.fallback.wiredLike(v.wanted) {
+// fallbackGeneration returns the generation to fall back on, or zero if that would change nothing.
+func (v trialState) fallbackGeneration() uint64 {
+	if v.fallback.samePorts(v.wanted) {
 		return 0
 	}
 	return v.fallback.generation
 }
 
-func (v verdict) begin(generation uint64, now trial.Moment) trial.Record {
-	return trial.Begin(generation, v.earlier(), v.wanted.probe, now)
+func (v trialState) begin(generation uint64, now trial.BootTime) trial.Record {
+	return trial.Begin(generation, v.fallbackGeneration(), v.wanted.probe, now)
 }
 
-func (v verdict) put(b *pubsub.Batch) {
+func (v trialState) put(b *pubsub.Batch) {
 	trialTopic.Replace(b, store.Single(v.record))
 	v.fallback.put(b)
 	if len(v.vital) > 0 {
@@ -82,16 +83,16 @@ func (v verdict) put(b *pubsub.Batch) {
 	}
 }
 
-// consider returns the verdict that is to be stored along with a new config.
-func (j *judge) consider(next config.Config, revision store.Revision, before uint64) verdict {
-	v := verdict{portConfigOf(next), j.fallback, j.record, j.vital, revision.Trial.Holds()}
+// stateFor returns the trial state that is to be stored together with a new config.
+func (j *trialRunner) stateFor(next config.Config, revision store.Revision, before uint64) trialState {
+	v := trialState{portConfigOf(next), j.fallback, j.record, j.vital, revision.Trial.Holds()}
 	switch {
-	case v.wanted.probe.URL == "" && !v.borrowed:
-		return verdict{wanted: v.wanted}
-	case v.borrowed == j.borrowed && v.wanted.probe == j.wanted.probe && v.wanted.wiredLike(j.wanted):
+	case v.wanted.probe.URL == "" && !v.temporary:
+		return trialState{wanted: v.wanted}
+	case v.temporary == j.temporary && v.wanted.probe == j.wanted.probe && v.wanted.samePorts(j.wanted):
 		return v
-	case !j.borrowed && len(j.wanted.ports) > 0 && (j.record.Good() || j.record.Proven && j.record.State != status.ProbeFallback || j.fallback.generation == 0):
-		// With none that is known to work, the first is the best guess: the node was installed with it.
+	case !j.temporary && len(j.wanted.ports) > 0 && (j.record.Good() || j.record.Proven && j.record.State != status.ProbeFallback || j.fallback.generation == 0):
+		// If no config is known to work, the first one is the best guess, because the node was installed with it.
 		v.fallback = fallback{j.wanted, cmp.Or(j.record.Generation, before)}
 	}
 	if v.record = (trial.Record{}); v.wanted.probe.URL != "" {
@@ -100,44 +101,45 @@ func (j *judge) consider(next config.Config, revision store.Revision, before uin
 	return v
 }
 
-// take makes a stored verdict the present one.
-func (j *judge) take(v verdict) {
+// setState makes a state that has been stored the current one.
+func (j *trialRunner) setState(v trialState) {
 	if v.record != j.record {
 		j.prober.reset()
-		j.cutOff = time.Time{}
+		j.unreachableSince = time.Time{}
 	}
-	j.verdict, j.unstored = v, false
+	j.trialState, j.unstored = v, false
 }
 
-// retry begins the trial of a config that has failed anew.
-func (j *judge) retry() {
+// retry starts a new trial of a config that has failed.
+func (j *trialRunner) retry() {
 	if !j.record.Good() && j.record.State != status.ProbeTrial {
-		j.move(j.begin(j.record.Generation, j.now()))
+		j.setRecord(j.begin(j.record.Generation, j.now()))
 	}
 }
 
-// inForce returns the stored config that the ports are to run on. The last resort takes its place if the record says so.
-func (j *judge) inForce() portConfig {
+// inForce returns the stored config that the ports are to run on. The caller replaces it with [lastResort] if the record says
+// so.
+func (j *trialRunner) inForce() portConfig {
 	if j.record.OnFallback() {
 		return j.fallback.portConfig
 	}
 	return j.wanted
 }
 
-// follow goes on with the trial, given the ports of the config in force. It reports whether
-// another config is in force now.
-func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
+// advance continues the trial, given the uplinks of the config in force. It reports whether another config is in force now.
+func (j *trialRunner) advance(ctx context.Context, uplinks []uplink) (changed bool) {
 	before, probe := j.record, j.wanted.probe
 	next := before.Wait(probe, j.now())
 	if before.State == status.ProbePassed {
 		next = j.watchPassed(ctx, uplinks)
 	} else if !before.Good() && before.State != status.ProbeFallback {
-		// The earlier config may be the only one that reaches an earlier probe, or the new one.
+		// Try the fallback's own probe too. The fallback counts as working if it reaches either probe.
 		probes := slices.Compact([]config.Probe{probe, cmp.Or(j.inForce().probe, probe)})
-		pause := map[bool]time.Duration{true: time.Second / 2, false: 10 * time.Second}[before.Hurried()]
+		pause := map[bool]time.Duration{true: time.Second / 2, false: 10 * time.Second}[before.Testing()]
 		failure, done := j.prober.poll(ctx, uplinks, probes, pause)
 		if done && j.prober.needed != nil {
-			// Only an attempt that has got through knows all that is needed.
+			// Only a successful attempt has seen every address that is needed, so a failed one keeps the earlier addresses
+			// too.
 			needed := j.prober.needed.sorted()
 			if failure != nil {
 				needed = append(needed, slices.DeleteFunc(slices.Clone(j.vital), func(a netip.Addr) bool { return slices.Contains(needed, a) })...)
@@ -152,20 +154,20 @@ func (j *judge) follow(ctx context.Context, uplinks []uplink) (changed bool) {
 			next = before.Missed(failure.Stage, failure.Error(), probe, j.now())
 		}
 	}
-	j.move(next)
+	j.setRecord(next)
 	return next.OnFallback() != before.OnFallback() || next.LastResort != before.LastResort
 }
 
-// watchPassed returns the next record of a config that has passed. While every management port is
-// unhealthy it tries the probe, and gives the config up if that goes on failing and there is another to try.
-func (j *judge) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
-	probe, earlier := j.wanted.probe, j.earlier()
-	if j.fallback.management().wiredLike(j.wanted.management()) {
+// watchPassed returns the next record of a config that has passed its trial. While every management port is unhealthy it tries
+// the probe. If that keeps failing and there is another config to try, it gives this one up.
+func (j *trialRunner) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
+	probe, earlier := j.wanted.probe, j.fallbackGeneration()
+	if j.fallback.management().samePorts(j.wanted.management()) {
 		earlier = 0 // It could not reach the probe either, and would only disturb the other ports.
 	}
 	if earlier == 0 && !probe.LastResort || slices.ContainsFunc(uplinks, func(u uplink) bool { return u.Health.State != status.Unhealthy }) {
 		j.prober.reset()
-		j.cutOff = time.Time{}
+		j.unreachableSince = time.Time{}
 		return j.record
 	}
 	failure, done := j.prober.poll(ctx, uplinks, []config.Probe{probe}, min(probe.Timeout, time.Minute)/2)
@@ -174,11 +176,11 @@ func (j *judge) watchPassed(ctx context.Context, uplinks []uplink) trial.Record 
 	}
 	switch {
 	case failure == nil || isServersFault(failure):
-		j.cutOff = time.Time{}
-	case j.cutOff.IsZero():
-		j.cutOff = time.Now()
-	case time.Since(j.cutOff) >= trial.StrandedAfter(probe):
-		j.cutOff = time.Time{}
+		j.unreachableSince = time.Time{}
+	case j.unreachableSince.IsZero():
+		j.unreachableSince = time.Now()
+	case time.Since(j.unreachableSince) >= trial.StrandedAfter(probe):
+		j.unreachableSince = time.Time{}
 		return j.record.Stranded(earlier, failure.Stage, failure.Error(), probe, j.now())
 	}
 	return j.record
@@ -189,9 +191,9 @@ func isServersFault(failure error) bool {
 	return cause.serverAtFault
 }
 
-// move stores a record that has a new state. It is used even if it cannot be stored: a full disk
-// must not keep the node from falling back.
-func (j *judge) move(next trial.Record) {
+// setRecord takes the next record, and stores it if its state has changed. The record is used even if it cannot be stored,
+// because a full disk must not keep the node from falling back.
+func (j *trialRunner) setRecord(next trial.Record) {
 	entered := next.State != j.record.State || next.LastResort != j.record.LastResort
 	if j.record = next; next.LastResort && j.fallback.generation == 0 {
 		// A release that knows no last resort runs on the fallback in these states, so there must be one.
@@ -212,7 +214,7 @@ func (j *judge) move(next trial.Record) {
 }
 
 // unfinished says why the trial keeps the node from converging, as in [store.ServiceProgress].
-func (j *judge) unfinished() string {
+func (j *trialRunner) unfinished() string {
 	r := j.record
 	failure := fmt.Sprintf("the ports of generation %d fail at %s: %s", r.Generation, r.Stage, r.Reason)
 	switch {
@@ -238,8 +240,8 @@ func (j *judge) unfinished() string {
 	}
 }
 
-// fallbackReason is that of each port which is not set up as asked, as another config is in force.
-func (j *judge) fallbackReason() string {
+// fallbackReason returns the status reason of each port that is not set up as requested because another config is in force.
+func (j *trialRunner) fallbackReason() string {
 	cause := map[bool]string{false: "failed its trial", true: "no longer reaches the probe"}[j.record.Proven]
 	if j.record.LastResort {
 		return "the ports run on DHCP as a last resort, as this config " + cause

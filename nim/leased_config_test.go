@@ -20,7 +20,7 @@ func portsOf(t *testing.T, list string) (ports []*port) {
 		t.Fatal(err)
 	}
 	for _, p := range document.Config.Ports {
-		ports = append(ports, &port{Port: p, holder: p.Name})
+		ports = append(ports, &port{Port: p, l3Link: p.Name})
 	}
 	return ports
 }
