@@ -52,8 +52,9 @@ func (b *builder) prepareForBridge(p *port) {
 	}
 	var named []ledger.Key
 	for _, a := range b.now.addresses {
+		_, ours := b.recorded(a.LedgerKey())
 		switch ip := a.Prefix.Addr(); {
-		case a.Link != p.name || b.inLedger(a.LedgerKey()) || ip.Is6() && ip.IsLinkLocalUnicast():
+		case a.Link != p.name || ours || ip.Is6() && ip.IsLinkLocalUnicast():
 		case a.FromSLAAC:
 			named = append(named, slaacEntry(p.name))
 		case slices.ContainsFunc(p.wantedAddresses(), func(own kernel.Address) bool { return own.Prefix == a.Prefix }):
@@ -63,9 +64,7 @@ func (b *builder) prepareForBridge(p *port) {
 			return
 		}
 	}
-	for _, key := range named {
-		b.ledger.Note(key, "")
-	}
+	b.record = append(b.record, named...)
 }
 
 func (b *builder) wantAddressing(p *port) {
@@ -85,9 +84,9 @@ func (b *builder) wantAddressing(p *port) {
 		}
 		b.wanted[a.LedgerKey()] = true
 		if !slices.ContainsFunc(b.now.addresses, func(o kernel.Address) bool { return o.Name() == a.Name() }) {
-			b.ledger.Note(a.LedgerKey(), "")
+			b.record = append(b.record, a.LedgerKey())
 		}
-		b.addresses.Want(b.intent, a)
+		b.addresses = append(b.addresses, a)
 		sources = append(sources, sourceAddress{a.Prefix, []reconcile.Need{kernel.Need(kernel.AddressKind, a.Name(), "the route's packets come from that")}})
 	}
 	if p.acceptsRA() && b.ipv6 {
@@ -124,19 +123,19 @@ func (b *builder) wantRouterAdvertisements(p *port, ready []reconcile.Need) (sou
 		prepared = append(prepared, settingNeed(p.l3Link, advertisedDefault, "the port is to take no default route from a router"))
 	}
 	b.set(p.l3Link, acceptRA, "2", prepared...)
-	if (kernel.Setting{Link: kernel.AllLinks, Key: advertisedMetric}).Read(b.now.links) != "" {
+	if b.raMetric {
 		b.set(p.l3Link, advertisedMetric, strconv.Itoa(b.metric(p)), ready...)
 	}
 	if b.wanted[slaacEntry(p.l3Link)] = true; !b.now.hasSLAACAddress(p.l3Link) {
-		b.ledger.Note(slaacEntry(p.l3Link), "")
+		b.record = append(b.record, slaacEntry(p.l3Link))
 	}
-	b.routes.Hold(b.intent, func(r kernel.Route) bool {
+	b.keepRoutes = append(b.keepRoutes, func(r kernel.Route) bool {
 		return r.Link == p.l3Link && r.Protocol != reserved.PortProtocol && (!noGateway || r.To != kernel.AnyIPv6)
 	})
 	if !p.SLAAC {
 		return nil
 	}
-	b.addresses.Hold(b.intent, func(a kernel.Address) bool { return a.Link == p.l3Link && a.FromSLAAC })
+	b.keepAddresses = append(b.keepAddresses, func(a kernel.Address) bool { return a.Link == p.l3Link && a.FromSLAAC })
 	for _, a := range b.now.addresses {
 		if a.Link == p.l3Link && a.FromSLAAC {
 			sources = append(sources, sourceAddress{Prefix: a.Prefix})
@@ -151,13 +150,13 @@ func (b *builder) wantRoutes(p *port, sources []sourceAddress, gateways []netip.
 	ready := p.needsL3Link("a link that is down takes no route")
 	want := func(table int, to netip.Prefix, metric int, via netip.Addr, needs []reconcile.Need) {
 		ownership := kernel.Ownership{For: p.l3Link, Requires: slices.Concat(ready, needs)}
-		b.routes.Want(b.intent, kernel.Route{Ownership: ownership, Protocol: reserved.PortProtocol, Table: table, To: to, Metric: metric, Link: p.l3Link, Via: via})
+		b.routes = append(b.routes, kernel.Route{Ownership: ownership, Protocol: reserved.PortProtocol, Table: table, To: to, Metric: metric, Link: p.l3Link, Via: via})
 	}
 	for _, s := range sources {
 		want(p.table, s.Masked(), 1, netip.Addr{}, s.needs)
 		for i, match := range []kernel.Match{{Table: p.table, NoDefault: true}, {Table: unix.RT_TABLE_MAIN, NoDefault: true}, {Table: p.table}} {
 			match.Priority, match.IPv6, match.From = reserved.PortPriority+i, s.Addr().Is6(), kernel.HostPrefix(s.Addr())
-			b.rules.Want(b.intent, kernel.Rule{Ownership: kernel.Ownership{For: p.l3Link, Requires: s.needs}, Protocol: reserved.PortProtocol, Match: match})
+			b.rules = append(b.rules, kernel.Rule{Ownership: kernel.Ownership{For: p.l3Link, Requires: s.needs}, Protocol: reserved.PortProtocol, Match: match})
 		}
 	}
 	metric := b.metric(p)

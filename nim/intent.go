@@ -6,32 +6,56 @@ import (
 	"strconv"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
 const acceptRA = kernel.IPv6Setting + "accept_ra"
 
-// builder collects the items of one intent.
-type builder struct {
-	*system
+// intentInputs is everything that the intent depends on.
+type intentInputs struct {
 	*topology
 	now      hostState
 	bondMACs map[string]config.MAC
-	// ipv6 is false on a kernel without it.
-	ipv6     bool
-	intent   *reconcile.Intent
-	expected []kernel.Setting
+	// recorded reads the ledger, as [ledger.Ledger.Get] does.
+	recorded func(ledger.Key) (before string, found bool)
+	// ipv6 is false on a kernel without it, and raMetric on one without the sysctl [advertisedMetric].
+	ipv6, raMetric bool
 }
 
-func (b *builder) build() {
-	b.vlans.Hold(b.intent, kernel.VLANs.IsActiveTrunk)
+// intent is what nim wants in the kernel and in its ledger.
+type intent struct {
+	links     []link
+	members   []member
+	vlans     []kernel.VLANs
+	settings  []kernel.Setting
+	addresses []kernel.Address
+	routes    []kernel.Route
+	rules     []kernel.Rule
+	// keepAddresses and keepRoutes match what the kernel makes from router advertisements, and nim must not delete.
+	keepAddresses []func(kernel.Address) bool
+	keepRoutes    []func(kernel.Route) bool
+	// wanted has the ledger entries that are still needed. record and forget list those to add and to drop.
+	wanted         map[ledger.Key]bool
+	record, forget []ledger.Key
+}
+
+// builder collects the items of one intent.
+type builder struct {
+	intentInputs
+	intent
+}
+
+// buildIntent reads and writes neither the kernel nor the ledger. Its only side effect is to set [bridgePort.refusal].
+func buildIntent(in intentInputs) intent {
+	b := &builder{in, intent{wanted: map[ledger.Key]bool{}}}
 	for _, p := range b.ports {
 		switch {
 		case p.unavailable != nil:
 		case p.Unmanaged:
 			// The link's state is now the other program's, also after the port has left the config.
-			b.ledger.Forget(kernel.Setting{Link: p.name, Key: kernel.UpSetting}.LedgerKey())
+			b.forget = append(b.forget, kernel.Setting{Link: p.name, Key: kernel.UpSetting}.LedgerKey())
 			b.wantUnmanagedRoutes(p)
 		default:
 			b.prepareForBridge(p)
@@ -42,12 +66,12 @@ func (b *builder) build() {
 	for _, bridge := range b.bridges {
 		b.wantBridge(bridge)
 	}
+	return b.intent
 }
 
 func (b *builder) set(link, key, value string, needs ...reconcile.Need) {
 	s := kernel.Setting{Ownership: kernel.Ownership{For: link, Requires: needs}, Link: link, Key: key, Value: value}
-	b.settings.Want(b.intent, s)
-	b.expected, b.wanted[s.LedgerKey()] = append(b.expected, s), true
+	b.settings, b.wanted[s.LedgerKey()] = append(b.settings, s), true
 }
 
 func settingNeed(link, key, why string) reconcile.Need {
@@ -59,11 +83,6 @@ func settingNeed(link, key, why string) reconcile.Need {
 func (b *builder) wantStrictARP(link string, needs ...reconcile.Need) {
 	b.set(link, "arp_ignore", "1", needs...)
 	b.set(link, "arp_announce", "2", needs...)
-}
-
-func (b *builder) wantMember(m member) {
-	b.members.Want(b.intent, m)
-	b.memberDriver.wanted[m.link] = true
 }
 
 // needsLink returns the dependency on the port's interface, if nim has to create that.
@@ -94,7 +113,7 @@ func (b *builder) baseMTU(p *port) int {
 	case p.VLAN != nil:
 		return b.baseMTU(p.lower[0])
 	}
-	before, _ := b.ledger.Get(kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey())
+	before, _ := b.recorded(kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey())
 	mtu, _ := strconv.Atoi(before)
 	return cmp.Or(mtu, p.link.MTU)
 }
@@ -125,7 +144,7 @@ func (b *builder) wantLink(p *port) {
 	}
 	needs := p.needsLink("it is set on that")
 	if p.untaggedBridgePort() == nil {
-		b.wantMember(m)
+		b.members = append(b.members, m)
 		needs = append(needs, memberNeed(p.name, "joining or leaving a bond changes it"))
 	}
 	if acceptsRA := p.acceptsRA() && p.l3Link == p.name; b.ipv6 && !acceptsRA {
@@ -137,16 +156,14 @@ func (b *builder) wantLink(p *port) {
 	case p.Bond != nil:
 		settings := *p.Bond
 		settings.Members = nil
-		b.links.Want(b.intent, link{Ownership: ownership, name: p.name, kind: kernel.BondKind, bond: settings, mac: b.bondMACs[p.name], mtu: b.mtu(p)})
+		b.links = append(b.links, link{Ownership: ownership, name: p.name, kind: kernel.BondKind, bond: settings, mac: b.bondMACs[p.name], mtu: b.mtu(p)})
 	case p.VLAN != nil:
 		ownership.Requires = b.needsOfVLANOn(p.lower[0])
-		b.links.Want(b.intent, link{Ownership: ownership, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
+		b.links = append(b.links, link{Ownership: ownership, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
 	case bond != nil:
 		// A bond sets its members' MTU, and restores the earlier one when they leave. That may be one that we set, so keep its
 		// ledger entry.
-		key := kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey()
-		b.wanted[key] = true
-		b.settings.Hold(b.intent, func(s kernel.Setting) bool { return s.LedgerKey() == key })
+		b.wanted[kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey()] = true
 	case b.mtu(p) != 0:
 		b.set(p.name, kernel.MTUSetting, strconv.Itoa(b.mtu(p)), needs...)
 	}
@@ -174,14 +191,14 @@ func (b *builder) wantBridge(bridge *bridge) {
 			filtering.Requires = append(filtering.Requires, kernel.VLANsNeed(s.link, "a trunk would pass nothing"))
 		}
 	}
-	b.links.Want(b.intent, item)
+	b.links = append(b.links, item)
 	exists := linkNeed(bridge.name, "it is set on that")
 	b.wantStrictARP(bridge.name, exists)
 	if b.ipv6 && !slices.ContainsFunc(bridge.ports, func(s *bridgePort) bool { return bridge.VLAN == 0 && s.port.Addressed() }) {
 		b.set(bridge.name, disableIPv6, "1", exists)
 	}
 	if len(bridge.AccessPorts) > 0 {
-		b.vlans.Want(b.intent, filtering)
+		b.vlans = append(b.vlans, filtering)
 	}
 }
 
@@ -197,7 +214,7 @@ func (b *builder) wantBridgePort(s *bridgePort) {
 	m := member{link: s.link, membership: membership{master: s.bridge.name, bpduGuard: slices.ContainsFunc(s.bridge.BPDUGuard, s.port.Matches)}}
 	m.For, m.Requires = s.owner(), append(s.port.needsLink("it is that"), linkNeed(s.bridge.name, "it is a port of that"))
 	if s.bridge.VLAN != 0 {
-		b.links.Want(b.intent, link{
+		b.links = append(b.links, link{
 			Ownership: kernel.Ownership{For: s.owner(), Requires: b.needsOfVLANOn(s.port)},
 			name:      s.link, kind: kernel.VLANKind, parent: s.port.name, tag: s.bridge.VLAN, mtu: b.baseMTU(s.port),
 		})
@@ -206,9 +223,9 @@ func (b *builder) wantBridgePort(s *bridgePort) {
 	if s.accessVLAN() != 0 {
 		m.Requires = append(m.Requires, kernel.VLANsNeed(s.bridge.name, "an access port would be in every VLAN"))
 	}
-	b.wantMember(m)
+	b.members = append(b.members, m)
 	if len(s.bridge.AccessPorts) > 0 {
 		ownership := kernel.Ownership{For: s.owner(), Requires: []reconcile.Need{memberNeed(s.link, "only a bridge's port has VLANs")}}
-		b.vlans.Want(b.intent, kernel.VLANs{Ownership: ownership, Link: s.link, Access: s.accessVLAN()})
+		b.vlans = append(b.vlans, kernel.VLANs{Ownership: ownership, Link: s.link, Access: s.accessVLAN()})
 	}
 }

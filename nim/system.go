@@ -158,12 +158,12 @@ func (s *system) apply(
 	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, topo *topology, now hostState, bondMACs map[string]config.MAC,
 ) (*reconcile.Report, error) {
 	s.ledger.Follow(now.links)
-	s.wanted, s.memberDriver.wanted = map[ledger.Key]bool{}, map[string]bool{}
-	b := &builder{system: s, topology: topo, now: now, bondMACs: bondMACs, ipv6: kernel.HasIPv6(), intent: &reconcile.Intent{}}
-	b.build()
-	s.settingDriver.Expect(b.expected)
+	next := s.prepare(buildIntent(intentInputs{
+		topology: topo, now: now, bondMACs: bondMACs, recorded: s.ledger.Get,
+		ipv6: kernel.HasIPv6(), raMetric: kernel.Setting{Link: kernel.AllLinks, Key: advertisedMetric}.Read(now.links) != "",
+	}))
 	_ = s.ledger.Store() // Storing is tried again below, which also reports the error.
-	report := pass(ctx, b.intent)
+	report := pass(ctx, next)
 	if report.Changes > 0 {
 		// The kernel sends no event for an address that it is still checking for duplicates. So the
 		// ledger forgets nothing until a round has listed the addresses afresh and found nothing to do.
@@ -176,4 +176,38 @@ func (s *system) apply(
 	}
 	s.ledger.Follow(now.links)
 	return report, s.ledger.Store()
+}
+
+// prepare updates the ledger and the drivers for an intent, and returns the intent in the reconciler's form.
+func (s *system) prepare(in intent) *reconcile.Intent {
+	for _, key := range in.record {
+		s.ledger.Note(key, "")
+	}
+	for _, key := range in.forget {
+		s.ledger.Forget(key)
+	}
+	memberLinks := map[string]bool{}
+	for _, m := range in.members {
+		memberLinks[m.link] = true
+	}
+	s.wanted, s.memberDriver.wanted = in.wanted, memberLinks
+	s.settingDriver.Expect(in.settings)
+
+	out := &reconcile.Intent{}
+	s.links.Want(out, in.links...)
+	s.members.Want(out, in.members...)
+	s.vlans.Want(out, in.vlans...)
+	s.vlans.Hold(out, kernel.VLANs.IsActiveTrunk)
+	s.settings.Want(out, in.settings...)
+	s.settings.Hold(out, func(setting kernel.Setting) bool { return in.wanted[setting.LedgerKey()] })
+	s.addresses.Want(out, in.addresses...)
+	for _, keep := range in.keepAddresses {
+		s.addresses.Hold(out, keep)
+	}
+	s.routes.Want(out, in.routes...)
+	for _, keep := range in.keepRoutes {
+		s.routes.Hold(out, keep)
+	}
+	s.rules.Want(out, in.rules...)
+	return out
 }
