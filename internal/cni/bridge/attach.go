@@ -7,12 +7,13 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // attach creates the OVS port before it moves a VF or takes an address, because the port's external_ids can replace a lost
 // record.
-func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge bridgeRow, mac config.MAC) (*types100.Result, error) {
+func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovsdb.Bridge, mac config.MAC) (*types100.Result, error) {
 	r := *undo
 	undo.IPAM = ipamPlugin{}
 	inner, err := m.connect(ctx, s, r, bridge, mac)
@@ -52,7 +53,7 @@ func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge bri
 
 // connect gives the bridge its port and the container its interface, which it returns. Of a VF on a
 // userspace driver only the MAC is known.
-func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge bridgeRow, mac config.MAC) (inner *kernel.Link, err error) {
+func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.Bridge, mac config.MAC) (inner *kernel.Link, err error) {
 	externalIDs, userspaceDatapath := r.externalIDs(m.Arg("K8S_POD_UID")), bridge.Datapath == "netdev"
 	if r.VF.PCI == "" {
 		// With both ends up before the port is made, ovs-vswitchd has no later change to follow.

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -189,7 +190,7 @@ func (m *Mode) Check(ctx context.Context) error {
 			return s.databaseErr
 		}
 		r, known := first(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) })
-		port, exists := first(s.ports, func(p portRow) bool { return known && p.nonce() == r.Nonce })
+		port, exists := first(s.ports, func(p ovsdb.Port) bool { return known && nonceOf(p) == r.Nonce })
 		if !known {
 			var err error
 			if port, exists, err = s.inheritedPort(ctx, m.Netns, m.IfName); err != nil {
@@ -208,7 +209,7 @@ func (m *Mode) Check(ctx context.Context) error {
 	})
 }
 
-func (m *Mode) checkPort(ctx context.Context, port portRow) error {
+func (m *Mode) checkPort(ctx context.Context, port ovsdb.Port) error {
 	vlans, vlansErr := readVLANs(ctx, m.database, port.UUID)
 	bridge, bridgeErr := bridgeOf(ctx, m.database, port)
 	switch row, err := readInterface(ctx, m.database, port.Name); {
@@ -216,7 +217,7 @@ func (m *Mode) checkPort(ctx context.Context, port portRow) error {
 		return cmp.Or(err, vlansErr, bridgeErr)
 	case m.Bridge != "" && bridge.Name != m.Bridge:
 		return call.CheckFailedf("port %s is on bridge %s, not %s", port.Name, bridge.Name, m.Bridge)
-	case !vlans.equal(m.vlans()):
+	case !vlans.Equal(m.vlans()):
 		return call.CheckFailedf("port %s has tag %v and trunks %.20v, which are not the config's", port.Name, vlans.Tag, vlans.Trunks)
 	case len(row.Error) > 0:
 		return call.CheckFailedf("port %s does not work in Open vSwitch: %s", port.Name, row.Error.Only())
@@ -255,7 +256,7 @@ func (m *Mode) Status(ctx context.Context) error {
 		return m.Invalid
 	}
 	warn(m.node.sweep(ctx))
-	var bridges []bridgeRow
+	var bridges []ovsdb.Bridge
 	err := transact(ctx, m.database, selectBridges(&bridges))
 	if err == nil && m.Bridge != "" {
 		_, err = findBridge(bridges, m.Bridge)

@@ -154,9 +154,9 @@ func trunkVLANs(entries []trunkEntry) (vlans []uint16, err error) {
 }
 
 // vlans returns the VLAN columns of the OVS port. A trunk overrides a vlan, and with neither the port carries all VLANs.
-func (s settings) vlans() portVLANs {
+func (s settings) vlans() ovsdb.VLANs {
 	if s.VLAN != nil && len(s.trunks) == 0 {
-		return portVLANs{Mode: ovsdb.Set[string]{"access"}, Tag: ovsdb.Set[uint16]{uint16(*s.VLAN)}}
+		return ovsdb.VLANs{Mode: ovsdb.Set[string]{"access"}, Tag: ovsdb.Set[uint16]{uint16(*s.VLAN)}}
 	}
-	return portVLANs{Mode: ovsdb.Set[string]{"trunk"}, Trunks: s.trunks}
+	return ovsdb.VLANs{Mode: ovsdb.Set[string]{"trunk"}, Trunks: s.trunks}
 }

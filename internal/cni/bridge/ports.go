@@ -17,39 +17,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
-type bridgeRow struct {
-	Name     string
-	Datapath string `json:"datapath_type"`
-}
-
-type portVLANs struct {
-	Mode   ovsdb.Set[string] `json:"vlan_mode"`
-	Tag    ovsdb.Set[uint16] `json:"tag"`
-	Trunks ovsdb.Set[uint16] `json:"trunks"`
-}
-
-func (v portVLANs) equal(o portVLANs) bool {
-	return slices.Equal(v.Mode, o.Mode) && slices.Equal(v.Tag, o.Tag) && slices.Equal(v.Trunks, o.Trunks)
-}
-
-type portRow struct {
-	UUID       ovsdb.UUID            `json:"_uuid,omitzero"`
-	Name       string                `json:"name"`
-	Interfaces ovsdb.Set[ovsdb.UUID] `json:"interfaces"`
-	IDs        ovsdb.Map             `json:"external_ids"`
-	portVLANs
-}
-
-type interfaceRow struct {
-	UUID      ovsdb.UUID        `json:"_uuid,omitzero"`
-	Name      string            `json:"name"`
-	Type      string            `json:"type"`
-	Requested ovsdb.Set[uint16] `json:"ofport_request,omitempty"`
-	IDs       ovsdb.Map         `json:"external_ids"`
-	Number    ovsdb.Set[int]    `json:"ofport,omitempty"`
-	Error     ovsdb.Set[string] `json:"error,omitempty"`
-}
-
 // transact runs an OVSDB transaction. If the database cannot be reached, the error is CNI's "try again later".
 func transact(ctx context.Context, database ovsdb.Client, operations ...ovsdb.Operation) error {
 	err := database.Transact(ctx, operations...)
@@ -59,37 +26,35 @@ func transact(ctx context.Context, database ovsdb.Client, operations ...ovsdb.Op
 	return err
 }
 
-func named(name string) ovsdb.Clause { return ovsdb.NewClause("name", "==", name) }
-
 // hasExternalIDs is the condition that a port's external_ids include all of these.
 func hasExternalIDs(ids ovsdb.Map) ovsdb.Clause {
 	return ovsdb.NewClause("external_ids", "includes", ids)
 }
 
-func selectBridges(into *[]bridgeRow, where ...ovsdb.Clause) ovsdb.Operation {
+func selectBridges(into *[]ovsdb.Bridge, where ...ovsdb.Clause) ovsdb.Operation {
 	return ovsdb.Select("Bridge", into, []string{"name", "datapath_type"}, where...)
 }
 
-func selectPorts(into *[]portRow, where ovsdb.Clause) ovsdb.Operation {
+func selectPorts(into *[]ovsdb.Port, where ovsdb.Clause) ovsdb.Operation {
 	return ovsdb.Select("Port", into, []string{"_uuid", "name", "external_ids"}, where)
 }
 
-func readPorts(ctx context.Context, database ovsdb.Client, where ovsdb.Clause) (ports []portRow, err error) {
+func readPorts(ctx context.Context, database ovsdb.Client, where ovsdb.Clause) (ports []ovsdb.Port, err error) {
 	err = transact(ctx, database, selectPorts(&ports, where))
 	return ports, err
 }
 
 // readInterface reads a row after the other operations, and is zero if there is none.
-func readInterface(ctx context.Context, database ovsdb.Client, name string, before ...ovsdb.Operation) (row interfaceRow, err error) {
-	var rows []interfaceRow
-	err = transact(ctx, database, append(before, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error"}, named(name)))...)
-	return ovsdb.Set[interfaceRow](rows).Only(), err
+func readInterface(ctx context.Context, database ovsdb.Client, name string, before ...ovsdb.Operation) (row ovsdb.Interface, err error) {
+	var rows []ovsdb.Interface
+	err = transact(ctx, database, append(before, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error"}, ovsdb.NameIs(name)))...)
+	return ovsdb.Set[ovsdb.Interface](rows).Only(), err
 }
 
-func readVLANs(ctx context.Context, database ovsdb.Client, port ovsdb.UUID) (portVLANs, error) {
-	var rows []portVLANs
+func readVLANs(ctx context.Context, database ovsdb.Client, port ovsdb.UUID) (ovsdb.VLANs, error) {
+	var rows []ovsdb.VLANs
 	err := transact(ctx, database, ovsdb.Select("Port", &rows, []string{"vlan_mode", "tag", "trunks"}, ovsdb.NewClause("_uuid", "==", port)))
-	return ovsdb.Set[portVLANs](rows).Only(), err
+	return ovsdb.Set[ovsdb.VLANs](rows).Only(), err
 }
 
 func first[T any](list []T, matches func(T) bool) (found T, ok bool) {
@@ -99,8 +64,8 @@ func first[T any](list []T, matches func(T) bool) (found T, ok bool) {
 	return found, false
 }
 
-func findBridge(bridges []bridgeRow, name string) (bridgeRow, error) {
-	if b, exists := first(bridges, func(b bridgeRow) bool { return b.Name == name }); exists {
+func findBridge(bridges []ovsdb.Bridge, name string) (ovsdb.Bridge, error) {
+	if b, exists := first(bridges, func(b ovsdb.Bridge) bool { return b.Name == name }); exists {
 		return b, nil
 	}
 	var names []string
@@ -108,31 +73,29 @@ func findBridge(bridges []bridgeRow, name string) (bridgeRow, error) {
 		names = append(names, b.Name)
 	}
 	slices.Sort(names)
-	return bridgeRow{}, call.Invalidf("bridge: Open vSwitch has none named %.80q; it has %q", name, names)
+	return ovsdb.Bridge{}, call.Invalidf("bridge: Open vSwitch has none named %.80q; it has %q", name, names)
 }
 
-func bridgeOf(ctx context.Context, database ovsdb.Client, port portRow) (bridgeRow, error) {
-	var rows []bridgeRow
+func bridgeOf(ctx context.Context, database ovsdb.Client, port ovsdb.Port) (ovsdb.Bridge, error) {
+	var rows []ovsdb.Bridge
 	err := transact(ctx, database, selectBridges(&rows, ovsdb.NewClause("ports", "includes", port.UUID)))
-	return ovsdb.Set[bridgeRow](rows).Only(), err
+	return ovsdb.Set[ovsdb.Bridge](rows).Only(), err
 }
 
 func addPort(ctx context.Context, s settings, bridge string, r record, externalIDs ovsdb.Map) error {
-	row := interfaceRow{Name: r.Link, Type: s.InterfaceType, IDs: ovsdb.Map{}}
+	row := ovsdb.Interface{Name: r.Link, Type: s.InterfaceType, IDs: ovsdb.Map{}}
 	if s.PortNumber != 0 {
 		row.Requested = ovsdb.Set[uint16]{s.PortNumber}
 	}
 	if s.ovnPort != "" {
 		row.IDs["iface-id"] = s.ovnPort
 	}
-	return transact(ctx, s.database,
-		ovsdb.Insert("Interface", "link", row),
-		ovsdb.Insert("Port", "port", portRow{Name: r.Link, Interfaces: ovsdb.Set[ovsdb.UUID]{ovsdb.Named("link")}, IDs: externalIDs, portVLANs: s.vlans()}),
-		ovsdb.Mutate("Bridge", named(bridge), ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))
+	operations := ovsdb.InsertPort("port", ovsdb.Port{IDs: externalIDs, VLANs: s.vlans()}, row)
+	return transact(ctx, s.database, append(operations, ovsdb.Mutate("Bridge", ovsdb.NameIs(bridge), ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))...)
 }
 
 // removePort goes by UUID, so it never hits a newer port of the same name.
-func removePort(ctx context.Context, database ovsdb.Client, port portRow) error {
+func removePort(ctx context.Context, database ovsdb.Client, port ovsdb.Port) error {
 	return transact(ctx, database, ovsdb.Mutate("Bridge", ovsdb.NewClause("ports", "includes", port.UUID), ovsdb.NewClause("ports", "delete", port.UUID)))
 }
 
@@ -165,7 +128,7 @@ func ensureNodeLinkUp(name string) bool {
 func awaitPort(ctx context.Context, s settings, name string, carrier bool) error {
 	began, timeout := time.Now(), s.portTimeout
 	for {
-		row, err := readInterface(ctx, s.database, name, ovsdb.WaitWhileEmpty("Interface", "ofport", named(name), timeout-time.Since(began)))
+		row, err := readInterface(ctx, s.database, name, ovsdb.WaitWhileEmpty("Interface", "ofport", ovsdb.NameIs(name), timeout-time.Since(began)))
 		if refusal, _ := errors.AsType[ovsdb.Refusal](err); refusal.Kind == ovsdb.TimedOut {
 			err = nil
 		}

@@ -51,14 +51,14 @@ func (r record) externalIDs(pod string) ovsdb.Map {
 	}
 }
 
-func recordOfPort(p portRow, database ovsdb.Client) (r record) {
+func recordOfPort(p ovsdb.Port, database ovsdb.Client) (r record) {
 	_ = json.Unmarshal([]byte(p.IDs["record"]), &r)
 	r.Container, r.Interface, r.Network, r.Netns = p.IDs["container"], p.IDs["contIface"], p.IDs["network"], p.IDs["contNetns"]
-	r.Boot, r.Nonce, r.Link, r.Database, r.IPAM.Path = p.IDs["boot"], p.nonce(), p.Name, database, ""
+	r.Boot, r.Nonce, r.Link, r.Database, r.IPAM.Path = p.IDs["boot"], nonceOf(p), p.Name, database, ""
 	return r
 }
 
-func (p portRow) nonce() string { return cmp.Or(p.IDs["nonce"], p.UUID[1]) }
+func nonceOf(p ovsdb.Port) string { return cmp.Or(p.IDs["nonce"], p.UUID[1]) }
 
 // alias returns the link alias that tags a veth or a VF's interface. It leaves out a network name that is too long to fit.
 func (r record) alias() string {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -99,9 +100,9 @@ func (s *snapshot) releasePort(ctx context.Context, r record) error {
 	database := cmp.Or(r.Database, s.database)
 	ports, err := s.ports, s.databaseErr
 	if database != s.database {
-		ports, err = readPorts(ctx, database, named(r.Link))
+		ports, err = readPorts(ctx, database, ovsdb.NameIs(r.Link))
 	}
-	if port, exists := first(ports, func(p portRow) bool { return p.IDs["owner"] == owner && p.nonce() == r.Nonce }); exists {
+	if port, exists := first(ports, func(p ovsdb.Port) bool { return p.IDs["owner"] == owner && nonceOf(p) == r.Nonce }); exists {
 		return removePort(ctx, database, port)
 	}
 	return err

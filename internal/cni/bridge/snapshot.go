@@ -42,9 +42,9 @@ func newNode(dirs store.Dirs, root string, database ovsdb.Client, plugins string
 // an attachment, unless it is the call's subject, so that a call does not get slower with each container.
 type snapshot struct {
 	*node
-	bridges []bridgeRow
+	bridges []ovsdb.Bridge
 	// ports has the OVS ports of holdfast and ovs-cni, except those that are skipped.
-	ports []portRow
+	ports []ovsdb.Port
 	// databaseErr is set if OVSDB could not be read. bridges and ports are then empty.
 	databaseErr error
 	links       kernel.Links
@@ -69,7 +69,7 @@ func (n *node) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	}
 	for _, port := range s.ports {
 		if port.IDs["owner"] == owner {
-			s.known[port.nonce()] = recordOfPort(port, n.database)
+			s.known[nonceOf(port)] = recordOfPort(port, n.database)
 		}
 	}
 	stored, err := n.records.read(ctx)
@@ -108,16 +108,16 @@ func (s *snapshot) skips(name string) bool {
 
 // readDatabase fills in the bridges and returns the ports. It lists the names first, and reads only the ports that are not
 // skipped.
-func (s *snapshot) readDatabase(ctx context.Context) ([]portRow, error) {
+func (s *snapshot) readDatabase(ctx context.Context) ([]ovsdb.Port, error) {
 	var own, inherited []struct{ Name string }
 	err := transact(ctx, s.database, selectBridges(&s.bridges),
 		ovsdb.Select("Port", &own, []string{"name"}, hasExternalIDs(ovsdb.Map{"owner": owner})),
 		ovsdb.Select("Port", &inherited, []string{"name"}, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner})))
-	found := make([][]portRow, len(own)+len(inherited))
+	found := make([][]ovsdb.Port, len(own)+len(inherited))
 	var selects []ovsdb.Operation
 	for i, port := range append(own, inherited...) {
 		if !s.skips(port.Name) {
-			selects = append(selects, selectPorts(&found[i], named(port.Name)))
+			selects = append(selects, selectPorts(&found[i], ovsdb.NameIs(port.Name)))
 		}
 	}
 	if err == nil && len(selects) > 0 {

@@ -92,16 +92,16 @@ func readCacheEntry(path string) (c cacheEntry, exists bool) {
 
 func cacheName(key container.Key) string { return key.Container + "-" + key.Interface }
 
-func (s *snapshot) inherited() []portRow {
-	return slices.DeleteFunc(slices.Clone(s.ports), func(p portRow) bool { return p.IDs["owner"] != ovsCNIOwner })
+func (s *snapshot) inherited() []ovsdb.Port {
+	return slices.DeleteFunc(slices.Clone(s.ports), func(p ovsdb.Port) bool { return p.IDs["owner"] != ovsCNIOwner })
 }
 
-func lostNamespace(p portRow) bool { return kernel.NamespaceID{}.GoneFrom(p.IDs["contNetns"]) }
+func lostNamespace(p ovsdb.Port) bool { return kernel.NamespaceID{}.GoneFrom(p.IDs["contNetns"]) }
 
 // deadInheritedPorts lists ovs-cni's ports whose container is gone. OVS's error column cannot tell, as a representor's port
 // stays valid.
-func (s *snapshot) deadInheritedPorts() []portRow {
-	return slices.DeleteFunc(s.inherited(), func(p portRow) bool {
+func (s *snapshot) deadInheritedPorts() []ovsdb.Port {
+	return slices.DeleteFunc(s.inherited(), func(p ovsdb.Port) bool {
 		link := s.links.ByName[p.Name]
 		switch vf, represents := s.root.Represented(p.Name); {
 		case link == nil:
@@ -118,7 +118,7 @@ func (s *snapshot) deadInheritedPorts() []portRow {
 }
 
 // releaseInherited takes a port's interface from its container, and gives a VF that name if it can.
-func (s *snapshot) releaseInherited(ctx context.Context, p portRow, name string) (err error) {
+func (s *snapshot) releaseInherited(ctx context.Context, p ovsdb.Port, name string) (err error) {
 	vf, represents := s.root.Represented(p.Name)
 	switch link, netns := s.links.ByName[p.Name], p.IDs["contNetns"]; {
 	case !represents && link != nil && link.Kind == "veth":
@@ -139,12 +139,12 @@ func (s *snapshot) releaseInherited(ctx context.Context, p portRow, name string)
 }
 
 // inheritedPort returns the port that ovs-cni has made for an interface in a namespace.
-func (s *snapshot) inheritedPort(ctx context.Context, netns, name string) (port portRow, found bool, err error) {
+func (s *snapshot) inheritedPort(ctx context.Context, netns, name string) (port ovsdb.Port, found bool, err error) {
 	if netns == "" || s.databaseErr != nil {
 		return port, false, nil
 	}
 	ports, err := readPorts(ctx, s.database, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contNetns": netns, "contIface": name}))
-	return ovsdb.Set[portRow](ports).Only(), len(ports) > 0, err
+	return ovsdb.Set[ovsdb.Port](ports).Only(), len(ports) > 0, err
 }
 
 // delInherited is the DEL of an attachment that ovs-cni may have made.
@@ -275,7 +275,7 @@ func (m *Mode) collectInherited(ctx context.Context, s *snapshot, valid map[cont
 }
 
 // collect removes these ports, and then releases their cache entry.
-func (m *Mode) collect(ctx context.Context, s *snapshot, c cacheEntry, ports ...portRow) error {
+func (m *Mode) collect(ctx context.Context, s *snapshot, c cacheEntry, ports ...ovsdb.Port) error {
 	if len(ports) > 0 {
 		m.releaseOverLink(ctx, keysOf(c.name())...)
 	}
@@ -300,7 +300,7 @@ func keysOf(name string) (keys []container.Key) {
 // freeRepresentor removes the port that ovs-cni has left on the representor of an unused VF. It fails for any other port
 // there.
 func (s *snapshot) freeRepresentor(ctx context.Context, r record) error {
-	ports, err := readPorts(ctx, s.database, named(r.Link))
+	ports, err := readPorts(ctx, s.database, ovsdb.NameIs(r.Link))
 	switch {
 	case len(ports) == 0:
 		return err

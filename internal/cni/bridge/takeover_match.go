@@ -72,17 +72,17 @@ func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
 }
 
 // portsLike lists the ports that ovs-cni may have made for an interface name, by a config.
-func portsLike(ctx context.Context, database ovsdb.Client, s settings, name string) (ports []portRow, err error) {
+func portsLike(ctx context.Context, database ovsdb.Client, s settings, name string) (ports []ovsdb.Port, err error) {
 	var bridges []struct{ Ports ovsdb.Set[ovsdb.UUID] }
-	err = transact(ctx, database, ovsdb.Select("Bridge", &bridges, []string{"ports"}, named(s.Bridge)),
+	err = transact(ctx, database, ovsdb.Select("Bridge", &bridges, []string{"ports"}, ovsdb.NameIs(s.Bridge)),
 		ovsdb.Select("Port", &ports, []string{"_uuid", "name", "external_ids", "vlan_mode", "tag", "trunks"}, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contIface": name})))
-	return slices.DeleteFunc(ports, func(p portRow) bool {
-		return !p.equal(s.vlans()) || s.Bridge != "" && (len(bridges) == 0 || !slices.Contains(bridges[0].Ports, p.UUID))
+	return slices.DeleteFunc(ports, func(p ovsdb.Port) bool {
+		return !p.Equal(s.vlans()) || s.Bridge != "" && (len(bridges) == 0 || !slices.Contains(bridges[0].Ports, p.UUID))
 	}), err
 }
 
 // portOf finds the port of one of these attachments, which were made by that config.
-func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Key) (port portRow, found bool, err error) {
+func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Key) (port ovsdb.Port, found bool, err error) {
 	for _, key := range keys {
 		if port, found, err = m.portInResults(ctx, key); !found && err == nil {
 			port, found, err = m.portWithAddress(ctx, config, key)
@@ -95,29 +95,29 @@ func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Ke
 }
 
 // portInResults finds the port that the result of an attachment's ADD names.
-func (m *Mode) portInResults(ctx context.Context, key container.Key) (portRow, bool, error) {
+func (m *Mode) portInResults(ctx context.Context, key container.Key) (ovsdb.Port, bool, error) {
 	ports, err := readPorts(ctx, m.database, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contIface": key.Interface}))
 	if err != nil || len(ports) == 0 {
-		return portRow{}, false, err
+		return ovsdb.Port{}, false, err
 	}
 	names, err := m.linksInResults(key)
 	// A veth's name is never used again. A representor's is, by the next container that has its VF.
-	port, found := first(ports, func(p portRow) bool { return slices.Contains(names, p.Name) && isInheritedVeth(p.Name) })
+	port, found := first(ports, func(p ovsdb.Port) bool { return slices.Contains(names, p.Name) && isInheritedVeth(p.Name) })
 	return port, found, err
 }
 
 // portWithAddress finds the port whose container has what host-local has given an attachment. It looks
 // only on the config's bridge and VLANs, as another network may have the same addresses.
-func (m *Mode) portWithAddress(ctx context.Context, config settings, key container.Key) (portRow, bool, error) {
+func (m *Mode) portWithAddress(ctx context.Context, config settings, key container.Key) (ovsdb.Port, bool, error) {
 	ports, err := portsLike(ctx, m.database, config, key.Interface)
 	if err != nil || len(ports) == 0 {
-		return portRow{}, false, err
+		return ovsdb.Port{}, false, err
 	}
 	given, err := m.ipam().addressesOf(key)
 	if err != nil {
-		return portRow{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
+		return ovsdb.Port{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
 	}
-	port, found := first(ports, func(p portRow) bool { return len(given) > 0 && hasAddress(p, given) })
+	port, found := first(ports, func(p ovsdb.Port) bool { return len(given) > 0 && hasAddress(p, given) })
 	return port, found, nil
 }
 
@@ -141,7 +141,7 @@ func (m *Mode) linksInResults(key container.Key) ([]string, error) {
 }
 
 // hasAddress reports whether the container's end of a port has one of the addresses.
-func hasAddress(p portRow, given []netip.Addr) (has bool) {
+func hasAddress(p ovsdb.Port, given []netip.Addr) (has bool) {
 	_ = call.InNamespace(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
 		addresses, err := conn.ListAddresses(links)
 		has = slices.ContainsFunc(addresses, func(a kernel.Address) bool {
@@ -204,7 +204,7 @@ func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []ca
 		return slices.ContainsFunc(stale, func(c cacheEntry) bool { return c.name() == name })
 	}
 	for _, c := range stale {
-		var ports []portRow
+		var ports []ovsdb.Port
 		var failure error
 		outcome := portsGone
 		for _, key := range keysOf(c.name()) {
@@ -212,7 +212,7 @@ func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []ca
 			own := matchKeyOf(config, key.Interface)
 			candidates, err := portsLike(ctx, m.database, config, key.Interface)
 			failure = errors.Join(failure, err)
-			candidates = slices.DeleteFunc(candidates, func(p portRow) bool {
+			candidates = slices.DeleteFunc(candidates, func(p ovsdb.Port) bool {
 				vf, _ := s.root.Represented(p.Name)
 				return vf.PCI != own.device
 			})
@@ -226,7 +226,7 @@ func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []ca
 			for _, r := range results {
 				if name := cacheName(r.key()); r.IfName == key.Interface && !isStale(name) && len(r.Result.onNode()) > 0 {
 					delete(others, name)
-					candidates = slices.DeleteFunc(candidates, func(p portRow) bool { return slices.Contains(r.Result.onNode(), p.Name) })
+					candidates = slices.DeleteFunc(candidates, func(p ovsdb.Port) bool { return slices.Contains(r.Result.onNode(), p.Name) })
 				}
 			}
 			certain := 0

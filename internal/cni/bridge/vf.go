@@ -84,7 +84,7 @@ func (s *snapshot) macOnPF(pci string) (set func(config.MAC) error, mac config.M
 }
 
 // bridgeOfVF returns the bridge that holds a VF's uplink, by itself or in a bond of either kind.
-func (s *snapshot) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error) {
+func (s *snapshot) bridgeOfVF(ctx context.Context, pci string) (ovsdb.Bridge, error) {
 	pf, _ := s.root.Function(pci).Parent()
 	names := []string{pf.Uplink()}
 	if uplink := s.links.ByName[names[0]]; uplink != nil {
@@ -99,17 +99,17 @@ func (s *snapshot) bridgeOfVF(ctx context.Context, pci string) (bridgeRow, error
 	}
 	for _, name := range names {
 		row, err := readInterface(ctx, s.database, name)
-		var ports []portRow
+		var ports []ovsdb.Port
 		if row.Name != "" {
 			ports, err = readPorts(ctx, s.database, ovsdb.NewClause("interfaces", "includes", row.UUID))
 		}
 		if err != nil {
-			return bridgeRow{}, err
+			return ovsdb.Bridge{}, err
 		} else if len(ports) > 0 {
 			return bridgeOf(ctx, s.database, ports[0])
 		}
 	}
-	return bridgeRow{}, call.Invalidf("no bridge holds %s, the uplink of VF %s; name one in bridge", names[0], pci)
+	return ovsdb.Bridge{}, call.Invalidf("no bridge holds %s, the uplink of VF %s; name one in bridge", names[0], pci)
 }
 
 // moveVFToContainer sets a VF's MAC and MTU, and moves its interface into the container.

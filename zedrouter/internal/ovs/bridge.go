@@ -25,14 +25,14 @@ func (bridge) Name() string            { return reserved.OVSBridge }
 func (bridge) Owner() string           { return reserved.OVSBridge }
 func (bridge) Needs() []reconcile.Need { return nil }
 
-func (b *bridgeRow) ours() bool { return b != nil && b.IDs[ownerKey] != "" }
+func (db database) hasOurBridge() bool { return db.bridge != nil && db.bridge.IDs[ownerKey] != "" }
 
 type bridgeDriver struct{ *Switch }
 
 // Observe leaves out a bridge that only other programs' ports are keeping.
 func (d bridgeDriver) Observe() (map[string]bridge, error) {
 	db, err := d.observe()
-	if !db.bridge.ours() || !d.wanted && db.foreignPorts > 0 {
+	if !db.hasOurBridge() || !d.wanted && db.foreignPorts > 0 {
 		return nil, err
 	}
 	return map[string]bridge{reserved.OVSBridge: {
@@ -55,9 +55,9 @@ func (d bridgeDriver) Apply(ctx context.Context, change reconcile.Change[bridge]
 	}
 	var operations []ovsdb.Operation
 	if change.Have == nil {
-		operations = append(insertPort(interfaceRow{Name: reserved.OVSBridge, Type: "internal"}, "port"),
-			ovsdb.Insert("Bridge", "bridge", map[string]string{"name": reserved.OVSBridge}), inRoot("insert", ovsdb.Named("bridge")),
-			ovsdb.Mutate("Bridge", ourBridge, ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))
+		operations = append(ovsdb.InsertPort("port", ovsdb.Port{}, ovsdb.Interface{Name: reserved.OVSBridge, Type: "internal"}),
+			ovsdb.Insert("Bridge", "bridge", ovsdb.Bridge{Name: reserved.OVSBridge, Ports: ovsdb.Set[ovsdb.UUID]{ovsdb.Named("port")}}),
+			inRoot("insert", ovsdb.Named("bridge")))
 	}
 	datapath := map[bool]string{true: "netdev", false: "system"}[change.Want.userspace]
 	return d.change(ctx, append(operations,

@@ -18,37 +18,12 @@ type database struct {
 	// userspace is true if OVS, or the kernel, has no kernel datapath.
 	userspace bool
 	// bridge is nil if there is none of our name.
-	bridge *bridgeRow
+	bridge *ovsdb.Bridge
 	// ports has ours, and foreignPorts counts the bridge's others.
-	ports        []interfaceRow
+	ports        []ovsdb.Interface
 	foreignPorts int
 	// portRows has the row of each of the bridge's ports, by name.
 	portRows map[string]ovsdb.UUID
-}
-
-type bridgeRow struct {
-	UUID      ovsdb.UUID `json:"_uuid"`
-	Ports     ovsdb.Set[ovsdb.UUID]
-	FailMode  ovsdb.Set[string] `json:"fail_mode"`
-	Datapath  string            `json:"datapath_type"`
-	Protocols ovsdb.Set[string]
-	IDs       ovsdb.Map `json:"external_ids"`
-}
-
-type portRow struct {
-	UUID       ovsdb.UUID `json:"_uuid,omitzero"`
-	Name       string     `json:"name"`
-	Interfaces ovsdb.UUID `json:"interfaces"`
-}
-
-type interfaceRow struct {
-	Name      string            `json:"name"`
-	Type      string            `json:"type"`
-	Requested int               `json:"ofport_request,omitempty"`
-	Number    ovsdb.Set[int]    `json:"ofport,omitempty"`
-	Error     ovsdb.Set[string] `json:"error,omitempty"`
-	Options   ovsdb.Map         `json:"options"`
-	IDs       ovsdb.Map         `json:"external_ids"`
 }
 
 // columns has those that we read of each table, and watch for changes.
@@ -58,26 +33,16 @@ var columns = map[string][]string{
 	"Interface":    {"name", "type", "ofport", "error", "options", "external_ids"},
 }
 
-func named(name string) ovsdb.Clause { return ovsdb.NewClause("name", "==", name) }
-
-var ourBridge = named(reserved.OVSBridge)
-
-// insertPort adds the rows of a port with one interface. A bridge must take it in the same transaction.
-func insertPort(row interfaceRow, id string) []ovsdb.Operation {
-	return []ovsdb.Operation{
-		ovsdb.Insert("Interface", "of_"+id, row),
-		ovsdb.Insert("Port", id, portRow{Name: row.Name, Interfaces: ovsdb.Named("of_" + id)}),
-	}
-}
+var ourBridge = ovsdb.NameIs(reserved.OVSBridge)
 
 func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 	var (
 		roots []struct {
 			Datapaths ovsdb.Set[string] `json:"datapath_types"`
 		}
-		bridges    []bridgeRow
-		ports      []portRow
-		interfaces []interfaceRow
+		bridges    []ovsdb.Bridge
+		ports      []ovsdb.Port
+		interfaces []ovsdb.Interface
 	)
 	err = t.client().Transact(ctx,
 		ovsdb.Select("Open_vSwitch", &roots, columns["Open_vSwitch"]),
@@ -104,7 +69,7 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 			db.portRows[port.Name] = port.UUID
 		}
 	}
-	db.ports = slices.DeleteFunc(interfaces, func(i interfaceRow) bool { return db.portRows[i.Name] == ovsdb.UUID{} || i.IDs[ownerKey] == "" })
+	db.ports = slices.DeleteFunc(interfaces, func(i ovsdb.Interface) bool { return db.portRows[i.Name] == ovsdb.UUID{} || i.IDs[ownerKey] == "" })
 	db.foreignPorts = len(db.bridge.Ports) - len(db.ports) - 1 // One is the bridge's own.
 	return db, nil
 }

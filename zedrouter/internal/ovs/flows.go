@@ -49,7 +49,7 @@ type flowsDriver struct {
 
 func (d *flowsDriver) Observe() (map[string]flows, error) {
 	db, err := d.observe()
-	if err != nil || !db.bridge.ours() {
+	if err != nil || !db.hasOurBridge() {
 		return nil, err
 	}
 	if err := d.ofFlows.err(); err != nil && d.wanted {

@@ -54,7 +54,7 @@ func indexOf(links kernel.Links, name string) string {
 
 func (d portDriver) Observe() (map[string]port, error) {
 	db, err := d.observe()
-	if err != nil || !db.bridge.ours() {
+	if err != nil || !db.hasOurBridge() {
 		return nil, err
 	}
 	links, err := d.host.Links()
@@ -142,16 +142,16 @@ func portOperations(changes []reconcile.Change[port], links kernel.Links) (opera
 		case p == nil:
 			deleted = append(deleted, change.Have.row)
 		case change.Have != nil:
-			operations = append(operations, ovsdb.SetKey("Interface", named(p.name), "external_ids", vlanKey, strconv.Itoa(p.vlan)))
+			operations = append(operations, ovsdb.SetKey("Interface", ovsdb.NameIs(p.name), "external_ids", vlanKey, strconv.Itoa(p.vlan)))
 		default:
-			row := interfaceRow{Name: p.name, Requested: p.number, IDs: ovsdb.Map{ownerKey: "port", vlanKey: strconv.Itoa(p.vlan)}}
+			row := ovsdb.Interface{Name: p.name, Requested: ovsdb.Set[uint16]{uint16(p.number)}, IDs: ovsdb.Map{ownerKey: "port", vlanKey: strconv.Itoa(p.vlan)}}
 			if p.tunnel {
 				row.Type, row.Options = "vxlan", tunnelOptions
 			} else {
 				row.IDs[indexKey] = indexOf(links, p.name)
 			}
 			id := fmt.Sprint("port", i)
-			operations, added = append(operations, insertPort(row, id)...), append(added, ovsdb.Named(id))
+			operations, added = append(operations, ovsdb.InsertPort(id, ovsdb.Port{}, row)...), append(added, ovsdb.Named(id))
 		}
 	}
 	return append(operations, ovsdb.Mutate("Bridge", ourBridge, ovsdb.NewClause("ports", "delete", deleted), ovsdb.NewClause("ports", "insert", added)))

@@ -85,7 +85,7 @@ func (s *Switch) Down() string {
 	db, err := s.observe()
 	switch {
 	case err != nil || db.bridge == nil:
-	case !db.bridge.ours():
+	case !db.hasOurBridge():
 		err = fmt.Errorf("another program has a bridge %s", reserved.OVSBridge)
 	default:
 		err = s.ofFlows.err()
@@ -116,7 +116,7 @@ func (s *Switch) read() (database, error) {
 	if err != nil {
 		s.ofDatabase.distrust()
 	} else {
-		s.ofFlows.run(db.bridge.ours())
+		s.ofFlows.run(db.hasOurBridge())
 	}
 	return db, err
 }

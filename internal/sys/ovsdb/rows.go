@@ -1,0 +1,59 @@
+package ovsdb
+
+import "slices"
+
+// The rows have the columns that holdfast uses; ovs-vswitchd.conf.db(5) describes them.
+
+// Bridge is a row of the table of that name.
+type Bridge struct {
+	UUID      UUID        `json:"_uuid,omitzero"`
+	Name      string      `json:"name"`
+	Ports     Set[UUID]   `json:"ports"`
+	FailMode  Set[string] `json:"fail_mode"`
+	Datapath  string      `json:"datapath_type"`
+	Protocols Set[string] `json:"protocols"`
+	IDs       Map         `json:"external_ids"`
+}
+
+// Port is a row of the table of that name.
+type Port struct {
+	UUID       UUID      `json:"_uuid,omitzero"`
+	Name       string    `json:"name"`
+	Interfaces Set[UUID] `json:"interfaces"`
+	IDs        Map       `json:"external_ids,omitempty"`
+	VLANs
+}
+
+// VLANs is the part of a [Port] that says which VLANs it carries.
+type VLANs struct {
+	Mode   Set[string] `json:"vlan_mode,omitempty"`
+	Tag    Set[uint16] `json:"tag,omitempty"`
+	Trunks Set[uint16] `json:"trunks,omitempty"`
+}
+
+// Equal compares the sets in order.
+func (v VLANs) Equal(o VLANs) bool {
+	return slices.Equal(v.Mode, o.Mode) && slices.Equal(v.Tag, o.Tag) && slices.Equal(v.Trunks, o.Trunks)
+}
+
+// Interface is a row of the table of that name.
+type Interface struct {
+	UUID      UUID        `json:"_uuid,omitzero"`
+	Name      string      `json:"name"`
+	Type      string      `json:"type"`
+	Requested Set[uint16] `json:"ofport_request,omitempty"`
+	Options   Map         `json:"options,omitempty"`
+	IDs       Map         `json:"external_ids"`
+	Number    Set[int]    `json:"ofport,omitempty"`
+	Error     Set[string] `json:"error,omitempty"`
+}
+
+// NameIs is the condition that a row has this name.
+func NameIs(name string) Clause { return NewClause("name", "==", name) }
+
+// InsertPort adds a port with one interface, whose name it gets. The same transaction must add the
+// port to a bridge, by [Named] with the id.
+func InsertPort(id string, port Port, link Interface) []Operation {
+	port.Name, port.Interfaces = link.Name, Set[UUID]{Named("of_" + id)}
+	return []Operation{Insert("Interface", "of_"+id, link), Insert("Port", id, port)}
+}
