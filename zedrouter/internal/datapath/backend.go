@@ -154,7 +154,7 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 		b.ledger.Prune(func(key ledger.Key) bool {
 			switch key.Kind {
 			case ledger.InOVS:
-				return b.intended.Claims[key] || !b.ovs.Sure()
+				return b.intended.Claims[key] || !b.ovs.Observed()
 			case ledger.Namespace:
 				return slices.ContainsFunc(s.Apps, func(app *site.App) bool { return key.Name == app.Netns })
 			}

@@ -17,7 +17,7 @@ import (
 func (b *Backend) hostState(s *site.Site) intent.HostState {
 	c := intent.HostState{UnusableNamespaces: b.drivers.Namespaces.FindExternal(s.Apps), LacksVLANs: b.state.LacksVLANs}
 	c.FailedChains, c.TakenDNS = b.failedChains, b.drivers.Listeners.TakenDNS(s)
-	state := b.ovs.Look(slices.ContainsFunc(s.Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() }))
+	state := b.ovs.ReadState(slices.ContainsFunc(s.Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() }))
 	c.OVSKnown, c.OVSUserspace = state.Known, state.Userspace
 	links, _ := b.drivers.Host.Links()
 	c.ForwardsIPv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"

@@ -51,7 +51,7 @@ func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 	switch {
 	case g.Routed:
 	case i.Net.Backend == config.OVS:
-		g.Requires = append(g.Requires, ovs.Reaches(g.Link, heard)...)
+		g.Requires = append(g.Requires, ovs.ForwardingNeeds(g.Link, heard)...)
 	case i.VLAN != 0:
 		g.Requires = append(g.Requires, kernel.VLANsNeed(g.Link, heard))
 	}

@@ -124,7 +124,7 @@ func neighbourOf(i *site.Interface, address netip.Addr, dependency reconcile.Nee
 	n.For, n.Requires = i.Allocation.Link(), append(n.Requires, dependency)
 	if near, far := i.Net.UplinkNames(); i.Net.Backend == config.OVS {
 		const why = "the other apps must hear of it"
-		n.Requires = append(append(n.Requires, LinkNeed(far, why)), ovs.Reaches(near, why)...)
+		n.Requires = append(append(n.Requires, LinkNeed(far, why)), ovs.ForwardingNeeds(near, why)...)
 	}
 	return n
 }

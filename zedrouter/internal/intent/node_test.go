@@ -53,7 +53,7 @@ func newNode() *node {
 		NAT:             inMemory[NATState](n, NATKind),
 		ConntrackOwners: inMemory[ConntrackOwner](n, ConntrackOwnerKind),
 	}
-	for _, need := range ovs.Reaches("", "") {
+	for _, need := range ovs.ForwardingNeeds("", "") {
 		n.inOVS[need.Key.Kind] = inMemory[named](n, need.Key.Kind)
 	}
 	return n
@@ -69,9 +69,9 @@ func (n *node) apply(t *testing.T, sample golden.Sample, host HostState) *reconc
 	built := Build(n.Kinds, sample.Site(), host, &firewall.Ruleset{})
 	for _, network := range built.OnOVS {
 		uplink, _ := network.UplinkNames()
-		needs := ovs.Reaches(uplink, "")
+		needs := ovs.ForwardingNeeds(uplink, "")
 		for _, member := range network.Members {
-			needs = append(needs, ovs.Reaches(member.Allocation.Link(), "")...)
+			needs = append(needs, ovs.ForwardingNeeds(member.Allocation.Link(), "")...)
 		}
 		for _, need := range needs {
 			n.inOVS[need.Key.Kind].Want(built.Items, named(need.Key.Name))

@@ -30,7 +30,7 @@ var (
 
 const (
 	arp = word("arp")
-	// hasTag and tagMask are for OVS's form of a VLAN tag.
+	// hasTag and tagMask are for vlan_tci, in which OVS has a bit that says that a tag is present.
 	hasTag, tagMask = 0x1000, 0x1fff
 	tagField        = "NXM_OF_VLAN_TCI[]"
 )
@@ -43,16 +43,16 @@ func (v version) dhcp(from, to uint16) matches {
 
 // base adds the flows that are the same for all sites.
 func (p *Pipeline) base() {
-	// With no flow to match, OVS would offer each packet to whoever is connected.
+	// If no flow matched, OVS would send each packet to the connected OpenFlow clients.
 	for _, t := range []table{classify, guard, sort, track, clientNeighbour, serverNeighbour, macs, drops, deliver, peers} {
 		p.add(t, 0, nil)
 	}
 	p.add(answer, 0, nil, sort.next())
-	p.sorting()
-	p.strays()
-	// With no helpers, only an error about a connection is related to it.
+	p.separateTraffic()
+	p.filterUntracked()
+	// There are no conntrack helpers, so only ICMP errors are related to a connection.
 	p.add(track, 2, matches{word("ct_state=+trk+rel")}, append(actions{sender.set(exempt), receiverExempt.set()}, lookUp...)...)
-	p.add(track, 1, matches{word("ct_state=+trk")}, judge...)
+	p.add(track, 1, matches{word("ct_state=+trk")}, toACLs...)
 	p.add(forward, 2, matches{receiver.is(0)})
 	p.add(forward, 1, nil, roles.next())
 	p.roles()
@@ -66,22 +66,22 @@ func (p *Pipeline) base() {
 
 var (
 	lookUp = actions{macs.next(), forward.next()}
-	judge  = append(actions{clientNeighbour.next(), serverNeighbour.next()}, lookUp...)
+	toACLs = append(actions{clientNeighbour.next(), serverNeighbour.next()}, lookUp...)
 )
 
-// strays says which packets that are part of no connection go on to the ACLs.
-func (p *Pipeline) strays() {
+// filterUntracked says which of the packets that conntrack finds invalid go on to the ACLs. The others are dropped.
+func (p *Pipeline) filterUntracked() {
 	for _, v := range versions {
 		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by them.
 		whole := matches{stray, v.is, of.IPFrag(of.IPFragFlagNo)}
 		p.add(track, 4, whole.and(onLocal.isUnset()), lookUp...)
-		p.add(track, 4, whole.and(onLocal.isSet(), sender.isApp(), unicast, v.icmp, field("icmp_type", v.echoReply)), judge...)
+		p.add(track, 4, whole.and(onLocal.isSet(), sender.isApp(), unicast, v.icmp, field("icmp_type", v.echoReply)), toACLs...)
 	}
 	p.add(track, 3, matches{stray})
 }
 
-// sorting tells what ACLs judge from what always passes.
-func (p *Pipeline) sorting() {
+// separateTraffic separates the traffic that ACLs filter from the traffic that always passes.
+func (p *Pipeline) separateTraffic() {
 	free := append(actions{sender.set(exempt), receiverExempt.set()}, lookUp...)
 	for _, nested := range []uint16{0x8100, 0x88a8, 0x9100} {
 		p.add(sort, 9, matches{of.DataLinkType(nested)})
@@ -107,7 +107,7 @@ func (p *Pipeline) sorting() {
 	p.add(sort, 1, nil, append(actions{plain.set()}, lookUp...)...)
 }
 
-// roles says which end has opened the connection, since ACLs judge every packet by that.
+// roles finds out which end has opened the connection, since ACLs filter every packet by its connection.
 func (p *Pipeline) roles() {
 	for _, way := range []struct {
 		priority int

@@ -13,11 +13,11 @@ const bridgeKind = "OVS bridge"
 
 var bridgeNeed = kernel.Need(bridgeKind, reserved.OVSBridge, "they are on that")
 
-// bridge is the one for all networks.
+// bridge is the one OVS bridge that carries all networks.
 type bridge struct {
 	row       ovsdb.UUID
 	userspace bool
-	// tampered is true unless it fails closed, and speaks all versions of OpenFlow.
+	// tampered is true unless the bridge has fail_mode=secure and accepts all versions of OpenFlow.
 	tampered bool
 }
 
@@ -29,7 +29,7 @@ func (db database) hasOurBridge() bool { return db.bridge != nil && db.bridge.ID
 
 type bridgeDriver struct{ *Switch }
 
-// Observe leaves out a bridge that only other programs' ports are keeping.
+// Observe leaves out an unwanted bridge that has other programs' ports, so that it is not deleted.
 func (d bridgeDriver) Observe() (map[string]bridge, error) {
 	db, err := d.observe()
 	if !db.hasOurBridge() || !d.wanted && db.foreignPorts > 0 {
@@ -45,8 +45,8 @@ func (bridgeDriver) Compare(have, want bridge) reconcile.Difference {
 }
 
 func (d bridgeDriver) Apply(ctx context.Context, change reconcile.Change[bridge]) error {
-	// The flows may go, before the monitor can tell.
-	defer d.ofFlows.version.Add(1)
+	// The change may wipe the flows before the monitor reports that.
+	defer d.flowMonitor.version.Add(1)
 	inRoot := func(verb string, row ovsdb.UUID) ovsdb.Operation {
 		return ovsdb.Mutate("Open_vSwitch", ovsdb.AllRows, ovsdb.NewClause("bridges", verb, row))
 	}

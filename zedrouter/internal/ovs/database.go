@@ -10,16 +10,16 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
-// ownerKey is the mark in external_ids.
+// ownerKey is the key in external_ids that tags our bridge and our interfaces.
 const ownerKey = "holdfast"
 
-// database is what OVSDB says of our bridge.
+// database is what OVSDB has about our bridge.
 type database struct {
 	// userspace is true if OVS, or the kernel, has no kernel datapath.
 	userspace bool
 	// bridge is nil if there is none of our name.
 	bridge *ovsdb.Bridge
-	// ports has ours, and foreignPorts counts the bridge's others.
+	// ports has our interfaces on the bridge, and foreignPorts counts the bridge's other ports.
 	ports        []ovsdb.Interface
 	foreignPorts int
 	// portRows has the row of each of the bridge's ports, by name.
@@ -76,7 +76,7 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 
 var errNeverRan = errors.New("ovs-vswitchd has not connected to its database")
 
-// hasKernelDatapath also makes the kernel load it.
+// hasKernelDatapath also makes the kernel load the openvswitch module.
 func hasKernelDatapath() bool {
 	_, err := kernel.GenericFamily("ovs_datapath")
 	return err == nil

@@ -15,7 +15,7 @@ import (
 
 // startDatabase runs a private ovsdb-server without an ovs-vswitchd, and returns ovs-vsctl for it.
 func startDatabase(t *testing.T) (*Switch, func(command string) string) {
-	s := &Switch{tools: tools{t.TempDir()}, ofFlows: &monitor{}}
+	s := &Switch{tools: tools{t.TempDir()}, flowMonitor: &monitor{}}
 	run := func(script string) *exec.Cmd {
 		command := exec.Command("sh", "-ec", "PATH=$PATH:/usr/sbin; "+script)
 		command.Env = append(command.Environ(), "OVS_RUNDIR="+s.dir, "OVS_DBDIR="+s.dir)

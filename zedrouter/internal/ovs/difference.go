@@ -19,11 +19,11 @@ var (
 	ourFlows   = fmt.Sprintf("cookie=%#x/%#x", reserved.FlowCookie, uint64(reserved.FlowCookieMask))
 )
 
-// difference is what the bridge lacks of a pipeline, and has beyond it.
+// difference lists the flows of a pipeline that the bridge lacks, and those that it has too many.
 type difference struct {
-	// missing and stale have cookies. That of a flow which was tampered with is in both.
+	// missing and stale have cookies. The cookie of a flow that someone has edited is in both.
 	missing, stale map[uint64]bool
-	// zones has those of connection tracking that only stale flows use.
+	// zones has the conntrack zones that only stale flows use.
 	zones map[string]bool
 	// bare is true if the bridge has no flow of ours.
 	bare bool
@@ -31,7 +31,7 @@ type difference struct {
 
 func (d difference) none() bool { return len(d.missing)+len(d.stale) == 0 }
 
-// cookieOf returns the flow's own, and whether that has our mark.
+// cookieOf returns a listed flow's cookie, not that of its learn action, and whether the flow is ours.
 func cookieOf(line string) (cookie uint64, ours bool) {
 	own, _, _ := strings.Cut(line, "actions=")
 	_, text, _ := strings.Cut(own, "cookie=0x")
@@ -58,12 +58,13 @@ func keysOnlyIn[K comparable, V any](a, b map[K]V) map[K]bool {
 	return only
 }
 
-// differenceTo is for a bridge that is known to have just this pipeline. What was learnt goes with the flows that have learnt it.
+// differenceTo is for a bridge that is known to have exactly this pipeline. OVS deletes learnt flows with the flow that made
+// them.
 func (p *Pipeline) differenceTo(next *Pipeline) difference {
 	return difference{keysOnlyIn(next.flows, p.flows), keysOnlyIn(p.flows, next.flows), keysOnlyIn(p.zones, next.zones), len(p.flows) == 0}
 }
 
-// compare leaves it to OVS to say what is the same, since it does not print a flow as it was given.
+// compare lets ovs-ofctl find the difference, since OVS does not print a flow as it was written.
 func (t tools) compare(ctx context.Context, p *Pipeline) (difference, error) {
 	if count, err := t.aggregate(ctx, ourFlows, "flow_count="); err != nil || count == 0 {
 		return new(Pipeline).differenceTo(p), err
@@ -83,7 +84,7 @@ func (t tools) compare(ctx context.Context, p *Pipeline) (difference, error) {
 		case !ours:
 		case line[0] == '+':
 			d.missing[cookie] = true
-		case !p.learning[cookie] && (!p.holdsUnderlay || !fromUnderlay(line)):
+		case !p.learning[cookie] && (!p.keepsUnderlay || !fromUnderlay(line)):
 			d.stale[cookie] = true
 			if zone := zoneText.FindStringSubmatch(line); zone != nil && !p.zones[zone[1]] {
 				d.zones[zone[1]] = true

@@ -8,29 +8,29 @@ import (
 	"time"
 )
 
-// doubtDelay lets ports and the status go before a comparison that will hardly find anything.
-const doubtDelay = 2 * time.Second
+// recheckDelay lets the ports and the status be updated before a comparison that is unlikely to find anything.
+const recheckDelay = 2 * time.Second
 
-// flowChange is what OVS's monitor says of one flow.
+// flowChange is one event of OVS's flow monitor.
 type flowChange struct {
 	cookie  uint64
 	deleted bool
 }
 
-// echo tells the events that our own bundle causes from all others. When those have all come, and no
-// other, the bridge has just what the bundle has made of it, and need not be compared again.
+// echo separates the monitor events that our own bundle causes from all others. If all of ours have come and no other has, the
+// bridge has exactly the flows that we expect, and need not be compared again.
 type echo struct {
 	mutex   sync.Mutex
 	awaited map[flowChange]bool
-	// ended gets whether all came as expected.
+	// ended receives whether all events came as expected.
 	ended chan bool
-	// ownPause is true if the monitor has fallen behind on account of our bundle.
+	// ownPause is true if OVS has paused the monitor because of our own bundle.
 	ownPause bool
-	// doubt asks for a comparison.
-	doubt func()
+	// recheck asks for a comparison.
+	recheck func()
 }
 
-// expect comes before the bundle is sent.
+// expect notes the events that a bundle will cause. Call it before sending the bundle.
 func (e *echo) expect(changes map[flowChange]bool) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
@@ -40,18 +40,18 @@ func (e *echo) expect(changes map[flowChange]bool) {
 }
 
 // await reports whether the expected events have come in time, and expects none from then on.
-func (e *echo) await(ctx context.Context, patience time.Duration) bool {
+func (e *echo) await(ctx context.Context, timeout time.Duration) bool {
 	defer e.expect(nil)
 	select {
 	case all := <-e.ended:
 		return all
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	case <-ctx.Done():
 	}
 	return false
 }
 
-// isNews takes a line of the monitor.
+// isNews reports whether a line of the monitor's output shows a change that we did not make.
 func (e *echo) isNews(line string) bool {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
@@ -61,9 +61,9 @@ func (e *echo) isNews(line string) bool {
 		e.ownPause = len(e.awaited) > 0
 		return false
 	case strings.Contains(line, "MONITOR_RESUMED"):
-		// OVS has told only the sum of what happened, in which another program's edit could hide.
+		// After a pause OVS reports only the net change, which could hide another program's edit.
 		if e.ownPause {
-			time.AfterFunc(doubtDelay, e.doubt)
+			time.AfterFunc(recheckDelay, e.recheck)
 		}
 		return !e.ownPause
 	default:
@@ -80,8 +80,8 @@ func (e *echo) isNews(line string) bool {
 	return !own
 }
 
-// flowEvent passes over what wanted flows learn, which never rests. OVS may still learn for a flow that
-// a bundle has just deleted, and would keep that until it times out.
+// flowEvent reports whether a line of the monitor's output needs a pass. Flows that wanted flows learn do not, as they come all
+// the time. But OVS may still learn for a flow that a bundle has just deleted, and would keep the result until it times out.
 func (s *Switch) flowEvent(line string) bool {
 	cookie, ours := cookieOf(line)
 	if !ours || cookie&learntBit == 0 {

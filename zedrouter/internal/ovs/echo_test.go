@@ -38,11 +38,11 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 		s.learning.Store(&map[uint64]bool{reserved.FlowCookie | learntBit | 1: true})
 		s.echo.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true, {reserved.FlowCookie | 2, true}: true})
 		news := slices.DeleteFunc(slices.Clone(test.lines), func(line string) bool { return !s.flowEvent(line) })
-		patience := time.Duration(0)
+		timeout := time.Duration(0)
 		if test.confirmed {
-			patience = time.Minute
+			timeout = time.Minute
 		}
-		if confirmed := s.echo.await(t.Context(), patience); confirmed != test.confirmed || !slices.Equal(news, test.news) {
+		if confirmed := s.echo.await(t.Context(), timeout); confirmed != test.confirmed || !slices.Equal(news, test.news) {
 			t.Errorf("%q: confirmed is %v, and news %q", test.lines, confirmed, news)
 		}
 	}
@@ -51,13 +51,13 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 func TestAPauseOfOurOwnMakingIsLookedIntoLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		doubts := make(chan bool, 1)
-		e := echo{doubt: func() { doubts <- true }}
+		e := echo{recheck: func() { doubts <- true }}
 		e.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true})
 		news := slices.ContainsFunc([]string{"NXT_FLOW_MONITOR_PAUSED", " event=ADDED cookie=0x6866000000000001", "NXT_FLOW_MONITOR_RESUMED"}, e.isNews)
 		if news || !e.await(t.Context(), time.Second) || len(doubts) > 0 {
 			t.Error("the bundle is not confirmed at once")
 		}
-		time.Sleep(doubtDelay)
+		time.Sleep(recheckDelay)
 		if synctest.Wait(); len(doubts) == 0 {
 			t.Error("no comparison follows")
 		}

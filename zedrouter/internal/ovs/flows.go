@@ -19,14 +19,14 @@ const (
 	flowsKind = "OVS flows"
 	// fedBundleSize is in bytes, and makes some thousands of flows.
 	fedBundleSize = 1 << 20
-	// patiencePerFlow is some times what a comparison takes.
-	patiencePerFlow = 200 * time.Microsecond
+	// timeoutPerFlow is several times what comparing one flow takes.
+	timeoutPerFlow = 200 * time.Microsecond
 )
 
 var flowsNeed = kernel.Need(flowsKind, flows{}.Name(), "its number may have been another's")
 
-// flows is one item, as a change of any must be one bundle. An observed one says how the bridge
-// differs from its pipeline, as of a version of the monitor.
+// flows is all flows as one item, because every change must be one bundle. An observed item says how the bridge differed from
+// its pipeline at one version of the monitor.
 type flows struct {
 	pipeline *Pipeline
 	difference
@@ -41,9 +41,9 @@ func (flows) Needs() []reconcile.Need { return []reconcile.Need{bridgeNeed} }
 type flowsDriver struct {
 	*Switch
 	observed kernel.Cache[flows]
-	patience patience
+	timeout  growingTimeout
 	bundles  uint64
-	// installed has a pipeline if the bridge had just that as of its version.
+	// installed has a pipeline if the bridge had exactly that pipeline at the version asOf.
 	installed flows
 }
 
@@ -52,26 +52,26 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	if err != nil || !db.hasOurBridge() {
 		return nil, err
 	}
-	if err := d.ofFlows.err(); err != nil && d.wanted {
+	if err := d.flowMonitor.err(); err != nil && d.wanted {
 		return nil, err
 	} else if err != nil {
 		return nil, nil
 	}
-	have, err := d.observed.Get(d.ofFlows.version.Load()+d.bundles+d.pipeline.version(), func() (have flows, err error) {
-		err = d.patience.read(time.Duration(len(d.pipeline.flows))*patiencePerFlow, func(ctx context.Context) (err error) {
+	have, err := d.observed.Get(d.flowMonitor.version.Load()+d.bundles+d.pipeline.version(), func() (have flows, err error) {
+		err = d.timeout.read(time.Duration(len(d.pipeline.flows))*timeoutPerFlow, func(ctx context.Context) (err error) {
 			if d.dropFlows {
 				if _, err := d.ofctl(ctx, nil, "del-flows", ourFlows); err != nil {
 					return err
 				}
 				d.dropFlows = false
 			}
-			have, err = d.against(ctx, d.pipeline)
+			have, err = d.differenceFrom(ctx, d.pipeline)
 			return err
 		})
 		return have, err
 	})
 	if err != nil {
-		d.ofFlows.distrust()
+		d.flowMonitor.reconnect()
 	}
 	if err != nil || len(have.pipeline.flows)+len(have.stale) == 0 {
 		return nil, err
@@ -79,10 +79,10 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	return map[string]flows{have.Name(): have}, nil
 }
 
-func (d *flowsDriver) against(ctx context.Context, p *Pipeline) (f flows, err error) {
-	f = flows{pipeline: p, asOf: d.ofFlows.version.Load()}
+func (d *flowsDriver) differenceFrom(ctx context.Context, p *Pipeline) (f flows, err error) {
+	f = flows{pipeline: p, asOf: d.flowMonitor.version.Load()}
 	switch known := d.installed.pipeline; {
-	case known == nil || d.installed.asOf != f.asOf || known.holdsUnderlay || p.holdsUnderlay:
+	case known == nil || d.installed.asOf != f.asOf || known.keepsUnderlay || p.keepsUnderlay:
 		f.difference, err = d.compare(ctx, p)
 	case known.version() != p.version():
 		f.difference = known.differenceTo(p)
@@ -111,15 +111,16 @@ func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows])
 	}
 	if have == nil || have.pipeline.version() != want.version() {
 		have = new(flows)
-		*have, err = d.against(ctx, want)
+		*have, err = d.differenceFrom(ctx, want)
 	}
 	if err != nil || want.err != nil {
 		return errors.Join(err, want.err)
 	}
 	d.bundles, d.installed = d.bundles+1, flows{}
 	main, fed, echoes := have.bundles()
-	patience := time.Second + time.Duration(len(echoes))*patiencePerFlow
-	// The next network with that number must not inherit its connections. Once the flows are gone, nothing would tell of them after a kill.
+	timeout := time.Second + time.Duration(len(echoes))*timeoutPerFlow
+	// The next network with that number must not inherit the conntrack entries. Flush them before the bundle too: if we are killed
+	// after it, no flow names the zone any more.
 	err = d.flush(ctx, have.zones)
 	d.echo.expect(echoes)
 	if err == nil {
@@ -129,9 +130,9 @@ func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows])
 		err = d.send(ctx, fed...)
 	}
 	if err != nil {
-		patience = 0
+		timeout = 0
 	}
-	if d.echo.await(ctx, patience) && err == nil {
+	if d.echo.await(ctx, timeout) && err == nil {
 		d.installed = flows{pipeline: want, asOf: have.asOf}
 	}
 	if err != nil {
@@ -140,7 +141,7 @@ func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows])
 	return d.flush(ctx, have.zones)
 }
 
-// send has two bundles on their way at a time, so that one is parsed while OVS takes the other.
+// send keeps two bundles in flight, so that ovs-ofctl parses one while OVS commits the other.
 func (t tools) send(ctx context.Context, bundles ...[]byte) error {
 	var two errgroup.Group
 	two.SetLimit(2)
@@ -162,8 +163,8 @@ func (t tools) flush(ctx context.Context, zones map[string]bool) error {
 	return nil
 }
 
-// bundles returns the commands that end the difference, and the events that they will cause. Only a bare
-// bridge has fed entries apart: its traffic should not wait for those, as it can be flooded.
+// bundles returns the commands that remove the difference, and the events that they will cause. On a bridge without flows, the
+// entries from feeds go in later bundles: traffic need not wait for them, as it can be flooded.
 func (f flows) bundles() (main []byte, fed [][]byte, echoes map[flowChange]bool) {
 	echoes = make(map[flowChange]bool, len(f.stale)+len(f.missing))
 	wanted := maps.Clone(f.missing)

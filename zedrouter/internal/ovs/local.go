@@ -17,13 +17,13 @@ func (p *Pipeline) local(n *site.Network) {
 	gateway, here := uplinkPort(n), matches{network.is(n.Number)}
 	enter := func(port int) actions { return actions{network.set(n.Number), sender.set(port), onLocal.set()} }
 	fromGateway := matches{of.InPortMatch(gateway), untagged}
-	// For a hairpin the gateway's bridge sends back what it gets, and so also what was flooded.
+	// For hairpin NAT the gateway's bridge sends frames back to the port that they came from, including flooded ones.
 	p.add(classify, 3, fromGateway.and(multicast, field("dl_src", n.GatewayMAC())), append(enter(gateway), sort.next())...)
 	p.add(classify, 2, fromGateway.and(multicast))
 	p.add(classify, 1, fromGateway, append(enter(gateway), sort.next())...)
 	p.add(macs, 3, here.and(field("dl_dst", n.GatewayMAC())), receiver.set(gateway))
 	p.output(n, matches{receiver.is(gateway)}, of.Output(gateway))
-	// The gateway's firewall has judged what is opened from there, as only it knows the port that was dialled.
+	// nftables has filtered the connections that are opened from the gateway's side, as only it knows the port before DNAT.
 	p.add(clientACL, lastRule+2, matches{client.is(gateway)}, deliver.next())
 	for _, address := range n.Gateways() {
 		v := versionOf(address.Addr())
@@ -38,8 +38,8 @@ func (p *Pipeline) local(n *site.Network) {
 		port := appPort(i)
 		p.add(classify, 1, matches{of.InPortMatch(port), untagged}, append(enter(port), guard.next())...)
 		p.output(n, matches{receiver.is(port)}, of.Output(port))
-		p.guard(i)
-		// A packet must be for the address that its ACLs have judged, unless it is for a router.
+		p.preventSpoofing(i)
+		// Unless the app is a router, a packet must be for the app's own address, which is the one that the ACLs have checked.
 		its := here.and(field("dl_dst", i.Allocation.MAC))
 		if i.App.Router {
 			p.add(macs, 2, its, receiver.set(port))
@@ -53,8 +53,8 @@ func (p *Pipeline) local(n *site.Network) {
 	}
 }
 
-// shortcuts hand a router app what others send to the gateway for it. The gateway would see only
-// one direction of such a connection, and so could not judge it.
+// shortcuts deliver straight to a router app what other apps send to the gateway for it. The gateway would see only one
+// direction of such a connection, and so could not filter it.
 func (p *Pipeline) shortcuts(n *site.Network) {
 	if !slices.ContainsFunc(n.Routes, func(r *site.Route) bool { return r.Router != nil }) {
 		return
@@ -80,8 +80,8 @@ func (p *Pipeline) shortcuts(n *site.Network) {
 	}
 }
 
-// guard lets an app send only from its own MAC and addresses.
-func (p *Pipeline) guard(i *site.Interface) {
+// preventSpoofing lets an app send only from its own MAC and addresses.
+func (p *Pipeline) preventSpoofing(i *site.Interface) {
 	from := matches{sender.is(appPort(i))}
 	own, pass := from.and(field("dl_src", i.Allocation.MAC)), sort.next()
 	toGateway := actions{receiver.set(uplinkPort(i.Net)), deliver.next()}
@@ -99,11 +99,11 @@ func (p *Pipeline) guard(i *site.Interface) {
 		p.add(guard, 9, own.and(ipv6.udp, of.TransportDestinationPort(ipv6.dhcpServer), field("ipv6_src", linkLocal)), toGateway...)
 		p.add(guard, 6, from.and(icmp6(site.Redirect)...))
 		p.add(guard, 6, from.and(ipv6.is, field("ipv6_src", advertise.Router)))
-		claim := own.and(icmp6(site.NeighbourAdvertisement)...).and(field("icmp_code", 0))
-		p.add(guard, 5, claim.and(field("nd_target", advertise.Router)))
+		advertisement := own.and(icmp6(site.NeighbourAdvertisement)...).and(field("icmp_code", 0))
+		p.add(guard, 5, advertisement.and(field("nd_target", advertise.Router)))
 		for _, source := range []string{address.String(), linkLocal, "::"} {
-			p.add(guard, 4, claim.and(field("ipv6_src", source), field("nd_target", address)), pass)
-			p.add(guard, 4, claim.and(field("ipv6_src", source), field("nd_target", linkLocal)), pass)
+			p.add(guard, 4, advertisement.and(field("ipv6_src", source), field("nd_target", address)), pass)
+			p.add(guard, 4, advertisement.and(field("ipv6_src", source), field("nd_target", linkLocal)), pass)
 			p.add(guard, 4, own.and(icmp6(site.NeighbourSolicitation)...).and(field("ipv6_src", source)), pass)
 		}
 		p.add(guard, 3, from.and(icmp6(site.NeighbourAdvertisement)...))

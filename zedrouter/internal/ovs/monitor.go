@@ -14,21 +14,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// retry is how often a daemon that is down is tried.
-const retry = 200 * time.Millisecond
+// retryInterval is how often a daemon that is down is tried again.
+const retryInterval = 200 * time.Millisecond
 
-// monitor hears of a daemon's changes, and so also knows if that is up.
+// monitor stays connected to one of OVS's daemons to hear of its changes, and so also knows whether the daemon is up.
 type monitor struct {
 	// listen calls changed once it is connected, and after each change. Its error is nil if the
 	// daemon is merely down.
 	listen func(ctx context.Context, changed func()) error
-	// daemon and socket are for the error.
+	// daemon and socket are names for error messages.
 	daemon, socket string
 	wake           func()
 
 	version atomic.Uint64
 	mutex   sync.Mutex
-	// down is nil while it is connected.
+	// down is nil while the monitor is connected.
 	down error
 	// cancel is nil while the monitor is stopped. hangUp ends only the present connection.
 	cancel, hangUp context.CancelFunc
@@ -47,7 +47,7 @@ func (m *monitor) run(wanted bool) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	m.cancel, m.down = cancel, m.silence()
+	m.cancel, m.down = cancel, m.noAnswer()
 	m.mutex.Unlock()
 	tried := make(chan struct{})
 	go m.keep(ctx, sync.OnceFunc(func() { close(tried) }))
@@ -57,11 +57,11 @@ func (m *monitor) run(wanted bool) {
 	}
 }
 
-func (m *monitor) silence() error { return fmt.Errorf("%s does not answer on %s", m.daemon, m.socket) }
+func (m *monitor) noAnswer() error { return fmt.Errorf("%s does not answer on %s", m.daemon, m.socket) }
 
 func (m *monitor) keep(ctx context.Context, tried func()) {
 	for ctx.Err() == nil {
-		err := m.silence()
+		err := m.noAnswer()
 		if _, absent := os.Stat(m.socket); absent == nil {
 			err = m.follow(ctx, tried)
 		}
@@ -69,7 +69,7 @@ func (m *monitor) keep(ctx context.Context, tried func()) {
 		tried()
 		select {
 		case <-ctx.Done():
-		case <-time.After(retry):
+		case <-time.After(retryInterval):
 		}
 	}
 }
@@ -84,7 +84,7 @@ func (m *monitor) follow(ctx context.Context, connected func()) error {
 	return cmp.Or(m.listen(connection, func() {
 		m.set(ctx, nil)
 		connected()
-	}), m.silence())
+	}), m.noAnswer())
 }
 
 func (m *monitor) set(ctx context.Context, down error) {
@@ -104,16 +104,16 @@ func (m *monitor) err() error {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if m.cancel == nil {
-		return m.silence()
+		return m.noAnswer()
 	}
 	return m.down
 }
 
-// distrust is for a daemon that has failed a request. It is not asked again until it has answered a new connection.
-func (m *monitor) distrust() {
+// reconnect is for a daemon that has failed a request. The daemon counts as down until it has answered a new connection.
+func (m *monitor) reconnect() {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	if m.down = m.silence(); m.hangUp != nil {
+	if m.down = m.noAnswer(); m.hangUp != nil {
 		m.hangUp()
 	}
 }
@@ -126,9 +126,9 @@ func (t tools) followDatabase(ctx context.Context, changed func()) error {
 }
 
 func (s *Switch) followFlows(ctx context.Context, changed func()) error {
-	// OVS tells of ports only to those who ask for some of each missed packet too.
+	// OVS sends port status messages only to clients that set a nonzero miss_send_len.
 	const missLength = "1"
-	s.mutings.Add(1)
+	s.portChanges.Add(1)
 	command := s.command(ctx, "--unixctl=none monitor", missLength, "watch:!initial,!actions")
 	output, err := command.StdoutPipe()
 	if command.Stderr = command.Stdout; err == nil {
@@ -140,9 +140,9 @@ func (s *Switch) followFlows(ctx context.Context, changed func()) error {
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		if line := lines.Text(); s.flowEvent(line) {
 			changed()
-		} else if mutedLine.MatchString(line) {
-			s.mutings.Add(1)
-			s.ofFlows.wake()
+		} else if disabledLine.MatchString(line) {
+			s.portChanges.Add(1)
+			s.flowMonitor.wake()
 		}
 	}
 	_, _ = command.Process.Kill(), command.Wait()

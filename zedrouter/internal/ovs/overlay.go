@@ -37,7 +37,7 @@ func (p *Pipeline) overlay(n *site.Network) {
 	}
 }
 
-// fedEntry is a MAC with the address of its peer, or else with its own.
+// fedEntry is an entry from a feed: a MAC with the address of its VXLAN peer or, if own is true, with its own IP address.
 type fedEntry struct {
 	network uint16
 	mac     config.MAC
@@ -67,17 +67,17 @@ func arpReply(address netip.Addr, mac config.MAC) actions {
 	}
 }
 
-// underlay is for the userspace datapath, which sends and receives tunnels' packets only through a
-// port of its own. It only listens in on the link, so the kernel keeps the link and its address, and
-// the node does not depend on OVS. Output to a port with an address is what ends a tunnel there, and
-// what makes OVS take note of an ARP reply.
+// underlay is for the userspace datapath, which sends and receives tunnel packets only through a port of its own. OVS only gets
+// copies of the link's frames, so the kernel keeps the link and its address, and the node does not depend on OVS. Output to a
+// port that has an address makes OVS decapsulate a tunnel packet, or learn from an ARP reply.
 func (p *Pipeline) underlay(port int, local netip.Addr, mac config.MAC) {
 	from := matches{of.InPortMatch(port), untagged}
 	tunnelled := from.and(ipv4.udp, of.TransportDestinationPort(site.VXLANPort))
 	p.add(classify, 2, tunnelled.and(field("dl_src", mac), field("nw_src", local)), of.InPort())
 	p.add(classify, 2, from.and(arp, field("arp_op", 1), field("dl_src", mac), field("arp_spa", local)), of.InPort())
 	p.add(classify, 1, tunnelled.and(field("dl_dst", mac), field("nw_dst", local), of.IPFrag(of.IPFragFlagNo)), of.InPort())
-	// A reply does reach the wire again. It is then from the node to itself, so no switch learns a neighbour's MAC here.
+	// This also sends the ARP reply out on the wire again. With the node's MAC as its source, no switch learns the neighbour's MAC
+	// on the wrong port.
 	p.add(classify, 1, from.and(arp, field("arp_op", 2), field("dl_dst", mac), field("arp_tpa", local)),
 		of.SetField(mac.String(), "eth_src"), of.InPort())
 }

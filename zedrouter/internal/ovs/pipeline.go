@@ -37,7 +37,7 @@ const (
 	peers           table = 75
 )
 
-// register is one that a packet has on its way through the tables.
+// register is an OpenFlow register, which a packet carries through the tables.
 type register int
 
 const (
@@ -53,8 +53,8 @@ const (
 	flags
 	// peer has the address of the other end of the tunnel.
 	peer
-	// refuser has the port of the app whose ACL drops the packet.
-	refuser
+	// droppedBy has the port of the app whose ACL drops the packet.
+	droppedBy
 )
 
 // flag is a bit of the flags register.
@@ -62,7 +62,7 @@ type flag uint32
 
 const (
 	onLocal flag = 1 << iota
-	// plain is a frame that is part of no connection.
+	// plain is a frame that conntrack does not handle, such as one that is not IP.
 	plain
 	receiverExempt
 	clientIsNeighbour
@@ -85,10 +85,10 @@ const (
 const learntBit = 1 << 47
 
 const (
-	// ageing and memory are how long a MAC and an address are remembered, in seconds.
-	ageing, memory = 300, 65535
-	// mostLearnt bounds the flows that one port or peer can cause.
-	mostLearnt = 4096
+	// macTimeout and addressTimeout are how long a learnt MAC and a learnt address are kept, in seconds.
+	macTimeout, addressTimeout = 300, 65535
+	// maxLearnt bounds the flows that one port or peer can make OVS learn.
+	maxLearnt = 4096
 )
 
 func appPort(i *site.Interface) int  { return appPorts | i.Allocation.Number }
@@ -136,7 +136,7 @@ func (t table) next() of.Action { return of.Resubmit(0, int(t)) }
 type flow struct {
 	cookie uint64
 	text   string
-	// fed is true of one that only spares a flood.
+	// fed is true for a feed's entry, without which frames are still delivered by flooding.
 	fed bool
 }
 
@@ -151,9 +151,9 @@ type Pipeline struct {
 	// learning has the cookies of the flows that these learn.
 	learning map[uint64]bool
 	zones    map[string]bool
-	// holdsUnderlay keeps the flows of underlays that are not among these.
-	holdsUnderlay bool
-	// compiled is handed on from one pipeline to the next.
+	// keepsUnderlay keeps the underlay flows that the bridge has, while the underlay's port is unknown.
+	keepsUnderlay bool
+	// compiled caches the flows of feeds' entries from one pipeline to the next.
 	compiled map[fedEntry]*flow
 	digest   uint64
 	err      error
@@ -169,13 +169,13 @@ func (p *Pipeline) next() *Pipeline {
 }
 
 func (p *Pipeline) version() uint64 {
-	if p.holdsUnderlay {
+	if p.keepsUnderlay {
 		return p.digest + 1<<40
 	}
 	return p.digest
 }
 
-// compile takes no actions for a drop.
+// compile builds a flow. One without actions drops the packet.
 func (p *Pipeline) compile(t table, priority int, when matches, then ...of.Action) *flow {
 	if len(then) == 0 {
 		then = actions{of.Drop()}
@@ -196,10 +196,10 @@ func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
 	p.include(p.compile(t, priority, when, then...))
 }
 
-// learn gives the flows a cookie that changes with their source and their form, so that they go
-// with the flow that has made them.
+// learn returns a learn action. The learnt flows' cookie depends on the source and on their form, so that they are deleted with
+// the flow that made them.
 func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
-	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: mostLearnt, DeleteLearned: true, Matches: when, Actions: then}
+	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: maxLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
 	flow.Cookie = reserved.FlowCookie | learntBit | reserved.Hash(append(text, source...))&(learntBit-1)
 	p.learning[flow.Cookie] = true
@@ -237,9 +237,9 @@ func (p *Pipeline) network(n *site.Network) {
 	}
 }
 
-// output adds the flows that hand a judged packet to a port. A connection exists only from then on.
+// output adds the flows that deliver an allowed packet to a port. Only then is its connection committed to conntrack.
 func (p *Pipeline) output(n *site.Network, when matches, then ...of.Action) {
-	// Outside a clone, the action would clear what the ACLs of a flood's other receivers match on.
+	// Outside a clone, ct() would clear the conntrack fields, which the ACLs of a flooded frame's other receivers still need.
 	commit := word(fmt.Sprintf("clone(ct(commit,zone=%d))", reserved.FirstOVSZone+n.Number))
 	p.add(deliver, 2, when, then...)
 	for _, v := range versions {

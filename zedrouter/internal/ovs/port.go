@@ -19,8 +19,8 @@ const (
 	// portsAtOnce bounds how many ports are tried one by one after a transaction is refused.
 	portsAtOnce = 250
 	vlanKey     = "holdfast-vlan"
-	// indexKey has the index of the link that the port was made for. The userspace datapath can
-	// go on listening to a link that has been replaced by another of its name.
+	// indexKey has the ifindex of the link that the port was made for. The userspace datapath can stay bound to a link that has
+	// been replaced by another of the same name.
 	indexKey = "holdfast-ifindex"
 )
 
@@ -33,9 +33,9 @@ type port struct {
 	row    ovsdb.UUID
 	number int
 	// vlan is the local VLAN id of its network, if it has one.
-	vlan          int
-	tunnel        bool
-	broken, muted bool
+	vlan             int
+	tunnel           bool
+	broken, disabled bool
 	// orphaned is true if the link that the port was made for is gone.
 	orphaned bool
 	needs    []reconcile.Need
@@ -58,20 +58,20 @@ func (d portDriver) Observe() (map[string]port, error) {
 		return nil, err
 	}
 	links, err := d.host.Links()
-	observed, muted := map[string]port{}, d.mutedPorts()
+	observed, disabled := map[string]port{}, d.disabledPorts()
 	for _, row := range db.ports {
 		p := port{name: row.Name, owner: row.Name, row: db.portRows[row.Name], number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
 		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
 		p.orphaned = !p.tunnel && row.IDs[indexKey] != indexOf(links, row.Name)
 		p.broken = len(row.Error) > 0 || p.orphaned || !p.tunnel && row.Type != ""
-		p.muted, p.needs = muted[p.number], []reconcile.Need{bridgeNeed}
+		p.disabled, p.needs = disabled[p.number], []reconcile.Need{bridgeNeed}
 		observed[p.name] = p
 	}
 	return observed, err
 }
 
 func (portDriver) Compare(have, want port) reconcile.Difference {
-	if have.broken || have.muted || have.number != want.number || have.tunnel != want.tunnel {
+	if have.broken || have.disabled || have.number != want.number || have.tunnel != want.tunnel {
 		return reconcile.Replace
 	}
 	return kernel.UpdateUnless(have.vlan == want.vlan)
@@ -96,27 +96,27 @@ func (d portDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[p
 	for chunk := range slices.Chunk(changes, portsAtOnce) {
 		errs = append(errs, d.commit(ctx, chunk, links)...)
 	}
-	if slices.ContainsFunc(changes, func(c reconcile.Change[port]) bool { return c.Have != nil && c.Have.muted }) {
-		d.mutings.Add(1)
+	if slices.ContainsFunc(changes, func(c reconcile.Change[port]) bool { return c.Have != nil && c.Have.disabled }) {
+		d.portChanges.Add(1)
 	}
 	// OVS accepts a port that it cannot open.
 	db, _ := d.readDatabase(ctx)
-	refusals := map[string]string{}
+	openErrors := map[string]string{}
 	for _, row := range db.ports {
-		refusals[row.Name] = row.Error.Only()
+		openErrors[row.Name] = row.Error.Only()
 	}
 	for i, change := range changes {
-		if change.Want == nil || errs[i] != nil || refusals[change.Want.name] == "" {
+		if change.Want == nil || errs[i] != nil || openErrors[change.Want.name] == "" {
 			continue
 		}
-		if errs[i] = errors.New(refusals[change.Want.name]); change.Want.tunnel && strings.Contains(errs[i].Error(), "in use") {
+		if errs[i] = errors.New(openErrors[change.Want.name]); change.Want.tunnel && strings.Contains(errs[i].Error(), "in use") {
 			errs[i] = fmt.Errorf("%w; %s", errs[i], OneListener)
 		}
 	}
 	return errs
 }
 
-// commit makes changes in one transaction. If that fails, it tries each alone, so that only the culprit fails.
+// commit makes changes in one transaction. If OVSDB refuses that, it tries each change alone, so that only the bad one fails.
 func (d portDriver) commit(ctx context.Context, changes []reconcile.Change[port], links kernel.Links) (errs []error) {
 	err := d.change(ctx, portOperations(changes, links)...)
 	refusal, refused := errors.AsType[ovsdb.Refusal](err)
@@ -132,7 +132,7 @@ func (d portDriver) commit(ctx context.Context, changes []reconcile.Change[port]
 	return errs
 }
 
-// OneListener is the cure for a tunnel that cannot have its UDP port.
+// OneListener is the advice for a tunnel whose UDP port is in use.
 const OneListener = "on the kernel's datapath, all overlays of a node must be on one back end"
 
 func portOperations(changes []reconcile.Change[port], links kernel.Links) (operations []ovsdb.Operation) {

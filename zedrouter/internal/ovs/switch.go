@@ -1,7 +1,10 @@
-// Package ovs carries networks on one bridge of a running Open vSwitch: layer 2, VLANs, tunnels and
-// ACLs. The links that it switches, and a local network's gateway, are package intent's.
+// Package ovs carries networks on one bridge of a running Open vSwitch: layer 2, VLANs, tunnels and ACLs.
+// The links that it switches, and a local network's gateway, come from package intent.
 //
-// Ports are owned by the names of their links, and the bridge and its flows by [reserved.OVSBridge].
+// Each change of flows is one bundle, which leaves correct flows untouched. Other programs' bridges,
+// ports and flows are never changed. While OVS is down, only the networks on it wait.
+//
+// In the reconciler's report, a port's owner is its link's name, and that of the bridge and its flows is [reserved.OVSBridge].
 package ovs
 
 import (
@@ -16,14 +19,14 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// Switch is the way to an Open vSwitch, which need not exist.
+// Switch reconciles our part of one Open vSwitch, which need not be running or installed.
 type Switch struct {
 	tools
 	host                     *kernel.Host
-	ofDatabase, ofFlows      *monitor
+	dbMonitor, flowMonitor   *monitor
 	changes, addressesLearnt atomic.Uint64
 	echo                     echo
-	// learning is that of the latest pipeline, for the monitor.
+	// learning has the latest pipeline's cookies of learnt flows, for the monitor's goroutine.
 	learning atomic.Pointer[map[uint64]bool]
 
 	bridges *reconcile.Kind[bridge]
@@ -32,27 +35,28 @@ type Switch struct {
 
 	// wanted is true while a network asks for OVS, and clean once it is known to have nothing of ours.
 	wanted, clean bool
-	// blind is why the last look failed. An intent that was made then must not meet an OVS that is back.
-	blind error
-	// dropFlows is true until that has been done.
-	dropFlows bool
-	pipeline  *Pipeline
-	db        kernel.Cache[database]
-	patience  patience
-	sightings kernel.Cache[map[int][]sighting]
-	drops     kernel.Cache[map[int]Drops]
-	muted     kernel.Cache[map[int]bool]
-	// mutings rises whenever other ports may be muted than before.
-	mutings atomic.Uint64
+	// lastReadErr is why the read before this pass failed. OVS is then left alone for the whole pass, as the intent was made
+	// without it.
+	lastReadErr error
+	// dropFlows is true until our flows have been removed once, if that was asked for.
+	dropFlows     bool
+	pipeline      *Pipeline
+	db            kernel.Cache[database]
+	timeout       growingTimeout
+	seenAddresses kernel.Cache[map[int][]seenAddress]
+	drops         kernel.Cache[map[int]Drops]
+	disabled      kernel.Cache[map[int]bool]
+	// portChanges rises whenever a port may have been disabled or enabled.
+	portChanges atomic.Uint64
 }
 
-// Open registers the drivers for the instance that has its sockets in dir. With dropFlows, the first
-// look at it removes all our flows.
+// Open registers the drivers for the OVS that has its sockets in dir. With dropFlows, the first observation removes all our
+// flows.
 func Open(r *reconcile.Reconciler, host *kernel.Host, dir string, dropFlows bool, wake func()) *Switch {
 	s := &Switch{tools: tools{dir}, host: host, dropFlows: dropFlows, pipeline: new(Pipeline)}
-	s.ofDatabase = &monitor{daemon: "ovsdb-server", socket: s.database(), listen: s.followDatabase, wake: wake}
-	s.ofFlows = &monitor{daemon: "ovs-vswitchd", socket: s.openFlow(), listen: s.followFlows, wake: wake}
-	s.echo.doubt = func() { s.ofFlows.version.Add(1); wake() }
+	s.dbMonitor = &monitor{daemon: "ovsdb-server", socket: s.database(), listen: s.followDatabase, wake: wake}
+	s.flowMonitor = &monitor{daemon: "ovs-vswitchd", socket: s.openFlow(), listen: s.followFlows, wake: wake}
+	s.echo.recheck = func() { s.flowMonitor.version.Add(1); wake() }
 	s.bridges = reconcile.Register[bridge](r, bridgeKind, bridgeDriver{s})
 	s.flows = reconcile.Register[flows](r, flowsKind, &flowsDriver{Switch: s})
 	s.ports = reconcile.Register[port](r, portKind, portDriver{s})
@@ -61,22 +65,23 @@ func Open(r *reconcile.Reconciler, host *kernel.Host, dir string, dropFlows bool
 
 // Close leaves OVS as it is.
 func (s *Switch) Close() {
-	s.ofDatabase.run(false)
-	s.ofFlows.run(false)
+	s.dbMonitor.run(false)
+	s.flowMonitor.run(false)
 }
 
-// State is what a site's links depend on.
+// State is what the intent must know about OVS.
 type State struct {
-	// Known is true if OVS's database has been read, which says whether the datapath is in Userspace.
+	// Known is true if OVSDB has been read. Userspace is then true if the bridge must use the userspace datapath.
 	Known, Userspace bool
 }
 
-// Look comes before each pass. OVS is left alone once no network wants it, and it has nothing of ours.
-func (s *Switch) Look(wanted bool) State {
+// ReadState must be called before each pass. It stops contacting OVS once no network wants OVS and nothing of ours is left
+// there.
+func (s *Switch) ReadState(wanted bool) State {
 	s.wanted, s.clean = wanted, s.clean && !wanted
-	s.ofDatabase.run(!s.clean)
+	s.dbMonitor.run(!s.clean)
 	db, err := s.read()
-	s.blind, s.clean = err, s.clean || !wanted && err == nil && db.bridge == nil
+	s.lastReadErr, s.clean = err, s.clean || !wanted && err == nil && db.bridge == nil
 	return State{Known: err == nil, Userspace: db.userspace}
 }
 
@@ -88,7 +93,7 @@ func (s *Switch) Down() string {
 	case !db.hasOurBridge():
 		err = fmt.Errorf("another program has a bridge %s", reserved.OVSBridge)
 	default:
-		err = s.ofFlows.err()
+		err = s.flowMonitor.err()
 	}
 	if err == nil {
 		return ""
@@ -96,34 +101,34 @@ func (s *Switch) Down() string {
 	return err.Error()
 }
 
-// Sure reports whether the last pass could see all that OVS has of ours.
-func (s *Switch) Sure() bool { return s.blind == nil }
+// Observed reports whether the last pass could see all that OVS has of ours.
+func (s *Switch) Observed() bool { return s.lastReadErr == nil }
 
 func (s *Switch) read() (database, error) {
 	if s.clean {
 		return database{}, nil
 	}
-	if err := s.ofDatabase.err(); err != nil {
+	if err := s.dbMonitor.err(); err != nil {
 		return database{}, err
 	}
-	db, err := s.db.Get(s.ofDatabase.version.Load()+s.changes.Load(), func() (db database, err error) {
-		err = s.patience.read(0, func(ctx context.Context) (err error) {
+	db, err := s.db.Get(s.dbMonitor.version.Load()+s.changes.Load(), func() (db database, err error) {
+		err = s.timeout.read(0, func(ctx context.Context) (err error) {
 			db, err = s.readDatabase(ctx)
 			return err
 		})
 		return db, err
 	})
 	if err != nil {
-		s.ofDatabase.distrust()
+		s.dbMonitor.reconnect()
 	} else {
-		s.ofFlows.run(db.hasOurBridge())
+		s.flowMonitor.run(db.hasOurBridge())
 	}
 	return db, err
 }
 
-// observe hides an OVS that is down from a node that has no use for it.
+// observe returns the database. An OVS that is down is no error while no network wants it.
 func (s *Switch) observe() (database, error) {
-	db, err := database{}, s.blind
+	db, err := database{}, s.lastReadErr
 	if err == nil {
 		db, err = s.read()
 	}
@@ -133,21 +138,32 @@ func (s *Switch) observe() (database, error) {
 	return db, err
 }
 
-// change waits for ovs-vswitchd to act, if that is up.
+// list runs ovs-ofctl to read something. If that fails, ovs-vswitchd counts as down.
+func (s *Switch) list(action string, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
+	defer cancel()
+	output, err := s.ofctl(ctx, nil, action, args...)
+	if err != nil {
+		s.flowMonitor.reconnect()
+	}
+	return output, err
+}
+
+// change commits a transaction, and waits for ovs-vswitchd to apply it if that daemon is up.
 func (s *Switch) change(ctx context.Context, operations ...ovsdb.Operation) error {
 	defer s.changes.Add(1)
-	if s.ofFlows.err() != nil {
+	if s.flowMonitor.err() != nil {
 		return s.client().Transact(ctx, operations...)
 	}
 	return s.client().Reconfigure(ctx, operations...)
 }
 
-// Reaches returns what a frame that is sent through a link to all apps must wait for.
-func Reaches(link, why string) []reconcile.Need {
+// ForwardingNeeds returns what must exist before OVS forwards a link's frames.
+func ForwardingNeeds(link, why string) []reconcile.Need {
 	return []reconcile.Need{kernel.Need(flowsKind, flows{}.Name(), why), kernel.Need(portKind, link, why)}
 }
 
-// Intend adds what carries these networks to an intent. linkNeed is the need for one of their links.
+// Intend adds the bridge, ports and flows of these networks to an intent. linkNeed returns the dependency on a link.
 func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, userspace bool, linkNeed func(name, why string) reconcile.Need) {
 	defer func() { s.learning.Store(new(s.pipeline.learning)) }()
 	if len(networks) == 0 {
@@ -185,6 +201,6 @@ func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, user
 	if unknown {
 		s.ports.Hold(intent, func(p port) bool { return isUnderlay(p.number) })
 	}
-	s.pipeline.holdsUnderlay = unknown
+	s.pipeline.keepsUnderlay = unknown
 	s.flows.Want(intent, flows{pipeline: s.pipeline})
 }

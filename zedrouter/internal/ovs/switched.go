@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 )
 
-// A frame keeps the tag that it came with until it is delivered. The tag register says what it is
-// within the network, where a provider VLAN counts as none.
+// A frame keeps its VLAN tag until it is delivered. The tag register has its VLAN within the network; a provider VLAN counts as
+// untagged.
 
 var (
 	keepTag = of.Move(tagField, tag.short())
@@ -29,12 +29,12 @@ func (p *Pipeline) learnMAC(n *site.Network, port int, at netip.Addr) of.Action 
 	if at.IsValid() {
 		then = append(then, peer.set(number(at)))
 	}
-	return p.learn(n.ID, macs, ageing, matches{
+	return p.learn(n.ID, macs, macTimeout, matches{
 		field(network.short(), n.Number), word(tag.bits(0, 11)), field("NXM_OF_ETH_DST[]", "NXM_OF_ETH_SRC[]"),
 	}, then...)
 }
 
-// enter returns what is done to a frame from a port of a network at layer 2.
+// enter returns the actions for a frame that enters a switch or overlay network by a port.
 func (p *Pipeline) enter(n *site.Network, port int, from netip.Addr, tagging of.Action, next table) actions {
 	return actions{network.set(n.Number), sender.set(port), tagging, p.learnMAC(n, port, from), next.next()}
 }
@@ -61,12 +61,12 @@ func (p *Pipeline) switched(n *site.Network) {
 	}
 }
 
-// watchAddresses notes the addresses that an app uses, for its status. The flows are never matched.
+// watchAddresses learns the addresses that an app uses, for its status. No packet is matched against the learnt flows.
 func (p *Pipeline) watchAddresses(i *site.Interface) {
 	from := matches{sender.is(appPort(i))}
 	own := from.and(field("dl_src", i.Allocation.MAC))
 	note := func(kind uint16, into, address string) of.Action {
-		return p.learn(fmt.Sprint(i.Net.ID, i.Allocation.MAC), seen, memory,
+		return p.learn(fmt.Sprint(i.Net.ID, i.Allocation.MAC), seen, addressTimeout,
 			matches{field(sender.short(), appPort(i)), field("eth_type", kind), field(into, address)}, sender.set(0))
 	}
 	const arpType, ipv6Type, ipv6Source = 0x0806, 0x86dd, "NXM_NX_IPV6_SRC[]"

@@ -18,23 +18,23 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
-// readPatience bounds a read, for which all networks wait. A change goes on in the background.
-const readPatience = 5 * time.Second
+// readTimeout bounds a read, because all networks wait for it. Changes run in the background and have no such limit.
+const readTimeout = 5 * time.Second
 
 // maxOutput is far above the listing of the largest site's flows.
 const maxOutput = 256 * bounded.MiB
 
-// patience doubles after each read that has run out of it, or a busy node would never get an answer.
-type patience struct{ doublings int }
+// growingTimeout doubles after each read that has timed out. Otherwise a busy node would never get an answer.
+type growingTimeout struct{ doublings int }
 
-// read gives work that long, and more for a larger answer.
-func (p *patience) read(more time.Duration, work func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), readPatience<<p.doublings+more)
+// read runs work with the timeout. A caller that expects a large answer adds more time.
+func (p *growingTimeout) read(more time.Duration, work func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout<<p.doublings+more)
 	defer cancel()
 	began, err := time.Now(), work(ctx)
 	if ctx.Err() != nil {
 		p.doublings = min(p.doublings+1, 3)
-	} else if time.Since(began) < readPatience/2 {
+	} else if time.Since(began) < readTimeout/2 {
 		p.doublings = 0
 	}
 	return err
@@ -51,7 +51,7 @@ func (t tools) client() ovsdb.Client { return ovsdb.Client("unix:" + t.database(
 // command prepares ovs-ofctl for our bridge. The action has any options, and the subcommand last.
 func (t tools) command(ctx context.Context, action string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, "ovs-ofctl", slices.Concat([]string{"--no-names"}, strings.Fields(action), []string{"unix:" + t.openFlow()}, args)...)
-	// A change that outlived us could come after those of our successor.
+	// Kill it when we die, or its change could arrive after those of the next zedrouter.
 	command.Env, command.SysProcAttr = append(os.Environ(), "OVS_RUNDIR="+t.dir), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return command
 }
@@ -70,7 +70,7 @@ func (t tools) ofctl(ctx context.Context, stdin io.Reader, action string, args .
 	return output, err
 }
 
-// aggregate returns one of the sums over the flows that match.
+// aggregate returns one figure of ovs-ofctl dump-aggregate, by its label, for the flows that match.
 func (t tools) aggregate(ctx context.Context, match, label string) (sum uint64, err error) {
 	output, err := t.ofctl(ctx, nil, "dump-aggregate", match)
 	if _, text, _ := strings.Cut(string(output), label); err == nil {
