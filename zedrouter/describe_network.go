@@ -197,21 +197,21 @@ func uplinkCondition(n *site.Network, result datapath.Result) status.Condition {
 	return service.Pending("no-address", "%s has no address", subject)
 }
 
-func forwards(seat site.BridgePort) bool { return seat.State == kernel.Forwarding.String() }
+func forwards(member site.BridgePort) bool { return member.State == kernel.Forwarding.String() }
 
 // switchCondition is online once spanning tree has decided on all ports, and one of them forwards.
 func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 	if len(n.BridgePorts) == 0 {
 		return service.Pending("link-not-forwarding", "nim has not made a bridge of its ports")
 	}
-	for _, seat := range n.BridgePorts {
+	for _, member := range n.BridgePorts {
 		switch {
-		case seat.Problem != nil:
-			c := *seat.Problem
-			c.Reason = fmt.Sprintf("port %q: %s", seat.Port.Name, c.Reason)
+		case member.Problem != nil:
+			c := *member.Problem
+			c.Reason = fmt.Sprintf("port %q: %s", member.Port.Name, c.Reason)
 			return c
-		case seat.State == kernel.Listening.String() || seat.State == kernel.Learning.String():
-			return service.Pending("spanning-tree", "spanning tree is %s on port %q", seat.State, seat.Port.Name)
+		case member.State == kernel.Listening.String() || member.State == kernel.Learning.String():
+			return service.Pending("spanning-tree", "spanning tree is %s on port %q", member.State, member.Port.Name)
 		}
 	}
 	if first := n.BridgePorts[0].Port; !slices.ContainsFunc(n.BridgePorts, forwards) {

@@ -49,7 +49,7 @@ type Backend struct {
 
 // Options say where the back end finds its node.
 type Options struct {
-	// NamespaceDir is where apps' namespaces are pinned, and OVSDir where Open vSwitch has its sockets.
+	// NamespaceDir is where apps' namespaces are bind-mounted, and OVSDir where Open vSwitch has its sockets.
 	NamespaceDir, OVSDir string
 	// RuntimeDir is for state that must survive a crash, but not a reboot.
 	RuntimeDir string

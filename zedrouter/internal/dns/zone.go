@@ -25,7 +25,7 @@ type Zone struct {
 	Subnet, Subnet6 netip.Prefix
 	Domain          string
 	Names           map[string][]netip.Addr
-	// Apps has the ID of the app that holds each address.
+	// Apps has the ID of the app that has each address.
 	Apps map[netip.Addr]string
 	// Isolated means that the network has no port, so every other name is answered with NXDOMAIN.
 	Isolated bool

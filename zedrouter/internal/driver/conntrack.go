@@ -93,14 +93,14 @@ func (c natCheck) stale(flow kernel.Connection) bool {
 		owner, before := c.Zones[flow.Zone], c.before.Zones
 		return flow.Zone-reserved.FirstLinuxZone < reserved.Zones && (owner == "" || before != nil && before[flow.Zone] != owner)
 	}
-	client, dialled, server := flow.Original.From.Addr(), flow.Original.To, flow.Reply.From
-	if forwards, isNode := c.Published[dialled.Addr()]; isNode {
-		for _, f := range forwards[firewall.ProtocolPort{Protocol: config.Protocol(flow.Protocol), Port: dialled.Port()}] {
+	client, destination, server := flow.Original.From.Addr(), flow.Original.To, flow.Reply.From
+	if forwards, isNode := c.Published[destination.Addr()]; isNode {
+		for _, f := range forwards[firewall.ProtocolPort{Protocol: config.Protocol(flow.Protocol), Port: destination.Port()}] {
 			if f.To.Addr().Is4() == client.Is4() && (!f.Remote.IsValid() || f.Remote.Contains(client)) {
 				return server != f.To
 			}
 		}
-		return server != dialled && (flow.Mark>>24 == reserved.AllowedTag || c.AppLinks[server.Addr()] != "")
+		return server != destination && (flow.Mark>>24 == reserved.AllowedTag || c.AppLinks[server.Addr()] != "")
 	}
 	// A connection that began while the ruleset was missing was not masqueraded.
 	return c.AppLinks[client] != "" && flow.Reply.To.Addr() == client && c.isOutside(server.Addr())

@@ -34,10 +34,10 @@ type namespaceDriver struct {
 	batches uint64
 
 	mutex sync.Mutex
-	// pinned and external have the inodes of our namespaces and of other programs', by path.
-	pinned, external map[string]inode
-	changes          uint64
-	paths            kernel.Cache[map[int]string]
+	// mounted and external have the inodes of our namespaces and of other programs', by path.
+	mounted, external map[string]inode
+	changes           uint64
+	paths             kernel.Cache[map[int]string]
 	// ids has the netlink IDs of bind-mounted namespaces, which never change.
 	ids map[inode]int
 }
@@ -78,13 +78,13 @@ func (d *namespaceDriver) read() (map[string]intent.Namespace, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	observed, pinned := make(map[string]intent.Namespace, len(entries)), make(map[string]inode, len(entries))
+	observed, mounted := make(map[string]intent.Namespace, len(entries)), make(map[string]inode, len(entries))
 	for _, entry := range entries {
 		path := d.dir + "/" + entry.Name()
-		pinned[path] = inodeOf(path)
-		observed[path] = intent.Namespace{Path: path, Mounted: pinned[path] != inode{}}
+		mounted[path] = inodeOf(path)
+		observed[path] = intent.Namespace{Path: path, Mounted: mounted[path] != inode{}}
 	}
-	d.note(&d.pinned, pinned)
+	d.note(&d.mounted, mounted)
 	return observed, nil
 }
 
@@ -152,7 +152,7 @@ func (d *namespaceDriver) linksAndPaths() (kernel.Links, map[int]string, error) 
 
 func (d *namespaceDriver) readPaths() (map[int]string, error) {
 	d.mutex.Lock()
-	all := []map[string]inode{d.external, d.pinned}
+	all := []map[string]inode{d.external, d.mounted}
 	d.mutex.Unlock()
 	paths, ids := make(map[int]string, len(d.ids)), make(map[inode]int, len(d.ids))
 	for _, inodes := range all {

@@ -1,5 +1,5 @@
 // Package timeserver looks up the time servers that are given by name, because DHCP can tell apps
-// only addresses. A lookup never holds up a pass, and one that fails leaves the last addresses in place.
+// only addresses. A lookup never delays a pass, and one that fails leaves the last addresses in place.
 package timeserver
 
 import (
