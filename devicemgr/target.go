@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -68,17 +69,8 @@ func (c cardRecord) originalTarget(pci string) target {
 }
 
 // settingsOf returns what the config names for one VF. The app's MAC and VLAN override the device's.
-func (t target) settingsOf(index int) (vf config.VF) {
-	for _, named := range t.VF {
-		if int(named.Index) == index {
-			vf = named
-		}
-	}
-	h := t.assignments[index]
-	if vf.MAC = cmp.Or(h.MAC, vf.MAC); h.VLAN != 0 {
-		vf.VLAN = &h.VLAN
-	}
-	return vf
+func (t target) settingsOf(index int) config.VF {
+	return site.VFSettings(t.Device, uint16(index), t.assignments[index].Claim)
 }
 
 // card is the reconciler's item. A card is one item, as its steps must come one after another.

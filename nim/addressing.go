@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
-	"github.com/holdfast-edge/holdfast/internal/model/wayout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -117,7 +117,7 @@ type sourceAddress struct {
 func (b *builder) wantRouterAdvertisements(p *port, ready []reconcile.Need) (sources []sourceAddress) {
 	b.set(p.l3Link, autoconf, map[bool]string{false: "0", true: "1"}[p.SLAAC], ready...)
 	prepared := append(slices.Clone(ready), settingNeed(p.l3Link, autoconf, "it says whether routers give addresses"))
-	noGateway := !wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
+	noGateway := !site.LearnsGateway(p.Port, kernel.AnyIPv6.Addr())
 	if noGateway {
 		b.set(p.l3Link, advertisedDefault, "0", ready...)
 		prepared = append(prepared, settingNeed(p.l3Link, advertisedDefault, "the port is to take no default route from a router"))

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
-	"github.com/holdfast-edge/holdfast/internal/model/wayout"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
@@ -152,7 +152,7 @@ func (r *routerPort) update(p *port, now hostState, clock time.Time) {
 	}
 	r.hadSLAAC = hasSLAAC
 	// The kernel solicits only when a link comes up, and does not keep advertised resolvers, so nim solicits too.
-	lacksGateway := wayout.Learnt(p.Port, kernel.AnyIPv6.Addr()) && !now.gatewayOn(link.Name, kernel.AnyIPv6).IsValid()
+	lacksGateway := site.LearnsGateway(p.Port, kernel.AnyIPv6.Addr()) && !now.gatewayOn(link.Name, kernel.AnyIPv6).IsValid()
 	lacks := p.SLAAC && !hasSLAAC || lacksGateway || now.hasStaleRAMetric(link.Name)
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)

@@ -91,7 +91,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer a.alarm.Stop()
 	requests := a.requested.Subscriber
-	a.requests, a.confirmations, a.restored = store.Requests.Table(requests), store.Confirmations.Table(requests), ipam.Follow(requests)
+	a.requests, a.confirmations, a.restored = store.Requests.Table(requests), store.Confirmations.Table(requests), store.FollowAllocations(requests)
 	if a.config, a.revision, err = store.PublishedConfig(s.State); err == nil {
 		a.history, err = history.Published(s.State)
 	}
@@ -155,7 +155,7 @@ func (a *agent) handleRequest() error {
 	var b pubsub.Batch
 	if request.Restored > a.revision.Restored {
 		next.revision.Restored = request.Restored
-		a.restored.Put(&b)
+		store.PutAllocations(&b, a.restored)
 	}
 	if request.ConfirmWithin > 0 {
 		// One trial after another still falls back on the last confirmed config.

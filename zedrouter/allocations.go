@@ -26,7 +26,7 @@ func (s *allocationStore) reallocate(b *pubsub.Batch, c config.Config) (ipam.All
 	from, err := s.backend.AllocationSources()
 	from.Stored = s.stored
 	next := ipam.Allocate(c, from)
-	next.PutChanges(b, s.stored)
+	store.PutAllocationChanges(b, s.stored, next)
 	return next, err
 }
 
@@ -39,7 +39,7 @@ func (s *allocationStore) allocateGeneration(b *pubsub.Batch, c config.Config, r
 	}
 	next := ipam.Allocate(c, from)
 	next.Former = ipam.Remember(c, s.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
-	next.PutChanges(b, s.stored)
+	store.PutAllocationChanges(b, s.stored, next)
 	return next, err
 }
 
@@ -82,7 +82,7 @@ func (s *allocationStore) reconcileWithKernel(
 	case renamed:
 		next, err = s.reallocate(&b, c)
 	case changed:
-		next.PutChanges(&b, s.stored)
+		store.PutAllocationChanges(&b, s.stored, next)
 	default:
 		return false, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
@@ -143,4 +144,15 @@ func (c *containers) prune(ctx context.Context) error {
 			}
 		}
 	})
+}
+
+func (c *containers) forSite() map[string]*site.Container {
+	byID := make(map[string]*site.Container, len(c.attached))
+	for id, a := range c.attached {
+		byID[id] = &site.Container{
+			ID: a.Container, Interface: a.Interface, Network: a.Network, NetworkID: a.Wanted.Network,
+			Nonce: a.Nonce, Netns: a.Netns, Namespace: site.NamespaceID(a.Namespace), Slot: a.Slot,
+		}
+	}
+	return byID
 }

@@ -87,7 +87,7 @@ func describeApp(app *site.App, problems []config.Problem, result datapath.Resul
 		}
 	}
 	if c := app.Container; c != nil {
-		s.Container = &status.Container{ID: c.Container, Interface: c.Interface, Network: c.Network}
+		s.Container = &status.Container{ID: c.ID, Interface: c.Interface, Network: c.Network}
 	}
 	if !app.Inactive {
 		s.Netns = app.Namespace

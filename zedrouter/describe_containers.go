@@ -28,7 +28,7 @@ func (c *containers) answer(b *pubsub.Batch, s *site.Site, result datapath.Resul
 	}
 	for _, app := range s.Apps {
 		if app.Container != nil {
-			answers[app.ID] = answerFor(app, apps[app.ID].Condition, obstacles[app.Container.Wanted.Network])
+			answers[app.ID] = answerFor(app, apps[app.ID].Condition, obstacles[app.Container.NetworkID])
 		}
 	}
 	for id, r := range c.requests.Items() {

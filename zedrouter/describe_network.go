@@ -9,7 +9,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -177,7 +176,7 @@ func abridge(warnings []string, predicate string) []string {
 
 // expectsGateway reports whether a port gets its gateway from DHCP, router advertisements or another program.
 func expectsGateway(p *site.Port) bool {
-	return wayout.Learnt(p.Port, kernel.AnyIPv4.Addr()) || wayout.Learnt(p.Port, kernel.AnyIPv6.Addr())
+	return site.LearnsGateway(p.Port, kernel.AnyIPv4.Addr()) || site.LearnsGateway(p.Port, kernel.AnyIPv6.Addr())
 }
 
 func uplinkCondition(n *site.Network, result datapath.Result) status.Condition {

@@ -109,8 +109,8 @@ func Run(ctx context.Context, options Options) error {
 	defer cancel()
 
 	view := store.NewConfigView(r.Dirs.State(store.Zedagent))
-	r.allocations = &allocationStore{backend: r.backend, state: r.State, restored: ipam.Follow(view.Subscriber)}
-	if r.allocations.stored, err = ipam.Published(r.State); err != nil {
+	r.allocations = &allocationStore{backend: r.backend, state: r.State, restored: store.FollowAllocations(view.Subscriber)}
+	if r.allocations.stored, err = store.PublishedAllocations(r.State); err != nil {
 		return err
 	}
 	if r.intake, err = r.NewIntake(ctx, view); err != nil {
@@ -184,7 +184,10 @@ func (r *router) pass(ctx context.Context) {
 		return
 	}
 	if r.selector.Changed() || r.timeServers.Changed() || accepted || portsChanged || len(r.feeds.Entries.Changed()) > 0 || r.site == nil {
-		r.site = site.Resolve(r.intake.Running, r.allocations.stored, r.ports.Items, r.feeds.Entries.Items(), r.containers.attached, r.Dirs.Namespaces())
+		r.site = site.Resolve(site.Input{
+			Config: r.intake.Running, Allocations: r.allocations.stored, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
+			Containers: r.containers.forSite(), NamespaceDir: r.Dirs.Namespaces(),
+		})
 		r.selector.Choose(ctx, r.Log, r.site)
 		r.defaultRoutes.Decide(r.site)
 		r.timeServers.Complete(ctx, r.site)

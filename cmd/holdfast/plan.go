@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -25,9 +26,12 @@ func (c *cli) planCommand() *cobra.Command {
 				return err
 			}
 			now := c.readStatus()
-			plan := explain.NewPlan(stored.Verdict().Running, stored.Allocations, stored.Containers, now.Devices, document.Config)
-			if plan.Warnings, err = leftover.Foresee(c.dirs, document.Config.Ports, now.Ports); err != nil {
-				plan.Warnings = []string{err.Error()}
+			host, hostErr := node.ReadHost()
+			plan := explain.NewPlan(explain.Node{Running: stored.Verdict().Running, Allocations: stored.Allocations, Status: now}, stored.Containers, host, document.Config)
+			leftovers, err := leftover.Foresee(c.dirs, document.Config.Ports, now.Ports)
+			plan.Warnings = append(leftovers, plan.Warnings...)
+			if err = cmp.Or(err, hostErr); err != nil {
+				plan.Warnings = append(plan.Warnings, err.Error())
 			}
 			if c.json {
 				return printJSON(plan)

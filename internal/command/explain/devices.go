@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/eswitch"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -65,14 +66,9 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 }
 
 // settingsOf returns a claim's device, and those settings of its function whose change interrupts traffic.
-func (s state) settingsOf(c config.Claim) (config.Device, config.VF) {
-	d, vf := config.ByID(s.Devices)[c.Device], config.VF{}
-	if i := slices.IndexFunc(d.VF, func(vf config.VF) bool { return vf.Index == c.VF }); i >= 0 {
-		vf = d.VF[i]
-	}
-	if vf.MAC = cmp.Or(c.MAC, vf.MAC); c.VLAN != 0 {
-		vf.VLAN = &c.VLAN
-	}
+func (s forecast) settingsOf(c config.Claim) (config.Device, config.VF) {
+	d := config.ByID(s.Devices)[c.Device]
+	vf := site.VFSettings(d, c.VF, c)
 	return d, config.VF{Driver: d.DriverOfVF(c.VF), MAC: vf.MAC, VLAN: vf.VLAN, MTU: vf.MTU, LinkState: vf.LinkState}
 }
 
@@ -80,14 +76,13 @@ func sameQueues(a, b config.Device) bool {
 	return a.PFBBConfig == b.PFBBConfig && a.PFBBConfigText == b.PFBBConfigText && a.PFBBFFTTable == b.PFBBFFTTable && a.TokenFile == b.TokenFile
 }
 
-func claimDisruption(before, after state, app config.App, destroyed []Destruction) string {
-	next := after.apps[app.ID]
+func claimDisruption(before, after forecast, app, next *site.App, destroyed []Destruction) string {
 	for i, claim := range app.Devices {
 		was, old := before.settingsOf(claim)
 		subject := fmt.Sprintf("VF %d of device %q", claim.VF, was.Name)
 		switch {
 		case app.Inactive:
-		case next.Inactive || next.Netns != app.Netns || i >= len(next.Devices) || next.Devices[i].VF != claim.VF:
+		case next == nil || next.Inactive || next.Netns != app.Netns || i >= len(next.Devices) || next.Devices[i].VF != claim.VF:
 			return "it loses " + subject
 		case slices.ContainsFunc(destroyed, func(d Destruction) bool { return d.Device == was.Name && d.VF == int(claim.VF) }):
 			return subject + " is destroyed"

@@ -10,87 +10,117 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-func disruption(before, after state, app config.App) string {
-	next, stays := after.apps[app.ID]
-	old, members := before.members(app), after.members(next)
+// disruption returns the first reason why an app may lose traffic, or "". next is nil if the app is removed.
+func disruption(before, after forecast, app, next *site.App) string {
+	old := app.Existing()
 	switch {
 	case len(old) == 0:
 		return ""
-	case !stays:
+	case next == nil:
 		return "it is removed"
 	case next.Inactive:
 		return "it is deactivated"
 	case next.Attach != app.Attach || next.Netns != app.Netns:
 		return "it is attached in another way"
 	}
+	members := next.Existing()
 	for _, was := range old {
 		reason := "goes away"
-		if i := slices.IndexFunc(members, func(m member) bool { return m.index == was.index }); i >= 0 {
-			reason = interfaceDisruption(before, after, was, members[i])
+		if now := counterpart(members, was); now != nil {
+			reason = interfaceDisruption(before, after, was, now)
 		}
 		if reason != "" {
-			return fmt.Sprintf("interface eth%d %s", was.index, reason)
+			return fmt.Sprintf("interface eth%d %s", was.Index, reason)
 		}
 	}
 	for _, now := range members {
-		isNew := !slices.ContainsFunc(old, func(m member) bool { return m.index == now.index })
-		if isNew && (len(now.network.Routes) > 0 || now.network.PropagateRoutes || now.network.PropagateServers) {
-			return fmt.Sprintf("its new interface eth%d brings routes", now.index)
+		if n := now.Net.Network; counterpart(old, now) == nil && (len(n.Routes) > 0 || n.PropagateRoutes || n.PropagateServers) {
+			return fmt.Sprintf("its new interface eth%d brings routes", now.Index)
 		}
 	}
 	for _, version := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		if reason := routeDisruption(before, after, old, members, version); reason != "" {
+		if reason := routeDisruption(old, members, version); reason != "" {
 			return reason
 		}
 	}
 	return ""
 }
 
+// counterpart returns the interface at the same position in the other config, or nil.
+func counterpart(among []*site.Interface, of *site.Interface) *site.Interface {
+	return find(among, func(i *site.Interface) bool { return i.Index == of.Index })
+}
+
 // routeDisruption compares the routes of one IP version that an app gets because of its networks' ports.
-func routeDisruption(before, after state, old, members []member, version netip.Addr) string {
-	was := slices.IndexFunc(old, func(m member) bool { return before.expectsDefault(m, version) })
-	now := slices.IndexFunc(members, func(m member) bool { return after.expectsDefault(m, version) })
-	switch {
-	case was >= 0 && now < 0:
-		return "it loses its default route"
-	case was >= 0 && old[was].index != members[now].index:
-		return fmt.Sprintf("its default route moves to eth%d", members[now].index)
+func routeDisruption(old, members []*site.Interface, version netip.Addr) string {
+	anywhere := netip.PrefixFrom(version, 0)
+	givesDefault := func(i *site.Interface) bool {
+		return slices.ContainsFunc(i.AppRoutes(), func(r site.AppRoute) bool { return r.To == anywhere })
 	}
-	for _, m := range members {
-		told := slices.ContainsFunc(old, func(o member) bool { return o.index == m.index && before.tellsLAN(o, version) })
-		switch tells := after.tellsLAN(m, version); {
-		case tells && !told && len(members) > 1:
-			return fmt.Sprintf("interface eth%d brings routes to its port's LAN", m.index)
-		case told && !tells && (len(members) > 1 || now < 0):
-			return fmt.Sprintf("interface eth%d loses its routes to its port's LAN", m.index)
+	givesLAN := func(i *site.Interface) bool {
+		return i != nil && slices.ContainsFunc(i.Net.Routes, func(r *site.Route) bool {
+			leased := version.Is4() && !i.Net.NoLANRoutes && slices.ContainsFunc(i.Net.Ports, func(p *site.Port) bool { return p.DHCP })
+			return r.To == anywhere && r.Withheld && (len(r.Instead) > 0 || leased)
+		})
+	}
+	was, now := find(old, givesDefault), find(members, givesDefault)
+	switch {
+	case was != nil && now == nil:
+		return "it loses its default route"
+	case was != nil && was.Index != now.Index:
+		return fmt.Sprintf("its default route moves to eth%d", now.Index)
+	}
+	for _, i := range members {
+		switch gave, gives := givesLAN(counterpart(old, i)), givesLAN(i); {
+		case gives && !gave && len(members) > 1:
+			return fmt.Sprintf("interface eth%d brings routes to its port's LAN", i.Index)
+		case gave && !gives && (len(members) > 1 || now == nil):
+			return fmt.Sprintf("interface eth%d loses its routes to its port's LAN", i.Index)
 		}
 	}
 	return ""
 }
 
-func interfaceDisruption(before, after state, was, now member) string {
+func interfaceDisruption(before, after forecast, was, now *site.Interface) string {
+	had, has := was.Allocation, now.Allocation
+	sameACL, sameHosts := slices.Equal(was.ACL, now.ACL), reflect.DeepEqual(was.Net.Hosts, now.Net.Hosts)
 	switch {
 	case was.Network != now.Network:
-		return fmt.Sprintf("moves to network %q", now.network.Name)
-	case was.given.IP != now.given.IP && was.given.IP.IsValid() && now.given.IP.IsValid():
-		return fmt.Sprintf("goes from %s to %s", was.given.IP, now.given.IP)
-	case was.given.MAC != now.given.MAC:
+		return fmt.Sprintf("moves to network %q", now.Net.Name)
+	case had.IP != has.IP && had.IP.IsValid() && has.IP.IsValid():
+		return fmt.Sprintf("goes from %s to %s", had.IP, has.IP)
+	case had.MAC != has.MAC:
 		return "gets another MAC"
-	case was.given.IP != now.given.IP || was.given.IP6.IsValid() && was.given.IP6 != now.given.IP6:
+	case had.IP != has.IP || had.IP6.IsValid() && had.IP6 != has.IP6:
 		return "gets other addresses"
 	case was.VLAN != now.VLAN:
 		return "moves to another VLAN"
-	case slices.ContainsFunc(was.Publish, func(p config.Publish) bool { return !slices.Contains(now.Publish, p) }):
+	case slices.ContainsFunc(was.Publish, func(p config.Publish) bool { return !stillPublishes(now, p) }):
 		return "loses a published port"
-	case !onlyWidens(was.ACL, now.ACL, len(was.Publish) > 0):
-		return "gets an ACL that may refuse what the old one allows"
-	case slices.ContainsFunc(now.ACL, func(r config.Rule) bool { return r.Neighbours }) && !reflect.DeepEqual(was.network.Hosts, now.network.Hosts):
+	case was.Net.Type != now.Net.Type || sameACL && sameHosts || !was.Filter(false).Narrows(now.Filter(false)):
+		return networkDisruption(before, after, was.Net, now.Net)
+	case sameACL:
 		return "has a rule for neighbours, and its network's hosts change"
 	}
-	return networkDisruption(before, after, was.network, now.network)
+	return "gets an ACL that may refuse what the old one allows"
 }
 
-func networkDisruption(before, after state, was, now config.Network) string {
+// stillPublishes reports whether a published port stays, for at least the same clients on at least the same ports.
+func stillPublishes(now *site.Interface, old config.Publish) bool {
+	return slices.ContainsFunc(now.Publish, func(p config.Publish) bool {
+		return p.To == old.To && covers(p, old) && (p.Via == old.Via || !slices.ContainsFunc(now.Net.Ports, func(port *site.Port) bool {
+			return now.PublishesOn(port, old) && !now.PublishesOn(port, p)
+		}))
+	})
+}
+
+// covers reports whether one published port takes all the connections that another one does.
+func covers(p, other config.Publish) bool {
+	return p.Protocol == other.Protocol && p.Port == other.Port &&
+		(!p.Remote.IsValid() || p.Remote.Overlaps(other.Remote) && p.Remote.Bits() <= other.Remote.Bits())
+}
+
+func networkDisruption(before, after forecast, was, now *site.Network) string {
 	switch {
 	case was.Type != now.Type:
 		return "is on a network that changes its type"
@@ -100,7 +130,7 @@ func networkDisruption(before, after state, was, now config.Network) string {
 		return "is on an overlay that changes its VNI or loses a peer"
 	case was.Subnet != now.Subnet || was.Gateway != now.Gateway || was.Subnet6.IsValid() && was.Subnet6 != now.Subnet6:
 		return "is on a network that is renumbered"
-	case !slices.Equal(was.Routes, now.Routes) || was.PropagateRoutes != now.PropagateRoutes || was.NoLANRoutes != now.NoLANRoutes ||
+	case !slices.Equal(was.Network.Routes, now.Network.Routes) || was.PropagateRoutes != now.PropagateRoutes || was.NoLANRoutes != now.NoLANRoutes ||
 		was.PropagateServers != now.PropagateServers || was.Probe != now.Probe:
 		return "is on a network whose routes change"
 	case was.Port != "" && !reflect.DeepEqual(before.uplinks(was), after.uplinks(now)):
@@ -117,23 +147,23 @@ type uplink struct {
 	bridged []config.Network
 }
 
-func (s state) uplinks(n config.Network) (uplinks []uplink) {
+func (s forecast) uplinks(n *site.Network) (uplinks []uplink) {
 	for _, port := range s.SelectPorts(n.Port) {
-		if n.Type != config.Switch && !port.Addressed() {
+		if !n.BridgesPorts() && !port.Addressed() {
 			continue
 		}
 		u := s.stack(port, len(s.Ports))
-		if n.Type != config.Switch {
+		if !n.BridgesPorts() {
 			u.port = config.Port{
 				Interface: port.Selector(), Bond: port.Bond, VLAN: port.VLAN, DHCP: port.DHCP, SLAAC: port.SLAAC, Unmanaged: port.Unmanaged,
 				Cost: port.Cost, Gateway: port.Gateway, Gateway6: port.Gateway6, Addresses: port.Addresses, Labels: port.Labels,
 				DHCP6: port.DHCP6, DHCPOptions: config.DHCPOptions{Ignore: port.DHCPOptions.Ignore}, Metered: port.Metered,
 			}
 		}
-		for _, other := range s.Networks {
-			if other.Type == config.Switch && !other.Inactive && other.Port != "" && port.Matches(other.Port) && (other.VLAN == n.VLAN || other.Backend == config.OVS) {
+		for _, other := range s.site.Networks {
+			if other.BridgesPorts() && !other.Inactive && other.Port != "" && port.Matches(other.Port) && (other.VLAN == n.VLAN || other.Backend == config.OVS) {
 				u.bridged = append(u.bridged, config.Network{
-					Object: config.Object{ID: site.PortBridgeID(s.Config, other)}, Port: fmt.Sprint(len(s.SelectPorts(other.Port))),
+					Object: config.Object{ID: site.PortBridgeID(s.Config, other.Network)}, Port: fmt.Sprint(len(s.SelectPorts(other.Port))),
 					VLAN: other.VLAN, AccessPorts: other.AccessPorts, BPDUGuard: other.BPDUGuard,
 				})
 			}
@@ -143,7 +173,7 @@ func (s state) uplinks(n config.Network) (uplinks []uplink) {
 	return uplinks
 }
 
-func (s state) stack(port config.Port, depth int) uplink {
+func (s forecast) stack(port config.Port, depth int) uplink {
 	u := uplink{port: config.Port{Interface: port.Selector(), Bond: port.Bond, VLAN: port.VLAN, Labels: port.Labels}}
 	for _, lower := range s.Beneath(port) {
 		if depth > 0 {
@@ -151,24 +181,4 @@ func (s state) stack(port config.Port, depth int) uplink {
 		}
 	}
 	return u
-}
-
-// onlyWidens reports whether after is before with drops taken out and plain allows put in.
-func onlyWidens(before, after []config.Rule, publishes bool) bool {
-	for len(before) > 0 {
-		switch {
-		case len(after) > 0 && before[0] == after[0]:
-			before, after = before[1:], after[1:]
-		case len(after) > 0 && after[0].Action == config.Allow && after[0].Limit == config.Rate{}:
-			after = after[1:]
-		case before[0].Action == config.Drop:
-			before = before[1:]
-		default:
-			return false
-		}
-	}
-	// What gets this far was dropped, unless it is for a published port.
-	return !publishes || !slices.ContainsFunc(after, func(r config.Rule) bool {
-		return r.Covers(config.In) && (r.Action == config.Drop || r.Limit != config.Rate{})
-	})
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
 // Plan is what applying a config would do.
@@ -25,6 +24,7 @@ type Plan struct {
 	// Destroyed lists the virtual functions that would go, also those that would be made anew.
 	Destroyed []Destruction `json:"destroyed_vfs"`
 	// Warnings names what another program has left on the ports, and that would overrule the config.
+	// It also names the node's own servers that a published port would hide, and the networks whose MTU would fall.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -45,13 +45,14 @@ type Disruption struct {
 	Reason string `json:"reason"`
 }
 
-// NewPlan compares what runs, with its allocations and its cards as they are, to what would run after next is applied.
-func NewPlan(running config.Config, given ipam.Allocations, containers map[string]container.Attachment, cards []status.Device, next config.Config) Plan {
-	before := newState(running, ipam.Allocate(running, ipam.Sources{Stored: given}))
-	accepted := container.Accept(next, running, before.given, containers, nil).Running
-	after := newState(accepted, ipam.Allocate(accepted, ipam.Sources{Stored: before.given}))
+// NewPlan compares what runs on a node to what would run after next is applied.
+func NewPlan(n Node, containers map[string]container.Attachment, host Host, next config.Config) Plan {
+	running, allocated := n.Running, ipam.Allocate(n.Running, ipam.Sources{Stored: n.Allocations})
+	accepted := container.Accept(next, running, allocated, containers, nil).Running
+	before, after := host.forecast(running, allocated), host.forecast(accepted, ipam.Allocate(accepted, ipam.Sources{Stored: allocated}))
 
 	plan := Plan{Disrupted: []Disruption{}, Changes: []Change{}}
+	plan.Warnings = append(host.hiddenListeners(before, after, portsByID(n.Status.Ports)), loweredMTUs(before, after)...)
 	if action := map[[2]bool]string{{false, true}: "add", {true, true}: "change", {true, false}: "remove"}[[2]bool{
 		running.Probe.URL != "", accepted.Probe.URL != "",
 	}]; running.Probe != accepted.Probe {
@@ -64,9 +65,11 @@ func NewPlan(running config.Config, given ipam.Allocations, containers map[strin
 		return c.Action == "change" && containers[c.ID].Nonce != ""
 	})...)
 	plan.Changes = append(plan.Changes, changes(config.KindDevice, running.Devices, accepted.Devices)...)
-	plan.Destroyed = destructions(running, accepted, cards)
-	for _, app := range running.Apps {
-		if reason := cmp.Or(disruption(before, after, app), claimDisruption(before, after, app, plan.Destroyed)); reason != "" {
+	plan.Destroyed = destructions(running, accepted, n.Status.Devices)
+	nextApps := config.ByID(after.site.Apps)
+	for _, app := range before.site.Apps {
+		next := nextApps[app.ID]
+		if reason := cmp.Or(disruption(before, after, app, next), claimDisruption(before, after, app, next, plan.Destroyed)); reason != "" {
 			plan.Disrupted = append(plan.Disrupted, Disruption{ID: app.ID, App: app.Name, Reason: reason})
 		}
 	}

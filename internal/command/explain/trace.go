@@ -6,16 +6,18 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Node is what decides a connection.
+// Node is the state of a node that decides what becomes of a connection.
 type Node struct {
-	Running config.Config
-	Given   ipam.Allocations
-	Status  status.Node
+	Running     config.Config
+	Allocations ipam.Allocations
+	Status      status.Node
 	// Learnt is keyed as in [store.Learnt].
 	Learnt map[string][]netip.Addr
 }
@@ -46,24 +48,39 @@ type tracer struct {
 	Node
 	Question
 	Trace
-	state state
-	all   []member
-	apps  map[string]status.App
+	site *site.Site
+	// up has the interfaces that carry traffic.
+	up       []*site.Interface
+	apps     map[string]status.App
+	networks map[string]status.Network
+	lastTerm acl.ID
 }
 
 // Trace follows a connection through the routes and rules.
 func (n Node) Trace(q Question) Trace {
-	t := &tracer{Node: n, Question: q, state: newState(n.Running, n.Given), apps: map[string]status.App{}}
+	t := &tracer{Node: n, Question: q, apps: map[string]status.App{}, networks: map[string]status.Network{}}
 	for _, app := range n.Status.Apps {
 		t.apps[app.ID] = app
 	}
-	for _, app := range n.Running.Apps {
-		t.all = append(t.all, t.state.members(app)...)
+	for _, network := range n.Status.Networks {
+		t.networks[network.ID] = network
 	}
-	own := t.state.members(t.state.apps[q.AppID])
+	t.site = site.Resolve(site.Input{Config: n.Running, Allocations: n.Allocations, Ports: portsByID(n.Status.Ports)})
+	site.NewDefaultRoutes(t.networks).Decide(t.site)
+	var own []*site.Interface
+	for _, app := range t.site.Apps {
+		for _, i := range app.Existing() {
+			if t.statusOf(i).State == status.Pending {
+				continue
+			}
+			if t.up = append(t.up, i); app.ID == q.AppID {
+				own = append(own, i)
+			}
+		}
+	}
 	switch {
 	case len(own) == 0:
-		t.Allowed = t.refuse("the app has no interface that is up")
+		t.Allowed = t.refuse("the app has no interface that is up%s", afterColon(t.apps[q.AppID].Reason))
 	case q.Remote.IsLoopback():
 		t.Allowed = t.pass("%s is the app's own address", q.Remote)
 	case q.In:
@@ -74,219 +91,202 @@ func (n Node) Trace(q Question) Trace {
 	return t.Trace
 }
 
+func portsByID(ports []status.Port) map[string]status.Port {
+	byID := map[string]status.Port{}
+	for _, port := range ports {
+		byID[port.ID] = port
+	}
+	return byID
+}
+
+func afterColon(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return ": " + reason
+}
+
+// pass adds a step to the trace, and returns true.
 func (t *tracer) pass(format string, args ...any) bool {
 	t.Steps = append(t.Steps, fmt.Sprintf(format, args...))
 	return true
 }
 
+// refuse adds a step to the trace, and returns false.
 func (t *tracer) refuse(format string, args ...any) bool { return !t.pass(format, args...) }
 
-// address returns an interface's own for the connection. On a switch network it may have been learnt.
-func (t *tracer) address(m member) netip.Addr {
-	shown := t.shown(m)
-	if t.Remote.Is6() {
-		return cmp.Or(m.given.IP6, shown.IP6)
-	}
-	return cmp.Or(m.given.IP, shown.IP)
-}
-
-func (t *tracer) shown(m member) status.Interface {
-	if app := t.apps[m.app.ID]; m.network.Type != config.Local && m.index < len(app.Interfaces) {
-		return app.Interfaces[m.index]
+func (t *tracer) statusOf(i *site.Interface) status.Interface {
+	if app := t.apps[i.App.ID]; i.Index < len(app.Interfaces) {
+		return app.Interfaces[i.Index]
 	}
 	return status.Interface{}
 }
 
-// holds goes by learnt addresses only where the config gives none, as they include those that an interface had before.
-func (t *tracer) holds(m member, address netip.Addr) bool {
-	if own := m.given.AddressFor(address); own.IsValid() {
+// address returns an interface's own for the connection. On a switch network it may have been learnt.
+func (t *tracer) address(i *site.Interface) netip.Addr {
+	if t.Remote.Is6() {
+		return cmp.Or(i.Allocation.IP6, t.statusOf(i).IP6)
+	}
+	return cmp.Or(i.Allocation.IP, t.statusOf(i).IP)
+}
+
+// hasAddress goes by learnt addresses only where the config gives none, as they include those that an interface had before.
+func (t *tracer) hasAddress(i *site.Interface, address netip.Addr) bool {
+	if own := i.Allocation.AddressFor(address); own.IsValid() {
 		return own == address
 	}
-	return slices.Contains(t.shown(m).Learnt, address)
+	return slices.Contains(t.statusOf(i).Learnt, address)
 }
 
-func (t *tracer) holder(n config.Network, address netip.Addr) (member, bool) {
-	i := slices.IndexFunc(t.all, func(m member) bool { return m.Network == n.ID && t.holds(m, address) })
-	if i < 0 {
-		return member{}, false
+// find returns the first item that fits, or nil.
+func find[T any](items []*T, fits func(*T) bool) *T {
+	if i := slices.IndexFunc(items, fits); i >= 0 {
+		return items[i]
 	}
-	return t.all[i], true
+	return nil
 }
 
-// networkOf finds the local network that has an address.
-func (t *tracer) networkOf(address netip.Addr) (config.Network, bool) {
-	i := slices.IndexFunc(t.Running.Networks, func(n config.Network) bool { return !n.Inactive && n.Type == config.Local && n.Contains(address) })
-	if i < 0 {
-		return config.Network{}, false
-	}
-	return t.Running.Networks[i], true
+// ownerOf returns the interface that has an address on a network, or nil.
+func (t *tracer) ownerOf(n *site.Network, address netip.Addr) *site.Interface {
+	return find(t.up, func(i *site.Interface) bool { return i.Net == n && t.hasAddress(i, address) })
 }
 
-// portsOf returns a network's ports that have addresses, the cheapest first.
-func (t *tracer) portsOf(n config.Network) (ports []status.Port) {
-	selected := t.Running.SelectPorts(n.Port)
-	slices.SortStableFunc(selected, func(a, b config.Port) int { return cmp.Compare(a.Cost, b.Cost) })
-	for _, c := range selected {
-		if i := slices.IndexFunc(t.Status.Ports, func(p status.Port) bool { return p.ID == c.ID && p.Up && len(p.Addresses) > 0 }); i >= 0 {
-			ports = append(ports, t.Status.Ports[i])
-		}
-	}
-	return ports
+// remoteNetwork returns the local network that has the remote address, or nil.
+func (t *tracer) remoteNetwork() *site.Network {
+	return find(t.site.Networks, func(n *site.Network) bool { return n.Exists() && n.Routed() && n.Contains(t.Remote) })
 }
 
-func has(port status.Port, address netip.Addr) bool {
+func portHas(port status.Port, address netip.Addr) bool {
 	return slices.ContainsFunc(port.Addresses, func(a netip.Prefix) bool { return a.Addr() == address })
 }
 
-func (t *tracer) isNode(address netip.Addr) bool {
-	return slices.ContainsFunc(t.Status.Ports, func(p status.Port) bool { return has(p, address) })
+func (t *tracer) isPortAddress(address netip.Addr) bool {
+	return slices.ContainsFunc(t.Status.Ports, func(p status.Port) bool { return portHas(p, address) })
 }
 
-// isFlooded reports whether an address is a multicast or broadcast one on a local network.
-func isFlooded(address netip.Addr, n config.Network) bool {
-	return address.IsMulticast() || address == n.Usable().Last.Next() || address == netip.AddrFrom4([4]byte{255, 255, 255, 255})
-}
-
-func (t *tracer) outbound(own []member) bool {
-	if slices.ContainsFunc(own, func(m member) bool { return t.holds(m, t.Remote) }) {
+func (t *tracer) outbound(own []*site.Interface) bool {
+	if slices.ContainsFunc(own, func(i *site.Interface) bool { return t.hasAddress(i, t.Remote) }) {
 		return t.pass("%s is the app's own address", t.Remote)
 	}
-	from, routed := t.wayOut(own)
-	if !routed {
+	from := t.egress(own)
+	switch {
+	case from == nil:
 		return t.noRoute(own)
-	}
-	asClient := end{config.Out, t.Remote, t.Question.Port, t.SourcePort, 0}
-	if from.network.Type != config.Local {
-		t.pass("leaves by eth%d on network %q, if the app has a route there", from.index, from.network.Name)
-		return t.judge(from, asClient) && t.switched(from, config.In)
+	case from.Net.Bridged():
+		t.pass("leaves by eth%d on network %q, if the app has a route there", from.Index, from.Net.Name)
+		return t.asClient(from, t.Remote) && t.bridged(from, t.asServer)
 	}
 	source := t.address(from)
-	t.pass("leaves by eth%d (%s) on network %q", from.index, source, from.network.Name)
-	if isFlooded(t.Remote, from.network) {
-		return t.judge(from, asClient) && t.pass("stays on the network, and reaches each app whose ACL allows it")
+	t.pass("leaves by eth%d (%s) on network %q", from.Index, source, from.Net.Name)
+	if isGroup(t.Remote, from.Net) {
+		return t.asClient(from, t.Remote) && t.pass("stays on the network, and reaches each app whose ACL allows it")
 	}
-	route := t.routeFrom(from.network)
-	if router, held := t.holder(from.network, route.Via); held && route.App != "" && !from.network.Contains(t.Remote) && router.app.ID != from.app.ID {
+	route := t.routeFrom(from.Net)
+	if router := t.ownerOf(from.Net, route.Via); router != nil && route.App != "" && !from.Net.Contains(t.Remote) && router.App != from.App {
 		t.Route = describeRoute(route)
-		return t.judge(from, asClient) && t.pass("uses route %s", t.Route) && t.judge(router, end{config.In, source, t.SourcePort, t.Question.Port, 0}) &&
-			t.pass("reaches app %q, which decides where it goes from there", router.app.Name)
+		return t.filter(from, config.Out, t.packet(config.Out, t.Remote, acl.AppLink)) && t.pass("uses route %s", t.Route) &&
+			t.asServer(router, source) && t.pass("reaches app %q, which decides where it goes from there", router.App.Name)
 	}
-	if network, inside := t.networkOf(t.Remote); inside {
-		return t.toNetwork(from, asClient, network)
+	if network := t.remoteNetwork(); network != nil {
+		return t.toNetwork(from, network)
 	}
-	for _, port := range t.hairpinPorts(from.network) {
-		if server, p, found := t.published(t.all, port, source, false); found {
+	// The apps of a network with any port reach the published ports of all ports, and those of its own first.
+	for _, port := range slices.Concat(from.Net.Ports, t.site.Ports) {
+		if from.Net.Port == "" || !port.Usable() || !portHas(*port.Status, t.Remote) {
+			continue
+		}
+		if server, p := t.published(t.up, port, source, false); server != nil {
 			t.Trace.Port = port.Name
-			return t.judge(from, asClient) && t.enter(server, p, port, source)
+			return t.asClient(from, t.Remote) && t.forward(server, p, port, source)
 		}
 	}
-	if t.isNode(t.Remote) {
-		return t.judge(from, asClient) && t.pass("reaches the node itself")
+	if t.isPortAddress(t.Remote) {
+		return t.asClient(from, t.Remote) && t.pass("reaches the node itself")
 	}
-	return t.judge(from, asClient) && t.route(from.network)
+	return t.asClient(from, t.Remote) && t.route(from.Net)
 }
 
-// hairpinPorts returns the ports with the remote address whose published ports a network's apps reach.
-// A network with any port reaches all of them, and its own first.
-func (t *tracer) hairpinPorts(n config.Network) []status.Port {
-	if n.Port == "" {
-		return nil
+// bridged follows a connection between an interface on a switch network or an overlay and the remote end.
+// If that is an app, its ACL is applied by the given function.
+func (t *tracer) bridged(own *site.Interface, remoteACL func(*site.Interface, netip.Addr) bool) bool {
+	n := own.Net
+	if peer := find(t.up, func(i *site.Interface) bool { return i.Net == n && i.VLAN == own.VLAN && t.hasAddress(i, t.Remote) }); peer != nil {
+		return remoteACL(peer, t.address(own))
+	} else if other := t.ownerOf(n, t.Remote); other != nil {
+		return t.refuse("app %q has %s, and is in another VLAN", other.App.Name, t.Remote)
+	} else if n.Port == "" {
+		return t.refuse("no app is known to have %s, and network %q has no port", t.Remote, n.Name)
 	}
-	return slices.DeleteFunc(slices.Concat(t.portsOf(n), t.Status.Ports), func(p status.Port) bool { return !has(p, t.Remote) })
+	if t.Trace.Port = t.networks[n.ID].Port; n.Tunnelled() {
+		return t.pass("goes to the peers of network %q in VNI %d, whose own rules decide", n.Name, n.VNI)
+	}
+	return t.pass("is switched through the ports of network %q", n.Name)
 }
 
-// switched follows a connection between an interface on a switch network and the remote end, whose
-// part in it is the given direction.
-func (t *tracer) switched(own member, theirs config.Direction) bool {
-	i := slices.IndexFunc(t.all, func(m member) bool { return m.Network == own.Network && m.VLAN == own.VLAN && t.holds(m, t.Remote) })
-	switch other, held := t.holder(own.network, t.Remote); {
-	case i >= 0 && theirs == config.In:
-		return t.judge(t.all[i], end{config.In, t.address(own), t.SourcePort, t.Question.Port, 0})
-	case i >= 0:
-		return t.judge(t.all[i], end{config.Out, t.address(own), t.Question.Port, t.SourcePort, 0})
-	case held:
-		return t.refuse("app %q has %s, and is in another VLAN", other.app.Name, t.Remote)
-	case own.network.Port == "":
-		return t.refuse("no app is known to have %s, and network %q has no port", t.Remote, own.network.Name)
-	}
-	if i := slices.IndexFunc(t.Status.Networks, func(n status.Network) bool { return n.ID == own.Network }); i >= 0 {
-		t.Trace.Port = t.Status.Networks[i].Port
-	}
-	if own.network.Type == config.Overlay {
-		return t.pass("goes to the peers of network %q in VNI %d, whose own rules decide", own.network.Name, own.network.VNI)
-	}
-	return t.pass("is switched through the ports of network %q", own.network.Name)
-}
-
-// gatewayOf is for a local network that has the remote address.
-func (t *tracer) gatewayOf(n config.Network) netip.Prefix {
-	gateways := n.Gateways()
-	return gateways[slices.IndexFunc(gateways, func(g netip.Prefix) bool { return g.Contains(t.Remote) })]
-}
-
-func (t *tracer) toNetwork(from member, asClient end, network config.Network) bool {
-	gateway := t.gatewayOf(network)
-	t.Route = gateway.Masked().String()
-	switch server, held := t.holder(network, t.Remote); {
-	case network.ID != from.Network:
+// toNetwork follows a connection to an address in a local network's subnet.
+func (t *tracer) toNetwork(from *site.Interface, network *site.Network) bool {
+	t.Route = network.SubnetFor(t.Remote).String()
+	switch server := t.ownerOf(network, t.Remote); {
+	case network != from.Net:
 		return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
-	case t.Remote == gateway.Addr() && t.Question.Port == 53 && (t.Protocol == config.UDP || t.Protocol == config.TCP):
-		return t.pass("DNS to the gateway always passes")
-	case t.Remote == gateway.Addr():
-		return t.judge(from, asClient) && t.pass("reaches the node itself")
-	case !held:
-		return t.judge(from, asClient) && t.refuse("no app has address %s", t.Remote)
+	case t.Remote == network.GatewayFor(t.Remote):
+		return t.asClient(from, t.Remote) && (t.lastTerm == acl.GatewayDNS || t.pass("reaches the node itself"))
+	case server == nil:
+		return t.asClient(from, t.Remote) && t.refuse("no app has address %s", t.Remote)
 	default:
-		return t.judge(from, asClient) && t.judge(server, end{config.In, t.address(from), t.SourcePort, t.Question.Port, 0})
+		return t.asClient(from, t.Remote) && t.asServer(server, t.address(from))
 	}
 }
 
-func (t *tracer) inbound(own []member) bool {
-	if m, _ := t.wayOut(own); m.network.Type != config.Local {
-		return t.switched(m, config.Out) && t.judge(m, end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
+func (t *tracer) inbound(own []*site.Interface) bool {
+	if i := cmp.Or(t.egress(own), own[0]); i.Net.Bridged() {
+		return t.bridged(i, t.asClient) && t.asServer(i, t.Remote)
 	}
-	if network, inside := t.networkOf(t.Remote); inside {
-		i := slices.IndexFunc(own, func(m member) bool { return m.Network == network.ID })
-		if i < 0 {
-			return t.fromOtherNetwork(own, network)
+	if network := t.remoteNetwork(); network != nil {
+		server, client := find(own, func(i *site.Interface) bool { return i.Net == network }), t.ownerOf(network, t.Remote)
+		if server == nil {
+			return t.fromOtherNetwork(own, client, network)
 		}
-		t.Route = t.gatewayOf(network).Masked().String()
-		if client, isApp := t.holder(network, t.Remote); isApp && !t.judge(client, end{config.Out, t.address(own[i]), t.Question.Port, t.SourcePort, 0}) {
-			return false
-		}
-		return t.judge(own[i], end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
+		t.Route = network.SubnetFor(t.Remote).String()
+		return (client == nil || t.asClient(client, t.address(server))) && t.asServer(server, t.Remote)
 	}
-	fromNode := t.isNode(t.Remote)
+	fromNode := t.isPortAddress(t.Remote)
+	// A client on a port's own subnet arrives on that port, whatever other ports publish.
+	onLAN := func(p *site.Port) bool { return p.InSubnet(t.Remote) }
+	ports := t.site.Ports
+	if slices.ContainsFunc(ports, onLAN) {
+		ports = slices.DeleteFunc(slices.Clone(ports), func(p *site.Port) bool { return !onLAN(p) })
+	}
 	// The port asked about is the node's if one is published so, and else the app's.
 	for _, byTarget := range []bool{false, true} {
-		for _, m := range own {
-			for _, port := range t.portsOf(m.network) {
-				if server, p, found := t.published([]member{m}, port, t.Remote, byTarget); found {
-					return t.enter(server, p, port, t.Remote) && (fromNode || t.routeBack(m.network, port))
-				}
+		for _, port := range ports {
+			if server, p := t.published(own, port, t.Remote, byTarget); server != nil {
+				return t.forward(server, p, port, t.Remote) && (fromNode || t.routeBack(server.Net, port))
 			}
 		}
 	}
 	if fromNode {
-		return t.pass("comes from the node itself") && t.judge(own[0], end{config.In, t.Remote, t.SourcePort, t.Question.Port, 0})
+		return t.pass("comes from the node itself") && t.asServer(own[0], t.Remote)
+	}
+	if len(ports) < len(t.site.Ports) {
+		t.pass("arrives on port %q", ports[0].Name)
 	}
 	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Question.Port, t.Remote)
 }
 
-// fromOtherNetwork follows a connection from an app on a network that the traced app is not on. Only a published port leads from there.
-func (t *tracer) fromOtherNetwork(own []member, network config.Network) bool {
-	client, isApp := t.holder(network, t.Remote)
+// fromOtherNetwork follows a connection from a network that the traced app is not on. Only a published port leads from there.
+func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface, network *site.Network) bool {
 	var refusal []string
-	for _, port := range t.Status.Ports {
-		server, p, found := t.published(own, port, t.Remote, false)
-		if !found || !isApp || network.Port == "" {
+	for _, port := range t.site.Ports {
+		server, p := t.published(own, port, t.Remote, false)
+		if server == nil || client == nil || network.Port == "" {
 			continue
 		}
-		dialled := port.Addresses[slices.IndexFunc(port.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == t.Remote.Is4() })].Addr()
-		outward := t.Node.Trace(Question{AppID: client.app.ID, Remote: dialled, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
+		target := port.AddressFor(t.Remote)
+		outward := t.Node.Trace(Question{AppID: client.App.ID, Remote: target, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
 		if refusal = outward.Steps; outward.Allowed {
 			t.Trace.Port = port.Name
-			return t.pass("app %q reaches it at %s", client.app.Name, netip.AddrPortFrom(dialled, p.Port)) && t.enter(server, p, port, t.Remote)
+			return t.pass("app %q reaches it at %s", client.App.Name, netip.AddrPortFrom(target, p.Port)) && t.forward(server, p, port, t.Remote)
 		}
 	}
 	if t.Steps = append(t.Steps, refusal...); refusal != nil {
@@ -295,28 +295,23 @@ func (t *tracer) fromOtherNetwork(own []member, network config.Network) bool {
 	return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
 }
 
-func (t *tracer) published(among []member, port status.Port, client netip.Addr, byTarget bool) (member, config.Publish, bool) {
-	selects := func(selector string) bool {
-		return slices.ContainsFunc(t.Running.SelectPorts(selector), func(p config.Port) bool { return p.ID == port.ID })
-	}
-	if !slices.ContainsFunc(port.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == client.Is4() }) {
-		return member{}, config.Publish{}, false
-	}
-	for _, m := range among {
-		if !m.given.AddressFor(client).IsValid() {
-			continue
-		}
-		for _, p := range m.Publish {
-			if (!byTarget && p.Port == t.Question.Port || byTarget && p.To == t.Question.Port) && p.Protocol == t.Protocol &&
-				(!p.Remote.IsValid() || p.Remote.Contains(client)) && selects(m.network.Port) && (p.Via == "" || selects(p.Via)) {
-				return m, p, true
+// published returns the interface that a port forwards the connection to, or nil.
+func (t *tracer) published(among []*site.Interface, port *site.Port, client netip.Addr, byTarget bool) (*site.Interface, config.Publish) {
+	for _, i := range among {
+		for _, p := range i.Publish {
+			if i.PublishesOn(port, p) && (!byTarget && p.Port == t.Question.Port || byTarget && p.To == t.Question.Port) && p.Protocol == t.Protocol &&
+				(!p.Remote.IsValid() || p.Remote.Contains(client)) && port.Carries(client) && i.Allocation.AddressFor(client).IsValid() {
+				return i, p
 			}
 		}
 	}
-	return member{}, config.Publish{}, false
+	return nil, config.Publish{}
 }
 
-func (t *tracer) enter(server member, p config.Publish, port status.Port, client netip.Addr) bool {
-	t.pass("%s port %d on port %q is published to port %d of app %q", p.Protocol, p.Port, port.Name, p.To, server.app.Name)
-	return t.judge(server, end{config.In, client, t.SourcePort, p.To, p.Port})
+// forward follows a connection through the DNAT of a published port.
+func (t *tracer) forward(server *site.Interface, p config.Publish, port *site.Port, client netip.Addr) bool {
+	t.pass("%s port %d on port %q is published to port %d of app %q", p.Protocol, p.Port, port.Name, p.To, server.App.Name)
+	packet := t.packet(config.In, client, 0)
+	packet.LocalPort, packet.Published = p.To, p.Port
+	return t.filter(server, config.In, packet)
 }

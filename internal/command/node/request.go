@@ -63,7 +63,7 @@ func Submit(ctx context.Context, dirs store.Dirs, s Submission) (serial uint64, 
 		next := store.Request{Serial: serial, Source: s.Source, ConfirmWithin: s.ConfirmWithin, Override: s.Override, Restored: last.Restored}
 		if s.Restored != nil {
 			next.Restored = serial
-			s.Restored.Put(b)
+			store.PutAllocations(b, *s.Restored)
 		}
 		store.Requests.Put(b, store.Only, next)
 		if store.PutConfig(b, s.Config); s.Identity == "" {

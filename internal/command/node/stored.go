@@ -38,8 +38,8 @@ func Read(dirs store.Dirs) (Stored, error) {
 	accepted := store.NewConfigView(dirs.State(store.Zedrouter))
 	published := store.NewConfigView(dirs.State(store.Zedagent))
 	requested := store.NewConfigView(dirs.Requests())
-	requests, restored := store.Requests.Table(requested.Subscriber), ipam.Follow(requested.Subscriber)
-	s := Stored{History: history.Follow(published.Subscriber), Allocations: ipam.Follow(accepted.Subscriber)}
+	requests, restored := store.Requests.Table(requested.Subscriber), store.FollowAllocations(requested.Subscriber)
+	s := Stored{History: history.Follow(published.Subscriber), Allocations: store.FollowAllocations(accepted.Subscriber)}
 	s.Containers = container.Attachments.Table(accepted.Subscriber).Items()
 
 	acceptedState, state, requestedState := accepted.Update(), published.Update(), requested.Update()
@@ -120,5 +120,5 @@ func Deciders(dirs store.Dirs, now status.Node) (explain.Node, error) {
 	health := pubsub.NewSubscriber(dirs.Health(store.Zedrouter))
 	learnt := store.Learnt.Table(health)
 	err = cmp.Or(err, health.Update().Err())
-	return explain.Node{Running: stored.Running, Given: stored.Allocations, Status: now, Learnt: learnt.Items()}, err
+	return explain.Node{Running: stored.Running, Allocations: stored.Allocations, Status: now, Learnt: learnt.Items()}, err
 }

@@ -2,23 +2,12 @@
 package ipam
 
 import (
-	"errors"
 	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pubsub"
-)
-
-const (
-	networkTopic pubsub.Topic[Network] = "network-allocations"
-	appTopic     pubsub.Topic[App]     = "app-allocations"
-
-	formerNetworkTopic   pubsub.Topic[FormerNetwork]     = "former-network-allocations"
-	formerInterfaceTopic pubsub.Topic[[]FormerInterface] = "former-app-allocations"
 )
 
 // Allocations is what networks and apps have been given, by ID. An object keeps its entry for as
@@ -75,39 +64,4 @@ func (a Allocations) Clone() Allocations {
 	maps.Copy(clone.Networks, a.Networks)
 	maps.Copy(clone.Apps, a.Apps)
 	return clone
-}
-
-// Published returns the allocations that a publisher holds.
-func Published(p *pubsub.Publisher) (Allocations, error) {
-	var a Allocations
-	var errs [4]error
-	a.Networks, errs[0] = networkTopic.Published(p)
-	a.Apps, errs[1] = appTopic.Published(p)
-	a.Former.Networks, errs[2] = formerNetworkTopic.Published(p)
-	a.Former.Interfaces, errs[3] = formerInterfaceTopic.Published(p)
-	return a, errors.Join(errs[:]...)
-}
-
-// Follow returns allocations that change with each update of the subscriber.
-func Follow(s *pubsub.Subscriber) Allocations {
-	return Allocations{
-		Networks: networkTopic.Table(s).Items(), Apps: appTopic.Table(s).Items(),
-		Former: Former{Networks: formerNetworkTopic.Table(s).Items(), Interfaces: formerInterfaceTopic.Table(s).Items()},
-	}
-}
-
-// Put makes a batch replace the allocations of a backup that its store holds.
-func (a Allocations) Put(b *pubsub.Batch) {
-	networkTopic.Replace(b, a.Networks)
-	appTopic.Replace(b, a.Apps)
-}
-
-// PutChanges makes a batch turn a store that holds before into one that holds these allocations, and the former ones.
-func (a Allocations) PutChanges(b *pubsub.Batch, before Allocations) {
-	store.PutChanges(b, networkTopic, before.Networks, a.Networks, func(x, y Network) bool { return x == y })
-	store.PutChanges(b, appTopic, before.Apps, a.Apps, func(x, y App) bool {
-		return x.Name == y.Name && slices.Equal(x.Interfaces, y.Interfaces)
-	})
-	store.PutChanges(b, formerNetworkTopic, before.Former.Networks, a.Former.Networks, func(x, y FormerNetwork) bool { return x == y })
-	store.PutChanges(b, formerInterfaceTopic, before.Former.Interfaces, a.Former.Interfaces, slices.Equal)
 }

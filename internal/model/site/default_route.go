@@ -4,17 +4,16 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/model/wayout"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Offer is what apps are told of an implied default route.
+// Offer says whether apps get an implied default route, or what they get instead.
 type Offer struct {
 	// Withheld is true if no port has a gateway. The route would then only draw traffic away from
 	// an app's other interfaces.
 	Withheld bool
-	// Instead has what the ports still lead to, which apps are told in its place.
+	// Instead has what the ports still lead to, which apps get in its place.
 	Instead []netip.Prefix
 }
 
@@ -31,7 +30,7 @@ type defaultRouteKey struct {
 
 type pastOffer struct {
 	Offer
-	// learners has the selectors of the ports that could have learnt a gateway. With others, the decision says nothing.
+	// learners has the selectors of the ports that could have learnt a gateway. With others, the decision no longer applies.
 	learners []string
 	// inherited is true of an earlier process's decision, whose ports are not known.
 	inherited bool
@@ -72,7 +71,7 @@ func (d *DefaultRoutes) Decide(s *Site) {
 
 func gatewayLearners(ports []*Port, version netip.Addr) (selectors []string) {
 	for _, p := range ports {
-		if wayout.Learnt(p.Port, version) {
+		if LearnsGateway(p.Port, version) {
 			selectors = append(selectors, p.Selector())
 		}
 	}
@@ -100,12 +99,12 @@ func (n *Network) offer(version netip.Addr, before *Offer) Offer {
 }
 
 func (p *Port) leadsOut(version netip.Addr) bool {
-	return wayout.Configured(p.Port, version) || p.Status != nil && p.Status.GatewayFor(version).IsValid()
+	return isConfiguredWayOut(p.Port, version) || p.Status != nil && p.Status.GatewayFor(version).IsValid()
 }
 
 // gatewayKnown reports whether the lack of a gateway in the port's status means that it has none.
 func (p *Port) gatewayKnown(version netip.Addr) bool {
-	if p.Status == nil || !wayout.Learnt(p.Port, version) {
+	if p.Status == nil || !LearnsGateway(p.Port, version) {
 		return p.Status != nil
 	}
 	learntAddress := slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool {

@@ -36,7 +36,7 @@ func appRoutes(t *testing.T, d *DefaultRoutes, portKeys, networkKeys, state stri
 		port.Interface = "eth0"
 		ports["eth0"] = port
 	}
-	s := Resolve(document.Config, ipam.Allocate(document.Config, ipam.Sources{}), ports, nil, nil, "")
+	s := Resolve(Input{Config: document.Config, Allocations: ipam.Allocate(document.Config, ipam.Sources{}), Ports: ports})
 	d.Decide(s)
 	var told []string
 	for _, route := range s.Apps[0].Members[0].AppRoutes() {

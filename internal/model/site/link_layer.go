@@ -5,13 +5,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // What both back ends must agree on.
 
-// GatewayMAC comes from the address, so that it holds when a network is replaced. Validation
+// GatewayMAC comes from the address, so that it stays the same when a network is replaced. Validation
 // keeps apps from such MACs.
 func (n *Network) GatewayMAC() config.MAC {
 	mac, sum := config.MAC{0x06, 0x68}, sha256.Sum256([]byte(n.Subnet6.String()))
@@ -33,7 +34,7 @@ func (n *Network) HasBridge() bool { return n.Backend == config.Linux || n.Route
 // SingleVLAN reports whether the network is one VLAN, so that no app is a trunk.
 func (n *Network) SingleVLAN() bool { return n.VLAN != 0 || n.Tunnelled() }
 
-// Neighbours returns what that word stands for in the rules on a local network, if any has it.
+// Neighbours returns the addresses that `remote: neighbours` matches on a local network, or nil if no rule uses it.
 func (n *Network) Neighbours() (addresses []netip.Addr) {
 	if !slices.ContainsFunc(n.Members, func(i *Interface) bool {
 		return slices.ContainsFunc(i.ACL, func(r config.Rule) bool { return r.Neighbours })
@@ -49,12 +50,12 @@ func (n *Network) Neighbours() (addresses []netip.Addr) {
 	return addresses
 }
 
-// AllowsPlainFrames reports whether frames that are not IP pass. They meet only the rules that
-// have no conditions, and 0.0.0.0/0 counts as none: EVE has no other way to allow everything.
-func AllowsPlainFrames(acl []config.Rule, direction config.Direction) bool {
-	i := slices.IndexFunc(acl, func(r config.Rule) bool {
-		anywhere := !r.Remote.IsValid() || r.Remote.Bits() == 0 && r.Remote.Addr().Is4()
-		return r.Covers(direction) && anywhere && r.Protocol == 0 && !r.Neighbours
-	})
-	return i >= 0 && acl[i].Action == config.Allow && acl[i].Limit == config.Rate{}
+// HasRouter reports whether a local network has an app that may use any address.
+func (n *Network) HasRouter() bool {
+	return n.Routed() && slices.ContainsFunc(n.Members, func(i *Interface) bool { return i.App.Router })
+}
+
+// Filter returns the interface's ACL. hasRouter is the result of [Network.HasRouter], which takes too long to ask for each interface.
+func (i *Interface) Filter(hasRouter bool) acl.List {
+	return acl.List{Interface: &i.Interface, Network: &i.Net.Network, HasRouter: hasRouter}
 }

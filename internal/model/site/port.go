@@ -2,6 +2,7 @@ package site
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"slices"
 
@@ -9,10 +10,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Port is a port with what nim last said of it.
+// Port is a port with the status that nim last reported.
 type Port struct {
 	config.Port
-	// Status is nil while nim has not spoken of this interface in this boot. What depends on it
+	// Status is nil while nim has not reported on this interface in this boot. What depends on it
 	// then stays as it is.
 	Status *status.Port
 	// Tested is true if its health includes a test beyond its gateway.
@@ -26,8 +27,41 @@ func (p *Port) Usable() bool { return p.Status != nil && p.Status.Up && len(p.St
 func (p *Port) Present() bool { return p.Status != nil && p.Status.MTU != 0 }
 
 // Carries reports whether the port has an address of another one's IP version.
-func (p *Port) Carries(other netip.Addr) bool {
-	return p.Usable() && slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() == other.Is4() })
+func (p *Port) Carries(other netip.Addr) bool { return p.AddressFor(other).IsValid() }
+
+// AddressFor returns the port's first address of another one's IP version, if it is usable and has one.
+func (p *Port) AddressFor(other netip.Addr) netip.Addr {
+	for i := 0; p.Usable() && i < len(p.Status.Addresses); i++ {
+		if own := p.Status.Addresses[i].Addr(); own.Is4() == other.Is4() {
+			return own
+		}
+	}
+	return netip.Addr{}
+}
+
+// InSubnet reports whether an address is in one of the port's own subnets.
+func (p *Port) InSubnet(address netip.Addr) bool {
+	return p.Usable() && slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Contains(address) })
+}
+
+// PublishedOn yields each published port that is forwarded from a port of the node, with the interface that it leads to.
+func (s *Site) PublishedOn(port *Port) iter.Seq2[*Interface, config.Publish] {
+	return func(yield func(*Interface, config.Publish) bool) {
+		for _, n := range s.Networks {
+			for _, i := range n.Members {
+				for _, p := range i.Publish {
+					if i.PublishesOn(port, p) && !yield(i, p) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// PublishesOn reports whether one of the interface's published ports is forwarded from a port of the node.
+func (i *Interface) PublishesOn(port *Port, p config.Publish) bool {
+	return slices.Contains(i.Net.Ports, port) && (p.Via == "" || port.Matches(p.Via))
 }
 
 // rank puts the ports that can carry a default route first, and of those the healthy ones.
@@ -61,7 +95,7 @@ func resolvePorts(c config.Config, reported map[string]status.Port) (ports []*Po
 	return ports
 }
 
-// Known reports whether nim has spoken of all these ports.
+// Known reports whether nim has reported on all these ports.
 func Known(ports []*Port) bool {
 	return !slices.ContainsFunc(ports, func(p *Port) bool { return p.Status == nil })
 }
@@ -70,4 +104,13 @@ func Known(ports []*Port) bool {
 type BridgePort struct {
 	status.SwitchPort
 	Port status.Port
+}
+
+// PortBridgeID returns the ID under which nim reports the bridge of a switch network's ports.
+// OVS tells VLANs apart itself, so its networks on the same ports share one.
+func PortBridgeID(c config.Config, n config.Network) string {
+	if ports := c.SelectPorts(n.Port); n.Backend == config.OVS && len(ports) > 0 {
+		return "OVS on " + ports[0].ID
+	}
+	return n.ID
 }

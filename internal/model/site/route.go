@@ -6,11 +6,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Route is one of a network's routes, with the ways that it can go.
+// Route is one of a network's routes, with the next hops that it can use.
 type Route struct {
 	config.Route
 	// Implied is true of a default route that the config does not list. It follows the ports' health.
@@ -47,15 +46,15 @@ func (n *Network) onlyForApps(r config.Route) bool {
 
 // resolveRoutes also adds the default routes that a port implies.
 func (n *Network) resolveRoutes() {
-	asked := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyForApps)
-	listed := len(asked)
+	wanted := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyForApps)
+	listed := len(wanted)
 	for _, gateway := range n.Gateways() {
-		anywhere := kernel.DefaultPrefixFor(gateway.Addr())
-		if n.Port != "" && !slices.ContainsFunc(asked, func(r config.Route) bool { return r.To == anywhere }) {
-			asked = append(asked, config.Route{To: anywhere, PreferLowerCost: true, Probe: n.Probe})
+		anywhere := netip.PrefixFrom(gateway.Addr(), 0).Masked()
+		if n.Port != "" && !slices.ContainsFunc(wanted, func(r config.Route) bool { return r.To == anywhere }) {
+			wanted = append(wanted, config.Route{To: anywhere, PreferLowerCost: true, Probe: n.Probe})
 		}
 	}
-	for index, c := range asked {
+	for index, c := range wanted {
 		r := &Route{Route: c, Implied: index >= listed}
 		if n.Routes = append(n.Routes, r); !n.Contains(c.Via) {
 			r.findHops(n.Ports)
@@ -76,15 +75,17 @@ func (r *Route) findHops(ports []*Port) {
 		case !p.Carries(r.To.Addr()):
 			problem = "has no address of this IP version"
 		case r.Via.IsValid():
-			if r.Via.Is6() && r.Via.IsLinkLocalUnicast() || slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Contains(r.Via) }) {
+			if r.Via.Is6() && r.Via.IsLinkLocalUnicast() || p.InSubnet(r.Via) {
 				r.Hops = append(r.Hops, Hop{p, r.Via})
 			} else {
 				problem = "is not in the subnet of " + r.Via.String()
 			}
 		case r.To.Bits() == 0 && !p.Status.GatewayFor(r.To.Addr()).IsValid():
 			problem = "has no gateway"
+		case p.Status.GatewayFor(r.To.Addr()).IsUnspecified(): // A point-to-point link needs no next hop.
+			r.Hops = append(r.Hops, Hop{Port: p})
 		default:
-			r.Hops = append(r.Hops, Hop{p, kernel.NextHop(p.Status.GatewayFor(r.To.Addr()))})
+			r.Hops = append(r.Hops, Hop{p, p.Status.GatewayFor(r.To.Addr())})
 		}
 		if problem != "" {
 			r.Problems = append(r.Problems, fmt.Sprintf("port %q %s", p.Name, problem))
@@ -149,7 +150,7 @@ type AppRoute struct {
 
 // AppRoutes lists the routes that the interface's app is to have, the default routes among them.
 func (i *Interface) AppRoutes() (routes []AppRoute) {
-	tell := func(to netip.Prefix, via netip.Addr) {
+	add := func(to netip.Prefix, via netip.Addr) {
 		// The app has a better way to a network that it is on.
 		direct := slices.ContainsFunc(i.App.Members, func(other *Interface) bool {
 			return other.Exists() && slices.ContainsFunc(other.Prefixes(), func(p netip.Prefix) bool { return p.Contains(to.Addr()) && to.Bits() >= p.Bits() })
@@ -162,25 +163,25 @@ func (i *Interface) AppRoutes() (routes []AppRoute) {
 		switch {
 		case r.Withheld:
 			for _, to := range r.Instead {
-				tell(to, i.Net.GatewayFor(to.Addr()))
+				add(to, i.Net.GatewayFor(to.Addr()))
 			}
 		case r.Router == nil:
-			tell(r.To, i.Net.GatewayFor(r.To.Addr()))
+			add(r.To, i.Net.GatewayFor(r.To.Addr()))
 		case r.Router.App != i.App:
-			tell(r.To, r.Via)
+			add(r.To, r.Via)
 		}
 	}
 	for _, r := range i.Net.Network.Routes {
 		if i.Net.onlyForApps(r) {
-			tell(r.To, r.Via)
+			add(r.To, r.Via)
 		}
 	}
 	for _, to := range i.Net.serverRoutes {
-		tell(to, i.Net.GatewayFor(to.Addr()))
+		add(to, i.Net.GatewayFor(to.Addr()))
 	}
 	if i.Net.PropagateRoutes {
 		for _, c := range i.Net.Connected() {
-			tell(c.To, i.Net.GatewayFor(c.To.Addr()))
+			add(c.To, i.Net.GatewayFor(c.To.Addr()))
 		}
 	}
 	return routes

@@ -1,19 +1,18 @@
-// Package site resolves a config, its allocations and the ports' status into what a back end
-// needs, with nothing left to look up or decide.
+// Package site resolves a config, its allocations and the ports' status into networks, routes and interfaces
+// with nothing left to look up. zedrouter builds the node from the result, and trace and plan explain the same result.
+//
+// It makes no system call and reads no store, so the same [Input] always gives the same site.
 package site
 
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
-	"github.com/holdfast-edge/holdfast/internal/model/wayout"
-	"github.com/holdfast-edge/holdfast/internal/store"
-	"github.com/holdfast-edge/holdfast/internal/store/container"
-	"github.com/holdfast-edge/holdfast/internal/store/fdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -23,7 +22,7 @@ const defaultMTU = 1500
 // Site is all networks and apps, whether they are to exist or not.
 type Site struct {
 	Ports []*Port
-	// Reported is all that nim says. During a fallback it has ports that the config lacks.
+	// Reported is the status of all ports that nim reports. During a fallback it has ports that the config lacks.
 	Reported []status.Port
 	Networks []*Network
 	Apps     []*App
@@ -44,12 +43,12 @@ type Network struct {
 	Members []*Interface
 	// Routes has a local network's own routes, and the default routes that its port implies.
 	Routes []*Route
-	// BridgePorts has a switch network's ports, as far as nim has spoken of them.
+	// BridgePorts has a switch network's ports, as far as nim has reported on them.
 	BridgePorts []BridgePort
 	// OthersVLANs lists those of the other networks on its ports.
 	OthersVLANs []uint16
 	Tunnel      Tunnel
-	// TimeServers has the addresses that apps are told, and TimeServerNames the servers that are yet to be looked up.
+	// TimeServers has the addresses that apps are given, and TimeServerNames the servers that are yet to be looked up.
 	TimeServers     []netip.Addr
 	TimeServerNames []string
 	serverRoutes    []netip.Prefix
@@ -80,6 +79,14 @@ func (n *Network) GatewayFor(other netip.Addr) netip.Addr {
 	return netip.Addr{}
 }
 
+// SubnetFor returns the network's subnet of an address's IP version.
+func (n *Network) SubnetFor(other netip.Addr) netip.Prefix {
+	if other.Is6() {
+		return n.Subnet6
+	}
+	return n.Subnet
+}
+
 // Uplink returns the port of the default route, or nil.
 func (n *Network) Uplink() *Port {
 	for _, r := range n.Routes {
@@ -93,7 +100,7 @@ func (n *Network) Uplink() *Port {
 	return nil
 }
 
-// Resolvers is what apps are told to use.
+// Resolvers returns the DNS servers that apps are given.
 func (n *Network) Resolvers() (resolvers []netip.Addr) {
 	if len(n.DNS) > 0 {
 		return n.DNS
@@ -113,7 +120,29 @@ type App struct {
 	// Router is true if a route goes through the app, which may then use any address.
 	Router bool
 	// Container is nil for an app of the config.
-	Container *container.Attachment
+	Container *Container
+}
+
+// Container is one interface that a runtime has attached through CNI.
+type Container struct {
+	// ID and Interface are the runtime's names. Network is the name of the CNI config, and NetworkID the network that it uses.
+	ID, Interface, Network, NetworkID string
+	// Nonce identifies the call that attached it.
+	Nonce, Netns string
+	Namespace    NamespaceID
+	// Slot keeps apart the routes of several interfaces in one namespace.
+	Slot int
+}
+
+// NamespaceID tells a network namespace from every other that has been at the same path. It converts to the kernel package's type.
+type NamespaceID struct {
+	Boot          string
+	Inode, Cookie uint64
+}
+
+// Existing returns the app's interfaces that are to exist.
+func (a *App) Existing() []*Interface {
+	return slices.DeleteFunc(slices.Clone(a.Members), func(i *Interface) bool { return !i.Exists() })
 }
 
 // Interface is an app's interface with its allocation.
@@ -140,43 +169,53 @@ func (i *Interface) Exists() bool { return i.Net != nil && i.Net.Exists() && !i.
 
 // Prefixes returns the interface's addresses with their subnets' lengths, IPv4 first.
 func (i *Interface) Prefixes() (prefixes []netip.Prefix) {
-	if i.Allocation.IP.IsValid() {
-		prefixes = append(prefixes, netip.PrefixFrom(i.Allocation.IP, i.Net.Subnet.Bits()))
-	}
-	if i.Allocation.IP6.IsValid() {
-		prefixes = append(prefixes, netip.PrefixFrom(i.Allocation.IP6, i.Net.Subnet6.Bits()))
+	for _, address := range [...]netip.Addr{i.Allocation.IP, i.Allocation.IP6} {
+		if address.IsValid() {
+			prefixes = append(prefixes, netip.PrefixFrom(address, i.Net.SubnetFor(address).Bits()))
+		}
 	}
 	return prefixes
 }
 
-// Resolve builds a site, with no route's port chosen yet. Namespaces of our own are pinned in namespaceDir.
-func Resolve(
-	c config.Config, given ipam.Allocations, ports map[string]status.Port, fed map[string]fdb.Entry,
-	containers map[string]container.Attachment, namespaceDir string,
-) *Site {
-	s := &Site{Ports: resolvePorts(c, ports), Reported: store.Sorted(ports)}
+// Input is all that a site is made from.
+type Input struct {
+	Config      config.Config
+	Allocations ipam.Allocations
+	// Ports is nim's status, and Containers has the apps that CNI has added to the config. Both are by ID.
+	Ports      map[string]status.Port
+	Containers map[string]*Container
+	Feeds      map[string]FeedEntry
+	// NamespaceDir is where the namespaces that holdfast makes are pinned.
+	NamespaceDir string
+}
+
+// Resolve builds a site, with no route's port chosen yet.
+func Resolve(in Input) *Site {
+	c, s := in.Config, &Site{Ports: resolvePorts(in.Config, in.Ports)}
+	for _, id := range slices.Sorted(maps.Keys(in.Ports)) {
+		s.Reported = append(s.Reported, in.Ports[id])
+	}
 	networks := map[string]*Network{}
 	for _, n := range c.Networks {
-		networks[n.ID] = s.resolveNetwork(n, given.Networks[n.ID], PortBridgeID(c, n))
+		networks[n.ID] = s.resolveNetwork(n, in.Allocations.Networks[n.ID], PortBridgeID(c, n))
 		s.Networks = append(s.Networks, networks[n.ID])
 	}
 	for _, a := range c.Apps {
-		app := &App{App: a, Namespace: a.Netns}
-		attachment, isContainer := containers[a.ID]
-		if isContainer {
-			app.Container, app.Netns, app.Namespace = &attachment, attachment.Netns, attachment.Netns
+		app, slot := &App{App: a, Namespace: a.Netns, Container: in.Containers[a.ID]}, 0
+		if container := app.Container; container != nil {
+			app.Netns, app.Namespace, slot = container.Netns, container.Netns, container.Slot
 		} else if a.Attach == config.AttachNetns && a.Netns == "" {
-			app.Namespace = reserved.NamespacePath(namespaceDir, a.ID)
+			app.Namespace = reserved.NamespacePath(in.NamespaceDir, a.ID)
 		}
 		for index, i := range a.Interfaces {
-			member := &Interface{Interface: i, Allocation: given.Apps[a.ID].Interfaces[index], App: app, Index: attachment.Slot + index, Net: networks[i.Network]}
+			member := &Interface{Interface: i, Allocation: in.Allocations.Apps[a.ID].Interfaces[index], App: app, Index: slot + index, Net: networks[i.Network]}
 			if app.Members = append(app.Members, member); member.Exists() {
 				member.Net.Members = append(member.Net.Members, member)
 			}
 		}
 		s.Apps = append(s.Apps, app)
 	}
-	s.resolveTunnels(fed)
+	s.resolveTunnels(in.Feeds)
 	vlans := map[string][]uint16{}
 	for _, n := range c.Networks {
 		if id := PortBridgeID(c, n); n.VLAN != 0 && !n.Inactive {
@@ -191,12 +230,12 @@ func Resolve(
 	return s
 }
 
-func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge string) *Network {
-	n := &Network{Network: c, Number: given.Number, Bridge: given.Bridge()}
+func (s *Site) resolveNetwork(c config.Network, allocated ipam.Network, portBridge string) *Network {
+	n := &Network{Network: c, Number: allocated.Number, Bridge: allocated.Bridge()}
 	smallest := 0
 	var present []status.Port
 	for _, port := range s.Ports {
-		if c.Port != "" && port.Matches(c.Port) && (c.Type == config.Switch || port.Addressed()) {
+		if c.Port != "" && port.Matches(c.Port) && (n.BridgesPorts() || port.Addressed()) {
 			if n.Ports = append(n.Ports, port); port.Present() {
 				smallest = min(cmp.Or(smallest, port.Status.MTU), port.Status.MTU)
 				present = append(present, *port.Status)
@@ -207,42 +246,42 @@ func (s *Site) resolveNetwork(c config.Network, given ipam.Network, portBridge s
 		for _, address := range port.Addresses {
 			// The port wins: without it, nobody could send the config that ends the conflict.
 			for _, subnet := range []netip.Prefix{c.Subnet, c.Subnet6} {
-				if c.Type == config.Local && address.Overlaps(subnet) {
+				if n.Routed() && address.Overlaps(subnet) {
 					n.Blocked = fmt.Sprintf("subnet %s overlaps %s, which port %q has now", subnet, address, port.Name)
 				}
 			}
 		}
-		if i := slices.IndexFunc(port.Vital, c.Contains); i >= 0 && c.Type == config.Local && n.Blocked == "" {
+		if i := slices.IndexFunc(port.Vital, c.Contains); i >= 0 && n.Routed() && n.Blocked == "" {
 			n.Blocked = fmt.Sprintf("its subnet would hide %s, which the probe needs to reach through port %q", port.Vital[i], port.Name)
 		}
 		for _, bridgePort := range port.Switches {
-			if bridgePort.NetworkID == portBridge && c.Type == config.Switch && c.Port != "" {
+			if bridgePort.NetworkID == portBridge && n.BridgesPorts() && c.Port != "" {
 				n.BridgePorts = append(n.BridgePorts, BridgePort{bridgePort, port})
 			}
 		}
 	}
 	n.LinkMTU = linkMTU(c, smallest, Known(n.Ports))
-	n.TimeServers, n.TimeServerNames = wayout.TimeServers(c, present)
-	n.serverRoutes = wayout.ServerRoutes(c, present)
+	n.TimeServers, n.TimeServerNames = timeServers(c, present)
+	n.serverRoutes = serverRoutes(c, present)
 	return n
 }
 
 // linkMTU is zero while it depends on a port that is not known. The smallest of the ports' is zero if none is present.
 func linkMTU(c config.Network, smallest int, known bool) int {
-	asked, ofPorts := int(c.MTU), cmp.Or(smallest, defaultMTU)
+	wanted, ofPorts := int(c.MTU), cmp.Or(smallest, defaultMTU)
 	if c.Type == config.Overlay {
 		ofPorts -= vxlanOverhead
 	}
 	// An overlay must fit, as OVS would lose what does not, and tell nobody.
 	if c.Type == config.Overlay || c.FitMTU && (smallest != 0 || !known) {
 		if known {
-			asked = min(asked, ofPorts)
-		} else if asked > ofPorts {
-			asked = 0
+			wanted = min(wanted, ofPorts)
+		} else if wanted > ofPorts {
+			wanted = 0
 		}
 	}
 	if known {
-		return cmp.Or(asked, ofPorts)
+		return cmp.Or(wanted, ofPorts)
 	}
-	return asked
+	return wanted
 }

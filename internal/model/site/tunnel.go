@@ -5,16 +5,19 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/store/fdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-const (
-	// VXLANPort is the UDP port of all tunnels.
-	VXLANPort = 4789
-	// vxlanOverhead is the headers of Ethernet, IPv4, UDP and VXLAN.
-	vxlanOverhead = 50
-)
+// vxlanOverhead is the size of the headers of Ethernet, IPv4, UDP and VXLAN.
+const vxlanOverhead = 50
+
+// FeedEntry is one fact that a feed has given about an overlay: a peer, a MAC at a peer, or the address of a MAC.
+type FeedEntry struct {
+	Network string     `json:"network"`
+	Peer    netip.Addr `json:"peer,omitzero"`
+	MAC     config.MAC `json:"mac,omitzero"`
+	IP      netip.Addr `json:"ip,omitzero"`
+}
 
 // Tunnel is what an overlay has beyond this node.
 type Tunnel struct {
@@ -28,8 +31,8 @@ type Tunnel struct {
 	Addresses map[netip.Addr]config.MAC
 }
 
-// resolveTunnels leaves out what is said of this node itself, so that all nodes can be told the same.
-func (s *Site) resolveTunnels(fed map[string]fdb.Entry) {
+// resolveTunnels leaves out the entries about this node itself, so that all nodes can be given the same list.
+func (s *Site) resolveTunnels(fed map[string]FeedEntry) {
 	overlays := map[string]*Tunnel{}
 	for _, n := range s.Networks {
 		if n.Tunnelled() {
@@ -68,8 +71,7 @@ func (s *Site) resolveTunnels(fed map[string]fdb.Entry) {
 func (n *Network) finishTunnel(own map[netip.Addr]bool) {
 	t := &n.Tunnel
 	if i := slices.IndexFunc(n.Ports, func(p *Port) bool { return p.Carries(netip.IPv4Unspecified()) }); i >= 0 {
-		addresses := n.Ports[i].Status.Addresses
-		t.Port, t.Local = n.Ports[i], addresses[slices.IndexFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })].Addr()
+		t.Port, t.Local = n.Ports[i], n.Ports[i].AddressFor(netip.IPv4Unspecified())
 	}
 	for _, member := range n.Members {
 		delete(t.MACs, member.Allocation.MAC)

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -20,14 +20,9 @@ const (
 )
 
 // Entry is one fact: a peer, a MAC at a peer, or the address of a MAC.
-type Entry struct {
-	Network string     `json:"network"`
-	Peer    netip.Addr `json:"peer,omitzero"`
-	MAC     config.MAC `json:"mac,omitzero"`
-	IP      netip.Addr `json:"ip,omitzero"`
-}
+type Entry = site.FeedEntry
 
-func (e Entry) key() string {
+func keyOf(e Entry) string {
 	switch {
 	case e.IP.IsValid():
 		return e.IP.String() + " on " + e.Network

@@ -48,13 +48,13 @@ func loadTable(network string, stored map[string]Entry, said map[string]bool) *t
 	return own
 }
 
-func (e Entry) isPeer() bool { return e.MAC == config.MAC{} }
+func isPeer(e Entry) bool { return e.MAC == config.MAC{} }
 
 // size counts a MAC and its first address as one entry.
 func (t *table) size() int { return len(t.entries) - t.peers - len(t.addresses) }
 
 func (t *table) tally(key string, e Entry, step int) {
-	if e.isPeer() {
+	if isPeer(e) {
 		t.peers += step
 	}
 	if !e.IP.IsValid() && !t.said[key] {
@@ -135,8 +135,8 @@ func (t *table) facts(l line) []Entry {
 
 func (t *table) add(l line) error {
 	facts := t.facts(l)
-	lacks := func(fact int) bool { return fact < len(facts) && t.entries[facts[fact].key()] == Entry{} }
-	another := l.IP.IsValid() && len(t.addresses[l.MAC]) > 0 && !t.addresses[l.MAC][facts[2].key()]
+	lacks := func(fact int) bool { return fact < len(facts) && t.entries[keyOf(facts[fact])] == Entry{} }
+	another := l.IP.IsValid() && len(t.addresses[l.MAC]) > 0 && !t.addresses[l.MAC][keyOf(facts[2])]
 	switch {
 	case t.peers >= maxPeers && lacks(0):
 		return fmt.Errorf("peer %s is past the limit of %d on one network", l.Peer, maxPeers)
@@ -144,7 +144,7 @@ func (t *table) add(l line) error {
 		return fmt.Errorf("it is past the limit of %d forwarding entries", maxEntries)
 	}
 	for _, e := range facts {
-		key := e.key()
+		key := keyOf(e)
 		t.extract(key)
 		t.said[key], t.changed[key] = true, true
 		t.insert(key, e)
@@ -160,13 +160,13 @@ func (t *table) remove(l line) {
 		return
 	}
 	// A MAC may have moved on before its last peer says that it has gone.
-	if at := t.entries[facts[1].key()].Peer; l.Peer.IsValid() && at != l.Peer {
+	if at := t.entries[keyOf(facts[1])].Peer; l.Peer.IsValid() && at != l.Peer {
 		return
 	}
-	if l.IP.IsValid() && t.entries[facts[2].key()].MAC == l.MAC {
-		t.drop(facts[2].key())
+	if l.IP.IsValid() && t.entries[keyOf(facts[2])].MAC == l.MAC {
+		t.drop(keyOf(facts[2]))
 	}
 	if !l.IP.IsValid() || len(t.addresses[l.MAC]) == 0 {
-		t.drop(facts[1].key())
+		t.drop(keyOf(facts[1]))
 	}
 }

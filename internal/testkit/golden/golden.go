@@ -87,7 +87,7 @@ func Load(t *testing.T, name string) Sample {
 
 // Site resolves the sample as on a new node. Each route takes its first port, as it does while all probes pass.
 func (s Sample) Site() *site.Site {
-	resolved := site.Resolve(s.Config, ipam.Allocate(s.Config, ipam.Sources{}), s.Ports, nil, nil, "/netns")
+	resolved := site.Resolve(site.Input{Config: s.Config, Allocations: ipam.Allocate(s.Config, ipam.Sources{}), Ports: s.Ports, NamespaceDir: "/netns"})
 	for _, n := range resolved.Networks {
 		for _, r := range n.Routes {
 			if len(r.Hops) > 0 {

@@ -1,18 +1,16 @@
 package firewall
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
-
-const defaultBurst = 5
 
 func neighbourSet(bridge string, v *ipVersion) nft.Set {
 	return newSet(nft.Inet, bridge+"_neighbours"+v.suffix, nft.NoValues, v.Source)
@@ -35,33 +33,33 @@ func watchedDomains(n *site.Network) (domains []string) {
 	return slices.Compact(domains)
 }
 
-// aclRules match on the connection, not the packet, so that any of its packets can be judged.
-func aclRules(i *site.Interface, at aclContext, direction config.Direction) []nft.Rule {
-	// Where apps are known by their links no connection is stamped, and the mark has another use.
+// aclRules prints the terms of an interface's ACL. They match on conntrack's fields, not on the packet's,
+// so that they give the same verdict for any packet of a connection.
+func aclRules(i *site.Interface, at aclContext, direction config.Direction) (list []nft.Rule) {
+	// Where apps are known by their links no verdict is cached in the connection mark, and the packet mark has another use.
 	provisional := nft.SetMark(reserved.ProvisionalMark)
 	if at.byLink {
 		provisional = nil
 	}
-	var list []nft.Rule
 	refusal := deny(i.Allocation, direction, 0)
-	for index, rule := range i.ACL {
-		if !rule.Covers(direction) {
+	for t := range i.Filter(at.byLink).Terms(direction) {
+		// The bridge table decides on frames that are not IP.
+		if t.Shared || t.Kinds == acl.NonIP {
 			continue
 		}
-		note := "rule " + strconv.Itoa(index+1)
-		limited := rule.Limit != config.Rate{}
-		if rule.Host != "" && (rule.Action == config.Drop || limited) && !at.byLink {
+		note := commentOf(&t)
+		if t.Host != "" && (!t.Allows() || t.Limited()) && !at.byLink {
 			// The connection's address may turn out to be the host's later.
-			anyHost := rule
+			anyHost := t
 			anyHost.Host = ""
-			for _, match := range matches(anyHost, i.Net, ofConnection(direction)) {
+			for _, match := range matches(&anyHost, i.Net, ofConnection(direction)) {
 				list = append(list, nft.NewRule(note, match, provisional))
 			}
 		}
-		tracked, untrackedOnly := matches(rule, i.Net, ofConnection(direction)), untrackedMatches(rule, i.Net, at, direction)
+		tracked, untrackedOnly := matches(&t, i.Net, ofConnection(direction)), untrackedMatches(&t, i.Net, direction)
 		verdict := nft.Return
-		if limited {
-			within := nft.All(nft.Limit(rule.Limit.Packets, rule.Limit.Per, cmp.Or(rule.Burst, defaultBurst)), provisional, nft.Return)
+		if t.Limited() {
+			within := nft.All(nft.Limit(t.Limit.Packets, t.Limit.Per, t.Burst), provisional, nft.Return)
 			for _, match := range tracked {
 				list = append(list, nft.NewRule(note, match, isOriginal, within), nft.NewRule(note, match, isReply, within))
 			}
@@ -69,23 +67,27 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction) []nf
 				list = append(list, nft.NewRule(note, match, within))
 			}
 			verdict = deny(i.Allocation, direction, reserved.DropOverLimit)
-		} else if rule.Action != config.Allow {
+		} else if !t.Allows() {
 			verdict = refusal
 		}
-		if readsConnection(rule, i.Net) {
+		if readsConnection(&t) {
 			tracked = append(tracked, untrackedOnly...)
 		}
 		for _, match := range tracked {
 			list = append(list, nft.NewRule(note, match, verdict))
 		}
 	}
-	for _, p := range i.Publish {
-		passes := config.Rule{Protocol: p.Protocol, Remote: p.Remote, Published: p.Port, LocalPort: config.PortRange{First: p.To, Last: p.To}}
-		for _, match := range matches(passes, i.Net, ofConnection(config.In)) {
-			list = append(list, when(direction == config.In, nft.NewRule("published port", match, nft.Return))...)
-		}
+	return list
+}
+
+func commentOf(t *acl.Term) string {
+	switch t.ID {
+	case acl.PublishedPort:
+		return "published port"
+	case acl.NoMatch:
+		return "no rule matches"
 	}
-	return append(list, nft.NewRule("no rule matches", refusal))
+	return "rule " + strconv.Itoa(t.Number)
 }
 
 // ends says where the addresses and ports that a rule names are found.
@@ -110,68 +112,66 @@ func ofPacket(direction config.Direction) ends {
 	return ends{func(v *ipVersion) nft.Field { return v.Destination }, nft.DestinationPort, nft.SourcePort, true}
 }
 
-func namesAddresses(rule config.Rule, n *site.Network) bool {
-	return rule.Remote.Bits() > 0 || rule.Host != "" || rule.Neighbours && n.Routed()
+func namesAddresses(t *acl.Term) bool {
+	return t.Remote.Bits() > 0 || t.Host != "" || t.RemoteIs == acl.AppAddress
 }
 
-// readsConnection reports whether a rule's usual form has a condition that no stray packet meets.
-func readsConnection(rule config.Rule, n *site.Network) bool {
-	return namesAddresses(rule, n) || rule.RemotePort != config.PortRange{} || rule.LocalPort != config.PortRange{}
+// readsConnection reports whether a term's usual form has a condition that a packet of no connection never meets.
+func readsConnection(t *acl.Term) bool {
+	return namesAddresses(t) || t.RemotePort != config.PortRange{} || t.LocalPort != config.PortRange{}
 }
 
-// untrackedMatches returns a rule's conditions for a packet that is part of no connection.
-func untrackedMatches(rule config.Rule, n *site.Network, at aclContext, direction config.Direction) []nft.Expr {
-	if !n.CanMatchStray(rule, at.byLink) {
+// untrackedMatches returns a term's conditions for a packet that is part of no connection.
+func untrackedMatches(t *acl.Term, n *site.Network, direction config.Direction) []nft.Expr {
+	if t.Kinds&acl.Untracked == 0 {
 		return nil
 	}
-	list := matches(rule, n, ofPacket(direction))
+	list := matches(t, n, ofPacket(direction))
 	for i, match := range list {
 		list[i] = nft.All(untracked, match)
 	}
 	return list
 }
 
-// matches returns a rule's conditions: once, or for each IP version if they differ in that.
-func matches(rule config.Rule, n *site.Network, e ends) (list []nft.Expr) {
-	byVersion := rule.Remote.IsValid() || rule.Protocol == config.ICMP || namesAddresses(rule, n)
+// matches returns a term's conditions: once, or for each IP version if they differ in that.
+func matches(t *acl.Term, n *site.Network, e ends) (list []nft.Expr) {
+	byVersion := t.Remote.IsValid() || t.ProtocolIn(false) != t.ProtocolIn(true) || namesAddresses(t)
 	for _, v := range versionsOf(n.Network) {
-		if (byVersion || len(list) == 0) && (!rule.Remote.IsValid() || versionOf(rule.Remote.Addr()) == v) {
-			list = append(list, conditions(rule, n, v, e))
+		if (byVersion || len(list) == 0) && t.Binds(v == ipv6) {
+			list = append(list, conditions(t, n, v, e))
 		}
 	}
 	return list
 }
 
-func conditions(rule config.Rule, n *site.Network, v *ipVersion, e ends) nft.Expr {
+func conditions(t *acl.Term, n *site.Network, v *ipVersion, e ends) nft.Expr {
 	remote, remotePort, localPort := e.remote(v), e.remotePort, e.localPort
 	var match []nft.Expr
-	if rule.Protocol == config.ICMP {
-		match = append(match, v.isICMP())
-	} else if rule.Protocol != 0 {
-		match = append(match, nft.Transport.Is(byte(rule.Protocol)))
+	if t.Protocol != 0 {
+		match = append(match, nft.Transport.Is(byte(t.ProtocolIn(v == ipv6))))
 	}
-	if rule.Published != 0 {
-		match = append(match, published, nft.DialledPort.Between(rule.Published, rule.Published))
+	if t.Published != 0 {
+		match = append(match, published, nft.DialledPort.Between(t.Published, t.Published))
 	}
-	if ports := rule.RemotePort; ports != (config.PortRange{}) {
+	if ports := t.RemotePort; ports != (config.PortRange{}) {
 		match = append(match, remotePort.Between(ports.First, ports.Last))
 	}
-	if ports := rule.LocalPort; ports != (config.PortRange{}) {
+	if ports := t.LocalPort; ports != (config.PortRange{}) {
 		match = append(match, localPort.Between(ports.First, ports.Last))
 	}
-	if rule.Remote.Bits() == 0 || e.inHeader && namesAddresses(rule, n) {
+	if t.Remote.Bits() == 0 || e.inHeader && namesAddresses(t) {
 		match = append(match, v.is)
 	}
-	if rule.Remote.Bits() > 0 {
-		match = append(match, remote.Within(rule.Remote))
+	if t.Remote.Bits() > 0 {
+		match = append(match, remote.Within(t.Remote))
 	}
-	if rule.Neighbours && n.BridgesPorts() {
+	if t.RemoteIs == acl.AppLink {
 		match = append(match, hasSender, hasReceiver)
-	} else if rule.Neighbours && n.Routed() {
+	} else if t.RemoteIs == acl.AppAddress {
 		match = append(match, neighbourSet(n.Bridge, v).Has(remote))
 	}
-	if rule.Host != "" {
-		match = append(match, hostSet(n.Bridge, rule.Host, v).Has(remote))
+	if t.Host != "" {
+		match = append(match, hostSet(n.Bridge, t.Host, v).Has(remote))
 	}
 	return nft.All(match...)
 }

@@ -97,10 +97,10 @@ func switchMemberships(i *site.Interface, at aclContext) (elements []*nft.Object
 	if i.VLAN == 0 && !at.tagless {
 		elements = append(elements, trunks.Element(name))
 	}
-	if site.AllowsPlainFrames(i.ACL, config.Out) {
+	if i.Filter(false).NonIPAction(config.Out) == config.Allow {
 		elements = append(elements, plainSenders.Element(name))
 	}
-	if site.AllowsPlainFrames(i.ACL, config.In) {
+	if i.Filter(false).NonIPAction(config.In) == config.Allow {
 		elements = append(elements, plainReceivers.Element(name))
 	}
 	return elements

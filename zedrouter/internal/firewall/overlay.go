@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -17,7 +18,7 @@ var (
 	heardPeers    = newSet(nft.Inet, "heard_peers", nft.NoValues, nft.VNI, ipv4.Source)
 	peerAddresses = newSet(nft.Inet, "peers", nft.NoValues, ipv4.Destination)
 
-	isVXLAN = toPort(site.VXLANPort)
+	isVXLAN = toPort(acl.VXLANPort)
 )
 
 func tunnelInputRules() []nft.Rule {

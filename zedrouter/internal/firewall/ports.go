@@ -78,7 +78,7 @@ func forwardsOn(port *site.Port, users []*site.Network) map[ProtocolPort][]PortF
 		for _, member := range n.Members {
 			for _, p := range member.Publish {
 				for _, address := range member.Allocation.Addresses() {
-					if key := (ProtocolPort{p.Protocol, p.Port}); (p.Via == "" || port.Matches(p.Via)) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
+					if key := (ProtocolPort{p.Protocol, p.Port}); member.PublishesOn(port, p) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
 						forwards[key] = append(forwards[key], PortForward{p.Remote, netip.AddrPortFrom(address, p.To), member.Allocation.Link()})
 					}
 				}

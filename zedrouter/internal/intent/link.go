@@ -95,7 +95,7 @@ func memberLink(i *site.Interface, acls []reconcile.Need, neighbours []IPMAC) Li
 		l.Kind, l.Peer, l.PeerMAC, l.PeerName = VethType, peerOf(i), i.Allocation.MAC, i.NameInApp()
 	}
 	if c := i.App.Container; c != nil {
-		l.Container = c.Namespace
+		l.Container = kernel.NamespaceID(c.Namespace)
 	}
 	if l.Requires = append(l.BridgePortNeeds(i.App.Netns == ""), acls...); i.VLAN != 0 && l.Settings.Master != "" {
 		l.Requires = append(l.Requires, kernel.VLANsNeed(i.Net.Bridge, "without that the app would be in every VLAN"))

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -102,7 +103,7 @@ func (b *builder) tunnel(n *site.Network) {
 	case t.Port != nil:
 		needs = append(needs, LinkNeed(name, "the entry goes on that"))
 		b.Links.Want(b.Items, Link{
-			LinkName: name, Kind: kernel.VXLANKind, MTU: n.LinkMTU, Tunnel: kernel.VXLAN{VNI: n.VNI, Local: t.Local, Port: site.VXLANPort, Learning: true},
+			LinkName: name, Kind: kernel.VXLANKind, MTU: n.LinkMTU, Tunnel: kernel.VXLAN{VNI: n.VNI, Local: t.Local, Port: acl.VXLANPort, Learning: true},
 			Settings: LinkSettings{Alias: uplinkAlias + n.ID, Master: n.Bridge, AnswersARP: len(t.Addresses) > 0, Ready: true},
 			Requires: append([]reconcile.Need{LinkNeed(n.Bridge, "it is a port of that")}, firewall.TunnelNeeds(n)...),
 		})

@@ -8,6 +8,7 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -37,57 +38,57 @@ var sides = []side{
 	{config.In, serverACL, server, client, clientIsNeighbour, "ct_tp_src", "ct_tp_dst", deliver.next()},
 }
 
-// acl matches on the connection, not the packet, so that a changed rule binds open connections.
+// acl prints the terms of an interface's ACL. They match on conntrack's fields, not on the packet's, so that a changed rule applies to open connections.
 func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
 	p.countDrops(i)
 	for _, s := range sides {
 		own := matches{s.own.is(appPort(i))}
-		if site.AllowsPlainFrames(i.ACL, s.direction) {
-			p.add(s.table, lastRule+1, own.and(plain.isSet()), s.allowed)
-		}
-		for index, rule := range i.ACL {
-			// What comes through a published port is judged where it is translated.
-			if !rule.Covers(s.direction) || rule.Published != 0 {
+		for t := range i.Filter(hasRouter).Terms(s.direction) {
+			if t.Kinds == acl.NonIP && t.Allows() {
+				p.add(s.table, lastRule+1, own.and(plain.isSet()), s.allowed)
+			}
+			// The base flows have the other implicit rules, and nftables filters what comes through a published port.
+			if t.Number == 0 || t.Published != 0 {
 				continue
 			}
 			verdict := s.deny()
-			if rule.Action == config.Allow {
+			if t.Allows() {
 				verdict = actions{s.allowed}
 			}
 			for _, v := range versions {
-				list := s.conditions(rule, v, i.Net.Type)
-				if i.Net.CanMatchStray(rule, hasRouter) {
-					list = append(list, s.strayConditions(rule, v, i.Net.Type)...)
+				if !t.Binds(v == ipv6) {
+					continue
+				}
+				list := s.conditions(&t, v)
+				if t.Kinds&acl.Untracked != 0 {
+					remotePort, localPort := s.portFields(t.Protocol)
+					list = append(list, withPorts(s.addressConditions(&t, v, "").and(stray), remotePort, localPort, &t)...)
 				}
 				for _, when := range list {
-					p.add(s.table, lastRule-index, own.and(when...), verdict...)
+					p.add(s.table, lastRule+1-t.Number, own.and(when...), verdict...)
 				}
 			}
 		}
 	}
 }
 
-// addressConditions returns a rule's matches other than ports, or nil if it is for the other IP version.
+// addressConditions returns a term's matches other than ports.
 // The prefix is "ct_" for the fields of the connection, and empty for those of the packet.
-func (s side) addressConditions(rule config.Rule, v version, on config.NetworkType, prefix string) matches {
+func (s side) addressConditions(t *acl.Term, v version, prefix string) matches {
 	when := matches{v.is}
-	if rule.Protocol == config.ICMP {
-		when = when.and(field(prefix+"nw_proto", uint8(v.icmpNumber)))
-	} else if rule.Protocol != 0 {
-		when = when.and(field(prefix+"nw_proto", uint8(rule.Protocol)))
+	if t.Protocol != 0 {
+		when = when.and(field(prefix+"nw_proto", uint8(t.ProtocolIn(v == ipv6))))
 	}
 	remote := prefix + v.destination
 	if s.direction == config.In {
 		remote = prefix + v.source
 	}
 	switch {
-	case rule.Remote.IsValid() && versionOf(rule.Remote.Addr()) != v:
-		return nil
-	case rule.Remote.Bits() > 0:
-		when = when.and(field(remote, rule.Remote))
-	case rule.Neighbours && on == config.Local:
+	case t.Remote.Bits() > 0:
+		when = when.and(field(remote, t.Remote))
+	case t.RemoteIs == acl.AppAddress:
 		when = when.and(s.otherIsNeighbour.isSet())
-	case rule.Neighbours && on == config.Switch:
+	case t.RemoteIs == acl.AppLink:
 		when = when.and(s.other.isApp())
 	}
 	return when
@@ -99,34 +100,21 @@ func (s side) portFields(protocol config.Protocol) (remote, local string) {
 	return strings.Replace(s.remotePort, "ct_tp", name, 1), strings.Replace(s.localPort, "ct_tp", name, 1)
 }
 
-// strayConditions returns the matches of which a packet that is part of no connection must meet one.
-func (s side) strayConditions(rule config.Rule, v version, on config.NetworkType) []matches {
-	when := s.addressConditions(rule, v, on, "")
-	if when == nil {
-		return nil
-	}
-	remotePort, localPort := s.portFields(rule.Protocol)
-	return withPorts(when.and(stray), remotePort, localPort, rule)
-}
-
 // conditions returns the matches of which a connection must meet one.
-func (s side) conditions(rule config.Rule, v version, on config.NetworkType) []matches {
-	when := s.addressConditions(rule, v, on, "ct_")
-	if when == nil {
-		return nil
-	}
-	if rule.Protocol != config.SCTP || rule.RemotePort == (config.PortRange{}) && rule.LocalPort == (config.PortRange{}) {
-		return withPorts(when.and(tracked), s.remotePort, s.localPort, rule)
+func (s side) conditions(t *acl.Term, v version) []matches {
+	when := s.addressConditions(t, v, "ct_")
+	if t.Protocol != config.SCTP || t.RemotePort == (config.PortRange{}) && t.LocalPort == (config.PortRange{}) {
+		return withPorts(when.and(tracked), s.remotePort, s.localPort, t)
 	}
 	// The userspace datapath tracks SCTP without its ports, so those are the packet's own.
 	when = when.and(field("nw_proto", uint8(config.SCTP)))
 	remotePort, localPort := s.portFields(config.SCTP)
-	return append(withPorts(when.and(tracked+"-rpl"), remotePort, localPort, rule), withPorts(when.and(tracked+"+rpl"), localPort, remotePort, rule)...)
+	return append(withPorts(when.and(tracked+"-rpl"), remotePort, localPort, t), withPorts(when.and(tracked+"+rpl"), localPort, remotePort, t)...)
 }
 
-func withPorts(when matches, remoteField, localField string, rule config.Rule) (list []matches) {
-	for _, remotePort := range portMatches(remoteField, rule.RemotePort) {
-		for _, localPort := range portMatches(localField, rule.LocalPort) {
+func withPorts(when matches, remoteField, localField string, t *acl.Term) (list []matches) {
+	for _, remotePort := range portMatches(remoteField, t.RemotePort) {
+		for _, localPort := range portMatches(localField, t.LocalPort) {
 			list = append(list, slices.Concat(when, remotePort, localPort))
 		}
 	}

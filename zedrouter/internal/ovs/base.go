@@ -3,8 +3,8 @@ package ovs
 import (
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // version is an IP version, with the names of its fields.
@@ -12,13 +12,12 @@ type version struct {
 	is, icmp, udp, tcp     word
 	source, destination    string
 	dhcpClient, dhcpServer uint16
-	icmpNumber             config.Protocol
 	echoReply              uint8
 }
 
 var (
-	ipv4     = version{"ip", "icmp", "udp", "tcp", "nw_src", "nw_dst", 68, 67, config.ICMP, 0}
-	ipv6     = version{"ipv6", "icmp6", "udp6", "tcp6", "ipv6_src", "ipv6_dst", 546, 547, config.ICMPv6, 129}
+	ipv4     = version{"ip", "icmp", "udp", "tcp", "nw_src", "nw_dst", acl.DHCPClientPort, acl.DHCPServerPort, 0}
+	ipv6     = version{"ipv6", "icmp6", "udp6", "tcp6", "ipv6_src", "ipv6_dst", acl.DHCP6ClientPort, acl.DHCP6ServerPort, 129}
 	versions = []version{ipv4, ipv6}
 
 	multicast = field("dl_dst", "01:00:00:00:00:00/01:00:00:00:00:00")

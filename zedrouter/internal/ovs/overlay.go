@@ -6,6 +6,7 @@ import (
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -72,7 +73,7 @@ func arpReply(address netip.Addr, mac config.MAC) actions {
 // port that has an address makes OVS decapsulate a tunnel packet, or learn from an ARP reply.
 func (p *Pipeline) underlay(port int, local netip.Addr, mac config.MAC) {
 	from := matches{of.InPortMatch(port), untagged}
-	tunnelled := from.and(ipv4.udp, of.TransportDestinationPort(site.VXLANPort))
+	tunnelled := from.and(ipv4.udp, of.TransportDestinationPort(acl.VXLANPort))
 	p.add(classify, 2, tunnelled.and(field("dl_src", mac), field("nw_src", local)), of.InPort())
 	p.add(classify, 2, from.and(arp, field("arp_op", 1), field("dl_src", mac), field("arp_spa", local)), of.InPort())
 	p.add(classify, 1, tunnelled.and(field("dl_dst", mac), field("nw_dst", local), of.IPFrag(of.IPFragFlagNo)), of.InPort())

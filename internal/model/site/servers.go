@@ -1,4 +1,4 @@
-package wayout
+package site
 
 import (
 	"net/netip"
@@ -8,8 +8,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// TimeServers returns the addresses and names of those that a network on these ports tells its apps.
-func TimeServers(n config.Network, ports []status.Port) (addresses []netip.Addr, names []string) {
+// timeServers returns the addresses and names of the time servers that a network on these ports gives its apps.
+func timeServers(n config.Network, ports []status.Port) (addresses []netip.Addr, names []string) {
 	addresses, names = slices.Clone(n.NTP), slices.Clone(n.NTPNames)
 	if !n.PropagateServers {
 		return addresses, names
@@ -26,14 +26,14 @@ func TimeServers(n config.Network, ports []status.Port) (addresses []netip.Addr,
 	return addresses, names
 }
 
-// ServerRoutes returns a host route for each of a network's resolvers and time servers that is in a
+// serverRoutes returns a host route for each of a network's resolvers and time servers that is in a
 // port's subnet or behind one of its leased routes. Apps then reach those without a default route.
-func ServerRoutes(n config.Network, ports []status.Port) (routes []netip.Prefix) {
+func serverRoutes(n config.Network, ports []status.Port) (routes []netip.Prefix) {
 	if !n.PropagateServers {
 		return nil
 	}
-	timeServers, _ := TimeServers(n, ports)
-	for _, server := range slices.Concat(n.DNS, timeServers) {
+	addresses, _ := timeServers(n, ports)
+	for _, server := range slices.Concat(n.DNS, addresses) {
 		if slices.ContainsFunc(ports, func(p status.Port) bool {
 			return slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Contains(server) }) ||
 				slices.ContainsFunc(p.Routes, func(r status.PortRoute) bool { return r.Leased && r.To.Contains(server) })

@@ -1,8 +1,4 @@
-// Package wayout says what ports lead to: whether they have a default gateway, and which servers
-// are on their LANs. zedrouter decides by it which routes apps are told, and plan and trace foresee that.
-//
-// An IP version is given as any address of that version.
-package wayout
+package site
 
 import (
 	"net/netip"
@@ -11,9 +7,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Configured reports whether the config alone makes the port a way out: it has a gateway, or is a
+// An IP version is given here as any address of that version.
+
+// isConfiguredWayOut reports whether the config alone makes the port a way out: it has a gateway, or is a
 // management port that can have an address of this IP version.
-func Configured(p config.Port, version netip.Addr) bool {
+func isConfiguredWayOut(p config.Port, version netip.Addr) bool {
 	gateway, dynamic := p.Gateway, p.DHCP
 	if version.Is6() {
 		gateway, dynamic = p.Gateway6, p.SLAAC || p.DHCP6
@@ -22,8 +20,8 @@ func Configured(p config.Port, version netip.Addr) bool {
 	return gateway.IsValid() || p.Management && (static || dynamic || p.Unmanaged)
 }
 
-// Learnt reports whether the port leaves its gateway to a DHCP server, a router or another program.
-func Learnt(p config.Port, version netip.Addr) bool {
+// LearnsGateway reports whether the port leaves its gateway to a DHCP server, a router or another program.
+func LearnsGateway(p config.Port, version netip.Addr) bool {
 	ignored := p.DHCPOptions.Ignores(config.LeaseGateway)
 	if version.Is6() {
 		// Beside a static gateway, ignoring the lease's only replaces that.
