@@ -198,15 +198,15 @@ func Limit(packets uint32, per time.Duration, burst uint32) Expr {
 	return newExpr(fmt.Sprintf("limit rate %d/%v burst %d", packets, per, burst), code, need{kernelOption: "CONFIG_NFT_LIMIT"})
 }
 
-// LowerMSS clamps the maximum segment size in a TCP header's options. The kernel leaves a lower one as it is.
-func LowerMSS(size uint16) Expr {
+// ClampMSS clamps the maximum segment size in a TCP header's options. The kernel leaves a lower one as it is.
+func ClampMSS(size uint16) Expr {
 	const maxSegmentSize = 2
 	code := encode(constant(Short(size)), &expr.Exthdr{Op: expr.ExthdrOpTcpopt, Type: maxSegmentSize, Offset: 2, Len: 2, SourceRegister: unix.NFT_REG_1})
 	return newExpr(fmt.Sprint("tcp option maxseg size set ", size), code)
 }
 
-// Forward translates the destination address and port of a new connection.
-func Forward(to netip.AddrPort) Expr {
+// DNAT translates the destination address and port of a new connection.
+func DNAT(to netip.AddrPort) Expr {
 	family := uint32(unix.NFPROTO_IPV4)
 	if to.Addr().Is6() {
 		family = unix.NFPROTO_IPV6

@@ -76,41 +76,41 @@ var (
 	Status         = connection("ct status", expr.CtKeySTATUS, nftables.TypeCTStatus)
 	Direction      = connection("ct direction", expr.CtKeyDIRECTION, nftables.TypeCTDir)
 	ConnectionMark = connection("ct mark", expr.CtKeyMARK, nftables.TypeMark)
-	// ClientPort and DialledPort are the ends as the client sees them, and ServerPort the one that answers.
-	ClientPort  = tuple("ct original proto-src", unix.NFT_CT_PROTO_SRC, Original, nftables.TypeInetService)
-	DialledPort = tuple("ct original proto-dst", unix.NFT_CT_PROTO_DST, Original, nftables.TypeInetService)
-	ServerPort  = tuple("ct reply proto-src", unix.NFT_CT_PROTO_SRC, Reply, nftables.TypeInetService)
+	// ClientPort and OriginalPort are the ports before NAT, and ServerPort is the destination port after DNAT.
+	ClientPort   = tuple("ct original proto-src", unix.NFT_CT_PROTO_SRC, Original, nftables.TypeInetService)
+	OriginalPort = tuple("ct original proto-dst", unix.NFT_CT_PROTO_DST, Original, nftables.TypeInetService)
+	ServerPort   = tuple("ct reply proto-src", unix.NFT_CT_PROTO_SRC, Reply, nftables.TypeInetService)
 
 	DestinationMAC = payload("ether daddr", expr.PayloadBaseLLHeader, 0, nftables.TypeEtherAddr)
 	// Tag is a tagged frame's priority and VLAN, and InnerType the type that follows.
 	Tag       = payload("vlan tci", expr.PayloadBaseLLHeader, 14, nftables.TypeInetService)
 	InnerType = meta("meta protocol", expr.MetaKeyPROTOCOL, nftables.TypeEtherType)
-	// Target is the address that neighbour discovery is about.
-	Target = payload("icmpv6 taddr", expr.PayloadBaseTransportHeader, 8, nftables.TypeIP6Addr)
+	// NDTarget is the address that neighbour discovery is about.
+	NDTarget = payload("icmpv6 taddr", expr.PayloadBaseTransportHeader, 8, nftables.TypeIP6Addr)
 	// VNI is that of a VXLAN packet, with the byte after it.
 	VNI = payload("vxlan vni", expr.PayloadBaseTransportHeader, 12, nftables.TypeIPAddr)
-	// Leased is the address that a DHCP server gives, and Lessee the MAC of its client.
-	Leased = payload("dhcp yiaddr", expr.PayloadBaseTransportHeader, 24, nftables.TypeIPAddr)
-	Lessee = payload("dhcp chaddr", expr.PayloadBaseTransportHeader, 36, nftables.TypeEtherAddr)
+	// DHCPAddress is the address that a DHCP server gives, and DHCPClientMAC the MAC of its client.
+	DHCPAddress   = payload("dhcp yiaddr", expr.PayloadBaseTransportHeader, 24, nftables.TypeIPAddr)
+	DHCPClientMAC = payload("dhcp chaddr", expr.PayloadBaseTransportHeader, 36, nftables.TypeEtherAddr)
 )
 
 // Addresses is the fields that hold addresses of one IP version.
 type Addresses struct {
 	Source, Destination Field
-	// Client and Dialled are the ends of a connection as the client sees them. Server is the end that answers.
-	Client, Dialled, Server Field
+	// Client and OriginalDestination are a connection's addresses before NAT. Server is its destination after DNAT.
+	Client, OriginalDestination, Server Field
 	// NextHop is the neighbour to which a routed packet goes.
 	NextHop Field
 }
 
 func addresses(ip string, kind nftables.SetDatatype, offset, source, destination uint32, hop expr.RtKey) Addresses {
 	return Addresses{
-		Source:      payload(ip+" saddr", expr.PayloadBaseNetworkHeader, offset, kind),
-		Destination: payload(ip+" daddr", expr.PayloadBaseNetworkHeader, offset+kind.Bytes, kind),
-		Client:      tuple("ct original "+ip+" saddr", source, Original, kind),
-		Dialled:     tuple("ct original "+ip+" daddr", destination, Original, kind),
-		Server:      tuple("ct reply "+ip+" saddr", source, Reply, kind),
-		NextHop:     newField("rt "+ip+" nexthop", kind, nil, func(r uint32) []byte { return encode(&expr.Rt{Register: r, Key: hop}) }),
+		Source:              payload(ip+" saddr", expr.PayloadBaseNetworkHeader, offset, kind),
+		Destination:         payload(ip+" daddr", expr.PayloadBaseNetworkHeader, offset+kind.Bytes, kind),
+		Client:              tuple("ct original "+ip+" saddr", source, Original, kind),
+		OriginalDestination: tuple("ct original "+ip+" daddr", destination, Original, kind),
+		Server:              tuple("ct reply "+ip+" saddr", source, Reply, kind),
+		NextHop:             newField("rt "+ip+" nexthop", kind, nil, func(r uint32) []byte { return encode(&expr.Rt{Register: r, Key: hop}) }),
 	}
 }
 

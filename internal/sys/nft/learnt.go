@@ -27,9 +27,9 @@ const (
 // while we are down, or under a connection that is still open.
 type learntSet struct {
 	expires map[netip.Addr]time.Time
-	// askers has the same addresses, each with the app that has asked for it.
-	askers *quota.Table[netip.Addr, string]
-	exists bool
+	// requesters has the same addresses, each with the app that has asked for it.
+	requesters *quota.Table[netip.Addr, string]
+	exists     bool
 }
 
 // shared stands for the app of an address that several have asked for, or an earlier process has learnt.
@@ -39,16 +39,16 @@ func (s learntSet) keep(app string, address netip.Addr, ttl time.Duration) {
 	if until := time.Now().Add(min(max(ttl, minTTL), maxTTL)); until.After(s.expires[address]) {
 		s.expires[address] = until
 	}
-	if asker, known := s.askers.Get(address); !known {
-		s.askers.Put(app, address, app, 1)
-	} else if asker != app && asker != shared {
-		s.askers.Put(shared, address, shared, 1)
+	if requester, known := s.requesters.Get(address); !known {
+		s.requesters.Put(app, address, app, 1)
+	} else if requester != app && requester != shared {
+		s.requesters.Put(shared, address, shared, 1)
 	}
 }
 
 func (s learntSet) forget(address netip.Addr) {
 	delete(s.expires, address)
-	s.askers.Delete(address)
+	s.requesters.Delete(address)
 }
 
 func (o *Object) isLearnt() bool {
@@ -57,7 +57,7 @@ func (o *Object) isLearnt() bool {
 
 func (d *Driver) learntSet(name string) learntSet {
 	if d.learnt[name].expires == nil {
-		d.learnt[name] = learntSet{expires: map[netip.Addr]time.Time{}, askers: &quota.Table[netip.Addr, string]{Total: maxLearnt, PerOwner: maxLearnt}}
+		d.learnt[name] = learntSet{expires: map[netip.Addr]time.Time{}, requesters: &quota.Table[netip.Addr, string]{Total: maxLearnt, PerOwner: maxLearnt}}
 	}
 	return d.learnt[name]
 }
@@ -86,7 +86,7 @@ func (d *Driver) adoptLearnt(r *ruleset) {
 		if len(set.expires) > len(r.learnt[o.label]) {
 			o.content = invalid
 		}
-		d.learnt[o.label] = learntSet{set.expires, set.askers, true}
+		d.learnt[o.label] = learntSet{set.expires, set.requesters, true}
 	}
 }
 
@@ -103,7 +103,7 @@ func (d *Driver) trackLearnt(changes []reconcile.Change[*Object]) {
 		if change.Want != nil && (*change.Want).isLearnt() {
 			name := (*change.Want).label
 			set := d.learntSet(name)
-			d.learnt[name] = learntSet{set.expires, set.askers, true}
+			d.learnt[name] = learntSet{set.expires, set.requesters, true}
 		} else if change.Want == nil && (*change.Have).isLearnt() {
 			delete(d.learnt, (*change.Have).label)
 		}
@@ -121,7 +121,7 @@ func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Dur
 	defer d.mutex.Unlock()
 	set := d.learntSet(name)
 	added, dropped := map[netip.Addr]bool{}, map[netip.Addr]bool{}
-	set.askers.Evicted = func(address netip.Addr, _ string) {
+	set.requesters.Evicted = func(address netip.Addr, _ string) {
 		if delete(set.expires, address); added[address] {
 			delete(added, address)
 		} else {
@@ -135,7 +135,7 @@ func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Dur
 		delete(dropped, address)
 		set.keep(app, address, ttl)
 	}
-	set.askers.Evicted = nil
+	set.requesters.Evicted = nil
 	err := d.changeLearnt(name, slices.Collect(maps.Keys(added)), slices.Collect(maps.Keys(dropped)))
 	if err != nil {
 		for address := range added {

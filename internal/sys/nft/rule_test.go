@@ -24,7 +24,7 @@ func TestRulesPrintThemselvesAndListTheirNeeds(t *testing.T) {
 		{All(s.MarkBy(InLink), ChangeMark(0xf0, 1)), "meta mark set iifname map @s meta mark set meta mark & 0xf0 ^ 0x1", "inet set s"},
 		{All(s.Count(Mark), s.Metered(5, 9, InLink)), "update @s { meta mark counter } update @s { iifname limit rate 5/1s burst 9 }", "inet set s CONFIG_NFT_LIMIT"},
 		{All(Limit(3, time.Minute, 5), SetZone(7)), "limit rate 3/1m0s burst 5 ct zone set 7", "CONFIG_NFT_LIMIT CONFIG_NFT_CT CONFIG_NF_CONNTRACK_ZONES"},
-		{Forward(netip.MustParseAddrPort("10.0.0.2:80")), "dnat to 10.0.0.2:80", "CONFIG_NFT_NAT"},
+		{DNAT(netip.MustParseAddrPort("10.0.0.2:80")), "dnat to 10.0.0.2:80", "CONFIG_NFT_NAT"},
 	} {
 		rule := NewRule("note", c.expr)
 		chain := Inet.Chain("c", nil, rule)

@@ -46,8 +46,8 @@ func (s Set) Metered(perSecond, burst uint32, key ...Field) Expr {
 	return metered
 }
 
-// Sighting is an element of a set that rules fill.
-type Sighting struct {
+// SeenElement is an element of a set that rules fill.
+type SeenElement struct {
 	// Key has each part padded to four bytes.
 	Key []byte
 	// Age is the time since a packet last had the key.
@@ -55,29 +55,29 @@ type Sighting struct {
 }
 
 // Seen lists a set that rules fill.
-func (d *Driver) Seen(s Set) (sightings []Sighting, err error) {
+func (d *Driver) Seen(s Set) (elements []SeenElement, err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	err = d.socket.readElements(s.Family, s.Name, func(element []byte) {
-		sighting := Sighting{Key: bytes.Clone(kernel.Attribute(element, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE))}
+		seen := SeenElement{Key: bytes.Clone(kernel.Attribute(element, unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE))}
 		if left := kernel.Attribute(element, unix.NFTA_SET_ELEM_EXPIRATION); len(left) == 8 {
-			sighting.Age = seenTimeout - time.Duration(binary.BigEndian.Uint64(left))*time.Millisecond
+			seen.Age = seenTimeout - time.Duration(binary.BigEndian.Uint64(left))*time.Millisecond
 		}
-		sightings = append(sightings, sighting)
+		elements = append(elements, seen)
 	})
-	return sightings, err
+	return elements, err
 }
 
 // Forget deletes elements of a set that rules fill. If one of them has expired meanwhile, it deletes none.
-func (d *Driver) Forget(s Set, sightings []Sighting) error {
-	if len(sightings) == 0 {
+func (d *Driver) Forget(s Set, elements []SeenElement) error {
+	if len(elements) == 0 {
 		return nil
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	t := d.begin(1)
-	for _, sighting := range sightings {
-		t.delete(s.Element(sighting.Key))
+	for _, seen := range elements {
+		t.delete(s.Element(seen.Key))
 	}
 	return errors.Join(t.commit(1)...)
 }

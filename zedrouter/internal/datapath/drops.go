@@ -53,10 +53,10 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]s
 			}
 		}
 	}
-	var gone []nft.Sighting
+	var gone []nft.SeenElement
 	for mark := range b.drops.firewall {
 		if !present[mark&^reserved.DropKinds] {
-			gone = append(gone, nft.Sighting{Key: nft.Word(mark)})
+			gone = append(gone, nft.SeenElement{Key: nft.Word(mark)})
 		}
 	}
 	_ = b.drivers.Nftables.Forget(firewall.DropCounts, gone) // The next call tries again.

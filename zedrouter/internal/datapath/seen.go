@@ -49,7 +49,7 @@ func (b *Backend) Seen() Sightings {
 		return seen
 	}
 	for version, set := range firewall.SeenAddresses {
-		var surplus []nft.Sighting
+		var surplus []nft.SeenElement
 		for station, elements := range b.seenByFirewall(set) {
 			latest := make([]sighting, len(elements))
 			for i, element := range elements {
@@ -58,7 +58,7 @@ func (b *Backend) Seen() Sightings {
 			// An interface that has moved to OVS leaves its elements behind.
 			if key := (shownKey{station, version == 1}); b.shown[key] == nil {
 				shown := show(key, latest)
-				others := slices.DeleteFunc(elements, func(e nft.Sighting) bool { return slices.Contains(shown, seenAddress(e)) })
+				others := slices.DeleteFunc(elements, func(e nft.SeenElement) bool { return slices.Contains(shown, seenAddress(e)) })
 				surplus = append(surplus, others[min(len(others), maxSightings):]...)
 			}
 		}
@@ -88,10 +88,10 @@ func (b *Backend) seenByOVS() map[shownKey][]sighting {
 const seenMACAt, seenAddressAt = unix.IFNAMSIZ, unix.IFNAMSIZ + 8
 
 // seenByFirewall lists each interface's elements, the last used first.
-func (b *Backend) seenByFirewall(set nft.Set) map[Station][]nft.Sighting {
+func (b *Backend) seenByFirewall(set nft.Set) map[Station][]nft.SeenElement {
 	elements, _ := b.drivers.Nftables.Seen(set) // A set that is missing shows in the reconciler's report.
-	slices.SortFunc(elements, func(a, b nft.Sighting) int { return cmp.Compare(a.Age, b.Age) })
-	found := map[Station][]nft.Sighting{}
+	slices.SortFunc(elements, func(a, b nft.SeenElement) int { return cmp.Compare(a.Age, b.Age) })
+	found := map[Station][]nft.SeenElement{}
 	for _, element := range elements {
 		if seenAddress(element).IsValid() {
 			station := Station{unix.ByteSliceToString(element.Key[:seenMACAt]), config.MAC(element.Key[seenMACAt:])}
@@ -101,7 +101,7 @@ func (b *Backend) seenByFirewall(set nft.Set) map[Station][]nft.Sighting {
 	return found
 }
 
-func seenAddress(element nft.Sighting) netip.Addr {
+func seenAddress(element nft.SeenElement) netip.Addr {
 	address, _ := netip.AddrFromSlice(element.Key[min(seenAddressAt, len(element.Key)):])
 	return address
 }

@@ -102,7 +102,7 @@ func ofConnection(direction config.Direction) ends {
 	if direction == config.In {
 		return ends{func(v *ipVersion) nft.Field { return v.Client }, nft.ClientPort, nft.ServerPort, false}
 	}
-	return ends{func(v *ipVersion) nft.Field { return v.Dialled }, nft.DialledPort, nft.ClientPort, false}
+	return ends{func(v *ipVersion) nft.Field { return v.OriginalDestination }, nft.OriginalPort, nft.ClientPort, false}
 }
 
 func ofPacket(direction config.Direction) ends {
@@ -151,7 +151,7 @@ func conditions(t *acl.Term, n *site.Network, v *ipVersion, e ends) nft.Expr {
 		match = append(match, nft.Transport.Is(byte(t.ProtocolIn(v == ipv6))))
 	}
 	if t.Published != 0 {
-		match = append(match, published, nft.DialledPort.Between(t.Published, t.Published))
+		match = append(match, published, nft.OriginalPort.Between(t.Published, t.Published))
 	}
 	if ports := t.RemotePort; ports != (config.PortRange{}) {
 		match = append(match, remotePort.Between(ports.First, ports.Last))

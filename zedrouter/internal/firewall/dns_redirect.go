@@ -38,7 +38,7 @@ func (b *builder) redirectDNS(bridge string, gateway netip.Addr, protocol config
 	}
 	chain := bridge + "_" + name
 	b.want(bridge, redirects.Jump(chain, nft.Name(bridge), gateway.AsSlice()),
-		nft.Inet.Chain(chain, nil, nft.NewRule("to the spare port", isProtocol, nft.Forward(netip.AddrPortFrom(gateway, SpareDNSPort)))))
+		nft.Inet.Chain(chain, nil, nft.NewRule("to the spare port", isProtocol, nft.DNAT(netip.AddrPortFrom(gateway, SpareDNSPort)))))
 }
 
 // resolverRules returns the rules that build gives for port 53, and for the spare port if that is in use.

@@ -39,7 +39,7 @@ func (f features) natChains() []*nft.Object {
 	if f.replyMarks {
 		chains = append(chains, nft.Inet.Chain("way_back", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -90},
 			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("by the port that was dialled", published, v.apps.Has(v.Server), v.returns.Dispatch(v.Dialled)))
+				return rules(nft.NewRule("by the port that was dialled", published, v.apps.Has(v.Server), v.returns.Dispatch(v.OriginalDestination)))
 			})...))
 	}
 	return chains
@@ -206,7 +206,7 @@ func (f features) nodeChains(stamped nft.Expr) []*nft.Object {
 				return rules(nft.NewRule("DNS refusal", isTCP, isResolver, v.is, v.gateways.Has(v.Source), nft.TCPFlags.HasAny(reset), nft.Drop))
 			}),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("DNS refusal", v.isICMP(), nft.ICMPType.Is(v.unreachable), nft.DialledPort.Is(dnsPort...), v.gateways.Has(v.Dialled), nft.Drop))
+				return rules(nft.NewRule("DNS refusal", v.isICMP(), nft.ICMPType.Is(v.unreachable), nft.OriginalPort.Is(dnsPort...), v.gateways.Has(v.OriginalDestination), nft.Drop))
 			}),
 			rules(allowed), discovery,
 			f.resolverRules(nft.SourcePort, func(v *ipVersion, isResolver nft.Expr) []nft.Rule {

@@ -34,8 +34,8 @@ func learningObjects() []*nft.Object {
 		nft.Bridge.Chain("learn", nil, slices.Concat(
 			learn(ipv4, nft.All(inner(arpType), nft.ARPSender.IsNot(0, 0, 0, 0)), nft.InLink, nft.SourceMAC, nft.ARPSender),
 			learn(ipv6, nft.All(discovery, ipv6.Source.IsNot(nobody...)), nft.InLink, nft.SourceMAC, ipv6.Source),
-			learn(ipv6, nft.All(discovery, ipv6.Source.Is(nobody...)), nft.InLink, nft.SourceMAC, nft.Target),
-			learn(ipv4, nft.All(dhcpBetween(ipv4, 67, 68), nft.Leased.IsNot(0, 0, 0, 0)), nft.OutLink, nft.Lessee, nft.Leased))...),
+			learn(ipv6, nft.All(discovery, ipv6.Source.Is(nobody...)), nft.InLink, nft.SourceMAC, nft.NDTarget),
+			learn(ipv4, nft.All(dhcpBetween(ipv4, 67, 68), nft.DHCPAddress.IsNot(0, 0, 0, 0)), nft.OutLink, nft.DHCPClientMAC, nft.DHCPAddress))...),
 		learning.Jump("learn", ownGroups),
 	}
 }

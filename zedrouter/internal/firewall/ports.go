@@ -121,7 +121,7 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 			if f.Remote.Bits() > 0 {
 				match = nft.All(match, v.Source.Within(f.Remote))
 			}
-			list = append(list, nft.NewRule("to "+f.link, match, nft.Forward(f.To)))
+			list = append(list, nft.NewRule("to "+f.link, match, nft.DNAT(f.To)))
 		}
 		b.wantNAT(targets[0].link, nft.Inet.Chain(chain, nil, list...), services.Jump(chain, []byte{byte(s.Protocol)}, nft.Short(s.Port)))
 	}

@@ -62,7 +62,7 @@ func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
 				list := s.conditions(&t, v)
 				if t.Kinds&acl.Untracked != 0 {
 					remotePort, localPort := s.portFields(t.Protocol)
-					list = append(list, withPorts(s.addressConditions(&t, v, "").and(stray), remotePort, localPort, &t)...)
+					list = append(list, withPorts(s.addressConditions(&t, v, "").and(invalid), remotePort, localPort, &t)...)
 				}
 				for _, when := range list {
 					p.add(s.table, lastRule+1-t.Number, own.and(when...), verdict...)
@@ -140,7 +140,7 @@ func portMatches(name string, ports config.PortRange) (list []matches) {
 func (p *Pipeline) neighbours(n *site.Network) {
 	for _, address := range n.Neighbours() {
 		v := versionOf(address)
-		for prefix, state := range map[string]word{"ct_": tracked, "": stray} {
+		for prefix, state := range map[string]word{"ct_": tracked, "": invalid} {
 			when := matches{network.is(n.Number), v.is, state}
 			p.add(clientNeighbour, 1, when.and(field(prefix+v.source, address)), clientIsNeighbour.set())
 			p.add(serverNeighbour, 1, when.and(field(prefix+v.destination, address)), serverIsNeighbour.set())

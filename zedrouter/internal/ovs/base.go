@@ -24,7 +24,7 @@ var (
 	unicast   = field("dl_dst", "00:00:00:00:00:00/01:00:00:00:00:00")
 	untagged  = of.VLANTCI(0, hasTag)
 	tracked   = word("ct_state=+trk-inv")
-	stray     = word("ct_state=+trk+inv")
+	invalid   = word("ct_state=+trk+inv")
 )
 
 const (
@@ -72,11 +72,11 @@ var (
 func (p *Pipeline) filterUntracked() {
 	for _, v := range versions {
 		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by them.
-		whole := matches{stray, v.is, of.IPFrag(of.IPFragFlagNo)}
+		whole := matches{invalid, v.is, of.IPFrag(of.IPFragFlagNo)}
 		p.add(track, 4, whole.and(onLocal.isUnset()), lookUp...)
 		p.add(track, 4, whole.and(onLocal.isSet(), sender.isApp(), unicast, v.icmp, field("icmp_type", v.echoReply)), toACLs...)
 	}
-	p.add(track, 3, matches{stray})
+	p.add(track, 3, matches{invalid})
 }
 
 // separateTraffic separates the traffic that ACLs filter from the traffic that always passes.
