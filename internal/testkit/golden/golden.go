@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,9 +46,14 @@ func Each(t *testing.T, test func(t *testing.T, sample Sample)) {
 	}
 }
 
+// directory finds the samples from the test's working directory, which is that of its package.
 func directory() string {
-	_, self, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(self), "../../../tests/samples/golden")
+	for dir, _ := os.Getwd(); ; dir = filepath.Dir(dir) {
+		samples := filepath.Join(dir, "tests/samples/golden")
+		if _, err := os.Stat(samples); err == nil || dir == filepath.Dir(dir) {
+			return samples
+		}
+	}
 }
 
 // Load reads the sample with a name such as "local" or "local.ovs".
