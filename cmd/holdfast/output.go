@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -44,6 +46,13 @@ func printJSON[T any](value T) error {
 
 func isTerminal(file *os.File) bool {
 	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+// outputWidth is the number of columns of the terminal. A file or a pipe has no limit, unless COLUMNS gives one.
+func outputWidth() int {
+	width, _, _ := term.GetSize(int(os.Stdout.Fd()))
+	given, _ := strconv.Atoi(os.Getenv("COLUMNS"))
+	return cmp.Or(max(given, 0), max(width, 0), math.MaxInt)
 }
 
 var wordColours = map[string]int{

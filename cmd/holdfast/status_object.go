@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -81,6 +82,10 @@ func report[W, O any](c *cli, found named, only config.Config, wanted []W, obser
 	if err != nil {
 		return err
 	}
+	if widest(left)+len("  ")+widest(right) > outputWidth() {
+		say("\nWANTED\n%s\n\nOBSERVED\n%s", strings.Join(left, "\n"), strings.Join(right, "\n"))
+		return nil
+	}
 	rows := make([][]string, max(len(left), len(right)))
 	left, right = append(left, make([]string, len(rows))...), append(right, make([]string, len(rows))...)
 	for i := range rows {
@@ -89,6 +94,13 @@ func report[W, O any](c *cli, found named, only config.Config, wanted []W, obser
 	fmt.Println()
 	printTable([]string{"WANTED", "OBSERVED"}, rows)
 	return nil
+}
+
+func widest(lines []string) (width int) {
+	for _, line := range lines {
+		width = max(width, utf8.RuneCountInString(line))
+	}
+	return width
 }
 
 // wantedLines is the one object of a config, as it would be written in a file.

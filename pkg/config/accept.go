@@ -46,6 +46,7 @@ func Accept(next, running Config) Verdict {
 // and those that only follow from another.
 func validate(c Config) []Problem {
 	a := newAdmission(c)
+	a.inFile = true
 	a.decide(Config{})
 	if problem, lacks := a.lacksManagement(); lacks {
 		return append(a.all, problem)
@@ -95,7 +96,7 @@ func contest[T any](a *admission, candidates []candidate[T]) {
 			if c.rank() != rank {
 				continue
 			}
-			f := findings{at: c.at}
+			f := findings{at: c.at, inFile: a.inFile}
 			if c.invalid != "" {
 				f.add("", "%s", c.invalid)
 			} else if c.admit(&f, *c.next); len(f.problems) == 0 {

@@ -9,6 +9,7 @@ type admission struct {
 	next, running     Config
 	unchangedNetworks []Network
 	unchangedPorts    map[string]bool
+	inFile            bool
 	first, all        []Problem
 
 	ports     []stacked

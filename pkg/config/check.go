@@ -22,6 +22,8 @@ type findings struct {
 	problems []Problem
 	// lenient is for a version that runs already. Better that it lacks a port than that it stops.
 	lenient bool
+	// inFile adds the checks that a stored config is spared, because an earlier release did not make them.
+	inFile bool
 }
 
 func (f *findings) add(field, format string, args ...any) {

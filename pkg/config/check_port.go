@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
 // What is wrong with one port, whatever other objects there are.
@@ -23,6 +25,8 @@ const (
 
 var errDefaultPortRoute = errors.New("a port's default route is given by gateway or gateway6")
 
+// ownLinkName has the reserved names that no release has accepted. The first release accepted the
+// others, such as hfx1, so those are refused only in a file, and a stored config keeps working.
 var ownLinkName = regexp.MustCompile(`^hf([uvw]?\d+|[st][0-9a-f]{10})$`)
 
 func (f *findings) checkPort(p Port) {
@@ -79,7 +83,7 @@ func (f *findings) checkLinkName(field, name, cure string) {
 		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' || r == ':' || r == '%' }) {
 		f.add(field, "%.80q cannot be a network interface; %s", name, cure)
 	}
-	if ownLinkName.MatchString(name) {
+	if ownLinkName.MatchString(name) || f.inFile && reserved.IsLinkName(name) {
 		f.add(field, "%q is the name of a link that holdfast makes for a network or an app", name)
 	}
 }

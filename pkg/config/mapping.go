@@ -74,7 +74,10 @@ func (m *mapping) close() {
 			continue
 		}
 		hint := suggest(e.name(), m.known)
-		if hint == "" {
+		// In a rule, "port" is the end of remote_port and local_port, although host is spelt more like it.
+		if longer := slices.DeleteFunc(slices.Clone(m.known), func(key string) bool { return !strings.HasSuffix(key, "_"+e.name()) }); len(longer) > 0 {
+			hint = `; did you mean "` + strings.Join(longer, `" or "`) + `"?`
+		} else if hint == "" {
 			hint = "; the keys here are " + strings.Join(m.known, ", ")
 		}
 		m.fail("", e.key.Line, "unknown key %.80q%s", e.key.Value, hint)

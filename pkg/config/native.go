@@ -29,6 +29,7 @@ func (r *reading) readNative(root *yaml.Node) {
 	networks, devices := references(KindNetwork, r.Config.Networks), references(KindDevice, r.Config.Devices)
 	r.Config.Apps = readObjects(r, top.take("apps"), KindApp, func(a *App, m *mapping) { a.keys(m, networks, devices) })
 	top.close()
+	r.noteUnmatchableRules()
 }
 
 // readObjects reads a list of ports, networks, devices or apps. An object is invalid for its first problem outside its interfaces.

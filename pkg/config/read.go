@@ -28,6 +28,7 @@ type Document struct {
 // reading is a document in the making.
 type reading struct {
 	Document
+	name string
 	// fatal problems leave in doubt which objects the file means to keep.
 	fatal []Problem
 	// sources has the text of each object.
@@ -46,7 +47,7 @@ func ReadEVE(name string, source io.Reader) (*Document, error) {
 }
 
 func read(name string, source io.Reader, decode func(*reading, []byte)) (*Document, error) {
-	r := &reading{sources: map[Place]*yaml.Node{}}
+	r := &reading{name: name, sources: map[Place]*yaml.Node{}}
 	data, err := bounded.ReadAll(source, plaintext.MaxFileSize)
 	if size, tooLarge := errors.AsType[bounded.SizeError](err); tooLarge {
 		r.refuse(0, "the file is past the limit of %s", size.Limit)
@@ -102,7 +103,7 @@ func (r *reading) decode(data []byte) {
 		r.readEVEBinary(data)
 		return
 	}
-	root, problem := parseTree(text)
+	root, problem := parseTree(r.name, text)
 	switch {
 	case problem != nil:
 		r.fatal = append(r.fatal, *problem)

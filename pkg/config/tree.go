@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,8 +18,9 @@ import (
 )
 
 // parseTree reads JSON or YAML into nodes that know their lines, with aliases resolved.
-func parseTree(text []byte) (*yaml.Node, *Problem) {
-	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+// A text that is neither gets the error of the format that its first character or its file's name suggests.
+func parseTree(name string, text []byte) (*yaml.Node, *Problem) {
+	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) && !strings.EqualFold(path.Ext(name), ".json") {
 		return parseYAML(text)
 	}
 	root, problem := parseJSON(text)
@@ -140,6 +142,9 @@ func parseJSON(text []byte) (*yaml.Node, *Problem) {
 	root, problem := p.value()
 	if problem != nil {
 		return nil, problem
+	}
+	if root.Kind != yaml.MappingNode {
+		return nil, p.invalid(errors.New("a config begins with an opening brace"))
 	}
 	if _, err := p.next(); !errors.Is(err, io.EOF) {
 		return nil, p.invalid(errors.New("text follows the closing brace"))
