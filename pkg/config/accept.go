@@ -117,13 +117,21 @@ func contest[T any](a *admission, candidates []candidate[T]) {
 
 func contestObjects[T identified](a *admission, kind Kind, next, running []T, same func(a, b T) bool, admit func(*findings, T)) {
 	before := indexByID(running)
+	// Not even the version that a later release has accepted may go on without its features.
+	admitKnown := func(f *findings, version T) {
+		if err := version.Identity().Needs.check(); err != nil {
+			f.add("", "%v", err)
+		} else {
+			admit(f, version)
+		}
+	}
 	candidates := make([]candidate[T], len(next))
 	for i, object := range next {
 		o := object.Identity()
 		old := before[o.ID]
 		candidates[i] = candidate[T]{
 			at: placeOf(kind, o), invalid: o.Invalid, next: &next[i], running: old,
-			unchanged: old != nil && same(object, *old), admit: admit,
+			unchanged: old != nil && same(object, *old), admit: admitKnown,
 		}
 	}
 	contest(a, candidates)

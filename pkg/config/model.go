@@ -38,6 +38,8 @@ type Object struct {
 	// Invalid is why the object could not be read whole. Such an object is never used, but it
 	// is still present, which is not the same as deleted.
 	Invalid string `json:"invalid,omitempty"`
+	// Needs is set by [Read]. [Accept] refuses an object that needs a feature which this release lacks.
+	Needs Features `json:"needs,omitempty" key:"-"`
 }
 
 // Identity returns the object itself, for code that handles any kind.

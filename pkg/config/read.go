@@ -62,10 +62,10 @@ func read(name string, source io.Reader, decode func(*reading, []byte)) (*Docume
 	if len(r.fatal) > 0 || len(r.Problems) > maxProblems {
 		return nil, r.refusal(name)
 	}
-	r.Config.Ports = dropRepeats(KindPort, r.Config.Ports)
-	r.Config.Networks = dropRepeats(KindNetwork, r.Config.Networks)
-	r.Config.Apps = dropRepeats(KindApp, r.Config.Apps)
-	r.Config.Devices = dropRepeats(KindDevice, r.Config.Devices)
+	r.Config.Ports = listFeatures(dropRepeats(KindPort, r.Config.Ports))
+	r.Config.Networks = listFeatures(dropRepeats(KindNetwork, r.Config.Networks))
+	r.Config.Apps = listFeatures(dropRepeats(KindApp, r.Config.Apps))
+	r.Config.Devices = listFeatures(dropRepeats(KindDevice, r.Config.Devices))
 	if r.Problems = appendProblem(r.Problems, validate(r.Config)...); len(r.Problems) > maxProblems {
 		return nil, r.refusal(name)
 	}

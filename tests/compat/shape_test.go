@@ -16,7 +16,8 @@ import (
 
 // ownEncoding has the types whose JSON does not follow from their structure.
 var ownEncoding = map[string]reflect.Type{
-	"netip.Addr": reflect.TypeFor[netip.Addr](), "netip.Prefix": reflect.TypeFor[netip.Prefix](),
+	"config.Features": reflect.TypeFor[config.Features](),
+	"netip.Addr":      reflect.TypeFor[netip.Addr](), "netip.Prefix": reflect.TypeFor[netip.Prefix](),
 	"time.Time": reflect.TypeFor[time.Time](), "time.Duration": reflect.TypeFor[time.Duration](),
 	"json.RawMessage": reflect.TypeFor[json.RawMessage](), "config.MAC": reflect.TypeFor[config.MAC](),
 	"config.Protocol": reflect.TypeFor[config.Protocol](), "config.PortRange": reflect.TypeFor[config.PortRange](),

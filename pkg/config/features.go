@@ -1,0 +1,114 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Features lists what a release must have to run an object, and is stored with it as a list of names.
+// [Read] derives it: a field of the model with the tag feature:"NAME" adds NAME whenever it is set.
+// It is a string of names between spaces, so that objects stay comparable.
+type Features string
+
+// lostPrefix marks a feature of an object that a release without it has stored again. That release has
+// dropped the fields that it did not know, so no later one may run the object either.
+const lostPrefix = "lost:"
+
+// MarshalJSON writes the names as a list.
+func (f Features) MarshalJSON() ([]byte, error) {
+	names := strings.Fields(string(f))
+	for i, name := range names {
+		if !ownFeatures().known[name] {
+			names[i] = lostPrefix + strings.TrimPrefix(name, lostPrefix)
+		}
+	}
+	return json.Marshal(names)
+}
+
+// UnmarshalJSON reads a list of names.
+func (f *Features) UnmarshalJSON(data []byte) error {
+	var names []string
+	err := json.Unmarshal(data, &names)
+	*f = Features(strings.Join(names, " "))
+	return err
+}
+
+// check returns an error if this release cannot run an object that needs these features.
+func (f Features) check() error {
+	for name := range strings.FieldsSeq(string(f)) {
+		if lost, isLost := strings.CutPrefix(name, lostPrefix); isLost {
+			return fmt.Errorf("a release without feature %.80q has dropped its settings for that; apply the config again", lost)
+		} else if !ownFeatures().known[name] {
+			return fmt.Errorf("it needs feature %.80q, which this release lacks; upgrade, or apply a config without it", name)
+		}
+	}
+	return nil
+}
+
+// featureIndex says which features a model has, and where.
+type featureIndex struct {
+	known map[string]bool
+	// fields has each struct's fields that have a feature, or that contain one that has.
+	fields map[reflect.Type][]reflect.StructField
+}
+
+var ownFeatures = sync.OnceValue(indexFeatures[Config])
+
+func indexFeatures[Model any]() featureIndex {
+	index := featureIndex{map[string]bool{}, map[reflect.Type][]reflect.StructField{}}
+	index.add(reflect.TypeFor[Model]())
+	return index
+}
+
+// add reports whether the type has any feature.
+func (x featureIndex) add(t reflect.Type) bool {
+	if kind := t.Kind(); kind == reflect.Pointer || kind == reflect.Slice {
+		return x.add(t.Elem())
+	} else if _, seen := x.fields[t]; kind == reflect.Struct && !seen {
+		x.fields[t] = nil
+		for field := range t.Fields() {
+			if name := field.Tag.Get("feature"); field.IsExported() && x.add(field.Type) || name != "" {
+				x.fields[t], x.known[name] = append(x.fields[t], field), name != ""
+			}
+		}
+	}
+	return len(x.fields[t]) > 0
+}
+
+// neededBy returns the features of the fields that are set in an object.
+func (x featureIndex) neededBy(object reflect.Value) Features {
+	needed := map[string]bool{}
+	x.collect(object, needed)
+	return Features(strings.Join(slices.Sorted(maps.Keys(needed)), " "))
+}
+
+func (x featureIndex) collect(value reflect.Value, needed map[string]bool) {
+	if value = reflect.Indirect(value); value.Kind() == reflect.Slice {
+		for i := range value.Len() {
+			x.collect(value.Index(i), needed)
+		}
+	} else if value.IsValid() {
+		for _, field := range x.fields[value.Type()] {
+			inner := value.FieldByIndex(field.Index)
+			if name := field.Tag.Get("feature"); name != "" && !inner.IsZero() {
+				needed[name] = true
+			}
+			x.collect(inner, needed)
+		}
+	}
+}
+
+// listFeatures gives each object its list.
+func listFeatures[T any, P objectPointer[T]](objects []T) []T {
+	if index := ownFeatures(); len(index.fields[reflect.TypeFor[T]()]) > 0 {
+		for i := range objects {
+			P(&objects[i]).object().Needs = index.neededBy(reflect.ValueOf(&objects[i]))
+		}
+	}
+	return objects
+}
