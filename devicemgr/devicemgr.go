@@ -98,7 +98,7 @@ func Run(ctx context.Context, options Options) error {
 	defer m.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if m.intake, err = m.NewIntake(ctx, store.NewClaimView(m.Dirs.State(store.Zedagent))); err != nil {
+	if m.intake, err = m.NewIntake(ctx, store.NewClaimView(m.Dirs.SharedState(store.Zedagent))); err != nil {
 		return err
 	}
 	// A change of zedrouter's status may mean that an app's namespace now exists.

@@ -118,7 +118,7 @@ func (d *driver) checkKernelSupport(s cardState) error {
 // portOn returns the name of the port that uses a function, directly or through a bond or VLAN, or "". It also reads nim's
 // store, because the ports may be running on the fallback config, or be about to.
 func (d *driver) portOn(s cardState, f status.Function, onlyManagement bool) (name string, err error) {
-	ofNim := store.NewAppLessView(d.dirs.State(store.Nim))
+	ofNim := store.NewAppLessView(d.dirs.SharedState(store.Nim))
 	fallback := store.FallbackPorts.Table(ofNim.Subscriber)
 	interfaces, err := d.root.Function(f.PCI).ReadInterfaces()
 	if err = cmp.Or(err, ofNim.Update().Err()); err != nil {

@@ -94,7 +94,7 @@ func Run(ctx context.Context, options Options) error {
 
 func (n *nim) load(ctx context.Context) (err error) {
 	// Networks are read too, for their subnets and for the bridges that they need.
-	n.config = store.NewAppLessView(n.Dirs.State(store.Zedagent))
+	n.config = store.NewAppLessView(n.Dirs.SharedState(store.Zedagent))
 	if n.intake, err = n.NewIntake(ctx, n.config); err != nil {
 		return err
 	}

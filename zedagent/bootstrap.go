@@ -28,7 +28,7 @@ func (a *agent) bootstrap() error {
 	}
 	// What is unknown must not be removed, so a lost config waits for a reboot to have done that.
 	if lost {
-		if ofNim, state := store.ReadRevision(a.Dirs.State(store.Nim)); ofNim.Generation != 0 || state.Err() != nil {
+		if ofNim, state := store.ReadRevision(a.Dirs.SharedState(store.Nim)); ofNim.Generation != 0 || state.Err() != nil {
 			return state.Err()
 		}
 	}
@@ -51,7 +51,7 @@ func (a *agent) bootstrap() error {
 	}
 	next := config.Config{Ports: bootstrapPorts(links, addresses, routes, config.ByID(a.config.Ports)), Devices: a.config.Devices}
 	if lost {
-		cards := store.NewConfigView(a.Dirs.State(store.Devicemgr))
+		cards := store.NewConfigView(a.Dirs.SharedState(store.Devicemgr))
 		if err := cards.Update().Err(); err != nil {
 			return err
 		}

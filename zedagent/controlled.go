@@ -59,7 +59,7 @@ func (a *agent) control(ctx context.Context, files identity.Files, software stri
 	}
 	s := &session{
 		service: a.Service, client: controller.New(provision), woken: bell.New(),
-		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: pubsub.NewSubscriber(a.Dirs.State(store.Nim)),
+		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: a.Dirs.SharedState(store.Nim),
 	}
 	s.client.Unanswered = s.noteUnanswered
 	s.health = pubsub.NewSubscriber(a.Dirs.Health(store.Zedrouter))

@@ -16,9 +16,9 @@ var errStartUnknown = errors.New("cannot tell whether a later config is stored")
 
 // findStart makes sure that the node never goes back to a config that it has left behind.
 func (a *agent) findStart() error {
-	accepted := store.NewConfigView(a.Dirs.State(store.Zedrouter))
-	ofNim, nimState := store.ReadRevision(a.Dirs.State(store.Nim))
-	ofDevicemgr, devicemgrState := store.ReadRevision(a.Dirs.State(store.Devicemgr))
+	accepted := store.NewConfigView(a.Dirs.SharedState(store.Zedrouter))
+	ofNim, nimState := store.ReadRevision(a.Dirs.SharedState(store.Nim))
+	ofDevicemgr, devicemgrState := store.ReadRevision(a.Dirs.SharedState(store.Devicemgr))
 	requests := a.requested.Update()
 	if err := cmp.Or(accepted.Update().Err(), nimState.Err(), devicemgrState.Err(), requests.Err()); err != nil {
 		return fmt.Errorf("%w: %w", errStartUnknown, err)

@@ -21,7 +21,7 @@ const (
 // publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
 // last accepted version, and after a trial that would be the trial's.
 func (a *agent) publishWhatRuns() error {
-	accepted := store.NewConfigView(a.Dirs.State(store.Zedrouter))
+	accepted := store.NewConfigView(a.Dirs.SharedState(store.Zedrouter))
 	if err := accepted.Update().Err(); err != nil {
 		return fmt.Errorf("cannot read the config to fall back on: %w", err)
 	}
@@ -70,7 +70,7 @@ func (a *agent) endOverride(revision store.Revision, fallback uint64) error {
 func (a *agent) returning() bool {
 	since := time.Since(a.revision.Time)
 	return a.revision.Reverted && since >= 0 && since < returnPatience && slices.ContainsFunc(store.Services, func(name string) bool {
-		accepted, _ := store.ReadRevision(a.Dirs.State(name))
+		accepted, _ := store.ReadRevision(a.Dirs.SharedState(name))
 		return accepted.Generation < a.revision.Generation
 	})
 }

@@ -86,7 +86,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer s.Close()
 	a := &agent{
-		Service: s, requested: store.NewConfigView(s.Dirs.Requests()), requestsRead: time.Now(),
+		Service: s, requested: store.NewConfigView(pubsub.NewSubscriber(s.Dirs.Requests())), requestsRead: time.Now(),
 		alarm: time.AfterFunc(0, s.Wake), fed: fdb.NewPruner(s.Dirs), startFile: options.Config,
 	}
 	defer a.alarm.Stop()

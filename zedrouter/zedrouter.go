@@ -108,7 +108,7 @@ func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	view := store.NewConfigView(r.Dirs.State(store.Zedagent))
+	view := store.NewConfigView(r.Dirs.SharedState(store.Zedagent))
 	r.allocations = &allocationStore{backend: r.backend, state: r.State, restored: store.FollowAllocations(view.Subscriber)}
 	if r.allocations.stored, err = store.PublishedAllocations(r.State); err != nil {
 		return err

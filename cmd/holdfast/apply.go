@@ -86,7 +86,7 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	if c.json {
 		err = printJSON(now)
 	}
-	switch revision, state := store.ReadRevision(c.dirs.State(store.Zedagent)); {
+	switch revision, state := store.ReadRevision(c.dirs.SharedState(store.Zedagent)); {
 	case err != nil:
 		return err
 	case state.Err() != nil:

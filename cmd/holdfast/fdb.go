@@ -41,7 +41,7 @@ func (c *cli) fdbCommand() *cobra.Command {
 
 // findOverlay looks in the config, as a feed needs no running service.
 func (c *cli) findOverlay(name string) (config.Network, error) {
-	view := store.NewAppLessView(c.dirs.State(store.Zedagent))
+	view := store.NewAppLessView(c.dirs.SharedState(store.Zedagent))
 	if err := view.Update().Err(); err != nil {
 		return config.Network{}, fmt.Errorf("cannot read the stored config: %w", err)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/holdfast-edge/holdfast/devicemgr"
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/command/metrics"
 	"github.com/holdfast-edge/holdfast/internal/command/node"
@@ -25,9 +24,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
-	"github.com/holdfast-edge/holdfast/nim"
 	"github.com/holdfast-edge/holdfast/zedagent"
-	"github.com/holdfast-edge/holdfast/zedrouter"
 )
 
 // shortestWatchdog is a few heartbeats.
@@ -195,21 +192,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 				tellSupervisor(ready)
 				memory.look()
 			})
-			switch args[0] {
-			case store.Zedagent:
-				// A node must take configs, whatever becomes of its metrics.
-				if err := c.serveMetrics(ctx, f.metrics); err != nil {
-					log.Error(err)
-				}
-				err = zedagent.Run(ctx, zedagent.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Config: f.config, Controller: f.controller, Version: versionText(), Log: log})
-			case store.Nim:
-				err = nim.Run(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Log: log})
-			case store.Zedrouter:
-				err = zedrouter.Run(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, DropFlowsOnStart: f.dropFlows, Log: log})
-			case store.Devicemgr:
-				err = devicemgr.Run(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: f.sysfs, Log: log})
-			}
-			if err != nil {
+			if err := c.entryPoints(f, log)[args[0]].run(ctx); err != nil {
 				log.WithField("service", args[0]).Error(err)
 				return exitError{status: exitFailed}
 			}
@@ -230,11 +213,11 @@ func (c *cli) teardownCommand() *cobra.Command {
 			if name := node.StillRunning(ctx, c.dirs, store.Services); name != "" {
 				return fmt.Errorf("%s is running; stop the services first", name)
 			}
-			err := errors.Join(
-				bridge.Teardown(ctx, c.dirs, sysfs),
-				devicemgr.Teardown(ctx, devicemgr.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime, Sysfs: sysfs}),
-				zedrouter.Teardown(ctx, zedrouter.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}),
-				nim.Teardown(ctx, nim.Options{Persist: c.dirs.Persist, Runtime: c.dirs.Runtime}))
+			err := bridge.Teardown(ctx, c.dirs, sysfs)
+			entryPoints := c.entryPoints(runFlags{sysfs: sysfs}, logrus.StandardLogger())
+			for _, name := range slices.Backward(store.Services) {
+				err = errors.Join(err, entryPoints[name].teardown(ctx))
+			}
 			if err == nil {
 				say("removed all that holdfast made; the stored config stays")
 			}

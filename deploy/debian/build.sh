@@ -25,6 +25,7 @@ mkdir "$root/persist"
 
 size=$(du -sk --apparent-size "$root" | cut -f 1)
 install -D -t "$root/DEBIAN" deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm
+sed -i "s/@UNITS@/$(sed -n 's/^Wants=//p' deploy/systemd/holdfast.target)/" "$root/DEBIAN/postinst" "$root/DEBIAN/prerm"
 install -m 644 deploy/debian/conffiles "$root/DEBIAN"
 sed "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/; s/@SIZE@/$size/" deploy/debian/control >"$root/DEBIAN/control"
 (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum) >"$root/DEBIAN/md5sums"

@@ -1,26 +1,125 @@
 package store
 
 import (
+	"cmp"
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// ConfigView follows the config in a store.
+// objectTopics has a topic for each kind of object. With the probe and the revision, they hold a config.
+var objectTopics = []objectTopic{
+	objects[config.Port]{ports, func(c *config.Config) *[]config.Port { return &c.Ports }, deepEqual[config.Port]},
+	objects[config.Network]{networks, func(c *config.Config) *[]config.Network { return &c.Networks }, config.Network.Equal},
+	objects[config.App]{apps, func(c *config.Config) *[]config.App { return &c.Apps }, config.App.Equal},
+	objects[config.Device]{devices, func(c *config.Config) *[]config.Device { return &c.Devices }, deepEqual[config.Device]},
+}
+
+// objectTopic moves one kind of object between a config and a store.
+type objectTopic interface {
+	name() string
+	follow(s *pubsub.Subscriber) (fill func(*config.Config))
+	read(p *pubsub.Publisher, into *config.Config) error
+	replace(b *pubsub.Batch, c *config.Config)
+	change(b *pubsub.Batch, before, after *config.Config)
+	same(a, b *config.Config) bool
+}
+
+type objects[T identified] struct {
+	topic pubsub.Topic[T]
+	in    func(*config.Config) *[]T
+	equal func(a, b T) bool
+}
+
+func (o objects[T]) name() string { return string(o.topic) }
+
+func (o objects[T]) follow(s *pubsub.Subscriber) func(*config.Config) {
+	table := o.topic.Table(s)
+	return func(c *config.Config) { *o.in(c) = Sorted(table.Items()) }
+}
+
+func (o objects[T]) read(p *pubsub.Publisher, into *config.Config) error {
+	items, err := o.topic.Published(p)
+	*o.in(into) = Sorted(items)
+	return err
+}
+
+func (o objects[T]) replace(b *pubsub.Batch, c *config.Config) {
+	o.topic.Replace(b, config.ByID(*o.in(c)))
+}
+
+func (o objects[T]) change(b *pubsub.Batch, before, after *config.Config) {
+	was, is := Differing(*o.in(before), *o.in(after), o.equal)
+	PutChanges(b, o.topic, was, is, func(T, T) bool { return false })
+}
+
+func (o objects[T]) same(a, b *config.Config) bool {
+	x, y := *o.in(a), *o.in(b)
+	if sameOrder(x, y) {
+		return slices.EqualFunc(x, y, o.equal)
+	}
+	return maps.EqualFunc(config.ByID(x), config.ByID(y), o.equal)
+}
+
+// PublishedConfig returns the config that a publisher holds.
+func PublishedConfig(p *pubsub.Publisher) (config.Config, Revision, error) {
+	probe, probeErr := probes.Published(p)
+	revisions, err := Revisions.Published(p)
+	c := config.Config{Probe: probe[Only]}
+	for _, topic := range objectTopics {
+		err = cmp.Or(err, topic.read(p, &c))
+	}
+	return c, revisions[Only], cmp.Or(probeErr, err)
+}
+
+// PutConfig makes a batch replace whatever config its store holds.
+func PutConfig(b *pubsub.Batch, c config.Config) {
+	probes.Replace(b, Single(c.Probe))
+	for _, topic := range objectTopics {
+		topic.replace(b, &c)
+	}
+}
+
+// ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
+func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
+	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), deepEqual)
+	for _, topic := range objectTopics {
+		topic.change(b, &before, &after)
+	}
+}
+
+// SameConfig reports whether two configs have the same objects.
+func SameConfig(a, b config.Config) bool {
+	return a.Probe == b.Probe && !slices.ContainsFunc(objectTopics, func(topic objectTopic) bool { return !topic.same(&a, &b) })
+}
+
+// ConfigView follows the config in a store. It is empty until its first update.
 type ConfigView struct {
 	*pubsub.Subscriber
 	probes    *pubsub.Table[config.Probe]
-	ports     *pubsub.Table[config.Port]
-	networks  *pubsub.Table[config.Network]
-	apps      *pubsub.Table[config.App]
-	claimants *pubsub.Table[claimant]
-	devices   *pubsub.Table[config.Device]
 	revisions *pubsub.Table[Revision]
+	fills     []func(*config.Config)
 }
 
+// NewConfigView follows the whole config.
+func NewConfigView(s *pubsub.Subscriber) *ConfigView { return newView(s, "") }
+
+// NewAppLessView saves the cost of decoding the apps.
+func NewAppLessView(s *pubsub.Subscriber) *ConfigView { return newView(s, string(apps)) }
+
+func newView(s *pubsub.Subscriber, without string) *ConfigView {
+	v := &ConfigView{Subscriber: s, probes: probes.Table(s), revisions: Revisions.Table(s)}
+	for _, topic := range objectTopics {
+		if topic.name() != without {
+			v.fills = append(v.fills, topic.follow(s))
+		}
+	}
+	return v
+}
+
+// claimant is an app without its interfaces.
 type claimant struct {
 	config.Object
 	Attach   config.Attachment `json:"attach"`
@@ -29,27 +128,17 @@ type claimant struct {
 	Devices  []config.Claim    `json:"devices"`
 }
 
-// NewClaimView is [NewConfigView] for a reader that needs no app's interfaces.
-func NewClaimView(store pubsub.Store) *ConfigView {
-	v := NewAppLessView(store)
-	v.claimants = claimants.Table(v.Subscriber)
+// NewClaimView leaves out the apps' interfaces, and the apps that have no bearing on who gets a VF.
+func NewClaimView(s *pubsub.Subscriber) *ConfigView {
+	v, table := NewAppLessView(s), claimants.Table(s)
+	v.fills = append(v.fills, func(c *config.Config) {
+		for _, a := range Sorted(table.Items()) {
+			if len(a.Devices) > 0 || a.Invalid != "" || a.Netns != "" {
+				c.Apps = append(c.Apps, config.App{Object: a.Object, Attach: a.Attach, Netns: a.Netns, Inactive: a.Inactive, Devices: a.Devices})
+			}
+		}
+	})
 	return v
-}
-
-// NewConfigView returns a view that is filled by its first update.
-func NewConfigView(store pubsub.Store) *ConfigView {
-	v := NewAppLessView(store)
-	v.apps = apps.Table(v.Subscriber)
-	return v
-}
-
-// NewAppLessView is [NewConfigView] for a reader that has no use for apps.
-func NewAppLessView(store pubsub.Store) *ConfigView {
-	s := pubsub.NewSubscriber(store)
-	return &ConfigView{
-		Subscriber: s, probes: probes.Table(s), ports: ports.Table(s), networks: networks.Table(s),
-		devices: devices.Table(s), revisions: Revisions.Table(s),
-	}
 }
 
 // Revision describes the config.
@@ -57,146 +146,16 @@ func (v *ConfigView) Revision() Revision { return v.revisions.Items()[Only] }
 
 // Config returns the config, sorted by ID.
 func (v *ConfigView) Config() config.Config {
-	c := config.Config{Probe: v.probes.Items()[Only], Ports: Sorted(v.ports.Items()), Networks: Sorted(v.networks.Items())}
-	if c.Devices = Sorted(v.devices.Items()); v.apps != nil {
-		c.Apps = Sorted(v.apps.Items())
-	} else if v.claimants != nil {
-		for _, a := range Sorted(v.claimants.Items()) {
-			if len(a.Devices) > 0 || a.Invalid != "" || a.Netns != "" {
-				c.Apps = append(c.Apps, config.App{Object: a.Object, Attach: a.Attach, Netns: a.Netns, Inactive: a.Inactive, Devices: a.Devices})
-			}
-		}
+	c := config.Config{Probe: v.probes.Items()[Only]}
+	for _, fill := range v.fills {
+		fill(&c)
 	}
 	return c
 }
 
-// ReadRevision reads only the revision of a store.
-func ReadRevision(store pubsub.Store) (Revision, pubsub.State) {
-	s := pubsub.NewSubscriber(store)
+// ReadRevision reads only the revision of a store, with a new subscriber.
+func ReadRevision(s *pubsub.Subscriber) (Revision, pubsub.State) {
 	revisions := Revisions.Table(s)
 	state := s.Update()
 	return revisions.Items()[Only], state
 }
-
-// Sorted returns a topic's values in the order of their keys.
-func Sorted[T any](items map[string]T) []T {
-	var values []T
-	for _, key := range slices.Sorted(maps.Keys(items)) {
-		values = append(values, items[key])
-	}
-	return values
-}
-
-// PublishedConfig returns the config that a publisher holds.
-func PublishedConfig(p *pubsub.Publisher) (c config.Config, revision Revision, err error) {
-	probe, err := probes.Published(p)
-	if c.Probe = probe[Only]; err != nil {
-		return c, revision, err
-	}
-	if c.Ports, err = published(p, ports); err != nil {
-		return c, revision, err
-	}
-	if c.Networks, err = published(p, networks); err != nil {
-		return c, revision, err
-	}
-	if c.Apps, err = published(p, apps); err != nil {
-		return c, revision, err
-	}
-	if c.Devices, err = published(p, devices); err != nil {
-		return c, revision, err
-	}
-	revisions, err := Revisions.Published(p)
-	return c, revisions[Only], err
-}
-
-func published[T any](p *pubsub.Publisher, topic pubsub.Topic[T]) ([]T, error) {
-	items, err := topic.Published(p)
-	return Sorted(items), err
-}
-
-// PutConfig makes a batch replace whatever config its store holds.
-func PutConfig(b *pubsub.Batch, c config.Config) {
-	probes.Replace(b, Single(c.Probe))
-	ports.Replace(b, config.ByID(c.Ports))
-	networks.Replace(b, config.ByID(c.Networks))
-	apps.Replace(b, config.ByID(c.Apps))
-	devices.Replace(b, config.ByID(c.Devices))
-}
-
-// Single is the content of a topic that holds one value, or none if that is zero.
-func Single[T comparable](value T) map[string]T {
-	if value == *new(T) {
-		return nil
-	}
-	return map[string]T{Only: value}
-}
-
-// ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
-func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
-	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), deepEqual)
-	putDifferences(b, ports, before.Ports, after.Ports, deepEqual)
-	putDifferences(b, networks, before.Networks, after.Networks, config.Network.Equal)
-	putDifferences(b, apps, before.Apps, after.Apps, config.App.Equal)
-	putDifferences(b, devices, before.Devices, after.Devices, deepEqual)
-}
-
-// SameConfig reports whether two configs have the same objects.
-func SameConfig(a, b config.Config) bool {
-	return a.Probe == b.Probe && sameObjects(a.Apps, b.Apps, config.App.Equal) && sameObjects(a.Ports, b.Ports, deepEqual) &&
-		sameObjects(a.Networks, b.Networks, config.Network.Equal) && sameObjects(a.Devices, b.Devices, deepEqual)
-}
-
-func sameObjects[T identified](a, b []T, equal func(x, y T) bool) bool {
-	if sameOrder(a, b) {
-		return slices.EqualFunc(a, b, equal)
-	}
-	return maps.EqualFunc(config.ByID(a), config.ByID(b), equal)
-}
-
-func sameOrder[T identified](a, b []T) bool {
-	return slices.EqualFunc(a, b, func(x, y T) bool { return x.Identity().ID == y.Identity().ID })
-}
-
-// Differing returns, by ID, the objects that two lists do not have alike.
-func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, is map[string]T) {
-	was, is = map[string]T{}, map[string]T{}
-	if sameOrder(before, after) {
-		for i := range after {
-			if id := after[i].Identity().ID; !equal(before[i], after[i]) {
-				was[id], is[id] = before[i], after[i]
-			}
-		}
-		return was, is
-	}
-	was, is = config.ByID(before), config.ByID(after)
-	for id, object := range is {
-		if old, existed := was[id]; existed && equal(old, object) {
-			delete(was, id)
-			delete(is, id)
-		}
-	}
-	return was, is
-}
-
-func putDifferences[T identified](b *pubsub.Batch, topic pubsub.Topic[T], before, after []T, equal func(a, b T) bool) {
-	was, is := Differing(before, after, equal)
-	PutChanges(b, topic, was, is, func(T, T) bool { return false })
-}
-
-// PutChanges makes a batch turn a topic that holds before into one that holds after.
-func PutChanges[T any](b *pubsub.Batch, topic pubsub.Topic[T], before, after map[string]T, equal func(a, b T) bool) {
-	for key, value := range after {
-		if old, exists := before[key]; !exists || !equal(old, value) {
-			topic.Put(b, key, value)
-		}
-	}
-	for key := range before {
-		if _, stays := after[key]; !stays {
-			topic.Delete(b, key)
-		}
-	}
-}
-
-func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
-
-type identified interface{ Identity() config.Object }

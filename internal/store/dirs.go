@@ -1,4 +1,7 @@
-// Package store says where each service keeps its stores, and which topics they hold.
+// Package store says where each service keeps its stores, and declares the topics that services share.
+//
+// Each store has one writer. A service opens only its own durable store, and reads another's through
+// [Dirs.SharedState] and a topic that is declared here or in pkg/status. A test enforces that.
 package store
 
 import (
@@ -7,17 +10,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
-
-// The services.
-const (
-	Zedagent  = "zedagent"
-	Nim       = "nim"
-	Zedrouter = "zedrouter"
-	Devicemgr = "devicemgr"
-)
-
-// Services lists all services, in the order in which a config reaches them.
-var Services = []string{Zedagent, Nim, Zedrouter, Devicemgr}
 
 // Dirs is a node's two directories.
 type Dirs struct {
@@ -40,14 +32,19 @@ func (d Dirs) State(service string) pubsub.Store {
 	return store
 }
 
+// SharedState follows another service's durable store, for the topics that are declared in this package:
+// the config that it has accepted with its revision, and nim's fallback ports.
+func (d Dirs) SharedState(service string) *pubsub.Subscriber {
+	return pubsub.NewSubscriber(d.State(service))
+}
+
 // Status is the store in which a service reports on its objects.
-func (d Dirs) Status(service string) pubsub.Store {
-	inRuntime := filepath.Join(d.Runtime, service, "status")
-	if service == Devicemgr {
-		// After a reboot, a VF's address or IOMMU group may be another device's.
+func (d Dirs) Status(name string) pubsub.Store {
+	inRuntime := filepath.Join(d.Runtime, name, "status")
+	if slices.ContainsFunc(services, func(s service) bool { return s.name == name && s.statusEndsWithBoot }) {
 		return pubsub.Store{Dir: inRuntime, Boot: d.Boot()}
 	}
-	return pubsub.Store{Dir: filepath.Join(d.Persist, service, "status"), Boot: d.Boot(), Overflow: inRuntime}
+	return pubsub.Store{Dir: filepath.Join(d.Persist, name, "status"), Boot: d.Boot(), Overflow: inRuntime}
 }
 
 // Health is the store for a service's counters and warnings, which must not wear the flash.
@@ -85,13 +82,15 @@ type NamedStore struct {
 
 // Stores lists all stores of a node.
 func (d Dirs) Stores() []NamedStore {
-	configTopics := []string{string(probes), string(ports), string(networks), string(apps), string(devices), string(Revisions)}
-	statusTopics := map[string][]string{Nim: {PortStatus, ProbeStatus}, Zedrouter: {NetworkStatus, AppStatus}, Devicemgr: {DeviceStatus, ClaimStatus}}
+	ofConfig := []string{string(probes), string(Revisions)}
+	for _, topic := range objectTopics {
+		ofConfig = append(ofConfig, topic.name())
+	}
 	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}, {d.Feeds(), Feeds, nil}, {d.Containers(), CNI, nil}, {d.State(CNI), CNI, nil}}
-	for _, name := range Services {
-		stores = append(stores, NamedStore{d.State(name), name, configTopics},
-			NamedStore{d.Status(name), name, append(statusTopics[name], string(Progress))},
-			NamedStore{d.Health(name), name, []string{string(Healths)}})
+	for _, s := range services {
+		stores = append(stores, NamedStore{d.State(s.name), s.name, ofConfig},
+			NamedStore{d.Status(s.name), s.name, append(s.statusTopics, string(Progress))},
+			NamedStore{d.Health(s.name), s.name, []string{string(Healths)}})
 	}
 	return stores
 }

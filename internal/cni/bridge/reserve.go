@@ -60,7 +60,7 @@ func (s *snapshot) conflict(r, other record) (err error) {
 // [snapshot.reserve], for the reason that [container.Functions] gives.
 func (s *snapshot) checkVFIsFree(r record) error {
 	pf, index := s.root.Function(r.VF.PCI).Parent()
-	view := store.NewClaimView(s.dirs.State(store.Zedagent))
+	view := store.NewClaimView(s.dirs.SharedState(store.Zedagent))
 	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(store.Nim)).Update().Err()); err != nil {
 		return call.TryLaterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
 	}

@@ -53,7 +53,7 @@ func Submit(ctx context.Context, dirs store.Dirs, s Submission) (serial uint64, 
 		// Damage may have taken the store back; the serial must be new to every service all the same.
 		serial = last.Serial
 		for _, service := range store.Services {
-			revision, state := store.ReadRevision(dirs.State(service))
+			revision, state := store.ReadRevision(dirs.SharedState(service))
 			if err := state.Err(); err != nil && (service == store.Zedagent || last.Serial == 0) {
 				return fmt.Errorf("cannot number the request: %w", err)
 			}
@@ -91,7 +91,7 @@ func handledSoon(ctx context.Context, dirs store.Dirs, serial uint64) (handled b
 	defer cancel()
 	state := dirs.State(store.Zedagent)
 	Follow(ctx, dirs, func(status.Node) bool {
-		revision, _ := store.ReadRevision(state)
+		revision, _ := store.ReadRevision(pubsub.NewSubscriber(state))
 		handled = revision.Request >= serial
 		return handled || !state.PublisherAlive()
 	})
@@ -104,7 +104,7 @@ var ErrNoTrial = errors.New("no config is on trial")
 // Confirm keeps the config that is on trial, and returns the serial of its request.
 func Confirm(ctx context.Context, dirs store.Dirs) (serial uint64, err error) {
 	err = request(ctx, dirs, func(b *pubsub.Batch, last store.Request, _ bool) error {
-		revision, state := store.ReadRevision(dirs.State(store.Zedagent))
+		revision, state := store.ReadRevision(dirs.SharedState(store.Zedagent))
 		switch waiting := last.Serial > revision.Request; {
 		case state.Err() != nil:
 			return fmt.Errorf("cannot read the stored config: %w", state.Err())

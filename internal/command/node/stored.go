@@ -35,9 +35,9 @@ type Stored struct {
 
 // Read reads a node's durable state. It fails if the config is damaged, or if the system does not let a store be read.
 func Read(dirs store.Dirs) (Stored, error) {
-	accepted := store.NewConfigView(dirs.State(store.Zedrouter))
-	published := store.NewConfigView(dirs.State(store.Zedagent))
-	requested := store.NewConfigView(dirs.Requests())
+	accepted := store.NewConfigView(dirs.SharedState(store.Zedrouter))
+	published := store.NewConfigView(dirs.SharedState(store.Zedagent))
+	requested := store.NewConfigView(pubsub.NewSubscriber(dirs.Requests()))
 	requests, restored := store.Requests.Table(requested.Subscriber), store.FollowAllocations(requested.Subscriber)
 	s := Stored{History: history.Follow(published.Subscriber), Allocations: store.FollowAllocations(accepted.Subscriber)}
 	s.Containers = container.Attachments.Table(accepted.Subscriber).Items()

@@ -82,7 +82,7 @@ type feeder struct {
 func Sync(ctx context.Context, dirs store.Dirs, networkID string, source io.Reader, complain func(LineError)) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	f := &feeder{editor: newEditor(dirs), network: networkID, config: store.NewAppLessView(dirs.State(store.Zedagent)), said: map[string]bool{}, complain: complain}
+	f := &feeder{editor: newEditor(dirs), network: networkID, config: store.NewAppLessView(dirs.SharedState(store.Zedagent)), said: map[string]bool{}, complain: complain}
 	lines := make(chan arrival, backlog)
 	go readLines(ctx, source, lines)
 	// The first commit, which may have no line, says that a feed has begun.

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/holdfast-edge/holdfast/devicemgr"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/nim"
+	"github.com/holdfast-edge/holdfast/zedagent"
+	"github.com/holdfast-edge/holdfast/zedrouter"
+)
+
+// entryPoint runs a service, or removes what it has made.
+type entryPoint struct{ run, teardown func(context.Context) error }
+
+func withOptions[O any](run, teardown func(context.Context, O) error, options O) entryPoint {
+	return entryPoint{
+		run:      func(ctx context.Context) error { return run(ctx, options) },
+		teardown: func(ctx context.Context) error { return teardown(ctx, options) },
+	}
+}
+
+// entryPoints has the code of each of [store.Services].
+func (c *cli) entryPoints(f runFlags, log *logrus.Logger) map[string]entryPoint {
+	persist, runtime := c.dirs.Persist, c.dirs.Runtime
+	return map[string]entryPoint{
+		store.Zedagent: {teardown: func(context.Context) error { return nil }, run: func(ctx context.Context) error {
+			// A node must take configs, whatever becomes of its metrics.
+			if err := c.serveMetrics(ctx, f.metrics); err != nil {
+				log.Error(err)
+			}
+			return zedagent.Run(ctx, zedagent.Options{Persist: persist, Runtime: runtime, Config: f.config, Controller: f.controller, Version: versionText(), Log: log})
+		}},
+		store.Nim:       withOptions(nim.Run, nim.Teardown, nim.Options{Persist: persist, Runtime: runtime, Log: log}),
+		store.Zedrouter: withOptions(zedrouter.Run, zedrouter.Teardown, zedrouter.Options{Persist: persist, Runtime: runtime, DropFlowsOnStart: f.dropFlows, Log: log}),
+		store.Devicemgr: withOptions(devicemgr.Run, devicemgr.Teardown, devicemgr.Options{Persist: persist, Runtime: runtime, Sysfs: f.sysfs, Log: log}),
+	}
+}

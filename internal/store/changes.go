@@ -1,0 +1,70 @@
+package store
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// Sorted returns a topic's values in the order of their keys.
+func Sorted[T any](items map[string]T) []T {
+	var values []T
+	for _, key := range slices.Sorted(maps.Keys(items)) {
+		values = append(values, items[key])
+	}
+	return values
+}
+
+// Single is the content of a topic that holds one value, or none if that is zero.
+func Single[T comparable](value T) map[string]T {
+	if value == *new(T) {
+		return nil
+	}
+	return map[string]T{Only: value}
+}
+
+func sameOrder[T identified](a, b []T) bool {
+	return slices.EqualFunc(a, b, func(x, y T) bool { return x.Identity().ID == y.Identity().ID })
+}
+
+// Differing returns, by ID, the objects that two lists do not have alike.
+func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, is map[string]T) {
+	was, is = map[string]T{}, map[string]T{}
+	if sameOrder(before, after) {
+		for i := range after {
+			if id := after[i].Identity().ID; !equal(before[i], after[i]) {
+				was[id], is[id] = before[i], after[i]
+			}
+		}
+		return was, is
+	}
+	was, is = config.ByID(before), config.ByID(after)
+	for id, object := range is {
+		if old, existed := was[id]; existed && equal(old, object) {
+			delete(was, id)
+			delete(is, id)
+		}
+	}
+	return was, is
+}
+
+// PutChanges makes a batch turn a topic that holds before into one that holds after.
+func PutChanges[T any](b *pubsub.Batch, topic pubsub.Topic[T], before, after map[string]T, equal func(a, b T) bool) {
+	for key, value := range after {
+		if old, exists := before[key]; !exists || !equal(old, value) {
+			topic.Put(b, key, value)
+		}
+	}
+	for key := range before {
+		if _, stays := after[key]; !stays {
+			topic.Delete(b, key)
+		}
+	}
+}
+
+func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
+
+type identified interface{ Identity() config.Object }
