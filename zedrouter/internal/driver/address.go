@@ -25,7 +25,7 @@ func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
 	return d
 }
 
-// Conflicts keeps one subnet from being on two bridges.
+// Conflicts keeps one subnet from being on two bridges. The link-local router address is on all of them.
 func (gatewayDriver) Conflicts(leaving, want kernel.Address) bool {
-	return leaving.Prefix.Overlaps(want.Prefix) && !(want.Prefix.Addr().Is6() && want.Prefix.Addr().IsLinkLocalUnicast())
+	return leaving.Prefix.Overlaps(want.Prefix) && (want.Prefix.Addr().Is4() || !want.Prefix.Addr().IsLinkLocalUnicast())
 }

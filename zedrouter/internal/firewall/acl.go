@@ -165,9 +165,10 @@ func conditions(t *acl.Term, n *site.Network, v *ipVersion, e ends) nft.Expr {
 	if t.Remote.Bits() > 0 {
 		match = append(match, remote.Within(t.Remote))
 	}
-	if t.RemoteIs == acl.AppLink {
+	switch t.RemoteIs {
+	case acl.AppLink:
 		match = append(match, hasSender, hasReceiver)
-	} else if t.RemoteIs == acl.AppAddress {
+	case acl.AppAddress:
 		match = append(match, neighbourSet(n.Bridge, v).Has(remote))
 	}
 	if t.Host != "" {
