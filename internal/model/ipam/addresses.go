@@ -75,10 +75,10 @@ func assignAddresses(networks []config.Network, all []slot, stored Allocations) 
 	var waiting []slot
 	for _, s := range all {
 		switch {
-		case pools[s.asked.Network] == nil:
-			s.given.IP = s.asked.IP
-		case s.asked.IP.IsValid():
-			s.given.IP, taken[s.asked.IP] = s.asked.IP, true
+		case pools[s.wanted.Network] == nil:
+			s.allocation.IP = s.wanted.IP
+		case s.wanted.IP.IsValid():
+			s.allocation.IP, taken[s.wanted.IP] = s.wanted.IP, true
 		default:
 			waiting = append(waiting, s)
 		}
@@ -86,16 +86,16 @@ func assignAddresses(networks []config.Network, all []slot, stored Allocations) 
 	// Each round may take only what the earlier ones have left.
 	round := func(pick func(s slot, from *pool) netip.Addr) {
 		waiting = slices.DeleteFunc(waiting, func(s slot) bool {
-			from := pools[s.asked.Network]
+			from := pools[s.wanted.Network]
 			address := pick(s, from)
 			if !from.isFree(address) {
 				return false
 			}
-			s.given.IP, taken[address] = address, true
+			s.allocation.IP, taken[address] = address, true
 			return true
 		})
 	}
-	round(func(s slot, _ *pool) netip.Addr { return s.given.IP })
+	round(func(s slot, _ *pool) netip.Addr { return s.allocation.IP })
 	// An interface that has moved up or down its app's list keeps its address.
 	round(func(s slot, from *pool) netip.Addr {
 		for _, earlier := range stored.Apps[s.app].Interfaces {
@@ -135,16 +135,16 @@ func assignAddresses6(networks []config.Network, all []slot) {
 		}
 	}
 	for _, s := range all {
-		taken[s.asked.IP6] = taken[s.asked.IP6] || subnets[s.asked.Network].IsValid()
+		taken[s.wanted.IP6] = taken[s.wanted.IP6] || subnets[s.wanted.Network].IsValid()
 	}
 	for _, s := range all {
-		subnet := subnets[s.asked.Network]
-		if s.given.IP6 = s.asked.IP6; s.given.IP6.IsValid() || !subnet.IsValid() {
+		subnet := subnets[s.wanted.Network]
+		if s.allocation.IP6 = s.wanted.IP6; s.allocation.IP6.IsValid() || !subnet.IsValid() {
 			continue
 		}
-		for s.given.IP6 = AutoAddress(subnet, s.given.MAC); taken[s.given.IP6]; {
-			s.given.IP6 = s.given.IP6.Next()
+		for s.allocation.IP6 = AutoAddress(subnet, s.allocation.MAC); taken[s.allocation.IP6]; {
+			s.allocation.IP6 = s.allocation.IP6.Next()
 		}
-		taken[s.given.IP6] = true
+		taken[s.allocation.IP6] = true
 	}
 }

@@ -6,12 +6,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Sources is what an allocation goes by.
+// Sources is the input of an allocation, beside the config.
 type Sources struct {
 	// Stored is the last allocation.
 	Stored Allocations
-	// Marked is what the links in the kernel say of themselves. It makes up for a lost record.
-	Marked Allocations
+	// FromLinks is what the aliases of the links in the kernel record. It makes up for a lost record.
+	FromLinks Allocations
 	// Restored comes from a backup. Its addresses and MACs go before stored ones.
 	Restored Allocations
 	// Foreign has the names of other owners' links, and Own those of ours.
@@ -20,7 +20,7 @@ type Sources struct {
 
 // Allocate gives every network and interface of an accepted config what it lacks, and lets each
 // keep what it has unless the config forbids that. What returns to the config gets back what it had,
-// if that is free. It decides nothing by chance but new MACs, and leaves [Former] to [Remember].
+// if that is free. Only new MACs are random. It leaves [Former] to [Remember].
 func Allocate(c config.Config, from Sources) Allocations {
 	next := from.Stored.Clone()
 	numberNetworks(c, from, next)
@@ -47,12 +47,12 @@ func newNumbers(from Sources, name func(int) string) *numbers {
 
 // choose returns the stored number unless its name has been taken; else the first of the others
 // that is free; else the lowest one that is free and not remembered.
-func (n *numbers) choose(stored, marked, restored, former int) int {
+func (n *numbers) choose(stored, fromLink, restored, former int) int {
 	number := stored
 	switch {
 	case stored > 0 && !n.Foreign[n.name(stored)]:
-	case marked > 0 && !n.owned[marked]:
-		number = marked
+	case fromLink > 0 && !n.owned[fromLink]:
+		number = fromLink
 	case restored > 0 && n.free(restored):
 		number = restored
 	// Whatever of ours still has this name was made for the one that returns.
@@ -81,7 +81,7 @@ func numberNetworks(c config.Config, from Sources, next Allocations) {
 		pool.remembered[former.Number] = true
 	}
 	for _, n := range c.Networks {
-		number := pool.choose(from.Stored.Networks[n.ID].Number, from.Marked.Networks[n.ID].Number,
+		number := pool.choose(from.Stored.Networks[n.ID].Number, from.FromLinks.Networks[n.ID].Number,
 			from.Restored.Networks[n.ID].Number, from.Stored.Former.Networks[n.ID].Number)
 		next.Networks[n.ID] = Network{Name: n.Name, Number: number}
 	}
@@ -110,16 +110,16 @@ func numberInterfaces(c config.Config, from Sources, next Allocations) {
 	for _, app := range c.Apps {
 		interfaces := make([]Interface, len(app.Interfaces))
 		for i := range interfaces {
-			stored, marked, restored := from.Stored.at(app.ID, i), from.Marked.at(app.ID, i), from.Restored.at(app.ID, i)
+			stored, fromLink, restored := from.Stored.at(app.ID, i), from.FromLinks.at(app.ID, i), from.Restored.at(app.ID, i)
 			// A former address is not copied: it comes after those that other apps have now.
 			former := from.Stored.Former.at(app.ID, i)
 			interfaces[i].MAC = former.MAC
-			for _, earlier := range []Interface{marked, stored, restored} {
+			for _, earlier := range []Interface{fromLink, stored, restored} {
 				if earlier.Number > 0 {
 					interfaces[i] = earlier
 				}
 			}
-			interfaces[i].Number = pool.choose(stored.Number, marked.Number, restored.Number, former.Number)
+			interfaces[i].Number = pool.choose(stored.Number, fromLink.Number, restored.Number, former.Number)
 		}
 		next.Apps[app.ID] = App{Name: app.Name, Interfaces: interfaces}
 	}
@@ -127,10 +127,10 @@ func numberInterfaces(c config.Config, from Sources, next Allocations) {
 
 // slot is an interface that has a valid config, and its allocation in the making.
 type slot struct {
-	app   string
-	index int
-	asked config.Interface
-	given *Interface
+	app        string
+	index      int
+	wanted     config.Interface
+	allocation *Interface
 }
 
 func slots(c config.Config, a Allocations) (all []slot) {
@@ -147,19 +147,19 @@ func slots(c config.Config, a Allocations) (all []slot) {
 func assignMACs(all []slot, from Sources) {
 	taken := map[config.MAC]bool{{}: true}
 	for _, s := range all {
-		taken[s.asked.MAC] = true
+		taken[s.wanted.MAC] = true
 	}
 	assign := func(s slot) {
-		if s.asked.MAC != (config.MAC{}) {
-			s.given.MAC = s.asked.MAC
+		if s.wanted.MAC != (config.MAC{}) {
+			s.allocation.MAC = s.wanted.MAC
 			return
 		}
-		// Chance, and not the app's name, keeps apart nodes that run the same config.
-		for taken[s.given.MAC] {
-			s.given.MAC[0] = 0x02
-			_, _ = rand.Read(s.given.MAC[1:])
+		// The MAC is random, not derived from the app's name, so that nodes with the same config get different ones.
+		for taken[s.allocation.MAC] {
+			s.allocation.MAC[0] = 0x02
+			_, _ = rand.Read(s.allocation.MAC[1:])
 		}
-		taken[s.given.MAC] = true
+		taken[s.allocation.MAC] = true
 	}
 	// Those that return go last, so that they take no MAC from an interface that has it now.
 	for _, returning := range []bool{false, true} {

@@ -106,7 +106,7 @@ func rememberInterfaces(c config.Config, before, after Allocations, h History) m
 	all := justLost(before, running, h.Present)
 	for app, interfaces := range before.Former.Interfaces {
 		for _, former := range interfaces {
-			if former.Until > h.Oldest && !former.heldBy(running[app]) {
+			if former.Until > h.Oldest && !former.alreadyOwnedBy(running[app]) {
 				all = append(all, appInterface{app, former})
 			}
 		}
@@ -143,7 +143,7 @@ func justLost(before Allocations, running map[string][]Interface, generation uin
 		for index, had := range app.Interfaces {
 			former := FormerInterface{Index: index, Number: had.Number, MAC: had.MAC, IP: had.IP, Until: generation}
 			// An app keeps its allocation while it is being deleted, so it may come by here again.
-			if had.IP6 = (netip.Addr{}); !former.heldBy(running[id]) && before.Former.at(id, index) != had {
+			if had.IP6 = (netip.Addr{}); !former.alreadyOwnedBy(running[id]) && before.Former.at(id, index) != had {
 				lost = append(lost, appInterface{id, former})
 			}
 		}
@@ -151,8 +151,8 @@ func justLost(before Allocations, running map[string][]Interface, generation uin
 	return lost
 }
 
-// heldBy reports whether an app with these interfaces has nothing to get back.
-func (f FormerInterface) heldBy(interfaces []Interface) bool {
+// alreadyOwnedBy reports whether an app with these interfaces has nothing to get back.
+func (f FormerInterface) alreadyOwnedBy(interfaces []Interface) bool {
 	return f.Index < len(interfaces) && (!f.IP.IsValid() || f.IP == interfaces[f.Index].IP)
 }
 

@@ -54,7 +54,7 @@ func (b *Backend) LinkedApps() (map[string]bool, error) {
 // AllocationSources returns the link names that are in use, and the allocations that our links' aliases record.
 func (b *Backend) AllocationSources() (ipam.Sources, error) {
 	links, err := b.links()
-	from := ipam.Sources{Marked: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
+	from := ipam.Sources{FromLinks: ipam.Allocations{}.Clone(), Foreign: map[string]bool{}, Own: map[string]bool{}}
 	for key := range b.ledger.Entries(ledger.InOVS) {
 		from.Own[key.Name] = true
 	}
@@ -66,15 +66,15 @@ func (b *Backend) AllocationSources() (ipam.Sources, error) {
 		from.Own[name] = true
 		number := reserved.LinkNumber(name)
 		if id, isBridge := strings.CutPrefix(link.Alias, intent.NetworkAlias); isBridge {
-			from.Marked.Networks[id] = ipam.Network{Number: number}
+			from.FromLinks.Networks[id] = ipam.Network{Number: number}
 		} else if mark, isApp := intent.ParseAppAlias(link.Alias); isApp {
 			if mark.Container {
 				mark.Index = 0
 			}
-			interfaces := from.Marked.Apps[mark.App].Interfaces
+			interfaces := from.FromLinks.Apps[mark.App].Interfaces
 			interfaces = append(interfaces, make([]ipam.Interface, max(mark.Index+1-len(interfaces), 0))...)
 			interfaces[mark.Index] = ipam.Interface{Number: number, MAC: mark.Given.MAC, IP: mark.Given.IP}
-			from.Marked.Apps[mark.App] = ipam.App{Interfaces: interfaces}
+			from.FromLinks.Apps[mark.App] = ipam.App{Interfaces: interfaces}
 		}
 	}
 	return from, err

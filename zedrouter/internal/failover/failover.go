@@ -20,12 +20,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// The weights of what can be wrong with a port. The one with the least is used. A route that a network's
-// port implies weighs the penalty of the port's health, which is at most 4, and probes only healthy ports.
+// The penalties for what can be wrong with a port. The port with the lowest sum wins. An implied default
+// route takes the penalty from the port's health, which is at most 4, and probes only healthy ports.
 const (
-	silentGateway = 1
-	silentTarget  = 2
-	noCarrier     = 4
+	gatewayFails = 1
+	targetFails  = 2
+	noCarrier    = 4
 )
 
 const (
@@ -46,29 +46,29 @@ type routeKey struct {
 	to      netip.Prefix
 }
 
-// memory is how a route was last decided.
-type memory struct {
+// lastChoice is how a route was last decided.
+type lastChoice struct {
 	port       string
 	failedOver bool
-	// asked is zero for a route that an earlier process decided.
-	asked config.Route
+	// config is zero for a route that an earlier process decided.
+	config config.Route
 }
 
 // Selector runs the probes, and remembers each route's port.
 type Selector struct {
 	changed atomic.Bool
 	monitor *health.Monitor
-	routes  map[routeKey]memory
+	routes  map[routeKey]lastChoice
 }
 
 // New returns a selector that goes on from the networks' last status, so that a restart moves no
 // route. It calls wake when a probe's verdict changes.
 func New(last map[string]status.Network, wake func()) *Selector {
-	s := &Selector{routes: map[routeKey]memory{}}
+	s := &Selector{routes: map[routeKey]lastChoice{}}
 	s.monitor = health.NewMonitor(func() { s.changed.Store(true); wake() })
 	for id, n := range last {
 		for _, r := range slices.Backward(n.Routes) {
-			s.routes[routeKey{id, r.To}] = memory{port: r.Port, failedOver: r.FailedOver}
+			s.routes[routeKey{id, r.To}] = lastChoice{port: r.Port, failedOver: r.FailedOver}
 		}
 	}
 	return s
@@ -79,7 +79,7 @@ func (s *Selector) Changed() bool { return s.changed.Swap(false) }
 
 // Choose fills in the choice of each route of a site, and logs each move. Probes run until ctx ends.
 func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved *site.Site) {
-	routes := map[routeKey]memory{}
+	routes := map[routeKey]lastChoice{}
 	verdict := func(c health.Check, path health.Path) health.Verdict { return s.monitor.Watch(ctx, c, path) }
 	for _, n := range resolved.Networks {
 		for _, r := range n.Routes {
@@ -88,86 +88,86 @@ func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved 
 			if routes[key] = last; len(r.Hops) == 0 || !n.Exists() || !site.Known(n.Ports) {
 				continue
 			}
-			last.failedOver = last.failedOver && (last.asked == r.Route || last.asked == config.Route{})
-			r.Choice = choose(r, grade(r, last.port, verdict), last)
+			last.failedOver = last.failedOver && (last.config == r.Route || last.config == config.Route{})
+			r.Choice = choose(r, checkHops(r, last.port, verdict), last)
 			if now := r.Hop.Port.Name; last.port != "" && last.port != now {
 				log.WithFields(logrus.Fields{"network": n.Name, "to": r.To, "problems": strings.Join(r.Problems, "; ")}).
 					Infof("a route moves from port %q to port %q", last.port, now)
 			}
-			routes[key] = memory{r.Hop.Port.Name, r.FailedOver, r.Route}
+			routes[key] = lastChoice{r.Hop.Port.Name, r.FailedOver, r.Route}
 		}
 	}
 	s.monitor.Sweep()
 	s.routes = routes
 }
 
-// mark is what is known against one hop.
-type mark struct {
-	weight  int
+// hopHealth is the health of one next hop.
+type hopHealth struct {
+	penalty int
 	unknown bool
-	// resting is true of a metered port while a cheaper one works. No route moves there.
-	resting bool
+	// standby is true of a metered port while a cheaper one works. It is not probed, and no route moves there.
+	standby bool
 }
 
-// grade marks each hop of a route that is on the named port now.
-func grade(r *site.Route, present string, verdict func(health.Check, health.Path) health.Verdict) []mark {
-	marks, cheaperWorks := make([]mark, len(r.Hops)), false
+// checkHops returns the health of each next hop of a route that now uses the named port.
+func checkHops(r *site.Route, present string, verdict func(health.Check, health.Path) health.Verdict) []hopHealth {
+	hops, cheaperWorks := make([]hopHealth, len(r.Hops)), false
 	for i, hop := range r.Hops {
-		m, path := &marks[i], health.Path{Sender: reach.Sender{Port: *hop.Port.Status}}
-		blame := func(weight int, problem string) {
-			m.weight += weight
+		m, path := &hops[i], health.Path{Sender: reach.Sender{Port: *hop.Port.Status}}
+		penalize := func(penalty int, problem string) {
+			m.penalty += penalty
 			r.Problems = append(r.Problems, fmt.Sprintf("port %q: %s", hop.Port.Name, problem))
 		}
-		probe := func(weight int, target health.Target) {
+		probe := func(penalty int, target health.Target) {
 			v := verdict(health.Check{Link: path.Link(), Target: target, Timing: timingOf(r.Probe)}, path)
 			if m.unknown = m.unknown || !v.Known; v.Failing() {
-				blame(weight, v.Failure.Error())
+				penalize(penalty, v.Failure.Error())
 			}
 		}
-		switch penalty := path.Health.Penalty(r.To.Addr()); {
+		switch portPenalty := path.Health.Penalty(r.To.Addr()); {
 		case !path.Carrier:
-			blame(noCarrier, "it has no carrier")
-		case r.Implied && penalty > 0:
-			blame(penalty, cmp.Or(path.Health.Reason, "it is back, and is being tested"))
+			penalize(noCarrier, "it has no carrier")
+		case r.Implied && portPenalty > 0:
+			penalize(portPenalty, cmp.Or(path.Health.Reason, "it is back, and is being tested"))
 		case len(r.Hops) == 1:
 		case hop.Port.Metered && cheaperWorks:
 			// It is not probed, so nothing is known of it. A route that is there returns, as it could not tell when to leave.
-			if m.resting = true; hop.Port.Name == present {
-				m.weight = silentGateway
+			if m.standby = true; hop.Port.Name == present {
+				m.penalty = gatewayFails
 			}
 		default:
 			// A port that passes a test beyond its gateway works, even if that ignores pings.
 			if r.Probe.Gateway && hop.Via.IsValid() && hop.Port.Cost <= r.Probe.MaxCost && (!r.Implied || !hop.Port.Tested) {
-				probe(silentGateway, health.Target{Ping: hop.Via.String()})
+				probe(gatewayFails, health.Target{Ping: hop.Via.String()})
 			}
 			if r.Probe.TCP+r.Probe.ICMP != "" {
-				probe(silentTarget, health.Target{Ping: r.Probe.ICMP, Connect: r.Probe.TCP})
+				probe(targetFails, health.Target{Ping: r.Probe.ICMP, Connect: r.Probe.TCP})
 			}
 		}
-		cheaperWorks = cheaperWorks || m.weight == 0 && !m.resting && (!m.unknown || present == "" || present == hop.Port.Name)
+		cheaperWorks = cheaperWorks || m.penalty == 0 && !m.standby && (!m.unknown || present == "" || present == hop.Port.Name)
 	}
-	return marks
+	return hops
 }
 
-// choose leaves a port only for one that is known to be better: one with less against it, or a
+// choose leaves a port only for one that is known to be better: one with a lower penalty, or a
 // cheaper one unless the route has failed over from there.
-func choose(r *site.Route, marks []mark, last memory) site.Choice {
+func choose(r *site.Route, hops []hopHealth, last lastChoice) site.Choice {
 	chosen := slices.IndexFunc(r.Hops, func(h site.Hop) bool { return h.Port.Name == last.port })
 	hadPort := chosen >= 0
 	chosen = max(chosen, 0)
 	failedOver := hadPort && last.failedOver && !r.PreferLowerCost
-	for i, m := range marks {
-		present := marks[chosen]
+	for i, m := range hops {
+		present := hops[chosen]
 		switch {
-		case m.resting, m.unknown && present.weight < noCarrier:
-		case m.weight < present.weight:
+		case m.standby, m.unknown && present.penalty < noCarrier:
+		case m.penalty < present.penalty:
 			chosen, failedOver = i, hadPort && !r.PreferLowerCost
-		case m.weight == present.weight && i < chosen && !failedOver:
+		case m.penalty == present.penalty && i < chosen && !failedOver:
 			chosen = i
 		}
 	}
 	choice := site.Choice{Hop: &r.Hops[chosen], FailedOver: failedOver && chosen > 0}
-	if i := slices.IndexFunc(marks, func(m mark) bool { return m.unknown }); i >= 0 && (i <= chosen || marks[chosen].weight > 0) {
+	if i := slices.IndexFunc(hops, func(m hopHealth) bool { return m.unknown }); i >= 0 && (i <= chosen || hops[chosen].penalty > 0) {
 		choice.Probing = r.Hops[i].Port.Name
 	}
 	return choice

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -34,7 +35,7 @@ func (f features) bridgeChains() []*nft.Object {
 }
 
 func (f features) senderRules() []nft.Rule {
-	dhcp := nft.All(ipv4.frame, toPort(67), ownMAC)
+	dhcp := nft.All(ipv4.frame, toPort(acl.DHCPServerPort), ownMAC)
 	return slices.Concat(
 		when(f.switches, nft.NewRule("in a bridge of ports", portSide.Has(nft.InLink), nft.Goto("among_ports"))),
 		rules(nft.NewRule("not an app", notFromApps, nft.Accept)),
@@ -71,7 +72,7 @@ func discoveryChains() []*nft.Object {
 			nft.NewRule("forged", nft.Drop)),
 		nft.Bridge.Chain("discovery6", nil,
 			nft.NewRule("neighbour discovery", icmp6Types(site.ListenerReport, site.NeighbourAdvertisement), nft.Accept),
-			nft.NewRule("DHCP", toPort(547), nft.Accept),
+			nft.NewRule("DHCP", toPort(acl.DHCP6ServerPort), nft.Accept),
 			nft.NewRule("not from the app's address", nft.Drop)),
 	}
 }
@@ -88,8 +89,8 @@ func (f features) receiverRules() []nft.Rule {
 			nft.NewRule("in a bridge of ports", portSide.Has(nft.OutLink), nft.Accept)),
 		rules(nft.NewRule("not for an app", notToApps, nft.Accept)),
 		when(f.switches, nft.NewRule("on a switch network", switchLinks.Has(nft.OutLink), nft.Goto("switch_out"))),
-		rules(nft.NewRule("only the node serves DHCP", ipv4.frame, isUDP, nft.DestinationPort.Between(67, 68), nft.Drop)),
-		when(f.ipv6, nft.NewRule("only the node serves DHCP", ipv6.frame, isUDP, nft.DestinationPort.Between(546, 547), nft.Drop)),
+		rules(nft.NewRule("only the node serves DHCP", ipv4.frame, isUDP, nft.DestinationPort.Between(acl.DHCPServerPort, acl.DHCPClientPort), nft.Drop)),
+		when(f.ipv6, nft.NewRule("only the node serves DHCP", ipv6.frame, isUDP, nft.DestinationPort.Between(acl.DHCP6ClientPort, acl.DHCP6ServerPort), nft.Drop)),
 		when(f.routers, nft.NewRule("known by its link", nft.EtherType.IsNot(arpType...), receiverMarks.Dispatch(nft.OutLink))),
 		each(f.versions, func(v *ipVersion) []nft.Rule {
 			return rules(nft.NewRule("for this app", v.frame, v.holders.Has(nft.OutLink, v.Destination), nft.Accept))

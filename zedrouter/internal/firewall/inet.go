@@ -6,6 +6,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
@@ -13,7 +14,7 @@ import (
 const allowedNote = "allowed under these rules"
 
 var (
-	dnsPort = nft.Short(53)
+	dnsPort = nft.Short(acl.DNSPort)
 	toACLs  = nft.Goto("judge")
 )
 
@@ -189,7 +190,7 @@ func (f features) nodeChains(stamped nft.Expr) []*nft.Object {
 				return rules(nft.NewRule("another network's gateway", v.is, v.gateways.Has(v.Destination),
 					v.ownGateways.Lacks(nft.InLink, v.Destination), notFromNode, nft.Drop))
 			}),
-			rules(nft.NewRule("not from an app", notFromApps, nft.Accept), nft.NewRule("DHCP", ipv4.is, toPort(67), nft.Accept)), discovery,
+			rules(nft.NewRule("not from an app", notFromApps, nft.Accept), nft.NewRule("DHCP", ipv4.is, toPort(acl.DHCPServerPort), nft.Accept)), discovery,
 			f.resolverRules(nft.DestinationPort, func(v *ipVersion, isResolver nft.Expr) []nft.Rule {
 				toResolver := nft.All(isResolver, v.is, v.ownGateways.Has(nft.InLink, v.Destination))
 				return rules(nft.NewRule("DNS", isUDP, toResolver, nft.Accept), nft.NewRule("DNS", isTCP, toResolver, nft.Accept))
@@ -213,6 +214,6 @@ func (f features) nodeChains(stamped nft.Expr) []*nft.Object {
 				fromResolver := nft.All(isResolver, v.is, v.gateways.Has(v.Source))
 				return rules(nft.NewRule("DNS", isUDP, fromResolver, nft.Accept), nft.NewRule("DNS", isTCP, fromResolver, nft.Accept))
 			}),
-			rules(nft.NewRule("DHCP", isUDP, nft.SourcePort.Is(nft.Short(67)...), nft.Accept), nft.NewRule("from the node", toACLs)))...),
+			rules(nft.NewRule("DHCP", isUDP, nft.SourcePort.Is(nft.Short(acl.DHCPServerPort)...), nft.Accept), nft.NewRule("from the node", toACLs)))...),
 	}
 }

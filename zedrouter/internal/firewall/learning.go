@@ -3,6 +3,7 @@ package firewall
 import (
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
@@ -35,7 +36,7 @@ func learningObjects() []*nft.Object {
 			learn(ipv4, nft.All(inner(arpType), nft.ARPSender.IsNot(0, 0, 0, 0)), nft.InLink, nft.SourceMAC, nft.ARPSender),
 			learn(ipv6, nft.All(discovery, ipv6.Source.IsNot(nobody...)), nft.InLink, nft.SourceMAC, ipv6.Source),
 			learn(ipv6, nft.All(discovery, ipv6.Source.Is(nobody...)), nft.InLink, nft.SourceMAC, nft.NDTarget),
-			learn(ipv4, nft.All(dhcpBetween(ipv4, 67, 68), nft.DHCPAddress.IsNot(0, 0, 0, 0)), nft.OutLink, nft.DHCPClientMAC, nft.DHCPAddress))...),
+			learn(ipv4, nft.All(dhcpBetween(ipv4, acl.DHCPServerPort, acl.DHCPClientPort), nft.DHCPAddress.IsNot(0, 0, 0, 0)), nft.OutLink, nft.DHCPClientMAC, nft.DHCPAddress))...),
 		learning.Jump("learn", ownGroups),
 	}
 }

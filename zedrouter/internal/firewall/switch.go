@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -52,9 +53,9 @@ func switchChains() []*nft.Object {
 			nft.NewRule("from an app", hasSender, nft.Jump("switch_sender")),
 			nft.NewRule("neighbour discovery", types(site.ListenerQuery, site.Redirect), nft.Accept),
 			nft.NewRule("neighbour discovery", types(site.ListenerReport2, site.ListenerReport2), nft.Accept),
-			nft.NewRule("learn a leased address", dhcpBetween(ipv4, 67, 68), learning.Dispatch(nft.OutGroup)),
-			nft.NewRule("DHCP", dhcpBetween(ipv4, 67, 68), nft.Accept),
-			nft.NewRule("DHCP", dhcpBetween(ipv6, 547, 546), nft.Accept),
+			nft.NewRule("learn a leased address", dhcpBetween(ipv4, acl.DHCPServerPort, acl.DHCPClientPort), learning.Dispatch(nft.OutGroup)),
+			nft.NewRule("DHCP", dhcpBetween(ipv4, acl.DHCPServerPort, acl.DHCPClientPort), nft.Accept),
+			nft.NewRule("DHCP", dhcpBetween(ipv6, acl.DHCP6ServerPort, acl.DHCP6ClientPort), nft.Accept),
 			nft.NewRule("IP", inner(ipv4.etherType), nft.Goto("switch_receiver")),
 			nft.NewRule("IP", isIPv6, nft.Goto("switch_receiver")),
 			nft.NewRule("another protocol", plainReceivers.Has(nft.OutLink), nft.Accept),
@@ -66,8 +67,8 @@ func switchChains() []*nft.Object {
 			nft.NewRule("speaks as a router", types(site.Redirect, site.Redirect), nft.Goto("switch_plain")),
 			nft.NewRule("neighbour discovery", types(site.ListenerReport, site.NeighbourAdvertisement), always),
 			nft.NewRule("neighbour discovery", types(site.ListenerReport2, site.ListenerReport2), always),
-			nft.NewRule("DHCP", dhcpBetween(ipv4, 68, 67), always),
-			nft.NewRule("DHCP", dhcpBetween(ipv6, 546, 547), always),
+			nft.NewRule("DHCP", dhcpBetween(ipv4, acl.DHCPClientPort, acl.DHCPServerPort), always),
+			nft.NewRule("DHCP", dhcpBetween(ipv6, acl.DHCP6ClientPort, acl.DHCP6ServerPort), always),
 			nft.NewRule("IP", inner(ipv4.etherType), nft.Return),
 			nft.NewRule("IP", isIPv6, nft.Return),
 			nft.NewRule("another protocol", nft.Goto("switch_plain"))),
