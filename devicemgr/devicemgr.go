@@ -47,7 +47,7 @@ type manager struct {
 	driver     *driver
 	reconciler *reconcile.Reconciler
 	kind       *reconcile.Kind[card]
-	board      service.Board[status.Device]
+	board      service.StatusPublisher[status.Device]
 	// cards is the inventory as of the last sweep or change, by PCI address.
 	cards map[string]status.Inventory
 	// applied is the last generation that has been read back from the cards.
@@ -79,7 +79,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	m := &manager{Service: s, driver: d, reconciler: reconcile.New(reconcile.Options{Wake: s.Wake, Deadline: cardDeadline, Applied: oplog.Item})}
 	m.kind = reconcile.Register[card](m.reconciler, "card", d)
-	m.board = service.Board[status.Device]{Topic: status.Devices, Kind: config.KindDevice, Object: func(d status.Device) status.Object { return d.Object }}
+	m.board = service.StatusPublisher[status.Device]{Topic: status.Devices, Kind: config.KindDevice, Object: func(d status.Device) status.Object { return d.Object }}
 	return m, nil
 }
 

@@ -39,7 +39,7 @@ const maxRounds = 4
 type nim struct {
 	*service.Service
 	*system
-	board service.Board[status.Port]
+	board service.StatusPublisher[status.Port]
 
 	config   *store.ConfigView
 	intake   *service.Intake
@@ -56,7 +56,7 @@ func open(ctx context.Context, options Options) (*nim, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &nim{Service: s, board: service.Board[status.Port]{
+	n := &nim{Service: s, board: service.StatusPublisher[status.Port]{
 		Topic: status.Ports, Kind: config.KindPort, Object: func(p status.Port) status.Object { return p.Object },
 	}}
 	ledger, err := s.Ledger()

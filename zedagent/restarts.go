@@ -81,5 +81,5 @@ func (a *agent) appsAreDown(ctx context.Context) bool {
 		return r.progress[name].Items[store.Only].Generation >= a.revision.Generation
 	}
 	hasVFs := slices.ContainsFunc(a.config.Apps, func(app config.App) bool { return len(app.Devices) > 0 && r.records[app.ID].Stopping != "" })
-	return done(store.Zedrouter) && (!hasVFs || done(store.Devicemgr) || time.Since(a.revision.Time).Abs() > returnPatience)
+	return done(store.Zedrouter) && (!hasVFs || done(store.Devicemgr) || time.Since(a.revision.Time).Abs() > returnTimeout)
 }

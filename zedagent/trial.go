@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// returnPatience bounds how long a service that is down holds up the controller's config.
-	returnPatience = 10 * time.Second
-	// confirmationPatience bounds how long the end of a trial waits for requests that cannot be read, as they may confirm it.
-	confirmationPatience = 10 * time.Second
+	// returnTimeout bounds how long a service that is down holds up the controller's config.
+	returnTimeout = 10 * time.Second
+	// confirmationTimeout bounds how long the end of a trial waits for requests that cannot be read, as they may confirm it.
+	confirmationTimeout = 10 * time.Second
 )
 
 // publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
@@ -69,13 +69,13 @@ func (a *agent) endOverride(revision store.Revision, fallback uint64) error {
 // returning reports whether a service has yet to accept the config that has followed a trial.
 func (a *agent) returning() bool {
 	since := time.Since(a.revision.Time)
-	return a.revision.Reverted && since >= 0 && since < returnPatience && slices.ContainsFunc(store.Services, func(name string) bool {
+	return a.revision.Reverted && since >= 0 && since < returnTimeout && slices.ContainsFunc(store.Services, func(name string) bool {
 		accepted, _ := store.ReadRevision(a.Dirs.SharedState(name))
 		return accepted.Generation < a.revision.Generation
 	})
 }
 
-func (a *agent) judgeTrial() error {
+func (a *agent) checkTrialDeadline() error {
 	revision, boot := a.revision, a.Dirs.Boot()
 	trial, left := revision.Trial, revision.Trial.Left(boot)
 	revision.Trial = store.Trial{}
@@ -84,7 +84,7 @@ func (a *agent) judgeTrial() error {
 		return nil
 	case left == 0 && trial.Override:
 		return a.endOverride(revision, trial.Fallback)
-	case left == 0 && a.requested.State().Err() != nil && time.Since(a.requestsRead) < confirmationPatience:
+	case left == 0 && a.requested.State().Err() != nil && time.Since(a.requestsRead) < confirmationTimeout:
 		return nil
 	case left == 0:
 		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")

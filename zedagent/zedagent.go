@@ -66,9 +66,9 @@ type agent struct {
 	startFile  string
 	startFound bool
 	// start is the config to publish first, if the store has none or an outdated one.
-	start   *change
-	menders []*mender
-	alarm   *time.Timer
+	start     *change
+	repairers []*repairer
+	alarm     *time.Timer
 }
 
 // change is a config that is to be published.
@@ -103,7 +103,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a.menders = []*mender{newMender(ctx, s.Dirs.Requests(), s.Wake), newMender(ctx, s.Dirs.Feeds(), s.Wake)}
+	a.repairers = []*repairer{newRepairer(ctx, s.Dirs.Requests(), s.Wake), newRepairer(ctx, s.Dirs.Feeds(), s.Wake)}
 	if err := a.control(ctx, identity.Files(options.Controller), options.Version); err != nil {
 		return err
 	}
@@ -126,7 +126,7 @@ func (a *agent) pass(ctx context.Context) {
 			a.requestsRead = time.Now()
 		}
 		// A confirmation may be for the trial that the request ends, or for the one that it begins.
-		err = errors.Join(err, a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.judgeTrial(),
+		err = errors.Join(err, a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.checkTrialDeadline(),
 			a.takePush(), a.resumeApps(ctx), a.bootstrap(), a.noteController(), a.pruneFeeds())
 	}
 	if a.controlled != nil {
@@ -138,8 +138,8 @@ func (a *agent) pass(ctx context.Context) {
 	}
 	a.Report(&pubsub.Batch{}, progress)
 	if a.Sweeping() {
-		for _, m := range a.menders {
-			a.NoteDamage(m.mend(ctx)...)
+		for _, m := range a.repairers {
+			a.NoteDamage(m.repair(ctx)...)
 		}
 	}
 }

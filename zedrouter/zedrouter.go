@@ -63,8 +63,8 @@ type router struct {
 	// seen has the addresses on switch networks as of the last poll.
 	seen           datapath.Sightings
 	usagePublished time.Time
-	networks       service.Board[status.Network]
-	apps           service.Board[status.App]
+	networks       service.StatusPublisher[status.Network]
+	apps           service.StatusPublisher[status.App]
 	// unpublishedLearnt has the addresses of host rules until they have been written to the runtime directory.
 	unpublishedLearnt *pubsub.Batch
 }
@@ -76,8 +76,8 @@ func open(ctx context.Context, options Options) (*router, error) {
 	}
 	r := &router{
 		Service:  s,
-		networks: service.Board[status.Network]{Topic: status.Networks, Kind: config.KindNetwork, Object: func(n status.Network) status.Object { return n.Object }},
-		apps:     service.Board[status.App]{Topic: status.Apps, Kind: config.KindApp, Object: func(a status.App) status.Object { return a.Object }},
+		networks: service.StatusPublisher[status.Network]{Topic: status.Networks, Kind: config.KindNetwork, Object: func(n status.Network) status.Object { return n.Object }},
+		apps:     service.StatusPublisher[status.App]{Topic: status.Apps, Kind: config.KindApp, Object: func(a status.App) status.Object { return a.Object }},
 	}
 	ledger, err := s.Ledger()
 	if err == nil {
@@ -120,7 +120,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	r.stateLost = r.intake.Generation == 0
-	r.intake.Judge = func(next, running config.Config) config.Verdict {
+	r.intake.Validate = func(next, running config.Config) config.Verdict {
 		return r.containers.validate(next, running, r.allocations.stored)
 	}
 	r.ports = service.Follow(ctx, r.Service, store.Nim, status.Ports)

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// feedPatience is for zedrouter to act on the last line. The entries are stored either way.
-	feedPatience   = time.Minute
+	// feedTimeout is for zedrouter to act on the last line. The entries are stored either way.
+	feedTimeout    = time.Minute
 	mostComplaints = 20
 )
 
@@ -71,7 +71,7 @@ func (c *cli) feed(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	soon, cancel := context.WithTimeout(ctx, feedPatience)
+	soon, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
 	node.Follow(soon, c.dirs, func(now status.Node) bool {
 		return !slices.ContainsFunc(now.PendingDetails, func(why status.Detail) bool { return why.Code == status.CodeFeedsBehind })

@@ -73,8 +73,8 @@ func Unfinished(report *reconcile.Report) string {
 	return "has work left: " + steps[len(steps)-1]
 }
 
-// Board publishes the statuses of one kind of object, and logs each change of state.
-type Board[T any] struct {
+// StatusPublisher publishes the statuses of one kind of object, and logs each change of state.
+type StatusPublisher[T any] struct {
 	Topic  pubsub.Topic[T]
 	Kind   config.Kind
 	Object func(T) status.Object
@@ -82,25 +82,25 @@ type Board[T any] struct {
 }
 
 // Put makes a batch show these statuses. Call the result once the batch is committed.
-func (board *Board[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map[string]T) (committed func()) {
-	if board.shown == nil {
-		board.Topic.Replace(b, statuses)
+func (p *StatusPublisher[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map[string]T) (committed func()) {
+	if p.shown == nil {
+		p.Topic.Replace(b, statuses)
 	} else {
-		store.PutChanges(b, board.Topic, board.shown, statuses, func(x, y T) bool { return reflect.DeepEqual(x, y) })
+		store.PutChanges(b, p.Topic, p.shown, statuses, func(x, y T) bool { return reflect.DeepEqual(x, y) })
 	}
 	return func() {
 		for id, next := range statuses {
-			now, before := board.Object(next), board.Object(board.shown[id])
+			now, before := p.Object(next), p.Object(p.shown[id])
 			if now.State == before.State && now.Reason == before.Reason {
 				continue
 			}
-			entry := log.WithField(string(board.Kind), now.Name)
+			entry := log.WithField(string(p.Kind), now.Name)
 			if now.State == status.Error {
 				entry.Error(now.Reason)
 			} else {
 				entry.WithField("reason", now.Reason).Debug(now.State)
 			}
 		}
-		board.shown = statuses
+		p.shown = statuses
 	}
 }

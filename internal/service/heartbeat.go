@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// readyPatience is how long work that cannot be finished holds up the boot.
-	readyPatience = 20 * time.Second
+	// readyTimeout is how long work that cannot be finished holds up the boot.
+	readyTimeout = 20 * time.Second
 	// longestPass is far above any pass of the largest site. A loop that takes longer is shown as stale.
 	longestPass = time.Minute
 )
@@ -27,8 +27,8 @@ func WithHeartbeat(ctx context.Context, h Heartbeat) context.Context {
 	return context.WithValue(ctx, heartbeatKey{}, h)
 }
 
-// pulse follows a service's reports, to tell when it is ready and how long a config has taken.
-type pulse struct {
+// liveness follows a service's reports, to tell when it is ready and how long a config has taken.
+type liveness struct {
 	began, lastBeat time.Time
 	settled, ready  bool
 	// passBegan is when the present pass did, and working that of the first pass for this generation.
@@ -39,7 +39,7 @@ type pulse struct {
 }
 
 // reported returns how long the generation has taken, if this report is the first to finish it.
-func (p *pulse) reported(progress store.ServiceProgress) (took time.Duration) {
+func (p *liveness) reported(progress store.ServiceProgress) (took time.Duration) {
 	if progress.Generation != p.generation {
 		p.generation, p.working = progress.Generation, p.passBegan
 	}
@@ -51,7 +51,7 @@ func (p *pulse) reported(progress store.ServiceProgress) (took time.Duration) {
 
 // showAlive marks the service as alive until stop is called. It does so beside the loop, so that a
 // long pass does not look like a frozen process, and pauses while the loop seems to hang.
-func (p *pulse) showAlive(mark func()) (stop func()) {
+func (p *liveness) showAlive(mark func()) (stop func()) {
 	p.turned.Store(int64(store.SinceBoot()))
 	mark()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -73,9 +73,9 @@ func (p *pulse) showAlive(mark func()) (stop func()) {
 	return func() { cancel(); beating.Wait() }
 }
 
-func (p *pulse) beat(ctx context.Context) {
+func (p *liveness) beat(ctx context.Context) {
 	p.turned.Store(int64(store.SinceBoot()))
-	ready := p.ready || p.settled || time.Since(p.began) > readyPatience
+	ready := p.ready || p.settled || time.Since(p.began) > readyTimeout
 	if heartbeat, ok := ctx.Value(heartbeatKey{}).(Heartbeat); ok && (ready != p.ready || time.Since(p.lastBeat) > sweepInterval/2) {
 		heartbeat(ready)
 		p.lastBeat = time.Now()

@@ -17,13 +17,13 @@ type Intake struct {
 	// Revision is zero until a config has been accepted.
 	store.Revision
 
-	// Judge takes the place of [config.Accept] for a service that has apps of its own to add.
-	Judge func(next, running config.Config) config.Verdict
+	// Validate takes the place of [config.Accept] for a service that has apps of its own to add.
+	Validate func(next, running config.Config) config.Verdict
 
 	service *Service
 	view    *store.ConfigView
-	// judged is false until Problems is known, as only what runs is stored.
-	judged bool
+	// validated is false until Problems is known, as only what runs is stored.
+	validated bool
 	// asked is the last config that could be read, or else what ran at the start.
 	asked config.Config
 	// onTrial is true while the accepted config is on trial, or is an override.
@@ -55,7 +55,7 @@ func (in *Intake) Update(prepare Prepare) bool {
 	case state.Availability != pubsub.Readable || generation < in.Generation:
 		s.Warn("config-not-taken", fmt.Sprintf("the stored config is unreadable or has gone back; %s keeps to generation %d until the next apply", s.Name, in.Generation))
 		return false
-	case generation == in.Generation && in.judged:
+	case generation == in.Generation && in.validated:
 		s.Warn("config-not-taken")
 		in.onTrial = in.view.Revision().Trial.Running()
 		return false
@@ -74,24 +74,24 @@ func (in *Intake) Update(prepare Prepare) bool {
 	if generation != before {
 		s.Log.WithField("generation", generation).Info("accepted a config")
 	}
-	in.asked, in.judged, in.onTrial = next, true, revision.Trial.Running()
+	in.asked, in.validated, in.onTrial = next, true, revision.Trial.Running()
 	return true
 }
 
-// Again judges the last config anew, for a Judge that has news of its own.
+// Again validates the last config once more, when the apps that Validate adds have changed.
 func (in *Intake) Again(prepare Prepare) error {
 	return in.accept(in.asked, in.Revision, prepare, in.service.State.Commit)
 }
 
 func (in *Intake) accept(next config.Config, revision store.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
 	var b pubsub.Batch
-	judge, verdict := in.Judge, in.Verdict
-	if judge == nil {
-		judge = config.Accept
+	validate, verdict := in.Validate, in.Verdict
+	if validate == nil {
+		validate = config.Accept
 	}
 	// Most edits are of apps, which most services do not see.
-	if in.Judge != nil || !in.judged || len(in.Problems) > 0 || !store.SameConfig(in.asked, next) {
-		verdict = judge(next, in.Running)
+	if in.Validate != nil || !in.validated || len(in.Problems) > 0 || !store.SameConfig(in.asked, next) {
+		verdict = validate(next, in.Running)
 		store.ChangeConfig(&b, in.Running, verdict.Running)
 	}
 	store.Revisions.Put(&b, store.Only, revision)

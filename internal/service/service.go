@@ -1,4 +1,7 @@
 // Package service is the loop that every service runs, and the stores that every service keeps.
+//
+// Only one process runs a service at a time. A config is stored before the service acts on it, and one that
+// cannot be read or stored leaves the accepted config in force. Warnings are published before the status that they belong to.
 package service
 
 import (
@@ -39,7 +42,7 @@ type Service struct {
 	sweeping  bool
 	nextSweep time.Time
 	woken     bell.Bell
-	pulse     pulse
+	liveness  liveness
 	repairs   repairLog
 	// stopBeating ends the goroutine that shows commands that the process is not frozen.
 	stopBeating func()
@@ -54,13 +57,13 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
 	s.self.Starts++
-	for s.pulse.began = time.Now(); ; {
-		s.pulse.passBegan = time.Now()
+	for s.liveness.began = time.Now(); ; {
+		s.liveness.passBegan = time.Now()
 		pass(ctx)
 		s.publishHealth()
-		s.pulse.beat(ctx)
+		s.liveness.beat(ctx)
 		if s.sweeping {
-			s.nextSweep = time.Now().Add(min(restPerSweep*time.Since(s.pulse.passBegan), longestRest))
+			s.nextSweep = time.Now().Add(min(restPerSweep*time.Since(s.liveness.passBegan), longestRest))
 		}
 		if err := s.rest(ctx, sweep.C); err != nil || ctx.Err() != nil {
 			return err
@@ -80,7 +83,7 @@ func (s *Service) rest(ctx context.Context, ticks <-chan time.Time) error {
 		case <-ticks:
 		}
 		if s.sweeping = !time.Now().Before(s.nextSweep); !s.sweeping {
-			s.pulse.beat(ctx)
+			s.liveness.beat(ctx)
 			continue
 		}
 		return s.checkStores()
@@ -124,14 +127,14 @@ func (s *Service) WarnOf(code status.Code, errs ...error) {
 func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	if progress.Generation != s.generation {
 		if s.generation != 0 {
-			// Damage that has been mended is news only until the next config.
+			// Damage that has been repaired is shown only until the next config.
 			s.State.ForgetDamage()
 			s.status.ForgetDamage()
 			s.damage = nil
 		}
 		s.generation = progress.Generation
 	}
-	if took := s.pulse.reported(progress); took > 0 {
+	if took := s.liveness.reported(progress); took > 0 {
 		s.self.Configs, s.self.Reconciling = s.self.Configs+1, s.self.Reconciling+took
 	}
 	s.publishHealth() // Whoever sees the status must find its warnings and counts there already.

@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	// lockPatience is for a predecessor that is still on its way out.
-	lockPatience = 3 * time.Second
-	// readPatience is how long a service waits for one file of its state, before it starts on the other.
-	readPatience   = 5 * time.Second
+	// lockTimeout is for a predecessor that is still on its way out.
+	lockTimeout = 3 * time.Second
+	// readTimeout is how long a service waits for one file of its state, before it starts on the other.
+	readTimeout    = 5 * time.Second
 	firstReadRetry = 20 * time.Millisecond
 )
 
@@ -57,18 +57,18 @@ func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLog
 }
 
 func openPublisher(ctx context.Context, store pubsub.Store) (*pubsub.Publisher, error) {
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	return pubsub.OpenPublisher(ctx, store)
 }
 
 func (s *Service) openStores(ctx context.Context) (err error) {
 	_, supervised := ctx.Value(heartbeatKey{}).(Heartbeat)
-	s.pulse.began = time.Now()
+	s.liveness.began = time.Now()
 	for pause := firstReadRetry; ; pause = min(2*pause, sweepInterval) {
-		patient := time.Since(s.pulse.began) < readPatience
-		failure := s.openState(ctx, patient)
-		if _, ofSystem := errors.AsType[*fs.PathError](failure); failure != nil && (!ofSystem || errors.Is(failure, fs.ErrPermission) || !patient && !supervised) {
+		needBoth := time.Since(s.liveness.began) < readTimeout
+		failure := s.openState(ctx, needBoth)
+		if _, ofSystem := errors.AsType[*fs.PathError](failure); failure != nil && (!ofSystem || errors.Is(failure, fs.ErrPermission) || !needBoth && !supervised) {
 			return failure
 		}
 		if s.status == nil {
@@ -82,7 +82,7 @@ func (s *Service) openStores(ctx context.Context) (err error) {
 		}
 		s.Warn("state-unreadable", fmt.Sprintf("%s cannot read its state, and tries again: %v", s.Name, failure))
 		s.publishHealth()
-		s.pulse.beat(ctx)
+		s.liveness.beat(ctx)
 		select {
 		case <-ctx.Done():
 			return failure
@@ -91,13 +91,13 @@ func (s *Service) openStores(ctx context.Context) (err error) {
 	}
 }
 
-// openState gives up a state of which only one file can be read, for as long as it is patient.
-func (s *Service) openState(ctx context.Context, patient bool) error {
+// openState fails if only one of the two files can be read and needBoth is true.
+func (s *Service) openState(ctx context.Context, needBoth bool) error {
 	state, err := openPublisher(ctx, s.Dirs.State(s.Name))
 	if err != nil {
 		return err
 	}
-	if failure := state.State().Failure; failure != nil && patient {
+	if failure := state.State().Failure; failure != nil && needBoth {
 		return errors.Join(failure, state.Close())
 	}
 	if s.State = state; state.State().Recovered {
@@ -112,7 +112,7 @@ func (s *Service) openReports(ctx context.Context) (err error) {
 		return err
 	}
 	// A full runtime directory shows in the status by itself.
-	s.stopBeating = s.pulse.showAlive(func() { _ = s.Dirs.MarkAlive(s.Name) })
+	s.stopBeating = s.liveness.showAlive(func() { _ = s.Dirs.MarkAlive(s.Name) })
 	earlier, _ := store.Healths.Published(s.health)
 	s.self.Counts, s.self.Reported = earlier[store.Only].Counts, earlier[store.Only].Reported
 	s.publishHealth()
@@ -126,7 +126,7 @@ func (s *Service) openReports(ctx context.Context) (err error) {
 	return nil
 }
 
-// checkStores mends the stores. It returns an error only if the service must start again.
+// checkStores repairs the stores. It returns an error only if the service must start again.
 func (s *Service) checkStores() error {
 	err := s.Dirs.CheckBoot()
 	if errors.Is(err, store.ErrBootChanged) {

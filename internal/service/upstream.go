@@ -17,8 +17,8 @@ type Upstream[T any] struct {
 	status, health *pubsub.Subscriber
 	items          *pubsub.Table[T]
 	healths        *pubsub.Table[store.Health]
-	// unheeded is true while the table has changes that Items lacks.
-	unheeded bool
+	// uncopied is true while the table has changes that Items lacks.
+	uncopied bool
 }
 
 // Follow wakes s whenever another service's status may have changed.
@@ -35,12 +35,12 @@ func Follow[T any](ctx context.Context, s *Service, other string, topic pubsub.T
 func (u *Upstream[T]) Update() bool {
 	u.health.Update()
 	state := u.status.Update()
-	u.unheeded = u.unheeded || len(u.items.Changed()) > 0
+	u.uncopied = u.uncopied || len(u.items.Changed()) > 0
 	if state.Availability != pubsub.Readable || state.Stale || state.Sequence < u.healths.Items()[store.Only].Reported {
 		return false
 	}
-	changed := u.unheeded
-	if u.Sequence, u.unheeded = state.Sequence, false; changed {
+	changed := u.uncopied
+	if u.Sequence, u.uncopied = state.Sequence, false; changed {
 		u.Items = maps.Clone(u.items.Items())
 	}
 	return changed

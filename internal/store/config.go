@@ -119,8 +119,8 @@ func newView(s *pubsub.Subscriber, without string) *ConfigView {
 	return v
 }
 
-// claimant is an app without its interfaces.
-type claimant struct {
+// appWithoutInterfaces is much cheaper to decode than an app.
+type appWithoutInterfaces struct {
 	config.Object
 	Attach   config.Attachment `json:"attach"`
 	Netns    string            `json:"netns"`
@@ -130,7 +130,7 @@ type claimant struct {
 
 // NewClaimView leaves out the apps' interfaces, and the apps that have no bearing on who gets a VF.
 func NewClaimView(s *pubsub.Subscriber) *ConfigView {
-	v, table := NewAppLessView(s), claimants.Table(s)
+	v, table := NewAppLessView(s), appsWithoutInterfaces.Table(s)
 	v.fills = append(v.fills, func(c *config.Config) {
 		for _, a := range Sorted(table.Items()) {
 			if len(a.Devices) > 0 || a.Invalid != "" || a.Netns != "" {

@@ -8,8 +8,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// lockPatience is for other editors, each of which holds the store for one commit.
-const lockPatience = time.Minute
+// lockTimeout is for other editors, each of which holds the store for one commit.
+const lockTimeout = time.Minute
 
 // Editor writes to a store that no service holds.
 type Editor struct {
@@ -23,7 +23,7 @@ type Editor struct {
 
 // Edit holds the store's lock for one commit, unless fill fails.
 func (e *Editor) Edit(ctx context.Context, fill func(*pubsub.Publisher, *pubsub.Batch) error) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	if e.fresh = true; e.publisher == nil {
 		e.publisher, err = pubsub.OpenPublisher(ctx, e.Store)

@@ -22,8 +22,8 @@ const (
 	apps     pubsub.Topic[config.App]     = "apps"
 
 	devices pubsub.Topic[config.Device] = "devices"
-	// claimants is the same as apps, read without their interfaces.
-	claimants pubsub.Topic[claimant] = "apps"
+	// appsWithoutInterfaces is the same as apps, read without their interfaces.
+	appsWithoutInterfaces pubsub.Topic[appWithoutInterfaces] = "apps"
 	// FallbackPorts, in nim's state, has the ports of the config that it would fall back on.
 	FallbackPorts pubsub.Topic[config.Port] = "fallback-ports"
 	// Revisions describes the config in the same store.

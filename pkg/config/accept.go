@@ -88,8 +88,8 @@ func (c candidate[T]) rank() int {
 	return 2
 }
 
-// contest admits candidates by rank, and then the running versions of those that failed.
-func contest[T any](a *admission, candidates []candidate[T]) {
+// admitByRank admits candidates by rank, and then the running versions of those that failed.
+func admitByRank[T any](a *admission, candidates []candidate[T]) {
 	var failed []candidate[T]
 	for rank := range 3 {
 		for _, c := range candidates {
@@ -115,7 +115,7 @@ func contest[T any](a *admission, candidates []candidate[T]) {
 	}
 }
 
-func contestObjects[T identified](a *admission, kind Kind, next, running []T, same func(a, b T) bool, admit func(*findings, T)) {
+func admitObjects[T identified](a *admission, kind Kind, next, running []T, same func(a, b T) bool, admit func(*findings, T)) {
 	before := indexByID(running)
 	// Not even the version that a later release has accepted may go on without its features.
 	admitKnown := func(f *findings, version T) {
@@ -134,7 +134,7 @@ func contestObjects[T identified](a *admission, kind Kind, next, running []T, sa
 			unchanged: old != nil && same(object, *old), admit: admitKnown,
 		}
 	}
-	contest(a, candidates)
+	admitByRank(a, candidates)
 }
 
 func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
@@ -151,10 +151,10 @@ func (a *admission) decide(running Config) {
 	for _, p := range a.next.Ports {
 		a.unchangedPorts[p.ID] = ports[p.ID] != nil && deepEqual(p, *ports[p.ID])
 	}
-	contestObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
-	contestObjects(a, KindNetwork, a.next.Networks, running.Networks, Network.Equal, a.admitNetwork)
-	contestObjects(a, KindDevice, a.next.Devices, running.Devices, deepEqual, a.admitDevice)
-	contestObjects(a, KindApp, a.next.Apps, running.Apps, func(x, y App) bool { return x.Netns == y.Netns && slices.Equal(x.Devices, y.Devices) }, a.admitApp)
+	admitObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
+	admitObjects(a, KindNetwork, a.next.Networks, running.Networks, Network.Equal, a.admitNetwork)
+	admitObjects(a, KindDevice, a.next.Devices, running.Devices, deepEqual, a.admitDevice)
+	admitObjects(a, KindApp, a.next.Apps, running.Apps, func(x, y App) bool { return x.Netns == y.Netns && slices.Equal(x.Devices, y.Devices) }, a.admitApp)
 
 	before := indexByID(running.Apps)
 	var candidates []candidate[Interface]
@@ -179,5 +179,5 @@ func (a *admission) decide(running Config) {
 			candidates = append(candidates, c)
 		}
 	}
-	contest(a, candidates)
+	admitByRank(a, candidates)
 }

@@ -197,20 +197,20 @@ func (r *Reader) sequenceOf(upstream string) uint64 {
 type reported[T any] interface {
 	*T
 	object() *Object
-	// holdsUp reports whether the object keeps the node from converging.
-	holdsUp() bool
+	// blocksConvergence reports whether the object keeps the node from converging.
+	blocksConvergence() bool
 }
 
-func (o *Object) object() *Object { return o }
-func (o *Object) holdsUp() bool   { return !o.Done() }
-func (p *Port) holdsUp() bool     { return !p.Done() && (!p.Optional || p.State != Pending) }
+func (o *Object) object() *Object         { return o }
+func (o *Object) blocksConvergence() bool { return !o.Done() }
+func (p *Port) blocksConvergence() bool   { return !p.Done() && (!p.Optional || p.State != Pending) }
 
 func collect[T any, P reported[T]](n *Node, kind string, into []T, items map[string]T, stale bool) []T {
 	found := store.Sorted(items)
 	slices.SortStableFunc(found, func(a, b T) int { return cmp.Compare(P(&a).object().Name, P(&b).object().Name) })
 	for i := range found {
 		o := P(&found[i]).object()
-		if o.Stale = stale; !stale && P(&found[i]).holdsUp() {
+		if o.Stale = stale; !stale && P(&found[i]).blocksConvergence() {
 			n.addPending(o.Code, fmt.Sprintf("%s %q is %s: %s", kind, o.Name, o.State.Phrase(), o.Reason))
 		}
 	}

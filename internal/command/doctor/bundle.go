@@ -33,7 +33,7 @@ func redact(text []byte) []byte {
 const maxListing = 32 * bounded.MiB
 
 func output(ctx context.Context, command ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stdout, stderr, err := bounded.Output(exec.CommandContext(ctx, command[0], command[1:]...), maxListing)
 	return append(stdout, stderr...), err

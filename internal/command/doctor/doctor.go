@@ -19,7 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-const patience = 10 * time.Second
+const timeout = 10 * time.Second
 
 // State is how bad a finding is.
 type State string
@@ -105,7 +105,7 @@ func (e *Exam) ovs(ctx context.Context) string {
 	if _, err := exec.LookPath("ovs-ofctl"); err != nil {
 		e.note(Error, "ovs-ofctl is not on the PATH", "install openvswitch-switch")
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	version := ovsdb.Select("Open_vSwitch", new([]struct{}), []string{"ovs_version"})
 	if err := ovsdb.Client("unix:"+filepath.Join(ovsdb.RunDir(), "db.sock")).Transact(ctx, version); err != nil {

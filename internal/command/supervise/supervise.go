@@ -16,8 +16,8 @@ import (
 const (
 	firstDelay = 20 * time.Millisecond
 	lastDelay  = 5 * time.Second
-	// stopPatience is how long a child has between SIGTERM and SIGKILL.
-	stopPatience = 10 * time.Second
+	// stopTimeout is how long a child has between SIGTERM and SIGKILL.
+	stopTimeout = 10 * time.Second
 )
 
 // Run runs a program once for each set of arguments, starts again any that ends or that tells
@@ -40,7 +40,7 @@ func keep(ctx context.Context, program string, args []string, silence time.Durat
 		child.Stdout, child.Stderr = os.Stdout, os.Stderr
 		child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 		child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
-		child.WaitDelay = stopPatience
+		child.WaitDelay = stopTimeout
 		started := time.Now()
 		err := watch(child, silence, log)
 

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// dumpPatience is how long a hung child has to print its stacks.
-	dumpPatience = time.Second
+	// dumpTimeout is how long a hung child has to print its stacks.
+	dumpTimeout = time.Second
 	// lastChance is the end of the allowed silence. It is timed apart, as the rest also passes while
 	// this process is stopped and a healthy child's messages wait unread.
 	lastChance = 2 * time.Second
@@ -54,8 +54,8 @@ func (w watchdog) hung(child int, silence time.Duration) bool {
 }
 
 // await returns nil at the next message from the child.
-func (w watchdog) await(child int, patience time.Duration) error {
-	_ = w.socket.SetReadDeadline(time.Now().Add(patience))
+func (w watchdog) await(child int, timeout time.Duration) error {
+	_ = w.socket.SetReadDeadline(time.Now().Add(timeout))
 	// With room for the credentials alone, the kernel discards any descriptor that a sender has attached.
 	message, control := make([]byte, 64), make([]byte, unix.CmsgSpace(unix.SizeofUcred))
 	for {
@@ -73,6 +73,6 @@ func (w watchdog) await(child int, patience time.Duration) error {
 
 func abort(child *os.Process) {
 	_ = child.Signal(syscall.SIGABRT)
-	time.Sleep(dumpPatience)
+	time.Sleep(dumpTimeout)
 	_ = child.Kill()
 }

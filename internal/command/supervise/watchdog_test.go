@@ -41,11 +41,11 @@ func TestNotifyingNeverWaitsForTheSupervisor(t *testing.T) {
 
 func TestOnlyTheChildsMessagesCount(t *testing.T) {
 	dog := listen(t)
-	awaitMessageOf := func(child int, patience time.Duration) error {
+	awaitMessageOf := func(child int, timeout time.Duration) error {
 		if _, err := daemon.SdNotify(false, daemon.SdNotifyWatchdog); err != nil {
 			t.Fatal(err)
 		}
-		return dog.await(child, patience)
+		return dog.await(child, timeout)
 	}
 	if err := awaitMessageOf(os.Getpid(), time.Minute); err != nil {
 		t.Errorf("the child's message: %v", err)

@@ -30,7 +30,7 @@ var uuidText = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdig
 // Client stores nothing: after a restart it asks again for all that it knew. Only one goroutine may use it.
 type Client struct {
 	transport
-	// UUID is empty until the controller has told it.
+	// UUID is empty until the controller has sent it.
 	UUID string
 	// Contact is when the controller last answered anything.
 	Contact time.Time
@@ -125,17 +125,17 @@ func (c *Client) onboard(ctx context.Context) error {
 		}
 		answer, err = c.post(ctx, "/uuid", &emptypb.Empty{}, smallReply)
 	}
-	var told eveapi.UuidResponse
+	var response eveapi.UuidResponse
 	if err == nil {
-		err = c.open(ctx, answer, &told)
+		err = c.open(ctx, answer, &response)
 	}
-	if err == nil && !uuidText.MatchString(told.GetUuid()) {
-		err = fmt.Errorf("%.80q is not one", told.GetUuid())
+	if err == nil && !uuidText.MatchString(response.GetUuid()) {
+		err = fmt.Errorf("%.80q is not one", response.GetUuid())
 	}
 	if err != nil {
 		return fmt.Errorf("ask for the UUID: %w", err)
 	}
-	c.UUID = told.GetUuid()
+	c.UUID = response.GetUuid()
 	return nil
 }
 

@@ -13,8 +13,8 @@ import (
 // longestTimer is what a longer one is cut to.
 const longestTimer = 24 * time.Hour
 
-// judgeItems takes the items that are the node's own, and gives the verdict on each item.
-func (t *Terms) judgeItems(items []*eveapi.ConfigItem, document *config.Document) {
+// readItems takes the items that are the node's own, and gives the verdict on each item.
+func (t *Terms) readItems(items []*eveapi.ConfigItem, document *config.Document) {
 	t.Timers, t.Items = map[string]time.Duration{}, map[string]Item{}
 	unknown, errs := map[string]bool{}, map[string]string{}
 	for _, ignored := range document.Ignored {

@@ -149,7 +149,7 @@ func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	for _, app := range device.GetApps() {
 		p.Versions[ObjectKey(config.KindApp, objectID(app.GetUuidandversion()))] = short(app.GetUuidandversion().GetVersion())
 	}
-	p.judgeItems(device.GetConfigItems(), document)
+	p.readItems(device.GetConfigItems(), document)
 	return p, nil
 }
 

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// connectPatience is longer than the kernel takes to give up on a gateway.
-	connectPatience = 5 * time.Second
-	// silencePatience ends a request that makes no progress, and wholePatience one that makes too little.
-	silencePatience, wholePatience = 15 * time.Second, 5 * time.Minute
+	// connectTimeout is longer than the kernel takes to give up on a gateway.
+	connectTimeout = 5 * time.Second
+	// silenceTimeout ends a request that makes no progress, and wholeTimeout one that makes too little.
+	silenceTimeout, wholeTimeout = 15 * time.Second, 5 * time.Minute
 	// slowestUpload is in bytes a second. Nothing tells how far a request's body has come.
 	slowestUpload = 2000
 	// shunning is for how long a port that has failed is tried last.
@@ -144,16 +144,16 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 		return reply{}, errors.New(w.Unready)
 	}
 	if w.web == nil {
-		if w.web, err = (reach.Sender{Port: w.Port}).Web(t.server, t.ca, w.Proxy, connectPatience); err != nil {
+		if w.web, err = (reach.Sender{Port: w.Port}).Web(t.server, t.ca, w.Proxy, connectTimeout); err != nil {
 			return reply{}, err
 		}
 		w.web.IdleConnTimeout, w.web.DisableCompression = 20*time.Second, true
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, wholePatience, errSilence)
+	ctx, cancel := context.WithTimeoutCause(ctx, wholeTimeout, errSilence)
 	defer cancel()
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
-	watchdog := time.AfterFunc(silencePatience+time.Duration(len(body))*time.Second/slowestUpload, func() { abandon(errSilence) })
+	watchdog := time.AfterFunc(silenceTimeout+time.Duration(len(body))*time.Second/slowestUpload, func() { abandon(errSilence) })
 	defer watchdog.Stop()
 	request, err := http.NewRequestWithContext(ctx, map[bool]string{true: http.MethodGet, false: http.MethodPost}[body == nil], t.server.String()+identity.APIPath+path, bytes.NewReader(body))
 	if err != nil {
@@ -168,7 +168,7 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 	}
 	defer response.Body.Close()
 	answer := reply{code: response.StatusCode}
-	answer.body, err = io.ReadAll(io.LimitReader(progress{response.Body, func() { watchdog.Reset(silencePatience) }}, limit+1))
+	answer.body, err = io.ReadAll(io.LimitReader(progress{response.Body, func() { watchdog.Reset(silenceTimeout) }}, limit+1))
 	switch {
 	case err != nil:
 		return answer, fmt.Errorf("%w: %w", errCutOff, err)

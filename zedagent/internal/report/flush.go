@@ -29,30 +29,30 @@ type flush struct {
 
 // addObjects returns their keys in the order of sending: deletions, networks, apps.
 func (f *flush) addObjects() []string {
-	objects, told := f.objects(f.told), maps.Clone(f.told)
-	for _, key := range slices.Sorted(maps.Keys(f.told)) {
+	objects, reported := f.objects(f.reported), maps.Clone(f.reported)
+	for _, key := range slices.Sorted(maps.Keys(f.reported)) {
 		switch {
 		case objects[key] != nil:
 		case len(f.deletions) < maxDeletions:
-			f.messages[key], f.deletions = deletion(key, f.told[key]), append(f.deletions, key)
+			f.messages[key], f.deletions = deletion(key, f.reported[key]), append(f.deletions, key)
 		default:
-			f.forget(told, key)
+			f.forget(reported, key)
 		}
 	}
 	for key, message := range objects {
 		f.messages[key] = message
 		if version, asked := f.Versions[key]; asked {
-			told[key] = version
+			reported[key] = version
 		}
 	}
-	f.record(told)
+	f.record(reported)
 	present := slices.Sorted(maps.Keys(objects))
 	slices.Reverse(present)
 	return slices.Concat(f.deletions, present)
 }
 
-func (f *flush) forget(told map[string]string, key string) {
-	delete(told, key)
+func (f *flush) forget(reported map[string]string, key string) {
+	delete(reported, key)
 	delete(f.taken, key)
 	delete(f.failed, key)
 }
@@ -147,12 +147,12 @@ func (f *flush) conclude() {
 	} else if f.heard {
 		f.pause, f.retryAt = 0, time.Time{}
 	}
-	told := maps.Clone(f.told)
+	reported := maps.Clone(f.reported)
 	for _, key := range f.deletions {
 		sum := f.digestOf(key)
 		if last := f.failed[key]; f.taken[key] == sum || last.dropped && last.digest == sum {
-			f.forget(told, key)
+			f.forget(reported, key)
 		}
 	}
-	f.record(told)
+	f.record(reported)
 }

@@ -16,12 +16,12 @@ import (
 )
 
 // objects returns a message on each network and app, by its key. It leaves out what the controller has not asked for.
-func (b builder) objects(told map[string]string) map[string]*eveapi.ZInfoMsg {
+func (b builder) objects(reported map[string]string) map[string]*eveapi.ZInfoMsg {
 	messages, infos := map[string]*eveapi.ZInfoMsg{}, map[string]*eveapi.ZInfoNetworkInstance{}
 	version := func(key string) (string, bool) {
 		asked, isAsked := b.Versions[key]
-		earlier, isTold := told[key]
-		return cmp.Or(asked, earlier), isAsked || isTold
+		earlier, wasReported := reported[key]
+		return cmp.Or(asked, earlier), isAsked || wasReported
 	}
 	networks, appIDs := map[string]status.Network{}, map[string]string{}
 	for _, app := range b.Status.Apps {

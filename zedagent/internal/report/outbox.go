@@ -11,13 +11,13 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// toldTopic has the version of each object that the controller may have heard of, and not yet of its deletion.
-const toldTopic pubsub.Topic[string] = "reported"
+// reportedTopic has the version of each object that the controller may have heard of, and not yet of its deletion.
+const reportedTopic pubsub.Topic[string] = "reported"
 
 const (
 	deviceKey = "device"
-	// nimPatience is for how long the device's message waits for a nim that is behind or down.
-	nimPatience = time.Minute
+	// nimTimeout is for how long the device's message waits for a nim that is behind or down.
+	nimTimeout = time.Minute
 	// maxDeletions bounds what is owed to a controller that sends configs and takes no report.
 	maxDeletions = 10_000
 	// maxFailedRetries ends a round of retries, so that a controller in trouble is not sent all messages each time.
@@ -32,9 +32,9 @@ type digest [sha256.Size]byte
 // The controller's answer to one message never holds up another. A message that it rejects is dropped, and one that
 // it postpones is retried. While it takes no message at all, a rejection says nothing of the message, so that is retried too.
 type Outbox struct {
-	state *pubsub.Publisher
-	told  map[string]string
-	// unstored is true while the state lacks a change of told.
+	state    *pubsub.Publisher
+	reported map[string]string
+	// unstored is true while the state lacks a change of reported.
 	unstored bool
 	taken    map[string]digest
 	failed   map[string]failure
@@ -62,9 +62,9 @@ type failure struct {
 
 // OpenOutbox keeps its record in state.
 func OpenOutbox(state *pubsub.Publisher) (*Outbox, error) {
-	told, err := toldTopic.Published(state)
+	reported, err := reportedTopic.Published(state)
 	return &Outbox{
-		deviceAt: time.Now(), state: state, told: told, taken: map[string]digest{}, failed: map[string]failure{}, announced: map[string]uint64{},
+		deviceAt: time.Now(), state: state, reported: reported, taken: map[string]digest{}, failed: map[string]failure{}, announced: map[string]uint64{},
 	}, err
 }
 
@@ -104,7 +104,7 @@ func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) e
 		delete(o.failed, deviceKey)
 	}
 	var keys []string
-	if n.current(store.Nim) || time.Since(o.deviceAt) > nimPatience {
+	if n.current(store.Nim) || time.Since(o.deviceAt) > nimTimeout {
 		f.messages[deviceKey], keys = f.device(), []string{deviceKey}
 	}
 	if n.current(store.Zedrouter) {
@@ -116,11 +116,11 @@ func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) e
 }
 
 // record stores which objects the controller may have heard of.
-func (o *Outbox) record(told map[string]string) {
-	if o.unstored || !maps.Equal(told, o.told) {
+func (o *Outbox) record(reported map[string]string) {
+	if o.unstored || !maps.Equal(reported, o.reported) {
 		var batch pubsub.Batch
-		toldTopic.Replace(&batch, told)
+		reportedTopic.Replace(&batch, reported)
 		// A full disk must not stop reports.
-		o.told, o.unstored = told, o.state.Commit(&batch) != nil
+		o.reported, o.unstored = reported, o.state.Commit(&batch) != nil
 	}
 }

@@ -135,11 +135,11 @@ func TestAControllerThatRejectsAllIsToldAllLater(t *testing.T) {
 func TestOwedDeletionsAreBounded(t *testing.T) {
 	withSender(t, func(s *sender) {
 		for i := range maxDeletions + 5 {
-			s.outbox.told[controller.ObjectKey(config.KindApp, fmt.Sprint(i))] = "1"
+			s.outbox.reported[controller.ObjectKey(config.KindApp, fmt.Sprint(i))] = "1"
 		}
 		err := s.outbox.Flush(s.node, "uuid", func(*eveapi.ZInfoMsg) error { return controller.ErrUnreachable })
-		if !errors.Is(err, controller.ErrUnreachable) || len(s.outbox.told) != maxDeletions {
-			s.Errorf("%d deletions are owed, and the error is %v", len(s.outbox.told), err)
+		if !errors.Is(err, controller.ErrUnreachable) || len(s.outbox.reported) != maxDeletions {
+			s.Errorf("%d deletions are owed, and the error is %v", len(s.outbox.reported), err)
 		}
 	})
 }

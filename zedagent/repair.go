@@ -14,24 +14,24 @@ import (
 // restPerMending keeps a large store's lock free for its own publishers nearly all the time.
 const restPerMending = 50
 
-// mender repairs a store of commands, whose publishers never stay long enough to.
-type mender struct {
+// repairer repairs a store that commands write, as a command does not run long enough to do that.
+type repairer struct {
 	store pubsub.Store
 	// touched is true until the store has been checked after its last change.
 	touched   atomic.Bool
 	notBefore time.Time
 }
 
-// newMender also calls wake after each change of the store.
-func newMender(ctx context.Context, store pubsub.Store, wake func()) *mender {
-	m := &mender{store: store}
+// newRepairer also calls wake after each change of the store.
+func newRepairer(ctx context.Context, store pubsub.Store, wake func()) *repairer {
+	m := &repairer{store: store}
 	m.touched.Store(true)
 	pubsub.Watch(ctx, func() { m.touched.Store(true); wake() }, store)
 	return m
 }
 
-// mend waits for no lock, and returns the damage that it has found.
-func (m *mender) mend(ctx context.Context) (damage []error) {
+// repair waits for no lock, and returns the damage that it has found.
+func (m *repairer) repair(ctx context.Context) (damage []error) {
 	began := time.Now()
 	if began.Before(m.notBefore) || !m.touched.Swap(false) {
 		return nil
