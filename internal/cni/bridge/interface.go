@@ -112,7 +112,7 @@ func addAddresses(conn *kernel.Conn, links kernel.Links, link *kernel.Link, ips 
 	}
 	for _, ip := range ips {
 		if err := conn.PutAddress(links, kernel.Address{Link: link.Name, Prefix: call.Prefix(ip.Address)}); err != nil {
-			return fmt.Errorf("add address %s: %w", &ip.Address, err)
+			return err
 		}
 	}
 	// Closing a packet socket takes some ten milliseconds. With arp_notify, the kernel sends the
@@ -120,7 +120,7 @@ func addAddresses(conn *kernel.Conn, links kernel.Links, link *kernel.Link, ips 
 	kernelAnnounces := isVeth && !hasIPv6 && kernel.WriteSysctl(kernel.SysctlPath("ipv4", link.Name, "arp_notify"), "1") == nil
 	if isVeth {
 		if err := conn.SetLink(link.Name, linkAttrs(link.MAC, 0)...); err != nil {
-			return fmt.Errorf("set the MAC of %s: %w", link.Name, err)
+			return err
 		}
 	}
 	if !kernelAnnounces {

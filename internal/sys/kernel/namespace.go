@@ -88,12 +88,7 @@ func NewNamespace(path string) error {
 	}
 	_ = pin.Close()
 	return InScratchNamespace(func() error {
-		conn, err := Dial()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		if err := conn.SetLinkUp("lo", true); err != nil {
+		if err := WithConn(func(conn *Conn) error { return conn.SetLinkUp("lo", true) }); err != nil {
 			return err
 		}
 		return os.NewSyscallError("mount", unix.Mount(ownNamespace, path, "", unix.MS_BIND, ""))

@@ -37,7 +37,7 @@ type host struct {
 	mac     config.MAC
 }
 
-// lan is a link with the means to speak on it. Its methods use ARP or neighbour discovery, as fits an address.
+// lan is a link on which sockets can be opened. Its methods use ARP or neighbour discovery, as fits an address.
 type lan struct {
 	Link
 	sockets sockets
