@@ -134,7 +134,7 @@ func addAddresses(conn *kernel.Conn, links kernel.Links, link *kernel.Link, ips 
 }
 
 func routeOf(r *types.Route, link int, ips []*types100.IPConfig) *netlink.Route {
-	to := call.IPNet(call.Prefix(r.Dst).Masked())
+	to := kernel.IPNet(call.Prefix(r.Dst).Masked())
 	route := &netlink.Route{LinkIndex: link, Dst: &to, Gw: r.GW, MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority}
 	if r.Table != nil {
 		route.Table = *r.Table

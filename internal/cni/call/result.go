@@ -27,11 +27,6 @@ func (c *Call) Result(link string, inner types100.Interface) *types100.Result {
 	return &types100.Result{CNIVersion: types100.ImplementedSpecVersion, Interfaces: []*types100.Interface{&outer, &inner}}
 }
 
-// IPNet converts a prefix.
-func IPNet(p netip.Prefix) net.IPNet {
-	return net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-}
-
 // Prefix converts a network of package net.
 func Prefix(n net.IPNet) netip.Prefix {
 	prefix, _ := netip.ParsePrefix(n.String())

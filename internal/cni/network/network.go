@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/disk"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -71,14 +72,14 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 func (m Mode) result(a container.Answer) *types100.Result {
 	result := m.Result(a.Link, types100.Interface{Mac: a.MAC.String(), Mtu: a.MTU})
 	for _, address := range a.Addresses {
-		ip := &types100.IPConfig{Address: call.IPNet(address)}
+		ip := &types100.IPConfig{Address: kernel.IPNet(address)}
 		if i := slices.IndexFunc(a.Gateways, func(g netip.Prefix) bool { return g.Overlaps(address) }); i >= 0 {
 			ip.Gateway = a.Gateways[i].Addr().AsSlice()
 		}
 		result.IPs = append(result.IPs, ip)
 	}
 	for _, route := range a.Routes {
-		result.Routes = append(result.Routes, &types.Route{Dst: call.IPNet(route.To), GW: route.Via.AsSlice()})
+		result.Routes = append(result.Routes, &types.Route{Dst: kernel.IPNet(route.To), GW: route.Via.AsSlice()})
 	}
 	for _, resolver := range a.DNS {
 		result.DNS.Nameservers = append(result.DNS.Nameservers, resolver.String())

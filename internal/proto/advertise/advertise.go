@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/limit/contain"
 	"github.com/holdfast-edge/holdfast/internal/limit/quota"
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -92,7 +93,7 @@ func (s *Server) Advertise(terms *Terms) {
 // Close ends the server. Its clients keep what they have.
 func (s *Server) Close() error {
 	close(s.closed)
-	return s.wire.file.Close()
+	return s.wire.Close()
 }
 
 func (s *Server) repeat() {
@@ -136,7 +137,7 @@ func (t *Terms) respond(from config.MAC, data []byte, history *History, admit fu
 		return t.advertisements(from, history)
 	case p.protocol == unix.IPPROTO_UDP && p.port() == dhcpv6.DefaultServerPort && admit():
 		if reply := t.lease(t.Clients[from], p.payload[udpHeader:]); reply != nil {
-			return [][]byte{datagram(Router, p.source, dhcpv6.DefaultServerPort, dhcpv6.DefaultClientPort, reply.ToBytes())}
+			return [][]byte{neighbour.UDPPacket(netip.AddrPortFrom(Router, dhcpv6.DefaultServerPort), netip.AddrPortFrom(p.source, dhcpv6.DefaultClientPort), reply.ToBytes())}
 		}
 	}
 	return nil

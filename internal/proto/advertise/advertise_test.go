@@ -9,6 +9,7 @@ import (
 	"github.com/mdlayher/ndp"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -27,7 +28,7 @@ func requests() [][]byte {
 		request, _ := dhcpv6.NewSolicit(vm[:], dhcpv6.WithIANA(dhcpv6.OptIAAddress{IPv6Addr: net.ParseIP("fd00::7")}), dhcpv6.WithFQDN(0, "vm.example"),
 			dhcpv6.WithServerID(&dhcpv6.DUIDLL{HWType: 1, LinkLayerAddr: terms.MAC[:]}), dhcpv6.WithIAPD([4]byte{1}), dhcpv6.WithDomainSearchList("a.example"))
 		request.MessageType = kind
-		packets = append(packets, datagram(linkLocal, netip.MustParseAddr("ff02::1:2"), dhcpv6.DefaultClientPort, dhcpv6.DefaultServerPort, request.ToBytes()))
+		packets = append(packets, neighbour.UDPPacket(netip.AddrPortFrom(linkLocal, dhcpv6.DefaultClientPort), netip.AddrPortFrom(netip.MustParseAddr("ff02::1:2"), dhcpv6.DefaultServerPort), request.ToBytes()))
 	}
 	return packets
 }

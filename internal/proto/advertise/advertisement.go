@@ -128,7 +128,7 @@ func (t *Terms) advertisements(mac config.MAC, history *History) (packets [][]by
 		messages[len(messages)-1] = append(messages[len(messages)-1], o...)
 	}
 	for _, message := range messages {
-		copy(message[2:], checksum(Router, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, message))
+		copy(message[2:], neighbour.Checksum(Router, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, message))
 		packets = append(packets, neighbour.IPv6Packet(Router, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, message))
 	}
 	return packets

@@ -3,9 +3,9 @@ package advertise
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"net/netip"
 	"os"
-	"slices"
 	"syscall"
 
 	"github.com/mdlayher/ndp"
@@ -20,7 +20,7 @@ const udpHeader = 8
 
 // packetSocket is a packet socket, because only there can a server see which MAC asks, and answer that one alone.
 type packetSocket struct {
-	file   *os.File
+	io.Closer
 	socket syscall.RawConn
 	link   int
 }
@@ -34,26 +34,16 @@ func (w *packetSocket) address(mac config.MAC) *unix.SockaddrLinklayer {
 }
 
 func openPacketSocket(link int) (*packetSocket, error) {
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	const destination, multicast = 24, 0xff // The offset in an IPv6 header, and the first byte there.
+	conn, err := neighbour.Listen(link, "", unix.ETH_P_IPV6, neighbour.Pattern{{Offset: destination, Value: []byte{multicast}}})
 	if err != nil {
 		return nil, os.NewSyscallError("packet socket", err)
 	}
-	const destination = 24
-	onlyMulticast := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: destination},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0xff, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: 1500},
-		{Code: unix.BPF_RET | unix.BPF_K},
+	socket, err := conn.SyscallConn()
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
-	w := &packetSocket{file: os.NewFile(uintptr(fd), "advertisements"), link: link}
-	w.socket, err = w.file.SyscallConn()
-	if err := errors.Join(err,
-		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(onlyMulticast)), Filter: &onlyMulticast[0]}),
-		unix.Bind(fd, w.address(config.MAC{})),
-	); err != nil {
-		return nil, errors.Join(os.NewSyscallError("packet socket", err), w.file.Close())
-	}
-	return w, nil
+	return &packetSocket{conn, socket, link}, nil
 }
 
 // packet is an IPv6 packet without extension headers, and with at least a UDP header's length.
@@ -100,19 +90,4 @@ func (w *packetSocket) send(to config.MAC, packets ...[]byte) {
 func Discovery(from netip.Addr, message ndp.Message) []byte {
 	payload, _ := ndp.MarshalMessageChecksum(message, from, netip.IPv6LinkLocalAllNodes())
 	return neighbour.IPv6Packet(from, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, payload)
-}
-
-func datagram(from, to netip.Addr, fromPort, toPort int, data []byte) []byte {
-	udp := slices.Concat(short(fromPort), short(toPort), short(udpHeader+len(data)), short(0), data)
-	copy(udp[6:], checksum(from, to, unix.IPPROTO_UDP, udp))
-	return neighbour.IPv6Packet(from, to, unix.IPPROTO_UDP, udp)
-}
-
-// checksum is never zero, which in UDP stands for none.
-func checksum(from, to netip.Addr, protocol int, payload []byte) []byte {
-	sum := protocol + len(payload)
-	for word := range slices.Chunk(slices.Concat(from.AsSlice(), to.AsSlice(), payload, make([]byte, len(payload)%2)), 2) {
-		sum += int(binary.BigEndian.Uint16(word))
-	}
-	return short(0xffff - sum%0xffff)
 }

@@ -1,5 +1,6 @@
 // Package neighbour builds and matches the packets of ARP (RFC 826) and IPv6 neighbour discovery (RFC 4861), and opens
-// packet sockets for them. Each function chooses between the two protocols by the IP version of its address.
+// packet sockets for them. It also builds the UDP packets that DHCP sends on such sockets.
+// Each function chooses its protocol by the IP version of its address.
 package neighbour
 
 import (

@@ -120,7 +120,7 @@ func (c *Conn) PutAddress(links Links, a Address) error {
 	if err != nil {
 		return err
 	}
-	request := &netlink.Addr{IPNet: ipNetOf(a.Prefix)}
+	request := &netlink.Addr{IPNet: new(IPNet(a.Prefix))}
 	if a.NoPrefixRoute {
 		request.Flags = unix.IFA_F_NOPREFIXROUTE
 	}
@@ -140,7 +140,7 @@ func (c *Conn) DeleteAddress(links Links, a Address) error {
 	if err != nil {
 		return err
 	}
-	return oplog.Step(c.AddrDel(device(index), &netlink.Addr{IPNet: ipNetOf(a.Prefix)}), func() string { return "delete address " + a.Name() })
+	return oplog.Step(c.AddrDel(device(index), &netlink.Addr{IPNet: new(IPNet(a.Prefix))}), func() string { return "delete address " + a.Name() })
 }
 
 // AddressDriver reconciles addresses.

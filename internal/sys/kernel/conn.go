@@ -132,11 +132,9 @@ func FamilyOf(address netip.Addr) int {
 // HostPrefix returns the prefix that has only this address.
 func HostPrefix(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
 
-func ipNetOf(prefix netip.Prefix) *net.IPNet {
-	if !prefix.IsValid() {
-		return nil
-	}
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+// IPNet converts a prefix to the type of package net.
+func IPNet(prefix netip.Prefix) net.IPNet {
+	return net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }
 
 func device(index int) netlink.Link {

@@ -80,7 +80,7 @@ func (c *client4) setElapsed(m *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
 
 func broadcast(s *socket, m *dhcpv4.DHCPv4) error {
 	source := cmp.Or(kernel.AddrOf(m.ClientIPAddr), netip.IPv4Unspecified())
-	return s.sendFrame(neighbour.Broadcast, udp4(netip.AddrPortFrom(source, dhcpv4.ClientPort), netip.AddrPortFrom(limitedBroadcast, dhcpv4.ServerPort), m.ToBytes()))
+	return s.sendFrame(neighbour.Broadcast, neighbour.UDPPacket(netip.AddrPortFrom(source, dhcpv4.ClientPort), netip.AddrPortFrom(limitedBroadcast, dhcpv4.ServerPort), m.ToBytes()))
 }
 
 // parse is [parseReply4], and notes who sends an ACK.

@@ -43,25 +43,6 @@ func repliesTo(mac config.MAC) neighbour.Pattern {
 	}
 }
 
-// udp4 returns an IPv4 packet with a UDP datagram.
-func udp4(from, to netip.AddrPort, payload []byte) []byte {
-	const ttl, ipChecksum, udpChecksum = 64, 10, 6
-	short := func(value int) []byte { return binary.BigEndian.AppendUint16(nil, uint16(value)) }
-	setChecksum := func(at, data []byte) {
-		sum := 0
-		for word := range slices.Chunk(append(slices.Clip(data), make([]byte, len(data)%2)...), 2) {
-			sum += int(binary.BigEndian.Uint16(word))
-		}
-		copy(at, short(0xffff-sum%0xffff))
-	}
-	addresses, size := slices.Concat(from.Addr().AsSlice(), to.Addr().AsSlice()), udpHeader+len(payload)
-	header := slices.Concat([]byte{ipv4.Version<<4 | ipv4.HeaderLen/4, 0}, short(ipv4.HeaderLen+size), make([]byte, 4), []byte{ttl, unix.IPPROTO_UDP, 0, 0}, addresses)
-	datagram := slices.Concat(short(int(from.Port())), short(int(to.Port())), short(size), short(0), payload)
-	setChecksum(header[ipChecksum:], header)
-	setChecksum(datagram[udpChecksum:], slices.Concat(addresses, short(unix.IPPROTO_UDP), short(size), datagram))
-	return append(header, datagram...)
-}
-
 // udpPayload returns what an IPv4 packet carries in UDP, or nil if it is a fragment or cut short.
 // The UDP checksum is not verified: virtual links leave it incomplete, and Ethernet has its own.
 func udpPayload(packet []byte) []byte {
