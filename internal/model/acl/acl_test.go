@@ -240,6 +240,7 @@ func TestOnlyANarrowerACLNarrows(t *testing.T) {
 		equal        bool
 	}{
 		{allow + "protocol: tcp, remote_port: 443}", allow + "protocol: tcp, remote_port: 400-500}", false},
+		{allow + "protocol: tcp, remote_port: 400-450}", allow + "protocol: tcp, remote_port: 400-500}", false},
 		{allow + "protocol: tcp}", "{action: allow}", false},
 		{allow + "direction: out}", "{action: allow}", false},
 		{allow + "remote: 203.0.113.0/25}", allow + "remote: 203.0.113.0/24}", false},
