@@ -190,6 +190,11 @@ func (t *tracer) outbound(own []*site.Interface) bool {
 	if network := t.remoteNetwork(); network != nil {
 		return t.toNetwork(from, network)
 	}
+	return t.toOutside(from, source)
+}
+
+// toOutside follows a connection from a local network to an address that is on none: a published port, the node, or beyond.
+func (t *tracer) toOutside(from *site.Interface, source netip.Addr) bool {
 	// The apps of a network with any port reach the published ports of all ports, and those of its own first.
 	for _, port := range slices.Concat(from.Net.Ports, t.site.Ports) {
 		if from.Net.Port == "" || !port.Usable() || !portHas(*port.Status, t.Remote) {

@@ -2,6 +2,7 @@ package acl
 
 import (
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -111,50 +112,68 @@ func randomPacket(r *rand.Rand, l List, direction config.Direction) (Packet, par
 // byTheManual follows "ACLs" and "Published ports" in config.md, and "Switch networks" and "Overlays" in networks.md.
 // It returns the number of the rule that decides, or zero.
 func byTheManual(l List, direction config.Direction, p Packet, other party) (allowed bool, number int) {
-	local, out, v4, udp := l.Network.Type == config.Local, direction == config.Out, p.Remote.Is4(), p.Protocol == config.UDP
-	applies := func(r config.Rule) bool { return r.Direction == config.Both || r.Direction == direction }
+	local := l.Network.Type == config.Local
+	rules := func(yield func(int, config.Rule) bool) {
+		for i, r := range l.Interface.ACL {
+			if (r.Direction == config.Both || r.Direction == direction) && !yield(i+1, r) {
+				return
+			}
+		}
+	}
 	switch {
 	case p.Kind == Discovery:
 		return true, 0
+	case local && (p.Kind == NonIP || p.Kind == Untracked):
+		return false, 0
 	case p.Kind == NonIP:
-		for _, r := range l.Interface.ACL {
-			if !local && applies(r) && r.Protocol == 0 && !r.Neighbours && (!r.Remote.IsValid() || r.Remote.String() == "0.0.0.0/0") {
-				return r.Action == config.Allow && r.Limit.Packets == 0, 0
-			}
-		}
-		return false, 0
-	case local && p.Kind == Untracked:
+		return framesPass(rules), 0
+	case !local && isDHCPClients(p), local && isForTheNodesServers(l, direction, p, other):
+		return true, 0
+	case local && isAlwaysDropped(l, direction, p, other):
 		return false, 0
 	}
-	serverPort, onOVS := map[bool]uint16{true: p.RemotePort, false: p.LocalPort}[out], l.Network.Backend == config.OVS
-	toDHCP := udp && (v4 && (serverPort == 67 || serverPort == 68) || !v4 && (serverPort == 546 || serverPort == 547))
-	switch {
-	case !local:
-		if udp && (v4 && p.LocalPort == 68 && p.RemotePort == 67 || !v4 && p.LocalPort == 546 && p.RemotePort == 547) {
-			return true, 0
-		}
-	case other.gateway && p.RemotePort == 53:
-		return true, 0
-	case udp && p.RemotePort == 67 && (!out && other.node || out && v4 && (other.gateway || other.node && !onOVS)):
-		return true, 0
-	case toDHCP && (other.app || out && onOVS), out && udp && other.peer && p.RemotePort == 4789:
-		return false, 0
-	}
-	within := func(r config.PortRange, port uint16) bool { return r.Last == 0 || port >= r.First && port <= r.Last }
-	for i, r := range l.Interface.ACL {
-		switch {
-		case !applies(r):
-		case r.Protocol != 0 && r.Protocol != p.Protocol && (r.Protocol != config.ICMP || p.Protocol != config.ICMPv6):
-		case r.Remote.IsValid() && !r.Remote.Contains(p.Remote):
-		case r.Neighbours && !other.app && !other.listed && l.Network.Type != config.Overlay:
-		case r.Host != "" && !slices.Contains(p.Domains, r.Host):
-		case !within(r.RemotePort, p.RemotePort), !within(r.LocalPort, p.LocalPort):
-		case r.Published != 0 && r.Published != p.Published:
-		default:
-			return r.Action == config.Allow, i + 1
+	for number, r := range rules {
+		if meets(r, p, other.app || other.listed || l.Network.Type == config.Overlay) {
+			return r.Action == config.Allow, number
 		}
 	}
 	return p.Published != 0, 0
+}
+
+func framesPass(rules iter.Seq2[int, config.Rule]) bool {
+	for _, r := range rules {
+		if r.Protocol == 0 && !r.Neighbours && (!r.Remote.IsValid() || r.Remote.String() == "0.0.0.0/0") {
+			return r.Action == config.Allow && r.Limit.Packets == 0
+		}
+	}
+	return false
+}
+
+func isDHCPClients(p Packet) bool {
+	v4 := p.Remote.Is4()
+	return p.Protocol == config.UDP && (v4 && p.LocalPort == 68 && p.RemotePort == 67 || !v4 && p.LocalPort == 546 && p.RemotePort == 547)
+}
+
+func isForTheNodesServers(l List, direction config.Direction, p Packet, other party) bool {
+	isServer := other.node
+	if direction == config.Out {
+		isServer = p.Remote.Is4() && (other.gateway || other.node && l.Network.Backend == config.Linux)
+	}
+	return other.gateway && p.RemotePort == 53 || isServer && p.Protocol == config.UDP && p.RemotePort == 67
+}
+
+func isAlwaysDropped(l List, direction config.Direction, p Packet, other party) bool {
+	out := direction == config.Out
+	port := map[bool]uint16{true: p.RemotePort, false: p.LocalPort}[out]
+	toDHCP := slices.Contains(map[bool][]uint16{true: {67, 68}, false: {546, 547}}[p.Remote.Is4()], port)
+	return p.Protocol == config.UDP && (toDHCP && (other.app || out && l.Network.Backend == config.OVS) || out && other.peer && port == 4789)
+}
+
+func meets(r config.Rule, p Packet, isNeighbour bool) bool {
+	within := func(r config.PortRange, port uint16) bool { return r.Last == 0 || port >= r.First && port <= r.Last }
+	return (r.Protocol == 0 || r.Protocol == p.Protocol || r.Protocol == config.ICMP && p.Protocol == config.ICMPv6) &&
+		(!r.Remote.IsValid() || r.Remote.Contains(p.Remote)) && (!r.Neighbours || isNeighbour) && (r.Host == "" || slices.Contains(p.Domains, r.Host)) &&
+		within(r.RemotePort, p.RemotePort) && within(r.LocalPort, p.LocalPort) && (r.Published == 0 || r.Published == p.Published)
 }
 
 func TestEvalAgreesWithTheManual(t *testing.T) {
