@@ -69,6 +69,9 @@ func (g generator) appInterface(n config.Network) config.Interface {
 		if g.oneIn(4) {
 			i.Publish[0].Remote = netip.MustParsePrefix("203.0.113.0/24")
 		}
+		if n.Port == "all" {
+			i.Publish[0].Via = pick(g, "", "wan", "plant")
+		}
 	}
 	return i
 }

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -22,11 +24,27 @@ import (
 
 var switchSubnets = netip.MustParsePrefix("172.20.0.0/16")
 
-// probe is one connection. An inbound one comes from the outside, to a port of the node.
+// probe is one connection between an app and a remote address.
 type probe struct {
+	app      status.App
 	protocol config.Protocol
-	remote   netip.AddrPort
-	inbound  bool
+	// remote has the server's port, also if the app is the server.
+	remote netip.AddrPort
+	// sourcePort is zero for any.
+	sourcePort uint16
+	// An inbound probe is sent from client, to each of the destinations.
+	inbound      bool
+	client       lab.Place
+	destinations []netip.Addr
+	// kind is what the tally counts it as.
+	kind string
+}
+
+// probeHost is an address that a probe can reach, and the namespace that has it.
+type probeHost struct {
+	place   lab.Place
+	name    string
+	address netip.Addr
 }
 
 // switchOf returns the switch network or overlay that an app is on.
@@ -40,10 +58,13 @@ func (t *transitionTest) switchOf(app status.App) (config.Network, bool) {
 }
 
 // trace is not certain where it says that the rest is up to an app.
-func (t *transitionTest) trace(app status.App, p probe) (allowed, certain bool) {
+func (t *transitionTest) trace(p probe) (allowed, certain bool) {
+	app := p.app
 	args := []string{"trace", "app/" + app.ID, p.remote.String(), "--protocol", p.protocol.String(), fmt.Sprint("--in=", p.inbound)}
 	if p.protocol == config.ICMP {
 		args[2] = p.remote.Addr().String()
+	} else if p.sourcePort != 0 {
+		args = append(args, fmt.Sprint("--source-port=", p.sourcePort))
 	}
 	trace, err := holdfast[explain.Trace](t.node, "", args...)
 	t.must(err)
@@ -54,50 +75,132 @@ func (t *transitionTest) trace(app status.App, p probe) (allowed, certain bool) 
 	return trace.Allowed, !guessed && !strings.Contains(story, "which decides") && !strings.Contains(story, "own rules decide")
 }
 
-// startServers makes every address that a probe can reach answer, and returns those addresses.
-func (t *transitionTest) startServers() (targets []netip.Addr, servers []io.Closer) {
-	serve := func(place lab.Place, name string, address netip.Addr) {
-		if !address.IsValid() {
-			return
-		}
-		targets = append(targets, address)
-		for _, port := range slices.Concat(serverPorts, publishedPorts) {
-			for _, network := range []string{"tcp", "udp"} {
-				if place == t.node.Outside && network == "tcp" && port == 80 {
-					continue
-				}
-				server, err := place.Serve(network, netip.AddrPortFrom(address, port).String(), name)
-				t.must(err)
-				servers = append(servers, server)
+// probeHosts returns the addresses of the outside, of each port and its gateway, and of all networks and apps.
+func (t *transitionTest) probeHosts() (list []probeHost) {
+	add := func(place lab.Place, name string, addresses ...netip.Addr) {
+		for _, address := range addresses {
+			if address.IsValid() && !address.IsLinkLocalUnicast() && !slices.ContainsFunc(list, func(e probeHost) bool { return e.address == address }) {
+				list = append(list, probeHost{place, name, address})
 			}
 		}
 	}
-	for _, address := range append(slices.Clone(outsideHosts), lab.AddressOf(watchedDomain)) {
-		serve(t.node.Outside, "outside", address)
-	}
+	add(t.node.Outside, "outside", append(slices.Clone(outsideHosts), lab.AddressOf(watchedDomain))...)
 	for _, app := range t.appsWithNamespaces() {
 		for _, i := range app.Interfaces {
 			if i.State == status.Online {
-				serve(lab.Place(app.Netns), app.ID, i.IP)
-				serve(lab.Place(app.Netns), app.ID, i.IP6)
+				add(lab.Place(app.Netns), app.ID, i.IP, i.IP6)
 			}
 		}
 	}
 	for _, n := range t.now.Networks {
 		if n.State == status.Online {
-			serve(t.node.Node, "node", n.Gateway)
-			serve(t.node.Node, "node", n.Gateway6)
+			add(t.node.Node, "node", n.Gateway, n.Gateway6)
 		}
 		if switchSubnets.Overlaps(n.Subnet) {
-			serve(t.node.Outside, "outside", hostIn(n.Subnet, wireHost))
+			add(t.node.Outside, "outside", hostIn(n.Subnet, wireHost))
 		}
 	}
 	for _, port := range t.now.Ports {
 		for _, address := range port.Addresses {
-			serve(t.node.Node, "node", address.Addr())
+			add(t.node.Node, "node", address.Addr())
+		}
+		add(t.node.Outside, "outside", port.Gateway, port.Gateway6)
+	}
+	return list
+}
+
+// startServers makes every host answer on the probes' ports. Where the node or the lab has a server of its own, it reports the address as taken.
+func (t *transitionTest) startServers(hosts []probeHost, probes []probe) (servers []io.Closer, taken map[string]bool) {
+	ports := slices.Concat(serverPorts, publishedPorts)
+	for _, p := range probes {
+		ports = append(ports, p.remote.Port())
+	}
+	slices.Sort(ports)
+	taken = map[string]bool{}
+	for _, port := range slices.Compact(ports) {
+		for _, e := range hosts {
+			for _, network := range []string{"tcp", "udp"} {
+				address := netip.AddrPortFrom(e.address, port).String()
+				if server, err := e.place.Serve(network, address, e.name); errors.Is(err, syscall.EADDRINUSE) {
+					taken[network+" "+address] = true
+				} else {
+					t.must(err)
+					servers = append(servers, server)
+				}
+			}
 		}
 	}
-	return targets, servers
+	return servers, taken
+}
+
+// portsIn returns the ports that an app's own config names, and those just outside its ranges.
+func portsIn(app config.App) []uint16 {
+	ports := slices.Concat(serverPorts, publishedPorts)
+	for _, i := range app.Interfaces {
+		for _, p := range i.Publish {
+			ports = append(ports, p.Port, p.To)
+		}
+		for _, rule := range i.ACL {
+			for _, r := range []config.PortRange{rule.RemotePort, rule.LocalPort} {
+				if r.First > 1 {
+					ports = append(ports, r.First-1, r.First, r.Last, max(r.Last, r.Last+1))
+				}
+			}
+		}
+	}
+	return ports
+}
+
+// drawProbe returns a connection from or to an app. An app's clients are outside, on a port's own LAN, or on its own network.
+func (t *transitionTest) drawProbe(app status.App, hosts []probeHost, dhcpPort uint16) probe {
+	own := config.ByID(t.config.Apps)[app.ID]
+	p, port := probe{app: app, protocol: pick(t.generator, config.TCP, config.UDP), kind: "out"}, pick(t.generator, portsIn(own)...)
+	far := pick(t.generator, hosts...)
+	if len(own.Interfaces) == 0 {
+		p.remote = netip.AddrPortFrom(far.address, port)
+		return p
+	}
+	index := t.IntN(len(own.Interfaces))
+	i, n := own.Interfaces[index], config.ByID(t.config.Networks)[own.Interfaces[index].Network]
+	near := far
+	if onLink := slices.DeleteFunc(slices.Clone(hosts), func(e probeHost) bool { return !n.Contains(e.address) || e.name == app.ID }); len(onLink) > 0 {
+		near = pick(t.generator, onLink...)
+	}
+	if n.Type != config.Local && !t.oneIn(3) {
+		far = near
+	}
+	first := app.Interfaces[slices.IndexFunc(own.Interfaces, func(other config.Interface) bool { return other.Network == n.ID })]
+	switch choice := t.IntN(8); {
+	case choice == 0:
+		far, p.protocol, port, p.kind = pick(t.generator, near, near, far), config.UDP, dhcpPort, "to DHCP's ports"
+		if far.address.Is6() {
+			port += acl.DHCP6ClientPort - acl.DHCPServerPort
+		} else if port == acl.DHCPServerPort && n.Type != config.Local {
+			p.sourcePort = acl.DHCPClientPort
+		}
+	case choice == 1 && n.Gateway.IsValid() && t.oneIn(2):
+		far.address, p.protocol, port, p.kind = n.Gateway, config.TCP, acl.DNSPort, "to the resolver"
+	case choice == 1:
+		far.address, p.protocol, port, p.kind = pick(t.generator, outsideHosts...), config.UDP, acl.VXLANPort, "to VXLAN's port"
+	case choice == 2 && n.Contains(near.address) && near.name != app.ID && first.State == status.Online:
+		far, p.inbound, p.client, p.kind = near, true, near.place, "in from the network"
+		if p.destinations = []netip.Addr{first.IP}; far.address.Is6() {
+			p.destinations[0] = first.IP6
+		}
+	case choice <= 4 && (len(i.Publish) > 0 || t.oneIn(3)):
+		far = pick(t.generator, slices.DeleteFunc(slices.Clone(hosts), func(e probeHost) bool { return e.name != "outside" || switchSubnets.Contains(e.address) })...)
+		if port = pick(t.generator, publishedPorts...); len(i.Publish) > 0 && !t.oneIn(4) {
+			p.protocol, port = i.Publish[0].Protocol, i.Publish[0].Port
+		}
+		p.inbound, p.client, p.destinations, p.kind = true, t.node.Outside, t.portAddresses(far.address), "in from outside"
+		for _, lan := range t.now.Ports {
+			if at := slices.IndexFunc(lan.Addresses, func(a netip.Prefix) bool { return a.Contains(far.address) }); at >= 0 {
+				p.destinations, p.kind = []netip.Addr{lan.Addresses[at].Addr()}, "in from a port's LAN"
+			}
+		}
+	}
+	p.remote = netip.AddrPortFrom(far.address, port)
+	return p
 }
 
 func (t *transitionTest) compareTraceWithPackets(c config.Config) {
@@ -105,33 +208,38 @@ func (t *transitionTest) compareTraceWithPackets(c config.Config) {
 	if len(apps) == 0 {
 		return
 	}
-	targets, servers := t.startServers()
+	// Only one of DHCP's ports gets servers, so that a client can bind the other.
+	hosts, dhcpPort := t.probeHosts(), pick[uint16](t.generator, acl.DHCPServerPort, acl.DHCPClientPort)
+	var probes []probe
+	for range 16 {
+		p := t.drawProbe(pick(t.generator, apps...), hosts, dhcpPort)
+		if p.sourcePort == 0 || !slices.ContainsFunc(probes, func(other probe) bool { return other.sourcePort != 0 && other.app.ID == p.app.ID }) {
+			probes = append(probes, p)
+		}
+	}
+	servers, taken := t.startServers(hosts, probes)
 	t.learnAddresses(c, pick(t.generator, apps...))
-	var probes sync.WaitGroup
-	errs := make([]error, 8)
-	for i := range errs {
-		app := pick(t.generator, apps...)
-		p := probe{protocol: pick(t.generator, config.TCP, config.UDP), inbound: t.oneIn(4)}
-		near := targets
-		if n, switched := t.switchOf(app); switched && !t.oneIn(3) {
-			near = slices.DeleteFunc(slices.Clone(targets), func(a netip.Addr) bool { return !n.Contains(a) })
-		}
-		p.remote = netip.AddrPortFrom(pick(t.generator, near...), pick(t.generator, slices.Concat(serverPorts, publishedPorts)...))
-		if p.inbound {
-			p.remote = netip.AddrPortFrom(pick(t.generator, outsideHosts...), pick(t.generator, publishedPorts...))
-		}
+	var sent sync.WaitGroup
+	errs := make([]error, len(probes))
+	for i, p := range probes {
 		// The outside routes nothing from one of its cables to another.
-		if n, _ := t.switchOf(app); t.mayReachTap(p) || switchSubnets.Contains(p.remote.Addr()) && !n.Contains(p.remote.Addr()) {
+		if n, _ := t.switchOf(p.app); t.mayReachTap(p) || switchSubnets.Contains(p.remote.Addr()) && !n.Contains(p.remote.Addr()) {
 			continue
 		}
-		allowed, certain := t.trace(app, p)
+		// Another program's TCP server completes a handshake, but its UDP server does not answer a probe.
+		foreign := !p.inbound && taken[p.protocol.String()+" "+p.remote.String()]
+		if foreign && p.protocol == config.UDP {
+			continue
+		}
+		allowed, certain := t.trace(p)
 		if !certain {
 			continue
 		}
 		t.tally[map[bool]string{true: "traces allowed", false: "traces dropped"}[allowed]]++
-		probes.Go(func() { errs[i] = t.send(app, p, allowed) })
+		t.tally["traces "+p.kind]++
+		sent.Go(func() { errs[i] = t.send(p, allowed, foreign) })
 	}
-	probes.Wait()
+	sent.Wait()
 	for _, server := range servers {
 		_ = server.Close()
 	}
@@ -177,30 +285,32 @@ func (t *transitionTest) learnAddresses(c config.Config, app status.App) {
 	}))
 }
 
-func (t *transitionTest) send(app status.App, p probe, allowed bool) error {
+func (t *transitionTest) send(p probe, allowed, handshakeOnly bool) error {
 	ctx, cancel := context.WithTimeout(t.Context(), map[bool]time.Duration{true: patience / 6, false: silence / 3}[allowed])
 	defer cancel()
-	reached := make(chan bool, 2*len(t.now.Ports))
-	attempts := 1
-	if !p.inbound {
-		_, err := lab.Place(app.Netns).Ask(ctx, p.protocol.String(), netip.AddrPort{}, p.remote)
-		reached <- err == nil
-	} else {
-		attempts = len(t.portAddresses(p.remote.Addr()))
-		for _, address := range t.portAddresses(p.remote.Addr()) {
-			go func() {
-				answer, _ := t.node.Outside.Ask(ctx, p.protocol.String(), netip.AddrPortFrom(p.remote.Addr(), 0),
-					netip.AddrPortFrom(address, p.remote.Port()))
-				reached <- answer.Server == app.ID
-			}()
+	passes, place := false, lab.Place(p.app.Netns)
+	switch {
+	case handshakeOnly:
+		conn, err := place.Dial(ctx, "tcp", netip.AddrPort{}, p.remote)
+		if passes = err == nil; passes {
+			_ = conn.Close()
 		}
+	case !p.inbound:
+		_, err := place.Ask(ctx, p.protocol.String(), netip.AddrPortFrom(netip.Addr{}, p.sourcePort), p.remote)
+		passes = err == nil
 	}
-	passes := false
-	for ; attempts > 0 && !passes; attempts-- {
-		passes = <-reached
+	reached := make(chan bool, len(p.destinations))
+	for _, address := range p.destinations {
+		go func() {
+			answer, _ := p.client.Ask(ctx, p.protocol.String(), netip.AddrPortFrom(p.remote.Addr(), 0), netip.AddrPortFrom(address, p.remote.Port()))
+			reached <- answer.Server == p.app.ID
+		}()
+	}
+	for range p.destinations {
+		passes = passes || <-reached
 	}
 	if passes != allowed {
-		return fmt.Errorf("app %s, %s %s: trace says allowed=%v, and packets say %v", app.ID, p.protocol, p.remote, allowed, passes)
+		return fmt.Errorf("app %s, %s %s (%s): trace says allowed=%v, and packets say %v", p.app.ID, p.protocol, p.remote, p.kind, allowed, passes)
 	}
 	return nil
 }

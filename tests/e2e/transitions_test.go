@@ -61,7 +61,8 @@ func TestAnyConfigCanFollowAnyOther(t *testing.T) {
 		test.compareTraceWithPackets(c)
 	}
 	t.Logf("%d transitions: %v", *transitions, test.tally)
-	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes", "with OVS", "with overlays"} {
+	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes", "with OVS", "with overlays",
+		"traces to DHCP's ports", "traces to VXLAN's port", "traces to the resolver", "traces in from the network", "traces in from outside", "traces in from a port's LAN"} {
 		if test.tally[exercised] == 0 && *transitions >= 50 {
 			t.Errorf("the test had no %s", exercised)
 		}
@@ -195,7 +196,7 @@ func (t *transitionTest) startPings() (pings []appPing) {
 		if n, switched := t.switchOf(app); switched {
 			target = hostIn(n.Subnet, wireHost)
 		}
-		if allowed, certain := t.trace(app, probe{protocol: config.ICMP, remote: netip.AddrPortFrom(target, 0)}); !allowed || !certain {
+		if allowed, certain := t.trace(probe{app: app, protocol: config.ICMP, remote: netip.AddrPortFrom(target, 0)}); !allowed || !certain {
 			continue
 		}
 		ping, err := lab.Place(app.Netns).Ping(target)
