@@ -188,15 +188,23 @@ func (t *transitionTest) drawProbe(app status.App, hosts []probeHost, dhcpPort u
 			p.destinations[0] = first.IP6
 		}
 	case choice <= 4 && (len(i.Publish) > 0 || t.oneIn(3)):
-		far = pick(t.generator, slices.DeleteFunc(slices.Clone(hosts), func(e probeHost) bool { return e.name != "outside" || switchSubnets.Contains(e.address) })...)
-		if port = pick(t.generator, publishedPorts...); len(i.Publish) > 0 && !t.oneIn(4) {
-			p.protocol, port = i.Publish[0].Protocol, i.Publish[0].Port
-		}
-		p.inbound, p.client, p.destinations, p.kind = true, t.node.Outside, t.portAddresses(far.address), "in from outside"
-		for _, lan := range t.now.Ports {
-			if at := slices.IndexFunc(lan.Addresses, func(a netip.Prefix) bool { return a.Contains(far.address) }); at >= 0 {
-				p.destinations, p.kind = []netip.Addr{lan.Addresses[at].Addr()}, "in from a port's LAN"
-			}
+		return t.fromOutside(p, i, hosts)
+	}
+	p.remote = netip.AddrPortFrom(far.address, port)
+	return p
+}
+
+// fromOutside makes a probe come from beyond the ports, mostly to a port that an interface publishes.
+func (t *transitionTest) fromOutside(p probe, i config.Interface, hosts []probeHost) probe {
+	far := pick(t.generator, slices.DeleteFunc(slices.Clone(hosts), func(e probeHost) bool { return e.name != "outside" || switchSubnets.Contains(e.address) })...)
+	port := pick(t.generator, publishedPorts...)
+	if len(i.Publish) > 0 && !t.oneIn(4) {
+		p.protocol, port = i.Publish[0].Protocol, i.Publish[0].Port
+	}
+	p.inbound, p.client, p.destinations, p.kind = true, t.node.Outside, t.portAddresses(far.address), "in from outside"
+	for _, lan := range t.now.Ports {
+		if at := slices.IndexFunc(lan.Addresses, func(a netip.Prefix) bool { return a.Contains(far.address) }); at >= 0 {
+			p.destinations, p.kind = []netip.Addr{lan.Addresses[at].Addr()}, "in from a port's LAN"
 		}
 	}
 	p.remote = netip.AddrPortFrom(far.address, port)
