@@ -135,6 +135,9 @@ func (r *Reader) withClaims(apps map[string]App) map[string]App {
 	return apps
 }
 
+// behindCodes has the upstreams for which being behind has a code of its own.
+var behindCodes = map[string]Code{store.Feeds: CodeFeedsBehind}
+
 // describeService adds a service to the status, and reports whether its own status is current.
 func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	v := r.services[name]
@@ -146,10 +149,7 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	service := Service{Name: name, Running: running, Generation: progress.Generation, Repairs: health.Repairs}
 	if running {
 		service.PID = health.PID
-		codes := append(slices.Clip(health.WarningCodes), make([]string, len(health.Warnings))...) // An earlier release has none.
-		for i, warning := range health.Warnings {
-			n.addWarning(Code(codes[i]), warning)
-		}
+		n.addServiceWarnings(health)
 	}
 	n.addStoreWarnings(state)
 
@@ -173,16 +173,21 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 		code, pending = "service-behind", fmt.Sprintf("is at generation %d, not %d", progress.Generation, n.Generation)
 	}
 	for upstream, sequence := range progress.Upstream {
-		if behind := current && r.sequenceOf(upstream) != sequence; behind && upstream == store.Feeds {
-			code, pending = CodeFeedsBehind, "has not caught up with "+upstream
-		} else if behind && pending == "" {
-			code, pending = "service-behind", "has not caught up with "+upstream
+		if current && r.sequenceOf(upstream) != sequence && (pending == "" || upstream == store.Feeds) {
+			code, pending = cmp.Or(behindCodes[upstream], "service-behind"), "has not caught up with "+upstream
 		}
 	}
 	if pending != "" {
 		n.addPending(code, name+" "+pending)
 	}
 	return current
+}
+
+func (n *Node) addServiceWarnings(health store.Health) {
+	codes := append(slices.Clip(health.WarningCodes), make([]string, len(health.Warnings))...) // An earlier release has none.
+	for i, warning := range health.Warnings {
+		n.addWarning(Code(codes[i]), warning)
+	}
 }
 
 // sequenceOf numbers the last commit of a service's status, or else of the feeds.
