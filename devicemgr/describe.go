@@ -38,7 +38,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs, Mode: found.Mode}
 		} else {
 			d.Inventory = inventory.Read(m.driver.root, pci)
-			d.Condition = missingCardCondition(d.Inventory, m.driver.records.all()[pci], others)
+			d.Condition = absentOrReplacedCardCondition(d.Inventory, m.driver.records.all()[pci], others)
 		}
 		statuses[t.ID] = d
 	}
@@ -59,8 +59,8 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 	return statuses
 }
 
-// missingCardCondition is the condition of a device whose card is not at its PCI address.
-func missingCardCondition(there status.Inventory, known cardRecord, others map[string]status.Inventory) status.Condition {
+// absentOrReplacedCardCondition is the condition of a device whose card is not at its PCI address.
+func absentOrReplacedCardCondition(there status.Inventory, known cardRecord, others map[string]status.Inventory) status.Condition {
 	hint := ""
 	for _, other := range store.Sorted(others) {
 		if other.Card == known.Card {

@@ -80,9 +80,9 @@ func newHealthWatch(s *service.Service, now hostState) *healthWatch {
 // checkedPort is a port with the health checks that run on it in this round.
 type checkedPort struct {
 	*port
-	path   health.Path
-	test   health.Check
-	checks porthealth.Port
+	path              health.Path
+	connectivityCheck health.Check
+	checks            porthealth.Port
 }
 
 // update starts and stops checks to match the ports, and gives each port its health.
@@ -147,8 +147,8 @@ func (h *healthWatch) watchGatewaysAndTests(ctx context.Context, ports []*checke
 	cheaperWorks := false
 	for _, p := range ports {
 		p.checks.Gateway4, p.checks.Gateway6 = h.watchGateway(ctx, p, p.path.Gateway), h.watchGateway(ctx, p, p.path.Gateway6)
-		if p.test = testOf(p, probe); p.test.Link != "" && p.checks.Down == nil && (!p.Metered || !cheaperWorks) {
-			p.checks.Test, p.checks.OwnTest = h.watch(ctx, p, p.test), p.Health != config.HealthTest{}
+		if p.connectivityCheck = testOf(p, probe); p.connectivityCheck.Link != "" && p.checks.Down == nil && (!p.Metered || !cheaperWorks) {
+			p.checks.Test, p.checks.OwnTest = h.watch(ctx, p, p.connectivityCheck), p.Health != config.HealthTest{}
 		}
 		if cheaperWorks = cheaperWorks || p.checks.Works(); p.checks.SuspectSince().After(suspectSince) {
 			suspectSince = p.checks.SuspectSince()
@@ -158,9 +158,9 @@ func (h *healthWatch) watchGatewaysAndTests(ctx context.Context, ports []*checke
 		if p.checks.Test == nil || !p.checks.Test.FailingSince.IsZero() {
 			continue
 		}
-		h.monitor.Refresh(p.test, suspectSince)
+		h.monitor.Refresh(p.connectivityCheck, suspectSince)
 		if failedAt, failed := h.failedContacts.Items()[p.Name]; failed {
-			h.monitor.Refresh(p.test, time.Now().Add(failedAt-store.SinceBoot()))
+			h.monitor.Refresh(p.connectivityCheck, time.Now().Add(failedAt-store.SinceBoot()))
 		}
 	}
 }

@@ -56,13 +56,13 @@ func SyncDir(dir string) error {
 }
 
 // MkdirAll durably creates a directory and its missing parents.
-func MkdirAll(dir string) error { return mkdirAll(dir, 0o755) }
+func MkdirAll(dir string) error { return mkdirAllSynced(dir, 0o755) }
 
 // MkdirPrivate is [MkdirAll] for a directory that is to be locked. Other users can reach its files
 // by name, as far as their modes allow, but can never open the directory itself.
-func MkdirPrivate(dir string) error { return mkdirAll(dir, 0o755&^openToOthers) }
+func MkdirPrivate(dir string) error { return mkdirAllSynced(dir, 0o755&^openToOthers) }
 
-func mkdirAll(dir string, mode fs.FileMode) error {
+func mkdirAllSynced(dir string, mode fs.FileMode) error {
 	dir = filepath.Clean(dir)
 	if info, err := os.Stat(dir); err == nil && info.IsDir() {
 		return nil

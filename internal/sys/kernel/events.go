@@ -65,8 +65,8 @@ type Listener struct {
 	mutex  sync.Mutex
 	buffer []byte
 	// onEvent takes an event, and reports whether the service needs to be woken.
-	onEvent func(Event) bool
-	wake    func()
+	onEvent     func(Event) bool
+	wakeService func()
 }
 
 // Listen subscribes to multicast groups of a netlink family. With allNamespaces it also gets the events of the namespaces that
@@ -76,7 +76,7 @@ func Listen(family int, groups []int, allNamespaces bool, onEvent func(Event) bo
 	if err != nil {
 		return nil, os.NewSyscallError("netlink socket", err)
 	}
-	l := &Listener{file: os.NewFile(uintptr(fd), "netlink"), buffer: make([]byte, 8<<10), onEvent: onEvent, wake: wake}
+	l := &Listener{file: os.NewFile(uintptr(fd), "netlink"), buffer: make([]byte, 8<<10), onEvent: onEvent, wakeService: wake}
 	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
 	for _, group := range groups {
 		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group))
@@ -152,7 +152,7 @@ func (l *Listener) drain(fd uintptr) (count int) {
 		}
 	}
 	if mattered {
-		l.wake()
+		l.wakeService()
 	}
 	return count
 }
