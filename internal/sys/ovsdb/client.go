@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -137,8 +138,11 @@ type Refusal struct {
 	Details string `json:"details"`
 }
 
+// Error leaves out the UUIDs of rows. An inserted row has a new one at each try, and a text that
+// changes would rewrite the status, which is on flash.
 func (r Refusal) Error() string {
-	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, r.Details)
+	uuid := regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, uuid.ReplaceAllString(r.Details, "…"))
 }
 
 type reply struct {
@@ -191,6 +195,9 @@ func (c Client) Reconfigure(ctx context.Context, operations ...Operation) error 
 	applied := waitWhile(root, "cur_cfg", NewClause("cur_cfg", ">=", rows[0].Next), []map[string]Set[int]{}, requestTimeout)
 	for {
 		err := c.Transact(ctx, applied)
+		if deadline, set := ctx.Deadline(); err != nil && set && !time.Now().Before(deadline) {
+			return errors.New("ovs-vswitchd has not applied the change in time")
+		}
 		if refusal, _ := errors.AsType[Refusal](err); refusal.Kind != TimedOut {
 			return err
 		}

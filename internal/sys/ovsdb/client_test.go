@@ -35,3 +35,12 @@ func TestAnAnswerPastTheLimitIsRefused(t *testing.T) {
 		t.Errorf("the error is %v", err)
 	}
 }
+
+func TestARefusalReadsTheSameAtEachTry(t *testing.T) {
+	refusal := func(uuid string) string {
+		return ovsdb.Refusal{Kind: ovsdb.ConstraintViolation, Details: "First row, with UUID " + uuid + ", was inserted by this transaction."}.Error()
+	}
+	if first, second := refusal("0b0f7a52-6a0e-4b0c-9d55-0c4f5a6b7c8d"), refusal("9e1d3c2b-1111-4222-8333-444455556666"); first != second {
+		t.Errorf("%q, and then %q", first, second)
+	}
+}
