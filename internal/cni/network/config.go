@@ -13,6 +13,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -38,33 +39,36 @@ type portMapping struct {
 	HostIP        string `json:"hostIP"`
 }
 
-// wantedInterface returns the interface that the call asks for.
-func (m Mode) wantedInterface() (i config.Interface, err error) {
+// readRequest returns a request with the interface that the call asks for.
+func (m Mode) readRequest() (r container.Request, err error) {
 	var s settings
 	if call.Decode(m.Call, &s); m.Invalid != nil {
-		return i, m.Invalid
+		return r, m.Invalid
 	}
 	for _, key := range call.BridgeKeys {
 		if m.Has(key) {
-			return i, call.Errorf(types.ErrUnsupportedField, "%s: %s is for a config with bridge, not network", key, m.Keys[key])
+			return r, call.Errorf(types.ErrUnsupportedField, "%s: %s is for a config with bridge, not network", key, m.Keys[key])
 		}
 	}
-	if i, err = m.readAsApp(); err != nil {
-		return i, err
+	app, err := m.readAsApp()
+	if err != nil {
+		return r, err
 	}
+	r.Wanted, r.Needs = app.Interfaces[0], app.Needs
+	i := &r.Wanted
 	i.Name, i.Network = m.IfName, s.Network
 	// By the conventions of CNI, what the config has overrides CNI_ARGS.
 	if i.MAC, err = m.MAC(cmp.Or(m.CapabilityMAC(), s.Args.CNI.MAC, m.Arg("MAC"))); err != nil {
-		return i, err
+		return r, err
 	}
 	four, six, err := fixedAddresses(slices.Concat(s.Args.CNI.IPs, s.RuntimeConfig.IPs))
 	argsFour, argsSix, argsErr := fixedAddresses(strings.FieldsFunc(m.Arg("IP"), func(r rune) bool { return r == ',' }))
 	if err = cmp.Or(err, argsErr); err != nil {
-		return i, err
+		return r, err
 	}
 	i.IP, i.IP6 = cmp.Or(four, argsFour), cmp.Or(six, argsSix)
 	i.Publish, err = m.published(s.RuntimeConfig.PortMappings)
-	return i, err
+	return r, err
 }
 
 // fixedAddresses reads a list that has at most one address of each IP version.
@@ -88,7 +92,7 @@ func fixedAddresses(texts []string) (four, six netip.Addr, err error) {
 }
 
 // readAsApp parses acl and vlan with the reader of config files, so that they mean the same as on an app's interface.
-func (m Mode) readAsApp() (config.Interface, error) {
+func (m Mode) readAsApp() (config.App, error) {
 	keys := map[string]json.RawMessage{}
 	for _, key := range []string{"acl", "vlan"} {
 		if m.Has(key) {
@@ -98,13 +102,13 @@ func (m Mode) readAsApp() (config.Interface, error) {
 	text, _ := json.Marshal(keys)
 	document, err := config.Read("config", bytes.NewReader(fmt.Appendf(nil, `{"version":1,"apps":[{"name":"container","interfaces":[%s]}]}`, text)))
 	if err != nil {
-		return config.Interface{}, call.Invalidf("%v", err)
+		return config.App{}, call.Invalidf("%v", err)
 	}
-	i := document.Config.Apps[0].Interfaces[0]
-	if i.Invalid != "" {
-		return i, call.Invalidf("config: %s", i.Invalid)
+	app := document.Config.Apps[0]
+	if cause := app.Interfaces[0].Invalid; cause != "" {
+		return app, call.Invalidf("config: %s", cause)
 	}
-	return i, nil
+	return app, nil
 }
 
 func (m Mode) published(mappings []portMapping) (list []config.Publish, err error) {

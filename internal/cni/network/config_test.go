@@ -19,7 +19,8 @@ func TestTheConfigOverridesCNIArgs(t *testing.T) {
 		`"args": {"cni": {"mac": "02:00:00:00:00:02"}}, "runtimeConfig": {"mac": "02:00:00:00:00:03", "ips": ["fd00::3"]}`: "02:00:00:00:00:03 10.1.0.1 fd00::3",
 	} {
 		c := call.Read(&skel.CmdArgs{StdinData: []byte(`{"network": "lan", ` + keys + "}"), Args: args}, store.Dirs{Persist: "/p", Runtime: "/r"})
-		i, err := Mode{c}.wantedInterface()
+		request, err := Mode{c}.readRequest()
+		i := request.Wanted
 		if got := fmt.Sprint(i.MAC, i.IP, i.IP6); got != want || err != nil {
 			t.Errorf("%s gives %s, not %s: %v", keys, got, want, err)
 		}
@@ -41,7 +42,8 @@ func TestConfigBecomesAnInterfaceOrIsRefused(t *testing.T) {
 		`"runtimeConfig": {"ips": ["10.1.0.2", "10.1.0.3"]}`: "refused: ips: 10.1.0.3 is a second address",
 	} {
 		c := call.Read(&skel.CmdArgs{StdinData: []byte(`{"network": "lan", ` + keys + "}")}, store.Dirs{Persist: "/p", Runtime: "/r"})
-		i, err := Mode{c}.wantedInterface()
+		request, err := Mode{c}.readRequest()
+		i := request.Wanted
 		var published []string
 		for _, p := range i.Publish {
 			published = append(published, fmt.Sprintf("%v %d>%d", p.Protocol, p.Port, p.To))

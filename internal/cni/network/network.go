@@ -28,7 +28,7 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	// zedrouter's status is read meanwhile, as that takes as long as the checks.
 	watching := make(chan *router, 1)
 	go func(dirs store.Dirs) { watching <- watchRouter(dirs) }(m.Dirs)
-	wanted, err := m.wantedInterface()
+	request, err := m.readRequest()
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	if err := router.ready(ctx); err != nil {
 		return nil, call.TryLaterf("%v", err)
 	}
-	request := container.Request{Origin: origin, Expires: store.SinceBoot() + answerTimeout, Name: m.name(), Wanted: wanted}
+	request.Origin, request.Expires, request.Name = origin, store.SinceBoot()+answerTimeout, m.name()
 	var taken error
 	err = container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
 		if other := earlier[request.AppID()]; other.Outlives(m.Netns) {
@@ -162,7 +162,7 @@ func (m Mode) remove(ctx context.Context, choose func(requests map[string]contai
 
 // Check needs no running service, as a container's traffic needs none.
 func (m Mode) Check(context.Context) error {
-	if _, err := m.wantedInterface(); err != nil {
+	if _, err := m.readRequest(); err != nil {
 		return err
 	}
 	attached, err := m.attachments()
@@ -182,7 +182,7 @@ func (m Mode) Check(context.Context) error {
 
 // Status validates a made-up container as zedrouter would, without requesting one.
 func (m Mode) Status(context.Context) error {
-	wanted, err := m.wantedInterface()
+	sample, err := m.readRequest()
 	if err != nil {
 		return err
 	}
@@ -194,14 +194,14 @@ func (m Mode) Status(context.Context) error {
 	if disk.Transient(err) {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
-	id, _ := container.FindNetwork(stored.Running.Networks, wanted.Network)
+	id, _ := container.FindNetwork(stored.Running.Networks, sample.Wanted.Network)
 	switch obstacle, exists := router.obstacles.Items()[id]; {
 	case obstacle.Harms:
 		return call.Errorf(types.ErrLimitedConnectivity, "%s", obstacle.Reason)
 	case exists:
 		return call.Errorf(types.ErrPluginNotAvailable, "%s", obstacle.Reason)
 	}
-	sample := container.Request{Name: "trial", Wanted: wanted}
+	sample.Name = "trial"
 	accepted := container.Accept(container.Without(stored.Running, stored.Containers), stored.Running, stored.Allocations, stored.Containers, []container.Request{sample})
 	if refusal, refused := accepted.Refused[sample.AppID()]; refused {
 		return call.Errorf(types.ErrPluginNotAvailable, "%s", refusal.Reason)

@@ -66,7 +66,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 }
 
 func (a Attachment) app() config.App {
-	return config.App{Object: config.Object{ID: a.AppID(), Name: a.Name}, Attach: config.AttachNetns, Interfaces: []config.Interface{a.Wanted}}
+	return config.App{Object: config.Object{ID: a.AppID(), Name: a.Name, Needs: a.Needs}, Attach: config.AttachNetns, Interfaces: []config.Interface{a.Wanted}}
 }
 
 // pin makes an interface ask for what it has, as the runtime cannot be told of a change.

@@ -63,6 +63,8 @@ type Request struct {
 	Expires time.Duration    `json:"expires"`
 	Name    string           `json:"name,omitempty"`
 	Wanted  config.Interface `json:"wanted,omitzero"`
+	// Needs has the features that Wanted uses.
+	Needs config.Features `json:"needs,omitempty"`
 }
 
 // Expired reports whether nobody waits for an answer any more.
