@@ -53,7 +53,7 @@ func (t *tracer) egress(own []*site.Interface) *site.Interface {
 	if t.longestMatch(best) < 0 {
 		best = nil
 	}
-	return cmp.Or(onLink, best, find(own, func(i *site.Interface) bool { return i.Net.Bridged() }), t.bySource(own))
+	return cmp.Or(onLink, best, find(own, func(i *site.Interface) bool { return i.Net.Bridged() }))
 }
 
 // bySource is for an app with no route. For IPv6 its kernel then picks the source address most like the
@@ -67,10 +67,16 @@ func (t *tracer) bySource(own []*site.Interface) *site.Interface {
 		return bits
 	}
 	app, best := own[0].App, slices.MaxFunc(own, func(a, b *site.Interface) int { return cmp.Compare(commonBits(a), commonBits(b)) })
-	if t.Remote.Is4() || len(app.Members) < 2 || app.Attach != config.AttachNetns || !best.Allocation.IP6.IsValid() || app.Router && len(best.Publish) == 0 {
+	if t.Remote.Is4() || len(app.Members) < 2 || app.Attach != config.AttachNetns {
 		return nil
 	}
-	return best
+	// Of addresses that are equally like it, the kernel picks by the order in which it got their links.
+	nearest := slices.DeleteFunc(slices.Clone(own), func(i *site.Interface) bool { return !i.Allocation.IP6.IsValid() || commonBits(i) < commonBits(best) })
+	chosen := find(nearest, func(i *site.Interface) bool { return !app.Router || len(i.Publish) > 0 })
+	if chosen != nil && len(nearest) > 1 {
+		t.pass("may have the source address of another interface, which decides its way")
+	}
+	return chosen
 }
 
 func describeRoute(r status.Route) string {

@@ -169,6 +169,9 @@ func (t *tracer) outbound(own []*site.Interface) bool {
 		return t.pass("%s is the app's own address", t.Remote)
 	}
 	from := t.egress(own)
+	if from == nil {
+		from = t.bySource(own)
+	}
 	switch {
 	case from == nil:
 		return t.noRoute(own)
