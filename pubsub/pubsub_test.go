@@ -14,8 +14,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -216,8 +216,8 @@ func TestTableListsChangedKeysAndMayComeLate(t *testing.T) {
 
 func TestWatchOutlivesItsDirectory(t *testing.T) {
 	store := durableStore(t)
-	woken := bell.New()
-	pubsub.Watch(t.Context(), woken.Ring, store)
+	woken := wakeup.New()
+	pubsub.Watch(t.Context(), woken.Notify, store)
 	p := open(t, store)
 	for _, value := range []string{"1", "2", "3"} {
 		must(t, replace(p, values{"a": value}))

@@ -8,12 +8,12 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -58,7 +58,7 @@ func (a *agent) control(ctx context.Context, files identity.Files, software stri
 		return err
 	}
 	s := &session{
-		service: a.Service, client: controller.New(provision), woken: bell.New(),
+		service: a.Service, client: controller.New(provision), woken: wakeup.New(),
 		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: a.Dirs.SharedState(store.Nim),
 	}
 	s.client.Unanswered = s.noteUnanswered
@@ -162,7 +162,7 @@ func (a *agent) publishPush() error {
 		}
 		e.node, e.delivery.Processed, e.metricsNow = a.reportedNode(), push.Received, true
 	})
-	c.session.woken.Ring()
+	c.session.woken.Notify()
 	return nil
 }
 
@@ -209,7 +209,7 @@ func (a *agent) inform(unstored error) {
 		contact, e.damage = e.contact, nil
 	})
 	if changed {
-		c.session.woken.Ring()
+		c.session.woken.Notify()
 	}
 	if unstored != nil {
 		contact.Error = unstored.Error()

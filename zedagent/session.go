@@ -10,13 +10,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -35,7 +35,7 @@ type session struct {
 	service *service.Service
 	client  *controller.Client
 	outbox  *report.Outbox
-	woken   bell.Bell
+	woken   wakeup.Signal
 
 	status   *status.Reader
 	nim      *pubsub.Subscriber
@@ -121,7 +121,7 @@ func (s *session) use(uplinks []reach.Uplink) {
 			s.abandon()
 		}
 	})
-	s.woken.Ring()
+	s.woken.Notify()
 }
 
 // noteUnanswered has the loop tell nim of a port through which the controller has not answered.
@@ -135,7 +135,7 @@ func (s *session) noteUnanswered(port string) {
 }
 
 func (s *session) run(ctx context.Context) {
-	s.status.Watch(ctx, s.woken.Ring)
+	s.status.Watch(ctx, s.woken.Notify)
 	for ctx.Err() == nil {
 		wait := s.turn(ctx)
 		select {

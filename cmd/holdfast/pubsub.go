@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -132,9 +132,9 @@ func (c *cli) watchTopic(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	changed := bell.New()
-	pubsub.Watch(ctx, changed.Ring, t.store)
-	changed.Ring() // For what was committed before the watch began.
+	changed := wakeup.New()
+	pubsub.Watch(ctx, changed.Notify, t.store)
+	changed.Notify() // For what was committed before the watch began.
 	for {
 		for _, key := range t.table.Changed() {
 			value, exists := t.table.Items()[key]

@@ -12,8 +12,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -41,7 +41,7 @@ type Service struct {
 	damage    []error
 	sweeping  bool
 	nextSweep time.Time
-	woken     bell.Bell
+	woken     wakeup.Signal
 	liveness  liveness
 	repairs   repairLog
 	// stopBeating ends the goroutine that shows commands that the process is not frozen.
@@ -49,7 +49,7 @@ type Service struct {
 }
 
 // Wake asks for a pass soon.
-func (s *Service) Wake() { s.woken.Ring() }
+func (s *Service) Wake() { s.woken.Notify() }
 
 // Loop calls pass at once, after each Wake and on every sweep, until ctx ends.
 func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) error {

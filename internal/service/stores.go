@@ -12,8 +12,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -44,7 +44,7 @@ func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLog
 	s = &Service{
 		Name: name, Dirs: dirs, Log: log.WithField("service", name),
 		self:     store.Health{Instance: rand.Text(), PID: os.Getpid()},
-		warnings: map[status.Code][]string{}, woken: bell.New(),
+		warnings: map[status.Code][]string{}, woken: wakeup.New(),
 	}
 	if err := s.openStores(ctx); err != nil {
 		s.Close()

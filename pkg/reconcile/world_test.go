@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -44,13 +44,13 @@ type world struct {
 
 	reconciler *reconcile.Reconciler
 	kinds      map[string]*reconcile.Kind[thing]
-	woken      bell.Bell
+	woken      wakeup.Signal
 }
 
 func newWorld() *world {
-	w := &world{things: map[string]thing{}, woken: bell.New()}
+	w := &world{things: map[string]thing{}, woken: wakeup.New()}
 	w.calm()
-	w.reconciler = reconcile.New(reconcile.Options{Deadline: 3 * time.Second, Wake: w.woken.Ring})
+	w.reconciler = reconcile.New(reconcile.Options{Deadline: 3 * time.Second, Wake: w.woken.Notify})
 	w.kinds = map[string]*reconcile.Kind[thing]{
 		"s": reconcile.Register[thing](w.reconciler, "s", single{w, "s"}),
 		"b": reconcile.Register[thing](w.reconciler, "b", batched{single{w, "b"}}),

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -86,7 +86,7 @@ type fedBox struct {
 	*box
 	feed    *bufio.Writer
 	reader  *status.Reader
-	changed bell.Bell
+	changed wakeup.Signal
 	// peers and macs are as the feed has first said.
 	peers, macs int
 }
@@ -102,8 +102,8 @@ func (s *stage) fedBox(entries int) (f fedBox, err error) {
 		return f, err
 	}
 	s.atEnd(func() { _, _ = command.Process.Kill(), command.Wait() })
-	f.feed, f.reader, f.changed = bufio.NewWriter(pipe), status.NewReader(f.Dirs.Persist, f.Dirs.Runtime), bell.New()
-	f.reader.Watch(s, f.changed.Ring)
+	f.feed, f.reader, f.changed = bufio.NewWriter(pipe), status.NewReader(f.Dirs.Persist, f.Dirs.Runtime), wakeup.New()
+	f.reader.Watch(s, f.changed.Notify)
 	f.peers, f.macs = min(entries, 100), entries
 	for i := range entries {
 		a, b, c := i>>16+1, byte(i>>8), byte(i)

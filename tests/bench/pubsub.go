@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -90,9 +90,9 @@ func monotonic() time.Duration {
 
 // subscribe is the other process. It prints the time at which it has each commit decoded.
 func subscribe(dir string) {
-	subscriber, changed := pubsub.NewSubscriber(storeIn(dir)), bell.New()
+	subscriber, changed := pubsub.NewSubscriber(storeIn(dir)), wakeup.New()
 	table := objects.Table(subscriber)
-	pubsub.Watch(context.Background(), changed.Ring, storeIn(dir))
+	pubsub.Watch(context.Background(), changed.Notify, storeIn(dir))
 	for ; ; <-changed {
 		if subscriber.Update(); len(table.Changed()) > 0 {
 			fmt.Println(int64(monotonic()))

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -17,8 +17,8 @@ const livenessInterval = 200 * time.Millisecond
 func Follow(ctx context.Context, dirs store.Dirs, done func(status.Node) bool) (status.Node, bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	reader, changed := status.NewReader(dirs.Persist, dirs.Runtime), bell.New()
-	reader.Watch(ctx, changed.Ring)
+	reader, changed := status.NewReader(dirs.Persist, dirs.Runtime), wakeup.New()
+	reader.Watch(ctx, changed.Notify)
 	for {
 		now := reader.Read()
 		if done(now) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 )
 
 // Notifier returns a function that tells systemd or [Run], whichever has started the process, that it
@@ -14,7 +14,7 @@ import (
 // up only a goroutine, and gets one message for all calls since when it reads again.
 func Notifier(ctx context.Context) func(ready bool) {
 	var isReady atomic.Bool
-	due := bell.New()
+	due := wakeup.New()
 	go func() {
 		for {
 			select {
@@ -31,6 +31,6 @@ func Notifier(ctx context.Context) func(ready bool) {
 	}()
 	return func(ready bool) {
 		isReady.Store(ready)
-		due.Ring()
+		due.Notify()
 	}
 }

@@ -12,10 +12,10 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
 	"github.com/holdfast-edge/holdfast/internal/limit/contain"
 	"github.com/holdfast-edge/holdfast/internal/limit/quota"
 	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -58,7 +58,7 @@ type Server struct {
 	wire    *packetSocket
 	terms   func() *Terms
 	history *History
-	changed bell.Bell
+	changed wakeup.Signal
 	closed  chan struct{}
 }
 
@@ -68,14 +68,14 @@ func Serve(link int, terms func() *Terms, history *History) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{wire: w, terms: terms, history: history, changed: bell.New(), closed: make(chan struct{})}
+	s := &Server{wire: w, terms: terms, history: history, changed: wakeup.New(), closed: make(chan struct{})}
 	go s.listen()
 	go s.repeat()
 	return s, nil
 }
 
 // Announce tells the clients the terms soon.
-func (s *Server) Announce() { s.changed.Ring() }
+func (s *Server) Announce() { s.changed.Notify() }
 
 // Advertise tells the clients some terms now. Terms without a subnet withdraw everything.
 func (s *Server) Advertise(terms *Terms) {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/bell"
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 )
 
 // Monitor runs the checks that its owner keeps asking about. Only one goroutine may use it.
@@ -31,7 +31,7 @@ func NewMonitor(changed func()) *Monitor {
 func (m *Monitor) Watch(ctx context.Context, c Check, path Path) Verdict {
 	w := m.watchers[c]
 	if w == nil {
-		w = &watcher{timing: c.Timing, attempt: c.attempter(), changed: m.changed, woken: bell.New(), path: path}
+		w = &watcher{timing: c.Timing, attempt: c.attempter(), changed: m.changed, woken: wakeup.New(), path: path}
 		ctx, w.stop = context.WithCancel(ctx)
 		m.watchers[c] = w
 		go w.run(ctx)
@@ -68,7 +68,7 @@ type watcher struct {
 	attempt attempter
 	changed func()
 	stop    context.CancelFunc
-	woken   bell.Bell
+	woken   wakeup.Signal
 
 	mutex sync.Mutex
 	path  Path
@@ -81,7 +81,7 @@ type watcher struct {
 
 func (w *watcher) expedite() {
 	w.expedited = true
-	w.woken.Ring()
+	w.woken.Notify()
 }
 
 // update gives the watcher the port as it is now, and returns the verdict.
@@ -144,7 +144,7 @@ func (w *watcher) runAttempt(ctx context.Context, path Path, began time.Time, ex
 	changed := expedited || w.Known != before.Known || w.Failure != before.Failure || w.Recovering != before.Recovering
 	w.underWay--
 	w.mutex.Unlock()
-	if w.woken.Ring(); changed {
+	if w.woken.Notify(); changed {
 		w.changed()
 	}
 }
