@@ -183,26 +183,28 @@ func (b *builder) wantRoutes(p *port, sources []sourceAddress, gateways []netip.
 			via(unix.RT_TABLE_MAIN, kernel.DefaultPrefixFor(gateway), metric, gateway)
 		}
 	}
-	routes := p.wantedRoutes()
-	for _, r := range routes {
+	for _, r := range p.wantedRoutes() {
 		via(p.table, r.To, 2, r.Via)
 		via(unix.RT_TABLE_MAIN, r.To, metric, r.Via)
 	}
-	inMain := func(to netip.Prefix, metric int, gateway netip.Addr) { via(unix.RT_TABLE_MAIN, to, metric, gateway) }
-	b.wantFailover(p, inMain)
+	for _, e := range b.egress {
+		if e.port == p && e.failedOver {
+			via(unix.RT_TABLE_MAIN, kernel.DefaultPrefixFor(e.gateway), reserved.FailoverMetric, kernel.NextHop(e.gateway))
+		}
+	}
 	for _, server := range b.resolvers.servers {
 		if server.port == p && server.via.IsValid() {
-			inMain(kernel.HostPrefix(server.Addr), reserved.FailoverMetric, kernel.NextHop(server.via))
+			via(unix.RT_TABLE_MAIN, kernel.HostPrefix(server.Addr), reserved.FailoverMetric, kernel.NextHop(server.via))
 		}
 	}
 }
 
 // isOnLink reports whether the kernel takes a route through a gateway. An IPv4 one may lie outside
 // the port's subnets, as that of a /32 lease does; an IPv6 one needs a route to it.
-func (v hostState) isOnLink(gateway netip.Addr, link string, own []sourceAddress) bool {
+func (h hostState) isOnLink(gateway netip.Addr, link string, own []sourceAddress) bool {
 	return !gateway.Is6() || gateway.IsLinkLocalUnicast() ||
 		slices.ContainsFunc(own, func(s sourceAddress) bool { return s.Contains(gateway) }) ||
-		slices.ContainsFunc(v.routes, func(r kernel.Route) bool {
+		slices.ContainsFunc(h.routes, func(r kernel.Route) bool {
 			return r.Link == link && r.Protocol != reserved.PortProtocol && !r.Via.IsValid() && r.To.Contains(gateway)
 		})
 }

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -21,38 +19,36 @@ import (
 // roundResult is the kernel's state after a round, with the reconciler's report.
 type roundResult struct {
 	hostState
-	report *reconcile.Report
-	// advertised has routers' resolvers, by selector.
-	advertised   map[string][]netip.Addr
+	report       *reconcile.Report
 	resolverFile string
 	// provisional is true if another round may find more to do.
 	provisional bool
 }
 
 // unchangedSince reports whether the ports have the same carriers and addresses as in an earlier state.
-func (v hostState) unchangedSince(before hostState, topo *topology) bool {
+func (h hostState) unchangedSince(before hostState, topo *topology) bool {
 	return !slices.ContainsFunc(topo.ports, func(p *port) bool {
-		link := v.links.ByName[p.name]
-		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(v.addressesOn(p.l3Link), before.addressesOn(p.l3Link))
+		link := h.links.ByName[p.name]
+		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(h.addressesOn(p.l3Link), before.addressesOn(p.l3Link))
 	})
 }
 
 // describe returns the status of each port, by ID, and the ports through which to probe, the preferred one first.
-func (o roundResult) describe(topo *topology) (statuses map[string]status.Port, uplinks []uplink) {
+func (r roundResult) describe(topo *topology) (statuses map[string]status.Port, uplinks []uplink) {
 	statuses = map[string]status.Port{}
 	anyManagement := slices.ContainsFunc(topo.ports, func(p *port) bool { return p.Management && p.Addressed() })
 	for _, p := range slices.SortedStableFunc(slices.Values(topo.ports), comparePreference) {
 		if p.ID == "" {
 			continue
 		}
-		s := o.observedStatus(p)
+		s := r.observedStatus(p)
 		for _, member := range p.bridgePorts {
-			s.Switches = append(s.Switches, o.describeBridgePort(member))
+			s.Switches = append(s.Switches, r.describeBridgePort(member))
 		}
-		u := uplink{Sender: reach.Sender{Port: s}, proxy: p.Proxy, port: p}
-		if s.Condition = o.linkCondition(p); !s.Done() {
+		u := uplink{Sender: reach.Sender{Port: s}, port: p}
+		if s.Condition = r.linkCondition(p); !s.Done() {
 			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}
-		} else if s.Condition = o.addressCondition(p); len(s.Addresses) == 0 {
+		} else if s.Condition = r.addressCondition(p); len(s.Addresses) == 0 {
 			u.unready = &reach.Failure{Stage: status.StageAddress, Err: errors.New(cmp.Or(s.Reason, "it has no address"))}
 		}
 		// A config from before there was a probe may have no management port.
@@ -72,12 +68,12 @@ func bareStatus(p *port) status.Port {
 }
 
 // observedStatus returns the part of a port's status that does not depend on the reconciler's report.
-func (o roundResult) observedStatus(p *port) status.Port {
+func (r roundResult) observedStatus(p *port) status.Port {
 	s := bareStatus(p)
 	s.Table, s.NTP, s.Routes, s.Health = p.table, p.timeServers(), p.wantedRoutes(), p.health
-	s.DNS, s.Search = p.resolvers(o.advertised[p.Selector()])
+	s.DNS, s.Search = p.resolvers()
 	if p.Unmanaged && len(s.DNS) == 0 {
-		s.DNS = systemResolvers(o.resolverFile)
+		s.DNS = systemResolvers(r.resolverFile)
 	}
 	for _, member := range p.bridgePorts {
 		if member.bridge.VLAN != 0 {
@@ -89,25 +85,25 @@ func (o roundResult) observedStatus(p *port) status.Port {
 			s.Tags = append(s.Tags, upper.VLAN.ID)
 		}
 	}
-	link := o.links.ByName[p.name]
+	link := r.links.ByName[p.name]
 	if link == nil || p.unavailable != nil {
 		return s
 	}
 	if p.l3Link != p.name && p.Addressed() {
 		s.Bridge = p.l3Link
 	}
-	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, p.carrier(o.links)
-	s.Addresses, s.Gateway, s.Gateway6 = o.addressesOn(s.Link()), o.gatewayOn(s.Link(), kernel.AnyIPv4), o.gatewayOn(s.Link(), kernel.AnyIPv6)
+	s.MAC, s.MTU, s.Up, s.Carrier = link.MAC, link.MTU, link.Up, p.carrier(r.links)
+	s.Addresses, s.Gateway, s.Gateway6 = r.addressesOn(s.Link()), r.gatewayOn(s.Link(), kernel.AnyIPv4), r.gatewayOn(s.Link(), kernel.AnyIPv6)
 	if link.Bond != nil {
-		s.Bond = o.describeBond(p, link)
+		s.Bond = r.describeBond(p, link)
 	}
 	return s
 }
 
-func (o roundResult) describeBond(p *port, bond *kernel.Link) *status.Bond {
-	s := &status.Bond{Active: o.links.Name(bond.Bond.Active), Working: []string{}}
+func (r roundResult) describeBond(p *port, bond *kernel.Link) *status.Bond {
+	s := &status.Bond{Active: r.links.Name(bond.Bond.Active), Working: []string{}}
 	for _, member := range p.lower {
-		if link := o.links.ByName[member.name]; link != nil && link.Running && link.Master == bond.Index {
+		if link := r.links.ByName[member.name]; link != nil && link.Running && link.Master == bond.Index {
 			s.Working = append(s.Working, member.name)
 		} else {
 			s.Failed = append(s.Failed, cmp.Or(member.name, member.Selector()))
@@ -116,12 +112,12 @@ func (o roundResult) describeBond(p *port, bond *kernel.Link) *status.Bond {
 	return s
 }
 
-func (o roundResult) describeBridgePort(member *bridgePort) status.SwitchPort {
+func (r roundResult) describeBridgePort(member *bridgePort) status.SwitchPort {
 	s := status.SwitchPort{NetworkID: member.bridge.ID, Bridge: member.bridge.name, Interface: member.link, VLANs: len(member.bridge.AccessPorts) > 0}
-	if link := o.links.ByName[member.link]; link != nil && o.links.Name(link.Master) == member.bridge.name {
+	if link := r.links.ByName[member.link]; link != nil && r.links.Name(link.Master) == member.bridge.name {
 		s.State = link.AsPort.State.String()
 	}
-	if c := service.ConditionOf(o.report, member.owner(), member.bridge.name); !c.Done() {
+	if c := service.ConditionOf(r.report, member.owner(), member.bridge.name); !c.Done() {
 		s.Problem = &c
 	}
 	if member.refusal != "" {
@@ -131,7 +127,7 @@ func (o roundResult) describeBridgePort(member *bridgePort) status.SwitchPort {
 }
 
 // linkCondition says whether the port is set up as asked, and passes frames.
-func (o roundResult) linkCondition(p *port) status.Condition {
+func (r roundResult) linkCondition(p *port) status.Condition {
 	if p.unavailable != nil {
 		return *p.unavailable
 	}
@@ -144,31 +140,31 @@ func (o roundResult) linkCondition(p *port) status.Condition {
 	if member != nil && p.Addressed() {
 		owners = append(owners, member.owner(), p.l3Link)
 	}
-	link := o.links.ByName[p.name]
-	switch c := service.ConditionOf(o.report, owners...); {
+	link := r.links.ByName[p.name]
+	switch c := service.ConditionOf(r.report, owners...); {
 	case !c.Done():
 		return c
 	case link == nil:
 		return service.Pending("interface-absent", "interface %s does not exist", p.name)
 	case !link.Up:
 		return service.Pending("interface-down", "interface %s is down", p.name)
-	case !link.Running && !p.carrier(o.links):
+	case !link.Running && !p.carrier(r.links):
 		return service.Pending("no-carrier", "interface %s has no carrier", p.name)
 	case link.Bond != nil && link.Bond.Mode == config.LACP && link.Bond.Partner == config.MAC{}:
 		return service.Pending("no-lacp-partner", "no switch answers LACP on %s", p.name)
 	}
-	return o.bridgedCondition(p, link)
+	return r.bridgedCondition(p, link)
 }
 
-func (o roundResult) bridgedCondition(p *port, link *kernel.Link) status.Condition {
+func (r roundResult) bridgedCondition(p *port, link *kernel.Link) status.Condition {
 	for _, member := range p.bridgePorts {
-		if l := o.links.ByName[member.link]; l != nil && l.Running && l.AsPort.BPDUGuard && l.AsPort.State == kernel.Disabled {
+		if l := r.links.ByName[member.link]; l != nil && l.Running && l.AsPort.BPDUGuard && l.AsPort.State == kernel.Disabled {
 			return status.Condition{State: status.Error, Code: "bpdu-guard", Reason: "BPDU guard has shut it, as a switch is plugged in; it opens when its link goes down and up"}
 		}
 	}
 	switch member := p.untaggedBridgePort(); {
 	case member == nil || !p.Addressed():
-	case p.l3Link != member.bridge.name || o.links.ByName[p.l3Link] == nil || !o.links.ByName[p.l3Link].Running && !o.links.ByName[p.l3Link].Bridge.STP:
+	case p.l3Link != member.bridge.name || r.links.ByName[p.l3Link] == nil || !r.links.ByName[p.l3Link].Running && !r.links.ByName[p.l3Link].Bridge.STP:
 		return service.Pending("link-not-forwarding", "its addresses are moving to bridge %s", member.bridge.name)
 	case link.AsPort.State == kernel.Listening || link.AsPort.State == kernel.Learning:
 		return service.Pending("spanning-tree", "spanning tree is %s on it", link.AsPort.State)
@@ -176,22 +172,22 @@ func (o roundResult) bridgedCondition(p *port, link *kernel.Link) status.Conditi
 	return service.Online
 }
 
-func (o roundResult) addressCondition(p *port) status.Condition {
+func (r roundResult) addressCondition(p *port) status.Condition {
 	// With wait_for: any, IPv6 suffices only once DHCPv4 has failed, or a node on a dual-stack LAN would converge too early.
-	suffices := p.WaitForAny && len(o.addressesOn(p.l3Link)) > 0 && (!p.DHCP || p.lease.Valid() || p.leaseErr != nil)
-	switch lack := o.sourceCondition(p); {
+	suffices := p.WaitForAny && len(r.addressesOn(p.l3Link)) > 0 && (!p.DHCP || p.lease.Valid() || p.leaseErr != nil)
+	switch lack := r.sourceCondition(p); {
 	case !suffices && !lack.Done():
 		return lack
 	case p.unconfirmed:
 		return service.Pending("dhcp-lease-unconfirmed", "its DHCP lease is not confirmed since the carrier returned")
-	case p.acceptsRA() && o.hasStaleRAMetric(p.l3Link):
+	case p.acceptsRA() && r.hasStaleRAMetric(p.l3Link):
 		return service.Pending("no-router-advertisement", "no router has renewed its IPv6 default route since its rank changed")
 	}
 	return service.Online
 }
 
 // sourceCondition names the first of the port's sources of addresses that has given it none.
-func (o roundResult) sourceCondition(p *port) status.Condition {
+func (r roundResult) sourceCondition(p *port) status.Condition {
 	switch {
 	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:
 		return service.Pending("no-dhcp-lease", "it has no DHCP lease: %v", p.leaseErr)
@@ -203,9 +199,9 @@ func (o roundResult) sourceCondition(p *port) status.Condition {
 		return service.Pending("no-dhcp6-lease", "it has no DHCPv6 lease: %v", p.lease6Err)
 	case p.DHCP6 && !p.lease6.Valid():
 		return service.Pending("no-dhcp6-lease", "it has no DHCPv6 lease yet")
-	case p.SLAAC && !o.hasSLAACAddress(p.l3Link):
+	case p.SLAAC && !r.hasSLAACAddress(p.l3Link):
 		return service.Pending("no-router-advertisement", "no router has given it an IPv6 address yet")
-	case p.Unmanaged && len(o.addressesOn(p.name)) == 0:
+	case p.Unmanaged && len(r.addressesOn(p.name)) == 0:
 		return service.Pending("no-address", "no other program has given interface %s an address yet", p.name)
 	}
 	return service.Online
@@ -259,19 +255,9 @@ func describeProblems(statuses map[string]status.Port, problems []config.Problem
 	return refusal
 }
 
-// gatewayOn returns the next hop of the best default route through a link, whoever made it.
-func (v hostState) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
-	for _, route := range v.routes { // The kernel lists them by metric.
-		if route.Link == link && route.Table == unix.RT_TABLE_MAIN && route.To == anywhere && !isFailover(route) {
-			return cmp.Or(route.Via, anywhere.Addr()) // A point-to-point link needs no next hop.
-		}
-	}
-	return netip.Addr{}
-}
-
-func (v hostState) listInterfaces() string {
+func (h hostState) listInterfaces() string {
 	var names []string
-	for name, link := range v.links.ByName {
+	for name, link := range h.links.ByName {
 		if name != "lo" && !link.MadeByZedrouter() && !link.MadeByNim() {
 			names = append(names, name)
 		}

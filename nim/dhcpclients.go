@@ -19,23 +19,19 @@ import (
 const (
 	// After leaseLogBurst lines about one port's lease, there is at most one every leaseLogInterval.
 	leaseLogBurst, leaseLogInterval = 20, time.Minute
-	// unsetLeaseLifetime is for a stored lease whose address is ignored, so that the kernel does not count it down.
+	// unsetLeaseLifetime is the time left on a stored lease whose address is ignored, as the kernel cannot tell then.
 	unsetLeaseLifetime = 30 * time.Minute
 )
 
-// dhcpVersion is what differs between DHCPv4 and DHCPv6.
-type dhcpVersion[L lease.Grant[L]] struct {
+// dhcpClients runs a client of one IP version for each port that needs one.
+type dhcpClients[L lease.Grant[L]] struct {
 	name           string
 	enabled        func(config.Port) bool
 	start          func(context.Context, lease.Link, lease.Options, lease.State[L], func()) *lease.Client[L]
 	needsLinkLocal bool
-}
 
-// dhcpClients runs a client of one IP version for each port that needs one.
-type dhcpClients[L lease.Grant[L]] struct {
-	dhcpVersion[L]
 	service *service.Service
-	store   *learntTopic[L]
+	store   *rateLimitedTopic[L]
 	// ports is keyed by selector.
 	ports map[string]*dhcpPort[L]
 	// adopted is true once the stored leases have been checked against the kernel.
@@ -59,13 +55,14 @@ type clientSetup struct {
 	linkLocal netip.Addr
 }
 
-func openClients[L lease.Grant[L]](s *service.Service, topic pubsub.Topic[L], version dhcpVersion[L]) (*dhcpClients[L], error) {
-	store, err := openLearntTopic(s.State, topic, L.SameTerms)
-	c := &dhcpClients[L]{dhcpVersion: version, service: s, store: store, ports: map[string]*dhcpPort[L]{}}
-	for selector, stored := range store.stored {
+// load reads the stored leases.
+func (c *dhcpClients[L]) load(s *service.Service, topic pubsub.Topic[L]) (err error) {
+	c.service, c.ports = s, map[string]*dhcpPort[L]{}
+	c.store, err = openRateLimitedTopic(s.State, topic, L.SameTerms)
+	for selector, stored := range c.store.stored {
 		c.ports[selector] = &dhcpPort[L]{state: lease.Restore(stored)}
 	}
-	return c, err
+	return err
 }
 
 // adopt resumes a stored lease. Its remaining time is the lifetime that the kernel still has on its address.
@@ -79,7 +76,7 @@ func (c *dhcpClients[L]) adopt(p *port, now hostState) {
 	}
 	for _, address := range now.addresses {
 		// The address may have been moving to or from a bridge.
-		if near := address.Link == p.name || now.links.ByName[address.Link].IsPortBridge(); near && address.Prefix == d.state.Lease.Prefix() {
+		if (address.Link == p.name || now.links.ByName[address.Link].IsPortBridge()) && address.Prefix == d.state.Lease.Prefix() {
 			d.state.Lease = d.state.Lease.Until(address.Expires)
 		}
 	}
@@ -88,14 +85,16 @@ func (c *dhcpClients[L]) adopt(p *port, now hostState) {
 	}
 }
 
-// update is [leases.update] for one IP version.
-func (c *dhcpClients[L]) update(ctx context.Context, topo *topology, now hostState, others []config.Port) {
+// update is [leases.update] for one IP version. It returns the state of each port that has this version enabled.
+func (c *dhcpClients[L]) update(
+	ctx context.Context, b *pubsub.Batch, topo *topology, now hostState, others []config.Port,
+) map[*port]lease.State[L] {
 	for _, d := range c.ports {
 		if d.client != nil {
 			d.state = d.client.State()
 		}
 	}
-	next := map[string]*dhcpPort[L]{}
+	next, states := map[string]*dhcpPort[L]{}, map[*port]lease.State[L]{}
 	for _, p := range topo.ports {
 		if !c.adopted {
 			c.adopt(p, now)
@@ -108,7 +107,7 @@ func (c *dhcpClients[L]) update(ctx context.Context, topo *topology, now hostSta
 		for _, line := range d.log.changes(d.state) {
 			c.service.Log.Infof("port %q: %s %s", p.Name, c.name, line)
 		}
-		next[p.Selector()] = d
+		next[p.Selector()], states[p] = d, d.state
 	}
 	for selector, d := range c.ports {
 		if next[selector] != d {
@@ -122,6 +121,12 @@ func (c *dhcpClients[L]) update(ctx context.Context, topo *topology, now hostSta
 		}
 	}
 	c.ports, c.adopted = next, true
+	leases := map[string]L{}
+	for selector, d := range c.ports {
+		leases[selector] = d.state.Stored()
+	}
+	c.store.put(b, leases)
+	return states
 }
 
 // portFor returns a port's record, with the newest lease that its interface has under any selector.
@@ -131,7 +136,7 @@ func (c *dhcpClients[L]) portFor(p *port) *dhcpPort[L] {
 		d = &dhcpPort[L]{}
 	}
 	for _, other := range c.ports {
-		if l := other.state.Lease; d.client == nil && l.LinkName() == p.l3Link && l.Expiry().After(d.state.Lease.Expiry()) {
+		if l := other.state.Lease; d.client == nil && l.LinkName() == p.l3Link && l.Times().Expires.After(d.state.Lease.Times().Expires) {
 			d.state, d.carrier, d.log = other.state, other.carrier, other.log
 		}
 	}
@@ -170,22 +175,6 @@ func (d *dhcpPort[L]) stop() {
 		d.client.Stop()
 		d.client, d.state.Err = nil, nil
 	}
-}
-
-// stateOf returns the zero state for a port that has no client of this version.
-func (c *dhcpClients[L]) stateOf(p *port) lease.State[L] {
-	if !c.enabled(p.Port) {
-		return lease.State[L]{}
-	}
-	return c.ports[p.Selector()].state
-}
-
-func (c *dhcpClients[L]) put(b *pubsub.Batch) {
-	leases := map[string]L{}
-	for selector, d := range c.ports {
-		leases[selector] = d.state.Stored()
-	}
-	c.store.put(b, leases)
 }
 
 // leaseLog is what has been logged of one port's lease.

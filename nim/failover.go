@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -49,7 +48,7 @@ func (topo *topology) byPreference() []*port {
 	return ports
 }
 
-// metric is that of a port's routes in the main table, in the order of [wiring.byPreference].
+// metric is that of a port's routes in the main table, in the order of [topology.byPreference].
 func (topo *topology) metric(p *port) int {
 	metric := reserved.FirstPortMetric + reserved.MetricsPerCost*p.costClass()
 	for _, other := range topo.ports {
@@ -83,19 +82,6 @@ func (topo *topology) chooseEgress(ports []*checkedPort, now hostState) {
 			best.health.Backup = true
 		}
 	}
-}
-
-// wantFailover adds the default route through a port that takes over from an unhealthy one.
-func (b *builder) wantFailover(p *port, want func(to netip.Prefix, metric int, via netip.Addr)) {
-	for _, e := range b.egress {
-		if e.port == p && e.failedOver {
-			want(kernel.DefaultPrefixFor(e.gateway), reserved.FailoverMetric, kernel.NextHop(e.gateway))
-		}
-	}
-}
-
-func isFailover(r kernel.Route) bool {
-	return r.Protocol == reserved.PortProtocol && r.Table == unix.RT_TABLE_MAIN && r.Metric == reserved.FailoverMetric
 }
 
 // changeLog logs what an operator needs to reconstruct an outage: carriers, and moves of the default route.

@@ -45,7 +45,7 @@ type healthWatch struct {
 	service *service.Service
 	monitor *health.Monitor
 	// ports is keyed by selector, so that health stays with the interface when its port is renamed.
-	ports map[string]watchedPort
+	ports map[string]*watchedPort
 
 	zedagent       *pubsub.Subscriber
 	failedContacts *pubsub.Table[time.Duration]
@@ -63,7 +63,7 @@ type watchedPort struct {
 // newHealthWatch resumes the health in nim's last status, for each port that still has its addresses. So a restart moves no
 // route, while a reboot starts afresh.
 func newHealthWatch(s *service.Service, now hostState) *healthWatch {
-	h := &healthWatch{service: s, monitor: health.NewMonitor(s.Wake), ports: map[string]watchedPort{}}
+	h := &healthWatch{service: s, monitor: health.NewMonitor(s.Wake), ports: map[string]*watchedPort{}}
 	h.zedagent = pubsub.NewSubscriber(s.Dirs.Health(store.Zedagent))
 	h.failedContacts = reach.FailedContacts.Table(h.zedagent)
 	own := pubsub.NewSubscriber(s.Dirs.Status(store.Nim))
@@ -71,7 +71,7 @@ func newHealthWatch(s *service.Service, now hostState) *healthWatch {
 	own.Update()
 	for _, p := range last.Items() {
 		if p.Health.State != "" && len(now.addressesOn(p.Link())) > 0 {
-			h.ports[cmp.Or(p.Selector, p.Interface)] = watchedPort{Health: p.Health, resumedFor: [2]netip.Addr{p.Gateway, p.Gateway6}}
+			h.ports[cmp.Or(p.Selector, p.Interface)] = &watchedPort{Health: p.Health, resumedFor: [2]netip.Addr{p.Gateway, p.Gateway6}}
 		}
 	}
 	return h
@@ -89,17 +89,15 @@ type checkedPort struct {
 func (h *healthWatch) update(ctx context.Context, topo *topology, now roundResult, probe config.Probe) {
 	h.zedagent.Update()
 	var ports []*checkedPort
-	next := map[string]watchedPort{}
+	next := map[string]*watchedPort{}
 	for _, p := range topo.byPreference() {
 		path := health.Path{Sender: reach.Sender{Port: now.observedStatus(p)}, Proxy: p.Proxy}
 		if !isUplink(p, path, probe) {
 			continue
 		}
-		last, known := h.ports[p.Selector()]
+		last := cmp.Or(h.ports[p.Selector()], &watchedPort{appeared: time.Now()})
 		if path.Down() == nil {
 			last.appeared = time.Time{}
-		} else if !known {
-			last.appeared = time.Now()
 		}
 		// A short trial must get to try a metered port.
 		p.starting = time.Since(last.appeared) < min(startupGrace, cmp.Or(probe.Timeout/2, startupGrace))
@@ -126,7 +124,6 @@ func (h *healthWatch) update(ctx context.Context, topo *topology, now roundResul
 		if kept.Health = p.health; !p.undecided {
 			kept.resumedFor = [2]netip.Addr{}
 		}
-		next[p.Selector()] = kept
 	}
 	h.ports = next
 }
@@ -177,18 +174,17 @@ func (h *healthWatch) watchGateway(ctx context.Context, p *checkedPort, gateway 
 
 // testOf returns the check beyond a port's gateway, or the zero check if it has none.
 func testOf(p *checkedPort, probe config.Probe) health.Check {
-	switch own := p.Health; {
-	case own != config.HealthTest{}:
-		target := health.Target{Ping: own.ICMP, Connect: own.TCP}
-		if own.URL != "" {
-			target.Fetch = config.Probe{URL: own.URL, CA: probe.CA}
-		}
-		return health.Check{Link: p.path.Link(), Target: target, Timing: testTiming(p.Port)}
+	target := health.Target{Ping: p.Health.ICMP, Connect: p.Health.TCP}
+	switch {
+	case p.Health.URL != "":
+		target.Fetch = config.Probe{URL: p.Health.URL, CA: probe.CA}
+	case p.Health != config.HealthTest{}:
 	case p.Management && probe.URL != "":
-		probe = config.Probe{URL: probe.URL, CA: probe.CA, Controller: probe.Controller}
-		return health.Check{Link: p.path.Link(), Target: health.Target{Fetch: probe}, Timing: testTiming(p.Port)}
+		target.Fetch = config.Probe{URL: probe.URL, CA: probe.CA, Controller: probe.Controller}
+	default:
+		return health.Check{}
 	}
-	return health.Check{}
+	return health.Check{Link: p.path.Link(), Target: target, Timing: testTiming(p.Port)}
 }
 
 // watchResolvers queries the resolvers that the node uses, but only while a less preferred port has others to switch to. So no
@@ -230,8 +226,8 @@ func healthWarnings(topo *topology) (unhealthy, onBackup []string) {
 
 // awaitedHealth says which port's first test keeps the node from converging, as in [store.ServiceProgress].
 func awaitedHealth(topo *topology) string {
-	if i := slices.IndexFunc(topo.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); i >= 0 {
-		return fmt.Sprintf("is testing the health of port %q", topo.ports[i].Name)
+	if p := first(topo.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); p != nil {
+		return fmt.Sprintf("is testing the health of port %q", p.Name)
 	}
 	return ""
 }

@@ -204,10 +204,7 @@ func (b *builder) wantBridge(bridge *bridge) {
 
 // accessVLAN returns the VLAN of an access port, or zero for a trunk.
 func (s *bridgePort) accessVLAN() uint16 {
-	if i := slices.IndexFunc(s.bridge.AccessPorts, func(a config.AccessPort) bool { return s.port.Matches(a.Port) }); i >= 0 {
-		return s.bridge.AccessPorts[i].VLAN
-	}
-	return 0
+	return first(s.bridge.AccessPorts, func(a config.AccessPort) bool { return s.port.Matches(a.Port) }).VLAN
 }
 
 func (b *builder) wantBridgePort(s *bridgePort) {

@@ -25,13 +25,11 @@ func (p *port) usesLease6(part config.LeasePart) bool {
 
 // wantedAddresses returns the port's leased and static addresses, without a link.
 func (p *port) wantedAddresses() (addresses []kernel.Address) {
-	static := func(a netip.Addr) bool {
-		return slices.ContainsFunc(p.Addresses, func(own netip.Prefix) bool { return own.Addr() == a })
-	}
 	if p.usesLease(config.LeaseAddress) && !slices.Contains(p.Addresses, p.lease.Address) {
 		addresses = append(addresses, kernel.Address{Prefix: p.lease.Address, Expires: p.lease.Expires})
 	}
-	if p.usesLease6(config.LeaseAddress) && p.lease6.Address.IsValid() && !static(p.lease6.Address) && !p.leftToSLAAC {
+	alsoStatic := slices.ContainsFunc(p.Addresses, func(own netip.Prefix) bool { return own.Addr() == p.lease6.Address })
+	if p.usesLease6(config.LeaseAddress) && p.lease6.Address.IsValid() && !alsoStatic && !p.leftToSLAAC {
 		addresses = append(addresses, kernel.Address{Prefix: kernel.HostPrefix(p.lease6.Address), Expires: p.lease6.Expires})
 	}
 	for _, prefix := range p.Addresses {
@@ -81,7 +79,7 @@ func (p *port) wantedMTU() int {
 	return min(p.lease.MTU, p.largestMTU())
 }
 
-// largestMTU is what the port's hardware, and the config of the ports beneath it, allow.
+// largestMTU is what the port's hardware, and the config of the ports that it is stacked on, allow.
 func (p *port) largestMTU() int {
 	largest := 1<<16 - 1
 	if p.link != nil {
@@ -94,7 +92,7 @@ func (p *port) largestMTU() int {
 }
 
 // resolvers returns the DNS servers and search domains of the config, the leases and router advertisements, in that order.
-func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search []string) {
+func (p *port) resolvers() (servers []netip.Addr, search []string) {
 	servers = slices.Clone(p.DNS)
 	if p.usesLease(config.LeaseDNS) {
 		servers, search = append(servers, p.lease.DNS...), append(search, p.lease.Search...)
@@ -103,7 +101,7 @@ func (p *port) resolvers(advertised []netip.Addr) (servers []netip.Addr, search 
 		servers, search = append(servers, p.lease6.DNS...), append(search, p.lease6.Search...)
 	}
 	if !p.DHCPOptions.Ignores(config.LeaseDNS) {
-		servers, search = append(servers, advertised...), append(search, p.advertisedSearch...)
+		servers, search = append(servers, p.advertisedDNS...), append(search, p.advertisedSearch...)
 	}
 	if p.DHCPOptions.Ignores(config.LeaseSearch) {
 		search = nil

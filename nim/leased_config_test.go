@@ -58,7 +58,7 @@ func TestTheConfigGoesBeforeTheLease(t *testing.T) {
 		}
 		got := map[string]string{
 			"addresses": fmt.Sprint(addresses), "gateway": p.wantedGateway().String(), "routes": fmt.Sprint(p.wantedRoutes()),
-			"mtu": fmt.Sprint(p.wantedMTU()), "dns": fmt.Sprint(p.resolvers(nil)), "ntp": fmt.Sprint(p.timeServers()),
+			"mtu": fmt.Sprint(p.wantedMTU()), "dns": fmt.Sprint(p.resolvers()), "ntp": fmt.Sprint(p.timeServers()),
 		}[test.part]
 		if got != test.want {
 			t.Errorf("%s with {%s}: got %s, want %s", test.part, test.keys, got, test.want)

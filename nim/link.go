@@ -3,11 +3,14 @@ package nim
 import (
 	"fmt"
 	"reflect"
+	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -27,11 +30,11 @@ const (
 type link struct {
 	kernel.Ownership
 	name, kind string
-	// parent and tag are a VLAN's, and bond is without members. They cannot change.
+	// parent and tag are a VLAN's, and bond has a bond's settings but not its members. A change of these replaces the link.
 	parent string
 	tag    uint16
 	bond   config.Bond
-	// mac and mtu are zero where any will do.
+	// mac and mtu are zero to leave them as they are.
 	mac       config.MAC
 	mtu       int
 	stp, lldp bool
@@ -43,12 +46,6 @@ func (l link) Name() string { return l.name }
 func linkNeed(name, why string) reconcile.Need { return kernel.Need(linkKind, name, why) }
 
 type linkDriver struct{ kernel.SerialDriver[link] }
-
-func newLinkDriver(host *kernel.Host) *linkDriver {
-	d := &linkDriver{}
-	d.SerialDriver = kernel.SerialDriver[link]{Host: host, Change: d.change}
-	return d
-}
 
 func (d *linkDriver) Observe() (map[string]link, error) {
 	links, err := d.Host.Links()
@@ -149,4 +146,104 @@ func (d *linkDriver) create(links kernel.Links, want link) error {
 	}
 	// The link accepts no router advertisements unless a setting turns them on later.
 	return kernel.IgnoreAbsent(kernel.WriteSysctl(kernel.SysctlPath("ipv6", want.name, "accept_ra"), "0"))
+}
+
+const memberKind = "master"
+
+// member is a link's membership of one of nim's bonds or bridges. With no master, the link must be in none of them.
+type member struct {
+	kernel.Ownership
+	link string
+	membership
+}
+
+type membership struct {
+	master string
+	// bpduGuard applies in a bridge, and primary in a bond.
+	bpduGuard, primary bool
+}
+
+func (m member) Name() string { return "of " + m.link }
+
+func memberNeed(link, why string) reconcile.Need {
+	return kernel.Need(memberKind, member{link: link}.Name(), why)
+}
+
+type memberDriver struct {
+	kernel.SerialDriver[member]
+	ledger *ledger.Ledger
+	// wanted has the members of the present intent.
+	wanted []member
+}
+
+func (d *memberDriver) Observe() (map[string]member, error) {
+	links, err := d.Host.Links()
+	observed := map[string]member{}
+	for name, l := range links.ByName {
+		m, master := member{Ownership: kernel.Ownership{For: name}, link: name}, links.ByIndex[l.Master]
+		if master.MadeByNim() {
+			m.membership = membership{master.Name, l.AsPort.BPDUGuard, master.Bond != nil && master.Bond.Primary == l.Index}
+		}
+		// zedrouter puts a link of its own in each bridge.
+		if m.master != "" && !l.MadeByZedrouter() || slices.ContainsFunc(d.wanted, func(w member) bool { return w.link == name }) {
+			observed[m.Name()] = m
+		}
+	}
+	return observed, err
+}
+
+func (*memberDriver) Compare(have, want member) reconcile.Difference {
+	// Making one member the primary ends that for the other.
+	have.primary = have.primary && want.primary
+	return kernel.UpdateUnless(have.membership == want.membership)
+}
+
+func (d *memberDriver) change(links kernel.Links, change reconcile.Change[member]) error {
+	want := change.Want
+	if want == nil {
+		want = &member{link: change.Have.link}
+	}
+	l := links.ByName[want.link]
+	if l == nil {
+		return unix.ENODEV
+	}
+	if links.ByIndex[l.Master].MadeByNim() && links.Name(l.Master) != want.master {
+		if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, 0)); err != nil {
+			return err
+		}
+	}
+	master := links.ByName[want.master]
+	switch {
+	case want.master == "":
+		return nil
+	case master == nil:
+		return unix.ENODEV
+	case l.Master != 0 && !links.ByIndex[l.Master].MadeByNim():
+		return fmt.Errorf("another program has put it in %s", links.Name(l.Master))
+	case master.Bond != nil:
+		return d.joinBond(l, master, want.primary)
+	}
+	if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, master.Index)); err != nil {
+		return err
+	}
+	return d.Host.SetLink(l.Name, kernel.PortAttr(kernel.Flag(unix.IFLA_BRPORT_GUARD, want.bpduGuard)))
+}
+
+func (d *memberDriver) joinBond(l, bond *kernel.Link, primary bool) error {
+	if l.Master != bond.Index {
+		// A link must be down to join a bond. The bond brings it up, and takes it down when it leaves, so record its state
+		// first.
+		d.ledger.Note(kernel.Setting{Link: l.Name, Key: kernel.UpSetting}.LedgerKey(), strconv.FormatBool(l.Up))
+		_ = d.ledger.Store() // Tried again, and reported, after the pass.
+		if err := d.Host.SetLinkUp(l.Name, false); err != nil {
+			return err
+		}
+		if err := d.Host.SetLink(l.Name, kernel.Uint32(unix.IFLA_MASTER, bond.Index)); err != nil {
+			return err
+		}
+	}
+	if !primary {
+		return nil
+	}
+	return d.Host.SetLink(bond.Name, kernel.KindAttr(kernel.BondKind, kernel.Uint32(unix.IFLA_BOND_PRIMARY, l.Index)))
 }

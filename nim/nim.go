@@ -39,7 +39,7 @@ const maxRounds = 4
 type nim struct {
 	*service.Service
 	*system
-	board service.StatusPublisher[status.Port]
+	publisher service.StatusPublisher[status.Port]
 
 	config   *store.ConfigView
 	intake   *service.Intake
@@ -56,7 +56,7 @@ func open(ctx context.Context, options Options) (*nim, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &nim{Service: s, board: service.StatusPublisher[status.Port]{
+	n := &nim{Service: s, publisher: service.StatusPublisher[status.Port]{
 		Topic: status.Ports, Kind: config.KindPort, Object: func(p status.Port) status.Object { return p.Object },
 	}}
 	ledger, err := s.Ledger()
@@ -159,7 +159,7 @@ func (n *nim) pass(ctx context.Context) {
 	}
 	for _, u := range uplinks {
 		s := statuses[u.ID]
-		s.Vital = n.trial.vital
+		s.Vital = n.trial.probeAddresses
 		statuses[u.ID] = s
 	}
 	if n.trial.record.OnFallback() {
@@ -178,7 +178,7 @@ func (n *nim) pass(ctx context.Context) {
 	}
 	reach.Uplinks.Put(&b, store.Only, uplinksForZedagent(uplinks))
 	status.Probes.Replace(&b, store.Single(n.trial.record.Probe))
-	if committed := n.board.Put(&b, n.Log, statuses); n.Report(&b, progress) {
+	if committed := n.publisher.Put(&b, n.Log, statuses); n.Report(&b, progress) {
 		committed()
 	}
 }
@@ -194,16 +194,15 @@ func (n *nim) runRound(ctx context.Context) (*topology, roundResult, error) {
 		c = lastResort(n.trial.wanted, before, n.ownsAddress)
 	}
 	topo := resolveTopology(c, before)
-	n.leases.update(ctx, topo, before, slices.Concat(n.trial.wanted.ports, n.trial.fallback.ports))
+	var b pubsub.Batch
+	n.leases.update(ctx, &b, topo, before, slices.Concat(n.trial.wanted.ports, n.trial.fallback.ports))
 	n.bondMACs = chooseBondMACs(topo, n.bondMACs)
-	result := roundResult{hostState: before, advertised: n.routers.update(topo, before), resolverFile: n.Dirs.Resolvers()}
+	bondMACTopic.Replace(&b, n.bondMACs)
+	n.routers.update(&b, topo, before)
+	result := roundResult{hostState: before, resolverFile: n.Dirs.Resolvers()}
 	n.health.update(ctx, topo, result, n.trial.wanted.probe)
 	topo.resolvers = topo.chooseResolvers(result.observedStatus)
-	// These are used even if they cannot be stored: a full disk must not cut the node off.
-	var b pubsub.Batch
-	n.leases.put(&b)
-	bondMACTopic.Replace(&b, n.bondMACs)
-	n.routers.put(&b)
+	// The batch's values are used even if they cannot be stored: a full disk must not cut the node off.
 	n.WarnOf("leases-not-stored", n.State.Commit(&b))
 
 	result.report, err = n.apply(ctx, n.reconciler.Reconcile, topo, before, n.bondMACs)
@@ -237,4 +236,12 @@ func Teardown(ctx context.Context, options Options) error {
 		err = errors.Join(err, removeErr)
 	}
 	return err
+}
+
+// first returns the first element that matches, or else the zero value.
+func first[T any](list []T, matches func(T) bool) (none T) {
+	if i := slices.IndexFunc(list, matches); i >= 0 {
+		return list[i]
+	}
+	return none
 }

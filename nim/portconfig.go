@@ -5,19 +5,19 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// The topics of the config to fall back on.
+// These topics and [store.FallbackPorts] hold the config to fall back on.
 const (
-	fallbackPorts                                 = store.FallbackPorts
-	fallbackSwitches pubsub.Topic[config.Network] = "fallback-switches"
-	fallbackProbe    pubsub.Topic[config.Probe]   = "fallback-probe"
-	// fallbackGeneration has the generation of that config.
-	fallbackGeneration pubsub.Topic[uint64] = "fallback-generation"
+	fallbackSwitches   pubsub.Topic[config.Network] = "fallback-switches"
+	fallbackProbe      pubsub.Topic[config.Probe]   = "fallback-probe"
+	fallbackGeneration pubsub.Topic[uint64]         = "fallback-generation"
 )
 
 // portConfig is the part of a config that nim acts on.
@@ -51,8 +51,8 @@ func (p portConfig) samePorts(o portConfig) bool {
 	return store.SameConfig(config.Config{Ports: p.ports, Networks: p.switches}, config.Config{Ports: o.ports, Networks: o.switches})
 }
 
-// management returns the part of a config that the probe depends on: the management ports, the
-// ports beneath them, and the switch networks on any of those.
+// management returns the part of a config that the probe depends on: the management ports, their
+// bond members and VLAN parents, and the switch networks on any of those.
 func (p portConfig) management() (part portConfig) {
 	all, needed := config.Config{Ports: p.ports}, map[string]bool{}
 	var need func(config.Port)
@@ -81,7 +81,7 @@ type fallback struct {
 }
 
 func loadFallback(state *pubsub.Publisher) (fallback, error) {
-	ports, portsErr := fallbackPorts.Published(state)
+	ports, portsErr := store.FallbackPorts.Published(state)
 	switches, switchesErr := fallbackSwitches.Published(state)
 	probe, probeErr := fallbackProbe.Published(state)
 	generation, generationErr := fallbackGeneration.Published(state)
@@ -90,8 +90,47 @@ func loadFallback(state *pubsub.Publisher) (fallback, error) {
 }
 
 func (f fallback) put(b *pubsub.Batch) {
-	fallbackPorts.Replace(b, config.ByID(f.ports))
+	store.FallbackPorts.Replace(b, config.ByID(f.ports))
 	fallbackSwitches.Replace(b, config.ByID(f.switches))
 	fallbackProbe.Replace(b, store.Single(f.probe))
 	fallbackGeneration.Replace(b, store.Single(f.generation))
+}
+
+// lastResort returns a config with DHCP, DHCPv6 and SLAAC on every Ethernet interface that no other program uses. Ports of the
+// requested config keep their names, costs and proxies, and unmanaged ports stay as they are.
+func lastResort(wanted portConfig, now hostState, ours func(kernel.Address) bool) portConfig {
+	c := portConfig{probe: wanted.probe}
+	configured, ids := map[string]config.Port{}, config.ByID(wanted.ports)
+	for _, p := range resolveTopology(wanted, now).ports {
+		if configured[p.name] = p.Port; p.Unmanaged {
+			c.ports = append(c.ports, p.Port)
+		}
+	}
+	links := store.Sorted(now.links.ByName)
+	// A node in a container has only veths. On any other they belong to containers.
+	hasCards := slices.ContainsFunc(links, func(l *kernel.Link) bool { return l.IsEthernet() && l.Kind != "veth" })
+	for _, link := range links {
+		requested, named := configured[link.Name]
+		othersAddress := slices.ContainsFunc(now.addresses, func(a kernel.Address) bool {
+			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC && !ours(a)
+		})
+		switch {
+		case requested.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == reserved.ContainerGroup:
+			continue
+		case link.Master != 0 && !now.links.ByIndex[link.Master].MadeByNim():
+			continue
+		case !named && (othersAddress || hasCards && link.Kind == "veth"):
+			continue
+		}
+		if requested.ID == "" {
+			if requested.Object = (config.Object{ID: link.Name, Name: link.Name}); ids[link.Name].ID != "" {
+				requested.ID = "interface " + link.Name
+			}
+		}
+		c.ports = append(c.ports, config.Port{
+			Object: requested.Object, Interface: link.Name, Management: true, Cost: requested.Cost, Metered: requested.Metered, Proxy: requested.Proxy,
+			DHCP: true, DHCP6: true, SLAAC: true, WaitForAny: true,
+		})
+	}
+	return c
 }

@@ -24,8 +24,7 @@ var stages = []status.Stage{status.StageLink, status.StageAddress, status.StageG
 // uplink is a port through which to probe.
 type uplink struct {
 	reach.Sender
-	proxy *config.Proxy
-	port  *port
+	port *port
 	// unready is set if the port has no link or no address, so that probing through it is pointless.
 	unready *reach.Failure
 }
@@ -37,7 +36,7 @@ func uplinksForZedagent(uplinks []uplink) []reach.Uplink {
 	for _, u := range slices.SortedStableFunc(slices.Values(uplinks), func(a, b uplink) int {
 		return cmp.Compare(a.Health.Penalty(netip.Addr{}), b.Health.Penalty(netip.Addr{}))
 	}) {
-		next := reach.Uplink{Proxy: u.proxy, Port: status.Port{
+		next := reach.Uplink{Proxy: u.port.Proxy, Port: status.Port{
 			Object: status.Object{Name: u.Name}, Interface: u.Link(), Addresses: u.Addresses, Gateway: u.Gateway, Gateway6: u.Gateway6, DNS: u.DNS,
 			Routes: u.Routes,
 		}}
@@ -53,7 +52,7 @@ func uplinksForZedagent(uplinks []uplink) []reach.Uplink {
 type prober struct {
 	wake func()
 	// result is nil while no attempt is under way.
-	result chan *reach.Failure
+	result chan *probeFailure
 	cancel context.CancelFunc
 	ended  time.Time
 	// needed collects the addresses that the attempt under way sends to.
@@ -86,7 +85,7 @@ func (p *prober) reset() {
 }
 
 // poll returns the result of an attempt that has ended. Otherwise it starts one, if the pause since the last is over.
-func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Probe, pause time.Duration) (failure *reach.Failure, done bool) {
+func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Probe, pause time.Duration) (failure *probeFailure, done bool) {
 	select {
 	case failure = <-p.result:
 		p.reset()
@@ -104,7 +103,7 @@ func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Pro
 	for i := range uplinks {
 		uplinks[i].OnDestination = p.needed.add
 	}
-	result := make(chan *reach.Failure, 1)
+	result := make(chan *probeFailure, 1)
 	ctx, p.cancel = context.WithCancel(ctx)
 	p.result = result
 	go func() {
@@ -114,11 +113,10 @@ func (p *prober) poll(ctx context.Context, uplinks []uplink, probes []config.Pro
 	return nil, false
 }
 
-// probeOnce returns nil once any probe is reached through any port. A failure has the stage of the port that got furthest, and
-// the reasons of all ports.
-func probeOnce(ctx context.Context, uplinks []uplink, probes []config.Probe) *reach.Failure {
+// probeOnce returns nil once any probe is reached through any port.
+func probeOnce(ctx context.Context, uplinks []uplink, probes []config.Probe) *probeFailure {
 	if len(uplinks) == 0 {
-		return &reach.Failure{Stage: status.StageLink, Err: errors.New("no port is for management")}
+		return &probeFailure{stage: status.StageLink, reasons: "no port is for management"}
 	}
 	// A metered port is tried only after the cheaper ones have had their time to come up, and have failed.
 	errs := make([]error, len(uplinks))
@@ -137,48 +135,45 @@ func probeOnce(ctx context.Context, uplinks []uplink, probes []config.Probe) *re
 		if errs[i] == nil {
 			stage, errs[i] = status.StageLink, errors.New("it is metered, and waits for a cheaper port")
 		}
-		serverAtFault = serverAtFault || reach.ServerIsAtFault(errs[i], u.proxy)
+		serverAtFault = serverAtFault || reach.ServerIsAtFault(errs[i], u.port.Proxy)
 		if failure, known := errors.AsType[*reach.Failure](errs[i]); known {
 			stage = failure.Stage
 		}
 		furthest, reasons[i] = max(furthest, slices.Index(stages, stage)), fmt.Sprintf("port %q: %v", u.Name, errs[i])
 	}
-	return &reach.Failure{Stage: stages[furthest], Err: probeError{strings.Join(reasons, "; "), serverAtFault}}
+	return &probeFailure{stages[furthest], strings.Join(reasons, "; "), serverAtFault}
 }
 
-// probeError is why no port has reached a probe.
-type probeError struct {
+// probeFailure is why no port has reached a probe.
+type probeFailure struct {
+	// stage is that of the port which got furthest, and reasons has those of all ports.
+	stage   status.Stage
 	reasons string
 	// serverAtFault is true if packets got to the server and back, so that no other config would help.
 	serverAtFault bool
 }
 
-func (e probeError) Error() string { return e.reasons }
-
 // reachAny tries the chosen uplinks in parallel. If none reaches a probe, errs gets each one's error for the first probe.
 func reachAny(ctx context.Context, uplinks []uplink, probes []config.Probe, errs []error, chosen func(index int) bool) bool {
-	type result struct {
-		uplink, probe int
-		err           error
-	}
-	results, begun := make(chan result, len(uplinks)*len(probes)), 0
+	reached, begun := make(chan bool, len(uplinks)*len(probes)), 0
 	for i, u := range uplinks {
 		for j := 0; j < len(probes) && chosen(i); j++ {
 			begun++
 			go func() {
-				if u.unready != nil {
-					results <- result{i, j, u.unready}
-				} else {
-					results <- result{i, j, u.Get(ctx, probes[j], u.proxy, probeTimeout)}
+				var err error = u.unready
+				if u.unready == nil {
+					err = u.Get(ctx, probes[j], u.port.Proxy, probeTimeout)
 				}
+				if j == 0 {
+					errs[i] = err
+				}
+				reached <- err == nil
 			}()
 		}
 	}
 	for range begun {
-		if r := <-results; r.err == nil {
+		if <-reached {
 			return true
-		} else if r.probe == 0 {
-			errs[r.uplink] = r.err
 		}
 	}
 	return false

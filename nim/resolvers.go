@@ -15,7 +15,7 @@ import (
 
 const systemResolverFile = "/etc/resolv.conf"
 
-// resolverChoice is what the node's resolver file has.
+// resolverChoice is the content of the node's resolver file.
 type resolverChoice struct {
 	servers []resolver
 	search  []string
@@ -26,7 +26,7 @@ type resolver struct {
 	netip.Addr
 	port *port
 	// via is set if the server needs a route through this gateway of its port, as the default route uses
-	// another port, whose own resolvers are dead. Providers answer only their own customers.
+	// another port, whose own resolvers are dead. An ISP's resolver answers only that ISP's customers.
 	via netip.Addr
 }
 
@@ -34,7 +34,7 @@ type resolver struct {
 // management ports are used only if no management port has any.
 func (topo *topology) chooseResolvers(statusOf func(*port) status.Port) (choice resolverChoice) {
 	// A server is left out if one of a healthier uplink can take its place.
-	grade := func(r resolver) int {
+	penalty := func(r resolver) int {
 		return 2*r.port.health.Penalty(r.Addr) + map[bool]int{true: 1}[r.port.health.State == status.Degraded]
 	}
 	var all []resolver
@@ -50,12 +50,12 @@ func (topo *topology) chooseResolvers(statusOf func(*port) status.Port) (choice 
 				r.via = s.GatewayFor(server)
 			}
 			if all = append(all, r); p.health.State != "" {
-				best = min(best, grade(r))
+				best = min(best, penalty(r))
 			}
 		}
 		degraded = degraded || p.health.State == status.Degraded
 	}
-	all = slices.DeleteFunc(all, func(r resolver) bool { return grade(r) > best })
+	all = slices.DeleteFunc(all, func(r resolver) bool { return penalty(r) > best })
 	if slices.ContainsFunc(all, func(r resolver) bool { return r.port.Management }) {
 		all = slices.DeleteFunc(all, func(r resolver) bool { return !r.port.Management })
 	}
@@ -84,15 +84,14 @@ func hasOwnRoute(s status.Port, to netip.Addr) bool {
 }
 
 func (c resolverChoice) file() string {
-	var text strings.Builder
-	text.WriteString("# Written by holdfast from the ports' config. Changes are undone.\n")
+	text := "# Written by holdfast from the ports' config. Changes are undone.\n"
 	for _, server := range c.servers {
-		text.WriteString("nameserver " + server.String() + "\n")
+		text += "nameserver " + server.String() + "\n"
 	}
 	if len(c.search) > 0 {
-		text.WriteString("search " + strings.Join(c.search, " ") + "\n")
+		text += "search " + strings.Join(c.search, " ") + "\n"
 	}
-	return text.String()
+	return text
 }
 
 func writeResolverFile(path, text string) error {

@@ -2,6 +2,7 @@ package nim
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -30,11 +31,11 @@ const (
 
 	// The waits between router solicitations are those of RFC 7559.
 	firstSolicitWait, longestSolicitWait = 4 * time.Second, time.Hour
-	// slaacSolicitations is the number of the solicitation at which SLAAC is taken to have failed.
+	// slaacSolicitations is the solicitation at which SLAAC is taken to have failed. It follows the first by 4 s + 8 s.
 	slaacSolicitations = 3
 	// optionsPerSecond bounds how many options of advertisements are read. The kernel drops the rest.
 	optionsPerSecond = 1000
-	// After wakeBurst passes for advertisements that changed something, the next sweep takes the changes.
+	// After wakeBurst passes for advertisements that changed something, further changes wait for the next poll.
 	wakeBurst = 8
 )
 
@@ -43,11 +44,8 @@ type routers struct {
 	events         *kernel.Listener
 	reading, wakes *rate.Limiter
 	wake           func()
-	resolverStore  *learntTopic[[]netip.Addr]
-	searchStore    *learntTopic[[]string]
-	// resolvers and search are as the last pass found them, by selector.
-	resolvers map[string][]netip.Addr
-	search    map[string][]string
+	resolverStore  *rateLimitedTopic[[]netip.Addr]
+	searchStore    *rateLimitedTopic[[]string]
 
 	mutex sync.Mutex
 	// ports is keyed by selector.
@@ -69,8 +67,8 @@ type routerPort struct {
 func loadRouters(s *service.Service) (*routers, error) {
 	r := newRouters(s.Wake)
 	var errs [2]error
-	r.resolverStore, errs[0] = openLearntTopic(s.State, advertisedTopic, slices.Equal)
-	r.searchStore, errs[1] = openLearntTopic(s.State, advertisedSearchTopic, slices.Equal)
+	r.resolverStore, errs[0] = openRateLimitedTopic(s.State, advertisedTopic, slices.Equal)
+	r.searchStore, errs[1] = openRateLimitedTopic(s.State, advertisedSearchTopic, slices.Equal)
 	err := errors.Join(errs[:]...)
 	if err == nil {
 		r.events, err = kernel.Listen(unix.NETLINK_ROUTE, []int{unix.RTNLGRP_ND_USEROPT}, false, r.onEvent, s.Wake)
@@ -82,12 +80,6 @@ func newRouters(wake func()) *routers {
 	return &routers{
 		reading: rate.NewLimiter(optionsPerSecond, optionsPerSecond), wakes: rate.NewLimiter(rate.Every(time.Minute), wakeBurst), wake: wake,
 	}
-}
-
-// put adds what routers have advertised to a batch for the service's durable store.
-func (r *routers) put(b *pubsub.Batch) {
-	r.resolverStore.put(b, r.resolvers)
-	r.searchStore.put(b, r.search)
 }
 
 // onEvent takes a DNS option of a router advertisement, which the kernel reports once and does not keep. It wakes the service
@@ -110,15 +102,15 @@ func (r *routers) onEvent(event kernel.Event) bool {
 	return false
 }
 
-// update solicits an advertisement on each port that lacks one, gives the ports their advertised search domains, and returns
-// their advertised resolvers by selector.
-func (r *routers) update(topo *topology, now hostState) map[string][]netip.Addr {
+// update solicits an advertisement on each port that lacks one. It gives the ports their advertised resolvers and search
+// domains, and adds those to a batch for the service's durable store.
+func (r *routers) update(b *pubsub.Batch, topo *topology, now hostState) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	ports, clock := map[string]*routerPort{}, time.Now()
-	r.resolvers, r.search = map[string][]netip.Addr{}, map[string][]string{}
+	resolvers, search := map[string][]netip.Addr{}, map[string][]string{}
 	for _, p := range topo.ports {
-		if !p.SLAAC && !p.DHCP6 {
+		if !p.acceptsRA() {
 			continue
 		}
 		selector := p.Selector()
@@ -128,10 +120,12 @@ func (r *routers) update(topo *topology, now hostState) map[string][]netip.Addr 
 		}
 		own.update(p, now, clock)
 		ports[selector], p.advertisedSearch = own, own.search.values(clock)
-		r.resolvers[selector], r.search[selector] = slices.SortedFunc(slices.Values(own.resolvers.values(clock)), netip.Addr.Compare), p.advertisedSearch
+		p.advertisedDNS = slices.SortedFunc(slices.Values(own.resolvers.values(clock)), netip.Addr.Compare)
+		resolvers[selector], search[selector] = p.advertisedDNS, p.advertisedSearch
 	}
 	r.ports = ports
-	return r.resolvers
+	r.resolverStore.put(b, resolvers)
+	r.searchStore.put(b, search)
 }
 
 func (r *routerPort) update(p *port, now hostState, clock time.Time) {
@@ -157,13 +151,14 @@ func (r *routerPort) update(p *port, now hostState, clock time.Time) {
 	if link.Running && r.solicitation.due(lacks, clock) && (kernel.Setting{Link: link.Name, Key: acceptRA}).Read(now.links) != "0" && solicit(link) == nil {
 		r.solicitation.sent(clock)
 	}
-	p.leftToSLAAC = p.SLAAC && r.leavesToSLAAC(p.lease6.Address, link, now)
+	autoconfOff := kernel.Setting{Link: link.Name, Key: autoconf}.Read(now.links) == "0"
+	p.leftToSLAAC = p.SLAAC && r.leavesToSLAAC(p.lease6.Address, link, now, autoconfOff)
 }
 
 // leavesToSLAAC reports whether SLAAC gives a link its leased address, or still may. A link can have an
 // address only once, and the lease's /128 would keep SLAAC from making it. So such a lease is used only
 // after the routers have failed to give an address, and then stays in use across a restart.
-func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now hostState) bool {
+func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now hostState, autoconfOff bool) bool {
 	i := slices.IndexFunc(now.addresses, func(a kernel.Address) bool { return a.Link == link.Name && a.Prefix.Addr() == address })
 	switch {
 	case i >= 0 && now.addresses[i].FromSLAAC:
@@ -171,7 +166,7 @@ func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now ho
 	case !address.IsValid() || address != ipam.AutoAddress(netip.PrefixFrom(address, 64), link.MAC):
 		return false
 	case i >= 0:
-		return kernel.Setting{Link: link.Name, Key: autoconf}.Read(now.links) == "0"
+		return autoconfOff
 	}
 	return !now.hasSLAACAddress(link.Name) && r.solicitation.unanswered < slaacSolicitations
 }
@@ -179,7 +174,7 @@ func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now ho
 // solicitation times the router solicitations of one link.
 type solicitation struct {
 	last time.Time
-	// unanswered counts those since the link last had what it needs, and wait is the pause after the last.
+	// unanswered counts the solicitations since the link last lacked nothing, and wait is the pause after the last one.
 	unanswered int
 	wait       time.Duration
 }
@@ -199,9 +194,9 @@ func (s *solicitation) sent(now time.Time) {
 
 // hasStaleRAMetric reports whether a link has default routes from router advertisements, but none with the metric that is now
 // set for them. The kernel changes the metric only at the router's next advertisement.
-func (v hostState) hasStaleRAMetric(link string) (stale bool) {
-	metric := kernel.Setting{Link: link, Key: advertisedMetric}.Read(v.links)
-	for _, r := range v.routes {
+func (h hostState) hasStaleRAMetric(link string) (stale bool) {
+	metric := kernel.Setting{Link: link, Key: advertisedMetric}.Read(h.links)
+	for _, r := range h.routes {
 		if r.Link == link && r.Protocol == unix.RTPROT_RA && r.To == kernel.AnyIPv6 {
 			if stale = metric != "" && metric != strconv.Itoa(r.Metric); !stale {
 				break
@@ -221,4 +216,112 @@ func solicit(link *kernel.Link) error {
 		_, err = ipv6.NewPacketConn(conn).WriteTo(message, &ipv6.ControlMessage{HopLimit: ndp.HopLimit, IfIndex: link.Index}, &net.IPAddr{IP: net.IPv6linklocalallrouters})
 	}
 	return errors.Join(err, conn.Close())
+}
+
+const (
+	// maxAdvertised bounds the resolvers, and the search domains, that routers can give one port.
+	maxAdvertised = 8
+	// unconfirmedLifetime is for what was advertised before a restart or a change of carrier. A router may pause that long
+	// between advertisements.
+	unconfirmedLifetime = 30 * time.Minute
+	// otherRoutersGrace is how long unconfirmed entries stay once one router has advertised, so that the others can too.
+	otherRoutersGrace = 5 * time.Second
+)
+
+// dnsOption is an RDNSS or DNSSL option of a router advertisement (RFC 8106).
+type dnsOption struct {
+	// link is the index of the link on which it came.
+	link      int
+	lifetime  time.Duration
+	resolvers []netip.Addr
+	search    []string
+}
+
+// parseDNSOption reads the payload of an RTM_NEWNDUSEROPT message. For any other option, or a
+// malformed one, the result has neither resolvers nor search domains.
+func parseDNSOption(event []byte) (o dnsOption) {
+	const (
+		eventHeader, indexOffset     = 16, 4 // struct nduseroptmsg
+		optionHeader, lifetimeOffset = 8, 4
+		lengthUnit                   = 8
+		rdnss, dnssl                 = 25, 31
+	)
+	if len(event) < eventHeader+optionHeader {
+		return o
+	}
+	option := event[eventHeader:]
+	size := lengthUnit * int(option[1])
+	if size < optionHeader || size > len(option) {
+		return o
+	}
+	o.link = int(binary.NativeEndian.Uint32(event[indexOffset:]))
+	o.lifetime = time.Duration(binary.BigEndian.Uint32(option[lifetimeOffset:])) * time.Second
+	switch value := option[optionHeader:size]; option[0] {
+	case rdnss:
+		o.resolvers = lease.Addresses(value, net.IPv6len)
+	case dnssl:
+		o.search = lease.Domains(value)
+	}
+	return o
+}
+
+// advertisedList is the resolvers or the search domains that routers have given a port, oldest first.
+type advertisedList[T comparable] []advertisedEntry[T]
+
+type advertisedEntry[T comparable] struct {
+	value   T
+	expires time.Time
+	// unconfirmed is true if no router has named it since the last restart or change of carrier.
+	unconfirmed bool
+}
+
+func storedList[T comparable](values []T, now time.Time) (l advertisedList[T]) {
+	l.update(values, unconfirmedLifetime, now)
+	l.markUnconfirmed(now)
+	return l
+}
+
+// update takes the values of one option, and reports whether any was added or removed. While the list is full, a new value is
+// left out.
+func (l *advertisedList[T]) update(values []T, lifetime time.Duration, now time.Time) (changed bool) {
+	if len(values) == 0 {
+		return false
+	}
+	before := l.values(now)
+	l.expireUnconfirmed(now.Add(otherRoutersGrace))
+	for _, value := range values {
+		entry := advertisedEntry[T]{value: value, expires: now.Add(lifetime)}
+		if i := slices.IndexFunc(*l, func(e advertisedEntry[T]) bool { return e.value == value }); i >= 0 {
+			(*l)[i] = entry
+		} else if len(*l) < maxAdvertised {
+			*l = append(*l, entry)
+		}
+	}
+	return !slices.Equal(before, l.values(now))
+}
+
+// markUnconfirmed is called when the link may lead to another LAN than before.
+func (l advertisedList[T]) markUnconfirmed(now time.Time) {
+	for i := range l {
+		l[i].unconfirmed = true
+	}
+	l.expireUnconfirmed(now.Add(unconfirmedLifetime))
+}
+
+// expireUnconfirmed makes the unconfirmed entries expire by the given time.
+func (l advertisedList[T]) expireUnconfirmed(end time.Time) {
+	for i, e := range l {
+		if e.unconfirmed && end.Before(e.expires) {
+			l[i].expires = end
+		}
+	}
+}
+
+// values removes the entries that have expired, and returns the rest.
+func (l *advertisedList[T]) values(now time.Time) (values []T) {
+	*l = slices.DeleteFunc(*l, func(e advertisedEntry[T]) bool { return !now.Before(e.expires) })
+	for _, e := range *l {
+		values = append(values, e.value)
+	}
+	return values
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const routerLink = 2
@@ -138,4 +139,49 @@ func FuzzAdvertisement(f *testing.F) {
 			t.Fatalf("the resolver file is %q", choice.file())
 		}
 	})
+}
+
+func TestALeasedAddressIsLeftToSLAACOnlyWhileSLAACMayGiveIt(t *testing.T) {
+	link := &kernel.Link{Name: "eth0", MAC: config.MAC{2, 0, 0, 0, 0, 1}}
+	derived, other := netip.MustParseAddr("2001:db8::ff:fe00:1"), netip.MustParseAddr("2001:db8::50")
+	bySLAAC := func(a netip.Addr) []kernel.Address {
+		return []kernel.Address{{Link: "eth0", Prefix: netip.PrefixFrom(a, 64), FromSLAAC: true}}
+	}
+	byLease := []kernel.Address{{Link: "eth0", Prefix: kernel.HostPrefix(derived)}}
+	for name, test := range map[string]struct {
+		leased            netip.Addr
+		present           []kernel.Address
+		unanswered        int
+		autoconfOff, want bool
+	}{
+		"no lease":                             {},
+		"an address that SLAAC would not make": {leased: other},
+		"routers may still answer":             {leased: derived, unanswered: 2, want: true},
+		"routers have not answered":            {leased: derived, unanswered: 3},
+		"SLAAC has made it":                    {leased: derived, present: bySLAAC(derived), unanswered: 3, want: true},
+		"SLAAC has made it in another way":     {leased: other, present: bySLAAC(other), want: true},
+		"SLAAC has made another address":       {leased: derived, present: bySLAAC(netip.MustParseAddr("2001:db8:1::ff:fe00:1"))},
+		"the lease is in use after a restart":  {leased: derived, present: byLease},
+		"slaac has just been switched on":      {leased: derived, present: byLease, autoconfOff: true, want: true},
+	} {
+		r := &routerPort{solicitation: solicitation{unanswered: test.unanswered}}
+		if got := r.leavesToSLAAC(test.leased, link, hostState{addresses: test.present}, test.autoconfOff); got != test.want {
+			t.Errorf("%s: got %t, want %t", name, got, test.want)
+		}
+	}
+}
+
+// The manual promises about 12 s. Each wait varies by a tenth.
+func TestSLAACIsGivenUpAfterAboutTwelveSeconds(t *testing.T) {
+	const step = 10 * time.Millisecond
+	r, link, began := &routerPort{}, &kernel.Link{Name: "eth0", MAC: config.MAC{2, 0, 0, 0, 0, 1}}, time.Now()
+	var waited time.Duration
+	for ; waited < time.Minute && r.leavesToSLAAC(netip.MustParseAddr("2001:db8::ff:fe00:1"), link, hostState{}, false); waited += step {
+		if now := began.Add(waited); r.solicitation.due(true, now) {
+			r.solicitation.sent(now)
+		}
+	}
+	if waited < 10800*time.Millisecond || waited > 13200*time.Millisecond+3*step {
+		t.Errorf("the lease is used after %s", waited)
+	}
 }

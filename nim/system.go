@@ -1,6 +1,7 @@
 package nim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,10 +52,13 @@ func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
 		return nil, err
 	}
 	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Snapshot, Applied: oplog.Item})
-	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: newMemberDriver(host, ledger)}
+	links, members := &linkDriver{}, &memberDriver{ledger: ledger}
+	links.Host, links.Change = host, links.change
+	members.Host, members.Change = host, members.change
+	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: members}
 	host.OwnsAddress = s.ownsAddress
-	s.links = reconcile.Register[link](r, linkKind, newLinkDriver(host))
-	s.members = reconcile.Register[member](r, memberKind, s.memberDriver)
+	s.links = reconcile.Register[link](r, linkKind, links)
+	s.members = reconcile.Register[member](r, memberKind, members)
 	s.vlans = reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(host, func(l, master *kernel.Link) bool {
 		return l.IsPortBridge() || master.IsPortBridge() && !l.MadeByZedrouter()
 	}))
@@ -68,8 +72,8 @@ func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
 func slaacEntry(link string) ledger.Key { return ledger.Key{Kind: ledger.SLAAC, Link: link} }
 
 func (s *system) inLedger(key ledger.Key) bool {
-	_, noted := s.ledger.Get(key)
-	return noted
+	_, found := s.ledger.Get(key)
+	return found
 }
 
 // filterAddress reports whether nim manages an address. One that another program added first counts only while the config
@@ -94,21 +98,18 @@ func (s *system) leftovers(topo *topology, now hostState) []string {
 	warnings := leftover.Warnings(ports, leftover.Host{Addresses: now.addresses, Routes: now.routes, Ours: s.ownsAddress})
 	for _, e := range topo.egress {
 		used := now.defaultRoute(kernel.DefaultPrefixFor(e.gateway)).Link
-		if i := slices.IndexFunc(topo.ports, func(p *port) bool { return p.Unmanaged && p.name == used }); i >= 0 &&
-			topo.ports[i].health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
+		p := first(topo.ports, func(p *port) bool { return p.Unmanaged && p.name == used })
+		if p != nil && p.health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
 			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
-				topo.ports[i].Name, reserved.FailoverMetric))
+				p.Name, reserved.FailoverMetric))
 		}
 	}
 	return warnings
 }
 
 // defaultRoute returns the main table's best default route, or the zero route.
-func (v hostState) defaultRoute(anywhere netip.Prefix) kernel.Route {
-	if i := slices.IndexFunc(v.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }); i >= 0 {
-		return v.routes[i] // The kernel lists them by metric.
-	}
-	return kernel.Route{}
+func (h hostState) defaultRoute(anywhere netip.Prefix) kernel.Route {
+	return first(h.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }) // The kernel lists them by metric.
 }
 
 func (s *system) filterRoute(r *kernel.Route) bool {
@@ -138,9 +139,9 @@ func (s *system) readHost() (hostState, error) {
 }
 
 // addressesOn returns the addresses of a link that can be the source of traffic.
-func (v hostState) addressesOn(link string) []netip.Prefix {
+func (h hostState) addressesOn(link string) []netip.Prefix {
 	prefixes := []netip.Prefix{}
-	for _, a := range v.addresses {
+	for _, a := range h.addresses {
 		if ip := a.Prefix.Addr(); a.Link == link && !a.NotPreferred && (ip.Is4() || !ip.IsLinkLocalUnicast()) {
 			prefixes = append(prefixes, a.Prefix)
 		}
@@ -148,8 +149,8 @@ func (v hostState) addressesOn(link string) []netip.Prefix {
 	return prefixes
 }
 
-func (v hostState) hasSLAACAddress(link string) bool {
-	return slices.ContainsFunc(v.addresses, func(a kernel.Address) bool { return a.Link == link && a.FromSLAAC && !a.NotPreferred })
+func (h hostState) hasSLAACAddress(link string) bool {
+	return slices.ContainsFunc(h.addresses, func(a kernel.Address) bool { return a.Link == link && a.FromSLAAC && !a.NotPreferred })
 }
 
 // apply computes the intent and reconciles the kernel with pass. Its error is from storing the ledger, and stops nothing,
@@ -186,11 +187,7 @@ func (s *system) prepare(in intent) *reconcile.Intent {
 	for _, key := range in.forget {
 		s.ledger.Forget(key)
 	}
-	memberLinks := map[string]bool{}
-	for _, m := range in.members {
-		memberLinks[m.link] = true
-	}
-	s.wanted, s.memberDriver.wanted = in.wanted, memberLinks
+	s.wanted, s.memberDriver.wanted = in.wanted, in.members
 	s.settingDriver.Expect(in.settings)
 
 	out := &reconcile.Intent{}
@@ -210,4 +207,15 @@ func (s *system) prepare(in intent) *reconcile.Intent {
 	}
 	s.rules.Want(out, in.rules...)
 	return out
+}
+
+// gatewayOn returns the next hop of the best default route through a link, whoever made it. It ignores the failover route.
+func (h hostState) gatewayOn(link string, anywhere netip.Prefix) netip.Addr {
+	for _, r := range h.routes { // The kernel lists them by metric.
+		isFailover := r.Protocol == reserved.PortProtocol && r.Metric == reserved.FailoverMetric
+		if r.Link == link && r.Table == unix.RT_TABLE_MAIN && r.To == anywhere && !isFailover {
+			return cmp.Or(r.Via, anywhere.Addr()) // A point-to-point link needs no next hop.
+		}
+	}
+	return netip.Addr{}
 }

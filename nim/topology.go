@@ -11,13 +11,14 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 const defaultMTU = 1500
 
 // topology is a port config resolved against the links that exist: which interface each port has, and what is stacked on what.
 type topology struct {
-	// ports has the config's ports, and then the interfaces that are named beneath them.
+	// ports has the config's ports, and then the other interfaces that they name as a bond's members or a VLAN's parent.
 	ports   []*port
 	bridges []*bridge
 	// egress has one entry for each IP version for which a port has a gateway.
@@ -34,7 +35,7 @@ type port struct {
 	link *kernel.Link
 	// unavailable is set, to the reason, if the interface neither exists nor can be created.
 	unavailable *status.Condition
-	// lower has a bond's members or a VLAN's parent, and upper what rests on this port.
+	// lower has a bond's members or a VLAN's parent, and upper the bonds and VLANs on this port.
 	lower, upper []*port
 	// bridgePorts has the port's membership in the bridge of each switch network that uses it.
 	bridgePorts []*bridgePort
@@ -73,18 +74,12 @@ func (p *port) isVirtual() bool { return p.Bond != nil || p.VLAN != nil }
 
 // bond returns the bond that the port is a member of, or nil.
 func (p *port) bond() *port {
-	if i := slices.IndexFunc(p.upper, func(u *port) bool { return u.Bond != nil && u.unavailable == nil }); i >= 0 {
-		return p.upper[i]
-	}
-	return nil
+	return first(p.upper, func(u *port) bool { return u.Bond != nil && u.unavailable == nil })
 }
 
 // untaggedBridgePort returns the bridge membership of the port's own interface, as opposed to a VLAN on it, or nil.
 func (p *port) untaggedBridgePort() *bridgePort {
-	if i := slices.IndexFunc(p.bridgePorts, func(s *bridgePort) bool { return s.bridge.VLAN == 0 && s.refusal == "" }); i >= 0 {
-		return p.bridgePorts[i]
-	}
-	return nil
+	return first(p.bridgePorts, func(s *bridgePort) bool { return s.bridge.VLAN == 0 && s.refusal == "" })
 }
 
 // carrier reports whether frames can reach the port's addresses. If they are on a bridge, a carrier on any of its ports is
@@ -98,7 +93,7 @@ func (p *port) carrier(links kernel.Links) bool {
 		slices.ContainsFunc(p.untaggedBridgePort().bridge.ports, func(s *bridgePort) bool { return running(s.link) })
 }
 
-// hashOf stands for users' text in the kernel's names and numbers, so that none has to be stored.
+// hashOf derives a link's name or a table's number from the config's text, so that neither has to be stored.
 func hashOf(parts ...string) uint64 {
 	return reserved.Hash(strings.Join(parts, "\x00")) >> 24
 }
@@ -157,14 +152,14 @@ func (topo *topology) findLinks(now hostState) {
 // lowerPort returns the port for a bond's member or a VLAN's parent. That may be a configured port, even one that is selected
 // in another way. Otherwise the interface is added as a port.
 func (topo *topology) lowerPort(requested config.Port, now hostState) *port {
-	if i := slices.IndexFunc(topo.ports, func(p *port) bool {
+	p := first(topo.ports, func(p *port) bool {
 		return p.Selector() == requested.Selector() || requested.ID == "" && p.name == requested.Interface
-	}); i >= 0 {
-		return topo.ports[i]
+	})
+	if p == nil {
+		p = &port{Port: requested}
+		p.find(now)
+		topo.ports = append(topo.ports, p)
 	}
-	p := &port{Port: requested}
-	p.find(now)
-	topo.ports = append(topo.ports, p)
 	return p
 }
 
@@ -210,7 +205,7 @@ func (p *port) findByAddress(now hostState) {
 	}
 }
 
-// propagateUnavailable makes a bond or VLAN unavailable if every port beneath it is. A bond that exists stays, as its members
+// propagateUnavailable makes a bond or VLAN unavailable if all of its lower ports are. A bond that exists stays, as its members
 // may come back.
 func (p *port) propagateUnavailable(visited map[*port]bool) {
 	if visited[p] {
@@ -252,4 +247,36 @@ func (topo *topology) numberTables() {
 		}
 		p.table, taken[number] = reserved.FirstPortTable+number, true
 	}
+}
+
+// bondMACTopic is keyed by the bond's interface.
+const bondMACTopic pubsub.Topic[config.MAC] = "bond-macs"
+
+// chooseBondMACs gives each bond its first member's MAC, and the one that it last had while that
+// member is missing. So its DHCP server knows it, whichever member comes up first.
+func chooseBondMACs(topo *topology, last map[string]config.MAC) map[string]config.MAC {
+	macs, others := map[string]config.MAC{}, map[config.MAC]*port{}
+	for _, p := range topo.ports {
+		if p.link != nil && !p.isVirtual() {
+			others[p.link.PermanentMAC] = p
+		}
+	}
+	for _, p := range topo.ports {
+		if p.Bond == nil {
+			continue
+		}
+		mac := last[p.name]
+		if owner := others[mac]; owner != nil && owner.bond() != p {
+			mac = config.MAC{}
+		}
+		for i, member := range p.lower {
+			if member.link != nil && i == 0 {
+				mac = member.link.PermanentMAC
+			} else if member.link != nil {
+				mac = cmp.Or(mac, member.link.PermanentMAC)
+			}
+		}
+		macs[p.name] = mac
+	}
+	return macs
 }

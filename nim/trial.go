@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	trialTopic pubsub.Topic[trial.Record] = "trial"
-	vitalTopic pubsub.Topic[[]netip.Addr] = "vital-addresses"
-	maxVital                              = 32
+	trialTopic        pubsub.Topic[trial.Record] = "trial"
+	probeAddressTopic pubsub.Topic[[]netip.Addr] = "vital-addresses"
+	maxProbeAddresses                            = 32
 )
 
 // trialRunner puts each new port config on trial: it must reach the probe in time, or the ports return to the fallback config.
@@ -39,212 +39,201 @@ type trialState struct {
 	wanted   portConfig
 	fallback fallback
 	record   trial.Record
-	// vital has the addresses that reaching the probe depends on. See [status.Port].
-	vital []netip.Addr
+	// probeAddresses has the addresses that reaching the probe depends on. See [status.Port].
+	probeAddresses []netip.Addr
 	// temporary is true of an override, which ends by itself. Its ports never become the fallback, nor replace it.
 	temporary bool
 }
 
-func loadTrialRunner(s *service.Service, accepted config.Config, revision store.Revision) (*trialRunner, error) {
-	records, recordErr := trialTopic.Published(s.State)
-	vital, vitalErr := vitalTopic.Published(s.State)
-	earlier, err := loadFallback(s.State)
-	j := &trialRunner{service: s, trialState: trialState{portConfigOf(accepted), earlier, records[store.Only], vital[store.Only], revision.Trial.Holds()}, prober: prober{wake: s.Wake}}
-	if j.record.State == "" && j.wanted.probe.URL != "" {
-		j.record = j.begin(revision.Generation, j.now())
+func loadTrialRunner(svc *service.Service, accepted config.Config, revision store.Revision) (*trialRunner, error) {
+	records, recordErr := trialTopic.Published(svc.State)
+	probeAddresses, addressesErr := probeAddressTopic.Published(svc.State)
+	earlier, err := loadFallback(svc.State)
+	state := trialState{portConfigOf(accepted), earlier, records[store.Only], probeAddresses[store.Only], revision.Trial.Holds()}
+	t := &trialRunner{service: svc, trialState: state, prober: prober{wake: svc.Wake}}
+	if t.record.State == "" && t.wanted.probe.URL != "" {
+		t.record = t.begin(revision.Generation, t.now())
 	}
-	j.record, j.unstored = j.record.Resume(j.wanted.probe, j.now()), true
-	return j, errors.Join(recordErr, vitalErr, err)
+	t.record, t.unstored = t.record.Resume(t.wanted.probe, t.now()), true
+	return t, errors.Join(recordErr, addressesErr, err)
 }
 
-func (j *trialRunner) now() trial.BootTime {
-	return trial.BootTime{Boot: j.service.Dirs.Boot(), Since: store.SinceBoot()}
+func (t *trialRunner) now() trial.BootTime {
+	return trial.BootTime{Boot: t.service.Dirs.Boot(), Since: store.SinceBoot()}
 }
 
 // fallbackGeneration returns the generation to fall back on, or zero if that would change nothing.
-func (v trialState) fallbackGeneration() uint64 {
-	if v.fallback.samePorts(v.wanted) {
+func (s trialState) fallbackGeneration() uint64 {
+	if s.fallback.samePorts(s.wanted) {
 		return 0
 	}
-	return v.fallback.generation
+	return s.fallback.generation
 }
 
-func (v trialState) begin(generation uint64, now trial.BootTime) trial.Record {
-	return trial.Begin(generation, v.fallbackGeneration(), v.wanted.probe, now)
+func (s trialState) begin(generation uint64, now trial.BootTime) trial.Record {
+	return trial.Begin(generation, s.fallbackGeneration(), s.wanted.probe, now)
 }
 
-func (v trialState) put(b *pubsub.Batch) {
-	trialTopic.Replace(b, store.Single(v.record))
-	v.fallback.put(b)
-	if len(v.vital) > 0 {
-		vitalTopic.Put(b, store.Only, v.vital)
+func (s trialState) put(b *pubsub.Batch) {
+	trialTopic.Replace(b, store.Single(s.record))
+	s.fallback.put(b)
+	if len(s.probeAddresses) > 0 {
+		probeAddressTopic.Put(b, store.Only, s.probeAddresses)
 	} else {
-		vitalTopic.Delete(b, store.Only)
+		probeAddressTopic.Delete(b, store.Only)
 	}
 }
 
 // stateFor returns the trial state that is to be stored together with a new config.
-func (j *trialRunner) stateFor(next config.Config, revision store.Revision, before uint64) trialState {
-	v := trialState{portConfigOf(next), j.fallback, j.record, j.vital, revision.Trial.Holds()}
+func (t *trialRunner) stateFor(next config.Config, revision store.Revision, before uint64) trialState {
+	s := trialState{portConfigOf(next), t.fallback, t.record, t.probeAddresses, revision.Trial.Holds()}
 	switch {
-	case v.wanted.probe.URL == "" && !v.temporary:
-		return trialState{wanted: v.wanted}
-	case v.temporary == j.temporary && v.wanted.probe == j.wanted.probe && v.wanted.samePorts(j.wanted):
-		return v
-	case !j.temporary && len(j.wanted.ports) > 0 && (j.record.Good() || j.record.Proven && j.record.State != status.ProbeFallback || j.fallback.generation == 0):
+	case s.wanted.probe.URL == "" && !s.temporary:
+		return trialState{wanted: s.wanted}
+	case s.temporary == t.temporary && s.wanted.probe == t.wanted.probe && s.wanted.samePorts(t.wanted):
+		return s
+	case !t.temporary && len(t.wanted.ports) > 0 && (t.record.Good() || t.record.Proven && t.record.State != status.ProbeFallback || t.fallback.generation == 0):
 		// If no config is known to work, the first one is the best guess, because the node was installed with it.
-		v.fallback = fallback{j.wanted, cmp.Or(j.record.Generation, before)}
+		s.fallback = fallback{t.wanted, cmp.Or(t.record.Generation, before)}
 	}
-	if v.record = (trial.Record{}); v.wanted.probe.URL != "" {
-		v.record = v.begin(revision.Generation, j.now())
+	if s.record = (trial.Record{}); s.wanted.probe.URL != "" {
+		s.record = s.begin(revision.Generation, t.now())
 	}
-	return v
+	return s
 }
 
 // setState makes a state that has been stored the current one.
-func (j *trialRunner) setState(v trialState) {
-	if v.record != j.record {
-		j.prober.reset()
-		j.unreachableSince = time.Time{}
+func (t *trialRunner) setState(s trialState) {
+	if s.record != t.record {
+		t.prober.reset()
+		t.unreachableSince = time.Time{}
 	}
-	j.trialState, j.unstored = v, false
+	t.trialState, t.unstored = s, false
 }
 
 // retry starts a new trial of a config that has failed.
-func (j *trialRunner) retry() {
-	if !j.record.Good() && j.record.State != status.ProbeTrial {
-		j.setRecord(j.begin(j.record.Generation, j.now()))
+func (t *trialRunner) retry() {
+	if !t.record.Good() && t.record.State != status.ProbeTrial {
+		t.setRecord(t.begin(t.record.Generation, t.now()))
 	}
 }
 
 // inForce returns the stored config that the ports are to run on. The caller replaces it with [lastResort] if the record says
 // so.
-func (j *trialRunner) inForce() portConfig {
-	if j.record.OnFallback() {
-		return j.fallback.portConfig
+func (t *trialRunner) inForce() portConfig {
+	if t.record.OnFallback() {
+		return t.fallback.portConfig
 	}
-	return j.wanted
+	return t.wanted
 }
 
 // advance continues the trial, given the uplinks of the config in force. It reports whether another config is in force now.
-func (j *trialRunner) advance(ctx context.Context, uplinks []uplink) (changed bool) {
-	before, probe := j.record, j.wanted.probe
-	next := before.Wait(probe, j.now())
+func (t *trialRunner) advance(ctx context.Context, uplinks []uplink) (changed bool) {
+	before, probe := t.record, t.wanted.probe
+	next := before.Wait(probe, t.now())
 	if before.State == status.ProbePassed {
-		next = j.watchPassed(ctx, uplinks)
+		next = t.watchPassed(ctx, uplinks)
 	} else if !before.Good() && before.State != status.ProbeFallback {
 		// Try the fallback's own probe too. The fallback counts as working if it reaches either probe.
-		probes := slices.Compact([]config.Probe{probe, cmp.Or(j.inForce().probe, probe)})
+		probes := slices.Compact([]config.Probe{probe, cmp.Or(t.inForce().probe, probe)})
 		pause := map[bool]time.Duration{true: time.Second / 2, false: 10 * time.Second}[before.Testing()]
-		failure, done := j.prober.poll(ctx, uplinks, probes, pause)
-		if done && j.prober.needed != nil {
-			// Only a successful attempt has seen every address that is needed, so a failed one keeps the earlier addresses
-			// too.
-			needed := j.prober.needed.sorted()
+		failure, done := t.prober.poll(ctx, uplinks, probes, pause)
+		if done && t.prober.needed != nil {
+			// Only a successful attempt has seen every address that is needed, so a failed one also keeps the earlier ones.
+			needed := t.prober.needed.sorted()
 			if failure != nil {
-				needed = append(needed, slices.DeleteFunc(slices.Clone(j.vital), func(a netip.Addr) bool { return slices.Contains(needed, a) })...)
+				needed = withoutRepeats(append(needed, t.probeAddresses...))
 			}
-			j.vital = slices.SortedFunc(slices.Values(needed[:min(len(needed), maxVital)]), netip.Addr.Compare)
+			t.probeAddresses = slices.SortedFunc(slices.Values(needed[:min(len(needed), maxProbeAddresses)]), netip.Addr.Compare)
 		}
 		switch {
 		case !done:
 		case failure == nil:
-			next = before.Reached(probe, j.now())
+			next = before.Reached(probe, t.now())
 		default:
-			next = before.Missed(failure.Stage, failure.Error(), probe, j.now())
+			next = before.Missed(failure.stage, failure.reasons, probe, t.now())
 		}
 	}
-	j.setRecord(next)
+	t.setRecord(next)
 	return next.OnFallback() != before.OnFallback() || next.LastResort != before.LastResort
 }
 
 // watchPassed returns the next record of a config that has passed its trial. While every management port is unhealthy it tries
 // the probe. If that keeps failing and there is another config to try, it gives this one up.
-func (j *trialRunner) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
-	probe, earlier := j.wanted.probe, j.fallbackGeneration()
-	if j.fallback.management().samePorts(j.wanted.management()) {
+func (t *trialRunner) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
+	probe, earlier := t.wanted.probe, t.fallbackGeneration()
+	if t.fallback.management().samePorts(t.wanted.management()) {
 		earlier = 0 // It could not reach the probe either, and would only disturb the other ports.
 	}
 	if earlier == 0 && !probe.LastResort || slices.ContainsFunc(uplinks, func(u uplink) bool { return u.Health.State != status.Unhealthy }) {
-		j.prober.reset()
-		j.unreachableSince = time.Time{}
-		return j.record
+		t.prober.reset()
+		t.unreachableSince = time.Time{}
+		return t.record
 	}
-	failure, done := j.prober.poll(ctx, uplinks, []config.Probe{probe}, min(probe.Timeout, time.Minute)/2)
-	if !done {
-		return j.record
-	}
+	failure, done := t.prober.poll(ctx, uplinks, []config.Probe{probe}, min(probe.Timeout, time.Minute)/2)
 	switch {
-	case failure == nil || isServersFault(failure):
-		j.unreachableSince = time.Time{}
-	case j.unreachableSince.IsZero():
-		j.unreachableSince = time.Now()
-	case time.Since(j.unreachableSince) >= trial.StrandedAfter(probe):
-		j.unreachableSince = time.Time{}
-		return j.record.Stranded(earlier, failure.Stage, failure.Error(), probe, j.now())
+	case !done:
+	case failure == nil || failure.serverAtFault:
+		t.unreachableSince = time.Time{}
+	case t.unreachableSince.IsZero():
+		t.unreachableSince = time.Now()
+	case time.Since(t.unreachableSince) >= trial.OutageLimit(probe):
+		t.unreachableSince = time.Time{}
+		return t.record.LostProbe(earlier, failure.stage, failure.reasons, probe, t.now())
 	}
-	return j.record
-}
-
-func isServersFault(failure error) bool {
-	cause, _ := errors.AsType[probeError](failure)
-	return cause.serverAtFault
+	return t.record
 }
 
 // setRecord takes the next record, and stores it if its state has changed. The record is used even if it cannot be stored,
 // because a full disk must not keep the node from falling back.
-func (j *trialRunner) setRecord(next trial.Record) {
-	entered := next.State != j.record.State || next.LastResort != j.record.LastResort
-	if j.record = next; next.LastResort && j.fallback.generation == 0 {
+func (t *trialRunner) setRecord(next trial.Record) {
+	entered := next.State != t.record.State || next.LastResort != t.record.LastResort
+	if t.record = next; next.LastResort && t.fallback.generation == 0 {
 		// A release that knows no last resort runs on the fallback in these states, so there must be one.
-		j.fallback = fallback{j.wanted, next.Generation}
+		t.fallback = fallback{t.wanted, next.Generation}
 	}
 	if entered {
-		j.prober.reset()
-		j.unstored = true
-		j.service.Log.Info(cmp.Or(j.unfinished(), "the ports have reached the probe"))
+		t.prober.reset()
+		t.unstored = true
+		t.service.Log.Info(cmp.Or(t.unfinished(), "the ports have reached the probe"))
 	}
-	if j.unstored {
+	if t.unstored {
 		var b pubsub.Batch
-		j.put(&b)
-		err := j.service.State.Commit(&b)
-		j.service.WarnOf("trial-not-stored", err)
-		j.unstored = err != nil
+		t.put(&b)
+		err := t.service.State.Commit(&b)
+		t.service.WarnOf("trial-not-stored", err)
+		t.unstored = err != nil
 	}
 }
 
 // unfinished says why the trial keeps the node from converging, as in [store.ServiceProgress].
-func (j *trialRunner) unfinished() string {
-	r := j.record
+func (t *trialRunner) unfinished() string {
+	r := t.record
 	failure := fmt.Sprintf("the ports of generation %d fail at %s: %s", r.Generation, r.Stage, r.Reason)
 	switch {
 	case r.LastResort && r.State == status.ProbeChecking:
 		return "is trying DHCP on every port, as " + failure
 	case r.LastResort:
 		return "has fallen back to DHCP on every port, as " + failure
-	}
-	switch r.State {
-	case status.ProbeTrial:
-		if r.Stage == "" {
-			return fmt.Sprintf("is trying the ports of generation %d", r.Generation)
-		}
+	case r.State == status.ProbeTrial && r.Stage == "":
+		return fmt.Sprintf("is trying the ports of generation %d", r.Generation)
+	case r.State == status.ProbeTrial:
 		return "is still trying, but " + failure
-	case status.ProbeChecking:
+	case r.State == status.ProbeChecking:
 		return fmt.Sprintf("is trying generation %d again, as %s", r.Fallback, failure)
-	case status.ProbeFallback:
+	case r.State == status.ProbeFallback:
 		return fmt.Sprintf("has fallen back to generation %d, as %s", r.Fallback, failure)
-	case status.ProbeFailed:
+	case r.State == status.ProbeFailed:
 		return "knows no config that reaches the probe; " + failure
-	default:
-		return ""
 	}
+	return ""
 }
 
 // fallbackReason returns the status reason of each port that is not set up as requested because another config is in force.
-func (j *trialRunner) fallbackReason() string {
-	cause := map[bool]string{false: "failed its trial", true: "no longer reaches the probe"}[j.record.Proven]
-	if j.record.LastResort {
+func (t *trialRunner) fallbackReason() string {
+	cause := map[bool]string{false: "failed its trial", true: "no longer reaches the probe"}[t.record.Proven]
+	if t.record.LastResort {
 		return "the ports run on DHCP as a last resort, as this config " + cause
 	}
-	return fmt.Sprintf("the ports run on generation %d, as this config %s", j.record.Fallback, cause)
+	return fmt.Sprintf("the ports run on generation %d, as this config %s", t.record.Fallback, cause)
 }

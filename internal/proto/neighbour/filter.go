@@ -8,6 +8,8 @@ import (
 	"github.com/mdlayher/packet"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // Pattern matches a packet that has all of its fields.
@@ -63,4 +65,12 @@ func Compile(patterns []Pattern) []bpf.Instruction {
 		program = append(program, tests...)
 	}
 	return append(program, bpf.RetConstant{})
+}
+
+// SenderMAC returns the sender of a frame that a packet socket has received.
+func SenderMAC(from net.Addr) (mac config.MAC) {
+	if sender, isFrame := from.(*packet.Addr); isFrame {
+		copy(mac[:], sender.HardwareAddr)
+	}
+	return mac
 }

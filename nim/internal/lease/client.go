@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,6 +47,14 @@ type State[L Grant[L]] struct {
 	testNode host
 }
 
+// Stored returns the lease as it is to be stored, with the test node's MAC, by which its LAN is recognised after a restart.
+func (s State[L]) Stored() L { return s.Lease.withTestNode(s.testNode) }
+
+// Restore is the inverse of [State.Stored].
+func Restore[L Grant[L]](stored L) State[L] {
+	return State[L]{Lease: stored.withTestNode(host{}), testNode: stored.testNode()}
+}
+
 // protocol is the part of a client that differs between DHCPv4 and DHCPv6.
 type protocol[L Grant[L]] interface {
 	// acquire gets a lease from any server. The first time, it asks whether the remembered one still holds.
@@ -61,11 +70,13 @@ type protocol[L Grant[L]] interface {
 
 // Client keeps a lease for one link.
 type Client[L Grant[L]] struct {
-	lan
+	// Stop ends the client. It releases nothing, so that a successor can go on with the lease.
+	Stop context.CancelFunc
+
+	Link
 	options  Options
 	protocol protocol[L]
 	wake     func()
-	stop     context.CancelFunc
 	failed   failedServers
 	proxy    proxyARP[L]
 	// inherited is the state that the client started with.
@@ -77,25 +88,22 @@ type Client[L Grant[L]] struct {
 
 // Start runs a DHCPv4 client until ctx ends or it is stopped, and calls wake when its state changes.
 func Start(ctx context.Context, link Link, options Options, state State[Lease], wake func()) *Client[Lease] {
-	return start(ctx, lan{link, link}, options, state, wake, newClient4)
+	return start(ctx, link, options, state, wake, newClient4)
 }
 
 // Start6 is [Start] for DHCPv6.
 func Start6(ctx context.Context, link Link, options Options, state State[Lease6], wake func()) *Client[Lease6] {
-	return start(ctx, lan{link, link}, options, state, wake, newClient6)
+	return start(ctx, link, options, state, wake, newClient6)
 }
 
-func start[L Grant[L]](ctx context.Context, on lan, options Options, state State[L], wake func(), newProtocol func(*Client[L]) protocol[L]) *Client[L] {
+func start[L Grant[L]](ctx context.Context, link Link, options Options, state State[L], wake func(), newProtocol func(*Client[L]) protocol[L]) *Client[L] {
 	state.Err = nil
-	c := &Client[L]{lan: on, options: options, inherited: state, state: state, wake: wake}
+	c := &Client[L]{Link: link, options: options, inherited: state, state: state, wake: wake}
 	c.protocol = newProtocol(c)
-	ctx, c.stop = context.WithCancel(ctx)
+	ctx, c.Stop = context.WithCancel(ctx)
 	go c.run(ctx)
 	return c
 }
-
-// Stop ends the client. It releases nothing, so that a successor can go on with the lease.
-func (c *Client[L]) Stop() { c.stop() }
 
 // State returns what the client knows now.
 func (c *Client[L]) State() State[L] {
@@ -137,7 +145,7 @@ func (c *Client[L]) run(ctx context.Context) {
 			stopConfirming()
 			c.proxy = proxyARP[L]{suspected: c.proxy.suspected}
 			c.bind(ctx, granted)
-			if failures, declines, c.failed = 0, 0, (failedServers{}); !sleep(ctx, time.Until(granted.timers().renewAt())) {
+			if failures, declines, c.failed = 0, 0, (failedServers{}); !sleep(ctx, time.Until(granted.Times().renewAt())) {
 				return
 			}
 			granted, err = c.protocol.extend(ctx, granted)
@@ -225,4 +233,43 @@ func (c *Client[L]) confirmByTestNode(ctx context.Context, state State[L]) {
 			return
 		}
 	}
+}
+
+const (
+	// offerWindow is how long a client waits for a better offer. Servers check an address before they
+	// offer it, which takes dnsmasq 3 s.
+	offerWindow = 4 * time.Second
+	maxFailed   = 8
+)
+
+// failedServers has the servers whose offers have led to no lease since the last one. Their offers
+// wait for other servers', so that a quick server that always refuses does not hide a slower one.
+type failedServers struct {
+	// list ends with the server that failed last.
+	list []string
+	// conflicted is true once an address has been declined.
+	conflicted bool
+}
+
+func (f *failedServers) add(server string) {
+	f.list = slices.DeleteFunc(f.list, func(other string) bool { return other == server })
+	f.list = append(f.list[max(len(f.list)+1-maxFailed, 0):], server)
+}
+
+// declined records a declined address. The first does not count against the server, as it is more likely the address's fault.
+func (f *failedServers) declined(server string) {
+	if f.conflicted {
+		f.add(server)
+	}
+	f.conflicted = true
+}
+
+// rankOffer orders offers; lower is better, and nothing is better than 0. An offer ranks worse the more recently its server
+// has failed, and then if it would replace an address that works.
+func (c *Client[L]) rankOffer(server string, offer L) int {
+	rank := 2 * (slices.Index(c.failed.list, server) + 1)
+	if s := c.State(); s.Lease.Valid() && !s.Unconfirmed && s.Lease.Prefix().Addr() != offer.Prefix().Addr() {
+		rank++
+	}
+	return rank
 }

@@ -87,12 +87,12 @@ func broadcast(s *socket, m *dhcpv4.DHCPv4) error {
 func (c *client4) parse(data []byte, from net.Addr) *dhcpv4.DHCPv4 {
 	reply := parseReply4(data)
 	if reply != nil && reply.MessageType() == dhcpv4.MessageTypeAck {
-		c.serverMAC = macOf(from)
+		c.serverMAC = neighbour.SenderMAC(from)
 	}
 	return reply
 }
 
-// answer4 is what the replies to a REQUEST have come to so far.
+// answer4 is the outcome of the replies to a REQUEST so far.
 type answer4 struct {
 	granted Lease
 	// refused is set by a NAK, and final if that came from the server that was meant.
@@ -217,7 +217,7 @@ func (c *client4) considerOffer(search *search4, reply *dhcpv4.DHCPv4) bool {
 		search.unusable = err
 		return false
 	}
-	if rank := c.failed.rank(offer.Server.String(), c.State().displaces(offer)); !search.offer.Address.IsValid() || rank < search.rank {
+	if rank := c.rankOffer(offer.Server.String(), offer); !search.offer.Address.IsValid() || rank < search.rank {
 		search.offer, search.rank = offer, rank
 	}
 	search.endWithin(offerWindow)
@@ -258,7 +258,7 @@ func (c *client4) extend(ctx context.Context, current Lease) (Lease, error) {
 	defer s.close()
 	// The kernel routes a renewal to the server. The reply is read from the packet socket, which no
 	// reverse path filter affects.
-	routed, routedErr := c.sockets.udp(netip.AddrPortFrom(current.Address.Addr(), dhcpv4.ClientPort))
+	routed, routedErr := c.sockets().udp(netip.AddrPortFrom(current.Address.Addr(), dhcpv4.ClientPort))
 	if routedErr == nil {
 		defer func() { _ = routed.Close() }()
 	}
@@ -319,4 +319,34 @@ func (c *client4) decline(ctx context.Context, granted Lease) {
 		decline.UpdateOption(dhcpv4.OptServerIdentifier(granted.Server.AsSlice()))
 	}
 	_ = broadcast(s, decline) // If it is lost, the address is offered and declined again.
+}
+
+// prefersInherited reports whether the client keeps the lease that it started with, in spite of an offer of another address. A
+// server that has lost its records makes such offers.
+//
+// The test node must answer, and at most one thing may hint at another LAN, since LANs share gateway addresses and a router
+// has one MAC on all its VLANs.
+func (c *client4) prefersInherited(ctx context.Context, offer Lease) bool {
+	was := c.inherited
+	if !was.Lease.Valid() || !offer.Address.IsValid() || offer.Address.Addr() == was.Lease.Address.Addr() {
+		return false
+	}
+	hints := 0
+	for _, hint := range []bool{was.Unconfirmed, was.testNode.mac == config.MAC{}, offer.Address.Masked() != was.Lease.Address.Masked()} {
+		if hint {
+			hints++
+		}
+	}
+	return hints <= 1 && c.askTestNode(ctx, was) != config.MAC{}
+}
+
+func (c *client4) mayProxy(ctx context.Context, granted Lease, mac config.MAC) bool {
+	if granted.Server == granted.Address.Addr() {
+		return false
+	}
+	if mac == c.serverMAC || !granted.Gateway.IsValid() {
+		return mac == c.serverMAC
+	}
+	found, _ := c.resolve(ctx, netip.Addr{}, host{granted.Gateway, mac}) // A link that fails gives no answer.
+	return found == mac
 }

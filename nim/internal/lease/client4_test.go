@@ -68,7 +68,7 @@ func (l *simulatedLAN) serve4(servers ...*server4) {
 }
 
 func (l *simulatedLAN) start4(state State[Lease]) *Client[Lease] {
-	return start(l.ctx, l.lan(), Options{}, state, func() {}, newClient4)
+	return Start(l.ctx, l.link(), Options{}, state, func() {})
 }
 
 // bound4 returns a client that has had 192.0.2.50 for a few seconds.

@@ -18,6 +18,8 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/insomniacslk/dhcp/iana"
 	"github.com/insomniacslk/dhcp/rfc1035label"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const (
@@ -84,10 +86,10 @@ func (c *client6) message(kind dhcpv6.MessageType, about Lease6) *dhcpv6.Message
 	return m
 }
 
-// exchange sends a message to all servers, as e says, and hands the answers that are for it to hear.
+// exchange sends a message to all servers, as e says, and passes the replies to that message to onReply.
 func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, onReply func(*reply6) bool) error {
 	zone := strconv.Itoa(c.Index)
-	conn, err := c.sockets.udp(netip.AddrPortFrom(c.LinkLocal.WithZone(zone), dhcpv6.DefaultClientPort))
+	conn, err := c.sockets().udp(netip.AddrPortFrom(c.LinkLocal.WithZone(zone), dhcpv6.DefaultClientPort))
 	if err != nil {
 		return err
 	}
@@ -172,7 +174,7 @@ func (c *client6) solicit(ctx context.Context) (best Lease6, err error) {
 			unusable = err
 			return false
 		}
-		rank, preference := c.failed.rank(string(offer.Server), c.State().displaces(offer)), reply.preference()
+		rank, preference := c.rankOffer(string(offer.Server), offer), reply.preference()
 		if !best.Address.IsValid() || cmp.Or(rank-bestRank, bestPreference-preference) < 0 {
 			best, bestRank, bestPreference = offer, rank, preference
 		}
@@ -228,3 +230,6 @@ func (c *client6) decline(ctx context.Context, granted Lease6) {
 	e := &exchange{transmissions: declineTransmissions, wait: quickBackoff}
 	_ = c.exchange(ctx, e, c.message(dhcpv6.MessageTypeDecline, granted), func(*reply6) bool { return true })
 }
+
+// mayProxy is false in DHCPv6, where the kernel would refuse the address as a duplicate anyway.
+func (*client6) mayProxy(context.Context, Lease6, config.MAC) bool { return false }

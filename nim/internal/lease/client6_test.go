@@ -72,7 +72,7 @@ func (l *simulatedLAN) serve6(servers ...*server6) {
 }
 
 func (l *simulatedLAN) start6(state State[Lease6]) *Client[Lease6] {
-	return start(l.ctx, l.lan(), Options{}, state, func() {}, newClient6)
+	return Start6(l.ctx, l.link(), Options{}, state, func() {})
 }
 
 // bound6 returns a client that has had 2001:db8::50 from server "a" for a few seconds.

@@ -1,14 +1,23 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"time"
 
+	"github.com/mdlayher/packet"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 var errNoAnswer = errors.New("no server answers")
@@ -28,7 +37,7 @@ type exchange struct {
 	sent time.Time
 }
 
-// endWithin brings the deadline forward. It never puts it off.
+// endWithin brings the deadline forward. It never delays it.
 func (e *exchange) endWithin(d time.Duration) { e.deadline = earlier(time.Now().Add(d), e.deadline) }
 
 func earlier(t, deadline time.Time) time.Time {
@@ -42,7 +51,7 @@ func earlier(t, deadline time.Time) time.Time {
 func (e *exchange) run() error {
 	for n := 0; (e.transmissions == 0 || n < e.transmissions) && (e.deadline.IsZero() || time.Now().Before(e.deadline)); n++ {
 		e.sent = time.Now()
-		if err := e.send(n); err != nil && !isLoss(err) {
+		if err := e.send(n); err != nil && !errors.Is(err, unix.ENOBUFS) { // ENOBUFS is only a lost packet.
 			return err
 		}
 		for next := e.sent.Add(e.wait(n)); ; {
@@ -58,10 +67,7 @@ func (e *exchange) run() error {
 	return errNoAnswer
 }
 
-// isLoss reports whether a failure to send means only that a queue has dropped the packet.
-func isLoss(err error) bool { return errors.Is(err, unix.ENOBUFS) }
-
-// jitter varies a time by up to a tenth, so that the nodes of a site that lost power fall out of step.
+// jitter varies a time by up to a tenth, so that the nodes of a site that lost power do not all send at once.
 func jitter(d time.Duration) time.Duration { return d - d/10 + rand.N(d/5+1) }
 
 // Backoff returns the wait after transmission n, counted from 0. It doubles from first up to
@@ -89,4 +95,90 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// packetsPerSecond bounds what one socket reads. The kernel drops the rest.
+const packetsPerSecond = 1000
+
+// Link is the Ethernet link on which a client or a [Watcher] runs.
+type Link struct {
+	Name       string
+	Index, MTU int
+	MAC        config.MAC
+	// VLAN is the link's VLAN id, or 0.
+	VLAN uint16
+	// LinkLocal is its IPv6 link-local address, which only DHCPv6 needs.
+	LinkLocal netip.Addr
+	// Siblings are the MACs of the node's other links. What they send is never an address conflict.
+	Siblings []config.MAC
+	// simulated replaces the kernel's sockets in unit tests.
+	simulated sockets
+}
+
+// sockets opens sockets on one link.
+type sockets interface {
+	// packets opens a packet socket for one EtherType, which receives what matches any of the patterns.
+	packets(etherType int, patterns ...neighbour.Pattern) (net.PacketConn, error)
+	udp(local netip.AddrPort) (net.PacketConn, error)
+}
+
+func (l Link) sockets() sockets { return cmp.Or[sockets](l.simulated, l) }
+
+func (l Link) packets(etherType int, patterns ...neighbour.Pattern) (net.PacketConn, error) {
+	conn, err := neighbour.Listen(l.Index, l.Name, etherType, patterns...)
+	if err != nil {
+		return nil, fmt.Errorf("open a packet socket on %s: %w", l.Name, err)
+	}
+	return backgroundCloser{conn}, nil
+}
+
+func (l Link) udp(local netip.AddrPort) (net.PacketConn, error) {
+	return kernel.ListenUDP(l.Name, local.String())
+}
+
+// backgroundCloser does not wait for the RCU grace period that closing a packet socket takes.
+type backgroundCloser struct{ net.PacketConn }
+
+func (c backgroundCloser) Close() error {
+	go func() { _ = c.PacketConn.Close() }()
+	return nil
+}
+
+// socket reads at a bounded rate, and closes when its context ends.
+type socket struct {
+	conn   net.PacketConn
+	limit  *rate.Limiter
+	buffer []byte
+	detach func() bool
+}
+
+func newSocket(ctx context.Context, conn net.PacketConn) *socket {
+	return &socket{
+		conn: conn, limit: rate.NewLimiter(packetsPerSecond, packetsPerSecond), buffer: make([]byte, neighbour.MaxPacket),
+		detach: context.AfterFunc(ctx, func() { _ = conn.Close() }),
+	}
+}
+
+func (s *socket) close() {
+	if s.detach() {
+		_ = s.conn.Close()
+	}
+}
+
+// sendFrame is for a packet socket.
+func (s *socket) sendFrame(to config.MAC, data []byte) error {
+	_, err := s.conn.WriteTo(data, &packet.Addr{HardwareAddr: to[:]})
+	return err
+}
+
+// receive returns the next packet, which is good until the next call. A zero deadline is none.
+func (s *socket) receive(deadline time.Time) (data []byte, from net.Addr, err error) {
+	if !s.limit.Allow() {
+		time.Sleep(100 * time.Millisecond) // Longer than one packet needs, so that a flood is read in batches.
+	}
+	if err := s.conn.SetReadDeadline(deadline); err != nil {
+		return nil, nil, err
+	}
+	size, from, err := s.conn.ReadFrom(s.buffer)
+	return s.buffer[:max(size, 0)], from, err
 }

@@ -71,8 +71,8 @@ func simulate(t *testing.T, test func(*testing.T, *simulatedLAN)) {
 	})
 }
 
-func (l *simulatedLAN) lan() lan {
-	return lan{Link{Name: "eth0", Index: 2, MTU: 1500, MAC: ownMAC, LinkLocal: ip("fe80::1"), Siblings: []config.MAC{siblingMAC}}, l}
+func (l *simulatedLAN) link() Link {
+	return Link{Name: "eth0", Index: 2, MTU: 1500, MAC: ownMAC, LinkLocal: ip("fe80::1"), Siblings: []config.MAC{siblingMAC}, simulated: l}
 }
 
 func (l *simulatedLAN) locked(do func()) {

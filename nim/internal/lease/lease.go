@@ -12,14 +12,19 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 const (
-	// A server may not make the client spin, or hold an address for good.
+	// These bounds keep a server from making the client renew in a tight loop, or keep an address for ever.
 	minLeaseTime = 4 * time.Second
 	maxLeaseTime = 365 * 24 * time.Hour
 	// MaxListed is how many resolvers, time servers or search domains a lease can have.
@@ -36,14 +41,13 @@ type Grant[L any] interface {
 	Prefix() netip.Prefix
 	// LinkName returns the name of the link for which the lease was granted.
 	LinkName() string
-	// Expiry returns when the lease ends.
-	Expiry() time.Time
+	// Times returns the lease's timers.
+	Times() Timers
 	// Until returns the same lease with another end.
 	Until(time.Time) L
 	// SameTerms compares two leases, apart from what servers vary from one reply to the next: the
 	// timers, and the order of resolvers and time servers.
 	SameTerms(L) bool
-	timers() Timers
 	testNode() host
 	withTestNode(host) L
 }
@@ -71,10 +75,8 @@ func newTimers(sent time.Time, duration, renew, rebind time.Duration) Timers {
 // Valid reports whether the lease may be used now.
 func (t Timers) Valid() bool { return time.Now().Before(t.Expires) }
 
-// Expiry implements [Grant].
-func (t Timers) Expiry() time.Time { return t.Expires }
-
-func (t Timers) timers() Timers { return t }
+// Times implements [Grant].
+func (t Timers) Times() Timers { return t }
 
 func (t Timers) renewAt() time.Time  { return t.Expires.Add(t.Renew - t.Duration) }
 func (t Timers) rebindAt() time.Time { return t.Expires.Add(t.Rebind - t.Duration) }
@@ -184,4 +186,65 @@ func listed[T any](name string, list []T) string {
 		return ""
 	}
 	return fmt.Sprintf(", %s %v", name, list)
+}
+
+func (l Lease) testNode() host {
+	if l.Gateway.IsValid() || !l.Address.Contains(l.Server) {
+		return host{l.Gateway, l.GatewayMAC}
+	}
+	return host{l.Server, l.GatewayMAC}
+}
+
+func (l Lease) withTestNode(n host) Lease {
+	l.GatewayMAC = n.mac
+	return l
+}
+
+// A DHCPv6 lease stores no test node, as any server of the LAN answers a CONFIRM.
+func (Lease6) testNode() host             { return host{} }
+func (l Lease6) withTestNode(host) Lease6 { return l }
+
+// usable reports whether an address can be that of a host on a LAN or beyond it.
+func usable(a netip.Addr) bool { return !a.Is4In6() && (a.IsGlobalUnicast() || a.IsLinkLocalUnicast()) }
+
+// Addresses reads an option that lists addresses of the given size in bytes. It leaves out those
+// that no host can have, repeated ones, and all after the first [MaxListed].
+func Addresses(option []byte, size int) (list []netip.Addr) {
+	for ; len(option) >= size; option = option[size:] {
+		if address, _ := netip.AddrFromSlice(option[:size]); usable(address) {
+			list = appendNew(list, address)
+		}
+	}
+	return list
+}
+
+// Domains reads an option that lists names in the wire format of DNS, which may be compressed (RFC
+// 3397). It leaves out those that are not plain domain names, and stops at the first malformed one.
+func Domains(option []byte) (list []string) {
+	for offset := 0; offset < len(option); {
+		name, next, err := dns.UnpackDomainName(option, offset)
+		if err != nil {
+			break
+		}
+		list, offset = appendDomain(list, name), next
+	}
+	return list
+}
+
+// plainDomain is strict because search domains are written to resolv.conf and to the log.
+var plainDomain = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,63}(\.[\w-]{1,63})*$`) })
+
+func appendDomain(list []string, name string) []string {
+	const longestName = 253
+	if name = strings.TrimSuffix(name, "."); len(name) > longestName || !plainDomain().MatchString(name) {
+		return list
+	}
+	return appendNew(list, strings.ToLower(name))
+}
+
+func appendNew[T comparable](list []T, item T) []T {
+	if len(list) == MaxListed || slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
 }

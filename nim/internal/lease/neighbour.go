@@ -37,32 +37,26 @@ type host struct {
 	mac     config.MAC
 }
 
-// lan is a link on which sockets can be opened. Its methods use ARP or neighbour discovery, as fits an address.
-type lan struct {
-	Link
-	sockets sockets
-}
-
-func (l lan) listen(ctx context.Context, etherType int, patterns ...neighbour.Pattern) (*socket, error) {
-	conn, err := l.sockets.packets(etherType, patterns...)
+func (l Link) listen(ctx context.Context, etherType int, patterns ...neighbour.Pattern) (*socket, error) {
+	conn, err := l.sockets().packets(etherType, patterns...)
 	if err != nil {
 		return nil, err
 	}
 	return newSocket(ctx, conn), nil
 }
 
-// listenFor opens a socket that hears the hosts which have an address, and with probers also those
-// which are probing for it.
-func (l lan) listenFor(ctx context.Context, address netip.Addr, probers bool) (*socket, error) {
+// listenFor opens a socket that receives the packets of hosts which have an address. With probers it also receives those of
+// hosts which are probing for it.
+func (l Link) listenFor(ctx context.Context, address netip.Addr, probers bool) (*socket, error) {
 	if probers {
 		return l.listen(ctx, neighbour.EtherType(address), neighbour.FromOwner(address), neighbour.ProbeFor(address))
 	}
 	return l.listen(ctx, neighbour.EtherType(address), neighbour.FromOwner(address))
 }
 
-// otherHost returns the sender of a packet from [lan.listenFor], and whether that is not this node.
-func (l lan) otherHost(address netip.Addr, data []byte, from net.Addr) (config.MAC, bool) {
-	mac := macOf(from)
+// otherHost returns the sender of a packet from [Link.listenFor], and whether that is not this node.
+func (l Link) otherHost(address netip.Addr, data []byte, from net.Addr) (config.MAC, bool) {
+	mac := neighbour.SenderMAC(from)
 	if address.Is4() {
 		mac = cmp.Or(neighbour.ARPSender(data), mac)
 	}
@@ -71,7 +65,7 @@ func (l lan) otherHost(address netip.Addr, data []byte, from net.Addr) (config.M
 
 // ask sends an ARP request or a neighbour solicitation, to one MAC if that is known. With an
 // invalid source it is a probe, from which no host learns anything.
-func (l lan) ask(s *socket, source netip.Addr, target host) error {
+func (l Link) ask(s *socket, source netip.Addr, target host) error {
 	to, request, err := neighbour.Request(l.MAC, source, target.address)
 	if err != nil {
 		return err
@@ -80,8 +74,8 @@ func (l lan) ask(s *socket, source netip.Addr, target host) error {
 }
 
 // resolve returns the MAC of the host that answers for an address, or zero if none does. If the
-// target has a MAC, only that host counts. The source is as in [lan.ask].
-func (l lan) resolve(ctx context.Context, source netip.Addr, target host) (found config.MAC, err error) {
+// target has a MAC, only that host counts. The source is as in [Link.ask].
+func (l Link) resolve(ctx context.Context, source netip.Addr, target host) (found config.MAC, err error) {
 	s, err := l.listenFor(ctx, target.address, !source.IsValid())
 	if err != nil {
 		return found, err
@@ -105,7 +99,7 @@ func (l lan) resolve(ctx context.Context, source netip.Addr, target host) (found
 }
 
 // probe returns a [ConflictError] if another host has an address, or is about to take it.
-func (l lan) probe(ctx context.Context, address netip.Addr) error {
+func (l Link) probe(ctx context.Context, address netip.Addr) error {
 	owner, err := l.resolve(ctx, netip.Addr{}, host{address: address})
 	if owner != (config.MAC{}) {
 		return &ConflictError{address, owner}

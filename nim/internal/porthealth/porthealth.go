@@ -30,9 +30,9 @@ type Port struct {
 	Resumed bool
 }
 
-func failing(v *health.Verdict) bool { return v != nil && v.Failing() }
-func silent(v *health.Verdict) bool  { return failing(v) && !v.Recovering }
-func unknown(v *health.Verdict) bool { return v != nil && !v.Known }
+func failing(v *health.Verdict) bool      { return v != nil && v.Failing() }
+func stillFailing(v *health.Verdict) bool { return failing(v) && !v.Recovering }
+func unknown(v *health.Verdict) bool      { return v != nil && !v.Known }
 
 func (p Port) gatewayFails() bool { return failing(p.Gateway4) || failing(p.Gateway6) }
 
@@ -66,7 +66,7 @@ func (p Port) lastWasDown() bool {
 // canReplace reports whether there is reason to prefer p to a port whose test fails.
 func (p Port) canReplace(failed Port) bool {
 	switch {
-	case p.Down != nil || silent(p.Gateway4) || silent(p.Gateway6) || p.Gateway4 == nil && p.Gateway6 == nil:
+	case p.Down != nil || stillFailing(p.Gateway4) || stillFailing(p.Gateway6) || p.Gateway4 == nil && p.Gateway6 == nil:
 		return false
 	case p.Test == nil:
 		// p has no test. That is good enough only if the failed test is the port's own, because the controller itself may be
@@ -127,7 +127,7 @@ func (p Port) assess(others []Port) status.Health {
 // assessGateways is for a port that has a carrier, and a gateway whose check fails.
 func (p Port) assessGateways() status.Health {
 	failed, version := p.Gateway4, 4
-	if !failing(failed) || !silent(failed) && silent(p.Gateway6) {
+	if !failing(failed) || !stillFailing(failed) && stillFailing(p.Gateway6) {
 		failed, version = p.Gateway6, 6
 	}
 	h := unhealthy(failed.Failure, true)

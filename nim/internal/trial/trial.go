@@ -129,15 +129,15 @@ func (r Record) Missed(stage status.Stage, reason string, probe config.Probe, no
 	}
 }
 
-// StrandedAfter is how long no port may reach the probe before a config that has passed is given up.
+// OutageLimit is how long no port may reach the probe before a config that has passed is given up.
 // Another config can disturb the site's LAN, so a short outage of the provider must not be enough.
-func StrandedAfter(probe config.Probe) time.Duration {
+func OutageLimit(probe config.Probe) time.Duration {
 	return max(min(probe.Retry, 8*probe.Timeout), probe.Timeout)
 }
 
-// Stranded returns the next record after a config that had passed has stopped reaching the probe. The fallback is as for
+// LostProbe returns the next record after a config that had passed has stopped reaching the probe. The fallback is as for
 // [Begin].
-func (r Record) Stranded(fallback uint64, stage status.Stage, reason string, probe config.Probe, now BootTime) Record {
+func (r Record) LostProbe(fallback uint64, stage status.Stage, reason string, probe config.Probe, now BootTime) Record {
 	r.Fallback, r.Proven = fallback, true
 	return r.Missed(stage, reason, probe, now)
 }

@@ -111,7 +111,7 @@ func TestAStrandedNodeTriesEveryWayThatItHas(t *testing.T) {
 		probe := usual(t)
 		probe.LastResort = test.lastResort
 		passed := trial.Begin(2, test.earlier, probe, trial.BootTime{}).Reached(probe, trial.BootTime{})
-		r := passed.Stranded(test.earlier, status.StageGateway, "silence", probe, trial.BootTime{})
+		r := passed.LostProbe(test.earlier, status.StageGateway, "silence", probe, trial.BootTime{})
 		var tried []string
 		for now := (trial.BootTime{}); now.Since < 10*time.Minute; now.Since += time.Second {
 			inForce := "new"

@@ -12,7 +12,7 @@ import (
 func TestConflictOnAStaticAddressLastsWhileTheOtherHostAnswers(t *testing.T) {
 	simulate(t, func(t *testing.T, l *simulatedLAN) {
 		l.own("192.0.2.10", strangerMAC)
-		w := watch(l.ctx, l.lan(), ip("192.0.2.10"), false, func() {})
+		w := Watch(l.ctx, l.link(), ip("192.0.2.10"), false, func() {})
 		time.Sleep(time.Minute)
 		if c := w.Conflict(); c == nil || c.MAC != strangerMAC {
 			t.Fatalf("the conflict is %v", c)
@@ -34,7 +34,7 @@ func TestConflictOnAStaticAddressLastsWhileTheOtherHostAnswers(t *testing.T) {
 func TestLeasedAddressIsAnnouncedAndDefendedSparingly(t *testing.T) {
 	simulate(t, func(t *testing.T, l *simulatedLAN) {
 		changes := 0
-		watch(l.ctx, l.lan(), ip("192.0.2.50"), true, func() { l.locked(func() { changes++ }) })
+		Watch(l.ctx, l.link(), ip("192.0.2.50"), true, func() { l.locked(func() { changes++ }) })
 		time.Sleep(time.Minute)
 		if sent := l.take(unix.ETH_P_ARP); len(sent) != announcements || countProbes(sent) > 0 {
 			t.Fatalf("%d packets at the start", len(sent))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -24,11 +25,13 @@ const (
 // Watcher notices when another host uses an IPv4 address that a link has (RFC 5227, section 2.4).
 // While there is no conflict it only listens.
 type Watcher struct {
-	lan
+	// Stop ends the watcher.
+	Stop context.CancelFunc
+
+	Link
 	address  netip.Addr
 	leased   bool
 	wake     func()
-	stop     context.CancelFunc
 	conflict atomic.Pointer[ConflictError]
 }
 
@@ -36,12 +39,8 @@ type Watcher struct {
 // changes. A leased address, which has been probed already, is announced and defended. A static one
 // is probed and never announced, as it may rightly be the other host's.
 func Watch(ctx context.Context, link Link, address netip.Addr, leased bool, wake func()) *Watcher {
-	return watch(ctx, lan{link, link}, address, leased, wake)
-}
-
-func watch(ctx context.Context, on lan, address netip.Addr, leased bool, wake func()) *Watcher {
-	w := &Watcher{lan: on, address: address, leased: leased, wake: wake}
-	ctx, w.stop = context.WithCancel(ctx)
+	w := &Watcher{Link: link, address: address, leased: leased, wake: wake}
+	ctx, w.Stop = context.WithCancel(ctx)
 	go func() {
 		// A socket fails when its link goes down, and then the watcher is about to be stopped.
 		for n := 0; ; n++ {
@@ -52,9 +51,6 @@ func watch(ctx context.Context, on lan, address netip.Addr, leased bool, wake fu
 	}()
 	return w
 }
-
-// Stop ends the watcher.
-func (w *Watcher) Stop() { w.stop() }
 
 // Conflict returns the present conflict, or nil.
 func (w *Watcher) Conflict() *ConflictError { return w.conflict.Load() }
@@ -110,5 +106,60 @@ func (w *Watcher) run(ctx context.Context) {
 			sendInitial()
 			next, initialLeft = time.Now().Add(announceInterval), initialLeft-1
 		}
+	}
+}
+
+// proxyTimeout is how long a client looks for another lease after it has declined one that only
+// the server or the gateway answered for.
+const proxyTimeout = 10 * time.Second
+
+// proxyARP is what a client knows of a server or gateway that answers ARP for the addresses which it
+// is granted. Some modems and bridges do so for every address, and then declining never helps.
+type proxyARP[L Grant[L]] struct {
+	// suspected is true from the first such answer until a granted address gets none.
+	suspected bool
+	// declined is taken after all at the deadline, as its server may have no other address.
+	declined L
+	deadline time.Time
+}
+
+// acquire is the protocol's, but falls back on a lease that was declined for what may be proxy ARP.
+func (c *Client[L]) acquire(ctx context.Context, first bool) (L, error) {
+	if !c.proxy.declined.Valid() {
+		return c.protocol.acquire(ctx, first)
+	}
+	if c.proxy.deadline.IsZero() {
+		c.proxy.deadline = time.Now().Add(proxyTimeout)
+	}
+	limited, cancel := context.WithDeadline(ctx, c.proxy.deadline)
+	defer cancel()
+	granted, err := c.protocol.acquire(limited, first)
+	if err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
+		granted, err = c.proxy.declined, nil
+		c.proxy = proxyARP[L]{suspected: true}
+	}
+	return granted, err
+}
+
+// probeGranted is [Link.probe] with an allowance for proxy ARP: if the server or the gateway answers for two granted addresses
+// in a row, the second answer is not a conflict.
+func (c *Client[L]) probeGranted(ctx context.Context, granted L) error {
+	const serverAndGateway = 2
+	c.proxy.deadline = time.Time{} // A server still grants addresses, so the wait starts anew.
+	for link, proxyAnswers := c.Link, 0; ; proxyAnswers++ {
+		err := link.probe(ctx, granted.Prefix().Addr())
+		conflict, found := errors.AsType[*ConflictError](err)
+		switch {
+		case err == nil:
+			c.proxy.suspected = proxyAnswers > 0
+			return nil
+		case !found, proxyAnswers == serverAndGateway, !c.protocol.mayProxy(ctx, granted, conflict.MAC):
+			return err
+		case !c.proxy.suspected:
+			c.proxy = proxyARP[L]{suspected: true, declined: granted}
+			return err
+		}
+		// The quicker answer may have hidden that of a host which does have the address.
+		link.Siblings = append(slices.Clip(link.Siblings), conflict.MAC)
 	}
 }
