@@ -3,12 +3,14 @@
 package advertise
 
 import (
-	"errors"
+	"context"
+	"encoding/binary"
 	"net/netip"
 	"os"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv6"
+	"github.com/mdlayher/packet"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
@@ -27,6 +29,7 @@ const (
 	interval  = 3 * time.Minute
 	// Each client gets this many answers a second, after a burst.
 	answersPerSecond, answerBurst = 10, 50
+	udpHeader                     = 8
 )
 
 // Router is the link-local address of the node on every network.
@@ -55,36 +58,41 @@ type Client struct {
 
 // Server serves one link.
 type Server struct {
-	wire    *packetSocket
+	// conn is a packet socket, because only there can a server see which MAC asks, and answer that one alone.
+	conn    *packet.Conn
+	link    int
 	terms   func() *Terms
 	history *History
 	changed wakeup.Signal
-	closed  chan struct{}
+	ctx     context.Context
+	cancel  context.CancelFunc
 }
 
-// Serve answers on a link, by the terms of the moment, until it is closed.
+// Serve answers on a link until it is closed. It calls terms for each answer.
 func Serve(link int, terms func() *Terms, history *History) (*Server, error) {
-	w, err := openPacketSocket(link)
+	const destination, multicast = 24, 0xff // The offset in an IPv6 header, and the first byte there.
+	conn, err := neighbour.Listen(link, "", unix.ETH_P_IPV6, neighbour.Pattern{{Offset: destination, Value: []byte{multicast}}})
 	if err != nil {
-		return nil, err
+		return nil, os.NewSyscallError("packet socket", err)
 	}
-	s := &Server{wire: w, terms: terms, history: history, changed: wakeup.New(), closed: make(chan struct{})}
+	s := &Server{conn: conn, link: link, terms: terms, history: history, changed: wakeup.New()}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	go s.listen()
 	go s.repeat()
 	return s, nil
 }
 
-// Announce tells the clients the terms soon.
+// Announce has the server send the current terms to all clients, in the background.
 func (s *Server) Announce() { s.changed.Notify() }
 
-// Advertise tells the clients some terms now. Terms without a subnet withdraw everything.
+// Advertise sends the given terms to all clients now. Terms without a subnet withdraw everything.
 func (s *Server) Advertise(terms *Terms) {
 	if terms == nil {
 		return
 	}
 	for mac, client := range terms.Clients {
 		if !client.Quiet {
-			s.wire.send(mac, terms.advertisements(mac, s.history)...)
+			s.send(mac, terms.advertisements(mac, s.history)...)
 		}
 	}
 	s.history.save(time.Now())
@@ -92,15 +100,24 @@ func (s *Server) Advertise(terms *Terms) {
 
 // Close ends the server. Its clients keep what they have.
 func (s *Server) Close() error {
-	close(s.closed)
-	return s.wire.Close()
+	s.cancel()
+	return s.conn.Close()
+}
+
+// send never blocks, and so may lose packets. A client asks again.
+func (s *Server) send(to config.MAC, packets ...[]byte) {
+	if socket, err := s.conn.SyscallConn(); err == nil {
+		for _, data := range packets {
+			_ = socket.Control(func(fd uintptr) { sendFrame(int(fd), s.link, unix.ETH_P_IPV6, to, data) })
+		}
+	}
 }
 
 func (s *Server) repeat() {
 	for {
 		s.Advertise(s.terms())
 		select {
-		case <-s.closed:
+		case <-s.ctx.Done():
 			return
 		case <-s.changed:
 		case <-time.After(interval):
@@ -113,31 +130,34 @@ func (s *Server) listen() {
 	handle := func(from config.MAC, data []byte) {
 		defer contain.Panic("DHCPv6 or router solicitation")
 		if replies := s.terms().respond(from, data, s.history, func() bool { return rate.Allow(from, time.Now()) }); replies != nil {
-			s.wire.send(from, replies...)
+			s.send(from, replies...)
 			s.history.save(time.Now())
 		}
 	}
 	for buffer := make([]byte, 1500); ; {
-		from, size, err := s.wire.receive(buffer)
-		if errors.Is(err, os.ErrClosed) {
+		size, from, err := s.conn.ReadFrom(buffer)
+		if err == nil {
+			handle(neighbour.SenderMAC(from), buffer[:size])
+		} else if s.ctx.Err() != nil {
 			return
 		}
-		handle(from, buffer[:size])
 	}
 }
 
 // respond returns the IPv6 packets that answer one, or nil. It asks admit before it works on a request of a known client.
 func (t *Terms) respond(from config.MAC, data []byte, history *History, admit func() bool) [][]byte {
-	p, whole := parsePacket(data)
-	if !whole || t == nil || !t.Clients[from].Address.IsValid() {
+	if len(data) < ipv6.HeaderLen+udpHeader || t == nil || !t.Clients[from].Address.IsValid() {
 		return nil
 	}
+	length, protocol, source := int(binary.BigEndian.Uint16(data[4:])), data[6], netip.AddrFrom16([16]byte(data[8:24]))
+	payload := data[ipv6.HeaderLen:min(len(data), ipv6.HeaderLen+max(length, udpHeader))]
 	switch {
-	case p.protocol == unix.IPPROTO_ICMPV6 && p.payload[0] == byte(ipv6.ICMPTypeRouterSolicitation) && admit():
+	case protocol == unix.IPPROTO_ICMPV6 && payload[0] == byte(ipv6.ICMPTypeRouterSolicitation) && admit():
 		return t.advertisements(from, history)
-	case p.protocol == unix.IPPROTO_UDP && p.port() == dhcpv6.DefaultServerPort && admit():
-		if reply := t.lease(t.Clients[from], p.payload[udpHeader:]); reply != nil {
-			return [][]byte{neighbour.UDPPacket(netip.AddrPortFrom(Router, dhcpv6.DefaultServerPort), netip.AddrPortFrom(p.source, dhcpv6.DefaultClientPort), reply.ToBytes())}
+	case protocol == unix.IPPROTO_UDP && binary.BigEndian.Uint16(payload[2:]) == dhcpv6.DefaultServerPort && admit():
+		if reply := t.lease(t.Clients[from], payload[udpHeader:]); reply != nil {
+			server, client := netip.AddrPortFrom(Router, dhcpv6.DefaultServerPort), netip.AddrPortFrom(source, dhcpv6.DefaultClientPort)
+			return [][]byte{neighbour.UDPPacket(server, client, reply.ToBytes())}
 		}
 	}
 	return nil

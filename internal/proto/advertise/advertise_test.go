@@ -7,6 +7,7 @@ import (
 
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/mdlayher/ndp"
+	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/neighbour"
@@ -52,10 +53,10 @@ func FuzzServer(f *testing.F) {
 			return
 		}
 		var err error
-		if reply, _ := parsePacket(replies[0]); reply.protocol == unix.IPPROTO_UDP {
-			_, err = dhcpv6.MessageFromBytes(reply.payload[udpHeader:])
+		if protocol, payload := replies[0][6], replies[0][ipv6.HeaderLen:]; protocol == unix.IPPROTO_UDP {
+			_, err = dhcpv6.MessageFromBytes(payload[udpHeader:])
 		} else {
-			_, err = ndp.ParseMessage(reply.payload)
+			_, err = ndp.ParseMessage(payload)
 		}
 		if err != nil {
 			t.Errorf("the reply is malformed: %v", err)

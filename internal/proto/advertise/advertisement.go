@@ -114,7 +114,7 @@ func (t *Terms) advertisements(mac config.MAC, history *History) (packets [][]by
 		start = append(start, option(mtuOption, short(0), binary.BigEndian.AppendUint32(nil, uint32(t.MTU)))...)
 	}
 	items := t.items(client)
-	withdrawn := history.note(mac, items, time.Now())
+	withdrawn := history.record(mac, items, time.Now())
 	if t.Undecided {
 		withdrawn = nil
 	}
@@ -133,3 +133,5 @@ func (t *Terms) advertisements(mac config.MAC, history *History) (packets [][]by
 	}
 	return packets
 }
+
+func short(value int) []byte { return binary.BigEndian.AppendUint16(nil, uint16(value)) }

@@ -13,7 +13,7 @@ import (
 
 // Announcer sends gratuitous ARP and unsolicited neighbour advertisements. If one is lost, the neighbours' entries time out.
 type Announcer struct {
-	// socket is a packet socket that hears nothing, or -1.
+	// socket is a packet socket that receives nothing, or -1.
 	socket int
 	router bool
 }
@@ -30,19 +30,28 @@ func (a Announcer) Close() { _ = unix.Close(a.socket) }
 
 // Announce tells all hosts on a link which MAC has an address.
 func (a Announcer) Announce(link int, address netip.Addr, mac config.MAC) {
-	to := &unix.SockaddrLinklayer{Ifindex: link, Halen: 6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}
-	var packet []byte
+	to, packet := config.MAC{0x33, 0x33, 0, 0, 0, 1}, []byte(nil) // The MAC is that of IPv6's all-nodes group.
 	if from := address; address.Is4() {
-		_, packet, _ = neighbour.Request(mac, address, address) // A gratuitous ARP request cannot fail to be built.
+		to, packet, _ = neighbour.Request(mac, address, address) // A gratuitous ARP request cannot fail to be built.
 	} else {
 		if a.router {
 			from = Router
 		}
-		to.Addr = [8]byte{0x33, 0x33, 0, 0, 0, 1}
 		packet = Discovery(from, &ndp.NeighborAdvertisement{
 			Router: a.router, Override: true, TargetAddress: address, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac[:]}},
 		})
 	}
-	to.Protocol = binary.NativeEndian.Uint16(short(neighbour.EtherType(address)))
-	_ = unix.Sendto(a.socket, packet, 0, to)
+	sendFrame(a.socket, link, neighbour.EtherType(address), to, packet)
+}
+
+func sendFrame(socket, link, etherType int, to config.MAC, packet []byte) {
+	address := &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(short(etherType)), Ifindex: link, Halen: uint8(len(to))}
+	copy(address.Addr[:], to[:])
+	_ = unix.Sendto(socket, packet, 0, address)
+}
+
+// Discovery returns the IPv6 packet that sends a neighbour discovery message to all nodes.
+func Discovery(from netip.Addr, message ndp.Message) []byte {
+	payload, _ := ndp.MarshalMessageChecksum(message, from, netip.IPv6LinkLocalAllNodes())
+	return neighbour.IPv6Packet(from, netip.IPv6LinkLocalAllNodes(), unix.IPPROTO_ICMPV6, payload)
 }

@@ -31,7 +31,7 @@ func (t *Terms) lease(client Client, data []byte) *dhcpv6.Message {
 	case dhcpv6.MessageTypeRequest, dhcpv6.MessageTypeRenew, dhcpv6.MessageTypeRebind, dhcpv6.MessageTypeInformationRequest:
 	case dhcpv6.MessageTypeConfirm, dhcpv6.MessageTypeRelease, dhcpv6.MessageTypeDecline:
 		code := iana.StatusSuccess
-		if request.MessageType == dhcpv6.MessageTypeConfirm && asked != nil && len(client.foreign(asked)) > 0 {
+		if request.MessageType == dhcpv6.MessageTypeConfirm && asked != nil && len(client.wrongAddresses(asked)) > 0 {
 			code = iana.StatusNotOnLink
 		}
 		reply.AddOption(&dhcpv6.OptStatusCode{StatusCode: code})
@@ -46,15 +46,15 @@ func (t *Terms) lease(client Client, data []byte) *dhcpv6.Message {
 	return reply
 }
 
-// foreign returns the addresses that a client has, and should not.
-func (c Client) foreign(asked *dhcpv6.OptIANA) []*dhcpv6.OptIAAddress {
+// wrongAddresses returns the addresses that a client has, and should not.
+func (c Client) wrongAddresses(asked *dhcpv6.OptIANA) []*dhcpv6.OptIAAddress {
 	return slices.DeleteFunc(asked.Options.Addresses(), func(a *dhcpv6.OptIAAddress) bool { return a.IPv6Addr.Equal(c.Address.AsSlice()) })
 }
 
 func (c Client) grant(asked *dhcpv6.OptIANA) *dhcpv6.OptIANA {
 	granted := &dhcpv6.OptIANA{IaId: asked.IaId, T1: preferredTime / 2, T2: preferredTime / 5 * 4}
 	granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: c.Address.AsSlice(), PreferredLifetime: preferredTime, ValidLifetime: validTime})
-	for _, old := range c.foreign(asked) {
+	for _, old := range c.wrongAddresses(asked) {
 		granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: old.IPv6Addr}) // With no lifetime, it is given up.
 	}
 	return granted

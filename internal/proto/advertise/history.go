@@ -50,8 +50,8 @@ func OpenHistory(path string) *History {
 	return h
 }
 
-// note records that a client is told these items now, and returns the ones to withdraw from it.
-func (h *History) note(mac config.MAC, items []item, now time.Time) (withdrawn []item) {
+// record notes that a client is told these items now, and returns the ones to withdraw from it.
+func (h *History) record(mac config.MAC, items []item, now time.Time) (withdrawn []item) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	var next []advertisedItem

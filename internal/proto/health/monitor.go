@@ -7,14 +7,57 @@ package health
 
 import (
 	"context"
+	"errors"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Monitor runs the checks that its owner keeps asking about. Only one goroutine may use it.
+// Check is one thing to try through one port, again and again.
+type Check struct {
+	// Link is the interface that has the port's addresses.
+	Link string
+	Target
+	Timing
+}
+
+// Target says what a check tries. One of its fields is set.
+type Target struct {
+	// Neighbour is asked for its MAC, by ARP or neighbour discovery.
+	Neighbour netip.Addr
+	// Ping is a host, and Connect a host and a TCP port.
+	Ping, Connect string
+	// Fetch has a URL to request, as the trial of a config does.
+	Fetch config.Probe
+	// Resolvers asks the port's resolvers, of which one must answer.
+	Resolvers bool
+}
+
+// Path is the port, and the proxy if any, that a check's packets use.
+type Path struct {
+	reach.Sender
+	// Proxy is for [Target.Fetch] alone.
+	Proxy *config.Proxy
+}
+
+// Down returns why nothing can be sent through the port, or nil.
+func (p Path) Down() *reach.Failure {
+	switch {
+	case !p.Carrier:
+		return &reach.Failure{Stage: status.StageLink, Err: errors.New("it has no carrier")}
+	case len(p.Addresses) == 0:
+		return &reach.Failure{Stage: status.StageAddress, Err: errors.New("it has no address")}
+	}
+	return nil
+}
+
+// Monitor runs each check for as long as its owner keeps calling [Monitor.Watch] for it. Only one goroutine may use it.
 type Monitor struct {
 	changed  func()
 	watchers map[Check]*watcher
@@ -31,7 +74,7 @@ func NewMonitor(changed func()) *Monitor {
 func (m *Monitor) Watch(ctx context.Context, c Check, path Path) Verdict {
 	w := m.watchers[c]
 	if w == nil {
-		w = &watcher{timing: c.Timing, attempt: c.attempter(), changed: m.changed, woken: wakeup.New(), path: path}
+		w = &watcher{check: c, changed: m.changed, woken: wakeup.New(), path: path}
 		ctx, w.stop = context.WithCancel(ctx)
 		m.watchers[c] = w
 		go w.run(ctx)
@@ -64,11 +107,11 @@ func (m *Monitor) Sweep() {
 
 // watcher repeats one check.
 type watcher struct {
-	timing  Timing
-	attempt attempter
-	changed func()
-	stop    context.CancelFunc
-	woken   wakeup.Signal
+	check     Check
+	neighbour reach.Neighbour
+	changed   func()
+	stop      context.CancelFunc
+	woken     wakeup.Signal
 
 	mutex sync.Mutex
 	path  Path
@@ -94,9 +137,9 @@ func (w *watcher) update(path Path) Verdict {
 		!slices.Equal(path.Addresses, before.Addresses) || !slices.Equal(path.DNS, before.DNS) {
 		w.expedite()
 	}
-	// It is noted here, so that the shortest loss of the carrier counts towards the hold-down.
+	// It is recorded here, so that the shortest loss of the carrier counts towards the hold-down.
 	if down := path.Down(); down != nil {
-		w.note(result{began: time.Now(), err: down, certain: true}, w.timing)
+		w.record(result{began: time.Now(), err: down, certain: true}, w.check.Timing)
 	}
 	return w.Verdict
 }
@@ -122,14 +165,14 @@ func (w *watcher) beginIfDue(ctx context.Context) time.Duration {
 	if w.path.Down() != nil || w.underWay >= failuresToFail {
 		return time.Hour // A change of the path, or the end of an attempt, wakes the watcher.
 	}
-	if left := w.pause(w.timing, w.underWay > 0) - time.Since(w.lastBegan); left > 0 && !w.expedited {
+	if left := w.pause(w.check.Timing, w.underWay > 0) - time.Since(w.lastBegan); left > 0 && !w.expedited {
 		return left
 	}
 	w.lastBegan = time.Now()
 	w.underWay++
 	go w.runAttempt(ctx, w.path, w.lastBegan, w.expedited)
 	w.expedited = false
-	return w.pause(w.timing, true)
+	return w.pause(w.check.Timing, true)
 }
 
 // runAttempt makes one attempt. If it was expedited, its end is reported even if the verdict stays the same.
@@ -140,11 +183,34 @@ func (w *watcher) runAttempt(ctx context.Context, path Path, began time.Time, ex
 	}
 	w.mutex.Lock()
 	before := w.Verdict
-	w.note(result{began: began, err: err}, w.timing)
+	w.record(result{began: began, err: err}, w.check.Timing)
 	changed := expedited || w.Known != before.Known || w.Failure != before.Failure || w.Recovering != before.Recovering
 	w.underWay--
 	w.mutex.Unlock()
 	if w.woken.Notify(); changed {
 		w.changed()
 	}
+}
+
+// attempt tries the check once. Several attempts may run at the same time.
+func (w *watcher) attempt(ctx context.Context, path Path) error {
+	c := w.check
+	if c.Fetch.URL != "" {
+		return path.Get(ctx, c.Fetch, path.Proxy, c.Timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	switch {
+	case c.Neighbour.IsValid():
+		return w.neighbour.Ask(ctx, path.Sender, c.Neighbour)
+	case c.Resolvers:
+		return path.Resolves(ctx)
+	case c.Ping != "":
+		return path.Ping(ctx, c.Ping)
+	}
+	conn, err := path.Dial(ctx, c.Connect)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
 }

@@ -68,66 +68,66 @@ type damper struct {
 	recovered time.Time
 }
 
-func (t *damper) note(r result, timing Timing) {
+func (d *damper) record(r result, timing Timing) {
 	switch {
-	case r.began.Before(t.LastPass):
+	case r.began.Before(d.LastPass):
 		// Attempts overlap, and a later one has passed already.
 	case r.err == nil:
-		t.notePass(r.began)
+		d.recordPass(r.began)
 	default:
-		t.noteFailure(r, timing)
+		d.recordFailure(r, timing)
 	}
 }
 
-func (t *damper) notePass(began time.Time) {
-	if t.failures > 0 {
-		t.PassingSince = began
+func (d *damper) recordPass(began time.Time) {
+	if d.failures > 0 {
+		d.PassingSince = began
 	}
-	t.Known, t.LastPass, t.FailingSince, t.failures = true, began, time.Time{}, 0
-	if t.Failing() && began.Sub(t.PassingSince) >= t.hold {
-		t.Failure, t.recovered = nil, began
+	d.Known, d.LastPass, d.FailingSince, d.failures = true, began, time.Time{}, 0
+	if d.Failing() && began.Sub(d.PassingSince) >= d.hold {
+		d.Failure, d.recovered = nil, began
 	}
-	t.Recovering = t.Failing()
+	d.Recovering = d.Failing()
 }
 
-func (t *damper) noteFailure(r result, timing Timing) {
-	if t.failures++; t.failures == 1 {
-		t.FailingSince = r.began
+func (d *damper) recordFailure(r result, timing Timing) {
+	if d.failures++; d.failures == 1 {
+		d.FailingSince = r.began
 	}
-	if r.began.After(t.LastFailure) {
-		t.LastFailure = r.began
+	if r.began.After(d.LastFailure) {
+		d.LastFailure = r.began
 	}
-	if t.failures < failuresToFail && !r.certain {
+	if d.failures < failuresToFail && !r.certain {
 		return
 	}
-	t.Recovering = false
+	d.Recovering = false
 	failure, staged := errors.AsType[*reach.Failure](r.err)
 	if !staged {
 		failure = &reach.Failure{Stage: status.StageServer, Err: r.err}
 	}
 	switch {
-	case t.Failing() && t.Failure.Stage == failure.Stage:
+	case d.Failing() && d.Failure.Stage == failure.Stage:
 		return // The first wording stays, as each change of a status is a write to flash.
-	case t.Failing() || t.LastPass.IsZero():
-	case t.hold > 0 && r.began.Sub(t.recovered) < stableAfter:
-		t.hold = min(2*t.hold, longestHold)
+	case d.Failing() || d.LastPass.IsZero():
+	case d.hold > 0 && r.began.Sub(d.recovered) < stableAfter:
+		d.hold = min(2*d.hold, longestHold)
 	default:
-		t.hold = timing.Hold
+		d.hold = timing.Hold
 	}
-	t.Known, t.Failure = true, failure
+	d.Known, d.Failure = true, failure
 }
 
 // pause returns the time from the start of one attempt to that of the next. An attempt that is
 // still under way makes the result doubtful, so the next does not wait for its timeout.
-func (t *damper) pause(timing Timing, underWay bool) time.Duration {
+func (d *damper) pause(timing Timing, underWay bool) time.Duration {
 	switch {
-	case t.Failing() && t.failures > 0 && timing.BackOff:
-		return max(timing.Retry, min(t.LastFailure.Sub(t.FailingSince)/10, timing.Interval))
-	case t.Failing() && t.failures > 0:
+	case d.Failing() && d.failures > 0 && timing.BackOff:
+		return max(timing.Retry, min(d.LastFailure.Sub(d.FailingSince)/10, timing.Interval))
+	case d.Failing() && d.failures > 0:
 		return timing.Retry
-	case t.Failing():
-		return max(confirmPause, t.hold/4)
-	case underWay || t.failures > 0 || !t.Known:
+	case d.Failing():
+		return max(confirmPause, d.hold/4)
+	case underWay || d.failures > 0 || !d.Known:
 		return confirmPause
 	}
 	return timing.Interval

@@ -23,7 +23,7 @@ func verdicts(attempts string) string {
 		if attempt != '+' {
 			r.err = errLost
 		}
-		switch t.note(r, usual); {
+		switch t.record(r, usual); {
 		case !t.Known:
 			got.WriteByte('?')
 		case t.Recovering:
@@ -60,10 +60,10 @@ func TestTheHoldDownHasALimit(t *testing.T) {
 	var check damper
 	now := epoch
 	for range 20 {
-		for check.note(result{began: now}, usual); check.Failing(); check.note(result{began: now}, usual) {
+		for check.record(result{began: now}, usual); check.Failing(); check.record(result{began: now}, usual) {
 			now = now.Add(time.Second)
 		}
-		check.note(result{began: now, err: errLost, certain: true}, usual)
+		check.record(result{began: now, err: errLost, certain: true}, usual)
 	}
 	if check.hold != 5*time.Minute {
 		t.Errorf("the hold-down is %s", check.hold)
@@ -72,9 +72,9 @@ func TestTheHoldDownHasALimit(t *testing.T) {
 
 func TestSlowFailuresDoNotOverruleALaterPass(t *testing.T) {
 	var check damper
-	check.note(result{began: epoch.Add(time.Minute)}, usual)
+	check.record(result{began: epoch.Add(time.Minute)}, usual)
 	for i := range failuresToFail {
-		check.note(result{began: epoch.Add(time.Duration(i) * time.Second), err: errLost}, usual)
+		check.record(result{began: epoch.Add(time.Duration(i) * time.Second), err: errLost}, usual)
 	}
 	if check.Failing() || !check.FailingSince.IsZero() {
 		t.Errorf("%+v", check.Verdict)
@@ -95,7 +95,7 @@ func TestDoubtHurriesTheNextAttempt(t *testing.T) {
 		{errLost, false, usual.Retry},
 		{nil, false, time.Second},
 	} {
-		check.note(result{began: epoch.Add(time.Duration(i) * time.Second), err: step.err}, usual)
+		check.record(result{began: epoch.Add(time.Duration(i) * time.Second), err: step.err}, usual)
 		if got := check.pause(usual, step.underWay); got != step.want {
 			t.Errorf("after attempt %d: a pause of %s, want %s", i, got, step.want)
 		}
@@ -106,8 +106,8 @@ func TestALongOutageSlowsACheckThatBacksOff(t *testing.T) {
 	timing := Timing{Interval: 5 * time.Minute, Retry: 10 * time.Second, BackOff: true}
 	for outage, want := range map[time.Duration]time.Duration{time.Minute: 10 * time.Second, 10 * time.Minute: time.Minute, 24 * time.Hour: 5 * time.Minute} {
 		var check damper
-		check.note(result{began: epoch, err: errLost, certain: true}, timing)
-		check.note(result{began: epoch.Add(outage), err: errLost}, timing)
+		check.record(result{began: epoch, err: errLost, certain: true}, timing)
+		check.record(result{began: epoch.Add(outage), err: errLost}, timing)
 		if got := check.pause(timing, false); got != want {
 			t.Errorf("after %s: a pause of %s, want %s", outage, got, want)
 		}

@@ -9,9 +9,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // Failure is an error with the stage at which it happened.
@@ -37,8 +40,8 @@ type Sender struct {
 }
 
 // source returns the port's address to use for a destination.
-func (w Sender) source(to netip.Addr) (source netip.Addr) {
-	for _, address := range w.Addresses {
+func (s Sender) source(to netip.Addr) (source netip.Addr) {
+	for _, address := range s.Addresses {
 		if address.Contains(to) {
 			return address.Addr()
 		}
@@ -50,20 +53,20 @@ func (w Sender) source(to netip.Addr) (source netip.Addr) {
 }
 
 // nextHop returns the neighbour that takes packets for a destination, or nothing if there is no route.
-func (w Sender) nextHop(to netip.Addr) netip.Addr {
+func (s Sender) nextHop(to netip.Addr) netip.Addr {
 	if to.IsLinkLocalUnicast() {
 		return to
 	}
-	if !w.source(to).IsValid() {
+	if !s.source(to).IsValid() {
 		return netip.Addr{}
 	}
-	hop, longest := w.GatewayFor(to), -1
-	for _, subnet := range w.Addresses {
+	hop, longest := s.GatewayFor(to), -1
+	for _, subnet := range s.Addresses {
 		if subnet.Contains(to) && subnet.Bits() > longest {
 			hop, longest = to, subnet.Bits()
 		}
 	}
-	for _, route := range w.Routes {
+	for _, route := range s.Routes {
 		if route.To.Contains(to) && route.To.Bits() > longest {
 			hop, longest = cmp.Or(route.Via, to), route.To.Bits()
 		}
@@ -71,39 +74,39 @@ func (w Sender) nextHop(to netip.Addr) netip.Addr {
 	return hop
 }
 
-func (w Sender) dialer(to netip.Addr) *net.Dialer {
+func (s Sender) dialer(to netip.Addr) *net.Dialer {
 	if to.IsLoopback() {
 		return &net.Dialer{}
 	}
-	dialer := &net.Dialer{Control: kernel.OnDevice(w.Link())}
+	dialer := &net.Dialer{Control: kernel.OnDevice(s.Link())}
 	if to.Is4() || !to.IsLinkLocalUnicast() {
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(w.source(to), 0))
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.source(to), 0))
 	}
 	return dialer
 }
 
 // checkRoute fails if the port has no route to an address. Call it before sending: without a route, a socket that is bound to
 // a link treats the host as on-link, and might get through where no other program's packet does.
-func (w Sender) checkRoute(to netip.Addr) error {
-	if w.OnDestination != nil && to.IsGlobalUnicast() {
-		w.OnDestination(to)
-		if link := kernel.LinkTo(w.source(to), to); link != "" && link != w.Link() && w.nextHop(to).IsValid() {
+func (s Sender) checkRoute(to netip.Addr) error {
+	if s.OnDestination != nil && to.IsGlobalUnicast() {
+		s.OnDestination(to)
+		if link := kernel.LinkTo(s.source(to), to); link != "" && link != s.Link() && s.nextHop(to).IsValid() {
 			return fail(status.StageGateway, "a route leads packets for %s to %s instead", to, link)
 		}
 	}
 	switch {
-	case to.IsLoopback() || w.nextHop(to).IsValid():
-	case !w.source(to).IsValid():
+	case to.IsLoopback() || s.nextHop(to).IsValid():
+	case !s.source(to).IsValid():
 		return fail(status.StageAddress, "it has no address from which to reach %s", to)
-	case kernel.LinkTo(w.source(to), to) != w.Link():
+	case kernel.LinkTo(s.source(to), to) != s.Link():
 		return fail(status.StageGateway, "it has no gateway to %s", to)
 	}
 	return nil
 }
 
 // diagnose returns the failure to reach a host. If the gateway does not answer ARP either, the failure names the gateway.
-func (w Sender) diagnose(to netip.Addr, stage status.Stage, err error) error {
-	if hop := w.nextHop(to); hop.IsValid() && hop != to && !hop.IsUnspecified() && !to.IsLoopback() && !kernel.NeighbourAnswers(w.Link(), hop) {
+func (s Sender) diagnose(to netip.Addr, stage status.Stage, err error) error {
+	if hop := s.nextHop(to); hop.IsValid() && hop != to && !hop.IsUnspecified() && !to.IsLoopback() && !kernel.NeighbourAnswers(s.Link(), hop) {
 		return fail(status.StageGateway, "gateway %s does not answer", hop)
 	}
 	return &Failure{stage, err}
@@ -160,24 +163,39 @@ func firstSuccess[In, Out any](ctx context.Context, inputs []In, attempt func(co
 const maxAttempts = 4
 
 // Dial opens a TCP connection to a host and port. Give ctx a deadline.
-func (w Sender) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
+func (s Sender) Dial(ctx context.Context, endpoint string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(endpoint)
 	if err != nil {
 		return nil, err
 	}
 	connect := func(ctx context.Context, to netip.Addr) (net.Conn, error) {
-		if err := w.checkRoute(to); err != nil {
+		if err := s.checkRoute(to); err != nil {
 			return nil, err
 		}
 		target := net.JoinHostPort(to.String(), port)
-		conn, err := w.dialer(to).DialContext(ctx, "tcp", target)
+		conn, err := s.dialer(to).DialContext(ctx, "tcp", target)
 		if err != nil {
-			return nil, w.diagnose(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
+			return nil, s.diagnose(to, status.StageServer, fmt.Errorf("connect to %s: %w", target, cause(err)))
 		}
 		return conn, nil
 	}
 	discard := func(late net.Conn) { _ = late.Close() }
-	return withAddresses(ctx, w, host, func(ctx context.Context, addresses []netip.Addr) (net.Conn, error) {
+	return withAddresses(ctx, s, host, func(ctx context.Context, addresses []netip.Addr) (net.Conn, error) {
 		return firstSuccess(ctx, addresses[:min(len(addresses), maxAttempts)], connect, discard)
 	}, discard)
+}
+
+// Uplinks has one value, in nim's status: the management ports of the config in force, the healthy and cheap first.
+const Uplinks pubsub.Topic[[]Uplink] = "uplinks"
+
+// FailedContacts is in zedagent's health store. It has the time since boot at which a request to the controller
+// last got no answer, by the name of the port. nim then tests that port at once.
+const FailedContacts pubsub.Topic[time.Duration] = "failed-contacts"
+
+// Uplink is a management port.
+type Uplink struct {
+	Port  status.Port   `json:"port"`
+	Proxy *config.Proxy `json:"proxy,omitempty"`
+	// Unready is set, to the reason, if the port has no link or no address.
+	Unready string `json:"unready,omitempty"`
 }

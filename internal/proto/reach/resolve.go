@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/miekg/dns"
 
@@ -20,27 +22,27 @@ import (
 var client dnsclient.Client
 
 // Resolvers returns the port's resolvers, each to be asked through the port.
-func (w Sender) Resolvers() (servers []dnsclient.Server) {
-	for _, address := range w.DNS {
+func (s Sender) Resolvers() (servers []dnsclient.Server) {
+	for _, address := range s.DNS {
 		server := dnsclient.Server{Address: netip.AddrPortFrom(address, 53)}
 		if !address.IsLoopback() {
-			server.Link = w.Link()
+			server.Link = s.Link()
 		}
 		if !address.IsLoopback() && (address.Is4() || !address.IsLinkLocalUnicast()) {
-			server.Source = w.source(address)
+			server.Source = s.source(address)
 		}
 		servers = append(servers, server)
 	}
 	return servers
 }
 
-// routedResolvers returns those to which the port has a route, or else why it has none to the first.
-func (w Sender) routedResolvers() (servers []dnsclient.Server, err error) {
-	for _, server := range w.Resolvers() {
-		if lack := w.checkRoute(server.Address.Addr()); lack == nil {
+// routedResolvers returns the resolvers to which the port has a route, or else why it has none to the first.
+func (s Sender) routedResolvers() (servers []dnsclient.Server, err error) {
+	for _, server := range s.Resolvers() {
+		if noRoute := s.checkRoute(server.Address.Addr()); noRoute == nil {
 			servers = append(servers, server)
 		} else {
-			err = cmp.Or(err, lack)
+			err = cmp.Or(err, noRoute)
 		}
 	}
 	if len(servers) > 0 {
@@ -50,24 +52,24 @@ func (w Sender) routedResolvers() (servers []dnsclient.Server, err error) {
 }
 
 // ask returns a reply or a [Failure].
-func (w Sender) ask(ctx context.Context, servers []dnsclient.Server, query dnswire.Message, final func(dnswire.Message) bool) (dnswire.Message, error) {
+func (s Sender) ask(ctx context.Context, servers []dnsclient.Server, query dnswire.Message, final func(dnswire.Message) bool) (dnswire.Message, error) {
 	reply, err := client.Exchange(ctx, servers, query, final)
 	if failed, ok := errors.AsType[*dnsclient.Error](err); ok {
 		server := failed.Server.Address.Addr()
-		err = w.diagnose(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(failed.Err)))
+		err = s.diagnose(server, status.StageDNS, fmt.Errorf("resolver %s: %w", server, cause(failed.Err)))
 	}
 	return reply.Message, err
 }
 
 // Resolves returns nil if any of the port's resolvers answers a question with anything but
 // SERVFAIL, and else a [Failure]. It takes until the deadline of ctx, and at most ten seconds.
-func (w Sender) Resolves(ctx context.Context) error {
-	servers, err := w.routedResolvers()
+func (s Sender) Resolves(ctx context.Context) error {
+	servers, err := s.routedResolvers()
 	if err != nil {
 		return err
 	}
 	_, err = firstSuccess(ctx, servers, func(ctx context.Context, server dnsclient.Server) (bool, error) {
-		reply, err := w.ask(ctx, []dnsclient.Server{server}, dnswire.Ping(), dnsclient.Served)
+		reply, err := s.ask(ctx, []dnsclient.Server{server}, dnswire.Ping(), dnsclient.Served)
 		if err == nil && reply.Flags(dnswire.Rcode) == dns.RcodeServerFailure {
 			err = fail(status.StageDNS, "resolver %s answers SERVFAIL", server.Address.Addr())
 		}
@@ -76,10 +78,10 @@ func (w Sender) Resolves(ctx context.Context) error {
 	return err
 }
 
-// withAddresses looks a host up in the hosts file or by the port's own resolvers, and hands its addresses to use, side
-// by side for each IP version that the port has.
+// withAddresses looks a host up in the hosts file or by the port's own resolvers, and hands its addresses to use, in
+// parallel for each IP version that the port has.
 func withAddresses[Out any](
-	ctx context.Context, w Sender, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
+	ctx context.Context, s Sender, host string, use func(context.Context, []netip.Addr) (Out, error), discard func(Out),
 ) (Out, error) {
 	var none Out // Not a named result: the return would write it while a slower attempt reads it.
 	if address, err := netip.ParseAddr(host); err == nil {
@@ -90,15 +92,15 @@ func withAddresses[Out any](
 	}
 	// The error is the first one's, so a version for which the port has a gateway goes first.
 	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-	if !w.Gateway.IsValid() && w.Gateway6.IsValid() {
+	if !s.Gateway.IsValid() && s.Gateway6.IsValid() {
 		slices.Reverse(versions)
 	}
-	if versions = slices.DeleteFunc(versions, func(v netip.Addr) bool { return !w.source(v).IsValid() }); len(versions) == 0 || len(w.DNS) == 0 {
+	if versions = slices.DeleteFunc(versions, func(v netip.Addr) bool { return !s.source(v).IsValid() }); len(versions) == 0 || len(s.DNS) == 0 {
 		return none, fail(status.StageDNS, "it has no resolver to look up %s", host)
 	}
 	return firstSuccess(ctx, versions, func(ctx context.Context, version netip.Addr) (Out, error) {
 		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
-		addresses, err := w.lookUp(ctx, host, kind)
+		addresses, err := s.lookUp(ctx, host, kind)
 		if err != nil {
 			return none, err
 		}
@@ -107,16 +109,16 @@ func withAddresses[Out any](
 }
 
 // LookUp4 returns a host's IPv4 addresses, from the hosts file or else from the port's own resolvers.
-func (w Sender) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) {
+func (s Sender) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) {
 	if fixed := slices.DeleteFunc(hostsFileAddresses(host), netip.Addr.Is6); len(fixed) > 0 {
 		return fixed, nil
 	}
-	return w.lookUp(ctx, host, dns.TypeA)
+	return s.lookUp(ctx, host, dns.TypeA)
 }
 
 // lookUp goes on to the next resolver after any reply without an address, as only one of them may know a private name.
-func (w Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
-	servers, err := w.routedResolvers()
+func (s Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
+	servers, err := s.routedResolvers()
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +126,7 @@ func (w Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.A
 	if err != nil {
 		return nil, &Failure{status.StageDNS, err}
 	}
-	reply, err := w.ask(ctx, servers, query, func(reply dnswire.Message) bool {
+	reply, err := s.ask(ctx, servers, query, func(reply dnswire.Message) bool {
 		addresses, _ := reply.Addresses()
 		return len(addresses) > 0
 	})
@@ -136,4 +138,18 @@ func (w Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.A
 		return nil, fail(status.StageDNS, "no resolver has an address for %s (%s)", host, dns.RcodeToString[int(reply.Flags(dnswire.Rcode))])
 	}
 	return addresses, nil
+}
+
+// hostsFileAddresses returns the addresses of a name in the node's hosts file.
+func hostsFileAddresses(host string) (addresses []netip.Addr) {
+	text, _ := os.ReadFile("/etc/hosts")
+	for line := range strings.Lines(string(text)) {
+		line, _, _ = strings.Cut(line, "#")
+		if fields := strings.Fields(line); len(fields) > 1 && slices.ContainsFunc(fields[1:], func(name string) bool { return strings.EqualFold(name, host) }) {
+			if address, err := netip.ParseAddr(fields[0]); err == nil {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	return addresses
 }

@@ -46,12 +46,12 @@ func rootCAs(further ...string) (*x509.CertPool, error) {
 // Web makes requests to one server through one port, and its proxy if it has one. It follows no redirection.
 type Web struct {
 	*http.Transport
-	server, through *url.URL
+	server, proxy *url.URL
 }
 
 // Web returns a client that trusts ca in addition to the system's roots. Connecting may take timeout, and the TLS handshake
 // twice that.
-func (w Sender) Web(server *url.URL, ca string, proxy *config.Proxy, timeout time.Duration) (*Web, error) {
+func (s Sender) Web(server *url.URL, ca string, proxy *config.Proxy, timeout time.Duration) (*Web, error) {
 	if proxy == nil {
 		proxy = &config.Proxy{}
 	}
@@ -60,12 +60,12 @@ func (w Sender) Web(server *url.URL, ca string, proxy *config.Proxy, timeout tim
 		return nil, err
 	}
 	through, err := (&httpproxy.Config{HTTPProxy: proxy.HTTP, HTTPSProxy: proxy.HTTPS, NoProxy: strings.Join(proxy.Except, ",")}).ProxyFunc()(server)
-	return &Web{server: server, through: through, Transport: &http.Transport{
+	return &Web{server: server, proxy: through, Transport: &http.Transport{
 		Proxy: http.ProxyURL(through), TLSClientConfig: &tls.Config{RootCAs: roots}, TLSHandshakeTimeout: 2 * timeout, MaxResponseHeaderBytes: 64 << 10,
 		DialContext: func(ctx context.Context, _, endpoint string) (net.Conn, error) {
 			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
-			return w.Dial(ctx, endpoint)
+			return s.Dial(ctx, endpoint)
 		},
 	}}, err
 }
@@ -94,15 +94,15 @@ func (w *Web) Do(request *http.Request) (*http.Response, error) {
 }
 
 func (w *Web) subject() string {
-	if w.through != nil {
-		return w.server.Host + " through proxy " + w.through.Host
+	if w.proxy != nil {
+		return w.server.Host + " through proxy " + w.proxy.Host
 	}
 	return w.server.Host
 }
 
 // Get requests a probe's URL on a new connection. Connecting may take timeout, and the rest as long again. A redirection
 // counts as a failure, as that is how a captive portal answers.
-func (w Sender) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, timeout time.Duration) error {
+func (s Sender) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, probe.URL, nil)
@@ -112,7 +112,7 @@ func (w Sender) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy
 	if password, given := request.URL.User.Password(); given {
 		request.SetBasicAuth(request.URL.User.Username(), password)
 	}
-	web, err := w.Web(request.URL, probe.CA, proxy, timeout)
+	web, err := s.Web(request.URL, probe.CA, proxy, timeout)
 	if err != nil {
 		return err
 	}
@@ -125,11 +125,11 @@ func (w Sender) Get(ctx context.Context, probe config.Probe, proxy *config.Proxy
 	}
 	_ = response.Body.Close()
 	switch code := response.StatusCode; {
-	// A proxy that opens TLS can answer in the server's name.
-	case probe.Controller && (web.through == nil || proxy.CA == ""):
-	case code/100 == 2, code/100 == 4 && web.through == nil:
+	// A proxy that intercepts TLS can answer in the server's name.
+	case probe.Controller && (web.proxy == nil || proxy.CA == ""):
+	case code/100 == 2, code/100 == 4 && web.proxy == nil:
 	case code/100 == 4 && code != http.StatusForbidden && code != http.StatusProxyAuthRequired:
-	case code/100 == 5 && web.through == nil:
+	case code/100 == 5 && web.proxy == nil:
 		return &Failure{status.StageServer, serverFault{fmt.Errorf("%s: the answer is %d %s", web.subject(), code, http.StatusText(code))}}
 	default:
 		return fail(status.StageServer, "%s: the answer is %d %s", web.subject(), code, http.StatusText(code))

@@ -1,9 +1,10 @@
 // Package leftover finds what another program has left on the ports that holdfast manages, and that
-// keeps a config from having its effect. holdfast never removes what it has not made, so it names the cure.
+// keeps a config from having its effect. holdfast never removes what it has not made, so a warning gives the command.
 package leftover
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,8 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // Port is a port of a config, with the interface that has its addresses.
@@ -100,4 +104,44 @@ func gatewayOn(link string, routes []kernel.Route) netip.Addr {
 		return routes[i].Via
 	}
 	return netip.Addr{}
+}
+
+// Foresee returns the warnings that a config would get on this node. It only reads, and needs no service to run.
+func Foresee(dirs store.Dirs, next []config.Port, reported []status.Port) ([]string, error) {
+	var links kernel.Links
+	var host Host
+	if err := kernel.WithConn(func(conn *kernel.Conn) error {
+		var errs [3]error
+		links, errs[0] = conn.Links()
+		host.Addresses, errs[1] = conn.ListAddresses(links)
+		defaults := kernel.RouteFilter{Table: unix.RT_TABLE_MAIN, To: func(to netip.Prefix) bool { return to.Bits() == 0 }}
+		host.Routes, errs[2] = conn.FindRoutes(links, defaults)
+		return errors.Join(errs[:]...)
+	}); err != nil {
+		return nil, fmt.Errorf("cannot look for what other programs have left on the ports: %w", err)
+	}
+	nim := pubsub.NewSubscriber(dirs.State(store.Nim))
+	ledger := store.Ledger.Table(nim)
+	if err := nim.Update().Err(); err != nil {
+		return nil, fmt.Errorf("cannot tell holdfast's addresses from those of other programs: %w", err)
+	}
+	host.Ours = func(a kernel.Address) bool {
+		_, recorded := ledger.Items()[a.LedgerKey().String()]
+		return recorded
+	}
+	// nim's status says which link has a port's addresses. For a port that it has not reported, the selector decides.
+	linkOf := map[string]string{}
+	for _, link := range links.ByName {
+		if link.IsEthernet() {
+			linkOf[config.Port{MAC: link.PermanentMAC}.Selector()] = link.Name
+		}
+	}
+	for _, p := range reported {
+		linkOf[cmp.Or(p.Selector, p.Interface)] = p.Link()
+	}
+	ports := make([]Port, len(next))
+	for i, p := range next {
+		ports[i] = Port{p, cmp.Or(linkOf[p.Selector()], p.Selector())}
+	}
+	return Warnings(ports, host), nil
 }
