@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,16 +17,16 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// farMAC is that of the outside on every link, so that the node's neighbour entries stay true.
-var farMAC = config.MAC{0x02, 0x1a, 0xb1, 0, 0, 1}
+// peerMAC is the outside's MAC on every link, so that the node's neighbour entries stay valid.
+var peerMAC = config.MAC{0x02, 0x1a, 0xb1, 0, 0, 1}
 
-// cable is the outside's counterpart of a port: the other end of a veth pair, or a bond or VLAN
-// on such ends.
+// cable connects one of the node's ports to the outside. It is a veth pair, whose outer end is called
+// the peer, or a bond or VLAN on top of other cables' peers.
 type cable struct {
 	port   config.Port
 	number int
 	lower  []*cable
-	// mac is that of the node's end.
+	// mac is the MAC of the node's end.
 	mac config.MAC
 	// lease is the address that the outside gives the port, unless it is static.
 	lease netip.Prefix
@@ -34,20 +35,15 @@ type cable struct {
 	servers map[string]io.Closer
 	// connected is false for a bond or VLAN that the config no longer has.
 	connected bool
-	// host is where the far end is, if not in the outside.
+	// host is the namespace of the peer, if that is not the outside.
 	host Place
 }
 
-func (c *cable) far() string { return "far" + strconv.Itoa(c.number) }
+func (c *cable) peer() string { return "far" + strconv.Itoa(c.number) }
 
-func (c *cable) near() string {
-	if c.port.Interface == "" {
-		return "nic" + strconv.Itoa(c.number)
-	}
-	return c.port.Interface
-}
+func (c *cable) nodeEnd() string { return cmp.Or(c.port.Interface, "nic"+strconv.Itoa(c.number)) }
 
-func (c *cable) stacked() bool { return c.port.Bond != nil || c.port.VLAN != nil }
+func (c *cable) isBondOrVLAN() bool { return c.port.Bond != nil || c.port.VLAN != nil }
 
 func (c *cable) close() {
 	for _, server := range c.servers {
@@ -56,7 +52,7 @@ func (c *cable) close() {
 	c.servers = map[string]io.Closer{}
 }
 
-// Plug gives the node an interface for each port of a config, and makes the outside fit their
+// Plug gives the node an interface for each port of a config, and sets up the outside to match the ports'
 // addresses. The first port with DHCP is given 192.0.2.10/24 if the config leaves that free.
 // There is no PCI device, so a port that is selected by one stays absent.
 func (l *Lab) Plug(c config.Config) error {
@@ -65,10 +61,11 @@ func (l *Lab) Plug(c config.Config) error {
 			return err
 		}
 	}
-	c.Ports = append(slices.Clone(c.Ports), switchVLANs(c)...)
+	switchPorts, appAddresses := portsToApps(c)
+	c.Ports = slices.Concat(c.Ports, switchPorts)
 	var used []*cable
 	for _, port := range c.Ports {
-		if _, err := l.lay(c, port, &used, 0); err != nil {
+		if _, err := l.prepareCable(c, port, &used, 0); err != nil {
 			return err
 		}
 	}
@@ -77,14 +74,14 @@ func (l *Lab) Plug(c config.Config) error {
 			continue
 		}
 		// Its addresses may be another cable's by the next reboot.
-		if stale.port.Addresses, stale.apps = nil, nil; stale.stacked() {
+		if stale.port.Addresses, stale.apps = nil, nil; stale.isBondOrVLAN() {
 			if err := l.disconnect(stale); err != nil {
 				return err
 			}
 		}
 	}
 	for _, plugged := range used {
-		plugged.apps = appsOn(c, plugged.port)
+		plugged.apps = appAddresses[plugged.port.ID]
 		if err := l.connect(plugged); err != nil {
 			return err
 		}
@@ -92,8 +89,8 @@ func (l *Lab) Plug(c config.Config) error {
 	return nil
 }
 
-// lay adds a port's cable to used, after those beneath it.
-func (l *Lab) lay(c config.Config, port config.Port, used *[]*cable, depth int) (*cable, error) {
+// prepareCable finds or makes the record of a port's cable. It appends that to used, after the cables of its lower ports.
+func (l *Lab) prepareCable(c config.Config, port config.Port, used *[]*cable, depth int) (*cable, error) {
 	i := slices.IndexFunc(l.cables, func(other *cable) bool { return other.port.Selector() == port.Selector() })
 	if i < 0 {
 		i = len(l.cables)
@@ -101,33 +98,33 @@ func (l *Lab) lay(c config.Config, port config.Port, used *[]*cable, depth int) 
 		l.cables = append(l.cables, &cable{number: n, port: port, mac: config.MAC{0x02, 0x1a, 0xb0, 0, byte(n >> 8), byte(n)}})
 		l.cables[i].close()
 	}
-	laid := l.cables[i]
-	if slices.Contains(*used, laid) || depth > len(c.Ports) {
-		return laid, nil
+	current := l.cables[i]
+	if slices.Contains(*used, current) || depth > len(c.Ports) {
+		return current, nil
 	}
 	var lower []*cable
-	for _, beneath := range c.Beneath(port) {
-		cable, err := l.lay(c, beneath, used, depth+1)
+	for _, lowerPort := range c.Beneath(port) {
+		cable, err := l.prepareCable(c, lowerPort, used, depth+1)
 		if lower = append(lower, cable); err != nil {
 			return nil, err
 		}
 	}
-	rebuilt := slices.ContainsFunc(lower, func(c *cable) bool { return c.stacked() && !c.connected })
-	if laid.stacked() && (rebuilt || !slices.Equal(lower, laid.lower) || !reflect.DeepEqual(port.Bond, laid.port.Bond) || !reflect.DeepEqual(port.VLAN, laid.port.VLAN)) {
-		if err := l.disconnect(laid); err != nil {
+	rebuilt := slices.ContainsFunc(lower, func(c *cable) bool { return c.isBondOrVLAN() && !c.connected })
+	if current.isBondOrVLAN() && (rebuilt || !slices.Equal(lower, current.lower) || !reflect.DeepEqual(port.Bond, current.port.Bond) || !reflect.DeepEqual(port.VLAN, current.port.VLAN)) {
+		if err := l.disconnect(current); err != nil {
 			return nil, err
 		}
 	}
-	if laid.port, laid.lower = port, lower; len(lower) > 0 {
-		laid.mac = lower[0].mac
+	if current.port, current.lower = port, lower; len(lower) > 0 {
+		current.mac = lower[0].mac
 	} else if port.MAC != (config.MAC{}) {
-		laid.mac = port.MAC
+		current.mac = port.MAC
 	}
-	if (port.DHCP || port.Unmanaged) && !laid.lease.IsValid() {
-		laid.lease = l.freeSubnet(c)
+	if (port.DHCP || port.Unmanaged) && !current.lease.IsValid() {
+		current.lease = l.freeSubnet(c)
 	}
-	*used = append(*used, laid)
-	return laid, nil
+	*used = append(*used, current)
+	return current, nil
 }
 
 func (l *Lab) freeSubnet(c config.Config) netip.Prefix {
@@ -150,15 +147,15 @@ func (l *Lab) freeSubnet(c config.Config) netip.Prefix {
 	return candidate
 }
 
-// connect makes what is missing of a cable, and sets up its far end.
+// connect creates a cable's links if they are missing, and configures its peer.
 func (l *Lab) connect(c *cable) error {
 	if c.port.PCI != "" || slices.ContainsFunc(c.lower, func(lower *cable) bool { return !lower.connected || lower.host != "" }) {
 		return nil
 	}
 	if !c.connected {
 		create := l.createPair
-		if c.stacked() {
-			create = func(c *cable) error { return l.Outside.Netlink(c.stack) }
+		if c.isBondOrVLAN() {
+			create = func(c *cable) error { return l.Outside.Netlink(c.createBondOrVLAN) }
 		}
 		err := create(c)
 		if _, lacking := errors.AsType[kernel.MissingOption](err); lacking {
@@ -168,58 +165,58 @@ func (l *Lab) connect(c *cable) error {
 			return fmt.Errorf("plug in %s: %w", c.port.Selector(), err)
 		}
 	}
-	if err := l.completeChecksums(c); err != nil {
+	if err := l.disableChecksumOffload(c); err != nil {
 		return err
 	}
 	if c.host != "" {
-		return c.host.Netlink(func(conn *kernel.Conn) error { return conn.SetLinkUp(c.far(), true) })
+		return c.host.Netlink(func(conn *kernel.Conn) error { return conn.SetLinkUp(c.peer(), true) })
 	}
-	return l.serve(c)
+	return l.configurePeer(c)
 }
 
 func (l *Lab) createPair(c *cable) error {
-	place, mac := l.Outside, farMAC[:]
+	mac := peerMAC[:]
 	if c.host != "" {
-		place, mac = c.host, nil
+		mac = nil
 	}
-	other, err := kernel.OpenNamespace(string(place))
+	other, err := kernel.OpenNamespace(string(l.peerPlace(c)))
 	if err != nil {
 		return err
 	}
 	defer other.Close()
 	return l.Node.Netlink(func(conn *kernel.Conn) error {
-		// Where the two ends have one index, the kernel takes up to a second to notice a carrier.
-		near := netlink.NewLinkAttrs()
-		near.Name, near.HardwareAddr, near.Index = c.near(), c.mac[:], 100_000+100*c.number
+		// If both ends have the same link index, the kernel takes up to a second to notice a carrier.
+		attrs := netlink.NewLinkAttrs()
+		attrs.Name, attrs.HardwareAddr, attrs.Index = c.nodeEnd(), c.mac[:], 100_000+100*c.number
 		return conn.LinkAdd(&netlink.Veth{
-			LinkAttrs: near, PeerName: c.far(), PeerHardwareAddr: mac, PeerNamespace: netlink.NsFd(other.Fd()), PeerTxQLen: -1, PeerMTU: farMTU,
+			LinkAttrs: attrs, PeerName: c.peer(), PeerHardwareAddr: mac, PeerNamespace: netlink.NsFd(other.Fd()), PeerTxQLen: -1, PeerMTU: peerMTU,
 		})
 	})
 }
 
-// stack makes the outside's side of a bond or VLAN. For active-backup that is a plain switch.
-func (c *cable) stack(conn *kernel.Conn) error {
+// createBondOrVLAN makes the outside's side of a bond or VLAN. For active-backup that is a plain switch.
+func (c *cable) createBondOrVLAN(conn *kernel.Conn) error {
 	links, err := conn.Links()
 	if err != nil {
 		return err
 	}
-	mac, mtu := kernel.Bytes(unix.IFLA_ADDRESS, farMAC[:]...), kernel.Uint32(unix.IFLA_MTU, farMTU)
+	mac, mtu := kernel.Bytes(unix.IFLA_ADDRESS, peerMAC[:]...), kernel.Uint32(unix.IFLA_MTU, peerMTU)
 	if vlan := c.port.VLAN; vlan != nil {
-		return kernel.NeedsOption("CONFIG_VLAN_8021Q", conn.AddLink(c.far(), mac, kernel.Uint32(unix.IFLA_LINK, links.ByName[c.lower[0].far()].Index),
+		return kernel.NeedsOption("CONFIG_VLAN_8021Q", conn.AddLink(c.peer(), mac, kernel.Uint32(unix.IFLA_LINK, links.ByName[c.lower[0].peer()].Index),
 			kernel.KindAttr(kernel.VLANKind, kernel.Uint16(unix.IFLA_VLAN_ID, vlan.ID))))
 	}
 	kind := kernel.BondAttr(*c.port.Bond)
 	if c.port.Bond.Mode == config.ActiveBackup {
 		kind = kernel.KindAttr(kernel.BridgeKind, kernel.Flag(unix.IFLA_BR_MCAST_SNOOPING, false))
 	}
-	if err := kernel.NeedsOption("CONFIG_BONDING", conn.AddLink(c.far(), mac, mtu, kind)); err != nil {
+	if err := kernel.NeedsOption("CONFIG_BONDING", conn.AddLink(c.peer(), mac, mtu, kind)); err != nil {
 		return err
 	}
 	links, err = conn.Links()
 	for _, member := range c.lower {
 		if err == nil {
-			err = errors.Join(conn.SetLinkUp(member.far(), false), conn.SetLink(member.far(), kernel.Uint32(unix.IFLA_MASTER, links.ByName[c.far()].Index)),
-				conn.SetLinkUp(member.far(), true))
+			err = errors.Join(conn.SetLinkUp(member.peer(), false), conn.SetLink(member.peer(), kernel.Uint32(unix.IFLA_MASTER, links.ByName[c.peer()].Index)),
+				conn.SetLinkUp(member.peer(), true))
 		}
 	}
 	return err
@@ -230,20 +227,15 @@ func (l *Lab) disconnect(c *cable) error {
 		return nil
 	}
 	c.connected = false
-	return l.farPlace(c).Netlink(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(c.far())) })
+	return l.peerPlace(c).Netlink(func(conn *kernel.Conn) error { return kernel.IgnoreAbsent(conn.DeleteLink(c.peer())) })
 }
 
-func (l *Lab) farPlace(c *cable) Place {
-	if c.host != "" {
-		return c.host
-	}
-	return l.Outside
-}
+func (l *Lab) peerPlace(c *cable) Place { return cmp.Or(c.host, l.Outside) }
 
 // Connect gives the node an interface that leads to a place of the caller's, and returns the name
 // of its end there. One that the node has already is replaced.
-func (l *Lab) Connect(name string, host Place) (far string, err error) {
-	c, err := l.lay(config.Config{}, config.Port{Interface: name}, new([]*cable), 0)
+func (l *Lab) Connect(name string, host Place) (peer string, err error) {
+	c, err := l.prepareCable(config.Config{}, config.Port{Interface: name}, new([]*cable), 0)
 	if err == nil {
 		err = l.disconnect(c)
 	}
@@ -251,11 +243,11 @@ func (l *Lab) Connect(name string, host Place) (far string, err error) {
 		return "", err
 	}
 	c.host = host
-	return c.far(), l.connect(c)
+	return c.peer(), l.connect(c)
 }
 
-// unplug deletes all cables, and returns those that were connected. A namespace that ends would
-// delete them too, but in its own time.
+// unplug deletes all cables, and returns those that were connected. Removing the namespace would
+// delete them too, but asynchronously.
 func (l *Lab) unplug() (cables []*cable, err error) {
 	const unplugged = 1
 	err = l.Outside.Netlink(func(conn *kernel.Conn) (err error) {
@@ -263,7 +255,7 @@ func (l *Lab) unplug() (cables []*cable, err error) {
 			if c.connected && c.host != "" {
 				cables, err = append(cables, c), errors.Join(err, l.disconnect(c))
 			} else if c.connected {
-				cables, err = append(cables, c), errors.Join(err, kernel.IgnoreAbsent(conn.SetLink(c.far(), kernel.Uint32(unix.IFLA_GROUP, unplugged))))
+				cables, err = append(cables, c), errors.Join(err, kernel.IgnoreAbsent(conn.SetLink(c.peer(), kernel.Uint32(unix.IFLA_GROUP, unplugged))))
 			}
 			c.close()
 			c.connected = false
@@ -273,7 +265,7 @@ func (l *Lab) unplug() (cables []*cable, err error) {
 	return cables, err
 }
 
-// replug connects cables, each after those beneath it.
+// replug connects cables, each after its lower cables.
 func (l *Lab) replug(cables []*cable) (err error) {
 	for _, c := range cables {
 		if !c.connected {

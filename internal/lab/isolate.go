@@ -16,10 +16,10 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-const insideVariable = "HOLDFAST_IN_LAB"
+const isolatedVariable = "HOLDFAST_IN_LAB"
 
 // Isolated reports whether this process is the first of its own namespaces.
-func Isolated() bool { return os.Getpid() == 1 && os.Getenv(insideVariable) != "" }
+func Isolated() bool { return os.Getpid() == 1 && os.Getenv(isolatedVariable) != "" }
 
 // Isolate runs this program again in private network, mount and process namespaces, with a
 // temporary directory of its own, and returns its exit status. When it ends, so does all that it
@@ -36,7 +36,7 @@ func Isolate() (int, error) {
 	defer os.RemoveAll(scratch)
 	child := exec.Command(program, os.Args[1:]...)
 	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
-	child.Env = append(os.Environ(), insideVariable+"=1", "TMPDIR="+scratch)
+	child.Env = append(os.Environ(), isolatedVariable+"=1", "TMPDIR="+scratch)
 	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
 	if os.Geteuid() != 0 {
 		child.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
@@ -49,7 +49,7 @@ func Isolate() (int, error) {
 	signal.Notify(signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer signal.Stop(signals)
 	if err := child.Start(); err != nil {
-		return 0, refused(err)
+		return 0, namespacesRefused(err)
 	}
 	go func() {
 		<-signals
@@ -64,7 +64,7 @@ func Isolate() (int, error) {
 	return 0, errors.New("interrupted")
 }
 
-func refused(err error) error {
+func namespacesRefused(err error) error {
 	return fmt.Errorf("this system does not give private namespaces to this user (%w); run it with sudo", err)
 }
 
@@ -74,7 +74,7 @@ func Prepare() error {
 		return errors.New("a lab needs private namespaces")
 	}
 	if err := unix.Mount("", "/", "", unix.MS_PRIVATE|unix.MS_REC, ""); err != nil {
-		return refused(err)
+		return namespacesRefused(err)
 	}
 	// With the outer /proc all works too, but tools such as ps show other numbers.
 	_ = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")

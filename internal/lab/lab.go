@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,9 +23,9 @@ import (
 // Lab is one node and its outside.
 type Lab struct {
 	Dirs store.Dirs
-	// Node is the node's own namespace. Every address that the node lacks is one of Outside's.
+	// Node is the node's network namespace. Outside answers for every address that the node does not have.
 	Node, Outside Place
-	// Sysfs stands in for /sys, which has this machine's own devices. Nothing is there at first.
+	// Sysfs replaces /sys, so that the node cannot see this machine's devices. It starts empty.
 	Sysfs string
 	// OVS is started once a config needs it.
 	OVS *OVS
@@ -32,14 +33,14 @@ type Lab struct {
 	Settings []string
 	// LogPath is the file that the services log to.
 	LogPath string
-	// FirstCable sets the names and MACs of the cables apart from those of another lab on the same LAN.
+	// FirstCable is the number of the first cable. Two labs on one LAN need different numbers, for their links' names and MACs.
 	FirstCable int
 	// LeaseTime is what the outside grants the ports that are plugged in from now on.
 	LeaseTime time.Duration
 
 	program string
 	cables  []*cable
-	world   *world
+	sockets []io.Closer
 	runs    []*exec.Cmd
 }
 
@@ -53,12 +54,11 @@ func New(dir, program string) (*Lab, error) {
 		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
 		Sysfs: filepath.Join(dir, "sys"), LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
 	}
-	l.OVS = NewOVS(filepath.Join(dir, "ovs"), l.Node)
-	err := errors.Join(l.Node.Create(), l.Outside.Create())
-	if err == nil {
-		l.world, err = newWorld(l.Outside)
+	l.OVS = &OVS{Dir: filepath.Join(dir, "ovs"), node: l.Node, daemons: map[string]*exec.Cmd{}}
+	if err := errors.Join(l.Node.Create(), l.Outside.Create()); err != nil {
+		return l, err
 	}
-	return l, err
+	return l, l.startOutside()
 }
 
 // Close ends the lab's processes and namespaces. Its files stay.
@@ -67,7 +67,9 @@ func (l *Lab) Close() error {
 	for _, c := range l.cables {
 		c.close()
 	}
-	l.world.close()
+	for _, socket := range l.sockets {
+		_ = socket.Close()
+	}
 	return errors.Join(l.powerOff(), kernel.RemoveNamespace(string(l.Outside)))
 }
 
@@ -108,37 +110,12 @@ func (l *Lab) Stop(signal syscall.Signal) {
 	}
 	for _, run := range l.runs {
 		_ = run.Wait()
-		// The services that it has left behind are now ours to wait for.
+		// The services that it has orphaned are now children of this process, which must reap them.
 		for err := error(nil); err == nil || errors.Is(err, syscall.EINTR); {
 			_, err = syscall.Wait4(-run.Process.Pid, nil, 0, nil)
 		}
 	}
 	l.runs = nil
-}
-
-// Signal sends a signal to services, and returns when they are gone. Their supervisor goes on.
-func (l *Lab) Signal(ctx context.Context, signal syscall.Signal, services ...string) error {
-	var victims []int
-	for _, service := range l.Status().Services {
-		if !slices.Contains(services, service.Name) {
-			continue
-		}
-		if service.PID == 0 {
-			return fmt.Errorf("%s is not running", service.Name)
-		}
-		victims = append(victims, service.PID)
-	}
-	for _, pid := range victims {
-		if err := syscall.Kill(pid, signal); err != nil {
-			return err
-		}
-	}
-	return Eventually(ctx, func() error {
-		if slices.ContainsFunc(victims, func(pid int) bool { return syscall.Kill(pid, 0) == nil }) {
-			return errors.New("a service outlives the signal")
-		}
-		return nil
-	})
 }
 
 // Reboot cuts the power: the node's processes, namespaces and runtime directory go, and its
@@ -187,15 +164,6 @@ func (l *Lab) Converge(ctx context.Context) (status.Node, error) {
 		return now, fmt.Errorf("the node has not converged: %s", strings.Join(now.Pending, "; "))
 	}
 	return now, nil
-}
-
-// App returns the status of the app with this name.
-func (l *Lab) App(name string) (status.App, error) {
-	apps := l.Status().Apps
-	if i := slices.IndexFunc(apps, func(a status.App) bool { return a.Name == name }); i >= 0 {
-		return apps[i], nil
-	}
-	return status.App{}, fmt.Errorf("the node has no app %q", name)
 }
 
 // Eventually repeats a check until it passes, and returns its last error if ctx ends first.

@@ -21,21 +21,16 @@ const (
 	Switch   = "ovs-vswitchd"
 )
 
-const ovsPatience = time.Minute
+const ovsTimeout = time.Minute
 
 // OVS is a private Open vSwitch for one node. Its database outlasts a reboot.
 type OVS struct {
 	Dir string
-	// Userspace keeps it from the kernel's datapath.
+	// Userspace makes OVS use its userspace datapath instead of the kernel's.
 	Userspace bool
 
 	node    Place
 	daemons map[string]*exec.Cmd
-}
-
-// NewOVS starts nothing.
-func NewOVS(dir string, node Place) *OVS {
-	return &OVS{Dir: dir, node: node, daemons: map[string]*exec.Cmd{}}
 }
 
 // Environment points OVS's programs, and holdfast, at the instance.
@@ -71,7 +66,7 @@ func (o *OVS) Start() error {
 			return fmt.Errorf("a network with backend: ovs needs Open vSwitch (Debian's openvswitch-switch): %w", err)
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), ovsPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), ovsTimeout)
 	defer cancel()
 	err := o.launch(Database, "--remote=punix:"+filepath.Join(o.Dir, "db.sock"))
 	if err == nil {
@@ -80,15 +75,14 @@ func (o *OVS) Start() error {
 	if err != nil || o.daemons[Switch] != nil {
 		return err
 	}
+	var flags []string
 	if o.Userspace {
-		err = o.launch(Switch, "--disable-system")
-	} else {
-		err = o.launch(Switch)
+		flags = []string{"--disable-system"}
 	}
-	if err != nil {
+	if err := o.launch(Switch, flags...); err != nil {
 		return err
 	}
-	return o.command("ovs-vsctl", fmt.Sprint("--timeout=", ovsPatience.Seconds()), "set", "Open_vSwitch", ".", "external_ids:started="+fmt.Sprint(time.Now().UnixNano())).Run()
+	return o.command("ovs-vsctl", fmt.Sprint("--timeout=", ovsTimeout.Seconds()), "set", "Open_vSwitch", ".", "external_ids:started="+fmt.Sprint(time.Now().UnixNano())).Run()
 }
 
 func (o *OVS) launch(daemon string, args ...string) error {
@@ -113,7 +107,7 @@ func (o *OVS) Kill(daemons ...string) {
 	}
 }
 
-// Signal sends a signal that a daemon outlives.
+// Signal sends a daemon a signal that does not end it, such as SIGSTOP.
 func (o *OVS) Signal(daemon string, signal syscall.Signal) error {
 	return o.daemons[daemon].Process.Signal(signal)
 }
@@ -122,10 +116,10 @@ func needsOVS(c config.Config) bool {
 	return slices.ContainsFunc(c.Networks, func(n config.Network) bool { return n.Backend == config.OVS })
 }
 
-// completeChecksums makes a far end send as a wire would, which the userspace datapath relies on.
-func (l *Lab) completeChecksums(c *cable) error {
-	if !l.OVS.Used() || c.stacked() {
+// disableChecksumOffload makes a peer send complete checksums, as on a real wire. The userspace datapath needs them.
+func (l *Lab) disableChecksumOffload(c *cable) error {
+	if !l.OVS.Used() || c.isBondOrVLAN() {
 		return nil
 	}
-	return l.farPlace(c).Do(func() error { return kernel.SetChecksumOffload(c.far(), false) })
+	return l.peerPlace(c).Do(func() error { return kernel.SetChecksumOffload(c.peer(), false) })
 }

@@ -32,7 +32,7 @@ type Ping struct {
 	// answered has an entry for each request.
 	answered []bool
 	sent     []time.Time
-	// counted is the first request that counts.
+	// counted is the index of the first request that [Ping.Stop] counts.
 	counted int
 }
 
@@ -130,7 +130,7 @@ func (p *Ping) Flowing(ctx context.Context) error {
 	})
 }
 
-// CountFromNow leaves out the requests so far. The first of a stream race to open its connection.
+// CountFromNow leaves the requests so far out of the count, as the first ones race to create the conntrack entry.
 func (p *Ping) CountFromNow() { p.counted = p.lossFrom(0).Sent - 1 }
 
 // Stop ends the stream, and counts once the last replies are in or overdue.
@@ -140,7 +140,7 @@ func (p *Ping) Stop() (loss Loss) {
 	grace, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
 	defer cancel()
 	_ = Eventually(grace, func() error {
-		// Replies come in order, so a stream that ends well has none on the way.
+		// Replies come in order, so none is on its way if the last request has been answered.
 		if loss = p.lossFrom(p.counted); loss.Lost > 0 && (p.lossFrom(p.counted+loss.Sent-1).Lost > 0 || loss.Lost < 3) {
 			return errors.New("replies are missing")
 		}

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/nftables"
 	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -48,28 +47,7 @@ func (p Place) Netlink(work func(*kernel.Conn) error) error {
 	return p.Do(func() error { return kernel.WithConn(work) })
 }
 
-// FlushFirewall does what "nft flush ruleset" does, and waits until someone has made a table again.
-func (p Place) FlushFirewall(ctx context.Context) error {
-	namespace, err := kernel.OpenNamespace(string(p))
-	if err != nil {
-		return err
-	}
-	defer namespace.Close()
-	conn := nftables.Conn{NetNS: int(namespace.Fd())}
-	conn.FlushRuleset()
-	if err := conn.Flush(); err != nil {
-		return err
-	}
-	return Eventually(ctx, func() error {
-		tables, err := conn.ListTables()
-		if err == nil && len(tables) == 0 {
-			err = errors.New("the ruleset stays empty")
-		}
-		return err
-	})
-}
-
-// Answer is what one of the lab's servers says: who it is, and whom it saw ask.
+// Answer is what one of the lab's servers replies: its name, and the client's address as it sees it.
 type Answer struct {
 	Server string
 	Client netip.Addr
@@ -77,38 +55,26 @@ type Answer struct {
 
 func (a Answer) String() string { return fmt.Sprintf("%s sees %s", a.Server, a.Client) }
 
-func answerTo(server, client string) []byte { return []byte(server + " sees " + hostOf(client) + "\n") }
-
-// Serve answers HTTP requests if network is "tcp", and datagrams if it is "udp", until closed.
-func (p Place) Serve(network, address, name string) (socket io.Closer, err error) {
-	err = p.Do(func() error {
-		if network == "udp" {
-			conn, err := net.ListenPacket(network, address)
-			if socket = conn; err == nil {
-				go answerDatagrams(conn, name)
-			}
-			return err
-		}
-		listener, err := net.Listen(network, address)
-		if err != nil {
-			return err
-		}
-		server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(answerTo(name, r.RemoteAddr)) })}
-		socket = server
-		go func() { _ = server.Serve(listener) }()
-		return nil
+// Listen opens a stream socket in the place.
+func (p Place) Listen(network, address string) (listener net.Listener, err error) {
+	err = p.Do(func() (err error) {
+		listener, err = net.Listen(network, address)
+		return err
 	})
-	return socket, err
+	return listener, err
 }
 
-func answerDatagrams(conn net.PacketConn, name string) {
-	for buffer := make([]byte, 64); ; {
-		_, from, err := conn.ReadFrom(buffer)
-		if err != nil {
-			return
-		}
-		_, _ = conn.WriteTo(answerTo(name, from.String()), from)
+// ServeWeb answers each HTTP request with the [Answer] of a server with that name, until it is closed.
+func (p Place) ServeWeb(address, name string) (io.Closer, error) {
+	listener, err := p.Listen("tcp", address)
+	if err != nil {
+		return nil, err
 	}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(w, name, "sees", hostOf(r.RemoteAddr))
+	})}
+	go func() { _ = server.Serve(listener) }()
+	return server, nil
 }
 
 // Conversation is a connection to one of the lab's servers.

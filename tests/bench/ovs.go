@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 const overlay = onlyPort + `networks: [{name: mesh, type: overlay, backend: ovs, port: eth0, vni: 7, subnet: 10.0.0.0/8}]
@@ -45,12 +46,12 @@ func (b *box) converge() error {
 
 // exchange waits until a datagram passes from one app of the overlay to the other.
 func (b *box) exchange() error {
-	from, err := b.App("a")
-	to, toErr := b.App("b")
+	from, err := labtest.App(b.Lab, "a")
+	to, toErr := labtest.App(b.Lab, "b")
 	if err := errors.Join(err, toErr); err != nil {
 		return err
 	}
-	socket, err := lab.Place(to.Netns).Serve("udp", ":7", "b")
+	socket, err := labtest.Serve(lab.Place(to.Netns), "udp", ":7", "b")
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 const twoUplinks = `version: 1
@@ -58,7 +59,7 @@ func silentUplink(s *stage) (sides, error) {
 
 // servedAs waits until the outside sees the app as this address.
 func servedAs(ctx context.Context, l *lab.Lab, address netip.Addr) error {
-	app, err := l.App("app")
+	app, err := labtest.App(l, "app")
 	if err != nil {
 		return err
 	}

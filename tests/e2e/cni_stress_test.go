@@ -25,6 +25,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 const (
@@ -186,7 +187,7 @@ func (s *stress) round(random *rand.Rand, first int) {
 			return nil
 		})
 		if number == first+addsPerRound/2 {
-			s.must(s.Signal(s.t.Context(), syscall.SIGKILL, store.Zedrouter))
+			s.must(labtest.Signal(s.t.Context(), s.Lab, syscall.SIGKILL, store.Zedrouter))
 		}
 	}
 	s.must(containers.Wait())

@@ -15,9 +15,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/tests/internal/testfleet"
 )
 
 func init() { commandSets = append(commandSets, addControllerCommands) }
@@ -41,7 +41,7 @@ func (s *script) control(_ bool, args []string) {
 	var err error
 	switch more := strings.Join(args[1:], " "); args[0] {
 	case "start":
-		s.controller, err = fleet.Start(s.Outside, s.ts.MkAbs("."), more == "rsa")
+		s.controller, err = testfleet.Start(s.Outside, s.ts.MkAbs("."), more == "rsa")
 		s.ts.Check(err)
 		controller := s.controller
 		s.ts.Defer(controller.Close)
@@ -49,7 +49,7 @@ func (s *script) control(_ bool, args []string) {
 	case "stop":
 		s.controller.Close()
 	case "fail":
-		s.controller.Fail(fleet.Fault(more))
+		s.controller.Fail(testfleet.Fault(more))
 	case "rotate":
 		s.controller.Rotate(more == "rsa")
 	case "remove":

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 // A harm has the open file, since a publisher may move that aside between two of its steps.
@@ -72,7 +73,7 @@ func damageEachFile(t *testing.T, harm harm, running bool) {
 	check(t, err)
 	wanted, err := harness.Snapshot(l)
 	check(t, err)
-	web, err := l.App("web")
+	web, err := labtest.App(l, "web")
 	check(t, err)
 	ping, err := lab.Place(web.Netns).Ping(outsideHosts[2])
 	check(t, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 func init() { commandSets = append(commandSets, addOVSCommands) }
@@ -77,10 +78,10 @@ func (s *script) renumber(bool, []string) {
 
 // App looks on the other nodes too.
 func (s *script) App(name string) (status.App, error) {
-	app, err := s.Lab.App(name)
+	app, err := labtest.App(s.Lab, name)
 	for _, other := range s.nodes {
 		if err != nil {
-			app, err = other.App(name)
+			app, err = labtest.App(other, name)
 		}
 	}
 	return app, err

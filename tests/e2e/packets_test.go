@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 func init() { commandSets = append(commandSets, addPacketCommands) }
@@ -22,7 +23,7 @@ func init() { commandSets = append(commandSets, addPacketCommands) }
 func addPacketCommands(add func(string, int, command)) {
 	add("serve", 3, func(s *script, _ bool, args []string) {
 		for _, address := range args[2:] {
-			server, err := s.place(args[0]).Serve(args[1], address, args[0])
+			server, err := labtest.Serve(s.place(args[0]), args[1], address, args[0])
 			s.ts.Check(err)
 			s.ts.Defer(func() { _ = server.Close() })
 		}

@@ -19,11 +19,12 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
+	"github.com/holdfast-edge/holdfast/tests/internal/testfleet"
 )
 
 // script is the state of one scenario. CONTRIBUTING.md lists the commands.
@@ -36,7 +37,7 @@ type script struct {
 	disk          *faultyDisk
 	machine       *pcisim.Machine
 	containers    *containerRuntime
-	controller    *fleet.Controller
+	controller    *testfleet.Controller
 	nodes         map[string]*lab.Lab
 	// atEnd adds a check that fails the scenario when that has run.
 	atEnd func(check func() error)
@@ -154,7 +155,7 @@ func addNodeCommands(add func(string, int, command)) {
 	})
 	add("halt", 1, func(s *script, _ bool, args []string) { s.Stop(signals[args[0]]) })
 	add("signal", 2, func(s *script, _ bool, args []string) {
-		s.ts.Check(s.Signal(s.patient(), signals[args[0]], args[1:]...))
+		s.ts.Check(labtest.Signal(s.patient(), s.Lab, signals[args[0]], args[1:]...))
 	})
 	add("reboot", 0, func(s *script, _ bool, _ []string) {
 		if s.ts.Check(s.Reboot()); s.machine != nil {

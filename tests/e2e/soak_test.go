@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 var soak = flag.Duration("soak", 0, "for how long to push a random config each second")
@@ -134,7 +135,7 @@ func (s *soakTest) goroutines() footprint {
 	}
 	for _, service := range s.now.Services {
 		before := total()
-		s.must(s.node.Signal(s.Context(), syscall.SIGQUIT, service.Name))
+		s.must(labtest.Signal(s.Context(), s.node, syscall.SIGQUIT, service.Name))
 		found[service.Name] = total() - before
 		s.now = s.converge(s.node)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 // The part of the random transitions that holds trace against packets.
@@ -121,7 +122,7 @@ func (t *transitionTest) startServers(hosts []probeHost, probes []probe) (server
 		for _, e := range hosts {
 			for _, network := range []string{"tcp", "udp"} {
 				address := netip.AddrPortFrom(e.address, port).String()
-				if server, err := e.place.Serve(network, address, e.name); errors.Is(err, syscall.EADDRINUSE) {
+				if server, err := labtest.Serve(e.place, network, address, e.name); errors.Is(err, syscall.EADDRINUSE) {
 					taken[network+" "+address] = true
 				} else {
 					t.must(err)

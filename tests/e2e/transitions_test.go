@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
 var transitions = flag.Int("transitions", 100, "how many random configs to push")
@@ -180,7 +181,7 @@ func (t *transitionTest) kill() {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	t.must(t.node.Signal(ctx, pick(t.generator, syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM), service.Name))
+	t.must(labtest.Signal(ctx, t.node, pick(t.generator, syscall.SIGKILL, syscall.SIGKILL, syscall.SIGTERM), service.Name))
 }
 
 type appPing struct {

@@ -15,10 +15,10 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/tests/internal/testfleet"
 )
 
 // peers has whom each app pings: web from a Linux network, sensor from an OVS one, and du from its VF.
@@ -80,10 +80,10 @@ func TestBootOnAReadOnlyRoot(t *testing.T) {
 }
 
 // provision starts a controller, and tells the image of it.
-func provision(t *testing.T, l *lab.Lab, root string) *fleet.Controller {
+func provision(t *testing.T, l *lab.Lab, root string) *testfleet.Controller {
 	files := filepath.Join(root, "etc/holdfast")
 	check(t, os.Mkdir(files, 0o700))
-	controller, err := fleet.Start(l.Outside, files, false)
+	controller, err := testfleet.Start(l.Outside, files, false)
 	check(t, err)
 	t.Cleanup(controller.Close)
 	text, err := os.ReadFile("testdata/device.json")

@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"net/netip"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -22,14 +21,14 @@ import (
 //go:embed device.json
 var deviceFile string
 
-type controllerTour struct {
-	tour
+type controllerRunner struct {
+	runner
 	controller *fleet.Controller
 }
 
 // Push plugs in the ports of an EVE config, and gives that to the controller.
 func Push(l *lab.Lab, controller *fleet.Controller, document *config.Document) error {
-	if err := set(controller, document); err != nil {
+	if err := setConfig(controller, document); err != nil {
 		return err
 	}
 	// A new node needs DHCP on some port to get its first config.
@@ -39,7 +38,7 @@ func Push(l *lab.Lab, controller *fleet.Controller, document *config.Document) e
 	return l.Plug(document.Config)
 }
 
-func set(controller *fleet.Controller, document *config.Document) error {
+func setConfig(controller *fleet.Controller, document *config.Document) error {
 	var device eveapi.EdgeDevConfig
 	err := proto.Unmarshal(document.EVE, &device)
 	if err == nil {
@@ -50,22 +49,22 @@ func set(controller *fleet.Controller, document *config.Document) error {
 
 // ControllerTour is [Tour] for a node that has been started with the controller's flags.
 func ControllerTour(ctx context.Context, l *lab.Lab, controller *fleet.Controller, report func(Result)) bool {
-	t := &controllerTour{tour{Lab: l}, controller}
+	t := &controllerRunner{runner{Lab: l}, controller}
 	return run(ctx, report, []check{
-		{"onboard", t.onboard}, {"push a config", t.push}, {"reach the outside", t.reachOut},
-		{"a forged config", t.forged}, {"a wrong gateway", t.wrongGateway}, {"reboot with no controller", t.rebootAlone},
+		{"onboard", t.onboard}, {"push a config", t.push}, {"reach the outside", t.reachOutside},
+		{"a forged config", t.forged}, {"a wrong gateway", t.wrongGateway}, {"reboot with no controller", t.rebootWithoutController},
 	})
 }
 
-func (t *controllerTour) send(replacements ...string) (*config.Document, error) {
+func (t *controllerRunner) send(replacements ...string) (*config.Document, error) {
 	document, err := config.Read("device.json", strings.NewReader(strings.NewReplacer(replacements...).Replace(deviceFile)))
 	if err != nil {
 		return nil, err
 	}
-	return document, set(t.controller, document)
+	return document, setConfig(t.controller, document)
 }
 
-func (t *controllerTour) await(ctx context.Context, done func(status.Node) bool) error {
+func (t *controllerRunner) await(ctx context.Context, done func(status.Node) bool) error {
 	var reached bool
 	if t.status, reached = node.Follow(ctx, t.Dirs, func(n status.Node) bool { return n.Controller != nil && done(n) }); !reached {
 		return fmt.Errorf("the node says %q", t.status.Pending)
@@ -73,16 +72,18 @@ func (t *controllerTour) await(ctx context.Context, done func(status.Node) bool)
 	return nil
 }
 
-func (t *controllerTour) told(ctx context.Context, id string, heard func(*eveapi.ZInfoMsg) bool) error {
+// awaitReport waits until the controller has received a report that makes the condition true.
+func (t *controllerRunner) awaitReport(ctx context.Context, condition func(*fleet.State) bool) error {
 	return lab.Eventually(ctx, func() error {
-		if !heard(t.controller.Heard(false).Infos[id]) {
+		met := false
+		if t.controller.WithState(func(s *fleet.State) { met = condition(s) }); !met {
 			return errors.New("the controller has not been told")
 		}
 		return nil
 	})
 }
 
-func (t *controllerTour) onboard(ctx context.Context) (string, error) {
+func (t *controllerRunner) onboard(ctx context.Context) (string, error) {
 	document, err := t.send()
 	if err == nil {
 		err = t.Plug(document.Config)
@@ -93,23 +94,23 @@ func (t *controllerTour) onboard(ctx context.Context) (string, error) {
 	return fmt.Sprintf("with no config, the node finds %s by DHCP, makes its key and registers as %s", fleet.Host, fleet.UUID), err
 }
 
-func (t *controllerTour) push(ctx context.Context) (string, error) {
+func (t *controllerRunner) push(ctx context.Context) (string, error) {
 	if err := t.await(ctx, func(n status.Node) bool { return n.Converged && n.Source == store.FromController }); err != nil {
 		return "", err
 	}
-	return "it takes a signed config, and reports that app web is running", t.told(ctx, t.app("web").ID, func(m *eveapi.ZInfoMsg) bool {
-		return m.GetAinfo().GetState() == eveapi.ZSwState_RUNNING
+	return "it takes a signed config, and reports that app web is running", t.awaitReport(ctx, func(s *fleet.State) bool {
+		return s.AppInfos[t.app("web").ID].GetState() == eveapi.ZSwState_RUNNING
 	})
 }
 
-func (t *controllerTour) reachOut(ctx context.Context) (string, error) {
+func (t *controllerRunner) reachOutside(ctx context.Context) (string, error) {
 	return fmt.Sprint("web reaches the outside, which sees the node's address ", t.wanAddress()),
-		expect(ctx, t.place("web"), netip.AddrPort{}, http(lab.AddressOf("example.org")), lab.Answer{Server: "outside", Client: t.wanAddress()})
+		expect(ctx, t.place("web"), anyLocal, port80(lab.AddressOf("example.org")), lab.Answer{Server: "outside", Client: t.wanAddress()})
 }
 
-func (t *controllerTour) forged(ctx context.Context) (string, error) {
+func (t *controllerRunner) forged(ctx context.Context) (string, error) {
 	before := t.status.Generation
-	t.controller.Fail(fleet.Forged)
+	t.controller.WithState(func(s *fleet.State) { s.Forge = true })
 	_, err := t.send(`"activate": true`, `"activate": false`)
 	if err = errors.Join(err, t.await(ctx, func(n status.Node) bool { return n.Controller.Error != "" })); err == nil && t.status.Generation != before {
 		err = errors.New("the node has taken it")
@@ -117,12 +118,12 @@ func (t *controllerTour) forged(ctx context.Context) (string, error) {
 	return "a config under another signature changes nothing: " + t.status.Controller.Error, err
 }
 
-func (t *controllerTour) wrongGateway(ctx context.Context) (string, error) {
+func (t *controllerRunner) wrongGateway(ctx context.Context) (string, error) {
 	_, err := t.send(`"networkUUID": "dhcp"`, `"networkUUID": "wrong", "addr": "203.0.113.10"`)
-	t.controller.Fail(fleet.Healthy)
+	t.controller.WithState(func(s *fleet.State) { s.Forge = false })
 	why := ""
-	err = errors.Join(err, t.told(ctx, "", func(m *eveapi.ZInfoMsg) bool {
-		list := m.GetDinfo().GetSystemAdapter()
+	err = errors.Join(err, t.awaitReport(ctx, func(s *fleet.State) bool {
+		list := s.DeviceInfo.GetSystemAdapter()
 		if list.GetCurrentIndex() == 1 {
 			why = list.GetStatus()[0].GetLastError()
 		}
@@ -131,12 +132,12 @@ func (t *controllerTour) wrongGateway(ctx context.Context) (string, error) {
 	return "a push cuts the node off; it returns by itself, and reports that " + why, err
 }
 
-func (t *controllerTour) rebootAlone(ctx context.Context) (string, error) {
+func (t *controllerRunner) rebootWithoutController(ctx context.Context) (string, error) {
 	_, err := t.send()
 	err = errors.Join(err, t.await(ctx, node.Converged))
 	t.controller.Close()
 	if err = errors.Join(err, t.Reboot(), t.Start(t.controller.Flags...), t.await(ctx, node.Converged)); err == nil {
-		_, err = t.reachOut(ctx)
+		_, err = t.reachOutside(ctx)
 	}
 	return "with the controller gone, a reboot brings web back", err
 }

@@ -1,4 +1,4 @@
-// Package demo tours holdfast's promises on a built-in site. Each line that it prints is a check.
+// Package demo checks holdfast's guarantees one by one on a built-in site, and reports a line for each.
 package demo
 
 import (
@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -20,8 +20,8 @@ var siteFile string
 
 const (
 	checkTimeout = 30 * time.Second
-	// silence is how long a connection must go unanswered to count as dropped.
-	silence = 500 * time.Millisecond
+	// dropTimeout is how long a connection must go unanswered to count as dropped.
+	dropTimeout = 500 * time.Millisecond
 )
 
 // Result is the outcome of one check.
@@ -30,16 +30,15 @@ type Result struct {
 	Text   string `json:"text"`
 }
 
-type tour struct {
+type runner struct {
 	*lab.Lab
-	site    config.Config
 	status  status.Node
 	servers []io.Closer
 	// restoreISP ends the outage that a check has begun.
 	restoreISP func() error
 }
 
-// check returns what it has shown, or why it could not.
+// check is one step of the demo. Its run returns the line to print, or why the step failed.
 type check struct {
 	subject string
 	run     func(context.Context) (string, error)
@@ -47,7 +46,7 @@ type check struct {
 
 // Tour runs the checks on a lab whose node is running, and stops at the first that fails.
 func Tour(ctx context.Context, l *lab.Lab, report func(Result)) bool {
-	t := &tour{Lab: l}
+	t := &runner{Lab: l}
 	defer t.stopServers()
 	return run(ctx, report, []check{
 		{"apply the site", t.apply},
@@ -80,7 +79,7 @@ func run(ctx context.Context, report func(Result), checks []check) bool {
 	return true
 }
 
-func (t *tour) app(name string) status.App {
+func (t *runner) app(name string) status.App {
 	for _, app := range t.status.Apps {
 		if app.Name == name {
 			return app
@@ -89,13 +88,13 @@ func (t *tour) app(name string) status.App {
 	return status.App{Interfaces: make([]status.Interface, 1)}
 }
 
-func (t *tour) place(app string) lab.Place { return lab.Place(t.app(app).Netns) }
+func (t *runner) place(app string) lab.Place { return lab.Place(t.app(app).Netns) }
 
-func (t *tour) address(app string) netip.Addr { return t.app(app).Interfaces[0].IP }
+func (t *runner) address(app string) netip.Addr { return t.app(app).Interfaces[0].IP }
 
-func (t *tour) wanAddress() netip.Addr { return t.portAddress("wan") }
+func (t *runner) wanAddress() netip.Addr { return t.portAddress("wan") }
 
-func (t *tour) portAddress(name string) netip.Addr {
+func (t *runner) portAddress(name string) netip.Addr {
 	for _, port := range t.status.Ports {
 		if port.Name == name && len(port.Addresses) > 0 {
 			return port.Addresses[0].Addr()
@@ -104,7 +103,7 @@ func (t *tour) portAddress(name string) netip.Addr {
 	return netip.Addr{}
 }
 
-func (t *tour) resolve(ctx context.Context, app, name string) (netip.Addr, error) {
+func (t *runner) resolve(ctx context.Context, app, name string) (netip.Addr, error) {
 	for _, n := range t.status.Networks {
 		if n.ID == t.app(app).Interfaces[0].NetworkID {
 			return t.place(app).Resolve(ctx, n.Gateway, name)
@@ -113,10 +112,9 @@ func (t *tour) resolve(ctx context.Context, app, name string) (netip.Addr, error
 	return netip.Addr{}, fmt.Errorf("%s has no network", app)
 }
 
-func (t *tour) startServers() error {
-	t.stopServers()
+func (t *runner) startServers() error {
 	for _, app := range t.status.Apps {
-		server, err := lab.Place(app.Netns).Serve("tcp", ":80", app.Name)
+		server, err := lab.Place(app.Netns).ServeWeb(":80", app.Name)
 		if err != nil {
 			return err
 		}
@@ -125,14 +123,14 @@ func (t *tour) startServers() error {
 	return nil
 }
 
-func (t *tour) stopServers() {
+func (t *runner) stopServers() {
 	for _, server := range t.servers {
 		_ = server.Close()
 	}
 	t.servers = nil
 }
 
-func http(address netip.Addr) netip.AddrPort { return netip.AddrPortFrom(address, 80) }
+func port80(address netip.Addr) netip.AddrPort { return netip.AddrPortFrom(address, 80) }
 
 func expect(ctx context.Context, from lab.Place, local, remote netip.AddrPort, want lab.Answer) error {
 	got, err := from.Ask(ctx, "tcp", local, remote)
@@ -142,18 +140,15 @@ func expect(ctx context.Context, from lab.Place, local, remote netip.AddrPort, w
 	return err
 }
 
-// expectDropped needs silence; a refusal would show that the packet arrived.
+// expectDropped needs a timeout, as a refused connection would show that the packet arrived.
 func expectDropped(ctx context.Context, from lab.Place, remote netip.AddrPort) error {
-	ctx, cancel := context.WithTimeout(ctx, silence)
+	ctx, cancel := context.WithTimeout(ctx, dropTimeout)
 	defer cancel()
 	answer, err := from.Ask(ctx, "tcp", netip.AddrPort{}, remote)
 	if err == nil {
 		return fmt.Errorf("%s answers: %s", remote, answer)
 	}
-	if timeout, ok := errors.AsType[interface {
-		error
-		Timeout() bool
-	}](err); ok && timeout.Timeout() {
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
 		return nil
 	}
 	return err

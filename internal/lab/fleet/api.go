@@ -8,11 +8,9 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
-	"fmt"
 	"io"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -20,90 +18,99 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
-// answer has a message to be signed, if any.
-type answer struct {
-	code    int
-	message proto.Message
+// Reply is a status code, and the message to sign and send with it, if there is one.
+type Reply struct {
+	Code    int
+	Message proto.Message
+	Signer  KeyPair
 }
 
-// ServeHTTP ignores the UUID in a path, as Adam does.
-func (c *Controller) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body)
-	verb := path.Base(r.URL.Path)
+// ReadRequest returns the last element of a request's path, such as "config", and the request's body.
+// It ignores the UUID in a path, as Adam does.
+func ReadRequest(r *http.Request) (verb string, body []byte) {
+	body, _ = io.ReadAll(r.Body)
+	verb = path.Base(r.URL.Path)
 	if !strings.HasPrefix(r.URL.Path, "/api/v2/edgedevice/") || (r.Method == http.MethodGet) != (verb == "ping" || verb == "certs") {
 		verb = "unknown"
 	}
-	var out response
-	c.locked(func() {
-		if out = c.fault.refuse(verb); out.code == 0 {
-			a := c.handle(verb, body)
-			out = c.fault.spoil(verb, response{code: a.code, body: sealed(a.message, c.signing)}, c)
-		}
-		c.heard.Requests[verb]++
-		c.heard.Requests[fmt.Sprint(verb, " ", out.code)]++
-		c.heard.Client = r.RemoteAddr
-	})
-	out.write(w, r)
+	return verb, body
 }
 
-func sealed(message proto.Message, signer keyPair) []byte {
-	if message == nil {
+func (c *Controller) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	reply := c.Handle(ReadRequest(r))
+	w.WriteHeader(reply.Code)
+	_, _ = w.Write(reply.Body())
+}
+
+// Body returns the message in its signed envelope.
+func (r Reply) Body() []byte {
+	if r.Message == nil {
 		return nil
 	}
-	payload, _ := proto.Marshal(message)
-	sender := sha256.Sum256(signer.text())
+	payload, _ := proto.Marshal(r.Message)
+	sender := sha256.Sum256(r.Signer.certificatePEM())
 	body, _ := proto.Marshal(&eveapi.AuthContainer{
 		ProtectedPayload: &eveapi.AuthBody{Payload: payload}, Algo: eveapi.HashAlgorithm_HASH_ALGORITHM_SHA256_32BYTES,
-		SenderCertHash: sender[:], SignatureHash: signer.sign(payload),
+		SenderCertHash: sender[:], SignatureHash: r.Signer.sign(payload),
 	})
 	return body
 }
 
-func (c *Controller) handle(verb string, body []byte) answer {
+// Handle acts on a request as [ReadRequest] returns it.
+func (c *Controller) Handle(verb string, body []byte) (reply Reply) {
+	c.WithState(func(s *State) {
+		reply.Code, reply.Message = c.dispatch(s, verb, body)
+		if reply.Signer = s.Signing; s.Forge && verb == "config" {
+			reply.Signer = c.Untrusted
+		}
+	})
+	return reply
+}
+
+func (c *Controller) dispatch(s *State, verb string, body []byte) (int, proto.Message) {
 	var envelope eveapi.AuthContainer
 	switch err := proto.Unmarshal(body, &envelope); {
 	case verb == "ping":
-		return answer{code: http.StatusOK}
+		return http.StatusOK, nil
 	case verb == "certs":
-		return answer{http.StatusOK, c.certificates()}
+		return http.StatusOK, c.certificates(s.Signing)
 	case err != nil || len(body) == 0:
-		return answer{code: map[bool]int{true: http.StatusBadRequest, false: http.StatusInternalServerError}[verb == "register"]}
+		return map[bool]int{true: http.StatusBadRequest, false: http.StatusInternalServerError}[verb == "register"], nil
 	case verb == "register":
-		return answer{code: c.register(&envelope)}
+		return s.register(&envelope, c.onboarding.Certificate), nil
 	}
 	payload := envelope.GetProtectedPayload().GetPayload()
-	if c.device == nil || [sha256.Size]byte(append(envelope.GetSenderCertHash(), make([]byte, sha256.Size)...)) != sha256.Sum256(c.device.Raw) ||
-		!verify(c.device, payload, envelope.GetSignatureHash()) {
-		return answer{code: http.StatusUnauthorized}
+	if s.Device == nil || [sha256.Size]byte(append(envelope.GetSenderCertHash(), make([]byte, sha256.Size)...)) != sha256.Sum256(s.Device.Raw) ||
+		!verify(s.Device, payload, envelope.GetSignatureHash()) {
+		return http.StatusUnauthorized, nil
 	}
 	switch verb {
 	case "uuid":
-		c.checker.delivered = false // The node may have started anew.
-		return answer{http.StatusOK, &eveapi.UuidResponse{Uuid: UUID}}
+		return http.StatusOK, &eveapi.UuidResponse{Uuid: UUID}
 	case "attest":
-		return c.attest(payload)
+		return s.attest(payload)
 	case "config":
-		return c.poll(payload)
+		return s.poll(payload)
 	case "info", "metrics":
-		return answer{code: c.listen(verb, payload)}
+		return s.takeReport(verb, payload), nil
 	}
-	return answer{code: http.StatusNotFound}
+	return http.StatusNotFound, nil
 }
 
-func (c *Controller) certificates() *eveapi.ZControllerCert {
+func (c *Controller) certificates(signing KeyPair) *eveapi.ZControllerCert {
 	list := &eveapi.ZControllerCert{}
-	for kind, pair := range map[eveapi.ZCertType]keyPair{
-		eveapi.ZCertType_CERT_TYPE_CONTROLLER_SIGNING: c.signing, eveapi.ZCertType_CERT_TYPE_CONTROLLER_INTERMEDIATE: c.middle,
-		eveapi.ZCertType_CERT_TYPE_CONTROLLER_ECDH_EXCHANGE: c.elsewhere,
+	for kind, pair := range map[eveapi.ZCertType]KeyPair{
+		eveapi.ZCertType_CERT_TYPE_CONTROLLER_SIGNING: signing, eveapi.ZCertType_CERT_TYPE_CONTROLLER_INTERMEDIATE: c.Intermediate,
+		eveapi.ZCertType_CERT_TYPE_CONTROLLER_ECDH_EXCHANGE: c.Untrusted,
 	} {
-		hash := sha256.Sum256(pair.text())
-		list.Certs = append(list.Certs, &eveapi.ZCert{HashAlgo: eveapi.HashAlgorithm_HASH_ALGORITHM_SHA256_16BYTES, CertHash: hash[:16], Type: kind, Cert: pair.text()})
+		hash := sha256.Sum256(pair.certificatePEM())
+		list.Certs = append(list.Certs, &eveapi.ZCert{HashAlgo: eveapi.HashAlgorithm_HASH_ALGORITHM_SHA256_16BYTES, CertHash: hash[:16], Type: kind, Cert: pair.certificatePEM()})
 	}
 	return list
 }
 
-// twiceEncoded reads PEM that is base64 once more.
-func twiceEncoded(text []byte) *x509.Certificate {
+// parseBase64PEM reads a PEM certificate that has been encoded in base64 as a whole.
+func parseBase64PEM(text []byte) *x509.Certificate {
 	text, _ = base64.StdEncoding.AppendDecode(nil, text)
 	if block, _ := pem.Decode(text); block != nil {
 		certificate, _ := x509.ParseCertificate(block.Bytes)
@@ -112,79 +119,68 @@ func twiceEncoded(text []byte) *x509.Certificate {
 	return nil
 }
 
-func (c *Controller) register(envelope *eveapi.AuthContainer) int {
+func (s *State) register(envelope *eveapi.AuthContainer, onboarding *x509.Certificate) int {
 	var request eveapi.ZRegisterMsg
 	payload := envelope.GetProtectedPayload().GetPayload()
 	_ = proto.Unmarshal(payload, &request)
-	switch sender, device := twiceEncoded(envelope.GetSenderCert()), twiceEncoded(request.GetPemCert()); {
+	switch sender, device := parseBase64PEM(envelope.GetSenderCert()), parseBase64PEM(request.GetPemCert()); {
 	case sender == nil || device == nil:
 		return http.StatusBadRequest
 	case !verify(sender, payload, envelope.GetSignatureHash()):
 		return http.StatusUnauthorized
-	case !sender.Equal(c.onboarding.Certificate) || request.GetSerial() != Serial:
+	case !sender.Equal(onboarding) || request.GetSerial() != Serial:
 		return http.StatusForbidden
-	case c.device.Equal(device):
+	case s.Device.Equal(device):
 		return http.StatusInternalServerError
-	case c.device != nil:
+	case s.Device != nil:
 		return http.StatusConflict
 	default:
-		c.device = device
+		s.Device = device
 		return http.StatusCreated
 	}
 }
 
-func (c *Controller) attest(payload []byte) answer {
+func (s *State) attest(payload []byte) (int, proto.Message) {
 	if !bytes.Equal(payload, []byte{0x08, 0x03}) {
-		return answer{code: http.StatusBadRequest}
+		return http.StatusBadRequest, nil
 	}
-	if c.token == nil {
-		c.token = make([]byte, 128)
-		_, _ = rand.Read(c.token)
+	if s.Token == nil {
+		s.Token = make([]byte, 128)
+		_, _ = rand.Read(s.Token)
 	}
-	return answer{http.StatusCreated, &eveapi.ZAttestResponse{
+	return http.StatusCreated, &eveapi.ZAttestResponse{
 		RespType:  eveapi.ZAttestRespType_ATTEST_RESP_QUOTE_RESP,
-		QuoteResp: &eveapi.ZAttestQuoteResp{Response: eveapi.ZAttestResponseCode_Z_ATTEST_RESPONSE_CODE_SUCCESS, IntegrityToken: c.token},
-	}}
+		QuoteResp: &eveapi.ZAttestQuoteResp{Response: eveapi.ZAttestResponseCode_Z_ATTEST_RESPONSE_CODE_SUCCESS, IntegrityToken: s.Token},
+	}
 }
 
-func (c *Controller) served() *eveapi.ConfigResponse {
-	config := proto.CloneOf(c.config)
-	config.ControllercertConfighash = hashOf(c.signing.Raw)
-	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(config)
-	return &eveapi.ConfigResponse{Config: data, ConfigHash: hashOf(data)}
+func hashOf(data []byte) string {
+	sum := sha256.Sum256(data)
+	return base64.URLEncoding.EncodeToString(sum[:])
 }
 
-func (c *Controller) poll(payload []byte) answer {
+func (s *State) poll(payload []byte) (int, proto.Message) {
 	var request eveapi.ConfigRequest
 	switch err := proto.Unmarshal(payload, &request); {
-	case err != nil || c.token == nil || !bytes.Equal(request.GetIntegrityToken(), c.token):
-		return answer{code: http.StatusForbidden}
-	case c.config == nil:
-		return answer{code: http.StatusNotFound}
-	case c.served().GetConfigHash() == request.GetConfigHash():
-		c.checker.delivered = true
-		return answer{code: http.StatusNotModified}
+	case err != nil || s.Token == nil || !bytes.Equal(request.GetIntegrityToken(), s.Token):
+		return http.StatusForbidden, nil
+	case s.config == nil:
+		return http.StatusNotFound, nil
 	}
-	c.checker.noteServed(c.config)
-	return answer{http.StatusOK, c.served()}
+	s.config.ControllercertConfighash = hashOf(s.Signing.Raw)
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.config)
+	if hashOf(data) == request.GetConfigHash() {
+		return http.StatusNotModified, nil
+	}
+	return http.StatusOK, &eveapi.ConfigResponse{Config: data, ConfigHash: hashOf(data)}
 }
 
-func (c *Controller) listen(verb string, payload []byte) int {
+func (s *State) takeReport(verb string, payload []byte) int {
 	info, metrics := &eveapi.ZInfoMsg{}, &eveapi.ZMetricMsg{}
 	switch {
 	case verb == "info" && proto.Unmarshal(payload, info) == nil && info.GetDevId() == UUID:
-		id := cmp.Or(info.GetNiinfo().GetNetworkID(), info.GetAinfo().GetAppID())
-		if code := c.fault.refuse(cmp.Or(id, "device")).code; code != 0 {
-			return code
-		}
-		c.checker.info(info)
-		c.heard.Infos[id] = info
-		if app := info.GetAinfo(); app.GetAppName() != "" {
-			c.heard.States[app.GetAppName()] = slices.Compact(append(slices.Clone(c.heard.States[app.GetAppName()]), app.GetState()))
-		}
+		s.DeviceInfo, s.AppInfos[info.GetAinfo().GetAppID()] = cmp.Or(info.GetDinfo(), s.DeviceInfo), info.GetAinfo()
 	case verb == "metrics" && proto.Unmarshal(payload, metrics) == nil && metrics.GetDevID() == UUID:
-		c.checker.metrics(metrics)
-		c.heard.Metrics = metrics
 	default:
 		return http.StatusBadRequest
 	}

@@ -14,60 +14,61 @@ import (
 	"time"
 )
 
-// The signatures here share no code with the node's, so that neither hides a fault of the other.
+// This code for signatures is separate from the node's, so that a bug cannot be on both sides and go unseen.
 
-// keyPair is a certificate with its key. Making one fails only without a source of chance.
-type keyPair struct {
+// KeyPair is a certificate with its key.
+type KeyPair struct {
 	*x509.Certificate
-	key crypto.Signer
+	Key crypto.Signer
 }
 
-type keyOptions struct {
-	authority, rsa bool
-	from           time.Time
+// KeyOptions may be zero, for an ECDSA key that is no CA and is valid now.
+type KeyOptions struct {
+	CA, RSA   bool
+	NotBefore time.Time
 }
 
-// issue makes a certificate for a name, which without a parent signs itself.
-func issue(name string, parent *keyPair, options keyOptions) keyPair {
+// Issue makes a certificate for a name, self-signed if there is no parent. It could fail only without a source of randomness.
+func Issue(name string, parent *KeyPair, options KeyOptions) KeyPair {
 	var key crypto.Signer
-	if options.rsa {
+	if options.RSA {
 		key, _ = rsa.GenerateKey(rand.Reader, 2048)
 	} else {
 		key, _ = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, IsCA: options.authority, BasicConstraintsValid: true,
+		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, IsCA: options.CA, BasicConstraintsValid: true,
 		NotBefore: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC),
 	}
-	if !options.from.IsZero() {
-		template.NotBefore = options.from
+	if !options.NotBefore.IsZero() {
+		template.NotBefore = options.NotBefore
 	}
 	if parent == nil {
-		parent = &keyPair{template, key}
+		parent = &KeyPair{template, key}
 	}
-	der, _ := x509.CreateCertificate(rand.Reader, template, parent.Certificate, key.Public(), parent.key)
+	der, _ := x509.CreateCertificate(rand.Reader, template, parent.Certificate, key.Public(), parent.Key)
 	certificate, _ := x509.ParseCertificate(der)
-	return keyPair{certificate, key}
+	return KeyPair{certificate, key}
 }
 
-// text lacks the last newline, as Adam's does.
-func (k keyPair) text() []byte {
+// certificatePEM lacks the last newline, as Adam's does.
+func (k KeyPair) certificatePEM() []byte {
 	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: k.Raw})
 	return text[:len(text)-1]
 }
 
-func (k keyPair) keyText() []byte {
-	der, _ := x509.MarshalPKCS8PrivateKey(k.key)
+func (k KeyPair) keyPEM() []byte {
+	der, _ := x509.MarshalPKCS8PrivateKey(k.Key)
 	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
 }
 
-func (k keyPair) sign(payload []byte) []byte {
+func (k KeyPair) sign(payload []byte) []byte {
 	digest := sha256.Sum256(payload)
-	if key, ok := k.key.(*ecdsa.PrivateKey); ok {
+	if key, ok := k.Key.(*ecdsa.PrivateKey); ok {
 		r, s, _ := ecdsa.Sign(rand.Reader, key, digest[:])
 		return append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...)
 	}
-	signature, _ := k.key.Sign(rand.Reader, digest[:], crypto.SHA256)
+	signature, _ := k.Key.Sign(rand.Reader, digest[:], crypto.SHA256)
 	return signature
 }
 

@@ -1,4 +1,4 @@
-package fleet
+package testfleet
 
 import (
 	"errors"
@@ -16,9 +16,9 @@ import (
 // Adam stores any report, so a fault does not change the answer.
 type checker struct {
 	faults map[string]bool
-	// stamps has the config_timestamp of each config that has been served, and unstamped is true if one had none.
-	stamps    []time.Time
-	unstamped bool
+	// timestamps has the config_timestamp of each config that has been served, and unstamped is true if one had none.
+	timestamps     []time.Time
+	lacksTimestamp bool
 	// delivered is true while the node's polls say that it has a config.
 	delivered bool
 }
@@ -40,10 +40,10 @@ func (c *checker) require(holds bool, format string, args ...any) {
 }
 
 func (c *checker) noteServed(config *eveapi.EdgeDevConfig) {
-	if stamp := config.GetConfigTimestamp(); stamp.GetSeconds() <= 0 {
-		c.unstamped = true
-	} else if !slices.ContainsFunc(c.stamps, stamp.AsTime().Equal) {
-		c.stamps = append(c.stamps, stamp.AsTime())
+	if timestamp := config.GetConfigTimestamp(); timestamp.GetSeconds() <= 0 {
+		c.lacksTimestamp = true
+	} else if !slices.ContainsFunc(c.timestamps, timestamp.AsTime().Equal) {
+		c.timestamps = append(c.timestamps, timestamp.AsTime())
 	}
 }
 
@@ -124,6 +124,6 @@ func (c *checker) metrics(m *eveapi.ZMetricMsg) {
 	}
 	if received := m.GetDm().GetLastReceivedConfig(); c.delivered {
 		c.require(received != nil, "the metrics have no last_received_config")
-		c.require(received == nil || c.unstamped || slices.ContainsFunc(c.stamps, received.AsTime().Equal), "last_received_config is no config's config_timestamp")
+		c.require(received == nil || c.lacksTimestamp || slices.ContainsFunc(c.timestamps, received.AsTime().Equal), "last_received_config is no config's config_timestamp")
 	}
 }

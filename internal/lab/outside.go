@@ -3,7 +3,6 @@ package lab
 import (
 	"errors"
 	"hash/crc32"
-	"io"
 	"net"
 	"net/netip"
 	"strings"
@@ -15,12 +14,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-// world is the outside's servers: DNS and HTTP, on every address.
-type world struct{ sockets []io.Closer }
-
-func newWorld(outside Place) (*world, error) {
-	w := &world{}
-	err := outside.Netlink(func(conn *kernel.Conn) error {
+// startOutside makes every address a local one of the outside, and serves HTTP and DNS on all of them.
+func (l *Lab) startOutside() error {
+	err := l.Outside.Netlink(func(conn *kernel.Conn) error {
 		const loopback = 1
 		links := kernel.Links{ByName: map[string]*kernel.Link{"lo": {Index: loopback}}}
 		everything := &netlink.Route{
@@ -34,44 +30,38 @@ func newWorld(outside Place) (*world, error) {
 				return err
 			}
 		}
-		// One real address is needed, as the source of what has no other.
+		// One real address is needed, as the source of packets that have no other.
 		return errors.Join(conn.RouteAdd(everything), conn.PutAddress(links, kernel.Address{Link: "lo", Prefix: netip.MustParsePrefix("192.0.0.8/32")}))
 	})
 	if err != nil {
-		return w, err
+		return err
 	}
-	web, err := outside.Serve("tcp", ":80", "outside")
+	web, err := l.Outside.ServeWeb(":80", "outside")
 	if err != nil {
-		return w, err
+		return err
 	}
-	w.sockets = append(w.sockets, web)
-	return w, outside.Do(func() error {
-		if err := w.serveDNS("4"); err != nil || !kernel.HasIPv6() {
+	l.sockets = append(l.sockets, web)
+	return l.Outside.Do(func() error {
+		if err := l.serveDNS("4"); err != nil || !kernel.HasIPv6() {
 			return err
 		}
-		return w.serveDNS("6")
+		return l.serveDNS("6")
 	})
 }
 
-func (w *world) close() {
-	for _, socket := range w.sockets {
-		_ = socket.Close()
-	}
-}
-
-func (w *world) serveDNS(version string) error {
+func (l *Lab) serveDNS(version string) error {
 	packets, err := net.ListenPacket("udp"+version, ":53")
 	if err != nil {
 		return err
 	}
-	w.sockets = append(w.sockets, packets)
+	l.sockets = append(l.sockets, packets)
 	streams, err := net.Listen("tcp"+version, ":53")
 	if err != nil {
 		return err
 	}
-	w.sockets = append(w.sockets, streams)
+	l.sockets = append(l.sockets, streams)
 	for _, server := range []*dns.Server{{PacketConn: packets}, {Listener: streams}} {
-		server.Handler = dns.HandlerFunc(answer)
+		server.Handler = dns.HandlerFunc(answerDNS)
 		go func() { _ = server.ActivateAndServe() }()
 	}
 	return nil
@@ -89,9 +79,9 @@ func Address6Of(name string) netip.Addr {
 	return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0xff, 0xff, 14: v4[2], 15: v4[3]})
 }
 
-// answer knows every name outside "invalid". Its TXT record is the address of whoever asks,
-// "alias.NAME" is an alias of NAME, and "large.NAME" has more addresses than fit a datagram.
-func answer(w dns.ResponseWriter, query *dns.Msg) {
+// answerDNS resolves every name outside "invalid". A TXT record holds the client's address,
+// "alias.NAME" is a CNAME for NAME, and "large.NAME" has more addresses than fit a datagram.
+func answerDNS(w dns.ResponseWriter, query *dns.Msg) {
 	reply, question := new(dns.Msg).SetReply(query), query.Question[0]
 	name := dns.CanonicalName(question.Name)
 	header := func(name string, kind uint16) dns.RR_Header {

@@ -1,13 +1,13 @@
-package fleet
+package testfleet
 
 import (
 	"bytes"
-	"crypto/tls"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
@@ -37,21 +37,21 @@ const (
 // Fail sets the fault until the next call.
 func (c *Controller) Fail(fault Fault) { c.locked(func() { c.fault = fault }) }
 
-func (c *Controller) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	pair := c.web
+func (c *Controller) serverKey() fleet.KeyPair {
+	pair := c.TLS
 	c.locked(func() {
-		if other, faulty := (map[Fault]keyPair{Portal: c.elsewhere, Early: c.early})[c.fault]; faulty {
+		if other, faulty := (map[Fault]fleet.KeyPair{Portal: c.Untrusted, Early: c.notYetValid})[c.fault]; faulty {
 			pair = other
 		}
 	})
-	return &tls.Certificate{Certificate: [][]byte{pair.Raw}, PrivateKey: pair.key}, nil
+	return pair
 }
 
 type response struct {
 	code int
 	body []byte
-	// manner is how it goes wrong on the wire.
-	manner Fault
+	// transportFault is how it goes wrong on the wire.
+	transportFault Fault
 }
 
 const hang Fault = "hang"
@@ -62,27 +62,30 @@ func (f Fault) refuse(verb string) response {
 		return response{code: code}
 	}
 	if f == Portal || f == Early {
-		return response{code: http.StatusGone, manner: Portal} // A connection from before ends.
+		return response{code: http.StatusGone, transportFault: Portal} // A connection from before ends.
 	}
 	return response{}
 }
 
-func (f Fault) spoil(verb string, r response, c *Controller) response {
+func (c *Controller) spoil(verb string, reply fleet.Reply) response {
+	f, r := c.fault, response{code: reply.Code, body: reply.Body()}
 	if f == hang+"="+Fault(verb) {
-		return response{code: r.code, manner: hang}
+		return response{code: r.code, transportFault: hang}
 	}
 	if verb != "config" || r.code != http.StatusOK {
 		return r
 	}
-	switch r.manner = f; f {
+	switch r.transportFault = f; f {
 	case Halved:
 		r.body = r.body[:len(r.body)/2]
 	case Altered:
-		r.body[bytes.Index(r.body, []byte(UUID))+len(UUID)-1] ^= 1
+		r.body[bytes.Index(r.body, []byte(fleet.UUID))+len(fleet.UUID)-1] ^= 1
 	case Forged:
-		r.body = sealed(c.served(), c.elsewhere)
+		reply.Signer = c.Untrusted
+		r.body = reply.Body()
 	case Bare:
-		r.body = sealed(&eveapi.ConfigResponse{ConfigHash: c.served().GetConfigHash()}, c.signing)
+		reply.Message = &eveapi.ConfigResponse{ConfigHash: reply.Message.(*eveapi.ConfigResponse).GetConfigHash()}
+		r.body = reply.Body()
 	case Page:
 		r.body = []byte("<html><form>Please log in</form></html>")
 	default:
@@ -91,7 +94,7 @@ func (f Fault) spoil(verb string, r response, c *Controller) response {
 }
 
 func (r response) write(w http.ResponseWriter, request *http.Request) {
-	switch r.manner {
+	switch r.transportFault {
 	case hang:
 		<-request.Context().Done()
 		return
@@ -104,7 +107,7 @@ func (r response) write(w http.ResponseWriter, request *http.Request) {
 	}
 	w.WriteHeader(r.code)
 	_, err := w.Write(r.body)
-	for filler := make([]byte, 1<<16); r.manner == Endless && err == nil; {
+	for filler := make([]byte, 1<<16); r.transportFault == Endless && err == nil; {
 		_, err = w.Write(filler)
 	}
 }

@@ -18,14 +18,14 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// What the outside does at the far end of a cable.
+// This file configures the peer, which is the outside's end of a cable.
 
-// farMTU leaves it to the node how large a packet may be.
-const farMTU = 9000
+// peerMTU is large, so that only the node's MTU limits a packet.
+const peerMTU = 9000
 
-// wireOf returns the port by which the outside meets an interface on a switch network: the
-// network's first, or a VLAN on that.
-func wireOf(c config.Config, n config.Network, i config.Interface) (config.Port, bool) {
+// portToInterface returns the port through which the outside reaches an app's interface on a switch network:
+// the network's first suitable port, or a VLAN on that port.
+func portToInterface(c config.Config, n config.Network, i config.Interface) (config.Port, bool) {
 	ports := c.SelectPorts(n.Port)
 	if n.Type != config.Switch || n.ID != i.Network || len(ports) == 0 {
 		return config.Port{}, false
@@ -43,75 +43,69 @@ func wireOf(c config.Config, n config.Network, i config.Interface) (config.Port,
 	return config.Port{}, false
 }
 
-func eachOnWire(c config.Config, visit func(config.Port, config.Network, config.Interface)) {
+// portsToApps returns the ports and VLANs through which the outside reaches apps with static addresses
+// on switch networks. It also returns those addresses, by the port's ID.
+func portsToApps(c config.Config) (ports []config.Port, addresses map[string][]netip.Prefix) {
+	addresses = map[string][]netip.Prefix{}
 	for _, n := range c.Networks {
 		for _, app := range c.Apps {
 			for _, i := range app.Interfaces {
-				if port, wired := wireOf(c, n, i); wired && (i.IP.IsValid() || i.IP6.IsValid()) {
-					visit(port, n, i)
+				port, found := portToInterface(c, n, i)
+				if !found || !i.IP.IsValid() && !i.IP6.IsValid() {
+					continue
+				}
+				ports = append(ports, port)
+				for _, address := range []netip.Prefix{netip.PrefixFrom(i.IP, n.Subnet.Bits()), netip.PrefixFrom(i.IP6, n.Subnet6.Bits())} {
+					if address.IsValid() {
+						addresses[port.ID] = append(addresses[port.ID], address)
+					}
 				}
 			}
 		}
 	}
-}
-
-// switchVLANs returns the VLANs in which the outside must be, to reach apps on switch networks.
-func switchVLANs(c config.Config) (ports []config.Port) {
-	eachOnWire(c, func(port config.Port, _ config.Network, _ config.Interface) { ports = append(ports, port) })
-	return ports
-}
-
-func appsOn(c config.Config, port config.Port) (addresses []netip.Prefix) {
-	eachOnWire(c, func(wire config.Port, n config.Network, i config.Interface) {
-		for _, address := range []netip.Prefix{netip.PrefixFrom(i.IP, n.Subnet.Bits()), netip.PrefixFrom(i.IP6, n.Subnet6.Bits())} {
-			if wire.ID == port.ID && address.IsValid() {
-				addresses = append(addresses, address)
-			}
-		}
-	})
-	return addresses
+	return ports, addresses
 }
 
 func firstHost(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
 
-// advertised is the address that SLAAC and DHCPv6 give the port.
-func (c *cable) advertised() netip.Prefix {
+// slaacAddress is the address that SLAAC and DHCPv6 give the port.
+func (c *cable) slaacAddress() netip.Prefix {
 	subnet := netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0, 0xaa, byte(c.number >> 8), byte(c.number)}), 64)
 	return netip.PrefixFrom(ipam.AutoAddress(subnet, c.mac), subnet.Bits())
 }
 
-// hasRouter reports whether the cable has IPv6 from a router. A port that is content with IPv4 finds none, as on most LANs.
+// hasRouter reports whether the outside sends router advertisements. As on most LANs, it sends none to a port for which IPv4 is enough.
 func (c *cable) hasRouter() bool {
 	return (c.port.SLAAC || c.port.DHCP6) && (!c.port.WaitForAny || !c.port.DHCP && len(c.port.Addresses) == 0)
 }
 
-// serve sets up the outside's end for the port as it is now configured.
-func (l *Lab) serve(c *cable) error {
+// configurePeer sets up the outside's end for the port as it is now configured.
+func (l *Lab) configurePeer(c *cable) error {
 	addresses := slices.Concat(c.port.Addresses, c.apps)
 	if c.port.DHCP || c.port.Unmanaged {
 		addresses = append(addresses, c.lease)
 	}
 	if c.hasRouter() {
-		addresses = append(addresses, c.advertised())
+		addresses = append(addresses, c.slaacAddress())
 	}
 	err := l.Outside.Netlink(func(conn *kernel.Conn) error {
 		links, err := conn.Links()
-		if err := errors.Join(err, conn.SetLinkUp(c.far(), true)); err != nil {
+		if err := errors.Join(err, conn.SetLinkUp(c.peer(), true)); err != nil {
 			return err
 		}
-		far := links.ByName[c.far()].Index
-		return errors.Join(c.leadTo(conn, far, addresses), c.beNeighbour(conn, links, addresses),
-			c.run("dhcp", c.port.DHCP, func() (io.Closer, error) { return c.serveDHCP(l) }),
-			c.run("slaac", c.hasRouter(), func() (io.Closer, error) { return c.serveSLAAC(far) }))
+		peerIndex := links.ByName[c.peer()].Index
+		return errors.Join(c.routeToNode(conn, peerIndex, addresses), c.addGatewayAddresses(conn, links, addresses),
+			c.startServer("dhcp", c.port.DHCP, func() (io.Closer, error) { return c.serveDHCP(l) }),
+			c.startServer("slaac", c.hasRouter(), func() (io.Closer, error) { return c.serveSLAAC(peerIndex) }))
 	})
 	if err == nil && c.port.Unmanaged {
-		err = l.Node.Netlink(c.manage)
+		err = l.Node.Netlink(c.configureUnmanaged)
 	}
 	return err
 }
 
-// run starts a server if it is needed and does not run yet.
-func (c *cable) run(name string, needed bool, start func() (io.Closer, error)) error {
+// startServer starts a server if it is needed and does not run yet.
+func (c *cable) startServer(name string, needed bool, start func() (io.Closer, error)) error {
 	if !needed || c.servers[name] != nil {
 		return nil
 	}
@@ -122,9 +116,9 @@ func (c *cable) run(name string, needed bool, start func() (io.Closer, error)) e
 	return err
 }
 
-// leadTo makes these addresses, and no others, the node's on this cable.
-func (c *cable) leadTo(conn *kernel.Conn, far int, addresses []netip.Prefix) error {
-	route := netlink.Route{Table: unix.RT_TABLE_LOCAL, LinkIndex: far, Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_STATIC}
+// routeToNode routes these addresses, and no others, to the node through this cable.
+func (c *cable) routeToNode(conn *kernel.Conn, peerIndex int, addresses []netip.Prefix) error {
+	route := netlink.Route{Table: unix.RT_TABLE_LOCAL, LinkIndex: peerIndex, Scope: netlink.SCOPE_LINK, Protocol: unix.RTPROT_STATIC}
 	present, err := kernel.Dump(func() ([]netlink.Route, error) {
 		return conn.RouteListFiltered(unix.AF_UNSPEC, &route, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_OIF|netlink.RT_FILTER_PROTOCOL)
 	})
@@ -141,9 +135,9 @@ func (c *cable) leadTo(conn *kernel.Conn, far int, addresses []netip.Prefix) err
 	return err
 }
 
-// beNeighbour takes the gateway and the first address of each IPv6 subnet. In IPv4 the outside
-// answers for every address without having it.
-func (c *cable) beNeighbour(conn *kernel.Conn, links kernel.Links, addresses []netip.Prefix) (err error) {
+// addGatewayAddresses gives the peer the port's IPv6 gateway and the first address of each IPv6 subnet.
+// In IPv4 the outside answers ARP for every address without having it.
+func (c *cable) addGatewayAddresses(conn *kernel.Conn, links kernel.Links, addresses []netip.Prefix) (err error) {
 	own := []netip.Addr{c.port.Gateway6}
 	for _, address := range addresses {
 		if first := firstHost(address); first.Is6() && !slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr() == first }) {
@@ -152,14 +146,14 @@ func (c *cable) beNeighbour(conn *kernel.Conn, links kernel.Links, addresses []n
 	}
 	for _, address := range own {
 		if address.IsValid() {
-			err = errors.Join(err, conn.PutAddress(links, kernel.Address{Link: c.far(), Prefix: kernel.HostPrefix(address), NoPrefixRoute: true}))
+			err = errors.Join(err, conn.PutAddress(links, kernel.Address{Link: c.peer(), Prefix: kernel.HostPrefix(address), NoPrefixRoute: true}))
 		}
 	}
 	return err
 }
 
 func (c *cable) serveDHCP(l *Lab) (io.Closer, error) {
-	conn, err := kernel.ListenUDP(c.far(), ":67")
+	conn, err := kernel.ListenUDP(c.peer(), ":67")
 	if err != nil {
 		return nil, err
 	}
@@ -172,22 +166,22 @@ func (c *cable) serveDHCP(l *Lab) (io.Closer, error) {
 	return conn, nil
 }
 
-func (c *cable) serveSLAAC(far int) (io.Closer, error) {
-	address := c.advertised()
+func (c *cable) serveSLAAC(peerIndex int) (io.Closer, error) {
+	address := c.slaacAddress()
 	terms := &advertise.Terms{
-		MAC: farMAC, Subnet: address.Masked(), DNS: []netip.Addr{firstHost(address)},
+		MAC: peerMAC, Subnet: address.Masked(), DNS: []netip.Addr{firstHost(address)},
 		Clients: map[config.MAC]advertise.Client{c.mac: {Address: address.Addr(), Routes: []netip.Prefix{kernel.AnyIPv6}, Quiet: true}},
 	}
-	// Else the kernel would say that it is no router when it is asked for its MAC.
-	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", c.far(), "forwarding"), "1"); err != nil {
+	// Without forwarding, the kernel's neighbour advertisements would say that it is no router.
+	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", c.peer(), "forwarding"), "1"); err != nil {
 		return nil, err
 	}
-	return advertise.Serve(far, func() *advertise.Terms { return terms }, new(advertise.History))
+	return advertise.Serve(peerIndex, func() *advertise.Terms { return terms }, new(advertise.History))
 }
 
-// manage plays the other program that sets up a port with "managed: false".
-func (c *cable) manage(conn *kernel.Conn) error {
-	name := c.near()
+// configureUnmanaged plays the other program that sets up a port with "managed: false".
+func (c *cable) configureUnmanaged(conn *kernel.Conn) error {
+	name := c.nodeEnd()
 	links, err := conn.Links()
 	if err := errors.Join(err, conn.SetLinkUp(name, true), conn.PutAddress(links, kernel.Address{Link: name, Prefix: c.lease})); err != nil {
 		return err
