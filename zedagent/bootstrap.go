@@ -15,18 +15,18 @@ import (
 
 const bootstrapSource = "bootstrap"
 
-// bootstrap gives a node that has no config the ports with which to reach its controller.
-// It has no probe, so nim keeps it to fall back on.
+// bootstrap publishes a config with the ports through which a node that has no config can reach its controller.
+// That config has no probe, so nim keeps it as the fallback.
 func (a *agent) bootstrap() error {
 	fresh := a.revision.Generation == 0 && a.State.State().Availability != pubsub.Unreadable
 	if fresh && a.requested.State().Err() != nil {
 		return nil // A stored request may have the node's config.
 	}
 	lost := !fresh && !a.history.Has(a.revision.Generation)
-	if a.controlled == nil || !fresh && !lost && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
+	if a.controller == nil || !fresh && !lost && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
 		return nil
 	}
-	// What is unknown must not be removed, so a lost config waits for a reboot to have done that.
+	// If the config is lost, whatever it has set up must not be removed. So wait until a reboot has cleared that.
 	if lost {
 		if ofNim, state := store.ReadRevision(a.Dirs.SharedState(store.Nim)); ofNim.Generation != 0 || state.Err() != nil {
 			return state.Err()
@@ -38,7 +38,7 @@ func (a *agent) bootstrap() error {
 	}
 	defer conn.Close()
 	links, err := conn.Links()
-	if err != nil || lost && anyOfOurs(links) {
+	if err != nil || lost && slices.ContainsFunc(store.Sorted(links.ByName), madeByHoldfast) {
 		return err
 	}
 	addresses, err := conn.ListAddresses(links)
@@ -57,31 +57,27 @@ func (a *agent) bootstrap() error {
 		}
 		next.Devices = cards.Config().Devices
 	}
-	return a.publishIfNew(&pubsub.Batch{}, change{next, store.Revision{
-		Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: bootstrapSource,
-	}}, true)
+	return a.publishIfNew(&pubsub.Batch{}, change{next, a.revisionFrom(bootstrapSource)}, true)
 }
 
-func anyOfOurs(links kernel.Links) bool {
-	return slices.ContainsFunc(store.Sorted(links.ByName), func(link *kernel.Link) bool { return link.MadeByZedrouter() || link.MadeByNim() })
-}
+func madeByHoldfast(link *kernel.Link) bool { return link.MadeByZedrouter() || link.MadeByNim() }
 
-// bootstrapPorts asks for IPv4 and IPv6 on each Ethernet link that has no address, and follows those that another
-// program has given one.
+// bootstrapPorts runs DHCP and SLAAC on each Ethernet link that has no address. A link to which another
+// program has given an address becomes an unmanaged port.
 func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []kernel.Route, before map[string]config.Port) (ports []config.Port) {
 	for _, link := range store.Sorted(links.ByName) {
 		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
-		// The kernel takes an IPv6 address from a router by itself, and learns of no resolver.
+		// A SLAAC address does not count: the kernel takes it by itself, but learns no DNS server.
 		addressed := slices.ContainsFunc(addresses, func(a kernel.Address) bool {
 			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC
 		})
-		leadsOut := slices.ContainsFunc(defaults, func(r kernel.Route) bool { return r.Link == link.Name })
+		hasDefaultRoute := slices.ContainsFunc(defaults, func(r kernel.Route) bool { return r.Link == link.Name })
 		switch ethernet := link.IsEthernet(); {
-		case link.MadeByZedrouter() || link.MadeByNim() || link.Group == reserved.ContainerGroup || link.Master != 0:
+		case madeByHoldfast(link) || link.Group == reserved.ContainerGroup || link.Master != 0:
 			continue
 		case ethernet && (!addressed || before[link.Name].DHCP):
 			port.DHCP, port.DHCP6, port.SLAAC, port.WaitForAny = true, true, true, true
-		case addressed && (ethernet || leadsOut):
+		case addressed && (ethernet || hasDefaultRoute):
 			port.Unmanaged = true
 		default:
 			continue

@@ -2,6 +2,7 @@ package zedagent
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
@@ -12,14 +13,14 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
 )
 
-// heldTopic has the controller's config that waits for the end of an override. As a stored value has a limit,
-// each object is a part of its own, under its [controller.ObjectKey]. The terms are under [store.Only].
+// heldTopic has the controller's config that waits for the end of an override. As a stored value's size is limited,
+// each object is stored by itself, under its [controller.ObjectKey]. The settings are under [store.Only].
 const heldTopic pubsub.Topic[heldPart] = "held-push"
 
-// heldPart has one of its pointers set.
+// heldPart holds either the settings or one object.
 type heldPart struct {
-	Terms *controller.Terms `json:"terms,omitempty"`
-	// Generation comes with the terms. It is the one that was in force when the push arrived.
+	Settings *controller.Settings `json:"terms,omitempty"`
+	// Generation is stored with the settings. It is the one that was in force when the push arrived.
 	Generation uint64 `json:"generation,omitempty"`
 
 	Port     *config.Port    `json:"port,omitempty"`
@@ -31,7 +32,7 @@ type heldPart struct {
 }
 
 func splitPush(push *controller.Push, generation uint64) map[string]heldPart {
-	parts := map[string]heldPart{store.Only: {Terms: &push.Terms, Generation: generation}}
+	parts := map[string]heldPart{store.Only: {Settings: &push.Settings, Generation: generation}}
 	add := func(kind config.Kind, id string, part heldPart) {
 		key := controller.ObjectKey(kind, id)
 		if version, exists := push.Versions[key]; exists {
@@ -55,14 +56,13 @@ func splitPush(push *controller.Push, generation uint64) map[string]heldPart {
 }
 
 func joinPush(parts map[string]heldPart) *controller.Push {
-	push := &controller.Push{Terms: *parts[store.Only].Terms, Versions: map[string]string{}, Counters: map[string]restart.Request{}}
+	push := &controller.Push{Settings: *parts[store.Only].Settings, Versions: map[string]string{}, Counters: map[string]restart.Request{}}
 	push.Received = push.Timestamp
-	for key, part := range parts {
+	for _, key := range slices.Sorted(maps.Keys(parts)) {
+		part := parts[key]
 		if part.Version != nil {
 			push.Versions[key] = *part.Version
 		}
-	}
-	for _, part := range store.Sorted(parts) {
 		switch c := &push.Config; {
 		case part.Port != nil:
 			c.Ports = append(c.Ports, *part.Port)
@@ -77,9 +77,9 @@ func joinPush(parts map[string]heldPart) *controller.Push {
 	return push
 }
 
-// holdPush stores a push that an override holds off, so that it outlasts a restart.
+// holdPush stores a push that must wait for an override to end, so that it survives a restart.
 func (a *agent) holdPush(push *controller.Push) error {
-	if a.controlled.stored == push {
+	if a.controller.storedPush == push {
 		return nil
 	}
 	var b pubsub.Batch
@@ -87,19 +87,19 @@ func (a *agent) holdPush(push *controller.Push) error {
 	if err := a.State.Commit(&b); err != nil {
 		return fmt.Errorf("cannot store the controller's config: %w", err)
 	}
-	a.controlled.stored = push
+	a.controller.storedPush = push
 	return nil
 }
 
-// storedPush returns the push that an earlier process has held, if it is still the latest. An older
-// release leaves the topic as it is, whatever it takes from the controller meanwhile.
-func (a *agent) storedPush() (*controller.Push, error) {
+// loadHeldPush returns the push that an earlier process has stored, if it is still the latest. It may
+// not be, because an older release publishes the controller's configs without clearing the topic.
+func (a *agent) loadHeldPush() (*controller.Push, error) {
 	parts, err := heldTopic.Published(a.State)
 	head := parts[store.Only]
-	overtaken := slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool {
+	superseded := slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool {
 		return e.Generation > head.Generation && e.Source == store.FromController
 	})
-	if err != nil || head.Terms == nil || overtaken || !a.history.Has(head.Generation) || !a.revision.Trial.Holds() && !a.revision.Reverted {
+	if err != nil || head.Settings == nil || superseded || !a.history.Has(head.Generation) || !a.revision.Trial.Holds() && !a.revision.Reverted {
 		return nil, err
 	}
 	return joinPush(parts), nil

@@ -16,21 +16,28 @@ import (
 // restartTopic is stored in the same commit as the config that its records describe.
 const restartTopic pubsub.Topic[restart.Record] = "app-restarts"
 
-// restarts is the state of the restart and purge commands of a controller's apps.
+// restarts is the state of the controller's commands to restart or purge apps.
 type restarts struct {
 	records restart.Records
 	// latest has the last command of each active app, since this process has started.
 	latest map[string]report.Restart
-	// progress follows the services that take an app down. It is nil until one has to be.
+	// progress follows the services that take an app down. It is nil until the first restart.
 	progress map[string]*service.Upstream[store.ServiceProgress]
 }
 
-func (r *restarts) put(b *pubsub.Batch, next restart.Records) {
-	store.PutChanges(b, restartTopic, r.records, next, func(x, y restart.Record) bool { return x == y })
+// publishWithRestarts publishes a controller's config together with its apps' restart records.
+func (a *agent) publishWithRestarts(b *pubsub.Batch, next config.Config, records restart.Records) error {
+	r := &a.controller.restarts
+	store.PutChanges(b, restartTopic, r.records, records, func(x, y restart.Record) bool { return x == y })
+	err := a.publishIfNew(b, change{next, a.revisionFrom(store.FromController)}, true)
+	if err == nil {
+		r.setRecords(records, a.revision.Generation)
+	}
+	return err
 }
 
-// take is for records that have been stored with a generation.
-func (r *restarts) take(next restart.Records, generation uint64) {
+// setRecords is called once the records have been stored with that generation.
+func (r *restarts) setRecords(next restart.Records, generation uint64) {
 	latest := map[string]report.Restart{}
 	for id, record := range next {
 		if record.Stopping != "" && record.Stopping != r.records[id].Stopping {
@@ -44,32 +51,28 @@ func (r *restarts) take(next restart.Records, generation uint64) {
 
 // resumeApps publishes the second config of a restart, once the services have carried out the first.
 func (a *agent) resumeApps(ctx context.Context) error {
-	c := a.controlled
+	c := a.controller
 	if c == nil || !c.restarts.records.AnyStopping() || !a.runsControllersConfig() || !a.appsAreDown(ctx) {
 		return nil
 	}
 	next := a.config
 	records, apps := c.restarts.records.Resume(next.Apps, time.Now().UTC())
 	next.Apps = apps
-	var b pubsub.Batch
-	c.restarts.put(&b, records)
 	before := a.revision.Generation
-	if err := a.publishIfNew(&b, change{next, a.controllersRevision()}, true); err != nil {
-		return err
+	err := a.publishWithRestarts(&pubsub.Batch{}, next, records)
+	if err == nil && c.pushGeneration == before {
+		c.pushGeneration = a.revision.Generation
 	}
-	if c.restarts.take(records, a.revision.Generation); c.taken == before {
-		c.taken = a.revision.Generation
-	}
-	return nil
+	return err
 }
 
 func (a *agent) runsControllersConfig() bool {
 	return a.history.Has(a.revision.Generation) && !a.revision.Trial.Running() && (a.revision.Source == store.FromController || a.revision.Reverted)
 }
 
-// appsAreDown waits for devicemgr only if VFs are concerned, and not for long, as it must not keep interfaces down.
+// appsAreDown waits for devicemgr only if a stopping app has VFs, and only briefly, so that it cannot keep interfaces down.
 func (a *agent) appsAreDown(ctx context.Context) bool {
-	r := &a.controlled.restarts
+	r := &a.controller.restarts
 	if r.progress == nil {
 		r.progress = map[string]*service.Upstream[store.ServiceProgress]{}
 		for _, name := range []string{store.Zedrouter, store.Devicemgr} {
@@ -81,5 +84,5 @@ func (a *agent) appsAreDown(ctx context.Context) bool {
 		return r.progress[name].Items[store.Only].Generation >= a.revision.Generation
 	}
 	hasVFs := slices.ContainsFunc(a.config.Apps, func(app config.App) bool { return len(app.Devices) > 0 && r.records[app.ID].Stopping != "" })
-	return done(store.Zedrouter) && (!hasVFs || done(store.Devicemgr) || time.Since(a.revision.Time).Abs() > returnTimeout)
+	return done(store.Zedrouter) && (!hasVFs || done(store.Devicemgr) || time.Since(a.revision.Time).Abs() > serviceTimeout)
 }

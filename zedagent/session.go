@@ -24,8 +24,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/report"
 )
 
-// reportPause merges the changes of a node that is at work.
-const reportPause = 250 * time.Millisecond
+// minReportInterval merges changes that come in quick succession into one report.
+const minReportInterval = 250 * time.Millisecond
 
 // maxContactError is in bytes. The error is logged and published, and may list each fault of a large config.
 const maxContactError = 2048
@@ -40,7 +40,7 @@ type session struct {
 	status   *status.Reader
 	nim      *pubsub.Subscriber
 	fallback *pubsub.Table[config.Port]
-	// health is zedrouter's.
+	// health is zedrouter's health store.
 	health *pubsub.Subscriber
 	usage  *pubsub.Table[store.Usage]
 	// replaced is as [report.Node.Replaced].
@@ -48,29 +48,29 @@ type session struct {
 	boot     time.Time
 
 	poll, info, metrics schedule
-	// audience is who has taken the reports so far.
-	audience string
+	// reportsSentTo identifies the UUID, epoch and registration of the reports so far. If it changes, all are sent again.
+	reportsSentTo string
 
 	// The rest is shared with the loop.
 	mutex sync.Mutex
-	exchange
-	// abandon ends the request under way.
-	abandon context.CancelFunc
+	sharedState
+	// cancelRequest ends the request under way.
+	cancelRequest context.CancelFunc
 }
 
-// exchange is what the loop and the session leave for each other.
-type exchange struct {
-	// node, hash and uplinks come from the loop. The hash is that of the last config that it has been given.
+// sharedState is the data that the loop and the session pass to each other.
+type sharedState struct {
+	// node, hash and uplinks come from the loop. The hash is that of the last config that the loop has been given.
 	node                report.Node
 	hash                string
 	uplinks             []reach.Uplink
 	newUplinks, pollNow bool
-	// metricsNow is set by a new config, as a controller learns from the metrics that it has been taken.
+	// metricsNow is set by a new config, because a controller learns from the metrics that its config is in force.
 	metricsNow bool
 	// delivery is written by both.
 	delivery report.Delivery
-	// unstored is why the loop cannot store the push.
-	unstored error
+	// storeErr is why the loop cannot store the push.
+	storeErr error
 	// push, contact and damage come from the session.
 	push    *controller.Push
 	contact status.Controller
@@ -87,7 +87,7 @@ type schedule struct {
 	err      error
 }
 
-// wait is sooner after a failure, and grows back to the interval.
+// wait returns the time until the next request. After a failure that is a second, which doubles up to the interval.
 func (s *schedule) wait(interval time.Duration) time.Duration {
 	if s.failures > 0 {
 		interval = min(max(interval, time.Second), time.Second<<min(s.failures-1, 16))
@@ -98,7 +98,7 @@ func (s *schedule) wait(interval time.Duration) time.Duration {
 	return time.Duration(float64(interval)*s.jitter) - time.Since(s.last)
 }
 
-// done spreads the requests of a fleet that has come back at one moment.
+// done records a result. Its jitter spreads the requests of many nodes that come back at the same moment.
 func (s *schedule) done(err error) {
 	if s.last, s.jitter, s.err = time.Now(), 0.75+rand.Float64()/2, err; err != nil {
 		s.failures++
@@ -107,26 +107,26 @@ func (s *schedule) done(err error) {
 	}
 }
 
-func (s *session) shared(work func(*exchange)) {
+func (s *session) withShared(work func(*sharedState)) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	work(&s.exchange)
+	work(&s.sharedState)
 }
 
-// use takes the ports as they are now. A request that waits on the old ones is given up.
-func (s *session) use(uplinks []reach.Uplink) {
-	s.shared(func(e *exchange) {
+// setUplinks replaces the ports, and cancels a request that is waiting on the old ones.
+func (s *session) setUplinks(uplinks []reach.Uplink) {
+	s.withShared(func(e *sharedState) {
 		e.unanswered = nil
-		if e.uplinks, e.newUplinks = uplinks, true; s.abandon != nil {
-			s.abandon()
+		if e.uplinks, e.newUplinks = uplinks, true; s.cancelRequest != nil {
+			s.cancelRequest()
 		}
 	})
 	s.woken.Notify()
 }
 
-// noteUnanswered has the loop tell nim of a port through which the controller has not answered.
+// noteUnanswered makes the loop tell nim of a port through which the controller has not answered.
 func (s *session) noteUnanswered(port string) {
-	s.shared(func(e *exchange) {
+	s.withShared(func(e *sharedState) {
 		next := map[string]time.Duration{}
 		maps.Copy(next, e.unanswered)
 		next[port], e.unanswered = store.SinceBoot(), next
@@ -137,7 +137,7 @@ func (s *session) noteUnanswered(port string) {
 func (s *session) run(ctx context.Context) {
 	s.status.Watch(ctx, s.woken.Notify)
 	for ctx.Err() == nil {
-		wait := s.turn(ctx)
+		wait := s.sendDue(ctx)
 		select {
 		case <-ctx.Done():
 		case <-s.woken:
@@ -146,16 +146,16 @@ func (s *session) run(ctx context.Context) {
 	}
 }
 
-// turn makes the requests that are due, and returns how long there is until the next.
-func (s *session) turn(ctx context.Context) time.Duration {
+// sendDue makes the requests that are due, and returns how long there is until the next.
+func (s *session) sendDue(ctx context.Context) time.Duration {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var now exchange
-	s.shared(func(e *exchange) {
-		now, e.newUplinks, e.pollNow, e.metricsNow, s.abandon = *e, false, false, false, cancel
+	var now sharedState
+	s.withShared(func(e *sharedState) {
+		now, e.newUplinks, e.pollNow, e.metricsNow, s.cancelRequest = *e, false, false, false, cancel
 	})
-	if now.node.Delivery = now.delivery; now.unstored != nil {
-		now.node.Delivery.Refusal = cmp.Or(now.delivery.Refusal, bounded.Text(now.unstored.Error(), maxContactError))
+	if now.node.Delivery = now.delivery; now.storeErr != nil {
+		now.node.Delivery.Refusal = cmp.Or(now.delivery.Refusal, bounded.Text(now.storeErr.Error(), maxContactError))
 	}
 	if now.metricsNow {
 		s.metrics.last = time.Time{}
@@ -164,58 +164,58 @@ func (s *session) turn(ctx context.Context) time.Duration {
 		s.poll.last = time.Time{}
 	}
 	if now.newUplinks {
-		s.client.Use(now.uplinks)
+		s.client.SetUplinks(now.uplinks)
 		for _, kind := range []*schedule{&s.poll, &s.info, &s.metrics} {
 			if kind.failures > 0 {
 				kind.last, kind.failures = time.Time{}, 1
 			}
 		}
 	}
-	terms := now.node.Terms
-	polls, counts := terms.Timer(eveapi.ConfigInterval), terms.Timer(eveapi.MetricsInterval)
+	settings := now.node.Settings
+	pollInterval, metricsInterval := settings.Timer(eveapi.ConfigInterval), settings.Timer(eveapi.MetricsInterval)
 	finish := func(kind *schedule, err error) {
 		if ctx.Err() == nil {
 			kind.done(err)
-			s.show()
+			s.updateContact()
 		}
 	}
-	if s.poll.wait(polls) <= 0 {
+	if s.poll.wait(pollInterval) <= 0 {
 		finish(&s.poll, s.askForConfig(ctx, now.hash))
 		return 0
 	}
 	if s.client.UUID == "" || errors.Is(s.poll.err, controller.ErrUnreachable) {
-		return s.poll.wait(polls)
+		return s.poll.wait(pollInterval)
 	}
-	if s.metrics.wait(counts) <= 0 {
-		finish(&s.metrics, s.sendMetrics(ctx, s.look(now.node)))
+	if s.metrics.wait(metricsInterval) <= 0 {
+		finish(&s.metrics, s.sendMetrics(ctx, s.addObservations(now.node)))
 		return 0
 	}
-	pause := reportPause - time.Since(s.info.last)
+	pause := minReportInterval - time.Since(s.info.last)
 	if s.info.failures > 0 {
-		pause = s.info.wait(polls)
+		pause = s.info.wait(pollInterval)
 	}
 	if pause <= 0 {
-		if finish(&s.info, s.sendInfo(ctx, s.look(now.node), polls)); s.info.failures > 0 {
+		if finish(&s.info, s.sendInfo(ctx, s.addObservations(now.node), pollInterval)); s.info.failures > 0 {
 			return 0
 		}
-		pause = max(s.outbox.Wait(terms.Timer(eveapi.InfoInterval)), reportPause)
+		pause = max(s.outbox.Wait(settings.Timer(eveapi.InfoInterval)), minReportInterval)
 	}
-	return min(s.poll.wait(polls), s.metrics.wait(counts), pause)
+	return min(s.poll.wait(pollInterval), s.metrics.wait(metricsInterval), pause)
 }
 
 func (s *session) askForConfig(ctx context.Context, hash string) error {
 	device, damage, err := identity.Device(s.service.Dirs)
-	s.shared(func(e *exchange) { e.damage = append(e.damage, damage...) })
+	s.withShared(func(e *sharedState) { e.damage = append(e.damage, damage...) })
 	if err != nil {
 		return err
 	}
-	s.client.Be(device)
+	s.client.SetDevice(device)
 	push, err := s.client.Config(ctx, hash)
-	s.shared(func(e *exchange) {
+	s.withShared(func(e *sharedState) {
 		if push != nil {
 			err = e.receive(push)
 		}
-		if refusal := (*controller.Refusal)(nil); errors.As(err, &refusal) {
+		if refusal, refused := errors.AsType[*controller.Refusal](err); refused {
 			e.delivery.Refusal = bounded.Text(refusal.Error(), maxContactError)
 			e.delivery.Received = cmp.Or(refusal.Received, e.delivery.Received)
 		} else if err == nil {
@@ -229,21 +229,21 @@ func (s *session) askForConfig(ctx context.Context, hash string) error {
 }
 
 // receive leaves a push for the loop, unless it is older than the last.
-func (e *exchange) receive(push *controller.Push) error {
-	floor := e.node.Terms
-	if e.push != nil && e.push.Timestamp.After(floor.Timestamp) {
-		floor = e.push.Terms
+func (e *sharedState) receive(push *controller.Push) error {
+	latest := e.node.Settings
+	if e.push != nil && e.push.Timestamp.After(latest.Timestamp) {
+		latest = e.push.Settings
 	}
-	if push.UUID == floor.UUID && !push.Timestamp.IsZero() && push.Timestamp.Before(floor.Timestamp) {
+	if push.UUID == latest.UUID && !push.Timestamp.IsZero() && push.Timestamp.Before(latest.Timestamp) {
 		return &controller.Refusal{Cause: fmt.Errorf("the controller's config is older than the last: it is from %s, not %s",
-			push.Timestamp.Format(time.RFC3339), floor.Timestamp.Format(time.RFC3339))}
+			push.Timestamp.Format(time.RFC3339), latest.Timestamp.Format(time.RFC3339))}
 	}
 	e.push, e.hash, e.delivery.Received = push, push.Hash, push.Received
 	return nil
 }
 
-// look adds what the other services and the kernel say.
-func (s *session) look(n report.Node) report.Node {
+// addObservations adds the other services' status and the kernel's data on bonds and the boot time.
+func (s *session) addObservations(n report.Node) report.Node {
 	s.nim.Update()
 	n.Status, n.Fallback = s.status.Read(), store.Sorted(s.fallback.Items())
 	if probe := n.Status.Probe; probe != nil && probe.State == status.ProbeFallback && !probe.LastResort {
@@ -256,14 +256,14 @@ func (s *session) look(n report.Node) report.Node {
 
 var errPollDue = errors.New("a poll is due")
 
-func (s *session) sendInfo(ctx context.Context, n report.Node, polls time.Duration) error {
-	if audience := fmt.Sprint(s.client.UUID, n.Terms.Epoch, s.client.Registrations); audience != s.audience {
-		s.audience = audience
+func (s *session) sendInfo(ctx context.Context, n report.Node, pollInterval time.Duration) error {
+	if reportsSentTo := fmt.Sprint(s.client.UUID, n.Settings.Epoch, s.client.Registrations); reportsSentTo != s.reportsSentTo {
+		s.reportsSentTo = reportsSentTo
 		s.outbox.Forget()
 	}
 	sent := 0
 	err := s.outbox.Flush(n, s.client.UUID, func(message *eveapi.ZInfoMsg) error {
-		if sent++; sent > 1 && s.poll.wait(polls) <= 0 {
+		if sent++; sent > 1 && s.poll.wait(pollInterval) <= 0 {
 			return errPollDue
 		}
 		return s.client.Report(ctx, message)
@@ -276,7 +276,7 @@ func (s *session) sendInfo(ctx context.Context, n report.Node, polls time.Durati
 
 func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
 	s.health.Update()
-	message, err := report.Metrics(n, s.client.UUID, report.Counts{Drops: s.usage.Items()[store.Only].Drops, Contacts: s.client.Tallies()})
+	message, err := report.Metrics(n, s.client.UUID, s.usage.Items()[store.Only].Drops, s.client.RequestCounts())
 	if err == nil {
 		err = s.client.Report(ctx, message)
 	}
@@ -286,9 +286,9 @@ func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
 	return nil
 }
 
-func (s *session) show() {
+func (s *session) updateContact() {
 	changed := false
-	s.shared(func(e *exchange) {
+	s.withShared(func(e *sharedState) {
 		before := e.contact
 		e.contact.UUID, e.contact.Error = cmp.Or(s.client.UUID, e.contact.UUID), ""
 		if !s.client.Contact.IsZero() {

@@ -12,16 +12,16 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-var errStartUnknown = errors.New("cannot tell whether a later config is stored")
+var errInitialUnknown = errors.New("cannot tell whether a later config is stored")
 
-// findStart makes sure that the node never goes back to a config that it has left behind.
-func (a *agent) findStart() error {
+// chooseInitialConfig compares the stored config with those of the other services, so that the node never goes back to an outdated one.
+func (a *agent) chooseInitialConfig() error {
 	accepted := store.NewConfigView(a.Dirs.SharedState(store.Zedrouter))
 	ofNim, nimState := store.ReadRevision(a.Dirs.SharedState(store.Nim))
 	ofDevicemgr, devicemgrState := store.ReadRevision(a.Dirs.SharedState(store.Devicemgr))
 	requests := a.requested.Update()
 	if err := cmp.Or(accepted.Update().Err(), nimState.Err(), devicemgrState.Err(), requests.Err()); err != nil {
-		return fmt.Errorf("%w: %w", errStartUnknown, err)
+		return fmt.Errorf("%w: %w", errInitialUnknown, err)
 	}
 	latest := accepted.Revision()
 	for _, revision := range []store.Revision{ofNim, ofDevicemgr} {
@@ -31,30 +31,30 @@ func (a *agent) findStart() error {
 	}
 	switch own := a.State.State(); {
 	case latest.Generation > a.revision.Generation && latest.Reverted && latest.Request == a.revision.Request && a.revision.Trial.Running():
-		// The trial has ended in an earlier boot, when this store took no writes. It ends again, whatever the clock says.
+		// The trial expired in an earlier boot, while this store could not be written. Expire it again, whatever the clock says.
 		a.revision.Generation, a.revision.Trial.Length = latest.Generation, 0
 	case accepted.Revision().Generation > a.revision.Generation:
 		a.Log.Warn("the stored config is lost or outdated; taking the one that zedrouter has accepted")
-		a.start = &change{accepted.Config(), accepted.Revision()}
-		a.start.revision.Generation, a.start.revision.Source, a.start.revision.Trial = latest.Generation, "recovered after damage", store.Trial{}
+		a.initial = &change{accepted.Config(), accepted.Revision()}
+		a.initial.revision.Generation, a.initial.revision.Source, a.initial.revision.Trial = latest.Generation, "recovered after damage", store.Trial{}
 	case latest.Generation > a.revision.Generation:
-		// Nobody has the latest config whole. The next request starts above it.
+		// No service has all of the latest config. The next request gets a higher generation.
 		a.revision.Generation = latest.Generation
-	case a.startFile != "" && own.Availability == pubsub.NeverPublished && requests.Availability == pubsub.NeverPublished:
-		c, err := readFile(a.startFile)
+	case a.initialFile != "" && own.Availability == pubsub.NeverPublished && requests.Availability == pubsub.NeverPublished:
+		c, err := readFile(a.initialFile)
 		if err != nil {
 			return err
 		}
-		a.start = &change{c, store.Revision{Source: "run --config " + a.startFile}}
+		a.initial = &change{c, store.Revision{Source: "run --config " + a.initialFile}}
 	case requests.Recovered && !own.Recovered && a.revision.Request == 0 && (a.revision.Source == store.FromController || a.revision.Source == bootstrapSource):
-		// The node has started anew under its controller since that request was set aside.
+		// The node has been set up again by its controller since that request was set aside as damaged, so skip the request.
 		revision := a.revision
 		revision.Request = a.requests.Items()[store.Only].Serial
-		if err := a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow); err != nil {
-			return fmt.Errorf("%w: %w", errStartUnknown, err)
+		if err := a.commitRevision(&pubsub.Batch{}, revision, a.State.CommitOrOverflow); err != nil {
+			return fmt.Errorf("%w: %w", errInitialUnknown, err)
 		}
 	}
-	a.startFound = true
+	a.initialChosen = true
 	return nil
 }
 
@@ -68,20 +68,20 @@ func readFile(path string) (config.Config, error) {
 	return config.ReadValid(path, file)
 }
 
-// publishStart returns an error while no other config may be published.
-func (a *agent) publishStart() error {
-	if !a.startFound {
-		// A node that has its config goes on with that, so that a trial still ends.
-		if err := a.findStart(); err != nil && !a.history.Has(a.revision.Generation) {
+// publishInitialConfig returns an error while no other config may be published.
+func (a *agent) publishInitialConfig() error {
+	if !a.initialChosen {
+		// A node that has its config carries on with it despite the error, so that a trial can still expire.
+		if err := a.chooseInitialConfig(); err != nil && !a.history.Has(a.revision.Generation) {
 			return err
 		}
 	}
-	if a.start == nil {
+	if a.initial == nil {
 		return nil
 	}
-	err := a.publish(&pubsub.Batch{}, *a.start)
+	err := a.publish(&pubsub.Batch{}, *a.initial)
 	if err == nil {
-		a.start = nil
+		a.initial = nil
 	}
 	return err
 }

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// returnTimeout bounds how long a service that is down holds up the controller's config.
-	returnTimeout = 10 * time.Second
-	// confirmationTimeout bounds how long the end of a trial waits for requests that cannot be read, as they may confirm it.
+	// serviceTimeout bounds the wait for a service that may be down, before the controller's next config is published.
+	serviceTimeout = 10 * time.Second
+	// confirmationTimeout bounds how long an expired trial waits for an unreadable request store, which may hold its confirmation.
 	confirmationTimeout = 10 * time.Second
 )
 
-// publishWhatRuns makes the config fit to fall back on. An invalid object in it stands for its
-// last accepted version, and after a trial that would be the trial's.
-func (a *agent) publishWhatRuns() error {
+// publishRunningConfig makes the present config safe to fall back on, by replacing each invalid object with its
+// last accepted version. Otherwise that object would keep the trial's version after the fallback.
+func (a *agent) publishRunningConfig() error {
 	accepted := store.NewConfigView(a.Dirs.SharedState(store.Zedrouter))
 	if err := accepted.Update().Err(); err != nil {
 		return fmt.Errorf("cannot read the config to fall back on: %w", err)
@@ -42,17 +42,17 @@ func (a *agent) takeConfirmation() error {
 	a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
 	revision.Trial = store.Trial{}
 	// The confirmation stays in the request store, so a full disk need not undo it.
-	return a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
+	return a.commitRevision(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
 }
 
 // endOverride goes straight to a config that the controller has sent meanwhile, if that can be stored.
 func (a *agent) endOverride(revision store.Revision, fallback uint64) error {
 	a.Log.WithField("generation", revision.Generation).Info("the override has ended")
 	back := a.history.At(fallback, a.config)
-	if push := a.heldPush(); push != nil {
+	if push := a.pendingPush(); push != nil {
 		verdict := config.Accept(push.Config, back)
 		if len(verdict.Problems) > 0 {
-			// An invalid object stands for its last accepted version, which must not be the override's.
+			// An invalid object keeps its last accepted version, which must not be the override's.
 			verdict.Running.Probe = back.Probe
 			back = verdict.Running
 		} else if a.publishPush() == nil {
@@ -63,13 +63,13 @@ func (a *agent) endOverride(revision store.Revision, fallback uint64) error {
 	if slices.ContainsFunc(a.history.Entries(), func(e history.Entry) bool { return e.Generation == fallback && e.Source == bootstrapSource }) {
 		revision.Source = bootstrapSource
 	}
-	return a.publishRegardless(change{back, revision})
+	return a.publishOrOverflow(change{back, revision})
 }
 
-// returning reports whether a service has yet to accept the config that has followed a trial.
-func (a *agent) returning() bool {
+// revertPending reports whether a service has yet to accept the config that has followed a trial.
+func (a *agent) revertPending() bool {
 	since := time.Since(a.revision.Time)
-	return a.revision.Reverted && since >= 0 && since < returnTimeout && slices.ContainsFunc(store.Services, func(name string) bool {
+	return a.revision.Reverted && since >= 0 && since < serviceTimeout && slices.ContainsFunc(store.Services, func(name string) bool {
 		accepted, _ := store.ReadRevision(a.Dirs.SharedState(name))
 		return accepted.Generation < a.revision.Generation
 	})
@@ -90,13 +90,13 @@ func (a *agent) checkTrialDeadline() error {
 		a.Log.WithField("generation", revision.Generation).Warn("the config was not confirmed in time")
 		revision.Reverted = true
 		revision.Source = fmt.Sprintf("back to %d, as %d was not confirmed", trial.Fallback, revision.Generation)
-		return a.publishRegardless(change{a.history.At(trial.Fallback, a.config), revision})
+		return a.publishOrOverflow(change{a.history.At(trial.Fallback, a.config), revision})
 	}
-	a.alarm.Reset(left)
+	a.trialTimer.Reset(left)
 	if trial.Boot == boot {
 		return nil
 	}
 	revision.Trial = trial.Restart(boot, left)
-	// Until the trial counts from this boot, a clock that is behind would keep it from ever ending.
-	return a.amend(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
+	// Count the trial from this boot, or else a clock that is behind would keep it from ever ending.
+	return a.commitRevision(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
 }

@@ -28,16 +28,16 @@ type Options struct {
 	Config string
 	// Controller is zero for a node that has none.
 	Controller Controller
-	// Version is that of the software, as a controller is told.
+	// Version is the software version that is reported to a controller.
 	Version string
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
 }
 
-// Controller says how to reach one that speaks the EVE device API v2.
+// Controller says how to reach a controller that speaks the EVE device API v2.
 type Controller struct {
 	URL string
-	// RootCert is the PEM file of the root under which the controller signs.
+	// RootCert is the PEM file of the root CA of the controller's signing certificates.
 	RootCert string
 	// OnboardCert and OnboardKey are PEM files too. With Serial, they let the node register.
 	OnboardCert, OnboardKey, Serial string
@@ -57,24 +57,24 @@ type agent struct {
 	requests      *pubsub.Table[store.Request]
 	confirmations *pubsub.Table[uint64]
 	restored      ipam.Allocations
-	fed           *fdb.Pruner
-	// controlled is nil without a controller.
-	controlled      *controlled
-	controllerNoted bool
+	fdbPruner     *fdb.Pruner
+	// controller is nil without a controller.
+	controller          *controllerState
+	controllerURLStored bool
 
-	// startFile is [Options.Config]. startFound is false until all that decides the start has been read.
-	startFile  string
-	startFound bool
-	// start is the config to publish first, if the store has none or an outdated one.
-	start     *change
-	repairers []*repairer
-	alarm     *time.Timer
+	// initialFile is [Options.Config]. initialChosen is false until chooseInitialConfig has been able to read all stores.
+	initialFile   string
+	initialChosen bool
+	// initial is the config to publish first, if the store has none or an outdated one.
+	initial    *change
+	repairers  []*repairer
+	trialTimer *time.Timer
 }
 
 // change is a config that is to be published.
 type change struct {
 	config config.Config
-	// revision has the generation that the new one must be above.
+	// revision has the last generation. Publishing adds one to it.
 	revision store.Revision
 }
 
@@ -87,38 +87,38 @@ func Run(ctx context.Context, options Options) error {
 	defer s.Close()
 	a := &agent{
 		Service: s, requested: store.NewConfigView(pubsub.NewSubscriber(s.Dirs.Requests())), requestsRead: time.Now(),
-		alarm: time.AfterFunc(0, s.Wake), fed: fdb.NewPruner(s.Dirs), startFile: options.Config,
+		trialTimer: time.AfterFunc(0, s.Wake), fdbPruner: fdb.NewPruner(s.Dirs), initialFile: options.Config,
 	}
-	defer a.alarm.Stop()
+	defer a.trialTimer.Stop()
 	requests := a.requested.Subscriber
 	a.requests, a.confirmations, a.restored = store.Requests.Table(requests), store.Confirmations.Table(requests), store.FollowAllocations(requests)
 	if a.config, a.revision, err = store.PublishedConfig(s.State); err == nil {
 		a.history, err = history.Published(s.State)
 	}
 	if err == nil {
-		err = a.findStart()
+		err = a.chooseInitialConfig()
 	}
-	if err != nil && !errors.Is(err, errStartUnknown) {
+	if err != nil && !errors.Is(err, errInitialUnknown) {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a.repairers = []*repairer{newRepairer(ctx, s.Dirs.Requests(), s.Wake), newRepairer(ctx, s.Dirs.Feeds(), s.Wake)}
-	if err := a.control(ctx, identity.Files(options.Controller), options.Version); err != nil {
+	if err := a.initController(ctx, identity.Files(options.Controller), options.Version); err != nil {
 		return err
 	}
-	if a.controlled != nil {
+	if a.controller != nil {
 		var session sync.WaitGroup
 		defer session.Wait()
 		defer cancel()
-		a.inform(nil)
-		session.Go(func() { a.controlled.session.run(ctx) })
+		a.syncWithSession(nil)
+		session.Go(func() { a.controller.session.run(ctx) })
 	}
 	return s.Loop(ctx, a.pass)
 }
 
 func (a *agent) pass(ctx context.Context) {
-	err := a.publishStart()
+	err := a.publishInitialConfig()
 	if err == nil {
 		if failure := a.requested.Update().Err(); failure != nil {
 			err = fmt.Errorf("cannot read the requests: %w", failure)
@@ -127,10 +127,10 @@ func (a *agent) pass(ctx context.Context) {
 		}
 		// A confirmation may be for the trial that the request ends, or for the one that it begins.
 		err = errors.Join(err, a.takeConfirmation(), a.handleRequest(), a.takeConfirmation(), a.checkTrialDeadline(),
-			a.takePush(), a.resumeApps(ctx), a.bootstrap(), a.noteController(), a.pruneFeeds())
+			a.takePush(), a.resumeApps(ctx), a.bootstrap(), a.storeControllerURL(), a.pruneFeeds())
 	}
-	if a.controlled != nil {
-		a.inform(err)
+	if a.controller != nil {
+		a.syncWithSession(err)
 	}
 	progress := store.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config-not-taken", err); err != nil {
@@ -138,8 +138,8 @@ func (a *agent) pass(ctx context.Context) {
 	}
 	a.Report(&pubsub.Batch{}, progress)
 	if a.Sweeping() {
-		for _, m := range a.repairers {
-			a.NoteDamage(m.repair(ctx)...)
+		for _, r := range a.repairers {
+			a.NoteDamage(r.repair(ctx)...)
 		}
 	}
 }
@@ -149,19 +149,18 @@ func (a *agent) handleRequest() error {
 	if request.Serial <= a.revision.Request {
 		return nil
 	}
-	next := change{a.requested.Config(), store.Revision{
-		Generation: a.revision.Generation, Request: request.Serial, Source: request.Source, Restored: a.revision.Restored,
-	}}
+	next := change{a.requested.Config(), a.revisionFrom(request.Source)}
+	next.revision.Request = request.Serial
 	var b pubsub.Batch
 	if request.Restored > a.revision.Restored {
 		next.revision.Restored = request.Restored
 		store.PutAllocations(&b, a.restored)
 	}
 	if request.ConfirmWithin > 0 {
-		// One trial after another still falls back on the last confirmed config.
+		// A trial that follows another still falls back on the last confirmed config.
 		trial := a.revision.Trial
 		if !trial.Running() {
-			if err := a.publishWhatRuns(); err != nil {
+			if err := a.publishRunningConfig(); err != nil {
 				return err
 			}
 			trial.Fallback, next.revision.Generation = a.revision.Generation, a.revision.Generation
@@ -172,16 +171,21 @@ func (a *agent) handleRequest() error {
 	return a.publishIfNew(&b, next, false)
 }
 
-// publishIfNew lets the same config keep its generation, and its source unless that is to be claimed.
-func (a *agent) publishIfNew(b *pubsub.Batch, next change, claim bool) error {
+// revisionFrom starts the revision of a config from that source, with the present counters and no trial.
+func (a *agent) revisionFrom(source string) store.Revision {
+	return store.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: source}
+}
+
+// publishIfNew publishes a config that differs. An equal one keeps its generation, and also its source unless replaceSource is set.
+func (a *agent) publishIfNew(b *pubsub.Batch, next change, replaceSource bool) error {
 	if !a.history.Has(a.revision.Generation) || next.revision.Restored != a.revision.Restored || !store.SameConfig(a.config, next.config) {
 		return a.publish(b, next)
 	}
 	next.revision.Time, next.revision.OldestInHistory = a.revision.Time, a.revision.OldestInHistory
-	if !claim {
+	if !replaceSource {
 		next.revision.Source = a.revision.Source
 	}
-	return a.amend(b, next.revision, a.State.Commit)
+	return a.commitRevision(b, next.revision, a.State.Commit)
 }
 
 // publish commits a config as the next generation.
@@ -189,17 +193,17 @@ func (a *agent) publish(b *pubsub.Batch, next change) error {
 	if err := a.pruneFeeds(); err != nil && (!errors.Is(err, fdb.ErrUnread) || fdb.AddsOverlay(a.config, next.config)) {
 		return err
 	}
-	return a.publishBy(a.State.Commit, b, next)
+	return a.publishWith(a.State.Commit, b, next)
 }
 
-// publishRegardless publishes a config even if the disk takes no writes. That config then lasts only
+// publishOrOverflow publishes a config even if the disk takes no writes. That config then lasts only
 // until a reboot, so it must be one that the next boot derives again from what is on the disk.
-func (a *agent) publishRegardless(next change) error {
+func (a *agent) publishOrOverflow(next change) error {
 	_ = a.pruneFeeds() // Each pass tries again, and reports the error.
-	return a.publishBy(a.State.CommitOrOverflow, &pubsub.Batch{}, next)
+	return a.publishWith(a.State.CommitOrOverflow, &pubsub.Batch{}, next)
 }
 
-func (a *agent) publishBy(commit func(*pubsub.Batch) error, b *pubsub.Batch, next change) error {
+func (a *agent) publishWith(commit func(*pubsub.Batch) error, b *pubsub.Batch, next change) error {
 	revision := next.revision
 	revision.Generation++
 	revision.Time = time.Now().UTC()
@@ -211,7 +215,7 @@ func (a *agent) publishBy(commit func(*pubsub.Batch) error, b *pubsub.Batch, nex
 	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
 	past := a.history.Add(b, entry, a.config, next.config, keepFrom)
 	revision.OldestInHistory = past.Entries()[0].Generation
-	if err := a.amend(b, revision, commit); err != nil {
+	if err := a.commitRevision(b, revision, commit); err != nil {
 		return err
 	}
 	a.config, a.history = next.config, past
@@ -219,16 +223,16 @@ func (a *agent) publishBy(commit func(*pubsub.Batch) error, b *pubsub.Batch, nex
 	return nil
 }
 
-// pruneFeeds goes only by a config that is whole and current.
+// pruneFeeds removes the forwarding entries of deleted overlays, unless the config is lost or outdated.
 func (a *agent) pruneFeeds() error {
-	if a.start != nil || !a.history.Has(a.revision.Generation) {
+	if a.initial != nil || !a.history.Has(a.revision.Generation) {
 		return nil
 	}
-	return a.fed.Prune(context.Background(), a.config)
+	return a.fdbPruner.Prune(context.Background(), a.config)
 }
 
-// amend commits a batch with a new description of the config.
-func (a *agent) amend(b *pubsub.Batch, revision store.Revision, commit func(*pubsub.Batch) error) error {
+// commitRevision commits a batch together with a new revision.
+func (a *agent) commitRevision(b *pubsub.Batch, revision store.Revision, commit func(*pubsub.Batch) error) error {
 	store.Revisions.Put(b, store.Only, revision)
 	if err := commit(b); err != nil {
 		return fmt.Errorf("cannot store the config: %w", err)

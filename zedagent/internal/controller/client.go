@@ -1,4 +1,4 @@
-// Package controller speaks the EVE device API v2. It hands on only what the controller has signed for this node.
+// Package controller is a client of the EVE device API v2. It returns only what the controller has signed for this node.
 package controller
 
 import (
@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	smallReply = 1 << 20
-	// configReply leaves room for the envelope.
-	configReply = plaintext.MaxFileSize + 64<<10
+	maxSmallReply = 1 << 20
+	// maxConfigReply leaves room for the envelope.
+	maxConfigReply = plaintext.MaxFileSize + 64<<10
 )
 
 var uuidText = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
@@ -34,15 +34,15 @@ type Client struct {
 	UUID string
 	// Contact is when the controller last answered anything.
 	Contact time.Time
-	// Registrations counts those after which the controller knows nothing of the node.
+	// Registrations counts how often the node has registered. After each time, the controller has none of its reports.
 	Registrations int
 
 	provision identity.Provision
 	device    identity.Signer
 	signers   signers
 	token     []byte
-	// certificates is what the last config has said of the controller's.
-	certificates string
+	// certificatesHash is the hash of the controller's certificates, as the last config gave it.
+	certificatesHash string
 }
 
 // New returns a client that has no port yet.
@@ -51,8 +51,8 @@ func New(p identity.Provision) *Client {
 	return &Client{transport: transport{server: server, ca: p.TLSCA}, provision: p}
 }
 
-// Be sets the device's key. Under another one it is another device.
-func (c *Client) Be(device identity.Signer) {
+// SetDevice sets the device's key. With a new key the node is a new device, and must onboard again.
+func (c *Client) SetDevice(device identity.Signer) {
 	if !device.Certificate.Equal(c.device.Certificate) {
 		c.device, c.UUID, c.token = device, "", nil
 	}
@@ -80,7 +80,7 @@ func (c *Client) post(ctx context.Context, path string, message proto.Message, l
 }
 
 func (c *Client) fetchSigners(ctx context.Context) error {
-	answer, err := c.exchange(ctx, "/certs", nil, smallReply)
+	answer, err := c.exchange(ctx, "/certs", nil, maxSmallReply)
 	if err == nil && answer.code != http.StatusOK {
 		err = answer.refusal()
 	}
@@ -94,7 +94,7 @@ func (c *Client) fetchSigners(ctx context.Context) error {
 	return err
 }
 
-// open follows a change of the controller's certificates.
+// open verifies and decodes a reply. If the signer is unknown, it fetches the controller's certificates again.
 func (c *Client) open(ctx context.Context, answer reply, into proto.Message) error {
 	if answer.code/100 != 2 {
 		return answer.refusal()
@@ -118,12 +118,12 @@ func (c *Client) onboard(ctx context.Context) error {
 	if c.UUID != "" {
 		return nil
 	}
-	answer, err := c.post(ctx, "/uuid", &emptypb.Empty{}, smallReply)
+	answer, err := c.post(ctx, "/uuid", &emptypb.Empty{}, maxSmallReply)
 	if err == nil && (answer.code == http.StatusUnauthorized || answer.code == http.StatusBadRequest) {
 		if err = c.register(ctx); err != nil {
 			return fmt.Errorf("register: %w", err)
 		}
-		answer, err = c.post(ctx, "/uuid", &emptypb.Empty{}, smallReply)
+		answer, err = c.post(ctx, "/uuid", &emptypb.Empty{}, maxSmallReply)
 	}
 	var response eveapi.UuidResponse
 	if err == nil {
@@ -140,14 +140,14 @@ func (c *Client) onboard(ctx context.Context) error {
 }
 
 func (c *Client) register(ctx context.Context) error {
-	twice := func(s identity.Signer) []byte { return base64.StdEncoding.AppendEncode(nil, s.CertificatePEM()) }
-	envelope, err := seal(&eveapi.ZRegisterMsg{PemCert: twice(c.device), Serial: c.provision.Serial}, c.provision.Onboarding)
+	base64PEM := func(s identity.Signer) []byte { return base64.StdEncoding.AppendEncode(nil, s.CertificatePEM()) }
+	envelope, err := seal(&eveapi.ZRegisterMsg{PemCert: base64PEM(c.device), Serial: c.provision.Serial}, c.provision.Onboarding)
 	if err != nil {
 		return err
 	}
-	envelope.SenderCert = twice(c.provision.Onboarding)
+	envelope.SenderCert = base64PEM(c.provision.Onboarding)
 	body, _ := proto.Marshal(envelope)
-	switch answer, err := c.exchange(ctx, "/register", body, smallReply); {
+	switch answer, err := c.exchange(ctx, "/register", body, maxSmallReply); {
 	case err != nil:
 		return err
 	case answer.code/100 == 2:
@@ -163,7 +163,7 @@ func (c *Client) register(ctx context.Context) error {
 }
 
 func (c *Client) attest(ctx context.Context) error {
-	answer, err := c.post(ctx, "/id/"+c.UUID+"/attest", &eveapi.ZAttestReq{ReqType: eveapi.ZAttestReqType_ATTEST_REQ_QUOTE}, smallReply)
+	answer, err := c.post(ctx, "/id/"+c.UUID+"/attest", &eveapi.ZAttestReq{ReqType: eveapi.ZAttestReqType_ATTEST_REQ_QUOTE}, maxSmallReply)
 	var verdict eveapi.ZAttestResponse
 	if err == nil {
 		err = c.open(ctx, answer, &verdict)
@@ -177,7 +177,7 @@ func (c *Client) attest(ctx context.Context) error {
 	return nil
 }
 
-// Config onboards if need be, and returns the config unless it still has that hash.
+// Config onboards if need be, and returns the controller's config, or nil if that still has the given hash.
 func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 	if err := c.onboard(ctx); err != nil {
 		return nil, err
@@ -185,11 +185,11 @@ func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 	uuid, attested := c.UUID, c.token == nil
 	var attestErr error
 	if attested {
-		// A controller that needs no token may know no attestation either.
+		// A controller that needs no token may not support attestation, so an error counts only if the config is refused.
 		attestErr = c.attest(ctx)
 	}
 	ask := func() (reply, error) {
-		return c.post(ctx, "/id/"+uuid+"/config", &eveapi.ConfigRequest{ConfigHash: hash, IntegrityToken: c.token}, configReply)
+		return c.post(ctx, "/id/"+uuid+"/config", &eveapi.ConfigRequest{ConfigHash: hash, IntegrityToken: c.token}, maxConfigReply)
 	}
 	answer, err := ask()
 	if answer.code == http.StatusForbidden && !attested {
@@ -209,27 +209,27 @@ func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 	case answer.code == http.StatusNotModified:
 		return nil, nil
 	case answer.code == http.StatusBadRequest:
-		c.UUID = "" // That is the specification's word for a device that is not known.
+		c.UUID = "" // In the specification, 400 means that the device is not known.
 	}
 	var response eveapi.ConfigResponse
 	if err := c.open(ctx, answer, &response); err != nil || response.Config == nil {
 		return nil, err
 	}
 	push, err := readPush(&response, uuid)
-	if err == nil && push.certificates != c.certificates {
-		if c.certificates != "" {
+	if err == nil && push.certificatesHash != c.certificatesHash {
+		if c.certificatesHash != "" {
 			c.signers = nil
 		}
-		c.certificates = push.certificates
+		c.certificatesHash = push.certificatesHash
 	}
 	return push, err
 }
 
-// The controller's verdicts on one report. Any other error says that no report would get through now.
+// These errors are the controller's verdict on one report. Any other error means that no report would get through now.
 var (
 	// ErrRejected is in the error of a report that the controller will not take if it is sent again.
 	ErrRejected = errors.New("the controller rejects it")
-	// ErrPostponed is in the error of one that it may take later.
+	// ErrPostponed is in the error of a report that the controller may accept later.
 	ErrPostponed = errors.New("the controller cannot take it now")
 )
 
@@ -239,14 +239,14 @@ func (c *Client) Report(ctx context.Context, message proto.Message) error {
 	if _, isMetrics := message.(*eveapi.ZMetricMsg); isMetrics {
 		path = "/metrics"
 	}
-	answer, err := c.post(ctx, "/id/"+c.UUID+path, message, smallReply)
+	answer, err := c.post(ctx, "/id/"+c.UUID+path, message, maxSmallReply)
 	if err != nil {
 		return err
 	}
 	return answer.verdict()
 }
 
-// verdict tells the answers to a report apart as EVE does.
+// verdict classifies the reply to a report as EVE does.
 func (r reply) verdict() error {
 	switch {
 	case r.code/100 == 2:
@@ -259,7 +259,7 @@ func (r reply) verdict() error {
 	return postponed{r.refusal()}
 }
 
-// postponed is [ErrPostponed] in the words of the answer alone.
+// postponed matches [ErrPostponed] without adding that error's text.
 type postponed struct{ error }
 
 func (postponed) Is(target error) bool { return target == ErrPostponed }

@@ -67,7 +67,7 @@ func signedBy(certificate *x509.Certificate, payload, signature []byte) bool {
 	return false
 }
 
-// signers has the controller's signing certificates that lead to a root, by the hash of their text as it came.
+// signers has the controller's signing certificates that chain to a trusted root, by the hash of their PEM text as received.
 type signers map[[sha256.Size]byte]*x509.Certificate
 
 // readSigners reads the answer of /certs, which one of its own certificates has signed.
@@ -75,7 +75,7 @@ func readSigners(body []byte, roots *x509.CertPool) (signers, error) {
 	var envelope eveapi.AuthContainer
 	var list eveapi.ZControllerCert
 	err := proto.Unmarshal(body, &envelope)
-	// Nothing of it is trusted yet, and two bytes are enough for an entry.
+	// The reply is not trusted yet, and two bytes can encode a whole entry, so bound it before decoding.
 	payload := envelope.GetProtectedPayload().GetPayload()
 	if err := bounded.CheckProtobuf(payload, list.ProtoReflect().Descriptor()); err != nil {
 		return nil, fmt.Errorf("the reply with the certificates: %w", err)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,27 +19,29 @@ import (
 )
 
 const (
-	// maxItems and maxText keep what is stored of a config's envelope small.
+	// maxItems and maxText bound the size of the stored [Settings].
 	maxItems, maxText = 1000, 200
 	maxUUID           = 64
+	// longestTimer is the cap on a timer item.
+	longestTimer = 24 * time.Hour
 )
 
 // Push is a whole, verified config.
 type Push struct {
 	Config config.Config
 	Hash   string
-	Terms
-	// Versions has that of each network and app, by [ObjectKey].
+	Settings
+	// Versions has the version of each network and app, by [ObjectKey].
 	Versions map[string]string
 	// Counters is by the app's ID.
 	Counters map[string]restart.Request
 	// Received is the config's timestamp, or without one the time of its arrival.
 	Received time.Time
 
-	certificates string
+	certificatesHash string
 }
 
-// Refusal is the error for a config that the controller has sent, and of which the node takes nothing.
+// Refusal is the error for a config from the controller that the node rejects as a whole.
 type Refusal struct {
 	// Received is as in [Push]. It is zero for a config that does not count as received: an outdated one, or another device's.
 	Received time.Time
@@ -47,8 +50,8 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Cause.Error() }
 
-// Terms is what a config says beside its objects.
-type Terms struct {
+// Settings is the part of a controller's config that is not its objects.
+type Settings struct {
 	UUID        string    `json:"uuid"`
 	Version     string    `json:"version,omitempty"`
 	Timestamp   time.Time `json:"timestamp,omitzero"`
@@ -60,29 +63,29 @@ type Terms struct {
 	// NoRetry is true if [eveapi.TrialRetry] is 0.
 	NoRetry bool `json:"no_retry,omitempty"`
 	// Ports is by the port's ID.
-	Ports map[string]PortTerms `json:"ports,omitempty"`
-	// Since is the node's first generation from a controller. It is zero if an older release has taken that.
+	Ports map[string]PortSettings `json:"ports,omitempty"`
+	// Since is the node's first generation from a controller. It is zero if an older release published that generation.
 	Since uint64 `json:"since,omitempty"`
-	// Timers has those that the config sets.
+	// Timers has the timers that the config sets.
 	Timers map[string]time.Duration `json:"timers,omitempty"`
 	Items  map[string]Item          `json:"items,omitempty"`
 }
 
-// PortTerms is what a config says of a port only to have it reported back.
-type PortTerms struct {
+// PortSettings has the fields of a port that the node does not use, and only reports back.
+type PortSettings struct {
 	Network string                  `json:"network,omitempty"`
 	Usage   eveapi.PhyIoMemberUsage `json:"usage,omitempty"`
 }
 
-// Item is the verdict on a config item.
+// Item is the status of a config item, as it is reported.
 type Item struct {
 	Value   string `json:"value"`
 	Error   string `json:"error,omitempty"`
 	Unknown bool   `json:"unknown,omitempty"`
 }
 
-// Timer returns one of [eveapi.Timers].
-func (t Terms) Timer(name string) time.Duration {
+// Timer returns the value of one of [eveapi.Timers], or its default.
+func (t Settings) Timer(name string) time.Duration {
 	if set := t.Timers[name]; set != 0 {
 		return set
 	}
@@ -92,10 +95,10 @@ func (t Terms) Timer(name string) time.Duration {
 // ObjectKey names a network or an app.
 func ObjectKey(kind config.Kind, id string) string { return string(kind) + "/" + id }
 
-func short(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }
+func truncate(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }
 
 func objectID(id *eveapi.UUIDandVersion) string {
-	return short(strings.ToLower(strings.TrimSpace(id.GetUuid())))
+	return truncate(strings.ToLower(strings.TrimSpace(id.GetUuid())))
 }
 
 // timestampOf finds config_timestamp without decoding the rest, which may be broken or too large. It is zero if there is none.
@@ -109,8 +112,8 @@ func timestampOf(data []byte) (found time.Time) {
 		if number == configTimestamp && kind == protowire.BytesType {
 			_, _, tag := protowire.ConsumeTag(data)
 			value, _ := protowire.ConsumeBytes(data[tag:])
-			if stamp := (&timestamppb.Timestamp{}); proto.Unmarshal(value, stamp) == nil && stamp.IsValid() && stamp.GetSeconds() > 0 {
-				found = stamp.AsTime()
+			if timestamp := (&timestamppb.Timestamp{}); proto.Unmarshal(value, timestamp) == nil && timestamp.IsValid() && timestamp.GetSeconds() > 0 {
+				found = timestamp.AsTime()
 			}
 		}
 		data = data[size:]
@@ -121,8 +124,8 @@ func timestampOf(data []byte) (found time.Time) {
 // readPush fails only with a [Refusal].
 func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	defer bounded.LimitHeap()()
-	stamp := timestampOf(response.GetConfig())
-	received := cmp.Or(stamp, time.Now().UTC())
+	timestamp := timestampOf(response.GetConfig())
+	received := cmp.Or(timestamp, time.Now().UTC())
 	var device eveapi.EdgeDevConfig
 	document, err := config.ReadEVE("the controller's config", bytes.NewReader(response.GetConfig()))
 	if err == nil {
@@ -131,23 +134,23 @@ func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	if err != nil {
 		return nil, &Refusal{received, err}
 	}
-	// A signature does not say whom a reply is for.
+	// The signature does not cover the recipient, so check that the config names this device.
 	if !strings.EqualFold(device.GetId().GetUuid(), uuid) {
 		return nil, &Refusal{Cause: fmt.Errorf("the controller's config is for device %.80q", device.GetId().GetUuid())}
 	}
 	p := &Push{
 		Config: document.Config, Hash: response.GetConfigHash(), Versions: map[string]string{}, Counters: countersOf(&device, document.Problems),
-		Received: received, certificates: device.GetControllercertConfighash(),
+		Received: received, certificatesHash: device.GetControllercertConfighash(),
 	}
-	p.Terms = Terms{
-		UUID: uuid, Version: short(device.GetId().GetVersion()), Timestamp: stamp, Epoch: device.GetControllerEpoch(),
-		Name: short(device.GetDeviceName()), Maintenance: eveapi.InMaintenance(&device), Ports: portTermsOf(&device),
+	p.Settings = Settings{
+		UUID: uuid, Version: truncate(device.GetId().GetVersion()), Timestamp: timestamp, Epoch: device.GetControllerEpoch(),
+		Name: truncate(device.GetDeviceName()), Maintenance: eveapi.InMaintenance(&device), Ports: portSettingsOf(&device),
 	}
 	for _, n := range device.GetNetworkInstances() {
-		p.Versions[ObjectKey(config.KindNetwork, objectID(n.GetUuidandversion()))] = short(n.GetUuidandversion().GetVersion())
+		p.Versions[ObjectKey(config.KindNetwork, objectID(n.GetUuidandversion()))] = truncate(n.GetUuidandversion().GetVersion())
 	}
 	for _, app := range device.GetApps() {
-		p.Versions[ObjectKey(config.KindApp, objectID(app.GetUuidandversion()))] = short(app.GetUuidandversion().GetVersion())
+		p.Versions[ObjectKey(config.KindApp, objectID(app.GetUuidandversion()))] = truncate(app.GetUuidandversion().GetVersion())
 	}
 	p.readItems(device.GetConfigItems(), document)
 	return p, nil
@@ -167,15 +170,67 @@ func countersOf(device *eveapi.EdgeDevConfig, problems []config.Problem) map[str
 	return requests
 }
 
-func portTermsOf(device *eveapi.EdgeDevConfig) map[string]PortTerms {
-	usages, ports := map[string]eveapi.PhyIoMemberUsage{}, map[string]PortTerms{}
+func portSettingsOf(device *eveapi.EdgeDevConfig) map[string]PortSettings {
+	usages, ports := map[string]eveapi.PhyIoMemberUsage{}, map[string]PortSettings{}
 	for _, io := range device.GetDeviceIoList() {
 		usages[cmp.Or(io.GetLogicallabel(), io.GetPhylabel())] = io.GetUsage()
 	}
 	for _, adapter := range device.GetSystemAdapterList() {
-		ports[short(strings.TrimSpace(adapter.GetName()))] = PortTerms{
+		ports[truncate(strings.TrimSpace(adapter.GetName()))] = PortSettings{
 			Network: bounded.Text(adapter.GetNetworkUUID(), maxUUID), Usage: usages[cmp.Or(adapter.GetLowerLayerName(), adapter.GetName())],
 		}
 	}
 	return ports
+}
+
+// readItems applies the config items that are timers or switches, and records the status of every item.
+func (t *Settings) readItems(items []*eveapi.ConfigItem, document *config.Document) {
+	t.Timers, t.Items = map[string]time.Duration{}, map[string]Item{}
+	unknown, errs := map[string]bool{}, map[string]string{}
+	for _, ignored := range document.Ignored {
+		unknown[ignored.Field] = true
+	}
+	for _, problem := range document.Problems {
+		errs[problem.Field] = problem.Cause
+	}
+	for _, given := range items {
+		key, value := given.GetKey(), given.GetValue()
+		item := Item{Value: truncate(value), Unknown: unknown[eveapi.ItemField+key], Error: truncate(errs[eveapi.ItemField+key])}
+		own := eveapi.IsNodeItem(key) || eveapi.IsSwitch(key)
+		if own {
+			item = t.takeItem(key, value)
+		}
+		if len(t.Items) < maxItems || own {
+			t.Items[truncate(key)] = item
+		}
+	}
+}
+
+// takeItem applies a timer or a switch. As in EVE, the last of a repeated key counts, and a timer's effective value is reported.
+func (t *Settings) takeItem(key, value string) Item {
+	item := Item{Value: truncate(value)}
+	if eveapi.Timers[key] == 0 {
+		on, err := eveapi.ParseSwitch(value, false)
+		if err != nil {
+			item.Error = err.Error()
+		}
+		if key == eveapi.AnyEthernet {
+			t.LastResort = on
+		}
+		return item
+	}
+	seconds, err := strconv.ParseUint(strings.TrimSpace(value), 10, 32)
+	never := key == eveapi.TrialRetry && err == nil && seconds == 0
+	if delete(t.Timers, key); key == eveapi.TrialRetry {
+		t.NoRetry = never
+	}
+	switch {
+	case never:
+	case err != nil || seconds == 0:
+		item.Error = "it is not a number of seconds above 0; the default is used"
+	default:
+		t.Timers[key] = min(time.Duration(seconds)*time.Second, longestTimer)
+		item.Value = fmt.Sprintf("%.0f", t.Timers[key].Seconds())
+	}
+	return item
 }

@@ -47,7 +47,7 @@ func TestASwitchIsKnownAndABadValueIsItsError(t *testing.T) {
 		t.Fatal(err)
 	}
 	if bad := push.Items[eveapi.MSSClamping]; !push.Maintenance || push.Items[eveapi.Maintenance] != (Item{Value: "enabled"}) || bad.Unknown || bad.Error == "" {
-		t.Errorf("the terms are %+v", push.Terms)
+		t.Errorf("the terms are %+v", push.Settings)
 	}
 }
 
@@ -60,12 +60,12 @@ func TestTimersTakeWhatEVEDoes(t *testing.T) {
 		t.Fatal(err)
 	}
 	if !push.NoRetry || push.Items[eveapi.TrialRetry].Error != "" {
-		t.Errorf("a retry timer of 0 does not mean never: %+v", push.Terms)
+		t.Errorf("a retry timer of 0 does not mean never: %+v", push.Settings)
 	}
 	if push.Timer(eveapi.ConfigInterval) != time.Minute || push.Items[eveapi.ConfigInterval].Error == "" {
-		t.Errorf("a poll interval of 0 is not refused: %+v", push.Terms)
+		t.Errorf("a poll interval of 0 is not refused: %+v", push.Settings)
 	}
 	if push.Timer(eveapi.InfoInterval) != longestTimer || push.Items[eveapi.InfoInterval] != (Item{Value: "86400"}) {
-		t.Errorf("a long timer is not cut to a day: %+v", push.Terms)
+		t.Errorf("a long timer is not cut to a day: %+v", push.Settings)
 	}
 }

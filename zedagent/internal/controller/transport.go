@@ -21,63 +21,63 @@ import (
 const (
 	// connectTimeout is longer than the kernel takes to give up on a gateway.
 	connectTimeout = 5 * time.Second
-	// silenceTimeout ends a request that makes no progress, and wholeTimeout one that makes too little.
-	silenceTimeout, wholeTimeout = 15 * time.Second, 5 * time.Minute
-	// slowestUpload is in bytes a second. Nothing tells how far a request's body has come.
+	// idleTimeout ends a request that makes no progress, and requestTimeout one that is too slow overall.
+	idleTimeout, requestTimeout = 15 * time.Second, 5 * time.Minute
+	// slowestUpload, in bytes a second, extends the first idleTimeout, because the progress of an upload cannot be seen.
 	slowestUpload = 2000
-	// shunning is for how long a port that has failed is tried last.
-	shunning = time.Minute
+	// demotionTime is how long a port that has failed is tried after all others.
+	demotionTime = time.Minute
 )
 
-// way is an uplink with its open connections.
-type way struct {
+// uplink is a port to the controller, with its open connections.
+type uplink struct {
 	reach.Uplink
 	web    *reach.Web
 	failed time.Time
-	tally  Tally
+	counts RequestCounts
 }
 
-// Tally counts the requests through one interface that the controller has answered, and those that it has not.
-type Tally struct {
+// RequestCounts counts the requests through one interface that the controller has answered, and those that it has not.
+type RequestCounts struct {
 	Interface                string
 	Successes, Failures      uint64
 	LastSuccess, LastFailure time.Time
 }
 
-// Tallies has one for each port in use.
-func (t *transport) Tallies() (tallies []Tally) {
-	for _, w := range t.ways {
-		tallies = append(tallies, w.tally)
+// RequestCounts returns the counts of each port in use.
+func (t *transport) RequestCounts() (all []RequestCounts) {
+	for _, w := range t.uplinks {
+		all = append(all, w.counts)
 	}
-	return tallies
+	return all
 }
 
 // transport sends each request through the cheapest port that works.
 type transport struct {
-	server *url.URL
-	ca     string
-	ways   []*way
+	server  *url.URL
+	ca      string
+	uplinks []*uplink
 	// Unanswered, if set, is told the name of each port through which a request gets no answer.
 	Unanswered func(port string)
 }
 
-// Use replaces the ports. Connections are not kept, as their routes may have changed.
-func (t *transport) Use(uplinks []reach.Uplink) {
-	tallies := map[string]Tally{}
-	for _, w := range t.ways {
-		if tallies[w.Port.Name] = w.tally; w.web != nil {
+// SetUplinks replaces the ports. Connections are not kept, as their routes may have changed.
+func (t *transport) SetUplinks(uplinks []reach.Uplink) {
+	byPort := map[string]RequestCounts{}
+	for _, w := range t.uplinks {
+		if byPort[w.Port.Name] = w.counts; w.web != nil {
 			w.web.CloseIdleConnections()
 		}
 	}
-	t.ways = nil
+	t.uplinks = nil
 	if address, _ := netip.ParseAddr(t.server.Hostname()); address.IsLoopback() || t.server.Hostname() == "localhost" {
 		uplinks = []reach.Uplink{{}}
 		uplinks[0].Port.Name = "lo"
 	}
 	for _, u := range uplinks {
-		tally := tallies[u.Port.Name]
-		tally.Interface = cmp.Or(u.Port.Interface, u.Port.Name)
-		t.ways = append(t.ways, &way{Uplink: u, tally: tally})
+		counts := byPort[u.Port.Name]
+		counts.Interface = cmp.Or(u.Port.Interface, u.Port.Name)
+		t.uplinks = append(t.uplinks, &uplink{Uplink: u, counts: counts})
 	}
 }
 
@@ -86,7 +86,7 @@ type reply struct {
 	body []byte
 }
 
-// refusal says what a reply with the wrong code has said, as one short line.
+// refusal turns a reply with an unexpected status code into an error of one short line.
 func (r reply) refusal() error {
 	said := strings.Join(strings.Fields(string(r.body[:min(len(r.body), 120)])), " ")
 	if said == "" || strings.EqualFold(said, http.StatusText(r.code)) {
@@ -95,33 +95,33 @@ func (r reply) refusal() error {
 	return fmt.Errorf("the answer is %d %s: %q", r.code, http.StatusText(r.code), said)
 }
 
-// send is a GET without a body. Any whole answer of the controller's ends the search for a port.
+// send makes a POST, or a GET if body is nil. It tries the ports in turn until the controller gives a complete reply.
 func (t *transport) send(ctx context.Context, path string, body []byte, limit int64) (reply, error) {
 	var reasons []string
-	var poor reply
-	var poorErr error
-	shunned := func(w *way) int { return map[bool]int{true: 1}[time.Since(w.failed) < shunning] }
-	for _, w := range slices.SortedStableFunc(slices.Values(t.ways), func(a, b *way) int { return shunned(a) - shunned(b) }) {
+	var badReply reply
+	var badReplyErr error
+	demoted := func(w *uplink) int { return map[bool]int{true: 1}[time.Since(w.failed) < demotionTime] }
+	for _, w := range slices.SortedStableFunc(slices.Values(t.uplinks), func(a, b *uplink) int { return demoted(a) - demoted(b) }) {
 		answer, err := t.sendThrough(ctx, w, path, body, limit)
-		ofProxy := w.Proxy != nil && slices.Contains([]int{http.StatusProxyAuthRequired, http.StatusBadGateway, http.StatusGatewayTimeout}, answer.code)
+		fromProxy := w.Proxy != nil && slices.Contains([]int{http.StatusProxyAuthRequired, http.StatusBadGateway, http.StatusGatewayTimeout}, answer.code)
 		if ctx.Err() != nil {
 			return answer, err
 		}
-		if answer.code != 0 && !errors.Is(err, errCutOff) && !ofProxy {
-			w.tally.Successes, w.tally.LastSuccess = w.tally.Successes+1, time.Now()
+		if answer.code != 0 && !errors.Is(err, errCutOff) && !fromProxy {
+			w.counts.Successes, w.counts.LastSuccess = w.counts.Successes+1, time.Now()
 			return answer, err
 		}
-		w.tally.Failures, w.tally.LastFailure = w.tally.Failures+1, time.Now()
+		w.counts.Failures, w.counts.LastFailure = w.counts.Failures+1, time.Now()
 		if answer.code != 0 {
-			poor, poorErr = answer, err
+			badReply, badReplyErr = answer, err
 		}
 		if t.Unanswered != nil && w.Unready == "" {
 			t.Unanswered(w.Port.Name)
 		}
 		w.failed, reasons = time.Now(), append(reasons, fmt.Sprintf("port %q: %v", w.Port.Name, err))
 	}
-	if poor.code != 0 {
-		return poor, poorErr
+	if badReply.code != 0 {
+		return badReply, badReplyErr
 	}
 	if len(reasons) == 0 {
 		reasons = []string{"nim has reported no management port"}
@@ -134,12 +134,12 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 var ErrUnreachable = errors.New("no contact")
 
 var (
-	errSilence  = errors.New("no answer in time")
+	errTimeout  = errors.New("no answer in time")
 	errCutOff   = errors.New("the reply is cut off")
 	errTooLarge = errors.New("the reply is past the limit")
 )
 
-func (t *transport) sendThrough(ctx context.Context, w *way, path string, body []byte, limit int64) (_ reply, err error) {
+func (t *transport) sendThrough(ctx context.Context, w *uplink, path string, body []byte, limit int64) (_ reply, err error) {
 	if w.Unready != "" {
 		return reply{}, errors.New(w.Unready)
 	}
@@ -149,18 +149,18 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 		}
 		w.web.IdleConnTimeout, w.web.DisableCompression = 20*time.Second, true
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, wholeTimeout, errSilence)
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errTimeout)
 	defer cancel()
-	ctx, abandon := context.WithCancelCause(ctx)
-	defer abandon(nil)
-	watchdog := time.AfterFunc(silenceTimeout+time.Duration(len(body))*time.Second/slowestUpload, func() { abandon(errSilence) })
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	watchdog := time.AfterFunc(idleTimeout+time.Duration(len(body))*time.Second/slowestUpload, func() { abort(errTimeout) })
 	defer watchdog.Stop()
 	request, err := http.NewRequestWithContext(ctx, map[bool]string{true: http.MethodGet, false: http.MethodPost}[body == nil], t.server.String()+identity.APIPath+path, bytes.NewReader(body))
 	if err != nil {
 		return reply{}, err
 	}
 	request.Header.Set("Content-Type", "application/x-proto-binary")
-	// This lets it be sent again if the server has closed a kept connection. It is not sent itself.
+	// This lets net/http retry if the server has closed an idle connection. The header itself is not sent.
 	request.Header["Idempotency-Key"] = nil
 	response, err := w.web.Do(request)
 	if err != nil {
@@ -168,7 +168,7 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 	}
 	defer response.Body.Close()
 	answer := reply{code: response.StatusCode}
-	answer.body, err = io.ReadAll(io.LimitReader(progress{response.Body, func() { watchdog.Reset(silenceTimeout) }}, limit+1))
+	answer.body, err = io.ReadAll(io.LimitReader(progressReader{response.Body, func() { watchdog.Reset(idleTimeout) }}, limit+1))
 	switch {
 	case err != nil:
 		return answer, fmt.Errorf("%w: %w", errCutOff, err)
@@ -178,13 +178,13 @@ func (t *transport) sendThrough(ctx context.Context, w *way, path string, body [
 	return answer, nil
 }
 
-// progress tells of each read.
-type progress struct {
+// progressReader calls onRead after each read.
+type progressReader struct {
 	io.Reader
-	made func()
+	onRead func()
 }
 
-func (p progress) Read(buffer []byte) (int, error) {
-	defer p.made()
+func (p progressReader) Read(buffer []byte) (int, error) {
+	defer p.onRead()
 	return p.Reader.Read(buffer)
 }

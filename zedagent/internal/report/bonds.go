@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Bond is what the kernel says of one, beyond the port's status.
+// Bond is the kernel's data on a bond, beyond what the port's status has.
 type Bond struct {
 	kernel.BondSettings
 	// Slaves has the members that are in the bond, by their interface.
@@ -27,7 +27,7 @@ var bondModes = map[config.BondMode]eveapi.BondMode{
 	config.BalanceALB: eveapi.BondMode_BOND_MODE_BALANCE_ALB,
 }
 
-// ReadBonds returns those of the ports, by ID. One that cannot be read is left out, and is reported by its status alone.
+// ReadBonds returns the bonds among the ports, by ID. A bond that cannot be read is left out, and is reported from its status alone.
 func ReadBonds(ports []status.Port) map[string]Bond {
 	bonds := map[string]Bond{}
 	for _, port := range ports {
@@ -66,7 +66,7 @@ func (b builder) labelOf(link string) string {
 	if i := slices.IndexFunc(b.Status.Ports, func(p status.Port) bool { return link != "" && cmp.Or(p.Interface, p.Selector) == link }); i >= 0 {
 		return b.Status.Ports[i].Name
 	}
-	return valid(link)
+	return validUTF8(link)
 }
 
 func (b builder) bondStatus(port status.Port) *eveapi.BondStatus {
@@ -94,7 +94,7 @@ func (b builder) bondStatus(port status.Port) *eveapi.BondStatus {
 		}
 	}
 	for _, link := range membersOf(port) {
-		// The ARP monitor takes a member for down that still has its carrier.
+		// The ARP monitor can mark a member as down although it has a carrier.
 		slave := bond.Slaves[link]
 		member := &eveapi.BondMemberStatus{Logicallabel: b.labelOf(link), MiiUp: slices.Contains(port.Bond.Working, link) && slave.MiiStatus == netlink.BondLinkUp}
 		if s.Members = append(s.Members, member); s.Lacp != nil {

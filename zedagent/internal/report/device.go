@@ -12,7 +12,7 @@ import (
 )
 
 // apiCapability is the highest level up to which holdfast has every networking feature. The next is for cellular modems.
-// The levels in between that concern the base OS, volumes, VMs and Edge-View are for work that it does at no level.
+// Some lower levels concern the base OS, volumes, VMs and Edge-View, which holdfast does not handle at all.
 const apiCapability = eveapi.APICapability_API_CAPABILITY_SINGLE_STACK_IP_NETWORK
 
 func (b builder) device() *eveapi.ZInfoMsg {
@@ -20,15 +20,15 @@ func (b builder) device() *eveapi.ZInfoMsg {
 	architecture, memory := machine()
 	info := &eveapi.ZInfoDevice{
 		MachineArch: architecture, CpuArch: architecture, Platform: architecture, Ncpu: uint32(runtime.NumCPU()), Memory: memory, Storage: diskSize(b.Persist),
-		HostName: valid(host), Minfo: &eveapi.ZInfoManufacturer{SerialNumber: valid(b.Serial)}, DeviceName: b.Terms.Name,
+		HostName: validUTF8(host), Minfo: &eveapi.ZInfoManufacturer{SerialNumber: validUTF8(b.Serial)}, DeviceName: b.Settings.Name,
 		BootTime: timestamp(b.Boot), LastRebootTime: timestamp(b.Boot), Capabilities: &eveapi.Capabilities{}, ApiCapability: apiCapability,
 		State: eveapi.ZDeviceState_ZDEVICE_STATE_ONLINE, SystemAdapter: b.portConfigs(), AssignableAdapters: b.adapters(), ConfigItemStatus: b.items(),
 		SwList: []*eveapi.ZInfoDevSW{{
 			Activated: true, Status: eveapi.ZSwState_INSTALLED, UserStatus: eveapi.BaseOsStatus_UPDATED,
-			ShortVersion: valid(b.Software), LongVersion: strings.TrimSpace(valid("holdfast " + b.Software)),
+			ShortVersion: validUTF8(b.Software), LongVersion: strings.TrimSpace(validUTF8("holdfast " + b.Software)),
 		}},
 	}
-	if b.Terms.Maintenance {
+	if b.Settings.Maintenance {
 		const reason = eveapi.MaintenanceModeReason_MAINTENANCE_MODE_REASON_USER_REQUESTED
 		info.State, info.MaintenanceMode = eveapi.ZDeviceState_ZDEVICE_STATE_MAINTENANCE_MODE, true
 		info.MaintenanceModeReason, info.MaintenanceModeReasons = reason, []eveapi.MaintenanceModeReason{reason}
@@ -36,8 +36,8 @@ func (b builder) device() *eveapi.ZInfoMsg {
 	ports := config.ByID(b.Config.Ports)
 	for _, p := range b.Status.Ports {
 		info.Network = append(info.Network, &eveapi.ZInfoNetwork{
-			DevName: p.Name, LocalName: valid(p.Link()), MacAddr: text(p.MAC), IPAddrs: bare(p.Addresses), DefaultRouters: texts(p.Gateway, p.Gateway6),
-			Dns: resolvers(p.DNS, p.Search), NtpServers: p.NTP, Ipv4Up: p.Carrier, Uplink: ports[p.ID].Management, NetworkErr: b.trouble(p.Condition),
+			DevName: p.Name, LocalName: validUTF8(p.Link()), MacAddr: text(p.MAC), IPAddrs: bareAddresses(p.Addresses), DefaultRouters: texts(p.Gateway, p.Gateway6),
+			Dns: resolvers(p.DNS, p.Search), NtpServers: p.NTP, Ipv4Up: p.Carrier, Uplink: ports[p.ID].Management, NetworkErr: b.errorInfo(p.Condition),
 		})
 	}
 	for _, app := range b.Config.Apps {
@@ -48,7 +48,7 @@ func (b builder) device() *eveapi.ZInfoMsg {
 
 func (b builder) items() *eveapi.ZInfoConfigItemStatus {
 	s := &eveapi.ZInfoConfigItemStatus{ConfigItems: map[string]*eveapi.ZInfoConfigItem{}, UnknownConfigItems: map[string]*eveapi.ZInfoConfigItem{}}
-	for key, item := range b.Terms.Items {
+	for key, item := range b.Settings.Items {
 		into := map[bool]map[string]*eveapi.ZInfoConfigItem{false: s.ConfigItems, true: s.UnknownConfigItems}[item.Unknown]
 		into[key] = &eveapi.ZInfoConfigItem{Value: item.Value, Error: item.Error}
 	}
@@ -62,7 +62,7 @@ func portBundle(p status.Port) *eveapi.ZioBundle {
 	}
 }
 
-func functionBundle(device string, vf status.VF) *eveapi.ZioBundle {
+func vfBundle(device string, vf status.VF) *eveapi.ZioBundle {
 	name := fmt.Sprint(device, "vf", vf.Index)
 	return &eveapi.ZioBundle{
 		Type: eveapi.PhyIoType_PhyIoNetEthVF, Name: name, Members: []string{name},
@@ -72,21 +72,21 @@ func functionBundle(device string, vf status.VF) *eveapi.ZioBundle {
 
 // adapters lists the physical ports, the cards, and the cards' VFs.
 func (b builder) adapters() (bundles []*eveapi.ZioBundle) {
-	holders, cards := map[string]string{}, map[string]bool{}
+	appByPCI, cards := map[string]string{}, map[string]bool{}
 	for _, app := range b.Status.Apps {
 		for _, claim := range app.Devices {
-			holders[claim.PCI] = app.ID
+			appByPCI[claim.PCI] = app.ID
 		}
 	}
 	for _, d := range b.Status.Devices {
 		isNIC := strings.HasPrefix(d.Class, "02")
-		card := &eveapi.ZioBundle{Type: eveapi.PhyIoType_PhyIoOther, Name: d.Name, Members: []string{d.Name}, UsedByBaseOS: true, Err: b.trouble(d.Condition)}
+		card := &eveapi.ZioBundle{Type: eveapi.PhyIoType_PhyIoOther, Name: d.Name, Members: []string{d.Name}, UsedByBaseOS: true, Err: b.errorInfo(d.Condition)}
 		if bundles, cards[d.Name] = append(bundles, card), true; isNIC {
 			card.Type = eveapi.PhyIoType_PhyIoNetEthPF
 		}
 		for _, vf := range d.VFs {
-			bundle := functionBundle(d.Name, vf)
-			if bundles, bundle.UsedByAppUUID = append(bundles, bundle), holders[vf.PCI]; !isNIC {
+			bundle := vfBundle(d.Name, vf)
+			if bundles, bundle.UsedByAppUUID = append(bundles, bundle), appByPCI[vf.PCI]; !isNIC {
 				bundle.Type = card.Type
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
-// What cannot be read of the machine is left zero, as that must not stop a report.
+// A figure that cannot be read is left zero, as that must not stop a report.
 
 var machine = sync.OnceValues(func() (architecture string, megabytes uint64) {
 	var name unix.Utsname
@@ -30,7 +30,7 @@ func diskSize(dir string) uint64 {
 	return fs.Blocks * uint64(fs.Bsize) >> 20
 }
 
-// BootTime keeps to the time that was reported before unless the clock has been set, as tools take a change for a reboot.
+// BootTime returns the time that was reported before, unless the clock has been set, because tools take any change for a reboot.
 func BootTime(before time.Time) time.Time {
 	boot := time.Now().Add(-store.SinceBoot()).Round(time.Second)
 	if boot.Sub(before).Abs() < 5*time.Second {
@@ -39,7 +39,7 @@ func BootTime(before time.Time) time.Time {
 	return boot
 }
 
-// memoryUse is that of the whole node, in MiB.
+// memoryUse returns the whole node's use of memory, in MiB.
 func memoryUse() (*eveapi.MemoryMetric, *eveapi.DeviceMemoryMetric) {
 	_, total := machine()
 	text, _ := os.ReadFile("/proc/meminfo")
@@ -54,7 +54,7 @@ func memoryUse() (*eveapi.MemoryMetric, *eveapi.DeviceMemoryMetric) {
 		&eveapi.DeviceMemoryMetric{MemoryMB: uint32(total), UsedEveMB: used}
 }
 
-// processorUse is that of the whole node. As from EVE, its uptime is a duration in the form of a timestamp.
+// processorUse returns the whole node's CPU time. As in EVE, the uptime is a duration in the form of a timestamp.
 func processorUse() *eveapi.AppCpuMetric {
 	const tick = 10 * time.Millisecond
 	text, _ := os.ReadFile("/proc/stat")

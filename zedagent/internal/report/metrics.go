@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
 
-// readCounters asks for each link of a port or an app by its name, as other programs may have many more.
+// readCounters reads the links of ports and apps one by one instead of listing all, as other programs may have many more.
 func readCounters(n Node) (map[string]*netlink.LinkStatistics, error) {
 	counters := map[string]*netlink.LinkStatistics{}
 	for _, port := range n.Status.Ports {
@@ -38,14 +38,7 @@ func readCounters(n Node) (map[string]*netlink.LinkStatistics, error) {
 	})
 }
 
-// Counts are the figures that only metrics have.
-type Counts struct {
-	// Drops is as in [store.Usage].
-	Drops    map[string]store.ACLDrops
-	Contacts []controller.Tally
-}
-
-func (b builder) deviceMetric(contacts []controller.Tally) *eveapi.DeviceMetric {
+func (b builder) deviceMetric(contacts []controller.RequestCounts) *eveapi.DeviceMetric {
 	m := &eveapi.DeviceMetric{
 		Acl: &eveapi.AclMetric{}, CpuMetric: processorUse(), BondMetrics: b.bondMetrics(),
 		LastReceivedConfig: timestamp(b.Delivery.Received), LastProcessedConfig: timestamp(b.Delivery.Processed),
@@ -53,17 +46,17 @@ func (b builder) deviceMetric(contacts []controller.Tally) *eveapi.DeviceMetric 
 	m.Memory, m.DeviceMemory = memoryUse()
 	for _, t := range contacts {
 		m.Zedcloud = append(m.Zedcloud, &eveapi.ZedcloudMetric{
-			IfName: valid(t.Interface), Success: t.Successes, Failures: t.Failures, LastSuccess: timestamp(t.LastSuccess), LastFailure: timestamp(t.LastFailure),
+			IfName: validUTF8(t.Interface), Success: t.Successes, Failures: t.Failures, LastSuccess: timestamp(t.LastSuccess), LastFailure: timestamp(t.LastFailure),
 		})
 	}
 	return m
 }
 
-// Metrics reads the kernel's counters, which start anew with their link.
-func Metrics(n Node, uuid string, counts Counts) (*eveapi.ZMetricMsg, error) {
+// Metrics builds the metrics message. The kernel's counters restart when a link is made again. aclDrops is [store.Usage.Drops].
+func Metrics(n Node, uuid string, aclDrops map[string]store.ACLDrops, contacts []controller.RequestCounts) (*eveapi.ZMetricMsg, error) {
 	counters, err := readCounters(n)
 	b := newBuilder(n)
-	m := &eveapi.ZMetricMsg{DevID: uuid, AtTimeStamp: timestamppb.Now(), Dm: b.deviceMetric(counts.Contacts)}
+	m := &eveapi.ZMetricMsg{DevID: uuid, AtTimeStamp: timestamppb.Now(), Dm: b.deviceMetric(contacts)}
 	for _, port := range n.Status.Ports {
 		if c := counters[port.Interface]; c != nil {
 			m.Dm.Network = append(m.Dm.Network, linkMetric(port.Name, port.Interface, received(c), sent(c)))
@@ -86,12 +79,12 @@ func Metrics(n Node, uuid string, counts Counts) (*eveapi.ZMetricMsg, error) {
 	}
 	for _, app := range n.Status.Apps {
 		version, asked := n.Versions[controller.ObjectKey(config.KindApp, app.ID)]
-		// What an app's program uses is not known here. eden needs the fields all the same.
+		// holdfast does not know an app's use of CPU and memory, but eden needs the fields.
 		metric := &eveapi.AppMetric{AppID: app.ID, AppName: app.Name, AppVersion: version, Cpu: &eveapi.AppCpuMetric{}, Memory: &eveapi.MemoryMetric{}}
 		for index, i := range app.Interfaces {
 			// What the node's end has sent, the app has received.
 			if c, total := counters[i.HostInterface], totals[i.NetworkID]; c != nil && total != nil {
-				link, drops := linkMetric(interfaceName(i, index), i.HostInterface, sent(c), received(c)), counts.Drops[i.HostInterface]
+				link, drops := linkMetric(interfaceName(i, index), i.HostInterface, sent(c), received(c)), aclDrops[i.HostInterface]
 				link.TxAclDrops, link.TxAclRateLimitDrops = drops.FromApp, drops.LimitedFromApp
 				link.RxAclDrops, link.RxAclRateLimitDrops = drops.ToApp, drops.LimitedToApp
 				metric.Network = append(metric.Network, link)
@@ -125,7 +118,7 @@ func add(sum, more *eveapi.NetworkStats) {
 
 func linkMetric(name, link string, rx, tx *eveapi.NetworkStats) *eveapi.NetworkMetric {
 	return &eveapi.NetworkMetric{
-		IName: name, LocalName: valid(link),
+		IName: name, LocalName: validUTF8(link),
 		RxPkts: rx.TotalPackets, RxBytes: rx.TotalBytes, RxErrors: rx.Errors, RxDrops: rx.Drops,
 		TxPkts: tx.TotalPackets, TxBytes: tx.TotalBytes, TxErrors: tx.Errors, TxDrops: tx.Drops,
 	}

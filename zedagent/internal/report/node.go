@@ -1,4 +1,4 @@
-// Package report tells a controller of the node, in the messages of the EVE device API.
+// Package report builds and sends the node's info and metrics messages of the EVE device API.
 package report
 
 import (
@@ -18,24 +18,24 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
 )
 
-// Node is all that reports are made of.
+// Node is all the data from which reports are built.
 type Node struct {
 	Status status.Node
 	// Config and Revision are zedagent's. Fallback has the ports that nim would return to.
 	Config   config.Config
 	Revision store.Revision
 	Fallback []config.Port
-	// Origin is that of Config.
+	// Origin says where Config has come from.
 	Origin Origin
-	// Replaced is the last fallback that the ports were seen to run on.
+	// Replaced is the last fallback that nim was seen to use.
 	Replaced Fallback
-	Terms    controller.Terms
+	Settings controller.Settings
 	Delivery Delivery
 	Versions map[string]string
-	// Runs and Restarts are by the app's ID, and Bonds by the port's.
-	Runs     restart.Records
-	Restarts map[string]Restart
-	Bonds    map[string]Bond
+	// RestartRecords and Restarts are by the app's ID, and Bonds by the port's.
+	RestartRecords restart.Records
+	Restarts       map[string]Restart
+	Bonds          map[string]Bond
 	// Boot is as [BootTime] gives it.
 	Boot time.Time
 	// Software is holdfast's version, and Persist its directory.
@@ -53,7 +53,7 @@ const (
 	lastResort Origin = "lastresort"
 )
 
-// Fallback is the ports of one generation, which have run in place of those of another.
+// Fallback has the ports of Generation, which nim has used in place of those of generation For.
 type Fallback struct {
 	Generation, For uint64
 	Ports           []config.Port
@@ -61,9 +61,9 @@ type Fallback struct {
 
 // Delivery says what has become of the controller's configs.
 type Delivery struct {
-	// Received is as [controller.Push.Received], for the last config. Processed is that of the last that was put in force.
+	// Received is [controller.Push.Received] of the last config, and Processed is that of the last config that was published.
 	Received, Processed time.Time
-	// Refusal is why the node takes nothing of the config that the controller has now.
+	// Refusal is why the node rejects the controller's present config as a whole.
 	Refusal string
 }
 
@@ -73,15 +73,15 @@ type Restart struct {
 	Generation uint64
 }
 
-// builder makes the messages of one moment.
+// builder makes the messages for one snapshot of the node.
 type builder struct {
 	Node
-	// now is in every message. It is zero while those are compared, so that time alone is no change.
+	// now is shared by all messages. It is zero while they are compared, so that a later time does not count as a change.
 	now      *timestamppb.Timestamp
 	networks map[string]config.Network
-	// ports has their statuses.
+	// ports has the status of each port, by ID.
 	ports map[string]status.Port
-	// announced has the generation of each app's last restart of which the controller has heard.
+	// announced has, for each app, the generation of the last restart that has been reported.
 	announced map[string]uint64
 }
 
@@ -101,45 +101,47 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 	return timestamppb.New(t)
 }
 
-// bare is how EVE gives an interface's addresses, although the API's comment has them with a prefix length.
-func bare(prefixes []netip.Prefix) (list []string) {
+// bareAddresses drops the prefix lengths, as EVE does, although the API's comment has addresses with them.
+func bareAddresses(prefixes []netip.Prefix) (list []string) {
 	for _, prefix := range prefixes {
 		list = append(list, prefix.Addr().String())
 	}
 	return list
 }
 
-// current reports whether a service's status is about the present config. Any other says nothing of it.
-func (n Node) current(name string) bool {
+// isCurrent reports whether a service's status is about the present config. An older status must not be reported.
+func (n Node) isCurrent(name string) bool {
 	return n.Status.Generation == n.Revision.Generation && !slices.ContainsFunc(n.Status.Services, func(s status.Service) bool {
 		return s.Name == name && (s.Stale || s.Generation != n.Revision.Generation)
 	})
 }
 
-// trouble is nil for an object that is as asked. What merely waits is a warning.
-func (b builder) trouble(c status.Condition) *eveapi.ErrorInfo {
+// errorInfo is nil for an object that is as configured. For an object that is only waiting, it is a warning.
+func (b builder) errorInfo(c status.Condition) *eveapi.ErrorInfo {
 	if c.Done() || c.State == "" {
 		return nil
 	}
 	severity := map[status.State]eveapi.Severity{status.Error: eveapi.Severity_SEVERITY_ERROR, status.Deleting: eveapi.Severity_SEVERITY_NOTICE}[c.State]
-	return &eveapi.ErrorInfo{Description: valid(c.Reason), Timestamp: b.now, Severity: cmp.Or(severity, eveapi.Severity_SEVERITY_WARNING)}
+	return &eveapi.ErrorInfo{Description: validUTF8(c.Reason), Timestamp: b.now, Severity: cmp.Or(severity, eveapi.Severity_SEVERITY_WARNING)}
 }
 
-func (b builder) troubles(c status.Condition) []*eveapi.ErrorInfo {
-	if trouble := b.trouble(c); trouble != nil {
-		return []*eveapi.ErrorInfo{trouble}
+func (b builder) errorInfos(c status.Condition) []*eveapi.ErrorInfo {
+	if errorInfo := b.errorInfo(c); errorInfo != nil {
+		return []*eveapi.ErrorInfo{errorInfo}
 	}
 	return nil
 }
 
-// valid is for text that comes from the system, as protobuf takes only UTF-8.
-func valid(text string) string { return string([]rune(text)) }
+// validUTF8 cleans text that comes from the system, as protobuf takes only UTF-8.
+func validUTF8(text string) string { return string([]rune(text)) }
 
-// texts leaves out what is zero.
-func texts[T interface {
+type address interface {
 	netip.Addr | netip.Prefix | config.MAC
 	fmt.Stringer
-}](values ...T) (list []string) {
+}
+
+// texts formats addresses, and leaves out those that are zero.
+func texts[T address](values ...T) (list []string) {
 	for _, value := range values {
 		if value != *new(T) {
 			list = append(list, value.String())
@@ -148,9 +150,4 @@ func texts[T interface {
 	return list
 }
 
-func text[T interface {
-	netip.Addr | netip.Prefix | config.MAC
-	fmt.Stringer
-}](value T) string {
-	return cmp.Or(texts(value)...)
-}
+func text[T address](value T) string { return cmp.Or(texts(value)...) }

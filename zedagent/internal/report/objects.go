@@ -15,7 +15,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
 )
 
-// objects returns a message on each network and app, by its key. It leaves out what the controller has not asked for.
+// objects returns a message on each network and app, by its key. It leaves out those that the controller did not configure.
 func (b builder) objects(reported map[string]string) map[string]*eveapi.ZInfoMsg {
 	messages, infos := map[string]*eveapi.ZInfoMsg{}, map[string]*eveapi.ZInfoNetworkInstance{}
 	version := func(key string) (string, bool) {
@@ -49,7 +49,7 @@ func (b builder) objects(reported map[string]string) map[string]*eveapi.ZInfoMsg
 	return messages
 }
 
-// deletion has nothing but the object's identity.
+// deletion returns the message that reports a deleted object, which has only the object's identity.
 func deletion(key, version string) *eveapi.ZInfoMsg {
 	if id, isApp := strings.CutPrefix(key, controller.ObjectKey(config.KindApp, "")); isApp {
 		return &eveapi.ZInfoMsg{Ztype: eveapi.ZInfoTypes_ZiApp, Ainfo: &eveapi.ZInfoApp{AppID: id}}
@@ -72,7 +72,7 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 	info := &eveapi.ZInfoNetworkInstance{
 		NetworkID: n.ID, NetworkVersion: version, InstType: b.instanceType(n.ID), Displayname: n.Name,
 		Activated: n.Bridge != "" && n.State != status.Deleting, BridgeName: n.Bridge, BridgeNum: uint32(n.Number), BridgeIPAddr: text(cmp.Or(n.Gateway, n.Gateway6)),
-		Mtu: uint32(n.MTU), NetworkErr: b.troubles(n.Condition), State: eveapi.ZNetworkInstanceState_ZNETINST_STATE_INIT,
+		Mtu: uint32(n.MTU), NetworkErr: b.errorInfos(n.Condition), State: eveapi.ZNetworkInstanceState_ZNETINST_STATE_INIT,
 	}
 	switch n.State {
 	case status.Online:
@@ -86,7 +86,7 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 	// As in EVE, the network is then in error, and works all the same.
 	if asked := b.networks[n.ID]; asked.FitMTU && n.MTU != 0 && n.MTU < int(asked.MTU) {
 		reason := fmt.Sprintf("its MTU of %d is cut to %d, which is that of its ports", asked.MTU, n.MTU)
-		info.NetworkErr = append(info.NetworkErr, b.trouble(status.Condition{State: status.Error, Reason: reason}))
+		info.NetworkErr = append(info.NetworkErr, b.errorInfo(status.Condition{State: status.Error, Reason: reason}))
 		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_ERROR
 	}
 	if gateways := texts(n.Gateway, n.Gateway6); info.Activated && gateways != nil {
@@ -106,9 +106,9 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 	return info
 }
 
-// app says that it runs once its interfaces and devices are ready. Whether it does is another program's to know.
+// app reports an app as running once its interfaces and devices are ready. holdfast cannot know whether its program runs.
 func (b builder) app(app status.App, version string, networks map[string]status.Network) *eveapi.ZInfoApp {
-	info := &eveapi.ZInfoApp{AppID: app.ID, AppVersion: version, AppName: app.Name, AppErr: b.troubles(app.Condition), State: map[status.State]eveapi.ZSwState{
+	info := &eveapi.ZInfoApp{AppID: app.ID, AppVersion: version, AppName: app.Name, AppErr: b.errorInfos(app.Condition), State: map[status.State]eveapi.ZSwState{
 		status.Online: eveapi.ZSwState_RUNNING, status.Pending: eveapi.ZSwState_BOOTING, status.Error: eveapi.ZSwState_ERROR,
 		status.Deleting: eveapi.ZSwState_HALTING, status.Inactive: eveapi.ZSwState_HALTED,
 	}[app.State]}
@@ -117,12 +117,12 @@ func (b builder) app(app status.App, version string, networks map[string]status.
 	}
 	if state, restarting := b.restartState(app.ID); restarting {
 		info.State = state
-	} else if started := b.Runs[app.ID].Started; !started.IsZero() && app.State != status.Inactive {
+	} else if started := b.RestartRecords[app.ID].Started; !started.IsZero() && app.State != status.Inactive {
 		info.BootTime = timestamp(slices.MaxFunc([]time.Time{started, b.Boot}, time.Time.Compare))
 	}
 	for index, i := range app.Interfaces {
 		on := networks[i.NetworkID]
-		// As from EVE, there is an entry even where the router is not known.
+		// As in EVE, there is an entry even if the router is not known.
 		routers := texts(on.Gateway, on.Gateway6)
 		if routers == nil {
 			routers = []string{""}
@@ -130,27 +130,27 @@ func (b builder) app(app status.App, version string, networks map[string]status.
 		info.Network = append(info.Network, &eveapi.ZInfoNetwork{
 			DevName: interfaceName(i, index), LocalName: i.HostInterface, MacAddr: text(i.MAC), IPAddrs: addressesOf(i),
 			Ipv4Up: i.IP.IsValid() && i.State == status.Online, DefaultRouters: routers, NtpServers: b.timeServers(i.NetworkID),
-			Dns: &eveapi.ZInfoDNS{DNSservers: texts(on.DNS...), DNSdomain: on.Domain}, NetworkErr: b.trouble(i.Condition),
+			Dns: &eveapi.ZInfoDNS{DNSservers: texts(on.DNS...), DNSdomain: on.Domain}, NetworkErr: b.errorInfo(i.Condition),
 		})
 	}
 	for _, claim := range app.Devices {
-		bundle := functionBundle(claim.Device, status.VF{Index: claim.VF, MAC: claim.MAC, VLAN: claim.VLAN})
-		bundle.UsedByAppUUID, bundle.Err = app.ID, b.trouble(claim.Condition)
+		bundle := vfBundle(claim.Device, status.VF{Index: claim.VF, MAC: claim.MAC, VLAN: claim.VLAN})
+		bundle.UsedByAppUUID, bundle.Err = app.ID, b.errorInfo(claim.Condition)
 		info.AssignedAdapters = append(info.AssignedAdapters, bundle)
 	}
 	return info
 }
 
-// restartState holds until the app is active again, and the controller has been told that it was not.
+// restartState reports an app as restarting until it is active again and the controller has been told of the restart.
 func (b builder) restartState(id string) (state eveapi.ZSwState, restarting bool) {
 	last, exists := b.Restarts[id]
 	if state = eveapi.ZSwState_RESTARTING; last.Command == restart.Purge {
 		state = eveapi.ZSwState_PURGING
 	}
-	return state, exists && b.Origin == Controller && (b.Runs[id].Stopping != "" || b.announced[id] != last.Generation)
+	return state, exists && b.Origin == Controller && (b.RestartRecords[id].Stopping != "" || b.announced[id] != last.Generation)
 }
 
-// addressesOf has IPv4 first, and of each version the one in use first, as eden shows only the first of all.
+// addressesOf lists IPv4 before IPv6, and in each the address in use first, as eden shows only the first address.
 func addressesOf(i status.Interface) []string {
 	var all []netip.Addr
 	for _, address := range append([]netip.Addr{i.IP, i.IP6}, i.Learnt...) {
@@ -162,7 +162,7 @@ func addressesOf(i status.Interface) []string {
 	return texts(all...)
 }
 
-// timeServers lists those of a local network and of its ports.
+// timeServers lists the NTP servers of a local network and of its ports.
 func (b builder) timeServers(networkID string) []string {
 	network := b.networks[networkID]
 	if network.Type != config.Local {

@@ -148,7 +148,7 @@ func TestARestartIsReportedHoweverShortItWas(t *testing.T) {
 	withSender(t, func(s *sender) {
 		started := time.Now().Add(time.Hour)
 		s.setApps("web")
-		s.node.Runs, s.node.Restarts = restart.Records{"web": {Started: started}}, map[string]Restart{"web": {restart.Purge, 5}}
+		s.node.RestartRecords, s.node.Restarts = restart.Records{"web": {Started: started}}, map[string]Restart{"web": {restart.Purge, 5}}
 		for _, step := range []struct {
 			answer error
 			want   eveapi.ZSwState

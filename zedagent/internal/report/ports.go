@@ -18,7 +18,7 @@ func newPortConfig(origin Origin) *eveapi.DevicePortStatus {
 	return &eveapi.DevicePortStatus{Version: 1, Key: string(origin)}
 }
 
-// portConfigs lists the configs of the ports, the newest first: one that was refused whole, the
+// portConfigs lists the port configs, newest first: one that was rejected as a whole, the
 // present one, the one that nim falls back on, and the last resort.
 func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 	list := &eveapi.SystemAdapterInfo{}
@@ -30,7 +30,7 @@ func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 	}
 	if b.Delivery.Refusal != "" {
 		refused := newPortConfig(Controller)
-		refused.LastError, refused.LastFailed = valid("the whole config is refused: "+b.Delivery.Refusal), b.now
+		refused.LastError, refused.LastFailed = validUTF8("the whole config is refused: "+b.Delivery.Refusal), b.now
 		add(refused, false)
 	}
 	probe := *cmp.Or(b.Status.Probe, &status.Probe{State: status.ProbePassed})
@@ -52,26 +52,26 @@ func (b builder) presentPorts(probe status.Probe, inForce bool) *eveapi.DevicePo
 	c := newPortConfig(b.Origin)
 	c.TimePriority = timestamp(b.Revision.Time)
 	if i := slices.IndexFunc(b.Status.PendingDetails, func(why status.Detail) bool { return why.Code == status.CodePortsRefused }); i >= 0 {
-		c.LastError, c.LastFailed = valid(b.Status.PendingDetails[i].Message), b.now
+		c.LastError, c.LastFailed = validUTF8(b.Status.PendingDetails[i].Message), b.now
 	} else if probe.Stage != "" {
-		c.LastError, c.LastFailed = valid(fmt.Sprintf("it fails at %s: %s", probe.Stage, probe.Reason)), b.now
+		c.LastError, c.LastFailed = validUTF8(fmt.Sprintf("it fails at %s: %s", probe.Stage, probe.Reason)), b.now
 	} else if probe.State == status.ProbePassed {
 		c.LastSucceeded = b.now
 	}
 	for _, port := range b.Config.Ports {
 		p := b.port(port, inForce)
-		if terms := b.Terms.Ports[port.ID]; b.Origin == Controller {
-			p.NetworkUUID, p.Usage = terms.Network, terms.Usage
+		if settings := b.Settings.Ports[port.ID]; b.Origin == Controller {
+			p.NetworkUUID, p.Usage = settings.Network, settings.Usage
 		}
 		c.Ports = append(c.Ports, p)
 	}
 	return c
 }
 
-// earlierPorts are never an override's, as nim does not fall back on those.
+// earlierPorts describes a fallback. That never comes from an override, as nim does not fall back on those.
 func (b builder) earlierPorts(generation uint64, ports []config.Port, inForce bool) *eveapi.DevicePortStatus {
 	c := newPortConfig(Controller)
-	if generation < b.Terms.Since || b.Terms.UUID == "" {
+	if generation < b.Settings.Since || b.Settings.UUID == "" {
 		c = newPortConfig(Bootstrap)
 	}
 	for _, port := range ports {
@@ -98,7 +98,7 @@ func (b builder) lastResortPorts(inForce bool) *eveapi.DevicePortStatus {
 	return c
 }
 
-// port has what the port is like now only if its config is in force, and otherwise what that config says.
+// port reports the port's present state if its config is in force, and otherwise what that config says.
 func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 	p := &eveapi.DevicePort{
 		Name: c.Name, IsMgmt: c.Management, Free: c.Cost == 0, Cost: uint32(c.Cost), DhcpType: uint32(eveapi.DHCPType_DHCPNone),
@@ -111,12 +111,12 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 	}
 	s, observed := b.ports[c.ID]
 	if observed && inForce {
-		p.MacAddr, p.Up, p.Mtu, p.IPAddrs = text(s.MAC), s.Carrier, uint32(s.MTU), bare(s.Addresses)
-		p.Err, p.BondStatus = b.portVerdict(s, c.Management), b.bondStatus(s)
+		p.MacAddr, p.Up, p.Mtu, p.IPAddrs = text(s.MAC), s.Carrier, uint32(s.MTU), bareAddresses(s.Addresses)
+		p.Err, p.BondStatus = b.portErrorInfo(s, c.Management), b.bondStatus(s)
 	} else {
 		s = status.Port{Interface: c.Interface, Addresses: c.Addresses, Gateway: c.Gateway, Gateway6: c.Gateway6, DNS: c.DNS, NTP: c.NTP, Search: c.Search}
 	}
-	p.Ifname, p.DefaultRouters, p.Dns = valid(s.Interface), texts(s.Gateway, s.Gateway6), resolvers(s.DNS, s.Search)
+	p.Ifname, p.DefaultRouters, p.Dns = validUTF8(s.Interface), texts(s.Gateway, s.Gateway6), resolvers(s.DNS, s.Search)
 	p.Subnet, p.Domainname = text(subnetOf(s.Addresses)), p.GetDns().GetDNSdomain()
 	if len(s.NTP) > 0 {
 		p.NtpServer, p.MoreNtpServers = s.NTP[0], s.NTP[1:]
@@ -124,13 +124,13 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 	return p
 }
 
-// portVerdict has a description only if something is wrong, and no time if the port has not been tested.
-func (b builder) portVerdict(s status.Port, management bool) *eveapi.ErrorInfo {
-	switch trouble := b.trouble(s.Condition); {
-	case trouble != nil && s.Code != status.CodePortsFallback:
-		return trouble
+// portErrorInfo has a description only if something is wrong, and no time if the port has not been tested.
+func (b builder) portErrorInfo(s status.Port, management bool) *eveapi.ErrorInfo {
+	switch errorInfo := b.errorInfo(s.Condition); {
+	case errorInfo != nil && s.Code != status.CodePortsFallback:
+		return errorInfo
 	case s.Health.State == status.Unhealthy && management:
-		return b.trouble(status.Condition{State: status.Error, Reason: s.Health.Reason})
+		return b.errorInfo(status.Condition{State: status.Error, Reason: s.Health.Reason})
 	case s.Health.State == status.Healthy || s.Health.State == status.Degraded:
 		return &eveapi.ErrorInfo{Timestamp: b.now}
 	}
@@ -146,7 +146,7 @@ func subnetOf(addresses []netip.Prefix) netip.Prefix {
 }
 
 func resolvers(servers []netip.Addr, search []string) *eveapi.ZInfoDNS {
-	return &eveapi.ZInfoDNS{DNSservers: texts(servers...), DNSdomain: valid(cmp.Or(search...))}
+	return &eveapi.ZInfoDNS{DNSservers: texts(servers...), DNSdomain: validUTF8(cmp.Or(search...))}
 }
 
 // proxyStatus leaves out a proxy's credentials.
@@ -159,7 +159,7 @@ func proxyStatus(c *config.Proxy) *eveapi.ProxyStatus {
 	for kind, address := range []string{eveapi.ProxyProto_PROXY_HTTP: c.HTTP, eveapi.ProxyProto_PROXY_HTTPS: c.HTTPS} {
 		if u, err := url.Parse(address); err == nil && address != "" {
 			port, _ := strconv.ParseUint(u.Port(), 10, 16)
-			s.Proxies = append(s.Proxies, &eveapi.ProxyEntry{Type: uint32(kind), Server: valid(u.Hostname()), Port: uint32(port)})
+			s.Proxies = append(s.Proxies, &eveapi.ProxyEntry{Type: uint32(kind), Server: validUTF8(u.Hostname()), Port: uint32(port)})
 		}
 	}
 	return s

@@ -38,7 +38,7 @@ func TestConfigsOfThePortsAreListedAsEVEDoes(t *testing.T) {
 			n.Status.Probe = &status.Probe{State: status.ProbeFallback, Fallback: 2, LastResort: true}
 		},
 	} {
-		n := Node{Origin: Controller, Terms: controller.Terms{UUID: "uuid", Since: 2}, Status: status.Node{Probe: &status.Probe{State: status.ProbePassed, Generation: 3}}}
+		n := Node{Origin: Controller, Settings: controller.Settings{UUID: "uuid", Since: 2}, Status: status.Node{Probe: &status.Probe{State: status.ProbePassed, Generation: 3}}}
 		change(&n)
 		list := newBuilder(n).portConfigs()
 		var keys []string

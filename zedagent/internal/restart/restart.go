@@ -12,8 +12,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Command is what a changed counter asks for; as in EVE, a lower one counts too.
-// To an app's interfaces, both commands mean the same.
+// Command is what a changed counter asks for. As in EVE, a counter that falls has changed too.
+// Both commands have the same effect on an app's interfaces.
 type Command string
 
 // The commands.
@@ -37,7 +37,7 @@ type Request struct {
 
 // Record is what is stored of one app.
 type Record struct {
-	// Counters are the last that have been acted on.
+	// Counters has the last values that have been acted on.
 	Counters
 	// Stopping is set while the app is inactive only because of this command.
 	Stopping Command `json:"stopping,omitempty"`
