@@ -54,7 +54,7 @@ func TestLockingClosesADirectoryToOtherUsers(t *testing.T) {
 // An earlier release takes only the directory's flock and a read lock.
 func TestTheOwnersFlockIsRespected(t *testing.T) {
 	dir := openDir(t)
-	if held, err := take(dir); !held || err != nil {
+	if held, err := tryLockFile(dir); !held || err != nil {
 		t.Fatal(held, err)
 	}
 	if _, err := lockNow(t, dir.Name()); !errors.Is(err, ErrLocked) || !Locked(dir.Name()) {

@@ -53,8 +53,8 @@ func LockDir(ctx context.Context, dir string) (*Lock, error) {
 	if err := l.acquire(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), l.Unlock())
 	}
-	if l.dirHeld && l.spare == nil && lasts(func() bool { return hasReadLock(file) }) {
-		_, _ = l.takeSpare(os.O_CREATE) // Only so that Locked does not take another user's read lock for a holder.
+	if l.dirHeld && l.spare == nil && trueTwice(func() bool { return hasReadLock(file) }) {
+		_, _ = l.tryLockSpare(os.O_CREATE) // Only so that Locked does not take another user's read lock for a holder.
 	}
 	if info, err := file.Stat(); err == nil && info.Mode()&openToOthers != 0 {
 		_ = file.Chmod(info.Mode() &^ openToOthers) // On a read-only disk the next holder tries again.
@@ -88,30 +88,30 @@ func (l *Lock) acquire(ctx context.Context) error {
 // try takes the two locks in one order or the other, and looks at the second after it has taken the
 // first. So of two processes that try at once, at least one sees the other.
 func (l *Lock) try(thorough bool) (held bool, err error) {
-	if l.dirHeld, err = take(l.dir); err != nil {
+	if l.dirHeld, err = tryLockFile(l.dir); err != nil {
 		return false, err
 	}
 	if l.dirHeld {
-		if held, err = l.takeSpare(0); errors.Is(err, fs.ErrNotExist) {
+		if held, err = l.tryLockSpare(0); errors.Is(err, fs.ErrNotExist) {
 			return true, nil
 		}
 		return held, err
 	}
-	if !lasts(func() bool { return heldByOtherUser(l.dir, thorough) }) {
+	if !trueTwice(func() bool { return heldByOtherUser(l.dir, thorough) }) {
 		return false, nil
 	}
-	if l.dirHeld, err = take(l.dir); l.dirHeld || err != nil {
+	if l.dirHeld, err = tryLockFile(l.dir); l.dirHeld || err != nil {
 		return l.try(thorough)
 	}
-	held, err = l.takeSpare(os.O_CREATE)
+	held, err = l.tryLockSpare(os.O_CREATE)
 	if errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		return true, nil
 	}
 	return held && heldByOtherUser(l.dir, thorough), err
 }
 
-// lasts looks twice, as the owner's lock looks like another user's while it is being taken or released.
-func lasts(condition func() bool) bool {
+// trueTwice checks again after a pause, as the owner's lock looks like another user's while it is being taken or released.
+func trueTwice(condition func() bool) bool {
 	if !condition() {
 		return false
 	}
@@ -119,19 +119,19 @@ func lasts(condition func() bool) bool {
 	return condition()
 }
 
-func (l *Lock) takeSpare(create int) (held bool, err error) {
+func (l *Lock) tryLockSpare(create int) (held bool, err error) {
 	if l.spare, err = openSpare(l.dir.Name(), create); err != nil {
 		return false, err
 	}
-	return take(l.spare)
+	return tryLockFile(l.spare)
 }
 
 func openSpare(dir string, create int) (*os.File, error) {
 	return os.OpenFile(filepath.Join(dir, spareLockName), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW|create, 0o600)
 }
 
-// take adds a read lock to the flock. That is what [Locked] asks for, as a flock cannot be queried without being taken.
-func take(file *os.File) (held bool, err error) {
+// tryLockFile adds a read lock to the flock. That is what [Locked] asks for, as a flock cannot be queried without being taken.
+func tryLockFile(file *os.File) (held bool, err error) {
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return false, nil
 	} else if err != nil {
@@ -140,8 +140,8 @@ func take(file *os.File) (held bool, err error) {
 	return true, unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
 }
 
-// drop is needed as closing is not enough while a child that is between fork and exec shares the descriptor.
-func drop(file *os.File) error {
+// unlockFile is needed because closing is not enough while a child between fork and exec shares the descriptor.
+func unlockFile(file *os.File) error {
 	return errors.Join(
 		unix.Flock(int(file.Fd()), unix.LOCK_UN),
 		unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}))
@@ -149,10 +149,10 @@ func drop(file *os.File) error {
 
 func (l *Lock) release() (err error) {
 	if l.spare != nil {
-		err = errors.Join(drop(l.spare), l.spare.Close())
+		err = errors.Join(unlockFile(l.spare), l.spare.Close())
 	}
 	l.dirHeld, l.spare = false, nil
-	return errors.Join(err, drop(l.dir))
+	return errors.Join(err, unlockFile(l.dir))
 }
 
 // Valid reports whether what is locked is still at its path.

@@ -40,11 +40,11 @@ type logFile struct {
 
 func (f logFile) usable() bool { return f.end.sequence > 0 }
 
-// sound is true also of a file that ends in an unfinished commit.
-func (f logFile) sound() bool { return f.usable() && f.damage == nil }
+// undamaged is also true of a file that ends in an unfinished commit.
+func (f logFile) undamaged() bool { return f.usable() && f.damage == nil }
 
 // clean reports whether a commit could be appended to the file.
-func (f logFile) clean() bool { return f.sound() && f.size == f.end.offset }
+func (f logFile) clean() bool { return f.undamaged() && f.size == f.end.offset }
 
 func (f logFile) damageError() error { return fmt.Errorf("%s is damaged: %w", f.path, f.damage) }
 
@@ -71,8 +71,8 @@ func openLog(path string) (*os.File, int64, error) {
 	return file, info.Size(), nil
 }
 
-// holds reports whether a file has these bytes and no others.
-func holds(path string, data []byte) bool {
+// fileEquals reports whether a file has these bytes and no others.
+func fileEquals(path string, data []byte) bool {
 	file, size, err := openLog(path)
 	if err != nil {
 		return false

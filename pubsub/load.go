@@ -12,8 +12,8 @@ import (
 // sectorSize divides the block size of every file system.
 const sectorSize = 512
 
-// survey is the result of reading a store's files.
-type survey struct {
+// storeFiles is the result of reading a store's files.
+type storeFiles struct {
 	best  logFile
 	files [fileCount]logFile
 	// failure is the first error from the system.
@@ -26,21 +26,21 @@ type survey struct {
 	setAside bool
 }
 
-// surveyStore reads a store. Unless thorough, it skips the files that cannot be ahead of the log.
-func surveyStore(store Store, thorough bool) survey {
-	var s survey
+// readStore reads a store. Unless thorough, it skips the files that cannot be ahead of the log.
+func readStore(store Store, thorough bool) storeFiles {
+	var s storeFiles
 	before, paths := store.signatures(), store.paths()
 	if !thorough && before[overflowFile].absent() {
 		s.files[mainFile] = readLog(paths[mainFile])
 		s.best = s.files[mainFile]
 	}
-	if !s.best.sound() || before.mayBeAheadOf(s.best.end) {
+	if !s.best.undamaged() || before.mayBeAheadOf(s.best.end) {
 		// The log is read last, as a live publisher writes it before it writes or removes the others.
 		for i, path := range slices.Backward(paths) {
 			s.files[i] = readLog(path)
 			s.failure = cmp.Or(s.files[i].failure, s.failure)
 		}
-		s.choose(store, before)
+		s.chooseLatest(store, before)
 	}
 	if store.Durable && s.best.usable() && s.best.path != paths[overflowFile] {
 		err := syncLog(s.best.path)
@@ -54,8 +54,8 @@ func (s signatures) mayBeAheadOf(end cursor) bool {
 	return s[copyFile].unknown || s[copyFile].size > end.offset || !s[overflowFile].absent()
 }
 
-// choose finds the file with the latest commit.
-func (s *survey) choose(store Store, seen signatures) {
+// chooseLatest finds the file with the latest commit.
+func (s *storeFiles) chooseLatest(store Store, seen signatures) {
 	log, second, overflow := &s.files[mainFile], &s.files[copyFile], &s.files[overflowFile]
 	if store.Durable && log.failure == nil && second.failure == nil {
 		compareCopies(log, second)
@@ -73,20 +73,20 @@ func (s *survey) choose(store Store, seen signatures) {
 	case log.failure != nil:
 		s.outdated = !second.clean() || !seen.copyIsCurrent(second.size)
 	case second.failure != nil:
-		s.outdated = !log.sound() || seen.mayBeAheadOf(log.end)
+		s.outdated = !log.undamaged() || seen.mayBeAheadOf(log.end)
 	case !s.best.usable():
 		s.readSetAside(store)
 	}
 }
 
-// copyIsCurrent judges a copy of that size without reading the log: the copy gets the same bytes, and gets them later.
+// copyIsCurrent tells without reading the log whether a copy of that size is up to date. The copy gets the same bytes, but later.
 func (s signatures) copyIsCurrent(size int64) bool {
 	return s.known() && s[mainFile].size == size && s[copyFile].size == size && s[copyFile].modified.Nano() >= s[mainFile].modified.Nano()
 }
 
-// readSetAside recovers a durable store of which only sound files with the name of damaged ones are
-// left. An earlier release set files aside when it could not read them.
-func (s *survey) readSetAside(store Store) {
+// readSetAside recovers a durable store whose only files are good ones that were renamed as damaged.
+// An earlier release did that to files that it could not read.
+func (s *storeFiles) readSetAside(store Store) {
 	var latest logFile
 	for _, path := range store.paths()[:overflowFile] {
 		if path == "" {
@@ -94,12 +94,12 @@ func (s *survey) readSetAside(store Store) {
 		}
 		aside := readLog(path + persist.AsideSuffix)
 		s.setAside, s.failure = s.setAside || !aside.absent, cmp.Or(s.failure, aside.failure)
-		if aside.end.sequence > latest.end.sequence || aside.end.sequence == latest.end.sequence && aside.sound() {
+		if aside.end.sequence > latest.end.sequence || aside.end.sequence == latest.end.sequence && aside.undamaged() {
 			latest = aside
 		}
 	}
 	s.outdated = s.failure != nil
-	if store.Durable && s.files[mainFile].absent && s.files[copyFile].absent && latest.sound() {
+	if store.Durable && s.files[mainFile].absent && s.files[copyFile].absent && latest.undamaged() {
 		s.best = latest
 	}
 }
@@ -120,7 +120,7 @@ func compareCopies(log, second *logFile) {
 	}
 }
 
-func (s survey) state(store Store) State {
+func (s storeFiles) state(store Store) State {
 	state := State{Sequence: s.best.end.sequence, Failure: s.failure}
 	for _, file := range s.files {
 		if file.damage != nil {
@@ -141,7 +141,7 @@ func (s survey) state(store Store) State {
 }
 
 // newerFormat returns an error if all that there is was stored by a later release.
-func (s survey) newerFormat() error {
+func (s storeFiles) newerFormat() error {
 	for _, file := range s.files {
 		if _, newer := errors.AsType[*persist.NewerFormatError](file.damage); newer && !s.best.usable() {
 			return fmt.Errorf("%s: %w", file.path, file.damage)

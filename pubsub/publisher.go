@@ -33,7 +33,7 @@ type Publisher struct {
 	end         cursor
 	// liveSize is about the size of a snapshot.
 	liveSize int64
-	// slack is how far the next commit may take the log past twice that.
+	// slack is how far the next commit may take the log past twice liveSize before it is compacted.
 	slack int64
 	// written is how the files looked after the last write; anything else is damage.
 	written signatures
@@ -41,7 +41,7 @@ type Publisher struct {
 	appendable bool
 	// overflowed is true while the store's Overflow has a file.
 	overflowed bool
-	// outdated is as in [survey]. Nothing may be written meanwhile.
+	// outdated is as in [storeFiles]. Nothing may be written meanwhile.
 	outdated   bool
 	toSetAside []string
 	// recovered is true from the reading of files that were set aside until their removal.
@@ -80,8 +80,8 @@ func (p *Publisher) Reopen(ctx context.Context) (changed bool, err error) {
 
 func (p *Publisher) load() error {
 	store := p.store
-	p.written, p.appendable = store.signatures(), false // Before the reading, or damage done during it would pass for sound.
-	found := surveyStore(store, true)
+	p.written, p.appendable = store.signatures(), false // Before reading, or damage done meanwhile would go unnoticed.
+	found := readStore(store, true)
 	if store.Durable && !found.best.usable() {
 		if err := errors.Join(found.failure, found.newerFormat()); err != nil {
 			return err
@@ -98,14 +98,14 @@ func (p *Publisher) load() error {
 			p.liveSize += int64(change{topic, key, value}.size())
 		}
 	}
-	if p.adopt(found); found.failure == nil {
-		_ = p.repair() // What it cannot mend, Repair reports when next called.
+	if p.planRepair(found); found.failure == nil {
+		_ = p.repair() // What it cannot repair now, Repair reports when next called.
 	}
 	return nil
 }
 
-// adopt notes what must be done to the files before a commit can be appended to them.
-func (p *Publisher) adopt(found survey) {
+// planRepair notes what must be done to the files before a commit can be appended to them.
+func (p *Publisher) planRepair(found storeFiles) {
 	p.toSetAside, p.recovered = nil, found.setAside && found.best.usable()
 	for _, file := range found.files[:overflowFile] {
 		if file.damage != nil {
@@ -181,7 +181,7 @@ func (p *Publisher) Close() error {
 }
 
 // State describes the store. Its Damage lists all that was found since the publisher was opened
-// or [Publisher.ForgetDamage] was called, whether mended or not.
+// or [Publisher.ForgetDamage] was called, whether repaired or not.
 func (p *Publisher) State() State {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -221,7 +221,7 @@ func (p *Publisher) commit(b *Batch, mayOverflow bool) error {
 	if len(changes) == 0 && p.published() {
 		return nil
 	}
-	if p.noticeDamage() != nil {
+	if p.detectDamage() != nil {
 		p.appendable = false // What cannot be checked is written anew.
 	}
 	var err error

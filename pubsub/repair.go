@@ -23,7 +23,7 @@ func (p *Publisher) repair() error {
 			return err
 		}
 	}
-	if err := p.noticeDamage(); err != nil {
+	if err := p.detectDamage(); err != nil {
 		return err
 	}
 	if p.lockPending {
@@ -52,7 +52,7 @@ func (p *Publisher) repair() error {
 // readAgain is for a durable store of which a file could not be read or synced.
 func (p *Publisher) readAgain() error {
 	seen := p.store.signatures()
-	found := surveyStore(p.store, true)
+	found := readStore(p.store, true)
 	switch {
 	case p.outdated && found.best.end.sequence > p.end.sequence:
 		return fmt.Errorf("%s: %w", found.best.path, ErrOutdated)
@@ -60,15 +60,15 @@ func (p *Publisher) readAgain() error {
 		return found.failure
 	}
 	p.written = seen
-	if p.adopt(found); len(p.state.Damage) == 0 {
+	if p.planRepair(found); len(p.state.Damage) == 0 {
 		p.state.Damage = found.state(p.store).Damage
 	}
 	return nil
 }
 
-// noticeDamage reads the files that have changed since they were written. It returns the system's
+// detectDamage reads the files that have changed since they were written. It returns the system's
 // error if one cannot be read, and looks at that file again the next time.
-func (p *Publisher) noticeDamage() (failure error) {
+func (p *Publisher) detectDamage() (failure error) {
 	if !p.appendable {
 		return nil
 	}
@@ -106,14 +106,14 @@ func (p *Publisher) setAside() error {
 	return nil
 }
 
-// forgetRecovered removes the sound files that were set aside, once the store's own have their
+// forgetRecovered removes the undamaged files that were set aside, once the store's own have their
 // contents. They would be out of date when they were next looked at.
 func (p *Publisher) forgetRecovered() error {
 	if !p.recovered || !p.appendable {
 		return nil
 	}
 	for _, path := range p.store.paths()[:overflowFile] {
-		if aside := path + persist.AsideSuffix; readLog(aside).sound() {
+		if aside := path + persist.AsideSuffix; readLog(aside).undamaged() {
 			if err := os.RemoveAll(aside); err != nil {
 				return err
 			}

@@ -16,7 +16,7 @@ type Store struct {
 	Dir string
 	// Durable makes every commit survive a power cut.
 	Durable bool
-	// Boot, if set, stamps what is published. What bears another stamp is [State.Stale] to
+	// Boot, if set, identifies the boot. What was published with another Boot is [State.Stale] to
 	// subscribers, and a publisher starts without it.
 	Boot string
 	// Overflow is a directory on another file system that takes the commits for as long as Dir does
@@ -54,7 +54,7 @@ type State struct {
 	// It says nothing about the file, and the next update tries again. The store is [Readable] all
 	// the same if another file is known to have the latest commit.
 	Failure error
-	// Recovered is set when the content is from a sound file that had been set aside as damaged.
+	// Recovered is set when the content is from a good file that had been set aside as damaged.
 	Recovered bool
 }
 

@@ -17,20 +17,20 @@ type Subscriber struct {
 	state    State
 	end      cursor
 	tables   []table
-	// writers has those of the log as far as it was read. An earlier commit by one of them is
-	// what damage has left; by another, it is a new start.
+	// writers has the IDs of the publishers seen in the log so far. If the log goes back to an earlier commit by
+	// one of them, it is damaged. If that commit is by another publisher, the store has started anew.
 	writers map[string]bool
 	// seen is how the files looked before they were last read.
 	seen signatures
-	// following is true when the log was sound, so that reading can go on from end.
+	// following is true when the log was undamaged, so that reading can go on from end.
 	following bool
 }
 
 // table is a [Table] of any type.
 type table interface {
-	// prepare decodes changes, and returns the function that shows them.
+	// prepare decodes changes, and returns the function that applies them.
 	prepare(changes []change) (func(), error)
-	forgetChanged()
+	resetChanged()
 }
 
 // NewSubscriber returns a subscriber that has read nothing yet. The store need not exist.
@@ -52,7 +52,7 @@ func (s *Subscriber) Topics() []string {
 // tables stay as they were. It costs a stat call for each file when nothing has changed.
 func (s *Subscriber) Update() State {
 	for _, t := range s.tables {
-		t.forgetChanged()
+		t.resetChanged()
 	}
 	now := s.store.signatures()
 	if now == s.seen && now.known() && s.state.Availability == Readable && s.state.Failure == nil {
@@ -99,7 +99,7 @@ func (s *Subscriber) follow(seen signatures) bool {
 }
 
 func (s *Subscriber) reload() {
-	found := surveyStore(s.store, false)
+	found := readStore(s.store, false)
 	state, end := found.state(s.store), found.best.end
 	s.following = false
 	if errors.Is(state.Failure, fs.ErrPermission) {
@@ -129,15 +129,15 @@ func (s *Subscriber) reload() {
 }
 
 func (s *Subscriber) deliver(changes []change) error {
-	shows := make([]func(), len(s.tables))
+	applyFuncs := make([]func(), len(s.tables))
 	for i, t := range s.tables {
 		var err error
-		if shows[i], err = t.prepare(changes); err != nil {
+		if applyFuncs[i], err = t.prepare(changes); err != nil {
 			return err
 		}
 	}
-	for _, show := range shows {
-		show()
+	for _, apply := range applyFuncs {
+		apply()
 	}
 	s.contents.apply(changes)
 	return nil

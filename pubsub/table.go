@@ -7,6 +7,8 @@ type Table[T any] struct {
 	topic   Topic[T]
 	items   map[string]T
 	changed []string
+	// catchUp is set in a table that was made after its subscriber's first update, until it has been filled.
+	catchUp *Subscriber
 }
 
 // Table returns the subscriber's view of the topic, which is filled by its next update.
@@ -14,9 +16,7 @@ func (t Topic[T]) Table(s *Subscriber) *Table[T] {
 	view := &Table[T]{topic: t, items: map[string]T{}}
 	if s.end.sequence > 0 {
 		// Start again, so that one commit's state reaches all tables together.
-		s.tables = append(s.tables, &lateTable[T]{Table: view, subscriber: s})
-		s.seen, s.following = signatures{}, false
-		return view
+		view.catchUp, s.seen, s.following = s, signatures{}, false
 	}
 	s.tables = append(s.tables, view)
 	return view
@@ -32,13 +32,16 @@ func (t *Table[T]) Changed() []string {
 	return t.changed
 }
 
-func (t *Table[T]) forgetChanged() { t.changed = nil }
+func (t *Table[T]) resetChanged() { t.changed = nil }
 
 func (t *Table[T]) prepare(changes []change) (func(), error) {
 	type decoded struct {
 		key     string
 		value   T
 		deleted bool
+	}
+	if topic := string(t.topic); t.catchUp != nil {
+		changes = append(contents{topic: t.catchUp.contents[topic]}.snapshot(), changes...)
 	}
 	var prepared []decoded
 	for _, c := range changes {
@@ -55,6 +58,7 @@ func (t *Table[T]) prepare(changes []change) (func(), error) {
 		prepared = append(prepared, next)
 	}
 	return func() {
+		t.catchUp = nil
 		for _, d := range prepared {
 			if d.deleted {
 				delete(t.items, d.key)
@@ -64,20 +68,4 @@ func (t *Table[T]) prepare(changes []change) (func(), error) {
 			t.changed = append(t.changed, d.key)
 		}
 	}, nil
-}
-
-// lateTable is a table made after its subscriber's first update. It has that to catch up on.
-type lateTable[T any] struct {
-	*Table[T]
-	subscriber *Subscriber
-	caughtUp   bool
-}
-
-func (t *lateTable[T]) prepare(changes []change) (func(), error) {
-	if !t.caughtUp {
-		topic := string(t.topic)
-		changes = append(contents{topic: t.subscriber.contents[topic]}.snapshot(), changes...)
-	}
-	show, err := t.Table.prepare(changes)
-	return func() { show(); t.caughtUp = true }, err
 }

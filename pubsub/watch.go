@@ -22,7 +22,7 @@ func Watch(ctx context.Context, notify func(), stores ...Store) {
 	// Without a watcher, as when the user has used up its inotify instances, polling is left.
 	if files, err := fsnotify.NewWatcher(); err == nil {
 		w.files, events, errs = files, files.Events, files.Errors
-		w.arm()
+		w.addWatches()
 	}
 	go func() {
 		if w.files != nil {
@@ -36,12 +36,12 @@ func Watch(ctx context.Context, notify func(), stores ...Store) {
 				return
 			case event := <-events:
 				if event.Op != fsnotify.Write {
-					w.arm()
+					w.addWatches()
 				}
 			case <-errs:
-				w.arm()
+				w.addWatches()
 			case <-recheck.C:
-				w.arm()
+				w.addWatches()
 			}
 			if w.changed() {
 				notify()
@@ -66,7 +66,7 @@ func (w *watcher) changed() bool {
 	return changed
 }
 
-func (w *watcher) arm() {
+func (w *watcher) addWatches() {
 	if w.files == nil {
 		return
 	}

@@ -76,7 +76,7 @@ func (p *Publisher) rewrite(sequence uint64) error {
 	paths := p.store.paths()
 	data, end := p.snapshot(sequence)
 	write := persist.WriteFileUnsynced
-	// A store with a stamp is read again after a power cut, when an empty file would pass for damage.
+	// A store with a Boot is read again after a power cut, when an empty file would look like damage.
 	if p.store.Durable || p.store.Boot != "" {
 		write = persist.WriteFile
 	}
@@ -96,11 +96,11 @@ func (p *Publisher) rewrite(sequence uint64) error {
 	return nil
 }
 
-// noteRewritten leaves a file that no longer holds data for noticeDamage to find.
+// noteRewritten leaves a file that no longer holds data for detectDamage to find.
 func (p *Publisher) noteRewritten(data []byte) {
 	p.written = p.store.signatures()
 	for i, path := range p.store.paths()[:overflowFile] {
-		if path != "" && !holds(path, data) {
+		if path != "" && !fileEquals(path, data) {
 			p.written[i] = signature{unknown: true}
 		}
 	}
@@ -127,14 +127,14 @@ func (p *Publisher) replaceFile(path string, data []byte, write func(string, []b
 }
 
 // overflow writes the contents to the store's Overflow as the next commit, which Dir has refused.
-func (p *Publisher) overflow(refusal error) error {
+func (p *Publisher) overflow(diskErr error) error {
 	data, end := p.snapshot(p.end.sequence + 1)
 	err := persist.MkdirPrivate(p.store.Overflow)
 	if err == nil {
 		err = persist.WriteFileUnsynced(p.store.paths()[overflowFile], data)
 	}
 	if err != nil {
-		return fmt.Errorf("%w; %w", refusal, err)
+		return fmt.Errorf("%w; %w", diskErr, err)
 	}
 	p.end, p.overflowed, p.appendable = end, true, false
 	return nil

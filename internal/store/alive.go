@@ -11,7 +11,7 @@ import (
 const (
 	// AliveInterval is how often a service calls [Dirs.MarkAlive].
 	AliveInterval = time.Second
-	// LongestSilence is the time without a mark after which a running service counts as frozen.
+	// LongestSilence is the time without a call of [Dirs.MarkAlive] after which a running service counts as frozen.
 	LongestSilence = 5 * time.Second
 )
 
@@ -31,8 +31,8 @@ func (d Dirs) MarkAlive(service string) error {
 	return os.Chtimes(path, now, now)
 }
 
-// Silent reports whether a service has left no mark for [LongestSilence]. It is false of one that has
-// never left any, as an earlier release does not.
+// Silent reports whether a service has not called [Dirs.MarkAlive] for [LongestSilence]. It is false if
+// the service has never called it, because earlier releases do not.
 func (d Dirs) Silent(service string) bool {
 	info, err := os.Stat(d.alivePath(service))
 	return err == nil && SinceBoot()-time.Duration(info.ModTime().UnixNano()) > LongestSilence

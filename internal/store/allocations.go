@@ -35,7 +35,7 @@ func FollowAllocations(s *pubsub.Subscriber) ipam.Allocations {
 	}
 }
 
-// PutAllocations makes a batch replace the allocations of a backup that its store holds.
+// PutAllocations makes a batch replace the allocations that its store holds from a restored backup.
 func PutAllocations(b *pubsub.Batch, a ipam.Allocations) {
 	networkAllocations.Replace(b, a.Networks)
 	appAllocations.Replace(b, a.Apps)

@@ -15,61 +15,61 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 )
 
-// noBoot is a stamp that no status has.
+// noBoot is a boot ID that no status has.
 const noBoot = "none"
 
-// ErrBootChanged means that the runtime directory no longer has the stamp that a service has started with.
+// ErrBootChanged means that the runtime directory no longer has the boot ID that a service has started with.
 var ErrBootChanged = errors.New("the runtime directory was emptied; the service must start again")
 
 func (d Dirs) bootPath() string { return filepath.Join(d.Runtime, "boot") }
 
-// Boot returns this boot's stamp, or one that no status has if no service has run yet or it cannot be
-// read. Code that acts on a change of boot must use [Dirs.WithBoot], or an error would look like a reboot.
+// Boot returns this boot's ID. If no service has run yet or the ID cannot be read, it returns one that no status has.
+// Code that acts on a change of boot must use [Dirs.WithBoot], or an error would look like a reboot.
 func (d Dirs) Boot() string {
 	if d.boot != "" {
 		return d.boot
 	}
-	stamp, _ := d.readBoot()
-	return cmp.Or(stamp, noBoot)
+	id, _ := d.readBoot()
+	return cmp.Or(id, noBoot)
 }
 
-// WithBoot reads the stamp anew, and returns directories whose Boot always gives that.
+// WithBoot reads the boot ID again, and returns directories whose Boot always gives that ID.
 func (d Dirs) WithBoot() (Dirs, error) {
-	stamp, err := d.readBoot()
-	d.boot = cmp.Or(stamp, noBoot)
+	id, err := d.readBoot()
+	d.boot = cmp.Or(id, noBoot)
 	return d, err
 }
 
-// readBoot returns "" if there is no stamp yet.
+// readBoot returns "" if there is no boot ID yet.
 func (d Dirs) readBoot() (string, error) {
-	stamp, err := os.Readlink(d.bootPath())
+	id, err := os.Readlink(d.bootPath())
 	switch {
 	case err == nil:
-		return stamp, nil
+		return id, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return "", fmt.Errorf("read the boot stamp: %w", err)
 	case disk.Of(d.Runtime).Fault() == disk.Writable:
 		return "", nil
 	}
-	// Where no stamp can be stored, all processes can still agree on the kernel's.
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
+	// If no ID can be stored, all processes can still agree on the kernel's.
+	kernelID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(kernelID)), err
 }
 
-// StampBoot gives this boot its stamp, unless another service was first. A full runtime directory is no error.
+// StampBoot gives this boot a random ID, unless another service has done so. A full runtime directory is no error.
 func (d Dirs) StampBoot() error {
-	stamp, err := d.readBoot()
+	id, err := d.readBoot()
 	if err != nil {
 		return err
 	}
-	return d.writeBoot(cmp.Or(stamp, rand.Text()))
+	return d.writeBoot(cmp.Or(id, rand.Text()))
 }
 
-func (d Dirs) writeBoot(stamp string) error {
+func (d Dirs) writeBoot(id string) error {
 	err := os.MkdirAll(d.Runtime, 0o755)
 	if err == nil {
 		// A symbolic link is made with its content in one step.
-		err = os.Symlink(stamp, d.bootPath())
+		err = os.Symlink(id, d.bootPath())
 	}
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, unix.ENOSPC) && disk.Of(d.Runtime).Fault() != disk.Writable {
 		return nil
@@ -77,15 +77,15 @@ func (d Dirs) writeBoot(stamp string) error {
 	return err
 }
 
-// CheckBoot is for directories from [Dirs.WithBoot]. It returns [ErrBootChanged] if the stamp has
-// gone or is another, and stores one that a full runtime directory had no room for.
+// CheckBoot is for directories from [Dirs.WithBoot]. It returns [ErrBootChanged] if the boot ID is gone
+// or has changed. It also stores an ID for which a full runtime directory had no room earlier.
 func (d Dirs) CheckBoot() error {
-	stamp, err := os.Readlink(d.bootPath())
+	id, err := os.Readlink(d.bootPath())
 	switch absent := errors.Is(err, fs.ErrNotExist); {
-	// The kernel's stamp is a UUID, and ours has no hyphen.
+	// The kernel's boot ID is a UUID, and ours has no hyphen.
 	case absent && strings.Contains(d.boot, "-"):
 		return d.writeBoot(d.boot)
-	case absent, err == nil && stamp != d.boot:
+	case absent, err == nil && id != d.boot:
 		return ErrBootChanged
 	}
 	return err

@@ -30,7 +30,7 @@ func sameOrder[T identified](a, b []T) bool {
 	return slices.EqualFunc(a, b, func(x, y T) bool { return x.Identity().ID == y.Identity().ID })
 }
 
-// Differing returns, by ID, the objects that two lists do not have alike.
+// Differing returns, by ID, the old and new versions of the objects that were added, changed or removed.
 func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, is map[string]T) {
 	was, is = map[string]T{}, map[string]T{}
 	if sameOrder(before, after) {

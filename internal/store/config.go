@@ -106,7 +106,7 @@ type ConfigView struct {
 // NewConfigView follows the whole config.
 func NewConfigView(s *pubsub.Subscriber) *ConfigView { return newView(s, "") }
 
-// NewAppLessView saves the cost of decoding the apps.
+// NewAppLessView follows the config without its apps, which saves the cost of decoding them.
 func NewAppLessView(s *pubsub.Subscriber) *ConfigView { return newView(s, string(apps)) }
 
 func newView(s *pubsub.Subscriber, without string) *ConfigView {

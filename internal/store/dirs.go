@@ -15,15 +15,15 @@ import (
 type Dirs struct {
 	// Persist survives a reboot.
 	Persist string
-	// Runtime is empty after one.
+	// Runtime is empty after a reboot.
 	Runtime string
 
 	// boot is set by [Dirs.WithBoot].
 	boot string
 }
 
-// State is a service's durable store. That of zedagent holds the config. Its overflow takes the
-// return from a trial or an override while the disk takes no writes.
+// State is a service's durable store. zedagent's holds the config. While the disk cannot be written,
+// the store's overflow directory takes the config that ends a trial or an override.
 func (d Dirs) State(service string) pubsub.Store {
 	store := pubsub.Store{Dir: filepath.Join(d.Persist, service, "state"), Durable: true}
 	if slices.Contains(Services, service) {
@@ -60,7 +60,7 @@ func (d Dirs) Requests() pubsub.Store {
 // Feeds names the publisher of forwarding entries.
 const Feeds = "fdb"
 
-// Feeds is the store in which commands keep what they are fed about overlays.
+// Feeds is the store in which commands keep the forwarding entries of overlays.
 func (d Dirs) Feeds() pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", Feeds), Durable: true}
 }

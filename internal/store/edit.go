@@ -8,20 +8,20 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// lockTimeout is for other editors, each of which holds the store for one commit.
+// lockTimeout bounds the wait for other editors, each of which holds the lock for one commit.
 const lockTimeout = time.Minute
 
 // Editor writes to a store that no service holds.
 type Editor struct {
 	Store pubsub.Store
-	// Failure begins the store's errors.
+	// Failure is the prefix of the errors that come from the store.
 	Failure string
 
 	publisher *pubsub.Publisher
 	fresh     bool
 }
 
-// Edit holds the store's lock for one commit, unless fill fails.
+// Edit locks the store, lets fill build a batch, and commits that unless fill fails.
 func (e *Editor) Edit(ctx context.Context, fill func(*pubsub.Publisher, *pubsub.Batch) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
@@ -44,5 +44,5 @@ func (e *Editor) Edit(ctx context.Context, fill func(*pubsub.Publisher, *pubsub.
 	return nil
 }
 
-// Fresh tells fill whether the store may differ from how the last edit has left it.
+// Fresh tells fill whether the store may have changed since this editor's last commit.
 func (e *Editor) Fresh() bool { return e.fresh }

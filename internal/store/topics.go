@@ -32,11 +32,11 @@ const (
 	Requests pubsub.Topic[Request] = "request"
 	// Confirmations, in the request store, has the serial of the last request that was confirmed.
 	Confirmations pubsub.Topic[uint64] = "confirmation"
-	// Controllers, in zedagent's state, has the URL of the node's, if it has one.
+	// Controllers, in zedagent's state, has the URL of the node's controller, if it has one.
 	Controllers pubsub.Topic[string] = "controller"
 	// Ledger holds what a service has changed on other owners' links.
 	Ledger pubsub.Topic[string] = "ledger"
-	// Learnt, in zedrouter's health store, has the addresses that host rules stand for: see [LearntKey].
+	// Learnt, in zedrouter's health store, has the addresses that the domains of host rules have resolved to: see [LearntKey].
 	Learnt pubsub.Topic[[]netip.Addr] = "learnt-addresses"
 	// Usages is in zedrouter's health store.
 	Usages pubsub.Topic[Usage] = "usage"
@@ -80,7 +80,7 @@ type Revision struct {
 	OldestInHistory uint64 `json:"oldest_in_history,omitempty"`
 }
 
-// Trial is the promise to go back to an earlier config unless this one is confirmed in time.
+// Trial is a pending return to the generation Fallback, which happens unless the present config is confirmed in time.
 type Trial struct {
 	Fallback uint64 `json:"fallback"`
 	// Length is what was left of the trial when it was last stored.
@@ -88,9 +88,9 @@ type Trial struct {
 	// Ends counts from the start of Boot, so that setting the clock does not move it.
 	Boot string        `json:"boot"`
 	Ends time.Duration `json:"ends"`
-	// Deadline is all that there is to go by after a reboot.
+	// Deadline is the end by the wall clock, which is used only after a reboot.
 	Deadline time.Time `json:"deadline"`
-	// Override is true of one that holds off the controller, and cannot be confirmed.
+	// Override marks a trial that delays the controller's configs, and that cannot be confirmed.
 	Override bool `json:"override,omitempty"`
 }
 
@@ -114,21 +114,21 @@ func (t Trial) Left(boot string) time.Duration {
 	return min(max(left, 0), t.Length)
 }
 
-// SinceBoot is a time that setting the clock does not move.
+// SinceBoot returns the time since the boot, which setting the clock does not change.
 func SinceBoot() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel with nftables has this clock.
 	return time.Duration(now.Nano())
 }
 
-// Request asks zedagent to make the config beside it the node's.
+// Request asks zedagent to publish the config that is in the same store.
 type Request struct {
 	// Serial is above that of every earlier request.
 	Serial uint64 `json:"serial"`
 	Source string `json:"source"`
 	// ConfirmWithin puts the config on trial.
 	ConfirmWithin time.Duration `json:"confirm_within,omitempty"`
-	// Override makes that trial one of [Trial.Override].
+	// Override sets [Trial.Override] in that trial.
 	Override bool `json:"override,omitempty"`
 	// Restored is as in [Revision]; the allocations are in the same store.
 	Restored uint64 `json:"restored,omitempty"`
@@ -136,7 +136,7 @@ type Request struct {
 
 // ServiceProgress says what a service's status reflects.
 type ServiceProgress struct {
-	// Instance is that of the process that wrote the status.
+	// Instance identifies the process that wrote the status.
 	Instance   string `json:"instance"`
 	Generation uint64 `json:"generation"`
 	// Upstream has the sequence number of each other service's status that was used.
@@ -152,7 +152,7 @@ type Health struct {
 	Instance string `json:"instance"`
 	PID      int    `json:"pid"`
 	Counts
-	// Reported is the sequence number of the service's status. One below it is what damage has left.
+	// Reported is the sequence number of the service's status. A status with a lower number has lost commits to damage.
 	Reported uint64   `json:"reported"`
 	Warnings []string `json:"warnings,omitempty"`
 	// WarningCodes has the code of each warning. An earlier release writes none.
@@ -163,16 +163,16 @@ type Health struct {
 type Counts struct {
 	Starts  uint64 `json:"starts"`
 	Repairs uint64 `json:"repairs"`
-	// Configs have been carried out, which has taken Reconciling in all.
+	// Configs counts the configs that have been carried out, and Reconciling is the total time that they took.
 	Configs     uint64        `json:"configs"`
 	Reconciling time.Duration `json:"reconciling"`
 }
 
-// Usage is what apps have used up, and have been refused.
+// Usage counts the addresses that are left for apps, and the packets that ACLs have dropped.
 type Usage struct {
 	// FreeAddresses is by the ID of a local network.
 	FreeAddresses map[string]int `json:"free_addresses"`
-	// Denied counts packets. It lacks a back end that cannot be read.
+	// Denied counts dropped packets. A back end whose counters cannot be read is left out.
 	Denied map[config.Backend]uint64 `json:"denied"`
 	// Drops is by the host interface of an app's interface. One whose ACL has dropped nothing is left out.
 	Drops map[string]ACLDrops `json:"drops,omitempty"`

@@ -1,4 +1,4 @@
-// Package bounded reads what others have written at a cost that they cannot choose. Each error for
+// Package bounded reads untrusted input with limits on memory and time. Each error for
 // input that is too large names the limit.
 package bounded
 
@@ -8,6 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -81,11 +83,30 @@ func ReadFile(path string, limit Size) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	// Some files of /proc look regular, and wait for news. Those can be given a deadline; others need none.
+	// Some files of /proc look regular, but block until there is new data. Those take a deadline; others need none.
 	_ = file.SetReadDeadline(time.Now().Add(time.Second))
 	data, err := ReadAll(file, limit)
 	if _, named := errors.AsType[*fs.PathError](err); err != nil && !named {
 		err = fmt.Errorf("%s: %w", path, err)
 	}
 	return data, err
+}
+
+// readingMemory is the heap size above which the garbage collector works harder, so that any file is read within 1 GiB.
+const readingMemory = 600 << 20
+
+// LimitHeap sets a soft memory limit while a document is read. By itself the collector lets the heap grow
+// to twice what is in use, which is too much for the largest documents.
+func LimitHeap() (restore func()) {
+	before := debug.SetMemoryLimit(-1)
+	debug.SetMemoryLimit(min(before, readingMemory))
+	return func() { debug.SetMemoryLimit(before) }
+}
+
+// Text cuts a text that is longer than limit bytes, between characters, and marks the cut.
+func Text(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
 }

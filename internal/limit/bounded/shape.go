@@ -10,15 +10,15 @@ import (
 // The limits of a document's shape, in any format. Two bytes of a file can become hundreds once
 // they are decoded, so its size alone does not bound the memory that it takes.
 const (
-	// MaxDepth is in lists and sets of keys, one within the other.
+	// MaxDepth bounds the nesting of lists and maps.
 	MaxDepth = 64
-	// MaxValues counts keys, values, lists and sets of keys. An item of a list counts twice, as it becomes an object too.
+	// MaxValues counts keys, values, lists and maps. An item of a list counts twice, as it becomes an object too.
 	MaxValues = 4_000_000
-	// spareJSONItems is how many items count only once in JSON. EVE's takes five for an ACL rule with three matches.
+	// spareJSONItems is how many items count only once in JSON. EVE's JSON takes five items for an ACL rule with three matches.
 	spareJSONItems = 250_000
 	// MaxItems counts the items of all lists together.
 	MaxItems = 1_000_000
-	// MaxLength is for the items of one list, or the keys of one set.
+	// MaxLength bounds the items of one list, and the keys of one map.
 	MaxLength = 100_000
 )
 
@@ -31,7 +31,7 @@ var ErrTooManyValues = fmt.Errorf("the file is past the limit of %d values", Max
 // Shape counts the parts of one document as a reader comes to them.
 type Shape struct{ values, items, spareItems int }
 
-// Value counts a key, a value, a list or a set of keys.
+// Value counts a key, a value, a list or a map.
 func (s *Shape) Value() error {
 	if s.values++; s.values > MaxValues {
 		return ErrTooManyValues
@@ -39,7 +39,7 @@ func (s *Shape) Value() error {
 	return nil
 }
 
-// Item counts one of a list that now has this length.
+// Item counts an item of a list that now has this length.
 func (s *Shape) Item(length int) error {
 	switch s.items++; {
 	case length > MaxLength:
@@ -52,7 +52,7 @@ func (s *Shape) Item(length int) error {
 	return nil
 }
 
-// Key checks a set of keys that now has this length.
+// Key checks a map that now has this many keys.
 func (*Shape) Key(length int) error {
 	if length > MaxLength {
 		return fmt.Errorf("a set of keys is past the limit of %d", MaxLength)

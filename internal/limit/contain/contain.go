@@ -10,7 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// Panic ends a panic when it is deferred. It logs at most one a minute for each protocol, because
+// Panic recovers from a panic, and must be deferred. It logs at most one a minute for each protocol, because
 // whoever sent the packet can send it again.
 func Panic(protocol string) {
 	cause := recover()

@@ -21,7 +21,7 @@ const (
 	totalBurst, totalPerSecond = 10_000, 20
 	// maxMessage is in bytes.
 	maxMessage = 4096
-	// kindWords is how many of a message's words tell its kind. What others have said comes later.
+	// kindWords is how many of a message's first words decide its kind. Text from outside comes later in a message.
 	kindWords = 4
 )
 

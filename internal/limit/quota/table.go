@@ -23,7 +23,7 @@ type entry[Key comparable, Value any] struct {
 	older, newer *entry[Key, Value]
 }
 
-// share is what one owner holds. Its entries form a ring with head, whose newer is the oldest.
+// share is one owner's entries, in a circular list in the order of use. head.newer is the oldest entry.
 type share[Key comparable, Value any] struct {
 	owner  string
 	weight int
@@ -66,14 +66,14 @@ func (t *Table[Key, Value]) Put(owner string, key Key, value Value, weight int) 
 		t.evict(s)
 	}
 	for t.weight > t.Total {
-		t.evict(t.heaviest(s))
+		t.evict(t.largestShare(s))
 	}
 }
 
 // Admit is [Table.Put] with a weight of one, except that it refuses an entry for which its own
 // owner would lose another. Use it for work in progress, where the oldest is the nearest to its end.
 func (t *Table[Key, Value]) Admit(owner string, key Key, value Value) bool {
-	if s := t.owners[owner]; s != nil && (s.weight >= t.PerOwner || t.weight >= t.Total && t.heaviest(s).weight <= s.weight+1) {
+	if s := t.owners[owner]; s != nil && (s.weight >= t.PerOwner || t.weight >= t.Total && t.largestShare(s).weight <= s.weight+1) {
 		return false
 	}
 	t.Put(owner, key, value, 1)
@@ -94,8 +94,8 @@ func (t *Table[Key, Value]) Delete(key Key) {
 	}
 }
 
-// heaviest returns the share that holds the most. Among equals it spares the newcomer's.
-func (t *Table[Key, Value]) heaviest(newcomer *share[Key, Value]) *share[Key, Value] {
+// largestShare returns the share with the most weight. In a tie it prefers another to the newcomer's.
+func (t *Table[Key, Value]) largestShare(newcomer *share[Key, Value]) *share[Key, Value] {
 	most := newcomer
 	for _, s := range t.owners {
 		if s.weight > most.weight || s.weight == most.weight && most == newcomer {

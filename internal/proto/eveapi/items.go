@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// ItemField begins the field of a problem with a config item. Its key follows.
+// ItemField, followed by the item's key, is the field of a problem with a config item.
 const ItemField = "configItems."
 
 // The config items that set a node's timers, in seconds.
@@ -19,15 +19,15 @@ const (
 	TrialRetry      = "timer.port.testbetterinterval"
 )
 
-// Timers has the default of each.
+// Timers has the default of each timer.
 var Timers = map[string]time.Duration{
 	ConfigInterval: time.Minute, MetricsInterval: time.Minute, InfoInterval: 10 * time.Minute, TrialLength: 40 * time.Second, TrialRetry: 5 * time.Minute,
 }
 
-// AnyEthernet is the config item that lets a stranded node try DHCP on every Ethernet interface.
+// AnyEthernet is the config item that lets a node that has lost its controller try DHCP on every Ethernet interface.
 const AnyEthernet = "network.fallback.any.eth"
 
-// IsNodeItem reports whether a config item is one that the node follows, although no object of a config has it.
+// IsNodeItem reports whether a config item sets something for the node itself, and not for an object of the config.
 func IsNodeItem(key string) bool { return Timers[key] != 0 || key == AnyEthernet }
 
 // The config items that switch something on or off for all objects of a config.
@@ -38,35 +38,35 @@ const (
 )
 
 // ParseSwitch reads the value of an item that is on or off, in EVE's words or as a boolean. It
-// returns usual for "none", for no value, and beside an error.
-func ParseSwitch(text string, usual bool) (bool, error) {
+// returns defaultValue for "none", for no value, and with an error.
+func ParseSwitch(text string, defaultValue bool) (bool, error) {
 	switch text = strings.ToLower(strings.TrimSpace(text)); text {
 	case "enabled", "enable", "on":
 		return true, nil
 	case "disabled", "disable", "off":
 		return false, nil
 	case "none", "":
-		return usual, nil
+		return defaultValue, nil
 	}
 	on, err := strconv.ParseBool(text)
 	if err != nil {
-		return usual, errors.New("it is not enabled or disabled; the default is used")
+		return defaultValue, errors.New("it is not enabled or disabled; the default is used")
 	}
 	return on, nil
 }
 
 // SwitchItem returns the setting of such an item. As in EVE, the last entry with its key counts.
-func (c *EdgeDevConfig) SwitchItem(key string, usual bool) (bool, error) {
+func (c *EdgeDevConfig) SwitchItem(key string, defaultValue bool) (bool, error) {
 	var text string
 	for _, item := range c.GetConfigItems() {
 		if item.GetKey() == key {
 			text = item.GetValue()
 		}
 	}
-	return ParseSwitch(text, usual)
+	return ParseSwitch(text, defaultValue)
 }
 
-// InMaintenance reports whether all apps are to be inactive. The config item goes before the field.
+// InMaintenance reports whether all apps are to be inactive. The config item overrides the maintenance_mode field.
 func InMaintenance(c *EdgeDevConfig) bool {
 	on, _ := c.SwitchItem(Maintenance, c.GetMaintenanceMode())
 	return on

@@ -29,12 +29,12 @@ type Signer struct {
 	Certificate *x509.Certificate
 }
 
-// CertificatePEM is the certificate alone.
+// CertificatePEM returns the certificate without the key.
 func (s Signer) CertificatePEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate.Raw})
 }
 
-// Parse takes PEM text, which may be the same for both.
+// Parse reads a certificate and its key from PEM. One text may hold both.
 func Parse(certificate, key []byte) (Signer, error) {
 	pair, err := tls.X509KeyPair(certificate, key)
 	if err != nil {
@@ -51,13 +51,13 @@ func Parse(certificate, key []byte) (Signer, error) {
 	return Signer{}, errors.New("the API takes only RSA keys, and ECDSA keys on P-256 or P-384")
 }
 
-// paths has two files with the same text, so that damage to one loses nothing.
-func paths(dirs store.Dirs) []string {
+// keyPaths returns the two files that each hold the device key, so that damage to one loses nothing.
+func keyPaths(dirs store.Dirs) []string {
 	path := filepath.Join(dirs.Persist, store.Zedagent, "device.pem")
 	return []string{path, path + ".copy"}
 }
 
-// readKey returns a file's text if that is a key with its certificate. Its error is the system's, and then says nothing about the file.
+// readKey returns a file's text if that is a key with its certificate. An error comes from the system, and does not mean damage.
 func readKey(path string) (text []byte, damaged bool, err error) {
 	text, err = readSmall(path)
 	switch {
@@ -66,18 +66,18 @@ func readKey(path string) (text []byte, damaged bool, err error) {
 	case err != nil && !errors.Is(err, errTooLarge):
 		return nil, false, err
 	}
-	if _, wrong := Parse(text, text); wrong != nil {
+	if _, invalid := Parse(text, text); invalid != nil {
 		return nil, true, nil //nolint:nilerr // That is the answer.
 	}
 	return text, false, nil
 }
 
-// Read returns the device's key and certificate as text, or nil if it has none that is whole.
-// While a file cannot be read, it is not known that there is none, and that is an error.
+// Read returns the device's key and certificate as PEM, or nil if there is no undamaged copy.
+// A file that cannot be read may hold a key, so that is an error unless the other file has one.
 func Read(dirs store.Dirs) (text []byte, err error) {
-	// An earlier release set a sound file aside when it could not read it.
+	// An earlier release renamed a good file as damaged when it could not read it.
 	for _, suffix := range []string{"", persist.AsideSuffix} {
-		for _, path := range paths(dirs) {
+		for _, path := range keyPaths(dirs) {
 			text, _, readErr := readKey(path + suffix)
 			if text != nil {
 				return text, nil
@@ -95,7 +95,7 @@ func Read(dirs store.Dirs) (text []byte, err error) {
 // damaged. It changes neither file while one cannot be read.
 func Write(dirs store.Dirs, text []byte) (damage []error, err error) {
 	var steps []func() error
-	for _, path := range paths(dirs) {
+	for _, path := range keyPaths(dirs) {
 		present, damaged, err := readKey(path)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the device key: %w", err)
@@ -116,8 +116,8 @@ func Write(dirs store.Dirs, text []byte) (damage []error, err error) {
 	return damage, nil
 }
 
-// Device returns the device's key. One that it has to make is stored first, as a controller takes
-// another certificate for another device.
+// Device returns the device's key, and generates one if there is none. It stores a new key before it
+// returns it, because a controller would take a second certificate for another device.
 func Device(dirs store.Dirs) (s Signer, damage []error, err error) {
 	text, err := Read(dirs)
 	stored := text != nil

@@ -24,7 +24,7 @@ func nodeWithKey(t *testing.T) (dirs store.Dirs, key []byte) {
 
 func TestAKeyThatCannotBeReadIsNeitherDamagedNorReplaced(t *testing.T) {
 	dirs, _ := nodeWithKey(t)
-	for _, path := range paths(dirs) {
+	for _, path := range keyPaths(dirs) {
 		// Reading that gives EIO, as nothing is mapped at address zero.
 		if err := errors.Join(os.Remove(path), os.Symlink("/proc/self/mem", path)); err != nil {
 			t.Fatal(err)
@@ -37,7 +37,7 @@ func TestAKeyThatCannotBeReadIsNeitherDamagedNorReplaced(t *testing.T) {
 	if damage, err := Write(dirs, other); !errors.Is(err, unix.EIO) || damage != nil {
 		t.Errorf("writing another: error %v, damage %v", err, damage)
 	}
-	for _, path := range paths(dirs) {
+	for _, path := range keyPaths(dirs) {
 		if _, err := os.Readlink(path); err != nil {
 			t.Errorf("the file has been moved or replaced: %v", err)
 		}
@@ -46,13 +46,13 @@ func TestAKeyThatCannotBeReadIsNeitherDamagedNorReplaced(t *testing.T) {
 
 func TestASoundKeyThatWasSetAsideIsRecovered(t *testing.T) {
 	dirs, key := nodeWithKey(t)
-	for _, path := range paths(dirs) {
+	for _, path := range keyPaths(dirs) {
 		if err := persist.SetAside(path); err != nil {
 			t.Fatal(err)
 		}
 	}
 	_, _, err := Device(dirs)
-	if stored, _ := os.ReadFile(paths(dirs)[0]); err != nil || !bytes.Equal(stored, key) {
+	if stored, _ := os.ReadFile(keyPaths(dirs)[0]); err != nil || !bytes.Equal(stored, key) {
 		t.Errorf("the node has another key; %v", err)
 	}
 }

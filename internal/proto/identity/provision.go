@@ -13,20 +13,20 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/plaintext"
 )
 
-// Files is how a node is told of its controller. All but URL and Serial are paths, and only TLSCA may be empty.
+// Files has the settings that point a node at its controller. All but URL and Serial are paths, and only TLSCA may be empty.
 type Files struct{ URL, RootCert, OnboardCert, OnboardKey, Serial, TLSCA string }
 
 // Provision is what those files hold.
 type Provision struct {
 	// URL has no slash at its end.
 	URL, Serial string
-	// Roots is for signatures. TLSCA is the absolute path of those for TLS, beside the system's.
+	// Roots verifies signatures. TLSCA is the absolute path of a file with roots for TLS, beside the system's.
 	Roots      *x509.CertPool
 	TLSCA      string
 	Onboarding Signer
 }
 
-// Load checks all of them. Its error names the flag and the file.
+// Load reads and validates all files. Its error names the flag and the file.
 func (f Files) Load() (p Provision, err error) {
 	for _, flag := range [][2]string{{"controller", f.URL}, {"root-cert", f.RootCert}, {"onboard-cert", f.OnboardCert}, {"onboard-key", f.OnboardKey}, {"serial", f.Serial}} {
 		if strings.TrimSpace(flag[1]) == "" {
@@ -59,7 +59,7 @@ func (f Files) Load() (p Provision, err error) {
 	if err != nil {
 		return p, fmt.Errorf("--onboard-cert: %w", err)
 	}
-	key, err := readText(f.OnboardKey)
+	key, err := readPEM(f.OnboardKey)
 	if err != nil {
 		return p, fmt.Errorf("--onboard-key: %w", err)
 	}
@@ -72,8 +72,8 @@ func (f Files) Load() (p Provision, err error) {
 // APIPath is where the device API is on a controller.
 const APIPath = "/api/v2/edgedevice"
 
-// readText also undoes the indentation that PEM gets when it is pasted.
-func readText(path string) (text []byte, err error) {
+// readPEM reads a PEM file, and removes any indentation that it got from being pasted.
+func readPEM(path string) (text []byte, err error) {
 	data, err := readSmall(path)
 	data, _ = plaintext.Decode(data)
 	for line := range bytes.Lines(data) {
@@ -82,9 +82,9 @@ func readText(path string) (text []byte, err error) {
 	return text, err
 }
 
-// ReadCertificates returns a file's text as clean PEM, and all certificates in it, of which there must be one.
+// ReadCertificates returns a file's text as clean PEM, and all certificates in it. There must be at least one.
 func ReadCertificates(path string) (text []byte, certificates []*x509.Certificate, err error) {
-	if text, err = readText(path); err != nil {
+	if text, err = readPEM(path); err != nil {
 		return nil, nil, err
 	}
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {

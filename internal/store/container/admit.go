@@ -12,16 +12,16 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Verdict is what a node makes of a config and its containers. Its Running has an app for each attachment.
+// Verdict is the result of validating a config together with the containers. Its Running has an app for each attachment.
 type Verdict struct {
 	config.Verdict
 	Attachments map[string]Attachment
-	// Refused has the answer to each newcomer that is not among them.
+	// Refused has the answer to each new request that did not become an attachment.
 	Refused map[string]Answer
 }
 
-// Accept is [config.Accept] with containers. Those that are held stay for as long as their network
-// does, and keep their addresses and ports against a change in the config. A newcomer gets what is left.
+// Accept is [config.Accept] with containers. Attached containers stay for as long as their network does, and
+// keep their addresses and published ports if the config conflicts with them. New requests get what is left.
 func Accept(next, running config.Config, given ipam.Allocations, held map[string]Attachment, newcomers []Request) Verdict {
 	v := Verdict{Attachments: map[string]Attachment{}, Refused: map[string]Answer{}}
 	if len(held)+len(newcomers) == 0 {
@@ -37,23 +37,23 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		}
 		app := a.app()
 		if was, allocated := ran[app.ID].Interfaces, given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
-			pin(&app.Interfaces[0], allocated[0], n)
+			keepAllocation(&app.Interfaces[0], allocated[0], n)
 		}
-		// What is published on a port goes with that.
+		// A published port is dropped when the port that it uses leaves the network.
 		app.Interfaces[0].Publish = slices.DeleteFunc(slices.Clone(a.Wanted.Publish), func(p config.Publish) bool {
 			return n.Invalid == "" && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
 		})
 		v.Attachments[app.ID], first = a, append(first, app)
 	}
-	// What is leaving holds up no newcomer.
+	// An app that is being removed does not block a new container.
 	staying := config.ByID(slices.Concat(first, next.Apps))
-	holders := slices.DeleteFunc(slices.Clone(running.Apps), func(app config.App) bool { return staying[app.ID].ID == "" })
+	remaining := slices.DeleteFunc(slices.Clone(running.Apps), func(app config.App) bool { return staying[app.ID].ID == "" })
 	for _, r := range newcomers {
-		a := v.place(r)
+		a := v.newAttachment(r)
 		var err error
 		if a.Wanted.Network, err = FindNetwork(next.Networks, r.Wanted.Network); err != nil {
 			v.Refused[r.AppID()] = Answer{Nonce: r.Nonce, Outcome: Invalid, Reason: err.Error()}
-		} else if err = cmp.Or(v.room(next, a.Wanted.Network), a.displaces(holders, given)); err != nil {
+		} else if err = cmp.Or(v.checkLimits(next, a.Wanted.Network), a.checkConflicts(remaining, given)); err != nil {
 			v.Refused[r.AppID()] = Answer{Nonce: r.Nonce, Outcome: Unavailable, Reason: err.Error()}
 		} else {
 			v.Attachments[r.AppID()], last = a, append(last, a.app())
@@ -61,7 +61,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 	}
 	next.Apps = slices.Concat(first, next.Apps, last)
 	v.Verdict = config.Accept(next, running)
-	v.refuse(config.ByID(last))
+	v.refuseInvalid(config.ByID(last))
 	return v
 }
 
@@ -69,8 +69,8 @@ func (a Attachment) app() config.App {
 	return config.App{Object: config.Object{ID: a.AppID(), Name: a.Name, Needs: a.Needs}, Attach: config.AttachNetns, Interfaces: []config.Interface{a.Wanted}}
 }
 
-// pin makes an interface ask for what it has, as the runtime cannot be told of a change.
-func pin(i *config.Interface, given ipam.Interface, n config.Network) {
+// keepAllocation makes an interface ask for the MAC and addresses that it has, as the runtime cannot be told of a change.
+func keepAllocation(i *config.Interface, given ipam.Interface, n config.Network) {
 	i.MAC = cmp.Or(i.MAC, given.MAC)
 	fits := func(address netip.Addr) bool {
 		return n.Invalid != "" || n.Type == config.Local && (n.Usable().Contains(address) || n.Subnet6.Contains(address)) &&
@@ -88,8 +88,8 @@ func pin(i *config.Interface, given ipam.Interface, n config.Network) {
 	i.IP, i.IP6 = keep(i.IP, given.IP), keep(i.IP6, given.IP6)
 }
 
-// place gives a newcomer a slot in its namespace, and the path that the others there have for it.
-func (v Verdict) place(r Request) Attachment {
+// newAttachment gives a new request the first free slot in its namespace, and the path that other attachments use for that namespace.
+func (v Verdict) newAttachment(r Request) Attachment {
 	a, taken := Attachment{Request: r}, map[int]bool{}
 	for _, other := range v.Attachments {
 		if other.Namespace == r.Namespace {
@@ -122,7 +122,7 @@ func FindNetwork(networks []config.Network, name string) (string, error) {
 	return "", fmt.Errorf("%d networks are named %q; give the id of one", len(ids), name)
 }
 
-func (v Verdict) room(c config.Config, network string) error {
+func (v Verdict) checkLimits(c config.Config, network string) error {
 	all, here := len(v.Attachments), 0
 	for a := range maps.Values(v.Attachments) {
 		if a.Wanted.Network == network {
@@ -145,8 +145,8 @@ func (v Verdict) room(c config.Config, network string) error {
 	return nil
 }
 
-// displaces is an error if a newcomer asks for what another app has merely been given.
-func (a Attachment) displaces(apps []config.App, given ipam.Allocations) error {
+// checkConflicts returns an error if a new container asks for an address or MAC that has been allocated to another app.
+func (a Attachment) checkConflicts(apps []config.App, given ipam.Allocations) error {
 	for _, app := range apps {
 		for index, has := range given.Apps[app.ID].Interfaces {
 			if app.ID == a.AppID() || index >= len(app.Interfaces) || app.Interfaces[index].Network != a.Wanted.Network {
@@ -165,14 +165,14 @@ func (a Attachment) displaces(apps []config.App, given ipam.Allocations) error {
 	return nil
 }
 
-// refuse takes out the newcomers that have a problem.
-func (v *Verdict) refuse(newcomers map[string]config.App) {
+// refuseInvalid removes the new containers that have a problem, and records their answers.
+func (v *Verdict) refuseInvalid(newcomers map[string]config.App) {
 	v.Problems = slices.DeleteFunc(v.Problems, func(p config.Problem) bool {
 		if _, isNew := newcomers[p.ID]; !isNew || p.Kind != config.KindApp {
 			return false
 		}
 		answer := Answer{Nonce: v.Attachments[p.ID].Nonce, Outcome: Invalid, Reason: p.Reason()}
-		// What another holds, or the network lacks, is no fault of the request.
+		// The request is not at fault if it conflicts with another object, or if the network lacks something.
 		if p.Other.Kind != "" || p.Field == "interfaces.0.network" {
 			answer.Outcome = Unavailable
 		}

@@ -1,11 +1,12 @@
 // Package container is what the CNI plugin and the services tell each other of containers.
 //
-// The plugin's requests and zedrouter's attachments each make up for the loss of the other: a
-// container leaves only by a request that says so, with its network, or when it is seen to be gone.
+// Either the plugin's requests or zedrouter's attachments can be lost without harm: a container is removed
+// only by a request to remove it, together with its network, or when its namespace is seen to be gone.
 package container
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
@@ -34,7 +35,7 @@ type Key struct {
 // AppID is the ID of the attachment's app.
 func (k Key) AppID() string { return ipam.ContainerPrefix + k.Container + ":" + k.Interface }
 
-// Origin says whose an attachment is, and since when.
+// Origin identifies the container, the CNI call and the boot that an attachment comes from.
 type Origin struct {
 	Key
 	// Network is the name of the CNI config.
@@ -43,14 +44,14 @@ type Origin struct {
 	Nonce     string             `json:"nonce"`
 	Netns     string             `json:"netns,omitempty"`
 	Namespace kernel.NamespaceID `json:"namespace,omitzero"`
-	// Boot is the stamp of the runtime directory.
+	// Boot is the boot ID, as [store.Dirs.Boot] gives it.
 	Boot string `json:"boot"`
 }
 
 // Ended reports whether a container that is seen to have lost its link will never need it again.
 func (o Origin) Ended(boot string) bool { return o.Boot != boot || o.Namespace.GoneFrom(o.Netns) }
 
-// Outlives reports whether a call that names a namespace is about another life of the container than this one.
+// Outlives reports whether a call with that namespace is about another incarnation of the container, while this one still exists.
 func (o Origin) Outlives(netns string) bool {
 	return netns != "" && o.Netns != "" && o.Namespace.GoneFrom(netns) && !o.Namespace.GoneFrom(o.Netns)
 }
@@ -59,7 +60,7 @@ func (o Origin) Outlives(netns string) bool {
 type Request struct {
 	Origin
 	Remove bool `json:"remove,omitempty"`
-	// Expires counts from the boot. The plugin has stopped waiting by then.
+	// Expires is the time since the boot at which the plugin stops waiting.
 	Expires time.Duration    `json:"expires"`
 	Name    string           `json:"name,omitempty"`
 	Wanted  config.Interface `json:"wanted,omitzero"`
@@ -80,7 +81,7 @@ type Attachment struct {
 	Slot int `json:"slot,omitempty"`
 }
 
-// Ask holds the lock of the request store for one commit. Fill gets the requests that are there.
+// Ask commits one batch to the request store. Under the lock, fill gets the requests that are stored already.
 func Ask(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, earlier map[string]Request)) error {
 	editor := store.Editor{Store: dirs.Containers(), Failure: "cannot store the request"}
 	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
@@ -88,4 +89,50 @@ func Ask(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, earlie
 		fill(b, earlier)
 		return nil
 	})
+}
+
+// Obstacles has each network to which no container can be attached now, by its ID. It is in zedrouter's status.
+const Obstacles pubsub.Topic[Obstacle] = "attachment-obstacles"
+
+// Obstacle is why no container can be attached to a network.
+type Obstacle struct {
+	Reason string `json:"reason"`
+	// Harms is true if the containers that are attached already are cut off too.
+	Harms bool `json:"harms,omitempty"`
+}
+
+// Outcome is how far a request has come.
+type Outcome string
+
+// The outcomes.
+const (
+	Waiting  Outcome = "waiting"
+	Attached Outcome = "attached"
+	Removed  Outcome = "removed"
+	// An Invalid request would be refused again, while an Unavailable one may succeed later.
+	Invalid     Outcome = "invalid"
+	Unavailable Outcome = "unavailable"
+)
+
+// Answer is zedrouter's reply to the request with that nonce.
+type Answer struct {
+	Nonce   string  `json:"nonce"`
+	Outcome Outcome `json:"outcome"`
+	Reason  string  `json:"reason,omitempty"`
+
+	// Link is the node's end of the container's veth pair.
+	Link      string         `json:"link,omitempty"`
+	MAC       config.MAC     `json:"mac,omitzero"`
+	MTU       int            `json:"mtu,omitempty"`
+	Addresses []netip.Prefix `json:"addresses,omitempty"`
+	Gateways  []netip.Prefix `json:"gateways,omitempty"`
+	Routes    []Route        `json:"routes,omitempty"`
+	DNS       []netip.Addr   `json:"dns,omitempty"`
+	Domain    string         `json:"domain,omitempty"`
+}
+
+// Route is a route that a container has been given.
+type Route struct {
+	To  netip.Prefix `json:"to"`
+	Via netip.Addr   `json:"via"`
 }

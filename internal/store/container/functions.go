@@ -11,8 +11,8 @@ import (
 // BridgeRecords names the topic, in the plugin's own state, of the containers on other programs' bridges.
 const BridgeRecords = "bridge-attachments"
 
-// functionHolder is as much of such a record as devicemgr needs.
-type functionHolder struct {
+// vfRecord is the part of such a record that devicemgr needs.
+type vfRecord struct {
 	Origin
 	VF struct {
 		PCI string `json:"pci"`
@@ -27,13 +27,13 @@ type functionHolder struct {
 type Functions struct {
 	mutex   sync.Mutex
 	store   *pubsub.Subscriber
-	holders *pubsub.Table[functionHolder]
+	records *pubsub.Table[vfRecord]
 }
 
-// FollowFunctions needs no store to exist.
+// FollowFunctions follows the plugin's records. The store need not exist.
 func FollowFunctions(dirs store.Dirs) *Functions {
 	s := pubsub.NewSubscriber(dirs.State(store.CNI))
-	return &Functions{store: s, holders: pubsub.Topic[functionHolder](BridgeRecords).Table(s)}
+	return &Functions{store: s, records: pubsub.Topic[vfRecord](BridgeRecords).Table(s)}
 }
 
 // Held returns, by PCI address, the ID of each container that has a VF and still exists.
@@ -46,7 +46,7 @@ func (f *Functions) Held() (map[string]string, error) {
 		err = fmt.Errorf("cannot read which VFs containers hold: %w", failure)
 	}
 	held := map[string]string{}
-	for _, h := range f.holders.Items() {
+	for _, h := range f.records.Items() {
 		if h.VF.PCI != "" && !h.Detached && !h.Namespace.GoneFrom(h.Netns) {
 			held[h.VF.PCI] = h.Container
 		}

@@ -1,10 +1,12 @@
-// Package fdb keeps what feeds have said of overlays: their peers, and the MACs and addresses there.
+// Package fdb stores the forwarding entries of overlays: their peers, and the MACs and addresses behind those.
+// They come from feeds, which are streams of JSON lines.
 package fdb
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -19,7 +21,7 @@ const (
 	feedTopic pubsub.Topic[Feed] = "feeds"
 )
 
-// Entry is one fact: a peer, a MAC at a peer, or the address of a MAC.
+// Entry is a peer, a MAC at a peer, or an address of a MAC.
 type Entry = site.FeedEntry
 
 func keyOf(e Entry) string {
@@ -32,7 +34,7 @@ func keyOf(e Entry) string {
 	return "peer " + e.Peer.String() + " on " + e.Network
 }
 
-// Feed describes the last one for a network.
+// Feed describes the last feed for a network.
 type Feed struct {
 	Complete bool `json:"complete"`
 	// Held counts the peers and MACs that only earlier feeds have named.
@@ -56,7 +58,7 @@ func newEditor(dirs store.Dirs) *store.Editor {
 	return &store.Editor{Store: dirs.Feeds(), Failure: "cannot store forwarding entries"}
 }
 
-// takesEntries is true of an invalid network too, which may be running on its last accepted config.
+// takesEntries reports whether a network may have entries. An invalid one may, as it can be running on its last accepted config.
 func takesEntries(n config.Network) bool { return n.Type == config.Overlay || n.Invalid != "" }
 
 // Pruner removes the entries of networks that have left the config.
@@ -87,10 +89,7 @@ func (r *Pruner) Prune(ctx context.Context, c config.Config) error {
 	if err := r.store.Update().Err(); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnread, err)
 	}
-	gone := map[string]bool{}
-	for id := range r.feeds.Items() {
-		gone[id] = true
-	}
+	gone := maps.Clone(r.feeds.Items())
 	for _, n := range c.Networks {
 		if takesEntries(n) {
 			delete(gone, n.ID)
@@ -102,7 +101,7 @@ func (r *Pruner) Prune(ctx context.Context, c config.Config) error {
 	return newEditor(r.dirs).Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
 		entries, err := entryTopic.Published(p)
 		for key, e := range entries {
-			if gone[e.Network] {
+			if _, isGone := gone[e.Network]; isGone {
 				entryTopic.Delete(b, key)
 			}
 		}

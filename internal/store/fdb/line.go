@@ -19,11 +19,13 @@ const (
 	complete operation = "complete"
 )
 
-// line is one of a feed.
+// line is one line of a feed.
 type line struct {
 	number int
 	op     operation
 	Entry
+	// err says why the line cannot be used.
+	err error
 }
 
 // LineError says what is wrong with one line of a feed.
@@ -34,27 +36,27 @@ type LineError struct {
 
 func (e LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
 
-func parseLine(text []byte) (l line, err error) {
+func (l *line) parse(text []byte) (err error) {
 	var fields struct{ Op, Peer, MAC, IP string }
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&fields); err != nil {
-		return l, fmt.Errorf("it is not a JSON object with op, peer, mac and ip: %.120s", strings.TrimPrefix(err.Error(), "json: "))
+		return fmt.Errorf("it is not a JSON object with op, peer, mac and ip: %.120s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
-		return l, errors.New("it has more than one JSON object")
+		return errors.New("it has more than one JSON object")
 	}
 	if l.Peer, err = parseAddress("peer", fields.Peer); err != nil {
-		return l, err
+		return err
 	}
 	if l.IP, err = parseAddress("ip", fields.IP); err != nil {
-		return l, err
+		return err
 	}
 	if mac := strings.TrimSpace(fields.MAC); mac != "" && (l.MAC.UnmarshalText([]byte(mac)) != nil || l.MAC[0]&1 != 0 || l.MAC == config.MAC{}) {
-		return l, fmt.Errorf("mac %.80q is not that of one interface, like 02:00:00:00:00:07", mac)
+		return fmt.Errorf("mac %.80q is not that of one interface, like 02:00:00:00:00:07", mac)
 	}
 	l.op = operation(strings.ToLower(strings.TrimSpace(fields.Op)))
-	return l, l.check()
+	return l.check()
 }
 
 func parseAddress(key, text string) (address netip.Addr, err error) {
@@ -67,7 +69,7 @@ func parseAddress(key, text string) (address netip.Addr, err error) {
 	return address.Unmap(), nil
 }
 
-func (l line) check() error {
+func (l *line) check() error {
 	switch {
 	case l.op != add && l.op != remove && l.op != complete:
 		return fmt.Errorf("op %.80q is not add, remove or complete", l.op)

@@ -30,31 +30,25 @@ type Result struct {
 	Bad int
 }
 
-// arrival is a line, or why there is none.
-type arrival struct {
-	line
-	err error
-}
-
-func readLines(ctx context.Context, source io.Reader, out chan<- arrival) {
+func readLines(ctx context.Context, source io.Reader, out chan<- line) {
 	defer close(out)
 	reader := bufio.NewReaderSize(transform.NewReader(source, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxLine)
 	for number := 1; ; number++ {
 		text, err := reader.ReadSlice('\n')
-		var a arrival
+		var l line
 		if text = bytes.TrimSpace(text); len(text) > 0 {
-			a.line, a.err = parseLine(text)
+			l.err = l.parse(text)
 		}
 		for errors.Is(err, bufio.ErrBufferFull) {
-			a.err = fmt.Errorf("it is longer than %d bytes", maxLine)
+			l.err = fmt.Errorf("it is longer than %d bytes", maxLine)
 			_, err = reader.ReadSlice('\n')
 		}
 		if err != nil && !errors.Is(err, io.EOF) {
-			a.err = err
+			l.err = err
 		}
-		if a.number = number; a.op != "" || a.err != nil {
+		if l.number = number; l.op != "" || l.err != nil {
 			select {
-			case out <- a:
+			case out <- l:
 			case <-ctx.Done():
 				return
 			}
@@ -67,26 +61,26 @@ func readLines(ctx context.Context, source io.Reader, out chan<- arrival) {
 
 type feeder struct {
 	Result
-	editor   *store.Editor
-	table    *table
-	network  string
-	config   *store.ConfigView
-	said     map[string]bool
-	complain func(LineError)
-	// waiting has the lines from the first that has room only once the held entries have gone.
-	waiting []arrival
+	editor    *store.Editor
+	table     *table
+	network   string
+	config    *store.ConfigView
+	added     map[string]bool
+	reportBad func(LineError)
+	// waiting has the first line that fits only once earlier feeds' entries are removed, and all lines after it.
+	waiting []line
 }
 
 // Sync stores each line of a feed as it arrives, until the feed or ctx ends. A bad line goes to
-// complain, and the feed then removes nothing that it has not named.
-func Sync(ctx context.Context, dirs store.Dirs, networkID string, source io.Reader, complain func(LineError)) (Result, error) {
+// reportBad, and "complete" then no longer removes the entries of earlier feeds.
+func Sync(ctx context.Context, dirs store.Dirs, networkID string, source io.Reader, reportBad func(LineError)) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	f := &feeder{editor: newEditor(dirs), network: networkID, config: store.NewAppLessView(dirs.SharedState(store.Zedagent)), said: map[string]bool{}, complain: complain}
-	lines := make(chan arrival, backlog)
+	f := &feeder{editor: newEditor(dirs), network: networkID, config: store.NewAppLessView(dirs.SharedState(store.Zedagent)), added: map[string]bool{}, reportBad: reportBad}
+	lines := make(chan line, backlog)
 	go readLines(ctx, source, lines)
 	// The first commit, which may have no line, says that a feed has begun.
-	for batch := []arrival(nil); ; {
+	for batch := []line(nil); ; {
 		for len(lines) > 0 && len(batch) < backlog {
 			batch = append(batch, <-lines)
 		}
@@ -95,22 +89,22 @@ func Sync(ctx context.Context, dirs store.Dirs, networkID string, source io.Read
 		}
 		select {
 		case next, open := <-lines:
-			if batch = []arrival{next}; open {
+			if batch = []line{next}; open {
 				continue
 			}
 		case <-ctx.Done():
 		}
 		if len(f.waiting) > 0 {
 			f.Bad++
-			f.complain(LineError{f.waiting[0].number, fmt.Errorf("%w while earlier feeds' entries are held; it and the rest needed complete", f.waiting[0].err)})
+			f.reportBad(LineError{f.waiting[0].number, fmt.Errorf("%w while earlier feeds' entries are held; it and the rest needed complete", f.waiting[0].err)})
 		}
 		return f.Result, nil
 	}
 }
 
-func (f *feeder) commit(ctx context.Context, batch []arrival) error {
+func (f *feeder) commit(ctx context.Context, batch []line) error {
 	return f.editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
-		// Under the lock, so that zedagent prunes after us if the network is on its way out.
+		// Check under the lock, so that zedagent prunes after this commit if the network is being removed.
 		if err := f.config.Update().Err(); err != nil {
 			return fmt.Errorf("cannot read the stored config: %w", err)
 		}
@@ -122,10 +116,10 @@ func (f *feeder) commit(ctx context.Context, batch []arrival) error {
 			if err != nil {
 				return err
 			}
-			f.table = loadTable(f.network, stored, f.said)
+			f.table = loadTable(f.network, stored, f.added)
 		}
-		for _, a := range batch {
-			f.take(f.table, a)
+		for _, l := range batch {
+			f.applyLine(l)
 		}
 		f.table.flush(b)
 		f.Held = f.table.held
@@ -134,29 +128,29 @@ func (f *feeder) commit(ctx context.Context, batch []arrival) error {
 	})
 }
 
-func (f *feeder) take(t *table, a arrival) {
-	switch {
-	case a.err != nil:
-	case len(f.waiting) > 0 && len(f.waiting) < 2*maxEntries && (a.op == add || a.op == remove):
-		f.waiting = append(f.waiting, a)
-	case a.op == add:
-		if a.err = t.add(a.line); a.err != nil && len(f.waiting) == 0 && t.held > 0 {
-			f.waiting = append(f.waiting, a)
+func (f *feeder) applyLine(l line) {
+	switch t := f.table; {
+	case l.err != nil:
+	case len(f.waiting) > 0 && len(f.waiting) < 2*maxEntries && (l.op == add || l.op == remove):
+		f.waiting = append(f.waiting, l)
+	case l.op == add:
+		if l.err = t.add(l); l.err != nil && len(f.waiting) == 0 && t.held > 0 {
+			f.waiting = append(f.waiting, l)
 			return
 		}
-	case a.op == remove:
-		t.remove(a.line)
+	case l.op == remove:
+		t.remove(l)
 	case f.Bad == 0:
 		waiting := f.waiting
-		t.dropAll(func(key string, _ Entry) bool { return !f.said[key] })
+		t.deleteFunc(func(key string, _ Entry) bool { return !f.added[key] })
 		f.Complete, f.waiting = true, nil
-		for _, late := range waiting {
-			late.err = nil
-			f.take(t, late)
+		for _, deferred := range waiting {
+			deferred.err = nil
+			f.applyLine(deferred)
 		}
 	}
-	if a.err != nil {
+	if l.err != nil {
 		f.Bad, f.Complete = f.Bad+1, false
-		f.complain(LineError{a.number, a.err})
+		f.reportBad(LineError{l.number, l.err})
 	}
 }

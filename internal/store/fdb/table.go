@@ -9,7 +9,7 @@ import (
 
 const (
 	maxEntries = 100_000
-	// maxPeers, with those of the config, keeps the flow that floods to all within one message.
+	// maxPeers, together with the config's peers, keeps the OVS flow that floods to all peers within one OpenFlow message.
 	maxPeers = 500
 )
 
@@ -19,21 +19,21 @@ type table struct {
 	entries map[string]Entry
 	// addresses has the keys of each MAC's addresses.
 	addresses map[config.MAC]map[string]bool
-	// said has the keys that this feed has added and not removed, and changed those that it has yet to store.
-	said, changed map[string]bool
+	// added has the keys that this feed has added and not removed, and changed those that it has yet to store.
+	added, changed map[string]bool
 	// held counts the peers and MACs that this feed has not named.
 	peers, held int
-	// room is how many entries the other networks leave.
-	room int
+	// capacity is how many entries the other networks leave for this one.
+	capacity int
 }
 
-func newTable(network string, said map[string]bool) *table {
-	return &table{network: network, said: said, entries: map[string]Entry{}, addresses: map[config.MAC]map[string]bool{}, changed: map[string]bool{}}
+func newTable(network string, added map[string]bool) *table {
+	return &table{network: network, added: added, entries: map[string]Entry{}, addresses: map[config.MAC]map[string]bool{}, changed: map[string]bool{}}
 }
 
 // loadTable picks a network's entries from those of all.
-func loadTable(network string, stored map[string]Entry, said map[string]bool) *table {
-	tables := map[string]*table{network: newTable(network, said)}
+func loadTable(network string, stored map[string]Entry, added map[string]bool) *table {
+	tables := map[string]*table{network: newTable(network, added)}
 	for key, e := range stored {
 		if tables[e.Network] == nil {
 			tables[e.Network] = newTable(e.Network, nil)
@@ -41,9 +41,9 @@ func loadTable(network string, stored map[string]Entry, said map[string]bool) *t
 		tables[e.Network].insert(key, e)
 	}
 	own := tables[network]
-	own.room = maxEntries + own.size()
+	own.capacity = maxEntries + own.size()
 	for _, t := range tables {
-		own.room -= t.size()
+		own.capacity -= t.size()
 	}
 	return own
 }
@@ -53,18 +53,18 @@ func isPeer(e Entry) bool { return e.MAC == config.MAC{} }
 // size counts a MAC and its first address as one entry.
 func (t *table) size() int { return len(t.entries) - t.peers - len(t.addresses) }
 
-func (t *table) tally(key string, e Entry, step int) {
+func (t *table) count(key string, e Entry, step int) {
 	if isPeer(e) {
 		t.peers += step
 	}
-	if !e.IP.IsValid() && !t.said[key] {
+	if !e.IP.IsValid() && !t.added[key] {
 		t.held += step
 	}
 }
 
 func (t *table) insert(key string, e Entry) {
 	t.entries[key] = e
-	if t.tally(key, e, 1); !e.IP.IsValid() {
+	if t.count(key, e, 1); !e.IP.IsValid() {
 		return
 	}
 	if t.addresses[e.MAC] == nil {
@@ -73,16 +73,16 @@ func (t *table) insert(key string, e Entry) {
 	t.addresses[e.MAC][key] = true
 }
 
-func (t *table) extract(key string) {
+func (t *table) deleteOne(key string) {
 	e, exists := t.entries[key]
 	if !exists {
 		return
 	}
 	delete(t.entries, key)
 	t.changed[key] = true
-	t.tally(key, e, -1)
+	t.count(key, e, -1)
 	// A feed may run for months, and must not remember all that has come and gone.
-	delete(t.said, key)
+	delete(t.added, key)
 	if !e.IP.IsValid() {
 		return
 	}
@@ -91,20 +91,20 @@ func (t *table) extract(key string) {
 	}
 }
 
-// drop takes a MAC's addresses with it.
-func (t *table) drop(key string) {
+// deleteWithAddresses deletes an entry, and for a MAC also its addresses.
+func (t *table) deleteWithAddresses(key string) {
 	if e := t.entries[key]; !e.IP.IsValid() {
 		for address := range t.addresses[e.MAC] {
-			t.extract(address)
+			t.deleteOne(address)
 		}
 	}
-	t.extract(key)
+	t.deleteOne(key)
 }
 
-func (t *table) dropAll(unwanted func(key string, e Entry) bool) {
+func (t *table) deleteFunc(unwanted func(key string, e Entry) bool) {
 	for key, e := range t.entries {
 		if unwanted(key, e) {
-			t.drop(key)
+			t.deleteWithAddresses(key)
 		}
 	}
 }
@@ -121,32 +121,32 @@ func (t *table) flush(b *pubsub.Batch) {
 	t.changed = map[string]bool{}
 }
 
-// facts splits a line into entries: the peer, and then the MAC and the address if it has those.
-func (t *table) facts(l line) []Entry {
-	facts := []Entry{{Network: t.network, Peer: l.Peer}}
+// entriesOf splits a line into entries: the peer, and then the MAC and the address if it has those.
+func (t *table) entriesOf(l line) []Entry {
+	entries := []Entry{{Network: t.network, Peer: l.Peer}}
 	if l.MAC != (config.MAC{}) {
-		facts = append(facts, Entry{Network: t.network, Peer: l.Peer, MAC: l.MAC})
+		entries = append(entries, Entry{Network: t.network, Peer: l.Peer, MAC: l.MAC})
 	}
 	if l.IP.IsValid() {
-		facts = append(facts, Entry{Network: t.network, MAC: l.MAC, IP: l.IP})
+		entries = append(entries, Entry{Network: t.network, MAC: l.MAC, IP: l.IP})
 	}
-	return facts
+	return entries
 }
 
 func (t *table) add(l line) error {
-	facts := t.facts(l)
-	lacks := func(fact int) bool { return fact < len(facts) && t.entries[keyOf(facts[fact])] == Entry{} }
-	another := l.IP.IsValid() && len(t.addresses[l.MAC]) > 0 && !t.addresses[l.MAC][keyOf(facts[2])]
+	entries := t.entriesOf(l)
+	lacks := func(index int) bool { return index < len(entries) && t.entries[keyOf(entries[index])] == Entry{} }
+	extraAddress := l.IP.IsValid() && len(t.addresses[l.MAC]) > 0 && !t.addresses[l.MAC][keyOf(entries[2])]
 	switch {
 	case t.peers >= maxPeers && lacks(0):
 		return fmt.Errorf("peer %s is past the limit of %d on one network", l.Peer, maxPeers)
-	case t.size() >= t.room && (lacks(1) || another):
+	case t.size() >= t.capacity && (lacks(1) || extraAddress):
 		return fmt.Errorf("it is past the limit of %d forwarding entries", maxEntries)
 	}
-	for _, e := range facts {
+	for _, e := range entries {
 		key := keyOf(e)
-		t.extract(key)
-		t.said[key], t.changed[key] = true, true
+		t.deleteOne(key)
+		t.added[key], t.changed[key] = true, true
 		t.insert(key, e)
 	}
 	return nil
@@ -154,19 +154,19 @@ func (t *table) add(l line) error {
 
 // remove takes away an address, a MAC with its last address, or a peer with all that is there.
 func (t *table) remove(l line) {
-	facts := t.facts(l)
+	entries := t.entriesOf(l)
 	if l.MAC == (config.MAC{}) {
-		t.dropAll(func(_ string, e Entry) bool { return e.Peer == l.Peer })
+		t.deleteFunc(func(_ string, e Entry) bool { return e.Peer == l.Peer })
 		return
 	}
-	// A MAC may have moved on before its last peer says that it has gone.
-	if at := t.entries[keyOf(facts[1])].Peer; l.Peer.IsValid() && at != l.Peer {
+	// A MAC may have moved to another peer before the old peer withdraws it.
+	if at := t.entries[keyOf(entries[1])].Peer; l.Peer.IsValid() && at != l.Peer {
 		return
 	}
-	if l.IP.IsValid() && t.entries[keyOf(facts[2])].MAC == l.MAC {
-		t.drop(keyOf(facts[2]))
+	if l.IP.IsValid() && t.entries[keyOf(entries[2])].MAC == l.MAC {
+		t.deleteWithAddresses(keyOf(entries[2]))
 	}
 	if !l.IP.IsValid() || len(t.addresses[l.MAC]) == 0 {
-		t.drop(keyOf(facts[1]))
+		t.deleteWithAddresses(keyOf(entries[1]))
 	}
 }

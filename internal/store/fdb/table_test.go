@@ -16,7 +16,7 @@ func TestAFeedKeepsNothingOfWhatItHasRemoved(t *testing.T) {
 		}
 		table.remove(l)
 	}
-	if len(table.entries) != 1 || len(table.said) != 1 || table.held != 0 {
-		t.Errorf("only the peer should be left: %d entries, %d keys, %d held", len(table.entries), len(table.said), table.held)
+	if len(table.entries) != 1 || len(table.added) != 1 || table.held != 0 {
+		t.Errorf("only the peer should be left: %d entries, %d keys, %d held", len(table.entries), len(table.added), table.held)
 	}
 }

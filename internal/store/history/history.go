@@ -1,5 +1,5 @@
 // Package history keeps a node's recent configs, as the differences that lead back to them from
-// the present one. So a generation costs what it changes.
+// the present one. So a generation takes only as much space as its changes.
 package history
 
 import (
@@ -71,8 +71,8 @@ func (h History) Entries() []Entry {
 	return slices.SortedFunc(maps.Values(h.entries), func(a, b Entry) int { return int(a.Generation) - int(b.Generation) })
 }
 
-// Add makes a batch record a new generation, and returns the history as it then is. The oldest
-// generations are forgotten, except from the one named in keepFrom on, if that is not nil.
+// Add makes a batch record a new generation, and returns the new history. It drops the oldest
+// generations, but if keepFrom is not nil, it keeps that generation and all later ones.
 func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, keepFrom *uint64) History {
 	next := History{entries: maps.Clone(h.entries), undos: maps.Clone(h.undos)}
 	note := func(u undo) {
