@@ -2,37 +2,36 @@ package config
 
 import (
 	"cmp"
+	"net/netip"
 	"reflect"
 	"slices"
 )
 
-// Verdict is what a node makes of a config.
+// Verdict is the result of [Accept]: which objects of a config run, and why the others do not.
 type Verdict struct {
-	// Running is what to run, sorted by ID. An app interface that cannot run keeps its position
-	// there, with nothing set but Invalid.
+	// Running is the config to run, sorted by ID. An app interface that cannot run keeps its position
+	// in its app, with only Invalid set.
 	Running Config
 	// Problems has the first problem of each object and interface that does not run as asked.
 	Problems []Problem
 }
 
-// Accept validates next against itself, and decides what runs in the place of running, which is
-// an earlier verdict's Running.
+// Accept validates next against itself, and decides which config replaces running, which is
+// the Running of an earlier verdict.
 //
-// An invalid object holds up only itself. Where two objects conflict, an unchanged one wins over
-// a changed one, and that over a new one. An object that turned invalid goes on as it was,
-// unless a valid one needs its resources. Ports that would leave the probe without a management
-// port are refused together; that problem has no Kind.
+// An invalid object does not block the others. Where two objects conflict, an unchanged one wins over
+// a changed one, and a changed one over a new one. An object that has become invalid keeps its running version,
+// unless a valid object needs its resources. A change of the ports that would leave the probe without a management
+// port is refused as a whole; that problem has no Kind.
 func Accept(next, running Config) Verdict {
-	a := newAdmission(next)
-	a.decide(running)
-	if problem, lacks := a.lacksManagement(); lacks {
-		if slices.ContainsFunc(running.Ports, func(p Port) bool { return p.Management && p.Addressed() }) {
+	a := admitAll(next, running, false)
+	if problem := a.missingManagementPort(); problem != nil {
+		if slices.ContainsFunc(running.Ports, Port.canProbe) {
 			problem.Cause += "; the ports stay as they were"
 			next.Ports, next.Probe = running.Ports, running.Probe
-			a = newAdmission(next)
-			a.decide(running)
+			a = admitAll(next, running, false)
 		}
-		a.first = append(a.first, problem)
+		a.first = append(a.first, *problem)
 	}
 	a.running.Probe = next.Probe
 	slices.SortFunc(a.running.Ports, byID)
@@ -45,11 +44,9 @@ func Accept(next, running Config) Verdict {
 // validate lists all problems of a config, except those that its reader has reported already
 // and those that only follow from another.
 func validate(c Config) []Problem {
-	a := newAdmission(c)
-	a.inFile = true
-	a.decide(Config{})
-	if problem, lacks := a.lacksManagement(); lacks {
-		return append(a.all, problem)
+	a := admitAll(c, Config{}, true)
+	if problem := a.missingManagementPort(); problem != nil {
+		return append(a.all, *problem)
 	}
 	return a.all
 }
@@ -66,16 +63,16 @@ func indexByID[T identified](objects []T) map[string]*T {
 	return index
 }
 
-// candidate is an object or interface that asks to run.
+// candidate is an object or app interface of the new config that is not yet admitted.
 type candidate[T any] struct {
 	at      Place
 	invalid string
 	next    *T
-	// running is nil for a newcomer.
+	// running is the version that runs now. It is nil for a new object.
 	running   *T
 	unchanged bool
-	// admit checks a version against all admitted so far, and admits it if it finds nothing.
-	admit func(f *findings, version T)
+	// admit checks a version against everything admitted so far, and admits it if there is no problem.
+	admit func(f *checker, version T)
 }
 
 func (c candidate[T]) rank() int {
@@ -88,7 +85,7 @@ func (c candidate[T]) rank() int {
 	return 2
 }
 
-// admitByRank admits candidates by rank, and then the running versions of those that failed.
+// admitByRank admits the unchanged candidates, then the changed, then the new, and last the running versions of those that failed.
 func admitByRank[T any](a *admission, candidates []candidate[T]) {
 	var failed []candidate[T]
 	for rank := range 3 {
@@ -96,12 +93,12 @@ func admitByRank[T any](a *admission, candidates []candidate[T]) {
 			if c.rank() != rank {
 				continue
 			}
-			f := findings{at: c.at, inFile: a.inFile}
+			f := checker{at: c.at, fromFile: a.fromFile, unchanged: c.unchanged}
 			if c.invalid != "" {
 				f.add("", "%s", c.invalid)
 			} else if c.admit(&f, *c.next); len(f.problems) == 0 {
 				continue
-			} else if !a.followsFromAnother(f.problems[0]) {
+			} else if !f.problems[0].followsFromAnother() {
 				a.all = appendProblem(a.all, f.problems...)
 			}
 			a.first = append(a.first, f.problems[0])
@@ -110,15 +107,15 @@ func admitByRank[T any](a *admission, candidates []candidate[T]) {
 	}
 	for _, c := range failed {
 		if c.running != nil {
-			c.admit(&findings{at: c.at, lenient: true}, *c.running)
+			c.admit(&checker{at: c.at, isRunning: true, unchanged: c.unchanged}, *c.running)
 		}
 	}
 }
 
-func admitObjects[T identified](a *admission, kind Kind, next, running []T, same func(a, b T) bool, admit func(*findings, T)) {
+func admitObjects[T identified](a *admission, kind Kind, next, running []T, same func(a, b T) bool, admit func(*checker, T)) {
 	before := indexByID(running)
-	// Not even the version that a later release has accepted may go on without its features.
-	admitKnown := func(f *findings, version T) {
+	// The running version is checked too, as a later release may have accepted it with features that this one lacks.
+	admitKnown := func(f *checker, version T) {
 		if err := version.Identity().Needs.check(); err != nil {
 			f.add("", "%v", err)
 		} else {
@@ -139,17 +136,18 @@ func admitObjects[T identified](a *admission, kind Kind, next, running []T, same
 
 func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
 
-func (a *admission) decide(running Config) {
-	// Ports are decided first, but one that changes must not take an unchanged network's subnet.
+// admitAll admits the objects of next kind by kind, each kind after those that it depends on.
+func admitAll(next, running Config, fromFile bool) *admission {
+	a := &admission{
+		next: next, fromFile: fromFile, networks: map[string]*admittedNetwork{}, netns: map[string]Place{}, vfs: map[vfKey]Place{},
+		addresses: map[networkAddress]Place{}, macs: map[networkMAC]Place{}, published: map[publishedPort][]publishClaim{},
+	}
+	// Ports are admitted before networks, but a port that changes must not take an unchanged network's subnet.
 	networks := indexByID(running.Networks)
 	for _, n := range a.next.Networks {
 		if old := networks[n.ID]; old != nil && n.Equal(*old) {
 			a.unchangedNetworks = append(a.unchangedNetworks, n)
 		}
-	}
-	ports := indexByID(running.Ports)
-	for _, p := range a.next.Ports {
-		a.unchangedPorts[p.ID] = ports[p.ID] != nil && deepEqual(p, *ports[p.ID])
 	}
 	admitObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
 	admitObjects(a, KindNetwork, a.next.Networks, running.Networks, Network.Equal, a.admitNetwork)
@@ -171,7 +169,7 @@ func (a *admission) decide(running Config) {
 				c.unchanged = c.running.Equal(*c.next)
 			}
 			app.Interfaces[index] = Interface{Invalid: "it has no valid config"}
-			c.admit = func(f *findings, version Interface) {
+			c.admit = func(f *checker, version Interface) {
 				if a.admitInterface(f, version); len(f.problems) == 0 {
 					app.Interfaces[index] = version
 				}
@@ -180,4 +178,56 @@ func (a *admission) decide(running Config) {
 		}
 	}
 	admitByRank(a, candidates)
+	return a
+}
+
+// admission holds the objects admitted so far, and the resources that they have claimed.
+type admission struct {
+	next, running     Config
+	unchangedNetworks []Network
+	fromFile          bool
+	// first has the first problem of each candidate, and all has every one that validation lists.
+	first, all []Problem
+
+	ports     []portStack
+	networks  map[string]*admittedNetwork
+	netns     map[string]Place
+	vfs       map[vfKey]Place
+	addresses map[networkAddress]Place
+	macs      map[networkMAC]Place
+	published map[publishedPort][]publishClaim
+}
+
+type admittedNetwork struct {
+	Network
+	ports []Port
+	// free counts the pool's addresses that are not yet needed by an interface.
+	free int
+}
+
+type networkAddress struct {
+	network string
+	vlan    uint16
+	address netip.Addr
+}
+
+type networkMAC struct {
+	network string
+	mac     MAC
+}
+
+type publishedPort struct {
+	port     string
+	protocol Protocol
+	number   uint16
+}
+
+type publishClaim struct {
+	remote netip.Prefix
+	by     Place
+}
+
+// followsFromAnother reports whether an app's problem is only that its network or device is invalid.
+func (p Problem) followsFromAnother() bool {
+	return p.Kind == KindApp && (p.Other.Kind == KindNetwork || p.Other.Kind == KindDevice)
 }

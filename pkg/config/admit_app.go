@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-func (a *admission) admitApp(f *findings, app App) {
+func (a *admission) admitApp(f *checker, app App) {
 	f.checkApp(app)
 	netns := path.Clean(app.Netns)
 	if other, taken := a.netns[netns]; taken && app.Netns != "" {
@@ -19,11 +19,11 @@ func (a *admission) admitApp(f *findings, app App) {
 	}
 }
 
-func (a *admission) admitInterface(f *findings, i Interface) {
+func (a *admission) admitInterface(f *checker, i Interface) {
 	f.checkInterface(i)
 	n := a.networks[i.Network]
 	if n == nil {
-		a.explainMissingNetwork(f, i.Network)
+		explainMissing(f, "network", KindNetwork, i.Network, a.next.Networks)
 		return
 	}
 	a.checkAddress(f, "ip", i.IP, i, n.Network)
@@ -35,7 +35,7 @@ func (a *admission) admitInterface(f *findings, i Interface) {
 	if other, taken := a.macs[networkMAC{n.ID, i.MAC}]; taken {
 		f.conflict("mac", other.at("mac"), "mac %s is also given to %s", i.MAC, other.object())
 	}
-	a.checkFit(f, i, n)
+	a.checkSupportedOn(f, i, n)
 	claimed := a.claimPublished(f, i, n)
 	if len(f.problems) > 0 {
 		for _, key := range claimed {
@@ -56,7 +56,7 @@ func (a *admission) admitInterface(f *findings, i Interface) {
 	}
 }
 
-func (a *admission) checkAddress(f *findings, field string, address netip.Addr, i Interface, n Network) {
+func (a *admission) checkAddress(f *checker, field string, address netip.Addr, i Interface, n Network) {
 	subnet, key, usable := n.Subnet, "subnet", n.Usable().Contains(address)
 	if field == "ip6" {
 		subnet, key, usable = n.Subnet6, "subnet6", n.Subnet6.Contains(address) && address != n.Subnet6.Addr()
@@ -76,13 +76,13 @@ func (a *admission) checkAddress(f *findings, field string, address netip.Addr, 
 	}
 }
 
-// maxRulesOnOVS leaves each rule a priority of its own.
+// maxRulesOnOVS is low enough that each rule gets its own OpenFlow priority.
 const maxRulesOnOVS = 50_000
 
 var typePhrases = map[NetworkType]string{Local: "local", Switch: "a switch", Overlay: "an overlay"}
 
-// checkFit finds what the interface asks for and its network does not have.
-func (a *admission) checkFit(f *findings, i Interface, n *admittedNetwork) {
+// checkSupportedOn finds the settings of an interface that its network's type or back end does not support.
+func (a *admission) checkSupportedOn(f *checker, i Interface, n *admittedNetwork) {
 	kind := typePhrases[n.Type]
 	if i.VLAN != 0 && n.Type != Switch {
 		f.add("vlan", "vlan is for a switch network, and %q is %s", n.Name, kind)
@@ -104,24 +104,26 @@ func (a *admission) checkFit(f *findings, i Interface, n *admittedNetwork) {
 	}
 }
 
-func (a *admission) explainMissingNetwork(f *findings, id string) {
+// explainMissing reports a reference to a network or device that has not been admitted: it is invalid, or not in the config.
+func explainMissing[T identified](f *checker, field string, kind Kind, id string, objects []T) {
 	var names []string
-	for _, n := range a.next.Networks {
-		if n.ID == id {
-			f.conflict("network", placeOf(KindNetwork, n.Object), "network %q is invalid", n.Name)
+	for _, object := range objects {
+		o := object.Identity()
+		if o.ID == id {
+			f.conflict(field, placeOf(kind, o), "%s %q is invalid", kind, o.Name)
 			return
 		}
-		names = append(names, n.Name)
+		names = append(names, o.Name)
 	}
-	if id == "" {
-		f.add("network", "it needs a network")
+	if id == "" && kind == KindNetwork {
+		f.add(field, "it needs a network")
 	} else {
-		f.add("network", "network %.130q is missing from the config%s", id, suggest(id, names))
+		f.add(field, "%s %.130q is missing from the config%s", kind, id, suggest(id, names))
 	}
 }
 
 // claimPublished claims an interface's published ports, and returns the claims that it made.
-func (a *admission) claimPublished(f *findings, i Interface, n *admittedNetwork) (claimed []publishedPort) {
+func (a *admission) claimPublished(f *checker, i Interface, n *admittedNetwork) (claimed []publishedPort) {
 	for index, p := range i.Publish {
 		field, reachable := fmt.Sprint("publish.", index), false
 		for _, port := range n.ports {
@@ -141,12 +143,12 @@ func (a *admission) claimPublished(f *findings, i Interface, n *admittedNetwork)
 			claimed = append(claimed, key)
 		}
 		switch {
-		case f.lenient || n.Type != Local:
+		case f.isRunning || n.Type != Local:
 		case n.Port == "":
 			f.add(field, "network %q has no port to publish on", n.Name)
 		case !reachable:
 			f.add(field, "via %.130q is not among the ports of network %q", p.Via, n.Name)
-		case p.Remote.IsValid() && !n.carries(p.Remote.Addr()):
+		case p.Remote.IsValid() && !n.hasIPVersionOf(p.Remote.Addr()):
 			f.add(field, "network %q has no subnet of the IP version of remote %s", n.Name, p.Remote)
 		}
 	}

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"path"
 	"slices"
@@ -10,18 +11,16 @@ import (
 	"unicode"
 )
 
-const maxQoS = 7
-
 var errTokenFile = errors.New("it takes the absolute path of a file on the node, and never the token itself")
 
-// function is one virtual function of a device, by its index or by the MAC that an app gives it.
-type function struct {
+// vfKey identifies a virtual function of a device, by its index or by the MAC that an app gives it.
+type vfKey struct {
 	device string
 	index  uint16
 	mac    MAC
 }
 
-func (f *findings) checkDevice(d Device) {
+func (f *checker) checkDevice(d Device) {
 	f.checkObject(d.Object)
 	if pci, err := parsePCI(d.PCI); err != nil || pci != d.PCI {
 		f.add("pci", "it needs pci, an address like 0000:3b:00.0")
@@ -40,24 +39,22 @@ func (f *findings) checkDevice(d Device) {
 		earlier := slices.IndexFunc(d.VF[:i], func(o VF) bool { return o.Index == vf.Index || o.MAC == vf.MAC && vf.MAC != MAC{} })
 		switch field := fmt.Sprint("vf.", i); {
 		case !d.hasVF(vf.Index):
-			f.add(field, "%s", d.lackOfVF(vf.Index))
+			f.add(field, "%s", d.missingVFCause(vf.Index))
 		case vf.MAC[0]&1 != 0:
 			f.add(field, "%s is a multicast address; the first byte must be even", vf.MAC)
 		case earlier >= 0:
 			f.conflict(field, f.at.item("vf", earlier), "VF %d has the index or the mac of an earlier one", vf.Index)
-		default:
-			if cause := vfFault(vf, d); cause != "" {
-				f.add(field, "VF %d: %s", vf.Index, cause)
-			}
+		case vfFault(vf, d) != "":
+			f.add(field, "VF %d: %s", vf.Index, vfFault(vf, d))
 		}
 	}
 }
 
-func isNodePath(text string) bool {
+func isAbsolutePath(text string) bool {
 	return path.IsAbs(text) && !strings.ContainsFunc(text, unicode.IsControl)
 }
 
-func (f *findings) checkQueueConfig(d Device) {
+func (f *checker) checkQueueConfig(d Device) {
 	key := "pf_bb_config"
 	if d.PFBBConfigText != "" {
 		key = "pf_bb_config_text"
@@ -65,13 +62,13 @@ func (f *findings) checkQueueConfig(d Device) {
 	switch {
 	case d.PFBBConfig != "" && d.PFBBConfigText != "":
 		f.add(key, "pf_bb_config_text takes the place of pf_bb_config; remove one of them")
-	case d.PFBBConfig != "" && !isNodePath(d.PFBBConfig):
+	case d.PFBBConfig != "" && !isAbsolutePath(d.PFBBConfig):
 		f.add(key, "pf_bb_config %.80q is not the absolute path of a file on the node", d.PFBBConfig)
 	case strings.ContainsFunc(d.PFBBConfigText, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }):
 		f.add(key, "pf_bb_config_text has a control character")
-	case d.PFBBFFTTable != "" && !isNodePath(d.PFBBFFTTable):
+	case d.PFBBFFTTable != "" && !isAbsolutePath(d.PFBBFFTTable):
 		f.add("pf_bb_fft_table", "pf_bb_fft_table %.80q is not the absolute path of a file on the node", d.PFBBFFTTable)
-	case d.TokenFile != "" && !isNodePath(d.TokenFile):
+	case d.TokenFile != "" && !isAbsolutePath(d.TokenFile):
 		f.add("token_file", "token_file: %v", errTokenFile)
 	case !d.HasQueueConfig():
 		f.refuseKeys("needs pf_bb_config or pf_bb_config_text", map[string]bool{"pf_bb_fft_table": d.PFBBFFTTable != "", "token_file": d.TokenFile != ""})
@@ -82,7 +79,7 @@ func (f *findings) checkQueueConfig(d Device) {
 	}
 }
 
-// vfFault says what is wrong with the driver, the rates or the MTU of one VF.
+// vfFault says what is wrong with the driver, the rates or the MTU of one VF, or returns "".
 func vfFault(vf VF, d Device) string {
 	unfit := func(rate Bitrate) bool { return rate%Mbit != 0 || rate/Mbit > math.MaxInt32 }
 	switch driver := d.DriverOfVF(vf.Index); {
@@ -104,11 +101,11 @@ func vfFault(vf VF, d Device) string {
 
 func (d Device) hasVF(index uint16) bool { return d.VFs != nil && index < *d.VFs }
 
-func (d Device) lackOfVF(index uint16) string {
+func (d Device) missingVFCause(index uint16) string {
 	return fmt.Sprintf("VF %d needs vfs: %d or more on device %q; the first has index 0", index, int(index)+1, d.Name)
 }
 
-func (f *findings) checkDrivers(d Device) {
+func (f *checker) checkDrivers(d Device) {
 	switch {
 	case d.VFDriver != "" && !d.hasVF(0):
 		f.add("vf_driver", "vf_driver needs vfs: 1 or more")
@@ -121,7 +118,7 @@ func (f *findings) checkDrivers(d Device) {
 	}
 }
 
-func (a *admission) admitDevice(f *findings, d Device) {
+func (a *admission) admitDevice(f *checker, d Device) {
 	f.checkDevice(d)
 	for _, other := range a.running.Devices {
 		if at := placeOf(KindDevice, other.Object); other.PCI == d.PCI {
@@ -138,70 +135,54 @@ func (a *admission) admitDevice(f *findings, d Device) {
 	}
 }
 
-// checkClaims takes an app's functions if they are free, and the app is otherwise valid.
-func (a *admission) checkClaims(f *findings, app App) {
+// checkClaims checks the VFs that an app claims, and reserves them if the app has no problem.
+func (a *admission) checkClaims(f *checker, app App) {
 	if len(app.Devices) == 0 {
 		return
 	}
-	devices, own := indexByID(a.running.Devices), map[function]Place{}
+	devices, own := indexByID(a.running.Devices), map[vfKey]Place{}
 	for i, claim := range app.Devices {
-		field, key, d := fmt.Sprint("devices.", i), function{device: claim.Device, index: claim.VF}, devices[claim.Device]
-		take := func(key function) (holder Place, taken bool) {
+		field, key, d := fmt.Sprint("devices.", i), vfKey{device: claim.Device, index: claim.VF}, devices[claim.Device]
+		take := func(key vfKey) (holder Place, taken bool) {
 			if holder, taken = own[key]; !taken {
-				holder, taken = a.functions[key]
+				holder, taken = a.vfs[key]
 			}
 			own[key] = f.at.at(field)
 			return holder, taken
 		}
 		if claim.MAC != (MAC{}) {
-			if holder, taken := take(function{device: claim.Device, mac: claim.MAC}); taken {
+			if holder, taken := take(vfKey{device: claim.Device, mac: claim.MAC}); taken {
 				f.conflict(field, holder, "mac %s is also given to %s", claim.MAC, holder.object())
 			}
 		}
 		switch holder, taken := take(key); {
 		case taken:
 			f.conflict(field, holder, "VF %d of device %.130q is also claimed by %s", claim.VF, claim.Device, holder.object())
-		case f.lenient:
+		case f.isRunning:
 		case d == nil:
-			a.explainMissingDevice(f, field, claim.Device)
+			explainMissing(f, field, KindDevice, claim.Device, a.next.Devices)
 		default:
-			if cause := claimFault(claim, *d, app); cause != "" {
-				f.add(field, "%s", cause)
-			}
+			f.checkClaim(field, claim, *d, app)
 		}
 	}
-	for key, at := range own {
-		if len(f.problems) == 0 {
-			a.functions[key] = at
-		}
+	if len(f.problems) == 0 {
+		maps.Copy(a.vfs, own)
 	}
 }
 
-func claimFault(c Claim, d Device, app App) string {
+func (f *checker) checkClaim(field string, c Claim, d Device, app App) {
 	switch {
 	case !d.hasVF(c.VF):
-		return d.lackOfVF(c.VF)
+		f.add(field, "%s", d.missingVFCause(c.VF))
 	case d.DriverOfVF(c.VF) == NoDriver:
-		return fmt.Sprintf("VF %d of device %q has no driver", c.VF, d.Name)
+		f.add(field, "VF %d of device %q has no driver", c.VF, d.Name)
 	case c.MAC[0]&1 != 0:
-		return fmt.Sprintf("%s is a multicast address; the first byte must be even", c.MAC)
+		f.add(field, "%s is a multicast address; the first byte must be even", c.MAC)
 	case (c.MAC != MAC{} || c.VLAN != 0) && !HasNetdev(d.Driver):
-		return fmt.Sprintf("mac and vlan are set through a NIC's own driver, and device %q is on %s", d.Name, d.Driver)
+		f.add(field, "mac and vlan are set through a NIC's own driver, and device %q is on %s", d.Name, d.Driver)
 	case c.MAC != MAC{} && slices.ContainsFunc(d.VF, func(vf VF) bool { return vf.MAC == c.MAC && vf.Index != c.VF }):
-		return fmt.Sprintf("another VF of device %q has mac %s", d.Name, c.MAC)
+		f.add(field, "another VF of device %q has mac %s", d.Name, c.MAC)
 	case app.Attach == AttachTap && HasNetdev(d.DriverOfVF(c.VF)):
-		return fmt.Sprintf("a VM needs vf_driver: %s on device %q, or that driver for VF %d", VFIO, d.Name, c.VF)
+		f.add(field, "a VM needs vf_driver: %s on device %q, or that driver for VF %d", VFIO, d.Name, c.VF)
 	}
-	return ""
-}
-
-func (a *admission) explainMissingDevice(f *findings, field, id string) {
-	var names []string
-	for _, d := range a.next.Devices {
-		if names = append(names, d.Name); d.ID == id {
-			f.conflict(field, placeOf(KindDevice, d.Object), "device %q is invalid", d.Name)
-			return
-		}
-	}
-	f.add(field, "device %.130q is missing from the config%s", id, suggest(id, names))
 }

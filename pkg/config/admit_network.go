@@ -14,7 +14,7 @@ func subnetField(subnet netip.Prefix) string {
 	return "subnet"
 }
 
-func (f *findings) checkOverlap(field string, subnet netip.Prefix, networks []Network) {
+func (f *checker) checkOverlap(field string, subnet netip.Prefix, networks []Network) {
 	for i := range networks {
 		other := &networks[i]
 		for _, theirs := range [...]netip.Prefix{other.Subnet, other.Subnet6} {
@@ -27,9 +27,9 @@ func (f *findings) checkOverlap(field string, subnet netip.Prefix, networks []Ne
 	}
 }
 
-func (a *admission) admitNetwork(f *findings, n Network) {
+func (a *admission) admitNetwork(f *checker, n Network) {
 	f.checkNetwork(n)
-	for _, subnet := range n.routed() {
+	for _, subnet := range n.routedSubnets() {
 		f.checkOverlap(subnetField(subnet), subnet, a.running.Networks)
 		for _, port := range a.running.Ports {
 			for _, address := range port.Addresses {
@@ -39,11 +39,11 @@ func (a *admission) admitNetwork(f *findings, n Network) {
 			}
 		}
 	}
-	// A port that is invalid still exists: the network waits for it.
+	// An invalid port still counts as a port of the network, which then waits for it.
 	ports := append(a.running.SelectPorts(n.Port), slices.DeleteFunc(a.next.SelectPorts(n.Port), func(p Port) bool {
 		return slices.ContainsFunc(a.running.Ports, func(r Port) bool { return r.ID == p.ID && r.Matches(n.Port) })
 	})...)
-	if !f.lenient && len(f.problems) == 0 {
+	if !f.isRunning && len(f.problems) == 0 {
 		a.checkPortsOf(f, n, ports)
 	}
 	if n.Type == Switch {
@@ -75,8 +75,8 @@ func (n Network) PoolSize() int {
 	return size
 }
 
-// checkPortsOf finds the names and labels that stand for no port of the network.
-func (a *admission) checkPortsOf(f *findings, n Network, ports []Port) {
+// checkPortsOf checks a network's settings against the ports that it selects.
+func (a *admission) checkPortsOf(f *checker, n Network, ports []Port) {
 	switch {
 	case n.Port == "":
 	case len(ports) == 0:
@@ -99,13 +99,11 @@ func (a *admission) checkPortsOf(f *findings, n Network, ports []Port) {
 		}
 	}
 	for index, route := range n.Routes {
-		if cause := nextHopFault(route, n, ports); cause != "" {
-			f.addForRoute(index, route, "%s", cause)
-		}
+		f.addForRoute(index, route, nextHopFault(route, n, ports))
 	}
 }
 
-// nextHopFault says why none of a network's ports can ever carry a route.
+// nextHopFault says why none of a network's ports can ever carry a route, or returns "".
 func nextHopFault(route Route, n Network, ports []Port) string {
 	if route.Port != "" {
 		ports = Config{Ports: ports}.SelectPorts(route.Port)
@@ -124,23 +122,23 @@ func (p Port) mayHaveIPv4() bool {
 	return p.Invalid != "" || p.Unmanaged || p.DHCP || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Addr().Is4() })
 }
 
-// bridgesWholePorts is false of a switch network for which the kernel takes one VLAN off its ports.
+// bridgesWholePorts reports whether a switch network bridges its ports themselves, and not a VLAN interface on each.
 func (n Network) bridgesWholePorts() bool { return n.VLAN == 0 || n.Backend == OVS }
 
 // sharingFault says why two switch networks cannot both be on a port.
-func sharingFault(n, other Network, ports []stacked) string {
+func sharingFault(n, other Network, ports []portStack) string {
 	switch {
 	case other.VLAN == n.VLAN:
 		return "networks on one port need different vlans"
 	case other.Backend != n.Backend:
 		return "networks on one port need the same backend"
-	case n.Backend == OVS && slices.ContainsFunc(ports, func(p stacked) bool { return p.Matches(n.Port) != p.Matches(other.Port) }):
+	case n.Backend == OVS && slices.ContainsFunc(ports, func(p portStack) bool { return p.Matches(n.Port) != p.Matches(other.Port) }):
 		return "on OVS, networks that share a port need to share all their ports"
 	}
 	return ""
 }
 
-// mayReach reports whether a neighbour can turn out to be in one of the port's subnets.
+// mayReach reports whether a next hop may be in one of the port's subnets, which include those learnt at run time.
 func (p Port) mayReach(neighbour netip.Addr) bool {
 	return p.Invalid != "" || p.Unmanaged || neighbour.Is4() && p.DHCP || neighbour.Is6() && (p.SLAAC || neighbour.IsLinkLocalUnicast()) ||
 		slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Contains(neighbour) })
@@ -154,14 +152,14 @@ func (a *admission) portSelectors() []string {
 	return selectors
 }
 
-// spareUnchangedSwitches keeps a port that changes from making an unchanged switch network invalid.
-func (a *admission) spareUnchangedSwitches(f *findings, p stacked) {
+// checkUnchangedSwitches refuses a new or changed port that would make an unchanged switch network invalid.
+func (a *admission) checkUnchangedSwitches(f *checker, p portStack) {
 	var earlier []Network
 	for _, n := range a.unchangedNetworks {
 		if n.Type != Switch || !p.Matches(n.Port) && len(p.lower) == 0 {
 			continue
 		}
-		theirs := findings{at: placeOf(KindNetwork, n.Object)}
+		theirs := checker{at: placeOf(KindNetwork, n.Object)}
 		if theirs.checkSwitchPorts(n, append(slices.Clip(a.ports), p), earlier); len(theirs.problems) > 0 {
 			f.conflict("", theirs.problems[0].Place, "it does not fit %s: %s", theirs.at.object(), theirs.problems[0].Cause)
 			return
@@ -171,7 +169,7 @@ func (a *admission) spareUnchangedSwitches(f *findings, p stacked) {
 }
 
 // checkSwitchPorts finds what keeps the ports of a switch network from being bridged.
-func (f *findings) checkSwitchPorts(n Network, ports []stacked, others []Network) {
+func (f *checker) checkSwitchPorts(n Network, ports []portStack, others []Network) {
 	var addressed []string
 	for _, p := range ports {
 		if n.Port == "" || !p.Matches(n.Port) {
@@ -181,12 +179,10 @@ func (f *findings) checkSwitchPorts(n Network, ports []stacked, others []Network
 		if n.bridgesWholePorts() && p.Addressed() {
 			addressed = append(addressed, at.object())
 		}
-		if cause := switchPortFault(n, p.Port, addressed); cause != "" {
-			f.conflict("port", at, "%s", cause)
-		}
+		f.checkSwitchPort(n, p.Port, addressed)
 		for _, upper := range ports {
-			if cause := upperFault(n, p.Port, upper); cause != "" {
-				f.conflict("port", placeOf(KindPort, upper.Object).at(upper.stackField()), "%s", cause)
+			if upper.hasLower(p.Port) {
+				f.checkUpper(n, p.Port, upper)
 			}
 		}
 		for _, other := range others {
@@ -200,37 +196,36 @@ func (f *findings) checkSwitchPorts(n Network, ports []stacked, others []Network
 	}
 }
 
-func switchPortFault(n Network, p Port, addressed []string) string {
+// checkSwitchPort checks one port of a switch network. addressed names the ports so far that have addresses.
+func (f *checker) checkSwitchPort(n Network, p Port, addressed []string) {
 	var vlans []uint16
 	for _, access := range n.AccessPorts {
 		if p.Matches(access.Port) && !slices.Contains(vlans, access.VLAN) {
 			vlans = append(vlans, access.VLAN)
 		}
 	}
-	switch {
+	switch at := placeOf(KindPort, p.Object); {
 	case len(vlans) > 1:
-		return fmt.Sprintf("port %q is an access port of both VLAN %d and %d", p.Name, vlans[0], vlans[1])
+		f.conflict("port", at, "port %q is an access port of both VLAN %d and %d", p.Name, vlans[0], vlans[1])
 	case !n.bridgesWholePorts() || !p.Addressed():
-		return ""
 	case p.Unmanaged:
-		return fmt.Sprintf("port %q has managed: false, so holdfast cannot put it in a bridge", p.Name)
+		f.conflict("port", at, "port %q has managed: false, so holdfast cannot put it in a bridge", p.Name)
 	case len(vlans) > 0:
-		return fmt.Sprintf("port %q has addresses, so it cannot be an access port", p.Name)
+		f.conflict("port", at, "port %q has addresses, so it cannot be an access port", p.Name)
 	case len(addressed) > 1:
-		return fmt.Sprintf("%s and %s both have addresses; a switch network can share only one such port", addressed[0], addressed[len(addressed)-1])
+		f.conflict("port", at, "%s and %s both have addresses; a switch network can share only one such port",
+			addressed[0], addressed[len(addressed)-1])
 	}
-	return ""
 }
 
-func upperFault(n Network, p Port, upper stacked) string {
-	switch {
-	case !upper.restsOn(p):
+// checkUpper finds a bond or VLAN on port p that keeps p out of a switch network.
+func (f *checker) checkUpper(n Network, p Port, upper portStack) {
+	switch at := placeOf(KindPort, upper.Object).at(upper.stackField()); {
 	case upper.Bond != nil:
-		return fmt.Sprintf("port %q is a member of bond %q; use the bond", p.Name, upper.Name)
+		f.conflict("port", at, "port %q is a member of bond %q; use the bond", p.Name, upper.Name)
 	case upper.VLAN.ID == n.VLAN:
-		return fmt.Sprintf("VLAN %d on port %q is port %q already; use that, without vlan", n.VLAN, p.Name, upper.Name)
+		f.conflict("port", at, "VLAN %d on port %q is port %q already; use that, without vlan", n.VLAN, p.Name, upper.Name)
 	case upper.Matches(n.Port):
-		return fmt.Sprintf("it has both port %q and port %q, which is a VLAN on that", p.Name, upper.Name)
+		f.conflict("port", at, "it has both port %q and port %q, which is a VLAN on that", p.Name, upper.Name)
 	}
-	return ""
 }

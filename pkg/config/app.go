@@ -12,7 +12,7 @@ type Attachment string
 
 // The ways to attach an app.
 const (
-	// AttachNetns gives a network namespace eth0, eth1 and so on, set up.
+	// AttachNetns gives the app a network namespace in which eth0, eth1 and so on are configured.
 	AttachNetns Attachment = "netns"
 	// AttachTap gives a VM a tap device for each interface.
 	AttachTap Attachment = "tap"
@@ -37,20 +37,20 @@ type Interface struct {
 	IP      netip.Addr `json:"ip,omitzero"`
 	IP6     netip.Addr `json:"ip6,omitzero"`
 	MAC     MAC        `json:"mac,omitzero"`
-	// VLAN makes the interface an access port of a switch network. Without, it is a trunk.
+	// VLAN makes the interface an access port of a switch network. With zero, the interface is a trunk.
 	VLAN    uint16    `json:"vlan,omitempty"`
 	Publish []Publish `json:"publish,omitempty"`
 	ACL     []Rule    `json:"acl,omitempty"`
-	// Invalid is as [Object.Invalid], for this interface alone.
+	// Invalid is like [Object.Invalid], for this interface alone.
 	Invalid string `json:"invalid,omitempty"`
 }
 
-// Publish forwards a TCP or UDP port of the node's own addresses to an app.
+// Publish is port forwarding (DNAT) from a TCP or UDP port of the node's own addresses to an app.
 type Publish struct {
 	Protocol Protocol `json:"protocol"`
 	Port     uint16   `json:"port"`
 	To       uint16   `json:"to"`
-	// Via narrows the network's ports to a name or label.
+	// Via is a port's name or label. If it is set, only those of the network's ports forward.
 	Via    string       `json:"via,omitempty"`
 	Remote netip.Prefix `json:"remote,omitzero"`
 }

@@ -24,13 +24,13 @@ const (
 // bondModes is in the order of the kernel's numbers.
 var bondModes = []BondMode{RoundRobin, ActiveBackup, BalanceXOR, Broadcast, LACP, BalanceTLB, BalanceALB}
 
-// Bond makes a port of several interfaces.
+// Bond aggregates several interfaces into one port.
 type Bond struct {
 	Mode BondMode `json:"mode"`
-	// Members are ports' names, or else interfaces'. The first gives the bond its MAC, and in
-	// active-backup is preferred.
+	// Members are names of ports or of interfaces. The first member gives the bond its MAC, and is
+	// the primary in mode active-backup.
 	Members []string `json:"members"`
-	// One of MII and ARP has an interval.
+	// Exactly one of MII and ARP is in use: the one whose interval is not zero.
 	MII      MIIMonitor `json:"mii,omitzero"`
 	ARP      ARPMonitor `json:"arp,omitzero"`
 	FastLACP bool       `json:"fast_lacp,omitempty"`
@@ -43,7 +43,7 @@ type MIIMonitor struct {
 	DownDelay time.Duration `json:"down_delay,omitempty"`
 }
 
-// ARPMonitor watches a bond's members by asking other hosts.
+// ARPMonitor watches a bond's members by sending ARP requests to the targets.
 type ARPMonitor struct {
 	Interval time.Duration `json:"interval"`
 	Targets  []netip.Addr  `json:"targets"`

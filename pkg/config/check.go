@@ -5,43 +5,52 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"path"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
-// What is wrong with one app, or with any object, whatever other objects there are.
+// This file has the checks of one app, and those that all objects share. They look at no other object.
 
 const minMTU = 1280
 
-// findings collects the problems of one place.
-type findings struct {
+// checker runs the checks of one object or app interface, and collects its problems.
+type checker struct {
 	at       Place
 	problems []Problem
-	// lenient is for a version that runs already. Better that it lacks a port than that it stops.
-	lenient bool
-	// inFile adds the checks that a stored config is spared, because an earlier release did not make them.
-	inFile bool
+	// isRunning skips the checks for missing ports and devices, so that a version that runs already is not stopped by them.
+	isRunning bool
+	// fromFile adds the checks that are made only on a file, because an earlier release may have stored a config that fails them.
+	fromFile bool
+	// unchanged is true if the new config asks for the version that runs.
+	unchanged bool
 }
 
-func (f *findings) add(field, format string, args ...any) {
+func (f *checker) add(field, format string, args ...any) {
 	f.problems = append(f.problems, f.at.at(field).problem(format, args...))
 }
 
-func (f *findings) addError(field string, err error) {
+func (f *checker) addError(field string, err error) {
 	if err != nil {
 		f.add(field, "%s: %v", field, err)
 	}
 }
 
-func (f *findings) conflict(field string, other Place, format string, args ...any) {
+// addForItem reports a problem of one item of a list, unless the cause is empty.
+func (f *checker) addForItem(list string, index int, cause string) {
+	if cause != "" {
+		f.add(fmt.Sprint(list, ".", index), "%s", cause)
+	}
+}
+
+// conflict reports a problem that involves another place.
+func (f *checker) conflict(field string, other Place, format string, args ...any) {
 	f.add(field, format, args...)
 	f.problems[len(f.problems)-1].Other = other
 }
 
-// printable includes the joiners, which some scripts and emoji are written with.
+// printable includes the zero-width joiners, which some scripts and emoji need.
 var printable = append(slices.Clone(unicode.GraphicRanges), unicode.Join_Control)
 
 func checkName(name string) error {
@@ -56,7 +65,7 @@ func checkName(name string) error {
 	return nil
 }
 
-func (f *findings) checkObject(o Object) {
+func (f *checker) checkObject(o Object) {
 	f.addError("id", checkName(o.ID))
 	if o.Name != o.ID {
 		f.addError("name", checkName(o.Name))
@@ -67,15 +76,17 @@ func isUnicast4(a netip.Addr) bool {
 	return a.Is4() && a.As4()[0] != 0 && !a.IsLoopback() && !a.IsMulticast() && a.As4()[0] != 255
 }
 
+func notUnicast4(a netip.Addr) bool { return !isUnicast4(a) }
+
 func isUnicast6(a netip.Addr) bool { return a.Is6() && !a.Is4In6() && a.IsGlobalUnicast() }
 
-func (f *findings) checkMTU(mtu uint16) {
+func (f *checker) checkMTU(mtu uint16) {
 	if mtu != 0 && mtu < minMTU {
 		f.add("mtu", "mtu %d is below %d", mtu, minMTU)
 	}
 }
 
-func (f *findings) checkApp(a App) {
+func (f *checker) checkApp(a App) {
 	f.checkObject(a.Object)
 	switch {
 	case a.Attach != AttachNetns && a.Attach != AttachTap:
@@ -83,12 +94,12 @@ func (f *findings) checkApp(a App) {
 	case a.Netns == "":
 	case a.Attach != AttachNetns:
 		f.add("netns", "netns does not go with attach: %s", a.Attach)
-	case !path.IsAbs(a.Netns) || strings.ContainsFunc(a.Netns, unicode.IsControl):
+	case !isAbsolutePath(a.Netns):
 		f.add("netns", "netns %.80q is not an absolute path", a.Netns)
 	}
 }
 
-func (f *findings) checkInterface(i Interface) {
+func (f *checker) checkInterface(i Interface) {
 	if i.Name != "" {
 		f.addError("name", checkName(i.Name))
 	}
@@ -99,14 +110,10 @@ func (f *findings) checkInterface(i Interface) {
 		f.add("mac", "%s begins with 06:68, which is kept for gateways", i.MAC)
 	}
 	for index, p := range i.Publish {
-		if cause := publishFault(p); cause != "" {
-			f.add(fmt.Sprint("publish.", index), "%s", cause)
-		}
+		f.addForItem("publish", index, publishFault(p))
 	}
 	for index, rule := range i.ACL {
-		if cause := ruleFault(rule); cause != "" {
-			f.add(fmt.Sprint("acl.", index), "%s", cause)
-		}
+		f.addForItem("acl", index, ruleFault(rule))
 	}
 }
 

@@ -8,21 +8,21 @@ import (
 	"time"
 )
 
-// What is wrong with one network, whatever other objects there are.
+// This file has the checks of one network that look at no other object.
 
 const (
-	// maxServers is what one DHCP option holds.
+	// maxServers is the number of addresses that fit in one DHCP option.
 	maxServers = 63
 	// maxRoutes keeps a DHCP reply and a router advertisement within one packet.
 	maxRoutes = 40
 	// firstAccessVLAN is above 1, which stands for the untagged frames of trunks.
 	firstAccessVLAN = 2
 	maxVNI          = 1<<24 - 1
-	// maxPeers, with those of feeds, keeps the flow that floods to all within one message.
+	// maxPeers is low enough that the flow which floods to all peers, those of feeds included, fits in one OpenFlow message.
 	maxPeers = 500
 )
 
-func (f *findings) checkNetwork(n Network) {
+func (f *checker) checkNetwork(n Network) {
 	f.checkObject(n.Object)
 	f.checkMTU(n.MTU)
 	f.checkSubnets(n)
@@ -49,7 +49,7 @@ func (f *findings) checkNetwork(n Network) {
 	}
 }
 
-func (f *findings) checkSubnets(n Network) {
+func (f *checker) checkSubnets(n Network) {
 	switch {
 	case !n.Subnet.IsValid():
 	case n.Subnet.Addr().Is6():
@@ -68,8 +68,8 @@ func (f *findings) checkSubnets(n Network) {
 	}
 }
 
-// refuseKeys reports each key that is set.
-func (f *findings) refuseKeys(why string, keys map[string]bool) {
+// refuseKeys reports a problem for each key whose value in the map is true, which means that the key is set.
+func (f *checker) refuseKeys(why string, keys map[string]bool) {
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if keys[key] {
 			f.add(key, "%s %s", key, why)
@@ -77,7 +77,7 @@ func (f *findings) refuseKeys(why string, keys map[string]bool) {
 	}
 }
 
-func (f *findings) checkLocal(n Network) {
+func (f *checker) checkLocal(n Network) {
 	switch usable := n.Usable(); {
 	case len(f.problems) > 0:
 	case !n.Subnet.IsValid() && !n.Subnet6.IsValid():
@@ -106,32 +106,32 @@ func (f *findings) checkLocal(n Network) {
 		if cause == "" && slices.ContainsFunc(n.Routes[:index], func(r Route) bool { return r.To == route.To }) {
 			cause = "it is repeated; to fail over, give one route a port label"
 		}
-		if cause != "" {
-			f.addForRoute(index, route, "%s", cause)
-		}
+		f.addForRoute(index, route, cause)
 	}
 }
 
-func (f *findings) addForRoute(index int, route Route, format string, args ...any) {
-	subject := fmt.Sprint("route ", index+1)
-	if route.To.IsValid() {
-		subject = "route to " + route.To.String()
+// addForRoute reports a problem of a network's route, unless the cause is empty.
+func (f *checker) addForRoute(index int, route Route, cause string) {
+	if cause != "" && route.To.IsValid() {
+		f.addForItem("routes", index, fmt.Sprintf("route to %s: %s", route.To, cause))
+	} else if cause != "" {
+		f.addForItem("routes", index, fmt.Sprintf("route %d: %s", index+1, cause))
 	}
-	f.add(fmt.Sprint("routes.", index), "%s: %s", subject, fmt.Sprintf(format, args...))
 }
 
-func (n Network) carries(a netip.Addr) bool {
+func (n Network) hasIPVersionOf(a netip.Addr) bool {
 	return a.Is4() && n.Subnet.IsValid() || a.Is6() && n.Subnet6.IsValid()
 }
 
-func (f *findings) checkServices(n Network) {
+func (f *checker) checkServices(n Network) {
 	if n.Domain != "" {
 		f.addError("domain", checkDomain(n.Domain))
 	}
-	if len(n.DNS) > maxServers || slices.ContainsFunc(n.DNS, func(a netip.Addr) bool { return !isUnicast4(a) && !isUnicast6(a) || !n.carries(a) }) {
+	unreachable := func(a netip.Addr) bool { return !isUnicast4(a) && !isUnicast6(a) || !n.hasIPVersionOf(a) }
+	if len(n.DNS) > maxServers || slices.ContainsFunc(n.DNS, unreachable) {
 		f.add("dns", "dns takes up to %d addresses that an app can reach", maxServers)
 	}
-	if len(n.NTP)+len(n.NTPNames) > maxServers || slices.ContainsFunc(n.NTP, func(a netip.Addr) bool { return !isUnicast4(a) }) {
+	if len(n.NTP)+len(n.NTPNames) > maxServers || slices.ContainsFunc(n.NTP, notUnicast4) {
 		f.add("ntp", "ntp takes up to %d names and IPv4 addresses that an app can reach", maxServers)
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
@@ -148,16 +148,16 @@ func routeFault(r Route, n Network) string {
 		return "it needs to"
 	case r.To != r.To.Masked():
 		return fmt.Sprintf("it has host bits set; did you mean %s?", r.To.Masked())
-	case !n.carries(r.To.Addr()):
+	case !n.hasIPVersionOf(r.To.Addr()):
 		return "the network has no subnet of that IP version"
-	case slices.ContainsFunc(n.routed(), func(own netip.Prefix) bool { return own.Contains(r.To.Addr()) && r.To.Bits() >= own.Bits() }):
+	case slices.ContainsFunc(n.routedSubnets(), func(own netip.Prefix) bool { return own.Contains(r.To.Addr()) && r.To.Bits() >= own.Bits() }):
 		return "it lies in the network's own subnet"
 	case probeFault(r.Probe) != "":
 		return probeFault(r.Probe)
-	case !r.Via.IsValid() && r.Port == "":
-		return "it needs via, port or both"
 	case r.Via.IsValid():
 		return viaFault(r, n)
+	case r.Port == "":
+		return "it needs via, port or both"
 	}
 	return ""
 }
@@ -176,7 +176,7 @@ func probeFault(p RouteProbe) string {
 
 func viaFault(r Route, n Network) string {
 	switch {
-	case r.Via.Is4() != r.To.Addr().Is4() || !r.Via.IsGlobalUnicast() && !r.Via.IsLinkLocalUnicast():
+	case r.Via.Is4() != r.To.Addr().Is4() || !isRouterAddress(r.Via):
 		return fmt.Sprintf("via %s cannot be its next hop", r.Via)
 	case r.Via.Is6() && r.Via.IsLinkLocalUnicast() && r.Port == "":
 		return "a link-local via needs a port"
@@ -188,7 +188,7 @@ func viaFault(r Route, n Network) string {
 	return fmt.Sprintf("via %s is an app's address, so it takes no port or probe", r.Via)
 }
 
-func (f *findings) checkOverlay(n Network) {
+func (f *checker) checkOverlay(n Network) {
 	if n.VNI == 0 || n.VNI > maxVNI {
 		f.add("vni", "an overlay needs a vni, from 1 to %d", maxVNI)
 	}
@@ -198,12 +198,12 @@ func (f *findings) checkOverlay(n Network) {
 	if len(n.Peers) > maxPeers {
 		f.add("peers", "%d peers is past the limit of %d on one network", len(n.Peers), maxPeers)
 	}
-	if i := slices.IndexFunc(n.Peers, func(a netip.Addr) bool { return !isUnicast4(a) }); i >= 0 {
+	if i := slices.IndexFunc(n.Peers, notUnicast4); i >= 0 {
 		f.add("peers", "peer %s is not the IPv4 address of a host", n.Peers[i])
 	}
 }
 
-func (f *findings) checkSwitch(n Network) {
+func (f *checker) checkSwitch(n Network) {
 	if n.Port == "" {
 		f.refuseKeys("needs a port", map[string]bool{"vlan": n.VLAN != 0, "access_ports": len(n.AccessPorts) > 0, "stp": len(n.BPDUGuard) > 0})
 	}

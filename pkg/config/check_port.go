@@ -12,24 +12,24 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
-// What is wrong with one port, whatever other objects there are.
+// This file has the checks of one port that look at no other object.
 
 const (
 	// maxARPTargets is the kernel's limit.
 	maxARPTargets    = 16
 	maxPortRoutes    = 256
 	maxSearchDomains = 16
-	// maxVendorClass is what one DHCP option holds.
+	// maxVendorClass is the number of bytes that fit in one DHCP option.
 	maxVendorClass = 255
 )
 
 var errDefaultPortRoute = errors.New("a port's default route is given by gateway or gateway6")
 
-// ownLinkName has the reserved names that no release has accepted. The first release accepted the
-// others, such as hfx1, so those are refused only in a file, and a stored config keeps working.
-var ownLinkName = regexp.MustCompile(`^hf([uvw]?\d+|[st][0-9a-f]{10})$`)
+// alwaysReservedName matches the reserved names that every release has refused. The first release accepted the
+// other reserved names, such as hfx1, so those are refused only in a file, and a stored config keeps working.
+var alwaysReservedName = regexp.MustCompile(`^hf([uvw]?\d+|[st][0-9a-f]{10})$`)
 
-func (f *findings) checkPort(p Port) {
+func (f *checker) checkPort(p Port) {
 	f.checkObject(p.Object)
 	f.checkSelector(p)
 	for _, label := range p.Labels {
@@ -62,7 +62,7 @@ func (f *findings) checkPort(p Port) {
 	}
 }
 
-func (f *findings) checkSelector(p Port) {
+func (f *checker) checkSelector(p Port) {
 	byMAC, byPCI, made := p.MAC != MAC{}, p.PCI != "", p.Bond != nil || p.VLAN != nil
 	switch {
 	case p.Bond != nil && p.VLAN != nil:
@@ -78,17 +78,17 @@ func (f *findings) checkSelector(p Port) {
 	}
 }
 
-func (f *findings) checkLinkName(field, name, cure string) {
+func (f *checker) checkLinkName(field, name, cure string) {
 	if name == "" || len(name) > 15 || slices.Contains([]string{".", "..", "lo", "all", "default"}, name) ||
 		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' || r == ':' || r == '%' }) {
 		f.add(field, "%.80q cannot be a network interface; %s", name, cure)
 	}
-	if ownLinkName.MatchString(name) || f.inFile && reserved.IsLinkName(name) {
+	if alwaysReservedName.MatchString(name) || f.fromFile && reserved.IsLinkName(name) {
 		f.add(field, "%q is the name of a link that holdfast makes for a network or an app", name)
 	}
 }
 
-func (f *findings) checkAddresses(p Port) {
+func (f *checker) checkAddresses(p Port) {
 	for i, address := range p.Addresses {
 		switch ip := address.Addr(); {
 		case !isUnicast4(ip) && !isUnicast6(ip) || address.Bits() == 0:
@@ -103,7 +103,7 @@ func (f *findings) checkAddresses(p Port) {
 	}
 }
 
-// learnsAddress reports whether the network gives the port an address of another one's IP version.
+// learnsAddress reports whether DHCP or SLAAC gives the port an address of the same IP version as like.
 func (p Port) learnsAddress(like netip.Addr) bool {
 	leased := !p.DHCPOptions.Ignores(LeaseAddress)
 	if like.Is6() {
@@ -112,8 +112,8 @@ func (p Port) learnsAddress(like netip.Addr) bool {
 	return p.DHCP && leased
 }
 
-// mayNeighbour reports whether a router can be on the port's link, as far as the config tells.
-func (p Port) mayNeighbour(router netip.Addr) bool {
+// mayHaveOnLink reports whether a router can be on the port's link, as far as the config tells.
+func (p Port) mayHaveOnLink(router netip.Addr) bool {
 	return p.learnsAddress(router) || slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool {
 		return a.Contains(router) || a.Addr().Is6() && router.Is6() && router.IsLinkLocalUnicast()
 	})
@@ -125,10 +125,10 @@ func (p Port) hasAddress(address netip.Addr) bool {
 
 func isRouterAddress(a netip.Addr) bool { return a.IsGlobalUnicast() || a.IsLinkLocalUnicast() }
 
-func (f *findings) checkDHCPOptions(p Port) {
+func (f *checker) checkDHCPOptions(p Port) {
 	o := p.DHCPOptions
 	switch {
-	case o.given() && !p.DHCP && !p.DHCP6:
+	case o.isSet() && !p.DHCP && !p.DHCP6:
 		f.add("dhcp_options", "dhcp_options goes with dhcp or dhcp6")
 	case len(o.VendorClass) > maxVendorClass || strings.ContainsFunc(o.VendorClass, func(r rune) bool { return r < ' ' || r > '~' }):
 		f.add("dhcp_options.vendor_class", "vendor_class is up to %d printable ASCII characters", maxVendorClass)
@@ -137,7 +137,7 @@ func (f *findings) checkDHCPOptions(p Port) {
 	}
 }
 
-func (f *findings) checkPortRoutes(p Port) {
+func (f *checker) checkPortRoutes(p Port) {
 	if len(p.Routes) > maxPortRoutes {
 		f.add("routes", "%d routes is past the limit of %d", len(p.Routes), maxPortRoutes)
 		return
@@ -160,13 +160,13 @@ func (f *findings) checkPortRoutes(p Port) {
 			f.add(field, "to and via must be of one IP version")
 		case p.hasAddress(r.Via):
 			f.add(field, "via %s is the port's own address", r.Via)
-		case !isRouterAddress(r.Via) || !p.mayNeighbour(r.Via):
+		case !isRouterAddress(r.Via) || !p.mayHaveOnLink(r.Via):
 			f.add(field, "via %s is not in the subnet of any of the port's addresses", r.Via)
 		}
 	}
 }
 
-func (f *findings) checkHealthTest(p Port) {
+func (f *checker) checkHealthTest(p Port) {
 	targets := slices.DeleteFunc([]string{p.Health.TCP, p.Health.ICMP, p.Health.URL}, func(target string) bool { return target == "" })
 	switch {
 	case p.Health == HealthTest{}:
@@ -179,7 +179,7 @@ func (f *findings) checkHealthTest(p Port) {
 	}
 }
 
-func (f *findings) checkGateway(field string, gateway netip.Addr, p Port) {
+func (f *checker) checkGateway(field string, gateway netip.Addr, p Port) {
 	switch {
 	case !gateway.IsValid():
 	case gateway.Is6() != (field == "gateway6"):
@@ -190,13 +190,13 @@ func (f *findings) checkGateway(field string, gateway netip.Addr, p Port) {
 		f.add(field, "with slaac or dhcp6, the gateway comes from the router")
 	case p.hasAddress(gateway):
 		f.add(field, "gateway %s is the port's own address", gateway)
-	case !isRouterAddress(gateway) || !p.mayNeighbour(gateway):
+	case !isRouterAddress(gateway) || !p.mayHaveOnLink(gateway):
 		f.add(field, "gateway %s is not in the subnet of any of the port's addresses", gateway)
 	}
 }
 
-func (f *findings) checkBond(b Bond) {
-	switch {
+func (f *checker) checkBond(b Bond) {
+	switch targets := slices.Compact(slices.SortedFunc(slices.Values(b.ARP.Targets), netip.Addr.Compare)); {
 	case !slices.Contains(bondModes, b.Mode):
 		f.add("bond", "bond needs a mode, such as active-backup or 802.3ad")
 	case len(b.Members) == 0:
@@ -209,20 +209,11 @@ func (f *findings) checkBond(b Bond) {
 		if b.MII.Interval%time.Millisecond+b.MII.UpDelay%b.MII.Interval+b.MII.DownDelay%b.MII.Interval != 0 {
 			f.add("bond.mii", "interval must be whole milliseconds, and up_delay and down_delay multiples of it")
 		}
-	default:
-		f.checkARPMonitor(b.ARP, b.Mode)
-	}
-}
-
-func (f *findings) checkARPMonitor(m ARPMonitor, mode BondMode) {
-	distinct := slices.Compact(slices.SortedFunc(slices.Values(m.Targets), netip.Addr.Compare))
-	switch {
-	case mode == LACP || mode == BalanceTLB || mode == BalanceALB:
-		f.add("bond.arp", "mode %s works only with mii", mode)
-	case m.Interval%time.Millisecond != 0:
+	case b.Mode == LACP || b.Mode == BalanceTLB || b.Mode == BalanceALB:
+		f.add("bond.arp", "mode %s works only with mii", b.Mode)
+	case b.ARP.Interval%time.Millisecond != 0:
 		f.add("bond.arp", "interval must be whole milliseconds")
-	case len(distinct) == 0 || len(distinct) > maxARPTargets || len(distinct) < len(m.Targets) ||
-		slices.ContainsFunc(distinct, func(a netip.Addr) bool { return !isUnicast4(a) }):
+	case len(targets) == 0 || len(targets) > maxARPTargets || len(targets) < len(b.ARP.Targets) || slices.ContainsFunc(targets, notUnicast4):
 		f.add("bond.arp", "arp needs 1 to %d different IPv4 targets", maxARPTargets)
 	}
 }

@@ -1,13 +1,16 @@
 package config
 
 import (
+	"cmp"
+	"fmt"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
 // Device is a PCI function that can have virtual functions: an SR-IOV NIC or an accelerator.
-// What it does not name is left as it is.
+// A setting that the config leaves out is not changed on the card.
 type Device struct {
 	Object
 	PCI string `json:"pci"`
@@ -48,7 +51,7 @@ func (d *Device) keys(m *mapping) {
 // HasQueueConfig reports whether pf_bb_config is to program the device, from a file or from text.
 func (d Device) HasQueueConfig() bool { return d.PFBBConfig != "" || d.PFBBConfigText != "" }
 
-// DriverOfVF returns the driver that is named for one VF, by its own key or else by vf_driver.
+// DriverOfVF returns the driver that the config gives one VF: its own driver, or else the device's vf_driver.
 func (d Device) DriverOfVF(index uint16) string {
 	for _, vf := range d.VF {
 		if vf.Index == index && vf.Driver != "" {
@@ -58,7 +61,7 @@ func (d Device) DriverOfVF(index uint16) string {
 	return d.VFDriver
 }
 
-// VFDrivers lists the drivers that are named for any of the VFs. One may be listed twice.
+// VFDrivers lists the drivers that the config gives any of the VFs. The list may have duplicates.
 func (d Device) VFDrivers() (drivers []string) {
 	if d.VFDriver != "" {
 		drivers = append(drivers, d.VFDriver)
@@ -71,9 +74,9 @@ func (d Device) VFDrivers() (drivers []string) {
 	return drivers
 }
 
-// The drivers that holdfast knows more of than the name.
+// The drivers that holdfast treats specially.
 const (
-	// NoDriver asks for a function that is bound to none.
+	// NoDriver asks for a PCI function to be bound to no driver.
 	NoDriver = "none"
 	VFIO     = "vfio-pci"
 	UIO      = "igb_uio"
@@ -99,10 +102,10 @@ const (
 	LinkDisable LinkState = "disable"
 )
 
-// VF is the settings of one virtual function. All but its driver are for a NIC.
+// VF is the settings of one virtual function. All except Driver apply only to a NIC.
 type VF struct {
 	Index uint16 `json:"index"`
-	// Driver goes before the device's VFDriver.
+	// Driver overrides the device's VFDriver.
 	Driver string `json:"driver,omitempty"`
 	MAC    MAC    `json:"mac,omitzero"`
 	// VLAN may be zero, for untagged.
@@ -126,14 +129,14 @@ func (vf *VF) keys(m *mapping) {
 	optionalKey(m, "vlan", &vf.VLAN, parseVLAN(0))
 	optionalKey(m, "trust", &vf.Trust, parseBool)
 	optionalKey(m, "spoofchk", &vf.SpoofCheck, parseBool)
-	optionalKey(m, "qos", &vf.QoS, parseQoS)
+	optionalKey(m, "qos", &vf.QoS, parseBetween[uint8](0, 7, "priority"))
 	valueKey(m, "min_tx_rate", &vf.MinTxRate, parseBitrate)
 	valueKey(m, "max_tx_rate", &vf.MaxTxRate, parseBitrate)
 	valueKey(m, "link_state", &vf.LinkState, parseWord(LinkAuto, LinkEnable, LinkDisable))
-	valueKey(m, "mtu", &vf.MTU, parseNumber[uint16](minMTU))
+	valueKey(m, "mtu", &vf.MTU, parseMTU)
 }
 
-// HasNICSettings reports whether more is named for the VF than its driver.
+// HasNICSettings reports whether the VF has any setting other than its driver.
 func (vf VF) HasNICSettings() bool { return vf != VF{Index: vf.Index, Driver: vf.Driver} }
 
 // Claim gives an app one virtual function.
@@ -141,7 +144,7 @@ type Claim struct {
 	// Device is the device's ID.
 	Device string `json:"device"`
 	VF     uint16 `json:"vf"`
-	// MAC and VLAN, where set, go before the device's own for this function.
+	// MAC and VLAN, where set, override the device's settings for this VF.
 	MAC  MAC    `json:"mac,omitzero"`
 	VLAN uint16 `json:"vlan,omitempty"`
 }
@@ -165,3 +168,30 @@ func HasNetdev(driver string) bool {
 
 // IsVFIO reports whether a driver is vfio-pci, or a vendor's variant of it such as mlx5_vfio_pci.
 func IsVFIO(driver string) bool { return strings.HasSuffix(strings.ReplaceAll(driver, "_", "-"), VFIO) }
+
+// driverName matches no text that could lead out of a sysfs directory, or be taken for an option of modprobe.
+var driverName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
+
+func isDriverName(text string) bool { return len(text) <= 64 && driverName.MatchString(text) }
+
+// parseDriver also accepts a module's name, such as vfio_pci, and returns the name of its driver.
+func parseDriver(text string) (string, error) {
+	if !isDriverName(text) {
+		return "", fmt.Errorf("%.80q is not the name of a driver, like vfio-pci", text)
+	}
+	known := map[string]string{"none": NoDriver, "vfio": VFIO, "vfio_pci": VFIO, "igb_uio": UIO, "pci_pf_stub": PFStub}
+	return cmp.Or(known[strings.ReplaceAll(strings.ToLower(text), "-", "_")], text), nil
+}
+
+// parseQueueConfig drops carriage returns, which pf_bb_config would take for part of a line.
+func parseQueueConfig(text string) (string, error) {
+	return strings.ReplaceAll(text, "\r\n", "\n"), nil
+}
+
+// parseTokenFile neither returns nor quotes a text that is not a path, as that text may be the token itself.
+func parseTokenFile(text string) (string, error) {
+	if !isAbsolutePath(text) {
+		return "", errTokenFile
+	}
+	return text, nil
+}

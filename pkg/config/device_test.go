@@ -74,7 +74,7 @@ func TestEveryKeyOfDevicesIsWrittenBack(t *testing.T) {
   vfs: 2
   vf: [{index: 0, qos: 0, min_tx_rate: 10Mbit, max_tx_rate: 2.5Gbit, link_state: auto, mtu: 9000}, {index: 1, driver: mlx5_vfio_pci}]
 apps: [{name: vm, attach: tap, devices: [{device: shaped, vf: 1}]}, {name: a, devices: [{device: nic, vf: 0, mac: "02:00:00:00:01:01", vlan: 7}, {device: fec, vf: 1}]}]`)
-	if got := valid(t, written(t, want)); !reflect.DeepEqual(got, want) {
+	if got := valid(t, writeMapping(t, want)); !reflect.DeepEqual(got, want) {
 		t.Errorf("read back\n%+v\nwant\n%+v", got, want)
 	}
 }

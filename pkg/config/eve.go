@@ -15,34 +15,39 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
-// eveTranslation turns an EdgeDevConfig into a Config. A setting that holdfast lacks is ignored
-// and listed, unless leaving it out would change who can reach what: then it fails its object.
+// eveTranslation turns an EdgeDevConfig into a Config. A setting that holdfast lacks is ignored and listed,
+// unless ignoring it would change who can reach what: then its object is invalid.
 type eveTranslation struct {
-	*reading
+	*fileReader
 	eveSource
 	device *eveapi.EdgeDevConfig
-	// items holds the config items that no object has taken yet.
+	// items holds, by key, the config items that have not been translated yet.
 	items map[string][]*eveapi.ConfigItem
-	// beneath has the labels that bonds and VLANs rest on, and that no system adapter has.
-	beneath []string
-	// instances has the networks by ID, once they are read.
+	// lowerLabels has the labels of the bond members and VLAN parents that have no system adapter.
+	lowerLabels []string
+	// instances has the networks that have been translated, by ID.
 	instances map[string]eveInstance
 	// mappedPorts counts the published ports that ranges in port maps have added.
 	mappedPorts int
-	// These are what the config items for all objects say.
+	// These are the values of the global config items.
 	maintenance, clampMSS, sendVendorClass bool
 }
 
-func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
-	t := &eveTranslation{reading: r, eveSource: source, device: device, items: map[string][]*eveapi.ConfigItem{}, instances: map[string]eveInstance{}}
+func (r *fileReader) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
+	t := &eveTranslation{fileReader: r, eveSource: source, device: device, items: map[string][]*eveapi.ConfigItem{}, instances: map[string]eveInstance{}}
 	for _, item := range device.GetConfigItems() {
 		t.items[item.GetKey()] = append(t.items[item.GetKey()], item)
 	}
-	top := t.within(Place{}, device)
-	t.maintenance = top.switchItem(eveapi.Maintenance, device.GetMaintenanceMode())
-	t.clampMSS, t.sendVendorClass = top.switchItem(eveapi.MSSClamping, true), top.switchItem(eveapi.VendorClass, true)
+	top := t.scope(Place{}, device)
+	t.maintenance = top.boolItem(eveapi.Maintenance, device.GetMaintenanceMode())
+	t.clampMSS, t.sendVendorClass = top.boolItem(eveapi.MSSClamping, true), top.boolItem(eveapi.VendorClass, true)
 	t.ports()
-	t.devices()
+	for i, io := range device.GetDeviceIoList() {
+		// Only a card that is to have VFs, or an accelerator, becomes a device.
+		if io.GetVflist().GetVfCount() > 0 || io.GetCbattr()["ext.class"] != "" {
+			r.Config.Devices = append(r.Config.Devices, t.physicalDevice(i, io))
+		}
+	}
 	for i, instance := range device.GetNetworkInstances() {
 		n := t.network(i, instance)
 		r.Config.Networks, t.instances[n.ID] = append(r.Config.Networks, n.Network), n
@@ -58,22 +63,24 @@ func (r *reading) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
 	}
 }
 
-// eveScope is one message of one object.
+// eveScope is the translation of one protobuf message. Its problems are reported at the message's place.
 type eveScope struct {
 	*eveTranslation
 	at      Place
 	message proto.Message
+	// firstProblem is the number of problems that there were when the scope began.
+	firstProblem int
 }
 
-func (t *eveTranslation) within(at Place, message proto.Message) eveScope {
-	at.Line = cmp.Or(t.line(message), at.Line)
-	return eveScope{t, at, message}
+func (t *eveTranslation) scope(at Place, message proto.Message) eveScope {
+	at.Line = cmp.Or(t.lines[message], at.Line)
+	return eveScope{t, at, message, len(t.Problems)}
 }
 
-func (s eveScope) in(message proto.Message) eveScope { return s.within(s.at, message) }
+func (s eveScope) in(message proto.Message) eveScope { return s.scope(s.at, message) }
 
-// open begins an object. One without a usable ID gets its position for an ID, and is invalid.
-func (t *eveTranslation) open(kind Kind, index int, id, name string, message proto.Message) (Object, eveScope) {
+// beginObject starts the translation of an object. One without a usable ID gets its position as ID, and is invalid.
+func (t *eveTranslation) beginObject(kind Kind, index int, id, name string, message proto.Message) (Object, eveScope) {
 	o := Object{ID: strings.TrimSpace(id), Name: strings.TrimSpace(name)}
 	err := checkName(o.ID)
 	if err != nil {
@@ -85,13 +92,13 @@ func (t *eveTranslation) open(kind Kind, index int, id, name string, message pro
 	}
 	var node *yaml.Node
 	if line, known := t.lines[message]; known {
-		node = &yaml.Node{Line: line} // Its keys are not ours, so only its line is of use.
+		node = &yaml.Node{Line: line} // Its keys are EVE's, so a field's line cannot be looked up in it.
 	}
-	s := t.within(t.addSource(kind, o, node), message)
+	s := t.scope(placeOf(kind, o), message)
+	t.addSource(kind, o, node)
 	if err != nil {
 		s.fail("id: %v", err)
-	}
-	if given != "" && given != o.Name && err == nil {
+	} else if given != "" && given != o.Name {
 		s.ignore("its name, as %v", checkName(given))
 	}
 	s.ignoreUnknown()
@@ -101,6 +108,16 @@ func (t *eveTranslation) open(kind Kind, index int, id, name string, message pro
 func (s eveScope) fail(format string, args ...any) {
 	s.Problems = appendProblem(s.Problems, s.at.problem(format, args...))
 }
+
+// firstReason returns the first problem that has been found since the scope began, or "".
+func (s eveScope) firstReason() string {
+	if !s.failed() {
+		return ""
+	}
+	return s.Problems[s.firstProblem].Reason()
+}
+
+func (s eveScope) failed() bool { return len(s.Problems) > s.firstProblem }
 
 func (s eveScope) ignore(format string, args ...any) {
 	s.Ignored = appendProblem(s.Ignored, s.at.problem(format, args...))
@@ -119,7 +136,7 @@ func (s eveScope) failUnknown() {
 	}
 }
 
-// ignoreFields lists those of the named fields that say something.
+// ignoreFields lists as ignored those of the named fields that are set.
 func (s eveScope) ignoreFields(names ...protoreflect.Name) {
 	m := s.message.ProtoReflect()
 	for _, name := range names {
@@ -131,15 +148,15 @@ func (s eveScope) ignoreFields(names ...protoreflect.Name) {
 	}
 }
 
-// ofItem lets a problem be traced to its config item.
+// ofItem returns a scope whose problems name a config item as their field.
 func (s eveScope) ofItem(key string) eveScope {
 	s.at.Field = eveapi.ItemField + key
 	return s
 }
 
-// switchItem takes a config item that is on or off. As in EVE, a bad value fails no object.
-func (s eveScope) switchItem(key string, usual bool) bool {
-	on, err := s.device.SwitchItem(key, usual)
+// boolItem consumes a config item that is on or off. As in EVE, a bad value makes no object invalid.
+func (s eveScope) boolItem(key string, byDefault bool) bool {
+	on, err := s.device.SwitchItem(key, byDefault)
 	if err != nil {
 		s.in(s.items[key][len(s.items[key])-1]).ofItem(key).ignore("config item %q: %v", key, err)
 	}
@@ -152,7 +169,7 @@ func parseItem[T any](s eveScope, prefix, name string, into *T, parse func(strin
 	parseField(s.ofItem(prefix+name), name, s.takeItem(prefix+name), into, parse)
 }
 
-// takeItem returns the value of a config item, or "".
+// takeItem consumes a config item and returns its value, or "".
 func (s eveScope) takeItem(key string) string {
 	items := s.items[key]
 	delete(s.items, key)
@@ -167,20 +184,19 @@ func (s eveScope) takeItem(key string) string {
 	return items[0].GetValue()
 }
 
-// parseField leaves *into as it is unless text is a good value.
+// parseField parses text into *into. An empty text changes nothing, and a bad one makes the object invalid.
 func parseField[T any](s eveScope, name, text string, into *T, parse func(string) (T, error)) {
 	if text = strings.TrimSpace(text); text == "" {
 		return
 	}
-	value, err := parse(text)
-	if err != nil {
+	if value, err := parse(text); err != nil {
 		s.fail("%s: %v", name, err)
-		return
+	} else {
+		*into = value
 	}
-	*into = value
 }
 
-// parseOrIgnore is for a value that EVE passes over if it is bad.
+// parseOrIgnore parses a value that EVE skips if it is bad. A bad one is listed as ignored.
 func parseOrIgnore[T any](s eveScope, name, text string, parse func(string) (T, error)) (value T, ok bool) {
 	if text = strings.TrimSpace(text); text == "" {
 		return value, false
@@ -203,9 +219,9 @@ func parseFields[T comparable](s eveScope, name string, texts []string, parse fu
 	return values
 }
 
-// numberField narrows a number, of which zero means absent.
-func numberField[T uint8 | uint16](s eveScope, name string, number uint32, into *T, least T) {
+// numberField is [parseField] for a number, of which zero means that it is absent.
+func numberField[T any](s eveScope, name string, number uint32, into *T, parse func(string) (T, error)) {
 	if number != 0 {
-		parseField(s, name, fmt.Sprint(number), into, parseNumber(least))
+		parseField(s, name, fmt.Sprint(number), into, parse)
 	}
 }

@@ -14,7 +14,7 @@ import (
 // maxMappedRange bounds the published ports that one port map with a range becomes.
 const maxMappedRange = 256
 
-// switchRules are what EVE lets pass on a switch without an entry, beyond what always does here.
+// switchRules are EVE's implicit rules on a switch, other than those that are implicit in holdfast too.
 var switchRules = []Rule{
 	{Action: Allow, Direction: Out, Protocol: UDP, RemotePort: PortRange{53, 53}},
 	{Action: Allow, Direction: Out, Protocol: TCP, RemotePort: PortRange{53, 53}},
@@ -24,10 +24,10 @@ var switchRules = []Rule{
 // eveEntry is one entry of an ACL.
 type eveEntry struct {
 	Rule
-	// appPort is zero unless the entry is a port map, which via may narrow to some ports.
+	// appPort is zero unless the entry is a port map. via is the label that limits a port map to some ports.
 	appPort uint16
 	via     string
-	// matchesNothing is true with an empty host, which eden gives to an app that is to reach only the node.
+	// matchesNothing is true if the host is empty. EVE's test tool, eden, gives that to an app that may reach only the node.
 	matchesNothing bool
 }
 
@@ -36,14 +36,13 @@ func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule,
 	if network.bridged() {
 		rules = slices.Clone(switchRules)
 	}
-	// EVE's port maps are entries of the ACL, where the first hit wins. So a later rule must not
-	// catch their traffic: pending holds the rules that see to that, once one could.
+	// EVE's port maps are entries of the ACL, where the first match wins, so no later rule may drop or limit their
+	// traffic. pending holds an allow rule for each port map, and is inserted before the first rule that could.
 	var pending []Rule
 	for index, ace := range entries {
-		s := s.within(s.at.item("acl", index), ace)
-		e, valid := s.entry(ace)
-		switch {
-		case !valid || e.matchesNothing:
+		s := s.scope(s.at.item("acl", index), ace)
+		switch e := s.entry(ace); {
+		case s.failed() || e.matchesNothing:
 		case e.Host != "" && network.bridged() && e.Action == Allow:
 			s.ignore("the entry, as host matches nothing on a switch")
 		case e.Host != "" && network.bridged():
@@ -68,8 +67,8 @@ func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule,
 	return rules, published
 }
 
-// cannotMap says why no packet can ever meet a port map, which EVE accepts all the same. One on
-// a local instance that names no port is an error there too.
+// cannotMap says why no packet can ever match a port map that EVE accepts, or returns "". A port map on
+// a local instance that names no port is not such a case, as EVE refuses it too.
 func (n eveInstance) cannotMap(e eveEntry) string {
 	switch {
 	case n.bridged():
@@ -79,15 +78,14 @@ func (n eveInstance) cannotMap(e eveEntry) string {
 		return "the network is isolated"
 	case e.via != "" && !slices.ContainsFunc(n.ports, func(p Port) bool { return p.Matches(e.via) }):
 		return fmt.Sprintf("adapter %.130q is not among the network's ports", e.via)
-	case e.Remote.IsValid() && !n.carries(e.Remote.Addr()):
+	case e.Remote.IsValid() && !n.hasIPVersionOf(e.Remote.Addr()):
 		return "its ip is of another IP version than the network"
 	}
 	return ""
 }
 
-// entry validates the rule here, where an error can name the entry by its place in EVE's list.
-func (s eveScope) entry(ace *eveapi.ACE) (e eveEntry, valid bool) {
-	before := len(s.Problems)
+// entry translates one entry. It also validates the rule, as only here can an error give the entry's position in EVE's list.
+func (s eveScope) entry(ace *eveapi.ACE) (e eveEntry) {
 	s.failUnknown()
 	e.Action = Allow
 	e.Direction = map[eveapi.ACEDirection]Direction{
@@ -98,10 +96,10 @@ func (s eveScope) entry(ace *eveapi.ACE) (e eveEntry, valid bool) {
 	}
 	s.matches(&e, ace.GetMatches())
 	s.actions(&e, ace.GetActions())
-	if cause := ruleFault(e.Rule); cause != "" && len(s.Problems) == before {
+	if cause := ruleFault(e.Rule); cause != "" && !s.failed() {
 		s.fail("%s", cause)
 	}
-	return e, len(s.Problems) == before
+	return e
 }
 
 func (s eveScope) matches(e *eveEntry, matches []*eveapi.ACEMatch) {
@@ -128,7 +126,7 @@ func (s eveScope) matches(e *eveEntry, matches []*eveapi.ACEMatch) {
 	}
 }
 
-// match takes an empty protocol or port for no condition, as EVE does.
+// match translates one condition. As in EVE, an empty protocol or port matches all.
 func (s eveScope) match(e *eveEntry, kind, value string) {
 	if value == "" && (kind == "ip" || kind == "adapter") {
 		s.fail("match %q has no value", kind)
@@ -139,7 +137,7 @@ func (s eveScope) match(e *eveEntry, kind, value string) {
 		e.Remote = e.Remote.Masked()
 	case "host":
 		parseField(s, kind, value, &e.Host, func(text string) (string, error) {
-			return parseDomain(strings.TrimPrefix(text, ".")) // EVE's resolver passes over a leading dot.
+			return parseDomain(strings.TrimPrefix(text, ".")) // EVE's resolver ignores a leading dot.
 		})
 		e.matchesNothing = value == ""
 	case "eidset":
@@ -194,6 +192,6 @@ func (s eveScope) portMap(e *eveEntry, action *eveapi.ACEAction) {
 	case s.mappedPorts+further > maxRules:
 		s.fail("the ranges of the port maps are past the limit of %d ports", maxRules)
 	default:
-		numberField(s, "appPort", action.GetAppPort(), &e.appPort, 1)
+		numberField(s, "appPort", action.GetAppPort(), &e.appPort, parseNumber[uint16](1))
 	}
 }

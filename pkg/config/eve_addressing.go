@@ -13,7 +13,7 @@ import (
 // eveVendorClass is what EVE's DHCP client sends. Some sites lease addresses only to that class.
 const eveVendorClass = "LFEDGE-EVE"
 
-// addressing gives a port what the network of its system adapter says.
+// addressing sets a port's addresses, DHCP, DNS, MTU and proxy from the network of its system adapter.
 func (s eveScope) addressing(p *Port, adapter *eveapi.SystemAdapter, network *eveapi.NetworkConfig) {
 	ip := network.GetIp()
 	inNetwork, inIP := s.in(network), s.in(network).in(ip)
@@ -28,7 +28,7 @@ func (s eveScope) addressing(p *Port, adapter *eveapi.SystemAdapter, network *ev
 	if p.Unmanaged = p.Unmanaged || network.GetWireless().GetType() != eveapi.WirelessType_TypeNOOP; p.Unmanaged {
 		return
 	}
-	numberField(inNetwork, "mtu", network.GetMtu(), &p.MTU, minMTU)
+	numberField(inNetwork, "mtu", network.GetMtu(), &p.MTU, parseMTU)
 	ipv4, ipv6 := inNetwork.ipVersions(network.GetType())
 	var gateway netip.Addr
 	switch ip.GetDhcp() {
@@ -40,7 +40,7 @@ func (s eveScope) addressing(p *Port, adapter *eveapi.SystemAdapter, network *ev
 			s.staticAddress(p, adapter, inIP, ip)
 		}
 		p.DHCP, p.SLAAC, p.DHCP6, p.WaitForAny = ipv4, ipv6, ipv6, ipv6
-		inIP.besideLease(p, gateway, ip.GetDhcpOptionsIgnore())
+		inIP.overrideLease(p, gateway, ip.GetDhcpOptionsIgnore())
 	case eveapi.DHCPType_Static:
 		parseField(inIP, "gateway", ip.GetGateway(), &gateway, parseAddress)
 		s.staticAddress(p, adapter, inIP, ip)
@@ -52,7 +52,7 @@ func (s eveScope) addressing(p *Port, adapter *eveapi.SystemAdapter, network *ev
 	}
 }
 
-// ipVersions returns those that a network type switches on. V4 and V6 only say which one is preferred.
+// ipVersions returns the IP versions that a network type enables. The types V4 and V6 enable both, and only state a preference.
 func (s eveScope) ipVersions(kind eveapi.NetworkType) (ipv4, ipv6 bool) {
 	switch kind {
 	case eveapi.NetworkType_NETWORKTYPENOOP, eveapi.NetworkType_V4, eveapi.NetworkType_V6, eveapi.NetworkType_DualV4V6:
@@ -66,7 +66,7 @@ func (s eveScope) ipVersions(kind eveapi.NetworkType) (ipv4, ipv6 bool) {
 	return true, false
 }
 
-// setStatic completes a port with a static address. Beside one in IPv4, IPv6 still comes from the LAN.
+// setStatic sets the gateway of a port with a static address. With a static IPv4 address, IPv6 is still autoconfigured.
 func (p *Port) setStatic(gateway netip.Addr, ipv6 bool) {
 	switch {
 	case gateway.IsUnspecified():
@@ -83,9 +83,9 @@ func (p *Port) setStatic(gateway netip.Addr, ipv6 bool) {
 	}
 }
 
-// besideLease decides which parts of a lease give way to the static settings. The unspecified address
-// as the gateway stands for none.
-func (s eveScope) besideLease(p *Port, gateway netip.Addr, only *eveapi.DhcpOptionsIgnore) {
+// overrideLease decides which parts of a DHCP lease the static settings override. The unspecified address
+// as gateway means that the port has no gateway.
+func (s eveScope) overrideLease(p *Port, gateway netip.Addr, only *eveapi.DhcpOptionsIgnore) {
 	s.in(only).failUnknown()
 	if gateway.IsValid() && !gateway.IsUnspecified() && (gateway.Is6() || !p.DHCP) {
 		s.ignore("gateway %s, as in IPv6 the routers give that", gateway)
@@ -147,12 +147,12 @@ func (s eveScope) proxy(c *eveapi.ProxyConfig) *Proxy {
 			return parseProxy(u.String())
 		})
 	}
-	p.Except = parseFields(s, "exceptions", strings.Split(c.GetExceptions(), ","), parseException)
+	p.Except = parseFields(s, "exceptions", strings.Split(c.GetExceptions(), ","), parseNoProxyEntry)
 	var roots []string
 	for _, pem := range c.GetProxyCertPEM() {
 		roots = append(roots, strings.TrimSpace(strings.ToValidUTF8(string(pem), "")))
 	}
-	parseField(s, "proxyCertPEM", strings.Join(roots, "\n"), &p.CA, parseRoots)
+	parseField(s, "proxyCertPEM", strings.Join(roots, "\n"), &p.CA, parseCA)
 	if p.HTTP+p.HTTPS+p.CA == "" {
 		return nil
 	}

@@ -11,10 +11,10 @@ import (
 )
 
 func (t *eveTranslation) app(index int, instance *eveapi.AppInstanceConfig) App {
-	before := len(t.Problems)
 	id := instance.GetUuidandversion().GetUuid()
-	o, s := t.open(KindApp, index, strings.ToLower(id), instance.GetDisplayname(), instance)
-	runs := instance.GetActivate() && !t.maintenance && inProfile(t.device.GetGlobalProfile(), instance.GetProfileList())
+	o, s := t.beginObject(KindApp, index, strings.ToLower(id), instance.GetDisplayname(), instance)
+	profile, profiles := t.device.GetGlobalProfile(), instance.GetProfileList()
+	runs := instance.GetActivate() && !t.maintenance && (profile == "" || len(profiles) == 0 || slices.Contains(profiles, profile))
 	a := App{Object: o, Attach: AttachNetns, Inactive: !runs}
 	parseItem(s, "ext.app."+id+".", "attach", &a.Attach, parseWord(AttachNetns, AttachTap))
 	s.in(instance.GetFixedresources()).ignoreUnknown()
@@ -31,21 +31,16 @@ func (t *eveTranslation) app(index int, instance *eveapi.AppInstanceConfig) App 
 			s.in(adapter).ignore("adapter %.130q", adapter.GetName())
 		}
 	}
-	a.Invalid = t.invalidSince(before)
+	a.Invalid = s.firstReason()
 
 	for i, adapter := range orderedInterfaces(instance) {
-		a.Interfaces = append(a.Interfaces, t.within(s.at.item("interfaces", i), adapter).appInterface(adapter))
+		a.Interfaces = append(a.Interfaces, t.scope(s.at.item("interfaces", i), adapter).appInterface(adapter))
 	}
 	return a
 }
 
-// inProfile reports whether the device's profile lets an app run.
-func inProfile(profile string, appProfiles []string) bool {
-	return profile == "" || len(appProfiles) == 0 || slices.Contains(appProfiles, profile)
-}
-
-// orderedInterfaces returns an app's interfaces as eth0, eth1 and so on. Unless the config gives their
-// order, EVE goes by the first id in each one's ACL. An interface without one has no place in that order.
+// orderedInterfaces returns an app's interfaces in the order eth0, eth1 and so on. Unless the config enforces an order,
+// EVE sorts them by the first entry ID in each ACL. If any interface has no such ID, they stay in the order of the list.
 func orderedInterfaces(instance *eveapi.AppInstanceConfig) []*eveapi.NetworkAdapter {
 	adapters := slices.Clone(instance.GetInterfaces())
 	position := map[*eveapi.NetworkAdapter]uint32{}
@@ -63,7 +58,6 @@ func orderedInterfaces(instance *eveapi.AppInstanceConfig) []*eveapi.NetworkAdap
 }
 
 func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) Interface {
-	before := len(s.Problems)
 	i := Interface{Name: strings.TrimSpace(adapter.GetName()), Network: strings.ToLower(strings.TrimSpace(adapter.GetNetworkId()))}
 	s.ignoreUnknown()
 	s.ignoreFields("hostname", "allow_to_discover")
@@ -81,6 +75,6 @@ func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) Interface {
 	}
 	parseField(s, "macAddress", adapter.GetMacAddress(), &i.MAC, parseMAC)
 	i.ACL, i.Publish = s.acl(adapter.GetAcls(), network)
-	i.Invalid = s.invalidSince(before)
+	i.Invalid = s.firstReason()
 	return i
 }

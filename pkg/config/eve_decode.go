@@ -18,16 +18,14 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
-// eveSource remembers what the decoded messages cannot: their lines, and JSON keys without a field.
-// It keeps no node of the file's tree, which takes most of the memory.
+// eveSource holds what the decoded messages do not: their lines in the file, and the JSON keys that match no field.
+// It keeps no node of the file's tree, so that the tree, which takes most of the memory, can be freed.
 type eveSource struct {
 	lines   map[proto.Message]int
 	unknown map[proto.Message][]unknownField
 }
 
-func (s eveSource) line(m proto.Message) int { return s.lines[m] }
-
-// unknownField is a field that our part of the API lacks.
+// unknownField is a field that holdfast's subset of EVE's schema lacks.
 type unknownField struct {
 	name string
 	line int
@@ -52,31 +50,30 @@ func (s eveSource) unknownFields(m proto.Message) []unknownField {
 	return fields
 }
 
-func (r *reading) readEVEBinary(data []byte) {
+func (r *fileReader) readEVEBinary(data []byte) {
 	var device eveapi.EdgeDevConfig
 	if err := bounded.CheckProtobuf(data, device.ProtoReflect().Descriptor()); err != nil {
-		r.refuse(0, "%v", err)
+		r.fatalf(0, "%v", err)
 		return
 	}
 	err := proto.UnmarshalOptions{RecursionLimit: bounded.MaxDepth}.Unmarshal(data, &device)
 	if err != nil || len(device.ProtoReflect().GetUnknown()) == len(data) {
-		r.refuse(0, "the file is neither text nor a whole EdgeDevConfig in protobuf; it may be damaged or cut short")
+		r.fatalf(0, "the file is neither text nor a whole EdgeDevConfig in protobuf; it may be damaged or cut short")
 		return
 	}
-	if r.fatal = evePastLimits(&device); len(r.fatal) == 0 {
+	if r.fatal = exceededEVELimits(&device); len(r.fatal) == 0 {
 		r.EVE = data
 		r.translateEVE(&device, eveSource{})
 	}
 }
 
-// isEVE tells the formats apart by their keys. Both have "apps" and "networks".
+// isEVE tells EVE's format from holdfast's by the top-level keys. Both formats have "apps" and "networks".
 func isEVE(root *yaml.Node) bool {
 	fields := (&eveapi.EdgeDevConfig{}).ProtoReflect().Descriptor().Fields()
 	keys := entries(root)
-	return !slices.ContainsFunc(keys, func(e entry) bool { return e.name() == "version" }) &&
-		slices.ContainsFunc(keys, func(e entry) bool {
-			return e.name() != "apps" && e.name() != "networks" && findField(fields, e.name()) != nil
-		})
+	return findEntry(keys, "version").key == nil && slices.ContainsFunc(keys, func(e entry) bool {
+		return e.name() != "apps" && e.name() != "networks" && findField(fields, e.name()) != nil
+	})
 }
 
 // findField accepts the names of protojson and of encoding/json, which Adam's command line uses.
@@ -90,24 +87,19 @@ func findField(fields protoreflect.FieldDescriptors, key string) protoreflect.Fi
 }
 
 type eveDecoder struct {
-	*reading
+	*fileReader
 	eveSource
-	// shared is true within a part of the tree that an alias may lead to again.
+	// shared is true within a part of the tree that an alias may refer to again, and that therefore must not be freed.
 	shared bool
 }
 
-func (d eveDecoder) entering(shared bool) eveDecoder {
-	d.shared = d.shared || shared
-	return d
-}
-
-func (r *reading) readEVETree(root *yaml.Node) {
-	d := eveDecoder{reading: r, eveSource: eveSource{lines: map[proto.Message]int{}, unknown: map[proto.Message][]unknownField{}}}
+func (r *fileReader) readEVETree(root *yaml.Node) {
+	d := eveDecoder{fileReader: r, eveSource: eveSource{lines: map[proto.Message]int{}, unknown: map[proto.Message][]unknownField{}}}
 	var device eveapi.EdgeDevConfig
 	if d.message(root, device.ProtoReflect()); len(r.fatal) > 0 {
 		return
 	}
-	if r.fatal = evePastLimits(&device); len(r.fatal) == 0 {
+	if r.fatal = exceededEVELimits(&device); len(r.fatal) == 0 {
 		r.EVE, _ = proto.Marshal(&device)
 		r.translateEVE(&device, d.eveSource)
 	}
@@ -117,13 +109,13 @@ func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
 	if stamp, ok := m.Interface().(*timestamppb.Timestamp); ok && node.Kind == yaml.ScalarNode {
 		at, err := time.Parse(time.RFC3339Nano, strings.Replace(strings.TrimSpace(node.Value), " ", "T", 1))
 		if err != nil {
-			d.refuse(node.Line, "%.80q is not an RFC 3339 time", node.Value)
+			d.fatalf(node.Line, "%.80q is not an RFC 3339 time", node.Value)
 		}
 		proto.Merge(stamp, timestamppb.New(at))
 		return
 	}
 	if node.Kind != yaml.MappingNode {
-		d.refuse(node.Line, "expected the keys of a %s here", m.Descriptor().Name())
+		d.fatalf(node.Line, "expected the keys of a %s here", m.Descriptor().Name())
 		return
 	}
 	d.lines[m.Interface()] = node.Line
@@ -135,10 +127,11 @@ func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
 		case field == nil:
 			d.unknown[m.Interface()] = append(d.unknown[m.Interface()], unknownField{e.key.Value, e.key.Line})
 		case seen[field.Number()]:
-			d.refuse(e.key.Line, "key %.80q is repeated", e.key.Value)
+			d.fatalf(e.key.Line, "key %.80q is repeated", e.key.Value)
 		default:
 			seen[field.Number()] = true
-			d.entering(node.Anchor != "" || e.merged || e.value.Anchor != "").field(e.value, m, field)
+			shared := d.shared || node.Anchor != "" || e.merged || e.value.Anchor != ""
+			eveDecoder{d.fileReader, d.eveSource, shared}.field(e.value, m, field)
 		}
 	}
 }
@@ -146,7 +139,7 @@ func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
 func (d eveDecoder) field(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor) {
 	switch {
 	case field.IsMap() && node.Kind != yaml.MappingNode:
-		d.refuse(node.Line, "%s takes keys with values", field.JSONName())
+		d.fatalf(node.Line, "%s takes keys with values", field.JSONName())
 	case field.IsMap():
 		for _, e := range entries(node) {
 			m.Mutable(field).Map().Set(protoreflect.ValueOfString(e.key.Value).MapKey(), d.scalar(e.value, field.MapValue()))
@@ -174,14 +167,14 @@ func (d eveDecoder) field(node *yaml.Node, m protoreflect.Message, field protore
 func (d eveDecoder) scalar(node *yaml.Node, field protoreflect.FieldDescriptor) protoreflect.Value {
 	value, err := parseScalar(node.Value, field)
 	if err != nil || node.Kind != yaml.ScalarNode {
-		d.refuse(node.Line, "%s takes one %s, not %.80q", field.JSONName(), field.Kind(), node.Value)
+		d.fatalf(node.Line, "%s takes one %s, not %.80q", field.JSONName(), field.Kind(), node.Value)
 	}
 	return value
 }
 
 func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.Value, error) {
 	if field.Kind() != protoreflect.StringKind {
-		text = plainNumber(strings.TrimSpace(text))
+		text = trimPointZero(strings.TrimSpace(text))
 	}
 	switch field.Kind() {
 	case protoreflect.BoolKind:
@@ -206,7 +199,7 @@ func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.
 	}
 }
 
-// parseEnum turns an unknown name into an undefined number, which fails only its own object.
+// parseEnum returns -1 for an unknown name, so that only its object is invalid and not the whole file.
 func parseEnum(text string, values protoreflect.EnumValueDescriptors) protoreflect.EnumNumber {
 	for i := range values.Len() {
 		if strings.EqualFold(text, string(values.Get(i).Name())) {

@@ -56,8 +56,8 @@ func runEVECases(t *testing.T, frame string, pick func(config.Config) config.Con
 			if expectMention(t, "problems", document.Problems, c.problem); c.problem != "" {
 				return
 			}
-			converted := valid(t, written(t, document.Config))
-			if got, want := written(t, pick(converted)), written(t, pick(valid(t, fmt.Sprintf(frame, c.want)))); got != want {
+			converted := valid(t, writeMapping(t, document.Config))
+			if got, want := writeMapping(t, pick(converted)), writeMapping(t, pick(valid(t, fmt.Sprintf(frame, c.want)))); got != want {
 				t.Errorf("got\n%s\nwant\n%s", got, want)
 			}
 		})

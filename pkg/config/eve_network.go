@@ -3,7 +3,10 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
@@ -13,17 +16,16 @@ import (
 type eveInstance struct {
 	Network
 	ports []Port
-	// namesPort is true even if no port has that label.
+	// namesPort is true if the instance gives a port label, even one that no port has.
 	namesPort bool
 }
 
-// bridged reports whether the instance is a switch. It is false of one that is missing.
+// bridged reports whether the instance is a switch or an overlay. It is false for the zero value, a missing network.
 func (n eveInstance) bridged() bool { return n.Type == Switch || n.Type == Overlay }
 
 func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConfig) eveInstance {
-	before := len(t.Problems)
 	id := instance.GetUuidandversion().GetUuid()
-	o, s := t.open(KindNetwork, index, strings.ToLower(id), instance.GetDisplayname(), instance)
+	o, s := t.beginObject(KindNetwork, index, strings.ToLower(id), instance.GetDisplayname(), instance)
 	n := Network{Object: o, Type: Local, Backend: Linux, Inactive: !instance.GetActivate(), Port: instance.GetPort().GetName()}
 	parseItem(s, "ext.ni."+id+".", "backend", &n.Backend, parseWord(Linux, OVS))
 	ports := t.Config.SelectPorts(n.Port)
@@ -32,7 +34,7 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 		n.Port = ""
 	}
 	s.ignoreFields("cfg", "disable_flowlog")
-	numberField(s, "mtu", instance.GetMtu(), &n.MTU, minMTU)
+	numberField(s, "mtu", instance.GetMtu(), &n.MTU, parseMTU)
 	n.FitMTU = n.MTU > minMTU && n.Port != ""
 	switch instance.GetInstType() {
 	case eveapi.ZNetworkInstType_ZnetInstLocal:
@@ -43,11 +45,11 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 		s.fail("instType %s is not supported", instance.GetInstType())
 	}
 	s.overlay(&n, "ext.ni."+id+".vxlan.")
-	n.Invalid = t.invalidSince(before)
+	n.Invalid = s.firstReason()
 	return eveInstance{n, ports, instance.GetPort().GetName() != ""}
 }
 
-// overlay makes one of a switch network that has these config items.
+// overlay turns a switch network into an overlay if it has the VXLAN config items, whose keys begin with items.
 func (s eveScope) overlay(n *Network, items string) {
 	vni, underlay, peers := s.takeItem(items+"vni"), s.takeItem(items+"underlay"), s.takeItem(items+"peers")
 	switch {
@@ -105,10 +107,7 @@ func (s eveScope) host(n *Network, record *eveapi.ZnetStaticDNSEntry) {
 	name, named := parseOrIgnore(s, "a DNS entry", record.GetHostName(), parseDomain)
 	for _, text := range record.GetAddress() {
 		if address, ok := parseOrIgnore(s, "an address of a DNS entry", text, parseAddress); ok && named {
-			if n.Hosts == nil {
-				n.Hosts = map[string][]netip.Addr{}
-			}
-			n.Hosts[name] = append(n.Hosts[name], address)
+			n.addHost(name, address)
 		}
 	}
 }
@@ -131,7 +130,7 @@ func (s eveScope) subnet(n *Network, ip *eveapi.Ipspec) {
 		}
 		return
 	}
-	n.Gateway = n.usualGateway()
+	n.Gateway = n.defaultGateway()
 	parseField(s, "gateway", ip.GetGateway(), &n.Gateway, parseAddress)
 	for _, server := range s.timeServers(ip) {
 		if address, err := parseAddress(server); err == nil && !isUnicast4(address) {
@@ -161,4 +160,57 @@ func (s eveScope) timeServers(ip *eveapi.Ipspec) (servers []string) {
 		}
 	}
 	return servers
+}
+
+// routes translates the static routes, except those that EVE accepts but never installs.
+func (s eveScope) routes(n *Network, routes []*eveapi.IPRoute, ports []Port) {
+	seen := map[netip.Prefix]bool{}
+	for _, route := range routes {
+		s := s.in(route)
+		r := s.route(route)
+		if n.Contains(r.Via) && (r.Port != "" || r.Probe != RouteProbe{}) {
+			s.ignore("the port and probe of the route to %s, as its gateway is on the network", r.To)
+			r.Port, r.Probe = "", RouteProbe{}
+		}
+		switch cause := nextHopFault(r, *n, ports); {
+		case s.failed() || !r.To.IsValid():
+			n.Routes = append(n.Routes, r)
+		case seen[r.To]:
+			s.ignore("a second route to %s", r.To)
+		case !n.hasIPVersionOf(r.To.Addr()):
+			s.ignore("the route to %s, as the network has no subnet of that IP version", r.To)
+		case cause != "" && r.To.Bits() > 0: // A bad default route stays an error, or the implicit one would replace it.
+			s.ignore("the route to %s, as %s", r.To, cause)
+		default:
+			n.Routes, seen[r.To] = append(n.Routes, r), true
+		}
+	}
+	if len(ports) > 1 && !slices.ContainsFunc(n.Routes, func(r Route) bool { return r.To.Bits() == 0 && !n.isGateway(r.Via) }) {
+		n.Probe = RouteProbe{Gateway: true}
+	}
+}
+
+func (s eveScope) route(route *eveapi.IPRoute) Route {
+	s.failUnknown()
+	s.ignoreFields("prefer_stronger_wwan_signal")
+	r := Route{Port: strings.TrimSpace(route.GetPort()), PreferLowerCost: route.GetPreferLowerCost()}
+	parseField(s, "destinationNetwork", route.GetDestinationNetwork(), &r.To, parsePrefix)
+	r.To = r.To.Masked()
+	if parseField(s, "gateway", route.GetGateway(), &r.Via, parseAddress); r.Via.IsUnspecified() {
+		r.Via = netip.Addr{}
+	}
+	if r.Probe.Gateway = route.GetProbe().GetEnableGwPing(); r.Probe.Gateway {
+		r.Probe.MaxCost = uint8(min(route.GetProbe().GetGwPingMaxCost(), math.MaxUint8))
+	}
+	custom := route.GetProbe().GetCustomProbe()
+	switch endpoint := custom.GetProbeEndpoint(); custom.GetProbeMethod() {
+	case eveapi.ConnectivityProbeMethod_CONNECTIVITY_PROBE_METHOD_UNSPECIFIED:
+	case eveapi.ConnectivityProbeMethod_CONNECTIVITY_PROBE_METHOD_ICMP:
+		parseField(s, "probeEndpoint", endpoint.GetHost(), &r.Probe.ICMP, parseServer)
+	case eveapi.ConnectivityProbeMethod_CONNECTIVITY_PROBE_METHOD_TCP:
+		parseField(s, "probeEndpoint", net.JoinHostPort(endpoint.GetHost(), fmt.Sprint(endpoint.GetPort())), &r.Probe.TCP, parseEndpoint)
+	default:
+		s.fail("probeMethod %s is not known", custom.GetProbeMethod())
+	}
+	return r
 }

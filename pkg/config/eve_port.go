@@ -19,7 +19,7 @@ func lowerLabel(adapter *eveapi.SystemAdapter) string {
 
 func (t *eveTranslation) ports() {
 	adapters := t.device.GetSystemAdapterList()
-	// Older controllers mark no adapter as an uplink, or say which ports are free in place of a cost.
+	// Older controllers mark no adapter as an uplink, or set freeUplink instead of a cost.
 	marksUplinks := slices.ContainsFunc(adapters, (*eveapi.SystemAdapter).GetUplink)
 	free := map[string]bool{}
 	for _, io := range t.device.GetDeviceIoList() {
@@ -36,27 +36,26 @@ func (t *eveTranslation) ports() {
 		}
 		t.Config.Ports = append(t.Config.Ports, p)
 	}
-	// The list grows as it is read: a VLAN may need a bond, which needs its members.
-	for i := 0; i < len(t.beneath); i++ {
-		before := len(t.Problems)
-		name := t.lowerName(t.beneath[i])
-		o, s := t.open(KindPort, len(t.Config.Ports), name, name, &eveapi.SystemAdapter{})
+	// The list grows during the loop: a VLAN may add its parent bond, which adds its members.
+	for i := 0; i < len(t.lowerLabels); i++ {
+		name := t.lowerName(t.lowerLabels[i])
+		o, s := t.beginObject(KindPort, len(t.Config.Ports), name, name, &eveapi.SystemAdapter{})
 		p := Port{Object: o}
-		s.lowerLayer(&p, t.beneath[i])
-		p.Invalid = t.invalidSince(before)
+		s.lowerLayer(&p, t.lowerLabels[i])
+		p.Invalid = s.firstReason()
 		t.Config.Ports = append(t.Config.Ports, p)
 	}
 }
 
-// lowerName returns the name of the port for a label that a bond or VLAN rests on. If no system
-// adapter has the label, it becomes a port for layer 2.
+// lowerName returns the name of the port that is a bond's member or a VLAN's parent. If no system
+// adapter has the label, a port without addresses is added for it.
 func (t *eveTranslation) lowerName(label string) string {
 	adapters := t.device.GetSystemAdapterList()
 	if i := slices.IndexFunc(adapters, func(a *eveapi.SystemAdapter) bool { return lowerLabel(a) == label }); i >= 0 {
 		return strings.TrimSpace(adapters[i].GetName())
 	}
-	if !slices.Contains(t.beneath, label) && len(t.beneath) <= maxPorts {
-		t.beneath = append(t.beneath, label)
+	if !slices.Contains(t.lowerLabels, label) && len(t.lowerLabels) <= maxPorts {
+		t.lowerLabels = append(t.lowerLabels, label)
 	}
 	if slices.ContainsFunc(adapters, func(a *eveapi.SystemAdapter) bool { return a.GetName() == label }) {
 		label += " (lower layer)"
@@ -65,8 +64,7 @@ func (t *eveTranslation) lowerName(label string) string {
 }
 
 func (t *eveTranslation) port(index int, adapter *eveapi.SystemAdapter) Port {
-	before := len(t.Problems)
-	o, s := t.open(KindPort, index, adapter.GetName(), adapter.GetName(), adapter)
+	o, s := t.beginObject(KindPort, index, adapter.GetName(), adapter.GetName(), adapter)
 	p := Port{Object: o, Management: adapter.GetUplink(), Cost: uint8(min(adapter.GetCost(), math.MaxUint8))}
 	p.Labels = parseFields(s, "sharedLabels", adapter.GetSharedLabels(), parseText)
 	s.ignoreFields("alias", "allow_local_modifications")
@@ -79,7 +77,7 @@ func (t *eveTranslation) port(index int, adapter *eveapi.SystemAdapter) Port {
 			s.addressing(&p, adapter, t.device.GetNetworks()[i])
 		}
 	}
-	p.Invalid = t.invalidSince(before)
+	p.Invalid = s.firstReason()
 	return p
 }
 
@@ -108,7 +106,7 @@ func (s eveScope) lowerLayer(p *Port, label string) {
 	s.fail("nothing in deviceIoList, bonds or vlans has the label %.130q", label)
 }
 
-// ioAddresses has its keys in lower case.
+// ioAddresses returns the phyaddrs of a physical adapter, with keys in lower case.
 func ioAddresses(io *eveapi.PhysicalIO) map[string]string {
 	addresses := map[string]string{}
 	for key, value := range io.GetPhyaddrs() {
@@ -126,7 +124,7 @@ func (s eveScope) physical(p *Port, io *eveapi.PhysicalIO) {
 	if slices.ContainsFunc(s.device.GetPnacs(), func(c *eveapi.PNAC) bool { return c.GetLogicallabel() == ioLabel(io) }) {
 		s.fail("pnacs asks for 802.1X on it, which is not supported")
 	}
-	// Another program brings a radio up.
+	// Wireless interfaces are left to another program.
 	p.Unmanaged = io.GetPtype() == eveapi.PhyIoType_PhyIoNetWLAN || io.GetPtype() == eveapi.PhyIoType_PhyIoNetWWAN
 }
 

@@ -12,18 +12,18 @@ import (
 
 // Features lists what a release must have to run an object, and is stored with it as a list of names.
 // [Read] derives it: a field of the model with the tag feature:"NAME" adds NAME whenever it is set.
-// It is a string of names between spaces, so that objects stay comparable.
+// It is a string of names separated by spaces, not a slice, so that objects stay comparable.
 type Features string
 
-// lostPrefix marks a feature of an object that a release without it has stored again. That release has
-// dropped the fields that it did not know, so no later one may run the object either.
+// lostPrefix marks a feature of an object that was stored again by a release that lacks the feature. That release
+// dropped the fields that it did not know, so no later release may run the object either.
 const lostPrefix = "lost:"
 
 // MarshalJSON writes the names as a list.
 func (f Features) MarshalJSON() ([]byte, error) {
 	names := strings.Fields(string(f))
 	for i, name := range names {
-		if !ownFeatures().known[name] {
+		if !releaseFeatures().known[name] {
 			names[i] = lostPrefix + strings.TrimPrefix(name, lostPrefix)
 		}
 	}
@@ -43,7 +43,7 @@ func (f Features) check() error {
 	for name := range strings.FieldsSeq(string(f)) {
 		if lost, isLost := strings.CutPrefix(name, lostPrefix); isLost {
 			return fmt.Errorf("a release without feature %.80q has dropped its settings for that; apply the config again", lost)
-		} else if !ownFeatures().known[name] {
+		} else if !releaseFeatures().known[name] {
 			return fmt.Errorf("it needs feature %.80q, which this release lacks; upgrade, or apply a config without it", name)
 		}
 	}
@@ -53,11 +53,11 @@ func (f Features) check() error {
 // featureIndex says which features a model has, and where.
 type featureIndex struct {
 	known map[string]bool
-	// fields has each struct's fields that have a feature, or that contain one that has.
+	// fields lists, for each struct type, the fields that have the tag feature or contain a field that has.
 	fields map[reflect.Type][]reflect.StructField
 }
 
-var ownFeatures = sync.OnceValue(indexFeatures[Config])
+var releaseFeatures = sync.OnceValue(indexFeatures[Config])
 
 func indexFeatures[Model any]() featureIndex {
 	index := featureIndex{map[string]bool{}, map[reflect.Type][]reflect.StructField{}}
@@ -65,7 +65,7 @@ func indexFeatures[Model any]() featureIndex {
 	return index
 }
 
-// add reports whether the type has any feature.
+// add indexes a type, and reports whether it has any feature.
 func (x featureIndex) add(t reflect.Type) bool {
 	if kind := t.Kind(); kind == reflect.Pointer || kind == reflect.Slice {
 		return x.add(t.Elem())
@@ -103,9 +103,9 @@ func (x featureIndex) collect(value reflect.Value, needed map[string]bool) {
 	}
 }
 
-// listFeatures gives each object its list.
+// listFeatures sets Needs in each object.
 func listFeatures[T any, P objectPointer[T]](objects []T) []T {
-	if index := ownFeatures(); len(index.fields[reflect.TypeFor[T]()]) > 0 {
+	if index := releaseFeatures(); len(index.fields[reflect.TypeFor[T]()]) > 0 {
 		for i := range objects {
 			P(&objects[i]).object().Needs = index.neededBy(reflect.ValueOf(&objects[i]))
 		}

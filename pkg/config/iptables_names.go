@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// EVE hands a rule's protocol and ports to iptables, so they come in its spellings. The names are
-// IANA's and their usual aliases. They are kept here so that a config means the same on every machine.
+// EVE passes a rule's protocol and ports to iptables, so they are spelt as for iptables: with IANA's names and their
+// usual aliases. The tables are built in, not read from /etc, so that a config means the same on every machine.
 
 const protocolNumbers = `
 icmp=1 igmp=2 ggp=3 ip-encap=4 ipencap=4 st=5 tcp=6 egp=8 igp=9 pup=12 udp=17 hmp=20 xns-idp=22 rdp=27 iso-tp4=29 dccp=33 xtp=36 ddp=37

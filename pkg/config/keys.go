@@ -23,7 +23,7 @@ func valueKey[T comparable](m *mapping, key string, field *T, parse func(string)
 	}
 }
 
-// defaultKey is a key with a single value and another default.
+// defaultKey is a key with a single value, whose default is byDefault.
 func defaultKey[T comparable](m *mapping, key string, field *T, parse func(string) (T, error), byDefault T) {
 	if !m.writing() {
 		*field = byDefault
@@ -44,7 +44,7 @@ func alwaysKey[T comparable](m *mapping, key string, field *T, parse func(string
 	}
 }
 
-// optionalKey is a key whose absence means something else than its zero value.
+// optionalKey is a key for which absent and zero differ. Its field is nil if the key is absent.
 func optionalKey[T comparable](m *mapping, key string, field **T, parse func(string) (T, error)) {
 	if !m.writing() {
 		alwaysKey(m, key, field, optional(parse))
@@ -92,10 +92,10 @@ func listKey[T comparable](m *mapping, key string, field *[]T, parse func(string
 	}
 }
 
-// groupKey is a key with keys of its own. It is written only if given is true.
+// groupKey is a key whose value is a mapping. It is written only if given is true.
 func groupKey(m *mapping, key string, style yaml.Style, given bool, keys func(*mapping)) {
 	if m.writing() && given {
-		m.add(key, written(style, keys))
+		m.add(key, writeMapping(style, keys))
 	} else if node := m.take(key); node != nil {
 		inner := openMapping(m.problems, m.at.at(key), node)
 		keys(inner)
@@ -111,12 +111,12 @@ func pointerKey[T any](m *mapping, key string, style yaml.Style, field **T, keys
 	})
 }
 
-// itemsKey is a key with a list of items that have keys of their own.
+// itemsKey is a key whose value is a list of mappings.
 func itemsKey[T any](m *mapping, key string, style yaml.Style, field *[]T, keys func(*T, *mapping)) {
 	if m.writing() && len(*field) > 0 {
 		list := m.add(key, &yaml.Node{Kind: yaml.SequenceNode})
 		for _, item := range *field {
-			list.Content = append(list.Content, written(style, func(m *mapping) { keys(&item, m) }))
+			list.Content = append(list.Content, writeMapping(style, func(m *mapping) { keys(&item, m) }))
 		}
 	}
 	for i, node := range elements(m.take(key)) {

@@ -2,7 +2,6 @@ package config
 
 import (
 	"encoding/json"
-	"fmt"
 	"reflect"
 
 	"go.yaml.in/yaml/v3"
@@ -13,7 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// The limits of app interfaces, which those of containers count towards.
+// The limits on app interfaces. Containers' interfaces count towards them.
 const (
 	MaxInterfaces           = 5000
 	MaxInterfacesPerNetwork = 1000
@@ -26,17 +25,17 @@ const (
 	maxNetworks = 1000
 	maxRules    = 100_000
 	maxNameSize = 128
-	// maxText stops a small file whose aliases stand for a huge one.
+	// maxText limits a file's size with its YAML aliases expanded.
 	maxText = 64 * bounded.MiB
-	// maxProblems lets every rule of the largest config be wrong.
+	// maxProblems is high enough to report every rule of the largest config.
 	maxProblems = maxRules
-	// maxEVEAdapters is for each of EVE's lists that ports and devices are made of.
+	// maxEVEAdapters limits each of EVE's lists from which ports and devices are made.
 	maxEVEAdapters = 10_000
 	// maxStoredSize leaves room for the key under which an object is stored.
 	maxStoredSize = pubsub.MaxObjectSize - 2048
 )
 
-// limitCheck collects the limits that a config as a whole is past.
+// limitCheck collects a problem for each limit that a config exceeds.
 type limitCheck []Problem
 
 func (l *limitCheck) count(at Place, count, limit int, what string) {
@@ -45,7 +44,7 @@ func (l *limitCheck) count(at Place, count, limit int, what string) {
 	}
 }
 
-// totals is how much a config has of all that is limited.
+// totals counts everything in a config that has a limit.
 type totals struct{ ports, networks, devices, apps, interfaces, rules int }
 
 func (l *limitCheck) totals(t totals) {
@@ -57,16 +56,16 @@ func (l *limitCheck) totals(t totals) {
 	l.count(Place{}, t.rules, maxRules, "ACL rules and published ports")
 }
 
-// CheckLimits returns an [*Error] if a config is past a limit, for which [Read] would refuse it
-// whole. It is for a config that has not come through that. The name is only for messages.
+// CheckLimits returns an [*Error] if a config exceeds a limit, for which [Read] would refuse the whole file.
+// It is for a config that has not come from Read. The name is only for messages.
 func CheckLimits(name string, c Config) error {
-	if problems := pastLimits(c); len(problems) > 0 {
+	if problems := exceededLimits(c); len(problems) > 0 {
 		return &Error{File: name, Problems: problems}
 	}
 	return nil
 }
 
-func pastLimits(c Config) []Problem {
+func exceededLimits(c Config) []Problem {
 	var check limitCheck
 	t, members := totals{ports: len(c.Ports), networks: len(c.Networks), devices: len(c.Devices), apps: len(c.Apps)}, map[string]int{}
 	for _, app := range c.Apps {
@@ -94,7 +93,7 @@ func pastLimits(c Config) []Problem {
 }
 
 func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck, at Place, object T) {
-	// Escaping can make a text six times as long, so one that is too long anyway is not encoded.
+	// JSON escaping can make a text six times as long, so an object whose text is already too long is not encoded.
 	if size := textSize(reflect.ValueOf(object)); size > maxStoredSize {
 		check.count(at, size, maxStoredSize, "bytes of text in one object")
 		return
@@ -103,7 +102,7 @@ func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck,
 	check.count(at, len(data), maxStoredSize, "bytes in one object")
 }
 
-// textSize adds up the strings that are stored with a value.
+// textSize returns the total length of the strings in a value's exported fields.
 func textSize(v reflect.Value) (size int) {
 	switch v.Kind() {
 	case reflect.String:
@@ -129,10 +128,10 @@ func textSize(v reflect.Value) (size int) {
 	return size
 }
 
-// treePastLimits counts the objects of holdfast's own format before they are built.
-func treePastLimits(root *yaml.Node) []Problem {
-	// Its items take more memory than EVE's, so each counts twice, also in JSON.
-	if problem := (&expansion{}).resolve(root, 1); problem != nil {
+// exceededTreeLimits counts the objects of holdfast's own format before they are built.
+func exceededTreeLimits(root *yaml.Node) []Problem {
+	// Items of this format take more memory than EVE's, so in JSON too each item counts as one more value, as in YAML.
+	if problem := (&aliasExpander{}).resolve(root, 1); problem != nil {
 		return []Problem{*problem}
 	}
 	apps := listUnder(root, "apps")
@@ -149,19 +148,11 @@ func treePastLimits(root *yaml.Node) []Problem {
 }
 
 func listUnder(node *yaml.Node, key string) []*yaml.Node {
-	if node.Kind != yaml.MappingNode {
-		return nil
-	}
-	for _, e := range entries(node) {
-		if e.name() == key {
-			return elements(e.value)
-		}
-	}
-	return nil
+	return elements(findEntry(entries(node), key).value)
 }
 
-// evePastLimits counts the objects of an EVE config before they are translated.
-func evePastLimits(device *eveapi.EdgeDevConfig) []Problem {
+// exceededEVELimits counts the objects of an EVE config before they are translated.
+func exceededEVELimits(device *eveapi.EdgeDevConfig) []Problem {
 	t := totals{networks: len(device.GetNetworkInstances()), apps: len(device.GetApps())}
 	for _, app := range device.GetApps() {
 		for _, iface := range app.GetInterfaces() {
@@ -178,15 +169,11 @@ func evePastLimits(device *eveapi.EdgeDevConfig) []Problem {
 	return check
 }
 
-// appendProblem stops one past [maxProblems], which is how the reader knows that there were more.
+// appendProblem lets a list grow to [maxProblems] + 1. The extra problem tells the reader that some were left out.
 func appendProblem(list []Problem, more ...Problem) []Problem {
 	return append(list, more[:min(len(more), max(maxProblems+1-len(list), 0))]...)
 }
 
 func problemAt(line int, err error) *Problem {
 	return &Problem{Place: Place{Line: line}, Cause: err.Error()}
-}
-
-func tooManyProblems(first Problem) []Problem {
-	return []Problem{first, {Cause: fmt.Sprintf("that is the first error, and the file is past the limit of %d", maxProblems)}}
 }

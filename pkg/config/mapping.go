@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// mapping is one YAML mapping that is being read or written. The keys that a reader asks for are the keys that are known.
+// mapping is one YAML mapping that is being read or written. A key that is never taken is reported as unknown.
 type mapping struct {
 	problems  *[]Problem
 	at        Place
@@ -15,17 +15,15 @@ type mapping struct {
 	known     []string
 	line      int
 	isMapping bool
-	// firstProblem is the index that the mapping's first problem has, if it has any.
+	// firstProblem is the number of problems that there were when the mapping was opened.
 	firstProblem int
-	// out is set instead of all the others when writing.
+	// out is the node being written. If it is set, no other field is.
 	out *yaml.Node
 }
 
 func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
 	m := &mapping{problems: problems, at: at, line: node.Line, isMapping: node.Kind == yaml.MappingNode, firstProblem: len(*problems)}
-	if m.isMapping {
-		m.entries = entries(node)
-	} else {
+	if m.entries = entries(node); !m.isMapping {
 		m.fail("", node.Line, "expected keys with values here")
 	}
 	return m
@@ -37,18 +35,7 @@ func (m *mapping) fail(key string, line int, format string, args ...any) {
 	*m.problems = appendProblem(*m.problems, problem)
 }
 
-func (m *mapping) find(key string) (entry, bool) {
-	i := slices.IndexFunc(m.entries, func(e entry) bool { return e.name() == key })
-	if i < 0 {
-		return entry{}, false
-	}
-	return m.entries[i], true
-}
-
-func (m *mapping) has(key string) bool {
-	_, found := m.find(key)
-	return found
-}
+func (m *mapping) has(key string) bool { return findEntry(m.entries, key).key != nil }
 
 // require reports the keys that are absent.
 func (m *mapping) require(keys ...string) {
@@ -59,22 +46,21 @@ func (m *mapping) require(keys ...string) {
 	}
 }
 
-// take returns the value of a key, or nil.
+// take marks a key as known, and returns its value or nil.
 func (m *mapping) take(key string) *yaml.Node {
 	m.known = append(m.known, key)
-	e, _ := m.find(key)
-	return e.value
+	return findEntry(m.entries, key).value
 }
 
-// close reports the keys that are repeated, and those that nobody asked for. A second call reports nothing.
+// close reports the keys that are repeated or unknown. A second call reports nothing.
 func (m *mapping) close() {
-	m.rejectRepeats()
+	m.rejectDuplicates()
 	for _, e := range m.entries {
 		if slices.Contains(m.known, e.name()) {
 			continue
 		}
 		hint := suggest(e.name(), m.known)
-		// In a rule, "port" is the end of remote_port and local_port, although host is spelt more like it.
+		// For "port" in a rule, suggest remote_port and local_port, although "host" is the nearest spelling.
 		if longer := slices.DeleteFunc(slices.Clone(m.known), func(key string) bool { return !strings.HasSuffix(key, "_"+e.name()) }); len(longer) > 0 {
 			hint = `; did you mean "` + strings.Join(longer, `" or "`) + `"?`
 		} else if hint == "" {
@@ -85,7 +71,7 @@ func (m *mapping) close() {
 	m.entries = nil
 }
 
-func (m *mapping) rejectRepeats() {
+func (m *mapping) rejectDuplicates() {
 	lines := make(map[string]int, len(m.entries))
 	for _, e := range m.entries {
 		if first, repeated := lines[e.name()]; !repeated {

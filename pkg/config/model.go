@@ -32,11 +32,11 @@ const (
 
 // Object is what ports, networks, apps and devices have in common.
 type Object struct {
-	// ID is the object's identity: under another ID it is another object.
+	// ID is the object's identity: changing it removes the object and adds another.
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// Invalid is why the object could not be read whole. Such an object is never used, but it
-	// is still present, which is not the same as deleted.
+	// Invalid says why the object could not be read completely. Such an object is never used, but it
+	// still counts as present, so its running version is not deleted.
 	Invalid string `json:"invalid,omitempty"`
 	// Needs is set by [Read]. [Accept] refuses an object that needs a feature which this release lacks.
 	Needs Features `json:"needs,omitempty" key:"-"`
@@ -62,7 +62,7 @@ func ByID[T interface{ Identity() Object }](objects []T) map[string]T {
 	return index
 }
 
-// sameList is quick for an object that has not changed, as that shares its lists with the last config.
+// sameList is [slices.Equal] with a fast path for an unchanged object, which shares its slices with the previous config.
 func sameList[T comparable](a, b []T) bool {
 	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || slices.Equal(a, b))
 }

@@ -10,15 +10,15 @@ import (
 )
 
 // readNative reads holdfast's own format.
-func (r *reading) readNative(root *yaml.Node) {
+func (r *fileReader) readNative(root *yaml.Node) {
 	top := openMapping(&r.fatal, Place{}, root)
 	// Keys that begin with "x-" are a place to define anchors.
 	top.entries = slices.DeleteFunc(top.entries, func(e entry) bool { return strings.HasPrefix(e.name(), "x-") })
 	switch version := top.take("version"); {
 	case version == nil:
-		r.refuse(root.Line, `"version: 1" is missing`)
-	case plainNumber(strings.TrimSpace(version.Value)) != "1":
-		r.refuse(version.Line, "version %.80q is not known; this release reads version 1", version.Value)
+		r.fatalf(root.Line, `"version: 1" is missing`)
+	case trimPointZero(strings.TrimSpace(version.Value)) != "1":
+		r.fatalf(version.Line, "version %.80q is not known; this release reads version 1", version.Value)
 		return
 	}
 	r.sources[Place{}] = root
@@ -26,14 +26,14 @@ func (r *reading) readNative(root *yaml.Node) {
 	r.Config.Ports = readObjects(r, top.take("ports"), KindPort, (*Port).keys)
 	r.Config.Networks = readObjects(r, top.take("networks"), KindNetwork, (*Network).keys)
 	r.Config.Devices = readObjects(r, top.take("devices"), KindDevice, (*Device).keys)
-	networks, devices := references(KindNetwork, r.Config.Networks), references(KindDevice, r.Config.Devices)
+	networks, devices := idResolver(KindNetwork, r.Config.Networks), idResolver(KindDevice, r.Config.Devices)
 	r.Config.Apps = readObjects(r, top.take("apps"), KindApp, func(a *App, m *mapping) { a.keys(m, networks, devices) })
 	top.close()
 	r.noteUnmatchableRules()
 }
 
-// readObjects reads a list of ports, networks, devices or apps. An object is invalid for its first problem outside its interfaces.
-func readObjects[T any, P objectPointer[T]](r *reading, list *yaml.Node, kind Kind, keys func(*T, *mapping)) (objects []T) {
+// readObjects reads a list of ports, networks, devices or apps. An object's first problem outside its interfaces makes it invalid.
+func readObjects[T any, P objectPointer[T]](r *fileReader, list *yaml.Node, kind Kind, keys func(*T, *mapping)) (objects []T) {
 	for i, node := range elements(list) {
 		objects = append(objects, *new(T))
 		o := P(&objects[i]).object()
@@ -50,14 +50,14 @@ func readObjects[T any, P objectPointer[T]](r *reading, list *yaml.Node, kind Ki
 	return objects
 }
 
-// openObject reads an object's identity. A problem with that makes the whole file unusable.
-func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) *mapping {
+// openObject reads an object's name and ID. A problem with those makes the whole file unusable.
+func (r *fileReader) openObject(kind Kind, node *yaml.Node, o *Object) *mapping {
 	m := openMapping(&r.fatal, Place{}, node)
 	valueKey(m, "name", &o.Name, parseName)
 	valueKey(m, "id", &o.ID, parseName)
 	o.ID, o.Name = cmp.Or(o.ID, o.Name), cmp.Or(o.Name, o.ID)
-	if _, named := m.find("name"); o.ID == "" && !named && node.Kind == yaml.MappingNode {
-		r.refuse(node.Line, "this %s has no name", kind)
+	if o.ID == "" && !m.has("name") && m.isMapping {
+		r.fatalf(node.Line, "this %s has no name", kind)
 	}
 	m.problems = &r.Problems
 	if o.ID != "" {
@@ -68,8 +68,8 @@ func (r *reading) openObject(kind Kind, node *yaml.Node, o *Object) *mapping {
 
 func parseName(text string) (string, error) { return text, checkName(text) }
 
-// references returns the parser of an object's ID or name, which gives its ID.
-func references[T identified](kind Kind, objects []T) resolver {
+// idResolver returns a resolver from an object's name or ID to its ID.
+func idResolver[T identified](kind Kind, objects []T) resolver {
 	named := map[string][]string{}
 	for _, object := range objects {
 		if o := object.Identity(); !slices.Contains(named[o.Name], o.ID) {

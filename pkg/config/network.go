@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // NetworkType says what a network gives its apps.
@@ -19,7 +20,7 @@ const (
 	Overlay NetworkType = "overlay"
 )
 
-// Backend says what carries a network.
+// Backend says which data plane implements a network.
 type Backend string
 
 // The back ends.
@@ -56,19 +57,19 @@ type Network struct {
 	PropagateRoutes bool                    `json:"propagate_routes,omitempty"`
 	// NTPNames has the time servers that are given by name.
 	NTPNames []string `json:"ntp_names,omitempty" key:"ntp"`
-	// PropagateServers tells apps the ports' time servers too, and a route to each server on a port's LAN.
+	// PropagateServers gives apps the ports' time servers too, and a route to each server on a port's LAN.
 	PropagateServers bool `json:"propagate_servers,omitempty"`
-	// Probe is that of the default routes which Port implies.
+	// Probe is the probe of the implicit default routes through Port.
 	Probe RouteProbe `json:"probe,omitzero"`
-	// NoLANRoutes tells apps nothing in place of the default route while no port has a gateway.
+	// NoLANRoutes withholds the routes to the ports' LANs, which otherwise replace the default route while no port has a gateway.
 	NoLANRoutes bool `json:"no_lan_routes,omitempty" key:"lan_routes"`
-	// NoMSSClamp leaves the maximum segment size of forwarded TCP connections as their ends announce it.
+	// NoMSSClamp turns off the clamping of the maximum segment size of forwarded TCP connections.
 	NoMSSClamp bool `json:"no_mss_clamp,omitempty" key:"clamp_mss"`
 
 	// These are for a switch network. VLAN is its tag on the wire.
 	VLAN        uint16       `json:"vlan,omitempty"`
 	AccessPorts []AccessPort `json:"access_ports,omitempty"`
-	// BPDUGuard has the names or labels of the ports that are shut if they hear spanning tree.
+	// BPDUGuard has the names or labels of the ports that are disabled when they receive a spanning tree BPDU.
 	BPDUGuard   []string `json:"bpdu_guard,omitempty" key:"stp"`
 	ForwardLLDP bool     `json:"forward_lldp,omitempty"`
 
@@ -83,13 +84,13 @@ func (n *Network) keys(m *mapping) {
 	negatedKey(m, "active", &n.Inactive)
 	valueKey(m, "port", &n.Port, parseText)
 	valueKey(m, "subnet", &n.Subnet, parsePrefix)
-	defaultKey(m, "gateway", &n.Gateway, parseAddress, n.usualGateway())
+	defaultKey(m, "gateway", &n.Gateway, parseAddress, n.defaultGateway())
 	valueKey(m, "pool", &n.Pool, parseAs[AddressRange])
 	valueKey(m, "subnet6", &n.Subnet6, parsePrefix)
 	valueKey(m, "domain", &n.Domain, parseDomain)
 	listKey(m, "dns", &n.DNS, parseAddress)
 	n.ntpKey(m)
-	valueKey(m, "mtu", &n.MTU, parseNumber[uint16](minMTU))
+	valueKey(m, "mtu", &n.MTU, parseMTU)
 	valueKey(m, "fit_mtu", &n.FitMTU, parseBool)
 	n.hostsKey(m)
 	itemsKey(m, "routes", oneLine, &n.Routes, (*Route).keys)
@@ -162,8 +163,8 @@ func (n Network) isGateway(a netip.Addr) bool {
 	return slices.ContainsFunc(n.Gateways(), func(g netip.Prefix) bool { return g.Addr() == a })
 }
 
-// routed returns the subnets to which the node has a route because of this network.
-func (n Network) routed() []netip.Prefix {
+// routedSubnets returns the subnets to which the node has a route because of this network.
+func (n Network) routedSubnets() []netip.Prefix {
 	return slices.DeleteFunc([]netip.Prefix{n.Subnet, n.Subnet6}, func(p netip.Prefix) bool { return n.Type != Local || !p.IsValid() })
 }
 
@@ -177,4 +178,71 @@ type AccessPort struct {
 	// Port is a name or label.
 	Port string `json:"port"`
 	VLAN uint16 `json:"vlan"`
+}
+
+// parseTimeServer accepts an address or a DNS name, but does not take a mistyped address for a name.
+func parseTimeServer(text string) (string, error) {
+	if _, err := parseAddress(text); err != nil && strings.Trim(text, "0123456789.") == "" {
+		return "", err
+	}
+	return parseServer(text)
+}
+
+// addTimeServer takes an address or a DNS name.
+func (n *Network) addTimeServer(server string) {
+	if address, err := parseAddress(server); err == nil {
+		n.NTP = append(n.NTP, address)
+	} else {
+		n.NTPNames = append(n.NTPNames, server)
+	}
+}
+
+func (n Network) defaultGateway() netip.Addr {
+	if n.Type != Local {
+		return netip.Addr{}
+	}
+	return n.Usable().First
+}
+
+// ntpKey is one list in the file, and two in the model: addresses and names.
+func (n *Network) ntpKey(m *mapping) {
+	var servers []string
+	for _, address := range n.NTP {
+		servers = append(servers, address.String())
+	}
+	servers, n.NTP, n.NTPNames = append(servers, n.NTPNames...), nil, nil
+	listKey(m, "ntp", &servers, parseTimeServer)
+	for _, server := range servers {
+		n.addTimeServer(server)
+	}
+}
+
+// hostsKey is a mapping whose keys are the user's DNS names.
+func (n *Network) hostsKey(m *mapping) {
+	if m.writing() {
+		groupKey(m, "hosts", block, len(n.Hosts) > 0, func(m *mapping) {
+			for _, name := range slices.Sorted(maps.Keys(n.Hosts)) {
+				listKey(m, name, new(n.Hosts[name]), parseAddress)
+			}
+		})
+	} else if hosts := m.take("hosts"); hosts != nil && !isNull(hosts) {
+		n.readHosts(openMapping(m.problems, m.at.at("hosts"), hosts))
+	}
+}
+
+func (n *Network) readHosts(m *mapping) {
+	m.rejectDuplicates()
+	for _, e := range m.entries {
+		name, ok := parseNode(m, "hosts", e.key, parseDomain)
+		if _, seen := n.Hosts[name]; ok && !seen {
+			n.addHost(name, parseList(m, name, e.value, parseAddress)...)
+		}
+	}
+}
+
+func (n *Network) addHost(name string, addresses ...netip.Addr) {
+	if n.Hosts == nil {
+		n.Hosts = map[string][]netip.Addr{}
+	}
+	n.Hosts[name] = append(n.Hosts[name], addresses...)
 }

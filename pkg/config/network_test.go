@@ -88,7 +88,7 @@ networks:
   clamp_mss: false
   routes: [{to: "fd02::/64", via: "fd01::2"}, {to: "::/0", port: all, probe: {gateway: true, max_cost: 0, icmp: "2001:db8::1"}}]
 apps: [{name: a, interfaces: [{network: s, vlan: 7, ip6: "fd00::2"}]}]`)
-	if got := valid(t, written(t, want)); !reflect.DeepEqual(got, want) {
+	if got := valid(t, writeMapping(t, want)); !reflect.DeepEqual(got, want) {
 		t.Errorf("read back\n%+v\nwant\n%+v", got, want)
 	}
 }

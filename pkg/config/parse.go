@@ -1,9 +1,15 @@
 package config
 
 import (
+	"cmp"
+	"crypto/x509"
 	"encoding"
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -43,28 +49,27 @@ func parseBool(text string) (bool, error) {
 	return false, fmt.Errorf("%.80q is not true or false", text)
 }
 
-// plainNumber undoes what a tool does that keeps all numbers as floating point.
-func plainNumber(text string) string { return strings.TrimSuffix(text, ".0") }
+// trimPointZero removes the ".0" that is added by tools which keep all numbers as floating point.
+func trimPointZero(text string) string { return strings.TrimSuffix(text, ".0") }
 
-func parseNumber[T uint8 | uint16 | uint32](least T) func(string) (T, error) {
+// parseBetween returns a parser of the whole numbers from least to most. what names such a number in the error.
+func parseBetween[T uint8 | uint16 | uint32](least, most T, what string) func(string) (T, error) {
 	return func(text string) (T, error) {
-		number, err := strconv.ParseUint(plainNumber(text), 10, 64)
-		if err != nil || number < uint64(least) || number > uint64(^T(0)) {
-			return 0, fmt.Errorf("%.80q is not a whole number from %d to %d", text, least, ^T(0))
+		number, err := strconv.ParseUint(trimPointZero(text), 10, 64)
+		if err != nil || number < uint64(least) || number > uint64(most) {
+			return 0, fmt.Errorf("%.80q is not a %s from %d to %d", text, what, least, most)
 		}
 		return T(number), nil
 	}
 }
 
-func parseVLAN(least uint16) func(string) (uint16, error) {
-	return func(text string) (uint16, error) {
-		id, err := parseNumber(least)(text)
-		if err != nil || id > 4094 {
-			return 0, fmt.Errorf("%.80q is not a VLAN from %d to 4094", text, least)
-		}
-		return id, nil
-	}
+func parseNumber[T uint8 | uint16 | uint32](least T) func(string) (T, error) {
+	return parseBetween(least, ^T(0), "whole number")
 }
+
+func parseVLAN(least uint16) func(string) (uint16, error) { return parseBetween(least, 4094, "VLAN") }
+
+var parseMTU, parseVNI = parseNumber[uint16](minMTU), parseBetween[uint32](1, maxVNI, "VNI")
 
 const maxDuration = 24 * time.Hour
 
@@ -131,7 +136,7 @@ func parseRemote(text string) (netip.Prefix, error) {
 	return netip.PrefixFrom(address, address.BitLen()), err
 }
 
-// parseDomain gives the one spelling in which names are compared.
+// parseDomain returns a DNS name in its canonical form: in lower case, without the final dot.
 func parseDomain(text string) (string, error) {
 	domain := strings.TrimSuffix(strings.ToLower(text), ".")
 	return domain, checkDomain(domain)
@@ -162,4 +167,72 @@ func suggest(word string, known []string) string {
 		return ""
 	}
 	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+// optional makes a parser return a pointer, for a field in which zero and absent differ.
+func optional[T any](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		value, err := parse(text)
+		return &value, err
+	}
+}
+
+// The parsers below are for the servers to which the node itself connects. Their errors never quote a URL,
+// which may hold a password.
+
+func parseServer(text string) (string, error) {
+	if address, err := parseAddress(text); err == nil {
+		return address.String(), nil
+	}
+	return parseDomain(text)
+}
+
+// parseEndpoint takes a host with a port.
+func parseEndpoint(text string) (string, error) {
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		return "", fmt.Errorf("%.80q is not a host with a port, like 192.0.2.1:443", text)
+	}
+	host, hostErr := parseServer(host)
+	number, portErr := parseNumber[uint16](1)(port)
+	return net.JoinHostPort(host, fmt.Sprint(number)), cmp.Or(hostErr, portErr)
+}
+
+func checkURL(text string, schemes ...string) error {
+	u, err := url.Parse(text)
+	if err != nil || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" {
+		return errors.New("it is not a URL like http://192.0.2.1:8080 or https://example.com")
+	}
+	if _, err = parseServer(u.Hostname()); err == nil && u.Port() != "" {
+		_, err = parseNumber[uint16](1)(u.Port())
+	}
+	return err
+}
+
+func parseURL(text string) (string, error) { return text, checkURL(text, "http", "https") }
+
+// parseProxy lets the scheme be left out, as the variable http_proxy does.
+func parseProxy(text string) (string, error) {
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	return text, checkURL(text, "http", "https", "socks5")
+}
+
+// parseNoProxyEntry accepts what an entry of the variable no_proxy may be.
+func parseNoProxyEntry(text string) (string, error) {
+	_, remoteErr := parseRemote(text)
+	bare := strings.TrimPrefix(strings.TrimPrefix(text, "*"), ".")
+	_, endpointErr := parseEndpoint(bare)
+	if _, err := parseDomain(bare); err != nil && remoteErr != nil && endpointErr != nil && text != "*" {
+		return "", fmt.Errorf("%.80q is not a domain, an address or a subnet", text)
+	}
+	return strings.ToLower(text), nil
+}
+
+func parseCA(text string) (string, error) {
+	if path.IsAbs(text) && !strings.Contains(text, "\n") || x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
+		return text, nil
+	}
+	return "", errors.New("it is neither PEM certificates nor the absolute path of a file on the node")
 }

@@ -65,7 +65,7 @@ func (p *Port) keys(m *mapping) {
 	negatedKey(m, "managed", &p.Unmanaged)
 	valueKey(m, "dhcp", &p.DHCP, parseBool)
 	valueKey(m, "dhcp6", &p.DHCP6, parseBool)
-	groupKey(m, "dhcp_options", oneLine, p.DHCPOptions.given(), p.DHCPOptions.keys)
+	groupKey(m, "dhcp_options", oneLine, p.DHCPOptions.isSet(), p.DHCPOptions.keys)
 	valueKey(m, "slaac", &p.SLAAC, parseBool)
 	eitherKey(m, "wait_for", &p.WaitForAny, "all", "any")
 	valueKey(m, "cost", &p.Cost, parseNumber[uint8](0))
@@ -80,11 +80,11 @@ func (p *Port) keys(m *mapping) {
 	listKey(m, "dns", &p.DNS, parseAddress)
 	listKey(m, "search", &p.Search, parseDomain)
 	listKey(m, "ntp", &p.NTP, parseServer)
-	valueKey(m, "mtu", &p.MTU, parseNumber[uint16](minMTU))
+	valueKey(m, "mtu", &p.MTU, parseMTU)
 	pointerKey(m, "proxy", block, &p.Proxy, (*Proxy).keys)
 }
 
-// DHCPOptions says what a port's DHCP clients send, and what they leave unused.
+// DHCPOptions says what a port's DHCP clients send, and which parts of a lease they ignore.
 type DHCPOptions struct {
 	Hostname    string      `json:"hostname,omitempty"`
 	VendorClass string      `json:"vendor_class,omitempty"`
@@ -94,7 +94,7 @@ type DHCPOptions struct {
 func (o *DHCPOptions) keys(m *mapping) {
 	valueKey(m, "hostname", &o.Hostname, func(text string) (string, error) {
 		_, err := parseDomain(text)
-		return strings.TrimSuffix(text, "."), err // Servers may match it by its case.
+		return strings.TrimSuffix(text, "."), err // Its case is kept, as servers may compare it exactly.
 	})
 	valueKey(m, "vendor_class", &o.VendorClass, parseText)
 	listKey(m, "ignore", &o.Ignore, parseWord(LeaseAddress, LeaseGateway, LeaseDNS, LeaseSearch, LeaseNTP, LeaseMTU, LeaseRoutes))
@@ -103,9 +103,9 @@ func (o *DHCPOptions) keys(m *mapping) {
 // Ignores reports whether a part of each lease is left unused.
 func (o DHCPOptions) Ignores(part LeasePart) bool { return slices.Contains(o.Ignore, part) }
 
-func (o DHCPOptions) given() bool { return o.Hostname+o.VendorClass != "" || len(o.Ignore) > 0 }
+func (o DHCPOptions) isSet() bool { return o.Hostname+o.VendorClass != "" || len(o.Ignore) > 0 }
 
-// LeasePart is one of the things that a DHCP server tells a port.
+// LeasePart is one of the settings that a DHCP server gives a port.
 type LeasePart string
 
 // The parts of a lease. LeaseDNS stands for both resolvers and search domains, and LeaseSearch for the latter alone.
@@ -137,7 +137,7 @@ func (r *PortRoute) keys(m *mapping) {
 	valueKey(m, "via", &r.Via, parseAddress)
 }
 
-// HealthTest tells whether a port works beyond its gateway. Its zero value stands for none.
+// HealthTest tests whether a port reaches a host beyond its gateway. The zero value means no test.
 type HealthTest struct {
 	// One of these is set: a host and port to connect to, a host to ping, or a URL to fetch.
 	TCP  string `json:"tcp,omitempty"`
@@ -196,8 +196,8 @@ func (c Config) SelectPorts(selector string) []Port {
 	return ports
 }
 
-// Beneath returns a bond's members or a VLAN's parent. An interface that is named there without
-// being a port of the config comes as a port with nothing set but Interface.
+// Beneath returns a bond's members or a VLAN's parent. A member or parent that is not a port of the
+// config is returned as a Port with only Interface set.
 func (c Config) Beneath(p Port) (lower []Port) {
 	var names []string
 	if p.Bond != nil {
@@ -219,8 +219,8 @@ func (c Config) Beneath(p Port) (lower []Port) {
 	return lower
 }
 
-// title names a port, or an interface beneath one, in a message.
-func (p Port) title() string { return cmp.Or(p.Name, p.Interface) }
+// displayName names a port, or a member or parent that is no port, in a message.
+func (p Port) displayName() string { return cmp.Or(p.Name, p.Interface) }
 
 // VLAN makes a port an 802.1Q VLAN on another.
 type VLAN struct {
@@ -236,13 +236,13 @@ type Proxy struct {
 	HTTPS string `json:"https,omitempty"`
 	// Except lists domains, addresses and subnets that are reached directly.
 	Except []string `json:"except,omitempty"`
-	// CA is further roots to trust: PEM text, or the path of a file on the node.
+	// CA has additional root certificates: PEM text, or the path of a file on the node.
 	CA string `json:"ca,omitempty"`
 }
 
 func (p *Proxy) keys(m *mapping) {
 	valueKey(m, "http", &p.HTTP, parseProxy)
 	valueKey(m, "https", &p.HTTPS, parseProxy)
-	listKey(m, "except", &p.Except, parseException)
-	valueKey(m, "ca", &p.CA, parseRoots)
+	listKey(m, "except", &p.Except, parseNoProxyEntry)
+	valueKey(m, "ca", &p.CA, parseCA)
 }

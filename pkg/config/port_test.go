@@ -20,7 +20,7 @@ ports:
 networks:
 - {name: n, port: all, subnet: 10.1.0.0/24, routes: [{to: 0.0.0.0/0, port: all, probe: {icmp: 203.0.113.7, interval: 30s}}]}
 `)
-	text := written(t, c)
+	text := writeMapping(t, c)
 	if again := valid(t, text); !reflect.DeepEqual(c, again) {
 		t.Errorf("it reads back as another config:\n%s", text)
 	}

@@ -2,8 +2,8 @@ package config
 
 import "time"
 
-// Probe puts each new config of the ports on trial, until a URL is reached through a management
-// port. Its zero value stands for none.
+// Probe puts each new config of the ports on trial: it must reach a URL through a management
+// port, or the node falls back. The zero value means no probe.
 type Probe struct {
 	URL string `json:"url"`
 	// CA is as in [Proxy].
@@ -12,8 +12,8 @@ type Probe struct {
 	Timeout time.Duration `json:"timeout"`
 	// Retry is how long after a fallback the new config is first tried again.
 	Retry time.Duration `json:"retry"`
-	// Controller is set by the node, never by a file. Whatever the server then says counts, as does
-	// a certificate that is wrong only in its dates: neither is the fault of a port.
+	// Controller is set by the node, never by a file. Any answer of the server then counts as success, and so does
+	// a certificate that is wrong only in its dates, since a port is to blame for neither.
 	Controller bool `json:"controller,omitempty"`
 	// LastResort is set by the node too. If no stored config of the ports reaches the URL, DHCP is
 	// tried on every Ethernet interface.
@@ -31,7 +31,7 @@ func (p *Probe) keys(m *mapping) {
 	if valueKey(m, "url", &p.URL, parseURL); !m.has("url") && m.isMapping {
 		m.fail("", m.line, "probe needs a url")
 	}
-	valueKey(m, "ca", &p.CA, parseRoots)
+	valueKey(m, "ca", &p.CA, parseCA)
 	defaultKey(m, "timeout", &p.Timeout, parseDuration(time.Second), defaultProbeTimeout)
 	defaultKey(m, "retry", &p.Retry, parseDuration(time.Second), defaultProbeRetry)
 }

@@ -17,9 +17,9 @@ type Place struct {
 	Kind Kind   `json:"kind,omitempty"`
 	ID   string `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`
-	// Field is the way to a setting within the object, such as "interfaces.0.acl.2.remote".
+	// Field is the path of a setting within the object, such as "interfaces.0.acl.2.remote".
 	Field string `json:"field,omitempty"`
-	// Line is zero where the source has no lines, or is not at hand.
+	// Line is zero if the source has no lines, as with protobuf, or is not available.
 	Line int `json:"line,omitempty"`
 }
 
@@ -27,7 +27,7 @@ type Place struct {
 type Problem struct {
 	Place
 	Cause string `json:"cause"`
-	// Other is the second party to a conflict.
+	// Other is the place with which this one conflicts, if any.
 	Other Place `json:"other,omitzero"`
 }
 
@@ -56,7 +56,7 @@ func (p Place) indexIn(list string) (int, bool) {
 	return index, found && err == nil
 }
 
-// Reason is the problem without the object or interface that it is about.
+// Reason describes the problem without naming its object or interface.
 func (p Problem) Reason() string {
 	reason := p.Cause
 	if index, ok := p.indexIn("acl"); ok {

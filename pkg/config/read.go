@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 	"slices"
@@ -25,79 +26,81 @@ type Document struct {
 	EVE []byte
 }
 
-// reading is a document in the making.
-type reading struct {
+// fileReader holds the state of reading one file into a Document.
+type fileReader struct {
 	Document
 	name string
-	// fatal problems leave in doubt which objects the file means to keep.
+	// fatal has the problems that make the whole file unusable, as it is then unclear which objects it means to keep.
 	fatal []Problem
-	// sources has the text of each object.
+	// sources has each object's YAML node, in which the lines of problems are looked up.
 	sources map[Place]*yaml.Node
 }
 
 // Read reads and validates holdfast's YAML or JSON, or an EVE EdgeDevConfig as protobuf or JSON.
 // It returns an [*Error] if no part of the file can be used. The name is only for messages.
 func Read(name string, source io.Reader) (*Document, error) {
-	return read(name, source, (*reading).decode)
+	return read(name, source, (*fileReader).decode)
 }
 
 // ReadEVE is [Read] for what is known to be an EdgeDevConfig as protobuf.
 func ReadEVE(name string, source io.Reader) (*Document, error) {
-	return read(name, source, (*reading).readEVEBinary)
+	return read(name, source, (*fileReader).readEVEBinary)
 }
 
-func read(name string, source io.Reader, decode func(*reading, []byte)) (*Document, error) {
-	r := &reading{name: name, sources: map[Place]*yaml.Node{}}
+func read(name string, source io.Reader, decode func(*fileReader, []byte)) (*Document, error) {
+	r := &fileReader{name: name, sources: map[Place]*yaml.Node{}}
 	data, err := bounded.ReadAll(source, plaintext.MaxFileSize)
 	if size, tooLarge := errors.AsType[bounded.SizeError](err); tooLarge {
-		r.refuse(0, "the file is past the limit of %s", size.Limit)
+		r.fatalf(0, "the file is past the limit of %s", size.Limit)
 	} else if err != nil {
-		r.refuse(0, "%v", err)
+		r.fatalf(0, "%v", err)
 	} else {
 		decode(r, data)
 	}
 	if len(r.fatal) == 0 {
-		r.fatal = pastLimits(r.Config)
+		r.fatal = exceededLimits(r.Config)
 	}
 	if len(r.fatal) > 0 || len(r.Problems) > maxProblems {
-		return nil, r.refusal(name)
+		return nil, r.fatalError()
 	}
-	r.Config.Ports = listFeatures(dropRepeats(KindPort, r.Config.Ports))
-	r.Config.Networks = listFeatures(dropRepeats(KindNetwork, r.Config.Networks))
-	r.Config.Apps = listFeatures(dropRepeats(KindApp, r.Config.Apps))
-	r.Config.Devices = listFeatures(dropRepeats(KindDevice, r.Config.Devices))
+	r.Config.Ports = listFeatures(dropDuplicates(KindPort, r.Config.Ports))
+	r.Config.Networks = listFeatures(dropDuplicates(KindNetwork, r.Config.Networks))
+	r.Config.Apps = listFeatures(dropDuplicates(KindApp, r.Config.Apps))
+	r.Config.Devices = listFeatures(dropDuplicates(KindDevice, r.Config.Devices))
 	if r.Problems = appendProblem(r.Problems, validate(r.Config)...); len(r.Problems) > maxProblems {
-		return nil, r.refusal(name)
+		return nil, r.fatalError()
 	}
 	if len(r.Ignored) > maxProblems {
 		r.Ignored[maxProblems] = Place{Line: r.Ignored[maxProblems].Line}.problem("more settings, which are not listed")
 	}
 	r.Problems = r.locate(r.Problems)
 	r.Ignored = r.locate(r.Ignored)
+	// These lists mean the same in any order.
 	for _, n := range r.Config.Networks {
-		sortRoutes(n.Routes)
+		slices.SortStableFunc(n.Routes, func(a, b Route) int { return a.To.Compare(b.To) })
 		slices.SortFunc(n.Peers, netip.Addr.Compare)
 	}
 	for _, d := range r.Config.Devices {
-		sortVFs(d.VF)
+		slices.SortStableFunc(d.VF, func(a, b VF) int { return cmp.Compare(a.Index, b.Index) })
 	}
 	return &r.Document, nil
 }
 
-// refusal is the error for a file of which no part can be used.
-func (r *reading) refusal(name string) *Error {
+// fatalError returns the error for a file of which no part can be used.
+func (r *fileReader) fatalError() *Error {
 	problems := appendProblem(r.fatal, r.Problems...)
 	if len(problems) > maxProblems {
-		return &Error{File: name, Problems: tooManyProblems(r.locate(problems[:1])[0])}
+		more := Problem{Cause: fmt.Sprintf("that is the first error, and the file is past the limit of %d", maxProblems)}
+		return &Error{File: r.name, Problems: append(r.locate(problems[:1]), more)}
 	}
-	return &Error{File: name, Problems: r.locate(problems)}
+	return &Error{File: r.name, Problems: r.locate(problems)}
 }
 
-func (r *reading) refuse(line int, format string, args ...any) {
+func (r *fileReader) fatalf(line int, format string, args ...any) {
 	r.fatal = appendProblem(r.fatal, Place{Line: line}.problem(format, args...))
 }
 
-func (r *reading) decode(data []byte) {
+func (r *fileReader) decode(data []byte) {
 	text, isText := plaintext.Decode(data)
 	if !isText {
 		r.readEVEBinary(data)
@@ -108,18 +111,18 @@ func (r *reading) decode(data []byte) {
 	case problem != nil:
 		r.fatal = append(r.fatal, *problem)
 	case root.Kind != yaml.MappingNode:
-		r.refuse(root.Line, `a config is a set of keys that begins with "version: 1"`)
+		r.fatalf(root.Line, `a config is a set of keys that begins with "version: 1"`)
 	case isEVE(root):
 		r.readEVETree(root)
 	default:
-		if r.fatal = treePastLimits(root); len(r.fatal) == 0 {
+		if r.fatal = exceededTreeLimits(root); len(r.fatal) == 0 {
 			r.readNative(root)
 		}
 	}
 }
 
 // addSource notes where an object is, and returns its place. A repeated ID is a problem.
-func (r *reading) addSource(kind Kind, o Object, node *yaml.Node) Place {
+func (r *fileReader) addSource(kind Kind, o Object, node *yaml.Node) Place {
 	at := placeOf(kind, o)
 	key := Place{Kind: kind, ID: o.ID}
 	if _, repeated := r.sources[key]; !repeated {
@@ -134,8 +137,8 @@ func (r *reading) addSource(kind Kind, o Object, node *yaml.Node) Place {
 	return at
 }
 
-// dropRepeats keeps the first object of each ID. One that had a twin is invalid.
-func dropRepeats[T any, P objectPointer[T]](kind Kind, objects []T) []T {
+// dropDuplicates keeps the first object of each ID, and marks it invalid if it has a duplicate.
+func dropDuplicates[T any, P objectPointer[T]](kind Kind, objects []T) []T {
 	var kept []T
 	index := make(map[string]int, len(objects))
 	for i := range objects {
@@ -150,8 +153,8 @@ func dropRepeats[T any, P objectPointer[T]](kind Kind, objects []T) []T {
 	return kept
 }
 
-// locate gives problems their lines, and sorts them by that.
-func (r *reading) locate(problems []Problem) []Problem {
+// locate fills in the line of each problem, and sorts the problems by line.
+func (r *fileReader) locate(problems []Problem) []Problem {
 	for i := range problems {
 		for _, at := range []*Place{&problems[i].Place, &problems[i].Other} {
 			if node := r.sources[Place{Kind: at.Kind, ID: at.ID}]; node != nil && at.Line == 0 && *at != (Place{}) {
@@ -161,14 +164,6 @@ func (r *reading) locate(problems []Problem) []Problem {
 	}
 	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return problems
-}
-
-// invalidSince sums up the problems found since there were count of them.
-func (r *reading) invalidSince(count int) string {
-	if len(r.Problems) == count {
-		return ""
-	}
-	return r.Problems[count].Reason()
 }
 
 // ReadValid is [Read] for a file in which any problem is an error.

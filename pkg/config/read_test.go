@@ -47,7 +47,7 @@ func valid(t testing.TB, text string) config.Config {
 	return c
 }
 
-func written(t testing.TB, c config.Config) string {
+func writeMapping(t testing.TB, c config.Config) string {
 	t.Helper()
 	var out bytes.Buffer
 	if err := config.Write(&out, c); err != nil {
@@ -73,7 +73,7 @@ func TestWrittenConfigReadsBackTheSame(t *testing.T) {
 	}
 	for _, text := range texts {
 		want := valid(t, text)
-		if got := valid(t, written(t, want)); !reflect.DeepEqual(got, want) {
+		if got := valid(t, writeMapping(t, want)); !reflect.DeepEqual(got, want) {
 			t.Errorf("read back\n%+v\nwant\n%+v", got, want)
 		}
 	}
@@ -199,7 +199,7 @@ func FuzzRead(f *testing.F) {
 		if len(verdict.Problems) > 0 {
 			t.Fatalf("a node refuses what check passes: %v", verdict.Problems)
 		}
-		if got := valid(t, written(t, want)); !reflect.DeepEqual(got, want) {
+		if got := valid(t, writeMapping(t, want)); !reflect.DeepEqual(got, want) {
 			t.Fatalf("read back\n%+v\nwant\n%+v", got, want)
 		}
 	})

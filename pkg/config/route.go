@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 )
@@ -12,8 +11,8 @@ import (
 // Route leads from a local network to a destination. It has Via, Port or both.
 type Route struct {
 	To netip.Prefix `json:"to"`
-	// Via is a router beyond a port, or an app if it is in the network's subnet. If it is the network's
-	// own gateway, apps are told the route, and the node goes by the other routes.
+	// Via is the next hop: a router on a port's link, or an app if the address is in the network's subnet. If it is the
+	// network's own gateway, apps get the route, and the node forwards their packets by its other routes.
 	Via netip.Addr `json:"via,omitzero"`
 	// Port is a name or label. Of several ports, one is used at a time.
 	Port string `json:"port,omitempty"`
@@ -22,9 +21,9 @@ type Route struct {
 	Probe           RouteProbe `json:"probe,omitzero"`
 }
 
-// RouteProbe is how a route tells which of its ports work.
+// RouteProbe says how to test which of a route's ports work.
 type RouteProbe struct {
-	// Gateway pings the next hop, on ports up to MaxCost.
+	// Gateway pings the next hop, on the ports whose cost is at most MaxCost.
 	Gateway bool  `json:"gateway,omitempty"`
 	MaxCost uint8 `json:"max_cost,omitempty"`
 	// TCP is a host and port to connect to, and ICMP a host to ping.
@@ -32,11 +31,6 @@ type RouteProbe struct {
 	ICMP string `json:"icmp,omitempty"`
 	// Interval is the time between two probes while they pass. Zero stands for a second.
 	Interval time.Duration `json:"interval,omitempty"`
-}
-
-// sortRoutes makes the order in the file of no account.
-func sortRoutes(routes []Route) {
-	slices.SortStableFunc(routes, func(a, b Route) int { return a.To.Compare(b.To) })
 }
 
 func (r *Route) keys(m *mapping) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -82,6 +83,47 @@ func (r *Rule) keys(m *mapping) {
 
 // String returns the rule as it is written in a config.
 func (r Rule) String() string {
-	text, _ := yaml.Marshal(written(oneLine, r.keys))
+	text, _ := yaml.Marshal(writeMapping(oneLine, r.keys))
 	return string(text[:len(text)-1])
+}
+
+// noteUnmatchableRules lists the ACL rules that no connection can match as ignored settings.
+// They are not errors, because earlier releases accepted them.
+func (r *fileReader) noteUnmatchableRules() {
+	networks := indexByID(r.Config.Networks)
+	for _, app := range r.Config.Apps {
+		for index, i := range app.Interfaces {
+			n := networks[i.Network]
+			if n == nil || n.Invalid != "" || i.Invalid != "" {
+				continue
+			}
+			var allIn, allOut bool // True once a rule has matched every connection in that direction.
+			for number, rule := range i.ACL {
+				cause := whyUnmatchable(rule, i.Publish, n)
+				if (allIn || !rule.Covers(In)) && (allOut || !rule.Covers(Out)) && (allIn || allOut) {
+					cause = "earlier rules decide every connection in its direction"
+				}
+				if cause != "" {
+					at := placeOf(KindApp, app.Object).item("interfaces", index).item("acl", number)
+					r.Ignored = appendProblem(r.Ignored, at.problem("it can never match, as %s", cause))
+				}
+				if rule == (Rule{Action: rule.Action, Direction: rule.Direction}) {
+					allIn, allOut = allIn || rule.Covers(In), allOut || rule.Covers(Out)
+				}
+			}
+		}
+	}
+}
+
+// whyUnmatchable returns "" for a rule that some connection may match.
+func whyUnmatchable(rule Rule, published []Publish, n *Network) string {
+	switch remote := rule.Remote.Addr(); {
+	case rule.Protocol == ICMPv6 && remote.Is4():
+		return "icmpv6 does not go with an IPv4 remote"
+	case n.Type == Local && remote.IsGlobalUnicast() && !n.hasIPVersionOf(remote):
+		return fmt.Sprintf("network %q has no subnet of the IP version of remote %s", n.Name, rule.Remote)
+	case rule.Published != 0 && !slices.ContainsFunc(published, func(p Publish) bool { return p.Protocol == rule.Protocol && p.Port == rule.Published }):
+		return fmt.Sprintf("the interface does not publish %s port %d", rule.Protocol, rule.Published)
+	}
+	return ""
 }

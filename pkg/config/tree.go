@@ -9,6 +9,7 @@ import (
 	"io"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -47,7 +48,7 @@ func parseYAML(text []byte) (*yaml.Node, *Problem) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, &Problem{Place: Place{Line: 1}, Cause: `the file is empty; a config with nothing in it is "version: 1"`}
 		case errors.Is(err, io.EOF):
-			return root, (&expansion{}).resolve(root, 1)
+			return root, (&aliasExpander{}).resolve(root, 1)
 		case err != nil:
 			return nil, yamlProblem(text, err)
 		case len(document.Content) == 0 || isNull(document.Content[0]):
@@ -84,15 +85,15 @@ func yamlProblem(text []byte, err error) *Problem {
 	return problem
 }
 
-// expansion replaces aliases by what they stand for, and measures the result.
-type expansion struct {
+// aliasExpander replaces aliases by what they stand for, and measures the result.
+type aliasExpander struct {
 	bounded.Shape
 	text bounded.Size
 	// aliased is true once an alias has been met.
 	aliased bool
 }
 
-func (e *expansion) resolve(node *yaml.Node, depth int) *Problem {
+func (e *aliasExpander) resolve(node *yaml.Node, depth int) *Problem {
 	if depth > bounded.MaxDepth && node.Kind != yaml.ScalarNode {
 		return problemAt(node.Line, bounded.ErrTooDeep)
 	}
@@ -112,7 +113,7 @@ func (e *expansion) resolve(node *yaml.Node, depth int) *Problem {
 	return nil
 }
 
-func (e *expansion) count(node *yaml.Node) error {
+func (e *aliasExpander) count(node *yaml.Node) error {
 	if e.text += bounded.Size(len(node.Value)); e.text > maxText {
 		return fmt.Errorf("the file is past the limit of %s", maxText)
 	}
@@ -139,17 +140,20 @@ func parseJSON(text []byte) (*yaml.Node, *Problem) {
 	}
 	p := &jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
 	p.tokens.UseNumber()
-	root, problem := p.value()
-	if problem != nil {
-		return nil, problem
+	root, err := p.value()
+	switch {
+	case errors.Is(err, io.EOF):
+		err = io.ErrUnexpectedEOF
+	case err != nil:
+	case root.Kind != yaml.MappingNode:
+		err = errors.New("a config begins with an opening brace")
+	default:
+		if _, err = p.next(); errors.Is(err, io.EOF) {
+			return root, nil
+		}
+		err = errors.New("text follows the closing brace")
 	}
-	if root.Kind != yaml.MappingNode {
-		return nil, p.invalid(errors.New("a config begins with an opening brace"))
-	}
-	if _, err := p.next(); !errors.Is(err, io.EOF) {
-		return nil, p.invalid(errors.New("text follows the closing brace"))
-	}
-	return root, nil
+	return nil, problemAt(p.line, fmt.Errorf("not valid JSON: %w", err))
 }
 
 func (p *jsonParser) next() (json.Token, error) {
@@ -160,17 +164,10 @@ func (p *jsonParser) next() (json.Token, error) {
 	return token, err
 }
 
-func (p *jsonParser) invalid(err error) *Problem {
-	if errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
-	}
-	return &Problem{Place: Place{Line: p.line}, Cause: "not valid JSON: " + err.Error()}
-}
-
-func (p *jsonParser) value() (*yaml.Node, *Problem) {
+func (p *jsonParser) value() (*yaml.Node, error) {
 	token, err := p.next()
 	if err != nil {
-		return nil, p.invalid(err)
+		return nil, err
 	}
 	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Line: p.line}
 	switch token {
@@ -186,16 +183,14 @@ func (p *jsonParser) value() (*yaml.Node, *Problem) {
 		return node, nil
 	}
 	for p.tokens.More() {
-		child, problem := p.value()
-		if problem != nil {
-			return nil, problem
+		child, err := p.value()
+		if err != nil {
+			return nil, err
 		}
 		node.Content = append(node.Content, child)
 	}
-	if _, err := p.next(); err != nil {
-		return nil, p.invalid(err)
-	}
-	return node, nil
+	_, err = p.next()
+	return node, err
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
@@ -203,16 +198,16 @@ func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.
 // entry is one key of a mapping.
 type entry struct {
 	key, value *yaml.Node
-	// merged entries come from "<<", and yield to earlier ones of the same key.
+	// merged is true for an entry that comes from "<<". An earlier entry with the same key overrides it.
 	merged bool
 }
 
 func (e entry) name() string { return strings.ToLower(strings.TrimSpace(e.key.Value)) }
 
-// entries lists a mapping's own keys, and then those that it merges in.
+// entries lists a mapping's own keys, and then those that it merges in. Any other node has none.
 func entries(mapping *yaml.Node) []entry {
 	var own, merged []entry
-	for i := 0; i+1 < len(mapping.Content); i += 2 {
+	for i := 0; i+1 < len(mapping.Content) && mapping.Kind == yaml.MappingNode; i += 2 {
 		key, value := mapping.Content[i], mapping.Content[i+1]
 		if key.Tag != "!!merge" {
 			own = append(own, entry{key: key, value: value})
@@ -231,7 +226,15 @@ func entries(mapping *yaml.Node) []entry {
 	return append(own, merged...)
 }
 
-// elements takes a single value for a list of one.
+// findEntry returns the first entry with this name, or the zero entry.
+func findEntry(entries []entry, name string) entry {
+	if i := slices.IndexFunc(entries, func(e entry) bool { return e.name() == name }); i >= 0 {
+		return entries[i]
+	}
+	return entry{}
+}
+
+// elements returns the items of a list. A single value counts as a list of one.
 func elements(node *yaml.Node) []*yaml.Node {
 	switch {
 	case node == nil || isNull(node):
@@ -242,22 +245,16 @@ func elements(node *yaml.Node) []*yaml.Node {
 	return []*yaml.Node{node}
 }
 
-// lineOf follows a path of keys and indexes as far as it leads.
+// lineOf returns the line of a field, which is a path of keys and indexes, or of the longest part of the path that exists.
 func lineOf(node *yaml.Node, field string) int {
 	line := node.Line
 	for step := range strings.SplitSeq(field, ".") {
-		var next *yaml.Node
 		if index, err := strconv.Atoi(step); err == nil && index < len(elements(node)) {
-			next = elements(node)[index]
-			line = next.Line
-		} else if node.Kind == yaml.MappingNode {
-			for _, e := range entries(node) {
-				if next == nil && e.name() == step {
-					next, line = e.value, e.key.Line
-				}
-			}
-		}
-		if node = next; node == nil {
+			node = elements(node)[index]
+			line = node.Line
+		} else if e := findEntry(entries(node), step); e.key != nil {
+			node, line = e.value, e.key.Line
+		} else {
 			break
 		}
 	}

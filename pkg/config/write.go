@@ -10,10 +10,10 @@ import (
 )
 
 // Write prints a valid config as holdfast YAML that [Read] turns into the same config.
-// Settings that have their default are left out.
+// Settings that have their default value are left out.
 func Write(w io.Writer, c Config) error {
 	var text bytes.Buffer
-	networks, devices := shortNames(c.Networks), shortNames(c.Devices)
+	networks, devices := nameResolver(c.Networks), nameResolver(c.Devices)
 	err := cmp.Or(
 		encode(&text, func(m *mapping) {
 			m.add("version", scalar(1))
@@ -29,7 +29,7 @@ func Write(w io.Writer, c Config) error {
 	return err
 }
 
-// encodeEach encodes a list one object at a time, as the library keeps all of a document in memory, at great cost.
+// encodeEach encodes a list one object at a time, because the YAML library needs much memory for a large document.
 func encodeEach[T identified](text *bytes.Buffer, key string, objects []T, keys func(*T, *mapping)) error {
 	withIdentity := func(object *T, m *mapping) {
 		o := (*object).Identity()
@@ -53,12 +53,12 @@ func encodeEach[T identified](text *bytes.Buffer, key string, objects []T, keys 
 func encode(w io.Writer, keys func(*mapping)) error {
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
-	return cmp.Or(encoder.Encode(written(block, keys)), encoder.Close())
+	return cmp.Or(encoder.Encode(writeMapping(block, keys)), encoder.Close())
 }
 
-// shortNames refers to an object by its name where that is unambiguous, and else by its ID.
-func shortNames[T identified](objects []T) resolver {
-	resolve, names := references("", objects), map[string]string{}
+// nameResolver returns a resolver from an object's ID to its name, or to the ID if the name is ambiguous.
+func nameResolver[T identified](objects []T) resolver {
+	resolve, names := idResolver("", objects), map[string]string{}
 	for _, object := range objects {
 		if id, _ := resolve(object.Identity().Name); id == object.Identity().ID {
 			names[id] = object.Identity().Name
@@ -67,8 +67,8 @@ func shortNames[T identified](objects []T) resolver {
 	return func(id string) (string, error) { return cmp.Or(names[id], id), nil }
 }
 
-// written returns the mapping that keys writes.
-func written(style yaml.Style, keys func(*mapping)) *yaml.Node {
+// writeMapping returns the mapping that keys writes.
+func writeMapping(style yaml.Style, keys func(*mapping)) *yaml.Node {
 	m := &mapping{out: &yaml.Node{Kind: yaml.MappingNode, Style: style}}
 	keys(m)
 	return m.out

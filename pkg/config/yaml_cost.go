@@ -7,9 +7,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
-// The YAML library builds its whole tree, at about 170 bytes a value, before anything can be
-// counted. So the values are first estimated from the punctuation. The estimate takes no notice of
-// quotes, and must never be too low.
+// The YAML library builds its whole tree, at about 170 bytes a value, before anything can be counted.
+// So the number of values is first estimated from the punctuation. The estimate ignores quoting,
+// and must never be too low.
 
 // checkYAMLCost returns a problem if parsing a text might make more than [bounded.MaxValues] values.
 func checkYAMLCost(text []byte) *Problem {
@@ -26,7 +26,7 @@ func checkYAMLCost(text []byte) *Problem {
 	return nil
 }
 
-// commentCost is in values. The library keeps each comment, in about as much memory as three of those.
+// commentCost is the cost of a comment, in values: the library keeps each one in about as much memory as three values.
 const commentCost = 3
 
 // yamlCost is the estimate for the lines so far.
@@ -34,7 +34,7 @@ type yamlCost struct {
 	lines, values int
 	// tagPrefixes is the length of all %TAG directives.
 	tagPrefixes int
-	// commentColumn is where the last line's comment began, counted from 1, if it had nothing else.
+	// commentColumn is the column, from 1, at which the previous line's comment began. It is 0 unless the line had only a comment.
 	commentColumn int
 }
 
@@ -42,11 +42,11 @@ func (c *yamlCost) add(line []byte) {
 	c.lines++
 	code, column := bytes.TrimLeft(line, " \t"), 0
 	if bytes.HasPrefix(code, []byte("#")) {
-		// Lines that begin in one column make one comment.
+		// Consecutive comment lines that begin in the same column are one comment.
 		if column = len(line) - len(code) + 1; column != c.commentColumn {
 			c.values += commentCost
 		}
-		// It may be no comment but part of a quoted text, and YAML has line ends beyond ASCII.
+		// The "#" may be inside a quoted text, and YAML has line ends beyond ASCII, so code may follow a quote or such a line end.
 		end := bytes.IndexAny(code, "\"'\u0085\u2028\u2029")
 		if end < 0 {
 			end = len(code)
@@ -64,7 +64,7 @@ func (c *yamlCost) add(line []byte) {
 func valuesIn(line []byte) (values int) {
 	// inPlain is true within an unquoted word, where a colon such as those of a MAC is just a character.
 	inPlain, inAnchor := false, false
-	// counted is how many of the next colon's two values have been counted with the mark that began its entry.
+	// counted is how many of the next colon's two values were already counted at the "{" or "," before it.
 	counted := 0
 	for i, c := range line {
 		endsWord := i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~'
@@ -81,7 +81,7 @@ func valuesIn(line []byte) (values int) {
 		case c == '[', c == '-' && endsWord:
 			values, counted = values+1, 0
 		case c == '&' || c == '!':
-			values++ // What is kept of an anchor or a tag.
+			values++ // An anchor or a tag takes memory too.
 		}
 		inAnchor = c == '&' || c == '*' || inAnchor && isWordPart(c)
 		inPlain = isWordPart(c) && !inAnchor || c == ':' && inPlain
