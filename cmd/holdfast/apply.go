@@ -14,25 +14,26 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// maxCauses keeps a large site's report readable.
+// maxCauses limits the causes that are printed when a node has not converged.
 const maxCauses = 20
 
-type waitFlags struct {
+// submitFlags are the flags of the commands that submit a config.
+type submitFlags struct {
 	timeout, override time.Duration
 	noWait            bool
 }
 
-func (f *waitFlags) add(command *cobra.Command) {
-	command.Flags().DurationVar(&f.timeout, "timeout", time.Minute, "how long to wait for the node to converge")
-	command.Flags().DurationVar(&f.override, "override", 0, "under a controller, put the config in force for this long")
-	command.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the config is stored")
+func (c *cli) withSubmitFlags(command *cobra.Command) *cobra.Command {
+	command.Flags().DurationVar(&c.timeout, "timeout", time.Minute, "how long to wait for the node to converge")
+	command.Flags().DurationVar(&c.override, "override", 0, "under a controller, put the config in force for this long")
+	command.Flags().BoolVar(&c.noWait, "no-wait", false, "return once the config is stored")
+	return c.withJSONFlag(command)
 }
 
 func (c *cli) applyCommand() *cobra.Command {
-	var wait waitFlags
 	var partial, allowEmpty bool
 	var confirmWithin time.Duration
-	command := c.reports(&cobra.Command{
+	command := c.withSubmitFlags(&cobra.Command{
 		Use: "apply FILE", Short: "Make a file the node's whole config", Args: cobra.ExactArgs(1),
 		Long: "Makes FILE the whole config, and waits until the node has converged.\n" +
 			"With the services down, it stores the config for them.",
@@ -47,21 +48,20 @@ func (c *cli) applyCommand() *cobra.Command {
 			if document.Config.Empty() && !allowEmpty {
 				return invalid("%s would remove everything; add --allow-empty if that is meant", inputName(args[0]))
 			}
-			return c.submit(command.Context(), wait, len(document.Problems) > 0,
+			return c.submit(command.Context(), len(document.Problems) > 0,
 				node.Submission{Config: document.Config, Source: "apply " + inputName(args[0]), ConfirmWithin: confirmWithin})
 		},
 	})
-	wait.add(command)
 	command.Flags().BoolVar(&partial, "partial", false, "apply the valid objects of an invalid file, as with a controller's config")
 	command.Flags().BoolVar(&allowEmpty, "allow-empty", false, "allow a config that removes everything")
 	command.Flags().DurationVar(&confirmWithin, "confirm-within", 0, "go back to the last config unless 'holdfast confirm' follows in this time")
 	return command
 }
 
-// submit hands a config to the node and waits. One with invalid objects can never converge.
-func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submission node.Submission) error {
+// submit stores a config for the node and waits. A config with invalid objects never converges, so hasErrors ends the wait sooner.
+func (c *cli) submit(ctx context.Context, hasErrors bool, submission node.Submission) error {
 	start := time.Now()
-	if err := c.override(&submission, wait.override); err != nil {
+	if err := c.checkOverride(&submission); err != nil {
 		return err
 	}
 	serial, err := node.Submit(ctx, c.dirs, submission)
@@ -69,7 +69,7 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 		return err
 	}
 	stopped := node.AnyRunning(c.dirs, store.Services) == ""
-	if wait.noWait {
+	if c.noWait {
 		if c.json {
 			return printJSON(c.readStatus())
 		}
@@ -81,8 +81,7 @@ func (c *cli) submit(ctx context.Context, wait waitFlags, hasErrors bool, submis
 	if stopped {
 		note("the config is stored, but no service is running; waiting for 'holdfast run'")
 	}
-	var trial node.TrialWatch
-	now := c.await(ctx, wait.timeout, func(n status.Node) bool { return n.Converged || hasErrors && node.OnlyErrorsLeft(n) || trial.Lost(n) })
+	now := c.await(ctx, c.timeout, node.Settled(hasErrors))
 	if c.json {
 		err = printJSON(now)
 	}
@@ -115,20 +114,20 @@ func noteWarningsAndTrial(now status.Node) {
 	}
 }
 
-// override lets a config through to a node with a controller only for a time.
-func (c *cli) override(submission *node.Submission, length time.Duration) error {
+// checkOverride turns a submission into an override on a node with a controller, which takes a local config only for a limited time.
+func (c *cli) checkOverride(submission *node.Submission) error {
 	switch url, err := node.Controller(c.dirs); {
 	case err != nil:
 		return err
-	case url == "" && length == 0:
+	case url == "" && c.override == 0:
 	case url == "":
 		return invalid("--override is for a node with a controller; --confirm-within puts a config on trial")
-	case length <= 0:
+	case c.override <= 0:
 		return invalid("the node takes its config from %s; add --override with a time, such as 30m", url)
 	case submission.ConfirmWithin > 0:
 		return invalid("--override and --confirm-within do not go together")
 	default:
-		submission.ConfirmWithin, submission.Override, submission.Source = length, true, "override by "+submission.Source
+		submission.ConfirmWithin, submission.Override, submission.Source = c.override, true, "override by "+submission.Source
 	}
 	return nil
 }

@@ -47,8 +47,7 @@ func (c *cli) backupCommand() *cobra.Command {
 }
 
 func (c *cli) restoreCommand() *cobra.Command {
-	var wait waitFlags
-	command := c.reports(&cobra.Command{
+	return c.withSubmitFlags(&cobra.Command{
 		Use: "restore FILE", Short: "Return to a backup, on the same node or a new one", Args: cobra.ExactArgs(1),
 		Long: "Applies a backup's config as a new generation, and gives each app the address and MAC that it had.\n" +
 			"With the services down, it stores both for them and returns.",
@@ -57,13 +56,11 @@ func (c *cli) restoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			wait.noWait = wait.noWait || node.AnyRunning(c.dirs, store.Services) == ""
-			return c.submit(command.Context(), wait, hasErrors(backup.Config), node.Submission{
+			c.noWait = c.noWait || node.AnyRunning(c.dirs, store.Services) == ""
+			return c.submit(command.Context(), hasErrors(backup.Config), node.Submission{
 				Config: backup.Config, Restored: &backup.Allocations, Identity: backup.Identity,
 				Source: fmt.Sprintf("restore %s (generation %d)", inputName(args[0]), backup.Generation),
 			})
 		},
 	})
-	wait.add(command)
-	return command
 }

@@ -26,7 +26,7 @@ const demoTimeout = time.Minute
 
 func (c *cli) demoCommand() *cobra.Command {
 	var shell, controlled bool
-	command := c.reports(&cobra.Command{
+	command := c.withJSONFlag(&cobra.Command{
 		Use: "demo [FILE]", Short: "Run a real node and a simulated outside, in private namespaces", Args: cobra.MaximumNArgs(1),
 		Long: "With no file, tours holdfast's promises on a built-in site. With one, brings that up and prints its status.\n" +
 			"It touches nothing on this machine, and needs no root where the kernel allows user namespaces.",
@@ -74,12 +74,12 @@ func (c *cli) demo(ctx context.Context, args []string, shell, controlled bool) e
 	}
 	switch c.dirs = l.Dirs; {
 	case document == nil && controlled:
-		err = c.tour(l, func(report func(demo.Result)) bool { return demo.ControllerTour(ctx, l, controller, report) })
+		err = c.runDemoChecks(l, func(report func(demo.Result)) bool { return demo.ControllerTour(ctx, l, controller, report) })
 	case document == nil:
-		err = c.tour(l, func(report func(demo.Result)) bool { return demo.Tour(ctx, l, report) })
+		err = c.runDemoChecks(l, func(report func(demo.Result)) bool { return demo.Tour(ctx, l, report) })
 	case controlled:
 		if err = demo.Push(l, controller, document); err == nil {
-			err = c.showConverged(ctx, func(n status.Node) bool { return n.Converged && n.Source == store.FromController })
+			err = c.showWhen(ctx, demoTimeout, func(n status.Node) bool { return n.Converged && n.Source == store.FromController }, nil)
 		}
 	default:
 		err = c.bringUp(ctx, l, document.Config, inputName(args[0]))
@@ -90,7 +90,7 @@ func (c *cli) demo(ctx context.Context, args []string, shell, controlled bool) e
 	return err
 }
 
-func (c *cli) tour(l *lab.Lab, checks func(report func(demo.Result)) bool) (err error) {
+func (c *cli) runDemoChecks(l *lab.Lab, checks func(report func(demo.Result)) bool) (err error) {
 	var results []demo.Result
 	passed := checks(func(result demo.Result) {
 		if results = append(results, result); !c.json {
@@ -114,15 +114,7 @@ func (c *cli) bringUp(ctx context.Context, l *lab.Lab, site config.Config, name 
 	if _, err := node.Submit(ctx, l.Dirs, node.Submission{Config: site, Source: "demo " + name}); err != nil {
 		return err
 	}
-	return c.showConverged(ctx, node.Converged)
-}
-
-func (c *cli) showConverged(ctx context.Context, done func(status.Node) bool) error {
-	now := c.await(ctx, demoTimeout, done)
-	if err := c.showStatus(now, nil); err != nil || done(now) {
-		return err
-	}
-	return notConverged(now)
+	return c.showWhen(ctx, demoTimeout, node.Converged, nil)
 }
 
 func openShell(l *lab.Lab, program string) error {

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// feedTimeout is for zedrouter to act on the last line. The entries are stored either way.
-	feedTimeout    = time.Minute
-	mostComplaints = 20
+	// feedTimeout is how long to wait for zedrouter to apply the last line. The entries are stored either way.
+	feedTimeout      = time.Minute
+	maxBadLinesShown = 20
 )
 
 func (c *cli) fdbCommand() *cobra.Command {
@@ -62,9 +62,9 @@ func (c *cli) feed(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	complaints := 0
+	badLines := 0
 	result, err := fdb.Sync(ctx, c.dirs, n.ID, os.Stdin, func(bad fdb.LineError) {
-		if complaints++; complaints <= mostComplaints {
+		if badLines++; badLines <= maxBadLinesShown {
 			note("holdfast: %v", bad)
 		}
 	})

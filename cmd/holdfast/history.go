@@ -44,7 +44,7 @@ func (c *cli) confirmCommand() *cobra.Command {
 }
 
 func (c *cli) historyCommand() *cobra.Command {
-	return c.reports(&cobra.Command{
+	return c.withJSONFlag(&cobra.Command{
 		Use: "history", Short: "List the recent configs", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			stored, err := node.Read(c.dirs)
@@ -74,8 +74,7 @@ func (c *cli) historyCommand() *cobra.Command {
 }
 
 func (c *cli) rollbackCommand() *cobra.Command {
-	var wait waitFlags
-	command := c.reports(&cobra.Command{
+	return c.withSubmitFlags(&cobra.Command{
 		Use: "rollback [GENERATION]", Short: "Return to an earlier config", Args: cobra.MaximumNArgs(1),
 		Long: "Applies the config of GENERATION, by default the one before the present, as a new generation.",
 		RunE: func(command *cobra.Command, args []string) error {
@@ -88,11 +87,9 @@ func (c *cli) rollbackCommand() *cobra.Command {
 				return err
 			}
 			earlier := stored.History.At(target, stored.Published)
-			return c.submit(command.Context(), wait, hasErrors(earlier), node.Submission{Config: earlier, Source: fmt.Sprint("rollback to ", target)})
+			return c.submit(command.Context(), hasErrors(earlier), node.Submission{Config: earlier, Source: fmt.Sprint("rollback to ", target)})
 		},
 	})
-	wait.add(command)
-	return command
 }
 
 func hasErrors(c config.Config) bool { return len(config.Accept(c, config.Config{}).Problems) > 0 }

@@ -6,9 +6,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/command/starlingx"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/plaintext"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -16,7 +21,7 @@ import (
 // readInput hands a file, or stdin for "-", to read.
 func readInput[T any](path string, read func(name string, source io.Reader) (T, error)) (result T, err error) {
 	// Ctrl-C also ends the program that writes to a pipe, and half a config may well be valid.
-	dieOfSignals()
+	stopCatchingSignals()
 	defer catchSignals()
 	defer bounded.LimitHeap()()
 	if path == "-" {
@@ -62,7 +67,7 @@ func readWith(read func(string, io.Reader) (*config.Document, error), path strin
 // maxBackupSize is above that of the largest config as JSON, with its allocations.
 const maxBackupSize = 128 * bounded.MiB
 
-// readBackup holds a backup to the limits of a config file.
+// readBackup reads a backup, and applies the limits of a config file to it.
 func readBackup(name string, source io.Reader) (node.Backup, error) {
 	data, err := bounded.ReadAll(source, maxBackupSize)
 	if err == nil {
@@ -76,4 +81,72 @@ func readBackup(name string, source io.Reader) (node.Backup, error) {
 		return backup, invalid("%s: %w", name, err)
 	}
 	return backup, config.CheckLimits(name, backup.Config)
+}
+
+type checkResult struct {
+	Valid   bool             `json:"valid"`
+	Errors  []config.Problem `json:"errors"`
+	Ignored []config.Problem `json:"ignored"`
+}
+
+func (c *cli) checkCommand() *cobra.Command {
+	return c.withJSONFlag(&cobra.Command{
+		Use: "check FILE", Short: "Validate a config, without a node or root", Args: cobra.ExactArgs(1),
+		Long: "Lists every error with its line, and every setting that holdfast would ignore.",
+		RunE: func(_ *cobra.Command, args []string) error {
+			name := inputName(args[0])
+			document, err := readInput(args[0], config.Read)
+			if unreadable, ok := errors.AsType[*config.Error](err); ok {
+				document = &config.Document{Problems: unreadable.Problems}
+			} else if err != nil {
+				return err
+			}
+			valid := len(document.Problems) == 0
+			if c.json {
+				result := checkResult{valid, append([]config.Problem{}, document.Problems...), append([]config.Problem{}, document.Ignored...)}
+				if err := printJSON(result); err != nil || valid {
+					return err
+				}
+				return exitError{status: exitInvalid}
+			}
+			for _, ignored := range document.Ignored {
+				ignored.Cause = "ignored: " + ignored.Cause
+				say("%s", ignored.In(name))
+			}
+			if !valid {
+				return &config.Error{File: name, Problems: document.Problems}
+			}
+			objects := document.Config
+			counts := []string{count(len(objects.Ports), "port"), count(len(objects.Networks), "network"), count(len(objects.Apps), "app")}
+			if len(objects.Devices) > 0 {
+				counts = append(counts, count(len(objects.Devices), "device"))
+			}
+			say("%s is valid: %s", name, strings.Join(counts, ", "))
+			return nil
+		},
+	})
+}
+
+func (c *cli) convertCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "convert FILE", Short: "Print any readable config as holdfast YAML", Args: cobra.ExactArgs(1),
+		Long: "Also reads StarlingX device records, which give a devices section to merge into a config.",
+		RunE: func(_ *cobra.Command, args []string) error {
+			document, err := readWith(readConfigOrRecords, args[0], false)
+			if err != nil {
+				return err
+			}
+			return config.Write(os.Stdout, document.Config)
+		},
+	}
+}
+
+// readConfigOrRecords also reads StarlingX records. Only convert uses it, as records applied as a config would remove all but devices.
+func readConfigOrRecords(name string, source io.Reader) (*config.Document, error) {
+	data, _ := io.ReadAll(io.LimitReader(source, plaintext.MaxFileSize+1))
+	if text, isText := plaintext.Decode(data); isText && len(data) <= plaintext.MaxFileSize && starlingx.IsRecords(text) {
+		devices, err := starlingx.Convert(name, text)
+		return &config.Document{Config: devices}, err
+	}
+	return config.Read(name, io.MultiReader(bytes.NewReader(data), source))
 }

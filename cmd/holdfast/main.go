@@ -30,7 +30,7 @@ const (
 	exitInvalid = 2
 )
 
-// exitError ends the program with a status. Without a cause, all has been said already.
+// exitError ends the program with an exit status. Its cause is nil if there is nothing more to print.
 type exitError struct {
 	status int
 	cause  error
@@ -43,39 +43,41 @@ func invalid(format string, args ...any) error {
 	return exitError{exitInvalid, fmt.Errorf(format, args...)}
 }
 
-var usualDirs = store.Dirs{Persist: "/persist/holdfast", Runtime: "/run/holdfast"}
+var defaultDirs = store.Dirs{Persist: "/persist/holdfast", Runtime: "/run/holdfast"}
 
-// signals takes the first one, which ends the command's context.
+// signals receives the first SIGINT or SIGTERM, which cancels the command's context. A second one kills the process.
 var signals = make(chan os.Signal, 1)
 
-func catchSignals() { signal.Notify(signals, os.Interrupt, syscall.SIGTERM) }
-func dieOfSignals() { signal.Stop(signals) }
+func catchSignals()        { signal.Notify(signals, os.Interrupt, syscall.SIGTERM) }
+func stopCatchingSignals() { signal.Stop(signals) }
 
 func main() {
 	if cni.Called() {
-		os.Exit(cni.Main(usualDirs))
+		os.Exit(cni.Main(defaultDirs))
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	catchSignals()
 	go func() {
 		<-signals
-		dieOfSignals()
+		stopCatchingSignals()
 		cancel()
 	}()
 	c := &cli{}
 	command, err := c.root().ExecuteContextC(ctx)
-	os.Exit(c.explain(command, err))
+	os.Exit(c.exitStatus(command, err))
 }
 
 // cli is what all commands share.
 type cli struct {
 	dirs store.Dirs
 	json bool
-	// started is false while errors are about the command line.
+	submitFlags
+	// started is false until the command line has been accepted. Until then an error is one of usage.
 	started bool
 }
 
-func (c *cli) explain(command *cobra.Command, err error) int {
+// exitStatus prints a command's error, if it has not been printed yet, and returns the exit status for it.
+func (c *cli) exitStatus(command *cobra.Command, err error) int {
 	exit, hasStatus := errors.AsType[exitError](err)
 	_, isConfig := errors.AsType[*config.Error](err)
 	switch {
@@ -106,21 +108,21 @@ func (c *cli) root() *cobra.Command {
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return c.begin(command) },
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.dirs.Persist, "persist", usualDirs.Persist, "`directory` that survives a reboot")
-	flags.StringVar(&c.dirs.Runtime, "runtime", usualDirs.Runtime, "`directory` that is empty after a reboot")
+	flags.StringVar(&c.dirs.Persist, "persist", defaultDirs.Persist, "`directory` that survives a reboot")
+	flags.StringVar(&c.dirs.Runtime, "runtime", defaultDirs.Runtime, "`directory` that is empty after a reboot")
 	fromEnvironment(flags)
 	root.AddCommand(c.demoCommand(), c.checkCommand(), c.convertCommand(), c.doctorCommand(), c.versionCommand())
-	root.AddCommand(c.onNode(
+	root.AddCommand(c.needingStores(
 		c.runCommand(), c.serviceCommand(), c.fdbCommand(), c.planCommand(), c.applyCommand(), c.confirmCommand(),
 		c.historyCommand(), c.rollbackCommand(), c.statusCommand(), c.traceCommand(), c.execCommand(), c.pubsubCommand(),
 		c.backupCommand(), c.restoreCommand(), c.teardownCommand())...)
 	return root
 }
 
-// onNode makes commands refuse a user who may not read the stores, with one message for all of them.
-func (c *cli) onNode(commands ...*cobra.Command) []*cobra.Command {
+// needingStores makes commands fail early, all with the same message, if the user may not read the stores.
+func (c *cli) needingStores(commands ...*cobra.Command) []*cobra.Command {
 	for _, command := range commands {
-		c.onNode(command.Commands()...)
+		c.needingStores(command.Commands()...)
 		command.PreRunE = func(*cobra.Command, []string) error {
 			if errors.Is(pubsub.NewSubscriber(c.dirs.Status(store.Zedagent)).Update().Failure, fs.ErrPermission) {
 				return fmt.Errorf("this user may not read %s; run the command as root", c.dirs.Persist)
@@ -164,8 +166,8 @@ func (c *cli) begin(command *cobra.Command) (err error) {
 	return err
 }
 
-// reports gives a command the flag --json.
-func (c *cli) reports(command *cobra.Command) *cobra.Command {
+// withJSONFlag gives a command the flag --json.
+func (c *cli) withJSONFlag(command *cobra.Command) *cobra.Command {
 	command.Flags().BoolVar(&c.json, "json", false, "print JSON")
 	return command
 }
@@ -182,7 +184,7 @@ type versionReport struct {
 }
 
 func (c *cli) versionCommand() *cobra.Command {
-	return c.reports(&cobra.Command{
+	return c.withJSONFlag(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if c.json {

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// printable keeps text from acting on a terminal.
+// printable escapes the characters that could control a terminal.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range strings.ToValidUTF8(text, "\ufffd") {
@@ -100,10 +100,16 @@ func cell[T comparable](value T) string {
 	return fmt.Sprint(value)
 }
 
-func listCell[T fmt.Stringer](values []T) string {
-	texts := make([]string, len(values))
-	for i, value := range values {
-		texts[i] = value.String()
+// addressCell shows a list of addresses or prefixes, leaving out any that is not set.
+func addressCell[T interface {
+	IsValid() bool
+	fmt.Stringer
+}](values ...T) string {
+	var texts []string
+	for _, value := range values {
+		if value.IsValid() {
+			texts = append(texts, value.String())
+		}
 	}
 	return cell(strings.Join(texts, ","))
 }

@@ -77,13 +77,13 @@ func (c *cli) pubsubCommand() *cobra.Command {
 		Use: "pubsub", Short: "Show what the services tell each other", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return invalid("pubsub needs list, get or watch") },
 	}
-	command.AddCommand(c.reports(&cobra.Command{
+	command.AddCommand(c.withJSONFlag(&cobra.Command{
 		Use: "list", Short: "List the topics", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return c.listTopics() },
-	}), c.reports(&cobra.Command{
+	}), c.withJSONFlag(&cobra.Command{
 		Use: "get TOPIC [KEY]", Short: "Print a topic, or one of its values, as JSON", Args: cobra.RangeArgs(1, 2),
 		RunE: func(_ *cobra.Command, args []string) error { return c.getTopic(args[0], args[1:]) },
-	}), c.reports(&cobra.Command{
+	}), c.withJSONFlag(&cobra.Command{
 		Use: "watch TOPIC", Short: "Print a topic's values and then each change, as JSON lines", Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error { return c.watchTopic(command.Context(), args[0]) },
 	}))

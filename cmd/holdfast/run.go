@@ -27,7 +27,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent"
 )
 
-// shortestWatchdog is a few heartbeats.
+// shortestWatchdog allows for a few heartbeats.
 const shortestWatchdog = 3 * time.Second
 
 type runFlags struct {
@@ -58,7 +58,7 @@ func (f *runFlags) add(flags *pflag.FlagSet) {
 	fromEnvironment(flags)
 }
 
-// forServices spells out every flag, so that none is taken from the environment anew.
+// forServices returns every flag with its value, so that a service does not read any from the environment again.
 func (f *runFlags) forServices() (args []string) {
 	var theirs runFlags
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -115,7 +115,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 		return invalid("--watchdog needs at least %v", shortestWatchdog)
 	}
 	if files := identity.Files(f.controller); files != (identity.Files{}) && slices.Contains(services, store.Zedagent) {
-		// Here and below, an error that may pass is left to the services, which try again.
+		// Here and below, a transient error is left to the services, which try again.
 		if _, err := files.Load(); err != nil && !disk.Transient(err) {
 			return invalid("%w", err)
 		}
@@ -186,11 +186,11 @@ func (c *cli) serviceCommand() *cobra.Command {
 				return err
 			}
 			oplog.SendTo(log.WithField("service", args[0]))
-			var memory trimmer
+			var memory memoryTrimmer
 			tellSupervisor := supervise.Notifier(command.Context())
 			ctx := service.WithHeartbeat(command.Context(), func(ready bool) {
 				tellSupervisor(ready)
-				memory.look()
+				memory.tick()
 			})
 			if err := c.entryPoints(f, log)[args[0]].run(ctx); err != nil {
 				log.WithField("service", args[0]).Error(err)

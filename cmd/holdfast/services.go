@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"runtime/debug"
+	"runtime/metrics"
 
 	"github.com/sirupsen/logrus"
 
@@ -37,4 +39,19 @@ func (c *cli) entryPoints(f runFlags, log *logrus.Logger) map[string]entryPoint 
 		store.Zedrouter: withOptions(zedrouter.Run, zedrouter.Teardown, zedrouter.Options{Persist: persist, Runtime: runtime, DropFlowsOnStart: f.dropFlows, Log: log}),
 		store.Devicemgr: withOptions(devicemgr.Run, devicemgr.Teardown, devicemgr.Options{Persist: persist, Runtime: runtime, Sysfs: f.sysfs, Log: log}),
 	}
+}
+
+// memoryTrimmer returns free memory to the system once a service is idle. The Go runtime would take minutes to do so.
+type memoryTrimmer struct{ lastTick, lastTrim uint64 }
+
+// tick must be called about once a second.
+func (t *memoryTrimmer) tick() {
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	metrics.Read(samples)
+	allocated, worthwhile := samples[0].Value.Uint64(), max(samples[1].Value.Uint64()/2, 1<<20)
+	if allocated-t.lastTick < worthwhile/2 && allocated-t.lastTrim > worthwhile {
+		debug.FreeOSMemory()
+		t.lastTrim = allocated
+	}
+	t.lastTick = allocated
 }

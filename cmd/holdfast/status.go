@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,7 +22,7 @@ func (c *cli) readStatus() status.Node {
 func (c *cli) statusCommand() *cobra.Command {
 	var watch bool
 	var wait time.Duration
-	command := c.reports(&cobra.Command{
+	command := c.withJSONFlag(&cobra.Command{
 		Use: "status [NAME]", Short: "Show the services, ports, networks, apps and devices", Args: cobra.MaximumNArgs(1),
 		Long:              "With a name, ID or KIND/NAME, shows what is wanted of that object, what is observed, and what it waits for.",
 		ValidArgsFunction: c.completeNames(),
@@ -37,11 +36,7 @@ func (c *cli) statusCommand() *cobra.Command {
 			case !waits:
 				return c.showStatus(c.readStatus(), args)
 			}
-			now := c.await(command.Context(), wait, node.Converged)
-			if err := c.showStatus(now, args); err != nil || now.Converged {
-				return err
-			}
-			return notConverged(now)
+			return c.showWhen(command.Context(), wait, node.Converged, args)
 		},
 	})
 	command.Flags().BoolVar(&watch, "watch", false, "show the status again whenever it changes")
@@ -58,6 +53,15 @@ func (c *cli) showStatus(now status.Node, args []string) error {
 	}
 	printStatus(now)
 	return nil
+}
+
+// showWhen shows the status once done is true of it. After the timeout it shows the status and fails.
+func (c *cli) showWhen(ctx context.Context, timeout time.Duration, done func(status.Node) bool, args []string) error {
+	now := c.await(ctx, timeout, done)
+	if err := c.showStatus(now, args); err != nil || done(now) {
+		return err
+	}
+	return notConverged(now)
 }
 
 func (c *cli) watchStatus(ctx context.Context, args []string) (err error) {
@@ -85,14 +89,6 @@ func stateCell(state status.State, stale bool) string {
 		return string(state) + " (stale)"
 	}
 	return string(state)
-}
-
-// validCell shows those of an IPv4 and an IPv6 value that are set.
-func validCell[T interface {
-	IsValid() bool
-	fmt.Stringer
-}](values ...T) string {
-	return listCell(slices.DeleteFunc(values, func(value T) bool { return !value.IsValid() }))
 }
 
 func printController(n status.Node) {
@@ -124,59 +120,47 @@ func printStatus(n status.Node) {
 	for _, warning := range n.Warnings {
 		say("warning: %s", warning)
 	}
-	var services, ports, networks, apps, devices [][]string
-	for _, s := range n.Services {
-		state := map[bool]string{true: "running", false: "stopped"}[s.Running]
-		if s.Running && s.Stale {
-			state += " (stale)"
+	printSection([]string{"SERVICE", "STATE", "PID", "GENERATION", "REPAIRS"}, n.Services, func(s status.Service) [][]string {
+		state := map[bool]string{true: stateCell("running", s.Stale), false: "stopped"}[s.Running]
+		return [][]string{{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)}}
+	})
+	printSection([]string{"PORT", "STATE", "INTERFACE", "ADDRESSES", "GATEWAY", ""}, n.Ports, func(p status.Port) [][]string {
+		gateways := addressCell(p.Gateway, p.Gateway6)
+		return [][]string{{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), addressCell(p.Addresses...), gateways, p.Reason}}
+	})
+	printSection([]string{"NETWORK", "STATE", "BRIDGE", "SUBNET", "PORT", ""}, n.Networks, func(w status.Network) [][]string {
+		if w.Reason == "" && w.Overlay != nil && w.Overlay.Held != 0 {
+			w.Reason = fmt.Sprintf("%d entries held, as the last feed is not complete", w.Overlay.Held)
 		}
-		services = append(services, []string{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)})
+		return [][]string{{w.Name, stateCell(w.State, w.Stale), cell(w.Bridge), addressCell(w.Subnet, w.Subnet6), cell(w.Port), w.Reason}}
+	})
+	printSection([]string{"APP", "STATE", "NETWORK", "IP", "MAC", "LINK", ""}, n.Apps, appRows)
+	printSection([]string{"DEVICE", "STATE", "PCI", "CARD", "DRIVER", "VFS", "VF DRIVER", ""}, n.Devices, func(d status.Device) [][]string {
+		card, vfs := cell(cmp.Or(d.Model, d.Card)), fmt.Sprintf("%d/%d", d.NumVFs, d.TotalVFs)
+		return [][]string{{d.Name, stateCell(d.State, d.Stale), d.PCI, card, cell(d.Driver), vfs, cell(d.VFDriver), d.Reason}}
+	})
+}
+
+// printSection prints an empty line and a table of the objects, if there are any.
+func printSection[T any](header []string, objects []T, rowsOf func(T) [][]string) {
+	var rows [][]string
+	for _, object := range objects {
+		rows = append(rows, rowsOf(object)...)
 	}
-	for _, p := range n.Ports {
-		ports = append(ports, []string{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), listCell(p.Addresses), validCell(p.Gateway, p.Gateway6), p.Reason})
-	}
-	for _, w := range n.Networks {
-		networks = append(networks, []string{w.Name, stateCell(w.State, w.Stale), cell(w.Bridge), validCell(w.Subnet, w.Subnet6), cell(w.Port), cmp.Or(w.Reason, heldNote(w))})
-	}
-	for _, a := range n.Apps {
-		apps = append(apps, appRows(a)...)
-	}
-	for _, d := range n.Devices {
-		vfs := fmt.Sprintf("%d/%d", d.NumVFs, d.TotalVFs)
-		devices = append(devices, []string{d.Name, stateCell(d.State, d.Stale), d.PCI, cell(cmp.Or(d.Model, d.Card)), cell(d.Driver), vfs, cell(d.VFDriver), d.Reason})
-	}
-	for _, table := range []struct {
-		header []string
-		rows   [][]string
-	}{
-		{[]string{"SERVICE", "STATE", "PID", "GENERATION", "REPAIRS"}, services},
-		{[]string{"PORT", "STATE", "INTERFACE", "ADDRESSES", "GATEWAY", ""}, ports},
-		{[]string{"NETWORK", "STATE", "BRIDGE", "SUBNET", "PORT", ""}, networks},
-		{[]string{"APP", "STATE", "NETWORK", "IP", "MAC", "LINK", ""}, apps},
-		{[]string{"DEVICE", "STATE", "PCI", "CARD", "DRIVER", "VFS", "VF DRIVER", ""}, devices},
-	} {
-		if len(table.rows) > 0 {
-			fmt.Println()
-			printTable(table.header, table.rows)
-		}
+	if len(rows) > 0 {
+		fmt.Println()
+		printTable(header, rows)
 	}
 }
 
-// appRows has a row for each interface. The first is also the app's.
+// appRows returns a row for each interface. The first row also has the app's name and state.
 func appRows(a status.App) [][]string {
 	rows := [][]string{{a.Name, stateCell(a.State, a.Stale), "-", "-", "-", "-", a.Reason}}
 	for index, i := range a.Interfaces {
 		if index > 0 {
 			rows = append(rows, []string{"", stateCell(i.State, a.Stale), "", "", "", "", i.Reason})
 		}
-		copy(rows[index][2:], []string{cell(i.Network), validCell(i.IP, i.IP6), cell(i.MAC), cell(i.HostInterface)})
+		copy(rows[index][2:], []string{cell(i.Network), addressCell(i.IP, i.IP6), cell(i.MAC), cell(i.HostInterface)})
 	}
 	return rows
-}
-
-func heldNote(n status.Network) string {
-	if n.Overlay == nil || n.Overlay.Held == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%d entries held, as the last feed is not complete", n.Overlay.Held)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -58,7 +59,7 @@ func withID[T interface{ Identity() config.Object }](objects []T, id string) []T
 	return slices.DeleteFunc(objects, func(o T) bool { return o.Identity().ID != id })
 }
 
-func report[W, O any](c *cli, found named, only config.Config, wanted []W, observed O) error {
+func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W, observed O) error {
 	if c.json {
 		r := objectReport[W, O]{Kind: found.kind, Observed: observed}
 		if len(wanted) > 0 {
@@ -74,12 +75,9 @@ func report[W, O any](c *cli, found named, only config.Config, wanted []W, obser
 	for depth, step := range chain {
 		say("%s- %s", strings.Repeat("  ", depth+1), step)
 	}
-	left, err := wantedLines(only)
-	if err != nil {
-		return err
-	}
-	right, err := observedLines(observed)
-	if err != nil {
+	left, wantedErr := wantedLines(only)
+	right, observedErr := observedLines(observed)
+	if err := cmp.Or(wantedErr, observedErr); err != nil {
 		return err
 	}
 	if widest(left)+len("  ")+widest(right) > outputWidth() {
@@ -122,12 +120,9 @@ func wantedLines(only config.Config) ([]string, error) {
 
 // observedLines is an object's status as YAML, with the keys and order of its JSON.
 func observedLines[O any](observed O) ([]string, error) {
-	data, err := json.Marshal(observed)
-	if err != nil {
-		return nil, err
-	}
 	var document yaml.Node
-	if err := yaml.Unmarshal(data, &document); err != nil {
+	data, err := json.Marshal(observed)
+	if err := cmp.Or(err, yaml.Unmarshal(data, &document)); err != nil {
 		return nil, err
 	}
 	tidy(&document)

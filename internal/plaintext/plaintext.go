@@ -1,4 +1,4 @@
-// Package plaintext undoes the ways in which editors save a file.
+// Package plaintext normalises the encoding and line ends of a text file.
 package plaintext
 
 import (

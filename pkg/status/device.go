@@ -8,20 +8,20 @@ type Device struct {
 	Object
 	Inventory
 	ExtraInfo *ExtraInfo `json:"extra_info,omitempty"`
-	// AsFound is what the card returns to when it leaves the config.
+	// AsFound is the card's original state, which is restored when the device is removed from the config.
 	AsFound AsFound `json:"as_found,omitzero"`
 	// Differences names each way in which the card is not as its config asks.
 	Differences []string `json:"differences,omitempty"`
 }
 
-// ExtraInfo is what the config expects of a device. What it does not name is absent.
+// ExtraInfo is what the config expects of a device. A setting that the config leaves out is absent.
 type ExtraInfo struct {
 	Driver   string  `json:"expected_driver,omitempty"`
 	NumVFs   *uint16 `json:"expected_numvfs,omitempty"`
 	VFDriver string  `json:"expected_vf_driver,omitempty"`
 }
 
-// AsFound is how a card was before it was changed. What has not been changed is absent.
+// AsFound is a card's state before holdfast changed it. A setting that was never changed is absent.
 type AsFound struct {
 	// Driver may be [config.NoDriver].
 	Driver string            `json:"driver,omitempty"`
@@ -52,7 +52,7 @@ type Function struct {
 	// Driver is empty if it is bound to none.
 	Driver     string `json:"driver"`
 	IOMMUGroup string `json:"iommu_group,omitempty"`
-	// Interface is its network interface. In an inventory, one that an app holds has none.
+	// Interface is its network interface. In an inventory it is empty for a VF that an app holds.
 	Interface string `json:"interface,omitempty"`
 }
 

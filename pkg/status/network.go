@@ -10,13 +10,13 @@ import (
 type Network struct {
 	Object
 	Backend config.Backend `json:"backend,omitempty"`
-	// Number is the node's own for the network, from 1 on. The names of its links end in it.
+	// Number is allocated by the node, from 1 on. The names of the network's links end in it.
 	Number int `json:"number,omitempty"`
 	// GatewayMAC is set for a local network.
 	GatewayMAC config.MAC `json:"gateway_mac,omitzero"`
 	// LocalVLAN is the number by which OVS's flows and ports know the network.
 	LocalVLAN int `json:"local_vlan,omitempty"`
-	// Bridge has a local network's gateway, and otherwise the apps.
+	// Bridge is the link with a local network's gateway address. On other networks it is the bridge of the apps.
 	Bridge   string       `json:"bridge,omitempty"`
 	Subnet   netip.Prefix `json:"subnet,omitzero"`
 	Gateway  netip.Addr   `json:"gateway,omitzero"`
@@ -34,26 +34,26 @@ type Network struct {
 	Overlay *Overlay `json:"overlay,omitempty"`
 }
 
-// Overlay is what a network of that type has beyond the node.
+// Overlay is the status of an overlay network's tunnels.
 type Overlay struct {
 	VNI uint32 `json:"vni"`
 	// Local is the node's end of the tunnels.
 	Local netip.Addr `json:"local,omitzero"`
-	// Peers has those of the config and of feeds, and MACs counts those that feeds have placed there.
+	// Peers has the peers from the config and from feeds. MACs counts the remote MACs from feeds.
 	Peers []netip.Addr `json:"peers"`
 	MACs  int          `json:"macs"`
 	// Held counts the peers and MACs that are kept only because the last feed is not complete.
 	Held int `json:"held"`
 }
 
-// Route is where a network's packets for a destination go now. With neither Port nor App, nowhere.
+// Route is where a network's packets for a destination go now. Without Port and App, it has no next hop.
 type Route struct {
 	To  netip.Prefix `json:"to"`
 	Via netip.Addr   `json:"via,omitzero"`
 	// Port and App are names.
 	Port string `json:"port,omitempty"`
 	App  string `json:"app,omitempty"`
-	// FailedOver is true if the route has left a port that failed, and stays although that is preferred.
+	// FailedOver is true if the route has moved off a port that failed, and has not returned although that port is preferred.
 	FailedOver bool `json:"failed_over,omitempty"`
 	// Withheld is true of a default route that apps are not told, because no port has a gateway.
 	// Instead has the destinations that they are told in its place.

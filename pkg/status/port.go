@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"net/netip"
+	"time"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -26,7 +27,7 @@ type Port struct {
 	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
 	DNS      []netip.Addr `json:"dns,omitempty"`
 	NTP      []string     `json:"ntp,omitempty"`
-	// Vital lists the resolvers and servers that the probe has last needed. No network may hide them.
+	// Vital lists the resolvers and servers that the probe last needed. No network's route may make them unreachable.
 	Vital []netip.Addr `json:"vital,omitempty"`
 	// Table is the route table for what the node sends from the port's addresses.
 	Table    int          `json:"table,omitempty"`
@@ -75,9 +76,9 @@ type Bond struct {
 
 // SwitchPort is a port's part in a switch network.
 type SwitchPort struct {
-	// NetworkID is the network's, or one that stands for all networks on OVS that share the port.
+	// NetworkID is the network's ID, or one ID that stands for all networks on OVS that share the port.
 	NetworkID string `json:"network_id"`
-	// Bridge joins the network's ports. Interface is this one's member of it: itself, or a VLAN on it.
+	// Bridge joins the network's ports. Interface is the bridge's member for this port: the port itself, or a VLAN on it.
 	Bridge    string `json:"bridge"`
 	Interface string `json:"interface"`
 	// State is that of spanning tree: disabled, listening, learning, forwarding or blocking.
@@ -89,20 +90,20 @@ type SwitchPort struct {
 	Problem *Condition `json:"problem,omitempty"`
 }
 
-// ProbeState says how a config of the ports has fared.
+// ProbeState is the state of the trial of a config of the ports.
 type ProbeState string
 
 // The states.
 const (
-	// ProbeTrial is trying the new config.
+	// ProbeTrial means that the new config is being tried.
 	ProbeTrial ProbeState = "trial"
-	// ProbePassed has reached the URL with it.
+	// ProbePassed means that the new config has reached the URL.
 	ProbePassed ProbeState = "passed"
-	// ProbeChecking is trying the earlier config, as the new one has failed.
+	// ProbeChecking means that the new config has failed, and the earlier one is being tried.
 	ProbeChecking ProbeState = "checking"
-	// ProbeFallback has reached the URL with the earlier config, and runs on that.
+	// ProbeFallback means that the earlier config has reached the URL, and stays in use.
 	ProbeFallback ProbeState = "fallback"
-	// ProbeFailed has reached it with neither, and runs on the new one.
+	// ProbeFailed means that neither config has reached the URL, and the new one stays in use.
 	ProbeFailed ProbeState = "failed"
 )
 
@@ -122,7 +123,7 @@ const (
 // Probe is the trial of a config of the ports.
 type Probe struct {
 	State ProbeState `json:"state"`
-	// Generation brought the new config, and Fallback the earlier one, if there is one.
+	// Generation is that of the new config, and Fallback that of the earlier one, if there is one.
 	Generation uint64 `json:"generation"`
 	Fallback   uint64 `json:"fallback,omitempty"`
 	// LastResort is true if DHCP on every Ethernet interface takes the place of the earlier config.
@@ -130,4 +131,54 @@ type Probe struct {
 	// Stage and Reason say how the new config last failed.
 	Stage  Stage  `json:"stage,omitempty"`
 	Reason string `json:"reason,omitempty"`
+}
+
+// HealthState says whether a port leads to the outside.
+type HealthState string
+
+// The states of a port's health.
+const (
+	// HealthUnknown means that no test has given a result yet.
+	HealthUnknown HealthState = "unknown"
+	// Healthy means that all tests on the port pass.
+	Healthy HealthState = "healthy"
+	// Degraded means that the port carries traffic, but none of its resolvers answers.
+	Degraded HealthState = "degraded"
+	// Unhealthy means that the port has no carrier or address, or that its gateway or its test fails.
+	Unhealthy HealthState = "unhealthy"
+)
+
+// Health is the result of watching a port's gateway, and of testing what lies beyond it.
+type Health struct {
+	State HealthState `json:"state"`
+	// Stage and Reason say what fails.
+	Stage  Stage  `json:"stage,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Since is when the port came into this state.
+	Since time.Time `json:"since"`
+	// IPVersion is 4 or 6 if only the gateway of that version fails.
+	IPVersion int `json:"ip_version,omitempty"`
+	// Avoided is true while default routes and tunnels prefer other ports. A port that fails its test
+	// is avoided only once another has passed, as the fault may be the server's.
+	Avoided bool `json:"avoided,omitempty"`
+	// Recovering is true while the port's checks pass again, and its hold-down has not ended.
+	Recovering bool `json:"recovering,omitempty"`
+	// Backup is true while the node's default route uses this port because a preferred one fails.
+	Backup bool `json:"backup,omitempty"`
+}
+
+// Penalty ranks ports for traffic of an address's IP version, and the lowest is used. It is 0 for a port that
+// is not avoided, 1 for one that is coming back, 2 if its test fails, 3 for a silent gateway, and 4 for a dead link.
+func (h Health) Penalty(destination netip.Addr) int {
+	switch {
+	case !h.Avoided, h.IPVersion == 4 && destination.Is6(), h.IPVersion == 6 && !destination.Is6():
+		return 0
+	case h.Recovering || h.State == HealthUnknown:
+		return 1
+	case h.Stage == StageLink || h.Stage == StageAddress:
+		return 4
+	case h.Stage == StageGateway:
+		return 3
+	}
+	return 2
 }

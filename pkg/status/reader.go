@@ -3,11 +3,14 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -70,7 +73,7 @@ func (r *Reader) update() {
 			r.services[name] = v
 		}
 	}
-	// Against the flow of a config, so that nothing is seen ahead of its cause.
+	// Read downstream stores first, so that no status is newer than the config that is read with it.
 	for _, name := range slices.Backward(store.Services) {
 		r.services[name].status.Update()
 	}
@@ -112,7 +115,7 @@ func (r *Reader) Read() Node {
 	return n
 }
 
-// withClaims gives apps their virtual functions, of which devicemgr speaks.
+// withClaims adds to the apps their virtual functions, which devicemgr reports.
 func (r *Reader) withClaims(apps map[string]App) map[string]App {
 	v := r.services[store.Devicemgr]
 	if len(v.claims.Items()) == 0 || v.status.State().Stale {
@@ -135,7 +138,7 @@ func (r *Reader) withClaims(apps map[string]App) map[string]App {
 	return apps
 }
 
-// behindCodes has the upstreams for which being behind has a code of its own.
+// behindCodes has the codes for a service that is behind a certain upstream store. Any other gives "service-behind".
 var behindCodes = map[string]Code{store.Feeds: CodeFeedsBehind}
 
 // describeService adds a service to the status, and reports whether its own status is current.
@@ -183,14 +186,7 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	return current
 }
 
-func (n *Node) addServiceWarnings(health store.Health) {
-	codes := append(slices.Clip(health.WarningCodes), make([]string, len(health.Warnings))...) // An earlier release has none.
-	for i, warning := range health.Warnings {
-		n.addWarning(Code(codes[i]), warning)
-	}
-}
-
-// sequenceOf numbers the last commit of a service's status, or else of the feeds.
+// sequenceOf returns the sequence number of the last commit of a service's status, or else of the feeds.
 func (r *Reader) sequenceOf(upstream string) uint64 {
 	if service := r.services[upstream]; service != nil {
 		return service.status.State().Sequence
@@ -220,4 +216,63 @@ func collect[T any, P reported[T]](n *Node, kind string, into []T, items map[str
 		}
 	}
 	return append(into, found...)
+}
+
+// addStoreWarnings names each file of a store that is damaged or cannot be read.
+func (n *Node) addStoreWarnings(state pubsub.State) {
+	for _, damage := range state.Damage {
+		n.addWarning("store-damaged", damage.Error())
+	}
+	// A permission error is listed in Damage already.
+	if state.Failure != nil && !errors.Is(state.Failure, fs.ErrPermission) {
+		n.addWarning("store-unreadable", state.Failure.Error())
+	}
+}
+
+func (r *Reader) describeStorage(n *Node) {
+	switch r.config.State().Availability {
+	case pubsub.NeverPublished:
+		if r.request.Items()[store.Only].Serial == 0 && r.requests.State().Err() == nil {
+			n.addWarning("no-config", "no config is stored; give one to holdfast apply")
+		}
+	case pubsub.Unreadable:
+		n.addPending("store-unreadable", "the stored config is unreadable")
+	case pubsub.Readable:
+	}
+	if r.requests.State().Err() != nil {
+		n.addPending("store-unreadable", "the requests cannot be read, so a new config may be waiting")
+	}
+	for _, store := range []*pubsub.Subscriber{r.config, r.requests, r.feeds} {
+		n.addStoreWarnings(store.State())
+	}
+}
+
+// describeDisks warns of directories that cannot be written, and reports whether the runtime directory is one.
+func (r *Reader) describeDisks(n *Node) (runtimeFull bool) {
+	if fault := disk.Of(r.dirs.Persist).Fault(); fault != disk.Writable {
+		n.addWarning("persist-not-writable", fmt.Sprintf("%s is %s, so no new config can be stored", r.dirs.Persist, fault.Phrase()))
+	}
+	fault := disk.Of(r.dirs.Runtime).Fault()
+	if fault != disk.Writable {
+		n.addWarning("runtime-not-writable", fmt.Sprintf("%s is %s, so the status may be out of date and new apps may get no namespace", r.dirs.Runtime, fault.Phrase()))
+	}
+	return fault != disk.Writable
+}
+
+func (n *Node) addPending(code Code, message string) {
+	n.Pending, n.PendingDetails = append(n.Pending, message), append(n.PendingDetails, Detail{code, message})
+}
+
+// addWarning keeps the warnings sorted, and skips a duplicate, such as one that two services give.
+func (n *Node) addWarning(code Code, message string) {
+	if i, found := slices.BinarySearch(n.Warnings, message); !found {
+		n.Warnings, n.WarningDetails = slices.Insert(n.Warnings, i, message), slices.Insert(n.WarningDetails, i, Detail{code, message})
+	}
+}
+
+func (n *Node) addServiceWarnings(health store.Health) {
+	codes := append(slices.Clip(health.WarningCodes), make([]string, len(health.Warnings))...) // An earlier release gives no codes.
+	for i, warning := range health.Warnings {
+		n.addWarning(Code(codes[i]), warning)
+	}
 }

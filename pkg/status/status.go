@@ -18,7 +18,7 @@ const (
 	Apps     pubsub.Topic[App]        = store.AppStatus
 	Devices  pubsub.Topic[Device]     = store.DeviceStatus
 	contacts pubsub.Topic[Controller] = store.ControllerStatus
-	// claims is keyed by the app's ID. A reader finds them in the apps.
+	// claims is keyed by the app's ID. A Reader returns the claims in [App.Devices].
 	claims pubsub.Topic[[]Claim] = store.ClaimStatus
 	// Probes has at most one value.
 	Probes pubsub.Topic[Probe] = store.ProbeStatus
@@ -29,15 +29,15 @@ type State string
 
 // The states.
 const (
-	// Online has been read back from the system as configured.
+	// Online means that the object has been read back from the system as configured.
 	Online State = "online"
-	// Pending waits for something.
+	// Pending means that the object waits for something, which Reason names.
 	Pending State = "pending"
-	// Error has an invalid config, or the system refuses it.
+	// Error means that the object's config is invalid, or that the system refuses it.
 	Error State = "error"
-	// Deleting is gone from the config, and not yet from the system.
+	// Deleting means that the object is gone from the config, but not yet from the system.
 	Deleting State = "deleting"
-	// Inactive is switched off by its config.
+	// Inactive means that the config switches the object off.
 	Inactive State = "inactive"
 )
 
@@ -67,7 +67,7 @@ type Object struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
 	Condition
-	// Stale marks the last words of a service that is not running, or is frozen.
+	// Stale marks the last status of a service that is not running, or is frozen.
 	Stale bool `json:"stale,omitempty"`
 }
 
@@ -85,7 +85,7 @@ type Node struct {
 	Devices   []Device  `json:"devices"`
 	// Source says where the config has come from, as in the history.
 	Source string `json:"source,omitempty"`
-	// Controller is set if the node has one. Override is set while a local config holds that off.
+	// Controller is set if the node has one. Override is set while a local config takes the place of the controller's.
 	Controller *Controller `json:"controller,omitempty"`
 	Override   *Trial      `json:"override,omitempty"`
 	// Trial is set while the config waits to be confirmed.
@@ -124,7 +124,7 @@ type Trial struct {
 	SecondsLeft int    `json:"seconds_left"`
 }
 
-// Controller is the node's contact with its controller. A node converges without any.
+// Controller is the state of the node's contact with its controller. A node can converge without contact.
 type Controller struct {
 	URL string `json:"url"`
 	// UUID is the node's, once it has onboarded.
@@ -183,4 +183,24 @@ type Interface struct {
 	MAC    config.MAC   `json:"mac,omitzero"`
 	// HostInterface is the node's end of the veth pair, or the tap.
 	HostInterface string `json:"host_interface,omitempty"`
+}
+
+// Code names the kind of a reason or a warning. Scripts should match the code, as the wording may
+// change in any release. docs/codes.md lists all codes, and none is ever withdrawn.
+type Code string
+
+// The codes that other parts of holdfast act on.
+const (
+	// CodePortsRefused means that nim refuses the config of all ports.
+	CodePortsRefused Code = "ports-refused"
+	// CodePortsFallback marks a port that is not as configured because nim has fallen back.
+	CodePortsFallback Code = "ports-fallback"
+	// CodeFeedsBehind means that zedrouter has not yet applied all forwarding entries.
+	CodeFeedsBehind Code = "feeds-behind"
+)
+
+// Detail is a warning, or a reason why the node has not converged, with its code.
+type Detail struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
 }

@@ -47,7 +47,7 @@ func asJSON[T any](value T) []byte {
 	return append(text, '\n')
 }
 
-// listings are taken with the system's own tools, so they do not share holdfast's view.
+// listings has the commands whose output goes into a bundle. They are the system's own tools, so a bug in holdfast cannot colour it.
 func (e *Exam) listings() map[string][]string {
 	commands := map[string][]string{
 		"links": {"ip", "-details", "address"}, "routes": {"ip", "route", "show", "table", "all"}, "rules": {"ip", "rule"},

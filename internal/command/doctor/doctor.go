@@ -4,10 +4,12 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
@@ -39,7 +41,7 @@ type Finding struct {
 	Fix    string `json:"fix,omitempty"`
 }
 
-// Exam is all that was found on a node.
+// Exam is the result of all checks on a node.
 type Exam struct {
 	Healthy  bool      `json:"healthy"`
 	Findings []Finding `json:"findings"`
@@ -47,7 +49,7 @@ type Exam struct {
 	dirs   store.Dirs
 	stored node.Stored
 	status status.Node
-	// check is the one under way.
+	// check is the name of the check that is running.
 	check string
 }
 
@@ -56,7 +58,7 @@ func (e *Exam) note(state State, detail, fix string) {
 	e.Healthy = e.Healthy && state != Error
 }
 
-// run notes that all is well, in the words that check returns, unless that has noted something.
+// run runs one check. If the check adds no finding, the text that it returns becomes a finding with the state OK.
 func (e *Exam) run(name string, check func() string) {
 	e.check = name
 	before := len(e.Findings)
@@ -65,8 +67,8 @@ func (e *Exam) run(name string, check func() string) {
 	}
 }
 
-// Examine changes nothing on the node, but that the kernel may load modules which the config needs.
-func Examine(ctx context.Context, dirs store.Dirs, root sysfs.Root) *Exam {
+// Check runs all checks. It changes nothing on the node, except that the kernel may load modules that the config needs.
+func Check(ctx context.Context, dirs store.Dirs, root sysfs.Root) *Exam {
 	e := &Exam{Healthy: true, dirs: dirs, status: status.NewReader(dirs.Persist, dirs.Runtime).Read()}
 	e.run("config", e.config)
 	e.run("kernel", e.kernel)
@@ -161,7 +163,7 @@ func (e *Exam) services() string {
 	return "all run, and the node has converged"
 }
 
-var cures = map[status.Stage]string{
+var stageFixes = map[status.Stage]string{
 	status.StageLink:    "check the cable and the switch port of a management port",
 	status.StageAddress: "check the DHCP server, or the port's addresses",
 	status.StageGateway: "check the port's gateway and VLAN",
@@ -170,10 +172,10 @@ var cures = map[status.Stage]string{
 	status.StageServer:  "check the server, the proxy, and firewalls on the way",
 }
 
-// controller goes by the services' own attempts, which take each port and its proxy as no other could.
+// controller reports the services' own attempts to connect, since only those use each port and its proxy.
 func (e *Exam) controller() string {
 	if probe := e.status.Probe; probe != nil && probe.Reason != "" && probe.State != status.ProbePassed {
-		e.note(Error, fmt.Sprintf("the ports of generation %d have failed their trial: %s", probe.Generation, probe.Reason), cures[probe.Stage])
+		e.note(Error, fmt.Sprintf("the ports of generation %d have failed their trial: %s", probe.Generation, probe.Reason), stageFixes[probe.Stage])
 	}
 	switch c := e.status.Controller; {
 	case c == nil:
@@ -186,4 +188,48 @@ func (e *Exam) controller() string {
 		return fmt.Sprintf("%s answered %v ago", c.URL, time.Since(c.LastContact).Round(time.Second))
 	}
 	return ""
+}
+
+// lowDisk leaves room to store the largest config once more.
+const lowDisk = 64 << 20
+
+var diskFixes = map[disk.Fault]string{
+	disk.ReadOnly: "mount a writable disk there; if it was one, the kernel's log says why it is no more",
+	disk.NoBlocks: "make room",
+	disk.NoInodes: "remove files; df -i counts them",
+}
+
+func (e *Exam) disk() string {
+	persist, runtime := disk.Of(e.dirs.Persist), disk.Of(e.dirs.Runtime)
+	room := fmt.Sprintf("%s has %d MiB free", e.dirs.Persist, persist.Free()>>20)
+	switch fault := persist.Fault(); {
+	case fault != disk.Writable:
+		e.note(Error, e.dirs.Persist+" is "+fault.Phrase(), diskFixes[fault])
+	case persist.InMemory():
+		e.note(Warning, e.dirs.Persist+" is in memory, so a reboot loses the config", "mount a disk there")
+	case persist.Free() < lowDisk:
+		e.note(Warning, room, "make room")
+	}
+	if fault := runtime.Fault(); fault != disk.Writable {
+		e.note(Error, e.dirs.Runtime+" is "+fault.Phrase(), diskFixes[fault])
+	}
+	if !runtime.InMemory() {
+		e.note(Warning, e.dirs.Runtime+" is on a disk, and must be empty after a reboot", "mount a tmpfs there")
+	}
+	for _, dir := range []string{e.dirs.Persist, e.dirs.Runtime} {
+		if openToOthers(dir) {
+			e.note(Warning, "another user can write to "+dir+", and so replace holdfast's files", "give it to root, with mode 755")
+		}
+	}
+	return room
+}
+
+// openToOthers reports whether a user other than root, the caller or the directory's group could plant files in it.
+func openToOthers(dir string) bool {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return info.Mode().Perm()&0o002 != 0 || ok && stat.Uid != 0 && int(stat.Uid) != os.Geteuid()
 }

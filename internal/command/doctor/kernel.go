@@ -14,8 +14,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// linkKinds has the option for each kind of link that a config needs. No other is tried, as loading
-// a module can make links.
+// linkKinds returns the kernel option for each kind of link that a config needs. Other kinds are not tried, because
+// loading a module can create links, such as bond0.
 func linkKinds(c config.Config) map[string]string {
 	kinds := map[string]string{"bridge": "CONFIG_BRIDGE", "veth": "CONFIG_VETH"}
 	for _, p := range c.Ports {
@@ -37,7 +37,7 @@ func linkKinds(c config.Config) map[string]string {
 	return kinds
 }
 
-var firewallTrials = []struct {
+var firewallTests = []struct {
 	options string
 	family  nftables.TableFamily
 	step    expr.Any
@@ -64,7 +64,7 @@ func (e *Exam) kernel() string {
 				lacks(kinds[kind])
 			}
 		}
-		for _, trial := range firewallTrials {
+		for _, trial := range firewallTests {
 			var firewall nftables.Conn
 			table := firewall.AddTable(&nftables.Table{Family: trial.family, Name: "try"})
 			firewall.AddRule(&nftables.Rule{Table: table, Chain: firewall.AddChain(&nftables.Chain{Table: table, Name: "try"}), Exprs: []expr.Any{trial.step}})

@@ -12,8 +12,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Destruction is a virtual function that would be destroyed.
-type Destruction struct {
+// DestroyedVF is a virtual function that would be destroyed.
+type DestroyedVF struct {
 	// Device and App are names. App is empty if none holds the function.
 	Device string `json:"device"`
 	VF     int    `json:"vf"`
@@ -22,19 +22,13 @@ type Destruction struct {
 	Reason string `json:"reason"`
 }
 
-func deviceAt(c config.Config, pci string) (config.Device, bool) {
-	i := slices.IndexFunc(c.Devices, func(d config.Device) bool { return d.PCI == pci })
-	if i < 0 {
-		return config.Device{}, false
-	}
-	return c.Devices[i], true
-}
-
-func destructions(running, next config.Config, cards []status.Device) []Destruction {
-	list := []Destruction{}
+func destroyedVFs(running, next config.Config, cards []status.Device) []DestroyedVF {
+	list := []DestroyedVF{}
+	pciOf := func(d config.Device) string { return d.PCI }
+	before, after := indexBy(running.Devices, pciOf), indexBy(next.Devices, pciOf)
 	for _, card := range cards {
-		was, existed := deviceAt(running, card.PCI)
-		now, stays := deviceAt(next, card.PCI)
+		was, existed := before[card.PCI]
+		now, stays := after[card.PCI]
 		if !stays {
 			now = config.Device{Driver: card.AsFound.Driver, VFs: card.AsFound.NumVFs, Mode: card.AsFound.Mode}
 		}
@@ -53,7 +47,7 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 			reason = "the device is removed"
 		}
 		for _, vf := range card.VFs {
-			d := Destruction{Device: cmp.Or(was.Name, now.Name), VF: vf.Index, PCI: vf.PCI, Reason: reason}
+			d := DestroyedVF{Device: cmp.Or(was.Name, now.Name), VF: vf.Index, PCI: vf.PCI, Reason: reason}
 			for _, app := range running.Apps {
 				if !app.Inactive && slices.ContainsFunc(app.Devices, func(c config.Claim) bool { return c.Device == was.ID && int(c.VF) == vf.Index }) {
 					d.App = app.Name
@@ -65,8 +59,8 @@ func destructions(running, next config.Config, cards []status.Device) []Destruct
 	return list
 }
 
-// settingsOf returns a claim's device, and those settings of its function whose change interrupts traffic.
-func (s forecast) settingsOf(c config.Claim) (config.Device, config.VF) {
+// settingsOf returns a claim's device, and those settings of its VF that interrupt traffic when they change.
+func (s plannedSite) settingsOf(c config.Claim) (config.Device, config.VF) {
 	d := config.ByID(s.Devices)[c.Device]
 	vf := site.VFSettings(d, c.VF, c)
 	return d, config.VF{Driver: d.DriverOfVF(c.VF), MAC: vf.MAC, VLAN: vf.VLAN, MTU: vf.MTU, LinkState: vf.LinkState}
@@ -76,7 +70,7 @@ func sameQueues(a, b config.Device) bool {
 	return a.PFBBConfig == b.PFBBConfig && a.PFBBConfigText == b.PFBBConfigText && a.PFBBFFTTable == b.PFBBFFTTable && a.TokenFile == b.TokenFile
 }
 
-func claimDisruption(before, after forecast, app, next *site.App, destroyed []Destruction) string {
+func claimDisruption(before, after plannedSite, app, next *site.App, destroyed []DestroyedVF) string {
 	for i, claim := range app.Devices {
 		was, old := before.settingsOf(claim)
 		subject := fmt.Sprintf("VF %d of device %q", claim.VF, was.Name)
@@ -84,7 +78,7 @@ func claimDisruption(before, after forecast, app, next *site.App, destroyed []De
 		case app.Inactive:
 		case next == nil || next.Inactive || next.Netns != app.Netns || i >= len(next.Devices) || next.Devices[i].VF != claim.VF:
 			return "it loses " + subject
-		case slices.ContainsFunc(destroyed, func(d Destruction) bool { return d.Device == was.Name && d.VF == int(claim.VF) }):
+		case slices.ContainsFunc(destroyed, func(d DestroyedVF) bool { return d.Device == was.Name && d.VF == int(claim.VF) }):
 			return subject + " is destroyed"
 		default:
 			if now, settings := after.settingsOf(next.Devices[i]); now.PCI != was.PCI || now.Mode != was.Mode ||

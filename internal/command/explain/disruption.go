@@ -11,7 +11,7 @@ import (
 )
 
 // disruption returns the first reason why an app may lose traffic, or "". next is nil if the app is removed.
-func disruption(before, after forecast, app, next *site.App) string {
+func disruption(before, after plannedSite, app, next *site.App) string {
 	old := app.Existing()
 	switch {
 	case len(old) == 0:
@@ -81,7 +81,7 @@ func routeDisruption(old, members []*site.Interface, version netip.Addr) string 
 	return ""
 }
 
-func interfaceDisruption(before, after forecast, was, now *site.Interface) string {
+func interfaceDisruption(before, after plannedSite, was, now *site.Interface) string {
 	had, has := was.Allocation, now.Allocation
 	sameACL, sameHosts := slices.Equal(was.ACL, now.ACL), reflect.DeepEqual(was.Net.Hosts, now.Net.Hosts)
 	switch {
@@ -120,7 +120,7 @@ func covers(p, other config.Publish) bool {
 		(!p.Remote.IsValid() || p.Remote.Overlaps(other.Remote) && p.Remote.Bits() <= other.Remote.Bits())
 }
 
-func networkDisruption(before, after forecast, was, now *site.Network) string {
+func networkDisruption(before, after plannedSite, was, now *site.Network) string {
 	switch {
 	case was.Type != now.Type:
 		return "is on a network that changes its type"
@@ -139,15 +139,15 @@ func networkDisruption(before, after forecast, was, now *site.Network) string {
 	return ""
 }
 
-// uplink is all of a port that decides whether a network's packets pass it.
+// uplink has those settings of a port that decide whether a network's packets pass through it.
 type uplink struct {
-	port    config.Port
-	beneath []uplink
-	// bridged has the switch networks that take the port's interface, or the network's own VLAN.
+	port  config.Port
+	lower []uplink
+	// bridged has the switch networks that bridge the port's interface, or the network's own VLAN on it.
 	bridged []config.Network
 }
 
-func (s forecast) uplinks(n *site.Network) (uplinks []uplink) {
+func (s plannedSite) uplinks(n *site.Network) (uplinks []uplink) {
 	for _, port := range s.SelectPorts(n.Port) {
 		if !n.BridgesPorts() && !port.Addressed() {
 			continue
@@ -173,11 +173,11 @@ func (s forecast) uplinks(n *site.Network) (uplinks []uplink) {
 	return uplinks
 }
 
-func (s forecast) stack(port config.Port, depth int) uplink {
+func (s plannedSite) stack(port config.Port, depth int) uplink {
 	u := uplink{port: config.Port{Interface: port.Selector(), Bond: port.Bond, VLAN: port.VLAN, Labels: port.Labels}}
 	for _, lower := range s.Beneath(port) {
 		if depth > 0 {
-			u.beneath = append(u.beneath, s.stack(lower, depth-1))
+			u.lower = append(u.lower, s.stack(lower, depth-1))
 		}
 	}
 	return u

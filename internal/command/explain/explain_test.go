@@ -87,7 +87,7 @@ func TestTraceNamesWhatDecides(t *testing.T) {
 			c.change(&n)
 		}
 		remote := netip.MustParseAddrPort(words[3])
-		q := Question{AppID: words[0], In: words[1] == "from", Remote: remote.Addr(), Port: remote.Port(), SourcePort: 49152}
+		q := Connection{AppID: words[0], In: words[1] == "from", Remote: remote.Addr(), Port: remote.Port(), SourcePort: 49152}
 		if err := q.Protocol.UnmarshalText([]byte(words[2])); err != nil {
 			t.Fatal(err)
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// implicitSteps has what a trace says when one of these implicit rules decides.
+// implicitSteps has the text of a trace's step for each of these implicit rules.
 var implicitSteps = map[acl.ID]string{
 	acl.GatewayDNS:  "DNS to the gateway always passes",
 	acl.DHCP:        "DHCP always passes",
@@ -30,7 +30,7 @@ func (t *tracer) asServer(i *site.Interface, client netip.Addr) bool {
 }
 
 func (t *tracer) packet(direction config.Direction, remote netip.Addr, role acl.Role) acl.Packet {
-	p := acl.Packet{Kind: acl.Connection, Protocol: t.Protocol, Remote: remote, RemoteIs: role, RemotePort: t.Question.Port, LocalPort: t.SourcePort}
+	p := acl.Packet{Kind: acl.Connection, Protocol: t.Protocol, Remote: remote, RemoteIs: role, RemotePort: t.Connection.Port, LocalPort: t.SourcePort}
 	if direction == config.In {
 		p.RemotePort, p.LocalPort = p.LocalPort, p.RemotePort
 	}
@@ -40,7 +40,7 @@ func (t *tracer) packet(direction config.Direction, remote netip.Addr, role acl.
 	return p
 }
 
-// filter adds to a packet what the node knows of its remote address, and applies an interface's ACL.
+// filter applies an interface's ACL to a packet, after filling in what the node knows of the remote address.
 func (t *tracer) filter(i *site.Interface, direction config.Direction, p acl.Packet) bool {
 	for role, has := range map[acl.Role]bool{
 		acl.AppAddress | acl.AppLink: t.ownerOf(i.Net, p.Remote) != nil,

@@ -6,14 +6,18 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"maps"
+	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
 // Plan is what applying a config would do.
@@ -22,9 +26,9 @@ type Plan struct {
 	// Disrupted lists each app that would lose traffic, with the first reason found.
 	Disrupted []Disruption `json:"disrupted"`
 	// Destroyed lists the virtual functions that would go, also those that would be made anew.
-	Destroyed []Destruction `json:"destroyed_vfs"`
-	// Warnings names what another program has left on the ports, and that would overrule the config.
-	// It also names the node's own servers that a published port would hide, and the networks whose MTU would fall.
+	Destroyed []DestroyedVF `json:"destroyed_vfs"`
+	// Warnings names the addresses and routes that another program has left on the ports and that would override the config,
+	// the node's own servers that a published port would hide, and the networks whose MTU would fall.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -49,23 +53,27 @@ type Disruption struct {
 func NewPlan(n Node, containers map[string]container.Attachment, host Host, next config.Config) Plan {
 	running, allocated := n.Running, ipam.Allocate(n.Running, ipam.Sources{Stored: n.Allocations})
 	accepted := container.Accept(next, running, allocated, containers, nil).Running
-	before, after := host.forecast(running, allocated), host.forecast(accepted, ipam.Allocate(accepted, ipam.Sources{Stored: allocated}))
+	before, after := host.resolve(running, allocated), host.resolve(accepted, ipam.Allocate(accepted, ipam.Sources{Stored: allocated}))
 
 	plan := Plan{Disrupted: []Disruption{}, Changes: []Change{}}
-	plan.Warnings = append(host.hiddenListeners(before, after, portsByID(n.Status.Ports)), loweredMTUs(before, after)...)
-	if action := map[[2]bool]string{{false, true}: "add", {true, true}: "change", {true, false}: "remove"}[[2]bool{
-		running.Probe.URL != "", accepted.Probe.URL != "",
-	}]; running.Probe != accepted.Probe {
+	plan.Warnings = append(host.hiddenListeners(before, after, n.portsByID()), loweredMTUs(before, after)...)
+	if running.Probe != accepted.Probe {
+		action := "change"
+		if running.Probe.URL == "" {
+			action = "add"
+		} else if accepted.Probe.URL == "" {
+			action = "remove"
+		}
 		plan.Changes = append(plan.Changes, Change{Action: action, Kind: "probe", ID: "probe", Name: "probe"})
 	}
 	plan.Changes = append(plan.Changes, changes(config.KindPort, running.Ports, accepted.Ports)...)
 	plan.Changes = append(plan.Changes, changes(config.KindNetwork, running.Networks, accepted.Networks)...)
-	// A container's app changes only in that it comes to ask for what it has.
+	// A change of a container's app only writes its allocated addresses into its config, so it is not listed.
 	plan.Changes = append(plan.Changes, slices.DeleteFunc(changes(config.KindApp, running.Apps, accepted.Apps), func(c Change) bool {
 		return c.Action == "change" && containers[c.ID].Nonce != ""
 	})...)
 	plan.Changes = append(plan.Changes, changes(config.KindDevice, running.Devices, accepted.Devices)...)
-	plan.Destroyed = destructions(running, accepted, n.Status.Devices)
+	plan.Destroyed = destroyedVFs(running, accepted, n.Status.Devices)
 	nextApps := config.ByID(after.site.Apps)
 	for _, app := range before.site.Apps {
 		next := nextApps[app.ID]
@@ -96,32 +104,93 @@ func changes[T interface{ Identity() config.Object }](kind config.Kind, before, 
 	return list
 }
 
+// differingKeys lists the config keys in which two versions of an object differ, in the order of their stored names.
 func differingKeys[T any](a, b T) (keys []string) {
 	fields := func(object T) (values map[string]json.RawMessage) {
 		data, _ := json.Marshal(object)
 		_ = json.Unmarshal(data, &values)
 		return values
 	}
-	before, after := fields(a), fields(b)
-	all := maps.Clone(before)
-	maps.Copy(all, after)
-	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if bytes.Equal(before[key], after[key]) {
-			continue
-		}
-		if written := cmp.Or(configKey[T](key), key); written != "-" {
-			keys = append(keys, written)
+	before, after, differing := fields(a), fields(b), map[string]string{}
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
+		// A field has the tag "key" if a config spells it differently, and the tag is "-" if a config cannot set it.
+		stored, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if key := cmp.Or(field.Tag.Get("key"), stored); key != "-" && !bytes.Equal(before[stored], after[stored]) {
+			differing[stored] = key
 		}
 	}
-	return keys
+	return store.Sorted(differing)
 }
 
-// configKey returns the tag "key" of a stored field. A field has that tag if the config spells it differently, or as "-" if not at all.
-func configKey[T any](stored string) string {
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
-		if strings.HasPrefix(field.Tag.Get("json"), stored+",") {
-			return field.Tag.Get("key")
+// Host is what a plan needs to know of the machine, beyond the status.
+type Host struct {
+	// MTUs has each link's present MTU, by any [config.Port.Selector] that fits the link.
+	MTUs map[string]int
+	// Listeners has the addresses on which the node's own programs accept connections or datagrams.
+	Listeners map[config.Protocol][]netip.AddrPort
+}
+
+// plannedSite is the site that a config would give, assuming that each port that can learn a gateway does.
+type plannedSite struct {
+	config.Config
+	site *site.Site
+}
+
+func (h Host) resolve(c config.Config, allocations ipam.Allocations) plannedSite {
+	ports := map[string]status.Port{}
+	for _, p := range c.Ports {
+		ports[p.ID] = status.Port{Selector: p.Selector(), MTU: h.mtuOf(c, p)}
+	}
+	s := site.Resolve(site.Input{Config: c, Allocations: allocations, Ports: ports})
+	site.NewDefaultRoutes(nil).Decide(s)
+	return plannedSite{c, s}
+}
+
+// mtuOf returns the MTU that a port will have, or zero if that cannot be known.
+func (h Host) mtuOf(c config.Config, p config.Port) int {
+	for depth := 0; p.VLAN != nil && p.MTU == 0 && depth < len(c.Ports); depth++ {
+		p = c.Beneath(p)[0]
+	}
+	return cmp.Or(int(p.MTU), h.MTUs[p.Selector()])
+}
+
+func loweredMTUs(before, after plannedSite) (warnings []string) {
+	old := config.ByID(before.site.Networks)
+	for _, n := range after.site.Networks {
+		if was := old[n.ID]; was != nil && was.Exists() && n.Exists() && n.LinkMTU < was.LinkMTU {
+			warning := fmt.Sprintf("the MTU of network %q would fall from %d to %d", n.Name, was.LinkMTU, n.LinkMTU)
+			if ports := slices.DeleteFunc(slices.Clone(n.Ports), func(p *site.Port) bool { return !p.Present() }); len(ports) > 0 && n.LinkMTU != int(n.MTU) {
+				narrowest := slices.MinFunc(ports, func(a, b *site.Port) int { return cmp.Compare(a.Status.MTU, b.Status.MTU) })
+				warning += fmt.Sprintf(", as port %q has %d", narrowest.Name, narrowest.Status.MTU)
+			}
+			warnings = append(warnings, warning)
 		}
 	}
-	return ""
+	return warnings
+}
+
+// hiddenListeners warns of each newly published port on which a program of the node listens, as DNAT would take its clients.
+func (h Host) hiddenListeners(before, after plannedSite, reported map[string]status.Port) (warnings []string) {
+	for _, port := range after.site.Ports {
+		old := find(before.site.Ports, func(p *site.Port) bool { return p.Selector() == port.Selector() })
+		for i, p := range after.site.PublishedOn(port) {
+			hidden := slices.ContainsFunc(h.Listeners[p.Protocol], func(l netip.AddrPort) bool {
+				// A socket on the unspecified IPv6 address usually takes IPv4 too.
+				a, onPort := l.Addr(), portHas(reported[port.ID], l.Addr()) || portHas(status.Port{Addresses: port.Addresses}, l.Addr())
+				sameVersion := i.Allocation.AddressFor(a).IsValid() && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == a.Is4())
+				return l.Port() == p.Port && (a == netip.IPv6Unspecified() || sameVersion && (onPort || a.IsUnspecified()))
+			})
+			if !hidden {
+				continue
+			}
+			for _, earlier := range before.site.PublishedOn(old) {
+				hidden = hidden && !covers(earlier, p)
+			}
+			if hidden {
+				warnings = append(warnings, fmt.Sprintf("a program on the node listens on %s port %d, and its clients on port %q would reach app %q instead",
+					p.Protocol, p.Port, port.Name, i.App.Name))
+			}
+		}
+	}
+	return warnings
 }

@@ -34,31 +34,29 @@ func (t *tracer) routeFrom(n *site.Network) (best status.Route) {
 	return best
 }
 
-// longestMatch is the prefix length of the app's best route to the remote address on an interface, or -1.
-func (t *tracer) longestMatch(i *site.Interface) int {
-	length := -1
-	for _, route := range i.AppRoutes() {
-		if route.To.Contains(t.Remote) && i.Allocation.AddressFor(t.Remote).IsValid() {
-			length = max(length, route.To.Bits())
-		}
-	}
-	return length
-}
-
-// egress returns the interface that the app would use, or nil. One on a switch network gets its routes
-// from others, so it is taken for what no other one leads to.
+// egress returns the interface that the app's routes choose, by longest prefix match, or nil. The routes of an interface
+// on a switch network are not known to the node, so such an interface is assumed if no other has a route.
 func (t *tracer) egress(own []*site.Interface) *site.Interface {
 	onLink := find(own, func(i *site.Interface) bool { return i.Net.Contains(t.Remote) && t.address(i).IsValid() })
-	best := slices.MaxFunc(own, func(a, b *site.Interface) int { return cmp.Compare(t.longestMatch(a), t.longestMatch(b)) })
-	if t.longestMatch(best) < 0 {
-		best = nil
+	var best *site.Interface
+	longest := -1
+	for _, i := range own {
+		for _, route := range i.AppRoutes() {
+			if route.To.Contains(t.Remote) && route.To.Bits() > longest && i.Allocation.AddressFor(t.Remote).IsValid() {
+				best, longest = i, route.To.Bits()
+			}
+		}
 	}
 	return cmp.Or(onLink, best, find(own, func(i *site.Interface) bool { return i.Net.Bridged() }))
 }
 
-// bySource is for an app with no route. For IPv6 its kernel then picks the source address most like the
-// remote one, and looks again. With several interfaces, policy routing finds the routes that each address has.
-func (t *tracer) bySource(own []*site.Interface) *site.Interface {
+// egressBySource is for an app without a route. For IPv6 its kernel then picks the source address that shares the longest
+// prefix with the remote one, and looks again. With several interfaces, policy routing then finds that address's routes.
+func (t *tracer) egressBySource(own []*site.Interface) *site.Interface {
+	app := own[0].App
+	if t.Remote.Is4() || len(app.Members) < 2 || app.Attach != config.AttachNetns {
+		return nil
+	}
 	commonBits := func(i *site.Interface) int {
 		bits := i.Net.Subnet6.Bits()
 		for bits > 0 && !netip.PrefixFrom(i.Allocation.IP6, bits).Contains(t.Remote) {
@@ -66,12 +64,9 @@ func (t *tracer) bySource(own []*site.Interface) *site.Interface {
 		}
 		return bits
 	}
-	app, best := own[0].App, slices.MaxFunc(own, func(a, b *site.Interface) int { return cmp.Compare(commonBits(a), commonBits(b)) })
-	if t.Remote.Is4() || len(app.Members) < 2 || app.Attach != config.AttachNetns {
-		return nil
-	}
-	// Of addresses that are equally like it, the kernel picks by the order in which it got their links.
-	nearest := slices.DeleteFunc(slices.Clone(own), func(i *site.Interface) bool { return !i.Allocation.IP6.IsValid() || commonBits(i) < commonBits(best) })
+	most := commonBits(slices.MaxFunc(own, func(a, b *site.Interface) int { return cmp.Compare(commonBits(a), commonBits(b)) }))
+	// Among equally near addresses, the kernel picks by the order in which their links were added.
+	nearest := slices.DeleteFunc(slices.Clone(own), func(i *site.Interface) bool { return !i.Allocation.IP6.IsValid() || commonBits(i) < most })
 	chosen := find(nearest, func(i *site.Interface) bool { return !app.Router || len(i.Publish) > 0 })
 	if chosen != nil && len(nearest) > 1 {
 		t.pass("may have the source address of another interface, which decides its way")
@@ -90,7 +85,7 @@ func describeRoute(r status.Route) string {
 	return text
 }
 
-// route finds the way from a network to the outside.
+// route follows a connection out of a network, through its route and port.
 func (t *tracer) route(n *site.Network) bool {
 	route := t.routeFrom(n)
 	if route.Port == "" {
@@ -103,7 +98,7 @@ func (t *tracer) route(n *site.Network) bool {
 	return t.pass("uses route %s on port %q, with NAT", t.Route, t.Trace.Port)
 }
 
-// routeBack finds the way for replies from a published port, which leave where the request came in.
+// routeBack follows the replies from a published port, which leave by the port on which the request came in.
 func (t *tracer) routeBack(n *site.Network, port *site.Port) bool {
 	if !port.Status.Carrier {
 		return t.refuse("port %q has no carrier", port.Name)

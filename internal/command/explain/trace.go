@@ -22,8 +22,8 @@ type Node struct {
 	Learnt map[string][]netip.Addr
 }
 
-// Question is a connection between an app and another address.
-type Question struct {
+// Connection is what a trace follows: a connection between an app and another address.
+type Connection struct {
 	AppID    string
 	Remote   netip.Addr
 	Protocol config.Protocol
@@ -46,7 +46,7 @@ type Trace struct {
 
 type tracer struct {
 	Node
-	Question
+	Connection
 	Trace
 	site *site.Site
 	// up has the interfaces that carry traffic.
@@ -57,15 +57,11 @@ type tracer struct {
 }
 
 // Trace follows a connection through the routes and rules.
-func (n Node) Trace(q Question) Trace {
-	t := &tracer{Node: n, Question: q, apps: map[string]status.App{}, networks: map[string]status.Network{}}
-	for _, app := range n.Status.Apps {
-		t.apps[app.ID] = app
-	}
-	for _, network := range n.Status.Networks {
-		t.networks[network.ID] = network
-	}
-	t.site = site.Resolve(site.Input{Config: n.Running, Allocations: n.Allocations, Ports: portsByID(n.Status.Ports)})
+func (n Node) Trace(q Connection) Trace {
+	t := &tracer{Node: n, Connection: q}
+	t.apps = indexBy(n.Status.Apps, func(a status.App) string { return a.ID })
+	t.networks = indexBy(n.Status.Networks, func(n status.Network) string { return n.ID })
+	t.site = site.Resolve(site.Input{Config: n.Running, Allocations: n.Allocations, Ports: n.portsByID()})
 	site.NewDefaultRoutes(t.networks).Decide(t.site)
 	var own []*site.Interface
 	for _, app := range t.site.Apps {
@@ -91,12 +87,16 @@ func (n Node) Trace(q Question) Trace {
 	return t.Trace
 }
 
-func portsByID(ports []status.Port) map[string]status.Port {
-	byID := map[string]status.Port{}
-	for _, port := range ports {
-		byID[port.ID] = port
+func (n Node) portsByID() map[string]status.Port {
+	return indexBy(n.Status.Ports, func(p status.Port) string { return p.ID })
+}
+
+func indexBy[T any](items []T, key func(T) string) map[string]T {
+	index := make(map[string]T, len(items))
+	for _, item := range items {
+		index[key(item)] = item
 	}
-	return byID
+	return index
 }
 
 func afterColon(reason string) string {
@@ -122,7 +122,7 @@ func (t *tracer) statusOf(i *site.Interface) status.Interface {
 	return status.Interface{}
 }
 
-// address returns an interface's own for the connection. On a switch network it may have been learnt.
+// address returns an interface's address of the connection's IP version. On a switch network it may have been learnt.
 func (t *tracer) address(i *site.Interface) netip.Addr {
 	if t.Remote.Is6() {
 		return cmp.Or(i.Allocation.IP6, t.statusOf(i).IP6)
@@ -130,7 +130,7 @@ func (t *tracer) address(i *site.Interface) netip.Addr {
 	return cmp.Or(i.Allocation.IP, t.statusOf(i).IP)
 }
 
-// hasAddress goes by learnt addresses only where the config gives none, as they include those that an interface had before.
+// hasAddress uses learnt addresses only where the config gives none, because they include an interface's former addresses.
 func (t *tracer) hasAddress(i *site.Interface, address netip.Addr) bool {
 	if own := i.Allocation.AddressFor(address); own.IsValid() {
 		return own == address
@@ -170,7 +170,7 @@ func (t *tracer) outbound(own []*site.Interface) bool {
 	}
 	from := t.egress(own)
 	if from == nil {
-		from = t.bySource(own)
+		from = t.egressBySource(own)
 	}
 	switch {
 	case from == nil:
@@ -265,7 +265,7 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 	if slices.ContainsFunc(ports, onLAN) {
 		ports = slices.DeleteFunc(slices.Clone(ports), func(p *site.Port) bool { return !onLAN(p) })
 	}
-	// The port asked about is the node's if one is published so, and else the app's.
+	// The given port number is taken as a published port of the node if there is one, and else as the app's own port.
 	for _, byTarget := range []bool{false, true} {
 		for _, port := range ports {
 			if server, p := t.published(own, port, t.Remote, byTarget); server != nil {
@@ -279,7 +279,7 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 	if len(ports) < len(t.site.Ports) {
 		t.pass("arrives on port %q", ports[0].Name)
 	}
-	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Question.Port, t.Remote)
+	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Connection.Port, t.Remote)
 }
 
 // fromOtherNetwork follows a connection from a network that the traced app is not on. Only a published port leads from there.
@@ -291,7 +291,7 @@ func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface,
 			continue
 		}
 		target := port.AddressFor(t.Remote)
-		outward := t.Node.Trace(Question{AppID: client.App.ID, Remote: target, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
+		outward := t.Node.Trace(Connection{AppID: client.App.ID, Remote: target, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
 		if refusal = outward.Steps; outward.Allowed {
 			t.Trace.Port = port.Name
 			return t.pass("app %q reaches it at %s", client.App.Name, netip.AddrPortFrom(target, p.Port)) && t.forward(server, p, port, t.Remote)
@@ -307,7 +307,7 @@ func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface,
 func (t *tracer) published(among []*site.Interface, port *site.Port, client netip.Addr, byTarget bool) (*site.Interface, config.Publish) {
 	for _, i := range among {
 		for _, p := range i.Publish {
-			if i.PublishesOn(port, p) && (!byTarget && p.Port == t.Question.Port || byTarget && p.To == t.Question.Port) && p.Protocol == t.Protocol &&
+			if i.PublishesOn(port, p) && (!byTarget && p.Port == t.Connection.Port || byTarget && p.To == t.Connection.Port) && p.Protocol == t.Protocol &&
 				(!p.Remote.IsValid() || p.Remote.Contains(client)) && port.Carries(client) && i.Allocation.AddressFor(client).IsValid() {
 				return i, p
 			}

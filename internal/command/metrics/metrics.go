@@ -43,10 +43,10 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	n, out := c.reader.Read(), output(samples)
-	out.put(converged, truth(n.Converged))
+	out.put(converged, boolValue(n.Converged))
 	out.put(generation, float64(n.Generation))
 	out.put(warnings, float64(len(n.Warnings)))
-	out.put(fallback, truth(n.Probe != nil && n.Probe.State == status.ProbeFallback))
+	out.put(fallback, boolValue(n.Probe != nil && n.Probe.State == status.ProbeFallback))
 	if n.Controller != nil {
 		out.put(lastContact, float64(max(n.Controller.LastContact.Unix(), 0)))
 	}
@@ -69,7 +69,7 @@ func (o output) put(m metric, value float64, labels ...string) {
 	}
 }
 
-func truth(holds bool) float64 {
+func boolValue(holds bool) float64 {
 	if holds {
 		return 1
 	}
@@ -80,15 +80,15 @@ func (o output) health(ports []status.Port) {
 	backup, unhealthy := false, 0.0
 	for _, p := range ports {
 		backup = backup || p.Health.Backup
-		unhealthy += truth(p.Health.State == status.Unhealthy && (!p.Optional || p.Done()))
+		unhealthy += boolValue(p.Health.State == status.Unhealthy && (!p.Optional || p.Done()))
 	}
-	o.put(onBackup, truth(backup))
+	o.put(onBackup, boolValue(backup))
 	o.put(unhealthyPorts, unhealthy)
 }
 
 func (o output) service(s status.Service, health store.Health, newest uint64) {
-	o.put(running, truth(s.Running), s.Name)
-	o.put(stale, truth(s.Stale), s.Name)
+	o.put(running, boolValue(s.Running), s.Name)
+	o.put(stale, boolValue(s.Stale), s.Name)
 	o.put(lag, float64(newest-min(s.Generation, newest)), s.Name)
 	o.put(repairs, float64(s.Repairs), s.Name)
 	o.put(restarts, float64(max(health.Starts, 1)-1), s.Name)
@@ -119,7 +119,7 @@ func (o output) objects(n status.Node) {
 	}
 	differing := 0.0
 	for _, device := range n.Devices {
-		differing += truth(len(device.Differences) > 0)
+		differing += boolValue(len(device.Differences) > 0)
 	}
 	o.put(mismatches, differing)
 }

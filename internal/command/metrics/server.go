@@ -25,7 +25,13 @@ const (
 func serve(ctx context.Context, listener net.Listener, handler http.Handler) {
 	turns := time.NewTicker(requestSpacing)
 	defer turns.Stop()
-	open := newConnections()
+	open := &connections{table: quota.Table[net.Conn, context.CancelFunc]{
+		Total: maxConnections, PerOwner: connectionsPerClient,
+		Evicted: func(conn net.Conn, cancel context.CancelFunc) {
+			_ = conn.Close()
+			cancel()
+		},
+	}}
 	server := &http.Server{
 		Handler: paced(handler, turns.C), ConnContext: open.add, ConnState: open.update,
 		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, MaxHeaderBytes: maxHeaderSize,
@@ -52,16 +58,6 @@ func paced(handler http.Handler, turns <-chan time.Time) http.Handler {
 type connections struct {
 	mutex sync.Mutex
 	table quota.Table[net.Conn, context.CancelFunc]
-}
-
-func newConnections() *connections {
-	return &connections{table: quota.Table[net.Conn, context.CancelFunc]{
-		Total: maxConnections, PerOwner: connectionsPerClient,
-		Evicted: func(conn net.Conn, cancel context.CancelFunc) {
-			_ = conn.Close()
-			cancel()
-		},
-	}}
 }
 
 func (c *connections) add(ctx context.Context, conn net.Conn) context.Context {

@@ -28,7 +28,7 @@ func Exec(app status.App, networks []status.Network, command []string) error {
 	if err != nil {
 		return fmt.Errorf("app %q has no namespace now: %w", app.Name, err)
 	}
-	runtime.LockOSThread() // For good: the thread is about to differ from the others.
+	runtime.LockOSThread() // It is never unlocked, as the thread is about to enter other namespaces.
 	if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
 		return fmt.Errorf("enter the app's namespace, which needs root: %w", err)
 	}
@@ -38,15 +38,15 @@ func Exec(app status.App, networks []status.Network, command []string) error {
 	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
 		return os.NewSyscallError("mount", err)
 	}
-	// Where it can be had, /sys/class/net then shows the app's interfaces.
+	// If this mount is allowed, /sys/class/net shows the app's interfaces.
 	_ = unix.Mount("sysfs", "/sys", "sysfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
-	if err := coverResolver(resolverConfig(app, networks)); err != nil {
+	if err := mountResolverFile(resolverConfig(app, networks)); err != nil {
 		return fmt.Errorf("give the command the app's %s: %w", resolverFile, err)
 	}
 	return unix.Exec(path, command, os.Environ())
 }
 
-// resolverConfig lists first the resolvers that know the outside.
+// resolverConfig returns the app's resolv.conf. The resolvers of networks with a port come first, as they resolve outside names.
 func resolverConfig(app status.App, networks []status.Network) string {
 	var connected, isolated, domains []string
 	for _, i := range app.Interfaces {
@@ -73,8 +73,8 @@ func resolverConfig(app status.App, networks []status.Network) string {
 	return text
 }
 
-// coverResolver mounts a file over the resolver's, or over the link that stands in its place.
-func coverResolver(content string) error {
+// mountResolverFile mounts a file with this content over resolv.conf, even if that is a symbolic link.
+func mountResolverFile(content string) error {
 	file, err := os.CreateTemp("", "holdfast-resolv")
 	if err != nil {
 		return err

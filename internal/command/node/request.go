@@ -1,5 +1,5 @@
-// Package node is what commands do to a node. It works on the stores alone, so a request outlasts
-// services that are down.
+// Package node carries out commands on a node. It works only on the stores, so a request made while
+// the services are down is handled when they start.
 package node
 
 import (
@@ -22,7 +22,7 @@ type Submission struct {
 	// Source is shown in the history.
 	Source        string
 	ConfirmWithin time.Duration
-	// Override makes ConfirmWithin the time for which the config holds off a controller.
+	// Override makes ConfirmWithin the time for which the config replaces the controller's.
 	Override bool
 	// Restored has the allocations of a backup.
 	Restored *ipam.Allocations
@@ -50,7 +50,7 @@ func Submit(ctx context.Context, dirs store.Dirs, s Submission) (serial uint64, 
 		if s.ConfirmWithin > 0 && (last.ConfirmWithin == 0 || confirmed) && !handledSoon(ctx, dirs, last.Serial) {
 			return errors.New("a trial needs a config to fall back on, and zedagent has not taken the last one yet")
 		}
-		// Damage may have taken the store back; the serial must be new to every service all the same.
+		// Damage may have rolled the request store back, and the serial must still be new to every service.
 		serial = last.Serial
 		for _, service := range store.Services {
 			revision, state := store.ReadRevision(dirs.SharedState(service))
@@ -98,8 +98,7 @@ func handledSoon(ctx context.Context, dirs store.Dirs, serial uint64) (handled b
 	return handled
 }
 
-// ErrNoTrial means that there is nothing to confirm.
-var ErrNoTrial = errors.New("no config is on trial")
+var errNoTrial = errors.New("no config is on trial")
 
 // Confirm keeps the config that is on trial, and returns the serial of its request.
 func Confirm(ctx context.Context, dirs store.Dirs) (serial uint64, err error) {
@@ -109,15 +108,15 @@ func Confirm(ctx context.Context, dirs store.Dirs) (serial uint64, err error) {
 		case state.Err() != nil:
 			return fmt.Errorf("cannot read the stored config: %w", state.Err())
 		case waiting && last.Override, !waiting && revision.Trial.Override:
-			return fmt.Errorf("%w: an override ends with its time", ErrNoTrial)
+			return fmt.Errorf("%w: an override ends with its time", errNoTrial)
 		case waiting && last.ConfirmWithin > 0, !waiting && revision.Trial.Running():
 			serial = max(last.Serial, revision.Request)
 			store.Confirmations.Put(b, store.Only, serial)
 			return nil
 		case !waiting && revision.Reverted:
-			return fmt.Errorf("%w: its time ran out, and the node went back", ErrNoTrial)
+			return fmt.Errorf("%w: its time ran out, and the node went back", errNoTrial)
 		}
-		return ErrNoTrial
+		return errNoTrial
 	})
 	return serial, err
 }

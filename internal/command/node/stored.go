@@ -2,17 +2,14 @@ package node
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/store/history"
-	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -60,7 +57,7 @@ func Read(dirs store.Dirs) (Stored, error) {
 	return s, nil
 }
 
-// Backup is what it takes to make another node this one.
+// Backup has all that a replacement node needs to take this one's place.
 type Backup struct {
 	Generation  uint64           `json:"generation"`
 	Config      config.Config    `json:"config"`
@@ -69,13 +66,13 @@ type Backup struct {
 	Identity string `json:"identity,omitempty"`
 }
 
-// Verdict is what the node makes of the latest config.
+// Verdict returns which objects of the latest config run, and why the others do not.
 func (s Stored) Verdict() config.Verdict {
 	return container.Accept(s.Asked, s.Running, s.Allocations, s.Containers, nil).Verdict
 }
 
 // Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
-// It also returns the problems of those objects. Containers are their runtime's to bring back.
+// It also returns the problems of those objects. Containers are left out, as their runtime starts them again.
 func (s Stored) Backup() (Backup, []config.Problem) {
 	verdict := config.Accept(s.Asked, s.Running)
 	given := s.Allocations.Recalled(verdict.Running)
@@ -85,37 +82,8 @@ func (s Stored) Backup() (Backup, []config.Problem) {
 	return Backup{Generation: s.Revision.Generation, Config: verdict.Running, Allocations: given}, verdict.Problems
 }
 
-// AnyRunning returns the first of these services that is running, or "".
-func AnyRunning(dirs store.Dirs, services []string) string {
-	for _, name := range services {
-		if dirs.State(name).PublisherAlive() {
-			return name
-		}
-	}
-	return ""
-}
-
-// StillRunning is [AnyRunning] that allows services a moment to finish stopping.
-func StillRunning(ctx context.Context, dirs store.Dirs, services []string) (name string) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	for name = AnyRunning(dirs, services); name != "" && ctx.Err() == nil; name = AnyRunning(dirs, services) {
-		time.Sleep(10 * time.Millisecond)
-	}
-	if name == "" {
-		return ""
-	}
-	// Another user's lock can look like a service's, but does not keep the owner from taking the store.
-	for _, name := range services {
-		if lock, err := persist.LockDir(ctx, dirs.State(name).Dir); err == nil {
-			_ = lock.Unlock()
-		}
-	}
-	return AnyRunning(dirs, services)
-}
-
-// Deciders gathers what decides connections on a node with this status.
-func Deciders(dirs store.Dirs, now status.Node) (explain.Node, error) {
+// ReadForTrace gathers the state that a trace needs, on a node with this status.
+func ReadForTrace(dirs store.Dirs, now status.Node) (explain.Node, error) {
 	stored, err := Read(dirs)
 	health := pubsub.NewSubscriber(dirs.Health(store.Zedrouter))
 	learnt := store.Learnt.Table(health)

@@ -1,15 +1,18 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
+	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// livenessInterval is how often to look for what makes no file event: the death of a service.
+// livenessInterval is how often the status is read without a file event, since the death of a service causes none.
 const livenessInterval = 200 * time.Millisecond
 
 // Follow hands each new status to done until that returns true or ctx ends. It returns the last
@@ -33,29 +36,51 @@ func Follow(ctx context.Context, dirs store.Dirs, done func(status.Node) bool) (
 	}
 }
 
-// Converged is the usual thing to wait for.
+// Converged is the usual condition for [Follow].
 func Converged(n status.Node) bool { return n.Converged }
 
-// OnlyErrorsLeft reports whether all that keeps a node from converging is objects in error.
-func OnlyErrorsLeft(n status.Node) bool {
-	failed := 0
-	for _, object := range n.Objects() {
-		if object.State == status.Error && !object.Stale {
-			failed++
-		}
+// Settled returns a function for [Follow] that reports whether a newly submitted config has got as far as it can: the node has
+// converged, the trial of the ports has failed, or the config has errors and only objects in error are left.
+func Settled(hasErrors bool) func(status.Node) bool {
+	// The failure of an earlier trial may still be shown, so a failure counts only after a trial was seen running.
+	sawTrial := false
+	return func(n status.Node) bool {
+		state := cmp.Or(n.Probe, &status.Probe{}).State
+		sawTrial = sawTrial || state == status.ProbeTrial
+		return n.Converged || hasErrors && onlyErrorsLeft(n) || sawTrial && (state == status.ProbeFallback || state == status.ProbeFailed)
 	}
-	return failed == len(n.Pending)
 }
 
-// TrialWatch follows a trial of the ports. Its zero value has seen none.
-type TrialWatch struct{ begun bool }
+func onlyErrorsLeft(n status.Node) bool {
+	errorsLeft := slices.DeleteFunc(n.Objects(), func(o status.Object) bool { return o.State != status.Error || o.Stale })
+	return len(errorsLeft) == len(n.Pending)
+}
 
-// Lost reports whether a trial that it has seen under way has failed. An earlier one's failure
-// may still be shown when a config is applied again.
-func (w *TrialWatch) Lost(n status.Node) bool {
-	if n.Probe == nil {
-		return false
+// AnyRunning returns the first of these services that is running, or "".
+func AnyRunning(dirs store.Dirs, services []string) string {
+	for _, name := range services {
+		if dirs.State(name).PublisherAlive() {
+			return name
+		}
 	}
-	w.begun = w.begun || n.Probe.State == status.ProbeTrial
-	return w.begun && (n.Probe.State == status.ProbeFallback || n.Probe.State == status.ProbeFailed)
+	return ""
+}
+
+// StillRunning is [AnyRunning] that allows services a moment to finish stopping.
+func StillRunning(ctx context.Context, dirs store.Dirs, services []string) (name string) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for name = AnyRunning(dirs, services); name != "" && ctx.Err() == nil; name = AnyRunning(dirs, services) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if name == "" {
+		return ""
+	}
+	// Another user's lock can look like a service's, but does not keep the owner from taking the store.
+	for _, name := range services {
+		if lock, err := persist.LockDir(ctx, dirs.State(name).Dir); err == nil {
+			_ = lock.Unlock()
+		}
+	}
+	return AnyRunning(dirs, services)
 }

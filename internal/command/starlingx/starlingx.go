@@ -18,7 +18,7 @@ import (
 
 var recordKey = regexp.MustCompile(`^(?:\s|#[^\n]*)*[\[{](?s:.*)['"](?:pciaddr|pdevice_id|sriov_numvfs|extra_info)['"]\s*:`)
 
-// tableRow is of what StarlingX's command line prints, which cuts and wraps long values.
+// tableRow matches a row of the table that StarlingX's command line prints, which cuts and wraps long values.
 var tableRow = regexp.MustCompile(`(?m)^\| +(?:sriov_numvfs|extra_info) +\|`)
 
 // IsRecords reports whether a text holds records.
@@ -79,7 +79,7 @@ func records(values []value) (all []value) {
 	})
 }
 
-// validated holds the devices to the rules of a config, by reading them as one.
+// validated checks the devices by the rules of a config, by writing them as one and reading that.
 func validated(c config.Config, lines map[string]int) (config.Config, []config.Problem) {
 	var text bytes.Buffer
 	_ = config.Write(&text, c)
@@ -108,7 +108,7 @@ func (r *record) fail(format string, args ...any) {
 	r.problems = append(r.problems, config.Problem{Place: at, Cause: fmt.Sprintf(format, args...)})
 }
 
-// get is "" for None, also in quotes, and for a key that is absent.
+// get returns a field's text. It returns "" for None, also in quotes, and for a key that is absent.
 func (v value) get(key string) string {
 	if text := v.fields[key].text; text != nil && *text != "None" {
 		return strings.TrimSpace(*text)
@@ -140,7 +140,7 @@ func (r *record) count(from value, key string) *uint16 {
 	return new(uint16(number))
 }
 
-// driver takes the expected one, of which None is meant, and else the observed one, of which None says nothing.
+// driver returns the expected driver, for which None means no driver, or else the observed one, for which None means unknown.
 func (r *record) driver(expected value, key, observedKey string) string {
 	if _, given := expected.fields[key]; given {
 		return cmp.Or(expected.get(key), config.NoDriver)

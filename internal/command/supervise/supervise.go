@@ -14,41 +14,41 @@ import (
 )
 
 const (
-	firstDelay = 20 * time.Millisecond
-	lastDelay  = 5 * time.Second
+	minRestartDelay = 20 * time.Millisecond
+	maxRestartDelay = 5 * time.Second
 	// stopTimeout is how long a child has between SIGTERM and SIGKILL.
 	stopTimeout = 10 * time.Second
 )
 
-// Run runs a program once for each set of arguments, starts again any that ends or that tells
-// NOTIFY_SOCKET nothing for the time of silence, and stops them all when ctx ends. The children also
-// stop if this process is killed.
-func Run(ctx context.Context, program string, children map[string][]string, silence time.Duration, log logrus.FieldLogger) {
+// Run runs a program once for each set of arguments. It restarts a child that exits, or that sends nothing to
+// NOTIFY_SOCKET for the time of timeout. The children are stopped when ctx ends, and also
+// if this process is killed.
+func Run(ctx context.Context, program string, children map[string][]string, timeout time.Duration, log logrus.FieldLogger) {
 	var all sync.WaitGroup
 	for name, args := range children {
-		all.Go(func() { keep(ctx, program, args, silence, log.WithField("service", name)) })
+		all.Go(func() { keepRunning(ctx, program, args, timeout, log.WithField("service", name)) })
 	}
 	all.Wait()
 }
 
-func keep(ctx context.Context, program string, args []string, silence time.Duration, log logrus.FieldLogger) {
+func keepRunning(ctx context.Context, program string, args []string, timeout time.Duration, log logrus.FieldLogger) {
 	// The kernel ties Pdeathsig to the thread that started the child.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	for delay := firstDelay; ; {
+	for delay := minRestartDelay; ; {
 		child := exec.CommandContext(ctx, program, args...)
 		child.Stdout, child.Stderr = os.Stdout, os.Stderr
 		child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 		child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
 		child.WaitDelay = stopTimeout
 		started := time.Now()
-		err := watch(child, silence, log)
+		err := runWatched(child, timeout, log)
 
-		// Only a child that fails by itself is likely to do so again.
-		if failed := child.ProcessState == nil || child.ProcessState.ExitCode() > 0; failed && time.Since(started) < 2*lastDelay {
-			delay = min(4*delay, lastDelay)
+		// Back off only if the child failed by itself, as it is then likely to fail again.
+		if failed := child.ProcessState == nil || child.ProcessState.ExitCode() > 0; failed && time.Since(started) < 2*maxRestartDelay {
+			delay = min(4*delay, maxRestartDelay)
 		} else {
-			delay = firstDelay
+			delay = minRestartDelay
 		}
 		select {
 		case <-ctx.Done():
@@ -59,8 +59,8 @@ func keep(ctx context.Context, program string, args []string, silence time.Durat
 	}
 }
 
-// watch runs a child to its end, and brings that about if it hangs.
-func watch(child *exec.Cmd, silence time.Duration, log logrus.FieldLogger) error {
+// runWatched runs a child until it exits, and kills it if it hangs.
+func runWatched(child *exec.Cmd, timeout time.Duration, log logrus.FieldLogger) error {
 	dog, err := newWatchdog()
 	if err != nil {
 		return err
@@ -71,9 +71,11 @@ func watch(child *exec.Cmd, silence time.Duration, log logrus.FieldLogger) error
 		return err
 	}
 	go func() {
-		if dog.hung(child.Process.Pid, silence) {
-			log.Errorf("the service has hung for %v; ending it", silence)
-			abort(child.Process)
+		if dog.hung(child.Process.Pid, timeout) {
+			log.Errorf("the service has hung for %v; ending it", timeout)
+			_ = child.Process.Signal(syscall.SIGABRT)
+			time.Sleep(dumpTimeout)
+			_ = child.Process.Kill()
 		}
 	}()
 	return child.Wait()

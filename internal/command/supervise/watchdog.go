@@ -5,21 +5,25 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/wakeup"
 )
 
 const (
 	// dumpTimeout is how long a hung child has to print its stacks.
 	dumpTimeout = time.Second
-	// lastChance is the end of the allowed silence. It is timed apart, as the rest also passes while
+	// gracePeriod is the last part of the timeout. It is timed separately, because the first part may also pass while
 	// this process is stopped and a healthy child's messages wait unread.
-	lastChance = 2 * time.Second
+	gracePeriod = 2 * time.Second
 )
 
-// watchdog stands in for systemd's, so that a child speaks to both in one way.
+// watchdog works like systemd's, so that a child uses one protocol for both.
 type watchdog struct{ socket *net.UnixConn }
 
 func newWatchdog() (watchdog, error) {
@@ -41,11 +45,11 @@ func (w watchdog) variable() string { return "NOTIFY_SOCKET=" + w.socket.LocalAd
 func (w watchdog) close() { _ = w.socket.Close() }
 
 // hung returns true once the child has been silent for that long, and false after close.
-func (w watchdog) hung(child int, silence time.Duration) bool {
+func (w watchdog) hung(child int, timeout time.Duration) bool {
 	for {
-		err := w.await(child, silence-lastChance)
+		err := w.await(child, timeout-gracePeriod)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			err = w.await(child, lastChance)
+			err = w.await(child, gracePeriod)
 		}
 		if err != nil {
 			return errors.Is(err, os.ErrDeadlineExceeded)
@@ -71,8 +75,28 @@ func (w watchdog) await(child int, timeout time.Duration) error {
 	}
 }
 
-func abort(child *os.Process) {
-	_ = child.Signal(syscall.SIGABRT)
-	time.Sleep(dumpTimeout)
-	_ = child.Kill()
+// Notifier returns a function that tells systemd or [Run], whichever has started the process, that it is alive and
+// whether it is ready. The function never blocks: if the supervisor stops reading, only a goroutine waits,
+// and the calls made meanwhile are sent as one message.
+func Notifier(ctx context.Context) func(ready bool) {
+	var isReady atomic.Bool
+	due := wakeup.New()
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-due:
+			}
+			message := daemon.SdNotifyWatchdog
+			if isReady.Load() {
+				message += "\n" + daemon.SdNotifyReady
+			}
+			_, _ = daemon.SdNotify(false, message) // If this fails, the supervisor's watchdog acts.
+		}
+	}()
+	return func(ready bool) {
+		isReady.Store(ready)
+		due.Notify()
+	}
 }
