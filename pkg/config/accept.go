@@ -139,8 +139,8 @@ func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
 // admitAll admits the objects of next kind by kind, each kind after those that it depends on.
 func admitAll(next, running Config, fromFile bool) *admission {
 	a := &admission{
-		next: next, fromFile: fromFile, networks: map[string]*admittedNetwork{}, netns: map[string]Place{}, vfs: map[vfKey]Place{},
-		addresses: map[networkAddress]Place{}, macs: map[networkMAC]Place{}, published: map[publishedPort][]publishClaim{},
+		next: next, fromFile: fromFile, networks: map[string]*admittedNetwork{},
+		netns: map[string]Place{}, vfs: map[vfKey]Place{}, published: map[publishedPort][]publishClaim{},
 	}
 	// Ports are admitted before networks, but a port that changes must not take an unchanged network's subnet.
 	networks := indexByID(running.Networks)
@@ -193,8 +193,6 @@ type admission struct {
 	networks  map[string]*admittedNetwork
 	netns     map[string]Place
 	vfs       map[vfKey]Place
-	addresses map[networkAddress]Place
-	macs      map[networkMAC]Place
 	published map[publishedPort][]publishClaim
 }
 
@@ -202,18 +200,15 @@ type admittedNetwork struct {
 	Network
 	ports []Port
 	// free counts the pool's addresses that are not yet needed by an interface.
-	free int
+	free      int
+	addresses map[vlanAddress]Place
+	macs      map[MAC]Place
 }
 
-type networkAddress struct {
-	network string
+// vlanAddress is an address within one VLAN of a network.
+type vlanAddress struct {
 	vlan    uint16
 	address netip.Addr
-}
-
-type networkMAC struct {
-	network string
-	mac     MAC
 }
 
 type publishedPort struct {

@@ -26,16 +26,16 @@ func (a *admission) admitInterface(f *checker, i Interface) {
 		explainMissing(f, "network", KindNetwork, i.Network, a.next.Networks)
 		return
 	}
-	a.checkAddress(f, "ip", i.IP, i, n.Network)
-	a.checkAddress(f, "ip6", i.IP6, i, n.Network)
+	f.checkAddress("ip", i.IP, i, n)
+	f.checkAddress("ip6", i.IP6, i, n)
 	fromPool := n.Type == Local && n.Subnet.IsValid() && (!i.IP.IsValid() || n.Allocatable().Contains(i.IP))
 	if fromPool && n.free == 0 && len(f.problems) == 0 {
 		f.add("network", "network %q has no address left in %s; widen its pool or subnet", n.Name, n.Allocatable())
 	}
-	if other, taken := a.macs[networkMAC{n.ID, i.MAC}]; taken {
+	if other, taken := n.macs[i.MAC]; taken {
 		f.conflict("mac", other.at("mac"), "mac %s is also given to %s", i.MAC, other.object())
 	}
-	a.checkSupportedOn(f, i, n)
+	f.checkSupportedOn(i, n)
 	claimed := a.claimPublished(f, i, n)
 	if len(f.problems) > 0 {
 		for _, key := range claimed {
@@ -48,20 +48,20 @@ func (a *admission) admitInterface(f *checker, i Interface) {
 	}
 	for _, address := range []netip.Addr{i.IP, i.IP6} {
 		if address.IsValid() {
-			a.addresses[networkAddress{n.ID, i.VLAN, address}] = f.at
+			n.addresses[vlanAddress{i.VLAN, address}] = f.at
 		}
 	}
 	if i.MAC != (MAC{}) {
-		a.macs[networkMAC{n.ID, i.MAC}] = f.at
+		n.macs[i.MAC] = f.at
 	}
 }
 
-func (a *admission) checkAddress(f *checker, field string, address netip.Addr, i Interface, n Network) {
+func (f *checker) checkAddress(field string, address netip.Addr, i Interface, n *admittedNetwork) {
 	subnet, key, usable := n.Subnet, "subnet", n.Usable().Contains(address)
 	if field == "ip6" {
 		subnet, key, usable = n.Subnet6, "subnet6", n.Subnet6.Contains(address) && address != n.Subnet6.Addr()
 	}
-	switch other, taken := a.addresses[networkAddress{n.ID, i.VLAN, address}]; {
+	switch other, taken := n.addresses[vlanAddress{i.VLAN, address}]; {
 	case !address.IsValid():
 	case address.Is6() != (field == "ip6"):
 		f.add(field, "an IPv4 address goes in ip, and an IPv6 one in ip6")
@@ -82,7 +82,7 @@ const maxRulesOnOVS = 50_000
 var typePhrases = map[NetworkType]string{Local: "local", Switch: "a switch", Overlay: "an overlay"}
 
 // checkSupportedOn finds the settings of an interface that its network's type or back end does not support.
-func (a *admission) checkSupportedOn(f *checker, i Interface, n *admittedNetwork) {
+func (f *checker) checkSupportedOn(i Interface, n *admittedNetwork) {
 	kind := typePhrases[n.Type]
 	if i.VLAN != 0 && n.Type != Switch {
 		f.add("vlan", "vlan is for a switch network, and %q is %s", n.Name, kind)

@@ -58,7 +58,7 @@ func (a *admission) admitNetwork(f *checker, n Network) {
 	if len(f.problems) > 0 {
 		return
 	}
-	a.networks[n.ID] = &admittedNetwork{Network: n, ports: ports, free: n.PoolSize()}
+	a.networks[n.ID] = &admittedNetwork{n, ports, n.PoolSize(), map[vlanAddress]Place{}, map[MAC]Place{}}
 	a.running.Networks = append(a.running.Networks, n)
 }
 
@@ -144,8 +144,8 @@ func (p Port) mayReach(neighbour netip.Addr) bool {
 		slices.ContainsFunc(p.Addresses, func(a netip.Prefix) bool { return a.Contains(neighbour) })
 }
 
-func (a *admission) portSelectors() []string {
-	var selectors []string
+// portSelectors lists the names and labels of all ports.
+func (a *admission) portSelectors() (selectors []string) {
 	for _, p := range a.next.Ports {
 		selectors = append(append(selectors, p.Name), p.Labels...)
 	}

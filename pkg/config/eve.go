@@ -18,8 +18,7 @@ import (
 // eveTranslation turns an EdgeDevConfig into a Config. A setting that holdfast lacks is ignored and listed,
 // unless ignoring it would change who can reach what: then its object is invalid.
 type eveTranslation struct {
-	*fileReader
-	eveSource
+	eveDecoder
 	device *eveapi.EdgeDevConfig
 	// items holds, by key, the config items that have not been translated yet.
 	items map[string][]*eveapi.ConfigItem
@@ -33,8 +32,8 @@ type eveTranslation struct {
 	maintenance, clampMSS, sendVendorClass bool
 }
 
-func (r *fileReader) translateEVE(device *eveapi.EdgeDevConfig, source eveSource) {
-	t := &eveTranslation{fileReader: r, eveSource: source, device: device, items: map[string][]*eveapi.ConfigItem{}, instances: map[string]eveInstance{}}
+func (d eveDecoder) translate(device *eveapi.EdgeDevConfig) {
+	t := &eveTranslation{eveDecoder: d, device: device, items: map[string][]*eveapi.ConfigItem{}, instances: map[string]eveInstance{}}
 	for _, item := range device.GetConfigItems() {
 		t.items[item.GetKey()] = append(t.items[item.GetKey()], item)
 	}
@@ -45,15 +44,15 @@ func (r *fileReader) translateEVE(device *eveapi.EdgeDevConfig, source eveSource
 	for i, io := range device.GetDeviceIoList() {
 		// Only a card that is to have VFs, or an accelerator, becomes a device.
 		if io.GetVflist().GetVfCount() > 0 || io.GetCbattr()["ext.class"] != "" {
-			r.Config.Devices = append(r.Config.Devices, t.physicalDevice(i, io))
+			t.Config.Devices = append(t.Config.Devices, t.physicalDevice(i, io))
 		}
 	}
 	for i, instance := range device.GetNetworkInstances() {
 		n := t.network(i, instance)
-		r.Config.Networks, t.instances[n.ID] = append(r.Config.Networks, n.Network), n
+		t.Config.Networks, t.instances[n.ID] = append(t.Config.Networks, n.Network), n
 	}
 	for i, app := range device.GetApps() {
-		r.Config.Apps = append(r.Config.Apps, t.app(i, app))
+		t.Config.Apps = append(t.Config.Apps, t.app(i, app))
 	}
 	top.ignoreUnknown()
 	for _, key := range slices.Sorted(maps.Keys(t.items)) {

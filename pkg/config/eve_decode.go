@@ -18,22 +18,15 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
-// eveSource holds what the decoded messages do not: their lines in the file, and the JSON keys that match no field.
-// It keeps no node of the file's tree, so that the tree, which takes most of the memory, can be freed.
-type eveSource struct {
-	lines   map[proto.Message]int
-	unknown map[proto.Message][]unknownField
-}
-
 // unknownField is a field that holdfast's subset of EVE's schema lacks.
 type unknownField struct {
 	name string
 	line int
 }
 
-func (s eveSource) unknownFields(m proto.Message) []unknownField {
+func (d eveDecoder) unknownFields(m proto.Message) []unknownField {
 	var fields []unknownField
-	for _, key := range s.unknown[m] {
+	for _, key := range d.unknown[m] {
 		fields = append(fields, unknownField{fmt.Sprintf("%.80q", key.name), key.line})
 	}
 	for raw := m.ProtoReflect().GetUnknown(); len(raw) > 0 && len(fields) <= maxProblems; {
@@ -63,7 +56,7 @@ func (r *fileReader) readEVEBinary(data []byte) {
 	}
 	if r.fatal = exceededEVELimits(&device); len(r.fatal) == 0 {
 		r.EVE = data
-		r.translateEVE(&device, eveSource{})
+		eveDecoder{fileReader: r}.translate(&device)
 	}
 }
 
@@ -86,26 +79,29 @@ func findField(fields protoreflect.FieldDescriptors, key string) protoreflect.Fi
 	return nil
 }
 
+// eveDecoder decodes an EdgeDevConfig, and remembers what its messages cannot hold: their lines in the file, and the JSON keys
+// that match no field. It keeps no node of the file's tree, so that the tree, which takes most of the memory, can be freed.
 type eveDecoder struct {
 	*fileReader
-	eveSource
+	lines   map[proto.Message]int
+	unknown map[proto.Message][]unknownField
 	// shared is true within a part of the tree that an alias may refer to again, and that therefore must not be freed.
 	shared bool
 }
 
 func (r *fileReader) readEVETree(root *yaml.Node) {
-	d := eveDecoder{fileReader: r, eveSource: eveSource{lines: map[proto.Message]int{}, unknown: map[proto.Message][]unknownField{}}}
+	d := eveDecoder{fileReader: r, lines: map[proto.Message]int{}, unknown: map[proto.Message][]unknownField{}}
 	var device eveapi.EdgeDevConfig
-	if d.message(root, device.ProtoReflect()); len(r.fatal) > 0 {
+	if d.decodeMessage(root, device.ProtoReflect()); len(r.fatal) > 0 {
 		return
 	}
 	if r.fatal = exceededEVELimits(&device); len(r.fatal) == 0 {
 		r.EVE, _ = proto.Marshal(&device)
-		r.translateEVE(&device, d.eveSource)
+		d.translate(&device)
 	}
 }
 
-func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
+func (d eveDecoder) decodeMessage(node *yaml.Node, m protoreflect.Message) {
 	if stamp, ok := m.Interface().(*timestamppb.Timestamp); ok && node.Kind == yaml.ScalarNode {
 		at, err := time.Parse(time.RFC3339Nano, strings.Replace(strings.TrimSpace(node.Value), " ", "T", 1))
 		if err != nil {
@@ -131,12 +127,12 @@ func (d eveDecoder) message(node *yaml.Node, m protoreflect.Message) {
 		default:
 			seen[field.Number()] = true
 			shared := d.shared || node.Anchor != "" || e.merged || e.value.Anchor != ""
-			eveDecoder{d.fileReader, d.eveSource, shared}.field(e.value, m, field)
+			eveDecoder{d.fileReader, d.lines, d.unknown, shared}.decodeField(e.value, m, field)
 		}
 	}
 }
 
-func (d eveDecoder) field(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor) {
+func (d eveDecoder) decodeField(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor) {
 	switch {
 	case field.IsMap() && node.Kind != yaml.MappingNode:
 		d.fatalf(node.Line, "%s takes keys with values", field.JSONName())
@@ -152,13 +148,13 @@ func (d eveDecoder) field(node *yaml.Node, m protoreflect.Message, field protore
 				items[i] = nil // The whole tree and all its messages would not fit in memory together.
 			}
 			if field.Message() != nil {
-				d.message(element, list.AppendMutable().Message())
+				d.decodeMessage(element, list.AppendMutable().Message())
 			} else {
 				list.Append(d.scalar(element, field))
 			}
 		}
 	case field.Message() != nil:
-		d.message(node, m.Mutable(field).Message())
+		d.decodeMessage(node, m.Mutable(field).Message())
 	default:
 		m.Set(field, d.scalar(node, field))
 	}

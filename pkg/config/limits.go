@@ -47,13 +47,15 @@ func (l *limitCheck) count(at Place, count, limit int, what string) {
 // totals counts everything in a config that has a limit.
 type totals struct{ ports, networks, devices, apps, interfaces, rules int }
 
-func (l *limitCheck) totals(t totals) {
+// exceeded returns a problem for each total that is past its limit.
+func (t totals) exceeded() (l limitCheck) {
 	l.count(Place{}, t.devices, maxDevices, "devices")
 	l.count(Place{}, t.ports, maxPorts, "ports")
 	l.count(Place{}, t.networks, maxNetworks, "networks")
 	l.count(Place{}, t.apps, MaxInterfaces, "apps")
 	l.count(Place{}, t.interfaces, MaxInterfaces, "app interfaces")
 	l.count(Place{}, t.rules, maxRules, "ACL rules and published ports")
+	return l
 }
 
 // CheckLimits returns an [*Error] if a config exceeds a limit, for which [Read] would refuse the whole file.
@@ -88,8 +90,7 @@ func exceededLimits(c Config) []Problem {
 		checkStoredSize(&check, placeOf(KindDevice, device.Object), device)
 	}
 	checkStoredSize(&check, Place{Field: "probe"}, c.Probe)
-	check.totals(t)
-	return check
+	return append(check, t.exceeded()...)
 }
 
 func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck, at Place, object T) {
@@ -142,9 +143,7 @@ func exceededTreeLimits(root *yaml.Node) []Problem {
 			t.rules += len(listUnder(iface, "acl")) + len(listUnder(iface, "publish"))
 		}
 	}
-	var check limitCheck
-	check.totals(t)
-	return check
+	return t.exceeded()
 }
 
 func listUnder(node *yaml.Node, key string) []*yaml.Node {
@@ -160,9 +159,7 @@ func exceededEVELimits(device *eveapi.EdgeDevConfig) []Problem {
 			t.rules += len(iface.GetAcls())
 		}
 	}
-	var check limitCheck
-	check.totals(t)
-	m := device.ProtoReflect()
+	check, m := t.exceeded(), device.ProtoReflect()
 	for _, name := range []protoreflect.Name{"networks", "systemAdapterList", "deviceIoList", "vlans", "bonds", "pnacs"} {
 		check.count(Place{}, m.Get(m.Descriptor().Fields().ByName(name)).List().Len(), maxEVEAdapters, "entries of "+string(name))
 	}

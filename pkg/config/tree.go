@@ -25,13 +25,12 @@ func parseTree(name string, text []byte) (*yaml.Node, *Problem) {
 		return parseYAML(text)
 	}
 	root, problem := parseJSON(text)
-	if problem == nil {
-		return root, nil
+	if problem != nil {
+		if root, yamlProblem := parseYAML(text); yamlProblem == nil {
+			return root, nil
+		}
 	}
-	if root, yamlProblem := parseYAML(text); yamlProblem == nil {
-		return root, nil
-	}
-	return nil, problem
+	return root, problem
 }
 
 var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
