@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -27,11 +28,11 @@ const maxAnswerSize = 64 * bounded.MiB
 // RunDir is where OVS has its sockets.
 func RunDir() string { return cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch") }
 
-// Connect takes unix:PATH or tcp:HOST:PORT.
+// Connect dials an address of the form unix:PATH or tcp:HOST:PORT.
 func Connect(ctx context.Context, address string) (net.Conn, error) {
 	network, target, _ := strings.Cut(address, ":")
 	if network == "unix" {
-		// The directory's own path may be too long for that of a socket.
+		// Go through /proc, as the full path may be too long for a socket address.
 		dir, err := os.Open(filepath.Dir(target))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", address, errors.Unwrap(err))
@@ -74,7 +75,7 @@ func encode[T any](value T) json.RawMessage {
 	return data
 }
 
-// NewClause takes a function such as "==", or a mutator such as "insert".
+// NewClause returns a condition for a verb such as "==", or a mutation for one such as "insert".
 func NewClause[T any](column, verb string, value T) Clause {
 	return Clause{encode(column), encode(verb), encode(value)}
 }
@@ -125,9 +126,9 @@ func waitWhile(table, column string, where Clause, rows []map[string]Set[int], t
 
 // Two kinds of [Refusal].
 const (
-	// TimedOut ends a wait.
+	// TimedOut means that a wait operation has reached its timeout.
 	TimedOut = "timed out"
-	// ConstraintViolation is, among other things, a name that another row has.
+	// ConstraintViolation is returned for a duplicate name, among other things.
 	ConstraintViolation = "constraint violation"
 )
 
@@ -138,11 +139,12 @@ type Refusal struct {
 	Details string `json:"details"`
 }
 
+var uuidPattern = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
 // Error leaves out the UUIDs of rows. An inserted row has a new one at each try, and a text that
 // changes would rewrite the status, which is on flash.
 func (r Refusal) Error() string {
-	uuid := regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, uuid.ReplaceAllString(r.Details, "…"))
+	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, uuidPattern.ReplaceAllString(r.Details, "…"))
 }
 
 type reply struct {
@@ -155,9 +157,9 @@ type reply struct {
 	}
 }
 
-// Transact makes all of the operations, or none.
+// Transact commits all of the operations, or none.
 func (c Client) Transact(ctx context.Context, operations ...Operation) error {
-	answer, err := c.ask(ctx, operations)
+	answer, err := c.roundTrip(ctx, operations)
 	if err != nil {
 		return fmt.Errorf("ovsdb-server does not answer: %w", err)
 	}
@@ -195,16 +197,17 @@ func (c Client) Reconfigure(ctx context.Context, operations ...Operation) error 
 	applied := waitWhile(root, "cur_cfg", NewClause("cur_cfg", ">=", rows[0].Next), []map[string]Set[int]{}, requestTimeout)
 	for {
 		err := c.Transact(ctx, applied)
-		if deadline, set := ctx.Deadline(); err != nil && set && !time.Now().Before(deadline) {
+		refusal, _ := errors.AsType[Refusal](err)
+		timedOut := refusal.Kind == TimedOut || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
+		if deadline, set := ctx.Deadline(); timedOut && set && !time.Now().Before(deadline) {
 			return errors.New("ovs-vswitchd has not applied the change in time")
-		}
-		if refusal, _ := errors.AsType[Refusal](err); refusal.Kind != TimedOut {
+		} else if refusal.Kind != TimedOut {
 			return err
 		}
 	}
 }
 
-func (c Client) ask(ctx context.Context, operations []Operation) (reply, error) {
+func (c Client) roundTrip(ctx context.Context, operations []Operation) (reply, error) {
 	conn, err := Connect(ctx, string(c))
 	if err != nil {
 		return reply{}, err
@@ -222,4 +225,45 @@ func (c Client) ask(ctx context.Context, operations []Operation) (reply, error) 
 		}
 	}
 	return reply{}, fmt.Errorf("%s: %w", c, err)
+}
+
+// Monitor calls changed once it is connected, and after each change to these columns of these tables,
+// until the connection or ctx ends. It returns an error only if it cannot connect.
+func (c Client) Monitor(ctx context.Context, columns map[string][]string, changed func()) error {
+	conn, err := Connect(ctx, string(c))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	requests := map[string]map[string][]string{}
+	for table, names := range columns {
+		requests[table] = map[string][]string{"columns": names}
+	}
+	if _, err = fmt.Fprintf(conn, `{"id":1,"method":"monitor","params":["Open_vSwitch",null,%s]}`, encode(requests)); err == nil {
+		skipMessages(conn, changed)
+	}
+	return nil
+}
+
+// maxToken bounds one string of a message.
+const maxToken = 16 * bounded.MiB
+
+// skipMessages calls ended after each JSON message, until the stream ends or is invalid. It keeps
+// no message in memory, as those have other programs' bridges and interfaces too.
+func skipMessages(stream io.Reader, ended func()) {
+	source := bounded.NewReader(stream, maxToken)
+	for tokens, depth := json.NewDecoder(source), 0; ; source.Reset() {
+		token, err := tokens.Token()
+		switch {
+		case err != nil:
+			return
+		case token == json.Delim('{'):
+			depth++
+		case token == json.Delim('}'):
+			if depth--; depth == 0 {
+				ended()
+			}
+		}
+	}
 }
