@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -17,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/cni/network"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
@@ -28,19 +30,19 @@ type mode interface {
 	Check(context.Context) error
 	GC(context.Context) error
 	Status(context.Context) error
+	Print(added *types100.Result) error
 }
 
 // Called reports whether a container runtime has started the program.
 func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
 
-// Main answers the call, and returns the exit status. The directories are for a config that names none.
+// Main answers the call, and returns the exit status. dirs is used if the config names no directories.
 func Main(dirs store.Dirs) int {
 	delayFirstCollection()
-	ctx, cniVersion := context.Background(), version.Current()
-	// The CNI library would fail a DEL whose CNI_NETNS is now the node's own namespace, so its check is turned off. ADD makes
-	// that check itself.
+	cniVersion := version.Current()
+	// The CNI library would fail a DEL whose CNI_NETNS is now the node's own namespace, so ADD makes that check instead.
 	_ = os.Setenv("CNI_NETNS_OVERRIDE", "1")
-	verb := func(do func(mode, *call.Call) error) func(*skel.CmdArgs) error {
+	verb := func(do func(mode, context.Context) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
 			c := call.Read(args, dirs)
 			cniVersion = c.CNIVersion
@@ -48,22 +50,17 @@ func Main(dirs store.Dirs) int {
 			if bridge.Handles(c) {
 				m = bridge.New(c)
 			}
-			return withErrorCode(do(m, c))
+			return withErrorCode(do(m, context.Background()))
 		}
 	}
-	verbs := skel.CNIFuncs{
-		Add: verb(func(m mode, c *call.Call) error {
-			added, err := m.Add(ctx)
-			if err != nil {
-				return err
-			}
-			return c.Print(added)
-		}),
-		Del:    verb(func(m mode, _ *call.Call) error { return m.Del(ctx) }),
-		Check:  verb(func(m mode, _ *call.Call) error { return m.Check(ctx) }),
-		GC:     verb(func(m mode, _ *call.Call) error { return m.GC(ctx) }),
-		Status: verb(func(m mode, _ *call.Call) error { return m.Status(ctx) }),
-	}
+	add := verb(func(m mode, ctx context.Context) error {
+		added, err := m.Add(ctx)
+		if err != nil {
+			return err
+		}
+		return m.Print(added)
+	})
+	verbs := skel.CNIFuncs{Add: add, Del: verb(mode.Del), Check: verb(mode.Check), GC: verb(mode.GC), Status: verb(mode.Status)}
 	failure := checkStdin()
 	if failure == nil {
 		failure = skel.PluginMainFuncsWithError(verbs, version.All, "")
@@ -94,4 +91,35 @@ func withErrorCode(err error) error {
 		code = cause.Code
 	}
 	return types.NewError(code, err.Error(), "")
+}
+
+// maxConfigSize has room for a mapping of every port, and for a GC's list of every attachment.
+const maxConfigSize = 16 * bounded.MiB
+
+// checkStdin checks the config's size and nesting, and then puts it back, as the CNI library reads all of [os.Stdin] itself.
+func checkStdin() *types.Error {
+	// A runtime need not close stdin for VERSION, so reading it could block.
+	if os.Getenv("CNI_COMMAND") == "VERSION" {
+		return nil
+	}
+	data, err := bounded.ReadAll(os.Stdin, maxConfigSize)
+	if _, tooLarge := errors.AsType[bounded.SizeError](err); err != nil && !tooLarge {
+		return types.NewError(types.ErrIOFailure, fmt.Sprint("read the config: ", err), "")
+	}
+	if err == nil {
+		_, err = bounded.CheckJSON(data)
+	}
+	if err != nil {
+		return types.NewError(types.ErrInvalidNetworkConfig, fmt.Sprint("config: ", err), "")
+	}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return types.NewError(types.ErrIOFailure, fmt.Sprint("read the config: ", err), "")
+	}
+	os.Stdin = reader
+	go func() {
+		defer writer.Close()
+		_, _ = writer.Write(data) // The library refuses a config that is cut short.
+	}()
+	return nil
 }

@@ -3,49 +3,60 @@ package bridge
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
 
+	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// attach creates the OVS port before it moves a VF or takes an address, because the port's external_ids can replace a lost
-// record.
+// attach creates the OVS port before it moves a VF or takes an address, as the port's external_ids can replace a lost record.
 func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovsdb.Bridge, mac config.MAC) (*types100.Result, error) {
 	r := *undo
 	undo.IPAM = ipamPlugin{}
 	inner, err := m.connect(ctx, s, r, bridge, mac)
 	// IPAM runs while ovs-vswitchd opens the port, unless it may need that port, as DHCP does.
-	overlaps := r.IPAM.worksOffline()
-	if err == nil && !overlaps && m.waitsForPort(r) {
+	inParallel := r.IPAM.worksOffline()
+	if err == nil && !inParallel && m.waitsForPort(r) {
 		err = awaitPort(ctx, m.settings, r.Link, r.IPAM.exists())
 	}
-	given := &types100.Result{}
+	allocated := &types100.Result{}
 	if err == nil && r.IPAM.exists() {
 		// An IPAM plugin that refuses a config refuses its DEL too. So undo gets the plugin only on success, or the record
 		// would stay for ever.
-		if given, err = m.ipam().reserve(ctx, r.Origin, m.Path); err == nil {
+		if allocated, err = m.ipam.reserve(ctx, r.Origin); err == nil {
 			undo.IPAM = r.IPAM
 		} else {
-			warn(r.IPAM.release(ctx, r.Origin, m.Path))
+			warn(r.IPAM.release(ctx, r.Origin))
 		}
 	}
-	if err == nil && overlaps {
+	if err == nil && inParallel {
 		err = awaitPort(ctx, m.settings, r.Link, true)
 	}
 	if err == nil && r.IPAM.exists() {
 		if r.VF.PCI == "" && mac == (config.MAC{}) {
-			inner.MAC = macFor(given.IPs[0].Address.IP)
+			inner.MAC = macFor(allocated.IPs[0].Address.IP)
 		}
-		err = configure(r, inner, given)
+		err = configure(r, inner, allocated)
 	}
 	if err != nil {
 		return nil, err
 	}
 	result := m.Result(r.Link, types100.Interface{Mac: inner.MAC.String(), Mtu: inner.MTU, PciID: r.VF.PCI})
-	if result.IPs, result.Routes, result.DNS = given.IPs, given.Routes, given.DNS; given.DNS.IsEmpty() {
+	if result.IPs, result.Routes, result.DNS = allocated.IPs, allocated.Routes, allocated.DNS; allocated.DNS.IsEmpty() {
 		result.DNS = m.DNS
 	}
 	return result, nil
@@ -78,4 +89,134 @@ func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.
 // IPAM, unless the config sets a timeout: no address is announced then, and ovs-vswitchd takes longer the more ports it has.
 func (m *Mode) waitsForPort(r record) bool {
 	return r.IPAM.exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system"
+}
+
+// linkAttrs returns the netlink attributes for a MAC and an MTU, leaving out either if it is zero.
+func linkAttrs(mac config.MAC, mtu int) (attrs []kernel.Attr) {
+	if mac != (config.MAC{}) {
+		attrs = append(attrs, kernel.Bytes(unix.IFLA_ADDRESS, mac[:]...))
+	}
+	if mtu != 0 {
+		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, mtu))
+	}
+	return attrs
+}
+
+func aliasAttr(alias string) kernel.Attr { return kernel.Bytes(unix.IFLA_IFALIAS, []byte(alias)...) }
+
+// addVeth creates the veth pair. On the node's end it disables IPv6 and ARP replies, so that the node sends nothing there.
+func addVeth(r record, mac config.MAC, mtu int) error {
+	namespace, err := kernel.OpenNamespace(r.Netns)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return kernel.WithConn(func(conn *kernel.Conn) error {
+		inner := append(linkAttrs(mac, mtu), kernel.Text(unix.IFLA_IFNAME, r.Interface), kernel.Uint32(unix.IFLA_NET_NS_FD, int(namespace.Fd())))
+		err := conn.AddLink(r.Link, append(linkAttrs(config.MAC{}, mtu), kernel.Uint32(unix.IFLA_GROUP, reserved.ContainerGroup), kernel.VethAttr(inner...))...)
+		if err != nil {
+			return fmt.Errorf("make a veth pair: %w", kernel.NeedsOption("CONFIG_VETH", err))
+		}
+		const neverAnswer = "8"
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", r.Link, "disable_ipv6"), "1")
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv4", r.Link, "arp_ignore"), neverAnswer)
+		return conn.SetLinkUp(r.Link, true, aliasAttr(r.alias()))
+	})
+}
+
+// setContainerLinkUp brings the container's interface up, and returns it. For OVS's userspace datapath it turns checksum
+// offload off, because that datapath forwards frames without completing their checksums.
+func setContainerLinkUp(r record, userspaceDatapath bool) (link *kernel.Link, err error) {
+	err = call.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+		index, err := links.Index(r.Interface)
+		if err != nil {
+			return err
+		}
+		if userspaceDatapath {
+			if err := kernel.SetChecksumOffload(r.Interface, false); err != nil && r.VF.PCI == "" {
+				return err
+			}
+		}
+		if err := conn.SetLinkUp(r.Interface, true); err != nil {
+			return err
+		}
+		link, err = conn.Link(index)
+		return err
+	})
+	return link, err
+}
+
+// macFor derives a MAC from a container's first address as ovs-cni does, so that neighbours' ARP entries stay valid.
+func macFor(address net.IP) config.MAC {
+	tail := address.To4()
+	if tail == nil {
+		sum := sha256.Sum256([]byte(address.String()))
+		tail = sum[:4]
+	}
+	return config.MAC(append([]byte{0x0a, 0x58}, tail...))
+}
+
+// configure gives the container's interface the addresses and routes from IPAM. On a veth it also applies link.MAC.
+func configure(r record, link *kernel.Link, allocated *types100.Result) error {
+	return call.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+		if err := addAddresses(conn, links, link, allocated.IPs, r.VF.PCI == ""); err != nil {
+			return err
+		}
+		for _, route := range allocated.Routes {
+			// As with ovs-cni, an IPv4 route goes ahead of an earlier interface's to the same destination.
+			if err := conn.RouteAddEcmp(routeOf(route, link.Index, allocated.IPs)); err != nil && !errors.Is(err, unix.EEXIST) {
+				return fmt.Errorf("add a route to %s: %w", &route.Dst, err)
+			}
+		}
+		return nil
+	})
+}
+
+// addAddresses sets the addresses of a link, and a veth's MAC, and announces them to the neighbours.
+func addAddresses(conn *kernel.Conn, links kernel.Links, link *kernel.Link, ips []*types100.IPConfig, isVeth bool) error {
+	hasIPv6 := slices.ContainsFunc(ips, func(ip *types100.IPConfig) bool { return ip.Address.IP.To4() == nil })
+	if hasIPv6 {
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", "lo", "disable_ipv6"), "0")
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", link.Name, "disable_ipv6"), "0")
+		_ = kernel.WriteSysctl(kernel.SysctlPath("ipv6", link.Name, "keep_addr_on_down"), "1")
+	}
+	for _, ip := range ips {
+		if err := conn.PutAddress(links, kernel.Address{Link: link.Name, Prefix: call.Prefix(ip.Address)}); err != nil {
+			return err
+		}
+	}
+	// Closing a packet socket takes some ten milliseconds. With arp_notify, the kernel sends the
+	// gratuitous ARP itself whenever the MAC is set, even to the same value.
+	kernelAnnounces := isVeth && !hasIPv6 && kernel.WriteSysctl(kernel.SysctlPath("ipv4", link.Name, "arp_notify"), "1") == nil
+	if isVeth {
+		if err := conn.SetLink(link.Name, linkAttrs(link.MAC, 0)...); err != nil {
+			return err
+		}
+	}
+	if !kernelAnnounces {
+		announcer := advertise.NewAnnouncer(false)
+		defer announcer.Close()
+		for _, ip := range ips {
+			announcer.Announce(link.Index, kernel.AddrOf(ip.Address.IP), link.MAC)
+		}
+	}
+	return nil
+}
+
+func routeOf(r *types.Route, link int, ips []*types100.IPConfig) *netlink.Route {
+	to := kernel.IPNet(call.Prefix(r.Dst).Masked())
+	route := &netlink.Route{LinkIndex: link, Dst: &to, Gw: r.GW, MTU: r.MTU, AdvMSS: r.AdvMSS, Priority: r.Priority}
+	if r.Table != nil {
+		route.Table = *r.Table
+	}
+	if r.Scope != nil {
+		route.Scope = netlink.Scope(*r.Scope)
+	}
+	sameVersion := func(address netip.Addr) bool {
+		return address.IsValid() && address.Is4() == call.Prefix(r.Dst).Addr().Is4()
+	}
+	if i := slices.IndexFunc(ips, func(ip *types100.IPConfig) bool { return sameVersion(kernel.AddrOf(ip.Gateway)) }); i >= 0 && r.GW == nil && route.Scope == 0 {
+		route.Gw = ips[i].Gateway
+	}
+	return route
 }

@@ -32,14 +32,18 @@ var errNoBridge = call.Invalidf("the config needs network, for one of holdfast's
 type Mode struct {
 	*call.Call
 	settings
+	ipam ipamPlugin
 	node *node
 }
 
-// New reads the rest of the config.
+// New reads the keys of the config that only this mode has.
 func New(c *call.Call) *Mode {
-	s := readSettings(c)
-	m := &Mode{c, s, newNode(c.Dirs, cmp.Or(os.Getenv("HOLDFAST_SYSFS"), "/sys"), s.database, c.Path)}
-	m.node.callIPAM, m.node.subject = m.ipam().storable(), new(c.Key())
+	m := &Mode{Call: c, settings: readSettings(c)}
+	if m.IPAM.Type != "" {
+		m.ipam = ipamPlugin{Config: c.Keys, Args: c.Args, Path: c.Path}
+	}
+	m.node = newNode(c.Dirs, cmp.Or(os.Getenv("HOLDFAST_SYSFS"), "/sys"))
+	m.node.database, m.node.pluginPath, m.node.callIPAM, m.node.subject = m.database, c.Path, m.ipam.storable(), new(c.Key())
 	return m
 }
 
@@ -48,13 +52,6 @@ func warn(err error) {
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "holdfast: %q\n", err.Error())
 	}
-}
-
-func (m *Mode) ipam() ipamPlugin {
-	if m.IPAM.Type == "" {
-		return ipamPlugin{}
-	}
-	return ipamPlugin{Config: m.Keys, Args: m.CmdArgs.Args, Path: m.Path}
 }
 
 // withAttachmentLock runs work on a fresh snapshot, under the lock of the call's attachment. If dead containers have left
@@ -87,7 +84,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 	if m.Bridge == "" && m.DeviceID == "" {
 		return nil, errNoBridge
 	}
-	m.node.records.willWrite = true
+	m.node.willWrite = true
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		err = m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
 			// A runtime that keeps its containers' IDs may send no DEL after a reboot.
@@ -112,7 +109,7 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 	if earlier := s.matching(func(r record) bool { return r.Key == m.Key() && !r.Detached }); len(earlier) > 0 {
 		return nil, call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s; a DEL comes first", m.ContainerID, m.IfName)
 	}
-	r := record{Origin: origin, Database: m.database, Link: reserved.ContainerLink(origin.Nonce), IPAM: m.ipam().storable()}
+	r := record{Origin: origin, Database: m.database, Link: reserved.ContainerLink(origin.Nonce), IPAM: m.node.callIPAM}
 	if m.DeviceID != "" {
 		if err := s.inspectVF(&r, m.DeviceID, mac); err != nil {
 			return nil, err
@@ -126,7 +123,7 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 		bridge, err = s.bridgeOfVF(ctx, m.DeviceID)
 	}
 	if err == nil {
-		err = r.IPAM.installed(m.Path)
+		_, err = r.IPAM.find()
 	}
 	if err == nil {
 		err = s.reserve(ctx, r)
@@ -170,12 +167,11 @@ func (m *Mode) Del(ctx context.Context) error {
 		if len(s.matching(func(r record) bool { return r.Key == m.Key() && !m.isOwn(r) })) == 0 {
 			err = errors.Join(err, s.databaseErr, m.delInherited(ctx, s))
 		}
-		if m.ipam().installed(m.Path) != nil || m.Invalid != nil {
+		if _, missing := m.ipam.find(); missing != nil || m.Invalid != nil {
 			return err
 		}
-		// ADD takes an address only after it has made the port. There is no port, so a failure to release an address is only a
-		// warning.
-		warn(m.ipam().release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path))
+		// ADD takes an address only after it has made the port. There is no port, so a failed release is only a warning.
+		warn(m.ipam.release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}))
 		return err
 	})
 }
@@ -204,7 +200,7 @@ func (m *Mode) Check(ctx context.Context) error {
 		if err := m.checkPort(ctx, port); err != nil || r.VF.Userspace || !known && !config.HasNetdev(s.root.Function(m.DeviceID).Driver()) {
 			return err
 		}
-		_, err := m.ipam().run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns}, m.Path)
+		_, err := m.ipam.run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns})
 		return cmp.Or(m.CheckContainer(), err)
 	})
 }
@@ -225,8 +221,7 @@ func (m *Mode) checkPort(ctx context.Context, port ovsdb.Port) error {
 	return nil
 }
 
-// GC releases the attachments that are not in the runtime's list. Without a list, it releases only those whose container is
-// gone.
+// GC releases the attachments of dead containers, and those that are not in the runtime's list if it has sent one.
 func (m *Mode) GC(ctx context.Context) error {
 	valid, err := m.ValidAttachments()
 	if err = cmp.Or(m.Invalid, err); err != nil {
@@ -244,9 +239,9 @@ func (m *Mode) GC(ctx context.Context) error {
 	if valid == nil || s.databaseErr != nil {
 		return err
 	}
-	err = errors.Join(err, m.collectInherited(ctx, s, valid))
-	_, ipamErr := m.ipam().run(ctx, "GC", container.Origin{}, m.Path)
-	m.ipam().removeOwnerless()
+	err = errors.Join(err, m.gcInherited(ctx, s, valid))
+	_, ipamErr := m.ipam.run(ctx, "GC", container.Origin{})
+	m.ipam.removeOwnerless()
 	return errors.Join(err, ipamErr)
 }
 
@@ -257,7 +252,7 @@ func (m *Mode) Status(ctx context.Context) error {
 	}
 	warn(m.node.sweep(ctx))
 	var bridges []ovsdb.Bridge
-	err := transact(ctx, m.database, selectBridges(&bridges))
+	err := transact(ctx, m.database, ovsdb.Select("Bridge", &bridges, bridgeColumns))
 	if err == nil && m.Bridge != "" {
 		_, err = findBridge(bridges, m.Bridge)
 		err = cmp.Or(err, checkVswitchd(ctx, m.database, m.Bridge))
@@ -265,7 +260,7 @@ func (m *Mode) Status(ctx context.Context) error {
 		err = errNoBridge
 	}
 	if err == nil {
-		_, err = m.ipam().run(ctx, "STATUS", container.Origin{}, m.Path)
+		_, err = m.ipam.run(ctx, "STATUS", container.Origin{})
 	}
 	if cause, coded := errors.AsType[*types.Error](err); err == nil || coded && cause.Code == types.ErrLimitedConnectivity {
 		return err

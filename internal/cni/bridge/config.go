@@ -3,6 +3,8 @@ package bridge
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"math"
 	"net"
 	"path/filepath"
@@ -14,15 +16,16 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/plaintext"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 const maxVLAN = 4095
 
-// maxFileSize is for a file of defaults, and for one of host-local's records.
+// maxFileSize limits a file of defaults, an address file of host-local, and a runtime's cached result.
 const maxFileSize = bounded.MiB
 
-// settings is ovs-cni's config. Its numbers are as wide as ovs-cni's, which accepts any that it does not use.
+// settings is ovs-cni's config. The integer types are as wide as ovs-cni's, which accepts any value in a key that it does not use.
 type settings struct {
 	Bridge        string       `json:"bridge"`
 	VLAN          *uint        `json:"vlan"`
@@ -55,7 +58,7 @@ type settings struct {
 	timeoutGiven bool
 }
 
-// optionalText is empty for a value that is no string.
+// optionalText is a string that decodes as "" from any other JSON type.
 type optionalText string
 
 // UnmarshalJSON implements [json.Unmarshaler].
@@ -64,11 +67,10 @@ func (t *optionalText) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Handles reports whether a config is in ovs-cni's format. ovs-cni ignores a key "network", so that key alone does not decide
-// it.
+// Handles reports whether a config is in ovs-cni's format. Such a config may have a key "network", which ovs-cni ignores.
 func Handles(c *call.Call) bool {
-	isOnlyForBridges := slices.ContainsFunc(call.BridgeKeys, c.Has)
-	return !c.Has("network") || c.Has(c.Keys.Spelling("bridge")) || isOnlyForBridges && string(c.Keys["type"]) == `"ovs"`
+	isOnlyForBridges := slices.ContainsFunc(call.BridgeKeys, c.Keys.Has)
+	return !c.Keys.Has("network") || c.Keys.Has(c.Keys.Spelling("bridge")) || isOnlyForBridges && string(c.Keys["type"]) == `"ovs"`
 }
 
 func readSettings(c *call.Call) (s settings) {
@@ -88,7 +90,7 @@ func readSettings(c *call.Call) (s settings) {
 	s.trunks, err = trunkVLANs(s.Trunk)
 	c.Refuse(err)
 	switch {
-	case c.Has("acl"):
+	case c.Keys.Has("acl"):
 		c.Refuse(call.Errorf(types.ErrUnsupportedField, "acl: %s is for a config with network and no bridge; on another program's bridge it would not be enforced", c.Keys["acl"]))
 	case s.VLAN != nil && *s.VLAN > maxVLAN && len(s.Trunk) == 0:
 		c.Refuse(call.Invalidf("vlan %d is past %d", *s.VLAN, maxVLAN))
@@ -159,4 +161,48 @@ func (s settings) vlans() ovsdb.VLANs {
 		return ovsdb.VLANs{Mode: ovsdb.Set[string]{"access"}, Tag: ovsdb.Set[uint16]{uint16(*s.VLAN)}}
 	}
 	return ovsdb.VLANs{Mode: ovsdb.Set[string]{"trunk"}, Trunks: s.trunks}
+}
+
+var defaultsFiles = []string{"/etc/kubernetes/cni/net.d/ovs.d/ovs.conf", "/etc/cni/net.d/ovs.d/ovs.conf"}
+
+// fillDefaults fills the config's empty keys from the first file of defaults that exists.
+func fillDefaults(c *call.Call) {
+	var named struct {
+		Path string `json:"configuration_path"`
+	}
+	call.Decode(c, &named)
+	for _, path := range append([]string{named.Path}, defaultsFiles...) {
+		data, err := bounded.ReadFile(path, maxFileSize)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			c.Refuse(err)
+			return
+		}
+		var defaults call.Object
+		text, _ := plaintext.Decode(data)
+		if err := json.Unmarshal(text, &defaults); err != nil {
+			c.Refuse(call.Errorf(types.ErrDecodingFailure, "%s is not a JSON object: %v", path, err))
+		}
+		fill(c.Keys, defaults, "")
+		return
+	}
+}
+
+// fill merges defaults into an object at a path of the config. As in ovs-cni, 0 counts as empty, even for a vlan.
+// Nested objects are merged only where ovs-cni reads them. In "ipam" that is only the type, so IPAM never gets a mix of two configs.
+func fill(object, defaults call.Object, parent string) {
+	for name, value := range defaults {
+		key, path := object.Spelling(name), parent+strings.ToLower(name)
+		var inner, innerDefaults call.Object
+		switch {
+		case parent == "ipam." && path != "ipam.type":
+		case !object.Has(key) || string(object[key]) == "0":
+			object[key] = value
+		case path != "ipam" && path != "args" && path != "args.cni":
+		case json.Unmarshal(object[key], &inner) == nil && json.Unmarshal(value, &innerDefaults) == nil:
+			fill(inner, innerDefaults, path+".")
+			object[key], _ = json.Marshal(inner)
+		}
+	}
 }

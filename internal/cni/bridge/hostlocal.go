@@ -17,11 +17,11 @@ import (
 
 // reservations visits the address files of the host-local IPAM plugin, under that plugin's lock. Each file is named after an
 // address, and holds the container ID and interface name of its owner.
-func (d ipamPlugin) reservations(visit func(address netip.Addr, owner []string, path string)) error {
-	if d.settings().Type != "host-local" || !filepath.IsLocal(d.network()) {
+func (p ipamPlugin) reservations(visit func(address netip.Addr, owner []string, path string)) error {
+	if p.settings().Type != "host-local" || !filepath.IsLocal(p.network()) {
 		return nil
 	}
-	dir := filepath.Join(cmp.Or(d.settings().DataDir, "/var/lib/cni/networks"), d.network())
+	dir := filepath.Join(cmp.Or(p.settings().DataDir, "/var/lib/cni/networks"), p.network())
 	lock, err := os.Open(filepath.Join(dir, "lock"))
 	if err != nil {
 		return transient(err)
@@ -55,16 +55,16 @@ func transient(err error) error {
 
 // removeOwnerless deletes host-local's address files that name no owner, and reports whether there were any. host-local
 // creates a file and then fills it, so a kill, a full disk or a power cut leaves an empty one that no DEL matches.
-func (d ipamPlugin) removeOwnerless() (found bool) {
+func (p ipamPlugin) removeOwnerless() (found bool) {
 	// A file that cannot be read is not visited, and so stays.
-	_ = d.reservations(func(_ netip.Addr, owner []string, path string) {
+	_ = p.reservations(func(_ netip.Addr, owner []string, path string) {
 		found = len(owner) == 0 && os.Remove(path) == nil || found
 	})
 	return found
 }
 
-func (d ipamPlugin) addressesOf(keys ...container.Key) (addresses []netip.Addr, err error) {
-	err = d.reservations(func(address netip.Addr, owner []string, _ string) {
+func (p ipamPlugin) addressesOf(keys ...container.Key) (addresses []netip.Addr, err error) {
+	err = p.reservations(func(address netip.Addr, owner []string, _ string) {
 		if len(owner) == 2 && slices.Contains(keys, container.Key{Container: owner[0], Interface: owner[1]}) {
 			addresses = append(addresses, address)
 		}

@@ -1,15 +1,18 @@
 package bridge
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/invoke"
@@ -18,11 +21,17 @@ import (
 	"github.com/containernetworking/cni/pkg/version"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 )
 
-// ipamTimeout is longer than the dhcp plugin tries to get a lease.
-const ipamTimeout = 90 * time.Second
+const (
+	// ipamTimeout is longer than the dhcp plugin tries to get a lease.
+	ipamTimeout     = 90 * time.Second
+	maxPluginOutput = bounded.MiB
+	// busyRetries is how often a plugin that is still being installed is tried again, a second apart.
+	busyRetries = 5
+)
 
 // ipamPlugin is an IPAM plugin with its config and arguments. The zero value means that the config has no IPAM.
 type ipamPlugin struct {
@@ -38,105 +47,91 @@ type ipamSettings struct {
 	DataDir string `json:"dataDir"`
 }
 
-func (d ipamPlugin) settings() (s ipamSettings) {
-	_ = json.Unmarshal(d.Config[d.Config.Spelling("ipam")], &s)
+func (p ipamPlugin) settings() (s ipamSettings) {
+	_ = json.Unmarshal(p.Config[p.Config.Spelling("ipam")], &s)
 	return s
 }
 
-func (d ipamPlugin) network() (name string) {
-	_ = json.Unmarshal(d.Config[d.Config.Spelling("name")], &name)
-	return name
-}
+func (p ipamPlugin) network() string { return p.Config.Text(p.Config.Spelling("name")) }
 
-func (d ipamPlugin) exists() bool { return d.settings().Type != "" }
+func (p ipamPlugin) exists() bool { return p.settings().Type != "" }
 
 // worksOffline is true of the plugins that are known to send nothing through the container's interface.
-func (d ipamPlugin) worksOffline() bool {
-	return slices.Contains([]string{"host-local", "static", "whereabouts"}, d.settings().Type)
+func (p ipamPlugin) worksOffline() bool {
+	return slices.Contains([]string{"host-local", "static", "whereabouts"}, p.settings().Type)
 }
 
 // releasesOverLink is true of the plugin that tells its server of a release through the container's
 // interface. It gets a DEL while that interface exists, or the server would keep the lease until it expires.
-func (d ipamPlugin) releasesOverLink() bool { return d.settings().Type == "dhcp" }
+func (p ipamPlugin) releasesOverLink() bool { return p.settings().Type == "dhcp" }
 
 // storable returns the plugin without the config keys that concern only one call.
-func (d ipamPlugin) storable() ipamPlugin {
-	d.Config = maps.Clone(d.Config)
+func (p ipamPlugin) storable() ipamPlugin {
+	p.Config = maps.Clone(p.Config)
 	for _, key := range []string{"prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"} {
-		delete(d.Config, key)
+		delete(p.Config, key)
 	}
-	return d
+	return p
 }
 
 // run calls the plugin. If the plugin lacks the caller's CNI version, run retries with an older one, or skips GC and STATUS,
 // which the older versions do not have.
-func (d ipamPlugin) run(ctx context.Context, verb string, o container.Origin, path string) (result types.Result, err error) {
-	if !d.exists() {
-		return nil, nil
-	}
-	path = cmp.Or(path, d.Path)
-	program, err := d.find(path)
-	if err != nil {
+func (p ipamPlugin) run(ctx context.Context, verb string, o container.Origin) (result types.Result, err error) {
+	program, err := p.find()
+	if program == "" {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, ipamTimeout)
 	defer cancel()
-	config, arguments := maps.Clone(d.Config), d.Args
+	config, arguments := maps.Clone(p.Config), p.Args
 	if arguments != "" && !strings.Contains(arguments, "IgnoreUnknown=") {
-		arguments = "IgnoreUnknown=1;" + arguments // Some of the arguments are meant for this plugin, not for IPAM.
+		arguments = "IgnoreUnknown=1;" + arguments // Some of the arguments are meant for holdfast, not for IPAM.
 	}
 	try := func() (err error) {
 		text, _ := json.Marshal(config)
-		args := &invoke.Args{Command: verb, ContainerID: o.Container, NetNS: o.Netns, IfName: o.Interface, PluginArgsStr: arguments, Path: path}
+		args := &invoke.Args{Command: verb, ContainerID: o.Container, NetNS: o.Netns, IfName: o.Interface, PluginArgsStr: arguments, Path: p.Path}
 		if verb != "ADD" {
 			return invoke.ExecPluginWithoutResult(ctx, program, text, args, &pluginRunner{})
 		}
 		result, err = invoke.ExecPluginWithResult(ctx, program, text, args, &pluginRunner{})
 		return err
 	}
-	if err = try(); err == nil {
-		return result, nil
-	}
-	if cause, _ := errors.AsType[*types.Error](err); cause != nil && cause.Code != types.ErrIncompatibleCNIVersion && verb != "GC" && verb != "STATUS" {
-		return nil, fmt.Errorf("ipam %s: %w", d.settings().Type, err)
-	}
-	if info, infoErr := invoke.GetVersionInfo(ctx, program, &pluginRunner{}); infoErr == nil {
-		var asked string
-		_ = json.Unmarshal(config["cniVersion"], &asked)
-		switch newest := newestUpTo(asked, info.SupportedVersions()); {
-		case newest == asked || newest == "":
-		case verb == "GC" || verb == "STATUS":
+	err = try()
+	cause, _ := errors.AsType[*types.Error](err)
+	if optional := verb == "GC" || verb == "STATUS"; err != nil && (optional || cause == nil || cause.Code == types.ErrIncompatibleCNIVersion) {
+		if older := fallbackVersion(ctx, program, config.Text("cniVersion")); older != "" && optional {
 			return nil, nil
-		default:
-			config["cniVersion"], _ = json.Marshal(newest)
+		} else if older != "" {
+			config["cniVersion"], _ = json.Marshal(older)
 			delete(config, "prevResult")
 			err = try()
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("ipam %s: %w", d.settings().Type, err)
+		return nil, fmt.Errorf("ipam %s: %w", p.settings().Type, err)
 	}
 	return result, nil
 }
 
-func (d ipamPlugin) find(path string) (string, error) {
-	program, err := invoke.FindInPath(d.settings().Type, filepath.SplitList(path))
-	if err != nil {
+// find returns the path of the plugin's program, or "" if the config has no IPAM.
+func (p ipamPlugin) find() (program string, err error) {
+	if !p.exists() {
+		return "", nil
+	}
+	if program, err = invoke.FindInPath(p.settings().Type, filepath.SplitList(p.Path)); err != nil {
 		return "", call.Invalidf("ipam: %v", err)
 	}
 	return program, nil
 }
 
-func (d ipamPlugin) installed(path string) (err error) {
-	if d.exists() {
-		_, err = d.find(path)
+// fallbackVersion returns the newest CNI version below the wanted one that a plugin supports, or "" if it needs or has none.
+func fallbackVersion(ctx context.Context, program, wanted string) (newest string) {
+	info, err := invoke.GetVersionInfo(ctx, program, &pluginRunner{})
+	if err != nil || slices.Contains(info.SupportedVersions(), wanted) {
+		return ""
 	}
-	return err
-}
-
-func newestUpTo(limit string, versions []string) (newest string) {
-	for _, v := range versions {
-		fits, _ := version.GreaterThanOrEqualTo(limit, v)
+	for _, v := range info.SupportedVersions() {
+		fits, _ := version.GreaterThanOrEqualTo(wanted, v)
 		if newer, _ := version.GreaterThanOrEqualTo(v, newest); fits && newer {
 			newest = v
 		}
@@ -144,26 +139,59 @@ func newestUpTo(limit string, versions []string) (newest string) {
 	return newest
 }
 
-func (d ipamPlugin) reserve(ctx context.Context, o container.Origin, path string) (*types100.Result, error) {
-	answer, err := d.run(ctx, "ADD", o, path)
-	if err != nil && d.removeOwnerless() {
-		answer, err = d.run(ctx, "ADD", o, path)
+func (p ipamPlugin) reserve(ctx context.Context, o container.Origin) (*types100.Result, error) {
+	answer, err := p.run(ctx, "ADD", o)
+	if err != nil && p.removeOwnerless() {
+		answer, err = p.run(ctx, "ADD", o)
 	}
 	if err != nil {
 		return nil, err
 	}
 	result, err := types100.NewResultFromResult(answer)
 	if err != nil || len(result.IPs) == 0 || slices.Contains(result.IPs, nil) || slices.Contains(result.Routes, nil) {
-		return nil, errors.Join(fmt.Errorf("ipam %s has given no address", d.settings().Type), err)
+		return nil, errors.Join(fmt.Errorf("ipam %s has given no address", p.settings().Type), err)
 	}
 	return result, nil
 }
 
-func (d ipamPlugin) release(ctx context.Context, o container.Origin, path string) error {
+func (p ipamPlugin) release(ctx context.Context, o container.Origin) error {
 	if o.Namespace.GoneFrom(o.Netns) {
 		o.Netns = ""
 	}
-	_, err := d.run(ctx, "DEL", o, path)
-	d.removeOwnerless()
+	_, err := p.run(ctx, "DEL", o)
+	p.removeOwnerless()
 	return err
+}
+
+// pluginRunner is an [invoke.Exec] that limits how much of a plugin's output is read. The library's own has no limit.
+type pluginRunner struct{ invoke.DefaultExec }
+
+func (*pluginRunner) ExecPlugin(ctx context.Context, program string, config []byte, environment []string) ([]byte, error) {
+	for try := 0; ; try++ {
+		command := exec.CommandContext(ctx, program)
+		command.Env, command.Stdin = environment, bytes.NewReader(config)
+		stdout, stderr, err := bounded.Output(command, maxPluginOutput)
+		switch {
+		case err == nil:
+			_, _ = os.Stderr.Write(stderr)
+			return stdout, nil
+		case errors.Is(err, syscall.ETXTBSY) && try < busyRetries:
+			time.Sleep(time.Second)
+		default:
+			return nil, pluginError(err, stdout, stderr)
+		}
+	}
+}
+
+// pluginError is the error that a plugin has printed, or else what is known of its failure.
+func pluginError(err error, stdout, stderr []byte) *types.Error {
+	var printed types.Error
+	if json.Unmarshal(stdout, &printed) == nil && printed != (types.Error{}) {
+		return &printed
+	}
+	message := err.Error()
+	if output := bytes.TrimSpace(append(stderr, stdout...)); len(output) > 0 {
+		message += fmt.Sprintf("; it has printed %.300q", output)
+	}
+	return types.NewError(types.ErrUnknown, message, "")
 }

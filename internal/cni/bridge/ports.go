@@ -17,6 +17,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
+var bridgeColumns, portColumns = []string{"name", "datapath_type"}, []string{"_uuid", "name", "external_ids"}
+
 // transact runs an OVSDB transaction. If the database cannot be reached, the error is CNI's "try again later".
 func transact(ctx context.Context, database ovsdb.Client, operations ...ovsdb.Operation) error {
 	err := database.Transact(ctx, operations...)
@@ -31,20 +33,12 @@ func hasExternalIDs(ids ovsdb.Map) ovsdb.Clause {
 	return ovsdb.NewClause("external_ids", "includes", ids)
 }
 
-func selectBridges(into *[]ovsdb.Bridge, where ...ovsdb.Clause) ovsdb.Operation {
-	return ovsdb.Select("Bridge", into, []string{"name", "datapath_type"}, where...)
-}
-
-func selectPorts(into *[]ovsdb.Port, where ovsdb.Clause) ovsdb.Operation {
-	return ovsdb.Select("Port", into, []string{"_uuid", "name", "external_ids"}, where)
-}
-
 func readPorts(ctx context.Context, database ovsdb.Client, where ovsdb.Clause) (ports []ovsdb.Port, err error) {
-	err = transact(ctx, database, selectPorts(&ports, where))
+	err = transact(ctx, database, ovsdb.Select("Port", &ports, portColumns, where))
 	return ports, err
 }
 
-// readInterface reads a row after the other operations, and is zero if there is none.
+// readInterface runs the operations in before, and then reads an Interface row, which is zero if it does not exist.
 func readInterface(ctx context.Context, database ovsdb.Client, name string, before ...ovsdb.Operation) (row ovsdb.Interface, err error) {
 	var rows []ovsdb.Interface
 	err = transact(ctx, database, append(before, ovsdb.Select("Interface", &rows, []string{"_uuid", "name", "ofport", "error"}, ovsdb.NameIs(name)))...)
@@ -78,7 +72,7 @@ func findBridge(bridges []ovsdb.Bridge, name string) (ovsdb.Bridge, error) {
 
 func bridgeOf(ctx context.Context, database ovsdb.Client, port ovsdb.Port) (ovsdb.Bridge, error) {
 	var rows []ovsdb.Bridge
-	err := transact(ctx, database, selectBridges(&rows, ovsdb.NewClause("ports", "includes", port.UUID)))
+	err := transact(ctx, database, ovsdb.Select("Bridge", &rows, bridgeColumns, ovsdb.NewClause("ports", "includes", port.UUID)))
 	return ovsdb.Set[ovsdb.Bridge](rows).Only(), err
 }
 
@@ -94,7 +88,7 @@ func addPort(ctx context.Context, s settings, bridge string, r record, externalI
 	return transact(ctx, s.database, append(operations, ovsdb.Mutate("Bridge", ovsdb.NameIs(bridge), ovsdb.NewClause("ports", "insert", ovsdb.Named("port"))))...)
 }
 
-// removePort goes by UUID, so it never hits a newer port of the same name.
+// removePort selects the port by UUID, so it never removes a newer port of the same name.
 func removePort(ctx context.Context, database ovsdb.Client, port ovsdb.Port) error {
 	return transact(ctx, database, ovsdb.Mutate("Bridge", ovsdb.NewClause("ports", "includes", port.UUID), ovsdb.NewClause("ports", "delete", port.UUID)))
 }
@@ -124,8 +118,8 @@ func ensureNodeLinkUp(name string) bool {
 	return err == nil && link.Attrs().RawFlags&unix.IFF_LOWER_UP != 0
 }
 
-// awaitPort waits until ovs-vswitchd has opened a port, and if asked, until that has a carrier.
-func awaitPort(ctx context.Context, s settings, name string, carrier bool) error {
+// awaitPort waits until ovs-vswitchd has opened a port, and with needCarrier also until the port has a carrier.
+func awaitPort(ctx context.Context, s settings, name string, needCarrier bool) error {
 	began, timeout := time.Now(), s.portTimeout
 	for {
 		row, err := readInterface(ctx, s.database, name, ovsdb.WaitWhileEmpty("Interface", "ofport", ovsdb.NameIs(name), timeout-time.Since(began)))
@@ -133,7 +127,7 @@ func awaitPort(ctx context.Context, s settings, name string, carrier bool) error
 			err = nil
 		}
 		switch opened := row.Number.Only() > 0; {
-		case err != nil, opened && (ensureNodeLinkUp(name) || !carrier):
+		case err != nil, opened && (ensureNodeLinkUp(name) || !needCarrier):
 			return err
 		case time.Since(began) < timeout:
 			time.Sleep(max(2*time.Millisecond, time.Since(began)/8))

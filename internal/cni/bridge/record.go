@@ -2,14 +2,11 @@ package bridge
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
@@ -20,8 +17,8 @@ import (
 const recordTopic pubsub.Topic[record] = container.BridgeRecords
 
 const (
-	owner      = "holdfast"
-	aliasStart = "holdfast container "
+	owner       = "holdfast"
+	aliasPrefix = "holdfast container "
 )
 
 // record has everything needed to undo an attachment. It is stored before any part of the attachment exists, and a copy goes
@@ -39,8 +36,7 @@ type record struct {
 	Failed time.Duration `json:"failed,omitempty"`
 }
 
-// externalIDs returns the tags of the attachment's OVS port. The keys that begin with "cont" are for tools that know
-// ovs-cni's.
+// externalIDs returns the tags of the attachment's OVS port. contIface, contNetns and contPodUid are for tools made for ovs-cni.
 func (r record) externalIDs(pod string) ovsdb.Map {
 	// Whoever can write to OVSDB must not choose which program is run.
 	r.Database, r.IPAM.Path = "", ""
@@ -63,7 +59,7 @@ func nonceOf(p ovsdb.Port) string { return cmp.Or(p.IDs["nonce"], p.UUID[1]) }
 // alias returns the link alias that tags a veth or a VF's interface. It leaves out a network name that is too long to fit.
 func (r record) alias() string {
 	const longest = 255
-	start := fmt.Sprint(aliasStart, r.Nonce, " ", r.Boot, " ", r.Container, " ", r.Interface, " ")
+	start := fmt.Sprint(aliasPrefix, r.Nonce, " ", r.Boot, " ", r.Container, " ", r.Interface, " ")
 	if len(start+r.Network) > longest {
 		return start
 	}
@@ -71,48 +67,11 @@ func (r record) alias() string {
 }
 
 func recordOfLink(l *kernel.Link) (r record, ok bool) {
-	rest, ok := strings.CutPrefix(l.Alias, aliasStart)
+	rest, ok := strings.CutPrefix(l.Alias, aliasPrefix)
 	fields := strings.SplitN(rest, " ", 5)
 	if !ok || len(fields) != 5 {
 		return r, false
 	}
 	r.Nonce, r.Boot, r.Container, r.Interface, r.Network, r.Link = fields[0], fields[1], fields[2], fields[3], fields[4], l.Name
 	return r, true
-}
-
-// storedRecords reads and writes the records.
-type storedRecords struct {
-	// editor holds the store for one commit at a time.
-	editor     store.Editor
-	subscriber *pubsub.Subscriber
-	table      *pubsub.Table[json.RawMessage]
-	// willWrite makes the editor read the records. It must do so before its commit anyway, so this saves one reading.
-	willWrite bool
-}
-
-// undecodedRecords is for reading, as a call needs few of the records.
-const undecodedRecords = pubsub.Topic[json.RawMessage](recordTopic)
-
-func openRecords(state pubsub.Store) *storedRecords {
-	subscriber := pubsub.NewSubscriber(state)
-	return &storedRecords{editor: store.Editor{Store: state, Failure: "cannot store the record"}, subscriber: subscriber, table: undecodedRecords.Table(subscriber)}
-}
-
-var errOnlyRead = errors.New("nothing is to be committed")
-
-// read returns the records by nonce. It works also on a disk that cannot be written.
-func (s *storedRecords) read(ctx context.Context) (records map[string]json.RawMessage, err error) {
-	if s.willWrite {
-		_ = s.editor.Edit(ctx, func(p *pubsub.Publisher, _ *pubsub.Batch) error {
-			if p.State().Failure == nil {
-				records, _ = undecodedRecords.Published(p)
-			}
-			return errOnlyRead
-		})
-	}
-	if records != nil {
-		return records, nil
-	}
-	err = s.subscriber.Update().Err()
-	return s.table.Items(), err
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
-	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 const (
@@ -50,7 +50,7 @@ func (s *snapshot) release(ctx context.Context, r record) error {
 		return errors.Join(err, portErr, s.storeRecord(ctx, r))
 	}
 	delete(s.known, r.Nonce)
-	if stored, _ := s.records.read(ctx); stored[r.Nonce] == nil {
+	if stored, _ := s.readRecords(ctx); stored[r.Nonce] == nil {
 		return nil
 	}
 	// If a full disk keeps the record from being deleted, a later call deletes it.
@@ -60,32 +60,19 @@ func (s *snapshot) release(ctx context.Context, r record) error {
 
 // releaseAddress calls the recorded IPAM plugin. If that fails or the record is lost, it uses the IPAM config of this call.
 func (s *snapshot) releaseAddress(ctx context.Context, r record) error {
-	err := r.IPAM.release(ctx, r.Origin, s.pluginPath)
+	r.IPAM.Path = cmp.Or(s.pluginPath, r.IPAM.Path)
+	err := r.IPAM.release(ctx, r.Origin)
 	if (err != nil || r.Netns == "") && s.callIPAM.exists() && s.callIPAM.network() == r.Network {
-		return s.callIPAM.release(ctx, r.Origin, s.pluginPath)
+		return s.callIPAM.release(ctx, r.Origin)
 	}
 	return err
-}
-
-func (s *snapshot) deleteRecord(ctx context.Context, r record) error {
-	return s.records.editor.Edit(ctx, func(_ *pubsub.Publisher, b *pubsub.Batch) error {
-		recordTopic.Delete(b, r.Nonce)
-		return nil
-	})
-}
-
-func (s *snapshot) storeRecord(ctx context.Context, r record) error {
-	return s.records.editor.Edit(ctx, func(_ *pubsub.Publisher, b *pubsub.Batch) error {
-		recordTopic.Put(b, r.Nonce, r)
-		return nil
-	})
 }
 
 func (s *snapshot) detach(r record) error {
 	if r.VF.PCI != "" {
 		return s.releaseVF(r)
 	}
-	if s.veth(r) == nil {
+	if link := s.links.ByName[r.Link]; link == nil || link.Group != reserved.ContainerGroup {
 		return nil
 	}
 	return deleteLink(r.Link)
@@ -145,7 +132,7 @@ func (n *node) sweep(ctx context.Context) error {
 			err = errors.Join(err, deleteLink(name))
 		}
 		for _, port := range s.deadInheritedPorts() {
-			err = errors.Join(err, s.releaseInherited(ctx, port, ""))
+			err = errors.Join(err, s.removeInheritedPort(ctx, port, ""))
 		}
 		return errors.Join(err, s.releaseWhere(ctx, sweepLockTimeout, (*snapshot).dueForSweep))
 	})
@@ -153,7 +140,7 @@ func (n *node) sweep(ctx context.Context) error {
 
 // Teardown releases all attachments that have a record or a link.
 func Teardown(ctx context.Context, dirs store.Dirs, root string) error {
-	s, err := newNode(dirs, root, "", "").takeSnapshot(ctx)
+	s, err := newNode(dirs, root).takeSnapshot(ctx)
 	if err != nil {
 		return err
 	}

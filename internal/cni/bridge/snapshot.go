@@ -10,31 +10,10 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
-	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
-	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
-
-// node has the places where attachments are found: the record store, sysfs and OVSDB.
-type node struct {
-	dirs store.Dirs
-	root sysfs.Root
-	// database may be empty. Records can name others.
-	database ovsdb.Client
-	// pluginPath and callIPAM are the call's CNI_PATH and IPAM plugin.
-	pluginPath string
-	callIPAM   ipamPlugin
-	// subject is the attachment that the call is about. It is nil for a call that is about all of them.
-	subject *container.Key
-
-	records *storedRecords
-}
-
-func newNode(dirs store.Dirs, root string, database ovsdb.Client, plugins string) *node {
-	return &node{dirs: dirs, root: sysfs.Root(root), database: database, pluginPath: plugins, records: openRecords(dirs.State(store.CNI))}
-}
 
 // snapshot is what is known of the attachments at one moment.
 //
@@ -72,7 +51,7 @@ func (n *node) takeSnapshot(ctx context.Context) (*snapshot, error) {
 			s.known[nonceOf(port)] = recordOfPort(port, n.database)
 		}
 	}
-	stored, err := n.records.read(ctx)
+	stored, err := n.readRecords(ctx)
 	if err != nil {
 		return nil, call.TryLaterf("cannot read the records of containers: %v", err)
 	}
@@ -81,12 +60,9 @@ func (n *node) takeSnapshot(ctx context.Context) (*snapshot, error) {
 		return nil, call.TryLaterf("%v", err)
 	}
 	for nonce, text := range stored {
-		if s.skips(reserved.ContainerLink(nonce)) {
-			continue
-		}
 		// A record that cannot be decoded counts as lost.
 		var r record
-		if json.Unmarshal(text, &r) == nil {
+		if !s.skips(reserved.ContainerLink(nonce)) && json.Unmarshal(text, &r) == nil {
 			s.known[nonce] = r
 		}
 	}
@@ -100,24 +76,23 @@ func (s *snapshot) skips(name string) bool {
 		return false
 	}
 	if link.Group != reserved.ContainerGroup {
-		return isInheritedVeth(name)
+		return isOVSCNIVethName(name)
 	}
 	r, tagged := recordOfLink(link)
 	return tagged && r.Network != "" && r.Key != *s.subject
 }
 
-// readDatabase fills in the bridges and returns the ports. It lists the names first, and reads only the ports that are not
-// skipped.
+// readDatabase fills in the bridges and returns the ports. It lists their names first, and reads only those not skipped.
 func (s *snapshot) readDatabase(ctx context.Context) ([]ovsdb.Port, error) {
 	var own, inherited []struct{ Name string }
-	err := transact(ctx, s.database, selectBridges(&s.bridges),
+	err := transact(ctx, s.database, ovsdb.Select("Bridge", &s.bridges, bridgeColumns),
 		ovsdb.Select("Port", &own, []string{"name"}, hasExternalIDs(ovsdb.Map{"owner": owner})),
 		ovsdb.Select("Port", &inherited, []string{"name"}, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner})))
 	found := make([][]ovsdb.Port, len(own)+len(inherited))
 	var selects []ovsdb.Operation
 	for i, port := range append(own, inherited...) {
 		if !s.skips(port.Name) {
-			selects = append(selects, selectPorts(&found[i], ovsdb.NameIs(port.Name)))
+			selects = append(selects, ovsdb.Select("Port", &found[i], portColumns, ovsdb.NameIs(port.Name)))
 		}
 	}
 	if err == nil && len(selects) > 0 {
@@ -137,14 +112,6 @@ func (s *snapshot) matching(matches func(record) bool) (found []record) {
 	return found
 }
 
-// veth returns the node's end, if it is ours.
-func (s *snapshot) veth(r record) *kernel.Link {
-	if link := s.links.ByName[r.Link]; link != nil && link.Group == reserved.ContainerGroup {
-		return link
-	}
-	return nil
-}
-
 // peerInLiveNamespace reports whether a veth's peer is in another namespace, which is not being destroyed.
 func peerInLiveNamespace(link *kernel.Link) bool { return link != nil && link.PeerNamespace >= 0 }
 
@@ -162,7 +129,7 @@ func (s *snapshot) isDead(r record) bool {
 	return r.Ended(s.dirs.Boot())
 }
 
-// ipamRetry keeps one config's failing IPAM from slowing every call.
+// ipamRetry is the wait before a failed release is retried, so that one config's failing IPAM does not slow every call.
 const ipamRetry = time.Minute
 
 // dueForSweep is [snapshot.isDead], except for an attachment whose IPAM release has failed within ipamRetry.

@@ -21,8 +21,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
-// This file releases what ovs-cni has left on a node. ovs-cni's ports name a namespace but no container, and its cache files
-// name a container but no namespace. A DEL with CNI_NETNS names both; takeover_match.go has the other ways to match them.
+// This file releases the inherited attachments: those that ovs-cni has made. Its ports name a namespace but no container, and its
+// cache files name a container but no namespace. A DEL with CNI_NETNS names both; takeover_match.go has other ways to match them.
 
 const ovsCNIOwner = "ovs-cni.network.kubevirt.io"
 
@@ -30,7 +30,7 @@ var cacheDirs = []string{"/var/lib/cni/ovs-cni/cache", "/tmp/ovscache"}
 
 // cacheEntry is one of ovs-cni's cache files. The fields of a damaged one are empty.
 type cacheEntry struct {
-	Netconf       map[string]json.RawMessage
+	Netconf       call.Object
 	OrigIfName    string
 	UserspaceMode bool
 	path          string
@@ -41,13 +41,8 @@ type cacheEntry struct {
 
 func (c cacheEntry) name() string { return filepath.Base(c.path) }
 
-func (c cacheEntry) text(key string) (value string) {
-	_ = json.Unmarshal(c.Netconf[key], &value)
-	return value
-}
-
-// settings returns the config that ovs-cni has attached the container by. It is not known from a record
-// that is damaged or names no bridge, as ovs-cni has not always stored a bridge that it chose itself.
+// settings returns the config with which ovs-cni has attached the container. It is unknown if the entry
+// is damaged or names no bridge, as ovs-cni has not always stored a bridge that it chose itself.
 func (c cacheEntry) settings() (s settings, known bool) {
 	text, _ := json.Marshal(c.Netconf)
 	_ = json.Unmarshal(text, &s)
@@ -55,10 +50,10 @@ func (c cacheEntry) settings() (s settings, known bool) {
 	return s, s.Bridge != ""
 }
 
-// settingsOfAdd returns the first config that is known from these records. Failing that it returns the
+// settingsOfAdd returns the first config that is known from these entries. Failing that it returns the
 // call's, which may have been edited since the ADD.
-func (m *Mode) settingsOfAdd(records ...cacheEntry) settings {
-	for _, c := range records {
+func (m *Mode) settingsOfAdd(entries ...cacheEntry) settings {
+	for _, c := range entries {
 		if s, known := c.settings(); known {
 			return s
 		}
@@ -92,16 +87,12 @@ func readCacheEntry(path string) (c cacheEntry, exists bool) {
 
 func cacheName(key container.Key) string { return key.Container + "-" + key.Interface }
 
-func (s *snapshot) inherited() []ovsdb.Port {
-	return slices.DeleteFunc(slices.Clone(s.ports), func(p ovsdb.Port) bool { return p.IDs["owner"] != ovsCNIOwner })
-}
-
 func lostNamespace(p ovsdb.Port) bool { return kernel.NamespaceID{}.GoneFrom(p.IDs["contNetns"]) }
 
-// deadInheritedPorts lists ovs-cni's ports whose container is gone. OVS's error column cannot tell, as a representor's port
-// stays valid.
+// deadInheritedPorts lists ovs-cni's ports whose container is gone. OVS's error column misses those of representors.
 func (s *snapshot) deadInheritedPorts() []ovsdb.Port {
-	return slices.DeleteFunc(s.inherited(), func(p ovsdb.Port) bool {
+	inherited := slices.DeleteFunc(slices.Clone(s.ports), func(p ovsdb.Port) bool { return p.IDs["owner"] != ovsCNIOwner })
+	return slices.DeleteFunc(inherited, func(p ovsdb.Port) bool {
 		link := s.links.ByName[p.Name]
 		switch vf, represents := s.root.Represented(p.Name); {
 		case link == nil:
@@ -117,8 +108,8 @@ func (s *snapshot) deadInheritedPorts() []ovsdb.Port {
 	})
 }
 
-// releaseInherited takes a port's interface from its container, and gives a VF that name if it can.
-func (s *snapshot) releaseInherited(ctx context.Context, p ovsdb.Port, name string) (err error) {
+// removeInheritedPort removes a port and its container's interface. A VF returns to the node, under name if that is free.
+func (s *snapshot) removeInheritedPort(ctx context.Context, p ovsdb.Port, name string) (err error) {
 	vf, represents := s.root.Represented(p.Name)
 	switch link, netns := s.links.ByName[p.Name], p.IDs["contNetns"]; {
 	case !represents && link != nil && link.Kind == "veth":
@@ -126,7 +117,7 @@ func (s *snapshot) releaseInherited(ctx context.Context, p ovsdb.Port, name stri
 	// The path may be another namespace's by now.
 	case represents && s.hasNetdev(vf.PCI) && len(vf.Interfaces()) == 0 && !lostNamespace(p) && !kernel.IsOwnNamespace(netns):
 		if name == "" || s.links.ByName[name] != nil {
-			name = anyName
+			name = freeNamePattern
 		}
 		err = moveToNode(netns, name, func(l *kernel.Link) bool {
 			return l.Name == p.IDs["contIface"] && l.Alias == "" && cmp.Or(kernel.BusAddress(l.Name), vf.PCI) == vf.PCI
@@ -148,39 +139,30 @@ func (s *snapshot) inheritedPort(ctx context.Context, netns, name string) (port 
 }
 
 // delInherited is the DEL of an attachment that ovs-cni may have made.
-func (m *Mode) delInherited(ctx context.Context, s *snapshot) (err error) {
-	var records []cacheEntry
-	pci, name := m.DeviceID, ""
+func (m *Mode) delInherited(ctx context.Context, s *snapshot) error {
+	var entries []cacheEntry
 	for _, dir := range cacheDirs {
 		if c, exists := readCacheEntry(filepath.Join(dir, cacheName(m.Key()))); c.readErr != nil {
 			return call.TryLaterf("cannot read ovs-cni's record: %v", c.readErr)
-		} else if exists && cmp.Or(c.text("name"), m.Name) == m.Name {
-			records, pci, name = append(records, c), cmp.Or(c.text("deviceID"), pci), cmp.Or(name, c.OrigIfName)
+		} else if exists && cmp.Or(c.Netconf.Text("name"), m.Name) == m.Name {
+			entries = append(entries, c)
 		} else if exists {
-			return nil // It is another config's.
+			return nil // The attachment belongs to another CNI config.
 		}
 	}
 	port, hasPort, err := s.inheritedPort(ctx, m.Netns, m.IfName)
 	if err == nil && !hasPort && s.databaseErr == nil {
-		port, hasPort, err = m.portOf(ctx, m.settingsOfAdd(records...), m.Key())
+		port, hasPort, err = m.portOf(ctx, m.settingsOfAdd(entries...), m.Key())
 	}
 	if err != nil {
 		return err
+	} else if !hasPort {
+		return s.releaseInherited(ctx, []container.Key{m.Key()}, m.DeviceID, entries)
 	}
-	if hasPort {
-		m.releaseOverLink(ctx, m.Key())
-		if err := s.releaseInherited(ctx, port, name); err != nil {
-			return err
-		}
-	}
-	err = s.restoreVFName(pci, name)
-	for _, c := range records {
-		err = errors.Join(err, m.releaseCacheEntry(ctx, c, m.Key()))
-	}
-	return err
+	return s.releaseInherited(ctx, []container.Key{m.Key()}, m.DeviceID, entries, port)
 }
 
-// hasInherited reports whether ovs-cni has a record of the call's attachment.
+// hasInherited reports whether ovs-cni has a cache entry for the call's attachment.
 func (m *Mode) hasInherited() bool {
 	return slices.ContainsFunc(cacheDirs, func(dir string) bool {
 		_, exists := readCacheEntry(filepath.Join(dir, cacheName(m.Key())))
@@ -204,91 +186,93 @@ func (s *snapshot) restoreVFName(pci, name string) error {
 	})
 }
 
-// releaseOverLink releases DHCP leases while an inherited port still exists. It ignores errors, as [Mode.releaseCacheEntry]
-// releases them again.
-func (m *Mode) releaseOverLink(ctx context.Context, keys ...container.Key) {
-	for _, key := range keys {
-		if m.ipam().releasesOverLink() {
-			_ = m.ipam().storable().release(ctx, container.Origin{Key: key}, m.Path)
+// releaseInherited undoes one attachment of ovs-cni: its ports, its VF's name, its address and its cache entries. pci is the VF
+// if no entry names one. IPAM gets the call's config, as an entry has only the IPAM type.
+func (s *snapshot) releaseInherited(ctx context.Context, keys []container.Key, pci string, entries []cacheEntry, ports ...ovsdb.Port) error {
+	vfName := ""
+	for _, c := range entries {
+		pci, vfName = cmp.Or(c.Netconf.Text("deviceID"), pci), cmp.Or(vfName, c.OrigIfName)
+	}
+	releaseAddress := func() (err error) {
+		for _, key := range keys {
+			err = errors.Join(err, s.callIPAM.release(ctx, container.Origin{Key: key}))
 		}
-	}
-}
-
-// releaseCacheEntry releases an entry's address and deletes its file. IPAM gets the call's config, as an entry has only the
-// IPAM type.
-func (m *Mode) releaseCacheEntry(ctx context.Context, c cacheEntry, keys ...container.Key) (err error) {
-	for _, key := range keys {
-		err = errors.Join(err, m.ipam().storable().release(ctx, container.Origin{Key: key}, m.Path))
-	}
-	if err != nil {
 		return err
 	}
-	return kernel.IgnoreAbsent(os.Remove(c.path))
+	if len(ports) > 0 && s.callIPAM.releasesOverLink() {
+		_ = releaseAddress() // A failure counts only in the second release, below.
+	}
+	for _, port := range ports {
+		if err := s.removeInheritedPort(ctx, port, vfName); err != nil {
+			return err
+		}
+	}
+	err := s.restoreVFName(pci, vfName)
+	for _, c := range entries {
+		failure := releaseAddress()
+		if failure == nil {
+			failure = kernel.IgnoreAbsent(os.Remove(c.path))
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
 }
 
 // readCache returns ovs-cni's cache entries of all configs.
-func readCache() (records []cacheEntry, err error) {
+func readCache() (entries []cacheEntry, err error) {
 	for _, dir := range cacheDirs {
 		if !isOurFile(dir, unix.S_IFDIR) {
-			continue // Another user's may be of any size.
+			continue // Another user's directory may be of any size.
 		}
-		entries, listErr := os.ReadDir(dir)
+		files, listErr := os.ReadDir(dir)
 		err = errors.Join(err, transient(listErr))
-		for _, entry := range entries {
-			// The mirror plugins keep records of their own beside the others.
-			if strings.HasSuffix(entry.Name(), "_prod") || strings.HasSuffix(entry.Name(), "_cons") {
+		for _, file := range files {
+			// The mirror plugins keep files of their own beside the others.
+			if strings.HasSuffix(file.Name(), "_prod") || strings.HasSuffix(file.Name(), "_cons") {
 				continue
 			}
-			if c, exists := readCacheEntry(filepath.Join(dir, entry.Name())); exists {
-				records, err = append(records, c), errors.Join(err, c.readErr)
+			if c, exists := readCacheEntry(filepath.Join(dir, file.Name())); exists {
+				entries, err = append(entries, c), errors.Join(err, c.readErr)
 			}
 		}
 	}
-	return records, err
+	return entries, err
 }
 
-// collectInherited is the GC of ovs-cni's attachments of this config.
-func (m *Mode) collectInherited(ctx context.Context, s *snapshot, valid map[container.Key]bool) error {
-	records, err := readCache()
+// gcInherited is the GC of ovs-cni's attachments of this config.
+func (m *Mode) gcInherited(ctx context.Context, s *snapshot, valid map[container.Key]bool) error {
+	entries, err := readCache()
 	kept := map[string]bool{}
 	for key := range valid {
 		kept[cacheName(key)] = true
 	}
 	var unmatched []cacheEntry
-	for _, c := range records {
-		if c.text("name") != m.Name || kept[c.name()] {
+	for _, c := range entries {
+		if c.Netconf.Text("name") != m.Name || kept[c.name()] {
 			continue
 		}
-		switch port, found, lookupErr := m.portOf(ctx, m.settingsOfAdd(c), keysOf(c.name())...); {
+		switch port, found, lookupErr := m.portOf(ctx, m.settingsOfAdd(c), keysOfCacheName(c.name())...); {
 		case lookupErr != nil:
 			err = errors.Join(err, lookupErr)
 		case found:
-			err = errors.Join(err, m.collect(ctx, s, c, port))
+			err = errors.Join(err, s.gcCacheEntry(ctx, c, port))
 		// The entry has no port: with host-local its address would have led to one, and no namespace outlasts a reboot.
 		case m.IPAM.Type == "host-local" && !c.UserspaceMode, time.Since(c.written) > store.SinceBoot():
-			err = errors.Join(err, m.collect(ctx, s, c))
+			err = errors.Join(err, s.gcCacheEntry(ctx, c))
 		default:
 			unmatched = append(unmatched, c)
 		}
 	}
-	return errors.Join(err, m.collectByElimination(ctx, s, unmatched, valid))
+	return errors.Join(err, m.gcByElimination(ctx, s, unmatched, valid))
 }
 
-// collect removes these ports, and then releases their cache entry.
-func (m *Mode) collect(ctx context.Context, s *snapshot, c cacheEntry, ports ...ovsdb.Port) error {
-	if len(ports) > 0 {
-		m.releaseOverLink(ctx, keysOf(c.name())...)
-	}
-	for _, port := range ports {
-		if err := s.releaseInherited(ctx, port, c.OrigIfName); err != nil {
-			return err
-		}
-	}
-	return errors.Join(s.restoreVFName(c.text("deviceID"), c.OrigIfName), m.releaseCacheEntry(ctx, c, keysOf(c.name())...))
+// gcCacheEntry releases the attachment of a stale cache entry, which has these ports.
+func (s *snapshot) gcCacheEntry(ctx context.Context, c cacheEntry, ports ...ovsdb.Port) error {
+	return s.releaseInherited(ctx, keysOfCacheName(c.name()), "", []cacheEntry{c}, ports...)
 }
 
-// keysOf returns each key that a record's name may stand for, as both of its parts can have dashes.
-func keysOf(name string) (keys []container.Key) {
+// keysOfCacheName returns each key that a cache file's name may stand for, as both of its parts can contain dashes.
+func keysOfCacheName(name string) (keys []container.Key) {
 	for i := max(len(name)-unix.IFNAMSIZ, 1); i < len(name)-1; i++ {
 		if rest, found := strings.CutPrefix(name[i:], "-"); found {
 			keys = append(keys, container.Key{Container: name[:i], Interface: rest})
@@ -297,8 +281,7 @@ func keysOf(name string) (keys []container.Key) {
 	return keys
 }
 
-// freeRepresentor removes the port that ovs-cni has left on the representor of an unused VF. It fails for any other port
-// there.
+// freeRepresentor removes the port that ovs-cni has left on an unused VF's representor. It fails if another port is there.
 func (s *snapshot) freeRepresentor(ctx context.Context, r record) error {
 	ports, err := readPorts(ctx, s.database, ovsdb.NameIs(r.Link))
 	switch {

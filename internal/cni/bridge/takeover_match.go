@@ -24,13 +24,13 @@ import (
 // resultDirs are where runtimes, and Multus, keep the result of each ADD.
 var resultDirs = []string{"/var/lib/cni/results", "/var/lib/cni/multus/results"}
 
-// linkNames is as much of a result as names a port.
-type linkNames struct {
+// resultInterfaces is the part of a CNI result that names the port.
+type resultInterfaces struct {
 	Interfaces []struct{ Name, Sandbox string }
 }
 
-// onNode leaves out the interfaces of the container.
-func (l linkNames) onNode() (names []string) {
+// onNode returns the names of the interfaces that are not in the container.
+func (l resultInterfaces) onNode() (names []string) {
 	for _, i := range l.Interfaces {
 		if i.Sandbox == "" {
 			names = append(names, i.Name)
@@ -42,14 +42,14 @@ func (l linkNames) onNode() (names []string) {
 // runtimeResult is a file in one of resultDirs.
 type runtimeResult struct {
 	ContainerID, IfName, NetworkName string
-	Result                           linkNames
+	Result                           resultInterfaces
 }
 
 func (r runtimeResult) key() container.Key {
 	return container.Key{Container: r.ContainerID, Interface: r.IfName}
 }
 
-// readRuntimeResults reads the files whose names end so. One that is damaged says nothing.
+// readRuntimeResults reads the files whose names end in suffix, and skips damaged ones.
 func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
 	for _, dir := range resultDirs {
 		entries, listErr := os.ReadDir(dir)
@@ -71,8 +71,8 @@ func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
 	return results, nil
 }
 
-// portsLike lists the ports that ovs-cni may have made for an interface name, by a config.
-func portsLike(ctx context.Context, database ovsdb.Client, s settings, name string) (ports []ovsdb.Port, err error) {
+// candidatePorts lists ovs-cni's ports that have a container's interface name, and a config's bridge and VLANs.
+func candidatePorts(ctx context.Context, database ovsdb.Client, s settings, name string) (ports []ovsdb.Port, err error) {
 	var bridges []struct{ Ports ovsdb.Set[ovsdb.UUID] }
 	err = transact(ctx, database, ovsdb.Select("Bridge", &bridges, []string{"ports"}, ovsdb.NameIs(s.Bridge)),
 		ovsdb.Select("Port", &ports, []string{"_uuid", "name", "external_ids", "vlan_mode", "tag", "trunks"}, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contIface": name})))
@@ -94,39 +94,13 @@ func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Ke
 	return port, found, err
 }
 
-// portInResults finds the port that the result of an attachment's ADD names.
+// portInResults finds the port that the result of an attachment's ADD names, in prevResult or in the runtime's files.
 func (m *Mode) portInResults(ctx context.Context, key container.Key) (ovsdb.Port, bool, error) {
 	ports, err := readPorts(ctx, m.database, hasExternalIDs(ovsdb.Map{"owner": ovsCNIOwner, "contIface": key.Interface}))
 	if err != nil || len(ports) == 0 {
 		return ovsdb.Port{}, false, err
 	}
-	names, err := m.linksInResults(key)
-	// A veth's name is never used again. A representor's is, by the next container that has its VF.
-	port, found := first(ports, func(p ovsdb.Port) bool { return slices.Contains(names, p.Name) && isInheritedVeth(p.Name) })
-	return port, found, err
-}
-
-// portWithAddress finds the port whose container has what host-local has given an attachment. It looks
-// only on the config's bridge and VLANs, as another network may have the same addresses.
-func (m *Mode) portWithAddress(ctx context.Context, config settings, key container.Key) (ovsdb.Port, bool, error) {
-	ports, err := portsLike(ctx, m.database, config, key.Interface)
-	if err != nil || len(ports) == 0 {
-		return ovsdb.Port{}, false, err
-	}
-	given, err := m.ipam().addressesOf(key)
-	if err != nil {
-		return ovsdb.Port{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
-	}
-	port, found := first(ports, func(p ovsdb.Port) bool { return len(given) > 0 && hasAddress(p, given) })
-	return port, found, nil
-}
-
-// isInheritedVeth reports whether ovs-cni could have chosen a link's name.
-func isInheritedVeth(name string) bool { return strings.HasPrefix(name, "veth") }
-
-// linksInResults returns the node's links that prevResult and the runtime's files name for an attachment.
-func (m *Mode) linksInResults(key container.Key) ([]string, error) {
-	var previous linkNames
+	var previous resultInterfaces
 	if key == m.Key() {
 		_ = json.Unmarshal(m.Keys["prevResult"], &previous)
 	}
@@ -137,8 +111,28 @@ func (m *Mode) linksInResults(key container.Key) ([]string, error) {
 			names = append(names, r.Result.onNode()...)
 		}
 	}
-	return names, err
+	// A veth's name is never used again. A representor's is, by the next container that has its VF.
+	port, found := first(ports, func(p ovsdb.Port) bool { return slices.Contains(names, p.Name) && isOVSCNIVethName(p.Name) })
+	return port, found, err
 }
+
+// portWithAddress finds the port whose container has an address that host-local gave the attachment. It looks
+// only on the config's bridge and VLANs, as another network may have the same addresses.
+func (m *Mode) portWithAddress(ctx context.Context, config settings, key container.Key) (ovsdb.Port, bool, error) {
+	ports, err := candidatePorts(ctx, m.database, config, key.Interface)
+	if err != nil || len(ports) == 0 {
+		return ovsdb.Port{}, false, err
+	}
+	given, err := m.ipam.addressesOf(key)
+	if err != nil {
+		return ovsdb.Port{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
+	}
+	port, found := first(ports, func(p ovsdb.Port) bool { return len(given) > 0 && hasAddress(p, given) })
+	return port, found, nil
+}
+
+// isOVSCNIVethName reports whether ovs-cni could have chosen a link's name.
+func isOVSCNIVethName(name string) bool { return strings.HasPrefix(name, "veth") }
 
 // hasAddress reports whether the container's end of a port has one of the addresses.
 func hasAddress(p ovsdb.Port, given []netip.Addr) (has bool) {
@@ -171,7 +165,7 @@ type matchOutcome int
 const (
 	// portsGone means that other containers account for all ports with the key.
 	portsGone matchOutcome = iota
-	// portsStale means that only the stale records can account for them.
+	// portsStale means that only the stale entries can account for them.
 	portsStale
 	// undecided means that a stale container has one of the ports, and another container may have any.
 	undecided
@@ -189,13 +183,13 @@ func eliminate(ports, stale, certain, possible int) matchOutcome {
 	return undecided
 }
 
-// collectByElimination releases stale cache entries together with the ports that can belong to no other container. While a
+// gcByElimination releases stale cache entries together with the ports that can belong to no other container. While a
 // port could be either theirs or another container's, the entries keep their addresses.
-func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []cacheEntry, valid map[container.Key]bool) error {
+func (m *Mode) gcByElimination(ctx context.Context, s *snapshot, stale []cacheEntry, valid map[container.Key]bool) error {
 	if len(stale) == 0 {
 		return nil
 	}
-	records, err := readCache()
+	entries, err := readCache()
 	results, resultsErr := readRuntimeResults("")
 	if err = cmp.Or(err, resultsErr); err != nil {
 		return err
@@ -207,35 +201,34 @@ func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []ca
 		var ports []ovsdb.Port
 		var failure error
 		outcome := portsGone
-		for _, key := range keysOf(c.name()) {
+		for _, key := range keysOfCacheName(c.name()) {
 			config := m.settingsOfAdd(c)
 			own := matchKeyOf(config, key.Interface)
-			candidates, err := portsLike(ctx, m.database, config, key.Interface)
+			candidates, err := candidatePorts(ctx, m.database, config, key.Interface)
 			failure = errors.Join(failure, err)
 			candidates = slices.DeleteFunc(candidates, func(p ovsdb.Port) bool {
 				vf, _ := s.root.Represented(p.Name)
 				return vf.PCI != own.device
 			})
-			others, alike := s.possibleOwners(own, records, valid), 0
-			for name := range others {
-				if isStale(name) {
-					delete(others, name)
-					alike++
-				}
-			}
+			owners := s.possibleOwners(own, entries, valid)
 			for _, r := range results {
 				if name := cacheName(r.key()); r.IfName == key.Interface && !isStale(name) && len(r.Result.onNode()) > 0 {
-					delete(others, name)
+					delete(owners, name)
 					candidates = slices.DeleteFunc(candidates, func(p ovsdb.Port) bool { return slices.Contains(r.Result.onNode(), p.Name) })
 				}
 			}
-			certain := 0
-			for _, isCertain := range others {
-				if isCertain {
+			var staleOwners, certain, possible int
+			for name, isCertain := range owners {
+				switch {
+				case isStale(name):
+					staleOwners++
+				case isCertain:
 					certain++
+				default:
+					possible++
 				}
 			}
-			if found := eliminate(len(candidates), alike, certain, len(others)-certain); found > outcome {
+			if found := eliminate(len(candidates), staleOwners, certain, possible); found > outcome {
 				outcome, ports = found, candidates
 			}
 		}
@@ -245,7 +238,7 @@ func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []ca
 		case outcome == undecided:
 			warn(fmt.Errorf("ovs-cni's attachment %s stays until its DEL or the end of its namespace, as it could have any of %d ports", c.name(), len(ports)))
 		default:
-			err = errors.Join(err, m.collect(ctx, s, c, ports...))
+			err = errors.Join(err, s.gcCacheEntry(ctx, c, ports...))
 		}
 	}
 	return err
@@ -254,7 +247,7 @@ func (m *Mode) collectByElimination(ctx context.Context, s *snapshot, stale []ca
 // possibleOwners returns the cache names of the containers that may have a port with a key. A name maps to true if its
 // container certainly has the key: its entry says so, or it is valid for this config and no entry says otherwise. It maps to
 // false if its only entry does not tell its config.
-func (s *snapshot) possibleOwners(in matchKey, records []cacheEntry, valid map[container.Key]bool) map[string]bool {
+func (s *snapshot) possibleOwners(in matchKey, entries []cacheEntry, valid map[container.Key]bool) map[string]bool {
 	certain := map[string]bool{}
 	for key := range valid {
 		if key.Interface == in.ifname {
@@ -264,12 +257,12 @@ func (s *snapshot) possibleOwners(in matchKey, records []cacheEntry, valid map[c
 	for _, r := range s.known {
 		delete(certain, cacheName(r.Key))
 	}
-	for _, c := range records {
+	for _, c := range entries {
 		if _, known := c.settings(); known {
 			delete(certain, c.name())
 		}
 	}
-	for _, c := range records {
+	for _, c := range entries {
 		config, known := c.settings()
 		if strings.HasSuffix(c.name(), "-"+in.ifname) && (!known || in.includes(matchKeyOf(config, in.ifname))) {
 			certain[c.name()] = certain[c.name()] || known

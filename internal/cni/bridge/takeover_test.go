@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 )
 
-// The loopback interface stands for a veth that ovs-cni has made after the survey listed the links.
+// The loopback interface stands for a veth that ovs-cni has made after the snapshot listed the links.
 func TestAPortIsNotAbandonedIfItsLinkIsNewerThanTheListing(t *testing.T) {
 	ids := ovsdb.Map{"owner": ovsCNIOwner}
 	s := &snapshot{node: &node{root: sysfs.Root(t.TempDir())}, ports: []ovsdb.Port{{Name: "lo", IDs: ids}, {Name: "vethdeleted", IDs: ids}}}

@@ -1,9 +1,11 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -13,18 +15,21 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// anyName makes the kernel choose one that is free.
-const anyName = "dev%d"
+// freeNamePattern makes the kernel choose an unused interface name.
+const freeNamePattern = "dev%d"
 
 // vfRecord identifies a VF, and has its original settings.
 type vfRecord struct {
 	PCI string `json:"pci"`
-	// Userspace is true of one on a driver such as vfio-pci, which has no interface.
+	// Userspace is true of a VF on a driver such as vfio-pci, which has no interface.
 	Userspace bool `json:"userspace,omitempty"`
 	// RequestedMAC is the MAC that the VF is given, if any. OriginalPFMAC is the one that its PF had for it before.
 	RequestedMAC  config.MAC `json:"asked,omitzero"`
@@ -83,7 +88,7 @@ func (s *snapshot) macOnPF(pci string) (set func(config.MAC) error, mac config.M
 	return func(mac config.MAC) error { return netlink.LinkSetVfHardwareAddr(uplink, index, mac[:]) }, mac
 }
 
-// bridgeOfVF returns the bridge that holds a VF's uplink, by itself or in a bond of either kind.
+// bridgeOfVF returns the bridge that holds a VF's uplink, directly or in a Linux or OVS bond.
 func (s *snapshot) bridgeOfVF(ctx context.Context, pci string) (ovsdb.Bridge, error) {
 	pf, _ := s.root.Function(pci).Parent()
 	names := []string{pf.Uplink()}
@@ -137,8 +142,7 @@ func (s *snapshot) moveVFToContainer(r record, mtu int) error {
 	})
 }
 
-// moveToNode moves the link that matches from a container's namespace to the node's. The name may be a pattern such as
-// [anyName].
+// moveToNode moves the link that matches from a container's namespace to the node's. The name may be [freeNamePattern].
 func moveToNode(netns, name string, matches func(*kernel.Link) bool) error {
 	nodeNamespace, err := os.Open("/proc/self/ns/net")
 	if err != nil {
@@ -162,7 +166,7 @@ func (s *snapshot) releaseVF(r record) error {
 		return nil
 	}
 	if !r.VF.Userspace && !r.Namespace.GoneFrom(r.Netns) {
-		err := moveToNode(r.Netns, anyName, func(l *kernel.Link) bool {
+		err := moveToNode(r.Netns, freeNamePattern, func(l *kernel.Link) bool {
 			return l.Alias == r.alias() || l.Kind == "" && kernel.BusAddress(l.Name) == r.VF.PCI
 		})
 		if err != nil {
@@ -185,8 +189,7 @@ func (s *snapshot) releaseVF(r record) error {
 }
 
 // awaitVF waits for a VF's interface to be on the node, and returns it, or nil if the VF has none. It fails if the interface
-// stays in a namespace that has lost its path. The record must then be kept, or the VF would later return with the container's
-// MAC.
+// stays in a namespace that has lost its path. The record must then be kept, or the VF would return with the container's MAC.
 func (s *snapshot) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err error) {
 	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		if s.links, err = conn.Links(); err != nil {
@@ -212,4 +215,77 @@ func restoreVF(conn *kernel.Conn, links kernel.Links, link *kernel.Link, origina
 		attrs = append(attrs, kernel.Text(unix.IFLA_IFNAME, original.Name))
 	}
 	return conn.ChangeDown(link.Index, slices.Concat(attrs, linkAttrs(config.MAC{}, original.MTU), []kernel.Attr{aliasAttr(original.Alias)})...)
+}
+
+// errContainerEnding is wrapped in the error of an ADD that needs a VF or MAC which a dying container still has.
+var errContainerEnding = errors.New("that container is ending")
+
+// reserve stores a new attachment's record, unless another attachment has its VF or its VF's MAC.
+func (s *snapshot) reserve(ctx context.Context, r record) error {
+	return s.editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
+		if recordTopic.Put(b, r.Nonce, r); r.VF.PCI == "" {
+			return nil
+		}
+		stored, _ := recordTopic.Published(p)
+		others := maps.Clone(s.known)
+		maps.Copy(others, stored)
+		for _, other := range store.Sorted(others) {
+			if err := s.conflict(r, other); err != nil {
+				return err
+			}
+		}
+		if !r.VF.Userspace && r.VF.Name == "" {
+			return call.TryLaterf("deviceID: the interface of VF %s is not on the node; another program has it", r.VF.PCI)
+		}
+		return nil
+	})
+}
+
+func (s *snapshot) conflict(r, other record) (err error) {
+	switch {
+	case other.Detached:
+		return nil
+	case other.VF.PCI == r.VF.PCI:
+		err = call.TryLaterf("deviceID: container %s has VF %s", other.Container, r.VF.PCI)
+	case other.VF.RequestedMAC == r.VF.RequestedMAC && r.VF.RequestedMAC != config.MAC{}:
+		err = call.TryLaterf("container %s has MAC %s on VF %s", other.Container, r.VF.RequestedMAC, other.VF.PCI)
+	default:
+		return nil
+	}
+	if _, known := s.known[other.Nonce]; other.Namespace.GoneFrom(other.Netns) || known && s.isDead(other) {
+		return fmt.Errorf("%w; %w", err, errContainerEnding)
+	}
+	return err
+}
+
+// checkVFIsFree fails if the node's own config needs a VF, or if devicemgr is still changing its card. Call it after
+// [snapshot.reserve], for the reason that [container.Functions] gives.
+func (s *snapshot) checkVFIsFree(r record) error {
+	pf, index := s.root.Function(r.VF.PCI).Parent()
+	view := store.NewClaimView(s.dirs.SharedState(store.Zedagent))
+	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(store.Nim)).Update().Err()); err != nil {
+		return call.TryLaterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
+	}
+	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()
+	if port, used := first(now.Ports, func(p status.Port) bool { return !p.Stale && r.VF.Name != "" && p.Interface == r.VF.Name }); used {
+		return call.Invalidf("deviceID: VF %s carries port %q", r.VF.PCI, port.Name)
+	}
+	device, managed := first(c.Devices, func(d config.Device) bool { return d.PCI == pf.PCI })
+	if !managed {
+		return nil
+	}
+	for _, app := range c.Apps {
+		if !app.Inactive && slices.ContainsFunc(app.Devices, func(claim config.Claim) bool { return claim.Device == device.ID && int(claim.VF) == index }) {
+			return call.Invalidf("deviceID: the node's config gives VF %s to app %q", r.VF.PCI, app.Name)
+		}
+	}
+	manager, _ := first(now.Services, func(s status.Service) bool { return s.Name == store.Devicemgr })
+	switch card, reported := first(now.Devices, func(d status.Device) bool { return d.ID == device.ID }); {
+	case !manager.Running:
+	case !reported || card.Stale:
+		return call.TryLaterf("deviceID: devicemgr has not reported on device %q", device.Name)
+	case card.State != status.Online:
+		return call.TryLaterf("deviceID: device %q is %s: %s", device.Name, card.State.Phrase(), card.Reason)
+	}
+	return nil
 }

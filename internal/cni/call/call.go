@@ -24,7 +24,7 @@ import (
 // maxContainerID keeps the ID of a container's app within the limit of a name.
 const maxContainerID = 100
 
-// BridgeKeys are those that only a config of ovs-cni has, beside "bridge".
+// BridgeKeys are the keys, other than "bridge", that only an ovs-cni config has.
 var BridgeKeys = []string{"ipam", "trunk", "deviceID", "mtu"}
 
 // Object is a JSON object whose values are not decoded.
@@ -35,7 +35,13 @@ func (o Object) Has(key string) bool {
 	return !slices.Contains([]string{"", "null", `""`, "{}", "[]"}, strings.Join(strings.Fields(string(o[key])), ""))
 }
 
-// Spelling returns a key in the case in which the object has it, as plugins read keys in any case.
+// Text returns the string at a key, or "" if the value is not a string.
+func (o Object) Text(key string) (value string) {
+	_ = json.Unmarshal(o[key], &value)
+	return value
+}
+
+// Spelling returns a key in the upper or lower case that the object uses, as plugins match keys case-insensitively.
 func (o Object) Spelling(key string) string {
 	if o[key] == nil {
 		for spelled := range o {
@@ -85,7 +91,7 @@ func TryLaterf(format string, args ...any) error {
 	return Errorf(types.ErrTryAgainLater, format, args...)
 }
 
-// Read takes arguments whose config is known to be a JSON object.
+// Read decodes a call. Its config must already be known to be a JSON object.
 func Read(args *skel.CmdArgs, dirs store.Dirs) *Call {
 	c := &Call{CmdArgs: args}
 	_ = json.Unmarshal(args.StdinData, &c.Keys)
@@ -120,15 +126,12 @@ func Decode[T any](c *Call, into *T) {
 	}
 }
 
-// Has reports whether the config has a key that is not empty.
-func (c *Call) Has(key string) bool { return c.Keys.Has(key) }
-
 // Key returns the container ID and interface name, which identify the call's attachment.
 func (c *Call) Key() container.Key {
 	return container.Key{Container: c.ContainerID, Interface: c.IfName}
 }
 
-// Arg returns a value of CNI_ARGS. Of two with one name, the later counts.
+// Arg returns a value of CNI_ARGS. If a name is repeated, its last value counts.
 func (c *Call) Arg(name string) string {
 	for _, pair := range slices.Backward(strings.Split(c.Args, ";")) {
 		if key, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(key), name) {
@@ -158,7 +161,7 @@ func (c *Call) MAC(text string) (mac config.MAC, err error) {
 	return mac, Invalidf("mac: %v", err)
 }
 
-// Begin checks all that an ADD needs in either mode, and names the new attachment.
+// Begin makes the checks that an ADD needs in either mode, and returns the identity of the new attachment.
 func (c *Call) Begin() (o container.Origin, err error) {
 	if _, err = c.previous(); c.Invalid != nil || err != nil {
 		return o, cmp.Or(c.Invalid, err)
@@ -166,15 +169,15 @@ func (c *Call) Begin() (o container.Origin, err error) {
 	o = container.Origin{Key: c.Key(), Network: c.Name, Nonce: rand.Text()}
 	o.Netns, _ = filepath.Abs(c.Netns)
 	o.Namespace, err = kernel.IdentifyNamespace(c.Netns)
-	switch wrong := types.ErrInvalidEnvironmentVariables; {
+	switch code := types.ErrInvalidEnvironmentVariables; {
 	case err != nil:
-		return o, Errorf(wrong, "CNI_NETNS: %v", err)
+		return o, Errorf(code, "CNI_NETNS: %v", err)
 	case kernel.IsOwnNamespace(c.Netns):
-		return o, Errorf(wrong, "CNI_NETNS: %s is the node's own namespace", c.Netns)
+		return o, Errorf(code, "CNI_NETNS: %s is the node's own namespace", c.Netns)
 	case len(c.ContainerID) > maxContainerID:
-		return o, Errorf(wrong, "CNI_CONTAINERID is past the limit of %d bytes", maxContainerID)
+		return o, Errorf(code, "CNI_CONTAINERID is past the limit of %d bytes", maxContainerID)
 	case strings.Contains(c.IfName, "%"):
-		return o, Errorf(wrong, "CNI_IFNAME: the kernel would take %q for a pattern", c.IfName)
+		return o, Errorf(code, "CNI_IFNAME: the kernel would take %q for a pattern", c.IfName)
 	}
 	err = InNamespace(c.Netns, func(_ *kernel.Conn, links kernel.Links) error {
 		if links.ByName[c.IfName] != nil {

@@ -27,7 +27,7 @@ func (c *Call) Result(link string, inner types100.Interface) *types100.Result {
 	return &types100.Result{CNIVersion: types100.ImplementedSpecVersion, Interfaces: []*types100.Interface{&outer, &inner}}
 }
 
-// Prefix converts a network of package net.
+// Prefix converts a [net.IPNet] to a [netip.Prefix].
 func Prefix(n net.IPNet) netip.Prefix {
 	prefix, _ := netip.ParsePrefix(n.String())
 	return prefix
@@ -36,7 +36,7 @@ func Prefix(n net.IPNet) netip.Prefix {
 // previous returns prevResult, which is empty at the start of a chain.
 func (c *Call) previous() (result *types100.Result, err error) {
 	conf := types.PluginConf{CNIVersion: c.CNIVersion}
-	if !c.Has("prevResult") {
+	if !c.Keys.Has("prevResult") {
 		return &types100.Result{CNIVersion: types100.ImplementedSpecVersion}, nil
 	}
 	Decode(c, &conf)
@@ -49,7 +49,7 @@ func (c *Call) previous() (result *types100.Result, err error) {
 	return result, nil
 }
 
-// Print answers an ADD with what earlier plugins and this one have added. All of its addresses are the container's.
+// Print writes the result of an ADD, after that of earlier plugins. This plugin's addresses are all on the container's interface.
 func (c *Call) Print(added *types100.Result) error {
 	result, err := c.previous()
 	if err != nil {
@@ -80,7 +80,7 @@ func CheckFailedf(format string, args ...any) error {
 	return Errorf(types.ErrInternal, format, args...)
 }
 
-// CheckContainer compares the container with prevResult. What has been added to it is no difference.
+// CheckContainer compares the container with prevResult. Extra addresses and routes are allowed.
 func (c *Call) CheckContainer() error {
 	expected, err := c.previous()
 	if err != nil {

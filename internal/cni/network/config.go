@@ -46,7 +46,7 @@ func (m Mode) readRequest() (r container.Request, err error) {
 		return r, m.Invalid
 	}
 	for _, key := range call.BridgeKeys {
-		if m.Has(key) {
+		if m.Keys.Has(key) {
 			return r, call.Errorf(types.ErrUnsupportedField, "%s: %s is for a config with bridge, not network", key, m.Keys[key])
 		}
 	}
@@ -95,7 +95,7 @@ func fixedAddresses(texts []string) (four, six netip.Addr, err error) {
 func (m Mode) readAsApp() (config.App, error) {
 	keys := map[string]json.RawMessage{}
 	for _, key := range []string{"acl", "vlan"} {
-		if m.Has(key) {
+		if m.Keys.Has(key) {
 			keys[key] = m.Keys[key]
 		}
 	}
@@ -128,7 +128,7 @@ func (m Mode) published(mappings []portMapping) (list []config.Publish, err erro
 	return list, nil
 }
 
-// portWith returns the name of the port that has an address, or "" for any.
+// portWith returns the name of the node's port that has hostIP, or "" if hostIP stands for all ports.
 func (m Mode) portWith(hostIP string) (string, error) {
 	address, _ := netip.ParseAddr(hostIP)
 	if hostIP == "" || address.IsUnspecified() {
@@ -142,7 +142,7 @@ func (m Mode) portWith(hostIP string) (string, error) {
 	return "", call.Invalidf("portMappings: hostIP %.80q is not the address of one of the node's ports", hostIP)
 }
 
-// name is what the container is called in status and DNS.
+// name returns the container's name in status and DNS.
 func (m Mode) name() string {
 	const longest, shortID = 100, 12
 	name := m.Arg("K8S_POD_NAME")

@@ -25,9 +25,9 @@ type Mode struct{ *call.Call }
 
 // Add stores a request for zedrouter and waits for its answer. If the attachment is not granted, Add withdraws the request.
 func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
-	// zedrouter's status is read meanwhile, as that takes as long as the checks.
-	watching := make(chan *router, 1)
-	go func(dirs store.Dirs) { watching <- watchRouter(dirs) }(m.Dirs)
+	// Read zedrouter's status in parallel, as that takes as long as the checks.
+	prefetched := make(chan *router, 1)
+	go func(dirs store.Dirs) { prefetched <- watchRouter(dirs) }(m.Dirs)
 	request, err := m.readRequest()
 	if err != nil {
 		return nil, err
@@ -36,11 +36,12 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	router := <-watching
+	router := <-prefetched
 	if router.store != m.Dirs.Status(store.Zedrouter) {
-		router = watchRouter(m.Dirs) // The boot had no stamp yet.
+		router = watchRouter(m.Dirs) // The prefetch ran before this boot had a stamp.
 	}
-	if err := router.ready(ctx); err != nil {
+	_ = router.wait(ctx, func() bool { return !errors.Is(router.unavailable(), errStarting) })
+	if err := router.unavailable(); err != nil {
 		return nil, call.TryLaterf("%v", err)
 	}
 	request.Origin, request.Expires, request.Name = origin, store.SinceBoot()+answerTimeout, m.name()
@@ -93,16 +94,16 @@ func (m Mode) result(a container.Answer) *types100.Result {
 // Del stores the removal, and waits for it if zedrouter runs.
 func (m Mode) Del(ctx context.Context) error {
 	return m.remove(ctx, func(requests map[string]container.Request) ([]container.Key, error) {
-		holder := requests[m.Key().AppID()]
-		if holder.Nonce == "" || holder.Remove {
+		current := requests[m.Key().AppID()]
+		if current.Nonce == "" || current.Remove {
 			attached, err := m.attachments()
 			if err != nil {
 				return nil, err
 			}
-			holder = attached[m.Key().AppID()].Request
+			current = attached[m.Key().AppID()].Request
 		}
 		// This DEL is for an earlier container, or follows an ADD that failed because another CNI config has the interface.
-		if holder.Nonce != "" && holder.Network != m.Name || holder.Outlives(m.Netns) {
+		if current.Nonce != "" && current.Network != m.Name || current.Outlives(m.Netns) {
 			return nil, nil
 		}
 		return []container.Key{m.Key()}, nil
@@ -118,7 +119,7 @@ func (m Mode) attachments() (map[string]container.Attachment, error) {
 	return attached.Items(), nil
 }
 
-// GC removes what the runtime no longer knows. zedrouter itself releases what is gone.
+// GC removes the attachments that are not in the runtime's list. zedrouter itself releases those of dead containers.
 func (m Mode) GC(ctx context.Context) error {
 	valid, err := m.ValidAttachments()
 	if valid == nil {
@@ -139,6 +140,7 @@ func (m Mode) GC(ctx context.Context) error {
 	})
 }
 
+// remove stores a removal request for each key that choose returns, and waits for zedrouter if that is running.
 func (m Mode) remove(ctx context.Context, choose func(requests map[string]container.Request) ([]container.Key, error)) error {
 	if err := m.PinBoot(); err != nil {
 		return err
@@ -155,7 +157,7 @@ func (m Mode) remove(ctx context.Context, choose func(requests map[string]contai
 		}
 	})
 	if router := watchRouter(m.Dirs); err == nil && router.running() {
-		router.awaitAll(ctx, m.Dirs, removals)
+		router.awaitRemovals(ctx, m.Dirs, removals)
 	}
 	return errors.Join(err, readErr)
 }
@@ -195,11 +197,11 @@ func (m Mode) Status(context.Context) error {
 		return call.Errorf(types.ErrPluginNotAvailable, "%v", err)
 	}
 	id, _ := container.FindNetwork(stored.Running.Networks, sample.Wanted.Network)
-	switch obstacle, exists := router.obstacles.Items()[id]; {
-	case obstacle.Harms:
-		return call.Errorf(types.ErrLimitedConnectivity, "%s", obstacle.Reason)
+	switch problem, exists := router.blockedNetworks.Items()[id]; {
+	case problem.Harms:
+		return call.Errorf(types.ErrLimitedConnectivity, "%s", problem.Reason)
 	case exists:
-		return call.Errorf(types.ErrPluginNotAvailable, "%s", obstacle.Reason)
+		return call.Errorf(types.ErrPluginNotAvailable, "%s", problem.Reason)
 	}
 	sample.Name = "trial"
 	accepted := container.Accept(container.Without(stored.Running, stored.Containers), stored.Running, stored.Allocations, stored.Containers, []container.Request{sample})

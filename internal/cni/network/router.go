@@ -15,8 +15,7 @@ import (
 )
 
 const (
-	// answerTimeout bounds the wait for zedrouter's answer. restartTimeout bounds the wait for a zedrouter that has died
-	// meanwhile.
+	// answerTimeout bounds the wait for zedrouter's answer, and restartTimeout the wait for a zedrouter that has died.
 	answerTimeout, restartTimeout = time.Minute, 3 * time.Second
 	// pollInterval can be short, as a poll costs two stat calls. A file watcher is not used, because closing one takes longer
 	// than a whole ADD.
@@ -33,11 +32,11 @@ var (
 
 // router reads zedrouter's status.
 type router struct {
-	store     pubsub.Store
-	status    *pubsub.Subscriber
-	progress  *pubsub.Table[store.ServiceProgress]
-	answers   *pubsub.Table[container.Answer]
-	obstacles *pubsub.Table[container.Obstacle]
+	store           pubsub.Store
+	status          *pubsub.Subscriber
+	progress        *pubsub.Table[store.ServiceProgress]
+	answers         *pubsub.Table[container.Answer]
+	blockedNetworks *pubsub.Table[container.Obstacle]
 }
 
 func watchRouter(dirs store.Dirs) *router {
@@ -61,12 +60,6 @@ func (r *router) unavailable() error {
 		return errUnconfigured
 	}
 	return nil
-}
-
-// ready waits while zedrouter is starting, and then returns the result of [router.unavailable].
-func (r *router) ready(ctx context.Context) error {
-	_ = r.wait(ctx, func() bool { return !errors.Is(r.unavailable(), errStarting) })
-	return r.unavailable()
 }
 
 func (r *router) wait(ctx context.Context, done func() bool) error {
@@ -102,8 +95,8 @@ func (r *router) await(ctx context.Context, request container.Request) (containe
 	return answer, err
 }
 
-// awaitAll waits for zedrouter to carry out removals. It returns no error, as they take effect whether or not anyone waits.
-func (r *router) awaitAll(ctx context.Context, dirs store.Dirs, removals []container.Request) {
+// awaitRemovals waits for zedrouter to carry out removals. It returns no error, as they take effect whether or not anyone waits.
+func (r *router) awaitRemovals(ctx context.Context, dirs store.Dirs, removals []container.Request) {
 	subscriber := pubsub.NewSubscriber(dirs.Containers())
 	requests := container.Requests.Table(subscriber)
 	began := time.Now()
@@ -111,7 +104,7 @@ func (r *router) awaitAll(ctx context.Context, dirs store.Dirs, removals []conta
 		if removals = slices.DeleteFunc(removals, r.answered); time.Since(began) > usualAnswerTime {
 			subscriber.Update()
 			removals = slices.DeleteFunc(removals, func(own container.Request) bool {
-				// Another call may have taken this one's place.
+				// Another call may have replaced this request.
 				latest := requests.Items()[own.AppID()]
 				return !latest.Remove || r.answered(latest)
 			})

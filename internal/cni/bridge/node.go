@@ -1,0 +1,112 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"hash/fnv"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
+	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
+	"github.com/holdfast-edge/holdfast/pubsub"
+)
+
+// undecodedRecords leaves the records as JSON, as a call needs to decode only a few of them.
+const undecodedRecords = pubsub.Topic[json.RawMessage](recordTopic)
+
+// node has the places where attachments are found: the record store, sysfs and OVSDB.
+type node struct {
+	dirs store.Dirs
+	root sysfs.Root
+	// database is the call's OVSDB, if it has one. A record may name another.
+	database ovsdb.Client
+	// pluginPath and callIPAM are the call's CNI_PATH and IPAM plugin.
+	pluginPath string
+	callIPAM   ipamPlugin
+	// subject is the attachment that the call is about. It is nil for a call that is about all of them.
+	subject *container.Key
+
+	// editor locks the record store for one commit at a time. subscriber reads it into records without a lock.
+	editor     store.Editor
+	subscriber *pubsub.Subscriber
+	records    *pubsub.Table[json.RawMessage]
+	// willWrite makes the editor read the records. It must do so before its commit anyway, so this saves one reading.
+	willWrite bool
+}
+
+func newNode(dirs store.Dirs, root string) *node {
+	n := &node{dirs: dirs, root: sysfs.Root(root), editor: store.Editor{Store: dirs.State(store.CNI), Failure: "cannot store the record"}}
+	n.subscriber = pubsub.NewSubscriber(n.editor.Store)
+	n.records = undecodedRecords.Table(n.subscriber)
+	return n
+}
+
+// readRecords returns the records by nonce. It works also on a disk that cannot be written.
+func (n *node) readRecords(ctx context.Context) (records map[string]json.RawMessage, err error) {
+	if n.willWrite {
+		_ = n.editor.Edit(ctx, func(p *pubsub.Publisher, _ *pubsub.Batch) error {
+			if p.State().Failure == nil {
+				records, _ = undecodedRecords.Published(p)
+			}
+			return errors.New("nothing is to be committed")
+		})
+	}
+	if records != nil {
+		return records, nil
+	}
+	err = n.subscriber.Update().Err()
+	return n.records.Items(), err
+}
+
+func (n *node) storeRecord(ctx context.Context, r record) error {
+	return n.editor.Edit(ctx, func(_ *pubsub.Publisher, b *pubsub.Batch) error {
+		recordTopic.Put(b, r.Nonce, r)
+		return nil
+	})
+}
+
+func (n *node) deleteRecord(ctx context.Context, r record) error {
+	return n.editor.Edit(ctx, func(_ *pubsub.Publisher, b *pubsub.Batch) error {
+		recordTopic.Delete(b, r.Nonce)
+		return nil
+	})
+}
+
+// locked runs work under the lock of that name, so that calls for other attachments can run in parallel. An IPAM plugin
+// inherits the lock, so if this process is killed, the DEL waits for that plugin to end.
+func (n *node) locked(ctx context.Context, name string, timeout time.Duration, work func() error) error {
+	if err := os.MkdirAll(n.dirs.Runtime, 0o755); err != nil {
+		return err
+	}
+	path := filepath.Join(n.dirs.Runtime, "cni.lock")
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CREAT, 0o600)
+	if err != nil {
+		return &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(name))
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1}
+	for deadline := time.Now().Add(timeout); ; time.Sleep(2 * time.Millisecond) {
+		if err = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock); err == nil {
+			break
+		} else if !errors.Is(err, unix.EAGAIN) {
+			return &os.PathError{Op: "lock", Path: path, Err: err}
+		} else if time.Now().After(deadline) || ctx.Err() != nil {
+			return call.TryLaterf("another call is still at work on %s", name)
+		}
+	}
+	defer func() {
+		lock.Type = unix.F_UNLCK
+		_ = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock)
+	}()
+	return work()
+}
