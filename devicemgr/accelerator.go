@@ -61,7 +61,7 @@ func (s cardState) checkPFBBConfig() error {
 // card, because programming removes the apps' queues. With vfio-pci, stopping the daemon also resets the card, and the kernel
 // lets no new daemon open the PF while a VF is open.
 func (s cardState) programmingSteps() []step {
-	next := step{goal: fmt.Sprint("pf_bb_config ", s.job.Receipt()), stage: needsPF, resets: append(s.vfFunctions(), s.Function), run: s.program}
+	next := step{id: fmt.Sprint("pf_bb_config ", s.job.Receipt()), stage: needsPF, resets: append(s.vfFunctions(), s.Function), run: s.program}
 	switch wanted := s.target.HasQueueConfig(); {
 	case !wanted && s.record.Programmed != "":
 		next.difference, next.stage, next.run = "pf_bb_config is no longer wanted", independent, s.unprogram

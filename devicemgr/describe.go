@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/expected"
@@ -17,28 +18,26 @@ import (
 
 // describe returns the status of each device and card, by ID.
 func (m *manager) describe(wanted map[string]target, report *reconcile.Report) map[string]status.Device {
-	statuses, others := map[string]status.Device{}, map[string]status.Inventory{}
-	for pci, card := range m.cards {
-		if _, named := wanted[pci]; !named {
-			others[pci] = card
-		}
+	statuses, unmanaged := map[string]status.Device{}, maps.Clone(m.cards)
+	for pci := range wanted {
+		delete(unmanaged, pci)
 	}
 	for pci, s := range m.driver.states {
 		if s.target.restoring {
 			condition := status.Condition{State: status.Deleting, Code: "deleting", Reason: cmp.Or(m.condition(s, report).Reason, "it is being given back")}
 			statuses[s.target.ID] = status.Device{Object: status.Object{ID: s.target.ID, Name: s.target.Name, Condition: condition}, Inventory: s.Inventory}
-			delete(others, pci)
+			delete(unmanaged, pci)
 		}
 	}
 	for pci, t := range wanted {
 		d := status.Device{Object: status.Object{ID: t.ID, Name: t.Name}, ExtraInfo: new(expected.ExtraInfo(t.Device))}
-		if s, ours := m.driver.states[pci]; ours {
+		if s, managed := m.driver.states[pci]; managed {
 			d.Condition, d.Inventory, d.Differences = m.condition(s, report), s.Inventory, differences(s.steps())
 			found := s.record.originalTarget(pci)
 			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs, Mode: found.Mode}
 		} else {
 			d.Inventory = inventory.Read(m.driver.root, pci)
-			d.Condition = absentOrReplacedCardCondition(d.Inventory, m.driver.records.all()[pci], others)
+			d.Condition = absentOrReplacedCardCondition(d.Inventory, m.driver.records.all()[pci], unmanaged)
 		}
 		statuses[t.ID] = d
 	}
@@ -49,9 +48,9 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 			statuses[problem.ID] = d
 		}
 	}
-	for pci, card := range others {
+	for pci, card := range unmanaged {
 		id := pci
-		if _, attempts := statuses[id]; attempts {
+		if _, taken := statuses[id]; taken {
 			id = "card " + pci
 		}
 		statuses[id] = status.Device{Object: status.Object{ID: id, Name: id, Condition: status.Condition{State: status.Inactive}}, Inventory: card}
@@ -60,24 +59,24 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 }
 
 // absentOrReplacedCardCondition is the condition of a device whose card is not at its PCI address.
-func absentOrReplacedCardCondition(there status.Inventory, known cardRecord, others map[string]status.Inventory) status.Condition {
+func absentOrReplacedCardCondition(present status.Inventory, record cardRecord, unmanaged map[string]status.Inventory) status.Condition {
 	hint := ""
-	for _, other := range store.Sorted(others) {
-		if other.Card == known.Card {
+	for _, other := range store.Sorted(unmanaged) {
+		if other.Card == record.Card {
 			hint = fmt.Sprintf("; a card like it is at %s, so change pci if it has moved", other.PCI)
 		}
 	}
-	if there.Card == "" {
-		return service.Pending("card-absent", "there is no card at %s%s", there.PCI, hint)
+	if present.Card == "" {
+		return service.Pending("card-absent", "there is no card at %s%s", present.PCI, hint)
 	}
-	return service.Failed("card-replaced", "the card at %s is %s, not the %s that was there, and is left alone%s; to use it, give the device a new id", there.PCI, there.Card, known.Card, hint)
+	return service.Failed("card-replaced", "the card at %s is %s, not the %s that was there, and is left alone%s; to use it, give the device a new id", present.PCI, present.Card, record.Card, hint)
 }
 
 func (m *manager) condition(s cardState, report *reconcile.Report) status.Condition {
-	if w, busy := m.driver.runningOn(s.PCI); busy && time.Since(w.since) > stepHangTimeout {
-		return service.Failed("device-hung", "%s, and the change has hung for over %v", w.difference, stepHangTimeout)
+	if running, busy := m.driver.runningOn(s.PCI); busy && time.Since(running.since) > stepHangTimeout {
+		return service.Failed("device-hung", "%s, and the change has hung for over %v", running.difference, stepHangTimeout)
 	} else if busy {
-		return service.Pending("device-changing", "%s; that is being changed", w.difference)
+		return service.Pending("device-changing", "%s; that is being changed", running.difference)
 	}
 	steps, err := s.steps(), report.Explain(s.PCI).Cause.Err
 	_, waits := errors.AsType[waitError](err)
@@ -101,13 +100,13 @@ func (m *manager) describeClaims(devices map[string]status.Device) map[string][]
 		for _, c := range app.Devices {
 			d, exists := devices[c.Device]
 			s := status.Claim{Device: cmp.Or(d.Name, c.Device), VF: int(c.VF)}
-			seen, ours := m.driver.states[configs[c.Device].PCI]
+			seen, managed := m.driver.states[configs[c.Device].PCI]
 			switch {
 			case app.Inactive:
 				s.State = status.Inactive
 			case !exists || configs[c.Device].ID == "":
 				s.Condition = service.Pending("vf-absent", "the device is missing from the config")
-			case ours && seen.readyFor(int(c.VF)):
+			case managed && seen.readyFor(int(c.VF)):
 				m.describeClaim(&s, seen, app.ID)
 			case d.Done():
 				s.Condition = service.Pending("vf-absent", "the device has no such VF")
@@ -131,16 +130,16 @@ func (s cardState) readyFor(index int) bool {
 }
 
 func (m *manager) describeClaim(c *status.Claim, s cardState, app string) {
-	vf, h := s.VFs[c.VF], s.target.assignments[c.VF]
+	vf, claim := s.VFs[c.VF], s.target.assignments[c.VF]
 	link, hasNamespace := s.inApps[c.VF]
 	switch {
 	case s.usedOutsideConfig(vf) && s.inContainers[vf.PCI] != "":
 		c.Condition = service.Pending("vf-in-use", "container %s holds it", s.inContainers[vf.PCI])
 		return
-	case s.usedOutsideConfig(vf) || s.record.Functions[c.VF].Holder != app:
+	case s.usedOutsideConfig(vf) || s.record.Functions[c.VF].App != app:
 		c.Condition = service.Pending("vf-in-use", "another program holds it")
 		return
-	case s.hasNetdev(vf) && h.namespace == "":
+	case s.hasNetdev(vf) && claim.namespace == "":
 		c.Condition = service.Failed("vf-wrong-driver", "it is on driver %s, and a VM needs vf_driver: %s", vf.Driver, config.VFIO)
 		return
 	case s.hasNetdev(vf) && !hasNamespace:

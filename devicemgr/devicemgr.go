@@ -47,8 +47,8 @@ type manager struct {
 	driver     *driver
 	reconciler *reconcile.Reconciler
 	kind       *reconcile.Kind[card]
-	board      service.StatusPublisher[status.Device]
-	// cards is the inventory as of the last sweep or change, by PCI address.
+	statuses   service.StatusPublisher[status.Device]
+	// cards is the inventory as of the last poll or change, by PCI address.
 	cards map[string]status.Inventory
 	// applied is the last generation that has been read back from the cards.
 	applied uint64
@@ -61,15 +61,14 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	d := &driver{
 		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs,
-		running: map[string]runningStep{}, failures: map[string]map[string]failure{}, daemonPIDs: map[string]int{},
-		containers: container.FollowFunctions(s.Dirs),
+		running: map[string]runningStep{}, failures: map[stepKey]failure{}, daemonPIDs: map[string]int{},
+		records: &recordStore{state: s.State}, containers: container.FollowFunctions(s.Dirs),
 	}
 	d.ports.Store(new([]config.Port))
-	if d.records, err = openRecordStore(s.State); err == nil {
+	if d.records.cards, err = recordTopic.Published(s.State); err == nil {
 		d.daemonDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, store.Devicemgr, "pf_bb_config"))
 	}
-	// Link events do not wake the service. They are frequent, and the next sweep is soon enough for the few that concern a
-	// card.
+	// Link events are frequent, so they do not wake the service. The next poll is soon enough for those that concern a card.
 	if err == nil {
 		d.host, err = kernel.OpenHost(func() {}, kernel.ZedrouterInterest)
 	}
@@ -79,7 +78,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	m := &manager{Service: s, driver: d, reconciler: reconcile.New(reconcile.Options{Wake: s.Wake, Deadline: cardDeadline, Applied: oplog.Item})}
 	m.kind = reconcile.Register[card](m.reconciler, "card", d)
-	m.board = service.StatusPublisher[status.Device]{Topic: status.Devices, Kind: config.KindDevice, Object: func(d status.Device) status.Object { return d.Object }}
+	m.statuses = service.StatusPublisher[status.Device]{Topic: status.Devices, Kind: config.KindDevice, Object: func(d status.Device) status.Object { return d.Object }}
 	return m, nil
 }
 
@@ -127,7 +126,7 @@ func (m *manager) pass(ctx context.Context) {
 	var b pubsub.Batch
 	devices := m.describe(wanted, report)
 	claimTopic.Replace(&b, m.describeClaims(devices))
-	if committed := m.board.Put(&b, m.Log, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
+	if committed := m.statuses.Put(&b, m.Log, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
 		committed()
 	}
 }
@@ -150,9 +149,9 @@ func (m *manager) takeInventory() {
 func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, wanted map[string]target) *reconcile.Report {
 	d := m.driver
 	d.targets = maps.Clone(wanted)
-	for pci, known := range d.records.all() {
+	for pci, record := range d.records.all() {
 		if _, named := wanted[pci]; !named && !m.hasUnknownDevice() {
-			d.targets[pci] = known.originalTarget(pci)
+			d.targets[pci] = record.originalTarget(pci)
 		}
 	}
 	intent := &reconcile.Intent{}
@@ -186,19 +185,19 @@ func (m *manager) hasUnknownDevice() bool {
 // record. A device is tied to the vendor and device ID that were first found at its address.
 func (m *manager) matchCard(t target) bool {
 	records := m.driver.records
-	known := records.all()[t.PCI]
-	there, err := m.driver.root.Function(t.PCI).ReadCard()
+	record := records.all()[t.PCI]
+	present, err := m.driver.root.Function(t.PCI).ReadCard()
 	switch {
 	case err != nil:
-		return false // The record of how the card was found stays, and the next pass looks again.
-	case t.restoring && there != known.Card:
+		return false // The record of the card's original state stays, and the next pass retries.
+	case t.restoring && present != record.Card:
 		records.edit(t.PCI, func(c *cardRecord) { *c = cardRecord{} })
 		return false
-	case there == "" || there != known.Card && t.ID == known.ID:
+	case present == "" || present != record.Card && t.ID == record.ID:
 		return false
-	case there != known.Card:
-		records.edit(t.PCI, func(c *cardRecord) { *c = cardRecord{ID: t.ID, Name: t.Name, Card: there} })
-	case t.ID != known.ID || t.Name != known.Name:
+	case present != record.Card:
+		records.edit(t.PCI, func(c *cardRecord) { *c = cardRecord{ID: t.ID, Name: t.Name, Card: present} })
+	case t.ID != record.ID || t.Name != record.Name:
 		records.edit(t.PCI, func(c *cardRecord) { c.ID, c.Name = t.ID, t.Name })
 	}
 	return true

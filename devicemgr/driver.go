@@ -24,7 +24,7 @@ import (
 const (
 	// stepHangTimeout is how long a step may run before status reports it as hung. A write to sysfs cannot be cancelled.
 	stepHangTimeout = 15 * time.Second
-	// cardDeadline is for all steps of a card, which may have hundreds of VFs.
+	// cardDeadline limits all steps of a card, which may have hundreds of VFs.
 	cardDeadline = 10 * time.Minute
 )
 
@@ -47,10 +47,10 @@ type driver struct {
 	states  map[string]cardState
 
 	mutex sync.Mutex
-	// running, failures and daemonPIDs are keyed by PCI address. A card's failures are keyed by the goals of their steps.
+	// running and daemonPIDs are keyed by PCI address.
 	running    map[string]runningStep
-	failures   map[string]map[string]failure
 	daemonPIDs map[string]int
+	failures   map[stepKey]failure
 }
 
 // runningStep is a step that has begun and not yet returned.
@@ -99,26 +99,26 @@ func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error
 		}
 		// A failure on a VF that no longer exists must not block the VF that replaces it.
 		d.forgetFailures(s, steps)
-		maps.DeleteFunc(blocked, func(goal string, _ error) bool { return !hasGoal(steps, goal) })
+		maps.DeleteFunc(blocked, func(id string, _ error) bool { return !hasStep(steps, id) })
 		next, runnable := firstRunnable(steps, blocked)
 		if !runnable {
-			return blocked[steps[0].goal]
+			return blocked[steps[0].id]
 		}
 		if err := d.preflight(ctx, s); err != nil {
 			return err
 		}
-		if blocked[next.goal] = cmp.Or(d.earlierFailure(s, next), d.checkStep(s, next)); blocked[next.goal] != nil {
+		if blocked[next.id] = cmp.Or(d.earlierFailure(s, next), d.checkStep(s, next)); blocked[next.id] != nil {
 			continue
 		}
 		err := errors.New("it stays so after the change was accepted")
-		if attempts[next.goal+next.difference]++; attempts[next.goal+next.difference] <= 2 {
+		if attempts[next.id+next.difference]++; attempts[next.id+next.difference] <= 2 {
 			err = d.runStep(ctx, s, next)
 		}
 		if err != nil {
-			blocked[next.goal] = fmt.Errorf("%s: %w", next.difference, err)
+			blocked[next.id] = fmt.Errorf("%s: %w", next.difference, err)
 		}
 		if _, waits := errors.AsType[waitError](err); err != nil && !waits {
-			d.recordFailure(s, next, blocked[next.goal])
+			d.recordFailure(s, next, blocked[next.id])
 		}
 	}
 	return ctx.Err()
@@ -138,9 +138,62 @@ func (d *driver) runStep(ctx context.Context, s cardState, next step) error {
 	return err
 }
 
-func (d *driver) runningOn(pci string) (w runningStep, busy bool) {
+func (d *driver) runningOn(pci string) (running runningStep, busy bool) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	w, busy = d.running[pci]
-	return w, busy
+	running, busy = d.running[pci]
+	return running, busy
+}
+
+// retryDelay is the wait before a failed step is tried again, so that a function is not unbound and bound all the time.
+const retryDelay = 30 * time.Second
+
+// permanentError is a failure that a retry would only repeat, while unbinding the step's functions once more. It is stored in
+// the card's record, so that a restart does not retry either.
+type permanentError struct{ error }
+
+// stepKey identifies a step among those of all cards.
+type stepKey struct{ pci, id string }
+
+type failure struct {
+	target target
+	err    error
+	at     time.Time
+}
+
+func (d *driver) recordFailure(s cardState, failed step, err error) {
+	if _, permanent := errors.AsType[permanentError](err); permanent {
+		d.records.edit(s.PCI, func(c *cardRecord) { c.Refused[failed.id] = storedFailure{Boot: d.dirs.Boot(), Reason: err.Error()} })
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.failures[stepKey{s.PCI, failed.id}] = failure{s.target, err, time.Now()}
+}
+
+// earlierFailure returns the error of a permanent or recent failure that keeps a step from being retried, or nil.
+func (d *driver) earlierFailure(s cardState, next step) error {
+	if r, refused := s.record.Refused[next.id]; refused && len(next.unbinds) > 0 {
+		return errors.New(r.Reason)
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if last := d.failures[stepKey{s.PCI, next.id}]; time.Since(last.at) < retryDelay && reflect.DeepEqual(last.target, s.target) {
+		return last.err
+	}
+	return nil
+}
+
+// forgetFailures drops the failures of an earlier boot, and those of steps that are no longer needed.
+func (d *driver) forgetFailures(s cardState, steps []step) {
+	if _, busy := d.runningOn(s.PCI); busy {
+		return
+	}
+	for id, r := range s.record.Refused {
+		if !hasStep(steps, id) || r.Boot != d.dirs.Boot() {
+			d.records.edit(s.PCI, func(c *cardRecord) { delete(c.Refused, id) })
+		}
+	}
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	maps.DeleteFunc(d.failures, func(key stepKey, _ failure) bool { return key.pci == s.PCI && !hasStep(steps, key.id) })
 }

@@ -7,11 +7,12 @@ import (
 	"fmt"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/sys/eswitch"
 	"github.com/holdfast-edge/holdfast/internal/sys/sysfs"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// This file has the steps that change a physical function (PF).
+// This file has the steps that change a physical function (PF): its driver, VF count, link state and switch mode.
 
 // bind binds an unbound function to a driver. With probeFirst it first lets the kernel choose, and sets driver_override only
 // if the kernel has chosen another driver.
@@ -133,7 +134,7 @@ func (s cardState) restoreAutoprobe(_ context.Context, d *driver) error {
 }
 
 func (s cardState) setPFUp(_ context.Context, d *driver) error {
-	d.records.edit(s.PCI, func(c *cardRecord) { c.Raised = true })
+	d.records.edit(s.PCI, func(c *cardRecord) { c.BroughtUp = true })
 	return d.host.SetLinkUp(s.Interface, true)
 }
 
@@ -144,7 +145,87 @@ func (s cardState) setPFDown(_ context.Context, d *driver) error {
 		err = d.host.SetLinkUp(s.Interface, false)
 	}
 	if err == nil {
-		d.records.edit(s.PCI, func(c *cardRecord) { c.Raised = false })
+		d.records.edit(s.PCI, func(c *cardRecord) { c.BroughtUp = false })
+	}
+	return err
+}
+
+// modeSteps returns the step that changes the mode of a NIC's embedded switch, if one is needed.
+func (s cardState) modeSteps() []step {
+	have, want := cmp.Or(s.Mode, config.Legacy), s.target.Mode
+	if want == "" || want == have {
+		return nil
+	}
+	id := "mode " + string(want)
+	// Some drivers, like bnxt_en in Linux 6.1, refuse until they have VFs. A separate step ID keeps that failure from blocking
+	// the retry with VFs.
+	if s.NumVFs == 0 {
+		id += " without VFs"
+	}
+	return []step{{id: id, difference: fmt.Sprintf("mode is %s, expected %s", have, want), stage: needsPF, unbinds: s.vfFunctions(), run: s.setMode}}
+}
+
+// recordSwitchdev records that the card was originally in switchdev mode. Call it before any step that ends that mode. It
+// records nothing unless the card is still on its original driver.
+func (s cardState) recordSwitchdev(d *driver) {
+	if s.Mode == config.Switchdev && !s.record.Switchdev && cmp.Or(s.record.Driver, s.Driver) == s.Driver {
+		d.records.edit(s.PCI, func(c *cardRecord) { c.WasSwitchdev = true })
+		s.recordVFCount(d) // Some drivers return to that mode only with their VFs.
+	}
+}
+
+func (s cardState) setMode(_ context.Context, d *driver) error {
+	s.recordSwitchdev(d)
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Switchdev = c.Switchdev || s.target.Mode == config.Switchdev })
+	switch {
+	case s.NumVFs == 0:
+		return s.requestMode(d)
+	case eswitch.NeedsZeroVFs(s.Driver):
+		return s.setModeThroughZeroVFs(d)
+	}
+	return s.setModeWithVFsUnbound(d)
+}
+
+// requestMode asks the driver for the mode. If the card has VFs, a refusal is permanent, as each retry would disrupt them.
+func (s cardState) requestMode(d *driver) error {
+	err := eswitch.SetMode(d.root, s.PCI, s.target.Mode)
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("driver %s refuses the mode; the kernel's log may say why: %w", s.Driver, err)
+	if s.NumVFs > 0 {
+		return permanentError{err}
+	}
+	return err
+}
+
+// setModeThroughZeroVFs removes the VFs and sets the mode. Later steps create the VFs that the config names.
+func (s cardState) setModeThroughZeroVFs(d *driver) error {
+	if err := s.removeVFs(d); err != nil {
+		return err
+	}
+	err := s.requestMode(d)
+	if err != nil || s.target.VFs == nil {
+		return errors.Join(err, d.root.Function(s.PCI).SetVFs(s.NumVFs))
+	}
+	return nil
+}
+
+// setModeWithVFsUnbound unbinds the VFs and sets the mode. Later steps bind the VFs again.
+func (s cardState) setModeWithVFsUnbound(d *driver) error {
+	for _, vf := range s.VFs {
+		d.records.editVF(s.PCI, vf.Index, func(f *vfRecord) { f.Rebind = cmp.Or(vf.Driver, f.Rebind) })
+		if err := d.root.Function(vf.PCI).Unbind(); err != nil {
+			return err
+		}
+	}
+	err := s.requestMode(d)
+	if err != nil {
+		for _, vf := range s.VFs {
+			if vf.Driver != "" {
+				err = errors.Join(err, bind(d.root.Function(vf.PCI), vf.Driver, true))
+			}
+		}
 	}
 	return err
 }

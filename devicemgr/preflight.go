@@ -5,10 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -89,8 +93,8 @@ func (s cardState) validateTarget() error {
 func (s cardState) validateNICTarget(driver string) error {
 	t := s.target
 	named := slices.ContainsFunc(t.VF, config.VF.HasNICSettings) || t.Mode == config.Switchdev
-	for _, h := range t.assignments {
-		named = named || h.MAC != config.MAC{} || h.VLAN != 0
+	for _, claim := range t.assignments {
+		named = named || claim.MAC != config.MAC{} || claim.VLAN != 0
 	}
 	switch {
 	case named && (!inventory.IsNIC(s.Class) || !config.HasNetdev(driver)):
@@ -118,20 +122,20 @@ func (d *driver) checkKernelSupport(s cardState) error {
 // portOn returns the name of the port that uses a function, directly or through a bond or VLAN, or "". It also reads nim's
 // store, because the ports may be running on the fallback config, or be about to.
 func (d *driver) portOn(s cardState, f status.Function, onlyManagement bool) (name string, err error) {
-	ofNim := store.NewAppLessView(d.dirs.SharedState(store.Nim))
-	fallback := store.FallbackPorts.Table(ofNim.Subscriber)
+	nimView := store.NewAppLessView(d.dirs.SharedState(store.Nim))
+	fallback := store.FallbackPorts.Table(nimView.Subscriber)
 	interfaces, err := d.root.Function(f.PCI).ReadInterfaces()
-	if err = cmp.Or(err, ofNim.Update().Err()); err != nil {
+	if err = cmp.Or(err, nimView.Update().Err()); err != nil {
 		return "", fmt.Errorf("cannot tell whether %s carries a port: %w", f.PCI, err)
 	}
-	is := func(p config.Port) bool {
+	usesFunction := func(p config.Port) bool {
 		return p.PCI == f.PCI || slices.ContainsFunc(interfaces, func(name string) bool {
 			return p.Interface == name || s.links.ByName[name] != nil && p.MAC != config.MAC{} && s.links.ByName[name].PermanentMAC == p.MAC
 		})
 	}
-	for _, ports := range [][]config.Port{*d.ports.Load(), ofNim.Config().Ports, store.Sorted(fallback.Items())} {
+	for _, ports := range [][]config.Port{*d.ports.Load(), nimView.Config().Ports, store.Sorted(fallback.Items())} {
 		for _, port := range ports {
-			if (port.Management || !onlyManagement) && dependsOn(config.Config{Ports: ports}, port, is, len(ports)) {
+			if (port.Management || !onlyManagement) && dependsOn(config.Config{Ports: ports}, port, usesFunction, len(ports)) {
 				return cmp.Or(port.Name, port.ID), nil
 			}
 		}
@@ -139,6 +143,76 @@ func (d *driver) portOn(s cardState, f status.Function, onlyManagement bool) (na
 	return "", nil
 }
 
-func dependsOn(c config.Config, port config.Port, is func(config.Port) bool, depth int) bool {
-	return is(port) || depth > 0 && slices.ContainsFunc(c.Beneath(port), func(lower config.Port) bool { return dependsOn(c, lower, is, depth-1) })
+func dependsOn(c config.Config, port config.Port, matches func(config.Port) bool, depth int) bool {
+	return matches(port) || depth > 0 && slices.ContainsFunc(c.Beneath(port), func(lower config.Port) bool { return dependsOn(c, lower, matches, depth-1) })
+}
+
+const (
+	vfioModule = "vfio_pci"
+	// enableSRIOV lets a PF on vfio-pci make VFs. The driver reads it each time.
+	enableSRIOV = "enable_sriov"
+	// disableIdleD3 keeps unused functions out of the power state D3, which an ACC100 must not enter.
+	// The driver copies it when it is loaded. A later write changes what sysfs shows, and nothing else.
+	disableIdleD3 = "disable_idle_d3"
+)
+
+// loadDrivers loads the modules of a target's drivers, and checks the parameters of vfio-pci.
+func (d *driver) loadDrivers(ctx context.Context, s cardState) error {
+	t := s.target
+	onVFIO := cmp.Or(t.Driver, s.Driver) == config.VFIO
+	makesVFs := onVFIO && valueOr(t.VFs, 0) > 0
+	for _, driver := range append([]string{t.Driver}, t.VFDrivers()...) {
+		var parameters []string
+		if driver == config.VFIO && makesVFs {
+			parameters = append(parameters, enableSRIOV+"=1")
+		}
+		if err := d.loadDriver(ctx, driver, parameters...); err != nil {
+			return err
+		}
+	}
+	if makesVFs && d.root.Parameter(vfioModule, enableSRIOV) != "Y" {
+		if _ = d.root.SetParameter(vfioModule, enableSRIOV, "Y"); d.root.Parameter(vfioModule, enableSRIOV) != "Y" {
+			return fmt.Errorf("%s runs without %s; boot with %s.%[2]s=1", config.VFIO, enableSRIOV, vfioModule)
+		}
+	}
+	if inventory.NeedsD0(s.Card) && !t.restoring && (makesVFs || onVFIO && t.HasQueueConfig()) && d.idlesInD3(s) {
+		return fmt.Errorf("%s was loaded without %s, which an %s needs and which cannot be set later; boot with %s.%[2]s=1", config.VFIO, disableIdleD3, s.Model, vfioModule)
+	}
+	return nil
+}
+
+// idlesInD3 reports whether vfio-pci puts unused functions in D3. It also reads the card's power state, since another program
+// may have written the parameter after the module was loaded.
+func (d *driver) idlesInD3(s cardState) bool {
+	return d.root.Parameter(vfioModule, disableIdleD3) != "Y" || s.Driver == config.VFIO && d.root.Function(s.PCI).Attribute("power_state") == "D3hot"
+}
+
+func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...string) error {
+	if driver == "" || driver == config.NoDriver || d.root.HasDriver(driver) {
+		return nil
+	}
+	// The parameter can be given only now, until the next reboot. So it is given if any card needs it, whichever card the
+	// module is loaded for.
+	if driver == config.VFIO {
+		cards, err := inventory.List(d.root)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(cards, func(pci string) bool { return inventory.NeedsD0(d.root.Function(pci).Card()) }) {
+			parameters = append(parameters, disableIdleD3+"=1")
+		}
+	}
+	modprobe := exec.CommandContext(ctx, "modprobe", append([]string{driver}, parameters...)...)
+	stdout, stderr, err := bounded.Output(modprobe, bounded.MiB)
+	if errors.Is(err, exec.ErrNotFound) && d.root.Real() {
+		kernel.RequestModule(driver)
+	}
+	if d.root.HasDriver(driver) {
+		return nil
+	}
+	output := ""
+	if line, _, _ := strings.Cut(strings.TrimSpace(string(stderr)+string(stdout)), "\n"); line != "" {
+		output = fmt.Sprintf(" (%.200q)", line)
+	}
+	return fmt.Errorf("the kernel has no driver %s%s; add its module to the image, or name another", driver, output)
 }

@@ -17,13 +17,12 @@ type cardRecord struct {
 	Name string `json:"name"`
 	// Card is the vendor and device ID that was at the address when the device was first seen.
 	Card string `json:"card"`
-	// Driver, which may be "none", and VFs are the card's original driver and VF count. Each is set before it is first
-	// changed.
+	// Driver, which may be "none", and VFs are the card's original driver and VF count, recorded before their first change.
 	Driver string `json:"driver,omitempty"`
 	VFs    *int   `json:"vfs,omitempty"`
-	// Switchdev and Raised are true once we have changed the mode, or brought the PF's interface up.
+	// Switchdev and BroughtUp are true once we have changed the mode, or brought the PF's interface up.
 	Switchdev bool `json:"switchdev,omitempty"`
-	Raised    bool `json:"raised,omitempty"`
+	BroughtUp bool `json:"raised,omitempty"`
 	// WasSwitchdev is true once we have taken a card out of switchdev mode that was originally in it. It overrides Switchdev.
 	WasSwitchdev bool `json:"was_switchdev,omitempty"`
 	// Programmed and Table are the [fec.Receipt] of the run of pf_bb_config whose queues the card still has.
@@ -32,7 +31,7 @@ type cardRecord struct {
 	Functions  map[int]vfRecord `json:"functions,omitempty"`
 	// NoAutoprobe is true while we have sriov_drivers_autoprobe switched off.
 	NoAutoprobe bool `json:"no_autoprobe,omitempty"`
-	// Refused has the permanent failures, keyed by the goal of the step that failed.
+	// Refused has the permanent failures, keyed by the ID of the step that failed.
 	Refused map[string]storedFailure `json:"refused,omitempty"`
 }
 
@@ -44,8 +43,8 @@ type storedFailure struct {
 
 // vfRecord is what devicemgr has changed on one VF.
 type vfRecord struct {
-	// Holder is the ID of the app to which the VF is assigned.
-	Holder string `json:"holder,omitempty"`
+	// App is the ID of the app to which the VF is assigned.
+	App string `json:"holder,omitempty"`
 	// Set has the settings that we have changed.
 	Set settings `json:"set,omitempty"`
 	// SpoofCheckWasOff and MTU are the VF's original values. They are recorded because each driver has its own defaults.
@@ -55,8 +54,8 @@ type vfRecord struct {
 	Rebind string `json:"rebind,omitempty"`
 	// Bound is true once we have chosen its driver.
 	Bound bool `json:"bound,omitempty"`
-	// OwnKey is true while the VF's driver comes from its own entry in the config's vf list, and not from vf_driver.
-	OwnKey bool `json:"own_key,omitempty"`
+	// PerVFDriver is true while the VF's driver comes from its own entry in the config's vf list, and not from vf_driver.
+	PerVFDriver bool `json:"own_key,omitempty"`
 }
 
 // recordStore keeps the records of all cards. Any goroutine may use it.
@@ -66,44 +65,39 @@ type recordStore struct {
 	cards map[string]cardRecord
 }
 
-func openRecordStore(state *pubsub.Publisher) (*recordStore, error) {
-	cards, err := recordTopic.Published(state)
-	return &recordStore{state: state, cards: cards}, err
-}
-
-func (b *recordStore) all() map[string]cardRecord {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	return maps.Clone(b.cards)
+func (r *recordStore) all() map[string]cardRecord {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return maps.Clone(r.cards)
 }
 
 // edit changes one card's record, and deletes the record if its Card is then empty. The change stays in memory even if it
 // cannot be stored, because a full disk must not keep a card from being restored.
-func (b *recordStore) edit(pci string, change func(*cardRecord)) {
-	b.mutex.Lock()
-	c := b.cards[pci]
+func (r *recordStore) edit(pci string, change func(*cardRecord)) {
+	r.mutex.Lock()
+	c := r.cards[pci]
 	c.Functions, c.Refused = maps.Collect(maps.All(c.Functions)), maps.Collect(maps.All(c.Refused))
 	change(&c)
 	maps.DeleteFunc(c.Functions, func(_ int, f vfRecord) bool { return f == vfRecord{} })
-	if b.cards[pci] = c; c.Card == "" {
-		delete(b.cards, pci)
+	if r.cards[pci] = c; c.Card == "" {
+		delete(r.cards, pci)
 	}
-	b.mutex.Unlock()
-	_ = b.store() // Storing is tried again after each pass, which also reports the error.
+	r.mutex.Unlock()
+	_ = r.store() // Storing is tried again after each pass, which also reports the error.
 }
 
-func (b *recordStore) editVF(pci string, index int, change func(*vfRecord)) {
-	b.edit(pci, func(c *cardRecord) {
+func (r *recordStore) editVF(pci string, index int, change func(*vfRecord)) {
+	r.edit(pci, func(c *cardRecord) {
 		f := c.Functions[index]
 		change(&f)
 		c.Functions[index] = f
 	})
 }
 
-func (b *recordStore) store() error {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
+func (r *recordStore) store() error {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
 	var batch pubsub.Batch
-	recordTopic.Replace(&batch, b.cards)
-	return b.state.Commit(&batch)
+	recordTopic.Replace(&batch, r.cards)
+	return r.state.Commit(&batch)
 }

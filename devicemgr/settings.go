@@ -50,8 +50,8 @@ type settingsPlan struct {
 	named, changing settings
 }
 
-// planSettings gives a VF what the config names. What we have changed and the config no longer names
-// returns to the value of a new VF. The rest is left as it is.
+// planSettings gives a VF the settings that the config names. A setting that devicemgr has changed and the config
+// no longer names returns to its default. The other settings are left as they are.
 func planSettings(have status.VF, want config.VF, record vfRecord) settingsPlan {
 	p := settingsPlan{next: have}
 	if want.LinkState == config.LinkAuto {
@@ -84,9 +84,9 @@ func unlessZero[T comparable](value T) *T {
 	return &value
 }
 
-func valueOr[T any](named *T, usual T) T {
+func valueOr[T any](named *T, fallback T) T {
 	if named == nil {
-		return usual
+		return fallback
 	}
 	return *named
 }

@@ -34,8 +34,8 @@ type cardState struct {
 	daemonRunning bool
 	// readErr is why it is not known who uses the card. No step is taken meanwhile.
 	readErr error
-	// keepsVFDrivers makes the planner ignore the VF drivers that the config names, and plan for the present ones.
-	keepsVFDrivers bool
+	// ignoreVFDriverConfig makes the planner ignore the VF drivers that the config names, and plan for the present ones.
+	ignoreVFDriverConfig bool
 }
 
 func (d *driver) readCard(t target) cardState {
@@ -47,9 +47,9 @@ func (d *driver) readCard(t target) cardState {
 		s.links, _ = d.host.Links()
 	}
 	s.inContainers, s.readErr = d.containers.Held()
-	for index, h := range t.assignments {
-		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && h.ready {
-			if link, err := findInNamespace(h.namespace, s.VFs[index].PCI); err == nil {
+	for index, claim := range t.assignments {
+		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && claim.ready {
+			if link, err := findInNamespace(claim.namespace, s.VFs[index].PCI); err == nil {
 				s.inApps[index] = link
 			}
 		}
@@ -81,11 +81,11 @@ func (s cardState) hasNetdev(vf status.VF) bool {
 
 // usedOutsideConfig reports whether a container has a VF, or another program has moved its interface to another namespace.
 func (s cardState) usedOutsideConfig(vf status.VF) bool {
-	return s.record.Functions[vf.Index].Holder == "" &&
+	return s.record.Functions[vf.Index].App == "" &&
 		(s.inContainers[vf.PCI] != "" || s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil)
 }
 
-// findInNamespace returns a function's interface, or nil if that is not there.
+// findInNamespace returns a function's interface, or nil if that is not in the namespace.
 func findInNamespace(path, pci string) (found *kernel.Link, err error) {
 	if kernel.IsOwnNamespace(path) {
 		return nil, errors.New("it is the node's own namespace")

@@ -13,11 +13,10 @@ import (
 // step is one difference between a card and its target, with the action that removes it. The card is read again after each
 // step. A step that cannot run blocks only the steps that depend on it.
 type step struct {
-	// goal identifies the step across readings of the card. difference describes it for status, and may change as the card
-	// does.
-	goal, difference string
-	stage            stage
-	// unbinds lists the functions that lose their driver for a moment, for good, or cease to exist.
+	// id identifies the step across readings of the card. difference describes it for status, and may change.
+	id, difference string
+	stage          stage
+	// unbinds lists the functions that the step unbinds, even for a moment, or removes.
 	unbinds []status.Function
 	// keepsDriver is true if those functions are bound to the same driver again.
 	keepsDriver bool
@@ -33,22 +32,22 @@ type stage int
 const (
 	independent stage = iota
 	bindsPF
-	// needsPF is for what must wait until the PF has its driver.
+	// needsPF marks a step that must wait until the PF has its driver.
 	needsPF
 )
 
 // firstRunnable returns the first step that is neither blocked nor waiting for the PF's driver.
 func firstRunnable(steps []step, blocked map[string]error) (step, bool) {
 	for _, s := range steps {
-		if blocked[s.goal] == nil && (s.stage != needsPF || steps[0].stage != bindsPF) {
+		if blocked[s.id] == nil && (s.stage != needsPF || steps[0].stage != bindsPF) {
 			return s, true
 		}
 	}
 	return step{}, false
 }
 
-func hasGoal(steps []step, goal string) bool {
-	return slices.ContainsFunc(steps, func(s step) bool { return s.goal == goal })
+func hasStep(steps []step, id string) bool {
+	return slices.ContainsFunc(steps, func(s step) bool { return s.id == id })
 }
 
 func driverName(driver string) string { return cmp.Or(driver, config.NoDriver) }
@@ -70,9 +69,9 @@ func (s cardState) steps() []step {
 		}
 		steps = append(steps, s.forVF(vf, next))
 		// If the wanted driver has refused the VF, the VF still serves its app on the driver that it has.
-		if _, refused := s.record.Refused[steps[len(steps)-1].goal]; refused && vf.Driver != "" {
+		if _, refused := s.record.Refused[steps[len(steps)-1].id]; refused && vf.Driver != "" {
 			onPresentDriver := s
-			onPresentDriver.keepsVFDrivers = true
+			onPresentDriver.ignoreVFDriverConfig = true
 			if next, differs := onPresentDriver.nextVFStep(vf); differs {
 				steps = append(steps, onPresentDriver.forVF(vf, next))
 			}
@@ -81,11 +80,11 @@ func (s cardState) steps() []step {
 	return steps
 }
 
-// forVF completes a VF's step with its goal and the VF's name.
+// forVF completes a VF's step with its ID and the VF's name.
 func (s cardState) forVF(vf status.VF, next step) step {
-	next.goal = fmt.Sprintf("VF %d on %q", vf.Index, s.namedDriver(vf))
+	next.id = fmt.Sprintf("VF %d on %q", vf.Index, s.namedDriver(vf))
 	next.difference = fmt.Sprintf("VF %d (%s) %s", vf.Index, vf.PCI, next.difference)
-	if app := s.target.assignments[vf.Index].app; app != "" && app != s.record.Functions[vf.Index].Holder {
+	if app := s.target.assignments[vf.Index].app; app != "" && app != s.record.Functions[vf.Index].App {
 		next.assigns = vf.Function
 	}
 	return next
@@ -94,8 +93,8 @@ func (s cardState) forVF(vf status.VF, next step) step {
 // pfSteps returns the steps that decide which VFs the card has: the PF's driver, the queues, the mode and the VF count.
 func (s cardState) pfSteps() (steps []step) {
 	t := s.target
-	add := func(goal, difference string, stage stage, unbinds []status.Function, run func(context.Context, *driver) error) {
-		steps = append(steps, step{goal: goal, difference: difference, stage: stage, unbinds: unbinds, run: run})
+	add := func(id, difference string, stage stage, unbinds []status.Function, run func(context.Context, *driver) error) {
+		steps = append(steps, step{id: id, difference: difference, stage: stage, unbinds: unbinds, run: run})
 	}
 	if t.Driver != "" && t.Driver != driverName(s.Driver) {
 		unbinds := s.vfFunctions()
@@ -111,12 +110,11 @@ func (s cardState) pfSteps() (steps []step) {
 	return steps
 }
 
-// housekeepingSteps returns the steps for state that the config does not name: autoprobe, driver_override and the PF's link
-// state.
+// housekeepingSteps returns the steps for what the config does not name: autoprobe, driver_override and the PF's link state.
 func (s cardState) housekeepingSteps() (steps []step) {
 	t := s.target
 	add := func(difference string, run func(context.Context, *driver) error) {
-		steps = append(steps, step{goal: difference, difference: difference, run: run})
+		steps = append(steps, step{id: difference, difference: difference, run: run})
 	}
 	if s.record.NoAutoprobe {
 		add("sriov_drivers_autoprobe is still off", s.restoreAutoprobe)
@@ -124,7 +122,7 @@ func (s cardState) housekeepingSteps() (steps []step) {
 	if t.restoring && t.Driver == driverName(s.Driver) && s.override != "" && s.override != s.Driver {
 		add("driver_override is still set", func(_ context.Context, d *driver) error { return d.root.Function(s.PCI).Override("") })
 	}
-	if link := s.links.ByName[s.Interface]; link != nil && link.Up && t.restoring && s.record.Raised {
+	if link := s.links.ByName[s.Interface]; link != nil && link.Up && t.restoring && s.record.BroughtUp {
 		add("interface "+s.Interface+" is up, and was down", s.setPFDown)
 	} else if link != nil && !link.Up && len(t.VF)+len(t.assignments) > 0 {
 		add("interface "+s.Interface+" is down, and its VFs with it", s.setPFUp)
@@ -133,12 +131,12 @@ func (s cardState) housekeepingSteps() (steps []step) {
 }
 
 func differences(steps []step) (list []string) {
-	const most = 16
-	for _, s := range steps[:min(len(steps), most)] {
+	const limit = 16
+	for _, s := range steps[:min(len(steps), limit)] {
 		list = append(list, s.difference)
 	}
-	if len(steps) > most {
-		list = append(list, fmt.Sprintf("and %d more", len(steps)-most))
+	if len(steps) > limit {
+		list = append(list, fmt.Sprintf("and %d more", len(steps)-limit))
 	}
 	return list
 }

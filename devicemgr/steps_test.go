@@ -38,7 +38,7 @@ func nicWith(t *testing.T, device, app string) cardState {
 func TestPlannerListsEachDifferenceInOrder(t *testing.T) {
 	const claim = "devices: [{device: nic, vf: 1}]"
 	assigned := func(s *cardState) {
-		s.record.Functions = map[int]vfRecord{1: {Holder: s.target.assignments[1].app}}
+		s.record.Functions = map[int]vfRecord{1: {App: s.target.assignments[1].app}}
 		s.inApps = map[int]*kernel.Link{1: nil}
 	}
 	for _, c := range []struct {
@@ -69,10 +69,10 @@ func TestPlannerListsEachDifferenceInOrder(t *testing.T) {
 		{name: "a claim is recorded first", device: "vfs: 2", app: claim, want: []string{`VF 1 (vf1) is not yet that of app "web" []`}},
 		{name: "then the VF moves", device: "vfs: 2", app: claim, change: assigned, want: []string{`VF 1 (vf1) is not in the namespace of app "web" []`}},
 		{name: "a released VF is reset", want: []string{`VF 1 (vf1) is still that of app "old" [vf1]`}, change: func(s *cardState) {
-			s.record.Functions = map[int]vfRecord{1: {Holder: "old"}}
+			s.record.Functions = map[int]vfRecord{1: {App: "old"}}
 		}},
 		{name: "a removed card is restored", want: []string{"it has 2 VFs, expected 0 [vf0 vf1]", "interface eth1 is up, and was down []"}, change: func(s *cardState) {
-			s.record = cardRecord{Driver: "igb", VFs: new(0), Raised: true}
+			s.record = cardRecord{Driver: "igb", VFs: new(0), BroughtUp: true}
 			s.target = s.record.originalTarget(testPF)
 		}},
 	} {
@@ -96,7 +96,7 @@ func TestPlannerListsEachDifferenceInOrder(t *testing.T) {
 
 func TestBlockedDriverChangeBlocksOnlyTheStepsThatNeedThePF(t *testing.T) {
 	steps := nicWith(t, "driver: ixgbe, vfs: 4, vf: [{index: 0, vlan: 7}]", "").steps()
-	next, runnable := firstRunnable(steps, map[string]error{steps[0].goal: errors.New("in use")})
+	next, runnable := firstRunnable(steps, map[string]error{steps[0].id: errors.New("in use")})
 	if !runnable || next.difference != "VF 0 (vf0) differs in vlan" {
 		t.Errorf("the next step is %q", next.difference)
 	}

@@ -23,7 +23,7 @@ type target struct {
 type assignment struct {
 	config.Claim
 	app string
-	// namespace is empty for a VM. link is the name for the VF's interface there.
+	// namespace is empty for a VM. link is the name for the VF's interface in that namespace.
 	namespace, link string
 	// ready is true once that namespace exists. It is part of the target, so that moving the VF in does not count as a repair.
 	ready bool
@@ -31,25 +31,21 @@ type assignment struct {
 
 // targets returns the target of each device in a config, by PCI address.
 func targets(c config.Config, namespaceDir string, namespaceExists func(path string) bool) map[string]target {
-	byID := map[string]target{}
+	byAddress, devices := map[string]target{}, config.ByID(c.Devices)
 	for _, d := range c.Devices {
-		byID[d.ID] = target{Device: d, assignments: map[int]assignment{}}
+		byAddress[d.PCI] = target{Device: d, assignments: map[int]assignment{}}
 	}
 	for _, app := range c.Apps {
 		for i, claim := range app.Devices {
-			h := assignment{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
+			a := assignment{Claim: claim, app: app.ID, link: fmt.Sprint("vf", i)}
 			if app.Attach == config.AttachNetns {
-				h.namespace = cmp.Or(app.Netns, reserved.NamespacePath(namespaceDir, app.ID))
-				h.ready = namespaceExists(h.namespace)
+				a.namespace = cmp.Or(app.Netns, reserved.NamespacePath(namespaceDir, app.ID))
+				a.ready = namespaceExists(a.namespace)
 			}
-			if t, exists := byID[claim.Device]; exists && !app.Inactive {
-				t.assignments[int(claim.VF)] = h
+			if d, exists := devices[claim.Device]; exists && !app.Inactive {
+				byAddress[d.PCI].assignments[int(claim.VF)] = a
 			}
 		}
-	}
-	byAddress := map[string]target{}
-	for _, t := range byID {
-		byAddress[t.PCI] = t
 	}
 	return byAddress
 }
@@ -74,7 +70,7 @@ func (t target) settingsOf(index int) config.VF {
 }
 
 // card is the reconciler's item. A card is one item, as its steps must come one after another.
-// A wanted one has its target, and an observed one the steps that it still needs.
+// A wanted card has only its target. An observed card also has the steps that it still needs.
 type card struct {
 	target
 	steps []step

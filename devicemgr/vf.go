@@ -24,14 +24,14 @@ const kernelDefault = "its own driver"
 
 // namedDriver returns the driver that the config names for a VF, or "".
 func (s cardState) namedDriver(vf status.VF) string {
-	if s.keepsVFDrivers {
+	if s.ignoreVFDriverConfig {
 		return ""
 	}
 	return s.target.DriverOfVF(uint16(vf.Index))
 }
 
-// hasOwnDriverKey reports whether a VF's driver is named in its own entry of the config's vf list.
-func (s cardState) hasOwnDriverKey(vf status.VF) bool {
+// hasPerVFDriver reports whether a VF's driver is named in its own entry of the config's vf list.
+func (s cardState) hasPerVFDriver(vf status.VF) bool {
 	return s.target.settingsOf(vf.Index).Driver != ""
 }
 
@@ -41,14 +41,14 @@ func (s cardState) wantedDriver(vf status.VF) string {
 	_, claimed := s.target.assignments[vf.Index]
 	// Once its own driver key is removed, a VF gets the driver that it has after a boot. A VF on a network driver has that
 	// already.
-	keyRemoved := record.OwnKey && !s.hasOwnDriverKey(vf) && !s.hasNetdev(vf)
+	keyRemoved := record.PerVFDriver && !s.hasPerVFDriver(vf) && !s.hasNetdev(vf)
 	switch named := s.namedDriver(vf); {
 	case named != "":
 		return named
 	case s.target.restoring && record.Bound:
 		return kernelDefault
 	case keyRemoved && s.Driver == config.VFIO:
-		return config.VFIO // The kernel gives that to each VF of such a PF.
+		return config.VFIO // The kernel binds each VF of a PF on vfio-pci to that driver.
 	case keyRemoved:
 		return kernelDefault
 	case vf.Driver == "" && record.Rebind != "":
@@ -61,7 +61,7 @@ func (s cardState) wantedDriver(vf status.VF) string {
 
 // nextVFStep returns the next thing to do to a VF, if there is any.
 func (s cardState) nextVFStep(vf status.VF) (step, bool) {
-	record, h, plan := s.record.Functions[vf.Index], s.target.assignments[vf.Index], s.planSettings(vf)
+	record, claim, plan := s.record.Functions[vf.Index], s.target.assignments[vf.Index], s.planSettings(vf)
 	inApp, hasNamespace := s.inApps[vf.Index]
 	rebindStep := func(format string, args ...any) (step, bool) {
 		next := step{difference: fmt.Sprintf(format, args...), run: func(ctx context.Context, d *driver) error { return s.rebindVF(ctx, d, vf) }}
@@ -80,14 +80,14 @@ func (s cardState) nextVFStep(vf status.VF) (step, bool) {
 	switch wanted := s.wantedDriver(vf); {
 	case wanted != "" && wanted != driverName(vf.Driver):
 		return rebindStep("is on %s, expected %s", driverName(vf.Driver), wanted)
-	case record.OwnKey != s.hasOwnDriverKey(vf):
-		return recordStep("has its driver from another key", func(f *vfRecord) { f.OwnKey = s.hasOwnDriverKey(vf) })
+	case record.PerVFDriver != s.hasPerVFDriver(vf):
+		return recordStep("has its driver from another key", func(f *vfRecord) { f.PerVFDriver = s.hasPerVFDriver(vf) })
 	case s.usedOutsideConfig(vf):
 		return step{}, false
-	case record.Holder != "" && record.Holder != h.app:
-		return rebindStep("is still that of app %q", record.Holder)
+	case record.App != "" && record.App != claim.app:
+		return rebindStep("is still that of app %q", record.App)
 	case link != nil && (want.MAC != config.MAC{} && link.MAC != want.MAC || released&macSetting != 0):
-		// Its interface takes a new MAC only when it is made.
+		// A VF's interface takes a new MAC only when it is created.
 		return rebindStep("has an interface with MAC %s", link.MAC)
 	case plan.changing|released != 0:
 		return step{difference: "differs in " + (plan.changing | released).String(), run: func(_ context.Context, d *driver) error {
@@ -95,15 +95,15 @@ func (s cardState) nextVFStep(vf status.VF) (step, bool) {
 		}}, true
 	case s.differsInMTU(vf):
 		return step{difference: "differs in mtu", run: func(_ context.Context, d *driver) error { return s.setMTU(d, vf) }}, true
-	case h.app != record.Holder:
-		return recordStep(fmt.Sprintf("is not yet that of app %q", h.app), func(f *vfRecord) { f.Holder = h.app })
+	case claim.app != record.App:
+		return recordStep(fmt.Sprintf("is not yet that of app %q", claim.app), func(f *vfRecord) { f.App = claim.app })
 	case !hasNamespace:
 		return step{}, false
-	case link == nil || inApp != nil && inApp.Name != h.link:
-		return rebindStep("is not interface %s of app %q", h.link, h.app)
+	case link == nil || inApp != nil && inApp.Name != claim.link:
+		return rebindStep("is not interface %s of app %q", claim.link, claim.app)
 	case inApp == nil:
-		return step{difference: fmt.Sprintf("is not in the namespace of app %q", h.app), assigns: vf.Function, run: func(_ context.Context, d *driver) error {
-			return d.moveToApp(link, h)
+		return step{difference: fmt.Sprintf("is not in the namespace of app %q", claim.app), assigns: vf.Function, run: func(_ context.Context, d *driver) error {
+			return d.moveToApp(link, claim)
 		}}, true
 	}
 	return step{}, false
@@ -162,17 +162,17 @@ func (s cardState) rebindVF(ctx context.Context, d *driver, vf status.VF) error 
 	f, driver := d.root.Function(vf.PCI), cmp.Or(s.wantedDriver(vf), driverName(vf.Driver))
 	chosen := s.namedDriver(vf) != ""
 	d.records.editVF(s.PCI, vf.Index, func(f *vfRecord) {
-		f.Rebind, f.Bound, f.OwnKey = cmp.Or(vf.Driver, f.Rebind), f.Bound || chosen, f.OwnKey || s.hasOwnDriverKey(vf)
+		f.Rebind, f.Bound, f.PerVFDriver = cmp.Or(vf.Driver, f.Rebind), f.Bound || chosen, f.PerVFDriver || s.hasPerVFDriver(vf)
 	})
 	err := rebind(f, driver, !chosen, func() error {
-		// Only the MAC needs the VF unbound. The next step reports any other that fails, and retries it without unbinding.
+		// Only the MAC needs the VF unbound. If another setting fails, the next step retries it without unbinding, and reports it.
 		_ = s.applySettings(d, vf, allSettings&^macSetting)
 		return s.applySettings(d, vf, macSetting)
 	})
 	if err != nil {
 		return err
 	}
-	d.records.editVF(s.PCI, vf.Index, func(f *vfRecord) { f.Rebind, f.Holder, f.Bound, f.OwnKey = "", "", chosen, s.hasOwnDriverKey(vf) })
+	d.records.editVF(s.PCI, vf.Index, func(f *vfRecord) { f.Rebind, f.App, f.Bound, f.PerVFDriver = "", "", chosen, s.hasPerVFDriver(vf) })
 	_, claimed := s.target.assignments[vf.Index]
 	if vf.Driver = f.Driver(); vf.Driver == "" && driver == kernelDefault && claimed {
 		return errors.New("the kernel has no driver for it; load one, or name one in vf_driver")
@@ -187,14 +187,14 @@ func (s cardState) rebindVF(ctx context.Context, d *driver, vf status.VF) error 
 
 // moveToApp moves a VF's interface into its app's namespace. That is one netlink request, so after a crash the interface is
 // either still on the node, or in the app and up.
-func (d *driver) moveToApp(link *kernel.Link, h assignment) error {
-	namespace, err := kernel.OpenNamespace(h.namespace)
+func (d *driver) moveToApp(link *kernel.Link, claim assignment) error {
+	namespace, err := kernel.OpenNamespace(claim.namespace)
 	if err != nil {
 		return err
 	}
 	defer namespace.Close()
-	if err = d.host.MoveLink(link.Index, int(namespace.Fd()), h.link); errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("%s already has an interface %s", h.namespace, h.link)
+	if err = d.host.MoveLink(link.Index, int(namespace.Fd()), claim.link); errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("%s already has an interface %s", claim.namespace, claim.link)
 	}
 	return err
 }

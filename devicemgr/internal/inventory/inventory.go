@@ -1,4 +1,4 @@
-// Package inventory says what cards a node has. It is given no config and no store, so what it
+// Package inventory reads a node's cards. It is given no config and no store, so what it
 // observes cannot overwrite what is expected.
 package inventory
 
@@ -16,7 +16,7 @@ import (
 // Accelerator is a known FEC card.
 type Accelerator struct {
 	Model string
-	// Program is what pf_bb_config calls it.
+	// Program is pf_bb_config's name for the model.
 	Program string
 }
 
@@ -33,7 +33,7 @@ var Accelerators = map[string]Accelerator{
 // NeedsD0 reports whether a card, by its vendor and device ID, must be kept out of low power states.
 func NeedsD0(card string) bool { return Accelerators[card].Model == "ACC100" }
 
-// LinkStates is indexed by the kernel's number for each. A status leaves out the first, which is auto.
+// LinkStates is indexed by the kernel's number for each state. The first is auto, which status leaves out.
 var LinkStates = []config.LinkState{"", config.LinkEnable, config.LinkDisable}
 
 // IsNIC reports whether a PCI class is that of a network card.
@@ -61,7 +61,7 @@ func readFunction(f sysfs.Function) status.Function {
 	return s
 }
 
-// Read observes one card. One that is absent has nothing but its address.
+// Read observes one card. For an absent card it returns only the address.
 func Read(root sysfs.Root, pci string) status.Inventory {
 	pf := root.Function(pci)
 	card := status.Inventory{Function: readFunction(pf), Card: pf.Card(), Class: pf.Class(), NUMANode: pf.NUMANode(), TotalVFs: pf.TotalVFs()}

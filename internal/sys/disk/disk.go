@@ -1,4 +1,4 @@
-// Package disk tells whether a file system takes writes, and whether an error from it may pass.
+// Package disk tells whether a file system accepts writes, and whether an error from it is temporary.
 package disk
 
 import (
@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leastRoom is too little for a store's snapshot. File systems refuse writes with a few blocks still free.
-const leastRoom = 64 << 10
+// minFreeBytes is the free space below which a disk counts as full: a store's snapshot does not fit, and writes fail before zero.
+const minFreeBytes = 64 << 10
 
 // Fault is why a file system takes no writes.
 type Fault int
 
-// The faults, of which a file system may have several. The first is the one that is named.
+// The faults. If a file system has several, the first in this list is reported.
 const (
 	Writable Fault = iota
 	ReadOnly
@@ -30,7 +30,7 @@ func (f Fault) Phrase() string {
 	return [...]string{Writable: "writable", ReadOnly: "read-only", NoBlocks: "full", NoInodes: "out of inodes"}[f]
 }
 
-// FileSystem describes a file system. It is zero for one that gives no answer.
+// FileSystem describes a file system. It is zero if statfs fails.
 type FileSystem unix.Statfs_t
 
 // Of describes the file system on which a directory is, or will be.
@@ -42,18 +42,18 @@ func Of(dir string) FileSystem {
 	return FileSystem(found)
 }
 
-// Free is the room that df shows. It leaves out the reserves of ext4, part of which not even root can use.
+// Free returns the available bytes, as df shows them. It leaves out the reserves of ext4, part of which not even root can use.
 func (d FileSystem) Free() uint64 { return d.Bavail * uint64(d.Bsize) }
 
 // InMemory reports whether a reboot empties the file system.
 func (d FileSystem) InMemory() bool { return d.Type == unix.TMPFS_MAGIC || d.Type == unix.RAMFS_MAGIC }
 
-// Fault takes a count of zero, as ramfs gives for blocks and btrfs for inodes, to mean no limit.
+// Fault returns why writes fail. A total of zero, as ramfs gives for blocks and btrfs for inodes, means no limit.
 func (d FileSystem) Fault() Fault {
 	switch {
 	case d.Flags&unix.ST_RDONLY != 0:
 		return ReadOnly
-	case d.Blocks > 0 && d.Free() < leastRoom:
+	case d.Blocks > 0 && d.Free() < minFreeBytes:
 		return NoBlocks
 	case d.Files > 0 && d.Ffree == 0:
 		return NoInodes
@@ -61,8 +61,8 @@ func (d FileSystem) Fault() Fault {
 	return Writable
 }
 
-// Transient reports whether an error is the system's and says nothing about the path or the file,
-// as EIO and EMFILE do not. The same call may work later.
+// Transient reports whether an error, such as EIO or EMFILE, says nothing about the path or the file,
+// so that the same call may work later.
 func Transient(err error) bool {
 	errno, ofSystem := errors.AsType[syscall.Errno](err)
 	return ofSystem && !slices.Contains([]syscall.Errno{

@@ -9,16 +9,16 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-const standInFile = "eswitch_mode"
+const simulatedFile = "eswitch_mode"
 
 // NeedsZeroVFs reports whether a driver refuses any change of mode while it has VFs.
-// The others ask at most that the VFs are unbound.
+// Other drivers require at most that the VFs are unbound.
 func NeedsZeroVFs(driver string) bool { return driver == "ice" }
 
-// Mode returns "" for a card that devlink does not know.
+// Mode returns a card's mode, or "" for a card that devlink does not know.
 func Mode(root sysfs.Root, pci string) config.SwitchMode {
 	if !root.Real() {
-		return config.SwitchMode(root.Function(pci).Attribute(standInFile))
+		return config.SwitchMode(root.Function(pci).Attribute(simulatedFile))
 	}
 	switch switchdev, err := kernel.Switchdev(pci); {
 	case err != nil:
@@ -29,10 +29,10 @@ func Mode(root sysfs.Root, pci string) config.SwitchMode {
 	return config.Legacy
 }
 
-// SetMode returns the driver's refusal, if there is one.
+// SetMode sets a card's mode. It fails if the driver refuses.
 func SetMode(root sysfs.Root, pci string, mode config.SwitchMode) error {
 	if !root.Real() {
-		return root.Function(pci).SetAttribute(standInFile, string(mode))
+		return root.Function(pci).SetAttribute(simulatedFile, string(mode))
 	}
 	return kernel.SetSwitchdev(pci, mode == config.Switchdev)
 }

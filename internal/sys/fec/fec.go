@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// Program is found in PATH.
+// Program is the name that is looked up in PATH.
 const Program = "pf_bb_config"
 
 const (
@@ -29,12 +29,12 @@ const (
 	pollInterval  = 20 * time.Millisecond
 )
 
-// formerNames has what versions before 23.03 call a card.
+// formerNames has the names that versions before 23.03 use for a card.
 var formerNames = map[string]string{"VRB1": "ACC200"}
 
 // Run returns once the card is programmed. The job must have been loaded.
 func (j Job) Run(ctx context.Context) error {
-	if err := j.stage(); err != nil {
+	if err := j.prepareWorkDir(); err != nil {
 		return err
 	}
 	if err := j.program(ctx); err != nil || j.Token == "" {
@@ -56,7 +56,7 @@ func (j Job) program(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	// A daemon may have started in spite of the failure, and nothing would ever end that.
+	// A daemon may have started in spite of the failure, and nothing else would stop it.
 	return errors.Join(fmt.Errorf("%w%s%s", err, printed.cause(j.Token), j.hint(printed)), Stop(ctx, j.PCI))
 }
 
@@ -73,7 +73,7 @@ func (j Job) hint(printed output) string {
 }
 
 func (j Job) runAs(ctx context.Context, card string) (output, error) {
-	listen := j.followOutput()
+	readOutputSoFar := j.followOutput()
 	file, err := os.OpenFile(j.outputPath(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, err
@@ -87,18 +87,18 @@ func (j Job) runAs(ctx context.Context, card string) (output, error) {
 	if err := command.Start(); err != nil {
 		return nil, err
 	}
-	err = j.await(ctx, command, listen)
-	if err == nil && !listen().agreesWithSuccess() {
+	err = j.await(ctx, command, readOutputSoFar)
+	if err == nil && !readOutputSoFar().confirmsSuccess() {
 		err = errors.New("it has not programmed the card")
 	}
 	if err == nil && j.Token != "" {
 		err = awaitDaemon(j.PCI)
 	}
-	return listen(), err
+	return readOutputSoFar(), err
 }
 
 // await returns when the program has ended, or has programmed the card and stays in the foreground.
-func (j Job) await(ctx context.Context, command *exec.Cmd, listen func() output) error {
+func (j Job) await(ctx context.Context, command *exec.Cmd, readOutputSoFar func() output) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, runTimeout, fmt.Errorf("it has not finished within %v", runTimeout))
 	defer cancel()
 	ended := make(chan error, 1)
@@ -111,11 +111,11 @@ func (j Job) await(ctx context.Context, command *exec.Cmd, listen func() output)
 		case <-stays:
 			return nil
 		case <-ctx.Done():
-			// The whole group is ours, and a wrapper script is not all of it.
+			// Kill the whole process group, as the program may be a wrapper script with children.
 			_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL)
 			return context.Cause(ctx)
 		case <-time.After(5 * pollInterval):
-			if stays == nil && j.Token != "" && listen().completed() {
+			if stays == nil && j.Token != "" && readOutputSoFar().completed() {
 				stays = time.After(foregroundGrace)
 			}
 		}

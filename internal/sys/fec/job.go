@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
-// tableName is that of the FFT window coefficients, which Intel ships in the directories vrb1 and vrb2.
+// tableName is the file name of the FFT window coefficients, which Intel ships in the directories vrb1 and vrb2.
 const tableName = "srs_fft_windows_coefficient.bin"
 
 // Job is one run of the program.
@@ -25,7 +25,7 @@ type Job struct {
 	Config, Text string
 	// Table is the path of the FFT table. If it is empty, one is looked for.
 	Table string
-	// Token is for a PF on vfio-pci. The program then stays, and must outlive us.
+	// Token is the VF token of a PF on vfio-pci. The program then runs as a daemon, which must outlive devicemgr.
 	Token string
 	// Dir is an absolute path. It gets the program's output and its working directory.
 	Dir string
@@ -78,7 +78,7 @@ func (j *Job) loadTable() (err error) {
 		}
 		return nil
 	}
-	for _, path := range j.tablePlaces() {
+	for _, path := range j.tableSearchPaths() {
 		if j.table, err = bounded.ReadFile(path, bounded.MiB); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 			j.tablePath = path
 			return err
@@ -87,19 +87,19 @@ func (j *Job) loadTable() (err error) {
 	return nil
 }
 
-// tablePlaces lists where to look: beside the config file, beside the program, and beside what either is a link to.
-func (j Job) tablePlaces() (places []string) {
+// tableSearchPaths lists where to look: beside the config file, beside the program, and beside what either is a link to.
+func (j Job) tableSearchPaths() (paths []string) {
 	program, _ := exec.LookPath(Program)
 	for _, file := range []string{j.Config, program} {
 		target, _ := filepath.EvalSymlinks(file)
 		for _, path := range []string{file, target} {
 			if filepath.IsAbs(path) {
-				places = append(places, j.tableUnder(filepath.Dir(path)), filepath.Join(filepath.Dir(path), tableName))
+				paths = append(paths, j.tableUnder(filepath.Dir(path)), filepath.Join(filepath.Dir(path), tableName))
 			}
 		}
 	}
 	// Earlier releases ran the program in the root directory.
-	return append(places, j.tableUnder("/"))
+	return append(paths, j.tableUnder("/"))
 }
 
 // tableUnder returns where the program reads its table if dir is its working directory.
@@ -107,9 +107,9 @@ func (j Job) tableUnder(dir string) string {
 	return filepath.Join(dir, strings.ToLower(j.Card), tableName)
 }
 
-// stage makes the working directory. The table is copied there, and not named with -f: version 23.03
+// prepareWorkDir makes the working directory. The table is copied there, and not named with -f: version 23.03
 // lacks that option, and later ones hand its value to a shell.
-func (j Job) stage() error {
+func (j Job) prepareWorkDir() error {
 	if err := errors.Join(j.Clean(), os.MkdirAll(j.workDir(), 0o700)); err != nil {
 		return err
 	}
@@ -138,8 +138,8 @@ func (j Job) IsDone(stored Receipt) bool {
 		return false
 	case stored.Table == "":
 		// An earlier release went by the exit status alone. A daemon that still runs is proof enough.
-		return j.Token != "" || readOutput(j.outputPath(), 0).agreesWithSuccess()
+		return j.Token != "" || readOutput(j.outputPath(), 0).confirmsSuccess()
 	}
-	// A table that can no longer be found is no reason to undo a card that has it.
+	// A table that can no longer be found is no reason to reprogram a card that has it.
 	return j.tablePath == "" || stored == j.Receipt()
 }

@@ -22,8 +22,8 @@ var (
 	tableLine   = regexp.MustCompile(`Error reading from .*` + regexp.QuoteMeta(tableName))
 )
 
-// mostRead is how much is read of a file at once.
-const mostRead = 64 << 10
+// maxReadSize is how much is read of a file at once.
+const maxReadSize = 64 << 10
 
 // readAt returns nothing if the file cannot be read.
 func readAt(path string, offset int64) []byte {
@@ -32,7 +32,7 @@ func readAt(path string, offset int64) []byte {
 		return nil
 	}
 	defer file.Close()
-	data, _ := io.ReadAll(io.NewSectionReader(file, offset, mostRead))
+	data, _ := io.ReadAll(io.NewSectionReader(file, offset, maxReadSize))
 	return data
 }
 
@@ -42,7 +42,7 @@ func readOutput(path string, offset int64) output {
 	if size < offset {
 		offset = 0 // It has been emptied since.
 	}
-	return parseOutput(readAt(path, max(offset, size-mostRead)))
+	return parseOutput(readAt(path, max(offset, size-maxReadSize)))
 }
 
 func parseOutput(data []byte) (lines output) {
@@ -108,18 +108,17 @@ func (o output) has(text string) bool {
 
 func (o output) completed() bool { return o.has("configuration complete") }
 
-// agreesWithSuccess reports whether the output confirms an exit status of 0, which the program also returns after an unknown
+// confirmsSuccess reports whether the output confirms an exit status of 0, which the program also returns after an unknown
 // card or option. Version 23.03 even reports success after it has failed to read the FFT table. The program always prints
 // something, so empty output means that a wrapper hides it, and then the exit status alone counts.
-func (o output) agreesWithSuccess() bool {
+func (o output) confirmsSuccess() bool {
 	return len(o) == 0 || o.completed() && !o.has("configuration failed") && !o.lacksTable()
 }
 
 func (o output) lacksCard() bool  { return o.has("' is not supported") }
 func (o output) lacksTable() bool { return slices.ContainsFunc(o, tableLine.MatchString) }
 
-// cause quotes the first error that says what is wrong, for the end of a message. Without one, it
-// quotes the first that sums up, or else the last line.
+// cause quotes a line for the end of an error message: the first specific error, or the first summary, or else the last line.
 func (o output) cause(token string) string {
 	if len(o) == 0 {
 		return ""

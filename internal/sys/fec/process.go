@@ -15,12 +15,12 @@ import (
 	"time"
 )
 
-// stopTimeout is after how long a process that ignores SIGTERM is killed.
+// stopTimeout is the wait between SIGTERM and SIGKILL.
 const stopTimeout = 10 * time.Second
 
-// serves reports whether a process is pf_bb_config for a card. It accepts only processes of our own user, as anyone can give a
+// isDaemonOf reports whether a process is pf_bb_config for a card. It accepts only processes of our own user, as anyone can give a
 // process that name.
-func serves(pid int, pci string) (bool, error) {
+func isDaemonOf(pid int, pci string) (bool, error) {
 	dir := procPath(pid)
 	var owner syscall.Stat_t
 	var line []byte
@@ -32,17 +32,16 @@ func serves(pid int, pci string) (bool, error) {
 		return false, nil
 	}
 	args := strings.Split(string(bytes.TrimRight(line, "\x00")), "\x00")
-	// A script comes after its interpreter.
+	// If the program is a script, its name is the second argument, after the interpreter's.
 	isProgram := slices.ContainsFunc(args[:min(len(args), 2)], func(arg string) bool { return filepath.Base(arg) == Program })
 	return isProgram && slices.Contains(args, pci), err
 }
 
-// Find returns the process that serves a card, or zero. It looks at the last known one first.
-// After an error it is not known that there is none.
-func Find(pci string, last int) (int, error) {
-	if last != 0 {
-		if found, err := serves(last, pci); found || err != nil {
-			return last, err
+// Find returns the PID of a card's pf_bb_config, or zero. It checks lastPID first. After an error, one may still be running.
+func Find(pci string, lastPID int) (int, error) {
+	if lastPID != 0 {
+		if found, err := isDaemonOf(lastPID, pci); found || err != nil {
+			return lastPID, err
 		}
 	}
 	entries, failure := os.ReadDir("/proc")
@@ -51,7 +50,7 @@ func Find(pci string, last int) (int, error) {
 		if notProcess != nil {
 			continue
 		}
-		found, err := serves(pid, pci)
+		found, err := isDaemonOf(pid, pci)
 		if found {
 			return pid, nil
 		}
@@ -60,22 +59,22 @@ func Find(pci string, last int) (int, error) {
 	return 0, failure
 }
 
-// Stop ends the processes that serve a card, and returns once they have let go of it.
+// Stop ends each pf_bb_config of a card, and returns once they have closed the card.
 func Stop(ctx context.Context, pci string) error {
 	for {
 		pid, err := Find(pci, 0)
 		if pid == 0 || err != nil {
 			return err
 		}
-		if err := end(ctx, pid); err != nil {
+		if err := terminate(ctx, pid); err != nil {
 			return err
 		}
 	}
 }
 
-// end returns once a process has closed its files. That is later than [Find] stops seeing it: the kernel
+// terminate ends a process, and returns once it has closed its files. [Find] stops seeing it earlier: the kernel
 // drops the command line first, and closing a PF on vfio-pci takes a reset of the card.
-func end(ctx context.Context, pid int) error {
+func terminate(ctx context.Context, pid int) error {
 	_ = syscall.Kill(pid, syscall.SIGTERM)
 	for start := time.Now(); ; {
 		if ended, err := hasEnded(pid); ended || err != nil {
@@ -92,7 +91,7 @@ func end(ctx context.Context, pid int) error {
 	}
 }
 
-// hasEnded is true of a zombie too, as nothing may ever collect it.
+// hasEnded is true of a zombie too, as it may never be reaped.
 func hasEnded(pid int) (bool, error) {
 	state, err := os.ReadFile(procPath(pid, "status"))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {

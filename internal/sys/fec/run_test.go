@@ -173,6 +173,6 @@ func TestADaemonIsAskedOnlyIfThatIsSafeAndNeverWaitedForLong(t *testing.T) {
 	if err := os.WriteFile(answeredFile, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	ask(mostVFsAsked+1, "VFs could crash it")
+	ask(maxTelemetryVFs+1, "VFs could crash it")
 	ask(1, "deadline exceeded")
 }

@@ -24,9 +24,9 @@ const (
 	answeredFile = "answered"
 	// A request is the daemon's struct cmdReq, which begins with the command as a short.
 	requestSize, deviceDataCommand = 32, 9
-	// mostVFsAsked keeps the daemon safe. It prints one counter of up to 64 VFs into 512 bytes, and checks
+	// maxTelemetryVFs keeps the daemon safe. It prints one counter of up to 64 VFs into 512 bytes, and checks
 	// against 1,024. The counter of a VF in use takes up to 11 bytes, and any other 2.
-	mostVFsAsked = 42
+	maxTelemetryVFs = 42
 )
 
 var (
@@ -51,7 +51,7 @@ func (j Job) tryTelemetry(ctx context.Context) (ended bool, err error) {
 	if _, err := daemon.askForDeviceData(limited); ctx.Err() != nil {
 		return false, nil // devicemgr is stopping, and the daemon must outlive it.
 	} else if err != nil {
-		return true, end(ctx, pid)
+		return true, terminate(ctx, pid)
 	}
 	_ = os.WriteFile(filepath.Join(j.workDir(), answeredFile), nil, 0o600) // Without it, only the counters are missing.
 	return false, nil
@@ -87,8 +87,8 @@ func askIfSafe(ctx context.Context, pid int, pci string, vfs int) (output, error
 		return nil, errors.New("that takes version 23.07 or later")
 	case unanswered != nil:
 		return nil, errors.New("it answered no request when it started, and asking now could crash it; an earlier release has started it, or it is built with _FORTIFY_SOURCE=3")
-	case vfs > mostVFsAsked:
-		return nil, fmt.Errorf("asking about more than %d VFs could crash it", mostVFsAsked)
+	case vfs > maxTelemetryVFs:
+		return nil, fmt.Errorf("asking about more than %d VFs could crash it", maxTelemetryVFs)
 	}
 	return daemon.askForDeviceData(ctx)
 }
@@ -134,7 +134,7 @@ func (c channel) askForDeviceData(ctx context.Context) (output, error) {
 	}
 }
 
-// send does not block: the daemon's backlog refuses a connection, or else has room for so few bytes.
+// send never blocks: a full backlog refuses the connection, and otherwise the request fits in the socket's buffer.
 func send(socket string, command uint16) error {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	if err != nil {
@@ -146,7 +146,7 @@ func send(socket string, command uint16) error {
 	return errors.Join(err, conn.Close())
 }
 
-// telemetry reads an answer, by VF index. Each heading of counters is followed by a line with a number for each VF.
+// telemetry parses an answer, by VF index. Each heading of counters is followed by a line with a number for each VF.
 func (o output) telemetry() map[int]*status.Telemetry {
 	vfs := map[int]*status.Telemetry{}
 	for i, line := range o {

@@ -15,22 +15,22 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// Token returns the node's VF token, and makes one if there is none. A new one costs the running
-// apps their VFs, so either file mends the other; spare need last only until a reboot.
+// Token returns the node's VF token, and makes one if there is none. A new token would cut running apps off
+// from their VFs, so each file restores the other. The spare file need last only until a reboot.
 func Token(path, spare string) (string, error) {
 	stored, storedErr := readToken(path)
-	spared, sparedErr := readToken(spare)
-	token := cmp.Or(stored, spared)
+	backedUp, backedUpErr := readToken(spare)
+	token := cmp.Or(stored, backedUp)
 	// A file that cannot be read may well have the token, so it is neither replaced nor taken to be empty.
-	if err := errors.Join(storedErr, sparedErr); token == "" && err != nil {
+	if err := errors.Join(storedErr, backedUpErr); token == "" && err != nil {
 		return "", fmt.Errorf("read the VF token: %w", err)
 	}
 	if token = cmp.Or(token, uuid.NewString()); stored != token && storedErr == nil {
-		if err := persist.WriteFile(path, []byte(token+"\n")); err != nil && spared == "" {
+		if err := persist.WriteFile(path, []byte(token+"\n")); err != nil && backedUp == "" {
 			return "", err
 		}
 	}
-	if spared != token && sparedErr == nil {
+	if backedUp != token && backedUpErr == nil {
 		_ = persist.WriteFile(spare, []byte(token+"\n")) // A full runtime directory must not keep a card from being programmed.
 	}
 	return token, nil
@@ -52,7 +52,7 @@ func readToken(path string) (token string, err error) {
 	return token, err
 }
 
-// TokenIn returns the token in a file that the config names. It never writes that, nor quotes it.
+// TokenIn returns the token in a file that the config names. It never writes that file, nor quotes it in an error.
 func TokenIn(path string) (string, error) {
 	data, err := bounded.ReadFile(path, 256)
 	if err != nil {

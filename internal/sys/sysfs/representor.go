@@ -14,22 +14,21 @@ var uplinkName = regexp.MustCompile(`^p(\d+)$`)
 
 // Parent returns the PF of a virtual function, and its index there, which is -1 for any other function.
 func (f Function) Parent() (pf Function, index int) {
-	pf = f.root.Function(target(f.path("physfn")))
+	pf = f.root.Function(symlinkTarget(f.path("physfn")))
 	return pf, slices.Index(pf.VFs(), f)
 }
 
 func (r Root) linkAttribute(link, name string) string {
-	// The names of links are freer than those of devices, but have no slash.
+	// A link's name need not match safeName, but it never has a slash.
 	if strings.Contains(link, "/") {
 		return ""
 	}
 	return read(r.path("class/net") + "/" + link + "/" + name)
 }
 
-// Uplink returns a PF's own interface, of which its representors may be siblings, or "".
+// Uplink returns a PF's own interface, as opposed to the representors that sysfs may list beside it, or "".
 func (f Function) Uplink() string {
-	names := f.Interfaces()
-	for _, name := range names {
+	for _, name := range f.Interfaces() {
 		if port := f.root.linkAttribute(name, "phys_port_name"); port == "" || uplinkName.MatchString(port) {
 			return name
 		}
@@ -45,7 +44,7 @@ func (f Function) Representor() string {
 	if index < 0 || uplink == "" || switchID == "" {
 		return ""
 	}
-	// The ports of one card share a switch.
+	// The PFs of one card share a switch, so a representor's port name includes the PF's number.
 	number := pf.PCI[len(pf.PCI)-1:]
 	if parts := uplinkName.FindStringSubmatch(f.root.linkAttribute(uplink, "phys_port_name")); parts != nil {
 		number = parts[1]
@@ -69,7 +68,7 @@ func (r Root) Represented(link string) (vf Function, ok bool) {
 	}
 	functions, _ := r.Functions()
 	for _, pf := range functions {
-		if vf = r.Function(target(pf.path("virtfn" + strconv.Itoa(index)))); vf.PCI != "" && vf.Representor() == link {
+		if vf = r.Function(symlinkTarget(pf.path("virtfn" + strconv.Itoa(index)))); vf.PCI != "" && vf.Representor() == link {
 			return vf, true
 		}
 	}

@@ -1,7 +1,7 @@
 // Package sysfs reads and writes PCI functions, and finds their interfaces, under a sysfs directory.
 //
-// A write can block for as long as a driver likes, and holds the function's lock meanwhile. So no
-// read here but [Function.Overridden] is of a file that takes that lock.
+// A write can block in a driver indefinitely, and holds the function's lock meanwhile. So only
+// [Function.Overridden] reads a file that takes that lock.
 package sysfs
 
 import (
@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -28,13 +29,13 @@ func (r Root) Real() bool {
 	return unix.Statfs(string(r), &mounted) == nil && mounted.Type == unix.SYSFS_MAGIC
 }
 
-// element matches what is safe as one step of a path.
-var element = regexp.MustCompile(`^[\w][\w:.-]*$`)
+// safeName matches the names that are safe as one element of a path.
+var safeName = regexp.MustCompile(`^[\w][\w:.-]*$`)
 
 // path returns "", which no call can open, if a name could escape its directory.
 func (r Root) path(dir string, names ...string) string {
 	for _, name := range names {
-		if !element.MatchString(name) {
+		if !safeName.MatchString(name) {
 			return ""
 		}
 	}
@@ -51,14 +52,14 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func target(link string) string {
+func symlinkTarget(link string) string {
 	if path, err := os.Readlink(link); err == nil {
 		return filepath.Base(path)
 	}
 	return ""
 }
 
-// write never makes a file, and is one system call, as sysfs takes each for a whole value.
+// write never creates a file. It makes one system call, as sysfs treats each write as a whole value.
 func write(path, value string) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
 	if err == nil {
@@ -96,7 +97,7 @@ func (r Root) SetParameter(module, name, value string) error {
 	return write(r.path("module", module, "parameters", name), value)
 }
 
-// LockedDown reports whether the kernel keeps programs from the hardware's own registers.
+// LockedDown reports whether the kernel is in lockdown, which denies programs access to device registers.
 func (r Root) LockedDown() bool {
 	modes := read(r.path("kernel/security/lockdown"))
 	return modes != "" && !strings.Contains(modes, "[none]")
@@ -115,15 +116,13 @@ func (f Function) path(names ...string) string {
 	return f.root.path("bus/pci/devices", append([]string{f.PCI}, names...)...)
 }
 
-func (f Function) hex(name string) string { return strings.TrimPrefix(read(f.path(name)), "0x") }
-
 // Card returns the vendor and device ID, like "8086:0d5c", or "" if there is no such function.
 func (f Function) Card() string {
 	card, _ := f.ReadCard()
 	return card
 }
 
-// ReadCard is [Function.Card] for a caller that must not take an error for a card that has gone.
+// ReadCard is [Function.Card] for a caller that must tell a read error from an absent card.
 func (f Function) ReadCard() (string, error) {
 	var ids []string
 	for _, name := range []string{"vendor", "device"} {
@@ -149,19 +148,19 @@ func (f Function) Attribute(name string) string { return read(f.path(name)) }
 // SetAttribute writes one of the function's files.
 func (f Function) SetAttribute(name, value string) error { return write(f.path(name), value) }
 
-// Class returns six hex digits.
-func (f Function) Class() string { return f.hex("class") }
+// Class returns the PCI class as six hex digits.
+func (f Function) Class() string { return strings.TrimPrefix(f.Attribute("class"), "0x") }
 
-// Driver returns "" for a function that is not bound.
-func (f Function) Driver() string { return target(f.path("driver")) }
+// Driver returns the driver that the function is bound to, or "".
+func (f Function) Driver() string { return symlinkTarget(f.path("driver")) }
 
 // Group returns the IOMMU group, or "".
-func (f Function) Group() string { return target(f.path("iommu_group")) }
+func (f Function) Group() string { return symlinkTarget(f.path("iommu_group")) }
 
 // IsVF reports whether it is a virtual function.
-func (f Function) IsVF() bool { return target(f.path("physfn")) != "" }
+func (f Function) IsVF() bool { return symlinkTarget(f.path("physfn")) != "" }
 
-// NUMANode returns nil on a machine that has none.
+// NUMANode returns the function's NUMA node, or nil on a machine without NUMA.
 func (f Function) NUMANode() *int {
 	if node, err := strconv.Atoi(read(f.path("numa_node"))); err == nil && node >= 0 {
 		return &node
@@ -169,7 +168,7 @@ func (f Function) NUMANode() *int {
 	return nil
 }
 
-// TotalVFs is zero without SR-IOV.
+// TotalVFs returns the most VFs that the function supports, which is zero without SR-IOV.
 func (f Function) TotalVFs() int {
 	total, _ := strconv.Atoi(read(f.path("sriov_totalvfs")))
 	return total
@@ -178,7 +177,7 @@ func (f Function) TotalVFs() int {
 // VFs lists the virtual functions by index.
 func (f Function) VFs() (vfs []Function) {
 	for {
-		pci := target(f.path("virtfn" + strconv.Itoa(len(vfs))))
+		pci := symlinkTarget(f.path("virtfn" + strconv.Itoa(len(vfs))))
 		if pci == "" {
 			return vfs
 		}
@@ -192,7 +191,7 @@ func (f Function) Interfaces() []string {
 	return names
 }
 
-// ReadInterfaces is [Function.Interfaces] for a caller that must not take an error for a function without any.
+// ReadInterfaces is [Function.Interfaces] for a caller that must tell a read error from an empty list.
 func (f Function) ReadInterfaces() (names []string, err error) {
 	entries, err := os.ReadDir(f.path("net"))
 	for _, entry := range entries {
@@ -201,7 +200,7 @@ func (f Function) ReadInterfaces() (names []string, err error) {
 	return names, ignoreGone(err)
 }
 
-// SetVFs writes the count, which must go through zero to change.
+// SetVFs sets the number of VFs. The kernel changes it only from or to zero.
 func (f Function) SetVFs(count int) error {
 	if f.Driver() == "igb_uio" {
 		return write(f.path("max_vfs"), strconv.Itoa(count))
@@ -212,12 +211,12 @@ func (f Function) SetVFs(count int) error {
 // Autoprobe reports whether the kernel binds new VFs to its own choice of driver.
 func (f Function) Autoprobe() bool { return read(f.path("sriov_drivers_autoprobe")) == "1" }
 
-// Overridden returns the driver that the function is restricted to, or "". It waits for a write under way.
+// Overridden returns the driver that the function is restricted to, or "". It blocks while a write is in progress.
 func (f Function) Overridden() string {
 	return strings.TrimPrefix(read(f.path("driver_override")), "(null)")
 }
 
-// SetAutoprobe does nothing on a kernel that lacks the setting.
+// SetAutoprobe sets sriov_drivers_autoprobe. It does nothing on a kernel that lacks the setting.
 func (f Function) SetAutoprobe(on bool) error {
 	path, value := f.path("sriov_drivers_autoprobe"), map[bool]string{true: "1", false: "0"}[on]
 	if present := read(path); present == "" || present == value {
@@ -226,10 +225,10 @@ func (f Function) SetAutoprobe(on bool) error {
 	return write(path, value)
 }
 
-// Override restricts the function to one driver, or with "" lifts that.
+// Override restricts the function to one driver, or removes the restriction if driver is "".
 func (f Function) Override(driver string) error { return write(f.path("driver_override"), driver) }
 
-// Unbind succeeds on a function that is not bound.
+// Unbind detaches the function from its driver, if it has one.
 func (f Function) Unbind() error {
 	if f.Driver() == "" {
 		return nil
@@ -237,15 +236,15 @@ func (f Function) Unbind() error {
 	return write(f.path("driver", "unbind"), f.PCI)
 }
 
-// Bind hands the function to a driver, whose refusal is its error.
+// Bind binds the function to a driver. It fails if the driver refuses the function.
 func (f Function) Bind(driver string) error {
 	return write(f.root.path("bus/pci/drivers", driver, "bind"), f.PCI)
 }
 
-// Probe lets the kernel choose a driver. It succeeds if there is none, too.
+// Probe lets the kernel choose a driver. It also succeeds if no driver fits.
 func (f Function) Probe() error { return write(f.root.path("bus/pci/drivers_probe"), f.PCI) }
 
-// Reset resets a function that can be.
+// Reset resets the function, if it supports that.
 func (f Function) Reset() error {
 	if !exists(f.path("reset")) {
 		return nil
@@ -253,7 +252,7 @@ func (f Function) Reset() error {
 	return write(f.path("reset"), "1")
 }
 
-// EnableMemoryAndDMA sets those two bits of the command register.
+// EnableMemoryAndDMA sets the memory space and bus master bits of the PCI command register.
 func (f Function) EnableMemoryAndDMA() error {
 	const commandRegister = 4
 	file, err := os.OpenFile(f.path("config"), os.O_WRONLY, 0)
@@ -262,4 +261,36 @@ func (f Function) EnableMemoryAndDMA() error {
 	}
 	_, err = file.WriteAt([]byte{0x06}, commandRegister)
 	return errors.Join(err, file.Close())
+}
+
+// deviceNode returns the path of a file under /dev. A simulated sysfs has its own dev directory.
+func (r Root) deviceNode(name string) string {
+	if r.Real() {
+		return filepath.Join("/dev", name)
+	}
+	return filepath.Join(string(r), "dev", name)
+}
+
+// OpenThroughVFIO reports whether a process has the function's IOMMU group open. Only one process can open a group.
+func (f Function) OpenThroughVFIO() bool {
+	return slices.ContainsFunc([]string{"vfio/", "vfio/noiommu-"}, func(prefix string) bool {
+		group, err := os.Open(f.root.deviceNode(prefix + f.Group()))
+		_ = group.Close()
+		return errors.Is(err, unix.EBUSY)
+	})
+}
+
+// OpenThroughUIO reports whether a process has the function's uio device open. The kernel neither limits
+// nor counts those opens, so this reads the file descriptors of all processes.
+func (f Function) OpenThroughUIO() bool {
+	devices, _ := os.ReadDir(f.path("uio"))
+	if len(devices) == 0 {
+		return false
+	}
+	node := f.root.deviceNode(devices[0].Name())
+	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	return slices.ContainsFunc(descriptors, func(descriptor string) bool {
+		opened, _ := os.Readlink(descriptor)
+		return opened == node
+	})
 }
