@@ -29,7 +29,8 @@ func (c *cli) planCommand() *cobra.Command {
 			}
 			now := c.readStatus()
 			host, hostErr := node.ReadHost()
-			plan := explain.NewPlan(explain.Node{Running: stored.Verdict().Running, Allocations: stored.Allocations, Status: now}, stored.Containers, host, document.Config)
+			state := explain.Node{Running: stored.Verdict().Running, Allocations: stored.Allocations, Status: now}
+			plan := explain.NewPlan(state, stored.Containers, host, document.Config)
 			leftovers, err := leftover.Foresee(c.dirs, document.Config.Ports, now.Ports)
 			plan.Warnings = append(leftovers, plan.Warnings...)
 			if err = cmp.Or(err, hostErr); err != nil {

@@ -307,7 +307,8 @@ func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface,
 func (t *tracer) published(among []*site.Interface, port *site.Port, client netip.Addr, byTarget bool) (*site.Interface, config.Publish) {
 	for _, i := range among {
 		for _, p := range i.Publish {
-			if i.PublishesOn(port, p) && (!byTarget && p.Port == t.Connection.Port || byTarget && p.To == t.Connection.Port) && p.Protocol == t.Protocol &&
+			samePort := !byTarget && p.Port == t.Connection.Port || byTarget && p.To == t.Connection.Port
+			if samePort && p.Protocol == t.Protocol && i.PublishesOn(port, p) &&
 				(!p.Remote.IsValid() || p.Remote.Contains(client)) && port.Carries(client) && i.Allocation.AddressFor(client).IsValid() {
 				return i, p
 			}

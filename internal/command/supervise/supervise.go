@@ -21,8 +21,7 @@ const (
 )
 
 // Run runs a program once for each set of arguments. It restarts a child that exits, or that sends nothing to
-// NOTIFY_SOCKET for the time of timeout. The children are stopped when ctx ends, and also
-// if this process is killed.
+// NOTIFY_SOCKET within the timeout. The children are stopped when ctx ends, and also if this process is killed.
 func Run(ctx context.Context, program string, children map[string][]string, timeout time.Duration, log logrus.FieldLogger) {
 	var all sync.WaitGroup
 	for name, args := range children {
