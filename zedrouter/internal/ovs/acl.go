@@ -9,21 +9,22 @@ import (
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// lastRule is the highest priority that a rule has. The first rule has it.
-const lastRule = 60_000
+// topPriority is the priority of an ACL's first rule. Each further rule has one less.
+const topPriority = 60_000
 
-func versionOf(address netip.Addr) version {
+func versionOf(address netip.Addr) ipVersion {
 	if address.Is6() {
 		return ipv6
 	}
 	return ipv4
 }
 
-// side is an app's part in a connection.
+// side is the client's or the server's side of a connection, with the table, registers and fields that its ACL uses.
 type side struct {
 	direction             config.Direction
 	table                 table
@@ -38,14 +39,14 @@ var sides = []side{
 	{config.In, serverACL, server, client, clientIsNeighbour, "ct_tp_src", "ct_tp_dst", deliver.next()},
 }
 
-// acl prints the terms of an interface's ACL. They match on conntrack's fields, not on the packet's, so that a changed rule applies to open connections.
+// acl adds an interface's ACL. It matches on conntrack's fields, not the packet's, so a changed rule applies to open connections.
 func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
 	p.countDrops(i)
 	for _, s := range sides {
 		own := matches{s.own.is(appPort(i))}
 		for t := range i.Filter(hasRouter).Terms(s.direction) {
 			if t.Kinds == acl.NonIP && t.Allows() {
-				p.add(s.table, lastRule+1, own.and(plain.isSet()), s.allowed)
+				p.add(s.table, topPriority+1, own.and(nonIP.isSet()), s.allowed)
 			}
 			// The base flows have the other implicit rules, and nftables filters what comes through a published port.
 			if t.Number == 0 || t.Published != 0 {
@@ -65,7 +66,7 @@ func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
 					list = append(list, withPorts(s.addressConditions(&t, v, "").and(invalid), remotePort, localPort, &t)...)
 				}
 				for _, when := range list {
-					p.add(s.table, lastRule+1-t.Number, own.and(when...), verdict...)
+					p.add(s.table, topPriority+1-t.Number, own.and(when...), verdict...)
 				}
 			}
 		}
@@ -74,7 +75,7 @@ func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
 
 // addressConditions returns a term's matches other than ports.
 // The prefix is "ct_" for the fields of the connection, and empty for those of the packet.
-func (s side) addressConditions(t *acl.Term, v version, prefix string) matches {
+func (s side) addressConditions(t *acl.Term, v ipVersion, prefix string) matches {
 	when := matches{v.is}
 	if t.Protocol != 0 {
 		when = when.and(field(prefix+"nw_proto", uint8(t.ProtocolIn(v == ipv6))))
@@ -94,14 +95,14 @@ func (s side) addressConditions(t *acl.Term, v version, prefix string) matches {
 	return when
 }
 
-// portFields returns the names of the packet's own ports, for one that the client sends.
+// portFields returns the names of the packet's own port fields, for a packet that the client sends.
 func (s side) portFields(protocol config.Protocol) (remote, local string) {
 	name := map[config.Protocol]string{config.TCP: "tcp", config.UDP: "udp", config.SCTP: "sctp"}[protocol]
 	return strings.Replace(s.remotePort, "ct_tp", name, 1), strings.Replace(s.localPort, "ct_tp", name, 1)
 }
 
-// conditions returns the matches of which a connection must meet one.
-func (s side) conditions(t *acl.Term, v version) []matches {
+// conditions returns alternatives: a connection matches the term if it meets any of them.
+func (s side) conditions(t *acl.Term, v ipVersion) []matches {
 	when := s.addressConditions(t, v, "ct_")
 	if t.Protocol != config.SCTP || t.RemotePort == (config.PortRange{}) && t.LocalPort == (config.PortRange{}) {
 		return withPorts(when.and(tracked), s.remotePort, s.localPort, t)
@@ -140,10 +141,29 @@ func portMatches(name string, ports config.PortRange) (list []matches) {
 func (p *Pipeline) neighbours(n *site.Network) {
 	for _, address := range n.Neighbours() {
 		v := versionOf(address)
-		for prefix, state := range map[string]word{"ct_": tracked, "": invalid} {
+		for prefix, state := range map[string]literal{"ct_": tracked, "": invalid} {
 			when := matches{network.is(n.Number), v.is, state}
 			p.add(clientNeighbour, 1, when.and(field(prefix+v.source, address)), clientIsNeighbour.set())
 			p.add(serverNeighbour, 1, when.and(field(prefix+v.destination, address)), serverIsNeighbour.set())
 		}
+	}
+}
+
+// The priorities of the two flows that count an interface's drops.
+const countsToApp, countsFromApp = 1, 2
+
+// deny drops a packet on behalf of one side's ACL.
+func (s side) deny() actions {
+	return actions{of.Move(s.own.short(), droppedBy.short()), denied.next()}
+}
+
+// countDrops adds flows that do not change with the interface's rules, and so keep their counters.
+func (p *Pipeline) countDrops(i *site.Interface) {
+	own := matches{droppedBy.is(appPort(i))}
+	for priority, when := range map[int]matches{countsToApp: own, countsFromApp: own.and(sender.is(appPort(i)))} {
+		f := p.compile(dropCounters, priority, when)
+		// The next interface with this number gets other flows, which start from zero.
+		f.cookie ^= reserved.Hash(i.Allocation.MAC[:]) & (learntBit - 1)
+		p.include(f)
 	}
 }

@@ -17,7 +17,7 @@ const ownerKey = "holdfast"
 type database struct {
 	// userspace is true if OVS, or the kernel, has no kernel datapath.
 	userspace bool
-	// bridge is nil if there is none of our name.
+	// bridge is nil if no bridge has the name of ours.
 	bridge *ovsdb.Bridge
 	// ports has our interfaces on the bridge, and foreignPorts counts the bridge's other ports.
 	ports        []ovsdb.Interface
@@ -26,7 +26,7 @@ type database struct {
 	portRows map[string]ovsdb.UUID
 }
 
-// columns has those that we read of each table, and watch for changes.
+// columns lists, for each table, the columns that are read and monitored.
 var columns = map[string][]string{
 	"Open_vSwitch": {"datapath_types"},
 	"Bridge":       {"ports", "fail_mode", "datapath_type", "protocols", "external_ids"},
@@ -53,7 +53,7 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 		return db, err
 	}
 	if len(roots) == 0 || len(roots[0].Datapaths) == 0 {
-		return db, errNeverRan
+		return db, errors.New("ovs-vswitchd has not connected to its database")
 	}
 	db.userspace = !slices.Contains(roots[0].Datapaths, "system") || !hasKernelDatapath()
 	if len(bridges) == 0 {
@@ -73,8 +73,6 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 	db.foreignPorts = len(db.bridge.Ports) - len(db.ports) - 1 // One is the bridge's own.
 	return db, nil
 }
-
-var errNeverRan = errors.New("ovs-vswitchd has not connected to its database")
 
 // hasKernelDatapath also makes the kernel load the openvswitch module.
 func hasKernelDatapath() bool {

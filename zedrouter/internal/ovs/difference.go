@@ -6,27 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
-var (
-	zoneText   = regexp.MustCompile(`\bzone=(\d+)`)
-	inPortText = regexp.MustCompile(`\bin_port=(\d+)`)
-	ourFlows   = fmt.Sprintf("cookie=%#x/%#x", reserved.FlowCookie, uint64(reserved.FlowCookieMask))
-)
+var ourFlows = fmt.Sprintf("cookie=%#x/%#x", reserved.FlowCookie, uint64(reserved.FlowCookieMask))
 
-// difference lists the flows of a pipeline that the bridge lacks, and those that it has too many.
+// difference lists the flows of a pipeline that the bridge lacks, and the flows of ours that it should not have.
 type difference struct {
-	// missing and stale have cookies. The cookie of a flow that someone has edited is in both.
+	// missing and stale are sets of cookies. The cookie of a flow that someone has edited is in both.
 	missing, stale map[uint64]bool
 	// zones has the conntrack zones that only stale flows use.
-	zones map[string]bool
-	// bare is true if the bridge has no flow of ours.
-	bare bool
+	zones map[int]bool
+	// emptyBridge is true if the bridge has no flow of ours.
+	emptyBridge bool
 }
 
 func (d difference) none() bool { return len(d.missing)+len(d.stale) == 0 }
@@ -34,18 +28,8 @@ func (d difference) none() bool { return len(d.missing)+len(d.stale) == 0 }
 // cookieOf returns a listed flow's cookie, not that of its learn action, and whether the flow is ours.
 func cookieOf(line string) (cookie uint64, ours bool) {
 	own, _, _ := strings.Cut(line, "actions=")
-	_, text, _ := strings.Cut(own, "cookie=0x")
-	cookie, _ = strconv.ParseUint(text[:len(text)-len(strings.TrimLeft(text, "0123456789abcdef"))], 16, 64)
+	cookie = numberAfter(own, "cookie=")
 	return cookie, cookie&reserved.FlowCookieMask == reserved.FlowCookie
-}
-
-func fromUnderlay(line string) bool {
-	parts := inPortText.FindStringSubmatch(line)
-	if parts == nil {
-		return false
-	}
-	number, _ := strconv.Atoi(parts[1])
-	return isUnderlay(number)
 }
 
 func keysOnlyIn[K comparable, V any](a, b map[K]V) map[K]bool {
@@ -58,8 +42,8 @@ func keysOnlyIn[K comparable, V any](a, b map[K]V) map[K]bool {
 	return only
 }
 
-// differenceTo is for a bridge that is known to have exactly this pipeline. OVS deletes learnt flows with the flow that made
-// them.
+// differenceTo compares two pipelines, for a bridge that is known to have exactly p. It leaves out learnt flows, which OVS
+// deletes with the flow that made them.
 func (p *Pipeline) differenceTo(next *Pipeline) difference {
 	return difference{keysOnlyIn(next.flows, p.flows), keysOnlyIn(p.flows, next.flows), keysOnlyIn(p.zones, next.zones), len(p.flows) == 0}
 }
@@ -78,16 +62,17 @@ func (t tools) compare(ctx context.Context, p *Pipeline) (difference, error) {
 	if exit, ended := errors.AsType[*exec.ExitError](err); err != nil && (!ended || exit.ExitCode() != differs) {
 		return difference{}, err
 	}
-	d := difference{missing: map[uint64]bool{}, stale: map[uint64]bool{}, zones: map[string]bool{}}
+	d := difference{missing: map[uint64]bool{}, stale: map[uint64]bool{}, zones: map[int]bool{}}
 	for line := range strings.Lines(string(output)) {
 		switch cookie, ours := cookieOf(line); {
 		case !ours:
 		case line[0] == '+':
 			d.missing[cookie] = true
-		case !p.learning[cookie] && (!p.keepsUnderlay || !fromUnderlay(line)):
+		case !p.learntCookies[cookie] && (!p.keepsUnderlay || !isUnderlay(int(numberAfter(line, "in_port=")))):
 			d.stale[cookie] = true
-			if zone := zoneText.FindStringSubmatch(line); zone != nil && !p.zones[zone[1]] {
-				d.zones[zone[1]] = true
+			_, actions, _ := strings.Cut(line, "actions=")
+			if zone := int(numberAfter(actions, "zone=")); zone != 0 && !p.zones[zone] {
+				d.zones[zone] = true
 			}
 		}
 	}

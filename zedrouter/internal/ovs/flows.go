@@ -17,8 +17,8 @@ import (
 
 const (
 	flowsKind = "OVS flows"
-	// fedBundleSize is in bytes, and makes some thousands of flows.
-	fedBundleSize = 1 << 20
+	// feedBundleSize is the size in bytes of a bundle of feeds' entries, which is some thousands of flows.
+	feedBundleSize = 1 << 20
 	// timeoutPerFlow is several times what comparing one flow takes.
 	timeoutPerFlow = 200 * time.Microsecond
 )
@@ -40,10 +40,9 @@ func (flows) Needs() []reconcile.Need { return []reconcile.Need{bridgeNeed} }
 // flowsDriver asks OVS for a comparison only after a change that was not its own.
 type flowsDriver struct {
 	*Switch
-	observed kernel.Cache[flows]
-	timeout  growingTimeout
+	observed timedCache[flows]
 	bundles  uint64
-	// installed has a pipeline if the bridge had exactly that pipeline at the version asOf.
+	// installed has the pipeline that the bridge was known to have at the monitor's version asOf, if any.
 	installed flows
 }
 
@@ -57,18 +56,15 @@ func (d *flowsDriver) Observe() (map[string]flows, error) {
 	} else if err != nil {
 		return nil, nil
 	}
-	have, err := d.observed.Get(d.flowMonitor.version.Load()+d.bundles+d.pipeline.version(), func() (have flows, err error) {
-		err = d.timeout.read(time.Duration(len(d.pipeline.flows))*timeoutPerFlow, func(ctx context.Context) (err error) {
-			if d.dropFlows {
-				if _, err := d.ofctl(ctx, nil, "del-flows", ourFlows); err != nil {
-					return err
-				}
-				d.dropFlows = false
+	version := d.flowMonitor.version.Load() + d.bundles + d.pipeline.version()
+	have, err := d.observed.get(version, time.Duration(len(d.pipeline.flows))*timeoutPerFlow, func(ctx context.Context) (flows, error) {
+		if d.dropFlows {
+			if _, err := d.ofctl(ctx, nil, "del-flows", ourFlows); err != nil {
+				return flows{}, err
 			}
-			have, err = d.differenceFrom(ctx, d.pipeline)
-			return err
-		})
-		return have, err
+			d.dropFlows = false
+		}
+		return d.differenceFrom(ctx, d.pipeline)
 	})
 	if err != nil {
 		d.flowMonitor.reconnect()
@@ -99,7 +95,7 @@ func (*flowsDriver) Compare(have, want flows) reconcile.Difference {
 
 func (*flowsDriver) Atomic() bool { return false }
 
-// ApplyBatch keeps the bridge from being observed while it changes.
+// ApplyBatch is implemented because the reconciler observes nothing of a [reconcile.Batcher] during a change.
 func (d *flowsDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[flows]) []error {
 	return []error{d.Apply(ctx, changes[0])}
 }
@@ -117,26 +113,23 @@ func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows])
 		return errors.Join(err, want.err)
 	}
 	d.bundles, d.installed = d.bundles+1, flows{}
-	main, fed, echoes := have.bundles()
-	timeout := time.Second + time.Duration(len(echoes))*timeoutPerFlow
+	main, fromFeed, events := have.bundles()
+	timeout := time.Second + time.Duration(len(events))*timeoutPerFlow
 	// The next network with that number must not inherit the conntrack entries. Flush them before the bundle too: if we are killed
 	// after it, no flow names the zone any more.
-	err = d.flush(ctx, have.zones)
-	d.echo.expect(echoes)
-	if err == nil {
-		err = d.send(ctx, main)
-	}
-	if err == nil {
-		err = d.send(ctx, fed...)
-	}
-	if err != nil {
-		timeout = 0
-	}
-	if d.echo.await(ctx, timeout) && err == nil {
-		d.installed = flows{pipeline: want, asOf: have.asOf}
-	}
-	if err != nil {
+	if err := d.flush(ctx, have.zones); err != nil {
 		return err
+	}
+	d.ownEvents.expect(events)
+	defer d.ownEvents.expect(nil)
+	if err := d.send(ctx, main); err != nil {
+		return err
+	}
+	if err := d.send(ctx, fromFeed...); err != nil {
+		return err
+	}
+	if d.ownEvents.await(ctx, timeout) {
+		d.installed = flows{pipeline: want, asOf: have.asOf}
 	}
 	return d.flush(ctx, have.zones)
 }
@@ -154,9 +147,9 @@ func (t tools) send(ctx context.Context, bundles ...[]byte) error {
 	return two.Wait()
 }
 
-func (t tools) flush(ctx context.Context, zones map[string]bool) error {
+func (t tools) flush(ctx context.Context, zones map[int]bool) error {
 	for zone := range zones {
-		if _, err := t.ofctl(ctx, nil, "ct-flush-zone", zone); err != nil {
+		if _, err := t.ofctl(ctx, nil, "ct-flush-zone", fmt.Sprint(zone)); err != nil {
 			return err
 		}
 	}
@@ -165,12 +158,12 @@ func (t tools) flush(ctx context.Context, zones map[string]bool) error {
 
 // bundles returns the commands that remove the difference, and the events that they will cause. On a bridge without flows, the
 // entries from feeds go in later bundles: traffic need not wait for them, as it can be flooded.
-func (f flows) bundles() (main []byte, fed [][]byte, echoes map[flowChange]bool) {
-	echoes = make(map[flowChange]bool, len(f.stale)+len(f.missing))
+func (f flows) bundles() (main []byte, fromFeed [][]byte, events map[flowChange]bool) {
+	events = make(map[flowChange]bool, len(f.stale)+len(f.missing))
 	wanted := maps.Clone(f.missing)
 	for cookie := range f.stale {
 		if main = fmt.Appendf(main, "delete cookie=%#x/-1\n", cookie); cookie&learntBit == 0 {
-			echoes[flowChange{cookie, true}] = true
+			events[flowChange{cookie, true}] = true
 		}
 		if f.pipeline.flows[cookie] != nil {
 			wanted[cookie] = true
@@ -178,13 +171,13 @@ func (f flows) bundles() (main []byte, fed [][]byte, echoes map[flowChange]bool)
 	}
 	for cookie := range wanted {
 		flow, into := f.pipeline.flows[cookie], &main
-		if f.bare && flow.fed {
-			if len(fed) == 0 || len(fed[len(fed)-1]) > fedBundleSize {
-				fed = append(fed, nil)
+		if f.emptyBridge && flow.fromFeed {
+			if len(fromFeed) == 0 || len(fromFeed[len(fromFeed)-1]) > feedBundleSize {
+				fromFeed = append(fromFeed, nil)
 			}
-			into = &fed[len(fed)-1]
+			into = &fromFeed[len(fromFeed)-1]
 		}
-		*into, echoes[flowChange{cookie, false}] = flow.appendLine(*into), true
+		*into, events[flowChange{cookie, false}] = flow.appendLine(*into), true
 	}
-	return main, fed, echoes
+	return main, fromFeed, events
 }

@@ -12,50 +12,50 @@ import (
 
 const linkLocal = "fe80::/10"
 
-// local adds a network whose uplink is its gateway.
+// local adds a local network, whose uplink port leads to its gateway.
 func (p *Pipeline) local(n *site.Network) {
 	gateway, here := uplinkPort(n), matches{network.is(n.Number)}
 	enter := func(port int) actions { return actions{network.set(n.Number), sender.set(port), onLocal.set()} }
 	fromGateway := matches{of.InPortMatch(gateway), untagged}
 	// For hairpin NAT the gateway's bridge sends frames back to the port that they came from, including flooded ones.
-	p.add(classify, 3, fromGateway.and(multicast, field("dl_src", n.GatewayMAC())), append(enter(gateway), sort.next())...)
+	p.add(classify, 3, fromGateway.and(multicast, field("dl_src", n.GatewayMAC())), append(enter(gateway), prefilter.next())...)
 	p.add(classify, 2, fromGateway.and(multicast))
-	p.add(classify, 1, fromGateway, append(enter(gateway), sort.next())...)
-	p.add(macs, 3, here.and(field("dl_dst", n.GatewayMAC())), receiver.set(gateway))
+	p.add(classify, 1, fromGateway, append(enter(gateway), prefilter.next())...)
+	p.add(macLookup, 3, here.and(field("dl_dst", n.GatewayMAC())), receiver.set(gateway))
 	p.output(n, matches{receiver.is(gateway)}, of.Output(gateway))
 	// nftables has filtered the connections that are opened from the gateway's side, as only it knows the port before DNAT.
-	p.add(clientACL, lastRule+2, matches{client.is(gateway)}, deliver.next())
+	p.add(clientACL, topPriority+2, matches{client.is(gateway)}, deliver.next())
 	for _, address := range n.Gateways() {
 		v := versionOf(address.Addr())
 		for _, protocol := range []int{6, 17} {
-			p.add(clientACL, lastRule+1, here.and(v.is, tracked, client.isApp(), server.is(gateway),
+			p.add(clientACL, topPriority+1, here.and(v.is, tracked, client.isApp(), server.is(gateway),
 				field("ct_"+v.destination, address.Addr()), field("ct_nw_proto", protocol), field("ct_tp_dst", 53)), deliver.next())
 		}
 	}
 	p.neighbours(n)
-	p.shortcuts(n)
+	p.routerShortcuts(n)
 	for _, i := range n.Members {
 		port := appPort(i)
-		p.add(classify, 1, matches{of.InPortMatch(port), untagged}, append(enter(port), guard.next())...)
+		p.add(classify, 1, matches{of.InPortMatch(port), untagged}, append(enter(port), sourceCheck.next())...)
 		p.output(n, matches{receiver.is(port)}, of.Output(port))
 		p.preventSpoofing(i)
 		// Unless the app is a router, a packet must be for the app's own address, which is the one that the ACLs have checked.
-		its := here.and(field("dl_dst", i.Allocation.MAC))
+		toApp := here.and(field("dl_dst", i.Allocation.MAC))
 		if i.App.Router {
-			p.add(macs, 2, its, receiver.set(port))
+			p.add(macLookup, 2, toApp, receiver.set(port))
 			continue
 		}
-		p.add(macs, 2, its.and(receiverExempt.isSet()), receiver.set(port))
+		p.add(macLookup, 2, toApp.and(receiverExempt.isSet()), receiver.set(port))
 		for _, address := range i.Allocation.Addresses() {
 			v := versionOf(address)
-			p.add(macs, 2, its.and(receiverExempt.isUnset(), v.is, field(v.destination, address)), receiver.set(port))
+			p.add(macLookup, 2, toApp.and(receiverExempt.isUnset(), v.is, field(v.destination, address)), receiver.set(port))
 		}
 	}
 }
 
-// shortcuts deliver straight to a router app what other apps send to the gateway for it. The gateway would see only one
+// routerShortcuts sends packets that the gateway would route to a router app straight there. The gateway would see only one
 // direction of such a connection, and so could not filter it.
-func (p *Pipeline) shortcuts(n *site.Network) {
+func (p *Pipeline) routerShortcuts(n *site.Network) {
 	if !slices.ContainsFunc(n.Routes, func(r *site.Route) bool { return r.Router != nil }) {
 		return
 	}
@@ -74,7 +74,7 @@ func (p *Pipeline) shortcuts(n *site.Network) {
 		if router != nil {
 			then = actions{of.SetField(router.Allocation.MAC.String(), "eth_dst"), receiver.set(appPort(router))}
 		}
-		p.add(macs, 10+to.Bits(), matches{
+		p.add(macLookup, 10+to.Bits(), matches{
 			network.is(n.Number), sender.isApp(), receiverExempt.isUnset(), field("dl_dst", n.GatewayMAC()), v.is, field(v.destination, to),
 		}, then...)
 	}
@@ -83,43 +83,39 @@ func (p *Pipeline) shortcuts(n *site.Network) {
 // preventSpoofing lets an app send only from its own MAC and addresses.
 func (p *Pipeline) preventSpoofing(i *site.Interface) {
 	from := matches{sender.is(appPort(i))}
-	own, pass := from.and(field("dl_src", i.Allocation.MAC)), sort.next()
+	own, pass := from.and(field("dl_src", i.Allocation.MAC)), prefilter.next()
 	toGateway := actions{receiver.set(uplinkPort(i.Net)), deliver.next()}
-	if address := i.Allocation.IP; address.IsValid() {
-		for _, to := range []netip.Addr{netip.AddrFrom4([4]byte{255, 255, 255, 255}), i.Net.Gateway} {
-			p.add(guard, 9, own.and(ipv4.udp, of.TransportDestinationPort(ipv4.dhcpServer), field("nw_dst", to)), toGateway...)
+	// A router app may send from any address.
+	allowRouter := func(protocol literal) {
+		if i.App.Router {
+			p.add(sourceCheck, 7, from.and(protocol), p.learnMAC(i.Net, appPort(i), netip.Addr{}), pass)
 		}
-		p.add(guard, 2, own.and(ipv4.is, field("nw_src", address)), pass)
-		p.add(guard, 2, own.and(arp, field("arp_spa", address), field("arp_sha", i.Allocation.MAC)), pass)
-		p.add(guard, 2, own.and(arp, field("arp_spa", "0.0.0.0")), pass)
+	}
+	if address := i.Allocation.IP; address.IsValid() {
+		allowRouter(ipv4.is)
+		allowRouter(arp)
+		for _, to := range []netip.Addr{netip.AddrFrom4([4]byte{255, 255, 255, 255}), i.Net.Gateway} {
+			p.add(sourceCheck, 9, own.and(ipv4.udp, of.TransportDestinationPort(ipv4.dhcpServer), field("nw_dst", to)), toGateway...)
+		}
+		p.add(sourceCheck, 2, own.and(ipv4.is, field("nw_src", address)), pass)
+		p.add(sourceCheck, 2, own.and(arp, field("arp_spa", address), field("arp_sha", i.Allocation.MAC)), pass)
+		p.add(sourceCheck, 2, own.and(arp, field("arp_spa", "0.0.0.0")), pass)
 	}
 	if address := i.Allocation.IP6; address.IsValid() {
-		p.add(guard, 9, from.and(icmp6(site.RouterAdvertisement)...))
-		p.add(guard, 9, own.and(icmp6(site.RouterSolicitation)...), toGateway...)
-		p.add(guard, 9, own.and(ipv6.udp, of.TransportDestinationPort(ipv6.dhcpServer), field("ipv6_src", linkLocal)), toGateway...)
-		p.add(guard, 6, from.and(icmp6(site.Redirect)...))
-		p.add(guard, 6, from.and(ipv6.is, field("ipv6_src", advertise.Router)))
+		allowRouter(ipv6.is)
+		p.add(sourceCheck, 9, from.and(icmp6(site.RouterAdvertisement)...))
+		p.add(sourceCheck, 9, own.and(icmp6(site.RouterSolicitation)...), toGateway...)
+		p.add(sourceCheck, 9, own.and(ipv6.udp, of.TransportDestinationPort(ipv6.dhcpServer), field("ipv6_src", linkLocal)), toGateway...)
+		p.add(sourceCheck, 6, from.and(icmp6(site.Redirect)...))
+		p.add(sourceCheck, 6, from.and(ipv6.is, field("ipv6_src", advertise.Router)))
 		advertisement := own.and(icmp6(site.NeighbourAdvertisement)...).and(field("icmp_code", 0))
-		p.add(guard, 5, advertisement.and(field("nd_target", advertise.Router)))
+		p.add(sourceCheck, 5, advertisement.and(field("nd_target", advertise.Router)))
 		for _, source := range []string{address.String(), linkLocal, "::"} {
-			p.add(guard, 4, advertisement.and(field("ipv6_src", source), field("nd_target", address)), pass)
-			p.add(guard, 4, advertisement.and(field("ipv6_src", source), field("nd_target", linkLocal)), pass)
-			p.add(guard, 4, own.and(icmp6(site.NeighbourSolicitation)...).and(field("ipv6_src", source)), pass)
+			p.add(sourceCheck, 4, advertisement.and(field("ipv6_src", source), field("nd_target", address)), pass)
+			p.add(sourceCheck, 4, advertisement.and(field("ipv6_src", source), field("nd_target", linkLocal)), pass)
+			p.add(sourceCheck, 4, own.and(icmp6(site.NeighbourSolicitation)...).and(field("ipv6_src", source)), pass)
 		}
-		p.add(guard, 3, from.and(icmp6(site.NeighbourAdvertisement)...))
-		p.add(guard, 2, own.and(ipv6.is, field("ipv6_src", address)), pass)
-	}
-	if !i.App.Router {
-		return
-	}
-	var kinds []word
-	if i.Allocation.IP6.IsValid() {
-		kinds = append(kinds, ipv6.is)
-	}
-	if i.Allocation.IP.IsValid() {
-		kinds = append(kinds, ipv4.is, arp)
-	}
-	for _, kind := range kinds {
-		p.add(guard, 7, from.and(kind), p.learnMAC(i.Net, appPort(i), netip.Addr{}), pass)
+		p.add(sourceCheck, 3, from.and(icmp6(site.NeighbourAdvertisement)...))
+		p.add(sourceCheck, 2, own.and(ipv6.is, field("ipv6_src", address)), pass)
 	}
 }

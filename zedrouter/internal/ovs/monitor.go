@@ -19,13 +19,13 @@ const retryInterval = 200 * time.Millisecond
 
 // monitor stays connected to one of OVS's daemons to hear of its changes, and so also knows whether the daemon is up.
 type monitor struct {
-	// listen calls changed once it is connected, and after each change. Its error is nil if the
-	// daemon is merely down.
+	// listen calls changed once it is connected, and after each change. Its error is nil if the daemon is merely down.
 	listen func(ctx context.Context, changed func()) error
 	// daemon and socket are names for error messages.
 	daemon, socket string
 	wake           func()
 
+	// version rises at each change, and when the daemon comes or goes.
 	version atomic.Uint64
 	mutex   sync.Mutex
 	// down is nil while the monitor is connected.
@@ -50,7 +50,7 @@ func (m *monitor) run(wanted bool) {
 	m.cancel, m.down = cancel, m.noAnswer()
 	m.mutex.Unlock()
 	tried := make(chan struct{})
-	go m.keep(ctx, sync.OnceFunc(func() { close(tried) }))
+	go m.keepConnected(ctx, sync.OnceFunc(func() { close(tried) }))
 	select {
 	case <-tried:
 	case <-time.After(time.Second):
@@ -59,43 +59,38 @@ func (m *monitor) run(wanted bool) {
 
 func (m *monitor) noAnswer() error { return fmt.Errorf("%s does not answer on %s", m.daemon, m.socket) }
 
-func (m *monitor) keep(ctx context.Context, tried func()) {
-	for ctx.Err() == nil {
-		err := m.noAnswer()
-		if _, absent := os.Stat(m.socket); absent == nil {
-			err = m.follow(ctx, tried)
-		}
-		m.set(ctx, err)
+func (m *monitor) keepConnected(ctx context.Context, tried func()) {
+	for ; ctx.Err() == nil; time.Sleep(retryInterval) {
+		m.set(ctx, cmp.Or(m.follow(ctx, tried), m.noAnswer()))
 		tried()
-		select {
-		case <-ctx.Done():
-		case <-time.After(retryInterval):
-		}
 	}
 }
 
-// follow returns why the connection has ended.
+// follow listens on one connection until it ends. Its error is nil if the daemon is merely down.
 func (m *monitor) follow(ctx context.Context, connected func()) error {
+	if _, err := os.Stat(m.socket); err != nil {
+		return nil
+	}
 	connection, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	m.mutex.Lock()
 	m.hangUp = hangUp
 	m.mutex.Unlock()
-	return cmp.Or(m.listen(connection, func() {
+	return m.listen(connection, func() {
 		m.set(ctx, nil)
 		connected()
-	}), m.noAnswer())
+	})
 }
 
 func (m *monitor) set(ctx context.Context, down error) {
 	m.mutex.Lock()
-	news := ctx.Err() == nil && (down == nil || m.down == nil || down.Error() != m.down.Error())
-	if news {
+	changed := ctx.Err() == nil && (down == nil || m.down == nil || down.Error() != m.down.Error())
+	if changed {
 		m.down = down
 		m.version.Add(1)
 	}
 	m.mutex.Unlock()
-	if news {
+	if changed {
 		m.wake()
 	}
 }

@@ -12,14 +12,14 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// overlay uses the one tunnel port. OVS never sends a frame back to the port that it came from, so
-// nothing passes from peer to peer.
+// overlay adds an overlay's tunnels. All peers share one port, and OVS never sends a frame back to the port that it came
+// from, so nothing passes from peer to peer.
 func (p *Pipeline) overlay(n *site.Network) {
 	here := matches{network.is(n.Number)}
 	var everyPeer actions
 	for _, address := range n.Tunnel.Peers {
 		p.add(classify, 1, matches{of.InPortMatch(tunnelPort), of.TunnelID(uint64(n.VNI)), field("tun_src", address), untagged},
-			p.enter(n, tunnelPort, address, tag.set(0), sort)...)
+			p.enter(n, tunnelPort, address, tag.set(0), prefilter)...)
 		everyPeer = append(everyPeer, of.SetField(address.String(), "tun_dst"), of.Output(tunnelPort))
 	}
 	p.add(peers, 2, here.and(multicast), everyPeer...)
@@ -31,31 +31,31 @@ func (p *Pipeline) overlay(n *site.Network) {
 	}
 	p.output(n, here.and(receiver.is(tunnelPort)), append(encapsulate, peers.next())...)
 	for mac, at := range n.Tunnel.MACs {
-		p.addFed(fedEntry{uint16(n.Number), mac, at.As4(), false})
+		p.addFeedEntry(feedEntry{uint16(n.Number), mac, at.As4(), false})
 	}
 	for address, mac := range n.Tunnel.Addresses {
-		p.addFed(fedEntry{uint16(n.Number), mac, address.As4(), true})
+		p.addFeedEntry(feedEntry{uint16(n.Number), mac, address.As4(), true})
 	}
 }
 
-// fedEntry is an entry from a feed: a MAC with the address of its VXLAN peer or, if own is true, with its own IP address.
-type fedEntry struct {
+// feedEntry is an entry from a feed: a MAC with the address of its VXLAN peer or, if isARP is true, with its own IP address.
+type feedEntry struct {
 	network uint16
 	mac     config.MAC
 	address [4]byte
-	own     bool
+	isARP   bool
 }
 
-func (p *Pipeline) addFed(e fedEntry) {
-	f := p.compiled[e]
+func (p *Pipeline) addFeedEntry(e feedEntry) {
+	f := p.feedFlows[e]
 	if f == nil {
 		here, address := network.is(int(e.network)), netip.AddrFrom4(e.address)
-		if e.own {
-			f = p.compile(answer, 1, matches{here, arp, field("arp_op", 1), field("arp_tpa", address)}, arpReply(address, e.mac)...)
+		if e.isARP {
+			f = p.compile(arpResponder, 1, matches{here, arp, field("arp_op", 1), field("arp_tpa", address)}, arpReply(address, e.mac)...)
 		} else {
-			f = p.compile(macs, 2, matches{here, field("dl_dst", e.mac)}, receiver.set(tunnelPort), peer.set(number(address)))
+			f = p.compile(macLookup, 2, matches{here, field("dl_dst", e.mac)}, receiver.set(tunnelPort), peer.set(asInteger(address)))
 		}
-		f.fed, p.compiled[e] = true, f
+		f.fromFeed, p.feedFlows[e] = true, f
 	}
 	p.include(f)
 }
@@ -85,7 +85,7 @@ func (p *Pipeline) underlay(port int, local netip.Addr, mac config.MAC) {
 
 func isUnderlay(port int) bool { return port&^0xfff == underlayPorts }
 
-// underlayPort returns a number for a link that stays the same while others come and go.
+// underlayPort returns a port number for a link. The number stays the same while other links come and go.
 func underlayPort(link string, taken map[int]string) int {
 	for attempt := 0; ; attempt++ {
 		if port := underlayPorts | int(reserved.Hash(fmt.Append(nil, link, attempt))%0x1000); taken[port] == "" || taken[port] == link {

@@ -19,20 +19,20 @@ type table int
 
 const (
 	classify        table = 0
-	guard           table = 10
-	answer          table = 15
-	sort            table = 20
-	track           table = 25
+	sourceCheck     table = 10
+	arpResponder    table = 15
+	prefilter       table = 20
+	conntrack       table = 25
 	clientNeighbour table = 30
 	serverNeighbour table = 31
-	macs            table = 35
+	macLookup       table = 35
 	seen            table = 36
 	forward         table = 40
 	roles           table = 50
 	clientACL       table = 55
 	serverACL       table = 60
 	denied          table = 65
-	drops           table = 66
+	dropCounters    table = 66
 	deliver         table = 70
 	peers           table = 75
 )
@@ -62,21 +62,21 @@ type flag uint32
 
 const (
 	onLocal flag = 1 << iota
-	// plain is a frame that conntrack does not handle, such as one that is not IP.
-	plain
+	// nonIP marks a frame that is not IP, or that ACLs treat as such. It skips conntrack.
+	nonIP
 	receiverExempt
 	clientIsNeighbour
 	serverIsNeighbour
 )
 
-// Port numbers follow from allocations, so a port's flows can be there before it is.
+// Port numbers follow from allocations, so a port's flows can be installed before the port exists.
 const (
 	appPorts      = 0x8000
 	uplinkPorts   = 0xc000
 	underlayPorts = 0xd000
 	tunnelPort    = 0xe000
-	// kindOfPort is the mask that tells an app's port from all others.
-	kindOfPort = 0xc000
+	// portKindMask is the mask that tells an app's port from all others.
+	portKindMask = 0xc000
 	// exempt stands in for the port of an app whose ACL does not apply.
 	exempt = 0xffff
 )
@@ -94,11 +94,11 @@ const (
 func appPort(i *site.Interface) int  { return appPorts | i.Allocation.Number }
 func uplinkPort(n *site.Network) int { return uplinkPorts | n.Number }
 
-// word is a match or an action that the library has no builder for.
-type word string
+// literal is a match or an action that the library has no builder for.
+type literal string
 
-func (w word) MarshalText() ([]byte, error) { return []byte(w), nil }
-func (w word) GoString() string             { return string(w) }
+func (w literal) MarshalText() ([]byte, error) { return []byte(w), nil }
+func (w literal) GoString() string             { return string(w) }
 
 type (
 	matches []of.Match
@@ -120,8 +120,8 @@ func (r register) masked(value int, mask uint32) of.Match {
 }
 
 func (r register) set(value int) of.Action { return of.Load(fmt.Sprintf("%#x", value), r.bits(0, 31)) }
-func (r register) isApp() of.Match         { return r.masked(appPorts, kindOfPort) }
-func (r register) isNoApp() of.Match       { return r.masked(kindOfPort, kindOfPort) }
+func (r register) isApp() of.Match         { return r.masked(appPorts, portKindMask) }
+func (r register) isNoApp() of.Match       { return r.masked(portKindMask, portKindMask) }
 
 func (f flag) isSet() of.Match   { return flags.masked(int(f), uint32(f)) }
 func (f flag) isUnset() of.Match { return flags.masked(0, uint32(f)) }
@@ -136,8 +136,8 @@ func (t table) next() of.Action { return of.Resubmit(0, int(t)) }
 type flow struct {
 	cookie uint64
 	text   string
-	// fed is true for a feed's entry, without which frames are still delivered by flooding.
-	fed bool
+	// fromFeed is true for a feed's entry, without which frames are still delivered by flooding.
+	fromFeed bool
 }
 
 func (f *flow) appendLine(lines []byte) []byte {
@@ -146,24 +146,24 @@ func (f *flow) appendLine(lines []byte) []byte {
 
 // Pipeline is all flows of a site.
 type Pipeline struct {
-	// flows is by cookie.
+	// flows is keyed by cookie.
 	flows map[uint64]*flow
-	// learning has the cookies of the flows that these learn.
-	learning map[uint64]bool
-	zones    map[string]bool
+	// learntCookies has the cookies of the flows that the pipeline's learn actions make.
+	learntCookies map[uint64]bool
+	zones         map[int]bool
 	// keepsUnderlay keeps the underlay flows that the bridge has, while the underlay's port is unknown.
 	keepsUnderlay bool
-	// compiled caches the flows of feeds' entries from one pipeline to the next.
-	compiled map[fedEntry]*flow
-	digest   uint64
-	err      error
+	// feedFlows caches the flows of feeds' entries from one pipeline to the next.
+	feedFlows map[feedEntry]*flow
+	digest    uint64
+	err       error
 }
 
-// next returns an empty pipeline that is ready for about as many flows.
+// next returns an empty pipeline to follow p, with p's cache and room for as many flows.
 func (p *Pipeline) next() *Pipeline {
-	next := &Pipeline{flows: make(map[uint64]*flow, len(p.flows)), learning: map[uint64]bool{}, zones: map[string]bool{}, compiled: p.compiled}
-	if p.compiled == nil || len(p.compiled) > 2*len(p.flows) {
-		next.compiled = map[fedEntry]*flow{}
+	next := &Pipeline{flows: make(map[uint64]*flow, len(p.flows)), learntCookies: map[uint64]bool{}, zones: map[int]bool{}}
+	if next.feedFlows = p.feedFlows; p.feedFlows == nil || len(p.feedFlows) > 2*len(p.flows) {
+		next.feedFlows = map[feedEntry]*flow{}
 	}
 	return next
 }
@@ -202,14 +202,15 @@ func (p *Pipeline) learn(source string, t table, timeout int, when matches, then
 	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: maxLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
 	flow.Cookie = reserved.FlowCookie | learntBit | reserved.Hash(append(text, source...))&(learntBit-1)
-	p.learning[flow.Cookie] = true
+	p.learntCookies[flow.Cookie] = true
 	return of.Learn(flow)
 }
 
 func (p *Pipeline) network(n *site.Network) {
-	p.zones[fmt.Sprint(reserved.FirstOVSZone+n.Number)] = true
+	zone := reserved.FirstOVSZone + n.Number
+	p.zones[zone] = true
 	for _, v := range versions {
-		p.add(track, 1, matches{network.is(n.Number), v.is, word("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", reserved.FirstOVSZone+n.Number)))
+		p.add(conntrack, 1, matches{network.is(n.Number), v.is, literal("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", zone)))
 	}
 	var everyone actions
 	flood := func(port int) { everyone = append(everyone, receiver.set(port), roles.next()) }
@@ -224,7 +225,8 @@ func (p *Pipeline) network(n *site.Network) {
 		flood(uplinkPort(n))
 	case config.Switch:
 		p.switched(n)
-		if p.uplink(n); n.Port != "" {
+		if n.Port != "" {
+			p.uplink(n)
 			flood(uplinkPort(n))
 		}
 	case config.Overlay:
@@ -240,9 +242,9 @@ func (p *Pipeline) network(n *site.Network) {
 // output adds the flows that deliver an allowed packet to a port. Only then is its connection committed to conntrack.
 func (p *Pipeline) output(n *site.Network, when matches, then ...of.Action) {
 	// Outside a clone, ct() would clear the conntrack fields, which the ACLs of a flooded frame's other receivers still need.
-	commit := word(fmt.Sprintf("clone(ct(commit,zone=%d))", reserved.FirstOVSZone+n.Number))
+	commit := literal(fmt.Sprintf("clone(ct(commit,zone=%d))", reserved.FirstOVSZone+n.Number))
 	p.add(deliver, 2, when, then...)
 	for _, v := range versions {
-		p.add(deliver, 3, when.and(v.is, word("ct_state=+trk+new")), append(actions{commit}, then...)...)
+		p.add(deliver, 3, when.and(v.is, literal("ct_state=+trk+new")), append(actions{commit}, then...)...)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,7 +61,8 @@ func (d portDriver) Observe() (map[string]port, error) {
 	links, err := d.host.Links()
 	observed, disabled := map[string]port{}, d.disabledPorts()
 	for _, row := range db.ports {
-		p := port{name: row.Name, owner: row.Name, row: db.portRows[row.Name], number: row.Number.Only(), tunnel: row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)}
+		p := port{name: row.Name, owner: row.Name, row: db.portRows[row.Name], number: row.Number.Only()}
+		p.tunnel = row.Type == "vxlan" && maps.Equal(row.Options, tunnelOptions)
 		p.vlan, _ = strconv.Atoi(row.IDs[vlanKey])
 		p.orphaned = !p.tunnel && row.IDs[indexKey] != indexOf(links, row.Name)
 		p.broken = len(row.Error) > 0 || p.orphaned || !p.tunnel && row.Type != ""
@@ -155,4 +157,29 @@ func portOperations(changes []reconcile.Change[port], links kernel.Links) (opera
 		}
 	}
 	return append(operations, ovsdb.Mutate("Bridge", ourBridge, ovsdb.NewClause("ports", "delete", deleted), ovsdb.NewClause("ports", "insert", added)))
+}
+
+// A port is disabled once "ovs-ofctl mod-port" has stopped its traffic. The database does not show that.
+const disabledConfig = ` +config:.*NO_(?:RECV|FWD)\b`
+
+var (
+	disabledLine = regexp.MustCompile(`^` + disabledConfig)
+	disabledPort = regexp.MustCompile(`(?m)^ (\d+)\(.*\n` + disabledConfig)
+)
+
+// disabledPorts returns the numbers of disabled ports. There are none while ovs-vswitchd is down, as a restart enables them.
+func (s *Switch) disabledPorts() map[int]bool {
+	if s.flowMonitor.err() != nil {
+		return nil
+	}
+	numbers, _ := s.disabled.Get(s.portChanges.Load(), func() (map[int]bool, error) {
+		output, err := s.list("dump-ports-desc")
+		numbers := map[int]bool{}
+		for _, parts := range disabledPort.FindAllSubmatch(output, -1) {
+			number, _ := strconv.Atoi(string(parts[1]))
+			numbers[number] = true
+		}
+		return numbers, err
+	})
+	return numbers
 }

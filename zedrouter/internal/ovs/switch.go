@@ -10,6 +10,7 @@ package ovs
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"sync/atomic"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -25,26 +26,25 @@ type Switch struct {
 	host                     *kernel.Host
 	dbMonitor, flowMonitor   *monitor
 	changes, addressesLearnt atomic.Uint64
-	echo                     echo
-	// learning has the latest pipeline's cookies of learnt flows, for the monitor's goroutine.
-	learning atomic.Pointer[map[uint64]bool]
+	ownEvents                ownEvents
+	// learntCookies is the latest pipeline's field of that name, for the monitor's goroutine.
+	learntCookies atomic.Pointer[map[uint64]bool]
 
 	bridges *reconcile.Kind[bridge]
 	flows   *reconcile.Kind[flows]
 	ports   *reconcile.Kind[port]
 
-	// wanted is true while a network asks for OVS, and clean once it is known to have nothing of ours.
-	wanted, clean bool
+	// wanted is true while a network asks for OVS. unused is true once none does, and OVS is known to have nothing of ours.
+	wanted, unused bool
 	// lastReadErr is why the read before this pass failed. OVS is then left alone for the whole pass, as the intent was made
 	// without it.
 	lastReadErr error
 	// dropFlows is true until our flows have been removed once, if that was asked for.
 	dropFlows     bool
 	pipeline      *Pipeline
-	db            kernel.Cache[database]
-	timeout       growingTimeout
-	seenAddresses kernel.Cache[map[int][]seenAddress]
-	drops         kernel.Cache[map[int]Drops]
+	db            timedCache[database]
+	seenAddresses kernel.Cache[map[int][]netip.Addr]
+	dropCounters  kernel.Cache[map[int]Drops]
 	disabled      kernel.Cache[map[int]bool]
 	// portChanges rises whenever a port may have been disabled or enabled.
 	portChanges atomic.Uint64
@@ -56,7 +56,7 @@ func Open(r *reconcile.Reconciler, host *kernel.Host, dir string, dropFlows bool
 	s := &Switch{tools: tools{dir}, host: host, dropFlows: dropFlows, pipeline: new(Pipeline)}
 	s.dbMonitor = &monitor{daemon: "ovsdb-server", socket: s.database(), listen: s.followDatabase, wake: wake}
 	s.flowMonitor = &monitor{daemon: "ovs-vswitchd", socket: s.openFlow(), listen: s.followFlows, wake: wake}
-	s.echo.recheck = func() { s.flowMonitor.version.Add(1); wake() }
+	s.ownEvents.recheck = func() { s.flowMonitor.version.Add(1); wake() }
 	s.bridges = reconcile.Register[bridge](r, bridgeKind, bridgeDriver{s})
 	s.flows = reconcile.Register[flows](r, flowsKind, &flowsDriver{Switch: s})
 	s.ports = reconcile.Register[port](r, portKind, portDriver{s})
@@ -78,10 +78,10 @@ type State struct {
 // ReadState must be called before each pass. It stops contacting OVS once no network wants OVS and nothing of ours is left
 // there.
 func (s *Switch) ReadState(wanted bool) State {
-	s.wanted, s.clean = wanted, s.clean && !wanted
-	s.dbMonitor.run(!s.clean)
+	s.wanted, s.unused = wanted, s.unused && !wanted
+	s.dbMonitor.run(!s.unused)
 	db, err := s.read()
-	s.lastReadErr, s.clean = err, s.clean || !wanted && err == nil && db.bridge == nil
+	s.lastReadErr, s.unused = err, s.unused || !wanted && err == nil && db.bridge == nil
 	return State{Known: err == nil, Userspace: db.userspace}
 }
 
@@ -105,19 +105,13 @@ func (s *Switch) Down() string {
 func (s *Switch) Observed() bool { return s.lastReadErr == nil }
 
 func (s *Switch) read() (database, error) {
-	if s.clean {
+	if s.unused {
 		return database{}, nil
 	}
 	if err := s.dbMonitor.err(); err != nil {
 		return database{}, err
 	}
-	db, err := s.db.Get(s.dbMonitor.version.Load()+s.changes.Load(), func() (db database, err error) {
-		err = s.timeout.read(0, func(ctx context.Context) (err error) {
-			db, err = s.readDatabase(ctx)
-			return err
-		})
-		return db, err
-	})
+	db, err := s.db.get(s.dbMonitor.version.Load()+s.changes.Load(), 0, s.readDatabase)
 	if err != nil {
 		s.dbMonitor.reconnect()
 	} else {
@@ -165,7 +159,7 @@ func ForwardingNeeds(link, why string) []reconcile.Need {
 
 // Intend adds the bridge, ports and flows of these networks to an intent. linkNeed returns the dependency on a link.
 func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, userspace bool, linkNeed func(name, why string) reconcile.Need) {
-	defer func() { s.learning.Store(new(s.pipeline.learning)) }()
+	defer func() { s.learntCookies.Store(new(s.pipeline.learntCookies)) }()
 	if len(networks) == 0 {
 		s.pipeline = new(Pipeline)
 		return
@@ -186,7 +180,8 @@ func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, user
 		}
 		switch near, _ := n.UplinkNames(); {
 		case n.Tunnelled():
-			s.ports.Want(intent, port{name: reserved.OVSTunnel, owner: reserved.OVSTunnel, number: tunnelPort, tunnel: true, needs: []reconcile.Need{flowsNeed}})
+			needs := []reconcile.Need{flowsNeed}
+			s.ports.Want(intent, port{name: reserved.OVSTunnel, owner: reserved.OVSTunnel, number: tunnelPort, tunnel: true, needs: needs})
 		case n.Routed() || n.Port != "":
 			want(near, uplinkPort(n), n)
 		}

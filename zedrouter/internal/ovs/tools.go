@@ -9,12 +9,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
@@ -24,20 +26,27 @@ const readTimeout = 5 * time.Second
 // maxOutput is far above the listing of the largest site's flows.
 const maxOutput = 256 * bounded.MiB
 
-// growingTimeout doubles after each read that has timed out. Otherwise a busy node would never get an answer.
-type growingTimeout struct{ doublings int }
+// timedCache caches the result of a read. The read's timeout doubles each time that it expires, or a busy node would never
+// get an answer.
+type timedCache[T any] struct {
+	cache     kernel.Cache[T]
+	doublings int
+}
 
-// read runs work with the timeout. A caller that expects a large answer adds more time.
-func (p *growingTimeout) read(more time.Duration, work func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), readTimeout<<p.doublings+more)
-	defer cancel()
-	began, err := time.Now(), work(ctx)
-	if ctx.Err() != nil {
-		p.doublings = min(p.doublings+1, 3)
-	} else if time.Since(began) < readTimeout/2 {
-		p.doublings = 0
-	}
-	return err
+// get calls read unless the cached value has this version. A caller that expects a large answer asks for extra time.
+func (c *timedCache[T]) get(version uint64, extra time.Duration, read func(context.Context) (T, error)) (T, error) {
+	return c.cache.Get(version, func() (T, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), readTimeout<<c.doublings+extra)
+		defer cancel()
+		began := time.Now()
+		value, err := read(ctx)
+		if ctx.Err() != nil {
+			c.doublings = min(c.doublings+1, 3)
+		} else if time.Since(began) < readTimeout/2 {
+			c.doublings = 0
+		}
+		return value, err
+	})
 }
 
 // tools reaches the OVS that has its sockets in dir: its database directly, and its flows through ovs-ofctl.
@@ -77,4 +86,19 @@ func (t tools) aggregate(ctx context.Context, match, label string) (sum uint64, 
 		_, err = fmt.Sscan(text, &sum)
 	}
 	return sum, err
+}
+
+// valueAfter returns the value, without any mask, that follows a label in a line of ovs-ofctl's output. It is empty if there is none.
+func valueAfter(line, label string) string {
+	_, value, _ := strings.Cut(line, label)
+	if end := strings.IndexAny(value, " ,/)\n"); end >= 0 {
+		return value[:end]
+	}
+	return value
+}
+
+// numberAfter is valueAfter for a decimal or hexadecimal number. It returns zero if there is none.
+func numberAfter(line, label string) uint64 {
+	number, _ := strconv.ParseUint(valueAfter(line, label), 0, 64)
+	return number
 }

@@ -17,9 +17,9 @@ type flowChange struct {
 	deleted bool
 }
 
-// echo separates the monitor events that our own bundle causes from all others. If all of ours have come and no other has, the
+// ownEvents separates the monitor events that our own bundle causes from all others. If all of ours have come and no other has, the
 // bridge has exactly the flows that we expect, and need not be compared again.
-type echo struct {
+type ownEvents struct {
 	mutex   sync.Mutex
 	awaited map[flowChange]bool
 	// ended receives whether all events came as expected.
@@ -30,8 +30,8 @@ type echo struct {
 	recheck func()
 }
 
-// expect notes the events that a bundle will cause. Call it before sending the bundle.
-func (e *echo) expect(changes map[flowChange]bool) {
+// expect notes the events that a bundle will cause. Call it before sending the bundle, and with nil afterwards.
+func (e *ownEvents) expect(changes map[flowChange]bool) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	if e.awaited, e.ended = changes, make(chan bool, 1); len(changes) == 0 {
@@ -39,9 +39,8 @@ func (e *echo) expect(changes map[flowChange]bool) {
 	}
 }
 
-// await reports whether the expected events have come in time, and expects none from then on.
-func (e *echo) await(ctx context.Context, timeout time.Duration) bool {
-	defer e.expect(nil)
+// await reports whether the expected events have come in time.
+func (e *ownEvents) await(ctx context.Context, timeout time.Duration) bool {
 	select {
 	case all := <-e.ended:
 		return all
@@ -51,8 +50,8 @@ func (e *echo) await(ctx context.Context, timeout time.Duration) bool {
 	return false
 }
 
-// isNews reports whether a line of the monitor's output shows a change that we did not make.
-func (e *echo) isNews(line string) bool {
+// isUnexpected reports whether a line of the monitor's output shows a change that we did not make.
+func (e *ownEvents) isUnexpected(line string) bool {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	switch {
@@ -67,8 +66,8 @@ func (e *echo) isNews(line string) bool {
 		}
 		return !e.ownPause
 	default:
-		isAnswer := strings.Contains(line, "FLOW_MONITOR reply") && !strings.Contains(line, "(xid=0x0)")
-		return isAnswer
+		// The reply to the monitor's own request means a new connection, before which anything may have changed.
+		return strings.Contains(line, "FLOW_MONITOR reply") && !strings.Contains(line, "(xid=0x0)")
 	}
 	cookie, _ := cookieOf(line)
 	change := flowChange{cookie, strings.HasPrefix(line, " event=DELETED")}
@@ -80,16 +79,16 @@ func (e *echo) isNews(line string) bool {
 	return !own
 }
 
-// flowEvent reports whether a line of the monitor's output needs a pass. Flows that wanted flows learn do not, as they come all
-// the time. But OVS may still learn for a flow that a bundle has just deleted, and would keep the result until it times out.
+// flowEvent reports whether a line of the monitor's output needs a pass. A learnt flow usually does not, as those come all the
+// time. It does if a bundle has just deleted the flow that made it, because OVS would keep it until it times out.
 func (s *Switch) flowEvent(line string) bool {
 	cookie, ours := cookieOf(line)
 	if !ours || cookie&learntBit == 0 {
-		return s.echo.isNews(line)
+		return s.ownEvents.isUnexpected(line)
 	}
 	if strings.Contains(line, fmt.Sprintf(" table=%d ", seen)) {
 		s.addressesLearnt.Add(1)
 	}
-	learning := s.learning.Load()
-	return learning != nil && !(*learning)[cookie] && !strings.HasPrefix(line, " event=DELETED")
+	learntCookies := s.learntCookies.Load()
+	return learntCookies != nil && !(*learntCookies)[cookie] && !strings.HasPrefix(line, " event=DELETED")
 }

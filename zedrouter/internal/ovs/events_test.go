@@ -35,14 +35,14 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 		{[]string{deleted, added, resumed}, []string{resumed}, true},
 	} {
 		var s Switch
-		s.learning.Store(&map[uint64]bool{reserved.FlowCookie | learntBit | 1: true})
-		s.echo.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true, {reserved.FlowCookie | 2, true}: true})
+		s.learntCookies.Store(&map[uint64]bool{reserved.FlowCookie | learntBit | 1: true})
+		s.ownEvents.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true, {reserved.FlowCookie | 2, true}: true})
 		news := slices.DeleteFunc(slices.Clone(test.lines), func(line string) bool { return !s.flowEvent(line) })
 		timeout := time.Duration(0)
 		if test.confirmed {
 			timeout = time.Minute
 		}
-		if confirmed := s.echo.await(t.Context(), timeout); confirmed != test.confirmed || !slices.Equal(news, test.news) {
+		if confirmed := s.ownEvents.await(t.Context(), timeout); confirmed != test.confirmed || !slices.Equal(news, test.news) {
 			t.Errorf("%q: confirmed is %v, and news %q", test.lines, confirmed, news)
 		}
 	}
@@ -51,9 +51,9 @@ func TestOnlyTheExpectedEventsPassForOurOwn(t *testing.T) {
 func TestAPauseOfOurOwnMakingIsLookedIntoLater(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		doubts := make(chan bool, 1)
-		e := echo{recheck: func() { doubts <- true }}
+		e := ownEvents{recheck: func() { doubts <- true }}
 		e.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true})
-		news := slices.ContainsFunc([]string{"NXT_FLOW_MONITOR_PAUSED", " event=ADDED cookie=0x6866000000000001", "NXT_FLOW_MONITOR_RESUMED"}, e.isNews)
+		news := slices.ContainsFunc([]string{"NXT_FLOW_MONITOR_PAUSED", " event=ADDED cookie=0x6866000000000001", "NXT_FLOW_MONITOR_RESUMED"}, e.isUnexpected)
 		if news || !e.await(t.Context(), time.Second) || len(doubts) > 0 {
 			t.Error("the bundle is not confirmed at once")
 		}
