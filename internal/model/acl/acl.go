@@ -100,7 +100,7 @@ func (l List) termOf(number int, rule config.Rule) Term {
 	default:
 		t.RemoteIs = AppLink
 	}
-	// The back ends print a second form of a rule that can match a packet of no connection, so leave out those that cannot.
+	// The back ends print a second form of a rule for untracked packets, so mark only the rules that can match one.
 	matchesEcho := rule.Protocol == 0 || rule.Protocol == config.ICMP || rule.Protocol == config.ICMPv6
 	matchesApps := l.HasRouter || !rule.Remote.IsValid() || rule.Remote.Overlaps(l.Network.Subnet) || rule.Remote.Overlaps(l.Network.Subnet6)
 	if l.routed() && matchesEcho && matchesApps || !l.routed() && rule.Published == 0 {

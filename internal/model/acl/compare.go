@@ -12,16 +12,16 @@ import (
 const maxComparisons = 20_000_000
 
 // Narrows reports whether next, for the same interface and network, drops a packet that l allows, or lowers the rate that it allows.
-// It errs towards yes: for ACLs that are too large to compare, and for packets that the site would never carry.
+// In doubt it reports true: for ACLs that are too large to compare, and for packets that the site would never carry.
 func (l List) Narrows(next List) bool {
 	return slices.ContainsFunc([]config.Direction{config.Out, config.In}, func(direction config.Direction) bool {
-		before, after := l.ownTerms(direction), next.ownTerms(direction)
+		before, after := l.interfaceTerms(direction), next.interfaceTerms(direction)
 		c := comparison{l, maxComparisons}
 		return c.search(fields, Packet{}, before, after, changedTerms(before, after))
 	})
 }
 
-func (l List) ownTerms(direction config.Direction) (terms []*Term) {
+func (l List) interfaceTerms(direction config.Direction) (terms []*Term) {
 	for t := range l.Terms(direction) {
 		if !t.Shared && (t.ID != NonIPFrames || !l.routed()) {
 			terms = append(terms, &t)
@@ -49,29 +49,30 @@ type comparison struct {
 	budget int
 }
 
-// search looks for a packet that fares worse afterwards, by trying values for the fields that are still open.
+// search looks for a packet that the new terms drop or limit more, by trying values for the fields that are not yet set.
 // The three lists have only the terms that match the packet's other fields.
-func (c *comparison) search(open []field, p Packet, before, after, changed []*Term) bool {
-	if open[0].samples == nil {
-		return losesByDomain(before, after)
+func (c *comparison) search(unset []field, p Packet, before, after, changed []*Term) bool {
+	if unset[0].samples == nil {
+		return narrowsByHost(before, after)
 	}
-	for _, p := range open[0].samples(c.List, p, slices.Concat(before, after)) {
+	for _, p := range unset[0].samples(c.List, p, slices.Concat(before, after)) {
 		matching := func(terms []*Term) []*Term {
 			c.budget -= len(terms)
-			return slices.DeleteFunc(slices.Clone(terms), func(t *Term) bool { return !open[0].matches(t, &p) })
+			return slices.DeleteFunc(slices.Clone(terms), func(t *Term) bool { return !unset[0].matches(t, &p) })
 		}
-		if changed := matching(changed); c.budget < 0 || len(changed) > 0 && c.search(open[1:], p, matching(before), matching(after), changed) {
+		if changed := matching(changed); c.budget < 0 || len(changed) > 0 && c.search(unset[1:], p, matching(before), matching(after), changed) {
 			return true
 		}
 	}
 	return false
 }
 
-// losesByDomain takes terms that differ only in their host names. One address may belong to any two of those.
-func losesByDomain(before, after []*Term) bool {
+// narrowsByHost compares terms that differ only in their host names. One address may belong to any two of those names.
+func narrowsByHost(before, after []*Term) bool {
+	perSecond := func(t *Term) float64 { return float64(t.Limit.Packets) / t.Limit.Per.Seconds() }
 	for _, now := range after {
 		for _, was := range before {
-			faster := was.Limited() && now.Burst >= was.Burst && float64(now.Limit.Packets)/now.Limit.Per.Seconds() >= float64(was.Limit.Packets)/was.Limit.Per.Seconds()
+			faster := was.Limited() && now.Burst >= was.Burst && perSecond(now) >= perSecond(was)
 			if !was.Allows() || now.Allows() && (!now.Limited() || faster) {
 				continue
 			}
@@ -84,7 +85,7 @@ func losesByDomain(before, after []*Term) bool {
 	return false
 }
 
-// sampleKinds leaves out packets of no connection, which meet the same rules as those that open one.
+// sampleKinds leaves out untracked packets, which meet the same rules as those that open one.
 func sampleKinds(List, Packet, []*Term) []Packet { return []Packet{{Kind: Connection}, {Kind: NonIP}} }
 
 func sampleAddresses(l List, p Packet, terms []*Term) (packets []Packet) {

@@ -40,7 +40,7 @@ const (
 	OverlayPeer
 )
 
-// Packet is the first packet of a connection, or a lone one, as one interface sees it.
+// Packet is the first packet of a connection, or an untracked packet, as one interface sees it.
 type Packet struct {
 	Kind                  Kind
 	Protocol              config.Protocol
@@ -54,16 +54,16 @@ type Packet struct {
 }
 
 // Eval returns the term that decides on a packet.
-func (l List) Eval(direction config.Direction, p Packet) (decides Term) {
-	for decides = range l.Terms(direction) {
-		if !slices.ContainsFunc(fields, func(f field) bool { return !f.matches(&decides, &p) }) {
+func (l List) Eval(direction config.Direction, p Packet) (match Term) {
+	for match = range l.Terms(direction) {
+		if !slices.ContainsFunc(fields, func(f field) bool { return !f.matches(&match, &p) }) {
 			break
 		}
 	}
-	return decides
+	return match
 }
 
-// Allows reports whether the term lets packets pass, if only up to its limit.
+// Allows reports whether the term lets packets pass, at least up to its rate limit.
 func (t *Term) Allows() bool { return t.Action == config.Allow }
 
 // Limited reports whether the term drops what exceeds a rate.
@@ -96,12 +96,12 @@ var fields = []field{
 	numericField(func(t *Term, _ *Packet) config.PortRange { return t.LocalPort }, func(p *Packet) *uint16 { return &p.LocalPort }),
 	numericField(func(t *Term, _ *Packet) config.PortRange { return only(t.Published) }, func(p *Packet) *uint16 { return &p.Published }),
 	{func(t *Term, p *Packet) bool {
-		return t.RemoteIs == 0 || t.RemoteIs&p.RemoteIs != 0 || t.lists(p.Remote)
+		return t.RemoteIs == 0 || t.RemoteIs&p.RemoteIs != 0 || t.hasHost(p.Remote)
 	}, sampleRoles},
 	{func(t *Term, p *Packet) bool { return t.Host == "" || slices.Contains(p.Domains, t.Host) }, nil},
 }
 
-func (t *Term) lists(address netip.Addr) bool {
+func (t *Term) hasHost(address netip.Addr) bool {
 	for _, addresses := range t.Hosts {
 		if slices.Contains(addresses, address) {
 			return true

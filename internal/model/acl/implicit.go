@@ -51,7 +51,7 @@ func (l List) sharedTerms(direction config.Direction, emit func(Term)) {
 		}
 		return
 	}
-	// NAT could not translate a packet of no connection, and the node routes nothing but IP.
+	// NAT could not translate an untracked packet, and the node routes nothing but IP.
 	shared(UntrackedPackets, config.Drop, Untracked, 0, config.Rule{})
 	shared(NonIPFrames, config.Drop, NonIP, 0, config.Rule{})
 	for _, protocol := range []config.Protocol{config.UDP, config.TCP} {

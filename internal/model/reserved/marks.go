@@ -15,7 +15,7 @@ package reserved
 //
 // holdfast marks only packets from or to an app. The mark of all other traffic, such as the node's own
 // or a VPN's, is left to other programs. So is that of a unicast packet which the ACLs of a local network
-// without a router app allow for good, unless it needs a route number.
+// without a router app allow for its whole connection, unless it needs a route number.
 const (
 	// SenderBits and ReceiverBits identify the apps on networks where an address does not: switch
 	// networks, and local networks with a router app. Zero stands for an end that is no app.
@@ -27,8 +27,8 @@ const (
 	// chooses a table. For a reply from a published port, that is the low bits of the port's own table.
 	RouteMark = 0x90000000
 	KindBits  = 0xf0000000
-	// FirstNetworkRoute begins as many route numbers as there can be networks. No port has one of
-	// them. They are kept free for choosing a network's table by mark.
+	// FirstNetworkRoute is the first of a range of route numbers, one for each possible network. No port has
+	// one of them. They are kept free for choosing a network's table by mark.
 	FirstNetworkRoute = 0x2000
 
 	// FloodMark plus N marks a frame that the bridge floods to that link. Without N it marks an

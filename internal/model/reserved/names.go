@@ -7,10 +7,15 @@
 package reserved
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
+	"net/url"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -18,7 +23,7 @@ const (
 	OVSBridge = "hfovs"
 	// OVSTunnel is the port of that bridge that carries all VXLAN tunnels.
 	OVSTunnel = "hfovs-vxlan"
-	// NewTap is the pattern by which the kernel names a tap, until that has its group and its final name.
+	// NewTap is the pattern by which the kernel names a tap, until the tap has its group and its final name.
 	NewTap = "hfnew%d"
 )
 
@@ -36,7 +41,7 @@ func LinkNumber(name string) int {
 
 // Uplink names the veth pair that leads out of a network's switch: the end in that switch, and the
 // end in the bridge of the network's ports or gateway.
-func Uplink(network int) (near, far string) {
+func Uplink(network int) (switchEnd, bridgeEnd string) {
 	return "hfu" + strconv.Itoa(network), "hfw" + strconv.Itoa(network)
 }
 
@@ -52,10 +57,14 @@ func PortVLAN(hash uint64) string { return fmt.Sprintf("hft%010x", hash) }
 // ContainerLink names the node's end of a veth pair that the CNI plugin adds to another program's bridge.
 func ContainerLink(nonce string) string { return fmt.Sprintf("hfc%.12s", strings.ToLower(nonce)) }
 
-var linkNames = regexp.MustCompile(`^hf(([uvwx]|new)?\d+|[st][0-9a-f]{10}|c[0-9a-z]{12}|ovs|ovs-vxlan)$`)
+var linkNames = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^hf(([uvwx]|new)?\d+|[st][0-9a-f]{10}|c[0-9a-z]{12}|ovs|ovs-vxlan)$`)
+})
 
 // IsLinkName reports whether holdfast may give this name to a link of its own, so that no port can have it.
-func IsLinkName(name string) bool { return linkNames.MatchString(name) }
+func IsLinkName(name string) bool {
+	return strings.HasPrefix(name, "hf") && linkNames().MatchString(name)
+}
 
 // AppFirewall names zedrouter's nftables tables. Another service with a firewall needs a name of its own.
 const AppFirewall = "holdfast"
@@ -78,3 +87,18 @@ const (
 	FlowCookie     = 0x6866 << 48
 	FlowCookieMask = 0xffff << 48
 )
+
+// NamespacePath returns where the namespace of an app is pinned. No ID can lead outside dir.
+func NamespacePath(dir, id string) string {
+	name := url.PathEscape(id)
+	if name == "." || name == ".." || len(name) > 200 {
+		name = fmt.Sprintf("%%%%%x", sha256.Sum256([]byte(id)))
+	}
+	return filepath.Join(dir, name)
+}
+
+// Hash derives names and marks that stay in the kernel across upgrades, so it must never change.
+func Hash[T string | []byte](text T) uint64 {
+	sum := sha256.Sum256([]byte(text))
+	return binary.BigEndian.Uint64(sum[:])
+}

@@ -39,7 +39,7 @@ const (
 const (
 	// ConfiguredMetric is for a route from the config, which wins over a port's own subnet.
 	ConfiguredMetric = 1
-	// ConnectedMetric is the lowest for what a port has of itself: its subnets, gateway and leased routes.
+	// ConnectedMetric is the lowest for a port's own routes: its subnets, its gateway and those from DHCP.
 	ConnectedMetric = 2
 	// UnreachableMetric is for the unreachable default route that keeps a network out of the main table.
 	UnreachableMetric = 1 << 20
@@ -49,7 +49,7 @@ const (
 // purpose, such as a VPN's, is preferred.
 const (
 	// FailoverMetric is for the extra default route through a port that takes over. The ports' own routes
-	// keep their metrics, as the kernel changes one from a router advertisement only at the next.
+	// keep their metrics, as the kernel updates a route from a router advertisement only at the next one.
 	FailoverMetric = FirstPortMetric - 1
 	// FirstPortMetric is the lowest for a port's routes. Each step in cost adds MetricsPerCost.
 	FirstPortMetric = 100_000
