@@ -1,8 +1,8 @@
-// Package datagram is a UDP socket for the DNS forwarder, whose every query has a port of its own.
+// Package datagram is a UDP socket for the DNS forwarder, which uses a new source port for each query.
 //
-// It differs from package net in three ways. Sending never waits, so one peer that takes no packets
-// cannot hold up the replies to others. A socket that waits has no buffer. And as no call blocks,
-// none goes through the scheduler, whose monitor thread would otherwise be woken for each packet.
+// It differs from package net in three ways. Sending never blocks, so a peer that accepts no packets cannot delay the
+// replies to others. A waiting socket holds no read buffer. And its system calls bypass the Go scheduler, whose
+// monitor thread would otherwise be woken for each packet.
 package datagram
 
 import (
@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// maxSize is the most that is read of a datagram.
+	// maxSize is the number of bytes at which a received datagram is truncated.
 	maxSize = 4096
-	// listenBuffer has room for some thousand queries. It costs memory only while they wait.
+	// listenBuffer is a receive buffer for some thousands of queries. It uses memory only while they are queued.
 	listenBuffer = 2 << 20
 )
 
@@ -31,13 +31,13 @@ var buffers = sync.Pool{New: func() any { return new([maxSize]byte) }}
 type Socket struct {
 	file *os.File
 	raw  syscall.RawConn
-	// closing keeps fd open while it is held for reading. It is -1 once closed.
+	// A read lock on closing keeps fd open. Close sets fd to -1.
 	closing sync.RWMutex
 	fd      int
 }
 
-// Listen opens a socket on an address of a link. It shares the port with a socket that listens on
-// all addresses, if that allows it, and then gets the packets for its own address.
+// Listen opens a socket on an address of a link. It can share the port with a wildcard socket that has SO_REUSEADDR,
+// and then gets the packets for its own address.
 func Listen(link string, local netip.AddrPort) (*Socket, error) {
 	return open(link, local.Addr(), func(fd int) error {
 		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
@@ -50,7 +50,7 @@ func Listen(link string, local netip.AddrPort) (*Socket, error) {
 	})
 }
 
-// Dial opens a socket with a random port that hears only one peer. The link and the source may be unset.
+// Dial opens a socket with a random port, connected to one peer. The link and the source may be unset.
 func Dial(link string, source netip.Addr, peer netip.AddrPort) (*Socket, error) {
 	return open(link, peer.Addr(), func(fd int) error {
 		if source.IsValid() {
@@ -62,9 +62,9 @@ func Dial(link string, source netip.Addr, peer netip.AddrPort) (*Socket, error) 
 	})
 }
 
-func open(link string, version netip.Addr, attach func(fd int) error) (*Socket, error) {
+func open(link string, address netip.Addr, attach func(fd int) error) (*Socket, error) {
 	family := unix.AF_INET6
-	if version.Is4() {
+	if address.Is4() {
 		family = unix.AF_INET
 	}
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
@@ -72,7 +72,7 @@ func open(link string, version netip.Addr, attach func(fd int) error) (*Socket, 
 		return nil, os.NewSyscallError("socket", err)
 	}
 	if family == unix.AF_INET6 {
-		// The kernel takes a moment to make a new IPv6 address its own.
+		// A new IPv6 address is tentative for a moment, and could not be bound otherwise.
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_FREEBIND, 1)
 	}
 	if err = bindToLink(fd, link); err == nil {
@@ -97,15 +97,9 @@ func (s *Socket) use(do func(fd int) error) error {
 	return do(s.fd)
 }
 
-// Disconnect gives up the port of a dialled socket, which then hears nothing.
+// Disconnect releases the port of a socket from [Dial], which then receives nothing.
 func (s *Socket) Disconnect() error {
-	return s.use(func(fd int) error {
-		var unspecified sockaddr
-		if _, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), uintptr(len(unspecified))); errno != 0 {
-			return os.NewSyscallError("disconnect", errno)
-		}
-		return nil
-	})
+	return s.use(func(fd int) error { return withAddress("disconnect", unix.SYS_CONNECT, fd, netip.AddrPort{}) })
 }
 
 // Reconnect gives a disconnected socket a new random port. The kernel has kept its source address, but not its link.
@@ -122,24 +116,25 @@ func bindToLink(fd int, link string) error {
 	if link == "" {
 		return nil
 	}
-	_, _, errno := unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_BINDTODEVICE, uintptr(unsafe.Pointer(unsafe.StringData(link))), uintptr(len(link)), 0)
+	_, _, errno := unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_BINDTODEVICE,
+		uintptr(unsafe.Pointer(unsafe.StringData(link))), uintptr(len(link)), 0)
 	if errno != 0 {
 		return os.NewSyscallError("bind to "+link, errno)
 	}
 	return nil
 }
 
-// SetDeadline sets when a wait ends. It fails only on a closed socket, where nothing waits.
+// SetDeadline sets the read deadline. It does nothing on a closed socket.
 func (s *Socket) SetDeadline(deadline time.Time) { _ = s.file.SetReadDeadline(deadline) }
 
-// Waiter returns a function that waits and reads nothing. It asks done at once, and whenever a datagram
-// or an error arrives. It also returns at the deadline that was last set, and when the socket is closed.
+// Waiter returns a function that blocks, without reading, until done returns true, the deadline passes or the socket is
+// closed. It calls done at once, and again whenever a datagram or an error arrives.
 func (s *Socket) Waiter(done func() bool) (wait func()) {
 	ask := func(uintptr) bool { return done() }
 	return func() { _ = s.raw.Read(ask) }
 }
 
-// Close ends the socket, and a Receive that waits on it.
+// Close closes the socket, which ends any Receive.
 func (s *Socket) Close() error {
 	s.closing.Lock()
 	s.fd = -1
@@ -147,15 +142,15 @@ func (s *Socket) Close() error {
 	return s.file.Close()
 }
 
-// Send sends a datagram, or drops it if the socket's buffer is full. A dialled socket needs no address.
+// Send sends a datagram, or drops it if the socket's buffer is full. A connected socket needs no address.
 func (s *Socket) Send(data []byte, to netip.AddrPort) error {
 	return s.use(func(fd int) error {
 		var peer *sockaddr
-		address, size := encode(to)
-		if size > 0 {
-			peer = &address
+		if to.IsValid() {
+			peer = new(encode(to))
 		}
-		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0, uintptr(unsafe.Pointer(peer)), size)
+		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0,
+			uintptr(unsafe.Pointer(peer)), unix.SizeofSockaddrInet6)
 		if errno != 0 {
 			return os.NewSyscallError("write", errno)
 		}
@@ -163,18 +158,20 @@ func (s *Socket) Send(data []byte, to netip.AddrPort) error {
 	})
 }
 
-// Poll hands handle the datagram that is next in the queue, if there is one. It
-// does not wait. The bytes are valid only during the call.
-func (s *Socket) Poll(handle func(data []byte)) error {
+// Handler is called with a datagram, whose bytes are valid only during the call. It reports whether it wants more.
+type Handler func(data []byte, from netip.AddrPort) (more bool)
+
+// Poll calls handle with the next queued datagram, if there is one. It does not block.
+func (s *Socket) Poll(handle Handler) error {
 	buffer := buffers.Get().(*[maxSize]byte)
 	defer buffers.Put(buffer)
-	size := 0
+	size, from := 0, netip.AddrPort{}
 	err := s.use(func(fd int) (err error) {
-		size, _, err = receive(uintptr(fd), buffer)
+		size, from, err = receive(uintptr(fd), buffer)
 		return err
 	})
 	if err == nil {
-		handle(buffer[:size:size])
+		handle(buffer[:size:size], from)
 	} else if errors.Is(err, unix.EAGAIN) {
 		return nil
 	}
@@ -185,7 +182,8 @@ func (s *Socket) Poll(handle func(data []byte)) error {
 func receive(fd uintptr, buffer *[maxSize]byte) (size int, from netip.AddrPort, err error) {
 	var sender sockaddr
 	senderSize := uint32(len(sender))
-	got, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(buffer)), maxSize, 0, uintptr(unsafe.Pointer(&sender)), uintptr(unsafe.Pointer(&senderSize)))
+	got, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(buffer)), maxSize, 0,
+		uintptr(unsafe.Pointer(&sender)), uintptr(unsafe.Pointer(&senderSize)))
 	switch errno {
 	case 0:
 		return int(got), sender.decode(), nil
@@ -195,9 +193,8 @@ func receive(fd uintptr, buffer *[maxSize]byte) (size int, from netip.AddrPort, 
 	return 0, from, os.NewSyscallError("read", errno)
 }
 
-// Receive hands datagrams to handle until that returns false, the deadline passes or the socket
-// fails. A zero deadline is none. The bytes are valid only during the call.
-func (s *Socket) Receive(deadline time.Time, handle func(data []byte, from netip.AddrPort) (more bool)) error {
+// Receive calls handle until that returns false, the deadline passes or the socket fails. A zero deadline means no timeout.
+func (s *Socket) Receive(deadline time.Time, handle Handler) error {
 	var failure error
 	done := false
 	// read returns false to wait. It takes one datagram at a time, so that a flood cannot keep Close waiting.
@@ -238,19 +235,18 @@ func (s *Socket) Congested() bool {
 // sockaddr is a struct sockaddr_in or sockaddr_in6. The socket's link gives a link-local address its scope.
 type sockaddr [unix.SizeofSockaddrInet6]byte
 
-func encode(a netip.AddrPort) (address sockaddr, size uintptr) {
+// encode returns AF_UNSPEC for the zero address. The kernel accepts the size of a sockaddr_in6 for every family.
+func encode(a netip.AddrPort) (address sockaddr) {
 	binary.BigEndian.PutUint16(address[2:], a.Port())
 	switch ip := a.Addr(); {
 	case ip.Is4():
 		binary.NativeEndian.PutUint16(address[:], unix.AF_INET)
 		*(*[4]byte)(address[4:]) = ip.As4()
-		return address, unix.SizeofSockaddrInet4
 	case ip.Is6():
 		binary.NativeEndian.PutUint16(address[:], unix.AF_INET6)
 		*(*[16]byte)(address[8:]) = ip.As16()
-		return address, unix.SizeofSockaddrInet6
 	}
-	return address, 0
+	return address
 }
 
 func (a *sockaddr) decode() netip.AddrPort {
@@ -261,9 +257,10 @@ func (a *sockaddr) decode() netip.AddrPort {
 	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(a[2:]))
 }
 
+// withAddress makes a system call that takes a socket address: bind or connect.
 func withAddress(name string, call uintptr, fd int, a netip.AddrPort) error {
-	address, size := encode(a)
-	if _, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&address)), size); errno != 0 {
+	address := encode(a)
+	if _, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&address)), uintptr(len(address))); errno != 0 {
 		return os.NewSyscallError(name, errno)
 	}
 	return nil

@@ -18,7 +18,7 @@ import (
 type attempt struct {
 	step
 	query dnswire.Message
-	// began is the start of the exchange, and sent that of the attempt.
+	// began is the start of the exchange, and sent is the start of the attempt.
 	began, sent time.Time
 	// socket is nil over TCP.
 	socket *datagram.Socket
@@ -39,7 +39,7 @@ func newAttempt(s step, query dnswire.Message, began, sent time.Time) *attempt {
 	return a
 }
 
-// accept returns the reply that a message is, if it is one to this attempt.
+// accept parses a message, and reports whether it is the reply to this attempt.
 func (a *attempt) accept(message []byte) (dnswire.Message, bool) {
 	reply, ok := dnswire.Parse(message)
 	if !ok || reply.ID() != a.query.ID() || !reply.Answers(a.query) {
@@ -47,7 +47,7 @@ func (a *attempt) accept(message []byte) (dnswire.Message, bool) {
 	}
 	if len(reply.Question()) == 0 {
 		truncated := reply.Flags(dnswire.Truncated)
-		reply = a.query.Rejection(reply.Flags(dnswire.Rcode))
+		reply = a.query.EmptyReply(reply.Flags(dnswire.Rcode))
 		reply.SetFlags(dnswire.Truncated, truncated)
 	}
 	return reply, true
@@ -64,28 +64,25 @@ func (a *attempt) sendUDP() (err error) {
 	return err
 }
 
-// awaitUDP passes over datagrams that are no reply, so that a forged one cannot end the attempt.
+// handleDatagram ignores a datagram that is not the attempt's reply, so that a forged one cannot end the attempt.
+func (r *result) handleDatagram(message []byte, _ netip.AddrPort) (more bool) {
+	reply, ok := r.accept(message)
+	if ok {
+		r.reply = reply.Clone()
+	}
+	return !ok
+}
+
 func (a *attempt) awaitUDP(deadline time.Time) result {
 	r := result{attempt: a}
-	r.err = a.socket.Receive(deadline, func(message []byte, _ netip.AddrPort) (more bool) {
-		reply, ok := a.accept(message)
-		if ok {
-			r.reply = reply.Clone()
-		}
-		return !ok
-	})
+	r.err = a.socket.Receive(deadline, r.handleDatagram)
 	return r
 }
 
-// pollUDP is awaitUDP for a reply that has probably come already, which it takes at less cost.
+// pollUDP is a cheaper awaitUDP for a reply that has probably arrived already.
 func (a *attempt) pollUDP(deadline time.Time) result {
 	r := result{attempt: a}
-	r.err = a.socket.Poll(func(message []byte) {
-		if reply, ok := a.accept(message); ok {
-			r.reply = reply.Clone()
-		}
-	})
-	if r.err == nil && r.reply.Bytes == nil {
+	if r.err = a.socket.Poll(r.handleDatagram); r.err == nil && r.reply.Bytes == nil {
 		return a.awaitUDP(deadline)
 	}
 	return r
@@ -118,4 +115,4 @@ func (a *attempt) exchangeTCP(ctx context.Context) result {
 
 func (r result) timedOut() bool { return errors.Is(r.err, os.ErrDeadlineExceeded) }
 
-func (r result) whole() bool { return !r.reply.Cut && r.reply.Flags(dnswire.Truncated) == 0 }
+func (r result) complete() bool { return !r.reply.Incomplete && r.reply.Flags(dnswire.Truncated) == 0 }

@@ -1,8 +1,8 @@
 // Package dnsclient asks a list of resolvers one question, for the node itself and for its apps.
 //
-// It asks them in order, each a little after the last, and takes the first answer however late it
-// comes. It does not wait for a resolver that was silent or slow the last time, but keeps asking it
-// now and then, so that it gets its place back. A reply that is cut short is fetched again over TCP.
+// It asks them in order, with a short delay between them, and takes the first answer however late it
+// comes. It does not wait for a resolver that was silent or slow the last time, but still asks it now
+// and then, so that it can regain its place. A truncated reply is fetched again over TCP.
 // Each attempt has a random ID and port, and a reply counts only if it repeats the question.
 package dnsclient
 
@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
-// Server is a resolver, and the way to it.
+// Server is a resolver, and how to reach it.
 type Server struct {
 	Address netip.AddrPort
 	// Link and Source, where they are set, are the interface and address to send from.
@@ -26,7 +26,7 @@ type Server struct {
 	LastResort bool
 }
 
-// Error is why a list of resolvers gave no reply, told of the first of them.
+// Error says why a list of resolvers gave no reply. It describes the first resolver's failure.
 type Error struct {
 	Server Server
 	Err    error
@@ -55,7 +55,7 @@ const maxRemembered = 1024
 
 // history is what is known of a resolver.
 type history struct {
-	// roundTrip is the time that its latest answer took, which came at answered.
+	// roundTrip is how long its latest answer took, and answered is when that arrived.
 	roundTrip time.Duration
 	answered  time.Time
 	// silent is true if the resolver has left a query unanswered since.
@@ -65,10 +65,10 @@ type history struct {
 	missed time.Time
 	// tcpSince is set once it has answered a query over TCP and not over UDP.
 	tcpSince time.Time
-	// retried is when it was last given its own place in the order although it lags.
+	// retried is when it was last asked in its usual turn although it is slow.
 	retried time.Time
-	// awaited is true while an attempt whose exchange has ended still listens for it.
-	awaited bool
+	// listening is true while an attempt whose exchange has ended still listens for it.
+	listening bool
 }
 
 // isSlow reports whether the next resolver should be asked without waiting for this one.
@@ -124,8 +124,8 @@ func (c *Client) abandon(a *attempt) {
 		if time.Since(a.sent) >= minStagger {
 			h.noteSilence(a)
 		}
-		if listen = !h.awaited && h.isSlow() && a.kind == overUDP; listen {
-			h.awaited = true
+		if listen = !h.listening && h.isSlow() && a.kind == overUDP; listen {
+			h.listening = true
 		}
 	})
 	if !listen {
@@ -137,14 +137,14 @@ func (c *Client) abandon(a *attempt) {
 		<-a.ended
 		expired := !timer.Stop()
 		c.update(a.server, func(h *history) {
-			if h.awaited = false; expired {
+			if h.listening = false; expired {
 				h.noteSilence(a)
 			}
 		})
 	}()
 }
 
-// candidates returns the resolvers in the order in which to ask them. One that lags keeps its place
+// candidates returns the resolvers in the order in which to ask them. A slow one keeps its place
 // for one query in each retryInterval, and is otherwise asked after the rest.
 func (c *Client) candidates(servers []Server, now time.Time) []candidate {
 	c.mutex.Lock()

@@ -17,55 +17,50 @@ import (
 // Reply is a resolver's message.
 type Reply struct {
 	dnswire.Message
-	// Rank is the resolver's place in the caller's list. Above 0, a preferred one might have answered otherwise.
+	// Rank is the resolver's index in the caller's list. Above 0, a preferred resolver might have answered differently.
 	Rank int
 }
 
 // hasAnswer reports whether the reply shows that its name exists.
 func (r Reply) hasAnswer() bool { return len(r.Records) > 0 && r.Records[0].Section == dnswire.Answer }
 
-// Exchange returns the first whole reply for which final is true. If none comes, it returns the
-// best other reply, such as a refusal or one that is cut short, and only without any an [Error].
+// Exchange returns the first complete reply for which final is true. Otherwise it returns the best other
+// reply, such as a refusal or a truncated one, or an [Error] if there was no reply at all.
 // The reply has the query's question but not its ID.
 func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool) (Reply, error) {
-	if len(servers) == 0 {
-		return Reply{}, errors.New("there is no resolver")
-	}
-	e := c.newExchange(servers, query, final)
-	e.run(ctx)
-	return e.outcome()
+	return c.newExchange(servers, query, final).wait(ctx)
 }
 
 // Start is [Client.Exchange] for a forwarder, and does not wait. It calls then on another goroutine,
-// usually once the reply has come. That must call wait, which returns what Exchange would.
+// usually once the reply has come. The callback must call wait, which returns what Exchange would.
 func (c *Client) Start(
 	ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool, then func(wait func() (Reply, error)),
 ) {
-	if len(servers) == 0 {
-		go then(func() (Reply, error) { return c.Exchange(ctx, servers, query, final) })
-		return
-	}
-	if e := c.newExchange(servers, query, final); !e.startPooled(ctx, then) {
-		go then(func() (Reply, error) {
-			e.run(ctx)
-			return e.outcome()
-		})
+	if e := c.newExchange(servers, query, final); len(servers) == 0 || !e.startPooled(ctx, then) {
+		go then(func() (Reply, error) { return e.wait(ctx) })
 	}
 }
 
 func (c *Client) newExchange(servers []Server, query dnswire.Message, final func(dnswire.Message) bool) *exchange {
 	now := time.Now()
 	return &exchange{
-		client: c, query: query, final: final, preferred: servers[0],
+		client: c, query: query, final: final, servers: servers,
 		began: now, next: now, deadline: now.Add(timeout), steps: plan(c.candidates(servers, now)),
 	}
 }
 
-func (e *exchange) outcome() (Reply, error) {
+// wait runs the rest of the exchange, and returns its outcome.
+func (e *exchange) wait(ctx context.Context) (Reply, error) {
+	if len(e.servers) == 0 {
+		return Reply{}, errors.New("there is no resolver")
+	}
+	if e.quality != conclusive {
+		e.run(ctx)
+	}
 	if e.quality > none {
 		return e.best, nil
 	}
-	return e.best, &Error{e.preferred, cmp.Or(e.firstErr, os.ErrDeadlineExceeded)}
+	return e.best, &Error{e.servers[0], cmp.Or(e.firstErr, os.ErrDeadlineExceeded)}
 }
 
 // quality orders replies from the least to the most useful.
@@ -85,10 +80,12 @@ const (
 	conclusive
 )
 
+// exchange is the state of one query, across its attempts at all resolvers.
 type exchange struct {
-	client *Client
-	query  dnswire.Message
-	final  func(dnswire.Message) bool
+	client  *Client
+	servers []Server
+	query   dnswire.Message
+	final   func(dnswire.Message) bool
 	// next is when the first of steps is due.
 	began, next, deadline time.Time
 	steps                 []step
@@ -98,9 +95,8 @@ type exchange struct {
 
 	best    Reply
 	quality quality
-	// preferred is the first of the caller's resolvers, and firstErr why it failed.
-	preferred Server
-	firstErr  error
+	// firstErr is why the first of servers failed.
+	firstErr error
 }
 
 // startPooled takes the first step on a socket of the pool, if it can. That step is nearly always enough.
@@ -120,10 +116,8 @@ func (e *exchange) startPooled(ctx context.Context, then func(func() (Reply, err
 	detach := context.AfterFunc(ctx, a.stop)
 	w.jobs <- func() (reusable bool) {
 		then(func() (Reply, error) {
-			if reusable = e.awaitFirst(a, sendErr, detach); e.quality != conclusive {
-				e.run(ctx)
-			}
-			return e.outcome()
+			reusable = e.awaitFirst(a, sendErr, detach)
+			return e.wait(ctx)
 		})
 		return reusable
 	}
@@ -134,7 +128,7 @@ func (e *exchange) startPooled(ctx context.Context, then func(func() (Reply, err
 }
 
 // awaitFirst waits for an attempt until the next step is due. It reports whether the attempt has
-// left its socket open and unused. Detach is as from [context.AfterFunc], for the attempt's stop.
+// left its socket open and unused. Calling detach keeps the context from stopping the attempt.
 func (e *exchange) awaitFirst(a *attempt, sendErr error, detach func() bool) (reusable bool) {
 	r := result{attempt: a, err: sendErr}
 	if sendErr == nil {
@@ -159,7 +153,7 @@ func (e *exchange) run(ctx context.Context) {
 		e.listen(a, func() result { return a.awaitUDP(time.Time{}) })
 	}
 	timer := time.NewTimer(timeout)
-	for ctx.Err() == nil && !e.over() {
+	for ctx.Err() == nil && !e.finished() {
 		if len(e.steps) > 0 && (len(e.open) == 0 || !time.Now().Before(e.next)) {
 			e.advance()
 			continue
@@ -183,20 +177,20 @@ func (e *exchange) run(ctx context.Context) {
 	}
 }
 
-// over reports whether nothing better is to be expected. A poor reply does not wait for resolvers that are known to be silent.
-func (e *exchange) over() bool {
+// finished reports whether no better reply can be expected. Once there is any reply, silent resolvers are not waited for.
+func (e *exchange) finished() bool {
 	if e.quality == conclusive || !time.Now().Before(e.deadline) {
 		return true
 	}
 	if e.quality == earlyNXDomain {
-		return !e.awaitsBefore(e.best.Rank)
+		return !e.awaitsPreferred(e.best.Rank)
 	}
 	worthWaiting := func(s step) bool { return e.quality == none || !s.silent || s.server.LastResort }
 	return !slices.ContainsFunc(e.open, func(a *attempt) bool { return worthWaiting(a.step) }) && !slices.ContainsFunc(e.steps, worthWaiting)
 }
 
-// awaitsBefore reports whether a resolver that is preferred to the one of this rank may still answer.
-func (e *exchange) awaitsBefore(rank int) bool {
+// awaitsPreferred reports whether a resolver that is preferred to the one of this rank may still answer.
+func (e *exchange) awaitsPreferred(rank int) bool {
 	return slices.ContainsFunc(e.open, func(a *attempt) bool { return a.mayOverrule(rank) }) ||
 		slices.ContainsFunc(e.steps, func(s step) bool { return s.mayOverrule(rank) })
 }
@@ -251,7 +245,7 @@ func (e *exchange) listen(a *attempt, await func() result) {
 
 // handleResult updates the exchange after an attempt has ended.
 func (e *exchange) handleResult(r result) {
-	if r.err == nil && r.kind != ping && r.whole() && r.reply.Flags(dnswire.Rcode) == dns.RcodeSuccess && e.final(r.reply) {
+	if r.err == nil && r.kind != ping && r.complete() && r.reply.Flags(dnswire.Rcode) == dns.RcodeSuccess && e.final(r.reply) {
 		e.best, e.quality = Reply{r.reply, r.rank}, conclusive
 		return
 	}
@@ -272,7 +266,7 @@ func (e *exchange) handleResult(r result) {
 		return
 	}
 	e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return s.rank == r.rank && s.kind != ping })
-	if !r.whole() && r.kind == overUDP {
+	if !r.complete() && r.kind == overUDP {
 		e.steps, e.next = slices.Insert(e.steps, 0, step{&candidate{server: r.server, rank: r.rank}, overTCP, maxStagger}), time.Now()
 	}
 	e.keepIfBest(r)
@@ -284,7 +278,7 @@ func (e *exchange) keepIfBest(r result) {
 	switch {
 	case !Served(r.reply):
 		quality = serverFailure
-	case !r.whole():
+	case !r.complete():
 		if quality = truncated; e.quality == earlyNXDomain && r.rank < e.best.Rank {
 			// The query over TCP needs its time.
 			if limit := e.began.Add(betterReplyWait); limit.After(e.deadline) {
@@ -303,7 +297,7 @@ func (e *exchange) keepIfBest(r result) {
 	case r.reply.Flags(dnswire.Rcode) != dns.RcodeNameError:
 	case e.best.Rank < r.rank && e.best.hasAnswer() && (e.quality == truncated || e.quality == truncatedAnswer):
 		quality, e.quality = earlyNXDomain, truncatedAnswer
-	case e.awaitsBefore(r.rank):
+	case e.awaitsPreferred(r.rank):
 		quality, wait = earlyNXDomain, nxdomainWait
 		e.steps = slices.DeleteFunc(e.steps, func(s step) bool { return !s.mayOverrule(r.rank) })
 		// A lost query must be repeated in time for its answer to count.

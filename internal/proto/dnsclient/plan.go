@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// A resolver has twice its last round trip, within these bounds, before the next is asked too.
+	// The next resolver is asked after twice the last round-trip time of the one before, within these bounds.
 	minStagger, maxStagger = 300 * time.Millisecond, time.Second
 	// retryInterval is the least time until a query is repeated.
 	retryInterval = time.Second
@@ -14,7 +14,7 @@ const (
 	nxdomainWait = 2 * time.Second
 	// maxMisses is how many queries in a row a resolver may leave unanswered before NXDOMAIN no longer waits for it.
 	maxMisses = 3
-	// betterReplyWait is how long a poor reply waits for a better one. The C library gives up after 5 s.
+	// betterReplyWait is how long to wait for a better reply than one that is not conclusive. The C library gives up after 5 s.
 	betterReplyWait = 4 * time.Second
 	// timeout bounds an exchange.
 	timeout = 10 * time.Second
@@ -24,7 +24,7 @@ const (
 	maxRepeated = 2
 )
 
-// MaxSockets is the most that one exchange has open at a time.
+// MaxSockets is the most sockets that one exchange has open at a time.
 const MaxSockets = 6
 
 // candidate is a resolver with its place in the caller's list, and its history when the exchange began.

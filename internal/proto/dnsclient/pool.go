@@ -24,9 +24,9 @@ type pool struct {
 type worker struct {
 	server Server
 	socket *datagram.Socket
-	// taken is true from when it leaves the pool. Its taker must then send it a job.
+	// taken is true from when it leaves the pool. The caller of take must then send it a job.
 	taken atomic.Bool
-	// A job reports whether the socket is still the worker's. Otherwise it has seen to its closing.
+	// A job reports whether the socket is still the worker's. If not, the job has closed it or passed it on.
 	jobs chan func() (reusable bool)
 }
 

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// optionsSize is that of an EDNS record with no options in it.
-	optionsSize = 1 + recordHead
+	// optSize is the size of an EDNS OPT record that has no options.
+	optSize = 1 + recordFields
 	// dnssecOK and ednsVersion are parts of that record's TTL field.
 	dnssecOK, ednsVersion = 1 << 15, 0xff << 16
 )
@@ -30,8 +30,8 @@ func Ping() Message {
 	return query
 }
 
-// options returns the EDNS record.
-func (m Message) options() (Record, bool) {
+// optRecord returns the EDNS OPT record, if there is one.
+func (m Message) optRecord() (Record, bool) {
 	for _, r := range m.Records {
 		if r.Section == Additional && r.Type == dns.TypeOPT {
 			return r, true
@@ -40,47 +40,49 @@ func (m Message) options() (Record, bool) {
 	return Record{}, false
 }
 
-// appendOptions adds an EDNS record to a message that has no additional records.
-func appendOptions(b []byte, flags uint32) []byte {
-	putShort(b, countAt(Additional), 1)
+// appendOPT adds an EDNS OPT record to a message that has no additional records.
+func appendOPT(b []byte, flags uint32) []byte {
+	putUint16(b, countOffset(Additional), 1)
 	b = append(b, 0, 0, byte(dns.TypeOPT), UDPSize>>8, UDPSize&0xff)
 	return append(binary.BigEndian.AppendUint32(b, flags), 0, 0)
 }
 
 // ReplySize returns the size of the largest datagram that may answer a query.
 func (m Message) ReplySize() int {
-	if r, has := m.options(); has {
-		return min(max(int(short(m.Bytes, int(r.data)-8)), dns.MinMsgSize), UDPSize)
+	if r, has := m.optRecord(); has {
+		return min(max(int(uint16At(m.Bytes, int(r.data)-8)), dns.MinMsgSize), UDPSize)
 	}
 	return dns.MinMsgSize
 }
 
 // AppendCanonical appends the form that all queries with the same answer share: no ID, the name in
-// lower case, and none of the EDNS options that concern only one hop. It fails for a query whose
-// answer may be its sender's alone, such as one that is signed or names a client subnet.
+// lower case, and none of the EDNS options that concern only one hop. It reports false if the answer
+// may depend on the sender, as for a query that is signed or has a client subnet option.
 func (m Message) AppendCanonical(b []byte) ([]byte, bool) {
-	r, hasOptions := m.options()
-	if m.Flags(Opcode) != 0 || m.Class() != dns.ClassINET || len(m.Records) > 1 || len(m.Records) == 1 && !hasOptions {
+	r, hasOPT := m.optRecord()
+	class := uint16At(m.Bytes, m.questionEnd-2)
+	if m.Flags(Opcode) != 0 || class != dns.ClassINET || len(m.Records) > 1 || len(m.Records) == 1 && !hasOPT {
 		return b, false
 	}
-	if hasOptions && (m.rawTTL(r)&ednsVersion != 0 || !onlyForOneHop(m.Data(r))) {
+	if hasOPT && (m.rawTTL(r)&ednsVersion != 0 || !onlyForOneHop(m.Data(r))) {
 		return b, false
 	}
 	start := len(b)
 	b = binary.BigEndian.AppendUint16(append(b, 0, 0), m.Flags(RecursionDesired|AuthenticData|CheckingDisabled))
 	b = append(append(b, 0, 1, 0, 0, 0, 0, 0, 0), m.Question()...)
-	for i := start + headerSize; i < len(b)-questionTail; i++ {
+	for i := start + headerSize; i < len(b)-questionFields; i++ {
 		b[i] = lower(b[i])
 	}
-	if hasOptions {
-		b = append(b[:start], appendOptions(b[start:], m.rawTTL(r)&dnssecOK)...)
+	if hasOPT {
+		b = append(b[:start], appendOPT(b[start:], m.rawTTL(r)&dnssecOK)...)
 	}
 	return b, true
 }
 
+// onlyForOneHop reports whether all EDNS options are cookies, padding or keepalives, which do not affect the answer.
 func onlyForOneHop(options []byte) bool {
 	for len(options) >= 4 {
-		code, end := short(options, 0), 4+int(short(options, 2))
+		code, end := uint16At(options, 0), 4+int(uint16At(options, 2))
 		if end > len(options) || code != dns.EDNS0COOKIE && code != dns.EDNS0PADDING && code != dns.EDNS0TCPKEEPALIVE {
 			return false
 		}

@@ -15,7 +15,7 @@ import (
 
 const (
 	cacheBytes, cacheBytesPerApp = 2 << 20, 512 << 10
-	// entryBytes and recordBytes are what an entry costs beside its messages. The first also bounds the number of entries.
+	// entryBytes and recordBytes are the memory overhead of an entry and of each record. The first also bounds the number of entries.
 	entryBytes, recordBytes = 320, 16
 	// maxCacheTTL bounds how long a wrong answer lives on, in seconds.
 	maxCacheTTL = 3600
@@ -24,7 +24,7 @@ const (
 	maxFallbackTTL = 5
 )
 
-// cacheKey has a whole query. A cached reply answers only the question that it was given to, so none of its records can
+// cacheKey holds a whole query. A cached reply answers only the question that it was given to, so none of its records can
 // poison another name.
 type cacheKey struct {
 	scope unique.Handle[string]
@@ -83,10 +83,10 @@ func (c *cache) get(key cacheKey, now time.Time) (dnswire.Message, bool) {
 	return reply, true
 }
 
-// put keeps a copy of a reply, if it may be kept, for at most so many seconds.
-func (c *cache) put(app string, key cacheKey, reply dnswire.Message, longest uint32, now time.Time) {
+// put stores a copy of a cacheable reply for at most maxTTL seconds.
+func (c *cache) put(app string, key cacheKey, reply dnswire.Message, maxTTL uint32, now time.Time) {
 	reply = reply.Clone()
-	ttl := min(cacheTTL(reply), longest)
+	ttl := min(cacheTTL(reply), maxTTL)
 	if ttl == 0 {
 		return
 	}
@@ -100,7 +100,7 @@ func (c *cache) put(app string, key cacheKey, reply dnswire.Message, longest uin
 // to the zone's minimum (RFC 2308, section 5).
 func cacheTTL(reply dnswire.Message) uint32 {
 	code := reply.Flags(dnswire.Rcode)
-	if reply.Cut || reply.Flags(dnswire.Truncated) != 0 || code != dns.RcodeSuccess && code != dns.RcodeNameError {
+	if reply.Incomplete || reply.Flags(dnswire.Truncated) != 0 || code != dns.RcodeSuccess && code != dns.RcodeNameError {
 		return 0
 	}
 	if code == dns.RcodeNameError || !slices.ContainsFunc(reply.Records, func(r dnswire.Record) bool {

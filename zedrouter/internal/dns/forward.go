@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
-// inFlightQueries has the queries that wait for an upstream. One is sent for all clients that ask the same at the same
-// time, as each further one would give a spoofed reply another chance.
+// inFlightQueries has the queries that wait for an upstream. Identical queries at the same time are sent only once,
+// because each copy would give a spoofed reply another chance.
 type inFlightQueries struct {
 	mutex sync.Mutex
 	byKey map[cacheKey]*inFlightQuery
@@ -52,11 +52,11 @@ func (f *inFlightQueries) finish(key cacheKey) {
 	delete(f.byKey, key)
 }
 
-// forwarding waits for an upstream's reply to a request. It must be called, once.
-type forwarding func() (dnswire.Message, error)
+// awaitReply waits for an upstream's reply to a request. It must be called exactly once.
+type awaitReply func() (dnswire.Message, error)
 
 // startForwarding never blocks. It calls then on another goroutine, usually once the reply has come.
-func (r *Resolver) startForwarding(ctx context.Context, q *request, then func(forwarding)) {
+func (r *Resolver) startForwarding(ctx context.Context, q *request, then func(awaitReply)) {
 	if q.key.query == "" {
 		go then(func() (dnswire.Message, error) { return r.forward(ctx, q) })
 	} else if own, isNew := r.inFlight.join(q.key); !isNew {
@@ -88,11 +88,11 @@ func (r *Resolver) awaitOwn(ctx context.Context, q *request, own *inFlightQuery,
 	defer r.inFlight.finish(q.key)
 	reply, err := wait()
 	if err == nil {
-		longest := uint32(maxCacheTTL)
+		maxTTL := uint32(maxCacheTTL)
 		if reply.Rank > 0 {
-			longest = maxFallbackTTL
+			maxTTL = maxFallbackTTL
 		}
-		r.cache.put(q.app, q.key, reply.Message, longest, time.Now())
+		r.cache.put(q.app, q.key, reply.Message, maxTTL, time.Now())
 	}
 	own.reply, own.err, own.completed = reply.Message, err, ctx.Err() == nil
 	return reply.Message, err

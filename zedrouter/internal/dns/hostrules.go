@@ -83,7 +83,7 @@ func (h *hostRules) rememberAlias(q *request, target string, domains domainExpir
 	remembered, known := h.aliases.Get(key)
 	if !known {
 		remembered = domainExpiries{}
-		// It keeps counting against this app's quota, or another app could take it over and then have it evicted.
+		// The entry stays in the first app's quota. Otherwise another app could take it over and get it evicted.
 		h.aliases.Put(q.app, key, remembered, 1)
 	}
 	maps.DeleteFunc(remembered, func(domain string, _ time.Time) bool { return q.zone.Watched[domain] == nil })
@@ -97,36 +97,29 @@ func (h *hostRules) rememberAlias(q *request, target string, domains domainExpir
 	}
 }
 
-// setUpdate is a reply's addresses, with the watchers that do not have them yet.
-type setUpdate struct {
-	addresses []netip.Addr
-	ttl       time.Duration
-	lacking   []Watcher
-}
-
-// pendingUpdate returns what the firewall lacks of a reply's addresses. It never blocks.
-func (h *hostRules) pendingUpdate(q *request) (l setUpdate) {
+// outdatedWatchers returns the watchers that lack some of a reply's addresses, and renews them in the others. It never blocks.
+func (h *hostRules) outdatedWatchers(q *request) (outdated []Watcher, addresses []netip.Addr, ttl time.Duration) {
 	if len(q.zone.Watched) == 0 {
-		return l
+		return nil, nil, 0
 	}
 	domains := domainExpiries{}
 	if h.addDomains(domains, q, time.Now()); len(domains) == 0 {
-		return l
+		return nil, nil, 0
 	}
 	addresses, seconds := q.reply.Addresses()
-	l = setUpdate{addresses: addresses, ttl: time.Duration(seconds) * time.Second}
+	ttl = time.Duration(seconds) * time.Second
 	for domain := range domains {
-		if watcher := q.zone.Watched[domain]; len(addresses) > 0 && !watcher.Renew(q.app, addresses, l.ttl) {
-			l.lacking = append(l.lacking, watcher)
+		if watcher := q.zone.Watched[domain]; len(addresses) > 0 && !watcher.Renew(q.app, addresses, ttl) {
+			outdated = append(outdated, watcher)
 		}
 	}
-	return l
+	return outdated, addresses, ttl
 }
 
 // updateFirewall returns once the rules have all of a reply's addresses.
 func (h *hostRules) updateFirewall(ctx context.Context, q *request) error {
-	l := h.pendingUpdate(q)
-	for _, watcher := range l.lacking {
+	outdated, addresses, ttl := h.outdatedWatchers(q)
+	for _, watcher := range outdated {
 		for !h.mayChange(q.app) {
 			select {
 			case <-ctx.Done():
@@ -134,7 +127,7 @@ func (h *hostRules) updateFirewall(ctx context.Context, q *request) error {
 			case <-time.After(100 * time.Millisecond):
 			}
 		}
-		if err := watcher.Learn(q.app, l.addresses, l.ttl); err != nil {
+		if err := watcher.Learn(q.app, addresses, ttl); err != nil {
 			return err
 		}
 	}

@@ -135,7 +135,7 @@ func rawUpstream(f *testing.F, reply func(query dnswire.Message, overTCP bool) [
 			}
 			query := parse(buffer[:size])
 			_, _ = socket.WriteTo(reply(query, false), from)
-			_, _ = socket.WriteTo(query.Rejection(dns.RcodeRefused).Bytes, from)
+			_, _ = socket.WriteTo(query.EmptyReply(dns.RcodeRefused).Bytes, from)
 		}
 	}()
 	return dnsclient.Server{Address: netip.MustParseAddrPort(socket.LocalAddr().String())}

@@ -46,7 +46,7 @@ func NewResolver() *Resolver {
 	}
 }
 
-// slots bounds one kind of work in progress.
+// slots limits how many queries or connections are in progress, for each app and in total.
 type slots struct {
 	mutex sync.Mutex
 	table quota.Table[context.Context, context.CancelFunc]
@@ -88,7 +88,7 @@ type request struct {
 	reply dnswire.Message
 }
 
-// progress is how far a request has come without waiting.
+// progress is the result of trying to answer a request without blocking.
 type progress int
 
 const (
@@ -107,10 +107,10 @@ func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, 
 	q := request{zone: zone, app: zone.appAt(from), query: query}
 	switch {
 	case query.Flags(dnswire.Opcode) != 0:
-		q.reply = query.Rejection(dns.RcodeNotImplemented)
+		q.reply = query.EmptyReply(dns.RcodeNotImplemented)
 		return q, answered
-	case len(query.Question()) == 0 || query.Cut:
-		q.reply = query.Rejection(dns.RcodeFormatError)
+	case len(query.Question()) == 0 || query.Incomplete:
+		q.reply = query.EmptyReply(dns.RcodeFormatError)
 		return q, answered
 	}
 	q.name = query.Name()
@@ -123,21 +123,21 @@ func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, 
 			return q, mustWait
 		}
 	}
-	if len(r.rules.pendingUpdate(&q).lacking) > 0 {
+	if outdated, _, _ := r.rules.outdatedWatchers(&q); len(outdated) > 0 {
 		return q, mustWait
 	}
 	return q, answered
 }
 
-// finish waits for an upstream's reply and for the firewall, and leaves the request with a reply. It calls forward only if
+// finish waits for an upstream's reply and for the firewall, and leaves the request with a reply. It calls await only if
 // the request has none yet.
-func (r *Resolver) finish(ctx context.Context, q *request, forward forwarding) {
+func (r *Resolver) finish(ctx context.Context, q *request, await awaitReply) {
 	var err error
 	if q.reply.Bytes == nil {
-		q.reply, err = forward()
+		q.reply, err = await()
 	}
 	if err != nil || r.rules.updateFirewall(ctx, q) != nil {
-		q.reply = q.query.Rejection(dns.RcodeServerFailure)
+		q.reply = q.query.EmptyReply(dns.RcodeServerFailure)
 	}
 }
 
@@ -145,5 +145,5 @@ func (r *Resolver) finish(ctx context.Context, q *request, forward forwarding) {
 func (q *request) response(size int) []byte {
 	q.reply.SetID(q.query.ID())
 	copy(q.reply.Question(), q.query.Question())
-	return q.reply.Fit(size)
+	return q.reply.Truncate(size)
 }

@@ -220,8 +220,8 @@ func TestEqualQueriesShareOneFlightThatOutlivesItsSender(t *testing.T) {
 	codes := make(chan uint16, followers)
 	start := func(ctx context.Context) {
 		q, _ := r.begin(zone, web, pack(question("www.example")))
-		r.startForwarding(ctx, &q, func(forward forwarding) {
-			r.finish(ctx, &q, forward)
+		r.startForwarding(ctx, &q, func(await awaitReply) {
+			r.finish(ctx, &q, await)
 			codes <- parse(q.response(dns.MinMsgSize)).Flags(dnswire.Rcode)
 		})
 	}

@@ -85,7 +85,7 @@ func (r *Resolver) resolve(zone *Zone, from netip.Addr, message []byte, size int
 	case mustWait:
 		ctx := r.pending.take(q.app)
 		if ctx == nil {
-			return q.query.Rejection(dns.RcodeServerFailure).Bytes
+			return q.query.EmptyReply(dns.RcodeServerFailure).Bytes
 		}
 		defer r.pending.release(ctx)
 		r.finish(ctx, &q, func() (dnswire.Message, error) { return r.forward(ctx, &q) })

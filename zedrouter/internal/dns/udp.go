@@ -44,10 +44,10 @@ func (r *Resolver) answerLater(socket *datagram.Socket, to netip.AddrPort, q req
 		return
 	}
 	q.query = q.query.Clone()
-	answer := func(forward forwarding) {
+	answer := func(await awaitReply) {
 		defer r.pending.release(ctx)
 		defer contain.Panic("DNS")
-		r.finish(ctx, &q, forward)
+		r.finish(ctx, &q, await)
 		_ = socket.Send(q.response(q.query.ReplySize()), to)
 	}
 	if q.reply.Bytes == nil {

@@ -73,7 +73,7 @@ func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message
 	if known {
 		return z.localReply(query, name, dns.RcodeSuccess, records), true
 	}
-	address := reversed(name)
+	address := parseReverseName(name)
 	for _, owner := range z.namesOf(address) {
 		if known = true; header.Rrtype == dns.TypePTR {
 			records = append(records, &dns.PTR{Hdr: header, Ptr: owner})
@@ -92,8 +92,8 @@ func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message
 // gets an SOA record, which tells the app's own resolver how long to cache it (RFC 2308).
 func (z *Zone) localReply(query dnswire.Message, name string, code uint16, records []dns.RR) dnswire.Message {
 	var message dns.Msg
-	if message.Unpack(query.Rejection(code).Bytes) != nil {
-		return query.Rejection(dns.RcodeFormatError)
+	if message.Unpack(query.EmptyReply(code).Bytes) != nil {
+		return query.EmptyReply(dns.RcodeFormatError)
 	}
 	message.Authoritative, message.Compress, message.Answer = true, true, records
 	for _, record := range records {
@@ -106,10 +106,10 @@ func (z *Zone) localReply(query dnswire.Message, name string, code uint16, recor
 	if reply, ok := dnswire.Parse(packed); ok && err == nil {
 		return reply
 	}
-	return query.Rejection(dns.RcodeServerFailure)
+	return query.EmptyReply(dns.RcodeServerFailure)
 }
 
-// soa is that of the network's domain if the name lies in it, and otherwise that of the root. Its other values are as in RFC 6303.
+// soa returns an SOA record for the network's domain if the name is in it, or else for the root. Its values follow RFC 6303.
 func (z *Zone) soa(name string) *dns.SOA {
 	apex := "."
 	if z.Domain != "" && dns.IsSubDomain(z.Domain+".", name+".") {
@@ -121,22 +121,18 @@ func (z *Zone) soa(name string) *dns.SOA {
 	}
 }
 
-// reversed returns the address that a name under in-addr.arpa or ip6.arpa stands for.
-func reversed(name string) netip.Addr {
-	if nibbles, isReverse := strings.CutSuffix(name, ".ip6.arpa"); isReverse {
-		parts := strings.Split(nibbles, ".")
-		slices.Reverse(parts)
-		if bytes, err := hex.DecodeString(strings.Join(parts, "")); err == nil && len(parts) == 32 && len(bytes) == 16 {
-			return netip.AddrFrom16([16]byte(bytes))
-		}
+// parseReverseName returns the address that a name under in-addr.arpa or ip6.arpa stands for.
+func parseReverseName(name string) (address netip.Addr) {
+	if !strings.HasSuffix(name, ".in-addr.arpa") && !strings.HasSuffix(name, ".ip6.arpa") {
+		return address
 	}
-	digits, isReverse := strings.CutSuffix(name, ".in-addr.arpa")
-	if !isReverse {
-		return netip.Addr{}
+	labels := strings.Split(name, ".")
+	slices.Reverse(labels)
+	if digits := labels[2:]; labels[1] == "in-addr" {
+		address, _ = netip.ParseAddr(strings.Join(digits, "."))
+	} else if bytes, err := hex.DecodeString(strings.Join(digits, "")); err == nil && len(digits) == 32 && len(bytes) == 16 {
+		address = netip.AddrFrom16([16]byte(bytes))
 	}
-	parts := strings.Split(digits, ".")
-	slices.Reverse(parts)
-	address, _ := netip.ParseAddr(strings.Join(parts, "."))
 	return address
 }
 

@@ -32,7 +32,7 @@ const (
 	defaultInterval = time.Second
 	longestTimeout  = 4 * time.Second
 	longestRetry    = 10 * time.Second
-	// holdDown is a little less than three attempts take, a second apart.
+	// holdDown is slightly shorter than three probes that are a second apart.
 	holdDown = 1900 * time.Millisecond
 )
 
@@ -61,7 +61,7 @@ type Selector struct {
 	routes  map[routeKey]lastChoice
 }
 
-// New returns a selector that goes on from the networks' last status, so that a restart moves no
+// New returns a selector that resumes from the networks' last status, so that a restart moves no
 // route. It calls wake when a probe's verdict changes.
 func New(last map[string]status.Network, wake func()) *Selector {
 	s := &Selector{routes: map[routeKey]lastChoice{}}
@@ -110,17 +110,17 @@ type hopHealth struct {
 }
 
 // checkHops returns the health of each next hop of a route that now uses the named port.
-func checkHops(r *site.Route, present string, verdict func(health.Check, health.Path) health.Verdict) []hopHealth {
+func checkHops(r *site.Route, current string, verdict func(health.Check, health.Path) health.Verdict) []hopHealth {
 	hops, cheaperWorks := make([]hopHealth, len(r.Hops)), false
 	for i, hop := range r.Hops {
-		m, path := &hops[i], health.Path{Sender: reach.Sender{Port: *hop.Port.Status}}
+		h, path := &hops[i], health.Path{Sender: reach.Sender{Port: *hop.Port.Status}}
 		penalize := func(penalty int, problem string) {
-			m.penalty += penalty
+			h.penalty += penalty
 			r.Problems = append(r.Problems, fmt.Sprintf("port %q: %s", hop.Port.Name, problem))
 		}
 		probe := func(penalty int, target health.Target) {
 			v := verdict(health.Check{Link: path.Link(), Target: target, Timing: timingOf(r.Probe)}, path)
-			if m.unknown = m.unknown || !v.Known; v.Failing() {
+			if h.unknown = h.unknown || !v.Known; v.Failing() {
 				penalize(penalty, v.Failure.Error())
 			}
 		}
@@ -131,12 +131,12 @@ func checkHops(r *site.Route, present string, verdict func(health.Check, health.
 			penalize(portPenalty, cmp.Or(path.Health.Reason, "it is back, and is being tested"))
 		case len(r.Hops) == 1:
 		case hop.Port.Metered && cheaperWorks:
-			// It is not probed, so nothing is known of it. A route that is there returns, as it could not tell when to leave.
-			if m.standby = true; hop.Port.Name == present {
-				m.penalty = gatewayFails
+			// It is not probed, so nothing is known of it. A route that uses it moves back, as a failure would go unnoticed.
+			if h.standby = true; hop.Port.Name == current {
+				h.penalty = gatewayFails
 			}
 		default:
-			// A port that passes a test beyond its gateway works, even if that ignores pings.
+			// A port that passes a connectivity test works, even if its gateway ignores pings.
 			if r.Probe.Gateway && hop.Via.IsValid() && hop.Port.Cost <= r.Probe.MaxCost && (!r.Implied || !hop.Port.Tested) {
 				probe(gatewayFails, health.Target{Ping: hop.Via.String()})
 			}
@@ -144,7 +144,7 @@ func checkHops(r *site.Route, present string, verdict func(health.Check, health.
 				probe(targetFails, health.Target{Ping: r.Probe.ICMP, Connect: r.Probe.TCP})
 			}
 		}
-		cheaperWorks = cheaperWorks || m.penalty == 0 && !m.standby && (!m.unknown || present == "" || present == hop.Port.Name)
+		cheaperWorks = cheaperWorks || h.penalty == 0 && !h.standby && (!h.unknown || current == "" || current == hop.Port.Name)
 	}
 	return hops
 }
@@ -156,18 +156,18 @@ func choose(r *site.Route, hops []hopHealth, last lastChoice) site.Choice {
 	hadPort := chosen >= 0
 	chosen = max(chosen, 0)
 	failedOver := hadPort && last.failedOver && !r.PreferLowerCost
-	for i, m := range hops {
-		present := hops[chosen]
+	for i, h := range hops {
+		current := hops[chosen]
 		switch {
-		case m.standby, m.unknown && present.penalty < noCarrier:
-		case m.penalty < present.penalty:
+		case h.standby, h.unknown && current.penalty < noCarrier:
+		case h.penalty < current.penalty:
 			chosen, failedOver = i, hadPort && !r.PreferLowerCost
-		case m.penalty == present.penalty && i < chosen && !failedOver:
+		case h.penalty == current.penalty && i < chosen && !failedOver:
 			chosen = i
 		}
 	}
 	choice := site.Choice{Hop: &r.Hops[chosen], FailedOver: failedOver && chosen > 0}
-	if i := slices.IndexFunc(hops, func(m hopHealth) bool { return m.unknown }); i >= 0 && (i <= chosen || hops[chosen].penalty > 0) {
+	if i := slices.IndexFunc(hops, func(h hopHealth) bool { return h.unknown }); i >= 0 && (i <= chosen || hops[chosen].penalty > 0) {
 		choice.Probing = r.Hops[i].Port.Name
 	}
 	return choice

@@ -29,7 +29,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// leaseTime bounds how long a VM goes on with an address that its config has changed.
+// leaseTime bounds how long a VM keeps an address after the config has changed it.
 const leaseTime = 10 * time.Minute
 
 // answers has the data that one network's DHCP, router advertisements and DNS answer with.
@@ -39,8 +39,8 @@ type answers struct {
 	zone   *dns.Zone
 }
 
-// only returns the addresses of one IP version. The result may share memory with the argument.
-func only(is6 bool, addresses []netip.Addr) []netip.Addr {
+// ofVersion returns the addresses of one IP version. The result may share memory with the argument.
+func ofVersion(is6 bool, addresses []netip.Addr) []netip.Addr {
 	other := func(a netip.Addr) bool { return a.Is6() != is6 }
 	if !slices.ContainsFunc(addresses, other) {
 		return slices.Clip(addresses)
@@ -48,12 +48,12 @@ func only(is6 bool, addresses []netip.Addr) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(addresses), other)
 }
 
-func termsOf(n *site.Network) *dhcp.Terms {
+func dhcpTermsOf(n *site.Network) *dhcp.Terms {
 	if !n.Gateway.IsValid() {
 		return nil
 	}
 	terms := &dhcp.Terms{
-		Server: n.Gateways()[0], Lease: leaseTime, DNS: only(false, n.Resolvers()), NTP: n.TimeServers, Domain: n.Domain, MTU: n.LinkMTU,
+		Server: n.Gateways()[0], Lease: leaseTime, DNS: ofVersion(false, n.Resolvers()), NTP: n.TimeServers, Domain: n.Domain, MTU: n.LinkMTU,
 		Clients: map[config.MAC]dhcp.Client{},
 	}
 	for _, member := range n.Members {
@@ -72,15 +72,15 @@ func termsOf(n *site.Network) *dhcp.Terms {
 	return terms
 }
 
-// terms6Of routes everything through the node, as an advertisement can name no other router. For a network without IPv6
+// advertisedTermsOf routes everything through the node, as an advertisement can name no other router. For a network without IPv6
 // the terms are empty, which withdraws what was advertised before.
-func terms6Of(n *site.Network) *advertise.Terms {
+func advertisedTermsOf(n *site.Network) *advertise.Terms {
 	if n.Bridged() {
 		return nil
 	}
 	terms := &advertise.Terms{MAC: n.GatewayMAC(), Clients: map[config.MAC]advertise.Client{}}
 	if n.Subnet6.IsValid() {
-		terms.Subnet, terms.MTU, terms.DNS, terms.Domain = n.Subnet6, n.LinkMTU, only(true, n.Resolvers()), n.Domain
+		terms.Subnet, terms.MTU, terms.DNS, terms.Domain = n.Subnet6, n.LinkMTU, ofVersion(true, n.Resolvers()), n.Domain
 		terms.Undecided = !site.Known(n.Ports)
 	}
 	for _, member := range n.Members {
@@ -140,7 +140,7 @@ type hostSets struct {
 
 func (h hostSets) Renew(app string, addresses []netip.Addr, ttl time.Duration) bool {
 	for _, set := range h.sets {
-		if own := only(set.IPv6, addresses); len(own) > 0 && !h.nftables.Renew(app, set.Name, own, ttl) {
+		if own := ofVersion(set.IPv6, addresses); len(own) > 0 && !h.nftables.Renew(app, set.Name, own, ttl) {
 			return false
 		}
 	}
@@ -149,7 +149,7 @@ func (h hostSets) Renew(app string, addresses []netip.Addr, ttl time.Duration) b
 
 func (h hostSets) Learn(app string, addresses []netip.Addr, ttl time.Duration) (err error) {
 	for _, set := range h.sets {
-		err = errors.Join(err, h.nftables.LearnFor(app, set.Name, only(set.IPv6, addresses), ttl))
+		err = errors.Join(err, h.nftables.LearnFor(app, set.Name, ofVersion(set.IPv6, addresses), ttl))
 	}
 	return err
 }
@@ -159,7 +159,7 @@ type Servers struct {
 	nftables   *nft.Driver
 	resolver   *dns.Resolver
 	advertised *advertise.History
-	// answers is by bridge. Each is made when first asked for.
+	// answers is keyed by bridge name. Each value is computed at its first use.
 	answers atomic.Pointer[map[string]func() answers]
 }
 
@@ -180,7 +180,7 @@ func (d *Servers) CloseSocket(socket io.Closer, bridge string) {
 func (d *Servers) SetSite(s *site.Site) {
 	next := map[string]func() answers{}
 	for _, n := range s.Networks {
-		next[n.Bridge] = sync.OnceValue(func() answers { return answers{termsOf(n), terms6Of(n), zoneOf(n, d.nftables)} })
+		next[n.Bridge] = sync.OnceValue(func() answers { return answers{dhcpTermsOf(n), advertisedTermsOf(n), zoneOf(n, d.nftables)} })
 	}
 	d.answers.Store(&next)
 }

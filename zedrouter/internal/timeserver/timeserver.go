@@ -16,7 +16,7 @@ import (
 
 const (
 	timeout = 10 * time.Second
-	// A name is looked up again after refresh. After a failure the wait begins at firstRetry, and doubles up to that.
+	// A name is looked up again after refresh. After a failure the wait begins at firstRetry, and doubles up to refresh.
 	firstRetry, refresh = time.Second, time.Hour
 	// perName is how many addresses an NTP pool gives, and perNetwork how many fit in one DHCP option.
 	perName, perNetwork = 4, 63
@@ -44,7 +44,7 @@ func NewLookups(wake func()) *Lookups { return &Lookups{wake: wake} }
 // Changed reports whether a name's addresses have changed since it was last asked.
 func (l *Lookups) Changed() bool { return l.changed.Swap(false) }
 
-// Complete adds to each network's time servers what is known of their names. It starts the lookups that
+// Complete adds the known addresses of named time servers to each network. It starts the lookups that
 // the site needs, which run until ctx ends, and stops the others.
 func (l *Lookups) Complete(ctx context.Context, s *site.Site) {
 	needed := map[key]*lookup{}
@@ -73,7 +73,7 @@ func (l *Lookups) Complete(ctx context.Context, s *site.Site) {
 	l.running = needed
 }
 
-// keepRunning returns the lookup for a key, which begins anew if the port has other resolvers or addresses.
+// keepRunning returns the lookup for a key, and restarts it if the port's link, resolvers or addresses have changed.
 func (l *Lookups) keepRunning(ctx context.Context, k key, port status.Port) *lookup {
 	next := &lookup{port: port}
 	switch last := l.running[k]; {
