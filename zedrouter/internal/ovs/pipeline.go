@@ -209,8 +209,9 @@ func (p *Pipeline) learn(source string, t table, timeout int, when matches, then
 func (p *Pipeline) network(n *site.Network) {
 	zone := reserved.FirstOVSZone + n.Number
 	p.zones[zone] = true
+	track := of.ConnectionTracking(fmt.Sprint("table=0,zone=", zone))
 	for _, v := range versions {
-		p.add(conntrack, 1, matches{network.is(n.Number), v.is, literal("ct_state=-trk")}, of.ConnectionTracking(fmt.Sprint("table=0,zone=", zone)))
+		p.add(conntrack, 1, matches{network.is(n.Number), v.is, literal("ct_state=-trk")}, track)
 	}
 	var everyone actions
 	flood := func(port int) { everyone = append(everyone, receiver.set(port), roles.next()) }
