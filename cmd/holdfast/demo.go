@@ -74,9 +74,9 @@ func (c *cli) demo(ctx context.Context, args []string, shell, controlled bool) e
 	}
 	switch c.dirs = l.Dirs; {
 	case document == nil && controlled:
-		err = c.runDemoChecks(l, func(report func(demo.Result)) bool { return demo.ControllerTour(ctx, l, controller, report) })
+		err = c.runDemoChecks(l, func(report func(demo.Result)) bool { return demo.RunControllerChecks(ctx, l, controller, report) })
 	case document == nil:
-		err = c.runDemoChecks(l, func(report func(demo.Result)) bool { return demo.Tour(ctx, l, report) })
+		err = c.runDemoChecks(l, func(report func(demo.Result)) bool { return demo.RunChecks(ctx, l, report) })
 	case controlled:
 		if err = demo.Push(l, controller, document); err == nil {
 			err = c.showWhen(ctx, demoTimeout, func(n status.Node) bool { return n.Converged && n.Source == store.FromController }, nil)

@@ -33,7 +33,7 @@ func (c *cli) doctorCommand() *cobra.Command {
 	return c.withJSONFlag(command)
 }
 
-func (c *cli) printFindings(result *doctor.Exam) error {
+func (c *cli) printFindings(result *doctor.Report) error {
 	if c.json {
 		return printJSON(result)
 	}

@@ -18,7 +18,7 @@ var outputs = map[string]string{
 	"main.objectReport[config.App, status.App]":         "status APP",
 	"main.objectReport[config.Device, status.Device]":   "status DEVICE",
 
-	"main.checkResult": "check", "[]demo.Result": "demo", "*doctor.Exam": "doctor", "[]history.Entry": "history",
+	"main.checkResult": "check", "[]demo.Result": "demo", "*doctor.Report": "doctor", "[]history.Entry": "history",
 	"explain.Plan": "plan", "explain.Trace": "trace", "main.versionReport": "version",
 	"[]main.topicInfo": "pubsub list", "main.topicEvent": "pubsub watch",
 	"map[string]json.RawMessage": "pubsub get TOPIC", "json.RawMessage": "pubsub get TOPIC KEY",

@@ -48,7 +48,7 @@ func asJSON[T any](value T) []byte {
 }
 
 // listings has the commands whose output goes into a bundle. They are the system's own tools, so a bug in holdfast cannot colour it.
-func (e *Exam) listings() map[string][]string {
+func (e *Report) listings() map[string][]string {
 	commands := map[string][]string{
 		"links": {"ip", "-details", "address"}, "routes": {"ip", "route", "show", "table", "all"}, "rules": {"ip", "rule"},
 		"firewall": {"nft", "list", "ruleset"},
@@ -60,7 +60,7 @@ func (e *Exam) listings() map[string][]string {
 }
 
 // Bundle returns a gzipped tar file. It copies no stored file, so no key or token can get into it.
-func (e *Exam) Bundle(ctx context.Context, version string) ([]byte, error) {
+func (e *Report) Bundle(ctx context.Context, version string) ([]byte, error) {
 	var asked, packed bytes.Buffer
 	err := config.Write(&asked, e.stored.Asked)
 	files := map[string][]byte{

@@ -41,8 +41,8 @@ type Finding struct {
 	Fix    string `json:"fix,omitempty"`
 }
 
-// Exam is the result of all checks on a node.
-type Exam struct {
+// Report is the result of all checks on a node.
+type Report struct {
 	Healthy  bool      `json:"healthy"`
 	Findings []Finding `json:"findings"`
 
@@ -53,13 +53,13 @@ type Exam struct {
 	check string
 }
 
-func (e *Exam) note(state State, detail, fix string) {
+func (e *Report) note(state State, detail, fix string) {
 	e.Findings = append(e.Findings, Finding{e.check, state, detail, fix})
 	e.Healthy = e.Healthy && state != Error
 }
 
 // run runs one check. If the check adds no finding, the text that it returns becomes a finding with the state OK.
-func (e *Exam) run(name string, check func() string) {
+func (e *Report) run(name string, check func() string) {
 	e.check = name
 	before := len(e.Findings)
 	if detail := check(); len(e.Findings) == before {
@@ -68,8 +68,8 @@ func (e *Exam) run(name string, check func() string) {
 }
 
 // Check runs all checks. It changes nothing on the node, except that the kernel may load modules that the config needs.
-func Check(ctx context.Context, dirs store.Dirs, root sysfs.Root) *Exam {
-	e := &Exam{Healthy: true, dirs: dirs, status: status.NewReader(dirs.Persist, dirs.Runtime).Read()}
+func Check(ctx context.Context, dirs store.Dirs, root sysfs.Root) *Report {
+	e := &Report{Healthy: true, dirs: dirs, status: status.NewReader(dirs.Persist, dirs.Runtime).Read()}
 	e.run("config", e.config)
 	e.run("kernel", e.kernel)
 	e.run("ovs", func() string { return e.ovs(ctx) })
@@ -80,7 +80,7 @@ func Check(ctx context.Context, dirs store.Dirs, root sysfs.Root) *Exam {
 	return e
 }
 
-func (e *Exam) config() string {
+func (e *Report) config() string {
 	var err error
 	if e.stored, err = node.Read(e.dirs); disk.Transient(err) {
 		e.note(Error, err.Error(), "the files are left as they are, and the services keep trying; the kernel's log may say why")
@@ -96,11 +96,11 @@ func (e *Exam) config() string {
 	return fmt.Sprint("generation ", e.stored.Revision.Generation, " is valid")
 }
 
-func (e *Exam) needsOVS() bool {
+func (e *Report) needsOVS() bool {
 	return slices.ContainsFunc(e.stored.Asked.Networks, func(n config.Network) bool { return n.Backend == config.OVS && !n.Inactive })
 }
 
-func (e *Exam) ovs(ctx context.Context) string {
+func (e *Report) ovs(ctx context.Context) string {
 	if !e.needsOVS() {
 		return "no network needs it"
 	}
@@ -119,7 +119,7 @@ func (e *Exam) ovs(ctx context.Context) string {
 	return "ovsdb-server and ovs-vswitchd answer"
 }
 
-func (e *Exam) iommu(root sysfs.Root) string {
+func (e *Report) iommu(root sysfs.Root) string {
 	needed := false
 	for _, d := range e.stored.Asked.Devices {
 		drivers, card := append(d.VFDrivers(), d.Driver), root.Function(d.PCI)
@@ -140,7 +140,7 @@ func (e *Exam) iommu(root sysfs.Root) string {
 	return "each card for vfio-pci has a group"
 }
 
-func (e *Exam) services() string {
+func (e *Report) services() string {
 	var stopped, stale []string
 	for _, service := range e.status.Services {
 		if !service.Running {
@@ -173,7 +173,7 @@ var stageFixes = map[status.Stage]string{
 }
 
 // controller reports the services' own attempts to connect, since only those use each port and its proxy.
-func (e *Exam) controller() string {
+func (e *Report) controller() string {
 	if probe := e.status.Probe; probe != nil && probe.Reason != "" && probe.State != status.ProbePassed {
 		e.note(Error, fmt.Sprintf("the ports of generation %d have failed their trial: %s", probe.Generation, probe.Reason), stageFixes[probe.Stage])
 	}
@@ -199,7 +199,7 @@ var diskFixes = map[disk.Fault]string{
 	disk.NoInodes: "remove files; df -i counts them",
 }
 
-func (e *Exam) disk() string {
+func (e *Report) disk() string {
 	persist, runtime := disk.Of(e.dirs.Persist), disk.Of(e.dirs.Runtime)
 	room := fmt.Sprintf("%s has %d MiB free", e.dirs.Persist, persist.Free()>>20)
 	switch fault := persist.Fault(); {

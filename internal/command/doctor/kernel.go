@@ -48,7 +48,7 @@ var firewallTests = []struct {
 	{"CONFIG_NFT_MASQ", nftables.TableFamilyINet, &expr.Masq{}},
 }
 
-func (e *Exam) kernel() string {
+func (e *Report) kernel() string {
 	lacks := func(option string) {
 		e.note(Error, kernel.MissingOption(option).Error(), "install the kernel's modules, or build it with that")
 	}

@@ -47,8 +47,8 @@ func setConfig(controller *fleet.Controller, document *config.Document) error {
 	return err
 }
 
-// ControllerTour is [Tour] for a node that has been started with the controller's flags.
-func ControllerTour(ctx context.Context, l *lab.Lab, controller *fleet.Controller, report func(Result)) bool {
+// RunControllerChecks is [RunChecks] for a node that has been started with the controller's flags.
+func RunControllerChecks(ctx context.Context, l *lab.Lab, controller *fleet.Controller, report func(Result)) bool {
 	t := &controllerRunner{runner{Lab: l}, controller}
 	return run(ctx, report, []check{
 		{"onboard", t.onboard}, {"push a config", t.push}, {"reach the outside", t.reachOutside},

@@ -44,8 +44,8 @@ type check struct {
 	run     func(context.Context) (string, error)
 }
 
-// Tour runs the checks on a lab whose node is running, and stops at the first that fails.
-func Tour(ctx context.Context, l *lab.Lab, report func(Result)) bool {
+// RunChecks runs the checks on a lab whose node is running, and stops at the first that fails.
+func RunChecks(ctx context.Context, l *lab.Lab, report func(Result)) bool {
 	t := &runner{Lab: l}
 	defer t.stopServers()
 	return run(ctx, report, []check{

@@ -63,7 +63,7 @@ func readKey(path string) (text []byte, damaged bool, err error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, false, nil
-	case err != nil && !errors.Is(err, errTooLarge):
+	case err != nil && !errors.Is(err, errTooLarge) && !errors.Is(err, errNotRegular):
 		return nil, false, err
 	}
 	if _, invalid := Parse(text, text); invalid != nil {
@@ -150,10 +150,15 @@ func generate() ([]byte, error) {
 		errors.Join(certificateErr, err)
 }
 
-var errTooLarge = errors.New("it is past the limit of 1 MiB")
+var (
+	errTooLarge   = errors.New("it is past the limit of 1 MiB")
+	errNotRegular = errors.New("it is not a regular file")
+)
 
 func readSmall(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err == nil && (info.Size() > 1<<20 || !info.Mode().IsRegular()) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s: %w", path, errNotRegular)
+	} else if err == nil && info.Size() > 1<<20 {
 		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
 	}
 	return os.ReadFile(path)

@@ -20,7 +20,7 @@ func countsSetAttrs(attrs []byte) []byte {
 }
 
 // Count counts the packet for its key in a set of counts. It does not match if the set is full.
-func (s Set) Count(key ...Field) Expr { return s.update(" counter", key, &expr.Counter{}) }
+func (s Set) Count(key ...Field) Expr { return s.update(key, &expr.Counter{}) }
 
 // Counts returns the packets for each key of a set of counts.
 func (d *Driver) Counts(s Set) (map[string]uint64, error) {

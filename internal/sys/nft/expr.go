@@ -2,7 +2,6 @@ package nft
 
 import (
 	"encoding/binary"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -20,9 +19,8 @@ func All(parts ...Expr) Expr { return slices.Concat(parts...) }
 
 // term is one match, statement or verdict. It never changes, so rules can share it.
 type term struct {
-	// code is what the kernel gets, and text is for people, in about the syntax of nft.
+	// code is what the kernel gets.
 	code  []byte
-	text  string
 	needs []need
 }
 
@@ -31,7 +29,7 @@ type need struct{ readSet, writtenSet, chain, kernelOption string }
 
 var conntrack = need{kernelOption: "CONFIG_NFT_CT"}
 
-func newExpr(text string, code []byte, needs ...need) Expr { return Expr{{code, text, needs}} }
+func newExpr(code []byte, needs ...need) Expr { return Expr{{code, needs}} }
 
 func encode(steps ...expr.Any) []byte { return appendSteps(nil, steps...) }
 
@@ -54,21 +52,21 @@ func rawStep(name string, attrs []byte) []byte {
 }
 
 // compare is the commonest step, so it avoids the library's many allocations.
-func (f Field) compare(op expr.CmpOp, symbol string, value []byte) Expr {
+func (f Field) compare(op expr.CmpOp, value []byte) Expr {
 	attrs := number(number(make([]byte, 0, 64), unix.NFTA_CMP_SREG, unix.NFT_REG_1), unix.NFTA_CMP_OP, uint32(op))
 	attrs = nest(attrs, unix.NFTA_CMP_DATA, attr(nil, unix.NFTA_DATA_VALUE, value))
-	return newExpr(f.text+symbol+f.format(value), slices.Concat(f.code, rawStep("cmp", attrs)), f.needs...)
+	return newExpr(slices.Concat(f.code, rawStep("cmp", attrs)), f.needs...)
 }
 
 // Is matches one value.
-func (f Field) Is(value ...byte) Expr { return f.compare(expr.CmpOpEq, " == ", value) }
+func (f Field) Is(value ...byte) Expr { return f.compare(expr.CmpOpEq, value) }
 
 // IsNot matches all other values.
-func (f Field) IsNot(value ...byte) Expr { return f.compare(expr.CmpOpNeq, " != ", value) }
+func (f Field) IsNot(value ...byte) Expr { return f.compare(expr.CmpOpNeq, value) }
 
 // Masked is the field with only some of its bits.
 func (f Field) Masked(mask ...byte) Field {
-	f.text, f.code = f.text+" & "+f.format(mask), appendSteps(f.code, bitwise(mask, make([]byte, len(mask))))
+	f.code = appendSteps(f.code, bitwise(mask, make([]byte, len(mask))))
 	return f
 }
 
@@ -105,40 +103,35 @@ func (f Field) From(first, last byte) Expr { return f.span([]byte{first}, []byte
 
 func (f Field) span(first, last []byte) Expr {
 	code := appendSteps(f.code, &expr.Range{Op: expr.CmpOpEq, Register: unix.NFT_REG_1, FromData: first, ToData: last})
-	return newExpr(f.text+" == "+f.format(first)+"-"+f.format(last), code, f.needs...)
+	return newExpr(code, f.needs...)
 }
 
 // withKey loads the fields of a key into adjacent registers, and then takes steps that use the set.
-// The format gets the text of the key and the name of the set.
-func (s Set) withKey(format string, key []Field, steps ...expr.Any) Expr {
-	code, names, needs := slices.Clip(key[0].code), key[0].text, append([]need{{readSet: s.Name}}, key[0].needs...)
+func (s Set) withKey(key []Field, steps ...expr.Any) Expr {
+	code, needs := slices.Clip(key[0].code), append([]need{{readSet: s.Name}}, key[0].needs...)
 	register := uint32(unix.NFT_REG32_00)
 	for i, field := range key[1:] {
 		register += (key[i].kind.Bytes + 3) / 4
-		code, names, needs = append(code, field.load(register)...), names+" . "+field.text, append(needs, field.needs...)
+		code, needs = append(code, field.load(register)...), append(needs, field.needs...)
 	}
-	return newExpr(fmt.Sprintf(format, names, s.Name), appendSteps(code, steps...), needs...)
+	return newExpr(appendSteps(code, steps...), needs...)
 }
 
 // Has matches if the set contains the key.
 func (s Set) Has(key ...Field) Expr {
-	return s.withKey("%s == @%s", key, &expr.Lookup{SourceRegister: unix.NFT_REG_1, SetName: s.Name})
+	return s.withKey(key, &expr.Lookup{SourceRegister: unix.NFT_REG_1, SetName: s.Name})
 }
 
 // Lacks matches if the set does not contain the key.
 func (s Set) Lacks(key ...Field) Expr {
-	return s.withKey("%s != @%s", key, &expr.Lookup{SourceRegister: unix.NFT_REG_1, SetName: s.Name, Invert: true})
+	return s.withKey(key, &expr.Lookup{SourceRegister: unix.NFT_REG_1, SetName: s.Name, Invert: true})
 }
 
 // Dispatch jumps to the chain that a verdict map has for the key, if any.
-func (s Set) Dispatch(key ...Field) Expr {
-	return s.withKey("%s vmap @%s", key, s.valueTo(unix.NFT_REG_VERDICT))
-}
+func (s Set) Dispatch(key ...Field) Expr { return s.withKey(key, s.valueTo(unix.NFT_REG_VERDICT)) }
 
 // MarkBy gives the packet the mark that a map of marks has for the key, and else does not match.
-func (s Set) MarkBy(key ...Field) Expr {
-	return s.withKey("meta mark set %s map @%s", key, s.valueTo(unix.NFT_REG_1), storeMark)
-}
+func (s Set) MarkBy(key ...Field) Expr { return s.withKey(key, s.valueTo(unix.NFT_REG_1), storeMark) }
 
 func (s Set) valueTo(register uint32) *expr.Lookup {
 	return &expr.Lookup{SourceRegister: unix.NFT_REG_1, SetName: s.Name, IsDestRegSet: true, DestRegister: register}
@@ -152,57 +145,55 @@ func constant(value []byte) *expr.Immediate {
 
 // The verdicts and statements that take no argument.
 var (
-	Accept     = newExpr("accept", encode(&expr.Verdict{Kind: expr.VerdictAccept}))
-	Drop       = newExpr("counter drop", encode(&expr.Counter{}, &expr.Verdict{Kind: expr.VerdictDrop}))
-	Return     = newExpr("return", encode(&expr.Verdict{Kind: expr.VerdictReturn}))
-	Masquerade = newExpr("masquerade", encode(&expr.Masq{}), need{kernelOption: "CONFIG_NFT_MASQ"})
+	Accept     = newExpr(encode(&expr.Verdict{Kind: expr.VerdictAccept}))
+	Drop       = newExpr(encode(&expr.Counter{}, &expr.Verdict{Kind: expr.VerdictDrop}))
+	Return     = newExpr(encode(&expr.Verdict{Kind: expr.VerdictReturn}))
+	Masquerade = newExpr(encode(&expr.Masq{}), need{kernelOption: "CONFIG_NFT_MASQ"})
 	// Untrack keeps the packet out of conntrack.
-	Untrack = newExpr("notrack", encode(&expr.Notrack{}), conntrack)
+	Untrack = newExpr(encode(&expr.Notrack{}), conntrack)
 )
 
 // Goto continues in another chain, and does not come back.
 func Goto(chain string) Expr {
-	return newExpr("goto "+chain, encode(&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}), need{chain: chain})
+	return newExpr(encode(&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}), need{chain: chain})
 }
 
 // Jump runs another chain, and comes back unless that chain accepts or drops the packet.
 func Jump(chain string) Expr {
-	return newExpr("jump "+chain, encode(&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}), need{chain: chain})
+	return newExpr(encode(&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}), need{chain: chain})
 }
 
 // SetMark sets the packet's mark.
-func SetMark(mark uint32) Expr {
-	return newExpr(fmt.Sprintf("meta mark set %#x", mark), encode(constant(Word(mark)), storeMark))
-}
+func SetMark(mark uint32) Expr { return newExpr(encode(constant(Word(mark)), storeMark)) }
 
 // ChangeMark keeps some bits of the packet's mark, clears the others, and then flips some.
 func ChangeMark(keep, flip uint32) Expr {
-	return newExpr(fmt.Sprintf("meta mark set meta mark & %#x ^ %#x", keep, flip), appendSteps(Mark.code, bitwise(Word(keep), Word(flip)), storeMark))
+	return newExpr(appendSteps(Mark.code, bitwise(Word(keep), Word(flip)), storeMark))
 }
 
 // SetZone tracks the packet's connection in a conntrack zone.
 func SetZone(zone uint16) Expr {
 	code := encode(constant(binary.NativeEndian.AppendUint16(nil, zone)), &expr.Ct{Key: expr.CtKeyZONE, Register: unix.NFT_REG_1, SourceRegister: true})
-	return newExpr(fmt.Sprint("ct zone set ", zone), code, conntrack, need{kernelOption: "CONFIG_NF_CONNTRACK_ZONES"})
+	return newExpr(code, conntrack, need{kernelOption: "CONFIG_NF_CONNTRACK_ZONES"})
 }
 
 // SetConnectionMark sets the mark of the packet's conntrack entry.
 func SetConnectionMark(mark uint32) Expr {
 	code := encode(constant(Word(mark)), &expr.Ct{Key: expr.CtKeyMARK, Register: unix.NFT_REG_1, SourceRegister: true})
-	return newExpr(fmt.Sprintf("ct mark set %#x", mark), code, conntrack, need{kernelOption: "CONFIG_NF_CONNTRACK_MARK"})
+	return newExpr(code, conntrack, need{kernelOption: "CONFIG_NF_CONNTRACK_MARK"})
 }
 
 // Limit matches as long as packets come no faster than this.
 func Limit(packets uint32, per time.Duration, burst uint32) Expr {
 	code := encode(&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(packets), Unit: expr.LimitTime(per / time.Second), Burst: burst})
-	return newExpr(fmt.Sprintf("limit rate %d/%v burst %d", packets, per, burst), code, need{kernelOption: "CONFIG_NFT_LIMIT"})
+	return newExpr(code, need{kernelOption: "CONFIG_NFT_LIMIT"})
 }
 
 // ClampMSS clamps the maximum segment size in a TCP header's options. The kernel leaves a lower one as it is.
 func ClampMSS(size uint16) Expr {
 	const maxSegmentSize = 2
 	code := encode(constant(Short(size)), &expr.Exthdr{Op: expr.ExthdrOpTcpopt, Type: maxSegmentSize, Offset: 2, Len: 2, SourceRegister: unix.NFT_REG_1})
-	return newExpr(fmt.Sprint("tcp option maxseg size set ", size), code)
+	return newExpr(code)
 }
 
 // DNAT translates the destination address and port of a new connection.
@@ -213,5 +204,5 @@ func DNAT(to netip.AddrPort) Expr {
 	}
 	code := encode(constant(to.Addr().AsSlice()), &expr.Immediate{Register: unix.NFT_REG_2, Data: Short(to.Port())},
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: family, RegAddrMin: unix.NFT_REG_1, RegProtoMin: unix.NFT_REG_2, Specified: true})
-	return newExpr("dnat to "+to.String(), code, need{kernelOption: "CONFIG_NFT_NAT"})
+	return newExpr(code, need{kernelOption: "CONFIG_NFT_NAT"})
 }

@@ -4,7 +4,7 @@
 // what another program changes in the tables is noticed and repaired.
 //
 // Building an [Object] needs no kernel. A rule knows the sets, chains and kernel options that it
-// needs, and can be printed.
+// needs.
 //
 // Expressions and data types are those of google/nftables. Transactions and listings are our own:
 // the library asks the kernel to echo every rule, cannot say which message failed, and cannot read
@@ -160,19 +160,17 @@ type Rule struct {
 
 // NewRule joins the parts of a rule. The note is for whoever lists the ruleset.
 func NewRule(note string, parts ...Expr) (r Rule) {
-	// The capacities suit most rules, and keep these lists off the heap.
-	codes, texts := make([][]byte, 0, 16), make([]string, 0, 16)
+	// The capacity suits most rules, and keeps this list off the heap.
+	codes := make([][]byte, 0, 16)
 	for _, part := range parts {
 		for _, t := range part {
-			codes, texts, r.needs = append(codes, t.code), append(texts, t.text), appendNew(r.needs, t.needs...)
+			codes, r.needs = append(codes, t.code), appendNew(r.needs, t.needs...)
 		}
 	}
-	r.code, r.text = slices.Concat(codes...), strings.Join(texts, " ")
+	r.code = slices.Concat(codes...)
 	r.comment = fmt.Sprintf("%s #%012x", note, digest(r.code)>>16)
 	return r
 }
-
-func (r Rule) String() string { return fmt.Sprintf("%s comment %q", r.text, r.comment) }
 
 // appendNew appends the values that a list does not have yet.
 func appendNew[T comparable](list []T, values ...T) []T {
@@ -190,11 +188,7 @@ func (f Family) Chain(name string, hook *Hook, rules ...Rule) *Object {
 	if o.hook, o.rules = hook, rules; hook != nil {
 		o.shape = fmt.Sprint(*hook)
 	}
-	var comments [][]byte
-	for _, rule := range rules {
-		comments = append(comments, []byte(rule.comment))
-	}
-	o.content = digest(comments...)
+	o.content = digest(o.Comments()...)
 	for _, n := range o.ruleNeeds() {
 		switch {
 		case n.readSet != "":
@@ -206,6 +200,14 @@ func (f Family) Chain(name string, hook *Hook, rules ...Rule) *Object {
 		}
 	}
 	return o
+}
+
+// Comments returns the comments of a chain's rules, in order.
+func (o *Object) Comments() (comments [][]byte) {
+	for _, rule := range o.rules {
+		comments = append(comments, []byte(rule.comment))
+	}
+	return comments
 }
 
 func (o *Object) ruleNeeds() (needs []need) {
@@ -227,23 +229,6 @@ func (o *Object) KernelOptions() []string {
 		}
 	}
 	return options
-}
-
-// String prints the object on one line, with one more for each rule of a chain.
-func (o *Object) String() string {
-	lines := []string{o.name}
-	switch {
-	case o.hook != nil:
-		lines[0] += fmt.Sprintf(" %+v", *o.hook)
-	case o.target != "":
-		lines[0] += " : jump " + o.target
-	case o.value != nil:
-		lines[0] += " : " + Mark.format(o.value)
-	}
-	for _, rule := range o.rules {
-		lines = append(lines, rule.String())
-	}
-	return strings.Join(lines, "\n\t")
 }
 
 // Values says what a set has for each key.

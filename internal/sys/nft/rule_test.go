@@ -1,7 +1,6 @@
 package nft
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -9,11 +8,11 @@ import (
 	"time"
 )
 
-func TestRulesPrintThemselvesAndListTheirNeeds(t *testing.T) {
+func TestRulesListTheirNeeds(t *testing.T) {
 	s := Set{Family: Inet, Name: "s"}
 	for _, c := range []struct {
 		expr        Expr
-		text, needs string
+		name, needs string
 	}{
 		{All(InLink.IsNot(Name("lo")...), Transport.Is(6), SourcePort.Between(80, 90), Accept), "iifname != lo meta l4proto == 6 th sport == 80-90 accept", ""},
 		{All(SourceMAC.Is(2, 0, 0, 0, 0, 1), EtherType.Is(8, 6), nil, Drop), "ether saddr == 02:00:00:00:00:01 ether type == 08:06 counter drop", ""},
@@ -28,18 +27,15 @@ func TestRulesPrintThemselvesAndListTheirNeeds(t *testing.T) {
 	} {
 		rule := NewRule("note", c.expr)
 		chain := Inet.Chain("c", nil, rule)
-		if want := fmt.Sprintf("inet chain c\n\t%s comment %q", c.text, rule.comment); chain.String() != want {
-			t.Errorf("got  %s\nwant %s", chain, want)
-		}
 		var needs []string
 		for _, need := range chain.Requires[1:] {
 			needs = append(needs, need.Key.Name)
 		}
 		if got := strings.Join(append(needs, chain.KernelOptions()[1:]...), " "); got != c.needs {
-			t.Errorf("%s needs %q, not %q", c.text, got, c.needs)
+			t.Errorf("%s needs %q, not %q", c.name, got, c.needs)
 		}
 		if listed := Inet.Chain("c", nil, Rule{term: term{needs: listedNeeds(rule.code)}}); !slices.Equal(listed.Requires, chain.Requires) {
-			t.Errorf("%s lists %v, but its code uses %v", c.text, chain.Requires, listed.Requires)
+			t.Errorf("%s lists %v, but its code uses %v", c.name, chain.Requires, listed.Requires)
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/google/nftables/expr"
@@ -27,12 +26,11 @@ func seenSetAttrs(attrs []byte) []byte {
 }
 
 // Remember puts the key in a set that rules fill. It does not match if the set is full.
-func (s Set) Remember(key ...Field) Expr { return s.update("", key) }
+func (s Set) Remember(key ...Field) Expr { return s.update(key) }
 
 // update adds the key to the set if it is missing, and evaluates the expressions that its element has.
-func (s Set) update(text string, key []Field, ofElement ...expr.Any) Expr {
-	e := s.withKey("update @%[2]s { %[1]s"+text+" }", key,
-		&expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: ofElement})
+func (s Set) update(key []Field, ofElement ...expr.Any) Expr {
+	e := s.withKey(key, &expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: ofElement})
 	e[0].needs[0] = need{writtenSet: s.Name}
 	return e
 }
@@ -40,8 +38,7 @@ func (s Set) update(text string, key []Field, ofElement ...expr.Any) Expr {
 // Metered matches as long as the packets with the key come no faster than this. The set is one that
 // rules fill, and has a token bucket for each key.
 func (s Set) Metered(perSecond, burst uint32, key ...Field) Expr {
-	metered := s.update(fmt.Sprintf(" limit rate %d/1s burst %d", perSecond, burst), key,
-		&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst})
+	metered := s.update(key, &expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst})
 	metered[0].needs = append(metered[0].needs, need{kernelOption: "CONFIG_NFT_LIMIT"})
 	return metered
 }

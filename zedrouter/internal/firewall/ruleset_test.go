@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"bytes"
 	"maps"
 	"regexp"
 	"slices"
@@ -43,7 +44,7 @@ func TestRulesetIsWhatTheKernelHad(t *testing.T) {
 			if words := strings.Fields(name); words[1] == "element" {
 				got = append(got, strings.Join(words[:3], " "))
 			} else {
-				got = append(got, summary(name, o.String()))
+				got = append(got, string(bytes.Join(append([][]byte{[]byte(name)}, o.Comments()...), []byte("\n\t"))))
 			}
 		}
 		block := regexp.MustCompile(`(?m)^\t(chain|set|map) (\S+) \{\n((?:\t\t.*\n)*)`)
