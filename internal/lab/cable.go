@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -128,7 +129,7 @@ func (l *Lab) prepareCable(c config.Config, port config.Port, used *[]*cable, de
 }
 
 func (l *Lab) freeSubnet(c config.Config) netip.Prefix {
-	var taken []netip.Prefix
+	taken := lists.Map(l.cables, func(other *cable) netip.Prefix { return other.lease })
 	for _, n := range c.Networks {
 		if n.Type == config.Local {
 			taken = append(taken, n.Subnet)
@@ -136,9 +137,6 @@ func (l *Lab) freeSubnet(c config.Config) netip.Prefix {
 	}
 	for _, port := range c.Ports {
 		taken = append(taken, port.Addresses...)
-	}
-	for _, other := range l.cables {
-		taken = append(taken, other.lease)
 	}
 	candidate := netip.MustParsePrefix("192.0.2.10/24")
 	for n := 0; slices.ContainsFunc(taken, candidate.Overlaps) && n < 1<<16; n++ {

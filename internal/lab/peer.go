@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/proto/dhcp"
@@ -55,11 +56,8 @@ func portsToApps(c config.Config) (ports []config.Port, addresses map[string][]n
 					continue
 				}
 				ports = append(ports, port)
-				for _, address := range []netip.Prefix{netip.PrefixFrom(i.IP, n.Subnet.Bits()), netip.PrefixFrom(i.IP6, n.Subnet6.Bits())} {
-					if address.IsValid() {
-						addresses[port.ID] = append(addresses[port.ID], address)
-					}
-				}
+				own := []netip.Prefix{netip.PrefixFrom(i.IP, n.Subnet.Bits()), netip.PrefixFrom(i.IP6, n.Subnet6.Bits())}
+				addresses[port.ID] = append(addresses[port.ID], lists.Filter(own, netip.Prefix.IsValid)...)
 			}
 		}
 	}

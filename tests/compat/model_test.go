@@ -12,16 +12,19 @@ func TestModelsArePure(t *testing.T) {
 		"bytes", "cmp", "crypto/sha256", "encoding/binary", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "math/bits",
 		"net/netip", "net/url", "path/filepath", "regexp", "slices", "strconv", "strings",
 	}
+	pure := func(dir string) bool { return within(dir, "internal/model") || dir == "internal/lists" }
 	checked := 0
 	for dir, pkg := range source(t) {
-		if !within(dir, "internal/model") {
+		if !pure(dir) {
 			continue
 		}
-		checked++
+		if within(dir, "internal/model") {
+			checked++
+		}
 		for imported := range pkg.Imports {
 			own, isOwn := strings.CutPrefix(imported, module)
 			switch {
-			case isOwn && (within(own, "internal/model") || own == "pkg/config" || own == "pkg/status"):
+			case isOwn && (pure(own) || own == "pkg/config" || own == "pkg/status"):
 			case slices.Contains(standard, imported):
 			case dir == "internal/model/ipam" && imported == "crypto/rand": // A new MAC must differ from that of any other node.
 			default:

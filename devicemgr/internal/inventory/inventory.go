@@ -3,6 +3,7 @@
 package inventory
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -54,11 +55,7 @@ func List(root sysfs.Root) (addresses []string, err error) {
 }
 
 func readFunction(f sysfs.Function) status.Function {
-	s := status.Function{PCI: f.PCI, Driver: f.Driver(), IOMMUGroup: f.Group()}
-	if names := f.Interfaces(); len(names) > 0 {
-		s.Interface = names[0]
-	}
-	return s
+	return status.Function{PCI: f.PCI, Driver: f.Driver(), IOMMUGroup: f.Group(), Interface: cmp.Or(f.Interfaces()...)}
 }
 
 // Read observes one card. For an absent card it returns only the address.

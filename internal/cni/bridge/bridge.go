@@ -17,6 +17,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
@@ -185,8 +186,8 @@ func (m *Mode) Check(ctx context.Context) error {
 		if s.databaseErr != nil {
 			return s.databaseErr
 		}
-		r, known := first(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) })
-		port, exists := first(s.ports, func(p ovsdb.Port) bool { return known && nonceOf(p) == r.Nonce })
+		r, known := lists.Find(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) })
+		port, exists := lists.Find(s.ports, func(p ovsdb.Port) bool { return known && nonceOf(p) == r.Nonce })
 		if !known {
 			var err error
 			if port, exists, err = s.inheritedPort(ctx, m.Netns, m.IfName); err != nil {

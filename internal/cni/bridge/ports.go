@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
@@ -51,21 +52,11 @@ func readVLANs(ctx context.Context, database ovsdb.Client, port ovsdb.UUID) (ovs
 	return ovsdb.Set[ovsdb.VLANs](rows).Only(), err
 }
 
-func first[T any](list []T, matches func(T) bool) (found T, ok bool) {
-	if i := slices.IndexFunc(list, matches); i >= 0 {
-		return list[i], true
-	}
-	return found, false
-}
-
 func findBridge(bridges []ovsdb.Bridge, name string) (ovsdb.Bridge, error) {
-	if b, exists := first(bridges, func(b ovsdb.Bridge) bool { return b.Name == name }); exists {
+	if b, exists := lists.Find(bridges, func(b ovsdb.Bridge) bool { return b.Name == name }); exists {
 		return b, nil
 	}
-	var names []string
-	for _, b := range bridges {
-		names = append(names, b.Name)
-	}
+	names := lists.Map(bridges, func(b ovsdb.Bridge) string { return b.Name })
 	slices.Sort(names)
 	return ovsdb.Bridge{}, call.Invalidf("bridge: Open vSwitch has none named %.80q; it has %q", name, names)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -89,7 +90,7 @@ func (s *snapshot) releasePort(ctx context.Context, r record) error {
 	if database != s.database {
 		ports, err = readPorts(ctx, database, ovsdb.NameIs(r.Link))
 	}
-	if port, exists := first(ports, func(p ovsdb.Port) bool { return p.IDs["owner"] == owner && nonceOf(p) == r.Nonce }); exists {
+	if port, exists := lists.Find(ports, func(p ovsdb.Port) bool { return p.IDs["owner"] == owner && nonceOf(p) == r.Nonce }); exists {
 		return removePort(ctx, database, port)
 	}
 	return err

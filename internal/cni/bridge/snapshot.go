@@ -3,11 +3,13 @@ package bridge
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -102,12 +104,8 @@ func (s *snapshot) readDatabase(ctx context.Context) ([]ovsdb.Port, error) {
 }
 
 // matching returns attachments in the order of their nonces.
-func (s *snapshot) matching(matches func(record) bool) (found []record) {
-	for _, r := range s.known {
-		if matches(r) {
-			found = append(found, r)
-		}
-	}
+func (s *snapshot) matching(matches func(record) bool) []record {
+	found := lists.Filter(slices.Collect(maps.Values(s.known)), matches)
 	slices.SortFunc(found, func(a, b record) int { return strings.Compare(a.Nonce, b.Nonce) })
 	return found
 }

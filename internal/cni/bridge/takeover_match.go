@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
@@ -112,7 +113,7 @@ func (m *Mode) portInResults(ctx context.Context, key container.Key) (ovsdb.Port
 		}
 	}
 	// A veth's name is never used again. A representor's is, by the next container that has its VF.
-	port, found := first(ports, func(p ovsdb.Port) bool { return slices.Contains(names, p.Name) && isOVSCNIVethName(p.Name) })
+	port, found := lists.Find(ports, func(p ovsdb.Port) bool { return slices.Contains(names, p.Name) && isOVSCNIVethName(p.Name) })
 	return port, found, err
 }
 
@@ -127,7 +128,7 @@ func (m *Mode) portWithAddress(ctx context.Context, config settings, key contain
 	if err != nil {
 		return ovsdb.Port{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
 	}
-	port, found := first(ports, func(p ovsdb.Port) bool { return len(given) > 0 && hasAddress(p, given) })
+	port, found := lists.Find(ports, func(p ovsdb.Port) bool { return len(given) > 0 && hasAddress(p, given) })
 	return port, found, nil
 }
 

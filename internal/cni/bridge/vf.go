@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -82,7 +83,7 @@ func (s *snapshot) macOnPF(pci string) (set func(config.MAC) error, mac config.M
 	if err != nil {
 		return func(config.MAC) error { return fmt.Errorf("the PF of %s has no interface: %w", pci, err) }, mac
 	}
-	if info, exists := first(uplink.Attrs().Vfs, func(vf netlink.VfInfo) bool { return vf.ID == index }); exists {
+	if info, exists := lists.Find(uplink.Attrs().Vfs, func(vf netlink.VfInfo) bool { return vf.ID == index }); exists {
 		copy(mac[:], info.Mac)
 	}
 	return func(mac config.MAC) error { return netlink.LinkSetVfHardwareAddr(uplink, index, mac[:]) }, mac
@@ -267,10 +268,10 @@ func (s *snapshot) checkVFIsFree(r record) error {
 		return call.TryLaterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
 	}
 	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()
-	if port, used := first(now.Ports, func(p status.Port) bool { return !p.Stale && r.VF.Name != "" && p.Interface == r.VF.Name }); used {
+	if port, used := lists.Find(now.Ports, func(p status.Port) bool { return !p.Stale && r.VF.Name != "" && p.Interface == r.VF.Name }); used {
 		return call.Invalidf("deviceID: VF %s carries port %q", r.VF.PCI, port.Name)
 	}
-	device, managed := first(c.Devices, func(d config.Device) bool { return d.PCI == pf.PCI })
+	device, managed := lists.Find(c.Devices, func(d config.Device) bool { return d.PCI == pf.PCI })
 	if !managed {
 		return nil
 	}
@@ -279,8 +280,8 @@ func (s *snapshot) checkVFIsFree(r record) error {
 			return call.Invalidf("deviceID: the node's config gives VF %s to app %q", r.VF.PCI, app.Name)
 		}
 	}
-	manager, _ := first(now.Services, func(s status.Service) bool { return s.Name == store.Devicemgr })
-	switch card, reported := first(now.Devices, func(d status.Device) bool { return d.ID == device.ID }); {
+	manager, _ := lists.Find(now.Services, func(s status.Service) bool { return s.Name == store.Devicemgr })
+	switch card, reported := lists.Find(now.Devices, func(d status.Device) bool { return d.ID == device.ID }); {
 	case !manager.Running:
 	case !reported || card.Stale:
 		return call.TryLaterf("deviceID: devicemgr has not reported on device %q", device.Name)

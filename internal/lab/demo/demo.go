@@ -2,6 +2,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -80,10 +82,8 @@ func run(ctx context.Context, report func(Result), checks []check) bool {
 }
 
 func (t *runner) app(name string) status.App {
-	for _, app := range t.status.Apps {
-		if app.Name == name {
-			return app
-		}
+	if app, found := lists.Find(t.status.Apps, func(app status.App) bool { return app.Name == name }); found {
+		return app
 	}
 	return status.App{Interfaces: make([]status.Interface, 1)}
 }
@@ -95,12 +95,8 @@ func (t *runner) address(app string) netip.Addr { return t.app(app).Interfaces[0
 func (t *runner) wanAddress() netip.Addr { return t.portAddress("wan") }
 
 func (t *runner) portAddress(name string) netip.Addr {
-	for _, port := range t.status.Ports {
-		if port.Name == name && len(port.Addresses) > 0 {
-			return port.Addresses[0].Addr()
-		}
-	}
-	return netip.Addr{}
+	port := lists.First(t.status.Ports, func(port status.Port) bool { return port.Name == name })
+	return cmp.Or(port.Addresses...).Addr()
 }
 
 func (t *runner) resolve(ctx context.Context, app, name string) (netip.Addr, error) {

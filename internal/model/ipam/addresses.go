@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -39,10 +40,7 @@ func (p *pool) next() netip.Addr {
 			return cmp.Or(cmp.Compare(p.remembered[a], p.remembered[b]), a.Compare(b))
 		})
 	}
-	if i := slices.IndexFunc(p.lastResort, p.isFree); i >= 0 {
-		return p.lastResort[i]
-	}
-	return netip.Addr{}
+	return lists.First(p.lastResort, p.isFree)
 }
 
 // rememberedAddresses also has those that apps had until now, which are the last to go to others.
@@ -98,22 +96,14 @@ func assignAddresses(networks []config.Network, all []slot, stored Allocations) 
 	round(func(s slot, _ *pool) netip.Addr { return s.allocation.IP })
 	// An interface that has moved up or down its app's list keeps its address.
 	round(func(s slot, from *pool) netip.Addr {
-		for _, earlier := range stored.Apps[s.app].Interfaces {
-			if from.isFree(earlier.IP) {
-				return earlier.IP
-			}
-		}
-		return netip.Addr{}
+		return lists.First(stored.Apps[s.app].Interfaces, func(earlier Interface) bool { return from.isFree(earlier.IP) }).IP
 	})
 	// One that returns gets its own address back, or else another that its app has had.
 	for _, anyIndex := range []bool{false, true} {
 		round(func(s slot, from *pool) netip.Addr {
-			for _, former := range stored.Former.Interfaces[s.app] {
-				if (anyIndex || former.Index == s.index) && from.isFree(former.IP) {
-					return former.IP
-				}
-			}
-			return netip.Addr{}
+			return lists.First(stored.Former.Interfaces[s.app], func(former FormerInterface) bool {
+				return (anyIndex || former.Index == s.index) && from.isFree(former.IP)
+			}).IP
 		})
 	}
 	round(func(_ slot, from *pool) netip.Addr { return from.next() })

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -54,12 +55,8 @@ type History struct{ Oldest, Present uint64 }
 
 // at returns the latest that is remembered of an interface, or zero.
 func (f Former) at(app string, index int) Interface {
-	for _, former := range f.Interfaces[app] {
-		if former.Index == index {
-			return Interface{Number: former.Number, MAC: former.MAC, IP: former.IP}
-		}
-	}
-	return Interface{}
+	former := lists.First(f.Interfaces[app], func(former FormerInterface) bool { return former.Index == index })
+	return Interface{Number: former.Number, MAC: former.MAC, IP: former.IP}
 }
 
 // Remember returns what is to be remembered once [Allocate] has turned before into after for a config.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -69,14 +70,9 @@ func (d *DefaultRoutes) Decide(s *Site) {
 	d.last = next
 }
 
-func gatewayLearners(ports []*Port, version netip.Addr) (selectors []string) {
-	for _, p := range ports {
-		if LearnsGateway(p.Port, version) {
-			selectors = append(selectors, p.Selector())
-		}
-	}
-	slices.Sort(selectors)
-	return selectors
+func gatewayLearners(ports []*Port, version netip.Addr) []string {
+	learners := lists.Filter(ports, func(p *Port) bool { return LearnsGateway(p.Port, version) })
+	return slices.Sorted(slices.Values(lists.Map(learners, (*Port).Selector)))
 }
 
 // offer takes the last decision, or nil. Without one, a port that waits for its lease is expected to get a gateway.
@@ -116,17 +112,10 @@ func (p *Port) gatewayKnown(version netip.Addr) bool {
 
 // lanRoutes adds the ports' subnets and leased routes to a list, and leaves out what a route of the network's own covers.
 func (n *Network) lanRoutes(version netip.Addr, remembered []netip.Prefix) []netip.Prefix {
-	routes := slices.Clone(remembered)
+	routes := slices.Concat(remembered, lists.Map(n.Connected(), func(c Connected) netip.Prefix { return c.To }),
+		lists.Map(n.Leased(), func(l Leased) netip.Prefix { return l.To }))
 	for _, port := range n.Ports {
-		for _, address := range port.Addresses {
-			routes = append(routes, address.Masked())
-		}
-	}
-	for _, c := range n.Connected() {
-		routes = append(routes, c.To)
-	}
-	for _, l := range n.Leased() {
-		routes = append(routes, l.To)
+		routes = append(routes, lists.Map(port.Addresses, netip.Prefix.Masked)...)
 	}
 	routes = slices.DeleteFunc(routes, func(to netip.Prefix) bool {
 		return to.Addr().Is4() != version.Is4() || to.Bits() == 0 || n.routesCover(to)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -31,12 +32,10 @@ func (p *Port) Carries(other netip.Addr) bool { return p.AddressFor(other).IsVal
 
 // AddressFor returns the port's first address of another one's IP version, if it is usable and has one.
 func (p *Port) AddressFor(other netip.Addr) netip.Addr {
-	for i := 0; p.Usable() && i < len(p.Status.Addresses); i++ {
-		if own := p.Status.Addresses[i].Addr(); own.Is4() == other.Is4() {
-			return own
-		}
+	if !p.Usable() {
+		return netip.Addr{}
 	}
-	return netip.Addr{}
+	return lists.First(p.Status.Addresses, func(own netip.Prefix) bool { return own.Addr().Is4() == other.Is4() }).Addr()
 }
 
 // InSubnet reports whether an address is in one of the port's own subnets.

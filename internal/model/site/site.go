@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -71,12 +72,7 @@ func (n *Network) Exists() bool { return !n.Inactive && n.Blocked == "" }
 
 // GatewayFor returns the gateway of an address's IP version, if the network has one.
 func (n *Network) GatewayFor(other netip.Addr) netip.Addr {
-	for _, gateway := range n.Gateways() {
-		if gateway.Addr().Is4() == other.Is4() {
-			return gateway.Addr()
-		}
-	}
-	return netip.Addr{}
+	return lists.First(n.Gateways(), func(gateway netip.Prefix) bool { return gateway.Addr().Is4() == other.Is4() }).Addr()
 }
 
 // SubnetFor returns the network's subnet of an address's IP version.
@@ -101,14 +97,11 @@ func (n *Network) Uplink() *Port {
 }
 
 // Resolvers returns the DNS servers that apps are given.
-func (n *Network) Resolvers() (resolvers []netip.Addr) {
+func (n *Network) Resolvers() []netip.Addr {
 	if len(n.DNS) > 0 {
 		return n.DNS
 	}
-	for _, gateway := range n.Gateways() {
-		resolvers = append(resolvers, gateway.Addr())
-	}
-	return resolvers
+	return lists.Map(n.Gateways(), netip.Prefix.Addr)
 }
 
 // App is an app with its namespace.

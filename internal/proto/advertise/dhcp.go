@@ -2,11 +2,14 @@ package advertise
 
 import (
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/insomniacslk/dhcp/iana"
 	"golang.org/x/net/ipv6"
+
+	"github.com/holdfast-edge/holdfast/internal/lists"
 )
 
 // lease returns the answer to a DHCPv6 request, or nil.
@@ -67,10 +70,7 @@ func (t *Terms) addOptions(reply *dhcpv6.Message) {
 	}
 	const optionHeader = 4
 	room := max(t.MTU, minimumMTU) - ipv6.HeaderLen - udpHeader - len(reply.ToBytes()) - optionHeader
-	var servers []net.IP
-	for _, server := range t.DNS[:min(len(t.DNS), max(room, 0)/net.IPv6len)] {
-		servers = append(servers, server.AsSlice())
-	}
+	servers := lists.Map(t.DNS[:min(len(t.DNS), max(room, 0)/net.IPv6len)], func(a netip.Addr) net.IP { return a.AsSlice() })
 	if len(servers) > 0 {
 		reply.AddOption(dhcpv6.OptDNS(servers...))
 	}

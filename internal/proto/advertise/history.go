@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -54,10 +55,7 @@ func OpenHistory(path string) *History {
 func (h *History) record(mac config.MAC, items []item, now time.Time) (withdrawn []item) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	var next []advertisedItem
-	for _, i := range items {
-		next = append(next, advertisedItem{i, now.Add(validTime)})
-	}
+	next := lists.Map(items, func(i item) advertisedItem { return advertisedItem{i, now.Add(validTime)} })
 	for _, old := range h.advertised[mac] {
 		if now.Before(old.expires) && len(withdrawn) < maxWithdrawn && !slices.Contains(items, old.item) {
 			next, withdrawn = append(next, old), append(withdrawn, old.item)

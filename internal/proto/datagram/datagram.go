@@ -16,6 +16,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
 const (
@@ -43,9 +45,7 @@ func Listen(link string, local netip.AddrPort) (*Socket, error) {
 		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
 			return os.NewSyscallError("setsockopt", err)
 		}
-		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, listenBuffer) != nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, listenBuffer) // Without real root, as much as is allowed.
-		}
+		kernel.GrowBuffer(fd, unix.SO_RCVBUF, listenBuffer)
 		return withAddress("bind", unix.SYS_BIND, fd, local)
 	})
 }
@@ -63,10 +63,7 @@ func Dial(link string, source netip.Addr, peer netip.AddrPort) (*Socket, error) 
 }
 
 func open(link string, address netip.Addr, attach func(fd int) error) (*Socket, error) {
-	family := unix.AF_INET6
-	if address.Is4() {
-		family = unix.AF_INET
-	}
+	family := kernel.FamilyOf(address)
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)

@@ -11,6 +11,7 @@ import (
 	"github.com/insomniacslk/dhcp/rfc1035label"
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
@@ -46,19 +47,15 @@ func (t *Terms) encode(request, reply *dhcpv4.DHCPv4, client Client) []byte {
 		}
 	}
 	asked := func(e entry) bool { return request.IsOptionRequested(e.code) }
-	entries = slices.Concat(entries, filter(optional, asked), slices.DeleteFunc(optional, asked))
+	entries = slices.Concat(entries, lists.Filter(optional, asked), slices.DeleteFunc(optional, asked))
 	size := slices.Max(sizes)
 	message, omitted := packMost(header, entries, size-ipAndUDPHeaders)
-	if missed := filter(omitted, asked); len(missed) > 0 {
+	if missed := lists.Filter(omitted, asked); len(missed) > 0 {
 		if _, logged := t.warned.LoadOrStore(client.Address, true); !logged {
-			logrus.Warnf("the DHCP client at %s takes filter %d bytes, so its lease lacks %d of the routes, servers and names that it asks for", client.Address, size, len(missed))
+			logrus.Warnf("the DHCP client at %s takes only %d bytes, so its lease lacks %d of the routes, servers and names that it asks for", client.Address, size, len(missed))
 		}
 	}
 	return message
-}
-
-func filter(entries []entry, keep func(entry) bool) []entry {
-	return slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return !keep(e) })
 }
 
 // optionalEntries returns the options that a lease can do without, the most important first.
@@ -96,11 +93,7 @@ func (c Client) classlessRoutes() (routes []Route) {
 		routes = append(routes, Route{kernel.AnyIPv4, c.Router})
 	}
 	for _, likeDefault := range []bool{false, true} {
-		for _, route := range c.Routes {
-			if route.Via.IsValid() && (route.Via == c.Router) == likeDefault {
-				routes = append(routes, route)
-			}
-		}
+		routes = append(routes, lists.Filter(c.Routes, func(r Route) bool { return r.Via.IsValid() && (r.Via == c.Router) == likeDefault })...)
 	}
 	return routes
 }

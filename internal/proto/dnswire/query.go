@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/miekg/dns"
+
+	"github.com/holdfast-edge/holdfast/internal/lists"
 )
 
 const (
@@ -32,12 +34,7 @@ func Ping() Message {
 
 // optRecord returns the EDNS OPT record, if there is one.
 func (m Message) optRecord() (Record, bool) {
-	for _, r := range m.Records {
-		if r.Section == Additional && r.Type == dns.TypeOPT {
-			return r, true
-		}
-	}
-	return Record{}, false
+	return lists.Find(m.Records, func(r Record) bool { return r.Section == Additional && r.Type == dns.TypeOPT })
 }
 
 // appendOPT adds an EDNS OPT record to a message that has no additional records.

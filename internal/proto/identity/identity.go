@@ -60,10 +60,10 @@ func keyPaths(dirs store.Dirs) []string {
 // readKey returns a file's text if that is a key with its certificate. An error comes from the system, and does not mean damage.
 func readKey(path string) (text []byte, damaged bool, err error) {
 	text, err = readSmall(path)
-	switch {
+	switch _, ofSystem := errors.AsType[*fs.PathError](err); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, false, nil
-	case err != nil && !errors.Is(err, errTooLarge) && !errors.Is(err, errNotRegular):
+	case ofSystem:
 		return nil, false, err
 	}
 	if _, invalid := Parse(text, text); invalid != nil {
@@ -150,16 +150,12 @@ func generate() ([]byte, error) {
 		errors.Join(certificateErr, err)
 }
 
-var (
-	errTooLarge   = errors.New("it is past the limit of 1 MiB")
-	errNotRegular = errors.New("it is not a regular file")
-)
-
+// readSmall refuses what cannot be a key or certificate. Only the errors that come from the system are an [fs.PathError].
 func readSmall(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s: %w", path, errNotRegular)
+		return nil, fmt.Errorf("%s: it is not a regular file", path)
 	} else if err == nil && info.Size() > 1<<20 {
-		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
+		return nil, fmt.Errorf("%s: it is past the limit of 1 MiB", path)
 	}
 	return os.ReadFile(path)
 }

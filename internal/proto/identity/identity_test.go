@@ -56,3 +56,13 @@ func TestASoundKeyThatWasSetAsideIsRecovered(t *testing.T) {
 		t.Errorf("the node has another key; %v", err)
 	}
 }
+
+func TestDirectoryInPlaceOfAFileIsNamedAsThat(t *testing.T) {
+	dir := t.TempDir()
+	if _, _, err := ReadCertificates(dir); err == nil || err.Error() != dir+": it is not a regular file" {
+		t.Errorf("the error is %v", err)
+	}
+	if _, damaged, err := readKey(dir); !damaged || err != nil {
+		t.Errorf("as a key it is damaged: %t, with error %v", damaged, err)
+	}
+}

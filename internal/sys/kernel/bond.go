@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -45,8 +44,7 @@ func parseBond(data []byte) *BondSettings {
 	}
 	b.ARP.Interval = duration(unix.IFLA_BOND_ARP_INTERVAL)
 	for _, target := range Attributes(Attribute(data, unix.IFLA_BOND_ARP_IP_TARGET)) {
-		address, _ := netip.AddrFromSlice(target)
-		b.ARP.Targets = append(b.ARP.Targets, address)
+		b.ARP.Targets = append(b.ARP.Targets, addressIn(target))
 	}
 	return b
 }

@@ -92,11 +92,9 @@ func linksWithIPv6Settings() (names []string) {
 
 func predictEffects(links Links, scope, value string) sideEffects {
 	effects := sideEffects{Value: value, Forwarding: map[string]string{}}
-	var names []string
+	names := slices.Collect(maps.Keys(links.ByName))
 	if scope == AllLinks {
 		names = linksWithIPv6Settings()
-	} else {
-		names = slices.Collect(maps.Keys(links.ByName))
 	}
 	for _, name := range names {
 		link := links.ByName[name]

@@ -9,10 +9,9 @@ func BridgeFilteringLoaded() bool {
 
 // LoadBridgeFiltering tries to load br_netfilter, and reports whether it is there.
 func LoadBridgeFiltering() bool {
-	if BridgeFilteringLoaded() {
-		return true
+	if !BridgeFilteringLoaded() {
+		RequestModule("br_netfilter")
 	}
-	RequestModule("br_netfilter")
 	return BridgeFilteringLoaded()
 }
 

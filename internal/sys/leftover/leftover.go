@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -100,10 +101,7 @@ func (p Port) foreignSource(host Host) (netip.Prefix, bool) {
 }
 
 func gatewayOn(link string, routes []kernel.Route) netip.Addr {
-	if i := slices.IndexFunc(routes, func(r kernel.Route) bool { return r.Link == link && r.To == kernel.AnyIPv4 }); i >= 0 {
-		return routes[i].Via
-	}
-	return netip.Addr{}
+	return lists.First(routes, func(r kernel.Route) bool { return r.Link == link && r.To == kernel.AnyIPv4 }).Via
 }
 
 // Foresee returns the warnings that a config would get on this node. It only reads, and needs no service to run.
@@ -139,9 +137,6 @@ func Foresee(dirs store.Dirs, next []config.Port, reported []status.Port) ([]str
 	for _, p := range reported {
 		linkOf[cmp.Or(p.Selector, p.Interface)] = p.Link()
 	}
-	ports := make([]Port, len(next))
-	for i, p := range next {
-		ports[i] = Port{p, cmp.Or(linkOf[p.Selector()], p.Selector())}
-	}
+	ports := lists.Map(next, func(p config.Port) Port { return Port{p, cmp.Or(linkOf[p.Selector()], p.Selector())} })
 	return Warnings(ports, host), nil
 }

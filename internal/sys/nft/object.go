@@ -23,6 +23,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -164,22 +165,12 @@ func NewRule(note string, parts ...Expr) (r Rule) {
 	codes := make([][]byte, 0, 16)
 	for _, part := range parts {
 		for _, t := range part {
-			codes, r.needs = append(codes, t.code), appendNew(r.needs, t.needs...)
+			codes, r.needs = append(codes, t.code), lists.AppendNew(r.needs, t.needs...)
 		}
 	}
 	r.code = slices.Concat(codes...)
 	r.comment = fmt.Sprintf("%s #%012x", note, digest(r.code)>>16)
 	return r
-}
-
-// appendNew appends the values that a list does not have yet.
-func appendNew[T comparable](list []T, values ...T) []T {
-	for _, value := range values {
-		if !slices.Contains(list, value) {
-			list = append(list, value)
-		}
-	}
-	return list
 }
 
 // Chain is a chain with these rules. With a hook, its policy is to accept.
@@ -203,16 +194,13 @@ func (f Family) Chain(name string, hook *Hook, rules ...Rule) *Object {
 }
 
 // Comments returns the comments of a chain's rules, in order.
-func (o *Object) Comments() (comments [][]byte) {
-	for _, rule := range o.rules {
-		comments = append(comments, []byte(rule.comment))
-	}
-	return comments
+func (o *Object) Comments() [][]byte {
+	return lists.Map(o.rules, func(r Rule) []byte { return []byte(r.comment) })
 }
 
 func (o *Object) ruleNeeds() (needs []need) {
 	for _, rule := range o.rules {
-		needs = appendNew(needs, rule.needs...)
+		needs = lists.AppendNew(needs, rule.needs...)
 	}
 	return needs
 }
@@ -225,7 +213,7 @@ func (o *Object) KernelOptions() []string {
 	}
 	for _, n := range o.ruleNeeds() {
 		if n.kernelOption != "" {
-			options = appendNew(options, n.kernelOption)
+			options = lists.AppendNew(options, n.kernelOption)
 		}
 	}
 	return options
@@ -255,11 +243,7 @@ func (s Set) keyType() nftables.SetDatatype {
 	if len(s.Key) == 1 {
 		return s.Key[0].kind
 	}
-	kinds := make([]nftables.SetDatatype, len(s.Key))
-	for i, field := range s.Key {
-		kinds[i] = field.kind
-	}
-	return nftables.MustConcatSetType(kinds...)
+	return nftables.MustConcatSetType(lists.Map(s.Key, func(f Field) nftables.SetDatatype { return f.kind })...)
 }
 
 // attrs returns the properties with which the set is made.

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -102,11 +103,8 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 }
 
 // bareAddresses drops the prefix lengths, as EVE does, although the API's comment has addresses with them.
-func bareAddresses(prefixes []netip.Prefix) (list []string) {
-	for _, prefix := range prefixes {
-		list = append(list, prefix.Addr().String())
-	}
-	return list
+func bareAddresses(prefixes []netip.Prefix) []string {
+	return lists.Map(prefixes, func(p netip.Prefix) string { return p.Addr().String() })
 }
 
 // isCurrent reports whether a service's status is about the present config. An older status must not be reported.
@@ -141,13 +139,8 @@ type address interface {
 }
 
 // texts formats addresses, and leaves out those that are zero.
-func texts[T address](values ...T) (list []string) {
-	for _, value := range values {
-		if value != *new(T) {
-			list = append(list, value.String())
-		}
-	}
-	return list
+func texts[T address](values ...T) []string {
+	return lists.Map(lists.Filter(values, func(value T) bool { return value != *new(T) }), T.String)
 }
 
 func text[T address](value T) string { return cmp.Or(texts(value)...) }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -152,12 +153,7 @@ func (b builder) restartState(id string) (state eveapi.ZSwState, restarting bool
 
 // addressesOf lists IPv4 before IPv6, and in each the address in use first, as eden shows only the first address.
 func addressesOf(i status.Interface) []string {
-	var all []netip.Addr
-	for _, address := range append([]netip.Addr{i.IP, i.IP6}, i.Learnt...) {
-		if !slices.Contains(all, address) {
-			all = append(all, address)
-		}
-	}
+	all := lists.AppendNew([]netip.Addr{i.IP, i.IP6}, i.Learnt...)
 	slices.SortStableFunc(all, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
 	return texts(all...)
 }
@@ -170,11 +166,7 @@ func (b builder) timeServers(networkID string) []string {
 	}
 	servers := append(texts(network.NTP...), network.NTPNames...)
 	for _, port := range b.Config.SelectPorts(network.Port) {
-		for _, server := range b.ports[port.ID].NTP {
-			if !slices.Contains(servers, server) {
-				servers = append(servers, server)
-			}
-		}
+		servers = lists.AppendNew(servers, b.ports[port.ID].NTP...)
 	}
 	return servers
 }

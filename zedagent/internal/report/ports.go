@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -74,9 +75,7 @@ func (b builder) earlierPorts(generation uint64, ports []config.Port, inForce bo
 	if generation < b.Settings.Since || b.Settings.UUID == "" {
 		c = newPortConfig(Bootstrap)
 	}
-	for _, port := range ports {
-		c.Ports = append(c.Ports, b.port(port, inForce))
-	}
+	c.Ports = lists.Map(ports, func(port config.Port) *eveapi.DevicePort { return b.port(port, inForce) })
 	if inForce {
 		c.LastSucceeded = b.now
 	}

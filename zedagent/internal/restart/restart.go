@@ -74,12 +74,7 @@ func (r Records) Plan(apps []config.App, requests map[string]Request, now time.T
 
 // AnyStopping reports whether an app waits for [Records.Resume].
 func (r Records) AnyStopping() bool {
-	for _, record := range r {
-		if record.Stopping != "" {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slices.Collect(maps.Values(r)), func(record Record) bool { return record.Stopping != "" })
 }
 
 // Resume makes the apps active again that [Records.Plan] has stopped.

@@ -10,6 +10,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/internal/limit/quota"
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
 )
 
@@ -107,13 +108,12 @@ func cacheTTL(reply dnswire.Message) uint32 {
 		return r.Section == dnswire.Answer && (r.Type == reply.Type() || reply.Type() == dns.TypeANY)
 	}) {
 		const shortestSOA = 22
-		i := slices.IndexFunc(reply.Records, func(r dnswire.Record) bool {
+		soa, found := lists.Find(reply.Records, func(r dnswire.Record) bool {
 			return r.Section == dnswire.Authority && r.Type == dns.TypeSOA && len(reply.Data(r)) >= shortestSOA
 		})
-		if i < 0 {
+		if !found {
 			return 0
 		}
-		soa := reply.Records[i]
 		data := reply.Data(soa)
 		reply.SetTTL(soa, min(reply.TTL(soa), binary.BigEndian.Uint32(data[len(data)-4:])))
 	}

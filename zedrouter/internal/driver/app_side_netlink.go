@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -50,9 +51,7 @@ func (in appNamespace) read(outer *kernel.Link) (intent.AppSide, error) {
 	addresses, addressErr := in.FindAddresses(in.links, in.link.Index, func(a kernel.Address) bool {
 		return a.Prefix == mark.Address || a.NoPrefixRoute
 	}, maxAddresses)
-	for _, address := range addresses {
-		g.Addresses = append(g.Addresses, address.Prefix)
-	}
+	g.Addresses = lists.Map(addresses, func(a kernel.Address) netip.Prefix { return a.Prefix })
 	routes, routeErr := in.FindRoutes(in.links, kernel.RouteFilter{
 		Protocol: reserved.RouterProtocol, Link: in.link.Index, PerLink: maxRoutes, Keep: func(r kernel.Route) bool { return r.Link != "" },
 	})
@@ -173,13 +172,7 @@ func surplus(g, want intent.AppSide) []netip.Prefix {
 
 // lacking returns the items of a that b does not have.
 func lacking[T any](a, b []T, same func(T, T) bool) []T {
-	var only []T
-	for _, item := range a {
-		if !slices.ContainsFunc(b, func(other T) bool { return same(item, other) }) {
-			only = append(only, item)
-		}
-	}
-	return only
+	return lists.Filter(a, func(item T) bool { return !slices.ContainsFunc(b, func(other T) bool { return same(item, other) }) })
 }
 
 func sameItems[T any](a, b []T, same func(T, T) bool) bool {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -126,11 +127,7 @@ func untrackedMatches(t *acl.Term, n *site.Network, direction config.Direction) 
 	if t.Kinds&acl.Untracked == 0 {
 		return nil
 	}
-	list := matches(t, n, ofPacket(direction))
-	for i, match := range list {
-		list[i] = nft.All(untracked, match)
-	}
-	return list
+	return lists.Map(matches(t, n, ofPacket(direction)), func(match nft.Expr) nft.Expr { return nft.All(untracked, match) })
 }
 
 // matches returns a term's conditions: once, or for each IP version if they differ in that.

@@ -6,6 +6,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -65,12 +66,8 @@ func (f features) untrackedRules() []nft.Rule {
 
 // aclChains run the ACLs. An ACL either drops a packet, or returns to allow it.
 func (f features) aclChains(stamp uint32) []*nft.Object {
-	clientACL := each(f.versions, func(v *ipVersion) []nft.Rule {
-		return rules(nft.NewRule("the client's ACL", v.clients.Dispatch(v.Client)))
-	})
-	serverACL := each(f.versions, func(v *ipVersion) []nft.Rule {
-		return rules(nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)))
-	})
+	clientACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the client's ACL", v.clients.Dispatch(v.Client)) })
+	serverACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)) })
 	chains := []*nft.Object{
 		nft.Inet.Chain(DeniedChain, nil, deniedRules()...),
 		nft.Inet.Chain("stray", nil, f.untrackedRules()...),

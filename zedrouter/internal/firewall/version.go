@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -72,14 +73,11 @@ func versionOf(address netip.Addr) *ipVersion {
 }
 
 // versionsOf returns the IP versions that a network can carry.
-func versionsOf(n config.Network) (versions []*ipVersion) {
+func versionsOf(n config.Network) []*ipVersion {
 	if n.Type != config.Local {
 		return bothVersions
 	}
-	for _, gateway := range n.Gateways() {
-		versions = append(versions, versionOf(gateway.Addr()))
-	}
-	return versions
+	return lists.Map(n.Gateways(), func(gateway netip.Prefix) *ipVersion { return versionOf(gateway.Addr()) })
 }
 
 func (v *ipVersion) isICMP() nft.Expr { return nft.Transport.Is(byte(v.icmp)) }
