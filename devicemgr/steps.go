@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -38,12 +39,7 @@ const (
 
 // firstRunnable returns the first step that is neither blocked nor waiting for the PF's driver.
 func firstRunnable(steps []step, blocked map[string]error) (step, bool) {
-	for _, s := range steps {
-		if blocked[s.id] == nil && (s.stage != needsPF || steps[0].stage != bindsPF) {
-			return s, true
-		}
-	}
-	return step{}, false
+	return lists.Find(steps, func(s step) bool { return blocked[s.id] == nil && (s.stage != needsPF || steps[0].stage != bindsPF) })
 }
 
 func hasStep(steps []step, id string) bool {
@@ -52,11 +48,8 @@ func hasStep(steps []step, id string) bool {
 
 func driverName(driver string) string { return cmp.Or(driver, config.NoDriver) }
 
-func (s cardState) vfFunctions() (functions []status.Function) {
-	for _, vf := range s.VFs {
-		functions = append(functions, vf.Function)
-	}
-	return functions
+func (s cardState) vfFunctions() []status.Function {
+	return lists.Map(s.VFs, func(vf status.VF) status.Function { return vf.Function })
 }
 
 // steps is the planner: it lists every difference from the target, in the order in which to remove them.
@@ -130,11 +123,9 @@ func (s cardState) housekeepingSteps() (steps []step) {
 	return steps
 }
 
-func differences(steps []step) (list []string) {
+func differences(steps []step) []string {
 	const limit = 16
-	for _, s := range steps[:min(len(steps), limit)] {
-		list = append(list, s.difference)
-	}
+	list := lists.Map(steps[:min(len(steps), limit)], func(s step) string { return s.difference })
 	if len(steps) > limit {
 		list = append(list, fmt.Sprintf("and %d more", len(steps)-limit))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -97,10 +98,7 @@ func (b *builder) wantAddressing(p *port) {
 
 // wantUnmanagedRoutes gives an unmanaged port its routing table, from the addresses and gateways that another program has set.
 func (b *builder) wantUnmanagedRoutes(p *port) {
-	var sources []sourceAddress
-	for _, prefix := range b.now.addressesOn(p.name) {
-		sources = append(sources, sourceAddress{Prefix: prefix})
-	}
+	sources := lists.Map(b.now.addressesOn(p.name), func(prefix netip.Prefix) sourceAddress { return sourceAddress{Prefix: prefix} })
 	if p.link.Up {
 		b.wantRoutes(p, sources, []netip.Addr{b.now.gatewayOn(p.name, kernel.AnyIPv4), b.now.gatewayOn(p.name, kernel.AnyIPv6)})
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -42,9 +43,7 @@ func (r roundResult) describe(topo *topology) (statuses map[string]status.Port, 
 			continue
 		}
 		s := r.observedStatus(p)
-		for _, member := range p.bridgePorts {
-			s.Switches = append(s.Switches, r.describeBridgePort(member))
-		}
+		s.Switches = lists.Map(p.bridgePorts, r.describeBridgePort)
 		u := uplink{Sender: reach.Sender{Port: s}, port: p}
 		if s.Condition = r.linkCondition(p); !s.Done() {
 			u.unready = &reach.Failure{Stage: status.StageLink, Err: errors.New(s.Reason)}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/health"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -226,7 +227,7 @@ func healthWarnings(topo *topology) (unhealthy, onBackup []string) {
 
 // awaitedHealth says which port's first test keeps the node from converging, as in [store.ServiceProgress].
 func awaitedHealth(topo *topology) string {
-	if p := first(topo.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); p != nil {
+	if p := lists.First(topo.ports, func(p *port) bool { return p.undecided && !p.Optional && p.health.State != status.Healthy }); p != nil {
 		return fmt.Sprintf("is testing the health of port %q", p.Name)
 	}
 	return ""

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -204,7 +205,7 @@ func (b *builder) wantBridge(bridge *bridge) {
 
 // accessVLAN returns the VLAN of an access port, or zero for a trunk.
 func (s *bridgePort) accessVLAN() uint16 {
-	return first(s.bridge.AccessPorts, func(a config.AccessPort) bool { return s.port.Matches(a.Port) }).VLAN
+	return lists.First(s.bridge.AccessPorts, func(a config.AccessPort) bool { return s.port.Matches(a.Port) }).VLAN
 }
 
 func (b *builder) wantBridgePort(s *bridgePort) {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -50,10 +51,8 @@ func (p *port) acceptsRA() bool { return p.SLAAC || p.DHCP6 }
 
 // wantedRoutes returns the port's routes other than the default. A route of the config hides every
 // leased route that lies within it.
-func (p *port) wantedRoutes() (routes []status.PortRoute) {
-	for _, r := range p.Routes {
-		routes = append(routes, status.PortRoute{To: r.To, Via: r.Via})
-	}
+func (p *port) wantedRoutes() []status.PortRoute {
+	routes := lists.Map(p.Routes, func(r config.PortRoute) status.PortRoute { return status.PortRoute{To: r.To, Via: r.Via} })
 	if !p.usesLease(config.LeaseRoutes) {
 		return routes
 	}
@@ -106,24 +105,13 @@ func (p *port) resolvers() (servers []netip.Addr, search []string) {
 	if p.DHCPOptions.Ignores(config.LeaseSearch) {
 		search = nil
 	}
-	return withoutRepeats(servers), withoutRepeats(slices.Concat(p.Search, search))
+	return lists.AppendNew(nil, servers...), lists.AppendNew(nil, slices.Concat(p.Search, search)...)
 }
 
 func (p *port) timeServers() []string {
 	servers := slices.Clone(p.NTP)
 	if p.usesLease(config.LeaseNTP) {
-		for _, server := range p.lease.NTP {
-			servers = append(servers, server.String())
-		}
+		servers = append(servers, lists.Map(p.lease.NTP, netip.Addr.String)...)
 	}
 	return servers
-}
-
-func withoutRepeats[T comparable](values []T) (distinct []T) {
-	for _, value := range values {
-		if !slices.Contains(distinct, value) {
-			distinct = append(distinct, value)
-		}
-	}
-	return distinct
 }

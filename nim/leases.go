@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
@@ -144,7 +145,7 @@ func (p *port) leaseLink(now hostState) lease.Link {
 
 // linkLocalOn returns a link's IPv6 link-local address, once that is known to be unique.
 func (h hostState) linkLocalOn(link string) netip.Addr {
-	return first(h.addresses, func(a kernel.Address) bool {
+	return lists.First(h.addresses, func(a kernel.Address) bool {
 		return a.Link == link && !a.NotPreferred && a.Prefix.Addr().Is6() && a.Prefix.Addr().IsLinkLocalUnicast()
 	}).Prefix.Addr()
 }

@@ -237,11 +237,3 @@ func Teardown(ctx context.Context, options Options) error {
 	}
 	return err
 }
-
-// first returns the first element that matches, or else the zero value.
-func first[T any](list []T, matches func(T) bool) (none T) {
-	if i := slices.IndexFunc(list, matches); i >= 0 {
-		return list[i]
-	}
-	return none
-}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -73,7 +74,7 @@ func (topo *topology) chooseResolvers(statusOf func(*port) status.Port) (choice 
 			choice.search = append(choice.search, statusOf(p).Search...)
 		}
 	}
-	choice.search = withoutRepeats(choice.search)
+	choice.search = lists.AppendNew(nil, choice.search...)
 	return choice
 }
 

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -318,10 +319,7 @@ func (l advertisedList[T]) expireUnconfirmed(end time.Time) {
 }
 
 // values removes the entries that have expired, and returns the rest.
-func (l *advertisedList[T]) values(now time.Time) (values []T) {
+func (l *advertisedList[T]) values(now time.Time) []T {
 	*l = slices.DeleteFunc(*l, func(e advertisedEntry[T]) bool { return !now.Before(e.expires) })
-	for _, e := range *l {
-		values = append(values, e.value)
-	}
-	return values
+	return lists.Map(*l, func(e advertisedEntry[T]) T { return e.value })
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
@@ -98,7 +99,7 @@ func (s *system) leftovers(topo *topology, now hostState) []string {
 	warnings := leftover.Warnings(ports, leftover.Host{Addresses: now.addresses, Routes: now.routes, Ours: s.ownsAddress})
 	for _, e := range topo.egress {
 		used := now.defaultRoute(kernel.DefaultPrefixFor(e.gateway)).Link
-		p := first(topo.ports, func(p *port) bool { return p.Unmanaged && p.name == used })
+		p := lists.First(topo.ports, func(p *port) bool { return p.Unmanaged && p.name == used })
 		if p != nil && p.health.Penalty(e.gateway) > e.port.health.Penalty(e.gateway) {
 			warnings = append(warnings, fmt.Sprintf("the node's own traffic stays on unhealthy port %q, as another program's default route goes before holdfast's; give that route a metric above %d",
 				p.Name, reserved.FailoverMetric))
@@ -109,7 +110,7 @@ func (s *system) leftovers(topo *topology, now hostState) []string {
 
 // defaultRoute returns the main table's best default route, or the zero route.
 func (h hostState) defaultRoute(anywhere netip.Prefix) kernel.Route {
-	return first(h.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }) // The kernel lists them by metric.
+	return lists.First(h.routes, func(r kernel.Route) bool { return r.Table == unix.RT_TABLE_MAIN && r.To == anywhere }) // The kernel lists them by metric.
 }
 
 func (s *system) filterRoute(r *kernel.Route) bool {

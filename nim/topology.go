@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -74,12 +75,12 @@ func (p *port) isVirtual() bool { return p.Bond != nil || p.VLAN != nil }
 
 // bond returns the bond that the port is a member of, or nil.
 func (p *port) bond() *port {
-	return first(p.upper, func(u *port) bool { return u.Bond != nil && u.unavailable == nil })
+	return lists.First(p.upper, func(u *port) bool { return u.Bond != nil && u.unavailable == nil })
 }
 
 // untaggedBridgePort returns the bridge membership of the port's own interface, as opposed to a VLAN on it, or nil.
 func (p *port) untaggedBridgePort() *bridgePort {
-	return first(p.bridgePorts, func(s *bridgePort) bool { return s.bridge.VLAN == 0 && s.refusal == "" })
+	return lists.First(p.bridgePorts, func(s *bridgePort) bool { return s.bridge.VLAN == 0 && s.refusal == "" })
 }
 
 // carrier reports whether frames can reach the port's addresses. If they are on a bridge, a carrier on any of its ports is
@@ -100,10 +101,7 @@ func hashOf(parts ...string) uint64 {
 
 // resolveTopology finds each port's interface, and stacks bonds, VLANs and bridges on them.
 func resolveTopology(c portConfig, now hostState) *topology {
-	topo := &topology{}
-	for _, requested := range c.ports {
-		topo.ports = append(topo.ports, &port{Port: requested})
-	}
+	topo := &topology{ports: lists.Map(c.ports, func(requested config.Port) *port { return &port{Port: requested} })}
 	topo.findLinks(now)
 	for _, p := range topo.ports {
 		for _, requested := range (config.Config{Ports: c.ports}).Beneath(p.Port) {
@@ -152,7 +150,7 @@ func (topo *topology) findLinks(now hostState) {
 // lowerPort returns the port for a bond's member or a VLAN's parent. That may be a configured port, even one that is selected
 // in another way. Otherwise the interface is added as a port.
 func (topo *topology) lowerPort(requested config.Port, now hostState) *port {
-	p := first(topo.ports, func(p *port) bool {
+	p := lists.First(topo.ports, func(p *port) bool {
 		return p.Selector() == requested.Selector() || requested.ID == "" && p.name == requested.Interface
 	})
 	if p == nil {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/nim/internal/trial"
@@ -142,7 +143,7 @@ func (t *trialRunner) advance(ctx context.Context, uplinks []uplink) (changed bo
 			// Only a successful attempt has seen every address that is needed, so a failed one also keeps the earlier ones.
 			needed := t.prober.needed.sorted()
 			if failure != nil {
-				needed = withoutRepeats(append(needed, t.probeAddresses...))
+				needed = lists.AppendNew(needed, t.probeAddresses...)
 			}
 			t.probeAddresses = slices.SortedFunc(slices.Values(needed[:min(len(needed), maxProbeAddresses)]), netip.Addr.Compare)
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -50,19 +51,14 @@ func find(n status.Node, name string, kinds ...config.Kind) (statusObject, error
 		}
 		return statusObject{}, invalid("no %s is named %q; 'holdfast status' lists them", what, name)
 	}
-	var choices []string
-	for _, o := range objects {
-		choices = append(choices, string(o.kind)+"/"+o.ID)
-	}
+	choices := lists.Map(objects, func(o statusObject) string { return string(o.kind) + "/" + o.ID })
 	return statusObject{}, invalid("%q is ambiguous; use one of %s", name, strings.Join(choices, ", "))
 }
 
 func (c *cli) completeNames(kinds ...config.Kind) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		if len(args) == 0 && c.begin(command) == nil {
-			for _, o := range statusObjects(c.readStatus(), kinds) {
-				names = append(names, o.Name)
-			}
+			names = lists.Map(statusObjects(c.readStatus(), kinds), func(o statusObject) string { return o.Name })
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}

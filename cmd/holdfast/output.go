@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
@@ -105,12 +106,7 @@ func addressCell[T interface {
 	IsValid() bool
 	fmt.Stringer
 }](values ...T) string {
-	var texts []string
-	for _, value := range values {
-		if value.IsValid() {
-			texts = append(texts, value.String())
-		}
-	}
+	texts := lists.Map(lists.Filter(values, T.IsValid), T.String)
 	return cell(strings.Join(texts, ","))
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -94,10 +95,9 @@ func (c *cli) listTopics() error {
 	if c.json {
 		return printJSON(c.topics())
 	}
-	var rows [][]string
-	for _, t := range c.topics() {
-		rows = append(rows, []string{t.Topic, t.State, fmt.Sprint(t.Keys), cell(t.Sequence), t.Dir})
-	}
+	rows := lists.Map(c.topics(), func(t topicInfo) []string {
+		return []string{t.Topic, t.State, fmt.Sprint(t.Keys), cell(t.Sequence), t.Dir}
+	})
 	printTable([]string{"TOPIC", "STATE", "KEYS", "SEQUENCE", "DIRECTORY"}, rows)
 	return nil
 }

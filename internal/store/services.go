@@ -1,5 +1,7 @@
 package store
 
+import "github.com/holdfast-edge/holdfast/internal/lists"
+
 // The names of the services.
 const (
 	Zedagent  = "zedagent"
@@ -25,9 +27,4 @@ var services = []service{
 }
 
 // Services lists the names of all services, in the order in which a config reaches them.
-var Services = func() (names []string) {
-	for _, s := range services {
-		names = append(names, s.name)
-	}
-	return names
-}()
+var Services = lists.Map(services, func(s service) string { return s.name })

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
@@ -148,10 +149,7 @@ func (s eveScope) proxy(c *eveapi.ProxyConfig) *Proxy {
 		})
 	}
 	p.Except = parseFields(s, "exceptions", strings.Split(c.GetExceptions(), ","), parseNoProxyEntry)
-	var roots []string
-	for _, pem := range c.GetProxyCertPEM() {
-		roots = append(roots, strings.TrimSpace(strings.ToValidUTF8(string(pem), "")))
-	}
+	roots := lists.Map(c.GetProxyCertPEM(), func(pem []byte) string { return strings.TrimSpace(strings.ToValidUTF8(string(pem), "")) })
 	parseField(s, "proxyCertPEM", strings.Join(roots, "\n"), &p.CA, parseCA)
 	if p.HTTP+p.HTTPS+p.CA == "" {
 		return nil

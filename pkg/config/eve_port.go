@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
@@ -137,9 +138,7 @@ func (s eveScope) bond(adapter *eveapi.BondAdapter) *Bond {
 		b.Mode = bondModes[max(mode-1, 0)]
 	}
 	b.FastLACP = b.Mode == LACP && adapter.GetLacpRate() == eveapi.LacpRate_LACP_RATE_FAST
-	for _, label := range adapter.GetLowerLayerNames() {
-		b.Members = append(b.Members, s.lowerName(label))
-	}
+	b.Members = lists.Map(adapter.GetLowerLayerNames(), s.lowerName)
 	milliseconds := func(n uint32) time.Duration { return min(time.Duration(n)*time.Millisecond, maxDuration) }
 	if arp := adapter.GetArp(); arp.GetInterval() > 0 {
 		b.ARP = ARPMonitor{milliseconds(arp.GetInterval()), parseFields(s.in(arp), "ipTargets", arp.GetIpTargets(), parseAddress)}

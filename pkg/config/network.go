@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/lists"
 )
 
 // NetworkType says what a network gives its apps.
@@ -206,10 +208,7 @@ func (n Network) defaultGateway() netip.Addr {
 
 // ntpKey is one list in the file, and two in the model: addresses and names.
 func (n *Network) ntpKey(m *mapping) {
-	var servers []string
-	for _, address := range n.NTP {
-		servers = append(servers, address.String())
-	}
+	servers := lists.Map(n.NTP, netip.Addr.String)
 	servers, n.NTP, n.NTPNames = append(servers, n.NTPNames...), nil, nil
 	listKey(m, "ntp", &servers, parseTimeServer)
 	for _, server := range servers {

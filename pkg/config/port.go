@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/lists"
 )
 
 // Port is one of the node's own network interfaces.
@@ -187,13 +189,7 @@ func (p Port) Selector() string {
 
 // SelectPorts returns the ports that a name or label stands for.
 func (c Config) SelectPorts(selector string) []Port {
-	var ports []Port
-	for _, port := range c.Ports {
-		if selector != "" && port.Matches(selector) {
-			ports = append(ports, port)
-		}
-	}
-	return ports
+	return lists.Filter(c.Ports, func(port Port) bool { return selector != "" && port.Matches(selector) })
 }
 
 // Beneath returns a bond's members or a VLAN's parent. A member or parent that is not a port of the

@@ -4,8 +4,10 @@ package status
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -101,20 +103,11 @@ type Node struct {
 
 // Objects lists the ports, networks, apps and devices.
 func (n Node) Objects() []Object {
-	var objects []Object
-	for _, port := range n.Ports {
-		objects = append(objects, port.Object)
-	}
-	for _, network := range n.Networks {
-		objects = append(objects, network.Object)
-	}
-	for _, app := range n.Apps {
-		objects = append(objects, app.Object)
-	}
-	for _, device := range n.Devices {
-		objects = append(objects, device.Object)
-	}
-	return objects
+	return slices.Concat(
+		lists.Map(n.Ports, func(p Port) Object { return p.Object }),
+		lists.Map(n.Networks, func(n Network) Object { return n.Object }),
+		lists.Map(n.Apps, func(a App) Object { return a.Object }),
+		lists.Map(n.Devices, func(d Device) Object { return d.Object }))
 }
 
 // Trial is a config that is replaced by an earlier one unless it is confirmed in time.

@@ -10,7 +10,7 @@ import (
 func TestModelsArePure(t *testing.T) {
 	standard := []string{
 		"bytes", "cmp", "crypto/sha256", "encoding/binary", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "math/bits",
-		"net/netip", "net/url", "path/filepath", "regexp", "slices", "strconv", "strings",
+		"net/netip", "net/url", "path/filepath", "regexp", "slices", "strconv", "strings", "sync",
 	}
 	pure := func(dir string) bool { return within(dir, "internal/model") || dir == "internal/lists" }
 	checked := 0

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -48,7 +49,7 @@ func disruption(before, after plannedSite, app, next *site.App) string {
 
 // counterpart returns the interface at the same position in the other config, or nil.
 func counterpart(among []*site.Interface, of *site.Interface) *site.Interface {
-	return find(among, func(i *site.Interface) bool { return i.Index == of.Index })
+	return lists.First(among, func(i *site.Interface) bool { return i.Index == of.Index })
 }
 
 // routeDisruption compares the routes of one IP version that an app gets because of its networks' ports.
@@ -63,7 +64,7 @@ func routeDisruption(old, members []*site.Interface, version netip.Addr) string 
 			return r.To == anywhere && r.Withheld && (len(r.Instead) > 0 || leased)
 		})
 	}
-	was, now := find(old, givesDefault), find(members, givesDefault)
+	was, now := lists.First(old, givesDefault), lists.First(members, givesDefault)
 	switch {
 	case was != nil && now == nil:
 		return "it loses its default route"

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
@@ -172,7 +173,7 @@ func loweredMTUs(before, after plannedSite) (warnings []string) {
 // hiddenListeners warns of each newly published port on which a program of the node listens, as DNAT would take its clients.
 func (h Host) hiddenListeners(before, after plannedSite, reported map[string]status.Port) (warnings []string) {
 	for _, port := range after.site.Ports {
-		old := find(before.site.Ports, func(p *site.Port) bool { return p.Selector() == port.Selector() })
+		old := lists.First(before.site.Ports, func(p *site.Port) bool { return p.Selector() == port.Selector() })
 		for i, p := range after.site.PublishedOn(port) {
 			hidden := slices.ContainsFunc(h.Listeners[p.Protocol], func(l netip.AddrPort) bool {
 				// A socket on the unspecified IPv6 address usually takes IPv4 too.

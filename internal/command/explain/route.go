@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -37,7 +38,7 @@ func (t *tracer) routeFrom(n *site.Network) (best status.Route) {
 // egress returns the interface that the app's routes choose, by longest prefix match, or nil. The routes of an interface
 // on a switch network are not known to the node, so such an interface is assumed if no other has a route.
 func (t *tracer) egress(own []*site.Interface) *site.Interface {
-	onLink := find(own, func(i *site.Interface) bool { return i.Net.Contains(t.Remote) && t.address(i).IsValid() })
+	onLink := lists.First(own, func(i *site.Interface) bool { return i.Net.Contains(t.Remote) && t.address(i).IsValid() })
 	var best *site.Interface
 	longest := -1
 	for _, i := range own {
@@ -47,7 +48,7 @@ func (t *tracer) egress(own []*site.Interface) *site.Interface {
 			}
 		}
 	}
-	return cmp.Or(onLink, best, find(own, func(i *site.Interface) bool { return i.Net.Bridged() }))
+	return cmp.Or(onLink, best, lists.First(own, func(i *site.Interface) bool { return i.Net.Bridged() }))
 }
 
 // egressBySource is for an app without a route. For IPv6 its kernel then picks the source address that shares the longest
@@ -67,7 +68,7 @@ func (t *tracer) egressBySource(own []*site.Interface) *site.Interface {
 	most := commonBits(slices.MaxFunc(own, func(a, b *site.Interface) int { return cmp.Compare(commonBits(a), commonBits(b)) }))
 	// Among equally near addresses, the kernel picks by the order in which their links were added.
 	nearest := slices.DeleteFunc(slices.Clone(own), func(i *site.Interface) bool { return !i.Allocation.IP6.IsValid() || commonBits(i) < most })
-	chosen := find(nearest, func(i *site.Interface) bool { return !app.Router || len(i.Publish) > 0 })
+	chosen := lists.First(nearest, func(i *site.Interface) bool { return !app.Router || len(i.Publish) > 0 })
 	if chosen != nil && len(nearest) > 1 {
 		t.pass("may have the source address of another interface, which decides its way")
 	}
@@ -92,7 +93,7 @@ func (t *tracer) route(n *site.Network) bool {
 		return t.refuse("network %q has no route to %s%s", n.Name, t.Remote, afterColon(strings.Join(route.Problems, ": ")))
 	}
 	t.Route, t.Trace.Port = describeRoute(route), route.Port
-	if port := find(n.Ports, func(p *site.Port) bool { return p.Name == route.Port }); port != nil && port.Usable() && !port.Status.Carrier {
+	if port := lists.First(n.Ports, func(p *site.Port) bool { return p.Name == route.Port }); port != nil && port.Usable() && !port.Status.Carrier {
 		return t.refuse("uses route %s on port %q, which has no carrier", t.Route, port.Name)
 	}
 	return t.pass("uses route %s on port %q, with NAT", t.Route, t.Trace.Port)

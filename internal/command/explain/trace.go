@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -138,22 +139,14 @@ func (t *tracer) hasAddress(i *site.Interface, address netip.Addr) bool {
 	return slices.Contains(t.statusOf(i).Learnt, address)
 }
 
-// find returns the first item that fits, or nil.
-func find[T any](items []*T, fits func(*T) bool) *T {
-	if i := slices.IndexFunc(items, fits); i >= 0 {
-		return items[i]
-	}
-	return nil
-}
-
 // ownerOf returns the interface that has an address on a network, or nil.
 func (t *tracer) ownerOf(n *site.Network, address netip.Addr) *site.Interface {
-	return find(t.up, func(i *site.Interface) bool { return i.Net == n && t.hasAddress(i, address) })
+	return lists.First(t.up, func(i *site.Interface) bool { return i.Net == n && t.hasAddress(i, address) })
 }
 
 // remoteNetwork returns the local network that has the remote address, or nil.
 func (t *tracer) remoteNetwork() *site.Network {
-	return find(t.site.Networks, func(n *site.Network) bool { return n.Exists() && n.Routed() && n.Contains(t.Remote) })
+	return lists.First(t.site.Networks, func(n *site.Network) bool { return n.Exists() && n.Routed() && n.Contains(t.Remote) })
 }
 
 func portHas(port status.Port, address netip.Addr) bool {
@@ -218,7 +211,7 @@ func (t *tracer) toOutside(from *site.Interface, source netip.Addr) bool {
 // If that is an app, its ACL is applied by the given function.
 func (t *tracer) bridged(own *site.Interface, remoteACL func(*site.Interface, netip.Addr) bool) bool {
 	n := own.Net
-	if peer := find(t.up, func(i *site.Interface) bool { return i.Net == n && i.VLAN == own.VLAN && t.hasAddress(i, t.Remote) }); peer != nil {
+	if peer := lists.First(t.up, func(i *site.Interface) bool { return i.Net == n && i.VLAN == own.VLAN && t.hasAddress(i, t.Remote) }); peer != nil {
 		return remoteACL(peer, t.address(own))
 	} else if other := t.ownerOf(n, t.Remote); other != nil {
 		return t.refuse("app %q has %s, and is in another VLAN", other.App.Name, t.Remote)
@@ -251,7 +244,7 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 		return t.bridged(i, t.asClient) && t.asServer(i, t.Remote)
 	}
 	if network := t.remoteNetwork(); network != nil {
-		server, client := find(own, func(i *site.Interface) bool { return i.Net == network }), t.ownerOf(network, t.Remote)
+		server, client := lists.First(own, func(i *site.Interface) bool { return i.Net == network }), t.ownerOf(network, t.Remote)
 		if server == nil {
 			return t.fromOtherNetwork(own, client, network)
 		}

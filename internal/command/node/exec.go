@@ -6,11 +6,11 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -50,11 +50,10 @@ func Exec(app status.App, networks []status.Network, command []string) error {
 func resolverConfig(app status.App, networks []status.Network) string {
 	var connected, isolated, domains []string
 	for _, i := range app.Interfaces {
-		index := slices.IndexFunc(networks, func(n status.Network) bool { return n.ID == i.NetworkID && n.Bridge != "" && len(n.DNS) > 0 })
-		if index < 0 {
+		n, found := lists.Find(networks, func(n status.Network) bool { return n.ID == i.NetworkID && n.Bridge != "" && len(n.DNS) > 0 })
+		if !found {
 			continue
 		}
-		n := networks[index]
 		list := &connected
 		if n.Port == "" {
 			list = &isolated

@@ -25,12 +25,7 @@ func ReadHost() (explain.Host, error) {
 		}
 		host.Listeners[protocol] = append(host.Listeners[protocol], listeners(string(table))...)
 	}
-	conn, err := kernel.Dial()
-	if err != nil {
-		return host, err
-	}
-	defer conn.Close()
-	links, err := conn.Links()
+	links, err := kernel.CurrentLinks()
 	for name, link := range links.ByName {
 		if host.MTUs[name] = link.MTU; link.Kind == "" {
 			host.MTUs[config.Port{PCI: kernel.BusAddress(name)}.Selector()] = link.MTU

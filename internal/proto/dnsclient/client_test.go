@@ -16,8 +16,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/testkit/dnstest"
 )
 
 func gives(last int) dnstest.Behaviour {

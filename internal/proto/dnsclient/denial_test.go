@@ -9,7 +9,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
+	"github.com/holdfast-edge/holdfast/internal/testkit/dnstest"
 )
 
 const privateAnswer = "NOERROR[192.0.2.1]"

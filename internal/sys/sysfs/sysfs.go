@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
@@ -75,9 +76,7 @@ func write(path, value string) error {
 // Functions lists all PCI functions.
 func (r Root) Functions() (functions []Function, err error) {
 	entries, err := os.ReadDir(r.path("bus/pci/devices"))
-	for _, entry := range entries {
-		functions = append(functions, r.Function(entry.Name()))
-	}
+	functions = lists.Map(entries, func(entry fs.DirEntry) Function { return r.Function(entry.Name()) })
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil // A machine may have no PCI bus.
 	}
@@ -194,10 +193,7 @@ func (f Function) Interfaces() []string {
 // ReadInterfaces is [Function.Interfaces] for a caller that must tell a read error from an empty list.
 func (f Function) ReadInterfaces() (names []string, err error) {
 	entries, err := os.ReadDir(f.path("net"))
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
-	return names, ignoreGone(err)
+	return lists.Map(entries, fs.DirEntry.Name), ignoreGone(err)
 }
 
 // SetVFs sets the number of VFs. The kernel changes it only from or to zero.

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 )
@@ -45,11 +46,8 @@ type RequestCounts struct {
 }
 
 // RequestCounts returns the counts of each port in use.
-func (t *transport) RequestCounts() (all []RequestCounts) {
-	for _, w := range t.uplinks {
-		all = append(all, w.counts)
-	}
-	return all
+func (t *transport) RequestCounts() []RequestCounts {
+	return lists.Map(t.uplinks, func(w *uplink) RequestCounts { return w.counts })
 }
 
 // transport sends each request through the cheapest port that works.

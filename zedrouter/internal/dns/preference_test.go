@@ -7,7 +7,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
+	"github.com/holdfast-edge/holdfast/internal/testkit/dnstest"
 )
 
 func TestOnlyTheFirstResolversReplyIsCachedForLong(t *testing.T) {

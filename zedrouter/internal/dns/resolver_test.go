@@ -14,8 +14,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient"
-	"github.com/holdfast-edge/holdfast/internal/proto/dnsclient/dnstest"
 	"github.com/holdfast-edge/holdfast/internal/proto/dnswire"
+	"github.com/holdfast-edge/holdfast/internal/testkit/dnstest"
 )
 
 var web, greedy = netip.MustParseAddr("10.1.0.2"), netip.MustParseAddr("10.1.0.3")
