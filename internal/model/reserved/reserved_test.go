@@ -43,6 +43,9 @@ func TestRangesDoNotOverlap(t *testing.T) {
 			{"local", 0, 1}, {"main and default", 32766, 2}, {"router app", reserved.RouterAppPriority, 1}, {"apps", reserved.AppsPriority, 1},
 			{"return", reserved.ReturnPriority, 1}, {"network", reserved.NetworkPriority, 1},
 			{"behind a router", reserved.BehindRouterPriority, 1}, {"ports", reserved.PortPriority, 3},
+			{"own traffic", reserved.OwnTrafficPriority, 1}, {"root", reserved.TreeRootPriority, 1}, {"routers", reserved.RouterNetworkPriority, 1},
+			{"miss", reserved.TreeMissPriority, 1}, {"branches", reserved.FirstBranchPriority, reserved.LastBranchPriority - reserved.FirstBranchPriority + 1},
+			{"all networks", reserved.AllNetworksPriority, 1}, {"end", reserved.TreeEndPriority, 1},
 		},
 		"rule priorities in an app": {
 			{"local", 0, 1}, {"main and default", 32766, 2}, {"first", reserved.InAppBase, config.MaxInterfaces},

@@ -26,13 +26,33 @@ const (
 	AppsPriority = 1040
 	// ReturnPriority sends a reply out by the port that its fwmark names.
 	ReturnPriority = 1041
-	// NetworkPriority looks up the table of the network that a packet comes from.
+	// NetworkPriority looks up the table of the network that a packet comes from, on a node with few networks.
 	NetworkPriority = 1042
 	// BehindRouterPriority sends traffic from a port to the hosts behind a router app.
 	BehindRouterPriority = 1043
 	// PortPriority is the first of three rules for each address of a port. They come shortly before
 	// the main table's rule, so that other programs' rules go first.
 	PortPriority = 32000
+)
+
+// On a node with many networks, the rules with these priorities take the place of those with [NetworkPriority].
+// They are a search tree of goto rules, by source address.
+const (
+	// OwnTrafficPriority sends the node's own traffic to TreeEndPriority.
+	OwnTrafficPriority = 1044
+	// TreeRootPriority is that of the tree's root.
+	TreeRootPriority = 1045
+	// RouterNetworkPriority looks up the table of a network with a router app, whose packets may have any source.
+	RouterNetworkPriority = 1046
+	// TreeMissPriority sends what the root has not matched to AllNetworksPriority.
+	TreeMissPriority = 1047
+	// FirstBranchPriority to LastBranchPriority are for the other nodes of the tree, one for each.
+	FirstBranchPriority = 1048
+	LastBranchPriority  = 1197
+	// AllNetworksPriority looks up the table of the network that a packet comes from, if the tree has not.
+	AllNetworksPriority = 1198
+	// TreeEndPriority is that of a rule which does nothing, as a goto needs a target.
+	TreeEndPriority = 1199
 )
 
 // The metrics in the tables of networks and of replies.

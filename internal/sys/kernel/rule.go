@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// Rule is a routing rule that sends packets to a table.
+// Rule is a routing rule. It sends packets to a table or on to a later rule. With neither it does nothing, and serves as a target.
 type Rule struct {
 	Ownership
 	Protocol int
@@ -29,11 +29,16 @@ type Match struct {
 	Mark, Mask uint32
 	// NoDefault makes the rule ignore the table's default routes (suppress_prefixlength 0).
 	NoDefault bool
+	// Goto, in place of a table, is the priority at which the search goes on. While no rule has that, the kernel ignores this one.
+	Goto int
 }
 
-// Name implements [reconcile.Item].
+// Name implements [reconcile.Item]. It leaves out Goto, as the kernel takes two rules that differ only in that for the same.
 func (r Rule) Name() string {
 	name := fmt.Sprintf("%d to table %d", r.Priority, r.Table)
+	if r.Table == 0 {
+		name = fmt.Sprintf("%d to a later rule", r.Priority)
+	}
 	for _, part := range []struct {
 		set  bool
 		text string
@@ -83,6 +88,8 @@ func parseMatch(message []byte) Match {
 			m.Priority = int(uint32(numberOf(payload)))
 		case unix.FRA_TABLE:
 			m.Table = int(uint32(numberOf(payload)))
+		case unix.FRA_GOTO:
+			m.Goto = int(uint32(numberOf(payload)))
 		case unix.FRA_IIFNAME:
 			m.In = unix.ByteSliceToString(payload)
 		case unix.FRA_SRC:
@@ -100,8 +107,14 @@ func parseMatch(message []byte) Match {
 	return m
 }
 
-// ChangeRule adds or deletes a rule. The library leaves NoDefault out for a table past 255.
-func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
+// ChangeRule adds or deletes a rule. The kernel cannot replace one, so a rule whose Goto changes is absent for a moment.
+// The library leaves NoDefault out for a table past 255.
+func (c *Conn) ChangeRule(links Links, change reconcile.Change[Rule]) error {
+	if change.Have != nil && change.Want != nil {
+		if err := IgnoreAbsent(c.ChangeRule(links, reconcile.Change[Rule]{Have: change.Have})); err != nil {
+			return err
+		}
+	}
 	r, verb, kind, flags := change.Want, "add", unix.RTM_NEWRULE, unix.NLM_F_CREATE|unix.NLM_F_EXCL
 	if r == nil {
 		r, verb, kind, flags = change.Have, "delete", unix.RTM_DELRULE, 0
@@ -110,10 +123,16 @@ func (c *Conn) ChangeRule(_ Links, change reconcile.Change[Rule]) error {
 	if r.IPv6 {
 		header.Family, option = unix.AF_INET6, "CONFIG_IPV6_MULTIPLE_TABLES"
 	}
-	if change.Want != nil {
+	parts := []nl.NetlinkRequestData{header, Uint32(unix.FRA_PRIORITY, r.Priority), Uint32(unix.FRA_TABLE, r.Table), Bytes(unix.FRA_PROTOCOL, byte(r.Protocol))}
+	switch {
+	case change.Want == nil:
+	case r.Goto != 0:
+		parts, header.Type = append(parts, Uint32(unix.FRA_GOTO, r.Goto)), unix.FR_ACT_GOTO
+	case r.Table == 0:
+		header.Type = unix.FR_ACT_NOP
+	default:
 		header.Type = unix.FR_ACT_TO_TBL
 	}
-	parts := []nl.NetlinkRequestData{header, Uint32(unix.FRA_PRIORITY, r.Priority), Uint32(unix.FRA_TABLE, r.Table), Bytes(unix.FRA_PROTOCOL, byte(r.Protocol))}
 	if r.In != "" {
 		parts = append(parts, Text(unix.FRA_IIFNAME, r.In))
 	}

@@ -55,8 +55,6 @@ func (b *builder) networkRoutes(n *site.Network) {
 	for _, gateway := range n.Gateways() {
 		b.wantRoute(kernel.Route{Table: reserved.AppsTable, To: gateway.Masked(), Metric: reserved.ConfiguredMetric, Link: n.Bridge})
 		b.wantRoute(kernel.Route{Table: table, To: kernel.DefaultPrefixFor(gateway.Addr()), Metric: reserved.UnreachableMetric})
-		b.wantRule(gateway.Addr(), kernel.Match{Priority: reserved.AppsPriority, Table: reserved.AppsTable})
-		b.wantRule(gateway.Addr(), kernel.Match{Priority: reserved.NetworkPriority, Table: table, In: n.Bridge})
 	}
 	if !site.Known(n.Ports) {
 		b.Routes.Hold(b.Items, func(r kernel.Route) bool { return r.Table == table })
@@ -111,8 +109,31 @@ func (b *builder) routerRules(n *site.Network, to netip.Prefix) {
 	}
 }
 
-// ports switches forwarding on where local networks need it, and adds the routes for replies from published ports.
+// networkRules adds the rules that lead a packet to the table of all networks, and then to that of the network it comes from.
+func (b *builder) networkRules(networks []*site.Network) {
+	byVersion := map[netip.Addr][]sourceNetwork{}
+	for _, n := range networks {
+		for _, gateway := range n.Gateways() {
+			version := kernel.DefaultPrefixFor(gateway.Addr()).Addr()
+			byVersion[version] = append(byVersion[version], sourceNetwork{gateway.Masked(), n.Bridge, reserved.AppsTable + n.Number, n.HasRouter()})
+		}
+	}
+	for version, sources := range byVersion {
+		b.wantRule(version, kernel.Match{Priority: reserved.AppsPriority, Table: reserved.AppsTable})
+		rules := ruleList(sources, reserved.NetworkPriority)
+		if len(sources) > maxWithoutTree {
+			rules = ruleTree(sources)
+		}
+		for _, rule := range rules {
+			b.wantRule(version, rule)
+		}
+	}
+}
+
+// ports connects local networks to the ports: it adds their routing rules, switches forwarding on where they need it, and
+// adds the routes for replies from published ports.
 func (b *builder) ports(networks []*site.Network) {
+	b.networkRules(networks)
 	if !site.Known(b.site.Ports) {
 		b.Sysctls.Hold(b.Items, func(kernel.Setting) bool { return true })
 		b.Routes.Hold(b.Items, func(r kernel.Route) bool { return r.Table >= reserved.FirstReturnTable })
