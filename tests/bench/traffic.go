@@ -24,6 +24,10 @@ func trafficRows() []row {
 	return []row{
 		{"throughput through large", bare, bitRate, 0.9, 201, throughBoth(path.stream)},
 		{"new connections through large", bare, connectionRate, 0.8, 201, throughBoth(path.connect)},
+		{"small UDP from the last of 1,000 networks (CPU)", bare, connectionRate, 0.75, 201, forwardBoth((*sockets).datagrams)},
+		{"TCP requests from the last of 1,000 networks (CPU)", bare, connectionRate, 0.75, 201, forwardBoth((*sockets).requests)},
+		{"TCP stream from the last of 1,000 networks (CPU)", bare, bitRate, 0.75, 201, forwardBoth((*sockets).stream)},
+		{"new connections from the last of 1,000 networks (CPU)", bare, connectionRate, 0.75, 201, forwardBoth((*sockets).connections)},
 	}
 }
 
@@ -39,7 +43,6 @@ func throughBoth(measure func(path) (float64, error)) func(*stage) (sides, error
 		if err != nil {
 			return sides{}, err
 		}
-		// Its network's routing rule is the last.
 		apps := b.Status().Apps
 		app := apps[0]
 		for _, other := range apps {
@@ -56,9 +59,21 @@ func throughBoth(measure func(path) (float64, error)) func(*stage) (sides, error
 
 func (s *stage) barePath() (path, error) {
 	b, err := s.newBox(nothing.text())
-	app, appErr := s.newPlace("app")
-	if err := errors.Join(err, appErr); err != nil {
+	if err != nil {
 		return path{}, err
+	}
+	app, err := b.bareBridge()
+	if err != nil {
+		return path{}, err
+	}
+	return s.newPath(app, b.Outside)
+}
+
+// bareBridge makes a bridge with NAT and without bridge netfilter, and returns the place of its one app.
+func (b *box) bareBridge() (lab.Place, error) {
+	app, err := b.stage.newPlace("app")
+	if err != nil {
+		return "", err
 	}
 	_, linksErr := b.tool(`link add br0 up type bridge
 		link add app0 master br0 up type veth peer name eth0 netns `+string(app)+`
@@ -67,15 +82,17 @@ func (s *stage) barePath() (path, error) {
 		link set eth0 up
 		route add default via 192.0.2.1`, "ip", "-batch", "-")
 	_, natErr := b.tool("add table ip nat; add chain ip nat out { type nat hook postrouting priority 100; }; add rule ip nat out oif eth0 masquerade", "nft", "-f", "-")
-	inside := exec.Command("ip", "-batch", "-")
-	inside.Stdin = strings.NewReader("link set eth0 up\naddress add 10.0.0.2/24 dev eth0\nroute add default via 10.0.0.1\n")
-	_, appErr = output(app, inside)
-	if err := errors.Join(linksErr, natErr, appErr, b.Node.Do(func() error {
+	appErr := ipBatch(app, "link set eth0 up\naddress add 10.0.0.2/24 dev eth0\nroute add default via 10.0.0.1\n")
+	return app, errors.Join(linksErr, natErr, appErr, b.Node.Do(func() error {
 		return errors.Join(kernel.WriteSysctl("/proc/sys/net/ipv4/ip_forward", "1"), kernel.WriteSysctl("/proc/sys/net/bridge/bridge-nf-call-iptables", "0"))
-	})); err != nil {
-		return path{}, err
-	}
-	return s.newPath(app, b.Outside)
+	}))
+}
+
+func ipBatch(place lab.Place, commands string) error {
+	command := exec.Command("ip", "-batch", "-")
+	command.Stdin = strings.NewReader(commands)
+	_, err := output(place, command)
+	return err
 }
 
 func (s *stage) newPath(app, outside lab.Place) (path, error) {
