@@ -17,7 +17,7 @@ import (
 // releasedProgram is built by "make released". A test has no network to fetch its modules with.
 const releasedProgram = "../../bin/released/e8800f9/holdfast"
 
-// TestUpgradeAndDowngradeLoseNoPacket runs a scenario in which the node's program is a symbolic link,
+// TestUpgradeAndDowngradeLoseNoPacket runs scenarios in which the node's program is a symbolic link,
 // $PROGRAM, that "install" points at $RELEASED or $CURRENT.
 func TestUpgradeAndDowngradeLoseNoPacket(t *testing.T) {
 	t.Parallel()
@@ -31,7 +31,7 @@ func TestUpgradeAndDowngradeLoseNoPacket(t *testing.T) {
 	for _, backend := range []config.Backend{config.Linux, config.OVS} {
 		t.Run(string(backend), func(t *testing.T) {
 			t.Parallel()
-			params := scenarioParams(backend, []string{"testdata/upgrade/released.txtar"})
+			params := scenarioParams(backend, []string{"testdata/upgrade/released.txtar", "testdata/upgrade/many-networks.txtar"})
 			setUp := params.Setup
 			params.Setup = func(env *testscript.Env) error {
 				env.Setenv("PROGRAM", filepath.Join(env.WorkDir, "holdfast"))

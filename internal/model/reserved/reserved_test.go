@@ -88,6 +88,7 @@ func TestNumbersFitTheirFields(t *testing.T) {
 		"a network in its range of zones":   lastNetwork < reserved.Zones,
 		"an interface in the packet mark":   lastInterface <= reserved.ReceiverBits,
 		"a port's table in the packet mark": reserved.PortTables <= reserved.ReceiverBits,
+		"the tree's priorities in one byte": reserved.NetworkPriority>>8 == reserved.TreeEndPriority>>8,
 		"both links below the kind":         (reserved.SenderBits|reserved.ReceiverBits)&reserved.KindBits == 0,
 		"an interface in the drop mark":     reserved.DropMark(reserved.ReceiverBits, 0)&(0xffff0000|reserved.DropKinds) == 0,
 	} {

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
 // Filter is a socket filter for a [Listener]. What it drops costs us nothing, and cannot make the
@@ -34,9 +36,23 @@ func when(offset uint32, size int, test bpf.JumpTest, value uint32, then Filter)
 	case 2:
 		value = uint32(binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, uint16(value))))
 	case 4:
-		value = binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, value))
+		value = asLoaded(value)
 	}
 	return append(Filter{bpf.LoadAbsolute{Off: offset, Size: size}, bpf.JumpIf{Cond: test, Val: value, SkipFalse: uint8(len(then))}}, then...)
+}
+
+// asLoaded returns what a filter reads from a 32-bit field that has this value.
+func asLoaded(value uint32) uint32 {
+	return binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, value))
+}
+
+// passRules passes the events of the routing rules in which some bits of an attribute have a value.
+func passRules(attribute uint32, size int, mask, value uint32) Filter {
+	return Filter{
+		bpf.LoadConstant{Dst: bpf.RegA, Val: unix.SizeofNlMsghdr + unix.SizeofRtMsg}, bpf.LoadConstant{Dst: bpf.RegX, Val: attribute},
+		bpf.LoadExtension{Num: bpf.ExtNetlinkAttr}, bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size: size},
+		bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: mask}, bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipFalse: 1}, pass[0],
+	}
 }
 
 func onMessages(then Filter, types ...uint32) (f Filter) {
@@ -59,10 +75,10 @@ func (i Interest) Filter() Filter {
 		routes = slices.Concat(routes, when(tableAt, 1, bpf.JumpNotEqual, unix.RT_TABLE_MAIN, drop), when(prefixLengthAt, 1, bpf.JumpEqual, 0, pass),
 			when(routeProtocolAt, 1, bpf.JumpEqual, unix.RTPROT_KERNEL, pass), when(routeProtocolAt, 1, bpf.JumpEqual, unix.RTPROT_RA, pass))
 	}
-	rules := Filter{
-		bpf.LoadConstant{Dst: bpf.RegA, Val: unix.SizeofNlMsghdr + unix.SizeofRtMsg}, bpf.LoadConstant{Dst: bpf.RegX, Val: unix.FRA_PROTOCOL},
-		bpf.LoadExtension{Num: bpf.ExtNetlinkAttr}, bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size: 1},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(i.protocol), SkipFalse: 1}, pass[0],
+	rules := passRules(unix.FRA_PROTOCOL, 1, math.MaxUint8, uint32(i.protocol))
+	if !i.ports {
+		// The priorities of zedrouter's tree of rules differ only in their lowest byte.
+		rules = append(rules, passRules(unix.FRA_PRIORITY, 4, asLoaded(^uint32(0xff)), asLoaded(reserved.TreeEndPriority&^0xff))...)
 	}
 	return slices.Concat(
 		onMessages(slices.Concat(routes, drop), unix.RTM_NEWROUTE, unix.RTM_DELROUTE),

@@ -57,6 +57,7 @@ type Host struct {
 	links     Cache[Links]
 	addresses Cache[[]Address]
 	routes    Cache[[]Route]
+	rules     Cache[ruleListing]
 }
 
 // OpenHost connects to the calling thread's namespace, and calls wake after each change of interest in it.

@@ -151,7 +151,7 @@ func (i Interest) classify(event Event, listed Links, cached *cachedRoutes) (c c
 		return c, cached == nil || cached.useNextHops
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
 		c.last = RuleSubject
-		return c, numberOf(event.attribute(unix.SizeofRtMsg, unix.FRA_PROTOCOL)) == i.protocol
+		return c, ruleNumber(event.Data, unix.FRA_PROTOCOL) == i.protocol || !i.ports && hasTreePriority(event.Data)
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		subject, configured := classifyNeighbour(event)
 		c.first, c.last = subject, subject

@@ -102,6 +102,22 @@ func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
 	}
 }
 
+func TestAnotherProgramsRuleIsNoticedOnlyAmongThePrioritiesOfTheTree(t *testing.T) {
+	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) (err error) {
+		for priority, taken := range map[int]bool{0: false, 1041: false, 1042: true, 1100: true, 1199: true, 1200: false, 1<<16 + 1100: false} {
+			before := h.Version(kernel.RuleSubject)
+			err = errors.Join(err, ip(fmt.Sprintf("rule add priority %d fwmark 7 table 7", priority)))
+			if h.TreePrioritiesTaken() != taken || (h.Version(kernel.RuleSubject) != before) != taken {
+				err = errors.Join(err, fmt.Errorf("priority %d: taken is %v, after %d events", priority, h.TreePrioritiesTaken(), h.Version(kernel.RuleSubject)-before))
+			}
+			if err = errors.Join(err, ip("rule delete fwmark 7")); h.TreePrioritiesTaken() {
+				err = errors.Join(err, fmt.Errorf("priority %d stays taken", priority))
+			}
+		}
+		return err
+	})
+}
+
 func TestRulesAreFoundByTheirProtocol(t *testing.T) {
 	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) error {
 		before := h.Version(kernel.RuleSubject)

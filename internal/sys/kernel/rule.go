@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -61,22 +62,70 @@ func (r Rule) SameAs(o Rule) bool { return r.Match == o.Match }
 // The kernel has no filter for rules, so the others are dropped as they arrive.
 func (c *Conn) FindRules(protocol int, keep func(Rule) bool, limit int) ([]Rule, error) {
 	return Dump(func() (found []Rule, err error) {
-		for _, family := range ipFamilies {
-			dumpErr := c.dump(unix.RTM_GETRULE, func(message []byte) {
-				if int(message[0]) != family || numberOf(Attribute(message[unix.SizeofRtMsg:], unix.FRA_PROTOCOL)) != protocol {
-					return
-				}
-				if rule := (Rule{Protocol: protocol, Match: parseMatch(message)}); keep(rule) && (limit == 0 || len(found) < limit) {
-					found = append(found, rule)
-				}
-			}, &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family)}})
-			// A kernel without rules in one IP version has none of ours.
-			if !errors.Is(dumpErr, unix.EAFNOSUPPORT) && !errors.Is(dumpErr, unix.EOPNOTSUPP) {
-				err = errors.Join(err, dumpErr)
+		err = c.walkRules(func(message []byte) {
+			if ruleNumber(message, unix.FRA_PROTOCOL) != protocol {
+				return
 			}
-		}
+			if rule := (Rule{Protocol: protocol, Match: parseMatch(message)}); keep(rule) && (limit == 0 || len(found) < limit) {
+				found = append(found, rule)
+			}
+		})
 		return found, err
 	})
+}
+
+func (c *Conn) walkRules(visit func(message []byte)) (err error) {
+	for _, family := range ipFamilies {
+		dumpErr := c.dump(unix.RTM_GETRULE, func(message []byte) {
+			if int(message[0]) == family {
+				visit(message)
+			}
+		}, &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family)}})
+		// A kernel without rules in one IP version has none of ours.
+		if !errors.Is(dumpErr, unix.EAFNOSUPPORT) && !errors.Is(dumpErr, unix.EOPNOTSUPP) {
+			err = errors.Join(err, dumpErr)
+		}
+	}
+	return err
+}
+
+func ruleNumber(message []byte, attribute int) int {
+	return numberOf(Attribute(message[unix.SizeofRtMsg:], attribute))
+}
+
+// hasTreePriority reports whether a rule's place among zedrouter's would depend on whether those are a list or a tree.
+func hasTreePriority(message []byte) bool {
+	priority := ruleNumber(message, unix.FRA_PRIORITY)
+	return priority >= reserved.NetworkPriority && priority <= reserved.TreeEndPriority
+}
+
+// ruleListing is what a [Host] keeps of the routing rules.
+type ruleListing struct {
+	own                 []Rule
+	treePrioritiesTaken bool
+}
+
+func (h *Host) listRules() (ruleListing, error) {
+	return h.rules.Get(h.Version(RuleSubject), func() (listing ruleListing, err error) {
+		listing.own, err = Dump(func() (own []Rule, err error) {
+			err = h.walkRules(func(message []byte) {
+				if ruleNumber(message, unix.FRA_PROTOCOL) == h.interest.protocol {
+					own = append(own, Rule{Protocol: h.interest.protocol, Match: parseMatch(message)})
+				} else if hasTreePriority(message) {
+					listing.treePrioritiesTaken = true
+				}
+			})
+			return own, err
+		})
+		return listing, err
+	})
+}
+
+// TreePrioritiesTaken reports whether another program has a routing rule with a priority from [reserved.NetworkPriority]
+// to [reserved.TreeEndPriority]. It is for a host with [ZedrouterInterest].
+func (h *Host) TreePrioritiesTaken() bool {
+	listing, _ := h.listRules() // The driver of the rules reports the error, and changes none meanwhile.
+	return listing.treePrioritiesTaken
 }
 
 func parseMatch(message []byte) Match {
@@ -157,7 +206,10 @@ func (c *Conn) ChangeRule(links Links, change reconcile.Change[Rule]) error {
 
 // NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Interest].
 func NewRuleDriver(h *Host, isOwn OwnerFilter[Rule]) reconcile.Driver[Rule] {
-	list := func() ([]Rule, error) { return h.FindRules(h.interest.protocol, func(Rule) bool { return true }, 0) }
+	list := func() ([]Rule, error) {
+		listing, err := h.listRules()
+		return listing.own, err
+	}
 	change := func(links Links, change reconcile.Change[Rule]) error {
 		return oplog.WithoutStep(h.ChangeRule(links, change))
 	}

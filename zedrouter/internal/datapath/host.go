@@ -19,6 +19,7 @@ func (b *Backend) hostState(s *site.Site) intent.HostState {
 	c.FailedChains, c.TakenDNS = b.failedChains, b.drivers.Listeners.TakenDNS(s)
 	state := b.ovs.ReadState(slices.ContainsFunc(s.Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() }))
 	c.OVSKnown, c.OVSUserspace = state.Known, state.Userspace
+	c.TreePrioritiesTaken = b.drivers.Host.TreePrioritiesTaken()
 	links, _ := b.drivers.Host.Links()
 	c.ForwardsIPv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"
 	_, setByUs := b.ledger.Get(intent.ForwardIPv6.LedgerKey())

@@ -29,6 +29,8 @@ type HostState struct {
 	OVSKnown bool
 	// LacksVLANs is true once a bridge has shown that the kernel cannot filter VLANs.
 	LacksVLANs bool
+	// TreePrioritiesTaken is true if another program has a routing rule that a tree of ours would jump over.
+	TreePrioritiesTaken bool
 }
 
 // ForwardIPv6 switches IPv6 forwarding on for the whole node, as the kernel cannot do that for single links.

@@ -121,7 +121,7 @@ func (b *builder) networkRules(networks []*site.Network) {
 	for version, sources := range byVersion {
 		b.wantRule(version, kernel.Match{Priority: reserved.AppsPriority, Table: reserved.AppsTable})
 		rules := ruleList(sources, reserved.NetworkPriority)
-		if len(sources) > maxWithoutTree {
+		if len(sources) > maxWithoutTree && !b.TreePrioritiesTaken {
 			rules = ruleTree(sources)
 		}
 		for _, rule := range rules {
