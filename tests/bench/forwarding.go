@@ -39,9 +39,10 @@ func forwardBoth(work workload) func(*stage) (sides, error) {
 			if err := b.Start(); err != nil {
 				return "", err
 			}
-			_, err := b.apply(manyNetworks())
-			app, appErr := b.App("last")
-			return lab.Place(app.Netns), errors.Join(err, appErr)
+			if _, err := b.apply(manyNetworks()); err != nil {
+				return "", err
+			}
+			return lab.Place(b.Status().Apps[0].Netns), nil
 		})
 		bare, bareErr := s.forwarding("bare", work, (*box).bareBridge)
 		awaitQuiet()
