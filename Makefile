@@ -96,7 +96,9 @@ MEMORY_CAP ?= 1024
 limits: packages build
 	$(GO) test -v -count=1 -timeout 0 -exec '$(AS_ROOT)' ./tests/e2e -run EachLimit -limits $(MEMORY_CAP)
 
+# The baseline for published ports is netavark, which runs iptables.
 bench: build
+	$(MAKE) packages PACKAGES='$(PACKAGES) netavark iptables'
 	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin $(BENCHFLAGS)
 
 # The last tag and the commits since, in a form that dpkg sorts.

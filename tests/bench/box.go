@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -65,16 +66,31 @@ func (s *stage) runningBox(text string) (*box, error) {
 }
 
 // apply times the command, from its start to its end.
-func (b *box) apply(text string) (float64, error) {
+func (b *box) apply(text string) (float64, error) { return b.measureApply(text, wallTime) }
+
+func (b *box) measureApply(text string, measure meter) (float64, error) {
 	file := filepath.Join(b.dir, "site.yaml")
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		return 0, err
 	}
 	awaitQuiet()
-	return timed(func() error {
+	return measure(b, func() error {
 		_, err := output(b.Node, b.Command("apply", "--timeout=5m", file))
 		return err
-	})()
+	})
+}
+
+// processes returns the PIDs of the services and their supervisor.
+func (b *box) processes() (pids []int, err error) {
+	for _, service := range b.Status().Services {
+		parent, parentErr := procNumber(service.PID, "status", "PPid:")
+		pids, err = append(pids, service.PID, parent), errors.Join(err, parentErr)
+	}
+	if len(pids) == 0 {
+		return nil, errors.New("the node's status names no service")
+	}
+	slices.Sort(pids)
+	return slices.Compact(pids), err
 }
 
 // tool runs another program on the node.

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 )
 
@@ -79,21 +80,35 @@ func (b *box) container(plugin, settings string) side {
 
 // containerCalls makes a new container, and times each call for it.
 func (b *box) containerCalls(plugin, settings string, verbs ...string) (map[string]float64, error) {
-	id, took := fmt.Sprint(len(b.stage.cleanups)), map[string]float64{}
-	place, err := b.stage.newPlace(id)
+	took := map[string]float64{}
+	c, err := b.stage.newContainer()
 	for _, verb := range verbs {
 		if err != nil {
 			break
 		}
-		call := exec.Command(plugin)
-		call.Stdin = strings.NewReader(`{"cniVersion": "1.0.0", "name": "bench", ` + settings + "}")
-		call.Env = append(append(os.Environ(), b.Environment()...), "CNI_COMMAND="+verb, "CNI_CONTAINERID=c"+id,
-			"CNI_NETNS="+string(place), "CNI_IFNAME=eth0", "CNI_PATH="+referencePlugins)
 		pause()
-		took[verb], err = timed(func() error {
-			_, err := output(b.Node, call)
-			return err
-		})()
+		took[verb], err = timed(func() error { return b.callPlugin(plugin, settings, verb, c) })()
 	}
 	return took, err
+}
+
+// container is a network namespace, with a number that is unique on its stage.
+type container struct {
+	number int
+	place  lab.Place
+}
+
+func (s *stage) newContainer() (container, error) {
+	number := len(s.cleanups)
+	place, err := s.newPlace(fmt.Sprint(number))
+	return container{number, place}, err
+}
+
+func (b *box) callPlugin(plugin, settings, verb string, c container) error {
+	call := exec.Command(plugin)
+	call.Stdin = strings.NewReader(`{"cniVersion": "1.0.0", "name": "bench", ` + settings + "}")
+	call.Env = append(append(os.Environ(), b.Environment()...), "CNI_COMMAND="+verb, fmt.Sprint("CNI_CONTAINERID=c", c.number),
+		"CNI_NETNS="+string(c.place), "CNI_IFNAME=eth0", "CNI_PATH="+referencePlugins)
+	_, err := output(b.Node, call)
+	return err
 }

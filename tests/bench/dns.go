@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -86,12 +85,4 @@ func (s *stage) lookups(app lab.Place, port string, pid int, nameOf func(int) st
 		used, err = cpuTime(pid)
 		return (used - before).Seconds() / queriesPerRound, err
 	}, errors.Join(err, clockErr)
-}
-
-// cpuTime returns what all threads of a process have used, in the kernel too.
-func cpuTime(pid int) (time.Duration, error) {
-	const schedulerClock = 2
-	var used unix.Timespec
-	err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &used)
-	return time.Duration(used.Nano()), err
 }

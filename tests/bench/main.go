@@ -43,19 +43,13 @@ func run(parent, only, chart string) error {
 		return errors.New(parent + " is in memory, where a sync costs nothing; choose a disk with -dir")
 	}
 	var results []result
-	for _, r := range slices.Concat(pubsubRows(), applyRows(), trafficRows(), cniRows(), dnsRows(), memoryRows(), ovsRows(), recoveryRows()) {
-		if !chosen.MatchString(r.work) {
-			continue
-		}
-		fmt.Fprintln(os.Stderr, "measuring:", r.work)
-		measured, failure := r.measure(parent)
-		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", r.work, failure))
-			continue
-		}
-		if results = append(results, measured); !measured.met() {
-			err = errors.Join(err, fmt.Errorf("%s: the target is missed", r.work))
-		}
+	for _, group := range groups() {
+		group = slices.DeleteFunc(group, func(r row) bool { return !chosen.MatchString(r.work) })
+		err = errors.Join(err, onStage(parent, func(s *stage) error {
+			measured, err := s.measureRows(group)
+			results = append(results, measured...)
+			return err
+		}))
 	}
 	if printTable(results); chart != "" {
 		err = errors.Join(err, os.WriteFile(chart, drawChart(results), 0o644))
@@ -63,16 +57,37 @@ func run(parent, only, chart string) error {
 	return err
 }
 
+// groups returns all rows. Those of one group share a stage.
+func groups() [][]row {
+	alone := slices.Concat(pubsubRows(), applyRows(), trafficRows(), cniRows(), dnsRows(), memoryRows(), ovsRows(), recoveryRows())
+	return append(slices.Collect(slices.Chunk(alone, 1)), publishedPortRows(), foreignChangeRows(), smallChangeRows(), growthRows())
+}
+
+// measureRows reports each result on stderr as soon as it has it. A missed target is an error too.
+func (s *stage) measureRows(rows []row) (results []result, err error) {
+	for _, r := range rows {
+		fmt.Fprintln(os.Stderr, "measuring:", r.work)
+		measured, failure := r.measure(s)
+		if failure != nil {
+			fmt.Fprintln(os.Stderr, "  failed:", failure)
+			err = errors.Join(err, fmt.Errorf("%s: %w", r.work, failure))
+			continue
+		}
+		fmt.Fprintf(os.Stderr, "  %s against %s (%s): ratio %.3g, target %s, %s\n", r.unit.format(measured.works.median()),
+			r.unit.format(measured.baselines.median()), r.baseline, measured.ratio(), r.goal(), measured.verdict())
+		if results = append(results, measured); !measured.met() {
+			err = errors.Join(err, fmt.Errorf("%s: the target is missed", r.work))
+		}
+	}
+	return results, err
+}
+
 func printTable(results []result) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintln(table, "WORK\tMEDIAN\tSPREAD\tBASELINE\tMEDIAN\tSPREAD\tRATIO\tTARGET\t")
 	for _, r := range results {
-		verdict := "met"
-		if !r.met() {
-			verdict = "MISSED"
-		}
 		fmt.Fprintf(table, "%s\t%s\t%.0f%%\t%s\t%s\t%.0f%%\t%.3g\t%s\t%s\n", r.work, r.unit.format(r.works.median()), 100*r.works.spread(),
-			r.baseline, r.unit.format(r.baselines.median()), 100*r.baselines.spread(), r.ratio(), r.goal(), verdict)
+			r.baseline, r.unit.format(r.baselines.median()), 100*r.baselines.spread(), r.ratio(), r.goal(), r.verdict())
 	}
 }

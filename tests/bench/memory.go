@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // rest is how long a node has had no config before it counts as idle.
@@ -19,6 +21,9 @@ func memoryRows() []row {
 		{"memory with 50 apps", "the promised limit", mebibytes, 1, 3, against(tenth, func(*stage) side { return limit(48) })},
 		{"memory on large", "the promised limit", mebibytes, 1, 3, against(large, func(*stage) side { return limit(160) })},
 		{"ten times the site: memory", "a tenth of large", mebibytes, 12, 3, against(large, func(s *stage) side { return s.idleMemory(tenth) })},
+		{"peak memory with 100,000 fed entries", "the promised limit", mebibytes, 1, 3, func(s *stage) (sides, error) {
+			return sides{s.peakOfFeed(100_000), limit(250)}, nil
+		}},
 	}
 }
 
@@ -42,16 +47,40 @@ func (s *stage) idleMemory(site site) side {
 
 // memory sums the PSS of the services and their supervisor.
 func (b *box) memory() (total float64, err error) {
-	processes := map[int]bool{}
-	for _, service := range b.Status().Services {
-		parent, parentErr := procNumber(service.PID, "status", "PPid:")
-		processes[service.PID], processes[parent], err = true, true, errors.Join(err, parentErr)
-	}
-	for pid := range processes {
+	processes, err := b.processes()
+	for _, pid := range processes {
 		kibibytes, readErr := procNumber(pid, "smaps_rollup", "Pss:")
 		total, err = total+float64(kibibytes)/1024, errors.Join(err, readErr)
 	}
 	return total, err
+}
+
+// peakOfFeed has a stage for each round, so that the round's feed ends with it.
+func (s *stage) peakOfFeed(entries int) side {
+	return func() (peak float64, err error) {
+		err = onStage(s.dir, func(s *stage) error {
+			f, err := s.fedBox(config.Linux, entries)
+			if err == nil {
+				time.Sleep(rest)
+				peak, err = f.peakMemory()
+			}
+			return err
+		})
+		return peak, err
+	}
+}
+
+// peakMemory adds to the present PSS all that each process has given back since its own peak. The kernel keeps
+// no peak of PSS, and sampling could miss it.
+func (b *box) peakMemory() (float64, error) {
+	total, err := b.memory()
+	processes, listErr := b.processes()
+	for _, pid := range processes {
+		peak, peakErr := procNumber(pid, "status", "VmHWM:")
+		now, nowErr := procNumber(pid, "status", "VmRSS:")
+		total, err = total+float64(peak-now)/1024, errors.Join(err, peakErr, nowErr)
+	}
+	return total, errors.Join(err, listErr)
 }
 
 func procNumber(pid int, file, label string) (number int, err error) {

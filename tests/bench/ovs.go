@@ -14,7 +14,8 @@ import (
 	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 )
 
-const overlay = onlyPort + `networks: [{name: mesh, type: overlay, backend: ovs, port: eth0, vni: 7, subnet: 10.0.0.0/8}]
+// overlay is a format that takes the back end.
+const overlay = onlyPort + `networks: [{name: mesh, type: overlay, backend: %s, port: eth0, vni: 7, subnet: 10.0.0.0/8}]
 apps:
 - {name: a, interfaces: [{network: mesh, ip: 10.0.0.1, acl: [action: allow]}]}
 - {name: b, interfaces: [{network: mesh, ip: 10.0.0.2, acl: [action: allow]}]}
@@ -29,11 +30,11 @@ func ovsRows() []row {
 			return b.afterCrash(b.converge), err
 		}},
 		{"ovs-vswitchd is back: 10,000 fed entries online", "the promised limit", seconds, 1, 5, func(s *stage) (sides, error) {
-			f, err := s.fedBox(10_000)
+			f, err := s.fedBox(config.OVS, 10_000)
 			return f.afterCrash(f.converge), err
 		}},
 		{"ovs-vswitchd is back: traffic, with 100,000 fed entries", "the promised limit", seconds, 1, 3, func(s *stage) (sides, error) {
-			f, err := s.fedBox(100_000)
+			f, err := s.fedBox(config.OVS, 100_000)
 			return f.afterCrash(f.exchange), err
 		}},
 	}
@@ -93,8 +94,8 @@ type fedBox struct {
 }
 
 // fedBox gives each entry a MAC and an address, at one of up to 100 peers.
-func (s *stage) fedBox(entries int) (f fedBox, err error) {
-	if f.box, err = s.runningBox(overlay); err != nil {
+func (s *stage) fedBox(backend config.Backend, entries int) (f fedBox, err error) {
+	if f.box, err = s.runningBox(fmt.Sprintf(overlay, backend)); err != nil {
 		return f, err
 	}
 	command := f.Command("fdb", "sync", "mesh")
@@ -142,7 +143,7 @@ func oneMorePeer(s *stage) (sides, error) {
 			return took, errors.Join(err, f.say(`{"op": "remove", "peer": "203.0.113.1"}`, 0))
 		}
 	}
-	many, err := s.fedBox(10_000)
-	few, fewErr := s.fedBox(10)
+	many, err := s.fedBox(config.OVS, 10_000)
+	few, fewErr := s.fedBox(config.OVS, 10)
 	return sides{among(many), among(few)}, errors.Join(err, fewErr)
 }

@@ -6,10 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 )
 
-// patience bounds one row.
+// patience bounds one stage.
 const patience = 10 * time.Minute
 
 // row is one comparison. Its two sides take turns, so that a busy moment hits both.
@@ -27,7 +28,7 @@ type sides struct{ work, baseline side }
 // side takes one measurement, in its row's unit.
 type side func() (float64, error)
 
-// stage is what a row may use until it ends.
+// stage is what a group of rows may use until the last of them ends. Most rows are a group by themselves.
 type stage struct {
 	context.Context
 	dir      string
@@ -35,6 +36,43 @@ type stage struct {
 }
 
 func (s *stage) atEnd(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
+
+// onStage gives work a stage in a new directory, and clears it afterwards.
+func onStage(parent string, work func(*stage) error) error {
+	dir, err := os.MkdirTemp(parent, "bench")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		dir, err = filepath.Abs(dir)
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	s := &stage{Context: ctx, dir: dir}
+	defer func() {
+		for _, cleanup := range slices.Backward(s.cleanups) {
+			cleanup()
+		}
+	}()
+	return work(s)
+}
+
+// pair is what the two sides of a row run on.
+type pair[T any] struct{ work, baseline T }
+
+// shared builds something for the first row of a group that asks, and gives the same to the others.
+func shared[T any](build func(*stage) (T, error)) func(*stage) (T, error) {
+	var (
+		once  sync.Once
+		built T
+		err   error
+	)
+	return func(s *stage) (T, error) {
+		once.Do(func() { built, err = build(s) })
+		return built, err
+	}
+}
 
 type unit int
 
@@ -88,6 +126,13 @@ func (r result) share() float64 {
 
 func (r result) met() bool { return r.share() <= 1 }
 
+func (r result) verdict() string {
+	if r.met() {
+		return "met"
+	}
+	return "MISSED"
+}
+
 func (r row) goal() string {
 	if r.unit.isRate() {
 		return fmt.Sprintf("≥ %g", r.target)
@@ -95,23 +140,7 @@ func (r row) goal() string {
 	return fmt.Sprintf("≤ %g", r.target)
 }
 
-func (r row) measure(parent string) (result, error) {
-	dir, err := os.MkdirTemp(parent, "bench")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		dir, err = filepath.Abs(dir)
-	}
-	if err != nil {
-		return result{}, err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	s := &stage{Context: ctx, dir: dir}
-	defer func() {
-		for _, cleanup := range slices.Backward(s.cleanups) {
-			cleanup()
-		}
-	}()
+func (r row) measure(s *stage) (result, error) {
 	awaitQuiet()
 	both, err := r.prepare(s)
 	measured := result{r, make(samples, r.rounds), make(samples, r.rounds)}
@@ -137,9 +166,11 @@ func timed(work func() error) side {
 func limit(value float64) side { return func() (float64, error) { return value, nil } }
 
 // awaitQuiet gives the kernel time to finish with what was deleted, which it does in the background.
-func awaitQuiet() {
+func awaitQuiet() { awaitQuietWithin(3 * time.Second) }
+
+func awaitQuietWithin(longest time.Duration) {
 	const interval = 100 * time.Millisecond
-	for range 30 {
+	for range longest / interval {
 		before := busyTicks()
 		if time.Sleep(interval); busyTicks()-before <= 1 {
 			return
