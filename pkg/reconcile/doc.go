@@ -14,6 +14,9 @@
 //     with a deadline, while new intents are taken.
 //   - A kind that cannot be observed is left as it is.
 //
+// A large intent can be given in parts, with [Reconciler.SetScope]. With drivers that are a [Tracker],
+// [Reconciler.ReconcileChanges] then takes time only for what has changed.
+//
 // Whatever a driver observes and the intent does not want or hold is deleted: a driver must report
 // only what is its own.
 package reconcile

@@ -64,6 +64,13 @@ type Batcher[T Item] interface {
 	Atomic() bool
 }
 
+// Tracker is a [Driver] that knows which of its items have changed. Without it, each pass compares all items of the kind.
+type Tracker interface {
+	// Changed is called after each Observe that succeeds. It returns the names of the items that have come, gone or
+	// changed since it was last called, or else that any may have. It may name others too.
+	Changed() (names []string, all bool)
+}
+
 // Claimer is a [Driver] whose items hold something that two cannot have at once.
 // An item waits for each conflicting one that is on its way out.
 type Claimer[T Item] interface {

@@ -3,6 +3,9 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"iter"
+	"maps"
+	"slices"
 )
 
 // Kind is a registered kind of item.
@@ -13,12 +16,16 @@ type Kind[T Item] struct {
 	observed   map[string]T
 	err        error
 	background bool
+	// users has, for each key, the names of the observed items that need it. It is made when first asked for, and then
+	// only added to, so it may list an item twice or one that no longer needs the key. additions counts those later entries.
+	users     map[Key][]string
+	additions int
 }
 
 // Register adds a kind to a reconciler, before its first pass.
 func Register[T Item](r *Reconciler, name string, driver Driver[T]) *Kind[T] {
 	k := &Kind[T]{name: name, driver: driver}
-	r.kinds[name] = k
+	r.kinds[name], r.intents[name] = k, newKindIntent()
 	r.order = append(r.order, name)
 	return k
 }
@@ -34,59 +41,18 @@ func (k *Kind[T]) awaited() bool { return !k.background }
 // Observed returns what the last pass saw of the kind. Do not change the map.
 func (k *Kind[T]) Observed() map[string]T { return k.observed }
 
-// Intent is what should exist. Its zero value wants nothing.
-// It must not change once a reconciler has been given it.
-type Intent struct {
-	kinds map[string]*kindIntent
-}
-
-type kindIntent struct {
-	wanted map[string]Item
-	holds  []func(Item) bool
-}
-
-var wantsNothing = &kindIntent{}
-
-func (i *Intent) of(kind string) *kindIntent {
-	if i == nil || i.kinds[kind] == nil {
-		return wantsNothing
-	}
-	return i.kinds[kind]
-}
-
-func (i *Intent) edit(kind string, size int) *kindIntent {
-	if i.kinds == nil {
-		i.kinds = map[string]*kindIntent{}
-	}
-	if i.kinds[kind] == nil {
-		i.kinds[kind] = &kindIntent{wanted: make(map[string]Item, size)}
-	}
-	return i.kinds[kind]
-}
-
-// Want adds items to an intent, each in place of any earlier one of its name.
-func (k *Kind[T]) Want(intent *Intent, items ...T) {
-	wanted := intent.edit(k.name, k.count()).wanted
-	for _, item := range items {
-		wanted[item.Name()] = item
-	}
-}
-
-// Hold keeps the observed items that match from being deleted for not being wanted.
-// It is for what depends on something unknown.
-func (k *Kind[T]) Hold(intent *Intent, matches func(T) bool) {
-	of := intent.edit(k.name, k.count())
-	of.holds = append(of.holds, func(item Item) bool { return matches(item.(T)) })
-}
-
 // kind is a [Kind] of any type.
 type kind interface {
-	observe()
+	// observe returns the names of the items that may have changed since the last call, or else that any may have.
+	observe() (changed []string, all bool)
 	observeError() error
 	awaited() bool
 	count() int
 	have(name string) Item
-	eachObserved(visit func(name string, item func() Item))
+	names() iter.Seq[string]
+	// usersOf returns the names of the observed items that need another.
+	usersOf(key Key) []string
+	forgetUsers()
 	// compare reports how the wanted item differs from the observed one, if there is one.
 	compare(name string, want Item) (difference Difference, exists bool)
 	same(a, b Item) bool
@@ -96,11 +62,55 @@ type kind interface {
 	apply(ctx context.Context, operations []*operation) []error
 }
 
-func (k *Kind[T]) observe() {
+func (k *Kind[T]) observe() (changed []string, all bool) {
 	observed, err := k.driver.Observe()
-	if k.err = err; err == nil {
+	all = true
+	if tracker, tracks := k.driver.(Tracker); tracks && err == nil {
+		changed, all = tracker.Changed()
+	}
+	if all, k.err = all || k.err != nil, err; err == nil {
 		k.observed = observed
 	}
+	if k.additions += len(changed); all || k.additions > len(k.observed) {
+		k.forgetUsers()
+	} else if k.users != nil {
+		k.addUsers(slices.Values(changed))
+	}
+	return changed, all
+}
+
+func (k *Kind[T]) forgetUsers() { k.users, k.additions = nil, 0 }
+
+func (k *Kind[T]) addUsers(names iter.Seq[string]) {
+	for name := range names {
+		if item, exists := k.observed[name]; exists {
+			for _, need := range item.Needs() {
+				k.users[need.Key] = append(k.users[need.Key], name)
+			}
+		}
+	}
+}
+
+func (k *Kind[T]) usersOf(key Key) []string {
+	if k.users == nil {
+		k.users, k.additions = map[Key][]string{}, 0
+		k.addUsers(k.names())
+	}
+	names := k.users[key]
+	if len(names) == 0 || k.additions == 0 {
+		return names
+	}
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		item, exists := k.observed[name]
+		return !exists || !needs(item, key)
+	})
+	setList(k.users, key, names)
+	return names
+}
+
+func needs(item Item, key Key) bool {
+	return slices.ContainsFunc(item.Needs(), func(n Need) bool { return n.Key == key })
 }
 
 func (k *Kind[T]) observeError() error { return k.err }
@@ -114,14 +124,7 @@ func (k *Kind[T]) have(name string) Item {
 	return nil
 }
 
-// eachObserved hands out items lazily, as making an interface of one allocates.
-func (k *Kind[T]) eachObserved(visit func(string, func() Item)) {
-	var current string
-	item := func() Item { return k.observed[current] }
-	for current = range k.observed {
-		visit(current, item)
-	}
-}
+func (k *Kind[T]) names() iter.Seq[string] { return maps.Keys(k.observed) }
 
 func (k *Kind[T]) compare(name string, want Item) (Difference, bool) {
 	have, exists := k.observed[name]

@@ -10,8 +10,8 @@ import (
 type operation struct {
 	key        Key
 	have, want Item
-	// goal is what the intent wanted when the operation began; for a replacement's delete, too.
-	goal Item
+	// intended is what the intent wanted when the operation began; for a replacement's delete, too.
+	intended Item
 	// waits lists what must happen first.
 	waits []Need
 }
@@ -26,47 +26,34 @@ func (op *operation) verb() string {
 	return "update"
 }
 
-// plan is the difference between an intent and the last observation.
+// plan is the difference between the intent and the last observation.
 type plan struct {
 	*Reconciler
-	intent     *Intent
 	operations map[Key]*operation
-	// users lists, for each item, the observed ones that need it. It is made when first asked for.
+	// leaving lists the items that are unwanted or must be replaced.
+	leaving []Key
+	// users caches the answers of usersOf.
 	users map[Key][]Key
+	// comingUsers is the same for the items that are being put, or have been since the last observation.
+	comingUsers map[Key][]Key
 }
 
-func (r *Reconciler) plan(intent *Intent) *plan {
-	p := &plan{Reconciler: r, intent: intent, operations: map[Key]*operation{}}
-	var leaving []Key
-	for name, k := range r.kinds {
-		of, unwanted := intent.of(name), k.count()
-		for item, want := range of.wanted {
-			difference, exists := k.compare(item, want)
-			if exists {
-				unwanted--
-			}
-			key := Key{name, item}
-			switch {
-			case difference == Replace && k.observeError() == nil:
-				leaving = append(leaving, key)
-			case difference != Same || k.observeError() != nil:
-				op := &operation{key: key, want: want}
-				if exists {
-					op.have = k.have(item)
-				}
-				p.operations[key] = op
+// plan looks only at the dirty items. Those that get an operation stay dirty.
+func (r *Reconciler) plan() *plan {
+	p := &plan{Reconciler: r, operations: map[Key]*operation{}, users: map[Key][]Key{}}
+	for name, of := range r.intents {
+		if of.allDirty {
+			p.compareAll(name)
+		} else {
+			for item := range of.dirty {
+				p.compare(Key{name, item}, of.wanted[item].item)
 			}
 		}
-		if unwanted == 0 {
-			continue
+		if of.allDirty = false; len(of.dirty) > 0 {
+			of.dirty = map[string]bool{}
 		}
-		k.eachObserved(func(item string, have func() Item) {
-			if of.wanted[item] == nil && !slices.ContainsFunc(of.holds, func(holds func(Item) bool) bool { return holds(have()) }) {
-				leaving = append(leaving, Key{name, item})
-			}
-		})
 	}
-	for _, key := range leaving {
+	for _, key := range p.leaving {
 		p.remove(key)
 	}
 	// What is running may turn out otherwise than the last observation shows.
@@ -75,11 +62,50 @@ func (r *Reconciler) plan(intent *Intent) *plan {
 			p.operations[key] = &operation{key: key, have: running.have, want: running.want}
 		}
 	}
+	for key := range p.operations {
+		r.intents[key.Kind].dirty[key.Name] = true
+	}
 	p.findWaits()
 	return p
 }
 
-func (p *plan) wanted(key Key) Item { return p.intent.of(key.Kind).wanted[key.Name] }
+func (p *plan) compareAll(kind string) {
+	k, of := p.kinds[kind], p.intents[kind]
+	unwanted := k.count()
+	for name, want := range of.wanted {
+		if p.compare(Key{kind, name}, want.item) {
+			unwanted--
+		}
+	}
+	if unwanted == 0 {
+		return
+	}
+	for name := range k.names() {
+		if of.wanted[name].item == nil {
+			p.compare(Key{kind, name}, nil)
+		}
+	}
+}
+
+// compare plans what one item takes, if anything, and reports whether it exists.
+func (p *plan) compare(key Key, want Item) (exists bool) {
+	k := p.kinds[key.Kind]
+	if want == nil {
+		have := k.have(key.Name)
+		if have != nil && !p.intents[key.Kind].held(key.Name, have) {
+			p.leaving = append(p.leaving, key)
+		}
+		return have != nil
+	}
+	difference, exists := k.compare(key.Name, want)
+	switch {
+	case difference == Replace && k.observeError() == nil:
+		p.leaving = append(p.leaving, key)
+	case difference != Same || k.observeError() != nil:
+		p.operations[key] = &operation{key: key, have: k.have(key.Name), want: want}
+	}
+	return exists
+}
 
 func (p *plan) observed(key Key) Item {
 	if k := p.kinds[key.Kind]; k != nil {
@@ -88,25 +114,29 @@ func (p *plan) observed(key Key) Item {
 	return nil
 }
 
+// usersOf lists the items that need another, and exist or soon may.
 func (p *plan) usersOf(key Key) []Key {
-	if p.users != nil {
-		return p.users[key]
+	if users, known := p.users[key]; known {
+		return users
 	}
-	p.users = map[Key][]Key{}
-	note := func(user Key, item Item) {
-		for _, need := range item.Needs() {
-			p.users[need.Key] = append(p.users[need.Key], user)
+	if p.comingUsers == nil {
+		p.comingUsers = map[Key][]Key{}
+		for _, op := range slices.AppendSeq(slices.Clone(p.unseen), maps.Values(p.running)) {
+			if op.want != nil {
+				for _, need := range op.want.Needs() {
+					p.comingUsers[need.Key] = append(p.comingUsers[need.Key], op.key)
+				}
+			}
 		}
 	}
-	for name, k := range p.kinds {
-		k.eachObserved(func(item string, have func() Item) { note(Key{name, item}, have()) })
-	}
-	for _, op := range slices.AppendSeq(slices.Clone(p.unseen), maps.Values(p.running)) {
-		if op.want != nil {
-			note(op.key, op.want)
+	users := p.comingUsers[key]
+	for _, kind := range p.order {
+		for _, name := range p.kinds[kind].usersOf(key) {
+			users = append(users, Key{kind, name})
 		}
 	}
-	return p.users[key]
+	p.users[key] = users
+	return users
 }
 
 // remove plans the delete of an item, and of all that would still need it afterwards.
@@ -118,7 +148,7 @@ func (p *plan) remove(key Key) {
 	p.operations[key] = &operation{key: key, have: have}
 	for _, user := range p.usersOf(key) {
 		op := p.operations[user]
-		movesAway := op != nil && op.want != nil && !slices.ContainsFunc(op.want.Needs(), func(n Need) bool { return n.Key == key })
+		movesAway := op != nil && op.want != nil && !needs(op.want, key)
 		if !movesAway {
 			p.remove(user)
 		}

@@ -41,6 +41,14 @@ type Reconciler struct {
 	kinds   map[string]kind
 	order   []string
 
+	scopes map[string]*scope
+	// intents is by kind.
+	intents map[string]*kindIntent
+	// intentChanged is true if a scope has been set since the last pass. wantedBefore then has the earlier version, or nil,
+	// of each item that this has made dirty.
+	intentChanged bool
+	wantedBefore  map[Key]Item
+
 	running map[Key]*operation
 	// busy counts the running operations of each kind.
 	busy map[string]int
@@ -63,9 +71,9 @@ type result struct {
 	err error
 }
 
-// attempts is the history of the work on an item that has not reached its goal yet.
+// attempts is the history of the work on an item that is not as intended yet.
 type attempts struct {
-	goal      Item
+	intended  Item
 	successes int
 	failures  int
 	err       error
@@ -81,27 +89,41 @@ func New(options Options) *Reconciler {
 	}
 	return &Reconciler{
 		options: options, kinds: map[string]kind{}, running: map[Key]*operation{}, busy: map[string]int{},
-		attempts: map[Key]*attempts{},
+		attempts: map[Key]*attempts{}, scopes: map[string]*scope{}, intents: map[string]*kindIntent{}, wantedBefore: map[Key]Item{},
 	}
 }
 
-// Reconcile makes one pass: it does all that can be done now, and reports what is left.
-// Operations that outlast the pass end with ctx.
+// Reconcile makes one pass over all items: it does all that can be done now, and reports what is left.
+// Operations that outlast the pass end with ctx. The intent may be nil if there are other scopes.
 func (r *Reconciler) Reconcile(ctx context.Context, intent *Intent) *Report {
+	for name, of := range r.intents {
+		of.allDirty = true
+		r.kinds[name].forgetUsers()
+	}
+	r.SetScope("", intent)
+	return r.ReconcileChanges(ctx)
+}
+
+// ReconcileChanges makes a pass with the same outcome as [Reconciler.Reconcile] would have. But it looks only at the
+// items that [Reconciler.SetScope] or a [Tracker] has changed, those that are unsettled, and those that depend on them.
+func (r *Reconciler) ReconcileChanges(ctx context.Context) *Report {
 	report := &Report{}
-	patience := time.NewTimer(r.options.Patience)
-	defer patience.Stop()
+	timeout := time.NewTimer(r.options.Patience)
+	defer timeout.Stop()
 	r.setWaiting(true)
 	for first := true; ; first = false {
 		quiet := len(r.running) == 0
 		report.Changes += r.collect()
 		r.observe()
-		p := r.plan(intent)
+		p := r.plan()
 		if first && quiet {
 			report.Drifted = p.drifted()
 		}
+		if r.intentChanged {
+			r.intentChanged, r.wantedBefore = false, map[Key]Item{}
+		}
 		r.reviewAttempts(p)
-		if started := r.start(ctx, p); len(started) == 0 || !r.await(ctx, patience.C, started) {
+		if started := r.start(ctx, p); len(started) == 0 || !r.await(ctx, timeout.C, started) {
 			r.last, report.Running = p, len(r.running)
 			report.fill(p)
 			r.setWaiting(false)
@@ -116,8 +138,15 @@ func (r *Reconciler) observe() {
 		r.options.Observing()
 	}
 	for _, name := range r.order {
-		if batched, _ := r.kinds[name].batching(); !batched || r.busy[name] == 0 {
-			r.kinds[name].observe()
+		if batched, _ := r.kinds[name].batching(); batched && r.busy[name] > 0 {
+			continue
+		}
+		of := r.intents[name]
+		changed, all := r.kinds[name].observe()
+		if of.allDirty = of.allDirty || all; !of.allDirty {
+			for _, item := range changed {
+				of.dirty[item] = true
+			}
 		}
 	}
 	r.unseen = slices.DeleteFunc(r.unseen, func(op *operation) bool { return r.kinds[op.key.Kind].observeError() == nil })
@@ -147,11 +176,11 @@ func (r *Reconciler) setWaiting(waiting bool) {
 }
 
 // await waits for batches, and reports whether they ended in time.
-func (r *Reconciler) await(ctx context.Context, patience <-chan time.Time, batches []chan struct{}) bool {
+func (r *Reconciler) await(ctx context.Context, timeout <-chan time.Time, batches []chan struct{}) bool {
 	for _, done := range batches {
 		select {
 		case <-done:
-		case <-patience:
+		case <-timeout:
 			return false
 		case <-ctx.Done():
 			return false
@@ -172,7 +201,7 @@ func (r *Reconciler) start(ctx context.Context, p *plan) (started []chan struct{
 		}
 		for batch := range slices.Chunk(operations, size) {
 			for _, op := range batch {
-				op.goal = p.wanted(op.key)
+				op.intended = p.wanted(op.key)
 				r.running[op.key] = op
 			}
 			r.busy[name] += len(batch)
@@ -236,7 +265,7 @@ func (r *Reconciler) collect() (succeeded int) {
 		r.busy[key.Kind]--
 		a := r.attempts[key]
 		if a == nil {
-			a = &attempts{goal: f.op.goal}
+			a = &attempts{intended: f.op.intended}
 			r.attempts[key] = a
 		}
 		switch {
@@ -262,7 +291,7 @@ func (a *attempts) fail(err error) {
 // reviewAttempts forgets the attempts at what is done, or is no longer what is wanted.
 func (r *Reconciler) reviewAttempts(p *plan) {
 	for key, a := range r.attempts {
-		if p.operations[key] == nil || !r.kinds[key.Kind].same(a.goal, p.wanted(key)) {
+		if p.operations[key] == nil || !r.kinds[key.Kind].same(a.intended, p.wanted(key)) {
 			delete(r.attempts, key)
 		}
 	}

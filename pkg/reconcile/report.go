@@ -132,9 +132,10 @@ func (p *plan) drifted() []Key {
 		if p.last == nil || p.last.operations[key] != nil || k.observeError() != nil {
 			continue
 		}
-		before, now := p.last.wanted(key), p.wanted(key)
+		before, changed := p.wantedBefore[key]
+		now := p.wanted(key)
 		switch {
-		case now == nil && p.intent != p.last.intent, !k.same(before, now):
+		case now == nil && p.intentChanged, changed && !k.same(before, now):
 			continue
 		case now != nil && op.want == nil:
 			// It may be leaving only because what it needs is.
