@@ -70,7 +70,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	// Link events are frequent, so they do not wake the service. The next poll is soon enough for those that concern a card.
 	if err == nil {
-		d.host, err = kernel.OpenHost(func() {}, kernel.ZedrouterInterest)
+		d.host, err = kernel.OpenHost(func() {}, kernel.ZedrouterSubscription)
 	}
 	if err != nil {
 		s.Close()
@@ -106,6 +106,9 @@ func Run(ctx context.Context, options Options) error {
 }
 
 func (m *manager) pass(ctx context.Context) {
+	if m.Auditing() {
+		m.driver.host.RereadAll()
+	}
 	accepted := m.intake.Update(func(b *pubsub.Batch, running config.Config, _ store.Revision) error {
 		expected.Put(b, running.Devices)
 		return nil

@@ -132,6 +132,9 @@ func (n *nim) accept() {
 }
 
 func (n *nim) pass(ctx context.Context) {
+	if n.Auditing() {
+		n.system.host.RereadAll()
+	}
 	n.accept()
 	var b pubsub.Batch
 	if n.intake.Generation == 0 {

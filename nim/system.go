@@ -48,7 +48,7 @@ type hostState struct {
 }
 
 func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
-	host, err := kernel.OpenHost(wake, kernel.NimInterest)
+	host, err := kernel.OpenHost(wake, kernel.NimSubscription)
 	if err != nil {
 		return nil, err
 	}

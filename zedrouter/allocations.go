@@ -4,11 +4,11 @@ import (
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
-	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/admission"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
@@ -21,88 +21,82 @@ type allocationStore struct {
 	restored ipam.Allocations
 }
 
-// reallocate adds to a batch new allocations for the config that runs, and returns them.
-func (s *allocationStore) reallocate(b *pubsub.Batch, c config.Config) (ipam.Allocations, error) {
-	from, err := s.backend.AllocationSources()
-	from.Stored = s.stored
-	next := ipam.Allocate(c, from)
-	store.PutAllocationChanges(b, s.stored, next)
-	return next, err
-}
-
-// allocateGeneration adds to a batch the allocations for a new config, whose predecessor had the revision last. They
-// include the earlier allocations that a rollback would need. It also returns them.
-func (s *allocationStore) allocateGeneration(b *pubsub.Batch, c config.Config, revision, last store.Revision) (ipam.Allocations, error) {
+// allocateGeneration adds to a batch the allocations for a new verdict, and returns them. They include the earlier
+// allocations that a rollback would need. Its config's predecessor had the revision last.
+func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcome, revision, last store.Revision) (ipam.Allocations, error) {
 	from, err := s.backend.AllocationSources()
 	if from.Stored = s.stored; revision.Restored != last.Restored {
 		from.Restored = s.restored
 	}
-	next := ipam.Allocate(c, from)
-	next.Former = ipam.Remember(c, s.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
+	next := ipam.Allocate(v.OfPart, from)
+	next.Former = ipam.Remember(v.Running, s.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
 	store.PutAllocationChanges(b, s.stored, next)
 	return next, err
 }
 
-// reconcileWithKernel adds the status of each object that is still being deleted, and frees the allocations of those that
-// are gone. If another program has taken the name of a link, it allocates again and reports that.
-func (s *allocationStore) reconcileWithKernel(
-	c config.Config, result datapath.Result, namespaceDir string, networks map[string]status.Network, apps map[string]status.App,
-) (renamed bool, err error) {
-	next, changed := s.stored.Clone(), false
-	taken := func(name string) bool {
-		return result.Links.ByName[name] != nil && !result.Links.ByName[name].MadeByZedrouter()
-	}
-	runningNetworks, runningApps := config.ByID(c.Networks), config.ByID(c.Apps)
-	for id, given := range s.stored.Networks {
-		if _, runs := runningNetworks[id]; runs {
-			renamed = renamed || taken(given.Bridge())
-		} else if object, remains := deleting(result, id, given.Name, given.Bridge()); !remains {
-			delete(next.Networks, id)
-			changed = true
-		} else if _, invalid := networks[id]; !invalid {
-			networks[id] = status.Network{Object: object, Bridge: given.Bridge()}
+// departed has the IDs of networks and apps that have left the config.
+type departed struct{ networks, apps map[string]bool }
+
+// departedFrom returns those that still have an allocation. All objects of the site must have one.
+func departedFrom(a ipam.Allocations, s *site.Site) departed {
+	d := departed{map[string]bool{}, map[string]bool{}}
+	if len(a.Networks) > len(s.Networks) {
+		for id := range a.Networks {
+			if s.Network(id) == nil {
+				d.networks[id] = true
+			}
 		}
 	}
-	for id, given := range s.stored.Apps {
-		var links []string
-		for _, i := range given.Interfaces {
-			links = append(links, i.Link())
-		}
-		if _, runs := runningApps[id]; runs {
-			renamed = renamed || slices.ContainsFunc(links, taken)
-		} else if object, remains := deleting(result, id, given.Name, append(links, reserved.NamespacePath(namespaceDir, id))...); !remains {
-			delete(next.Apps, id)
-			changed = true
-		} else if _, invalid := apps[id]; !invalid {
-			apps[id] = status.App{Object: object, Interfaces: []status.Interface{}}
+	if len(a.Apps) > len(s.Apps) {
+		for id := range a.Apps {
+			if s.App(id) == nil {
+				d.apps[id] = true
+			}
 		}
 	}
-	var b pubsub.Batch
-	switch {
-	case renamed:
-		next, err = s.reallocate(&b, c)
-	case changed:
-		store.PutAllocationChanges(&b, s.stored, next)
-	default:
-		return false, nil
-	}
-	if err == nil {
-		err = s.state.Commit(&b)
-	}
-	if err != nil {
-		return false, err
-	}
-	s.stored = next
-	return renamed, nil
+	return d
 }
 
-// deleting returns the status of an object that has left the config, if any of its items remain.
-func deleting(result datapath.Result, id, name string, owners ...string) (status.Object, bool) {
-	for _, owner := range owners {
-		if steps := result.Explain(owner).Steps; len(steps) > 0 {
-			reason := steps[len(steps)-1]
-			return status.Object{ID: id, Name: name, Condition: status.Condition{State: status.Deleting, Code: "deleting", Reason: reason, Chain: steps}}, true
-		}
+// release frees the allocations of objects of which nothing remains.
+func (s *allocationStore) release(gone departed) error {
+	if len(gone.networks)+len(gone.apps) == 0 {
+		return nil
 	}
-	return status.Object{}, false
+	next := s.stored.Clone()
+	for id := range gone.networks {
+		delete(next.Networks, id)
+	}
+	for id := range gone.apps {
+		delete(next.Apps, id)
+	}
+	var b pubsub.Batch
+	store.PutAllocationChanges(&b, s.stored, next)
+	return s.commit(&b, next)
+}
+
+// avoid allocates again if another program has taken the name of one of the site's links, and reports that.
+func (s *allocationStore) avoid(taken map[string]bool, c config.Config) (renamed bool, err error) {
+	if len(taken) == 0 ||
+		!slices.ContainsFunc(c.Networks, func(n config.Network) bool { return taken[s.stored.Networks[n.ID].Bridge()] }) &&
+			!slices.ContainsFunc(c.Apps, func(app config.App) bool {
+				return slices.ContainsFunc(s.stored.Apps[app.ID].Interfaces, func(i ipam.Interface) bool { return taken[i.Link()] })
+			}) {
+		return false, nil
+	}
+	from, err := s.backend.AllocationSources()
+	if from.Stored = s.stored; err == nil {
+		var b pubsub.Batch
+		next := ipam.Allocate(c, from)
+		store.PutAllocationChanges(&b, s.stored, next)
+		err = s.commit(&b, next)
+	}
+	return err == nil, err
+}
+
+func (s *allocationStore) commit(b *pubsub.Batch, next ipam.Allocations) error {
+	err := s.state.Commit(b)
+	if err == nil {
+		s.stored = next
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package zedrouter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,8 +13,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/admission"
 )
 
 // pruneTimeout keeps CNI plugins that hold the lock on the requests from delaying a pass.
@@ -25,21 +26,27 @@ type containers struct {
 	store    *pubsub.Subscriber
 	requests *pubsub.Table[container.Request]
 
-	// attached has the stored attachments, and staying those of them that are to remain. newcomers has the requests for new
-	// ones, and verdict the result of validating both.
-	attached, staying map[string]container.Attachment
-	newcomers         []container.Request
-	verdict           container.Verdict
+	// attached has the stored attachments. changed has a new version for some of them, or nil for one that is to
+	// leave, and newcomers has the requests for new ones.
+	attached  map[string]container.Attachment
+	changed   map[string]*container.Attachment
+	newcomers []container.Request
+	// steady is true if the last look at the requests has left nothing to wait for. linksVersion and boot are from that look.
+	steady       bool
+	linksVersion uint64
+	boot         string
 	// finalAnswers has the answer to each request that has no attachment, until the request is pruned.
 	finalAnswers map[string]container.Answer
 	// ended has the nonces of those requests that once had an attachment. A later process must not grant them again.
-	ended map[string]bool
-	// answered is nil until a status has been stored.
-	answered map[string]container.Answer
+	ended   map[string]bool
+	answers service.StatusPublisher[container.Answer]
+	// withoutApp has the IDs of the answers that do not come from an app's status.
+	withoutApp map[string]bool
 }
 
 func openContainers(ctx context.Context, s *service.Service) (c *containers, err error) {
 	c = &containers{Service: s, store: pubsub.NewSubscriber(s.Dirs.Containers()), finalAnswers: map[string]container.Answer{}, ended: map[string]bool{}}
+	c.answers.Topic = container.Answers
 	c.requests = container.Requests.Table(c.store)
 	pubsub.Watch(ctx, s.Wake, s.Dirs.Containers())
 	c.attached, err = container.Attachments.Published(s.State)
@@ -48,77 +55,92 @@ func openContainers(ctx context.Context, s *service.Service) (c *containers, err
 
 // readRequests decides which attachments stay and which are new, given the apps that have links. It reports whether
 // anything changes.
-func (c *containers) readRequests(linked func() (map[string]bool, error)) bool {
+func (c *containers) readRequests(linked func() (map[string]ipam.App, uint64, error)) bool {
 	c.store.Update()
-	c.staying, c.newcomers = c.attached, nil
+	c.changed, c.newcomers, c.steady = nil, nil, c.steady && len(c.requests.Changed()) == 0 && !c.Auditing()
 	if len(c.attached)+len(c.requests.Items()) == 0 {
 		return false
 	}
-	hasLink, err := linked()
-	if err != nil {
+	withLink, version, err := linked()
+	boot := c.Dirs.Boot()
+	if err != nil || c.steady && version == c.linksVersion && boot == c.boot {
 		return false
 	}
-	c.staying = map[string]container.Attachment{}
-	boot, changed := c.Dirs.Boot(), false
+	c.changed, c.steady, c.linksVersion, c.boot = map[string]*container.Attachment{}, true, version, boot
 	for id, a := range c.attached {
+		_, hasLink := withLink[id]
 		switch r := c.requests.Items()[id]; {
-		case r.Removes(a), c.isNew(r) && !r.Expired(boot):
-			changed = true
-		case hasLink[id]:
+		case r.Removes(a), c.isNew(r) && !r.Expired(boot), !hasLink && a.Ended(boot):
+			c.changed[id] = nil
+		case !hasLink:
+			c.steady = false // Nothing tells when its namespace ends.
+		case a.Boot != boot:
 			// The boot ID also changes when holdfast's own container restarts.
-			changed, a.Boot = changed || a.Boot != boot, boot
-			c.staying[id] = a
-		case a.Ended(boot):
-			changed = true
-		default:
-			c.staying[id] = a
+			c.changed[id] = new(a)
+			c.changed[id].Boot = boot
 		}
 	}
-	for _, r := range store.Sorted(c.requests.Items()) {
-		id := r.AppID()
-		if _, stays := c.staying[id]; stays || !c.isNew(r) {
+	c.findNewcomers(withLink)
+	c.steady = c.steady && len(c.changed)+len(c.newcomers) == 0
+	return len(c.changed)+len(c.newcomers) > 0
+}
+
+func (c *containers) findNewcomers(withLink map[string]ipam.App) {
+	for id, r := range c.requests.Items() {
+		_, stays := c.attached[id]
+		if next, changed := c.changed[id]; changed {
+			stays = next != nil
+		}
+		if stays || !c.isNew(r) {
 			continue
 		}
 		// A container that has a link was attached before our record of it was lost.
-		if hasLink[id] || !r.Expired(boot) && !r.Ended(boot) {
+		if _, hasLink := withLink[id]; hasLink || !r.Expired(c.boot) && !r.Ended(c.boot) {
 			c.newcomers = append(c.newcomers, r)
 		} else {
 			c.refuse(r, fmt.Sprintf("zedrouter does not see the container's namespace at %s", r.Netns))
 		}
 	}
-	return changed || len(c.newcomers) > 0
+	slices.SortFunc(c.newcomers, func(a, b container.Request) int { return cmp.Compare(a.AppID(), b.AppID()) })
 }
 
 // isNew is true of a request for an attachment that has been neither granted nor refused.
 func (c *containers) isNew(r container.Request) bool {
-	return r.Nonce != "" && !r.Remove && r.Nonce != c.attached[r.AppID()].Nonce && r.Nonce != c.finalAnswers[r.AppID()].Nonce
+	id := r.AppID()
+	return r.Nonce != "" && !r.Remove && r.Nonce != c.attached[id].Nonce && r.Nonce != c.finalAnswers[id].Nonce
 }
 
 func (c *containers) refuse(r container.Request, reason string) {
 	c.finalAnswers[r.AppID()] = container.Answer{Nonce: r.Nonce, Outcome: container.Unavailable, Reason: reason}
 }
 
-// validate checks a config together with the containers. While there is no config to read, next is the last running
-// config, which has the containers in it.
-func (c *containers) validate(next, running config.Config, given ipam.Allocations) config.Verdict {
-	c.verdict = container.Accept(container.Without(next, c.attached), running, given, c.staying, c.newcomers)
-	return c.verdict.Verdict
+// attachedIn returns the attachments that are within a part.
+func (c *containers) attachedIn(part site.Part) map[string]container.Attachment {
+	attached := map[string]container.Attachment{}
+	for id := range c.attached {
+		if part.HasApp(id) {
+			attached[id] = c.attached[id]
+		}
+	}
+	return attached
 }
 
-func (c *containers) put(b *pubsub.Batch) {
-	store.PutChanges(b, container.Attachments, c.attached, c.verdict.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
+func (c *containers) put(b *pubsub.Batch, v admission.Outcome) {
+	store.PutChanges(b, container.Attachments, c.attachedIn(v.Part), v.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
 }
 
 // committed is called once the batch from put has been stored.
-func (c *containers) committed() {
-	for id, a := range c.attached {
-		if _, stays := c.verdict.Attachments[id]; !stays && c.requests.Items()[id].Nonce == a.Nonce {
+func (c *containers) committed(v admission.Outcome) {
+	for id, a := range c.attachedIn(v.Part) {
+		if _, stays := v.Attachments[id]; !stays && c.requests.Items()[id].Nonce == a.Nonce {
 			c.refuse(a.Request, "the container or its network has gone")
 			c.ended[a.Nonce] = true
 		}
+		delete(c.attached, id)
 	}
-	maps.Copy(c.finalAnswers, c.verdict.Refused)
-	c.attached = c.verdict.Attachments
+	maps.Copy(c.finalAnswers, v.Refused)
+	maps.Copy(c.attached, v.Attachments)
+	c.steady = false
 }
 
 // prune deletes the requests that are finished or expired, and whose answer nobody waits for.
@@ -126,12 +148,18 @@ func (c *containers) prune(ctx context.Context) error {
 	over, boot := map[string]string{}, c.Dirs.Boot()
 	for id, r := range c.requests.Items() {
 		a, attached := c.attached[id]
-		if c.ended[r.Nonce] || r.Expired(boot) && (attached && a.Nonce != r.Nonce && !r.Removes(a) || !attached && !c.isNew(r)) {
+		if c.ended[r.Nonce] || (attached && a.Nonce != r.Nonce && !r.Removes(a) || !attached && !c.isNew(r)) && r.Expired(boot) {
 			over[id] = r.Nonce
 		}
 	}
 	maps.DeleteFunc(c.finalAnswers, func(id string, a container.Answer) bool { return c.requests.Items()[id].Nonce != a.Nonce })
-	maps.DeleteFunc(c.ended, func(nonce string, _ bool) bool { return !slices.Contains(slices.Collect(maps.Values(over)), nonce) })
+	ended := c.ended
+	c.ended = map[string]bool{}
+	for _, nonce := range over {
+		if ended[nonce] {
+			c.ended[nonce] = true
+		}
+	}
 	if len(over) == 0 || c.Dirs.Containers().PublisherAlive() {
 		return nil
 	}
@@ -146,9 +174,9 @@ func (c *containers) prune(ctx context.Context) error {
 	})
 }
 
-func (c *containers) forSite() map[string]*site.Container {
-	byID := make(map[string]*site.Container, len(c.attached))
-	for id, a := range c.attached {
+func (c *containers) forSite(part site.Part) map[string]*site.Container {
+	byID := map[string]*site.Container{}
+	for id, a := range c.attachedIn(part) {
 		byID[id] = &site.Container{
 			ID: a.Container, Interface: a.Interface, Network: a.Network, NetworkID: a.Wanted.Network,
 			Nonce: a.Nonce, Netns: a.Netns, Namespace: site.NamespaceID(a.Namespace), Slot: a.Slot,

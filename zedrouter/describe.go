@@ -15,45 +15,6 @@ import (
 
 var inactive = status.Condition{State: status.Inactive}
 
-// describe returns the status of each network and app of a config, by ID.
-func describe(
-	s *site.Site, problems []config.Problem, result datapath.Result, seen datapath.Sightings,
-) (map[string]status.Network, map[string]status.App) {
-	networks, apps := map[string]status.Network{}, map[string]status.App{}
-	for _, n := range s.Networks {
-		networks[n.ID] = describeNetwork(n, result)
-	}
-	ofInterfaces := map[string][]config.Problem{}
-	for _, problem := range problems {
-		if _, ofInterface := problem.Interface(); ofInterface {
-			ofInterfaces[problem.ID] = append(ofInterfaces[problem.ID], problem)
-		}
-	}
-	for _, app := range s.Apps {
-		apps[app.ID] = describeApp(app, ofInterfaces[app.ID], result)
-		for index, member := range app.Members {
-			if member.Exists() && member.Net.Bridged() {
-				addSeen(&apps[app.ID].Interfaces[index], seen[datapath.Station{Link: member.Allocation.Link(), MAC: member.Allocation.MAC}])
-			}
-		}
-	}
-	for _, problem := range problems {
-		_, ofInterface := problem.Interface()
-		switch {
-		case problem.Kind == config.KindNetwork:
-			n, runs := networks[problem.ID]
-			n.Object = service.Refused(problem, runs)
-			networks[problem.ID] = n
-		case problem.Kind == config.KindApp && !ofInterface:
-			app, runs := apps[problem.ID]
-			app.Object = service.Refused(problem, runs)
-			app.Interfaces = append([]status.Interface{}, app.Interfaces...)
-			apps[problem.ID] = app
-		}
-	}
-	return networks, apps
-}
-
 // waitingFor returns the condition of an object that waits for another.
 func waitingFor(code status.Code, subject string, cause status.Condition) status.Condition {
 	c := service.Pending(code, "%s is %s: %s", subject, cause.State.Phrase(), cause.Reason)
@@ -64,7 +25,7 @@ func waitingFor(code status.Code, subject string, cause status.Condition) status
 	return c
 }
 
-func describeApp(app *site.App, problems []config.Problem, result datapath.Result) status.App {
+func describeApp(app *site.App, problems []config.Problem, result datapath.Result, seen datapath.SeenAddresses) status.App {
 	s := status.App{Object: status.Object{ID: app.ID, Name: app.Name}, Interfaces: make([]status.Interface, len(app.Members))}
 	s.Condition = service.ConditionOf(result.Report, app.Namespace)
 	if app.Attach == config.AttachTap {
@@ -74,11 +35,14 @@ func describeApp(app *site.App, problems []config.Problem, result datapath.Resul
 		s.Condition = service.Pending("namespace-absent", "%s", why)
 	}
 	for index, member := range app.Members {
-		s.Interfaces[index] = describeInterface(member, s.Condition, result)
+		if s.Interfaces[index] = describeInterface(member, s.Condition, result); member.Exists() && member.Net.Bridged() {
+			addSeen(&s.Interfaces[index], seen[datapath.Station{Link: member.Allocation.Link(), MAC: member.Allocation.MAC}])
+		}
 	}
 	for _, problem := range problems {
-		index, _ := problem.Interface()
-		s.Interfaces[index].Condition = service.Invalid(problem, app.Members[index].Net != nil)
+		if index, ofInterface := problem.Interface(); ofInterface {
+			s.Interfaces[index].Condition = service.Invalid(problem, app.Members[index].Net != nil)
+		}
 	}
 	for index, i := range s.Interfaces {
 		if !i.Done() && (s.Done() || i.State == status.Error && s.State != status.Error) {
@@ -118,7 +82,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
-	case result.Deferred[link]: // It stays online, or an app could cause a write to persist for each repair, and delay every apply.
+	case result.Deferred(result.Links.ByName[link]): // It stays online, or an app could cause a write to persist for each repair, and delay every apply.
 	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.Net.HasBridge() && !running(result, i.Net.Bridge)):
 		s.Condition = service.Pending("link-not-forwarding", "link %s is coming up", link)
 	}

@@ -3,47 +3,58 @@ package zedrouter
 import (
 	"fmt"
 	"maps"
-	"reflect"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// answer adds to a batch the answers that CNI plugins wait for. Call the function that it returns once the batch is stored.
-func (c *containers) answer(b *pubsub.Batch, s *site.Site, result datapath.Result, apps map[string]status.App) (committed func()) {
-	obstacles, answers := map[string]container.Obstacle{}, maps.Clone(c.finalAnswers)
-	for _, n := range s.Networks {
-		if own := bridgeCondition(n, result); !n.Exists() || own.State == status.Error || n.Backend == config.OVS && result.OVSDown != "" {
-			reason := fmt.Sprintf("network %q is %s", n.Name, own.State.Phrase())
-			if own.Reason != "" {
-				reason += ": " + own.Reason
-			}
-			obstacles[n.ID] = container.Obstacle{Reason: reason, Harms: !n.Inactive}
-		}
+// obstacleOf says why no container can be attached to a network, or is zero.
+func obstacleOf(n *site.Network, result datapath.Result) container.Obstacle {
+	own := bridgeCondition(n, result)
+	if n.Exists() && own.State != status.Error && (n.Backend != config.OVS || result.OVSDown == "") {
+		return container.Obstacle{}
 	}
-	for _, app := range s.Apps {
-		if app.Container != nil {
-			answers[app.ID] = answerFor(app, apps[app.ID].Condition, obstacles[app.Container.NetworkID])
-		}
+	reason := fmt.Sprintf("network %q is %s", n.Name, own.State.Phrase())
+	if own.Reason != "" {
+		reason += ": " + own.Reason
+	}
+	return container.Obstacle{Reason: reason, Harms: !n.Inactive}
+}
+
+// answer updates the answers that CNI plugins wait for, after these apps have been described. It consumes the map.
+func (c *containers) answer(ids map[string]bool, now passState, described *statuses) {
+	maps.Copy(ids, c.withoutApp)
+	c.withoutApp = map[string]bool{}
+	for id := range c.finalAnswers {
+		ids[id], c.withoutApp[id] = true, true
 	}
 	for id, r := range c.requests.Items() {
-		a, attached := c.attached[id]
-		// While OVS is down, all that remains of a removed app is its OVS port, so the plugin need not wait.
-		if _, remains := apps[id]; r.Remove && (attached && !r.Removes(a) || !attached && (!remains || result.OVSDown != "")) {
-			answers[id] = container.Answer{Nonce: r.Nonce, Outcome: container.Removed}
+		if r.Remove {
+			ids[id], c.withoutApp[id] = true, true
 		}
 	}
-	if container.Obstacles.Replace(b, obstacles); c.answered == nil {
-		container.Answers.Replace(b, answers)
-	} else {
-		store.PutChanges(b, container.Answers, c.answered, answers, func(x, y container.Answer) bool { return reflect.DeepEqual(x, y) })
+	if described.obstacles.Pending() {
+		for id := range c.attached {
+			ids[id] = true
+		}
 	}
-	return func() { c.answered = answers }
+	for id := range ids {
+		answer := c.finalAnswers[id]
+		shown, remains := described.apps.Get(id)
+		if app := now.site.App(id); app != nil && app.Container != nil {
+			obstacle, _ := described.obstacles.Get(app.Container.NetworkID)
+			answer = answerFor(app, shown.Condition, obstacle)
+		}
+		// While OVS is down, all that remains of a removed app is its OVS port, so the plugin need not wait.
+		a, attached := c.attached[id]
+		if r := c.requests.Items()[id]; r.Remove && (attached && !r.Removes(a) || !attached && (!remains || now.OVSDown != "")) {
+			answer = container.Answer{Nonce: r.Nonce, Outcome: container.Removed}
+		}
+		c.answers.Set(id, answer, answer.Outcome != "")
+	}
 }
 
 func answerFor(app *site.App, now status.Condition, obstacle container.Obstacle) container.Answer {

@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/admission"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/timeserver"
@@ -60,11 +61,12 @@ type router struct {
 	defaultRoutes *site.DefaultRoutes
 	timeServers   *timeserver.Lookups
 	site          *site.Site
+	// verdict is the outcome of the last validation, which may not have been stored.
+	verdict admission.Outcome
 	// seen has the addresses on switch networks as of the last poll.
-	seen           datapath.Sightings
+	seen           datapath.SeenAddresses
 	usagePublished time.Time
-	networks       service.StatusPublisher[status.Network]
-	apps           service.StatusPublisher[status.App]
+	statuses       *statuses
 	// unpublishedLearnt has the addresses of host rules until they have been written to the runtime directory.
 	unpublishedLearnt *pubsub.Batch
 }
@@ -74,11 +76,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &router{
-		Service:  s,
-		networks: service.StatusPublisher[status.Network]{Topic: status.Networks, Kind: config.KindNetwork, Object: func(n status.Network) status.Object { return n.Object }},
-		apps:     service.StatusPublisher[status.App]{Topic: status.Apps, Kind: config.KindApp, Object: func(a status.App) status.Object { return a.Object }},
-	}
+	r := &router{Service: s, statuses: newStatuses()}
 	ledger, err := s.Ledger()
 	if err == nil {
 		r.backend, err = datapath.Open(datapath.Options{
@@ -120,8 +118,17 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	r.stateLost = r.intake.Generation == 0
-	r.intake.Validate = func(next, running config.Config) config.Verdict {
-		return r.containers.validate(next, running, r.allocations.stored)
+	r.intake.Validate = func(next, _ config.Config) config.Verdict {
+		in := admission.Input{
+			Config: next, Verdict: r.intake.Verdict, Allocations: r.allocations.stored,
+			Attached: r.containers.attached, Changed: r.containers.changed, Newcomers: r.containers.newcomers,
+		}
+		// The allocations of a backup may differ for any app.
+		if view.Revision().Restored == r.intake.Restored {
+			in.Earlier = r.intake.Validated()
+		}
+		r.verdict = admission.Accept(in)
+		return r.verdict.Verdict.Verdict
 	}
 	r.ports = service.Follow(ctx, r.Service, store.Nim, status.Ports)
 	r.feeds = fdb.Follow(r.Dirs)
@@ -152,9 +159,9 @@ func (r *router) withBridges(last map[string]status.Network) map[string]status.N
 // accept validates and stores a new config or a change of containers, and reports whether there was one.
 func (r *router) accept() bool {
 	var allocated ipam.Allocations
-	prepare := func(b *pubsub.Batch, running config.Config, revision store.Revision) (err error) {
-		r.containers.put(b)
-		allocated, err = r.allocations.allocateGeneration(b, running, revision, r.intake.Revision)
+	prepare := func(b *pubsub.Batch, _ config.Config, revision store.Revision) (err error) {
+		r.containers.put(b, r.verdict)
+		allocated, err = r.allocations.allocateGeneration(b, r.verdict, revision, r.intake.Revision)
 		return err
 	}
 	containersChanged := r.containers.readRequests(r.backend.LinkedApps)
@@ -168,7 +175,8 @@ func (r *router) accept() bool {
 	}
 	if r.WarnOf("containers-not-stored", err); accepted {
 		r.allocations.stored = allocated
-		r.containers.committed()
+		r.containers.committed(r.verdict)
+		r.statuses.setProblems(r.intake.Problems)
 	}
 	return accepted
 }
@@ -183,16 +191,11 @@ func (r *router) pass(ctx context.Context) {
 		r.Report(&pubsub.Batch{}, r.progress())
 		return
 	}
-	if r.selector.Changed() || r.timeServers.Changed() || accepted || portsChanged || len(r.feeds.Entries.Changed()) > 0 || r.site == nil {
-		r.site = site.Resolve(site.Input{
-			Config: r.intake.Running, Allocations: r.allocations.stored, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
-			Containers: r.containers.forSite(), NamespaceDir: r.Dirs.Namespaces(),
-		})
-		r.selector.Choose(ctx, r.Log, r.site)
-		r.defaultRoutes.Decide(r.site)
-		r.timeServers.Complete(ctx, r.site)
+	if r.selector.Changed() || r.timeServers.Changed() || portsChanged || len(r.feeds.Entries.Changed()) > 0 || r.site == nil || r.Auditing() {
+		r.resolve(ctx, site.Everything)
+	} else if accepted {
+		r.resolve(ctx, r.verdict.Part)
 	}
-
 	if err := r.unreadableStore(); err != nil {
 		progress := r.progress()
 		progress.Unfinished = "leaves the system as it is until it can read its stores: " + err.Error()
@@ -202,12 +205,18 @@ func (r *router) pass(ctx context.Context) {
 	}
 	r.Warn("store-unreadable")
 	r.applied = true
-	result := r.backend.Apply(ctx, r.site)
+	apply := r.backend.Apply
+	if r.Auditing() {
+		apply = r.backend.Audit
+	}
+	result := apply(ctx, r.site)
 	r.CountRepairs(result.Report)
 	r.WarnOf("ledger-not-stored", result.LedgerErr)
 	r.Warn("foreign-firewall", result.Warnings...)
-	r.Warn("no-default-route", noUplinkWarnings(r.site)...)
-	r.Warn("mtu-too-large", mtuWarnings(r.site)...)
+	if result.Rebuilt.Any {
+		r.Warn("no-default-route", noUplinkWarnings(r.site)...)
+		r.Warn("mtu-too-large", mtuWarnings(r.site)...)
+	}
 	if result.Running == 0 {
 		r.feedsApplied = feedSequence
 	}
@@ -216,6 +225,22 @@ func (r *router) pass(ctx context.Context) {
 	if r.Sweeping() || len(r.containers.ended) > 0 {
 		_ = r.containers.prune(ctx) // Requests that are left do no harm, and the next poll tries again.
 	}
+}
+
+// resolve makes a new site, which differs from the last only within a part.
+func (r *router) resolve(ctx context.Context, part site.Part) {
+	in := site.Input{
+		Config: r.intake.Running, Allocations: r.allocations.stored, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
+		Containers: r.containers.forSite(part), NamespaceDir: r.Dirs.Namespaces(),
+	}
+	if !part.IsEverything() {
+		r.site = r.site.WithApps(in, part)
+		return
+	}
+	r.site = site.Resolve(in)
+	r.selector.Choose(ctx, r.Log, r.site)
+	r.defaultRoutes.Decide(r.site)
+	r.timeServers.Complete(ctx, r.site)
 }
 
 // unreadableStore returns the error of a store without which the first pass would remove what an earlier process has made.
@@ -243,26 +268,31 @@ func (r *router) progress() store.ServiceProgress {
 }
 
 func (r *router) report(result datapath.Result) {
-	networks, apps := describe(r.site, r.intake.Problems, result, r.seen)
-	for id, feed := range r.feeds.Feeds.Items() {
-		if overlay := networks[id].Overlay; overlay != nil {
-			overlay.Held = feed.Held
-		}
+	now := passState{
+		Result: result, site: r.site, seen: r.seen, allocations: r.allocations.stored, namespaceDir: r.Dirs.Namespaces(),
+		held: func(id string) int { return r.feeds.Feeds.Items()[id].Held },
 	}
-	var b pubsub.Batch
-	renamed, err := r.allocations.reconcileWithKernel(r.intake.Running, result, r.Dirs.Namespaces(), networks, apps)
-	answered := r.containers.answer(&b, r.site, result, apps)
-	if r.WarnOf("allocations-not-stored", err); renamed {
+	s, answers := r.statuses, &r.containers.answers
+	unpublished := func() bool { return s.networks.Pending() || s.apps.Pending() || answers.Pending() }
+	behind := unpublished()
+	described, gone := s.update(now)
+	if r.containers.answer(described, now, s); !behind && unpublished() {
+		r.NoteAuditFinding("a status was out of date")
+	}
+	releaseErr := r.allocations.release(gone)
+	renamed, err := r.allocations.avoid(result.TakenNames, r.intake.Running)
+	if r.WarnOf("allocations-not-stored", cmp.Or(releaseErr, err)); renamed {
 		r.site = nil
 		r.Wake()
 	}
 	progress := r.progress()
 	progress.Unfinished = service.Unfinished(result.Report)
-	networksShown, appsShown := r.networks.Put(&b, r.Log, networks), r.apps.Put(&b, r.Log, apps)
+	var b pubsub.Batch
+	commits := []func(){s.networks.Flush(&b, r.Log), s.apps.Flush(&b, r.Log), s.obstacles.Flush(&b, r.Log), answers.Flush(&b, r.Log)}
 	if r.Report(&b, progress) {
-		networksShown()
-		appsShown()
-		answered()
+		for _, committed := range commits {
+			committed()
+		}
 	}
 }
 

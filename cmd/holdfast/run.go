@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -192,6 +194,9 @@ func (c *cli) serviceCommand() *cobra.Command {
 				tellSupervisor(ready)
 				memory.tick()
 			})
+			auditRequests := make(chan os.Signal, 1)
+			signal.Notify(auditRequests, syscall.SIGUSR1)
+			ctx = service.WithAuditRequests(ctx, auditRequests)
 			if err := c.entryPoints(f, log)[args[0]].run(ctx); err != nil {
 				log.WithField("service", args[0]).Error(err)
 				return exitError{status: exitFailed}

@@ -4,17 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 
-	"github.com/sirupsen/logrus"
-
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/pkg/status"
-	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
 // Online is the condition of an object that is as configured.
@@ -71,36 +66,4 @@ func Unfinished(report *reconcile.Report) string {
 	}
 	steps := report.Explain(slices.Min(slices.Collect(maps.Keys(report.Unsettled)))).Steps
 	return "has work left: " + steps[len(steps)-1]
-}
-
-// StatusPublisher publishes the statuses of one kind of object, and logs each change of state.
-type StatusPublisher[T any] struct {
-	Topic  pubsub.Topic[T]
-	Kind   config.Kind
-	Object func(T) status.Object
-	shown  map[string]T
-}
-
-// Put makes a batch show these statuses. Call the result once the batch is committed.
-func (p *StatusPublisher[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map[string]T) (committed func()) {
-	if p.shown == nil {
-		p.Topic.Replace(b, statuses)
-	} else {
-		store.PutChanges(b, p.Topic, p.shown, statuses, func(x, y T) bool { return reflect.DeepEqual(x, y) })
-	}
-	return func() {
-		for id, next := range statuses {
-			now, before := p.Object(next), p.Object(p.shown[id])
-			if now.State == before.State && now.Reason == before.Reason {
-				continue
-			}
-			entry := log.WithField(string(p.Kind), now.Name)
-			if now.State == status.Error {
-				entry.Error(now.Reason)
-			} else {
-				entry.WithField("reason", now.Reason).Debug(now.State)
-			}
-		}
-		p.shown = statuses
-	}
 }

@@ -78,6 +78,14 @@ func (in *Intake) Update(prepare Prepare) bool {
 	return true
 }
 
+// Validated returns the config from which the verdict was made, or nil if this process has made none.
+func (in *Intake) Validated() *config.Config {
+	if !in.validated {
+		return nil
+	}
+	return new(in.asked)
+}
+
 // Again validates the last config once more, when the apps that Validate adds have changed.
 func (in *Intake) Again(prepare Prepare) error {
 	return in.accept(in.asked, in.Revision, prepare, in.service.State.Commit)

@@ -7,6 +7,7 @@ package service
 import (
 	"context"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -44,6 +45,7 @@ type Service struct {
 	woken     wakeup.Signal
 	liveness  liveness
 	repairs   repairLog
+	audit     auditState
 	// stopBeating ends the goroutine that shows commands that the process is not frozen.
 	stopBeating func()
 }
@@ -57,14 +59,16 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 	sweep := time.NewTicker(sweepInterval)
 	defer sweep.Stop()
 	s.self.Starts++
+	s.audit.next = time.Now().Add(auditInterval)
 	for s.liveness.began = time.Now(); ; {
 		s.liveness.passBegan = time.Now()
 		pass(ctx)
+		if s.sweeping {
+			s.sweeping, s.nextSweep = false, time.Now().Add(min(restPerSweep*time.Since(s.liveness.passBegan), longestRest))
+		}
+		s.auditIfDue(ctx, pass)
 		s.publishHealth()
 		s.liveness.beat(ctx)
-		if s.sweeping {
-			s.nextSweep = time.Now().Add(min(restPerSweep*time.Since(s.liveness.passBegan), longestRest))
-		}
 		if err := s.rest(ctx, sweep.C); err != nil || ctx.Err() != nil {
 			return err
 		}
@@ -73,12 +77,15 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 
 // rest returns when a pass is due, or ctx ends.
 func (s *Service) rest(ctx context.Context, ticks <-chan time.Time) error {
+	auditRequests, _ := ctx.Value(auditKey{}).(<-chan os.Signal)
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-s.woken:
-			s.sweeping = false
+			return nil
+		case <-auditRequests:
+			s.audit.next = time.Time{}
 			return nil
 		case <-ticks:
 		}

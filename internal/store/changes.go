@@ -11,7 +11,7 @@ import (
 
 // Sorted returns a topic's values in the order of their keys.
 func Sorted[T any](items map[string]T) []T {
-	var values []T
+	values := slices.Grow([]T(nil), len(items))
 	for _, key := range slices.Sorted(maps.Keys(items)) {
 		values = append(values, items[key])
 	}
@@ -33,21 +33,34 @@ func sameOrder[T identified](a, b []T) bool {
 // Differing returns, by ID, the old and new versions of the objects that were added, changed or removed.
 func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, is map[string]T) {
 	was, is = map[string]T{}, map[string]T{}
-	if sameOrder(before, after) {
-		for i := range after {
-			if id := after[i].Identity().ID; !equal(before[i], after[i]) {
-				was[id], is[id] = before[i], after[i]
-			}
+	// Most changes leave both ends of a list as they were, and those need no index.
+	compare := func(x, y T) bool {
+		id := x.Identity().ID
+		if id != y.Identity().ID {
+			return false
 		}
-		return was, is
+		if !equal(x, y) {
+			was[id], is[id] = x, y
+		}
+		return true
 	}
-	was, is = config.ByID(before), config.ByID(after)
-	for id, object := range is {
-		if old, existed := was[id]; existed && equal(old, object) {
-			delete(was, id)
-			delete(is, id)
+	for len(before) > 0 && len(after) > 0 && compare(before[0], after[0]) {
+		before, after = before[1:], after[1:]
+	}
+	for len(before) > 0 && len(after) > 0 && compare(before[len(before)-1], after[len(after)-1]) {
+		before, after = before[:len(before)-1], after[:len(after)-1]
+	}
+	old := config.ByID(before)
+	for _, object := range after {
+		id := object.Identity().ID
+		if earlier, existed := old[id]; existed {
+			compare(earlier, object)
+			delete(old, id)
+		} else {
+			is[id] = object
 		}
 	}
+	maps.Copy(was, old)
 	return was, is
 }
 

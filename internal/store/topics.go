@@ -163,6 +163,9 @@ type Health struct {
 type Counts struct {
 	Starts  uint64 `json:"starts"`
 	Repairs uint64 `json:"repairs"`
+	// Audits have ended, of which AuditFindings have found what the other passes had missed.
+	Audits        uint64 `json:"audits,omitempty"`
+	AuditFindings uint64 `json:"audit_findings,omitempty"`
 	// Configs counts the configs that have been carried out, and Reconciling is the total time that they took.
 	Configs     uint64        `json:"configs"`
 	Reconciling time.Duration `json:"reconciling"`

@@ -89,27 +89,40 @@ func (r *Reconciler) SetScope(name string, intent *Intent) {
 	}
 	r.intentChanged = true
 	if delete(r.scopes, name); intent != nil {
-		next := &scope{name, intent}
-		r.scopes[name] = next
-		for _, w := range intent.wanted {
+		r.scopes[name] = &scope{name, intent}
+		r.addScope(r.scopes[name])
+	}
+	if old.Intent != nil {
+		r.removeScope(old)
+	}
+}
+
+// addScope ignores what is of another reconciler's kinds.
+func (r *Reconciler) addScope(next *scope) {
+	for _, w := range next.wanted {
+		if r.intents[w.key.Kind] != nil {
 			r.want(w.key, scopedItem{w.item, next})
 		}
-		for _, h := range intent.holds {
-			of := r.intents[h.key.Kind]
+	}
+	for _, h := range next.holds {
+		if of := r.intents[h.key.Kind]; of != nil {
 			of.holds[h.key.Name] = append(of.holds[h.key.Name], scopedHold{h.matches, next})
 		}
 	}
-	if old.Intent == nil {
-		return
-	}
+}
+
+func (r *Reconciler) removeScope(old *scope) {
 	for _, w := range old.wanted {
-		r.withdraw(w.key, old)
+		if r.intents[w.key.Kind] != nil {
+			r.withdraw(w.key, old)
+		}
 	}
 	// A new hold needs no such care, as what it saves from deletion has an operation and so is dirty.
 	for _, h := range old.holds {
-		of := r.intents[h.key.Kind]
-		setList(of.holds, h.key.Name, slices.DeleteFunc(of.holds[h.key.Name], func(other scopedHold) bool { return other.scope == old }))
-		of.dirty[h.key.Name], of.allDirty = true, of.allDirty || h.key.Name == ""
+		if of := r.intents[h.key.Kind]; of != nil {
+			setList(of.holds, h.key.Name, slices.DeleteFunc(of.holds[h.key.Name], func(other scopedHold) bool { return other.scope == old }))
+			of.dirty[h.key.Name], of.allDirty = true, of.allDirty || h.key.Name == ""
+		}
 	}
 }
 

@@ -42,6 +42,7 @@ type plodder struct {
 }
 
 func (p plodder) Observe() (map[string]thing, error) { return maps.Clone(p.things), nil }
+func (plodder) Changed() ([]string, bool)            { return nil, true }
 func (plodder) Atomic() bool                         { return false }
 
 func (p plodder) ApplyBatch(ctx context.Context, changes []reconcile.Change[thing]) (errs []error) {

@@ -42,19 +42,22 @@ type world struct {
 	// trouble gives the delay and the result of an operation, or with "" of an observation.
 	trouble func(name string) (time.Duration, error)
 
+	// changed has, by kind, the names that a tracking driver has yet to report. An empty one stands for lost events.
+	changed map[string][]string
+
 	reconciler *reconcile.Reconciler
 	kinds      map[string]*reconcile.Kind[thing]
 	woken      wakeup.Signal
 }
 
 func newWorld() *world {
-	w := &world{things: map[string]thing{}, woken: wakeup.New()}
+	w := &world{things: map[string]thing{}, changed: map[string][]string{}, woken: wakeup.New()}
 	w.calm()
 	w.reconciler = reconcile.New(reconcile.Options{Deadline: 3 * time.Second, Wake: w.woken.Notify})
 	w.kinds = map[string]*reconcile.Kind[thing]{
-		"s": reconcile.Register[thing](w.reconciler, "s", single{w, "s"}),
-		"b": reconcile.Register[thing](w.reconciler, "b", batched{single{w, "b"}}),
-		"t": reconcile.Register[thing](w.reconciler, "t", batched{single{w, "t"}}),
+		"s": reconcile.Register[thing](w.reconciler, "s", single{w, "s", new([]string)}),
+		"b": reconcile.Register[thing](w.reconciler, "b", batched{single{w, "b", new([]string)}}),
+		"t": reconcile.Register[thing](w.reconciler, "t", batched{single{w, "t", new([]string)}}),
 	}
 	return w
 }
@@ -103,7 +106,7 @@ func (w *world) commit(changes ...reconcile.Change[thing]) {
 	w.Lock()
 	defer w.Unlock()
 	for _, c := range changes {
-		if c.Want == nil {
+		if w.noteChange(subject(c)); c.Want == nil {
 			w.log = append(w.log, "-"+c.Have.name)
 			delete(w.things, c.Have.name)
 			continue
@@ -143,6 +146,8 @@ func compare(have, want thing) reconcile.Difference {
 type single struct {
 	*world
 	kind string
+	// reported has the changes that observations have taken in since the last call of Changed.
+	reported *[]string
 }
 
 func (single) Compare(have, want thing) reconcile.Difference { return compare(have, want) }
@@ -152,9 +157,18 @@ func (d single) Observe() (map[string]thing, error) {
 	d.Lock()
 	defer d.Unlock()
 	things := maps.Clone(d.things)
+	*d.reported = append(*d.reported, d.changed[d.kind]...)
+	delete(d.changed, d.kind)
 	maps.DeleteFunc(things, func(name string, _ thing) bool { return name[:1] != d.kind })
 	_, err := d.trouble("")
 	return things, err
+}
+
+func (w *world) noteChange(name string) { w.changed[name[:1]] = append(w.changed[name[:1]], name) }
+
+func (d single) Changed() (names []string, all bool) {
+	names, *d.reported = *d.reported, nil
+	return names, slices.Contains(names, "")
 }
 
 func subject(c reconcile.Change[thing]) string {

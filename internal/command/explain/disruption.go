@@ -98,7 +98,7 @@ func interfaceDisruption(before, after plannedSite, was, now *site.Interface) st
 		return "moves to another VLAN"
 	case slices.ContainsFunc(was.Publish, func(p config.Publish) bool { return !stillPublishes(now, p) }):
 		return "loses a published port"
-	case was.Net.Type != now.Net.Type || sameACL && sameHosts || !was.Filter(false).Narrows(now.Filter(false)):
+	case was.Net.Type != now.Net.Type || sameACL && sameHosts || !was.Filter().Narrows(now.Filter()):
 		return networkDisruption(before, after, was.Net, now.Net)
 	case sameACL:
 		return "has a rule for neighbours, and its network's hosts change"

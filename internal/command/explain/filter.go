@@ -60,7 +60,7 @@ func (t *tracer) filter(i *site.Interface, direction config.Direction, p acl.Pac
 			p.Domains = append(p.Domains, rule.Host)
 		}
 	}
-	term := i.Filter(i.Net.HasRouter()).Eval(direction, p)
+	term := i.Filter().Eval(direction, p)
 	switch t.lastTerm = term.ID; {
 	case term.Number != 0:
 		if i.App.ID == t.AppID && (direction == config.In) == t.In {

@@ -51,11 +51,9 @@ func (n *Network) Neighbours() (addresses []netip.Addr) {
 }
 
 // HasRouter reports whether a local network has an app that may use any address.
-func (n *Network) HasRouter() bool {
-	return n.Routed() && slices.ContainsFunc(n.Members, func(i *Interface) bool { return i.App.Router })
-}
+func (n *Network) HasRouter() bool { return n.hasRouter }
 
-// Filter returns the interface's ACL. hasRouter is the result of [Network.HasRouter], which takes too long to ask for each interface.
-func (i *Interface) Filter(hasRouter bool) acl.List {
-	return acl.List{Interface: &i.Interface, Network: &i.Net.Network, HasRouter: hasRouter}
+// Filter returns the interface's ACL.
+func (i *Interface) Filter() acl.List {
+	return acl.List{Interface: &i.Interface, Network: &i.Net.Network, HasRouter: i.Net.hasRouter}
 }

@@ -56,14 +56,29 @@ func (n *Network) resolveRoutes() {
 	}
 	for index, c := range wanted {
 		r := &Route{Route: c, Implied: index >= listed}
-		if n.Routes = append(n.Routes, r); !n.Contains(c.Via) {
-			r.findHops(n.Ports)
-		} else if i := slices.IndexFunc(n.Members, func(m *Interface) bool { return m.IP == c.Via || m.IP6 == c.Via }); i >= 0 {
-			// An address that was merely allocated makes no app a router.
-			r.Router, n.Members[i].App.Router = n.Members[i], true
+		if n.Contains(c.Via) {
+			r = n.routeThroughApp(c)
 		} else {
-			r.Problems = []string{fmt.Sprintf("no active app on the network has %s in its config", c.Via)}
+			r.findHops(n.Ports)
 		}
+		n.Routes = append(n.Routes, r)
+	}
+}
+
+// routeThroughApp resolves a route whose next hop is on the network. An address that was merely allocated makes no app a router.
+func (n *Network) routeThroughApp(c config.Route) *Route {
+	i := slices.IndexFunc(n.Members, func(m *Interface) bool { return m.IP == c.Via || m.IP6 == c.Via })
+	if i < 0 {
+		return &Route{Route: c, Problems: []string{fmt.Sprintf("no active app on the network has %s in its config", c.Via)}}
+	}
+	n.Members[i].App.Router = true
+	return &Route{Route: c, Router: n.Members[i]}
+}
+
+// noteRouters is called once all routes are resolved, as one network's route makes an app a router on its others too.
+func noteRouters(networks []*Network) {
+	for _, n := range networks {
+		n.hasRouter = n.Routed() && slices.ContainsFunc(n.Members, func(i *Interface) bool { return i.App.Router })
 	}
 }
 

@@ -22,11 +22,33 @@ const defaultMTU = 1500
 
 // Site is all networks and apps, whether they are to exist or not.
 type Site struct {
+	*Layout
+	// Networks and Apps are in the config's order.
+	Networks []*Network
+	Apps     []*App
+}
+
+// App returns the app with an ID, or nil. The config must have been sorted by ID, as an accepted one is.
+func (s *Site) App(id string) *App {
+	if i, found := slices.BinarySearchFunc(s.Apps, id, func(a *App, id string) int { return cmp.Compare(a.ID, id) }); found {
+		return s.Apps[i]
+	}
+	return nil
+}
+
+// Network is the same for a network.
+func (s *Site) Network(id string) *Network {
+	if i, found := slices.BinarySearchFunc(s.Networks, id, func(n *Network, id string) int { return cmp.Compare(n.ID, id) }); found {
+		return s.Networks[i]
+	}
+	return nil
+}
+
+// Layout is what all networks of a site share. Two sites that point to the same one differ only in their apps.
+type Layout struct {
 	Ports []*Port
 	// Reported is the status of all ports that nim reports. During a fallback it has ports that the config lacks.
 	Reported []status.Port
-	Networks []*Network
-	Apps     []*App
 }
 
 // Network is a network with its bridge, ports and members.
@@ -53,6 +75,7 @@ type Network struct {
 	TimeServers     []netip.Addr
 	TimeServerNames []string
 	serverRoutes    []netip.Prefix
+	hasRouter       bool
 }
 
 // Routed reports whether the node is the network's gateway, with DHCP, DNS and NAT. That is a local network.
@@ -69,6 +92,9 @@ func (n *Network) Tunnelled() bool { return n.Type == config.Overlay }
 
 // Exists reports whether the network is to exist.
 func (n *Network) Exists() bool { return !n.Inactive && n.Blocked == "" }
+
+// OnOVS reports whether Open vSwitch is to carry the network.
+func (n *Network) OnOVS() bool { return n.Backend == config.OVS && n.Exists() }
 
 // GatewayFor returns the gateway of an address's IP version, if the network has one.
 func (n *Network) GatewayFor(other netip.Addr) netip.Addr {
@@ -184,7 +210,7 @@ type Input struct {
 
 // Resolve builds a site, with no route's port chosen yet.
 func Resolve(in Input) *Site {
-	c, s := in.Config, &Site{Ports: resolvePorts(in.Config, in.Ports)}
+	c, s := in.Config, &Site{Layout: &Layout{Ports: resolvePorts(in.Config, in.Ports)}}
 	for _, id := range slices.Sorted(maps.Keys(in.Ports)) {
 		s.Reported = append(s.Reported, in.Ports[id])
 	}
@@ -194,21 +220,9 @@ func Resolve(in Input) *Site {
 		s.Networks = append(s.Networks, networks[n.ID])
 	}
 	for _, a := range c.Apps {
-		app, slot := &App{App: a, Namespace: a.Netns, Container: in.Containers[a.ID]}, 0
-		if container := app.Container; container != nil {
-			app.Netns, app.Namespace, slot = container.Netns, container.Netns, container.Slot
-		} else if a.Attach == config.AttachNetns && a.Netns == "" {
-			app.Namespace = reserved.NamespacePath(in.NamespaceDir, a.ID)
-		}
-		for index, i := range a.Interfaces {
-			member := &Interface{Interface: i, Allocation: in.Allocations.Apps[a.ID].Interfaces[index], App: app, Index: slot + index, Net: networks[i.Network]}
-			if app.Members = append(app.Members, member); member.Exists() {
-				member.Net.Members = append(member.Net.Members, member)
-			}
-		}
-		s.Apps = append(s.Apps, app)
+		s.Apps = append(s.Apps, resolveApp(a, in, networks))
 	}
-	s.resolveTunnels(in.Feeds)
+	s.resolveTunnels(s.Networks, in.Feeds)
 	vlans := map[string][]uint16{}
 	for _, n := range c.Networks {
 		if id := PortBridgeID(c, n); n.VLAN != 0 && !n.Inactive {
@@ -220,7 +234,25 @@ func Resolve(in Input) *Site {
 			n.OthersVLANs = vlans[PortBridgeID(c, n.Network)]
 		}
 	}
+	noteRouters(s.Networks)
 	return s
+}
+
+// resolveApp also makes the app's interfaces members of their networks, which are by ID.
+func resolveApp(a config.App, in Input, networks map[string]*Network) *App {
+	app, slot := &App{App: a, Namespace: a.Netns, Container: in.Containers[a.ID]}, 0
+	if container := app.Container; container != nil {
+		app.Netns, app.Namespace, slot = container.Netns, container.Netns, container.Slot
+	} else if a.Attach == config.AttachNetns && a.Netns == "" {
+		app.Namespace = reserved.NamespacePath(in.NamespaceDir, a.ID)
+	}
+	for index, i := range a.Interfaces {
+		member := &Interface{Interface: i, Allocation: in.Allocations.Apps[a.ID].Interfaces[index], App: app, Index: slot + index, Net: networks[i.Network]}
+		if app.Members = append(app.Members, member); member.Exists() {
+			member.Net.Members = append(member.Net.Members, member)
+		}
+	}
+	return app
 }
 
 func (s *Site) resolveNetwork(c config.Network, allocated ipam.Network, portBridge string) *Network {

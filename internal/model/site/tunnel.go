@@ -32,12 +32,15 @@ type Tunnel struct {
 }
 
 // resolveTunnels leaves out the entries about this node itself, so that all nodes can be given the same list.
-func (s *Site) resolveTunnels(fed map[string]FeedEntry) {
+func (s *Site) resolveTunnels(networks []*Network, fed map[string]FeedEntry) {
 	overlays := map[string]*Tunnel{}
-	for _, n := range s.Networks {
+	for _, n := range networks {
 		if n.Tunnelled() {
 			overlays[n.ID] = &n.Tunnel
 		}
+	}
+	if len(overlays) == 0 {
+		return
 	}
 	for _, t := range overlays {
 		// Growing these would take longer than filling them.
@@ -61,7 +64,7 @@ func (s *Site) resolveTunnels(fed map[string]FeedEntry) {
 			t.MACs[e.MAC] = e.Peer
 		}
 	}
-	for _, n := range s.Networks {
+	for _, n := range networks {
 		if n.Tunnelled() {
 			n.finishTunnel(own)
 		}

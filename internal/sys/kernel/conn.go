@@ -24,6 +24,8 @@ type Conn struct {
 	*netlink.Handle
 	// raw is for the requests that the library has no call for.
 	raw map[int]*nl.SocketHandle
+	// linkChanged, if set, is called after each request that changes a link.
+	linkChanged func(linkKey)
 }
 
 // Dial opens a connection in the calling thread's namespace.

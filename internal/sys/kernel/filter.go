@@ -68,15 +68,15 @@ func NotFrom(port uint32) Filter {
 }
 
 // Filter drops the events of other programs' routes and rules, and of learnt neighbours.
-func (i Interest) Filter() Filter {
+func (s Subscription) Filter() Filter {
 	// The event of a route that replaces one of ours says nothing of ours.
-	routes := slices.Concat(when(routeProtocolAt, 1, bpf.JumpEqual, uint32(i.protocol), pass), when(messageFlagsAt, 2, bpf.JumpBitsSet, unix.NLM_F_REPLACE, pass))
-	if i.ports {
+	routes := slices.Concat(when(routeProtocolAt, 1, bpf.JumpEqual, uint32(s.protocol), pass), when(messageFlagsAt, 2, bpf.JumpBitsSet, unix.NLM_F_REPLACE, pass))
+	if s.ports {
 		routes = slices.Concat(routes, when(tableAt, 1, bpf.JumpNotEqual, unix.RT_TABLE_MAIN, drop), when(prefixLengthAt, 1, bpf.JumpEqual, 0, pass),
 			when(routeProtocolAt, 1, bpf.JumpEqual, unix.RTPROT_KERNEL, pass), when(routeProtocolAt, 1, bpf.JumpEqual, unix.RTPROT_RA, pass))
 	}
-	rules := passRules(unix.FRA_PROTOCOL, 1, math.MaxUint8, uint32(i.protocol))
-	if !i.ports {
+	rules := passRules(unix.FRA_PROTOCOL, 1, math.MaxUint8, uint32(s.protocol))
+	if !s.ports {
 		// The priorities of zedrouter's tree of rules differ only in their lowest byte.
 		rules = append(rules, passRules(unix.FRA_PRIORITY, 4, asLoaded(^uint32(0xff)), asLoaded(reserved.TreeEndPriority&^0xff))...)
 	}

@@ -11,7 +11,7 @@ import (
 func TestInterruptedForwardingIsUndoneOnNewLinksAndSparesLaterSettings(t *testing.T) {
 	onEvent := filepath.Join(t.TempDir(), "note")
 	err := InScratchNamespace(func() error {
-		h, err := OpenHost(func() {}, ZedrouterInterest)
+		h, err := OpenHost(func() {}, ZedrouterSubscription)
 		if err != nil {
 			return err
 		}

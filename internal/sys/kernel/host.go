@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,14 +13,15 @@ import (
 // Subject is a part of the kernel's state that can change.
 type Subject int
 
-// The subjects. A change of one can silently change those after it, except rules.
+// The subjects. A change of a link or an address can silently take away the addresses and routes on that link.
 const (
 	RuleSubject Subject = iota
 	LinkSubject
 	AddressSubject
 	RouteSubject
+	// NeighbourSubject is the permanent ARP and NDP entries.
 	NeighbourSubject
-	// ForwardingSubject is the entries of bridges and tunnels that are not learnt.
+	// ForwardingSubject is the entries of tunnels, and of their bridges for them, that are not learnt.
 	ForwardingSubject
 	subjects
 )
@@ -33,7 +33,8 @@ const quietPeriod = 500 * time.Millisecond
 // spent. An app can make its link flap, and a LAN host can advertise routes, without end.
 const wakeInterval = 250 * time.Millisecond
 
-// Host is a cached view of the node's own namespace. It reads the kernel again only after an event. Any goroutine may use it.
+// Host is a cached view of the node's own namespace. It reads the kernel again only after an event, and of links and
+// neighbours only those that the event names. Any goroutine may use it.
 type Host struct {
 	*Conn
 	// OwnsAddress, if set before the first listing, picks addresses that are listed however many others their link has.
@@ -42,10 +43,15 @@ type Host struct {
 	events   *Listener
 	versions [subjects]atomic.Uint64
 	// snapshot has the versions at the last call of [Host.Snapshot], and is nil before the first.
-	snapshot atomic.Pointer[[subjects]uint64]
-	interest Interest
-	listed   atomic.Pointer[Links]
-	cached   atomic.Pointer[cachedRoutes]
+	snapshot     atomic.Pointer[[subjects]uint64]
+	subscription Subscription
+	listed       atomic.Pointer[Links]
+	cached       atomic.Pointer[cachedRoutes]
+	// addressed has the indexes of the links in the last listing of addresses. Nil stands for a listing in progress.
+	addressed       atomic.Pointer[map[int]bool]
+	staleLinks      staleKeys[linkKey]
+	staleNeighbours staleKeys[NeighbourKey]
+	staleVLANs      staleKeys[int]
 	// limiters is keyed by link index. Only the listener's goroutine uses it.
 	limiters map[int]*[subjects]EventLimiter
 	edits    routeEdits
@@ -60,26 +66,29 @@ type Host struct {
 	rules     Cache[ruleListing]
 }
 
-// OpenHost connects to the calling thread's namespace, and calls wake after each change of interest in it.
-func OpenHost(wake func(), interest Interest) (*Host, error) {
+// OpenHost connects to the calling thread's namespace, and calls wake after each change that the subscription covers.
+func OpenHost(wake func(), subscription Subscription) (*Host, error) {
 	conn, err := Dial()
 	if err != nil {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
-	h := &Host{Conn: conn, interest: interest, limiters: map[int]*[subjects]EventLimiter{}}
+	h := &Host{Conn: conn, subscription: subscription, limiters: map[int]*[subjects]EventLimiter{}}
 	h.listed.Store(&Links{})
 	h.lastEvent.Store(&time.Time{})
 	h.urgent.Store(true)
 	h.cached.Store(&cachedRoutes{})
+	h.addressed.Store(&map[int]bool{})
+	// The kernel sends no event for most changes to a link that is down.
+	conn.linkChanged = h.rereadLink
 	h.edits.ownPort, err = conn.raw[unix.NETLINK_ROUTE].Socket.GetPid()
 	if err == nil {
-		h.events, err = Listen(unix.NETLINK_ROUTE, interest.groups(), false, h.onEvent, wake)
+		h.events, err = Listen(unix.NETLINK_ROUTE, subscription.groups(), false, h.onEvent, wake)
 	}
 	if err != nil {
 		conn.Close()
 		return nil, err
 	}
-	_ = h.events.Attach(interest.Filter()) // Without it, the same events are dropped here.
+	_ = h.events.Attach(subscription.Filter()) // Without it, the same events are dropped here.
 	return h, nil
 }
 
@@ -90,14 +99,28 @@ func (h *Host) Close() {
 }
 
 func (h *Host) onEvent(event Event) (wake bool) {
-	c, matters := h.interest.classify(event, *h.listed.Load(), h.cached.Load())
+	c, matters := h.subscription.classify(event, *h.listed.Load(), h.cached.Load(), h.addressed.Load())
 	if !matters {
 		return false
 	}
 	now := time.Now()
 	h.edits.record(event, now)
-	for subject := c.first; subject <= c.last; subject++ {
-		h.versions[subject].Add(1)
+	switch {
+	case event.Type == 0:
+		h.RereadAll()
+	case c.neighbour.IsValid():
+		h.staleNeighbours.add(NeighbourKey{c.link, c.neighbour})
+	case c.changed[LinkSubject] && c.link == 0:
+		h.staleLinks.addAll()
+	case c.changed[LinkSubject]:
+		if h.staleLinks.add(linkKey{index: c.link}); event.Data[0] == unix.AF_BRIDGE {
+			h.staleVLANs.add(c.link)
+		}
+	}
+	for subject, changed := range c.changed {
+		if changed {
+			h.versions[subject].Add(1)
+		}
 	}
 	if h.lastEvent.Store(&now); c.urgent {
 		h.urgent.Store(true)
@@ -116,7 +139,7 @@ func (h *Host) mayWake(c change, now time.Time) bool {
 	if h.limiters[c.link] == nil {
 		h.limiters[c.link] = new([subjects]EventLimiter)
 	}
-	limiter := &h.limiters[c.link][c.first]
+	limiter := &h.limiters[c.link][c.subject]
 	ready := limiter.Ready(now)
 	if ready {
 		limiter.spend(now, wakeInterval)
@@ -128,6 +151,29 @@ func (h *Host) mayWake(c change, now time.Time) bool {
 func (h *Host) Reread(subject Subject) {
 	h.versions[subject].Add(1)
 	h.urgent.Store(true)
+}
+
+// RereadLink is [Host.Reread] for one link.
+func (h *Host) RereadLink(index int) { h.rereadLink(linkKey{index: index}) }
+
+func (h *Host) rereadLink(key linkKey) {
+	h.staleLinks.add(key)
+	h.Reread(LinkSubject)
+}
+
+// RereadAll is [Host.Reread] for everything.
+func (h *Host) RereadAll() {
+	h.staleLinks.addAll()
+	h.staleNeighbours.addAll()
+	h.staleVLANs.addAll()
+	for subject := range subjects {
+		h.Reread(subject)
+	}
+}
+
+// StaleNeighbours returns the entries on zedrouter's bridges that may have changed since the last call, or that all may have.
+func (h *Host) StaleNeighbours() (keys map[NeighbourKey]bool, all bool) {
+	return h.staleNeighbours.take()
 }
 
 // Version returns a number that rises whenever the subject may have changed.
@@ -159,26 +205,45 @@ func (h *Host) Snapshot() {
 // Links returns the present links. Do not change them.
 func (h *Host) Links() (Links, error) {
 	return h.links.Get(h.Version(LinkSubject), func() (Links, error) {
-		links, err := h.Conn.Links()
-		h.listed.Store(&links)
+		var links Links
+		var err error
+		if keys, all := h.staleLinks.take(); all {
+			links, err = h.relist(*h.listed.Load())
+		} else {
+			links, err = h.reread(*h.listed.Load(), keys)
+		}
+		if h.listed.Store(&links); err != nil {
+			h.staleLinks.addAll()
+		}
 		return links, err
 	})
 }
 
-// Addresses returns the present addresses that the host's [Interest] follows. Do not change them.
+// Addresses returns the present addresses that the host's [Subscription] follows. Do not change them.
 func (h *Host) Addresses() ([]Address, error) {
 	return h.addresses.Get(h.Version(AddressSubject), func() ([]Address, error) {
-		return withLinks(h, func(links Links) ([]Address, error) { return h.interest.listAddresses(h.Conn, links, h.OwnsAddress) })
+		h.addressed.Store(nil)
+		return withLinks(h, func(links Links) ([]Address, error) {
+			addresses, err := h.subscription.listAddresses(h.Conn, links, h.OwnsAddress)
+			if err == nil {
+				h.addressed.Store(new(indexesOf(links, addresses, func(a Address) string { return a.Link })))
+			}
+			return addresses, err
+		})
 	})
 }
 
-// Routes returns the present routes that the host's [Interest] follows. Do not change them.
+// Routes returns the present routes that the host's [Subscription] follows. Do not change them.
 func (h *Host) Routes() ([]Route, error) {
 	return h.routes.Get(h.Version(RouteSubject), func() ([]Route, error) {
 		h.cached.Store(nil)
-		routes, err := withLinks(h, func(links Links) ([]Route, error) { return h.interest.listRoutes(h.Conn, links) })
-		h.cached.Store(summariseRoutes(routes))
-		return routes, err
+		return withLinks(h, func(links Links) ([]Route, error) {
+			routes, err := h.subscription.listRoutes(h.Conn, links)
+			if err == nil {
+				h.cached.Store(summariseRoutes(routes, links))
+			}
+			return routes, err
+		})
 	})
 }
 
@@ -188,26 +253,6 @@ func withLinks[T any](h *Host, list func(Links) ([]T, error)) ([]T, error) {
 		return nil, err
 	}
 	return list(links)
-}
-
-// Cache keeps a value for as long as its version stays the same.
-type Cache[T any] struct {
-	mutex   sync.Mutex
-	valid   bool
-	version uint64
-	value   T
-}
-
-// Get returns the value, calling read if it is from another version.
-func (c *Cache[T]) Get(version uint64, read func() (T, error)) (T, error) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.valid && c.version == version {
-		return c.value, nil
-	}
-	value, err := read()
-	c.value, c.version, c.valid = value, version, err == nil
-	return value, err
 }
 
 func nativeUint16(data []byte) uint16 { return binary.NativeEndian.Uint16(data) }

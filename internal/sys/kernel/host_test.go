@@ -19,11 +19,11 @@ import (
 func TestMain(m *testing.M) { harness.Main(m) }
 
 // onHost runs work in a new namespace. wakes counts the host's calls of wake.
-func onHost(t *testing.T, interest kernel.Interest, work func(h *kernel.Host, wakes *atomic.Int64) error) {
+func onHost(t *testing.T, subscription kernel.Subscription, work func(h *kernel.Host, wakes *atomic.Int64) error) {
 	t.Helper()
 	err := kernel.InScratchNamespace(func() error {
 		var wakes atomic.Int64
-		h, err := kernel.OpenHost(func() { wakes.Add(1) }, interest)
+		h, err := kernel.OpenHost(func() { wakes.Add(1) }, subscription)
 		if err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ func listed(h *kernel.Host, name string) error {
 }
 
 func TestLinksOfAppsWakeNobodyAndAreListedInTheEnd(t *testing.T) {
-	onHost(t, kernel.NimInterest, func(h *kernel.Host, wakes *atomic.Int64) error {
+	onHost(t, kernel.NimSubscription, func(h *kernel.Host, wakes *atomic.Int64) error {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := errors.Join(listed(h, "lo"), addBridge(h, "own", reserved.AppGroup)); err != nil {
@@ -66,7 +66,7 @@ func TestLinksOfAppsWakeNobodyAndAreListedInTheEnd(t *testing.T) {
 }
 
 func TestDroppedGroupIsGoneAtTheReturn(t *testing.T) {
-	onHost(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ *atomic.Int64) error {
+	onHost(t, kernel.ZedrouterSubscription, func(h *kernel.Host, _ *atomic.Int64) error {
 		err := addBridge(h, "stays", reserved.AppGroup)
 		for i := range 20 {
 			err = errors.Join(err, addBridge(h, fmt.Sprint("goes", i), reserved.LeavingGroup))

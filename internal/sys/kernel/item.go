@@ -88,19 +88,24 @@ func (s SerialDriver[T]) ApplyBatch(ctx context.Context, changes []reconcile.Cha
 // listedDriver reconciles items that come from one listing, and whose owner can be told from the item alone.
 type listedDriver[T reconcile.Item] struct {
 	SerialDriver[T]
-	subject Subject
+	Cache[map[string]T]
+	// version rises whenever the listing may have changed.
+	version func() uint64
 	list    func() ([]T, error)
 	isOwn   OwnerFilter[T]
 	same    func(a, b T) bool
-	own     Cache[map[string]T]
 }
 
 func (d *listedDriver[T]) Observe() (map[string]T, error) {
-	return d.own.Get(d.Host.Version(d.subject), func() (map[string]T, error) { return d.isOwn.apply(d.list()) })
+	return d.Get(d.version(), func() (map[string]T, error) { return d.isOwn.apply(d.list()) })
 }
 
 func (d *listedDriver[T]) Compare(have, want T) reconcile.Difference {
 	return UpdateUnless(d.same(have, want))
+}
+
+func (h *Host) versionOf(subject Subject) func() uint64 {
+	return func() uint64 { return h.Version(subject) }
 }
 
 // UpdateUnless is the result of Compare for items that can always be updated in place.

@@ -67,6 +67,9 @@ func (l *Link) IsEthernet() bool {
 type Links struct {
 	ByName  map[string]*Link
 	ByIndex map[int]*Link
+	// history has the name of each link that has changed, in order. It goes on from that of an earlier value with the same ID.
+	history   []string
+	historyID uint64
 }
 
 // Name returns the name of a link, or "" if there is none with that index.
@@ -106,11 +109,16 @@ func (c *Conn) FindLinks(keep func(*Link) bool) (Links, error) {
 }
 
 // Link reads one link. Unlike a listing, it makes the kernel catch up on the link's carrier.
-func (c *Conn) Link(index int) (*Link, error) {
+func (c *Conn) Link(index int) (*Link, error) { return c.readLink(linkKey{index: index}) }
+
+func (c *Conn) readLink(key linkKey) (*Link, error) {
 	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index = int32(index)
-	messages, err := c.request(unix.RTM_GETLINK, unix.NLM_F_ACK, header, Uint32(unix.IFLA_EXT_MASK, skipStatistics)).
-		Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	header.Index = int32(key.index)
+	request := c.request(unix.RTM_GETLINK, 0, header, Uint32(unix.IFLA_EXT_MASK, skipStatistics))
+	if key.index == 0 {
+		request.AddData(Text(unix.IFLA_IFNAME, key.name))
+	}
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
 	if err != nil {
 		return nil, err
 	}

@@ -83,6 +83,11 @@ func (c *Conn) newLink(flags int, header *nl.IfInfomsg, name string, attrs []Att
 	if header.Index == 0 {
 		parts = append(parts, Text(unix.IFLA_IFNAME, name))
 	}
+	if c.linkChanged != nil && header.Index != 0 {
+		defer c.linkChanged(linkKey{index: int(header.Index)})
+	} else if c.linkChanged != nil {
+		defer c.linkChanged(linkKey{name: name})
+	}
 	return oplog.Step(c.change(unix.RTM_NEWLINK, flags, parts...), func() string {
 		if flags&unix.NLM_F_CREATE != 0 {
 			return "add link " + name

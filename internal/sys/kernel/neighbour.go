@@ -45,6 +45,27 @@ func (c *Conn) FindNeighbours(index int, keep func(Neighbour) bool) ([]Neighbour
 	return c.findEntries(index, keep, parts...)
 }
 
+// NeighbourKey names the entry for an address on the link with an index.
+type NeighbourKey struct {
+	Link int
+	IP   netip.Addr
+}
+
+// Neighbour reads one entry. One that the kernel does not have has no state.
+func (c *Conn) Neighbour(key NeighbourKey) (Neighbour, error) {
+	return readNeighbour(c.request(unix.RTM_GETNEIGH, 0), key)
+}
+
+func readNeighbour(request *nl.NetlinkRequest, key NeighbourKey) (Neighbour, error) {
+	request.AddData(&netlink.Ndmsg{Family: uint8(FamilyOf(key.IP)), Index: uint32(key.Link)})
+	request.AddData(Bytes(unix.NDA_DST, key.IP.AsSlice()...))
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH)
+	if len(messages) == 0 {
+		return Neighbour{}, IgnoreAbsent(err)
+	}
+	return parseNeighbour(messages[0]), err
+}
+
 // FindForwardingEntries lists those that keep picks, of a tunnel and of its bridge for it.
 func (c *Conn) FindForwardingEntries(index int, keep func(Neighbour) bool) ([]Neighbour, error) {
 	return c.findEntries(index, keep, &netlink.Ndmsg{Family: unix.AF_BRIDGE, Index: uint32(index)})
@@ -67,12 +88,7 @@ func lookUpNeighbour(link string, address netip.Addr) (entry Neighbour, usesMACs
 	if err != nil {
 		return entry, true
 	}
-	request := nl.NewNetlinkRequest(unix.RTM_GETNEIGH, 0)
-	request.AddData(&netlink.Ndmsg{Family: uint8(FamilyOf(address)), Index: uint32(found.Attrs().Index)})
-	request.AddData(Bytes(unix.NDA_DST, address.AsSlice()...))
-	if messages, _ := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH); len(messages) > 0 {
-		entry = parseNeighbour(messages[0])
-	}
+	entry, _ = readNeighbour(nl.NewNetlinkRequest(unix.RTM_GETNEIGH, 0), NeighbourKey{found.Attrs().Index, address})
 	return entry, len(found.Attrs().HardwareAddr) > 0
 }
 

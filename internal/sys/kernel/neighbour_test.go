@@ -11,7 +11,7 @@ import (
 )
 
 func TestNeighboursAreAskedForByLinkAndAddress(t *testing.T) {
-	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
+	withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, links kernel.Links) error {
 		err := ip(`neighbour add 10.0.1.1 dev a lladdr 02:00:00:00:00:01 nud permanent
 neighbour add fd00:1::1 dev a lladdr 02:00:00:00:00:01 nud stale
 neighbour add 10.0.1.3 dev a nud failed
@@ -31,7 +31,7 @@ neighbour add 10.0.2.1 dev b lladdr 02:00:00:00:00:02 nud permanent`)
 }
 
 func TestPointToPointLinkIsReadAsItsDaemonSetsIt(t *testing.T) {
-	withPorts(t, kernel.NimInterest, func(h *kernel.Host, _ kernel.Links) error {
+	withPorts(t, kernel.NimSubscription, func(h *kernel.Host, _ kernel.Links) error {
 		// A tunnel's operational state is UNKNOWN, as is that of a PPP link.
 		err := ip(`link add ppp0 type vxlan id 1 dstport 4789
 link set ppp0 up

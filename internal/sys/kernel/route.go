@@ -163,7 +163,7 @@ func NewRouteDriver(h *Host, isOwn OwnerFilter[Route]) reconcile.Driver[Route] {
 		h.edits.forget(*cmp.Or(change.Want, change.Have))
 		return oplog.WithoutStep(h.ChangeRoute(links, change))
 	}
-	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, subject: RouteSubject, list: h.Routes, isOwn: isOwn, same: Route.SameAs}}
+	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, version: h.versionOf(RouteSubject), list: h.Routes, isOwn: isOwn, same: Route.SameAs}}
 }
 
 // SideEffect implements [reconcile.Witness]. The kernel takes routes away with an address or a

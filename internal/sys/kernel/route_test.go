@@ -43,9 +43,9 @@ func ip(commands string) error {
 }
 
 // withPorts runs work in a new namespace that has [twoPorts].
-func withPorts(t *testing.T, interest kernel.Interest, work func(h *kernel.Host, links kernel.Links) error) {
+func withPorts(t *testing.T, subscription kernel.Subscription, work func(h *kernel.Host, links kernel.Links) error) {
 	t.Helper()
-	onHost(t, interest, func(h *kernel.Host, _ *atomic.Int64) error {
+	onHost(t, subscription, func(h *kernel.Host, _ *atomic.Int64) error {
 		if err := ip(twoPorts); err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func TestEachNextHopIsARoute(t *testing.T) {
 		"source":           {"route add default dev a src 10.0.1.2", "1", "a from 10.0.1.2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
+			withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, links kernel.Links) error {
 				return errors.Join(kernel.WriteSysctl("/proc/sys/net/ipv4/nexthop_compat_mode", c.compatible), ip(c.commands), expectDefaults(h, links, c.want))
 			})
 		})
@@ -121,7 +121,7 @@ func ourDefault(to netip.Prefix, link, via, source string) kernel.Route {
 func TestRoutesReadBackAsSet(t *testing.T) {
 	blackhole := ourDefault(kernel.AnyIPv6, "", "", "")
 	blackhole.Type = unix.RTN_BLACKHOLE
-	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
+	withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, links kernel.Links) error {
 		ours := kernel.RouteFilter{Protocol: reserved.PortProtocol}
 		for _, want := range []kernel.Route{
 			ourDefault(kernel.AnyIPv4, "a", "10.0.1.1", "10.0.1.2"), ourDefault(kernel.AnyIPv4, "a", "192.0.2.1", ""),
@@ -152,7 +152,7 @@ func TestDeletingARouteLeavesItsLikes(t *testing.T) {
 		"IPv6 multipath":     {ourDefault(kernel.AnyIPv6, "a", "fd00:1::1", ""), "route append ::/0 via fd00:1::9 metric 5", "a via fd00:1::9"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
+			withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, links kernel.Links) error {
 				return errors.Join(h.ChangeRoute(links, reconcile.Change[kernel.Route]{Want: &c.ours}), ip(c.another),
 					h.ChangeRoute(links, reconcile.Change[kernel.Route]{Have: &c.ours}), expectDefaults(h, links, c.left))
 			})
@@ -161,7 +161,7 @@ func TestDeletingARouteLeavesItsLikes(t *testing.T) {
 }
 
 func TestLeasedIPv6AddressIsNotAdvertised(t *testing.T) {
-	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, links kernel.Links) error {
+	withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, links kernel.Links) error {
 		lease := kernel.Address{Link: "a", Prefix: netip.MustParsePrefix("fd00:3::7/128"), Expires: time.Now().Add(time.Hour), NoPrefixRoute: true}
 		// Without a carrier, all three stay tentative. The second has the flags that SLAAC gives.
 		err := errors.Join(ip("link set far-a down\nlink show dev a"), h.PutAddress(links, lease),

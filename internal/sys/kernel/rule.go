@@ -109,8 +109,8 @@ func (h *Host) listRules() (ruleListing, error) {
 	return h.rules.Get(h.Version(RuleSubject), func() (listing ruleListing, err error) {
 		listing.own, err = Dump(func() (own []Rule, err error) {
 			err = h.walkRules(func(message []byte) {
-				if ruleNumber(message, unix.FRA_PROTOCOL) == h.interest.protocol {
-					own = append(own, Rule{Protocol: h.interest.protocol, Match: parseMatch(message)})
+				if ruleNumber(message, unix.FRA_PROTOCOL) == h.subscription.protocol {
+					own = append(own, Rule{Protocol: h.subscription.protocol, Match: parseMatch(message)})
 				} else if hasTreePriority(message) {
 					listing.treePrioritiesTaken = true
 				}
@@ -122,7 +122,7 @@ func (h *Host) listRules() (ruleListing, error) {
 }
 
 // TreePrioritiesTaken reports whether another program has a routing rule with a priority from [reserved.NetworkPriority]
-// to [reserved.TreeEndPriority]. It is for a host with [ZedrouterInterest].
+// to [reserved.TreeEndPriority]. It is for a host with [ZedrouterSubscription].
 func (h *Host) TreePrioritiesTaken() bool {
 	listing, _ := h.listRules() // The driver of the rules reports the error, and changes none meanwhile.
 	return listing.treePrioritiesTaken
@@ -204,7 +204,7 @@ func (c *Conn) ChangeRule(links Links, change reconcile.Change[Rule]) error {
 	return NeedsOption(option, err)
 }
 
-// NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Interest].
+// NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Subscription].
 func NewRuleDriver(h *Host, isOwn OwnerFilter[Rule]) reconcile.Driver[Rule] {
 	list := func() ([]Rule, error) {
 		listing, err := h.listRules()
@@ -213,5 +213,5 @@ func NewRuleDriver(h *Host, isOwn OwnerFilter[Rule]) reconcile.Driver[Rule] {
 	change := func(links Links, change reconcile.Change[Rule]) error {
 		return oplog.WithoutStep(h.ChangeRule(links, change))
 	}
-	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, change}, subject: RuleSubject, list: list, isOwn: isOwn, same: Rule.SameAs}
+	return &listedDriver[Rule]{SerialDriver: SerialDriver[Rule]{h, change}, version: h.versionOf(RuleSubject), list: list, isOwn: isOwn, same: Rule.SameAs}
 }

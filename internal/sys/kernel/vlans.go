@@ -19,8 +19,7 @@ const (
 	// mixed stands for an observed set of VLANs that we would never ask for.
 	mixed = 0xffff
 
-	compressedVLANs = 1 << 2 // RTEXT_FILTER_BRVLAN_COMPRESSED
-	noVLANs         = MissingOption("CONFIG_BRIDGE_VLAN_FILTERING")
+	noVLANs = MissingOption("CONFIG_BRIDGE_VLAN_FILTERING")
 )
 
 // VLANs is an item of VLAN filtering. On a bridge it turns filtering on. On a bridge's port it says which VLANs the port is
@@ -51,32 +50,46 @@ type vlanEntry struct{ flags, id uint16 }
 
 const untagged = nl.BRIDGE_VLAN_INFO_PVID | nl.BRIDGE_VLAN_INFO_UNTAGGED
 
-func vlanRange(first, last uint16) []vlanEntry {
-	return []vlanEntry{{nl.BRIDGE_VLAN_INFO_RANGE_BEGIN, first}, {nl.BRIDGE_VLAN_INFO_RANGE_END, last}}
+func vlanRange(flags, first, last uint16) []vlanEntry {
+	return []vlanEntry{{flags | nl.BRIDGE_VLAN_INFO_RANGE_BEGIN, first}, {flags | nl.BRIDGE_VLAN_INFO_RANGE_END, last}}
 }
 
 func (v VLANs) entries() []vlanEntry {
 	if v.Access != 0 {
 		return []vlanEntry{{untagged, v.Access}}
 	}
-	return append([]vlanEntry{{untagged, nativeVLAN}}, vlanRange(nativeVLAN+1, lastVLAN)...)
+	return append([]vlanEntry{{untagged, nativeVLAN}}, vlanRange(0, nativeVLAN+1, lastVLAN)...)
 }
 
-func (c *Conn) listVLANs() (map[int][]vlanEntry, error) {
-	messages, err := Dump(func() ([][]byte, error) {
-		return c.request(unix.RTM_GETLINK, unix.NLM_F_DUMP, nl.NewIfInfomsg(unix.AF_BRIDGE), Uint32(unix.IFLA_EXT_MASK, compressedVLANs)).
-			Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
-	})
-	entries := map[int][]vlanEntry{}
-	for _, message := range messages {
-		index := int(nl.DeserializeIfInfomsg(message).Index)
-		for kind, info := range Attributes(Attribute(message[unix.SizeofIfInfomsg:], unix.IFLA_AF_SPEC)) {
-			if kind == nl.IFLA_BRIDGE_VLAN_INFO {
-				entries[index] = append(entries[index], vlanEntry{nativeUint16(info), nativeUint16(info[2:])})
+// vlanHeader is a struct br_vlan_msg that asks for the link with an index.
+type vlanHeader int
+
+func (vlanHeader) Len() int { return 8 }
+
+func (h vlanHeader) Serialize() []byte {
+	return binary.NativeEndian.AppendUint32([]byte{unix.AF_BRIDGE, 0, 0, 0}, uint32(h))
+}
+
+// listVLANs returns those of one bridge port. A link that is no longer one has none.
+func (c *Conn) listVLANs(index int) ([]vlanEntry, error) {
+	const entry, entryInfo, entryRange = 1, 1, 2 // BRIDGE_VLANDB_ENTRY, and its attributes INFO and RANGE.
+	return Dump(func() (entries []vlanEntry, err error) {
+		err = c.dump(unix.RTM_GETVLAN, func(message []byte) {
+			for kind, attrs := range Attributes(message[vlanHeader(0).Len():]) {
+				switch info, last := Attribute(attrs, entryInfo), numberOf(Attribute(attrs, entryRange)); {
+				case kind != entry || len(info) < 4:
+				case last == 0:
+					entries = append(entries, vlanEntry{nativeUint16(info), nativeUint16(info[2:])})
+				default:
+					entries = append(entries, vlanRange(nativeUint16(info), nativeUint16(info[2:]), uint16(last))...)
+				}
 			}
+		}, vlanHeader(index))
+		if errors.Is(err, unix.EINVAL) {
+			return nil, nil
 		}
-	}
-	return entries, err
+		return entries, IgnoreAbsent(err)
+	})
 }
 
 // changeVLANs adds with RTM_SETLINK, and deletes with RTM_DELLINK.
@@ -95,50 +108,79 @@ func (c *Conn) changeVLANs(request int, link *Link, entries []vlanEntry) error {
 	})
 }
 
-// NewVLANsDriver returns a driver for the VLANs on the bridges and bridge ports that are ours.
-// Needs are for it to give.
-func NewVLANsDriver(h *Host, ours func(link, master *Link) bool) reconcile.Driver[VLANs] {
-	return &listedDriver[VLANs]{
-		SerialDriver: SerialDriver[VLANs]{h, h.setVLANs}, subject: LinkSubject, isOwn: func(*VLANs) bool { return true },
-		list: func() ([]VLANs, error) {
-			return withLinks(h, func(links Links) ([]VLANs, error) { return h.readVLANs(links, ours) })
-		},
-		same: func(a, b VLANs) bool { return a.Access == b.Access },
-	}
+type vlansDriver struct {
+	SerialDriver[VLANs]
+	Observed[VLANs]
+	ours  func(link, master *Link) bool
+	links LinkFollower
 }
 
-func (c *Conn) readVLANs(links Links, ours func(link, master *Link) bool) (items []VLANs, err error) {
-	var entries map[int][]vlanEntry
-	for _, link := range links.ByIndex {
-		master := links.ByIndex[link.Master]
-		if !ours(link, master) {
-			continue
-		}
-		item := VLANs{Ownership: Ownership{For: link.Name}, Link: link.Name}
-		if link.Bridge.VLANFiltering {
-			items = append(items, item)
-		}
-		if master == nil || !master.Bridge.SupportsVLANFiltering {
-			continue
-		}
-		if entries == nil {
-			if entries, err = c.listVLANs(); err != nil {
-				return nil, err
-			}
-		}
-		own := entries[link.Index]
-		if len(own) == 0 {
-			continue
-		}
-		if item.filtering = master.Bridge.VLANFiltering; !slices.Equal(own, item.entries()) {
-			if item.Access = own[0].id; !slices.Equal(own, item.entries()) {
-				item.Access = mixed
-			}
-			item.Requires = []reconcile.Need{VLANsNeed(master.Name, "without that the port would be in every VLAN")}
-		}
-		items = append(items, item)
+// NewVLANsDriver returns a driver for the VLANs on the bridges and bridge ports that are ours. A host can have only one.
+func NewVLANsDriver(h *Host, ours func(link, master *Link) bool) reconcile.Driver[VLANs] {
+	return &vlansDriver{SerialDriver: SerialDriver[VLANs]{h, h.setVLANs}, ours: ours}
+}
+
+func (*vlansDriver) Compare(have, want VLANs) reconcile.Difference {
+	return UpdateUnless(have.Access == want.Access)
+}
+
+func (d *vlansDriver) Observe() (map[string]VLANs, error) {
+	links, err := d.Host.Links()
+	if err != nil {
+		return nil, err
 	}
-	return items, nil
+	names, _ := d.links.Update(links)
+	stale, all := d.Host.staleVLANs.take()
+	for index := range stale {
+		names = append(names, links.Name(index))
+	}
+	bridges := map[int]bool{}
+	for _, name := range names {
+		if link := links.ByName[name]; link != nil && link.Bridge.SupportsVLANFiltering {
+			bridges[link.Index] = true
+		}
+	}
+	if all || len(bridges) > 0 {
+		for name, link := range links.ByName {
+			if all || bridges[link.Master] {
+				names = append(names, name)
+			}
+		}
+	}
+	for _, name := range names {
+		if d.Delete(VLANs{Link: name}.Name()); links.ByName[name] != nil && err == nil {
+			err = d.read(links.ByName[name], links.ByIndex[links.ByName[name].Master])
+		}
+	}
+	if err != nil {
+		d.Host.staleVLANs.addAll()
+	}
+	return d.Items, err
+}
+
+func (d *vlansDriver) read(link, master *Link) error {
+	if !d.ours(link, master) {
+		return nil
+	}
+	item := VLANs{Ownership: Ownership{For: link.Name}, Link: link.Name}
+	if link.Bridge.VLANFiltering {
+		d.Put(item)
+	}
+	if master == nil || !master.Bridge.SupportsVLANFiltering {
+		return nil
+	}
+	entries, err := d.Host.listVLANs(link.Index)
+	if len(entries) == 0 {
+		return err
+	}
+	if item.filtering = master.Bridge.VLANFiltering; !slices.Equal(entries, item.entries()) {
+		if item.Access = entries[0].id; !slices.Equal(entries, item.entries()) {
+			item.Access = mixed
+		}
+		item.Requires = []reconcile.Need{VLANsNeed(master.Name, "without that the port would be in every VLAN")}
+	}
+	d.Put(item)
+	return err
 }
 
 func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
@@ -158,8 +200,8 @@ func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
 	}
 	if change.Have != nil && link.Master != 0 {
 		// The kernel stops at the first VLAN of a range that the port is not in.
-		present, err := c.listVLANs()
-		if err = errors.Join(err, c.changeVLANs(unix.RTM_DELLINK, link, present[link.Index])); err != nil {
+		present, err := c.listVLANs(link.Index)
+		if err = errors.Join(err, c.changeVLANs(unix.RTM_DELLINK, link, present)); err != nil {
 			return err
 		}
 	}

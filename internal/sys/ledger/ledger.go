@@ -98,24 +98,29 @@ type Links interface {
 func (l *Ledger) Follow(links Links) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	next, moved := map[Key]string{}, map[Key]string{}
+	identities, moved := map[Key]string{}, map[Key]string{}
 	for key, before := range l.entries {
-		to := next
-		if key.Link != "" {
-			if name := links.NameOf(l.entries[Key{Kind: identity, Name: key.Link}]); name != "" && name != key.Link {
-				key.Link, to = name, moved
-			}
-			if id := links.Identity(key.Link); id != "" {
-				next[Key{Kind: identity, Name: key.Link}] = id
-			}
+		if key.Link == "" {
+			continue
 		}
-		if key.Kind != identity {
-			to[key] = before
+		if name := links.NameOf(l.entries[Key{Kind: identity, Name: key.Link}]); name != "" && name != key.Link {
+			delete(l.entries, key)
+			key.Link = name
+			moved[key], l.dirty = before, true
 		}
+		if id := links.Identity(key.Link); id != "" {
+			identities[Key{Kind: identity, Name: key.Link}] = id
+		}
+	}
+	for key := range l.entries {
+		if key.Kind == identity && identities[key] == "" {
+			delete(l.entries, key)
+			l.dirty = true
+		}
+	}
+	for key, id := range identities {
+		l.entries[key], l.dirty = id, l.dirty || l.entries[key] != id
 	}
 	// A renamed link's entries replace those that an earlier link of that name has left.
-	maps.Copy(next, moved)
-	if !maps.Equal(next, l.entries) {
-		l.entries, l.dirty = next, true
-	}
+	maps.Copy(l.entries, moved)
 }

@@ -24,10 +24,10 @@ type Driver struct {
 
 	mutex  sync.Mutex
 	socket *socket
-	// known is true while objects and committed describe our tables, apart from the changes that the watch has seen.
-	known   bool
-	objects map[string]*Object
-	// committed is kept apart because objects is in the reconciler's hands between observations.
+	// known is true while Items and committed describe our tables, apart from the changes that the watch has seen.
+	known bool
+	kernel.Observed[*Object]
+	// committed is kept apart because Items is in the reconciler's hands between observations.
 	committed []reconcile.Change[*Object]
 	prints    fingerprints
 	// rereads limits how often the tables are read after a loss of events, and blockerReads how often other programs' chains are.
@@ -65,6 +65,9 @@ func (d *Driver) Close() {
 	_ = unix.Close(d.socket.fd)
 	d.socket.fd = -1
 }
+
+// Reread makes the next observation list the tables.
+func (d *Driver) Reread() { d.watch.touched.Store(true) }
 
 // CatchUp handles the events that the kernel has queued.
 func (d *Driver) CatchUp() { d.events.CatchUp() }
@@ -109,9 +112,9 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	defer d.mutex.Unlock()
 	for _, change := range d.committed {
 		if change.Want != nil {
-			d.objects[(*change.Want).name] = (*change.Want).asRead()
+			d.Put((*change.Want).asRead())
 		} else {
-			delete(d.objects, (*change.Have).name)
+			d.Delete((*change.Have).name)
 		}
 	}
 	d.committed = nil
@@ -120,7 +123,7 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	// A program whose transactions overflow our queue of events hardly ever touches our tables.
 	eventsLost := d.rereads.Ready(time.Now()) && d.watch.lost.Swap(false)
 	if d.known && !eventsLost && !d.watch.touched.Load() {
-		return d.objects, nil
+		return d.Items, nil
 	}
 	began := time.Now()
 	r, err := d.read()
@@ -130,7 +133,7 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	if d.known = err == nil; d.known {
 		d.adopt(r)
 	}
-	return d.objects, err
+	return d.Items, err
 }
 
 // read lists our tables, and again if another program has changed them meanwhile. If that keeps happening
@@ -138,7 +141,7 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 func (d *Driver) read() (r *ruleset, err error) {
 	for range readAttempts {
 		d.watch.touched.Store(false)
-		r, err = d.socket.read(d.objects)
+		r, err = d.socket.read(d.Items)
 		if d.awaitEvents(); !d.watch.touched.Load() {
 			break
 		}
@@ -156,10 +159,10 @@ func (d *Driver) awaitEvents() {
 func (d *Driver) adopt(r *ruleset) {
 	d.prints.verify(r)
 	d.adoptLearnt(r)
-	if !maps.EqualFunc(d.objects, r.objects, func(a, b *Object) bool { return d.Compare(a, b) == reconcile.Same }) {
+	if !maps.EqualFunc(d.Items, r.objects, func(a, b *Object) bool { return d.Compare(a, b) == reconcile.Same }) {
 		d.tampered++
 	}
-	d.objects = r.objects
+	d.Reset(r.objects)
 	d.generation++
 }
 

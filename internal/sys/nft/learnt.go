@@ -64,7 +64,7 @@ func (d *Driver) learntSet(name string) learntSet {
 
 // adoptLearnt takes over what an earlier process has learnt. In later readings it notices what another program has added or deleted.
 func (d *Driver) adoptLearnt(r *ruleset) {
-	first := d.objects == nil
+	first := d.Items == nil
 	for name, set := range d.learnt {
 		set.exists = false
 		d.learnt[name] = set

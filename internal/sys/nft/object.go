@@ -112,9 +112,14 @@ func (o *Object) IsChain(f Family, prefix string) bool {
 	return o.kind == chainObject && o.family == f && strings.HasPrefix(o.label, prefix)
 }
 
-// In reports whether the object is an element of the set whose key begins with these bytes.
-func (o *Object) In(s Set, prefix ...byte) bool {
-	return o.kind == elementObject && o.family == s.Family && o.label == s.Name && bytes.HasPrefix(o.key, prefix)
+// In reports whether the object is an element of the set.
+func (o *Object) In(s Set) bool {
+	return o.kind == elementObject && o.family == s.Family && o.label == s.Name
+}
+
+// FirstLink returns the name of the link with which an element's key begins.
+func (o *Object) FirstLink() string {
+	return unix.ByteSliceToString(o.key[:min(len(o.key), unix.IFNAMSIZ)])
 }
 
 func digest(parts ...[]byte) uint64 {

@@ -1,14 +1,15 @@
-// Package datapath makes the kernel and Open vSwitch match a site. Each pass reads the host's state, builds the
-// intent again if that or the site has changed, stores the intent's ledger claims, and then runs the drivers.
+// Package datapath makes the kernel and Open vSwitch match a site. Each pass reads the host's state, builds
+// those scopes of the intent again that this or the site has changed, stores the intent's ledger claims, and then runs the drivers.
 package datapath
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,9 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
+// ovsScope is the scope of the bridge, ports and flows in Open vSwitch.
+const ovsScope = "Open vSwitch"
+
 // Backend keeps the node's kernel and Open vSwitch as a site says.
 type Backend struct {
 	ledger     *ledger.Ledger
@@ -32,10 +36,11 @@ type Backend struct {
 	drivers    *driver.Drivers
 	ovs        *ovs.Switch
 
-	// intended is the last intent, and site and state are what it was made from.
-	intended     intent.Intent
-	site         *site.Site
-	state        intent.HostState
+	links  *linkIndex
+	scopes *intent.Scopes
+	site   *site.Site
+	// onOVS lists the site's networks that Open vSwitch carries.
+	onOVS        []*site.Network
 	failedChains []string
 	learntAt     uint32
 	shown        map[shownKey]*shownAddresses
@@ -59,13 +64,14 @@ type Options struct {
 
 // Open connects to the kernel. The back end calls wake when another pass is due.
 func Open(options Options, ledger *ledger.Ledger, wake func()) (*Backend, error) {
-	b := &Backend{ledger: ledger, intended: intent.Intent{Ruleset: &firewall.Ruleset{}}, wake: wake}
+	b := &Backend{ledger: ledger, links: newLinkIndex(), wake: wake}
 	b.reconciler = reconcile.New(reconcile.Options{Wake: wake, Observing: b.beginRound, Applied: oplog.Item})
 	var err error
 	if b.drivers, err = driver.Open(b.reconciler, ledger, options.NamespaceDir, options.RuntimeDir, b.notice); err != nil {
 		return nil, err
 	}
 	b.ovs = ovs.Open(b.reconciler, b.drivers.Host, options.OVSDir, options.DropFlows, wake)
+	b.scopes = intent.NewScopes(b.drivers.Kinds, b.reconciler.SetScope)
 	return b, nil
 }
 
@@ -81,12 +87,6 @@ func (b *Backend) beginRound() {
 	b.drivers.CatchUp()
 	b.noticed.Store(false)
 	b.drivers.Host.Snapshot()
-}
-
-// links returns the node's present links.
-func (b *Backend) links() (kernel.Links, error) {
-	b.drivers.Host.Snapshot()
-	return b.drivers.Host.Links()
 }
 
 // Close stops DHCP and DNS. Everything in the kernel stays.
@@ -106,40 +106,100 @@ type Result struct {
 	// UnusableNamespaces says, by app ID, why another program's namespace cannot be used.
 	UnusableNamespaces map[string]string
 	Links              kernel.Links
-	// Deferred has the veths that have run, and whose apps change them faster than they are repaired.
-	Deferred map[string]bool
+	// Rebuilt says which scopes the pass has built again, and ChangedLinks which of our links have changed since the last.
+	Rebuilt      intent.Changes
+	ChangedLinks map[string]bool
+	// TakenNames has the names of ours that other programs' links have.
+	TakenNames map[string]bool
+	// Deferred is true of a veth that has run, and whose app changes it faster than it is repaired.
+	Deferred func(*kernel.Link) bool
 	// OVSDown says why Open vSwitch cannot be used, or is empty.
 	OVSDown string
 }
 
-// Apply makes one pass. The site must not change afterwards; pass a new one instead.
+// Apply makes one pass over what has changed. The site must not change afterwards; pass a new one instead.
 func (b *Backend) Apply(ctx context.Context, s *site.Site) Result {
-	return b.apply(ctx, s, b.reconciler.Reconcile)
+	return b.apply(s, false, func() *reconcile.Report { return b.reconciler.ReconcileChanges(ctx) })
+}
+
+// Audit is [Backend.Apply], but it reads everything from the kernel, and builds and compares all items.
+func (b *Backend) Audit(ctx context.Context, s *site.Site) Result {
+	b.drivers.RereadAll()
+	return b.apply(s, true, func() *reconcile.Report { return b.reconciler.Reconcile(ctx, nil) })
 }
 
 // Teardown removes everything that the back end has made.
 func (b *Backend) Teardown(ctx context.Context) Result {
-	return b.apply(ctx, &site.Site{}, b.reconciler.Settle)
+	return b.apply(site.Resolve(site.Input{}), true, func() *reconcile.Report { return b.reconciler.Settle(ctx, nil) })
 }
 
-func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Context, *reconcile.Intent) *reconcile.Report) Result {
-	b.busy.Store(true)
-	if links, err := b.links(); err == nil {
-		b.ledger.Follow(links)
-	}
-	state := b.hostState(s)
-	if b.site != s || !reflect.DeepEqual(b.state, state) {
-		b.site, b.state, b.intended = s, state, intent.Build(b.drivers.Kinds, s, state, b.intended.Ruleset)
-		b.ovs.Intend(b.intended.Items, b.intended.OnOVS, state.OVSUserspace, intent.LinkNeed)
-		for entry := range b.intended.Claims {
-			b.ledger.Note(entry, "")
-		}
-		b.drivers.Listeners.SetSite(s)
-	}
-	b.drivers.Sysctls.Expect(b.intended.WantedSysctls)
-	_ = b.ledger.Store() // Tried again, and reported, below.
+// hostState reads what an intent depends on beside the site.
+func (b *Backend) hostState(s *site.Site) intent.HostState {
+	h := intent.HostState{UnusableNamespaces: b.drivers.Namespaces.Poll(s), LacksVLANs: b.links.lacksVLANs}
+	h.Bridges, h.Tunnels = slices.Sorted(maps.Keys(b.links.bridges)), slices.Sorted(maps.Keys(b.links.tunnels))
+	h.FailedChains, h.TakenDNS = b.failedChains, b.drivers.Listeners.TakenDNS(s)
+	state := b.ovs.ReadState(len(b.onOVS) > 0)
+	h.OVSKnown, h.OVSUserspace = state.Known, state.Userspace
+	h.TreePrioritiesTaken = b.drivers.Host.TreePrioritiesTaken()
+	h.ForwardsIPv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"
+	_, setByUs := b.ledger.Get(intent.ForwardIPv6.LedgerKey())
+	h.ForwardsIPv6 = !setByUs && intent.ForwardIPv6.Read(b.links.Links) == "1"
+	return h
+}
 
-	result := Result{Report: pass(ctx, b.intended.Items), UnusableNamespaces: state.UnusableNamespaces}
+// intend brings the intent and the ledger's claims up to date.
+func (b *Backend) intend(s *site.Site, everything bool) (intent.HostState, intent.Changes) {
+	if b.site != s {
+		b.site, b.onOVS = s, slices.DeleteFunc(slices.Clone(s.Networks), func(n *site.Network) bool { return !n.OnOVS() })
+		b.drivers.SetSite(s)
+	}
+	host := b.hostState(s)
+	changes := b.scopes.Update(s, host, everything)
+	if changes.OnOVS {
+		items := &reconcile.Intent{}
+		b.ovs.Intend(items, b.onOVS, host.OVSUserspace, intent.LinkNeed)
+		b.reconciler.SetScope(ovsScope, items)
+	}
+	for _, entry := range changes.Claims {
+		b.ledger.Note(entry, "")
+	}
+	if changes.Any {
+		b.drivers.Sysctls.Expect(b.scopes.Sysctls())
+	}
+	return host, changes
+}
+
+// pruneLedger may be called only while everything is as intended.
+func (b *Backend) pruneLedger() {
+	named := sync.OnceValue(func() map[string]bool {
+		paths := map[string]bool{}
+		for _, app := range b.site.Apps {
+			paths[app.Netns] = true
+		}
+		return paths
+	})
+	b.ledger.Prune(func(key ledger.Key) bool {
+		switch {
+		case b.scopes.Claimed(key):
+			return true
+		case key.Kind == ledger.InOVS:
+			return !b.ovs.Observed()
+		case key.Kind == ledger.Namespace:
+			return named()[key.Name]
+		}
+		_, set := b.drivers.Kinds.Sysctls.Observed()[key.String()]
+		return set
+	})
+}
+
+func (b *Backend) apply(s *site.Site, everything bool, pass func() *reconcile.Report) Result {
+	b.busy.Store(true)
+	if b.readLinks() == nil {
+		b.ledger.Follow(b.links.Links)
+	}
+	host, changes := b.intend(s, everything)
+	_ = b.ledger.Store() // Tried again, and reported, below.
+	result := Result{Report: pass(), Rebuilt: changes, UnusableNamespaces: host.UnusableNamespaces, Deferred: b.drivers.AppSides.Deferred}
 	if b.busy.Store(result.Running > 0); result.Running == 0 && b.noticed.Load() {
 		b.wake()
 	}
@@ -151,22 +211,15 @@ func (b *Backend) apply(ctx context.Context, s *site.Site, pass func(context.Con
 		}
 	}
 	if result.Settled() {
-		b.ledger.Prune(func(key ledger.Key) bool {
-			switch key.Kind {
-			case ledger.InOVS:
-				return b.intended.Claims[key] || !b.ovs.Observed()
-			case ledger.Namespace:
-				return slices.ContainsFunc(s.Apps, func(app *site.App) bool { return key.Name == app.Netns })
-			}
-			_, set := b.drivers.Kinds.Sysctls.Observed()[key.String()]
-			return set
-		})
+		b.pruneLedger()
 	}
-	var linksErr error
-	if result.Links, linksErr = b.drivers.Host.Links(); linksErr == nil {
-		b.ledger.Follow(result.Links)
-		result.Deferred = b.drivers.AppSides.Deferred(result.Links)
+	links, linksErr := b.drivers.Host.Links()
+	if linksErr == nil {
+		b.links.update(links)
+		b.ledger.Follow(links)
+		b.drivers.AppSides.NoteRunning(links)
 	}
+	result.Links, result.TakenNames, result.ChangedLinks, b.links.changed = b.links.Links, b.links.foreign, b.links.changed, map[string]bool{}
 	result.LedgerErr = errors.Join(b.ledger.Store(), linksErr)
 	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
 		for _, chain := range b.drivers.Nftables.Blockers() {

@@ -31,7 +31,7 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]s
 			b.drops.firewall[binary.NativeEndian.Uint32([]byte(key))] = packets
 		}
 	}
-	if len(b.intended.OnOVS) == 0 {
+	if len(b.onOVS) == 0 {
 		b.drops.ovs = nil
 	} else if packets, byNumber, err := b.ovs.Drops(); err == nil {
 		totals[config.OVS], b.drops.ovs = packets, byNumber

@@ -13,8 +13,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 )
 
-// maxSightings bounds the addresses of each IP version that the firewall keeps for one interface, beside those that are shown.
-const maxSightings = 16
+// maxSeen bounds the addresses of each IP version that the firewall keeps for one interface, beside those that are shown.
+const maxSeen = 16
 
 // Station is an interface on a switch network.
 type Station struct {
@@ -22,8 +22,8 @@ type Station struct {
 	MAC  config.MAC
 }
 
-// Sightings has the addresses that apps on switch networks were seen to use, the main one of each IP version first.
-type Sightings map[Station][]netip.Addr
+// SeenAddresses has the addresses that apps on switch networks were seen to use, the main one of each IP version first.
+type SeenAddresses map[Station][]netip.Addr
 
 // shownKey keeps the IP versions apart, so that many addresses of one do not hide those of the other.
 type shownKey struct {
@@ -32,11 +32,11 @@ type shownKey struct {
 }
 
 // Seen reads the addresses from OVS and the firewall, and deletes from the firewall each interface's surplus.
-func (b *Backend) Seen() Sightings {
+func (b *Backend) Seen() SeenAddresses {
 	now, earlier := time.Now(), b.shown
 	b.shown = map[shownKey]*shownAddresses{}
-	seen := Sightings{}
-	show := func(key shownKey, latest []sighting) []netip.Addr {
+	seen := SeenAddresses{}
+	show := func(key shownKey, latest []seenAddress) []netip.Addr {
 		shown := cmp.Or(earlier[key], &shownAddresses{})
 		shown.update(latest, now)
 		b.shown[key], seen[key.Station] = shown, append(seen[key.Station], shown.addresses...)
@@ -45,21 +45,21 @@ func (b *Backend) Seen() Sightings {
 	for key, latest := range b.seenByOVS() {
 		show(key, latest)
 	}
-	if !b.intended.Ruleset.LearnsAddresses() {
+	if !b.scopes.LearnsAddresses() {
 		return seen
 	}
 	for version, set := range firewall.SeenAddresses {
 		var surplus []nft.SeenElement
 		for station, elements := range b.seenByFirewall(set) {
-			latest := make([]sighting, len(elements))
+			latest := make([]seenAddress, len(elements))
 			for i, element := range elements {
-				latest[i] = sighting{seenAddress(element), element.Age}
+				latest[i] = seenAddress{addressOf(element), element.Age}
 			}
 			// An interface that has moved to OVS leaves its elements behind.
 			if key := (shownKey{station, version == 1}); b.shown[key] == nil {
 				shown := show(key, latest)
-				others := slices.DeleteFunc(elements, func(e nft.SeenElement) bool { return slices.Contains(shown, seenAddress(e)) })
-				surplus = append(surplus, others[min(len(others), maxSightings):]...)
+				others := slices.DeleteFunc(elements, func(e nft.SeenElement) bool { return slices.Contains(shown, addressOf(e)) })
+				surplus = append(surplus, others[min(len(others), maxSeen):]...)
 			}
 		}
 		_ = b.drivers.Nftables.Forget(set, surplus) // The next poll tries again.
@@ -68,16 +68,16 @@ func (b *Backend) Seen() Sightings {
 }
 
 // seenByOVS lists each interface's addresses, the newest first. OVS does not say when one was last used.
-func (b *Backend) seenByOVS() map[shownKey][]sighting {
-	found := map[shownKey][]sighting{}
-	for _, n := range b.intended.OnOVS {
+func (b *Backend) seenByOVS() map[shownKey][]seenAddress {
+	found := map[shownKey][]seenAddress{}
+	for _, n := range b.onOVS {
 		if n.Routed() {
 			continue
 		}
 		for _, member := range n.Members {
 			for _, address := range b.ovs.Seen(member.Allocation.Number) {
 				key := shownKey{Station{member.Allocation.Link(), member.Allocation.MAC}, address.Is6()}
-				found[key] = append(found[key], sighting{address, longestHoldDown})
+				found[key] = append(found[key], seenAddress{address, longestHoldDown})
 			}
 		}
 	}
@@ -93,7 +93,7 @@ func (b *Backend) seenByFirewall(set nft.Set) map[Station][]nft.SeenElement {
 	slices.SortFunc(elements, func(a, b nft.SeenElement) int { return cmp.Compare(a.Age, b.Age) })
 	found := map[Station][]nft.SeenElement{}
 	for _, element := range elements {
-		if seenAddress(element).IsValid() {
+		if addressOf(element).IsValid() {
 			station := Station{unix.ByteSliceToString(element.Key[:seenMACAt]), config.MAC(element.Key[seenMACAt:])}
 			found[station] = append(found[station], element)
 		}
@@ -101,7 +101,7 @@ func (b *Backend) seenByFirewall(set nft.Set) map[Station][]nft.SeenElement {
 	return found
 }
 
-func seenAddress(element nft.SeenElement) netip.Addr {
+func addressOf(element nft.SeenElement) netip.Addr {
 	address, _ := netip.AddrFromSlice(element.Key[min(seenAddressAt, len(element.Key)):])
 	return address
 }

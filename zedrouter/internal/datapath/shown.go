@@ -14,8 +14,8 @@ const (
 	firstHoldDown, longestHoldDown = time.Minute, 24 * time.Hour
 )
 
-// sighting is an address, with the time since an interface last used it.
-type sighting struct {
+// seenAddress is an address, with the time since an interface last used it.
+type seenAddress struct {
 	address netip.Addr
 	idle    time.Duration
 }
@@ -31,9 +31,9 @@ type shownAddresses struct {
 	heldUntil time.Time
 }
 
-// update takes the interface's sightings, the latest first.
-func (s *shownAddresses) update(latest []sighting, now time.Time) {
-	latest = slices.DeleteFunc(slices.Clone(latest), func(seen sighting) bool { return seen.address.Is6() && !seen.address.IsGlobalUnicast() })
+// update takes the interface's seen addresses, the latest first.
+func (s *shownAddresses) update(latest []seenAddress, now time.Time) {
+	latest = slices.DeleteFunc(slices.Clone(latest), func(seen seenAddress) bool { return seen.address.Is6() && !seen.address.IsGlobalUnicast() })
 	idle := make(map[netip.Addr]time.Duration, len(latest))
 	for _, seen := range latest {
 		idle[seen.address] = seen.idle

@@ -25,13 +25,13 @@ func (a *simulatedApp) use(pause time.Duration, hosts ...byte) {
 	for _, host := range hosts {
 		a.now = a.now.Add(pause)
 		a.used[host] = a.now
-		var latest []sighting
+		var latest []seenAddress
 		for host, at := range a.used {
 			if idle := a.now.Sub(at); idle < longestHoldDown {
-				latest = append(latest, sighting{netip.AddrFrom4([4]byte{10, 0, 0, host}), idle})
+				latest = append(latest, seenAddress{netip.AddrFrom4([4]byte{10, 0, 0, host}), idle})
 			}
 		}
-		slices.SortFunc(latest, func(a, b sighting) int { return cmp.Compare(a.idle, b.idle) })
+		slices.SortFunc(latest, func(a, b seenAddress) int { return cmp.Compare(a.idle, b.idle) })
 		before := slices.Clone(a.addresses)
 		if a.update(latest, a.now); !slices.Equal(before, a.addresses) {
 			a.changes++

@@ -7,10 +7,13 @@ import (
 )
 
 // gatewayDriver reconciles the addresses on our bridges, which are all ours. It announces each before it adds it.
-type gatewayDriver struct{ *kernel.AddressDriver }
+type gatewayDriver struct {
+	*kernel.AddressDriver
+	kernel.Cache[map[string]kernel.Address]
+}
 
-func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
-	d := gatewayDriver{kernel.NewAddressDriver(host, func(a *kernel.Address, on *kernel.Link) bool {
+func newGatewayDriver(host *kernel.Host, arp announcer) *gatewayDriver {
+	d := &gatewayDriver{AddressDriver: kernel.NewAddressDriver(host, func(a *kernel.Address, on *kernel.Link) bool {
 		a.Ownership = intent.GatewayAddress(a.Link, a.Prefix).Ownership
 		return on.MadeByZedrouter()
 	})}
@@ -25,7 +28,11 @@ func newGatewayDriver(host *kernel.Host, arp announcer) gatewayDriver {
 	return d
 }
 
+func (d *gatewayDriver) Observe() (map[string]kernel.Address, error) {
+	return d.Get(d.Host.Version(kernel.AddressSubject), d.AddressDriver.Observe)
+}
+
 // Conflicts keeps one subnet from being on two bridges. The link-local router address is on all of them.
-func (gatewayDriver) Conflicts(leaving, want kernel.Address) bool {
+func (*gatewayDriver) Conflicts(leaving, want kernel.Address) bool {
 	return leaving.Prefix.Overlaps(want.Prefix) && (want.Prefix.Addr().Is4() || !want.Prefix.Addr().IsLinkLocalUnicast())
 }

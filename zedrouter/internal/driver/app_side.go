@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,24 +19,31 @@ import (
 
 // appSideDriver configures the apps' ends of veths. It reads an app's namespace again only after an event from it.
 type appSideDriver struct {
-	host       *kernel.Host
-	namespaces *namespaceDriver
-	events     *kernel.Listener
-	watch      namespaceWatch
-	observed   kernel.Cache[map[string]intent.AppSide]
+	kernel.Observed[intent.AppSide]
+	host   *kernel.Host
+	paths  *namespacePaths
+	events *kernel.Listener
+	watch  *namespaceWatch
+	// changedLinks comes from [namespacePaths.follow]. veths has, by name, those whose namespace is known.
+	changedLinks func() (kernel.Links, map[string]bool, error)
+	veths        map[string]*kernel.Link
+	sysctls      kernel.SysctlWriter
 
+	// mutex guards changes of Items, and broughtUp.
 	mutex sync.Mutex
-	// readings is by the index of the node's end.
-	readings map[int]intent.AppSide
-	// broughtUp has, by the same index, what has been brought up since the last reading.
-	broughtUp map[int]intent.AppSide
+	// broughtUp has, by the name of the node's end, what has been brought up since its last reading.
+	broughtUp map[string]intent.AppSide
 
-	// ran has the indexes of our veths that a pass has left running. Only [appSideDriver.Deferred] uses it.
-	ran map[int]bool
+	// ran has the index of each of our veths that a pass has left running.
+	ran       map[string]int
+	afterPass kernel.LinkFollower
 }
 
-func newAppSideDriver(host *kernel.Host, namespaces *namespaceDriver, wake func()) (*appSideDriver, error) {
-	d := &appSideDriver{host: host, namespaces: namespaces, readings: map[int]intent.AppSide{}, broughtUp: map[int]intent.AppSide{}}
+func newAppSideDriver(host *kernel.Host, paths *namespacePaths, wake func()) (*appSideDriver, error) {
+	d := &appSideDriver{
+		host: host, paths: paths, watch: newNamespaceWatch(), changedLinks: paths.follow(),
+		veths: map[string]*kernel.Link{}, broughtUp: map[string]intent.AppSide{}, ran: map[string]int{},
+	}
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
 		unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
@@ -42,108 +51,126 @@ func newAppSideDriver(host *kernel.Host, namespaces *namespaceDriver, wake func(
 	var err error
 	d.events, err = kernel.Listen(unix.NETLINK_ROUTE, groups, true, func(event kernel.Event) bool { return d.watch.note(event, time.Now()) }, wake)
 	if err == nil {
-		_ = d.events.Attach(kernel.ZedrouterInterest.Filter()) // Without the filter, other events cost a rate-limited read.
+		_ = d.events.Attach(kernel.ZedrouterSubscription.Filter()) // Without the filter, other events cost a rate-limited read.
 	}
 	return d, err
 }
 
 func (d *appSideDriver) Observe() (map[string]intent.AppSide, error) {
 	d.events.CatchUp()
-	return d.observed.Get(d.watch.version(time.Now())+d.host.Version(kernel.LinkSubject)+d.namespaces.version(), d.read)
-}
-
-func (d *appSideDriver) read() (map[string]intent.AppSide, error) {
-	links, paths, err := d.namespaces.linksAndPaths()
+	links, names, err := d.changedLinks()
 	if err != nil {
 		return nil, err
 	}
-	var veths, unread []*kernel.Link
-	for _, l := range links.ByIndex {
-		if l.MadeByZedrouter() && l.Kind == intent.VethType && paths[l.PeerNamespace] != "" {
-			veths = append(veths, l)
+	unread := map[string]*kernel.Link{}
+	for name := range names {
+		if l := links.ByName[name]; d.follow(name, l) {
+			unread[name] = l
 		}
 	}
-	due := d.watch.begin(veths)
-	d.mutex.Lock()
-	earlier, broughtUp := d.readings, d.broughtUp
-	d.broughtUp = map[int]intent.AppSide{}
-	d.mutex.Unlock()
+	due := d.watch.takeDue(time.Now())
+	for id := range due {
+		if id == allNamespaces {
+			maps.Copy(unread, d.veths)
+		}
+		for _, name := range d.paths.vethsTo(id) {
+			if l := d.veths[name]; l != nil {
+				unread[name] = l
+			}
+		}
+	}
+	if len(unread) > 0 {
+		d.watch.charge(due, d.read(slices.Collect(maps.Values(unread))), time.Now())
+	}
+	return d.Items, nil
+}
 
-	readings := make(map[int]intent.AppSide, len(veths))
-	for _, l := range veths {
-		if g, known := earlier[l.Index]; known && g.Link == l.Name && !due[l.PeerNamespace] && !due[allNamespaces] {
-			readings[l.Index] = g
-		} else {
-			unread = append(unread, l)
-		}
+// follow takes a change of one of the node's links, and reports whether that has an app's end which is yet to be read.
+func (d *appSideDriver) follow(name string, l *kernel.Link) bool {
+	old, leadsToApp := d.veths[name], namespaceOf(l) != noID && d.paths.pathOf(l) != ""
+	if old != nil && (!leadsToApp || old.Index != l.Index || endOf(old) != endOf(l)) {
+		d.watch.remove(endOf(old))
+		delete(d.veths, name)
+		d.mutex.Lock()
+		d.Delete(intent.AppSide{Link: name}.Name())
+		delete(d.broughtUp, name)
+		d.mutex.Unlock()
 	}
-	var mutex sync.Mutex
+	if !leadsToApp {
+		return false
+	}
+	old, d.veths[name] = d.veths[name], l
+	d.watch.add(endOf(l))
+	// The alias says which address and rules are ours.
+	return old == nil || old.Alias != l.Alias
+}
+
+// read reads the apps' ends of these veths, and returns how long each namespace took. An end that cannot be read counts
+// as absent; configuring it then reports what is wrong.
+func (d *appSideDriver) read(veths []*kernel.Link) map[int]time.Duration {
 	took, began := map[int]time.Duration{}, time.Now()
-	// An end that cannot be read counts as absent; configuring it then reports what is wrong.
-	inParallel(context.Background(), unread, func(_ context.Context, l *kernel.Link) error {
-		g, read := earlier[l.Index]
-		began := time.Now()
-		err := withAppSide(paths[l.PeerNamespace], l, func(_ appNamespace, now intent.AppSide) error { g = now; return nil })
-		if want, repaired := broughtUp[l.Index]; repaired && err == nil && !g.Up {
+	inParallel(context.Background(), veths, func(_ context.Context, l *kernel.Link) error {
+		g, began := intent.AppSide{Link: l.Name}, time.Now()
+		err := d.withAppSide(d.paths.pathOf(l), l, func(_ appNamespace, now intent.AppSide) error { g = now; return nil })
+		d.mutex.Lock()
+		defer d.mutex.Unlock()
+		if want, repaired := d.broughtUp[l.Name]; repaired && err == nil && !g.Up {
 			// The app has taken it down again at once. That is its next change, and no failure of ours.
 			g = want
 			d.watch.postpone(l.PeerNamespace)
 		}
-		mutex.Lock()
-		defer mutex.Unlock()
-		// An interrupted dump means that the app keeps changing its addresses, not that it has lost ours.
-		if took[l.PeerNamespace] += time.Since(began); err == nil || read && errors.Is(err, nl.ErrDumpInterrupted) {
-			readings[l.Index] = g
+		delete(d.broughtUp, l.Name)
+		switch took[l.PeerNamespace] += time.Since(began); {
+		case err == nil:
+			d.Put(g)
+		case errors.Is(err, nl.ErrDumpInterrupted): // The app keeps changing its addresses. It has not lost ours.
+		default:
+			d.Delete(g.Name())
+			d.host.RereadLink(l.Index) // An end that is down moves to another namespace without an event here.
 		}
 		return err
 	})
 	took[allNamespaces] = time.Since(began)
-	d.watch.charge(due, took, time.Now())
-	d.mutex.Lock()
-	d.readings = readings
-	d.mutex.Unlock()
-	observed := make(map[string]intent.AppSide, len(readings))
-	for _, g := range readings {
-		observed[g.Name()] = g
-	}
-	return observed, nil
+	return took
 }
 
-// Deferred returns the names of our veths that have run before, and whose repair, if they need one, waits for their rate limit.
-func (d *appSideDriver) Deferred(links kernel.Links) map[string]bool {
+// NoteRunning is called after each pass.
+func (d *appSideDriver) NoteRunning(links kernel.Links) {
 	d.events.CatchUp()
-	names, ran, now := map[string]bool{}, make(map[int]bool, len(d.ran)), time.Now()
-	for _, l := range links.ByIndex {
-		if !l.MadeByZedrouter() || l.Kind != intent.VethType {
-			continue
+	names, _ := d.afterPass.Update(links)
+	for _, name := range names {
+		if l := links.ByName[name]; namespaceOf(l) != noID && l.Running {
+			d.ran[name] = l.Index
+		} else if l == nil || l.Index != d.ran[name] {
+			delete(d.ran, name)
 		}
-		if d.ran[l.Index] && d.watch.behind(l.PeerNamespace, now) {
-			names[l.Name] = true
-		}
-		ran[l.Index] = d.ran[l.Index] || l.Running
 	}
-	d.ran = ran
-	return names
+}
+
+// Deferred is true of one of our veths that has run before, and whose repair, if it needs one, waits for its rate limit.
+func (d *appSideDriver) Deferred(l *kernel.Link) bool {
+	return l != nil && d.ran[l.Name] == l.Index && d.watch.behind(l.PeerNamespace, time.Now())
 }
 
 // removeRules deletes from an app's namespace what would outlast a veth: its routing rules.
 func (d *appSideDriver) removeRules(namespace string, outer *kernel.Link) error {
 	d.mutex.Lock()
-	rules := d.readings[outer.Index].Rules
+	rules := d.Items[intent.AppSide{Link: outer.Name}.Name()].Rules
 	d.mutex.Unlock()
 	if len(rules) == 0 || namespace == "" {
 		return nil
 	}
-	return withAppSide(namespace, outer, func(in appNamespace, have intent.AppSide) error { return in.setRules(have.Rules, nil) })
+	return d.withAppSide(namespace, outer, func(in appNamespace, have intent.AppSide) error { return in.setRules(have.Rules, nil) })
 }
 
 // withAppSide calls work with the present state of the app's end of one of our veths.
-func withAppSide(namespace string, outer *kernel.Link, work func(appNamespace, intent.AppSide) error) error {
+func (d *appSideDriver) withAppSide(namespace string, outer *kernel.Link, work func(appNamespace, intent.AppSide) error) error {
 	in, err := enter(namespace, outer.Peer)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
+	in.sysctls = &d.sysctls
 	g, err := in.read(outer)
 	if err != nil {
 		return err
@@ -158,7 +185,7 @@ func (d *appSideDriver) Apply(ctx context.Context, change reconcile.Change[inten
 }
 
 func (d *appSideDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[intent.AppSide]) []error {
-	links, paths, err := d.namespaces.linksAndPaths()
+	links, err := d.host.Links()
 	return inParallel(ctx, changes, func(_ context.Context, change reconcile.Change[intent.AppSide]) error {
 		if err != nil || change.Want == nil {
 			return err
@@ -168,12 +195,12 @@ func (d *appSideDriver) ApplyBatch(ctx context.Context, changes []reconcile.Chan
 			return unix.ENODEV
 		}
 		defer d.watch.touch(outer.PeerNamespace)
-		return withAppSide(paths[outer.PeerNamespace], outer, func(in appNamespace, have intent.AppSide) error {
+		return d.withAppSide(d.paths.pathOf(outer), outer, func(in appNamespace, have intent.AppSide) error {
 			if err := in.bringUp(have, *change.Want); err != nil {
 				return err
 			}
 			d.mutex.Lock()
-			d.broughtUp[outer.Index] = *change.Want
+			d.broughtUp[outer.Name] = *change.Want
 			d.mutex.Unlock()
 			// Reading a link makes the kernel act on its new carrier now, and not up to a second later.
 			_, innerErr := in.Link(outer.Peer)

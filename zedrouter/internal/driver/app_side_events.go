@@ -1,7 +1,7 @@
 package driver
 
 import (
-	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,36 +17,61 @@ const allNamespaces = -1
 // keeps changing its namespace delays only its own repair.
 type namespaceWatch struct {
 	mutex sync.Mutex
-	// ends has the apps' ends of our veths, and paces the rate limit of each namespace that they are in.
-	ends  map[vethEnd]bool
-	paces map[int]kernel.EventLimiter
+	// ends has the indexes of the apps' ends of our veths, and limiters the rate limit of each namespace that they are in.
+	ends     map[int][]int
+	limiters map[int]kernel.EventLimiter
 	// due has the namespaces for the next read, and waiting those that their rate limit delays.
 	due, waiting map[int]bool
-	changes      uint64
 }
 
 type vethEnd struct{ namespace, index int }
 
+func endOf(veth *kernel.Link) vethEnd { return vethEnd{veth.PeerNamespace, veth.Peer} }
+
+func newNamespaceWatch() *namespaceWatch {
+	return &namespaceWatch{ends: map[int][]int{}, limiters: map[int]kernel.EventLimiter{allNamespaces: {}}, waiting: map[int]bool{}}
+}
+
+// add watches an end from now on. Call it before reading that.
+func (w *namespaceWatch) add(end vethEnd) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if !slices.Contains(w.ends[end.namespace], end.index) {
+		w.ends[end.namespace], w.limiters[end.namespace] = append(w.ends[end.namespace], end.index), w.limiters[end.namespace]
+	}
+}
+
+func (w *namespaceWatch) remove(end vethEnd) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	id := end.namespace
+	if w.ends[id] = slices.DeleteFunc(w.ends[id], func(index int) bool { return index == end.index }); len(w.ends[id]) == 0 {
+		delete(w.ends, id)
+		delete(w.limiters, id)
+		delete(w.waiting, id)
+	}
+}
+
 // note takes an event, and reports whether it has made a reading due.
-func (b *namespaceWatch) note(event kernel.Event, now time.Time) bool {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
+func (w *namespaceWatch) note(event kernel.Event, now time.Time) bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
 	id := event.Namespace
-	pace, watched := b.paces[id]
-	if event.Type != 0 && (id < 0 || !b.isRelevant(event)) || !watched || b.due[id] {
+	limiter, watched := w.limiters[id]
+	if event.Type != 0 && (id < 0 || !w.isRelevant(event)) || !watched || w.due[id] {
 		return false
 	}
-	if !pace.Ready(now) {
-		b.waiting[id] = true
+	if !limiter.Ready(now) {
+		w.waiting[id] = true
 		return false
 	}
-	b.makeDue(id)
+	w.makeDue(id)
 	return true
 }
 
 // isRelevant is false of an app's other links, and of the link-local address that the kernel gives every link.
 // The socket's filter has dropped the events of its other routes and rules.
-func (b *namespaceWatch) isRelevant(event kernel.Event) bool {
+func (w *namespaceWatch) isRelevant(event kernel.Event) bool {
 	const scopeAt = 3
 	switch event.Type {
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
@@ -57,77 +82,60 @@ func (b *namespaceWatch) isRelevant(event kernel.Event) bool {
 	default:
 		return true
 	}
-	return b.ends[vethEnd{event.Namespace, event.Link()}]
+	return slices.Contains(w.ends[event.Namespace], event.Link())
 }
 
-func (b *namespaceWatch) makeDue(id int) {
-	if b.due == nil {
-		b.due = map[int]bool{}
+func (w *namespaceWatch) makeDue(id int) {
+	if w.due == nil {
+		w.due = map[int]bool{}
 	}
-	b.due[id] = true
-	delete(b.waiting, id)
-	b.changes++
+	w.due[id] = true
+	delete(w.waiting, id)
 }
 
 // touch makes a read due whatever the rate limit. It is for our own changes.
-func (b *namespaceWatch) touch(id int) {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	b.makeDue(id)
+func (w *namespaceWatch) touch(id int) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.makeDue(id)
 }
 
 // postpone makes a read due once the rate limit allows it.
-func (b *namespaceWatch) postpone(id int) {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	b.waiting[id] = true
+func (w *namespaceWatch) postpone(id int) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.waiting[id] = true
 }
 
-// version rises whenever a reading becomes due.
-func (b *namespaceWatch) version(now time.Time) uint64 {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	for id := range b.waiting {
-		if pace := b.paces[id]; pace.Ready(now) {
-			b.makeDue(id)
+// takeDue returns the namespaces that are to be read now.
+func (w *namespaceWatch) takeDue(now time.Time) (due map[int]bool) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	for id := range w.waiting {
+		if limiter := w.limiters[id]; limiter.Ready(now) {
+			w.makeDue(id)
 		}
 	}
-	return b.changes
-}
-
-// behind reports whether a namespace has changes that are yet to be read, or has reached its rate limit.
-func (b *namespaceWatch) behind(id int, now time.Time) bool {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	pace := b.paces[id]
-	return b.due[id] || b.waiting[id] || b.due[allNamespaces] || b.waiting[allNamespaces] || !pace.Ready(now)
-}
-
-// begin is called before a read. It watches the other ends of these veths from now on, and returns the namespaces that are due.
-func (b *namespaceWatch) begin(veths []*kernel.Link) (due map[int]bool) {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	ends, paces := make(map[vethEnd]bool, len(veths)), make(map[int]kernel.EventLimiter, len(veths)+1)
-	paces[allNamespaces] = b.paces[allNamespaces]
-	for _, l := range veths {
-		ends[vethEnd{l.PeerNamespace, l.Peer}], paces[l.PeerNamespace] = true, b.paces[l.PeerNamespace]
-	}
-	if b.waiting == nil {
-		b.waiting = map[int]bool{}
-	}
-	maps.DeleteFunc(b.waiting, func(id int, _ bool) bool { _, watched := paces[id]; return !watched })
-	due, b.due, b.ends, b.paces = b.due, nil, ends, paces
+	due, w.due = w.due, nil
 	return due
 }
 
+// behind reports whether a namespace has changes that are yet to be read, or has reached its rate limit.
+func (w *namespaceWatch) behind(id int, now time.Time) bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	limiter := w.limiters[id]
+	return w.due[id] || w.waiting[id] || w.due[allNamespaces] || w.waiting[allNamespaces] || !limiter.Ready(now)
+}
+
 // charge is called after a read, and counts the time that each namespace took against its rate limit.
-func (b *namespaceWatch) charge(due map[int]bool, took map[int]time.Duration, now time.Time) {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
+func (w *namespaceWatch) charge(due map[int]bool, took map[int]time.Duration, now time.Time) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
 	for id := range due {
-		if pace, watched := b.paces[id]; watched {
-			pace.ChargeRead(now, took[id])
-			b.paces[id] = pace
+		if limiter, watched := w.limiters[id]; watched {
+			limiter.ChargeRead(now, took[id])
+			w.limiters[id] = limiter
 		}
 	}
 }

@@ -21,6 +21,7 @@ type appNamespace struct {
 	namespace string
 	link      *kernel.Link
 	links     kernel.Links
+	sysctls   *kernel.SysctlWriter
 }
 
 func enter(namespace string, index int) (in appNamespace, err error) {
@@ -144,7 +145,7 @@ func (in appNamespace) setRoutes(have, want []kernel.Route) (err error) {
 
 func (in appNamespace) setIPv6(key, value string) error {
 	return kernel.InNamespace(in.namespace, func() error {
-		return kernel.IgnoreAbsent(kernel.WriteSysctl(kernel.SysctlPath("ipv6", in.link.Name, key), value))
+		return kernel.IgnoreAbsent(in.sysctls.Write(kernel.SysctlPath("ipv6", in.link.Name, key), value))
 	})
 }
 

@@ -7,10 +7,12 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -23,6 +25,7 @@ import (
 type natDriver struct {
 	host     *kernel.Host
 	nftables *nft.Driver
+	site     *atomic.Pointer[site.Site]
 
 	mutex sync.Mutex
 	// checked is nil until this process has gone through the conntrack table.
@@ -51,7 +54,7 @@ func (*natDriver) Compare(have, want intent.NATState) reconcile.Difference {
 
 func (d *natDriver) Apply(_ context.Context, change reconcile.Change[intent.NATState]) error {
 	tampered := d.nftables.Tampered()
-	check := natCheck{isLocal: d.host.IsLocal}
+	check := newNATCheck(d.site.Load(), d.host.IsLocal)
 	if change.Have != nil {
 		check.before = *change.Have
 	}
@@ -84,6 +87,23 @@ type natCheck struct {
 	intent.NATState
 	before  intent.NATState
 	isLocal func(netip.Addr) bool
+	// apps has the addresses of the apps on local networks, and subnets those networks' own.
+	apps    map[netip.Addr]bool
+	subnets []netip.Prefix
+}
+
+func newNATCheck(s *site.Site, isLocal func(netip.Addr) bool) natCheck {
+	c := natCheck{isLocal: isLocal, apps: make(map[netip.Addr]bool, len(s.Apps))}
+	for _, n := range firewall.LocalNetworks(s) {
+		for _, gateway := range n.Gateways() {
+			c.subnets = append(c.subnets, gateway.Masked())
+		}
+		for _, member := range n.Members {
+			c.apps[member.Allocation.IP], c.apps[member.Allocation.IP6] = true, true
+		}
+	}
+	delete(c.apps, netip.Addr{})
+	return c
 }
 
 // stale reports whether a conntrack entry must be deleted.
@@ -100,15 +120,15 @@ func (c natCheck) stale(flow kernel.Connection) bool {
 				return server != f.To
 			}
 		}
-		return server != destination && (flow.Mark>>24 == reserved.AllowedTag || c.AppLinks[server.Addr()] != "")
+		return server != destination && (flow.Mark>>24 == reserved.AllowedTag || c.apps[server.Addr()])
 	}
 	// A connection that began while the ruleset was missing was not masqueraded.
-	return c.AppLinks[client] != "" && flow.Reply.To.Addr() == client && c.isOutside(server.Addr())
+	return c.apps[client] && flow.Reply.To.Addr() == client && c.isOutside(server.Addr())
 }
 
 func (c natCheck) isOutside(address netip.Addr) bool {
 	return address.IsGlobalUnicast() &&
-		!slices.ContainsFunc(c.Subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) }) &&
+		!slices.ContainsFunc(c.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) }) &&
 		!c.isLocal(address)
 }
 
@@ -125,11 +145,22 @@ const maxFlushes = 4
 
 // conntrackOwnerDriver knows only the owners that this process has recorded.
 type conntrackOwnerDriver struct {
-	owners map[string]intent.ConntrackOwner
+	kernel.Observed[intent.ConntrackOwner]
+	// applied has the changes since the last observation.
+	applied []reconcile.Change[intent.ConntrackOwner]
 }
 
 func (d *conntrackOwnerDriver) Observe() (map[string]intent.ConntrackOwner, error) {
-	return d.owners, nil
+	for _, change := range d.applied {
+		if want := change.Want; want != nil {
+			// It has no dependencies: only the address's next owner waits for this one to go.
+			d.Put(intent.ConntrackOwner{Address: want.Address, Link: want.Link})
+		} else {
+			d.Delete(change.Have.Name())
+		}
+	}
+	d.applied = nil
+	return d.Items, nil
 }
 
 func (*conntrackOwnerDriver) Compare(have, want intent.ConntrackOwner) reconcile.Difference {
@@ -144,15 +175,10 @@ func (d *conntrackOwnerDriver) Apply(ctx context.Context, change reconcile.Chang
 
 // ApplyBatch goes through the conntrack table only if an address leaves its owner, as that is slow even if the table is empty.
 func (d *conntrackOwnerDriver) ApplyBatch(_ context.Context, changes []reconcile.Change[intent.ConntrackOwner]) []error {
-	owners, ended := make(map[string]intent.ConntrackOwner, len(d.owners)), addressFilter{}
-	maps.Copy(owners, d.owners)
+	ended := addressFilter{}
 	for _, change := range changes {
-		if have := change.Have; have != nil {
-			ended[have.Address] = true
-			delete(owners, have.Name())
-		}
-		if want := change.Want; want != nil {
-			owners[want.Name()] = intent.ConntrackOwner{Address: want.Address, Link: want.Link} // Without dependencies: only the address's next owner waits for this one to go.
+		if change.Have != nil {
+			ended[change.Have.Address] = true
 		}
 	}
 	if len(ended) <= maxFlushes {
@@ -161,7 +187,7 @@ func (d *conntrackOwnerDriver) ApplyBatch(_ context.Context, changes []reconcile
 	if err := deleteConnections(ended.matches, slices.Collect(maps.Keys(ended))...); err != nil {
 		return slices.Repeat([]error{err}, len(changes))
 	}
-	d.owners = owners
+	d.applied = append(d.applied, changes...)
 	return nil
 }
 

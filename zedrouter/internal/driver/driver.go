@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -28,6 +30,7 @@ type Drivers struct {
 	AppSides   *appSideDriver
 	Listeners  *listenerDriver
 	Sysctls    *kernel.SettingDriver
+	site       atomic.Pointer[site.Site]
 	closers    []func()
 }
 
@@ -48,11 +51,13 @@ func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeD
 	d.closers = append(d.closers, arp.Close, d.Listeners.close)
 	d.Sysctls = kernel.NewSettingDriver(d.Host, ledger, firewall.ForwardingNeed)
 	d.Sysctls.Forwarder = forwarder
+	paths := d.Namespaces.paths
+	links := &linkDriver{announcer: arp, host: d.Host, paths: paths, changedLinks: paths.follow(), appSides: d.AppSides, forwarder: forwarder, site: &d.site}
 	d.Kinds = intent.Kinds{
 		// Namespaces come first, because observing a veth needs the path of the namespace that it leads to.
 		Namespaces:      reconcile.Register(r, intent.NamespaceKind, d.Namespaces),
 		Nftables:        reconcile.Register(r, nft.Kind, d.Nftables),
-		Links:           reconcile.Register(r, intent.LinkKind, &linkDriver{announcer: arp, host: d.Host, namespaces: d.Namespaces, appSides: d.AppSides, forwarder: forwarder}),
+		Links:           reconcile.Register(r, intent.LinkKind, links),
 		VLANs:           reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(d.Host, func(l, _ *kernel.Link) bool { return l.MadeByZedrouter() })),
 		Addresses:       reconcile.Register(r, kernel.AddressKind, newGatewayDriver(d.Host, arp)),
 		Neighbours:      reconcile.Register(r, intent.NeighbourKind, newNeighbourDriver(d.Host, arp)),
@@ -62,10 +67,24 @@ func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeD
 		Rules:           reconcile.Register(r, kernel.RuleKind, kernel.NewRuleDriver(d.Host, intent.OwnRule)),
 		Sysctls:         reconcile.Register(r, kernel.SettingKind, d.Sysctls),
 		Listeners:       reconcile.Register(r, intent.ListenerKind, d.Listeners),
-		NAT:             reconcile.Register(r, intent.NATKind, &natDriver{host: d.Host, nftables: d.Nftables}),
+		NAT:             reconcile.Register(r, intent.NATKind, &natDriver{host: d.Host, nftables: d.Nftables, site: &d.site}),
 		ConntrackOwners: reconcile.Register(r, intent.ConntrackOwnerKind, &conntrackOwnerDriver{}).InBackground(),
 	}
 	return d, nil
+}
+
+// SetSite gives the drivers what they look up when they act, and what is too large to be part of an item.
+func (d *Drivers) SetSite(s *site.Site) {
+	d.site.Store(s)
+	d.Listeners.setSite(s)
+}
+
+// RereadAll makes the next pass read everything from the kernel, as if all events had been lost.
+func (d *Drivers) RereadAll() {
+	d.Host.RereadAll()
+	d.Nftables.Reread()
+	d.Namespaces.reread()
+	d.AppSides.watch.touch(allNamespaces)
 }
 
 // CatchUp takes in the events that the kernel has sent so far.
@@ -76,7 +95,7 @@ func (d *Drivers) CatchUp() {
 }
 
 func (d *Drivers) connect(ledger *ledger.Ledger, namespaceDir string, wake func()) (err error) {
-	if d.Host, err = kernel.OpenHost(wake, kernel.ZedrouterInterest); err != nil {
+	if d.Host, err = kernel.OpenHost(wake, kernel.ZedrouterSubscription); err != nil {
 		return err
 	}
 	d.closers = append(d.closers, d.Host.Close)
@@ -84,12 +103,11 @@ func (d *Drivers) connect(ledger *ledger.Ledger, namespaceDir string, wake func(
 		return err
 	}
 	d.closers = append(d.closers, d.Nftables.Close)
-	d.Namespaces = &namespaceDriver{host: d.Host, dir: namespaceDir, ledger: ledger}
-	if d.Namespaces.mounts, err = kernel.OpenMounts(); err != nil {
+	if d.Namespaces, err = newNamespaceDriver(d.Host, ledger, namespaceDir); err != nil {
 		return err
 	}
 	d.closers = append(d.closers, d.Namespaces.mounts.Close)
-	if d.AppSides, err = newAppSideDriver(d.Host, d.Namespaces, wake); err != nil {
+	if d.AppSides, err = newAppSideDriver(d.Host, d.Namespaces.paths, wake); err != nil {
 		return err
 	}
 	d.closers = append(d.closers, d.AppSides.events.Close)

@@ -19,8 +19,9 @@ type fdbDriver struct {
 	kernel.SerialDriver[intent.FDBEntry]
 	nftables *nft.Driver
 	// changes counts our own changes, since those to learnt entries cause no event.
-	changes  uint64
-	observed kernel.Cache[map[string]intent.FDBEntry]
+	changes uint64
+	tunnels kernel.LinkFollower
+	kernel.Cache[map[string]intent.FDBEntry]
 }
 
 func newFDBDriver(host *kernel.Host, firewall *nft.Driver) *fdbDriver {
@@ -31,17 +32,23 @@ func newFDBDriver(host *kernel.Host, firewall *nft.Driver) *fdbDriver {
 
 // Observe also reads again after a change of the firewall: until then, MACs may have been learnt from a peer that was removed.
 func (d *fdbDriver) Observe() (map[string]intent.FDBEntry, error) {
-	return d.observed.Get(d.Host.Version(kernel.ForwardingSubject)+uint64(d.nftables.Generation())+d.changes, func() (map[string]intent.FDBEntry, error) {
-		links, err := d.Host.Links()
+	links, err := d.Host.Links()
+	if err != nil {
+		return nil, err
+	}
+	version := d.Host.Version(kernel.ForwardingSubject) + d.tunnels.Version(links, isOwnTunnel) + uint64(d.nftables.Generation()) + d.changes
+	return d.Get(version, func() (map[string]intent.FDBEntry, error) {
 		observed := map[string]intent.FDBEntry{}
 		for _, l := range links.ByIndex {
-			if l.MadeByZedrouter() && l.Kind == kernel.VXLANKind && err == nil {
+			if isOwnTunnel(l) && err == nil {
 				err = d.read(l, observed)
 			}
 		}
 		return observed, err
 	})
 }
+
+func isOwnTunnel(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == kernel.VXLANKind }
 
 // read reports a learnt entry only if its peer is gone.
 func (d *fdbDriver) read(l *kernel.Link, observed map[string]intent.FDBEntry) error {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
@@ -18,24 +20,34 @@ import (
 
 type linkDriver struct {
 	announcer
-	host       *kernel.Host
-	namespaces *namespaceDriver
-	appSides   *appSideDriver
-	forwarder  *kernel.IPv6Forwarder
-	observed   kernel.Cache[map[string]intent.Link]
+	kernel.Observed[intent.Link]
+	host      *kernel.Host
+	paths     *namespacePaths
+	appSides  *appSideDriver
+	forwarder *kernel.IPv6Forwarder
+	site      *atomic.Pointer[site.Site]
+	// changedLinks comes from [namespacePaths.follow].
+	changedLinks func() (kernel.Links, map[string]bool, error)
+	// filtering is true if br_netfilter was loaded when a link last changed.
+	filtering bool
 }
 
 func (d *linkDriver) Observe() (map[string]intent.Link, error) {
-	return d.observed.Get(d.host.Version(kernel.LinkSubject)+d.namespaces.version(), func() (map[string]intent.Link, error) {
-		links, paths, err := d.namespaces.linksAndPaths()
-		observed, filtering := map[string]intent.Link{}, kernel.BridgeFilteringLoaded()
-		for name, l := range links.ByName {
-			if l.MadeByZedrouter() {
-				observed[name] = observedLink(l, links, paths, filtering)
-			}
+	links, names, err := d.changedLinks()
+	if len(names) > 0 && d.filtering != kernel.BridgeFilteringLoaded() {
+		d.filtering = !d.filtering
+		for name := range d.Items {
+			names[name] = true
 		}
-		return observed, err
-	})
+	}
+	for name := range names {
+		if l := links.ByName[name]; l.MadeByZedrouter() {
+			d.Put(observedLink(l, links, d.paths.pathOf(l), d.filtering))
+		} else {
+			d.Delete(name)
+		}
+	}
+	return d.Items, err
 }
 
 func (*linkDriver) Atomic() bool { return false }
@@ -105,7 +117,7 @@ func (d *linkDriver) setUpPort(links kernel.Links, have *intent.Link, want inten
 			master, err = links.Index(want.Settings.Master)
 		}
 		if attrs = append(attrs, kernel.Uint32(unix.IFLA_MASTER, master)); present != nil {
-			d.announce(present.Index, want.Neighbours...)
+			d.announce(present.Index, intent.Stations(d.site.Load(), want)...)
 		}
 	}
 	if err == nil {
@@ -189,7 +201,7 @@ func (d *linkDriver) create(want intent.Link) error {
 	err = d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue, kernel.VethAttr(sendQueue, receiveQueue,
 		kernel.Text(unix.IFLA_IFNAME, want.PeerName), kernel.Bytes(unix.IFLA_ADDRESS, want.PeerMAC[:]...),
 		kernel.Uint32(unix.IFLA_NET_NS_FD, int(namespace.Fd()))))
-	if errors.Is(err, unix.EEXIST) {
+	if d.paths.linkedTo(want.Peer.Namespace); errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("%s already has an interface %s: %w", want.Peer.Namespace, want.PeerName, err)
 	}
 	return kernel.NeedsOption("CONFIG_VETH", err)
@@ -242,7 +254,7 @@ func (d *linkDriver) prepareForOVS(links kernel.Links, have *intent.Link, want i
 	default:
 		inner := want.PeerName
 		if outer := links.ByName[want.LinkName]; have != nil && outer != nil {
-			err = errors.Join(err, withAppSide(want.Peer.Namespace, outer, func(in appNamespace, _ intent.AppSide) error {
+			err = errors.Join(err, d.appSides.withAppSide(want.Peer.Namespace, outer, func(in appNamespace, _ intent.AppSide) error {
 				inner = in.link.Name
 				return nil
 			}))
@@ -259,7 +271,7 @@ func masterOf(l *kernel.Link, links kernel.Links) string {
 	return links.Name(l.Master)
 }
 
-func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string, filtering bool) intent.Link {
+func observedLink(l *kernel.Link, links kernel.Links, namespace string, filtering bool) intent.Link {
 	observed := intent.Link{LinkName: l.Name, Kind: l.Kind, MTU: l.MTU, Tunnel: l.VXLAN, Settings: intent.LinkSettings{
 		Master: masterOf(l, links), Hairpin: l.AsPort.Hairpin, AnswersARP: l.AsPort.NeighSuppress, Ready: l.Up && l.Group == reserved.AppGroup,
 	}}
@@ -273,7 +285,7 @@ func observedLink(l *kernel.Link, links kernel.Links, namespaces map[int]string,
 	}
 	if l.Kind == intent.VethType {
 		mark, _ := intent.ParseAppAlias(l.Alias)
-		observed.Peer = intent.Peer{Namespace: namespaces[l.PeerNamespace], Index: mark.Index, Address: mark.Address, Switched: mark.Switched}
+		observed.Peer = intent.Peer{Namespace: namespace, Index: mark.Index, Address: mark.Address, Switched: mark.Switched}
 	}
 	observed.Requires = observed.BridgePortNeeds(true)
 	return observed

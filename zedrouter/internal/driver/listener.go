@@ -3,6 +3,7 @@ package driver
 import (
 	"errors"
 	"io"
+	"maps"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -27,10 +28,21 @@ type openListener struct {
 // listenerDriver opens and closes the sockets of DHCP, DNS and router advertisements.
 type listenerDriver struct {
 	kernel.SerialDriver[intent.Listener]
+	kernel.Cache[map[string]intent.Listener]
 	servers *serve.Servers
+	bridges kernel.LinkFollower
 	// mutex guards running, and makes it agree with the sockets that are open.
 	mutex   sync.Mutex
 	running map[string]openListener
+	// changes counts those of running.
+	changes uint64
+
+	// endpoints has those of the site's gateways on which no listener runs, and redirected those on which one runs at the
+	// spare port. Both are from the site with this layout, after so many changes.
+	endpoints   []firewall.DNSEndpoint
+	redirected  map[firewall.DNSEndpoint]bool
+	layout      *site.Layout
+	endpointsAt uint64
 }
 
 func newListenerDriver(host *kernel.Host, servers *serve.Servers) *listenerDriver {
@@ -39,13 +51,13 @@ func newListenerDriver(host *kernel.Host, servers *serve.Servers) *listenerDrive
 	return d
 }
 
-// SetSite makes the listeners answer for a site, and sends VMs a router advertisement if theirs has changed.
-func (d *listenerDriver) SetSite(s *site.Site) {
-	d.servers.SetSite(s)
+// setSite makes the listeners answer for a site, and sends VMs a router advertisement if theirs has changed.
+func (d *listenerDriver) setSite(s *site.Site) {
+	changed := d.servers.SetSite(s)
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	for _, s := range d.running {
-		if advertiser, advertises := s.socket.(*advertise.Server); advertises {
+		if advertiser, advertises := s.socket.(*advertise.Server); advertises && changed[s.Address.Link] {
 			advertiser.Announce()
 		}
 	}
@@ -55,12 +67,14 @@ func (d *listenerDriver) Observe() (map[string]intent.Listener, error) {
 	links, err := d.Host.Links()
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	observed := make(map[string]intent.Listener, len(d.running))
-	for name, s := range d.running {
-		s.BridgeGone = links.Name(s.index) != s.Address.Link
-		observed[name] = s.Listener
-	}
-	return observed, err
+	return d.Get(d.changes+d.bridges.Version(links, isOwnBridge), func() (map[string]intent.Listener, error) {
+		observed := make(map[string]intent.Listener, len(d.running))
+		for name, s := range d.running {
+			s.BridgeGone = links.Name(s.index) != s.Address.Link
+			observed[name] = s.Listener
+		}
+		return observed, err
+	})
 }
 
 func (*listenerDriver) Compare(have, want intent.Listener) reconcile.Difference {
@@ -73,7 +87,7 @@ func (*listenerDriver) Compare(have, want intent.Listener) reconcile.Difference 
 func (d *listenerDriver) change(links kernel.Links, change reconcile.Change[intent.Listener]) (err error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if change.Want == nil {
+	if d.changes++; change.Want == nil {
 		if s, runs := d.running[change.Have.Name()]; runs {
 			d.servers.CloseSocket(s.socket, s.Address.Link)
 		}
@@ -102,7 +116,21 @@ func (d *listenerDriver) close() {
 func (d *listenerDriver) TakenDNS(s *site.Site) map[firewall.DNSEndpoint]bool {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	running, taken := make(map[firewall.DNSEndpoint]bool, len(d.running)), map[firewall.DNSEndpoint]bool{}
+	if d.layout != s.Layout || d.endpointsAt != d.changes || d.redirected == nil {
+		d.findEndpoints(s)
+	}
+	taken := maps.Clone(d.redirected)
+	for _, endpoint := range d.endpoints {
+		if inUse(endpoint) {
+			taken[endpoint] = true
+		}
+	}
+	return taken
+}
+
+func (d *listenerDriver) findEndpoints(s *site.Site) {
+	d.endpoints, d.redirected, d.layout, d.endpointsAt = nil, map[firewall.DNSEndpoint]bool{}, s.Layout, d.changes
+	running := make(map[firewall.DNSEndpoint]bool, len(d.running))
 	for _, listener := range d.running {
 		running[firewall.DNSEndpoint{Address: listener.Address.Prefix.Addr(), Protocol: listener.DNS}] = listener.Redirected
 	}
@@ -110,13 +138,14 @@ func (d *listenerDriver) TakenDNS(s *site.Site) map[firewall.DNSEndpoint]bool {
 		for _, gateway := range n.Gateways() {
 			for _, protocol := range firewall.DNSProtocols {
 				endpoint := firewall.DNSEndpoint{Address: gateway.Addr(), Protocol: protocol}
-				if redirected, runs := running[endpoint]; redirected || !runs && inUse(endpoint) {
-					taken[endpoint] = true
+				if redirected, runs := running[endpoint]; redirected {
+					d.redirected[endpoint] = true
+				} else if !runs {
+					d.endpoints = append(d.endpoints, endpoint)
 				}
 			}
 		}
 	}
-	return taken
 }
 
 // inUse binds a socket for a moment, as the listener would. The address need not exist yet.

@@ -1,14 +1,16 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
+	"iter"
 	"maps"
 	"os"
-	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -21,25 +23,48 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-const notContainersNamespace = " is no longer the container's namespace"
+// pathsPerTurn is how many paths of namespaces one pass looks at for a change that has no event of its own.
+const pathsPerTurn = 64
 
-// namespaceDriver makes and removes apps' namespaces. It also tells the other drivers which namespace a veth leads to.
+// turns hands out the paths that are to be looked at, a few at a time.
+type turns struct{ waiting []string }
+
+// next begins again with all once it has come to the end.
+func (t *turns) next(all iter.Seq[string]) []string {
+	if len(t.waiting) == 0 {
+		t.waiting = slices.Collect(all)
+	}
+	count := min(len(t.waiting), pathsPerTurn)
+	paths := t.waiting[:count]
+	t.waiting = t.waiting[count:]
+	return paths
+}
+
+// namespaceDriver makes and removes apps' namespaces.
 type namespaceDriver struct {
-	host     *kernel.Host
+	kernel.Observed[intent.Namespace]
 	dir      string
-	ledger   *ledger.Ledger
 	mounts   *kernel.Mounts
-	observed kernel.Cache[map[string]intent.Namespace]
-	// batches counts our own changes, which may come within one tick of the directory's ctime.
-	batches uint64
+	paths    *namespacePaths
+	external externalNamespaces
 
-	mutex sync.Mutex
-	// mounted and external have the inodes of our namespaces and of other programs', by path.
-	mounted, external map[string]inode
-	changes           uint64
-	paths             kernel.Cache[map[int]string]
-	// ids has the netlink IDs of bind-mounted namespaces, which never change.
-	ids map[inode]int
+	// inodes has what is at each path in the directory, whose ctime at the last listing was listedAt.
+	inodes   map[string]inode
+	listedAt unix.Timespec
+	// stale has the paths to look at again. The kernel does not say which mount has changed, so after
+	// a change of mounts all paths become stale in turn. mountsVersion is from the start of that round.
+	stale         map[string]bool
+	turns         turns
+	mountsVersion uint64
+	// changedByUs has the paths of the last batch. They may have changed within one tick of the directory's ctime.
+	changedByUs []string
+}
+
+func newNamespaceDriver(host *kernel.Host, ledger *ledger.Ledger, dir string) (d *namespaceDriver, err error) {
+	paths := newNamespacePaths(host, dir)
+	d = &namespaceDriver{dir: dir, paths: paths, external: externalNamespaces{paths: paths, ledger: ledger}, inodes: map[string]inode{}, stale: map[string]bool{}}
+	d.mounts, err = kernel.OpenMounts()
+	return d, err
 }
 
 // inode identifies a namespace. The ctime tells a bind-mounted one from an earlier one with the same number.
@@ -57,135 +82,91 @@ func inodeOf(path string) inode {
 	return inode{stat.Ino, stat.Ctim}
 }
 
-// numberOf leaves out the ctime. It is for other programs' namespaces, whose ctime changes at each stat unless they are
-// bind-mounted.
-func numberOf(path string) inode { return inode{number: inodeOf(path).number} }
-
 var namespaceDevice = sync.OnceValue(func() uint64 {
 	var stat unix.Stat_t
 	_ = unix.Stat("/proc/self/ns/net", &stat)
 	return stat.Dev
 })
 
-func (d *namespaceDriver) Observe() (map[string]intent.Namespace, error) {
-	var dir unix.Stat_t
-	_ = unix.Stat(d.dir, &dir)
-	return d.observed.Get(d.mounts.Version()+d.batches+uint64(dir.Ctim.Nano()), d.read)
+// Poll is called before each pass. It says, by app ID, why another program's namespace cannot be used.
+func (d *namespaceDriver) Poll(s *site.Site) (unusable map[string]string) {
+	maps.Copy(d.stale, d.paths.suspects())
+	if version := d.mounts.Version(); version != d.mountsVersion || len(d.turns.waiting) > 0 {
+		if len(d.turns.waiting) == 0 {
+			d.mountsVersion = version
+		}
+		for _, path := range d.turns.next(maps.Keys(d.inodes)) {
+			d.stale[path] = true
+		}
+	}
+	return d.external.update(s, d.stale)
 }
 
-func (d *namespaceDriver) read() (map[string]intent.Namespace, error) {
-	entries, err := os.ReadDir(d.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+// reread makes the next pass look at every path.
+func (d *namespaceDriver) reread() {
+	for path := range d.inodes {
+		d.stale[path] = true
+	}
+	for path := range d.external.files {
+		d.stale[path] = true
+	}
+	d.listedAt = unix.Timespec{}
+}
+
+func (d *namespaceDriver) Observe() (map[string]intent.Namespace, error) {
+	if err := d.listIfChanged(); err != nil {
 		return nil, err
 	}
-	observed, mounted := make(map[string]intent.Namespace, len(entries)), make(map[string]inode, len(entries))
+	for _, path := range slices.AppendSeq(d.changedByUs, maps.Keys(d.stale)) {
+		if strings.HasPrefix(path, d.dir+"/") {
+			d.read(path)
+		}
+	}
+	if d.changedByUs = nil; len(d.stale) > 0 {
+		d.stale = map[string]bool{}
+	}
+	return d.Items, nil
+}
+
+// listIfChanged makes the paths stale that have come to the directory or gone from it.
+func (d *namespaceDriver) listIfChanged() error {
+	var dir unix.Stat_t
+	if _ = unix.Stat(d.dir, &dir); dir.Ctim == d.listedAt && dir.Ctim != (unix.Timespec{}) {
+		return nil
+	}
+	entries, err := os.ReadDir(d.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	listed := make(map[string]bool, len(entries))
 	for _, entry := range entries {
 		path := d.dir + "/" + entry.Name()
-		mounted[path] = inodeOf(path)
-		observed[path] = intent.Namespace{Path: path, Mounted: mounted[path] != inode{}}
-	}
-	d.note(&d.mounted, mounted)
-	return observed, nil
-}
-
-func (d *namespaceDriver) note(known *map[string]inode, now map[string]inode) {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	if !maps.Equal(*known, now) {
-		*known = now
-		d.changes++
-	}
-}
-
-// FindExternal looks for the namespaces that other programs have made for apps, and says by app ID why one cannot be used.
-func (d *namespaceDriver) FindExternal(apps []*site.App) (absent map[string]string) {
-	absent, external, users := map[string]string{}, map[string]inode{}, map[inode]*site.App{}
-	for _, app := range apps {
-		if app.Netns == "" || app.Inactive {
-			continue
-		}
-		file, err := kernel.OpenNamespace(app.Netns)
-		if err == nil {
-			_ = file.Close()
-		}
-		switch inode := numberOf(app.Netns); {
-		case err != nil:
-			absent[app.ID] = err.Error()
-		case kernel.IsOwnNamespace(app.Netns):
-			absent[app.ID] = app.Netns + " is the node's own namespace"
-		case filepath.Dir(filepath.Clean(app.Netns)) == d.dir:
-			absent[app.ID] = app.Netns + " is among the namespaces that holdfast makes"
-		case app.Container != nil && inode.number != app.Container.Namespace.Inode:
-			absent[app.ID] = app.Netns + notContainersNamespace
-		case users[inode] != nil && (app.Container == nil || users[inode].Container == nil):
-			absent[app.ID] = fmt.Sprintf("%s is also the namespace of app %q", app.Netns, users[inode].Name)
-		default:
-			external[app.Netns], users[inode] = inode, app
+		if listed[path] = true; d.inodes[path] == (inode{}) {
+			d.stale[path] = true
 		}
 	}
-	for key := range d.ledger.Entries(ledger.Namespace) {
-		if inode := numberOf(key.Name); users[inode] == nil {
-			external[key.Name] = inode
+	for path := range d.inodes {
+		if !listed[path] {
+			d.stale[path] = true
 		}
 	}
-	d.note(&d.external, external)
-	return absent
+	d.listedAt = dir.Ctim
+	return nil
 }
 
-func (d *namespaceDriver) version() uint64 {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	return d.changes
-}
-
-// linksAndPaths returns the node's links, and the path for each namespace ID among them.
-func (d *namespaceDriver) linksAndPaths() (kernel.Links, map[int]string, error) {
-	// A namespace gets its ID when a link first leads to it, so the links are read first.
-	version := d.host.Version(kernel.LinkSubject) + d.version()
-	links, err := d.host.Links()
-	if err != nil {
-		return links, nil, err
+func (d *namespaceDriver) read(path string) {
+	old, known := d.inodes[path]
+	now := inodeOf(path)
+	if now == (inode{}) && errors.Is(unix.Lstat(path, &unix.Stat_t{}), unix.ENOENT) {
+		delete(d.inodes, path)
+		d.Delete(path)
+	} else if !known || now != old {
+		d.inodes[path] = now
+		d.Put(intent.Namespace{Path: path, Mounted: now != inode{}})
 	}
-	paths, err := d.paths.Get(version, d.readPaths)
-	return links, paths, err
-}
-
-func (d *namespaceDriver) readPaths() (map[int]string, error) {
-	d.mutex.Lock()
-	all := []map[string]inode{d.external, d.mounted}
-	d.mutex.Unlock()
-	paths, ids := make(map[int]string, len(d.ids)), make(map[inode]int, len(d.ids))
-	for _, inodes := range all {
-		for path, inode := range inodes {
-			id, known := d.ids[inode]
-			if !known && inode.number != 0 {
-				var err error
-				// Fail, because a veth whose namespace is unknown would be replaced.
-				if id, err = d.readID(path); err != nil && inodeOf(path).number != 0 {
-					return nil, fmt.Errorf("identify namespace %s: %w", path, err)
-				}
-				known = err == nil && id >= 0
-			}
-			if known {
-				paths[id] = path
-			}
-			if known && inode.since != (unix.Timespec{}) {
-				ids[inode] = id
-			}
-		}
+	if now != old {
+		d.paths.set(path, now != inode{})
 	}
-	d.ids = ids
-	return paths, nil
-}
-
-// readID returns a namespace's netlink ID, which is negative if it has none yet.
-func (d *namespaceDriver) readID(path string) (int, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	return d.host.GetNetNsIdByFd(fd)
 }
 
 func (*namespaceDriver) Compare(have, want intent.Namespace) reconcile.Difference {
@@ -195,7 +176,9 @@ func (*namespaceDriver) Compare(have, want intent.Namespace) reconcile.Differenc
 func (*namespaceDriver) Atomic() bool { return false }
 
 func (d *namespaceDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[intent.Namespace]) []error {
-	d.batches++
+	for _, change := range changes {
+		d.changedByUs = append(d.changedByUs, cmp.Or(change.Want, change.Have).Path)
+	}
 	return inParallel(ctx, changes, d.Apply)
 }
 

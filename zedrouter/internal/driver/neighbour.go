@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"errors"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -27,7 +29,11 @@ func (a announcer) announce(link int, entries ...intent.IPMAC) {
 type neighbourDriver struct {
 	kernel.SerialDriver[intent.Neighbour]
 	announcer
-	observed kernel.Cache[map[string]intent.Neighbour]
+	kernel.Observed[intent.Neighbour]
+	bridges kernel.LinkFollower
+	// listedAt is the version of the bridges at the last listing, which listed is false without.
+	listedAt uint64
+	listed   bool
 }
 
 func newNeighbourDriver(host *kernel.Host, a announcer) *neighbourDriver {
@@ -37,26 +43,45 @@ func newNeighbourDriver(host *kernel.Host, a announcer) *neighbourDriver {
 }
 
 func (d *neighbourDriver) Observe() (map[string]intent.Neighbour, error) {
-	return d.observed.Get(d.Host.Version(kernel.NeighbourSubject), func() (map[string]intent.Neighbour, error) {
-		links, err := d.Host.Links()
+	links, err := d.Host.Links()
+	if err != nil {
+		return nil, err
+	}
+	keys, all := d.Host.StaleNeighbours()
+	if version := d.bridges.Version(links, isOwnBridge); all || !d.listed || version != d.listedAt || len(keys) > len(d.Items)/4+16 {
+		keys, d.listedAt, err = nil, version, d.list(links)
+	}
+	for key := range keys {
+		entry, readErr := d.Host.Neighbour(key)
+		n := intent.NewNeighbour(links.Name(key.Link), intent.IPMAC{IP: key.IP, MAC: entry.MAC})
+		if err = errors.Join(err, readErr); isOwnNeighbour(entry, links) {
+			d.Put(n)
+		} else {
+			d.Delete(n.Name())
+		}
+	}
+	d.listed = err == nil
+	return d.Items, err
+}
+
+func (d *neighbourDriver) list(links kernel.Links) error {
+	observed := map[string]intent.Neighbour{}
+	for _, index := range neighbourListings(links) {
+		entries, err := d.Host.FindNeighbours(index, func(e kernel.Neighbour) bool { return isOwnNeighbour(e, links) })
 		if err != nil {
-			return nil, err
+			return err
 		}
-		observed := map[string]intent.Neighbour{}
-		for _, index := range neighbourListings(links) {
-			entries, err := d.Host.FindNeighbours(index, func(e kernel.Neighbour) bool {
-				return isOwnBridge(links.ByIndex[e.Link]) && e.State&unix.NUD_PERMANENT != 0 && e.MAC != config.MAC{}
-			})
-			if err != nil {
-				return nil, err
-			}
-			for _, e := range entries {
-				n := intent.NewNeighbour(links.Name(e.Link), intent.IPMAC{IP: e.IP, MAC: e.MAC})
-				observed[n.Name()] = n
-			}
+		for _, e := range entries {
+			n := intent.NewNeighbour(links.Name(e.Link), intent.IPMAC{IP: e.IP, MAC: e.MAC})
+			observed[n.Name()] = n
 		}
-		return observed, nil
-	})
+	}
+	d.Reset(observed)
+	return nil
+}
+
+func isOwnNeighbour(e kernel.Neighbour, links kernel.Links) bool {
+	return isOwnBridge(links.ByIndex[e.Link]) && e.State&unix.NUD_PERMANENT != 0 && e.MAC != config.MAC{}
 }
 
 func isOwnBridge(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == intent.BridgeType }

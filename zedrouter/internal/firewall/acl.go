@@ -43,7 +43,7 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction) (lis
 		provisional = nil
 	}
 	refusal := deny(i.Allocation, direction, 0)
-	for t := range i.Filter(at.byLink).Terms(direction) {
+	for t := range i.Filter().Terms(direction) {
 		// The bridge table decides on frames that are not IP.
 		if t.Shared || t.Kinds == acl.NonIP {
 			continue

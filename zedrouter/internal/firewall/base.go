@@ -84,8 +84,14 @@ type features struct {
 	versions                            []*ipVersion
 	ipv6, switches, routers, replyMarks bool
 	ovs, overlays, clamps               bool
-	// redirectMaps names the verdict maps that DNAT DNS queries to the spare port.
-	redirectMaps []string
+	// redirectsDNS is true if DNAT sends some DNS queries to the spare port.
+	redirectsDNS bool
+}
+
+func (f *features) add(other features) {
+	f.ipv6, f.switches, f.routers = f.ipv6 || other.ipv6, f.switches || other.switches, f.routers || other.routers
+	f.ovs, f.overlays = f.ovs || other.ovs, f.overlays || other.overlays
+	f.replyMarks, f.clamps, f.redirectsDNS = f.replyMarks || other.replyMarks, f.clamps || other.clamps, f.redirectsDNS || other.redirectsDNS
 }
 
 // when returns rules only if a feature is in use.
@@ -98,7 +104,6 @@ func when(used bool, rules ...nft.Rule) []nft.Rule {
 
 func rules(list ...nft.Rule) []nft.Rule { return list }
 
-// base adds the tables, and the sets and chains that all networks share.
 func (b *builder) base() {
 	f := b.features
 	if f.versions = []*ipVersion{ipv4}; f.ipv6 {

@@ -3,7 +3,6 @@ package firewall
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -31,11 +30,9 @@ func (b *builder) redirectDNS(bridge string, gateway netip.Addr, protocol config
 	v, isProtocol := versionOf(gateway), nft.Transport.Is(byte(protocol))
 	name := fmt.Sprintf("dns_%s%s", protocol, v.suffix)
 	redirects := newSet(nft.Inet, "redirected_"+name, nft.Chains, nft.InLink, v.Destination)
-	if !slices.Contains(b.features.redirectMaps, name) {
-		b.features.redirectMaps = append(b.features.redirectMaps, name)
-		b.want("", redirects.Object(), nft.Inet.Chain("redirect_"+name, &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -101},
-			nft.NewRule("another program has port 53", v.is, isProtocol, nft.DestinationPort.Is(dnsPort...), redirects.Dispatch(nft.InLink, v.Destination))))
-	}
+	b.features.redirectsDNS = true
+	b.want("", redirects.Object(), nft.Inet.Chain("redirect_"+name, &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -101},
+		nft.NewRule("another program has port 53", v.is, isProtocol, nft.DestinationPort.Is(dnsPort...), redirects.Dispatch(nft.InLink, v.Destination))))
 	chain := bridge + "_" + name
 	b.want(bridge, redirects.Jump(chain, nft.Name(bridge), gateway.AsSlice()),
 		nft.Inet.Chain(chain, nil, nft.NewRule("to the spare port", isProtocol, nft.DNAT(netip.AddrPortFrom(gateway, SpareDNSPort)))))
@@ -45,6 +42,6 @@ func (b *builder) redirectDNS(bridge string, gateway netip.Addr, protocol config
 func (f features) resolverRules(port nft.Field, build func(v *ipVersion, isResolver nft.Expr) []nft.Rule) []nft.Rule {
 	return each(f.versions, func(v *ipVersion) []nft.Rule {
 		redirected := nft.All(port.Is(nft.Short(SpareDNSPort)...), published)
-		return append(build(v, port.Is(dnsPort...)), when(len(f.redirectMaps) > 0, build(v, redirected)...)...)
+		return append(build(v, port.Is(dnsPort...)), when(f.redirectsDNS, build(v, redirected)...)...)
 	})
 }

@@ -3,6 +3,7 @@ package firewall
 import (
 	"net/netip"
 
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -13,6 +14,7 @@ import (
 // aclContext is all that an interface's rules depend on, beside the interface itself.
 type aclContext struct {
 	bridge                   string
+	backend                  config.Backend
 	switched, byLink, router bool
 	// tagless is true on a switch network that is one VLAN.
 	tagless bool
@@ -20,30 +22,39 @@ type aclContext struct {
 	subnets [2]netip.Prefix
 }
 
-// compiledACL is an interface's nftables objects, with all that they were made from.
-type compiledACL struct {
-	from    site.Interface
-	at      aclContext
-	objects []*nft.Object
-	digest  uint64
-	// admission is a set element without which the interface can send nothing.
-	admission *nft.Object
+// InterfaceRuleset is the part of one interface, with all that it was made from.
+type InterfaceRuleset struct {
+	Ruleset
+	config     config.Interface
+	allocation ipam.Interface
+	at         aclContext
+	// Needs has what must be in force before the interface's link exists. The first is a set element without which it can send nothing.
+	Needs []reconcile.Need
 }
 
-// appInterface adds an interface's ACLs and set elements. It compiles them only if they have changed.
-func (b *builder) appInterface(i *site.Interface, at aclContext) {
-	link := i.Allocation.Link()
-	at.router = i.App.Router && !at.switched
-	acl := b.compiled[link]
-	if acl == nil || acl.at != at || acl.from.Allocation != i.Allocation || !acl.from.Equal(i.Interface) {
-		acl = compileACL(i, at)
+// Interface returns the part with an interface's ACLs and set elements. That is one of the earlier ones, if that still fits.
+func Interface(i *site.Interface, earlier []*InterfaceRuleset) *InterfaceRuleset {
+	n, link := i.Net, i.Allocation.Link()
+	at := aclContext{
+		bridge: n.Bridge, backend: n.Backend, switched: n.Bridged(), byLink: n.Bridged() || n.HasRouter(), router: i.App.Router && n.Routed(),
+		tagless: n.SingleVLAN(), subnets: [2]netip.Prefix{n.Subnet, n.Subnet6},
 	}
-	b.acls[link] = acl
-	b.Objects = append(b.Objects, acl.objects...)
-	b.verdicts += acl.digest
+	for _, part := range earlier {
+		if part.at == at && part.allocation == i.Allocation && part.config.Equal(i.Interface) {
+			return part
+		}
+	}
+	part := &InterfaceRuleset{config: i.Interface, allocation: i.Allocation, at: at}
+	if n.HasBridge() {
+		part.compileACL(i, at)
+	}
+	if n.Backend == config.OVS {
+		part.Objects, part.Needs = append(part.Objects, ovsLinks.Element(nft.Name(link)).OwnedBy(link)), append(part.Needs, OVSLinkNeed(link))
+	}
+	return part
 }
 
-func compileACL(i *site.Interface, at aclContext) *compiledACL {
+func (r *InterfaceRuleset) compileACL(i *site.Interface, at aclContext) {
 	link, number := i.Allocation.Link(), uint32(i.Allocation.Number)
 	name, mac, out, in := nft.Name(link), i.Allocation.MAC[:], link+"_out", link+"_in"
 	// The admissions let frames pass, so they depend on all objects of the ACLs. The others let nothing pass by themselves.
@@ -76,20 +87,19 @@ func compileACL(i *site.Interface, at aclContext) *compiledACL {
 	if len(i.Publish) > 0 {
 		others = append(others, reflections.Element(name, name))
 	}
-	acl := &compiledACL{from: site.Interface{Interface: i.Interface, Allocation: i.Allocation}, at: at, admission: admissions[0]}
+	r.Needs = append(r.Needs, admissions[0].Need("no link forwards before its ACL exists"))
 	var needs []reconcile.Need
 	for _, dependency := range acls {
-		acl.objects = append(acl.objects, dependency.OwnedBy(link))
-		acl.digest += dependency.Digest()
+		r.Objects = append(r.Objects, dependency.OwnedBy(link))
+		r.verdicts += dependency.Digest()
 		needs = append(needs, dependency.Need("no frame passes before the ACL is in force"))
 	}
 	for _, admission := range admissions {
-		acl.objects = append(acl.objects, admission.OwnedBy(link, needs...))
+		r.Objects = append(r.Objects, admission.OwnedBy(link, needs...))
 	}
 	for _, other := range others {
-		acl.objects = append(acl.objects, other.OwnedBy(link))
+		r.Objects = append(r.Objects, other.OwnedBy(link))
 	}
-	return acl
 }
 
 func switchMemberships(i *site.Interface, at aclContext) (elements []*nft.Object) {
@@ -97,10 +107,10 @@ func switchMemberships(i *site.Interface, at aclContext) (elements []*nft.Object
 	if i.VLAN == 0 && !at.tagless {
 		elements = append(elements, trunks.Element(name))
 	}
-	if i.Filter(false).NonIPAction(config.Out) == config.Allow {
+	if i.Filter().NonIPAction(config.Out) == config.Allow {
 		elements = append(elements, plainSenders.Element(name))
 	}
-	if i.Filter(false).NonIPAction(config.In) == config.Allow {
+	if i.Filter().NonIPAction(config.In) == config.Allow {
 		elements = append(elements, plainReceivers.Element(name))
 	}
 	return elements

@@ -2,7 +2,6 @@ package firewall
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -13,9 +12,7 @@ import (
 
 func (b *builder) localNetwork(n *site.Network) {
 	bridge := nft.Name(n.Bridge)
-	if b.want(n.Bridge, paths.Element(bridge, bridge)); n.Port != "" {
-		b.wantNAT(n.Bridge, uplinked.Element(bridge))
-	}
+	b.want(n.Bridge, paths.Element(bridge, bridge))
 	for _, gateway := range n.Gateways() {
 		v, ip := versionOf(gateway.Addr()), gateway.Addr().AsSlice()
 		if b.want(n.Bridge, v.gateways.Element(ip), v.ownGateways.Element(bridge, ip)); v == ipv4 {
@@ -55,12 +52,11 @@ func (b *builder) wantNeighbours(n *site.Network, v *ipVersion) {
 	}
 }
 
-func setZone(n *site.Network) nft.Expr {
-	return nft.SetZone(reserved.FirstLinuxZone + uint16(n.Number))
-}
+func zoneOf(n *site.Network) uint16 { return reserved.FirstLinuxZone + uint16(n.Number) }
+
+func setZone(n *site.Network) nft.Expr { return nft.SetZone(zoneOf(n)) }
 
 func (b *builder) conntrackZone(n *site.Network, list ...nft.Rule) {
-	b.NAT.Zones[reserved.FirstLinuxZone+uint16(n.Number)] = n.ID
 	b.want(n.Bridge, nft.Inet.Chain(n.Bridge+"_zone", nil, list...), zones.Jump(n.Bridge+"_zone", nft.Name(n.Bridge)))
 }
 
@@ -103,7 +99,8 @@ func HostSets(n *site.Network) map[string][]HostSet {
 	return sets
 }
 
-// ovsLinks has the links that OVS switches. The userspace datapath only gets copies of their frames.
+// ovsLinks has the links that OVS switches. The node's own IP stack must not take their frames, of which the userspace
+// datapath only gets copies.
 var ovsLinks = newSet(nft.Inet, "ovs_links", nft.NoValues, nft.InLink)
 
 func (b *builder) network(n *site.Network) {
@@ -120,16 +117,7 @@ func (b *builder) network(n *site.Network) {
 	case n.BridgesPorts() && n.Port != "", n.Routed() && n.Backend == config.OVS:
 		b.uplink(n)
 	}
-	at := aclContext{bridge: n.Bridge, switched: n.Bridged(), byLink: n.Bridged() || n.HasRouter(), tagless: n.SingleVLAN()}
-	at.subnets = [2]netip.Prefix{n.Subnet, n.Subnet6}
-	for _, member := range n.Members {
-		if n.HasBridge() {
-			b.appInterface(member, at)
-		}
-		if n.Backend == config.OVS {
-			b.ovsLink(member.Allocation.Link())
-		}
-	}
+	b.features.ovs = b.features.ovs || n.Backend == config.OVS && len(n.Members) > 0
 }
 
 // uplink admits the veth pair between a switch network and its ports, or between OVS and a local network's bridge.
@@ -137,17 +125,12 @@ func (b *builder) uplink(n *site.Network) {
 	near, far := n.UplinkNames()
 	b.features.switches = true
 	if b.want(near, portSide.Element(nft.Name(far))); n.Backend == config.OVS {
-		b.ovsLink(near)
+		b.features.ovs = true
+		b.want(near, ovsLinks.Element(nft.Name(near)))
 	} else if b.want(near, switchLinks.Element(nft.Name(near)), plainReceivers.Element(nft.Name(near))); n.VLAN == 0 {
 		b.want(near, trunks.Element(nft.Name(near)))
 	}
 	for _, port := range n.BridgePorts {
 		b.bridgePort(n, port)
 	}
-}
-
-// ovsLink keeps the node's own IP stack from taking the frames of a link that OVS switches.
-func (b *builder) ovsLink(name string) {
-	b.features.ovs = true
-	b.want(name, ovsLinks.Element(nft.Name(name)))
 }

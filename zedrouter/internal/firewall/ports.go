@@ -26,6 +26,11 @@ type PortForward struct {
 
 // ports adds the rules that connect local networks to the node's ports: the allowed paths, and DNAT for published ports.
 func (b *builder) ports(networks []*site.Network) {
+	for _, n := range networks {
+		if n.Port != "" {
+			b.wantNAT(n.Bridge, uplinked.Element(nft.Name(n.Bridge)))
+		}
+	}
 	for _, reported := range b.site.Reported {
 		for _, link := range []string{reported.Interface, reported.Bridge} {
 			if link != "" {
@@ -60,16 +65,16 @@ func UsersOf(port *site.Port, networks []*site.Network) []*site.Network {
 
 // keepPorts keeps the objects that name a port's interface, while nim has not reported on some port.
 func (b *builder) keepPorts(networks []*site.Network) {
-	bridges := b.Bridges
-	b.keep(func(o *nft.Object) bool {
-		return o.In(portLinks) || o.In(portSide) || o.In(claimedTags) || o.IsChain(nft.Bridge, claimedPrefix) ||
-			slices.ContainsFunc(bridges, func(bridge string) bool { return o.In(paths, nft.Name(bridge)...) })
-	})
-	for _, n := range networks {
-		if !site.Known(n.Ports) {
-			b.keep(func(o *nft.Object) bool { return o.In(paths, nft.Name(n.Bridge)...) })
-		}
+	bridges := map[string]bool{}
+	for _, bridge := range b.Bridges {
+		bridges[bridge] = true
 	}
+	for _, n := range networks {
+		bridges[n.Bridge] = !site.Known(n.Ports)
+	}
+	b.keep(func(o *nft.Object) bool {
+		return o.In(portLinks) || o.In(portSide) || o.In(claimedTags) || o.IsChain(nft.Bridge, claimedPrefix) || o.In(paths) && bridges[o.FirstLink()]
+	})
 }
 
 func forwardsOn(port *site.Port, users []*site.Network) map[ProtocolPort][]PortForward {

@@ -5,6 +5,7 @@
 package firewall
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -27,21 +28,45 @@ type Host struct {
 	TakenDNS map[DNSEndpoint]bool
 }
 
-// Ruleset is what nftables should have for a site.
+// Equal reports whether two states give the same ruleset.
+func (h Host) Equal(other Host) bool {
+	return h.ForwardsIPv4 == other.ForwardsIPv4 && h.ForwardsIPv6 == other.ForwardsIPv6 && h.OVSUserspace == other.OVSUserspace &&
+		slices.Equal(h.Bridges, other.Bridges) && slices.Equal(h.FailedChains, other.FailedChains) && maps.Equal(h.TakenDNS, other.TakenDNS)
+}
+
+// Ruleset is a part of what nftables should have for a site. The parts are each [Interface], each [Network], [Ports] and [Base].
 type Ruleset struct {
 	// Objects may have one name twice. The later object counts.
 	Objects []*nft.Object
 	// Keep matches the objects that must stay as they are, because they depend on a port that nim has not reported on.
 	Keep []func(*nft.Object) bool
+	Summary
+}
+
+// Summary is what the base chains must know of the other parts.
+type Summary struct {
+	features features
+	// verdicts is a sum of the hashes of everything that decides whether a connection may go on.
+	verdicts uint64
+}
+
+// Add makes the summary cover another part too.
+func (s *Summary) Add(part Summary) {
+	s.features.add(part.features)
+	s.verdicts += part.verdicts
+}
+
+// Remove undoes [Summary.Add] for the part of an [Interface].
+func (s *Summary) Remove(part Summary) { s.verdicts -= part.verdicts }
+
+// PortRuleset is the part that joins local networks to ports.
+type PortRuleset struct {
+	Ruleset
 	// NAT is what open connections must agree with, and NATNeeds has the objects that decide it.
 	NAT      NAT
 	NATNeeds []reconcile.Need
 	// MarksReplies has the ports on which replies from published ports get an fwmark for policy routing.
 	MarksReplies map[*site.Port]bool
-
-	features features
-	// acls is by the name of an interface's link.
-	acls map[string]*compiledACL
 }
 
 // NAT describes the ruleset's DNAT and conntrack zones.
@@ -53,15 +78,10 @@ type NAT struct {
 }
 
 // HasIPv6 reports whether a local network has IPv6.
-func (r *Ruleset) HasIPv6() bool { return r.features.ipv6 }
+func (s Summary) HasIPv6() bool { return s.features.ipv6 }
 
 // LearnsAddresses reports whether the sets of [SeenAddresses] exist.
-func (r *Ruleset) LearnsAddresses() bool { return r.features.switches }
-
-// ACLNeed is the dependency on an interface's ACLs being in force.
-func (r *Ruleset) ACLNeed(link string) reconcile.Need {
-	return r.acls[link].admission.Need("no link forwards before its ACL exists")
-}
+func (s Summary) LearnsAddresses() bool { return s.features.switches }
 
 const failClosed = "no link exists without the firewall"
 
@@ -96,37 +116,46 @@ func OVSLinkNeed(link string) reconcile.Need {
 	return ovsLinks.Element(nft.Name(link)).Need("the node itself must not take its frames")
 }
 
-// builder collects the objects of one ruleset.
+// builder collects the objects of one part.
 type builder struct {
-	*Ruleset
+	PortRuleset
 	Host
 	site *site.Site
-	// compiled has the ACLs of the last ruleset.
-	compiled map[string]*compiledACL
-	// verdicts is a hash of everything that decides whether a connection may go on.
-	verdicts uint64
 }
 
-// Compile returns the ruleset for a site. It reuses the unchanged ACLs of the last ruleset, which may be the zero value.
-func Compile(s *site.Site, host Host, last *Ruleset) *Ruleset {
-	b := &builder{Host: host, site: s, compiled: last.acls, Ruleset: &Ruleset{
-		Objects: make([]*nft.Object, 0, len(last.Objects)), MarksReplies: map[*site.Port]bool{}, acls: map[string]*compiledACL{},
-		NAT: NAT{Published: map[netip.Addr]map[ProtocolPort][]PortForward{}, Zones: map[uint16]string{}},
+// Network returns the part for a network that is to exist, without its members' own.
+func Network(n *site.Network, host Host) Ruleset {
+	b := &builder{Host: host}
+	b.network(n)
+	return b.Ruleset
+}
+
+// Ports returns the part that depends on all ports and networks. Of the networks' members it depends only on those that
+// publish a port or are routers. The summary must cover all networks.
+func Ports(s *site.Site, host Host, networks Summary) PortRuleset {
+	b := &builder{Host: host, site: s, PortRuleset: PortRuleset{
+		NAT:          NAT{Published: map[netip.Addr]map[ProtocolPort][]PortForward{}, Zones: map[uint16]string{}},
+		NATNeeds:     []reconcile.Need{nft.Inet.ChainNeed("publish", natFirst), nft.Inet.ChainNeed("source_nat", natFirst)},
+		MarksReplies: map[*site.Port]bool{},
 	}}
-	if !slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
-		return b.Ruleset
-	}
-	b.NATNeeds = []reconcile.Need{nft.Inet.ChainNeed("publish", natFirst), nft.Inet.ChainNeed("source_nat", natFirst)}
+	b.features.ipv6 = networks.HasIPv6()
 	for _, n := range s.Networks {
-		if n.Exists() {
-			b.network(n)
+		if n.Exists() && (n.HasRouter() || n.Bridged() && n.HasBridge()) {
+			b.NAT.Zones[zoneOf(n)] = n.ID
 		}
 	}
 	local := LocalNetworks(s)
 	b.ports(local)
 	b.clampMSS(local)
+	return b.PortRuleset
+}
+
+// Base returns the tables, and the sets and chains that all networks share. The summary must cover all other parts.
+func Base(host Host, all Summary) Ruleset {
+	b := &builder{Host: host}
+	b.Summary = all
 	b.base()
-	return b.Ruleset
+	return Ruleset{Objects: b.Objects}
 }
 
 // LocalNetworks returns the local networks that are to exist.

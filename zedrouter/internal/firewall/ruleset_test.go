@@ -14,11 +14,40 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-func compile(sample golden.Sample, last *Ruleset) *Ruleset {
-	return Compile(sample.Site(), Host{Bridges: sample.Bridges, OVSUserspace: true}, last)
+// whole is all parts of a site's ruleset.
+type whole struct {
+	Ruleset
+	acls []*InterfaceRuleset
 }
 
-func byName(r *Ruleset) map[string]*nft.Object {
+func compile(sample golden.Sample, last *whole) *whole {
+	return compileSite(sample.Site(), Host{Bridges: sample.Bridges, OVSUserspace: true}, last)
+}
+
+func compileSite(s *site.Site, host Host, last *whole) *whole {
+	w := &whole{}
+	add := func(part Ruleset) {
+		w.Objects = append(w.Objects, part.Objects...)
+		w.Add(part.Summary)
+	}
+	for _, n := range s.Networks {
+		if !n.Exists() {
+			continue
+		}
+		add(Network(n, host))
+		for _, member := range n.Members {
+			w.acls = append(w.acls, Interface(member, last.acls))
+			add(w.acls[len(w.acls)-1].Ruleset)
+		}
+	}
+	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
+		add(Ports(s, host, w.Summary).Ruleset)
+		add(Base(host, w.Summary))
+	}
+	return w
+}
+
+func byName(r *whole) map[string]*nft.Object {
 	objects := map[string]*nft.Object{}
 	for _, o := range r.Objects {
 		objects[o.Name()] = o
@@ -40,7 +69,7 @@ func summary(name, text string) string {
 func TestRulesetIsWhatTheKernelHad(t *testing.T) {
 	golden.Each(t, func(t *testing.T, sample golden.Sample) {
 		var got, want []string
-		for name, o := range byName(compile(sample, &Ruleset{})) {
+		for name, o := range byName(compile(sample, &whole{})) {
 			if words := strings.Fields(name); words[1] == "element" {
 				got = append(got, strings.Join(words[:3], " "))
 			} else {
@@ -62,7 +91,7 @@ func TestRulesetIsWhatTheKernelHad(t *testing.T) {
 
 func TestRulesetHasAllThatItRefersTo(t *testing.T) {
 	golden.Each(t, func(t *testing.T, sample golden.Sample) {
-		objects := byName(compile(sample, &Ruleset{}))
+		objects := byName(compile(sample, &whole{}))
 		for name, o := range objects {
 			for _, need := range o.Needs() {
 				if objects[need.Key.Name] == nil {
@@ -73,7 +102,7 @@ func TestRulesetHasAllThatItRefersTo(t *testing.T) {
 	})
 }
 
-func digests(r *Ruleset) map[string]uint64 {
+func digests(r *whole) map[string]uint64 {
 	sums := map[string]uint64{}
 	for name, o := range byName(r) {
 		sums[name] = o.Digest()
@@ -82,20 +111,20 @@ func digests(r *Ruleset) map[string]uint64 {
 }
 
 func TestReusedACLsGiveTheSameRulesetAsNewOnes(t *testing.T) {
-	var rulesets []*Ruleset
+	var rulesets []*whole
 	for _, name := range []string{"local", "acl-local", "acl-switch", "publish", "router-app", "ipv6", "overlay", "switch-shared"} {
-		rulesets = append(rulesets, compile(golden.Load(t, name), &Ruleset{}))
+		rulesets = append(rulesets, compile(golden.Load(t, name), &whole{}))
 	}
 	golden.Each(t, func(t *testing.T, sample golden.Sample) {
-		fresh := compile(sample, &Ruleset{})
+		fresh := compile(sample, &whole{})
 		for i, last := range rulesets {
 			if !maps.Equal(digests(compile(sample, last)), digests(fresh)) {
 				t.Errorf("the ruleset differs after number %d", i)
 			}
 		}
-		for link, acl := range compile(sample, fresh).acls {
-			if acl != fresh.acls[link] {
-				t.Errorf("the unchanged ACLs of %s are compiled again", link)
+		for i, acl := range compile(sample, fresh).acls {
+			if acl != fresh.acls[i] {
+				t.Errorf("the unchanged ACLs of interface %d are compiled again", i)
 			}
 		}
 	})
@@ -129,9 +158,9 @@ func TestEditChangesOnlyWhatDependsOnIt(t *testing.T) {
 		},
 	} {
 		sample := golden.Load(t, "local")
-		last, s, host := compile(sample, &Ruleset{}), sample.Site(), Host{}
+		last, s, host := compile(sample, &whole{}), sample.Site(), Host{}
 		test.edit(s, &host)
-		before, after := digests(last), digests(Compile(s, host, last))
+		before, after := digests(last), digests(compileSite(s, host, last))
 		maps.DeleteFunc(after, func(name string, sum uint64) bool { return before[name] == sum })
 		if got := slices.Sorted(maps.Keys(after)); !slices.Equal(got, slices.Sorted(slices.Values(test.want))) {
 			t.Errorf("%s changes %q, want %q", name, got, test.want)

@@ -38,72 +38,68 @@ var ForwardIPv6 = kernel.Setting{
 	Ownership: kernel.Ownership{For: "IPv6", Requires: []reconcile.Need{firewall.ForwardingNeed}}, Link: kernel.AllLinks, Key: kernel.IPv6Forwarding, Value: "1",
 }
 
-// Intent is what the kernel should have for a site.
-type Intent struct {
-	Items   *reconcile.Intent
-	Ruleset *firewall.Ruleset
-	// WantedSysctls lists the sysctls among the items.
-	WantedSysctls []kernel.Setting
-	// OnOVS lists the networks that Open vSwitch carries. Package ovs adds their ports and flows to the items.
-	OnOVS []*site.Network
-	// Claims has the ledger entries that must be stored before the items are applied.
-	Claims map[ledger.Key]bool
+// sameForApps reports whether two states give all apps the same items, apart from their namespaces.
+func (h HostState) sameForApps(other HostState) bool {
+	return h.OVSKnown == other.OVSKnown && h.OVSUserspace == other.OVSUserspace
 }
 
-// builder collects the items of one intent.
+// sameForNetworks is the same for all other scopes.
+func (h HostState) sameForNetworks(other HostState) bool {
+	return h.sameForApps(other) && h.Equal(other.Host) && h.LacksVLANs == other.LacksVLANs && slices.Equal(h.Tunnels, other.Tunnels) &&
+		h.TreePrioritiesTaken == other.TreePrioritiesTaken
+}
+
+// part is what is kept of one scope beside its items.
+type part struct {
+	summary firewall.Summary
+	acls    []*firewall.InterfaceRuleset
+	sysctls []kernel.Setting
+	// claims has the ledger entries that must be stored before the items are applied.
+	claims []ledger.Key
+}
+
+// builder collects the items of one scope.
 type builder struct {
-	Intent
+	Items *reconcile.Intent
+	part
 	Kinds
 	HostState
 	site *site.Site
-	nat  NATState
+	// summaryOfAll covers the scopes that are built before this one, and earlierACLs is from this one's last version.
+	summaryOfAll firewall.Summary
+	earlierACLs  []*firewall.InterfaceRuleset
+	// Ruleset is set only in the scope of the ports.
+	Ruleset firewall.PortRuleset
 }
 
-// Build returns the intent for a site. It reuses the unchanged ACLs of the last ruleset, which may be the zero value.
-func Build(k Kinds, s *site.Site, host HostState, last *firewall.Ruleset) Intent {
-	b := &builder{Kinds: k, HostState: host, site: s}
-	b.Intent = Intent{Items: &reconcile.Intent{}, Ruleset: firewall.Compile(s, host.Host, last), Claims: map[ledger.Key]bool{}}
-	b.nat = NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT, AppLinks: map[netip.Addr]string{}}
-	b.Nftables.Want(b.Items, b.Ruleset.Objects...)
-	for _, matches := range b.Ruleset.Keep {
+func (b *builder) addRules(r firewall.Ruleset) {
+	b.Nftables.Want(b.Items, r.Objects...)
+	for _, matches := range r.Keep {
 		b.Nftables.Hold(b.Items, matches)
 	}
-	b.AppSides.Hold(b.Items, func(AppSide) bool { return true })
-	b.VLANs.Hold(b.Items, kernel.VLANs.IsActiveTrunk)
-	for _, n := range s.Networks {
-		if n.Exists() {
-			b.network(n)
-		}
-	}
-	for _, app := range s.Apps {
-		switch {
-		case app.Inactive:
-		case app.Netns == "" && app.Attach == config.AttachNetns:
-			b.Namespaces.Want(b.Items, Namespace{Path: app.Namespace, Mounted: true})
-		case app.Netns != "" && b.UnusableNamespaces[app.ID] == "" && (app.Container == nil || needsSourceRouting(app)):
-			// Most containers get nothing that outlasts their link, so their namespaces need not be found again to clean up.
-			b.Claims[ledger.Key{Kind: ledger.Namespace, Name: app.Netns}] = true
-		}
-	}
-	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
-		b.ports(firewall.LocalNetworks(s))
-		b.NAT.Want(b.Items, b.nat)
-	}
-	return b.Intent
+	b.summary.Add(r.Summary)
 }
 
+// portsScope adds what depends on all ports and networks, and on the apps that publish a port or are routers.
+func (b *builder) portsScope() {
+	b.Ruleset = firewall.Ports(b.site, b.Host, b.summaryOfAll)
+	b.addRules(b.Ruleset.Ruleset)
+	b.ports(firewall.LocalNetworks(b.site))
+	b.NAT.Want(b.Items, NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT})
+}
+
+// network adds what a network has apart from its members' own items. It may depend on them, and on other networks' config.
 func (b *builder) network(n *site.Network) {
+	b.addRules(firewall.Network(n, b.Host))
 	if n.HasBridge() {
 		b.Links.Want(b.Items, bridgeLink(n))
 	}
 	if n.Backend == config.OVS {
-		// A number must not be used again while OVS may have it in a flow or port.
-		b.OnOVS, b.Claims[ledger.Key{Kind: ledger.InOVS, Name: n.Bridge}] = append(b.OnOVS, n), true
+		b.claimInOVS(n.Bridge)
 	}
-	var neighbours []IPMAC
 	switch {
 	case n.Routed():
-		if neighbours = b.localNetwork(n); n.Backend == config.OVS {
+		if b.localNetwork(n); n.Backend == config.OVS {
 			b.gatewayLink(n)
 		}
 	case n.Backend == config.Linux:
@@ -111,63 +107,70 @@ func (b *builder) network(n *site.Network) {
 	case n.BridgesPorts():
 		b.uplink(n)
 	}
-	for _, member := range n.Members {
-		b.member(member, neighbours)
-	}
 }
 
-// localNetwork adds a local network's gateway, listeners and routes. It returns all addresses on the network with their MACs.
-func (b *builder) localNetwork(n *site.Network) (neighbours []IPMAC) {
+// claimInOVS keeps a link's number from being used again while OVS may have it in a flow or port.
+func (b *builder) claimInOVS(link string) {
+	b.claims = append(b.claims, ledger.Key{Kind: ledger.InOVS, Name: link})
+}
+
+// localNetwork adds a local network's gateway, listeners and routes.
+func (b *builder) localNetwork(n *site.Network) {
 	for _, gateway := range n.Gateways() {
 		address := GatewayAddress(n.Bridge, gateway)
 		b.Addresses.Want(b.Items, address)
 		b.listeners(address)
-		b.nat.Subnets = append(b.nat.Subnets, gateway.Masked())
-		neighbours = append(neighbours, IPMAC{gateway.Addr(), n.GatewayMAC()})
 	}
 	if n.Subnet6.IsValid() {
 		b.Addresses.Want(b.Items, GatewayAddress(n.Bridge, netip.PrefixFrom(advertise.Router, 64)))
-		neighbours = append(neighbours, IPMAC{advertise.Router, n.GatewayMAC()})
 	}
 	b.networkRoutes(n)
-	for _, member := range n.Members {
-		for _, address := range member.Allocation.Addresses() {
-			neighbours = append(neighbours, IPMAC{address, member.Allocation.MAC})
-		}
-	}
-	return neighbours
 }
 
-func (b *builder) member(i *site.Interface, neighbours []IPMAC) {
-	name := i.Allocation.Link()
-	var acls []reconcile.Need
-	if i.Net.HasBridge() {
-		acls = append(acls, b.Ruleset.ACLNeed(name))
+// app adds an app's namespace and interfaces. They must depend on nothing of the site that [site.App.SameAs] leaves out.
+func (b *builder) app(app *site.App) {
+	switch {
+	case app.Inactive:
+	case app.Netns == "" && app.Attach == config.AttachNetns:
+		b.Namespaces.Want(b.Items, Namespace{Path: app.Namespace, Mounted: true})
+	case app.Netns != "" && b.UnusableNamespaces[app.ID] == "" && (app.Container == nil || needsSourceRouting(app)):
+		// Most containers get nothing that outlasts their link, so their namespaces need not be found again to clean up.
+		b.claims = append(b.claims, ledger.Key{Kind: ledger.Namespace, Name: app.Netns})
 	}
-	if i.Net.Backend == config.OVS {
-		acls, b.Claims[ledger.Key{Kind: ledger.InOVS, Name: name}] = append(acls, firewall.OVSLinkNeed(name)), true
+	for _, member := range app.Members {
+		if member.Exists() {
+			b.member(member)
+		}
+	}
+}
+
+func (b *builder) member(i *site.Interface) {
+	name, rules := i.Allocation.Link(), firewall.Interface(i, b.earlierACLs)
+	b.acls = append(b.acls, rules)
+	if b.addRules(rules.Ruleset); i.Net.Backend == config.OVS {
+		b.claimInOVS(name)
 	}
 	var known []Neighbour
 	for _, address := range i.Allocation.Addresses() {
 		if i.Net.Routed() {
-			known, b.nat.AppLinks[address] = append(known, neighbourOf(i, address, acls[0])), name
-			b.ConntrackOwners.Want(b.Items, ConntrackOwner{kernel.Ownership{For: name, Requires: acls[:1]}, address, name})
+			known = append(known, neighbourOf(i, address, rules.Needs[0]))
+			b.ConntrackOwners.Want(b.Items, ConntrackOwner{kernel.Ownership{For: name, Requires: rules.Needs[:1]}, address, name})
 		}
 	}
 	b.Neighbours.Want(b.Items, known...)
 	if _, absent := b.UnusableNamespaces[i.App.ID]; absent {
 		// The namespace may still exist, and only have lost its path.
-		b.Links.Hold(b.Items, func(l Link) bool { return l.LinkName == name })
+		b.Links.HoldNamed(b.Items, name, nil)
 		return
 	}
-	if b.wantLink(i.Net, memberLink(i, acls, neighbours)) && i.App.Attach == config.AttachNetns {
+	if b.wantLink(i.Net, memberLink(i, rules.Needs)) && i.App.Attach == config.AttachNetns {
 		b.AppSides.Want(b.Items, appSideOf(i, known))
 	}
 }
 
 func (b *builder) set(s kernel.Setting) {
 	b.Sysctls.Want(b.Items, s)
-	b.WantedSysctls = append(b.WantedSysctls, s)
+	b.sysctls = append(b.sysctls, s)
 }
 
 // listeners adds the sockets on one of a network's gateway addresses.

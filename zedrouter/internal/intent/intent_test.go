@@ -18,7 +18,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/testkit/golden"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
-	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 )
 
 func TestIntentIsWhatTheKernelHad(t *testing.T) {
@@ -183,8 +182,8 @@ func TestClaims(t *testing.T) {
 		if sample.Config.Apps[0].Netns = test.netns; test.unusable {
 			host.UnusableNamespaces = map[string]string{sample.Config.Apps[0].ID: "no such file"}
 		}
-		claims := Build(newNode().Kinds, sample.Site(), host, &firewall.Ruleset{}).Claims
-		if got := slices.SortedFunc(maps.Keys(claims), func(a, b ledger.Key) int { return cmp.Compare(a.Name, b.Name) }); !slices.Equal(got, test.want) {
+		claims := newNode().scopes.Update(sample.Site(), host, false).Claims
+		if got := slices.SortedFunc(slices.Values(claims), func(a, b ledger.Key) int { return cmp.Compare(a.Name, b.Name) }); !slices.Equal(got, test.want) {
 			t.Errorf("%s: claimed are %v, want %v", name, got, test.want)
 		}
 	}

@@ -48,9 +48,6 @@ type Kinds struct {
 type NATState struct {
 	kernel.Ownership
 	firewall.NAT
-	// AppLinks has the link of each app address.
-	AppLinks map[netip.Addr]string
-	Subnets  []netip.Prefix
 	// Tampered is true if another program has changed our ruleset since the last check.
 	Tampered bool
 }

@@ -2,8 +2,10 @@ package intent
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -33,9 +35,7 @@ type Link struct {
 	Tunnel kernel.VXLAN
 	// TwinName is the name of a veth's other end, if that stays in the node.
 	TwinName string
-	// Neighbours has the addresses on the link's network, which are announced to an app that moves there.
-	Neighbours []IPMAC
-	Requires   []reconcile.Need
+	Requires []reconcile.Need
 }
 
 // LinkSettings is what can change on an existing link.
@@ -82,9 +82,9 @@ func bridgeLink(n *site.Network) Link {
 	}
 }
 
-func memberLink(i *site.Interface, acls []reconcile.Need, neighbours []IPMAC) Link {
+func memberLink(i *site.Interface, acls []reconcile.Need) Link {
 	l := Link{
-		LinkName: i.Allocation.Link(), Kind: TapType, MTU: i.Net.LinkMTU, Neighbours: neighbours,
+		LinkName: i.Allocation.Link(), Kind: TapType, MTU: i.Net.LinkMTU,
 		// Hairpin mode lets an app reach its own published port, through the bridge port that it sends on.
 		Settings: LinkSettings{Alias: aliasOf(i), Master: i.Net.Bridge, Hairpin: len(i.Publish) > 0, Ready: true},
 	}
@@ -101,6 +101,32 @@ func memberLink(i *site.Interface, acls []reconcile.Need, neighbours []IPMAC) Li
 		l.Requires = append(l.Requires, kernel.VLANsNeed(i.Net.Bridge, "without that the app would be in every VLAN"))
 	}
 	return l
+}
+
+// Stations returns all addresses on the local network of an app's link with their MACs. They are announced to an app that moves there.
+func Stations(s *site.Site, l Link) (stations []IPMAC) {
+	alias, _ := ParseAppAlias(l.Settings.Alias)
+	app := s.App(alias.App)
+	if app == nil {
+		return nil
+	}
+	i := slices.IndexFunc(app.Members, func(i *site.Interface) bool { return i.Exists() && i.Net.Routed() && i.Allocation.Link() == l.LinkName })
+	if i < 0 {
+		return nil
+	}
+	n := app.Members[i].Net
+	for _, gateway := range n.Gateways() {
+		stations = append(stations, IPMAC{gateway.Addr(), n.GatewayMAC()})
+	}
+	if n.Subnet6.IsValid() {
+		stations = append(stations, IPMAC{advertise.Router, n.GatewayMAC()})
+	}
+	for _, member := range n.Members {
+		for _, address := range member.Allocation.Addresses() {
+			stations = append(stations, IPMAC{address, member.Allocation.MAC})
+		}
+	}
+	return stations
 }
 
 // BridgePortNeeds returns the dependencies on the link's bridge, and on its app's namespace if zedrouter makes that.

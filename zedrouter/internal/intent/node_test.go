@@ -20,6 +20,7 @@ import (
 type node struct {
 	Kinds
 	reconciler *reconcile.Reconciler
+	scopes     *Scopes
 	// inOVS stands for the flows and ports of package ovs, on which some items depend.
 	inOVS map[string]*reconcile.Kind[named]
 	// mutex guards deleted, which lists what the last apply has deleted.
@@ -56,6 +57,7 @@ func newNode() *node {
 	for _, need := range ovs.ForwardingNeeds("", "") {
 		n.inOVS[need.Key.Kind] = inMemory[named](n, need.Key.Kind)
 	}
+	n.scopes = NewScopes(n.Kinds, n.reconciler.SetScope)
 	return n
 }
 
@@ -66,18 +68,22 @@ func hostOf(sample golden.Sample) HostState {
 
 func (n *node) apply(t *testing.T, sample golden.Sample, host HostState) *reconcile.Report {
 	n.deleted = nil
-	built := Build(n.Kinds, sample.Site(), host, &firewall.Ruleset{})
-	for _, network := range built.OnOVS {
+	s, inOVS := sample.Site(), &reconcile.Intent{}
+	n.scopes.Update(s, host, false)
+	for _, network := range s.Networks {
+		if !network.OnOVS() {
+			continue
+		}
 		uplink, _ := network.UplinkNames()
 		needs := ovs.ForwardingNeeds(uplink, "")
 		for _, member := range network.Members {
 			needs = append(needs, ovs.ForwardingNeeds(member.Allocation.Link(), "")...)
 		}
 		for _, need := range needs {
-			n.inOVS[need.Key.Kind].Want(built.Items, named(need.Key.Name))
+			n.inOVS[need.Key.Kind].Want(inOVS, named(need.Key.Name))
 		}
 	}
-	return n.reconciler.Settle(t.Context(), built.Items)
+	return n.reconciler.Settle(t.Context(), inOVS)
 }
 
 // settledNode returns a node that has all that a sample asks for.

@@ -41,7 +41,7 @@ func (b *builder) wantLink(n *site.Network, l Link) bool {
 	switch {
 	case n.Backend != config.OVS:
 	case !b.OVSKnown:
-		b.Links.Hold(b.Items, func(have Link) bool { return have.LinkName == l.LinkName && have.Settings.Alias == l.Settings.Alias })
+		b.Links.HoldNamed(b.Items, l.LinkName, func(have Link) bool { return have.Settings.Alias == l.Settings.Alias })
 		return false
 	case b.OVSUserspace:
 		l.Settings.SwitchedBy = UserspaceOVS

@@ -130,10 +130,8 @@ func (b *builder) networkRules(networks []*site.Network) {
 	}
 }
 
-// ports connects local networks to the ports: it adds their routing rules, switches forwarding on where they need it, and
-// adds the routes for replies from published ports.
+// ports switches forwarding on where local networks need it, and adds the routes for replies from published ports.
 func (b *builder) ports(networks []*site.Network) {
-	b.networkRules(networks)
 	if !site.Known(b.site.Ports) {
 		b.Sysctls.Hold(b.Items, func(kernel.Setting) bool { return true })
 		b.Routes.Hold(b.Items, func(r kernel.Route) bool { return r.Table >= reserved.FirstReturnTable })

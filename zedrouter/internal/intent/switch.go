@@ -32,7 +32,7 @@ func (b *builder) switchNetwork(n *site.Network) {
 	hasAccess := false
 	for _, member := range n.Members {
 		if name := member.Allocation.Link(); b.UnusableNamespaces[member.App.ID] != "" {
-			b.VLANs.Hold(b.Items, func(v kernel.VLANs) bool { return v.Link == name })
+			b.VLANs.HoldNamed(b.Items, kernel.VLANs{Link: name}.Name(), nil)
 		} else if member.VLAN == 0 {
 			trunks = append(trunks, portVLANs(name, name, 0))
 		} else {
@@ -89,8 +89,8 @@ func (b *builder) uplink(n *site.Network) []kernel.VLANs {
 	case site.Known(n.Ports):
 		b.wantLink(n, end)
 	default:
-		b.Links.Hold(b.Items, func(l Link) bool { return l.LinkName == far })
-		b.VLANs.Hold(b.Items, func(v kernel.VLANs) bool { return v.Link == far })
+		b.Links.HoldNamed(b.Items, far, nil)
+		b.VLANs.HoldNamed(b.Items, kernel.VLANs{Link: far}.Name(), nil)
 	}
 	return []kernel.VLANs{portVLANs(near, near, 0)}
 }
@@ -110,7 +110,7 @@ func (b *builder) tunnel(n *site.Network) {
 	case site.Known(n.Ports) || !slices.Contains(b.Tunnels, name):
 		return
 	default:
-		b.Links.Hold(b.Items, func(l Link) bool { return l.LinkName == name })
+		b.Links.HoldNamed(b.Items, name, nil)
 	}
 	entry := func(mac config.MAC, peer netip.Addr) {
 		b.FDB.Want(b.Items, FDBEntry{Ownership: kernel.Ownership{For: name, Requires: needs}, Link: name, MAC: mac, Peer: peer})

@@ -40,11 +40,11 @@ var sides = []side{
 }
 
 // acl adds an interface's ACL. It matches on conntrack's fields, not the packet's, so a changed rule applies to open connections.
-func (p *Pipeline) acl(i *site.Interface, hasRouter bool) {
+func (p *Pipeline) acl(i *site.Interface) {
 	p.countDrops(i)
 	for _, s := range sides {
 		own := matches{s.own.is(appPort(i))}
-		for t := range i.Filter(hasRouter).Terms(s.direction) {
+		for t := range i.Filter().Terms(s.direction) {
 			if t.Kinds == acl.NonIP && t.Allows() {
 				p.add(s.table, topPriority+1, own.and(nonIP.isSet()), s.allowed)
 			}

@@ -215,9 +215,8 @@ func (p *Pipeline) network(n *site.Network) {
 	}
 	var everyone actions
 	flood := func(port int) { everyone = append(everyone, receiver.set(port), roles.next()) }
-	hasRouter := n.HasRouter()
 	for _, member := range n.Members {
-		p.acl(member, hasRouter)
+		p.acl(member)
 		flood(appPort(member))
 	}
 	switch n.Type {

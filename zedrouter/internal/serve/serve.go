@@ -159,13 +159,21 @@ type Servers struct {
 	nftables   *nft.Driver
 	resolver   *dns.Resolver
 	advertised *advertise.History
-	// answers is keyed by bridge name. Each value is computed at its first use.
-	answers atomic.Pointer[map[string]func() answers]
+	// answers is by bridge.
+	answers atomic.Pointer[map[string]networkAnswers]
+}
+
+// networkAnswers makes a network's answers when they are first asked for.
+type networkAnswers struct {
+	from *site.Network
+	get  func() answers
 }
 
 // New returns servers that put the addresses of host rules in nftables, and remember in runtimeDir what they have advertised.
 func New(nftables *nft.Driver, runtimeDir string) *Servers {
-	return &Servers{nftables: nftables, resolver: dns.NewResolver(), advertised: advertise.OpenHistory(filepath.Join(runtimeDir, "advertised"))}
+	d := &Servers{nftables: nftables, resolver: dns.NewResolver(), advertised: advertise.OpenHistory(filepath.Join(runtimeDir, "advertised"))}
+	d.answers.Store(&map[string]networkAnswers{})
+	return d
 }
 
 // CloseSocket closes a socket from [Servers.Listen]. The VMs of a network that loses IPv6 get a last advertisement.
@@ -176,17 +184,21 @@ func (d *Servers) CloseSocket(socket io.Closer, bridge string) {
 	_ = socket.Close()
 }
 
-// SetSite makes the servers answer for a site.
-func (d *Servers) SetSite(s *site.Site) {
-	next := map[string]func() answers{}
+// SetSite makes the servers answer for a site. It returns the bridges whose answers may have changed.
+func (d *Servers) SetSite(s *site.Site) (changed map[string]bool) {
+	next, changed := make(map[string]networkAnswers, len(s.Networks)), map[string]bool{}
 	for _, n := range s.Networks {
-		next[n.Bridge] = sync.OnceValue(func() answers { return answers{dhcpTermsOf(n), advertisedTermsOf(n), zoneOf(n, d.nftables)} })
+		if next[n.Bridge] = (*d.answers.Load())[n.Bridge]; next[n.Bridge].from != n {
+			get := sync.OnceValue(func() answers { return answers{dhcpTermsOf(n), advertisedTermsOf(n), zoneOf(n, d.nftables)} })
+			next[n.Bridge], changed[n.Bridge] = networkAnswers{n, get}, true
+		}
 	}
 	d.answers.Store(&next)
+	return changed
 }
 
 func (d *Servers) answersOn(bridge string) answers {
-	if get := (*d.answers.Load())[bridge]; get != nil {
+	if get := (*d.answers.Load())[bridge].get; get != nil {
 		return get()
 	}
 	return answers{}

@@ -8,8 +8,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
-// Interest says which part of the kernel's state a service follows. A [Host] reports no other events, and caches nothing else.
-type Interest struct {
+// Subscription says which part of the kernel's state a service follows. A [Host] reports no other events, and caches nothing else.
+type Subscription struct {
 	// protocol marks the service's own routes and rules.
 	protocol int
 	// ports adds other programs' addresses and, from the main table, everyone's default routes and the
@@ -18,19 +18,19 @@ type Interest struct {
 }
 
 var (
-	// ZedrouterInterest is every link, with zedrouter's addresses, routes, rules and neighbours.
-	ZedrouterInterest = Interest{protocol: reserved.RouterProtocol}
-	// NimInterest is what nim needs. It skips what zedrouter creates, which can be thousands of items.
-	NimInterest = Interest{protocol: reserved.PortProtocol, ports: true}
+	// ZedrouterSubscription is every link, with zedrouter's addresses, routes, rules and neighbours.
+	ZedrouterSubscription = Subscription{protocol: reserved.RouterProtocol}
+	// NimSubscription is what nim needs. It skips what zedrouter creates, which can be thousands of items.
+	NimSubscription = Subscription{protocol: reserved.PortProtocol, ports: true}
 )
 
-func (i Interest) groups() []int {
+func (s Subscription) groups() []int {
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_NEXTHOP,
 		unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
 		unix.RTNLGRP_IPV6_NETCONF, unix.RTNLGRP_IPV6_IFADDR, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV6_RULE,
 	}
-	if i.ports {
+	if s.ports {
 		return groups
 	}
 	return append(groups, unix.RTNLGRP_NEIGH)
@@ -47,9 +47,9 @@ func (r Route) key() routeKey { return routeKey{r.Table, r.Metric, r.To} }
 func (r Route) isMainDefault() bool { return r.Table == unix.RT_TABLE_MAIN && r.To.Bits() == 0 }
 
 // follows reports whether a route is one that the service has to see.
-func (i Interest) follows(r Route) bool {
+func (s Subscription) follows(r Route) bool {
 	ofKernel := r.Table == unix.RT_TABLE_MAIN && (r.Protocol == unix.RTPROT_KERNEL || r.Protocol == unix.RTPROT_RA)
-	return r.Protocol == i.protocol || i.ports && (r.isMainDefault() || ofKernel)
+	return r.Protocol == s.protocol || s.ports && (r.isMainDefault() || ofKernel)
 }
 
 // maxOthersRoutes bounds each kind of others' routes, for one link and IP version. Any host on a
@@ -58,12 +58,12 @@ const maxOthersRoutes = 256
 
 // listRoutes lists the routes that the service follows. The main table's default routes come in
 // the order of their metrics, whoever made them.
-func (i Interest) listRoutes(c *Conn, links Links) (routes []Route, err error) {
-	filters := []RouteFilter{{Protocol: i.protocol}}
-	if i.ports {
+func (s Subscription) listRoutes(c *Conn, links Links) (routes []Route, err error) {
+	filters := []RouteFilter{{Protocol: s.protocol}}
+	if s.ports {
 		others := func(r Route) bool { return !r.isMainDefault() && !links.ByName[r.Link].MadeByZedrouter() }
 		filters = []RouteFilter{
-			{Protocol: i.protocol, Keep: func(r Route) bool { return !r.isMainDefault() }},
+			{Protocol: s.protocol, Keep: func(r Route) bool { return !r.isMainDefault() }},
 			{Table: unix.RT_TABLE_MAIN, To: func(to netip.Prefix) bool { return to.Bits() == 0 }, PerLink: maxOthersRoutes},
 			{Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_KERNEL, Keep: others, PerLink: maxOthersRoutes},
 			{Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_RA, Keep: others, PerLink: maxOthersRoutes},
@@ -84,7 +84,7 @@ func (i Interest) listRoutes(c *Conn, links Links) (routes []Route, err error) {
 const maxOthersAddresses = 256
 
 // listAddresses lists the addresses on zedrouter's links. With ports it adds those on other links: all that owns picks, and the first of the rest.
-func (i Interest) listAddresses(c *Conn, links Links, owns func(Address) bool) ([]Address, error) {
+func (s Subscription) listAddresses(c *Conn, links Links, owns func(Address) bool) ([]Address, error) {
 	type origin struct {
 		link string
 		ipv6 bool
@@ -93,7 +93,7 @@ func (i Interest) listAddresses(c *Conn, links Links, owns func(Address) bool) (
 		counts := map[origin]int{}
 		err = c.walkAddresses(links, 0, func(a Address) {
 			of := origin{a.Link, a.Prefix.Addr().Is6()}
-			if counts[of]++; links.ByName[a.Link].MadeByZedrouter() || i.ports && (counts[of] <= maxOthersAddresses || owns != nil && owns(a)) {
+			if counts[of]++; links.ByName[a.Link].MadeByZedrouter() || s.ports && (counts[of] <= maxOthersAddresses || owns != nil && owns(a)) {
 				found = append(found, a)
 			}
 		})
@@ -104,11 +104,23 @@ func (i Interest) listAddresses(c *Conn, links Links, owns func(Address) bool) (
 // cachedRoutes summarises the last listing of routes. Nil stands for a listing in progress, which may contain any route.
 type cachedRoutes struct {
 	keys        map[routeKey]bool
+	links       map[int]bool
 	useNextHops bool
 }
 
-func summariseRoutes(routes []Route) *cachedRoutes {
-	cached := &cachedRoutes{keys: make(map[routeKey]bool, len(routes))}
+// indexesOf returns the indexes of the links that items are on.
+func indexesOf[T Address | Route](links Links, items []T, linkOf func(T) string) map[int]bool {
+	indexes := map[int]bool{}
+	for _, item := range items {
+		if link := links.ByName[linkOf(item)]; link != nil {
+			indexes[link.Index] = true
+		}
+	}
+	return indexes
+}
+
+func summariseRoutes(routes []Route, links Links) *cachedRoutes {
+	cached := &cachedRoutes{keys: make(map[routeKey]bool, len(routes)), links: indexesOf(links, routes, func(r Route) string { return r.Link })}
 	for _, r := range routes {
 		cached.keys[r.key()], cached.useNextHops = true, cached.useNextHops || r.nextHopID != 0
 	}
@@ -117,60 +129,65 @@ func summariseRoutes(routes []Route) *cachedRoutes {
 
 // change is what an event means to a service.
 type change struct {
-	// first and last are the range of subjects that may have changed.
-	first, last Subject
-	// link is the index of the link that it is about, or zero.
-	link int
+	// subject is what the event is about, and changed has all subjects that may have changed with it.
+	subject Subject
+	changed [subjects]bool
+	// link is the index of the link that it is about, or zero. neighbour is the address of an entry on that link.
+	link      int
+	neighbour netip.Addr
 	// urgent is false if the change can wait for a quiet period.
 	urgent bool
 }
 
 // classify returns false for an event that changes nothing which the service follows. listed has the links of the last
 // listing. Whose a newer link is, only its own link event can tell.
-func (i Interest) classify(event Event, listed Links, cached *cachedRoutes) (c change, matters bool) {
-	c = change{first: RuleSubject, last: ForwardingSubject, link: event.Link(), urgent: true}
+func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes, addressed *map[int]bool) (c change, matters bool) {
+	c = change{link: event.Link(), urgent: true}
 	known := listed.ByIndex[c.link]
 	ofZedrouter := c.link > 0 && (known == nil || known.MadeByZedrouter())
+	only := func(subject Subject, matters bool) (change, bool) {
+		c.subject, c.changed[subject] = subject, true
+		return c, matters
+	}
 	switch event.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-		if c.first = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
+		if c.subject = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
 			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
 		}
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
-		c.first = LinkSubject
+		c.subject = LinkSubject
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		if c.first = AddressSubject; !i.ports && !ofZedrouter {
-			c.first = RouteSubject // The kernel may take routes away with the address.
-		}
+		c.subject, c.changed[AddressSubject] = AddressSubject, ofZedrouter
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _, _ := parseRoute(event.Data)
-		c.first, c.last = RouteSubject, RouteSubject
-		return c, r.Protocol == i.protocol || i.follows(r) && !ofZedrouter || cached.mayReplace(event, r)
+		return only(RouteSubject, r.Protocol == s.protocol || s.follows(r) && !ofZedrouter || cached.mayReplace(event, r))
 	case unix.RTM_NEWNEXTHOP, unix.RTM_DELNEXTHOP:
-		c.first, c.last = RouteSubject, RouteSubject
-		return c, cached == nil || cached.useNextHops
+		return only(RouteSubject, cached == nil || cached.useNextHops)
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		c.last = RuleSubject
-		return c, ruleNumber(event.Data, unix.FRA_PROTOCOL) == i.protocol || !i.ports && hasTreePriority(event.Data)
+		return only(RuleSubject, ruleNumber(event.Data, unix.FRA_PROTOCOL) == s.protocol || !s.ports && hasTreePriority(event.Data))
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
-		subject, configured := classifyNeighbour(event)
-		c.first, c.last = subject, subject
-		return c, ofZedrouter && configured
+		// ARP and bridge learning cause events all the time, but our entries are only ever deleted or made permanent.
+		n := parseNeighbour(event.Data)
+		if event.Data[0] == unix.AF_BRIDGE {
+			return only(ForwardingSubject, known.MadeByZedrouter() && known.Kind == VXLANKind && n.Static())
+		}
+		c.neighbour = n.IP
+		return only(NeighbourSubject, ofZedrouter && (event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0))
 	}
-	if i.ports && ofZedrouter {
-		c.last, c.urgent = AddressSubject, false
-	}
+	// An address event stands in for the one that is missing when IPv6 is switched on or off.
+	c.changed[LinkSubject] = true
+	c.urgent = !s.ports || !ofZedrouter
+	c.addSilentChanges(c.link == 0 || s.ports && !ofZedrouter, known, cached, addressed)
 	return c, true
 }
 
-// classifyNeighbour reports whether an event may concern an entry that we make. ARP and bridge learning cause events all the
-// time, but our entries are only ever deleted or made permanent.
-func classifyNeighbour(event Event) (subject Subject, configured bool) {
-	n := parseNeighbour(event.Data)
-	if event.Data[0] == unix.AF_BRIDGE {
-		return ForwardingSubject, n.Static()
-	}
-	return NeighbourSubject, event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0
+// addSilentChanges adds what the kernel may have changed without an event, along with a link or one of its addresses.
+// That matters only if the link has addresses or routes that the service follows, or always with everything.
+func (c *change) addSilentChanges(everything bool, known *Link, cached *cachedRoutes, addressed *map[int]bool) {
+	// A link that changes hands brings its addresses along.
+	newlyOurs := known != nil && known.Kind == BridgeKind && !known.MadeByZedrouter()
+	c.changed[AddressSubject] = c.changed[AddressSubject] || everything || newlyOurs || addressed == nil || (*addressed)[c.link]
+	c.changed[RouteSubject] = everything || cached == nil || cached.links[c.link]
 }
 
 // mayReplace reports whether an event is for a route that may have replaced a cached one.

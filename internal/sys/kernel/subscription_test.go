@@ -24,12 +24,12 @@ func repeat(count int, format string) string {
 	return lines.String()
 }
 
-var interests = map[string]kernel.Interest{"zedrouter": kernel.ZedrouterInterest, "nim": kernel.NimInterest}
+var subscriptions = map[string]kernel.Subscription{"zedrouter": kernel.ZedrouterSubscription, "nim": kernel.NimSubscription}
 
 func TestOthersRoutesRulesAndNeighboursAreNeitherHeldNorReadAgain(t *testing.T) {
-	for name, interest := range interests {
+	for name, subscription := range subscriptions {
 		t.Run(name, func(t *testing.T) {
-			withPorts(t, interest, func(h *kernel.Host, _ kernel.Links) error {
+			withPorts(t, subscription, func(h *kernel.Host, _ kernel.Links) error {
 				// IPv6 would go on making events of its own.
 				for _, key := range []string{"default", "all"} {
 					if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", key, "disable_ipv6"), "1"); err != nil {
@@ -60,7 +60,7 @@ func TestOthersRoutesRulesAndNeighboursAreNeitherHeldNorReadAgain(t *testing.T) 
 func TestOthersAddressesAreBoundedAndHideNoneOfOurs(t *testing.T) {
 	ours := netip.MustParsePrefix("10.0.9.2/24")
 	for name, want := range map[string]int{"zedrouter": 0, "nim": 257} {
-		withPorts(t, interests[name], func(h *kernel.Host, _ kernel.Links) error {
+		withPorts(t, subscriptions[name], func(h *kernel.Host, _ kernel.Links) error {
 			h.OwnsAddress = func(a kernel.Address) bool { return a.Prefix == ours }
 			err := ip(repeat(400, "address add 172.16.%d.%d/32 dev a") + "address add 10.0.9.2/24 dev a")
 			addresses, listErr := h.Addresses()
@@ -85,7 +85,7 @@ func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
 		"link set dev a down\nlink set dev a up":                                      false,
 		"link set dev a down\nlink set dev a up\nroute add 10.7.0.0/16 dev a table 9": false,
 	} {
-		withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) error {
+		withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, _ kernel.Links) error {
 			r, intent := reconcile.New(reconcile.Options{}), &reconcile.Intent{}
 			reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(h, func(*kernel.Route) bool { return true })).Want(intent, route)
 			if report := r.Settle(t.Context(), intent); !report.Settled() {
@@ -103,7 +103,7 @@ func TestOnlyARouteThatAnotherProgramHasEditedHasDrifted(t *testing.T) {
 }
 
 func TestAnotherProgramsRuleIsNoticedOnlyAmongThePrioritiesOfTheTree(t *testing.T) {
-	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) (err error) {
+	withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, _ kernel.Links) (err error) {
 		for priority, taken := range map[int]bool{0: false, 1041: false, 1042: true, 1100: true, 1199: true, 1200: false, 1<<16 + 1100: false} {
 			before := h.Version(kernel.RuleSubject)
 			err = errors.Join(err, ip(fmt.Sprintf("rule add priority %d fwmark 7 table 7", priority)))
@@ -119,7 +119,7 @@ func TestAnotherProgramsRuleIsNoticedOnlyAmongThePrioritiesOfTheTree(t *testing.
 }
 
 func TestRulesAreFoundByTheirProtocol(t *testing.T) {
-	withPorts(t, kernel.ZedrouterInterest, func(h *kernel.Host, _ kernel.Links) error {
+	withPorts(t, kernel.ZedrouterSubscription, func(h *kernel.Host, _ kernel.Links) error {
 		before := h.Version(kernel.RuleSubject)
 		err := ip(repeat(50, "rule add to 172.17.%d.%d table 7") + repeat(5, "rule add to 172.18.%d.%d table 7 protocol "+fmt.Sprint(reserved.RouterProtocol)))
 		all, allErr := h.FindRules(reserved.RouterProtocol, func(kernel.Rule) bool { return true }, 0)

@@ -1,0 +1,61 @@
+package service
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// auditInterval bounds how long a change goes unnoticed that has no event and is not polled.
+const auditInterval = 5 * time.Minute
+
+type auditKey struct{}
+
+// WithAuditRequests makes a service start an audit for each signal that comes, beside the regular ones.
+func WithAuditRequests(ctx context.Context, requests <-chan os.Signal) context.Context {
+	return context.WithValue(ctx, auditKey{}, requests)
+}
+
+// auditState follows the passes, to tell what an audit has found from work that was already known.
+type auditState struct {
+	next time.Time
+	// running is true during an audit. settled is true if the pass before it has left nothing to do.
+	running, settled bool
+	found            bool
+}
+
+// Auditing reports whether the present pass is an audit. It then must read everything from the system, and work out
+// everything again. An ordinary pass comes right before it, so an audit should find nothing.
+func (s *Service) Auditing() bool { return s.audit.running }
+
+// NoteAuditFinding logs and counts what an audit has found, unless other work was under way.
+func (s *Service) NoteAuditFinding(what string) {
+	if s.audit.running && s.audit.settled && !s.audit.found {
+		s.audit.found = true
+		s.self.AuditFindings++
+		s.Log.Warn("an audit has found a change that no event had shown: ", what)
+	}
+}
+
+func (s *Service) noteForAudit(report *reconcile.Report) {
+	switch {
+	case !s.audit.running:
+		s.audit.settled = report.Settled()
+	case len(report.Drifted) > 0:
+		s.NoteAuditFinding(report.Drifted[0].String())
+	case report.Changes > 0 || !report.Settled():
+		s.NoteAuditFinding("an item was not as intended")
+	}
+}
+
+func (s *Service) auditIfDue(ctx context.Context, pass func(ctx context.Context)) {
+	if time.Now().Before(s.audit.next) {
+		return
+	}
+	s.audit.running, s.audit.found = true, false
+	pass(ctx)
+	s.audit.running, s.audit.next = false, time.Now().Add(auditInterval)
+	s.self.Audits++
+}

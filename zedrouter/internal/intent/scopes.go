@@ -1,0 +1,219 @@
+package intent
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+)
+
+// The names of the scopes. Where two want one item, the reconciler takes that of the name which sorts last.
+const (
+	appPrefix     = "app "
+	baseScope     = "base chains"
+	networkPrefix = "network "
+	portsScope    = "ports"
+	rulesScope    = "routing rules"
+	// The items of this scope never change.
+	holdsScope = "permanent holds"
+)
+
+// Scopes keeps the intent in parts, and builds a part again only when something that it is made from has changed.
+// Each app and each network is a scope. So are the firewall's base chains, the networks' routing rules, and all that
+// joins networks to ports.
+type Scopes struct {
+	kinds Kinds
+	set   func(scope string, items *reconcile.Intent)
+
+	site *site.Site
+	host HostState
+	// apps and networks are by ID.
+	apps     map[string]*scope[site.App]
+	networks map[string]*scope[site.Network]
+	ports    part
+	// ofApps is what the base chains must know of all apps, and all of the whole site.
+	ofApps, all firewall.Summary
+	// claims counts the scopes that need each ledger entry.
+	claims map[ledger.Key]int
+}
+
+// scope is the part of one app or network, with what that was built from.
+type scope[T site.App | site.Network] struct {
+	part
+	from *T
+}
+
+// Changes says what an update has built again or removed.
+type Changes struct {
+	// Apps and Networks have IDs.
+	Apps, Networks []string
+	// Any is true if any scope was set, and OnOVS if one of a network that is or was on Open vSwitch.
+	Any, OnOVS bool
+	// Claims has ledger entries that must be stored before the items are applied.
+	Claims []ledger.Key
+}
+
+// NewScopes returns the scopes of an empty site. They hand each new version of a scope to set, or nil once it has gone.
+func NewScopes(k Kinds, set func(scope string, items *reconcile.Intent)) *Scopes {
+	holds := &reconcile.Intent{}
+	k.AppSides.Hold(holds, func(AppSide) bool { return true })
+	k.VLANs.Hold(holds, kernel.VLANs.IsActiveTrunk)
+	set(holdsScope, holds)
+	return &Scopes{
+		kinds: k, set: set, site: &site.Site{},
+		apps: map[string]*scope[site.App]{}, networks: map[string]*scope[site.Network]{}, claims: map[ledger.Key]int{},
+	}
+}
+
+// Update brings the scopes up to date. With everything, it builds all of them again.
+func (s *Scopes) Update(next *site.Site, host HostState, everything bool) (c Changes) {
+	sameHost := host.sameForNetworks(s.host)
+	if next == s.site && sameHost && maps.Equal(host.UnusableNamespaces, s.host.UnusableNamespaces) && !everything {
+		return c
+	}
+	u := update{Scopes: s, Changes: &c, last: s.host, stale: map[string]bool{}, allApps: everything || !host.sameForApps(s.host)}
+	u.shared = everything || !sameHost || next.Layout != s.site.Layout
+	s.site, s.host, c.Any = next, host, true
+	u.updateApps()
+	u.updateNetworks()
+	s.all = s.ofApps
+	for _, n := range s.networks {
+		s.all.Add(n.summary)
+	}
+	exists := slices.ContainsFunc(next.Networks, (*site.Network).Exists)
+	if u.shared || u.routerChanged {
+		u.replace(rulesScope, &part{}, exists, func(b *builder) { b.networkRules(firewall.LocalNetworks(next)) })
+	}
+	if u.shared || u.routerChanged || u.publisherChanged {
+		u.replace(portsScope, &s.ports, exists, (*builder).portsScope)
+	}
+	s.all.Add(s.ports.summary)
+	u.replace(baseScope, &part{}, exists, func(b *builder) { b.addRules(firewall.Base(host.Host, s.all)) })
+	return c
+}
+
+// update is one call of [Scopes.Update].
+type update struct {
+	*Scopes
+	*Changes
+	last HostState
+	// shared is true if something has changed that any network may depend on, and allApps if any app may.
+	shared, allApps bool
+	// stale has the networks that have a changed member.
+	stale map[string]bool
+	// These are true if a changed app is or was a router, or publishes a port or did.
+	routerChanged, publisherChanged bool
+}
+
+// replace builds a scope again, or removes it if it is not to exist.
+func (u *update) replace(name string, p *part, exists bool, build func(*builder)) {
+	for _, key := range p.claims {
+		if u.claims[key]--; u.claims[key] == 0 {
+			delete(u.claims, key)
+		}
+	}
+	b := &builder{Kinds: u.kinds, HostState: u.host, site: u.site, summaryOfAll: u.all, earlierACLs: p.acls}
+	if exists {
+		b.Items = &reconcile.Intent{}
+		build(b)
+	}
+	for _, key := range b.claims {
+		u.claims[key]++
+	}
+	*p, u.Claims = b.part, append(u.Claims, b.claims...)
+	u.set(name, b.Items)
+}
+
+func (u *update) updateApps() {
+	for _, app := range u.site.Apps {
+		old := u.apps[app.ID]
+		if old != nil && !u.allApps && old.from.SameAs(app) && u.last.UnusableNamespaces[app.ID] == u.host.UnusableNamespaces[app.ID] {
+			old.from = app // Or it would keep an earlier site in memory.
+			continue
+		}
+		u.replaceApp(app.ID, app)
+	}
+	for _, id := range gone(u.apps, u.site.Apps, func(app *site.App) string { return app.ID }) {
+		u.replaceApp(id, nil)
+	}
+}
+
+func (u *update) replaceApp(id string, app *site.App) {
+	s := u.apps[id]
+	if s == nil {
+		s = &scope[site.App]{}
+	}
+	for _, version := range []*site.App{s.from, app} {
+		for i := 0; version != nil && i < len(version.Members); i++ {
+			member := version.Members[i]
+			u.stale[member.Network] = true
+			u.routerChanged, u.publisherChanged = u.routerChanged || version.Router, u.publisherChanged || len(member.Publish) > 0
+		}
+	}
+	u.ofApps.Remove(s.summary)
+	u.replace(appPrefix+id, &s.part, app != nil, func(b *builder) { b.app(app) })
+	u.ofApps.Add(s.summary)
+	if u.Apps, s.from, u.apps[id] = append(u.Apps, id), app, s; app == nil {
+		delete(u.apps, id)
+	}
+}
+
+func (u *update) updateNetworks() {
+	for _, n := range u.site.Networks {
+		if old := u.networks[n.ID]; old == nil || old.from != n || u.shared || u.stale[n.ID] {
+			u.replaceNetwork(n.ID, n)
+		}
+	}
+	for _, id := range gone(u.networks, u.site.Networks, func(n *site.Network) string { return n.ID }) {
+		u.replaceNetwork(id, nil)
+	}
+}
+
+func (u *update) replaceNetwork(id string, n *site.Network) {
+	s := u.networks[id]
+	if s == nil {
+		s = &scope[site.Network]{}
+	}
+	u.Changes.OnOVS = u.Changes.OnOVS || s.from != nil && s.from.OnOVS() || n != nil && n.OnOVS()
+	u.replace(networkPrefix+id, &s.part, n != nil && n.Exists(), func(b *builder) { b.network(n) })
+	if u.Networks, s.from, u.networks[id] = append(u.Networks, id), n, s; n == nil {
+		delete(u.networks, id)
+	}
+}
+
+// gone returns the IDs of the scopes that are for none of the objects. Each object must have a scope.
+func gone[T site.App | site.Network](scopes map[string]*scope[T], objects []*T, idOf func(*T) string) []string {
+	if len(scopes) == len(objects) {
+		return nil
+	}
+	left := maps.Clone(scopes)
+	for _, object := range objects {
+		delete(left, idOf(object))
+	}
+	return slices.Collect(maps.Keys(left))
+}
+
+// Claimed reports whether a scope needs a ledger entry.
+func (s *Scopes) Claimed(key ledger.Key) bool { return s.claims[key] > 0 }
+
+// Sysctls lists those among the items.
+func (s *Scopes) Sysctls() []kernel.Setting {
+	byKey := map[ledger.Key]kernel.Setting{}
+	note := func(p part) {
+		for _, setting := range p.sysctls {
+			byKey[setting.LedgerKey()] = setting
+		}
+	}
+	for _, n := range s.networks {
+		note(n.part)
+	}
+	note(s.ports)
+	return slices.Collect(maps.Values(byKey))
+}
+
+// LearnsAddresses reports whether the sets of [firewall.SeenAddresses] exist.
+func (s *Scopes) LearnsAddresses() bool { return s.all.LearnsAddresses() }
