@@ -28,7 +28,7 @@ const (
 	RouteMark = 0x90000000
 	KindBits  = 0xf0000000
 	// FirstNetworkRoute is the first of a range of route numbers, one for each possible network. No port has
-	// one of them. They are kept free for choosing a network's table by mark.
+	// one of them. They are kept free for choosing a network's table by mark, which nothing does.
 	FirstNetworkRoute = 0x2000
 
 	// FloodMark plus N marks a frame that the bridge floods to that link. Without N it marks an
