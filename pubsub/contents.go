@@ -10,16 +10,24 @@ import (
 type contents map[string]map[string][]byte
 
 func (c contents) apply(changes []change) {
-	for _, ch := range changes {
+	for i, ch := range changes {
 		if ch.value == nil {
 			delete(c[ch.topic], ch.key)
 			continue
 		}
 		if c[ch.topic] == nil {
-			c[ch.topic] = map[string][]byte{}
+			c[ch.topic] = make(map[string][]byte, leadingOfTopic(changes[i:]))
 		}
 		c[ch.topic][ch.key] = ch.value
 	}
+}
+
+// leadingOfTopic counts the changes that come before the first one of another topic.
+func leadingOfTopic(changes []change) int {
+	if other := slices.IndexFunc(changes, func(c change) bool { return c.topic != changes[0].topic }); other >= 0 {
+		return other
+	}
+	return len(changes)
 }
 
 // snapshot returns the puts that build c from nothing, in a fixed order.
@@ -37,6 +45,7 @@ func (c contents) snapshot() []change {
 func (c contents) changesTo(target contents) []change {
 	var changes []change
 	for topic, values := range target {
+		changes = slices.Grow(changes, max(len(values)-len(c[topic]), 0))
 		for key, value := range values {
 			if !bytes.Equal(c[topic][key], value) {
 				changes = append(changes, change{topic, key, value})

@@ -88,7 +88,7 @@ func fileEquals(path string, data []byte) bool {
 }
 
 // readLog takes an empty path for a file that the store does not have.
-func readLog(path string) logFile {
+func readLog(path string, keep topicFilter) logFile {
 	log := logFile{path: path, contents: contents{}, writers: map[string]bool{}}
 	if path == "" {
 		log.absent = true
@@ -108,7 +108,7 @@ func readLog(path string) logFile {
 	}
 	defer file.Close()
 	log.size = size
-	log.end, err = scanLog(file, cursor{}, func(writer string, changes []change) {
+	log.end, err = scanLog(file, cursor{}, size, keep, func(writer string, changes []change) {
 		log.writers[writer] = true
 		log.contents.apply(changes)
 	})

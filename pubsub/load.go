@@ -27,24 +27,35 @@ type storeFiles struct {
 }
 
 // readStore reads a store. Unless thorough, it skips the files that cannot be ahead of the log.
-func readStore(store Store, thorough bool) storeFiles {
+func readStore(store Store, thorough bool, keep topicFilter) storeFiles {
+	// The copy is seldom the best file, so at first it is only checked.
+	filters := [fileCount]topicFilter{mainFile: keep, copyFile: noTopics, overflowFile: keep}
+	s := readFiles(store, thorough, filters)
+	if s.best.usable() && s.best.path == store.paths()[copyFile] {
+		filters[copyFile] = keep
+		s = readFiles(store, thorough, filters)
+	}
+	if store.Durable && s.best.usable() && s.best.path != store.paths()[overflowFile] {
+		err := syncLog(s.best.path)
+		s.failure, s.unsynced = cmp.Or(s.failure, err), err != nil
+	}
+	return s
+}
+
+func readFiles(store Store, thorough bool, keep [fileCount]topicFilter) storeFiles {
 	var s storeFiles
 	before, paths := store.signatures(), store.paths()
 	if !thorough && before[overflowFile].absent() {
-		s.files[mainFile] = readLog(paths[mainFile])
+		s.files[mainFile] = readLog(paths[mainFile], keep[mainFile])
 		s.best = s.files[mainFile]
 	}
 	if !s.best.undamaged() || before.mayBeAheadOf(s.best.end) {
 		// The log is read last, as a live publisher writes it before it writes or removes the others.
 		for i, path := range slices.Backward(paths) {
-			s.files[i] = readLog(path)
+			s.files[i] = readLog(path, keep[i])
 			s.failure = cmp.Or(s.files[i].failure, s.failure)
 		}
-		s.chooseLatest(store, before)
-	}
-	if store.Durable && s.best.usable() && s.best.path != paths[overflowFile] {
-		err := syncLog(s.best.path)
-		s.failure, s.unsynced = cmp.Or(s.failure, err), err != nil
+		s.chooseLatest(store, before, keep[mainFile])
 	}
 	return s
 }
@@ -55,7 +66,7 @@ func (s signatures) mayBeAheadOf(end cursor) bool {
 }
 
 // chooseLatest finds the file with the latest commit.
-func (s *storeFiles) chooseLatest(store Store, seen signatures) {
+func (s *storeFiles) chooseLatest(store Store, seen signatures, keep topicFilter) {
 	log, second, overflow := &s.files[mainFile], &s.files[copyFile], &s.files[overflowFile]
 	if store.Durable && log.failure == nil && second.failure == nil {
 		compareCopies(log, second)
@@ -75,7 +86,7 @@ func (s *storeFiles) chooseLatest(store Store, seen signatures) {
 	case second.failure != nil:
 		s.outdated = !log.undamaged() || seen.mayBeAheadOf(log.end)
 	case !s.best.usable():
-		s.readSetAside(store)
+		s.readSetAside(store, keep)
 	}
 }
 
@@ -86,13 +97,13 @@ func (s signatures) copyIsCurrent(size int64) bool {
 
 // readSetAside recovers a durable store whose only files are good ones that were renamed as damaged.
 // An earlier release did that to files that it could not read.
-func (s *storeFiles) readSetAside(store Store) {
+func (s *storeFiles) readSetAside(store Store, keep topicFilter) {
 	var latest logFile
 	for _, path := range store.paths()[:overflowFile] {
 		if path == "" {
 			continue
 		}
-		aside := readLog(path + persist.AsideSuffix)
+		aside := readLog(path+persist.AsideSuffix, keep)
 		s.setAside, s.failure = s.setAside || !aside.absent, cmp.Or(s.failure, aside.failure)
 		if aside.end.sequence > latest.end.sequence || aside.end.sequence == latest.end.sequence && aside.undamaged() {
 			latest = aside

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"slices"
 	"strconv"
 
 	"github.com/holdfast-edge/holdfast/persist"
@@ -26,13 +27,16 @@ import (
 const (
 	maxLineSize   = MaxObjectSize + 1024
 	maxCommitSize = 512 << 20
+	// readSize is how much of a log is read at a time, unless a line is longer.
+	readSize = 32 << 10
 )
 
 var (
 	castagnoli    = crc32.MakeTable(crc32.Castagnoli)
 	commitOpening = []byte(`{"commit":`)
 	topicOpening  = []byte(`{"topic":"`)
-	keyField      = []byte(`","key":"`)
+	keyField      = []byte(`,"key":"`)
+	writerField   = []byte(`,"by":"`)
 	valueField    = []byte(`,"value":`)
 	crcField      = []byte(`,"crc":`)
 )
@@ -47,6 +51,15 @@ type change struct {
 	topic, key string
 	value      []byte
 }
+
+// record is a change whose parts still point into the line that was read.
+type record struct{ topic, key, value []byte }
+
+// topicFilter says which topics a reader keeps. The lines of other topics are checked all the same.
+type topicFilter func(topic []byte) bool
+
+func allTopics([]byte) bool { return true }
+func noTopics([]byte) bool  { return false }
 
 // cursor is the end of a whole commit in a log.
 type cursor struct {
@@ -103,15 +116,12 @@ func appendString(out []byte, s string) []byte {
 // size is about how many bytes the change takes in a log.
 func (c change) size() int { return len(c.topic) + len(c.key) + len(c.value) + 32 }
 
-// scanLog reads whole commits from r, which is positioned at the cursor, and returns the cursor
-// after the last. An unfinished commit at the end is no error: it is being written, or never was.
-func scanLog(r io.Reader, at cursor, deliver func(writer string, changes []change)) (cursor, error) {
+// scanLog reads whole commits from r, which is positioned at the cursor in a file of about that size, and
+// returns the cursor after the last. An unfinished commit at the end is no error: it is being written, or never was.
+// deliver must not keep its slice.
+func scanLog(r io.Reader, at cursor, size int64, keep topicFilter, deliver func(writer string, changes []change)) (cursor, error) {
 	lines := bufio.NewScanner(r)
-	buffer := 4 << 10
-	if at.offset == 0 {
-		buffer = 128 << 10
-	}
-	lines.Buffer(make([]byte, buffer), maxLineSize)
+	lines.Buffer(make([]byte, min(max(size-at.offset, 0)+1, readSize)), maxLineSize)
 	lines.Split(wholeLines)
 
 	next := at
@@ -129,9 +139,10 @@ func scanLog(r io.Reader, at cursor, deliver func(writer string, changes []chang
 		case next.offset-at.offset > maxCommitSize:
 			err = errors.New("a commit has no end")
 		default:
-			var c change
-			c, err = parseChange(line)
-			changes = append(changes, c)
+			var r record
+			if r, err = parseRecord(line); err == nil && keep(r.topic) {
+				changes = appendRecord(changes, r)
+			}
 		}
 		if err != nil {
 			return at, fmt.Errorf("at byte %d: %w", next.offset, err)
@@ -141,13 +152,27 @@ func scanLog(r io.Reader, at cursor, deliver func(writer string, changes []chang
 		if ends {
 			next.lastLine = bytes.Clone(line)
 			deliver(next.writer, changes)
-			at, changes = next, nil
+			at, changes = next, changes[:0]
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		return at, fmt.Errorf("at byte %d: a line has no end", next.offset)
 	}
 	return at, lines.Err()
+}
+
+// appendRecord copies a record to a list that may get long, so it doubles the list and shares the names of topics.
+func appendRecord(changes []change, r record) []change {
+	c := change{key: string(r.key), value: bytes.Clone(r.value)}
+	if n := len(changes); n > 0 && changes[n-1].topic == string(r.topic) {
+		c.topic = changes[n-1].topic
+	} else {
+		c.topic = string(r.topic)
+	}
+	if len(changes) == cap(changes) {
+		changes = slices.Grow(changes, len(changes))
+	}
+	return append(changes, c)
 }
 
 func wholeLines(data []byte, _ bool) (int, []byte, error) {
@@ -166,15 +191,17 @@ func parseHeader(line []byte) (header, error) {
 	return h, persist.CheckFormat(h.Format)
 }
 
+// commitLine is the line that ends a commit.
+type commitLine struct {
+	Commit uint64 `json:"commit"`
+	By     string `json:"by"`
+	CRC    uint32 `json:"crc"`
+}
+
 func parseCommit(line []byte, before cursor) (sequence uint64, writer string, err error) {
-	var end struct {
-		Commit uint64 `json:"commit"`
-		By     string `json:"by"`
-		CRC    uint32 `json:"crc"`
-	}
+	end, ok := decodeCommitLine(line)
 	covered := bytes.LastIndex(line, crcField)
-	if covered < 0 || json.Unmarshal(line, &end) != nil ||
-		end.CRC != crc32.Update(before.crc, castagnoli, line[:covered]) {
+	if covered < 0 || !ok || end.CRC != crc32.Update(before.crc, castagnoli, line[:covered]) {
 		return 0, "", errors.New("wrong checksum")
 	}
 	if end.Commit <= before.sequence {
@@ -183,30 +210,61 @@ func parseCommit(line []byte, before cursor) (sequence uint64, writer string, er
 	return end.Commit, end.By, nil
 }
 
-func parseChange(line []byte) (change, error) {
+// Nearly every line is just as this release writes it, with no escapes in its names. The two functions below take
+// such a line apart themselves, because the JSON decoder would cost many times as much as reading and checking it.
+
+func decodeCommitLine(line []byte) (commitLine, bool) {
+	sequence, rest, hasSequence := cutNumber(line, commitOpening, 64)
+	writer, rest, hasWriter := cutName(rest, writerField)
+	crc, rest, hasCRC := cutNumber(rest, crcField, 32)
+	if hasSequence && hasWriter && hasCRC && string(rest) == "}\n" {
+		return commitLine{sequence, string(writer), uint32(crc)}, true
+	}
+	var end commitLine
+	err := json.Unmarshal(line, &end)
+	return end, err == nil
+}
+
+func parseRecord(line []byte) (record, error) {
 	body, closed := bytes.CutSuffix(line, []byte("}\n"))
 	if !closed {
-		return change{}, errors.New("not a record")
+		return record{}, errors.New("not a record")
 	}
-	head, value, _ := bytes.Cut(body, valueField)
-	c := change{value: bytes.Clone(value)}
-
-	// Nearly every head is two strings without escapes, and the decoder would cost as much as
-	// the value's own decoding.
-	if names, ok := bytes.CutPrefix(head, topicOpening); ok && bytes.IndexByte(names, '\\') < 0 &&
-		bytes.Count(names, []byte{'"'}) == 5 {
-		if topic, key, ok := bytes.Cut(names, keyField); ok && bytes.HasSuffix(key, []byte{'"'}) {
-			c.topic, c.key = string(topic), string(key[:len(key)-1])
-			return c, nil
-		}
+	topic, rest, hasTopic := cutName(body, topicOpening)
+	key, rest, hasKey := cutName(rest, keyField)
+	switch value, isPut := bytes.CutPrefix(rest, valueField); {
+	case hasTopic && hasKey && isPut:
+		return record{topic, key, value}, nil
+	case hasTopic && hasKey && len(rest) == 0:
+		return record{topic, key, nil}, nil
 	}
 	var names struct {
 		Topic string `json:"topic"`
 		Key   string `json:"key"`
 	}
+	head, value, _ := bytes.Cut(body, valueField)
 	if json.Unmarshal(append(bytes.Clone(head), '}'), &names) != nil {
-		return change{}, errors.New("not a record")
+		return record{}, errors.New("not a record")
 	}
-	c.topic, c.key = names.Topic, names.Key
-	return c, nil
+	return record{[]byte(names.Topic), []byte(names.Key), value}, nil
+}
+
+// cutName cuts off a prefix that ends in a quote, and the string that this opens. It fails if the string has an escape.
+func cutName(text, prefix []byte) (name, rest []byte, ok bool) {
+	if text, ok = bytes.CutPrefix(text, prefix); !ok {
+		return nil, nil, false
+	}
+	end := bytes.IndexByte(text, '"')
+	if end < 0 || bytes.IndexByte(text[:end], '\\') >= 0 {
+		return nil, nil, false
+	}
+	return text[:end], text[end+1:], true
+}
+
+// cutNumber cuts off a prefix, and the positive number of at most that many bits which follows it.
+func cutNumber(text, prefix []byte, bits int) (number uint64, rest []byte, ok bool) {
+	text, ok = bytes.CutPrefix(text, prefix)
+	rest = bytes.TrimLeft(text, "0123456789")
+	number, err := strconv.ParseUint(string(text[:len(text)-len(rest)]), 10, bits)
+	return number, rest, ok && err == nil && text[0] != '0'
 }

@@ -81,7 +81,7 @@ func (p *Publisher) Reopen(ctx context.Context) (changed bool, err error) {
 func (p *Publisher) load() error {
 	store := p.store
 	p.written, p.appendable = store.signatures(), false // Before reading, or damage done meanwhile would go unnoticed.
-	found := readStore(store, true)
+	found := readStore(store, true, allTopics)
 	if store.Durable && !found.best.usable() {
 		if err := errors.Join(found.failure, found.newerFormat()); err != nil {
 			return err

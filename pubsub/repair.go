@@ -52,7 +52,7 @@ func (p *Publisher) repair() error {
 // readAgain is for a durable store of which a file could not be read or synced.
 func (p *Publisher) readAgain() error {
 	seen := p.store.signatures()
-	found := readStore(p.store, true)
+	found := readStore(p.store, true, noTopics)
 	switch {
 	case p.outdated && found.best.end.sequence > p.end.sequence:
 		return fmt.Errorf("%s: %w", found.best.path, ErrOutdated)
@@ -77,7 +77,7 @@ func (p *Publisher) detectDamage() (failure error) {
 		if now[i] == p.written[i] && !now[i].unknown {
 			continue
 		}
-		log := readLog(path)
+		log := readLog(path, noTopics)
 		if log.failure != nil {
 			failure = cmp.Or(failure, log.failure)
 			continue
@@ -113,7 +113,7 @@ func (p *Publisher) forgetRecovered() error {
 		return nil
 	}
 	for _, path := range p.store.paths()[:overflowFile] {
-		if aside := path + persist.AsideSuffix; readLog(aside).undamaged() {
+		if aside := path + persist.AsideSuffix; readLog(aside, noTopics).undamaged() {
 			if err := os.RemoveAll(aside); err != nil {
 				return err
 			}

@@ -12,7 +12,8 @@ import (
 
 // Subscriber reads a store. It holds no file or goroutine, so there is nothing to close.
 type Subscriber struct {
-	store    Store
+	store Store
+	// contents has only the topics that have a table.
 	contents contents
 	state    State
 	end      cursor
@@ -31,6 +32,7 @@ type table interface {
 	// prepare decodes changes, and returns the function that applies them.
 	prepare(changes []change) (func(), error)
 	resetChanged()
+	topicName() string
 }
 
 // NewSubscriber returns a subscriber that has read nothing yet. The store need not exist.
@@ -41,11 +43,25 @@ func NewSubscriber(store Store) *Subscriber {
 // State returns what the last call of [Subscriber.Update] did.
 func (s *Subscriber) State() State { return s.state }
 
-// Topics lists the topics that have keys.
+// Topics lists the topics that have keys, once an update has found the store [Readable].
+// It reads the store again, as a subscriber keeps only the topics of its tables.
 func (s *Subscriber) Topics() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.contents)), func(topic string) bool {
-		return len(s.contents[topic]) == 0
-	})
+	all := s.contents
+	if s.end.sequence > 0 {
+		if found := readStore(s.store, false, allTopics); found.best.usable() && !found.outdated && !found.unsynced {
+			all = found.best.contents
+		}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(topic string) bool { return len(all[topic]) == 0 })
+}
+
+func (s *Subscriber) hasTable(topic []byte) bool {
+	for _, t := range s.tables {
+		if t.topicName() == string(topic) {
+			return true
+		}
+	}
+	return false
 }
 
 // Update brings every table to the latest whole commit. Unless the store is [Readable], the
@@ -78,7 +94,7 @@ func (s *Subscriber) follow(seen signatures) bool {
 	}
 	var changes []change
 	var writers []string
-	end, err := scanLog(io.NewSectionReader(file, s.end.offset, size-s.end.offset), s.end, func(writer string, commit []change) {
+	end, err := scanLog(io.NewSectionReader(file, s.end.offset, size-s.end.offset), s.end, size, s.hasTable, func(writer string, commit []change) {
 		writers = append(writers, writer)
 		changes = append(changes, commit...)
 	})
@@ -91,6 +107,7 @@ func (s *Subscriber) follow(seen signatures) bool {
 	if s.deliver(changes) != nil {
 		return false
 	}
+	s.contents.apply(changes)
 	for _, writer := range writers {
 		s.writers[writer] = true
 	}
@@ -99,7 +116,7 @@ func (s *Subscriber) follow(seen signatures) bool {
 }
 
 func (s *Subscriber) reload() {
-	found := readStore(s.store, false)
+	found := readStore(s.store, false, s.hasTable)
 	state, end := found.state(s.store), found.best.end
 	s.following = false
 	if errors.Is(state.Failure, fs.ErrPermission) {
@@ -121,7 +138,7 @@ func (s *Subscriber) reload() {
 			state.Damage = append(state.Damage, fmt.Errorf("%s: %w", found.best.path, err))
 			break
 		}
-		s.end, s.writers = end, found.best.writers
+		s.contents, s.end, s.writers = found.best.contents, end, found.best.writers
 		s.following = len(state.Damage) == 0 && state.Failure == nil && found.best.path == s.store.logPath()
 	}
 	state.Sequence = s.end.sequence
@@ -139,6 +156,5 @@ func (s *Subscriber) deliver(changes []change) error {
 	for _, apply := range applyFuncs {
 		apply()
 	}
-	s.contents.apply(changes)
 	return nil
 }

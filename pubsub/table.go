@@ -34,6 +34,8 @@ func (t *Table[T]) Changed() []string {
 
 func (t *Table[T]) resetChanged() { t.changed = nil }
 
+func (t *Table[T]) topicName() string { return string(t.topic) }
+
 func (t *Table[T]) prepare(changes []change) (func(), error) {
 	type decoded struct {
 		key     string
@@ -43,7 +45,13 @@ func (t *Table[T]) prepare(changes []change) (func(), error) {
 	if topic := string(t.topic); t.catchUp != nil {
 		changes = append(contents{topic: t.catchUp.contents[topic]}.snapshot(), changes...)
 	}
-	var prepared []decoded
+	count := 0
+	for _, c := range changes {
+		if c.topic == string(t.topic) {
+			count++
+		}
+	}
+	prepared := make([]decoded, 0, count)
 	for _, c := range changes {
 		if c.topic != string(t.topic) {
 			continue
@@ -58,7 +66,7 @@ func (t *Table[T]) prepare(changes []change) (func(), error) {
 		prepared = append(prepared, next)
 	}
 	return func() {
-		t.catchUp = nil
+		t.catchUp, t.changed = nil, slices.Grow(t.changed, count)
 		for _, d := range prepared {
 			if d.deleted {
 				delete(t.items, d.key)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -31,6 +33,7 @@ func (t Topic[T]) Put(b *Batch, key string, value T) {
 	case err != nil:
 	case len(t)+len(key) > maxKeySize || !utf8.ValidString(key) || !utf8.ValidString(string(t)):
 		err = fmt.Errorf("a topic and key must be text of at most %d bytes", maxKeySize)
+	case len(data) < MaxObjectSize/2: // No key can make up the rest.
 	case len(data)+len(appendString(appendString(nil, key), string(t))) > MaxObjectSize:
 		err = fmt.Errorf("%d bytes is past the limit of 1 MiB for one object", len(data))
 	}
@@ -46,7 +49,13 @@ func (t Topic[T]) Delete(b *Batch, key string) { b.set(objectName{string(t), key
 
 // Replace makes the topic hold these values, and no others than the batch puts.
 func (t Topic[T]) Replace(b *Batch, values map[string]T) {
-	b.replaced = append(b.replaced, string(t))
+	b.replaced, b.order = append(b.replaced, string(t)), slices.Grow(b.order, len(values))
+	if len(values) > len(b.values) {
+		// Growing step by step would take as long as the encoding.
+		larger := make(map[objectName][]byte, len(b.values)+len(values))
+		maps.Copy(larger, b.values)
+		b.values = larger
+	}
 	for key, value := range values {
 		t.Put(b, key, value)
 	}

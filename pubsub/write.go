@@ -113,7 +113,7 @@ func (p *Publisher) replaceFile(path string, data []byte, write func(string, []b
 	}
 	// A damaged file that still has the best commit must outlast a kill here, so it is linked
 	// aside and replaced in one step. Any other goes first: it may be what fills the disk.
-	if log := readLog(path); log.failure != nil || log.usable() && log.size <= 2*log.end.offset+maxLineSize {
+	if log := readLog(path, noTopics); log.failure != nil || log.usable() && log.size <= 2*log.end.offset+maxLineSize {
 		_ = os.RemoveAll(path + persist.AsideSuffix)
 		_ = os.Link(path, path+persist.AsideSuffix)
 	} else if err := persist.SetAside(path); err != nil {
