@@ -36,5 +36,8 @@ func Decode(data []byte) ([]byte, bool) {
 	if slices.ContainsFunc(data, func(b byte) bool { return b < ' ' && b != '\t' && b != '\n' && b != '\r' }) {
 		return nil, false
 	}
+	if bytes.IndexByte(data, '\r') < 0 {
+		return data, true
+	}
 	return []byte(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data))), true
 }

@@ -88,12 +88,13 @@ func (c candidate[T]) rank() int {
 // admitByRank admits the unchanged candidates, then the changed, then the new, and last the running versions of those that failed.
 func admitByRank[T any](a *admission, candidates []candidate[T]) {
 	var failed []candidate[T]
+	var f checker
 	for rank := range 3 {
 		for _, c := range candidates {
 			if c.rank() != rank {
 				continue
 			}
-			f := checker{at: c.at, fromFile: a.fromFile, unchanged: c.unchanged}
+			f = checker{at: c.at, fromFile: a.fromFile, unchanged: c.unchanged}
 			if c.invalid != "" {
 				f.add("", "%s", c.invalid)
 			} else if c.admit(&f, *c.next); len(f.problems) == 0 {
@@ -152,10 +153,14 @@ func admitAll(next, running Config, fromFile bool) *admission {
 	admitObjects(a, KindPort, a.next.Ports, running.Ports, deepEqual, a.admitPort)
 	admitObjects(a, KindNetwork, a.next.Networks, running.Networks, Network.Equal, a.admitNetwork)
 	admitObjects(a, KindDevice, a.next.Devices, running.Devices, deepEqual, a.admitDevice)
+	a.running.Apps = slices.Grow(a.running.Apps, len(a.next.Apps))
 	admitObjects(a, KindApp, a.next.Apps, running.Apps, func(x, y App) bool { return x.Netns == y.Netns && slices.Equal(x.Devices, y.Devices) }, a.admitApp)
+	if len(a.running.Apps) == 0 {
+		a.running.Apps = nil
+	}
 
 	before := indexByID(running.Apps)
-	var candidates []candidate[Interface]
+	candidates := make([]candidate[Interface], 0, len(a.running.Apps))
 	for i := range a.running.Apps {
 		app := &a.running.Apps[i]
 		asked := app.Interfaces

@@ -65,7 +65,7 @@ func isEVE(root *yaml.Node) bool {
 	fields := (&eveapi.EdgeDevConfig{}).ProtoReflect().Descriptor().Fields()
 	keys := entries(root)
 	return findEntry(keys, "version").key == nil && slices.ContainsFunc(keys, func(e entry) bool {
-		return e.name() != "apps" && e.name() != "networks" && findField(fields, e.name()) != nil
+		return e.name != "apps" && e.name != "networks" && findField(fields, e.name) != nil
 	})
 }
 
@@ -117,7 +117,7 @@ func (d eveDecoder) decodeMessage(node *yaml.Node, m protoreflect.Message) {
 	d.lines[m.Interface()] = node.Line
 	seen := map[protoreflect.FieldNumber]bool{}
 	for _, e := range entries(node) {
-		field := findField(m.Descriptor().Fields(), e.name())
+		field := findField(m.Descriptor().Fields(), e.name)
 		switch {
 		case isNull(e.value) || field != nil && seen[field.Number()] && e.merged:
 		case field == nil:

@@ -97,7 +97,7 @@ func groupKey(m *mapping, key string, style yaml.Style, given bool, keys func(*m
 	if m.writing() && given {
 		m.add(key, writeMapping(style, keys))
 	} else if node := m.take(key); node != nil {
-		inner := openMapping(m.problems, m.at.at(key), node)
+		inner := m.openInner(m.problems, m.at.at(key), node)
 		keys(inner)
 		inner.close()
 	}
@@ -121,7 +121,7 @@ func itemsKey[T any](m *mapping, key string, style yaml.Style, field *[]T, keys 
 	}
 	for i, node := range elements(m.take(key)) {
 		*field = append(*field, *new(T))
-		item := openMapping(m.problems, m.at.item(key, i), node)
+		item := m.openInner(m.problems, m.at.item(key, i), node)
 		keys(&(*field)[i], item)
 		item.close()
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"net/netip"
 	"reflect"
 
 	"go.yaml.in/yaml/v3"
@@ -70,63 +71,77 @@ func CheckLimits(name string, c Config) error {
 func exceededLimits(c Config) []Problem {
 	var check limitCheck
 	t, members := totals{ports: len(c.Ports), networks: len(c.Networks), devices: len(c.Devices), apps: len(c.Apps)}, map[string]int{}
-	for _, app := range c.Apps {
+	for i, app := range c.Apps {
 		t.interfaces += len(app.Interfaces)
 		for _, iface := range app.Interfaces {
 			t.rules += len(iface.ACL) + len(iface.Publish)
 			members[iface.Network]++
 		}
-		checkStoredSize(&check, placeOf(KindApp, app.Object), app)
+		checkStoredSize(&check, placeOf(KindApp, app.Object), &c.Apps[i])
 	}
 	for _, network := range c.Networks {
 		at := placeOf(KindNetwork, network.Object)
 		check.count(at, members[network.ID], MaxInterfacesPerNetwork, "app interfaces on one network")
-		checkStoredSize(&check, at, network)
+		checkStoredSize(&check, at, &network)
 	}
 	for _, port := range c.Ports {
-		checkStoredSize(&check, placeOf(KindPort, port.Object), port)
+		checkStoredSize(&check, placeOf(KindPort, port.Object), &port)
 	}
 	for _, device := range c.Devices {
-		checkStoredSize(&check, placeOf(KindDevice, device.Object), device)
+		checkStoredSize(&check, placeOf(KindDevice, device.Object), &device)
 	}
-	checkStoredSize(&check, Place{Field: "probe"}, c.Probe)
+	checkStoredSize(&check, Place{Field: "probe"}, &c.Probe)
 	return append(check, t.exceeded()...)
 }
 
-func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck, at Place, object T) {
-	// JSON escaping can make a text six times as long, so an object whose text is already too long is not encoded.
-	if size := textSize(reflect.ValueOf(object)); size > maxStoredSize {
-		check.count(at, size, maxStoredSize, "bytes of text in one object")
-		return
+func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck, at Place, object *T) {
+	var size objectSize
+	// Only an object that is near the limit is encoded. JSON escaping can make a text six times as long.
+	switch size.add(reflect.ValueOf(object)); {
+	case size.text > maxStoredSize:
+		check.count(at, size.text, maxStoredSize, "bytes of text in one object")
+	case 6*(size.text+size.zones)+maxValueSize*size.values > maxStoredSize:
+		data, _ := json.Marshal(object)
+		check.count(at, len(data), maxStoredSize, "bytes in one object")
 	}
-	data, _ := json.Marshal(object)
-	check.count(at, len(data), maxStoredSize, "bytes in one object")
 }
 
-// textSize returns the total length of the strings in a value's exported fields.
-func textSize(v reflect.Value) (size int) {
-	switch v.Kind() {
+// maxValueSize is more than any value takes as JSON, with its key and without its text.
+const maxValueSize = 256
+
+// objectSize counts what is in an object's exported fields.
+type objectSize struct {
+	// text is the total length of the strings, and zones that of the addresses' zones.
+	text, zones, values int
+}
+
+func (s *objectSize) add(v reflect.Value) {
+	switch s.values++; v.Kind() {
 	case reflect.String:
-		return v.Len()
+		s.text += v.Len()
 	case reflect.Pointer:
-		return textSize(v.Elem())
+		s.add(v.Elem())
 	case reflect.Slice:
 		for i := range v.Len() {
-			size += textSize(v.Index(i))
+			s.add(v.Index(i))
 		}
 	case reflect.Map:
-		for key, value := range v.Seq2() {
-			size += textSize(key) + textSize(value)
+		for entry := v.MapRange(); entry.Next(); {
+			s.add(entry.Key())
+			s.add(entry.Value())
 		}
 	case reflect.Struct:
+		if address, is := reflect.TypeAssert[netip.Addr](v); is {
+			s.zones += len(address.Zone())
+			return
+		}
 		for i := range v.NumField() {
 			if field := v.Field(i); field.CanInterface() {
-				size += textSize(field)
+				s.add(field)
 			}
 		}
 	default:
 	}
-	return size
 }
 
 // exceededTreeLimits counts the objects of holdfast's own format before they are built.
@@ -134,6 +149,11 @@ func exceededTreeLimits(root *yaml.Node) []Problem {
 	// Items of this format take more memory than EVE's, so in JSON too each item counts as one more value, as in YAML.
 	if problem := (&aliasExpander{}).resolve(root, 1); problem != nil {
 		return []Problem{*problem}
+	}
+	var keys []entry
+	listUnder := func(node *yaml.Node, key string) []*yaml.Node {
+		keys = appendEntries(keys[:0], node)
+		return elements(findEntry(keys, key).value)
 	}
 	apps := listUnder(root, "apps")
 	t := totals{ports: len(listUnder(root, "ports")), networks: len(listUnder(root, "networks")), devices: len(listUnder(root, "devices")), apps: len(apps)}
@@ -144,10 +164,6 @@ func exceededTreeLimits(root *yaml.Node) []Problem {
 		}
 	}
 	return t.exceeded()
-}
-
-func listUnder(node *yaml.Node, key string) []*yaml.Node {
-	return elements(findEntry(entries(node), key).value)
 }
 
 // exceededEVELimits counts the objects of an EVE config before they are translated.

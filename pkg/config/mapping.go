@@ -17,16 +17,30 @@ type mapping struct {
 	isMapping bool
 	// firstProblem is the number of problems that there were when the mapping was opened.
 	firstProblem int
+	// inner is used again for each mapping within this one, as only one of those is open at a time.
+	inner *mapping
 	// out is the node being written. If it is set, no other field is.
 	out *yaml.Node
 }
 
 func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
-	m := &mapping{problems: problems, at: at, line: node.Line, isMapping: node.Kind == yaml.MappingNode, firstProblem: len(*problems)}
-	if m.entries = entries(node); !m.isMapping {
-		m.fail("", node.Line, "expected keys with values here")
+	return new(mapping).openInner(problems, at, node)
+}
+
+// openInner opens a mapping within m. It is valid until the next call.
+func (m *mapping) openInner(problems *[]Problem, at Place, node *yaml.Node) *mapping {
+	if m.inner == nil {
+		m.inner = &mapping{}
 	}
-	return m
+	inner := m.inner
+	*inner = mapping{
+		problems: problems, at: at, line: node.Line, isMapping: node.Kind == yaml.MappingNode, firstProblem: len(*problems),
+		entries: appendEntries(inner.entries[:0], node), known: inner.known[:0], inner: inner.inner,
+	}
+	if !inner.isMapping {
+		inner.fail("", node.Line, "expected keys with values here")
+	}
+	return inner
 }
 
 func (m *mapping) fail(key string, line int, format string, args ...any) {
@@ -56,26 +70,29 @@ func (m *mapping) take(key string) *yaml.Node {
 func (m *mapping) close() {
 	m.rejectDuplicates()
 	for _, e := range m.entries {
-		if slices.Contains(m.known, e.name()) {
+		if slices.Contains(m.known, e.name) {
 			continue
 		}
-		hint := suggest(e.name(), m.known)
+		hint := suggest(e.name, m.known)
 		// For "port" in a rule, suggest remote_port and local_port, although "host" is the nearest spelling.
-		if longer := slices.DeleteFunc(slices.Clone(m.known), func(key string) bool { return !strings.HasSuffix(key, "_"+e.name()) }); len(longer) > 0 {
+		if longer := slices.DeleteFunc(slices.Clone(m.known), func(key string) bool { return !strings.HasSuffix(key, "_"+e.name) }); len(longer) > 0 {
 			hint = `; did you mean "` + strings.Join(longer, `" or "`) + `"?`
 		} else if hint == "" {
 			hint = "; the keys here are " + strings.Join(m.known, ", ")
 		}
 		m.fail("", e.key.Line, "unknown key %.80q%s", e.key.Value, hint)
 	}
-	m.entries = nil
+	m.entries = m.entries[:0]
 }
 
 func (m *mapping) rejectDuplicates() {
+	if len(m.entries) < 2 {
+		return
+	}
 	lines := make(map[string]int, len(m.entries))
 	for _, e := range m.entries {
-		if first, repeated := lines[e.name()]; !repeated {
-			lines[e.name()] = e.key.Line
+		if first, repeated := lines[e.name]; !repeated {
+			lines[e.name] = e.key.Line
 		} else if !e.merged {
 			m.fail("", e.key.Line, "key %.80q is repeated (line %d)", e.key.Value, first)
 		}

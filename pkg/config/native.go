@@ -13,7 +13,7 @@ import (
 func (r *fileReader) readNative(root *yaml.Node) {
 	top := openMapping(&r.fatal, Place{}, root)
 	// Keys that begin with "x-" are a place to define anchors.
-	top.entries = slices.DeleteFunc(top.entries, func(e entry) bool { return strings.HasPrefix(e.name(), "x-") })
+	top.entries = slices.DeleteFunc(top.entries, func(e entry) bool { return strings.HasPrefix(e.name, "x-") })
 	switch version := top.take("version"); {
 	case version == nil:
 		r.fatalf(root.Line, `"version: 1" is missing`)
@@ -21,23 +21,24 @@ func (r *fileReader) readNative(root *yaml.Node) {
 		r.fatalf(version.Line, "version %.80q is not known; this release reads version 1", version.Value)
 		return
 	}
-	r.sources[Place{}] = root
+	r.sources[objectKey{}] = root
 	groupKey(top, "probe", block, true, r.Config.Probe.keys)
-	r.Config.Ports = readObjects(r, top.take("ports"), KindPort, (*Port).keys)
-	r.Config.Networks = readObjects(r, top.take("networks"), KindNetwork, (*Network).keys)
-	r.Config.Devices = readObjects(r, top.take("devices"), KindDevice, (*Device).keys)
+	r.Config.Ports = readObjects(r, top, top.take("ports"), KindPort, (*Port).keys)
+	r.Config.Networks = readObjects(r, top, top.take("networks"), KindNetwork, (*Network).keys)
+	r.Config.Devices = readObjects(r, top, top.take("devices"), KindDevice, (*Device).keys)
 	networks, devices := idResolver(KindNetwork, r.Config.Networks), idResolver(KindDevice, r.Config.Devices)
-	r.Config.Apps = readObjects(r, top.take("apps"), KindApp, func(a *App, m *mapping) { a.keys(m, networks, devices) })
+	r.Config.Apps = readObjects(r, top, top.take("apps"), KindApp, func(a *App, m *mapping) { a.keys(m, networks, devices) })
 	top.close()
 	r.noteUnmatchableRules()
 }
 
 // readObjects reads a list of ports, networks, devices or apps. An object's first problem outside its interfaces makes it invalid.
-func readObjects[T any, P objectPointer[T]](r *fileReader, list *yaml.Node, kind Kind, keys func(*T, *mapping)) (objects []T) {
+func readObjects[T any, P objectPointer[T]](r *fileReader, top *mapping, list *yaml.Node, kind Kind, keys func(*T, *mapping)) []T {
+	objects := slices.Grow([]T(nil), len(elements(list)))
 	for i, node := range elements(list) {
 		objects = append(objects, *new(T))
 		o := P(&objects[i]).object()
-		m := r.openObject(kind, node, o)
+		m := r.openObject(top, kind, node, o)
 		before := len(r.Problems)
 		keys(&objects[i], m)
 		m.close()
@@ -51,8 +52,8 @@ func readObjects[T any, P objectPointer[T]](r *fileReader, list *yaml.Node, kind
 }
 
 // openObject reads an object's name and ID. A problem with those makes the whole file unusable.
-func (r *fileReader) openObject(kind Kind, node *yaml.Node, o *Object) *mapping {
-	m := openMapping(&r.fatal, Place{}, node)
+func (r *fileReader) openObject(top *mapping, kind Kind, node *yaml.Node, o *Object) *mapping {
+	m := top.openInner(&r.fatal, Place{}, node)
 	valueKey(m, "name", &o.Name, parseName)
 	valueKey(m, "id", &o.ID, parseName)
 	o.ID, o.Name = cmp.Or(o.ID, o.Name), cmp.Or(o.Name, o.ID)

@@ -225,7 +225,7 @@ func (n *Network) hostsKey(m *mapping) {
 			}
 		})
 	} else if hosts := m.take("hosts"); hosts != nil && !isNull(hosts) {
-		n.readHosts(openMapping(m.problems, m.at.at("hosts"), hosts))
+		n.readHosts(m.openInner(m.problems, m.at.at("hosts"), hosts))
 	}
 }
 

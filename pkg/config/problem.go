@@ -38,7 +38,10 @@ func (p Place) at(field string) Place {
 	return p
 }
 
-func (p Place) item(field string, index int) Place { return p.at(field + "." + strconv.Itoa(index)) }
+func (p Place) item(field string, index int) Place {
+	p.Field = strings.Trim(p.Field+"."+field+"."+strconv.Itoa(index), ".")
+	return p
+}
 
 func (p Place) problem(format string, args ...any) Problem {
 	return Problem{Place: p, Cause: bounded.Text(fmt.Sprintf(format, args...), maxCause)}

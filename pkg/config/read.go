@@ -33,7 +33,13 @@ type fileReader struct {
 	// fatal has the problems that make the whole file unusable, as it is then unclear which objects it means to keep.
 	fatal []Problem
 	// sources has each object's YAML node, in which the lines of problems are looked up.
-	sources map[Place]*yaml.Node
+	sources map[objectKey]*yaml.Node
+}
+
+// objectKey identifies an object. Its zero value stands for the whole file.
+type objectKey struct {
+	kind Kind
+	id   string
 }
 
 // Read reads and validates holdfast's YAML or JSON, or an EVE EdgeDevConfig as protobuf or JSON.
@@ -48,7 +54,7 @@ func ReadEVE(name string, source io.Reader) (*Document, error) {
 }
 
 func read(name string, source io.Reader, decode func(*fileReader, []byte)) (*Document, error) {
-	r := &fileReader{name: name, sources: map[Place]*yaml.Node{}}
+	r := &fileReader{name: name, sources: map[objectKey]*yaml.Node{}}
 	data, err := bounded.ReadAll(source, plaintext.MaxFileSize)
 	if size, tooLarge := errors.AsType[bounded.SizeError](err); tooLarge {
 		r.fatalf(0, "the file is past the limit of %s", size.Limit)
@@ -124,13 +130,13 @@ func (r *fileReader) decode(data []byte) {
 // addSource notes where an object is, and returns its place. A repeated ID is a problem.
 func (r *fileReader) addSource(kind Kind, o Object, node *yaml.Node) Place {
 	at := placeOf(kind, o)
-	key := Place{Kind: kind, ID: o.ID}
+	key := objectKey{kind, o.ID}
 	if _, repeated := r.sources[key]; !repeated {
 		r.sources[key] = node
 		return at
 	}
 	problem := at.problem("another %s has the same id, %.130q", kind, o.ID)
-	if problem.Other = key; node != nil {
+	if problem.Other = (Place{Kind: kind, ID: o.ID}); node != nil {
 		problem.Line = node.Line
 	}
 	r.Problems = appendProblem(r.Problems, problem)
@@ -139,7 +145,7 @@ func (r *fileReader) addSource(kind Kind, o Object, node *yaml.Node) Place {
 
 // dropDuplicates keeps the first object of each ID, and marks it invalid if it has a duplicate.
 func dropDuplicates[T any, P objectPointer[T]](kind Kind, objects []T) []T {
-	var kept []T
+	kept := objects[:0]
 	index := make(map[string]int, len(objects))
 	for i := range objects {
 		id := P(&objects[i]).object().ID
@@ -157,7 +163,7 @@ func dropDuplicates[T any, P objectPointer[T]](kind Kind, objects []T) []T {
 func (r *fileReader) locate(problems []Problem) []Problem {
 	for i := range problems {
 		for _, at := range []*Place{&problems[i].Place, &problems[i].Other} {
-			if node := r.sources[Place{Kind: at.Kind, ID: at.ID}]; node != nil && at.Line == 0 && *at != (Place{}) {
+			if node := r.sources[objectKey{at.Kind, at.ID}]; node != nil && at.Line == 0 && *at != (Place{}) {
 				at.Line = lineOf(node, at.Field)
 			}
 		}

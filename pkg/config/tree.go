@@ -3,13 +3,11 @@ package config
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -126,99 +124,39 @@ func (e *aliasExpander) count(node *yaml.Node) error {
 	return err
 }
 
-type jsonParser struct {
-	text    []byte
-	tokens  *json.Decoder
-	line    int
-	counted int64
-}
-
-func parseJSON(text []byte) (*yaml.Node, *Problem) {
-	if line, err := bounded.CheckJSON(text); err != nil {
-		return nil, problemAt(line, err)
-	}
-	p := &jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
-	p.tokens.UseNumber()
-	root, err := p.value()
-	switch {
-	case errors.Is(err, io.EOF):
-		err = io.ErrUnexpectedEOF
-	case err != nil:
-	case root.Kind != yaml.MappingNode:
-		err = errors.New("a config begins with an opening brace")
-	default:
-		if _, err = p.next(); errors.Is(err, io.EOF) {
-			return root, nil
-		}
-		err = errors.New("text follows the closing brace")
-	}
-	return nil, problemAt(p.line, fmt.Errorf("not valid JSON: %w", err))
-}
-
-func (p *jsonParser) next() (json.Token, error) {
-	token, err := p.tokens.Token()
-	offset := p.tokens.InputOffset()
-	p.line += bytes.Count(p.text[p.counted:offset], []byte("\n"))
-	p.counted = offset
-	return token, err
-}
-
-func (p *jsonParser) value() (*yaml.Node, error) {
-	token, err := p.next()
-	if err != nil {
-		return nil, err
-	}
-	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Line: p.line}
-	switch token {
-	case nil:
-		node.Tag = "!!null"
-		return node, nil
-	case json.Delim('{'):
-		node.Kind = yaml.MappingNode
-	case json.Delim('['):
-		node.Kind = yaml.SequenceNode
-	default:
-		node.Value = fmt.Sprint(token)
-		return node, nil
-	}
-	for p.tokens.More() {
-		child, err := p.value()
-		if err != nil {
-			return nil, err
-		}
-		node.Content = append(node.Content, child)
-	}
-	_, err = p.next()
-	return node, err
-}
-
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
 
 // entry is one key of a mapping.
 type entry struct {
 	key, value *yaml.Node
+	// name is the key in lower case.
+	name string
 	// merged is true for an entry that comes from "<<". An earlier entry with the same key overrides it.
 	merged bool
 }
 
-func (e entry) name() string { return strings.ToLower(strings.TrimSpace(e.key.Value)) }
+func newEntry(key, value *yaml.Node) entry {
+	return entry{key: key, value: value, name: strings.ToLower(strings.TrimSpace(key.Value))}
+}
 
 // entries lists a mapping's own keys, and then those that it merges in. Any other node has none.
-func entries(mapping *yaml.Node) []entry {
-	var own, merged []entry
+func entries(mapping *yaml.Node) []entry { return appendEntries(nil, mapping) }
+
+func appendEntries(own []entry, mapping *yaml.Node) []entry {
+	var merged []entry
 	for i := 0; i+1 < len(mapping.Content) && mapping.Kind == yaml.MappingNode; i += 2 {
 		key, value := mapping.Content[i], mapping.Content[i+1]
 		if key.Tag != "!!merge" {
-			own = append(own, entry{key: key, value: value})
+			own = append(own, newEntry(key, value))
 			continue
 		}
 		for _, source := range elements(value) {
 			if source.Kind != yaml.MappingNode {
-				own = append(own, entry{key: key, value: source})
+				own = append(own, newEntry(key, source))
 				continue
 			}
 			for _, e := range entries(source) {
-				merged = append(merged, entry{e.key, e.value, true})
+				merged = append(merged, entry{e.key, e.value, e.name, true})
 			}
 		}
 	}
@@ -227,8 +165,10 @@ func entries(mapping *yaml.Node) []entry {
 
 // findEntry returns the first entry with this name, or the zero entry.
 func findEntry(entries []entry, name string) entry {
-	if i := slices.IndexFunc(entries, func(e entry) bool { return e.name() == name }); i >= 0 {
-		return entries[i]
+	for i := range entries {
+		if entries[i].name == name {
+			return entries[i]
+		}
 	}
 	return entry{}
 }
