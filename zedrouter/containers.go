@@ -165,9 +165,9 @@ func (c *containers) prune(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pruneTimeout)
 	defer cancel()
-	return container.Ask(ctx, c.Dirs, func(b *pubsub.Batch, present map[string]container.Request) {
+	return container.Ask(ctx, c.Dirs, func(b *pubsub.Batch, present store.Encoded[container.Request]) {
 		for id, nonce := range over {
-			if present[id].Nonce == nonce {
+			if present.Get(id).Nonce == nonce {
 				container.Requests.Delete(b, id)
 			}
 		}

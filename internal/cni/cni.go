@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"runtime/debug"
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
@@ -38,7 +36,7 @@ func Called() bool { return os.Getenv("CNI_COMMAND") != "" }
 
 // Main answers the call, and returns the exit status. dirs is used if the config names no directories.
 func Main(dirs store.Dirs) int {
-	delayFirstCollection()
+	bounded.DelayFirstCollection()
 	cniVersion := version.Current()
 	// The CNI library would fail a DEL whose CNI_NETNS is now the node's own namespace, so ADD makes that check instead.
 	_ = os.Setenv("CNI_NETNS_OVERRIDE", "1")
@@ -73,12 +71,6 @@ func Main(dirs store.Dirs) int {
 		*types.Error
 	}{cniVersion, failure})
 	return 1
-}
-
-// delayFirstCollection lets the heap reach 16 MiB before garbage is collected, which an ordinary call never does.
-func delayFirstCollection() {
-	usual := debug.SetGCPercent(400)
-	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
 // withErrorCode returns a CNI error with the whole text of err, and the first CNI error code in its chain.

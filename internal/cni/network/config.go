@@ -134,7 +134,7 @@ func (m Mode) portWith(hostIP string) (string, error) {
 	if hostIP == "" || address.IsUnspecified() {
 		return "", nil
 	}
-	for _, port := range status.NewReader(m.Dirs.Persist, m.Dirs.Runtime).Read().Ports {
+	for _, port := range status.NewBriefReader(m.Dirs.Persist, m.Dirs.Runtime).Read().Ports {
 		if slices.ContainsFunc(port.Addresses, func(p netip.Prefix) bool { return p.Addr() == address }) {
 			return port.Name, nil
 		}

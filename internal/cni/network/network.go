@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -46,8 +47,8 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	}
 	request.Origin, request.Expires, request.Name = origin, store.SinceBoot()+answerTimeout, m.name()
 	var taken error
-	err = container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
-		if other := earlier[request.AppID()]; other.Outlives(m.Netns) {
+	err = container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier store.Encoded[container.Request]) {
+		if other := earlier.Get(request.AppID()); other.Outlives(m.Netns) {
 			taken = call.Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: container %s already has an interface %s in %s; a DEL comes first", m.ContainerID, m.IfName, other.Netns)
 		} else {
 			container.Requests.Put(b, request.AppID(), request)
@@ -93,14 +94,14 @@ func (m Mode) result(a container.Answer) *types100.Result {
 
 // Del stores the removal, and waits for it if zedrouter runs.
 func (m Mode) Del(ctx context.Context) error {
-	return m.remove(ctx, func(requests map[string]container.Request) ([]container.Key, error) {
-		current := requests[m.Key().AppID()]
+	return m.remove(ctx, func(requests store.Encoded[container.Request]) ([]container.Key, error) {
+		current := requests.Get(m.Key().AppID())
 		if current.Nonce == "" || current.Remove {
 			attached, err := m.attachments()
 			if err != nil {
 				return nil, err
 			}
-			current = attached[m.Key().AppID()].Request
+			current = attached.Get(m.Key().AppID()).Request
 		}
 		// This DEL is for an earlier container, or follows an ADD that failed because another CNI config has the interface.
 		if current.Nonce != "" && current.Network != m.Name || current.Outlives(m.Netns) {
@@ -110,13 +111,13 @@ func (m Mode) Del(ctx context.Context) error {
 	})
 }
 
-func (m Mode) attachments() (map[string]container.Attachment, error) {
+func (m Mode) attachments() (store.Encoded[container.Attachment], error) {
 	state := pubsub.NewSubscriber(m.Dirs.State(store.Zedrouter))
-	attached := container.Attachments.Table(state)
+	attached := store.FollowEncoded(container.Attachments, state)
 	if err := state.Update().Err(); err != nil {
 		return nil, call.TryLaterf("cannot read zedrouter's containers: %v", err)
 	}
-	return attached.Items(), nil
+	return attached, nil
 }
 
 // GC removes the attachments that are not in the runtime's list. zedrouter itself releases those of dead containers.
@@ -125,11 +126,14 @@ func (m Mode) GC(ctx context.Context) error {
 	if valid == nil {
 		return err
 	}
-	return m.remove(ctx, func(requests map[string]container.Request) (stale []container.Key, err error) {
-		known := store.Sorted(requests)
+	return m.remove(ctx, func(requests store.Encoded[container.Request]) (stale []container.Key, err error) {
+		var known []container.Request
+		for _, id := range slices.Sorted(maps.Keys(requests)) {
+			known = append(known, requests.Get(id))
+		}
 		attached, err := m.attachments()
-		for _, a := range attached {
-			known = append(known, a.Request)
+		for id := range attached {
+			known = append(known, attached.Get(id).Request)
 		}
 		for _, r := range known {
 			if r.Network == m.Name && !r.Remove && !valid[r.Key] && !slices.Contains(stale, r.Key) {
@@ -141,13 +145,13 @@ func (m Mode) GC(ctx context.Context) error {
 }
 
 // remove stores a removal request for each key that choose returns, and waits for zedrouter if that is running.
-func (m Mode) remove(ctx context.Context, choose func(requests map[string]container.Request) ([]container.Key, error)) error {
+func (m Mode) remove(ctx context.Context, choose func(requests store.Encoded[container.Request]) ([]container.Key, error)) error {
 	if err := m.PinBoot(); err != nil {
 		return err
 	}
 	var removals []container.Request
 	var readErr error
-	err := container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier map[string]container.Request) {
+	err := container.Ask(ctx, m.Dirs, func(b *pubsub.Batch, earlier store.Encoded[container.Request]) {
 		var keys []container.Key
 		keys, readErr = choose(earlier)
 		for _, key := range keys {
@@ -171,12 +175,12 @@ func (m Mode) Check(context.Context) error {
 	if err != nil {
 		return err
 	}
-	a, known := attached[m.Key().AppID()]
-	if !known || a.Network != m.Name || a.Namespace.GoneFrom(m.Netns) {
+	a := attached.Get(m.Key().AppID())
+	if a.Nonce == "" || a.Network != m.Name || a.Namespace.GoneFrom(m.Netns) {
 		return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
 	}
 	router := watchRouter(m.Dirs)
-	if answer := router.answers.Items()[a.AppID()]; router.running() && answer.Nonce == a.Nonce && answer.Outcome == container.Unavailable {
+	if answer := router.answers.Get(a.AppID()); router.running() && answer.Nonce == a.Nonce && answer.Outcome == container.Unavailable {
 		return call.CheckFailedf("%s", answer.Reason)
 	}
 	return m.CheckContainer()

@@ -17,10 +17,7 @@ import (
 const (
 	// answerTimeout bounds the wait for zedrouter's answer, and restartTimeout the wait for a zedrouter that has died.
 	answerTimeout, restartTimeout = time.Minute, 3 * time.Second
-	// pollInterval can be short, as a poll costs two stat calls. A file watcher is not used, because closing one takes longer
-	// than a whole ADD.
-	pollInterval = 250 * time.Microsecond
-	// usualAnswerTime is how long a removal waits for its own answer before it reads the requests again.
+	// usualAnswerTime is how long a call looks only for its own answer, before it checks that zedrouter runs and reads the requests again.
 	usualAnswerTime = 100 * time.Millisecond
 )
 
@@ -35,14 +32,14 @@ type router struct {
 	store           pubsub.Store
 	status          *pubsub.Subscriber
 	progress        *pubsub.Table[store.ServiceProgress]
-	answers         *pubsub.Table[container.Answer]
+	answers         store.Encoded[container.Answer]
 	blockedNetworks *pubsub.Table[container.Obstacle]
 }
 
 func watchRouter(dirs store.Dirs) *router {
 	reports := dirs.Status(store.Zedrouter)
 	s := pubsub.NewSubscriber(reports)
-	r := &router{reports, s, store.Progress.Table(s), container.Answers.Table(s), container.Obstacles.Table(s)}
+	r := &router{reports, s, store.Progress.Table(s), store.FollowEncoded(container.Answers, s), container.Obstacles.Table(s)}
 	s.Update()
 	return r
 }
@@ -65,7 +62,7 @@ func (r *router) unavailable() error {
 func (r *router) wait(ctx context.Context, done func() bool) error {
 	began := time.Now()
 	for alive := began; !done(); r.status.Update() {
-		if r.running() {
+		if time.Since(alive) > usualAnswerTime && r.running() {
 			alive = time.Now()
 		}
 		switch {
@@ -75,20 +72,27 @@ func (r *router) wait(ctx context.Context, done func() bool) error {
 			return fmt.Errorf("zedrouter has not finished within %v", answerTimeout)
 		}
 		// time.Sleep would round up to a millisecond.
-		pause := unix.NsecToTimespec(int64(max(pollInterval, time.Since(began)/50)))
+		pause := unix.NsecToTimespec(int64(pollPause(time.Since(began))))
 		_ = unix.Nanosleep(&pause, nil)
 	}
 	return nil
 }
 
+// pollPause grows with the wait, so that a late answer costs few polls and is delayed by only a small part.
+// A file watcher is not used, because closing one takes longer than a whole ADD.
+func pollPause(waited time.Duration) time.Duration {
+	const shortest, usual = 500 * time.Microsecond, 2 * time.Millisecond
+	return max(shortest, min(waited/8, usual), waited/50)
+}
+
 func (r *router) answered(request container.Request) bool {
-	answer := r.answers.Items()[request.AppID()]
+	answer := r.answers.Get(request.AppID())
 	return answer.Nonce == request.Nonce && answer.Outcome != container.Waiting
 }
 
 func (r *router) await(ctx context.Context, request container.Request) (container.Answer, error) {
 	err := r.wait(ctx, func() bool { return r.answered(request) })
-	answer := r.answers.Items()[request.AppID()]
+	answer := r.answers.Get(request.AppID())
 	if err != nil && answer.Nonce == request.Nonce {
 		err = fmt.Errorf("%w: %s", err, answer.Reason)
 	}
@@ -98,14 +102,14 @@ func (r *router) await(ctx context.Context, request container.Request) (containe
 // awaitRemovals waits for zedrouter to carry out removals. It returns no error, as they take effect whether or not anyone waits.
 func (r *router) awaitRemovals(ctx context.Context, dirs store.Dirs, removals []container.Request) {
 	subscriber := pubsub.NewSubscriber(dirs.Containers())
-	requests := container.Requests.Table(subscriber)
+	requests := store.FollowEncoded(container.Requests, subscriber)
 	began := time.Now()
 	_ = r.wait(ctx, func() bool {
 		if removals = slices.DeleteFunc(removals, r.answered); time.Since(began) > usualAnswerTime {
 			subscriber.Update()
 			removals = slices.DeleteFunc(removals, func(own container.Request) bool {
 				// Another call may have replaced this request.
-				latest := requests.Items()[own.AppID()]
+				latest := requests.Get(own.AppID())
 				return !latest.Remove || r.answered(latest)
 			})
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -101,6 +102,13 @@ func LimitHeap() (restore func()) {
 	before := debug.SetMemoryLimit(-1)
 	debug.SetMemoryLimit(min(before, readingMemory))
 	return func() { debug.SetMemoryLimit(before) }
+}
+
+// DelayFirstCollection lets the heap reach 32 MiB before garbage is first collected. It is for
+// a short-lived program, which seldom gets that far.
+func DelayFirstCollection() {
+	usual := debug.SetGCPercent(800)
+	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
 // Text cuts a text that is longer than limit bytes, between characters, and marks the cut.

@@ -82,11 +82,10 @@ type Attachment struct {
 }
 
 // Ask commits one batch to the request store. Under the lock, fill gets the requests that are stored already.
-func Ask(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, earlier map[string]Request)) error {
+func Ask(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, earlier store.Encoded[Request])) error {
 	editor := store.Editor{Store: dirs.Containers(), Failure: "cannot store the request"}
 	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
-		earlier, _ := Requests.Published(p)
-		fill(b, earlier)
+		fill(b, store.PublishedEncoded(Requests, p))
 		return nil
 	})
 }
