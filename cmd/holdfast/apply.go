@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -41,6 +43,7 @@ func (c *cli) applyCommand() *cobra.Command {
 			if command.Flags().Changed("confirm-within") && confirmWithin <= 0 {
 				return invalid("--confirm-within needs a time, such as 2m")
 			}
+			bounded.DelayFirstCollection()
 			document, err := readConfig(args[0], partial)
 			if err != nil {
 				return err
@@ -81,7 +84,7 @@ func (c *cli) submit(ctx context.Context, hasErrors bool, submission node.Submis
 	if stopped {
 		note("the config is stored, but no service is running; waiting for 'holdfast run'")
 	}
-	now := c.await(ctx, c.timeout, node.Settled(hasErrors))
+	now := c.await(ctx, c.timeout, c.json, node.Settled(hasErrors))
 	if c.json {
 		err = printJSON(now)
 	}
@@ -133,9 +136,14 @@ func (c *cli) checkOverride(submission *node.Submission) error {
 }
 
 // await follows the status until done or the time is up, with progress on a terminal.
-func (c *cli) await(ctx context.Context, timeout time.Duration, done func(status.Node) bool) status.Node {
+// Unless needsApps is set, the status may lack the apps that are done.
+func (c *cli) await(ctx context.Context, timeout time.Duration, needsApps bool, done func(status.Node) bool) status.Node {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	if !needsApps && !isTerminal(os.Stderr) {
+		now, _ := node.FollowWith(ctx, status.NewBriefReader(c.dirs.Persist, c.dirs.Runtime), done)
+		return now
+	}
 	var line progress
 	defer line.clear()
 	start := time.Now()

@@ -26,7 +26,7 @@ func (c *cli) confirmCommand() *cobra.Command {
 			}
 			// The time may run out before zedagent reads the confirmation.
 			var revision store.Revision
-			c.await(command.Context(), time.Minute, func(status.Node) bool {
+			c.await(command.Context(), time.Minute, false, func(status.Node) bool {
 				revision, _ = store.ReadRevision(c.dirs.SharedState(store.Zedagent))
 				return revision.Request >= serial && !revision.Trial.Running() || !c.dirs.State(store.Zedagent).PublisherAlive()
 			})

@@ -47,7 +47,13 @@ func (o objects[T]) read(p *pubsub.Publisher, into *config.Config) error {
 }
 
 func (o objects[T]) replace(b *pubsub.Batch, c *config.Config) {
-	o.topic.Replace(b, config.ByID(*o.in(c)))
+	// Pointers have the same JSON, and save two copies of each object.
+	list := *o.in(c)
+	byID := make(map[string]*T, len(list))
+	for i := range list {
+		byID[list[i].Identity().ID] = &list[i]
+	}
+	pubsub.Topic[*T](o.topic).Replace(b, byID)
 }
 
 func (o objects[T]) change(b *pubsub.Batch, before, after *config.Config) {
@@ -57,7 +63,7 @@ func (o objects[T]) change(b *pubsub.Batch, before, after *config.Config) {
 
 func (o objects[T]) same(a, b *config.Config) bool {
 	x, y := *o.in(a), *o.in(b)
-	if sameOrder(x, y) {
+	if len(x) != len(y) || sameOrder(x, y) {
 		return slices.EqualFunc(x, y, o.equal)
 	}
 	return maps.EqualFunc(config.ByID(x), config.ByID(y), o.equal)

@@ -25,6 +25,8 @@ type Reader struct {
 	requests *pubsub.Subscriber
 	request  *pubsub.Table[store.Request]
 	services map[string]*serviceView
+	// brief is set by [NewBriefReader].
+	brief bool
 }
 
 type serviceView struct {
@@ -35,7 +37,7 @@ type serviceView struct {
 	ports          *pubsub.Table[Port]
 	probes         *pubsub.Table[Probe]
 	networks       *pubsub.Table[Network]
-	apps           *pubsub.Table[App]
+	apps           appView
 	devices        *pubsub.Table[Device]
 	contacts       *pubsub.Table[Controller]
 	claims         *pubsub.Table[[]Claim]
@@ -47,6 +49,14 @@ func NewReader(persistDir, runtimeDir string) *Reader {
 	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(store.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
 	r.feeds = pubsub.NewSubscriber(r.dirs.Feeds())
 	r.revision, r.request = store.Revisions.Table(r.config), store.Requests.Table(r.requests)
+	return r
+}
+
+// NewBriefReader is [NewReader] for a program that waits for a node to converge. It leaves the apps that are
+// online or inactive out of [Node.Apps], unless they have devices, and is much faster on a node with many apps.
+func NewBriefReader(persistDir, runtimeDir string) *Reader {
+	r := NewReader(persistDir, runtimeDir)
+	r.brief = true
 	return r
 }
 
@@ -67,7 +77,7 @@ func (r *Reader) update() {
 			v := &serviceView{store: r.dirs.Status(name), health: pubsub.NewSubscriber(r.dirs.Health(name))}
 			v.status = pubsub.NewSubscriber(v.store)
 			v.progress, v.healths = store.Progress.Table(v.status), store.Healths.Table(v.health)
-			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), Apps.Table(v.status)
+			v.ports, v.networks, v.apps = Ports.Table(v.status), Networks.Table(v.status), newAppView(v.status, r.brief)
 			v.probes, v.devices, v.claims = Probes.Table(v.status), Devices.Table(v.status), claims.Table(v.status)
 			v.contacts = contacts.Table(v.health)
 			r.services[name] = v
@@ -108,7 +118,7 @@ func (r *Reader) Read() Node {
 		}
 		n.Ports = collect(&n, "port", n.Ports, v.ports.Items(), stale)
 		n.Networks = collect(&n, "network", n.Networks, v.networks.Items(), stale)
-		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps.Items()), stale)
+		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps), stale)
 		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale)
 	}
 	n.Converged = len(n.Pending) == 0
@@ -116,14 +126,14 @@ func (r *Reader) Read() Node {
 }
 
 // withClaims adds to the apps their virtual functions, which devicemgr reports.
-func (r *Reader) withClaims(apps map[string]App) map[string]App {
-	v := r.services[store.Devicemgr]
+func (r *Reader) withClaims(view appView) map[string]App {
+	v, apps := r.services[store.Devicemgr], view.listed()
 	if len(v.claims.Items()) == 0 || v.status.State().Stale {
 		return apps
 	}
 	apps = maps.Clone(apps)
 	for id, held := range v.claims.Items() {
-		app, exists := apps[id]
+		app, exists := view.get(id)
 		if app.Devices = held; !exists {
 			continue
 		}

@@ -90,7 +90,7 @@ func handledSoon(ctx context.Context, dirs store.Dirs, serial uint64) (handled b
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	state := dirs.State(store.Zedagent)
-	Follow(ctx, dirs, func(status.Node) bool {
+	FollowWith(ctx, status.NewBriefReader(dirs.Persist, dirs.Runtime), func(status.Node) bool {
 		revision, _ := store.ReadRevision(pubsub.NewSubscriber(state))
 		handled = revision.Request >= serial
 		return handled || !state.PublisherAlive()

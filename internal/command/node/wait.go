@@ -18,9 +18,14 @@ const livenessInterval = 200 * time.Millisecond
 // Follow hands each new status to done until that returns true or ctx ends. It returns the last
 // status, and whether done was satisfied.
 func Follow(ctx context.Context, dirs store.Dirs, done func(status.Node) bool) (status.Node, bool) {
+	return FollowWith(ctx, status.NewReader(dirs.Persist, dirs.Runtime), done)
+}
+
+// FollowWith is [Follow] with the caller's own reader.
+func FollowWith(ctx context.Context, reader *status.Reader, done func(status.Node) bool) (status.Node, bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	reader, changed := status.NewReader(dirs.Persist, dirs.Runtime), wakeup.New()
+	changed := wakeup.New()
 	reader.Watch(ctx, changed.Notify)
 	for {
 		now := reader.Read()
