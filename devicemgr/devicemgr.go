@@ -70,7 +70,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	}
 	// Link events are frequent, so they do not wake the service. The next poll is soon enough for those that concern a card.
 	if err == nil {
-		d.host, err = kernel.OpenHost(func() {}, kernel.ZedrouterSubscription)
+		d.host, err = kernel.OpenHost(func() {}, kernel.CardSubscription)
 	}
 	if err != nil {
 		s.Close()
@@ -122,6 +122,9 @@ func (m *manager) pass(ctx context.Context) {
 	}
 	if m.cards == nil || accepted || m.Sweeping() || report.Changes > 0 {
 		m.takeInventory()
+	}
+	if len(m.intake.Running.Devices) > 0 {
+		m.KeepPolling()
 	}
 	if report.Settled() {
 		m.applied = m.intake.Generation

@@ -168,6 +168,11 @@ func (n *nim) pass(ctx context.Context) {
 	if n.trial.record.OnFallback() {
 		describeFallback(statuses, resolveTopology(n.trial.wanted, result.hostState), topo, n.trial.fallbackReason())
 	}
+	for _, s := range statuses {
+		if !s.Done() && !s.Optional {
+			n.KeepPolling()
+		}
+	}
 	refusal, onTrial := describeProblems(statuses, n.intake.Problems), n.trial.unfinished()
 	progress := store.ServiceProgress{Generation: n.intake.Generation, Unfinished: cmp.Or(refusal, onTrial, service.Unfinished(result.report), awaitedHealth(topo))}
 	if refusal != "" {

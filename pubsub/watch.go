@@ -2,14 +2,17 @@ package pubsub
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"path/filepath"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 )
 
-// watchRecheck bounds the delay where file events cannot be had or a watch was lost.
-const watchRecheck = time.Second
+// The stores are also polled, in case file events cannot be had or a watch was lost. While events work and
+// nothing changes, the pause doubles up to the longest.
+const shortestRecheck, longestRecheck = time.Second, 16 * time.Second
 
 // Watch calls notify, from another goroutine and until ctx ends, soon after any of the stores may
 // have changed. A call only means "update now": there may be several for one commit, or one for
@@ -28,9 +31,9 @@ func Watch(ctx context.Context, notify func(), stores ...Store) {
 		if w.files != nil {
 			defer w.files.Close()
 		}
-		recheck := time.NewTicker(watchRecheck)
+		recheck := time.NewTimer(shortestRecheck)
 		defer recheck.Stop()
-		for {
+		for pause := shortestRecheck; ; {
 			select {
 			case <-ctx.Done():
 				return
@@ -41,9 +44,14 @@ func Watch(ctx context.Context, notify func(), stores ...Store) {
 			case <-errs:
 				w.addWatches()
 			case <-recheck.C:
-				w.addWatches()
+				if pause = min(2*pause, longestRecheck); !w.addWatches() {
+					pause = shortestRecheck
+				}
+				recheck.Reset(pause)
 			}
 			if w.changed() {
+				pause = shortestRecheck
+				recheck.Reset(pause)
 				notify()
 			}
 		}
@@ -66,22 +74,25 @@ func (w *watcher) changed() bool {
 	return changed
 }
 
-func (w *watcher) addWatches() {
-	if w.files == nil {
-		return
-	}
-	for _, store := range w.stores {
-		w.watchNearest(store.Dir)
-		if store.Overflow != "" {
-			w.watchNearest(store.Overflow)
+// addWatches reports whether every store is watched.
+func (w *watcher) addWatches() bool {
+	watched := w.files != nil
+	for i := 0; w.files != nil && i < len(w.stores); i++ {
+		watched = w.watchNearest(w.stores[i].Dir) && watched
+		if overflow := w.stores[i].Overflow; overflow != "" {
+			watched = w.watchNearest(overflow) && watched
 		}
 	}
+	return watched
 }
 
-// watchNearest watches dir, or else the ancestor in which the way to it will appear.
-func (w *watcher) watchNearest(dir string) {
-	if parent := filepath.Dir(dir); w.files.Add(dir) != nil && parent != dir {
-		w.watchNearest(parent)
-		_ = w.files.Add(dir) // It may have appeared before its parent was watched.
+// watchNearest watches dir, or else the ancestor in which the way to it will appear. It reports whether that has worked.
+func (w *watcher) watchNearest(dir string) bool {
+	err, parent := w.files.Add(dir), filepath.Dir(dir)
+	if err == nil || parent == dir {
+		return err == nil
 	}
+	watched := w.watchNearest(parent)
+	err = w.files.Add(dir) // It may have appeared before its parent was watched.
+	return err == nil || watched && errors.Is(err, fs.ErrNotExist)
 }

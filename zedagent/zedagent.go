@@ -137,6 +137,10 @@ func (a *agent) pass(ctx context.Context) {
 		progress.Unfinished = err.Error()
 	}
 	a.Report(&pubsub.Batch{}, progress)
+	// Trials, restarts of apps and the reports to a controller go by the clock.
+	if a.revision.Trial.Running() || a.controller != nil {
+		a.KeepPolling()
+	}
 	if a.Sweeping() {
 		for _, r := range a.repairers {
 			a.NoteDamage(r.repair(ctx)...)

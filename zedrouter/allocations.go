@@ -1,6 +1,7 @@
 package zedrouter
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
@@ -16,41 +17,34 @@ import (
 type allocationStore struct {
 	backend *datapath.Backend
 	state   *pubsub.Publisher
-	stored  ipam.Allocations
+	stored  *ipam.Table
 	// restored is what came with the last restored backup.
 	restored ipam.Allocations
 }
 
-// allocateGeneration adds to a batch the allocations for a new verdict, and returns them. They include the earlier
-// allocations that a rollback would need. Its config's predecessor had the revision last.
-func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcome, revision, last store.Revision) (ipam.Allocations, error) {
+// allocateGeneration adds to a batch the allocations for a new verdict. They include the earlier allocations that a
+// rollback would need. Its config's predecessor had the revision last. Call the result once the batch is stored.
+func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcome, revision, last store.Revision) (committed func(), err error) {
 	from, err := s.backend.AllocationSources()
-	if from.Stored = s.stored; revision.Restored != last.Restored {
+	if from = s.stored.Narrow(from, v.Part.Apps); revision.Restored != last.Restored {
 		from.Restored = s.restored
 	}
 	next := ipam.Allocate(v.OfPart, from)
-	next.Former = ipam.Remember(v.Running, s.stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
-	store.PutAllocationChanges(b, s.stored, next)
-	return next, err
+	next.Former = ipam.Remember(v.OfPart, from.Stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
+	store.PutAllocationChanges(b, from.Stored, next)
+	return func() { s.stored.Replace(from.Stored, next, v.OfPart) }, err
 }
 
 // departed has the IDs of networks and apps that have left the config.
 type departed struct{ networks, apps map[string]bool }
 
-// departedFrom returns those that still have an allocation. All objects of the site must have one.
-func departedFrom(a ipam.Allocations, s *site.Site) departed {
-	d := departed{map[string]bool{}, map[string]bool{}}
-	if len(a.Networks) > len(s.Networks) {
-		for id := range a.Networks {
-			if s.Network(id) == nil {
+// departed returns those that still have an allocation.
+func (s *allocationStore) departed(running *site.Site) departed {
+	d := departed{map[string]bool{}, s.stored.Departed()}
+	if len(s.stored.Networks) > len(running.Networks) {
+		for id := range s.stored.Networks {
+			if running.Network(id) == nil {
 				d.networks[id] = true
-			}
-		}
-	}
-	if len(a.Apps) > len(s.Apps) {
-		for id := range a.Apps {
-			if s.App(id) == nil {
-				d.apps[id] = true
 			}
 		}
 	}
@@ -62,16 +56,11 @@ func (s *allocationStore) release(gone departed) error {
 	if len(gone.networks)+len(gone.apps) == 0 {
 		return nil
 	}
-	next := s.stored.Clone()
-	for id := range gone.networks {
-		delete(next.Networks, id)
-	}
-	for id := range gone.apps {
-		delete(next.Apps, id)
-	}
-	var b pubsub.Batch
-	store.PutAllocationChanges(&b, s.stored, next)
-	return s.commit(&b, next)
+	before := s.stored.Narrow(ipam.Sources{}, gone.apps).Stored
+	next := before.Clone()
+	maps.DeleteFunc(next.Networks, func(id string, _ ipam.Network) bool { return gone.networks[id] })
+	maps.DeleteFunc(next.Apps, func(id string, _ ipam.App) bool { return gone.apps[id] })
+	return s.commit(before, next, config.Config{})
 }
 
 // avoid allocates again if another program has taken the name of one of the site's links, and reports that.
@@ -84,19 +73,18 @@ func (s *allocationStore) avoid(taken map[string]bool, c config.Config) (renamed
 		return false, nil
 	}
 	from, err := s.backend.AllocationSources()
-	if from.Stored = s.stored; err == nil {
-		var b pubsub.Batch
-		next := ipam.Allocate(c, from)
-		store.PutAllocationChanges(&b, s.stored, next)
-		err = s.commit(&b, next)
+	if from = s.stored.Narrow(from, nil); err == nil {
+		err = s.commit(from.Stored, ipam.Allocate(c, from), c)
 	}
 	return err == nil, err
 }
 
-func (s *allocationStore) commit(b *pubsub.Batch, next ipam.Allocations) error {
-	err := s.state.Commit(b)
+func (s *allocationStore) commit(before, next ipam.Allocations, c config.Config) error {
+	var b pubsub.Batch
+	store.PutAllocationChanges(&b, before, next)
+	err := s.state.Commit(&b)
 	if err == nil {
-		s.stored = next
+		s.stored.Replace(before, next, c)
 	}
 	return err
 }

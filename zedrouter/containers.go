@@ -114,24 +114,13 @@ func (c *containers) refuse(r container.Request, reason string) {
 	c.finalAnswers[r.AppID()] = container.Answer{Nonce: r.Nonce, Outcome: container.Unavailable, Reason: reason}
 }
 
-// attachedIn returns the attachments that are within a part.
-func (c *containers) attachedIn(part site.Part) map[string]container.Attachment {
-	attached := map[string]container.Attachment{}
-	for id := range c.attached {
-		if part.HasApp(id) {
-			attached[id] = c.attached[id]
-		}
-	}
-	return attached
-}
-
 func (c *containers) put(b *pubsub.Batch, v admission.Outcome) {
-	store.PutChanges(b, container.Attachments, c.attachedIn(v.Part), v.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
+	store.PutChanges(b, container.Attachments, site.Within(c.attached, v.Part), v.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
 }
 
 // committed is called once the batch from put has been stored.
 func (c *containers) committed(v admission.Outcome) {
-	for id, a := range c.attachedIn(v.Part) {
+	for id, a := range site.Within(c.attached, v.Part) {
 		if _, stays := v.Attachments[id]; !stays && c.requests.Items()[id].Nonce == a.Nonce {
 			c.refuse(a.Request, "the container or its network has gone")
 			c.ended[a.Nonce] = true
@@ -176,7 +165,7 @@ func (c *containers) prune(ctx context.Context) error {
 
 func (c *containers) forSite(part site.Part) map[string]*site.Container {
 	byID := map[string]*site.Container{}
-	for id, a := range c.attachedIn(part) {
+	for id, a := range site.Within(c.attached, part) {
 		byID[id] = &site.Container{
 			ID: a.Container, Interface: a.Interface, Network: a.Network, NetworkID: a.Wanted.Network,
 			Nonce: a.Nonce, Netns: a.Netns, Namespace: site.NamespaceID(a.Namespace), Slot: a.Slot,

@@ -30,9 +30,10 @@ type statuses struct {
 	appOf  map[string]string
 	owners map[string][]string
 	// shown has what each network's members were last described by.
-	shown   map[string]networkState
-	seen    datapath.SeenAddresses
-	ovsDown string
+	shown        map[string]networkState
+	seen         datapath.SeenAddresses
+	ovsDown      string
+	feedSequence uint64
 }
 
 type problemKey struct {
@@ -55,7 +56,8 @@ type passState struct {
 	allocations  ipam.Allocations
 	namespaceDir string
 	// held counts the entries of an overlay that its feed has yet to confirm.
-	held func(networkID string) int
+	held         func(networkID string) int
+	feedSequence uint64
 }
 
 func newStatuses() *statuses {
@@ -83,9 +85,12 @@ func (s *statuses) setProblems(problems []config.Problem) {
 	}
 }
 
-// update describes what may have changed. It returns the IDs of those apps, and the objects that have left the config and the kernel.
-func (s *statuses) update(now passState) (apps map[string]bool, gone departed) {
-	gone = departedFrom(now.allocations, now.site)
+// busy reports whether some status must be looked at again although nothing changes.
+func (s *statuses) busy() bool { return len(s.staleApps)+len(s.staleNetworks) > 0 }
+
+// update describes what may have changed. It returns the IDs of those apps. Of the departed objects, it leaves in
+// gone only those of which nothing remains in the kernel.
+func (s *statuses) update(now passState, gone departed) (apps map[string]bool) {
 	s.markStale(now, gone)
 	networks, apps := s.staleNetworks, s.staleApps
 	s.staleNetworks, s.staleApps = map[string]bool{}, map[string]bool{}
@@ -95,7 +100,7 @@ func (s *statuses) update(now passState) (apps map[string]bool, gone departed) {
 	for id := range apps {
 		s.updateApp(id, now, gone)
 	}
-	return apps, gone
+	return apps
 }
 
 func (s *statuses) markStale(now passState, gone departed) {
@@ -107,7 +112,7 @@ func (s *statuses) markStale(now passState, gone departed) {
 		s.noteOwners(id, now)
 	}
 	// Which network another owner matters to is not worth working out, as that is rare.
-	allNetworks := now.OVSDown != s.ovsDown
+	allNetworks := now.OVSDown != s.ovsDown || now.feedSequence != s.feedSequence
 	for _, owner := range slices.AppendSeq(slices.Collect(maps.Keys(now.ChangedLinks)), maps.Keys(now.Unsettled)) {
 		if id, ofApp := s.appOf[owner]; ofApp {
 			s.staleApps[id] = true
@@ -125,7 +130,7 @@ func (s *statuses) markStale(now passState, gone departed) {
 			}
 		}
 	}
-	s.seen, s.ovsDown = now.seen, now.OVSDown
+	s.seen, s.ovsDown, s.feedSequence = now.seen, now.OVSDown, now.feedSequence
 }
 
 // noteOwners records an app's namespace and links.
@@ -182,8 +187,7 @@ func (s *statuses) updateNetwork(id string, now passState, apps map[string]bool,
 		}
 		described.Object = service.Refused(problem, n != nil)
 	}
-	// The count of held entries changes without a new site.
-	if described.State != "" && !described.Done() || described.Overlay != nil {
+	if described.State != "" && !described.Done() {
 		s.staleNetworks[id] = true
 	}
 	s.networks.Set(id, described, described.State != "")
@@ -211,7 +215,7 @@ func (s *statuses) updateApp(id string, now passState, gone departed) {
 			described.Object, described.Interfaces = service.Refused(problem, app != nil), append([]status.Interface{}, described.Interfaces...)
 		}
 	}
-	// An interface can be online only for as long as its repair is deferred.
+	// An interface that is down is online only for as long as its repair is deferred.
 	down := func(i status.Interface) bool {
 		return i.HostInterface != "" && app.Attach == config.AttachNetns && !running(now.Result, i.HostInterface, s.bridgeOf(i, now))
 	}

@@ -108,7 +108,8 @@ func Run(ctx context.Context, options Options) error {
 
 	view := store.NewConfigView(r.Dirs.SharedState(store.Zedagent))
 	r.allocations = &allocationStore{backend: r.backend, state: r.State, restored: store.FollowAllocations(view.Subscriber)}
-	if r.allocations.stored, err = store.PublishedAllocations(r.State); err != nil {
+	allocated, err := store.PublishedAllocations(r.State)
+	if err != nil {
 		return err
 	}
 	if r.intake, err = r.NewIntake(ctx, view); err != nil {
@@ -117,10 +118,10 @@ func Run(ctx context.Context, options Options) error {
 	if r.containers, err = openContainers(ctx, r.Service); err != nil {
 		return err
 	}
-	r.stateLost = r.intake.Generation == 0
-	r.intake.Validate = func(next, _ config.Config) config.Verdict {
+	r.allocations.stored, r.stateLost = ipam.NewTable(allocated, r.intake.Running), r.intake.Generation == 0
+	r.intake.Validate = func(b *pubsub.Batch, next config.Config) config.Verdict {
 		in := admission.Input{
-			Config: next, Verdict: r.intake.Verdict, Allocations: r.allocations.stored,
+			Config: next, Verdict: r.intake.Verdict, Allocations: r.allocations.stored.Allocations,
 			Attached: r.containers.attached, Changed: r.containers.changed, Newcomers: r.containers.newcomers,
 		}
 		// The allocations of a backup may differ for any app.
@@ -128,6 +129,7 @@ func Run(ctx context.Context, options Options) error {
 			in.Earlier = r.intake.Validated()
 		}
 		r.verdict = admission.Accept(in)
+		store.ChangeConfig(b, r.verdict.Part.Of(r.intake.Running), r.verdict.OfPart)
 		return r.verdict.Verdict.Verdict
 	}
 	r.ports = service.Follow(ctx, r.Service, store.Nim, status.Ports)
@@ -158,7 +160,7 @@ func (r *router) withBridges(last map[string]status.Network) map[string]status.N
 
 // accept validates and stores a new config or a change of containers, and reports whether there was one.
 func (r *router) accept() bool {
-	var allocated ipam.Allocations
+	var allocated func()
 	prepare := func(b *pubsub.Batch, _ config.Config, revision store.Revision) (err error) {
 		r.containers.put(b, r.verdict)
 		allocated, err = r.allocations.allocateGeneration(b, r.verdict, revision, r.intake.Revision)
@@ -174,7 +176,7 @@ func (r *router) accept() bool {
 		accepted = err == nil
 	}
 	if r.WarnOf("containers-not-stored", err); accepted {
-		r.allocations.stored = allocated
+		allocated()
 		r.containers.committed(r.verdict)
 		r.statuses.setProblems(r.intake.Problems)
 	}
@@ -222,6 +224,9 @@ func (r *router) pass(ctx context.Context) {
 	}
 	r.readTraffic()
 	r.report(result)
+	if r.statuses.busy() || r.backend.SeesAddresses() || !r.containers.steady && len(r.containers.attached) > 0 {
+		r.KeepPolling()
+	}
 	if r.Sweeping() || len(r.containers.ended) > 0 {
 		_ = r.containers.prune(ctx) // Requests that are left do no harm, and the next poll tries again.
 	}
@@ -230,7 +235,7 @@ func (r *router) pass(ctx context.Context) {
 // resolve makes a new site, which differs from the last only within a part.
 func (r *router) resolve(ctx context.Context, part site.Part) {
 	in := site.Input{
-		Config: r.intake.Running, Allocations: r.allocations.stored, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
+		Config: r.intake.Running, Allocations: r.allocations.stored.Allocations, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
 		Containers: r.containers.forSite(part), NamespaceDir: r.Dirs.Namespaces(),
 	}
 	if !part.IsEverything() {
@@ -269,14 +274,14 @@ func (r *router) progress() store.ServiceProgress {
 
 func (r *router) report(result datapath.Result) {
 	now := passState{
-		Result: result, site: r.site, seen: r.seen, allocations: r.allocations.stored, namespaceDir: r.Dirs.Namespaces(),
-		held: func(id string) int { return r.feeds.Feeds.Items()[id].Held },
+		Result: result, site: r.site, seen: r.seen, allocations: r.allocations.stored.Allocations, namespaceDir: r.Dirs.Namespaces(),
+		held: func(id string) int { return r.feeds.Feeds.Items()[id].Held }, feedSequence: r.feeds.State().Sequence,
 	}
 	s, answers := r.statuses, &r.containers.answers
 	unpublished := func() bool { return s.networks.Pending() || s.apps.Pending() || answers.Pending() }
 	behind := unpublished()
-	described, gone := s.update(now)
-	if r.containers.answer(described, now, s); !behind && unpublished() {
+	gone := r.allocations.departed(r.site)
+	if r.containers.answer(s.update(now, gone), now, s); !behind && unpublished() {
 		r.NoteAuditFinding("a status was out of date")
 	}
 	releaseErr := r.allocations.release(gone)

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -29,8 +30,11 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent"
 )
 
-// shortestWatchdog allows for a few heartbeats.
-const shortestWatchdog = 3 * time.Second
+// The watchdog's timeout allows for a few heartbeats, which come at most once a second.
+const (
+	heartbeatsPerTimeout = 3
+	shortestWatchdog     = heartbeatsPerTimeout * time.Second
+)
 
 type runFlags struct {
 	config, sysfs, logLevel, logFormat, metrics string
@@ -189,11 +193,12 @@ func (c *cli) serviceCommand() *cobra.Command {
 			}
 			oplog.SendTo(log.WithField("service", args[0]))
 			var memory memoryTrimmer
+			watchdogTimeout, _ := daemon.SdWatchdogEnabled(false)
 			tellSupervisor := supervise.Notifier(command.Context())
 			ctx := service.WithHeartbeat(command.Context(), func(ready bool) {
 				tellSupervisor(ready)
 				memory.tick()
-			})
+			}, watchdogTimeout/heartbeatsPerTimeout)
 			auditRequests := make(chan os.Signal, 1)
 			signal.Notify(auditRequests, syscall.SIGUSR1)
 			ctx = service.WithAuditRequests(ctx, auditRequests)

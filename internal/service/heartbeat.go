@@ -16,15 +16,26 @@ const (
 	longestPass = time.Minute
 )
 
-// Heartbeat hears from a service's loop about once a second, and no more once that hangs. A service
+// Heartbeat hears from a service's loop at each sweep, and no more once that hangs. A service
 // is ready when it has carried out the stored config. It is called from the loop, so it must not block.
 type Heartbeat func(ready bool)
 
-type heartbeatKey struct{}
+type (
+	heartbeatKey struct{}
+	pauseKey     struct{}
+)
 
-// WithHeartbeat is for the context of a service that has a process to itself.
-func WithHeartbeat(ctx context.Context, h Heartbeat) context.Context {
-	return context.WithValue(ctx, heartbeatKey{}, h)
+// WithHeartbeat is for the context of a service that has a process to itself. The heartbeat pauses for no longer
+// than given, or else for a second.
+func WithHeartbeat(ctx context.Context, h Heartbeat, pause time.Duration) context.Context {
+	return context.WithValue(context.WithValue(ctx, heartbeatKey{}, h), pauseKey{}, pause)
+}
+
+func longestPause(ctx context.Context) time.Duration {
+	if pause, limited := ctx.Value(pauseKey{}).(time.Duration); limited {
+		return pause
+	}
+	return idleInterval
 }
 
 // liveness follows a service's reports, to tell when it is ready and how long a config has taken.
@@ -57,13 +68,11 @@ func (p *liveness) showAlive(mark func()) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var beating sync.WaitGroup
 	beating.Go(func() {
-		ticker := time.NewTicker(store.AliveInterval)
-		defer ticker.Stop()
 		for {
 			select {
 			case <-ctx.Done():
 				return
-			case <-ticker.C:
+			case <-time.After(untilNext(store.AliveInterval)):
 			}
 			if store.SinceBoot()-time.Duration(p.turned.Load()) < longestPass {
 				mark()

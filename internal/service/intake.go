@@ -17,8 +17,9 @@ type Intake struct {
 	// Revision is zero until a config has been accepted.
 	store.Revision
 
-	// Validate takes the place of [config.Accept] for a service that has apps of its own to add.
-	Validate func(next, running config.Config) config.Verdict
+	// Validate takes the place of [config.Accept] for a service that has apps of its own to add. It also adds
+	// to a batch the changes of what runs.
+	Validate func(b *pubsub.Batch, next config.Config) config.Verdict
 
 	service *Service
 	view    *store.ConfigView
@@ -93,13 +94,13 @@ func (in *Intake) Again(prepare Prepare) error {
 
 func (in *Intake) accept(next config.Config, revision store.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
 	var b pubsub.Batch
-	validate, verdict := in.Validate, in.Verdict
-	if validate == nil {
-		validate = config.Accept
-	}
+	verdict := in.Verdict
+	switch {
+	case in.Validate != nil:
+		verdict = in.Validate(&b, next)
 	// Most edits are of apps, which most services do not see.
-	if in.Validate != nil || !in.validated || len(in.Problems) > 0 || !store.SameConfig(in.asked, next) {
-		verdict = validate(next, in.Running)
+	case !in.validated || len(in.Problems) > 0 || !store.SameConfig(in.asked, next):
+		verdict = config.Accept(next, in.Running)
 		store.ChangeConfig(&b, in.Running, verdict.Running)
 	}
 	store.Revisions.Put(&b, store.Only, revision)

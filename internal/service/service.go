@@ -22,6 +22,8 @@ import (
 const (
 	// sweepInterval bounds how long a change that makes no event goes unnoticed.
 	sweepInterval = time.Second
+	// A service is idle once nothing has woken it for idleAfter, and it has nothing to wait for. Its sweeps are then further apart.
+	idleAfter, idleInterval = 8 * time.Second, 5 * time.Second
 	// A slow sweep is followed by a longer rest. With thousands of links, sweeps would else keep the kernel's lock from all other work.
 	restPerSweep, longestRest = 3, 10 * time.Second
 )
@@ -42,10 +44,12 @@ type Service struct {
 	damage    []error
 	sweeping  bool
 	nextSweep time.Time
-	woken     wakeup.Signal
-	liveness  liveness
-	repairs   repairLog
-	audit     auditState
+	// lastBusy is when the service was last woken, or had something to wait for.
+	lastBusy time.Time
+	woken    wakeup.Signal
+	liveness liveness
+	repairs  repairLog
+	audit    auditState
 	// stopBeating ends the goroutine that shows commands that the process is not frozen.
 	stopBeating func()
 }
@@ -56,8 +60,7 @@ func (s *Service) Wake() { s.woken.Notify() }
 // Loop calls pass at once, after each Wake and on every sweep, until ctx ends.
 func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) error {
 	s.Log.Info("started")
-	sweep := time.NewTicker(sweepInterval)
-	defer sweep.Stop()
+	s.KeepPolling()
 	s.self.Starts++
 	s.audit.next = time.Now().Add(auditInterval)
 	for s.liveness.began = time.Now(); ; {
@@ -69,25 +72,30 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 		s.auditIfDue(ctx, pass)
 		s.publishHealth()
 		s.liveness.beat(ctx)
-		if err := s.rest(ctx, sweep.C); err != nil || ctx.Err() != nil {
+		if err := s.rest(ctx); err != nil || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
 // rest returns when a pass is due, or ctx ends.
-func (s *Service) rest(ctx context.Context, ticks <-chan time.Time) error {
+func (s *Service) rest(ctx context.Context) error {
 	auditRequests, _ := ctx.Value(auditKey{}).(<-chan os.Signal)
 	for {
+		interval := sweepInterval
+		if time.Since(s.lastBusy) > idleAfter {
+			interval = max(sweepInterval, min(idleInterval, longestPause(ctx)))
+		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-s.woken:
+			s.KeepPolling()
 			return nil
 		case <-auditRequests:
 			s.audit.next = time.Time{}
 			return nil
-		case <-ticks:
+		case <-time.After(untilNext(interval)):
 		}
 		if s.sweeping = !time.Now().Before(s.nextSweep); !s.sweeping {
 			s.liveness.beat(ctx)
@@ -96,6 +104,12 @@ func (s *Service) rest(ctx context.Context, ticks <-chan time.Time) error {
 		return s.checkStores()
 	}
 }
+
+// untilNext returns the time until the next multiple of an interval since the boot. All timers that use it wake the processor together.
+func untilNext(interval time.Duration) time.Duration { return interval - store.SinceBoot()%interval }
+
+// KeepPolling says that the service waits for something that causes no event, and so is not idle.
+func (s *Service) KeepPolling() { s.lastBusy = time.Now() }
 
 // Sweeping reports whether the present pass is a sweep, in which work that can wait belongs.
 func (s *Service) Sweeping() bool { return s.sweeping }
@@ -116,7 +130,9 @@ func (s *Service) Warn(code status.Code, warnings ...string) {
 			s.Log.Warn(warning)
 		}
 	}
-	s.warnings[code] = warnings
+	if s.warnings[code] = warnings; len(warnings) > 0 {
+		s.KeepPolling()
+	}
 }
 
 // WarnOf is [Service.Warn] for errors, of which nil ones are left out.
@@ -143,6 +159,9 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	}
 	if took := s.liveness.reported(progress); took > 0 {
 		s.self.Configs, s.self.Reconciling = s.self.Configs+1, s.self.Reconciling+took
+	}
+	if progress.Unfinished != "" {
+		s.KeepPolling()
 	}
 	s.publishHealth() // Whoever sees the status must find its warnings and counts there already.
 	progress.Instance = s.self.Instance

@@ -10,7 +10,7 @@ import (
 
 const (
 	// AliveInterval is how often a service calls [Dirs.MarkAlive].
-	AliveInterval = time.Second
+	AliveInterval = LongestSilence / 2
 	// LongestSilence is the time without a call of [Dirs.MarkAlive] after which a running service counts as frozen.
 	LongestSilence = 5 * time.Second
 )

@@ -33,6 +33,9 @@ func sameOrder[T identified](a, b []T) bool {
 // Differing returns, by ID, the old and new versions of the objects that were added, changed or removed.
 func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, is map[string]T) {
 	was, is = map[string]T{}, map[string]T{}
+	if len(before) == len(after) && (len(after) == 0 || &before[0] == &after[0]) {
+		return was, is
+	}
 	// Most changes leave both ends of a list as they were, and those need no index.
 	compare := func(x, y T) bool {
 		id := x.Identity().ID

@@ -3,6 +3,7 @@ package supervise
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -65,7 +66,7 @@ func runWatched(child *exec.Cmd, timeout time.Duration, log logrus.FieldLogger) 
 		return err
 	}
 	defer dog.close()
-	child.Env = append(os.Environ(), dog.variable())
+	child.Env = append(os.Environ(), dog.variable(), fmt.Sprint("WATCHDOG_USEC=", timeout.Microseconds()), "WATCHDOG_PID=")
 	if err := child.Start(); err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ type Sources struct {
 	Restored Allocations
 	// Foreign has the names of other owners' links, and Own those of ours.
 	Foreign, Own map[string]bool
+	// OthersNumbers has the numbers of interfaces that Stored and the config leave out, for an allocation of only some apps.
+	OthersNumbers map[int]bool
 }
 
 // Allocate gives every network and interface of an accepted config what it lacks, and lets each
@@ -38,7 +40,9 @@ type numbers struct {
 	name func(int) string
 	// owned has the numbers that some record has, and remembered those that are kept for a return.
 	owned, remembered map[int]bool
-	lowest            int
+	// others has those of the records that are left out.
+	others map[int]bool
+	lowest int
 }
 
 func newNumbers(from Sources, name func(int) string) *numbers {
@@ -51,12 +55,12 @@ func (n *numbers) choose(stored, fromLink, restored, former int) int {
 	number := stored
 	switch {
 	case stored > 0 && !n.Foreign[n.name(stored)]:
-	case fromLink > 0 && !n.owned[fromLink]:
+	case fromLink > 0 && !n.isOwned(fromLink):
 		number = fromLink
 	case restored > 0 && n.free(restored):
 		number = restored
 	// Whatever of ours still has this name was made for the one that returns.
-	case former > 0 && !n.owned[former] && !n.Foreign[n.name(former)]:
+	case former > 0 && !n.isOwned(former) && !n.Foreign[n.name(former)]:
 		number = former
 	default:
 		for n.lowest++; !n.free(n.lowest) || n.remembered[n.lowest]; {
@@ -68,8 +72,10 @@ func (n *numbers) choose(stored, fromLink, restored, former int) int {
 	return number
 }
 
+func (n *numbers) isOwned(number int) bool { return n.others[number] || n.owned[number] }
+
 func (n *numbers) free(number int) bool {
-	return !n.owned[number] && !n.Foreign[n.name(number)] && !n.Own[n.name(number)]
+	return !n.isOwned(number) && !n.Foreign[n.name(number)] && !n.Own[n.name(number)]
 }
 
 func numberNetworks(c config.Config, from Sources, next Allocations) {
@@ -97,6 +103,7 @@ func (a Allocations) at(app string, index int) Interface {
 // numberInterfaces also gives each interface the MAC and address that it last had.
 func numberInterfaces(c config.Config, from Sources, next Allocations) {
 	pool := newNumbers(from, func(n int) string { return Interface{Number: n}.Link() })
+	pool.others = from.OthersNumbers
 	for _, app := range from.Stored.Apps {
 		for _, stored := range app.Interfaces {
 			pool.owned[stored.Number] = true

@@ -30,8 +30,11 @@ const (
 // Bridge names the bridge of the network with this number.
 func Bridge(network int) string { return "hf" + strconv.Itoa(network) }
 
+// AppLinkPrefix and a number make the name of an app's link.
+const AppLinkPrefix = "hfv"
+
 // AppLink names the node's end of the app interface with this number.
-func AppLink(number int) string { return "hfv" + strconv.Itoa(number) }
+func AppLink(number int) string { return AppLinkPrefix + strconv.Itoa(number) }
 
 // LinkNumber returns the number in a name from [Bridge] or [AppLink], or else zero.
 func LinkNumber(name string) int {

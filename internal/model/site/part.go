@@ -1,7 +1,10 @@
 package site
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"sort"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -17,17 +20,14 @@ var Everything Part
 // IsEverything reports whether the part stands for the whole site.
 func (p Part) IsEverything() bool { return p.Apps == nil }
 
-// HasApp reports whether an app is in the part.
-func (p Part) HasApp(id string) bool { return p.Apps == nil || p.Apps[id] }
-
-// Of returns a config without the apps that are outside the part.
+// Of returns a config without the apps that are outside the part. Its apps must be sorted by ID.
 func (p Part) Of(c config.Config) config.Config {
 	if p.IsEverything() {
 		return c
 	}
 	apps := make([]config.App, 0, len(p.Apps))
-	for i := range c.Apps {
-		if p.Apps[c.Apps[i].ID] {
+	for _, id := range slices.Sorted(maps.Keys(p.Apps)) {
+		if i := sort.Search(len(c.Apps), func(i int) bool { return c.Apps[i].ID >= id }); i < len(c.Apps) && c.Apps[i].ID == id {
 			apps = append(apps, c.Apps[i])
 		}
 	}
@@ -35,10 +35,43 @@ func (p Part) Of(c config.Config) config.Config {
 	return c
 }
 
-// WithApps returns the site for an input that differs from its own only in the apps of a part. The input needs to have
-// only the part's containers. The new site shares all that is outside the part, and keeps the ports that were chosen for routes.
+// Within returns a new map with the entries of a part's apps.
+func Within[T any](byApp map[string]T, p Part) map[string]T {
+	within := map[string]T{}
+	if p.IsEverything() {
+		maps.Copy(within, byApp)
+	}
+	for id := range p.Apps {
+		if value, exists := byApp[id]; exists {
+			within[id] = value
+		}
+	}
+	return within
+}
+
+// Splice returns a list of apps in which those of a part are replaced by others. Both lists and the result are sorted by ID.
+func Splice[T config.App | *App](all, ofPart []T, p Part, idOf func(T) string) []T {
+	if p.IsEverything() {
+		return ofPart
+	}
+	spliced := slices.Grow([]T(nil), len(all)+len(ofPart))
+	for _, id := range slices.Sorted(maps.Keys(p.Apps)) {
+		i, found := slices.BinarySearchFunc(all, id, func(app T, id string) int { return cmp.Compare(idOf(app), id) })
+		if spliced, all = append(spliced, all[:i]...), all[i:]; found {
+			all = all[1:]
+		}
+		if len(ofPart) > 0 && idOf(ofPart[0]) == id {
+			spliced, ofPart = append(spliced, ofPart[0]), ofPart[1:]
+		}
+	}
+	return append(spliced, all...)
+}
+
+// WithApps returns the site for an input that differs from its own only in the apps of a part. The input's apps must be
+// sorted by ID, and it needs only the part's containers.
+// The new site shares all that is outside the part, and keeps the ports that were chosen for routes.
 func (s *Site) WithApps(in Input, part Part) *Site {
-	next := &Site{Layout: s.Layout, Networks: slices.Clone(s.Networks), Apps: slices.Grow([]*App(nil), len(in.Config.Apps))}
+	next := &Site{Layout: s.Layout, Networks: slices.Clone(s.Networks)}
 	networks := map[string]*Network{}
 	var changed []*Network
 	for i, n := range next.Networks {
@@ -48,15 +81,11 @@ func (s *Site) WithApps(in Input, part Part) *Site {
 			next.Networks[i], networks[n.ID], changed = n, n, append(changed, n)
 		}
 	}
-	earlier := s.Apps
-	for i := range in.Config.Apps {
-		if a := &in.Config.Apps[i]; part.Apps[a.ID] {
-			next.Apps = append(next.Apps, resolveApp(*a, in, networks))
-			continue
-		}
-		earlier = earlier[slices.IndexFunc(earlier, func(app *App) bool { return app.ID == in.Config.Apps[i].ID }):]
-		next.Apps = append(next.Apps, earlier[0])
+	var apps []*App
+	for _, a := range part.Of(in.Config).Apps {
+		apps = append(apps, resolveApp(a, in, networks))
 	}
+	next.Apps = Splice(s.Apps, apps, part, func(app *App) string { return app.ID })
 	s.resolveTunnels(changed, in.Feeds)
 	for _, n := range changed {
 		for i, r := range n.Routes {

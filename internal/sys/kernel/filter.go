@@ -80,7 +80,16 @@ func (s Subscription) Filter() Filter {
 		// The priorities of zedrouter's tree of rules differ only in their lowest byte.
 		rules = append(rules, passRules(unix.FRA_PRIORITY, 4, asLoaded(^uint32(0xff)), asLoaded(reserved.TreeEndPriority&^0xff))...)
 	}
-	return slices.Concat(
+	var links Filter
+	if s.noAppLinks {
+		lowest := binary.BigEndian.Uint32([]byte(reserved.AppLink(0)))
+		links = onMessages(Filter{
+			bpf.LoadConstant{Dst: bpf.RegA, Val: unix.SizeofNlMsghdr + unix.SizeofIfInfomsg}, bpf.LoadConstant{Dst: bpf.RegX, Val: unix.IFLA_IFNAME},
+			bpf.LoadExtension{Num: bpf.ExtNetlinkAttr}, bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size: 4},
+			bpf.ALUOpConstant{Op: bpf.ALUOpSub, Val: lowest}, bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: 9, SkipTrue: 1}, drop[0], pass[0],
+		}, unix.RTM_NEWLINK, unix.RTM_DELLINK)
+	}
+	return slices.Concat(links,
 		onMessages(slices.Concat(routes, drop), unix.RTM_NEWROUTE, unix.RTM_DELROUTE),
 		onMessages(slices.Concat(rules, drop), unix.RTM_NEWRULE, unix.RTM_DELRULE),
 		onMessages(when(neighbourStateAt, 2, bpf.JumpBitsNotSet, unix.NUD_PERMANENT|unix.NUD_NOARP, drop), unix.RTM_NEWNEIGH),

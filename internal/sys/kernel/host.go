@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -33,8 +34,8 @@ const quietPeriod = 500 * time.Millisecond
 // spent. An app can make its link flap, and a LAN host can advertise routes, without end.
 const wakeInterval = 250 * time.Millisecond
 
-// Host is a cached view of the node's own namespace. It reads the kernel again only after an event, and of links and
-// neighbours only those that the event names. Any goroutine may use it.
+// Host is a cached view of the node's own namespace. It reads the kernel again only after an event, and of links,
+// addresses and neighbours only those that the event names. Any goroutine may use it.
 type Host struct {
 	*Conn
 	// OwnsAddress, if set before the first listing, picks addresses that are listed however many others their link has.
@@ -43,12 +44,10 @@ type Host struct {
 	events   *Listener
 	versions [subjects]atomic.Uint64
 	// snapshot has the versions at the last call of [Host.Snapshot], and is nil before the first.
-	snapshot     atomic.Pointer[[subjects]uint64]
-	subscription Subscription
-	listed       atomic.Pointer[Links]
-	cached       atomic.Pointer[cachedRoutes]
-	// addressed has the indexes of the links in the last listing of addresses. Nil stands for a listing in progress.
-	addressed       atomic.Pointer[map[int]bool]
+	snapshot        atomic.Pointer[[subjects]uint64]
+	subscription    Subscription
+	listed          atomic.Pointer[Links]
+	cached          atomic.Pointer[cachedRoutes]
 	staleLinks      staleKeys[linkKey]
 	staleNeighbours staleKeys[NeighbourKey]
 	staleVLANs      staleKeys[int]
@@ -62,8 +61,12 @@ type Host struct {
 
 	links     Cache[Links]
 	addresses Cache[[]Address]
-	routes    Cache[[]Route]
-	rules     Cache[ruleListing]
+	// addressesOf has the last reading by link index, and addressedLinks the links at that time. The cache's lock guards both.
+	addressesOf    map[int][]Address
+	addressedLinks LinkFollower
+	staleAddresses staleKeys[int]
+	routes         Cache[[]Route]
+	rules          Cache[ruleListing]
 }
 
 // OpenHost connects to the calling thread's namespace, and calls wake after each change that the subscription covers.
@@ -77,7 +80,6 @@ func OpenHost(wake func(), subscription Subscription) (*Host, error) {
 	h.lastEvent.Store(&time.Time{})
 	h.urgent.Store(true)
 	h.cached.Store(&cachedRoutes{})
-	h.addressed.Store(&map[int]bool{})
 	// The kernel sends no event for most changes to a link that is down.
 	conn.linkChanged = h.rereadLink
 	h.edits.ownPort, err = conn.raw[unix.NETLINK_ROUTE].Socket.GetPid()
@@ -99,7 +101,7 @@ func (h *Host) Close() {
 }
 
 func (h *Host) onEvent(event Event) (wake bool) {
-	c, matters := h.subscription.classify(event, *h.listed.Load(), h.cached.Load(), h.addressed.Load())
+	c, matters := h.subscription.classify(event, *h.listed.Load(), h.cached.Load())
 	if !matters {
 		return false
 	}
@@ -116,6 +118,11 @@ func (h *Host) onEvent(event Event) (wake bool) {
 		if h.staleLinks.add(linkKey{index: c.link}); event.Data[0] == unix.AF_BRIDGE {
 			h.staleVLANs.add(c.link)
 		}
+	}
+	if c.changed[AddressSubject] && c.link == 0 {
+		h.staleAddresses.addAll()
+	} else if c.changed[AddressSubject] {
+		h.staleAddresses.add(c.link)
 	}
 	for subject, changed := range c.changed {
 		if changed {
@@ -149,6 +156,9 @@ func (h *Host) mayWake(c change, now time.Time) bool {
 
 // Reread makes the next [Host.Snapshot] treat a subject as changed. It is for changes that cause no event.
 func (h *Host) Reread(subject Subject) {
+	if subject == AddressSubject {
+		h.staleAddresses.addAll()
+	}
 	h.versions[subject].Add(1)
 	h.urgent.Store(true)
 }
@@ -222,15 +232,47 @@ func (h *Host) Links() (Links, error) {
 // Addresses returns the present addresses that the host's [Subscription] follows. Do not change them.
 func (h *Host) Addresses() ([]Address, error) {
 	return h.addresses.Get(h.Version(AddressSubject), func() ([]Address, error) {
-		h.addressed.Store(nil)
-		return withLinks(h, func(links Links) ([]Address, error) {
-			addresses, err := h.subscription.listAddresses(h.Conn, links, h.OwnsAddress)
-			if err == nil {
-				h.addressed.Store(new(indexesOf(links, addresses, func(a Address) string { return a.Link })))
-			}
-			return addresses, err
-		})
+		addresses, err := withLinks(h, h.readAddresses)
+		if err != nil {
+			h.staleAddresses.addAll()
+		}
+		return addresses, err
 	})
+}
+
+// readAddresses reads those of the stale links again, and returns all in the order of their links.
+func (h *Host) readAddresses(links Links) (addresses []Address, err error) {
+	stale, all := h.staleAddresses.take()
+	names, before := h.addressedLinks.Update(links)
+	if all {
+		names, stale, h.addressesOf = nil, map[int]bool{0: true}, map[int][]Address{}
+	}
+	// The last reading may have taken the events of a link that it did not know under this name yet.
+	for _, name := range names {
+		if old, now := before.ByName[name], links.ByName[name]; now != nil && (old == nil || old.Index != now.Index || old.Group != now.Group) {
+			stale[now.Index] = true
+		} else if now == nil && old != nil {
+			stale[old.Index] = true
+		}
+	}
+	for index := range stale {
+		if delete(h.addressesOf, index); index != 0 && links.ByIndex[index] == nil {
+			continue
+		}
+		found, err := h.subscription.listAddresses(h.Conn, links, index, h.OwnsAddress)
+		if err != nil {
+			return nil, err
+		}
+		for _, a := range found {
+			if link := links.ByName[a.Link]; link != nil {
+				h.addressesOf[link.Index] = append(h.addressesOf[link.Index], a)
+			}
+		}
+	}
+	for _, index := range slices.Sorted(maps.Keys(h.addressesOf)) {
+		addresses = append(addresses, h.addressesOf[index]...)
+	}
+	return addresses, nil
 }
 
 // Routes returns the present routes that the host's [Subscription] follows. Do not change them.

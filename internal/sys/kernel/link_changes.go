@@ -23,7 +23,7 @@ type linkKey struct {
 var histories atomic.Uint64
 
 // reread returns links in which those with these keys are as the kernel has them now.
-func (c *Conn) reread(links Links, keys map[linkKey]bool) (Links, error) {
+func (h *Host) reread(links Links, keys map[linkKey]bool) (Links, error) {
 	found := make(map[int]*Link, len(keys))
 	// An event often follows our own change, so names go first and spare most indexes a second request.
 	for _, byName := range []bool{true, false} {
@@ -31,7 +31,9 @@ func (c *Conn) reread(links Links, keys map[linkKey]bool) (Links, error) {
 			if byName != (key.name != "") || found[key.index] != nil {
 				continue
 			}
-			switch link, err := c.readLink(key); {
+			switch link, err := h.readLink(key); {
+			case err == nil && !h.subscription.followsLink(link):
+				found[link.Index] = nil
 			case err == nil:
 				found[link.Index] = link
 			case !errors.Is(err, unix.ENODEV):
@@ -45,8 +47,8 @@ func (c *Conn) reread(links Links, keys map[linkKey]bool) (Links, error) {
 }
 
 // relist returns all links as the kernel has them now. Those that are as before keep their pointers.
-func (c *Conn) relist(links Links) (Links, error) {
-	listed, err := c.Links()
+func (h *Host) relist(links Links) (Links, error) {
+	listed, err := h.FindLinks(h.subscription.followsLink)
 	if err != nil {
 		return links, err
 	}

@@ -2,7 +2,9 @@ package kernel
 
 import (
 	"net/netip"
+	"strings"
 
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -15,16 +17,23 @@ type Subscription struct {
 	// ports adds other programs' addresses and, from the main table, everyone's default routes and the
 	// routes that the kernel makes for addresses and router advertisements. It leaves out zedrouter's routes.
 	ports bool
+	// onlyLinks leaves out everything else. noAppLinks leaves out the node's ends of apps' interfaces, which can be thousands.
+	onlyLinks, noAppLinks bool
 }
 
 var (
 	// ZedrouterSubscription is every link, with zedrouter's addresses, routes, rules and neighbours.
 	ZedrouterSubscription = Subscription{protocol: reserved.RouterProtocol}
 	// NimSubscription is what nim needs. It skips what zedrouter creates, which can be thousands of items.
-	NimSubscription = Subscription{protocol: reserved.PortProtocol, ports: true}
+	NimSubscription = Subscription{protocol: reserved.PortProtocol, ports: true, noAppLinks: true}
+	// CardSubscription is the links that devicemgr needs.
+	CardSubscription = Subscription{onlyLinks: true, noAppLinks: true}
 )
 
 func (s Subscription) groups() []int {
+	if s.onlyLinks {
+		return []int{unix.RTNLGRP_LINK}
+	}
 	groups := []int{
 		unix.RTNLGRP_LINK, unix.RTNLGRP_NEXTHOP,
 		unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV4_RULE,
@@ -34,6 +43,12 @@ func (s Subscription) groups() []int {
 		return groups
 	}
 	return append(groups, unix.RTNLGRP_NEIGH)
+}
+
+// followsLink goes by the name, as the socket filter does.
+func (s Subscription) followsLink(l *Link) bool {
+	const digitAt = len(reserved.AppLinkPrefix)
+	return !s.noAppLinks || !strings.HasPrefix(l.Name, reserved.AppLinkPrefix) || len(l.Name) == digitAt || l.Name[digitAt] < '0' || l.Name[digitAt] > '9'
 }
 
 // routeKey is what a route shares with one that replaces it.
@@ -84,20 +99,21 @@ func (s Subscription) listRoutes(c *Conn, links Links) (routes []Route, err erro
 const maxOthersAddresses = 256
 
 // listAddresses lists the addresses on zedrouter's links. With ports it adds those on other links: all that owns picks, and the first of the rest.
-func (s Subscription) listAddresses(c *Conn, links Links, owns func(Address) bool) ([]Address, error) {
+// An index that is not zero narrows that to one link.
+func (s Subscription) listAddresses(c *Conn, links Links, index int, owns func(Address) bool) ([]Address, error) {
 	type origin struct {
 		link string
 		ipv6 bool
 	}
 	return Dump(func() (found []Address, err error) {
 		counts := map[origin]int{}
-		err = c.walkAddresses(links, 0, func(a Address) {
+		err = c.walkAddresses(links, index, func(a Address) {
 			of := origin{a.Link, a.Prefix.Addr().Is6()}
 			if counts[of]++; links.ByName[a.Link].MadeByZedrouter() || s.ports && (counts[of] <= maxOthersAddresses || owns != nil && owns(a)) {
 				found = append(found, a)
 			}
 		})
-		return found, err
+		return found, IgnoreAbsent(err)
 	})
 }
 
@@ -108,21 +124,13 @@ type cachedRoutes struct {
 	useNextHops bool
 }
 
-// indexesOf returns the indexes of the links that items are on.
-func indexesOf[T Address | Route](links Links, items []T, linkOf func(T) string) map[int]bool {
-	indexes := map[int]bool{}
-	for _, item := range items {
-		if link := links.ByName[linkOf(item)]; link != nil {
-			indexes[link.Index] = true
-		}
-	}
-	return indexes
-}
-
 func summariseRoutes(routes []Route, links Links) *cachedRoutes {
-	cached := &cachedRoutes{keys: make(map[routeKey]bool, len(routes)), links: indexesOf(links, routes, func(r Route) string { return r.Link })}
+	cached := &cachedRoutes{keys: make(map[routeKey]bool, len(routes)), links: map[int]bool{}}
 	for _, r := range routes {
 		cached.keys[r.key()], cached.useNextHops = true, cached.useNextHops || r.nextHopID != 0
+		if link := links.ByName[r.Link]; link != nil {
+			cached.links[link.Index] = true
+		}
 	}
 	return cached
 }
@@ -141,7 +149,7 @@ type change struct {
 
 // classify returns false for an event that changes nothing which the service follows. listed has the links of the last
 // listing. Whose a newer link is, only its own link event can tell.
-func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes, addressed *map[int]bool) (c change, matters bool) {
+func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes) (c change, matters bool) {
 	c = change{link: event.Link(), urgent: true}
 	known := listed.ByIndex[c.link]
 	ofZedrouter := c.link > 0 && (known == nil || known.MadeByZedrouter())
@@ -149,15 +157,18 @@ func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes, 
 		c.subject, c.changed[subject] = subject, true
 		return c, matters
 	}
+	staysUp := false
 	switch event.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		staysUp = event.Type == unix.RTM_NEWLINK && nl.DeserializeIfInfomsg(event.Data).Flags&unix.IFF_UP != 0 &&
+			known != nil && known.Name == unix.ByteSliceToString(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_IFNAME))
 		if c.subject = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
 			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
 		}
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
 		c.subject = LinkSubject
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		c.subject, c.changed[AddressSubject] = AddressSubject, ofZedrouter
+		c.subject = AddressSubject
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _, _ := parseRoute(event.Data)
 		return only(RouteSubject, r.Protocol == s.protocol || s.follows(r) && !ofZedrouter || cached.mayReplace(event, r))
@@ -175,19 +186,14 @@ func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes, 
 		return only(NeighbourSubject, ofZedrouter && (event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0))
 	}
 	// An address event stands in for the one that is missing when IPv6 is switched on or off.
-	c.changed[LinkSubject] = true
-	c.urgent = !s.ports || !ofZedrouter
-	c.addSilentChanges(c.link == 0 || s.ports && !ofZedrouter, known, cached, addressed)
+	c.changed[LinkSubject], c.urgent = true, !s.ports || !ofZedrouter
+	// The kernel takes routes away without an event, when their link goes down or loses an address. A port's carrier also changes their flags.
+	if ofPort := s.ports && !ofZedrouter; ofPort || c.link == 0 {
+		c.changed[AddressSubject], c.changed[RouteSubject] = true, true
+	} else if !staysUp || ofZedrouter != known.MadeByZedrouter() {
+		c.changed[AddressSubject], c.changed[RouteSubject] = ofZedrouter || known.MadeByZedrouter(), cached == nil || cached.links[c.link]
+	}
 	return c, true
-}
-
-// addSilentChanges adds what the kernel may have changed without an event, along with a link or one of its addresses.
-// That matters only if the link has addresses or routes that the service follows, or always with everything.
-func (c *change) addSilentChanges(everything bool, known *Link, cached *cachedRoutes, addressed *map[int]bool) {
-	// A link that changes hands brings its addresses along.
-	newlyOurs := known != nil && known.Kind == BridgeKind && !known.MadeByZedrouter()
-	c.changed[AddressSubject] = c.changed[AddressSubject] || everything || newlyOurs || addressed == nil || (*addressed)[c.link]
-	c.changed[RouteSubject] = everything || cached == nil || cached.links[c.link]
 }
 
 // mayReplace reports whether an event is for a route that may have replaced a cached one.

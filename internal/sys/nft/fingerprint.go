@@ -2,6 +2,7 @@ package nft
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/fnv"
 	"os"
 	"slices"
@@ -23,6 +24,8 @@ type fingerprints struct {
 	// inherited has those of an earlier process, until the first reading.
 	inherited map[uint64]bool
 	path      string
+	// appended counts the fingerprints that were added to the file since it was last written whole, and is negative before that.
+	appended int
 }
 
 // fingerprint ties what was written to a chain to how the kernel lists it.
@@ -59,7 +62,7 @@ func digestListed(rules []Rule) uint64 {
 // load treats a file that is missing, damaged or unreadable as empty. The chains are then written again, which changes no verdict.
 func (p *fingerprints) load(path string) {
 	data, _ := os.ReadFile(path)
-	p.path, p.inherited = path, map[uint64]bool{}
+	p.path, p.inherited, p.appended = path, map[uint64]bool{}, -1
 	for word := range slices.Chunk(data[:len(data)-len(data)%fingerprintSize], fingerprintSize) {
 		p.inherited[binary.BigEndian.Uint64(word)] = true
 	}
@@ -84,15 +87,30 @@ func (p *fingerprints) record(chains []*Object, listed []uint64) {
 	if p.byChain == nil {
 		p.byChain = map[string]uint64{}
 	}
+	var data []byte
 	for i, chain := range chains {
 		p.byChain[chain.name] = fingerprint(chain, listed[i])
+		data = binary.BigEndian.AppendUint64(data, p.byChain[chain.name])
 	}
-	if p.path == "" {
+	// An outdated fingerprint does no harm, as it also covers what was written to the chain.
+	if p.path == "" || p.appended >= 0 && p.appended < len(p.byChain) && appendTo(p.path, data) == nil {
+		p.appended += len(chains)
 		return
 	}
-	data := make([]byte, 0, fingerprintSize*len(p.byChain))
+	data = data[:0]
 	for _, found := range p.byChain {
 		data = binary.BigEndian.AppendUint64(data, found)
 	}
-	_ = persist.WriteFileUnsynced(p.path, data) // At worst, the next process writes these chains again.
+	if p.appended = 0; persist.WriteFileUnsynced(p.path, data) != nil {
+		p.appended = -1 // At worst, the next process writes these chains again.
+	}
+}
+
+func appendTo(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Close())
 }

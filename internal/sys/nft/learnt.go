@@ -161,6 +161,13 @@ func (d *Driver) Renew(app, name string, addresses []netip.Addr, ttl time.Durati
 	return true
 }
 
+// HasLearntSets reports whether there is any learnt set.
+func (d *Driver) HasLearntSets() bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return len(d.learnt) > 0
+}
+
 // Learnt returns the addresses of a learnt set, in order.
 func (d *Driver) Learnt(name string) []netip.Addr {
 	d.mutex.Lock()

@@ -4,7 +4,6 @@
 package admission
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -51,13 +50,9 @@ func Accept(in Input) Outcome {
 }
 
 func acceptPart(in Input, part site.Part) Outcome {
-	held := map[string]container.Attachment{}
-	for id := range in.Attached {
-		switch next, changed := in.Changed[id]; {
-		case !part.HasApp(id):
-		case !changed:
-			held[id] = in.Attached[id]
-		case next != nil:
+	held := site.Within(in.Attached, part)
+	for id, next := range in.Changed {
+		if delete(held, id); next != nil {
 			held[id] = *next
 		}
 	}
@@ -65,22 +60,8 @@ func acceptPart(in Input, part site.Part) Outcome {
 	asked := container.Without(part.Of(in.Config), in.Attached)
 	out := Outcome{Part: part, Verdict: container.Accept(asked, part.Of(in.Verdict.Running), in.Allocations, held, in.Newcomers)}
 	out.OfPart = out.Running
-	out.Running.Apps = merge(in.Verdict.Running.Apps, out.OfPart.Apps, part)
+	out.Running.Apps = site.Splice(in.Verdict.Running.Apps, out.OfPart.Apps, part, func(app config.App) string { return app.ID })
 	return out
-}
-
-// merge replaces the apps of a part. Both lists and the result are sorted by ID.
-func merge(all, ofPart []config.App, part site.Part) []config.App {
-	merged := make([]config.App, 0, len(all)+len(ofPart))
-	for i := range all {
-		for len(ofPart) > 0 && ofPart[0].ID < all[i].ID {
-			merged, ofPart = append(merged, ofPart[0]), ofPart[1:]
-		}
-		if !part.HasApp(all[i].ID) {
-			merged = append(merged, all[i])
-		}
-	}
-	return append(merged, ofPart...)
 }
 
 func sameWithoutApps(a, b config.Config) bool {
@@ -88,13 +69,13 @@ func sameWithoutApps(a, b config.Config) bool {
 	return store.SameConfig(a, b)
 }
 
-// affected returns the changed apps and those with a problem, with all that share something with them, directly or through others.
+// affected returns the part that a change can affect. An app with a problem counts as changed, as the change may solve that.
 func affected(in Input) (part site.Part, partial bool) {
 	if in.Earlier == nil || !sameWithoutApps(*in.Earlier, in.Config) || nearLimit(in) {
 		return site.Everything, false
 	}
+	s := search{Part: site.Part{Apps: map[string]bool{}, Networks: map[string]bool{}}, claims: map[claim]bool{}, macs: map[config.MAC]bool{}}
 	was, is := store.Differing(in.Earlier.Apps, in.Config.Apps, config.App.Equal)
-	s := search{Input: in, Part: site.Part{Apps: map[string]bool{}, Networks: map[string]bool{}}, shared: map[resource]bool{}}
 	for _, id := range slices.Concat(slices.Collect(maps.Keys(was)), slices.Collect(maps.Keys(is)), slices.Collect(maps.Keys(in.Changed))) {
 		s.Apps[id] = true
 	}
@@ -103,19 +84,41 @@ func affected(in Input) (part site.Part, partial bool) {
 			s.Apps[problem.ID] = true
 		}
 	}
+	for _, app := range slices.Concat(s.Of(in.Config).Apps, s.Of(in.Verdict.Running).Apps) {
+		s.addChanged(&app)
+		for _, former := range in.Allocations.Former.Interfaces[app.ID] {
+			s.macs[former.MAC] = true
+		}
+	}
+	for _, a := range site.Within(in.Attached, s.Part) {
+		s.addChanged(appOf(a.Request))
+	}
 	for _, r := range in.Newcomers {
 		network, _ := container.FindNetwork(in.Config.Networks, r.Wanted.Network)
-		s.Apps[r.AppID()], r.Wanted.Network = true, cmp.Or(network, r.Wanted.Network)
-		s.visit(r.AppID(), ofContainer(r))
+		r.Wanted.Network = network
+		s.addChanged(appOf(r))
+		// The interfaces in one namespace need different slots.
+		for id := range in.Attached {
+			if in.Attached[id].Namespace == r.Namespace {
+				s.Apps[id] = true
+			}
+		}
 	}
-	return s.Part, s.spread()
+	return s.Part, s.spread(in)
+}
+
+func appOf(r container.Request) *config.App {
+	return &config.App{Object: config.Object{ID: r.AppID()}, Interfaces: []config.Interface{r.Wanted}}
 }
 
 // nearLimit reports whether the newcomers may meet the limit on all of the node's interfaces.
 func nearLimit(in Input) bool {
+	if len(in.Newcomers) == 0 {
+		return false
+	}
 	count := len(in.Attached) + len(in.Newcomers)
 	for i := range in.Config.Apps {
 		count += len(in.Config.Apps[i].Interfaces)
 	}
-	return len(in.Newcomers) > 0 && count > config.MaxInterfaces
+	return count > config.MaxInterfaces
 }

@@ -89,25 +89,26 @@ type state struct {
 
 func after(in Input, out Outcome, step byte) state {
 	s := state{Verdict: out.Verdict.Verdict, Attached: maps.Clone(in.Attached), Refused: out.Refused}
-	maps.DeleteFunc(s.Attached, func(id string, _ container.Attachment) bool { return out.Part.HasApp(id) })
+	maps.DeleteFunc(s.Attached, func(id string, _ container.Attachment) bool { return out.Part.IsEverything() || out.Part.Apps[id] })
 	maps.Copy(s.Attached, out.Attachments)
 	s.Verdict.Problems = slices.SortedStableFunc(slices.Values(s.Verdict.Problems), func(a, b config.Problem) int { return strings.Compare(a.ID, b.ID) })
-	s.Allocations = ipam.Allocate(out.OfPart, ipam.Sources{Stored: in.Allocations})
-	// New MACs are random. These are not, and differ from all earlier ones.
-	for id, app := range s.Allocations.Apps {
-		index := slices.IndexFunc(out.Running.Apps, func(a config.App) bool { return a.ID == id })
-		if index < 0 {
-			delete(s.Allocations.Apps, id)
-			continue
-		}
-		for i, given := range app.Interfaces {
-			had := slices.ContainsFunc(in.Allocations.Apps[id].Interfaces, func(had ipam.Interface) bool { return had.MAC == given.MAC })
-			if !had && given.MAC != out.Running.Apps[index].Interfaces[i].MAC {
-				app.Interfaces[i].MAC = config.MAC{2, 0, 0, 0, step, byte(given.Number)}
+	table := ipam.NewTable(in.Allocations, in.Verdict.Running)
+	from := table.Narrow(ipam.Sources{}, out.Part.Apps)
+	next := ipam.Allocate(out.OfPart, from)
+	for _, app := range out.OfPart.Apps {
+		for i, given := range next.Apps[app.ID].Interfaces {
+			// A new MAC is random. This one is not, and differs from all earlier ones.
+			if given.MAC[0] == 2 && given.MAC != app.Interfaces[i].MAC {
+				next.Apps[app.ID].Interfaces[i].MAC = config.MAC{6, 0, 0, 0, step, byte(given.Number)}
 			}
 		}
 	}
-	s.Allocations.Former = ipam.Remember(out.Running, in.Allocations, s.Allocations, ipam.History{Present: 1})
+	next.Former = ipam.Remember(out.OfPart, from.Stored, next, ipam.History{Present: 1})
+	table.Replace(from.Stored, next, out.OfPart)
+	// Every third change finds the apps gone that have departed.
+	if s.Allocations = table.Allocations; step%3 == 0 {
+		maps.DeleteFunc(s.Allocations.Apps, func(id string, _ ipam.App) bool { return table.Departed()[id] })
+	}
 	return s
 }
 

@@ -1,124 +1,102 @@
 package admission
 
 import (
-	"iter"
 	"path"
+	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
-	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// maxRounds bounds the search. A longer chain of apps that share something is likely to reach most of them.
+// maxRounds bounds the search. A longer chain of apps that join networks is likely to reach most of them.
 const maxRounds = 8
 
-// resource is something over which apps can conflict in validation or allocation. One of its fields is set.
-// A new check between apps that are on different networks needs a field here.
-type resource struct {
-	network, netns, device string
-	// namespace is a container's inode. published is a protocol and a port number.
-	namespace uint64
-	published [2]uint16
-	mac       config.MAC
-}
-
-// search finds the apps that share a resource with those of a part.
+// search finds the apps that a change can affect. Those are the apps that may conflict with a changed one, and all
+// that are on a network with any of these. An unchanged app that was valid can conflict with no other such app.
 type search struct {
-	Input
 	site.Part
-	shared map[resource]bool
-	grown  bool
+	// claims has what the changed apps ask for or give up. macs has the MACs that they ask for, or may get back.
+	claims map[claim]bool
+	macs   map[config.MAC]bool
 }
 
-// spread extends the part until no app outside it shares anything with it. It reports false if it gives up.
-func (s *search) spread() bool {
+// claim is something that apps on different networks can conflict over. One of its fields is set.
+// A new check between such apps needs a field here.
+type claim struct {
+	netns, device string
+	protocol      config.Protocol
+	port          uint16
+}
+
+func claimsOf(app *config.App) (claims []claim) {
+	if app.Netns != "" {
+		claims = append(claims, claim{netns: path.Clean(app.Netns)})
+	}
+	for _, c := range app.Devices {
+		claims = append(claims, claim{device: c.Device})
+	}
+	for i := range app.Interfaces {
+		for _, p := range app.Interfaces[i].Publish {
+			claims = append(claims, claim{protocol: p.Protocol, port: p.Port})
+		}
+	}
+	return claims
+}
+
+// addChanged adds one version of a changed app.
+func (s *search) addChanged(app *config.App) {
+	s.add(app)
+	for _, c := range claimsOf(app) {
+		s.claims[c] = true
+	}
+	for i := range app.Interfaces {
+		if mac := app.Interfaces[i].MAC; mac != (config.MAC{}) {
+			s.macs[mac] = true
+		}
+	}
+}
+
+// add puts an app and its networks in the part.
+func (s *search) add(app *config.App) {
+	s.Apps[app.ID] = true
+	for i := range app.Interfaces {
+		s.Networks[app.Interfaces[i].Network] = true
+	}
+}
+
+// spread adds the affected ones among the apps that run. It reports false if it gives up.
+func (s *search) spread(in Input) bool {
+	running := in.Verdict.Running.Apps
+	if len(s.macs) > 0 {
+		for id, app := range in.Allocations.Apps {
+			if slices.ContainsFunc(app.Interfaces, func(i ipam.Interface) bool { return s.macs[i.MAC] }) {
+				s.Apps[id] = true
+			}
+		}
+	}
+	for _, app := range s.Part.Of(in.Verdict.Running).Apps {
+		s.add(&app)
+	}
 	for range maxRounds {
-		s.grown = false
-		for i := range s.Config.Apps {
-			s.visit(s.Config.Apps[i].ID, ofApp(&s.Config.Apps[i]))
-		}
-		for i := range s.Verdict.Running.Apps {
-			app := &s.Verdict.Running.Apps[i]
-			s.visit(app.ID, ofApp(app))
-		}
-		for id, a := range s.Attached {
-			s.visit(id, ofContainer(a.Request))
-		}
-		for id, app := range s.Allocations.Apps {
-			for _, i := range app.Interfaces {
-				s.visitMAC(id, i.MAC)
+		networks := len(s.Networks)
+		for i := range running {
+			if s.touches(&running[i]) {
+				s.add(&running[i])
 			}
 		}
-		for id, interfaces := range s.Allocations.Former.Interfaces {
-			for _, i := range interfaces {
-				s.visitMAC(id, i.MAC)
-			}
-		}
-		if !s.grown {
+		if len(s.Networks) == networks {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *search) visitMAC(id string, mac config.MAC) {
-	if mac != (config.MAC{}) {
-		s.visit(id, func(yield func(resource) bool) { yield(resource{mac: mac}) })
-	}
-}
-
-// visit adds an app and its resources to the part, if the app or one of them is in it.
-func (s *search) visit(id string, resources iter.Seq[resource]) {
-	if !s.Apps[id] {
-		for r := range resources {
-			if s.shared[r] {
-				s.Apps[id], s.grown = true, true
-				break
-			}
-		}
-		if !s.grown || !s.Apps[id] {
-			return
+func (s *search) touches(app *config.App) bool {
+	for i := range app.Interfaces {
+		if s.Networks[app.Interfaces[i].Network] {
+			return true
 		}
 	}
-	for r := range resources {
-		if !s.shared[r] {
-			s.shared[r], s.grown = true, true
-		}
-		if r.network != "" {
-			s.Networks[r.network] = true
-		}
-	}
-}
-
-func ofApp(app *config.App) iter.Seq[resource] {
-	return func(yield func(resource) bool) {
-		for i := range app.Interfaces {
-			if !yieldOfInterface(&app.Interfaces[i], yield) {
-				return
-			}
-		}
-		for _, claim := range app.Devices {
-			if !yield(resource{device: claim.Device}) {
-				return
-			}
-		}
-		if app.Netns != "" {
-			yield(resource{netns: path.Clean(app.Netns)})
-		}
-	}
-}
-
-func ofContainer(r container.Request) iter.Seq[resource] {
-	return func(yield func(resource) bool) {
-		_ = yieldOfInterface(&r.Wanted, yield) && yield(resource{namespace: r.Namespace.Inode})
-	}
-}
-
-func yieldOfInterface(i *config.Interface, yield func(resource) bool) bool {
-	for _, p := range i.Publish {
-		if !yield(resource{published: [2]uint16{uint16(p.Protocol), p.Port}}) {
-			return false
-		}
-	}
-	return yield(resource{network: i.Network}) && (i.MAC == config.MAC{} || yield(resource{mac: i.MAC}))
+	return len(s.claims) > 0 && slices.ContainsFunc(claimsOf(app), func(c claim) bool { return s.claims[c] })
 }

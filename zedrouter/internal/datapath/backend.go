@@ -238,6 +238,9 @@ func (b *Backend) Learnt() map[string][]netip.Addr {
 	}
 	b.learntAt = generation
 	learnt := map[string][]netip.Addr{}
+	if !b.drivers.Nftables.HasLearntSets() {
+		return learnt
+	}
 	for _, n := range b.site.Networks {
 		for domain, sets := range firewall.HostSets(n) {
 			for _, set := range sets {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
@@ -29,6 +30,11 @@ type SeenAddresses map[Station][]netip.Addr
 type shownKey struct {
 	Station
 	is6 bool
+}
+
+// SeesAddresses reports whether there is a network whose apps' addresses are learnt from their traffic, which causes no event.
+func (b *Backend) SeesAddresses() bool {
+	return b.scopes.LearnsAddresses() || slices.ContainsFunc(b.onOVS, (*site.Network).Bridged)
 }
 
 // Seen reads the addresses from OVS and the firewall, and deletes from the firewall each interface's surplus.

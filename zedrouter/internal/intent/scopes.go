@@ -75,7 +75,7 @@ func (s *Scopes) Update(next *site.Site, host HostState, everything bool) (c Cha
 	if next == s.site && sameHost && maps.Equal(host.UnusableNamespaces, s.host.UnusableNamespaces) && !everything {
 		return c
 	}
-	u := update{Scopes: s, Changes: &c, last: s.host, stale: map[string]bool{}, allApps: everything || !host.sameForApps(s.host)}
+	u := update{Scopes: s, Changes: &c, last: s.host, lastApps: s.site.Apps, stale: map[string]bool{}, allApps: everything || !host.sameForApps(s.host)}
 	u.shared = everything || !sameHost || next.Layout != s.site.Layout
 	s.site, s.host, c.Any = next, host, true
 	u.updateApps()
@@ -100,7 +100,8 @@ func (s *Scopes) Update(next *site.Site, host HostState, everything bool) (c Cha
 type update struct {
 	*Scopes
 	*Changes
-	last HostState
+	last     HostState
+	lastApps []*site.App
 	// shared is true if something has changed that any network may depend on, and allApps if any app may.
 	shared, allApps bool
 	// stale has the networks that have a changed member.
@@ -129,17 +130,48 @@ func (u *update) replace(name string, p *part, exists bool, build func(*builder)
 }
 
 func (u *update) updateApps() {
-	for _, app := range u.site.Apps {
-		old := u.apps[app.ID]
-		if old != nil && !u.allApps && old.from.SameAs(app) && u.last.UnusableNamespaces[app.ID] == u.host.UnusableNamespaces[app.ID] {
-			old.from = app // Or it would keep an earlier site in memory.
-			continue
+	come, left := differing(u.lastApps, u.site.Apps)
+	if u.allApps {
+		come = slices.Clone(u.site.Apps)
+	}
+	for _, unusable := range []map[string]string{u.last.UnusableNamespaces, u.host.UnusableNamespaces} {
+		for id := range unusable {
+			if app := u.site.App(id); app != nil && u.last.UnusableNamespaces[id] != u.host.UnusableNamespaces[id] {
+				come = append(come, app)
+			}
 		}
-		u.replaceApp(app.ID, app)
 	}
-	for _, id := range gone(u.apps, u.site.Apps, func(app *site.App) string { return app.ID }) {
-		u.replaceApp(id, nil)
+	done := make(map[string]bool, len(come))
+	for _, app := range come {
+		switch old := u.apps[app.ID]; {
+		case done[app.ID]:
+		case old != nil && !u.allApps && old.from.SameAs(app) && u.last.UnusableNamespaces[app.ID] == u.host.UnusableNamespaces[app.ID]:
+			old.from = app // Or it would keep an earlier site in memory.
+		default:
+			u.replaceApp(app.ID, app)
+		}
+		done[app.ID] = true
 	}
+	for _, app := range left {
+		if !done[app.ID] {
+			u.replaceApp(app.ID, nil)
+		}
+	}
+}
+
+// differing returns the apps that only one of two sites points to. It is quickest if both lists are sorted by ID.
+func differing(before, after []*site.App) (come, left []*site.App) {
+	for len(before) > 0 && len(after) > 0 {
+		switch {
+		case before[0] == after[0]:
+			before, after = before[1:], after[1:]
+		case before[0].ID < after[0].ID:
+			left, before = append(left, before[0]), before[1:]
+		default:
+			come, after = append(come, after[0]), after[1:]
+		}
+	}
+	return append(come, after...), append(left, before...)
 }
 
 func (u *update) replaceApp(id string, app *site.App) {
@@ -168,8 +200,13 @@ func (u *update) updateNetworks() {
 			u.replaceNetwork(n.ID, n)
 		}
 	}
-	for _, id := range gone(u.networks, u.site.Networks, func(n *site.Network) string { return n.ID }) {
-		u.replaceNetwork(id, nil)
+	if len(u.networks) == len(u.site.Networks) {
+		return
+	}
+	for id := range u.networks {
+		if u.site.Network(id) == nil {
+			u.replaceNetwork(id, nil)
+		}
 	}
 }
 
@@ -183,18 +220,6 @@ func (u *update) replaceNetwork(id string, n *site.Network) {
 	if u.Networks, s.from, u.networks[id] = append(u.Networks, id), n, s; n == nil {
 		delete(u.networks, id)
 	}
-}
-
-// gone returns the IDs of the scopes that are for none of the objects. Each object must have a scope.
-func gone[T site.App | site.Network](scopes map[string]*scope[T], objects []*T, idOf func(*T) string) []string {
-	if len(scopes) == len(objects) {
-		return nil
-	}
-	left := maps.Clone(scopes)
-	for _, object := range objects {
-		delete(left, idOf(object))
-	}
-	return slices.Collect(maps.Keys(left))
 }
 
 // Claimed reports whether a scope needs a ledger entry.

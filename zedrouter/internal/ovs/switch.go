@@ -11,6 +11,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"sync/atomic"
 
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -79,7 +80,9 @@ type State struct {
 // there.
 func (s *Switch) ReadState(wanted bool) State {
 	s.wanted, s.unused = wanted, s.unused && !wanted
-	s.dbMonitor.run(!s.unused)
+	// On a node without OVS, a look for its socket in each pass takes the place of the monitor's retries.
+	_, statErr := os.Stat(s.dbMonitor.socket)
+	s.dbMonitor.run(wanted || !s.unused && statErr == nil)
 	db, err := s.read()
 	s.lastReadErr, s.unused = err, s.unused || !wanted && err == nil && db.bridge == nil
 	return State{Known: err == nil, Userspace: db.userspace}

@@ -1,0 +1,69 @@
+package ipam
+
+import (
+	"maps"
+
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// Table is allocations that can be changed for some apps, in a time that does not depend on the number of the others.
+type Table struct {
+	Allocations
+	// numbers has those of all interfaces.
+	numbers map[int]bool
+	// departed has the IDs of the apps that have left the config.
+	departed map[string]bool
+}
+
+// NewTable takes over the allocations for a config.
+func NewTable(a Allocations, c config.Config) *Table {
+	t := &Table{Allocations: Allocations{}.Clone(), numbers: map[int]bool{}, departed: map[string]bool{}}
+	t.Replace(Allocations{}, a.Clone(), c)
+	return t
+}
+
+// Narrow sets the stored allocations of sources to those of some apps, or with nil of all. It adds the apps that have
+// departed, as their addresses are the last to go to others. The apps must be all that are on their networks.
+func (t *Table) Narrow(from Sources, apps map[string]bool) Sources {
+	if from.Stored = (Allocations{Networks: t.Networks, Apps: map[string]App{}, Former: t.Former}); apps == nil {
+		from.Stored.Apps = maps.Clone(t.Apps)
+		return from
+	}
+	for _, ids := range []map[string]bool{apps, t.departed} {
+		for id := range ids {
+			if app, exists := t.Apps[id]; exists {
+				from.Stored.Apps[id] = app
+			}
+		}
+	}
+	from.OthersNumbers = t.numbers
+	return from
+}
+
+// Replace puts the outcome of an allocation for a config in the place of the stored allocations that it began with.
+func (t *Table) Replace(before, after Allocations, c config.Config) {
+	for id := range before.Apps {
+		t.release(id)
+	}
+	for id, app := range after.Apps {
+		t.Apps[id], t.departed[id] = app, true
+		for _, i := range app.Interfaces {
+			t.numbers[i.Number] = true
+		}
+	}
+	for i := range c.Apps {
+		delete(t.departed, c.Apps[i].ID)
+	}
+	t.Networks, t.Former, t.departed = after.Networks, after.Former, maps.Collect(maps.All(t.departed))
+}
+
+// Departed returns the IDs of the apps that have left the config and still have an allocation.
+func (t *Table) Departed() map[string]bool { return maps.Clone(t.departed) }
+
+func (t *Table) release(id string) {
+	for _, i := range t.Apps[id].Interfaces {
+		delete(t.numbers, i.Number)
+	}
+	delete(t.Apps, id)
+	delete(t.departed, id)
+}
