@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -186,5 +187,28 @@ func TestWhatAPowerCutLeavesOfTheCopyIsNoDamage(t *testing.T) {
 			t.Errorf("%s: %v", name, damage)
 		}
 		must(t, p.Close())
+	}
+}
+
+func TestDamageIsNoticedInATopicThatHasNoTable(t *testing.T) {
+	store := durableStore(t)
+	var b pubsub.Batch
+	left.Put(&b, "a", "1")
+	right.Put(&b, "b", "unread")
+	must(t, open(t, store).Commit(&b))
+	log := filepath.Join(store.Dir, "log.jsonl")
+	must(t, os.WriteFile(log, []byte(strings.Replace(string(fileContent(log)), "unread", "UNREAD", 1)), 0o600))
+
+	s := pubsub.NewSubscriber(store)
+	table := left.Table(s)
+	if state := s.Update(); len(state.Damage) != 1 || table.Items()["a"] != "1" {
+		t.Errorf("the subscriber has %v with the damage %v", table.Items(), state.Damage)
+	}
+	if topics := s.Topics(); !slices.Equal(topics, []string{"left", "right"}) {
+		t.Errorf("the topics are %v", topics)
+	}
+	late := right.Table(s)
+	if s.Update(); late.Items()["b"] != "unread" {
+		t.Errorf("a late table has %v", late.Items())
 	}
 }
