@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 )
 
@@ -27,7 +27,7 @@ var errDefaultPortRoute = errors.New("a port's default route is given by gateway
 
 // alwaysReservedName matches the reserved names that every release has refused. The first release accepted the
 // other reserved names, such as hfx1, so those are refused only in a file, and a stored config keeps working.
-var alwaysReservedName = regexp.MustCompile(`^hf([uvw]?\d+|[st][0-9a-f]{10})$`)
+var alwaysReservedName = lazyregexp.New(`^hf([uvw]?\d+|[st][0-9a-f]{10})$`)
 
 func (f *checker) checkPort(p Port) {
 	f.checkObject(p.Object)
@@ -83,7 +83,7 @@ func (f *checker) checkLinkName(field, name, cure string) {
 		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' || r == ':' || r == '%' }) {
 		f.add(field, "%.80q cannot be a network interface; %s", name, cure)
 	}
-	if alwaysReservedName.MatchString(name) || f.fromFile && reserved.IsLinkName(name) {
+	if alwaysReservedName().MatchString(name) || f.fromFile && reserved.IsLinkName(name) {
 		f.add(field, "%q is the name of a link that holdfast makes for a network or an app", name)
 	}
 }

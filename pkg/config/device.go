@@ -3,10 +3,11 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 )
 
 // Device is a PCI function that can have virtual functions: an SR-IOV NIC or an accelerator.
@@ -170,9 +171,9 @@ func HasNetdev(driver string) bool {
 func IsVFIO(driver string) bool { return strings.HasSuffix(strings.ReplaceAll(driver, "_", "-"), VFIO) }
 
 // driverName matches no text that could lead out of a sysfs directory, or be taken for an option of modprobe.
-var driverName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
+var driverName = lazyregexp.New(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
 
-func isDriverName(text string) bool { return len(text) <= 64 && driverName.MatchString(text) }
+func isDriverName(text string) bool { return len(text) <= 64 && driverName().MatchString(text) }
 
 // parseDriver also accepts a module's name, such as vfio_pci, and returns the name of its driver.
 func parseDriver(text string) (string, error) {

@@ -3,10 +3,10 @@ package config
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
@@ -52,11 +52,11 @@ func (t *eveTranslation) physicalDevice(index int, io *eveapi.PhysicalIO) Device
 	return d
 }
 
-var vfName = regexp.MustCompile(`^(.+)vf(\d+)$`)
+var vfName = lazyregexp.New(`^(.+)vf(\d+)$`)
 
 // claim translates an app's adapter if its name is that of a VF, like eth1vf0.
 func (s eveScope) claim(adapter *eveapi.Adapter) (c Claim, isVF bool) {
-	parts := vfName.FindStringSubmatch(strings.TrimSpace(adapter.GetName()))
+	parts := vfName().FindStringSubmatch(strings.TrimSpace(adapter.GetName()))
 	if parts == nil || adapter.GetType() != eveapi.PhyIoType_PhyIoNetEthVF &&
 		!slices.ContainsFunc(s.Config.Devices, func(d Device) bool { return d.ID == parts[1] }) {
 		return c, false

@@ -10,13 +10,14 @@ import (
 	"net/netip"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 )
 
 // The parsers that both config formats use for single values.
@@ -83,11 +84,11 @@ func parseDuration(least time.Duration) func(string) (time.Duration, error) {
 	}
 }
 
-var pciAddress = regexp.MustCompile(`^([0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f]\.[0-7]$`)
+var pciAddress = lazyregexp.New(`^([0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f]\.[0-7]$`)
 
 // parsePCI lets the domain be left out, as lspci does.
 func parsePCI(text string) (string, error) {
-	switch parts := pciAddress.FindStringSubmatch(strings.ToLower(text)); {
+	switch parts := pciAddress().FindStringSubmatch(strings.ToLower(text)); {
 	case parts == nil:
 		return "", fmt.Errorf("%.80q is not a PCI address like 0000:3b:00.0", text)
 	case parts[1] == "":

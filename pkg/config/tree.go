@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
@@ -31,7 +31,7 @@ func parseTree(name string, text []byte) (*yaml.Node, *Problem) {
 	return root, problem
 }
 
-var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+var yamlError = lazyregexp.New(`^yaml: (?:line (\d+): )?(.*)`)
 
 func parseYAML(text []byte) (*yaml.Node, *Problem) {
 	if problem := checkYAMLCost(text); problem != nil {
@@ -59,7 +59,7 @@ func parseYAML(text []byte) (*yaml.Node, *Problem) {
 
 func yamlProblem(text []byte, err error) *Problem {
 	problem := &Problem{Place: Place{Line: 1}, Cause: err.Error()}
-	if parts := yamlError.FindStringSubmatch(err.Error()); parts != nil {
+	if parts := yamlError().FindStringSubmatch(err.Error()); parts != nil {
 		line, _ := strconv.Atoi(parts[1])
 		problem.Line, problem.Cause = max(line, 1), parts[2]
 	}

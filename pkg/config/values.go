@@ -5,11 +5,12 @@ import (
 	"math/big"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 )
 
 // MAC is an Ethernet address. Its zero value stands for none.
@@ -176,7 +177,7 @@ const Mbit Bitrate = 1_000_000
 // Each of bitrateUnits is 1,000 times the one before.
 var bitrateUnits = []string{"bit", "kbit", "Mbit", "Gbit", "Tbit"}
 
-var bitrateText = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,12})?) ?([a-zA-Z]+)$`)
+var bitrateText = lazyregexp.New(`^(\d{1,20}(?:\.\d{1,12})?) ?([a-zA-Z]+)$`)
 
 // String uses the largest unit that leaves a whole number.
 func (b Bitrate) String() string {
@@ -192,7 +193,7 @@ func (b Bitrate) MarshalText() ([]byte, error) { return []byte(b.String()), nil 
 
 // UnmarshalText needs a unit. It refuses "Mbps", which means bytes to tc and bits to most people.
 func (b *Bitrate) UnmarshalText(text []byte) error {
-	parts, unit := bitrateText.FindStringSubmatch(string(text)), -1
+	parts, unit := bitrateText().FindStringSubmatch(string(text)), -1
 	if parts != nil {
 		unit = slices.IndexFunc(bitrateUnits, func(name string) bool { return strings.EqualFold(name, parts[2]) })
 	}

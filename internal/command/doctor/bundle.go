@@ -10,10 +10,10 @@ import (
 	"fmt"
 	"maps"
 	"os/exec"
-	"regexp"
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -21,12 +21,12 @@ import (
 
 // A URL is the only place for a secret in a config.
 var (
-	credentials = regexp.MustCompile(`://[^/\s"]*@`)
-	query       = regexp.MustCompile(`(://[^\s"?]*)\?[^\s"']*`)
+	credentials = lazyregexp.New(`://[^/\s"]*@`)
+	query       = lazyregexp.New(`(://[^\s"?]*)\?[^\s"']*`)
 )
 
 func redact(text []byte) []byte {
-	return query.ReplaceAll(credentials.ReplaceAll(text, []byte("://REDACTED@")), []byte("$1?REDACTED"))
+	return query().ReplaceAll(credentials().ReplaceAll(text, []byte("://REDACTED@")), []byte("$1?REDACTED"))
 }
 
 // maxListing cuts a listing short, as another program may have millions of routes or rules.

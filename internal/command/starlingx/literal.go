@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
@@ -27,12 +28,12 @@ type parser struct {
 }
 
 var (
-	blank  = regexp.MustCompile(`^(?:\s|#[^\n]*)*`)
-	quoted = regexp.MustCompile(`^[uUbB]?(?:'((?s:[^'\\]|\\.)*)'|"((?s:[^"\\]|\\.)*)")`)
-	word   = regexp.MustCompile(`^[\w.+-]+`)
+	blank  = lazyregexp.New(`^(?:\s|#[^\n]*)*`)
+	quoted = lazyregexp.New(`^[uUbB]?(?:'((?s:[^'\\]|\\.)*)'|"((?s:[^"\\]|\\.)*)")`)
+	word   = lazyregexp.New(`^[\w.+-]+`)
 	// call is how Python prints a time stamp, which records have.
-	call    = regexp.MustCompile(`^[\w.]+\((?:[^()]|\([^()]*\))*\)`)
-	escapes = regexp.MustCompile(`(?s)\\(?:x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|.)`)
+	call    = lazyregexp.New(`^[\w.]+\((?:[^()]|\([^()]*\))*\)`)
+	escapes = lazyregexp.New(`(?s)\\(?:x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|.)`)
 )
 
 func (p *parser) take(pattern *regexp.Regexp) []string {
@@ -44,14 +45,14 @@ func (p *parser) take(pattern *regexp.Regexp) []string {
 }
 
 func (p *parser) skip(mark string) (found bool) {
-	p.take(blank)
+	p.take(blank())
 	p.rest, found = strings.CutPrefix(p.rest, mark)
 	return found
 }
 
 // all reads the values up to the end, with or without commas between.
 func (p *parser) all() (values []value, err error) {
-	for p.take(blank); p.rest != "" && err == nil; p.take(blank) {
+	for p.take(blank()); p.rest != "" && err == nil; p.take(blank()) {
 		if err = p.shape.Item(len(values) + 1); err != nil {
 			break
 		}
@@ -64,7 +65,7 @@ func (p *parser) all() (values []value, err error) {
 }
 
 func (p *parser) value(depth int) (value, error) {
-	p.take(blank)
+	p.take(blank())
 	v := value{line: p.line}
 	if err := p.shape.Value(); err != nil {
 		return v, err
@@ -89,17 +90,17 @@ func (p *parser) value(depth int) (value, error) {
 		})
 		return v, err
 	}
-	if parts := p.take(quoted); parts != nil {
+	if parts := p.take(quoted()); parts != nil {
 		// Strings that follow one another are one.
 		var text strings.Builder
-		for ; parts != nil; parts = p.take(quoted) {
-			text.WriteString(escapes.ReplaceAllStringFunc(parts[1]+parts[2], unescape))
-			p.take(blank)
+		for ; parts != nil; parts = p.take(quoted()) {
+			text.WriteString(escapes().ReplaceAllStringFunc(parts[1]+parts[2], unescape))
+			p.take(blank())
 		}
 		v.text = new(text.String())
-	} else if p.take(call) != nil {
+	} else if p.take(call()) != nil {
 		return v, nil
-	} else if parts := p.take(word); parts == nil {
+	} else if parts := p.take(word()); parts == nil {
 		return v, errors.New("a value is missing or cut short")
 	} else if parts[0] != "None" && parts[0] != "null" {
 		v.text = new(strings.TrimSuffix(parts[0], "L"))

@@ -7,29 +7,29 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-var recordKey = regexp.MustCompile(`^(?:\s|#[^\n]*)*[\[{](?s:.*)['"](?:pciaddr|pdevice_id|sriov_numvfs|extra_info)['"]\s*:`)
+var recordKey = lazyregexp.New(`^(?:\s|#[^\n]*)*[\[{](?s:.*)['"](?:pciaddr|pdevice_id|sriov_numvfs|extra_info)['"]\s*:`)
 
 // tableRow matches a row of the table that StarlingX's command line prints, which cuts and wraps long values.
-var tableRow = regexp.MustCompile(`(?m)^\| +(?:sriov_numvfs|extra_info) +\|`)
+var tableRow = lazyregexp.New(`(?m)^\| +(?:sriov_numvfs|extra_info) +\|`)
 
 // IsRecords reports whether a text holds records.
-func IsRecords(text []byte) bool { return recordKey.Match(text) || tableRow.Match(text) }
+func IsRecords(text []byte) bool { return recordKey().Match(text) || tableRow().Match(text) }
 
 // Convert returns the records as a config with nothing but devices, or a [*config.Error].
 // Of several records, those of functions that can have no VFs are left out. The name is only for messages.
 func Convert(name string, text []byte) (config.Config, error) {
 	p := &parser{rest: string(text), line: 1}
 	values, err := p.all()
-	if err != nil && tableRow.Match(text) {
+	if err != nil && tableRow().Match(text) {
 		err = errors.New("it is a table; give the record as a Python dict or as JSON")
 	}
 	if err != nil {

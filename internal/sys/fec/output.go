@@ -9,17 +9,19 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 )
 
 // output is lines that the program has printed or logged, without their timestamps.
 type output []string
 
 var (
-	timestamp = regexp.MustCompile(`^\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}:`)
-	errorLine = regexp.MustCompile(`(?i)^err(or)?\b|failed|invalid option --`)
+	timestamp = lazyregexp.New(`^\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}:`)
+	errorLine = lazyregexp.New(`(?i)^err(or)?\b|failed|invalid option --`)
 	// summaryLine matches the errors that only follow from an earlier one.
-	summaryLine = regexp.MustCompile(`(?i)configuration failed|error reading config file|error writing configuration|config file parser error|parameter out of range|\) open failed`)
-	tableLine   = regexp.MustCompile(`Error reading from .*` + regexp.QuoteMeta(tableName))
+	summaryLine = lazyregexp.New(`(?i)configuration failed|error reading config file|error writing configuration|config file parser error|parameter out of range|\) open failed`)
+	tableLine   = lazyregexp.New(`Error reading from .*` + regexp.QuoteMeta(tableName))
 )
 
 // maxReadSize is how much is read of a file at once.
@@ -47,7 +49,7 @@ func readOutput(path string, offset int64) output {
 
 func parseOutput(data []byte) (lines output) {
 	for line := range strings.Lines(string(data)) {
-		if line = strings.Join(strings.Fields(timestamp.ReplaceAllString(line, "")), " "); line != "" {
+		if line = strings.Join(strings.Fields(timestamp().ReplaceAllString(line, "")), " "); line != "" {
 			lines = append(lines, line)
 		}
 	}
@@ -116,16 +118,16 @@ func (o output) confirmsSuccess() bool {
 }
 
 func (o output) lacksCard() bool  { return o.has("' is not supported") }
-func (o output) lacksTable() bool { return slices.ContainsFunc(o, tableLine.MatchString) }
+func (o output) lacksTable() bool { return slices.ContainsFunc(o, tableLine().MatchString) }
 
 // cause quotes a line for the end of an error message: the first specific error, or the first summary, or else the last line.
 func (o output) cause(token string) string {
 	if len(o) == 0 {
 		return ""
 	}
-	i := slices.IndexFunc(o, func(line string) bool { return errorLine.MatchString(line) && !summaryLine.MatchString(line) })
+	i := slices.IndexFunc(o, func(line string) bool { return errorLine().MatchString(line) && !summaryLine().MatchString(line) })
 	if i < 0 {
-		i = slices.IndexFunc(o, errorLine.MatchString)
+		i = slices.IndexFunc(o, errorLine().MatchString)
 	}
 	if i < 0 {
 		i = len(o) - 1

@@ -8,11 +8,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -30,8 +30,8 @@ const (
 )
 
 var (
-	stateLine   = regexp.MustCompile(`^INFO:- VF (\d+) RTE_BBDEV_DEV_(\w+)$`)
-	counterLine = regexp.MustCompile(`^INFO:(\w+) counters: (Code Blocks|Data \(Bytes\))$`)
+	stateLine   = lazyregexp.New(`^INFO:- VF (\d+) RTE_BBDEV_DEV_(\w+)$`)
+	counterLine = lazyregexp.New(`^INFO:(\w+) counters: (Code Blocks|Data \(Bytes\))$`)
 )
 
 // tryTelemetry asks a new daemon once, while no app depends on it yet. One that was compiled with -O2 and
@@ -150,12 +150,12 @@ func send(socket string, command uint16) error {
 func (o output) telemetry() map[int]*status.Telemetry {
 	vfs := map[int]*status.Telemetry{}
 	for i, line := range o {
-		if parts := stateLine.FindStringSubmatch(line); parts != nil {
+		if parts := stateLine().FindStringSubmatch(line); parts != nil {
 			if index, err := strconv.Atoi(parts[1]); err == nil {
 				vfs[index] = &status.Telemetry{State: strings.ToLower(parts[2]), Counters: map[string]status.QueueCounters{}}
 			}
 		}
-		heading := counterLine.FindStringSubmatch(line)
+		heading := counterLine().FindStringSubmatch(line)
 		if heading == nil || i+1 == len(o) {
 			continue
 		}

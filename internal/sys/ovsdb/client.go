@@ -12,10 +12,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
@@ -139,12 +139,12 @@ type Refusal struct {
 	Details string `json:"details"`
 }
 
-var uuidPattern = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+var uuidPattern = lazyregexp.New(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
 // Error leaves out the UUIDs of rows. An inserted row has a new one at each try, and a text that
 // changes would rewrite the status, which is on flash.
 func (r Refusal) Error() string {
-	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, uuidPattern.ReplaceAllString(r.Details, "…"))
+	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, uuidPattern().ReplaceAllString(r.Details, "…"))
 }
 
 type reply struct {

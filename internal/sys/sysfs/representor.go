@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 )
 
-var uplinkName = regexp.MustCompile(`^p(\d+)$`)
+var uplinkName = lazyregexp.New(`^p(\d+)$`)
 
 // Parent returns the PF of a virtual function, and its index there, which is -1 for any other function.
 func (f Function) Parent() (pf Function, index int) {
@@ -29,7 +30,7 @@ func (r Root) linkAttribute(link, name string) string {
 // Uplink returns a PF's own interface, as opposed to the representors that sysfs may list beside it, or "".
 func (f Function) Uplink() string {
 	for _, name := range f.Interfaces() {
-		if port := f.root.linkAttribute(name, "phys_port_name"); port == "" || uplinkName.MatchString(port) {
+		if port := f.root.linkAttribute(name, "phys_port_name"); port == "" || uplinkName().MatchString(port) {
 			return name
 		}
 	}
@@ -46,7 +47,7 @@ func (f Function) Representor() string {
 	}
 	// The PFs of one card share a switch, so a representor's port name includes the PF's number.
 	number := pf.PCI[len(pf.PCI)-1:]
-	if parts := uplinkName.FindStringSubmatch(f.root.linkAttribute(uplink, "phys_port_name")); parts != nil {
+	if parts := uplinkName().FindStringSubmatch(f.root.linkAttribute(uplink, "phys_port_name")); parts != nil {
 		number = parts[1]
 	}
 	links, _ := os.ReadDir(f.root.path("class/net"))

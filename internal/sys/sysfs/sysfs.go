@@ -10,13 +10,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
@@ -31,12 +31,12 @@ func (r Root) Real() bool {
 }
 
 // safeName matches the names that are safe as one element of a path.
-var safeName = regexp.MustCompile(`^[\w][\w:.-]*$`)
+var safeName = lazyregexp.New(`^[\w][\w:.-]*$`)
 
 // path returns "", which no call can open, if a name could escape its directory.
 func (r Root) path(dir string, names ...string) string {
 	for _, name := range names {
-		if !safeName.MatchString(name) {
+		if !safeName().MatchString(name) {
 			return ""
 		}
 	}

@@ -12,14 +12,13 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -232,7 +231,7 @@ func Domains(option []byte) (list []string) {
 }
 
 // plainDomain is strict because search domains are written to resolv.conf and to the log.
-var plainDomain = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,63}(\.[\w-]{1,63})*$`) })
+var plainDomain = lazyregexp.New(`^[\w-]{1,63}(\.[\w-]{1,63})*$`)
 
 func appendDomain(list []string, name string) []string {
 	const longestName = 253

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/plaintext"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
@@ -25,7 +25,7 @@ const (
 	maxConfigReply = plaintext.MaxFileSize + 64<<10
 )
 
-var uuidText = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+var uuidText = lazyregexp.New(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 
 // Client stores nothing: after a restart it asks again for all that it knew. Only one goroutine may use it.
 type Client struct {
@@ -129,7 +129,7 @@ func (c *Client) onboard(ctx context.Context) error {
 	if err == nil {
 		err = c.open(ctx, answer, &response)
 	}
-	if err == nil && !uuidText.MatchString(response.GetUuid()) {
+	if err == nil && !uuidText().MatchString(response.GetUuid()) {
 		err = fmt.Errorf("%.80q is not one", response.GetUuid())
 	}
 	if err != nil {

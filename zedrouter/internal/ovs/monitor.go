@@ -135,7 +135,7 @@ func (s *Switch) followFlows(ctx context.Context, changed func()) error {
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		if line := lines.Text(); s.flowEvent(line) {
 			changed()
-		} else if disabledLine.MatchString(line) {
+		} else if disabledLine().MatchString(line) {
 			s.portChanges.Add(1)
 			s.flowMonitor.wake()
 		}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -163,8 +163,8 @@ func portOperations(changes []reconcile.Change[port], links kernel.Links) (opera
 const disabledConfig = ` +config:.*NO_(?:RECV|FWD)\b`
 
 var (
-	disabledLine = regexp.MustCompile(`^` + disabledConfig)
-	disabledPort = regexp.MustCompile(`(?m)^ (\d+)\(.*\n` + disabledConfig)
+	disabledLine = lazyregexp.New(`^` + disabledConfig)
+	disabledPort = lazyregexp.New(`(?m)^ (\d+)\(.*\n` + disabledConfig)
 )
 
 // disabledPorts returns the numbers of disabled ports. There are none while ovs-vswitchd is down, as a restart enables them.
@@ -175,7 +175,7 @@ func (s *Switch) disabledPorts() map[int]bool {
 	numbers, _ := s.disabled.Get(s.portChanges.Load(), func() (map[int]bool, error) {
 		output, err := s.list("dump-ports-desc")
 		numbers := map[int]bool{}
-		for _, parts := range disabledPort.FindAllSubmatch(output, -1) {
+		for _, parts := range disabledPort().FindAllSubmatch(output, -1) {
 			number, _ := strconv.Atoi(string(parts[1]))
 			numbers[number] = true
 		}
