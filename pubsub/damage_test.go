@@ -47,6 +47,9 @@ func TestDamageToOneFileLosesNothing(t *testing.T) {
 					if got, state := read(store); !maps.Equal(got, want) {
 						t.Errorf("a subscriber reads %v, %+v", got, state)
 					}
+					if store.Intact() {
+						t.Error("the store counts as intact")
+					}
 					if restart {
 						must(t, p.Close())
 						p = open(t, store)
@@ -57,7 +60,7 @@ func TestDamageToOneFileLosesNothing(t *testing.T) {
 					}
 					must(t, p.Close())
 					p = open(t, store)
-					if got, _ := left.Published(p); !maps.Equal(got, want) || p.State().Damage != nil {
+					if got, _ := left.Published(p); !maps.Equal(got, want) || p.State().Damage != nil || !store.Intact() {
 						t.Errorf("after the repair: %v, %+v", got, p.State())
 					}
 				})
@@ -182,6 +185,9 @@ func TestWhatAPowerCutLeavesOfTheCopyIsNoDamage(t *testing.T) {
 	must(t, err)
 	for name, data := range map[string][]byte{"a commit behind": synced, "one small block": whole[:1024], "zeros": append(synced, make([]byte, 100)...)} {
 		must(t, os.WriteFile(path, data, 0o600))
+		if store.Intact() {
+			t.Errorf("%s: the store counts as intact", name)
+		}
 		p = open(t, store)
 		if damage := p.State().Damage; damage != nil {
 			t.Errorf("%s: %v", name, damage)

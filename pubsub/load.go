@@ -151,6 +151,13 @@ func (s storeFiles) state(store Store) State {
 	return state
 }
 
+// intact reports whether a commit could be appended to the files as they are.
+func (s storeFiles) intact(store Store) bool {
+	log, second := s.files[mainFile], s.files[copyFile]
+	return s.failure == nil && s.files[overflowFile].absent && log.clean() &&
+		(!store.Durable || second.clean() && second.end.crc == log.end.crc)
+}
+
 // newerFormat returns an error if all that there is was stored by a later release.
 func (s storeFiles) newerFormat() error {
 	for _, file := range s.files {

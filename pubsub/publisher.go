@@ -112,10 +112,8 @@ func (p *Publisher) planRepair(found storeFiles) {
 			p.toSetAside = append(p.toSetAside, file.path)
 		}
 	}
-	log, second := found.files[mainFile], found.files[copyFile]
 	p.state.Failure, p.outdated, p.overflowed = found.failure, found.outdated && p.store.Durable, !found.files[overflowFile].absent
-	p.appendable = found.failure == nil && !p.overflowed && !p.state.Stale && log.clean() && log.end.crc == p.end.crc &&
-		(!p.store.Durable || second.clean() && second.end.crc == log.end.crc)
+	p.appendable = found.intact(p.store) && !p.state.Stale && found.files[mainFile].end.crc == p.end.crc
 }
 
 // lockStore settles for the lock of the Overflow if Dir cannot be made. A store that is not durable

@@ -17,6 +17,10 @@ func (p *Publisher) Repair() error {
 	return p.repair()
 }
 
+// Intact reports whether all of a store's files are whole and have the same commit, so that a publisher would find nothing
+// to repair. It reads them without taking the lock or keeping their contents, and may be false while a commit is being made.
+func (s Store) Intact() bool { return readStore(s, true, noTopics).intact(s) }
+
 func (p *Publisher) repair() error {
 	if p.state.Failure != nil && p.store.Durable {
 		if err := p.readAgain(); err != nil {

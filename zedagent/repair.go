@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// repairPauseFactor times a repair's duration is the pause after it, so that a large store's lock is nearly always free.
+// repairPauseFactor times a repair's duration is the pause after it, so that checks of a large store take little CPU time, and seldom hold its lock.
 const repairPauseFactor = 50
 
 // repairer repairs a store that commands write, as a command does not run long enough to do that.
@@ -20,6 +20,8 @@ type repairer struct {
 	// needsCheck is true until the store has been checked after its last change.
 	needsCheck atomic.Bool
 	notBefore  time.Time
+	// locked is true once the store's lock has been taken, which also closes its directory to other users.
+	locked bool
 }
 
 // newRepairer also calls wake after each change of the store.
@@ -42,15 +44,18 @@ func (r *repairer) repair(ctx context.Context) (damage []error) {
 		}
 		return nil
 	}
+	defer func() { r.notBefore = time.Now().Add(min(repairPauseFactor*time.Since(began), 30*time.Second)) }()
+	if r.locked && r.store.Intact() {
+		return nil
+	}
 	now, cancel := context.WithCancel(ctx)
 	cancel()
 	p, err := pubsub.OpenPublisher(now, r.store)
 	if err == nil {
 		damage, err = p.State().Damage, errors.Join(p.Repair(), p.Close())
 	}
-	if err != nil {
+	if r.locked = err == nil; err != nil {
 		r.needsCheck.Store(true)
 	}
-	r.notBefore = time.Now().Add(min(repairPauseFactor*time.Since(began), 30*time.Second))
 	return damage
 }

@@ -215,9 +215,10 @@ func (a *agent) publishWith(commit func(*pubsub.Batch) error, b *pubsub.Batch, n
 	if revision.Trial.Running() {
 		keepFrom = &revision.Trial.Fallback
 	}
-	store.ChangeConfig(b, a.config, next.config)
+	was, is := store.WithoutCommon(a.config, next.config)
+	store.ChangeConfig(b, was, is)
 	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
-	past := a.history.Add(b, entry, a.config, next.config, keepFrom)
+	past := a.history.Add(b, entry, was, is, keepFrom)
 	revision.OldestInHistory = past.Entries()[0].Generation
 	if err := a.commitRevision(b, revision, commit); err != nil {
 		return err

@@ -25,6 +25,7 @@ type objectTopic interface {
 	replace(b *pubsub.Batch, c *config.Config)
 	change(b *pubsub.Batch, before, after *config.Config)
 	same(a, b *config.Config) bool
+	dropCommon(before, after *config.Config)
 }
 
 type objects[T identified] struct {
@@ -69,6 +70,11 @@ func (o objects[T]) same(a, b *config.Config) bool {
 	return maps.EqualFunc(config.ByID(x), config.ByID(y), o.equal)
 }
 
+func (o objects[T]) dropCommon(before, after *config.Config) {
+	was, is := Differing(*o.in(before), *o.in(after), o.equal)
+	*o.in(before), *o.in(after) = Sorted(was), Sorted(is)
+}
+
 // PublishedConfig returns the config that a publisher holds.
 func PublishedConfig(p *pubsub.Publisher) (config.Config, Revision, error) {
 	probe, probeErr := probes.Published(p)
@@ -94,6 +100,14 @@ func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
 	for _, topic := range objectTopics {
 		topic.change(b, &before, &after)
 	}
+}
+
+// WithoutCommon returns two configs without the objects that they have in common.
+func WithoutCommon(before, after config.Config) (was, is config.Config) {
+	for _, topic := range objectTopics {
+		topic.dropCommon(&before, &after)
+	}
+	return before, after
 }
 
 // SameConfig reports whether two configs have the same objects.

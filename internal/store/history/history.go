@@ -3,6 +3,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -50,20 +51,28 @@ type undo struct {
 // History is the history in one store.
 type History struct {
 	entries map[string]Entry
-	undos   map[string]undo
+	// undos is cut into parts that never change, so that a new history can share them. Each part has one
+	// generation, except in a history from [Follow].
+	undos []map[string]undo
 }
 
 // Published returns the history that a publisher holds.
-func Published(p *pubsub.Publisher) (h History, err error) {
-	if h.entries, err = entryTopic.Published(p); err == nil {
-		h.undos, err = undoTopic.Published(p)
+func Published(p *pubsub.Publisher) (History, error) {
+	entries, err := entryTopic.Published(p)
+	undos, undoErr := undoTopic.Published(p)
+	parts := map[uint64]map[string]undo{}
+	for key, u := range undos {
+		if parts[u.Generation] == nil {
+			parts[u.Generation] = map[string]undo{}
+		}
+		parts[u.Generation][key] = u
 	}
-	return h, err
+	return History{entries, slices.Collect(maps.Values(parts))}, cmp.Or(err, undoErr)
 }
 
-// Follow returns a history that changes with each update of the subscriber.
+// Follow returns a history that changes with each update of the subscriber. It is only for reading.
 func Follow(s *pubsub.Subscriber) History {
-	return History{entries: entryTopic.Table(s).Items(), undos: undoTopic.Table(s).Items()}
+	return History{entries: entryTopic.Table(s).Items(), undos: []map[string]undo{undoTopic.Table(s).Items()}}
 }
 
 // Entries lists the generations, oldest first.
@@ -74,10 +83,13 @@ func (h History) Entries() []Entry {
 // Add makes a batch record a new generation, and returns the new history. It drops the oldest
 // generations, but if keepFrom is not nil, it keeps that generation and all later ones.
 func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, keepFrom *uint64) History {
-	next := History{entries: maps.Clone(h.entries), undos: maps.Clone(h.undos)}
+	added := map[string]undo{}
+	next := History{entries: maps.Clone(h.entries), undos: append(slices.Clone(h.undos), added)}
 	note := func(u undo) {
 		u.Generation = entry.Generation
-		next.undos[fmt.Sprintf("%d/%s/%s", u.Generation, u.Kind, u.ID)] = u
+		key := fmt.Sprintf("%d/%s/%s", u.Generation, u.Kind, u.ID)
+		added[key] = u
+		undoTopic.Put(b, key, u)
 	}
 	if before.Probe != after.Probe {
 		entry.Changed++
@@ -103,11 +115,21 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 			oldest = min(oldest, *keepFrom)
 		}
 		maps.DeleteFunc(next.entries, func(_ string, e Entry) bool { return e.Generation < oldest })
-		maps.DeleteFunc(next.undos, func(_ string, u undo) bool { return u.Generation <= oldest })
+		next.undos = slices.DeleteFunc(next.undos, func(part map[string]undo) bool { return deleteUpTo(b, part, oldest) })
 	}
 	store.PutChanges(b, entryTopic, h.entries, next.entries, func(Entry, Entry) bool { return true })
-	store.PutChanges(b, undoTopic, h.undos, next.undos, func(undo, undo) bool { return true })
 	return next
+}
+
+// deleteUpTo makes a batch delete one generation's undos unless it is later than last, and reports whether none is left.
+func deleteUpTo(b *pubsub.Batch, part map[string]undo, last uint64) bool {
+	for key, u := range part {
+		if u.Generation > last {
+			return false
+		}
+		undoTopic.Delete(b, key)
+	}
+	return true
 }
 
 func compare[T interface{ Identity() config.Object }](entry *Entry, before, after []T, equal func(a, b T) bool, differs func(id string, was *T)) {
@@ -138,7 +160,12 @@ func (h History) Has(generation uint64) bool {
 func (h History) At(generation uint64, present config.Config) config.Config {
 	ports, networks, apps := config.ByID(present.Ports), config.ByID(present.Networks), config.ByID(present.Apps)
 	devices := config.ByID(present.Devices)
-	for _, u := range slices.SortedFunc(maps.Values(h.undos), func(a, b undo) int { return int(b.Generation) - int(a.Generation) }) {
+	var undos []undo
+	for _, part := range h.undos {
+		undos = slices.AppendSeq(undos, maps.Values(part))
+	}
+	slices.SortFunc(undos, func(a, b undo) int { return cmp.Compare(b.Generation, a.Generation) })
+	for _, u := range undos {
 		switch {
 		case u.Generation <= generation:
 		case u.Probe != nil:

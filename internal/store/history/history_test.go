@@ -30,13 +30,20 @@ func TestEveryListedGenerationComesBack(t *testing.T) {
 		for generation := uint64(1); generation <= 30; generation++ {
 			var b pubsub.Batch
 			h, _ = history.Published(p)
-			h = h.Add(&b, history.Entry{Generation: generation}, configOf(generation-1), configOf(generation), test.keepFrom)
+			was, is := store.WithoutCommon(configOf(generation-1), configOf(generation))
+			h = h.Add(&b, history.Entry{Generation: generation}, was, is, test.keepFrom)
 			if err := p.Commit(&b); err != nil {
 				t.Fatal(err)
 			}
 		}
 		if len(h.Entries()) != test.listed {
 			t.Errorf("%d generations are listed, want %d", len(h.Entries()), test.listed)
+		}
+		undos, _ := pubsub.Topic[history.Entry]("undo").Published(p)
+		for key, undo := range undos {
+			if undo.Generation <= h.Entries()[0].Generation {
+				t.Errorf("%s is still stored, but leads to no listed generation", key)
+			}
 		}
 		for _, entry := range h.Entries() {
 			if got := h.At(entry.Generation, configOf(30)); !store.SameConfig(got, configOf(entry.Generation)) {
