@@ -19,6 +19,14 @@ type FeedEntry struct {
 	IP      netip.Addr `json:"ip,omitzero"`
 }
 
+// IPv4 is an address in a sixth of the memory that [netip.Addr] takes, for the tables that feeds fill.
+type IPv4 [4]byte
+
+// Addr returns the address in its usual type.
+func (a IPv4) Addr() netip.Addr { return netip.AddrFrom4(a) }
+
+func (a IPv4) String() string { return a.Addr().String() }
+
 // Tunnel is what an overlay has beyond this node.
 type Tunnel struct {
 	// Port is the best of the network's that has an IPv4 address, which is Local. It may be nil.
@@ -27,8 +35,8 @@ type Tunnel struct {
 	// Peers is sorted, and has those of the config and of feeds.
 	Peers []netip.Addr
 	// MACs says at which peer a MAC is, and Addresses which of those has an IPv4 address.
-	MACs      map[config.MAC]netip.Addr
-	Addresses map[netip.Addr]config.MAC
+	MACs      map[config.MAC]IPv4
+	Addresses map[IPv4]config.MAC
 }
 
 // resolveTunnels leaves out the entries about this node itself, so that all nodes can be given the same list.
@@ -45,7 +53,7 @@ func (s *Site) resolveTunnels(networks []*Network, fed map[string]FeedEntry) {
 	for _, t := range overlays {
 		// Growing these would take longer than filling them.
 		size := len(fed) / len(overlays) / 2
-		t.MACs, t.Addresses = make(map[config.MAC]netip.Addr, size), make(map[netip.Addr]config.MAC, size)
+		t.MACs, t.Addresses = make(map[config.MAC]IPv4, size), make(map[IPv4]config.MAC, size)
 	}
 	own := map[netip.Addr]bool{}
 	for _, port := range s.Reported {
@@ -59,9 +67,9 @@ func (s *Site) resolveTunnels(networks []*Network, fed map[string]FeedEntry) {
 		case e.MAC == config.MAC{}:
 			t.Peers = append(t.Peers, e.Peer)
 		case e.IP.Is4():
-			t.Addresses[e.IP] = e.MAC
-		case e.Peer.IsValid() && !own[e.Peer]:
-			t.MACs[e.MAC] = e.Peer
+			t.Addresses[e.IP.As4()] = e.MAC
+		case e.Peer.Is4() && !own[e.Peer]:
+			t.MACs[e.MAC] = e.Peer.As4()
 		}
 	}
 	for _, n := range networks {
@@ -79,7 +87,7 @@ func (n *Network) finishTunnel(own map[netip.Addr]bool) {
 	for _, member := range n.Members {
 		delete(t.MACs, member.Allocation.MAC)
 	}
-	maps.DeleteFunc(t.Addresses, func(_ netip.Addr, mac config.MAC) bool { return !t.MACs[mac].IsValid() })
+	maps.DeleteFunc(t.Addresses, func(_ IPv4, mac config.MAC) bool { return t.MACs[mac] == IPv4{} })
 	t.Peers = slices.DeleteFunc(append(t.Peers, n.Peers...), func(peer netip.Addr) bool { return own[peer] })
 	slices.SortFunc(t.Peers, netip.Addr.Compare)
 	t.Peers = slices.Compact(t.Peers)

@@ -51,6 +51,8 @@ type Host struct {
 	staleLinks      staleKeys[linkKey]
 	staleNeighbours staleKeys[NeighbourKey]
 	staleVLANs      staleKeys[int]
+	// staleTables has link indexes, for [Host.StaleTables].
+	staleTables [subjects]staleKeys[int]
 	// limiters is keyed by link index. Only the listener's goroutine uses it.
 	limiters map[int]*[subjects]EventLimiter
 	edits    routeEdits
@@ -119,6 +121,9 @@ func (h *Host) onEvent(event Event) (wake bool) {
 			h.staleVLANs.add(c.link)
 		}
 	}
+	if c.subject == NeighbourSubject || c.subject == ForwardingSubject {
+		h.staleTables[c.subject].add(c.link)
+	}
 	if c.changed[AddressSubject] && c.link == 0 {
 		h.staleAddresses.addAll()
 	} else if c.changed[AddressSubject] {
@@ -177,6 +182,7 @@ func (h *Host) RereadAll() {
 	h.staleNeighbours.addAll()
 	h.staleVLANs.addAll()
 	for subject := range subjects {
+		h.staleTables[subject].addAll()
 		h.Reread(subject)
 	}
 }
@@ -184,6 +190,12 @@ func (h *Host) RereadAll() {
 // StaleNeighbours returns the entries on zedrouter's bridges that may have changed since the last call, or that all may have.
 func (h *Host) StaleNeighbours() (keys map[NeighbourKey]bool, all bool) {
 	return h.staleNeighbours.take()
+}
+
+// StaleTables returns the indexes of the links whose entries may have changed since the last call, or that all may have.
+// The subject is [NeighbourSubject] or [ForwardingSubject].
+func (h *Host) StaleTables(subject Subject) (links map[int]bool, all bool) {
+	return h.staleTables[subject].take()
 }
 
 // Version returns a number that rises whenever the subject may have changed.

@@ -31,6 +31,7 @@ type Drivers struct {
 	Listeners  *listenerDriver
 	Sysctls    *kernel.SettingDriver
 	site       atomic.Pointer[site.Site]
+	overlays   overlayBridges
 	closers    []func()
 }
 
@@ -53,15 +54,17 @@ func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeD
 	d.Sysctls.Forwarder = forwarder
 	paths := d.Namespaces.paths
 	links := &linkDriver{announcer: arp, host: d.Host, paths: paths, changedLinks: paths.follow(), appSides: d.AppSides, forwarder: forwarder, site: &d.site}
+	tunnelGuard := &tunnelGuard{Driver: d.Nftables}
 	d.Kinds = intent.Kinds{
 		// Namespaces come first, because observing a veth needs the path of the namespace that it leads to.
 		Namespaces:      reconcile.Register(r, intent.NamespaceKind, d.Namespaces),
-		Nftables:        reconcile.Register(r, nft.Kind, d.Nftables),
+		Nftables:        reconcile.Register(r, nft.Kind, tunnelGuard),
 		Links:           reconcile.Register(r, intent.LinkKind, links),
 		VLANs:           reconcile.Register(r, kernel.VLANsKind, kernel.NewVLANsDriver(d.Host, func(l, _ *kernel.Link) bool { return l.MadeByZedrouter() })),
 		Addresses:       reconcile.Register(r, kernel.AddressKind, newGatewayDriver(d.Host, arp)),
-		Neighbours:      reconcile.Register(r, intent.NeighbourKind, newNeighbourDriver(d.Host, arp)),
-		FDB:             reconcile.Register(r, intent.FDBKind, newFDBDriver(d.Host, d.Nftables)),
+		Neighbours:      reconcile.Register(r, intent.NeighbourKind, newNeighbourDriver(d.Host, arp, &d.overlays)),
+		FDB:             reconcile.Register(r, intent.FDBKind, newFDBDriver(d.Host, tunnelGuard)),
+		FedNeighbours:   reconcile.Register(r, intent.FedNeighboursKind, newFedNeighboursDriver(d.Host, arp, &d.overlays)),
 		AppSides:        reconcile.Register(r, intent.AppSideKind, d.AppSides),
 		Routes:          reconcile.Register(r, kernel.RouteKind, kernel.NewRouteDriver(d.Host, intent.OwnRoute)),
 		Rules:           reconcile.Register(r, kernel.RuleKind, kernel.NewRuleDriver(d.Host, intent.OwnRule)),
@@ -76,6 +79,7 @@ func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeD
 // SetSite gives the drivers what they look up when they act, and what is too large to be part of an item.
 func (d *Drivers) SetSite(s *site.Site) {
 	d.site.Store(s)
+	d.overlays.setSite(s)
 	d.Listeners.setSite(s)
 }
 

@@ -1,126 +1,173 @@
 package driver
 
 import (
-	"errors"
-	"maps"
+	"cmp"
+	"iter"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-type fdbDriver struct {
-	kernel.SerialDriver[intent.FDBEntry]
-	nftables *nft.Driver
-	// changes counts our own changes, since those to learnt entries cause no event.
-	changes uint64
-	tunnels kernel.LinkFollower
-	kernel.Cache[map[string]intent.FDBEntry]
+// tunnelGuard is the firewall's driver. It also notes each change of whom the VXLAN links hear: until then, they may have
+// learnt MACs from a peer that was removed.
+type tunnelGuard struct {
+	*nft.Driver
+	changed bool
 }
 
-func newFDBDriver(host *kernel.Host, firewall *nft.Driver) *fdbDriver {
-	d := &fdbDriver{nftables: firewall}
-	d.SerialDriver = kernel.SerialDriver[intent.FDBEntry]{Host: host, Change: d.change}
+func (g *tunnelGuard) Changed() (names []string, all bool) {
+	names, all = g.Driver.Changed()
+	g.changed = g.changed || all || slices.ContainsFunc(names, firewall.GuardsTunnels)
+	return names, all
+}
+
+type fdbDriver struct {
+	*linkTableDriver[intent.FDB, fdbEntry]
+}
+
+func newFDBDriver(host *kernel.Host, guard *tunnelGuard) *fdbDriver {
+	d := &fdbDriver{}
+	d.linkTableDriver = newLinkTableDriver(host, d, func() (map[int]bool, bool) {
+		links, all := host.StaleTables(kernel.ForwardingSubject)
+		all, guard.changed = all || guard.changed, false
+		return links, all
+	})
 	return d
 }
 
-// Observe also reads again after a change of the firewall: until then, MACs may have been learnt from a peer that was removed.
-func (d *fdbDriver) Observe() (map[string]intent.FDBEntry, error) {
-	links, err := d.Host.Links()
-	if err != nil {
-		return nil, err
+// fdbEntry sends a MAC's frames to a peer. The entries without a MAC list the peers to flood to.
+type fdbEntry struct {
+	link string
+	mac  config.MAC
+	peer netip.Addr
+}
+
+func (e fdbEntry) floods() bool { return e.mac == config.MAC{} }
+
+func (e fdbEntry) String() string {
+	if e.floods() {
+		return "the forwarding entry for peer " + e.peer.String() + " on " + e.link
 	}
-	version := d.Host.Version(kernel.ForwardingSubject) + d.tunnels.Version(links, isOwnTunnel) + uint64(d.nftables.Generation()) + d.changes
-	return d.Get(version, func() (map[string]intent.FDBEntry, error) {
-		observed := map[string]intent.FDBEntry{}
-		for _, l := range links.ByIndex {
-			if isOwnTunnel(l) && err == nil {
-				err = d.read(l, observed)
+	return "the forwarding entry for " + e.mac.String() + " on " + e.link
+}
+
+func (*fdbDriver) covers(l *kernel.Link) bool {
+	return l.MadeByZedrouter() && l.Kind == kernel.VXLANKind
+}
+
+func (*fdbDriver) linkOf(f intent.FDB) string { return f.Link }
+
+// list reports a learnt entry only if its peer is gone.
+func (d *fdbDriver) list(l *kernel.Link) (intent.FDB, bool, error) {
+	f := intent.FDB{Link: l.Name, MACs: map[config.MAC]site.IPv4{}, Strays: map[config.MAC]netip.Addr{}}
+	// Peers decide how many entries are learnt, so only the peer's address is kept of those.
+	heard, bridged := map[netip.Addr]bool{}, map[config.MAC]bool{}
+	_, err := d.host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool {
+		switch {
+		case n.Flags&unix.NTF_SELF == 0:
+			if n.State&unix.NUD_NOARP != 0 {
+				bridged[n.MAC] = true
+			}
+		case !n.Static():
+			heard[n.IP] = true
+		case n.MAC == config.MAC{}:
+			f.Peers = append(f.Peers, n.IP)
+		case n.IP.Is4():
+			f.MACs[n.MAC] = n.IP.As4()
+		default:
+			f.Strays[n.MAC] = n.IP
+		}
+		return false
+	})
+	slices.SortFunc(f.Peers, netip.Addr.Compare)
+	f.Peers = slices.Compact(f.Peers)
+	setAsidePartial(f, bridged)
+	for _, peer := range f.Peers {
+		delete(heard, peer)
+	}
+	if len(heard) > 0 && err == nil {
+		_, err = d.host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool {
+			if n.Flags&unix.NTF_SELF != 0 && !n.Static() && heard[n.IP] {
+				f.Strays[n.MAC] = n.IP
+			}
+			return false
+		})
+	}
+	return f, len(f.Peers)+len(f.MACs)+len(f.Strays) > 0, err
+}
+
+// setAsidePartial makes strays of the MACs that only the link or only its bridge has.
+func setAsidePartial(f intent.FDB, bridged map[config.MAC]bool) {
+	for mac, peer := range f.MACs {
+		if !bridged[mac] {
+			f.Strays[mac] = peer.Addr()
+			delete(f.MACs, mac)
+		}
+	}
+	for mac := range bridged {
+		if _, whole := f.MACs[mac]; !whole && !f.Strays[mac].IsValid() {
+			f.Strays[mac] = netip.Addr{}
+		}
+	}
+}
+
+func (*fdbDriver) difference(have, want intent.FDB) iter.Seq2[fdbEntry, bool] {
+	link := cmp.Or(want.Link, have.Link)
+	return func(yield func(fdbEntry, bool) bool) {
+		peers := func(of, notOf []netip.Addr, put bool) (goOn bool) {
+			return !slices.ContainsFunc(of, func(peer netip.Addr) bool {
+				_, inBoth := slices.BinarySearchFunc(notOf, peer, netip.Addr.Compare)
+				return !inBoth && !yield(fdbEntry{link: link, peer: peer}, put)
+			})
+		}
+		if !peers(want.Peers, have.Peers, true) {
+			return
+		}
+		for mac, peer := range want.MACs {
+			if have.MACs[mac] != peer && !yield(fdbEntry{link, mac, peer.Addr()}, true) {
+				return
 			}
 		}
-		return observed, err
-	})
+		if !peers(have.Peers, want.Peers, false) {
+			return
+		}
+		for mac, peer := range have.MACs {
+			if _, wanted := want.MACs[mac]; !wanted && !yield(fdbEntry{link, mac, peer.Addr()}, false) {
+				return
+			}
+		}
+		for mac, peer := range have.Strays {
+			if _, wanted := want.MACs[mac]; !wanted && !yield(fdbEntry{link, mac, peer}, false) {
+				return
+			}
+		}
+	}
 }
 
-func isOwnTunnel(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == kernel.VXLANKind }
-
-// read reports a learnt entry only if its peer is gone.
-func (d *fdbDriver) read(l *kernel.Link, observed map[string]intent.FDBEntry) error {
-	entryOf := func(n kernel.Neighbour) intent.FDBEntry {
-		return intent.FDBEntry{Ownership: kernel.Ownership{For: l.Name}, Link: l.Name, MAC: n.MAC, Peer: n.IP}
+func (d *fdbDriver) change(link int, e fdbEntry, put bool) (err error) {
+	apply := d.host.NeighSet
+	if !put {
+		apply = func(n *netlink.Neigh) error { return kernel.IgnoreAbsent(d.host.NeighDel(n)) }
+	} else if e.floods() {
+		apply = d.host.NeighAppend
 	}
-	// Peers decide how many entries are learnt, so only the peer's address is kept of those.
-	heard := map[netip.Addr]bool{}
-	static, err := d.Host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool {
-		if n.Flags&unix.NTF_SELF != 0 && !n.Static() {
-			heard[n.IP] = true
-		}
-		return n.Static()
-	})
-	bridged := map[config.MAC]bool{}
-	for _, n := range static {
-		if e := entryOf(n); n.Flags&unix.NTF_SELF == 0 {
-			bridged[e.MAC] = n.State&unix.NUD_NOARP != 0
-		} else {
-			observed[e.Name()] = e
-		}
-	}
-	for name, e := range observed {
-		if e.Link == l.Name && !e.Floods() {
-			e.Partial = !bridged[e.MAC]
-			observed[name] = e
-		}
-	}
-	for mac, static := range bridged {
-		if e := (intent.FDBEntry{Ownership: kernel.Ownership{For: l.Name}, Link: l.Name, MAC: mac, Partial: true}); static && observed[e.Name()].Link == "" {
-			observed[e.Name()] = e
-		}
-	}
-	maps.DeleteFunc(heard, func(peer netip.Addr, _ bool) bool {
-		return observed[intent.FDBEntry{Link: l.Name, Peer: peer}.Name()].Link != ""
-	})
-	if len(heard) == 0 || err != nil {
-		return err
-	}
-	orphans, err := d.Host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool { return n.Flags&unix.NTF_SELF != 0 && !n.Static() && heard[n.IP] })
-	for _, n := range orphans {
-		e := entryOf(n)
-		e.Partial = true
-		observed[e.Name()] = e
-	}
-	return err
-}
-
-func (*fdbDriver) Compare(have, want intent.FDBEntry) reconcile.Difference {
-	return kernel.UpdateUnless(have.Peer == want.Peer && !have.Partial)
-}
-
-func (d *fdbDriver) change(links kernel.Links, change reconcile.Change[intent.FDBEntry]) error {
-	d.changes++
-	e, apply := change.Want, d.Host.NeighSet
-	if e == nil {
-		e, apply = change.Have, func(n *netlink.Neigh) error { return kernel.IgnoreAbsent(d.Host.NeighDel(n)) }
-	} else if e.Floods() {
-		apply = d.Host.NeighAppend
-	}
-	index, err := links.Index(e.Link)
-	if err != nil {
-		return err
-	}
-	entry := netlink.Neigh{LinkIndex: index, Family: unix.AF_BRIDGE, HardwareAddr: e.MAC[:], IP: e.Peer.AsSlice(), State: unix.NUD_PERMANENT, Flags: unix.NTF_SELF}
-	if e.Peer.IsValid() {
+	entry := netlink.Neigh{LinkIndex: link, Family: unix.AF_BRIDGE, HardwareAddr: e.mac[:], IP: e.peer.AsSlice(), State: unix.NUD_PERMANENT, Flags: unix.NTF_SELF}
+	if e.peer.IsValid() {
 		err = apply(&entry)
 	}
-	if e.Floods() {
+	if e.floods() {
 		return err
 	}
 	const sticky = 0x40 // NTF_STICKY: an app that uses the MAC does not move the entry.
 	entry.State, entry.Flags = unix.NUD_NOARP, unix.NTF_MASTER|sticky
-	return errors.Join(err, apply(&entry))
+	return cmp.Or(err, apply(&entry))
 }

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"errors"
+	"maps"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -26,18 +27,20 @@ func (a announcer) announce(link int, entries ...intent.IPMAC) {
 	}
 }
 
+// neighbourDriver has the entries on all our bridges but those of overlays.
 type neighbourDriver struct {
 	kernel.SerialDriver[intent.Neighbour]
 	announcer
 	kernel.Observed[intent.Neighbour]
-	bridges kernel.LinkFollower
+	overlays *overlayBridges
+	bridges  kernel.LinkFollower
 	// listedAt is the version of the bridges at the last listing, which listed is false without.
 	listedAt uint64
 	listed   bool
 }
 
-func newNeighbourDriver(host *kernel.Host, a announcer) *neighbourDriver {
-	d := &neighbourDriver{announcer: a}
+func newNeighbourDriver(host *kernel.Host, a announcer, overlays *overlayBridges) *neighbourDriver {
+	d := &neighbourDriver{announcer: a, overlays: overlays}
 	d.SerialDriver = kernel.SerialDriver[intent.Neighbour]{Host: host, Change: d.change}
 	return d
 }
@@ -48,13 +51,14 @@ func (d *neighbourDriver) Observe() (map[string]intent.Neighbour, error) {
 		return nil, err
 	}
 	keys, all := d.Host.StaleNeighbours()
-	if version := d.bridges.Version(links, isOwnBridge); all || !d.listed || version != d.listedAt || len(keys) > len(d.Items)/4+16 {
+	maps.DeleteFunc(keys, func(key kernel.NeighbourKey, _ bool) bool { return d.overlays.has(links.ByIndex[key.Link]) })
+	if version := d.bridges.Version(links, isOwnBridge) + d.overlays.version; all || !d.listed || version != d.listedAt || len(keys) > len(d.Items)/4+16 {
 		keys, d.listedAt, err = nil, version, d.list(links)
 	}
 	for key := range keys {
 		entry, readErr := d.Host.Neighbour(key)
 		n := intent.NewNeighbour(links.Name(key.Link), intent.IPMAC{IP: key.IP, MAC: entry.MAC})
-		if err = errors.Join(err, readErr); isOwnNeighbour(entry, links) {
+		if err = errors.Join(err, readErr); d.covers(links.ByIndex[entry.Link]) && isPermanent(entry) {
 			d.Put(n)
 		} else {
 			d.Delete(n.Name())
@@ -66,8 +70,8 @@ func (d *neighbourDriver) Observe() (map[string]intent.Neighbour, error) {
 
 func (d *neighbourDriver) list(links kernel.Links) error {
 	observed := map[string]intent.Neighbour{}
-	for _, index := range neighbourListings(links) {
-		entries, err := d.Host.FindNeighbours(index, func(e kernel.Neighbour) bool { return isOwnNeighbour(e, links) })
+	for _, index := range d.listings(links) {
+		entries, err := d.Host.FindNeighbours(index, func(e kernel.Neighbour) bool { return d.covers(links.ByIndex[e.Link]) && isPermanent(e) })
 		if err != nil {
 			return err
 		}
@@ -80,18 +84,20 @@ func (d *neighbourDriver) list(links kernel.Links) error {
 	return nil
 }
 
-func isOwnNeighbour(e kernel.Neighbour, links kernel.Links) bool {
-	return isOwnBridge(links.ByIndex[e.Link]) && e.State&unix.NUD_PERMANENT != 0 && e.MAC != config.MAC{}
+func (d *neighbourDriver) covers(l *kernel.Link) bool { return isOwnBridge(l) && !d.overlays.has(l) }
+
+func isPermanent(e kernel.Neighbour) bool {
+	return e.State&unix.NUD_PERMANENT != 0 && e.MAC != config.MAC{}
 }
 
 func isOwnBridge(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == intent.BridgeType }
 
-// neighbourListings returns the indexes of our bridges. The kernel walks its whole table for each
+// listings returns the indexes of the driver's bridges. The kernel walks its whole table for each
 // listing, so with many bridges it returns only zero, which stands for all links.
-func neighbourListings(links kernel.Links) (indexes []int) {
+func (d *neighbourDriver) listings(links kernel.Links) (indexes []int) {
 	const most = 16
 	for index, l := range links.ByIndex {
-		if isOwnBridge(l) {
+		if d.covers(l) {
 			indexes = append(indexes, index)
 		}
 	}
@@ -117,5 +123,9 @@ func (d *neighbourDriver) change(links kernel.Links, change reconcile.Change[int
 	if change.Want != nil {
 		d.announce(index, n.IPMAC)
 	}
-	return apply(&netlink.Neigh{LinkIndex: index, Family: kernel.FamilyOf(n.IP), State: unix.NUD_PERMANENT, IP: n.IP.AsSlice(), HardwareAddr: n.MAC[:]})
+	return apply(permanentNeighbour(index, n.IPMAC))
+}
+
+func permanentNeighbour(link int, n intent.IPMAC) *netlink.Neigh {
+	return &netlink.Neigh{LinkIndex: link, Family: kernel.FamilyOf(n.IP), State: unix.NUD_PERMANENT, IP: n.IP.AsSlice(), HardwareAddr: n.MAC[:]}
 }

@@ -1,6 +1,8 @@
 package firewall
 
 import (
+	"strings"
+
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -17,6 +19,10 @@ var (
 	// heardPeers pairs each VNI with its peers, and peerAddresses has the peers of all overlays.
 	heardPeers    = newSet(nft.Inet, "heard_peers", nft.NoValues, nft.VNI, ipv4.Source)
 	peerAddresses = newSet(nft.Inet, "peers", nft.NoValues, ipv4.Destination)
+
+	// The name of an element ends in its key.
+	vnisPrefix, heardPeersPrefix = vnis.Element().Name(), heardPeers.Element().Name()
+	inputChainName               = nft.Inet.ChainNeed("input", "").Key.Name
 
 	isVXLAN = toPort(acl.VXLANPort)
 )
@@ -39,6 +45,11 @@ func vniKey(n *site.Network) []byte {
 // TunnelNeeds returns the dependencies of an overlay's VXLAN link.
 func TunnelNeeds(n *site.Network) []reconcile.Need {
 	return []reconcile.Need{SwitchLinkNeed(reserved.VXLAN(n.Number)), vnis.Element(vniKey(n)).Need("only peers are to be heard"), nft.Inet.ChainNeed("input", failClosed)}
+}
+
+// GuardsTunnels reports whether the object with this name has a part in deciding whom the VXLAN links hear.
+func GuardsTunnels(name string) bool {
+	return strings.HasPrefix(name, heardPeersPrefix) || strings.HasPrefix(name, vnisPrefix) || name == inputChainName
 }
 
 // overlay lets only an overlay's peers send to its VNI, on both back ends.

@@ -18,7 +18,8 @@ const (
 	LinkKind           = "link"
 	AppSideKind        = "app side"
 	NATKind            = "connections"
-	FDBKind            = "forwarding entry"
+	FDBKind            = "forwarding entries"
+	FedNeighboursKind  = "fed neighbours"
 	NamespaceKind      = "namespace"
 	NeighbourKind      = "neighbour"
 	ListenerKind       = "listener"
@@ -33,7 +34,8 @@ type Kinds struct {
 	VLANs           *reconcile.Kind[kernel.VLANs]
 	Addresses       *reconcile.Kind[kernel.Address]
 	Neighbours      *reconcile.Kind[Neighbour]
-	FDB             *reconcile.Kind[FDBEntry]
+	FDB             *reconcile.Kind[FDB]
+	FedNeighbours   *reconcile.Kind[FedNeighbours]
 	AppSides        *reconcile.Kind[AppSide]
 	Routes          *reconcile.Kind[kernel.Route]
 	Rules           *reconcile.Kind[kernel.Rule]
@@ -55,27 +57,35 @@ type NATState struct {
 // Name implements [reconcile.Item].
 func (NATState) Name() string { return "that NAT has decided" }
 
-// FDBEntry sends a MAC's frames to a peer. It is in both a VXLAN link and its bridge. The entries without a MAC list the
-// peers to flood to.
-type FDBEntry struct {
+// FDB is the forwarding database of a VXLAN link. A feed may give it 100,000 entries, so they are one item, and the driver
+// changes only those that differ. There is no item for a link without entries.
+type FDB struct {
 	kernel.Ownership
 	Link string
-	MAC  config.MAC
-	Peer netip.Addr
-	// Partial is true of one that was only learnt, or is in only one of the two places.
-	Partial bool
+	// Peers is the sorted list of the peers to flood to.
+	Peers []netip.Addr
+	// MACs says at which peer a MAC is. Each is a static entry in both the link and its bridge.
+	MACs map[config.MAC]site.IPv4
+	// Strays has the entries that are never wanted as they are: those in only one of the two places, and those that were
+	// learnt from a peer that is gone. An entry that only the bridge has is without a peer.
+	Strays map[config.MAC]netip.Addr
 }
-
-// Floods reports whether the entry is one of the flood list.
-func (e FDBEntry) Floods() bool { return e.MAC == config.MAC{} }
 
 // Name implements [reconcile.Item].
-func (e FDBEntry) Name() string {
-	if e.Floods() {
-		return "for peer " + e.Peer.String() + " on " + e.Link
-	}
-	return "for " + e.MAC.String() + " on " + e.Link
+func (f FDB) Name() string { return "on " + f.Link }
+
+// FedNeighbours is the permanent ARP entries on an overlay's bridge, from which the bridge answers ARP requests. They are one
+// item for the same reason as an [FDB], and there is no item for a bridge without any.
+type FedNeighbours struct {
+	kernel.Ownership
+	Bridge string
+	MACs   map[site.IPv4]config.MAC
+	// Strays has the IPv6 entries, which are never wanted.
+	Strays []IPMAC
 }
+
+// Name implements [reconcile.Item].
+func (f FedNeighbours) Name() string { return "on " + f.Bridge }
 
 // Namespace is a network namespace that is bind-mounted in our directory. Being in that directory marks it as ours.
 type Namespace struct {

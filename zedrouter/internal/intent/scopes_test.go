@@ -27,7 +27,7 @@ func wantedItems(t *testing.T, n *node, scopes map[string]*reconcile.Intent) []s
 		items = append(items, name+" "+fmt.Sprint(o.Digest()))
 	}
 	items = slices.Concat(items, printed(n.Namespaces), printed(n.Links), printed(n.VLANs), printed(n.Addresses), printed(n.Neighbours), printed(n.FDB),
-		printed(n.AppSides), printed(n.Routes), printed(n.Rules), printed(n.Sysctls), printed(n.Listeners), printed(n.ConntrackOwners))
+		printed(n.FedNeighbours), printed(n.AppSides), printed(n.Routes), printed(n.Rules), printed(n.Sysctls), printed(n.Listeners), printed(n.ConntrackOwners))
 	for _, state := range n.NAT.Observed() {
 		items = append(items, fmt.Sprint(state.NAT))
 	}

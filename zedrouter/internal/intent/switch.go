@@ -2,7 +2,6 @@ package intent
 
 import (
 	"math"
-	"net/netip"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
@@ -101,7 +100,7 @@ func (b *builder) tunnel(n *site.Network) {
 	var needs []reconcile.Need
 	switch {
 	case t.Port != nil:
-		needs = append(needs, LinkNeed(name, "the entry goes on that"))
+		needs = append(needs, LinkNeed(name, "the entries go on that"))
 		b.Links.Want(b.Items, Link{
 			LinkName: name, Kind: kernel.VXLANKind, MTU: n.LinkMTU, Tunnel: kernel.VXLAN{VNI: n.VNI, Local: t.Local, Port: acl.VXLANPort, Learning: true},
 			Settings: LinkSettings{Alias: uplinkAlias + n.ID, Master: n.Bridge, AnswersARP: len(t.Addresses) > 0, Ready: true},
@@ -112,18 +111,11 @@ func (b *builder) tunnel(n *site.Network) {
 	default:
 		b.Links.HoldNamed(b.Items, name, nil)
 	}
-	entry := func(mac config.MAC, peer netip.Addr) {
-		b.FDB.Want(b.Items, FDBEntry{Ownership: kernel.Ownership{For: name, Requires: needs}, Link: name, MAC: mac, Peer: peer})
+	if len(t.Peers)+len(t.MACs) > 0 {
+		b.FDB.Want(b.Items, FDB{Ownership: kernel.Ownership{For: name, Requires: needs}, Link: name, Peers: t.Peers, MACs: t.MACs})
 	}
-	for _, peer := range t.Peers {
-		entry(config.MAC{}, peer)
-	}
-	for mac, peer := range t.MACs {
-		entry(mac, peer)
-	}
-	for address, mac := range t.Addresses {
-		known := NewNeighbour(n.Bridge, IPMAC{address, mac})
-		known.For = name
-		b.Neighbours.Want(b.Items, known)
+	if len(t.Addresses) > 0 {
+		owned := kernel.Ownership{For: name, Requires: []reconcile.Need{LinkNeed(n.Bridge, "the entries go on that")}}
+		b.FedNeighbours.Want(b.Items, FedNeighbours{Ownership: owned, Bridge: n.Bridge, MACs: t.Addresses})
 	}
 }

@@ -31,10 +31,10 @@ func (p *Pipeline) overlay(n *site.Network) {
 	}
 	p.output(n, here.and(receiver.is(tunnelPort)), append(encapsulate, peers.next())...)
 	for mac, at := range n.Tunnel.MACs {
-		p.addFeedEntry(feedEntry{uint16(n.Number), mac, at.As4(), false})
+		p.addFeedEntry(feedEntry{uint16(n.Number), mac, at, false})
 	}
 	for address, mac := range n.Tunnel.Addresses {
-		p.addFeedEntry(feedEntry{uint16(n.Number), mac, address.As4(), true})
+		p.addFeedEntry(feedEntry{uint16(n.Number), mac, address, true})
 	}
 }
 

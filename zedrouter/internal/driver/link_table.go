@@ -1,0 +1,153 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
+	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+)
+
+// linkTable describes a kind of item that holds all entries, of type E, that one link has in a table of the kernel.
+type linkTable[T reconcile.Item, E fmt.Stringer] interface {
+	// covers reports whether a link's entries are of this kind.
+	covers(l *kernel.Link) bool
+	// list reads a link's entries, and reports whether there are any.
+	list(l *kernel.Link) (item T, exists bool, err error)
+	linkOf(item T) string
+	// difference yields each entry to put, with true, and then each one to delete.
+	difference(have, want T) iter.Seq2[E, bool]
+	change(link int, entry E, put bool) error
+}
+
+// linkTableDriver reconciles the items of a [linkTable]. It lists a link's entries again only after they have changed.
+type linkTableDriver[T reconcile.Item, E fmt.Stringer] struct {
+	kernel.Observed[T]
+	host  *kernel.Host
+	table linkTable[T, E]
+	// stale returns the indexes of the links whose entries may have changed since the last call, or that all may have.
+	stale func() (links map[int]bool, all bool)
+	links kernel.LinkFollower
+	// listed has, by the name of each covered link, its last listing. due has the names of the links to look at again.
+	listed map[string]linkListing
+	due    map[string]bool
+}
+
+type linkListing struct {
+	link *kernel.Link
+	item string
+}
+
+func newLinkTableDriver[T reconcile.Item, E fmt.Stringer](host *kernel.Host, table linkTable[T, E], stale func() (map[int]bool, bool)) *linkTableDriver[T, E] {
+	return &linkTableDriver[T, E]{host: host, table: table, stale: stale, listed: map[string]linkListing{}, due: map[string]bool{}}
+}
+
+func (d *linkTableDriver[T, E]) Observe() (map[string]T, error) {
+	links, err := d.host.Links()
+	if err != nil {
+		return nil, err
+	}
+	d.findDue(links)
+	for name := range d.due {
+		d.Delete(d.listed[name].item)
+		delete(d.listed, name)
+		if l := links.ByName[name]; d.table.covers(l) {
+			item, exists, err := d.table.list(l)
+			if err != nil {
+				return nil, err
+			}
+			if d.listed[name] = (linkListing{l, item.Name()}); exists {
+				d.Put(item)
+			}
+		}
+		delete(d.due, name)
+	}
+	return d.Items, nil
+}
+
+func (d *linkTableDriver[T, E]) findDue(links kernel.Links) {
+	names, _ := d.links.Update(links)
+	for _, name := range names {
+		was, now := d.listed[name].link, links.ByName[name]
+		if covered := d.table.covers(now); covered != (was != nil) || covered && (now.Index != was.Index || now.Master != was.Master || now.Up != was.Up) {
+			d.due[name] = true
+		}
+	}
+	if stale, all := d.stale(); all || len(stale) > 0 {
+		for name, last := range d.listed {
+			if all || stale[last.link.Index] {
+				d.due[name] = true
+			}
+		}
+	}
+}
+
+func (d *linkTableDriver[T, E]) Compare(have, want T) reconcile.Difference {
+	for range d.table.difference(have, want) {
+		return reconcile.Update
+	}
+	return reconcile.Same
+}
+
+func (*linkTableDriver[T, E]) Atomic() bool { return false }
+
+func (d *linkTableDriver[T, E]) ApplyBatch(ctx context.Context, changes []reconcile.Change[T]) []error {
+	errs := make([]error, len(changes))
+	for i, change := range changes {
+		errs[i] = d.Apply(ctx, change)
+	}
+	return errs
+}
+
+func (d *linkTableDriver[T, E]) Apply(ctx context.Context, change reconcile.Change[T]) error {
+	var have, want T
+	var name string
+	if change.Have != nil {
+		have, name = *change.Have, d.table.linkOf(*change.Have)
+	}
+	if change.Want != nil {
+		want, name = *change.Want, d.table.linkOf(*change.Want)
+	}
+	d.due[name] = true // The deletion of a learnt entry causes no event that the host follows.
+	links, err := d.host.Links()
+	if err != nil {
+		return err
+	}
+	index, err := links.Index(name)
+	if err == nil {
+		err = changeEach(ctx, d.table.difference(have, want), func(entry E, put bool) error { return d.table.change(index, entry, put) })
+	}
+	if change.Want == nil {
+		return kernel.IgnoreAbsent(err)
+	}
+	return err
+}
+
+// changeEach goes on after an entry has failed. Its error names the first such entry, and counts the others.
+func changeEach[E fmt.Stringer](ctx context.Context, entries iter.Seq2[E, bool], change func(entry E, put bool) error) (first error) {
+	changed, failed := 0, 0
+	for entry, put := range entries {
+		if err := ctx.Err(); err != nil {
+			if changed > 0 && errors.Is(err, context.DeadlineExceeded) {
+				break // Slow progress is no failure: the next listing shows what is left.
+			}
+			return err
+		}
+		verb, err := "set ", change(entry, put)
+		if !put {
+			verb, err = "delete ", kernel.IgnoreAbsent(err)
+		}
+		if err = oplog.Step(err, func() string { return verb + entry.String() }); err == nil {
+			changed++
+		} else if failed++; first == nil {
+			first = err
+		}
+	}
+	if failed > 1 {
+		return fmt.Errorf("%w (and %d more)", first, failed-1)
+	}
+	return first
+}
