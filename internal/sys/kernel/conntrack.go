@@ -32,7 +32,7 @@ func WalkConnections(family int, visit func(Connection)) error {
 	return walkConntrack(family, func(attrs []byte) { visit(parseConnection(attrs)) })
 }
 
-// DeleteConnections deletes the connections of an address family that stale picks, as they are listed.
+// DeleteConnections deletes the connections of an address family, or of both, that stale picks, as they are listed.
 func DeleteConnections(family int, stale func(Connection) bool) error {
 	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
 	if err != nil {
@@ -47,7 +47,7 @@ func DeleteConnections(family int, stale func(Connection) bool) error {
 			return
 		}
 		// The entry as listed names its tuple, its zone and its ID, so a newer one with that tuple stays.
-		request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, family)
+		request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, FamilyOf(connection.Original.From.Addr()))
 		request.Sockets = sockets
 		request.AddRawData(attrs)
 		_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
@@ -58,26 +58,69 @@ func DeleteConnections(family int, stale func(Connection) bool) error {
 	return cmp.Or(deleteErr, walkErr)
 }
 
-// FlushConnectionsOf deletes the connections in zone 0 whose client or server has an IPv4 address. The
-// kernel picks them, in a fraction of the time that a listing takes. Before Linux 6.12 it refuses.
+// ConnectionFilter picks the connections in zone 0 that agree with all of its fields that are set. At least one address must be.
+type ConnectionFilter struct {
+	// Client is the source before NAT, and Server the destination after it.
+	Client, Server netip.Addr
+	// Destination is what the client has dialled, and goes with Protocol, which must be TCP or UDP.
+	Destination netip.AddrPort
+	Protocol    uint8
+}
+
+// The filter's attributes and flags, which the kernel's headers for programs lack in part.
+const (
+	ctaFilter, ctaFilterOriginal, ctaFilterReply = 25, 1, 2
+
+	bySource, byDestination, byProtocol, byDestinationPort = 1 << 0, 1 << 1, 1 << 3, 1 << 5
+)
+
+// FlushConnections deletes the IPv4 connections that a filter picks. The kernel skips the empty buckets of its table for
+// that, whereas a listing locks each one and takes many times as long. Before Linux 6.12 it refuses.
 //
 // IPv6 is left out, as there some kernels' filter picks the connections that do not have the address.
-func FlushConnectionsOf(address netip.Addr) error {
-	if !address.Is4() {
+func FlushConnections(f ConnectionFilter) error {
+	if !cmp.Or(f.Client, f.Server, f.Destination.Addr()).Is4() {
 		return errors.ErrUnsupported
 	}
-	const filter, originalFlags, replyFlags, bySource = 25, 1, 2, 1 // CTA_FILTER, its two attributes, and CTA_FILTER_F_CTA_IP_SRC.
-	for tuple, flags := range map[int]int{nl.CTA_TUPLE_ORIG: originalFlags, nl.CTA_TUPLE_REPLY: replyFlags} {
-		request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, unix.AF_INET)
-		request.AddData(Nested(unix.NLA_F_NESTED|tuple, Nested(unix.NLA_F_NESTED|nl.CTA_TUPLE_IP, Bytes(nl.CTA_IP_V4_SRC, address.AsSlice()...))))
-		request.AddData(Nested(unix.NLA_F_NESTED|filter, Uint32(flags, bySource)))
-		request.AddData(Uint16(nl.CTA_ZONE, 0))
-		_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-		if err := oplog.Step(err, func() string { return "flush the conntrack entries of " + address.String() }); err != nil {
-			return err
-		}
+	const nested = unix.NLA_F_NESTED
+	var originalFlags, replyFlags int
+	original, reply, ports := Nested(nested|nl.CTA_TUPLE_IP), Nested(nested|nl.CTA_TUPLE_IP), Nested(nested|nl.CTA_TUPLE_PROTO)
+	if f.Client.IsValid() {
+		originalFlags |= bySource
+		original.AddRtAttr(nl.CTA_IP_V4_SRC, f.Client.AsSlice())
 	}
-	return nil
+	if f.Server.IsValid() {
+		replyFlags |= bySource
+		reply.AddRtAttr(nl.CTA_IP_V4_SRC, f.Server.AsSlice())
+	}
+	if f.Destination.IsValid() {
+		originalFlags |= byDestination | byProtocol | byDestinationPort
+		original.AddRtAttr(nl.CTA_IP_V4_DST, f.Destination.Addr().AsSlice())
+		ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{f.Protocol})
+		ports.AddRtAttr(nl.CTA_PROTO_DST_PORT, nl.BEUint16Attr(f.Destination.Port()))
+	}
+	// An older kernel takes the request for the deletion of one connection, and refuses it as the tuple has no source port.
+	request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, unix.AF_INET)
+	request.AddData(Nested(nested|nl.CTA_TUPLE_ORIG, original, ports))
+	request.AddData(Nested(nested|nl.CTA_TUPLE_REPLY, reply))
+	request.AddData(Nested(nested|ctaFilter, Uint32(ctaFilterOriginal, originalFlags), Uint32(ctaFilterReply, replyFlags)))
+	request.AddData(Uint16(nl.CTA_ZONE, 0))
+	_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	return oplog.Step(err, func() string { return "flush the conntrack entries" + f.String() })
+}
+
+// String has a space before each field that is set.
+func (f ConnectionFilter) String() (text string) {
+	if f.Client.IsValid() {
+		text += " from " + f.Client.String()
+	}
+	if f.Destination.IsValid() {
+		text += fmt.Sprintf(" to %s in protocol %d", f.Destination, f.Protocol)
+	}
+	if f.Server.IsValid() {
+		text += " that " + f.Server.String() + " answers"
+	}
+	return text
 }
 
 func conntrackRequest(kind, flags, family int) *nl.NetlinkRequest {

@@ -15,47 +15,66 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-func TestAFlushTakesOnlyTheConnectionsOfItsAddress(t *testing.T) {
-	const own, other, far = "10.1.0.2", "10.1.0.3", "192.0.2.1"
+func TestAFlushTakesOnlyTheConnectionsOfItsFilter(t *testing.T) {
+	const own, other, node, far = "10.1.0.2", "10.1.0.3", "192.0.2.10", "192.0.2.1"
 	// The index of each is its mark.
 	entries := []struct {
 		client, dialled, server string
-		zone                    uint16
-		stays                   bool
+		protocol                uint8
+		port, zone              uint16
 	}{
-		{own, far, far, 0, false},
-		{far, "192.0.2.10", own, 0, false},
-		{other, far, far, 0, true},
-		{far, own, other, 0, true},
-		{own, far, far, 7, true},
+		0: {own, far, far, unix.IPPROTO_UDP, 53, 0},
+		1: {far, node, own, unix.IPPROTO_UDP, 53, 0},
+		2: {other, far, far, unix.IPPROTO_UDP, 53, 0},
+		3: {far, own, other, unix.IPPROTO_UDP, 53, 0},
+		4: {own, node, own, unix.IPPROTO_UDP, 53, 7},
+		5: {far, node, node, unix.IPPROTO_UDP, 53, 0},
+		6: {far, node, own, unix.IPPROTO_UDP, 54, 0},
+		7: {far, node, own, unix.IPPROTO_TCP, 53, 0},
 	}
-	err := kernel.InScratchNamespace(func() error {
-		var all, staying, left []uint32
-		for i, e := range entries {
-			tuple := func(from, to string) netlink.IPTuple {
-				return netlink.IPTuple{SrcIP: net.ParseIP(from).To4(), DstIP: net.ParseIP(to).To4(), SrcPort: uint16(i + 1), DstPort: uint16(i + 1), Protocol: unix.IPPROTO_UDP}
+	app, published := netip.MustParseAddr(own), netip.MustParseAddrPort(node+":53")
+	for filter, taken := range map[kernel.ConnectionFilter][]uint32{
+		{Client: app}: {0},
+		{Server: app}: {1, 6, 7},
+		{Protocol: unix.IPPROTO_UDP, Destination: published}:              {1, 5},
+		{Protocol: unix.IPPROTO_UDP, Destination: published, Server: app}: {1},
+	} {
+		err := kernel.InScratchNamespace(func() error {
+			var gone []uint32
+			for i, e := range entries {
+				tuple := func(from, to string, fromPort, toPort uint16) netlink.IPTuple {
+					return netlink.IPTuple{SrcIP: net.ParseIP(from).To4(), DstIP: net.ParseIP(to).To4(), SrcPort: fromPort, DstPort: toPort, Protocol: e.protocol}
+				}
+				source := uint16(i + 1)
+				if err := addConnection(tuple(e.client, e.dialled, source, e.port), tuple(e.server, e.client, e.port, source), e.zone, uint32(i)); err != nil {
+					return err
+				}
+				gone = append(gone, uint32(i))
 			}
-			if err := addConnection(tuple(e.client, e.dialled), tuple(e.server, e.client), e.zone, uint32(i)); err != nil {
+			if err := kernel.FlushConnections(filter); errors.Is(err, unix.EINVAL) && !hasFilteredFlush() {
+				taken = nil // An older kernel must refuse, and delete nothing.
+			} else if err != nil {
 				return err
 			}
-			if all = append(all, uint32(i)); e.stays {
-				staying = append(staying, uint32(i))
+			err := kernel.WalkConnections(unix.AF_INET, func(c kernel.Connection) {
+				gone = slices.DeleteFunc(gone, func(mark uint32) bool { return mark == c.Mark })
+			})
+			if !slices.Equal(gone, taken) {
+				return errors.Join(err, fmt.Errorf("entries %v have gone, not %v", gone, taken))
 			}
-		}
-		if err := kernel.FlushConnectionsOf(netip.MustParseAddr(own)); errors.Is(err, unix.EINVAL) {
-			staying = all // An older kernel must refuse, and delete nothing.
-		} else if err != nil {
 			return err
+		})
+		if err != nil {
+			t.Errorf("flush%s: %v", filter, err)
 		}
-		err := kernel.WalkConnections(unix.AF_INET, func(c kernel.Connection) { left = append(left, c.Mark) })
-		if slices.Sort(left); !slices.Equal(left, staying) {
-			return errors.Join(err, fmt.Errorf("entries %v are left, not %v", left, staying))
-		}
-		return err
-	})
-	if err != nil {
-		t.Error(err)
 	}
+}
+
+// hasFilteredFlush reports whether the kernel is at least Linux 6.12.
+func hasFilteredFlush() bool {
+	var major, minor int
+	_, _ = fmt.Sscanf(kernel.ReadSysctl("/proc/sys/kernel/osrelease"), "%d.%d", &major, &minor)
+	return major > 6 || major == 6 && minor >= 12
 }
 
 // addConnection makes its own request, as the library's leaves out the zone.
@@ -66,7 +85,7 @@ func addConnection(original, reply netlink.IPTuple, zone uint16, mark uint32) er
 		request.AddData(kernel.Nested(unix.NLA_F_NESTED|kind,
 			kernel.Nested(unix.NLA_F_NESTED|nl.CTA_TUPLE_IP, kernel.Bytes(nl.CTA_IP_V4_SRC, t.SrcIP...), kernel.Bytes(nl.CTA_IP_V4_DST, t.DstIP...)),
 			kernel.Nested(unix.NLA_F_NESTED|nl.CTA_TUPLE_PROTO, kernel.Bytes(nl.CTA_PROTO_NUM, t.Protocol),
-				kernel.Uint16(nl.CTA_PROTO_SRC_PORT, t.SrcPort), kernel.Uint16(nl.CTA_PROTO_DST_PORT, t.DstPort))))
+				nl.NewRtAttr(nl.CTA_PROTO_SRC_PORT, nl.BEUint16Attr(t.SrcPort)), nl.NewRtAttr(nl.CTA_PROTO_DST_PORT, nl.BEUint16Attr(t.DstPort)))))
 	}
 	request.AddData(nl.NewRtAttr(nl.CTA_ZONE, nl.BEUint16Attr(zone)))
 	request.AddData(nl.NewRtAttr(nl.CTA_MARK, nl.BEUint32Attr(mark)))

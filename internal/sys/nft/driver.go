@@ -99,6 +99,13 @@ func (d *Driver) Tampered() uint64 {
 	return d.tampered
 }
 
+// Has reports whether the last observation found the object with this name.
+func (d *Driver) Has(name string) bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.Items[name] != nil
+}
+
 // Generation changes whenever our tables may have.
 func (d *Driver) Generation() uint32 {
 	d.mutex.Lock()

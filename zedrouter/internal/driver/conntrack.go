@@ -31,38 +31,72 @@ type natDriver struct {
 	// checked is nil until this process has gone through the conntrack table.
 	checked  *intent.NATState
 	tampered uint64
+	// deferred passes for checked while the ruleset has a DNAT chain that is to go, as a connection could still get that NAT.
+	// An item cannot depend on the removal of another.
+	deferred *intent.NATState
+	// links is from the last observation.
+	links kernel.Links
 }
 
 func (d *natDriver) Observe() (map[string]intent.NATState, error) {
+	links, err := d.host.Links()
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if d.checked == nil {
-		return nil, nil
+	if d.links = links; d.checked == nil || err != nil {
+		return nil, err
 	}
 	t := *d.checked
-	t.Requires, t.Tampered = nil, d.nftables.Tampered() != d.tampered
+	if d.deferred != nil && d.awaitsRemoval(d.deferred) {
+		t = *d.deferred
+	} else {
+		d.deferred = nil
+	}
+	t.Requires, t.Tampered = nil, d.deferred == nil && d.nftables.Tampered() != d.tampered
 	return map[string]intent.NATState{t.Name(): t}, nil
 }
 
-func (*natDriver) Compare(have, want intent.NATState) reconcile.Difference {
-	sameForwards := func(a, b map[firewall.ProtocolPort][]firewall.PortForward) bool {
-		return maps.EqualFunc(a, b, slices.Equal)
+// awaitsRemoval reports whether the ruleset has a DNAT chain of the last check that the next state lacks.
+func (d *natDriver) awaitsRemoval(next *intent.NATState) bool {
+	for chain := range d.checked.Chains {
+		if !next.Chains[chain] && d.nftables.Has(chain) {
+			return true
+		}
 	}
-	return kernel.UpdateUnless(!have.Tampered && maps.Equal(have.Zones, want.Zones) &&
-		maps.EqualFunc(have.Published, want.Published, sameForwards))
+	return false
+}
+
+func (*natDriver) Compare(have, want intent.NATState) reconcile.Difference {
+	return kernel.UpdateUnless(!have.Tampered && have.Revision == want.Revision)
 }
 
 func (d *natDriver) Apply(_ context.Context, change reconcile.Change[intent.NATState]) error {
 	tampered := d.nftables.Tampered()
-	check := newNATCheck(d.site.Load(), d.host.IsLocal)
-	if change.Have != nil {
-		check.before = *change.Have
+	var have, want intent.NATState
+	d.mutex.Lock()
+	if d.deferred = nil; d.checked != nil {
+		have = *d.checked
+		if have.Tampered = tampered != d.tampered; change.Want != nil && d.awaitsRemoval(change.Want) {
+			d.deferred = change.Want
+		}
+	}
+	deferred, links := d.deferred != nil, d.links
+	d.mutex.Unlock()
+	if deferred {
+		return nil
 	}
 	if change.Want != nil {
-		check.NATState = *change.Want
+		want = *change.Want
 	}
-	if err := deleteConnections(check.stale, netip.IPv4Unspecified(), netip.IPv6Unspecified()); err != nil {
-		return err
+	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+	if ports, onlyPorts := changedPorts(have, want); onlyPorts {
+		versions = flushPorts(ports, links)
+	}
+	if len(versions) > 0 {
+		check := newNATCheck(d.site.Load(), d.host.IsLocal)
+		check.before, check.NATState = have, want
+		if err := deleteConnections(check.stale, versions...); err != nil {
+			return err
+		}
 	}
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -70,17 +104,27 @@ func (d *natDriver) Apply(_ context.Context, change reconcile.Change[intent.NATS
 	return nil
 }
 
-// deleteConnections deletes the stale conntrack entries, in the IP versions of these addresses.
-func deleteConnections(stale func(kernel.Connection) bool, versions ...netip.Addr) error {
-	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
-		if !slices.ContainsFunc(versions, func(a netip.Addr) bool { return kernel.FamilyOf(a) == family }) {
-			continue
-		}
-		if err := kernel.DeleteConnections(family, stale); err != nil {
-			return err
+// flushPorts has the kernel delete the stale connections to those ports for which it can, and returns the addresses of the others.
+func flushPorts(ports []changedPort, links kernel.Links) (left []netip.Addr) {
+	for _, port := range ports {
+		filter, exact := port.filter(links)
+		if !exact || len(ports) > maxFlushes || kernel.FlushConnections(filter) != nil {
+			left = append(left, port.address.Addr())
 		}
 	}
-	return nil
+	return left
+}
+
+// deleteConnections deletes the stale conntrack entries, in the IP versions of these addresses. It lists the table at most once.
+func deleteConnections(stale func(kernel.Connection) bool, versions ...netip.Addr) error {
+	if len(versions) == 0 {
+		return nil
+	}
+	family := kernel.FamilyOf(versions[0])
+	if slices.ContainsFunc(versions, func(a netip.Addr) bool { return kernel.FamilyOf(a) != family }) {
+		family = unix.AF_UNSPEC
+	}
+	return kernel.DeleteConnections(family, stale)
 }
 
 type natCheck struct {
@@ -140,7 +184,7 @@ func EachAddressInUse(visit func(netip.Addr)) error {
 	})
 }
 
-// maxFlushes is the number of addresses past which one listing of all connections costs less than a flush for each.
+// maxFlushes is the number of addresses or ports past which one listing of all connections costs less than a flush for each.
 const maxFlushes = 4
 
 // conntrackOwnerDriver knows only the owners that this process has recorded.
@@ -182,7 +226,10 @@ func (d *conntrackOwnerDriver) ApplyBatch(_ context.Context, changes []reconcile
 		}
 	}
 	if len(ended) <= maxFlushes {
-		maps.DeleteFunc(ended, func(address netip.Addr, _ bool) bool { return kernel.FlushConnectionsOf(address) == nil })
+		maps.DeleteFunc(ended, func(address netip.Addr, _ bool) bool {
+			return kernel.FlushConnections(kernel.ConnectionFilter{Client: address}) == nil &&
+				kernel.FlushConnections(kernel.ConnectionFilter{Server: address}) == nil
+		})
 	}
 	if err := deleteConnections(ended.matches, slices.Collect(maps.Keys(ended))...); err != nil {
 		return slices.Repeat([]error{err}, len(changes))

@@ -21,7 +21,19 @@ type ProtocolPort struct {
 type PortForward struct {
 	Remote netip.Prefix
 	To     netip.AddrPort
-	link   string
+	Link   string
+}
+
+// publishedKey is a published port in the verdict map with this name.
+type publishedKey struct {
+	services string
+	ProtocolPort
+}
+
+// publishedPort is the chain and the map element of a published port, with the forwards that they were made from.
+type publishedPort struct {
+	forwards       []PortForward
+	chain, element *nft.Object
 }
 
 // ports adds the rules that connect local networks to the node's ports: the allowed paths, and DNAT for published ports.
@@ -118,17 +130,13 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
 	b.wantNAT("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
 	for s, targets := range forwards {
-		chain := fmt.Sprintf("%s_%s_%d", name, s.Protocol, s.Port)
-		var list []nft.Rule
-		for _, f := range targets {
-			v := versionOf(f.To.Addr())
-			match := nft.All(v.is, nft.Transport.Is(byte(s.Protocol)))
-			if f.Remote.Bits() > 0 {
-				match = nft.All(match, v.Source.Within(f.Remote))
-			}
-			list = append(list, nft.NewRule("to "+f.link, match, nft.DNAT(f.To)))
+		key := publishedKey{name, s}
+		p := b.earlier[key]
+		if p == nil || !slices.Equal(p.forwards, targets) {
+			p = compilePublished(services, s, targets)
 		}
-		b.wantNAT(targets[0].link, nft.Inet.Chain(chain, nil, list...), services.Jump(chain, []byte{byte(s.Protocol)}, nft.Short(s.Port)))
+		b.compiled[key], b.NAT.Chains[p.chain.Name()] = p, true
+		b.Objects, b.NATNeeds = append(b.Objects, p.chain, p.element), append(b.NATNeeds, p.chain.Need(natFirst), p.element.Need(natFirst))
 	}
 	if port.Status == nil {
 		b.keep(func(o *nft.Object) bool { return o.LeadsTo(name) })
@@ -144,6 +152,21 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 	if slices.ContainsFunc(users, func(n *site.Network) bool { return len(n.Ports) > 1 || len(n.Network.Routes) > 0 }) {
 		b.markReplies(port, name+"_back")
 	}
+}
+
+func compilePublished(services nft.Set, s ProtocolPort, forwards []PortForward) *publishedPort {
+	var list []nft.Rule
+	for _, f := range forwards {
+		v := versionOf(f.To.Addr())
+		match := nft.All(v.is, nft.Transport.Is(byte(s.Protocol)))
+		if f.Remote.Bits() > 0 {
+			match = nft.All(match, v.Source.Within(f.Remote))
+		}
+		list = append(list, nft.NewRule("to "+f.Link, match, nft.DNAT(f.To)))
+	}
+	name, owner := fmt.Sprintf("%s_%s_%d", services.Name, s.Protocol, s.Port), forwards[0].Link
+	chain := nft.Inet.Chain(name, nil, list...).OwnedBy(owner)
+	return &publishedPort{forwards, chain, services.Jump(name, []byte{byte(s.Protocol)}, nft.Short(s.Port)).OwnedBy(owner)}
 }
 
 // markReplies sets an fwmark, so that policy routing sends replies from a published port out through the port that the

@@ -67,6 +67,8 @@ type PortRuleset struct {
 	NATNeeds []reconcile.Need
 	// MarksReplies has the ports on which replies from published ports get an fwmark for policy routing.
 	MarksReplies map[*site.Port]bool
+	// compiled has the objects of each published port, for the next version to use again.
+	compiled map[publishedKey]*publishedPort
 }
 
 // NAT describes the ruleset's DNAT and conntrack zones.
@@ -75,6 +77,14 @@ type NAT struct {
 	Published map[netip.Addr]map[ProtocolPort][]PortForward
 	// Zones has the ID of each network that has a conntrack zone.
 	Zones map[uint16]string
+	// Chains has the names of the objects with the DNAT rules.
+	Chains map[string]bool
+}
+
+// Equal reports whether two rulesets have the same DNAT and zones.
+func (n NAT) Equal(other NAT) bool {
+	return maps.Equal(n.Zones, other.Zones) &&
+		maps.EqualFunc(n.Published, other.Published, func(a, b map[ProtocolPort][]PortForward) bool { return maps.EqualFunc(a, b, slices.Equal) })
 }
 
 // HasIPv6 reports whether a local network has IPv6.
@@ -121,6 +131,8 @@ type builder struct {
 	PortRuleset
 	Host
 	site *site.Site
+	// earlier is from the last version of the part of the ports.
+	earlier map[publishedKey]*publishedPort
 }
 
 // Network returns the part for a network that is to exist, without its members' own.
@@ -131,12 +143,13 @@ func Network(n *site.Network, host Host) Ruleset {
 }
 
 // Ports returns the part that depends on all ports and networks. Of the networks' members it depends only on those that
-// publish a port or are routers. The summary must cover all networks.
-func Ports(s *site.Site, host Host, networks Summary) PortRuleset {
-	b := &builder{Host: host, site: s, PortRuleset: PortRuleset{
-		NAT:          NAT{Published: map[netip.Addr]map[ProtocolPort][]PortForward{}, Zones: map[uint16]string{}},
+// publish a port or are routers. The summary must cover all networks. It takes what still fits from an earlier result.
+func Ports(s *site.Site, host Host, networks Summary, earlier PortRuleset) PortRuleset {
+	b := &builder{Host: host, site: s, earlier: earlier.compiled, PortRuleset: PortRuleset{
+		NAT:          NAT{Published: map[netip.Addr]map[ProtocolPort][]PortForward{}, Zones: map[uint16]string{}, Chains: make(map[string]bool, len(earlier.compiled))},
 		NATNeeds:     []reconcile.Need{nft.Inet.ChainNeed("publish", natFirst), nft.Inet.ChainNeed("source_nat", natFirst)},
 		MarksReplies: map[*site.Port]bool{},
+		compiled:     make(map[publishedKey]*publishedPort, len(earlier.compiled)),
 	}}
 	b.features.ipv6 = networks.HasIPv6()
 	for _, n := range s.Networks {

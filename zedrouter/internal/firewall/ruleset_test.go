@@ -41,7 +41,7 @@ func compileSite(s *site.Site, host Host, last *whole) *whole {
 		}
 	}
 	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
-		add(Ports(s, host, w.Summary).Ruleset)
+		add(Ports(s, host, w.Summary, PortRuleset{}).Ruleset)
 		add(Base(host, w.Summary))
 	}
 	return w

@@ -80,12 +80,22 @@ func (b *builder) addRules(r firewall.Ruleset) {
 	b.summary.Add(r.Summary)
 }
 
+// portsVersion is the last ruleset of the scope of the ports, with the revision of its [NATState].
+type portsVersion struct {
+	firewall.PortRuleset
+	revision uint64
+}
+
 // portsScope adds what depends on all ports and networks, and on the apps that publish a port or are routers.
-func (b *builder) portsScope() {
-	b.Ruleset = firewall.Ports(b.site, b.Host, b.summaryOfAll)
+func (b *builder) portsScope(last *portsVersion) {
+	b.Ruleset = firewall.Ports(b.site, b.Host, b.summaryOfAll, last.PortRuleset)
+	if last.revision == 0 || !last.NAT.Equal(b.Ruleset.NAT) {
+		last.revision++
+	}
+	last.PortRuleset = b.Ruleset
 	b.addRules(b.Ruleset.Ruleset)
 	b.ports(firewall.LocalNetworks(b.site))
-	b.NAT.Want(b.Items, NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT})
+	b.NAT.Want(b.Items, NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT, Revision: last.revision})
 }
 
 // network adds what a network has apart from its members' own items. It may depend on them, and on other networks' config.

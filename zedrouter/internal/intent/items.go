@@ -50,6 +50,8 @@ type Kinds struct {
 type NATState struct {
 	kernel.Ownership
 	firewall.NAT
+	// Revision starts at 1, and rises by one with each change of the NAT.
+	Revision uint64
 	// Tampered is true if another program has changed our ruleset since the last check.
 	Tampered bool
 }

@@ -32,9 +32,10 @@ type Scopes struct {
 	site *site.Site
 	host HostState
 	// apps and networks are by ID.
-	apps     map[string]*scope[site.App]
-	networks map[string]*scope[site.Network]
-	ports    part
+	apps      map[string]*scope[site.App]
+	networks  map[string]*scope[site.Network]
+	ports     part
+	lastPorts portsVersion
 	// ofApps is what the base chains must know of all apps, and all of the whole site.
 	ofApps, all firewall.Summary
 	// claims counts the scopes that need each ledger entry.
@@ -89,7 +90,7 @@ func (s *Scopes) Update(next *site.Site, host HostState, everything bool) (c Cha
 		u.replace(rulesScope, &part{}, exists, func(b *builder) { b.networkRules(firewall.LocalNetworks(next)) })
 	}
 	if u.shared || u.routerChanged || u.publisherChanged {
-		u.replace(portsScope, &s.ports, exists, (*builder).portsScope)
+		u.replace(portsScope, &s.ports, exists, func(b *builder) { b.portsScope(&s.lastPorts) })
 	}
 	s.all.Add(s.ports.summary)
 	u.replace(baseScope, &part{}, exists, func(b *builder) { b.addRules(firewall.Base(host.Host, s.all)) })

@@ -1,0 +1,69 @@
+package driver
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
+)
+
+// changedPort is a TCP or UDP port on one of the node's addresses, whose DNAT has changed.
+type changedPort struct {
+	protocol config.Protocol
+	address  netip.AddrPort
+	// before and now have the forwards in the address's IP version.
+	before, now []firewall.PortForward
+}
+
+// changedPorts returns the ports whose DNAT has changed, if all other connections are known to agree with the ruleset.
+func changedPorts(have, want intent.NATState) (ports []changedPort, onlyPorts bool) {
+	// A revision that has not been checked may have been in force.
+	if have.Revision == 0 || have.Revision+1 != want.Revision || have.Tampered ||
+		!maps.Equal(have.Zones, want.Zones) || len(have.Published) != len(want.Published) {
+		return nil, false
+	}
+	for address, now := range want.Published {
+		before, known := have.Published[address]
+		if !known {
+			return nil, false
+		}
+		compare := func(key firewall.ProtocolPort) {
+			if slices.Equal(before[key], now[key]) {
+				return
+			}
+			port := changedPort{key.Protocol, netip.AddrPortFrom(address, key.Port), inVersionOf(address, before[key]), inVersionOf(address, now[key])}
+			if !slices.Equal(port.before, port.now) {
+				ports = append(ports, port)
+			}
+		}
+		for key := range now {
+			compare(key)
+		}
+		for key := range before {
+			if now[key] == nil {
+				compare(key)
+			}
+		}
+	}
+	return ports, true
+}
+
+func inVersionOf(address netip.Addr, forwards []firewall.PortForward) []firewall.PortForward {
+	return slices.DeleteFunc(slices.Clone(forwards), func(f firewall.PortForward) bool { return f.To.Addr().Is4() != address.Is4() })
+}
+
+// filter returns one that picks just the port's stale connections, if there is such a one. The kernel's filters can match
+// neither a prefix, nor all servers but one.
+func (p changedPort) filter(links kernel.Links) (f kernel.ConnectionFilter, exact bool) {
+	f = kernel.ConnectionFilter{Protocol: uint8(p.protocol), Destination: p.address}
+	if len(p.now) == 0 {
+		f.Server = p.before[0].To.Addr()
+		return f, len(p.before) == 1
+	}
+	// An app that has no link yet has accepted no connection, so none is worth keeping.
+	return f, len(p.now) == 1 && p.now[0].Remote.Bits() <= 0 && links.ByName[p.now[0].Link] == nil
+}
