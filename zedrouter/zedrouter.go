@@ -193,7 +193,11 @@ func (r *router) pass(ctx context.Context) {
 		r.Report(&pubsub.Batch{}, r.progress())
 		return
 	}
-	if r.selector.Changed() || r.timeServers.Changed() || portsChanged || len(r.feeds.Entries.Changed()) > 0 || r.site == nil || r.Auditing() {
+	changed := r.selector.Changed() || r.timeServers.Changed() || portsChanged || len(r.feeds.Entries.Changed()) > 0 || r.site == nil
+	if changed || accepted {
+		r.NoteNewInput()
+	}
+	if changed || r.Auditing() {
 		r.resolve(ctx, site.Everything)
 	} else if accepted {
 		r.resolve(ctx, r.verdict.Part)

@@ -30,6 +30,9 @@ type auditState struct {
 // everything again. An ordinary pass comes right before it, so an audit should find nothing.
 func (s *Service) Auditing() bool { return s.audit.running }
 
+// NoteNewInput says that the present pass has been given something new, so that an audit's changes are no finding.
+func (s *Service) NoteNewInput() { s.audit.settled = false }
+
 // NoteAuditFinding logs and counts what an audit has found, unless other work was under way.
 func (s *Service) NoteAuditFinding(what string) {
 	if s.audit.running && s.audit.settled && !s.audit.found {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -39,6 +40,8 @@ type transitionTest struct {
 	story   string
 	failure error
 	tally   map[string]int
+	// repairs has each service's count after the test last tampered with the node.
+	repairs map[string]uint64
 }
 
 func TestAnyConfigCanFollowAnyOther(t *testing.T) {
@@ -58,11 +61,14 @@ func TestAnyConfigCanFollowAnyOther(t *testing.T) {
 		test.push(c)
 		test.config = c
 		test.count(c)
+		if test.audit(); test.oneIn(5) {
+			test.tamperUnheard()
+		}
 		test.compareWithFreshBoot(c)
 		test.compareTraceWithPackets(c)
 	}
 	t.Logf("%d transitions: %v", *transitions, test.tally)
-	for _, exercised := range []string{"kills", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes", "with OVS", "with overlays",
+	for _, exercised := range []string{"kills", "lost events", "pings kept", "pings cut as foretold", "traces allowed", "traces dropped", "with switch networks", "with IPv6", "with routes", "with OVS", "with overlays",
 		"traces to DHCP's ports", "traces to VXLAN's port", "traces to the resolver", "traces in from the network", "traces in from outside", "traces in from a port's LAN"} {
 		if test.tally[exercised] == 0 && *transitions >= 50 {
 			t.Errorf("the test had no %s", exercised)
@@ -145,7 +151,7 @@ func (t *transitionTest) push(c config.Config) {
 	}
 	t.now = t.converge(t.node)
 	for _, service := range t.now.Services {
-		if service.Repairs > 0 {
+		if service.Repairs > t.repairs[service.Name] {
 			t.must(fmt.Errorf("%s has counted a repair, and no other program has changed anything", service.Name))
 		}
 	}
@@ -168,6 +174,50 @@ func (t *transitionTest) push(c config.Config) {
 		default:
 			t.tally["pings kept"]++
 		}
+	}
+}
+
+// audit expects that a full pass finds nothing which the incremental ones have missed.
+func (t *transitionTest) audit() {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	findings, err := audit(ctx, t.node)
+	if t.must(err); findings > 0 {
+		t.must(errors.New("an audit has found something; the log says what"))
+	}
+}
+
+// tamperUnheard deletes links and apps' addresses while the services lose their events.
+func (t *transitionTest) tamperUnheard() {
+	t.tally["lost events"]++
+	signal := func(signal syscall.Signal) {
+		for _, service := range followKernel {
+			t.must(syscall.Kill(healthOf(t.node, service).PID, signal))
+		}
+	}
+	signal(syscall.SIGSTOP)
+	t.must(overflowEventQueues(t.node))
+	for _, app := range t.appsWithNamespaces() {
+		for index, i := range app.Interfaces {
+			switch {
+			case i.HostInterface == "":
+			case t.oneIn(3):
+				t.must(t.node.Node.Netlink(func(conn *kernel.Conn) error { return conn.DeleteLink(i.HostInterface) }))
+			case t.oneIn(2):
+				t.must(lab.Place(app.Netns).Netlink(func(conn *kernel.Conn) error { return conn.SetLinkUp(fmt.Sprint("eth", index), false) }))
+			}
+		}
+	}
+	signal(syscall.SIGCONT)
+	// An ordinary pass comes before each audit. The first may leave slow repairs under way.
+	for range 2 {
+		t.audit()
+		t.now = t.converge(t.node)
+	}
+	t.repairs = map[string]uint64{}
+	for _, service := range t.now.Services {
+		t.repairs[service.Name] = service.Repairs
 	}
 }
 
