@@ -44,6 +44,8 @@ type Service struct {
 	damage    []error
 	sweeping  bool
 	nextSweep time.Time
+	// tick outlasts a pass, so that a service which is woken all the time still has its sweeps.
+	tick <-chan time.Time
 	// lastBusy is when the service was last woken, or had something to wait for.
 	lastBusy time.Time
 	woken    wakeup.Signal
@@ -82,20 +84,23 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 func (s *Service) rest(ctx context.Context) error {
 	auditRequests, _ := ctx.Value(auditKey{}).(<-chan os.Signal)
 	for {
-		interval := sweepInterval
-		if time.Since(s.lastBusy) > idleAfter {
-			interval = max(sweepInterval, min(idleInterval, longestPause(ctx)))
+		if s.tick == nil {
+			s.tick = time.After(untilNext(s.interval(ctx)))
 		}
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-s.woken:
+			if s.interval(ctx) != sweepInterval {
+				s.tick = nil
+			}
 			s.KeepPolling()
 			return nil
 		case <-auditRequests:
 			s.audit.next = time.Time{}
 			return nil
-		case <-time.After(untilNext(interval)):
+		case <-s.tick:
+			s.tick = nil
 		}
 		if s.sweeping = !time.Now().Before(s.nextSweep); !s.sweeping {
 			s.liveness.beat(ctx)
@@ -103,6 +108,14 @@ func (s *Service) rest(ctx context.Context) error {
 		}
 		return s.checkStores()
 	}
+}
+
+// interval returns the time between sweeps.
+func (s *Service) interval(ctx context.Context) time.Duration {
+	if time.Since(s.lastBusy) > idleAfter {
+		return max(sweepInterval, min(idleInterval, longestPause(ctx)))
+	}
+	return sweepInterval
 }
 
 // untilNext returns the time until the next multiple of an interval since the boot. All timers that use it wake the processor together.
