@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"sort"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -27,7 +26,7 @@ func (p Part) Of(c config.Config) config.Config {
 	}
 	apps := make([]config.App, 0, len(p.Apps))
 	for _, id := range slices.Sorted(maps.Keys(p.Apps)) {
-		if i := sort.Search(len(c.Apps), func(i int) bool { return c.Apps[i].ID >= id }); i < len(c.Apps) && c.Apps[i].ID == id {
+		if i, found := slices.BinarySearchFunc(c.Apps, id, func(a config.App, id string) int { return cmp.Compare(a.ID, id) }); found {
 			apps = append(apps, c.Apps[i])
 		}
 	}

@@ -174,7 +174,7 @@ func (c *Conn) deleteInBackground(member string, remove func(own *Conn) error) e
 		case err := <-ended:
 			return err
 		case <-time.After(200 * time.Microsecond):
-			// The kernel answers only before or after it has taken away the whole group.
+			// The kernel takes the whole group off its lists at once. It may remove the links from their bridges only later.
 			if existed && errors.Is(lookUp(), unix.ENODEV) {
 				return nil
 			}

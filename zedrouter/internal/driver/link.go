@@ -182,7 +182,10 @@ func (d *linkDriver) create(want intent.Link) error {
 		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue,
 			kernel.VethAttr(mark, sendQueue, receiveQueue, kernel.Text(unix.IFLA_IFNAME, want.TwinName))))
 	case want.Kind == intent.BridgeType:
-		return kernel.NeedsOption("CONFIG_BRIDGE", d.host.AddLink(want.LinkName, mark, kernel.KindAttr(intent.BridgeType, noDelay)))
+		// A bridge follows its ports' MTU until its own is changed, so it begins with one that is hardly ever wanted.
+		const firstMTU = 1499
+		firstMTUAttr := kernel.Uint32(unix.IFLA_MTU, firstMTU)
+		return kernel.NeedsOption("CONFIG_BRIDGE", d.host.AddLink(want.LinkName, mark, firstMTUAttr, kernel.KindAttr(intent.BridgeType, noDelay)))
 	case want.Kind == kernel.VXLANKind:
 		return kernel.NeedsOption("CONFIG_VXLAN", d.host.AddLink(want.LinkName, mark, want.Tunnel.Attr()))
 	case want.Kind == intent.TapType:
