@@ -36,7 +36,7 @@ func (p Part) Of(c config.Config) config.Config {
 
 // Within returns a new map with the entries of a part's apps.
 func Within[T any](byApp map[string]T, p Part) map[string]T {
-	within := map[string]T{}
+	within := make(map[string]T, min(len(byApp), len(p.Apps)))
 	if p.IsEverything() {
 		maps.Copy(within, byApp)
 	}

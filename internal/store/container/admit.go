@@ -23,45 +23,47 @@ type Verdict struct {
 // Accept is [config.Accept] with containers. Attached containers stay for as long as their network does, and
 // keep their addresses and published ports if the config conflicts with them. New requests get what is left.
 func Accept(next, running config.Config, given ipam.Allocations, held map[string]Attachment, newcomers []Request) Verdict {
-	v := Verdict{Attachments: map[string]Attachment{}, Refused: map[string]Answer{}}
+	v := Verdict{Attachments: make(map[string]Attachment, len(held)+len(newcomers)), Refused: map[string]Answer{}}
 	if len(held)+len(newcomers) == 0 {
 		v.Verdict = config.Accept(next, running)
 		return v
 	}
-	networks, ran := config.ByID(next.Networks), config.ByID(running.Apps)
-	var first, last []config.App
+	networks, ran := config.ByID(next.Networks), make(map[string][]config.Interface, len(running.Apps))
+	for i := range running.Apps {
+		ran[running.Apps[i].ID] = running.Apps[i].Interfaces
+	}
+	apps := make([]config.App, 0, len(held)+len(next.Apps)+len(newcomers))
 	for _, a := range store.Sorted(held) {
 		n, stays := networks[a.Wanted.Network]
 		if !stays {
 			continue
 		}
 		app := a.app()
-		if was, allocated := ran[app.ID].Interfaces, given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
+		if was, allocated := ran[app.ID], given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
 			keepAllocation(&app.Interfaces[0], allocated[0], n)
 		}
 		// A published port is dropped when the port that it uses leaves the network.
 		app.Interfaces[0].Publish = slices.DeleteFunc(slices.Clone(a.Wanted.Publish), func(p config.Publish) bool {
 			return n.Invalid == "" && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
 		})
-		v.Attachments[app.ID], first = a, append(first, app)
+		v.Attachments[app.ID], apps = a, append(apps, app)
 	}
-	// An app that is being removed does not block a new container.
-	staying := config.ByID(slices.Concat(first, next.Apps))
-	remaining := slices.DeleteFunc(slices.Clone(running.Apps), func(app config.App) bool { return staying[app.ID].ID == "" })
+	apps = append(apps, next.Apps...)
+	staying := apps
 	for _, r := range newcomers {
 		a := v.newAttachment(r)
 		var err error
 		if a.Wanted.Network, err = FindNetwork(next.Networks, r.Wanted.Network); err != nil {
 			v.Refused[r.AppID()] = Answer{Nonce: r.Nonce, Outcome: Invalid, Reason: err.Error()}
-		} else if err = cmp.Or(v.checkLimits(next, a.Wanted.Network), a.checkConflicts(remaining, given)); err != nil {
+		} else if err = cmp.Or(v.checkLimits(next, a.Wanted.Network), a.checkConflicts(staying, ran, given)); err != nil {
 			v.Refused[r.AppID()] = Answer{Nonce: r.Nonce, Outcome: Unavailable, Reason: err.Error()}
 		} else {
-			v.Attachments[r.AppID()], last = a, append(last, a.app())
+			v.Attachments[r.AppID()], apps = a, append(apps, a.app())
 		}
 	}
-	next.Apps = slices.Concat(first, next.Apps, last)
+	next.Apps = apps
 	v.Verdict = config.Accept(next, running)
-	v.refuseInvalid(config.ByID(last))
+	v.refuseInvalid(config.ByID(apps[len(staying):]))
 	return v
 }
 
@@ -146,14 +148,17 @@ func (v Verdict) checkLimits(c config.Config, network string) error {
 }
 
 // checkConflicts returns an error if a new container asks for an address or MAC that has been allocated to another app.
-func (a Attachment) checkConflicts(apps []config.App, given ipam.Allocations) error {
-	for _, app := range apps {
+// An app that is being removed does not block it. The interfaces that the allocations are for are in ran, by app ID.
+func (a Attachment) checkConflicts(staying []config.App, ran map[string][]config.Interface, given ipam.Allocations) error {
+	id := a.AppID()
+	for _, app := range staying {
+		interfaces := ran[app.ID]
 		for index, has := range given.Apps[app.ID].Interfaces {
-			if app.ID == a.AppID() || index >= len(app.Interfaces) || app.Interfaces[index].Network != a.Wanted.Network {
+			if app.ID == id || index >= len(interfaces) || interfaces[index].Network != a.Wanted.Network {
 				continue
 			}
 			for _, address := range has.Addresses() {
-				if app.Interfaces[index].VLAN == a.Wanted.VLAN && (address == a.Wanted.IP || address == a.Wanted.IP6) {
+				if interfaces[index].VLAN == a.Wanted.VLAN && (address == a.Wanted.IP || address == a.Wanted.IP6) {
 					return fmt.Errorf("ip %s is also given to app %q", address, app.Name)
 				}
 			}
