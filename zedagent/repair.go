@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -50,6 +51,13 @@ func (r *repairer) repair(ctx context.Context) (damage []error) {
 	}
 	now, cancel := context.WithCancel(ctx)
 	cancel()
+	// A commit may have been under way. A publisher would read all of the store into memory to find that out.
+	if intact, err := r.intactUnderLock(now); intact || errors.Is(err, persist.ErrLocked) {
+		if r.locked = r.locked || intact; !intact {
+			r.needsCheck.Store(true)
+		}
+		return nil
+	}
 	p, err := pubsub.OpenPublisher(now, r.store)
 	if err == nil {
 		damage, err = p.State().Damage, errors.Join(p.Repair(), p.Close())
@@ -58,4 +66,13 @@ func (r *repairer) repair(ctx context.Context) (damage []error) {
 		r.needsCheck.Store(true)
 	}
 	return damage
+}
+
+func (r *repairer) intactUnderLock(ctx context.Context) (bool, error) {
+	lock, err := persist.LockDir(ctx, r.store.Dir)
+	if err != nil {
+		return false, err
+	}
+	intact := r.store.Intact()
+	return intact, lock.Unlock()
 }
