@@ -53,7 +53,11 @@ func (t tools) compare(ctx context.Context, p *Pipeline) (difference, error) {
 	if count, err := t.aggregate(ctx, ourFlows, "flow_count="); err != nil || count == 0 {
 		return new(Pipeline).differenceTo(p), err
 	}
-	var text []byte
+	size := 0
+	for _, flow := range p.flows {
+		size += flow.lineSize()
+	}
+	text := make([]byte, 0, size)
 	for _, flow := range p.flows {
 		text = flow.appendLine(text)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -169,9 +170,17 @@ func (f flows) bundles() (main []byte, fromFeed [][]byte, events map[flowChange]
 			wanted[cookie] = true
 		}
 	}
+	later := func(flow *flow) bool { return f.emptyBridge && flow.fromFeed }
+	size := 0
+	for cookie := range wanted {
+		if flow := f.pipeline.flows[cookie]; !later(flow) {
+			size += flow.lineSize()
+		}
+	}
+	main = slices.Grow(main, size)
 	for cookie := range wanted {
 		flow, into := f.pipeline.flows[cookie], &main
-		if f.emptyBridge && flow.fromFeed {
+		if later(flow) {
 			if len(fromFeed) == 0 || len(fromFeed[len(fromFeed)-1]) > feedBundleSize {
 				fromFeed = append(fromFeed, nil)
 			}

@@ -144,6 +144,9 @@ func (f *flow) appendLine(lines []byte) []byte {
 	return fmt.Appendf(lines, "cookie=%#x,%s\n", f.cookie, f.text)
 }
 
+// lineSize is at least the size of what appendLine adds. Growing the text of 200,000 flows line by line takes five times its size.
+func (f *flow) lineSize() int { return len("cookie=0x0123456789abcdef,\n") + len(f.text) }
+
 // Pipeline is all flows of a site.
 type Pipeline struct {
 	// flows is keyed by cookie.
