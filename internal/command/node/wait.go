@@ -13,7 +13,8 @@ import (
 )
 
 // livenessInterval is how often the status is read without a file event, since the death of a service causes none.
-const livenessInterval = 200 * time.Millisecond
+// A read that takes long, as with thousands of pending apps, is followed by a longer pause.
+const livenessInterval, pausePerRead, longestPause = 200 * time.Millisecond, 100, 3 * time.Second
 
 // Follow hands each new status to done until that returns true or ctx ends. It returns the last
 // status, and whether done was satisfied.
@@ -28,13 +29,15 @@ func FollowWith(ctx context.Context, reader *status.Reader, done func(status.Nod
 	changed := wakeup.New()
 	reader.Watch(ctx, changed.Notify)
 	for {
+		began := time.Now()
 		now := reader.Read()
+		pause := min(max(livenessInterval, pausePerRead*time.Since(began)), longestPause)
 		if done(now) {
 			return now, true
 		}
 		select {
 		case <-changed:
-		case <-time.After(livenessInterval):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return now, false
 		}

@@ -121,6 +121,14 @@ func GrowBuffer(fd, option, size int) {
 // caused it, so this includes all of the caller's own changes.
 func (l *Listener) CatchUp() { _ = l.socket.Control(func(fd uintptr) { l.drain(fd) }) }
 
+// HearOtherNamespaces turns the events of other namespaces off, or on again. For each of those events the kernel searches all namespace IDs.
+func (l *Listener) HearOtherNamespaces(on bool) {
+	_ = l.socket.Control(func(fd uintptr) {
+		// Listen has shown that this is allowed.
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, map[bool]int{true: 1}[on])
+	})
+}
+
 // Close ends the subscription.
 func (l *Listener) Close() { _ = l.file.Close() }
 

@@ -166,7 +166,10 @@ func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes) 
 			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
 		}
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
-		c.subject = LinkSubject
+		// A link that is not listed yet is one that the service does not follow, or one that its own event has made stale.
+		if c.subject = LinkSubject; s.noAppLinks && c.link > 0 && known == nil {
+			return c, false
+		}
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		c.subject = AddressSubject
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:

@@ -29,10 +29,12 @@ type appSideDriver struct {
 	veths        map[string]*kernel.Link
 	sysctls      kernel.SysctlWriter
 
-	// mutex guards changes of Items, and broughtUp.
+	// mutex guards changes of Items, and the next two fields.
 	mutex sync.Mutex
 	// broughtUp has, by the name of the node's end, what has been brought up since its last reading.
 	broughtUp map[string]intent.AppSide
+	// largeBatches counts those that are running.
+	largeBatches int
 
 	// ran has the index of each of our veths that a pass has left running.
 	ran       map[string]int
@@ -134,6 +136,26 @@ func (d *appSideDriver) read(veths []*kernel.Link) map[int]time.Duration {
 	return took
 }
 
+// beginBatch turns the events of apps' namespaces off for a batch that changes a large part of them, as reading all of them
+// afterwards then costs less. Call the result at its end.
+func (d *appSideDriver) beginBatch(size int, links kernel.Links) (end func()) {
+	const smallest = 128
+	if size < max(smallest, len(links.ByIndex)/4) {
+		return func() {}
+	}
+	count := func(delta int) {
+		d.mutex.Lock()
+		defer d.mutex.Unlock()
+		d.largeBatches += delta
+		d.events.HearOtherNamespaces(d.largeBatches == 0)
+	}
+	count(1)
+	return func() {
+		count(-1)
+		d.watch.touch(allNamespaces)
+	}
+}
+
 // NoteRunning is called after each pass.
 func (d *appSideDriver) NoteRunning(links kernel.Links) {
 	d.events.CatchUp()
@@ -186,6 +208,7 @@ func (d *appSideDriver) Apply(ctx context.Context, change reconcile.Change[inten
 
 func (d *appSideDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[intent.AppSide]) []error {
 	links, err := d.host.Links()
+	defer d.beginBatch(len(changes), links)()
 	return inParallel(ctx, changes, func(_ context.Context, change reconcile.Change[intent.AppSide]) error {
 		if err != nil || change.Want == nil {
 			return err

@@ -58,6 +58,8 @@ func (d *linkDriver) Apply(ctx context.Context, change reconcile.Change[intent.L
 
 // ApplyBatch deletes links as a group, because the kernel takes tens of milliseconds for each request to delete.
 func (d *linkDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[intent.Link]) []error {
+	links, _ := d.host.Links() // The serial driver reports an error.
+	defer d.appSides.beginBatch(len(changes), links)()
 	errs := kernel.SerialDriver[intent.Link]{Host: d.host, Change: d.change}.ApplyBatch(ctx, changes)
 	var groupErr error
 	deleted := false
