@@ -18,15 +18,19 @@ import (
 )
 
 // tunnelGuard is the firewall's driver. It also notes each change of whom the VXLAN links hear: until then, they may have
-// learnt MACs from a peer that was removed.
+// learnt MACs from a peer that was removed, or from anyone while another program had changed the firewall.
 type tunnelGuard struct {
 	*nft.Driver
 	changed bool
+	// reread is true from a reading of the whole firewall until our next transaction, which may be a repair.
+	reread bool
 }
 
 func (g *tunnelGuard) Changed() (names []string, all bool) {
 	names, all = g.Driver.Changed()
-	g.changed = g.changed || all || slices.ContainsFunc(names, firewall.GuardsTunnels)
+	if all || len(names) > 0 {
+		g.changed, g.reread = g.changed || all || g.reread || slices.ContainsFunc(names, firewall.AdmitsPeer), all
+	}
 	return names, all
 }
 

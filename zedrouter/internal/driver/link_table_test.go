@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
@@ -50,6 +51,28 @@ func TestOnlyTheForwardingEntriesThatDifferAreChanged(t *testing.T) {
 		if !slices.Equal(changes, test.changes) {
 			t.Errorf("%s: got %q, want %q", name, changes, test.changes)
 		}
+	}
+}
+
+func TestForwardingEntriesAreListedOnlyAfterAChangeOfWhoIsHeard(t *testing.T) {
+	g := &tunnelGuard{Driver: &nft.Driver{}}
+	other := func() { g.Put(nft.Inet.Chain("input", nil)) }
+	for _, step := range []struct {
+		name   string
+		change func()
+		lists  bool
+	}{
+		{"another program's change", func() { g.Reset(nil) }, true},
+		{"no change", func() {}, false},
+		{"the repair", other, true},
+		{"a change of an ACL", other, false},
+		{"a change of a peer", func() { g.Put(nft.Set{Family: nft.Inet, Name: "heard_peers"}.Element(peerA[:])) }, true},
+	} {
+		step.change()
+		if g.Changed(); g.changed != step.lists {
+			t.Errorf("after %s: want %v", step.name, step.lists)
+		}
+		g.changed = false
 	}
 }
 

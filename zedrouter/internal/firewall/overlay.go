@@ -21,8 +21,7 @@ var (
 	peerAddresses = newSet(nft.Inet, "peers", nft.NoValues, ipv4.Destination)
 
 	// The name of an element ends in its key.
-	vnisPrefix, heardPeersPrefix = vnis.Element().Name(), heardPeers.Element().Name()
-	inputChainName               = nft.Inet.ChainNeed("input", "").Key.Name
+	heardPeersPrefix = heardPeers.Element().Name()
 
 	isVXLAN = toPort(acl.VXLANPort)
 )
@@ -47,10 +46,8 @@ func TunnelNeeds(n *site.Network) []reconcile.Need {
 	return []reconcile.Need{SwitchLinkNeed(reserved.VXLAN(n.Number)), vnis.Element(vniKey(n)).Need("only peers are to be heard"), nft.Inet.ChainNeed("input", failClosed)}
 }
 
-// GuardsTunnels reports whether the object with this name has a part in deciding whom the VXLAN links hear.
-func GuardsTunnels(name string) bool {
-	return strings.HasPrefix(name, heardPeersPrefix) || strings.HasPrefix(name, vnisPrefix) || name == inputChainName
-}
+// AdmitsPeer reports whether the object with this name is one that lets a peer send to an overlay.
+func AdmitsPeer(name string) bool { return strings.HasPrefix(name, heardPeersPrefix) }
 
 // overlay lets only an overlay's peers send to its VNI, on both back ends.
 func (b *builder) overlay(n *site.Network) {
