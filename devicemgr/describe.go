@@ -41,7 +41,7 @@ func (m *manager) describe(wanted map[string]target, report *reconcile.Report) m
 		}
 		statuses[t.ID] = d
 	}
-	for _, problem := range m.intake.Problems {
+	for _, problem := range m.accepted.Problems {
 		if problem.Kind == config.KindDevice {
 			d, runs := statuses[problem.ID]
 			d.Object = service.Refused(problem, runs && d.ExtraInfo != nil)
@@ -95,8 +95,8 @@ func (m *manager) condition(s cardState, report *reconcile.Report) status.Condit
 
 // describeClaims returns each app's virtual functions, by the app's ID.
 func (m *manager) describeClaims(devices map[string]status.Device) map[string][]status.Claim {
-	claims, configs := map[string][]status.Claim{}, config.ByID(m.intake.Running.Devices)
-	for _, app := range m.intake.Running.Apps {
+	claims, configs := map[string][]status.Claim{}, config.ByID(m.accepted.Running.Devices)
+	for _, app := range m.accepted.Running.Apps {
 		for _, c := range app.Devices {
 			d, exists := devices[c.Device]
 			s := status.Claim{Device: cmp.Or(d.Name, c.Device), VF: int(c.VF)}

@@ -43,7 +43,7 @@ const claimTopic pubsub.Topic[[]status.Claim] = store.ClaimStatus
 
 type manager struct {
 	*service.Service
-	intake     *service.Intake
+	accepted   *service.AcceptedConfig
 	driver     *driver
 	reconciler *reconcile.Reconciler
 	kind       *reconcile.Kind[card]
@@ -97,7 +97,7 @@ func Run(ctx context.Context, options Options) error {
 	defer m.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if m.intake, err = m.NewIntake(ctx, store.NewClaimView(m.Dirs.SharedState(store.Zedagent))); err != nil {
+	if m.accepted, err = m.LoadAcceptedConfig(ctx, store.NewClaimView(m.Dirs.SharedState(store.Zedagent))); err != nil {
 		return err
 	}
 	// A change of zedrouter's status may mean that an app's namespace now exists.
@@ -109,13 +109,13 @@ func (m *manager) pass(ctx context.Context) {
 	if m.Auditing() {
 		m.driver.host.RereadAll()
 	}
-	accepted := m.intake.Update(func(b *pubsub.Batch, running config.Config, _ store.Revision) error {
+	accepted := m.accepted.Update(func(b *pubsub.Batch, running config.Config, _ store.Revision) error {
 		expected.Put(b, running.Devices)
 		return nil
 	})
-	m.driver.ports.Store(new(m.intake.Running.Ports))
-	wanted, report := targets(m.intake.Running, m.Dirs.Namespaces(), namespaceExists), &reconcile.Report{}
-	if m.intake.Generation != 0 {
+	m.driver.ports.Store(new(m.accepted.Running.Ports))
+	wanted, report := targets(m.accepted.Running, m.Dirs.Namespaces(), namespaceExists), &reconcile.Report{}
+	if m.accepted.Generation != 0 {
 		report = m.apply(ctx, m.reconciler.Reconcile, wanted)
 		m.CountRepairs(report)
 		m.WarnOf("card-records-not-stored", m.driver.records.store())
@@ -123,11 +123,11 @@ func (m *manager) pass(ctx context.Context) {
 	if m.cards == nil || accepted || m.Sweeping() || report.Changes > 0 {
 		m.takeInventory()
 	}
-	if len(m.intake.Running.Devices) > 0 {
+	if len(m.accepted.Running.Devices) > 0 {
 		m.KeepPolling()
 	}
 	if report.Settled() {
-		m.applied = m.intake.Generation
+		m.applied = m.accepted.Generation
 	}
 	var b pubsub.Batch
 	devices := m.describe(wanted, report)
@@ -181,8 +181,8 @@ func (m *manager) apply(ctx context.Context, pass func(context.Context, *reconci
 // hasUnknownDevice reports whether the config has an invalid device that has never been in effect. That device could be any
 // card under a new name, so no card is restored until the config is corrected.
 func (m *manager) hasUnknownDevice() bool {
-	return m.intake != nil && slices.ContainsFunc(m.intake.Problems, func(p config.Problem) bool {
-		_, runs := config.ByID(m.intake.Running.Devices)[p.ID]
+	return m.accepted != nil && slices.ContainsFunc(m.accepted.Problems, func(p config.Problem) bool {
+		_, runs := config.ByID(m.accepted.Running.Devices)[p.ID]
 		return p.Kind == config.KindDevice && !runs
 	})
 }

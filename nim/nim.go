@@ -42,7 +42,7 @@ type nim struct {
 	publisher service.StatusPublisher[status.Port]
 
 	config   *store.ConfigView
-	intake   *service.Intake
+	accepted *service.AcceptedConfig
 	trial    *trialRunner
 	leases   *leases
 	routers  *routers
@@ -95,13 +95,13 @@ func Run(ctx context.Context, options Options) error {
 func (n *nim) load(ctx context.Context) (err error) {
 	// Networks are read too, for their subnets and for the bridges that they need.
 	n.config = store.NewAppLessView(n.Dirs.SharedState(store.Zedagent))
-	if n.intake, err = n.NewIntake(ctx, n.config); err != nil {
+	if n.accepted, err = n.LoadAcceptedConfig(ctx, n.config); err != nil {
 		return err
 	}
 	var leasesErr, macsErr error
 	n.leases, leasesErr = openLeases(n.Service)
 	n.bondMACs, macsErr = bondMACTopic.Published(n.State)
-	n.trial, err = loadTrialRunner(n.Service, n.intake.Running, n.intake.Revision)
+	n.trial, err = loadTrialRunner(n.Service, n.accepted.Running, n.accepted.Revision)
 	if err := errors.Join(leasesErr, macsErr, err); err != nil {
 		return err
 	}
@@ -118,8 +118,8 @@ func (n *nim) load(ctx context.Context) (err error) {
 func (n *nim) accept() {
 	var next trialState
 	before := n.config.Revision()
-	if n.intake.Update(func(b *pubsub.Batch, running config.Config, revision store.Revision) error {
-		next = n.trial.stateFor(running, revision, n.intake.Generation)
+	if n.accepted.Update(func(b *pubsub.Batch, running config.Config, revision store.Revision) error {
+		next = n.trial.stateFor(running, revision, n.accepted.Generation)
 		next.put(b)
 		return nil
 	}) {
@@ -137,7 +137,7 @@ func (n *nim) pass(ctx context.Context) {
 	}
 	n.accept()
 	var b pubsub.Batch
-	if n.intake.Generation == 0 {
+	if n.accepted.Generation == 0 {
 		n.Report(&b, store.ServiceProgress{})
 		return
 	}
@@ -173,8 +173,8 @@ func (n *nim) pass(ctx context.Context) {
 			n.KeepPolling()
 		}
 	}
-	refusal, onTrial := describeProblems(statuses, n.intake.Problems), n.trial.unfinished()
-	progress := store.ServiceProgress{Generation: n.intake.Generation, Unfinished: cmp.Or(refusal, onTrial, service.Unfinished(result.report), awaitedHealth(topo))}
+	refusal, onTrial := describeProblems(statuses, n.accepted.Problems), n.trial.unfinished()
+	progress := store.ServiceProgress{Generation: n.accepted.Generation, Unfinished: cmp.Or(refusal, onTrial, service.Unfinished(result.report), awaitedHealth(topo))}
 	if refusal != "" {
 		progress.Code = string(status.CodePortsRefused)
 	} else if onTrial != "" {

@@ -24,7 +24,8 @@ type allocationStore struct {
 
 // allocateGeneration adds to a batch the allocations for a new verdict. They include the earlier allocations that a
 // rollback would need. Its config's predecessor had the revision last. Call the result once the batch is stored.
-func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcome, revision, last store.Revision) (committed func(), err error) {
+// It reports whether a network's allocation has changed, as happens even for a part if another program takes a bridge's name.
+func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcome, revision, last store.Revision) (committed func() bool, err error) {
 	from, err := s.backend.AllocationSources()
 	if from = s.stored.Narrow(from, v.Part.Apps); revision.Restored != last.Restored {
 		from.Restored = s.restored
@@ -32,7 +33,10 @@ func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcom
 	next := ipam.Allocate(v.OfPart, from)
 	next.Former = ipam.Remember(v.OfPart, from.Stored, next, ipam.History{Oldest: revision.OldestInHistory, Present: revision.Generation})
 	store.PutAllocationChanges(b, from.Stored, next)
-	return func() { s.stored.Replace(from.Stored, next, v.OfPart) }, err
+	return func() bool {
+		s.stored.Replace(from.Stored, next, v.OfPart)
+		return !maps.Equal(from.Stored.Networks, next.Networks)
+	}, err
 }
 
 // departed has the IDs of networks and apps that have left the config.

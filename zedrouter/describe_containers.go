@@ -11,17 +11,17 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// obstacleOf says why no container can be attached to a network, or is zero.
-func obstacleOf(n *site.Network, result datapath.Result) container.Obstacle {
+// outageOf says why no container can be attached to a network, or is zero.
+func outageOf(n *site.Network, result datapath.Result) container.NetworkOutage {
 	own := bridgeCondition(n, result)
 	if n.Exists() && own.State != status.Error && (n.Backend != config.OVS || result.OVSDown == "") {
-		return container.Obstacle{}
+		return container.NetworkOutage{}
 	}
 	reason := fmt.Sprintf("network %q is %s", n.Name, own.State.Phrase())
 	if own.Reason != "" {
 		reason += ": " + own.Reason
 	}
-	return container.Obstacle{Reason: reason, Harms: !n.Inactive}
+	return container.NetworkOutage{Reason: reason, AffectsAttached: !n.Inactive}
 }
 
 // answer updates the answers that CNI plugins wait for, after these apps have been described. It consumes the map.
@@ -36,7 +36,7 @@ func (c *containers) answer(ids map[string]bool, now passState, described *statu
 			ids[id], c.withoutApp[id] = true, true
 		}
 	}
-	if described.obstacles.Pending() {
+	if described.outages.Pending() {
 		for id := range c.attached {
 			ids[id] = true
 		}
@@ -45,8 +45,8 @@ func (c *containers) answer(ids map[string]bool, now passState, described *statu
 		answer := c.finalAnswers[id]
 		shown, remains := described.apps.Get(id)
 		if app := now.site.App(id); app != nil && app.Container != nil {
-			obstacle, _ := described.obstacles.Get(app.Container.NetworkID)
-			answer = answerFor(app, shown.Condition, obstacle)
+			outage, _ := described.outages.Get(app.Container.NetworkID)
+			answer = answerFor(app, shown.Condition, outage)
 		}
 		// While OVS is down, all that remains of a removed app is its OVS port, so the plugin need not wait.
 		a, attached := c.attached[id]
@@ -57,11 +57,11 @@ func (c *containers) answer(ids map[string]bool, now passState, described *statu
 	}
 }
 
-func answerFor(app *site.App, now status.Condition, obstacle container.Obstacle) container.Answer {
+func answerFor(app *site.App, now status.Condition, outage container.NetworkOutage) container.Answer {
 	a := container.Answer{Nonce: app.Container.Nonce, Outcome: container.Waiting, Reason: now.Reason}
 	switch {
-	case obstacle.Reason != "":
-		a.Outcome, a.Reason = container.Unavailable, obstacle.Reason
+	case outage.Reason != "":
+		a.Outcome, a.Reason = container.Unavailable, outage.Reason
 	case now.State == status.Error:
 		a.Outcome = container.Unavailable
 	case now.State == status.Online:

@@ -28,8 +28,8 @@ func bridgeCondition(n *site.Network, result datapath.Result) status.Condition {
 	case result.OVSDown != "":
 		return service.Pending("ovs-down", "it waits for Open vSwitch: %s", result.OVSDown)
 	case own.Done() && n.Routed():
-		near, far := n.UplinkNames()
-		return service.ConditionOf(result.Report, reserved.OVSBridge, near, far)
+		switchEnd, bridgeEnd := n.UplinkNames()
+		return service.ConditionOf(result.Report, reserved.OVSBridge, switchEnd, bridgeEnd)
 	case own.Done():
 		return service.ConditionOf(result.Report, reserved.OVSBridge)
 	}
@@ -219,13 +219,13 @@ func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 		}
 		return waitingFor("port-not-online", fmt.Sprintf("port %q", first.Name), first.Condition)
 	}
-	near, far := n.UplinkNames()
-	for _, name := range []string{near, far} {
+	switchEnd, bridgeEnd := n.UplinkNames()
+	for _, name := range []string{switchEnd, bridgeEnd} {
 		link := result.Links.ByName[name]
 		switch c := service.ConditionOf(result.Report, name); {
 		case !c.Done():
 			return c
-		case name == near && n.Backend == config.OVS:
+		case name == switchEnd && n.Backend == config.OVS:
 		case link == nil || link.Master == 0 || link.AsPort.State != kernel.Forwarding:
 			return service.Pending("link-not-forwarding", "link %s to its ports does not forward yet", name)
 		}

@@ -18,9 +18,9 @@ import (
 // statuses keeps the status of networks and apps, and describes one again only if it may have changed. That is so of
 // each that is not done, and of each that a pass has built again or found changed in the kernel.
 type statuses struct {
-	networks  service.StatusPublisher[status.Network]
-	apps      service.StatusPublisher[status.App]
-	obstacles service.StatusPublisher[container.Obstacle]
+	networks service.StatusPublisher[status.Network]
+	apps     service.StatusPublisher[status.App]
+	outages  service.StatusPublisher[container.NetworkOutage]
 
 	// staleNetworks and staleApps have the IDs for the next update.
 	staleNetworks, staleApps map[string]bool
@@ -66,7 +66,7 @@ func newStatuses() *statuses {
 			Topic: status.Networks, Kind: config.KindNetwork, Object: func(n status.Network) status.Object { return n.Object },
 		},
 		apps:          service.StatusPublisher[status.App]{Topic: status.Apps, Kind: config.KindApp, Object: func(a status.App) status.Object { return a.Object }},
-		obstacles:     service.StatusPublisher[container.Obstacle]{Topic: container.Obstacles},
+		outages:       service.StatusPublisher[container.NetworkOutage]{Topic: container.NetworkOutages},
 		staleNetworks: map[string]bool{}, staleApps: map[string]bool{},
 		appOf: map[string]string{}, owners: map[string][]string{}, shown: map[string]networkState{},
 	}
@@ -161,9 +161,9 @@ func (s *statuses) forgetOwners(id string) {
 // updateNetwork adds the network's members to apps if their status changes with it. It takes the network out of gone if something of it remains.
 func (s *statuses) updateNetwork(id string, now passState, apps map[string]bool, gone departed) {
 	var described status.Network
-	n, obstacle := now.site.Network(id), container.Obstacle{}
+	n, outage := now.site.Network(id), container.NetworkOutage{}
 	if n != nil {
-		if described, obstacle = describeNetwork(n, now.Result), obstacleOf(n, now.Result); described.Overlay != nil {
+		if described, outage = describeNetwork(n, now.Result), outageOf(n, now.Result); described.Overlay != nil {
 			described.Overlay.Held = now.held(id)
 		}
 		if state := (networkState{bridgeCondition(n, now.Result), running(now.Result, n.Bridge)}); !reflect.DeepEqual(state, s.shown[id]) {
@@ -191,7 +191,7 @@ func (s *statuses) updateNetwork(id string, now passState, apps map[string]bool,
 		s.staleNetworks[id] = true
 	}
 	s.networks.Set(id, described, described.State != "")
-	s.obstacles.Set(id, obstacle, obstacle.Reason != "")
+	s.outages.Set(id, outage, outage.Reason != "")
 }
 
 // updateApp takes the app out of gone if something of it remains.

@@ -8,7 +8,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-const usageInterval = 5 * time.Second
+// usageInterval is a little less than the 5 s between an idle service's polls, so that each of those publishes.
+const usageInterval = 4500 * time.Millisecond
 
 // readTraffic reads what traffic has left in the datapath: seen addresses, addresses of host rules and drop counters.
 func (r *router) readTraffic() {

@@ -44,7 +44,7 @@ type Options struct {
 type router struct {
 	*service.Service
 	backend     *datapath.Backend
-	intake      *service.Intake
+	accepted    *service.AcceptedConfig
 	allocations *allocationStore
 	containers  *containers
 
@@ -112,24 +112,24 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	if r.intake, err = r.NewIntake(ctx, view); err != nil {
+	if r.accepted, err = r.LoadAcceptedConfig(ctx, view); err != nil {
 		return err
 	}
 	if r.containers, err = openContainers(ctx, r.Service); err != nil {
 		return err
 	}
-	r.allocations.stored, r.stateLost = ipam.NewTable(allocated, r.intake.Running), r.intake.Generation == 0
-	r.intake.Validate = func(b *pubsub.Batch, next config.Config) config.Verdict {
+	r.allocations.stored, r.stateLost = ipam.NewTable(allocated, r.accepted.Running), r.accepted.Generation == 0
+	r.accepted.Validate = func(b *pubsub.Batch, next config.Config) config.Verdict {
 		in := admission.Input{
-			Config: next, Verdict: r.intake.Verdict, Allocations: r.allocations.stored.Allocations,
+			Config: next, Verdict: r.accepted.Verdict, Allocations: r.allocations.stored.Allocations,
 			Attached: r.containers.attached, Changed: r.containers.changed, Newcomers: r.containers.newcomers,
 		}
 		// The allocations of a backup may differ for any app.
-		if view.Revision().Restored == r.intake.Restored {
-			in.Earlier = r.intake.Validated()
+		if view.Revision().Restored == r.accepted.Restored {
+			in.Earlier = r.accepted.Validated()
 		}
 		r.verdict = admission.Accept(in)
-		store.ChangeConfig(b, r.verdict.Part.Of(r.intake.Running), r.verdict.OfPart)
+		store.ChangeConfig(b, r.verdict.Part.Of(r.accepted.Running), r.verdict.OfPart)
 		return r.verdict.Verdict.Verdict
 	}
 	r.ports = service.Follow(ctx, r.Service, store.Nim, status.Ports)
@@ -160,27 +160,29 @@ func (r *router) withBridges(last map[string]status.Network) map[string]status.N
 
 // accept validates and stores a new config or a change of containers, and reports whether there was one.
 func (r *router) accept() bool {
-	var allocated func()
+	var allocated func() (networksChanged bool)
 	prepare := func(b *pubsub.Batch, _ config.Config, revision store.Revision) (err error) {
 		r.containers.put(b, r.verdict)
-		allocated, err = r.allocations.allocateGeneration(b, r.verdict, revision, r.intake.Revision)
+		allocated, err = r.allocations.allocateGeneration(b, r.verdict, revision, r.accepted.Revision)
 		return err
 	}
 	containersChanged := r.containers.readRequests(r.backend.LinkedApps)
-	accepted := r.intake.Update(prepare)
+	updated := r.accepted.Update(prepare)
 	var err error
-	if !accepted && containersChanged && r.intake.Generation != 0 {
-		if err = r.intake.Again(prepare); err != nil {
+	if !updated && containersChanged && r.accepted.Generation != 0 {
+		if err = r.accepted.Again(prepare); err != nil {
 			err = fmt.Errorf("%s cannot store a change of containers: %w", r.Name, err)
 		}
-		accepted = err == nil
+		updated = err == nil
 	}
-	if r.WarnOf("containers-not-stored", err); accepted {
-		allocated()
+	if r.WarnOf("containers-not-stored", err); updated {
+		if allocated() {
+			r.site = nil
+		}
 		r.containers.committed(r.verdict)
-		r.statuses.setProblems(r.intake.Problems)
+		r.statuses.setProblems(r.accepted.Problems)
 	}
-	return accepted
+	return updated
 }
 
 func (r *router) pass(ctx context.Context) {
@@ -188,7 +190,7 @@ func (r *router) pass(ctx context.Context) {
 	portsChanged := r.ports.Update()
 	// Read the feeds after the config, since the entries of a deleted network are pruned before the next config is published.
 	feedSequence := r.feeds.Update().Sequence
-	if r.intake.Generation == 0 {
+	if r.accepted.Generation == 0 {
 		r.feedsApplied = feedSequence
 		r.Report(&pubsub.Batch{}, r.progress())
 		return
@@ -228,7 +230,7 @@ func (r *router) pass(ctx context.Context) {
 	}
 	r.readTraffic()
 	r.report(result)
-	if r.statuses.busy() || r.backend.SeesAddresses() || !r.containers.steady && len(r.containers.attached) > 0 {
+	if r.statuses.busy() || r.backend.LearnsFromTraffic() || !r.containers.steady && len(r.containers.attached) > 0 {
 		r.KeepPolling()
 	}
 	if r.Sweeping() || len(r.containers.ended) > 0 {
@@ -239,7 +241,7 @@ func (r *router) pass(ctx context.Context) {
 // resolve makes a new site, which differs from the last only within a part.
 func (r *router) resolve(ctx context.Context, part site.Part) {
 	in := site.Input{
-		Config: r.intake.Running, Allocations: r.allocations.stored.Allocations, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
+		Config: r.accepted.Running, Allocations: r.allocations.stored.Allocations, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
 		Containers: r.containers.forSite(part), NamespaceDir: r.Dirs.Namespaces(),
 	}
 	if !part.IsEverything() {
@@ -273,7 +275,7 @@ func (r *router) unreadableStore() error {
 }
 
 func (r *router) progress() store.ServiceProgress {
-	return store.ServiceProgress{Generation: r.intake.Generation, Upstream: map[string]uint64{store.Nim: r.ports.Sequence, store.Feeds: r.feedsApplied}}
+	return store.ServiceProgress{Generation: r.accepted.Generation, Upstream: map[string]uint64{store.Nim: r.ports.Sequence, store.Feeds: r.feedsApplied}}
 }
 
 func (r *router) report(result datapath.Result) {
@@ -289,7 +291,7 @@ func (r *router) report(result datapath.Result) {
 		r.NoteAuditFinding("a status was out of date")
 	}
 	releaseErr := r.allocations.release(gone)
-	renamed, err := r.allocations.avoid(result.TakenNames, r.intake.Running)
+	renamed, err := r.allocations.avoid(result.TakenNames, r.accepted.Running)
 	if r.WarnOf("allocations-not-stored", cmp.Or(releaseErr, err)); renamed {
 		r.site = nil
 		r.Wake()
@@ -297,7 +299,7 @@ func (r *router) report(result datapath.Result) {
 	progress := r.progress()
 	progress.Unfinished = service.Unfinished(result.Report)
 	var b pubsub.Batch
-	commits := []func(){s.networks.Flush(&b, r.Log), s.apps.Flush(&b, r.Log), s.obstacles.Flush(&b, r.Log), answers.Flush(&b, r.Log)}
+	commits := []func(){s.networks.Flush(&b, r.Log), s.apps.Flush(&b, r.Log), s.outages.Flush(&b, r.Log), answers.Flush(&b, r.Log)}
 	if r.Report(&b, progress) {
 		for _, committed := range commits {
 			committed()

@@ -31,7 +31,7 @@ func (c *cli) planCommand() *cobra.Command {
 			host, hostErr := node.ReadHost()
 			state := explain.Node{Running: stored.Verdict().Running, Allocations: stored.Allocations, Status: now}
 			plan := explain.NewPlan(state, stored.Containers, host, document.Config)
-			leftovers, err := leftover.Foresee(c.dirs, document.Config.Ports, now.Ports)
+			leftovers, err := leftover.PredictWarnings(c.dirs, document.Config.Ports, now.Ports)
 			plan.Warnings = append(leftovers, plan.Warnings...)
 			if err = cmp.Or(err, hostErr); err != nil {
 				plan.Warnings = append(plan.Warnings, err.Error())

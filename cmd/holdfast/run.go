@@ -131,7 +131,7 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 			return err
 		}
 	}
-	if err := c.dirs.StampBoot(); err != nil && !disk.Transient(err) {
+	if err := c.dirs.EnsureBootID(); err != nil && !disk.Transient(err) {
 		return err
 	}
 	if name := node.StillRunning(ctx, c.dirs, services); name != "" {

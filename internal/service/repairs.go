@@ -34,7 +34,6 @@ func (l *repairLog) admit(now time.Time) (admitted bool, skipped int) {
 
 // CountRepairs logs and counts what a pass found changed by someone else.
 func (s *Service) CountRepairs(report *reconcile.Report) {
-	s.running = report.Running
 	s.noteForAudit(report)
 	drifted := report.Drifted
 	if len(drifted) == 0 {

@@ -26,8 +26,6 @@ const (
 	idleAfter, idleInterval = 8 * time.Second, 5 * time.Second
 	// A slow sweep is followed by a longer rest, so that it does not keep the kernel's lock from other work.
 	restPerSweep, longestRest = 3, 10 * time.Second
-	// While more operations than manyOperations are running, a sweep mostly goes over those, and rests for longer.
-	manyOperations, restPerBusySweep = 1000, 50
 )
 
 // Service is one running service. Only Wake may be called from another goroutine than its loop's.
@@ -46,8 +44,6 @@ type Service struct {
 	damage    []error
 	sweeping  bool
 	nextSweep time.Time
-	// running counts the operations that have outlasted the last pass.
-	running int
 	// tick outlasts a pass, so that a service which is woken all the time still has its sweeps.
 	tick <-chan time.Time
 	// lastBusy is when the service was last woken, or had something to wait for.
@@ -72,12 +68,8 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 	for s.liveness.began = time.Now(); ; {
 		s.liveness.passBegan = time.Now()
 		pass(ctx)
-		took := time.Since(s.liveness.passBegan)
 		if s.sweeping {
-			s.sweeping, s.nextSweep = false, time.Now().Add(min(restPerSweep*took, longestRest))
-		}
-		if s.running > manyOperations {
-			s.nextSweep = time.Now().Add(min(restPerBusySweep*took, longestRest))
+			s.sweeping, s.nextSweep = false, time.Now().Add(min(restPerSweep*time.Since(s.liveness.passBegan), longestRest))
 		}
 		s.auditIfDue(ctx, pass)
 		s.publishHealth()

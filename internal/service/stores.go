@@ -35,7 +35,7 @@ func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLog
 	if log == nil {
 		log = logrus.StandardLogger()
 	}
-	if err := dirs.StampBoot(); err != nil {
+	if err := dirs.EnsureBootID(); err != nil {
 		return nil, err
 	}
 	if dirs, err = dirs.WithBoot(); err != nil {

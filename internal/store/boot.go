@@ -47,7 +47,7 @@ func (d Dirs) readBoot() (string, error) {
 	case err == nil:
 		return id, nil
 	case !errors.Is(err, fs.ErrNotExist):
-		return "", fmt.Errorf("read the boot stamp: %w", err)
+		return "", fmt.Errorf("read the boot ID: %w", err)
 	case disk.Of(d.Runtime).Fault() == disk.Writable:
 		return "", nil
 	}
@@ -56,8 +56,8 @@ func (d Dirs) readBoot() (string, error) {
 	return strings.TrimSpace(string(kernelID)), err
 }
 
-// StampBoot gives this boot a random ID, unless another service has done so. A full runtime directory is no error.
-func (d Dirs) StampBoot() error {
+// EnsureBootID gives this boot a random ID, unless another service has done so. A full runtime directory is no error.
+func (d Dirs) EnsureBootID() error {
 	id, err := d.readBoot()
 	if err != nil {
 		return err

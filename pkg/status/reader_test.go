@@ -11,7 +11,7 @@ import (
 
 func TestABriefReaderLeavesOutOnlyTheAppsThatAreDone(t *testing.T) {
 	dirs := store.Dirs{Persist: t.TempDir(), Runtime: t.TempDir()}
-	if err := dirs.StampBoot(); err != nil {
+	if err := dirs.EnsureBootID(); err != nil {
 		t.Fatal(err)
 	}
 	publishers := map[string]*pubsub.Publisher{}

@@ -57,7 +57,7 @@ func (n *node) takeSnapshot(ctx context.Context) (*snapshot, error) {
 	if err != nil {
 		return nil, call.TryLaterf("cannot read the records of containers: %v", err)
 	}
-	// A failure to read the boot stamp must not be mistaken for a reboot, after which every container counts as dead.
+	// A failure to read the boot ID must not be mistaken for a reboot, after which every container counts as dead.
 	if n.dirs, err = n.dirs.WithBoot(); err != nil {
 		return nil, call.TryLaterf("%v", err)
 	}

@@ -183,7 +183,7 @@ func (c *Call) Begin() (o container.Origin, err error) {
 		if links.ByName[c.IfName] != nil {
 			return Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: %s already has an interface %s", c.Netns, c.IfName)
 		}
-		if err := c.Dirs.StampBoot(); err != nil {
+		if err := c.Dirs.EnsureBootID(); err != nil {
 			return err
 		}
 		return c.PinBoot()
@@ -192,7 +192,7 @@ func (c *Call) Begin() (o container.Origin, err error) {
 	return o, err
 }
 
-// PinBoot reads the boot stamp once for the rest of the call, so that a later read error is not mistaken for a reboot.
+// PinBoot reads the boot ID once for the rest of the call, so that a later read error is not mistaken for a reboot.
 func (c *Call) PinBoot() (err error) {
 	if c.Dirs, err = c.Dirs.WithBoot(); err != nil {
 		return TryLaterf("%v", err)

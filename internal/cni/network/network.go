@@ -39,7 +39,7 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	}
 	router := <-prefetched
 	if router.store != m.Dirs.Status(store.Zedrouter) {
-		router = watchRouter(m.Dirs) // The prefetch ran before this boot had a stamp.
+		router = watchRouter(m.Dirs) // The prefetch ran before this boot had an ID.
 	}
 	_ = router.wait(ctx, func() bool { return !errors.Is(router.unavailable(), errStarting) })
 	if err := router.unavailable(); err != nil {
@@ -202,7 +202,7 @@ func (m Mode) Status(context.Context) error {
 	}
 	id, _ := container.FindNetwork(stored.Running.Networks, sample.Wanted.Network)
 	switch problem, exists := router.blockedNetworks.Items()[id]; {
-	case problem.Harms:
+	case problem.AffectsAttached:
 		return call.Errorf(types.ErrLimitedConnectivity, "%s", problem.Reason)
 	case exists:
 		return call.Errorf(types.ErrPluginNotAvailable, "%s", problem.Reason)

@@ -33,13 +33,13 @@ type router struct {
 	status          *pubsub.Subscriber
 	progress        *pubsub.Table[store.ServiceProgress]
 	answers         store.Encoded[container.Answer]
-	blockedNetworks *pubsub.Table[container.Obstacle]
+	blockedNetworks *pubsub.Table[container.NetworkOutage]
 }
 
 func watchRouter(dirs store.Dirs) *router {
 	reports := dirs.Status(store.Zedrouter)
 	s := pubsub.NewSubscriber(reports)
-	r := &router{reports, s, store.Progress.Table(s), store.FollowEncoded(container.Answers, s), container.Obstacles.Table(s)}
+	r := &router{reports, s, store.Progress.Table(s), store.FollowEncoded(container.Answers, s), container.NetworkOutages.Table(s)}
 	s.Update()
 	return r
 }

@@ -22,9 +22,9 @@ func (n *Network) GatewayMAC() config.MAC {
 	return mac
 }
 
-// UplinkNames returns those of the veth pair that leads out of the network's switch: the end in
-// that, and the one in the bridge of its ports or its gateway.
-func (n *Network) UplinkNames() (near, far string) {
+// UplinkNames returns the names of the veth pair that leads out of the network's switch. One end is in that switch,
+// and the other in the bridge of its ports or its gateway.
+func (n *Network) UplinkNames() (switchEnd, bridgeEnd string) {
 	return reserved.Uplink(n.Number)
 }
 

@@ -90,14 +90,14 @@ func Ask(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, earlie
 	})
 }
 
-// Obstacles has each network to which no container can be attached now, by its ID. It is in zedrouter's status.
-const Obstacles pubsub.Topic[Obstacle] = "attachment-obstacles"
+// NetworkOutages has each network to which no container can be attached now, by its ID. It is in zedrouter's status.
+const NetworkOutages pubsub.Topic[NetworkOutage] = "attachment-obstacles"
 
-// Obstacle is why no container can be attached to a network.
-type Obstacle struct {
+// NetworkOutage is why no container can be attached to a network.
+type NetworkOutage struct {
 	Reason string `json:"reason"`
-	// Harms is true if the containers that are attached already are cut off too.
-	Harms bool `json:"harms,omitempty"`
+	// AffectsAttached is true if the containers that are attached already are cut off too.
+	AffectsAttached bool `json:"harms,omitempty"`
 }
 
 // Outcome is how far a request has come.

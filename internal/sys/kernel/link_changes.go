@@ -22,9 +22,22 @@ type linkKey struct {
 // histories numbers the histories of links, so that no two are taken for the same.
 var histories atomic.Uint64
 
-// reread returns links in which those with these keys are as the kernel has them now.
+// reread returns links in which those with these keys are as the kernel has them now. So are their bonds, since the kernel
+// announces a change of LACP's state only on the members.
 func (h *Host) reread(links Links, keys map[linkKey]bool) (Links, error) {
 	found := make(map[int]*Link, len(keys))
+	err := h.readInto(found, keys)
+	if err == nil {
+		err = h.readInto(found, links.bondsOf(found))
+	}
+	if err != nil {
+		return links, err
+	}
+	return links.with(found), nil
+}
+
+// readInto reads links that it has not found yet, and puts in nil for one that has gone.
+func (h *Host) readInto(found map[int]*Link, keys map[linkKey]bool) error {
 	// An event often follows our own change, so names go first and spare most indexes a second request.
 	for _, byName := range []bool{true, false} {
 		for key := range keys {
@@ -37,13 +50,26 @@ func (h *Host) reread(links Links, keys map[linkKey]bool) (Links, error) {
 			case err == nil:
 				found[link.Index] = link
 			case !errors.Is(err, unix.ENODEV):
-				return links, err
+				return err
 			case !byName:
 				found[key.index] = nil
 			}
 		}
 	}
-	return links.with(found), nil
+	return nil
+}
+
+// bondsOf returns the bonds of which these changed links are members, or were.
+func (l Links) bondsOf(changed map[int]*Link) map[linkKey]bool {
+	bonds := map[linkKey]bool{}
+	for index, now := range changed {
+		for _, member := range []*Link{l.ByIndex[index], now} {
+			if member != nil && l.ByIndex[member.Master] != nil && l.ByIndex[member.Master].Bond != nil {
+				bonds[linkKey{index: member.Master}] = true
+			}
+		}
+	}
+	return bonds
 }
 
 // relist returns all links as the kernel has them now. Those that are as before keep their pointers.

@@ -104,8 +104,8 @@ func gatewayOn(link string, routes []kernel.Route) netip.Addr {
 	return lists.First(routes, func(r kernel.Route) bool { return r.Link == link && r.To == kernel.AnyIPv4 }).Via
 }
 
-// Foresee returns the warnings that a config would get on this node. It only reads, and needs no service to run.
-func Foresee(dirs store.Dirs, next []config.Port, reported []status.Port) ([]string, error) {
+// PredictWarnings returns the warnings that a config would get on this node. It only reads, and needs no service to run.
+func PredictWarnings(dirs store.Dirs, next []config.Port, reported []status.Port) ([]string, error) {
 	var links kernel.Links
 	var host Host
 	if err := kernel.WithConn(func(conn *kernel.Conn) error {

@@ -32,9 +32,9 @@ type shownKey struct {
 	is6 bool
 }
 
-// SeesAddresses reports whether there is a network whose apps' addresses are learnt from their traffic, which causes no event.
-func (b *Backend) SeesAddresses() bool {
-	return b.scopes.LearnsAddresses() || slices.ContainsFunc(b.onOVS, (*site.Network).Bridged)
+// LearnsFromTraffic reports whether any addresses are learnt from traffic, which wakes nobody: those of apps, or those of host rules.
+func (b *Backend) LearnsFromTraffic() bool {
+	return b.drivers.Nftables.HasLearntSets() || b.scopes.LearnsAddresses() || slices.ContainsFunc(b.onOVS, (*site.Network).Bridged)
 }
 
 // Seen reads the addresses from OVS and the firewall, and deletes from the firewall each interface's surplus.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -28,19 +30,17 @@ type linkDriver struct {
 	site      *atomic.Pointer[site.Site]
 	// changedLinks comes from [namespacePaths.follow].
 	changedLinks func() (kernel.Links, map[string]bool, error)
-	// filtering is true if br_netfilter was loaded when a link last changed.
+	// filtering is true if br_netfilter was loaded at the last observation.
 	filtering bool
 }
 
 func (d *linkDriver) Observe() (map[string]intent.Link, error) {
 	links, names, err := d.changedLinks()
-	if len(names) > 0 && d.filtering != kernel.BridgeFilteringLoaded() {
-		d.filtering = !d.filtering
-		for name := range d.Items {
-			names[name] = true
-		}
+	stale := slices.Collect(maps.Keys(names))
+	if d.filtering != kernel.BridgeFilteringLoaded() {
+		d.filtering, stale = !d.filtering, slices.AppendSeq(stale, maps.Keys(d.Items))
 	}
-	for name := range names {
+	for _, name := range stale {
 		if l := links.ByName[name]; l.MadeByZedrouter() {
 			d.Put(observedLink(l, links, d.paths.pathOf(l), d.filtering))
 		} else {

@@ -112,7 +112,7 @@ func (b *builder) base() {
 	b.want("", nft.Inet.Table(), nft.Bridge.Table())
 	sets := []nft.Set{portLinks, paths, uplinked, DropCounts, receivers, stations, floodMarks, reflections, dhcpServers}
 	for _, v := range f.versions {
-		sets = append(sets, v.apps, v.gateways, v.ownGateways, v.clients, v.servers, v.entrances, v.hairpins, v.returns, v.senders, v.holders)
+		sets = append(sets, v.apps, v.gateways, v.ownGateways, v.clients, v.servers, v.publishedAt, v.hairpins, v.returns, v.senders, v.receivers)
 	}
 	if f.switches || f.routers {
 		sets = append(sets, switches, routerBridges, zones, linkClients, linkServers, senderMarks, receiverMarks, routers)
@@ -136,11 +136,11 @@ func (b *builder) base() {
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(strings.Join(b.FailedChains, "\n")))
 	state := (b.verdicts + sum.Sum64()) * 0x9e3779b97f4a7c15
-	stamp := reserved.AllowedMark(state)
-	stamped := nft.ConnectionMark.Is(nft.Word(stamp)...)
+	allowedMark := reserved.AllowedMark(state)
+	isAllowed := nft.ConnectionMark.Is(nft.Word(allowedMark)...)
 	if f.routers {
 		// A router app could forge a packet of any connection.
-		stamped = nft.All(stamped, routerBridges.Lacks(nft.InLink))
+		isAllowed = nft.All(isAllowed, routerBridges.Lacks(nft.InLink))
 	}
-	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(stamp), f.forwardChains(stamped, b.Host), f.nodeChains(stamped))...)
+	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(allowedMark), f.forwardChains(isAllowed, b.Host), f.nodeChains(isAllowed))...)
 }

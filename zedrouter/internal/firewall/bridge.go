@@ -93,7 +93,7 @@ func (f features) receiverRules() []nft.Rule {
 		when(f.ipv6, nft.NewRule("only the node serves DHCP", ipv6.frame, isUDP, nft.DestinationPort.Between(acl.DHCP6ClientPort, acl.DHCP6ServerPort), nft.Drop)),
 		when(f.routers, nft.NewRule("known by its link", nft.EtherType.IsNot(arpType...), receiverMarks.Dispatch(nft.OutLink))),
 		each(f.versions, func(v *ipVersion) []nft.Rule {
-			return rules(nft.NewRule("for this app", v.frame, v.holders.Has(nft.OutLink, v.Destination), nft.Accept))
+			return rules(nft.NewRule("for this app", v.frame, v.receivers.Has(nft.OutLink, v.Destination), nft.Accept))
 		}),
 		rules(nft.NewRule("back to its sender", reflections.Has(nft.InLink, nft.OutLink), nft.Drop), nft.NewRule("ARP", arpFrame, nft.Accept)),
 		when(f.ipv6, nft.NewRule("neighbour discovery", ipv6.frame, findsNeighbours, nft.Accept)),

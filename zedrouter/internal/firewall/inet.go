@@ -21,17 +21,17 @@ var (
 
 // natChains do DNAT for published ports, and masquerade outbound and hairpin traffic.
 func (f features) natChains() []*nft.Object {
-	entrances := func(link nft.Field) []nft.Rule {
+	publishedAt := func(link nft.Field) []nft.Rule {
 		return each(f.versions, func(v *ipVersion) []nft.Rule {
-			return rules(nft.NewRule("published ports", v.is, v.entrances.Dispatch(link, v.Destination)))
+			return rules(nft.NewRule("published ports", v.is, v.publishedAt.Dispatch(link, v.Destination)))
 		})
 	}
 	hairpins := each(f.versions, func(v *ipVersion) []nft.Rule {
 		return rules(nft.NewRule("published ports, for apps", v.is, uplinked.Has(nft.InLink), v.hairpins.Dispatch(v.Destination)))
 	})
 	chains := []*nft.Object{
-		nft.Inet.Chain("publish", &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -100}, append(entrances(nft.InLink), hairpins...)...),
-		nft.Inet.Chain("publish_to_node", &nft.Hook{NAT: true, Number: unix.NF_INET_LOCAL_OUT, Priority: -100}, entrances(nft.OutLink)...),
+		nft.Inet.Chain("publish", &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -100}, append(publishedAt(nft.InLink), hairpins...)...),
+		nft.Inet.Chain("publish_to_node", &nft.Hook{NAT: true, Number: unix.NF_INET_LOCAL_OUT, Priority: -100}, publishedAt(nft.OutLink)...),
 		nft.Inet.Chain("source_nat", &nft.Hook{NAT: true, Number: unix.NF_INET_POST_ROUTING, Priority: 100}, append(
 			rules(nft.NewRule("to the outside", notToApps, fromApps, nft.Masquerade)),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
@@ -65,7 +65,7 @@ func (f features) untrackedRules() []nft.Rule {
 }
 
 // aclChains run the ACLs. An ACL either drops a packet, or returns to allow it.
-func (f features) aclChains(stamp uint32) []*nft.Object {
+func (f features) aclChains(allowedMark uint32) []*nft.Object {
 	clientACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the client's ACL", v.clients.Dispatch(v.Client)) })
 	serverACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)) })
 	chains := []*nft.Object{
@@ -77,7 +77,7 @@ func (f features) aclChains(stamp uint32) []*nft.Object {
 				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),
 			clientACL, serverACL,
 			rules(nft.NewRule("allowed for now", nft.Mark.Is(nft.Word(reserved.ProvisionalMark)...), unmark, nft.Accept),
-				nft.NewRule("allowed", nft.SetConnectionMark(stamp), nft.Accept)))...),
+				nft.NewRule("allowed", nft.SetConnectionMark(allowedMark), nft.Accept)))...),
 		// The copies of a flooded frame share one conntrack entry, so none of them may mark it as allowed.
 		nft.Inet.Chain("judge_flooded", nil, slices.Concat(
 			rules(nft.NewRule("part of no connection", untracked, nft.Mark.IsNot(nft.Word(reserved.FloodMark)...), nft.Drop),
@@ -126,7 +126,7 @@ func (f features) routedACLChain() *nft.Object {
 		rules(nft.NewRule("allowed", unmark, nft.Accept)))...)
 }
 
-func (f features) forwardChains(stamped nft.Expr, host Host) []*nft.Object {
+func (f features) forwardChains(isAllowed nft.Expr, host Host) []*nft.Object {
 	fromPort, toPort, onPath := portLinks.Has(nft.InLink), portLinks.Has(nft.OutLink), paths.Has(nft.InLink, nft.OutLink)
 	dropUnsolicited := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
 	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(reserved.FloodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(reserved.FloodMark)...)
@@ -145,7 +145,7 @@ func (f features) forwardChains(stamped nft.Expr, host Host) []*nft.Object {
 		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
 			when(f.overlays, tunnelForwardRules()...),
 			when(f.clamps, clampRule),
-			rules(nft.NewRule(allowedNote, stamped, notFlooded, nft.Accept)),
+			rules(nft.NewRule(allowedNote, isAllowed, notFlooded, nft.Accept)),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
 				return rules(nft.NewRule("an echo reply between apps", invalid, v.isEchoReply, notFlooded, fromApps, toApps, onPath, byAddress, nft.SetMark(reserved.FloodMark)))
 			}),
@@ -177,8 +177,8 @@ func (f features) forwardChains(stamped nft.Expr, host Host) []*nft.Object {
 }
 
 // nodeChains apply the ACLs to traffic between apps and the node itself.
-func (f features) nodeChains(stamped nft.Expr) []*nft.Object {
-	allowed := nft.NewRule(allowedNote, stamped, nft.Accept)
+func (f features) nodeChains(isAllowed nft.Expr) []*nft.Object {
+	allowed := nft.NewRule(allowedNote, isAllowed, nft.Accept)
 	discovery := when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, nft.Accept))
 	const reset = 4
 	return []*nft.Object{

@@ -67,7 +67,7 @@ func (r *InterfaceRuleset) compileACL(i *site.Interface, at aclContext) {
 		for _, address := range i.Allocation.Addresses() {
 			v, ip := versionOf(address), address.AsSlice()
 			acls = append(acls, v.apps.Element(ip), v.clients.Jump(out, ip), v.servers.Jump(in, ip))
-			if admissions = append(admissions, v.senders.Element(name, mac, ip), v.holders.Element(name, ip)); at.router {
+			if admissions = append(admissions, v.senders.Element(name, mac, ip), v.receivers.Element(name, ip)); at.router {
 				admissions = append(admissions, routers.Element(name, v.etherType))
 			}
 		}

@@ -122,13 +122,13 @@ func (b *builder) network(n *site.Network) {
 
 // uplink admits the veth pair between a switch network and its ports, or between OVS and a local network's bridge.
 func (b *builder) uplink(n *site.Network) {
-	near, far := n.UplinkNames()
+	switchEnd, bridgeEnd := n.UplinkNames()
 	b.features.switches = true
-	if b.want(near, portSide.Element(nft.Name(far))); n.Backend == config.OVS {
+	if b.want(switchEnd, portSide.Element(nft.Name(bridgeEnd))); n.Backend == config.OVS {
 		b.features.ovs = true
-		b.want(near, ovsLinks.Element(nft.Name(near)))
-	} else if b.want(near, switchLinks.Element(nft.Name(near)), plainReceivers.Element(nft.Name(near))); n.VLAN == 0 {
-		b.want(near, trunks.Element(nft.Name(near)))
+		b.want(switchEnd, ovsLinks.Element(nft.Name(switchEnd)))
+	} else if b.want(switchEnd, switchLinks.Element(nft.Name(switchEnd)), plainReceivers.Element(nft.Name(switchEnd))); n.VLAN == 0 {
+		b.want(switchEnd, trunks.Element(nft.Name(switchEnd)))
 	}
 	for _, port := range n.BridgePorts {
 		b.bridgePort(n, port)

@@ -143,10 +143,10 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 	}
 	for _, address := range b.portAddresses(port) {
 		v, ip := versionOf(address), address.AsSlice()
-		b.wantNAT("", v.entrances.Jump(name, nft.Name(port.Status.Link()), ip), v.entrances.Jump(name, nft.Name("lo"), ip), v.hairpins.Jump(name, ip))
+		b.wantNAT("", v.publishedAt.Jump(name, nft.Name(port.Status.Link()), ip), v.publishedAt.Jump(name, nft.Name("lo"), ip), v.hairpins.Jump(name, ip))
 		// Leases from two LANs can give two ports the same address. A network's own port then takes precedence.
 		for _, n := range users {
-			b.wantNAT(n.Bridge, v.entrances.Jump(name, nft.Name(n.Bridge), ip))
+			b.wantNAT(n.Bridge, v.publishedAt.Jump(name, nft.Name(n.Bridge), ip))
 		}
 	}
 	if slices.ContainsFunc(users, func(n *site.Network) bool { return len(n.Ports) > 1 || len(n.Network.Routes) > 0 }) {

@@ -27,14 +27,14 @@ type ipVersion struct {
 	apps, gateways, ownGateways nft.Set
 	// clients and servers map the addresses at the two ends of a connection to their ACLs.
 	clients, servers nft.Set
-	// entrances maps a link and one of the node's addresses to the chain of the ports that are published there.
-	entrances nft.Set
+	// publishedAt maps a link and one of the node's addresses to the chain of the ports that are published there.
+	publishedAt nft.Set
 	// hairpins does the same for the apps of all networks that have a port, by the address alone.
 	hairpins nft.Set
 	// returns maps such an address to the chain that sets the fwmark of its port.
 	returns nft.Set
-	// senders has the MAC and address that each link may send from, and holders the addresses that it may receive for.
-	senders, holders nft.Set
+	// senders has the MAC and address that each link may send from, and receivers the addresses that it may receive for.
+	senders, receivers nft.Set
 	// seen has the addresses that apps use on switch networks.
 	seen nft.Set
 }
@@ -52,8 +52,8 @@ func newVersion(a nft.Addresses, suffix string, protocol byte, etherType uint16,
 		apps: inet("apps", nft.NoValues, a.Source), gateways: inet("gateways", nft.NoValues, a.Source),
 		ownGateways: inet("own_gateways", nft.NoValues, nft.InLink, a.Destination),
 		clients:     inet("clients", nft.Chains, a.Client), servers: inet("servers", nft.Chains, a.Server),
-		entrances: inet("entrances", nft.Chains, nft.InLink, a.Destination), returns: inet("returns", nft.Chains, a.OriginalDestination),
-		senders: bridge("senders", nft.InLink, nft.SourceMAC, a.Source), holders: bridge("holders", nft.OutLink, a.Destination),
+		publishedAt: inet("entrances", nft.Chains, nft.InLink, a.Destination), returns: inet("returns", nft.Chains, a.OriginalDestination),
+		senders: bridge("senders", nft.InLink, nft.SourceMAC, a.Source), receivers: bridge("holders", nft.OutLink, a.Destination),
 		hairpins: inet("hairpins", nft.Chains, a.Destination), isEchoReply: nft.All(nft.Transport.Is(byte(icmp)), nft.ICMPType.Is(echoReply)),
 		seen: bridge(nft.SeenPrefix+"addresses", nft.InLink, nft.SourceMAC, a.Source),
 	}

@@ -131,9 +131,9 @@ func NewNeighbour(bridge string, h IPMAC) Neighbour {
 func neighbourOf(i *site.Interface, address netip.Addr, dependency reconcile.Need) Neighbour {
 	n := NewNeighbour(i.Net.Bridge, IPMAC{address, i.Allocation.MAC})
 	n.For, n.Requires = i.Allocation.Link(), append(n.Requires, dependency)
-	if near, far := i.Net.UplinkNames(); i.Net.Backend == config.OVS {
+	if switchEnd, bridgeEnd := i.Net.UplinkNames(); i.Net.Backend == config.OVS {
 		const why = "the other apps must hear of it"
-		n.Requires = append(append(n.Requires, LinkNeed(far, why)), ovs.ForwardingNeeds(near, why)...)
+		n.Requires = append(append(n.Requires, LinkNeed(bridgeEnd, why)), ovs.ForwardingNeeds(switchEnd, why)...)
 	}
 	return n
 }

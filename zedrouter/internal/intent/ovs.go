@@ -55,8 +55,8 @@ func (b *builder) wantLink(n *site.Network, l Link) bool {
 // gatewayLink joins OVS to the bridge that has a local network's gateway. It is a veth pair, which survives whatever OVS
 // does, unlike an internal port of OVS.
 func (b *builder) gatewayLink(n *site.Network) {
-	far := b.uplinkPair(n)
-	far.Settings.Master, far.Settings.Hairpin = n.Bridge, slices.ContainsFunc(n.Members, func(i *site.Interface) bool { return len(i.Publish) > 0 })
-	far.Requires = append(far.Requires, LinkNeed(n.Bridge, "it is a port of that"), firewall.PortSideNeed(far.LinkName))
-	b.wantLink(n, far)
+	bridgeEnd := b.uplinkPair(n)
+	bridgeEnd.Settings.Master, bridgeEnd.Settings.Hairpin = n.Bridge, slices.ContainsFunc(n.Members, func(i *site.Interface) bool { return len(i.Publish) > 0 })
+	bridgeEnd.Requires = append(bridgeEnd.Requires, LinkNeed(n.Bridge, "it is a port of that"), firewall.PortSideNeed(bridgeEnd.LinkName))
+	b.wantLink(n, bridgeEnd)
 }

@@ -59,17 +59,17 @@ func portVLANs(owner, link string, access uint16) kernel.VLANs {
 
 // uplinkPair adds the veth that leads out of a network's bridge or OVS. It returns the other end, for the caller to add.
 func (b *builder) uplinkPair(n *site.Network) Link {
-	near, far := n.UplinkNames()
+	switchEnd, bridgeEnd := n.UplinkNames()
 	settings := LinkSettings{Alias: uplinkAlias + n.ID, Ready: true}
-	start := Link{LinkName: near, Kind: VethType, TwinName: far, MTU: n.LinkMTU, Settings: settings}
+	start := Link{LinkName: switchEnd, Kind: VethType, TwinName: bridgeEnd, MTU: n.LinkMTU, Settings: settings}
 	if n.Backend == config.OVS {
-		start.Requires = []reconcile.Need{firewall.OVSLinkNeed(near)}
+		start.Requires = []reconcile.Need{firewall.OVSLinkNeed(switchEnd)}
 	} else {
-		start.Settings.Master, start.Requires = n.Bridge, []reconcile.Need{LinkNeed(n.Bridge, "it is a port of that"), firewall.SwitchLinkNeed(near)}
+		start.Settings.Master, start.Requires = n.Bridge, []reconcile.Need{LinkNeed(n.Bridge, "it is a port of that"), firewall.SwitchLinkNeed(switchEnd)}
 	}
 	b.wantLink(n, start)
 	// With the largest MTU, this end never lowers the MTU of a bridge that has the node's addresses.
-	return Link{LinkName: far, Kind: VethType, MTU: math.MaxUint16, Settings: settings, Requires: []reconcile.Need{LinkNeed(near, "it is the other end of that")}}
+	return Link{LinkName: bridgeEnd, Kind: VethType, MTU: math.MaxUint16, Settings: settings, Requires: []reconcile.Need{LinkNeed(switchEnd, "it is the other end of that")}}
 }
 
 // uplink adds the veth pair between a switch network and its ports, and returns the VLAN trunk on that.
@@ -77,21 +77,21 @@ func (b *builder) uplink(n *site.Network) []kernel.VLANs {
 	if n.Port == "" {
 		return nil
 	}
-	near, far := n.UplinkNames()
+	switchEnd, bridgeEnd := n.UplinkNames()
 	end := b.uplinkPair(n)
 	switch {
 	case len(n.BridgePorts) > 0 && slices.Contains(b.Bridges, n.BridgePorts[0].Bridge):
 		if end.Settings.Master = n.BridgePorts[0].Bridge; n.BridgePorts[0].VLANs && !b.LacksVLANs {
-			b.VLANs.Want(b.Items, portVLANs(far, far, 0))
+			b.VLANs.Want(b.Items, portVLANs(bridgeEnd, bridgeEnd, 0))
 		}
 		b.wantLink(n, end)
 	case site.Known(n.Ports):
 		b.wantLink(n, end)
 	default:
-		b.Links.HoldNamed(b.Items, far, nil)
-		b.VLANs.HoldNamed(b.Items, kernel.VLANs{Link: far}.Name(), nil)
+		b.Links.HoldNamed(b.Items, bridgeEnd, nil)
+		b.VLANs.HoldNamed(b.Items, kernel.VLANs{Link: bridgeEnd}.Name(), nil)
 	}
-	return []kernel.VLANs{portVLANs(near, near, 0)}
+	return []kernel.VLANs{portVLANs(switchEnd, switchEnd, 0)}
 }
 
 // tunnel adds an overlay's VXLAN link, with its static FDB and neighbour entries.

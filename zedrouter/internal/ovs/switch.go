@@ -181,12 +181,12 @@ func (s *Switch) Intend(intent *reconcile.Intent, networks []*site.Network, user
 		for _, member := range n.Members {
 			want(member.Allocation.Link(), appPort(member), n)
 		}
-		switch near, _ := n.UplinkNames(); {
+		switch switchEnd, _ := n.UplinkNames(); {
 		case n.Tunnelled():
 			needs := []reconcile.Need{flowsNeed}
 			s.ports.Want(intent, port{name: reserved.OVSTunnel, owner: reserved.OVSTunnel, number: tunnelPort, tunnel: true, needs: needs})
 		case n.Routed() || n.Port != "":
-			want(near, uplinkPort(n), n)
+			want(switchEnd, uplinkPort(n), n)
 		}
 		if via := n.Tunnel.Port; userspace && via != nil {
 			number := underlayPort(via.Status.Link(), underlays)

@@ -10,9 +10,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Intake validates the configs that zedagent publishes, and stores what the service accepts.
+// AcceptedConfig is the config that a service has accepted. It validates and stores each new one that zedagent publishes.
 // While there is no new one that can be read and stored, the accepted one stays.
-type Intake struct {
+type AcceptedConfig struct {
 	config.Verdict
 	// Revision is zero until a config has been accepted.
 	store.Revision
@@ -31,77 +31,77 @@ type Intake struct {
 	onTrial bool
 }
 
-// NewIntake loads the accepted config, and wakes the service when view has a new one.
-func (s *Service) NewIntake(ctx context.Context, view *store.ConfigView) (*Intake, error) {
+// LoadAcceptedConfig loads the accepted config, and wakes the service when view has a new one.
+func (s *Service) LoadAcceptedConfig(ctx context.Context, view *store.ConfigView) (*AcceptedConfig, error) {
 	running, revision, err := store.PublishedConfig(s.State)
 	if err != nil {
 		return nil, fmt.Errorf("read the accepted config: %w", err)
 	}
 	pubsub.Watch(ctx, s.Wake, s.Dirs.State(store.Zedagent))
-	return &Intake{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running, onTrial: revision.Trial.Running()}, nil
+	return &AcceptedConfig{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running, onTrial: revision.Trial.Running()}, nil
 }
 
 // Prepare adds to the commit of a config what the service must store before it acts.
 type Prepare func(b *pubsub.Batch, running config.Config, revision store.Revision) error
 
 // Update accepts a new config if there is one, and reports whether it did.
-func (in *Intake) Update(prepare Prepare) bool {
-	s, state, generation := in.service, in.view.Update(), in.view.Revision().Generation
+func (a *AcceptedConfig) Update(prepare Prepare) bool {
+	s, state, generation := a.service, a.view.Update(), a.view.Revision().Generation
 	switch {
-	case state.Availability == pubsub.NeverPublished && in.Generation == 0:
+	case state.Availability == pubsub.NeverPublished && a.Generation == 0:
 		return false
 	case state.Err() != nil:
-		s.Warn("config-not-taken", fmt.Sprintf("%s cannot read the stored config, and keeps to generation %d until it can: %v", s.Name, in.Generation, state.Err()))
+		s.Warn("config-not-taken", fmt.Sprintf("%s cannot read the stored config, and keeps to generation %d until it can: %v", s.Name, a.Generation, state.Err()))
 		return false
-	case state.Availability != pubsub.Readable || generation < in.Generation:
-		s.Warn("config-not-taken", fmt.Sprintf("the stored config is unreadable or has gone back; %s keeps to generation %d until the next apply", s.Name, in.Generation))
+	case state.Availability != pubsub.Readable || generation < a.Generation:
+		s.Warn("config-not-taken", fmt.Sprintf("the stored config is unreadable or has gone back; %s keeps to generation %d until the next apply", s.Name, a.Generation))
 		return false
-	case generation == in.Generation && in.validated:
+	case generation == a.Generation && a.validated:
 		s.Warn("config-not-taken")
-		in.onTrial = in.view.Revision().Trial.Running()
+		a.onTrial = a.view.Revision().Trial.Running()
 		return false
 	}
-	next, revision, before := in.view.Config(), in.view.Revision(), in.Generation
+	next, revision, before := a.view.Config(), a.view.Revision(), a.Generation
 	commit := s.State.Commit
 	// Neither leaving a trial behind nor going on with the same config after a restart may wait for the disk.
-	if revision.Reverted || in.onTrial && !revision.Trial.Running() || generation == before {
+	if revision.Reverted || a.onTrial && !revision.Trial.Running() || generation == before {
 		commit = s.State.CommitOrOverflow
 	}
-	if err := in.accept(next, revision, prepare, commit); err != nil {
-		s.Warn("config-not-taken", fmt.Sprintf("%s cannot store generation %d, and keeps to %d: %v", s.Name, generation, in.Generation, err))
+	if err := a.accept(next, revision, prepare, commit); err != nil {
+		s.Warn("config-not-taken", fmt.Sprintf("%s cannot store generation %d, and keeps to %d: %v", s.Name, generation, a.Generation, err))
 		return false
 	}
 	s.Warn("config-not-taken")
 	if generation != before {
 		s.Log.WithField("generation", generation).Info("accepted a config")
 	}
-	in.asked, in.validated, in.onTrial = next, true, revision.Trial.Running()
+	a.asked, a.validated, a.onTrial = next, true, revision.Trial.Running()
 	return true
 }
 
 // Validated returns the config from which the verdict was made, or nil if this process has made none.
-func (in *Intake) Validated() *config.Config {
-	if !in.validated {
+func (a *AcceptedConfig) Validated() *config.Config {
+	if !a.validated {
 		return nil
 	}
-	return new(in.asked)
+	return new(a.asked)
 }
 
 // Again validates the last config once more, when the apps that Validate adds have changed.
-func (in *Intake) Again(prepare Prepare) error {
-	return in.accept(in.asked, in.Revision, prepare, in.service.State.Commit)
+func (a *AcceptedConfig) Again(prepare Prepare) error {
+	return a.accept(a.asked, a.Revision, prepare, a.service.State.Commit)
 }
 
-func (in *Intake) accept(next config.Config, revision store.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
+func (a *AcceptedConfig) accept(next config.Config, revision store.Revision, prepare Prepare, commit func(*pubsub.Batch) error) error {
 	var b pubsub.Batch
-	verdict := in.Verdict
+	verdict := a.Verdict
 	switch {
-	case in.Validate != nil:
-		verdict = in.Validate(&b, next)
+	case a.Validate != nil:
+		verdict = a.Validate(&b, next)
 	// Most edits are of apps, which most services do not see.
-	case !in.validated || len(in.Problems) > 0 || !store.SameConfig(in.asked, next):
-		verdict = config.Accept(next, in.Running)
-		store.ChangeConfig(&b, in.Running, verdict.Running)
+	case !a.validated || len(a.Problems) > 0 || !store.SameConfig(a.asked, next):
+		verdict = config.Accept(next, a.Running)
+		store.ChangeConfig(&b, a.Running, verdict.Running)
 	}
 	store.Revisions.Put(&b, store.Only, revision)
 	err := prepare(&b, verdict.Running, revision)
@@ -109,7 +109,7 @@ func (in *Intake) accept(next config.Config, revision store.Revision, prepare Pr
 		err = commit(&b)
 	}
 	if err == nil {
-		in.Verdict, in.Revision = verdict, revision
+		a.Verdict, a.Revision = verdict, revision
 	}
 	return err
 }
