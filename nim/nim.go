@@ -133,7 +133,7 @@ func (n *nim) accept() {
 
 func (n *nim) pass(ctx context.Context) {
 	if n.Auditing() {
-		n.system.host.RereadAll()
+		n.host.RereadAll()
 	}
 	n.accept()
 	var b pubsub.Batch

@@ -77,9 +77,10 @@ func (s *statuses) setProblems(problems []config.Problem) {
 	s.problems = map[problemKey][]config.Problem{}
 	for _, p := range problems {
 		s.problems[problemKey{p.Kind, p.ID}] = append(s.problems[problemKey{p.Kind, p.ID}], p)
-		if p.Kind == config.KindNetwork {
+		switch p.Kind {
+		case config.KindNetwork:
 			s.staleNetworks[p.ID] = true
-		} else if p.Kind == config.KindApp {
+		case config.KindApp:
 			s.staleApps[p.ID] = true
 		}
 	}
@@ -198,16 +199,17 @@ func (s *statuses) updateNetwork(id string, now passState, apps map[string]bool,
 func (s *statuses) updateApp(id string, now passState, gone departed) {
 	var described status.App
 	app, problems := now.site.App(id), s.problems[problemKey{config.KindApp, id}]
-	if app != nil {
+	switch {
+	case app != nil:
 		described = describeApp(app, problems, now.Result, now.seen)
-	} else if gone.apps[id] {
+	case gone.apps[id]:
 		if object, remains := deleting(now.Result, id, now.allocations.Apps[id].Name, s.owners[id]...); remains {
 			described = status.App{Object: object, Interfaces: []status.Interface{}}
 			delete(gone.apps, id)
 		} else {
 			s.forgetOwners(id)
 		}
-	} else {
+	default:
 		s.forgetOwners(id)
 	}
 	for _, problem := range problems {

@@ -30,7 +30,7 @@ func TestManualConfigsPassCheck(t *testing.T) {
 			t.Errorf("%s: %v", block.Place, err)
 		}
 	}
-	if readme := manual.Blocks(t, "yaml")[0]; !strings.HasSuffix(strings.ReplaceAll(manual.Read(t, "examples/minimal.yaml"), "\n\n", "\n"), readme.Text) {
+	if readme := manual.Blocks(t, "yaml")[0]; !strings.HasSuffix(strings.ReplaceAll(manual.ReadRepoFile(t, "examples/minimal.yaml"), "\n\n", "\n"), readme.Text) {
 		t.Errorf("%s is not examples/minimal.yaml", readme.Place)
 	}
 }
@@ -41,7 +41,7 @@ func TestManualNamesEveryConfigKey(t *testing.T) {
 		quoted = append(quoted, manual.Quoted(manual.Prose(t, "docs/"+page+".md"))...)
 	}
 	words := regexp.MustCompile(`\w+`).FindAllString(strings.Join(quoted, " "), -1)
-	for _, key := range regexp.MustCompile(`"(\w+)": \{\s*"description"`).FindAllStringSubmatch(manual.Read(t, "deploy/holdfast.schema.json"), -1) {
+	for _, key := range regexp.MustCompile(`"(\w+)": \{\s*"description"`).FindAllStringSubmatch(manual.ReadRepoFile(t, "deploy/holdfast.schema.json"), -1) {
 		// These name parts of the schema.
 		if !slices.Contains(words, key[1]) && !slices.Contains([]string{"additionalProperties", "accessPort", "leasePart", "portRoute", "route", "routeProbe", "app", "claim", "rule"}, key[1]) {
 			t.Errorf("no page names the key %s", key[1])
@@ -134,7 +134,7 @@ func source(t *testing.T, tests bool) string {
 			return fs.SkipDir
 		}
 		if strings.HasSuffix(path, ".go") && strings.HasSuffix(path, "_test.go") == tests {
-			all.WriteString(manual.Read(t, path))
+			all.WriteString(manual.ReadRepoFile(t, path))
 		}
 		return err
 	})
@@ -184,7 +184,7 @@ func anchors(page string) (list []string) {
 
 func TestManualLinksResolve(t *testing.T) {
 	for _, page := range manual.Pages() {
-		if page != "README.md" && !strings.Contains(manual.Read(t, "README.md"), "]("+page+")") {
+		if page != "README.md" && !strings.Contains(manual.ReadRepoFile(t, "README.md"), "]("+page+")") {
 			t.Errorf("the README does not lead to %s", page)
 		}
 		for _, link := range regexp.MustCompile(`\]\(([^:)#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(manual.Prose(t, page), -1) {

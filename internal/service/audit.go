@@ -18,12 +18,13 @@ func WithAuditRequests(ctx context.Context, requests <-chan os.Signal) context.C
 	return context.WithValue(ctx, auditKey{}, requests)
 }
 
-// auditState follows the passes, to tell what an audit has found from work that was already known.
+// auditState schedules audits, and separates drift that only an audit has found from work that was pending already.
 type auditState struct {
-	next time.Time
+	nextDue time.Time
 	// running is true during an audit. settled is true if the pass before it has left nothing to do.
 	running, settled bool
-	found            bool
+	// findingLogged is true once the present audit has logged a finding. It logs only the first.
+	findingLogged bool
 }
 
 // Auditing reports whether the present pass is an audit. It then must read everything from the system, and work out
@@ -35,8 +36,8 @@ func (s *Service) NoteNewInput() { s.audit.settled = false }
 
 // NoteAuditFinding logs and counts what an audit has found, unless other work was under way.
 func (s *Service) NoteAuditFinding(what string) {
-	if s.audit.running && s.audit.settled && !s.audit.found {
-		s.audit.found = true
+	if s.audit.running && s.audit.settled && !s.audit.findingLogged {
+		s.audit.findingLogged = true
 		s.self.AuditFindings++
 		s.Log.Warn("an audit has found a change that no event had shown: ", what)
 	}
@@ -54,11 +55,11 @@ func (s *Service) noteForAudit(report *reconcile.Report) {
 }
 
 func (s *Service) auditIfDue(ctx context.Context, pass func(ctx context.Context)) {
-	if time.Now().Before(s.audit.next) {
+	if time.Now().Before(s.audit.nextDue) {
 		return
 	}
-	s.audit.running, s.audit.found = true, false
+	s.audit.running, s.audit.findingLogged = true, false
 	pass(ctx)
-	s.audit.running, s.audit.next = false, time.Now().Add(auditInterval)
+	s.audit.running, s.audit.nextDue = false, time.Now().Add(auditInterval)
 	s.self.Audits++
 }

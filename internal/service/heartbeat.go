@@ -16,8 +16,8 @@ const (
 	longestPass = time.Minute
 )
 
-// Heartbeat hears from a service's loop at each sweep, and no more once that hangs. A service
-// is ready when it has carried out the stored config. It is called from the loop, so it must not block.
+// Heartbeat is a callback that a service's loop calls at each sweep, and when ready changes. The calls stop if the loop
+// hangs. ready is true once the service has carried out the stored config. The callback must not block.
 type Heartbeat func(ready bool)
 
 type (

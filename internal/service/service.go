@@ -64,7 +64,7 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 	s.Log.Info("started")
 	s.KeepPolling()
 	s.self.Starts++
-	s.audit.next = time.Now().Add(auditInterval)
+	s.audit.nextDue = time.Now().Add(auditInterval)
 	for s.liveness.began = time.Now(); ; {
 		s.liveness.passBegan = time.Now()
 		pass(ctx)
@@ -97,7 +97,7 @@ func (s *Service) rest(ctx context.Context) error {
 			s.KeepPolling()
 			return nil
 		case <-auditRequests:
-			s.audit.next = time.Time{}
+			s.audit.nextDue = time.Time{}
 			return nil
 		case <-s.tick:
 			s.tick = nil

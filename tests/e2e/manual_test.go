@@ -52,7 +52,7 @@ func (n readersNode) read(text string) config.Config {
 }
 
 func (n readersNode) minimal() config.Config {
-	return n.read(manual.Read(n.t, "examples/minimal.yaml"))
+	return n.read(manual.ReadRepoFile(n.t, "examples/minimal.yaml"))
 }
 
 func (n readersNode) apply(c config.Config) {
@@ -174,7 +174,7 @@ func TestManualAndAlertsNameTheMetricsThatAreServed(t *testing.T) {
 		listed = append(listed, manual.Quoted(row[0])...)
 	}
 	slices.Sort(listed)
-	for _, used := range regexp.MustCompile(`holdfast_(\w+)`).FindAllStringSubmatch(manual.Read(t, "deploy/alerts.yaml"), -1) {
+	for _, used := range regexp.MustCompile(`holdfast_(\w+)`).FindAllStringSubmatch(manual.ReadRepoFile(t, "deploy/alerts.yaml"), -1) {
 		if !slices.Contains(listed, used[1]) {
 			t.Errorf("an alert uses %s, which is no metric", used[0])
 		}

@@ -106,7 +106,8 @@ func interfaceDisruption(before, after plannedSite, was, now *site.Interface) st
 	return "gets an ACL that may refuse what the old one allows"
 }
 
-// stillPublishes reports whether a published port stays, for at least the same clients on at least the same ports.
+// stillPublishes reports whether an interface still forwards a published TCP or UDP port to the same target, for at least
+// the same clients, and through at least the same links of the node.
 func stillPublishes(now *site.Interface, old config.Publish) bool {
 	return slices.ContainsFunc(now.Publish, func(p config.Publish) bool {
 		return p.To == old.To && covers(p, old) && (p.Via == old.Via || !slices.ContainsFunc(now.Net.Ports, func(port *site.Port) bool {

@@ -30,7 +30,8 @@ func (a Announcer) Close() { _ = unix.Close(a.socket) }
 
 // Announce tells all hosts on a link which MAC has an address.
 func (a Announcer) Announce(link int, address netip.Addr, mac config.MAC) {
-	to, packet := config.MAC{0x33, 0x33, 0, 0, 0, 1}, []byte(nil) // The MAC is that of IPv6's all-nodes group.
+	to := config.MAC{0x33, 0x33, 0, 0, 0, 1} // This is the MAC of IPv6's all-nodes group.
+	var packet []byte
 	if from := address; address.Is4() {
 		to, packet, _ = neighbour.Request(mac, address, address) // A gratuitous ARP request cannot fail to be built.
 	} else {

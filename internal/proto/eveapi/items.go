@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// ItemField, followed by the item's key, is the field of a problem with a config item.
+// ItemField begins the field of a problem with a config item. The item's key follows it.
 const ItemField = "configItems."
 
 // The config items that set a node's timers, in seconds.

@@ -148,7 +148,7 @@ type change struct {
 }
 
 // classify returns false for an event that changes nothing which the service follows. listed has the links of the last
-// listing. Whose a newer link is, only its own link event can tell.
+// listing. A link that is newer than that counts as zedrouter's, except in its own link event, which shows its group.
 func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes) (c change, matters bool) {
 	c = change{link: event.Link(), urgent: true}
 	known := listed.ByIndex[c.link]
@@ -157,21 +157,7 @@ func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes) 
 		c.subject, c.changed[subject] = subject, true
 		return c, matters
 	}
-	staysUp := false
 	switch event.Type {
-	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-		staysUp = event.Type == unix.RTM_NEWLINK && nl.DeserializeIfInfomsg(event.Data).Flags&unix.IFF_UP != 0 &&
-			known != nil && known.Name == unix.ByteSliceToString(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_IFNAME))
-		if c.subject = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
-			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
-		}
-	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
-		// A link that is not listed yet is one that the service does not follow, or one that its own event has made stale.
-		if c.subject = LinkSubject; s.noAppLinks && c.link > 0 && known == nil {
-			return c, false
-		}
-	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		c.subject = AddressSubject
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
 		r, _, _ := parseRoute(event.Data)
 		return only(RouteSubject, r.Protocol == s.protocol || s.follows(r) && !ofZedrouter || cached.mayReplace(event, r))
@@ -187,6 +173,28 @@ func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes) 
 		}
 		c.neighbour = n.IP
 		return only(NeighbourSubject, ofZedrouter && (event.Type == unix.RTM_DELNEIGH || n.State&unix.NUD_PERMANENT != 0))
+	}
+	return s.classifyLinkEvent(event, known, ofZedrouter, cached)
+}
+
+// classifyLinkEvent is [Subscription.classify] for an event about a link, its settings or its addresses. known is that link as last listed.
+func (s Subscription) classifyLinkEvent(event Event, known *Link, ofZedrouter bool, cached *cachedRoutes) (c change, matters bool) {
+	c = change{link: event.Link()}
+	staysUp := false
+	switch event.Type {
+	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
+		staysUp = event.Type == unix.RTM_NEWLINK && nl.DeserializeIfInfomsg(event.Data).Flags&unix.IFF_UP != 0 &&
+			known != nil && known.Name == unix.ByteSliceToString(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_IFNAME))
+		if c.subject = LinkSubject; event.Data[0] != unix.AF_BRIDGE {
+			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
+		}
+	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
+		// A link that is not listed yet is one that the service does not follow, or one that its own event has made stale.
+		if c.subject = LinkSubject; s.noAppLinks && c.link > 0 && known == nil {
+			return c, false
+		}
+	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
+		c.subject = AddressSubject
 	}
 	// An address event stands in for the one that is missing when IPv6 is switched on or off.
 	c.changed[LinkSubject], c.urgent = true, !s.ports || !ofZedrouter

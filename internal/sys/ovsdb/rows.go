@@ -36,7 +36,7 @@ type VLANs struct {
 	Trunks Set[uint16] `json:"trunks,omitempty"`
 }
 
-// Equal compares the sets in order.
+// Equal reports whether mode, tag and trunks are the same. The same trunks in another order are not equal.
 func (v VLANs) Equal(o VLANs) bool {
 	return slices.Equal(v.Mode, o.Mode) && slices.Equal(v.Tag, o.Tag) && slices.Equal(v.Trunks, o.Trunks)
 }

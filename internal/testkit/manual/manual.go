@@ -32,8 +32,8 @@ func Pages() []string {
 	return pages
 }
 
-// Read returns a file of the tree.
-func Read(t testing.TB, path string) string {
+// ReadRepoFile returns the text of a file, whose path is relative to the repository's root, or fails the test.
+func ReadRepoFile(t testing.TB, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(Root, path))
 	if err != nil {
@@ -45,14 +45,14 @@ func Read(t testing.TB, path string) string {
 // Prose returns a page without its blocks.
 func Prose(t testing.TB, page string) string {
 	t.Helper()
-	return fenced.ReplaceAllString(Read(t, page), "")
+	return fenced.ReplaceAllString(ReadRepoFile(t, page), "")
 }
 
 // Blocks returns all blocks in a language. There must be one.
 func Blocks(t testing.TB, language string) (blocks []Block) {
 	t.Helper()
 	for _, page := range Pages() {
-		text := Read(t, page)
+		text := ReadRepoFile(t, page)
 		for _, at := range fenced.FindAllStringSubmatchIndex(text, -1) {
 			if text[at[2]:at[3]] == language {
 				blocks = append(blocks, Block{fmt.Sprintf("%s:%d", page, 1+strings.Count(text[:at[0]], "\n")), text[at[4]:at[5]]})
@@ -69,7 +69,7 @@ func Blocks(t testing.TB, language string) (blocks []Block) {
 func Rows(t testing.TB, page, title string) (rows [][]string) {
 	t.Helper()
 	tables := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(title) + ` \|.*\n\|-.*\n((?:\|.*\n)+)`)
-	for _, table := range tables.FindAllStringSubmatch(Read(t, page), -1) {
+	for _, table := range tables.FindAllStringSubmatch(ReadRepoFile(t, page), -1) {
 		for row := range strings.Lines(table[1]) {
 			rows = append(rows, strings.Split(row, "|")[1:])
 		}

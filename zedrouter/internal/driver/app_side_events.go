@@ -37,7 +37,10 @@ func (w *namespaceWatch) add(end vethEnd) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if !slices.Contains(w.ends[end.namespace], end.index) {
-		w.ends[end.namespace], w.limiters[end.namespace] = append(w.ends[end.namespace], end.index), w.limiters[end.namespace]
+		w.ends[end.namespace] = append(w.ends[end.namespace], end.index)
+	}
+	if _, watched := w.limiters[end.namespace]; !watched {
+		w.limiters[end.namespace] = kernel.EventLimiter{}
 	}
 }
 

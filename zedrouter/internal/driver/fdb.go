@@ -64,14 +64,14 @@ func (e fdbEntry) String() string {
 	return "the forwarding entry for " + e.mac.String() + " on " + e.link
 }
 
-func (*fdbDriver) covers(l *kernel.Link) bool {
+func (*fdbDriver) Covers(l *kernel.Link) bool {
 	return l.MadeByZedrouter() && l.Kind == kernel.VXLANKind
 }
 
-func (*fdbDriver) linkOf(f intent.FDB) string { return f.Link }
+func (*fdbDriver) LinkOf(f intent.FDB) string { return f.Link }
 
-// list reports a learnt entry only if its peer is gone.
-func (d *fdbDriver) list(l *kernel.Link) (intent.FDB, bool, error) {
+// List reports a learnt entry only if its peer is gone.
+func (d *fdbDriver) List(l *kernel.Link) (intent.FDB, bool, error) {
 	f := intent.FDB{Link: l.Name, MACs: map[config.MAC]site.IPv4{}, Strays: map[config.MAC]netip.Addr{}}
 	// Peers decide how many entries are learnt, so only the peer's address is kept of those.
 	heard, bridged := map[netip.Addr]bool{}, map[config.MAC]bool{}
@@ -124,7 +124,7 @@ func setAsidePartial(f intent.FDB, bridged map[config.MAC]bool) {
 	}
 }
 
-func (*fdbDriver) difference(have, want intent.FDB) iter.Seq2[fdbEntry, bool] {
+func (*fdbDriver) Difference(have, want intent.FDB) iter.Seq2[fdbEntry, bool] {
 	link := cmp.Or(want.Link, have.Link)
 	return func(yield func(fdbEntry, bool) bool) {
 		peers := func(of, notOf []netip.Addr, put bool) (goOn bool) {
@@ -157,7 +157,7 @@ func (*fdbDriver) difference(have, want intent.FDB) iter.Seq2[fdbEntry, bool] {
 	}
 }
 
-func (d *fdbDriver) change(link int, e fdbEntry, put bool) (err error) {
+func (d *fdbDriver) Change(link int, e fdbEntry, put bool) (err error) {
 	apply := d.host.NeighSet
 	if !put {
 		apply = func(n *netlink.Neigh) error { return kernel.IgnoreAbsent(d.host.NeighDel(n)) }

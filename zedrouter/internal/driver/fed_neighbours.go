@@ -65,11 +65,11 @@ type fedNeighbour struct {
 
 func (n fedNeighbour) String() string { return "the neighbour " + n.IP.String() + " on " + n.bridge }
 
-func (d *fedNeighboursDriver) covers(l *kernel.Link) bool { return d.overlays.has(l) }
+func (d *fedNeighboursDriver) Covers(l *kernel.Link) bool { return d.overlays.has(l) }
 
-func (*fedNeighboursDriver) linkOf(f intent.FedNeighbours) string { return f.Bridge }
+func (*fedNeighboursDriver) LinkOf(f intent.FedNeighbours) string { return f.Bridge }
 
-func (d *fedNeighboursDriver) list(l *kernel.Link) (intent.FedNeighbours, bool, error) {
+func (d *fedNeighboursDriver) List(l *kernel.Link) (intent.FedNeighbours, bool, error) {
 	f := intent.FedNeighbours{Bridge: l.Name, MACs: map[site.IPv4]config.MAC{}}
 	strays, err := d.host.FindNeighbours(l.Index, func(n kernel.Neighbour) bool {
 		if isPermanent(n) && n.IP.Is4() {
@@ -83,7 +83,7 @@ func (d *fedNeighboursDriver) list(l *kernel.Link) (intent.FedNeighbours, bool, 
 	return f, len(f.MACs)+len(f.Strays) > 0, err
 }
 
-func (*fedNeighboursDriver) difference(have, want intent.FedNeighbours) iter.Seq2[fedNeighbour, bool] {
+func (*fedNeighboursDriver) Difference(have, want intent.FedNeighbours) iter.Seq2[fedNeighbour, bool] {
 	return func(yield func(fedNeighbour, bool) bool) {
 		for address, mac := range want.MACs {
 			if have.MACs[address] != mac && !yield(fedNeighbour{intent.IPMAC{IP: address.Addr(), MAC: mac}, want.Bridge}, true) {
@@ -103,7 +103,7 @@ func (*fedNeighboursDriver) difference(have, want intent.FedNeighbours) iter.Seq
 	}
 }
 
-func (d *fedNeighboursDriver) change(link int, n fedNeighbour, put bool) error {
+func (d *fedNeighboursDriver) Change(link int, n fedNeighbour, put bool) error {
 	if !put {
 		return d.host.NeighDel(permanentNeighbour(link, n.IPMAC))
 	}

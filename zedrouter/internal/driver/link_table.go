@@ -13,14 +13,14 @@ import (
 
 // linkTable describes a kind of item that holds all entries, of type E, that one link has in a table of the kernel.
 type linkTable[T reconcile.Item, E fmt.Stringer] interface {
-	// covers reports whether a link's entries are of this kind.
-	covers(l *kernel.Link) bool
-	// list reads a link's entries, and reports whether there are any.
-	list(l *kernel.Link) (item T, exists bool, err error)
-	linkOf(item T) string
-	// difference yields each entry to put, with true, and then each one to delete.
-	difference(have, want T) iter.Seq2[E, bool]
-	change(link int, entry E, put bool) error
+	// Covers reports whether a link's entries are of this kind.
+	Covers(l *kernel.Link) bool
+	// List reads a link's entries, and reports whether there are any.
+	List(l *kernel.Link) (item T, exists bool, err error)
+	LinkOf(item T) string
+	// Difference yields each entry to put, with true, and then each one to delete.
+	Difference(have, want T) iter.Seq2[E, bool]
+	Change(link int, entry E, put bool) error
 }
 
 // linkTableDriver reconciles the items of a [linkTable]. It lists a link's entries again only after they have changed.
@@ -54,8 +54,8 @@ func (d *linkTableDriver[T, E]) Observe() (map[string]T, error) {
 	for name := range d.due {
 		d.Delete(d.listed[name].item)
 		delete(d.listed, name)
-		if l := links.ByName[name]; d.table.covers(l) {
-			item, exists, err := d.table.list(l)
+		if l := links.ByName[name]; d.table.Covers(l) {
+			item, exists, err := d.table.List(l)
 			if err != nil {
 				return nil, err
 			}
@@ -72,7 +72,7 @@ func (d *linkTableDriver[T, E]) findDue(links kernel.Links) {
 	names, _ := d.links.Update(links)
 	for _, name := range names {
 		was, now := d.listed[name].link, links.ByName[name]
-		if covered := d.table.covers(now); covered != (was != nil) || covered && (now.Index != was.Index || now.Master != was.Master || now.Up != was.Up) {
+		if covered := d.table.Covers(now); covered != (was != nil) || covered && (now.Index != was.Index || now.Master != was.Master || now.Up != was.Up) {
 			d.due[name] = true
 		}
 	}
@@ -86,7 +86,7 @@ func (d *linkTableDriver[T, E]) findDue(links kernel.Links) {
 }
 
 func (d *linkTableDriver[T, E]) Compare(have, want T) reconcile.Difference {
-	for range d.table.difference(have, want) {
+	for range d.table.Difference(have, want) {
 		return reconcile.Update
 	}
 	return reconcile.Same
@@ -106,10 +106,10 @@ func (d *linkTableDriver[T, E]) Apply(ctx context.Context, change reconcile.Chan
 	var have, want T
 	var name string
 	if change.Have != nil {
-		have, name = *change.Have, d.table.linkOf(*change.Have)
+		have, name = *change.Have, d.table.LinkOf(*change.Have)
 	}
 	if change.Want != nil {
-		want, name = *change.Want, d.table.linkOf(*change.Want)
+		want, name = *change.Want, d.table.LinkOf(*change.Want)
 	}
 	d.due[name] = true // The deletion of a learnt entry causes no event that the host follows.
 	links, err := d.host.Links()
@@ -118,7 +118,7 @@ func (d *linkTableDriver[T, E]) Apply(ctx context.Context, change reconcile.Chan
 	}
 	index, err := links.Index(name)
 	if err == nil {
-		err = changeEach(ctx, d.table.difference(have, want), func(entry E, put bool) error { return d.table.change(index, entry, put) })
+		err = changeEach(ctx, d.table.Difference(have, want), func(entry E, put bool) error { return d.table.Change(index, entry, put) })
 	}
 	if change.Want == nil {
 		return kernel.IgnoreAbsent(err)

@@ -26,7 +26,7 @@ var (
 
 func fdbDifference(have, want intent.FDB) iter.Seq2[fdbEntry, bool] {
 	want.Link = "hfx1"
-	return (*fdbDriver)(nil).difference(have, want)
+	return (*fdbDriver)(nil).Difference(have, want)
 }
 
 func TestOnlyTheForwardingEntriesThatDifferAreChanged(t *testing.T) {

@@ -91,26 +91,27 @@ func commentOf(t *acl.Term) string {
 	return "rule " + strconv.Itoa(t.Number)
 }
 
-// ends says where the addresses and ports that a rule names are found.
-type ends struct {
+// matchFields has the fields that a rule's remote, remote_port and local_port are compared with. They are either those of
+// the conntrack entry, or those of the packet's header.
+type matchFields struct {
 	remote                func(*ipVersion) nft.Field
 	remotePort, localPort nft.Field
 	// inHeader is true of fields that need a test of the IP version before them.
 	inHeader bool
 }
 
-func ofConnection(direction config.Direction) ends {
+func ofConnection(direction config.Direction) matchFields {
 	if direction == config.In {
-		return ends{func(v *ipVersion) nft.Field { return v.Client }, nft.ClientPort, nft.ServerPort, false}
+		return matchFields{func(v *ipVersion) nft.Field { return v.Client }, nft.ClientPort, nft.ServerPort, false}
 	}
-	return ends{func(v *ipVersion) nft.Field { return v.OriginalDestination }, nft.OriginalPort, nft.ClientPort, false}
+	return matchFields{func(v *ipVersion) nft.Field { return v.OriginalDestination }, nft.OriginalPort, nft.ClientPort, false}
 }
 
-func ofPacket(direction config.Direction) ends {
+func ofPacket(direction config.Direction) matchFields {
 	if direction == config.In {
-		return ends{func(v *ipVersion) nft.Field { return v.Source }, nft.SourcePort, nft.DestinationPort, true}
+		return matchFields{func(v *ipVersion) nft.Field { return v.Source }, nft.SourcePort, nft.DestinationPort, true}
 	}
-	return ends{func(v *ipVersion) nft.Field { return v.Destination }, nft.DestinationPort, nft.SourcePort, true}
+	return matchFields{func(v *ipVersion) nft.Field { return v.Destination }, nft.DestinationPort, nft.SourcePort, true}
 }
 
 func namesAddresses(t *acl.Term) bool {
@@ -131,7 +132,7 @@ func untrackedMatches(t *acl.Term, n *site.Network, direction config.Direction) 
 }
 
 // matches returns a term's conditions: once, or for each IP version if they differ in that.
-func matches(t *acl.Term, n *site.Network, e ends) (list []nft.Expr) {
+func matches(t *acl.Term, n *site.Network, e matchFields) (list []nft.Expr) {
 	byVersion := t.Remote.IsValid() || t.ProtocolIn(false) != t.ProtocolIn(true) || namesAddresses(t)
 	for _, v := range versionsOf(n.Network) {
 		if (byVersion || len(list) == 0) && t.Binds(v == ipv6) {
@@ -141,7 +142,7 @@ func matches(t *acl.Term, n *site.Network, e ends) (list []nft.Expr) {
 	return list
 }
 
-func conditions(t *acl.Term, n *site.Network, v *ipVersion, e ends) nft.Expr {
+func conditions(t *acl.Term, n *site.Network, v *ipVersion, e matchFields) nft.Expr {
 	remote, remotePort, localPort := e.remote(v), e.remotePort, e.localPort
 	var match []nft.Expr
 	if t.Protocol != 0 {

@@ -216,7 +216,7 @@ func (u *update) replaceNetwork(id string, n *site.Network) {
 	if s == nil {
 		s = &scope[site.Network]{}
 	}
-	u.Changes.OnOVS = u.Changes.OnOVS || s.from != nil && s.from.OnOVS() || n != nil && n.OnOVS()
+	u.OnOVS = u.OnOVS || s.from != nil && s.from.OnOVS() || n != nil && n.OnOVS()
 	u.replace(networkPrefix+id, &s.part, n != nil && n.Exists(), func(b *builder) { b.network(n) })
 	if u.Networks, s.from, u.networks[id] = append(u.Networks, id), n, s; n == nil {
 		delete(u.networks, id)
