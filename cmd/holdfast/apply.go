@@ -61,7 +61,8 @@ func (c *cli) applyCommand() *cobra.Command {
 	return command
 }
 
-// submit stores a config for the node and waits. A config with invalid objects never converges, so hasErrors ends the wait sooner.
+// submit stores a config for the node and waits for it to converge. A config with invalid objects never
+// converges, so with hasErrors the wait ends once only objects in error are left.
 func (c *cli) submit(ctx context.Context, hasErrors bool, submission node.Submission) error {
 	start := time.Now()
 	if err := c.checkOverride(&submission); err != nil {
@@ -135,8 +136,8 @@ func (c *cli) checkOverride(submission *node.Submission) error {
 	return nil
 }
 
-// await follows the status until done or the time is up, with progress on a terminal.
-// Unless needsApps is set, the status may lack the apps that are done.
+// await reads the status until done returns true or the timeout passes, and returns the last status. On a terminal it shows
+// progress. Unless needsApps is set, the status may omit the apps that have nothing pending.
 func (c *cli) await(ctx context.Context, timeout time.Duration, needsApps bool, done func(status.Node) bool) status.Node {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -127,7 +127,7 @@ func openShell(l *lab.Lab, program string) error {
 	shell.Env = append(append(os.Environ(), l.Environment()...), "PATH="+bin+":"+os.Getenv("PATH"))
 	shell.Stdin, shell.Stdout, shell.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if isTerminal(os.Stdin) {
-		// Ctrl-C is then the shell's, and does not end the lab.
+		// With the shell in the foreground, Ctrl-C goes to the shell and does not end the lab.
 		shell.SysProcAttr = &syscall.SysProcAttr{Foreground: true}
 	}
 	if err := l.Node.Start(shell); err != nil {

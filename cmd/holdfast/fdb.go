@@ -39,7 +39,7 @@ func (c *cli) fdbCommand() *cobra.Command {
 	return command
 }
 
-// findOverlay looks in the config, as a feed needs no running service.
+// findOverlay finds an overlay by name in the stored config. It does not use the status, as a feed must work with the services down.
 func (c *cli) findOverlay(name string) (config.Network, error) {
 	view := store.NewAppLessView(c.dirs.SharedState(store.Zedagent))
 	if err := view.Update().Err(); err != nil {

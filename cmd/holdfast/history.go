@@ -24,7 +24,7 @@ func (c *cli) confirmCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// The time may run out before zedagent reads the confirmation.
+			// The trial may time out before zedagent reads the confirmation.
 			var revision store.Revision
 			c.await(command.Context(), time.Minute, false, func(status.Node) bool {
 				revision, _ = store.ReadRevision(c.dirs.SharedState(store.Zedagent))
@@ -97,7 +97,8 @@ func hasErrors(c config.Config) bool { return len(config.Accept(c, config.Config
 func chooseGeneration(stored node.Stored, args []string) (uint64, error) {
 	entries := stored.History.Entries()
 	if len(args) == 0 {
-		// A config that still waits for zedagent is the present one, and has no entry yet.
+		// Leave out the current generation. If a newer config still waits for zedagent, that config is the
+		// current one and has no entry yet.
 		if store.SameConfig(stored.Asked, stored.Published) {
 			entries = slices.DeleteFunc(entries, func(e history.Entry) bool { return e.Generation == stored.Revision.Generation })
 		}

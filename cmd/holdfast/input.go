@@ -18,9 +18,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// readInput hands a file, or stdin for "-", to read.
+// readInput opens the file at path, or stdin for "-", and passes it to the function read.
 func readInput[T any](path string, read func(name string, source io.Reader) (T, error)) (result T, err error) {
-	// Ctrl-C also ends the program that writes to a pipe, and half a config may well be valid.
+	// Let Ctrl-C kill this process while it reads. Ctrl-C also ends the program that writes to a pipe, and
+	// a truncated config may still be valid.
 	stopCatchingSignals()
 	defer catchSignals()
 	defer bounded.LimitHeap()()
@@ -42,7 +43,7 @@ func inputName(path string) string {
 	return path
 }
 
-// readConfig reads a file that must be valid unless partial, and notes what of it is ignored.
+// readConfig reads a config file, which must be valid unless partial is set. It prints how many of the file's settings are ignored.
 func readConfig(path string, partial bool) (*config.Document, error) {
 	return readWith(config.Read, path, partial)
 }
@@ -64,7 +65,7 @@ func readWith(read func(string, io.Reader) (*config.Document, error), path strin
 	return document, nil
 }
 
-// maxBackupSize is above that of the largest config as JSON, with its allocations.
+// maxBackupSize is larger than the largest config as JSON, together with its allocations.
 const maxBackupSize = 128 * bounded.MiB
 
 // readBackup reads a backup, and applies the limits of a config file to it.
@@ -141,7 +142,8 @@ func (c *cli) convertCommand() *cobra.Command {
 	}
 }
 
-// readConfigOrRecords also reads StarlingX records. Only convert uses it, as records applied as a config would remove all but devices.
+// readConfigOrRecords reads a config or StarlingX device records. Only convert uses it, because
+// applying the records as a config would remove everything but the devices.
 func readConfigOrRecords(name string, source io.Reader) (*config.Document, error) {
 	data, _ := io.ReadAll(io.LimitReader(source, plaintext.MaxFileSize+1))
 	if text, isText := plaintext.Decode(data); isText && len(data) <= plaintext.MaxFileSize && starlingx.IsRecords(text) {

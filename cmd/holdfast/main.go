@@ -72,7 +72,7 @@ type cli struct {
 	dirs store.Dirs
 	json bool
 	submitFlags
-	// started is false until the command line has been accepted. Until then an error is one of usage.
+	// started is false until the command line has been accepted. An error before then is a usage error.
 	started bool
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// statusObject is one object of a node's status, with its kind and its index among those of that kind.
+// statusObject is one object of a node's status, with its kind and its index in the status's list for that kind.
 type statusObject struct {
 	status.Object
 	kind  config.Kind
@@ -31,7 +31,7 @@ func statusObjects(n status.Node, kinds []config.Kind) (objects []statusObject) 
 	return slices.DeleteFunc(objects, func(o statusObject) bool { return len(kinds) > 0 && !slices.Contains(kinds, o.kind) })
 }
 
-// find returns the one object, of these kinds if any are given, that a name, ID or KIND/NAME means.
+// find returns the single object that matches a name, an ID, KIND/NAME or KIND/ID. If kinds are given, it searches only those kinds.
 func find(n status.Node, name string, kinds ...config.Kind) (statusObject, error) {
 	objects := statusObjects(n, kinds)
 	// KIND/ID comes first, so that every object has a name that is not ambiguous.

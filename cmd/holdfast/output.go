@@ -30,10 +30,10 @@ func printable(text string) string {
 	return out.String()
 }
 
-// say prints a line of the result.
+// say prints a line of the command's result to stdout.
 func say(format string, args ...any) { fmt.Println(printable(fmt.Sprintf(format, args...))) }
 
-// note prints a line that is not part of the result.
+// note prints a line that is not part of the command's result to stderr.
 func note(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, args...)))
 }
@@ -62,7 +62,7 @@ var wordColours = map[string]int{
 	"error": 31, "stopped": 31, "FAILED": 31, "dropped": 31,
 }
 
-// coloured gives a word that names a state its colour, on a terminal.
+// coloured wraps a state's name, such as "online", in its colour if stdout is a terminal.
 func coloured(word string) string {
 	if code, has := wordColours[word]; has && isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" {
 		return fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, word)
@@ -93,7 +93,7 @@ func printTable(header []string, rows [][]string) {
 	}
 }
 
-// cell shows a zero value as "-".
+// cell formats a value for a table, and shows a zero value as "-".
 func cell[T comparable](value T) string {
 	if value == *new(T) {
 		return "-"
@@ -117,7 +117,7 @@ func count(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// progress is one line on a terminal that is rewritten in place. Elsewhere it shows nothing.
+// progress is one line on stderr that is rewritten in place. It shows nothing unless stderr is a terminal.
 type progress struct{ shown bool }
 
 func (p *progress) show(text string) {

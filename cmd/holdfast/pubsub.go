@@ -56,8 +56,8 @@ func (c *cli) topics() (topics []topicInfo) {
 	return topics
 }
 
-// findTopic takes PUBLISHER/TOPIC, or a topic's own name. Several publishers keep a config, and
-// then the name alone means zedagent's.
+// findTopic finds a topic by PUBLISHER/TOPIC, or by TOPIC alone. If several publishers have the topic,
+// as with the config, TOPIC alone means zedagent's.
 func (c *cli) findTopic(name string) (topicInfo, error) {
 	found := slices.DeleteFunc(c.topics(), func(t topicInfo) bool { return t.Topic != name && !strings.HasSuffix(t.Topic, "/"+name) })
 	var choices []string
@@ -134,7 +134,7 @@ func (c *cli) watchTopic(ctx context.Context, name string) error {
 	}
 	changed := wakeup.New()
 	pubsub.Watch(ctx, changed.Notify, t.store)
-	changed.Notify() // For what was committed before the watch began.
+	changed.Notify() // Pick up what was committed before the watch began.
 	for {
 		for _, key := range t.table.Changed() {
 			value, exists := t.table.Items()[key]

@@ -70,7 +70,7 @@ func (f *runFlags) forServices() (args []string) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	theirs.add(flags)
 	theirs = *f
-	theirs.metrics = "" // The supervisor serves those.
+	theirs.metrics = "" // The supervisor serves the metrics.
 	flags.VisitAll(func(flag *pflag.Flag) { args = append(args, "--"+flag.Name+"="+flag.Value.String()) })
 	return args
 }
@@ -152,8 +152,8 @@ func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
 	return nil
 }
 
-// checkStartConfig reads the file of --config only if no config is stored: a node that has one must
-// start, whatever has become of the file.
+// checkStartConfig validates the file of --config, but only if no config is stored. A node with a
+// stored config must start even if the file is missing or invalid.
 func (c *cli) checkStartConfig(ctx context.Context, path string) error {
 	if stored, err := node.Read(c.dirs); err != nil || stored.Exists {
 		return nil //nolint:nilerr // zedagent waits until the store can be read.
@@ -162,7 +162,7 @@ func (c *cli) checkStartConfig(ctx context.Context, path string) error {
 	document, err := readConfig(path, false)
 	switch pipe := path == "-" || statErr == nil && !info.Mode().IsRegular(); {
 	case pipe && err == nil:
-		// A pipe can be read only once, so zedagent cannot have it.
+		// A pipe can be read only once, so zedagent cannot read it again. Submit the config here.
 		_, err = node.Submit(ctx, c.dirs, node.Submission{Config: document.Config, Source: "run --config " + inputName(path)})
 	case !pipe && disk.Transient(err):
 		return nil
@@ -180,7 +180,7 @@ func (c *cli) serveMetrics(ctx context.Context, address string) error {
 	return metrics.Serve(ctx, address, c.dirs)
 }
 
-// serviceCommand is how run and systemd start each process.
+// serviceCommand returns the command with which "holdfast run" and systemd start each service's process.
 func (c *cli) serviceCommand() *cobra.Command {
 	var f runFlags
 	command := &cobra.Command{

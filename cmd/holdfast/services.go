@@ -24,12 +24,12 @@ func withOptions[O any](run, teardown func(context.Context, O) error, options O)
 	}
 }
 
-// entryPoints has the code of each of [store.Services].
+// entryPoints returns the entry point of each of [store.Services], by name.
 func (c *cli) entryPoints(f runFlags, log *logrus.Logger) map[string]entryPoint {
 	persist, runtime := c.dirs.Persist, c.dirs.Runtime
 	return map[string]entryPoint{
 		store.Zedagent: {teardown: func(context.Context) error { return nil }, run: func(ctx context.Context) error {
-			// A node must take configs, whatever becomes of its metrics.
+			// A node must accept configs even if it cannot serve metrics, so this error is only logged.
 			if err := c.serveMetrics(ctx, f.metrics); err != nil {
 				log.Error(err)
 			}
@@ -44,7 +44,7 @@ func (c *cli) entryPoints(f runFlags, log *logrus.Logger) map[string]entryPoint 
 // memoryTrimmer returns free memory to the system once a service is idle. The Go runtime would take minutes to do so.
 type memoryTrimmer struct{ lastTick, lastTrim uint64 }
 
-// tick must be called about once a second.
+// tick frees memory if the service has allocated much since the last trim and little since the last tick. Call it about once a second.
 func (t *memoryTrimmer) tick() {
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	metrics.Read(samples)

@@ -55,7 +55,7 @@ func (c *cli) showStatus(now status.Node, args []string) error {
 	return nil
 }
 
-// showWhen shows the status once done is true of it. After the timeout it shows the status and fails.
+// showWhen waits until done returns true for the status, and then shows the status. After the timeout it shows the status and fails.
 func (c *cli) showWhen(ctx context.Context, timeout time.Duration, done func(status.Node) bool, args []string) error {
 	now := c.await(ctx, timeout, true, done)
 	if err := c.showStatus(now, args); err != nil || done(now) {

@@ -101,7 +101,7 @@ func widest(lines []string) (width int) {
 	return width
 }
 
-// wantedLines is the one object of a config, as it would be written in a file.
+// wantedLines returns the YAML lines of a config's only object, as they would be written in a config file.
 func wantedLines(only config.Config) ([]string, error) {
 	if only.Empty() {
 		return []string{"nothing"}, nil
@@ -110,7 +110,7 @@ func wantedLines(only config.Config) ([]string, error) {
 	if err := config.Write(&text, only); err != nil {
 		return nil, err
 	}
-	// Without the version, the list's key and the list's indentation.
+	// Drop the version line, the list's key and the list's indentation.
 	lines := strings.Split(strings.TrimSpace(text.String()), "\n")[2:]
 	for i, line := range lines {
 		lines[i] = line[min(len(line), len("  - ")):]
@@ -133,7 +133,7 @@ func observedLines[O any](observed O) ([]string, error) {
 	return strings.Split(strings.TrimSpace(text.String()), "\n"), err
 }
 
-// tidy gives parsed JSON the look of YAML, and drops what is shown elsewhere.
+// tidy changes parsed JSON to YAML's usual style, and drops the keys whose content is shown elsewhere.
 func tidy(n *yaml.Node) {
 	if n.Kind != yaml.SequenceNode || len(n.Content) > 0 && n.Content[0].Kind != yaml.ScalarNode {
 		n.Style = 0

@@ -1,4 +1,4 @@
-// Package cni is the CNI plugin. A config with "network" and no "bridge" is for zedrouter, and any other is ovs-cni's.
+// Package cni is the CNI plugin. zedrouter handles a config with "network" and no "bridge". Any other config is read in ovs-cni's format.
 package cni
 
 import (
@@ -88,7 +88,8 @@ func withErrorCode(err error) error {
 // maxConfigSize has room for a mapping of every port, and for a GC's list of every attachment.
 const maxConfigSize = 16 * bounded.MiB
 
-// checkStdin checks the config's size and nesting, and then puts it back, as the CNI library reads all of [os.Stdin] itself.
+// checkStdin reads the config from stdin and checks its size and nesting. It then replaces [os.Stdin] by a
+// pipe with the same data, as the CNI library reads the config from there itself.
 func checkStdin() *types.Error {
 	// A runtime need not close stdin for VERSION, so reading it could block.
 	if os.Getenv("CNI_COMMAND") == "VERSION" {

@@ -36,7 +36,7 @@ type cable struct {
 	servers map[string]io.Closer
 	// connected is false for a bond or VLAN that the config no longer has.
 	connected bool
-	// host is the namespace of the peer, if that is not the outside.
+	// host is the namespace of the peer. It is empty if the peer is in the outside.
 	host Place
 }
 
@@ -54,8 +54,8 @@ func (c *cable) close() {
 }
 
 // Plug gives the node an interface for each port of a config, and sets up the outside to match the ports'
-// addresses. The first port with DHCP is given 192.0.2.10/24 if the config leaves that free.
-// There is no PCI device, so a port that is selected by one stays absent.
+// addresses. The first port with DHCP is given 192.0.2.10/24, unless the config uses that subnet. The lab has
+// no PCI devices, so a port that is selected by PCI address stays absent.
 func (l *Lab) Plug(c config.Config) error {
 	if needsOVS(c) && !l.OVS.Used() {
 		if err := l.OVS.Start(); err != nil {
@@ -74,7 +74,7 @@ func (l *Lab) Plug(c config.Config) error {
 		if slices.Contains(used, stale) {
 			continue
 		}
-		// Its addresses may be another cable's by the next reboot.
+		// Forget an unused cable's addresses, as another cable may have them by the next reboot.
 		if stale.port.Addresses, stale.apps = nil, nil; stale.isBondOrVLAN() {
 			if err := l.disconnect(stale); err != nil {
 				return err
@@ -90,7 +90,8 @@ func (l *Lab) Plug(c config.Config) error {
 	return nil
 }
 
-// prepareCable finds or makes the record of a port's cable. It appends that to used, after the cables of its lower ports.
+// prepareCable finds or makes the cable of a port, without creating links. It appends the cable to
+// used, after the cables of the lower ports.
 func (l *Lab) prepareCable(c config.Config, port config.Port, used *[]*cable, depth int) (*cable, error) {
 	i := slices.IndexFunc(l.cables, func(other *cable) bool { return other.port.Selector() == port.Selector() })
 	if i < 0 {
@@ -157,7 +158,7 @@ func (l *Lab) connect(c *cable) error {
 		}
 		err := create(c)
 		if _, lacking := errors.AsType[kernel.MissingOption](err); lacking {
-			return nil // The node says so.
+			return nil // The node's status reports the missing kernel option.
 		}
 		if c.connected = err == nil; err != nil {
 			return fmt.Errorf("plug in %s: %w", c.port.Selector(), err)
@@ -192,7 +193,7 @@ func (l *Lab) createPair(c *cable) error {
 	})
 }
 
-// createBondOrVLAN makes the outside's side of a bond or VLAN. For active-backup that is a plain switch.
+// createBondOrVLAN makes the outside's side of a bond or VLAN. For an active-backup bond, that side is a plain bridge.
 func (c *cable) createBondOrVLAN(conn *kernel.Conn) error {
 	links, err := conn.Links()
 	if err != nil {
@@ -230,8 +231,8 @@ func (l *Lab) disconnect(c *cable) error {
 
 func (l *Lab) peerPlace(c *cable) Place { return cmp.Or(c.host, l.Outside) }
 
-// Connect gives the node an interface that leads to a place of the caller's, and returns the name
-// of its end there. One that the node has already is replaced.
+// Connect gives the node an interface whose peer is in the namespace host, and returns the peer's
+// name. If the node already has a cable of that name, the cable is replaced.
 func (l *Lab) Connect(name string, host Place) (peer string, err error) {
 	c, err := l.prepareCable(config.Config{}, config.Port{Interface: name}, new([]*cable), 0)
 	if err == nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/google/nftables/expr"
 )
 
-// CutISP makes the outside drop every IP packet from one of the node's interfaces. The carrier stays, and
-// the IPv4 gateway still answers ARP, as with a modem whose line is dead. The function returned ends that.
+// CutISP makes the outside drop every IP packet from one of the node's interfaces. The carrier stays, and the IPv4
+// gateway still answers ARP, as with a modem whose line is dead. Calling restore ends the outage.
 func (l *Lab) CutISP(name string) (restore func() error, err error) {
 	i := slices.IndexFunc(l.cables, func(c *cable) bool { return c.nodeEnd() == name })
 	if i < 0 {

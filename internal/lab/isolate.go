@@ -18,12 +18,12 @@ import (
 
 const isolatedVariable = "HOLDFAST_IN_LAB"
 
-// Isolated reports whether this process is the first of its own namespaces.
+// Isolated reports whether this process was started by [Isolate], as PID 1 of private namespaces.
 func Isolated() bool { return os.Getpid() == 1 && os.Getenv(isolatedVariable) != "" }
 
-// Isolate runs this program again in private network, mount and process namespaces, with a
-// temporary directory of its own, and returns its exit status. When it ends, so does all that it
-// has started and made. Without root, a user namespace stands in.
+// Isolate runs this program again in private network, mount and process namespaces, with a temporary directory
+// of its own, and returns the child's exit status. When the child ends, everything that it has started or
+// created goes too. Without root, Isolate also creates a user namespace.
 func Isolate() (int, error) {
 	program, err := os.Executable()
 	if err != nil {
@@ -76,7 +76,7 @@ func Prepare() error {
 	if err := unix.Mount("", "/", "", unix.MS_PRIVATE|unix.MS_REC, ""); err != nil {
 		return namespacesRefused(err)
 	}
-	// With the outer /proc all works too, but tools such as ps show other numbers.
+	// This mount may fail. The lab also works with the machine's /proc, but tools such as ps then show the machine's PIDs.
 	_ = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	if !kernel.LoadBridgeFiltering() {
 		return errors.New("the kernel module br_netfilter is not loaded, and only root can load it; run this with sudo")

@@ -20,7 +20,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Lab is one node and its outside.
+// Lab is one node and its outside: a network namespace that simulates everything beyond the node's ports.
 type Lab struct {
 	Dirs store.Dirs
 	// Node is the node's network namespace. Outside answers for every address that the node does not have.
@@ -35,7 +35,7 @@ type Lab struct {
 	LogPath string
 	// FirstCable is the number of the first cable. Two labs on one LAN need different numbers, for their links' names and MACs.
 	FirstCable int
-	// LeaseTime is what the outside grants the ports that are plugged in from now on.
+	// LeaseTime is the DHCP lease time for the ports that are plugged in from now on.
 	LeaseTime time.Duration
 
 	program string
@@ -44,7 +44,7 @@ type Lab struct {
 	runs    []*exec.Cmd
 }
 
-// New makes a lab in dir, with no port and no service running. The program is holdfast.
+// New makes a lab in dir, with no port and no service running. program is the path of the holdfast binary.
 func New(dir, program string) (*Lab, error) {
 	if !Isolated() {
 		return nil, errors.New("a lab needs private namespaces")
@@ -73,7 +73,7 @@ func (l *Lab) Close() error {
 	return errors.Join(l.powerOff(), kernel.RemoveNamespace(string(l.Outside)))
 }
 
-// Environment points holdfast's commands at the lab's node.
+// Environment returns the environment variables that point holdfast's commands at the lab's node.
 func (l *Lab) Environment() []string {
 	return append(l.OVS.Environment(), "HOLDFAST_PERSIST="+l.Dirs.Persist, "HOLDFAST_RUNTIME="+l.Dirs.Runtime, "HOLDFAST_SYSFS="+l.Sysfs)
 }
@@ -81,7 +81,7 @@ func (l *Lab) Environment() []string {
 // Command returns a holdfast command for the lab's node. Start it with [Place.Start].
 func (l *Lab) Command(args ...string) *exec.Cmd {
 	command := exec.Command(l.program, args...)
-	// The user's own settings are for another node.
+	// Drop the user's own HOLDFAST_ variables, which are meant for another node.
 	command.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "HOLDFAST_") })
 	command.Env = slices.Concat(command.Env, l.Environment(), l.Settings)
 	return command
@@ -110,7 +110,7 @@ func (l *Lab) Stop(signal syscall.Signal) {
 	}
 	for _, run := range l.runs {
 		_ = run.Wait()
-		// The services that it has orphaned are now children of this process, which must reap them.
+		// The services that "holdfast run" has orphaned are now children of this process, which must reap them.
 		for err := error(nil); err == nil || errors.Is(err, syscall.EINTR); {
 			_, err = syscall.Wait4(-run.Process.Pid, nil, 0, nil)
 		}
@@ -118,8 +118,8 @@ func (l *Lab) Stop(signal syscall.Signal) {
 	l.runs = nil
 }
 
-// Reboot cuts the power: the node's processes, namespaces and runtime directory go, and its
-// persist directory and cables stay. It starts OVS if that was in use, and no service.
+// Reboot simulates a power cut: the node's processes, namespaces and runtime directory go, and its persist directory and
+// cables stay. Reboot starts OVS again if OVS was in use. It does not start the services.
 func (l *Lab) Reboot() error {
 	l.Stop(syscall.SIGKILL)
 	cables, err := l.unplug()

@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-// startOutside makes every address a local one of the outside, and serves HTTP and DNS on all of them.
+// startOutside makes every IP address local to the outside's namespace, and serves HTTP and DNS on all addresses.
 func (l *Lab) startOutside() error {
 	err := l.Outside.Netlink(func(conn *kernel.Conn) error {
 		const loopback = 1
@@ -30,7 +30,7 @@ func (l *Lab) startOutside() error {
 				return err
 			}
 		}
-		// One real address is needed, as the source of packets that have no other.
+		// The outside needs one assigned address, for packets that would otherwise have no source address.
 		return errors.Join(conn.RouteAdd(everything), conn.PutAddress(links, kernel.Address{Link: "lo", Prefix: netip.MustParsePrefix("192.0.0.8/32")}))
 	})
 	if err != nil {

@@ -33,13 +33,13 @@ type OVS struct {
 	daemons map[string]*exec.Cmd
 }
 
-// Environment points OVS's programs, and holdfast, at the instance.
+// Environment returns the environment variables that point OVS's programs, and holdfast, at this instance.
 func (o *OVS) Environment() []string {
 	return []string{"OVS_RUNDIR=" + o.Dir, "OVS_DBDIR=" + o.Dir, "OVS_LOGDIR=" + o.Dir}
 }
 
 func (o *OVS) command(program string, args ...string) *exec.Cmd {
-	// Only root's PATH has the daemons.
+	// The daemons are in /usr/sbin, which only root has in its PATH.
 	if _, err := exec.LookPath(program); err != nil {
 		if path, err := exec.LookPath("/usr/sbin/" + program); err == nil {
 			program = path

@@ -72,7 +72,8 @@ func (c *cable) slaacAddress() netip.Prefix {
 	return netip.PrefixFrom(ipam.AutoAddress(subnet, c.mac), subnet.Bits())
 }
 
-// hasRouter reports whether the outside sends router advertisements. As on most LANs, it sends none to a port for which IPv4 is enough.
+// hasRouter reports whether the outside sends router advertisements. It sends none to a port that can
+// come up with IPv4 alone, like most LANs.
 func (c *cable) hasRouter() bool {
 	return (c.port.SLAAC || c.port.DHCP6) && (!c.port.WaitForAny || !c.port.DHCP && len(c.port.Addresses) == 0)
 }
@@ -134,7 +135,7 @@ func (c *cable) routeToNode(conn *kernel.Conn, peerIndex int, addresses []netip.
 }
 
 // addGatewayAddresses gives the peer the port's IPv6 gateway and the first address of each IPv6 subnet.
-// In IPv4 the outside answers ARP for every address without having it.
+// IPv4 needs no such addresses, as the outside answers ARP for every address.
 func (c *cable) addGatewayAddresses(conn *kernel.Conn, links kernel.Links, addresses []netip.Prefix) (err error) {
 	own := []netip.Addr{c.port.Gateway6}
 	for _, address := range addresses {
@@ -170,14 +171,14 @@ func (c *cable) serveSLAAC(peerIndex int) (io.Closer, error) {
 		MAC: peerMAC, Subnet: address.Masked(), DNS: []netip.Addr{firstHost(address)},
 		Clients: map[config.MAC]advertise.Client{c.mac: {Address: address.Addr(), Routes: []netip.Prefix{kernel.AnyIPv6}, Quiet: true}},
 	}
-	// Without forwarding, the kernel's neighbour advertisements would say that it is no router.
+	// Without forwarding, the kernel's neighbour advertisements would say that the peer is not a router.
 	if err := kernel.WriteSysctl(kernel.SysctlPath("ipv6", c.peer(), "forwarding"), "1"); err != nil {
 		return nil, err
 	}
 	return advertise.Serve(peerIndex, func() *advertise.Terms { return terms }, new(advertise.History))
 }
 
-// configureUnmanaged plays the other program that sets up a port with "managed: false".
+// configureUnmanaged sets up a port with "managed: false", as another program would on a real node.
 func (c *cable) configureUnmanaged(conn *kernel.Conn) error {
 	name := c.nodeEnd()
 	links, err := conn.Links()

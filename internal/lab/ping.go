@@ -43,7 +43,7 @@ type Loss struct {
 	Gap time.Duration
 }
 
-// Ping starts a stream. It goes on through any change to the place's links.
+// Ping starts a stream of echo requests. The stream continues through any change to the place's links.
 func (p Place) Ping(to netip.Addr) (*Ping, error) {
 	stream := &Ping{id: int(uint16(lastPingID.Add(1))), stop: make(chan struct{}), done: make(chan struct{})}
 	network := "ip4:icmp"
@@ -76,7 +76,7 @@ func (p *Ping) send(to netip.Addr) {
 		p.mutex.Unlock()
 		echo := &icmp.Echo{ID: p.id, Seq: int(uint16(count)), Data: binary.BigEndian.AppendUint32(nil, uint32(count))}
 		request, _ := (&icmp.Message{Type: p.request, Body: echo}).Marshal(nil)
-		_, _ = p.conn.WriteTo(request, &net.IPAddr{IP: to.AsSlice()}) // What cannot be sent is lost.
+		_, _ = p.conn.WriteTo(request, &net.IPAddr{IP: to.AsSlice()}) // A request that cannot be sent counts as lost.
 		select {
 		case <-ticks.C:
 		case <-p.stop:
@@ -133,7 +133,7 @@ func (p *Ping) Flowing(ctx context.Context) error {
 // CountFromNow leaves the requests so far out of the count, as the first ones race to create the conntrack entry.
 func (p *Ping) CountFromNow() { p.counted = p.lossFrom(0).Sent - 1 }
 
-// Stop ends the stream, and counts once the last replies are in or overdue.
+// Stop ends the stream, and returns the loss once the last replies have arrived or are overdue.
 func (p *Ping) Stop() (loss Loss) {
 	close(p.stop)
 	<-p.done

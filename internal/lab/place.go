@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-// Place is the path of a network namespace, from which to send and in which to answer.
+// Place is the path of a network namespace in which the lab runs clients, servers and commands.
 type Place string
 
 // Create makes the namespace, with the kernel's defaults in place of this machine's settings.
@@ -42,7 +42,7 @@ func (p Place) Do(work func() error) error { return kernel.InNamespace(string(p)
 // Start starts a command in the place.
 func (p Place) Start(command *exec.Cmd) error { return p.Do(command.Start) }
 
-// Netlink hands work a connection to the place's links and routes.
+// Netlink calls work with a netlink connection in the place's namespace.
 func (p Place) Netlink(work func(*kernel.Conn) error) error {
 	return p.Do(func() error { return kernel.WithConn(work) })
 }

@@ -23,20 +23,21 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// attach creates the OVS port before it moves a VF or takes an address, as the port's external_ids can replace a lost record.
+// attach connects the container to the bridge and configures its addresses. It creates the OVS port before it
+// moves a VF or takes an address, as the port's external_ids can replace a lost record.
 func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovsdb.Bridge, mac config.MAC) (*types100.Result, error) {
 	r := *undo
 	undo.IPAM = ipamPlugin{}
 	inner, err := m.connect(ctx, s, r, bridge, mac)
-	// IPAM runs while ovs-vswitchd opens the port, unless it may need that port, as DHCP does.
+	// IPAM runs while ovs-vswitchd opens the port, unless the IPAM plugin may need the port, as DHCP does.
 	inParallel := r.IPAM.worksOffline()
 	if err == nil && !inParallel && m.waitsForPort(r) {
 		err = awaitPort(ctx, m.settings, r.Link, r.IPAM.exists())
 	}
 	allocated := &types100.Result{}
 	if err == nil && r.IPAM.exists() {
-		// An IPAM plugin that refuses a config refuses its DEL too. So undo gets the plugin only on success, or the record
-		// would stay for ever.
+		// An IPAM plugin that refuses a config in ADD also refuses it in DEL. So the undo record names the plugin
+		// only after a successful ADD. Otherwise the record could never be released.
 		if allocated, err = m.ipam.reserve(ctx, r.Origin); err == nil {
 			undo.IPAM = r.IPAM
 		} else {
@@ -62,12 +63,12 @@ func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovs
 	return result, nil
 }
 
-// connect gives the bridge its port and the container its interface, which it returns. Of a VF on a
-// userspace driver only the MAC is known.
+// connect adds the port to the bridge and the interface to the container, and returns that interface.
+// For a VF on a userspace driver, the returned link has only a MAC.
 func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.Bridge, mac config.MAC) (inner *kernel.Link, err error) {
 	externalIDs, userspaceDatapath := r.externalIDs(m.Arg("K8S_POD_UID")), bridge.Datapath == "netdev"
 	if r.VF.PCI == "" {
-		// With both ends up before the port is made, ovs-vswitchd has no later change to follow.
+		// Bring both ends up before adding the port, so that ovs-vswitchd has no later link change to process.
 		if err = addVeth(r, mac, m.MTU); err == nil {
 			inner, err = setContainerLinkUp(r, userspaceDatapath)
 		}
@@ -85,8 +86,8 @@ func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.
 	return setContainerLinkUp(r, userspaceDatapath)
 }
 
-// waitsForPort reports whether ADD waits for ovs-vswitchd to open the port. Like ovs-cni, it does not for a plain veth without
-// IPAM, unless the config sets a timeout: no address is announced then, and ovs-vswitchd takes longer the more ports it has.
+// waitsForPort reports whether ADD waits for ovs-vswitchd to open the port. As in ovs-cni, ADD does not wait for a plain veth without IPAM,
+// unless the config sets a timeout. Such a veth has no address to announce, and the wait grows with the number of OVS ports.
 func (m *Mode) waitsForPort(r record) bool {
 	return r.IPAM.exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system"
 }
@@ -163,7 +164,7 @@ func configure(r record, link *kernel.Link, allocated *types100.Result) error {
 			return err
 		}
 		for _, route := range allocated.Routes {
-			// As with ovs-cni, an IPv4 route goes ahead of an earlier interface's to the same destination.
+			// As with ovs-cni, a new IPv4 route takes precedence over an earlier interface's route to the same destination.
 			if err := conn.RouteAddEcmp(routeOf(route, link.Index, allocated.IPs)); err != nil && !errors.Is(err, unix.EEXIST) {
 				return fmt.Errorf("add a route to %s: %w", &route.Dst, err)
 			}
@@ -185,8 +186,8 @@ func addAddresses(conn *kernel.Conn, links kernel.Links, link *kernel.Link, ips 
 			return err
 		}
 	}
-	// Closing a packet socket takes some ten milliseconds. With arp_notify, the kernel sends the
-	// gratuitous ARP itself whenever the MAC is set, even to the same value.
+	// Avoid a packet socket where possible, as closing one takes some ten milliseconds. With arp_notify, the kernel
+	// sends the gratuitous ARP itself whenever the MAC is set, even to the same value.
 	kernelAnnounces := isVeth && !hasIPv6 && kernel.WriteSysctl(kernel.SysctlPath("ipv4", link.Name, "arp_notify"), "1") == nil
 	if isVeth {
 		if err := conn.SetLink(link.Name, linkAttrs(link.MAC, 0)...); err != nil {

@@ -29,7 +29,7 @@ const vfReturnTimeout = 5 * time.Second
 
 var errNoBridge = call.Invalidf("the config needs network, for one of holdfast's, or bridge, for one of Open vSwitch")
 
-// Mode answers a call whose config is ovs-cni's.
+// Mode handles a CNI call whose config is in ovs-cni's format.
 type Mode struct {
 	*call.Call
 	settings
@@ -37,7 +37,7 @@ type Mode struct {
 	node *node
 }
 
-// New reads the keys of the config that only this mode has.
+// New returns the Mode for a call. It reads the config keys that only this mode has.
 func New(c *call.Call) *Mode {
 	m := &Mode{Call: c, settings: readSettings(c)}
 	if m.IPAM.Type != "" {
@@ -76,7 +76,7 @@ func (m *Mode) withAttachmentLock(ctx context.Context, work func(*snapshot) erro
 
 func (m *Mode) isOwn(r record) bool { return r.Key == m.Key() && cmp.Or(r.Network, m.Name) == m.Name }
 
-// Add stores the record first, and releases it if anything fails.
+// Add attaches the container. It stores the attachment's record first, and undoes the attachment if any step fails.
 func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 	origin, err := m.Begin()
 	if err != nil {
@@ -88,7 +88,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 	m.node.willWrite = true
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		err = m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
-			// A runtime that keeps its containers' IDs may send no DEL after a reboot.
+			// Release what ovs-cni has left for this attachment. A runtime that reuses container IDs may send no DEL after a reboot.
 			if s.databaseErr == nil && m.hasInherited() {
 				warn(m.delInherited(ctx, s))
 			}
@@ -102,7 +102,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 }
 
 func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*types100.Result, error) {
-	// ovs-cni prefers CNI_ARGS, although the conventions of CNI do not.
+	// As in ovs-cni, a MAC in CNI_ARGS overrides the config's, although the CNI conventions say the opposite.
 	mac, err := m.MAC(cmp.Or(m.Arg("MAC"), string(m.Args.CNI.MAC), m.CapabilityMAC()))
 	if err = cmp.Or(err, s.databaseErr); err != nil {
 		return nil, err
@@ -152,7 +152,7 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 // Del finds the attachment by its record, by the tags on its port and link, or by what ovs-cni has left, and releases it.
 func (m *Mode) Del(ctx context.Context) error {
 	if m.database == "" {
-		return nil // No ADD has worked with such a config.
+		return nil // The config names no usable OVSDB, so no ADD can have succeeded with it.
 	}
 	return m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
 		own := s.matching(m.isOwn)
@@ -222,7 +222,8 @@ func (m *Mode) checkPort(ctx context.Context, port ovsdb.Port) error {
 	return nil
 }
 
-// GC releases the attachments of dead containers, and those that are not in the runtime's list if it has sent one.
+// GC releases the attachments of dead containers. If the runtime has sent a list of valid attachments,
+// GC also releases the attachments that are not in the list.
 func (m *Mode) GC(ctx context.Context) error {
 	valid, err := m.ValidAttachments()
 	if err = cmp.Or(m.Invalid, err); err != nil {

@@ -49,11 +49,11 @@ type settings struct {
 		} `json:"cni"`
 	} `json:"args"`
 
-	// database is empty if the config names none that can be used.
+	// database is the OVSDB to use. It is empty if the config's socket_file is invalid or unsupported.
 	database ovsdb.Client
 	ovnPort  string
 	trunks   []uint16
-	// portTimeout bounds the wait for ovs-vswitchd. timeoutGiven is true unless it is the default.
+	// portTimeout bounds the wait for ovs-vswitchd. timeoutGiven is true if the config sets that timeout.
 	portTimeout  time.Duration
 	timeoutGiven bool
 }
@@ -189,8 +189,8 @@ func fillDefaults(c *call.Call) {
 	}
 }
 
-// fill merges defaults into an object at a path of the config. As in ovs-cni, 0 counts as empty, even for a vlan.
-// Nested objects are merged only where ovs-cni reads them. In "ipam" that is only the type, so IPAM never gets a mix of two configs.
+// fill merges defaults into one object of the config, whose path is parent. As in ovs-cni, 0 counts as empty, even for a vlan. Nested
+// objects are merged only where ovs-cni reads them. In "ipam" only "type" is merged, so IPAM never gets a mix of two configs.
 func fill(object, defaults call.Object, parent string) {
 	for name, value := range defaults {
 		key, path := object.Spelling(name), parent+strings.ToLower(name)

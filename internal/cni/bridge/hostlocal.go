@@ -53,8 +53,8 @@ func transient(err error) error {
 	return nil
 }
 
-// removeOwnerless deletes host-local's address files that name no owner, and reports whether there were any. host-local
-// creates a file and then fills it, so a kill, a full disk or a power cut leaves an empty one that no DEL matches.
+// removeOwnerless deletes host-local's address files that name no owner, and reports whether there were any. host-local creates a file
+// and then fills it, so a kill, a full disk or a power cut can leave an empty file that no DEL matches.
 func (p ipamPlugin) removeOwnerless() (found bool) {
 	// A file that cannot be read is not visited, and so stays.
 	_ = p.reservations(func(_ netip.Addr, owner []string, path string) {

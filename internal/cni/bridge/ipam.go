@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// ipamTimeout is longer than the dhcp plugin tries to get a lease.
+	// ipamTimeout bounds a call of an IPAM plugin. It is longer than the time for which the dhcp plugin tries to get a lease.
 	ipamTimeout     = 90 * time.Second
 	maxPluginOutput = bounded.MiB
 	// busyRetries is how often a plugin that is still being installed is tried again, a second apart.
@@ -37,13 +37,13 @@ const (
 type ipamPlugin struct {
 	Config call.Object `json:"config"`
 	Args   string      `json:"args,omitempty"`
-	// Path is the CNI_PATH of the ADD. It finds the plugin for a release that no runtime has asked for.
+	// Path is the CNI_PATH of the ADD. It is used to find the plugin when holdfast releases an address without a runtime's call.
 	Path string `json:"path,omitempty"`
 }
 
 type ipamSettings struct {
 	Type string `json:"type"`
-	// DataDir is host-local's.
+	// DataDir is the directory in which the host-local plugin keeps its address files.
 	DataDir string `json:"dataDir"`
 }
 
@@ -61,8 +61,8 @@ func (p ipamPlugin) worksOffline() bool {
 	return slices.Contains([]string{"host-local", "static", "whereabouts"}, p.settings().Type)
 }
 
-// releasesOverLink is true of the plugin that tells its server of a release through the container's
-// interface. It gets a DEL while that interface exists, or the server would keep the lease until it expires.
+// releasesOverLink is true of the dhcp plugin, which sends its release through the container's interface. That plugin must
+// get a DEL while the interface exists, or the DHCP server would keep the lease until it expires.
 func (p ipamPlugin) releasesOverLink() bool { return p.settings().Type == "dhcp" }
 
 // storable returns the plugin without the config keys that concern only one call.
@@ -74,8 +74,8 @@ func (p ipamPlugin) storable() ipamPlugin {
 	return p
 }
 
-// run calls the plugin. If the plugin lacks the caller's CNI version, run retries with an older one, or skips GC and STATUS,
-// which the older versions do not have.
+// run calls the plugin. If the plugin does not support the caller's CNI version, run retries with an older
+// version. It skips GC and STATUS in that case, as the older versions do not have them.
 func (p ipamPlugin) run(ctx context.Context, verb string, o container.Origin) (result types.Result, err error) {
 	program, err := p.find()
 	if program == "" {
@@ -124,7 +124,8 @@ func (p ipamPlugin) find() (program string, err error) {
 	return program, nil
 }
 
-// fallbackVersion returns the newest CNI version below the wanted one that a plugin supports, or "" if it needs or has none.
+// fallbackVersion returns the newest CNI version below the wanted one that a plugin supports. It
+// returns "" if the plugin supports the wanted version, or no older version.
 func fallbackVersion(ctx context.Context, program, wanted string) (newest string) {
 	info, err := invoke.GetVersionInfo(ctx, program, &pluginRunner{})
 	if err != nil || slices.Contains(info.SupportedVersions(), wanted) {
@@ -163,7 +164,7 @@ func (p ipamPlugin) release(ctx context.Context, o container.Origin) error {
 	return err
 }
 
-// pluginRunner is an [invoke.Exec] that limits how much of a plugin's output is read. The library's own has no limit.
+// pluginRunner is an [invoke.Exec] that limits how much of a plugin's output is read. The CNI library's default has no limit.
 type pluginRunner struct{ invoke.DefaultExec }
 
 func (*pluginRunner) ExecPlugin(ctx context.Context, program string, config []byte, environment []string) ([]byte, error) {

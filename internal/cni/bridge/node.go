@@ -19,26 +19,26 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// undecodedRecords leaves the records as JSON, as a call needs to decode only a few of them.
+// undecodedRecords is the record topic with its values left as JSON, as a call needs to decode only a few records.
 const undecodedRecords = pubsub.Topic[json.RawMessage](recordTopic)
 
 // node has the places where attachments are found: the record store, sysfs and OVSDB.
 type node struct {
 	dirs store.Dirs
 	root sysfs.Root
-	// database is the call's OVSDB, if it has one. A record may name another.
+	// database is the call's OVSDB, if the call has one. A record may name a different OVSDB.
 	database ovsdb.Client
 	// pluginPath and callIPAM are the call's CNI_PATH and IPAM plugin.
 	pluginPath string
 	callIPAM   ipamPlugin
-	// subject is the attachment that the call is about. It is nil for a call that is about all of them.
+	// subject is the attachment that the call is about. It is nil for a call that is about all attachments.
 	subject *container.Key
 
-	// editor locks the record store for one commit at a time. subscriber reads it into records without a lock.
+	// editor locks the record store for one commit at a time. subscriber reads the store into records without a lock.
 	editor     store.Editor
 	subscriber *pubsub.Subscriber
 	records    *pubsub.Table[json.RawMessage]
-	// willWrite makes the editor read the records. It must do so before its commit anyway, so this saves one reading.
+	// willWrite makes readRecords read through the editor. The editor must read the store before a commit anyway, so this saves one read.
 	willWrite bool
 }
 
@@ -80,8 +80,8 @@ func (n *node) deleteRecord(ctx context.Context, r record) error {
 	})
 }
 
-// locked runs work under the lock of that name, so that calls for other attachments can run in parallel. An IPAM plugin
-// inherits the lock, so if this process is killed, the DEL waits for that plugin to end.
+// locked runs work under a lock with the given name. Each attachment has its own lock, so calls for other attachments run in parallel.
+// An IPAM plugin inherits the lock, so if this process is killed, the DEL waits for that plugin to end.
 func (n *node) locked(ctx context.Context, name string, timeout time.Duration, work func() error) error {
 	if err := os.MkdirAll(n.dirs.Runtime, 0o755); err != nil {
 		return err

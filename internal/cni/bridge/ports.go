@@ -84,7 +84,8 @@ func removePort(ctx context.Context, database ovsdb.Client, port ovsdb.Port) err
 	return transact(ctx, database, ovsdb.Mutate("Bridge", ovsdb.NewClause("ports", "includes", port.UUID), ovsdb.NewClause("ports", "delete", port.UUID)))
 }
 
-// checkVswitchd returns an error if ovs-vswitchd has died. It can tell only if the daemon's sockets are beside the database's.
+// checkVswitchd returns an error if ovs-vswitchd has died. It detects this only if the daemon's
+// sockets are in the same directory as the database's socket.
 func checkVswitchd(ctx context.Context, database ovsdb.Client, bridge string) error {
 	path, local := strings.CutPrefix(string(database), "unix:")
 	if !local {

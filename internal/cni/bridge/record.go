@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// recordTopic is keyed by nonce.
+// recordTopic holds the records, keyed by nonce: the random ID that each ADD gives its attachment.
 const recordTopic pubsub.Topic[record] = container.BridgeRecords
 
 const (
@@ -38,7 +38,7 @@ type record struct {
 
 // externalIDs returns the tags of the attachment's OVS port. contIface, contNetns and contPodUid are for tools made for ovs-cni.
 func (r record) externalIDs(pod string) ovsdb.Map {
-	// Whoever can write to OVSDB must not choose which program is run.
+	// Leave out the plugin's path, so that write access to OVSDB is not enough to choose which program is run.
 	r.Database, r.IPAM.Path = "", ""
 	whole, _ := json.Marshal(r)
 	return ovsdb.Map{

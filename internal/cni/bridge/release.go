@@ -15,27 +15,27 @@ import (
 )
 
 const (
-	// ownLockTimeout is the wait for another call about the same attachment. sweepLockTimeout is the wait for a call about one
-	// that is being cleaned up.
+	// ownLockTimeout bounds the wait for the lock of the call's own attachment. sweepLockTimeout bounds
+	// the wait for the lock of another attachment that is to be cleaned up.
 	ownLockTimeout, sweepLockTimeout = 2 * time.Minute, 10 * time.Second
 )
 
-// release undoes an attachment, whose lock the caller holds. It goes on past errors, and keeps a
-// record for as long as anything is left.
+// release undoes an attachment, whose lock the caller holds. It continues after errors, and keeps the
+// record for as long as any part of the attachment is left.
 func (s *snapshot) release(ctx context.Context, r record) error {
 	if !r.Detached {
 		if r.IPAM.releasesOverLink() && !s.isDead(r) {
-			// A failure counts only in the second release, below, which every plugin gets.
+			// Ignore a failure here. The address is released again below, as for every plugin, and that error is reported.
 			_ = s.releaseAddress(ctx, r)
 		}
-		// A VF that has not returned to the node still loses its OVS port, but keeps the record by which it is restored later.
+		// If a VF has not returned to the node, its OVS port is still removed, but its record is kept so that the VF can be restored later.
 		err := s.detach(r)
 		if r.Detached = err == nil; err != nil && !errors.Is(err, errVFNotReturned) {
 			return fmt.Errorf("take %s from container %s: %w", r.Interface, r.Container, err)
 		}
 	}
-	// IPAM knows only the container ID and interface name, which a newer attachment may have by now. The port is removed last,
-	// because its external_ids may be the only record.
+	// IPAM identifies an address only by container ID and interface name, so skip the release if a newer attachment has
+	// the same two. The port is removed last, because its external_ids may be the only record.
 	var err error
 	if len(s.matching(func(o record) bool {
 		return o.Key == r.Key && o.Network == r.Network && o.Nonce != r.Nonce && !s.isDead(o)
@@ -96,7 +96,7 @@ func (s *snapshot) releasePort(ctx context.Context, r record) error {
 	return err
 }
 
-// releaseWhere releases the attachments that match. It locks each one, and checks it again in a fresh snapshot.
+// releaseWhere releases the attachments that match. It locks each attachment, and checks in a fresh snapshot that it still matches.
 func (s *snapshot) releaseWhere(ctx context.Context, timeout time.Duration, matches func(*snapshot, record) bool) (err error) {
 	for _, r := range s.matching(func(r record) bool { return matches(s, r) }) {
 		err = errors.Join(err, s.locked(ctx, r.AppID(), timeout, func() error {
@@ -124,7 +124,7 @@ func (n *node) sweep(ctx context.Context) error {
 	if err != nil || !s.needsSweep() {
 		return err
 	}
-	// After a reboot many calls come at once, and one does the work of all.
+	// After a reboot many calls come at once. This lock lets one call clean up for all of them.
 	return n.locked(ctx, "what is gone", ownLockTimeout, func() error {
 		if s, err = n.takeSnapshot(ctx); err != nil {
 			return err

@@ -29,7 +29,7 @@ type snapshot struct {
 	// databaseErr is set if OVSDB could not be read. bridges and ports are then empty.
 	databaseErr error
 	links       kernel.Links
-	// known has each attachment by its nonce, from its record, or else its port, or else its link.
+	// known has each attachment by its nonce. An entry comes from the stored record, or else the OVS port's tags, or else the link's alias.
 	known map[string]record
 }
 
@@ -84,7 +84,7 @@ func (s *snapshot) skips(name string) bool {
 	return tagged && r.Network != "" && r.Key != *s.subject
 }
 
-// readDatabase fills in the bridges and returns the ports. It lists their names first, and reads only those not skipped.
+// readDatabase fills in the bridges and returns the ports. It lists the ports' names first, and reads only the ports that are not skipped.
 func (s *snapshot) readDatabase(ctx context.Context) ([]ovsdb.Port, error) {
 	var own, inherited []struct{ Name string }
 	err := transact(ctx, s.database, ovsdb.Select("Bridge", &s.bridges, bridgeColumns),

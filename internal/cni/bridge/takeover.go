@@ -21,8 +21,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
-// This file releases the inherited attachments: those that ovs-cni has made. Its ports name a namespace but no container, and its
-// cache files name a container but no namespace. A DEL with CNI_NETNS names both; takeover_match.go has other ways to match them.
+// This file releases inherited attachments, which are the attachments that ovs-cni has made. ovs-cni's ports name a
+// namespace but no container, and its cache files name a container but no namespace. A DEL with CNI_NETNS names
+// both. takeover_match.go has other ways to match a port with a cache file.
 
 const ovsCNIOwner = "ovs-cni.network.kubevirt.io"
 
@@ -41,8 +42,8 @@ type cacheEntry struct {
 
 func (c cacheEntry) name() string { return filepath.Base(c.path) }
 
-// settings returns the config with which ovs-cni has attached the container. It is unknown if the entry
-// is damaged or names no bridge, as ovs-cni has not always stored a bridge that it chose itself.
+// settings returns the config with which ovs-cni has attached the container. known is false if the entry is damaged
+// or names no bridge, as ovs-cni has not always stored a bridge that it chose itself.
 func (c cacheEntry) settings() (s settings, known bool) {
 	text, _ := json.Marshal(c.Netconf)
 	_ = json.Unmarshal(text, &s)
@@ -50,8 +51,8 @@ func (c cacheEntry) settings() (s settings, known bool) {
 	return s, s.Bridge != ""
 }
 
-// settingsOfAdd returns the first config that is known from these entries. Failing that it returns the
-// call's, which may have been edited since the ADD.
+// settingsOfAdd returns the config of the original ADD, from the first of these entries that has it. If no entry has
+// it, settingsOfAdd returns this call's config, which may have been edited since the ADD.
 func (m *Mode) settingsOfAdd(entries ...cacheEntry) settings {
 	for _, c := range entries {
 		if s, known := c.settings(); known {
@@ -89,7 +90,7 @@ func cacheName(key container.Key) string { return key.Container + "-" + key.Inte
 
 func lostNamespace(p ovsdb.Port) bool { return kernel.NamespaceID{}.GoneFrom(p.IDs["contNetns"]) }
 
-// deadInheritedPorts lists ovs-cni's ports whose container is gone. OVS's error column misses those of representors.
+// deadInheritedPorts lists ovs-cni's ports whose container is gone. It does not use OVS's error column, which misses representors' ports.
 func (s *snapshot) deadInheritedPorts() []ovsdb.Port {
 	inherited := slices.DeleteFunc(slices.Clone(s.ports), func(p ovsdb.Port) bool { return p.IDs["owner"] != ovsCNIOwner })
 	return slices.DeleteFunc(inherited, func(p ovsdb.Port) bool {
@@ -114,7 +115,7 @@ func (s *snapshot) removeInheritedPort(ctx context.Context, p ovsdb.Port, name s
 	switch link, netns := s.links.ByName[p.Name], p.IDs["contNetns"]; {
 	case !represents && link != nil && link.Kind == "veth":
 		err = deleteLink(p.Name)
-	// The path may be another namespace's by now.
+	// The namespace's path may belong to a different namespace by now.
 	case represents && s.hasNetdev(vf.PCI) && len(vf.Interfaces()) == 0 && !lostNamespace(p) && !kernel.IsOwnNamespace(netns):
 		if name == "" || s.links.ByName[name] != nil {
 			name = freeNamePattern
@@ -186,8 +187,8 @@ func (s *snapshot) restoreVFName(pci, name string) error {
 	})
 }
 
-// releaseInherited undoes one attachment of ovs-cni: its ports, its VF's name, its address and its cache entries. pci is the VF
-// if no entry names one. IPAM gets the call's config, as an entry has only the IPAM type.
+// releaseInherited undoes one attachment of ovs-cni: its ports, its VF's name, its address and its cache entries. pci is the VF's
+// address, used if no entry names a VF. IPAM gets the call's config, as an entry has only the IPAM type.
 func (s *snapshot) releaseInherited(ctx context.Context, keys []container.Key, pci string, entries []cacheEntry, ports ...ovsdb.Port) error {
 	vfName := ""
 	for _, c := range entries {
@@ -200,7 +201,7 @@ func (s *snapshot) releaseInherited(ctx context.Context, keys []container.Key, p
 		return err
 	}
 	if len(ports) > 0 && s.callIPAM.releasesOverLink() {
-		_ = releaseAddress() // A failure counts only in the second release, below.
+		_ = releaseAddress() // The address is released again below, and that error is reported.
 	}
 	for _, port := range ports {
 		if err := s.removeInheritedPort(ctx, port, vfName); err != nil {
@@ -227,7 +228,7 @@ func readCache() (entries []cacheEntry, err error) {
 		files, listErr := os.ReadDir(dir)
 		err = errors.Join(err, transient(listErr))
 		for _, file := range files {
-			// The mirror plugins keep files of their own beside the others.
+			// Skip the files that ovs-cni's mirror plugins keep in the same directory.
 			if strings.HasSuffix(file.Name(), "_prod") || strings.HasSuffix(file.Name(), "_cons") {
 				continue
 			}
@@ -256,7 +257,8 @@ func (m *Mode) gcInherited(ctx context.Context, s *snapshot, valid map[container
 			err = errors.Join(err, lookupErr)
 		case found:
 			err = errors.Join(err, s.gcCacheEntry(ctx, c, port))
-		// The entry has no port: with host-local its address would have led to one, and no namespace outlasts a reboot.
+		// In these two cases the entry has no port: with host-local, portOf would have found the port by its
+		// address, and an entry from before the boot has lost its namespace.
 		case m.IPAM.Type == "host-local" && !c.UserspaceMode, time.Since(c.written) > store.SinceBoot():
 			err = errors.Join(err, s.gcCacheEntry(ctx, c))
 		default:
@@ -266,12 +268,13 @@ func (m *Mode) gcInherited(ctx context.Context, s *snapshot, valid map[container
 	return errors.Join(err, m.gcByElimination(ctx, s, unmatched, valid))
 }
 
-// gcCacheEntry releases the attachment of a stale cache entry, which has these ports.
+// gcCacheEntry releases the attachment of a stale cache entry, and removes the given ports with it.
 func (s *snapshot) gcCacheEntry(ctx context.Context, c cacheEntry, ports ...ovsdb.Port) error {
 	return s.releaseInherited(ctx, keysOfCacheName(c.name()), "", []cacheEntry{c}, ports...)
 }
 
-// keysOfCacheName returns each key that a cache file's name may stand for, as both of its parts can contain dashes.
+// keysOfCacheName returns each key that a cache file's name may stand for. The name is
+// CONTAINER-INTERFACE, and both parts can contain dashes.
 func keysOfCacheName(name string) (keys []container.Key) {
 	for i := max(len(name)-unix.IFNAMSIZ, 1); i < len(name)-1; i++ {
 		if rest, found := strings.CutPrefix(name[i:], "-"); found {

@@ -82,7 +82,7 @@ func candidatePorts(ctx context.Context, database ovsdb.Client, s settings, name
 	}), err
 }
 
-// portOf finds the port of one of these attachments, which were made by that config.
+// portOf finds the port that ovs-cni has made for any of these keys. config is the config of the original ADD.
 func (m *Mode) portOf(ctx context.Context, config settings, keys ...container.Key) (port ovsdb.Port, found bool, err error) {
 	for _, key := range keys {
 		if port, found, err = m.portInResults(ctx, key); !found && err == nil {
@@ -112,7 +112,7 @@ func (m *Mode) portInResults(ctx context.Context, key container.Key) (ovsdb.Port
 			names = append(names, r.Result.onNode()...)
 		}
 	}
-	// A veth's name is never used again. A representor's is, by the next container that has its VF.
+	// Accept only a veth, whose name is never reused. A representor's name is reused by the next container that gets its VF.
 	port, found := lists.Find(ports, func(p ovsdb.Port) bool { return slices.Contains(names, p.Name) && isOVSCNIVethName(p.Name) })
 	return port, found, err
 }
@@ -154,7 +154,7 @@ func matchKeyOf(s settings, ifname string) matchKey {
 	return matchKey{s.Bridge, fmt.Sprint(s.vlans()), strings.ToLower(s.DeviceID), ifname}
 }
 
-// includes reports whether another key's ports are among this one's. A key without a bridge spans all bridges.
+// includes reports whether every port that matches other also matches s. A key without a bridge matches all bridges.
 func (s matchKey) includes(other matchKey) bool {
 	s.bridge = cmp.Or(s.bridge, other.bridge)
 	return s == other
@@ -166,14 +166,14 @@ type matchOutcome int
 const (
 	// portsGone means that other containers account for all ports with the key.
 	portsGone matchOutcome = iota
-	// portsStale means that only the stale entries can account for them.
+	// portsStale means that the ports with the key can belong only to the stale entries.
 	portsStale
-	// undecided means that a stale container has one of the ports, and another container may have any.
+	// undecided means that a stale container has one of the ports, but counting cannot tell its port from another container's.
 	undecided
 )
 
-// eliminate decides by counting: the ports with a key, its stale entries, the other containers that certainly have the key,
-// and those that possibly do.
+// eliminate decides from four counts for one key: the ports, the stale entries, the other containers
+// that certainly have the key, and the containers that possibly have it.
 func eliminate(ports, stale, certain, possible int) matchOutcome {
 	switch {
 	case ports <= certain:
@@ -185,7 +185,7 @@ func eliminate(ports, stale, certain, possible int) matchOutcome {
 }
 
 // gcByElimination releases stale cache entries together with the ports that can belong to no other container. While a
-// port could be either theirs or another container's, the entries keep their addresses.
+// port could belong to either a stale entry or another container, the entry keeps its address.
 func (m *Mode) gcByElimination(ctx context.Context, s *snapshot, stale []cacheEntry, valid map[container.Key]bool) error {
 	if len(stale) == 0 {
 		return nil
@@ -245,9 +245,9 @@ func (m *Mode) gcByElimination(ctx context.Context, s *snapshot, stale []cacheEn
 	return err
 }
 
-// possibleOwners returns the cache names of the containers that may have a port with a key. A name maps to true if its
-// container certainly has the key: its entry says so, or it is valid for this config and no entry says otherwise. It maps to
-// false if its only entry does not tell its config.
+// possibleOwners returns the cache names of the containers that may have a port with a key. A name maps to true if the
+// container certainly has the key: its cache entry says so, or the runtime lists it as valid and no entry says otherwise.
+// A name maps to false if the container's only entry lacks the config of its ADD.
 func (s *snapshot) possibleOwners(in matchKey, entries []cacheEntry, valid map[container.Key]bool) map[string]bool {
 	certain := map[string]bool{}
 	for key := range valid {

@@ -32,7 +32,7 @@ type vfRecord struct {
 	PCI string `json:"pci"`
 	// Userspace is true of a VF on a driver such as vfio-pci, which has no interface.
 	Userspace bool `json:"userspace,omitempty"`
-	// RequestedMAC is the MAC that the VF is given, if any. OriginalPFMAC is the one that its PF had for it before.
+	// RequestedMAC is the MAC that the VF is given, if any. OriginalPFMAC is the VF's earlier MAC, as set through its PF.
 	RequestedMAC  config.MAC `json:"asked,omitzero"`
 	OriginalPFMAC config.MAC `json:"on_pf,omitzero"`
 
@@ -43,7 +43,7 @@ type vfRecord struct {
 	RepresentorMTU int        `json:"representor_mtu,omitempty"`
 }
 
-// findVF returns a VF's interface if that is on the node.
+// findVF returns a VF's interface, or nil if the interface is not in the node's namespace.
 func (s *snapshot) findVF(r record) *kernel.Link {
 	names := s.root.Function(r.VF.PCI).Interfaces()
 	for name, link := range s.links.ByName {
@@ -76,7 +76,7 @@ func (s *snapshot) inspectVF(r *record, pci string, mac config.MAC) error {
 	return nil
 }
 
-// macOnPF returns a function that sets a VF's MAC through its PF, and the MAC that the PF has for it now.
+// macOnPF returns a function that sets a VF's MAC through its PF, and the VF's current MAC as the PF reports it.
 func (s *snapshot) macOnPF(pci string) (set func(config.MAC) error, mac config.MAC) {
 	pf, index := s.root.Function(pci).Parent()
 	uplink, err := netlink.LinkByName(pf.Uplink())
@@ -160,7 +160,7 @@ func moveToNode(netns, name string, matches func(*kernel.Link) bool) error {
 	})
 }
 
-// releaseVF puts a VF back as it was found, unless a reboot has done that or another container has it by now.
+// releaseVF restores a VF's original state, unless a reboot has already reset the VF or another container has it by now.
 func (s *snapshot) releaseVF(r record) error {
 	newer := s.matching(func(o record) bool { return o.VF.PCI == r.VF.PCI && o.Nonce != r.Nonce && !s.isDead(o) })
 	if r.Namespace.Rebooted() || len(newer) > 0 {
@@ -189,7 +189,7 @@ func (s *snapshot) releaseVF(r record) error {
 	})
 }
 
-// awaitVF waits for a VF's interface to be on the node, and returns it, or nil if the VF has none. It fails if the interface
+// awaitVF waits for a VF's interface to return to the node, and returns the interface, or nil if the VF has none. It fails if the interface
 // stays in a namespace that has lost its path. The record must then be kept, or the VF would return with the container's MAC.
 func (s *snapshot) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err error) {
 	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {

@@ -21,7 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// maxContainerID keeps the ID of a container's app within the limit of a name.
+// maxContainerID limits a container's ID, so that the app ID derived from it fits the length limit of a name.
 const maxContainerID = 100
 
 // BridgeKeys are the keys, other than "bridge", that only an ovs-cni config has.
@@ -30,7 +30,7 @@ var BridgeKeys = []string{"ipam", "trunk", "deviceID", "mtu"}
 // Object is a JSON object whose values are not decoded.
 type Object map[string]json.RawMessage
 
-// Has reports whether the object has a key that is not empty.
+// Has reports whether the object has the key, with a value that is not empty.
 func (o Object) Has(key string) bool {
 	return !slices.Contains([]string{"", "null", `""`, "{}", "[]"}, strings.Join(strings.Fields(string(o[key])), ""))
 }
@@ -60,11 +60,11 @@ type Call struct {
 	Dirs store.Dirs
 	// Keys is the whole config.
 	Keys Object
-	// Invalid is what is wrong with the config. DEL goes on in spite of it, as it follows a failed ADD.
+	// Invalid is the first error in the config. DEL continues in spite of it, because a runtime also sends DEL after a failed ADD.
 	Invalid error
 }
 
-// common is what both modes read of a config.
+// common has the config keys that both modes read. The modes are the packages bridge and network.
 type common struct {
 	CNIVersion string `json:"cniVersion"`
 	Name       string `json:"name"`
@@ -217,7 +217,7 @@ func InNamespace(netns string, work func(*kernel.Conn, kernel.Links) error) erro
 func (c *Call) ValidAttachments() (map[container.Key]bool, error) {
 	var valid map[container.Key]bool
 	for _, key := range []string{"cni.dev/valid-attachments", "cni.dev/attachments"} {
-		// The runtimes' library sends an empty list as null.
+		// Only an absent key is skipped, as the runtimes' CNI library sends an empty list as null.
 		if c.Keys[key] == nil {
 			continue
 		}

@@ -19,7 +19,7 @@ import (
 // Result returns the CNI result for a link of the node whose other end is in the container.
 func (c *Call) Result(link string, inner types100.Interface) *types100.Result {
 	outer := types100.Interface{Name: link}
-	// The node's link is read only now, as udev or OVS may have changed it.
+	// Read the MAC of the node's link this late, as udev or OVS may have changed it.
 	if found, err := netlink.LinkByName(link); err == nil {
 		outer.Mac = found.Attrs().HardwareAddr.String()
 	}
@@ -49,7 +49,8 @@ func (c *Call) previous() (result *types100.Result, err error) {
 	return result, nil
 }
 
-// Print writes the result of an ADD, after that of earlier plugins. This plugin's addresses are all on the container's interface.
+// Print writes the result of an ADD, appended to the result of earlier plugins. This plugin's
+// addresses are all on the container's interface.
 func (c *Call) Print(added *types100.Result) error {
 	result, err := c.previous()
 	if err != nil {

@@ -57,7 +57,7 @@ func (m Mode) readRequest() (r container.Request, err error) {
 	r.Wanted, r.Needs = app.Interfaces[0], app.Needs
 	i := &r.Wanted
 	i.Name, i.Network = m.IfName, s.Network
-	// By the conventions of CNI, what the config has overrides CNI_ARGS.
+	// By the conventions of CNI, a value in the config overrides CNI_ARGS.
 	if i.MAC, err = m.MAC(cmp.Or(m.CapabilityMAC(), s.Args.CNI.MAC, m.Arg("MAC"))); err != nil {
 		return r, err
 	}
@@ -120,7 +120,7 @@ func (m Mode) published(mappings []portMapping) (list []config.Publish, err erro
 		if p.Via, err = m.portWith(mapping.HostIP); err != nil {
 			return nil, err
 		}
-		// A runtime may name a port once for each IP version.
+		// Skip duplicates, as a runtime may list the same mapping once for each IP version.
 		if p.Port != 0 && !slices.Contains(list, p) {
 			list = append(list, p)
 		}

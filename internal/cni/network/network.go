@@ -26,7 +26,7 @@ type Mode struct{ *call.Call }
 
 // Add stores a request for zedrouter and waits for its answer. If the attachment is not granted, Add withdraws the request.
 func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
-	// Read zedrouter's status in parallel, as that takes as long as the checks.
+	// Read zedrouter's status in parallel with the checks below, as both take about the same time.
 	prefetched := make(chan *router, 1)
 	go func(dirs store.Dirs) { prefetched <- watchRouter(dirs) }(m.Dirs)
 	request, err := m.readRequest()
@@ -92,7 +92,7 @@ func (m Mode) result(a container.Answer) *types100.Result {
 	return result
 }
 
-// Del stores the removal, and waits for it if zedrouter runs.
+// Del stores a removal request. If zedrouter is running, Del waits for it to carry out the request.
 func (m Mode) Del(ctx context.Context) error {
 	return m.remove(ctx, func(requests store.Encoded[container.Request]) ([]container.Key, error) {
 		current := requests.Get(m.Key().AppID())
@@ -103,7 +103,8 @@ func (m Mode) Del(ctx context.Context) error {
 			}
 			current = attached.Get(m.Key().AppID()).Request
 		}
-		// This DEL is for an earlier container, or follows an ADD that failed because another CNI config has the interface.
+		// Remove nothing if this DEL is for an earlier container, or follows an ADD that failed because
+		// another CNI config has the interface.
 		if current.Nonce != "" && current.Network != m.Name || current.Outlives(m.Netns) {
 			return nil, nil
 		}
@@ -120,7 +121,7 @@ func (m Mode) attachments() (store.Encoded[container.Attachment], error) {
 	return attached, nil
 }
 
-// GC removes the attachments that are not in the runtime's list. zedrouter itself releases those of dead containers.
+// GC removes the attachments that are not in the runtime's list. zedrouter itself releases the attachments of dead containers.
 func (m Mode) GC(ctx context.Context) error {
 	valid, err := m.ValidAttachments()
 	if valid == nil {
@@ -166,7 +167,7 @@ func (m Mode) remove(ctx context.Context, choose func(requests store.Encoded[con
 	return errors.Join(err, readErr)
 }
 
-// Check needs no running service, as a container's traffic needs none.
+// Check compares the container with its stored attachment and with prevResult. It works with the services down, as traffic does.
 func (m Mode) Check(context.Context) error {
 	if _, err := m.readRequest(); err != nil {
 		return err
@@ -186,7 +187,7 @@ func (m Mode) Check(context.Context) error {
 	return m.CheckContainer()
 }
 
-// Status validates a made-up container as zedrouter would, without requesting one.
+// Status reports whether an ADD could succeed. It validates a made-up container as zedrouter would, without storing a request.
 func (m Mode) Status(context.Context) error {
 	sample, err := m.readRequest()
 	if err != nil {

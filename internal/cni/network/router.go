@@ -78,8 +78,8 @@ func (r *router) wait(ctx context.Context, done func() bool) error {
 	return nil
 }
 
-// pollPause grows with the wait, so that a late answer costs few polls and is delayed by only a small part.
-// A file watcher is not used, because closing one takes longer than a whole ADD.
+// pollPause returns the pause between two polls. The pause grows with the time waited, so a late answer costs few polls and is delayed by
+// only a small fraction. A file watcher is not used, because closing a watcher takes longer than a whole ADD.
 func pollPause(waited time.Duration) time.Duration {
 	const shortest, usual = 500 * time.Microsecond, 2 * time.Millisecond
 	return max(shortest, min(waited/8, usual), waited/50)

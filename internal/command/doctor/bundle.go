@@ -19,7 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// A URL is the only place for a secret in a config.
+// These patterns match the credentials and the query of a URL, which are the only places for a secret in a config.
 var (
 	credentials = lazyregexp.New(`://[^/\s"]*@`)
 	query       = lazyregexp.New(`(://[^\s"?]*)\?[^\s"']*`)
@@ -29,7 +29,7 @@ func redact(text []byte) []byte {
 	return query().ReplaceAll(credentials().ReplaceAll(text, []byte("://REDACTED@")), []byte("$1?REDACTED"))
 }
 
-// maxListing cuts a listing short, as another program may have millions of routes or rules.
+// maxListing limits the output that is kept of one command, as another program may have millions of routes or rules.
 const maxListing = 32 * bounded.MiB
 
 func output(ctx context.Context, command ...string) ([]byte, error) {
@@ -47,7 +47,8 @@ func asJSON[T any](value T) []byte {
 	return append(text, '\n')
 }
 
-// listings has the commands whose output goes into a bundle. They are the system's own tools, so a bug in holdfast cannot colour it.
+// listings returns the commands whose output goes into a bundle. They are the system's own tools, so a
+// bug in holdfast cannot distort the output.
 func (e *Report) listings() map[string][]string {
 	commands := map[string][]string{
 		"links": {"ip", "-details", "address"}, "routes": {"ip", "route", "show", "table", "all"}, "rules": {"ip", "rule"},
@@ -59,7 +60,7 @@ func (e *Report) listings() map[string][]string {
 	return commands
 }
 
-// Bundle returns a gzipped tar file. It copies no stored file, so no key or token can get into it.
+// Bundle returns the findings and the node's state as a gzipped tar file. It copies no stored file, so the bundle has no key or token.
 func (e *Report) Bundle(ctx context.Context, version string) ([]byte, error) {
 	var asked, packed bytes.Buffer
 	err := config.Write(&asked, e.stored.Asked)

@@ -172,7 +172,8 @@ var stageFixes = map[status.Stage]string{
 	status.StageServer:  "check the server, the proxy, and firewalls on the way",
 }
 
-// controller reports the services' own attempts to connect, since only those use each port and its proxy.
+// controller reports on the services' own attempts to connect. It makes no attempt itself, since only
+// the services use each port and its proxy.
 func (e *Report) controller() string {
 	if probe := e.status.Probe; probe != nil && probe.Reason != "" && probe.State != status.ProbePassed {
 		e.note(Error, fmt.Sprintf("the ports of generation %d have failed their trial: %s", probe.Generation, probe.Reason), stageFixes[probe.Stage])
@@ -190,7 +191,7 @@ func (e *Report) controller() string {
 	return ""
 }
 
-// lowDisk leaves room to store the largest config once more.
+// lowDisk is the free space below which doctor warns. It is enough to store the largest config once more.
 const lowDisk = 64 << 20
 
 var diskFixes = map[disk.Fault]string{

@@ -14,7 +14,7 @@ import (
 
 // DestroyedVF is a virtual function that would be destroyed.
 type DestroyedVF struct {
-	// Device and App are names. App is empty if none holds the function.
+	// Device and App are names. App is empty if no app holds the VF.
 	Device string `json:"device"`
 	VF     int    `json:"vf"`
 	PCI    string `json:"pci"`

@@ -52,7 +52,8 @@ func counterpart(among []*site.Interface, of *site.Interface) *site.Interface {
 	return lists.First(among, func(i *site.Interface) bool { return i.Index == of.Index })
 }
 
-// routeDisruption compares the routes of one IP version that an app gets because of its networks' ports.
+// routeDisruption returns why an app may lose traffic through a change of its default route or its
+// routes to a port's LAN, or "". It looks at one IP version.
 func routeDisruption(old, members []*site.Interface, version netip.Addr) string {
 	anywhere := netip.PrefixFrom(version, 0)
 	givesDefault := func(i *site.Interface) bool {
@@ -116,7 +117,7 @@ func stillPublishes(now *site.Interface, old config.Publish) bool {
 	})
 }
 
-// covers reports whether one published port takes all the connections that another one does.
+// covers reports whether the published port p accepts all the connections that other accepts.
 func covers(p, other config.Publish) bool {
 	return p.Protocol == other.Protocol && p.Port == other.Port &&
 		(!p.Remote.IsValid() || p.Remote.Overlaps(other.Remote) && p.Remote.Bits() <= other.Remote.Bits())

@@ -24,7 +24,7 @@ func (t *tracer) asClient(i *site.Interface, server netip.Addr) bool {
 	return t.filter(i, config.Out, t.packet(config.Out, server, 0))
 }
 
-// asServer applies the ACL of an interface that the connection is for.
+// asServer applies the ACL of an interface that receives the connection.
 func (t *tracer) asServer(i *site.Interface, client netip.Addr) bool {
 	return t.filter(i, config.In, t.packet(config.In, client, 0))
 }

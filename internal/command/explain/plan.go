@@ -26,7 +26,7 @@ type Plan struct {
 	Changes []Change `json:"changes"`
 	// Disrupted lists each app that would lose traffic, with the first reason found.
 	Disrupted []Disruption `json:"disrupted"`
-	// Destroyed lists the virtual functions that would go, also those that would be made anew.
+	// Destroyed lists the virtual functions that would be destroyed, including those that would be created again.
 	Destroyed []DestroyedVF `json:"destroyed_vfs"`
 	// Warnings names the addresses and routes that another program has left on the ports and that would override the config,
 	// the node's own servers that a published port would hide, and the networks whose MTU would fall.
@@ -69,7 +69,7 @@ func NewPlan(n Node, containers map[string]container.Attachment, host Host, next
 	}
 	plan.Changes = append(plan.Changes, changes(config.KindPort, running.Ports, accepted.Ports)...)
 	plan.Changes = append(plan.Changes, changes(config.KindNetwork, running.Networks, accepted.Networks)...)
-	// A change of a container's app only writes its allocated addresses into its config, so it is not listed.
+	// Leave out changes to containers' apps. Such a change only writes the allocated addresses into the app's config.
 	plan.Changes = append(plan.Changes, slices.DeleteFunc(changes(config.KindApp, running.Apps, accepted.Apps), func(c Change) bool {
 		return c.Action == "change" && containers[c.ID].Nonce != ""
 	})...)
@@ -170,7 +170,7 @@ func loweredMTUs(before, after plannedSite) (warnings []string) {
 	return warnings
 }
 
-// hiddenListeners warns of each newly published port on which a program of the node listens, as DNAT would take its clients.
+// hiddenListeners warns of each newly published port on which a program of the node listens, as DNAT would divert that program's clients.
 func (h Host) hiddenListeners(before, after plannedSite, reported map[string]status.Port) (warnings []string) {
 	for _, port := range after.site.Ports {
 		old := lists.First(before.site.Ports, func(p *site.Port) bool { return p.Selector() == port.Selector() })

@@ -35,8 +35,8 @@ func (t *tracer) routeFrom(n *site.Network) (best status.Route) {
 	return best
 }
 
-// egress returns the interface that the app's routes choose, by longest prefix match, or nil. The routes of an interface
-// on a switch network are not known to the node, so such an interface is assumed if no other has a route.
+// egress returns the interface that the app's routes choose, by longest prefix match, or nil. The node does not know the app's routes on
+// a switch network, so egress assumes an interface on a switch network if no other interface has a route.
 func (t *tracer) egress(own []*site.Interface) *site.Interface {
 	onLink := lists.First(own, func(i *site.Interface) bool { return i.Net.Contains(t.Remote) && t.address(i).IsValid() })
 	var best *site.Interface
@@ -51,8 +51,9 @@ func (t *tracer) egress(own []*site.Interface) *site.Interface {
 	return cmp.Or(onLink, best, lists.First(own, func(i *site.Interface) bool { return i.Net.Bridged() }))
 }
 
-// egressBySource is for an app without a route. For IPv6 its kernel then picks the source address that shares the longest
-// prefix with the remote one, and looks again. With several interfaces, policy routing then finds that address's routes.
+// egressBySource returns the outgoing interface of an app that has no matching route, or nil. For IPv6 the app's kernel picks
+// the source address that shares the longest prefix with the remote address, and repeats the route lookup. If the app has
+// several interfaces, policy routing then finds the routes for that source address.
 func (t *tracer) egressBySource(own []*site.Interface) *site.Interface {
 	app := own[0].App
 	if t.Remote.Is4() || len(app.Members) < 2 || app.Attach != config.AttachNetns {

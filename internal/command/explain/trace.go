@@ -19,7 +19,7 @@ type Node struct {
 	Running     config.Config
 	Allocations ipam.Allocations
 	Status      status.Node
-	// Learnt is keyed as in [store.Learnt].
+	// Learnt has the addresses that have been learnt for the hosts in ACL rules. It is keyed as in [store.Learnt].
 	Learnt map[string][]netip.Addr
 }
 
@@ -28,7 +28,7 @@ type Connection struct {
 	AppID    string
 	Remote   netip.Addr
 	Protocol config.Protocol
-	// Port is the server's, and SourcePort the client's.
+	// Port is the server's TCP or UDP port, and SourcePort is the client's.
 	Port, SourcePort uint16
 	// In means that the remote end opens the connection.
 	In bool
@@ -37,10 +37,10 @@ type Connection struct {
 // Trace is what would become of a connection.
 type Trace struct {
 	Allowed bool `json:"allowed"`
-	// Rule is the rule of the app's own ACL that matches, counted from one, or zero.
+	// Rule is the number of the matching rule in the app's own ACL, counted from one. It is zero if no rule matches.
 	Rule  int    `json:"rule"`
 	Route string `json:"route,omitempty"`
-	// Port is the port that the connection uses.
+	// Port is the name of the node's port that the connection passes through.
 	Port  string   `json:"port,omitempty"`
 	Steps []string `json:"steps"`
 }
@@ -131,7 +131,8 @@ func (t *tracer) address(i *site.Interface) netip.Addr {
 	return cmp.Or(i.Allocation.IP, t.statusOf(i).IP)
 }
 
-// hasAddress uses learnt addresses only where the config gives none, because they include an interface's former addresses.
+// hasAddress reports whether an interface has an address. It uses learnt addresses only if the config
+// gives none, because the learnt addresses include the interface's former ones.
 func (t *tracer) hasAddress(i *site.Interface, address netip.Addr) bool {
 	if own := i.Allocation.AddressFor(address); own.IsValid() {
 		return own == address
@@ -189,9 +190,10 @@ func (t *tracer) outbound(own []*site.Interface) bool {
 	return t.toOutside(from, source)
 }
 
-// toOutside follows a connection from a local network to an address that is on none: a published port, the node, or beyond.
+// toOutside follows a connection from a local network to an address outside all local networks: a published port, the node, or beyond.
 func (t *tracer) toOutside(from *site.Interface, source netip.Addr) bool {
-	// The apps of a network with any port reach the published ports of all ports, and those of its own first.
+	// If a network has an uplink port, its apps reach what is published on any of the node's ports. The
+	// network's own ports are tried first.
 	for _, port := range slices.Concat(from.Net.Ports, t.site.Ports) {
 		if from.Net.Port == "" || !port.Usable() || !portHas(*port.Status, t.Remote) {
 			continue
@@ -207,8 +209,8 @@ func (t *tracer) toOutside(from *site.Interface, source netip.Addr) bool {
 	return t.asClient(from, t.Remote) && t.route(from.Net)
 }
 
-// bridged follows a connection between an interface on a switch network or an overlay and the remote end.
-// If that is an app, its ACL is applied by the given function.
+// bridged follows a connection between an interface on a switch network or an overlay and the remote
+// end. If the remote end is an app, remoteACL applies that app's ACL.
 func (t *tracer) bridged(own *site.Interface, remoteACL func(*site.Interface, netip.Addr) bool) bool {
 	n := own.Net
 	if peer := lists.First(t.up, func(i *site.Interface) bool { return i.Net == n && i.VLAN == own.VLAN && t.hasAddress(i, t.Remote) }); peer != nil {
@@ -252,7 +254,7 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 		return (client == nil || t.asClient(client, t.address(server))) && t.asServer(server, t.Remote)
 	}
 	fromNode := t.isPortAddress(t.Remote)
-	// A client on a port's own subnet arrives on that port, whatever other ports publish.
+	// A client in the subnet of one of the node's ports arrives on that port, so what is published on the other ports is ignored.
 	onLAN := func(p *site.Port) bool { return p.InSubnet(t.Remote) }
 	ports := t.site.Ports
 	if slices.ContainsFunc(ports, onLAN) {
@@ -296,7 +298,7 @@ func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface,
 	return t.refuse("%s is on network %q, and networks are isolated", t.Remote, network.Name)
 }
 
-// published returns the interface that a port forwards the connection to, or nil.
+// published returns the app interface to which a port of the node forwards the connection by DNAT, or nil.
 func (t *tracer) published(among []*site.Interface, port *site.Port, client netip.Addr, byTarget bool) (*site.Interface, config.Publish) {
 	for _, i := range among {
 		for _, p := range i.Publish {

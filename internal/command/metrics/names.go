@@ -19,7 +19,7 @@ func counter(name, help string, labels ...string) metric {
 	return metric{describe(name, help, labels...), prometheus.CounterValue}
 }
 
-// No label has an app, a MAC or an address: their number must not grow with the workload.
+// No label names an app, a MAC or an address, so that the number of time series does not grow with the workload.
 var (
 	converged      = gauge("converged", "1 while the node matches its config.")
 	generation     = gauge("generation", "The generation of the config.")

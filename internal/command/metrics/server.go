@@ -12,12 +12,12 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/quota"
 )
 
-// Anyone who reaches the listener can use it, and it shares its process with the supervisor or with zedagent.
+// These limits protect the supervisor or zedagent, whose process runs the server. Anyone who reaches the listener can use it.
 const (
 	maxConnections, connectionsPerClient = 32, 8
 	maxHeaderSize                        = 16 << 10
 	requestTimeout                       = 30 * time.Second
-	// requestSpacing is the least time between two requests in the long run. One that comes sooner waits.
+	// requestSpacing is the least average time between two requests. A request that comes sooner waits.
 	requestSpacing = 50 * time.Millisecond
 )
 
@@ -53,8 +53,8 @@ func paced(handler http.Handler, turns <-chan time.Time) http.Handler {
 	})
 }
 
-// connections makes room for a new connection by closing the longest unused one of the client that
-// has the most. Refusing the new one would let idle connections keep the scraper out.
+// connections tracks the open connections. To make room for a new connection, it closes the longest-idle connection of the
+// client that has the most. Refusing the new connection would let idle connections keep the scraper out.
 type connections struct {
 	mutex sync.Mutex
 	table quota.Table[net.Conn, context.CancelFunc]

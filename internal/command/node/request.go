@@ -30,7 +30,7 @@ type Submission struct {
 	Identity string
 }
 
-// request makes one commit to the request store. The last request is handed to fill.
+// request makes one commit to the request store. fill builds the commit, given the last request and whether that request was confirmed.
 func request(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, last store.Request, confirmed bool) error) error {
 	editor := store.Editor{Store: dirs.Requests(), Failure: "cannot store the request"}
 	return editor.Edit(ctx, func(p *pubsub.Publisher, b *pubsub.Batch) error {
@@ -40,13 +40,13 @@ func request(ctx context.Context, dirs store.Dirs, fill func(b *pubsub.Batch, la
 	})
 }
 
-// Submit durably asks for a config, and returns the serial of the request.
+// Submit stores a request for a config on disk, and returns the serial number of the request.
 func Submit(ctx context.Context, dirs store.Dirs, s Submission) (serial uint64, err error) {
 	if ctx.Err() != nil {
 		return 0, errors.New("interrupted; nothing has changed")
 	}
 	err = request(ctx, dirs, func(b *pubsub.Batch, last store.Request, confirmed bool) error {
-		// The store holds one config, and a trial must not wipe out the one that it is to fall back on.
+		// The request store holds only one config. A trial must not overwrite its fallback config before zedagent has taken that config.
 		if s.ConfirmWithin > 0 && (last.ConfirmWithin == 0 || confirmed) && !handledSoon(ctx, dirs, last.Serial) {
 			return errors.New("a trial needs a config to fall back on, and zedagent has not taken the last one yet")
 		}
@@ -85,7 +85,7 @@ func Controller(dirs store.Dirs) (string, error) {
 	return controllers.Items()[store.Only], nil
 }
 
-// handledSoon waits a moment for zedagent, if it runs, to have handled a request.
+// handledSoon reports whether zedagent has handled a request. If zedagent is running, handledSoon waits a few seconds for it.
 func handledSoon(ctx context.Context, dirs store.Dirs, serial uint64) (handled bool) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -21,7 +21,7 @@ type Stored struct {
 	Published config.Config
 	Revision  store.Revision
 	History   history.History
-	// Asked is the latest config, which zedagent may not have seen yet. Exists is false without one.
+	// Asked is the latest submitted config, which zedagent may not have seen yet. Exists is false if no config is stored.
 	Asked  config.Config
 	Exists bool
 	// Running is what zedrouter has accepted, with an app for each of Containers.
@@ -71,8 +71,8 @@ func (s Stored) Verdict() config.Verdict {
 	return container.Accept(s.Asked, s.Running, s.Allocations, s.Containers, nil).Verdict
 }
 
-// Backup returns the backup of what runs, so an invalid object is in it as last accepted, if at all.
-// It also returns the problems of those objects. Containers are left out, as their runtime starts them again.
+// Backup returns a backup of the config that runs. An invalid object is saved in its last accepted form, or left out if it has none. Backup
+// also returns the problems of the invalid objects. Containers are left out, as their runtime starts them again.
 func (s Stored) Backup() (Backup, []config.Problem) {
 	verdict := config.Accept(s.Asked, s.Running)
 	given := s.Allocations.Recalled(verdict.Running)

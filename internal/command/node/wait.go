@@ -12,12 +12,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// livenessInterval is how often the status is read without a file event, since the death of a service causes none.
-// A read that takes long, as with thousands of pending apps, is followed by a longer pause.
+// livenessInterval is how often the status is read without a file event, since the death of a service causes no event. After a slow read,
+// as with thousands of pending apps, the pause is pausePerRead times the read's duration, up to longestPause.
 const livenessInterval, pausePerRead, longestPause = 200 * time.Millisecond, 100, 3 * time.Second
 
-// Follow hands each new status to done until that returns true or ctx ends. It returns the last
-// status, and whether done was satisfied.
+// Follow calls done with each new status until done returns true or ctx ends. It returns the last status, and whether done returned true.
 func Follow(ctx context.Context, dirs store.Dirs, done func(status.Node) bool) (status.Node, bool) {
 	return FollowWith(ctx, status.NewReader(dirs.Persist, dirs.Runtime), done)
 }
@@ -84,7 +83,8 @@ func StillRunning(ctx context.Context, dirs store.Dirs, services []string) (name
 	if name == "" {
 		return ""
 	}
-	// Another user's lock can look like a service's, but does not keep the owner from taking the store.
+	// Another user's file lock can look like a running service, but does not keep the store's owner from
+	// locking the store. So lock each store once, and check again.
 	for _, name := range services {
 		if lock, err := persist.LockDir(ctx, dirs.State(name).Dir); err == nil {
 			_ = lock.Unlock()

@@ -15,7 +15,7 @@ import (
 // value is a Python literal, or the same in JSON.
 type value struct {
 	line int
-	// text is that of a string, number or word. It is nil for None, a dict and a list.
+	// text is the content of a string, number or word. It is nil for None, a dict and a list.
 	text   *string
 	fields map[string]value
 	items  []value
@@ -31,7 +31,7 @@ var (
 	blank  = lazyregexp.New(`^(?:\s|#[^\n]*)*`)
 	quoted = lazyregexp.New(`^[uUbB]?(?:'((?s:[^'\\]|\\.)*)'|"((?s:[^"\\]|\\.)*)")`)
 	word   = lazyregexp.New(`^[\w.+-]+`)
-	// call is how Python prints a time stamp, which records have.
+	// call matches a constructor call, which is how Python prints the time stamps in a record.
 	call    = lazyregexp.New(`^[\w.]+\((?:[^()]|\([^()]*\))*\)`)
 	escapes = lazyregexp.New(`(?s)\\(?:x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|.)`)
 )
@@ -91,7 +91,7 @@ func (p *parser) value(depth int) (value, error) {
 		return v, err
 	}
 	if parts := p.take(quoted()); parts != nil {
-		// Strings that follow one another are one.
+		// As in Python, adjacent string literals are joined.
 		var text strings.Builder
 		for ; parts != nil; parts = p.take(quoted()) {
 			text.WriteString(escapes().ReplaceAllStringFunc(parts[1]+parts[2], unescape))

@@ -24,8 +24,8 @@ var tableRow = lazyregexp.New(`(?m)^\| +(?:sriov_numvfs|extra_info) +\|`)
 // IsRecords reports whether a text holds records.
 func IsRecords(text []byte) bool { return recordKey().Match(text) || tableRow().Match(text) }
 
-// Convert returns the records as a config with nothing but devices, or a [*config.Error].
-// Of several records, those of functions that can have no VFs are left out. The name is only for messages.
+// Convert returns the records as a config with nothing but devices, or a [*config.Error]. If there are several
+// records, it leaves out the PCI functions that can have no VFs. The name is only for messages.
 func Convert(name string, text []byte) (config.Config, error) {
 	p := &parser{rest: string(text), line: 1}
 	values, err := p.all()
@@ -39,7 +39,7 @@ func Convert(name string, text []byte) (config.Config, error) {
 	var problems []config.Problem
 	lines := map[string]int{}
 	cards := records(values)
-	// Their number is checked first, as each may cost a device and several problems.
+	// Check the number of records first, as each record may allocate a device and several problems.
 	if len(cards) > bounded.MaxLength {
 		return c, &config.Error{File: name, Problems: []config.Problem{{Cause: fmt.Sprintf("%d records is past the limit of %d", len(cards), bounded.MaxLength)}}}
 	}
@@ -60,7 +60,7 @@ func Convert(name string, text []byte) (config.Config, error) {
 	return c, nil
 }
 
-// records unwraps lists, and the reply of StarlingX's API.
+// records returns the device records in the values. It unwraps lists, and the reply of StarlingX's API.
 func records(values []value) (all []value) {
 	for _, v := range values {
 		if list, wrapped := v.fields["pci_devices"]; wrapped {
@@ -79,7 +79,7 @@ func records(values []value) (all []value) {
 	})
 }
 
-// validated checks the devices by the rules of a config, by writing them as one and reading that.
+// validated validates the devices by writing them as a config file and reading that file back.
 func validated(c config.Config, lines map[string]int) (config.Config, []config.Problem) {
 	var text bytes.Buffer
 	_ = config.Write(&text, c)
@@ -116,7 +116,7 @@ func (v value) get(key string) string {
 	return ""
 }
 
-// extraInfo is a dict, most often inside a string.
+// extraInfo returns the record's field extra_info, a dict that is usually quoted as a string.
 func (r *record) extraInfo() value {
 	if r.get("extra_info") == "" {
 		return r.fields["extra_info"]
@@ -140,7 +140,8 @@ func (r *record) count(from value, key string) *uint16 {
 	return new(uint16(number))
 }
 
-// driver returns the expected driver, for which None means no driver, or else the observed one, for which None means unknown.
+// driver returns the expected driver if the record has that key, and else the observed driver. An
+// expected None means no driver, and an observed None means unknown.
 func (r *record) driver(expected value, key, observedKey string) string {
 	if _, given := expected.fields[key]; given {
 		return cmp.Or(expected.get(key), config.NoDriver)
@@ -178,7 +179,7 @@ func (r *record) device() config.Device {
 		r.fail("VFs are expected, but the VF driver is missing: it has no expected_vf_driver, and sriov_vf_driver is None, " +
 			"as after a crash. Put the driver that the VFs had in sriov_vf_driver")
 	case "netdevice":
-		d.VFDriver = "" // The kernel's own choice.
+		d.VFDriver = "" // "netdevice" means the kernel's default driver.
 	}
 	return d
 }

@@ -23,16 +23,16 @@ const (
 	gracePeriod = 2 * time.Second
 )
 
-// watchdog works like systemd's, so that a child uses one protocol for both.
+// watchdog receives a child's heartbeats. It works like systemd's watchdog, so that a child uses the same protocol under both.
 type watchdog struct{ socket *net.UnixConn }
 
 func newWatchdog() (watchdog, error) {
-	// Any local user can send to the socket, so the kernel is to name the sender of each message.
+	// Any local user can send to the socket, so SO_PASSCRED makes the kernel identify the sender of each message.
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PASSCRED, 1) })
 		return errors.Join(controlErr, err)
 	}}
-	// The kernel picks an abstract name, which leaves nothing behind.
+	// With an empty name, the kernel picks an abstract socket address, which leaves no file behind.
 	socket, err := config.ListenPacket(context.Background(), "unixgram", "")
 	if err != nil {
 		return watchdog{}, err
@@ -44,7 +44,7 @@ func (w watchdog) variable() string { return "NOTIFY_SOCKET=" + w.socket.LocalAd
 
 func (w watchdog) close() { _ = w.socket.Close() }
 
-// hung returns true once the child has been silent for that long, and false after close.
+// hung blocks until the child has been silent for the timeout, and then returns true. It returns false once the watchdog is closed.
 func (w watchdog) hung(child int, timeout time.Duration) bool {
 	for {
 		err := w.await(child, timeout-gracePeriod)
@@ -60,7 +60,7 @@ func (w watchdog) hung(child int, timeout time.Duration) bool {
 // await returns nil at the next message from the child.
 func (w watchdog) await(child int, timeout time.Duration) error {
 	_ = w.socket.SetReadDeadline(time.Now().Add(timeout))
-	// With room for the credentials alone, the kernel discards any descriptor that a sender has attached.
+	// The control buffer fits only the credentials, so the kernel discards any file descriptor that a sender has attached.
 	message, control := make([]byte, 64), make([]byte, unix.CmsgSpace(unix.SizeofUcred))
 	for {
 		_, length, _, _, err := w.socket.ReadMsgUnix(message, control)

@@ -26,7 +26,7 @@ type controllerRunner struct {
 	controller *fleet.Controller
 }
 
-// Push plugs in the ports of an EVE config, and gives that to the controller.
+// Push plugs in the ports of an EVE config, and gives the config to the controller.
 func Push(l *lab.Lab, controller *fleet.Controller, document *config.Document) error {
 	if err := setConfig(controller, document); err != nil {
 		return err

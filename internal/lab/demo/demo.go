@@ -136,7 +136,7 @@ func expect(ctx context.Context, from lab.Place, local, remote netip.AddrPort, w
 	return err
 }
 
-// expectDropped needs a timeout, as a refused connection would show that the packet arrived.
+// expectDropped fails unless a connection times out. A refused connection does not count, as it shows that the packet arrived.
 func expectDropped(ctx context.Context, from lab.Place, remote netip.AddrPort) error {
 	ctx, cancel := context.WithTimeout(ctx, dropTimeout)
 	defer cancel()

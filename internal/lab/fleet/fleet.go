@@ -25,11 +25,11 @@ const (
 	UUID   = "6c0b0d1e-0000-4000-8000-00000000d001"
 )
 
-// Controller may be used by any goroutine.
+// Controller is a simulated EVE controller for one node. It is safe for concurrent use.
 type Controller struct {
 	// Flags are the flags with which "holdfast run" finds the controller.
 	Flags []string
-	// Intermediate issues the signing certificates, and TLSRoot has issued TLS. The node does not trust Untrusted.
+	// Intermediate issues the signing certificates. TLS is the server's certificate, issued by TLSRoot. The node does not trust Untrusted.
 	Intermediate, TLSRoot, TLS, Untrusted KeyPair
 
 	onboarding KeyPair
@@ -108,7 +108,7 @@ func (c *Controller) WithState(work func(*State)) {
 	work(&c.state)
 }
 
-// Set makes a config the node's. A config that names no device is given the node's UUID.
+// Set sets the config that the controller serves to the node. A config that names no device is given the node's UUID.
 func (c *Controller) Set(config *eveapi.EdgeDevConfig) {
 	config = proto.CloneOf(config)
 	if config.GetId().GetUuid() == "" {

@@ -22,7 +22,7 @@ type KeyPair struct {
 	Key crypto.Signer
 }
 
-// KeyOptions may be zero, for an ECDSA key that is no CA and is valid now.
+// KeyOptions are the options of [Issue]. The zero value gives an ECDSA key whose certificate is not a CA and is valid now.
 type KeyOptions struct {
 	CA, RSA   bool
 	NotBefore time.Time
@@ -51,7 +51,7 @@ func Issue(name string, parent *KeyPair, options KeyOptions) KeyPair {
 	return KeyPair{certificate, key}
 }
 
-// certificatePEM lacks the last newline, as Adam's does.
+// certificatePEM returns the certificate as PEM without the final newline, as Adam sends it.
 func (k KeyPair) certificatePEM() []byte {
 	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: k.Raw})
 	return text[:len(text)-1]

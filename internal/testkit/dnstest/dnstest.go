@@ -1,4 +1,4 @@
-// Package dnstest is a resolver for tests, with faults that no real one can be told to have.
+// Package dnstest is a DNS server for tests. It can simulate faults that a real server cannot be configured to have.
 package dnstest
 
 import (
@@ -65,15 +65,16 @@ func (r *Resolver) Behave(behaviour Behaviour) { r.behaviour.Store(&behaviour) }
 // Silent sends nothing.
 func Silent(*dns.Msg, bool) [][]byte { return nil }
 
-// HangUp is the messages that end a TCP connection with no reply.
+// HangUp is what a [Behaviour] returns to close a TCP connection without a reply.
 var HangUp = [][]byte{{}}
 
-// Says answers every query alike. Its arguments are those of [Reply].
+// Says returns a [Behaviour] that gives every query the same reply. Its arguments are those of [Reply].
 func Says(code int, records ...string) Behaviour {
 	return func(query *dns.Msg, _ bool) [][]byte { return [][]byte{Reply(query, code, records...)} }
 }
 
-// Reply has records as a zone file writes them, with @ for the name that was asked. An SOA record goes into the authority section.
+// Reply returns a packed reply to a query. The records are in zone file syntax, with @ for the name
+// that was asked. An SOA record goes into the authority section.
 func Reply(query *dns.Msg, code int, records ...string) []byte {
 	reply := new(dns.Msg).SetRcode(query, code)
 	reply.RecursionAvailable, reply.Compress = true, true

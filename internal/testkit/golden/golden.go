@@ -1,5 +1,5 @@
-// Package golden gives unit tests the configs of tests/samples/golden as sites, each with the snapshot of what it
-// made of a real kernel. It needs no root: what nim would say of the ports is read from the snapshot.
+// Package golden gives unit tests the configs of tests/samples/golden as sites, each with a snapshot of the kernel state that the config
+// produced. It needs no root, as the ports' status, which nim would publish, is derived from the snapshot.
 package golden
 
 import (
@@ -23,7 +23,7 @@ import (
 // Sample is one config on one back end.
 type Sample struct {
 	Config config.Config
-	// Ports is what nim says of the ports, by ID, and Bridges lists nim's bridges.
+	// Ports has the status that nim would publish for each port, by ID. Bridges lists nim's bridges.
 	Ports   map[string]status.Port
 	Bridges []string
 	// Snapshot has the text of each section, by a title such as "node: ip -4 rule".

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
-// programVariable names a holdfast binary to test in place of a new build. It has cnitool beside it.
+// programVariable names a holdfast binary to test in place of a new build. cnitool must be in the same directory as that binary.
 const programVariable = "HOLDFAST_TEST_PROGRAM"
 
 // Program returns the path of the holdfast binary under test.
@@ -25,8 +25,8 @@ func Program() string { return os.Getenv(programVariable) }
 // Main is the body of a TestMain.
 func Main(m *testing.M) { os.Exit(Run(m.Run)) }
 
-// Run runs work in private namespaces, and returns its exit status. The machine's /persist and
-// /run are hidden there, and it fails if anything writes to holdfast's default directories.
+// Run runs work in private namespaces, and returns its exit status. The machine's /persist and /run are
+// hidden there, and Run fails if anything writes to holdfast's default directories.
 func Run(work func() int) int {
 	code, err := run(work)
 	if err != nil {
@@ -65,7 +65,7 @@ func run(work func() int) (int, error) {
 	return lab.Isolate()
 }
 
-// watchForRaces fails if any program that was built with the race detector has found one.
+// watchForRaces runs work, and fails if any program that was built with the race detector has reported a race.
 func watchForRaces(work func() int) (int, error) {
 	reports := filepath.Join(os.TempDir(), "race")
 	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+reports); err != nil {
@@ -105,7 +105,7 @@ func LogTail(l *lab.Lab) string {
 	return string(log[max(len(log)-4000, 0):])
 }
 
-// Execute runs a command in a place to its end.
+// Execute runs a command in a place's namespace, and waits for the command to exit.
 func Execute(place lab.Place, command *exec.Cmd, stdout, stderr io.Writer) error {
 	command.Stdout, command.Stderr = stdout, stderr
 	if err := place.Start(command); err != nil {

@@ -18,8 +18,8 @@ import (
 var (
 	// hiddenDirs are replaced by empty directories in memory.
 	hiddenDirs = []string{"/persist", "/run"}
-	// forbiddenDirs are where holdfast writes if it is not told a lab's directories. The rest of
-	// /run is open, as other programs keep their PID files and locks there.
+	// forbiddenDirs are where holdfast writes if it is not told a lab's directories. Writes to the rest of
+	// /run are allowed, as other programs keep their PID files and locks there.
 	forbiddenDirs = []string{"/persist", "/run/holdfast"}
 	// keptPaths are the entries of hiddenDirs that stay visible, because the test's own files are in them.
 	keptPaths []string
@@ -81,7 +81,7 @@ func entriesToKeep(paths ...string) (kept []string, err error) {
 }
 
 func buildRoot(root string) error {
-	// The new root lies in one of the trees that are mounted in it, and must not be copied with that.
+	// The new root lies inside one of the trees that are bind-mounted into it. MS_UNBINDABLE keeps it from being copied with that tree.
 	if err := errors.Join(unix.Mount("root", root, "tmpfs", 0, "mode=755"), unix.Mount("", root, "", unix.MS_UNBINDABLE, "")); err != nil {
 		return err
 	}
@@ -129,8 +129,8 @@ func mirror(from, to string) error {
 	return unix.Mount(from, to, "", unix.MS_BIND|unix.MS_REC, "")
 }
 
-// WatchMachineDirs returns a check that fails if anything has been written since to /persist or
-// /run/holdfast. Tests that run at the same time share those, so one that writes fails the others too.
+// WatchMachineDirs returns a check that fails if anything has been written to /persist or /run/holdfast since this call.
+// Parallel tests share those directories, so a test that writes there fails the other tests too.
 func WatchMachineDirs() (check func() error) {
 	before := modificationTimes()
 	return func() error {
@@ -151,7 +151,7 @@ func WatchMachineDirs() (check func() error) {
 func modificationTimes() map[string]time.Time {
 	times := map[string]time.Time{}
 	for _, dir := range forbiddenDirs {
-		// What cannot be read has just been removed, which shows in the time of its directory.
+		// An entry that cannot be read has just been removed, which shows in the modification time of its directory.
 		_ = filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 			switch {
 			case err != nil:

@@ -15,8 +15,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lab"
 )
 
-// Snapshot is the node and its apps' namespaces as ip, nft and the tools of OVS show them, a sorted line for each
-// thing. It leaves out what may differ between two boots: indexes, timers, counters, learnt
+// Snapshot returns the state of the node and its apps' namespaces as ip, nft and the tools of OVS show it, in sorted
+// lines, one for each object. It leaves out what may differ between two boots: indexes, timers, counters, learnt
 // addresses, link-local addresses, and the MACs of the node's ends of veth pairs.
 func Snapshot(l *lab.Lab) (string, error) {
 	lines, err := network(l.Node, "node")
@@ -60,9 +60,9 @@ var (
 	volatileKey = regexp.MustCompile(`^(ifindex|link|link_index|link_netnsid|operstate|qdisc|id|no|root_id|bridge_id|designated_\w+|\w+_timer|\w+_life_time|fdb_n_learned|[tg]so_\w+|gro_\w+|expires|ageing_time|tentative|topology_change\w*|root_port|root_path_cost|config_pending|ad_info|ad_\w+_port_state\w*|ad_aggregator_id|link_failure_count|mii_status)$`)
 	linkLocal   = regexp.MustCompile(`^"(fe80:|ff00:)`)
 	randomMAC   = regexp.MustCompile(`^"hf[uvwx]`)
-	// OVS makes and ends these links in its own time.
+	// ofOVS matches the links that OVS creates and deletes asynchronously.
 	ofOVS = regexp.MustCompile(`"(ifname|dev)":"(hfovs|ovs-|vxlan_sys)`)
-	// A bridge without ports has a carrier or not, by whether it has ever had one.
+	// carrierFlag matches the carrier flags, which are left out: the carrier of a bridge without ports depends on the bridge's history.
 	carrierFlag = regexp.MustCompile(`"(NO-CARRIER|LOWER_UP|linkdown)",?`)
 )
 
@@ -144,7 +144,7 @@ func network(place lab.Place, name string) (lines []string, err error) {
 			}
 			line, _ := json.Marshal(o.steady())
 			if bytes.Contains(line, []byte(`"info_kind":"tun"`)) {
-				// The kernel takes its time to see that a tap has no VM.
+				// The kernel is slow to notice that a tap has no VM, so always show the tap's bridge port as disabled.
 				line = bytes.Replace(line, []byte(`"state":"forwarding"`), []byte(`"state":"disabled"`), 1)
 			}
 			if !linkLocal.Match(o["dst"]) && !ofOVS.Match(line) && (o["vlans"] == nil || bytes.Contains(line, []byte("vlanEnd")) || !bytes.Contains(line, []byte(`"vlan":1}`))) {

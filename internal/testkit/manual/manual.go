@@ -1,4 +1,4 @@
-// Package manual reads the README and the pages under docs, for the tests that hold them to the product.
+// Package manual reads the README and the pages under docs, for the tests that check them against the product.
 package manual
 
 import (
@@ -13,7 +13,7 @@ import (
 // Root is the top of the tree, as seen from a package two levels down.
 const Root = "../.."
 
-// Block is a fenced piece of a page.
+// Block is a fenced code block of a page.
 type Block struct {
 	// Place is its page and line.
 	Place string
@@ -42,13 +42,13 @@ func ReadRepoFile(t testing.TB, path string) string {
 	return string(text)
 }
 
-// Prose returns a page without its blocks.
+// Prose returns a page without its code blocks.
 func Prose(t testing.TB, page string) string {
 	t.Helper()
 	return fenced.ReplaceAllString(ReadRepoFile(t, page), "")
 }
 
-// Blocks returns all blocks in a language. There must be one.
+// Blocks returns all of the manual's code blocks in a language. It fails the test if there is none.
 func Blocks(t testing.TB, language string) (blocks []Block) {
 	t.Helper()
 	for _, page := range Pages() {
@@ -65,7 +65,7 @@ func Blocks(t testing.TB, language string) (blocks []Block) {
 	return blocks
 }
 
-// Rows returns the cells of a page's tables whose first column has this title. There must be one.
+// Rows returns the cells of a page's tables whose first column has this title. It fails the test if there is no such table.
 func Rows(t testing.TB, page, title string) (rows [][]string) {
 	t.Helper()
 	tables := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(title) + ` \|.*\n\|-.*\n((?:\|.*\n)+)`)

@@ -1,4 +1,4 @@
-// Package promised holds tests to the records in tests/compat of what releases have offered.
+// Package promised lets tests check compatibility against the files in tests/compat, which record what releases have offered.
 package promised
 
 import (
@@ -11,8 +11,8 @@ import (
 
 var record = flag.Bool("record", false, "add what is new to the records in tests/compat")
 
-// Check compares facts, one a line, with a record. Each must stay true for good, so word them such
-// that a compatible change only adds some. The flag -record adds lines, and never removes one.
+// Check compares facts with the file at path, which records one fact on each line. A recorded fact must stay true for ever, so word the
+// facts such that a compatible change only adds lines. The flag -record adds lines, and never removes a line.
 func Check(t *testing.T, path string, facts []string) {
 	t.Helper()
 	text, err := os.ReadFile(path)
