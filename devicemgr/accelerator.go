@@ -85,7 +85,8 @@ func (s cardState) stopDaemon(ctx context.Context, d *driver) error {
 	return s.job.Clean()
 }
 
-// unprogram leaves the card without queues, as a boot does. vfio-pci resets it when the daemon ends.
+// unprogram leaves the card without queues, as a boot does. On vfio-pci no reset is needed here:
+// the driver resets the card when the daemon ends.
 func (s cardState) unprogram(ctx context.Context, d *driver) error {
 	if s.Driver != config.VFIO {
 		if err := d.root.Function(s.PCI).Reset(); err != nil {

@@ -29,7 +29,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Options say where the service finds its node.
+// Options configure the service.
 type Options struct {
 	// Persist and Runtime are the node's two directories.
 	Persist, Runtime string
@@ -68,7 +68,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	if d.records.cards, err = recordTopic.Published(s.State); err == nil {
 		d.daemonDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, store.Devicemgr, "pf_bb_config"))
 	}
-	// Link events are frequent, so they do not wake the service. The next poll is soon enough for those that concern a card.
+	// Link events are frequent, so they do not wake the service. The next poll notices a change of a card's links soon enough.
 	if err == nil {
 		d.host, err = kernel.OpenHost(func() {}, kernel.CardSubscription)
 	}
@@ -82,7 +82,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	return m, nil
 }
 
-// close does not wait for a running step, because that may hang. Every step is safe to interrupt.
+// close shuts the manager down. It does not wait for a running step, because a step may hang. Every step is safe to interrupt.
 func (m *manager) close() {
 	m.driver.host.Close()
 	m.Close()

@@ -24,7 +24,7 @@ import (
 const (
 	// stepHangTimeout is how long a step may run before status reports it as hung. A write to sysfs cannot be cancelled.
 	stepHangTimeout = 15 * time.Second
-	// cardDeadline limits all steps of a card, which may have hundreds of VFs.
+	// cardDeadline limits the total time for all steps of a card, which may have hundreds of VFs.
 	cardDeadline = 10 * time.Minute
 )
 
@@ -42,7 +42,7 @@ type driver struct {
 	containers *container.Functions
 	// ports has the ports of the accepted config.
 	ports atomic.Pointer[[]config.Port]
-	// targets and states belong to the service's loop. They are what it wants now and what it last observed, by PCI address.
+	// targets has each card's wanted state, and states its last observed state, by PCI address. Only the service's loop uses them.
 	targets map[string]target
 	states  map[string]cardState
 

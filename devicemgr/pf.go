@@ -25,7 +25,7 @@ func bind(f sysfs.Function, driver string, probeFirst bool) error {
 			return err
 		}
 	}
-	// The override "none" fits no driver, so the function stays unbound when one is loaded.
+	// The override "none" matches no driver, so the function stays unbound even if a driver is loaded later.
 	if err := f.Override(driver); err != nil || driver == config.NoDriver {
 		return err
 	}
@@ -70,7 +70,7 @@ func (s cardState) bindPF(ctx context.Context, d *driver) error {
 		return err
 	}
 	if s.NumVFs > 0 {
-		// Some drivers leave their VFs behind, and only a driver can remove them.
+		// Some drivers leave their VFs behind when they are unbound, and VFs can be removed only while the PF has a driver.
 		if s.Driver == "" && d.loadDriver(ctx, config.PFStub) == nil {
 			if err := bind(pf, config.PFStub, false); err != nil {
 				return err
@@ -157,8 +157,8 @@ func (s cardState) modeSteps() []step {
 		return nil
 	}
 	id := "mode " + string(want)
-	// Some drivers, like bnxt_en in Linux 6.1, refuse until they have VFs. A separate step ID keeps that failure from blocking
-	// the retry with VFs.
+	// Some drivers, like bnxt_en in Linux 6.1, refuse a change of mode until the card has VFs. A separate step ID keeps that
+	// failure from blocking the retry with VFs.
 	if s.NumVFs == 0 {
 		id += " without VFs"
 	}

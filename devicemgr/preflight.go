@@ -149,10 +149,10 @@ func dependsOn(c config.Config, port config.Port, matches func(config.Port) bool
 
 const (
 	vfioModule = "vfio_pci"
-	// enableSRIOV lets a PF on vfio-pci make VFs. The driver reads it each time.
+	// enableSRIOV is the module parameter that lets a PF on vfio-pci make VFs. The driver reads it at each use, so it can be set later.
 	enableSRIOV = "enable_sriov"
-	// disableIdleD3 keeps unused functions out of the power state D3, which an ACC100 must not enter.
-	// The driver copies it when it is loaded. A later write changes what sysfs shows, and nothing else.
+	// disableIdleD3 is the module parameter that keeps unused functions out of the power state D3, which an ACC100 must not
+	// enter. vfio-pci reads it only when the module is loaded. A later write changes what sysfs shows, and nothing else.
 	disableIdleD3 = "disable_idle_d3"
 )
 
@@ -191,8 +191,8 @@ func (d *driver) loadDriver(ctx context.Context, driver string, parameters ...st
 	if driver == "" || driver == config.NoDriver || d.root.HasDriver(driver) {
 		return nil
 	}
-	// The parameter can be given only now, until the next reboot. So it is given if any card needs it, whichever card the
-	// module is loaded for.
+	// disable_idle_d3 can be set only when the module is loaded, which is once for each boot. So set it if any card needs it,
+	// whichever card the module is loaded for.
 	if driver == config.VFIO {
 		cards, err := inventory.List(d.root)
 		if err != nil {

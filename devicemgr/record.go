@@ -23,7 +23,7 @@ type cardRecord struct {
 	// Switchdev and BroughtUp are true once we have changed the mode, or brought the PF's interface up.
 	Switchdev bool `json:"switchdev,omitempty"`
 	BroughtUp bool `json:"raised,omitempty"`
-	// WasSwitchdev is true once we have taken a card out of switchdev mode that was originally in it. It overrides Switchdev.
+	// WasSwitchdev is true if the card was originally in switchdev mode, and we have ended that mode. It overrides Switchdev.
 	WasSwitchdev bool `json:"was_switchdev,omitempty"`
 	// Programmed and Table are the [fec.Receipt] of the run of pf_bb_config whose queues the card still has.
 	Programmed string           `json:"programmed,omitempty"`
@@ -52,7 +52,7 @@ type vfRecord struct {
 	MTU              int  `json:"mtu,omitempty"`
 	// Rebind is the driver to bind again, while the VF is temporarily unbound.
 	Rebind string `json:"rebind,omitempty"`
-	// Bound is true once we have chosen its driver.
+	// Bound is true once we have bound the VF to a driver that the config names.
 	Bound bool `json:"bound,omitempty"`
 	// PerVFDriver is true while the VF's driver comes from its own entry in the config's vf list, and not from vf_driver.
 	PerVFDriver bool `json:"own_key,omitempty"`

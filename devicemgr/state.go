@@ -25,14 +25,14 @@ type cardState struct {
 	// inApps has, by VF index, each claimed VF's interface in its app's namespace. There is no entry while that namespace does
 	// not exist, and a nil entry while the interface is elsewhere.
 	inApps map[int]*kernel.Link
-	// inContainers has, by PCI address, the VFs that the CNI plugin has handed out.
+	// inContainers has the ID of the container to which the CNI plugin has given a VF, by the VF's PCI address.
 	inContainers map[string]string
 	// job is the run of pf_bb_config that the target asks for, and jobErr is why its files could not be read.
 	job    fec.Job
 	jobErr error
 	// daemonRunning is true while a pf_bb_config is running for the card.
 	daemonRunning bool
-	// readErr is why it is not known who uses the card. No step is taken meanwhile.
+	// readErr is the error from finding out who uses the card. No step runs while it is set.
 	readErr error
 	// ignoreVFDriverConfig makes the planner ignore the VF drivers that the config names, and plan for the present ones.
 	ignoreVFDriverConfig bool
@@ -74,7 +74,7 @@ func (s cardState) linkOf(vf status.VF) *kernel.Link {
 	return cmp.Or(s.inApps[vf.Index], s.links.ByName[vf.Interface])
 }
 
-// hasNetdev reports whether a VF has a network interface, wherever that is.
+// hasNetdev reports whether a VF has a network interface, in any namespace.
 func (s cardState) hasNetdev(vf status.VF) bool {
 	return inventory.IsNIC(s.Class) && vf.Driver != "" && config.HasNetdev(vf.Driver)
 }
@@ -85,7 +85,7 @@ func (s cardState) usedOutsideConfig(vf status.VF) bool {
 		(s.inContainers[vf.PCI] != "" || s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil)
 }
 
-// findInNamespace returns a function's interface, or nil if that is not in the namespace.
+// findInNamespace returns a PCI function's interface in the namespace at path, or nil if the interface is not there.
 func findInNamespace(path, pci string) (found *kernel.Link, err error) {
 	if kernel.IsOwnNamespace(path) {
 		return nil, errors.New("it is the node's own namespace")

@@ -23,7 +23,7 @@ type target struct {
 type assignment struct {
 	config.Claim
 	app string
-	// namespace is empty for a VM. link is the name for the VF's interface in that namespace.
+	// namespace is the path of the app's network namespace, or empty for a VM. link is the name for the VF's interface there.
 	namespace, link string
 	// ready is true once that namespace exists. It is part of the target, so that moving the VF in does not count as a repair.
 	ready bool

@@ -39,8 +39,8 @@ func (s cardState) hasPerVFDriver(vf status.VF) bool {
 func (s cardState) wantedDriver(vf status.VF) string {
 	record := s.record.Functions[vf.Index]
 	_, claimed := s.target.assignments[vf.Index]
-	// Once its own driver key is removed, a VF gets the driver that it has after a boot. A VF on a network driver has that
-	// already.
+	// Once the driver key is removed from a VF's entry in the config, the VF gets the driver that it has after a boot. A VF that
+	// is bound to a network driver needs no change.
 	keyRemoved := record.PerVFDriver && !s.hasPerVFDriver(vf) && !s.hasNetdev(vf)
 	switch named := s.namedDriver(vf); {
 	case named != "":
@@ -109,7 +109,8 @@ func (s cardState) nextVFStep(vf status.VF) (step, bool) {
 	return step{}, false
 }
 
-// differsInMTU is false while a VF's interface is in an unknown namespace, because other steps bring it back first.
+// differsInMTU reports whether a VF's MTU must be set or restored. A configured MTU is not compared while the VF's interface
+// is in an unknown namespace, because other steps bring the interface back first.
 func (s cardState) differsInMTU(vf status.VF) bool {
 	named, link := int(s.target.settingsOf(vf.Index).MTU), s.linkOf(vf)
 	if named == 0 {

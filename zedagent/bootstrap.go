@@ -26,7 +26,7 @@ func (a *agent) bootstrap() error {
 	if a.controller == nil || !fresh && !lost && a.revision.Source != bootstrapSource || a.revision.Trial.Running() {
 		return nil
 	}
-	// If the config is lost, whatever it has set up must not be removed. So wait until a reboot has cleared that.
+	// If the config is lost, the links that it has set up must not be removed. So wait until a reboot has cleared those links.
 	if lost {
 		if ofNim, state := store.ReadRevision(a.Dirs.SharedState(store.Nim)); ofNim.Generation != 0 || state.Err() != nil {
 			return state.Err()
@@ -62,12 +62,12 @@ func (a *agent) bootstrap() error {
 
 func madeByHoldfast(link *kernel.Link) bool { return link.MadeByZedrouter() || link.MadeByNim() }
 
-// bootstrapPorts runs DHCP and SLAAC on each Ethernet link that has no address. A link to which another
+// bootstrapPorts returns ports that run DHCP and SLAAC on each Ethernet link that has no address. A link to which another
 // program has given an address becomes an unmanaged port.
 func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []kernel.Route, before map[string]config.Port) (ports []config.Port) {
 	for _, link := range store.Sorted(links.ByName) {
 		port := config.Port{Object: config.Object{ID: link.Name, Name: link.Name}, Interface: link.Name, Management: true}
-		// A SLAAC address does not count: the kernel takes it by itself, but learns no DNS server.
+		// A SLAAC address does not count: the kernel configures that address by itself, but learns no DNS server.
 		addressed := slices.ContainsFunc(addresses, func(a kernel.Address) bool {
 			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC
 		})

@@ -92,7 +92,8 @@ func (a *agent) lastContact() status.Controller {
 	return contact.Items()[store.Only]
 }
 
-// storeControllerURL lets commands see whether they need an override. A node without a config stores nothing.
+// storeControllerURL stores the controller's URL, by which commands see whether they need an
+// override. A node without a config stores nothing.
 func (a *agent) storeControllerURL() error {
 	url := ""
 	if a.controller != nil {
@@ -164,7 +165,7 @@ func (a *agent) publishPush() error {
 	return nil
 }
 
-// reportedNode returns the data for reports that comes from the loop. The session adds the rest.
+// reportedNode returns the part of the report data that the service's loop has. The session adds the rest.
 func (a *agent) reportedNode() report.Node {
 	c := a.controller
 	n := report.Node{

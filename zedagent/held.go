@@ -20,7 +20,7 @@ const heldTopic pubsub.Topic[heldPart] = "held-push"
 // heldPart holds either the settings or one object.
 type heldPart struct {
 	Settings *controller.Settings `json:"terms,omitempty"`
-	// Generation is stored with the settings. It is the one that was in force when the push arrived.
+	// Generation is stored with the settings. It is the generation that was in force when the push arrived.
 	Generation uint64 `json:"generation,omitempty"`
 
 	Port     *config.Port    `json:"port,omitempty"`
@@ -91,8 +91,8 @@ func (a *agent) holdPush(push *controller.Push) error {
 	return nil
 }
 
-// loadHeldPush returns the push that an earlier process has stored, if it is still the latest. It may
-// not be, because an older release publishes the controller's configs without clearing the topic.
+// loadHeldPush returns the push that an earlier process has stored, unless that push is outdated. It can be outdated because
+// an older release publishes the controller's configs without clearing [heldTopic].
 func (a *agent) loadHeldPush() (*controller.Push, error) {
 	parts, err := heldTopic.Published(a.State)
 	head := parts[store.Only]

@@ -12,10 +12,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// repairPauseFactor times a repair's duration is the pause after it, so that checks of a large store take little CPU time, and seldom hold its lock.
+// repairPauseFactor is the ratio of the pause after a repair to the repair's duration. With the pause, checks of a large
+// store take little CPU time, and seldom hold the store's lock.
 const repairPauseFactor = 50
 
-// repairer repairs a store that commands write, as a command does not run long enough to do that.
+// repairer repairs damage in a store that commands write. A command does not run long enough to repair the store itself.
 type repairer struct {
 	store pubsub.Store
 	// needsCheck is true until the store has been checked after its last change.
@@ -25,7 +26,7 @@ type repairer struct {
 	locked bool
 }
 
-// newRepairer also calls wake after each change of the store.
+// newRepairer returns a repairer that watches a store, and calls wake after each change of the store.
 func newRepairer(ctx context.Context, store pubsub.Store, wake func()) *repairer {
 	r := &repairer{store: store}
 	r.needsCheck.Store(true)
@@ -33,7 +34,7 @@ func newRepairer(ctx context.Context, store pubsub.Store, wake func()) *repairer
 	return r
 }
 
-// repair returns the damage that it has found. If the store is locked, it does not wait, and a later call tries again.
+// repair checks and repairs the store if it has changed, and returns the damage found. If the store is locked, a later call tries again.
 func (r *repairer) repair(ctx context.Context) (damage []error) {
 	began := time.Now()
 	if began.Before(r.notBefore) || !r.needsCheck.Swap(false) {
@@ -51,7 +52,8 @@ func (r *repairer) repair(ctx context.Context) (damage []error) {
 	}
 	now, cancel := context.WithCancel(ctx)
 	cancel()
-	// A commit may have been under way. A publisher would read all of the store into memory to find that out.
+	// The store may only look damaged because a commit was under way. Check again under the lock, which is cheaper than opening
+	// a publisher: that would read the whole store into memory.
 	if intact, err := r.intactUnderLock(now); intact || errors.Is(err, persist.ErrLocked) {
 		if r.locked = r.locked || intact; !intact {
 			r.needsCheck.Store(true)

@@ -36,7 +36,7 @@ func (a *agent) publishWithRestarts(b *pubsub.Batch, next config.Config, records
 	return err
 }
 
-// setRecords is called once the records have been stored with that generation.
+// setRecords updates the records and latest in memory. Call it once the records have been stored with that generation.
 func (r *restarts) setRecords(next restart.Records, generation uint64) {
 	latest := map[string]report.Restart{}
 	for id, record := range next {
@@ -49,7 +49,7 @@ func (r *restarts) setRecords(next restart.Records, generation uint64) {
 	r.records, r.latest = next, latest
 }
 
-// resumeApps publishes the second config of a restart, once the services have carried out the first.
+// resumeApps publishes the config that reactivates restarting apps, once the services have carried out the config that stopped them.
 func (a *agent) resumeApps(ctx context.Context) error {
 	c := a.controller
 	if c == nil || !c.restarts.records.AnyStopping() || !a.runsControllersConfig() || !a.appsAreDown(ctx) {
@@ -70,7 +70,8 @@ func (a *agent) runsControllersConfig() bool {
 	return a.history.Has(a.revision.Generation) && !a.revision.Trial.Running() && (a.revision.Source == store.FromController || a.revision.Reverted)
 }
 
-// appsAreDown waits for devicemgr only if a stopping app has VFs, and only briefly, so that it cannot keep interfaces down.
+// appsAreDown reports whether the services have carried out the config that stops the apps. devicemgr counts only if a
+// stopping app has VFs, and only for serviceTimeout, so that devicemgr cannot keep the apps' interfaces down.
 func (a *agent) appsAreDown(ctx context.Context) bool {
 	r := &a.controller.restarts
 	if r.progress == nil {

@@ -27,7 +27,7 @@ import (
 // minReportInterval merges changes that come in quick succession into one report.
 const minReportInterval = 250 * time.Millisecond
 
-// maxContactError is in bytes. The error is logged and published, and may list each fault of a large config.
+// maxContactError limits an error's text, in bytes. The error is logged and published, and may list each fault of a large config.
 const maxContactError = 2048
 
 // session talks to the controller in a goroutine of its own, so that no wait holds up the service's loop.
@@ -43,12 +43,12 @@ type session struct {
 	// health is zedrouter's health store.
 	health *pubsub.Subscriber
 	usage  *pubsub.Table[store.Usage]
-	// replaced is as [report.Node.Replaced].
+	// replaced is the value for [report.Node.Replaced].
 	replaced report.Fallback
 	boot     time.Time
 
 	poll, info, metrics schedule
-	// reportsSentTo identifies the UUID, epoch and registration of the reports so far. If it changes, all are sent again.
+	// reportsSentTo identifies the UUID, epoch and registration of the reports so far. If it changes, all reports are sent again.
 	reportsSentTo string
 
 	// The rest is shared with the loop.
@@ -67,7 +67,7 @@ type sharedState struct {
 	newUplinks, pollNow bool
 	// metricsNow is set by a new config, because a controller learns from the metrics that its config is in force.
 	metricsNow bool
-	// delivery is written by both.
+	// delivery is written by both the loop and the session.
 	delivery report.Delivery
 	// storeErr is why the loop cannot store the push.
 	storeErr error
@@ -75,7 +75,7 @@ type sharedState struct {
 	push    *controller.Push
 	contact status.Controller
 	damage  []error
-	// unanswered is as [reach.FailedContacts].
+	// unanswered is the content for [reach.FailedContacts]: by port name, the time since the boot of the last unanswered request.
 	unanswered map[string]time.Duration
 }
 
@@ -87,7 +87,8 @@ type schedule struct {
 	err      error
 }
 
-// wait returns the time until the next request. After a failure that is a second, which doubles up to the interval.
+// wait returns the time until the next request. After a failure the pause is one second, and it
+// doubles with each further failure, up to the interval.
 func (s *schedule) wait(interval time.Duration) time.Duration {
 	if s.failures > 0 {
 		interval = min(max(interval, time.Second), time.Second<<min(s.failures-1, 16))
@@ -98,7 +99,7 @@ func (s *schedule) wait(interval time.Duration) time.Duration {
 	return time.Duration(float64(interval)*s.jitter) - time.Since(s.last)
 }
 
-// done records a result. Its jitter spreads the requests of many nodes that come back at the same moment.
+// done records a request's result, and draws a new jitter. The jitter spreads the requests of many nodes that reconnect at once.
 func (s *schedule) done(err error) {
 	if s.last, s.jitter, s.err = time.Now(), 0.75+rand.Float64()/2, err; err != nil {
 		s.failures++
@@ -228,7 +229,7 @@ func (s *session) askForConfig(ctx context.Context, hash string) error {
 	return err
 }
 
-// receive leaves a push for the loop, unless it is older than the last.
+// receive hands a push to the service's loop. It refuses a push whose timestamp is older than that of the last push.
 func (e *sharedState) receive(push *controller.Push) error {
 	latest := e.node.Settings
 	if e.push != nil && e.push.Timestamp.After(latest.Timestamp) {

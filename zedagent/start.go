@@ -68,7 +68,7 @@ func readFile(path string) (config.Config, error) {
 	return config.ReadValid(path, file)
 }
 
-// publishInitialConfig returns an error while no other config may be published.
+// publishInitialConfig publishes the initial config, if there is one. While it returns an error, no other config may be published.
 func (a *agent) publishInitialConfig() error {
 	if !a.initialChosen {
 		// A node that has its config carries on with it despite the error, so that a trial can still expire.

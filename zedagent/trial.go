@@ -45,7 +45,8 @@ func (a *agent) takeConfirmation() error {
 	return a.commitRevision(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
 }
 
-// endOverride goes straight to a config that the controller has sent meanwhile, if that can be stored.
+// endOverride publishes the config that follows an override. If the controller has sent a valid config meanwhile, and that
+// config can be stored, it is published directly. Otherwise the node returns to the fallback generation.
 func (a *agent) endOverride(revision store.Revision, fallback uint64) error {
 	a.Log.WithField("generation", revision.Generation).Info("the override has ended")
 	back := a.history.At(fallback, a.config)

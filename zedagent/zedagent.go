@@ -1,4 +1,5 @@
-// Package zedagent is the service that turns requests, or a controller's pushes, into the node's one config, and numbers it.
+// Package zedagent is the service that publishes the node's one config and gives it a generation number. The config comes
+// from a command's request, or from a controller (a push).
 package zedagent
 
 import (
@@ -20,7 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Options say where the service finds its node.
+// Options configure the service.
 type Options struct {
 	// Persist and Runtime are the node's two directories.
 	Persist, Runtime string
@@ -180,7 +181,8 @@ func (a *agent) revisionFrom(source string) store.Revision {
 	return store.Revision{Generation: a.revision.Generation, Request: a.revision.Request, Restored: a.revision.Restored, Source: source}
 }
 
-// publishIfNew publishes a config that differs. An equal one keeps its generation, and also its source unless replaceSource is set.
+// publishIfNew publishes next if it differs from the present config. An equal config keeps the present generation, and also
+// the present source unless replaceSource is set.
 func (a *agent) publishIfNew(b *pubsub.Batch, next change, replaceSource bool) error {
 	if !a.history.Has(a.revision.Generation) || next.revision.Restored != a.revision.Restored || !store.SameConfig(a.config, next.config) {
 		return a.publish(b, next)

@@ -15,8 +15,9 @@ const (
 	LongestSilence = 5 * time.Second
 )
 
-// alivePath is an empty file whose modification time is the time since the boot. Setting that needs
-// no free block, and the file is in no store's directory, so it wakes no subscriber.
+// alivePath returns the path of a service's heartbeat file. The file is empty, and its modification time holds the time
+// since the boot. Setting that time needs no free disk block. The file is outside every store's directory, so it wakes no
+// subscriber.
 func (d Dirs) alivePath(service string) string { return filepath.Join(d.Runtime, "alive", service) }
 
 // MarkAlive notes that a service is not frozen.

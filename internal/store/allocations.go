@@ -35,13 +35,13 @@ func FollowAllocations(s *pubsub.Subscriber) ipam.Allocations {
 	}
 }
 
-// PutAllocations makes a batch replace the allocations that its store holds from a restored backup.
+// PutAllocations adds the writes to a batch that replace the stored allocations with a, which comes from a restored backup.
 func PutAllocations(b *pubsub.Batch, a ipam.Allocations) {
 	networkAllocations.Replace(b, a.Networks)
 	appAllocations.Replace(b, a.Apps)
 }
 
-// PutAllocationChanges makes a batch turn a store that holds before into one that holds a, with the former allocations.
+// PutAllocationChanges adds the writes to a batch that change the stored allocations, former ones included, from before to a.
 func PutAllocationChanges(b *pubsub.Batch, before, a ipam.Allocations) {
 	PutChanges(b, networkAllocations, before.Networks, a.Networks, func(x, y ipam.Network) bool { return x == y })
 	PutChanges(b, appAllocations, before.Apps, a.Apps, func(x, y ipam.App) bool {

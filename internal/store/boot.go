@@ -23,7 +23,7 @@ var ErrBootChanged = errors.New("the runtime directory was emptied; the service 
 
 func (d Dirs) bootPath() string { return filepath.Join(d.Runtime, "boot") }
 
-// Boot returns this boot's ID. If no service has run yet or the ID cannot be read, it returns one that no status has.
+// Boot returns this boot's ID. If no service has run yet or the ID cannot be read, it returns a placeholder that matches no status.
 // Code that acts on a change of boot must use [Dirs.WithBoot], or an error would look like a reboot.
 func (d Dirs) Boot() string {
 	if d.boot != "" {
@@ -40,7 +40,7 @@ func (d Dirs) WithBoot() (Dirs, error) {
 	return d, err
 }
 
-// readBoot returns "" if there is no boot ID yet.
+// readBoot returns the boot ID, or "" if there is none yet.
 func (d Dirs) readBoot() (string, error) {
 	id, err := os.Readlink(d.bootPath())
 	switch {
@@ -51,7 +51,7 @@ func (d Dirs) readBoot() (string, error) {
 	case disk.Of(d.Runtime).Fault() == disk.Writable:
 		return "", nil
 	}
-	// If no ID can be stored, all processes can still agree on the kernel's.
+	// If no ID can be stored, all processes can still agree on the kernel's boot ID.
 	kernelID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(kernelID)), err
 }
@@ -77,8 +77,8 @@ func (d Dirs) writeBoot(id string) error {
 	return err
 }
 
-// CheckBoot is for directories from [Dirs.WithBoot]. It returns [ErrBootChanged] if the boot ID is gone
-// or has changed. It also stores an ID for which a full runtime directory had no room earlier.
+// CheckBoot returns [ErrBootChanged] if the boot ID is gone or has changed since [Dirs.WithBoot] returned d. It also stores
+// the ID if a full runtime directory had no room for it earlier.
 func (d Dirs) CheckBoot() error {
 	id, err := os.Readlink(d.bootPath())
 	switch absent := errors.Is(err, fs.ErrNotExist); {

@@ -18,7 +18,7 @@ func Sorted[T any](items map[string]T) []T {
 	return values
 }
 
-// Single is the content of a topic that holds one value, or none if that is zero.
+// Single returns the content for a topic that holds only this value. For the zero value, the topic is empty.
 func Single[T comparable](value T) map[string]T {
 	if value == *new(T) {
 		return nil
@@ -36,7 +36,7 @@ func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, i
 	if len(before) == len(after) && (len(after) == 0 || &before[0] == &after[0]) {
 		return was, is
 	}
-	// Most changes leave both ends of a list as they were, and those need no index.
+	// Most changes leave the start and the end of a list in place. Compare those parts by position, which needs no map by ID.
 	compare := func(x, y T) bool {
 		id := x.Identity().ID
 		if id != y.Identity().ID {
@@ -67,7 +67,7 @@ func Differing[T identified](before, after []T, equal func(a, b T) bool) (was, i
 	return was, is
 }
 
-// PutChanges makes a batch turn a topic that holds before into one that holds after.
+// PutChanges adds the writes to a batch that change a topic's content from before to after.
 func PutChanges[T any](b *pubsub.Batch, topic pubsub.Topic[T], before, after map[string]T, equal func(a, b T) bool) {
 	for key, value := range after {
 		if old, exists := before[key]; !exists || !equal(old, value) {

@@ -86,7 +86,7 @@ func PublishedConfig(p *pubsub.Publisher) (config.Config, Revision, error) {
 	return c, revisions[Only], cmp.Or(probeErr, err)
 }
 
-// PutConfig makes a batch replace whatever config its store holds.
+// PutConfig adds the writes to a batch that replace the stored config with c.
 func PutConfig(b *pubsub.Batch, c config.Config) {
 	probes.Replace(b, Single(c.Probe))
 	for _, topic := range objectTopics {
@@ -94,7 +94,7 @@ func PutConfig(b *pubsub.Batch, c config.Config) {
 	}
 }
 
-// ChangeConfig is [PutConfig] for a store that is known to hold before. It encodes only changes.
+// ChangeConfig is [PutConfig] for a store whose present config is known to equal before. It encodes only the changes.
 func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
 	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), deepEqual)
 	for _, topic := range objectTopics {
@@ -139,7 +139,7 @@ func newView(s *pubsub.Subscriber, without string) *ConfigView {
 	return v
 }
 
-// appWithoutInterfaces is much cheaper to decode than an app.
+// appWithoutInterfaces has the fields of an app that [NewClaimView] needs. It is much cheaper to decode than a whole app.
 type appWithoutInterfaces struct {
 	config.Object
 	Attach   config.Attachment `json:"attach"`
@@ -148,7 +148,7 @@ type appWithoutInterfaces struct {
 	Devices  []config.Claim    `json:"devices"`
 }
 
-// NewClaimView leaves out the apps' interfaces, and the apps that have no bearing on who gets a VF.
+// NewClaimView follows the config for assigning VFs. It leaves out the apps' interfaces, and the apps that cannot affect who gets a VF.
 func NewClaimView(s *pubsub.Subscriber) *ConfigView {
 	v, table := NewAppLessView(s), appsWithoutInterfaces.Table(s)
 	v.fills = append(v.fills, func(c *config.Config) {

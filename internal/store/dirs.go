@@ -22,8 +22,8 @@ type Dirs struct {
 	boot string
 }
 
-// State is a service's durable store. zedagent's holds the config. While the disk cannot be written,
-// the store's overflow directory takes the config that ends a trial or an override.
+// State is a service's durable store. zedagent's holds the config. While the disk cannot be written, the config that ends a
+// trial or an override is written to the store's overflow directory, under Runtime.
 func (d Dirs) State(service string) pubsub.Store {
 	store := pubsub.Store{Dir: filepath.Join(d.Persist, service, "state"), Durable: true}
 	if slices.Contains(Services, service) {
@@ -47,7 +47,7 @@ func (d Dirs) Status(name string) pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Persist, name, "status"), Boot: d.Boot(), Overflow: inRuntime}
 }
 
-// Health is the store for a service's counters and warnings, which must not wear the flash.
+// Health is the store for a service's counters and warnings. It is under Runtime, so that its writes do not wear the flash.
 func (d Dirs) Health(service string) pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Runtime, service, "health")}
 }

@@ -11,7 +11,7 @@ import (
 // lockTimeout bounds the wait for other editors, each of which holds the lock for one commit.
 const lockTimeout = time.Minute
 
-// Editor writes to a store that no service holds.
+// Editor writes to a store that no service keeps locked. It takes the lock for each edit.
 type Editor struct {
 	Store pubsub.Store
 	// Failure is the prefix of the errors that come from the store.

@@ -17,7 +17,7 @@ func FollowEncoded[T any](topic pubsub.Topic[T], s *pubsub.Subscriber) Encoded[T
 
 // PublishedEncoded returns the topic as a publisher holds it.
 func PublishedEncoded[T any](topic pubsub.Topic[T], p *pubsub.Publisher) Encoded[T] {
-	values, _ := pubsub.Topic[json.RawMessage](topic).Published(p) // Only decoding can fail.
+	values, _ := pubsub.Topic[json.RawMessage](topic).Published(p) // Published fails only in decoding, which raw JSON does not need.
 	return values
 }
 

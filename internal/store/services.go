@@ -17,7 +17,7 @@ type service struct {
 	statusEndsWithBoot bool
 }
 
-// services is in the order in which a config reaches them.
+// services lists the services, in the order in which a config reaches them.
 var services = []service{
 	{name: Zedagent},
 	{name: Nim, statusTopics: []string{PortStatus, ProbeStatus}},

@@ -24,7 +24,7 @@ const (
 	devices pubsub.Topic[config.Device] = "devices"
 	// appsWithoutInterfaces is the same as apps, read without their interfaces.
 	appsWithoutInterfaces pubsub.Topic[appWithoutInterfaces] = "apps"
-	// FallbackPorts, in nim's state, has the ports of the config that it would fall back on.
+	// FallbackPorts, in nim's state, has the ports of the config that nim would fall back on.
 	FallbackPorts pubsub.Topic[config.Port] = "fallback-ports"
 	// Revisions describes the config in the same store.
 	Revisions pubsub.Topic[Revision] = "revision"
@@ -65,7 +65,7 @@ func LearntKey(networkID, domain string) string { return networkID + " " + domai
 
 // Revision says which config a store holds.
 type Revision struct {
-	// Generation only rises.
+	// Generation is the config's number, which only rises.
 	Generation uint64 `json:"generation"`
 	// Request is the serial of the last request that zedagent has handled.
 	Request uint64    `json:"request,omitempty"`
@@ -74,9 +74,9 @@ type Revision struct {
 	// Restored is the serial of the last request that came with allocations from a backup.
 	Restored uint64 `json:"restored,omitempty"`
 	Trial    Trial  `json:"trial,omitzero"`
-	// Reverted is true if the request's config was on trial, and has been taken back.
+	// Reverted is true if the request's config was on trial, and has been rolled back.
 	Reverted bool `json:"reverted,omitempty"`
-	// OldestInHistory is the first generation that a rollback can return to. It is zero if an older release has published this one.
+	// OldestInHistory is the first generation that a rollback can return to. It is zero if an older release published this revision.
 	OldestInHistory uint64 `json:"oldest_in_history,omitempty"`
 }
 
@@ -85,7 +85,7 @@ type Trial struct {
 	Fallback uint64 `json:"fallback"`
 	// Length is what was left of the trial when it was last stored.
 	Length time.Duration `json:"length"`
-	// Ends counts from the start of Boot, so that setting the clock does not move it.
+	// Ends is the trial's end as a time since the boot whose ID is Boot, so that setting the clock does not move the end.
 	Boot string        `json:"boot"`
 	Ends time.Duration `json:"ends"`
 	// Deadline is the end by the wall clock, which is used only after a reboot.
@@ -97,15 +97,15 @@ type Trial struct {
 // Running reports whether there is a trial.
 func (t Trial) Running() bool { return t.Boot != "" }
 
-// Holds reports whether the controller's configs have to wait.
+// Holds reports whether an override is in force, so that the controller's configs have to wait.
 func (t Trial) Holds() bool { return t.Running() && t.Override }
 
-// Restart returns the trial as one that begins now.
+// Restart returns a copy of the trial that begins now and lasts for length.
 func (t Trial) Restart(boot string, length time.Duration) Trial {
 	return Trial{Fallback: t.Fallback, Override: t.Override, Length: length, Boot: boot, Ends: SinceBoot() + length, Deadline: time.Now().Add(length)}
 }
 
-// Left returns how long the trial has to run. A wrong clock cannot make it longer than it was.
+// Left returns how long the trial has to run. The result is at most Length, so a wrong clock cannot extend the trial.
 func (t Trial) Left(boot string) time.Duration {
 	left := t.Ends - SinceBoot()
 	if boot != t.Boot {
@@ -143,7 +143,7 @@ type ServiceProgress struct {
 	Upstream map[string]uint64 `json:"upstream,omitempty"`
 	// Unfinished says why the service has work left that no object's state shows.
 	Unfinished string `json:"unfinished,omitempty"`
-	// Code is the status code of Unfinished, if it has one of its own.
+	// Code is the status code for Unfinished, if that reason has a specific code.
 	Code string `json:"code,omitempty"`
 }
 
@@ -159,11 +159,11 @@ type Health struct {
 	WarningCodes []string `json:"warning_codes,omitempty"`
 }
 
-// Counts run from the boot, across restarts of the service.
+// Counts has a service's counters. They start at the boot, and continue across restarts of the service.
 type Counts struct {
 	Starts  uint64 `json:"starts"`
 	Repairs uint64 `json:"repairs"`
-	// Audits have ended, of which AuditFindings have found what the other passes had missed.
+	// Audits counts the completed audits. AuditFindings counts the audits that found something the other passes had missed.
 	Audits        uint64 `json:"audits,omitempty"`
 	AuditFindings uint64 `json:"audit_findings,omitempty"`
 	// Configs counts the configs that have been carried out, and Reconciling is the total time that they took.
@@ -177,7 +177,7 @@ type Usage struct {
 	FreeAddresses map[string]int `json:"free_addresses"`
 	// Denied counts dropped packets. A back end whose counters cannot be read is left out.
 	Denied map[config.Backend]uint64 `json:"denied"`
-	// Drops is by the host interface of an app's interface. One whose ACL has dropped nothing is left out.
+	// Drops is keyed by the name of the node's end of an app interface. An interface whose ACL has dropped nothing is left out.
 	Drops map[string]ACLDrops `json:"drops,omitempty"`
 }
 
@@ -186,7 +186,7 @@ type ACLDrops struct {
 	// FromApp and ToApp were dropped by a rule, or because none matched.
 	FromApp uint64 `json:"from_app,omitempty"`
 	ToApp   uint64 `json:"to_app,omitempty"`
-	// LimitedFromApp and LimitedToApp were over a rule's rate limit. They are not part of the first two.
+	// LimitedFromApp and LimitedToApp were over a rule's rate limit. They are not included in FromApp and ToApp.
 	LimitedFromApp uint64 `json:"limited_from_app,omitempty"`
 	LimitedToApp   uint64 `json:"limited_to_app,omitempty"`
 }

@@ -22,7 +22,7 @@ func ExtraInfo(d config.Device) status.ExtraInfo {
 	return status.ExtraInfo{Driver: d.Driver, NumVFs: d.VFs, VFDriver: d.VFDriver}
 }
 
-// Put makes a batch hold the records of these devices, and no others.
+// Put adds the writes to a batch that replace all stored records with the records of these devices.
 func Put(b *pubsub.Batch, devices []config.Device) {
 	records := map[string]record{}
 	for _, d := range devices {

@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Accelerator is a known FEC card.
+// Accelerator is a known model of forward error correction (FEC) card.
 type Accelerator struct {
 	Model string
 	// Program is pf_bb_config's name for the model.
@@ -34,7 +34,7 @@ var Accelerators = map[string]Accelerator{
 // NeedsD0 reports whether a card, by its vendor and device ID, must be kept out of low power states.
 func NeedsD0(card string) bool { return Accelerators[card].Model == "ACC100" }
 
-// LinkStates is indexed by the kernel's number for each state. The first is auto, which status leaves out.
+// LinkStates has the link states of a VF, indexed by the kernel's number for each. The first is auto, which status leaves out.
 var LinkStates = []config.LinkState{"", config.LinkEnable, config.LinkDisable}
 
 // IsNIC reports whether a PCI class is that of a network card.
@@ -80,8 +80,8 @@ func Read(root sysfs.Root, pci string) status.Inventory {
 	return card
 }
 
-// readSettings reads the VFs' settings through netlink. It also tells the PF's own interface from its representors: only that
-// one lists VFs.
+// readSettings reads the VFs' settings through netlink. It also sets card.Interface to the PF's own interface, which is the
+// only one that lists VFs. The other interfaces are representors.
 func readSettings(card *status.Inventory, interfaces []string) {
 	for _, name := range interfaces {
 		link, err := netlink.LinkByName(name)

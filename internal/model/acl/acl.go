@@ -1,8 +1,8 @@
 // Package acl is the one place that says what an interface's ACL means.
 //
 // [List.Terms] turns the rules of the config into ordered terms, with the implicit rules among them.
-// The first term that matches a packet decides, and every packet matches one. nftables and
-// OVS print the terms, trace evaluates them with [List.Eval], and plan compares them with [List.Narrows].
+// The first term that matches a packet decides, and every packet matches some term. The nftables and OVS back ends translate
+// the terms into their rules, trace evaluates them with [List.Eval], and plan compares them with [List.Narrows].
 //
 // A term's [ID] depends only on the rule's position in its ACL, or on which implicit rule it is.
 // So it is the same on both back ends, after a restart, and whatever other interfaces there are.
@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// ID names a term of one interface in [IDBits] bits. A rule of the config has its number, counted from one.
+// ID identifies a term of one interface in [IDBits] bits. For a rule of the config, the ID is the rule's position, counted from one.
 type ID uint16
 
 // IDBits is the width of an [ID].
@@ -41,15 +41,15 @@ const (
 
 const defaultBurst = 5
 
-// Term is one step of an ACL in one direction.
+// Term is one entry of an ACL in one direction: a rule of the config, or an implicit rule.
 type Term struct {
 	ID ID
 	// Number is the rule's position in the config, counted from one. It is zero for an implicit rule.
 	Number int
-	// Shared is true of a term that is alike for all interfaces of a network. A back end enforces it in
-	// its base rules, and does not print it for each interface.
+	// Shared is true of a term that is the same for all interfaces of a network. A back end enforces such a term in its base
+	// rules, and does not repeat it for each interface.
 	Shared bool
-	// Rule has the action and the conditions. Its Direction and Neighbours are resolved, and not to be read.
+	// Rule has the action and the conditions. Do not read its Direction and Neighbours: [List.Terms] has already applied them.
 	config.Rule
 	Kinds Kind
 	// RemoteIs, unless zero, requires that the other end has one of these roles or an address in Hosts.
@@ -100,7 +100,7 @@ func (l List) termOf(number int, rule config.Rule) Term {
 	default:
 		t.RemoteIs = AppLink
 	}
-	// The back ends print a second form of a rule for untracked packets, so mark only the rules that can match one.
+	// The back ends generate a second form of a rule for untracked packets, so mark only the rules that can match such packets.
 	matchesEcho := rule.Protocol == 0 || rule.Protocol == config.ICMP || rule.Protocol == config.ICMPv6
 	matchesApps := l.HasRouter || !rule.Remote.IsValid() || rule.Remote.Overlaps(l.Network.Subnet) || rule.Remote.Overlaps(l.Network.Subnet6)
 	if l.routed() && matchesEcho && matchesApps || !l.routed() && rule.Published == 0 {
@@ -109,8 +109,9 @@ func (l List) termOf(number int, rule config.Rule) Term {
 	return t
 }
 
-// NonIPAction says what becomes of frames that are not IP. On a switch network or an overlay they meet only the rules
-// that have no conditions, and 0.0.0.0/0 counts as none, because EVE has no other way to allow everything.
+// NonIPAction returns the action for frames that are not IP. On a switch network or an overlay, only rules without
+// conditions apply to such frames. 0.0.0.0/0 does not count as a condition, because EVE has no other way to allow
+// everything.
 func (l List) NonIPAction(direction config.Direction) config.Action {
 	for _, r := range l.Interface.ACL {
 		anywhere := !r.Remote.IsValid() || r.Remote.Bits() == 0 && r.Remote.Addr().Is4()

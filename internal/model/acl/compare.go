@@ -11,8 +11,8 @@ import (
 // maxComparisons bounds the work for one interface and direction.
 const maxComparisons = 20_000_000
 
-// Narrows reports whether next, for the same interface and network, drops a packet that l allows, or lowers the rate that it allows.
-// In doubt it reports true: for ACLs that are too large to compare, and for packets that the site would never carry.
+// Narrows reports whether next, a new ACL for the same interface and network, drops a packet that l allows, or lowers a rate
+// limit. It errs towards true: for ACLs that are too large to compare, and for packets that the site would never carry.
 func (l List) Narrows(next List) bool {
 	return slices.ContainsFunc([]config.Direction{config.Out, config.In}, func(direction config.Direction) bool {
 		before, after := l.interfaceTerms(direction), next.interfaceTerms(direction)
@@ -67,7 +67,8 @@ func (c *comparison) search(unset []field, p Packet, before, after, changed []*T
 	return false
 }
 
-// narrowsByHost compares terms that differ only in their host names. One address may belong to any two of those names.
+// narrowsByHost is the last step of search, for terms whose only remaining condition is a host name. It assumes that any two
+// of the names may resolve to the same address.
 func narrowsByHost(before, after []*Term) bool {
 	perSecond := func(t *Term) float64 { return float64(t.Limit.Packets) / t.Limit.Per.Seconds() }
 	for _, now := range after {
@@ -85,7 +86,7 @@ func narrowsByHost(before, after []*Term) bool {
 	return false
 }
 
-// sampleKinds leaves out untracked packets, which meet the same rules as those that open one.
+// sampleKinds returns the kinds of packet to try. Untracked packets are left out: the same rules apply as to a connection's first packet.
 func sampleKinds(List, Packet, []*Term) []Packet { return []Packet{{Kind: Connection}, {Kind: NonIP}} }
 
 func sampleAddresses(l List, p Packet, terms []*Term) (packets []Packet) {
@@ -125,7 +126,7 @@ func sampleRoles(l List, p Packet, _ []*Term) []Packet {
 	return []Packet{p, fromApp}
 }
 
-// numericField returns a field that a term matches by a range, which is zero for any value.
+// numericField returns a field that a term matches against a range of numbers. The zero range matches any value.
 func numericField[T ~uint8 | ~uint16](wanted func(*Term, *Packet) config.PortRange, value func(*Packet) *T) field {
 	matches := func(t *Term, p *Packet) bool { return wanted(t, p).Contains(uint16(*value(p))) }
 	return field{matches, func(_ List, p Packet, terms []*Term) (packets []Packet) {

@@ -10,12 +10,13 @@ import (
 // Kind is a set of kinds of packet.
 type Kind uint8
 
-// The kinds of packet. ACLs match one that is part of no connection by its own addresses and ports, as if its sender opened one.
+// The kinds of packet. ACLs match a packet that belongs to no connection by its own addresses and
+// ports, as if its sender were opening a connection.
 const (
 	Connection Kind = 1 << iota
 	// Untracked is what conntrack calls invalid, such as TCP whose other direction takes another path.
 	Untracked
-	// EchoReply is an untracked echo reply from one app to one other, as after a broadcast ping.
+	// EchoReply is an untracked echo reply from one app to another, as after a broadcast ping.
 	EchoReply
 	// Discovery is ARP and IPv6 neighbour discovery.
 	Discovery
@@ -28,7 +29,8 @@ type Role uint8
 
 // The roles.
 const (
-	// AppAddress has the address of an app on the same network, and AppLink is such an app, whatever its address.
+	// AppAddress means that the other end has the address of an app on the same network. AppLink means that the other end is an
+	// app on the same network, whatever address it uses.
 	AppAddress Role = 1 << iota
 	AppLink
 	// Gateway is the node's address on the network, and Node is any address of the node.
@@ -87,7 +89,7 @@ type field struct {
 	samples func(List, Packet, []*Term) []Packet
 }
 
-// fields is in an order in which each depends only on those before it. The last has no samples.
+// fields lists all that terms match on. Each field depends only on the fields before it. The last one, the host name, has no samples.
 var fields = []field{
 	{func(t *Term, p *Packet) bool { return t.Kinds&p.Kind != 0 }, sampleKinds},
 	{func(t *Term, p *Packet) bool { return !t.Remote.IsValid() || t.Remote.Contains(p.Remote) }, sampleAddresses},

@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// The ports that the implicit rules name.
+// The TCP and UDP port numbers that the implicit rules match.
 const (
 	DNSPort         = 53
 	DHCPServerPort  = 67
@@ -66,7 +66,7 @@ func (l List) sharedTerms(direction config.Direction, emit func(Term)) {
 	}
 	servers, forbidden := Node, AppLink|Group
 	if l.Network.Backend == config.OVS {
-		// OVS filters before the node routes, so it knows only the gateway, and drops DHCP for anyone else.
+		// OVS filters before the node routes, so the only node address that OVS knows is the gateway. It drops DHCP to other unicast addresses.
 		servers, forbidden = Gateway, 0
 	}
 	shared(DHCP, config.Allow, Connection, servers, udp(anyIPv4, only(DHCPServerPort), anyPort))

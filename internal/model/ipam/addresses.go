@@ -17,17 +17,17 @@ type pool struct {
 	config.AddressRange
 	// taken and remembered are shared by all pools, as their subnets do not overlap.
 	taken map[netip.Addr]bool
-	// remembered has the generation until which an app had the address.
+	// remembered has the addresses that apps have had, each with the generation until which an app had it.
 	remembered map[netip.Addr]uint64
-	// lowest is where the search for an unused address goes on.
+	// lowest is the address at which the search for an unused address continues.
 	lowest netip.Addr
-	// lastResort has the remembered addresses, longest unused first. It is filled when no other is left.
+	// lastResort has the remembered addresses, longest unused first. It is filled when no other address is free.
 	lastResort []netip.Addr
 }
 
 func (p *pool) isFree(address netip.Addr) bool { return p.Contains(address) && !p.taken[address] }
 
-// next returns the address for an interface that has never had one here. Validation has seen to it that one is free.
+// next returns a free address for an interface that has never had one on this network. Validation ensures that an address is free.
 func (p *pool) next() netip.Addr {
 	for ; p.Contains(p.lowest); p.lowest = p.lowest.Next() {
 		if _, kept := p.remembered[p.lowest]; !kept && !p.taken[p.lowest] {
@@ -43,7 +43,9 @@ func (p *pool) next() netip.Addr {
 	return lists.First(p.lastResort, p.isFree)
 }
 
-// rememberedAddresses also has those that apps had until now, which are the last to go to others.
+// rememberedAddresses returns the addresses that apps have had, each with the generation until which an app had it. The
+// addresses in the stored allocations, except those of containers, get the highest generation, so they are the last to go to
+// other apps.
 func rememberedAddresses(stored Allocations) map[netip.Addr]uint64 {
 	until := map[netip.Addr]uint64{}
 	for id, app := range stored.Apps {
@@ -81,7 +83,7 @@ func assignAddresses(networks []config.Network, all []slot, stored Allocations) 
 			waiting = append(waiting, s)
 		}
 	}
-	// Each round may take only what the earlier ones have left.
+	// Each round gives addresses to the interfaces that still lack one. It may take only addresses that earlier rounds have left free.
 	round := func(pick func(s slot, from *pool) netip.Addr) {
 		waiting = slices.DeleteFunc(waiting, func(s slot) bool {
 			from := pools[s.wanted.Network]
@@ -98,7 +100,7 @@ func assignAddresses(networks []config.Network, all []slot, stored Allocations) 
 	round(func(s slot, from *pool) netip.Addr {
 		return lists.First(stored.Apps[s.app].Interfaces, func(earlier Interface) bool { return from.isFree(earlier.IP) }).IP
 	})
-	// One that returns gets its own address back, or else another that its app has had.
+	// An interface that returns to the config gets its former address back, or else another address that its app has had.
 	for _, anyIndex := range []bool{false, true} {
 		round(func(s slot, from *pool) netip.Addr {
 			return lists.First(stored.Former.Interfaces[s.app], func(former FormerInterface) bool {
@@ -109,14 +111,14 @@ func assignAddresses(networks []config.Network, all []slot, stored Allocations) 
 	round(func(_ slot, from *pool) netip.Addr { return from.next() })
 }
 
-// AutoAddress is the address that SLAAC makes of a MAC in a /64.
+// AutoAddress returns the address that SLAAC derives from a MAC in a /64 subnet (EUI-64).
 func AutoAddress(subnet netip.Prefix, mac config.MAC) netip.Addr {
 	address := subnet.Addr().As16()
 	copy(address[8:], []byte{mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
 	return netip.AddrFrom16(address)
 }
 
-// assignAddresses6 gives each interface the address that a VM would give itself.
+// assignAddresses6 gives each interface its configured IPv6 address, or else the address that a VM would derive by SLAAC.
 func assignAddresses6(networks []config.Network, all []slot) {
 	subnets, taken := map[string]netip.Prefix{}, map[netip.Addr]bool{}
 	for _, n := range networks {

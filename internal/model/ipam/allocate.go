@@ -10,19 +10,19 @@ import (
 type Sources struct {
 	// Stored is the last allocation.
 	Stored Allocations
-	// FromLinks is what the aliases of the links in the kernel record. It makes up for a lost record.
+	// FromLinks has the allocations that are recorded in the aliases of the kernel's links. They replace stored records that are lost.
 	FromLinks Allocations
-	// Restored comes from a backup. Its addresses and MACs go before stored ones.
+	// Restored comes from a backup. Its addresses and MACs take precedence over stored ones.
 	Restored Allocations
-	// Foreign has the names of other owners' links, and Own those of ours.
+	// Foreign has the names of other programs' links, and Own has the names of holdfast's links.
 	Foreign, Own map[string]bool
-	// OthersNumbers has the numbers of interfaces that Stored and the config leave out, for an allocation of only some apps.
+	// OthersNumbers is set when only some apps are allocated. It has the interface numbers in use, including those of the other apps.
 	OthersNumbers map[int]bool
 }
 
-// Allocate gives every network and interface of an accepted config what it lacks, and lets each
-// keep what it has unless the config forbids that. What returns to the config gets back what it had,
-// if that is free. Only new MACs are random. It leaves [Former] to [Remember].
+// Allocate gives each network of an accepted config a link number, and each interface a link number, a MAC and addresses.
+// Each keeps its present values unless the config forbids that. A network or interface that returns to the config gets its
+// former values back, if they are free. Only new MACs are random. Allocate does not update [Former]; [Remember] does.
 func Allocate(c config.Config, from Sources) Allocations {
 	next := from.Stored.Clone()
 	numberNetworks(c, from, next)
@@ -38,9 +38,9 @@ func Allocate(c config.Config, from Sources) Allocations {
 type numbers struct {
 	Sources
 	name func(int) string
-	// owned has the numbers that some record has, and remembered those that are kept for a return.
+	// owned has the numbers that are allocated. remembered has the numbers that are kept for objects that may return to the config.
 	owned, remembered map[int]bool
-	// others has those of the records that are left out.
+	// others is [Sources.OthersNumbers].
 	others map[int]bool
 	lowest int
 }
@@ -49,8 +49,8 @@ func newNumbers(from Sources, name func(int) string) *numbers {
 	return &numbers{Sources: from, name: name, owned: map[int]bool{}, remembered: map[int]bool{}}
 }
 
-// choose returns the stored number unless its name has been taken; else the first of the others
-// that is free; else the lowest one that is free and not remembered.
+// choose returns the stored number, unless another program's link has taken that number's name. Otherwise it returns the
+// first of fromLink, restored and former that is free, or else the lowest number that is free and not remembered.
 func (n *numbers) choose(stored, fromLink, restored, former int) int {
 	number := stored
 	switch {
@@ -59,7 +59,7 @@ func (n *numbers) choose(stored, fromLink, restored, former int) int {
 		number = fromLink
 	case restored > 0 && n.free(restored):
 		number = restored
-	// Whatever of ours still has this name was made for the one that returns.
+	// If one of holdfast's links still has this name, that link was made for the returning object, so the number can be used.
 	case former > 0 && !n.isOwned(former) && !n.Foreign[n.name(former)]:
 		number = former
 	default:
@@ -100,7 +100,7 @@ func (a Allocations) at(app string, index int) Interface {
 	return Interface{}
 }
 
-// numberInterfaces also gives each interface the MAC and address that it last had.
+// numberInterfaces gives each interface a link number, and also the MAC and address that the interface last had.
 func numberInterfaces(c config.Config, from Sources, next Allocations) {
 	pool := newNumbers(from, func(n int) string { return Interface{Number: n}.Link() })
 	pool.others = from.OthersNumbers
@@ -118,7 +118,7 @@ func numberInterfaces(c config.Config, from Sources, next Allocations) {
 		interfaces := make([]Interface, len(app.Interfaces))
 		for i := range interfaces {
 			stored, fromLink, restored := from.Stored.at(app.ID, i), from.FromLinks.at(app.ID, i), from.Restored.at(app.ID, i)
-			// A former address is not copied: it comes after those that other apps have now.
+			// A former address is not copied, because another app that has the address now takes precedence.
 			former := from.Stored.Former.at(app.ID, i)
 			interfaces[i].MAC = former.MAC
 			for _, earlier := range []Interface{fromLink, stored, restored} {
@@ -132,7 +132,7 @@ func numberInterfaces(c config.Config, from Sources, next Allocations) {
 	}
 }
 
-// slot is an interface that has a valid config, and its allocation in the making.
+// slot is an interface that has a valid config, with the allocation that is being filled in for it.
 type slot struct {
 	app        string
 	index      int
@@ -168,7 +168,7 @@ func assignMACs(all []slot, from Sources) {
 		}
 		taken[s.allocation.MAC] = true
 	}
-	// Those that return go last, so that they take no MAC from an interface that has it now.
+	// New and returning interfaces go last, so that they take no MAC from an interface that has it now.
 	for _, returning := range []bool{false, true} {
 		for _, s := range all {
 			if returning == (from.Stored.at(s.app, s.index).Number == 0 && from.Restored.at(s.app, s.index).Number == 0) {

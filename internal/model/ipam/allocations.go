@@ -15,7 +15,7 @@ import (
 type Allocations struct {
 	Networks map[string]Network `json:"networks"`
 	Apps     map[string]App     `json:"apps"`
-	// Former serves the history, so like that it is no part of a backup.
+	// Former is for rollbacks through the config history. Like the history, it is not part of a backup.
 	Former Former `json:"-"`
 }
 
@@ -42,12 +42,12 @@ type Interface struct {
 	IP6    netip.Addr `json:"ip6,omitzero"`
 }
 
-// Addresses returns those that the interface has, IPv4 first.
+// Addresses returns the interface's addresses, IPv4 first.
 func (i Interface) Addresses() []netip.Addr {
 	return slices.DeleteFunc([]netip.Addr{i.IP, i.IP6}, func(a netip.Addr) bool { return !a.IsValid() })
 }
 
-// AddressFor returns the address of another one's IP version, if the interface has one.
+// AddressFor returns the interface's address of the same IP version as other, or the zero address.
 func (i Interface) AddressFor(other netip.Addr) netip.Addr {
 	if other.Is6() {
 		return i.IP6

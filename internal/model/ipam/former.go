@@ -14,16 +14,16 @@ import (
 // ContainerPrefix begins the app ID of every container of the CNI plugin, and of no other app.
 const ContainerPrefix = "cni:"
 
-// The bounds let the largest config be dropped and rolled back. They also keep the numbers of links
-// within what OVS has room for: 14 bits for interfaces and 12 for networks, which must hold those
-// that run, those that are being deleted and those that are remembered.
+// These limits on what is remembered are high enough to remove the largest config and roll it back. They also keep link
+// numbers within what OVS has room for: 14 bits for interfaces and 12 for networks. That room must hold the links in use,
+// the links that are being deleted and the remembered numbers.
 const (
 	maxFormerInterfaces = config.MaxInterfaces
 	maxFormerNetworks   = 1000
 )
 
-// Former is what networks and apps had under earlier configs, by ID. [Allocate] gives it back to
-// those that return, and keeps it from others for as long as anything else is free.
+// Former has the allocations that networks and apps had under earlier configs, by ID. [Allocate] gives the values back to an
+// object that returns to the config, and gives them to other objects only when nothing else is free.
 type Former struct {
 	Networks map[string]FormerNetwork
 	// Interfaces lists the most recent first.
@@ -33,36 +33,36 @@ type Former struct {
 // FormerNetwork is the number of a network that has left the config.
 type FormerNetwork struct {
 	Number int `json:"number"`
-	// Until is the first generation without it.
+	// Until is the first generation without the network.
 	Until uint64 `json:"until"`
 }
 
 // FormerInterface is what an interface had before it left the config, or had to change its address.
 type FormerInterface struct {
-	// Index is its position in the app.
+	// Index is the interface's position in the app.
 	Index int `json:"index"`
-	// Number is zero once another interface has had it.
+	// Number is the link number. It is zero once another interface has been given that number.
 	Number int        `json:"number,omitempty"`
 	MAC    config.MAC `json:"mac"`
-	// There is no IPv6 address here, as that follows from the MAC.
+	// IP is the IPv4 address. The IPv6 address is not stored, because it is derived from the MAC.
 	IP netip.Addr `json:"ip,omitzero"`
-	// Until is the first generation without it.
+	// Until is the first generation in which the interface no longer had this allocation.
 	Until uint64 `json:"until"`
 }
 
 // History is the span of generations that a rollback can reach.
 type History struct{ Oldest, Present uint64 }
 
-// at returns the latest that is remembered of an interface, or zero.
+// at returns the most recent former allocation of an app's interface, or zero.
 func (f Former) at(app string, index int) Interface {
 	former := lists.First(f.Interfaces[app], func(former FormerInterface) bool { return former.Index == index })
 	return Interface{Number: former.Number, MAC: former.MAC, IP: former.IP}
 }
 
-// Remember returns what is to be remembered once [Allocate] has turned before into after for a config.
+// Remember returns the new [Former]. before and after are the stored allocations that [Allocate] was given for c, and its result.
 //
-// It forgets only after the allocation, because a rollback to the oldest generation is itself the
-// generation that pushes that one out of the history.
+// Old entries are forgotten only after the allocation. A rollback to the oldest generation pushes that generation out of the
+// history, but still needs its entries.
 func Remember(c config.Config, before, after Allocations, h History) Former {
 	return Former{Networks: rememberNetworks(c, before, after, h), Interfaces: rememberInterfaces(c, before, after, h)}
 }
@@ -72,7 +72,7 @@ func rememberNetworks(c config.Config, before, after Allocations, h History) map
 	for id, n := range before.Networks {
 		former[id] = FormerNetwork{Number: n.Number, Until: h.Present}
 	}
-	// One that is still being deleted keeps the generation in which it left.
+	// A network that is still being deleted keeps the generation in which it left the config.
 	maps.Copy(former, before.Former.Networks)
 	inUse := map[int]bool{}
 	for _, n := range c.Networks {
@@ -139,7 +139,7 @@ func justLost(before Allocations, running map[string][]Interface, generation uin
 		}
 		for index, had := range app.Interfaces {
 			former := FormerInterface{Index: index, Number: had.Number, MAC: had.MAC, IP: had.IP, Until: generation}
-			// An app keeps its allocation while it is being deleted, so it may come by here again.
+			// An app keeps its allocation while it is being deleted, so an earlier call may have remembered this interface already.
 			if had.IP6 = (netip.Addr{}); !former.alreadyOwnedBy(running[id]) && before.Former.at(id, index) != had {
 				lost = append(lost, appInterface{id, former})
 			}
@@ -148,13 +148,13 @@ func justLost(before Allocations, running map[string][]Interface, generation uin
 	return lost
 }
 
-// alreadyOwnedBy reports whether an app with these interfaces has nothing to get back.
+// alreadyOwnedBy reports whether an app with these interfaces has f's interface again, with f's IPv4 address if f has one.
 func (f FormerInterface) alreadyOwnedBy(interfaces []Interface) bool {
 	return f.Index < len(interfaces) && (!f.IP.IsValid() || f.IP == interfaces[f.Index].IP)
 }
 
-// Recalled returns the allocations with what the networks and apps of a config are about to get
-// back. It is for a backup, which may be made before zedrouter has seen that config.
+// Recalled returns the allocations, plus the former allocations that the networks and apps of c are about to get back. It is
+// for a backup, which may be made before zedrouter has seen that config.
 func (a Allocations) Recalled(c config.Config) Allocations {
 	recalled, next := a.Clone(), Allocate(c, Sources{Stored: a})
 	for _, n := range c.Networks {
@@ -166,7 +166,7 @@ func (a Allocations) Recalled(c config.Config) Allocations {
 		if len(a.Former.Interfaces[app.ID]) == 0 {
 			continue
 		}
-		// An interface that is new altogether is left out, as its MAC will be drawn by chance.
+		// An interface that has never had an allocation is left out, because its MAC will be random.
 		given, known := next.Apps[app.ID], len(a.Apps[app.ID].Interfaces)
 		for _, former := range a.Former.Interfaces[app.ID] {
 			known = max(known, former.Index+1)

@@ -6,24 +6,25 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Table is allocations that can be changed for some apps, in a time that does not depend on the number of the others.
+// Table holds allocations, and can update those of some apps in a time that does not depend on the number of other apps.
 type Table struct {
 	Allocations
-	// numbers has those of all interfaces.
+	// numbers has the link numbers of all interfaces.
 	numbers map[int]bool
 	// departed has the IDs of the apps that have left the config.
 	departed map[string]bool
 }
 
-// NewTable takes over the allocations for a config.
+// NewTable returns a table with a copy of a, the allocations for config c.
 func NewTable(a Allocations, c config.Config) *Table {
 	t := &Table{Allocations: Allocations{}.Clone(), numbers: map[int]bool{}, departed: map[string]bool{}}
 	t.Replace(Allocations{}, a.Clone(), c)
 	return t
 }
 
-// Narrow sets the stored allocations of sources to those of some apps, or with nil of all. It adds the apps that have
-// departed, as their addresses are the last to go to others. The apps must be all that are on their networks.
+// Narrow returns from with Stored set to the allocations of the given apps, or of all apps if apps is nil. It adds the apps
+// that have left the config, as their addresses are the last to go to other apps. apps must include every app on those apps'
+// networks.
 func (t *Table) Narrow(from Sources, apps map[string]bool) Sources {
 	if from.Stored = (Allocations{Networks: t.Networks, Apps: map[string]App{}, Former: t.Former}); apps == nil {
 		from.Stored.Apps = maps.Clone(t.Apps)
@@ -40,7 +41,7 @@ func (t *Table) Narrow(from Sources, apps map[string]bool) Sources {
 	return from
 }
 
-// Replace puts the outcome of an allocation for a config in the place of the stored allocations that it began with.
+// Replace updates the table after [Allocate] has run for config c. It removes before, the stored input, and adds after, the result.
 func (t *Table) Replace(before, after Allocations, c config.Config) {
 	for id := range before.Apps {
 		t.release(id)

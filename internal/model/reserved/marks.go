@@ -14,8 +14,8 @@ package reserved
 //	           +---------------------+-------------------+----+
 //
 // holdfast marks only packets from or to an app. The mark of all other traffic, such as the node's own
-// or a VPN's, is left to other programs. So is that of a unicast packet which the ACLs of a local network
-// without a router app allow for its whole connection, unless it needs a route number.
+// or a VPN's, is left to other programs. holdfast also does not mark a unicast packet if all of these hold: its network is
+// local and has no router app, the ACLs allow its whole connection, and it needs no route number.
 const (
 	// SenderBits and ReceiverBits identify the apps on networks where an address does not: switch
 	// networks, and local networks with a router app. Zero stands for an end that is no app.
@@ -23,12 +23,12 @@ const (
 	ReceiverBits = 1<<SenderShift - 1
 	SenderBits   = ReceiverBits << SenderShift
 
-	// RouteMark, in KindBits, says that ReceiverBits have a route number, by which a policy routing rule
-	// chooses a table. For a reply from a published port, that is the low bits of the port's own table.
+	// RouteMark, in KindBits, says that ReceiverBits have a route number, by which a policy routing rule chooses a table. For a
+	// reply from a published port, the route number is the low bits of the table number of the node's outgoing port.
 	RouteMark = 0x90000000
 	KindBits  = 0xf0000000
-	// FirstNetworkRoute is the first of a range of route numbers, one for each possible network. No port has
-	// one of them. They are kept free for choosing a network's table by mark, which nothing does.
+	// FirstNetworkRoute is the first of a range of route numbers, one for each possible network. No port has a number in this
+	// range. The range is reserved for choosing a network's table by mark, and is unused.
 	FirstNetworkRoute = 0x2000
 
 	// FloodMark plus N marks a frame that the bridge floods to that link. Without N it marks an

@@ -2,8 +2,8 @@
 // other programs: link names and groups, routing protocols, tables, rule priorities, route metrics,
 // conntrack zones and marks. No two ranges in one space overlap.
 //
-// They stay in the kernel while holdfast is upgraded or rolled back, and tell each release what is
-// its own. So a value never changes; new ones may be added.
+// These values stay in the kernel while holdfast is upgraded or rolled back, and each release recognises its own objects by
+// them. So a value never changes; new ones may be added.
 package reserved
 
 import (
@@ -76,7 +76,7 @@ const AppFirewall = "holdfast"
 const (
 	// AppGroup has the links that zedrouter makes for networks and apps.
 	AppGroup = 0x68660001
-	// LeavingGroup has such links for a moment, so that one request can delete them all. It differs
+	// LeavingGroup briefly has the links of AppGroup that are being deleted, so that one request can delete them all. It differs
 	// from AppGroup in one bit, so that one masked comparison matches both.
 	LeavingGroup = AppGroup | 2
 	// PortGroup has the bonds, VLAN interfaces and bridges that nim makes.

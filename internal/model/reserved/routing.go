@@ -35,12 +35,12 @@ const (
 	PortPriority = 32000
 )
 
-// On a node with many networks, the rules with these priorities take the place of those with [NetworkPriority].
-// They are a search tree of goto rules, by source address.
+// On a node with many networks, the rules with these priorities replace the rules with [NetworkPriority]. They form a search
+// tree of goto rules, by source address.
 const (
 	// OwnTrafficPriority sends the node's own traffic to TreeEndPriority.
 	OwnTrafficPriority = 1044
-	// TreeRootPriority is that of the tree's root.
+	// TreeRootPriority is the priority of the tree's root.
 	TreeRootPriority = 1045
 	// RouterNetworkPriority looks up the table of a network with a router app, whose packets may have any source.
 	RouterNetworkPriority = 1046
@@ -49,9 +49,9 @@ const (
 	// FirstBranchPriority to LastBranchPriority are for the other nodes of the tree, one for each.
 	FirstBranchPriority = 1048
 	LastBranchPriority  = 1197
-	// AllNetworksPriority looks up the table of the network that a packet comes from, if the tree has not.
+	// AllNetworksPriority looks up the table of the network that a packet comes from, if no rule of the tree has done so.
 	AllNetworksPriority = 1198
-	// TreeEndPriority is that of a rule which does nothing, as a goto needs a target.
+	// TreeEndPriority is the priority of a rule that does nothing. The rule exists because a goto needs a target.
 	TreeEndPriority = 1199
 )
 
@@ -68,8 +68,8 @@ const (
 // The metrics in the main table. They are high, so that a route which another program makes on
 // purpose, such as a VPN's, is preferred.
 const (
-	// FailoverMetric is for the extra default route through a port that takes over. The ports' own routes
-	// keep their metrics, as the kernel updates a route from a router advertisement only at the next one.
+	// FailoverMetric is for the extra default route through a port that takes over. The ports' own routes keep their metrics, as
+	// the kernel updates a route from a router advertisement only when the next advertisement arrives.
 	FailoverMetric = FirstPortMetric - 1
 	// FirstPortMetric is the lowest for a port's routes. Each step in cost adds MetricsPerCost.
 	FirstPortMetric = 100_000

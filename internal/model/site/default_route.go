@@ -9,17 +9,17 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Offer says whether apps get an implied default route, or what they get instead.
+// Offer says whether apps get a network's implied default route, and which routes they get if they do not.
 type Offer struct {
 	// Withheld is true if no port has a gateway. The route would then only draw traffic away from
 	// an app's other interfaces.
 	Withheld bool
-	// Instead has what the ports still lead to, which apps get in its place.
+	// Instead has the destinations that the ports still reach. Apps get routes to these in place of the default route.
 	Instead []netip.Prefix
 }
 
-// DefaultRoutes decides which networks give their apps the default route that their ports imply.
-// While a port has no lease, no carrier or no status, the last decision stands.
+// DefaultRoutes decides which networks give their apps an implied default route (see [Route.Implied]). While a port has no
+// lease, no carrier or no status, the last decision stands.
 type DefaultRoutes struct {
 	last map[defaultRouteKey]pastOffer
 }
@@ -31,13 +31,13 @@ type defaultRouteKey struct {
 
 type pastOffer struct {
 	Offer
-	// learners has the selectors of the ports that could have learnt a gateway. With others, the decision no longer applies.
+	// learners has the selectors of the ports that could have learnt a gateway. If that list changes, the decision no longer applies.
 	learners []string
 	// inherited is true of an earlier process's decision, whose ports are not known.
 	inherited bool
 }
 
-// NewDefaultRoutes goes on from the networks' last status, so that a restart or a reboot changes no app's routes.
+// NewDefaultRoutes starts with the decisions in the networks' last status, so that a restart or a reboot changes no app's routes.
 func NewDefaultRoutes(last map[string]status.Network) *DefaultRoutes {
 	d := &DefaultRoutes{last: map[defaultRouteKey]pastOffer{}}
 	for id, n := range last {
@@ -75,7 +75,8 @@ func gatewayLearners(ports []*Port, version netip.Addr) []string {
 	return slices.Sorted(slices.Values(lists.Map(learners, (*Port).Selector)))
 }
 
-// offer takes the last decision, or nil. Without one, a port that waits for its lease is expected to get a gateway.
+// offer decides whether apps get the default route of one IP version. before is the last decision, or nil. If it is nil, a
+// port that waits for its lease is expected to get a gateway.
 func (n *Network) offer(version netip.Addr, before *Offer) Offer {
 	if slices.ContainsFunc(n.Ports, func(p *Port) bool { return p.leadsOut(version) }) {
 		return Offer{}
@@ -98,7 +99,7 @@ func (p *Port) leadsOut(version netip.Addr) bool {
 	return isConfiguredWayOut(p.Port, version) || p.Status != nil && p.Status.GatewayFor(version).IsValid()
 }
 
-// gatewayKnown reports whether the lack of a gateway in the port's status means that it has none.
+// gatewayKnown reports whether the port's status is conclusive: if the status shows no gateway, the port has none.
 func (p *Port) gatewayKnown(version netip.Addr) bool {
 	if p.Status == nil || !LearnsGateway(p.Port, version) {
 		return p.Status != nil
@@ -110,7 +111,8 @@ func (p *Port) gatewayKnown(version netip.Addr) bool {
 	return p.Status.Carrier && p.Carries(version) && (learntAddress || version.Is4() && p.Status.Done())
 }
 
-// lanRoutes adds the ports' subnets and leased routes to a list, and leaves out what a route of the network's own covers.
+// lanRoutes returns the remembered prefixes, the ports' subnets and their leased routes, for one IP version. It leaves out
+// the prefixes that a route in the network's config covers.
 func (n *Network) lanRoutes(version netip.Addr, remembered []netip.Prefix) []netip.Prefix {
 	routes := slices.Concat(remembered, lists.Map(n.Connected(), func(c Connected) netip.Prefix { return c.To }),
 		lists.Map(n.Leased(), func(l Leased) netip.Prefix { return l.To }))

@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// An IP version is given here as any address of that version.
+// A parameter named version is any address of the IP version that is meant.
 
 // isConfiguredWayOut reports whether the config alone makes the port a way out: it has a gateway, or is a
 // management port that can have an address of this IP version.
@@ -24,7 +24,7 @@ func isConfiguredWayOut(p config.Port, version netip.Addr) bool {
 func LearnsGateway(p config.Port, version netip.Addr) bool {
 	ignored := p.DHCPOptions.Ignores(config.LeaseGateway)
 	if version.Is6() {
-		// Beside a static gateway, ignoring the lease's only replaces that.
+		// If the port has a static IPv4 gateway, ignoring the lease's gateway affects only IPv4.
 		return p.Unmanaged || (p.SLAAC || p.DHCP6) && (!ignored || p.Gateway.IsValid())
 	}
 	return p.Unmanaged || p.DHCP && !ignored

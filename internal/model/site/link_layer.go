@@ -10,10 +10,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// What both back ends must agree on.
+// This file has the link-layer facts that the Linux and OVS back ends must agree on.
 
-// GatewayMAC comes from the address, so that it stays the same when a network is replaced. Validation
-// keeps apps from such MACs.
+// GatewayMAC returns the MAC of the network's gateway. It is derived from the gateway's IPv4 address, or else from the IPv6
+// subnet, so that it stays the same when a network is replaced. Validation rejects such MACs for apps.
 func (n *Network) GatewayMAC() config.MAC {
 	mac, sum := config.MAC{0x06, 0x68}, sha256.Sum256([]byte(n.Subnet6.String()))
 	if copy(mac[2:], sum[4:]); n.Gateway.IsValid() {
@@ -28,7 +28,7 @@ func (n *Network) UplinkNames() (switchEnd, bridgeEnd string) {
 	return reserved.Uplink(n.Number)
 }
 
-// HasBridge reports whether the network has a kernel bridge. On OVS only a gateway needs one.
+// HasBridge reports whether the network has a kernel bridge. On OVS, only a local network has one, for its gateway.
 func (n *Network) HasBridge() bool { return n.Backend == config.Linux || n.Routed() }
 
 // SingleVLAN reports whether the network is one VLAN, so that no app is a trunk.

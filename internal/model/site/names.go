@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Hostname is the app's name as a DNS name, or "" if nothing of it can be one.
+// Hostname returns the app's name converted to a DNS name, or "" if the name has no character that a DNS name can use.
 func (a *App) Hostname() string {
 	var labels []string
 	for label := range strings.SplitSeq(strings.ToLower(a.Name), ".") {
@@ -20,8 +20,8 @@ func (a *App) Hostname() string {
 	return strings.Join(labels, ".")
 }
 
-// Names returns the names that the network's resolver answers itself. Hosts go before apps, and
-// those of the config before containers.
+// Names returns the names that the network's resolver answers itself. If names collide, the network's hosts win over apps,
+// and apps of the config win over containers.
 func (n *Network) Names() map[string][]netip.Addr {
 	names, apps := map[string][]netip.Addr{}, map[string][]netip.Addr{}
 	for _, member := range n.Members {

@@ -8,7 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Part is some apps and networks, by ID. It is closed: it has all networks of its apps, and all apps of its networks.
+// Part is a subset of a site's apps and networks, by ID. It has every network that its apps are on, and every app on its networks.
 type Part struct {
 	Apps, Networks map[string]bool
 }
@@ -19,7 +19,7 @@ var Everything Part
 // IsEverything reports whether the part stands for the whole site.
 func (p Part) IsEverything() bool { return p.Apps == nil }
 
-// Of returns a config without the apps that are outside the part. Its apps must be sorted by ID.
+// Of returns c without the apps that are outside the part. The apps of c must be sorted by ID.
 func (p Part) Of(c config.Config) config.Config {
 	if p.IsEverything() {
 		return c
@@ -48,7 +48,7 @@ func Within[T any](byApp map[string]T, p Part) map[string]T {
 	return within
 }
 
-// Splice returns a list of apps in which those of a part are replaced by others. Both lists and the result are sorted by ID.
+// Splice returns the list all, with the apps in part p replaced by ofPart. Both lists and the result are sorted by ID.
 func Splice[T config.App | *App](all, ofPart []T, p Part, idOf func(T) string) []T {
 	if p.IsEverything() {
 		return ofPart
@@ -66,9 +66,9 @@ func Splice[T config.App | *App](all, ofPart []T, p Part, idOf func(T) string) [
 	return append(spliced, all...)
 }
 
-// WithApps returns the site for an input that differs from its own only in the apps of a part. The input's apps must be
-// sorted by ID, and it needs only the part's containers.
-// The new site shares all that is outside the part, and keeps the ports that were chosen for routes.
+// WithApps returns a new site for in, which must differ from the input of s only in the apps of part. in.Config.Apps must be
+// sorted by ID, and in.Containers needs only the part's containers. The new site shares everything outside the part with s,
+// and keeps the ports that were chosen for routes.
 func (s *Site) WithApps(in Input, part Part) *Site {
 	next := &Site{Layout: s.Layout, Networks: slices.Clone(s.Networks)}
 	networks := map[string]*Network{}

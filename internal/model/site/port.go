@@ -14,10 +14,9 @@ import (
 // Port is a port with the status that nim last reported.
 type Port struct {
 	config.Port
-	// Status is nil while nim has not reported on this interface in this boot. What depends on it
-	// then stays as it is.
+	// Status is nil while nim has not reported on this interface in this boot. Whatever depends on the status is then left unchanged.
 	Status *status.Port
-	// Tested is true if its health includes a test beyond its gateway.
+	// Tested is true if the port's health includes a test of a target beyond its gateway.
 	Tested bool
 }
 
@@ -27,10 +26,10 @@ func (p *Port) Usable() bool { return p.Status != nil && p.Status.Up && len(p.St
 // Present reports whether the port's interface is known to exist.
 func (p *Port) Present() bool { return p.Status != nil && p.Status.MTU != 0 }
 
-// Carries reports whether the port has an address of another one's IP version.
+// Carries reports whether the port is usable and has an address of the same IP version as other.
 func (p *Port) Carries(other netip.Addr) bool { return p.AddressFor(other).IsValid() }
 
-// AddressFor returns the port's first address of another one's IP version, if it is usable and has one.
+// AddressFor returns the port's first address of the same IP version as other. It is zero if the port is unusable or has none.
 func (p *Port) AddressFor(other netip.Addr) netip.Addr {
 	if !p.Usable() {
 		return netip.Addr{}
@@ -43,7 +42,7 @@ func (p *Port) InSubnet(address netip.Addr) bool {
 	return p.Usable() && slices.ContainsFunc(p.Status.Addresses, func(a netip.Prefix) bool { return a.Contains(address) })
 }
 
-// PublishedOn yields each published port that is forwarded from a port of the node, with the interface that it leads to.
+// PublishedOn yields each port forwarding (DNAT) that applies on a network port of the node, with the app interface that it leads to.
 func (s *Site) PublishedOn(port *Port) iter.Seq2[*Interface, config.Publish] {
 	return func(yield func(*Interface, config.Publish) bool) {
 		for _, n := range s.Networks {
@@ -58,12 +57,12 @@ func (s *Site) PublishedOn(port *Port) iter.Seq2[*Interface, config.Publish] {
 	}
 }
 
-// PublishesOn reports whether one of the interface's published ports is forwarded from a port of the node.
+// PublishesOn reports whether p, one of the interface's port forwardings, applies on a network port of the node.
 func (i *Interface) PublishesOn(port *Port, p config.Publish) bool {
 	return slices.Contains(i.Net.Ports, port) && (p.Via == "" || port.Matches(p.Via))
 }
 
-// rank puts the ports that can carry a default route first, and of those the healthy ones.
+// rank returns a sort key, lowest first. Ports that can carry a default route come first, and among them the healthy ones.
 func (p *Port) rank() int {
 	switch {
 	case !p.Usable():
@@ -106,7 +105,7 @@ type BridgePort struct {
 }
 
 // PortBridgeID returns the ID under which nim reports the bridge of a switch network's ports.
-// OVS tells VLANs apart itself, so its networks on the same ports share one.
+// OVS separates VLANs itself, so OVS networks on the same ports share one bridge.
 func PortBridgeID(c config.Config, n config.Network) string {
 	if ports := c.SelectPorts(n.Port); n.Backend == config.OVS && len(ports) > 0 {
 		return "OVS on " + ports[0].ID

@@ -16,19 +16,19 @@ type Route struct {
 	Implied bool
 	// Router is the app that the route goes through.
 	Router *Interface
-	// Hops lists the ports that it can use, the cheapest first.
+	// Hops lists the ports that the route can use, the cheapest first.
 	Hops []Hop
-	// Problems says why it cannot use others.
+	// Problems says why the route cannot use the other ports, or its router app.
 	Problems []string
 	Choice
 	Offer
 }
 
-// Choice is the outcome of failover.
+// Choice is the hop that failover has chosen for a route.
 type Choice struct {
 	// Hop is nil if the route has none.
 	Hop *Hop
-	// FailedOver is as in its status. Probing names a port whose probe may still change the choice.
+	// FailedOver is the value for the field of that name in the route's status. Probing names a port whose probe may still change the choice.
 	FailedOver bool
 	Probing    string
 }
@@ -44,7 +44,7 @@ func (n *Network) onlyForApps(r config.Route) bool {
 	return r.Via.IsValid() && r.Via == n.GatewayFor(r.Via)
 }
 
-// resolveRoutes also adds the default routes that a port implies.
+// resolveRoutes fills in n.Routes with the configured routes and the default routes that the network's port implies.
 func (n *Network) resolveRoutes() {
 	wanted := slices.DeleteFunc(slices.Clone(n.Network.Routes), n.onlyForApps)
 	listed := len(wanted)
@@ -65,7 +65,8 @@ func (n *Network) resolveRoutes() {
 	}
 }
 
-// routeThroughApp resolves a route whose next hop is on the network. An address that was merely allocated makes no app a router.
+// routeThroughApp resolves a route whose next hop is on the network. The next hop must be a static address in an app's
+// config; an automatically allocated address does not count.
 func (n *Network) routeThroughApp(c config.Route) *Route {
 	i := slices.IndexFunc(n.Members, func(m *Interface) bool { return m.IP == c.Via || m.IP6 == c.Via })
 	if i < 0 {
@@ -75,7 +76,8 @@ func (n *Network) routeThroughApp(c config.Route) *Route {
 	return &Route{Route: c, Router: n.Members[i]}
 }
 
-// noteRouters is called once all routes are resolved, as one network's route makes an app a router on its others too.
+// noteRouters sets hasRouter on each network. Call it once all routes are resolved, as a route of one network makes an app a
+// router on all of the app's networks.
 func noteRouters(networks []*Network) {
 	for _, n := range networks {
 		n.hasRouter = n.Routed() && slices.ContainsFunc(n.Members, func(i *Interface) bool { return i.App.Router })
@@ -107,7 +109,7 @@ func (r *Route) findHops(ports []*Port) {
 		}
 	}
 	if r.Via.IsValid() && len(r.Hops) > 0 {
-		r.Problems = nil // The other ports were never meant.
+		r.Problems = nil // Ports that cannot reach Via were not meant to carry the route.
 	}
 }
 
@@ -138,8 +140,8 @@ type Leased struct {
 	Hop
 }
 
-// Leased lists the routes that the network takes from its ports' leases. The config goes first, so one
-// that lies within a route of the network's own is left out. Of ports with the same route, the preferred one has it.
+// Leased lists the routes that the network takes from its ports' DHCP leases. A leased route that lies within a route in the
+// network's config is left out. If several ports have the same route, the most preferred port is used.
 func (n *Network) Leased() (routes []Leased) {
 	connected := n.Connected()
 	for _, port := range n.Ports {
@@ -166,7 +168,7 @@ type AppRoute struct {
 // AppRoutes lists the routes that the interface's app is to have, the default routes among them.
 func (i *Interface) AppRoutes() (routes []AppRoute) {
 	add := func(to netip.Prefix, via netip.Addr) {
-		// The app has a better way to a network that it is on.
+		// The app needs no route to a subnet that it is directly attached to.
 		direct := slices.ContainsFunc(i.App.Members, func(other *Interface) bool {
 			return other.Exists() && slices.ContainsFunc(other.Prefixes(), func(p netip.Prefix) bool { return p.Contains(to.Addr()) && to.Bits() >= p.Bits() })
 		})

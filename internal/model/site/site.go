@@ -1,5 +1,5 @@
-// Package site resolves a config, its allocations and the ports' status into networks, routes and interfaces
-// with nothing left to look up. zedrouter builds the node from the result, and trace and plan explain the same result.
+// Package site resolves a config, its allocations and the ports' status into networks, routes and interfaces that refer to
+// each other by pointer. zedrouter configures the node from the result, and trace and plan explain the same result.
 //
 // It makes no system call and reads no store, so the same [Input] always gives the same site.
 package site
@@ -36,7 +36,7 @@ func (s *Site) App(id string) *App {
 	return nil
 }
 
-// Network is the same for a network.
+// Network returns the network with an ID, or nil. The config must have been sorted by ID.
 func (s *Site) Network(id string) *Network {
 	if i, found := slices.BinarySearchFunc(s.Networks, id, func(n *Network, id string) int { return cmp.Compare(n.ID, id) }); found {
 		return s.Networks[i]
@@ -44,7 +44,7 @@ func (s *Site) Network(id string) *Network {
 	return nil
 }
 
-// Layout is what all networks of a site share. Two sites that point to the same one differ only in their apps.
+// Layout has the ports, which all networks of a site share. Two sites that point to the same Layout differ only in their apps.
 type Layout struct {
 	Ports []*Port
 	// Reported is the status of all ports that nim reports. During a fallback it has ports that the config lacks.
@@ -56,7 +56,7 @@ type Network struct {
 	config.Network
 	Number int
 	Bridge string
-	// LinkMTU is zero while it depends on an unknown port.
+	// LinkMTU is the MTU of the network's links. It is zero while it depends on a port that nim has not reported on.
 	LinkMTU int
 	// Ports is in order of preference.
 	Ports []*Port
@@ -68,7 +68,7 @@ type Network struct {
 	Routes []*Route
 	// BridgePorts has a switch network's ports, as far as nim has reported on them.
 	BridgePorts []BridgePort
-	// OthersVLANs lists those of the other networks on its ports.
+	// OthersVLANs lists the VLAN IDs of the other networks on this network's ports.
 	OthersVLANs []uint16
 	Tunnel      Tunnel
 	// TimeServers has the addresses that apps are given, and TimeServerNames the servers that are yet to be looked up.
@@ -144,16 +144,17 @@ type App struct {
 
 // Container is one interface that a runtime has attached through CNI.
 type Container struct {
-	// ID and Interface are the runtime's names. Network is the name of the CNI config, and NetworkID the network that it uses.
+	// ID and Interface are the container runtime's names for the container and its interface. Network is the name of the CNI
+	// config, and NetworkID is the holdfast network that the CNI config uses.
 	ID, Interface, Network, NetworkID string
-	// Nonce identifies the call that attached it.
+	// Nonce identifies the CNI call that attached the interface.
 	Nonce, Netns string
 	Namespace    NamespaceID
-	// Slot keeps apart the routes of several interfaces in one namespace.
+	// Slot numbers the interfaces in one namespace, so that their routes do not collide.
 	Slot int
 }
 
-// NamespaceID tells a network namespace from every other that has been at the same path. It converts to the kernel package's type.
+// NamespaceID distinguishes a network namespace from others that have been at the same path. It converts to kernel.NamespaceID.
 type NamespaceID struct {
 	Boot          string
 	Inode, Cookie uint64
@@ -238,7 +239,7 @@ func Resolve(in Input) *Site {
 	return s
 }
 
-// resolveApp also makes the app's interfaces members of their networks, which are by ID.
+// resolveApp resolves an app, and adds its interfaces to the Members of their networks. networks is keyed by ID.
 func resolveApp(a config.App, in Input, networks map[string]*Network) *App {
 	app, slot := &App{App: a, Namespace: a.Netns, Container: in.Containers[a.ID]}, 0
 	if container := app.Container; container != nil {
@@ -269,7 +270,7 @@ func (s *Site) resolveNetwork(c config.Network, allocated ipam.Network, portBrid
 	}
 	for _, port := range s.Reported {
 		for _, address := range port.Addresses {
-			// The port wins: without it, nobody could send the config that ends the conflict.
+			// If the subnets overlap, block the network and keep the port. Without the port, nobody could send a config that ends the conflict.
 			for _, subnet := range []netip.Prefix{c.Subnet, c.Subnet6} {
 				if n.Routed() && address.Overlaps(subnet) {
 					n.Blocked = fmt.Sprintf("subnet %s overlaps %s, which port %q has now", subnet, address, port.Name)
@@ -291,13 +292,14 @@ func (s *Site) resolveNetwork(c config.Network, allocated ipam.Network, portBrid
 	return n
 }
 
-// linkMTU is zero while it depends on a port that is not known. The smallest of the ports' is zero if none is present.
+// linkMTU returns the MTU of a network's links, or zero while that depends on a port that nim has not reported on. smallest
+// is the lowest MTU of the ports, or zero if no port is present. known is true if nim has reported on all of the ports.
 func linkMTU(c config.Network, smallest int, known bool) int {
 	wanted, ofPorts := int(c.MTU), cmp.Or(smallest, defaultMTU)
 	if c.Type == config.Overlay {
 		ofPorts -= vxlanOverhead
 	}
-	// An overlay must fit, as OVS would lose what does not, and tell nobody.
+	// An overlay's MTU must fit its ports, because OVS would silently drop larger packets.
 	if c.Type == config.Overlay || c.FitMTU && (smallest != 0 || !known) {
 		if known {
 			wanted = min(wanted, ofPorts)

@@ -27,19 +27,19 @@ func (a IPv4) Addr() netip.Addr { return netip.AddrFrom4(a) }
 
 func (a IPv4) String() string { return a.Addr().String() }
 
-// Tunnel is what an overlay has beyond this node.
+// Tunnel is an overlay's VXLAN state: the local endpoint, the peers, and the MACs and addresses at those peers.
 type Tunnel struct {
-	// Port is the best of the network's that has an IPv4 address, which is Local. It may be nil.
+	// Port is the network's most preferred port that has an IPv4 address, or nil. Local is that address.
 	Port  *Port
 	Local netip.Addr
-	// Peers is sorted, and has those of the config and of feeds.
+	// Peers has the peers from the config and from feeds, sorted.
 	Peers []netip.Addr
-	// MACs says at which peer a MAC is, and Addresses which of those has an IPv4 address.
+	// MACs maps a remote MAC to its peer. Addresses maps an IPv4 address to one of those MACs.
 	MACs      map[config.MAC]IPv4
 	Addresses map[IPv4]config.MAC
 }
 
-// resolveTunnels leaves out the entries about this node itself, so that all nodes can be given the same list.
+// resolveTunnels fills in each overlay's Tunnel. It skips the entries about this node, so that all nodes can be given the same list.
 func (s *Site) resolveTunnels(networks []*Network, fed map[string]FeedEntry) {
 	overlays := map[string]*Tunnel{}
 	for _, n := range networks {
@@ -51,7 +51,7 @@ func (s *Site) resolveTunnels(networks []*Network, fed map[string]FeedEntry) {
 		return
 	}
 	for _, t := range overlays {
-		// Growing these would take longer than filling them.
+		// Size the maps in advance, because growing them would take longer than filling them.
 		size := len(fed) / len(overlays) / 2
 		t.MACs, t.Addresses = make(map[config.MAC]IPv4, size), make(map[IPv4]config.MAC, size)
 	}

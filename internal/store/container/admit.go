@@ -20,8 +20,8 @@ type Verdict struct {
 	Refused map[string]Answer
 }
 
-// Accept is [config.Accept] with containers. Attached containers stay for as long as their network does, and
-// keep their addresses and published ports if the config conflicts with them. New requests get what is left.
+// Accept is [config.Accept] with containers. Attached containers stay for as long as their network does, and keep their
+// addresses and published ports if the config conflicts with them. In a conflict, new requests have the lowest priority.
 func Accept(next, running config.Config, given ipam.Allocations, held map[string]Attachment, newcomers []Request) Verdict {
 	v := Verdict{Attachments: make(map[string]Attachment, len(held)+len(newcomers)), Refused: map[string]Answer{}}
 	if len(held)+len(newcomers) == 0 {
@@ -42,7 +42,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		if was, allocated := ran[app.ID], given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
 			keepAllocation(&app.Interfaces[0], allocated[0], n)
 		}
-		// A published port is dropped when the port that it uses leaves the network.
+		// A port forwarding is dropped when the node's network port that it uses leaves the network.
 		app.Interfaces[0].Publish = slices.DeleteFunc(slices.Clone(a.Wanted.Publish), func(p config.Publish) bool {
 			return n.Invalid == "" && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
 		})
@@ -71,7 +71,8 @@ func (a Attachment) app() config.App {
 	return config.App{Object: config.Object{ID: a.AppID(), Name: a.Name, Needs: a.Needs}, Attach: config.AttachNetns, Interfaces: []config.Interface{a.Wanted}}
 }
 
-// keepAllocation makes an interface ask for the MAC and addresses that it has, as the runtime cannot be told of a change.
+// keepAllocation writes an interface's allocated MAC and addresses into its config, so that they stay the same. The
+// container runtime cannot be told of a change.
 func keepAllocation(i *config.Interface, given ipam.Interface, n config.Network) {
 	i.MAC = cmp.Or(i.MAC, given.MAC)
 	fits := func(address netip.Addr) bool {
@@ -148,7 +149,7 @@ func (v Verdict) checkLimits(c config.Config, network string) error {
 }
 
 // checkConflicts returns an error if a new container asks for an address or MAC that has been allocated to another app.
-// An app that is being removed does not block it. The interfaces that the allocations are for are in ran, by app ID.
+// An app that is being removed causes no conflict. ran has, by app ID, the interface configs that the allocations were made for.
 func (a Attachment) checkConflicts(staying []config.App, ran map[string][]config.Interface, given ipam.Allocations) error {
 	id := a.AppID()
 	for _, app := range staying {
@@ -188,7 +189,7 @@ func (v *Verdict) refuseInvalid(newcomers map[string]config.App) {
 	v.Running.Apps = slices.DeleteFunc(v.Running.Apps, func(app config.App) bool { return v.Refused[app.ID].Outcome != "" })
 }
 
-// Without returns a config that lacks the apps of these attachments.
+// Without returns c without the apps that stand for these attachments.
 func Without(c config.Config, held map[string]Attachment) config.Config {
 	c.Apps = slices.DeleteFunc(slices.Clone(c.Apps), func(app config.App) bool {
 		_, isContainer := held[app.ID]

@@ -1,4 +1,4 @@
-// Package container is what the CNI plugin and the services tell each other of containers.
+// Package container has the data about containers that the CNI plugin and the services exchange.
 //
 // Either the plugin's requests or zedrouter's attachments can be lost without harm: a container is removed
 // only by a request to remove it, together with its network, or when its namespace is seen to be gone.
@@ -20,13 +20,13 @@ import (
 const (
 	// Requests is in the plugin's request store.
 	Requests pubsub.Topic[Request] = "requests"
-	// Attachments is in zedrouter's state, beside the apps that it makes of them.
+	// Attachments is in zedrouter's state, beside the app that zedrouter creates for each attachment.
 	Attachments pubsub.Topic[Attachment] = "attachments"
 	// Answers is in zedrouter's status.
 	Answers pubsub.Topic[Answer] = "attachment-answers"
 )
 
-// Key is what a runtime knows an attachment by.
+// Key identifies an attachment, by the container runtime's names for the container and its interface.
 type Key struct {
 	Container string `json:"container"`
 	Interface string `json:"interface"`
@@ -40,7 +40,7 @@ type Origin struct {
 	Key
 	// Network is the name of the CNI config.
 	Network string `json:"network"`
-	// Nonce sets one call apart from another with the same key.
+	// Nonce distinguishes CNI calls that have the same key.
 	Nonce     string             `json:"nonce"`
 	Netns     string             `json:"netns,omitempty"`
 	Namespace kernel.NamespaceID `json:"namespace,omitzero"`
@@ -48,10 +48,12 @@ type Origin struct {
 	Boot string `json:"boot"`
 }
 
-// Ended reports whether a container that is seen to have lost its link will never need it again.
+// Ended reports whether the container is gone for good: it is from another boot, or its namespace no longer exists. Call it
+// for a container that has lost its link.
 func (o Origin) Ended(boot string) bool { return o.Boot != boot || o.Namespace.GoneFrom(o.Netns) }
 
-// Outlives reports whether a call with that namespace is about another incarnation of the container, while this one still exists.
+// Outlives reports whether this container's namespace still exists, and is not the namespace at netns. A CNI call for netns
+// is then about another instance of the container.
 func (o Origin) Outlives(netns string) bool {
 	return netns != "" && o.Netns != "" && o.Namespace.GoneFrom(netns) && !o.Namespace.GoneFrom(o.Netns)
 }
@@ -71,13 +73,13 @@ type Request struct {
 // Expired reports whether nobody waits for an answer any more.
 func (r Request) Expired(boot string) bool { return r.Boot != boot || store.SinceBoot() > r.Expires }
 
-// Removes reports whether the request is the DEL of an attachment, and not that of another config with the same key.
+// Removes reports whether the request is the CNI DEL for attachment a. A DEL for another CNI config with the same key is not.
 func (r Request) Removes(a Attachment) bool { return r.Remove && r.Network == a.Network }
 
 // Attachment is a request that zedrouter has granted. Its Wanted has the network's ID.
 type Attachment struct {
 	Request
-	// Slot keeps apart the routes of several interfaces in one namespace.
+	// Slot numbers the interfaces in one namespace, so that their routes do not collide.
 	Slot int `json:"slot,omitempty"`
 }
 
@@ -113,7 +115,7 @@ const (
 	Unavailable Outcome = "unavailable"
 )
 
-// Answer is zedrouter's reply to the request with that nonce.
+// Answer is zedrouter's reply to the request that has the same Nonce.
 type Answer struct {
 	Nonce   string  `json:"nonce"`
 	Outcome Outcome `json:"outcome"`

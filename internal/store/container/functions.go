@@ -11,7 +11,7 @@ import (
 // BridgeRecords names the topic, in the plugin's own state, of the containers on other programs' bridges.
 const BridgeRecords = "bridge-attachments"
 
-// vfRecord is the part of such a record that devicemgr needs.
+// vfRecord is the part of a record in [BridgeRecords] that devicemgr needs.
 type vfRecord struct {
 	Origin
 	VF struct {
@@ -23,7 +23,7 @@ type vfRecord struct {
 // Functions follows which VFs containers hold. Any goroutine may use it.
 //
 // The plugin stores its record before it reads the apps' claims, and devicemgr reads the records
-// after the claims. So of two that want one VF, at least one sees the other.
+// after the claims. So if a container and an app want the same VF, at least one of the two programs sees the conflict.
 type Functions struct {
 	mutex   sync.Mutex
 	store   *pubsub.Subscriber
@@ -37,7 +37,7 @@ func FollowFunctions(dirs store.Dirs) *Functions {
 }
 
 // Held returns, by PCI address, the ID of each container that has a VF and still exists.
-// With an error it returns those that it last knew of.
+// With an error, it also returns the last result that it could read.
 func (f *Functions) Held() (map[string]string, error) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()

@@ -17,7 +17,7 @@ import (
 
 const (
 	entryTopic pubsub.Topic[Entry] = "entries"
-	// feedTopic is keyed by the network's ID. It has each network that has entries.
+	// feedTopic is keyed by the network's ID. Every network that has entries has a Feed here.
 	feedTopic pubsub.Topic[Feed] = "feeds"
 )
 
@@ -68,14 +68,14 @@ type Pruner struct {
 	feeds *pubsub.Table[Feed]
 }
 
-// NewPruner is for zedagent. It prunes after each config and before the next, so that a network
-// never inherits the entries of an earlier one with its ID.
+// NewPruner returns a Pruner. zedagent prunes after each config and before the next, so that a network never inherits the
+// entries of an earlier network with the same ID.
 func NewPruner(dirs store.Dirs) *Pruner {
 	s := pubsub.NewSubscriber(dirs.Feeds())
 	return &Pruner{dirs, s, feedTopic.Table(s)}
 }
 
-// ErrUnread means that the system does not let the store be read.
+// ErrUnread means that a system error prevents reading the store.
 var ErrUnread = errors.New("cannot read the forwarding entries")
 
 // AddsOverlay reports whether next has a network that could inherit entries which were not pruned.
@@ -84,7 +84,7 @@ func AddsOverlay(present, next config.Config) bool {
 	return slices.ContainsFunc(next.Networks, func(n config.Network) bool { return takesEntries(n) && !takesEntries(known[n.ID]) })
 }
 
-// Prune takes the lock only if there is something to remove.
+// Prune removes the entries of networks that are no longer overlays in c. It takes the lock only if there is something to remove.
 func (r *Pruner) Prune(ctx context.Context, c config.Config) error {
 	if err := r.store.Update().Err(); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnread, err)

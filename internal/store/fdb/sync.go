@@ -67,7 +67,8 @@ type feeder struct {
 	config    *store.ConfigView
 	added     map[string]bool
 	reportBad func(LineError)
-	// waiting has the first line that fits only once earlier feeds' entries are removed, and all lines after it.
+	// waiting has the lines that are put off until "complete" removes earlier feeds' entries: the first line that exceeded a
+	// limit, and all lines after it.
 	waiting []line
 }
 

@@ -13,13 +13,13 @@ const (
 	maxPeers = 500
 )
 
-// table is one network's entries while a feed changes them. It has no address without its MAC.
+// table is one network's entries while a feed changes them. For each address entry, it also has the entry of that address's MAC.
 type table struct {
 	network string
 	entries map[string]Entry
 	// addresses has the keys of each MAC's addresses.
 	addresses map[config.MAC]map[string]bool
-	// added has the keys that this feed has added and not removed, and changed those that it has yet to store.
+	// added has the keys that this feed has added and not removed. changed has the keys whose changes are not stored yet.
 	added, changed map[string]bool
 	// held counts the peers and MACs that this feed has not named.
 	peers, held int
@@ -31,7 +31,7 @@ func newTable(network string, added map[string]bool) *table {
 	return &table{network: network, added: added, entries: map[string]Entry{}, addresses: map[config.MAC]map[string]bool{}, changed: map[string]bool{}}
 }
 
-// loadTable picks a network's entries from those of all.
+// loadTable returns the table of one network, given the stored entries of all networks.
 func loadTable(network string, stored map[string]Entry, added map[string]bool) *table {
 	tables := map[string]*table{network: newTable(network, added)}
 	for key, e := range stored {
@@ -50,7 +50,7 @@ func loadTable(network string, stored map[string]Entry, added map[string]bool) *
 
 func isPeer(e Entry) bool { return e.MAC == config.MAC{} }
 
-// size counts a MAC and its first address as one entry.
+// size returns the number of entries that count towards maxEntries. A MAC and its first address count as one, and peers do not count.
 func (t *table) size() int { return len(t.entries) - t.peers - len(t.addresses) }
 
 func (t *table) count(key string, e Entry, step int) {
@@ -81,7 +81,7 @@ func (t *table) deleteOne(key string) {
 	delete(t.entries, key)
 	t.changed[key] = true
 	t.count(key, e, -1)
-	// A feed may run for months, and must not remember all that has come and gone.
+	// A feed may run for months, so drop the keys of deleted entries to keep memory bounded.
 	delete(t.added, key)
 	if !e.IP.IsValid() {
 		return
@@ -152,7 +152,8 @@ func (t *table) add(l line) error {
 	return nil
 }
 
-// remove takes away an address, a MAC with its last address, or a peer with all that is there.
+// remove applies a "remove" line. It removes an address, a MAC with its addresses, or a peer with all of its MACs. Removing
+// a MAC's last address also removes the MAC.
 func (t *table) remove(l line) {
 	entries := t.entriesOf(l)
 	if l.MAC == (config.MAC{}) {

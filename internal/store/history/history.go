@@ -35,7 +35,7 @@ type Entry struct {
 	Removed int `json:"removed"`
 }
 
-// undo is how one object was before a generation. With no pointer set, it did not exist.
+// undo records how one object was before a generation changed it. If no pointer is set, the object did not exist.
 type undo struct {
 	Generation uint64      `json:"generation"`
 	Kind       config.Kind `json:"kind"`
@@ -80,8 +80,8 @@ func (h History) Entries() []Entry {
 	return slices.SortedFunc(maps.Values(h.entries), func(a, b Entry) int { return int(a.Generation) - int(b.Generation) })
 }
 
-// Add makes a batch record a new generation, and returns the new history. It drops the oldest
-// generations, but if keepFrom is not nil, it keeps that generation and all later ones.
+// Add adds the writes to a batch that record a new generation, and returns the new history. It drops the oldest generations,
+// but if keepFrom is not nil, it keeps that generation and all later ones.
 func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, keepFrom *uint64) History {
 	added := map[string]undo{}
 	next := History{entries: maps.Clone(h.entries), undos: append(slices.Clone(h.undos), added)}
@@ -121,7 +121,8 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 	return next
 }
 
-// deleteUpTo makes a batch delete one generation's undos unless it is later than last, and reports whether none is left.
+// deleteUpTo adds the deletion of part, one generation's undos, to a batch, unless that generation is later than last. It
+// reports whether part is deleted.
 func deleteUpTo(b *pubsub.Batch, part map[string]undo, last uint64) bool {
 	for key, u := range part {
 		if u.Generation > last {

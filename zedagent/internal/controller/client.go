@@ -27,14 +27,15 @@ const (
 
 var uuidText = lazyregexp.New(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 
-// Client stores nothing: after a restart it asks again for all that it knew. Only one goroutine may use it.
+// Client talks to one controller. It stores nothing, so after a restart it fetches its UUID, token and the controller's
+// certificates again. Only one goroutine may use it.
 type Client struct {
 	transport
 	// UUID is empty until the controller has sent it.
 	UUID string
 	// Contact is when the controller last answered anything.
 	Contact time.Time
-	// Registrations counts how often the node has registered. After each time, the controller has none of its reports.
+	// Registrations counts how often the node has registered. After a registration, the controller has none of the node's earlier reports.
 	Registrations int
 
 	provision identity.Provision
@@ -45,7 +46,7 @@ type Client struct {
 	certificatesHash string
 }
 
-// New returns a client that has no port yet.
+// New returns a client that has no uplink until SetUplinks is called.
 func New(p identity.Provision) *Client {
 	server, _ := url.Parse(p.URL)
 	return &Client{transport: transport{server: server, ca: p.TLSCA}, provision: p}
@@ -108,7 +109,8 @@ func (c *Client) open(ctx context.Context, answer reply, into proto.Message) err
 	return err
 }
 
-// onboard asks for the UUID first, as a controller may answer a second registration with any error.
+// onboard gets the node's UUID, and registers the node if the controller does not know it. It asks for the UUID first, as a
+// controller may answer a second registration with any error.
 func (c *Client) onboard(ctx context.Context) error {
 	if c.signers == nil {
 		if err := c.fetchSigners(ctx); err != nil {
@@ -177,7 +179,7 @@ func (c *Client) attest(ctx context.Context) error {
 	return nil
 }
 
-// Config onboards if need be, and returns the controller's config, or nil if that still has the given hash.
+// Config onboards the node if necessary, and returns the controller's config. It returns nil if the config's hash still equals hash.
 func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 	if err := c.onboard(ctx); err != nil {
 		return nil, err
@@ -227,9 +229,9 @@ func (c *Client) Config(ctx context.Context, hash string) (*Push, error) {
 
 // These errors are the controller's verdict on one report. Any other error means that no report would get through now.
 var (
-	// ErrRejected is in the error of a report that the controller will not take if it is sent again.
+	// ErrRejected is wrapped in the error for a report that the controller will not accept even if it is sent again.
 	ErrRejected = errors.New("the controller rejects it")
-	// ErrPostponed is in the error of a report that the controller may accept later.
+	// ErrPostponed matches the error for a report that the controller may accept later.
 	ErrPostponed = errors.New("the controller cannot take it now")
 )
 

@@ -70,12 +70,12 @@ func signedBy(certificate *x509.Certificate, payload, signature []byte) bool {
 // signers has the controller's signing certificates that chain to a trusted root, by the hash of their PEM text as received.
 type signers map[[sha256.Size]byte]*x509.Certificate
 
-// readSigners reads the answer of /certs, which one of its own certificates has signed.
+// readSigners reads the reply to /certs. That reply must be signed by one of the certificates that it lists.
 func readSigners(body []byte, roots *x509.CertPool) (signers, error) {
 	var envelope eveapi.AuthContainer
 	var list eveapi.ZControllerCert
 	err := proto.Unmarshal(body, &envelope)
-	// The reply is not trusted yet, and two bytes can encode a whole entry, so bound it before decoding.
+	// The reply is not trusted yet, and two bytes can encode a whole entry, so check its decoded size before decoding it.
 	payload := envelope.GetProtectedPayload().GetPayload()
 	if err := bounded.CheckProtobuf(payload, list.ProtoReflect().Descriptor()); err != nil {
 		return nil, fmt.Errorf("the reply with the certificates: %w", err)

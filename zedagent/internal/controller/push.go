@@ -26,14 +26,14 @@ const (
 	longestTimer = 24 * time.Hour
 )
 
-// Push is a whole, verified config.
+// Push is a whole config from the controller, whose signature has been verified.
 type Push struct {
 	Config config.Config
 	Hash   string
 	Settings
 	// Versions has the version of each network and app, by [ObjectKey].
 	Versions map[string]string
-	// Counters is by the app's ID.
+	// Counters has each app's restart and purge counters, by the app's ID.
 	Counters map[string]restart.Request
 	// Received is the config's timestamp, or without one the time of its arrival.
 	Received time.Time
@@ -50,7 +50,7 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Cause.Error() }
 
-// Settings is the part of a controller's config that is not its objects.
+// Settings is the part of a controller's config other than its ports, networks, apps and devices.
 type Settings struct {
 	UUID        string    `json:"uuid"`
 	Version     string    `json:"version,omitempty"`
@@ -121,7 +121,7 @@ func timestampOf(data []byte) (found time.Time) {
 	return found
 }
 
-// readPush fails only with a [Refusal].
+// readPush decodes the controller's config for the device with this UUID. Every error is a [Refusal].
 func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	defer bounded.LimitHeap()()
 	timestamp := timestampOf(response.GetConfig())
@@ -206,7 +206,8 @@ func (t *Settings) readItems(items []*eveapi.ConfigItem, document *config.Docume
 	}
 }
 
-// takeItem applies a timer or a switch. As in EVE, the last of a repeated key counts, and a timer's effective value is reported.
+// takeItem applies a config item that is a timer or an on/off switch, and returns the item's status. As in EVE, the last
+// value of a repeated key wins, and the status of a timer has the value that is in effect.
 func (t *Settings) takeItem(key, value string) Item {
 	item := Item{Value: truncate(value)}
 	if eveapi.Timers[key] == 0 {

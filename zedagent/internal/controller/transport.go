@@ -20,17 +20,18 @@ import (
 )
 
 const (
-	// connectTimeout is longer than the kernel takes to give up on a gateway.
+	// connectTimeout limits connecting. It is longer than the kernel takes to give up on an unreachable gateway.
 	connectTimeout = 5 * time.Second
 	// idleTimeout ends a request that makes no progress, and requestTimeout one that is too slow overall.
 	idleTimeout, requestTimeout = 15 * time.Second, 5 * time.Minute
-	// slowestUpload, in bytes a second, extends the first idleTimeout, because the progress of an upload cannot be seen.
+	// slowestUpload is the lowest upload rate that is allowed for, in bytes a second. The progress of an upload cannot be seen,
+	// so the time to send the body at this rate is added to the first idleTimeout.
 	slowestUpload = 2000
 	// demotionTime is how long a port that has failed is tried after all others.
 	demotionTime = time.Minute
 )
 
-// uplink is a port to the controller, with its open connections.
+// uplink is a network port through which the controller is reached, with its open connections.
 type uplink struct {
 	reach.Uplink
 	web    *reach.Web
@@ -55,7 +56,7 @@ type transport struct {
 	server  *url.URL
 	ca      string
 	uplinks []*uplink
-	// Unanswered, if set, is told the name of each port through which a request gets no answer.
+	// Unanswered, if set, is called with the name of each port through which a request gets no answer.
 	Unanswered func(port string)
 }
 
@@ -128,7 +129,7 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 	return reply{}, fmt.Errorf("%w: %s", ErrUnreachable, strings.Join(reasons, "; "))
 }
 
-// ErrUnreachable is in the error of a request that has had no answer through any port.
+// ErrUnreachable is wrapped in the error of a request that has had no answer through any port.
 var ErrUnreachable = errors.New("no contact")
 
 var (

@@ -61,7 +61,7 @@ func membersOf(port status.Port) []string {
 	return slices.Sorted(slices.Values(slices.Concat(port.Bond.Working, port.Bond.Failed)))
 }
 
-// labelOf returns the name of the port that has an interface, by which the controller knows it.
+// labelOf returns the name of the port that has this interface. The controller knows the port by that name, its logical label.
 func (b builder) labelOf(link string) string {
 	if i := slices.IndexFunc(b.Status.Ports, func(p status.Port) bool { return link != "" && cmp.Or(p.Interface, p.Selector) == link }); i >= 0 {
 		return b.Status.Ports[i].Name

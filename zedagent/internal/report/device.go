@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// apiCapability is the highest level up to which holdfast has every networking feature. The next is for cellular modems.
+// apiCapability is the highest EVE API level up to which holdfast has every networking feature. The next level is for cellular modems.
 // Some lower levels concern the base OS, volumes, VMs and Edge-View, which holdfast does not handle at all.
 const apiCapability = eveapi.APICapability_API_CAPABILITY_SINGLE_STACK_IP_NETWORK
 

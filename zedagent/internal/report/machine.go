@@ -23,14 +23,15 @@ var machine = sync.OnceValues(func() (architecture string, megabytes uint64) {
 	return unix.ByteSliceToString(name.Machine[:]), system.Totalram * uint64(system.Unit) >> 20
 })
 
-// diskSize is in MiB.
+// diskSize returns the size of the file system that holds dir, in MiB.
 func diskSize(dir string) uint64 {
 	var fs unix.Statfs_t
 	_ = unix.Statfs(dir, &fs)
 	return fs.Blocks * uint64(fs.Bsize) >> 20
 }
 
-// BootTime returns the time that was reported before, unless the clock has been set, because tools take any change for a reboot.
+// BootTime returns the time of the boot. It returns before, the value last reported, unless the clock has been set since,
+// because the controller's tools take any change of this value for a reboot.
 func BootTime(before time.Time) time.Time {
 	boot := time.Now().Add(-store.SinceBoot()).Round(time.Second)
 	if boot.Sub(before).Abs() < 5*time.Second {

@@ -14,7 +14,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
 
-// readCounters reads the links of ports and apps one by one instead of listing all, as other programs may have many more.
+// readCounters reads the link statistics of ports and apps. It asks for each link by name, and does not list all links, as
+// other programs may have many more.
 func readCounters(n Node) (map[string]*netlink.LinkStatistics, error) {
 	counters := map[string]*netlink.LinkStatistics{}
 	for _, port := range n.Status.Ports {
@@ -79,7 +80,7 @@ func Metrics(n Node, uuid string, aclDrops map[string]store.ACLDrops, contacts [
 	}
 	for _, app := range n.Status.Apps {
 		version, asked := n.Versions[controller.ObjectKey(config.KindApp, app.ID)]
-		// holdfast does not know an app's use of CPU and memory, but eden needs the fields.
+		// holdfast does not know an app's use of CPU and memory, but eden, EVE's test harness, needs the fields.
 		metric := &eveapi.AppMetric{AppID: app.ID, AppName: app.Name, AppVersion: version, Cpu: &eveapi.AppCpuMetric{}, Memory: &eveapi.MemoryMetric{}}
 		for index, i := range app.Interfaces {
 			// What the node's end has sent, the app has received.

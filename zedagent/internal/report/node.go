@@ -28,7 +28,7 @@ type Node struct {
 	Fallback []config.Port
 	// Origin says where Config has come from.
 	Origin Origin
-	// Replaced is the last fallback that nim was seen to use.
+	// Replaced is the last fallback port config that nim was seen to use.
 	Replaced Fallback
 	Settings controller.Settings
 	Delivery Delivery
@@ -37,9 +37,9 @@ type Node struct {
 	RestartRecords restart.Records
 	Restarts       map[string]Restart
 	Bonds          map[string]Bond
-	// Boot is as [BootTime] gives it.
+	// Boot is the time of the boot, from [BootTime].
 	Boot time.Time
-	// Software is holdfast's version, and Persist its directory.
+	// Software is holdfast's version, and Persist is the persist directory.
 	Serial, Software, Persist string
 }
 
@@ -54,7 +54,7 @@ const (
 	lastResort Origin = "lastresort"
 )
 
-// Fallback has the ports of Generation, which nim has used in place of those of generation For.
+// Fallback is an earlier port config. It has the ports of Generation, which nim has used in place of the ports of generation For.
 type Fallback struct {
 	Generation, For uint64
 	Ports           []config.Port
@@ -77,7 +77,7 @@ type Restart struct {
 // builder makes the messages for one snapshot of the node.
 type builder struct {
 	Node
-	// now is shared by all messages. It is zero while they are compared, so that a later time does not count as a change.
+	// now is the timestamp that all messages share. It is zero while messages are compared, so that a later time is not seen as a change.
 	now      *timestamppb.Timestamp
 	networks map[string]config.Network
 	// ports has the status of each port, by ID.
@@ -102,7 +102,7 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 	return timestamppb.New(t)
 }
 
-// bareAddresses drops the prefix lengths, as EVE does, although the API's comment has addresses with them.
+// bareAddresses formats addresses without their prefix lengths, as EVE does, although the API's comment shows addresses with lengths.
 func bareAddresses(prefixes []netip.Prefix) []string {
 	return lists.Map(prefixes, func(p netip.Prefix) string { return p.Addr().String() })
 }
@@ -114,7 +114,7 @@ func (n Node) isCurrent(name string) bool {
 	})
 }
 
-// errorInfo is nil for an object that is as configured. For an object that is only waiting, it is a warning.
+// errorInfo converts a condition to EVE's error. It returns nil for an object that is as configured, and a warning for a waiting object.
 func (b builder) errorInfo(c status.Condition) *eveapi.ErrorInfo {
 	if c.Done() || c.State == "" {
 		return nil

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedagent/internal/restart"
 )
 
-// objects returns a message on each network and app, by its key. It leaves out those that the controller did not configure.
+// objects returns an info message for each network and app, by object key. It leaves out the objects that the controller did not configure.
 func (b builder) objects(reported map[string]string) map[string]*eveapi.ZInfoMsg {
 	messages, infos := map[string]*eveapi.ZInfoMsg{}, map[string]*eveapi.ZInfoNetworkInstance{}
 	version := func(key string) (string, bool) {
@@ -84,7 +84,7 @@ func (b builder) network(n status.Network, version string, appIDs map[string]str
 		info.State = eveapi.ZNetworkInstanceState_ZNETINST_STATE_UNSPECIFIED
 	default:
 	}
-	// As in EVE, the network is then in error, and works all the same.
+	// As in EVE, a network whose MTU was lowered to fit its ports is reported in error, although it works.
 	if asked := b.networks[n.ID]; asked.FitMTU && n.MTU != 0 && n.MTU < int(asked.MTU) {
 		reason := fmt.Sprintf("its MTU of %d is cut to %d, which is that of its ports", asked.MTU, n.MTU)
 		info.NetworkErr = append(info.NetworkErr, b.errorInfo(status.Condition{State: status.Error, Reason: reason}))
@@ -151,7 +151,8 @@ func (b builder) restartState(id string) (state eveapi.ZSwState, restarting bool
 	return state, exists && b.Origin == Controller && (b.RestartRecords[id].Stopping != "" || b.announced[id] != last.Generation)
 }
 
-// addressesOf lists IPv4 before IPv6, and in each the address in use first, as eden shows only the first address.
+// addressesOf lists an interface's addresses, IPv4 before IPv6. In each IP version the address in use comes first, as eden,
+// EVE's test harness, shows only the first address.
 func addressesOf(i status.Interface) []string {
 	all := lists.AppendNew([]netip.Addr{i.IP, i.IP6}, i.Learnt...)
 	slices.SortStableFunc(all, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })

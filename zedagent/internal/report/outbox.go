@@ -21,11 +21,12 @@ const reportedTopic pubsub.Topic[string] = "reported"
 
 const (
 	deviceKey = "device"
-	// nimTimeout is for how long the device's message waits for a nim that is behind or down.
+	// nimTimeout is how long the device's info message is delayed while nim's status is outdated or nim is down.
 	nimTimeout = time.Minute
-	// maxDeletions bounds the deletions that wait for a controller that sends configs but accepts no report.
+	// maxDeletions limits the unreported deletions, which pile up if a controller sends configs but accepts no report.
 	maxDeletions = 10_000
-	// maxFailedRetries ends a round of retries, so that a controller in trouble is not sent all messages each time.
+	// maxFailedRetries is the number of failures that ends a round of retries, so that a failing
+	// controller is not sent all messages each time.
 	maxFailedRetries = 3
 )
 
@@ -34,11 +35,8 @@ type digest [sha256.Size]byte
 // Outbox sends the messages that differ from what the controller has accepted. It queues nothing, so however long
 // the node is offline, there is at most one message for each object.
 //
-// The controller's answer to one message never delays another. A rejected message is dropped, and a postponed
-// one is retried. While the controller accepts no message at all, rejected messages are retried too.
-//
-// The controller's answer to one message never holds up another. A message that it rejects is dropped, and one that
-// it postpones is retried. While it takes no message at all, a rejection says nothing of the message, so that is retried too.
+// The controller's answer to one message never delays another. A rejected message is dropped, and a postponed one is
+// retried. While the controller accepts no message at all, rejected messages are retried too.
 type Outbox struct {
 	state    *pubsub.Publisher
 	reported map[string]string
@@ -53,7 +51,7 @@ type Outbox struct {
 	pause   time.Duration
 	// deviceSentAt is when the device's message was last sent.
 	deviceSentAt time.Time
-	// announced is as in [builder].
+	// announced has, for each app, the generation of the last restart that has been reported.
 	announced map[string]uint64
 	// followUp is true if the last flush has reported a restart, so that the app's next state is due at once.
 	followUp bool
@@ -82,7 +80,7 @@ func (o *Outbox) Forget() {
 	clear(o.failed)
 }
 
-// Refusal says why the controller lacks a message, if it does.
+// Refusal returns the error of a message that the controller has rejected or postponed, or nil if there is no such message.
 func (o *Outbox) Refusal() error {
 	if len(o.failed) == 0 {
 		return nil
@@ -90,7 +88,7 @@ func (o *Outbox) Refusal() error {
 	return o.failed[slices.Min(slices.Collect(maps.Keys(o.failed)))].cause
 }
 
-// Wait returns how long there is until the next flush is due if nothing changes, up to a limit.
+// Wait returns the time until the next flush is due if nothing changes, but at most limit.
 func (o *Outbox) Wait(limit time.Duration) time.Duration {
 	if o.followUp {
 		return 0
@@ -101,7 +99,8 @@ func (o *Outbox) Wait(limit time.Duration) time.Duration {
 	return limit
 }
 
-// Flush sends what is due. It stops at an error of send that is not the controller's verdict on that message, and returns it.
+// Flush sends the messages that are due. If send fails with an error other than [controller.ErrRejected] or
+// [controller.ErrPostponed], Flush stops and returns that error.
 func (o *Outbox) Flush(n Node, uuid string, send func(*eveapi.ZInfoMsg) error) error {
 	o.followUp = false
 	f := &flush{Outbox: o, builder: newBuilder(n), uuid: uuid, send: send, messages: map[string]*eveapi.ZInfoMsg{}}
@@ -140,7 +139,7 @@ type flush struct {
 	uuid     string
 	send     func(*eveapi.ZInfoMsg) error
 	messages map[string]*eveapi.ZInfoMsg
-	// deletions has the keys of the messages that report a deletion, and refused those that have failed in this round.
+	// deletions has the keys of the messages that report a deletion. refused has the keys of all messages that have failed in this round.
 	deletions, refused []string
 	// anyAccepted is true once the controller has accepted a message of this round.
 	anyAccepted bool

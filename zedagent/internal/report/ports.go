@@ -40,7 +40,7 @@ func (b builder) portConfigs() *eveapi.SystemAdapterInfo {
 	if inForce := onFallback && !probe.LastResort; probe.Fallback != 0 {
 		add(b.earlierPorts(probe.Fallback, b.Fallback, inForce), inForce)
 	} else if b.Replaced.For != 0 && b.Replaced.For == probe.Generation {
-		// EVE too goes on listing the fallback of a config that has passed only on a later try.
+		// Like EVE, keep listing the fallback of a config that has passed its trial only on a later try.
 		add(b.earlierPorts(b.Replaced.Generation, b.Replaced.Ports, false), false)
 	}
 	if b.Config.Probe.LastResort || probe.LastResort {
@@ -69,7 +69,7 @@ func (b builder) presentPorts(probe status.Probe, inForce bool) *eveapi.DevicePo
 	return c
 }
 
-// earlierPorts describes a fallback. That never comes from an override, as nim does not fall back on those.
+// earlierPorts describes a fallback port config. Its origin is never an override, as nim does not fall back on an override.
 func (b builder) earlierPorts(generation uint64, ports []config.Port, inForce bool) *eveapi.DevicePortStatus {
 	c := newPortConfig(Controller)
 	if generation < b.Settings.Since || b.Settings.UUID == "" {
@@ -82,7 +82,7 @@ func (b builder) earlierPorts(generation uint64, ports []config.Port, inForce bo
 	return c
 }
 
-// lastResortPorts has ports only while it is in force, as nim chooses them then.
+// lastResortPorts describes the last-resort config. It lists ports only while that config is in force, as nim chooses them only then.
 func (b builder) lastResortPorts(inForce bool) *eveapi.DevicePortStatus {
 	c := newPortConfig(lastResort)
 	if !inForce {
@@ -123,7 +123,8 @@ func (b builder) port(c config.Port, inForce bool) *eveapi.DevicePort {
 	return p
 }
 
-// portErrorInfo has a description only if something is wrong, and no time if the port has not been tested.
+// portErrorInfo returns a port's error for a report. The error has a description only if something is wrong, and has no
+// timestamp if the port has not been tested.
 func (b builder) portErrorInfo(s status.Port, management bool) *eveapi.ErrorInfo {
 	switch errorInfo := b.errorInfo(s.Condition); {
 	case errorInfo != nil && s.Code != status.CodePortsFallback:
@@ -136,7 +137,7 @@ func (b builder) portErrorInfo(s status.Port, management bool) *eveapi.ErrorInfo
 	return &eveapi.ErrorInfo{}
 }
 
-// subnetOf prefers IPv4, as a report has room for one.
+// subnetOf returns the subnet of one of the addresses, preferably IPv4, as a report has room for only one subnet.
 func subnetOf(addresses []netip.Prefix) netip.Prefix {
 	if len(addresses) == 0 {
 		return netip.Prefix{}
@@ -148,7 +149,7 @@ func resolvers(servers []netip.Addr, search []string) *eveapi.ZInfoDNS {
 	return &eveapi.ZInfoDNS{DNSservers: texts(servers...), DNSdomain: validUTF8(cmp.Or(search...))}
 }
 
-// proxyStatus leaves out a proxy's credentials.
+// proxyStatus describes a port's proxy settings, without the credentials.
 func proxyStatus(c *config.Proxy) *eveapi.ProxyStatus {
 	s := &eveapi.ProxyStatus{}
 	if c == nil {

@@ -22,7 +22,7 @@ const (
 	Purge   Command = "purge"
 )
 
-// Counters are those of one app in a controller's config.
+// Counters has the restart and purge counters of one app in a controller's config.
 type Counters struct {
 	Restart uint32 `json:"restart,omitempty"`
 	Purge   uint32 `json:"purge,omitempty"`
@@ -48,7 +48,7 @@ type Record struct {
 // Records has the record of each app of the controller's config, by its ID.
 type Records map[string]Record
 
-// Plan takes the apps of a new config. It returns their records, and the apps with those made inactive that are to restart.
+// Plan takes the apps of a new config. It returns their records, and a copy of apps in which each app that is to restart is inactive.
 func (r Records) Plan(apps []config.App, requests map[string]Request, now time.Time) (Records, []config.App) {
 	next, apps := Records{}, slices.Clone(apps)
 	for i, app := range apps {
@@ -77,7 +77,7 @@ func (r Records) AnyStopping() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(r)), func(record Record) bool { return record.Stopping != "" })
 }
 
-// Resume makes the apps active again that [Records.Plan] has stopped.
+// Resume reactivates the apps that [Records.Plan] has stopped. It returns the new records and apps.
 func (r Records) Resume(apps []config.App, now time.Time) (Records, []config.App) {
 	next, apps := maps.Clone(r), slices.Clone(apps)
 	for id, record := range r {
