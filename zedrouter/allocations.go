@@ -18,13 +18,13 @@ type allocationStore struct {
 	backend *datapath.Backend
 	state   *pubsub.Publisher
 	stored  *ipam.Table
-	// restored is what came with the last restored backup.
+	// restored has the allocations from the last restored backup.
 	restored ipam.Allocations
 }
 
-// allocateGeneration adds to a batch the allocations for a new verdict. They include the earlier allocations that a
-// rollback would need. Its config's predecessor had the revision last. Call the result once the batch is stored.
-// It reports whether a network's allocation has changed, as happens even for a part if another program takes a bridge's name.
+// allocateGeneration adds to a batch the allocations for a new verdict, including the earlier ones that a rollback would need. The argument
+// last is the revision of the previous config. Call committed once the batch is stored. It reports whether a network's allocation has
+// changed, which can happen even if only apps have changed, when another program takes a bridge's name.
 func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcome, revision, last store.Revision) (committed func() bool, err error) {
 	from, err := s.backend.AllocationSources()
 	if from = s.stored.Narrow(from, v.Part.Apps); revision.Restored != last.Restored {
@@ -42,7 +42,7 @@ func (s *allocationStore) allocateGeneration(b *pubsub.Batch, v admission.Outcom
 // departed has the IDs of networks and apps that have left the config.
 type departed struct{ networks, apps map[string]bool }
 
-// departed returns those that still have an allocation.
+// departed returns the networks and apps that have left the config but still have an allocation.
 func (s *allocationStore) departed(running *site.Site) departed {
 	d := departed{map[string]bool{}, s.stored.Departed()}
 	if len(s.stored.Networks) > len(running.Networks) {
@@ -67,7 +67,7 @@ func (s *allocationStore) release(gone departed) error {
 	return s.commit(before, next, config.Config{})
 }
 
-// avoid allocates again if another program has taken the name of one of the site's links, and reports that.
+// avoid allocates again if another program has taken the name of one of the site's links, and reports whether it did so.
 func (s *allocationStore) avoid(taken map[string]bool, c config.Config) (renamed bool, err error) {
 	if len(taken) == 0 ||
 		!slices.ContainsFunc(c.Networks, func(n config.Network) bool { return taken[s.stored.Networks[n.ID].Bridge()] }) &&

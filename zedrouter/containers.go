@@ -26,18 +26,18 @@ type containers struct {
 	store    *pubsub.Subscriber
 	requests *pubsub.Table[container.Request]
 
-	// attached has the stored attachments. changed has a new version for some of them, or nil for one that is to
-	// leave, and newcomers has the requests for new ones.
+	// attached has the stored attachments. changed has a new version for some of them, or nil for an attachment to remove. newcomers has
+	// the requests for new attachments.
 	attached  map[string]container.Attachment
 	changed   map[string]*container.Attachment
 	newcomers []container.Request
-	// steady is true if the last look at the requests has left nothing to wait for. linksVersion and boot are from that look.
+	// steady is true if the last readRequests found nothing to change or to poll for. linksVersion and boot are from that call.
 	steady       bool
 	linksVersion uint64
 	boot         string
 	// finalAnswers has the answer to each request that has no attachment, until the request is pruned.
 	finalAnswers map[string]container.Answer
-	// ended has the nonces of those requests that once had an attachment. A later process must not grant them again.
+	// ended has the nonces of the requests in finalAnswers that once had an attachment. A later process must not grant them again.
 	ended   map[string]bool
 	answers service.StatusPublisher[container.Answer]
 	// withoutApp has the IDs of the answers that do not come from an app's status.
@@ -73,7 +73,7 @@ func (c *containers) readRequests(linked func() (map[string]ipam.App, uint64, er
 		case r.Removes(a), c.isNew(r) && !r.Expired(boot), !hasLink && a.Ended(boot):
 			c.changed[id] = nil
 		case !hasLink:
-			c.steady = false // Nothing tells when its namespace ends.
+			c.steady = false // No event announces the end of its namespace, so keep polling.
 		case a.Boot != boot:
 			// The boot ID also changes when holdfast's own container restarts.
 			c.changed[id] = new(a)

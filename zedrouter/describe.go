@@ -89,7 +89,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 	return s
 }
 
-// addSeen adds the addresses that an interface was seen to use. The first of each IP version is its main one.
+// addSeen adds the addresses that an interface was seen to use. The first of each IP version is the interface's main address.
 func addSeen(s *status.Interface, seen []netip.Addr) {
 	for _, address := range seen {
 		if address.Is4() {

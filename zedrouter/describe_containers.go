@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// outageOf says why no container can be attached to a network, or is zero.
+// outageOf returns why no container can be attached to a network, or the zero value if containers can be.
 func outageOf(n *site.Network, result datapath.Result) container.NetworkOutage {
 	own := bridgeCondition(n, result)
 	if n.Exists() && own.State != status.Error && (n.Backend != config.OVS || result.OVSDown == "") {
@@ -24,7 +24,7 @@ func outageOf(n *site.Network, result datapath.Result) container.NetworkOutage {
 	return container.NetworkOutage{Reason: reason, AffectsAttached: !n.Inactive}
 }
 
-// answer updates the answers that CNI plugins wait for, after these apps have been described. It consumes the map.
+// answer updates the answers that CNI plugins wait for. ids has the apps whose status has just been updated, and is modified.
 func (c *containers) answer(ids map[string]bool, now passState, described *statuses) {
 	maps.Copy(ids, c.withoutApp)
 	c.withoutApp = map[string]bool{}

@@ -113,9 +113,9 @@ func describeRoutes(n *site.Network) (routes []status.Route) {
 	return routes
 }
 
-// noUplinkWarnings warns of each local network that has no working default route although its ports are up. One whose
-// ports are down is pending instead. A network on a port that is configured without a gateway is meant to stay on that
-// LAN.
+// noUplinkWarnings warns of each local network that has no working default route although its ports are up. A network
+// whose ports are down is pending and gets no warning. Neither does a network whose port is configured without a gateway,
+// as it is meant to reach only that port's LAN.
 func noUplinkWarnings(s *site.Site) (warnings []string) {
 	for _, n := range s.Networks {
 		if n.Bridged() || !n.Exists() || len(n.Ports) == 0 || !site.Known(n.Ports) || !n.Ports[0].Usable() || !n.Ports[0].Status.Carrier {
@@ -198,7 +198,7 @@ func uplinkCondition(n *site.Network, result datapath.Result) status.Condition {
 
 func forwards(member site.BridgePort) bool { return member.State == kernel.Forwarding.String() }
 
-// switchCondition is online once spanning tree has decided on all ports, and one of them forwards.
+// switchCondition returns a switch network's condition: online once no port is listening or learning, and one port forwards.
 func switchCondition(n *site.Network, result datapath.Result) status.Condition {
 	if len(n.BridgePorts) == 0 {
 		return service.Pending("link-not-forwarding", "nim has not made a bridge of its ports")

@@ -15,21 +15,21 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
-// statuses keeps the status of networks and apps, and describes one again only if it may have changed. That is so of
-// each that is not done, and of each that a pass has built again or found changed in the kernel.
+// statuses keeps the status of networks and apps, and recomputes a status only if it may have changed: if the object is not done yet, or a
+// pass has rebuilt its scope or found it changed in the kernel.
 type statuses struct {
 	networks service.StatusPublisher[status.Network]
 	apps     service.StatusPublisher[status.App]
 	outages  service.StatusPublisher[container.NetworkOutage]
 
-	// staleNetworks and staleApps have the IDs for the next update.
+	// staleNetworks and staleApps have the IDs of the objects whose status the next update recomputes.
 	staleNetworks, staleApps map[string]bool
 	// problems is by the ID of a network or app.
 	problems map[problemKey][]config.Problem
-	// appOf has the app of each link and namespace, as the reconciler's report names them. owners is the reverse.
+	// appOf maps each link and namespace, by its name in the reconciler's report, to its app's ID. owners is the reverse.
 	appOf  map[string]string
 	owners map[string][]string
-	// shown has what each network's members were last described by.
+	// shown has, by network ID, the state from which the status of the network's interfaces was last computed.
 	shown        map[string]networkState
 	seen         datapath.SeenAddresses
 	ovsDown      string
@@ -52,7 +52,7 @@ type passState struct {
 	datapath.Result
 	site *site.Site
 	seen datapath.SeenAddresses
-	// allocations also has those of the objects that are being deleted.
+	// allocations includes the allocations of the objects that are being deleted.
 	allocations  ipam.Allocations
 	namespaceDir string
 	// held counts the entries of an overlay that its feed has yet to confirm.
@@ -72,7 +72,8 @@ func newStatuses() *statuses {
 	}
 }
 
-// setProblems takes those of a new verdict. The objects that had one before are not done, and so are stale already.
+// setProblems records the problems of a new verdict, and marks their objects as stale. Objects that had a problem before
+// are not done, and so are stale already.
 func (s *statuses) setProblems(problems []config.Problem) {
 	s.problems = map[problemKey][]config.Problem{}
 	for _, p := range problems {
@@ -89,8 +90,8 @@ func (s *statuses) setProblems(problems []config.Problem) {
 // busy reports whether some status must be looked at again although nothing changes.
 func (s *statuses) busy() bool { return len(s.staleApps)+len(s.staleNetworks) > 0 }
 
-// update describes what may have changed. It returns the IDs of those apps. Of the departed objects, it leaves in
-// gone only those of which nothing remains in the kernel.
+// update recomputes each status that may have changed, and returns the IDs of the apps among them. It removes from gone the objects of
+// which something still remains in the kernel.
 func (s *statuses) update(now passState, gone departed) (apps map[string]bool) {
 	s.markStale(now, gone)
 	networks, apps := s.staleNetworks, s.staleApps
@@ -112,7 +113,7 @@ func (s *statuses) markStale(now passState, gone departed) {
 		s.staleApps[id] = true
 		s.noteOwners(id, now)
 	}
-	// Which network another owner matters to is not worth working out, as that is rare.
+	// A change whose owner is no app makes all networks stale. That is too rare to be worth finding the networks that it affects.
 	allNetworks := now.OVSDown != s.ovsDown || now.feedSequence != s.feedSequence
 	for _, owner := range slices.AppendSeq(slices.Collect(maps.Keys(now.ChangedLinks)), maps.Keys(now.Unsettled)) {
 		if id, ofApp := s.appOf[owner]; ofApp {
@@ -159,7 +160,8 @@ func (s *statuses) forgetOwners(id string) {
 	delete(s.owners, id)
 }
 
-// updateNetwork adds the network's members to apps if their status changes with it. It takes the network out of gone if something of it remains.
+// updateNetwork recomputes a network's status, and adds the network's apps to apps if their status changes with it. It takes the network
+// out of gone if any of its items remain.
 func (s *statuses) updateNetwork(id string, now passState, apps map[string]bool, gone departed) {
 	var described status.Network
 	n, outage := now.site.Network(id), container.NetworkOutage{}
@@ -195,7 +197,7 @@ func (s *statuses) updateNetwork(id string, now passState, apps map[string]bool,
 	s.outages.Set(id, outage, outage.Reason != "")
 }
 
-// updateApp takes the app out of gone if something of it remains.
+// updateApp recomputes an app's status. It takes the app out of gone if any of its items remain.
 func (s *statuses) updateApp(id string, now passState, gone departed) {
 	var described status.App
 	app, problems := now.site.App(id), s.problems[problemKey{config.KindApp, id}]
@@ -227,7 +229,7 @@ func (s *statuses) updateApp(id string, now passState, gone departed) {
 	s.apps.Set(id, described, described.State != "")
 }
 
-// bridgeOf returns the kernel bridge of an interface's network, or else its own link.
+// bridgeOf returns the kernel bridge of an interface's network, or the interface's own link if the network has no such bridge.
 func (s *statuses) bridgeOf(i status.Interface, now passState) string {
 	if n := now.site.Network(i.NetworkID); n.HasBridge() {
 		return n.Bridge

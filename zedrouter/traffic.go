@@ -8,10 +8,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// usageInterval is a little less than the 5 s between an idle service's polls, so that each of those publishes.
+// usageInterval is a little less than the 5 s between an idle service's polls, so that each poll publishes the usage.
 const usageInterval = 4500 * time.Millisecond
 
-// readTraffic reads what traffic has left in the datapath: seen addresses, addresses of host rules and drop counters.
+// readTraffic reads what the datapath has recorded from traffic: seen addresses, addresses of host rules and drop counters.
 func (r *router) readTraffic() {
 	if r.Sweeping() || r.seen == nil {
 		r.seen = r.backend.Seen()

@@ -29,13 +29,13 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/timeserver"
 )
 
-// Options say where the service finds its node.
+// Options has the service's directories and settings.
 type Options struct {
 	// Persist and Runtime are the node's two directories.
 	Persist, Runtime string
 	// OVSRunDir has the sockets of Open vSwitch. It defaults to $OVS_RUNDIR, or else /var/run/openvswitch.
 	OVSRunDir string
-	// DropFlowsOnStart removes all of holdfast's flows before it makes them anew, which loses packets.
+	// DropFlowsOnStart removes all of holdfast's OVS flows at the start, before they are installed again. This loses packets.
 	DropFlowsOnStart bool
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
@@ -50,7 +50,7 @@ type router struct {
 
 	ports *service.Upstream[status.Port]
 	feeds fdb.View
-	// feedsApplied is the sequence number of the last commit of the feeds that has been applied, as far as it can be.
+	// feedsApplied is the sequence number of the last commit of the feeds whose changes have been applied as far as possible.
 	feedsApplied uint64
 	// applied is false until the first pass that has acted on the system.
 	applied bool
@@ -149,8 +149,8 @@ func (r *router) lastNetworks() map[string]status.Network {
 	return table.Items()
 }
 
-// withBridges returns the networks whose bridges still exist. The boot ID in their status cannot tell that, as it also
-// changes when holdfast's own container restarts.
+// withBridges returns the networks whose bridges still exist. The boot ID in their status does not show whether the node has rebooted, as
+// it also changes when holdfast's own container restarts.
 func (r *router) withBridges(last map[string]status.Network) map[string]status.Network {
 	links, _ := r.backend.AllocationSources()
 	networks := maps.Clone(last)
@@ -238,7 +238,7 @@ func (r *router) pass(ctx context.Context) {
 	}
 }
 
-// resolve makes a new site, which differs from the last only within a part.
+// resolve makes a new site, which differs from the previous site only within the given part.
 func (r *router) resolve(ctx context.Context, part site.Part) {
 	in := site.Input{
 		Config: r.accepted.Running, Allocations: r.allocations.stored.Allocations, Ports: r.ports.Items, Feeds: r.feeds.Entries.Items(),
@@ -254,8 +254,8 @@ func (r *router) resolve(ctx context.Context, part site.Part) {
 	r.timeServers.Complete(ctx, r.site)
 }
 
-// unreadableStore returns the error of a store without which the first pass would remove what an earlier process has made.
-// Later passes use what was last read, and after a reboot there is nothing to remove.
+// unreadableStore returns the read error of the feeds' or containers' store, if the first pass would otherwise remove what an earlier
+// process has made. Later passes use what was last read, and after a reboot there is nothing to remove.
 func (r *router) unreadableStore() error {
 	feedsErr, requestsErr := r.feeds.State().Err(), r.containers.store.State().Err()
 	if r.applied || feedsErr == nil && requestsErr == nil {

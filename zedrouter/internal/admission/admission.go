@@ -1,6 +1,6 @@
 // Package admission validates a change of apps or containers together with only those other apps that it can affect.
 //
-// The outcome is the same as that of validating all apps, and takes time only for the affected ones. It is pure.
+// The outcome is the same as that of validating all apps, but takes time only for the affected apps. The package has no side effects.
 package admission
 
 import (
@@ -16,32 +16,32 @@ import (
 
 // Input is a change, with what has been decided before it. All lists of apps are sorted by ID.
 type Input struct {
-	// Config is what is asked for now. Earlier is what was asked for when Verdict was made, or nil to validate everything.
+	// Config is the requested config. Earlier is the config that was requested when Verdict was made, or nil to validate everything.
 	Config  config.Config
 	Earlier *config.Config
 	Verdict config.Verdict
 
 	Allocations ipam.Allocations
-	// Attached has the containers that Verdict runs. Changed has a new version for some of them, or nil for one that leaves.
+	// Attached has the containers that run under Verdict. Changed has a new version for some of them, or nil for one to remove.
 	Attached  map[string]container.Attachment
 	Changed   map[string]*container.Attachment
 	Newcomers []container.Request
 }
 
-// Outcome is the verdict on the whole config. Its Attachments has only those within Part.
+// Outcome is the verdict on the whole config. Its Attachments field has only the attachments within Part.
 type Outcome struct {
 	container.Verdict
 	// Part has all apps whose verdict or allocation may have changed.
 	Part site.Part
-	// OfPart is what runs, without the apps that are outside Part.
+	// OfPart is the running config, without the apps that are outside Part.
 	OfPart config.Config
 }
 
-// Accept is [container.Accept] for a change.
+// Accept validates a change as [container.Accept] does, but where possible only for the apps that the change can affect.
 func Accept(in Input) Outcome {
 	if part, partial := affected(in); partial {
 		out := acceptPart(in, part)
-		// A second validation can end otherwise for an object that has lost a conflict in the first.
+		// An object that lost a conflict in the last validation may get another verdict in this one. All apps are then validated.
 		if sameWithoutApps(out.OfPart, in.Verdict.Running) {
 			return out
 		}
@@ -56,7 +56,7 @@ func acceptPart(in Input, part site.Part) Outcome {
 			held[id] = *next
 		}
 	}
-	// While no config can be read, the one that is asked for is the last that ran, with its containers.
+	// While no config can be read, in.Config is the last running config. That includes its containers, so take them out.
 	asked := container.Without(part.Of(in.Config), in.Attached)
 	out := Outcome{Part: part, Verdict: container.Accept(asked, part.Of(in.Verdict.Running), in.Allocations, held, in.Newcomers)}
 	out.OfPart = out.Running
@@ -69,7 +69,7 @@ func sameWithoutApps(a, b config.Config) bool {
 	return store.SameConfig(a, b)
 }
 
-// affected returns the part that a change can affect. An app with a problem counts as changed, as the change may solve that.
+// affected returns the part that a change can affect. An app with a problem counts as changed, as the change may solve the problem.
 func affected(in Input) (part site.Part, partial bool) {
 	if in.Earlier == nil || !sameWithoutApps(*in.Earlier, in.Config) || nearLimit(in) {
 		return site.Everything, false
@@ -111,7 +111,7 @@ func appOf(r container.Request) *config.App {
 	return &config.App{Object: config.Object{ID: r.AppID()}, Interfaces: []config.Interface{r.Wanted}}
 }
 
-// nearLimit reports whether the newcomers may meet the limit on all of the node's interfaces.
+// nearLimit reports whether the new containers may exceed the limit on the node's total number of app interfaces.
 func nearLimit(in Input) bool {
 	if len(in.Newcomers) == 0 {
 		return false

@@ -9,11 +9,11 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// maxRounds bounds the search. A longer chain of apps that join networks is likely to reach most of them.
+// maxRounds bounds the search. A longer chain of networks that are joined by shared apps is likely to reach most apps anyway.
 const maxRounds = 8
 
-// search finds the apps that a change can affect. Those are the apps that may conflict with a changed one, and all
-// that are on a network with any of these. An unchanged app that was valid can conflict with no other such app.
+// search finds the apps that a change can affect: those that may conflict with a changed app, and all apps that share a network with any of
+// these. Two unchanged apps that were both valid cannot conflict with each other.
 type search struct {
 	site.Part
 	// claims has what the changed apps ask for or give up. macs has the MACs that they ask for, or may get back.
@@ -21,8 +21,8 @@ type search struct {
 	macs   map[config.MAC]bool
 }
 
-// claim is something that apps on different networks can conflict over. One of its fields is set.
-// A new check between such apps needs a field here.
+// claim is a namespace, a device or a published port, which apps on different networks can conflict over. Any new validation that compares
+// apps on different networks needs a field here.
 type claim struct {
 	netns, device string
 	protocol      config.Protocol
@@ -65,7 +65,7 @@ func (s *search) add(app *config.App) {
 	}
 }
 
-// spread adds the affected ones among the apps that run. It reports false if it gives up.
+// spread adds the running apps that the change affects. It reports false if the search has not ended after maxRounds.
 func (s *search) spread(in Input) bool {
 	running := in.Verdict.Running.Apps
 	if len(s.macs) > 0 {

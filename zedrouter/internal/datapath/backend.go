@@ -1,5 +1,5 @@
-// Package datapath makes the kernel and Open vSwitch match a site. Each pass reads the host's state, builds
-// those scopes of the intent again that this or the site has changed, stores the intent's ledger claims, and then runs the drivers.
+// Package datapath makes the kernel and Open vSwitch match a site. Each pass reads the host's state, rebuilds the scopes of the intent that
+// a change of the host or the site affects, stores the ledger entries that the intent needs, and runs the drivers.
 package datapath
 
 import (
@@ -29,7 +29,7 @@ import (
 // ovsScope is the scope of the bridge, ports and flows in Open vSwitch.
 const ovsScope = "Open vSwitch"
 
-// Backend keeps the node's kernel and Open vSwitch as a site says.
+// Backend reconciles the node's kernel and Open vSwitch with a site.
 type Backend struct {
 	ledger     *ledger.Ledger
 	reconciler *reconcile.Reconciler
@@ -47,12 +47,12 @@ type Backend struct {
 	drops        dropReadings
 
 	wake func()
-	// busy is true during a pass, and while its operations go on in the background. noticed is true after an event that no
-	// observation has followed.
+	// busy is true during a pass, and while its operations go on in the background. noticed is true from a kernel event until the
+	// reconciler next observes the kernel.
 	busy, noticed atomic.Bool
 }
 
-// Options say where the back end finds its node.
+// Options has the back end's directories and start-up settings.
 type Options struct {
 	// NamespaceDir is where apps' namespaces are bind-mounted, and OVSDir where Open vSwitch has its sockets.
 	NamespaceDir, OVSDir string
@@ -75,8 +75,8 @@ func Open(options Options, ledger *ledger.Ledger, wake func()) (*Backend, error)
 	return b, nil
 }
 
-// notice handles a kernel event. Running operations cause many, so those do not wake the service: the end of the
-// operations brings a pass, and so does the next poll.
+// notice handles a kernel event. It does not wake the service during a pass or its operations, which cause many events themselves. Another
+// pass follows when the operations end, or at the next poll.
 func (b *Backend) notice() {
 	if b.noticed.Store(true); !b.busy.Load() {
 		b.wake()
@@ -106,12 +106,12 @@ type Result struct {
 	// UnusableNamespaces says, by app ID, why another program's namespace cannot be used.
 	UnusableNamespaces map[string]string
 	Links              kernel.Links
-	// Rebuilt says which scopes the pass has built again, and ChangedLinks which of our links have changed since the last.
+	// Rebuilt says which scopes the pass has rebuilt, and ChangedLinks which of our links have changed since the previous pass.
 	Rebuilt      intent.Changes
 	ChangedLinks map[string]bool
-	// TakenNames has the names of ours that other programs' links have.
+	// TakenNames has the names of other programs' links that are named like one of our bridges or app links.
 	TakenNames map[string]bool
-	// Deferred is true of a veth that has run, and whose app changes it faster than it is repaired.
+	// Deferred reports whether a veth has been running before, and its app now changes it faster than it is repaired.
 	Deferred func(*kernel.Link) bool
 	// OVSDown says why Open vSwitch cannot be used, or is empty.
 	OVSDown string
@@ -133,7 +133,7 @@ func (b *Backend) Teardown(ctx context.Context) Result {
 	return b.apply(site.Resolve(site.Input{}), true, func() *reconcile.Report { return b.reconciler.Settle(ctx, nil) })
 }
 
-// hostState reads what an intent depends on beside the site.
+// hostState reads the state of the node that the intent depends on, in addition to the site.
 func (b *Backend) hostState(s *site.Site) intent.HostState {
 	h := intent.HostState{UnusableNamespaces: b.drivers.Namespaces.Poll(s), LacksVLANs: b.links.lacksVLANs}
 	h.Bridges, h.Tunnels = slices.Sorted(maps.Keys(b.links.bridges)), slices.Sorted(maps.Keys(b.links.tunnels))
@@ -147,7 +147,7 @@ func (b *Backend) hostState(s *site.Site) intent.HostState {
 	return h
 }
 
-// intend brings the intent and the ledger's claims up to date.
+// intend brings the intent up to date, and notes in the ledger the entries that the intent needs.
 func (b *Backend) intend(s *site.Site, everything bool) (intent.HostState, intent.Changes) {
 	if b.site != s {
 		b.site, b.onOVS = s, slices.DeleteFunc(slices.Clone(s.Networks), func(n *site.Network) bool { return !n.OnOVS() })
@@ -169,7 +169,7 @@ func (b *Backend) intend(s *site.Site, everything bool) (intent.HostState, inten
 	return host, changes
 }
 
-// pruneLedger may be called only while everything is as intended.
+// pruneLedger drops the ledger entries that are no longer needed. Call it only while the system matches the intent.
 func (b *Backend) pruneLedger() {
 	named := sync.OnceValue(func() map[string]bool {
 		paths := map[string]bool{}
@@ -230,7 +230,7 @@ func (b *Backend) apply(s *site.Site, everything bool, pass func() *reconcile.Re
 	return result
 }
 
-// Learnt returns the addresses that the domains of host rules have resolved to, or nil if they are as last returned.
+// Learnt returns the addresses that the domains of host rules have resolved to, or nil if nothing has changed since the last call.
 func (b *Backend) Learnt() map[string][]netip.Addr {
 	generation := b.drivers.Nftables.Generation()
 	if generation == b.learntAt {

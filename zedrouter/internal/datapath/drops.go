@@ -13,12 +13,12 @@ import (
 
 // dropReadings has the last counts that could be read, so that a failed read never lowers a counter.
 type dropReadings struct {
-	// firewall is by mark, and ovs by an interface's number.
+	// firewall is keyed by fwmark, and ovs by an interface's number.
 	firewall map[uint32]uint64
 	ovs      map[int]ovs.Drops
 }
 
-// Drops counts the packets that ACLs have dropped: in all for each back end that can be read, and by link.
+// Drops counts the packets that ACLs have dropped: a total for each back end that can be read, and a count for each link.
 // It also deletes the counts of interfaces that have gone.
 func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]store.ACLDrops) {
 	totals, byLink = map[config.Backend]uint64{}, map[string]store.ACLDrops{}

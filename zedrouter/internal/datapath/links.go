@@ -15,9 +15,9 @@ import (
 // linkIndex has what a pass must know of all links. It is kept up to date from the links that change.
 type linkIndex struct {
 	kernel.LinkFollower
-	// own has the names of our links, and foreign those of other links that have a name of ours.
+	// own has the names of our links, and foreign those of other programs' links that are named like our bridges or app links.
 	own, foreign map[string]bool
-	// bridges has those that are not ours, and tunnels our VXLAN links.
+	// bridges has the names of the bridges that zedrouter has not made, and tunnels those of our VXLAN links.
 	bridges, tunnels map[string]bool
 	// lacksVLANs is true once a bridge has shown that the kernel cannot filter VLANs.
 	lacksVLANs bool
@@ -26,7 +26,7 @@ type linkIndex struct {
 	recorded ipam.Allocations
 	// changed has the names of our links that have changed since the last pass.
 	changed map[string]bool
-	// version rises whenever an app's link comes or goes.
+	// version rises whenever an app gets its first link or loses its last.
 	version uint64
 }
 
@@ -124,8 +124,8 @@ func (b *Backend) readLinks() error {
 	return err
 }
 
-// LinkedApps returns the apps that have a link, by ID, and a version that rises whenever that changes. The map is valid
-// until the next call of the back end.
+// LinkedApps returns the apps that have a link, by ID, and a version that rises whenever that set of apps changes. The map is valid until
+// the next call of a Backend method.
 func (b *Backend) LinkedApps() (apps map[string]ipam.App, version uint64, err error) {
 	err = b.readLinks()
 	return b.links.recorded.Apps, b.links.version, err

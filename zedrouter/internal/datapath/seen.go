@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 )
 
-// maxSeen bounds the addresses of each IP version that the firewall keeps for one interface, beside those that are shown.
+// maxSeen bounds the addresses of each IP version that the firewall keeps for one interface, in addition to those in the status.
 const maxSeen = 16
 
 // Station is an interface on a switch network.
@@ -26,18 +26,19 @@ type Station struct {
 // SeenAddresses has the addresses that apps on switch networks were seen to use, the main one of each IP version first.
 type SeenAddresses map[Station][]netip.Addr
 
-// shownKey keeps the IP versions apart, so that many addresses of one do not hide those of the other.
+// shownKey is an interface and an IP version. The versions are kept apart so that many addresses of one do not hide the other's.
 type shownKey struct {
 	Station
 	is6 bool
 }
 
-// LearnsFromTraffic reports whether any addresses are learnt from traffic, which wakes nobody: those of apps, or those of host rules.
+// LearnsFromTraffic reports whether addresses of apps or of host rules are learnt from traffic. Such learning does not
+// wake the service, which must poll for it.
 func (b *Backend) LearnsFromTraffic() bool {
 	return b.drivers.Nftables.HasLearntSets() || b.scopes.LearnsAddresses() || slices.ContainsFunc(b.onOVS, (*site.Network).Bridged)
 }
 
-// Seen reads the addresses from OVS and the firewall, and deletes from the firewall each interface's surplus.
+// Seen reads the apps' addresses from OVS and the firewall. It deletes from the firewall the addresses that exceed maxSeen.
 func (b *Backend) Seen() SeenAddresses {
 	now, earlier := time.Now(), b.shown
 	b.shown = map[shownKey]*shownAddresses{}

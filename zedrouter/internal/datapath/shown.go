@@ -20,18 +20,18 @@ type seenAddress struct {
 	idle    time.Duration
 }
 
-// shownAddresses is what the status shows of one interface in one IP version. Each change of it is a write to flash. So a
-// new address shows at once while there is room, but one that is shown is replaced only after it has been idle for the
-// hold-down time. As that time doubles, any pattern of use ends in a steady state.
+// shownAddresses has the addresses of one IP version that an interface's status shows. Each change is a write to flash. So a new address is
+// shown at once while there is room, but a shown address is replaced only after it has been idle for the hold-down time. As that time
+// doubles with each replacement, any pattern of use ends in a steady state.
 type shownAddresses struct {
-	// addresses has the main one first.
+	// addresses has the main address first.
 	addresses []netip.Addr
 	holdDown  time.Duration
 	// heldUntil is the earliest time at which the next address may be replaced.
 	heldUntil time.Time
 }
 
-// update takes the interface's seen addresses, the latest first.
+// update changes the shown addresses, given the addresses that the interface was seen to use, most recent first.
 func (s *shownAddresses) update(latest []seenAddress, now time.Time) {
 	latest = slices.DeleteFunc(slices.Clone(latest), func(seen seenAddress) bool { return seen.address.Is6() && !seen.address.IsGlobalUnicast() })
 	idle := make(map[netip.Addr]time.Duration, len(latest))
@@ -49,7 +49,7 @@ func (s *shownAddresses) update(latest []seenAddress, now time.Time) {
 		return
 	}
 
-	// The latest address takes the main one's place, or if it is not shown at all, that of the one that has been idle longest.
+	// The most recent address becomes the main address. If it is not shown yet, it evicts the address that has been idle longest.
 	next, yielding := latest[0].address, s.addresses[0]
 	leaving := next
 	if !slices.Contains(s.addresses, next) {

@@ -16,12 +16,12 @@ import (
 
 const (
 	cacheBytes, cacheBytesPerApp = 2 << 20, 512 << 10
-	// entryBytes and recordBytes are the memory overhead of an entry and of each record. The first also bounds the number of entries.
+	// entryBytes and recordBytes are the memory overhead of an entry and of each record. entryBytes also bounds the number of entries.
 	entryBytes, recordBytes = 320, 16
 	// maxCacheTTL bounds how long a wrong answer lives on, in seconds.
 	maxCacheTTL = 3600
-	// maxFallbackTTL is the bound for a reply from any but the first upstream, which may be the only one that knows the site's
-	// private names.
+	// maxFallbackTTL replaces maxCacheTTL for a reply that is not from the first upstream. The first upstream may be the only one that
+	// knows the site's private names.
 	maxFallbackTTL = 5
 )
 
@@ -97,8 +97,8 @@ func (c *cache) put(app string, key cacheKey, reply dnswire.Message, maxTTL uint
 	c.entries.Put(app, key, cacheEntry{reply, now, ttl}, entryBytes+len(key.query)+cap(reply.Bytes)+recordBytes*cap(reply.Records))
 }
 
-// cacheTTL returns for how many seconds a reply may be cached. A negative reply needs an SOA record, whose TTL this lowers
-// to the zone's minimum (RFC 2308, section 5).
+// cacheTTL returns for how many seconds a reply may be cached. A negative reply needs an SOA record, and cacheTTL lowers that record's TTL
+// in the reply to the zone's minimum (RFC 2308, section 5).
 func cacheTTL(reply dnswire.Message) uint32 {
 	code := reply.Flags(dnswire.Rcode)
 	if reply.Incomplete || reply.Flags(dnswire.Truncated) != 0 || code != dns.RcodeSuccess && code != dns.RcodeNameError {

@@ -19,13 +19,13 @@ type inFlightQueries struct {
 type inFlightQuery struct {
 	// done is made by the first client that waits, and closed once the other fields are final.
 	done chan struct{}
-	// completed is false if the app that sent the query gave up on it, so that another must send it again.
+	// completed is false if the app that sent the query gave up on it, so that a waiting request must send it again.
 	completed bool
 	reply     dnswire.Message
 	err       error
 }
 
-// join returns the query in flight for a key, and whether it is new. The caller must finish a new one.
+// join returns the query in flight for a key, and whether it is new. For a new query the caller must call finish.
 func (f *inFlightQueries) join(key cacheKey) (_ *inFlightQuery, isNew bool) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
@@ -55,7 +55,8 @@ func (f *inFlightQueries) finish(key cacheKey) {
 // awaitReply waits for an upstream's reply to a request. It must be called exactly once.
 type awaitReply func() (dnswire.Message, error)
 
-// startForwarding never blocks. It calls then on another goroutine, usually once the reply has come.
+// startForwarding sends a request upstream without blocking. It runs the callback then on another goroutine, usually once
+// the reply has come.
 func (r *Resolver) startForwarding(ctx context.Context, q *request, then func(awaitReply)) {
 	if q.key.query == "" {
 		go then(func() (dnswire.Message, error) { return r.forward(ctx, q) })
@@ -98,7 +99,7 @@ func (r *Resolver) awaitOwn(ctx context.Context, q *request, own *inFlightQuery,
 	return reply.Message, err
 }
 
-// awaitOther waits for the reply to the same query from another request.
+// awaitOther waits for the reply to an identical query that another request has sent.
 func (r *Resolver) awaitOther(ctx context.Context, q *request, other *inFlightQuery) (dnswire.Message, error) {
 	select {
 	case <-ctx.Done():

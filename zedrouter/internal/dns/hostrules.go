@@ -20,7 +20,7 @@ const (
 
 // Watcher keeps the addresses of a domain for the ACL rules that name it. Each address stays for at least ttl.
 type Watcher interface {
-	// Renew extends the life of the addresses. It reports false if one is missing, or if finding out would block.
+	// Renew extends the life of the addresses. It reports false if an address is missing, or if checking for them would block.
 	Renew(app string, addresses []netip.Addr, ttl time.Duration) bool
 	// Learn returns once the rules have the addresses.
 	Learn(app string, addresses []netip.Addr, ttl time.Duration) error
@@ -36,7 +36,7 @@ type hostRules struct {
 
 type aliasKey struct{ network, target string }
 
-// domainExpiries has the watched domains that a name counts as part of, and until when.
+// domainExpiries maps each watched domain that a name belongs to, directly or through a CNAME record, to the time when that ends.
 type domainExpiries map[string]time.Time
 
 func newHostRules() *hostRules {
@@ -61,7 +61,7 @@ func (h *hostRules) addDomains(domains domainExpiries, q *request, now time.Time
 	}
 }
 
-// addDomainsOf adds the watched domains that a name is in, and those that have a CNAME record with it as the target.
+// addDomainsOf adds the watched domains that contain a name, and those with a remembered CNAME record that points to the name.
 func (h *hostRules) addDomainsOf(domains domainExpiries, zone *Zone, name string, now time.Time) {
 	const longestAlias = 24 * time.Hour
 	remembered, _ := h.aliases.Get(aliasKey{zone.Network, name})
@@ -97,7 +97,8 @@ func (h *hostRules) rememberAlias(q *request, target string, domains domainExpir
 	}
 }
 
-// outdatedWatchers returns the watchers that lack some of a reply's addresses, and renews them in the others. It never blocks.
+// outdatedWatchers returns the watchers that lack some of a reply's addresses, and renews the addresses in the other
+// watchers. It never blocks.
 func (h *hostRules) outdatedWatchers(q *request) (outdated []Watcher, addresses []netip.Addr, ttl time.Duration) {
 	if len(q.zone.Watched) == 0 {
 		return nil, nil, 0

@@ -1,8 +1,8 @@
 // Package dns is the resolver of apps' networks. It answers for apps and hosts, and forwards the rest.
 //
 // Whether an answer is local, cached or forwarded, the firewall's host rules have its addresses before the app gets it.
-// All memory and sockets count against the quota of the app that asked, and when they run short, the app that uses the
-// most loses some. No query is logged.
+// All memory and sockets count against the quota of the app that asked. When they run short, they are taken from the app that uses the
+// most. No query is logged.
 package dns
 
 import (
@@ -59,7 +59,8 @@ func newSlots(perApp, total int) *slots {
 	return s
 }
 
-// take returns a context that ends if the slot is given to an app that uses fewer, or nil if the app is at its limit.
+// take reserves a slot for an app. It returns a context that ends if the slot is given to an app that uses fewer slots,
+// or nil if the app is at its limit.
 func (s *slots) take(app string) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.mutex.Lock()
@@ -129,8 +130,8 @@ func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, 
 	return q, answered
 }
 
-// finish waits for an upstream's reply and for the firewall, and leaves the request with a reply. It calls await only if
-// the request has none yet.
+// finish waits for an upstream's reply and for the firewall, and sets the request's reply. It calls await only if the
+// request has no reply yet.
 func (r *Resolver) finish(ctx context.Context, q *request, await awaitReply) {
 	var err error
 	if q.reply.Bytes == nil {
@@ -141,7 +142,7 @@ func (r *Resolver) finish(ctx context.Context, q *request, await awaitReply) {
 	}
 }
 
-// response returns the reply as the client must get it: with its own ID and spelling of the name.
+// response returns the reply as the client must get it: with the query's ID and the query's spelling of the name.
 func (q *request) response(size int) []byte {
 	q.reply.SetID(q.query.ID())
 	copy(q.reply.Question(), q.query.Question())

@@ -23,7 +23,7 @@ const (
 	socketBuffer = 32 << 10
 )
 
-// ServeTCP answers on a listener until that is closed. It calls zone for each query.
+// ServeTCP answers queries on a listener until the listener is closed. It calls zone for each query.
 func (r *Resolver) ServeTCP(listener *net.TCPListener, zone func() *Zone) {
 	for {
 		conn, err := listener.AcceptTCP()

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/datagram"
 )
 
-// ServeUDP answers on a socket until that is closed. It calls zone for each query.
+// ServeUDP answers queries on a socket until the socket is closed. It calls zone for each query.
 func (r *Resolver) ServeUDP(socket *datagram.Socket, zone func() *Zone) {
 	load := loadShedder{congested: socket.Congested, counts: map[string]int{}}
 	handle := func(message []byte, from netip.AddrPort) bool {
@@ -26,7 +26,7 @@ func (r *Resolver) ServeUDP(socket *datagram.Socket, zone func() *Zone) {
 	}
 }
 
-// serveDatagram never blocks. If a reply is lost, or the app has too many queries pending, the app retries.
+// serveDatagram handles one UDP query without blocking. If a reply is lost, or the app has too many queries pending, the app retries.
 func (r *Resolver) serveDatagram(socket *datagram.Socket, zone *Zone, from netip.AddrPort, message []byte) {
 	defer contain.Panic("DNS")
 	switch q, state := r.begin(zone, from.Addr(), message); state {
@@ -57,11 +57,11 @@ func (r *Resolver) answerLater(socket *datagram.Socket, to netip.AddrPort, q req
 	}
 }
 
-// loadShedder keeps one app's flood from filling the socket queue that a network's apps share. While that is congested,
+// loadShedder keeps one app's flood from filling the socket queue that a network's apps share. While the queue is congested,
 // the queries of the app that sends the most are dropped unparsed, which is faster than the app can send them.
 type loadShedder struct {
 	congested func() bool
-	// counts has the queries of each app since the queue was last looked at, and total their sum.
+	// counts has the number of each app's queries since the last check for congestion, and total their sum.
 	counts   map[string]int
 	total    int
 	heaviest string

@@ -33,14 +33,14 @@ type Zone struct {
 	Upstreams []dnsclient.Server
 	// Undecided means that nim has not reported on all ports, so there may be more upstreams.
 	Undecided bool
-	// Watched has a watcher for each domain that an ACL rule names. It gets the addresses before an app does.
+	// Watched has a watcher for each domain that an ACL rule names. The watcher gets the addresses before an app does.
 	Watched map[string]Watcher
 
 	scopeOnce sync.Once
 	scope     unique.Handle[string]
 }
 
-// cacheScope is equal for zones that may share answers: those of one network, with the same upstreams.
+// cacheScope returns a key that is equal for zones that may share cached answers: those of one network, with the same upstreams.
 func (z *Zone) cacheScope() unique.Handle[string] {
 	z.scopeOnce.Do(func() { z.scope = unique.Make(fmt.Sprintf("%q %v", z.Network, z.Upstreams)) })
 	return z.scope
@@ -55,7 +55,7 @@ func (z *Zone) appAt(address netip.Addr) string {
 	return "others on " + z.Network
 }
 
-// answer returns the reply for a name that is the zone's own.
+// answer returns the reply for a name that the zone answers itself. It reports false for a name that must be forwarded.
 func (z *Zone) answer(query dnswire.Message, name string) (reply dnswire.Message, own bool) {
 	var records []dns.RR
 	header := dns.RR_Header{Rrtype: query.Type(), Class: dns.ClassINET, Ttl: localTTL}

@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// gatewayDriver reconciles the addresses on our bridges, which are all ours. It announces each before it adds it.
+// gatewayDriver reconciles all addresses on our bridges. It announces each address to the apps before adding it.
 type gatewayDriver struct {
 	*kernel.AddressDriver
 	kernel.Cache[map[string]kernel.Address]
@@ -32,7 +32,7 @@ func (d *gatewayDriver) Observe() (map[string]kernel.Address, error) {
 	return d.Get(d.Host.Version(kernel.AddressSubject), d.AddressDriver.Observe)
 }
 
-// Conflicts keeps one subnet from being on two bridges. The link-local router address is on all of them.
+// Conflicts keeps one subnet from being on two bridges. The link-local router address is exempt, as several bridges have it.
 func (*gatewayDriver) Conflicts(leaving, want kernel.Address) bool {
 	return leaving.Prefix.Overlaps(want.Prefix) && (want.Prefix.Addr().Is4() || !want.Prefix.Addr().IsLinkLocalUnicast())
 }

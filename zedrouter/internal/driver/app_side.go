@@ -24,16 +24,16 @@ type appSideDriver struct {
 	paths  *namespacePaths
 	events *kernel.Listener
 	watch  *namespaceWatch
-	// changedLinks comes from [namespacePaths.follow]. veths has, by name, those whose namespace is known.
+	// changedLinks comes from [namespacePaths.follow]. veths has, by name, our veths whose app's namespace is known.
 	changedLinks func() (kernel.Links, map[string]bool, error)
 	veths        map[string]*kernel.Link
 	sysctls      kernel.SysctlWriter
 
 	// mutex guards changes of Items, and the next two fields.
 	mutex sync.Mutex
-	// broughtUp has, by the name of the node's end, what has been brought up since its last reading.
+	// broughtUp has the app ends that we have brought up since they were last read, by the name of the node's end.
 	broughtUp map[string]intent.AppSide
-	// largeBatches counts those that are running.
+	// largeBatches counts the running batches for which beginBatch has turned events off.
 	largeBatches int
 
 	// ran has the index of each of our veths that a pass has left running.
@@ -87,7 +87,7 @@ func (d *appSideDriver) Observe() (map[string]intent.AppSide, error) {
 	return d.Items, nil
 }
 
-// follow takes a change of one of the node's links, and reports whether that has an app's end which is yet to be read.
+// follow records a change of one of the node's links. It reports whether the link is a veth whose app's end must be read.
 func (d *appSideDriver) follow(name string, l *kernel.Link) bool {
 	old, leadsToApp := d.veths[name], namespaceOf(l) != noID && d.paths.pathOf(l) != ""
 	if old != nil && (!leadsToApp || old.Index != l.Index || endOf(old) != endOf(l)) {
@@ -117,7 +117,7 @@ func (d *appSideDriver) read(veths []*kernel.Link) map[int]time.Duration {
 		d.mutex.Lock()
 		defer d.mutex.Unlock()
 		if want, repaired := d.broughtUp[l.Name]; repaired && err == nil && !g.Up {
-			// The app has taken it down again at once. That is its next change, and no failure of ours.
+			// The app has taken the link down again at once. Treat that as a new change by the app, and not as a failed repair.
 			g = want
 			d.watch.postpone(l.PeerNamespace)
 		}
@@ -136,8 +136,8 @@ func (d *appSideDriver) read(veths []*kernel.Link) map[int]time.Duration {
 	return took
 }
 
-// beginBatch turns the events of apps' namespaces off for a batch that changes a large part of them, as reading all of them
-// afterwards then costs less. Call the result at its end.
+// beginBatch turns off the events from apps' namespaces during a batch that changes many of them, because reading all namespaces afterwards
+// costs less than handling the events. Call the returned function when the batch ends.
 func (d *appSideDriver) beginBatch(size int, links kernel.Links) (end func()) {
 	const smallest = 128
 	if size < max(smallest, len(links.ByIndex)/4) {
@@ -156,7 +156,7 @@ func (d *appSideDriver) beginBatch(size int, links kernel.Links) (end func()) {
 	}
 }
 
-// NoteRunning is called after each pass.
+// NoteRunning records which of our veths are running, for [appSideDriver.Deferred]. It is called after each pass.
 func (d *appSideDriver) NoteRunning(links kernel.Links) {
 	d.events.CatchUp()
 	names, _ := d.afterPass.Update(links)
@@ -169,7 +169,8 @@ func (d *appSideDriver) NoteRunning(links kernel.Links) {
 	}
 }
 
-// Deferred is true of one of our veths that has run before, and whose repair, if it needs one, waits for its rate limit.
+// Deferred reports whether a link is a veth of ours that has been running before, and whose repair, if it needs one,
+// waits for its namespace's rate limit.
 func (d *appSideDriver) Deferred(l *kernel.Link) bool {
 	return l != nil && d.ran[l.Name] == l.Index && d.watch.behind(l.PeerNamespace, time.Now())
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-// allNamespaces stands for all namespaces, once events have been lost.
+// allNamespaces is the ID that stands for all namespaces, as when events have been lost.
 const allNamespaces = -1
 
 // namespaceWatch says which apps' namespaces to read again, by their IDs. Each has a rate limit of its own, so an app that
@@ -32,7 +32,7 @@ func newNamespaceWatch() *namespaceWatch {
 	return &namespaceWatch{ends: map[int][]int{}, limiters: map[int]kernel.EventLimiter{allNamespaces: {}}, waiting: map[int]bool{}}
 }
 
-// add watches an end from now on. Call it before reading that.
+// add starts to watch the app's end of a veth. Call it before reading that end.
 func (w *namespaceWatch) add(end vethEnd) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -55,7 +55,7 @@ func (w *namespaceWatch) remove(end vethEnd) {
 	}
 }
 
-// note takes an event, and reports whether it has made a reading due.
+// note records an event, and reports whether the event makes a read of its namespace due.
 func (w *namespaceWatch) note(event kernel.Event, now time.Time) bool {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -72,8 +72,8 @@ func (w *namespaceWatch) note(event kernel.Event, now time.Time) bool {
 	return true
 }
 
-// isRelevant is false of an app's other links, and of the link-local address that the kernel gives every link.
-// The socket's filter has dropped the events of its other routes and rules.
+// isRelevant reports whether an event may concern what we have configured. Events of an app's other links, and of IPv6 link-local
+// addresses, do not. The socket's filter has already dropped the events of the app's other routes and rules.
 func (w *namespaceWatch) isRelevant(event kernel.Event) bool {
 	const scopeAt = 3
 	switch event.Type {

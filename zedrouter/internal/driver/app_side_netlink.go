@@ -41,11 +41,12 @@ func enter(namespace string, index int) (in appNamespace, err error) {
 	return in, nil
 }
 
-// These bound how much is read of what looks like ours, since an app can make anything look so. What is not wanted is
-// removed, so the next read gets the rest.
+// These bound how many addresses, rules and routes that look like ours are read from an app, which can create any number of them. Unwanted
+// ones are removed, so the next read gets the rest.
 const maxAddresses, maxRules, maxRoutes = 64, 64, 4096
 
-// read asks only for what is ours, as an app can have any number of addresses, routes and rules.
+// read returns the state of the app's end of a veth. It asks only for our addresses, routes and rules, as an app can have
+// any number of its own.
 func (in appNamespace) read(outer *kernel.Link) (intent.AppSide, error) {
 	g := intent.AppSide{Ownership: kernel.Ownership{For: outer.Name}, Link: outer.Name, Up: in.link.Up, MAC: in.link.MAC, MTU: in.link.MTU}
 	mark, _ := intent.ParseAppAlias(outer.Alias)
@@ -79,8 +80,8 @@ func (in appNamespace) bringUp(have, want intent.AppSide) (err error) {
 	return errors.Join(err, in.SetLinkUp(in.link.Name, true, attrs...))
 }
 
-// announce tells a switch network of each address that is about to get this MAC. It goes before the change, so that a
-// crash repeats it. On a local network the node announces instead.
+// announce sends a gratuitous ARP or neighbour advertisement on a switch network for each address that is about to get the wanted MAC. Call
+// it before the change, so that a crash repeats it. On a local network it does nothing, as the node announces there.
 func (in appNamespace) announce(have, want intent.AppSide) error {
 	announced := want.Addresses
 	if have.MAC == want.MAC {
@@ -123,8 +124,8 @@ func (in appNamespace) configure(have, want intent.AppSide) error {
 	return errors.Join(in.setRoutes(have.Routes, want.Routes), in.setRules(have.Rules, want.Rules))
 }
 
-// setRoutes adds before it removes, so that no packet is lost when a route gives way to a wider or
-// a narrower one. Only a route to the same destination as a new one has to go first.
+// setRoutes adds routes before it removes any, so that no packet is lost when a wider or narrower route replaces another. Only a route with
+// the same table and destination as a new route is removed first.
 func (in appNamespace) setRoutes(have, want []kernel.Route) (err error) {
 	remove := func(routes []kernel.Route) {
 		for _, route := range routes {
@@ -159,7 +160,7 @@ func (in appNamespace) setRules(have, want []kernel.Rule) (err error) {
 	return err
 }
 
-// keepsMTU reports whether the MTU is as wanted. A later CNI plugin may have lowered a container's.
+// keepsMTU reports whether the MTU is acceptable. A container's may be lower than wanted, as a later CNI plugin may have lowered it.
 func keepsMTU(g, want intent.AppSide) bool {
 	return want.MTU == 0 || g.MTU == want.MTU || want.MayLowerMTU && g.Up && g.MTU < want.MTU
 }

@@ -15,13 +15,13 @@ import (
 type changedPort struct {
 	protocol config.Protocol
 	address  netip.AddrPort
-	// before and now have the forwards in the address's IP version.
+	// before and now have the port's old and new forwards, in the address's IP version.
 	before, now []firewall.PortForward
 }
 
-// changedPorts returns the ports whose DNAT has changed, if all other connections are known to agree with the ruleset.
+// changedPorts returns the ports whose DNAT has changed. onlyPorts is true if all other connections are known to agree with the ruleset.
 func changedPorts(have, want intent.NATState) (ports []changedPort, onlyPorts bool) {
-	// A revision that has not been checked may have been in force.
+	// If revisions were skipped, one of them may have been in force without a check of its connections.
 	if have.Revision == 0 || have.Revision+1 != want.Revision || have.Tampered ||
 		!maps.Equal(have.Zones, want.Zones) || len(have.Published) != len(want.Published) {
 		return nil, false
@@ -56,7 +56,7 @@ func inVersionOf(address netip.Addr, forwards []firewall.PortForward) []firewall
 	return slices.DeleteFunc(slices.Clone(forwards), func(f firewall.PortForward) bool { return f.To.Addr().Is4() != address.Is4() })
 }
 
-// filter returns one that picks just the port's stale connections, if there is such a one. The kernel's filters can match
+// filter returns a conntrack filter for the port, and whether it matches exactly the stale connections. The kernel's filters can match
 // neither a prefix, nor all servers but one.
 func (p changedPort) filter(links kernel.Links) (f kernel.ConnectionFilter, exact bool) {
 	f = kernel.ConnectionFilter{Protocol: uint8(p.protocol), Destination: p.address}

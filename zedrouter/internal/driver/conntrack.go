@@ -28,11 +28,11 @@ type natDriver struct {
 	site     *atomic.Pointer[site.Site]
 
 	mutex sync.Mutex
-	// checked is nil until this process has gone through the conntrack table.
+	// checked is the state that the conntrack table was last checked against, or nil before this process's first check.
 	checked  *intent.NATState
 	tampered uint64
-	// deferred passes for checked while the ruleset has a DNAT chain that is to go, as a connection could still get that NAT.
-	// An item cannot depend on the removal of another.
+	// deferred is a state whose check is put off while the ruleset still has an obsolete DNAT chain, as a new connection could still get
+	// that NAT. Observe reports it in place of checked, because an item cannot depend on the removal of another item.
 	deferred *intent.NATState
 	// links is from the last observation.
 	links kernel.Links
@@ -104,7 +104,8 @@ func (d *natDriver) Apply(_ context.Context, change reconcile.Change[intent.NATS
 	return nil
 }
 
-// flushPorts has the kernel delete the stale connections to those ports for which it can, and returns the addresses of the others.
+// flushPorts has the kernel delete the stale connections of each port that has an exact filter, and returns the addresses
+// of the ports that are left.
 func flushPorts(ports []changedPort, links kernel.Links) (left []netip.Addr) {
 	for _, port := range ports {
 		filter, exact := port.filter(links)
@@ -131,7 +132,7 @@ type natCheck struct {
 	intent.NATState
 	before  intent.NATState
 	isLocal func(netip.Addr) bool
-	// apps has the addresses of the apps on local networks, and subnets those networks' own.
+	// apps has the addresses of the apps on local networks, and subnets has those networks' subnets.
 	apps    map[netip.Addr]bool
 	subnets []netip.Prefix
 }
@@ -184,10 +185,11 @@ func EachAddressInUse(visit func(netip.Addr)) error {
 	})
 }
 
-// maxFlushes is the number of addresses or ports past which one listing of all connections costs less than a flush for each.
+// maxFlushes is the most addresses or ports that are flushed one by one. For more, one listing of all connections costs less.
 const maxFlushes = 4
 
-// conntrackOwnerDriver knows only the owners that this process has recorded.
+// conntrackOwnerDriver deletes an address's conntrack entries when the address leaves its link. It knows only the owners
+// that this process has recorded.
 type conntrackOwnerDriver struct {
 	kernel.Observed[intent.ConntrackOwner]
 	// applied has the changes since the last observation.
@@ -197,7 +199,7 @@ type conntrackOwnerDriver struct {
 func (d *conntrackOwnerDriver) Observe() (map[string]intent.ConntrackOwner, error) {
 	for _, change := range d.applied {
 		if want := change.Want; want != nil {
-			// It has no dependencies: only the address's next owner waits for this one to go.
+			// The observed item has no dependencies: only the address's next owner waits for its removal.
 			d.Put(intent.ConntrackOwner{Address: want.Address, Link: want.Link})
 		} else {
 			d.Delete(change.Have.Name())
@@ -217,7 +219,7 @@ func (d *conntrackOwnerDriver) Apply(ctx context.Context, change reconcile.Chang
 	return errors.Join(d.ApplyBatch(ctx, []reconcile.Change[intent.ConntrackOwner]{change})...)
 }
 
-// ApplyBatch goes through the conntrack table only if an address leaves its owner, as that is slow even if the table is empty.
+// ApplyBatch walks the conntrack table only if an address leaves its owner, because a walk is slow even if the table is empty.
 func (d *conntrackOwnerDriver) ApplyBatch(_ context.Context, changes []reconcile.Change[intent.ConntrackOwner]) []error {
 	ended := addressFilter{}
 	for _, change := range changes {

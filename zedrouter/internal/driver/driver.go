@@ -76,7 +76,7 @@ func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeD
 	return d, nil
 }
 
-// SetSite gives the drivers what they look up when they act, and what is too large to be part of an item.
+// SetSite gives the drivers the site, in which they look up data that the items do not carry or that is too large for an item.
 func (d *Drivers) SetSite(s *site.Site) {
 	d.site.Store(s)
 	d.overlays.setSite(s)

@@ -17,8 +17,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// tunnelGuard is the firewall's driver. It also notes each change of whom the VXLAN links hear: until then, they may have
-// learnt MACs from a peer that was removed, or from anyone while another program had changed the firewall.
+// tunnelGuard wraps the firewall's driver, and notes each change of the peers that the VXLAN links accept packets from. The FDB must then
+// be read again: the links may have learnt MACs from a removed peer, or from anyone while the firewall was tampered with.
 type tunnelGuard struct {
 	*nft.Driver
 	changed bool
@@ -48,7 +48,7 @@ func newFDBDriver(host *kernel.Host, guard *tunnelGuard) *fdbDriver {
 	return d
 }
 
-// fdbEntry sends a MAC's frames to a peer. The entries without a MAC list the peers to flood to.
+// fdbEntry sends a MAC's frames to a peer. An entry without a MAC names a peer to flood to.
 type fdbEntry struct {
 	link string
 	mac  config.MAC
@@ -70,10 +70,10 @@ func (*fdbDriver) Covers(l *kernel.Link) bool {
 
 func (*fdbDriver) LinkOf(f intent.FDB) string { return f.Link }
 
-// List reports a learnt entry only if its peer is gone.
+// List reads a VXLAN link's FDB. It includes a learnt entry only if that entry's peer is gone.
 func (d *fdbDriver) List(l *kernel.Link) (intent.FDB, bool, error) {
 	f := intent.FDB{Link: l.Name, MACs: map[config.MAC]site.IPv4{}, Strays: map[config.MAC]netip.Addr{}}
-	// Peers decide how many entries are learnt, so only the peer's address is kept of those.
+	// Peers can cause any number of learnt entries, so keep only the peer's address from each.
 	heard, bridged := map[netip.Addr]bool{}, map[config.MAC]bool{}
 	_, err := d.host.FindForwardingEntries(l.Index, func(n kernel.Neighbour) bool {
 		switch {
@@ -109,7 +109,7 @@ func (d *fdbDriver) List(l *kernel.Link) (intent.FDB, bool, error) {
 	return f, len(f.Peers)+len(f.MACs)+len(f.Strays) > 0, err
 }
 
-// setAsidePartial makes strays of the MACs that only the link or only its bridge has.
+// setAsidePartial moves to f.Strays each MAC that has a static entry in only one of the VXLAN link and its bridge.
 func setAsidePartial(f intent.FDB, bridged map[config.MAC]bool) {
 	for mac, peer := range f.MACs {
 		if !bridged[mac] {

@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// overlayBridges says on which bridges the permanent neighbours are one item, and not one each.
-// A bridge stays in it after its overlay has left the site, so that its entries are also removed as one.
+// overlayBridges names the bridges whose permanent neighbour entries are together one item, and not an item each. A bridge stays listed
+// after its overlay has left the site, so that its entries are also removed as one item.
 type overlayBridges struct {
 	names map[string]bool
 	// version rises with each change of names.

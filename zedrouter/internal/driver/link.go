@@ -184,7 +184,8 @@ func (d *linkDriver) create(want intent.Link) error {
 		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue,
 			kernel.VethAttr(mark, sendQueue, receiveQueue, kernel.Text(unix.IFLA_IFNAME, want.TwinName))))
 	case want.Kind == intent.BridgeType:
-		// A bridge follows its ports' MTU until its own is changed, so it begins with one that is hardly ever wanted.
+		// A bridge takes its ports' MTU until its own MTU is changed. Start with an unusual MTU, so that setting the
+		// wanted one is a change.
 		const firstMTU = 1499
 		firstMTUAttr := kernel.Uint32(unix.IFLA_MTU, firstMTU)
 		return kernel.NeedsOption("CONFIG_BRIDGE", d.host.AddLink(want.LinkName, mark, firstMTUAttr, kernel.KindAttr(intent.BridgeType, noDelay)))
@@ -212,8 +213,8 @@ func (d *linkDriver) create(want intent.Link) error {
 	return kernel.NeedsOption("CONFIG_VETH", err)
 }
 
-// createTap gives the tap its name, and makes it persistent, only once it is in our link group. Until then it would look
-// like another program's.
+// createTap makes a tap under a temporary name. The tap gets its real name, and becomes persistent, only once it is in our link group, as
+// until then it would look like another program's.
 func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -238,8 +239,8 @@ func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 	return os.NewSyscallError("keep tap", unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))
 }
 
-// prepareForOVS sets arp_ignore and checksum offload for what switches the link. Call it before writing the alias, so that
-// a crash repeats it.
+// prepareForOVS sets arp_ignore and checksum offload to suit the kernel bridge or OVS datapath that will switch the link. Call it before
+// writing the alias, so that a crash repeats it.
 func (d *linkDriver) prepareForOVS(links kernel.Links, have *intent.Link, want intent.Link) error {
 	from, to := intent.KernelBridge, want.Settings.SwitchedBy
 	if have != nil {
@@ -303,8 +304,8 @@ func (*linkDriver) Compare(have, want intent.Link) reconcile.Difference {
 	return kernel.UpdateUnless(have.Settings == want.Settings && (want.MTU == 0 || have.MTU == want.MTU))
 }
 
-// Conflicts is true of two tunnels with one VNI, and of two links whose other ends would have one
-// name in one namespace.
+// Conflicts reports whether two links are tunnels with the same VNI, or veths whose app ends would have the same name in
+// the same namespace.
 func (*linkDriver) Conflicts(leaving, want intent.Link) bool {
 	return want.Tunnel.VNI != 0 && leaving.Tunnel.VNI == want.Tunnel.VNI ||
 		want.Peer.Namespace != "" && leaving.Peer.Index == want.Peer.Index && leaving.Peer.Namespace == want.Peer.Namespace

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// linkTable describes a kind of item that holds all entries, of type E, that one link has in a table of the kernel.
+// linkTable describes a kind of item that holds all of one link's entries in a kernel table, such as the FDB. E is the type of an entry.
 type linkTable[T reconcile.Item, E fmt.Stringer] interface {
 	// Covers reports whether a link's entries are of this kind.
 	Covers(l *kernel.Link) bool
@@ -28,7 +28,7 @@ type linkTableDriver[T reconcile.Item, E fmt.Stringer] struct {
 	kernel.Observed[T]
 	host  *kernel.Host
 	table linkTable[T, E]
-	// stale returns the indexes of the links whose entries may have changed since the last call, or that all may have.
+	// stale returns the indexes of the links whose entries may have changed since the last call. all is true if any link's may have.
 	stale func() (links map[int]bool, all bool)
 	links kernel.LinkFollower
 	// listed has, by the name of each covered link, its last listing. due has the names of the links to look at again.
@@ -126,7 +126,7 @@ func (d *linkTableDriver[T, E]) Apply(ctx context.Context, change reconcile.Chan
 	return err
 }
 
-// changeEach goes on after an entry has failed. Its error names the first such entry, and counts the others.
+// changeEach applies every entry, even after one has failed. Its error names the first failed entry, and counts the others.
 func changeEach[E fmt.Stringer](ctx context.Context, entries iter.Seq2[E, bool], change func(entry E, put bool) error) (first error) {
 	changed, failed := 0, 0
 	for entry, put := range entries {

@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/serve"
 )
 
-// openListener is a listener with its socket, and the index of the bridge to which that is bound.
+// openListener is a listener with its socket, and the index of the bridge to which the socket is bound.
 type openListener struct {
 	intent.Listener
 	index  int
@@ -34,11 +34,11 @@ type listenerDriver struct {
 	// mutex guards running, and makes it agree with the sockets that are open.
 	mutex   sync.Mutex
 	running map[string]openListener
-	// changes counts those of running.
+	// changes counts the changes to running.
 	changes uint64
 
-	// endpoints has those of the site's gateways on which no listener runs, and redirected those on which one runs at the
-	// spare port. Both are from the site with this layout, after so many changes.
+	// endpoints has the gateways' DNS endpoints that have no listener, and redirected those whose listener is on the spare port. Both are
+	// cached: layout and endpointsAt are the site's layout and the value of changes when they were computed.
 	endpoints   []firewall.DNSEndpoint
 	redirected  map[firewall.DNSEndpoint]bool
 	layout      *site.Layout
@@ -51,7 +51,7 @@ func newListenerDriver(host *kernel.Host, servers *serve.Servers) *listenerDrive
 	return d
 }
 
-// setSite makes the listeners answer for a site, and sends VMs a router advertisement if theirs has changed.
+// setSite makes the listeners answer for a site, and sends VMs a router advertisement if its content has changed.
 func (d *listenerDriver) setSite(s *site.Site) {
 	changed := d.servers.SetSite(s)
 	d.mutex.Lock()
@@ -148,7 +148,7 @@ func (d *listenerDriver) findEndpoints(s *site.Site) {
 	}
 }
 
-// inUse binds a socket for a moment, as the listener would. The address need not exist yet.
+// inUse reports whether an endpoint's port 53 is taken, by binding a socket to it for a moment. The address need not exist yet.
 func inUse(e firewall.DNSEndpoint) bool {
 	kind, family, address := unix.SOCK_DGRAM, unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Port: 53, Addr: e.Address.As16()})
 	if e.Protocol == config.TCP {

@@ -23,13 +23,13 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// pathsPerTurn is how many paths of namespaces one pass looks at for a change that has no event of its own.
+// pathsPerTurn is how many namespace paths one pass polls for changes that cause no event.
 const pathsPerTurn = 64
 
-// turns hands out the paths that are to be looked at, a few at a time.
+// turns hands out the paths to poll in round-robin order, a few at a time.
 type turns struct{ waiting []string }
 
-// next begins again with all once it has come to the end.
+// next returns the next few paths. Once all have been handed out, it starts a new round from the argument.
 func (t *turns) next(all iter.Seq[string]) []string {
 	if len(t.waiting) == 0 {
 		t.waiting = slices.Collect(all)
@@ -48,7 +48,7 @@ type namespaceDriver struct {
 	paths    *namespacePaths
 	external externalNamespaces
 
-	// inodes has what is at each path in the directory, whose ctime at the last listing was listedAt.
+	// inodes has the inode at each path in dir. listedAt is the ctime of dir at the last listing.
 	inodes   map[string]inode
 	listedAt unix.Timespec
 	// stale has the paths to look at again. The kernel does not say which mount has changed, so after
@@ -67,13 +67,13 @@ func newNamespaceDriver(host *kernel.Host, ledger *ledger.Ledger, dir string) (d
 	return d, err
 }
 
-// inode identifies a namespace. The ctime tells a bind-mounted one from an earlier one with the same number.
+// inode identifies a namespace. The ctime distinguishes a bind-mounted namespace from an earlier one with the same inode number.
 type inode struct {
 	number uint64
 	since  unix.Timespec
 }
 
-// inodeOf is zero for anything but a namespace.
+// inodeOf returns the inode of the namespace at a path, or the zero value if the path is no namespace.
 func inodeOf(path string) inode {
 	var stat unix.Stat_t
 	if unix.Stat(path, &stat) != nil || stat.Dev != namespaceDevice() {
@@ -88,7 +88,7 @@ var namespaceDevice = sync.OnceValue(func() uint64 {
 	return stat.Dev
 })
 
-// Poll is called before each pass. It says, by app ID, why another program's namespace cannot be used.
+// Poll checks the namespaces' paths before each pass. It returns, by app ID, why another program's namespace cannot be used.
 func (d *namespaceDriver) Poll(s *site.Site) (unusable map[string]string) {
 	maps.Copy(d.stale, d.paths.suspects())
 	if version := d.mounts.Version(); version != d.mountsVersion || len(d.turns.waiting) > 0 {
@@ -128,7 +128,7 @@ func (d *namespaceDriver) Observe() (map[string]intent.Namespace, error) {
 	return d.Items, nil
 }
 
-// listIfChanged makes the paths stale that have come to the directory or gone from it.
+// listIfChanged lists the directory if its ctime has changed, and marks the new and the removed paths as stale.
 func (d *namespaceDriver) listIfChanged() error {
 	var dir unix.Stat_t
 	if _ = unix.Stat(d.dir, &dir); dir.Ctim == d.listedAt && dir.Ctim != (unix.Timespec{}) {
@@ -192,7 +192,7 @@ func (d *namespaceDriver) Apply(_ context.Context, change reconcile.Change[inten
 	return kernel.NewNamespace(change.Want.Path)
 }
 
-// inParallel works on a few inputs at a time, as each takes a thread while it is in a namespace.
+// inParallel calls work for each input, only a few at a time, because each call takes a thread while it is in a namespace.
 func inParallel[T any](ctx context.Context, inputs []T, work func(context.Context, T) error) []error {
 	errs := make([]error, len(inputs))
 	var workers errgroup.Group

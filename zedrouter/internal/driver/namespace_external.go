@@ -13,14 +13,14 @@ import (
 
 const notContainersNamespace = " is no longer the container's namespace"
 
-// externalNamespaces follows the namespaces that other programs have made for apps. Their paths cause no events. So
-// one that is missing is looked for in each pass, and the others in turn, or when a veth to them comes or goes.
+// externalNamespaces follows the namespaces that other programs have made for apps. Their paths cause no events. So a missing path is
+// checked in each pass, and the other paths a few in each pass, or when a veth to their namespace is added or removed.
 type externalNamespaces struct {
 	paths  *namespacePaths
 	ledger *ledger.Ledger
 
 	site *site.Site
-	// apps has the site's active apps that name a namespace, and files what is at those paths and at those in the ledger.
+	// apps has the site's active apps that name a namespace. files has what was found at their paths and at the ledger's paths.
 	apps  []*site.App
 	files map[string]externalFile
 	// inUse has the paths that namespacePaths knows of.
@@ -51,7 +51,7 @@ func (e *externalNamespaces) look(path string) externalFile {
 	return found
 }
 
-// update returns, by app ID, why a namespace cannot be used. It looks again at the suspects. The result does not change afterwards.
+// update returns, by app ID, why a namespace cannot be used. It rechecks the paths in suspects. The returned map never changes.
 func (e *externalNamespaces) update(s *site.Site, suspects map[string]bool) map[string]string {
 	if e.site != s {
 		e.setSite(s)

@@ -16,16 +16,16 @@ import (
 // noID is the netlink ID of a namespace that has none, or is not known to have one.
 const noID = -1
 
-// namespacePaths tells which namespace each of our veths leads to. The kernel names that by an ID, which the
-// namespace gets when a link first leads to it. Any goroutine may use it.
+// namespacePaths tells which namespace each of our veths leads to. The kernel identifies a veth's peer namespace by an ID, which it assigns
+// when a link first leads there. namespacePaths is safe for concurrent use.
 type namespacePaths struct {
 	host *kernel.Host
-	// ownDir has the namespaces that zedrouter makes. Of several paths to one namespace, one in there is preferred.
+	// ownDir is the directory of the namespaces that zedrouter makes. Of several paths to one namespace, a path in ownDir is preferred.
 	ownDir string
 
 	mutex sync.Mutex
 	links kernel.LinkFollower
-	// ids has each path at which a namespace of an app is expected, and paths has them by their ID.
+	// ids maps each path at which an app's namespace is expected to the namespace's ID. paths is the reverse.
 	ids   map[string]int
 	paths map[int][]string
 	// veths has the names of our veths by the ID of their namespace.
@@ -33,7 +33,8 @@ type namespacePaths struct {
 	// unverified has the paths whose ID must be asked for again. mayLackPath is true if a veth's path may be among those without an ID.
 	unverified  map[string]bool
 	mayLackPath bool
-	// changedLinks has a set for each follower. changedPaths has the paths to which a veth has come or from which one has gone.
+	// changedLinks has a set of link names for each caller of follow. changedPaths has the paths of the namespaces that
+	// have gained or lost a veth.
 	changedLinks []map[string]bool
 	changedPaths map[string]bool
 }
@@ -45,8 +46,8 @@ func newNamespacePaths(host *kernel.Host, ownDir string) *namespacePaths {
 	}
 }
 
-// follow returns a function that gives the node's links, and the names of those that have changed or whose namespace
-// has another path since its last call.
+// follow returns a function that gives the node's links, and the names of the links that have changed since that function's last call. A
+// veth also counts as changed if the path of its namespace has changed.
 func (p *namespacePaths) follow() func() (kernel.Links, map[string]bool, error) {
 	follower := len(p.changedLinks)
 	p.changedLinks = append(p.changedLinks, map[string]bool{})
@@ -60,11 +61,11 @@ func (p *namespacePaths) follow() func() (kernel.Links, map[string]bool, error) 
 	}
 }
 
-// suspects returns the paths that may no longer be what they were, as a veth to their namespace has come or gone.
+// suspects returns the paths that may now lead to another namespace or to none, because a veth to them has been added or removed.
 func (p *namespacePaths) suspects() (paths map[string]bool) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	// The drivers that follow the links report an error.
+	// The error is ignored here, as the drivers that follow the links report it.
 	if _ = p.update(); len(p.changedPaths) > 0 {
 		paths, p.changedPaths = p.changedPaths, map[string]bool{}
 	}
@@ -89,7 +90,7 @@ func (p *namespacePaths) vethsTo(id int) []string {
 	return slices.Clone(p.veths[id])
 }
 
-// set says whether there is a namespace at a path, which may be another than before.
+// set records whether a namespace exists at a path. It forgets the path's ID, as the namespace may be a different one.
 func (p *namespacePaths) set(path string, exists bool) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -100,7 +101,7 @@ func (p *namespacePaths) set(path string, exists bool) {
 	}
 }
 
-// linkedTo says that a veth to a namespace has been made, which spares a search for its path.
+// linkedTo records that a veth to the namespace at a path has been made, which saves a search of all paths for the veth's ID.
 func (p *namespacePaths) linkedTo(path string) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -154,7 +155,8 @@ func (p *namespacePaths) lacksPath() bool {
 	return false
 }
 
-// verify fails if an ID cannot be read, because a veth whose namespace is unknown would be replaced.
+// verify reads the IDs of the unverified paths. It fails if an ID cannot be read, because a veth whose namespace is
+// unknown would be replaced.
 func (p *namespacePaths) verify() error {
 	if len(p.unverified) == 0 {
 		return nil

@@ -27,14 +27,14 @@ func (a announcer) announce(link int, entries ...intent.IPMAC) {
 	}
 }
 
-// neighbourDriver has the entries on all our bridges but those of overlays.
+// neighbourDriver reconciles the permanent ARP and NDP entries on all our bridges but those of overlays.
 type neighbourDriver struct {
 	kernel.SerialDriver[intent.Neighbour]
 	announcer
 	kernel.Observed[intent.Neighbour]
 	overlays *overlayBridges
 	bridges  kernel.LinkFollower
-	// listedAt is the version of the bridges at the last listing, which listed is false without.
+	// listedAt is the version of the bridges at the last listing. listed is false before the first listing, and after a failed read.
 	listedAt uint64
 	listed   bool
 }
@@ -92,8 +92,8 @@ func isPermanent(e kernel.Neighbour) bool {
 
 func isOwnBridge(l *kernel.Link) bool { return l.MadeByZedrouter() && l.Kind == intent.BridgeType }
 
-// listings returns the indexes of the driver's bridges. The kernel walks its whole table for each
-// listing, so with many bridges it returns only zero, which stands for all links.
+// listings returns the indexes of the bridges whose neighbours must be listed. The kernel walks its whole table for each listing, so for
+// many bridges the result is the single index zero, which stands for all links.
 func (d *neighbourDriver) listings(links kernel.Links) (indexes []int) {
 	const most = 16
 	for index, l := range links.ByIndex {

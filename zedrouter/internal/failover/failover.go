@@ -46,7 +46,7 @@ type routeKey struct {
 	to      netip.Prefix
 }
 
-// lastChoice is how a route was last decided.
+// lastChoice is the port that was last chosen for a route, with the route's config at that time.
 type lastChoice struct {
 	port       string
 	failedOver bool
@@ -74,7 +74,7 @@ func New(last map[string]status.Network, wake func()) *Selector {
 	return s
 }
 
-// Changed reports whether a verdict has changed since it was last asked.
+// Changed reports whether a probe's verdict has changed since the last call.
 func (s *Selector) Changed() bool { return s.changed.Swap(false) }
 
 // Choose fills in the choice of each route of a site, and logs each move. Probes run until ctx ends.
@@ -105,7 +105,7 @@ func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved 
 type hopHealth struct {
 	penalty int
 	unknown bool
-	// standby is true of a metered port while a cheaper one works. It is not probed, and no route moves there.
+	// standby is true of a metered port while a cheaper port works. A standby port is not probed, and no route moves to it.
 	standby bool
 }
 
@@ -131,7 +131,7 @@ func checkHops(r *site.Route, current string, verdict func(health.Check, health.
 			penalize(portPenalty, cmp.Or(path.Health.Reason, "it is back, and is being tested"))
 		case len(r.Hops) == 1:
 		case hop.Port.Metered && cheaperWorks:
-			// It is not probed, so nothing is known of it. A route that uses it moves back, as a failure would go unnoticed.
+			// A standby port is not probed, so its failure would go unnoticed. A route that uses it therefore moves back to a cheaper port.
 			if h.standby = true; hop.Port.Name == current {
 				h.penalty = gatewayFails
 			}
@@ -149,8 +149,8 @@ func checkHops(r *site.Route, current string, verdict func(health.Check, health.
 	return hops
 }
 
-// choose leaves a port only for one that is known to be better: one with a lower penalty, or a
-// cheaper one unless the route has failed over from there.
+// choose picks a route's next hop. The route leaves its port only for a port that is known to be better: one with a lower penalty, or a
+// cheaper one with the same penalty unless the route has failed over.
 func choose(r *site.Route, hops []hopHealth, last lastChoice) site.Choice {
 	chosen := slices.IndexFunc(r.Hops, func(h site.Hop) bool { return h.Port.Name == last.port })
 	hadPort := chosen >= 0

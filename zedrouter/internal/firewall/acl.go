@@ -34,10 +34,10 @@ func watchedDomains(n *site.Network) (domains []string) {
 	return slices.Compact(domains)
 }
 
-// aclRules prints the terms of an interface's ACL. They match on conntrack's fields, not on the packet's,
-// so that they give the same verdict for any packet of a connection.
+// aclRules compiles one direction of an interface's ACL into nftables rules. The rules match on conntrack's fields, not on the packet's, so
+// that they give the same verdict for any packet of a connection.
 func aclRules(i *site.Interface, at aclContext, direction config.Direction) (list []nft.Rule) {
-	// Where apps are known by their links no verdict is cached in the connection mark, and the packet mark has another use.
+	// Where apps are identified by their links, no verdict is cached in the conntrack mark, and the fwmark has the links' numbers.
 	provisional := nft.SetMark(reserved.ProvisionalMark)
 	if at.byLink {
 		provisional = nil
@@ -50,7 +50,7 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction) (lis
 		}
 		note := commentOf(&t)
 		if t.Host != "" && (!t.Allows() || t.Limited()) && !at.byLink {
-			// The connection's address may turn out to be the host's later.
+			// A later DNS reply may show that the remote address belongs to the rule's host, so the verdict must not be cached.
 			anyHost := t
 			anyHost.Host = ""
 			for _, match := range matches(&anyHost, i.Net, ofConnection(direction)) {
@@ -96,7 +96,7 @@ func commentOf(t *acl.Term) string {
 type matchFields struct {
 	remote                func(*ipVersion) nft.Field
 	remotePort, localPort nft.Field
-	// inHeader is true of fields that need a test of the IP version before them.
+	// inHeader is true for the fields of the packet's header, which need a test of the IP version before them.
 	inHeader bool
 }
 
@@ -118,12 +118,12 @@ func namesAddresses(t *acl.Term) bool {
 	return t.Remote.Bits() > 0 || t.Host != "" || t.RemoteIs == acl.AppAddress
 }
 
-// readsConnection reports whether a term's usual form has a condition that a packet of no connection never meets.
+// readsConnection reports whether a term matches on addresses or ports. Its conntrack-based rules then never match an untracked packet.
 func readsConnection(t *acl.Term) bool {
 	return namesAddresses(t) || t.RemotePort != config.PortRange{} || t.LocalPort != config.PortRange{}
 }
 
-// untrackedMatches returns a term's conditions for a packet that is part of no connection.
+// untrackedMatches returns a term's conditions for a packet that has no conntrack entry.
 func untrackedMatches(t *acl.Term, n *site.Network, direction config.Direction) []nft.Expr {
 	if t.Kinds&acl.Untracked == 0 {
 		return nil
@@ -131,7 +131,7 @@ func untrackedMatches(t *acl.Term, n *site.Network, direction config.Direction) 
 	return lists.Map(matches(t, n, ofPacket(direction)), func(match nft.Expr) nft.Expr { return nft.All(untracked, match) })
 }
 
-// matches returns a term's conditions: once, or for each IP version if they differ in that.
+// matches returns a term's conditions: one expression, or one for each IP version if the conditions depend on the version.
 func matches(t *acl.Term, n *site.Network, e matchFields) (list []nft.Expr) {
 	byVersion := t.Remote.IsValid() || t.ProtocolIn(false) != t.ProtocolIn(true) || namesAddresses(t)
 	for _, v := range versionsOf(n.Network) {

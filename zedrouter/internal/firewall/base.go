@@ -15,8 +15,8 @@ import (
 // The base chains are the same for all sites that use the same features. They reach a network's or an app's own rules
 // through sets and verdict maps, so a packet never meets the rules of an unrelated app.
 //
-// An app is identified by its IP address wherever it cannot use another. On a switch network, and on a local network that
-// has a router app, it is identified by its link, whose number travels in the packet's fwmark.
+// An app is identified by its IP address wherever it cannot forge that address. On a switch network, and on a local network that has a
+// router app, it is identified by its link, whose number travels in the packet's fwmark.
 
 const dstNAT = 1 << 5 // IPS_DST_NAT
 
@@ -46,7 +46,7 @@ var (
 	dhcpServers   = newSet(nft.Bridge, "dhcp_servers", nft.NoValues, ipv4.Destination)
 	senderMarks   = newSet(nft.Bridge, "sender_marks", nft.Marks, nft.InLink)
 	receiverMarks = newSet(nft.Bridge, "receiver_marks", nft.Chains, nft.OutLink)
-	// routers has the links of router apps, with each type of frame that they may send as anyone.
+	// routers has the links of router apps, with each EtherType that they may send from any source address.
 	routers = newSet(nft.Bridge, "routers", nft.NoValues, nft.InLink, nft.EtherType)
 )
 
@@ -80,7 +80,7 @@ var (
 
 // features lists what the base chains must support. A site gets rules only for the features that it uses.
 type features struct {
-	// versions has IPv4, and IPv6 if a local network does.
+	// versions has IPv4, and also IPv6 if a local network has IPv6.
 	versions                            []*ipVersion
 	ipv6, switches, routers, replyMarks bool
 	ovs, overlays, clamps               bool
@@ -132,14 +132,14 @@ func (b *builder) base() {
 	for _, set := range sets {
 		b.want("", set.Object())
 	}
-	// Connections that were allowed while a chain could not be written must meet the ACLs again once it can.
+	// Changing the allowed mark makes connections that were allowed while a chain could not be written pass the ACLs again afterwards.
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(strings.Join(b.FailedChains, "\n")))
 	state := (b.verdicts + sum.Sum64()) * 0x9e3779b97f4a7c15
 	allowedMark := reserved.AllowedMark(state)
 	isAllowed := nft.ConnectionMark.Is(nft.Word(allowedMark)...)
 	if f.routers {
-		// A router app could forge a packet of any connection.
+		// A router app could forge a packet of any connection, so the cached verdict is not trusted on its network.
 		isAllowed = nft.All(isAllowed, routerBridges.Lacks(nft.InLink))
 	}
 	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(allowedMark), f.forwardChains(isAllowed, b.Host), f.nodeChains(isAllowed))...)

@@ -11,9 +11,10 @@ import (
 )
 
 // A resolver of the node's operating system may listen on port 53 of all addresses. It knows neither the apps' names nor
-// their host rules, so ours then listens on a spare port, and DNAT sends the apps' queries there.
+// their host rules. Our resolver then listens on a spare port, and DNAT sends the apps' queries there.
 
-// SpareDNSPort is below 1024, or any local user could bind it too and take the apps' queries. IANA has given it to no service.
+// SpareDNSPort is the resolver's port when port 53 is taken. It is below 1024, or any local user could bind it too and take the apps'
+// queries. IANA has assigned it to no service.
 const SpareDNSPort = 253
 
 // DNSProtocols lists the protocols that the resolver listens on.
@@ -38,7 +39,7 @@ func (b *builder) redirectDNS(bridge string, gateway netip.Addr, protocol config
 		nft.Inet.Chain(chain, nil, nft.NewRule("to the spare port", isProtocol, nft.DNAT(netip.AddrPortFrom(gateway, SpareDNSPort)))))
 }
 
-// resolverRules returns the rules that build gives for port 53, and for the spare port if that is in use.
+// resolverRules returns the rules that build gives for port 53, and also for the spare port if any DNS is redirected.
 func (f features) resolverRules(port nft.Field, build func(v *ipVersion, isResolver nft.Expr) []nft.Rule) []nft.Rule {
 	return each(f.versions, func(v *ipVersion) []nft.Rule {
 		redirected := nft.All(port.Is(nft.Short(SpareDNSPort)...), published)

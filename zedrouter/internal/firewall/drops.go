@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// An ACL drops a packet by setting its fwmark and going to one chain, which counts it in a set by that fwmark. Counters in
-// the ACL's own chain would restart with each edit. An allowed packet meets none of this.
+// An ACL drops a packet by setting its fwmark and going to DeniedChain, which counts the packet in a set by that fwmark. Counters in the
+// ACL's own chain would restart with each edit. An allowed packet passes through none of this.
 
 // DeniedChain counts and drops the packets that ACLs refuse.
 const DeniedChain = "denied"
@@ -23,8 +23,8 @@ func DropMark(i ipam.Interface) uint32 {
 	return reserved.DropMark(i.Number, reserved.Hash(i.MAC[:]))
 }
 
-// deny is the drop verdict of one of an interface's ACLs. The fwmark is right for packets from the side that opened the
-// connection.
+// deny is the drop verdict of one of an interface's ACLs. The direction in the fwmark is that of packets from the side that opened the
+// connection. DeniedChain reverses it for replies.
 func deny(i ipam.Interface, direction config.Direction, kind uint32) nft.Expr {
 	if direction == config.In {
 		kind |= reserved.DropToApp

@@ -108,8 +108,8 @@ func linkACLChains() []*nft.Object {
 	}
 }
 
-// routedACLChain is for networks with a router app. Where the fwmark does not name an end's link, it finds that end's ACL
-// by address.
+// routedACLChain runs the ACLs on networks with a router app. If the fwmark lacks the link of one end of the connection, the chain finds
+// that end's ACL by address.
 func (f features) routedACLChain() *nft.Object {
 	byAddress := routerBridges.Lacks(nft.InLink)
 	return nft.Inet.Chain("judge_routed", nil, slices.Concat(
@@ -199,7 +199,8 @@ func (f features) nodeChains(isAllowed nft.Expr) []*nft.Object {
 			}),
 			when(f.routers, nft.NewRule("perhaps through a router", routerBridges.Has(nft.OutLink), nft.Goto("from_node")))...)...),
 		nft.Inet.Chain("from_node", nil, slices.Concat(
-			// While zedrouter restarts, drop the kernel's refusals: a DNS client retries after a timeout, but fails on a refusal.
+			// While zedrouter restarts, drop the kernel's TCP resets and ICMP errors for DNS: a client retries after a
+			// timeout, but fails on those.
 			f.resolverRules(nft.SourcePort, func(v *ipVersion, isResolver nft.Expr) []nft.Rule {
 				return rules(nft.NewRule("DNS refusal", isTCP, isResolver, v.is, v.gateways.Has(v.Source), nft.TCPFlags.HasAny(reset), nft.Drop))
 			}),

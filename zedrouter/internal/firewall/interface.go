@@ -18,21 +18,23 @@ type aclContext struct {
 	switched, byLink, router bool
 	// tagless is true on a switch network that is one VLAN.
 	tagless bool
-	// subnets decide which rules can match an untracked packet.
+	// subnets has the network's subnets, which decide which rules can match an untracked packet.
 	subnets [2]netip.Prefix
 }
 
-// InterfaceRuleset is the part of one interface, with all that it was made from.
+// InterfaceRuleset is one interface's part of the ruleset, with the inputs that it was compiled from.
 type InterfaceRuleset struct {
 	Ruleset
 	config     config.Interface
 	allocation ipam.Interface
 	at         aclContext
-	// Needs has what must be in force before the interface's link exists. The first is a set element without which it can send nothing.
+	// Needs has the objects that must exist before the interface's link. The first is a set element without which the
+	// link can send nothing.
 	Needs []reconcile.Need
 }
 
-// Interface returns the part with an interface's ACLs and set elements. That is one of the earlier ones, if that still fits.
+// Interface returns the part of the ruleset with an interface's ACLs and set elements. It reuses a part from earlier if
+// the inputs are the same.
 func Interface(i *site.Interface, earlier []*InterfaceRuleset) *InterfaceRuleset {
 	n, link := i.Net, i.Allocation.Link()
 	at := aclContext{
@@ -57,7 +59,8 @@ func Interface(i *site.Interface, earlier []*InterfaceRuleset) *InterfaceRuleset
 func (r *InterfaceRuleset) compileACL(i *site.Interface, at aclContext) {
 	link, number := i.Allocation.Link(), uint32(i.Allocation.Number)
 	name, mac, out, in := nft.Name(link), i.Allocation.MAC[:], link+"_out", link+"_in"
-	// The admissions let frames pass, so they depend on all objects of the ACLs. The others let nothing pass by themselves.
+	// The set elements in admissions let frames pass, so they depend on all objects in acls. Those in others let nothing
+	// pass by themselves.
 	acls := []*nft.Object{nft.Inet.Chain(out, nil, aclRules(i, at, config.Out)...), nft.Inet.Chain(in, nil, aclRules(i, at, config.In)...)}
 	var admissions []*nft.Object
 	others := []*nft.Object{stations.Element(name, mac)}

@@ -9,16 +9,17 @@ import (
 
 const (
 	// An interface can add newAddressBurst addresses to the shared sets of seen addresses at once, and then newAddressRate a
-	// second. Each poll deletes the interface's surplus, so it never fills the sets.
+	// second. Each poll deletes the interface's excess addresses, so one interface never fills the sets.
 	newAddressBurst, newAddressRate = 32, 1
 
-	// learningOwner is no network or app, so that a kernel without NFT_LIMIT delays none of them.
+	// learningOwner owns the objects that learn addresses. It is no network or app, so that a kernel without NFT_LIMIT delays neither.
 	learningOwner = "seen addresses"
 )
 
 var (
 	seenRates = newSet(nft.Bridge, nft.SeenPrefix+"rates", nft.NoValues, nft.InLink)
-	// learning jumps to the chain that records addresses. As it is a map, no other chain depends on that chain.
+	// learning is a verdict map that jumps to the chain that records addresses. Going through a map keeps other chains
+	// from depending on that chain.
 	learning = newSet(nft.Bridge, "learning", nft.Chains, nft.InGroup)
 )
 

@@ -15,7 +15,7 @@ import (
 
 const (
 	clampChain = "clamp_mss"
-	// mssPrefix and an MTU name the chain that clamps to that.
+	// mssPrefix, followed by an MTU, is the name of the chain that clamps the MSS for that MTU.
 	mssPrefix = "mss_for_"
 	synFlag   = 2
 )

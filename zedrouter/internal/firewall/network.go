@@ -120,7 +120,8 @@ func (b *builder) network(n *site.Network) {
 	b.features.ovs = b.features.ovs || n.Backend == config.OVS && len(n.Members) > 0
 }
 
-// uplink admits the veth pair between a switch network and its ports, or between OVS and a local network's bridge.
+// uplink adds the rules that let frames pass on the veth pair between a switch network and its ports, or between OVS and
+// a local network's bridge.
 func (b *builder) uplink(n *site.Network) {
 	switchEnd, bridgeEnd := n.UplinkNames()
 	b.features.switches = true

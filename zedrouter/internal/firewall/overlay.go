@@ -20,7 +20,7 @@ var (
 	heardPeers    = newSet(nft.Inet, "heard_peers", nft.NoValues, nft.VNI, ipv4.Source)
 	peerAddresses = newSet(nft.Inet, "peers", nft.NoValues, ipv4.Destination)
 
-	// The name of an element ends in its key.
+	// heardPeersPrefix begins the name of every element of heardPeers, as an element's name ends in its key.
 	heardPeersPrefix = heardPeers.Element().Name()
 
 	isVXLAN = toPort(acl.VXLANPort)

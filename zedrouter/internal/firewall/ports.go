@@ -24,7 +24,7 @@ type PortForward struct {
 	Link   string
 }
 
-// publishedKey is a published port in the verdict map with this name.
+// publishedKey identifies a published port in one verdict map. services is the map's name.
 type publishedKey struct {
 	services string
 	ProtocolPort
@@ -178,7 +178,7 @@ func (b *builder) markReplies(port *site.Port, chain string) {
 	if !port.Usable() {
 		return
 	}
-	// nim numbers its tables without a gap, and has fewer than fit in these bits.
+	// nim numbers its routing tables without a gap, and has few enough that their numbers differ within ReceiverBits.
 	number := port.Status.Table & reserved.ReceiverBits
 	b.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(reserved.SenderBits, reserved.RouteMark|uint32(number)))))
 	for _, address := range b.portAddresses(port) {

@@ -1,7 +1,7 @@
 // Package firewall compiles a site into nftables objects: the base chains, each interface's ACLs, DNAT and masquerade.
 //
 // It is pure: it makes no system call, and the same site and [Host] always give the same objects. It fails closed:
-// a link that the ruleset does not know passes nothing, and the set elements that admit an app's link depend on its ACLs.
+// a link that the ruleset does not know passes nothing, and the set elements that let an app's frames pass depend on its ACLs.
 package firewall
 
 import (
@@ -36,7 +36,7 @@ func (h Host) Equal(other Host) bool {
 
 // Ruleset is a part of what nftables should have for a site. The parts are each [Interface], each [Network], [Ports] and [Base].
 type Ruleset struct {
-	// Objects may have one name twice. The later object counts.
+	// Objects may have two objects of the same name. The later one wins.
 	Objects []*nft.Object
 	// Keep matches the objects that must stay as they are, because they depend on a port that nim has not reported on.
 	Keep []func(*nft.Object) bool
@@ -62,12 +62,12 @@ func (s *Summary) Remove(part Summary) { s.verdicts -= part.verdicts }
 // PortRuleset is the part that joins local networks to ports.
 type PortRuleset struct {
 	Ruleset
-	// NAT is what open connections must agree with, and NATNeeds has the objects that decide it.
+	// NAT is the NAT that open connections must agree with. NATNeeds has the nftables objects that implement it.
 	NAT      NAT
 	NATNeeds []reconcile.Need
 	// MarksReplies has the ports on which replies from published ports get an fwmark for policy routing.
 	MarksReplies map[*site.Port]bool
-	// compiled has the objects of each published port, for the next version to use again.
+	// compiled has the objects of each published port, which the next call of [Ports] reuses.
 	compiled map[publishedKey]*publishedPort
 }
 
@@ -131,19 +131,19 @@ type builder struct {
 	PortRuleset
 	Host
 	site *site.Site
-	// earlier is from the last version of the part of the ports.
+	// earlier has the published ports that the previous call of [Ports] compiled.
 	earlier map[publishedKey]*publishedPort
 }
 
-// Network returns the part for a network that is to exist, without its members' own.
+// Network returns the part of the ruleset for a network that is to exist, without the parts of its app interfaces.
 func Network(n *site.Network, host Host) Ruleset {
 	b := &builder{Host: host}
 	b.network(n)
 	return b.Ruleset
 }
 
-// Ports returns the part that depends on all ports and networks. Of the networks' members it depends only on those that
-// publish a port or are routers. The summary must cover all networks. It takes what still fits from an earlier result.
+// Ports returns the part of the ruleset that depends on all ports and networks. Among apps it depends only on those that publish a port or
+// are routers. The summary must cover all networks. Unchanged published ports are reused from earlier.
 func Ports(s *site.Site, host Host, networks Summary, earlier PortRuleset) PortRuleset {
 	b := &builder{Host: host, site: s, earlier: earlier.compiled, PortRuleset: PortRuleset{
 		NAT:          NAT{Published: map[netip.Addr]map[ProtocolPort][]PortForward{}, Zones: map[uint16]string{}, Chains: make(map[string]bool, len(earlier.compiled))},

@@ -15,7 +15,7 @@ import (
 func linkSet(name string) nft.Set { return newSet(nft.Bridge, name, nft.NoValues, nft.InLink) }
 
 var (
-	// switchLinks has the links in our bridges for switch networks, and portSide those in nim's.
+	// switchLinks has the links in our bridges for switch networks, and portSide the links in nim's bridges of ports.
 	switchLinks = linkSet("switch_links")
 	portSide    = linkSet("port_side")
 	trunks      = linkSet("trunks")
@@ -75,7 +75,7 @@ func switchChains() []*nft.Object {
 		nft.Bridge.Chain("switch_plain", nil,
 			nft.NewRule("a rule allows it", plainSenders.Has(nft.InLink), always),
 			nft.NewRule("no rule allows it", nft.Drop)),
-		// The inet table clears the fwmark of what it allows. A frame that still has it has bypassed the ACLs.
+		// The inet table clears the fwmark of each packet that it allows. A frame that still has an fwmark has bypassed the ACLs.
 		nft.Bridge.Chain("judged", &nft.Hook{Number: unix.NF_INET_FORWARD, Priority: 100},
 			nft.NewRule("not judged", nft.Mark.IsNot(zero...), switchLinks.Has(nft.OutLink), nft.Drop)),
 		nft.Bridge.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN, Priority: -200},
@@ -104,7 +104,7 @@ func switchInRules() (list []nft.Rule) {
 
 const claimedPrefix = "claimed_"
 
-// bridgePort admits a port to nim's bridge for a switch network.
+// bridgePort adds the rules that let a port's frames pass through nim's bridge for a switch network.
 func (b *builder) bridgePort(n *site.Network, port site.BridgePort) {
 	if port.Interface == "" {
 		return

@@ -14,13 +14,13 @@ import (
 // ipVersion is IPv4 or IPv6, with the firewall's sets of its addresses.
 type ipVersion struct {
 	nft.Addresses
-	// suffix ends the names of its sets.
+	// suffix ends the names of this version's sets.
 	suffix    string
 	etherType []byte
-	// is matches it in the inet table, and frame in the bridge table.
+	// The expression is matches this IP version in the inet table, and frame matches it in the bridge table.
 	is, frame nft.Expr
 	icmp      config.Protocol
-	// unreachable is the type of that ICMP error.
+	// unreachable is the ICMP type of "destination unreachable".
 	unreachable byte
 	isEchoReply nft.Expr
 
@@ -29,9 +29,9 @@ type ipVersion struct {
 	clients, servers nft.Set
 	// publishedAt maps a link and one of the node's addresses to the chain of the ports that are published there.
 	publishedAt nft.Set
-	// hairpins does the same for the apps of all networks that have a port, by the address alone.
+	// hairpins is like publishedAt, but keyed by the address alone. It is for the apps of all networks that have a port.
 	hairpins nft.Set
-	// returns maps such an address to the chain that sets the fwmark of its port.
+	// returns maps one of the node's addresses to the chain that sets the fwmark for replies through the port with that address.
 	returns nft.Set
 	// senders has the MAC and address that each link may send from, and receivers the addresses that it may receive for.
 	senders, receivers nft.Set

@@ -13,7 +13,7 @@ import (
 // A link's alias says what the link is for and what was allocated to it, so that a lost record can be rebuilt.
 
 const (
-	// NetworkAlias and a network's ID make the alias of its bridge.
+	// NetworkAlias, followed by a network's ID, is the alias of the network's bridge.
 	NetworkAlias = "holdfast network "
 	appAlias     = "holdfast app "
 	uplinkAlias  = "holdfast uplink "
@@ -25,7 +25,7 @@ const (
 type AppAlias struct {
 	Index int
 	Given ipam.Interface
-	// Address is the IPv4 one, if any.
+	// Address is the interface's IPv4 address, if any.
 	Address  netip.Prefix
 	Switched bool
 	App      string

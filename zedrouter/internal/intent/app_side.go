@@ -14,23 +14,23 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
 
-// AppSide is the configuration of the app's end of a veth pair. What the app adds to it stays. It is never deleted by
-// itself, but goes with the pair.
+// AppSide is the configuration of the app's end of a veth pair. Anything that the app adds to that end is left alone. An AppSide is never
+// deleted separately, but disappears with the veth pair.
 type AppSide struct {
 	kernel.Ownership
 	Link string
 	Up   bool
 	MAC  config.MAC
 	MTU  int
-	// MayLowerMTU is true in a container, where a later CNI plugin may do that.
+	// MayLowerMTU is true in a container, where a later CNI plugin may lower the MTU.
 	MayLowerMTU bool
-	// Addresses has only ours, also when it is observed.
+	// Addresses has only the addresses that we assign, even in an observed item.
 	Addresses []netip.Prefix
 	// secondary is true of all interfaces but eth0. They get a route of ours to their subnet.
 	secondary bool
 	// Routed is true on a local network, where we give the app the routes that a router would advertise.
 	Routed bool
-	// Routes name no link, as they all use this one.
+	// Routes leaves each route's link empty, as all of them use this interface.
 	Routes []kernel.Route
 	Rules  []kernel.Rule
 }
@@ -86,8 +86,8 @@ func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 	return g
 }
 
-// sourceRules route what is sent from an address by its interface's table. A router app may send it anywhere, so that
-// app's other routes take precedence over the table's default route.
+// sourceRules returns the policy routing rules that send packets from an address to its interface's table. A router app may send such
+// packets by any interface, so its other routes take precedence over the table's default route.
 func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rule) {
 	matches := []kernel.Match{{Table: table}}
 	if router {
@@ -100,8 +100,8 @@ func sourceRules(address netip.Addr, table int, router bool) (rules []kernel.Rul
 	return rules
 }
 
-// needsSourceRouting is true of an app with several interfaces. A reply must leave by the interface whose ACL let the
-// request in, so each needs its own routing table. A container's other interfaces may come from another plugin.
+// needsSourceRouting reports whether an app has several interfaces. A reply must leave by the interface whose ACL let the request in, so
+// each interface needs its own routing table. A container's other interfaces may come from another plugin.
 func needsSourceRouting(app *site.App) bool {
 	if c := app.Container; c != nil {
 		return c.Slot > 0 || c.Interface != "eth0"
@@ -109,5 +109,5 @@ func needsSourceRouting(app *site.App) bool {
 	return len(app.Members) > 1
 }
 
-// NoPrefixRoute reports whether an address gets that flag. Every IPv6 address does, as the flag marks it as ours.
+// NoPrefixRoute reports whether an address gets the noprefixroute flag. Every IPv6 address does, as the flag marks it as ours.
 func (g AppSide) NoPrefixRoute(address netip.Prefix) bool { return g.secondary || address.Addr().Is6() }

@@ -25,15 +25,15 @@ type HostState struct {
 	UnusableNamespaces map[string]string
 	// Tunnels lists our VXLAN links.
 	Tunnels []string
-	// OVSKnown is true if OVS's database has been read, which says what datapath it uses.
+	// OVSKnown is true once OVS's database has been read, so that it is known which datapath OVS uses.
 	OVSKnown bool
 	// LacksVLANs is true once a bridge has shown that the kernel cannot filter VLANs.
 	LacksVLANs bool
-	// TreePrioritiesTaken is true if another program has a routing rule that a tree of ours would jump over.
+	// TreePrioritiesTaken is true if another program has a routing rule that the goto rules of [ruleTree] would skip.
 	TreePrioritiesTaken bool
 }
 
-// ForwardIPv6 switches IPv6 forwarding on for the whole node, as the kernel cannot do that for single links.
+// ForwardIPv6 is the sysctl that switches IPv6 forwarding on for the whole node, as the kernel cannot do so for single links.
 var ForwardIPv6 = kernel.Setting{
 	Ownership: kernel.Ownership{For: "IPv6", Requires: []reconcile.Need{firewall.ForwardingNeed}}, Link: kernel.AllLinks, Key: kernel.IPv6Forwarding, Value: "1",
 }
@@ -43,13 +43,13 @@ func (h HostState) sameForApps(other HostState) bool {
 	return h.OVSKnown == other.OVSKnown && h.OVSUserspace == other.OVSUserspace
 }
 
-// sameForNetworks is the same for all other scopes.
+// sameForNetworks reports whether two states give the same items in all scopes other than those of apps.
 func (h HostState) sameForNetworks(other HostState) bool {
 	return h.sameForApps(other) && h.Equal(other.Host) && h.LacksVLANs == other.LacksVLANs && slices.Equal(h.Tunnels, other.Tunnels) &&
 		h.TreePrioritiesTaken == other.TreePrioritiesTaken
 }
 
-// part is what is kept of one scope beside its items.
+// part is the data that is remembered about one scope, apart from its items.
 type part struct {
 	summary firewall.Summary
 	acls    []*firewall.InterfaceRuleset
@@ -65,7 +65,7 @@ type builder struct {
 	Kinds
 	HostState
 	site *site.Site
-	// summaryOfAll covers the scopes that are built before this one, and earlierACLs is from this one's last version.
+	// summaryOfAll covers the scopes that are built before this scope. earlierACLs is from this scope's previous build.
 	summaryOfAll firewall.Summary
 	earlierACLs  []*firewall.InterfaceRuleset
 	// Ruleset is set only in the scope of the ports.
@@ -98,7 +98,8 @@ func (b *builder) portsScope(last *portsVersion) {
 	b.NAT.Want(b.Items, NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT, Revision: last.revision})
 }
 
-// network adds what a network has apart from its members' own items. It may depend on them, and on other networks' config.
+// network adds a network's items, without those of its app interfaces. The items may depend on those interfaces, and on
+// other networks' config.
 func (b *builder) network(n *site.Network) {
 	b.addRules(firewall.Network(n, b.Host))
 	if n.HasBridge() {
@@ -119,7 +120,7 @@ func (b *builder) network(n *site.Network) {
 	}
 }
 
-// claimInOVS keeps a link's number from being used again while OVS may have it in a flow or port.
+// claimInOVS adds a ledger entry that keeps a link's number from being reused while OVS may have the number in a flow or port.
 func (b *builder) claimInOVS(link string) {
 	b.claims = append(b.claims, ledger.Key{Kind: ledger.InOVS, Name: link})
 }
@@ -137,7 +138,7 @@ func (b *builder) localNetwork(n *site.Network) {
 	b.networkRoutes(n)
 }
 
-// app adds an app's namespace and interfaces. They must depend on nothing of the site that [site.App.SameAs] leaves out.
+// app adds an app's namespace and interfaces. These items may depend only on the data of the site that [site.App.SameAs] compares.
 func (b *builder) app(app *site.App) {
 	switch {
 	case app.Inactive:

@@ -68,8 +68,8 @@ type FDB struct {
 	Peers []netip.Addr
 	// MACs says at which peer a MAC is. Each is a static entry in both the link and its bridge.
 	MACs map[config.MAC]site.IPv4
-	// Strays has the entries that are never wanted as they are: those in only one of the two places, and those that were
-	// learnt from a peer that is gone. An entry that only the bridge has is without a peer.
+	// Strays has the entries to delete or rewrite: those that only one of the link and its bridge has, and those that were learnt from a
+	// peer that is gone. An entry that only the bridge has maps to the zero address.
 	Strays map[config.MAC]netip.Addr
 }
 
@@ -126,8 +126,8 @@ func NewNeighbour(bridge string, h IPMAC) Neighbour {
 	return Neighbour{kernel.Ownership{Requires: []reconcile.Need{LinkNeed(bridge, "the entry goes on that")}}, h, bridge}
 }
 
-// neighbourOf returns an app's entry. It depends on the app's ACL, after which the address's last user can no longer
-// answer for it.
+// neighbourOf returns an app's neighbour entry. The entry depends on the app's ACL, because once the ACL is in force the address's previous
+// user can no longer answer for the address.
 func neighbourOf(i *site.Interface, address netip.Addr, dependency reconcile.Need) Neighbour {
 	n := NewNeighbour(i.Net.Bridge, IPMAC{address, i.Allocation.MAC})
 	n.For, n.Requires = i.Allocation.Link(), append(n.Requires, dependency)
@@ -144,14 +144,14 @@ func GatewayAddress(bridge string, prefix netip.Prefix) kernel.Address {
 	return kernel.Address{Ownership: ownership, Link: bridge, Prefix: prefix}
 }
 
-// Listener is one socket for a network's DHCP, DNS or router advertisements. Each is an item of its own, so that it fails
-// alone. Its answers can change while it stays open.
+// Listener is one socket for a network's DHCP, DNS or router advertisements. Each socket is a separate item, so that its failure affects no
+// other. Its answers can change while it stays open.
 type Listener struct {
 	kernel.Ownership
 	Address kernel.Address
-	// DNS is the protocol of a DNS listener, and zero for the one that gives out addresses.
+	// DNS is the protocol of a DNS listener. It is zero for a listener for DHCP or router solicitations.
 	DNS config.Protocol
-	// Redirected is true of a DNS listener that is not on port 53, because another program is.
+	// Redirected is true of a DNS listener on the spare port, because another program listens on port 53.
 	Redirected bool
 	// BridgeGone is true once the bridge that the socket is bound to has been deleted.
 	BridgeGone bool
@@ -170,7 +170,7 @@ func (s Listener) Name() string {
 	return "for DHCP on " + s.Address.Link
 }
 
-// ConntrackOwner says which link an address's conntrack entries belong to. They are deleted with it, or the next app with
+// ConntrackOwner says which link an address's conntrack entries belong to. The entries are deleted when this item is, or the next app with
 // that address would inherit them.
 type ConntrackOwner struct {
 	kernel.Ownership

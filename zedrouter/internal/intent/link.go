@@ -23,17 +23,18 @@ const (
 type Link struct {
 	LinkName, Kind string
 	Settings       LinkSettings
-	// MTU is zero where any will do.
+	// MTU is zero if any MTU is acceptable.
 	MTU int
 	// Peer describes a veth's end in an app. A change of it needs a new link.
 	Peer    Peer
 	PeerMAC config.MAC
-	// PeerName is the name that the end in the app is made with. A container's is made only in the namespace with the ID Container.
+	// PeerName is the name that the app's end is created with. For a container, that end is created only if the namespace
+	// still has the ID in Container.
 	PeerName  string
 	Container kernel.NamespaceID
-	// A change of Tunnel needs a new link too.
+	// Tunnel has a VXLAN link's settings. A change of them needs a new link.
 	Tunnel kernel.VXLAN
-	// TwinName is the name of a veth's other end, if that stays in the node.
+	// TwinName is the name of a veth's other end, if that end stays in the node's namespace.
 	TwinName string
 	Requires []reconcile.Need
 }
@@ -55,7 +56,7 @@ type LinkSettings struct {
 type Peer struct {
 	Namespace string
 	Index     int
-	// Address is here so that a new address comes with a new link, and the old one is not left behind in the app.
+	// Address is part of Peer so that a new address causes a new link, and the old address is not left behind in the app.
 	Address  netip.Prefix
 	Switched bool
 }
@@ -103,7 +104,8 @@ func memberLink(i *site.Interface, acls []reconcile.Need) Link {
 	return l
 }
 
-// Stations returns all addresses on the local network of an app's link with their MACs. They are announced to an app that moves there.
+// Stations returns every IP address, with its MAC, on the local network of an app's link. They are announced to an app
+// whose link moves to that network.
 func Stations(s *site.Site, l Link) (stations []IPMAC) {
 	alias, _ := ParseAppAlias(l.Settings.Alias)
 	app := s.App(alias.App)
@@ -129,7 +131,7 @@ func Stations(s *site.Site, l Link) (stations []IPMAC) {
 	return stations
 }
 
-// BridgePortNeeds returns the dependencies on the link's bridge, and on its app's namespace if zedrouter makes that.
+// BridgePortNeeds returns the dependencies on the link's bridge, and on its app's namespace if zedrouter makes the namespace.
 func (l Link) BridgePortNeeds(ownNamespace bool) []reconcile.Need {
 	var needs []reconcile.Need
 	if l.Settings.Master != "" {

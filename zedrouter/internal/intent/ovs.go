@@ -36,7 +36,7 @@ func SplitAlias(alias string) (Switcher, string) {
 	return KernelBridge, alias
 }
 
-// wantLink adds a link and reports true. A link on OVS is kept as it is instead, while OVS's datapath is unknown.
+// wantLink adds a link and reports true. For a link on OVS while OVS's datapath is unknown, it keeps the existing link and reports false.
 func (b *builder) wantLink(n *site.Network, l Link) bool {
 	switch {
 	case n.Backend != config.OVS:

@@ -84,8 +84,8 @@ func (b *builder) networkRoutes(n *site.Network) {
 	}
 }
 
-// routerRules route to a router app what the network's apps send to a prefix behind it, and the replies that come from the
-// network's ports for that prefix.
+// routerRules adds the policy routing rules for a prefix behind a router app. They cover the packets that the network's apps send to the
+// prefix, and the replies for the prefix that come in on the network's ports.
 func (b *builder) routerRules(n *site.Network, to netip.Prefix) {
 	if to.Bits() == 0 {
 		return
@@ -109,7 +109,8 @@ func (b *builder) routerRules(n *site.Network, to netip.Prefix) {
 	}
 }
 
-// networkRules adds the rules that lead a packet to the table of all networks, and then to that of the network it comes from.
+// networkRules adds the routing rules that look a packet up first in the table that all networks share, and then in the table of the
+// network that the packet comes from.
 func (b *builder) networkRules(networks []*site.Network) {
 	byVersion := map[netip.Addr][]sourceNetwork{}
 	for _, n := range networks {

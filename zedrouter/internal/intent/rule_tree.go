@@ -60,7 +60,8 @@ func ruleTree(networks []sourceNetwork) []kernel.Match {
 	})
 }
 
-// tree collects the nodes from the leaves up. Their priorities fall, as a goto can only lead forward.
+// tree collects the nodes of the search tree from the leaves up. Each node gets a lower priority number than the one before, as a goto can
+// only lead to a higher number.
 type tree struct {
 	rules        []kernel.Match
 	nextPriority int
@@ -73,8 +74,8 @@ func (t *tree) addNode(priority int, rules []kernel.Match) {
 	}
 }
 
-// rulesFor returns the rules that a node needs to serve these networks, which are sorted by address. It halves their
-// address range. Once the rules for both halves are enough for a node of their own, it adds that and returns a goto.
+// rulesFor returns the rules that a node needs to serve these networks, which are sorted by address. It splits their address range in half
+// and recurses. If the halves have at least branchSize rules together, it adds them as a node and returns one goto to it.
 func (t *tree) rulesFor(networks []sourceNetwork) []kernel.Match {
 	if len(networks) == 1 {
 		return ruleList(networks, 0)

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 )
 
-// The names of the scopes. Where two want one item, the reconciler takes that of the name which sorts last.
+// The names of the scopes. If two scopes want the same item, the reconciler takes it from the scope whose name sorts last.
 const (
 	appPrefix     = "app "
 	baseScope     = "base chains"
@@ -36,13 +36,13 @@ type Scopes struct {
 	networks  map[string]*scope[site.Network]
 	ports     part
 	lastPorts portsVersion
-	// ofApps is what the base chains must know of all apps, and all of the whole site.
+	// ofApps summarizes all apps for the base chains. The field all summarizes the whole site.
 	ofApps, all firewall.Summary
 	// claims counts the scopes that need each ledger entry.
 	claims map[ledger.Key]int
 }
 
-// scope is the part of one app or network, with what that was built from.
+// scope is the part of one app or network, with the app or network that the part was built from.
 type scope[T site.App | site.Network] struct {
 	part
 	from *T
@@ -50,15 +50,15 @@ type scope[T site.App | site.Network] struct {
 
 // Changes says what an update has built again or removed.
 type Changes struct {
-	// Apps and Networks have IDs.
+	// Apps and Networks have the IDs of the apps and networks whose scopes were rebuilt or removed.
 	Apps, Networks []string
-	// Any is true if any scope was set, and OnOVS if one of a network that is or was on Open vSwitch.
+	// Any is true if any scope was set. OnOVS is true if the scope of a network that is or was on Open vSwitch was set.
 	Any, OnOVS bool
 	// Claims has ledger entries that must be stored before the items are applied.
 	Claims []ledger.Key
 }
 
-// NewScopes returns the scopes of an empty site. They hand each new version of a scope to set, or nil once it has gone.
+// NewScopes returns the scopes of an empty site. The callback set gets the items of each rebuilt scope, or nil for a removed scope.
 func NewScopes(k Kinds, set func(scope string, items *reconcile.Intent)) *Scopes {
 	holds := &reconcile.Intent{}
 	k.AppSides.Hold(holds, func(AppSide) bool { return true })
@@ -70,7 +70,7 @@ func NewScopes(k Kinds, set func(scope string, items *reconcile.Intent)) *Scopes
 	}
 }
 
-// Update brings the scopes up to date. With everything, it builds all of them again.
+// Update brings the scopes up to date. If everything is true, it rebuilds all of them.
 func (s *Scopes) Update(next *site.Site, host HostState, everything bool) (c Changes) {
 	sameHost := host.sameForNetworks(s.host)
 	if next == s.site && sameHost && maps.Equal(host.UnusableNamespaces, s.host.UnusableNamespaces) && !everything {
@@ -103,11 +103,11 @@ type update struct {
 	*Changes
 	last     HostState
 	lastApps []*site.App
-	// shared is true if something has changed that any network may depend on, and allApps if any app may.
+	// shared is true after a change that any network may depend on, and allApps after a change that any app may depend on.
 	shared, allApps bool
 	// stale has the networks that have a changed member.
 	stale map[string]bool
-	// These are true if a changed app is or was a router, or publishes a port or did.
+	// routerChanged is true if a changed app is or was a router, and publisherChanged if a changed app has or had a published port.
 	routerChanged, publisherChanged bool
 }
 
@@ -147,7 +147,7 @@ func (u *update) updateApps() {
 		switch old := u.apps[app.ID]; {
 		case done[app.ID]:
 		case old != nil && !u.allApps && old.from.SameAs(app) && u.last.UnusableNamespaces[app.ID] == u.host.UnusableNamespaces[app.ID]:
-			old.from = app // Or it would keep an earlier site in memory.
+			old.from = app // The old pointer would keep an earlier site in memory.
 		default:
 			u.replaceApp(app.ID, app)
 		}
@@ -160,7 +160,8 @@ func (u *update) updateApps() {
 	}
 }
 
-// differing returns the apps that only one of two sites points to. It is quickest if both lists are sorted by ID.
+// differing compares two lists of apps by pointer, and returns the apps that only after has and those that only before has. It is quickest
+// if both lists are sorted by ID.
 func differing(before, after []*site.App) (come, left []*site.App) {
 	for len(before) > 0 && len(after) > 0 {
 		switch {
@@ -226,7 +227,7 @@ func (u *update) replaceNetwork(id string, n *site.Network) {
 // Claimed reports whether a scope needs a ledger entry.
 func (s *Scopes) Claimed(key ledger.Key) bool { return s.claims[key] > 0 }
 
-// Sysctls lists those among the items.
+// Sysctls lists the sysctls that the scopes want.
 func (s *Scopes) Sysctls() []kernel.Setting {
 	byKey := map[ledger.Key]kernel.Setting{}
 	note := func(p part) {

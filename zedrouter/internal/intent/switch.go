@@ -57,7 +57,7 @@ func portVLANs(owner, link string, access uint16) kernel.VLANs {
 	return kernel.VLANs{Ownership: kernel.Ownership{For: owner, Requires: []reconcile.Need{LinkNeed(link, "they are set on that")}}, Link: link, Access: access}
 }
 
-// uplinkPair adds the veth that leads out of a network's bridge or OVS. It returns the other end, for the caller to add.
+// uplinkPair adds one end of the veth pair that leads out of a network's bridge or OVS. It returns the other end for the caller to add.
 func (b *builder) uplinkPair(n *site.Network) Link {
 	switchEnd, bridgeEnd := n.UplinkNames()
 	settings := LinkSettings{Alias: uplinkAlias + n.ID, Ready: true}
@@ -72,7 +72,7 @@ func (b *builder) uplinkPair(n *site.Network) Link {
 	return Link{LinkName: bridgeEnd, Kind: VethType, MTU: math.MaxUint16, Settings: settings, Requires: []reconcile.Need{LinkNeed(switchEnd, "it is the other end of that")}}
 }
 
-// uplink adds the veth pair between a switch network and its ports, and returns the VLAN trunk on that.
+// uplink adds the veth pair between a switch network and its ports, and returns the VLAN trunk settings for the network's end.
 func (b *builder) uplink(n *site.Network) []kernel.VLANs {
 	if n.Port == "" {
 		return nil

@@ -162,7 +162,7 @@ func (p *Pipeline) countDrops(i *site.Interface) {
 	own := matches{droppedBy.is(appPort(i))}
 	for priority, when := range map[int]matches{countsToApp: own, countsFromApp: own.and(sender.is(appPort(i)))} {
 		f := p.compile(dropCounters, priority, when)
-		// The next interface with this number gets other flows, which start from zero.
+		// The cookie depends on the MAC, so the next interface with this number gets new flows, whose counters start from zero.
 		f.cookie ^= reserved.Hash(i.Allocation.MAC[:]) & (learntBit - 1)
 		p.include(f)
 	}

@@ -65,7 +65,7 @@ func (p *Pipeline) base() {
 	p.add(serverACL, topPriority+1, matches{server.isNoApp()}, deliver.next())
 }
 
-// The ways in which a packet goes on to its receivers.
+// The action lists that pass a packet on to its receivers.
 var (
 	findReceiver = actions{macLookup.next(), forward.next()}
 	toACLs       = append(actions{clientNeighbour.next(), serverNeighbour.next()}, findReceiver...)
@@ -76,7 +76,7 @@ var (
 // filterUntracked says which of the packets that conntrack finds invalid go on to the ACLs. The others are dropped.
 func (p *Pipeline) filterUntracked() {
 	for _, v := range versions {
-		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by them.
+		// A fragment that was not reassembled shows no ports, and would get past a rule that drops by port number.
 		whole := matches{invalid, v.is, of.IPFrag(of.IPFragFlagNo)}
 		p.add(conntrack, 4, whole.and(onLocal.isUnset()), findReceiver...)
 		p.add(conntrack, 4, whole.and(onLocal.isSet(), sender.isApp(), unicast, v.icmp, field("icmp_type", v.echoReply)), toACLs...)

@@ -45,7 +45,7 @@ func (bridgeDriver) Compare(have, want bridge) reconcile.Difference {
 }
 
 func (d bridgeDriver) Apply(ctx context.Context, change reconcile.Change[bridge]) error {
-	// The change may wipe the flows before the monitor reports that.
+	// Changing the bridge may wipe the flows before the flow monitor reports the loss.
 	defer d.flowMonitor.version.Add(1)
 	inRoot := func(verb string, row ovsdb.UUID) ovsdb.Operation {
 		return ovsdb.Mutate("Open_vSwitch", ovsdb.AllRows, ovsdb.NewClause("bridges", verb, row))

@@ -15,9 +15,9 @@ const ownerKey = "holdfast"
 
 // database is what OVSDB has about our bridge.
 type database struct {
-	// userspace is true if OVS, or the kernel, has no kernel datapath.
+	// userspace is true if OVS or the kernel lacks support for OVS's kernel datapath.
 	userspace bool
-	// bridge is nil if no bridge has the name of ours.
+	// bridge is nil if OVS has no bridge with our bridge's name.
 	bridge *ovsdb.Bridge
 	// ports has our interfaces on the bridge, and foreignPorts counts the bridge's other ports.
 	ports        []ovsdb.Interface
@@ -74,7 +74,7 @@ func (t tools) readDatabase(ctx context.Context) (db database, err error) {
 	return db, nil
 }
 
-// hasKernelDatapath also makes the kernel load the openvswitch module.
+// hasKernelDatapath reports whether the kernel has the OVS datapath. Asking also makes the kernel load the openvswitch module.
 func hasKernelDatapath() bool {
 	_, err := kernel.GenericFamily("ovs_datapath")
 	return err == nil

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// recheckDelay lets the ports and the status be updated before a comparison that is unlikely to find anything.
+// recheckDelay postpones a comparison of flows that is unlikely to find anything, so that the ports and the status are updated first.
 const recheckDelay = 2 * time.Second
 
 // flowChange is one event of OVS's flow monitor.
@@ -17,8 +17,8 @@ type flowChange struct {
 	deleted bool
 }
 
-// ownEvents separates the monitor events that our own bundle causes from all others. If all of ours have come and no other has, the
-// bridge has exactly the flows that we expect, and need not be compared again.
+// ownEvents separates the monitor events that our own OpenFlow bundle causes from all others. If all of our events have come and no other
+// event has, the bridge has exactly the flows that we expect, and need not be compared again.
 type ownEvents struct {
 	mutex   sync.Mutex
 	awaited map[flowChange]bool
@@ -79,8 +79,8 @@ func (e *ownEvents) isUnexpected(line string) bool {
 	return !own
 }
 
-// flowEvent reports whether a line of the monitor's output needs a pass. A learnt flow usually does not, as those come all the
-// time. It does if a bundle has just deleted the flow that made it, because OVS would keep it until it times out.
+// flowEvent reports whether a line of the monitor's output needs a pass. A learnt flow usually needs none, as OVS learns flows all the
+// time. The exception is a learnt flow whose learn action a bundle has just deleted: OVS would keep it until it times out.
 func (s *Switch) flowEvent(line string) bool {
 	cookie, ours := cookieOf(line)
 	if !ours || cookie&learntBit == 0 {

@@ -26,8 +26,8 @@ const (
 
 var flowsNeed = kernel.Need(flowsKind, flows{}.Name(), "its number may have been another's")
 
-// flows is all flows as one item, because every change must be one bundle. An observed item says how the bridge differed from
-// its pipeline at one version of the monitor.
+// flows is all flows as one item, because every change must be one OpenFlow bundle. An observed item says how the bridge differed from the
+// item's pipeline when the flow monitor's version was asOf.
 type flows struct {
 	pipeline *Pipeline
 	difference
@@ -38,7 +38,7 @@ func (flows) Name() string            { return "of " + reserved.OVSBridge }
 func (flows) Owner() string           { return reserved.OVSBridge }
 func (flows) Needs() []reconcile.Need { return []reconcile.Need{bridgeNeed} }
 
-// flowsDriver asks OVS for a comparison only after a change that was not its own.
+// flowsDriver reconciles the bridge's flows. It asks OVS for a comparison only after a change that it did not make itself.
 type flowsDriver struct {
 	*Switch
 	observed timedCache[flows]
@@ -96,7 +96,7 @@ func (*flowsDriver) Compare(have, want flows) reconcile.Difference {
 
 func (*flowsDriver) Atomic() bool { return false }
 
-// ApplyBatch is implemented because the reconciler observes nothing of a [reconcile.Batcher] during a change.
+// ApplyBatch makes the driver a [reconcile.Batcher], so that the reconciler does not call Observe during a change.
 func (d *flowsDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[flows]) []error {
 	return []error{d.Apply(ctx, changes[0])}
 }
@@ -116,8 +116,8 @@ func (d *flowsDriver) Apply(ctx context.Context, change reconcile.Change[flows])
 	d.bundles, d.installed = d.bundles+1, flows{}
 	main, fromFeed, events := have.bundles()
 	timeout := time.Second + time.Duration(len(events))*timeoutPerFlow
-	// The next network with that number must not inherit the conntrack entries. Flush them before the bundle too: if we are killed
-	// after it, no flow names the zone any more.
+	// The next network with a zone's number must not inherit its conntrack entries. Flush them before the bundle as well as after: if we
+	// are killed after the bundle, no flow names the zone any more.
 	if err := d.flush(ctx, have.zones); err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func (p *Pipeline) local(n *site.Network) {
 	p.add(classify, 1, fromGateway, append(enter(gateway), prefilter.next())...)
 	p.add(macLookup, 3, here.and(field("dl_dst", n.GatewayMAC())), receiver.set(gateway))
 	p.output(n, matches{receiver.is(gateway)}, of.Output(gateway))
-	// nftables has filtered the connections that are opened from the gateway's side, as only it knows the port before DNAT.
+	// Connections that are opened from the gateway's side are already filtered by nftables, which alone knows the port before DNAT.
 	p.add(clientACL, topPriority+2, matches{client.is(gateway)}, deliver.next())
 	for _, address := range n.Gateways() {
 		v := versionOf(address.Addr())

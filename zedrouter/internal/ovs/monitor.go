@@ -17,9 +17,9 @@ import (
 // retryInterval is how often a daemon that is down is tried again.
 const retryInterval = 200 * time.Millisecond
 
-// monitor stays connected to one of OVS's daemons to hear of its changes, and so also knows whether the daemon is up.
+// monitor stays connected to one of OVS's daemons to be notified of changes, and so also knows whether the daemon is up.
 type monitor struct {
-	// listen calls changed once it is connected, and after each change. Its error is nil if the daemon is merely down.
+	// listen calls changed once it is connected, and after each change. It returns nil if the daemon is merely down.
 	listen func(ctx context.Context, changed func()) error
 	// daemon and socket are names for error messages.
 	daemon, socket string
@@ -104,7 +104,7 @@ func (m *monitor) err() error {
 	return m.down
 }
 
-// reconnect is for a daemon that has failed a request. The daemon counts as down until it has answered a new connection.
+// reconnect drops the connection after the daemon has failed a request. The daemon counts as down until it answers a new connection.
 func (m *monitor) reconnect() {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()

@@ -68,9 +68,9 @@ func arpReply(address netip.Addr, mac config.MAC) actions {
 	}
 }
 
-// underlay is for the userspace datapath, which sends and receives tunnel packets only through a port of its own. OVS only gets
-// copies of the link's frames, so the kernel keeps the link and its address, and the node does not depend on OVS. Output to a
-// port that has an address makes OVS decapsulate a tunnel packet, or learn from an ARP reply.
+// underlay adds the flows for the link that carries an overlay's tunnels. Only the userspace datapath needs them, as it sends and receives
+// tunnel packets only through an OVS port. OVS only gets copies of the link's frames, so the kernel keeps the link and its address, and the
+// node does not depend on OVS. Output to a port that has an address makes OVS decapsulate a tunnel packet, or learn from an ARP reply.
 func (p *Pipeline) underlay(port int, local netip.Addr, mac config.MAC) {
 	from := matches{of.InPortMatch(port), untagged}
 	tunnelled := from.and(ipv4.udp, of.TransportDestinationPort(acl.VXLANPort))

@@ -13,8 +13,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// table is a step of the pipeline, which docs/ovs.md describes. Any number but 0 may change between
-// releases: a packet comes back from connection tracking to table 0, unchanged, and starts anew.
+// table is an OpenFlow table of the pipeline, which docs/ovs.md describes. Any number but 0 may change between releases, because a packet
+// comes back from connection tracking to table 0, unchanged, and starts anew.
 type table int
 
 const (
@@ -62,7 +62,7 @@ type flag uint32
 
 const (
 	onLocal flag = 1 << iota
-	// nonIP marks a frame that is not IP, or that ACLs treat as such. It skips conntrack.
+	// nonIP marks a frame that is not IP, or that ACLs treat as not IP. The frame skips conntrack.
 	nonIP
 	receiverExempt
 	clientIsNeighbour
@@ -81,7 +81,7 @@ const (
 	exempt = 0xffff
 )
 
-// A cookie consists of [reserved.FlowCookie], this bit if OVS learnt the flow by itself, and a hash.
+// learntBit is set in the cookie of a flow that OVS has learnt. A cookie consists of [reserved.FlowCookie], this bit and a hash.
 const learntBit = 1 << 47
 
 const (
@@ -132,7 +132,7 @@ func (f flag) set() of.Action {
 
 func (t table) next() of.Action { return of.Resubmit(0, int(t)) }
 
-// flow has a cookie that is a hash of its text. So a flow that is right is never touched.
+// flow is one OpenFlow flow. Its cookie is a hash of its text, so a flow that is already correct is never touched.
 type flow struct {
 	cookie uint64
 	text   string
@@ -144,7 +144,8 @@ func (f *flow) appendLine(lines []byte) []byte {
 	return fmt.Appendf(lines, "cookie=%#x,%s\n", f.cookie, f.text)
 }
 
-// lineSize is at least the size of what appendLine adds. Growing the text of 200,000 flows line by line takes five times its size.
+// lineSize is an upper bound on the bytes that appendLine adds, for sizing a buffer. Growing a buffer line by line for 200,000 flows would
+// allocate five times its final size.
 func (f *flow) lineSize() int { return len("cookie=0x0123456789abcdef,\n") + len(f.text) }
 
 // Pipeline is all flows of a site.
@@ -178,7 +179,7 @@ func (p *Pipeline) version() uint64 {
 	return p.digest
 }
 
-// compile builds a flow. One without actions drops the packet.
+// compile builds a flow. A flow without actions drops the packet.
 func (p *Pipeline) compile(t table, priority int, when matches, then ...of.Action) *flow {
 	if len(then) == 0 {
 		then = actions{of.Drop()}

@@ -27,10 +27,10 @@ const (
 
 var tunnelOptions = ovsdb.Map{"key": "flow", "local_ip": "flow", "remote_ip": "flow"}
 
-// port is a link in the bridge, or the port of the tunnels.
+// port is an OVS port on our bridge: a link, or the VXLAN port that all overlays share.
 type port struct {
 	name, owner string
-	// row is set in an observed port. Deleting by it never hits a newer port of the same name.
+	// row is the OVSDB row of an observed port. Deleting by row never hits a newer port of the same name.
 	row    ovsdb.UUID
 	number int
 	// vlan is the local VLAN id of its network, if it has one.
@@ -79,7 +79,8 @@ func (portDriver) Compare(have, want port) reconcile.Difference {
 	return kernel.UpdateUnless(have.vlan == want.vlan)
 }
 
-// SideEffect implements [reconcile.Witness]. An overlay's underlay is nim's link, which nim may replace before its status says so.
+// SideEffect implements [reconcile.Witness]. It is true for an underlay port whose link is gone, as nim owns that link and may replace it
+// before nim's status says so.
 func (portDriver) SideEffect(change reconcile.Change[port]) bool {
 	return change.Have != nil && change.Have.orphaned && isUnderlay(change.Have.number)
 }

@@ -23,7 +23,7 @@ func (s *Switch) Drops() (total uint64, byNumber map[int]Drops, err error) {
 	if total, err = s.aggregate(ctx, fmt.Sprint("table=", denied), "packet_count="); err != nil || total == 0 {
 		return total, nil, err
 	}
-	// An idle node lists no flows.
+	// The listing is cached until the total or the flows change, so an idle node does not dump flows.
 	byNumber, err = s.dropCounters.Get(total+s.flowMonitor.version.Load()+s.pipeline.version(), func() (map[int]Drops, error) {
 		output, err := s.ofctl(ctx, nil, "dump-flows", fmt.Sprint("table=", dropCounters))
 		return parseDrops(string(output)), err

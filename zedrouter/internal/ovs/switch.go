@@ -28,7 +28,7 @@ type Switch struct {
 	dbMonitor, flowMonitor   *monitor
 	changes, addressesLearnt atomic.Uint64
 	ownEvents                ownEvents
-	// learntCookies is the latest pipeline's field of that name, for the monitor's goroutine.
+	// learntCookies is the latest [Pipeline]'s learntCookies, for the monitor's goroutine to read.
 	learntCookies atomic.Pointer[map[uint64]bool]
 
 	bridges *reconcile.Kind[bridge]
@@ -37,10 +37,10 @@ type Switch struct {
 
 	// wanted is true while a network asks for OVS. unused is true once none does, and OVS is known to have nothing of ours.
 	wanted, unused bool
-	// lastReadErr is why the read before this pass failed. OVS is then left alone for the whole pass, as the intent was made
-	// without it.
+	// lastReadErr is why the read of OVSDB before this pass failed. OVS is then left alone for the whole pass, as the intent was made
+	// without knowing OVS's state.
 	lastReadErr error
-	// dropFlows is true until our flows have been removed once, if that was asked for.
+	// dropFlows is true from an [Open] that asks to remove our flows until they have been removed.
 	dropFlows     bool
 	pipeline      *Pipeline
 	db            timedCache[database]
@@ -64,7 +64,7 @@ func Open(r *reconcile.Reconciler, host *kernel.Host, dir string, dropFlows bool
 	return s
 }
 
-// Close leaves OVS as it is.
+// Close stops the monitors, and changes nothing in OVS.
 func (s *Switch) Close() {
 	s.dbMonitor.run(false)
 	s.flowMonitor.run(false)
@@ -76,11 +76,11 @@ type State struct {
 	Known, Userspace bool
 }
 
-// ReadState must be called before each pass. It stops contacting OVS once no network wants OVS and nothing of ours is left
-// there.
+// ReadState reads OVSDB, and must be called before each pass. It stops contacting OVS once no network wants OVS and
+// nothing of ours is left there.
 func (s *Switch) ReadState(wanted bool) State {
 	s.wanted, s.unused = wanted, s.unused && !wanted
-	// On a node without OVS, a look for its socket in each pass takes the place of the monitor's retries.
+	// On a node without OVS, each pass checks for the socket, so that the monitor need not keep retrying.
 	_, statErr := os.Stat(s.dbMonitor.socket)
 	s.dbMonitor.run(wanted || !s.unused && statErr == nil)
 	db, err := s.read()
@@ -104,7 +104,7 @@ func (s *Switch) Down() string {
 	return err.Error()
 }
 
-// Observed reports whether the last pass could see all that OVS has of ours.
+// Observed reports whether the last pass could read OVSDB, and so could see all our objects in OVS.
 func (s *Switch) Observed() bool { return s.lastReadErr == nil }
 
 func (s *Switch) read() (database, error) {

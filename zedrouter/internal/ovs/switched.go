@@ -80,7 +80,8 @@ func (p *Pipeline) watchAddresses(i *site.Interface) {
 	p.add(sourceCheck, 1, from, arpResponder.next())
 }
 
-// uplink translates a provider VLAN, or else passes all VLANs that are no other network's.
+// uplink adds the flows of a switch network's uplink. They translate its provider VLAN or, if it has none, pass all VLANs
+// that no other network uses.
 func (p *Pipeline) uplink(n *site.Network) {
 	port := uplinkPort(n)
 	from, to := matches{of.InPortMatch(port)}, matches{receiver.is(port)}

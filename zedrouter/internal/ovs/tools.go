@@ -26,8 +26,8 @@ const readTimeout = 5 * time.Second
 // maxOutput is far above the listing of the largest site's flows.
 const maxOutput = 256 * bounded.MiB
 
-// timedCache caches the result of a read. The read's timeout doubles each time that it expires, or a busy node would never
-// get an answer.
+// timedCache caches the result of a read. The read's timeout doubles each time that it expires, because a busy node might
+// otherwise never get an answer.
 type timedCache[T any] struct {
 	cache     kernel.Cache[T]
 	doublings int
@@ -60,7 +60,7 @@ func (t tools) client() ovsdb.Client { return ovsdb.Client("unix:" + t.database(
 // command prepares ovs-ofctl for our bridge. The action has any options, and the subcommand last.
 func (t tools) command(ctx context.Context, action string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, "ovs-ofctl", slices.Concat([]string{"--no-names"}, strings.Fields(action), []string{"unix:" + t.openFlow()}, args)...)
-	// Kill it when we die, or its change could arrive after those of the next zedrouter.
+	// Kill ovs-ofctl if this process dies, or its change could arrive after those of the next zedrouter.
 	command.Env, command.SysProcAttr = append(os.Environ(), "OVS_RUNDIR="+t.dir), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return command
 }

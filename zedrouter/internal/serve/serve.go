@@ -72,8 +72,8 @@ func dhcpTermsOf(n *site.Network) *dhcp.Terms {
 	return terms
 }
 
-// advertisedTermsOf routes everything through the node, as an advertisement can name no other router. For a network without IPv6
-// the terms are empty, which withdraws what was advertised before.
+// advertisedTermsOf returns what a network's router advertisements say. All routes go through the node, as an advertisement can name no
+// other router. For a network without IPv6 the terms are empty, which withdraws what was advertised before.
 func advertisedTermsOf(n *site.Network) *advertise.Terms {
 	if n.Bridged() {
 		return nil
@@ -204,7 +204,7 @@ func (d *Servers) answersOn(bridge string) answers {
 	return answers{}
 }
 
-// Listen opens a listener's socket, and answers on it until that is closed.
+// Listen opens a listener's socket, and answers on it until the socket is closed.
 func (d *Servers) Listen(s intent.Listener, bridgeIndex int) (io.Closer, error) {
 	bridge, address := s.Address.Link, netip.AddrPortFrom(s.Address.Prefix.Addr(), 53)
 	if s.Redirected {

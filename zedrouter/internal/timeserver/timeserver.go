@@ -29,7 +29,7 @@ type Lookups struct {
 	running map[key]*lookup
 }
 
-// key has the port's ID, as a name may be known only on that port's LAN.
+// key identifies a lookup. It includes the port's ID, as a name may be known only on that port's LAN.
 type key struct{ name, port string }
 
 type lookup struct {
@@ -41,7 +41,7 @@ type lookup struct {
 // NewLookups returns lookups that call wake when a name's addresses change.
 func NewLookups(wake func()) *Lookups { return &Lookups{wake: wake} }
 
-// Changed reports whether a name's addresses have changed since it was last asked.
+// Changed reports whether a name's addresses have changed since the last call.
 func (l *Lookups) Changed() bool { return l.changed.Swap(false) }
 
 // Complete adds the known addresses of named time servers to each network. It starts the lookups that
