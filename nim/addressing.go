@@ -44,8 +44,9 @@ func (p *port) needsL3Link(why string) []reconcile.Need {
 	return []reconcile.Need{settingNeed(p.name, kernel.UpSetting, why)}
 }
 
-// prepareForBridge prepares a port that is to join a bridge, since an address that stayed on the port would stop working. An
-// address that the config names becomes ours, whoever set it, and so moves. Any other keeps the port out of the bridge.
+// prepareForBridge handles the addresses of a port that is to join a bridge, since an address left on the port
+// would stop working. nim takes over each address that the config names, whoever set it, and moves it to the
+// bridge. Any other address that another program has set keeps the port out of the bridge.
 func (b *builder) prepareForBridge(p *port) {
 	member := p.untaggedBridgePort()
 	if member == nil || p.link == nil {
@@ -197,8 +198,8 @@ func (b *builder) wantRoutes(p *port, sources []sourceAddress, gateways []netip.
 	}
 }
 
-// isOnLink reports whether the kernel takes a route through a gateway. An IPv4 one may lie outside
-// the port's subnets, as that of a /32 lease does; an IPv6 one needs a route to it.
+// isOnLink reports whether the kernel accepts a route through a gateway. An IPv4 gateway may lie outside the port's
+// subnets, as with a /32 lease. An IPv6 gateway must be link-local or covered by an on-link route.
 func (h hostState) isOnLink(gateway netip.Addr, link string, own []sourceAddress) bool {
 	return !gateway.Is6() || gateway.IsLinkLocalUnicast() ||
 		slices.ContainsFunc(own, func(s sourceAddress) bool { return s.Contains(gateway) }) ||

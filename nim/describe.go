@@ -50,7 +50,7 @@ func (r roundResult) describe(topo *topology) (statuses map[string]status.Port, 
 		} else if s.Condition = r.addressCondition(p); len(s.Addresses) == 0 {
 			u.unready = &reach.Failure{Stage: status.StageAddress, Err: errors.New(cmp.Or(s.Reason, "it has no address"))}
 		}
-		// A config from before there was a probe may have no management port.
+		// A config written for a release without probes may have no management port. Every port with addresses is then an uplink.
 		if statuses[p.ID] = s; p.Addressed() && (p.Management || !anyManagement) {
 			uplinks = append(uplinks, u)
 		}
@@ -185,7 +185,7 @@ func (r roundResult) addressCondition(p *port) status.Condition {
 	return service.Online
 }
 
-// sourceCondition names the first of the port's sources of addresses that has given it none.
+// sourceCondition returns the condition for the first of the port's address sources, such as DHCP or SLAAC, that has given no address.
 func (r roundResult) sourceCondition(p *port) status.Condition {
 	switch {
 	case p.DHCP && !p.lease.Valid() && p.leaseErr != nil:

@@ -19,7 +19,8 @@ import (
 const (
 	// After leaseLogBurst lines about one port's lease, there is at most one every leaseLogInterval.
 	leaseLogBurst, leaseLogInterval = 20, time.Minute
-	// unsetLeaseLifetime is the time left on a stored lease whose address is ignored, as the kernel cannot tell then.
+	// unsetLeaseLifetime is the time assumed to be left on a stored lease whose address the config ignores. Such an
+	// address is not in the kernel, so its remaining lifetime cannot be read from there.
 	unsetLeaseLifetime = 30 * time.Minute
 )
 

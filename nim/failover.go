@@ -32,7 +32,7 @@ func (p *port) costClass() int {
 	return 256 + int(p.Cost)
 }
 
-// compareCost puts a metered port behind the others of its class.
+// compareCost orders ports by cost class, and puts a metered port behind the others of its class.
 func compareCost(a, b *port) int {
 	return cmp.Or(cmp.Compare(a.costClass(), b.costClass()), site.CompareCost(a.Port, b.Port))
 }
@@ -48,7 +48,7 @@ func (topo *topology) byPreference() []*port {
 	return ports
 }
 
-// metric is that of a port's routes in the main table, in the order of [topology.byPreference].
+// metric returns the metric of a port's routes in the main table, in the order of [topology.byPreference].
 func (topo *topology) metric(p *port) int {
 	metric := reserved.FirstPortMetric + reserved.MetricsPerCost*p.costClass()
 	for _, other := range topo.ports {
@@ -68,7 +68,7 @@ func (topo *topology) chooseEgress(ports []*checkedPort, now hostState) {
 			continue
 		}
 		best := slices.MinFunc(candidates, func(a, b *checkedPort) int { return cmp.Compare(a.health.Penalty(version), b.health.Penalty(version)) })
-		// A port can lose its address and keep its route for a moment, so every unhealthy one counts.
+		// A port can lose its address and keep its route for a moment, so every unhealthy port ahead of the best one counts.
 		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *checkedPort) bool { return p.health.Penalty(version) == 0 })
 		e, used := egress{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.DefaultPrefixFor(version))
 		for _, p := range passedOver {
@@ -87,7 +87,7 @@ func (topo *topology) chooseEgress(ports []*checkedPort, now hostState) {
 // changeLog logs what an operator needs to reconstruct an outage: carriers, and moves of the default route.
 type changeLog struct {
 	carriers map[string]bool
-	// lastEgress has the name of the last port for IPv4 and for IPv6, by whether it is IPv6.
+	// lastEgress has the name of the last egress port of each IP version. The key is true for IPv6.
 	lastEgress map[bool]string
 }
 

@@ -56,8 +56,8 @@ type watchedPort struct {
 	status.Health
 	// appeared is when the port came into the config. It is zero once the port has worked.
 	appeared time.Time
-	// resumedFor has the gateways that the health inherited from an earlier process is about. It is cleared once this process
-	// has a result.
+	// resumedFor has the port's gateways at the time when an earlier nim process found the inherited health. It is
+	// cleared once this process has a result.
 	resumedFor [2]netip.Addr
 }
 
@@ -100,7 +100,7 @@ func (h *healthWatch) update(ctx context.Context, topo *topology, now roundResul
 		if path.Down() == nil {
 			last.appeared = time.Time{}
 		}
-		// A short trial must get to try a metered port.
+		// Limit the grace to half of the trial, so that even a short trial has time left to try a metered port.
 		p.starting = time.Since(last.appeared) < min(startupGrace, cmp.Or(probe.Timeout/2, startupGrace))
 		next[p.Selector()] = last
 		ports = append(ports, &checkedPort{port: p, path: path, checks: porthealth.Port{
@@ -188,8 +188,8 @@ func testOf(p *checkedPort, probe config.Probe) health.Check {
 	return health.Check{Link: p.path.Link(), Target: target, Timing: testTiming(p.Port)}
 }
 
-// watchResolvers queries the resolvers that the node uses, but only while a less preferred port has others to switch to. So no
-// query is sent on a node with one uplink, nor through a backup that is not needed.
+// watchResolvers queries the resolvers that the node uses, but only while a less preferred port has resolvers to
+// switch to. So no query is sent on a node with one uplink, nor through a backup that is not needed.
 func (h *healthWatch) watchResolvers(ctx context.Context, ports []*checkedPort) {
 	ports = slices.DeleteFunc(slices.Clone(ports), func(p *checkedPort) bool { return p.checks.Down != nil || !p.checks.Works() || len(p.path.DNS) == 0 })
 	for _, p := range ports[:max(len(ports)-1, 0)] {
@@ -214,7 +214,7 @@ func (h *healthWatch) logChange(p *port, last status.Health) {
 // healthWarnings warns of the ports that are configured correctly but have no connectivity, and of the use of a backup port.
 func healthWarnings(topo *topology) (unhealthy, onBackup []string) {
 	for _, p := range topo.byPreference() {
-		// A port without a carrier or an address is pending, which says so already.
+		// A port without a carrier or an address needs no warning, as its pending status gives the reason.
 		if h := p.health; h.Reason != "" && h.Stage != status.StageLink && h.Stage != status.StageAddress {
 			unhealthy = append(unhealthy, fmt.Sprintf("port %q is %s at stage %s: %s", p.Name, h.State, h.Stage, h.Reason))
 		}

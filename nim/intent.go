@@ -21,7 +21,7 @@ type intentInputs struct {
 	bondMACs map[string]config.MAC
 	// recorded reads the ledger, as [ledger.Ledger.Get] does.
 	recorded func(ledger.Key) (before string, found bool)
-	// ipv6 is false on a kernel without it, and raMetric on one without the sysctl [advertisedMetric].
+	// ipv6 is true if the kernel has IPv6, and raMetric is true if it has the sysctl [advertisedMetric].
 	ipv6, raMetric bool
 }
 
@@ -48,14 +48,15 @@ type builder struct {
 	intent
 }
 
-// buildIntent reads and writes neither the kernel nor the ledger. Its only side effect is to set [bridgePort.refusal].
+// buildIntent computes the intent from its inputs, and changes neither the kernel nor the ledger. Its only side
+// effect is to set [bridgePort.refusal].
 func buildIntent(in intentInputs) intent {
 	b := &builder{in, intent{wanted: map[ledger.Key]bool{}}}
 	for _, p := range b.ports {
 		switch {
 		case p.unavailable != nil:
 		case p.Unmanaged:
-			// The link's state is now the other program's, also after the port has left the config.
+			// Another program controls the link's up state, so nim must not restore that state, even after the port has left the config.
 			b.forget = append(b.forget, kernel.Setting{Link: p.name, Key: kernel.UpSetting}.LedgerKey())
 			b.wantUnmanagedRoutes(p)
 		default:
@@ -86,7 +87,7 @@ func (b *builder) wantStrictARP(link string, needs ...reconcile.Need) {
 	b.set(link, "arp_announce", "2", needs...)
 }
 
-// needsLink returns the dependency on the port's interface, if nim has to create that.
+// needsLink returns the dependency on the port's interface, if nim has to create the interface.
 func (p *port) needsLink(why string) []reconcile.Need {
 	if p.isVirtual() {
 		return []reconcile.Need{linkNeed(p.name, why)}
@@ -162,8 +163,8 @@ func (b *builder) wantLink(p *port) {
 		ownership.Requires = b.needsOfVLANOn(p.lower[0])
 		b.links = append(b.links, link{Ownership: ownership, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
 	case bond != nil:
-		// A bond sets its members' MTU, and restores the earlier one when they leave. That may be one that we set, so keep its
-		// ledger entry.
+		// A bond sets its members' MTU, and restores the earlier MTU when they leave. nim may have set that earlier MTU,
+		// so keep its ledger entry.
 		b.wanted[kernel.Setting{Link: p.name, Key: kernel.MTUSetting}.LedgerKey()] = true
 	case b.mtu(p) != 0:
 		b.set(p.name, kernel.MTUSetting, strconv.Itoa(b.mtu(p)), needs...)

@@ -14,7 +14,7 @@ import (
 // This file decides what a port takes from its DHCP leases. The config overrides a lease, and dhcp_options can ignore parts of
 // one.
 
-// leastLeasedMTU is the least that IPv6 needs. Some servers hand out 576 by mistake.
+// leastLeasedMTU is the smallest MTU that a port takes from a lease, and the minimum for IPv6. Some servers hand out 576 by mistake.
 const leastLeasedMTU = 1280
 
 func (p *port) usesLease(part config.LeasePart) bool {

@@ -56,9 +56,9 @@ func openLeases(s *service.Service) (*leases, error) {
 	return &leases{v4: v4, v6: v6, service: s}, errors.Join(v4.load(s, leaseTopic), v6.load(s, lease6Topic))
 }
 
-// update starts and stops clients to match the ports and their links, gives the ports their leases, and adds the leases to a
-// batch for the service's durable store. It also keeps the leases of others, which are ports that may be in force soon,
-// because their server may be down by then.
+// update starts and stops clients to match the ports and their links, gives the ports their leases, and adds the
+// leases to a batch for the service's durable store. The others argument has ports that may be in force soon.
+// Their leases are kept too, because the DHCP server may be down by then.
 func (l *leases) update(ctx context.Context, b *pubsub.Batch, topo *topology, now hostState, others []config.Port) {
 	states4, states6 := l.v4.update(ctx, b, topo, now, others), l.v6.update(ctx, b, topo, now, others)
 	for _, p := range topo.ports {
@@ -113,8 +113,8 @@ func (l *leases) watchConflicts(ctx context.Context, topo *topology, now hostSta
 // carrierPeriod identifies the time between two carrier changes of a port's own link.
 type carrierPeriod struct{ index, carrierChanges int }
 
-// lanSession identifies the link that has a port's addresses. While it stays the same, that link is certain to be on the same
-// LAN.
+// lanSession identifies the link that has a port's addresses. While the lanSession stays the same, the link is
+// certain to be on the same LAN.
 type lanSession struct {
 	name                  string
 	index, carrierChanges int
@@ -167,8 +167,8 @@ func openRateLimitedTopic[T any](store *pubsub.Publisher, topic pubsub.Topic[T],
 	return &rateLimitedTopic[T]{topic: topic, same: same, stored: stored}, err
 }
 
-// put stores the values, which must have an entry for each port that can learn one. A zero value is not stored. A change
-// beyond the rate limit is stored by a later call.
+// put stores the values. The map must have an entry for each port that can learn a value. A zero value is not
+// stored. A change beyond the rate limit is stored by a later call.
 func (t *rateLimitedTopic[T]) put(b *pubsub.Batch, values map[string]T) {
 	var zero T
 	stored, limits := map[string]T{}, map[string]*rate.Limiter{}

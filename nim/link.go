@@ -18,7 +18,7 @@ import (
 const linkKind = "link"
 
 // The spanning tree settings of our bridges. Times are in hundredths of a second, and are the shortest that 802.1D allows.
-// They apply only while the bridge is the root, which its priority makes the last choice.
+// They apply only while the bridge is the root, and its priority makes it the last choice for root.
 const (
 	stpForwardDelay = 400
 	stpMaxAge       = 600
@@ -76,7 +76,7 @@ func (*linkDriver) Compare(have, want link) reconcile.Difference {
 		have.stp == want.stp && have.lldp == want.lldp && have.down == want.down)
 }
 
-// Conflicts is true of two links for one VLAN.
+// Conflicts reports whether two links have the same VLAN tag on the same parent.
 func (*linkDriver) Conflicts(leaving, want link) bool {
 	return want.tag != 0 && leaving.tag == want.tag && leaving.parent == want.parent
 }
@@ -110,14 +110,14 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 		if want.lldp {
 			mask = kernel.ForwardLLDP
 		}
-		// Spanning tree shortens the ageing time for a while, and would leave it so if it ended then.
+		// Set the ageing time too. Spanning tree shortens it for a while, and it would stay short if spanning tree were turned off then.
 		attrs = append(attrs, kernel.KindAttr(want.kind, kernel.Uint32(unix.IFLA_BR_STP_STATE, stp),
 			kernel.Uint32(unix.IFLA_BR_AGEING_TIME, ageingTime), kernel.Uint16(unix.IFLA_BR_GROUP_FWD_MASK, mask)))
 	}
 	return d.Host.SetLinkUp(want.name, true, attrs...)
 }
 
-// create creates a link. It starts down, and has its owner tag from the start.
+// create creates a link. It starts down, and has its ownership mark from the start.
 func (d *linkDriver) create(links kernel.Links, want link) error {
 	var option string
 	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, reserved.PortGroup)}
@@ -193,7 +193,7 @@ func (d *memberDriver) Observe() (map[string]member, error) {
 }
 
 func (*memberDriver) Compare(have, want member) reconcile.Difference {
-	// Making one member the primary ends that for the other.
+	// A primary that is not wanted needs no change: the bond drops it when another member is made the primary.
 	have.primary = have.primary && want.primary
 	return kernel.UpdateUnless(have.membership == want.membership)
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Options say where the service finds its node.
+// Options has the service's directories and its logger.
 type Options struct {
 	// Persist and Runtime are the node's two directories.
 	Persist, Runtime string

@@ -23,7 +23,7 @@ const (
 // portConfig is the part of a config that nim acts on.
 type portConfig struct {
 	ports []config.Port
-	// switches has the switch networks that have ports, with only what concerns those.
+	// switches has the switch networks that have ports, reduced to the fields that affect the ports.
 	switches []config.Network
 	probe    config.Probe
 }
@@ -74,7 +74,7 @@ func (p portConfig) management() (part portConfig) {
 	return part
 }
 
-// fallback is the config to return to. It has no generation if there is none.
+// fallback is the config to return to. Its generation is zero if there is no fallback.
 type fallback struct {
 	portConfig
 	generation uint64
@@ -107,7 +107,7 @@ func lastResort(wanted portConfig, now hostState, ours func(kernel.Address) bool
 		}
 	}
 	links := store.Sorted(now.links.ByName)
-	// A node in a container has only veths. On any other they belong to containers.
+	// A node in a container has only veths. On any other node, veths belong to containers.
 	hasCards := slices.ContainsFunc(links, func(l *kernel.Link) bool { return l.IsEthernet() && l.Kind != "veth" })
 	for _, link := range links {
 		requested, named := configured[link.Name]

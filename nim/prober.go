@@ -146,7 +146,7 @@ func probeOnce(ctx context.Context, uplinks []uplink, probes []config.Probe) *pr
 
 // probeFailure is why no port has reached a probe.
 type probeFailure struct {
-	// stage is that of the port which got furthest, and reasons has those of all ports.
+	// stage is the stage at which the port that got furthest failed, and reasons has the errors of all ports.
 	stage   status.Stage
 	reasons string
 	// serverAtFault is true if packets got to the server and back, so that no other config would help.

@@ -31,10 +31,10 @@ type resolver struct {
 	via netip.Addr
 }
 
-// chooseResolvers lists the resolvers of the working ports, in the order of their default routes. Those of other ports than
-// management ports are used only if no management port has any.
+// chooseResolvers lists the resolvers of the working ports, in the order of their default routes. The resolvers
+// of non-management ports are used only if no management port has any.
 func (topo *topology) chooseResolvers(statusOf func(*port) status.Port) (choice resolverChoice) {
-	// A server is left out if one of a healthier uplink can take its place.
+	// A resolver is left out if a healthier uplink has a resolver to replace it.
 	penalty := func(r resolver) int {
 		return 2*r.port.health.Penalty(r.Addr) + map[bool]int{true: 1}[r.port.health.State == status.Degraded]
 	}
@@ -107,7 +107,7 @@ func writeResolverFile(path, text string) error {
 	return os.Rename(temporary, path)
 }
 
-// systemResolvers returns the resolvers that the program which manages a port has chosen.
+// systemResolvers returns the resolvers in /etc/resolv.conf, for an unmanaged port. It returns nil if that file is nim's ownFile.
 func systemResolvers(ownFile string) (resolvers []netip.Addr) {
 	own, _ := os.Stat(ownFile)
 	system, _ := os.Stat(systemResolverFile)

@@ -32,11 +32,12 @@ const (
 
 	// The waits between router solicitations are those of RFC 7559.
 	firstSolicitWait, longestSolicitWait = 4 * time.Second, time.Hour
-	// slaacSolicitations is the solicitation at which SLAAC is taken to have failed. It follows the first by 4 s + 8 s.
+	// slaacSolicitations is the number of unanswered solicitations at which SLAAC counts as failed. The last is sent
+	// 4 s + 8 s after the first.
 	slaacSolicitations = 3
 	// optionsPerSecond bounds how many options of advertisements are read. The kernel drops the rest.
 	optionsPerSecond = 1000
-	// After wakeBurst passes for advertisements that changed something, further changes wait for the next poll.
+	// wakeBurst is how many times in a burst a changed advertisement wakes the service. Further changes wait for the next poll.
 	wakeBurst = 8
 )
 
@@ -55,7 +56,7 @@ type routers struct {
 
 // routerPort is a port that accepts router advertisements.
 type routerPort struct {
-	// index is that of the link which holds its addresses, or 0.
+	// index is the ifindex of the link that has the port's addresses, or 0.
 	index        int
 	session      lanSession
 	resolvers    advertisedList[netip.Addr]
@@ -140,7 +141,7 @@ func (r *routerPort) update(p *port, now hostState, clock time.Time) {
 		return
 	}
 	r.index = link.Index
-	// The route to the prefix goes with the last SLAAC address, and a port that goes on with DHCPv6 still needs it.
+	// The route to the prefix is removed with the last SLAAC address. A port that keeps DHCPv6 still needs that route, so solicit again.
 	hasSLAAC := now.hasSLAACAddress(link.Name)
 	if r.hadSLAAC && !hasSLAAC && !p.SLAAC {
 		r.solicitation = solicitation{}
@@ -175,12 +176,12 @@ func (r *routerPort) leavesToSLAAC(address netip.Addr, link *kernel.Link, now ho
 // solicitation times the router solicitations of one link.
 type solicitation struct {
 	last time.Time
-	// unanswered counts the solicitations since the link last lacked nothing, and wait is the pause after the last one.
+	// unanswered counts the solicitations since the link last had all that it needs from routers. wait is the pause after the last one.
 	unanswered int
 	wait       time.Duration
 }
 
-// due reports whether to solicit now: once at first, and then while the link lacks something.
+// due reports whether to solicit now: once at first, and then while the link lacks an address or route from a router.
 func (s *solicitation) due(lacks bool, now time.Time) bool {
 	if !lacks {
 		s.unanswered, s.wait = 0, firstSolicitWait
@@ -222,8 +223,8 @@ func solicit(link *kernel.Link) error {
 const (
 	// maxAdvertised bounds the resolvers, and the search domains, that routers can give one port.
 	maxAdvertised = 8
-	// unconfirmedLifetime is for what was advertised before a restart or a change of carrier. A router may pause that long
-	// between advertisements.
+	// unconfirmedLifetime is how long entries stay that were advertised before a restart or a change of carrier. A
+	// router may pause that long between advertisements.
 	unconfirmedLifetime = 30 * time.Minute
 	// otherRoutersGrace is how long unconfirmed entries stay once one router has advertised, so that the others can too.
 	otherRoutersGrace = 5 * time.Second
@@ -301,7 +302,7 @@ func (l *advertisedList[T]) update(values []T, lifetime time.Duration, now time.
 	return !slices.Equal(before, l.values(now))
 }
 
-// markUnconfirmed is called when the link may lead to another LAN than before.
+// markUnconfirmed marks all entries as unconfirmed, and limits their lifetime. Call it when the link may lead to another LAN than before.
 func (l advertisedList[T]) markUnconfirmed(now time.Time) {
 	for i := range l {
 		l[i].unconfirmed = true

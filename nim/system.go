@@ -77,8 +77,8 @@ func (s *system) inLedger(key ledger.Key) bool {
 	return found
 }
 
-// filterAddress reports whether nim manages an address. One that another program added first counts only while the config
-// names it, and so is never deleted.
+// filterAddress reports whether nim manages an address. An address that another program added first is managed
+// only while the config names it, and so is never deleted.
 func (s *system) filterAddress(a *kernel.Address, _ *kernel.Link) bool {
 	a.Ownership = addressOwnership(*a)
 	return s.ownsAddress(*a) || a.FromSLAAC && s.inLedger(slaacEntry(a.Link))
@@ -88,7 +88,7 @@ func (s *system) ownsAddress(a kernel.Address) bool {
 	return s.inLedger(a.LedgerKey()) || s.wanted[a.LedgerKey()]
 }
 
-// leftovers warns of what another program has set, and that overrules the config or the ports' health.
+// leftovers returns warnings about settings of other programs that override the config or prevent a failover.
 func (s *system) leftovers(topo *topology, now hostState) []string {
 	var ports []leftover.Port
 	for _, p := range topo.ports {
@@ -118,8 +118,8 @@ func (s *system) filterRoute(r *kernel.Route) bool {
 	if r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && s.inLedger(slaacEntry(r.Link)) {
 		return true
 	}
-	// The kernel gives a route to an advertised prefix protocol "kernel", like that of a static address. It is ours only if no
-	// such address explains it.
+	// A route to an advertised prefix has protocol "kernel", as does the subnet route of a static address. The route
+	// is nim's only if the link has no address in that prefix other than from SLAAC.
 	if to := r.To.Addr(); r.Protocol != unix.RTPROT_KERNEL || !to.Is6() || !to.IsGlobalUnicast() || !s.inLedger(slaacEntry(r.Link)) {
 		return false
 	}
@@ -154,8 +154,8 @@ func (h hostState) hasSLAACAddress(link string) bool {
 	return slices.ContainsFunc(h.addresses, func(a kernel.Address) bool { return a.Link == link && a.FromSLAAC && !a.NotPreferred })
 }
 
-// apply computes the intent and reconciles the kernel with pass. Its error is from storing the ledger, and stops nothing,
-// because a failing disk must not cut the node off.
+// apply computes the intent, and calls pass to reconcile the kernel with it. An error means only that the ledger could
+// not be stored. The kernel is configured anyway, because a failing disk must not cut the node off.
 func (s *system) apply(
 	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, topo *topology, now hostState, bondMACs map[string]config.MAC,
 ) (*reconcile.Report, error) {

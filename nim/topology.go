@@ -31,7 +31,7 @@ type topology struct {
 // port is a configured port, with its interface and its place in the topology.
 type port struct {
 	config.Port
-	// name is that of its interface, and link is nil while that does not exist.
+	// name is the name of the port's interface, and link is nil while the interface does not exist.
 	name string
 	link *kernel.Link
 	// unavailable is set, to the reason, if the interface neither exists nor can be created.
@@ -147,8 +147,8 @@ func (topo *topology) findLinks(now hostState) {
 	}
 }
 
-// lowerPort returns the port for a bond's member or a VLAN's parent. That may be a configured port, even one that is selected
-// in another way. Otherwise the interface is added as a port.
+// lowerPort returns the port for a bond's member or a VLAN's parent. It returns a configured port if one has that
+// interface, even if selected by MAC or PCI address. Otherwise the interface is added as a port.
 func (topo *topology) lowerPort(requested config.Port, now hostState) *port {
 	p := lists.First(topo.ports, func(p *port) bool {
 		return p.Selector() == requested.Selector() || requested.ID == "" && p.name == requested.Interface
@@ -250,8 +250,8 @@ func (topo *topology) numberTables() {
 // bondMACTopic is keyed by the bond's interface.
 const bondMACTopic pubsub.Topic[config.MAC] = "bond-macs"
 
-// chooseBondMACs gives each bond its first member's MAC, and the one that it last had while that
-// member is missing. So its DHCP server knows it, whichever member comes up first.
+// chooseBondMACs gives each bond the MAC of its first member. While that member is missing, the bond keeps its
+// last MAC. The DHCP server therefore sees the same MAC whichever member comes up first.
 func chooseBondMACs(topo *topology, last map[string]config.MAC) map[string]config.MAC {
 	macs, others := map[string]config.MAC{}, map[config.MAC]*port{}
 	for _, p := range topo.ports {

@@ -63,7 +63,7 @@ func (t *trialRunner) now() trial.BootTime {
 	return trial.BootTime{Boot: t.service.Dirs.Boot(), Since: store.SinceBoot()}
 }
 
-// fallbackGeneration returns the generation to fall back on, or zero if that would change nothing.
+// fallbackGeneration returns the generation to fall back on, or zero if the fallback has the same ports as the requested config.
 func (s trialState) fallbackGeneration() uint64 {
 	if s.fallback.samePorts(s.wanted) {
 		return 0
@@ -160,11 +160,11 @@ func (t *trialRunner) advance(ctx context.Context, uplinks []uplink) (changed bo
 }
 
 // watchPassed returns the next record of a config that has passed its trial. While every management port is unhealthy it tries
-// the probe. If that keeps failing and there is another config to try, it gives this one up.
+// the probe. If the probe keeps failing and there is another config to try, it gives up the current config.
 func (t *trialRunner) watchPassed(ctx context.Context, uplinks []uplink) trial.Record {
 	probe, earlier := t.wanted.probe, t.fallbackGeneration()
 	if t.fallback.management().samePorts(t.wanted.management()) {
-		earlier = 0 // It could not reach the probe either, and would only disturb the other ports.
+		earlier = 0 // The fallback would miss the probe too, and would only disturb the other ports.
 	}
 	if earlier == 0 && !probe.LastResort || slices.ContainsFunc(uplinks, func(u uplink) bool { return u.Health.State != status.Unhealthy }) {
 		t.prober.reset()
@@ -190,7 +190,7 @@ func (t *trialRunner) watchPassed(ctx context.Context, uplinks []uplink) trial.R
 func (t *trialRunner) setRecord(next trial.Record) {
 	entered := next.State != t.record.State || next.LastResort != t.record.LastResort
 	if t.record = next; next.LastResort && t.fallback.generation == 0 {
-		// A release that knows no last resort runs on the fallback in these states, so there must be one.
+		// An older release without the last resort runs on the fallback config in these states, so a fallback must be stored.
 		t.fallback = fallback{t.wanted, next.Generation}
 	}
 	if entered {

@@ -1,5 +1,5 @@
-// Package advertise tells the hosts of one IPv6 network their addresses and routes, by router
-// advertisements and DHCPv6. Each known MAC gets its own, so it has no leases to lose.
+// Package advertise tells the hosts of one IPv6 network their addresses and routes, by router advertisements and
+// DHCPv6. Each known MAC gets its own fixed address, so the server keeps no lease database.
 package advertise
 
 import (
@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// preferredTime bounds how long a VM goes on with an address that its config has changed.
+	// preferredTime is the preferred lifetime of an address. It bounds how long a VM keeps using an address after a config change.
 	preferredTime = 10 * time.Minute
-	// validTime lets a VM go on for a while without us.
+	// validTime is the valid lifetime of all that is advertised. It lets a VM keep working for a while if this server is down.
 	validTime = 2 * time.Hour
 	interval  = 3 * time.Minute
 	// Each client gets this many answers a second, after a burst.
@@ -47,7 +47,7 @@ type Terms struct {
 	Undecided bool
 }
 
-// Client is what is particular to one client.
+// Client has the settings that differ from one client to the next.
 type Client struct {
 	Address netip.Addr
 	// Routes has the destinations to send through the node, and may have the default.
@@ -58,7 +58,7 @@ type Client struct {
 
 // Server serves one link.
 type Server struct {
-	// conn is a packet socket, because only there can a server see which MAC asks, and answer that one alone.
+	// conn is a packet socket, because no other socket shows the sender's MAC and can send the answer to that MAC only.
 	conn    *packet.Conn
 	link    int
 	terms   func() *Terms
@@ -98,7 +98,7 @@ func (s *Server) Advertise(terms *Terms) {
 	s.history.save(time.Now())
 }
 
-// Close ends the server. Its clients keep what they have.
+// Close stops the server. Its clients keep their addresses and routes.
 func (s *Server) Close() error {
 	s.cancel()
 	return s.conn.Close()
@@ -144,7 +144,8 @@ func (s *Server) listen() {
 	}
 }
 
-// respond returns the IPv6 packets that answer one, or nil. It asks admit before it works on a request of a known client.
+// respond returns the IPv6 packets that answer a received packet, or nil. It handles a request only if the
+// client is known and admit, the rate limit, allows it.
 func (t *Terms) respond(from config.MAC, data []byte, history *History, admit func() bool) [][]byte {
 	if len(data) < ipv6.HeaderLen+udpHeader || t == nil || !t.Clients[from].Address.IsValid() {
 		return nil

@@ -35,9 +35,9 @@ const (
 	resolversPerOption = 15
 )
 
-// item is one thing that an advertisement gives a lifetime.
+// item is a prefix, route, resolver or search domain, which an advertisement carries with a lifetime.
 type item struct {
-	// Option is the type of the option that says it.
+	// Option is the type of the option that carries the item.
 	Option byte `json:"option"`
 	// Prefix is the subnet or a route's destination.
 	Prefix   netip.Prefix `json:"prefix,omitzero"`
@@ -66,7 +66,7 @@ func (t *Terms) items(client Client) (items []item) {
 
 func seconds(d time.Duration) []byte { return binary.BigEndian.AppendUint32(nil, uint32(d.Seconds())) }
 
-// option pads its value, as its length counts units of eight bytes.
+// option encodes one option. It pads the value, because the length field counts units of eight bytes.
 func option(kind byte, value ...[]byte) []byte {
 	data := append([]byte{kind, 0}, slices.Concat(value...)...)
 	data = append(data, make([]byte, -len(data)&7)...)
@@ -74,7 +74,8 @@ func option(kind byte, value ...[]byte) []byte {
 	return data
 }
 
-// options gives items a lifetime, which is zero to withdraw them. With slaac, a client makes an address of a prefix.
+// options encodes items as options with a lifetime, which is zero to withdraw them. If slaac is true, a prefix
+// gets the autonomous flag, so that the client forms an address from it.
 func options(items []item, lifetime time.Duration, slaac bool) (list [][]byte) {
 	const onLink, autonomous = 0x80, 0x40
 	var resolvers [][]byte
@@ -100,8 +101,8 @@ func options(items []item, lifetime time.Duration, slaac bool) (list [][]byte) {
 	return list
 }
 
-// advertisements returns the packets that tell a client its terms and withdraw what it should no longer
-// have. What does not fit one goes in further ones (RFC 4861, section 6.2.3).
+// advertisements returns the packets that tell a client its terms and withdraw what it should no longer have.
+// Options that do not fit in one packet go in further packets (RFC 4861, section 6.2.3).
 func (t *Terms) advertisements(mac config.MAC, history *History) (packets [][]byte) {
 	const hopLimit, managed = 64, 0x80
 	client, routerLifetime := t.Clients[mac], 0
@@ -118,7 +119,7 @@ func (t *Terms) advertisements(mac config.MAC, history *History) (packets [][]by
 	if t.Undecided {
 		withdrawn = nil
 	}
-	// A client may make its own address only if that comes out as the one that it may use.
+	// Allow SLAAC only if it would give the client the address that is allocated to it.
 	slaac := t.Subnet.IsValid() && client.Address == ipam.AutoAddress(t.Subnet, mac)
 	messages := [][]byte{slices.Clone(start)}
 	for _, o := range append(options(items, validTime, slaac), options(withdrawn, 0, true)...) {

@@ -58,12 +58,12 @@ func (c Client) grant(asked *dhcpv6.OptIANA) *dhcpv6.OptIANA {
 	granted := &dhcpv6.OptIANA{IaId: asked.IaId, T1: preferredTime / 2, T2: preferredTime / 5 * 4}
 	granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: c.Address.AsSlice(), PreferredLifetime: preferredTime, ValidLifetime: validTime})
 	for _, old := range c.wrongAddresses(asked) {
-		granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: old.IPv6Addr}) // With no lifetime, it is given up.
+		granted.Options.Add(&dhcpv6.OptIAAddress{IPv6Addr: old.IPv6Addr}) // A lifetime of zero withdraws the address.
 	}
 	return granted
 }
 
-// addOptions leaves out the last resolvers if the reply would not fit the link.
+// addOptions adds the search domain and the resolvers. It leaves out the last resolvers if the reply would exceed the MTU.
 func (t *Terms) addOptions(reply *dhcpv6.Message) {
 	if t.Domain != "" {
 		dhcpv6.WithDomainSearchList(t.Domain)(reply)

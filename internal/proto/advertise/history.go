@@ -16,11 +16,11 @@ import (
 // maxWithdrawn bounds what is withdrawn from one client at a time. Older items are left to expire.
 const maxWithdrawn = 128
 
-// History remembers what each client has been told. A client keeps a prefix, route, resolver or domain
-// that advertisements merely leave out, so one that has gone is advertised with a lifetime of zero for as long as
-// the client could still have it. All networks share one history, as a VM may move between them.
+// History remembers what each client has been told. A client keeps a prefix, route, resolver or domain that
+// advertisements merely leave out, so a removed item is advertised with a lifetime of zero for as long as the
+// client could still have it. All networks share one history, as a VM may move between them.
 //
-// The zero value keeps nothing beyond the process.
+// The zero value keeps the history in memory only.
 type History struct {
 	mutex sync.Mutex
 	// advertised has each client's items, the latest first.
@@ -35,8 +35,8 @@ type advertisedItem struct {
 	expires time.Time
 }
 
-// OpenHistory goes on from an earlier process's file, which need not outlast a reboot. If that cannot be
-// read, clients keep what was removed meanwhile until it expires.
+// OpenHistory loads the history from an earlier process's file, which need not survive a reboot. If the file
+// cannot be read, clients keep the items that were removed meanwhile until those expire.
 func OpenHistory(path string) *History {
 	h := &History{path: path}
 	if data, err := os.ReadFile(path); err != nil || json.Unmarshal(data, &h.advertised) != nil {

@@ -175,7 +175,7 @@ func (s *Socket) Poll(handle Handler) error {
 	return err
 }
 
-// receive returns a bare EAGAIN if there is no datagram.
+// receive reads one datagram without blocking. It returns an unwrapped EAGAIN if none is queued.
 func receive(fd uintptr, buffer *[maxSize]byte) (size int, from netip.AddrPort, err error) {
 	var sender sockaddr
 	senderSize := uint32(len(sender))
@@ -190,7 +190,8 @@ func receive(fd uintptr, buffer *[maxSize]byte) (size int, from netip.AddrPort, 
 	return 0, from, os.NewSyscallError("read", errno)
 }
 
-// Receive calls handle until that returns false, the deadline passes or the socket fails. A zero deadline means no timeout.
+// Receive calls handle for each datagram until handle returns false, the deadline passes or the socket fails. A
+// zero deadline means no timeout.
 func (s *Socket) Receive(deadline time.Time, handle Handler) error {
 	var failure error
 	done := false
@@ -232,7 +233,8 @@ func (s *Socket) Congested() bool {
 // sockaddr is a struct sockaddr_in or sockaddr_in6. The socket's link gives a link-local address its scope.
 type sockaddr [unix.SizeofSockaddrInet6]byte
 
-// encode returns AF_UNSPEC for the zero address. The kernel accepts the size of a sockaddr_in6 for every family.
+// encode converts an address to a sockaddr, with AF_UNSPEC for the zero address. The kernel accepts the size of
+// a sockaddr_in6 for every family.
 func encode(a netip.AddrPort) (address sockaddr) {
 	binary.BigEndian.PutUint16(address[2:], a.Port())
 	switch ip := a.Addr(); {

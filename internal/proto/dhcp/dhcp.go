@@ -30,7 +30,7 @@ type Terms struct {
 	MTU      int
 	Clients  map[config.MAC]Client
 
-	// warned has the addresses of the clients for which a reply that lacks options has been logged.
+	// warned has the addresses of the clients for which a warning about omitted options has been logged.
 	warned sync.Map
 }
 
@@ -38,7 +38,7 @@ type Terms struct {
 type Client struct {
 	Address  netip.Addr
 	Hostname string
-	// Routes does not have the default route. That is through Router, if Router is set.
+	// Routes does not have the default route. The default route is through Router, if Router is set.
 	Routes []Route
 	Router netip.Addr
 }

@@ -22,7 +22,7 @@ type Server struct {
 	// Link and Source, where they are set, are the interface and address to send from.
 	Link   string
 	Source netip.Addr
-	// LastResort keeps a resolver from being asked while one without this mark works.
+	// LastResort marks a resolver that is not asked while any resolver without this mark works.
 	LastResort bool
 }
 
@@ -58,23 +58,23 @@ type history struct {
 	// roundTrip is how long its latest answer took, and answered is when that arrived.
 	roundTrip time.Duration
 	answered  time.Time
-	// silent is true if the resolver has left a query unanswered since.
+	// silent is true if the resolver has left a query unanswered since its latest answer.
 	silent bool
-	// misses counts such queries, and missed is when the exchange of the last one began.
+	// misses counts the unanswered queries since the latest answer, and missed is when the exchange of the last miss began.
 	misses int
 	missed time.Time
-	// tcpSince is set once it has answered a query over TCP and not over UDP.
+	// tcpSince is when the resolver answered a query over TCP but not over UDP, or zero.
 	tcpSince time.Time
-	// retried is when it was last asked in its usual turn although it is slow.
+	// retried is when the resolver, although slow, was last asked at its usual place in the order.
 	retried time.Time
-	// listening is true while an attempt whose exchange has ended still listens for it.
+	// listening is true while an attempt still waits for this resolver's reply although its exchange has ended.
 	listening bool
 }
 
 // isSlow reports whether the next resolver should be asked without waiting for this one.
 func (h history) isSlow() bool { return h.silent || h.roundTrip > maxStagger }
 
-// noteSilence records an attempt that has timed out. Those within one retryInterval count as one miss, as they have one cause.
+// noteSilence records an attempt that has timed out. Timeouts within one retryInterval count as one miss, as they share a cause.
 func (h *history) noteSilence(a *attempt) {
 	if !h.answered.Before(a.began) {
 		return
@@ -99,7 +99,7 @@ func (c *Client) store(server Server, h history) {
 	c.history[server] = h
 }
 
-// noteAnswer records the result of an attempt, if that shows its resolver to work.
+// noteAnswer records the result of an attempt, if the result shows that the resolver works.
 func (c *Client) noteAnswer(r result) {
 	if r.err != nil || !Served(r.reply) {
 		return
@@ -116,8 +116,8 @@ func (c *Client) noteAnswer(r result) {
 	})
 }
 
-// abandon ends an attempt that its exchange no longer needs. One attempt for each resolver goes on
-// listening, or a resolver that is always second to answer would count as silent for ever.
+// abandon ends an attempt that its exchange no longer needs. For each slow resolver, one UDP attempt keeps waiting for
+// the reply. Otherwise a resolver that is always second to answer would count as silent for ever.
 func (c *Client) abandon(a *attempt) {
 	listen := false
 	c.update(a.server, func(h *history) {

@@ -31,7 +31,7 @@ func (c *Client) Exchange(ctx context.Context, servers []Server, query dnswire.M
 	return c.newExchange(servers, query, final).wait(ctx)
 }
 
-// Start is [Client.Exchange] for a forwarder, and does not wait. It calls then on another goroutine,
+// Start is the non-blocking form of [Client.Exchange], for a forwarder. It runs the callback "then" on another goroutine,
 // usually once the reply has come. The callback must call wait, which returns what Exchange would.
 func (c *Client) Start(
 	ctx context.Context, servers []Server, query dnswire.Message, final func(dnswire.Message) bool, then func(wait func() (Reply, error)),
@@ -208,7 +208,7 @@ func (e *exchange) advance() {
 		return
 	}
 	if len(e.open) == MaxSockets {
-		// The oldest stays, as it is the most preferred and has the best chance of a late answer.
+		// The oldest attempt stays open, as its resolver is the most preferred and has the best chance of a late answer.
 		e.client.abandon(e.open[1])
 		e.open = slices.Delete(e.open, 1, 2)
 	}
@@ -280,7 +280,7 @@ func (e *exchange) keepIfBest(r result) {
 		quality = serverFailure
 	case !r.complete():
 		if quality = truncated; e.quality == earlyNXDomain && r.rank < e.best.Rank {
-			// The query over TCP needs its time.
+			// Extend the deadline, so that the query over TCP can finish.
 			if limit := e.began.Add(betterReplyWait); limit.After(e.deadline) {
 				e.deadline = limit
 			}
@@ -289,7 +289,7 @@ func (e *exchange) keepIfBest(r result) {
 			}
 		}
 		if len(r.reply.Records) == 0 {
-			// Without the flag, this would say that the name has no such records.
+			// Without the TC flag, the empty reply would mean that the name has no such records.
 			r.reply.SetFlags(dnswire.Truncated, dnswire.Truncated)
 		}
 	case !e.final(r.reply):
@@ -308,7 +308,7 @@ func (e *exchange) keepIfBest(r result) {
 	if quality > e.quality {
 		e.best, e.quality = reply, quality
 	}
-	// A resolver so slow that its reply comes near the limit needs as long again for TCP.
+	// Allow at least three times this reply's round-trip time, since a slow resolver needs as long again for a query over TCP.
 	if limit := e.began.Add(max(wait, 3*time.Since(r.sent))); limit.Before(e.deadline) {
 		e.deadline = limit
 	}

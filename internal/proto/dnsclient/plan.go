@@ -10,17 +10,17 @@ const (
 	minStagger, maxStagger = 300 * time.Millisecond, time.Second
 	// retryInterval is the least time until a query is repeated.
 	retryInterval = time.Second
-	// nxdomainWait is how long NXDOMAIN waits for a preferred resolver, which may know private names.
+	// nxdomainWait is how long an NXDOMAIN reply is held back to wait for a preferred resolver, which may know private names.
 	nxdomainWait = 2 * time.Second
-	// maxMisses is how many queries in a row a resolver may leave unanswered before NXDOMAIN no longer waits for it.
+	// maxMisses is how many queries in a row a resolver may leave unanswered before NXDOMAIN replies stop being held back for it.
 	maxMisses = 3
 	// betterReplyWait is how long to wait for a better reply than one that is not conclusive. The C library gives up after 5 s.
 	betterReplyWait = 4 * time.Second
 	// timeout bounds an exchange.
 	timeout = 10 * time.Second
-	// tcpMemory is how long a resolver is asked over TCP first, after it has answered only that.
+	// tcpMemory is how long a resolver is asked over TCP first, after it has answered over TCP but not over UDP.
 	tcpMemory = 5 * time.Minute
-	// maxRepeated is how many resolvers get a query again, and over TCP.
+	// maxRepeated is how many resolvers, counted from the first, get the query a second time and then over TCP.
 	maxRepeated = 2
 )
 
@@ -52,7 +52,7 @@ type step struct {
 	pause time.Duration
 }
 
-// mayOverrule reports whether NXDOMAIN from the resolver of this rank should wait for the step.
+// mayOverrule reports whether the step may bring an answer that overrules NXDOMAIN from the resolver of the given rank.
 func (s step) mayOverrule(rank int) bool {
 	return s.rank < rank && s.kind != ping && s.misses < maxMisses
 }
@@ -68,8 +68,8 @@ func (c *candidate) firstStep() step {
 	return s
 }
 
-// plan returns the steps of an exchange: each resolver in turn; the first ones again, and then over
-// TCP; and the last resorts. Those come sooner if all others are known to be silent.
+// plan returns the steps of an exchange. Each resolver is asked in turn. Then the first maxRepeated resolvers are asked again,
+// and then over TCP. The last-resort resolvers come last, or sooner if all others are known to be silent.
 func plan(candidates []candidate) []step {
 	var usual, lastResorts []step
 	allSilent, slowest := true, time.Duration(0)

@@ -24,7 +24,7 @@ type pool struct {
 type worker struct {
 	server Server
 	socket *datagram.Socket
-	// taken is true from when it leaves the pool. The caller of take must then send it a job.
+	// taken is true once the worker has left the pool. The caller of take must then send the worker a job.
 	taken atomic.Bool
 	// A job reports whether the socket is still the worker's. If not, the job has closed it or passed it on.
 	jobs chan func() (reusable bool)
@@ -77,7 +77,7 @@ func (p *pool) put(w *worker) bool {
 	return true
 }
 
-// work runs jobs. A worker that is still idle at its last query's deadline ends.
+// work runs jobs. It returns if the worker is still idle when the deadline of its last query passes.
 func (p *pool) work(w *worker) {
 	waitUntilTaken := w.socket.Waiter(w.taken.Load)
 	for (<-w.jobs)() {

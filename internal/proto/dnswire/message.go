@@ -96,7 +96,7 @@ func Parse(b []byte) (m Message, ok bool) {
 	return m, true
 }
 
-// skipName returns the offset after a name. That is beyond b if the name is incomplete or malformed.
+// skipName returns the offset after a name. The offset is beyond the end of b if the name is incomplete or malformed.
 func skipName(b []byte, at int) (end int, compressed bool) {
 	for at < len(b) {
 		switch size := b[at]; {

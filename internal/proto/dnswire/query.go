@@ -12,7 +12,7 @@ import (
 const (
 	// optSize is the size of an EDNS OPT record that has no options.
 	optSize = 1 + recordFields
-	// dnssecOK and ednsVersion are parts of that record's TTL field.
+	// dnssecOK and ednsVersion are parts of the OPT record's TTL field.
 	dnssecOK, ednsVersion = 1 << 15, 0xff << 16
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// ItemField begins the field of a problem with a config item. The item's key follows it.
+// ItemField is the prefix of the field name in a problem report about a config item. The item's key follows the prefix.
 const ItemField = "configItems."
 
 // The config items that set a node's timers, in seconds.
@@ -37,8 +37,8 @@ const (
 	VendorClass = "dhcp.enable.vendorclassid"
 )
 
-// ParseSwitch reads the value of an item that is on or off, in EVE's words or as a boolean. It
-// returns defaultValue for "none", for no value, and with an error.
+// ParseSwitch reads the value of an item that is on or off, in EVE's words or as a boolean. It returns
+// defaultValue for "none", for an empty value, and together with an error for any unknown value.
 func ParseSwitch(text string, defaultValue bool) (bool, error) {
 	switch text = strings.ToLower(strings.TrimSpace(text)); text {
 	case "enabled", "enable", "on":
@@ -55,7 +55,7 @@ func ParseSwitch(text string, defaultValue bool) (bool, error) {
 	return on, nil
 }
 
-// SwitchItem returns the setting of such an item. As in EVE, the last entry with its key counts.
+// SwitchItem returns the setting of an on/off config item. As in EVE, the last entry with its key counts.
 func (c *EdgeDevConfig) SwitchItem(key string, defaultValue bool) (bool, error) {
 	var text string
 	for _, item := range c.GetConfigItems() {

@@ -1,8 +1,8 @@
 // Package health repeats checks through the node's ports, and damps their results into a stable state for each check. nim uses
 // it for the health of ports, and zedrouter for the probes of routes.
 //
-// A check fails after three attempts in a row have failed, which are made a second apart whatever its interval. It passes
-// again only after a hold-down, which doubles while the check keeps flapping.
+// A check fails after three failed attempts in a row. These attempts are a second apart, whatever the check's
+// interval. It passes again only after a hold-down, which doubles while the check keeps flapping.
 package health
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Check is one thing to try through one port, again and again.
+// Check is a connectivity test that is repeated through one port.
 type Check struct {
 	// Link is the interface that has the port's addresses.
 	Link string
@@ -31,11 +31,11 @@ type Check struct {
 type Target struct {
 	// Neighbour is asked for its MAC, by ARP or neighbour discovery.
 	Neighbour netip.Addr
-	// Ping is a host, and Connect a host and a TCP port.
+	// Ping is a host to ping, and Connect is a host:port to open a TCP connection to.
 	Ping, Connect string
 	// Fetch has a URL to request, as the trial of a config does.
 	Fetch config.Probe
-	// Resolvers asks the port's resolvers, of which one must answer.
+	// Resolvers is true to query the port's resolvers. The check passes if any of them answers.
 	Resolvers bool
 }
 
@@ -137,7 +137,7 @@ func (w *watcher) update(path Path) Verdict {
 		!slices.Equal(path.Addresses, before.Addresses) || !slices.Equal(path.DNS, before.DNS) {
 		w.expedite()
 	}
-	// It is recorded here, so that the shortest loss of the carrier counts towards the hold-down.
+	// Record a port that is down here, without an attempt, so that even the shortest loss of carrier counts towards the hold-down.
 	if down := path.Down(); down != nil {
 		w.record(result{began: time.Now(), err: down, certain: true}, w.check.Timing)
 	}
@@ -175,7 +175,7 @@ func (w *watcher) beginIfDue(ctx context.Context) time.Duration {
 	return w.pause(w.check.Timing, true)
 }
 
-// runAttempt makes one attempt. If it was expedited, its end is reported even if the verdict stays the same.
+// runAttempt makes one attempt. If it was expedited, it calls w.changed even if the verdict stays the same.
 func (w *watcher) runAttempt(ctx context.Context, path Path, began time.Time, expedited bool) {
 	err := w.attempt(ctx, path)
 	if ctx.Err() != nil {

@@ -26,7 +26,7 @@ type Timing struct {
 	Timeout time.Duration
 	// Hold is the hold-down: for how long a check that has failed must pass before it counts as passing.
 	Hold time.Duration
-	// BackOff lets the time between failing attempts grow from Retry to Interval, as a tenth of the outage so far.
+	// BackOff makes the time between failing attempts a tenth of the outage so far, but at least Retry and at most Interval.
 	BackOff bool
 }
 
@@ -34,7 +34,7 @@ type Timing struct {
 type Verdict struct {
 	// Known is false until an attempt has passed, or enough have failed.
 	Known bool
-	// Failure is set while the check counts as failing. It is that of the attempt which decided so.
+	// Failure is set while the check counts as failing. It is the error of the attempt that made the check fail.
 	Failure *reach.Failure
 	// Recovering is true during the hold-down: from a pass until the check counts as passing, or has failed anew.
 	Recovering bool
@@ -60,7 +60,7 @@ type result struct {
 // damper turns the results of attempts into a verdict. It is pure.
 type damper struct {
 	Verdict
-	// failures counts those since the last pass.
+	// failures counts the failed attempts since the last pass.
 	failures int
 	// hold is the present hold-down. It is zero for a check that has never passed, so that a port
 	// which comes up late is used at once.
@@ -107,7 +107,7 @@ func (d *damper) recordFailure(r result, timing Timing) {
 	}
 	switch {
 	case d.Failing() && d.Failure.Stage == failure.Stage:
-		return // The first wording stays, as each change of a status is a write to flash.
+		return // Keep the first error text, as each change of a status is a write to flash.
 	case d.Failing() || d.LastPass.IsZero():
 	case d.hold > 0 && r.began.Sub(d.recovered) < stableAfter:
 		d.hold = min(2*d.hold, longestHold)
@@ -117,8 +117,8 @@ func (d *damper) recordFailure(r result, timing Timing) {
 	d.Known, d.Failure = true, failure
 }
 
-// pause returns the time from the start of one attempt to that of the next. An attempt that is
-// still under way makes the result doubtful, so the next does not wait for its timeout.
+// pause returns the time between the starts of two attempts. An attempt that is still under way puts the result
+// in doubt, so the next attempt starts without waiting for it to time out.
 func (d *damper) pause(timing Timing, underWay bool) time.Duration {
 	switch {
 	case d.Failing() && d.failures > 0 && timing.BackOff:

@@ -1,4 +1,4 @@
-// Package identity keeps the key by which a controller knows the node, and reads the files that it is provisioned with.
+// Package identity keeps the key by which a controller knows the node, and reads the node's provisioning files.
 package identity
 
 import (
@@ -57,7 +57,8 @@ func keyPaths(dirs store.Dirs) []string {
 	return []string{path, path + ".copy"}
 }
 
-// readKey returns a file's text if that is a key with its certificate. An error comes from the system, and does not mean damage.
+// readKey returns a file's text if the file holds a key with its certificate. A non-nil err is an I/O error, and
+// does not mean that the file is damaged.
 func readKey(path string) (text []byte, damaged bool, err error) {
 	text, err = readSmall(path)
 	switch _, ofSystem := errors.AsType[*fs.PathError](err); {
@@ -72,8 +73,8 @@ func readKey(path string) (text []byte, damaged bool, err error) {
 	return text, false, nil
 }
 
-// Read returns the device's key and certificate as PEM, or nil if there is no undamaged copy.
-// A file that cannot be read may hold a key, so that is an error unless the other file has one.
+// Read returns the device's key and certificate as PEM, or nil if there is no undamaged copy. A file that cannot
+// be read may hold a key, so Read fails unless the other file has a key.
 func Read(dirs store.Dirs) (text []byte, err error) {
 	// An earlier release renamed a good file as damaged when it could not read it.
 	for _, suffix := range []string{"", persist.AsideSuffix} {
@@ -91,8 +92,8 @@ func Read(dirs store.Dirs) (text []byte, err error) {
 	return nil, err
 }
 
-// Write makes text the device's key and certificate. It returns the files that it has set aside as
-// damaged. It changes neither file while one cannot be read.
+// Write makes text the device's key and certificate. It returns the files that it has set aside as damaged. It
+// changes neither file if either cannot be read.
 func Write(dirs store.Dirs, text []byte) (damage []error, err error) {
 	var steps []func() error
 	for _, path := range keyPaths(dirs) {
@@ -116,8 +117,8 @@ func Write(dirs store.Dirs, text []byte) (damage []error, err error) {
 	return damage, nil
 }
 
-// Device returns the device's key, and generates one if there is none. It stores a new key before it
-// returns it, because a controller would take a second certificate for another device.
+// Device returns the device's key, and generates one if there is none. It stores a new key before it returns it,
+// because a controller would treat a second certificate as a different device.
 func Device(dirs store.Dirs) (s Signer, damage []error, err error) {
 	text, err := Read(dirs)
 	stored := text != nil
@@ -150,7 +151,8 @@ func generate() ([]byte, error) {
 		errors.Join(certificateErr, err)
 }
 
-// readSmall refuses what cannot be a key or certificate. Only the errors that come from the system are an [fs.PathError].
+// readSmall reads a file, unless it is too large for a key or certificate or is not a regular file. Only errors
+// from the operating system are an [fs.PathError].
 func readSmall(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s: it is not a regular file", path)

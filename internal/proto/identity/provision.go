@@ -16,7 +16,7 @@ import (
 // Files has the settings that point a node at its controller. All but URL and Serial are paths, and only TLSCA may be empty.
 type Files struct{ URL, RootCert, OnboardCert, OnboardKey, Serial, TLSCA string }
 
-// Provision is what those files hold.
+// Provision has the settings of [Files], with the files loaded.
 type Provision struct {
 	// URL has no slash at its end.
 	URL, Serial string

@@ -51,7 +51,7 @@ func arrivedOn(index int) []bpf.Instruction {
 func Compile(patterns []Pattern) []bpf.Instruction {
 	program := []bpf.Instruction{bpf.LoadMemShift{}} // Sets X to the length of an IPv4 header.
 	for _, p := range patterns {
-		// Each test goes before those so far, and skips them if it fails.
+		// The tests are built backwards. Each is put in front of the others, and jumps over them if it fails.
 		tests := []bpf.Instruction{bpf.RetConstant{Val: MaxPacket}}
 		for _, f := range slices.Backward(p) {
 			for i, value := range slices.Backward(f.Value) {

@@ -29,7 +29,7 @@ var Broadcast = config.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 // arpHeader is for Ethernet and IPv4, and comes before the operation.
 var arpHeader = []byte{0, unix.ARPHRD_ETHER, unix.ETH_P_IP >> 8, 0, 6, 4}
 
-// EtherType returns that of the packets which resolve an address.
+// EtherType returns the EtherType of the packets that resolve an address: ARP for IPv4, and IPv6 for neighbour discovery.
 func EtherType(address netip.Addr) int {
 	if address.Is4() {
 		return unix.ETH_P_ARP
@@ -71,7 +71,7 @@ func discovery(kind ipv6.ICMPType, target netip.Addr) Pattern {
 	}
 }
 
-// FromOwner matches the packets in which a host shows that it has an address. In ARP its own requests do so too.
+// FromOwner matches the packets in which a host shows that it has an address. For IPv4, these include the host's ARP requests.
 func FromOwner(address netip.Addr) Pattern {
 	if address.Is4() {
 		return Pattern{{Value: arpHeader}, {Offset: arpSenderIP, Value: address.AsSlice()}}
@@ -118,12 +118,12 @@ func UDPPacket(from, to netip.AddrPort, payload []byte) []byte {
 	return append(header, datagram...)
 }
 
-// Checksum returns that of a UDP or ICMPv6 message, which also covers the pseudo-header.
+// Checksum returns the checksum of a UDP or ICMPv6 message, including the pseudo-header.
 func Checksum(from, to netip.Addr, protocol int, message []byte) []byte {
 	return sum(slices.Concat(from.AsSlice(), to.AsSlice(), short(protocol), short(len(message)), message, make([]byte, len(message)%2)))
 }
 
-// sum returns the Internet checksum of an even number of bytes. It is never zero, which in UDP stands for none.
+// sum returns the Internet checksum of an even number of bytes. It is never zero, which in UDP means no checksum.
 func sum(data []byte) []byte {
 	total := 0
 	for word := range slices.Chunk(data, 2) {

@@ -22,10 +22,10 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// Neighbour asks one gateway for its MAC, by ARP or neighbour discovery. The packets stay on the
-// link, so they cost no data. The kernel's own table cannot tell: it trusts an entry for half a minute.
+// Neighbour asks one gateway for its MAC, by ARP or neighbour discovery. The packets stay on the link, so they cost no data.
+// The kernel's neighbour table cannot show an outage in time, as it trusts an entry for half a minute.
 type Neighbour struct {
-	// mac is set while the gateway answers, so that the other hosts of the LAN do not receive the request.
+	// mac is the gateway's MAC while it answers. Requests are then unicast, so that the LAN's other hosts do not receive them.
 	mac atomic.Pointer[config.MAC]
 }
 

@@ -33,9 +33,9 @@ func fail(stage status.Stage, format string, args ...any) error {
 // Sender sends through one port. It has that port's status as nim last saw it.
 type Sender struct {
 	status.Port
-	// OnDestination, if set, is called with each address before anything is sent to it. Setting it also requires the kernel's
-	// routes to lead through this port, as they must for any other program. A socket that is bound to a link would bypass
-	// them.
+	// OnDestination, if set, is called with each address before anything is sent to it. Setting it also requires the
+	// kernel's routes to lead through this port, as they must for any other program. Without this check, a socket
+	// that is bound to a link would bypass those routes.
 	OnDestination func(netip.Addr)
 }
 

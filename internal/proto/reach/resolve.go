@@ -36,7 +36,7 @@ func (s Sender) Resolvers() (servers []dnsclient.Server) {
 	return servers
 }
 
-// routedResolvers returns the resolvers to which the port has a route, or else why it has none to the first.
+// routedResolvers returns the resolvers to which the port has a route, or, if there are none, the error for the first resolver.
 func (s Sender) routedResolvers() (servers []dnsclient.Server, err error) {
 	for _, server := range s.Resolvers() {
 		if noRoute := s.checkRoute(server.Address.Addr()); noRoute == nil {
@@ -51,7 +51,7 @@ func (s Sender) routedResolvers() (servers []dnsclient.Server, err error) {
 	return nil, cmp.Or(err, fail(status.StageDNS, "it has no resolver"))
 }
 
-// ask returns a reply or a [Failure].
+// ask sends a query to the servers, and returns the reply or a [Failure].
 func (s Sender) ask(ctx context.Context, servers []dnsclient.Server, query dnswire.Message, final func(dnswire.Message) bool) (dnswire.Message, error) {
 	reply, err := client.Exchange(ctx, servers, query, final)
 	if failed, ok := errors.AsType[*dnsclient.Error](err); ok {
@@ -90,7 +90,7 @@ func withAddresses[Out any](
 	if fixed := hostsFileAddresses(host); len(fixed) > 0 {
 		return use(ctx, fixed)
 	}
-	// The error is the first one's, so a version for which the port has a gateway goes first.
+	// firstSuccess returns the error of the first IP version, so put a version for which the port has a gateway first.
 	versions := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
 	if !s.Gateway.IsValid() && s.Gateway6.IsValid() {
 		slices.Reverse(versions)
@@ -116,7 +116,8 @@ func (s Sender) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) 
 	return s.lookUp(ctx, host, dns.TypeA)
 }
 
-// lookUp goes on to the next resolver after any reply without an address, as only one of them may know a private name.
+// lookUp resolves a host name. After a reply without an address it tries the next resolver, as a private name
+// may be known to only one resolver.
 func (s Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
 	servers, err := s.routedResolvers()
 	if err != nil {

@@ -70,7 +70,7 @@ func (s Sender) Web(server *url.URL, ca string, proxy *config.Proxy, timeout tim
 	}}, err
 }
 
-// Do returns an answer or a [Failure].
+// Do sends a request, and returns the response or a [Failure].
 func (w *Web) Do(request *http.Request) (*http.Response, error) {
 	var inHandshake atomic.Bool
 	response, err := w.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{

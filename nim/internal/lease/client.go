@@ -17,7 +17,7 @@ const (
 	longestPause = 64 * time.Second
 	// declinePause is the least wait after the second decline in a row, and later ones (RFC 2131, section 3.1).
 	declinePause = 10 * time.Second
-	// reportSilenceAt is the transmission at which a client reports that no server answers, after about 7 s.
+	// reportSilenceAt is the number of the transmission at which a client reports that no server answers, after about 7 s.
 	reportSilenceAt = 3
 	// gatewayTimeout is how long the gateway may be silent before a lease becomes unconfirmed, although the carrier has not
 	// changed.
@@ -33,7 +33,7 @@ type Options struct {
 	NoAddress bool
 }
 
-// State is what a client knows. A new client goes on from its predecessor's.
+// State is what a client knows. A new client starts from the state of the client that it replaces.
 type State[L Grant[L]] struct {
 	// Lease is the last lease. If it has expired, its address is asked for again.
 	Lease L
@@ -57,7 +57,7 @@ func Restore[L Grant[L]](stored L) State[L] {
 
 // protocol is the part of a client that differs between DHCPv4 and DHCPv6.
 type protocol[L Grant[L]] interface {
-	// acquire gets a lease from any server. The first time, it asks whether the remembered one still holds.
+	// acquire gets a lease from any server. The first time, it asks whether the remembered lease is still valid.
 	acquire(ctx context.Context, first bool) (L, error)
 	// extend renews a lease, and then rebinds it until it expires.
 	extend(ctx context.Context, current L) (L, error)
@@ -242,8 +242,8 @@ const (
 	maxFailed   = 8
 )
 
-// failedServers has the servers whose offers have led to no lease since the last one. Their offers
-// wait for other servers', so that a quick server that always refuses does not hide a slower one.
+// failedServers has the servers whose offers have failed since the client last got a lease. After an offer from such a server
+// the client waits for other offers, so that a quick server that always refuses does not hide a slower one.
 type failedServers struct {
 	// list ends with the server that failed last.
 	list []string
@@ -256,7 +256,8 @@ func (f *failedServers) add(server string) {
 	f.list = append(f.list[max(len(f.list)+1-maxFailed, 0):], server)
 }
 
-// declined records a declined address. The first does not count against the server, as it is more likely the address's fault.
+// declined records a declined address. The first decline does not count against the server, as the fault is more
+// likely with that one address.
 func (f *failedServers) declined(server string) {
 	if f.conflicted {
 		f.add(server)

@@ -22,7 +22,7 @@ import (
 const (
 	// requestTransmissions is how often a client asks for an address that was offered, before it starts over.
 	requestTransmissions = 3
-	// refusalGrace is how long a NAK from another server waits for an ACK from the lease's own.
+	// refusalGrace is how long the client waits, after a NAK from another server, for an ACK from the lease's own server.
 	refusalGrace = 500 * time.Millisecond
 )
 
@@ -31,7 +31,7 @@ type client4 struct {
 	*Client[Lease]
 	// began is when the client began to acquire or to extend a lease, for the secs field.
 	began time.Time
-	// serverMAC is that of the server or relay which sent the last ACK.
+	// serverMAC is the MAC of the server or relay which sent the last ACK.
 	serverMAC config.MAC
 }
 
@@ -95,7 +95,7 @@ func (c *client4) parse(data []byte, from net.Addr) *dhcpv4.DHCPv4 {
 // answer4 is the outcome of the replies to a REQUEST so far.
 type answer4 struct {
 	granted Lease
-	// refused is set by a NAK, and final if that came from the server that was meant.
+	// refused is set by any NAK, and final by a NAK from the server whose lease was requested.
 	refused, final bool
 }
 
@@ -152,8 +152,8 @@ func (c *client4) accept(granted Lease) Lease {
 	return granted
 }
 
-// search4 is the states INIT-REBOOT and SELECTING. They overlap, because most servers stay silent
-// about an address that they did not grant, which is also all that a server does while it is down.
+// search4 runs the states INIT-REBOOT and SELECTING at the same time. Silence in INIT-REBOOT is ambiguous: the server
+// may be down, or may not have granted the address, in which case most servers do not answer.
 type search4 struct {
 	exchange
 	answer4
@@ -224,7 +224,7 @@ func (c *client4) considerOffer(search *search4, reply *dhcpv4.DHCPv4) bool {
 	return search.rank == 0
 }
 
-// request is the state REQUESTING.
+// request runs the state REQUESTING.
 func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Lease, error) {
 	request := c.message(dhcpv4.MessageTypeRequest, offer.Address.Addr())
 	request.TransactionID, request.NumSeconds = discover.TransactionID, discover.NumSeconds
@@ -246,7 +246,7 @@ func (c *client4) request(s *socket, offer Lease, discover *dhcpv4.DHCPv4) (Leas
 	return c.accept(answer.granted), nil
 }
 
-// extend is the states RENEWING and REBINDING.
+// extend runs the states RENEWING and REBINDING.
 func (c *client4) extend(ctx context.Context, current Lease) (Lease, error) {
 	if c.options.NoAddress {
 		return c.acquire(ctx, false) // Without the address, the port can ask only as it does after a reboot.
@@ -318,14 +318,14 @@ func (c *client4) decline(ctx context.Context, granted Lease) {
 	if granted.Server.IsValid() {
 		decline.UpdateOption(dhcpv4.OptServerIdentifier(granted.Server.AsSlice()))
 	}
-	_ = broadcast(s, decline) // If it is lost, the address is offered and declined again.
+	_ = broadcast(s, decline) // If the DECLINE is lost, the address is offered and declined again.
 }
 
 // prefersInherited reports whether the client keeps the lease that it started with, in spite of an offer of another address. A
 // server that has lost its records makes such offers.
 //
-// The test node must answer, and at most one thing may hint at another LAN, since LANs share gateway addresses and a router
-// has one MAC on all its VLANs.
+// The test node must answer, and there may be at most one sign of another LAN: an unconfirmed lease, an unknown test node MAC, or an offer
+// in another subnet. The answer alone is no proof, since LANs share gateway addresses and a router has one MAC on all its VLANs.
 func (c *client4) prefersInherited(ctx context.Context, offer Lease) bool {
 	was := c.inherited
 	if !was.Lease.Valid() || !offer.Address.IsValid() || offer.Address.Addr() == was.Lease.Address.Addr() {

@@ -86,7 +86,7 @@ func (c *client6) message(kind dhcpv6.MessageType, about Lease6) *dhcpv6.Message
 	return m
 }
 
-// exchange sends a message to all servers, as e says, and passes the replies to that message to onReply.
+// exchange sends a message to all servers, with the retransmissions and deadline of e, and passes the replies to that message to onReply.
 func (c *client6) exchange(ctx context.Context, e *exchange, m *dhcpv6.Message, onReply func(*reply6) bool) error {
 	zone := strconv.Itoa(c.Index)
 	conn, err := c.sockets().udp(netip.AddrPortFrom(c.LinkLocal.WithZone(zone), dhcpv6.DefaultClientPort))
@@ -156,7 +156,7 @@ func (c *client6) confirm(ctx context.Context, current Lease6) error {
 	return err
 }
 
-// solicit returns the best offer. It collects them for a second, unless one has the highest preference.
+// solicit returns the best offer. It collects offers for a second, unless one has the highest preference.
 func (c *client6) solicit(ctx context.Context) (best Lease6, err error) {
 	const collectFor = time.Second
 	hint, began := c.State().Lease.Address, time.Now()
@@ -189,7 +189,7 @@ func (c *client6) solicit(ctx context.Context) (best Lease6, err error) {
 	return best, err
 }
 
-// obtain sends a REQUEST, RENEW or REBIND. It goes on past a reply whose error is not decisive.
+// obtain sends a REQUEST, RENEW or REBIND. After an error reply it keeps waiting, unless decisive returns true for the error.
 func (c *client6) obtain(ctx context.Context, e *exchange, kind dhcpv6.MessageType, about Lease6, decisive func(error) bool) (granted Lease6, err error) {
 	var refusal error
 	err = c.exchange(ctx, e, c.message(kind, about), func(reply *reply6) bool {
@@ -226,7 +226,7 @@ func (c *client6) extend(ctx context.Context, current Lease6) (Lease6, error) {
 
 func (c *client6) decline(ctx context.Context, granted Lease6) {
 	c.failed.declined(string(granted.Server))
-	// If it is lost, the address is offered and declined again.
+	// If the DECLINE is lost, the address is offered and declined again.
 	e := &exchange{transmissions: declineTransmissions, wait: quickBackoff}
 	_ = c.exchange(ctx, e, c.message(dhcpv6.MessageTypeDecline, granted), func(*reply6) bool { return true })
 }

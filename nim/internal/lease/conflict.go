@@ -16,8 +16,8 @@ const (
 	announceInterval = 2 * time.Second
 	defendInterval   = 10 * time.Second
 
-	// During a conflict the other host is probed every recheckInterval, and has gone once it has been
-	// silent for a time. That doubles with each conflict, so that no host can fill the log.
+	// During a conflict the other host is probed every recheckInterval. The conflict ends once that host has been silent for
+	// firstSilence. This time doubles with each conflict, up to longestSilence, so that no host can fill the log.
 	recheckInterval              = 2 * time.Second
 	firstSilence, longestSilence = 5 * time.Second, 5 * time.Minute
 )
@@ -70,7 +70,7 @@ func (w *Watcher) run(ctx context.Context) {
 	// A packet that cannot be sent counts as lost.
 	probe := func() { _ = w.ask(s, netip.Addr{}, host{address: w.address}) }
 	announce := func() { _ = w.ask(s, w.address, host{address: w.address}) }
-	// Static probes are spread over seconds, as a link may pass nothing just after it comes up.
+	// The probes for a static address are spread over seconds, as a link may pass nothing just after it comes up.
 	sendInitial, initialLeft := probe, probes
 	if w.leased {
 		sendInitial, initialLeft = announce, announcements
@@ -113,17 +113,17 @@ func (w *Watcher) run(ctx context.Context) {
 // the server or the gateway answered for.
 const proxyTimeout = 10 * time.Second
 
-// proxyARP is what a client knows of a server or gateway that answers ARP for the addresses which it
-// is granted. Some modems and bridges do so for every address, and then declining never helps.
+// proxyARP is what a client knows of a server or gateway that answers ARP for the addresses granted to the
+// client. Some modems and bridges answer for every address, and then declining never helps.
 type proxyARP[L Grant[L]] struct {
-	// suspected is true from the first such answer until a granted address gets none.
+	// suspected is true from the first ARP answer by the server or gateway until a granted address gets no answer.
 	suspected bool
-	// declined is taken after all at the deadline, as its server may have no other address.
+	// declined is the lease that was declined. The client uses it anyway at deadline, as its server may have no other address.
 	declined L
 	deadline time.Time
 }
 
-// acquire is the protocol's, but falls back on a lease that was declined for what may be proxy ARP.
+// acquire calls the protocol's acquire, but falls back on a lease that was declined for what may be proxy ARP.
 func (c *Client[L]) acquire(ctx context.Context, first bool) (L, error) {
 	if !c.proxy.declined.Valid() {
 		return c.protocol.acquire(ctx, first)
@@ -159,7 +159,7 @@ func (c *Client[L]) probeGranted(ctx context.Context, granted L) error {
 			c.proxy = proxyARP[L]{suspected: true, declined: granted}
 			return err
 		}
-		// The quicker answer may have hidden that of a host which does have the address.
+		// The proxy's answer may have hidden a slower one from a host that does have the address. Probe again, and ignore the proxy.
 		link.Siblings = append(slices.Clip(link.Siblings), conflict.MAC)
 	}
 }

@@ -165,13 +165,13 @@ func (s *socket) close() {
 	}
 }
 
-// sendFrame is for a packet socket.
+// sendFrame sends a packet to a MAC. The socket must be a packet socket.
 func (s *socket) sendFrame(to config.MAC, data []byte) error {
 	_, err := s.conn.WriteTo(data, &packet.Addr{HardwareAddr: to[:]})
 	return err
 }
 
-// receive returns the next packet, which is good until the next call. A zero deadline is none.
+// receive returns the next packet, whose bytes are valid until the next call. A zero deadline means no timeout.
 func (s *socket) receive(deadline time.Time) (data []byte, from net.Addr, err error) {
 	if !s.limit.Allow() {
 		time.Sleep(100 * time.Millisecond) // Longer than one packet needs, so that a flood is read in batches.

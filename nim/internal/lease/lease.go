@@ -42,7 +42,7 @@ type Grant[L any] interface {
 	LinkName() string
 	// Times returns the lease's timers.
 	Times() Timers
-	// Until returns the same lease with another end.
+	// Until returns the same lease with another expiry time.
 	Until(time.Time) L
 	// SameTerms compares two leases, apart from what servers vary from one reply to the next: the
 	// timers, and the order of resolvers and time servers.
@@ -85,7 +85,7 @@ type Lease struct {
 	Interface string       `json:"interface"`
 	Address   netip.Prefix `json:"address"`
 	Gateway   netip.Addr   `json:"gateway,omitzero"`
-	// GatewayMAC is set only by [State.Stored]. In a lease without a gateway it is the server's.
+	// GatewayMAC is set only by [State.Stored]. In a lease without a gateway it is the server's MAC.
 	GatewayMAC config.MAC `json:"gateway_mac,omitzero"`
 	// Routes are the classless static routes, without the default route, which is in Gateway.
 	Routes []Route      `json:"routes,omitempty"`

@@ -26,8 +26,8 @@ type reply6 struct {
 	options dhcpv6.Options
 }
 
-// parseReply6 returns nil for a malformed message. It decodes only the options that need it, so
-// that a fault in one that the client does not use costs no lease.
+// parseReply6 returns nil for a malformed message. It decodes only the options that need it, so that a malformed
+// option which the client does not use cannot prevent a lease.
 func parseReply6(data []byte) *reply6 {
 	const header = 4
 	if len(data) < header {
@@ -86,7 +86,7 @@ func statusOf(options dhcpv6.Options) iana.StatusCode {
 	return iana.StatusSuccess
 }
 
-// statusError never has the server's own text, which could be anything.
+// statusError returns the error for a status code, or nil for success. It omits the server's own text, which could be anything.
 func statusError(status iana.StatusCode) error {
 	switch status {
 	case iana.StatusSuccess:
@@ -101,8 +101,8 @@ func statusError(status iana.StatusCode) error {
 	return fmt.Errorf("the server answered with status %d", status)
 }
 
-// readLease reads an ADVERTISE or a REPLY, to a message that was sent at the given time. It returns
-// [errRefused] if the server withdraws the held address and gives no other.
+// readLease reads an ADVERTISE or a REPLY, to a message that was sent at the given time. It returns [errRefused]
+// if the server withdraws the current address and gives no other.
 func (r *reply6) readLease(iaid [4]byte, current netip.Addr, sent time.Time) (Lease6, error) {
 	associations := dhcpv6.MessageOptions{Options: r.options}.IANA()
 	i := slices.IndexFunc(associations, func(ia *dhcpv6.OptIANA) bool { return ia.IaId == iaid && (ia.T2 == 0 || ia.T1 <= ia.T2) })
@@ -126,8 +126,8 @@ func (r *reply6) readLease(iaid [4]byte, current netip.Addr, sent time.Time) (Le
 	return l, nil
 }
 
-// chooseAddress prefers an address that is not deprecated, and then the held one. It also reports
-// whether the held one is withdrawn.
+// chooseAddress picks one of the given addresses. It prefers one that is not deprecated, and then the current
+// address. It also reports whether the server has withdrawn the current address.
 func chooseAddress(given []*dhcpv6.OptIAAddress, current netip.Addr) (chosen *dhcpv6.OptIAAddress, withdrawn bool) {
 	best := 0
 	for _, option := range given {

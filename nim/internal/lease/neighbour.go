@@ -54,7 +54,7 @@ func (l Link) listenFor(ctx context.Context, address netip.Addr, probers bool) (
 	return l.listen(ctx, neighbour.EtherType(address), neighbour.FromOwner(address))
 }
 
-// otherHost returns the sender of a packet from [Link.listenFor], and whether that is not this node.
+// otherHost returns the sender of a packet from [Link.listenFor], and whether the sender is a host other than this node.
 func (l Link) otherHost(address netip.Addr, data []byte, from net.Addr) (config.MAC, bool) {
 	mac := neighbour.SenderMAC(from)
 	if address.Is4() {

@@ -19,10 +19,10 @@ type Port struct {
 	Starting bool
 	// Gateway4 and Gateway6 are the verdicts of ARP and neighbour discovery.
 	Gateway4, Gateway6 *health.Verdict
-	// Test is that of the check beyond the gateway. OwnTest is true if the port's config has asked for it.
+	// Test is the verdict of the check beyond the gateway. OwnTest is true if that check comes from the port's own config.
 	Test    *health.Verdict
 	OwnTest bool
-	// Resolvers is that of a query to the port's resolvers.
+	// Resolvers is the verdict of a query to the port's resolvers.
 	Resolvers *health.Verdict
 	// Last is the port's health so far.
 	Last status.Health
@@ -36,7 +36,7 @@ func unknown(v *health.Verdict) bool      { return v != nil && !v.Known }
 
 func (p Port) gatewayFails() bool { return failing(p.Gateway4) || failing(p.Gateway6) }
 
-// Works reports whether the port has no known fault. A metered port behind it then needs no test.
+// Works reports whether the port has no known fault. A less preferred metered port then needs no test.
 func (p Port) Works() bool {
 	return p.Starting || p.Down == nil && !p.gatewayFails() && !failing(p.Test) && (!p.Last.Avoided || !unknown(p.Test))
 }
@@ -73,7 +73,7 @@ func (p Port) canReplace(failed Port) bool {
 		// down.
 		return failed.OwnTest
 	}
-	// It has passed between two failures of the other, so the server was there to answer.
+	// p must have passed its test between two failures of the other port's test, which shows that the server was up.
 	return p.Test.FailingSince.IsZero() && p.Test.LastPass.After(failed.Test.FailingSince) && failed.Test.LastFailure.After(p.Test.PassingSince)
 }
 
@@ -106,7 +106,7 @@ func (p Port) assess(others []Port) status.Health {
 	case p.Down != nil:
 		return unhealthy(p.Down, true)
 	case p.gatewayFails():
-		// The worse of the two verdicts counts, and one on both IP versions is worse than one on either.
+		// The worse of the two verdicts counts, and a failure of both IP versions is worse than a failure of one.
 		if h := p.assessGateways(); !test.Avoided || h.IPVersion == 0 && !h.Recovering {
 			return h
 		}
@@ -124,7 +124,7 @@ func (p Port) assess(others []Port) status.Health {
 	return status.Health{State: status.Healthy}
 }
 
-// assessGateways is for a port that has a carrier, and a gateway whose check fails.
+// assessGateways returns the health of a port that has a carrier and a gateway whose check fails.
 func (p Port) assessGateways() status.Health {
 	failed, version := p.Gateway4, 4
 	if !failing(failed) || !stillFailing(failed) && stillFailing(p.Gateway6) {

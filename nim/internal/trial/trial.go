@@ -1,5 +1,5 @@
-// Package trial decides which config the ports run on: the new one, or the last that worked.
-// It is pure: its caller probes, stores and tells the time.
+// Package trial decides which config the ports run on: the new one, or the last that worked. It is pure: its
+// caller runs the probes, stores the record and passes in the time.
 package trial
 
 import (
@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// maxBoots ends the trial of a config under which the node keeps going down.
+	// maxBoots is the number of reboots that ends a trial, since the config may be what brings the node down.
 	maxBoots = 3
 	// longestRetry, times the probe's retry, bounds the wait between two tries of a config that failed.
 	longestRetry = 12
-	// longestRecheck bounds the wait between two looks at the earlier config while neither works.
+	// longestRecheck bounds the wait between two tries of the earlier config while neither config works, in the same unit.
 	longestRecheck = 24 * longestRetry
 	// grace gives a trial whose time ran out while the service was down the time for one more attempt.
 	grace = 5 * time.Second
@@ -33,7 +33,7 @@ type Record struct {
 	Ends BootTime `json:"ends"`
 	// Boots counts the reboots during the present state.
 	Boots int `json:"boots,omitempty"`
-	// Rounds counts the times in a row that the trial has come to the same end, which is Last.
+	// Rounds counts the times in a row that the trial has had the same outcome. Last is that outcome.
 	Rounds int               `json:"rounds,omitempty"`
 	Last   status.ProbeState `json:"last,omitempty"`
 	// Proven is true of a config that passed its trial, and later stopped reaching the probe.
