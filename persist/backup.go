@@ -11,14 +11,14 @@ import (
 
 const maxBackupSize = 256 << 20
 
-// backupFile is one JSON object, so that a person can look inside.
+// backupFile is the format of a backup. It is one JSON object, so that a person can read it.
 type backupFile struct {
 	Format  int             `json:"holdfast_backup"`
 	SHA256  string          `json:"sha256"`
 	Content json.RawMessage `json:"content"`
 }
 
-// checksum ignores white space, which a copy by mail or editor may change.
+// checksum returns the SHA-256 of JSON content. It ignores white space, which a copy by mail or editor may change.
 func checksum(content []byte) string {
 	var compact bytes.Buffer
 	_ = json.Compact(&compact, content) // It has been parsed or encoded already.

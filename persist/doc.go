@@ -8,7 +8,7 @@
 //   - only the directory's owner, or root, can hold that lock.
 //
 // It does not guard against a disk that returns other bytes than it was given.
-// Callers keep checksums for that, and hand what fails them to [SetAside]. An error from the
+// Callers keep checksums to detect that, and pass a file with a wrong checksum to [SetAside]. An error from the
 // system, such as EIO or EMFILE, says nothing about a file's bytes and is no reason to set it aside.
 package persist
 

@@ -23,7 +23,7 @@ func WriteFile(path string, data []byte) error {
 	return SyncDir(filepath.Dir(path))
 }
 
-// WriteFileUnsynced is [WriteFile] for data that a power cut may take back or leave empty.
+// WriteFileUnsynced is [WriteFile] without fsync. After a power cut the file may have its old content, or be empty.
 func WriteFileUnsynced(path string, data []byte) error {
 	return replace(path, data, func(*os.File) error { return nil })
 }
@@ -82,8 +82,8 @@ func mkdirAllSynced(dir string, mode fs.FileMode) error {
 	return SyncDir(parent)
 }
 
-// SetAside renames a damaged file to its name plus [AsideSuffix], in place of the last one set
-// aside, and keeps its first 16 MiB. A file that is absent is no error.
+// SetAside renames a damaged file to its name plus [AsideSuffix], replacing any file of that name, and
+// truncates it to 16 MiB. A file that is absent is no error.
 func SetAside(path string) error {
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) {

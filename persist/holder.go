@@ -23,8 +23,9 @@ const (
 	otherUser
 )
 
-// heldByOtherUser is for a directory whose flock could not be had. A flock without the read lock
-// that goes with it was not taken by [LockDir]; where both are there, only /proc can tell.
+// heldByOtherUser reports whether another user holds the flock of a directory that we failed to lock.
+// [LockDir] always adds a read lock, so a flock without one is not from LockDir. If both locks are
+// held, only /proc shows the holder; it is read only if thorough.
 func heldByOtherUser(dir *os.File, thorough bool) bool {
 	if hasReadLock(dir) && !thorough {
 		return false
@@ -51,15 +52,15 @@ func flockHolder(path string) holder {
 		case err == nil && (uid == 0 || uid == file.Uid):
 			return ownerOrRoot
 		case err == nil, errors.Is(err, fs.ErrNotExist):
-			// A lock outlives the process that took it only if that has handed it on, which LockDir's callers do not.
+			// A lock outlives its process only if the process has passed the descriptor on, which LockDir's callers never do.
 			found = otherUser
 		}
 	}
 	return found
 }
 
-// flockPIDs reads lines like "1: FLOCK ADVISORY WRITE 412 08:01:1311 0 EOF". A process that only waits has "->" after the number.
-// It holds one line at a time, as any user can make the list as long as it likes.
+// flockPIDs yields the PIDs that hold a flock on a file, from lines like "1: FLOCK ADVISORY WRITE 412 08:01:1311 0 EOF". A process
+// that only waits has "->" after the number. It reads one line at a time, as any user can make the list arbitrarily long.
 func flockPIDs(locks io.Reader, deviceAndInode string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for lines := bufio.NewScanner(locks); lines.Scan(); {
@@ -71,7 +72,7 @@ func flockPIDs(locks io.Reader, deviceAndInode string) iter.Seq[string] {
 	}
 }
 
-// realUID is not changed by running a setuid program, as the owner of /proc/PID is.
+// realUID returns a process's real user ID. Unlike the owner of /proc/PID, it does not change when the process runs a setuid program.
 func realUID(pid string) (uid uint32, err error) {
 	status, err := os.ReadFile("/proc/" + pid + "/status")
 	if err != nil {

@@ -29,9 +29,9 @@ const (
 // Lock is the exclusive hold on a directory. It is taken on the directory itself, so it works on
 // a read-only disk and there is no lock file to lose.
 //
-// Anyone who can open a directory can flock it, so taking the lock closes the directory to other
-// users. One who opened it earlier may still flock it. That lock is passed over, and the owner's
-// processes exclude each other by a file in the directory instead.
+// Anyone who can open a directory can flock it, so taking the lock also removes other users' read permission. A
+// user who opened the directory earlier may still flock it. Such a flock is ignored, and the owner's processes then
+// exclude each other by locking a file in the directory (spareLockName).
 type Lock struct {
 	dir *os.File
 	// dirHeld is false while another user has the directory's flock.
@@ -85,8 +85,8 @@ func (l *Lock) acquire(ctx context.Context) error {
 	}
 }
 
-// try takes the two locks in one order or the other, and looks at the second after it has taken the
-// first. So of two processes that try at once, at least one sees the other.
+// try makes one attempt at the directory's flock and the spare file's. Whichever it takes first, it checks the
+// other afterwards. So of two processes that try at once, at least one sees the other.
 func (l *Lock) try(thorough bool) (held bool, err error) {
 	if l.dirHeld, err = tryLockFile(l.dir); err != nil {
 		return false, err
@@ -130,7 +130,8 @@ func openSpare(dir string, create int) (*os.File, error) {
 	return os.OpenFile(filepath.Join(dir, spareLockName), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW|create, 0o600)
 }
 
-// tryLockFile adds a read lock to the flock. That is what [Locked] asks for, as a flock cannot be queried without being taken.
+// tryLockFile takes a file's flock without waiting, and adds an fcntl read lock. [Locked] tests for
+// the read lock, as a flock cannot be queried without being taken.
 func tryLockFile(file *os.File) (held bool, err error) {
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return false, nil
@@ -140,7 +141,7 @@ func tryLockFile(file *os.File) (held bool, err error) {
 	return true, unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
 }
 
-// unlockFile is needed because closing is not enough while a child between fork and exec shares the descriptor.
+// unlockFile releases both locks. Closing the file is not enough while a child between fork and exec shares the descriptor.
 func unlockFile(file *os.File) error {
 	return errors.Join(
 		unix.Flock(int(file.Fd()), unix.LOCK_UN),
@@ -155,7 +156,7 @@ func (l *Lock) release() (err error) {
 	return errors.Join(err, unlockFile(l.dir))
 }
 
-// Valid reports whether what is locked is still at its path.
+// Valid reports whether the locked directory, or the locked spare file, is still at its path.
 func (l *Lock) Valid() bool {
 	return l.dirHeld && atItsPath(l.dir) || l.spare != nil && atItsPath(l.spare)
 }
@@ -169,8 +170,8 @@ func atItsPath(file *os.File) bool {
 // Unlock ends the hold.
 func (l *Lock) Unlock() error { return errors.Join(l.release(), l.dir.Close()) }
 
-// Locked reports whether anyone holds the directory, without getting in a would-be holder's way.
-// It also answers a user who may not open the directory.
+// Locked reports whether anyone holds the directory's lock. It takes no lock itself, so it never blocks a
+// process that wants one. It also works for a user who may not open the directory.
 func Locked(dir string) bool {
 	file, err := os.Open(dir)
 	if errors.Is(err, fs.ErrPermission) {

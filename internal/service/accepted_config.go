@@ -11,21 +11,21 @@ import (
 )
 
 // AcceptedConfig is the config that a service has accepted. It validates and stores each new one that zedagent publishes.
-// While there is no new one that can be read and stored, the accepted one stays.
+// If a new config cannot be read or stored, the accepted config stays in force.
 type AcceptedConfig struct {
 	config.Verdict
 	// Revision is zero until a config has been accepted.
 	store.Revision
 
-	// Validate takes the place of [config.Accept] for a service that has apps of its own to add. It also adds
-	// to a batch the changes of what runs.
+	// Validate, if set, replaces [config.Accept], for a service that has apps of its own to add. It must
+	// also add the changes of the running config to the batch.
 	Validate func(b *pubsub.Batch, next config.Config) config.Verdict
 
 	service *Service
 	view    *store.ConfigView
-	// validated is false until Problems is known, as only what runs is stored.
+	// validated is false until this process has validated a config. Until then Problems is unknown, as only Running is stored.
 	validated bool
-	// asked is the last config that could be read, or else what ran at the start.
+	// asked is the last config from zedagent that was validated and stored. Before the first, it is the stored running config.
 	asked config.Config
 	// onTrial is true while the accepted config is on trial, or is an override.
 	onTrial bool
@@ -41,7 +41,7 @@ func (s *Service) LoadAcceptedConfig(ctx context.Context, view *store.ConfigView
 	return &AcceptedConfig{Verdict: config.Verdict{Running: running}, Revision: revision, service: s, view: view, asked: running, onTrial: revision.Trial.Running()}, nil
 }
 
-// Prepare adds to the commit of a config what the service must store before it acts.
+// Prepare is a callback that adds, to the batch that stores a new config, whatever else the service must store before it acts.
 type Prepare func(b *pubsub.Batch, running config.Config, revision store.Revision) error
 
 // Update accepts a new config if there is one, and reports whether it did.
@@ -63,7 +63,7 @@ func (a *AcceptedConfig) Update(prepare Prepare) bool {
 	}
 	next, revision, before := a.view.Config(), a.view.Revision(), a.Generation
 	commit := s.State.Commit
-	// Neither leaving a trial behind nor going on with the same config after a restart may wait for the disk.
+	// A full or failing disk must not block the end of a trial, or resuming the same config after a restart.
 	if revision.Reverted || a.onTrial && !revision.Trial.Running() || generation == before {
 		commit = s.State.CommitOrOverflow
 	}
@@ -98,7 +98,7 @@ func (a *AcceptedConfig) accept(next config.Config, revision store.Revision, pre
 	switch {
 	case a.Validate != nil:
 		verdict = a.Validate(&b, next)
-	// Most edits are of apps, which most services do not see.
+	// Most edits change only apps, which most services do not see. Validation is skipped if the service's config is unchanged.
 	case !a.validated || len(a.Problems) > 0 || !store.SameConfig(a.asked, next):
 		verdict = config.Accept(next, a.Running)
 		store.ChangeConfig(&b, a.Running, verdict.Running)
@@ -120,7 +120,7 @@ func (s *Service) Ledger() (*ledger.Ledger, error) {
 	return ledger.New(entries, func(entries map[string]string) error {
 		var b pubsub.Batch
 		store.Ledger.Replace(&b, entries)
-		// What it records ends with the boot too, and going back from a trial must not wait for the disk.
+		// The recorded changes do not survive a reboot either, and a failing disk must not block the rollback of a trial.
 		return s.State.CommitOrOverflow(&b)
 	}), err
 }

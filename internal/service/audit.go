@@ -13,7 +13,7 @@ const auditInterval = 5 * time.Minute
 
 type auditKey struct{}
 
-// WithAuditRequests makes a service start an audit for each signal that comes, beside the regular ones.
+// WithAuditRequests makes a service start an audit for each signal on requests, in addition to the periodic audits.
 func WithAuditRequests(ctx context.Context, requests <-chan os.Signal) context.Context {
 	return context.WithValue(ctx, auditKey{}, requests)
 }
@@ -21,17 +21,17 @@ func WithAuditRequests(ctx context.Context, requests <-chan os.Signal) context.C
 // auditState schedules audits, and separates drift that only an audit has found from work that was pending already.
 type auditState struct {
 	nextDue time.Time
-	// running is true during an audit. settled is true if the pass before it has left nothing to do.
+	// running is true during an audit. settled is true if the pass before the audit left nothing to do.
 	running, settled bool
 	// findingLogged is true once the present audit has logged a finding. It logs only the first.
 	findingLogged bool
 }
 
-// Auditing reports whether the present pass is an audit. It then must read everything from the system, and work out
-// everything again. An ordinary pass comes right before it, so an audit should find nothing.
+// Auditing reports whether the present pass is an audit. An audit must read everything from the system, and recompute
+// everything. An ordinary pass comes right before each audit, so an audit should find nothing.
 func (s *Service) Auditing() bool { return s.audit.running }
 
-// NoteNewInput says that the present pass has been given something new, so that an audit's changes are no finding.
+// NoteNewInput records that the present pass has new input, so that changes made in an audit do not count as a finding.
 func (s *Service) NoteNewInput() { s.audit.settled = false }
 
 // NoteAuditFinding logs and counts what an audit has found, unless other work was under way.

@@ -25,7 +25,7 @@ func Failed(code status.Code, format string, args ...any) status.Condition {
 	return status.Condition{State: status.Error, Code: code, Reason: fmt.Sprintf(format, args...)}
 }
 
-// Refused is the status of an object as a whole, by [Invalid].
+// Refused returns the status of an object whose config was refused. Its condition comes from [Invalid].
 func Refused(problem config.Problem, stillRuns bool) status.Object {
 	return status.Object{ID: problem.ID, Name: problem.Name, Condition: Invalid(problem, stillRuns)}
 }
@@ -50,7 +50,7 @@ func ConditionOf(report *reconcile.Report, owners ...string) status.Condition {
 	why := report.Explain(owner)
 	c := status.Condition{State: status.Pending, Code: "dependency-not-ready", Reason: why.Steps[len(why.Steps)-1], Chain: why.Steps}
 	own := slices.ContainsFunc(report.Unsettled[owner], func(u reconcile.Unsettled) bool { return u.Key == why.Cause.Key })
-	// Waiting does not bring a kernel option.
+	// A missing kernel option is an error and not pending, because waiting cannot fix it.
 	if _, lacking := errors.AsType[kernel.MissingOption](why.Cause.Err); lacking {
 		c.State, c.Code = status.Error, "kernel-option-missing"
 	} else if own && why.Cause.Err != nil {

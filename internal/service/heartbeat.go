@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// readyTimeout is how long work that cannot be finished holds up the boot.
+	// readyTimeout is how long a service with unfinished work waits before it reports ready anyway, so that the boot goes on.
 	readyTimeout = 20 * time.Second
 	// longestPass is far above any pass of the largest site. A loop that takes longer is shown as stale.
 	longestPass = time.Minute
@@ -25,8 +25,8 @@ type (
 	pauseKey     struct{}
 )
 
-// WithHeartbeat is for the context of a service that has a process to itself. The heartbeat pauses for no longer
-// than given, or else for a second.
+// WithHeartbeat adds a heartbeat to the context of a service that runs in its own process. pause is the longest time that an idle
+// service may leave between sweeps, and so between heartbeats. A pause under a second counts as a second.
 func WithHeartbeat(ctx context.Context, h Heartbeat, pause time.Duration) context.Context {
 	return context.WithValue(context.WithValue(ctx, heartbeatKey{}, h), pauseKey{}, pause)
 }
@@ -42,14 +42,14 @@ func longestPause(ctx context.Context) time.Duration {
 type liveness struct {
 	began, lastBeat time.Time
 	settled, ready  bool
-	// passBegan is when the present pass did, and working that of the first pass for this generation.
+	// passBegan is when the present pass began. working is when the first pass for this generation began.
 	passBegan, working time.Time
 	generation         uint64
-	// turned is when the loop last came round, as time since the boot. Any goroutine may read it.
+	// turned is when the loop last completed an iteration, as time since the boot. Any goroutine may read it.
 	turned atomic.Int64
 }
 
-// reported returns how long the generation has taken, if this report is the first to finish it.
+// reported records a progress report. If it is the first to show the generation as finished, it returns how long that took.
 func (p *liveness) reported(progress store.ServiceProgress) (took time.Duration) {
 	if progress.Generation != p.generation {
 		p.generation, p.working = progress.Generation, p.passBegan
@@ -60,8 +60,8 @@ func (p *liveness) reported(progress store.ServiceProgress) (took time.Duration)
 	return took
 }
 
-// showAlive marks the service as alive until stop is called. It does so beside the loop, so that a
-// long pass does not look like a frozen process, and pauses while the loop seems to hang.
+// showAlive calls mark periodically until stop is called. It uses its own goroutine, so that a long pass does
+// not look like a frozen process. It skips the calls while the loop seems to hang.
 func (p *liveness) showAlive(mark func()) (stop func()) {
 	p.turned.Store(int64(store.SinceBoot()))
 	mark()

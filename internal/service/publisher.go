@@ -10,17 +10,17 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// StatusPublisher publishes the statuses of one kind of object. With Object, it logs each change of state.
+// StatusPublisher publishes the statuses of one kind of object. If Object is set, it also logs each change of state.
 type StatusPublisher[T any] struct {
 	Topic  pubsub.Topic[T]
 	Kind   config.Kind
 	Object func(T) status.Object
-	// shown is what has been committed, and nil before the first commit. pending has what differs from that, with nil for a deletion.
+	// shown has the committed statuses, and is nil before the first commit. pending has the uncommitted changes; nil is a deletion.
 	shown   map[string]T
 	pending map[string]*T
 }
 
-// Set changes one status for the next call of [StatusPublisher.Flush], or deletes it unless it exists.
+// Set stages one status for the next call of [StatusPublisher.Flush]. If exists is false, it stages the status's deletion.
 func (p *StatusPublisher[T]) Set(id string, value T, exists bool) {
 	if p.pending == nil {
 		p.pending = map[string]*T{}
@@ -80,7 +80,7 @@ func (p *StatusPublisher[T]) Flush(b *pubsub.Batch, log logrus.FieldLogger) (com
 	}
 }
 
-// Put is [StatusPublisher.Flush] after these have been set, and all others deleted.
+// Put sets the given statuses, deletes all others, and calls [StatusPublisher.Flush].
 func (p *StatusPublisher[T]) Put(b *pubsub.Batch, log logrus.FieldLogger, statuses map[string]T) (committed func()) {
 	p.pending = nil
 	for id, old := range p.shown {

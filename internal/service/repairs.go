@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// A few repairs in a row are all logged. A fight with another program gets one line a minute.
+// A short burst of repairs is logged in full. If another program keeps undoing the repairs, one line a minute is logged.
 const (
 	repairLines    = 5
 	repairInterval = time.Minute
@@ -14,7 +14,7 @@ const (
 
 // repairLog limits the rate at which repairs are logged. Its zero value has logged nothing.
 type repairLog struct {
-	// paidUntil moves on by one interval for each line.
+	// paidUntil is the state of a token bucket: the time at which it is full again. Each logged line adds one repairInterval.
 	paidUntil time.Time
 	skipped   int
 }

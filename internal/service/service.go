@@ -28,7 +28,7 @@ const (
 	restPerSweep, longestRest = 3, 10 * time.Second
 )
 
-// Service is one running service. Only Wake may be called from another goroutine than its loop's.
+// Service is one running service. Only Wake may be called from outside the goroutine that runs Loop.
 type Service struct {
 	Name string
 	Dirs store.Dirs
@@ -44,7 +44,7 @@ type Service struct {
 	damage    []error
 	sweeping  bool
 	nextSweep time.Time
-	// tick outlasts a pass, so that a service which is woken all the time still has its sweeps.
+	// tick is the timer of the next sweep. It is kept across passes, so that a service which is woken all the time still sweeps.
 	tick <-chan time.Time
 	// lastBusy is when the service was last woken, or had something to wait for.
 	lastBusy time.Time
@@ -52,7 +52,7 @@ type Service struct {
 	liveness liveness
 	repairs  repairLog
 	audit    auditState
-	// stopBeating ends the goroutine that shows commands that the process is not frozen.
+	// stopBeating ends the goroutine that marks the service as alive. Commands use that mark to detect a frozen process.
 	stopBeating func()
 }
 
@@ -124,10 +124,10 @@ func untilNext(interval time.Duration) time.Duration { return interval - store.S
 // KeepPolling says that the service waits for something that causes no event, and so is not idle.
 func (s *Service) KeepPolling() { s.lastBusy = time.Now() }
 
-// Sweeping reports whether the present pass is a sweep, in which work that can wait belongs.
+// Sweeping reports whether the present pass is a sweep, which is the periodic pass. Do work that is not urgent in a sweep.
 func (s *Service) Sweeping() bool { return s.sweeping }
 
-// NoteDamage shows damage in the status until the next config.
+// NoteDamage adds errors about damaged stores to the service's warnings, until the next config.
 func (s *Service) NoteDamage(damage ...error) {
 	for _, err := range damage {
 		if !slices.ContainsFunc(s.damage, func(known error) bool { return known.Error() == err.Error() }) {
@@ -148,7 +148,7 @@ func (s *Service) Warn(code status.Code, warnings ...string) {
 	}
 }
 
-// WarnOf is [Service.Warn] for errors, of which nil ones are left out.
+// WarnOf is [Service.Warn] for errors. It skips nil errors.
 func (s *Service) WarnOf(code status.Code, errs ...error) {
 	var warnings []string
 	for _, err := range errs {
@@ -159,7 +159,7 @@ func (s *Service) WarnOf(code status.Code, errs ...error) {
 	s.Warn(code, warnings...)
 }
 
-// Report commits a batch of statuses, with what they reflect, and says whether that worked.
+// Report commits a batch of statuses together with the service's progress, and reports whether the commit succeeded.
 func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	if progress.Generation != s.generation {
 		if s.generation != 0 {
@@ -186,7 +186,7 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	return err == nil
 }
 
-// Note commits to the health store what is not worth a write to flash.
+// Note commits a batch to the health store. Use it for data that is not worth a write to flash.
 func (s *Service) Note(b *pubsub.Batch) error { return s.health.Commit(b) }
 
 func (s *Service) publishHealth() {

@@ -20,17 +20,17 @@ import (
 )
 
 const (
-	// lockTimeout is for a predecessor that is still on its way out.
+	// lockTimeout is how long to wait for a store's lock, which an earlier process of the service may hold while it exits.
 	lockTimeout = 3 * time.Second
-	// readTimeout is how long a service waits for one file of its state, before it starts on the other.
+	// readTimeout is how long a service retries an unreadable file of its state, before it starts with the other file alone.
 	readTimeout    = 5 * time.Second
 	firstReadRetry = 20 * time.Millisecond
 )
 
-// Open takes a service's stores. It fails if the service is already running.
+// Open opens and locks a service's stores. It fails if the service is already running.
 //
-// While the system does not let the state be read, a service that has a [Heartbeat] waits and says
-// why in its status. Any other caller gets the error after a few seconds.
+// While a system error keeps the state from being read, a service that has a [Heartbeat] retries, and shows
+// the error in its status. Any other caller gets the error after a few seconds.
 func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLogger) (s *Service, err error) {
 	if log == nil {
 		log = logrus.StandardLogger()
@@ -91,7 +91,7 @@ func (s *Service) openStores(ctx context.Context) (err error) {
 	}
 }
 
-// openState fails if only one of the two files can be read and needBoth is true.
+// openState opens the state store. If needBoth is true, it fails unless both of the store's files can be read.
 func (s *Service) openState(ctx context.Context, needBoth bool) error {
 	state, err := openPublisher(ctx, s.Dirs.State(s.Name))
 	if err != nil {
@@ -106,12 +106,12 @@ func (s *Service) openState(ctx context.Context, needBoth bool) error {
 	return nil
 }
 
-// openReports opens the stores in which the service says how it does.
+// openReports opens the service's health store and status store.
 func (s *Service) openReports(ctx context.Context) (err error) {
 	if s.health, err = openPublisher(ctx, s.Dirs.Health(s.Name)); err != nil {
 		return err
 	}
-	// A full runtime directory shows in the status by itself.
+	// The error is ignored, because the status reports a full runtime directory anyway.
 	s.stopBeating = s.liveness.showAlive(func() { _ = s.Dirs.MarkAlive(s.Name) })
 	earlier, _ := store.Healths.Published(s.health)
 	s.self.Counts, s.self.Reported = earlier[store.Only].Counts, earlier[store.Only].Reported

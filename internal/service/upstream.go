@@ -10,7 +10,7 @@ import (
 
 // Upstream follows one topic of another service's status.
 type Upstream[T any] struct {
-	// Items is the last that the service was heard to say in this boot, and Sequence numbers it.
+	// Items is the topic as last read from the other service in this boot. Sequence is the store's sequence number at that time.
 	Items    map[string]T
 	Sequence uint64
 
@@ -21,7 +21,7 @@ type Upstream[T any] struct {
 	uncopied bool
 }
 
-// Follow wakes s whenever another service's status may have changed.
+// Follow subscribes to a topic of another service's status, and wakes s whenever that status may have changed.
 func Follow[T any](ctx context.Context, s *Service, other string, topic pubsub.Topic[T]) *Upstream[T] {
 	status, health := s.Dirs.Status(other), s.Dirs.Health(other)
 	u := &Upstream[T]{status: pubsub.NewSubscriber(status), health: pubsub.NewSubscriber(health)}
@@ -30,8 +30,8 @@ func Follow[T any](ctx context.Context, s *Service, other string, topic pubsub.T
 	return u
 }
 
-// Update reports whether Items has changed. It takes nothing from another boot, or that damage
-// has made old.
+// Update reads the topic again, and reports whether Items has changed. It ignores a status from
+// another boot, and a status that damage has set back to an older version.
 func (u *Upstream[T]) Update() bool {
 	u.health.Update()
 	state := u.status.Update()

@@ -11,7 +11,7 @@ import (
 const (
 	// stderrKept is how much is kept of the end of a program's error output.
 	stderrKept = 4 * KiB
-	// pipeTimeout ends the wait for pipes that a program has left open in a child of its own.
+	// pipeTimeout limits the wait for output pipes that a child of the program still holds open after the program has exited.
 	pipeTimeout = 10 * time.Second
 )
 

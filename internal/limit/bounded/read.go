@@ -36,7 +36,7 @@ type SizeError struct{ Limit Size }
 
 func (e SizeError) Error() string { return "it is past the limit of " + e.Limit.String() }
 
-// Reader fails with a [SizeError] if its source has more than a limit. [io.LimitReader] would make that look like the end.
+// Reader fails with a [SizeError] if its source has more bytes than a limit. [io.LimitReader] would report a normal EOF.
 type Reader struct {
 	source      io.Reader
 	limit, read Size
@@ -78,7 +78,7 @@ func ReadFile(path string, limit Size) ([]byte, error) {
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s: it is not a regular file", path)
 	}
-	// The flags are for a file that has been replaced since.
+	// O_NONBLOCK and O_NOCTTY are in case the file has been replaced by a FIFO or a device since the check above.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func DelayFirstCollection() {
 	runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
-// Text cuts a text that is longer than limit bytes, between characters, and marks the cut.
+// Text truncates a text that is longer than limit bytes, at a character boundary, and appends an ellipsis.
 func Text(text string, limit int) string {
 	if len(text) <= limit {
 		return text

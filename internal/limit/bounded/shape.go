@@ -111,7 +111,7 @@ func CheckJSON(text []byte) (line int, err error) {
 	return line, err
 }
 
-// CheckProtobuf checks the shape of an encoded message before it is decoded. Whether it is whole is left to the decoder.
+// CheckProtobuf checks the shape of an encoded message before it is decoded. Malformed data is left for the decoder to report.
 func CheckProtobuf(data []byte, message protoreflect.MessageDescriptor) error {
 	return new(Shape).message(data, message, 1)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
-// Panic recovers from a panic, and must be deferred. It logs at most one a minute for each protocol, because
-// whoever sent the packet can send it again.
+// Panic recovers from a panic, and must be deferred. It logs at most one panic a minute for each
+// protocol, because whoever sent the packet can send it again.
 func Panic(protocol string) {
 	cause := recover()
 	if cause == nil {

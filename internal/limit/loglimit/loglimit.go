@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// One kind of line about one object may come this often.
+	// These are the burst and the rate allowed for one kind of line about one object.
 	kindBurst, kindPerSecond = 100, 1
-	// The burst of all lines together lets each object of the largest config be in error.
+	// These limit all lines together. The burst is enough for each object of the largest config to log an error.
 	totalBurst, totalPerSecond = 10_000, 20
 	// maxMessage is in bytes.
 	maxMessage = 4096
@@ -39,7 +39,7 @@ type Formatter struct {
 	dropped int
 }
 
-// New limits the lines of another formatter.
+// New returns a formatter that rate-limits lines, and passes those that it allows to next.
 func New(next logrus.Formatter) *Formatter {
 	return &Formatter{
 		next:  next,
@@ -66,7 +66,7 @@ func (f *Formatter) formatAt(entry *logrus.Entry, now time.Time) ([]byte, error)
 	return f.next.Format(entry)
 }
 
-// admit also returns how many lines were dropped since the last that it admitted.
+// admit reports whether a line is within the limits, and if so how many lines were dropped since the last admitted one.
 func (f *Formatter) admit(kind string, now time.Time) (dropped int, admitted bool) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
@@ -78,7 +78,7 @@ func (f *Formatter) admit(kind string, now time.Time) (dropped int, admitted boo
 	return dropped, true
 }
 
-// kindOf is the same for lines about one object that begin alike, whatever numbers and IPv4 addresses they have.
+// kindOf returns a line's rate-limit key: its first words, without numbers and IPv4 addresses, and the object that it is about.
 func kindOf(entry *logrus.Entry) string {
 	var kind strings.Builder
 	words := 0

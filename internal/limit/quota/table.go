@@ -1,11 +1,11 @@
-// Package quota shares a bounded resource among owners, such as apps, so that one who asks for
-// too much takes nothing from those who ask for little.
+// Package quota shares a bounded resource among owners, such as apps, so that an owner that asks for
+// too much takes nothing from owners that ask for little.
 package quota
 
 // Table is a map whose entries each have an owner and a weight. When it is full, the owner that
 // holds the most loses its least recently used entry. It is not safe for concurrent use.
 type Table[Key comparable, Value any] struct {
-	// Total bounds the weight of all entries, and PerOwner that of one owner's.
+	// Total bounds the weight of all entries, and PerOwner the weight of one owner's entries.
 	Total, PerOwner int
 	// Evicted, if set, is told of each entry that is removed to make room.
 	Evicted func(Key, Value)
@@ -48,7 +48,7 @@ func (t *Table[Key, Value]) Get(key Key) (value Value, found bool) {
 	return e.value, true
 }
 
-// Put stores a value at an owner's expense, and evicts entries until the table is within its bounds.
+// Put stores a value, adds its weight to the owner's share, and evicts entries until the table is within its bounds.
 func (t *Table[Key, Value]) Put(owner string, key Key, value Value, weight int) {
 	if t.entries == nil {
 		t.entries, t.owners = map[Key]*entry[Key, Value]{}, map[string]*share[Key, Value]{}
@@ -70,8 +70,8 @@ func (t *Table[Key, Value]) Put(owner string, key Key, value Value, weight int) 
 	}
 }
 
-// Admit is [Table.Put] with a weight of one, except that it refuses an entry for which its own
-// owner would lose another. Use it for work in progress, where the oldest is the nearest to its end.
+// Admit is [Table.Put] with a weight of one, but refuses the entry if making room would evict an entry of the same
+// owner. Use it for work in progress, where the oldest entry is the nearest to completion.
 func (t *Table[Key, Value]) Admit(owner string, key Key, value Value) bool {
 	if s := t.owners[owner]; s != nil && (s.weight >= t.PerOwner || t.weight >= t.Total && t.largestShare(s).weight <= s.weight+1) {
 		return false
@@ -94,7 +94,7 @@ func (t *Table[Key, Value]) Delete(key Key) {
 	}
 }
 
-// largestShare returns the share with the most weight. In a tie it prefers another to the newcomer's.
+// largestShare returns the share with the most weight. In a tie it returns a share other than newcomer.
 func (t *Table[Key, Value]) largestShare(newcomer *share[Key, Value]) *share[Key, Value] {
 	most := newcomer
 	for _, s := range t.owners {

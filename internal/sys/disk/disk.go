@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// minFreeBytes is the free space below which a disk counts as full: a store's snapshot does not fit, and writes fail before zero.
+// minFreeBytes is the free space below which a disk counts as full: a store's snapshot no longer fits,
+// and writes fail even though some space is left.
 const minFreeBytes = 64 << 10
 
 // Fault is why a file system takes no writes.

@@ -1,6 +1,6 @@
 // Package eswitch reads and sets the mode of a NIC's embedded switch.
 //
-// The kernel offers that only through devlink. The simulated sysfs of the tests has it as a file of the PF.
+// The kernel offers the mode only through devlink. The simulated sysfs of the tests has the mode in a file of the PF.
 package eswitch
 
 import (

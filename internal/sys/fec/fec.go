@@ -122,7 +122,7 @@ func (j Job) await(ctx context.Context, command *exec.Cmd, readOutputSoFar func(
 	}
 }
 
-// awaitDaemon waits for the command socket, as the daemon ends at once if it cannot make that.
+// awaitDaemon waits for the daemon's command socket, as the daemon exits at once if it cannot create the socket.
 func awaitDaemon(pci string) error {
 	for pid, deadline := 0, time.Now().Add(socketTimeout); ; time.Sleep(pollInterval) {
 		var unknown error

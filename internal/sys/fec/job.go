@@ -21,13 +21,13 @@ const tableName = "srs_fft_windows_coefficient.bin"
 type Job struct {
 	// Card is the program's name for the model.
 	Card, PCI string
-	// Config is the path of the queue config. If it is empty, Text is that config.
+	// Config is the path of the queue config file. If Config is empty, Text holds the queue config itself.
 	Config, Text string
-	// Table is the path of the FFT table. If it is empty, one is looked for.
+	// Table is the path of the FFT table. If Table is empty, Load searches for the file.
 	Table string
 	// Token is the VF token of a PF on vfio-pci. The program then runs as a daemon, which must outlive devicemgr.
 	Token string
-	// Dir is an absolute path. It gets the program's output and its working directory.
+	// Dir is the absolute path of the directory that holds the program's output file and its working directory.
 	Dir string
 
 	// The rest is set by Load.
@@ -38,9 +38,9 @@ type Job struct {
 
 // Receipt identifies what a card was programmed with, without revealing the token.
 type Receipt struct {
-	// Digest covers the arguments, the queue config and the boot.
+	// Digest is a hash of the arguments, the queue config and the boot ID.
 	Digest string
-	// Table covers the FFT table. It is empty in what an earlier release has stored.
+	// Table is a hash of the FFT table. It is empty in a receipt that an earlier release has stored.
 	Table string
 }
 
@@ -131,7 +131,7 @@ func (j Job) Clean() error { return os.RemoveAll(j.workDir()) }
 // Receipt returns what to store once the job has run.
 func (j Job) Receipt() Receipt { return Receipt{j.digest, digest(j.table)} }
 
-// IsDone reports whether a card with this receipt has what the job would give it.
+// IsDone reports whether the stored receipt shows that the card is already programmed as this job would program it.
 func (j Job) IsDone(stored Receipt) bool {
 	switch {
 	case stored.Digest != j.digest:

@@ -27,7 +27,7 @@ var (
 // maxReadSize is how much is read of a file at once.
 const maxReadSize = 64 << 10
 
-// readAt returns nothing if the file cannot be read.
+// readAt returns up to maxReadSize bytes of a file from an offset, or nothing if the file cannot be read.
 func readAt(path string, offset int64) []byte {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -64,8 +64,8 @@ func fileSize(path string) int64 {
 	return info.Size()
 }
 
-// followOutput is called before a run. Its result returns what that run has printed so far, and what
-// it has added to the log that the program keeps in vfio mode. That log also has all earlier runs.
+// followOutput must be called before a run. It returns a function that reads what the run has printed so far, and what the run
+// has added to the log that the program keeps in vfio mode. That log also has all earlier runs.
 func (j Job) followOutput() func() output {
 	earlier := readOutput(j.outputPath(), 0).logPath(j.PCI)
 	size, start := fileSize(earlier), readAt(earlier, 0)
@@ -83,7 +83,7 @@ func (j Job) followOutput() func() output {
 	}
 }
 
-// overwritten returns the start of a file up to the end of the last line in which it differs from before.
+// overwritten compares two readings of a file, and returns now up to the end of the last line that differs from before.
 func overwritten(before, now []byte) []byte {
 	for i := min(len(before), len(now)) - 1; i >= 0; i-- {
 		if before[i] != now[i] {

@@ -37,7 +37,7 @@ func isDaemonOf(pid int, pci string) (bool, error) {
 	return isProgram && slices.Contains(args, pci), err
 }
 
-// Find returns the PID of a card's pf_bb_config, or zero. It checks lastPID first. After an error, one may still be running.
+// Find returns the PID of a card's pf_bb_config, or zero. It checks lastPID first. After an error, the program may still be running.
 func Find(pci string, lastPID int) (int, error) {
 	if lastPID != 0 {
 		if found, err := isDaemonOf(lastPID, pci); found || err != nil {
@@ -72,8 +72,8 @@ func Stop(ctx context.Context, pci string) error {
 	}
 }
 
-// terminate ends a process, and returns once it has closed its files. [Find] stops seeing it earlier: the kernel
-// drops the command line first, and closing a PF on vfio-pci takes a reset of the card.
+// terminate ends a process, and returns once the process has closed its files. [Find] stops seeing the process earlier: the
+// kernel drops the command line first, and closing a PF on vfio-pci takes a reset of the card.
 func terminate(ctx context.Context, pid int) error {
 	_ = syscall.Kill(pid, syscall.SIGTERM)
 	for start := time.Now(); ; {
@@ -91,7 +91,7 @@ func terminate(ctx context.Context, pid int) error {
 	}
 }
 
-// hasEnded is true of a zombie too, as it may never be reaped.
+// hasEnded reports whether a process has exited. A zombie counts as exited, as it may never be reaped.
 func hasEnded(pid int) (bool, error) {
 	state, err := os.ReadFile(procPath(pid, "status"))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {

@@ -20,12 +20,12 @@ const (
 	answerTimeout = 2 * time.Second
 	// firstAnswerTimeout is longer, since a node is busy at boot, and a daemon that misses it is never asked again.
 	firstAnswerTimeout = 8 * time.Second
-	// answeredFile is in the working directory of a daemon that has survived a request.
+	// answeredFile is created in a daemon's working directory once the daemon has answered a request without crashing.
 	answeredFile = "answered"
 	// A request is the daemon's struct cmdReq, which begins with the command as a short.
 	requestSize, deviceDataCommand = 32, 9
-	// maxTelemetryVFs keeps the daemon safe. It prints one counter of up to 64 VFs into 512 bytes, and checks
-	// against 1,024. The counter of a VF in use takes up to 11 bytes, and any other 2.
+	// maxTelemetryVFs avoids a buffer overflow in the daemon, which prints one counter for each of up to 64 VFs into 512 bytes, but checks
+	// the length against 1,024. The counter of a VF in use takes up to 11 bytes, and that of any other VF takes 2.
 	maxTelemetryVFs = 42
 )
 
@@ -34,14 +34,14 @@ var (
 	counterLine = lazyregexp.New(`^INFO:(\w+) counters: (Code Blocks|Data \(Bytes\))$`)
 )
 
-// tryTelemetry asks a new daemon once, while no app depends on it yet. One that was compiled with -O2 and
-// _FORTIFY_SOURCE=3 aborts at any request for counters, which resets the card. A daemon that does not answer is ended.
+// tryTelemetry sends a new daemon one request for counters, while no app depends on it yet. A daemon that was compiled with -O2 and
+// _FORTIFY_SOURCE=3 aborts at any such request, which resets the card. A daemon that does not answer is terminated.
 func (j Job) tryTelemetry(ctx context.Context) (ended bool, err error) {
 	pid, _ := Find(j.PCI, 0)
 	limited, cancel := context.WithTimeout(ctx, firstAnswerTimeout)
 	defer cancel()
 	daemon, known := channelOf(pid, j.PCI)
-	// It opens the file for its answers before it programs the card, and its socket only in the background.
+	// The daemon opens its answer file before it programs the card, but opens its socket only after it has gone to the background.
 	for ; !known && daemon.answerFile != "" && limited.Err() == nil; daemon, known = channelOf(pid, j.PCI) {
 		time.Sleep(pollInterval)
 	}
@@ -96,8 +96,8 @@ func askIfSafe(ctx context.Context, pid int, pci string, vfs int) (output, error
 // channel is where a daemon takes requests, and where it writes its answers.
 type channel struct{ socket, answerFile string }
 
-// channelOf returns a daemon's channel, or false before version 23.07. Those versions add each answer to their main log, and
-// so would push the errors out of it.
+// channelOf returns a daemon's channel. known is false before version 23.07: those versions append each answer
+// to their main log, so requests would push the error messages out of that log.
 func channelOf(pid int, pci string) (c channel, known bool) {
 	c.socket = socketOf(pid, pci)
 	for name, path := range openFiles(pid) {
@@ -134,7 +134,8 @@ func (c channel) askForDeviceData(ctx context.Context) (output, error) {
 	}
 }
 
-// send never blocks: a full backlog refuses the connection, and otherwise the request fits in the socket's buffer.
+// send sends a command to the daemon. It never blocks: a full backlog refuses the connection, and
+// otherwise the request fits in the socket's buffer.
 func send(socket string, command uint16) error {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	if err != nil {

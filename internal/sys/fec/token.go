@@ -15,8 +15,9 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// Token returns the node's VF token, and makes one if there is none. A new token would cut running apps off
-// from their VFs, so each file restores the other. The spare file need last only until a reboot.
+// Token returns the node's VF token, and creates one if there is none. A new token would cut running
+// apps off from their VFs, so the token is kept at both path and spare, and a lost file is restored
+// from the other. The spare need last only until a reboot.
 func Token(path, spare string) (string, error) {
 	stored, storedErr := readToken(path)
 	backedUp, backedUpErr := readToken(spare)
@@ -36,7 +37,7 @@ func Token(path, spare string) (string, error) {
 	return token, nil
 }
 
-// readToken returns "" for a file that is missing or damaged.
+// readToken returns the token in a file, or "" if the file is missing or damaged.
 func readToken(path string) (token string, err error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {

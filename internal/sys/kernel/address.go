@@ -50,8 +50,8 @@ func (c *Conn) ListAddresses(links Links) ([]Address, error) {
 	return c.FindAddresses(links, 0, func(Address) bool { return true }, 0)
 }
 
-// FindAddresses lists the addresses that keep picks, of the link with an index, or with zero of all links.
-// A limit that is not zero is the most to list.
+// FindAddresses lists the addresses for which keep returns true, on the link with this index, or on all
+// links if index is zero. It lists at most limit addresses, unless limit is zero.
 func (c *Conn) FindAddresses(links Links, index int, keep func(Address) bool, limit int) ([]Address, error) {
 	return Dump(func() (found []Address, err error) {
 		err = c.walkAddresses(links, index, func(a Address) {
@@ -76,7 +76,7 @@ func (c *Conn) walkAddresses(links Links, index int, visit func(Address)) (err e
 	return err
 }
 
-// IsLocal reports whether the node has an address, without listing them.
+// IsLocal reports whether an address is one of the node's own. It uses a route lookup, and lists no addresses.
 func (c *Conn) IsLocal(address netip.Addr) bool {
 	routes, _ := c.RouteGet(address.AsSlice()) // An address that has no route is not the node's.
 	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
@@ -149,7 +149,7 @@ type AddressDriver struct {
 	isOwn func(a *Address, on *Link) bool
 }
 
-// NewAddressDriver returns a driver for the addresses that claim picks, as a [OwnerFilter] does.
+// NewAddressDriver returns a driver for the addresses for which isOwn returns true. isOwn works like an [OwnerFilter].
 func NewAddressDriver(h *Host, isOwn func(a *Address, on *Link) bool) *AddressDriver {
 	return &AddressDriver{isOwn: isOwn, SerialDriver: SerialDriver[Address]{h, func(links Links, change reconcile.Change[Address]) error {
 		if change.Want != nil {
@@ -168,7 +168,7 @@ func (d *AddressDriver) Observe() (map[string]Address, error) {
 	return OwnerFilter[Address](func(a *Address) bool { return d.isOwn(a, links.ByName[a.Link]) }).apply(d.Host.Addresses())
 }
 
-// Conflicts implements [reconcile.Claimer]. A link has an IPv6 address with only one length.
+// Conflicts implements [reconcile.Claimer]. A link cannot have the same IPv6 address with two prefix lengths.
 func (*AddressDriver) Conflicts(leaving, want Address) bool {
 	return want.Prefix.Addr().Is6() && leaving.Link == want.Link && leaving.Prefix.Addr() == want.Prefix.Addr()
 }

@@ -16,15 +16,15 @@ var bondModes = []config.BondMode{
 
 // BondSettings is what holdfast reads of a bond.
 type BondSettings struct {
-	// Bond has no members.
+	// Bond has the bond's options. Its list of members is left empty.
 	config.Bond
 	// Primary and Active are indexes of members, or zero.
 	Primary, Active int
 	// Partner is the system at the other end of LACP, or zero if none answers.
 	Partner config.MAC
-	// Aggregator is the ID of the active one under LACP, and the keys are those of its two ends.
+	// Aggregator is the ID of the active LACP aggregator. ActorKey and PartnerKey are the LACP keys of our end and of the partner.
 	Aggregator, ActorKey, PartnerKey int
-	// MissedMax is how many ARP intervals may pass without a reply. Old kernels do not tell.
+	// MissedMax is how many ARP intervals may pass without a reply. Old kernels do not report it.
 	MissedMax int
 }
 
@@ -49,7 +49,7 @@ func parseBond(data []byte) *BondSettings {
 	return b
 }
 
-// BondAttr has all settings of a bond. They can be given only to a new one.
+// BondAttr returns the netlink attribute with all settings of a bond. It can be used only when the bond is created.
 func BondAttr(b config.Bond) Attr {
 	milliseconds := func(kind int, d time.Duration) Attr { return Uint32(kind, int(d.Milliseconds())) }
 	settings := []Attr{Bytes(unix.IFLA_BOND_MODE, byte(slices.Index(bondModes, b.Mode))), milliseconds(unix.IFLA_BOND_MIIMON, b.MII.Interval)}

@@ -53,7 +53,7 @@ type BridgePort struct {
 	State PortState
 	// Hairpin lets the port get its own frames back. BPDUGuard shuts the port if it receives a spanning tree BPDU.
 	Hairpin, BPDUGuard bool
-	// NeighSuppress makes the bridge answer for the known neighbours behind the port.
+	// NeighSuppress turns on ARP and ND suppression: the bridge itself answers for the known neighbours behind the port.
 	NeighSuppress bool
 }
 

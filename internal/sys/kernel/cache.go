@@ -12,11 +12,11 @@ type Cache[T any] struct {
 	valid   bool
 	version uint64
 	value   T
-	// reported is false from a reading until the next call of Changed.
+	// reported is false from each new reading of the value until the next call of Changed.
 	reported bool
 }
 
-// Get returns the value, calling read if it is from another version.
+// Get returns the cached value. It first calls read if there is no value cached for this version.
 func (c *Cache[T]) Get(version uint64, read func() (T, error)) (T, error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -37,7 +37,7 @@ func (c *Cache[T]) Changed() (names []string, all bool) {
 }
 
 // Observed has the items of a driver that reads them one by one. Embedded in the driver, it implements
-// [reconcile.Tracker]. The reconciler keeps Items, so change them only within Observe.
+// [reconcile.Tracker]. The reconciler holds on to the Items map, so change the map only within Observe.
 type Observed[T reconcile.Item] struct {
 	Items   map[string]T
 	changed []string
@@ -72,13 +72,13 @@ func (o *Observed[T]) Changed() (names []string, all bool) {
 	return names, all
 }
 
-// maxStale bounds the keys that wait to be read again. Past it, a listing takes their place.
+// maxStale bounds the keys that wait to be read again. With more keys than this, everything is listed again.
 const maxStale = 1 << 14
 
-// staleKeys collects what events say must be read again. With its zero value, that is everything. Any goroutine may use it.
+// staleKeys collects the keys of objects to read again after events. Its zero value marks all as stale. Any goroutine may use it.
 type staleKeys[K comparable] struct {
 	mutex sync.Mutex
-	// keys is nil for everything.
+	// keys is nil if everything is stale.
 	keys map[K]bool
 }
 

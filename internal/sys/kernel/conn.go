@@ -19,7 +19,7 @@ import (
 // dumpAttempts bounds the retries of a dump that a concurrent change has interrupted.
 const dumpAttempts = 20
 
-// Conn is a routing socket. It stays in the namespace of the thread that opened it.
+// Conn is an rtnetlink connection. It stays in the namespace of the thread that opened it.
 type Conn struct {
 	*netlink.Handle
 	// raw is for the requests that the library has no call for.
@@ -39,7 +39,7 @@ func Dial() (*Conn, error) {
 		handle.Close()
 		return nil, err
 	}
-	// This makes the kernel apply the filters of a dump. Before Linux 4.20 only our own checks do.
+	// Strict checking makes the kernel apply the filters of a dump. Before Linux 4.20 the results are filtered only by our own code.
 	_ = unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
 	return &Conn{Handle: handle, raw: map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}}, nil
 }
@@ -54,7 +54,7 @@ func WithConn(work func(*Conn) error) error {
 	return work(conn)
 }
 
-// CurrentLinks returns those of the calling thread's namespace.
+// CurrentLinks returns the links of the calling thread's namespace.
 func CurrentLinks() (links Links, err error) {
 	err = WithConn(func(conn *Conn) (err error) {
 		links, err = conn.Links()
@@ -101,7 +101,7 @@ func Dump[T any](list func() ([]T, error)) ([]T, error) {
 	}
 }
 
-// IgnoreAbsent makes deleting what is already gone a success.
+// IgnoreAbsent returns nil for an error that means that the object does not exist, and any other error unchanged.
 func IgnoreAbsent(err error) error {
 	for _, absent := range []error{unix.ENOENT, unix.ENODEV, unix.ESRCH, unix.EADDRNOTAVAIL} {
 		if errors.Is(err, absent) {
@@ -117,7 +117,7 @@ func AddrOf(ip net.IP) netip.Addr {
 	return address.Unmap()
 }
 
-// addressIn reads an attribute. One that is absent gives the zero address.
+// addressIn parses a netlink attribute as an IP address. An absent attribute gives the zero address.
 func addressIn(payload []byte) netip.Addr {
 	address, _ := netip.AddrFromSlice(payload)
 	return address

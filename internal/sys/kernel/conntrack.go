@@ -26,13 +26,13 @@ type Connection struct {
 // Tuple is the two ends of one direction. The ports are zero in a protocol that has none.
 type Tuple struct{ From, To netip.AddrPort }
 
-// WalkConnections visits each connection of an address family, or of both, and holds none: other
-// programs and their peers decide how many there are.
+// WalkConnections visits each conntrack entry of an address family, or of both families. It keeps no entry
+// in memory, because other programs and their peers decide how many there are.
 func WalkConnections(family int, visit func(Connection)) error {
 	return walkConntrack(family, func(attrs []byte) { visit(parseConnection(attrs)) })
 }
 
-// DeleteConnections deletes the connections of an address family, or of both, that stale picks, as they are listed.
+// DeleteConnections lists the conntrack entries of an address family, or of both, and deletes each for which stale returns true.
 func DeleteConnections(family int, stale func(Connection) bool) error {
 	socket, err := nl.GetNetlinkSocketAt(netns.None(), netns.None(), unix.NETLINK_NETFILTER)
 	if err != nil {
@@ -58,26 +58,26 @@ func DeleteConnections(family int, stale func(Connection) bool) error {
 	return cmp.Or(deleteErr, walkErr)
 }
 
-// ConnectionFilter picks the connections in zone 0 that agree with all of its fields that are set. At least one address must be.
+// ConnectionFilter selects the connections in conntrack zone 0 that match all of its non-zero fields. At least one address must be set.
 type ConnectionFilter struct {
 	// Client is the source before NAT, and Server the destination after it.
 	Client, Server netip.Addr
-	// Destination is what the client has dialled, and goes with Protocol, which must be TCP or UDP.
+	// Destination is the address and port before DNAT. It must be set together with Protocol, which must be TCP or UDP.
 	Destination netip.AddrPort
 	Protocol    uint8
 }
 
-// The filter's attributes and flags, which the kernel's headers for programs lack in part.
+// The attributes and flags of a conntrack filter. The kernel's userspace headers lack some of them.
 const (
 	ctaFilter, ctaFilterOriginal, ctaFilterReply = 25, 1, 2
 
 	bySource, byDestination, byProtocol, byDestinationPort = 1 << 0, 1 << 1, 1 << 3, 1 << 5
 )
 
-// FlushConnections deletes the IPv4 connections that a filter picks. The kernel skips the empty buckets of its table for
-// that, whereas a listing locks each one and takes many times as long. Before Linux 6.12 it refuses.
+// FlushConnections deletes the IPv4 connections that match a filter. A flush skips the empty buckets of the conntrack table, whereas a
+// listing locks each bucket and takes many times as long. Kernels before Linux 6.12 refuse the request.
 //
-// IPv6 is left out, as there some kernels' filter picks the connections that do not have the address.
+// IPv6 is not supported, because some kernels invert the match and select the IPv6 connections that do not have the address.
 func FlushConnections(f ConnectionFilter) error {
 	if !cmp.Or(f.Client, f.Server, f.Destination.Addr()).Is4() {
 		return errors.ErrUnsupported
@@ -99,7 +99,7 @@ func FlushConnections(f ConnectionFilter) error {
 		ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{f.Protocol})
 		ports.AddRtAttr(nl.CTA_PROTO_DST_PORT, nl.BEUint16Attr(f.Destination.Port()))
 	}
-	// An older kernel takes the request for the deletion of one connection, and refuses it as the tuple has no source port.
+	// An older kernel reads this as a request to delete one connection, and refuses it because the tuple has no source port.
 	request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, unix.AF_INET)
 	request.AddData(Nested(nested|nl.CTA_TUPLE_ORIG, original, ports))
 	request.AddData(Nested(nested|nl.CTA_TUPLE_REPLY, reply))
@@ -109,7 +109,7 @@ func FlushConnections(f ConnectionFilter) error {
 	return oplog.Step(err, func() string { return "flush the conntrack entries" + f.String() })
 }
 
-// String has a space before each field that is set.
+// String describes the fields that are set, for the end of a log message. The text begins with a space.
 func (f ConnectionFilter) String() (text string) {
 	if f.Client.IsValid() {
 		text += " from " + f.Client.String()

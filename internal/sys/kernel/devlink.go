@@ -17,7 +17,7 @@ func askDevlink(command uint8, pci string, attrs ...Attr) ([]byte, error) {
 	return askGeneric(family, genericHeader{command, unix.DEVLINK_GENL_VERSION}, append(device, attrs...)...)
 }
 
-// Switchdev reports whether a card's switch is in that mode. It fails for a card that devlink does not know.
+// Switchdev reports whether a card's embedded switch is in switchdev mode. It fails for a card that devlink does not know.
 func Switchdev(pci string) (bool, error) {
 	if _, err := askDevlink(unix.DEVLINK_CMD_GET, pci); err != nil {
 		return false, err
@@ -27,7 +27,7 @@ func Switchdev(pci string) (bool, error) {
 	return numberOf(Attribute(answer, unix.DEVLINK_ATTR_ESWITCH_MODE)) != unix.DEVLINK_ESWITCH_MODE_LEGACY, nil
 }
 
-// SetSwitchdev puts a card's switch in that mode, or else in the legacy one.
+// SetSwitchdev puts a card's embedded switch in switchdev mode, or in legacy mode if on is false.
 func SetSwitchdev(pci string, on bool) error {
 	mode := uint16(unix.DEVLINK_ESWITCH_MODE_LEGACY)
 	if on {

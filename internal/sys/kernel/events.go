@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Event is one notification. Its content only says where to look again.
+// Event is one netlink notification. Its content is used only to decide what to read from the kernel again.
 type Event struct {
 	// Type is the message type, or zero if events were lost and anything may have changed.
 	Type uint16
@@ -51,8 +51,8 @@ func (e Event) attribute(headerSize, kind int) []byte {
 
 const (
 	queueSize = 4 << 20
-	// maxDrained is more datagrams than the queue holds, which the kernel makes twice that size.
-	// So a drain takes in all that came before it, and yet ends while a flood goes on.
+	// maxDrained bounds the datagrams that one drain reads. It is more than fit in the queue, which the kernel makes twice
+	// queueSize. So a drain reads every event that came before it, and still ends during a flood.
 	maxDrained = 2 * queueSize / 512
 	// floodPause makes a flood of events arrive in batches, which cost far less than waking for each.
 	floodPause = 50 * time.Millisecond
@@ -70,7 +70,7 @@ type Listener struct {
 }
 
 // Listen subscribes to multicast groups of a netlink family. With allNamespaces it also gets the events of the namespaces that
-// ours has IDs for. It hands each event to onEvent, one at a time, and calls wake if that returned true for any.
+// ours has IDs for. It hands each event to onEvent, one at a time, and calls wake if onEvent returned true for any event.
 func Listen(family int, groups []int, allNamespaces bool, onEvent func(Event) bool, wake func()) (*Listener, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, family)
 	if err != nil {
@@ -97,8 +97,8 @@ func Listen(family int, groups []int, allNamespaces bool, onEvent func(Event) bo
 	return l, nil
 }
 
-// run reads events until the listener is closed. It pauses in floods only if asked to, as only apps' namespaces can keep one
-// up.
+// run reads events until the listener is closed. It pauses during a flood of events only if
+// pauseInFloods is true, because only apps' namespaces can sustain a flood.
 func (l *Listener) run(pauseInFloods bool) {
 	const costPerEvent = time.Millisecond
 	var limiter EventLimiter
@@ -124,7 +124,7 @@ func (l *Listener) CatchUp() { _ = l.socket.Control(func(fd uintptr) { l.drain(f
 // HearOtherNamespaces turns the events of other namespaces off, or on again. For each of those events the kernel searches all namespace IDs.
 func (l *Listener) HearOtherNamespaces(on bool) {
 	_ = l.socket.Control(func(fd uintptr) {
-		// Listen has shown that this is allowed.
+		// This cannot be refused, as Listen has already set the same option.
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, map[bool]int{true: 1}[on])
 	})
 }
@@ -132,7 +132,7 @@ func (l *Listener) HearOtherNamespaces(on bool) {
 // Close ends the subscription.
 func (l *Listener) Close() { _ = l.file.Close() }
 
-// drain returns the number of datagrams that it has read.
+// drain hands the queued events to onEvent, and returns the number of datagrams that it has read.
 func (l *Listener) drain(fd uintptr) (count int) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()

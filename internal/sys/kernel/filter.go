@@ -67,9 +67,9 @@ func NotFrom(port uint32) Filter {
 	return append(when(senderAt, 4, bpf.JumpEqual, port, drop), pass...)
 }
 
-// Filter drops the events of other programs' routes and rules, and of learnt neighbours.
+// Filter returns a socket filter that drops the events of other programs' routes and rules, and of learnt neighbours.
 func (s Subscription) Filter() Filter {
-	// The event of a route that replaces one of ours says nothing of ours.
+	// Any replacement passes: when another program's route replaces one of ours, the only event is about the new route.
 	routes := slices.Concat(when(routeProtocolAt, 1, bpf.JumpEqual, uint32(s.protocol), pass), when(messageFlagsAt, 2, bpf.JumpBitsSet, unix.NLM_F_REPLACE, pass))
 	if s.ports {
 		routes = slices.Concat(routes, when(tableAt, 1, bpf.JumpNotEqual, unix.RT_TABLE_MAIN, drop), when(prefixLengthAt, 1, bpf.JumpEqual, 0, pass),

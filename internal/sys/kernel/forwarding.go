@@ -22,9 +22,9 @@ const (
 	acceptRAAlways       = "2"
 )
 
-// IPv6Forwarder turns IPv6 forwarding on or off, and undoes the side effects on other programs' links. The kernel would turn
-// forwarding on for those too, and drop the default routes that they have from router advertisements. Any goroutine may use
-// it.
+// IPv6Forwarder turns IPv6 forwarding on or off, and undoes the side effects on other programs' links.
+// The kernel would turn forwarding on for those links too, and drop the default routes that they have
+// from router advertisements. Any goroutine may use it.
 type IPv6Forwarder struct {
 	mutex sync.Mutex
 	// journalPath is a file that has the side effects while they are being undone, in case the process is killed.
@@ -79,7 +79,7 @@ func (f *IPv6Forwarder) Set(links Links, scope, value string) error {
 func forwardingPath(link string) string { return SysctlPath("ipv6", link, "forwarding") }
 func acceptRAPath(link string) string   { return SysctlPath("ipv6", link, "accept_ra") }
 
-// linksWithIPv6Settings includes [newLinks].
+// linksWithIPv6Settings lists the links that have IPv6 sysctls, and [newLinks].
 func linksWithIPv6Settings() (names []string) {
 	entries, _ := os.ReadDir("/proc/sys/net/ipv6/conf")
 	for _, entry := range entries {

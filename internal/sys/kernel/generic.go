@@ -5,8 +5,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// genericHeader stands in for the library's, which is two bytes short and sends the memory that
-// follows it as the reserved field. For that reason, none of the library's generic calls is used.
+// genericHeader is a generic netlink header. The netlink library's own header is two bytes short, and sends the memory that
+// follows it as the reserved field. For that reason, none of the library's generic netlink calls is used.
 type genericHeader struct{ command, version uint8 }
 
 func (genericHeader) Len() int            { return nl.SizeofGenlmsg }

@@ -22,23 +22,23 @@ const (
 	RouteSubject
 	// NeighbourSubject is the permanent ARP and NDP entries.
 	NeighbourSubject
-	// ForwardingSubject is the entries of tunnels, and of their bridges for them, that are not learnt.
+	// ForwardingSubject is the static FDB entries of VXLAN links, both in the link's own table and in its bridge's.
 	ForwardingSubject
 	subjects
 )
 
-// quietPeriod is how long there must be no event before the non-urgent ones cause a new listing.
+// quietPeriod is how long there must be no event before non-urgent events cause a new listing.
 const quietPeriod = 500 * time.Millisecond
 
 // wakeInterval is the least time between wakes for one subject of one link, once its burst is
 // spent. An app can make its link flap, and a LAN host can advertise routes, without end.
 const wakeInterval = 250 * time.Millisecond
 
-// Host is a cached view of the node's own namespace. It reads the kernel again only after an event, and of links,
-// addresses and neighbours only those that the event names. Any goroutine may use it.
+// Host is a cached view of the node's own namespace. It reads the kernel again only after an event. Among links,
+// addresses and neighbours, it reads only those that the event names. Any goroutine may use it.
 type Host struct {
 	*Conn
-	// OwnsAddress, if set before the first listing, picks addresses that are listed however many others their link has.
+	// OwnsAddress, if set before the first listing, selects the addresses that are always listed, even past maxOthersAddresses.
 	OwnsAddress func(Address) bool
 
 	events   *Listener
@@ -187,12 +187,13 @@ func (h *Host) RereadAll() {
 	}
 }
 
-// StaleNeighbours returns the entries on zedrouter's bridges that may have changed since the last call, or that all may have.
+// StaleNeighbours returns the neighbour entries on zedrouter's bridges that may have changed since the
+// last call. If all is true, any entry may have changed.
 func (h *Host) StaleNeighbours() (keys map[NeighbourKey]bool, all bool) {
 	return h.staleNeighbours.take()
 }
 
-// StaleTables returns the indexes of the links whose entries may have changed since the last call, or that all may have.
+// StaleTables returns the indexes of the links whose entries may have changed since the last call. If all is true, any link's may have.
 // The subject is [NeighbourSubject] or [ForwardingSubject].
 func (h *Host) StaleTables(subject Subject) (links map[int]bool, all bool) {
 	return h.staleTables[subject].take()
@@ -210,9 +211,9 @@ func (h *Host) Version(subject Subject) uint64 {
 // CatchUp calls [Listener.CatchUp].
 func (h *Host) CatchUp() { h.events.CatchUp() }
 
-// Snapshot fixes the host's view at the events so far, until the next call. So one round of observations reads each subject
-// once, however fast that is changing. Non-urgent events wait for a quiet period, because a listing would slow down the work
-// that causes them.
+// Snapshot freezes the host's view at the events received so far, until the next call. So one round of
+// observations reads each subject once, however fast the subject changes. Non-urgent events wait for a quiet
+// period, because a listing would slow down the work that causes them.
 func (h *Host) Snapshot() {
 	if h.events.CatchUp(); !h.urgent.Swap(false) && time.Since(*h.lastEvent.Load()) < quietPeriod {
 		return
@@ -252,14 +253,14 @@ func (h *Host) Addresses() ([]Address, error) {
 	})
 }
 
-// readAddresses reads those of the stale links again, and returns all in the order of their links.
+// readAddresses reads the addresses of the stale links again, and returns the addresses of all links, ordered by link index.
 func (h *Host) readAddresses(links Links) (addresses []Address, err error) {
 	stale, all := h.staleAddresses.take()
 	names, before := h.addressedLinks.Update(links)
 	if all {
 		names, stale, h.addressesOf = nil, map[int]bool{0: true}, map[int][]Address{}
 	}
-	// The last reading may have taken the events of a link that it did not know under this name yet.
+	// The last reading may have consumed the address events of a link that it did not yet know by this name, so read such links again.
 	for _, name := range names {
 		if old, now := before.ByName[name], links.ByName[name]; now != nil && (old == nil || old.Index != now.Index || old.Group != now.Group) {
 			stale[now.Index] = true

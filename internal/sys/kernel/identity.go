@@ -11,18 +11,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// NamespaceID tells a network namespace from every other that has been at the same path.
+// NamespaceID distinguishes a network namespace from every other that has been at the same path.
 type NamespaceID struct {
-	// Boot is the kernel's own ID, as the other two start anew with it.
+	// Boot is the kernel's boot ID. It is needed because inode numbers and cookies start again at each boot.
 	Boot string `json:"boot"`
-	// Inode passes to another namespace once this one has ended. Cookie never does, and is zero before Linux 5.14.
+	// Inode may be reused for another namespace once this one has ended. Cookie is never reused, and is zero before Linux 5.14.
 	Inode  uint64 `json:"inode"`
 	Cookie uint64 `json:"cookie,omitempty"`
 }
 
 var knownBootID atomic.Pointer[string]
 
-// BootID returns the kernel's ID of this boot. A failure is not remembered, as it would pass for a reboot.
+// BootID returns the kernel's ID of this boot. A failed read is not cached, as an empty ID would look like a reboot.
 func BootID() (string, error) {
 	if id := knownBootID.Load(); id != nil {
 		return *id, nil

@@ -5,7 +5,7 @@ import "time"
 const (
 	// limiterBurst is the size of the bucket, so that a few events in a row are not delayed.
 	limiterBurst = 8 * time.Second
-	// pausePerRead keeps the reads that one source causes under a twentieth of the time.
+	// pausePerRead multiplies a read's duration to give its cost, so that one source's reads take under a twentieth of the time.
 	pausePerRead = 20
 	// minPause is the least cost of a read, as even a quick one also causes a pass over everything else.
 	minPause = time.Second
@@ -20,7 +20,7 @@ type EventLimiter struct{ paidUntil time.Time }
 // Ready reports whether the source may cause work now.
 func (p *EventLimiter) Ready(now time.Time) bool { return p.paidUntil.Sub(now) < limiterBurst }
 
-// ChargeRead charges the source for a reading that took so long.
+// ChargeRead charges the source for a read, in proportion to the time that the read took.
 func (p *EventLimiter) ChargeRead(now time.Time, took time.Duration) {
 	p.spend(now, max(pausePerRead*took, minPause))
 }

@@ -43,17 +43,17 @@ type Link struct {
 	Peer, PeerNamespace int
 	// Forwarding is true if IPv4 packets that come in on the link are routed on.
 	Forwarding bool
-	// IPv6 is true unless that is disabled. IPv6Router is true if the link says that it is a router.
+	// IPv6 is true unless IPv6 is disabled on the link. IPv6Router is true if the link's IPv6 forwarding sysctl is on.
 	IPv6, IPv6Router bool
 	// PermanentMAC is the MAC that the link has when nobody changes it.
 	PermanentMAC config.MAC
-	// Tag is a VLAN's id. Its parent is Peer.
+	// Tag is the VLAN ID of a VLAN link. For such a link, Peer is the index of the parent link.
 	Tag    uint16
 	Bridge BridgeSettings
 	VXLAN  VXLAN
-	// AsPort is for a link whose master is a bridge.
+	// AsPort has the link's bridge port settings, if its master is a bridge.
 	AsPort BridgePort
-	// Bond is nil unless the link is one.
+	// Bond is nil unless the link is a bond.
 	Bond *BondSettings
 }
 
@@ -67,7 +67,7 @@ func (l *Link) IsEthernet() bool {
 type Links struct {
 	ByName  map[string]*Link
 	ByIndex map[int]*Link
-	// history has the name of each link that has changed, in order. It goes on from that of an earlier value with the same ID.
+	// history has the name of each link that has changed, in order. It extends the history of any earlier Links with the same historyID.
 	history   []string
 	historyID uint64
 }
@@ -91,7 +91,7 @@ func (l Links) Index(name string) (int, error) {
 // Links lists the links. The library's own listing lacks some attributes and decodes many others.
 func (c *Conn) Links() (Links, error) { return c.FindLinks(func(*Link) bool { return true }) }
 
-// FindLinks lists the links that keep picks, and holds no others. Keep must not use the connection.
+// FindLinks lists the links for which keep returns true, and holds no others in memory. keep must not use the connection.
 func (c *Conn) FindLinks(keep func(*Link) bool) (Links, error) {
 	list, err := Dump(func() (list []*Link, err error) {
 		err = c.dump(unix.RTM_GETLINK, func(message []byte) {
@@ -108,7 +108,7 @@ func (c *Conn) FindLinks(keep func(*Link) bool) (Links, error) {
 	return links, err
 }
 
-// Link reads one link. Unlike a listing, it makes the kernel catch up on the link's carrier.
+// Link reads one link. Unlike a listing, this makes the kernel process a pending change of the link's carrier.
 func (c *Conn) Link(index int) (*Link, error) { return c.readLink(linkKey{index: index}) }
 
 func (c *Conn) readLink(key linkKey) (*Link, error) {
@@ -242,7 +242,7 @@ func (l *Link) readKind(payload []byte) {
 	}
 }
 
-// BusAddress returns where a link's device is, such as a PCI address, or "".
+// BusAddress returns the bus address of a link's device, such as a PCI address, or "".
 func BusAddress(link string) string {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

@@ -19,11 +19,11 @@ type linkKey struct {
 	name  string
 }
 
-// histories numbers the histories of links, so that no two are taken for the same.
+// histories is the counter from which each new history of links gets a unique historyID.
 var histories atomic.Uint64
 
-// reread returns links in which those with these keys are as the kernel has them now. So are their bonds, since the kernel
-// announces a change of LACP's state only on the members.
+// reread returns a copy of links in which the links with these keys are read from the kernel again. It also rereads
+// their bonds, since the kernel announces a change of LACP's state only on the members.
 func (h *Host) reread(links Links, keys map[linkKey]bool) (Links, error) {
 	found := make(map[int]*Link, len(keys))
 	err := h.readInto(found, keys)
@@ -36,9 +36,9 @@ func (h *Host) reread(links Links, keys map[linkKey]bool) (Links, error) {
 	return links.with(found), nil
 }
 
-// readInto reads links that it has not found yet, and puts in nil for one that has gone.
+// readInto reads the links with these keys into found, unless found has them already. It stores nil for a link that has gone.
 func (h *Host) readInto(found map[int]*Link, keys map[linkKey]bool) error {
-	// An event often follows our own change, so names go first and spare most indexes a second request.
+	// Our own change marks a link by name, and its event marks it by index. Reading the names first avoids most second requests.
 	for _, byName := range []bool{true, false} {
 		for key := range keys {
 			if byName != (key.name != "") || found[key.index] != nil {
@@ -72,7 +72,7 @@ func (l Links) bondsOf(changed map[int]*Link) map[linkKey]bool {
 	return bonds
 }
 
-// relist returns all links as the kernel has them now. Those that are as before keep their pointers.
+// relist lists all links from the kernel again. Links that have not changed keep their pointers.
 func (h *Host) relist(links Links) (Links, error) {
 	listed, err := h.FindLinks(h.subscription.followsLink)
 	if err != nil {
@@ -86,7 +86,7 @@ func (h *Host) relist(links Links) (Links, error) {
 	return links.with(listed.ByIndex), nil
 }
 
-// with returns a copy with these links by their indexes, where nil stands for one that has gone. It consumes the map.
+// with returns a copy of l that is updated from found, where nil stands for a link that has gone. It modifies found.
 func (l Links) with(found map[int]*Link) Links {
 	maps.DeleteFunc(found, func(index int, link *Link) bool { return link.equal(l.ByIndex[index]) })
 	if l.ByIndex == nil {
@@ -116,7 +116,7 @@ func (l Links) with(found map[int]*Link) Links {
 	return next
 }
 
-// addPortsOfRenamed makes a link count as changed if its master has another name than before, which causes no event for it.
+// addPortsOfRenamed adds to found each link whose master has been renamed, as the kernel sends no event for such a link.
 func (l Links) addPortsOfRenamed(found map[int]*Link) {
 	renamed := map[int]bool{}
 	for index, link := range found {
@@ -143,7 +143,7 @@ func (l *Link) equal(other *Link) bool {
 
 // LinkFollower tells which links have changed from one result of [Host.Links] to a later one. Its zero value has seen none.
 type LinkFollower struct {
-	// Links is the last that it has seen.
+	// Links is the value that was last passed to Update.
 	Links
 	count uint64
 }
@@ -167,7 +167,8 @@ func (f *LinkFollower) Update(now Links) (names []string, before Links) {
 	return names, before
 }
 
-// Version is [LinkFollower.Update] for a cache. Its result rises whenever a link has changed that matters before or after.
+// Version calls [LinkFollower.Update], and returns a version number for a [Cache]. The number rises whenever a
+// link changes for which matters returns true, either before or after the change.
 func (f *LinkFollower) Version(now Links, matters func(*Link) bool) uint64 {
 	names, before := f.Update(now)
 	in := func(links Links, name string) bool {

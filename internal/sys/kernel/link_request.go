@@ -35,7 +35,7 @@ func Flag(kind int, set bool) Attr {
 	return Bytes(kind, 0)
 }
 
-// Nested makes an attribute of others.
+// Nested makes an attribute that contains other attributes.
 func Nested(kind int, children ...Attr) Attr {
 	parent := nl.NewRtAttr(kind, nil)
 	for _, child := range children {
@@ -49,7 +49,7 @@ func KindAttr(kind string, settings ...Attr) Attr {
 	return Nested(unix.IFLA_LINKINFO, Text(unix.IFLA_INFO_KIND, kind), Nested(unix.IFLA_INFO_DATA, settings...))
 }
 
-// VethAttr makes a request one for a veth pair, whose other end has the given attributes.
+// VethAttr returns the attribute that requests a veth pair. peer has the attributes of the pair's other end.
 func VethAttr(peer ...Attr) Attr {
 	end := nl.NewRtAttr(nl.VETH_INFO_PEER, nil)
 	nl.NewIfInfomsgChild(end, unix.AF_UNSPEC)
@@ -201,7 +201,7 @@ type MissingOption string
 
 func (o MissingOption) Error() string { return fmt.Sprintf("the kernel lacks option %s", string(o)) }
 
-// NeedsOption names the cause if an error says that the kernel does not support a request.
+// NeedsOption turns EOPNOTSUPP into a [MissingOption] that names the kernel option. It returns any other error unchanged.
 func NeedsOption(option string, err error) error {
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return MissingOption(option)

@@ -15,7 +15,7 @@ func LoadBridgeFiltering() bool {
 	return BridgeFilteringLoaded()
 }
 
-// RequestModule has the kernel try to load a module, whose name can have 15 characters.
+// RequestModule has the kernel try to load a module. The name can have at most 15 characters.
 func RequestModule(name string) {
 	// Asked by root about an unknown interface, the kernel loads the module of that name.
 	if fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0); err == nil {

@@ -23,7 +23,7 @@ func OpenMounts() (*Mounts, error) {
 	return &Mounts{fd: fd}, nil
 }
 
-// Version returns a number that rises whenever they may have changed.
+// Version returns a number that rises whenever the mounts may have changed.
 func (m *Mounts) Version() uint64 {
 	if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(m.fd), Events: unix.POLLPRI}}, 0); ready != 0 || err != nil {
 		m.version++

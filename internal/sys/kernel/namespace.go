@@ -55,7 +55,7 @@ func InNamespace(path string, work func() error) error {
 	return runInNamespace(func() error { return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), unix.CLONE_NEWNET)) }, work)
 }
 
-// InScratchNamespace is [InNamespace] for a new one, which goes when nothing holds it.
+// InScratchNamespace is [InNamespace] for a new network namespace, which ends once nothing refers to it.
 func InScratchNamespace(work func() error) error {
 	return runInNamespace(func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }, work)
 }
@@ -109,7 +109,7 @@ func OnDevice(link string) func(network, address string, c syscall.RawConn) erro
 	return func(_, _ string, c syscall.RawConn) error {
 		var err error
 		controlErr := c.Control(func(fd uintptr) {
-			// The kernel takes a moment to make a new IPv6 address its own.
+			// IPV6_FREEBIND is needed because a new IPv6 address cannot be bound for a moment after it is added.
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_FREEBIND, 1)
 			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.BindToDevice(int(fd), link))
 		})

@@ -14,7 +14,7 @@ import (
 type Neighbour struct {
 	// Link is an index. State has NUD bits, and Flags NTF bits.
 	Link, State, Flags int
-	// IP is, in a tunnel's forwarding database, the peer.
+	// IP is the neighbour's address or, in a tunnel's forwarding database, the address of the remote endpoint.
 	IP  netip.Addr
 	MAC config.MAC
 }
@@ -36,7 +36,7 @@ func parseNeighbour(message []byte) Neighbour {
 	return n
 }
 
-// FindNeighbours lists the IP neighbours that keep picks, of the link with an index, or with zero of all links.
+// FindNeighbours lists the IP neighbours for which keep returns true, on the link with this index, or on all links if index is zero.
 func (c *Conn) FindNeighbours(index int, keep func(Neighbour) bool) ([]Neighbour, error) {
 	parts := []nl.NetlinkRequestData{&netlink.Ndmsg{}}
 	if index != 0 {
@@ -51,7 +51,7 @@ type NeighbourKey struct {
 	IP   netip.Addr
 }
 
-// Neighbour reads one entry. One that the kernel does not have has no state.
+// Neighbour reads one entry. If the kernel has no such entry, the result's State is zero.
 func (c *Conn) Neighbour(key NeighbourKey) (Neighbour, error) {
 	return readNeighbour(c.request(unix.RTM_GETNEIGH, 0), key)
 }
@@ -66,7 +66,7 @@ func readNeighbour(request *nl.NetlinkRequest, key NeighbourKey) (Neighbour, err
 	return parseNeighbour(messages[0]), err
 }
 
-// FindForwardingEntries lists those that keep picks, of a tunnel and of its bridge for it.
+// FindForwardingEntries lists a tunnel's FDB entries for which keep returns true, from its own table and from its bridge's.
 func (c *Conn) FindForwardingEntries(index int, keep func(Neighbour) bool) ([]Neighbour, error) {
 	return c.findEntries(index, keep, &netlink.Ndmsg{Family: unix.AF_BRIDGE, Index: uint32(index)})
 }
@@ -82,7 +82,7 @@ func (c *Conn) findEntries(index int, keep func(Neighbour) bool, parts ...nl.Net
 	})
 }
 
-// lookUpNeighbour asks for one entry. That of an address which the kernel does not know has no state.
+// lookUpNeighbour reads the neighbour entry of an address on a link. If the kernel has no such entry, the result's State is zero.
 func lookUpNeighbour(link string, address netip.Addr) (entry Neighbour, usesMACs bool) {
 	found, err := netlink.LinkByName(link)
 	if err != nil {

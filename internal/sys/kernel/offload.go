@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 )
 
-// SetChecksumOffload says whether a veth in the calling thread's namespace may send frames whose
-// checksums are yet to be made. Segmentation offload goes with that.
+// SetChecksumOffload turns transmit checksum offload on or off for a veth in the calling thread's
+// namespace. Segmentation offload depends on checksum offload, and so changes with it.
 func SetChecksumOffload(link string, on bool) error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

@@ -28,7 +28,7 @@ func DefaultPrefixFor(address netip.Addr) netip.Prefix {
 	return AnyIPv4
 }
 
-// NextHop returns the Via of a route to a gateway, which is unspecified on a link that needs none.
+// NextHop returns the Via for a route through a gateway. An unspecified gateway, as on a link that needs none, gives the zero address.
 func NextHop(gateway netip.Addr) netip.Addr {
 	if gateway.IsUnspecified() {
 		return netip.Addr{}
@@ -36,9 +36,8 @@ func NextHop(gateway netip.Addr) netip.Addr {
 	return gateway
 }
 
-// Route is a route with one next hop. One that has several in the kernel is read as a Route for
-// each. A route without a link says that its destination is unreachable.
-// In IPv6 the kernel takes a metric of zero for 1024.
+// Route is a route with one next hop. A multipath route in the kernel is read as one Route for each next hop. A route without a
+// link says that its destination is unreachable. In IPv6 the kernel turns a metric of zero into 1024.
 type Route struct {
 	Ownership
 	Protocol int
@@ -48,13 +47,13 @@ type Route struct {
 	Link     string
 	// Via may be an IPv6 address in an IPv4 route (RFC 8950), so only To tells a route's IP version.
 	Via netip.Addr
-	// Source, if set, is the preferred source address. The node must have it, and it must not be
-	// tentative. When it goes, the kernel deletes an IPv4 route and clears this in an IPv6 one.
+	// Source, if set, is the preferred source address. The node must have the address, and it must not be tentative. When the
+	// address is removed, the kernel deletes an IPv4 route, and clears the source of an IPv6 route.
 	Source netip.Addr
 	// Type is zero for a unicast or unreachable route. Any other, such as [unix.RTN_BLACKHOLE], has no link.
 	Type int
 
-	// The rest is only observed.
+	// The remaining fields are only read from the kernel, and never set.
 
 	// Multipath is true of each next hop of a route that has several.
 	Multipath bool
@@ -77,8 +76,8 @@ func (r Route) describe() string {
 	return r.Name() + ", on " + cmp.Or(r.Link, "no link")
 }
 
-// SameAs reports whether two routes are the same to the kernel. The next hops of an IPv6 route
-// are routes of their own, each with its owner, so only in IPv4 does a further one make a difference.
+// SameAs reports whether two routes are the same to the kernel. Multipath is compared only in IPv4,
+// because each next hop of an IPv6 route is a route of its own, with its own owner.
 func (r Route) SameAs(o Route) bool {
 	return r.Table == o.Table && r.To == o.To && r.Metric == o.Metric && r.Link == o.Link && r.Via == o.Via &&
 		r.Source == o.Source && r.Type == o.Type && (r.Multipath == o.Multipath || r.To.Addr().Is6())
@@ -108,8 +107,8 @@ func (c *Conn) ChangeRoute(links Links, change reconcile.Change[Route]) error {
 		header.Flags = unix.RTNH_F_ONLINK // A DHCP server may name a gateway outside the subnet.
 	}
 	err = c.change(unix.RTM_NEWROUTE, flags, parts...)
-	// An IPv6 gateway gets the flag only if it needs it, as the kernel refuses the flag for an
-	// address that it would reach by another link, such as a second port on the same LAN.
+	// An IPv6 route gets the onlink flag only if it fails without. The kernel refuses the flag for a gateway
+	// that it would reach by another link, such as a second port on the same LAN.
 	if r.Via.Is6() && errors.Is(err, unix.EHOSTUNREACH) {
 		header.Flags = unix.RTNH_F_ONLINK
 		if c.change(unix.RTM_NEWROUTE, flags, parts...) == nil {
@@ -157,7 +156,7 @@ func (r Route) request(links Links) (*nl.RtMsg, []nl.NetlinkRequestData, error) 
 
 type routeDriver struct{ listedDriver[Route] }
 
-// NewRouteDriver returns a driver for the routes that claim picks, among those that the host follows.
+// NewRouteDriver returns a driver for the routes for which isOwn returns true, among the routes that the host follows.
 func NewRouteDriver(h *Host, isOwn OwnerFilter[Route]) reconcile.Driver[Route] {
 	change := func(links Links, change reconcile.Change[Route]) error {
 		h.edits.forget(*cmp.Or(change.Want, change.Have))
@@ -166,8 +165,8 @@ func NewRouteDriver(h *Host, isOwn OwnerFilter[Route]) reconcile.Driver[Route] {
 	return &routeDriver{listedDriver[Route]{SerialDriver: SerialDriver[Route]{h, change}, version: h.versionOf(RouteSubject), list: h.Routes, isOwn: isOwn, same: Route.SameAs}}
 }
 
-// SideEffect implements [reconcile.Witness]. The kernel takes routes away with an address or a
-// link, which may be our other service's doing, or the end of a lease.
+// SideEffect implements [reconcile.Witness]. It is true unless another program has edited the route itself. The kernel removes
+// routes along with an address or a link, which another holdfast service or an expired lease may cause.
 func (d *routeDriver) SideEffect(change reconcile.Change[Route]) bool {
 	d.Host.CatchUp()
 	return !d.Host.edits.contains(*cmp.Or(change.Want, change.Have), time.Now())

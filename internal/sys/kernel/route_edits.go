@@ -9,8 +9,7 @@ import (
 
 const (
 	maxEdits = 4096
-	// overflowGrace is for how long after lost events any route counts as edited. It is longer than the longest pause between
-	// sweeps.
+	// overflowGrace is how long every route counts as edited after events were lost. It is longer than the longest pause between sweeps.
 	overflowGrace = 15 * time.Second
 )
 

@@ -15,11 +15,11 @@ var ipFamilies = []int{unix.AF_INET, unix.AF_INET6}
 
 // RouteFilter narrows a listing. A field that is zero matches any route.
 type RouteFilter struct {
-	// The kernel applies these, so what they leave out costs us nothing. Link is an index.
+	// The kernel filters by Protocol, Table and Link, so routes that do not match cost us nothing. Link is an index.
 	Protocol, Table, Link int
-	// To picks among the rest by destination, as they arrive.
+	// To filters the routes that the kernel returns by destination, as they arrive.
 	To func(netip.Prefix) bool
-	// Keep picks among the next hops of those.
+	// Keep filters the remaining routes, and is called once for each next hop.
 	Keep func(Route) bool
 	// PerLink is the most routes to list for one link, protocol and IP version.
 	PerLink int
@@ -68,14 +68,14 @@ func (c *Conn) dumpRoutes(family int, filter RouteFilter, visit func(message []b
 	}, parts...))
 }
 
-// nextHop is one way that a route's packets take.
+// nextHop is one next hop of a route: the index of its link, its gateway and its RTNH_F flags.
 type nextHop struct {
 	link  int
 	via   netip.Addr
 	flags int
 }
 
-// read takes an attribute that a route and each hop of a multipath route have alike.
+// read parses a gateway attribute, which has the same form in a route and in each hop of a multipath route.
 func (hop *nextHop) read(kind int, payload []byte) {
 	const familySize = 2
 	switch {
@@ -102,7 +102,7 @@ func parseMultipath(data []byte) (hops []nextHop) {
 	return hops
 }
 
-// parseRoute returns a route without its next hops, and either the only one or the list of several.
+// parseRoute parses a route message. The next hops are returned apart from r: a single hop in only, or several, unparsed, in multipath.
 func parseRoute(message []byte) (r Route, only nextHop, multipath []byte) {
 	header := nl.DeserializeRtMsg(message)
 	r, only = Route{Protocol: int(header.Protocol), Table: int(header.Table)}, nextHop{flags: int(header.Flags)}
@@ -177,8 +177,8 @@ func appendHops(routes []Route, r Route, hops []nextHop, links Links, filter Rou
 	return routes
 }
 
-// unresolved is the Type of a route that names only its nexthop object, until that has been read.
-// The kernel lists routes so when net.ipv4.nexthop_compat_mode is off.
+// unresolved is the Type of a route that names only its nexthop object, until the object has been read. The
+// kernel lists routes in this form when net.ipv4.nexthop_compat_mode is off.
 const unresolved = -1
 
 func (c *Conn) resolveNextHops(routes []Route, links Links, filter RouteFilter) (resolved []Route, err error) {
@@ -208,7 +208,7 @@ type nextHopHeader [8]byte
 func (h nextHopHeader) Len() int          { return len(h) }
 func (h nextHopHeader) Serialize() []byte { return h[:] }
 
-// readNextHops returns a nexthop object's hop, or those of a group's members. One that has gone has none.
+// readNextHops returns the hop of a nexthop object, or the hops of a nexthop group. It returns none if the object has gone.
 func (c *Conn) readNextHops(id int) (hops []nextHop, err error) {
 	const flagsAt, memberSize = 4, 8 // In struct nhmsg; of struct nexthop_grp, which begins with an ID.
 	messages, err := c.request(unix.RTM_GETNEXTHOP, 0, nextHopHeader{}, Uint32(unix.NHA_ID, id)).Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEXTHOP)

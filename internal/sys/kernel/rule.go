@@ -13,28 +13,29 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// Rule is a routing rule. It sends packets to a table or on to a later rule. With neither it does nothing, and serves as a target.
+// Rule is a policy routing rule. It looks packets up in a table, or jumps to a later rule. A rule with
+// neither Table nor Goto does nothing, and serves as the target of a jump.
 type Rule struct {
 	Ownership
 	Protocol int
 	Match
 }
 
-// Match is what the kernel knows of a rule.
+// Match has the fields of a rule that the kernel stores: its priority, selectors and action.
 type Match struct {
 	Priority, Table int
 	IPv6            bool
-	// These, where set, narrow the rule to a link, to sources, to destinations and to a mark.
+	// These, where set, restrict the rule to an incoming link, a source prefix, a destination prefix and an fwmark.
 	In         string
 	From, To   netip.Prefix
 	Mark, Mask uint32
 	// NoDefault makes the rule ignore the table's default routes (suppress_prefixlength 0).
 	NoDefault bool
-	// Goto, in place of a table, is the priority at which the search goes on. While no rule has that, the kernel ignores this one.
+	// Goto, in place of a table, is the priority of the rule to jump to. While no rule has that priority, the kernel skips this rule.
 	Goto int
 }
 
-// Name implements [reconcile.Item]. It leaves out Goto, as the kernel takes two rules that differ only in that for the same.
+// Name implements [reconcile.Item]. It leaves out Goto, as the kernel treats two rules that differ only in Goto as the same rule.
 func (r Rule) Name() string {
 	name := fmt.Sprintf("%d to table %d", r.Priority, r.Table)
 	if r.Table == 0 {
@@ -58,7 +59,7 @@ func (r Rule) Name() string {
 // SameAs reports whether two rules are the same to the kernel.
 func (r Rule) SameAs(o Rule) bool { return r.Match == o.Match }
 
-// FindRules lists the rules of a protocol that keep picks, up to a limit unless that is zero.
+// FindRules lists the rules of a protocol for which keep returns true. It lists at most limit rules, unless limit is zero.
 // The kernel has no filter for rules, so the others are dropped as they arrive.
 func (c *Conn) FindRules(protocol int, keep func(Rule) bool, limit int) ([]Rule, error) {
 	return Dump(func() (found []Rule, err error) {
@@ -93,7 +94,8 @@ func ruleNumber(message []byte, attribute int) int {
 	return numberOf(Attribute(message[unix.SizeofRtMsg:], attribute))
 }
 
-// hasTreePriority reports whether a rule's place among zedrouter's would depend on whether those are a list or a tree.
+// hasTreePriority reports whether a rule's priority is in the range that zedrouter's tree of rules uses. The order of such a
+// rule among zedrouter's rules would depend on whether zedrouter arranges them as a list or as a tree.
 func hasTreePriority(message []byte) bool {
 	priority := ruleNumber(message, unix.FRA_PRIORITY)
 	return priority >= reserved.NetworkPriority && priority <= reserved.TreeEndPriority
@@ -157,7 +159,7 @@ func parseMatch(message []byte) Match {
 }
 
 // ChangeRule adds or deletes a rule. The kernel cannot replace one, so a rule whose Goto changes is absent for a moment.
-// The library leaves NoDefault out for a table past 255.
+// It builds the request itself, because the netlink library leaves NoDefault out for a table above 255.
 func (c *Conn) ChangeRule(links Links, change reconcile.Change[Rule]) error {
 	if change.Have != nil && change.Want != nil {
 		if err := IgnoreAbsent(c.ChangeRule(links, reconcile.Change[Rule]{Have: change.Have})); err != nil {
@@ -204,7 +206,7 @@ func (c *Conn) ChangeRule(links Links, change reconcile.Change[Rule]) error {
 	return NeedsOption(option, err)
 }
 
-// NewRuleDriver returns a driver for the rules that claim picks, among those with the protocol of the host's [Subscription].
+// NewRuleDriver returns a driver for the rules that have the protocol of the host's [Subscription], and for which isOwn returns true.
 func NewRuleDriver(h *Host, isOwn OwnerFilter[Rule]) reconcile.Driver[Rule] {
 	list := func() ([]Rule, error) {
 		listing, err := h.listRules()

@@ -11,21 +11,21 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
-// The settings that are not IPv4 sysctls of a link. Its IPv6 sysctls begin with [IPv6Setting].
+// The keys of the settings that are not a link's IPv4 sysctls. The keys of a link's IPv6 sysctls begin with [IPv6Setting].
 const (
 	UpSetting   = "up"
 	MTUSetting  = "mtu"
 	IPv6Setting = "ipv6/"
-	// IPv6Forwarding makes the node forward IPv6 only if it is set [AllLinks].
+	// IPv6Forwarding makes the node forward IPv6 only if it is set on [AllLinks].
 	IPv6Forwarding = IPv6Setting + "forwarding"
-	// FilterTagged, set [AllLinks], makes bridges hand tagged frames to the IP firewall too.
+	// FilterTagged, set on [AllLinks], makes bridges hand tagged frames to the IP firewall too.
 	FilterTagged = "bridge-nf-filter-vlan-tagged"
 )
 
-// AllLinks stands for a link in a setting of the whole node.
+// AllLinks takes the place of a link's name in a setting that applies to the whole node.
 const AllLinks = "all"
 
-// Setting is a value that holdfast gives back when it no longer needs it.
+// Setting is a sysctl, MTU or up state that holdfast sets. The earlier value is restored when holdfast no longer needs the setting.
 type Setting struct {
 	Ownership
 	Link  string
@@ -79,7 +79,7 @@ func (d *SettingDriver) write(s Setting, links Links, value string) error {
 	return WriteSysctl(s.path(), value)
 }
 
-// SettingDriver reconciles settings. Deleting one gives it back the value that it had before.
+// SettingDriver reconciles settings. Deleting a setting restores its earlier value.
 type SettingDriver struct {
 	SerialDriver[Setting]
 	// Forwarder is needed for [IPv6Forwarding] alone.
@@ -89,8 +89,8 @@ type SettingDriver struct {
 	needs     []reconcile.Need
 }
 
-// NewSettingDriver returns a driver that keeps its record in ledger. The needs are those of
-// every setting that is to be given back.
+// NewSettingDriver returns a driver that keeps the earlier values in ledger. needs are the
+// dependencies of every setting whose earlier value is to be restored.
 func NewSettingDriver(h *Host, ledger *ledger.Ledger, needs ...reconcile.Need) *SettingDriver {
 	d := &SettingDriver{ledger: ledger, needs: needs}
 	d.SerialDriver = SerialDriver[Setting]{h, d.change}
@@ -107,11 +107,11 @@ func (d *SettingDriver) change(links Links, change reconcile.Change[Setting]) er
 	return nil
 }
 
-// Expect tells the driver what the next pass wants.
+// Expect tells the driver which settings the next pass wants, so that Observe reads them.
 func (d *SettingDriver) Expect(wanted []Setting) { d.wanted = wanted }
 
-// ApplyBatch stores the earlier values before it changes them. A disk that fails does not stop
-// it, as that must not cut the node off; the ledger's owner reports it.
+// ApplyBatch stores the earlier values in the ledger, and then changes the settings. It goes on if the ledger cannot be stored,
+// because a failing disk must not cut the node off the network. The ledger's owner reports that error.
 func (d *SettingDriver) ApplyBatch(ctx context.Context, changes []reconcile.Change[Setting]) []error {
 	for _, change := range changes {
 		if change.Want != nil && change.Have != nil {
@@ -133,7 +133,7 @@ func (d *SettingDriver) Observe() (map[string]Setting, error) {
 		}
 	}
 	for _, s := range d.wanted {
-		// It is there whatever its value, so nothing must wait for it to go.
+		// A wanted setting exists whatever its value, so it gets no dependencies: no item must wait for its removal.
 		if s.Value, s.Requires = s.Read(links), nil; s.Value != "" {
 			observed[s.Name()] = s
 		}

@@ -17,7 +17,7 @@ type Subscription struct {
 	// ports adds other programs' addresses and, from the main table, everyone's default routes and the
 	// routes that the kernel makes for addresses and router advertisements. It leaves out zedrouter's routes.
 	ports bool
-	// onlyLinks leaves out everything else. noAppLinks leaves out the node's ends of apps' interfaces, which can be thousands.
+	// onlyLinks leaves out everything but links. noAppLinks leaves out the node's ends of apps' interfaces, which can be thousands.
 	onlyLinks, noAppLinks bool
 }
 
@@ -45,13 +45,13 @@ func (s Subscription) groups() []int {
 	return append(groups, unix.RTNLGRP_NEIGH)
 }
 
-// followsLink goes by the name, as the socket filter does.
+// followsLink reports whether the subscription includes a link. Like the socket filter, it decides by the link's name.
 func (s Subscription) followsLink(l *Link) bool {
 	const digitAt = len(reserved.AppLinkPrefix)
 	return !s.noAppLinks || !strings.HasPrefix(l.Name, reserved.AppLinkPrefix) || len(l.Name) == digitAt || l.Name[digitAt] < '0' || l.Name[digitAt] > '9'
 }
 
-// routeKey is what a route shares with one that replaces it.
+// routeKey has the fields that identify a route for replacement: a new route replaces a route with the same key.
 type routeKey struct {
 	table, metric int
 	to            netip.Prefix
@@ -67,8 +67,8 @@ func (s Subscription) follows(r Route) bool {
 	return r.Protocol == s.protocol || s.ports && (r.isMainDefault() || ofKernel)
 }
 
-// maxOthersRoutes bounds each kind of others' routes, for one link and IP version. Any host on a
-// LAN can have the kernel make routes, by sending router advertisements.
+// maxOthersRoutes bounds each kind of route that is not holdfast's, for one link and IP version. Any host
+// on a LAN can have the kernel make routes, by sending router advertisements.
 const maxOthersRoutes = 256
 
 // listRoutes lists the routes that the service follows. The main table's default routes come in
@@ -94,12 +94,12 @@ func (s Subscription) listRoutes(c *Conn, links Links) (routes []Route, err erro
 	return routes, nil
 }
 
-// maxOthersAddresses bounds others' addresses, for one link and IP version. kube-proxy can put
-// one for each Service on a link of its own.
+// maxOthersAddresses bounds the addresses that are not holdfast's, for one link and IP version.
+// kube-proxy can put an address for each Kubernetes Service on a link of its own.
 const maxOthersAddresses = 256
 
-// listAddresses lists the addresses on zedrouter's links. With ports it adds those on other links: all that owns picks, and the first of the rest.
-// An index that is not zero narrows that to one link.
+// listAddresses lists the addresses on zedrouter's links. If s.ports is set, it adds those on other links: the first
+// maxOthersAddresses, and all for which owns returns true. A non-zero index restricts the listing to one link.
 func (s Subscription) listAddresses(c *Conn, links Links, index int, owns func(Address) bool) ([]Address, error) {
 	type origin struct {
 		link string
@@ -147,8 +147,8 @@ type change struct {
 	urgent bool
 }
 
-// classify returns false for an event that changes nothing which the service follows. listed has the links of the last
-// listing. A link that is newer than that counts as zedrouter's, except in its own link event, which shows its group.
+// classify returns what an event changes. matters is false if the service follows none of that. listed has the links of the last
+// listing. A link that is not in listed counts as zedrouter's, except in its own link event, which shows its group.
 func (s Subscription) classify(event Event, listed Links, cached *cachedRoutes) (c change, matters bool) {
 	c = change{link: event.Link(), urgent: true}
 	known := listed.ByIndex[c.link]
@@ -189,14 +189,14 @@ func (s Subscription) classifyLinkEvent(event Event, known *Link, ofZedrouter bo
 			ofZedrouter = (&Link{Group: uint32(numberOf(event.attribute(unix.SizeofIfInfomsg, unix.IFLA_GROUP)))}).MadeByZedrouter()
 		}
 	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
-		// A link that is not listed yet is one that the service does not follow, or one that its own event has made stale.
+		// The event of an unlisted link can be ignored: either the service does not follow the link, or a link event has marked it stale.
 		if c.subject = LinkSubject; s.noAppLinks && c.link > 0 && known == nil {
 			return c, false
 		}
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		c.subject = AddressSubject
 	}
-	// An address event stands in for the one that is missing when IPv6 is switched on or off.
+	// Address events also mark the link as changed, because switching IPv6 on or off causes no link event.
 	c.changed[LinkSubject], c.urgent = true, !s.ports || !ofZedrouter
 	// The kernel takes routes away without an event, when their link goes down or loses an address. A port's carrier also changes their flags.
 	if ofPort := s.ports && !ofZedrouter; ofPort || c.link == 0 {

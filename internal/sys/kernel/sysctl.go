@@ -22,8 +22,8 @@ func WriteSysctl(path, value string) error { return writeSysctl(unix.AT_FDCWD, p
 const usesPerMount = 64
 
 // SysctlWriter is [WriteSysctl] for a process that visits many namespaces. A mount of procfs keeps a directory entry for
-// each namespace that was visited through it, and every later lookup walks those. So this uses a mount of its own, and
-// replaces it now and then. Any goroutine may use it, and its zero value is ready.
+// each namespace that was visited through it, and every later lookup walks those entries. So the writer uses a mount of its own,
+// and replaces the mount now and then. Any goroutine may use the writer, and its zero value is ready.
 type SysctlWriter struct {
 	mutex sync.Mutex
 	// mount is nil for the first writes, and where procfs cannot be mounted, as in some containers.

@@ -27,7 +27,7 @@ const (
 type VLANs struct {
 	Ownership
 	Link string
-	// Access is the port's one VLAN, untagged. With zero it is a trunk of all.
+	// Access is the VLAN of an access port, which is untagged. Zero makes the port a trunk of all VLANs.
 	Access uint16
 	// filtering is true of an observed port whose bridge has VLAN filtering on.
 	filtering bool
@@ -41,8 +41,8 @@ func VLANsNeed(link, why string) reconcile.Need {
 	return Need(VLANsKind, VLANs{Link: link}.Name(), why)
 }
 
-// IsActiveTrunk reports whether the item is a trunk that would pass nothing if it were deleted now. Hold such items in the
-// intent, so that they are deleted only after filtering is off on their bridge.
+// IsActiveTrunk reports whether the item is a trunk port whose bridge has VLAN filtering on. Deleting the item would block all
+// traffic on the port, so keep it among the intended items until filtering is off on the bridge.
 func (v VLANs) IsActiveTrunk() bool { return v.filtering && v.Access == 0 }
 
 // vlanEntry is struct bridge_vlan_info.
@@ -70,7 +70,7 @@ func (h vlanHeader) Serialize() []byte {
 	return binary.NativeEndian.AppendUint32([]byte{unix.AF_BRIDGE, 0, 0, 0}, uint32(h))
 }
 
-// listVLANs returns those of one bridge port. A link that is no longer one has none.
+// listVLANs returns the VLANs of one bridge port. It returns none for a link that is no longer a bridge port.
 func (c *Conn) listVLANs(index int) ([]vlanEntry, error) {
 	const entry, entryInfo, entryRange = 1, 1, 2 // BRIDGE_VLANDB_ENTRY, and its attributes INFO and RANGE.
 	return Dump(func() (entries []vlanEntry, err error) {
@@ -92,7 +92,7 @@ func (c *Conn) listVLANs(index int) ([]vlanEntry, error) {
 	})
 }
 
-// changeVLANs adds with RTM_SETLINK, and deletes with RTM_DELLINK.
+// changeVLANs adds VLANs to a link if request is RTM_SETLINK, and deletes them if it is RTM_DELLINK.
 func (c *Conn) changeVLANs(request int, link *Link, entries []vlanEntry) error {
 	header := nl.NewIfInfomsg(unix.AF_BRIDGE)
 	header.Index = int32(link.Index)
@@ -115,7 +115,7 @@ type vlansDriver struct {
 	links LinkFollower
 }
 
-// NewVLANsDriver returns a driver for the VLANs on the bridges and bridge ports that are ours. A host can have only one.
+// NewVLANsDriver returns a driver for the VLANs on our bridges and bridge ports. A [Host] can have only one such driver.
 func NewVLANsDriver(h *Host, ours func(link, master *Link) bool) reconcile.Driver[VLANs] {
 	return &vlansDriver{SerialDriver: SerialDriver[VLANs]{h, h.setVLANs}, ours: ours}
 }
@@ -199,7 +199,7 @@ func (c *Conn) setVLANs(links Links, change reconcile.Change[VLANs]) error {
 		return noVLANs
 	}
 	if change.Have != nil && link.Master != 0 {
-		// The kernel stops at the first VLAN of a range that the port is not in.
+		// Delete exactly the present VLANs, as the kernel stops deleting a range at the first VLAN that the port is not in.
 		present, err := c.listVLANs(link.Index)
 		if err = errors.Join(err, c.changeVLANs(unix.RTM_DELLINK, link, present)); err != nil {
 			return err

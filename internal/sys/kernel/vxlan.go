@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// VXLANKind is the kernel's name for that kind of link.
+// VXLANKind is the kernel's name for the kind of a VXLAN link.
 const VXLANKind = "vxlan"
 
-// VXLAN is what holdfast reads and sets of such a link.
+// VXLAN has the settings of a VXLAN link that holdfast reads and sets.
 type VXLAN struct {
 	VNI      uint32
 	Local    netip.Addr
@@ -27,7 +27,7 @@ func parseVXLAN(data []byte) VXLAN {
 	return v
 }
 
-// Attr makes a request one for such a link.
+// Attr returns the attribute that requests a VXLAN link with these settings.
 func (v VXLAN) Attr() Attr {
 	return KindAttr(VXLANKind, Uint32(unix.IFLA_VXLAN_ID, v.VNI), Bytes(unix.IFLA_VXLAN_LOCAL, v.Local.AsSlice()...),
 		Bytes(unix.IFLA_VXLAN_PORT, binary.BigEndian.AppendUint16(nil, v.Port)...), Flag(unix.IFLA_VXLAN_LEARNING, v.Learning))

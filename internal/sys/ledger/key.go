@@ -18,7 +18,7 @@ const (
 	// Namespace is the path of another program's network namespace, so that holdfast can clean up
 	// in it after the config has stopped naming it.
 	Namespace
-	// InOVS is the name of a link whose number OVS may still have in a flow or port, and must not be used again yet.
+	// InOVS is the name of a link whose number OVS may still have in a flow or port. The number must not be reused yet.
 	InOVS
 	// identity says which link had a name when changes to it were recorded.
 	identity

@@ -17,7 +17,7 @@ type Ledger struct {
 	dirty bool
 }
 
-// New returns a ledger with the entries that store was last given.
+// New returns a ledger that starts with the stored entries. [Ledger.Store] calls store to save them.
 func New(stored map[string]string, store func(map[string]string) error) *Ledger {
 	l := &Ledger{entries: map[Key]string{}, store: store}
 	for text, before := range stored {
@@ -34,7 +34,7 @@ func (l *Ledger) Get(key Key) (before string, found bool) {
 	return before, found
 }
 
-// Note adds an entry, unless there is one.
+// Note adds an entry with its earlier value, unless the key already has an entry.
 func (l *Ledger) Note(key Key, before string) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()

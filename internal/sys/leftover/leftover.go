@@ -1,5 +1,5 @@
-// Package leftover finds what another program has left on the ports that holdfast manages, and that
-// keeps a config from having its effect. holdfast never removes what it has not made, so a warning gives the command.
+// Package leftover finds addresses and routes that another program has left on holdfast's ports, and that override the config.
+// holdfast never removes what it has not made, so each warning gives the command that removes the leftover.
 package leftover
 
 import (
@@ -78,8 +78,8 @@ func removalCommand(r kernel.Route) string {
 	return fmt.Sprintf("%s dev %s metric %d", command, r.Link, r.Metric)
 }
 
-// foreignSource returns another program's IPv4 address if the kernel prefers it to ours. It sends from
-// the oldest address in the subnet of the next hop, and a later one of that subnet is only a secondary.
+// foreignSource returns another program's IPv4 address if the kernel prefers it to ours as the source address. The kernel sends
+// from the oldest address in the subnet of the next hop; later addresses in that subnet are secondaries.
 func (p Port) foreignSource(host Host) (netip.Prefix, bool) {
 	own := slices.Clone(p.Addresses)
 	for _, a := range host.Addresses {

@@ -34,7 +34,7 @@ func (d *Driver) Counts(s Set) (map[string]uint64, error) {
 	})
 }
 
-// counted returns the packets of an expression that is a counter, and otherwise zero.
+// counted returns the packet count of a counter expression, and zero for any other expression.
 func counted(step []byte) uint64 {
 	if count := kernel.Attribute(step, unix.NFTA_EXPR_DATA, unix.NFTA_COUNTER_PACKETS); textAt(step, unix.NFTA_EXPR_NAME) == "counter" && len(count) == 8 {
 		return binary.BigEndian.Uint64(count)

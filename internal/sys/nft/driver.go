@@ -27,10 +27,10 @@ type Driver struct {
 	// known is true while Items and committed describe our tables, apart from the changes that the watch has seen.
 	known bool
 	kernel.Observed[*Object]
-	// committed is kept apart because Items is in the reconciler's hands between observations.
+	// committed has the changes since the last Observe. They are not applied to Items yet, as the reconciler is still using that map.
 	committed []reconcile.Change[*Object]
 	prints    fingerprints
-	// rereads limits how often the tables are read after a loss of events, and blockerReads how often other programs' chains are.
+	// rereads limits how often our tables are read after lost events. blockerReads limits how often other programs' chains are read.
 	rereads, blockerReads kernel.EventLimiter
 	generation            uint32
 	tampered              uint64
@@ -53,8 +53,8 @@ func NewDriver(table string, wake func()) (*Driver, error) {
 	return d, nil
 }
 
-// KeepFingerprints names the file in which one process tells the next which chains are as it wrote
-// them. Without that, the first pass writes every chain again. Call it before the first pass.
+// KeepFingerprints sets the file that stores the chains' fingerprints across restarts. Without the file,
+// the first pass writes every chain again. Call it before the first pass.
 func (d *Driver) KeepFingerprints(path string) { d.prints.load(path) }
 
 // Close releases the driver. The tables stay.
@@ -106,7 +106,7 @@ func (d *Driver) Has(name string) bool {
 	return d.Items[name] != nil
 }
 
-// Generation changes whenever our tables may have.
+// Generation returns a number that changes whenever our tables may have changed.
 func (d *Driver) Generation() uint32 {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -143,8 +143,8 @@ func (d *Driver) Observe() (map[string]*Object, error) {
 	return d.Items, err
 }
 
-// read lists our tables, and again if another program has changed them meanwhile. If that keeps happening
-// it returns the last listing, so that our own change gets its turn; the next call reads again.
+// read lists our tables, and lists them again if another program has changed them meanwhile. After readAttempts tries it returns
+// the last listing, so that our own changes are not held up forever; the next Observe reads again.
 func (d *Driver) read() (r *ruleset, err error) {
 	for range readAttempts {
 		d.watch.touched.Store(false)
@@ -225,8 +225,8 @@ func (d *Driver) ApplyBatch(_ context.Context, changes []reconcile.Change[*Objec
 	return errs
 }
 
-// takeFingerprints reads back the chains that a transaction has just written. Edits is the count of
-// others' edits before it. A chain that gets no fingerprint is written again after the next reading.
+// takeFingerprints reads back the chains that a transaction has just written. edits is watch.ruleEdits from before the
+// transaction. A chain that gets no fingerprint is written again after the next reading.
 func (d *Driver) takeFingerprints(changes []reconcile.Change[*Object], edits uint64) {
 	var written []*Object
 	for _, change := range changes {

@@ -33,7 +33,7 @@ func newExpr(code []byte, needs ...need) Expr { return Expr{{code, needs}} }
 
 func encode(steps ...expr.Any) []byte { return appendSteps(nil, steps...) }
 
-// appendSteps leaves code as it is, as other terms may share it.
+// appendSteps returns code with the encoded steps appended. It does not modify code, as other terms may share it.
 func appendSteps(code []byte, steps ...expr.Any) []byte {
 	code = slices.Clip(code)
 	for _, step := range steps {
@@ -51,7 +51,7 @@ func rawStep(name string, attrs []byte) []byte {
 	return nest(make([]byte, 0, 96), unix.NFTA_LIST_ELEM, nest(text(make([]byte, 0, 96), unix.NFTA_EXPR_NAME, name), unix.NFTA_EXPR_DATA, attrs))
 }
 
-// compare is the commonest step, so it avoids the library's many allocations.
+// compare compares the field with a value. As the commonest step, it is encoded by hand to avoid the library's many allocations.
 func (f Field) compare(op expr.CmpOp, value []byte) Expr {
 	attrs := number(number(make([]byte, 0, 64), unix.NFTA_CMP_SREG, unix.NFT_REG_1), unix.NFTA_CMP_OP, uint32(op))
 	attrs = nest(attrs, unix.NFTA_CMP_DATA, attr(nil, unix.NFTA_DATA_VALUE, value))
@@ -106,7 +106,7 @@ func (f Field) span(first, last []byte) Expr {
 	return newExpr(code, f.needs...)
 }
 
-// withKey loads the fields of a key into adjacent registers, and then takes steps that use the set.
+// withKey loads the fields of a key into adjacent registers, and then appends the steps that use the set.
 func (s Set) withKey(key []Field, steps ...expr.Any) Expr {
 	code, needs := slices.Clip(key[0].code), append([]need{{readSet: s.Name}}, key[0].needs...)
 	register := uint32(unix.NFT_REG32_00)
@@ -130,7 +130,7 @@ func (s Set) Lacks(key ...Field) Expr {
 // Dispatch jumps to the chain that a verdict map has for the key, if any.
 func (s Set) Dispatch(key ...Field) Expr { return s.withKey(key, s.valueTo(unix.NFT_REG_VERDICT)) }
 
-// MarkBy gives the packet the mark that a map of marks has for the key, and else does not match.
+// MarkBy sets the packet's fwmark to the value that a map of marks has for the key. It does not match if the key is missing.
 func (s Set) MarkBy(key ...Field) Expr { return s.withKey(key, s.valueTo(unix.NFT_REG_1), storeMark) }
 
 func (s Set) valueTo(register uint32) *expr.Lookup {
@@ -166,7 +166,7 @@ func Jump(chain string) Expr {
 // SetMark sets the packet's mark.
 func SetMark(mark uint32) Expr { return newExpr(encode(constant(Word(mark)), storeMark)) }
 
-// ChangeMark keeps some bits of the packet's mark, clears the others, and then flips some.
+// ChangeMark sets the packet's fwmark to (mark & keep) ^ flip.
 func ChangeMark(keep, flip uint32) Expr {
 	return newExpr(appendSteps(Mark.code, bitwise(Word(keep), Word(flip)), storeMark))
 }

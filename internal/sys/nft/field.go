@@ -79,12 +79,12 @@ var (
 	ServerPort   = tuple(unix.NFT_CT_PROTO_SRC, Reply, nftables.TypeInetService)
 
 	DestinationMAC = payload(expr.PayloadBaseLLHeader, 0, nftables.TypeEtherAddr)
-	// Tag is a tagged frame's priority and VLAN, and InnerType the type that follows.
+	// Tag is the priority and VLAN ID of a tagged frame. InnerType is the EtherType after the tag.
 	Tag       = payload(expr.PayloadBaseLLHeader, 14, nftables.TypeInetService)
 	InnerType = meta(expr.MetaKeyPROTOCOL, nftables.TypeEtherType)
 	// NDTarget is the address that neighbour discovery is about.
 	NDTarget = payload(expr.PayloadBaseTransportHeader, 8, nftables.TypeIP6Addr)
-	// VNI is that of a VXLAN packet, with the byte after it.
+	// VNI is the VXLAN network identifier of a packet, with the reserved byte that follows it.
 	VNI = payload(expr.PayloadBaseTransportHeader, 12, nftables.TypeIPAddr)
 	// DHCPAddress is the address that a DHCP server gives, and DHCPClientMAC the MAC of its client.
 	DHCPAddress   = payload(expr.PayloadBaseTransportHeader, 24, nftables.TypeIPAddr)

@@ -15,20 +15,20 @@ import (
 
 const fingerprintSize = 8
 
-// fingerprints tell whether a chain's rules still do what we wrote. A rule does not read back as
-// it was written, and how it differs depends on the kernel's version. So each chain is read back
-// right after its transaction, and later listings are compared with that, by the same kernel.
+// fingerprints detect whether a chain's rules are still as we wrote them. The kernel lists a rule differently from how it
+// was written, and the difference depends on the kernel's version. So each chain is read back right after its transaction,
+// and later listings by the same kernel are compared with that first listing.
 type fingerprints struct {
-	// byChain is by item name.
+	// byChain has each chain's fingerprint, by item name.
 	byChain map[string]uint64
-	// inherited has those of an earlier process, until the first reading.
+	// inherited has the fingerprints that an earlier process stored, until the first reading of the tables.
 	inherited map[uint64]bool
 	path      string
-	// appended counts the fingerprints that were added to the file since it was last written whole, and is negative before that.
+	// appended counts the fingerprints appended to the file since it was last written whole. It is negative until the first whole write.
 	appended int
 }
 
-// fingerprint ties what was written to a chain to how the kernel lists it.
+// fingerprint hashes a chain's name, the content that was written to it, and the digest of how the kernel lists it.
 func fingerprint(chain *Object, listed uint64) uint64 {
 	return digest([]byte(chain.name), binary.BigEndian.AppendUint64(nil, chain.content), binary.BigEndian.AppendUint64(nil, listed))
 }
@@ -59,7 +59,8 @@ func digestListed(rules []Rule) uint64 {
 	return sum.Sum64()
 }
 
-// load treats a file that is missing, damaged or unreadable as empty. The chains are then written again, which changes no verdict.
+// load reads the stored fingerprints. A missing, damaged or unreadable file counts as empty. The chains
+// are then written again, which does not change what happens to any packet.
 func (p *fingerprints) load(path string) {
 	data, _ := os.ReadFile(path)
 	p.path, p.inherited, p.appended = path, map[uint64]bool{}, -1
@@ -82,7 +83,7 @@ func (p *fingerprints) verify(r *ruleset) {
 	p.byChain, p.inherited = verified, nil
 }
 
-// record takes the digest of the listing of each chain that has just been written.
+// record stores the fingerprints of chains that have just been written. listed has the digest of each chain's listing.
 func (p *fingerprints) record(chains []*Object, listed []uint64) {
 	if p.byChain == nil {
 		p.byChain = map[string]uint64{}

@@ -17,14 +17,14 @@ import (
 const (
 	// LearntPrefix begins the names of the inet sets whose addresses come from DNS, not from config.
 	LearntPrefix = "host_"
-	// minTTL is for the many clients that keep a DNS answer for longer than its TTL.
+	// minTTL is the least time that an address is kept, because many clients use a DNS answer for longer than its TTL.
 	minTTL    = time.Hour
 	maxTTL    = 24 * time.Hour
 	maxLearnt = 4096
 )
 
-// learntSet is what a set should hold. The kernel has no timeouts on it, so that nothing expires
-// while we are down, or under a connection that is still open.
+// learntSet has the addresses that a set filled from DNS should hold. The set has no timeouts in the kernel, so that no
+// address expires while holdfast is down, or while a connection to the address is still open.
 type learntSet struct {
 	expires map[netip.Addr]time.Time
 	// requesters has the same addresses, each with the app that has asked for it.
@@ -32,7 +32,7 @@ type learntSet struct {
 	exists     bool
 }
 
-// shared stands for the app of an address that several have asked for, or an earlier process has learnt.
+// shared replaces the app's name for an address that several apps have asked for, or that an earlier process has learnt.
 const shared = ""
 
 func (s learntSet) keep(app string, address netip.Addr, ttl time.Duration) {
@@ -115,7 +115,7 @@ func learntElement(set string, address netip.Addr) *Object {
 }
 
 // LearnFor puts addresses in a learnt set of their IP version, for at least ttl. Any goroutine may call it.
-// A set that does not exist gets them when it does. A full set drops the oldest addresses of the app that has brought the most.
+// If the set does not exist yet, it gets them when it is created. A full set drops the oldest addresses of the app that has the most.
 func (d *Driver) LearnFor(app, name string, addresses []netip.Addr, ttl time.Duration) error {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -175,8 +175,8 @@ func (d *Driver) Learnt(name string) []netip.Addr {
 	return slices.SortedFunc(maps.Keys(d.learnt[name].expires), netip.Addr.Compare)
 }
 
-// ExpireUnused forgets the addresses whose time is up, except those that eachInUse visits. It calls
-// that only if some have expired, and its memory does not grow with the number of connections.
+// ExpireUnused removes the expired addresses, except those that eachInUse visits. It calls eachInUse only if some
+// addresses have expired, and its memory does not grow with the number of connections.
 func (d *Driver) ExpireUnused(now time.Time, eachInUse func(visit func(netip.Addr)) error) error {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()

@@ -64,7 +64,7 @@ type Object struct {
 	family Family
 	// label is the name of the chain or set.
 	label string
-	// shape sums up the properties that cannot change without a new object, and content those that can.
+	// shape summarises the properties that can change only by recreating the object. content is a hash of those that can change in place.
 	shape   string
 	content uint64
 	// ownerNeeds counts the needs that [Object.OwnedBy] has added at the end of Requires.
@@ -73,7 +73,7 @@ type Object struct {
 	hook  *Hook
 	rules []Rule
 	set   *Set
-	// key, and value or target, are an element's.
+	// key, value and target are set only for an element: its key, and in a map its value or the chain that it jumps to.
 	key, value []byte
 	target     string
 }
@@ -81,7 +81,7 @@ type Object struct {
 // Name implements [reconcile.Item].
 func (o *Object) Name() string { return o.name }
 
-// Digest differs between objects that differ in name or content.
+// Digest returns a hash of the object's name and content.
 func (o *Object) Digest() uint64 { return digest([]byte(o.name)) * (o.content | 1) }
 
 // Need is the dependence of another item on this one.
@@ -93,8 +93,8 @@ func (o *Object) OwnedBy(owner string, needs ...reconcile.Need) *Object {
 	return o
 }
 
-// asRead returns the object without the needs that its owner has added. They only say when it may be
-// made. If they were kept, the object would be deleted along with one that it no longer needs.
+// asRead returns the object without the dependencies that [Object.OwnedBy] has added. Those only say when the object may be
+// created. If they were kept, the object would be deleted along with an item that it no longer needs.
 func (o *Object) asRead() *Object {
 	if o.ownerNeeds == 0 {
 		return o
@@ -107,7 +107,7 @@ func (o *Object) asRead() *Object {
 // LeadsTo reports whether the object is an element that jumps to the chain.
 func (o *Object) LeadsTo(chain string) bool { return o.target == chain }
 
-// IsChain reports whether the object is a chain whose name begins so.
+// IsChain reports whether the object is a chain of this family whose name begins with prefix.
 func (o *Object) IsChain(f Family, prefix string) bool {
 	return o.kind == chainObject && o.family == f && strings.HasPrefix(o.label, prefix)
 }
@@ -164,7 +164,7 @@ type Rule struct {
 	comment string
 }
 
-// NewRule joins the parts of a rule. The note is for whoever lists the ruleset.
+// NewRule joins the parts of a rule. note becomes the start of the rule's comment, which "nft list ruleset" shows.
 func NewRule(note string, parts ...Expr) (r Rule) {
 	// The capacity suits most rules, and keeps this list off the heap.
 	codes := make([][]byte, 0, 16)
@@ -239,7 +239,7 @@ const (
 type Set struct {
 	Family Family
 	Name   string
-	// Key has fields of the types of the key's parts.
+	// Key has one field for each part of the key. Only the fields' data types are used.
 	Key    []Field
 	Values Values
 }
@@ -276,7 +276,7 @@ func (s Set) Object() *Object {
 	return o
 }
 
-// setObject takes a set's properties as we write them, or as the kernel lists them.
+// setObject makes the object of a set from its attributes, either as we write them or as the kernel lists them.
 func (f Family) setObject(name string, attrs []byte) *Object {
 	o := f.object(setObject, f.setNeed(name, "").Key.Name, name)
 	o.shape = fmt.Sprint(

@@ -16,15 +16,15 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
-// Contents that differ from anything that could be wanted.
+// Special values of Object.content. They differ from the content of any intended object, so the object is written again.
 const (
-	// invalid is that of an object whose own properties are wrong.
+	// invalid marks an object whose own properties are wrong.
 	invalid = 1
-	// unverified is that of a chain whose rules are not known to be as we wrote them.
+	// unverified marks a chain whose rules are not known to be as we wrote them.
 	unverified = 2
 )
 
-// Numbers of the kernel's that package unix lacks.
+// Kernel constants that package unix lacks.
 const (
 	chainFlags, chainBinding      = 10, 1 << 2 // NFTA_CHAIN_FLAGS and NFT_CHAIN_BINDING
 	setExpression, setExpressions = 17, 18     // NFTA_SET_EXPR and NFTA_SET_EXPRESSIONS
@@ -42,7 +42,7 @@ type ruleset struct {
 
 func (r *ruleset) add(o *Object) { r.objects[o.name] = o }
 
-// read lists our tables. The argument has the objects that they were last known to have.
+// read lists our tables. earlier has the objects that the tables were last known to have.
 func (s *socket) read(earlier map[string]*Object) (*ruleset, error) {
 	r := &ruleset{objects: map[string]*Object{}, learnt: map[string][]netip.Addr{}, listed: map[string]uint64{}}
 	for _, f := range []Family{Inet, Bridge} {
@@ -69,7 +69,7 @@ func (s *socket) readChains(f Family, r *ruleset, earlier map[string]*Object) er
 		return err
 	}
 	add := func(_ Family, attrs []byte) {
-		// A chain that is bound to a rule is part of one that someone has added, and goes with it.
+		// A bound chain belongs to a rule that another program has added, and is deleted with that rule.
 		if textAt(attrs, unix.NFTA_CHAIN_TABLE) == s.table && numberAt(attrs, chainFlags)&chainBinding == 0 {
 			r.addChain(f, attrs, rules[textAt(attrs, unix.NFTA_CHAIN_NAME)])
 		}
@@ -77,8 +77,9 @@ func (s *socket) readChains(f Family, r *ruleset, earlier map[string]*Object) er
 	if err := s.list(unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP, f, nil, add); err != nil {
 		return err
 	}
-	// Chains cannot be listed by table, so the dump skips one of ours for each chain that another table loses meanwhile.
-	// The kernel does not flag the dump as interrupted if those were part of a transaction that failed. So ask for the missing ones by name.
+	// Chains cannot be listed by table, so the dump skips one of our chains for each chain that another
+	// table loses meanwhile. The kernel does not flag the dump as interrupted if the lost chains were part
+	// of a failed transaction. So ask for each missing chain by name.
 	expected := slices.Collect(maps.Keys(rules))
 	for _, o := range earlier {
 		if o.IsChain(f, "") && rules[o.label] == nil {
@@ -111,7 +112,7 @@ func (r *ruleset) addChain(f Family, attrs []byte, rules []Rule) {
 	r.add(chain)
 }
 
-// readRules returns the rules of one chain, or with no name of all, by chain.
+// readRules returns rules by chain name: those of one chain, or of all chains if chain is "".
 func (s *socket) readRules(f Family, chain string) (map[string][]Rule, error) {
 	rules, filter := map[string][]Rule{}, text(nil, unix.NFTA_RULE_TABLE, s.table)
 	if chain != "" {
@@ -161,13 +162,13 @@ func (s *socket) readSets(f Family, r *ruleset) error {
 	var names []string
 	ours := text(nil, unix.NFTA_SET_TABLE, s.table)
 	err := s.list(unix.NFT_MSG_GETSET, unix.NLM_F_DUMP, f, ours, func(_ Family, attrs []byte) {
-		// An anonymous set is part of a rule that someone has added, and goes with it.
+		// An anonymous set belongs to a rule that another program has added, and is deleted with that rule.
 		name, flags := textAt(attrs, unix.NFTA_SET_NAME), numberAt(attrs, unix.NFTA_SET_FLAGS)
 		if flags&unix.NFT_SET_ANONYMOUS != 0 {
 			return
 		}
 		r.add(f.setObject(name, attrs))
-		// Rules fill some sets. One with intervals is not as we make them, and its elements go with it.
+		// Skip the elements of a set that rules fill. Also skip those of an interval set: we make none, so it is deleted as a whole.
 		if flags&(unix.NFT_SET_EVAL|unix.NFT_SET_INTERVAL) == 0 {
 			names = append(names, name)
 		}

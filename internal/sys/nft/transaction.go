@@ -37,7 +37,7 @@ const (
 type transaction struct {
 	socket *socket
 	stages [stages][]byte
-	// current numbers the change that is being added. The kernel names it if it refuses a message.
+	// current numbers the change that is being added. It is the messages' sequence number, which the kernel returns with an error.
 	current uint32
 }
 
@@ -147,7 +147,7 @@ func (t *transaction) delete(o *Object) {
 	}
 }
 
-// commit returns nil, or an error for each of count changes, which are numbered from one.
+// commit sends the transaction. It returns nil on success, or else an error for each of the count changes, which are numbered from one.
 func (t *transaction) commit(count int) []error {
 	batch := frame(nil, unix.NFNL_MSG_BATCH_BEGIN, 0, 0, 0, nil)
 	for _, messages := range t.stages {
@@ -162,7 +162,7 @@ func (t *transaction) commit(count int) []error {
 		case index < 0 || index >= count:
 			general = err
 		case culprits == 0:
-			// Later refusals may only follow from this one.
+			// Only the first refusal is reported, as later refusals may be mere consequences of it.
 			errs[index] = err
 			culprits++
 		}

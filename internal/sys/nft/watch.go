@@ -16,20 +16,20 @@ const maxBlockers = 8
 
 var errInterrupted = errors.New("the ruleset has changed while it was listed")
 
-// watch classifies the events of other programs' transactions. Those of their own tables are
+// watch classifies the events of other programs' transactions. Events in other programs' tables are
 // ignored, unless they are about a chain that can block our apps.
 type watch struct {
 	socket *socket
-	// touched is true after an event of our tables, and lost after an overflow, which may have hidden one.
+	// touched is true after an event in our tables. lost is true after the event queue has overflowed, which may have hidden such an event.
 	touched, lost atomic.Bool
 	// ruleEdits counts the events of our rules, and the overflows.
 	ruleEdits atomic.Uint64
-	// hooksChanged is true if blockers may be out of date. Those are nil while they are being listed.
+	// hooksChanged is true if blockers may be out of date. blockers is nil while the chains are being listed.
 	hooksChanged atomic.Bool
 	blockers     atomic.Pointer[[]string]
 }
 
-// note reports whether an event needs a pass now. What a busy program can repeat at will waits for the periodic pass.
+// note records an event, and reports whether it needs a pass now. Events that a busy program can repeat wait for the periodic pass.
 func (w *watch) note(event kernel.Event) bool {
 	if event.Type == 0 {
 		w.hooksChanged.Store(true)
@@ -64,7 +64,7 @@ func (w *watch) knownBlockers() []string {
 	return nil
 }
 
-// setBlockers returns the earlier ones.
+// setBlockers replaces the known blockers, and returns the earlier list.
 func (w *watch) setBlockers(blockers *[]string) []string {
 	earlier := w.knownBlockers()
 	w.blockers.Store(blockers)

@@ -57,9 +57,9 @@ func frame(out []byte, kind, flags uint16, sequence uint32, family Family, paylo
 // socket talks to nftables. The kernel answers within the call that asks, so nothing here waits.
 type socket struct {
 	fd int
-	// table names the tables that it reads and writes. Those belong to its owner entirely.
+	// table is the name of the inet and bridge tables that the socket reads and writes. Everything in them belongs to the service.
 	table string
-	// port is the netlink port that the events of its transactions name.
+	// port is the socket's netlink port ID, which is the sender in the events of its own transactions.
 	port   uint32
 	buffer []byte
 	// interrupted is true if a transaction was committed during the last listing.

@@ -141,14 +141,14 @@ type Refusal struct {
 
 var uuidPattern = lazyregexp.New(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
-// Error leaves out the UUIDs of rows. An inserted row has a new one at each try, and a text that
-// changes would rewrite the status, which is on flash.
+// Error leaves out the UUIDs of rows. An inserted row gets a new UUID at each try, and an error text
+// that changes would cause a rewrite of the status, which is on flash.
 func (r Refusal) Error() string {
 	return fmt.Sprintf("OVSDB refuses: %.100s: %.300s", r.Kind, uuidPattern().ReplaceAllString(r.Details, "…"))
 }
 
 type reply struct {
-	// Method is set in a request of the server's own.
+	// Method is set if the message is a request from the server, and not a reply.
 	Method string
 	Error  *json.RawMessage
 	Result []struct {
@@ -250,7 +250,7 @@ func (c Client) Monitor(ctx context.Context, columns map[string][]string, change
 const maxToken = 16 * bounded.MiB
 
 // skipMessages calls ended after each JSON message, until the stream ends or is invalid. It keeps
-// no message in memory, as those have other programs' bridges and interfaces too.
+// no message in memory, as the messages describe other programs' bridges and interfaces too.
 func skipMessages(stream io.Reader, ended func()) {
 	source := bounded.NewReader(stream, maxToken)
 	for tokens, depth := json.NewDecoder(source), 0; ; source.Reset() {

@@ -56,8 +56,8 @@ type Interface struct {
 // NameIs is the condition that a row has this name.
 func NameIs(name string) Clause { return NewClause("name", "==", name) }
 
-// InsertPort adds a port with one interface, whose name it gets. The same transaction must add the
-// port to a bridge, by [Named] with the id.
+// InsertPort adds a port with one interface. The port gets the interface's name. The same transaction
+// must add the port to a bridge, and refers to the port by [Named] with id.
 func InsertPort(id string, port Port, link Interface) []Operation {
 	port.Name, port.Interfaces = link.Name, Set[UUID]{Named("of_" + id)}
 	return []Operation{Insert("Interface", "of_"+id, link), Insert("Port", id, port)}

@@ -13,7 +13,7 @@ import (
 
 var uplinkName = lazyregexp.New(`^p(\d+)$`)
 
-// Parent returns the PF of a virtual function, and its index there, which is -1 for any other function.
+// Parent returns the PF of a VF, and the VF's index on that PF. The index is -1 if the function is not a VF.
 func (f Function) Parent() (pf Function, index int) {
 	pf = f.root.Function(symlinkTarget(f.path("physfn")))
 	return pf, slices.Index(pf.VFs(), f)

@@ -33,7 +33,7 @@ func (r Root) Real() bool {
 // safeName matches the names that are safe as one element of a path.
 var safeName = lazyregexp.New(`^[\w][\w:.-]*$`)
 
-// path returns "", which no call can open, if a name could escape its directory.
+// path joins names to a directory under the root. If a name could escape the directory, it returns "", which no call can open.
 func (r Root) path(dir string, names ...string) string {
 	for _, name := range names {
 		if !safeName().MatchString(name) {
@@ -60,7 +60,7 @@ func symlinkTarget(link string) string {
 	return ""
 }
 
-// write never creates a file. It makes one system call, as sysfs treats each write as a whole value.
+// write writes a value to an existing file. It makes one system call, as sysfs treats each write as a whole value.
 func write(path, value string) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
 	if err == nil {
