@@ -62,7 +62,7 @@ func (c contents) changesTo(target contents) []change {
 	return changes
 }
 
-// inverse returns what undoes changes, which must name each key once and not be applied yet.
+// inverse returns the changes that undo the given changes. Call it before they are applied; they must name each key only once.
 func (c contents) inverse(changes []change) []change {
 	undo := make([]change, len(changes))
 	for i, ch := range changes {

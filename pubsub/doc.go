@@ -7,8 +7,8 @@
 //     all of it or none of it, in order, also when the publisher is killed or the power is cut.
 //   - In a durable store, no subscriber sees a commit that a power cut could take back, unless
 //     it was made by [Publisher.CommitOrOverflow] on a disk that takes no writes.
-//   - A commit costs what it changes: one append and one sync, and nothing if nothing changed.
-//   - A subscriber needs no live publisher and cannot hold one up. One that falls behind skips
+//   - A commit writes only what has changed, with one append and one sync. It writes nothing if nothing changed.
+//   - A subscriber needs no live publisher and cannot block a publisher. A subscriber that falls behind skips
 //     to the latest state; it must not expect to see every commit.
 //   - Never published, unreadable and empty are three different answers: see [Availability].
 //   - A durable store keeps two copies, so the loss of either file loses nothing. Where both are
@@ -19,5 +19,5 @@
 //   - A failed commit changes nothing, and the publisher can go on.
 //   - Fields that a reader does not know are ignored.
 //
-// Any goroutine may use a publisher. A subscriber or a batch may be used by one at a time.
+// A publisher is safe for concurrent use. A subscriber or a batch may be used by only one goroutine at a time.
 package pubsub

@@ -29,9 +29,9 @@ type logFile struct {
 	writers  map[string]bool
 	end      cursor
 	size     int64
-	// damage is what is wrong with bytes that were read. The commits up to end are whole all the same.
+	// damage says what is wrong with the bytes that were read. The commits before the cursor end are still valid.
 	damage error
-	// failure is the system's error where the file could not be read. Nothing is known of it then.
+	// failure is the system's error if the file could not be read. The file's content is then unknown.
 	failure error
 	absent  bool
 	// unwritten is true if the file ends in zeros, as when its size reached the disk and its data did not.
@@ -40,7 +40,7 @@ type logFile struct {
 
 func (f logFile) usable() bool { return f.end.sequence > 0 }
 
-// undamaged is also true of a file that ends in an unfinished commit.
+// undamaged reports whether the file has a whole commit and no damage. An unfinished commit at its end is not damage.
 func (f logFile) undamaged() bool { return f.usable() && f.damage == nil }
 
 // clean reports whether a commit could be appended to the file.
@@ -53,7 +53,7 @@ func isAbsence(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR)
 }
 
-// openLog does not block on whatever may have been put in a log's place.
+// openLog opens a log for reading and returns its size. It does not block if something else, such as a FIFO, is at the path.
 func openLog(path string) (*os.File, int64, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO) {
@@ -87,7 +87,7 @@ func fileEquals(path string, data []byte) bool {
 	return size == int64(len(data))
 }
 
-// readLog takes an empty path for a file that the store does not have.
+// readLog reads one log file. An empty path stands for a file that the store does not have, and reads as absent.
 func readLog(path string, keep topicFilter) logFile {
 	log := logFile{path: path, contents: contents{}, writers: map[string]bool{}}
 	if path == "" {
@@ -156,7 +156,7 @@ func ignoreReadOnly(err error) error {
 	return err
 }
 
-// signature changes whenever a file does. It is zero for a file that is absent.
+// signature is a file's inode, size and ctime, used to detect changes to the file. It is zero for a file that is absent.
 type signature struct {
 	inode    uint64
 	size     int64
@@ -178,11 +178,11 @@ func signatureOf(path string) signature {
 
 func (s signature) absent() bool { return s == signature{} }
 
-// signatures has one for each of a store's files.
+// signatures has a signature for each of a store's files.
 type signatures [fileCount]signature
 
 func (s Store) signatures() (now signatures) {
-	// Backwards: a live publisher writes the copy after the log, so the copy never seems ahead.
+	// Stat the copy before the log. A live publisher writes the log first, so in this order the copy never seems ahead of the log.
 	for i, path := range slices.Backward(s.paths()) {
 		now[i] = signatureOf(path)
 	}

@@ -20,15 +20,15 @@ type storeFiles struct {
 	failure error
 	// outdated is true if a file that could not be read may have a later commit than best.
 	outdated bool
-	// unsynced is true if a power cut may take best back.
+	// unsynced is true if the file best could not be synced, so that a power cut may lose its last commits.
 	unsynced bool
-	// setAside is true when only files set aside show that something was once published.
+	// setAside is true if the only evidence of an earlier commit is in files that were set aside (renamed as damaged).
 	setAside bool
 }
 
 // readStore reads a store. Unless thorough, it skips the files that cannot be ahead of the log.
 func readStore(store Store, thorough bool, keep topicFilter) storeFiles {
-	// The copy is seldom the best file, so at first it is only checked.
+	// The copy seldom has the latest commit, so the first read verifies it without keeping its contents.
 	filters := [fileCount]topicFilter{mainFile: keep, copyFile: noTopics, overflowFile: keep}
 	s := readFiles(store, thorough, filters)
 	if s.best.usable() && s.best.path == store.paths()[copyFile] {
@@ -60,7 +60,7 @@ func readFiles(store Store, thorough bool, keep [fileCount]topicFilter) storeFil
 	return s
 }
 
-// mayBeAheadOf reports whether another file may have a later commit than the log, which has been read to end.
+// mayBeAheadOf reports whether the copy or the overflow file may have a later commit than the log, whose last commit is at end.
 func (s signatures) mayBeAheadOf(end cursor) bool {
 	return s[copyFile].unknown || s[copyFile].size > end.offset || !s[overflowFile].absent()
 }
@@ -90,7 +90,8 @@ func (s *storeFiles) chooseLatest(store Store, seen signatures, keep topicFilter
 	}
 }
 
-// copyIsCurrent tells without reading the log whether a copy of that size is up to date. The copy gets the same bytes, but later.
+// copyIsCurrent reports, without reading the log, whether a copy of the given size is up to date.
+// The publisher writes the same bytes to both files, and to the copy last.
 func (s signatures) copyIsCurrent(size int64) bool {
 	return s.known() && s[mainFile].size == size && s[copyFile].size == size && s[copyFile].modified.Nano() >= s[mainFile].modified.Nano()
 }
@@ -115,7 +116,7 @@ func (s *storeFiles) readSetAside(store Store, keep topicFilter) {
 	}
 }
 
-// compareCopies finds the damage that a file does not show by itself.
+// compareCopies compares the log with its copy, and marks a file as damaged if the comparison shows it to be missing or cut short.
 func compareCopies(log, second *logFile) {
 	switch {
 	case log.absent && !second.absent:
@@ -126,7 +127,8 @@ func compareCopies(log, second *logFile) {
 	case log.end.sequence < second.end.sequence:
 		log.damage = errCutShort
 	case second.end.sequence < log.end.sequence && !second.clean() && second.size%sectorSize != 0 && !second.unwritten:
-		// The copy is not synced. A kill or a power cut leaves it behind by whole commits, whole blocks or zeros.
+		// The copy is not synced, so after a kill or a power cut it may end at an earlier commit, at a block boundary or in zeros.
+		// Any other short copy is damaged.
 		second.damage = errCutShort
 	}
 }
@@ -158,7 +160,7 @@ func (s storeFiles) intact(store Store) bool {
 		(!store.Durable || second.clean() && second.end.crc == log.end.crc)
 }
 
-// newerFormat returns an error if all that there is was stored by a later release.
+// newerFormat returns an error if no file is usable and a file has the format of a later release.
 func (s storeFiles) newerFormat() error {
 	for _, file := range s.files {
 		if _, newer := errors.AsType[*persist.NewerFormatError](file.damage); newer && !s.best.usable() {

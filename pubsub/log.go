@@ -66,10 +66,10 @@ type cursor struct {
 	header   header
 	offset   int64
 	sequence uint64
-	// writer names the publisher that made the commit. It is new each time one is opened.
+	// writer is the ID of the publisher that made the commit. A publisher gets a new ID each time it loads the store.
 	writer string
 	crc    uint32
-	// lastLine holds the checksum, so finding it at offset shows that a file is the same log.
+	// lastLine is the commit's last line, with the checksum. A file in which this line ends at offset is the same log.
 	lastLine []byte
 }
 
@@ -116,9 +116,9 @@ func appendString(out []byte, s string) []byte {
 // size is about how many bytes the change takes in a log.
 func (c change) size() int { return len(c.topic) + len(c.key) + len(c.value) + 32 }
 
-// scanLog reads whole commits from r, which is positioned at the cursor in a file of about that size, and
-// returns the cursor after the last. An unfinished commit at the end is no error: it is being written, or never was.
-// deliver must not keep its slice.
+// scanLog reads whole commits from r, passes each to deliver, and returns the cursor after the last commit.
+// r must be positioned at the cursor at; size is the file's approximate size. An unfinished commit at the end is not an error:
+// it is still being written, or was interrupted. deliver must not keep its slice.
 func scanLog(r io.Reader, at cursor, size int64, keep topicFilter, deliver func(writer string, changes []change)) (cursor, error) {
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, min(max(size-at.offset, 0)+1, readSize)), maxLineSize)
@@ -161,7 +161,8 @@ func scanLog(r io.Reader, at cursor, size int64, keep topicFilter, deliver func(
 	return at, lines.Err()
 }
 
-// appendRecord copies a record to a list that may get long, so it doubles the list and shares the names of topics.
+// appendRecord appends a copy of a record to changes. As the list may get long, it grows by doubling,
+// and consecutive changes of one topic share the topic's string.
 func appendRecord(changes []change, r record) []change {
 	c := change{key: string(r.key), value: bytes.Clone(r.value)}
 	if n := len(changes); n > 0 && changes[n-1].topic == string(r.topic) {
@@ -249,7 +250,8 @@ func parseRecord(line []byte) (record, error) {
 	return record{[]byte(names.Topic), []byte(names.Key), value}, nil
 }
 
-// cutName cuts off a prefix that ends in a quote, and the string that this opens. It fails if the string has an escape.
+// cutName removes a prefix that ends in an opening quote, and returns the quoted string and the text after it.
+// It fails if the string has an escape.
 func cutName(text, prefix []byte) (name, rest []byte, ok bool) {
 	if text, ok = bytes.CutPrefix(text, prefix); !ok {
 		return nil, nil, false

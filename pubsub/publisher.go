@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// compactionSlack is how far a log may outgrow twice its snapshot. firstCommitSlack is for the first
-// commit after the log was read, as a program that is started for each commit reads all of it each time.
+// compactionSlack is how many bytes a log may grow past twice its snapshot before it is compacted. The smaller firstCommitSlack
+// applies to the first commit after the log was read, as a program that is started for each commit reads the whole log each time.
 const compactionSlack, firstCommitSlack = 256 << 10, 16 << 10
 
 // ErrOutdated means that a file which could not be read when the publisher was opened has turned out
@@ -24,7 +24,7 @@ type Publisher struct {
 	mutex sync.Mutex
 	store Store
 	lock  *persist.Lock
-	// lockedDir is the directory of lock. lockPending is true until that is known to be the store's Dir.
+	// lockedDir is the directory that lock is held on. lockPending is true until the publisher is known to hold the lock of Store.Dir.
 	lockedDir   string
 	lockPending bool
 	writer      string
@@ -35,24 +35,24 @@ type Publisher struct {
 	liveSize int64
 	// slack is how far the next commit may take the log past twice liveSize before it is compacted.
 	slack int64
-	// written is how the files looked after the last write; anything else is damage.
+	// written has the files' signatures after the last write. A file whose signature differs is checked for damage.
 	written signatures
-	// appendable is false while the files do not end at end, and must be written anew.
+	// appendable is true if the files end exactly at the cursor end. If it is false, they must be rewritten from a snapshot.
 	appendable bool
 	// overflowed is true while the store's Overflow has a file.
 	overflowed bool
-	// outdated is as in [storeFiles]. Nothing may be written meanwhile.
+	// outdated is true if a file that could not be read may have a later commit. Nothing may be written while it is true.
 	outdated   bool
 	toSetAside []string
-	// recovered is true from the reading of files that were set aside until their removal.
+	// recovered is true if the contents were read from files that had been set aside, until those files are removed.
 	recovered bool
 }
 
 // OpenPublisher takes the store's lock, waiting for it until ctx ends, and reads what was last
 // committed. Damage is no error: see [Publisher.State].
 //
-// It fails if the system lets no file of a durable store be read. If it lets only one be read, the
-// publisher has that one's commit, and refuses to make another while the other file may be ahead.
+// It fails if system errors prevent reading both files of a durable store. If only one file can be read, the publisher
+// starts from that file's last commit, and refuses new commits while the unreadable file may have a later commit.
 func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 	p := &Publisher{store: store}
 	if _, err := p.Reopen(ctx); err != nil {
@@ -62,7 +62,7 @@ func OpenPublisher(ctx context.Context, store Store) (*Publisher, error) {
 }
 
 // Reopen is [OpenPublisher] after [Publisher.Close], for publishers that take turns. It reads the
-// store again only if that has changed meanwhile, and reports whether it has.
+// store again only if the store has changed since Close, and reports whether it has changed.
 func (p *Publisher) Reopen(ctx context.Context) (changed bool, err error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -116,8 +116,8 @@ func (p *Publisher) planRepair(found storeFiles) {
 	p.appendable = found.intact(p.store) && !p.state.Stale && found.files[mainFile].end.crc == p.end.crc
 }
 
-// lockStore settles for the lock of the Overflow if Dir cannot be made. A store that is not durable
-// opens even if neither can be locked, so that a full disk fails only its commits.
+// lockStore locks the store's Dir, or its Overflow if Dir cannot be created or the Overflow is locked already.
+// A store that is not durable opens even if neither can be locked, so that a full disk fails only its commits.
 func (p *Publisher) lockStore(ctx context.Context) (err error) {
 	store := p.store
 	dir := store.Dir
@@ -144,7 +144,7 @@ func (p *Publisher) holdsDir() bool {
 	return p.lock != nil && p.lockedDir == p.store.Dir && p.lock.Valid()
 }
 
-// relock follows a directory that was removed, or could not be locked at first.
+// relock takes the lock of the store's Dir if the publisher lacks it, because Dir was removed or could not be locked at first.
 func (p *Publisher) relock() error {
 	if p.holdsDir() {
 		p.lockPending = false
@@ -224,7 +224,7 @@ func (p *Publisher) commit(b *Batch, mayOverflow bool) error {
 	}
 	var err error
 	if p.overflowed && p.store.Durable {
-		// The overflow goes before the disk gets a later commit, so it is never behind the disk.
+		// Move the overflow file's contents to Dir first, so that an overflow file is never older than the files in Dir.
 		err = p.rewrite(p.end.sequence)
 	}
 	undo := p.contents.inverse(changes)
@@ -243,7 +243,7 @@ func (p *Publisher) commit(b *Batch, mayOverflow bool) error {
 		p.liveSize += changes[i].liveSize() - undo[i].liveSize()
 	}
 	if p.end.offset > 2*p.liveSize+p.slack {
-		_ = p.rewrite(p.end.sequence) // The commit is safe, and a later one tries again.
+		_ = p.rewrite(p.end.sequence) // The commit is stored already. If compaction fails, a later commit retries it.
 	}
 	p.slack = compactionSlack
 	return nil

@@ -31,7 +31,7 @@ func (p *Publisher) repair() error {
 		return err
 	}
 	if p.lockPending {
-		_ = p.relock() // A write that needs the lock says why it cannot be had.
+		_ = p.relock() // If this fails, the next write that needs the lock returns the error.
 	}
 	switch {
 	case p.appendable:
@@ -53,7 +53,7 @@ func (p *Publisher) repair() error {
 	return err
 }
 
-// readAgain is for a durable store of which a file could not be read or synced.
+// readAgain rereads a durable store after one of its files could not be read or synced.
 func (p *Publisher) readAgain() error {
 	seen := p.store.signatures()
 	found := readStore(p.store, true, noTopics)
@@ -110,8 +110,8 @@ func (p *Publisher) setAside() error {
 	return nil
 }
 
-// forgetRecovered removes the undamaged files that were set aside, once the store's own have their
-// contents. They would be out of date when they were next looked at.
+// forgetRecovered removes the undamaged files that were set aside, once the store's own files have their
+// contents. If they were kept, a later recovery would read outdated contents from them.
 func (p *Publisher) forgetRecovered() error {
 	if !p.recovered || !p.appendable {
 		return nil

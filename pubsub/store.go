@@ -16,11 +16,11 @@ type Store struct {
 	Dir string
 	// Durable makes every commit survive a power cut.
 	Durable bool
-	// Boot, if set, identifies the boot. What was published with another Boot is [State.Stale] to
-	// subscribers, and a publisher starts without it.
+	// Boot, if set, is the ID of the current boot. Content that was published with another Boot is [State.Stale] to
+	// subscribers, and a publisher discards that content when it opens the store.
 	Boot string
-	// Overflow is a directory on another file system that takes the commits for as long as Dir does
-	// not. In a durable store it takes only those of [Publisher.CommitOrOverflow].
+	// Overflow is a directory on another file system, to which commits are written while Dir cannot be written.
+	// In a durable store, only [Publisher.CommitOrOverflow] writes commits there.
 	Overflow string
 }
 
@@ -47,19 +47,19 @@ type State struct {
 	Sequence uint64
 	// Stale is set when the content is from another boot than [Store.Boot].
 	Stale bool
-	// Damage names each file whose bytes are wrong, and how. For a subscriber it also has a refusal
-	// of permission to read one.
+	// Damage names each file whose bytes are wrong, and says how. For a subscriber it also includes
+	// the error if permission to read a file is denied.
 	Damage []error
 	// Failure is the system's error, such as EIO or EMFILE, where a file could not be read or synced.
-	// It says nothing about the file, and the next update tries again. The store is [Readable] all
-	// the same if another file is known to have the latest commit.
+	// It does not mean that the file is damaged, and the next update tries again. The store is still
+	// [Readable] if another file is known to have the latest commit.
 	Failure error
 	// Recovered is set when the content is from a good file that had been set aside as damaged.
 	Recovered bool
 }
 
-// Err returns [State.Failure] if that is why the store is [Unreadable]. A caller must then not take
-// what it has read, or the lack of it, for the store's content.
+// Err returns [State.Failure] if the store is [Unreadable], and otherwise nil. After an error, a caller must not
+// assume that its tables show the store's content, or that empty tables mean an empty store.
 func (s State) Err() error {
 	if s.Availability != Unreadable {
 		return nil
@@ -82,7 +82,7 @@ const (
 	fileCount
 )
 
-// paths has an empty one for each file that the store does not have.
+// paths returns the paths of the store's files, by index. The path is empty for a file that the store does not have.
 func (s Store) paths() []string {
 	paths := []string{mainFile: s.logPath(), copyFile: "", overflowFile: ""}
 	if s.Durable {

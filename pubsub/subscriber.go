@@ -18,8 +18,8 @@ type Subscriber struct {
 	state    State
 	end      cursor
 	tables   []table
-	// writers has the IDs of the publishers seen in the log so far. If the log goes back to an earlier commit by
-	// one of them, it is damaged. If that commit is by another publisher, the store has started anew.
+	// writers has the IDs of the publishers seen in the log so far. If the log goes back to an earlier commit by one of
+	// these publishers, the log is damaged. If the earlier commit is by another publisher, the store has started anew.
 	writers map[string]bool
 	// seen is how the files looked before they were last read.
 	seen signatures
@@ -40,7 +40,7 @@ func NewSubscriber(store Store) *Subscriber {
 	return &Subscriber{store: store, contents: contents{}}
 }
 
-// State returns what the last call of [Subscriber.Update] did.
+// State returns the state that the last call of [Subscriber.Update] found.
 func (s *Subscriber) State() State { return s.state }
 
 // Topics lists the topics that have keys, once an update has found the store [Readable].
@@ -81,7 +81,7 @@ func (s *Subscriber) Update() State {
 	return s.state
 }
 
-// follow reads the commits after the last one seen, and reports whether that was enough.
+// follow reads the commits appended to the log since the last update. It returns false if the whole store must be reloaded.
 func (s *Subscriber) follow(seen signatures) bool {
 	file, size, err := openLog(s.store.logPath())
 	if err != nil {

@@ -7,7 +7,8 @@ type Table[T any] struct {
 	topic   Topic[T]
 	items   map[string]T
 	changed []string
-	// catchUp is set in a table that was made after its subscriber's first update, until it has been filled.
+	// catchUp is the subscriber whose earlier contents the table still has to load.
+	// It is set only in a table that was created after the subscriber had read a commit.
 	catchUp *Subscriber
 }
 
@@ -15,7 +16,7 @@ type Table[T any] struct {
 func (t Topic[T]) Table(s *Subscriber) *Table[T] {
 	view := &Table[T]{topic: t, items: map[string]T{}}
 	if s.end.sequence > 0 {
-		// Start again, so that one commit's state reaches all tables together.
+		// Make the next update reload the store, so that all tables show the same commit.
 		view.catchUp, s.seen, s.following = s, signatures{}, false
 	}
 	s.tables = append(s.tables, view)

@@ -33,7 +33,7 @@ func (t Topic[T]) Put(b *Batch, key string, value T) {
 	case err != nil:
 	case len(t)+len(key) > maxKeySize || !utf8.ValidString(key) || !utf8.ValidString(string(t)):
 		err = fmt.Errorf("a topic and key must be text of at most %d bytes", maxKeySize)
-	case len(data) < MaxObjectSize/2: // No key can make up the rest.
+	case len(data) < MaxObjectSize/2: // Even the longest key cannot take this value past the limit.
 	case len(data)+len(appendString(appendString(nil, key), string(t))) > MaxObjectSize:
 		err = fmt.Errorf("%d bytes is past the limit of 1 MiB for one object", len(data))
 	}
@@ -47,7 +47,7 @@ func (t Topic[T]) Put(b *Batch, key string, value T) {
 // Delete removes a key. One that is absent is no error.
 func (t Topic[T]) Delete(b *Batch, key string) { b.set(objectName{string(t), key}, nil) }
 
-// Replace makes the topic hold these values, and no others than the batch puts.
+// Replace puts these values, and makes the commit delete every other key of the topic that the batch does not put.
 func (t Topic[T]) Replace(b *Batch, values map[string]T) {
 	b.replaced, b.order = append(b.replaced, string(t)), slices.Grow(b.order, len(values))
 	if len(values) > len(b.values) {

@@ -10,8 +10,8 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// The stores are also polled, in case file events cannot be had or a watch was lost. While events work and
-// nothing changes, the pause doubles up to the longest.
+// The stores are also polled, in case inotify is unavailable or a watch was lost. While inotify works and
+// nothing changes, the polling interval doubles from shortestRecheck up to longestRecheck.
 const shortestRecheck, longestRecheck = time.Second, 16 * time.Second
 
 // Watch calls notify, from another goroutine and until ctx ends, soon after any of the stores may
@@ -86,7 +86,7 @@ func (w *watcher) addWatches() bool {
 	return watched
 }
 
-// watchNearest watches dir, or else the ancestor in which the way to it will appear. It reports whether that has worked.
+// watchNearest watches dir, or its nearest existing ancestor if dir does not exist yet. It reports whether that has worked.
 func (w *watcher) watchNearest(dir string) bool {
 	err, parent := w.files.Add(dir), filepath.Dir(dir)
 	if err == nil || parent == dir {

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/persist"
 )
 
-// write adds a commit to the files in the store's Dir. The contents have the changes already.
+// write adds a commit to the files in the store's Dir. The caller has already applied the changes to p.contents.
 func (p *Publisher) write(changes []change) error {
 	if p.lockPending {
 		if err := p.relock(); err != nil {
@@ -37,7 +37,7 @@ func (p *Publisher) append(sequence uint64, changes []change) error {
 		}
 		return err
 	}
-	// The copy is not synced: it guards against damage, and the log against power cuts.
+	// The copy is not synced: it only guards against damage to the log. The synced log guards against power cuts.
 	if p.store.Durable && appendAt(paths[copyFile], p.end.offset, data, false, &p.written[copyFile]) != nil {
 		p.appendable = false
 	}
@@ -45,7 +45,8 @@ func (p *Publisher) append(sequence uint64, changes []change) error {
 	return nil
 }
 
-// appendAt notes how the file looks before it syncs, which takes long enough for damage to happen.
+// appendAt writes data at offset, and stores the file's signature in written. It takes the signature before syncing,
+// so that damage done during a slow sync is still detected.
 func appendAt(path string, offset int64, data []byte, sync bool, written *signature) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
@@ -68,7 +69,7 @@ func (p *Publisher) snapshot(sequence uint64) ([]byte, cursor) {
 	return encodeCommit(cursor{header: p.end.header}, sequence, p.writer, p.contents.snapshot())
 }
 
-// rewrite replaces the files by a snapshot. At every moment one of them holds the last commit.
+// rewrite replaces the files by a snapshot. At every moment, at least one file holds the last commit.
 func (p *Publisher) rewrite(sequence uint64) error {
 	if err := p.relock(); err != nil {
 		return err
@@ -96,7 +97,8 @@ func (p *Publisher) rewrite(sequence uint64) error {
 	return nil
 }
 
-// noteRewritten leaves a file that no longer holds data for detectDamage to find.
+// noteRewritten records the files' signatures after a rewrite. A file that already differs from data
+// gets an unknown signature, so that detectDamage reads it.
 func (p *Publisher) noteRewritten(data []byte) {
 	p.written = p.store.signatures()
 	for i, path := range p.store.paths()[:overflowFile] {
@@ -111,8 +113,8 @@ func (p *Publisher) replaceFile(path string, data []byte, write func(string, []b
 	if i < 0 {
 		return write(path, data)
 	}
-	// A damaged file that still has the best commit must outlast a kill here, so it is linked
-	// aside and replaced in one step. Any other goes first: it may be what fills the disk.
+	// A damaged file that may have the latest commit must survive a kill here, so it is hard-linked aside and then
+	// replaced in one step. Any other damaged file is set aside before the write, as it may be what fills the disk.
 	if log := readLog(path, noTopics); log.failure != nil || log.usable() && log.size <= 2*log.end.offset+maxLineSize {
 		_ = os.RemoveAll(path + persist.AsideSuffix)
 		_ = os.Link(path, path+persist.AsideSuffix)
@@ -126,7 +128,7 @@ func (p *Publisher) replaceFile(path string, data []byte, write func(string, []b
 	return nil
 }
 
-// overflow writes the contents to the store's Overflow as the next commit, which Dir has refused.
+// overflow writes the contents to the store's Overflow as the next commit, after the write to Dir has failed with diskErr.
 func (p *Publisher) overflow(diskErr error) error {
 	data, end := p.snapshot(p.end.sequence + 1)
 	err := persist.MkdirPrivate(p.store.Overflow)

@@ -16,8 +16,8 @@ type Verdict struct {
 	Problems []Problem
 }
 
-// Accept validates next against itself, and decides which config replaces running, which is
-// the Running of an earlier verdict.
+// Accept validates the config next, and decides which config is to run in place of the config running.
+// The argument running is the Running field of an earlier verdict.
 //
 // An invalid object does not block the others. Where two objects conflict, an unchanged one wins over
 // a changed one, and a changed one over a new one. An object that has become invalid keeps its running version,
@@ -41,8 +41,8 @@ func Accept(next, running Config) Verdict {
 	return Verdict{Running: a.running, Problems: a.first}
 }
 
-// validate lists all problems of a config, except those that its reader has reported already
-// and those that only follow from another.
+// validate lists all problems of a config, except those already reported while its file was read
+// and those that are only a consequence of another problem.
 func validate(c Config) []Problem {
 	a := admitAll(c, Config{}, true)
 	if problem := a.missingManagementPort(); problem != nil {
@@ -85,7 +85,8 @@ func (c candidate[T]) rank() int {
 	return 2
 }
 
-// admitByRank admits the unchanged candidates, then the changed, then the new, and last the running versions of those that failed.
+// admitByRank admits the unchanged candidates, then the changed, then the new.
+// Last, it tries the running version of each candidate that was refused.
 func admitByRank[T any](a *admission, candidates []candidate[T]) {
 	var failed []candidate[T]
 	var f checker
@@ -115,7 +116,7 @@ func admitByRank[T any](a *admission, candidates []candidate[T]) {
 
 func admitObjects[T identified](a *admission, kind Kind, next, running []T, same func(a, b T) bool, admit func(*checker, T)) {
 	before := indexByID(running)
-	// The running version is checked too, as a later release may have accepted it with features that this one lacks.
+	// The running version is checked too, as a later release may have accepted it with features that this release lacks.
 	admitKnown := func(f *checker, version T) {
 		if err := version.Identity().Needs.check(); err != nil {
 			f.add("", "%v", err)
@@ -191,7 +192,7 @@ type admission struct {
 	next, running     Config
 	unchangedNetworks []Network
 	fromFile          bool
-	// first has the first problem of each candidate, and all has every one that validation lists.
+	// first has the first problem of each refused candidate, for [Accept]. all has the problems that validate returns.
 	first, all []Problem
 
 	ports     []portStack

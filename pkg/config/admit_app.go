@@ -76,7 +76,7 @@ func (f *checker) checkAddress(field string, address netip.Addr, i Interface, n 
 	}
 }
 
-// maxRulesOnOVS is low enough that each rule gets its own OpenFlow priority.
+// maxRulesOnOVS limits one interface's ACL on OVS, so that each rule gets its own OpenFlow priority.
 const maxRulesOnOVS = 50_000
 
 var typePhrases = map[NetworkType]string{Local: "local", Switch: "a switch", Overlay: "an overlay"}

@@ -218,7 +218,7 @@ func (f *checker) checkSwitchPort(n Network, p Port, addressed []string) {
 	}
 }
 
-// checkUpper finds a bond or VLAN on port p that keeps p out of a switch network.
+// checkUpper reports a problem if upper, a bond or VLAN on port p, keeps p from joining the switch network n.
 func (f *checker) checkUpper(n Network, p Port, upper portStack) {
 	switch at := placeOf(KindPort, upper.Object).at(upper.stackField()); {
 	case upper.Bond != nil:

@@ -12,7 +12,8 @@ type portStack struct {
 	lower []Port
 }
 
-// sameLink compares two ports by ID. A bond member or VLAN parent that is no port has none, and is compared by interface.
+// sameLink reports whether two ports are the same link. It compares their IDs, or their interface names if either has no ID.
+// A bond member or VLAN parent has no ID if it is not a port of the config.
 func (p Port) sameLink(o Port) bool {
 	if p.ID != "" && o.ID != "" {
 		return p.ID == o.ID
@@ -95,7 +96,8 @@ func (f *checker) comparePorts(p, other portStack) {
 	}
 }
 
-// stackFault says why a bond or VLAN conflicts with another port, which is its lower port or shares one with it.
+// stackFault says why the bond or VLAN upper conflicts with the port other, or returns "".
+// They can conflict if other is a lower port of upper, or if the two have a lower port in common.
 func stackFault(upper, other portStack) string {
 	shared, isMember := slices.IndexFunc(upper.lower, other.hasLower), upper.Bond != nil && upper.hasLower(other.Port)
 	switch {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Attachment says what an app's interfaces are.
+// Attachment says how an app is connected: through a network namespace, or through tap devices.
 type Attachment string
 
 // The ways to attach an app.
@@ -50,7 +50,7 @@ type Publish struct {
 	Protocol Protocol `json:"protocol"`
 	Port     uint16   `json:"port"`
 	To       uint16   `json:"to"`
-	// Via is a port's name or label. If it is set, only those of the network's ports forward.
+	// Via is a port's name or label. If it is set, traffic is forwarded only from the network's ports that match it.
 	Via    string       `json:"via,omitempty"`
 	Remote netip.Prefix `json:"remote,omitzero"`
 }

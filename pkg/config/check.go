@@ -19,7 +19,7 @@ const minMTU = 1280
 type checker struct {
 	at       Place
 	problems []Problem
-	// isRunning skips the checks for missing ports and devices, so that a version that runs already is not stopped by them.
+	// isRunning is true when the version being checked already runs. A missing port or device is then not a problem.
 	isRunning bool
 	// fromFile adds the checks that are made only on a file, because an earlier release may have stored a config that fails them.
 	fromFile bool
@@ -50,7 +50,7 @@ func (f *checker) conflict(field string, other Place, format string, args ...any
 	f.problems[len(f.problems)-1].Other = other
 }
 
-// printable includes the zero-width joiners, which some scripts and emoji need.
+// printable has the characters that a name may contain. It includes the zero-width joiners, which some scripts and emoji need.
 var printable = append(slices.Clone(unicode.GraphicRanges), unicode.Join_Control)
 
 func checkName(name string) error {

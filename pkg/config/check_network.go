@@ -15,7 +15,7 @@ const (
 	maxServers = 63
 	// maxRoutes keeps a DHCP reply and a router advertisement within one packet.
 	maxRoutes = 40
-	// firstAccessVLAN is above 1, which stands for the untagged frames of trunks.
+	// firstAccessVLAN is the lowest VLAN of an access port. VLAN 1 stands for the untagged frames of trunks.
 	firstAccessVLAN = 2
 	maxVNI          = 1<<24 - 1
 	// maxPeers is low enough that the flow which floods to all peers, those of feeds included, fits in one OpenFlow message.

@@ -103,7 +103,7 @@ func (f *checker) checkAddresses(p Port) {
 	}
 }
 
-// learnsAddress reports whether DHCP or SLAAC gives the port an address of the same IP version as like.
+// learnsAddress reports whether DHCP or SLAAC gives the port an address of the same IP version as the given address.
 func (p Port) learnsAddress(like netip.Addr) bool {
 	leased := !p.DHCPOptions.Ignores(LeaseAddress)
 	if like.Is6() {

@@ -21,11 +21,11 @@ type Device struct {
 	VFDriver string  `json:"vf_driver,omitempty"`
 	// PFBBConfig is the path of the file with which pf_bb_config programs an accelerator.
 	PFBBConfig string `json:"pf_bb_config,omitempty"`
-	// PFBBConfigText is the content of such a file, in place of its path.
+	// PFBBConfigText is the content of pf_bb_config's file, given as an alternative to PFBBConfig.
 	PFBBConfigText string `json:"pf_bb_config_text,omitempty"`
-	// PFBBFFTTable is the path of the FFT window coefficients that VRB1 and VRB2 need.
+	// PFBBFFTTable is the path of the FFT window coefficients that the accelerator models VRB1 and VRB2 need.
 	PFBBFFTTable string `json:"pf_bb_fft_table,omitempty"`
-	// TokenFile is the path of a file with the VF token, in place of the node's own.
+	// TokenFile is the path of a file with the VFIO VF token, to use in place of the node's own token.
 	TokenFile string     `json:"token_file,omitempty"`
 	Mode      SwitchMode `json:"mode,omitempty"`
 	// VF is sorted by index.
@@ -170,12 +170,12 @@ func HasNetdev(driver string) bool {
 // IsVFIO reports whether a driver is vfio-pci, or a vendor's variant of it such as mlx5_vfio_pci.
 func IsVFIO(driver string) bool { return strings.HasSuffix(strings.ReplaceAll(driver, "_", "-"), VFIO) }
 
-// driverName matches no text that could lead out of a sysfs directory, or be taken for an option of modprobe.
+// driverName matches a valid driver name, which cannot lead out of a sysfs directory or be taken for an option of modprobe.
 var driverName = lazyregexp.New(`^[a-zA-Z0-9][a-zA-Z0-9_-]*$`)
 
 func isDriverName(text string) bool { return len(text) <= 64 && driverName().MatchString(text) }
 
-// parseDriver also accepts a module's name, such as vfio_pci, and returns the name of its driver.
+// parseDriver returns the name of a driver. It also accepts the name of a known driver's module, such as vfio_pci for vfio-pci.
 func parseDriver(text string) (string, error) {
 	if !isDriverName(text) {
 		return "", fmt.Errorf("%.80q is not the name of a driver, like vfio-pci", text)

@@ -78,7 +78,7 @@ func (t *eveTranslation) scope(at Place, message proto.Message) eveScope {
 
 func (s eveScope) in(message proto.Message) eveScope { return s.scope(s.at, message) }
 
-// beginObject starts the translation of an object. One without a usable ID gets its position as ID, and is invalid.
+// beginObject starts the translation of an object. An object without a usable ID is invalid, and gets its position as its ID.
 func (t *eveTranslation) beginObject(kind Kind, index int, id, name string, message proto.Message) (Object, eveScope) {
 	o := Object{ID: strings.TrimSpace(id), Name: strings.TrimSpace(name)}
 	err := checkName(o.ID)
@@ -91,7 +91,7 @@ func (t *eveTranslation) beginObject(kind Kind, index int, id, name string, mess
 	}
 	var node *yaml.Node
 	if line, known := t.lines[message]; known {
-		node = &yaml.Node{Line: line} // Its keys are EVE's, so a field's line cannot be looked up in it.
+		node = &yaml.Node{Line: line} // Only the line is kept, as EVE's keys do not match the field paths of problems.
 	}
 	s := t.scope(placeOf(kind, o), message)
 	t.addSource(kind, o, node)
@@ -218,7 +218,7 @@ func parseFields[T comparable](s eveScope, name string, texts []string, parse fu
 	return values
 }
 
-// numberField is [parseField] for a number, of which zero means that it is absent.
+// numberField is [parseField] for a numeric field, in which zero means that the field is absent.
 func numberField[T any](s eveScope, name string, number uint32, into *T, parse func(string) (T, error)) {
 	if number != 0 {
 		parseField(s, name, fmt.Sprint(number), into, parse)

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
-// maxMappedRange bounds the published ports that one port map with a range becomes.
+// maxMappedRange limits the port range of one port map. Each port in the range becomes a published port.
 const maxMappedRange = 256
 
 // switchRules are EVE's implicit rules on a switch, other than those that are implicit in holdfast too.
@@ -27,11 +27,12 @@ type eveEntry struct {
 	// appPort is zero unless the entry is a port map. via is the label that limits a port map to some ports.
 	appPort uint16
 	via     string
-	// matchesNothing is true if the host is empty. EVE's test tool, eden, gives that to an app that may reach only the node.
+	// matchesNothing is true if the entry matches on an empty host name.
+	// EVE's test tool, eden, gives this entry to an app that may reach only the node.
 	matchesNothing bool
 }
 
-// acl translates the entries of an interface on a network.
+// acl translates the ACL entries of an app interface into rules and published ports.
 func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule, published []Publish) {
 	if network.bridged() {
 		rules = slices.Clone(switchRules)
@@ -67,8 +68,8 @@ func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule,
 	return rules, published
 }
 
-// cannotMap says why no packet can ever match a port map that EVE accepts, or returns "". A port map on
-// a local instance that names no port is not such a case, as EVE refuses it too.
+// cannotMap says why no packet can ever match a port map that EVE accepts, or returns "".
+// It returns "" for a local instance that names no port: EVE refuses a port map there, and so does holdfast's validation.
 func (n eveInstance) cannotMap(e eveEntry) string {
 	switch {
 	case n.bridged():

@@ -115,7 +115,7 @@ func (s eveScope) overrideLease(p *Port, gateway netip.Addr, only *eveapi.DhcpOp
 	}
 }
 
-// staticAddress takes only the prefix length from the subnet, as EVE does.
+// staticAddress gives a port the adapter's address. As in EVE, only the prefix length is taken from the network's subnet.
 func (s eveScope) staticAddress(p *Port, adapter *eveapi.SystemAdapter, inIP eveScope, ip *eveapi.Ipspec) {
 	var address netip.Addr
 	var subnet netip.Prefix

@@ -69,7 +69,8 @@ func isEVE(root *yaml.Node) bool {
 	})
 }
 
-// findField accepts the names of protojson and of encoding/json, which Adam's command line uses.
+// findField returns the protobuf field that a JSON key names, or nil. It accepts the spellings of protojson and of
+// encoding/json. The command line of Adam, a controller for EVE, uses the latter.
 func findField(fields protoreflect.FieldDescriptors, key string) protoreflect.FieldDescriptor {
 	for i := range fields.Len() {
 		if field := fields.Get(i); strings.EqualFold(key, field.JSONName()) || strings.EqualFold(key, string(field.Name())) {
@@ -195,7 +196,8 @@ func parseScalar(text string, field protoreflect.FieldDescriptor) (protoreflect.
 	}
 }
 
-// parseEnum returns -1 for an unknown name, so that only its object is invalid and not the whole file.
+// parseEnum parses an enum value's name or number. It returns -1 for an unknown name,
+// so that only the object with that value is invalid, and not the whole file.
 func parseEnum(text string, values protoreflect.EnumValueDescriptors) protoreflect.EnumNumber {
 	for i := range values.Len() {
 		if strings.EqualFold(text, string(values.Get(i).Name())) {

@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 )
 
-// eveInstance is a network with what the translation of its apps must know.
+// eveInstance is a translated network instance, with the details needed to translate the apps on it.
 type eveInstance struct {
 	Network
 	ports []Port
@@ -49,7 +49,7 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 	return eveInstance{n, ports, instance.GetPort().GetName() != ""}
 }
 
-// overlay turns a switch network into an overlay if it has the VXLAN config items, whose keys begin with items.
+// overlay turns a switch network into an overlay if it has the VXLAN config items. The argument items is the prefix of their keys.
 func (s eveScope) overlay(n *Network, items string) {
 	vni, underlay, peers := s.takeItem(items+"vni"), s.takeItem(items+"underlay"), s.takeItem(items+"peers")
 	switch {

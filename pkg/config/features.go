@@ -10,9 +10,9 @@ import (
 	"sync"
 )
 
-// Features lists what a release must have to run an object, and is stored with it as a list of names.
-// [Read] derives it: a field of the model with the tag feature:"NAME" adds NAME whenever it is set.
-// It is a string of names separated by spaces, not a slice, so that objects stay comparable.
+// Features names the features that a release must have to run an object. It is stored with the object, as a JSON list.
+// [Read] fills it in: each field that is set and has the struct tag feature:"NAME" adds NAME.
+// In memory it is a string of names separated by spaces, not a slice, so that objects stay comparable.
 type Features string
 
 // lostPrefix marks a feature of an object that was stored again by a release that lacks the feature. That release

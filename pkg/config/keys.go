@@ -33,7 +33,7 @@ func defaultKey[T comparable](m *mapping, key string, field *T, parse func(strin
 	alwaysKey(m, key, field, parse)
 }
 
-// alwaysKey is a key that is written whatever its value. Reading changes the field only for a good value.
+// alwaysKey is a key that is written whatever its value. Reading changes the field only if the value is valid.
 func alwaysKey[T comparable](m *mapping, key string, field *T, parse func(string) (T, error)) {
 	if m.writing() {
 		m.add(key, scalar(*field))
@@ -92,7 +92,7 @@ func listKey[T comparable](m *mapping, key string, field *[]T, parse func(string
 	}
 }
 
-// groupKey is a key whose value is a mapping. It is written only if given is true.
+// groupKey is a key whose value is a mapping. It is written only if the argument given is true.
 func groupKey(m *mapping, key string, style yaml.Style, given bool, keys func(*mapping)) {
 	if m.writing() && given {
 		m.add(key, writeMapping(style, keys))

@@ -106,12 +106,12 @@ func checkStoredSize[T Probe | Port | Network | App | Device](check *limitCheck,
 	}
 }
 
-// maxValueSize is more than any value takes as JSON, with its key and without its text.
+// maxValueSize is an upper bound on the bytes that one value and its key take as JSON, not counting the text of a string.
 const maxValueSize = 256
 
 // objectSize counts what is in an object's exported fields.
 type objectSize struct {
-	// text is the total length of the strings, and zones that of the addresses' zones.
+	// text is the total length of the strings, zones the total length of the IPv6 addresses' zones, and values the number of values.
 	text, zones, values int
 }
 
@@ -146,7 +146,7 @@ func (s *objectSize) add(v reflect.Value) {
 
 // exceededTreeLimits counts the objects of holdfast's own format before they are built.
 func exceededTreeLimits(root *yaml.Node) []Problem {
-	// Items of this format take more memory than EVE's, so in JSON too each item counts as one more value, as in YAML.
+	// List items take more memory in holdfast's format than in EVE's, so each counts as an extra value in JSON, as it does in YAML.
 	if problem := (&aliasExpander{}).resolve(root, 1); problem != nil {
 		return []Problem{*problem}
 	}
@@ -182,7 +182,7 @@ func exceededEVELimits(device *eveapi.EdgeDevConfig) []Problem {
 	return check
 }
 
-// appendProblem lets a list grow to [maxProblems] + 1. The extra problem tells the reader that some were left out.
+// appendProblem appends problems, up to a length of [maxProblems] + 1. The extra entry shows that the limit was exceeded.
 func appendProblem(list []Problem, more ...Problem) []Problem {
 	return append(list, more[:min(len(more), max(maxProblems+1-len(list), 0))]...)
 }

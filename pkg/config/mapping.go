@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// mapping is one YAML mapping that is being read or written. A key that is never taken is reported as unknown.
+// mapping is one YAML mapping that is being read or written. A key that is never passed to take is reported as unknown.
 type mapping struct {
 	problems  *[]Problem
 	at        Place
@@ -17,9 +17,9 @@ type mapping struct {
 	isMapping bool
 	// firstProblem is the number of problems that there were when the mapping was opened.
 	firstProblem int
-	// inner is used again for each mapping within this one, as only one of those is open at a time.
+	// inner is reused for each nested mapping, as only one nested mapping is open at a time.
 	inner *mapping
-	// out is the node being written. If it is set, no other field is.
+	// out is the node being written. If out is set, all other fields are zero.
 	out *yaml.Node
 }
 
@@ -27,7 +27,7 @@ func openMapping(problems *[]Problem, at Place, node *yaml.Node) *mapping {
 	return new(mapping).openInner(problems, at, node)
 }
 
-// openInner opens a mapping within m. It is valid until the next call.
+// openInner opens a mapping nested in m. The result is valid until the next call of openInner on m.
 func (m *mapping) openInner(problems *[]Problem, at Place, node *yaml.Node) *mapping {
 	if m.inner == nil {
 		m.inner = &mapping{}
@@ -51,7 +51,7 @@ func (m *mapping) fail(key string, line int, format string, args ...any) {
 
 func (m *mapping) has(key string) bool { return findEntry(m.entries, key).key != nil }
 
-// require reports the keys that are absent.
+// require reports a problem for each of the given keys that is absent.
 func (m *mapping) require(keys ...string) {
 	for _, key := range keys {
 		if m.isMapping && !m.has(key) {
@@ -105,7 +105,7 @@ func parseNode[T any](m *mapping, key string, node *yaml.Node, parse func(string
 	case node.Kind != yaml.ScalarNode:
 		m.fail(key, node.Line, "%.80s takes a single value", key)
 	case isNull(node) || text == "":
-		// Taking it as absent could widen a rule, or isolate a network.
+		// Treating an empty value as an absent key could widen a rule, or isolate a network.
 		m.fail(key, node.Line, "%.80s has no value", key)
 	default:
 		var err error

@@ -38,7 +38,7 @@ type Object struct {
 	// Invalid says why the object could not be read completely. Such an object is never used, but it
 	// still counts as present, so its running version is not deleted.
 	Invalid string `json:"invalid,omitempty"`
-	// Needs is set by [Read]. [Accept] refuses an object that needs a feature which this release lacks.
+	// Needs lists the features that the object uses, and is set by [Read]. [Accept] refuses the object if this release lacks any of them.
 	Needs Features `json:"needs,omitempty" key:"-"`
 }
 

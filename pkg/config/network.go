@@ -16,7 +16,7 @@ type NetworkType string
 const (
 	// Local is a bridge with DHCP, DNS and NAT.
 	Local NetworkType = "local"
-	// Switch joins apps to its ports at layer 2, and serves nothing.
+	// Switch joins apps to the network's ports at layer 2. It provides no DHCP, DNS or NAT.
 	Switch NetworkType = "switch"
 	// Overlay joins apps to those of other nodes at layer 2, over VXLAN.
 	Overlay NetworkType = "overlay"
@@ -45,7 +45,7 @@ type Network struct {
 	Subnet  netip.Prefix `json:"subnet,omitzero"`
 	Subnet6 netip.Prefix `json:"subnet6,omitzero"`
 	MTU     uint16       `json:"mtu,omitempty"`
-	// FitMTU lowers MTU to the smallest of the ports'.
+	// FitMTU lowers MTU to the smallest MTU of the network's ports.
 	FitMTU bool `json:"fit_mtu,omitempty"`
 
 	// These are for a local network. Pool is zero where apps may be given any address of the subnet.
@@ -59,11 +59,12 @@ type Network struct {
 	PropagateRoutes bool                    `json:"propagate_routes,omitempty"`
 	// NTPNames has the time servers that are given by name.
 	NTPNames []string `json:"ntp_names,omitempty" key:"ntp"`
-	// PropagateServers gives apps the ports' time servers too, and a route to each server on a port's LAN.
+	// PropagateServers also gives apps the ports' NTP servers, and a route to each DNS or NTP server that is on a port's LAN.
 	PropagateServers bool `json:"propagate_servers,omitempty"`
 	// Probe is the probe of the implicit default routes through Port.
 	Probe RouteProbe `json:"probe,omitzero"`
-	// NoLANRoutes withholds the routes to the ports' LANs, which otherwise replace the default route while no port has a gateway.
+	// NoLANRoutes stops apps from getting routes to the ports' LANs.
+	// By default, apps get these routes in place of a default route while no port has a gateway.
 	NoLANRoutes bool `json:"no_lan_routes,omitempty" key:"lan_routes"`
 	// NoMSSClamp turns off the clamping of the maximum segment size of forwarded TCP connections.
 	NoMSSClamp bool `json:"no_mss_clamp,omitempty" key:"clamp_mss"`
@@ -190,7 +191,7 @@ func parseTimeServer(text string) (string, error) {
 	return parseServer(text)
 }
 
-// addTimeServer takes an address or a DNS name.
+// addTimeServer adds a server to NTP if it is an address, or else to NTPNames.
 func (n *Network) addTimeServer(server string) {
 	if address, err := parseAddress(server); err == nil {
 		n.NTP = append(n.NTP, address)
@@ -206,7 +207,7 @@ func (n Network) defaultGateway() netip.Addr {
 	return n.Usable().First
 }
 
-// ntpKey is one list in the file, and two in the model: addresses and names.
+// ntpKey reads or writes the key ntp. It is one list in the file, and two in the model: NTP and NTPNames.
 func (n *Network) ntpKey(m *mapping) {
 	servers := lists.Map(n.NTP, netip.Addr.String)
 	servers, n.NTP, n.NTPNames = append(servers, n.NTPNames...), nil, nil
@@ -216,7 +217,7 @@ func (n *Network) ntpKey(m *mapping) {
 	}
 }
 
-// hostsKey is a mapping whose keys are the user's DNS names.
+// hostsKey reads or writes the key hosts, a mapping from DNS names to their addresses.
 func (n *Network) hostsKey(m *mapping) {
 	if m.writing() {
 		groupKey(m, "hosts", block, len(n.Hosts) > 0, func(m *mapping) {

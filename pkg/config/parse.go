@@ -86,7 +86,7 @@ func parseDuration(least time.Duration) func(string) (time.Duration, error) {
 
 var pciAddress = lazyregexp.New(`^([0-9a-f]{4,8}:)?[0-9a-f]{2}:[01][0-9a-f]\.[0-7]$`)
 
-// parsePCI lets the domain be left out, as lspci does.
+// parsePCI parses a PCI address. The PCI domain may be left out, as in the output of lspci, and is then 0000.
 func parsePCI(text string) (string, error) {
 	switch parts := pciAddress().FindStringSubmatch(strings.ToLower(text)); {
 	case parts == nil:
@@ -119,7 +119,7 @@ func parseAddress(text string) (netip.Addr, error) {
 	return address.Unmap(), nil
 }
 
-// parsePrefix keeps the host bits, as a port's address needs.
+// parsePrefix parses an address with a prefix length. It keeps the host bits, which a port's address needs.
 func parsePrefix(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil {
@@ -212,7 +212,7 @@ func checkURL(text string, schemes ...string) error {
 
 func parseURL(text string) (string, error) { return text, checkURL(text, "http", "https") }
 
-// parseProxy lets the scheme be left out, as the variable http_proxy does.
+// parseProxy parses a proxy's URL. As in the environment variable http_proxy, the scheme may be left out, and is then http.
 func parseProxy(text string) (string, error) {
 	if !strings.Contains(text, "://") {
 		text = "http://" + text

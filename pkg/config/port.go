@@ -37,7 +37,7 @@ type Port struct {
 
 	DHCP6       bool        `json:"dhcp6,omitempty"`
 	DHCPOptions DHCPOptions `json:"dhcp_options,omitzero"`
-	// WaitForAny makes the port online with an address from any of its sources, instead of from each.
+	// WaitForAny makes the port online once any one of its address sources has given an address. By default, each source must give one.
 	WaitForAny bool `json:"wait_for_any,omitempty" key:"wait_for"`
 	// Search lists the domains under which the node looks up short names.
 	Search []string `json:"search,omitempty"`
@@ -46,7 +46,7 @@ type Port struct {
 	Health HealthTest  `json:"health,omitzero"`
 	// Optional lets the node converge while the port is pending.
 	Optional bool `json:"optional,omitempty"`
-	// Metered keeps probes off the port while a cheaper one works.
+	// Metered keeps probes off the port while a port of lower cost works.
 	Metered bool `json:"metered,omitempty"`
 }
 
@@ -218,7 +218,7 @@ func (c Config) Beneath(p Port) (lower []Port) {
 // displayName names a port, or a member or parent that is no port, in a message.
 func (p Port) displayName() string { return cmp.Or(p.Name, p.Interface) }
 
-// VLAN makes a port an 802.1Q VLAN on another.
+// VLAN makes a port an 802.1Q VLAN interface on a parent port or interface.
 type VLAN struct {
 	// Parent is a port's name, or else an interface's.
 	Parent string `json:"parent"`
@@ -243,8 +243,8 @@ func (p *Proxy) keys(m *mapping) {
 	valueKey(m, "ca", &p.CA, parseCA)
 }
 
-// Probe puts each new config of the ports on trial: it must reach a URL through a management
-// port, or the node falls back. The zero value means no probe.
+// Probe is the connectivity test of each new port config. The node must reach URL through a management port,
+// or it falls back to the earlier port config. The zero value means no probe.
 type Probe struct {
 	URL string `json:"url"`
 	// CA is as in [Proxy].
@@ -253,13 +253,13 @@ type Probe struct {
 	Timeout time.Duration `json:"timeout"`
 	// Retry is how long after a fallback the new config is first tried again.
 	Retry time.Duration `json:"retry"`
-	// Controller is set by the node, never by a file. Any answer of the server then counts as success, and so does
-	// a certificate that is wrong only in its dates, since a port is to blame for neither.
+	// Controller is true if URL is the node's controller. It is set by the node, never by a file. Any answer of the server then counts
+	// as success, and so does a certificate that is wrong only in its dates: neither an error reply nor a date is a port's fault.
 	Controller bool `json:"controller,omitempty"`
-	// LastResort is set by the node too. If no stored config of the ports reaches the URL, DHCP is
-	// tried on every Ethernet interface.
+	// LastResort makes the node try DHCP on every Ethernet interface if no stored port config reaches the URL.
+	// It is set by the node, never by a file.
 	LastResort bool `json:"last_resort,omitempty"`
-	// NoRetry is set by the node too. A config that has failed is not tried again while the earlier one works.
+	// NoRetry stops retries of a failed port config while the earlier config works. It is set by the node, never by a file.
 	NoRetry bool `json:"no_retry,omitempty"`
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 )
 
-// maxCause is in bytes. A cause may quote the file, and many problems may quote the same long text.
+// maxCause limits the bytes of a problem's Cause. A cause may quote the file, and many problems may quote the same long text.
 const maxCause = 600
 
 // Place is where in a config something is.

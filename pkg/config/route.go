@@ -11,12 +11,12 @@ import (
 // Route leads from a local network to a destination. It has Via, Port or both.
 type Route struct {
 	To netip.Prefix `json:"to"`
-	// Via is the next hop: a router on a port's link, or an app if the address is in the network's subnet. If it is the
-	// network's own gateway, apps get the route, and the node forwards their packets by its other routes.
+	// Via is the next hop: a router on a port's link, or an app if the address is in the network's subnet. If Via is the
+	// network's own gateway, apps get the route, and the node forwards their packets by the network's other routes.
 	Via netip.Addr `json:"via,omitzero"`
 	// Port is a name or label. Of several ports, one is used at a time.
 	Port string `json:"port,omitempty"`
-	// PreferLowerCost returns to a cheaper port as soon as it works again.
+	// PreferLowerCost moves the route back to a port of lower cost as soon as that port works again.
 	PreferLowerCost bool       `json:"prefer_lower_cost,omitempty"`
 	Probe           RouteProbe `json:"probe,omitzero"`
 }
@@ -57,7 +57,7 @@ func (p *RouteProbe) keys(m *mapping) {
 	if valueKey(m, "gateway", &p.Gateway, parseBool); p.Gateway {
 		anyCost = math.MaxUint8
 	} else {
-		p.MaxCost = 0 // It is written only beside gateway.
+		p.MaxCost = 0 // max_cost is written only if gateway is true.
 	}
 	defaultKey(m, "max_cost", &p.MaxCost, parseNumber[uint8](0), anyCost)
 	valueKey(m, "tcp", &p.TCP, parseEndpoint)

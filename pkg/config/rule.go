@@ -115,7 +115,7 @@ func (r *fileReader) noteUnmatchableRules() {
 	}
 }
 
-// whyUnmatchable returns "" for a rule that some connection may match.
+// whyUnmatchable says why no connection can match a rule, or returns "" if some connection may.
 func whyUnmatchable(rule Rule, published []Publish, n *Network) string {
 	switch remote := rule.Remote.Addr(); {
 	case rule.Protocol == ICMPv6 && remote.Is4():

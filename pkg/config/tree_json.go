@@ -54,7 +54,7 @@ func findJSONError(text []byte) (line int, err error) {
 	return 1 + bytes.Count(text[:tokens.InputOffset()], []byte("\n")), err
 }
 
-// jsonParser builds the nodes of a text that is known to be valid. The tokens of [json.Decoder] would take ten times as long.
+// jsonParser builds the nodes of a text that is known to be valid JSON. Using [json.Decoder.Token] would take ten times as long.
 type jsonParser struct {
 	// text is what is left to read, and line is where that begins.
 	text []byte

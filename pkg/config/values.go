@@ -191,7 +191,7 @@ func (b Bitrate) String() string {
 // MarshalText implements [encoding.TextMarshaler].
 func (b Bitrate) MarshalText() ([]byte, error) { return []byte(b.String()), nil }
 
-// UnmarshalText needs a unit. It refuses "Mbps", which means bytes to tc and bits to most people.
+// UnmarshalText parses a rate, which must have a unit. It refuses "Mbps", which means bytes to tc and bits to most people.
 func (b *Bitrate) UnmarshalText(text []byte) error {
 	parts, unit := bitrateText().FindStringSubmatch(string(text)), -1
 	if parts != nil {

@@ -67,7 +67,7 @@ func nameResolver[T identified](objects []T) resolver {
 	return func(id string) (string, error) { return cmp.Or(names[id], id), nil }
 }
 
-// writeMapping returns the mapping that keys writes.
+// writeMapping calls the function keys to write a new YAML mapping, and returns the mapping.
 func writeMapping(style yaml.Style, keys func(*mapping)) *yaml.Node {
 	m := &mapping{out: &yaml.Node{Kind: yaml.MappingNode, Style: style}}
 	keys(m)

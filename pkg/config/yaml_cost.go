@@ -19,7 +19,7 @@ func checkYAMLCost(text []byte) *Problem {
 			return problemAt(cost.lines, bounded.ErrTooManyValues)
 		}
 	}
-	// Each value that uses such a directive gets its own copy of the prefix.
+	// Each value that uses a %TAG directive gets its own copy of the directive's prefix.
 	if cost.tagPrefixes > 0 && cost.tagPrefixes*bytes.Count(text, []byte("!")) > int(maxText) {
 		return problemAt(1, fmt.Errorf("with its %%TAG directives written out the file is past the limit of %s", maxText))
 	}
@@ -69,7 +69,7 @@ func valuesIn(line []byte) (values int) {
 	for i, c := range line {
 		endsWord := i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~'
 		switch {
-		// A key and its value are two, even if one is left out. As an item of a list, the pair is a third.
+		// A key and its value count as two values, even if one is left out. If the pair is a list item, its mapping is a third value.
 		case c == '{':
 			values, counted = values+2, 2
 		case c == '?':

@@ -1,4 +1,5 @@
-// Package reconcile makes a system match an intent, in dependency order.
+// Package reconcile makes a system match an intent (the desired state), in dependency order.
+// To "put" an item is to create or update it.
 //
 // It keeps no record of the system. Every pass observes it through a [Driver] for each kind of
 // item, and acts on the difference; so a first start, an edit, a restart and a repair are the same
@@ -6,7 +7,7 @@
 //
 //   - An item is put only once all that it needs is in place, and deleted only once nothing that
 //     exists needs it.
-//   - Deletes wait for the puts that can be made without them, unless those are slow.
+//   - Puts that depend on no delete are made before the deletes. Deletes do not wait for a slow put.
 //   - An item that matches is not touched, and an item counts as in place only once it has been
 //     observed to match.
 //   - A failed or slow operation holds up only the items that wait for it. Failures are retried
@@ -17,6 +18,6 @@
 // A large intent can be given in parts, with [Reconciler.SetScope]. With drivers that are a [Tracker],
 // [Reconciler.ReconcileChanges] then takes time only for what has changed.
 //
-// Whatever a driver observes and the intent does not want or hold is deleted: a driver must report
-// only what is its own.
+// Any observed item that the intent neither wants nor holds (see [Kind.Hold]) is deleted, so a driver must report
+// only the items that it owns.
 package reconcile

@@ -17,13 +17,13 @@ type wantedItem struct {
 	item Item
 }
 
-// hold keeps the items of a kind that match. If its key has a name, it applies to that item alone.
+// hold protects the matching items of a kind from deletion. If its key has a name, it applies only to the item with that name.
 type hold struct {
 	key     Key
 	matches func(Item) bool
 }
 
-// Want adds items to an intent, each in place of any earlier one of its name.
+// Want adds items to an intent. Each replaces any item of this kind with the same name that was added earlier.
 func (k *Kind[T]) Want(intent *Intent, items ...T) {
 	intent.wanted = slices.Grow(intent.wanted, len(items))
 	for _, item := range items {
@@ -31,10 +31,10 @@ func (k *Kind[T]) Want(intent *Intent, items ...T) {
 	}
 }
 
-// Hold keeps the observed items that match from being deleted for not being wanted.
-// It is for what depends on something unknown.
+// Hold protects the observed items that match from deletion, even though the intent does not want them.
+// Use it when the information needed to decide whether they are wanted is not available.
 //
-// Every unwanted item of the kind is tested, so use [Kind.HoldNamed] where there would be a call for each item.
+// The function is called for every unwanted item of the kind. To hold many single items, use [Kind.HoldNamed] for each.
 func (k *Kind[T]) Hold(intent *Intent, matches func(T) bool) { k.HoldNamed(intent, "", matches) }
 
 // HoldNamed is [Kind.Hold] for the item with this name. A nil function matches it whatever its state.
@@ -58,15 +58,15 @@ type scopedHold struct {
 	scope   *scope
 }
 
-// kindIntent is what all scopes together say of one kind, and what the next plan must look at.
+// kindIntent merges the intents of all scopes for one kind, and tracks which items the next plan must compare.
 type kindIntent struct {
 	wanted map[string]scopedItem
-	// overruled has the versions of an item that other scopes want too.
+	// overruled has, for an item that several scopes want, the versions that lost to the version in wanted.
 	overruled map[string][]scopedItem
-	// holds is by name. Those for any item are under "".
+	// holds is keyed by item name. The holds that apply to all items of the kind are under "".
 	holds map[string][]scopedHold
 
-	// dirty has the names for which the next plan may have an operation, unless allDirty is true.
+	// dirty has the names of the items that the next plan must compare. If allDirty is true, the plan compares all items.
 	dirty    map[string]bool
 	allDirty bool
 }
@@ -97,7 +97,7 @@ func (r *Reconciler) SetScope(name string, intent *Intent) {
 	}
 }
 
-// addScope ignores what is of another reconciler's kinds.
+// addScope adds a scope's wanted items and holds. It skips those whose kind is not registered with this reconciler.
 func (r *Reconciler) addScope(next *scope) {
 	for _, w := range next.wanted {
 		if r.intents[w.key.Kind] != nil {
@@ -117,7 +117,7 @@ func (r *Reconciler) removeScope(old *scope) {
 			r.withdraw(w.key, old)
 		}
 	}
-	// A new hold needs no such care, as what it saves from deletion has an operation and so is dirty.
+	// Removing a hold marks its items dirty. Adding a hold need not: an item that was to be deleted is dirty already.
 	for _, h := range old.holds {
 		if of := r.intents[h.key.Kind]; of != nil {
 			setList(of.holds, h.key.Name, slices.DeleteFunc(of.holds[h.key.Name], func(other scopedHold) bool { return other.scope == old }))
@@ -141,7 +141,7 @@ func (r *Reconciler) want(key Key, next scopedItem) {
 	r.noteChange(key, present.item, next.item)
 }
 
-// withdraw removes a scope's version of an item, unless a newer one of the same scope has replaced that.
+// withdraw removes a scope's version of an item, unless a newer intent with the same scope name has already replaced that version.
 func (r *Reconciler) withdraw(key Key, from *scope) {
 	of := r.intents[key.Kind]
 	others := slices.DeleteFunc(of.overruled[key.Name], func(other scopedItem) bool { return other.scope == from })
@@ -156,7 +156,7 @@ func (r *Reconciler) withdraw(key Key, from *scope) {
 	setList(of.overruled, key.Name, others)
 }
 
-// noteChange marks an item as dirty, unless it is already as it is now wanted.
+// noteChange marks an item as dirty, unless the observed item already matches the newly wanted version.
 func (r *Reconciler) noteChange(key Key, before, now Item) {
 	if now != nil {
 		if difference, _ := r.kinds[key.Kind].compare(key.Name, now); difference == Same {
@@ -177,7 +177,7 @@ func (of *kindIntent) held(name string, have Item) bool {
 	return slices.ContainsFunc(of.holds[name], matches) || slices.ContainsFunc(of.holds[""], matches)
 }
 
-// setList keeps empty lists out of a map.
+// setList stores a list in a map, or deletes the key if the list is empty.
 func setList[K comparable, T any](lists map[K][]T, key K, list []T) {
 	if len(list) == 0 {
 		delete(lists, key)

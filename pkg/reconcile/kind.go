@@ -12,7 +12,7 @@ import (
 type Kind[T Item] struct {
 	name   string
 	driver Driver[T]
-	// observed is the last good answer of the driver.
+	// observed is the result of the driver's last successful Observe.
 	observed   map[string]T
 	err        error
 	background bool
@@ -43,14 +43,14 @@ func (k *Kind[T]) Observed() map[string]T { return k.observed }
 
 // kind is a [Kind] of any type.
 type kind interface {
-	// observe returns the names of the items that may have changed since the last call, or else that any may have.
+	// observe calls the driver's Observe. It returns the names of the items that may have changed, or all as true if any item may have.
 	observe() (changed []string, all bool)
 	observeError() error
 	awaited() bool
 	count() int
 	have(name string) Item
 	names() iter.Seq[string]
-	// usersOf returns the names of the observed items that need another.
+	// usersOf returns the names of the observed items that need the item with this key.
 	usersOf(key Key) []string
 	forgetUsers()
 	// compare reports how the wanted item differs from the observed one, if there is one.

@@ -10,7 +10,7 @@ import (
 type operation struct {
 	key        Key
 	have, want Item
-	// intended is what the intent wanted when the operation began; for a replacement's delete, too.
+	// intended is the item that the intent wanted when the operation began. Unlike want, it is also set for the delete of a replacement.
 	intended Item
 	// waits lists what must happen first.
 	waits []Need
@@ -34,11 +34,11 @@ type plan struct {
 	leaving []Key
 	// users caches the answers of usersOf.
 	users map[Key][]Key
-	// comingUsers is the same for the items that are being put, or have been since the last observation.
+	// comingUsers has, for each key, the items that need it and are being put, or have been put since the last observation.
 	comingUsers map[Key][]Key
 }
 
-// plan looks only at the dirty items. Those that get an operation stay dirty.
+// plan works out the operations that are needed. It compares only the dirty items, and an item that gets an operation stays dirty.
 func (r *Reconciler) plan() *plan {
 	p := &plan{Reconciler: r, operations: map[Key]*operation{}, users: map[Key][]Key{}}
 	for name, of := range r.intents {
@@ -56,7 +56,7 @@ func (r *Reconciler) plan() *plan {
 	for _, key := range p.leaving {
 		p.remove(key)
 	}
-	// What is running may turn out otherwise than the last observation shows.
+	// An item with a running operation stays in the plan, as the operation may change what was last observed.
 	for key, running := range r.running {
 		if p.operations[key] == nil {
 			p.operations[key] = &operation{key: key, have: running.have, want: running.want}
@@ -87,7 +87,7 @@ func (p *plan) compareAll(kind string) {
 	}
 }
 
-// compare plans what one item takes, if anything, and reports whether it exists.
+// compare adds to the plan the operation that one item needs, if any, and reports whether the item exists.
 func (p *plan) compare(key Key, want Item) (exists bool) {
 	k := p.kinds[key.Kind]
 	if want == nil {
@@ -114,7 +114,7 @@ func (p *plan) observed(key Key) Item {
 	return nil
 }
 
-// usersOf lists the items that need another, and exist or soon may.
+// usersOf lists the items that need the item with this key, and that exist or are being put.
 func (p *plan) usersOf(key Key) []Key {
 	if users, known := p.users[key]; known {
 		return users
@@ -204,7 +204,7 @@ func (p *plan) startable() map[string][]*operation {
 			ready[key] = op
 		}
 	}
-	// A transaction may hold an item beside what it waits for, if that is in it too.
+	// An atomic batch may include an operation that waits, if all operations that it waits for are in the same batch.
 	for dropped := true; dropped; {
 		dropped = false
 		for key, op := range ready {
@@ -248,8 +248,8 @@ func (p *plan) next() map[string][]*operation {
 	return ready
 }
 
-// untangle deletes the items that were to move away from one that is leaving, and cannot.
-// Else a delete could wait for a move that waits for the delete.
+// untangle breaks a deadlock in which the delete of an item waits for the update of a dependent item, and that update
+// is blocked too. It plans the delete of each blocked dependent item, and reports whether there was any.
 func (p *plan) untangle() bool {
 	var stuck []Key
 	for _, op := range p.operations {

@@ -11,9 +11,10 @@ import (
 
 const (
 	firstRetry = 100 * time.Millisecond
-	// lastRetry is short, as a node has nobody to tell it that a cause is gone.
+	// lastRetry is the longest backoff. It is short, as nothing notifies the node when the cause of a failure is gone.
 	lastRetry = 2 * time.Second
-	// attemptsToTakeEffect allows for a replacement, and for one operation undoing another.
+	// attemptsToTakeEffect is the number of successful operations after which an item that still differs counts as failed.
+	// It allows for a replacement, and for one operation undoing another.
 	attemptsToTakeEffect = 4
 )
 
@@ -31,7 +32,7 @@ type Options struct {
 	// Patience is how long a pass waits for operations before it leaves them to the background.
 	// The default is 200 ms.
 	Patience time.Duration
-	// Deadline ends the context of an operation. The default is one minute.
+	// Deadline is the timeout of an operation's context. The default is one minute.
 	Deadline time.Duration
 }
 
@@ -44,8 +45,8 @@ type Reconciler struct {
 	scopes map[string]*scope
 	// intents is by kind.
 	intents map[string]*kindIntent
-	// intentChanged is true if a scope has been set since the last pass. wantedBefore then has the earlier version, or nil,
-	// of each item that this has made dirty.
+	// intentChanged is true if a scope has been set since the last pass. For each item that the new scopes have made dirty,
+	// wantedBefore has the version that was wanted before, or nil.
 	intentChanged bool
 	wantedBefore  map[Key]Item
 
@@ -57,7 +58,7 @@ type Reconciler struct {
 	attempts map[Key]*attempts
 	retry    *time.Timer
 
-	// last is the last pass's plan, to tell drift from work in hand.
+	// last is the previous pass's plan. It is used to tell changes by other programs from the reconciler's own unfinished work.
 	last *plan
 
 	background sync.WaitGroup
@@ -94,7 +95,7 @@ func New(options Options) *Reconciler {
 }
 
 // Reconcile makes one pass over all items: it does all that can be done now, and reports what is left.
-// Operations that outlast the pass end with ctx. The intent may be nil if there are other scopes.
+// Operations that outlast the pass are cancelled when ctx ends. The intent may be nil if there are other scopes.
 func (r *Reconciler) Reconcile(ctx context.Context, intent *Intent) *Report {
 	for name, of := range r.intents {
 		of.allDirty = true
@@ -189,7 +190,7 @@ func (r *Reconciler) await(ctx context.Context, timeout <-chan time.Time, batche
 	return true
 }
 
-// start begins what is next, and returns for each batch that is to be awaited a channel that closes at its end.
+// start begins the plan's next operations. It returns a channel for each batch that the pass must wait for, closed when the batch ends.
 func (r *Reconciler) start(ctx context.Context, p *plan) (started []chan struct{}) {
 	if ctx.Err() != nil {
 		return nil
@@ -230,14 +231,14 @@ func (r *Reconciler) run(ctx context.Context, k kind, batch []*operation) {
 	if !slices.ContainsFunc(errs, func(err error) bool { return err != nil && !errors.Is(err, ErrAborted) }) {
 		for i := range errs {
 			if errs[i] != nil {
-				errs[i] = errors.New("the transaction failed") // With no culprit to leave out, back off.
+				errs[i] = errors.New("the transaction failed") // No single change is to blame, so all of them back off.
 			}
 		}
 	}
 	if slices.Contains(errs, nil) {
 		for i := range errs {
 			if errors.Is(errs[i], context.DeadlineExceeded) {
-				errs[i] = ErrAborted // A long batch that gets somewhere has not failed.
+				errs[i] = ErrAborted // The batch made progress before its deadline, so retry the rest at once.
 			}
 		}
 	}
@@ -275,7 +276,7 @@ func (r *Reconciler) collect() (succeeded int) {
 		default:
 			succeeded++
 			if a.successes++; a.successes >= attemptsToTakeEffect {
-				a.fail(errNoEffect) // Forgotten at once if it has taken effect after all.
+				a.fail(errNoEffect) // reviewAttempts clears this error if the next observation shows the change.
 			}
 		}
 	}
@@ -288,7 +289,7 @@ func (a *attempts) fail(err error) {
 	a.failures++
 }
 
-// reviewAttempts forgets the attempts at what is done, or is no longer what is wanted.
+// reviewAttempts clears the retry history of each item that needs no more operations, or whose wanted version has changed.
 func (r *Reconciler) reviewAttempts(p *plan) {
 	for key, a := range r.attempts {
 		if p.operations[key] == nil || !r.kinds[key.Kind].same(a.intended, p.wanted(key)) {

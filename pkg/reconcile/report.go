@@ -15,7 +15,7 @@ type Report struct {
 	Drifted []Key
 	// Changes counts the operations that succeeded.
 	Changes int
-	// Running counts those that have outlasted the pass. The end of each brings a call of Wake.
+	// Running counts the operations that are still running after the pass. [Options.Wake] is called when they end.
 	Running int
 
 	items     map[Key]Unsettled
@@ -70,7 +70,7 @@ func (r *Report) fill(p *plan) {
 	}
 }
 
-// Explanation is the chain from an owner's item to what holds it up.
+// Explanation is the chain of dependencies from an owner's unsettled item to the item that blocks it.
 type Explanation struct {
 	// Steps has one sentence for each item on the way. The last is the cause.
 	Steps []string
@@ -79,7 +79,7 @@ type Explanation struct {
 }
 
 // Explain says why an owner's items are not as intended, preferring a chain that ends in a
-// failure. It has no steps if they are.
+// failure. The result has no steps if all of the owner's items are as intended.
 func (r *Report) Explain(owner string) Explanation {
 	var first Explanation
 	visited := map[Key]bool{}
@@ -124,7 +124,7 @@ func (r *Report) follow(item Unsettled, visited map[Key]bool) Explanation {
 	return best
 }
 
-// drifted lists what the last pass left as intended, and is still intended so, but has changed.
+// drifted lists the items that matched the intent after the last pass and now differ, although their intent has not changed.
 func (p *plan) drifted() []Key {
 	var keys []Key
 	for key, op := range p.operations {
@@ -138,7 +138,7 @@ func (p *plan) drifted() []Key {
 		case now == nil && p.intentChanged, changed && !k.same(before, now):
 			continue
 		case now != nil && op.want == nil:
-			// It may be leaving only because what it needs is.
+			// The item may be planned for deletion only because an item that it needs is being deleted.
 			if difference, _ := k.compare(key.Name, now); difference == Same {
 				continue
 			}

@@ -11,7 +11,7 @@ import (
 type appView interface {
 	// listed returns the apps to show. It must be called once after each update of the store.
 	listed() map[string]App
-	// get also finds an app that is not listed.
+	// get returns the app with this ID, even if listed leaves it out.
 	get(id string) (App, bool)
 }
 
@@ -60,9 +60,10 @@ func (v unfinishedApps) get(id string) (app App, exists bool) {
 	return app, true
 }
 
-// isOnline is true only of the JSON of an object that is online. It may be false of one, which must then be decoded.
+// isOnline reports, without decoding, whether data is the JSON of an online object.
+// True is always right. False may be wrong, so the caller must then decode the object.
 func isOnline(data []byte) bool {
-	// Within a string each quote is escaped, so this is a key. With no other brace before it, the key is the object's own.
+	// Quotes within a JSON string are escaped, so a match is a real key. It is a top-level key if only the first brace precedes it.
 	before, _, found := bytes.Cut(data, []byte(`,"state":"online"`))
 	return found && bytes.LastIndexByte(before, '{') == 0
 }

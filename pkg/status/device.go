@@ -2,8 +2,8 @@ package status
 
 import "github.com/holdfast-edge/holdfast/pkg/config"
 
-// Device is the status of an SR-IOV card or an accelerator. One that the config does not name has
-// its PCI address for ID and name, is inactive, and has no ExtraInfo.
+// Device is the status of an SR-IOV card or an accelerator. A card that is not in the config has
+// its PCI address as ID and name, is inactive, and has no ExtraInfo.
 type Device struct {
 	Object
 	Inventory
@@ -40,7 +40,7 @@ type Inventory struct {
 	NUMANode *int   `json:"numa_node,omitempty"`
 	TotalVFs int    `json:"sriov_totalvfs"`
 	NumVFs   int    `json:"sriov_numvfs"`
-	// VFDriver is empty unless all VFs are bound to the same one.
+	// VFDriver is the driver of the VFs. It is empty unless all VFs are bound to the same driver.
 	VFDriver string            `json:"sriov_vf_driver"`
 	Mode     config.SwitchMode `json:"mode,omitempty"`
 	VFs      []VF              `json:"vfs,omitempty"`
@@ -49,14 +49,14 @@ type Inventory struct {
 // Function is one PCI function.
 type Function struct {
 	PCI string `json:"pci"`
-	// Driver is empty if it is bound to none.
+	// Driver is empty if the function is bound to no driver.
 	Driver     string `json:"driver"`
 	IOMMUGroup string `json:"iommu_group,omitempty"`
-	// Interface is its network interface. In an inventory it is empty for a VF that an app holds.
+	// Interface is the function's network interface. In an [Inventory], it is empty for a VF that an app holds.
 	Interface string `json:"interface,omitempty"`
 }
 
-// VF is one virtual function. Only a NIC's has settings.
+// VF is one virtual function. The settings, such as MAC and VLAN, apply only to the VF of a NIC.
 type VF struct {
 	Index int `json:"index"`
 	Function
@@ -69,7 +69,7 @@ type VF struct {
 	MaxTxRate  config.Bitrate `json:"max_tx_rate,omitempty"`
 	// LinkState is empty for [config.LinkAuto].
 	LinkState config.LinkState `json:"link_state,omitempty"`
-	// MTU is that of its interface, on the node or in its app.
+	// MTU is the MTU of the VF's interface, whether the interface is on the node or in an app.
 	MTU int `json:"mtu,omitempty"`
 	// Telemetry is only in the output of "holdfast status DEVICE", which asks pf_bb_config for it.
 	Telemetry *Telemetry `json:"telemetry,omitempty"`
@@ -89,7 +89,7 @@ type QueueCounters struct {
 	Bytes      uint32 `json:"bytes"`
 }
 
-// Claim is a virtual function that an app has asked for. It has a PCI address only while it is the app's.
+// Claim is a virtual function that an app has asked for. Its PCI address is set only while the VF is assigned to the app.
 type Claim struct {
 	Condition
 	// Device is the device's name.

@@ -14,7 +14,7 @@ type Network struct {
 	Number int `json:"number,omitempty"`
 	// GatewayMAC is set for a local network.
 	GatewayMAC config.MAC `json:"gateway_mac,omitzero"`
-	// LocalVLAN is the number by which OVS's flows and ports know the network.
+	// LocalVLAN is the number that identifies the network in OVS's flows and ports.
 	LocalVLAN int `json:"local_vlan,omitempty"`
 	// Bridge is the link with a local network's gateway address. On other networks it is the bridge of the apps.
 	Bridge   string       `json:"bridge,omitempty"`
@@ -24,12 +24,12 @@ type Network struct {
 	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
 	MTU      int          `json:"mtu,omitempty"`
 	// Port is the name of the port that has the network's default route. On a switch network it
-	// is the first that forwards.
+	// is the first port that is forwarding.
 	Port string `json:"port,omitempty"`
-	// DNS and Domain are what apps are told.
+	// DNS and Domain are the DNS servers and the domain that the network gives to apps.
 	DNS    []netip.Addr `json:"dns,omitempty"`
 	Domain string       `json:"domain,omitempty"`
-	// Routes has all routes of a local network. Of two to one destination, the first is used.
+	// Routes has all routes of a local network. If two routes have the same destination, the first is used.
 	Routes  []Route  `json:"routes,omitempty"`
 	Overlay *Overlay `json:"overlay,omitempty"`
 }
@@ -55,8 +55,8 @@ type Route struct {
 	App  string `json:"app,omitempty"`
 	// FailedOver is true if the route has moved off a port that failed, and has not returned although that port is preferred.
 	FailedOver bool `json:"failed_over,omitempty"`
-	// Withheld is true of a default route that apps are not told, because no port has a gateway.
-	// Instead has the destinations that they are told in its place.
+	// Withheld is true for a default route that is not advertised to apps, because no port has a gateway.
+	// Instead has the destinations that are advertised in place of the default route.
 	Withheld bool           `json:"withheld,omitempty"`
 	Instead  []netip.Prefix `json:"instead,omitempty"`
 	// Problems says what is wrong with each port that the route could use, or with its app.

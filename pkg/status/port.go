@@ -11,9 +11,9 @@ import (
 // Port is the status of a port. Its addresses and gateways are as the kernel has them.
 type Port struct {
 	Object
-	// Interface is empty while none fits Selector.
+	// Interface is the name of the port's interface. It is empty while no interface matches Selector.
 	Interface string `json:"interface"`
-	// Selector is how the config picks the interface, where that is not its name.
+	// Selector is how the config picks the interface. It is empty if it would be the same as Interface.
 	Selector string `json:"selector,omitempty"`
 	// Bridge has the port's addresses while the port is shared with a switch network.
 	Bridge    string         `json:"bridge,omitempty"`
@@ -22,7 +22,7 @@ type Port struct {
 	Up        bool           `json:"up"`
 	Carrier   bool           `json:"carrier"`
 	Addresses []netip.Prefix `json:"addresses"`
-	// A gateway is the unspecified address on a link that needs none.
+	// Gateway and Gateway6 are the unspecified address (0.0.0.0 or ::) on a link that needs no gateway.
 	Gateway  netip.Addr   `json:"gateway,omitzero"`
 	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
 	DNS      []netip.Addr `json:"dns,omitempty"`
@@ -33,7 +33,7 @@ type Port struct {
 	Table    int          `json:"table,omitempty"`
 	Bond     *Bond        `json:"bond,omitempty"`
 	Switches []SwitchPort `json:"switches,omitempty"`
-	// Tags lists the VLANs on the port that have an interface of their own.
+	// Tags lists the IDs of the VLANs on the port that have a VLAN interface of their own.
 	Tags []uint16 `json:"tags,omitempty"`
 	// Search lists the domains under which the node looks up short names.
 	Search []string `json:"search,omitempty"`
@@ -50,7 +50,7 @@ type PortRoute struct {
 	To netip.Prefix `json:"to"`
 	// Via is zero if the destination is on the port's link.
 	Via netip.Addr `json:"via,omitzero"`
-	// Leased is true of a route from a DHCP server, which the networks on the port use too.
+	// Leased is true for a route from a DHCP server. The networks on the port use leased routes too.
 	Leased bool `json:"leased,omitempty"`
 }
 
@@ -65,7 +65,7 @@ func (p Port) GatewayFor(address netip.Addr) netip.Addr {
 	return p.Gateway
 }
 
-// Bond is the state of a port's members, each by its interface.
+// Bond is the state of a bond's members. Each member is given by its interface name.
 type Bond struct {
 	// Active is the member in use, in the modes that have one.
 	Active  string   `json:"active,omitempty"`
@@ -86,7 +86,7 @@ type SwitchPort struct {
 	State string `json:"state,omitempty"`
 	// VLANs is true if the bridge keeps VLANs apart.
 	VLANs bool `json:"vlans,omitempty"`
-	// Problem is set while the bridge, or the port's place in it, is not as asked.
+	// Problem is set while the bridge, or the port's membership of the bridge, does not match the config.
 	Problem *Condition `json:"problem,omitempty"`
 }
 
@@ -107,7 +107,7 @@ const (
 	ProbeFailed ProbeState = "failed"
 )
 
-// Stage is a step on the way to a server.
+// Stage is one step of reaching a server. It says where a connectivity test failed.
 type Stage string
 
 // The stages, in order.
@@ -123,7 +123,7 @@ const (
 // Probe is the trial of a config of the ports.
 type Probe struct {
 	State ProbeState `json:"state"`
-	// Generation is that of the new config, and Fallback that of the earlier one, if there is one.
+	// Generation is the new config's generation. Fallback is the earlier config's generation, if there is an earlier config.
 	Generation uint64 `json:"generation"`
 	Fallback   uint64 `json:"fallback,omitempty"`
 	// LastResort is true if DHCP on every Ethernet interface takes the place of the earlier config.
@@ -159,7 +159,7 @@ type Health struct {
 	// IPVersion is 4 or 6 if only the gateway of that version fails.
 	IPVersion int `json:"ip_version,omitempty"`
 	// Avoided is true while default routes and tunnels prefer other ports. A port that fails its test
-	// is avoided only once another has passed, as the fault may be the server's.
+	// is avoided only once another port has passed, as the fault may be the server's.
 	Avoided bool `json:"avoided,omitempty"`
 	// Recovering is true while the port's checks pass again, and its hold-down has not ended.
 	Recovering bool `json:"recovering,omitempty"`
@@ -167,8 +167,9 @@ type Health struct {
 	Backup bool `json:"backup,omitempty"`
 }
 
-// Penalty ranks ports for traffic of an address's IP version, and the lowest is used. It is 0 for a port that
-// is not avoided, 1 for one that is coming back, 2 if its test fails, 3 for a silent gateway, and 4 for a dead link.
+// Penalty ranks the port for traffic of the destination's IP version; the port with the lowest penalty is used.
+// It is 0 if the port is not avoided, 1 if it is recovering or its health is unknown, 2 if its test fails,
+// 3 if its gateway does not answer, and 4 if it has no link or no address.
 func (h Health) Penalty(destination netip.Addr) int {
 	switch {
 	case !h.Avoided, h.IPVersion == 4 && destination.Is6(), h.IPVersion == 6 && !destination.Is6():

@@ -60,8 +60,8 @@ func NewBriefReader(persistDir, runtimeDir string) *Reader {
 	return r
 }
 
-// Watch calls notify, until ctx ends, when the status may have changed. A service that dies or
-// freezes makes no call, so read now and then as well.
+// Watch calls notify, until ctx ends, when the status may have changed. Notify is not called when a service
+// dies or freezes, so call [Reader.Read] periodically as well.
 func (r *Reader) Watch(ctx context.Context, notify func()) {
 	stores := []pubsub.Store{r.dirs.State(store.Zedagent), r.dirs.Requests(), r.dirs.Feeds()}
 	for _, name := range store.Services {
@@ -148,14 +148,14 @@ func (r *Reader) withClaims(view appView) map[string]App {
 	return apps
 }
 
-// behindCodes has the codes for a service that is behind a certain upstream store. Any other gives "service-behind".
+// behindCodes maps an upstream store to the code for a service that lags behind it. Other stores get "service-behind".
 var behindCodes = map[string]Code{store.Feeds: CodeFeedsBehind}
 
 // describeService adds a service to the status, and reports whether its own status is current.
 func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	v := r.services[name]
-	// A service announces itself before it takes the lock, so health is read after the lock.
-	// In a runtime directory that is full, a status may have no directory to lock.
+	// A service publishes its health before it locks its status store, so the lock is checked first and health is read afterwards.
+	// If the runtime directory is full, the status store may have no directory to lock, so the state store's lock counts too.
 	running := v.store.PublisherAlive() || runtimeFull && r.dirs.State(name).PublisherAlive()
 	v.health.Update()
 	progress, health, state := v.progress.Items()[store.Only], v.healths.Items()[store.Only], v.status.State()
@@ -196,7 +196,7 @@ func (r *Reader) describeService(n *Node, name string, runtimeFull bool) bool {
 	return current
 }
 
-// sequenceOf returns the sequence number of the last commit of a service's status, or else of the feeds.
+// sequenceOf returns the sequence number of the last commit in an upstream store: the named service's status, or else the feeds.
 func (r *Reader) sequenceOf(upstream string) uint64 {
 	if service := r.services[upstream]; service != nil {
 		return service.status.State().Sequence
@@ -257,7 +257,7 @@ func (r *Reader) describeStorage(n *Node) {
 	}
 }
 
-// describeDisks warns of directories that cannot be written, and reports whether the runtime directory is one.
+// describeDisks warns of directories that cannot be written, and reports whether the runtime directory cannot be written.
 func (r *Reader) describeDisks(n *Node) (runtimeFull bool) {
 	if fault := disk.Of(r.dirs.Persist).Fault(); fault != disk.Writable {
 		n.addWarning("persist-not-writable", fmt.Sprintf("%s is %s, so no new config can be stored", r.dirs.Persist, fault.Phrase()))

@@ -69,7 +69,7 @@ type Object struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
 	Condition
-	// Stale marks the last status of a service that is not running, or is frozen.
+	// Stale is true if this status may be out of date, because the service that reported it is not running or is frozen.
 	Stale bool `json:"stale,omitempty"`
 }
 
@@ -87,12 +87,12 @@ type Node struct {
 	Devices   []Device  `json:"devices"`
 	// Source says where the config has come from, as in the history.
 	Source string `json:"source,omitempty"`
-	// Controller is set if the node has one. Override is set while a local config takes the place of the controller's.
+	// Controller is set if the node has a controller. Override is set while a local config replaces the controller's config.
 	Controller *Controller `json:"controller,omitempty"`
 	Override   *Trial      `json:"override,omitempty"`
 	// Trial is set while the config waits to be confirmed.
 	Trial *Trial `json:"trial,omitempty"`
-	// Probe is set if the config has one.
+	// Probe is set if the config has a probe.
 	Probe *Probe `json:"probe,omitempty"`
 	// Pending says, a line for each cause, why the node has not converged.
 	Pending []string `json:"pending,omitempty"`
@@ -120,7 +120,7 @@ type Trial struct {
 // Controller is the state of the node's contact with its controller. A node can converge without contact.
 type Controller struct {
 	URL string `json:"url"`
-	// UUID is the node's, once it has onboarded.
+	// UUID is the node's UUID. It is set once the node has onboarded.
 	UUID string `json:"uuid,omitempty"`
 	// LastContact is when the controller last answered, in this boot.
 	LastContact time.Time `json:"last_contact,omitzero"`
@@ -133,7 +133,7 @@ type Service struct {
 	Name    string `json:"name"`
 	Running bool   `json:"running"`
 	PID     int    `json:"pid,omitempty"`
-	// Stale is true while its status is not that of the process that runs now, or that process is frozen.
+	// Stale is true while the service's status does not come from its running process, or while that process is frozen.
 	Stale bool `json:"stale,omitempty"`
 	// Generation is that of the config which the service's status reflects.
 	Generation uint64 `json:"generation"`
@@ -152,7 +152,7 @@ type App struct {
 	Container *Container `json:"container,omitempty"`
 }
 
-// Container is an attachment as its runtime knows it.
+// Container identifies a CNI attachment by the names that the container runtime uses.
 type Container struct {
 	ID        string `json:"id"`
 	Interface string `json:"interface"`
@@ -167,7 +167,7 @@ type Interface struct {
 	// Network is the network's name.
 	Network   string `json:"network"`
 	NetworkID string `json:"network_id"`
-	// On a switch network, IP and IP6 are the last that the app was seen to use, unless its config has them.
+	// On a switch network, IP and IP6 are the last addresses that the app was seen to use, unless the config sets them.
 	IP  netip.Addr `json:"ip,omitzero"`
 	IP6 netip.Addr `json:"ip6,omitzero"`
 	// Learnt has all addresses that the app was seen to use on a switch network.
