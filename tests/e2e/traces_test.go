@@ -72,8 +72,32 @@ func (t *transitionTest) trace(p probe) (allowed, certain bool) {
 	t.story += fmt.Sprintf("\n%v: %+v", args, trace)
 	n, switched := t.switchOf(app)
 	story := strings.Join(trace.Steps, "\n")
-	guessed := switched && (p.inbound || strings.Contains(story, "if the app has a route") && !n.Contains(p.remote.Addr()))
+	hasRoute := n.Contains(p.remote.Addr()) && slices.ContainsFunc(t.addressesOf(app), n.Contains)
+	guessed := switched && (p.inbound || strings.Contains(story, "if the app has a route") && !hasRoute) || t.soughtOnLink(trace, p.remote.Addr())
 	return trace.Allowed, !guessed && !strings.Contains(story, "which decides") && !strings.Contains(story, "own rules decide")
+}
+
+// soughtOnLink is true if a route without a gateway makes the node look for a distant IPv6 host on a port's link.
+// The outside answers ARP for all its addresses on every cable, but neighbour solicitations only for those of that cable.
+func (t *transitionTest) soughtOnLink(trace explain.Trace, remote netip.Addr) bool {
+	return trace.Allowed && remote.Is6() && slices.ContainsFunc(t.now.Ports, func(port status.Port) bool {
+		return port.Name == trace.Port && !port.Gateway6.IsValid() && !slices.ContainsFunc(port.Addresses, func(a netip.Prefix) bool { return a.Contains(remote) })
+	})
+}
+
+// addressesOf returns the addresses that an app has. An interface without a configured address has none once its local
+// network has become a switch network, although the status may show an address that was learnt from it earlier.
+func (t *transitionTest) addressesOf(app status.App) (addresses []netip.Addr) {
+	for index, i := range app.Interfaces {
+		if i.State != status.Online {
+			continue
+		}
+		if wanted := config.ByID(t.config.Apps)[app.ID].Interfaces[index]; config.ByID(t.config.Networks)[i.NetworkID].Type != config.Local {
+			i.IP, i.IP6 = wanted.IP, wanted.IP6
+		}
+		addresses = append(addresses, i.IP, i.IP6)
+	}
+	return addresses
 }
 
 // probeHosts returns the addresses of the outside, of each port and its gateway, and of all networks and apps.
@@ -87,11 +111,7 @@ func (t *transitionTest) probeHosts() (list []probeHost) {
 	}
 	add(t.node.Outside, "outside", append(slices.Clone(outsideHosts), lab.AddressOf(watchedDomain))...)
 	for _, app := range t.appsWithNamespaces() {
-		for _, i := range app.Interfaces {
-			if i.State == status.Online {
-				add(lab.Place(app.Netns), app.ID, i.IP, i.IP6)
-			}
-		}
+		add(lab.Place(app.Netns), app.ID, t.addressesOf(app)...)
 	}
 	for _, n := range t.now.Networks {
 		if n.State == status.Online {
@@ -183,7 +203,7 @@ func (t *transitionTest) drawProbe(app status.App, hosts []probeHost, dhcpPort u
 		far.address, p.protocol, port, p.kind = n.Gateway, config.TCP, acl.DNSPort, "to the resolver"
 	case choice == 1:
 		far.address, p.protocol, port, p.kind = pick(t.generator, outsideHosts...), config.UDP, acl.VXLANPort, "to VXLAN's port"
-	case choice == 2 && n.Contains(near.address) && near.name != app.ID && first.State == status.Online:
+	case choice == 2 && n.Contains(near.address) && near.name != app.ID && first.State == status.Online && slices.Contains(t.addressesOf(app), first.IP):
 		far, p.inbound, p.client, p.kind = near, true, near.place, "in from the network"
 		if p.destinations = []netip.Addr{first.IP}; far.address.Is6() {
 			p.destinations[0] = first.IP6

@@ -108,7 +108,7 @@ func (h *Host) onEvent(event Event) (wake bool) {
 		return false
 	}
 	now := time.Now()
-	h.edits.record(event, now)
+	h.edits.record(event)
 	switch {
 	case event.Type == 0:
 		h.RereadAll()
@@ -292,6 +292,7 @@ func (h *Host) readAddresses(links Links) (addresses []Address, err error) {
 func (h *Host) Routes() ([]Route, error) {
 	return h.routes.Get(h.Version(RouteSubject), func() ([]Route, error) {
 		h.cached.Store(nil)
+		h.edits.beginListing()
 		return withLinks(h, func(links Links) ([]Route, error) {
 			routes, err := h.subscription.listRoutes(h.Conn, links)
 			if err == nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"time"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -169,5 +168,5 @@ func NewRouteDriver(h *Host, isOwn OwnerFilter[Route]) reconcile.Driver[Route] {
 // routes along with an address or a link, which another holdfast service or an expired lease may cause.
 func (d *routeDriver) SideEffect(change reconcile.Change[Route]) bool {
 	d.Host.CatchUp()
-	return !d.Host.edits.contains(*cmp.Or(change.Want, change.Have), time.Now())
+	return !d.Host.edits.contains(*cmp.Or(change.Want, change.Have))
 }

@@ -2,16 +2,11 @@ package kernel
 
 import (
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	maxEdits = 4096
-	// overflowGrace is how long every route counts as edited after events were lost. It is longer than the longest pause between sweeps.
-	overflowGrace = 15 * time.Second
-)
+const maxEdits = 4096
 
 // routeEdits has the routes that another program has changed by its own netlink request, until we repair them. It tells such a
 // change from one that the kernel made as a side effect.
@@ -20,10 +15,12 @@ type routeEdits struct {
 
 	mutex  sync.Mutex
 	edited map[routeKey]bool
-	lost   time.Time
+	// lost is true if events have been lost since the last listing of the routes, and unexplained if they were lost before
+	// that listing. Every route then counts as edited, as nothing tells who has changed it.
+	lost, unexplained bool
 }
 
-func (e *routeEdits) record(event Event, now time.Time) {
+func (e *routeEdits) record(event Event) {
 	ofRoute := event.Type == unix.RTM_NEWROUTE || event.Type == unix.RTM_DELROUTE
 	if event.Type != 0 && (!ofRoute || event.Sender == 0 || event.Sender == e.ownPort) {
 		return
@@ -31,7 +28,7 @@ func (e *routeEdits) record(event Event, now time.Time) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	if !ofRoute || len(e.edited) >= maxEdits {
-		e.edited, e.lost = nil, now
+		e.edited, e.lost = nil, true
 		return
 	}
 	if e.edited == nil {
@@ -41,10 +38,17 @@ func (e *routeEdits) record(event Event, now time.Time) {
 	e.edited[r.key()] = true
 }
 
-func (e *routeEdits) contains(r Route, now time.Time) bool {
+// beginListing is called before the routes are listed.
+func (e *routeEdits) beginListing() {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	return e.edited[r.key()] || now.Sub(e.lost) < overflowGrace
+	e.lost, e.unexplained = false, e.lost
+}
+
+func (e *routeEdits) contains(r Route) bool {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	return e.edited[r.key()] || e.lost || e.unexplained
 }
 
 func (e *routeEdits) forget(r Route) {
