@@ -199,7 +199,7 @@ func (t *transitionTest) drawProbe(app status.App, hosts []probeHost, dhcpPort u
 		} else if port == acl.DHCPServerPort && n.Type != config.Local {
 			p.sourcePort = acl.DHCPClientPort
 		}
-	case choice == 1 && n.Gateway.IsValid() && t.oneIn(2):
+	case choice == 1 && n.Gateway.IsValid() && t.oneIn(2) && !n.Inactive:
 		far.address, p.protocol, port, p.kind = n.Gateway, config.TCP, acl.DNSPort, "to the resolver"
 	case choice == 1:
 		far.address, p.protocol, port, p.kind = pick(t.generator, outsideHosts...), config.UDP, acl.VXLANPort, "to VXLAN's port"
