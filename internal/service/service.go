@@ -59,7 +59,8 @@ type Service struct {
 // Wake asks for a pass soon.
 func (s *Service) Wake() { s.woken.Notify() }
 
-// Loop calls pass at once, after each Wake and on every sweep, until ctx ends.
+// Loop calls pass at once, after each Wake, at each periodic poll (a sweep), and once more when an audit is due.
+// It returns nil when ctx ends, or the error of a sweep's check of the stores.
 func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) error {
 	s.Log.Info("started")
 	s.KeepPolling()

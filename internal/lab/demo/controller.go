@@ -99,7 +99,7 @@ func (t *controllerRunner) push(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return "it takes a signed config, and reports that app web is running", t.awaitReport(ctx, func(s *fleet.State) bool {
-		return s.AppInfos[t.app("web").ID].GetState() == eveapi.ZSwState_RUNNING
+		return s.AppInfos[t.appStatus("web").ID].GetState() == eveapi.ZSwState_RUNNING
 	})
 }
 

@@ -81,16 +81,17 @@ func run(ctx context.Context, report func(Result), checks []check) bool {
 	return true
 }
 
-func (t *runner) app(name string) status.App {
+// appStatus returns the status of the app with a name. An unknown app has an empty status with one interface.
+func (t *runner) appStatus(name string) status.App {
 	if app, found := lists.Find(t.status.Apps, func(app status.App) bool { return app.Name == name }); found {
 		return app
 	}
 	return status.App{Interfaces: make([]status.Interface, 1)}
 }
 
-func (t *runner) place(app string) lab.Place { return lab.Place(t.app(app).Netns) }
+func (t *runner) place(app string) lab.Place { return lab.Place(t.appStatus(app).Netns) }
 
-func (t *runner) address(app string) netip.Addr { return t.app(app).Interfaces[0].IP }
+func (t *runner) address(app string) netip.Addr { return t.appStatus(app).Interfaces[0].IP }
 
 func (t *runner) wanAddress() netip.Addr { return t.portAddress("wan") }
 
@@ -101,7 +102,7 @@ func (t *runner) portAddress(name string) netip.Addr {
 
 func (t *runner) resolve(ctx context.Context, app, name string) (netip.Addr, error) {
 	for _, n := range t.status.Networks {
-		if n.ID == t.app(app).Interfaces[0].NetworkID {
+		if n.ID == t.appStatus(app).Interfaces[0].NetworkID {
 			return t.place(app).Resolve(ctx, n.Gateway, name)
 		}
 	}

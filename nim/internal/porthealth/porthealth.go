@@ -36,8 +36,9 @@ func unknown(v *health.Verdict) bool      { return v != nil && !v.Known }
 
 func (p Port) gatewayFails() bool { return failing(p.Gateway4) || failing(p.Gateway6) }
 
-// Works reports whether the port has no known fault. A less preferred metered port then needs no test.
-func (p Port) Works() bool {
+// PresumedWorking reports whether the port is still starting, or is up with no failing gateway or test. Resolvers do not count.
+// An avoided port needs a verdict of its test first. If the result is true, a less preferred metered port needs no test.
+func (p Port) PresumedWorking() bool {
 	return p.Starting || p.Down == nil && !p.gatewayFails() && !failing(p.Test) && (!p.Last.Avoided || !unknown(p.Test))
 }
 

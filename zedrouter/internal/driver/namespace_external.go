@@ -51,7 +51,8 @@ func (e *externalNamespaces) look(path string) externalFile {
 	return found
 }
 
-// update returns, by app ID, why a namespace cannot be used. It rechecks the paths in suspects. The returned map never changes.
+// update checks the paths in suspects, the missing paths, and a few others in turn. It returns, by app ID, why an app's
+// namespace cannot be used. The caller may keep the map, as a change makes a new one.
 func (e *externalNamespaces) update(s *site.Site, suspects map[string]bool) map[string]string {
 	if e.site != s {
 		e.setSite(s)

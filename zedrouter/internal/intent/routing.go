@@ -16,7 +16,8 @@ func bridgeOfTable(table int) string {
 	return ipam.Network{Number: table - reserved.AppsTable}.Bridge()
 }
 
-// OwnRule reports whether a routing rule is zedrouter's, and sets its owner.
+// OwnRule reports whether a routing rule has zedrouter's protocol. If the rule looks up a network's table, OwnRule also sets
+// r.For to that network's bridge.
 func OwnRule(r *kernel.Rule) bool {
 	if r.Table > reserved.AppsTable && r.Table < reserved.FirstReturnTable {
 		r.For = bridgeOfTable(r.Table)

@@ -50,8 +50,9 @@ func (e *ownEvents) await(ctx context.Context, timeout time.Duration) bool {
 	return false
 }
 
-// isUnexpected reports whether a line of the monitor's output shows a change that we did not make.
-func (e *ownEvents) isUnexpected(line string) bool {
+// observe records a line of the monitor's output, and reports whether it shows a change that we did not make.
+// Call it once for each line, as it removes the line's event from those that are awaited.
+func (e *ownEvents) observe(line string) (unexpected bool) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	switch {
@@ -84,7 +85,7 @@ func (e *ownEvents) isUnexpected(line string) bool {
 func (s *Switch) flowEvent(line string) bool {
 	cookie, ours := cookieOf(line)
 	if !ours || cookie&learntBit == 0 {
-		return s.ownEvents.isUnexpected(line)
+		return s.ownEvents.observe(line)
 	}
 	if strings.Contains(line, fmt.Sprintf(" table=%d ", seen)) {
 		s.addressesLearnt.Add(1)

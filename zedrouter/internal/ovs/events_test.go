@@ -53,7 +53,7 @@ func TestAPauseOfOurOwnMakingIsLookedIntoLater(t *testing.T) {
 		doubts := make(chan bool, 1)
 		e := ownEvents{recheck: func() { doubts <- true }}
 		e.expect(map[flowChange]bool{{reserved.FlowCookie | 1, false}: true})
-		news := slices.ContainsFunc([]string{"NXT_FLOW_MONITOR_PAUSED", " event=ADDED cookie=0x6866000000000001", "NXT_FLOW_MONITOR_RESUMED"}, e.isUnexpected)
+		news := slices.ContainsFunc([]string{"NXT_FLOW_MONITOR_PAUSED", " event=ADDED cookie=0x6866000000000001", "NXT_FLOW_MONITOR_RESUMED"}, e.observe)
 		if news || !e.await(t.Context(), time.Second) || len(doubts) > 0 {
 			t.Error("the bundle is not confirmed at once")
 		}
