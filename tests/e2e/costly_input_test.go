@@ -142,7 +142,7 @@ var nearTheLimits = []costlyInput{
 	{"the longest text", "check", func() string { return versionLine + "apps: [{name: a, netns: /" + repeat("<", 31<<20) + "}]" }, "1046528"},
 	{"the longest text in Latin-1", "convert", func() string { return versionLine + "apps: [{name: a, netns: /" + repeat("\x80", 31<<20) + "}]" }, "64 MiB"},
 	{"the most errors in EVE's protobuf", "check", func() string {
-		return repeat(wire(repeat(wire(repeat(wire("", eveMatches), 9), eveACLs), 19), eveApps, eveInterfaces), 5000)
+		return repeat(wire(repeat(wire(repeat(wire("", eveMatches), 8), eveACLs), 20), eveApps, eveInterfaces), 5000)
 	}, "100000"},
 	{"the most values and errors in EVE's JSON", "check", func() string {
 		rule := `{"matches":[` + repeat(`{"a":1},`, 4) + "{}]," + numbered(11, `"key%d":"value",`) + `"a":1},`

@@ -129,7 +129,7 @@ func TestEachLimitIsReachedAndKept(t *testing.T) {
 	inOne := mostRulesInOneApp()
 	for _, test := range []struct{ name, limit, at, past string }{
 		{"file", "32 MiB", paddedSite(32 << 20), paddedSite(32<<20 + 1)},
-		{"nesting", "64", limitSite(1, 1, 1), "version: 1\napps: " + strings.Repeat("[", 16<<20)},
+		{"nesting", "64", limitSite(1, 1, 1), "version: 1\napps: " + strings.Repeat("[", 3<<20)},
 		{"values", "4000000", limitSite(1, 1, 1), "version: 1\napps: [" + strings.Repeat("0,", 15<<20) + "]"},
 		{"networks", "1000", limitSite(1000, 1000, 1000), limitSite(1001, 1000, 1000)},
 		{"one network", "1000", limitSite(1, 1000, 1000), limitSite(1, 1001, 1001)},

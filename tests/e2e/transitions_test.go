@@ -7,9 +7,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +21,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/testkit/harness"
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
@@ -188,7 +191,7 @@ func (t *transitionTest) audit() {
 	}
 }
 
-// tamperUnheard deletes links and apps' addresses while the services lose their events.
+// tamperUnheard deletes zedrouter's routes, and deletes or takes down apps' links, while the services lose their events.
 func (t *transitionTest) tamperUnheard() {
 	t.tally["lost events"]++
 	signal := func(signal syscall.Signal) {
@@ -198,6 +201,8 @@ func (t *transitionTest) tamperUnheard() {
 	}
 	signal(syscall.SIGSTOP)
 	t.must(overflowEventQueues(t.node))
+	flush := exec.Command("ip", "-4", "route", "flush", "table", "all", "protocol", fmt.Sprint(reserved.RouterProtocol))
+	t.must(harness.Execute(t.node.Node, flush, io.Discard, io.Discard))
 	for _, app := range t.appsWithNamespaces() {
 		for index, i := range app.Interfaces {
 			switch {

@@ -145,3 +145,6 @@ func (d *SettingDriver) Observe() (map[string]Setting, error) {
 func (*SettingDriver) Compare(have, want Setting) reconcile.Difference {
 	return UpdateUnless(have.Value == want.Value)
 }
+
+// SideEffect implements [reconcile.Witness]. No program can delete a setting, so one that is missing has gone with its link.
+func (*SettingDriver) SideEffect(change reconcile.Change[Setting]) bool { return change.Have == nil }
