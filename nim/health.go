@@ -191,7 +191,9 @@ func testOf(p *checkedPort, probe config.Probe) health.Check {
 // watchResolvers queries the resolvers that the node uses, but only while a less preferred port has resolvers to
 // switch to. So no query is sent on a node with one uplink, nor through a backup that is not needed.
 func (h *healthWatch) watchResolvers(ctx context.Context, ports []*checkedPort) {
-	ports = slices.DeleteFunc(slices.Clone(ports), func(p *checkedPort) bool { return p.checks.Down != nil || !p.checks.PresumedWorking() || len(p.path.DNS) == 0 })
+	ports = slices.DeleteFunc(slices.Clone(ports), func(p *checkedPort) bool {
+		return p.checks.Down != nil || !p.checks.PresumedWorking() || len(p.path.DNS) == 0
+	})
 	for _, p := range ports[:max(len(ports)-1, 0)] {
 		p.checks.Resolvers = h.watch(ctx, p, health.Check{Link: p.path.Link(), Target: health.Target{Resolvers: true}, Timing: resolverTiming})
 		if !p.checks.Resolvers.Failing() {
