@@ -199,11 +199,11 @@ func (t *transitionTest) drawProbe(app status.App, hosts []probeHost, dhcpPort u
 		} else if port == acl.DHCPServerPort && n.Type != config.Local {
 			p.sourcePort = acl.DHCPClientPort
 		}
-	case choice == 1 && n.Gateway.IsValid() && t.oneIn(2) && !n.Inactive:
+	case choice == 1 && t.drawsResolver(n):
 		far.address, p.protocol, port, p.kind = n.Gateway, config.TCP, acl.DNSPort, "to the resolver"
 	case choice == 1:
 		far.address, p.protocol, port, p.kind = pick(t.generator, outsideHosts...), config.UDP, acl.VXLANPort, "to VXLAN's port"
-	case choice == 2 && n.Contains(near.address) && near.name != app.ID && first.State == status.Online && slices.Contains(t.addressesOf(app), first.IP):
+	case choice == 2 && n.Contains(near.address) && near.name != app.ID && t.isReachable(app, first):
 		far, p.inbound, p.client, p.kind = near, true, near.place, "in from the network"
 		if p.destinations = []netip.Addr{first.IP}; far.address.Is6() {
 			p.destinations[0] = first.IP6
@@ -213,6 +213,16 @@ func (t *transitionTest) drawProbe(app status.App, hosts []probeHost, dhcpPort u
 	}
 	p.remote = netip.AddrPortFrom(far.address, port)
 	return p
+}
+
+// isReachable reports whether an interface is online, and has the address that its status shows.
+func (t *transitionTest) isReachable(app status.App, i status.Interface) bool {
+	return i.State == status.Online && slices.Contains(t.addressesOf(app), i.IP)
+}
+
+// drawsResolver is true half of the time if a network has a resolver.
+func (t *transitionTest) drawsResolver(n config.Network) bool {
+	return n.Gateway.IsValid() && t.oneIn(2) && !n.Inactive
 }
 
 // fromOutside makes a probe come from beyond the ports, mostly to a port that an interface publishes.

@@ -13,7 +13,7 @@ import (
 // A link's alias says what the link is for and what was allocated to it, so that a lost record can be rebuilt.
 
 const (
-	// NetworkAlias, followed by a network's ID, is the alias of the network's bridge.
+	// NetworkAlias begins the alias of a network's bridge. The network's ID follows it.
 	NetworkAlias = "holdfast network "
 	appAlias     = "holdfast app "
 	uplinkAlias  = "holdfast uplink "
