@@ -55,7 +55,9 @@ func (t *Table) Replace(before, after Allocations, c config.Config) {
 	for i := range c.Apps {
 		delete(t.departed, c.Apps[i].ID)
 	}
-	t.Networks, t.Former, t.departed = after.Networks, after.Former, maps.Collect(maps.All(t.departed))
+	t.Networks, t.Former = after.Networks, after.Former
+	// A map keeps its size after deletions, and so does its clone. A new one is quick to iterate over in each later pass.
+	t.departed = maps.Collect(maps.All(t.departed))
 }
 
 // Departed returns the IDs of the apps that have left the config and still have an allocation.
