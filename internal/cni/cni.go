@@ -13,6 +13,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/version"
 
+	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/cni/bridge"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/cni/network"
@@ -73,10 +74,27 @@ func Main(dirs store.Dirs) int {
 	return 1
 }
 
+// refusals has the CNI error code for each cause of a refusal, and the name of the variable that is to blame.
+var refusals = map[attach.Cause]struct {
+	code   uint
+	prefix string
+}{
+	attach.Invalid:        {types.ErrInvalidNetworkConfig, ""},
+	attach.Unavailable:    {types.ErrTryAgainLater, ""},
+	attach.Outage:         {types.ErrTryAgainLater, ""},
+	attach.BadNamespace:   {types.ErrInvalidEnvironmentVariables, "CNI_NETNS: "},
+	attach.BadContainerID: {types.ErrInvalidEnvironmentVariables, "CNI_CONTAINERID: "},
+	attach.BadInterface:   {types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: "},
+}
+
 // withErrorCode returns a CNI error with the whole text of err, and the first CNI error code in its chain.
 func withErrorCode(err error) error {
 	if err == nil {
 		return nil
+	}
+	if refusal, refused := errors.AsType[*attach.Error](err); refused {
+		as := refusals[refusal.Cause]
+		return types.NewError(as.code, as.prefix+err.Error(), "")
 	}
 	code := types.ErrIOFailure
 	if cause, has := errors.AsType[*types.Error](err); has && cause.Code != types.ErrUnknown {

@@ -103,6 +103,9 @@ func (x featureIndex) collect(value reflect.Value, needed map[string]bool) {
 	}
 }
 
+// UsedFeatures returns the features of the fields that are set in the app. [Read] stores them in the app's Needs.
+func (a App) UsedFeatures() Features { return releaseFeatures().neededBy(reflect.ValueOf(&a)) }
+
 // listFeatures sets Needs in each object.
 func listFeatures[T any, P objectPointer[T]](objects []T) []T {
 	if index := releaseFeatures(); len(index.fields[reflect.TypeFor[T]()]) > 0 {

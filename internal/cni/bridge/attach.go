@@ -15,6 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
@@ -128,7 +129,7 @@ func addVeth(r record, mac config.MAC, mtu int) error {
 // setContainerLinkUp brings the container's interface up, and returns it. For OVS's userspace datapath it turns checksum
 // offload off, because that datapath forwards frames without completing their checksums.
 func setContainerLinkUp(r record, userspaceDatapath bool) (link *kernel.Link, err error) {
-	err = call.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+	err = attach.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
 		index, err := links.Index(r.Interface)
 		if err != nil {
 			return err
@@ -159,7 +160,7 @@ func macFor(address net.IP) config.MAC {
 
 // configure gives the container's interface the addresses and routes from IPAM. On a veth it also applies link.MAC.
 func configure(r record, link *kernel.Link, allocated *types100.Result) error {
-	return call.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+	return attach.InNamespace(r.Netns, func(conn *kernel.Conn, links kernel.Links) error {
 		if err := addAddresses(conn, links, link, allocated.IPs, r.VF.PCI == ""); err != nil {
 			return err
 		}

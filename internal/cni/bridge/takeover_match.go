@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/lists"
@@ -137,7 +138,7 @@ func isOVSCNIVethName(name string) bool { return strings.HasPrefix(name, "veth")
 
 // hasAddress reports whether the container's end of a port has one of the addresses.
 func hasAddress(p ovsdb.Port, given []netip.Addr) (has bool) {
-	_ = call.InNamespace(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
+	_ = attach.InNamespace(p.IDs["contNetns"], func(conn *kernel.Conn, links kernel.Links) error {
 		addresses, err := conn.ListAddresses(links)
 		has = slices.ContainsFunc(addresses, func(a kernel.Address) bool {
 			return a.Link == p.IDs["contIface"] && slices.Contains(given, a.Prefix.Addr())

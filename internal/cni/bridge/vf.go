@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -150,7 +151,7 @@ func moveToNode(netns, name string, matches func(*kernel.Link) bool) error {
 		return err
 	}
 	defer nodeNamespace.Close()
-	return call.InNamespace(netns, func(conn *kernel.Conn, links kernel.Links) error {
+	return attach.InNamespace(netns, func(conn *kernel.Conn, links kernel.Links) error {
 		for index, link := range links.ByIndex {
 			if matches(link) {
 				return conn.ChangeDown(index, kernel.Uint32(unix.IFLA_NET_NS_FD, int(nodeNamespace.Fd())), kernel.Text(unix.IFLA_IFNAME, name))

@@ -3,7 +3,6 @@ package call
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,14 +14,11 @@ import (
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
-	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
-
-// maxContainerID limits a container's ID, so that the app ID derived from it fits the length limit of a name.
-const maxContainerID = 100
 
 // BridgeKeys are the keys, other than "bridge", that only an ovs-cni config has.
 var BridgeKeys = []string{"ipam", "trunk", "deviceID", "mtu"}
@@ -57,7 +53,7 @@ func (o Object) Spelling(key string) string {
 type Call struct {
 	*skel.CmdArgs
 	common
-	Dirs store.Dirs
+	attach.Client
 	// Keys is the whole config.
 	Keys Object
 	// Invalid is the first error in the config. DEL continues in spite of it, because a runtime also sends DEL after a failed ADD.
@@ -145,13 +141,8 @@ func (c *Call) Arg(name string) string {
 func (c *Call) CapabilityMAC() string { return c.RuntimeConfig.MAC }
 
 // MAC parses a requested MAC. It returns zero for an empty text.
-func (c *Call) MAC(text string) (mac config.MAC, err error) {
-	if text == "" {
-		return mac, nil
-	}
-	if err = mac.UnmarshalText([]byte(text)); err == nil && (mac[0]&1 != 0 || mac == config.MAC{}) {
-		err = fmt.Errorf("%s is no interface's address", mac)
-	}
+func (c *Call) MAC(text string) (config.MAC, error) {
+	mac, err := attach.ParseMAC(text)
 	switch {
 	case err == nil:
 		return mac, nil
@@ -166,51 +157,7 @@ func (c *Call) Begin() (o container.Origin, err error) {
 	if _, err = c.previous(); c.Invalid != nil || err != nil {
 		return o, cmp.Or(c.Invalid, err)
 	}
-	o = container.Origin{Key: c.Key(), Network: c.Name, Nonce: rand.Text()}
-	o.Netns, _ = filepath.Abs(c.Netns)
-	o.Namespace, err = kernel.IdentifyNamespace(c.Netns)
-	switch code := types.ErrInvalidEnvironmentVariables; {
-	case err != nil:
-		return o, Errorf(code, "CNI_NETNS: %v", err)
-	case kernel.IsOwnNamespace(c.Netns):
-		return o, Errorf(code, "CNI_NETNS: %s is the node's own namespace", c.Netns)
-	case len(c.ContainerID) > maxContainerID:
-		return o, Errorf(code, "CNI_CONTAINERID is past the limit of %d bytes", maxContainerID)
-	case strings.Contains(c.IfName, "%"):
-		return o, Errorf(code, "CNI_IFNAME: the kernel would take %q for a pattern", c.IfName)
-	}
-	err = InNamespace(c.Netns, func(_ *kernel.Conn, links kernel.Links) error {
-		if links.ByName[c.IfName] != nil {
-			return Errorf(types.ErrInvalidEnvironmentVariables, "CNI_IFNAME: %s already has an interface %s", c.Netns, c.IfName)
-		}
-		if err := c.Dirs.EnsureBootID(); err != nil {
-			return err
-		}
-		return c.PinBoot()
-	})
-	o.Boot = c.Dirs.Boot()
-	return o, err
-}
-
-// PinBoot reads the boot ID once for the rest of the call, so that a later read error is not mistaken for a reboot.
-func (c *Call) PinBoot() (err error) {
-	if c.Dirs, err = c.Dirs.WithBoot(); err != nil {
-		return TryLaterf("%v", err)
-	}
-	return nil
-}
-
-// InNamespace runs work in a namespace, with its links.
-func InNamespace(netns string, work func(*kernel.Conn, kernel.Links) error) error {
-	return kernel.InNamespace(netns, func() error {
-		return kernel.WithConn(func(conn *kernel.Conn) error {
-			links, err := conn.Links()
-			if err != nil {
-				return err
-			}
-			return work(conn, links)
-		})
-	})
+	return c.Identify(c.Key(), c.Name, c.Netns)
 }
 
 // ValidAttachments returns the attachments that a GC is to keep, or nil if the runtime has sent no list and all must be kept.

@@ -13,6 +13,7 @@ import (
 	"github.com/containernetworking/cni/pkg/version"
 	"github.com/vishvananda/netlink"
 
+	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 )
 
@@ -90,7 +91,7 @@ func (c *Call) CheckContainer() error {
 	if _, err := kernel.IdentifyNamespace(c.Netns); err != nil {
 		return Errorf(types.ErrUnknownContainer, "CNI_NETNS: %v", err)
 	}
-	return InNamespace(c.Netns, func(conn *kernel.Conn, links kernel.Links) error {
+	return attach.InNamespace(c.Netns, func(conn *kernel.Conn, links kernel.Links) error {
 		link := links.ByName[c.IfName]
 		if link == nil || !link.Up {
 			return CheckFailedf("the container's interface %s is missing or down", c.IfName)

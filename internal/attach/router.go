@@ -1,4 +1,4 @@
-package network
+package attach
 
 import (
 	"context"
