@@ -19,34 +19,6 @@ var (
 	toACLs  = nft.Goto("judge")
 )
 
-// natChains do DNAT for published ports, and masquerade outbound and hairpin traffic.
-func (f features) natChains() []*nft.Object {
-	publishedAt := func(link nft.Field) []nft.Rule {
-		return each(f.versions, func(v *ipVersion) []nft.Rule {
-			return rules(nft.NewRule("published ports", v.is, v.publishedAt.Dispatch(link, v.Destination)))
-		})
-	}
-	hairpins := each(f.versions, func(v *ipVersion) []nft.Rule {
-		return rules(nft.NewRule("published ports, for apps", v.is, uplinked.Has(nft.InLink), v.hairpins.Dispatch(v.Destination)))
-	})
-	chains := []*nft.Object{
-		nft.Inet.Chain("publish", &nft.Hook{NAT: true, Number: unix.NF_INET_PRE_ROUTING, Priority: -100}, append(publishedAt(nft.InLink), hairpins...)...),
-		nft.Inet.Chain("publish_to_node", &nft.Hook{NAT: true, Number: unix.NF_INET_LOCAL_OUT, Priority: -100}, publishedAt(nft.OutLink)...),
-		nft.Inet.Chain("source_nat", &nft.Hook{NAT: true, Number: unix.NF_INET_POST_ROUTING, Priority: 100}, append(
-			rules(nft.NewRule("to the outside", notToApps, fromApps, nft.Masquerade)),
-			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("hairpin", published, v.is, v.apps.Has(v.Source), nft.Masquerade))
-			})...)...),
-	}
-	if f.replyMarks {
-		chains = append(chains, nft.Inet.Chain("way_back", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -90},
-			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("by the port that was dialled", published, v.apps.Has(v.Server), v.returns.Dispatch(v.OriginalDestination)))
-			})...))
-	}
-	return chains
-}
-
 // errorRules accept ICMP errors that are related to a connection. ACLs do not apply to those.
 func errorRules(versions []*ipVersion) []nft.Rule {
 	return each(versions, func(v *ipVersion) []nft.Rule {
@@ -124,56 +96,6 @@ func (f features) routedACLChain() *nft.Object {
 				nft.NewRule("the server's ACL", byAddress, isReply, v.servers.Dispatch(v.Server)))
 		}),
 		rules(nft.NewRule("allowed", unmark, nft.Accept)))...)
-}
-
-func (f features) forwardChains(isAllowed nft.Expr, host Host) []*nft.Object {
-	fromPort, toPort, onPath := portLinks.Has(nft.InLink), portLinks.Has(nft.OutLink), paths.Has(nft.InLink, nft.OutLink)
-	dropUnsolicited := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
-	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(reserved.FloodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(reserved.FloodMark)...)
-	var byAddress nft.Expr
-	if f.routers {
-		byAddress = routerBridges.Lacks(nft.InLink)
-	}
-	return []*nft.Object{
-		nft.Inet.Chain("prerouting", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: -300}, slices.Concat(
-			when(f.ovs, nft.NewRule("for OVS alone", ovsLinks.Has(nft.InLink), nft.Drop)),
-			when(f.switches, nft.NewRule("only passing", nft.State.HasAny(nft.Word(expr.CtStateBitUNTRACKED)...), nft.Accept)),
-			when(f.switches || f.routers, nft.NewRule("tracked apart", zones.Dispatch(nft.InLink))),
-			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("an app's address from outside", notFromApps, v.is, v.apps.Has(v.Source), notFromNode, nft.Drop))
-			}))...),
-		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
-			when(f.overlays, tunnelForwardRules()...),
-			when(f.clamps, clampRule),
-			rules(nft.NewRule(allowedNote, isAllowed, notFlooded, nft.Accept)),
-			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("an echo reply between apps", invalid, v.isEchoReply, notFlooded, fromApps, toApps, onPath, byAddress, nft.SetMark(reserved.FloodMark)))
-			}),
-			rules(nft.NewRule("flooded", flooded, nft.Goto("judge_flooded"))),
-			when(f.switches, nft.NewRule("on a switch network", switches.Has(nft.InLink), nft.Goto("judge_switched"))),
-			// Keep a single jump to the ACLs: at each commit nftables validates every chain once for each path to it.
-			rules(nft.NewRule("of no app", notFromApps, notToApps, nft.Goto("passing")),
-				nft.NewRule("from an app", fromApps, nft.Jump("outbound")),
-				nft.NewRule("to an app", notFromApps, nft.Jump("inbound")),
-				nft.NewRule("on its way", toACLs)))...),
-		nft.Inet.Chain("passing", nil, slices.Concat(
-			rules(nft.NewRule("within a port that is a bridge", onPath, nft.Accept),
-				nft.NewRule("between ports", fromPort, toPort, nft.Drop)),
-			when(!host.ForwardsIPv4, nft.NewRule("ports forward only for apps", ipv4.is, fromPort, dropUnsolicited)),
-			// The kernel forwards IPv6 on all links or on none.
-			when(!host.ForwardsIPv6, nft.NewRule("ports forward only for apps", ipv6.is, fromPort, dropUnsolicited),
-				nft.NewRule("ports forward only for apps", ipv6.is, toPort, dropUnsolicited)))...),
-		nft.Inet.Chain("outbound", nil, slices.Concat(
-			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
-			rules(nft.NewRule("within the network or to its port", onPath, nft.Return),
-				nft.NewRule("hairpin", published, uplinked.Has(nft.InLink), uplinked.Has(nft.OutLink), nft.Return),
-				nft.NewRule("networks are isolated", nft.Drop)))...),
-		nft.Inet.Chain("inbound", nil,
-			nft.NewRule("not from the network's port", paths.Lacks(nft.OutLink, nft.InLink), nft.Drop),
-			nft.NewRule("reply", isReply, nft.Return),
-			nft.NewRule("published port", published, nft.Return),
-			nft.NewRule("apps are behind NAT", nft.Drop)),
-	}
 }
 
 // nodeChains apply the ACLs to traffic between apps and the node itself.
