@@ -18,7 +18,7 @@ AS_ROOT := $(SUDO) env HOLDFAST_TEST_PROGRAM=$(PROGRAM) HOLDFAST_TEST_SEED=$(HOL
 # These run in QEMU, which needs no root but a machine that is not busy with other tests.
 VM_TESTS := ./tests/vm
 
-.PHONY: build released demo test test-vm test-vm-all test-boot-errors packages lint generate record fuzz soak limits bench clean
+.PHONY: build released demo test test-vm test-vm-all test-boot-errors test-runtimes packages lint generate record fuzz soak limits bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -o $(PROGRAM) ./cmd/holdfast
@@ -91,6 +91,12 @@ soak: packages build
 
 test-boot-errors: packages build
 	$(GO) test -v -count=1 -timeout 1h -exec '$(AS_ROOT)' ./tests/e2e -run AnErrorInAnyCall -boot-errors 0
+
+RUNTIMES ?= $(CURDIR)/bin/_runtimes
+SCENARIO ?= .
+test-runtimes: packages build
+	tests/runtimes/install.sh $(RUNTIMES)
+	$(GO) test $(TESTFLAGS) -count=1 -timeout 1h -parallel 1 -exec '$(AS_ROOT)' ./tests/e2e -run 'TestRuntimes/./$(SCENARIO)' -runtimes $(RUNTIMES)
 
 MEMORY_CAP ?= 1024
 limits: packages build

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type Lab struct {
 	OVS *OVS
 	// Settings are added to the environment of the node's commands.
 	Settings []string
+	// Launcher starts the services in place of Node, if it is set.
+	Launcher Launcher
 	// LogPath is the file that the services log to.
 	LogPath string
 	// FirstCable is the number of the first cable. Two labs on one LAN need different numbers, for their links' names and MACs.
@@ -96,7 +99,7 @@ func (l *Lab) Start(args ...string) error {
 	defer log.Close()
 	run := l.Command(append([]string{"run"}, args...)...)
 	run.Stdout, run.Stderr, run.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: true}
-	if err := l.Node.Start(run); err != nil {
+	if err := cmp.Or[Launcher](l.Launcher, l.Node).Start(run); err != nil {
 		return err
 	}
 	l.runs = append(l.runs, run)

@@ -39,6 +39,9 @@ func (p Place) Create() error {
 // Do runs work in the place, as [kernel.InNamespace] does.
 func (p Place) Do(work func() error) error { return kernel.InNamespace(string(p), work) }
 
+// Launcher starts commands in some namespaces. A [Place] is a Launcher.
+type Launcher interface{ Start(*exec.Cmd) error }
+
 // Start starts a command in the place.
 func (p Place) Start(command *exec.Cmd) error { return p.Do(command.Start) }
 

@@ -53,7 +53,7 @@ func (s *script) spawn(_ bool, args []string) {
 	defer out.Close()
 	program := s.command(args[2:])
 	program.Stdout, program.Stderr = out, out
-	s.ts.Check(s.place(args[1]).Start(program))
+	s.ts.Check(s.launcher(args[1]).Start(program))
 	end := func() string {
 		_, _ = program.Process.Signal(syscall.SIGKILL), program.Wait()
 		return s.ts.ReadFile(out.Name())

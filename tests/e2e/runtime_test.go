@@ -21,7 +21,7 @@ import (
 const referencePlugins = "/usr/lib/cni"
 
 // sealedDirs are those in which runtimes and plugins keep files. The volatile ones are empty after a reboot.
-var sealedDirs, volatileDirs = []string{"/var/lib", "/var/tmp", "/etc/cni"}, []string{"/tmp", "/run", "/dev/shm"}
+var sealedDirs, volatileDirs = []string{"/var/lib", "/var/log", "/var/tmp", "/etc/cni"}, []string{"/tmp", "/run", "/dev/shm"}
 
 // containerRuntime calls plugins on a lab's node, with directories under root/ in place of this machine's.
 type containerRuntime struct {

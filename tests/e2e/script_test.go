@@ -37,6 +37,7 @@ type script struct {
 	disk          *faultyDisk
 	machine       *pcisim.Machine
 	containers    *containerRuntime
+	system        *nodeOS
 	controller    *testfleet.Controller
 	nodes         map[string]*lab.Lab
 	// atEnd adds a check that fails the scenario when that has run.
@@ -60,8 +61,8 @@ func TestScenarios(t *testing.T) { runScenarios(t, config.Linux, "") }
 
 func TestScenariosOnOVS(t *testing.T) { runScenarios(t, config.OVS, backendWord) }
 
-func scenariosWith(word string) []string {
-	files, _ := filepath.Glob(filepath.Join(*scenarios, "*.txtar"))
+func scenariosIn(dir, word string) []string {
+	files, _ := filepath.Glob(filepath.Join(dir, "*.txtar"))
 	return slices.DeleteFunc(files, func(file string) bool {
 		text, _ := os.ReadFile(file)
 		return !strings.Contains(string(text), word)
@@ -80,7 +81,7 @@ func chooseBackend(dir string, backend config.Backend) (err error) {
 }
 
 func runScenarios(t *testing.T, backend config.Backend, word string) {
-	testscript.Run(t, scenarioParams(backend, scenariosWith(word)))
+	testscript.Run(t, scenarioParams(backend, scenariosIn(*scenarios, word)))
 }
 
 func scenarioParams(backend config.Backend, files []string) testscript.Params {
@@ -155,9 +156,13 @@ func addNodeCommands(add func(string, int, command)) {
 	})
 	add("halt", 1, func(s *script, _ bool, args []string) { s.Stop(signals[args[0]]) })
 	add("signal", 2, func(s *script, _ bool, args []string) {
+		if s.system != nil {
+			s.ts.Fatalf("after boot-os the status has the PIDs of another namespace")
+		}
 		s.ts.Check(labtest.Signal(s.patient(), s.Lab, signals[args[0]], args[1:]...))
 	})
 	add("reboot", 0, func(s *script, _ bool, _ []string) {
+		s.powerOffOS()
 		if s.ts.Check(s.Reboot()); s.machine != nil {
 			s.machine.Reboot()
 		}
@@ -262,16 +267,24 @@ func (s *script) command(args []string) *exec.Cmd {
 	return command
 }
 
+// launcher returns what starts commands in a place. On the node that is the OS of boot-os, if there is one.
+func (s *script) launcher(place string) lab.Launcher {
+	if place == "node" && s.Launcher != nil {
+		return s.Launcher
+	}
+	return s.place(place)
+}
+
 // on PLACE COMMAND... runs a command there.
 func (s *script) on(negated bool, args []string) {
-	if err := harness.Execute(s.place(args[0]), s.command(args[1:]), s.ts.Stdout(), s.ts.Stderr()); (err != nil) != negated {
+	if err := harness.Execute(s.launcher(args[0]), s.command(args[1:]), s.ts.Stdout(), s.ts.Stderr()); (err != nil) != negated {
 		s.ts.Fatalf("unexpected result: %v", err)
 	}
 }
 
 // exits STATUS ARGS... runs holdfast, which must end with that status.
 func (s *script) exits(_ bool, args []string) {
-	err := harness.Execute(s.Node, s.command(append([]string{"holdfast"}, args[1:]...)), s.ts.Stdout(), s.ts.Stderr())
+	err := harness.Execute(s.launcher("node"), s.command(append([]string{"holdfast"}, args[1:]...)), s.ts.Stdout(), s.ts.Stderr())
 	if err == nil || err.Error() != "exit status "+args[0] {
 		s.ts.Fatalf("unexpected result: %v", err)
 	}
@@ -306,7 +319,7 @@ func (s *script) until(negated bool, args []string) {
 	var output strings.Builder
 	err := lab.Eventually(s.patient(), func() error {
 		output.Reset()
-		_ = harness.Execute(s.place(args[1]), s.command(args[2:]), &output, &output)
+		_ = harness.Execute(s.launcher(args[1]), s.command(args[2:]), &output, &output)
 		if pattern.MatchString(output.String()) == negated {
 			return context.DeadlineExceeded
 		}

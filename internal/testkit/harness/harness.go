@@ -106,7 +106,7 @@ func LogTail(l *lab.Lab) string {
 }
 
 // Execute runs a command in a place's namespace, and waits for the command to exit.
-func Execute(place lab.Place, command *exec.Cmd, stdout, stderr io.Writer) error {
+func Execute(place lab.Launcher, command *exec.Cmd, stdout, stderr io.Writer) error {
 	command.Stdout, command.Stderr = stdout, stderr
 	if err := place.Start(command); err != nil {
 		return err

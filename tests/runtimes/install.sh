@@ -1,0 +1,21 @@
+#!/bin/sh
+# install.sh DIR unpacks the container runtimes that "make test-runtimes" runs. It installs nothing on the machine, and starts no daemon.
+set -eu
+mkdir -p "$1"
+cd "$1"
+command -v micromamba >/dev/null || { echo "install micromamba first, for Kubernetes and podman 5 from conda-forge" >&2; exit 1; }
+
+from_conda_forge() {
+	name=$1
+	shift
+	[ -e "$name.done" ] || { rm -rf "$name" && micromamba create --quiet --yes --prefix "$PWD/$name" --override-channels --channel conda-forge "$@" && touch "$name.done"; }
+}
+from_conda_forge kubernetes kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd
+from_conda_forge podman podman=5.8 netavark=1.17
+
+if [ ! -e debian.done ]; then
+	rm -rf debian
+	mkdir debian
+	(cd debian && apt-get download -qq docker.io containerd runc tini && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
+	touch debian.done
+fi
