@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -20,7 +20,8 @@ import (
 
 var runtimesDir = flag.String("runtimes", "", "the directory into which tests/runtimes/install.sh has put Kubernetes, podman and Docker")
 
-// TestRuntimes runs the scenarios that need real container runtimes. They find the runtimes under $RUNTIMES.
+// TestRuntimes runs the scenarios that need real container runtimes. They find the runtimes under $RUNTIMES, and the back
+// end's name in $BACKEND.
 func TestRuntimes(t *testing.T) {
 	if *runtimesDir == "" {
 		t.Skip("make test-runtimes runs this test")
@@ -31,6 +32,7 @@ func TestRuntimes(t *testing.T) {
 			setUp := params.Setup
 			params.Setup = func(env *testscript.Env) error {
 				env.Setenv("RUNTIMES", *runtimesDir)
+				env.Setenv(backendWord, string(backend))
 				return setUp(env)
 			}
 			testscript.Run(t, params)
@@ -46,17 +48,28 @@ type nodeOS struct {
 	started []*exec.Cmd
 }
 
-// initScript makes the machine's files, cgroups and global sysctls read-only, and then reaps orphans. The directories that
-// [containerRuntime.seal] has mounted stay writable.
+// initScript gives the OS its own /proc, /sys and /dev, and then reaps orphans. The machine's cgroups stay visible in /run/cgroups.
 const initScript = `set -e
 mount -t proc proc /proc
 mount --bind /proc/sys /proc/sys
 mount --bind /proc/sys/net /proc/sys/net
-mount -o remount,bind,ro /proc/sys
+mkdir /run/cgroups /run/dev
+mount --rbind /sys/fs/cgroup /run/cgroups
 umount --lazy /sys
-mount -t sysfs -o ro sysfs /sys
+mount -t sysfs sysfs /sys
 mount -t tmpfs none /sys/fs/cgroup
-mount -o remount,bind,ro /
+mount -t tmpfs -o mode=755 dev /run/dev
+(
+	cd /dev
+	cp -a null zero full random urandom tty fd stdin stdout stderr net /run/dev
+	cd /run/dev
+	mkdir pts shm
+	mount -t devpts -o newinstance,ptmxmode=666 devpts pts
+	mount --bind /dev/shm shm
+	ln -s pts/ptmx ptmx
+	ln -s null kmsg
+)
+mount --move /run/dev /dev
 mount --make-rshared /
 echo ready
 while :; do sleep infinity & wait; done`
@@ -76,12 +89,29 @@ func bootOS(r *containerRuntime) (*nodeOS, error) {
 		system.powerOff()
 		return nil, fmt.Errorf("boot the node's OS: %s", line)
 	}
+	if err := system.do(func() error { return protectMachine(r.dir) }); err != nil {
+		system.powerOff()
+		return nil, fmt.Errorf("make the machine read-only for the node's OS: %w", err)
+	}
 	return system, nil
 }
 
-// Start starts a command in the OS's namespaces.
-func (o *nodeOS) Start(command *exec.Cmd) error {
-	started := make(chan error)
+// protectMachine makes every mount of the calling thread read-only, and so the machine's files, cgroups and global sysctls. Only the
+// scenario's directory and the mounts that are the OS's own stay writable.
+func protectMachine(scenarioDir string) error {
+	readOnly, writable := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}
+	err := errors.Join(unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, readOnly), unix.MountSetattr(unix.AT_FDCWD, scenarioDir, unix.AT_RECURSIVE, writable))
+	for _, dir := range slices.Concat(sealedDirs, volatileDirs, []string{"/proc", "/proc/sys/net", "/sys/fs/cgroup", "/dev", "/dev/pts"}) {
+		if failure := unix.MountSetattr(unix.AT_FDCWD, dir, 0, writable); !errors.Is(failure, unix.ENOENT) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// do runs work on a thread in the OS's namespaces.
+func (o *nodeOS) do(work func() error) error {
+	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // The thread is never unlocked, so that it ends with the goroutine.
 		init, err := unix.PidfdOpen(o.init.Process.Pid, 0)
@@ -90,12 +120,17 @@ func (o *nodeOS) Start(command *exec.Cmd) error {
 			err = errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(init, unix.CLONE_NEWNS|unix.CLONE_NEWPID|unix.CLONE_NEWNET))
 		}
 		if err == nil {
-			err = command.Start()
+			err = work()
 		}
-		started <- err
+		done <- err
 	}()
+	return <-done
+}
+
+// Start starts a command in the OS's namespaces.
+func (o *nodeOS) Start(command *exec.Cmd) error {
 	o.started = append(o.started, command)
-	return <-started
+	return o.do(command.Start)
 }
 
 // powerOff kills every process of the OS at once.
@@ -113,8 +148,7 @@ func (s *script) bootOS(bool, []string) {
 	s.system, s.Launcher = system, system
 	s.ts.Defer(system.powerOff)
 	plugins := s.runtime().path("plugins") + string(os.PathListSeparator) + referencePlugins
-	s.Settings = append(s.Settings, "HOME="+s.ts.MkAbs("."), "TMPDIR=/tmp", "CNI_PATH="+plugins, "RUNTIMES="+s.ts.Getenv("RUNTIMES"),
-		"MANUAL="+filepath.Join(s.ts.Getenv("EXAMPLES"), "../docs"))
+	s.Settings = append(s.Settings, "HOME="+s.ts.MkAbs("."), "TMPDIR=/tmp", "CNI_PATH="+plugins, "RUNTIMES="+s.ts.Getenv("RUNTIMES"))
 }
 
 func (s *script) powerOffOS() {

@@ -65,6 +65,14 @@ func Blocks(t testing.TB, language string) (blocks []Block) {
 	return blocks
 }
 
+// BlockTexts returns the contents of the code blocks in a page's text.
+func BlockTexts(text string) (texts []string) {
+	for _, block := range fenced.FindAllStringSubmatch(text, -1) {
+		texts = append(texts, block[2])
+	}
+	return texts
+}
+
 // Rows returns the cells of a page's tables whose first column has this title. It fails the test if there is no such table.
 func Rows(t testing.TB, page, title string) (rows [][]string) {
 	t.Helper()
