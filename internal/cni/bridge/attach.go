@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/cni/ipamplugin"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -28,27 +29,27 @@ import (
 // moves a VF or takes an address, as the port's external_ids can replace a lost record.
 func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovsdb.Bridge, mac config.MAC) (*types100.Result, error) {
 	r := *undo
-	undo.IPAM = ipamPlugin{}
+	undo.IPAM = ipamplugin.Plugin{}
 	inner, err := m.connect(ctx, s, r, bridge, mac)
 	// IPAM runs while ovs-vswitchd opens the port, unless the IPAM plugin may need the port, as DHCP does.
-	inParallel := r.IPAM.worksOffline()
+	inParallel := r.IPAM.WorksOffline()
 	if err == nil && !inParallel && m.waitsForPort(r) {
-		err = awaitPort(ctx, m.settings, r.Link, r.IPAM.exists())
+		err = awaitPort(ctx, m.settings, r.Link, r.IPAM.Exists())
 	}
 	allocated := &types100.Result{}
-	if err == nil && r.IPAM.exists() {
+	if err == nil && r.IPAM.Exists() {
 		// An IPAM plugin that refuses a config in ADD also refuses it in DEL. So the undo record names the plugin
 		// only after a successful ADD. Otherwise the record could never be released.
-		if allocated, err = m.ipam.reserve(ctx, r.Origin); err == nil {
+		if allocated, err = m.ipam.Reserve(ctx, r.Origin); err == nil {
 			undo.IPAM = r.IPAM
 		} else {
-			warn(r.IPAM.release(ctx, r.Origin))
+			call.Warn(r.IPAM.Release(ctx, r.Origin))
 		}
 	}
 	if err == nil && inParallel {
 		err = awaitPort(ctx, m.settings, r.Link, true)
 	}
-	if err == nil && r.IPAM.exists() {
+	if err == nil && r.IPAM.Exists() {
 		if r.VF.PCI == "" && mac == (config.MAC{}) {
 			inner.MAC = macFor(allocated.IPs[0].Address.IP)
 		}
@@ -90,7 +91,7 @@ func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.
 // waitsForPort reports whether ADD waits for ovs-vswitchd to open the port. As in ovs-cni, ADD does not wait for a plain veth without IPAM,
 // unless the config sets a timeout. Such a veth has no address to announce, and the wait grows with the number of OVS ports.
 func (m *Mode) waitsForPort(r record) bool {
-	return r.IPAM.exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system"
+	return r.IPAM.Exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system"
 }
 
 // linkAttrs returns the netlink attributes for a MAC and an MTU, leaving out either if it is zero.

@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -17,6 +16,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/cni/ipamplugin"
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
@@ -33,7 +33,7 @@ var errNoBridge = call.Invalidf("the config needs network, for one of holdfast's
 type Mode struct {
 	*call.Call
 	settings
-	ipam ipamPlugin
+	ipam ipamplugin.Plugin
 	node *node
 }
 
@@ -41,18 +41,11 @@ type Mode struct {
 func New(c *call.Call) *Mode {
 	m := &Mode{Call: c, settings: readSettings(c)}
 	if m.IPAM.Type != "" {
-		m.ipam = ipamPlugin{Config: c.Keys, Args: c.Args, Path: c.Path}
+		m.ipam = ipamplugin.Plugin{Config: c.Keys, Args: c.Args, Path: c.Path}
 	}
 	m.node = newNode(c.Dirs, cmp.Or(os.Getenv("HOLDFAST_SYSFS"), "/sys"))
-	m.node.database, m.node.pluginPath, m.node.callIPAM, m.node.subject = m.database, c.Path, m.ipam.storable(), new(c.Key())
+	m.node.database, m.node.pluginPath, m.node.callIPAM, m.node.subject = m.database, c.Path, m.ipam.Storable(), new(c.Key())
 	return m
-}
-
-// warn prints an error that must not fail the call. Runtimes log the plugin's stderr.
-func warn(err error) {
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "holdfast: %q\n", err.Error())
-	}
 }
 
 // withAttachmentLock runs work on a fresh snapshot, under the lock of the call's attachment. If dead containers have left
@@ -60,7 +53,7 @@ func warn(err error) {
 func (m *Mode) withAttachmentLock(ctx context.Context, work func(*snapshot) error) error {
 	for swept := false; ; swept = true {
 		sweepFirst := false
-		err := m.node.locked(ctx, m.Key().AppID(), ownLockTimeout, func() error {
+		err := call.Locked(ctx, m.node.dirs, m.Key().AppID(), ownLockTimeout, func() error {
 			s, err := m.node.takeSnapshot(ctx)
 			if sweepFirst = err == nil && !swept && s.needsSweep(); err != nil || sweepFirst {
 				return err
@@ -70,7 +63,7 @@ func (m *Mode) withAttachmentLock(ctx context.Context, work func(*snapshot) erro
 		if !sweepFirst {
 			return err
 		}
-		warn(m.node.sweep(ctx))
+		call.Warn(m.node.sweep(ctx))
 	}
 }
 
@@ -90,7 +83,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 		err = m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
 			// Release what ovs-cni has left for this attachment. A runtime that reuses container IDs may send no DEL after a reboot.
 			if s.databaseErr == nil && m.hasInherited() {
-				warn(m.delInherited(ctx, s))
+				call.Warn(m.delInherited(ctx, s))
 			}
 			result, err = m.add(ctx, s, origin)
 			return err
@@ -117,14 +110,14 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 		}
 	}
 	if r.VF.Userspace {
-		r.IPAM = ipamPlugin{}
+		r.IPAM = ipamplugin.Plugin{}
 	}
 	bridge, err := findBridge(s.bridges, m.Bridge)
 	if m.Bridge == "" {
 		bridge, err = s.bridgeOfVF(ctx, m.DeviceID)
 	}
 	if err == nil {
-		_, err = r.IPAM.find()
+		_, err = r.IPAM.Find()
 	}
 	if err == nil {
 		err = s.reserve(ctx, r)
@@ -143,7 +136,7 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 	result, err := m.attach(ctx, s, &r, bridge, mac)
 	if err != nil {
 		if s, snapshotErr := m.node.takeSnapshot(ctx); snapshotErr == nil {
-			warn(s.release(ctx, r))
+			call.Warn(s.release(ctx, r))
 		}
 	}
 	return result, err
@@ -168,11 +161,11 @@ func (m *Mode) Del(ctx context.Context) error {
 		if len(s.matching(func(r record) bool { return r.Key == m.Key() && !m.isOwn(r) })) == 0 {
 			err = errors.Join(err, s.databaseErr, m.delInherited(ctx, s))
 		}
-		if _, missing := m.ipam.find(); missing != nil || m.Invalid != nil {
+		if _, missing := m.ipam.Find(); missing != nil || m.Invalid != nil {
 			return err
 		}
 		// ADD takes an address only after it has made the port. There is no port, so a failed release is only a warning.
-		warn(m.ipam.release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}))
+		call.Warn(m.ipam.Release(ctx, container.Origin{Key: m.Key(), Netns: m.Netns}))
 		return err
 	})
 }
@@ -201,7 +194,7 @@ func (m *Mode) Check(ctx context.Context) error {
 		if err := m.checkPort(ctx, port); err != nil || r.VF.Userspace || !known && !config.HasNetdev(s.root.Function(m.DeviceID).Driver()) {
 			return err
 		}
-		_, err := m.ipam.run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns})
+		_, err := m.ipam.Run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns})
 		return cmp.Or(m.CheckContainer(), err)
 	})
 }
@@ -229,7 +222,7 @@ func (m *Mode) GC(ctx context.Context) error {
 	if err = cmp.Or(m.Invalid, err); err != nil {
 		return err
 	}
-	warn(m.node.sweep(ctx))
+	call.Warn(m.node.sweep(ctx))
 	m.node.subject = nil
 	s, err := m.node.takeSnapshot(ctx)
 	if err != nil {
@@ -242,8 +235,8 @@ func (m *Mode) GC(ctx context.Context) error {
 		return err
 	}
 	err = errors.Join(err, m.gcInherited(ctx, s, valid))
-	_, ipamErr := m.ipam.run(ctx, "GC", container.Origin{})
-	m.ipam.removeOwnerless()
+	_, ipamErr := m.ipam.Run(ctx, "GC", container.Origin{})
+	m.ipam.RemoveOwnerless()
 	return errors.Join(err, ipamErr)
 }
 
@@ -252,7 +245,7 @@ func (m *Mode) Status(ctx context.Context) error {
 	if m.Invalid != nil {
 		return m.Invalid
 	}
-	warn(m.node.sweep(ctx))
+	call.Warn(m.node.sweep(ctx))
 	var bridges []ovsdb.Bridge
 	err := transact(ctx, m.database, ovsdb.Select("Bridge", &bridges, bridgeColumns))
 	if err == nil && m.Bridge != "" {
@@ -262,7 +255,7 @@ func (m *Mode) Status(ctx context.Context) error {
 		err = errNoBridge
 	}
 	if err == nil {
-		_, err = m.ipam.run(ctx, "STATUS", container.Origin{})
+		_, err = m.ipam.Run(ctx, "STATUS", container.Origin{})
 	}
 	if cause, coded := errors.AsType[*types.Error](err); err == nil || coded && cause.Code == types.ErrLimitedConnectivity {
 		return err

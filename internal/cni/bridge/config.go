@@ -22,7 +22,7 @@ import (
 
 const maxVLAN = 4095
 
-// maxFileSize limits a file of defaults, an address file of host-local, and a runtime's cached result.
+// maxFileSize limits a file of defaults, and a runtime's cached result.
 const maxFileSize = bounded.MiB
 
 // settings is ovs-cni's config. The integer types are as wide as ovs-cni's, which accepts any value in a key that it does not use.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/cni/ipamplugin"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
@@ -27,9 +28,9 @@ type record struct {
 	container.Origin
 	Database ovsdb.Client `json:"database,omitempty"`
 	// Link is the node's end of the veth pair, or the representor.
-	Link string     `json:"link"`
-	VF   vfRecord   `json:"vf,omitzero"`
-	IPAM ipamPlugin `json:"ipam,omitzero"`
+	Link string            `json:"link"`
+	VF   vfRecord          `json:"vf,omitzero"`
+	IPAM ipamplugin.Plugin `json:"ipam,omitzero"`
 	// Detached is true once the container has lost its interface, while the port or the address remains.
 	Detached bool `json:"detached,omitempty"`
 	// Failed is the time since boot at which IPAM last failed to release the address.

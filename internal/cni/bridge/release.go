@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/cni/ipamplugin"
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
@@ -24,7 +26,7 @@ const (
 // record for as long as any part of the attachment is left.
 func (s *snapshot) release(ctx context.Context, r record) error {
 	if !r.Detached {
-		if r.IPAM.releasesOverLink() && !s.isDead(r) {
+		if r.IPAM.ReleasesOverLink() && !s.isDead(r) {
 			// Ignore a failure here. The address is released again below, as for every plugin, and that error is reported.
 			_ = s.releaseAddress(ctx, r)
 		}
@@ -43,7 +45,7 @@ func (s *snapshot) release(ctx context.Context, r record) error {
 		err = s.releaseAddress(ctx, r)
 	}
 	if err == nil {
-		r.IPAM, r.Failed = ipamPlugin{}, 0
+		r.IPAM, r.Failed = ipamplugin.Plugin{}, 0
 	} else if r.Failed = store.SinceBoot(); s.storeRecord(ctx, r) != nil {
 		return err
 	}
@@ -55,16 +57,16 @@ func (s *snapshot) release(ctx context.Context, r record) error {
 		return nil
 	}
 	// If a full disk keeps the record from being deleted, a later call deletes it.
-	warn(s.deleteRecord(ctx, r))
+	call.Warn(s.deleteRecord(ctx, r))
 	return nil
 }
 
 // releaseAddress calls the recorded IPAM plugin. If that fails or the record is lost, it uses the IPAM config of this call.
 func (s *snapshot) releaseAddress(ctx context.Context, r record) error {
 	r.IPAM.Path = cmp.Or(s.pluginPath, r.IPAM.Path)
-	err := r.IPAM.release(ctx, r.Origin)
-	if (err != nil || r.Netns == "") && s.callIPAM.exists() && s.callIPAM.network() == r.Network {
-		return s.callIPAM.release(ctx, r.Origin)
+	err := r.IPAM.Release(ctx, r.Origin)
+	if (err != nil || r.Netns == "") && s.callIPAM.Exists() && s.callIPAM.Network() == r.Network {
+		return s.callIPAM.Release(ctx, r.Origin)
 	}
 	return err
 }
@@ -99,7 +101,7 @@ func (s *snapshot) releasePort(ctx context.Context, r record) error {
 // releaseWhere releases the attachments that match. It locks each attachment, and checks in a fresh snapshot that it still matches.
 func (s *snapshot) releaseWhere(ctx context.Context, timeout time.Duration, matches func(*snapshot, record) bool) (err error) {
 	for _, r := range s.matching(func(r record) bool { return matches(s, r) }) {
-		err = errors.Join(err, s.locked(ctx, r.AppID(), timeout, func() error {
+		err = errors.Join(err, call.Locked(ctx, s.dirs, r.AppID(), timeout, func() error {
 			now, err := s.takeSnapshot(ctx)
 			if err != nil {
 				return err
@@ -125,7 +127,7 @@ func (n *node) sweep(ctx context.Context) error {
 		return err
 	}
 	// After a reboot many calls come at once. This lock lets one call clean up for all of them.
-	return n.locked(ctx, "what is gone", ownLockTimeout, func() error {
+	return call.Locked(ctx, n.dirs, "what is gone", ownLockTimeout, func() error {
 		if s, err = n.takeSnapshot(ctx); err != nil {
 			return err
 		}

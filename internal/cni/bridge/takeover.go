@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
@@ -79,7 +80,7 @@ func readCacheEntry(path string) (c cacheEntry, exists bool) {
 	}
 	data, err := os.ReadFile(path)
 	_ = json.Unmarshal(data, &c)
-	c.path, c.readErr = path, transient(err)
+	c.path, c.readErr = path, disk.IfTransient(err)
 	if info, err := os.Stat(path); err == nil {
 		c.written = info.ModTime()
 	}
@@ -196,11 +197,11 @@ func (s *snapshot) releaseInherited(ctx context.Context, keys []container.Key, p
 	}
 	releaseAddress := func() (err error) {
 		for _, key := range keys {
-			err = errors.Join(err, s.callIPAM.release(ctx, container.Origin{Key: key}))
+			err = errors.Join(err, s.callIPAM.Release(ctx, container.Origin{Key: key}))
 		}
 		return err
 	}
-	if len(ports) > 0 && s.callIPAM.releasesOverLink() {
+	if len(ports) > 0 && s.callIPAM.ReleasesOverLink() {
 		_ = releaseAddress() // The address is released again below, and that error is reported.
 	}
 	for _, port := range ports {
@@ -226,7 +227,7 @@ func readCache() (entries []cacheEntry, err error) {
 			continue // Another user's directory may be of any size.
 		}
 		files, listErr := os.ReadDir(dir)
-		err = errors.Join(err, transient(listErr))
+		err = errors.Join(err, disk.IfTransient(listErr))
 		for _, file := range files {
 			// Skip the files that ovs-cni's mirror plugins keep in the same directory.
 			if strings.HasSuffix(file.Name(), "_prod") || strings.HasSuffix(file.Name(), "_cons") {

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
@@ -55,14 +56,14 @@ func (r runtimeResult) key() container.Key {
 func readRuntimeResults(suffix string) (results []runtimeResult, err error) {
 	for _, dir := range resultDirs {
 		entries, listErr := os.ReadDir(dir)
-		err = errors.Join(err, transient(listErr))
+		err = errors.Join(err, disk.IfTransient(listErr))
 		for _, entry := range entries {
 			if !strings.HasSuffix(entry.Name(), suffix) {
 				continue
 			}
 			var r runtimeResult
 			data, readErr := bounded.ReadFile(filepath.Join(dir, entry.Name()), maxFileSize)
-			if err = errors.Join(err, transient(readErr)); json.Unmarshal(data, &r) == nil {
+			if err = errors.Join(err, disk.IfTransient(readErr)); json.Unmarshal(data, &r) == nil {
 				results = append(results, r)
 			}
 		}
@@ -125,7 +126,7 @@ func (m *Mode) portWithAddress(ctx context.Context, config settings, key contain
 	if err != nil || len(ports) == 0 {
 		return ovsdb.Port{}, false, err
 	}
-	given, err := m.ipam.addressesOf(key)
+	given, err := m.ipam.AddressesOf(key)
 	if err != nil {
 		return ovsdb.Port{}, false, call.TryLaterf("cannot read host-local's addresses: %v", err)
 	}
@@ -238,7 +239,7 @@ func (m *Mode) gcByElimination(ctx context.Context, s *snapshot, stale []cacheEn
 		case failure != nil:
 			err = errors.Join(err, failure)
 		case outcome == undecided:
-			warn(fmt.Errorf("ovs-cni's attachment %s stays until its DEL or the end of its namespace, as it could have any of %d ports", c.name(), len(ports)))
+			call.Warn(fmt.Errorf("ovs-cni's attachment %s stays until its DEL or the end of its namespace, as it could have any of %d ports", c.name(), len(ports)))
 		default:
 			err = errors.Join(err, s.gcCacheEntry(ctx, c, ports...))
 		}

@@ -87,6 +87,13 @@ func TryLaterf(format string, args ...any) error {
 	return Errorf(types.ErrTryAgainLater, format, args...)
 }
 
+// Warn prints an error that must not fail the call. Runtimes log the plugin's stderr.
+func Warn(err error) {
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "holdfast: %q\n", err.Error())
+	}
+}
+
 // Read decodes a call. Its config must already be known to be a JSON object.
 func Read(args *skel.CmdArgs, dirs store.Dirs) *Call {
 	c := &Call{CmdArgs: args}

@@ -70,3 +70,11 @@ func Transient(err error) bool {
 		unix.ENOENT, unix.EACCES, unix.EPERM, unix.ENOTDIR, unix.EISDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.EINVAL, unix.EROFS,
 	}, errno)
 }
+
+// IfTransient returns err only if it is temporary and says nothing about the file, such as EIO.
+func IfTransient(err error) error {
+	if Transient(err) {
+		return err
+	}
+	return nil
+}

@@ -1,4 +1,5 @@
-package bridge
+// Package ipamplugin delegates address management to the IPAM plugin that a CNI config names.
+package ipamplugin
 
 import (
 	"bytes"
@@ -26,47 +27,50 @@ import (
 )
 
 const (
-	// ipamTimeout bounds a call of an IPAM plugin. It is longer than the time for which the dhcp plugin tries to get a lease.
-	ipamTimeout     = 90 * time.Second
+	// timeout bounds a call of an IPAM plugin. It is longer than the time for which the dhcp plugin tries to get a lease.
+	timeout         = 90 * time.Second
 	maxPluginOutput = bounded.MiB
+	maxAddressFile  = bounded.MiB
 	// busyRetries is how often a plugin that is still being installed is tried again, a second apart.
 	busyRetries = 5
 )
 
-// ipamPlugin is an IPAM plugin with its config and arguments. The zero value means that the config has no IPAM.
-type ipamPlugin struct {
+// Plugin is an IPAM plugin with its config and arguments. The zero value means that the config has no IPAM.
+type Plugin struct {
 	Config call.Object `json:"config"`
 	Args   string      `json:"args,omitempty"`
 	// Path is the CNI_PATH of the ADD. It is used to find the plugin when holdfast releases an address without a runtime's call.
 	Path string `json:"path,omitempty"`
 }
 
-type ipamSettings struct {
+type settings struct {
 	Type string `json:"type"`
 	// DataDir is the directory in which the host-local plugin keeps its address files.
 	DataDir string `json:"dataDir"`
 }
 
-func (p ipamPlugin) settings() (s ipamSettings) {
+func (p Plugin) settings() (s settings) {
 	_ = json.Unmarshal(p.Config[p.Config.Spelling("ipam")], &s)
 	return s
 }
 
-func (p ipamPlugin) network() string { return p.Config.Text(p.Config.Spelling("name")) }
+// Network returns the name of the CNI config.
+func (p Plugin) Network() string { return p.Config.Text(p.Config.Spelling("name")) }
 
-func (p ipamPlugin) exists() bool { return p.settings().Type != "" }
+// Exists reports whether the config has IPAM.
+func (p Plugin) Exists() bool { return p.settings().Type != "" }
 
-// worksOffline is true of the plugins that are known to send nothing through the container's interface.
-func (p ipamPlugin) worksOffline() bool {
+// WorksOffline is true of the plugins that are known to send nothing through the container's interface.
+func (p Plugin) WorksOffline() bool {
 	return slices.Contains([]string{"host-local", "static", "whereabouts"}, p.settings().Type)
 }
 
-// releasesOverLink is true of the dhcp plugin, which sends its release through the container's interface. That plugin must
+// ReleasesOverLink is true of the dhcp plugin, which sends its release through the container's interface. That plugin must
 // get a DEL while the interface exists, or the DHCP server would keep the lease until it expires.
-func (p ipamPlugin) releasesOverLink() bool { return p.settings().Type == "dhcp" }
+func (p Plugin) ReleasesOverLink() bool { return p.settings().Type == "dhcp" }
 
-// storable returns the plugin without the config keys that concern only one call.
-func (p ipamPlugin) storable() ipamPlugin {
+// Storable returns the plugin without the config keys that concern only one call.
+func (p Plugin) Storable() Plugin {
 	p.Config = maps.Clone(p.Config)
 	for _, key := range []string{"prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"} {
 		delete(p.Config, key)
@@ -74,14 +78,14 @@ func (p ipamPlugin) storable() ipamPlugin {
 	return p
 }
 
-// run calls the plugin. If the plugin does not support the caller's CNI version, run retries with an older
+// Run calls the plugin. If the plugin does not support the caller's CNI version, Run retries with an older
 // version. It skips GC and STATUS in that case, as the older versions do not have them.
-func (p ipamPlugin) run(ctx context.Context, verb string, o container.Origin) (result types.Result, err error) {
-	program, err := p.find()
+func (p Plugin) Run(ctx context.Context, verb string, o container.Origin) (result types.Result, err error) {
+	program, err := p.Find()
 	if program == "" {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, ipamTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	config, arguments := maps.Clone(p.Config), p.Args
 	if arguments != "" && !strings.Contains(arguments, "IgnoreUnknown=") {
@@ -113,9 +117,9 @@ func (p ipamPlugin) run(ctx context.Context, verb string, o container.Origin) (r
 	return result, nil
 }
 
-// find returns the path of the plugin's program, or "" if the config has no IPAM.
-func (p ipamPlugin) find() (program string, err error) {
-	if !p.exists() {
+// Find returns the path of the plugin's program, or "" if the config has no IPAM.
+func (p Plugin) Find() (program string, err error) {
+	if !p.Exists() {
 		return "", nil
 	}
 	if program, err = invoke.FindInPath(p.settings().Type, filepath.SplitList(p.Path)); err != nil {
@@ -140,10 +144,11 @@ func fallbackVersion(ctx context.Context, program, wanted string) (newest string
 	return newest
 }
 
-func (p ipamPlugin) reserve(ctx context.Context, o container.Origin) (*types100.Result, error) {
-	answer, err := p.run(ctx, "ADD", o)
-	if err != nil && p.removeOwnerless() {
-		answer, err = p.run(ctx, "ADD", o)
+// Reserve asks the plugin for addresses. The result has at least one address.
+func (p Plugin) Reserve(ctx context.Context, o container.Origin) (*types100.Result, error) {
+	answer, err := p.Run(ctx, "ADD", o)
+	if err != nil && p.RemoveOwnerless() {
+		answer, err = p.Run(ctx, "ADD", o)
 	}
 	if err != nil {
 		return nil, err
@@ -155,12 +160,13 @@ func (p ipamPlugin) reserve(ctx context.Context, o container.Origin) (*types100.
 	return result, nil
 }
 
-func (p ipamPlugin) release(ctx context.Context, o container.Origin) error {
+// Release gives back the addresses of an attachment.
+func (p Plugin) Release(ctx context.Context, o container.Origin) error {
 	if o.Namespace.GoneFrom(o.Netns) {
 		o.Netns = ""
 	}
-	_, err := p.run(ctx, "DEL", o)
-	p.removeOwnerless()
+	_, err := p.Run(ctx, "DEL", o)
+	p.RemoveOwnerless()
 	return err
 }
 
