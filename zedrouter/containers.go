@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -72,6 +73,8 @@ func (c *containers) readRequests(linked func() (map[string]ipam.App, uint64, er
 		switch r := c.requests.Items()[id]; {
 		case r.Removes(a), c.isNew(r) && !r.Expired(boot), !hasLink && a.Ended(boot):
 			c.changed[id] = nil
+		case r.Nonce == a.Nonce && r.Revision > a.Revision:
+			c.changed[id] = new(a.Revised(r))
 		case !hasLink:
 			c.steady = false // No event announces the end of its namespace, so keep polling.
 		case a.Boot != boot:
@@ -115,7 +118,9 @@ func (c *containers) refuse(r container.Request, reason string) {
 }
 
 func (c *containers) put(b *pubsub.Batch, v admission.Outcome) {
-	store.PutChanges(b, container.Attachments, site.Within(c.attached, v.Part), v.Attachments, func(x, y container.Attachment) bool { return x.Origin == y.Origin })
+	store.PutChanges(b, container.Attachments, site.Within(c.attached, v.Part), v.Attachments, func(x, y container.Attachment) bool {
+		return x.Origin == y.Origin && x.Revision == y.Revision
+	})
 }
 
 // committed is called once the batch from put has been stored.
@@ -169,6 +174,11 @@ func (c *containers) forSite(part site.Part) map[string]*site.Container {
 		byID[id] = &site.Container{
 			ID: a.Container, Interface: a.Interface, Network: a.Network, NetworkID: a.Wanted.Network,
 			Nonce: a.Nonce, Netns: a.Netns, Namespace: site.NamespaceID(a.Namespace), Slot: a.Slot,
+			Revision: a.Revision, Aliases: a.Aliases, Prefixes: a.Prefixes, DelegatedAddresses: a.Delegated.Addresses,
+			DelegatedRoutes: lists.Map(a.Delegated.Routes, func(r container.Route) site.AppRoute { return site.AppRoute(r) }),
+		}
+		if a.PodNamespace != "" {
+			byID[id].Pod, byID[id].PodNamespace = a.Name, a.PodNamespace
 		}
 	}
 	return byID

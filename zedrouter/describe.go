@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -51,7 +52,7 @@ func describeApp(app *site.App, problems []config.Problem, result datapath.Resul
 		}
 	}
 	if c := app.Container; c != nil {
-		s.Container = &status.Container{ID: c.ID, Interface: c.Interface, Network: c.Network}
+		s.Container = &status.Container{ID: c.ID, Interface: c.Interface, Network: c.Network, Pod: c.Pod, PodNamespace: c.PodNamespace}
 	}
 	if !app.Inactive {
 		s.Netns = app.Namespace
@@ -69,6 +70,8 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 		return s
 	}
 	s.Network, s.IP, s.IP6, s.MAC, s.VLAN = i.Net.Name, i.Allocation.IP, i.Allocation.IP6, i.Allocation.MAC, i.VLAN
+	delegated, _ := i.Delegated()
+	addMainAddresses(&s, lists.Map(delegated, netip.Prefix.Addr))
 	if i.Exists() {
 		s.HostInterface = link
 	}
@@ -89,16 +92,21 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 	return s
 }
 
-// addSeen adds the addresses that an interface was seen to use. The first of each IP version is the interface's main address.
+// addSeen adds the addresses that an interface was seen to use.
 func addSeen(s *status.Interface, seen []netip.Addr) {
-	for _, address := range seen {
+	addMainAddresses(s, seen)
+	s.Learnt = slices.SortedFunc(slices.Values(seen), netip.Addr.Compare)
+}
+
+// addMainAddresses makes the first address of each IP version the interface's main address, unless the interface has one.
+func addMainAddresses(s *status.Interface, addresses []netip.Addr) {
+	for _, address := range addresses {
 		if address.Is4() {
 			s.IP = cmp.Or(s.IP, address)
 		} else {
 			s.IP6 = cmp.Or(s.IP6, address)
 		}
 	}
-	s.Learnt = slices.SortedFunc(slices.Values(seen), netip.Addr.Compare)
 }
 
 func running(result datapath.Result, links ...string) bool {

@@ -58,7 +58,7 @@ func (c *containers) answer(ids map[string]bool, now passState, described *statu
 }
 
 func answerFor(app *site.App, now status.Condition, outage container.NetworkOutage) container.Answer {
-	a := container.Answer{Nonce: app.Container.Nonce, Outcome: container.Waiting, Reason: now.Reason}
+	a := container.Answer{Nonce: app.Container.Nonce, Revision: app.Container.Revision, Outcome: container.Waiting, Reason: now.Reason}
 	switch {
 	case outage.Reason != "":
 		a.Outcome, a.Reason = container.Unavailable, outage.Reason

@@ -31,16 +31,24 @@ func statusObjects(n status.Node, kinds []config.Kind) (objects []statusObject) 
 	return slices.DeleteFunc(objects, func(o statusObject) bool { return len(kinds) > 0 && !slices.Contains(kinds, o.kind) })
 }
 
-// find returns the single object that matches a name, an ID, KIND/NAME or KIND/ID. If kinds are given, it searches only those kinds.
+// find returns the single object that matches a name, an ID, KIND/NAME or KIND/ID, or else a pod's name.
+// If kinds are given, it searches only those kinds.
 func find(n status.Node, name string, kinds ...config.Kind) (statusObject, error) {
 	objects := statusObjects(n, kinds)
 	// KIND/ID comes first, so that every object has a name that is not ambiguous.
 	if i := slices.IndexFunc(objects, func(o statusObject) bool { return name == string(o.kind)+"/"+o.ID }); i >= 0 {
 		return objects[i], nil
 	}
+	pods := lists.Filter(objects, func(o statusObject) bool {
+		return o.kind == config.KindApp && namesPod(name, n.Apps[o.index].Container)
+	})
 	objects = slices.DeleteFunc(objects, func(o statusObject) bool {
 		return name != o.ID && name != o.Name && name != string(o.kind)+"/"+o.Name
 	})
+	spell := func(o statusObject) string { return string(o.kind) + "/" + o.ID }
+	if len(objects) == 0 {
+		objects, spell = pods, func(o statusObject) string { return o.Name }
+	}
 	if len(objects) == 1 {
 		return objects[0], nil
 	}
@@ -51,8 +59,12 @@ func find(n status.Node, name string, kinds ...config.Kind) (statusObject, error
 		}
 		return statusObject{}, invalid("no %s is named %q; 'holdfast status' lists them", what, name)
 	}
-	choices := lists.Map(objects, func(o statusObject) string { return string(o.kind) + "/" + o.ID })
-	return statusObject{}, invalid("%q is ambiguous; use one of %s", name, strings.Join(choices, ", "))
+	return statusObject{}, invalid("%q is ambiguous; use one of %s", name, strings.Join(lists.Map(objects, spell), ", "))
+}
+
+// namesPod reports whether name is POD, app/POD or NAMESPACE/POD for a container.
+func namesPod(name string, c *status.Container) bool {
+	return c != nil && c.Pod != "" && slices.Contains([]string{c.Pod, "app/" + c.Pod, c.PodNamespace + "/" + c.Pod}, name)
 }
 
 func (c *cli) completeNames(kinds ...config.Kind) cobra.CompletionFunc {

@@ -51,6 +51,8 @@ func (c *Client) PinBoot() (err error) {
 }
 
 // Attach asks zedrouter for an attachment, and returns once traffic can flow. The request's Origin comes from [Client.Identify].
+// A second call with a higher Revision changes the attachment as far as [container.Attachment.Revised] allows. If either call fails, the
+// container is detached.
 func (c *Client) Attach(ctx context.Context, request container.Request) (container.Answer, error) {
 	router := c.router()
 	_ = router.wait(ctx, func() bool { return !errors.Is(router.unavailable(), errStarting) })

@@ -87,7 +87,8 @@ func pollPause(waited time.Duration) time.Duration {
 
 func (r *router) answered(request container.Request) bool {
 	answer := r.answers.Get(request.AppID())
-	return answer.Nonce == request.Nonce && answer.Outcome != container.Waiting
+	return answer.Nonce == request.Nonce && answer.Outcome != container.Waiting &&
+		(answer.Revision == request.Revision || answer.Outcome != container.Attached)
 }
 
 func (r *router) await(ctx context.Context, request container.Request) (container.Answer, error) {

@@ -156,8 +156,11 @@ type App struct {
 type Container struct {
 	ID        string `json:"id"`
 	Interface string `json:"interface"`
-	// Network is the name of the CNI config.
+	// Network is the name of the CNI config, or of the network in podman or Docker.
 	Network string `json:"network"`
+	// Pod and PodNamespace are set for a pod of Kubernetes. Its app is named POD.NAMESPACE.
+	Pod          string `json:"pod,omitempty"`
+	PodNamespace string `json:"pod_namespace,omitempty"`
 }
 
 // Interface is the status of one of an app's interfaces.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
+	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 )
 
@@ -49,6 +50,7 @@ func (m Mode) readRequest() (r container.Request, err error) {
 		return r, err
 	}
 	r.Name = attach.Name(m.Key(), m.Arg("K8S_POD_NAME"))
+	r.PodNamespace = m.podNamespace()
 	i := &r.Wanted
 	i.Name, i.Network = m.IfName, s.Network
 	// By the conventions of CNI, a value in the config overrides CNI_ARGS.
@@ -65,4 +67,17 @@ func (m Mode) readRequest() (r container.Request, err error) {
 		return r, fmt.Errorf("portMappings: %w", err)
 	}
 	return r, nil
+}
+
+// namespaceName matches the names that Kubernetes allows for a namespace.
+var namespaceName = lazyregexp.New(`^[a-z0-9-]{1,63}$`)
+
+// podNamespace returns the pod's Kubernetes namespace, or "" if the container is not a pod of Kubernetes.
+func (m Mode) podNamespace() string {
+	pod, namespace := m.Arg("K8S_POD_NAME"), m.Arg("K8S_POD_NAMESPACE")
+	// podman repeats a container's name as its namespace, and gives no UID.
+	if pod == "" || namespace == "" || namespace == pod && m.Arg("K8S_POD_UID") == "" || !namespaceName().MatchString(namespace) {
+		return ""
+	}
+	return namespace
 }

@@ -100,8 +100,12 @@ func (s *Site) WithApps(in Input, part Part) *Site {
 // SameAs reports whether two versions of an app, perhaps of different sites, get the same links, rules and routes.
 func (a *App) SameAs(other *App) bool {
 	return a == other || a.Equal(other.App) && a.Namespace == other.Namespace && a.Router == other.Router &&
-		(a.Container == other.Container || a.Container != nil && other.Container != nil && *a.Container == *other.Container) &&
-		slices.EqualFunc(a.Members, other.Members, (*Interface).sameAs)
+		a.Container.sameAs(other.Container) && slices.EqualFunc(a.Members, other.Members, (*Interface).sameAs)
+}
+
+func (c *Container) sameAs(other *Container) bool {
+	return c == other || c != nil && other != nil &&
+		c.Nonce == other.Nonce && c.Revision == other.Revision && c.Netns == other.Netns && c.Namespace == other.Namespace && c.Slot == other.Slot
 }
 
 func (i *Interface) sameAs(other *Interface) bool {

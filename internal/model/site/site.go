@@ -147,9 +147,20 @@ type Container struct {
 	// ID and Interface are the container runtime's names for the container and its interface. Network is the name of the CNI
 	// config, and NetworkID is the holdfast network that the CNI config uses.
 	ID, Interface, Network, NetworkID string
-	// Nonce identifies the CNI call that attached the interface.
-	Nonce, Netns string
-	Namespace    NamespaceID
+	// Nonce identifies the call that attached the interface, and Revision counts the later changes to the attachment. The names and
+	// addresses below change only with one of the two.
+	Nonce     string
+	Revision  int
+	Netns     string
+	Namespace NamespaceID
+	// Pod and PodNamespace are set for a pod of Kubernetes. Aliases has the container's further names in DNS.
+	Pod, PodNamespace string
+	Aliases           []string
+	// Prefixes has the prefix lengths that the runtime has asked for, with their addresses.
+	Prefixes []netip.Prefix
+	// DelegatedAddresses and DelegatedRoutes come from an IPAM plugin.
+	DelegatedAddresses []netip.Prefix
+	DelegatedRoutes    []AppRoute
 	// Slot numbers the interfaces in one namespace, so that their routes do not collide.
 	Slot int
 }
@@ -187,14 +198,29 @@ func (i *Interface) NameInApp() string {
 // Exists reports whether the interface is to exist.
 func (i *Interface) Exists() bool { return i.Net != nil && i.Net.Exists() && !i.App.Inactive }
 
-// Prefixes returns the interface's addresses with their subnets' lengths, IPv4 first.
+// Prefixes returns the addresses that holdfast has allocated to the interface, IPv4 first. Each has the prefix length of its subnet,
+// unless a container's runtime has asked for another length.
 func (i *Interface) Prefixes() (prefixes []netip.Prefix) {
 	for _, address := range [...]netip.Addr{i.Allocation.IP, i.Allocation.IP6} {
-		if address.IsValid() {
-			prefixes = append(prefixes, netip.PrefixFrom(address, i.Net.SubnetFor(address).Bits()))
+		if !address.IsValid() {
+			continue
 		}
+		prefix := netip.PrefixFrom(address, i.Net.SubnetFor(address).Bits())
+		if c := i.App.Container; c != nil {
+			prefix = cmp.Or(lists.First(c.Prefixes, func(asked netip.Prefix) bool { return asked.Addr() == address }), prefix)
+		}
+		prefixes = append(prefixes, prefix)
 	}
 	return prefixes
+}
+
+// Delegated returns the addresses and routes that an IPAM plugin has given to a container's interface. A local network allocates
+// addresses itself, so it ignores them.
+func (i *Interface) Delegated() ([]netip.Prefix, []AppRoute) {
+	if c := i.App.Container; c != nil && i.Net.Bridged() {
+		return c.DelegatedAddresses, c.DelegatedRoutes
+	}
+	return nil, nil
 }
 
 // Input is all that a site is made from.

@@ -68,7 +68,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 }
 
 func (a Attachment) app() config.App {
-	return config.App{Object: config.Object{ID: a.AppID(), Name: a.Name, Needs: a.Needs}, Attach: config.AttachNetns, Interfaces: []config.Interface{a.Wanted}}
+	return config.App{Object: config.Object{ID: a.AppID(), Name: a.AppName(), Needs: a.Needs}, Attach: config.AttachNetns, Interfaces: []config.Interface{a.Wanted}}
 }
 
 // keepAllocation writes an interface's allocated MAC and addresses into its config, so that they stay the same. The

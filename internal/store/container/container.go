@@ -63,11 +63,36 @@ type Request struct {
 	Origin
 	Remove bool `json:"remove,omitempty"`
 	// Expires is the time since the boot at which the plugin stops waiting.
-	Expires time.Duration    `json:"expires"`
-	Name    string           `json:"name,omitempty"`
-	Wanted  config.Interface `json:"wanted,omitzero"`
+	Expires time.Duration `json:"expires"`
+	// Revision rises when a caller changes the request for an attachment that it has been granted.
+	Revision int `json:"revision,omitempty"`
+	// Name is the container's name, and PodNamespace its Kubernetes namespace, if it has one. Aliases are further names in DNS.
+	Name         string   `json:"name,omitempty"`
+	PodNamespace string   `json:"pod_namespace,omitempty"`
+	Aliases      []string `json:"aliases,omitempty"`
+
+	Wanted config.Interface `json:"wanted,omitzero"`
+	// Prefixes has those addresses of Wanted for which the runtime has also given a prefix length.
+	Prefixes []netip.Prefix `json:"prefixes,omitempty"`
+	// Delegated is the result of an IPAM plugin, on a switch network or an overlay.
+	Delegated Addressing `json:"delegated,omitzero"`
 	// Needs has the features that Wanted uses.
 	Needs config.Features `json:"needs,omitempty"`
+}
+
+// Addressing is the addresses and routes of a container's interface.
+type Addressing struct {
+	Addresses []netip.Prefix `json:"addresses,omitempty"`
+	Routes    []Route        `json:"routes,omitempty"`
+}
+
+// AppName is the name of the attachment's app. A pod's name is POD.NAMESPACE.
+func (r Request) AppName() string {
+	if r.PodNamespace == "" {
+		return r.Name
+	}
+	const longest = 128 // A longer name would make the app invalid.
+	return r.Name[:min(len(r.Name), longest-len(r.PodNamespace)-1)] + "." + r.PodNamespace
 }
 
 // Expired reports whether nobody waits for an answer any more.
@@ -81,6 +106,13 @@ type Attachment struct {
 	Request
 	// Slot numbers the interfaces in one namespace, so that their routes do not collide.
 	Slot int `json:"slot,omitempty"`
+}
+
+// Revised returns the attachment with those fields of a later revision of its request that may change. They need no validation against
+// other apps.
+func (a Attachment) Revised(r Request) Attachment {
+	a.Revision, a.Name, a.Aliases, a.Delegated = r.Revision, r.Name, r.Aliases, r.Delegated
+	return a
 }
 
 // Ask commits one batch to the request store. Under the lock, fill gets the requests that are stored already.
@@ -115,11 +147,12 @@ const (
 	Unavailable Outcome = "unavailable"
 )
 
-// Answer is zedrouter's reply to the request that has the same Nonce.
+// Answer is zedrouter's reply to the request that has the same Nonce and Revision.
 type Answer struct {
-	Nonce   string  `json:"nonce"`
-	Outcome Outcome `json:"outcome"`
-	Reason  string  `json:"reason,omitempty"`
+	Nonce    string  `json:"nonce"`
+	Revision int     `json:"revision,omitempty"`
+	Outcome  Outcome `json:"outcome"`
+	Reason   string  `json:"reason,omitempty"`
 
 	// Link is the node's end of the container's veth pair.
 	Link      string         `json:"link,omitempty"`
