@@ -213,6 +213,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 	return command
 }
 
+// teardownCommand must never take an argument. netavark would run "holdfast teardown NETNS" through a link in its plugin directory.
 func (c *cli) teardownCommand() *cobra.Command {
 	var sysfs string
 	command := &cobra.Command{

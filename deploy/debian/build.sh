@@ -20,6 +20,7 @@ for plugins in opt/cni/bin usr/lib/cni; do
 	mkdir -p "$root/$plugins"
 	ln -s /usr/bin/holdfast "$root/$plugins/holdfast"
 done
+install -D -t "$root/usr/libexec/netavark" deploy/netavark/holdfast
 # A read-only root cannot be given the mount point later.
 mkdir "$root/persist"
 

@@ -48,6 +48,7 @@ func TestDistPackageRunsTheDemoAndLeavesNothing(t *testing.T) {
 	for _, plugins := range []string{"/opt/cni/bin", "/usr/lib/cni"} {
 		expect(t, inside(t, root, `echo '{"cniVersion": "1.0.0"}' | CNI_COMMAND=VERSION `+plugins+"/holdfast"), "supportedVersions")
 	}
+	expect(t, inside(t, root, "/usr/libexec/netavark/holdfast info"), `"api_version":"1.0.0"`)
 	inside(t, root, "test -e /etc/systemd/system/multi-user.target.wants/holdfast.target; dpkg --purge holdfast")
 	if left := inside(t, root, "rm /root/holdfast.deb; find / -xdev -name '*holdfast*'"); left != "" {
 		t.Errorf("a purge leaves:\n%s", left)
