@@ -119,6 +119,9 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	r.allocations.stored, r.stateLost = ipam.NewTable(allocated, r.accepted.Running), r.accepted.Generation == 0
+	if r.stateLost {
+		r.backend.RecoverLedger()
+	}
 	r.accepted.Validate = func(b *pubsub.Batch, next config.Config) config.Verdict {
 		in := admission.Input{
 			Config: next, Verdict: r.accepted.Verdict, Allocations: r.allocations.stored.Allocations,

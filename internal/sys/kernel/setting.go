@@ -116,6 +116,9 @@ func (d *SettingDriver) ApplyBatch(ctx context.Context, changes []reconcile.Chan
 	for _, change := range changes {
 		if change.Want != nil && change.Have != nil {
 			d.ledger.Note(change.Have.LedgerKey(), change.Have.Value)
+			if change.Have.EnabledNodeWide() {
+				d.ledger.Note(change.Have.overrideKey(), "")
+			}
 		}
 	}
 	_ = d.ledger.Store()

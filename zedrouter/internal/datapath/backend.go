@@ -72,6 +72,7 @@ func Open(options Options, ledger *ledger.Ledger, wake func()) (*Backend, error)
 	}
 	b.ovs = ovs.Open(b.reconciler, b.drivers.Host, options.OVSDir, options.DropFlows, wake)
 	b.scopes = intent.NewScopes(b.drivers.Kinds, b.reconciler.SetScope)
+	b.forgetEarlierBoot()
 	return b, nil
 }
 
@@ -141,9 +142,7 @@ func (b *Backend) hostState(s *site.Site) intent.HostState {
 	state := b.ovs.ReadState(len(b.onOVS) > 0)
 	h.OVSKnown, h.OVSUserspace = state.Known, state.Userspace
 	h.TreePrioritiesTaken = b.drivers.Host.TreePrioritiesTaken()
-	h.ForwardsIPv4 = kernel.ReadSysctl(kernel.SysctlPath("ipv4", kernel.AllLinks, "forwarding")) == "1"
-	_, setByUs := b.ledger.Get(intent.ForwardIPv6.LedgerKey())
-	h.ForwardsIPv6 = !setByUs && intent.ForwardIPv6.Read(b.links.Links) == "1"
+	b.readForwarding(s, &h.Host)
 	return h
 }
 
@@ -166,6 +165,9 @@ func (b *Backend) intend(s *site.Site, everything bool) (intent.HostState, inten
 	if changes.Any {
 		b.drivers.Sysctls.Expect(b.scopes.Sysctls())
 	}
+	if host.SharesIPv6 && site.Known(s.Ports) {
+		b.leaveIPv6Forwarding()
+	}
 	return host, changes
 }
 
@@ -187,7 +189,7 @@ func (b *Backend) pruneLedger() {
 		case key.Kind == ledger.Namespace:
 			return named()[key.Name]
 		}
-		_, set := b.drivers.Kinds.Sysctls.Observed()[key.String()]
+		_, set := b.drivers.Kinds.Sysctls.Observed()[kernel.SettingName(key)]
 		return set
 	})
 }

@@ -142,5 +142,5 @@ func (b *builder) base() {
 		// A router app could forge a packet of any connection, so the cached verdict is not trusted on its network.
 		isAllowed = nft.All(isAllowed, routerBridges.Lacks(nft.InLink))
 	}
-	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(allowedMark), f.forwardChains(isAllowed, b.Host), f.nodeChains(isAllowed))...)
+	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(allowedMark), f.forwardChains(isAllowed), passingObjects(b.Host), f.nodeChains(isAllowed))...)
 }

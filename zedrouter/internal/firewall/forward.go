@@ -10,9 +10,8 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
-func (f features) forwardChains(isAllowed nft.Expr, host Host) []*nft.Object {
-	fromPort, toPort, onPath := portLinks.Has(nft.InLink), portLinks.Has(nft.OutLink), paths.Has(nft.InLink, nft.OutLink)
-	dropUnsolicited := nft.All(nft.State.HasAny(nft.Word(expr.CtStateBitNEW)...), nft.Status.Masked(nft.Word(dstNAT)...).Is(zero...), nft.Drop)
+func (f features) forwardChains(isAllowed nft.Expr) []*nft.Object {
+	onPath := paths.Has(nft.InLink, nft.OutLink)
 	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(reserved.FloodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(reserved.FloodMark)...)
 	var byAddress nft.Expr
 	if f.routers {
@@ -40,13 +39,6 @@ func (f features) forwardChains(isAllowed nft.Expr, host Host) []*nft.Object {
 				nft.NewRule("from an app", fromApps, nft.Jump("outbound")),
 				nft.NewRule("to an app", notFromApps, nft.Jump("inbound")),
 				nft.NewRule("on its way", toACLs)))...),
-		nft.Inet.Chain("passing", nil, slices.Concat(
-			rules(nft.NewRule("within a port that is a bridge", onPath, nft.Accept),
-				nft.NewRule("between ports", fromPort, toPort, nft.Drop)),
-			when(!host.ForwardsIPv4, nft.NewRule("ports forward only for apps", ipv4.is, fromPort, dropUnsolicited)),
-			// The kernel forwards IPv6 on all links or on none.
-			when(!host.ForwardsIPv6, nft.NewRule("ports forward only for apps", ipv6.is, fromPort, dropUnsolicited),
-				nft.NewRule("ports forward only for apps", ipv6.is, toPort, dropUnsolicited)))...),
 		nft.Inet.Chain("outbound", nil, slices.Concat(
 			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
 			rules(nft.NewRule("within the network or to its port", onPath, nft.Return),

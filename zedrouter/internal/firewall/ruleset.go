@@ -18,8 +18,12 @@ import (
 type Host struct {
 	// Bridges lists the bridges of nim and of other programs.
 	Bridges []string
-	// ForwardsIPv4 and ForwardsIPv6 are true if another program has switched forwarding on for the whole node.
-	ForwardsIPv4, ForwardsIPv6 bool
+	// ForwardsIPv4 lists the ports' links on which IPv4 forwarding would be on without holdfast.
+	ForwardsIPv4 []string
+	// ForwardsIPv6 is true if another program has switched IPv6 forwarding on.
+	ForwardsIPv6 bool
+	// SharesIPv6 is true if holdfast has switched IPv6 forwarding on, and another program's containers or VMs may rely on it.
+	SharesIPv6 bool
 	// OVSUserspace is true if Open vSwitch uses its userspace datapath.
 	OVSUserspace bool
 	// FailedChains names the objects that the last pass could not write.
@@ -30,7 +34,8 @@ type Host struct {
 
 // Equal reports whether two states give the same ruleset.
 func (h Host) Equal(other Host) bool {
-	return h.ForwardsIPv4 == other.ForwardsIPv4 && h.ForwardsIPv6 == other.ForwardsIPv6 && h.OVSUserspace == other.OVSUserspace &&
+	return slices.Equal(h.ForwardsIPv4, other.ForwardsIPv4) && h.ForwardsIPv6 == other.ForwardsIPv6 && h.SharesIPv6 == other.SharesIPv6 &&
+		h.OVSUserspace == other.OVSUserspace &&
 		slices.Equal(h.Bridges, other.Bridges) && slices.Equal(h.FailedChains, other.FailedChains) && maps.Equal(h.TakenDNS, other.TakenDNS)
 }
 
@@ -109,6 +114,11 @@ var (
 // PortNeeds returns the dependencies of a sysctl that lets a port forward.
 func PortNeeds(link string) []reconcile.Need {
 	return []reconcile.Need{ForwardingNeed, portLinks.Element(nft.Name(link)).Need(ForwardingNeed.Why)}
+}
+
+// Guards reports whether a ruleset keeps a port's link from forwarding IPv4 for anything but apps. has looks an object up by its name.
+func Guards(link string, has func(name string) bool) bool {
+	return has(portLinks.Element(nft.Name(link)).Name()) && !has(routingPorts.Element(nft.Name(link)).Name())
 }
 
 // SwitchLinkNeed is the dependency of an uplink or tunnel in a switch network's bridge.

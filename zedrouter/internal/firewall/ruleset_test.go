@@ -146,7 +146,10 @@ func TestEditChangesOnlyWhatDependsOnIt(t *testing.T) {
 			append([]string{"inet chain hfv2_in", "inet chain hfv2_out"}, marked...),
 		},
 		"a chain that could not be written": {func(_ *site.Site, h *Host) { h.FailedChains = []string{"inet chain hfv1_in"} }, marked},
-		"another program forwards":          {func(_ *site.Site, h *Host) { h.ForwardsIPv4 = true }, []string{"inet chain passing"}},
+		"another program forwards": {
+			func(_ *site.Site, h *Host) { h.ForwardsIPv4 = []string{"eth0"} },
+			[]string{"inet chain passing", "inet element routing_ports eth0", "inet set routing_ports"},
+		},
 		"another program has port 53": {
 			func(s *site.Site, h *Host) {
 				h.TakenDNS = map[DNSEndpoint]bool{{s.Networks[0].Gateway, config.UDP}: true}

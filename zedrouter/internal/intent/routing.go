@@ -146,11 +146,12 @@ func (b *builder) ports(networks []*site.Network) {
 		if b.Ruleset.MarksReplies[port] {
 			b.replyRoutes(port, users)
 		}
-		if port.Present() && slices.ContainsFunc(users, func(n *site.Network) bool { return n.Subnet.IsValid() }) {
-			b.setOnPort(port, "forwarding")
+		if port.Present() && !slices.Contains(b.ForwardsIPv4, port.Status.Link()) &&
+			slices.ContainsFunc(users, func(n *site.Network) bool { return n.Subnet.IsValid() }) {
+			b.setOnPort(port, kernel.IPv4Forwarding)
 		}
 	}
-	if slices.ContainsFunc(networks, func(n *site.Network) bool {
+	if !b.ForwardsIPv6 && slices.ContainsFunc(networks, func(n *site.Network) bool {
 		return n.Subnet6.IsValid() && (n.HasRouter() || slices.ContainsFunc(n.Ports, (*site.Port).Present))
 	}) {
 		b.set(ForwardIPv6)

@@ -1,0 +1,98 @@
+package datapath
+
+import (
+	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
+)
+
+// A forwarding sysctl that is on belongs to holdfast while the ledger has its earlier value, and to another program otherwise.
+
+// maxGuestBridges bounds the bridges of other programs whose addresses a pass reads.
+const maxGuestBridges = 64
+
+func ipv4Forwarding(link string) kernel.Setting {
+	return kernel.Setting{Link: link, Key: kernel.IPv4Forwarding}
+}
+
+func (b *Backend) changedByUs(s kernel.Setting) bool {
+	_, noted := b.ledger.Get(s.LedgerKey())
+	return noted
+}
+
+// readForwarding finds out which forwarding other programs have switched on, or rely on.
+func (b *Backend) readForwarding(s *site.Site, h *firewall.Host) {
+	b.drivers.Sysctls.HandOver()
+	for _, port := range s.Reported {
+		for _, name := range []string{port.Interface, port.Bridge} {
+			// The cached link may be from before the last pass restored the sysctl.
+			if link, setting := b.links.ByName[name], ipv4Forwarding(name); link != nil && link.Forwarding && !b.changedByUs(setting) &&
+				setting.Read(b.links.Links) == "1" {
+				h.ForwardsIPv4 = append(h.ForwardsIPv4, name)
+			}
+		}
+	}
+	if b.changedByUs(intent.ForwardIPv6) {
+		h.SharesIPv6 = slices.ContainsFunc(h.Bridges[:min(len(h.Bridges), maxGuestBridges)], b.routesIPv6ForGuests)
+	} else {
+		h.ForwardsIPv6 = intent.ForwardIPv6.Read(b.links.Links) == "1"
+	}
+}
+
+// routesIPv6ForGuests reports whether a bridge looks like the IPv6 gateway of another program's containers or VMs: it has a static global
+// address, and only veths and taps as members. No sysctl shows such a program, because the CNI plugins and netavark write nothing if they
+// find forwarding on.
+func (b *Backend) routesIPv6ForGuests(name string) bool {
+	bridge := b.links.ByName[name]
+	if bridge.MadeByNim() || !bridge.IPv6 {
+		return false
+	}
+	gateways, _ := b.drivers.Host.FindAddresses(b.links.Links, bridge.Index, func(a kernel.Address) bool {
+		return a.Prefix.Addr().Is6() && a.Prefix.Addr().IsGlobalUnicast() && a.Expires.IsZero()
+	}, 1)
+	if len(gateways) == 0 {
+		return false
+	}
+	for _, link := range b.links.ByIndex {
+		if link.Master == bridge.Index && link.Kind != "veth" && link.Kind != "tun" {
+			return false
+		}
+	}
+	return true
+}
+
+// leaveIPv6Forwarding leaves IPv6 forwarding on for another program, once no network of ours needs it.
+func (b *Backend) leaveIPv6Forwarding() {
+	key := intent.ForwardIPv6.LedgerKey()
+	if !slices.ContainsFunc(b.scopes.Sysctls(), func(s kernel.Setting) bool { return s.LedgerKey() == key }) {
+		b.ledger.Forget(key)
+	}
+}
+
+// forgetEarlierBoot drops the earlier values of sysctls after a reboot, as the node's owner may have set the sysctls since. The firewall
+// outlasts every sysctl of ours, so a kernel with neither our firewall nor our links has none of those sysctls.
+func (b *Backend) forgetEarlierBoot() {
+	if len(b.ledger.Entries(ledger.Setting)) == 0 || b.readLinks() != nil || len(b.links.own) > 0 {
+		return
+	}
+	if objects, err := b.drivers.Nftables.Observe(); err == nil && len(objects) == 0 {
+		b.ledger.Prune(func(key ledger.Key) bool { return key.Kind != ledger.Setting })
+	}
+}
+
+// RecoverLedger finds in the firewall the ports on which holdfast has switched IPv4 forwarding on, so that the node does not begin to route
+// between its ports when the ledger is lost. Call it before the first pass.
+func (b *Backend) RecoverLedger() {
+	if _, err := b.drivers.Nftables.Observe(); err != nil || b.readLinks() != nil {
+		return
+	}
+	for name, link := range b.links.ByName {
+		if link.Forwarding && firewall.Guards(name, b.drivers.Nftables.Has) {
+			b.ledger.Note(ipv4Forwarding(name).LedgerKey(), "0")
+		}
+	}
+}
