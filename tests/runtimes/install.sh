@@ -12,6 +12,8 @@ from_conda_forge() {
 }
 from_conda_forge kubernetes kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd
 from_conda_forge podman podman=5.8 netavark=1.17
+# Debian 12 has a crun that is too old for podman 5, and runc cannot run without cgroups.
+from_conda_forge crun crun=1.27
 
 if [ ! -e debian.done ]; then
 	rm -rf debian
