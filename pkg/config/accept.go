@@ -225,6 +225,7 @@ type publishedPort struct {
 
 type publishClaim struct {
 	remote netip.Prefix
+	to     uint16
 	by     Place
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"path"
 	"slices"
+	"strings"
 )
 
 func (a *admission) admitApp(f *checker, app App) {
@@ -132,14 +133,13 @@ func (a *admission) claimPublished(f *checker, i Interface, n *admittedNetwork) 
 			}
 			reachable = true
 			key := publishedPort{port.Name, p.Protocol, p.Port}
-			if rival := slices.IndexFunc(a.published[key], func(c publishClaim) bool {
-				return !c.remote.IsValid() || !p.Remote.IsValid() || c.remote.Overlaps(p.Remote)
-			}); rival >= 0 {
+			claim := publishClaim{p.Remote, p.To, f.at.at(field)}
+			if rival := slices.IndexFunc(a.published[key], claim.conflictsWith); rival >= 0 {
 				other := a.published[key][rival].by
 				f.conflict(field, other, "%s port %d on port %q is also published by %s", p.Protocol, p.Port, port.Name, other.object())
 				break
 			}
-			a.published[key] = append(a.published[key], publishClaim{p.Remote, f.at.at(field)})
+			a.published[key] = append(a.published[key], claim)
 			claimed = append(claimed, key)
 		}
 		switch {
@@ -153,4 +153,21 @@ func (a *admission) claimPublished(f *checker, i Interface, n *admittedNetwork) 
 		}
 	}
 	return claimed
+}
+
+// conflictsWith reports whether two claims to one published port exclude each other. A container's runtime may give the same port mapping to
+// each of the container's interfaces, which is no conflict.
+func (c publishClaim) conflictsWith(other publishClaim) bool {
+	if c.to == other.to && c.by.ID != other.by.ID && containerOf(c.by.ID) != "" && containerOf(c.by.ID) == containerOf(other.by.ID) {
+		return false
+	}
+	return !c.remote.IsValid() || !other.remote.IsValid() || c.remote.Overlaps(other.remote)
+}
+
+// containerOf returns CONTAINER for an app ID of the form cni:CONTAINER:INTERFACE, and "" for any other ID.
+func containerOf(appID string) string {
+	if key, isContainer := strings.CutPrefix(appID, "cni:"); isContainer {
+		return key[:max(strings.LastIndex(key, ":"), 0)]
+	}
+	return ""
 }
