@@ -241,5 +241,5 @@ func (d *appSideDriver) ApplyBatch(ctx context.Context, changes []reconcile.Chan
 func (*appSideDriver) Compare(have, want intent.AppSide) reconcile.Difference {
 	return kernel.UpdateUnless(have.Up && have.MAC == want.MAC && keepsMTU(have, want) &&
 		len(lacking(want.Addresses, have.Addresses, samePrefix)) == 0 && len(surplus(have, want)) == 0 &&
-		sameItems(have.Routes, want.Routes, kernel.Route.SameAs) && sameItems(have.Rules, want.Rules, kernel.Rule.SameAs))
+		keepsRoutes(have, want) && sameItems(have.Rules, want.Rules, kernel.Rule.SameAs))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -50,12 +51,20 @@ const maxAddresses, maxRules, maxRoutes = 64, 64, 4096
 func (in appNamespace) read(outer *kernel.Link) (intent.AppSide, error) {
 	g := intent.AppSide{Ownership: kernel.Ownership{For: outer.Name}, Link: outer.Name, Up: in.link.Up, MAC: in.link.MAC, MTU: in.link.MTU}
 	mark, _ := intent.ParseAppAlias(outer.Alias)
+	if strings.HasPrefix(in.link.Alias, intent.RoutesTagPrefix) {
+		g.RoutesTag = in.link.Alias
+	}
+	// In a container, a route in another table is a copy that a later CNI plugin has made.
+	isOurs := func(r kernel.Route) bool {
+		return r.Link != "" && (!mark.Container || r.Table == unix.RT_TABLE_MAIN || r.Table == reserved.InAppBase+mark.Index)
+	}
 	addresses, addressErr := in.FindAddresses(in.links, in.link.Index, func(a kernel.Address) bool {
-		return a.Prefix == mark.Address || a.NoPrefixRoute
+		// The alias does not list the addresses from a container's IPAM plugin. Reading too many is safe, as no IPv4 address is deleted.
+		return a.Prefix == mark.Address || a.NoPrefixRoute || mark.Container && mark.Switched && a.Prefix.Addr().Is4()
 	}, maxAddresses)
 	g.Addresses = lists.Map(addresses, func(a kernel.Address) netip.Prefix { return a.Prefix })
 	routes, routeErr := in.FindRoutes(in.links, kernel.RouteFilter{
-		Protocol: reserved.RouterProtocol, Link: in.link.Index, PerLink: maxRoutes, Keep: func(r kernel.Route) bool { return r.Link != "" },
+		Protocol: reserved.RouterProtocol, Link: in.link.Index, PerLink: maxRoutes, Keep: isOurs,
 	})
 	for _, route := range routes {
 		route.Link = ""
@@ -70,6 +79,10 @@ func (in appNamespace) bringUp(have, want intent.AppSide) (err error) {
 	var attrs []kernel.Attr
 	if !keepsMTU(have, want) {
 		attrs = append(attrs, kernel.Uint32(unix.IFLA_MTU, want.MTU))
+	}
+	// The tag goes before anything is repaired, so that the routes are set again after a crash too.
+	if have.RoutesTag != "" && !keepsRoutes(have, want) {
+		attrs = append(attrs, kernel.Bytes(unix.IFLA_IFALIAS))
 	}
 	if !have.Up {
 		// Without strict ARP, two interfaces on one network would each answer for the other's address.
@@ -121,7 +134,21 @@ func (in appNamespace) configure(have, want intent.AppSide) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(in.setRoutes(have.Routes, want.Routes), in.setRules(have.Rules, want.Rules))
+	if !keepsRoutes(have, want) {
+		if err = in.setRoutes(have.Routes, want.Routes); err == nil && want.RoutesTag != "" {
+			err = in.SetLink(in.link.Name, kernel.Bytes(unix.IFLA_IFALIAS, []byte(want.RoutesTag)...))
+		}
+	}
+	return errors.Join(err, in.setRules(have.Rules, want.Rules))
+}
+
+// keepsRoutes reports whether the routes need no change. A container's routes are set again only if the wanted routes have changed, or if
+// the link has gone down or lost an address, as the kernel then deletes routes.
+func keepsRoutes(have, want intent.AppSide) bool {
+	if want.RoutesTag == "" {
+		return sameItems(have.Routes, want.Routes, kernel.Route.SameAs)
+	}
+	return have.RoutesTag == want.RoutesTag && have.Up && len(lacking(want.Addresses, have.Addresses, samePrefix)) == 0
 }
 
 // setRoutes adds routes before it removes any, so that no packet is lost when a wider or narrower route replaces another. Only a route with

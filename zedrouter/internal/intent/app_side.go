@@ -1,6 +1,7 @@
 package intent
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -24,7 +25,7 @@ type AppSide struct {
 	MTU  int
 	// MayLowerMTU is true in a container, where a later CNI plugin may lower the MTU.
 	MayLowerMTU bool
-	// Addresses has only the addresses that we assign, even in an observed item.
+	// Addresses has only the addresses that may be ours, even in an observed item.
 	Addresses []netip.Prefix
 	// secondary is true of all interfaces but eth0. They get a route of ours to their subnet.
 	secondary bool
@@ -33,14 +34,21 @@ type AppSide struct {
 	// Routes leaves each route's link empty, as all of them use this interface.
 	Routes []kernel.Route
 	Rules  []kernel.Rule
+	// RoutesTag is a hash of a container's Routes, and is empty for other apps. The container's end gets the tag as its alias once the
+	// routes are set. While the tag stays the same, the routes are not repaired, because a later CNI plugin may have moved or replaced them.
+	RoutesTag string
 }
+
+// RoutesTagPrefix begins each RoutesTag.
+const RoutesTagPrefix = "holdfast routes "
 
 // Name implements [reconcile.Item].
 func (g AppSide) Name() string { return "of " + g.Link }
 
 func appSideOf(i *site.Interface, known []Neighbour) AppSide {
+	delegated, delegatedRoutes := i.Delegated()
 	g := AppSide{
-		Link: i.Allocation.Link(), Up: true, MAC: i.Allocation.MAC, MTU: i.Net.LinkMTU, Addresses: i.Prefixes(),
+		Link: i.Allocation.Link(), Up: true, MAC: i.Allocation.MAC, MTU: i.Net.LinkMTU, Addresses: append(i.Prefixes(), delegated...),
 		secondary: i.Index > 0, Routed: i.Net.Routed(), MayLowerMTU: i.App.Container != nil,
 	}
 	g.For, g.Requires = g.Link, []reconcile.Need{LinkNeed(g.Link, "it is the other end of that")}
@@ -55,8 +63,29 @@ func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 	case i.VLAN != 0:
 		g.Requires = append(g.Requires, kernel.VLANsNeed(g.Link, heard))
 	}
+	if g.addRoutes(i, slices.Concat(i.AppRoutes(), delegatedRoutes)); i.App.Container != nil {
+		g.RoutesTag = routesTag(g.Routes)
+	}
+	return g
+}
+
+func routesTag(routes []kernel.Route) string {
+	var text []byte
+	for _, r := range routes {
+		text = fmt.Appendln(text, r.Table, r.To, r.Metric, r.Via)
+	}
+	return fmt.Sprintf("%s%016x", RoutesTagPrefix, reserved.Hash(string(text)))
+}
+
+// addRoutes adds an interface's routes and routing rules. A route comes after the route that leads to its gateway.
+func (g *AppSide) addRoutes(i *site.Interface, routes []site.AppRoute) {
 	number := reserved.InAppBase + i.Index
-	route := func(table int, to netip.Prefix, via netip.Addr) {
+	var route func(table int, to netip.Prefix, via netip.Addr)
+	route = func(table int, to netip.Prefix, via netip.Addr) {
+		// A container's runtime may ask for a prefix that is too long to contain the gateway.
+		if via.IsGlobalUnicast() && i.App.Container != nil && !slices.ContainsFunc(g.Addresses, func(p netip.Prefix) bool { return p.Contains(via) }) {
+			route(table, kernel.HostPrefix(via), netip.Addr{})
+		}
 		if !slices.ContainsFunc(g.Routes, func(r kernel.Route) bool { return r.Table == table && r.To == to }) {
 			g.Routes = append(g.Routes, kernel.Route{Protocol: reserved.RouterProtocol, Table: table, To: to, Metric: number, Via: via})
 		}
@@ -72,7 +101,7 @@ func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 			g.Rules = append(g.Rules, sourceRules(address.Addr(), number, i.App.Router)...)
 		}
 	}
-	for _, r := range i.AppRoutes() {
+	for _, r := range routes {
 		if route(unix.RT_TABLE_MAIN, r.To, r.Via); apart {
 			route(number, r.To, r.Via)
 		}
@@ -83,7 +112,6 @@ func appSideOf(i *site.Interface, known []Neighbour) AppSide {
 			route(number, kernel.DefaultPrefixFor(gateway.Addr()), gateway.Addr())
 		}
 	}
-	return g
 }
 
 // sourceRules returns the policy routing rules that send packets from an address to its interface's table. A router app may send such
@@ -110,4 +138,6 @@ func needsSourceRouting(app *site.App) bool {
 }
 
 // NoPrefixRoute reports whether an address gets the noprefixroute flag. Every IPv6 address does, as the flag marks it as ours.
-func (g AppSide) NoPrefixRoute(address netip.Prefix) bool { return g.secondary || address.Addr().Is6() }
+func (g AppSide) NoPrefixRoute(address netip.Prefix) bool {
+	return g.secondary || address.Addr().Is6()
+}
