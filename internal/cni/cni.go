@@ -21,7 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 )
 
-// mode is one of the two ways to attach a container, for one call.
+// mode handles one call, for one kind of config.
 type mode interface {
 	// Add returns only what it has added, and leaves nothing behind if it fails.
 	Add(context.Context) (*types100.Result, error)
@@ -48,6 +48,8 @@ func Main(dirs store.Dirs) int {
 			var m mode = network.Mode{Call: c}
 			if bridge.Handles(c) {
 				m = bridge.New(c)
+			} else if c.Keys.Has("ipam") {
+				m = network.NewDelegated(c)
 			}
 			return withErrorCode(do(m, context.Background()))
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -36,7 +37,7 @@ func (m Mode) readRequest() (r container.Request, err error) {
 		return r, m.Invalid
 	}
 	for _, key := range call.BridgeKeys {
-		if m.Keys.Has(key) {
+		if key != "ipam" && m.Keys.Has(key) {
 			return r, call.Errorf(types.ErrUnsupportedField, "%s: %s is for a config with bridge, not network", key, m.Keys[key])
 		}
 	}
@@ -57,16 +58,44 @@ func (m Mode) readRequest() (r container.Request, err error) {
 	if i.MAC, err = m.MAC(cmp.Or(m.CapabilityMAC(), s.Args.CNI.MAC, m.Arg("MAC"))); err != nil {
 		return r, err
 	}
-	four, six, err := attach.FixedAddresses(slices.Concat(s.Args.CNI.IPs, s.RuntimeConfig.IPs))
-	argsFour, argsSix, argsErr := attach.FixedAddresses(strings.FieldsFunc(m.Arg("IP"), func(r rune) bool { return r == ',' }))
-	if err = cmp.Or(err, argsErr); err != nil {
-		return r, fmt.Errorf("ips: %w", err)
+	// With ipam, fixed addresses are a matter for the IPAM plugin.
+	if !m.Keys.Has("ipam") {
+		if err := m.readAddresses(&r, slices.Concat(s.Args.CNI.IPs, s.RuntimeConfig.IPs)); err != nil {
+			return r, fmt.Errorf("ips: %w", err)
+		}
 	}
-	i.IP, i.IP6 = cmp.Or(four, argsFour), cmp.Or(six, argsSix)
 	if i.Publish, err = m.Published(s.RuntimeConfig.PortMappings); err != nil {
 		return r, fmt.Errorf("portMappings: %w", err)
 	}
 	return r, nil
+}
+
+// readAddresses adds the fixed addresses of the config, and those of CNI_ARGS for an IP version that the config has none of.
+func (m Mode) readAddresses(r *container.Request, inConfig []string) error {
+	for _, texts := range [][]string{inConfig, strings.FieldsFunc(m.Arg("IP"), func(r rune) bool { return r == ',' })} {
+		four, six, err := attach.FixedAddresses(texts)
+		if err != nil {
+			return err
+		}
+		r.Wanted.IP, r.Wanted.IP6 = cmp.Or(r.Wanted.IP, four), cmp.Or(r.Wanted.IP6, six)
+		for _, text := range texts {
+			if !strings.Contains(text, "/") {
+				continue
+			}
+			prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+			if err != nil || prefix.Bits() == 0 {
+				return call.Invalidf("%.80q has no valid prefix length", text)
+			}
+			r.Prefixes = append(r.Prefixes, prefix)
+		}
+	}
+	return nil
+}
+
+// calledByPodman recognizes podman 4, which repeats a container's name as its Kubernetes namespace and gives no UID.
+func (m Mode) calledByPodman() bool {
+	name := m.Arg("K8S_POD_NAME")
+	return name != "" && name == m.Arg("K8S_POD_NAMESPACE") && m.Arg("K8S_POD_UID") == ""
 }
 
 // namespaceName matches the names that Kubernetes allows for a namespace.
@@ -74,9 +103,8 @@ var namespaceName = lazyregexp.New(`^[a-z0-9-]{1,63}$`)
 
 // podNamespace returns the pod's Kubernetes namespace, or "" if the container is not a pod of Kubernetes.
 func (m Mode) podNamespace() string {
-	pod, namespace := m.Arg("K8S_POD_NAME"), m.Arg("K8S_POD_NAMESPACE")
-	// podman repeats a container's name as its namespace, and gives no UID.
-	if pod == "" || namespace == "" || namespace == pod && m.Arg("K8S_POD_UID") == "" || !namespaceName().MatchString(namespace) {
+	namespace := m.Arg("K8S_POD_NAMESPACE")
+	if m.Arg("K8S_POD_NAME") == "" || namespace == "" || m.calledByPodman() || !namespaceName().MatchString(namespace) {
 		return ""
 	}
 	return namespace
