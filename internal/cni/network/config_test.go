@@ -57,3 +57,20 @@ func TestConfigBecomesAnInterfaceOrIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPodOfKubernetesIsNamedWithItsNamespace(t *testing.T) {
+	long := strings.Repeat("p", 100)
+	for args, want := range map[string]string{
+		"K8S_POD_NAME=web;K8S_POD_NAMESPACE=shop":                  "web.shop",
+		"K8S_POD_NAME=web;K8S_POD_NAMESPACE=web;K8S_POD_UID=7":     "web.web",
+		"K8S_POD_NAME=web;K8S_POD_NAMESPACE=web":                   "web",
+		"K8S_POD_NAME=web;K8S_POD_NAMESPACE=\x1b[2J":               "web",
+		"K8S_POD_NAMESPACE=shop":                                   "c1",
+		"K8S_POD_NAME=" + long + ";K8S_POD_NAMESPACE=" + long[:63]: long[:64] + "." + long[:63],
+	} {
+		c := call.Read(&skel.CmdArgs{StdinData: []byte(`{"network": "lan"}`), ContainerID: "c1", IfName: "eth0", Args: args}, store.Dirs{Persist: "/p", Runtime: "/r"})
+		if request, err := (Mode{c}).readRequest(); request.AppName() != want || err != nil {
+			t.Errorf("%q gives %q, not %q: %v", args, request.AppName(), want, err)
+		}
+	}
+}
