@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -115,7 +114,7 @@ func lastResort(wanted portConfig, now hostState, ours func(kernel.Address) bool
 			return a.Link == link.Name && a.Prefix.Addr().IsGlobalUnicast() && !a.FromSLAAC && !ours(a)
 		})
 		switch {
-		case requested.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.Group == reserved.ContainerGroup:
+		case requested.Unmanaged || !link.IsEthernet() || link.MadeByZedrouter() || link.MadeByNim() || link.MadeForContainer():
 			continue
 		case link.Master != 0 && !now.links.ByIndex[link.Master].MadeByNim():
 			continue

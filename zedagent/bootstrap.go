@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -73,7 +72,7 @@ func bootstrapPorts(links kernel.Links, addresses []kernel.Address, defaults []k
 		})
 		hasDefaultRoute := slices.ContainsFunc(defaults, func(r kernel.Route) bool { return r.Link == link.Name })
 		switch ethernet := link.IsEthernet(); {
-		case madeByHoldfast(link) || link.Group == reserved.ContainerGroup || link.Master != 0:
+		case madeByHoldfast(link) || link.MadeForContainer() || link.Master != 0:
 			continue
 		case ethernet && (!addressed || before[link.Name].DHCP):
 			port.DHCP, port.DHCP6, port.SLAAC, port.WaitForAny = true, true, true, true

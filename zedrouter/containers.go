@@ -14,8 +14,10 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/admission"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 )
 
 // pruneTimeout keeps CNI plugins that hold the lock on the requests from delaying a pass.
@@ -54,15 +56,15 @@ func openContainers(ctx context.Context, s *service.Service) (c *containers, err
 	return c, err
 }
 
-// readRequests decides which attachments stay and which are new, given the apps that have links. It reports whether
-// anything changes.
-func (c *containers) readRequests(linked func() (map[string]ipam.App, uint64, error)) bool {
+// readRequests decides which attachments stay, which change and which are new, given the links that exist, the running config and its
+// allocations. It reports whether anything changes.
+func (c *containers) readRequests(backend *datapath.Backend, running config.Config, given ipam.Allocations) bool {
 	c.store.Update()
 	c.changed, c.newcomers, c.steady = nil, nil, c.steady && len(c.requests.Changed()) == 0 && !c.Auditing()
 	if len(c.attached)+len(c.requests.Items()) == 0 {
 		return false
 	}
-	withLink, version, err := linked()
+	withLink, version, err := backend.LinkedApps()
 	boot := c.Dirs.Boot()
 	if err != nil || c.steady && version == c.linksVersion && boot == c.boot {
 		return false
@@ -70,22 +72,32 @@ func (c *containers) readRequests(linked func() (map[string]ipam.App, uint64, er
 	c.changed, c.steady, c.linksVersion, c.boot = map[string]*container.Attachment{}, true, version, boot
 	for id, a := range c.attached {
 		_, hasLink := withLink[id]
-		switch r := c.requests.Items()[id]; {
-		case r.Removes(a), c.isNew(r) && !r.Expired(boot), !hasLink && a.Ended(boot):
-			c.changed[id] = nil
-		case r.Nonce == a.Nonce && r.Revision > a.Revision:
-			c.changed[id] = new(a.Revised(r))
-		case !hasLink:
-			c.steady = false // No event announces the end of its namespace, so keep polling.
-		case a.Boot != boot:
-			// The boot ID also changes when holdfast's own container restarts.
-			c.changed[id] = new(a)
-			c.changed[id].Boot = boot
-		}
+		c.review(id, a, hasLink, a.Handover && (!hasLink || backend.AwaitsHandover(id)), func(r container.Request) container.Attachment {
+			return container.Revise(r, c.attached, running, given)
+		})
 	}
 	c.findNewcomers(withLink)
 	c.steady = c.steady && len(c.changed)+len(c.newcomers) == 0
 	return len(c.changed)+len(c.newcomers) > 0
+}
+
+// review decides what becomes of one attachment. untaken is true if its runtime is to take the container's end, and does not have it.
+func (c *containers) review(id string, a container.Attachment, hasLink, untaken bool, revise func(container.Request) container.Attachment) {
+	switch r := c.requests.Items()[id]; {
+	case r.Removes(a), c.isNew(r) && !r.Expired(c.boot), !hasLink && a.Ended(c.boot):
+		c.changed[id] = nil
+	case r.Nonce == a.Nonce && r.Revision > a.Revision:
+		c.changed[id] = new(revise(r))
+	case untaken && a.Expired(c.boot):
+		// The runtime was killed before it took the link, or gave the link back while zedrouter was down.
+		c.changed[id] = nil
+	case !hasLink || untaken:
+		c.steady = false // No event announces the end of its namespace or of its time, so keep polling.
+	case a.Boot != c.boot:
+		// The boot ID also changes when holdfast's own container restarts.
+		c.changed[id] = new(a)
+		c.changed[id].Boot = c.boot
+	}
 }
 
 func (c *containers) findNewcomers(withLink map[string]ipam.App) {
@@ -173,7 +185,7 @@ func (c *containers) forSite(part site.Part) map[string]*site.Container {
 	for id, a := range site.Within(c.attached, part) {
 		byID[id] = &site.Container{
 			ID: a.Container, Interface: a.Interface, Network: a.Network, NetworkID: a.Wanted.Network,
-			Nonce: a.Nonce, Netns: a.Netns, Namespace: site.NamespaceID(a.Namespace), Slot: a.Slot,
+			Nonce: a.Nonce, Netns: a.Netns, Namespace: site.NamespaceID(a.Namespace), Slot: a.Slot, Handover: a.Handover,
 			Revision: a.Revision, Aliases: a.Aliases, Prefixes: a.Prefixes, DelegatedAddresses: a.Delegated.Addresses,
 			DelegatedRoutes: lists.Map(a.Delegated.Routes, func(r container.Route) site.AppRoute { return site.AppRoute(r) }),
 		}

@@ -16,6 +16,9 @@ import (
 
 var inactive = status.Condition{State: status.Inactive}
 
+// containerEndDown is the code of an interface that is ready as far as holdfast's part goes.
+const containerEndDown status.Code = "container-end-down"
+
 // waitingFor returns the condition of an object that waits for another.
 func waitingFor(code status.Code, subject string, cause status.Condition) status.Condition {
 	c := service.Pending(code, "%s is %s: %s", subject, cause.State.Phrase(), cause.Reason)
@@ -29,7 +32,7 @@ func waitingFor(code status.Code, subject string, cause status.Condition) status
 func describeApp(app *site.App, problems []config.Problem, result datapath.Result, seen datapath.SeenAddresses) status.App {
 	s := status.App{Object: status.Object{ID: app.ID, Name: app.Name}, Interfaces: make([]status.Interface, len(app.Members))}
 	s.Condition = service.ConditionOf(result.Report, app.Namespace)
-	if app.Attach == config.AttachTap {
+	if app.Attach == config.AttachTap || app.HandedOver() {
 		s.Condition = service.Online
 	}
 	if why, absent := result.UnusableNamespaces[app.ID]; absent {
@@ -85,6 +88,8 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
+	case i.App.HandedOver() && !running(result, link):
+		s.Condition = service.Pending(containerEndDown, "the container's end of link %s is down, and is for its runtime to bring up", link)
 	case result.Deferred(result.Links.ByName[link]): // It stays online, or an app could cause a write to persist for each repair, and delay every apply.
 	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.Net.HasBridge() && !running(result, i.Net.Bridge)):
 		s.Condition = service.Pending("link-not-forwarding", "link %s is coming up", link)

@@ -47,6 +47,7 @@ func (c *containers) answer(ids map[string]bool, now passState, described *statu
 		if app := now.site.App(id); app != nil && app.Container != nil {
 			outage, _ := described.outages.Get(app.Container.NetworkID)
 			answer = answerFor(app, shown.Condition, outage)
+			answer.PortsRefused = c.attached[id].PortsRefused
 		}
 		// While OVS is down, all that remains of a removed app is its OVS port, so the plugin need not wait.
 		a, attached := c.attached[id]
@@ -64,7 +65,7 @@ func answerFor(app *site.App, now status.Condition, outage container.NetworkOuta
 		a.Outcome, a.Reason = container.Unavailable, outage.Reason
 	case now.State == status.Error:
 		a.Outcome = container.Unavailable
-	case now.State == status.Online:
+	case now.State == status.Online || now.Code == containerEndDown:
 		i := app.Members[0]
 		a.Outcome, a.Link, a.MAC, a.MTU = container.Attached, i.Allocation.Link(), i.Allocation.MAC, i.Net.LinkMTU
 		a.Addresses, a.Gateways, a.DNS, a.Domain = i.Prefixes(), i.Net.Gateways(), i.Net.Resolvers(), i.Net.Domain

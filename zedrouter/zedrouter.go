@@ -14,6 +14,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/docker"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/service"
@@ -37,6 +38,8 @@ type Options struct {
 	OVSRunDir string
 	// DropFlowsOnStart removes all of holdfast's OVS flows at the start, before they are installed again. This loses packets.
 	DropFlowsOnStart bool
+	// DockerPlugins is Docker's plugin directory, in which to serve a network driver. If it is empty, no driver is served.
+	DockerPlugins string
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
 }
@@ -47,6 +50,8 @@ type router struct {
 	accepted    *service.AcceptedConfig
 	allocations *allocationStore
 	containers  *containers
+	// docker is nil unless Docker's driver is served.
+	docker *docker.Server
 
 	ports *service.Upstream[status.Port]
 	feeds fdb.View
@@ -141,6 +146,10 @@ func Run(ctx context.Context, options Options) error {
 	last := r.lastNetworks()
 	r.selector, r.defaultRoutes = failover.New(r.withBridges(last), r.Wake), site.NewDefaultRoutes(last)
 	r.timeServers = timeserver.NewLookups(r.Wake)
+	if options.DockerPlugins != "" {
+		r.docker = docker.NewServer(ctx, store.Dirs{Persist: options.Persist, Runtime: options.Runtime}, options.DockerPlugins, r.Log)
+		defer r.docker.Close()
+	}
 	return r.Loop(ctx, r.pass)
 }
 
@@ -169,7 +178,7 @@ func (r *router) accept() bool {
 		allocated, err = r.allocations.allocateGeneration(b, r.verdict, revision, r.accepted.Revision)
 		return err
 	}
-	containersChanged := r.containers.readRequests(r.backend.LinkedApps)
+	containersChanged := r.containers.readRequests(r.backend, r.accepted.Running, r.allocations.stored.Allocations)
 	updated := r.accepted.Update(prepare)
 	var err error
 	if !updated && containersChanged && r.accepted.Generation != 0 {
@@ -189,6 +198,9 @@ func (r *router) accept() bool {
 }
 
 func (r *router) pass(ctx context.Context) {
+	if r.docker != nil {
+		r.WarnOf("docker-not-served", r.docker.Listen())
+	}
 	accepted := r.accept()
 	portsChanged := r.ports.Update()
 	// Read the feeds after the config, since the entries of a deleted network are pruned before the next config is published.

@@ -22,7 +22,7 @@ func (c *cli) execCommand() *cobra.Command {
 			}
 			app := now.Apps[found.index]
 			if app.Netns == "" {
-				return fmt.Errorf("app %q has no namespace: it is inactive, invalid, or attached by taps", app.Name)
+				return fmt.Errorf("app %q has no namespace: it is inactive, invalid, attached by taps, or a container that has not started", app.Name)
 			}
 			return node.Exec(app, now.Networks, args[1:])
 		},

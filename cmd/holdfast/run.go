@@ -40,6 +40,7 @@ type runFlags struct {
 	config, sysfs, logLevel, logFormat, metrics string
 	watchdog                                    time.Duration
 	dropFlows                                   bool
+	dockerPlugins                               string
 	controller                                  zedagent.Controller
 }
 
@@ -51,6 +52,7 @@ func (f *runFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config, "config", "", "config `file` to use while none is stored")
 	addSysfsFlag(flags, &f.sysfs)
 	flags.BoolVar(&f.dropFlows, "drop-flows-on-start", false, "remove all of holdfast's flows from OVS and make them anew, which loses packets")
+	flags.StringVar(&f.dockerPlugins, "docker-plugins", "", "serve a network driver for Docker in this `directory`, like /run/docker/plugins")
 	flags.StringVar(&f.controller.URL, "controller", "", "`URL` of a controller that speaks the EVE device API")
 	flags.StringVar(&f.controller.RootCert, "root-cert", "", "`file` with the root under which the controller signs")
 	flags.StringVar(&f.controller.OnboardCert, "onboard-cert", "", "`file` with the onboarding certificate")

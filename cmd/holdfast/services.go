@@ -36,7 +36,7 @@ func (c *cli) entryPoints(f runFlags, log *logrus.Logger) map[string]entryPoint 
 			return zedagent.Run(ctx, zedagent.Options{Persist: persist, Runtime: runtime, Config: f.config, Controller: f.controller, Version: versionText(), Log: log})
 		}},
 		store.Nim:       withOptions(nim.Run, nim.Teardown, nim.Options{Persist: persist, Runtime: runtime, Log: log}),
-		store.Zedrouter: withOptions(zedrouter.Run, zedrouter.Teardown, zedrouter.Options{Persist: persist, Runtime: runtime, DropFlowsOnStart: f.dropFlows, Log: log}),
+		store.Zedrouter: withOptions(zedrouter.Run, zedrouter.Teardown, zedrouter.Options{Persist: persist, Runtime: runtime, DropFlowsOnStart: f.dropFlows, DockerPlugins: f.dockerPlugins, Log: log}),
 		store.Devicemgr: withOptions(devicemgr.Run, devicemgr.Teardown, devicemgr.Options{Persist: persist, Runtime: runtime, Sysfs: f.sysfs, Log: log}),
 	}
 }

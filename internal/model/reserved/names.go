@@ -36,6 +36,10 @@ const AppLinkPrefix = "hfv"
 // AppLink names the node's end of the app interface with this number.
 func AppLink(number int) string { return AppLinkPrefix + strconv.Itoa(number) }
 
+// HandoverLink names the container's end of the app interface with this number, while that end waits in the node's namespace for a
+// container runtime to take it.
+func HandoverLink(number int) string { return "hfp" + strconv.Itoa(number) }
+
 // LinkNumber returns the number in a name from [Bridge] or [AppLink], or else zero.
 func LinkNumber(name string) int {
 	number, _ := strconv.Atoi(strings.TrimLeft(name, "hfv"))
@@ -61,7 +65,7 @@ func PortVLAN(hash uint64) string { return fmt.Sprintf("hft%010x", hash) }
 func ContainerLink(nonce string) string { return fmt.Sprintf("hfc%.12s", strings.ToLower(nonce)) }
 
 var linkNames = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^hf(([uvwx]|new)?\d+|[st][0-9a-f]{10}|c[0-9a-z]{12}|ovs|ovs-vxlan)$`)
+	return regexp.MustCompile(`^hf(([puvwx]|new)?\d+|[st][0-9a-f]{10}|c[0-9a-z]{12}|ovs|ovs-vxlan)$`)
 })
 
 // IsLinkName reports whether holdfast may give this name to a link of its own, so that no port can have it.
@@ -83,6 +87,8 @@ const (
 	PortGroup = 0x68660010
 	// ContainerGroup has the veths that the CNI plugin makes for other programs' bridges.
 	ContainerGroup = 0x68660020
+	// HandoverGroup has the links that [HandoverLink] names. Each is deleted with its other end, which is in AppGroup.
+	HandoverGroup = 0x68660040
 )
 
 // The cookies of holdfast's OpenFlow flows have FlowCookie in the bits of FlowCookieMask.

@@ -29,7 +29,7 @@ func TestRangesDoNotOverlap(t *testing.T) {
 	for space, spans := range map[string][]span{
 		"link groups": {
 			{"the default", 0, 1}, {"apps", reserved.AppGroup, 1}, {"leaving", reserved.LeavingGroup, 1},
-			{"ports", reserved.PortGroup, 1}, {"containers", reserved.ContainerGroup, 1},
+			{"ports", reserved.PortGroup, 1}, {"containers", reserved.ContainerGroup, 1}, {"handover", reserved.HandoverGroup, 1},
 		},
 		"protocols": {
 			{"the kernel's and routing daemons'", 0, 100}, {"more routing daemons'", unix.RTPROT_BGP, 70},
@@ -104,7 +104,7 @@ func TestEveryLinkNameIsReservedAndDistinct(t *testing.T) {
 	for _, name := range []string{
 		reserved.Bridge(lastNetwork), reserved.AppLink(lastNetwork), reserved.AppLink(lastInterface), near, far, reserved.VXLAN(lastNetwork),
 		reserved.PortBridge(1), reserved.PortVLAN(1), reserved.PortVLAN(1<<40 - 1), reserved.ContainerLink(rand.Text()),
-		reserved.OVSBridge, reserved.OVSTunnel, fmt.Sprintf(reserved.NewTap, 0),
+		reserved.HandoverLink(lastInterface), reserved.OVSBridge, reserved.OVSTunnel, fmt.Sprintf(reserved.NewTap, 0),
 	} {
 		if !reserved.IsLinkName(name) || seen[name] || len(name) >= unix.IFNAMSIZ {
 			t.Errorf("%s is not reserved, is made twice or is too long", name)

@@ -153,6 +153,8 @@ type Container struct {
 	Revision  int
 	Netns     string
 	Namespace NamespaceID
+	// Handover is true if the runtime takes the container's end from the node's namespace, and configures that end itself.
+	Handover bool
 	// Pod and PodNamespace are set for a pod of Kubernetes. Aliases has the container's further names in DNS.
 	Pod, PodNamespace string
 	Aliases           []string
@@ -169,6 +171,15 @@ type Container struct {
 type NamespaceID struct {
 	Boot          string
 	Inode, Cookie uint64
+}
+
+// HandedOver reports whether the app is a container whose runtime takes and configures the app's end of the link. holdfast then does not
+// manage the app's namespace. Namespace is empty until the runtime is about to take that end.
+func (a *App) HandedOver() bool { return a.Container != nil && a.Container.Handover }
+
+// OwnNamespace reports whether holdfast makes the app's namespace.
+func (a *App) OwnNamespace() bool {
+	return a.Attach == config.AttachNetns && a.Netns == "" && a.Container == nil
 }
 
 // Existing returns the app's interfaces that are to exist.
@@ -268,9 +279,12 @@ func Resolve(in Input) *Site {
 // resolveApp resolves an app, and adds its interfaces to the Members of their networks. networks is keyed by ID.
 func resolveApp(a config.App, in Input, networks map[string]*Network) *App {
 	app, slot := &App{App: a, Namespace: a.Netns, Container: in.Containers[a.ID]}, 0
-	if container := app.Container; container != nil {
+	switch container := app.Container; {
+	case app.HandedOver():
+		app.Namespace = container.Netns
+	case container != nil:
 		app.Netns, app.Namespace, slot = container.Netns, container.Netns, container.Slot
-	} else if a.Attach == config.AttachNetns && a.Netns == "" {
+	case app.OwnNamespace():
 		app.Namespace = reserved.NamespacePath(in.NamespaceDir, a.ID)
 	}
 	for index, i := range a.Interfaces {

@@ -95,7 +95,7 @@ func keepAllocation(i *config.Interface, given ipam.Interface, n config.Network)
 func (v Verdict) newAttachment(r Request) Attachment {
 	a, taken := Attachment{Request: r}, map[int]bool{}
 	for _, other := range v.Attachments {
-		if other.Namespace == r.Namespace {
+		if other.SharesNamespace(r.Origin) {
 			a.Netns, taken[other.Slot] = other.Netns, true
 		}
 	}

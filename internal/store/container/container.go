@@ -44,13 +44,26 @@ type Origin struct {
 	Nonce     string             `json:"nonce"`
 	Netns     string             `json:"netns,omitempty"`
 	Namespace kernel.NamespaceID `json:"namespace,omitzero"`
+	// Handover is true if the runtime moves the interface into the container and configures it, as Docker does. zedrouter then makes
+	// the container's end in the node's namespace. Netns is empty until the runtime is about to take that end, and Namespace is zero.
+	Handover bool `json:"handover,omitempty"`
 	// Boot is the boot ID, as [store.Dirs.Boot] gives it.
 	Boot string `json:"boot"`
 }
 
 // Ended reports whether the container is gone for good: it is from another boot, or its namespace no longer exists. Call it
-// for a container that has lost its link.
-func (o Origin) Ended(boot string) bool { return o.Boot != boot || o.Namespace.GoneFrom(o.Netns) }
+// for a container that has lost its link. A link that has been handed over cannot be replaced, as the runtime would not take another.
+func (o Origin) Ended(boot string) bool {
+	if o.Handover {
+		return o.Boot != boot || o.Netns != ""
+	}
+	return o.Boot != boot || o.Namespace.GoneFrom(o.Netns)
+}
+
+// SharesNamespace reports whether zedrouter configures two interfaces in the same namespace.
+func (o Origin) SharesNamespace(other Origin) bool {
+	return !o.Handover && !other.Handover && o.Namespace == other.Namespace
+}
 
 // Outlives reports whether this container's namespace still exists, and is not the namespace at netns. A CNI call for netns
 // is then about another instance of the container.
@@ -76,6 +89,9 @@ type Request struct {
 	Prefixes []netip.Prefix `json:"prefixes,omitempty"`
 	// Delegated is the result of an IPAM plugin, on a switch network or an overlay.
 	Delegated Addressing `json:"delegated,omitzero"`
+	// SharedMappings is true if the runtime may give the same published ports to each of the container's networks. A network that cannot
+	// publish a port then leaves that port to the other networks, and does not refuse the container.
+	SharedMappings bool `json:"shared_mappings,omitempty"`
 	// Needs has the features that Wanted uses.
 	Needs config.Features `json:"needs,omitempty"`
 }
@@ -106,12 +122,17 @@ type Attachment struct {
 	Request
 	// Slot numbers the interfaces in one namespace, so that their routes do not collide.
 	Slot int `json:"slot,omitempty"`
+	// PortsRefused is why the attachment lacks the published ports that the latest revision has asked for.
+	PortsRefused string `json:"ports_refused,omitempty"`
 }
 
-// Revised returns the attachment with those fields of a later revision of its request that may change. They need no validation against
-// other apps.
+// Revised returns the attachment with those fields of a later revision of its request that may change and that need no validation
+// against other apps.
 func (a Attachment) Revised(r Request) Attachment {
 	a.Revision, a.Name, a.Aliases, a.Delegated = r.Revision, r.Name, r.Aliases, r.Delegated
+	if a.Handover {
+		a.Netns, a.Expires = r.Netns, r.Expires
+	}
 	return a
 }
 
@@ -153,6 +174,8 @@ type Answer struct {
 	Revision int     `json:"revision,omitempty"`
 	Outcome  Outcome `json:"outcome"`
 	Reason   string  `json:"reason,omitempty"`
+	// PortsRefused is [Attachment.PortsRefused].
+	PortsRefused string `json:"ports_refused,omitempty"`
 
 	// Link is the node's end of the container's veth pair.
 	Link      string         `json:"link,omitempty"`

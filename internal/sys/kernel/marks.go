@@ -10,5 +10,10 @@ func (l *Link) MadeByZedrouter() bool {
 // MadeByNim reports whether nim made the link.
 func (l *Link) MadeByNim() bool { return l != nil && l.Group == reserved.PortGroup }
 
+// MadeForContainer reports whether the CNI plugin made the link for another program's bridge, or zedrouter for a runtime to take.
+func (l *Link) MadeForContainer() bool {
+	return l != nil && (l.Group == reserved.ContainerGroup || l.Group == reserved.HandoverGroup)
+}
+
 // IsPortBridge reports whether the link is a bridge that nim made.
 func (l *Link) IsPortBridge() bool { return l.MadeByNim() && l.Kind == BridgeKind }

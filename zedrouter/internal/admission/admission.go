@@ -93,13 +93,18 @@ func affected(in Input) (part site.Part, partial bool) {
 	for _, a := range site.Within(in.Attached, s.Part) {
 		s.addChanged(appOf(a.Request))
 	}
+	for _, next := range in.Changed {
+		if next != nil {
+			s.addChanged(appOf(next.Request))
+		}
+	}
 	for _, r := range in.Newcomers {
 		network, _ := container.FindNetwork(in.Config.Networks, r.Wanted.Network)
 		r.Wanted.Network = network
 		s.addChanged(appOf(r))
 		// The interfaces in one namespace need different slots.
 		for id := range in.Attached {
-			if in.Attached[id].Namespace == r.Namespace {
+			if in.Attached[id].SharesNamespace(r.Origin) {
 				s.Apps[id] = true
 			}
 		}

@@ -26,7 +26,7 @@ type linkIndex struct {
 	recorded ipam.Allocations
 	// changed has the names of our links that have changed since the last pass.
 	changed map[string]bool
-	// version rises whenever an app gets its first link or loses its last.
+	// version rises whenever an app gets its first link or loses its last, and whenever a link for a runtime to take comes or goes.
 	version uint64
 }
 
@@ -42,6 +42,9 @@ func (x *linkIndex) update(links kernel.Links) {
 	apps := map[string]bool{}
 	for _, name := range names {
 		x.remove(before.ByName[name], apps)
+		if waits(before.ByName[name]) != waits(links.ByName[name]) {
+			x.version++
+		}
 	}
 	for _, name := range names {
 		x.add(links.ByName[name], apps)
@@ -50,6 +53,9 @@ func (x *linkIndex) update(links kernel.Links) {
 		x.recordApp(id)
 	}
 }
+
+// waits reports whether one of the node's links is a container's end that its runtime has not taken, or has given back.
+func waits(l *kernel.Link) bool { return l != nil && l.Group == reserved.HandoverGroup }
 
 func (x *linkIndex) remove(l *kernel.Link, apps map[string]bool) {
 	if l == nil {
@@ -129,6 +135,15 @@ func (b *Backend) readLinks() error {
 func (b *Backend) LinkedApps() (apps map[string]ipam.App, version uint64, err error) {
 	err = b.readLinks()
 	return b.links.recorded.Apps, b.links.version, err
+}
+
+// AwaitsHandover reports whether the container's end of an app's link is in the node's namespace, as of the last call of
+// [Backend.LinkedApps]. The version of that call rises when the answer changes.
+func (b *Backend) AwaitsHandover(id string) bool {
+	return slices.ContainsFunc(b.links.ofApp[id], func(name string) bool {
+		link := b.links.ByName[name]
+		return waits(b.links.ByIndex[link.Peer]) && b.links.ByIndex[link.Peer].Peer == link.Index
+	})
 }
 
 // AllocationSources returns the link names that are in use, and the allocations that our links' aliases record. They

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -179,6 +180,7 @@ func (d *linkDriver) create(want intent.Link) error {
 	sendQueue, receiveQueue := kernel.Uint32(unix.IFLA_NUM_TX_QUEUES, 1), kernel.Uint32(unix.IFLA_NUM_RX_QUEUES, 1)
 	// Without spanning tree the forward delay does nothing but cause an event at its end.
 	noDelay := kernel.Uint32(unix.IFLA_BR_FORWARD_DELAY, 0)
+	const defaultMTU = 1500
 	switch {
 	case want.TwinName != "":
 		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue,
@@ -193,6 +195,13 @@ func (d *linkDriver) create(want intent.Link) error {
 		return kernel.NeedsOption("CONFIG_VXLAN", d.host.AddLink(want.LinkName, mark, want.Tunnel.Attr()))
 	case want.Kind == intent.TapType:
 		return d.createTap(want.LinkName, mark)
+	case want.TakenInto != "":
+		return errors.New("the container's runtime has taken its other end, and would not take another")
+	case want.Peer.Handover:
+		// The container's end stays down, so the node neither sends nor receives on it.
+		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue, kernel.VethAttr(
+			kernel.Uint32(unix.IFLA_GROUP, reserved.HandoverGroup), sendQueue, receiveQueue, kernel.Text(unix.IFLA_IFNAME, want.PeerName),
+			kernel.Bytes(unix.IFLA_ADDRESS, want.PeerMAC[:]...), kernel.Uint32(unix.IFLA_MTU, cmp.Or(want.MTU, defaultMTU)))))
 	case want.Peer.Namespace == "":
 		return fmt.Errorf("it comes with its other end: %w", unix.ENODEV)
 	}
@@ -252,20 +261,23 @@ func (d *linkDriver) prepareForOVS(links kernel.Links, have *intent.Link, want i
 	const neverAnswer = "8"
 	err := kernel.WriteSysctl(kernel.SysctlPath("ipv4", want.LinkName, "arp_ignore"), map[bool]string{true: "0", false: neverAnswer}[to == intent.KernelBridge])
 	// The userspace datapath forwards a frame as it gets it, so the checksum must be complete by then.
-	switch offload := to != intent.UserspaceOVS; {
+	switch offload, namespace := to != intent.UserspaceOVS, cmp.Or(want.Peer.Namespace, want.TakenInto); {
 	case offload == (from != intent.UserspaceOVS) || want.Kind != intent.VethType:
 		return err
-	case want.Peer.Namespace == "":
+	case want.Peer.Handover && (have == nil || links.ByName[want.PeerName] != nil):
+		// The setting goes with the link into the container.
+		return errors.Join(err, kernel.SetChecksumOffload(want.PeerName, offload))
+	case namespace == "":
 		return errors.Join(err, kernel.SetChecksumOffload(want.LinkName, offload))
 	default:
 		inner := want.PeerName
 		if outer := links.ByName[want.LinkName]; have != nil && outer != nil {
-			err = errors.Join(err, d.appSides.withAppSide(want.Peer.Namespace, outer, func(in appNamespace, _ intent.AppSide) error {
+			err = errors.Join(err, d.appSides.withAppSide(namespace, outer, func(in appNamespace, _ intent.AppSide) error {
 				inner = in.link.Name
 				return nil
 			}))
 		}
-		return errors.Join(err, kernel.InNamespace(want.Peer.Namespace, func() error { return kernel.SetChecksumOffload(inner, offload) }))
+		return errors.Join(err, kernel.InNamespace(namespace, func() error { return kernel.SetChecksumOffload(inner, offload) }))
 	}
 }
 
@@ -292,6 +304,9 @@ func observedLink(l *kernel.Link, links kernel.Links, namespace string, filterin
 	if l.Kind == intent.VethType {
 		mark, _ := intent.ParseAppAlias(l.Alias)
 		observed.Peer = intent.Peer{Namespace: namespace, Index: mark.Index, Address: mark.Address, Switched: mark.Switched}
+		if mark.Handover {
+			observed.Peer.Namespace, observed.Peer.Handover = "", true
+		}
 	}
 	observed.Requires = observed.BridgePortNeeds(true)
 	return observed

@@ -19,6 +19,8 @@ const (
 	uplinkAlias  = "holdfast uplink "
 	// switchedPrefix goes before the address of an app on a switch network.
 	switchedPrefix = "switch:"
+	// handoverSuffix goes after the position of a link whose other end a container runtime takes.
+	handoverSuffix = ",handover"
 )
 
 // AppAlias is the content of the alias of an app's link.
@@ -31,10 +33,14 @@ type AppAlias struct {
 	App      string
 	// Container is true if Index is a container's slot, and not a position in the app.
 	Container bool
+	Handover  bool
 }
 
 func peerOf(i *site.Interface) Peer {
 	p := Peer{Namespace: i.App.Namespace, Index: i.Index, Switched: i.Net.Bridged()}
+	if i.App.HandedOver() {
+		p.Namespace, p.Handover = "", true
+	}
 	if i.Allocation.IP.IsValid() {
 		p.Address = i.Prefixes()[0]
 	}
@@ -51,6 +57,9 @@ func aliasOf(i *site.Interface) string {
 	if c := i.App.Container; c != nil {
 		position += fmt.Sprintf(",%.40s,%.8s", c.Network, c.Namespace.Boot)
 	}
+	if p.Handover {
+		position += handoverSuffix
+	}
 	return appAlias + "eth" + position + " " + i.Allocation.MAC.String() + " " + string(address) + " " + i.App.ID
 }
 
@@ -66,6 +75,7 @@ func ParseAppAlias(alias string) (mark AppAlias, ok bool) {
 	if mark.Given.MAC.UnmarshalText([]byte(fields[1])) != nil || mark.Address.UnmarshalText([]byte(fields[2])) != nil {
 		return AppAlias{}, false
 	}
+	mark.Handover = strings.HasSuffix(fields[0], handoverSuffix)
 	fields[0], _, mark.Container = strings.Cut(fields[0], ",")
 	index, err := strconv.ParseUint(fields[0], 10, 16)
 	mark.Index, mark.Given.IP, mark.App = int(index), mark.Address.Addr(), fields[3]

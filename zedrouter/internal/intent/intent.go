@@ -142,7 +142,7 @@ func (b *builder) localNetwork(n *site.Network) {
 func (b *builder) app(app *site.App) {
 	switch {
 	case app.Inactive:
-	case app.Netns == "" && app.Attach == config.AttachNetns:
+	case app.OwnNamespace():
 		b.Namespaces.Want(b.Items, Namespace{Path: app.Namespace, Mounted: true})
 	case app.Netns != "" && b.UnusableNamespaces[app.ID] == "" && (app.Container == nil || needsSourceRouting(app)):
 		// Most containers get nothing that outlasts their link, so their namespaces need not be found again to clean up.
@@ -174,7 +174,7 @@ func (b *builder) member(i *site.Interface) {
 		b.Links.HoldNamed(b.Items, name, nil)
 		return
 	}
-	if b.wantLink(i.Net, memberLink(i, rules.Needs)) && i.App.Attach == config.AttachNetns {
+	if b.wantLink(i.Net, memberLink(i, rules.Needs)) && i.App.Attach == config.AttachNetns && !i.App.HandedOver() {
 		b.AppSides.Want(b.Items, appSideOf(i, known))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
@@ -32,6 +33,9 @@ type Link struct {
 	// still has the ID in Container.
 	PeerName  string
 	Container kernel.NamespaceID
+	// TakenInto is the namespace into which a runtime moves the app's end, if Peer.Handover is true. Once it is set, the link is not made
+	// again.
+	TakenInto string
 	// Tunnel has a VXLAN link's settings. A change of them needs a new link.
 	Tunnel kernel.VXLAN
 	// TwinName is the name of a veth's other end, if that end stays in the node's namespace.
@@ -59,6 +63,8 @@ type Peer struct {
 	// Address is part of Peer so that a new address causes a new link, and the old address is not left behind in the app.
 	Address  netip.Prefix
 	Switched bool
+	// Handover is true if the app's end is made in the node's namespace, for a container runtime to take. Namespace is then empty.
+	Handover bool
 }
 
 // Name implements [reconcile.Item].
@@ -98,7 +104,10 @@ func memberLink(i *site.Interface, acls []reconcile.Need) Link {
 	if c := i.App.Container; c != nil {
 		l.Container = kernel.NamespaceID(c.Namespace)
 	}
-	if l.Requires = append(l.BridgePortNeeds(i.App.Netns == ""), acls...); i.VLAN != 0 && l.Settings.Master != "" {
+	if l.Peer.Handover {
+		l.PeerName, l.TakenInto = reserved.HandoverLink(i.Allocation.Number), i.App.Namespace
+	}
+	if l.Requires = append(l.BridgePortNeeds(i.App.OwnNamespace()), acls...); i.VLAN != 0 && l.Settings.Master != "" {
 		l.Requires = append(l.Requires, kernel.VLANsNeed(i.Net.Bridge, "without that the app would be in every VLAN"))
 	}
 	return l
