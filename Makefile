@@ -7,7 +7,7 @@ LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
 PACKAGES := gcc libc6-dev iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
-PACKAGES += containernetworking-plugins podman crun isc-dhcp-server radvd strace systemd
+PACKAGES += iptables containernetworking-plugins podman crun isc-dhcp-server radvd strace systemd
 # What makes and runs the guest of the VM tests.
 PACKAGES += qemu-system-x86 busybox-static kmod e2fsprogs cpio xz-utils
 
@@ -104,7 +104,7 @@ limits: packages build
 
 # The baseline for published ports is netavark, which runs iptables.
 bench: build
-	$(MAKE) packages PACKAGES='$(PACKAGES) netavark iptables'
+	$(MAKE) packages PACKAGES='$(PACKAGES) netavark'
 	$(GO) run -exec '$(AS_ROOT)' ./tests/bench -dir bin $(BENCHFLAGS)
 
 # The last tag and the commits since, in a form that dpkg sorts.

@@ -245,7 +245,7 @@ func (r *router) pass(ctx context.Context) {
 	}
 	r.readTraffic()
 	r.report(result)
-	if r.statuses.busy() || r.backend.LearnsFromTraffic() || !r.containers.steady && len(r.containers.attached) > 0 {
+	if r.statuses.busy() || result.WarningsBehind || r.backend.LearnsFromTraffic() || !r.containers.steady && len(r.containers.attached) > 0 {
 		r.KeepPolling()
 	}
 	if r.Sweeping() || len(r.containers.ended) > 0 {

@@ -21,3 +21,11 @@ if [ ! -e debian.done ]; then
 	(cd debian && apt-get download -qq docker.io containerd runc tini && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
 	touch debian.done
 fi
+
+if [ ! -e firewalls.done ]; then
+	rm -rf firewalls
+	mkdir firewalls
+	(cd firewalls && apt-get download -qq ufw firewalld python3-firewall python3-nftables python3-dbus python3-gi gir1.2-glib-2.0 libgirepository-1.0-1 \
+		dbus-daemon dbus-session-bus-common && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
+	touch firewalls.done
+fi

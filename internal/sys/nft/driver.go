@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -30,11 +29,11 @@ type Driver struct {
 	// committed has the changes since the last Observe. They are not applied to Items yet, as the reconciler is still using that map.
 	committed []reconcile.Change[*Object]
 	prints    fingerprints
-	// rereads limits how often our tables are read after lost events. blockerReads limits how often other programs' chains are read.
-	rereads, blockerReads kernel.EventLimiter
-	generation            uint32
-	tampered              uint64
-	learnt                map[string]learntSet
+	// rereads limits how often our tables are read after lost events.
+	rereads    kernel.EventLimiter
+	generation uint32
+	tampered   uint64
+	learnt     map[string]learntSet
 }
 
 // NewDriver returns a driver for the inet and bridge tables with this name. It calls wake after each
@@ -45,7 +44,6 @@ func NewDriver(table string, wake func()) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{socket: s, learnt: map[string]learntSet{}, watch: watch{socket: s}}
-	d.watch.hooksChanged.Store(true)
 	if d.events, err = kernel.Listen(unix.NETLINK_NETFILTER, []int{unix.NFNLGRP_NFTABLES}, false, d.watch.note, wake); err != nil {
 		return nil, errors.Join(err, unix.Close(s.fd))
 	}
@@ -72,25 +70,9 @@ func (d *Driver) Reread() { d.watch.touched.Store(true) }
 // CatchUp handles the events that the kernel has queued.
 func (d *Driver) CatchUp() { d.events.CatchUp() }
 
-// Blockers names the chains of other programs that drop forwarded packets by default.
-func (d *Driver) Blockers() []string {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	if began := time.Now(); d.blockerReads.Ready(began) && d.watch.hooksChanged.Swap(false) {
-		earlier := d.watch.setBlockers(nil)
-		blockers, err := d.socket.readBlockers()
-		if err != nil {
-			// The listing may have skipped some.
-			blockers = append(blockers, earlier...)
-			d.watch.hooksChanged.Store(true)
-		}
-		slices.Sort(blockers)
-		blockers = slices.Compact(blockers)
-		d.watch.setBlockers(new(blockers[:min(len(blockers), maxBlockers)]))
-		d.blockerReads.ChargeRead(time.Now(), time.Since(began))
-	}
-	return d.watch.knownBlockers()
-}
+// OnForeignEvent makes the driver call note for each event in another program's table, and with a zero event after events were lost. If note
+// returns true, the driver calls wake.
+func (d *Driver) OnForeignEvent(note func(kernel.Event) bool) { d.watch.foreign.Store(&note) }
 
 // Tampered counts the times that the tables were found changed by someone else.
 func (d *Driver) Tampered() uint64 {

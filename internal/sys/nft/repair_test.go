@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
@@ -164,7 +165,7 @@ func TestNextProcessRewritesOnlyChainsThatItCannotVouchFor(t *testing.T) {
 
 func TestEditIsRepairedAlthoughItsEventWasLost(t *testing.T) {
 	f, _ := newFirewall(t)
-	f.Blockers()
+	f.OnForeignEvent(func(kernel.Event) bool { return true })
 	want := sortedListing(t)
 	func() {
 		f.deaf.Lock()
@@ -185,7 +186,6 @@ func TestEditIsRepairedAlthoughItsEventWasLost(t *testing.T) {
 
 func TestOtherTablesCauseNoWakeAndNoReading(t *testing.T) {
 	f, _ := newFirewall(t)
-	f.Blockers()
 	generation := f.Generation()
 	for _, table := range []string{"inet other", "ip holdfast", "bridge holdfast2"} {
 		runNft(t, strings.ReplaceAll(`add table @; add set @ s { type ipv4_addr; }; add element @ s { 10.0.0.1 }
@@ -194,17 +194,5 @@ func TestOtherTablesCauseNoWakeAndNoReading(t *testing.T) {
 	}
 	if f.pass(); f.wakes.Load() > 0 || f.Generation() != generation {
 		t.Errorf("%d wakes and %d readings", f.wakes.Load(), f.Generation()-generation)
-	}
-
-	for _, step := range []struct{ script, want string }{
-		{"add table ip other; add chain ip other c { type filter hook forward priority 0; policy drop; }", `[chain "c" of table ip "other"]`},
-		{"add chain ip other c { policy accept; }", "[]"},
-		{"add chain ip other c { policy drop; }", `[chain "c" of table ip "other"]`},
-		{"delete table ip other", "[]"},
-	} {
-		runNft(t, step.script)
-		if f.pass(); fmt.Sprint(f.Blockers()) != step.want {
-			t.Errorf("after %s, the blockers are %v", step.script, f.Blockers())
-		}
 	}
 }

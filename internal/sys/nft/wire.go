@@ -64,6 +64,8 @@ type socket struct {
 	buffer []byte
 	// interrupted is true if a transaction was committed during the last listing.
 	interrupted bool
+	// stopped makes the present exchange, and every later one, end without its remaining answers.
+	stopped bool
 }
 
 func dial(table string) (*socket, error) {
@@ -91,7 +93,7 @@ func (s *socket) exchange(messages []byte, receive func(syscall.NetlinkMessage))
 		}
 		return os.NewSyscallError("send to nftables", err)
 	}
-	for {
+	for !s.stopped {
 		size, readErr := unix.Read(s.fd, s.buffer)
 		if errors.Is(readErr, unix.ENOBUFS) {
 			err = readErr
@@ -106,6 +108,7 @@ func (s *socket) exchange(messages []byte, receive func(syscall.NetlinkMessage))
 		}
 		err = errors.Join(err, parseErr)
 	}
+	return errStopped
 }
 
 // errorOf returns the error that an answer reports, if it does.

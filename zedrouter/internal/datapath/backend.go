@@ -5,7 +5,6 @@ package datapath
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -13,8 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/hostfirewall"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
@@ -35,6 +36,7 @@ type Backend struct {
 	reconciler *reconcile.Reconciler
 	drivers    *driver.Drivers
 	ovs        *ovs.Switch
+	foreign    hostfirewall.Checker
 
 	links  *linkIndex
 	scopes *intent.Scopes
@@ -70,6 +72,8 @@ func Open(options Options, ledger *ledger.Ledger, wake func()) (*Backend, error)
 	if b.drivers, err = driver.Open(b.reconciler, ledger, options.NamespaceDir, options.RuntimeDir, b.notice); err != nil {
 		return nil, err
 	}
+	b.foreign.OwnTable = reserved.AppFirewall
+	b.drivers.Nftables.OnForeignEvent(b.foreign.Note)
 	b.ovs = ovs.Open(b.reconciler, b.drivers.Host, options.OVSDir, options.DropFlows, wake)
 	b.scopes = intent.NewScopes(b.drivers.Kinds, b.reconciler.SetScope)
 	b.forgetEarlierBoot()
@@ -100,8 +104,9 @@ func (b *Backend) Close() {
 // Result is the outcome of a pass.
 type Result struct {
 	*reconcile.Report
-	// Warnings names the chains of other firewalls that block apps.
-	Warnings []string
+	// Warnings names the chains of other firewalls that block apps. WarningsBehind is true if a later pass may find others.
+	Warnings       []string
+	WarningsBehind bool
 	// LedgerErr is why the ledger could not be updated.
 	LedgerErr error
 	// UnusableNamespaces says, by app ID, why another program's namespace cannot be used.
@@ -224,10 +229,8 @@ func (b *Backend) apply(s *site.Site, everything bool, pass func() *reconcile.Re
 	result.Links, result.TakenNames, result.ChangedLinks, b.links.changed = b.links.Links, b.links.foreign, b.links.changed, map[string]bool{}
 	result.LedgerErr = errors.Join(b.ledger.Store(), linksErr)
 	if slices.ContainsFunc(s.Networks, (*site.Network).Exists) {
-		for _, chain := range b.drivers.Nftables.Blockers() {
-			result.Warnings = append(result.Warnings, fmt.Sprintf(
-				"another firewall drops forwarded packets by default, in %s; apps are blocked unless it accepts interfaces hf*", chain))
-		}
+		result.Warnings = b.foreign.Warnings(func() []hostfirewall.Packet { return samplePackets(s.Networks, b.links.Links, host.TakenDNS) })
+		result.WarningsBehind = b.foreign.Behind()
 	}
 	return result
 }
