@@ -46,7 +46,7 @@ func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovs
 			call.Warn(r.IPAM.Release(ctx, r.Origin))
 		}
 	}
-	if err == nil && inParallel {
+	if err == nil && inParallel && m.waitsForPort(r) {
 		err = awaitPort(ctx, m.settings, r.Link, true)
 	}
 	if err == nil && r.IPAM.Exists() {
@@ -58,16 +58,28 @@ func (m *Mode) attach(ctx context.Context, s *snapshot, undo *record, bridge ovs
 	if err != nil {
 		return nil, err
 	}
-	result := m.Result(r.Link, types100.Interface{Mac: inner.MAC.String(), Mtu: inner.MTU, PciID: r.VF.PCI})
+	result := m.result(r, types100.Interface{Mac: inner.MAC.String(), Mtu: inner.MTU, PciID: r.VF.PCI})
 	if result.IPs, result.Routes, result.DNS = allocated.IPs, allocated.Routes, allocated.DNS; allocated.DNS.IsEmpty() {
 		result.DNS = m.DNS
 	}
 	return result, nil
 }
 
+// result returns the interfaces of an attachment. A VF in legacy mode has none on the node.
+func (m *Mode) result(r record, inner types100.Interface) *types100.Result {
+	result := m.Result(r.Link, inner)
+	if r.isLegacy() {
+		result.Interfaces = result.Interfaces[1:]
+	}
+	return result
+}
+
 // connect adds the port to the bridge and the interface to the container, and returns that interface.
 // For a VF on a userspace driver, the returned link has only a MAC.
 func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.Bridge, mac config.MAC) (inner *kernel.Link, err error) {
+	if r.isLegacy() {
+		return m.connectLegacy(s, r)
+	}
 	externalIDs, userspaceDatapath := r.externalIDs(m.Arg("K8S_POD_UID")), bridge.Datapath == "netdev"
 	if r.VF.PCI == "" {
 		// Bring both ends up before adding the port, so that ovs-vswitchd has no later link change to process.
@@ -79,11 +91,15 @@ func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.
 		}
 		return inner, err
 	}
-	if err = addPort(ctx, m.settings, bridge.Name, r, externalIDs); err == nil {
-		err = s.moveVFToContainer(r, m.MTU)
+	if err = addPort(ctx, m.settings, bridge.Name, r, externalIDs); err != nil {
+		return nil, err
 	}
-	if err != nil || r.VF.Userspace {
-		return &kernel.Link{MAC: cmp.Or(mac, r.VF.OriginalPFMAC)}, err
+	return s.connectVF(r, m.MTU, userspaceDatapath)
+}
+
+func (s *snapshot) connectVF(r record, mtu int, userspaceDatapath bool) (*kernel.Link, error) {
+	if err := s.moveVFToContainer(r, mtu); err != nil || r.VF.Userspace {
+		return &kernel.Link{MAC: cmp.Or(r.VF.RequestedMAC, r.VF.OriginalPFMAC)}, err
 	}
 	return setContainerLinkUp(r, userspaceDatapath)
 }
@@ -91,7 +107,7 @@ func (m *Mode) connect(ctx context.Context, s *snapshot, r record, bridge ovsdb.
 // waitsForPort reports whether ADD waits for ovs-vswitchd to open the port. As in ovs-cni, ADD does not wait for a plain veth without IPAM,
 // unless the config sets a timeout. Such a veth has no address to announce, and the wait grows with the number of OVS ports.
 func (m *Mode) waitsForPort(r record) bool {
-	return r.IPAM.Exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system"
+	return !r.isLegacy() && (r.IPAM.Exists() || r.VF.PCI != "" || m.timeoutGiven || cmp.Or(m.InterfaceType, "system") != "system")
 }
 
 // linkAttrs returns the netlink attributes for a MAC and an MTU, leaving out either if it is zero.

@@ -1,5 +1,5 @@
 // Package bridge attaches containers to another program's Open vSwitch bridge. It accepts ovs-cni's config, and needs no
-// running service.
+// running service. With a config that names no bridge, it also gives containers the VFs of cards in legacy mode.
 //
 // Each attachment is recorded before any part of it exists, so a later call can undo it after a crash or a reboot.
 package bridge
@@ -35,6 +35,8 @@ type Mode struct {
 	settings
 	ipam ipamplugin.Plugin
 	node *node
+	// legacy is true of a call about VFs in legacy mode, which needs no OVS.
+	legacy bool
 }
 
 // New returns the Mode for a call. It reads the config keys that only this mode has.
@@ -45,6 +47,9 @@ func New(c *call.Call) *Mode {
 	}
 	m.node = newNode(c.Dirs, cmp.Or(os.Getenv("HOLDFAST_SYSFS"), "/sys"))
 	m.node.database, m.node.pluginPath, m.node.callIPAM, m.node.subject = m.database, c.Path, m.ipam.Storable(), new(c.Key())
+	if m.legacy = m.isLegacy(); m.legacy {
+		m.node.database = ""
+	}
 	return m
 }
 
@@ -82,7 +87,7 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		err = m.withAttachmentLock(ctx, func(s *snapshot) (err error) {
 			// Release what ovs-cni has left for this attachment. A runtime that reuses container IDs may send no DEL after a reboot.
-			if s.databaseErr == nil && m.hasInherited() {
+			if s.databaseErr == nil && !m.legacy && m.hasInherited() {
 				call.Warn(m.delInherited(ctx, s))
 			}
 			result, err = m.add(ctx, s, origin)
@@ -96,7 +101,11 @@ func (m *Mode) Add(ctx context.Context) (result *types100.Result, err error) {
 
 func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*types100.Result, error) {
 	// As in ovs-cni, a MAC in CNI_ARGS overrides the config's, although the CNI conventions say the opposite.
-	mac, err := m.MAC(cmp.Or(m.Arg("MAC"), string(m.Args.CNI.MAC), m.CapabilityMAC()))
+	asked := cmp.Or(m.Arg("MAC"), string(m.Args.CNI.MAC), m.CapabilityMAC())
+	if m.legacy {
+		asked = cmp.Or(asked, string(m.LegacyMAC))
+	}
+	mac, err := m.MAC(asked)
 	if err = cmp.Or(err, s.databaseErr); err != nil {
 		return nil, err
 	}
@@ -105,17 +114,14 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 	}
 	r := record{Origin: origin, Database: m.database, Link: reserved.ContainerLink(origin.Nonce), IPAM: m.node.callIPAM}
 	if m.DeviceID != "" {
-		if err := s.inspectVF(&r, m.DeviceID, mac); err != nil {
+		if err := m.inspectVF(s, &r, mac); err != nil {
 			return nil, err
 		}
 	}
 	if r.VF.Userspace {
 		r.IPAM = ipamplugin.Plugin{}
 	}
-	bridge, err := findBridge(s.bridges, m.Bridge)
-	if m.Bridge == "" {
-		bridge, err = s.bridgeOfVF(ctx, m.DeviceID)
-	}
+	bridge, err := m.chooseBridge(ctx, s)
 	if err == nil {
 		_, err = r.IPAM.Find()
 	}
@@ -126,7 +132,7 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 		return nil, err
 	}
 	if r.VF.PCI != "" {
-		if err = s.checkVFIsFree(r); err == nil {
+		if err = cmp.Or(s.checkVFIsFree(r), m.checkVFIsNoOtherPods(s, r.VF.PCI)); err == nil && !m.legacy {
 			err = s.freeRepresentor(ctx, r)
 		}
 		if err != nil {
@@ -142,6 +148,17 @@ func (m *Mode) add(ctx context.Context, s *snapshot, origin container.Origin) (*
 	return result, err
 }
 
+// chooseBridge returns the bridge for a new attachment. A VF in legacy mode has none.
+func (m *Mode) chooseBridge(ctx context.Context, s *snapshot) (ovsdb.Bridge, error) {
+	switch {
+	case m.legacy:
+		return ovsdb.Bridge{}, nil
+	case m.Bridge == "":
+		return s.bridgeOfVF(ctx, m.DeviceID)
+	}
+	return findBridge(s.bridges, m.Bridge)
+}
+
 // Del finds the attachment by its record, by the tags on its port and link, or by what ovs-cni has left, and releases it.
 func (m *Mode) Del(ctx context.Context) error {
 	if m.database == "" {
@@ -155,10 +172,10 @@ func (m *Mode) Del(ctx context.Context) error {
 		for _, r := range own {
 			err = errors.Join(err, s.release(ctx, r))
 		}
-		if len(own) > 0 && own[0].Database != "" {
+		if len(own) > 0 && (own[0].Database != "" || own[0].isLegacy()) {
 			return err
 		}
-		if len(s.matching(func(r record) bool { return r.Key == m.Key() && !m.isOwn(r) })) == 0 {
+		if !m.legacy && len(s.matching(func(r record) bool { return r.Key == m.Key() && !m.isOwn(r) })) == 0 {
 			err = errors.Join(err, s.databaseErr, m.delInherited(ctx, s))
 		}
 		if _, missing := m.ipam.Find(); missing != nil || m.Invalid != nil {
@@ -176,17 +193,19 @@ func (m *Mode) Check(ctx context.Context) error {
 		return m.Invalid
 	}
 	return m.withAttachmentLock(ctx, func(s *snapshot) error {
-		if s.databaseErr != nil {
+		if m.legacy {
+			return m.checkLegacy(ctx, s)
+		} else if s.databaseErr != nil {
 			return s.databaseErr
 		}
-		r, known := lists.Find(s.matching(m.isOwn), func(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) })
+		r, known := lists.Find(s.matching(m.isOwn), m.isAttached)
 		port, exists := lists.Find(s.ports, func(p ovsdb.Port) bool { return known && nonceOf(p) == r.Nonce })
 		if !known {
 			var err error
 			if port, exists, err = s.inheritedPort(ctx, m.Netns, m.IfName); err != nil {
 				return err
 			} else if !exists {
-				return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
+				return m.errUnknown()
 			}
 		} else if !exists {
 			return call.CheckFailedf("port %s is missing from Open vSwitch", r.Link)
@@ -194,9 +213,20 @@ func (m *Mode) Check(ctx context.Context) error {
 		if err := m.checkPort(ctx, port); err != nil || r.VF.Userspace || !known && !config.HasNetdev(s.root.Function(m.DeviceID).Driver()) {
 			return err
 		}
-		_, err := m.ipam.Run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns})
-		return cmp.Or(m.CheckContainer(), err)
+		return m.checkContainerAndIPAM(ctx)
 	})
+}
+
+// isAttached reports whether an attachment has its interface in the call's namespace.
+func (m *Mode) isAttached(r record) bool { return !r.Detached && !r.Namespace.GoneFrom(m.Netns) }
+
+func (m *Mode) errUnknown() error {
+	return call.Errorf(types.ErrUnknownContainer, "container %s has no interface %s from %q in %s", m.ContainerID, m.IfName, m.Name, m.Netns)
+}
+
+func (m *Mode) checkContainerAndIPAM(ctx context.Context) error {
+	_, err := m.ipam.Run(ctx, "CHECK", container.Origin{Key: m.Key(), Netns: m.Netns})
+	return cmp.Or(m.CheckContainer(), err)
 }
 
 func (m *Mode) checkPort(ctx context.Context, port ovsdb.Port) error {
@@ -234,7 +264,9 @@ func (m *Mode) GC(ctx context.Context) error {
 	if valid == nil || s.databaseErr != nil {
 		return err
 	}
-	err = errors.Join(err, m.gcInherited(ctx, s, valid))
+	if !m.legacy {
+		err = errors.Join(err, m.gcInherited(ctx, s, valid))
+	}
 	_, ipamErr := m.ipam.Run(ctx, "GC", container.Origin{})
 	m.ipam.RemoveOwnerless()
 	return errors.Join(err, ipamErr)
@@ -247,11 +279,14 @@ func (m *Mode) Status(ctx context.Context) error {
 	}
 	call.Warn(m.node.sweep(ctx))
 	var bridges []ovsdb.Bridge
-	err := transact(ctx, m.database, ovsdb.Select("Bridge", &bridges, bridgeColumns))
+	var err error
+	if !m.legacy {
+		err = transact(ctx, m.database, ovsdb.Select("Bridge", &bridges, bridgeColumns))
+	}
 	if err == nil && m.Bridge != "" {
 		_, err = findBridge(bridges, m.Bridge)
 		err = cmp.Or(err, checkVswitchd(ctx, m.database, m.Bridge))
-	} else if err == nil && m.DeviceID == "" {
+	} else if err == nil && m.DeviceID == "" && !m.hasDeviceCapability() {
 		err = errNoBridge
 	}
 	if err == nil {

@@ -49,6 +49,9 @@ type settings struct {
 		} `json:"cni"`
 	} `json:"args"`
 
+	// LegacyMAC is not ovs-cni's, and counts only for a VF in legacy mode.
+	LegacyMAC optionalText `json:"mac"`
+
 	// database is the OVSDB to use. It is empty if the config's socket_file is invalid or unsupported.
 	database ovsdb.Client
 	ovnPort  string
@@ -70,8 +73,10 @@ func (t *optionalText) UnmarshalJSON(data []byte) error {
 // Handles reports whether a config is in ovs-cni's format. Such a config may have a key "network", which ovs-cni ignores.
 func Handles(c *call.Call) bool {
 	isOnlyForBridges := slices.ContainsFunc(call.BridgeKeys, c.Keys.Has)
-	return !c.Keys.Has("network") || c.Keys.Has(c.Keys.Spelling("bridge")) || isOnlyForBridges && string(c.Keys["type"]) == `"ovs"`
+	return !c.Keys.Has("network") || c.Keys.Has(c.Keys.Spelling("bridge")) || isOnlyForBridges && hasOVSType(c)
 }
+
+func hasOVSType(c *call.Call) bool { return string(c.Keys["type"]) == `"ovs"` }
 
 func readSettings(c *call.Call) (s settings) {
 	fillDefaults(c)

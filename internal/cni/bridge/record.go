@@ -27,7 +27,7 @@ const (
 type record struct {
 	container.Origin
 	Database ovsdb.Client `json:"database,omitempty"`
-	// Link is the node's end of the veth pair, or the representor.
+	// Link is the node's end of the veth pair, or the representor. Database and Link are empty for a VF in legacy mode.
 	Link string            `json:"link"`
 	VF   vfRecord          `json:"vf,omitzero"`
 	IPAM ipamplugin.Plugin `json:"ipam,omitzero"`
@@ -36,6 +36,8 @@ type record struct {
 	// Failed is the time since boot at which IPAM last failed to release the address.
 	Failed time.Duration `json:"failed,omitempty"`
 }
+
+func (r record) isLegacy() bool { return r.VF.PCI != "" && r.Link == "" }
 
 // externalIDs returns the tags of the attachment's OVS port. contIface, contNetns and contPodUid are for tools made for ovs-cni.
 func (r record) externalIDs(pod string) ovsdb.Map {

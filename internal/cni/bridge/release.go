@@ -87,6 +87,9 @@ func deleteLink(name string) error {
 }
 
 func (s *snapshot) releasePort(ctx context.Context, r record) error {
+	if r.isLegacy() {
+		return nil
+	}
 	database := cmp.Or(r.Database, s.database)
 	ports, err := s.ports, s.databaseErr
 	if database != s.database {

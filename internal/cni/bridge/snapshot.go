@@ -121,11 +121,14 @@ func (s *snapshot) isDead(r record) bool {
 		return true
 	case r.VF.Userspace || r.VF.PCI != "" && !s.hasNetdev(r.VF.PCI):
 		return r.Namespace.GoneFrom(r.Netns)
-	case r.VF.PCI != "" && s.links.ByName[r.Link] != nil && s.findVF(r) == nil, r.VF.PCI == "" && peerInLiveNamespace(s.links.ByName[r.Link]):
+	case r.VF.PCI != "" && s.hasSwitchPort(r) && s.findVF(r) == nil, r.VF.PCI == "" && peerInLiveNamespace(s.links.ByName[r.Link]):
 		return false
 	}
 	return r.Ended(s.dirs.Boot())
 }
+
+// hasSwitchPort reports whether an attachment's VF still has its representor, or needs none.
+func (s *snapshot) hasSwitchPort(r record) bool { return r.isLegacy() || s.links.ByName[r.Link] != nil }
 
 // ipamRetry is the wait before a failed release is retried, so that one config's failing IPAM does not slow every call.
 const ipamRetry = time.Minute

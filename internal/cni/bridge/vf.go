@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -36,6 +37,9 @@ type vfRecord struct {
 	// RequestedMAC is the MAC that the VF is given, if any. OriginalPFMAC is the VF's earlier MAC, as set through its PF.
 	RequestedMAC  config.MAC `json:"asked,omitzero"`
 	OriginalPFMAC config.MAC `json:"on_pf,omitzero"`
+	// VLAN is the tag that a VF in legacy mode is given, if any. OriginalVLAN is then the VF's earlier tag.
+	VLAN         *vlanTag `json:"vlan,omitempty"`
+	OriginalVLAN vlanTag  `json:"original_vlan,omitzero"`
 
 	Name           string     `json:"name,omitempty"`
 	Alias          string     `json:"alias,omitempty"`
@@ -56,7 +60,8 @@ func (s *snapshot) findVF(r record) *kernel.Link {
 }
 
 // inspectVF fills in a record's VF and Link. The VF's Name stays empty if its interface is not on the node.
-func (s *snapshot) inspectVF(r *record, pci string, mac config.MAC) error {
+func (m *Mode) inspectVF(s *snapshot, r *record, mac config.MAC) error {
+	pci := m.DeviceID
 	vf := s.root.Function(pci)
 	pf, index := vf.Parent()
 	if index < 0 {
@@ -64,30 +69,43 @@ func (s *snapshot) inspectVF(r *record, pci string, mac config.MAC) error {
 	}
 	representor := s.links.ByName[vf.Representor()]
 	switch {
-	case representor == nil:
+	case representor == nil && !m.legacy:
 		return call.Invalidf("deviceID: VF %s has no representor; its card %s needs mode: switchdev", pci, pf.PCI)
 	case vf.Driver() == "":
 		return call.TryLaterf("deviceID: VF %s is bound to no driver", pci)
 	}
-	r.Link, r.VF = representor.Name, vfRecord{PCI: pci, Userspace: !config.HasNetdev(vf.Driver()), RequestedMAC: mac, RepresentorMTU: representor.MTU}
+	r.VF = vfRecord{PCI: pci, Userspace: !config.HasNetdev(vf.Driver()), RequestedMAC: mac}
 	_, r.VF.OriginalPFMAC = s.macOnPF(pci)
 	if link := s.findVF(*r); link != nil {
 		r.VF.Name, r.VF.Alias, r.VF.MAC, r.VF.MTU = link.Name, link.Alias, link.MAC, link.MTU
 	}
+	if m.legacy {
+		r.Database, r.Link = "", ""
+		return m.inspectLegacyVF(s, r)
+	}
+	r.Link, r.VF.RepresentorMTU = representor.Name, representor.MTU
 	return nil
+}
+
+// infoOnPF returns the interface of a VF's PF, and the VF's settings as the PF reports them.
+func (s *snapshot) infoOnPF(pci string) (uplink netlink.Link, info netlink.VfInfo, err error) {
+	pf, index := s.root.Function(pci).Parent()
+	if uplink, err = netlink.LinkByName(pf.Uplink()); err != nil {
+		return nil, info, fmt.Errorf("the PF of %s has no interface: %w", pci, err)
+	}
+	info = lists.First(uplink.Attrs().Vfs, func(vf netlink.VfInfo) bool { return vf.ID == index })
+	info.ID = index
+	return uplink, info, nil
 }
 
 // macOnPF returns a function that sets a VF's MAC through its PF, and the VF's current MAC as the PF reports it.
 func (s *snapshot) macOnPF(pci string) (set func(config.MAC) error, mac config.MAC) {
-	pf, index := s.root.Function(pci).Parent()
-	uplink, err := netlink.LinkByName(pf.Uplink())
+	uplink, info, err := s.infoOnPF(pci)
 	if err != nil {
-		return func(config.MAC) error { return fmt.Errorf("the PF of %s has no interface: %w", pci, err) }, mac
+		return func(config.MAC) error { return err }, mac
 	}
-	if info, exists := lists.Find(uplink.Attrs().Vfs, func(vf netlink.VfInfo) bool { return vf.ID == index }); exists {
-		copy(mac[:], info.Mac)
-	}
-	return func(mac config.MAC) error { return netlink.LinkSetVfHardwareAddr(uplink, index, mac[:]) }, mac
+	copy(mac[:], info.Mac)
+	return func(mac config.MAC) error { return netlink.LinkSetVfHardwareAddr(uplink, info.ID, mac[:]) }, mac
 }
 
 // bridgeOfVF returns the bridge that holds a VF's uplink, directly or in a Linux or OVS bond.
@@ -133,7 +151,10 @@ func (s *snapshot) moveVFToContainer(r record, mtu int) error {
 	}
 	defer namespace.Close()
 	return kernel.WithConn(func(conn *kernel.Conn) error {
-		if err := conn.SetLinkUp(r.Link, true, linkAttrs(config.MAC{}, mtu)...); err != nil || r.VF.Userspace {
+		if !r.isLegacy() {
+			err = conn.SetLinkUp(r.Link, true, linkAttrs(config.MAC{}, mtu)...)
+		}
+		if err != nil || r.VF.Userspace {
 			return err
 		}
 		index := s.links.ByName[r.VF.Name].Index
@@ -180,6 +201,9 @@ func (s *snapshot) releaseVF(r record) error {
 		if set, mac := s.macOnPF(r.VF.PCI); err == nil && mac == r.VF.RequestedMAC && mac != r.VF.OriginalPFMAC {
 			err = set(r.VF.OriginalPFMAC)
 		}
+		if err == nil {
+			err = s.restoreVLAN(r.VF)
+		}
 		if representor := s.links.ByName[r.Link]; representor != nil && representor.MTU != r.VF.RepresentorMTU {
 			_ = conn.SetLink(r.Link, linkAttrs(config.MAC{}, r.VF.RepresentorMTU)...)
 		}
@@ -197,7 +221,7 @@ func (s *snapshot) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err 
 		if s.links, err = conn.Links(); err != nil {
 			return nil, err
 		}
-		if link = s.findVF(r); link != nil || r.VF.Userspace || !s.hasNetdev(r.VF.PCI) || s.links.ByName[r.Link] == nil || !r.Namespace.GoneFrom(r.Netns) {
+		if link = s.findVF(r); link != nil || r.VF.Userspace || !s.hasNetdev(r.VF.PCI) || !s.hasSwitchPort(r) || !r.Namespace.GoneFrom(r.Netns) {
 			return link, nil
 		}
 		if time.Since(began) > vfReturnTimeout {
@@ -260,6 +284,25 @@ func (s *snapshot) conflict(r, other record) (err error) {
 	return err
 }
 
+// podNameTimeout is how long devicemgr may take to learn from the kubelet which pod has been given a VF.
+const podNameTimeout = 3 * time.Second
+
+// checkVFIsNoOtherPods fails if the kubelet has given a VF to a pod other than the call's. Call it after
+// [snapshot.reserve], for the reason that [container.Allocations] gives.
+func (m *Mode) checkVFIsNoOtherPods(s *snapshot, pci string) error {
+	pod := m.Arg("K8S_POD_NAMESPACE") + "/" + m.Arg("K8S_POD_NAME")
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		switch a, held, err := container.AllocationOf(s.dirs, pci); {
+		case err != nil:
+			return call.TryLaterf("deviceID: %v", err)
+		case !held || a.Pod == pod:
+			return nil
+		case a.Pod != "" || time.Since(began) > podNameTimeout:
+			return call.TryLaterf("deviceID: %s has VF %s", a.Holder(), pci)
+		}
+	}
+}
+
 // checkVFIsFree fails if the node's own config needs a VF, or if devicemgr is still changing its card. Call it after
 // [snapshot.reserve], for the reason that [container.Functions] gives.
 func (s *snapshot) checkVFIsFree(r record) error {
@@ -275,6 +318,8 @@ func (s *snapshot) checkVFIsFree(r record) error {
 	device, managed := lists.Find(c.Devices, func(d config.Device) bool { return d.PCI == pf.PCI })
 	if !managed {
 		return nil
+	} else if r.isLegacy() && device.Mode == config.Switchdev {
+		return call.TryLaterf("deviceID: VF %s has no representor yet, and device %q has mode: switchdev", r.VF.PCI, device.Name)
 	}
 	for _, app := range c.Apps {
 		if !app.Inactive && slices.ContainsFunc(app.Devices, func(claim config.Claim) bool { return claim.Device == device.ID && int(claim.VF) == index }) {
