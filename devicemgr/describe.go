@@ -16,23 +16,24 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
-// describe returns the status of each device and card, by ID.
-func (m *manager) describe(wanted map[string]target, report *reconcile.Report) map[string]status.Device {
+// describe returns the status of each device and card, by ID. vfs has the managed cards' VFs with their holders.
+func (m *manager) describe(wanted map[string]target, vfs map[string][]status.VF, report *reconcile.Report) map[string]status.Device {
 	statuses, unmanaged := map[string]status.Device{}, maps.Clone(m.cards)
 	for pci := range wanted {
 		delete(unmanaged, pci)
 	}
 	for pci, s := range m.driver.states {
-		if s.target.restoring {
+		if s.VFs = vfs[pci]; s.target.restoring {
 			condition := status.Condition{State: status.Deleting, Code: "deleting", Reason: cmp.Or(m.condition(s, report).Reason, "it is being given back")}
 			statuses[s.target.ID] = status.Device{Object: status.Object{ID: s.target.ID, Name: s.target.Name, Condition: condition}, Inventory: s.Inventory}
 			delete(unmanaged, pci)
 		}
 	}
 	for pci, t := range wanted {
-		d := status.Device{Object: status.Object{ID: t.ID, Name: t.Name}, ExtraInfo: new(expected.ExtraInfo(t.Device))}
+		d := status.Device{Object: status.Object{ID: t.ID, Name: t.Name}, ExtraInfo: new(expected.ExtraInfo(t.Device)), Resource: t.Resource}
 		if s, managed := m.driver.states[pci]; managed {
 			d.Condition, d.Inventory, d.Differences = m.condition(s, report), s.Inventory, differences(s.steps())
+			d.VFs = vfs[pci]
 			found := s.record.originalTarget(pci)
 			d.AsFound = status.AsFound{Driver: found.Driver, NumVFs: found.VFs, Mode: found.Mode}
 		} else {
@@ -132,7 +133,10 @@ func (s cardState) readyFor(index int) bool {
 func (m *manager) describeClaim(c *status.Claim, s cardState, app string) {
 	vf, claim := s.VFs[c.VF], s.target.assignments[c.VF]
 	link, hasNamespace := s.inApps[c.VF]
-	switch {
+	switch pod, inPod := s.inPods[vf.PCI]; {
+	case s.usedOutsideConfig(vf) && inPod:
+		c.Condition = service.Pending("vf-in-use", "%s holds it", pod.Holder())
+		return
 	case s.usedOutsideConfig(vf) && s.inContainers[vf.PCI] != "":
 		c.Condition = service.Pending("vf-in-use", "container %s holds it", s.inContainers[vf.PCI])
 		return

@@ -1,8 +1,9 @@
 // Package devicemgr is the service that binds PCI devices to their drivers, creates their SR-IOV virtual functions (VFs), and
-// assigns those to apps.
+// assigns those to apps. It offers the VFs to containers too, through CDI and as a device plugin of the kubelet.
 //
 // It records a card's original state before it changes anything, and restores that when the card leaves the config. It never
-// unbinds a function that carries a management port or that a process has open. A card that hangs delays no other card.
+// unbinds a function that carries a management port, that a pod holds, or that a process has open. A card that hangs delays no
+// other card.
 package devicemgr
 
 import (
@@ -15,8 +16,11 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/cdi"
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/deviceplugin"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/expected"
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
@@ -35,9 +39,15 @@ type Options struct {
 	Persist, Runtime string
 	// Sysfs defaults to /sys.
 	Sysfs string
+	// CDIDir is where the CDI specs of VFs are written. It defaults to /run/cdi.
+	CDIDir string
+	// KubeletPlugins is the kubelet's directory for device plugins. It defaults to /var/lib/kubelet/device-plugins.
+	KubeletPlugins string
 	// Log defaults to logrus's standard logger.
 	Log logrus.FieldLogger
 }
+
+func (o Options) kubeletDir() string { return cmp.Or(o.KubeletPlugins, reserved.KubeletPluginDir) }
 
 const claimTopic pubsub.Topic[[]status.Claim] = store.ClaimStatus
 
@@ -48,6 +58,9 @@ type manager struct {
 	reconciler *reconcile.Reconciler
 	kind       *reconcile.Kind[card]
 	statuses   service.StatusPublisher[status.Device]
+	ports      portReader
+	specs      cdi.Dir
+	kubelet    *deviceplugin.Kubelet
 	// cards is the inventory as of the last poll or change, by PCI address.
 	cards map[string]status.Inventory
 	// applied is the last generation that has been read back from the cards.
@@ -68,6 +81,10 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	if d.records.cards, err = recordTopic.Published(s.State); err == nil {
 		d.daemonDir, err = filepath.Abs(filepath.Join(s.Dirs.Runtime, store.Devicemgr, "pf_bb_config"))
 	}
+	var allocations map[string]container.Allocation
+	if err == nil {
+		allocations, err = container.Allocations.Published(s.State)
+	}
 	// Link events are frequent, so they do not wake the service. The next poll notices a change of a card's links soon enough.
 	if err == nil {
 		d.host, err = kernel.OpenHost(func() {}, kernel.CardSubscription)
@@ -77,6 +94,9 @@ func open(ctx context.Context, options Options) (*manager, error) {
 		return nil, err
 	}
 	m := &manager{Service: s, driver: d, reconciler: reconcile.New(reconcile.Options{Wake: s.Wake, Deadline: cardDeadline, Applied: oplog.Item})}
+	d.pool = deviceplugin.NewPool(deviceplugin.Node{Boot: s.Dirs.Boot(), Store: m.storeAllocations, InContainers: d.containers.Held, Wake: s.Wake}, allocations)
+	m.kubelet, m.specs.Path = deviceplugin.NewKubelet(options.kubeletDir(), d.pool), cmp.Or(options.CDIDir, reserved.CDIDir)
+	m.ports = newPortReader(s.Dirs)
 	m.kind = reconcile.Register[card](m.reconciler, "card", d)
 	m.statuses = service.StatusPublisher[status.Device]{Topic: status.Devices, Kind: config.KindDevice, Object: func(d status.Device) status.Object { return d.Object }}
 	return m, nil
@@ -84,6 +104,7 @@ func open(ctx context.Context, options Options) (*manager, error) {
 
 // close shuts the manager down. It does not wait for a running step, because a step may hang. Every step is safe to interrupt.
 func (m *manager) close() {
+	m.kubelet.Serve(nil)
 	m.driver.host.Close()
 	m.Close()
 }
@@ -130,7 +151,7 @@ func (m *manager) pass(ctx context.Context) {
 		m.applied = m.accepted.Generation
 	}
 	var b pubsub.Batch
-	devices := m.describe(wanted, report)
+	devices := m.describe(wanted, m.shareVFs(), report)
 	claimTopic.Replace(&b, m.describeClaims(devices))
 	if committed := m.statuses.Put(&b, m.Log, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
 		committed()
@@ -209,15 +230,16 @@ func (m *manager) matchCard(t target) bool {
 	return true
 }
 
-// Teardown restores all cards to their original state. The service must not be running.
+// Teardown restores all cards to their original state, even if pods hold their VFs. The service must not be running.
 func Teardown(ctx context.Context, options Options) error {
 	m, err := open(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer m.close()
+	err = m.withdrawVFs(options.kubeletDir())
 	if report := m.apply(ctx, m.reconciler.Settle, map[string]target{}); !report.Settled() {
-		return errors.New(m.Name + " " + service.Unfinished(report))
+		return errors.Join(err, errors.New(m.Name+" "+service.Unfinished(report)))
 	}
-	return m.driver.records.store()
+	return errors.Join(err, m.driver.records.store())
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/devicemgr/internal/deviceplugin"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/fec"
@@ -40,6 +41,7 @@ type driver struct {
 	host       *kernel.Host
 	records    *recordStore
 	containers *container.Functions
+	pool       *deviceplugin.Pool
 	// ports has the ports of the accepted config.
 	ports atomic.Pointer[[]config.Port]
 	// targets has each card's wanted state, and states its last observed state, by PCI address. Only the service's loop uses them.
@@ -112,7 +114,7 @@ func (d *driver) Apply(ctx context.Context, change reconcile.Change[card]) error
 		}
 		err := errors.New("it stays so after the change was accepted")
 		if attempts[next.id+next.difference]++; attempts[next.id+next.difference] <= 2 {
-			err = d.runStep(ctx, s, next)
+			err = d.runUnlessInPod(ctx, s, next)
 		}
 		if err != nil {
 			blocked[next.id] = fmt.Errorf("%s: %w", next.difference, err)

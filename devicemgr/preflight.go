@@ -11,7 +11,6 @@ import (
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -45,6 +44,11 @@ func (d *driver) checkStep(s cardState, next step) error {
 			return waitError{err}
 		} else if port != "" && f.Driver != "" && !next.keepsDriver {
 			return fmt.Errorf("%s carries management port %q, and is never unbound; move management to another card first", f.PCI, port)
+		}
+	}
+	for _, pci := range next.takes() {
+		if pod, held := s.inPods[pci]; held {
+			return waitError{fmt.Errorf("%s: %s holds %s; delete the pod", next.difference, pod.Holder(), pci)}
 		}
 	}
 	for _, f := range slices.Concat(next.unbinds, next.resets) {
@@ -117,34 +121,6 @@ func (d *driver) checkKernelSupport(s cardState) error {
 		return fmt.Errorf("kernel lockdown refuses %s and %s for this card; use %s for the PF and the VFs, or turn off Secure Boot", config.UIO, config.PFStub, config.VFIO)
 	}
 	return nil
-}
-
-// portOn returns the name of the port that uses a function, directly or through a bond or VLAN, or "". It also reads nim's
-// store, because the ports may be running on the fallback config, or be about to.
-func (d *driver) portOn(s cardState, f status.Function, onlyManagement bool) (name string, err error) {
-	nimView := store.NewAppLessView(d.dirs.SharedState(store.Nim))
-	fallback := store.FallbackPorts.Table(nimView.Subscriber)
-	interfaces, err := d.root.Function(f.PCI).ReadInterfaces()
-	if err = cmp.Or(err, nimView.Update().Err()); err != nil {
-		return "", fmt.Errorf("cannot tell whether %s carries a port: %w", f.PCI, err)
-	}
-	usesFunction := func(p config.Port) bool {
-		return p.PCI == f.PCI || slices.ContainsFunc(interfaces, func(name string) bool {
-			return p.Interface == name || s.links.ByName[name] != nil && p.MAC != config.MAC{} && s.links.ByName[name].PermanentMAC == p.MAC
-		})
-	}
-	for _, ports := range [][]config.Port{*d.ports.Load(), nimView.Config().Ports, store.Sorted(fallback.Items())} {
-		for _, port := range ports {
-			if (port.Management || !onlyManagement) && dependsOn(config.Config{Ports: ports}, port, usesFunction, len(ports)) {
-				return cmp.Or(port.Name, port.ID), nil
-			}
-		}
-	}
-	return "", nil
-}
-
-func dependsOn(c config.Config, port config.Port, matches func(config.Port) bool, depth int) bool {
-	return matches(port) || depth > 0 && slices.ContainsFunc(c.Beneath(port), func(lower config.Port) bool { return dependsOn(c, lower, matches, depth-1) })
 }
 
 const (

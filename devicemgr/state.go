@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/inventory"
+	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/fec"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -27,6 +28,8 @@ type cardState struct {
 	inApps map[int]*kernel.Link
 	// inContainers has the ID of the container to which the CNI plugin has given a VF, by the VF's PCI address.
 	inContainers map[string]string
+	// inPods has the VFs that the kubelet has given to pods, by PCI address.
+	inPods map[string]container.Allocation
 	// job is the run of pf_bb_config that the target asks for, and jobErr is why its files could not be read.
 	job    fec.Job
 	jobErr error
@@ -46,6 +49,7 @@ func (d *driver) readCard(t target) cardState {
 	if s.Interface != "" && d.root.Real() {
 		s.links, _ = d.host.Links()
 	}
+	s.inPods = d.pool.Held()
 	s.inContainers, s.readErr = d.containers.Held()
 	for index, claim := range t.assignments {
 		if index < len(s.VFs) && s.hasNetdev(s.VFs[index]) && claim.ready {
@@ -79,10 +83,11 @@ func (s cardState) hasNetdev(vf status.VF) bool {
 	return inventory.IsNIC(s.Class) && vf.Driver != "" && config.HasNetdev(vf.Driver)
 }
 
-// usedOutsideConfig reports whether a container has a VF, or another program has moved its interface to another namespace.
+// usedOutsideConfig reports whether a pod or container has a VF, or another program has moved its interface to another namespace.
 func (s cardState) usedOutsideConfig(vf status.VF) bool {
+	_, inPod := s.inPods[vf.PCI]
 	return s.record.Functions[vf.Index].App == "" &&
-		(s.inContainers[vf.PCI] != "" || s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil)
+		(inPod || s.inContainers[vf.PCI] != "" || s.hasNetdev(vf) && vf.Interface == "" && s.inApps[vf.Index] == nil)
 }
 
 // findInNamespace returns a PCI function's interface in the namespace at path, or nil if the interface is not there.

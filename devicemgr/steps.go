@@ -28,6 +28,15 @@ type step struct {
 	run     func(ctx context.Context, d *driver) error
 }
 
+// takes lists the addresses of the functions that the step would take away from their holders.
+func (s step) takes() []string {
+	addresses := lists.Map(s.unbinds, func(f status.Function) string { return f.PCI })
+	if s.assigns.PCI != "" {
+		addresses = append(addresses, s.assigns.PCI)
+	}
+	return addresses
+}
+
 type stage int
 
 const (
@@ -117,7 +126,7 @@ func (s cardState) housekeepingSteps() (steps []step) {
 	}
 	if link := s.links.ByName[s.Interface]; link != nil && link.Up && t.restoring && s.record.BroughtUp {
 		add("interface "+s.Interface+" is up, and was down", s.setPFDown)
-	} else if link != nil && !link.Up && len(t.VF)+len(t.assignments) > 0 {
+	} else if link != nil && !link.Up && (len(t.VF)+len(t.assignments) > 0 || t.Resource != "") {
 		add("interface "+s.Interface+" is down, and its VFs with it", s.setPFUp)
 	}
 	return steps

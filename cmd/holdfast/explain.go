@@ -72,6 +72,8 @@ func printPlan(plan explain.Plan) {
 		holder := ""
 		if vf.App != "" {
 			holder = fmt.Sprintf(", held by app %q", vf.App)
+		} else if vf.Holder.Name != "" {
+			holder = fmt.Sprintf(", held by %s %q", vf.Holder.Kind, vf.Holder.Name)
 		}
 		say("  VF %d of %s (%s%s): %s", vf.VF, vf.Device, vf.PCI, holder, vf.Reason)
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/command/node"
 	"github.com/holdfast-edge/holdfast/internal/command/supervise"
 	"github.com/holdfast-edge/holdfast/internal/limit/loglimit"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
@@ -37,20 +38,30 @@ const (
 )
 
 type runFlags struct {
-	config, sysfs, logLevel, logFormat, metrics string
-	watchdog                                    time.Duration
-	dropFlows                                   bool
-	dockerPlugins                               string
-	controller                                  zedagent.Controller
+	config, logLevel, logFormat, metrics string
+	watchdog                             time.Duration
+	dropFlows                            bool
+	dockerPlugins                        string
+	controller                           zedagent.Controller
+	devices                              deviceFlags
 }
 
 func addSysfsFlag(flags *pflag.FlagSet, sysfs *string) {
 	flags.StringVar(sysfs, "sysfs", "/sys", "the `directory` in which PCI devices are found")
 }
 
+// deviceFlags has the directories of devicemgr, which its teardown needs too.
+type deviceFlags struct{ sysfs, cdiDir, kubeletPlugins string }
+
+func (f *deviceFlags) add(flags *pflag.FlagSet) {
+	addSysfsFlag(flags, &f.sysfs)
+	flags.StringVar(&f.cdiDir, "cdi-dir", reserved.CDIDir, "the `directory` for the CDI specs of VFs")
+	flags.StringVar(&f.kubeletPlugins, "kubelet-plugins", reserved.KubeletPluginDir, "the kubelet's `directory` for device plugins")
+}
+
 func (f *runFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config, "config", "", "config `file` to use while none is stored")
-	addSysfsFlag(flags, &f.sysfs)
+	f.devices.add(flags)
 	flags.BoolVar(&f.dropFlows, "drop-flows-on-start", false, "remove all of holdfast's flows from OVS and make them anew, which loses packets")
 	flags.StringVar(&f.dockerPlugins, "docker-plugins", "", "serve a network driver for Docker in this `directory`, like /run/docker/plugins")
 	flags.StringVar(&f.controller.URL, "controller", "", "`URL` of a controller that speaks the EVE device API")
@@ -217,7 +228,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 
 // teardownCommand must never take an argument. netavark would run "holdfast teardown NETNS" through a link in its plugin directory.
 func (c *cli) teardownCommand() *cobra.Command {
-	var sysfs string
+	var devices deviceFlags
 	command := &cobra.Command{
 		Use: "teardown", Short: "Remove all that holdfast made in the system", Args: cobra.NoArgs,
 		Long: "Needs the services to be stopped. The stored config stays, so the next run makes it all again.",
@@ -226,8 +237,8 @@ func (c *cli) teardownCommand() *cobra.Command {
 			if name := node.StillRunning(ctx, c.dirs, store.Services); name != "" {
 				return fmt.Errorf("%s is running; stop the services first", name)
 			}
-			err := bridge.Teardown(ctx, c.dirs, sysfs)
-			entryPoints := c.entryPoints(runFlags{sysfs: sysfs}, logrus.StandardLogger())
+			err := bridge.Teardown(ctx, c.dirs, devices.sysfs)
+			entryPoints := c.entryPoints(runFlags{devices: devices}, logrus.StandardLogger())
 			for _, name := range slices.Backward(store.Services) {
 				err = errors.Join(err, entryPoints[name].teardown(ctx))
 			}
@@ -237,7 +248,7 @@ func (c *cli) teardownCommand() *cobra.Command {
 			return err
 		},
 	}
-	addSysfsFlag(command.Flags(), &sysfs)
+	devices.add(command.Flags())
 	fromEnvironment(command.Flags())
 	return command
 }

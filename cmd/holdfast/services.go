@@ -37,7 +37,9 @@ func (c *cli) entryPoints(f runFlags, log *logrus.Logger) map[string]entryPoint 
 		}},
 		store.Nim:       withOptions(nim.Run, nim.Teardown, nim.Options{Persist: persist, Runtime: runtime, Log: log}),
 		store.Zedrouter: withOptions(zedrouter.Run, zedrouter.Teardown, zedrouter.Options{Persist: persist, Runtime: runtime, DropFlowsOnStart: f.dropFlows, DockerPlugins: f.dockerPlugins, Log: log}),
-		store.Devicemgr: withOptions(devicemgr.Run, devicemgr.Teardown, devicemgr.Options{Persist: persist, Runtime: runtime, Sysfs: f.sysfs, Log: log}),
+		store.Devicemgr: withOptions(devicemgr.Run, devicemgr.Teardown, devicemgr.Options{
+			Persist: persist, Runtime: runtime, Sysfs: f.devices.sysfs, CDIDir: f.devices.cdiDir, KubeletPlugins: f.devices.kubeletPlugins, Log: log,
+		}),
 	}
 }
 

@@ -28,6 +28,8 @@ type Lab struct {
 	Node, Outside Place
 	// Sysfs replaces /sys, so that the node cannot see this machine's devices. It starts empty.
 	Sysfs string
+	// CDIDir and KubeletPlugins replace this machine's directories for CDI specs and for the kubelet's device plugins.
+	CDIDir, KubeletPlugins string
 	// OVS is started once a config needs it.
 	OVS *OVS
 	// Settings are added to the environment of the node's commands.
@@ -56,6 +58,7 @@ func New(dir, program string) (*Lab, error) {
 		Dirs: store.Dirs{Persist: filepath.Join(dir, "persist"), Runtime: filepath.Join(dir, "run")},
 		Node: Place(filepath.Join(dir, "node.netns")), Outside: Place(filepath.Join(dir, "outside.netns")),
 		Sysfs: filepath.Join(dir, "sys"), LogPath: filepath.Join(dir, "node.log"), LeaseTime: time.Hour, program: program,
+		CDIDir: filepath.Join(dir, "cdi"), KubeletPlugins: filepath.Join(dir, "kubelet", "device-plugins"),
 	}
 	l.OVS = &OVS{Dir: filepath.Join(dir, "ovs"), node: l.Node, daemons: map[string]*exec.Cmd{}}
 	if err := errors.Join(l.Node.Create(), l.Outside.Create()); err != nil {
@@ -78,7 +81,8 @@ func (l *Lab) Close() error {
 
 // Environment returns the environment variables that point holdfast's commands at the lab's node.
 func (l *Lab) Environment() []string {
-	return append(l.OVS.Environment(), "HOLDFAST_PERSIST="+l.Dirs.Persist, "HOLDFAST_RUNTIME="+l.Dirs.Runtime, "HOLDFAST_SYSFS="+l.Sysfs)
+	return append(l.OVS.Environment(), "HOLDFAST_PERSIST="+l.Dirs.Persist, "HOLDFAST_RUNTIME="+l.Dirs.Runtime, "HOLDFAST_SYSFS="+l.Sysfs,
+		"HOLDFAST_CDI_DIR="+l.CDIDir, "HOLDFAST_KUBELET_PLUGINS="+l.KubeletPlugins)
 }
 
 // Command returns a holdfast command for the lab's node. Start it with [Place.Start].
@@ -142,7 +146,7 @@ func (l *Lab) powerOff() error {
 	for _, pin := range append(pins, string(l.Node)) {
 		err = errors.Join(err, kernel.RemoveNamespace(pin))
 	}
-	return errors.Join(err, os.RemoveAll(l.Dirs.Runtime))
+	return errors.Join(err, os.RemoveAll(l.Dirs.Runtime), os.RemoveAll(l.CDIDir))
 }
 
 // Status returns the node's status.

@@ -32,6 +32,7 @@ func (f *checker) checkDevice(d Device) {
 	}
 	f.checkDrivers(d)
 	f.checkQueueConfig(d)
+	f.checkResource(d)
 	if !HasNetdev(d.Driver) {
 		f.refuseKeys("is set through a NIC's own driver, not through "+d.Driver, map[string]bool{"mode": d.Mode != "", "vf": slices.ContainsFunc(d.VF, VF.HasNICSettings)})
 	}
@@ -47,6 +48,17 @@ func (f *checker) checkDevice(d Device) {
 		case vfFault(vf, d) != "":
 			f.add(field, "VF %d: %s", vf.Index, vfFault(vf, d))
 		}
+	}
+}
+
+func (f *checker) checkResource(d Device) {
+	if d.Resource == "" {
+		return
+	}
+	if _, err := parseResource(d.Resource); err != nil {
+		f.addError("resource", err)
+	} else if !d.hasVF(0) {
+		f.add("resource", "resource needs vfs: 1 or more")
 	}
 }
 

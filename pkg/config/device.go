@@ -28,6 +28,8 @@ type Device struct {
 	// TokenFile is the path of a file with the VFIO VF token, to use in place of the node's own token.
 	TokenFile string     `json:"token_file,omitempty"`
 	Mode      SwitchMode `json:"mode,omitempty"`
+	// Resource is the name under which the device's free VFs are offered to Kubernetes, such as "example.com/fec".
+	Resource string `json:"resource,omitempty" feature:"resource"`
 	// VF is sorted by index.
 	VF []VF `json:"vf,omitempty"`
 }
@@ -46,6 +48,7 @@ func (d *Device) keys(m *mapping) {
 	valueKey(m, "pf_bb_fft_table", &d.PFBBFFTTable, parseText)
 	valueKey(m, "token_file", &d.TokenFile, parseTokenFile)
 	valueKey(m, "mode", &d.Mode, parseWord(Legacy, Switchdev))
+	valueKey(m, "resource", &d.Resource, parseResource)
 	itemsKey(m, "vf", oneLine, &d.VF, (*VF).keys)
 }
 
@@ -182,6 +185,22 @@ func parseDriver(text string) (string, error) {
 	}
 	known := map[string]string{"none": NoDriver, "vfio": VFIO, "vfio_pci": VFIO, "igb_uio": UIO, "pci_pf_stub": PFStub}
 	return cmp.Or(known[strings.ReplaceAll(strings.ToLower(text), "-", "_")], text), nil
+}
+
+// resourceName matches the name of an extended resource of Kubernetes: a DNS name in lower case, a slash, and a name.
+var resourceName = lazyregexp.New(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[a-zA-Z0-9]([-\w.]*[a-zA-Z0-9])?$`)
+
+// parseResource accepts the names that the kubelet accepts from a device plugin.
+func parseResource(text string) (string, error) {
+	// Kubernetes puts quotaPrefix before the name in a quota, and the domain must stay a valid DNS name with it.
+	const quotaPrefix, longestDomain, longestName = "requests.", 253, 63
+	switch domain, name, _ := strings.Cut(text, "/"); {
+	case len(quotaPrefix+domain) > longestDomain || len(name) > longestName || !resourceName().MatchString(text):
+		return "", fmt.Errorf("%.80q is not the name of a Kubernetes resource, like example.com/fec", text)
+	case strings.HasSuffix(domain, "kubernetes.io") || strings.HasPrefix(domain, quotaPrefix):
+		return "", fmt.Errorf("the name %.80q is reserved for Kubernetes; use a domain of your own", text)
+	}
+	return text, nil
 }
 
 // parseQueueConfig drops carriage returns, which pf_bb_config would take for part of a line.

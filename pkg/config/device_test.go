@@ -38,6 +38,12 @@ func TestErrorsOfDevicesNameTheCure(t *testing.T) {
 		{third + "driver: igb_uio, pf_bb_config: /a, token_file: /t}", `token_file needs driver: vfio-pci`},
 		{third + "driver: vfio-pci, vfs: 1, vf: [{index: 0, driver: igb_uio}]}", `VF 0: the VFs of a PF on vfio-pci cannot be on igb_uio`},
 		{third + "vfs: 1, vf: [{index: 0, driver: pci-pf-stub}]}", `is for a PF`},
+		{third + "resource: example.com/fec}", `resource needs vfs: 1 or more`},
+		{third + "vfs: 1, resource: fec}", `"fec" is not the name of a Kubernetes resource`},
+		{third + "vfs: 1, resource: Example.com/fec}", `is not the name of a Kubernetes resource`},
+		{third + "vfs: 1, resource: example.com/" + strings.Repeat("f", 64) + "}", `is not the name of a Kubernetes resource`},
+		{third + "vfs: 1, resource: node.kubernetes.io/fec}", `is reserved for Kubernetes`},
+		{third + "vfs: 1, resource: requests.example.com/fec}", `is reserved for Kubernetes`},
 		{third + "vfs: 1, vf: [{index: 0, qos: 8}]}", `is not a priority from 0 to 7`},
 		{third + "vfs: 1, vf: [{index: 0, link_state: up}]}", `is not auto or enable or disable`},
 		{third + "vfs: 1, vf: [{index: 0, max_tx_rate: 1500kbit}]}", `in whole Mbit`},
@@ -69,6 +75,7 @@ func TestEveryKeyOfDevicesIsWrittenBack(t *testing.T) {
   pf_bb_config_text: "[MODE]\r\n  pf_mode_en = 0 \n\n; a: b\n"
   pf_bb_fft_table: /opt/a b.bin
   token_file: /persist/keys/vf-token
+  resource: intel.com/intel_fec_vrb2
 - name: shaped
   pci: "3c:00.0"
   vfs: 2
@@ -89,9 +96,11 @@ func TestATokenInPlaceOfItsFileIsNeitherKeptNorQuoted(t *testing.T) {
 
 func TestEVECarriesTheKeysOfAnAccelerator(t *testing.T) {
 	want := valid(t, `version: 1
-devices: [{name: fec0, pci: "f7:00.0", driver: vfio-pci, pf_bb_config_text: "[MODE]\npf_mode_en = 0", pf_bb_fft_table: /t.bin, token_file: /token}]`)
+devices: [{name: fec0, pci: "f7:00.0", driver: vfio-pci, pf_bb_config_text: "[MODE]\npf_mode_en = 0", pf_bb_fft_table: /t.bin, token_file: /token,
+  vfs: 1, resource: example.com/fec}]`)
 	got := valid(t, `{"id": {"uuid": "33333333-0000-4000-8000-000000000001"}, "deviceIoList": [{"phylabel": "fec0", "phyaddrs": {"PciLong": "0000:f7:00.0"},
-"cbattr": {"ext.class": "fec", "ext.pf-driver": "vfio-pci", "ext.pf-bb-config-text": "[MODE]\npf_mode_en = 0\n", "ext.pf-bb-fft-table": "/t.bin", "ext.token-file": "/token"}}]}`)
+"cbattr": {"ext.class": "fec", "ext.pf-driver": "vfio-pci", "ext.pf-bb-config-text": "[MODE]\npf_mode_en = 0\n", "ext.pf-bb-fft-table": "/t.bin", "ext.token-file": "/token",
+"ext.vf-count": "1", "ext.resource": "example.com/fec"}}]}`)
 	if !reflect.DeepEqual(got.Devices, want.Devices) {
 		t.Errorf("got\n%+v\nwant\n%+v", got.Devices, want.Devices)
 	}

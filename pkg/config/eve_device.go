@@ -35,6 +35,8 @@ func (t *eveTranslation) physicalDevice(index int, io *eveapi.PhysicalIO) Device
 			parseField(s, key, value, &d.PFBBFFTTable, parseText)
 		case "ext.token-file":
 			parseField(s, key, value, &d.TokenFile, parseTokenFile)
+		case "ext.resource":
+			parseField(s, key, value, &d.Resource, parseResource)
 		default:
 			s.ignore("attribute %.80q", key)
 		}

@@ -8,6 +8,8 @@ type Device struct {
 	Object
 	Inventory
 	ExtraInfo *ExtraInfo `json:"extra_info,omitempty"`
+	// Resource is the name under which the device's free VFs are offered to Kubernetes.
+	Resource string `json:"resource,omitempty"`
 	// AsFound is the card's original state, which is restored when the device is removed from the config.
 	AsFound AsFound `json:"as_found,omitzero"`
 	// Differences names each way in which the card is not as its config asks.
@@ -29,7 +31,7 @@ type AsFound struct {
 	Mode   config.SwitchMode `json:"mode,omitempty"`
 }
 
-// Inventory is a card as it was observed. It never holds anything from the config.
+// Inventory is a card as it was observed. It never holds a value that the config expects.
 type Inventory struct {
 	Function
 	// Card is the vendor and device ID, like "8086:0d5c". It is empty if there is no card.
@@ -71,9 +73,33 @@ type VF struct {
 	LinkState config.LinkState `json:"link_state,omitempty"`
 	// MTU is the MTU of the VF's interface, whether the interface is on the node or in an app.
 	MTU int `json:"mtu,omitempty"`
+	// Holder is absent for a free VF, and on a card that is not in the config.
+	Holder Holder `json:"holder,omitzero"`
+	// CDIDevice is the name by which a container runtime knows the VF, such as "holdfast.io/vf=fec0-0".
+	CDIDevice string `json:"cdi_device,omitempty"`
 	// Telemetry is only in the output of "holdfast status DEVICE", which asks pf_bb_config for it.
 	Telemetry *Telemetry `json:"telemetry,omitempty"`
 }
+
+// Holder is who has a VF.
+type Holder struct {
+	Kind HolderKind `json:"kind"`
+	// Name is an app's or port's name, a container's ID, or a pod's NAMESPACE/NAME. It is empty if it is not known.
+	Name string `json:"name,omitempty"`
+}
+
+// HolderKind is a kind of [Holder].
+type HolderKind string
+
+// The kinds of holder. A container has its VF from the CNI plugin, and a pod from the kubelet. HolderOther is a program that has
+// moved the VF's interface to another namespace.
+const (
+	HolderApp       HolderKind = "app"
+	HolderPort      HolderKind = "port"
+	HolderContainer HolderKind = "container"
+	HolderPod       HolderKind = "pod"
+	HolderOther     HolderKind = "other"
+)
 
 // Telemetry is what pf_bb_config says of one VF of an accelerator.
 type Telemetry struct {

@@ -30,7 +30,7 @@ func randomDevices(t *testing.T, random *rand.Rand, withGaps bool) (config.Confi
 		return keys
 	}
 	vfs := func(drivers ...string) string {
-		some := ", vfs: " + pick("2", "3") + optional(", vf_driver: "+pick(drivers...))
+		some := ", vfs: " + pick("2", "3") + optional(", vf_driver: "+pick(drivers...)) + pick("", ", resource: example.com/a", ", resource: example.com/b")
 		single := some + ", vf: [{index: " + pick("0", "1") + ", driver: " + pick(drivers...) + "}]"
 		return optional(pick(", vfs: 0", some, some, single, single))
 	}
@@ -61,7 +61,8 @@ func bindings(l *lab.Lab) string {
 		daemon, _ := fec.Find(filepath.Base(function), 0)
 		lines = append(lines, fmt.Sprintf("%s %s %q %q %t", filepath.Base(function), filepath.Base(driver), autoprobe, mode, daemon != 0))
 	}
-	return strings.Join(lines, "\n")
+	specs, _ := filepath.Glob(filepath.Join(l.CDIDir, "*"))
+	return strings.Join(append(lines, specs...), "\n")
 }
 
 func TestAnyDevicesCanFollowAnyOthers(t *testing.T) {

@@ -25,6 +25,7 @@ import (
 	"github.com/holdfast-edge/holdfast/tests/internal/labtest"
 	"github.com/holdfast-edge/holdfast/tests/internal/pcisim"
 	"github.com/holdfast-edge/holdfast/tests/internal/testfleet"
+	"github.com/holdfast-edge/holdfast/tests/internal/testkubelet"
 )
 
 // script is the state of one scenario. CONTRIBUTING.md lists the commands.
@@ -39,6 +40,7 @@ type script struct {
 	containers    *containerRuntime
 	system        *nodeOS
 	controller    *testfleet.Controller
+	kubelet       *testkubelet.Kubelet
 	nodes         map[string]*lab.Lab
 	// atEnd adds a check that fails the scenario when that has run.
 	atEnd func(check func() error)

@@ -19,7 +19,9 @@ type DestroyedVF struct {
 	VF     int    `json:"vf"`
 	PCI    string `json:"pci"`
 	App    string `json:"app,omitempty"`
-	Reason string `json:"reason"`
+	// Holder is who has the VF now, as in the device's status.
+	Holder status.Holder `json:"holder,omitzero"`
+	Reason string        `json:"reason"`
 }
 
 func destroyedVFs(running, next config.Config, cards []status.Device) []DestroyedVF {
@@ -47,7 +49,7 @@ func destroyedVFs(running, next config.Config, cards []status.Device) []Destroye
 			reason = "the device is removed"
 		}
 		for _, vf := range card.VFs {
-			d := DestroyedVF{Device: cmp.Or(was.Name, now.Name), VF: vf.Index, PCI: vf.PCI, Reason: reason}
+			d := DestroyedVF{Device: cmp.Or(was.Name, now.Name), VF: vf.Index, PCI: vf.PCI, Holder: vf.Holder, Reason: reason}
 			for _, app := range running.Apps {
 				if !app.Inactive && slices.ContainsFunc(app.Devices, func(c config.Claim) bool { return c.Device == was.ID && int(c.VF) == vf.Index }) {
 					d.App = app.Name

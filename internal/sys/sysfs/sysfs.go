@@ -259,17 +259,37 @@ func (f Function) EnableMemoryAndDMA() error {
 	return errors.Join(err, file.Close())
 }
 
-// deviceNode returns the path of a file under /dev. A simulated sysfs has its own dev directory.
-func (r Root) deviceNode(name string) string {
+// deviceNode returns where a path under /dev is opened. A simulated sysfs has its own dev directory.
+func (r Root) deviceNode(path string) string {
 	if r.Real() {
-		return filepath.Join("/dev", name)
+		return path
 	}
-	return filepath.Join(string(r), "dev", name)
+	return filepath.Join(string(r), path)
+}
+
+// VFIONode returns the path under /dev of the function's IOMMU group, or "" if the function is in no group.
+func (f Function) VFIONode() string {
+	switch group := f.Group(); {
+	case group == "":
+		return ""
+	case read(f.path("iommu_group", "name")) == "vfio-noiommu":
+		return "/dev/vfio/noiommu-" + group
+	default:
+		return "/dev/vfio/" + group
+	}
+}
+
+// UIONode returns the path under /dev of the function's uio device, or "".
+func (f Function) UIONode() string {
+	if devices, _ := os.ReadDir(f.path("uio")); len(devices) > 0 {
+		return "/dev/" + devices[0].Name()
+	}
+	return ""
 }
 
 // OpenThroughVFIO reports whether a process has the function's IOMMU group open. Only one process can open a group.
 func (f Function) OpenThroughVFIO() bool {
-	return slices.ContainsFunc([]string{"vfio/", "vfio/noiommu-"}, func(prefix string) bool {
+	return slices.ContainsFunc([]string{"/dev/vfio/", "/dev/vfio/noiommu-"}, func(prefix string) bool {
 		group, err := os.Open(f.root.deviceNode(prefix + f.Group()))
 		_ = group.Close()
 		return errors.Is(err, unix.EBUSY)
@@ -279,11 +299,11 @@ func (f Function) OpenThroughVFIO() bool {
 // OpenThroughUIO reports whether a process has the function's uio device open. The kernel neither limits
 // nor counts those opens, so this reads the file descriptors of all processes.
 func (f Function) OpenThroughUIO() bool {
-	devices, _ := os.ReadDir(f.path("uio"))
-	if len(devices) == 0 {
+	node := f.UIONode()
+	if node == "" {
 		return false
 	}
-	node := f.root.deviceNode(devices[0].Name())
+	node = f.root.deviceNode(node)
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
 	return slices.ContainsFunc(descriptors, func(descriptor string) bool {
 		opened, _ := os.Readlink(descriptor)

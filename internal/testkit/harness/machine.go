@@ -20,7 +20,7 @@ var (
 	hiddenDirs = []string{"/persist", "/run"}
 	// forbiddenDirs are where holdfast writes if it is not told a lab's directories. Writes to the rest of
 	// /run are allowed, as other programs keep their PID files and locks there.
-	forbiddenDirs = []string{"/persist", "/run/holdfast"}
+	forbiddenDirs = []string{"/persist", "/run/holdfast", "/run/cdi"}
 	// keptPaths are the entries of hiddenDirs that stay visible, because the test's own files are in them.
 	keptPaths []string
 )
@@ -129,7 +129,7 @@ func mirror(from, to string) error {
 	return unix.Mount(from, to, "", unix.MS_BIND|unix.MS_REC, "")
 }
 
-// WatchMachineDirs returns a check that fails if anything has been written to /persist or /run/holdfast since this call.
+// WatchMachineDirs returns a check that fails if anything has been written to /persist, /run/holdfast or /run/cdi since this call.
 // Parallel tests share those directories, so a test that writes there fails the other tests too.
 func WatchMachineDirs() (check func() error) {
 	before := modificationTimes()
