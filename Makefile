@@ -97,6 +97,7 @@ SCENARIO ?= .
 test-runtimes: packages build
 	tests/runtimes/install.sh $(RUNTIMES)
 	$(GO) test $(TESTFLAGS) -count=1 -timeout 1h -parallel 1 -exec '$(AS_ROOT)' ./tests/e2e -run 'TestRuntimes/./$(SCENARIO)' -runtimes $(RUNTIMES)
+	$(GO) test $(TESTFLAGS) -count=1 -timeout 30m $(VM_TESTS) -run 'TestPower/$(SCENARIO)' -power vfs
 
 MEMORY_CAP ?= 1024
 limits: packages build
