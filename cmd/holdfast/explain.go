@@ -120,7 +120,7 @@ func (c *cli) traceCommand() *cobra.Command {
 			return nil
 		},
 	})
-	command.Flags().StringVar(&protocol, "protocol", "", "tcp, udp, icmp or a number (default tcp with a port, else icmp)")
+	command.Flags().StringVar(&protocol, "protocol", "", "tcp, udp, sctp, icmp or a number (default tcp with a port, else icmp)")
 	command.Flags().BoolVar(&q.In, "in", false, "trace a connection to the app")
 	command.Flags().Uint16Var(&q.SourcePort, "source-port", 49152, "the client's port")
 	return command

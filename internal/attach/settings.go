@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"sync"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -63,19 +65,24 @@ type PortMapping struct {
 	ContainerPort uint16 `json:"containerPort"`
 	// Protocol is TCP if it is empty.
 	Protocol string `json:"protocol"`
-	// HostIP is empty or an unspecified address for all of the node's addresses.
+	// HostIP is empty or an unspecified address for the addresses of all the network's ports. 127.0.0.1 means localhost alone.
 	HostIP string `json:"hostIP"`
 }
 
 // Published converts a runtime's port mappings to published ports. It skips a mapping whose host port is 0.
 func (c *Client) Published(mappings []PortMapping) (list []config.Publish, err error) {
 	listed := map[config.Publish]bool{}
+	ports := sync.OnceValue(func() []status.Port { return status.NewBriefReader(c.Dirs.Persist, c.Dirs.Runtime).Read().Ports })
 	for _, mapping := range mappings {
 		p := config.Publish{Port: mapping.HostPort, To: mapping.ContainerPort}
 		if err := p.Protocol.UnmarshalText([]byte(cmp.Or(strings.ToLower(mapping.Protocol), "tcp"))); err != nil {
 			return nil, errorf(Invalid, "%v", err)
 		}
-		if p.Via, err = c.portWith(mapping.HostIP); err != nil {
+		if address, _ := netip.ParseAddr(mapping.HostIP); address.Unmap() == acl.Localhost {
+			p.Localhost, p.Remote = true, acl.Loopback
+		} else if address.IsLoopback() {
+			return nil, errorf(Invalid, "hostIP %s: of the loopback addresses, only 127.0.0.1 can have a published port", address)
+		} else if p.Via, err = portWith(mapping.HostIP, ports); err != nil {
 			return nil, err
 		}
 		// Skip duplicates, as a runtime may list the same mapping once for each IP version.
@@ -87,12 +94,12 @@ func (c *Client) Published(mappings []PortMapping) (list []config.Publish, err e
 }
 
 // portWith returns the name of the node's port that has hostIP, or "" if hostIP stands for all ports.
-func (c *Client) portWith(hostIP string) (string, error) {
+func portWith(hostIP string, ports func() []status.Port) (string, error) {
 	address, _ := netip.ParseAddr(hostIP)
 	if hostIP == "" || address.IsUnspecified() {
 		return "", nil
 	}
-	for _, port := range status.NewBriefReader(c.Dirs.Persist, c.Dirs.Runtime).Read().Ports {
+	for _, port := range ports() {
 		for _, prefix := range port.Addresses {
 			if prefix.Addr() == address {
 				return port.Name, nil

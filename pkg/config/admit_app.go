@@ -127,23 +127,37 @@ func explainMissing[T identified](f *checker, field string, kind Kind, id string
 func (a *admission) claimPublished(f *checker, i Interface, n *admittedNetwork) (claimed []publishedPort) {
 	for index, p := range i.Publish {
 		field, reachable := fmt.Sprint("publish.", index), false
+		// take claims the port number on one of the node's ports, or with an empty name on localhost.
+		take := func(name string, remote netip.Prefix) bool {
+			key, claim := publishedPort{name, p.Protocol, p.Port}, publishClaim{remote, p.To, f.at.at(field)}
+			rival := slices.IndexFunc(a.published[key], claim.conflictsWith)
+			if rival < 0 {
+				a.published[key], claimed = append(a.published[key], claim), append(claimed, key)
+				return true
+			}
+			other, where := a.published[key][rival].by, "localhost"
+			if name != "" {
+				where = fmt.Sprintf("port %q", name)
+			}
+			f.conflict(field, other, "%s port %d on %s is also published by %s", p.Protocol, p.Port, where, other.object())
+			return false
+		}
+		if p.Localhost && !take("", netip.Prefix{}) {
+			continue
+		}
 		for _, port := range n.ports {
-			if p.Via != "" && !port.Matches(p.Via) {
+			if p.LocalhostOnly() || p.Via != "" && !port.Matches(p.Via) {
 				continue
 			}
-			reachable = true
-			key := publishedPort{port.Name, p.Protocol, p.Port}
-			claim := publishClaim{p.Remote, p.To, f.at.at(field)}
-			if rival := slices.IndexFunc(a.published[key], claim.conflictsWith); rival >= 0 {
-				other := a.published[key][rival].by
-				f.conflict(field, other, "%s port %d on port %q is also published by %s", p.Protocol, p.Port, port.Name, other.object())
+			if reachable = true; !take(port.Name, p.Remote) {
 				break
 			}
-			a.published[key] = append(a.published[key], claim)
-			claimed = append(claimed, key)
 		}
 		switch {
 		case f.isRunning || n.Type != Local:
+		case p.Localhost && !n.Subnet.IsValid():
+			f.add(field, "localhost is 127.0.0.1, and network %q has no IPv4 subnet", n.Name)
+		case p.LocalhostOnly():
 		case n.Port == "":
 			f.add(field, "network %q has no port to publish on", n.Name)
 		case !reachable:

@@ -45,7 +45,7 @@ type Interface struct {
 	Invalid string `json:"invalid,omitempty"`
 }
 
-// Publish is port forwarding (DNAT) from a TCP or UDP port of the node's own addresses to an app.
+// Publish is port forwarding (DNAT) from a TCP, UDP or SCTP port of the node's own addresses to an app.
 type Publish struct {
 	Protocol Protocol `json:"protocol"`
 	Port     uint16   `json:"port"`
@@ -53,6 +53,14 @@ type Publish struct {
 	// Via is a port's name or label. If it is set, traffic is forwarded only from the network's ports that match it.
 	Via    string       `json:"via,omitempty"`
 	Remote netip.Prefix `json:"remote,omitzero"`
+	// Localhost also forwards the node's own connections to 127.0.0.1, whatever Via and Remote say.
+	Localhost bool `json:"localhost,omitempty" feature:"localhost"`
+}
+
+// LocalhostOnly reports whether the port is published on 127.0.0.1 and nowhere else, which a Remote in 127.0.0.0/8 asks for. A release
+// that ignores Localhost forwards such a port for no client, as no packet from that range arrives on a port.
+func (p Publish) LocalhostOnly() bool {
+	return p.Localhost && p.Remote.Addr().Is4() && p.Remote.Addr().IsLoopback()
 }
 
 func (a *App) keys(m *mapping, networks, devices resolver) {
@@ -88,6 +96,7 @@ func (p *Publish) keys(m *mapping) {
 	valueKey(m, "to", &p.To, parseNumber[uint16](1))
 	valueKey(m, "via", &p.Via, parseText)
 	valueKey(m, "remote", &p.Remote, parseRemote)
+	valueKey(m, "localhost", &p.Localhost, parseBool)
 }
 
 // Equal reports whether two apps are the same in every setting.

@@ -126,8 +126,10 @@ func remoteFault(remote netip.Prefix) string {
 
 func publishFault(p Publish) string {
 	switch {
-	case p.Protocol != TCP && p.Protocol != UDP:
-		return "a published port's protocol is tcp or udp"
+	case !p.Protocol.HasPorts():
+		return "a published port's protocol is tcp, udp or sctp"
+	case p.LocalhostOnly() && p.Via != "":
+		return "via does not go with a port that is published on localhost alone"
 	case p.Port == 0 || p.To == 0:
 		return "a published port needs a port"
 	}

@@ -145,6 +145,10 @@ func TestErrorsNameLineObjectAndCause(t *testing.T) {
 		app + "    publish: [{port: 70000}]":                       `port: "70000" is not a whole number from 1 to 65535`,
 		app + "    publish: [{port: 80}, {port: 80, to: 81}]":      `tcp port 80 on port "wan" is also published by app "a" (line 9)`,
 
+		app + "    publish: [{port: 80, protocol: icmp}]":                                                  `protocol is tcp, udp or sctp`,
+		app + "    publish: [{port: 80, localhost: true, remote: 127.0.0.1, via: wan}]":                    `via does not go with`,
+		app + "    publish: [{port: 80, localhost: true, remote: 127.0.0.1}, {port: 80, localhost: true}]": `tcp port 80 on localhost is also published by app "a"`,
+
 		strings.Replace(app, "0/24}\n", "0/30}\n", 1) + "  - network: lan": `interface eth1: network "lan" has no address left`,
 	} {
 		if _, got := complaints(text); !strings.Contains(got, want) || strings.Contains(got, "\n") {

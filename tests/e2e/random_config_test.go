@@ -65,12 +65,17 @@ func (g generator) appInterface(n config.Network) config.Interface {
 		i.MAC = config.MAC{2, 0, 0, 0, 0, byte(g.IntN(3))}
 	}
 	if n.Port != "" && g.oneIn(3) {
-		i.Publish = []config.Publish{{Protocol: pick(g, config.TCP, config.UDP), Port: pick(g, publishedPorts...), To: pick(g, serverPorts...)}}
+		i.Publish = []config.Publish{{Protocol: pick(g, config.TCP, config.TCP, config.UDP, config.UDP, config.SCTP), Port: pick(g, publishedPorts...), To: pick(g, serverPorts...)}}
 		if g.oneIn(4) {
 			i.Publish[0].Remote = netip.MustParsePrefix("203.0.113.0/24")
 		}
 		if n.Port == "all" {
 			i.Publish[0].Via = pick(g, "", "wan", "plant")
+		}
+		if p := &i.Publish[0]; n.Subnet.IsValid() && g.oneIn(3) {
+			if p.Localhost = true; g.oneIn(3) {
+				p.Via, p.Remote = "", netip.MustParsePrefix("127.0.0.1/32")
+			}
 		}
 	}
 	return i

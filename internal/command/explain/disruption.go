@@ -107,17 +107,25 @@ func interfaceDisruption(before, after plannedSite, was, now *site.Interface) st
 	return "gets an ACL that may refuse what the old one allows"
 }
 
-// stillPublishes reports whether an interface still forwards a published TCP or UDP port to the same target, for at least
+// stillPublishes reports whether an interface still forwards a published port to the same target, for at least
 // the same clients, and through at least the same links of the node.
 func stillPublishes(now *site.Interface, old config.Publish) bool {
-	return slices.ContainsFunc(now.Publish, func(p config.Publish) bool {
+	if old.Localhost && !slices.ContainsFunc(now.Publish, func(p config.Publish) bool { return p.To == old.To && sameOnLocalhost(p, old) }) {
+		return false
+	}
+	return old.LocalhostOnly() || slices.ContainsFunc(now.Publish, func(p config.Publish) bool {
 		return p.To == old.To && covers(p, old) && (p.Via == old.Via || !slices.ContainsFunc(now.Net.Ports, func(port *site.Port) bool {
 			return now.PublishesOn(port, old) && !now.PublishesOn(port, p)
 		}))
 	})
 }
 
-// covers reports whether the published port p accepts all the connections that other accepts.
+// sameOnLocalhost reports whether p is published on localhost, with the protocol and port number of other.
+func sameOnLocalhost(p, other config.Publish) bool {
+	return p.Localhost && p.Protocol == other.Protocol && p.Port == other.Port
+}
+
+// covers reports whether the published port p accepts all the connections from the node's ports that other accepts.
 func covers(p, other config.Publish) bool {
 	return p.Protocol == other.Protocol && p.Port == other.Port &&
 		(!p.Remote.IsValid() || p.Remote.Overlaps(other.Remote) && p.Remote.Bits() <= other.Remote.Bits())

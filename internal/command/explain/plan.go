@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/lists"
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
@@ -170,6 +171,26 @@ func loweredMTUs(before, after plannedSite) (warnings []string) {
 	return warnings
 }
 
+// hiddenOnLocalhost is like [Host.hiddenListeners], for the ports that are newly published on localhost.
+func (h Host) hiddenOnLocalhost(before, after plannedSite) (warnings []string) {
+	for i, p := range after.site.PublishedOnLocalhost() {
+		hidden := slices.ContainsFunc(h.Listeners[p.Protocol], func(l netip.AddrPort) bool {
+			return l.Port() == p.Port && (l.Addr() == acl.Localhost || l.Addr().IsUnspecified())
+		})
+		if !hidden {
+			continue
+		}
+		for _, earlier := range before.site.PublishedOnLocalhost() {
+			hidden = hidden && !sameOnLocalhost(earlier, p)
+		}
+		if hidden {
+			warnings = append(warnings, fmt.Sprintf("a program on the node listens on %s port %d, and its clients on localhost would reach app %q instead",
+				p.Protocol, p.Port, i.App.Name))
+		}
+	}
+	return warnings
+}
+
 // hiddenListeners warns of each newly published port on which a program of the node listens, as DNAT would divert that program's clients.
 func (h Host) hiddenListeners(before, after plannedSite, reported map[string]status.Port) (warnings []string) {
 	for _, port := range after.site.Ports {
@@ -193,5 +214,5 @@ func (h Host) hiddenListeners(before, after plannedSite, reported map[string]sta
 			}
 		}
 	}
-	return warnings
+	return append(warnings, h.hiddenOnLocalhost(before, after)...)
 }

@@ -28,7 +28,7 @@ type Connection struct {
 	AppID    string
 	Remote   netip.Addr
 	Protocol config.Protocol
-	// Port is the server's TCP or UDP port, and SourcePort is the client's.
+	// Port is the server's TCP, UDP or SCTP port, and SourcePort is the client's.
 	Port, SourcePort uint16
 	// In means that the remote end opens the connection.
 	In bool
@@ -78,6 +78,8 @@ func (n Node) Trace(q Connection) Trace {
 	switch {
 	case len(own) == 0:
 		t.Allowed = t.refuse("the app has no interface that is up%s", afterColon(t.apps[q.AppID].Reason))
+	case q.In && acl.Loopback.Contains(q.Remote):
+		t.Allowed = t.fromLocalhost(own)
 	case q.Remote.IsLoopback():
 		t.Allowed = t.pass("%s is the app's own address", q.Remote)
 	case q.In:
@@ -277,6 +279,19 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Connection.Port, t.Remote)
 }
 
+// fromLocalhost follows a connection from a loopback address: the node's if the port is published on localhost, and else the app's own.
+func (t *tracer) fromLocalhost(own []*site.Interface) bool {
+	for _, i := range own {
+		for _, p := range i.Publish {
+			if p.Localhost && p.Protocol == t.Protocol && p.Port == t.Connection.Port {
+				t.pass("%s port %d on localhost is published to port %d of app %q", p.Protocol, p.Port, p.To, i.App.Name)
+				return t.asPublished(i, p, t.Remote)
+			}
+		}
+	}
+	return t.pass("%s is the app's own address, and the app publishes no such port on the node's localhost", t.Remote)
+}
+
 // fromOtherNetwork follows a connection from a network that the traced app is not on. Only a published port leads from there.
 func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface, network *site.Network) bool {
 	var refusal []string
@@ -315,6 +330,11 @@ func (t *tracer) published(among []*site.Interface, port *site.Port, client neti
 // forward follows a connection through the DNAT of a published port.
 func (t *tracer) forward(server *site.Interface, p config.Publish, port *site.Port, client netip.Addr) bool {
 	t.pass("%s port %d on port %q is published to port %d of app %q", p.Protocol, p.Port, port.Name, p.To, server.App.Name)
+	return t.asPublished(server, p, client)
+}
+
+// asPublished applies the server's ACL to a connection that has come through a published port.
+func (t *tracer) asPublished(server *site.Interface, p config.Publish, client netip.Addr) bool {
 	packet := t.packet(config.In, client, 0)
 	packet.LocalPort, packet.Published = p.To, p.Port
 	return t.filter(server, config.In, packet)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"strings"
@@ -25,6 +26,9 @@ func ReadHost() (explain.Host, error) {
 		}
 		host.Listeners[protocol] = append(host.Listeners[protocol], listeners(string(table))...)
 	}
+	// The file exists only once a program has opened an SCTP socket.
+	endpoints, _ := os.ReadFile("/proc/self/net/sctp/eps")
+	host.Listeners[config.SCTP] = sctpListeners(string(endpoints))
 	links, err := kernel.CurrentLinks()
 	for name, link := range links.ByName {
 		if host.MTUs[name] = link.MTU; link.Kind == "" {
@@ -35,6 +39,20 @@ func ReadHost() (explain.Host, error) {
 		}
 	}
 	return host, err
+}
+
+// sctpListeners returns the local addresses of the listening sockets in the kernel's table of SCTP endpoints.
+func sctpListeners(table string) (list []netip.AddrPort) {
+	const state, port, firstAddress, listening = 3, 5, 8, "10"
+	for line := range strings.Lines(table) {
+		columns := strings.Fields(line)
+		for i := firstAddress; i < len(columns) && columns[state] == listening; i++ {
+			if address, err := netip.ParseAddrPort(net.JoinHostPort(columns[i], columns[port])); err == nil {
+				list = append(list, address)
+			}
+		}
+	}
+	return list
 }
 
 // listeners returns the local addresses of the sockets that have no remote port, from a table in /proc/net.

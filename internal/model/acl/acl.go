@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"iter"
 	"net/netip"
+	"slices"
 
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -40,6 +41,12 @@ const (
 )
 
 const defaultBurst = 5
+
+// Localhost is the address on which [config.Publish.Localhost] publishes a port, and Loopback has the addresses of its clients.
+var (
+	Localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	Loopback  = netip.PrefixFrom(Localhost, 8).Masked()
+)
 
 // Term is one entry of an ACL in one direction: a rule of the config, or an implicit rule.
 type Term struct {
@@ -80,14 +87,26 @@ func (l List) Terms(direction config.Direction) iter.Seq[Term] {
 			}
 		}
 		for _, p := range l.Interface.Publish {
-			if direction == config.In {
-				emit(Term{ID: PublishedPort, Kinds: Connection, Rule: config.Rule{
-					Action: config.Allow, Protocol: p.Protocol, Remote: p.Remote, Published: p.Port, LocalPort: only(p.To),
-				}})
+			t := Term{ID: PublishedPort, Kinds: Connection, Rule: config.Rule{
+				Action: config.Allow, Protocol: p.Protocol, Remote: p.Remote, Published: p.Port, LocalPort: only(p.To),
+			}}
+			if direction == config.In && !p.LocalhostOnly() {
+				emit(t)
+			}
+			if t.Remote = Loopback; direction == config.In && p.Localhost && p.Remote.IsValid() {
+				emit(t)
 			}
 		}
 		emit(Term{ID: NoMatch, Kinds: Connection | Untracked | EchoReply, Rule: config.Rule{Action: config.Drop}})
 	}
+}
+
+// ReadsDestination reports whether the verdict on an outbound connection can depend on its destination address or port, which
+// DNAT changes.
+func (l List) ReadsDestination() bool {
+	return slices.ContainsFunc(l.Interface.ACL, func(r config.Rule) bool {
+		return r.Covers(config.Out) && (r.Remote.Bits() > 0 || r.Host != "" || r.Neighbours || r.RemotePort != config.PortRange{})
+	})
 }
 
 func (l List) termOf(number int, rule config.Rule) Term {

@@ -3,15 +3,17 @@ package reserved
 // The packet mark (fwmark) has one of these layouts. N is the number in an app link's name, hfvN.
 //
 //	            31   28 27         16 15 14 13          2 1  0
-//	           +-------+-------------------+------------------+
-//	links      |   0   |    sender's N     |   receiver's N   |
-//	route      |  0x9  |    sender's N     |  route number    |
 //	           +-------+-------------+-----+------------------+
-//	flood      |       0x6866        |  0  |   receiver's N   |
-//	provisional|       0x6867        |         0xffff         |
-//	           +---------------------+-------------------+----+
+//	links      |0 S S 0|  sender's N |kube-|   receiver's N   |
+//	route      |1 S S 1|  sender's N |proxy|  route number    |
+//	           +-------+-------------+     +------------------+
+//	flood      |       0x6866        |     |   receiver's N   |
+//	provisional|       0x6867        |     |      0x3fff      |
+//	           +---------------------+-----+-------------+----+
 //	drop       |  hash of app's MAC  |         N         |kind|
 //	           +---------------------+-------------------+----+
+//
+// S S are the two highest of the 14 bits of the sender's N.
 //
 // holdfast marks only packets from or to an app. The mark of all other traffic, such as the node's own
 // or a VPN's, is left to other programs. holdfast also does not mark a unicast packet if all of these hold: its network is
@@ -19,14 +21,17 @@ package reserved
 const (
 	// SenderBits and ReceiverBits identify the apps on networks where an address does not: switch
 	// networks, and local networks with a router app. Zero stands for an end that is no app.
-	SenderShift  = 14
-	ReceiverBits = 1<<SenderShift - 1
-	SenderBits   = ReceiverBits << SenderShift
+	SenderBits   = 0x6fff0000
+	ReceiverBits = 0x3fff
+
+	// KubeProxyBits are the bits with which kube-proxy asks for a packet to be masqueraded (0x4000) or dropped (0x8000). In a packet that it
+	// passes on, holdfast neither sets nor reads them, and it keeps them once conntrack has seen the packet.
+	KubeProxyBits = 0xc000
 
 	// RouteMark, in KindBits, says that ReceiverBits have a route number, by which a policy routing rule chooses a table. For a
 	// reply from a published port, the route number is the low bits of the table number of the node's outgoing port.
 	RouteMark = 0x90000000
-	KindBits  = 0xf0000000
+	KindBits  = RouteMark
 	// FirstNetworkRoute is the first of a range of route numbers, one for each possible network. No port has a number in this
 	// range. The range is reserved for choosing a network's table by mark, and is unused.
 	FirstNetworkRoute = 0x2000
@@ -35,8 +40,11 @@ const (
 	// untracked echo reply between two apps, which the same chain filters.
 	FloodMark = 0x68660000
 	// ProvisionalMark marks a packet whose verdict does not hold for the rest of its connection.
-	ProvisionalMark = 0x6867ffff
+	ProvisionalMark = 0x68673fff
 )
+
+// SenderMark returns the fwmark that names an app's link as a packet's sender.
+func SenderMark(number uint32) uint32 { return number&0xfff<<16 | number>>12<<29 }
 
 // The kinds in the mark of a packet that an ACL drops. That mark is only the key of a counter: the
 // packet goes no further, so it may equal any other mark.
@@ -57,12 +65,19 @@ func DropMark(number int, macHash uint64) uint32 {
 //
 //	 31     24 23                                 0
 //	+---------+------------------------------------+
-//	|  0x68   |          hash of all ACLs          |
+//	|   tag   |    hash of all ACLs, never zero    |
 //	+---------+------------------------------------+
-func AllowedMark(aclHash uint64) uint32 { return AllowedTag<<24 | uint32(aclHash>>40) }
+func AllowedMark(tag uint32, aclHash uint64) uint32 { return tag | max(1, uint32(aclHash>>40)) }
 
-// AllowedTag is the top byte of every [AllowedMark].
-const AllowedTag = 0x68
+// The tag of a connection mark says whose DNAT a connection has. Unlike a label, it needs no further kernel option.
+const (
+	TagBits = 0xff000000
+	// OwnTag is for a connection with the DNAT of a published port, or with no DNAT. The DNAT rule sets the tag with a hash of zero.
+	OwnTag = 0x6a000000
+	// ForeignTag is for a connection with another program's DNAT. The first release gives this tag to every connection, so a connection
+	// that has the tag and exactly the translation of a published port gets OwnTag at its next packet.
+	ForeignTag = 0x68000000
+)
 
 // The conntrack labels are kept free for the IDs of the ACL rules that allowed a connection when it was
 // opened, in the kernel and in OVS (ct_label). Nothing sets them yet. Zero stands for no rule.

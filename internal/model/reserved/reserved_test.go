@@ -69,7 +69,7 @@ func TestRangesDoNotOverlap(t *testing.T) {
 			{"ports that wrap around", 0, (firstPortRoute + reserved.PortTables) & reserved.ReceiverBits},
 		},
 		"packet marks": {
-			{"links", 0, reserved.SenderBits | reserved.ReceiverBits + 1}, {"route", reserved.RouteMark, 1<<32 - reserved.KindBits},
+			{"links", 0, uint64(reserved.SenderMark(lastInterface)) | 0x0fffffff + 1}, {"route", reserved.RouteMark, 1<<32 - reserved.RouteMark},
 			{"flood", reserved.FloodMark, 1 << 16}, {"provisional", reserved.ProvisionalMark, 1},
 		},
 	} {
@@ -90,6 +90,8 @@ func TestNumbersFitTheirFields(t *testing.T) {
 		"a port's table in the packet mark": reserved.PortTables <= reserved.ReceiverBits,
 		"the tree's priorities in one byte": reserved.NetworkPriority>>8 == reserved.TreeEndPriority>>8,
 		"both links below the kind":         (reserved.SenderBits|reserved.ReceiverBits)&reserved.KindBits == 0,
+		"a sender in its bits":              reserved.SenderMark(reserved.ReceiverBits) == reserved.SenderBits,
+		"kube-proxy's bits":                 (reserved.SenderBits|reserved.ReceiverBits|reserved.KindBits|reserved.FloodMark|reserved.ProvisionalMark)&reserved.KubeProxyBits == 0,
 		"an interface in the drop mark":     reserved.DropMark(reserved.ReceiverBits, 0)&(0xffff0000|reserved.DropKinds) == 0,
 	} {
 		if !fits {

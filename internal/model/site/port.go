@@ -44,11 +44,20 @@ func (p *Port) InSubnet(address netip.Addr) bool {
 
 // PublishedOn yields each port forwarding (DNAT) that applies on a network port of the node, with the app interface that it leads to.
 func (s *Site) PublishedOn(port *Port) iter.Seq2[*Interface, config.Publish] {
+	return s.published(func(i *Interface, p config.Publish) bool { return i.PublishesOn(port, p) })
+}
+
+// PublishedOnLocalhost is like [Site.PublishedOn], for the node's 127.0.0.1.
+func (s *Site) PublishedOnLocalhost() iter.Seq2[*Interface, config.Publish] {
+	return s.published(func(i *Interface, p config.Publish) bool { return p.Localhost && i.Allocation.IP.IsValid() })
+}
+
+func (s *Site) published(applies func(*Interface, config.Publish) bool) iter.Seq2[*Interface, config.Publish] {
 	return func(yield func(*Interface, config.Publish) bool) {
 		for _, n := range s.Networks {
 			for _, i := range n.Members {
 				for _, p := range i.Publish {
-					if i.PublishesOn(port, p) && !yield(i, p) {
+					if applies(i, p) && !yield(i, p) {
 						return
 					}
 				}
@@ -59,7 +68,7 @@ func (s *Site) PublishedOn(port *Port) iter.Seq2[*Interface, config.Publish] {
 
 // PublishesOn reports whether p, one of the interface's port forwardings, applies on a network port of the node.
 func (i *Interface) PublishesOn(port *Port, p config.Publish) bool {
-	return slices.Contains(i.Net.Ports, port) && (p.Via == "" || port.Matches(p.Via))
+	return !p.LocalhostOnly() && slices.Contains(i.Net.Ports, port) && (p.Via == "" || port.Matches(p.Via))
 }
 
 // rank returns a sort key, lowest first. Ports that can carry a default route come first, and among them the healthy ones.

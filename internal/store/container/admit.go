@@ -42,9 +42,9 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		if was, allocated := ran[app.ID], given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
 			keepAllocation(&app.Interfaces[0], allocated[0], n)
 		}
-		// A port forwarding is dropped when the node's network port that it uses leaves the network.
+		// A port forwarding is dropped when the node's network port that it uses leaves the network. Localhost needs no such port.
 		app.Interfaces[0].Publish = slices.DeleteFunc(slices.Clone(a.Wanted.Publish), func(p config.Publish) bool {
-			return n.Invalid == "" && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
+			return n.Invalid == "" && !p.LocalhostOnly() && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
 		})
 		v.Attachments[app.ID], apps = a, append(apps, app)
 	}

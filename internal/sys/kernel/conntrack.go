@@ -65,21 +65,24 @@ type ConnectionFilter struct {
 	// Destination is the address and port before DNAT. It must be set together with Protocol, which must be TCP or UDP.
 	Destination netip.AddrPort
 	Protocol    uint8
+	// ServerPort is the destination port after DNAT. It needs Server and Destination.
+	ServerPort uint16
 }
 
 // The attributes and flags of a conntrack filter. The kernel's userspace headers lack some of them.
 const (
 	ctaFilter, ctaFilterOriginal, ctaFilterReply = 25, 1, 2
 
-	bySource, byDestination, byProtocol, byDestinationPort = 1 << 0, 1 << 1, 1 << 3, 1 << 5
+	bySource, byDestination, byProtocol, bySourcePort, byDestinationPort = 1 << 0, 1 << 1, 1 << 3, 1 << 4, 1 << 5
 )
 
 // FlushConnections deletes the IPv4 connections that match a filter. A flush skips the empty buckets of the conntrack table, whereas a
 // listing locks each bucket and takes many times as long. Kernels before Linux 6.12 refuse the request.
 //
-// IPv6 is not supported, because some kernels invert the match and select the IPv6 connections that do not have the address.
+// IPv6 is not supported, because some kernels invert the match and select the IPv6 connections that do not have the address. Nor is
+// SCTP, as the kernel compares the ports only of TCP and UDP.
 func FlushConnections(f ConnectionFilter) error {
-	if !cmp.Or(f.Client, f.Server, f.Destination.Addr()).Is4() {
+	if !cmp.Or(f.Client, f.Server, f.Destination.Addr()).Is4() || f.Protocol == unix.IPPROTO_SCTP {
 		return errors.ErrUnsupported
 	}
 	const nested = unix.NLA_F_NESTED
@@ -99,10 +102,17 @@ func FlushConnections(f ConnectionFilter) error {
 		ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{f.Protocol})
 		ports.AddRtAttr(nl.CTA_PROTO_DST_PORT, nl.BEUint16Attr(f.Destination.Port()))
 	}
+	replyTuple := Nested(nested|nl.CTA_TUPLE_REPLY, reply)
+	if f.ServerPort != 0 {
+		replyFlags |= byProtocol | bySourcePort
+		replyPorts := replyTuple.AddRtAttr(nested|nl.CTA_TUPLE_PROTO, nil)
+		replyPorts.AddRtAttr(nl.CTA_PROTO_NUM, []byte{f.Protocol})
+		replyPorts.AddRtAttr(nl.CTA_PROTO_SRC_PORT, nl.BEUint16Attr(f.ServerPort))
+	}
 	// An older kernel reads this as a request to delete one connection, and refuses it because the tuple has no source port.
 	request := conntrackRequest(nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, unix.AF_INET)
 	request.AddData(Nested(nested|nl.CTA_TUPLE_ORIG, original, ports))
-	request.AddData(Nested(nested|nl.CTA_TUPLE_REPLY, reply))
+	request.AddData(replyTuple)
 	request.AddData(Nested(nested|ctaFilter, Uint32(ctaFilterOriginal, originalFlags), Uint32(ctaFilterReply, replyFlags)))
 	request.AddData(Uint16(nl.CTA_ZONE, 0))
 	_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
@@ -119,6 +129,9 @@ func (f ConnectionFilter) String() (text string) {
 	}
 	if f.Server.IsValid() {
 		text += " that " + f.Server.String() + " answers"
+	}
+	if f.ServerPort != 0 {
+		text += fmt.Sprint(" on port ", f.ServerPort)
 	}
 	return text
 }

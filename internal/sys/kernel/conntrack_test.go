@@ -36,8 +36,10 @@ func TestAFlushTakesOnlyTheConnectionsOfItsFilter(t *testing.T) {
 	for filter, taken := range map[kernel.ConnectionFilter][]uint32{
 		{Client: app}: {0},
 		{Server: app}: {1, 6, 7},
-		{Protocol: unix.IPPROTO_UDP, Destination: published}:              {1, 5},
-		{Protocol: unix.IPPROTO_UDP, Destination: published, Server: app}: {1},
+		{Protocol: unix.IPPROTO_UDP, Destination: published}:                              {1, 5},
+		{Protocol: unix.IPPROTO_UDP, Destination: published, Server: app}:                 {1},
+		{Protocol: unix.IPPROTO_UDP, Destination: published, Server: app, ServerPort: 53}: {1},
+		{Protocol: unix.IPPROTO_UDP, Destination: published, Server: app, ServerPort: 54}: nil,
 	} {
 		err := kernel.InScratchNamespace(func() error {
 			var gone []uint32

@@ -196,6 +196,23 @@ func ClampMSS(size uint16) Expr {
 	return newExpr(code)
 }
 
+// ClearSource sets the source address of an IPv4 packet to 0.0.0.0. Conntrack does not learn of the change.
+var ClearSource = newExpr(encode(constant(make([]byte, 4)), storeIPv4Address(12)))
+
+// SetDestination sets the destination address of an IPv4 packet. Conntrack does not learn of the change.
+func SetDestination(to Field) Expr {
+	return newExpr(appendSteps(to.code, storeIPv4Address(16)), to.needs...)
+}
+
+// storeIPv4Address writes the first register to the IPv4 header, and corrects the checksums.
+func storeIPv4Address(offset uint32) *expr.Payload {
+	const checksumOffset = 10
+	return &expr.Payload{
+		OperationType: expr.PayloadWrite, SourceRegister: unix.NFT_REG_1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4,
+		CsumType: expr.CsumTypeInet, CsumOffset: checksumOffset, CsumFlags: unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR,
+	}
+}
+
 // DNAT translates the destination address and port of a new connection.
 func DNAT(to netip.AddrPort) Expr {
 	family := uint32(unix.NFPROTO_IPV4)

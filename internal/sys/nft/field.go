@@ -73,6 +73,8 @@ var (
 	Status         = connection(expr.CtKeySTATUS, nftables.TypeCTStatus)
 	Direction      = connection(expr.CtKeyDIRECTION, nftables.TypeCTDir)
 	ConnectionMark = connection(expr.CtKeyMARK, nftables.TypeMark)
+	// ConnectionProtocol differs from Transport in an ICMP error, where it is the protocol that the error is about.
+	ConnectionProtocol = connection(expr.CtKeyPROTOCOL, nftables.TypeInetProto)
 	// ClientPort and OriginalPort are the ports before NAT, and ServerPort is the destination port after DNAT.
 	ClientPort   = tuple(unix.NFT_CT_PROTO_SRC, Original, nftables.TypeInetService)
 	OriginalPort = tuple(unix.NFT_CT_PROTO_DST, Original, nftables.TypeInetService)
@@ -96,6 +98,8 @@ type Addresses struct {
 	Source, Destination Field
 	// Client and OriginalDestination are a connection's addresses before NAT. Server is its destination after DNAT.
 	Client, OriginalDestination, Server Field
+	// MasqueradedClient is a connection's source after source NAT.
+	MasqueradedClient Field
 	// NextHop is the neighbour to which a routed packet goes.
 	NextHop Field
 }
@@ -107,6 +111,7 @@ func addresses(kind nftables.SetDatatype, offset, source, destination uint32, ho
 		Client:              tuple(source, Original, kind),
 		OriginalDestination: tuple(destination, Original, kind),
 		Server:              tuple(source, Reply, kind),
+		MasqueradedClient:   tuple(destination, Reply, kind),
 		NextHop:             newField(kind, nil, func(r uint32) []byte { return encode(&expr.Rt{Register: r, Key: hop}) }),
 	}
 }

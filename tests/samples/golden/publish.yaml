@@ -13,7 +13,8 @@ apps:
         mac: "02:00:00:00:00:01"
         ip: 10.1.0.10
         publish:
-          - {port: 8080, to: 80}
+          - {port: 8080, to: 80, localhost: true}
+          - {protocol: sctp, port: 38412, via: wan}
           - {port: 8081, to: 80, via: wan}
           - {protocol: udp, port: 5353, via: backup}
           - {port: 2222, to: 22, remote: 203.0.113.0/24}
@@ -28,4 +29,4 @@ apps:
       - {network: lan, mac: "02:00:00:00:00:02", ip: 10.1.0.11, publish: [{port: 2222, to: 22, remote: 198.18.0.0/15}]}
   - name: client
     interfaces:
-      - {network: office, mac: "02:00:00:00:00:03", ip: 10.2.0.10, acl: [{action: allow}]}
+      - {network: office, mac: "02:00:00:00:00:03", ip: 10.2.0.10, acl: [{action: drop, remote: 192.0.2.0/24}, {action: allow}]}

@@ -5,13 +5,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// changedPort is a TCP or UDP port on one of the node's addresses, whose DNAT has changed.
+// changedPort is a TCP, UDP or SCTP port on one of the node's addresses, whose DNAT has changed.
 type changedPort struct {
 	protocol config.Protocol
 	address  netip.AddrPort
@@ -56,14 +57,19 @@ func inVersionOf(address netip.Addr, forwards []firewall.PortForward) []firewall
 	return slices.DeleteFunc(slices.Clone(forwards), func(f firewall.PortForward) bool { return f.To.Addr().Is4() != address.Is4() })
 }
 
-// filter returns a conntrack filter for the port, and whether it matches exactly the stale connections. The kernel's filters can match
-// neither a prefix, nor all servers but one.
-func (p changedPort) filter(links kernel.Links) (f kernel.ConnectionFilter, exact bool) {
-	f = kernel.ConnectionFilter{Protocol: uint8(p.protocol), Destination: p.address}
-	if len(p.now) == 0 {
-		f.Server = p.before[0].To.Addr()
-		return f, len(p.before) == 1
+// filters returns conntrack filters for the port, and whether they match exactly the stale connections. Each filter names a server, so that
+// connections with another program's DNAT stay. The kernel's filters cannot match a prefix.
+func (p changedPort) filters(links kernel.Links) (list []kernel.ConnectionFilter, exact bool) {
+	servers := lists.Map(p.before, func(f firewall.PortForward) netip.AddrPort { return f.To })
+	if len(p.now) > 0 {
+		// An app that has no link yet has accepted no connection, so none is worth keeping.
+		forAll := p.now[0].Remote.Bits() <= 0 || p.address.Addr().IsLoopback()
+		if len(p.now) > 1 || !forAll || links.ByName[p.now[0].Link] != nil {
+			return nil, false
+		}
+		servers = append(servers, p.address)
 	}
-	// An app that has no link yet has accepted no connection, so none is worth keeping.
-	return f, len(p.now) == 1 && p.now[0].Remote.Bits() <= 0 && links.ByName[p.now[0].Link] == nil
+	return lists.Map(servers, func(server netip.AddrPort) kernel.ConnectionFilter {
+		return kernel.ConnectionFilter{Protocol: uint8(p.protocol), Destination: p.address, Server: server.Addr(), ServerPort: server.Port()}
+	}), len(servers) <= maxFlushes
 }

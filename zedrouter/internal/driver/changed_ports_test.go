@@ -25,19 +25,20 @@ func TestOnlyAnExactFilterReplacesTheListing(t *testing.T) {
 		return intent.NATState{Revision: revision, NAT: firewall.NAT{Published: map[netip.Addr]map[firewall.ProtocolPort]forwards{node: ports}}}
 	}
 	const everything, listing, toPort = "every connection", "a listing", " to 192.0.2.10:53 in protocol 6"
+	const toNode, toApp = toPort + " that 192.0.2.10 answers on port 53", toPort + " that 10.1.0.2 answers on port 80"
 	for _, c := range []struct {
 		name        string
 		before, now forwards
 		also        func(have *intent.NATState)
 		want        string
 	}{
-		{name: "published by a new app", now: forwards{coming}, want: toPort},
-		{name: "moved to a new app", before: forwards{running}, now: forwards{coming}, want: toPort},
-		{name: "withdrawn", before: forwards{running, running6}, want: toPort + " that 10.1.0.2 answers"},
+		{name: "published by a new app", now: forwards{coming}, want: toNode},
+		{name: "moved to a new app", before: forwards{running}, now: forwards{coming}, want: toApp + toNode},
+		{name: "withdrawn", before: forwards{running, running6}, want: toApp},
 		{name: "changed in the other IP version", before: forwards{running}, now: forwards{running, running6}},
 		{name: "published by a running app", now: forwards{running}, want: listing},
 		{name: "published for some clients", now: forwards{forSome}, want: listing},
-		{name: "withdrawn by two apps", before: forwards{forSome, running}, want: listing},
+		{name: "withdrawn by two apps", before: forwards{forSome, running}, want: toPort + " that 10.1.0.3 answers on port 80" + toApp},
 		{name: "after an unchecked revision", also: func(have *intent.NATState) { have.Revision-- }, want: everything},
 		{name: "after tampering", also: func(have *intent.NATState) { have.Tampered = true }, want: everything},
 		{name: "with other zones", also: func(have *intent.NATState) { have.Zones = map[uint16]string{1: "lan"} }, want: everything},
@@ -55,9 +56,11 @@ func TestOnlyAnExactFilterReplacesTheListing(t *testing.T) {
 			got = everything
 		}
 		for _, port := range ports {
-			if filter, exact := port.filter(kernel.Links{ByName: map[string]*kernel.Link{"hfv1": {}}}); exact {
+			filters, exact := port.filters(kernel.Links{ByName: map[string]*kernel.Link{"hfv1": {}}})
+			for _, filter := range filters {
 				got += filter.String()
-			} else {
+			}
+			if !exact {
 				got += listing
 			}
 		}

@@ -21,7 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 )
 
-// natDriver deletes the conntrack entries whose NAT disagrees with the ruleset.
+// natDriver deletes the conntrack entries whose NAT disagrees with the ruleset. It leaves those with another program's DNAT.
 type natDriver struct {
 	host     *kernel.Host
 	nftables *nft.Driver
@@ -104,12 +104,13 @@ func (d *natDriver) Apply(_ context.Context, change reconcile.Change[intent.NATS
 	return nil
 }
 
-// flushPorts has the kernel delete the stale connections of each port that has an exact filter, and returns the addresses
+// flushPorts has the kernel delete the stale connections of each port that has exact filters, and returns the addresses
 // of the ports that are left.
 func flushPorts(ports []changedPort, links kernel.Links) (left []netip.Addr) {
 	for _, port := range ports {
-		filter, exact := port.filter(links)
-		if !exact || len(ports) > maxFlushes || kernel.FlushConnections(filter) != nil {
+		filters, exact := port.filters(links)
+		fails := func(f kernel.ConnectionFilter) bool { return kernel.FlushConnections(f) != nil }
+		if !exact || len(ports) > maxFlushes || slices.ContainsFunc(filters, fails) {
 			left = append(left, port.address.Addr())
 		}
 	}
@@ -160,15 +161,26 @@ func (c natCheck) stale(flow kernel.Connection) bool {
 	}
 	client, destination, server := flow.Original.From.Addr(), flow.Original.To, flow.Reply.From
 	if forwards, isNode := c.Published[destination.Addr()]; isNode {
-		for _, f := range forwards[firewall.ProtocolPort{Protocol: config.Protocol(flow.Protocol), Port: destination.Port()}] {
+		port := firewall.ProtocolPort{Protocol: config.Protocol(flow.Protocol), Port: destination.Port()}
+		if server != destination && !c.hasOwnDNAT(flow, port) {
+			// The ACLs have seen the connection, so it was an app's. It goes only if that app has left.
+			return flow.Mark&reserved.TagBits == reserved.ForeignTag && !c.apps[client] && !c.apps[server.Addr()]
+		}
+		for _, f := range forwards[port] {
 			if f.To.Addr().Is4() == client.Is4() && (!f.Remote.IsValid() || f.Remote.Contains(client)) {
 				return server != f.To
 			}
 		}
-		return server != destination && (flow.Mark>>24 == reserved.AllowedTag || c.apps[server.Addr()])
+		return server != destination
 	}
 	// A connection that began while the ruleset was missing was not masqueraded.
 	return c.apps[client] && flow.Reply.To.Addr() == client && c.isOutside(server.Addr())
+}
+
+// hasOwnDNAT reports whether a published port has translated a connection. A connection from the first release may still lack its tag.
+func (c natCheck) hasOwnDNAT(flow kernel.Connection, port firewall.ProtocolPort) bool {
+	return flow.Mark&reserved.TagBits == reserved.OwnTag ||
+		slices.ContainsFunc(c.before.Published[flow.Original.To.Addr()][port], func(f firewall.PortForward) bool { return f.To == flow.Reply.From })
 }
 
 func (c natCheck) isOutside(address netip.Addr) bool {

@@ -34,11 +34,30 @@ func watchedDomains(n *site.Network) (domains []string) {
 	return slices.Compact(domains)
 }
 
+// FiltersHairpins reports whether an interface needs more rules on a site with published ports than on a site without.
+func FiltersHairpins(i *site.Interface) bool { return i.Net.Routed() && i.Filter().ReadsDestination() }
+
+// outChains returns the chains for the connections that an app opens. The rules match the destination after DNAT, so that another
+// program's DNAT leads nowhere that the app may not go. But a connection to a published port is matched by the node's address and port.
+// One rule cannot choose between two fields, so the rules exist a second time where that can matter.
+func outChains(name string, i *site.Interface, at aclContext) []*nft.Object {
+	fields := ofConnection(config.Out)
+	list := aclRules(i, at, config.Out, fields)
+	if !at.hairpins {
+		return []*nft.Object{nft.Inet.Chain(name, nil, list...)}
+	}
+	fields.remote, fields.remotePort = func(v *ipVersion) nft.Field { return v.OriginalDestination }, nft.OriginalPort
+	return []*nft.Object{
+		nft.Inet.Chain(name+"_hairpin", nil, aclRules(i, at, config.Out, fields)...),
+		nft.Inet.Chain(name, nil, append(rules(nft.NewRule("to a published port", published, nft.Goto(name+"_hairpin"))), list...)...),
+	}
+}
+
 // aclRules compiles one direction of an interface's ACL into nftables rules. The rules match on conntrack's fields, not on the packet's, so
 // that they give the same verdict for any packet of a connection.
-func aclRules(i *site.Interface, at aclContext, direction config.Direction) (list []nft.Rule) {
+func aclRules(i *site.Interface, at aclContext, direction config.Direction, fields matchFields) (list []nft.Rule) {
 	// Where apps are identified by their links, no verdict is cached in the conntrack mark, and the fwmark has the links' numbers.
-	provisional := nft.SetMark(reserved.ProvisionalMark)
+	provisional := nft.ChangeMark(reserved.KubeProxyBits, reserved.ProvisionalMark)
 	if at.byLink {
 		provisional = nil
 	}
@@ -53,11 +72,11 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction) (lis
 			// A later DNS reply may show that the remote address belongs to the rule's host, so the verdict must not be cached.
 			anyHost := t
 			anyHost.Host = ""
-			for _, match := range matches(&anyHost, i.Net, ofConnection(direction)) {
+			for _, match := range matches(&anyHost, i.Net, fields) {
 				list = append(list, nft.NewRule(note, match, provisional))
 			}
 		}
-		tracked, untrackedOnly := matches(&t, i.Net, ofConnection(direction)), untrackedMatches(&t, i.Net, direction)
+		tracked, untrackedOnly := matches(&t, i.Net, fields), untrackedMatches(&t, i.Net, direction)
 		verdict := nft.Return
 		if t.Limited() {
 			within := nft.All(nft.Limit(t.Limit.Packets, t.Limit.Per, t.Burst), provisional, nft.Return)
@@ -104,7 +123,7 @@ func ofConnection(direction config.Direction) matchFields {
 	if direction == config.In {
 		return matchFields{func(v *ipVersion) nft.Field { return v.Client }, nft.ClientPort, nft.ServerPort, false}
 	}
-	return matchFields{func(v *ipVersion) nft.Field { return v.OriginalDestination }, nft.OriginalPort, nft.ClientPort, false}
+	return matchFields{func(v *ipVersion) nft.Field { return v.Server }, nft.ServerPort, nft.ClientPort, false}
 }
 
 func ofPacket(direction config.Direction) matchFields {

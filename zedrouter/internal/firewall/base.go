@@ -18,7 +18,8 @@ import (
 // An app is identified by its IP address wherever it cannot forge that address. On a switch network, and on a local network that has a
 // router app, it is identified by its link, whose number travels in the packet's fwmark.
 
-const dstNAT = 1 << 5 // IPS_DST_NAT
+// senderAndKubeProxyBits are the bits of the fwmark that stay when a receiver or a route number is written to it.
+const senderAndKubeProxyBits = reserved.SenderBits | reserved.KubeProxyBits
 
 func newSet(family nft.Family, name string, values nft.Values, key ...nft.Field) nft.Set {
 	return nft.Set{Family: family, Name: name, Key: key, Values: values}
@@ -67,11 +68,11 @@ var (
 	zero         = nft.Word(0)
 	hasSender    = senderMark.IsNot(zero...)
 	hasReceiver  = receiverMark.IsNot(zero...)
-	unmark       = nft.SetMark(0)
+	ownMarkBits  = nft.Mark.Masked(nft.Word(^uint32(reserved.KubeProxyBits))...)
+	unmark       = nft.ChangeMark(reserved.KubeProxyBits, 0)
 
 	isTCP      = nft.Transport.Is(byte(config.TCP))
 	isUDP      = nft.Transport.Is(byte(config.UDP))
-	published  = nft.Status.HasAny(nft.Word(dstNAT)...)
 	untracked  = nft.State.HasAny(nft.Word(expr.CtStateBitINVALID | expr.CtStateBitUNTRACKED)...)
 	invalid    = nft.State.HasAny(nft.Word(expr.CtStateBitINVALID)...)
 	isOriginal = nft.Direction.Is(nft.Original)
@@ -86,11 +87,13 @@ type features struct {
 	ovs, overlays, clamps               bool
 	// redirectsDNS is true if DNAT sends some DNS queries to the spare port.
 	redirectsDNS bool
+	// localhost is true if a port is published on 127.0.0.1.
+	localhost bool
 }
 
 func (f *features) add(other features) {
 	f.ipv6, f.switches, f.routers = f.ipv6 || other.ipv6, f.switches || other.switches, f.routers || other.routers
-	f.ovs, f.overlays = f.ovs || other.ovs, f.overlays || other.overlays
+	f.ovs, f.overlays, f.localhost = f.ovs || other.ovs, f.overlays || other.overlays, f.localhost || other.localhost
 	f.replyMarks, f.clamps, f.redirectsDNS = f.replyMarks || other.replyMarks, f.clamps || other.clamps, f.redirectsDNS || other.redirectsDNS
 }
 
@@ -110,12 +113,12 @@ func (b *builder) base() {
 		f.versions = bothVersions
 	}
 	b.want("", nft.Inet.Table(), nft.Bridge.Table())
-	sets := []nft.Set{portLinks, paths, uplinked, DropCounts, receivers, stations, floodMarks, reflections, dhcpServers}
+	sets := []nft.Set{portLinks, paths, uplinked, DropCounts, receivers, stations, floodMarks, dhcpServers}
 	for _, v := range f.versions {
-		sets = append(sets, v.apps, v.gateways, v.ownGateways, v.clients, v.servers, v.publishedAt, v.hairpins, v.returns, v.senders, v.receivers)
+		sets = append(sets, v.apps, v.gateways, v.ownGateways, v.clients, v.servers, v.publishedAt, v.hairpins, v.returns, v.forwards, v.senders, v.receivers)
 	}
 	if f.switches || f.routers {
-		sets = append(sets, switches, routerBridges, zones, linkClients, linkServers, senderMarks, receiverMarks, routers)
+		sets = append(sets, switches, routerBridges, zones, linkClients, linkServers, senderMarks, receiverMarks, routers, reflections)
 		b.want("", linkACLChains()...)
 	}
 	if f.switches {
@@ -135,12 +138,6 @@ func (b *builder) base() {
 	// Changing the allowed mark makes connections that were allowed while a chain could not be written pass the ACLs again afterwards.
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(strings.Join(b.FailedChains, "\n")))
-	state := (b.verdicts + sum.Sum64()) * 0x9e3779b97f4a7c15
-	allowedMark := reserved.AllowedMark(state)
-	isAllowed := nft.ConnectionMark.Is(nft.Word(allowedMark)...)
-	if f.routers {
-		// A router app could forge a packet of any connection, so the cached verdict is not trusted on its network.
-		isAllowed = nft.All(isAllowed, routerBridges.Lacks(nft.InLink))
-	}
-	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(allowedMark), f.forwardChains(isAllowed), passingObjects(b.Host), f.nodeChains(isAllowed))...)
+	aclHash := (b.verdicts + sum.Sum64()) * 0x9e3779b97f4a7c15
+	b.want("", slices.Concat(f.bridgeChains(), f.natChains(), f.aclChains(aclHash), f.forwardChains(aclHash), passingObjects(b.Host), f.nodeChains(aclHash))...)
 }

@@ -95,7 +95,9 @@ func (f features) receiverRules() []nft.Rule {
 		each(f.versions, func(v *ipVersion) []nft.Rule {
 			return rules(nft.NewRule("for this app", v.frame, v.receivers.Has(nft.OutLink, v.Destination), nft.Accept))
 		}),
-		rules(nft.NewRule("back to its sender", reflections.Has(nft.InLink, nft.OutLink), nft.Drop), nft.NewRule("ARP", arpFrame, nft.Accept)),
+		// In hairpin mode the bridge also floods a frame to the link that it came from. Only a router app can send from another MAC.
+		when(f.routers, nft.NewRule("back to its sender", reflections.Has(nft.InLink, nft.OutLink), nft.Drop)),
+		rules(nft.NewRule("back to its sender", stations.Has(nft.OutLink, nft.SourceMAC), nft.Drop), nft.NewRule("ARP", arpFrame, nft.Accept)),
 		when(f.ipv6, nft.NewRule("neighbour discovery", ipv6.frame, findsNeighbours, nft.Accept)),
 		when(f.routers, nft.NewRule("for a router", routers.Has(nft.OutLink, nft.EtherType), nft.Accept)),
 		flood("broadcast", unix.PACKET_BROADCAST), flood("multicast", unix.PACKET_MULTICAST),

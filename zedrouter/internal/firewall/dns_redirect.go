@@ -42,7 +42,7 @@ func (b *builder) redirectDNS(bridge string, gateway netip.Addr, protocol config
 // resolverRules returns the rules that build gives for port 53, and also for the spare port if any DNS is redirected.
 func (f features) resolverRules(port nft.Field, build func(v *ipVersion, isResolver nft.Expr) []nft.Rule) []nft.Rule {
 	return each(f.versions, func(v *ipVersion) []nft.Rule {
-		redirected := nft.All(port.Is(nft.Short(SpareDNSPort)...), published)
+		redirected := nft.All(port.Is(nft.Short(SpareDNSPort)...), translated)
 		return append(build(v, port.Is(dnsPort...)), when(f.redirectsDNS, build(v, redirected)...)...)
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
-func (f features) forwardChains(isAllowed nft.Expr) []*nft.Object {
+func (f features) forwardChains(aclHash uint64) []*nft.Object {
 	onPath := paths.Has(nft.InLink, nft.OutLink)
 	flooded, notFlooded := nft.Mark.Masked(topHalf...).Is(nft.Word(reserved.FloodMark)...), nft.Mark.Masked(topHalf...).IsNot(nft.Word(reserved.FloodMark)...)
 	var byAddress nft.Expr
@@ -28,7 +28,7 @@ func (f features) forwardChains(isAllowed nft.Expr) []*nft.Object {
 		nft.Inet.Chain("forward", &nft.Hook{Number: unix.NF_INET_FORWARD}, slices.Concat(
 			when(f.overlays, tunnelForwardRules()...),
 			when(f.clamps, clampRule),
-			rules(nft.NewRule(allowedNote, isAllowed, notFlooded, nft.Accept)),
+			f.allowedRules(aclHash, notFlooded),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
 				return rules(nft.NewRule("an echo reply between apps", invalid, v.isEchoReply, notFlooded, fromApps, toApps, onPath, byAddress, nft.SetMark(reserved.FloodMark)))
 			}),
@@ -41,13 +41,15 @@ func (f features) forwardChains(isAllowed nft.Expr) []*nft.Object {
 				nft.NewRule("on its way", toACLs)))...),
 		nft.Inet.Chain("outbound", nil, slices.Concat(
 			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
-			rules(nft.NewRule("within the network or to its port", onPath, nft.Return),
-				nft.NewRule("hairpin", published, uplinked.Has(nft.InLink), uplinked.Has(nft.OutLink), nft.Return),
-				nft.NewRule("networks are isolated", nft.Drop)))...),
+			rules(nft.NewRule("within the network or to its port", onPath, nft.Return)),
+			each(f.versions, func(v *ipVersion) []nft.Rule {
+				return rules(nft.NewRule("hairpin", v.isForwarded(), uplinked.Has(nft.InLink), uplinked.Has(nft.OutLink), nft.Return))
+			}),
+			rules(nft.NewRule("networks are isolated", nft.Drop)))...),
 		nft.Inet.Chain("inbound", nil,
 			nft.NewRule("not from the network's port", paths.Lacks(nft.OutLink, nft.InLink), nft.Drop),
 			nft.NewRule("reply", isReply, nft.Return),
-			nft.NewRule("published port", published, nft.Return),
+			nft.NewRule("a published port, or another program's DNAT", translated, nft.Return),
 			nft.NewRule("apps are behind NAT", nft.Drop)),
 	}
 }

@@ -12,12 +12,24 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 )
 
-const allowedNote = "allowed under these rules"
-
 var (
 	dnsPort = nft.Short(acl.DNSPort)
 	toACLs  = nft.Goto("judge")
 )
+
+// allowedRules accept the packets of connections that were allowed under the ACLs with this hash, if they also meet a condition. Only a
+// connection with another program's DNAT needs the second rule.
+func (f features) allowedRules(aclHash uint64, condition nft.Expr) []nft.Rule {
+	if f.routers {
+		// A router app could forge a packet of any connection, so the cached verdict is not trusted on its network.
+		condition = nft.All(routerBridges.Lacks(nft.InLink), condition)
+	}
+	hasMark := func(tag uint32) nft.Expr {
+		return nft.ConnectionMark.Is(nft.Word(reserved.AllowedMark(tag, aclHash))...)
+	}
+	return rules(nft.NewRule("allowed under these rules", hasMark(reserved.OwnTag), condition, nft.Accept),
+		nft.NewRule("allowed under these rules, with another program's DNAT", hasMark(reserved.ForeignTag), condition, nft.Accept))
+}
 
 // errorRules accept ICMP errors that are related to a connection. ACLs do not apply to those.
 func errorRules(versions []*ipVersion) []nft.Rule {
@@ -37,19 +49,23 @@ func (f features) untrackedRules() []nft.Rule {
 }
 
 // aclChains run the ACLs. An ACL either drops a packet, or returns to allow it.
-func (f features) aclChains(allowedMark uint32) []*nft.Object {
+func (f features) aclChains(aclHash uint64) []*nft.Object {
 	clientACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the client's ACL", v.clients.Dispatch(v.Client)) })
 	serverACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)) })
 	chains := []*nft.Object{
 		nft.Inet.Chain(DeniedChain, nil, deniedRules()...),
 		nft.Inet.Chain("stray", nil, f.untrackedRules()...),
 		nft.Inet.Chain("judge", nil, slices.Concat(rules(nft.NewRule("part of no connection", untracked, nft.Jump("stray"))), errorRules(f.versions),
+			each(f.versions, func(v *ipVersion) []nft.Rule {
+				return rules(nft.NewRule("a published port, without its tag", foreignDNAT, v.isForwarded(), tagAsOwn))
+			}),
 			when(f.routers,
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),
 				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),
 			clientACL, serverACL,
-			rules(nft.NewRule("allowed for now", nft.Mark.Is(nft.Word(reserved.ProvisionalMark)...), unmark, nft.Accept),
-				nft.NewRule("allowed", nft.SetConnectionMark(allowedMark), nft.Accept)))...),
+			rules(nft.NewRule("allowed for now", ownMarkBits.Is(nft.Word(reserved.ProvisionalMark)...), unmark, nft.Accept),
+				nft.NewRule("allowed, with another program's DNAT", foreignDNAT, nft.SetConnectionMark(reserved.AllowedMark(reserved.ForeignTag, aclHash)), nft.Accept),
+				nft.NewRule("allowed", nft.SetConnectionMark(reserved.AllowedMark(reserved.OwnTag, aclHash)), nft.Accept)))...),
 		// The copies of a flooded frame share one conntrack entry, so none of them may mark it as allowed.
 		nft.Inet.Chain("judge_flooded", nil, slices.Concat(
 			rules(nft.NewRule("part of no connection", untracked, nft.Mark.IsNot(nft.Word(reserved.FloodMark)...), nft.Drop),
@@ -85,9 +101,15 @@ func linkACLChains() []*nft.Object {
 func (f features) routedACLChain() *nft.Object {
 	byAddress := routerBridges.Lacks(nft.InLink)
 	return nft.Inet.Chain("judge_routed", nil, slices.Concat(
-		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(reserved.KindBits)...).Is(nft.Word(reserved.RouteMark)...), nft.ChangeMark(reserved.SenderBits, 0)),
+		rules(nft.NewRule("routed already", nft.Mark.Masked(nft.Word(reserved.KindBits)...).Is(nft.Word(reserved.RouteMark)...), nft.ChangeMark(senderAndKubeProxyBits, 0)),
 			nft.NewRule("the ACLs", nft.Jump("judge_links")),
 			nft.NewRule("bridged", hasReceiver, unmark, nft.Accept)),
+		// OVS knows the sender's link but not the destination after DNAT, and here only the sender's address is known.
+		when(f.ovs, each(f.versions, func(v *ipVersion) []nft.Rule {
+			fromOVS := nft.All(foreignDNAT, isOriginal, senderMark.Is(zero...), routerBridges.Has(nft.InLink), v.is)
+			return rules(nft.NewRule("DNAT for a host behind a router", fromOVS, v.apps.Lacks(v.Client), nft.Drop),
+				nft.NewRule("the client's ACL, after DNAT", fromOVS, v.clients.Dispatch(v.Client)))
+		})...),
 		each(f.versions, func(v *ipVersion) []nft.Rule {
 			return rules(
 				nft.NewRule("the server's ACL", v.is, isOriginal, v.servers.Dispatch(v.NextHop)),
@@ -99,12 +121,12 @@ func (f features) routedACLChain() *nft.Object {
 }
 
 // nodeChains apply the ACLs to traffic between apps and the node itself.
-func (f features) nodeChains(isAllowed nft.Expr) []*nft.Object {
-	allowed := nft.NewRule(allowedNote, isAllowed, nft.Accept)
+func (f features) nodeChains(aclHash uint64) []*nft.Object {
+	allowed := f.allowedRules(aclHash, nil)
 	discovery := when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, nft.Accept))
 	const reset = 4
 	return []*nft.Object{
-		nft.Inet.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN}, slices.Concat(when(f.overlays, tunnelInputRules()...), rules(allowed),
+		nft.Inet.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN}, slices.Concat(when(f.overlays, tunnelInputRules()...), allowed,
 			each(f.versions, func(v *ipVersion) []nft.Rule {
 				return rules(nft.NewRule("another network's gateway", v.is, v.gateways.Has(v.Destination),
 					v.ownGateways.Lacks(nft.InLink, v.Destination), notFromNode, nft.Drop))
@@ -129,7 +151,7 @@ func (f features) nodeChains(isAllowed nft.Expr) []*nft.Object {
 			each(f.versions, func(v *ipVersion) []nft.Rule {
 				return rules(nft.NewRule("DNS refusal", v.isICMP(), nft.ICMPType.Is(v.unreachable), nft.OriginalPort.Is(dnsPort...), v.gateways.Has(v.OriginalDestination), nft.Drop))
 			}),
-			rules(allowed), discovery,
+			allowed, discovery,
 			f.resolverRules(nft.SourcePort, func(v *ipVersion, isResolver nft.Expr) []nft.Rule {
 				fromResolver := nft.All(isResolver, v.is, v.gateways.Has(v.Source))
 				return rules(nft.NewRule("DNS", isUDP, fromResolver, nft.Accept), nft.NewRule("DNS", isTCP, fromResolver, nft.Accept))

@@ -18,6 +18,8 @@ type aclContext struct {
 	switched, byLink, router bool
 	// tagless is true on a switch network that is one VLAN.
 	tagless bool
+	// hairpins is true if the interface needs the chain of [outChains] for published ports.
+	hairpins bool
 	// subnets has the network's subnets, which decide which rules can match an untracked packet.
 	subnets [2]netip.Prefix
 }
@@ -34,12 +36,12 @@ type InterfaceRuleset struct {
 }
 
 // Interface returns the part of the ruleset with an interface's ACLs and set elements. It reuses a part from earlier if
-// the inputs are the same.
-func Interface(i *site.Interface, earlier []*InterfaceRuleset) *InterfaceRuleset {
+// the inputs are the same. sitePublishes says whether any app publishes a port that apps can connect to.
+func Interface(i *site.Interface, sitePublishes bool, earlier []*InterfaceRuleset) *InterfaceRuleset {
 	n, link := i.Net, i.Allocation.Link()
 	at := aclContext{
 		bridge: n.Bridge, backend: n.Backend, switched: n.Bridged(), byLink: n.Bridged() || n.HasRouter(), router: i.App.Router && n.Routed(),
-		tagless: n.SingleVLAN(), subnets: [2]netip.Prefix{n.Subnet, n.Subnet6},
+		tagless: n.SingleVLAN(), subnets: [2]netip.Prefix{n.Subnet, n.Subnet6}, hairpins: sitePublishes && FiltersHairpins(i),
 	}
 	for _, part := range earlier {
 		if part.at == at && part.allocation == i.Allocation && part.config.Equal(i.Interface) {
@@ -61,7 +63,7 @@ func (r *InterfaceRuleset) compileACL(i *site.Interface, at aclContext) {
 	name, mac, out, in := nft.Name(link), i.Allocation.MAC[:], link+"_out", link+"_in"
 	// The set elements in admissions let frames pass, so they depend on all objects in acls. Those in others let nothing
 	// pass by themselves.
-	acls := []*nft.Object{nft.Inet.Chain(out, nil, aclRules(i, at, config.Out)...), nft.Inet.Chain(in, nil, aclRules(i, at, config.In)...)}
+	acls := append(outChains(out, i, at), nft.Inet.Chain(in, nil, aclRules(i, at, config.In, ofConnection(config.In))...))
 	var admissions []*nft.Object
 	others := []*nft.Object{stations.Element(name, mac)}
 	if at.switched {
@@ -79,15 +81,15 @@ func (r *InterfaceRuleset) compileACL(i *site.Interface, at aclContext) {
 		}
 	}
 	if at.byLink {
-		for _, mark := range [][]byte{nft.Word(number << reserved.SenderShift), nft.Word(number)} {
+		for _, mark := range [][]byte{nft.Word(reserved.SenderMark(number)), nft.Word(number)} {
 			acls = append(acls, linkClients.Jump(out, mark), linkServers.Jump(in, mark))
 		}
-		acls = append(acls, senderMarks.Marking(number<<reserved.SenderShift, name), receiverMarks.Jump(link+"_mark", name),
-			nft.Bridge.Chain(link+"_mark", nil, nft.NewRule("for "+link, nft.ChangeMark(reserved.SenderBits, number))))
+		acls = append(acls, senderMarks.Marking(reserved.SenderMark(number), name), receiverMarks.Jump(link+"_mark", name),
+			nft.Bridge.Chain(link+"_mark", nil, nft.NewRule("for "+link, nft.ChangeMark(senderAndKubeProxyBits, number))))
 	} else {
 		acls, admissions = append(acls, receivers.Jump(in, nft.Word(reserved.FloodMark+number))), append(admissions, floodMarks.Marking(reserved.FloodMark+number, name))
 	}
-	if len(i.Publish) > 0 {
+	if at.router {
 		others = append(others, reflections.Element(name, name))
 	}
 	r.Needs = append(r.Needs, admissions[0].Need("no link forwards before its ACL exists"))

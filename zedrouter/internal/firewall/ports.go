@@ -5,13 +5,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// ProtocolPort is a TCP or UDP port number.
+// ProtocolPort is a TCP, UDP or SCTP port number.
 type ProtocolPort struct {
 	Protocol config.Protocol
 	Port     uint16
@@ -30,10 +31,12 @@ type publishedKey struct {
 	ProtocolPort
 }
 
-// publishedPort is the chain and the map element of a published port, with the forwards that they were made from.
+// publishedPort is the chain and the elements of a published port, with the forwards and the node's addresses that they were made from.
 type publishedPort struct {
 	forwards       []PortForward
+	addresses      []netip.Addr
 	chain, element *nft.Object
+	translations   []*nft.Object
 }
 
 // ports adds the rules that connect local networks to the node's ports: the allowed paths, and DNAT for published ports.
@@ -56,6 +59,7 @@ func (b *builder) ports(networks []*site.Network) {
 	if !site.Known(b.site.Ports) {
 		b.keepPorts(networks)
 	}
+	b.publishOnLocalhost()
 	for _, port := range b.site.Ports {
 		users := UsersOf(port, networks)
 		if len(users) == 0 {
@@ -127,19 +131,10 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 		return
 	}
 	name := fmt.Sprintf("published_%08x", reserved.Hash(port.Selector())>>32)
-	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
-	b.wantNAT("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
-	for s, targets := range forwards {
-		key := publishedKey{name, s}
-		p := b.earlier[key]
-		if p == nil || !slices.Equal(p.forwards, targets) {
-			p = compilePublished(services, s, targets)
-		}
-		b.compiled[key], b.NAT.Chains[p.chain.Name()] = p, true
-		b.Objects, b.NATNeeds = append(b.Objects, p.chain, p.element), append(b.NATNeeds, p.chain.Need(natFirst), p.element.Need(natFirst))
-	}
-	if port.Status == nil {
-		b.keep(func(o *nft.Object) bool { return o.LeadsTo(name) })
+	if b.wantForwards(name, forwards, b.portAddresses(port)); port.Status == nil {
+		b.keep(func(o *nft.Object) bool {
+			return o.LeadsTo(name) || o.In(ipv4.forwards) || b.features.ipv6 && o.In(ipv6.forwards)
+		})
 	}
 	for _, address := range b.portAddresses(port) {
 		v, ip := versionOf(address), address.AsSlice()
@@ -154,19 +149,45 @@ func (b *builder) publish(port *site.Port, users []*site.Network) {
 	}
 }
 
-func compilePublished(services nft.Set, s ProtocolPort, forwards []PortForward) *publishedPort {
+// wantForwards adds the chain with this name, which does the DNAT of the ports that are published on some addresses of the node.
+func (b *builder) wantForwards(name string, forwards map[ProtocolPort][]PortForward, addresses []netip.Addr) {
+	services := newSet(nft.Inet, name, nft.Chains, nft.Transport, nft.DestinationPort)
+	b.wantNAT("", services.Object(), nft.Inet.Chain(name, nil, nft.NewRule("by port", services.Dispatch(nft.Transport, nft.DestinationPort))))
+	for s, targets := range forwards {
+		key := publishedKey{name, s}
+		p := b.earlier[key]
+		if p == nil || !slices.Equal(p.forwards, targets) || !slices.Equal(p.addresses, addresses) {
+			p = compilePublished(services, s, targets, addresses)
+		}
+		b.compiled[key], b.NAT.Chains[p.chain.Name()] = p, true
+		b.Objects = append(append(b.Objects, p.chain, p.element), p.translations...)
+		b.NATNeeds = append(b.NATNeeds, p.chain.Need(natFirst), p.element.Need(natFirst))
+	}
+}
+
+func compilePublished(services nft.Set, s ProtocolPort, forwards []PortForward, addresses []netip.Addr) *publishedPort {
 	var list []nft.Rule
+	var translations []*nft.Object
 	for _, f := range forwards {
 		v := versionOf(f.To.Addr())
 		match := nft.All(v.is, nft.Transport.Is(byte(s.Protocol)))
 		if f.Remote.Bits() > 0 {
 			match = nft.All(match, v.Source.Within(f.Remote))
 		}
-		list = append(list, nft.NewRule("to "+f.Link, match, nft.DNAT(f.To)))
+		if slices.Contains(addresses, acl.Localhost) {
+			match = nft.All(match, nft.ClearSource)
+		}
+		list = append(list, nft.NewRule("to "+f.Link, match, tagAsOwn, nft.DNAT(f.To)))
+		for _, address := range addresses {
+			if versionOf(address) == v {
+				key := [][]byte{{byte(s.Protocol)}, address.AsSlice(), nft.Short(s.Port), f.To.Addr().AsSlice(), nft.Short(f.To.Port())}
+				translations = append(translations, v.forwards.Element(key...).OwnedBy(f.Link))
+			}
+		}
 	}
 	name, owner := fmt.Sprintf("%s_%s_%d", services.Name, s.Protocol, s.Port), forwards[0].Link
 	chain := nft.Inet.Chain(name, nil, list...).OwnedBy(owner)
-	return &publishedPort{forwards, chain, services.Jump(name, []byte{byte(s.Protocol)}, nft.Short(s.Port)).OwnedBy(owner)}
+	return &publishedPort{forwards, addresses, chain, services.Jump(name, []byte{byte(s.Protocol)}, nft.Short(s.Port)).OwnedBy(owner), translations}
 }
 
 // markReplies sets an fwmark, so that policy routing sends replies from a published port out through the port that the
@@ -180,7 +201,7 @@ func (b *builder) markReplies(port *site.Port, chain string) {
 	}
 	// nim numbers its routing tables without a gap, and has few enough that their numbers differ within ReceiverBits.
 	number := port.Status.Table & reserved.ReceiverBits
-	b.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(reserved.SenderBits, reserved.RouteMark|uint32(number)))))
+	b.want("", nft.Inet.Chain(chain, nil, nft.NewRule("by this port", nft.ChangeMark(senderAndKubeProxyBits, reserved.RouteMark|uint32(number)))))
 	for _, address := range b.portAddresses(port) {
 		b.want("", versionOf(address).returns.Jump(chain, address.AsSlice()))
 	}

@@ -25,7 +25,12 @@ func compile(sample golden.Sample, last *whole) *whole {
 }
 
 func compileSite(s *site.Site, host Host, last *whole) *whole {
-	w := &whole{}
+	w, publishes := &whole{}, false
+	for _, port := range s.Ports {
+		for range s.PublishedOn(port) {
+			publishes = true
+		}
+	}
 	add := func(part Ruleset) {
 		w.Objects = append(w.Objects, part.Objects...)
 		w.Add(part.Summary)
@@ -36,7 +41,7 @@ func compileSite(s *site.Site, host Host, last *whole) *whole {
 		}
 		add(Network(n, host))
 		for _, member := range n.Members {
-			w.acls = append(w.acls, Interface(member, last.acls))
+			w.acls = append(w.acls, Interface(member, publishes, last.acls))
 			add(w.acls[len(w.acls)-1].Ruleset)
 		}
 	}

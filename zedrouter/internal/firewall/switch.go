@@ -77,11 +77,11 @@ func switchChains() []*nft.Object {
 			nft.NewRule("no rule allows it", nft.Drop)),
 		// The inet table clears the fwmark of each packet that it allows. A frame that still has an fwmark has bypassed the ACLs.
 		nft.Bridge.Chain("judged", &nft.Hook{Number: unix.NF_INET_FORWARD, Priority: 100},
-			nft.NewRule("not judged", nft.Mark.IsNot(zero...), switchLinks.Has(nft.OutLink), nft.Drop)),
+			nft.NewRule("not judged", ownMarkBits.IsNot(zero...), switchLinks.Has(nft.OutLink), nft.Drop)),
 		nft.Bridge.Chain("input", &nft.Hook{Number: unix.NF_INET_LOCAL_IN, Priority: -200},
 			nft.NewRule("the node has no part in this bridge", switchLinks.Has(nft.InLink), nft.Drop)),
 		nft.Inet.Chain("judge_switched", nil, slices.Concat(
-			rules(nft.NewRule("always passes", nft.Mark.Is(zero...), nft.Accept)), errorRules(bothVersions),
+			rules(nft.NewRule("always passes", ownMarkBits.Is(zero...), nft.Accept)), errorRules(bothVersions),
 			rules(nft.NewRule("the ACLs", nft.Jump("judge_links")), nft.NewRule("allowed", unmark, nft.Accept)))...),
 	}
 }

@@ -33,6 +33,8 @@ type ipVersion struct {
 	hairpins nft.Set
 	// returns maps one of the node's addresses to the chain that sets the fwmark for replies through the port with that address.
 	returns nft.Set
+	// forwards has every translation that a published port makes, as the values of [translation].
+	forwards nft.Set
 	// senders has the MAC and address that each link may send from, and receivers the addresses that it may receive for.
 	senders, receivers nft.Set
 	// seen has the addresses that apps use on switch networks.
@@ -55,7 +57,8 @@ func newVersion(a nft.Addresses, suffix string, protocol byte, etherType uint16,
 		publishedAt: inet("entrances", nft.Chains, nft.InLink, a.Destination), returns: inet("returns", nft.Chains, a.OriginalDestination),
 		senders: bridge("senders", nft.InLink, nft.SourceMAC, a.Source), receivers: bridge("holders", nft.OutLink, a.Destination),
 		hairpins: inet("hairpins", nft.Chains, a.Destination), isEchoReply: nft.All(nft.Transport.Is(byte(icmp)), nft.ICMPType.Is(echoReply)),
-		seen: bridge(nft.SeenPrefix+"addresses", nft.InLink, nft.SourceMAC, a.Source),
+		forwards: inet("forwards", nft.NoValues, translation(a)...),
+		seen:     bridge(nft.SeenPrefix+"addresses", nft.InLink, nft.SourceMAC, a.Source),
 	}
 }
 
@@ -78,6 +81,16 @@ func versionsOf(n config.Network) []*ipVersion {
 		return bothVersions
 	}
 	return lists.Map(n.Gateways(), func(gateway netip.Prefix) *ipVersion { return versionOf(gateway.Addr()) })
+}
+
+// translation returns the fields that describe a connection's DNAT: its protocol, and its destination before and after.
+func translation(a nft.Addresses) []nft.Field {
+	return []nft.Field{nft.ConnectionProtocol, a.OriginalDestination, nft.OriginalPort, a.Server, nft.ServerPort}
+}
+
+// isForwarded matches a connection that is translated just as one of the published ports would translate it.
+func (v *ipVersion) isForwarded() nft.Expr {
+	return nft.All(translated, v.is, v.forwards.Has(translation(v.Addresses)...))
 }
 
 func (v *ipVersion) isICMP() nft.Expr { return nft.Transport.Is(byte(v.icmp)) }

@@ -68,6 +68,8 @@ type builder struct {
 	// summaryOfAll covers the scopes that are built before this scope. earlierACLs is from this scope's previous build.
 	summaryOfAll firewall.Summary
 	earlierACLs  []*firewall.InterfaceRuleset
+	// sitePublishes is true if any app publishes a port to other apps.
+	sitePublishes bool
 	// Ruleset is set only in the scope of the ports.
 	Ruleset firewall.PortRuleset
 }
@@ -156,7 +158,7 @@ func (b *builder) app(app *site.App) {
 }
 
 func (b *builder) member(i *site.Interface) {
-	name, rules := i.Allocation.Link(), firewall.Interface(i, b.earlierACLs)
+	name, rules := i.Allocation.Link(), firewall.Interface(i, b.sitePublishes, b.earlierACLs)
 	b.acls = append(b.acls, rules)
 	if b.addRules(rules.Ruleset); i.Net.Backend == config.OVS {
 		b.claimInOVS(name)

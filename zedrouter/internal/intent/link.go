@@ -92,8 +92,8 @@ func bridgeLink(n *site.Network) Link {
 func memberLink(i *site.Interface, acls []reconcile.Need) Link {
 	l := Link{
 		LinkName: i.Allocation.Link(), Kind: TapType, MTU: i.Net.LinkMTU,
-		// Hairpin mode lets an app reach its own published port, through the bridge port that it sends on.
-		Settings: LinkSettings{Alias: aliasOf(i), Master: i.Net.Bridge, Hairpin: len(i.Publish) > 0, Ready: true},
+		// Hairpin mode lets an app reach itself by DNAT, as at its own published port or Kubernetes Service, through the bridge port that it sends on.
+		Settings: LinkSettings{Alias: aliasOf(i), Master: i.Net.Bridge, Hairpin: i.Net.Routed(), Ready: true},
 	}
 	if i.Net.Backend == config.OVS {
 		l.Settings.Master, l.Settings.Hairpin = "", false

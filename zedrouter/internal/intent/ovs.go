@@ -1,7 +1,6 @@
 package intent
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -56,7 +55,8 @@ func (b *builder) wantLink(n *site.Network, l Link) bool {
 // does, unlike an internal port of OVS.
 func (b *builder) gatewayLink(n *site.Network) {
 	bridgeEnd := b.uplinkPair(n)
-	bridgeEnd.Settings.Master, bridgeEnd.Settings.Hairpin = n.Bridge, slices.ContainsFunc(n.Members, func(i *site.Interface) bool { return len(i.Publish) > 0 })
+	// After DNAT from one app to another, a frame leaves the bridge by the port that it came in on.
+	bridgeEnd.Settings.Master, bridgeEnd.Settings.Hairpin = n.Bridge, true
 	bridgeEnd.Requires = append(bridgeEnd.Requires, LinkNeed(n.Bridge, "it is a port of that"), firewall.PortSideNeed(bridgeEnd.LinkName))
 	b.wantLink(n, bridgeEnd)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/sys/ledger"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
 )
@@ -38,6 +39,8 @@ type Scopes struct {
 	lastPorts portsVersion
 	// ofApps summarizes all apps for the base chains. The field all summarizes the whole site.
 	ofApps, all firewall.Summary
+	// publishers counts the apps that publish a port to other apps.
+	publishers int
 	// claims counts the scopes that need each ledger entry.
 	claims map[ledger.Key]int
 }
@@ -118,7 +121,7 @@ func (u *update) replace(name string, p *part, exists bool, build func(*builder)
 			delete(u.claims, key)
 		}
 	}
-	b := &builder{Kinds: u.kinds, HostState: u.host, site: u.site, summaryOfAll: u.all, earlierACLs: p.acls}
+	b := &builder{Kinds: u.kinds, HostState: u.host, site: u.site, summaryOfAll: u.all, earlierACLs: p.acls, sitePublishes: u.publishers > 0}
 	if exists {
 		b.Items = &reconcile.Intent{}
 		build(b)
@@ -132,7 +135,10 @@ func (u *update) replace(name string, p *part, exists bool, build func(*builder)
 
 func (u *update) updateApps() {
 	come, left := differing(u.lastApps, u.site.Apps)
-	if u.allApps {
+	published := u.publishers > 0
+	u.publishers += countPublishers(come) - countPublishers(left)
+	hairpinsChanged := published != (u.publishers > 0)
+	if u.allApps || hairpinsChanged {
 		come = slices.Clone(u.site.Apps)
 	}
 	for _, unusable := range []map[string]string{u.last.UnusableNamespaces, u.host.UnusableNamespaces} {
@@ -146,6 +152,8 @@ func (u *update) updateApps() {
 	for _, app := range come {
 		switch old := u.apps[app.ID]; {
 		case done[app.ID]:
+		case hairpinsChanged && slices.ContainsFunc(app.Existing(), firewall.FiltersHairpins):
+			u.replaceApp(app.ID, app)
 		case old != nil && !u.allApps && old.from.SameAs(app) && u.last.UnusableNamespaces[app.ID] == u.host.UnusableNamespaces[app.ID]:
 			old.from = app // The old pointer would keep an earlier site in memory.
 		default:
@@ -158,6 +166,17 @@ func (u *update) updateApps() {
 			u.replaceApp(app.ID, nil)
 		}
 	}
+}
+
+func countPublishers(apps []*site.App) (count int) {
+	for _, app := range apps {
+		if slices.ContainsFunc(app.Members, func(i *site.Interface) bool {
+			return i.Exists() && slices.ContainsFunc(i.Publish, func(p config.Publish) bool { return !p.LocalhostOnly() })
+		}) {
+			count++
+		}
+	}
+	return count
 }
 
 // differing compares two lists of apps by pointer, and returns the apps that only after has and those that only before has. It is quickest

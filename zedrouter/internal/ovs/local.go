@@ -1,11 +1,13 @@
 package ovs
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/proto/advertise"
 )
@@ -33,12 +35,18 @@ func (p *Pipeline) local(n *site.Network) {
 		}
 	}
 	p.neighbours(n)
-	p.routerShortcuts(n)
+	if p.routerShortcuts(n); !n.HasRouter() {
+		p.returnThroughGateway(n)
+	}
 	for _, i := range n.Members {
 		port := appPort(i)
 		p.add(classify, 1, matches{of.InPortMatch(port), untagged}, append(enter(port), sourceCheck.next())...)
 		p.output(n, matches{receiver.is(port)}, of.Output(port))
 		p.preventSpoofing(i)
+		if !n.HasRouter() && i.Filter().ReadsDestination() {
+			// Another program's DNAT may change the destination, so nftables filters what such an app opens through the gateway.
+			p.add(clientACL, topPriority+1, matches{tracked, client.is(port), server.is(gateway)}, deliver.next())
+		}
 		// Unless the app is a router, a packet must be for the app's own address, which is the one that the ACLs have checked.
 		toApp := here.and(field("dl_dst", i.Allocation.MAC))
 		if i.App.Router {
@@ -50,6 +58,25 @@ func (p *Pipeline) local(n *site.Network) {
 			v := versionOf(address)
 			p.add(macLookup, 2, toApp.and(receiverExempt.isUnset(), v.is, field(v.destination, address)), receiver.set(port))
 		}
+	}
+}
+
+// returnThroughGateway sends the replies of a connection to the gateway if its requests come from there with another app's address,
+// as after another program's DNAT. Only the kernel's conntrack can undo that DNAT. The mark of the connection in OVS follows the latest
+// request, because the client may later use the same ports for a direct connection.
+func (p *Pipeline) returnThroughGateway(n *site.Network) {
+	const request, marked, unmarked = literal("ct_state=+trk-inv-rel-rpl"), literal("ct_mark=1"), literal("ct_mark=0")
+	setMark := func(mark int) actions {
+		commit := literal(fmt.Sprintf("clone(ct(commit,zone=%d,exec(set_field:%d->ct_mark)))", reserved.FirstOVSZone+n.Number, mark))
+		return append(actions{commit}, toACLs...)
+	}
+	for _, address := range n.Gateways() {
+		v := versionOf(address.Addr())
+		here := matches{network.is(n.Number), v.is}
+		p.add(conntrack, 2, here.and(request, unmarked, sender.is(uplinkPort(n)), field(v.source, address.Masked())), setMark(1)...)
+		p.add(conntrack, 2, here.and(request, marked, sender.isApp()), setMark(0)...)
+		p.add(macLookup, 4, here.and(literal("ct_state=+trk+rpl"), marked, sender.isApp()),
+			of.SetField(n.GatewayMAC().String(), "eth_dst"), receiver.set(uplinkPort(n)))
 	}
 }
 
