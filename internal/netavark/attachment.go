@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,9 +18,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
-
-// maxPublished limits one container's published ports, so that its request fits in a store.
-const maxPublished = 10_000
 
 // attachment is the request of setup and of teardown.
 type attachment struct {
@@ -36,15 +32,6 @@ type attachment struct {
 		StaticMAC string            `json:"static_mac"`
 		Options   map[string]string `json:"options"`
 	} `json:"network_options"`
-}
-
-// portMapping publishes Range consecutive ports, for each protocol of a list with commas.
-type portMapping struct {
-	HostIP        string `json:"host_ip"`
-	HostPort      uint16 `json:"host_port"`
-	ContainerPort uint16 `json:"container_port"`
-	Range         uint16 `json:"range"`
-	Protocol      string `json:"protocol"`
 }
 
 // statusBlock is the answer to setup. podman writes the container's resolv.conf and hosts from it.
@@ -78,9 +65,12 @@ func (p Plugin) setup(ctx context.Context, netns string) error {
 	}
 	client := &attach.Client{Dirs: options.Dirs}
 	client.Prefetch()
-	request, err := a.request(client, options.Wanted)
+	request, err := a.request(options.Wanted)
 	if err != nil {
 		return err
+	}
+	if request.Wanted.Publish, err = p.published(client, a.PortMappings, options.Wanted); err != nil {
+		return fmt.Errorf("--publish: %w", err)
 	}
 	try := func() (container.Answer, error) {
 		if request.Origin, err = client.Identify(a.key(), a.Network.Name, netns); err != nil {
@@ -134,8 +124,8 @@ func (a attachment) key() container.Key {
 	return container.Key{Container: a.ContainerID, Interface: a.Interface.Name}
 }
 
-// request adds the container's own settings to the interface that the network's options describe.
-func (a attachment) request(client *attach.Client, wanted config.Interface) (r container.Request, err error) {
+// request adds the container's names, addresses and MAC to the interface that the network's options describe.
+func (a attachment) request(wanted config.Interface) (r container.Request, err error) {
 	if keys := slices.Sorted(maps.Keys(a.Interface.Options)); len(keys) > 0 {
 		return r, fmt.Errorf("unknown option %.80q of --network; holdfast's options belong to podman network create", keys[0])
 	}
@@ -146,38 +136,12 @@ func (a attachment) request(client *attach.Client, wanted config.Interface) (r c
 	if wanted.IP, wanted.IP6, err = attach.FixedAddresses(a.Interface.StaticIPs); err != nil {
 		return r, fmt.Errorf("--ip: %w", err)
 	}
-	ports, err := singlePorts(a.PortMappings)
-	if err == nil {
-		wanted.Publish, err = client.Published(ports)
-	}
-	if err != nil {
-		return r, fmt.Errorf("--publish: %w", err)
-	}
 	r = container.Request{Name: attach.Name(a.key(), a.ContainerName), Aliases: a.Interface.Aliases, Wanted: wanted}
 	// The name of an interface other than eth0 has a suffix, but the container's own name must resolve on each of its networks.
 	if r.Name != a.ContainerName {
 		r.Aliases = append(r.Aliases, a.ContainerName)
 	}
 	return r, nil
-}
-
-// singlePorts expands podman's ranges and lists of protocols.
-func singlePorts(mappings []portMapping) (ports []attach.PortMapping, err error) {
-	for _, m := range mappings {
-		count := max(m.Range, 1)
-		if first := max(m.HostPort, m.ContainerPort); int(first)+int(count)-1 > math.MaxUint16 {
-			return nil, fmt.Errorf("a range of %d ports from %d ends past port %d", count, first, math.MaxUint16)
-		}
-		for protocol := range strings.SplitSeq(m.Protocol, ",") {
-			if len(ports)+int(count) > maxPublished {
-				return nil, fmt.Errorf("the container is past the limit of %d published ports", maxPublished)
-			}
-			for i := range count {
-				ports = append(ports, attach.PortMapping{HostPort: m.HostPort + i, ContainerPort: m.ContainerPort + i, Protocol: protocol, HostIP: m.HostIP})
-			}
-		}
-	}
-	return ports, nil
 }
 
 func (a attachment) status(answer container.Answer) statusBlock {

@@ -28,7 +28,8 @@ type Plugin struct {
 	// Dirs is used if the network's options name no directories.
 	Dirs store.Dirs
 	In   io.Reader
-	Out  io.Writer
+	// podman reads the answer from Out, and passes Warnings on to its user.
+	Out, Warnings io.Writer
 }
 
 type info struct {

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast-edge/holdfast/internal/attach"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -78,17 +77,20 @@ func TestANetworksSettingsAreCarriedOutOrRefused(t *testing.T) {
 
 func TestAContainersBadSettingsAreRefused(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"network_options":{"static_ips":["10.1.0.7","fd00::7","10.1.0.7"]}`:                        "", // A reload repeats the fixed addresses.
-		`"network_options":{"static_ips":["10.1.0.7","10.1.0.8"]}`:                                  "--ip: 10.1.0.8 is a second address",
-		`"network_options":{"static_mac":"01:00:00:00:00:01"}`:                                      "--mac-address",
-		`"network_options":{"options":{"mtu":"1400"}}`:                                              `unknown option "mtu"`,
-		`"port_mappings":[{"host_port":65534,"container_port":80,"range":2}]`:                       "",
-		`"port_mappings":[{"host_port":80,"container_port":65534,"range":3}]`:                       "ends past port 65535",
-		`"port_mappings":[{"host_port":1,"container_port":1,"range":5000,"protocol":"tcp,udp"}]`:    "",
-		`"port_mappings":[{"host_port":1,"container_port":1,"range":5001,"protocol":"tcp,udp"}]`:    "limit of 10000 published ports",
-		`"port_mappings":[{"host_port":80,"container_port":80,"range":1,"protocol":"tcp,quicker"}]`: "quicker",
+		`"network_options":{"static_ips":["10.1.0.7","fd00::7","10.1.0.7"]}`:                     "", // A reload repeats the fixed addresses.
+		`"network_options":{"static_ips":["10.1.0.7","10.1.0.8"]}`:                               "--ip: 10.1.0.8 is a second address",
+		`"network_options":{"static_mac":"01:00:00:00:00:01"}`:                                   "--mac-address",
+		`"network_options":{"options":{"mtu":"1400"}}`:                                           `unknown option "mtu"`,
+		`"port_mappings":[{"host_port":65534,"container_port":80,"range":2}]`:                    "",
+		`"port_mappings":[{"host_port":80,"container_port":65534,"range":3}]`:                    "ends past port 65535",
+		`"port_mappings":[{"host_port":1,"container_port":1,"range":5000,"protocol":"tcp,udp"}]`: "",
+		`"port_mappings":[{"host_port":1,"container_port":1,"range":5001,"protocol":"tcp,udp"}]`: "limit of 10000 published ports",
 	} {
-		_, err := decoded[attachment](t, fields).request(&attach.Client{}, config.Interface{})
+		a := decoded[attachment](t, fields)
+		_, err := a.request(config.Interface{})
+		if err == nil {
+			_, err = singlePorts(a.PortMappings)
+		}
 		expectError(t, fields, err, want)
 	}
 }
@@ -103,7 +105,7 @@ func TestRangesAndListsOfProtocolsBecomeSinglePorts(t *testing.T) {
 
 func TestAContainerKeepsItsNameOnASecondInterface(t *testing.T) {
 	a := decoded[attachment](t, `"container_name":"db","network_options":{"interface_name":"eth1","aliases":["store"]}`)
-	r, err := a.request(&attach.Client{}, config.Interface{})
+	r, err := a.request(config.Interface{})
 	if err != nil || r.Name != "db-eth1" || !slices.Equal(r.Aliases, []string{"store", "db"}) {
 		t.Errorf("got %q with the aliases %q, %v", r.Name, r.Aliases, err)
 	}
