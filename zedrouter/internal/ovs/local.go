@@ -61,7 +61,7 @@ func (p *Pipeline) local(n *site.Network) {
 	}
 }
 
-// returnThroughGateway sends the replies of a connection to the gateway if its requests come from there with another app's address,
+// returnThroughGateway sends a connection's replies and ICMP errors to the gateway if its requests come from there with an app's address,
 // as after another program's DNAT. Only the kernel's conntrack can undo that DNAT. The mark of the connection in OVS follows the latest
 // request, because the client may later use the same ports for a direct connection.
 func (p *Pipeline) returnThroughGateway(n *site.Network) {
@@ -75,8 +75,9 @@ func (p *Pipeline) returnThroughGateway(n *site.Network) {
 		here := matches{network.is(n.Number), v.is}
 		p.add(conntrack, 2, here.and(request, unmarked, sender.is(uplinkPort(n)), field(v.source, address.Masked())), setMark(1)...)
 		p.add(conntrack, 2, here.and(request, marked, sender.isApp()), setMark(0)...)
-		p.add(macLookup, 4, here.and(literal("ct_state=+trk+rpl"), marked, sender.isApp()),
-			of.SetField(n.GatewayMAC().String(), "eth_dst"), receiver.set(uplinkPort(n)))
+		for state, then := range map[literal]actions{"ct_state=+trk-inv-rel+rpl": toACLs, "ct_state=+trk-inv+rel+rpl": bypassACLs} {
+			p.add(conntrack, 3, here.and(state, marked, sender.isApp()), append(actions{of.SetField(n.GatewayMAC().String(), "eth_dst")}, then...)...)
+		}
 	}
 }
 
