@@ -47,6 +47,7 @@ func (m Delegated) checkConfig() (container.Request, error) {
 	if !m.ipam.Exists() {
 		return request, call.Invalidf("ipam: it needs a type, which names the IPAM plugin")
 	}
+	m.leaveOutUnpublishable(&request.Wanted)
 	network, err := m.Network(request.Wanted)
 	if err == nil && network.Type == config.Local {
 		err = call.Errorf(types.ErrUnsupportedField, "ipam: network %q is local, so holdfast allocates its addresses; ipam is for a switch network or an overlay", network.Name)

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/cni/call"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
 // Mode answers a call whose config names a network.
@@ -26,6 +27,7 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.leaveOutUnpublishable(&request.Wanted)
 	if request.Origin, err = m.Begin(); err != nil {
 		return nil, err
 	}
@@ -34,6 +36,18 @@ func (m Mode) Add(ctx context.Context) (*types100.Result, error) {
 		return nil, err
 	}
 	return m.result(answer), nil
+}
+
+// leaveOutUnpublishable drops the port mappings that are meant for another of the container's networks. A runtime may give the same
+// mappings to each network, although an isolated network or a switch network cannot publish them.
+func (m Mode) leaveOutUnpublishable(wanted *config.Interface) {
+	if len(wanted.Publish) == 0 || m.IfName == "eth0" && !m.calledByPodman() {
+		return
+	}
+	// If the network cannot be read, zedrouter's answer says why.
+	if n, err := m.Network(config.Interface{Network: wanted.Network}); err == nil {
+		wanted.Publish = slices.DeleteFunc(wanted.Publish, func(p config.Publish) bool { return n.Type != config.Local || n.Port == "" && !p.LocalhostOnly() })
+	}
 }
 
 func (m Mode) result(a container.Answer) *types100.Result {

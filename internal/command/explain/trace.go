@@ -281,9 +281,12 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 
 // fromLocalhost follows a connection from a loopback address: the node's if the port is published on localhost, and else the app's own.
 func (t *tracer) fromLocalhost(own []*site.Interface) bool {
-	for _, i := range own {
+	for _, i := range t.up {
 		for _, p := range i.Publish {
 			if p.Localhost && p.Protocol == t.Protocol && p.Port == t.Connection.Port {
+				if !slices.Contains(own, i) {
+					return t.refuse("%s port %d on localhost is published to app %q", p.Protocol, p.Port, i.App.Name)
+				}
 				t.pass("%s port %d on localhost is published to port %d of app %q", p.Protocol, p.Port, p.To, i.App.Name)
 				return t.asPublished(i, p, t.Remote)
 			}
@@ -315,11 +318,16 @@ func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface,
 
 // published returns the app interface to which a port of the node forwards the connection by DNAT, or nil.
 func (t *tracer) published(among []*site.Interface, port *site.Port, client netip.Addr, byTarget bool) (*site.Interface, config.Publish) {
-	for _, i := range among {
+	// Several interfaces of a container may publish one port number, and only the first gets the connections.
+	taken := map[uint16]bool{}
+	for _, i := range t.up {
 		for _, p := range i.Publish {
-			samePort := !byTarget && p.Port == t.Connection.Port || byTarget && p.To == t.Connection.Port
-			if samePort && p.Protocol == t.Protocol && i.PublishesOn(port, p) &&
-				(!p.Remote.IsValid() || p.Remote.Contains(client)) && port.Carries(client) && i.Allocation.AddressFor(client).IsValid() {
+			if taken[p.Port] || p.Protocol != t.Protocol || !i.PublishesOn(port, p) ||
+				p.Remote.IsValid() && !p.Remote.Contains(client) || !port.Carries(client) || !i.Allocation.AddressFor(client).IsValid() {
+				continue
+			}
+			taken[p.Port] = true
+			if samePort := !byTarget && p.Port == t.Connection.Port || byTarget && p.To == t.Connection.Port; samePort && slices.Contains(among, i) {
 				return i, p
 			}
 		}

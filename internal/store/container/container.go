@@ -89,9 +89,6 @@ type Request struct {
 	Prefixes []netip.Prefix `json:"prefixes,omitempty"`
 	// Delegated is the result of an IPAM plugin, on a switch network or an overlay.
 	Delegated Addressing `json:"delegated,omitzero"`
-	// SharedMappings is true if the runtime may give the same published ports to each of the container's networks. A network that cannot
-	// publish a port then leaves that port to the other networks, and does not refuse the container.
-	SharedMappings bool `json:"shared_mappings,omitempty"`
 	// Needs has the features that Wanted uses.
 	Needs config.Features `json:"needs,omitempty"`
 }

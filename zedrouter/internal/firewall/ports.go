@@ -1,10 +1,12 @@
 package firewall
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -93,15 +95,20 @@ func (b *builder) keepPorts(networks []*site.Network) {
 	})
 }
 
+// forwardsOn returns the DNAT targets of each port number, in order of app ID. If several interfaces of a container publish the same
+// number, the first therefore gets the connections, whichever network it is on.
 func forwardsOn(port *site.Port, users []*site.Network) map[ProtocolPort][]PortForward {
-	forwards := map[ProtocolPort][]PortForward{}
+	var publishers []*site.Interface
 	for _, n := range users {
-		for _, member := range n.Members {
-			for _, p := range member.Publish {
-				for _, address := range member.Allocation.Addresses() {
-					if key := (ProtocolPort{p.Protocol, p.Port}); member.PublishesOn(port, p) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
-						forwards[key] = append(forwards[key], PortForward{p.Remote, netip.AddrPortFrom(address, p.To), member.Allocation.Link()})
-					}
+		publishers = append(publishers, lists.Filter(n.Members, func(i *site.Interface) bool { return len(i.Publish) > 0 })...)
+	}
+	slices.SortStableFunc(publishers, func(a, b *site.Interface) int { return cmp.Compare(a.App.ID, b.App.ID) })
+	forwards := map[ProtocolPort][]PortForward{}
+	for _, member := range publishers {
+		for _, p := range member.Publish {
+			for _, address := range member.Allocation.Addresses() {
+				if key := (ProtocolPort{p.Protocol, p.Port}); member.PublishesOn(port, p) && (!p.Remote.IsValid() || p.Remote.Addr().Is4() == address.Is4()) {
+					forwards[key] = append(forwards[key], PortForward{p.Remote, netip.AddrPortFrom(address, p.To), member.Allocation.Link()})
 				}
 			}
 		}
