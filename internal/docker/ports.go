@@ -13,8 +13,12 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// firstEphemeralPort begins IANA's range of dynamic ports.
-const firstEphemeralPort = 49152
+const (
+	// firstEphemeralPort begins IANA's range of dynamic ports.
+	firstEphemeralPort = 49152
+	// maxPublished limits one container's published ports, so that its request fits in a store.
+	maxPublished = 10_000
+)
 
 // portBinding is one port of a container to publish. HostPort is 0 for any free port. If HostPortEnd is higher than HostPort, the two
 // are a range from which to choose one port.
@@ -46,10 +50,20 @@ func (s *Server) publish(ctx context.Context, e endpoint) (empty, error) {
 	if err != nil {
 		return empty{}, err
 	}
-	ports, err := e.client.Published(mappings)
-	if err == nil {
-		_, err = e.client.Revise(ctx, e.key(), func(r *container.Request) { r.Wanted.Publish = ports })
+	asked, err := e.client.Published(mappings)
+	if err != nil {
+		return empty{}, err
 	}
+	attachment, attached := stored.Containers[e.key().AppID()]
+	if !attached {
+		return empty{}, attach.ErrNotAttached
+	}
+	target := config.ByID(stored.Running.Networks)[attachment.Wanted.Network]
+	ports := attach.PublishableOn(target, asked)
+	if len(ports) < len(asked) {
+		return empty{}, fmt.Errorf("network %q cannot publish these ports; that takes a local network with a port, or with IPv4 for 127.0.0.1", target.Name)
+	}
+	_, err = e.client.Revise(ctx, e.key(), func(r *container.Request) { r.Wanted.Publish = ports })
 	return empty{}, err
 }
 
@@ -74,6 +88,9 @@ func publishedPorts(running config.Config, except string) map[hostPort]bool {
 
 // choosePorts gives each binding that leaves a choice the lowest port that is free. zedrouter validates the fixed ports.
 func choosePorts(bindings []portBinding, free func(hostPort) bool) (mappings []attach.PortMapping, err error) {
+	if len(bindings) > maxPublished {
+		return nil, fmt.Errorf("the container is past the limit of %d published ports", maxPublished)
+	}
 	tried := map[hostPort]bool{}
 	for _, b := range bindings {
 		if b.HostPortEnd <= b.HostPort {
