@@ -158,11 +158,33 @@ func (s *snapshot) moveVFToContainer(r record, mtu int) error {
 			return err
 		}
 		index := s.links.ByName[r.VF.Name].Index
-		if err := conn.ChangeDown(index, append(linkAttrs(r.VF.RequestedMAC, mtu), aliasAttr(r.alias()))...); err != nil {
+		if err = conn.ChangeDown(index, append(linkAttrs(config.MAC{}, mtu), aliasAttr(r.alias()))...); err == nil {
+			err = setInterfaceMAC(conn, index, r.VF.RequestedMAC)
+		}
+		if err != nil {
 			return fmt.Errorf("set up VF %s: %w", r.VF.PCI, err)
 		}
 		return conn.MoveLink(index, int(namespace.Fd()), r.Interface)
 	})
+}
+
+// vfResetTimeout is how long a VF's driver may take to learn of a MAC that was set through the PF.
+const vfResetTimeout = 3 * time.Second
+
+// setInterfaceMAC sets the MAC of a VF's interface, unless mac is zero. Once a MAC has been set through the PF, a driver such as igbvf
+// refuses every MAC, and takes the PF's choice at its next reset. Taking the interface down resets the VF.
+func setInterfaceMAC(conn *kernel.Conn, index int, mac config.MAC) error {
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		link, err := conn.Link(index)
+		if err != nil || link.MAC == mac || mac == (config.MAC{}) {
+			return err
+		}
+		if err = conn.ChangeDown(index, linkAttrs(mac, 0)...); err == nil || time.Since(began) > vfResetTimeout {
+			return err
+		}
+		// An error here only means that the VF is not reset, and then the refusal above is reported.
+		_ = cmp.Or(conn.SetLinkUp(link.Name, true), conn.ChangeDown(index))
+	}
 }
 
 // moveToNode moves the link that matches from a container's namespace to the node's. The name may be [freeNamePattern].
@@ -233,10 +255,10 @@ func (s *snapshot) awaitVF(conn *kernel.Conn, r record) (link *kernel.Link, err 
 var errVFNotReturned = errors.New("its VF has not come back from a namespace that has no name")
 
 func restoreVF(conn *kernel.Conn, links kernel.Links, link *kernel.Link, original vfRecord) error {
-	var attrs []kernel.Attr
-	if link.MAC != original.MAC {
-		attrs = linkAttrs(original.MAC, 0)
+	if err := setInterfaceMAC(conn, link.Index, original.MAC); err != nil {
+		return err
 	}
+	var attrs []kernel.Attr
 	if original.Name != "" && links.ByName[original.Name] == nil {
 		attrs = append(attrs, kernel.Text(unix.IFLA_IFNAME, original.Name))
 	}
