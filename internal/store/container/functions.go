@@ -8,7 +8,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// BridgeRecords names the topic, in the plugin's own state, of the containers on other programs' bridges.
+// BridgeRecords names the topic, in the plugin's own state, of the containers on other programs' bridges or with a VF.
 const BridgeRecords = "bridge-attachments"
 
 // vfRecord is the part of a record in [BridgeRecords] that devicemgr needs.
@@ -16,6 +16,8 @@ type vfRecord struct {
 	Origin
 	VF struct {
 		PCI string `json:"pci"`
+		// VLAN is set if the plugin has given the VF a VLAN through its PF.
+		VLAN *struct{} `json:"vlan"`
 	} `json:"vf"`
 	Detached bool `json:"detached"`
 }
@@ -36,7 +38,8 @@ func FollowFunctions(dirs store.Dirs) *Functions {
 	return &Functions{store: s, records: pubsub.Topic[vfRecord](BridgeRecords).Table(s)}
 }
 
-// Held returns, by PCI address, the ID of each container that has a VF and still exists.
+// Held returns, by PCI address, the ID of each container that has a VF and still exists. A container that has ended
+// keeps a VF that still has the container's VLAN, so that the next holder does not land in that VLAN.
 // With an error, it also returns the last result that it could read.
 func (f *Functions) Held() (map[string]string, error) {
 	f.mutex.Lock()
@@ -47,7 +50,8 @@ func (f *Functions) Held() (map[string]string, error) {
 	}
 	held := map[string]string{}
 	for _, h := range f.records.Items() {
-		if h.VF.PCI != "" && !h.Detached && !h.Namespace.GoneFrom(h.Netns) {
+		hasVLAN := h.VF.VLAN != nil && !h.Namespace.Rebooted()
+		if h.VF.PCI != "" && !h.Detached && (hasVLAN || !h.Namespace.GoneFrom(h.Netns)) {
 			held[h.VF.PCI] = h.Container
 		}
 	}
