@@ -121,6 +121,10 @@ func (l *Lab) Stop(signal syscall.Signal) {
 		for err := error(nil); err == nil || errors.Is(err, syscall.EINTR); {
 			_, err = syscall.Wait4(-run.Process.Pid, nil, 0, nil)
 		}
+		// In a Launcher's PID namespace, the init process of that namespace reaps them.
+		for l.Launcher != nil && syscall.Kill(-run.Process.Pid, 0) == nil {
+			time.Sleep(time.Millisecond)
+		}
 	}
 	l.runs = nil
 }
