@@ -55,7 +55,7 @@ import_image() (
 	mkdir -p /tmp/image/root/bin
 	cd /tmp/image
 	cp "$(command -v busybox)" root/bin
-	for applet in sh sleep httpd wget nslookup env; do ln -s busybox root/bin/$applet; done
+	for applet in sh sleep httpd wget nslookup cmp; do ln -s busybox root/bin/$applet; done
 	tar -C root -cf layer.tar .
 	printf '{"architecture": "%s", "os": "linux", "config": {"Cmd": ["sleep", "86400"], "Env": ["PATH=/bin"]}, "rootfs": {"type": "layers", "diff_ids": ["sha256:%s"]}}' \
 		"$(dpkg --print-architecture)" "$(sha256sum layer.tar | cut -d' ' -f1)" >config.json

@@ -5,7 +5,7 @@ metadata: {name: cluster-ip}
 spec:
   clusterIP: 10.96.0.10
   selector: {app: web}
-  ports: [{name: tcp, port: 80}, {name: udp, protocol: UDP, port: 80}]
+  ports: [{name: tcp, port: 80}, {name: udp, protocol: UDP, port: 80}, {name: files, port: 8000}]
 ---
 apiVersion: v1
 kind: Service
