@@ -67,7 +67,7 @@ func describeApp(app *site.App, problems []config.Problem, result datapath.Resul
 
 func describeInterface(i *site.Interface, namespace status.Condition, result datapath.Result) status.Interface {
 	link := i.Allocation.Link()
-	s := status.Interface{Name: i.Name, Condition: service.ConditionOf(result.Report, link), NetworkID: i.Network}
+	s := status.Interface{Name: i.Name, Condition: service.ConditionOf(result.Report, link), NetworkID: i.Network, Queues: i.Queues}
 	if i.Net == nil {
 		s.Condition = status.Condition{State: status.Error, Code: "invalid-config", Reason: i.Invalid}
 		return s

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,7 +33,9 @@ func (c *cli) planCommand() *cobra.Command {
 			state := explain.Node{Running: stored.Verdict().Running, Allocations: stored.Allocations, Status: now}
 			plan := explain.NewPlan(state, stored.Containers, host, document.Config)
 			leftovers, err := leftover.PredictWarnings(c.dirs, document.Config.Ports, now.Ports)
-			plan.Warnings = append(leftovers, plan.Warnings...)
+			if !slices.Contains(document.Config.Silence, "foreign-setting") {
+				plan.Warnings = append(leftovers, plan.Warnings...)
+			}
 			if err = cmp.Or(err, hostErr); err != nil {
 				plan.Warnings = append(plan.Warnings, err.Error())
 			}

@@ -120,6 +120,9 @@ func printStatus(n status.Node) {
 	for _, warning := range n.Warnings {
 		say("warning: %s", warning)
 	}
+	if len(n.Silenced) > 0 {
+		say("silenced: %d; holdfast status --json has the messages", len(n.Silenced))
+	}
 	printSection([]string{"SERVICE", "STATE", "PID", "GENERATION", "REPAIRS"}, n.Services, func(s status.Service) [][]string {
 		state := map[bool]string{true: stateCell("running", s.Stale), false: "stopped"}[s.Running]
 		return [][]string{{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)}}

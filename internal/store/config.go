@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// objectTopics has a topic for each kind of object. With the probe and the revision, they hold a config.
+// objectTopics has a topic for each kind of object. With the settings and the revision, they hold a config.
 var objectTopics = []objectTopic{
 	objects[config.Port]{ports, func(c *config.Config) *[]config.Port { return &c.Ports }, deepEqual[config.Port]},
 	objects[config.Network]{networks, func(c *config.Config) *[]config.Network { return &c.Networks }, config.Network.Equal},
@@ -77,18 +77,18 @@ func (o objects[T]) dropCommon(before, after *config.Config) {
 
 // PublishedConfig returns the config that a publisher holds.
 func PublishedConfig(p *pubsub.Publisher) (config.Config, Revision, error) {
-	probe, probeErr := probes.Published(p)
+	settings, settingsErr := probes.Published(p)
 	revisions, err := Revisions.Published(p)
-	c := config.Config{Probe: probe[Only]}
+	c := settings[Only].Config()
 	for _, topic := range objectTopics {
 		err = cmp.Or(err, topic.read(p, &c))
 	}
-	return c, revisions[Only], cmp.Or(probeErr, err)
+	return c, revisions[Only], cmp.Or(settingsErr, err)
 }
 
 // PutConfig adds the writes to a batch that replace the stored config with c.
 func PutConfig(b *pubsub.Batch, c config.Config) {
-	probes.Replace(b, Single(c.Probe))
+	probes.Replace(b, SettingsOf(c).records())
 	for _, topic := range objectTopics {
 		topic.replace(b, &c)
 	}
@@ -96,7 +96,7 @@ func PutConfig(b *pubsub.Batch, c config.Config) {
 
 // ChangeConfig is [PutConfig] for a store whose present config is known to equal before. It encodes only the changes.
 func ChangeConfig(b *pubsub.Batch, before, after config.Config) {
-	PutChanges(b, probes, Single(before.Probe), Single(after.Probe), deepEqual)
+	PutChanges(b, probes, SettingsOf(before).records(), SettingsOf(after).records(), Settings.Equal)
 	for _, topic := range objectTopics {
 		topic.change(b, &before, &after)
 	}
@@ -110,15 +110,15 @@ func WithoutCommon(before, after config.Config) (was, is config.Config) {
 	return before, after
 }
 
-// SameConfig reports whether two configs have the same objects.
+// SameConfig reports whether two configs have the same settings and objects.
 func SameConfig(a, b config.Config) bool {
-	return a.Probe == b.Probe && !slices.ContainsFunc(objectTopics, func(topic objectTopic) bool { return !topic.same(&a, &b) })
+	return SettingsOf(a).Equal(SettingsOf(b)) && !slices.ContainsFunc(objectTopics, func(topic objectTopic) bool { return !topic.same(&a, &b) })
 }
 
 // ConfigView follows the config in a store. It is empty until its first update.
 type ConfigView struct {
 	*pubsub.Subscriber
-	probes    *pubsub.Table[config.Probe]
+	settings  *pubsub.Table[Settings]
 	revisions *pubsub.Table[Revision]
 	fills     []func(*config.Config)
 }
@@ -130,7 +130,7 @@ func NewConfigView(s *pubsub.Subscriber) *ConfigView { return newView(s, "") }
 func NewAppLessView(s *pubsub.Subscriber) *ConfigView { return newView(s, string(apps)) }
 
 func newView(s *pubsub.Subscriber, without string) *ConfigView {
-	v := &ConfigView{Subscriber: s, probes: probes.Table(s), revisions: Revisions.Table(s)}
+	v := &ConfigView{Subscriber: s, settings: FollowSettings(s), revisions: Revisions.Table(s)}
 	for _, topic := range objectTopics {
 		if topic.name() != without {
 			v.fills = append(v.fills, topic.follow(s))
@@ -166,7 +166,7 @@ func (v *ConfigView) Revision() Revision { return v.revisions.Items()[Only] }
 
 // Config returns the config, sorted by ID.
 func (v *ConfigView) Config() config.Config {
-	c := config.Config{Probe: v.probes.Items()[Only]}
+	c := v.settings.Items()[Only].Config()
 	for _, fill := range v.fills {
 		fill(&c)
 	}

@@ -16,7 +16,7 @@ const Only = "current"
 // The topics of a store that holds a config: the requested one, zedagent's, or the one that a
 // service has accepted. Objects are keyed by ID.
 const (
-	probes   pubsub.Topic[config.Probe]   = "probe"
+	probes   pubsub.Topic[Settings]       = "probe"
 	ports    pubsub.Topic[config.Port]    = "ports"
 	networks pubsub.Topic[config.Network] = "networks"
 	apps     pubsub.Topic[config.App]     = "apps"

@@ -33,7 +33,7 @@ func Accept(next, running Config) Verdict {
 		}
 		a.first = append(a.first, *problem)
 	}
-	a.running.Probe = next.Probe
+	a.running.Probe, a.running.Silence = next.Probe, next.Silence
 	slices.SortFunc(a.running.Ports, byID)
 	slices.SortFunc(a.running.Networks, byID)
 	slices.SortFunc(a.running.Apps, byID)
@@ -176,6 +176,7 @@ func admitAll(next, running Config, fromFile bool) *admission {
 			}
 			app.Interfaces[index] = Interface{Invalid: "it has no valid config"}
 			c.admit = func(f *checker, version Interface) {
+				f.checkQueues(version, app.Attach)
 				if a.admitInterface(f, version); len(f.problems) == 0 {
 					app.Interfaces[index] = version
 				}

@@ -29,6 +29,9 @@ type App struct {
 	Devices    []Claim     `json:"devices,omitempty"`
 }
 
+// maxTapQueues is the kernel's limit.
+const maxTapQueues = 256
+
 // Interface joins an app to a network.
 type Interface struct {
 	Name string `json:"name,omitempty"`
@@ -41,6 +44,8 @@ type Interface struct {
 	VLAN    uint16    `json:"vlan,omitempty"`
 	Publish []Publish `json:"publish,omitempty"`
 	ACL     []Rule    `json:"acl,omitempty"`
+	// Queues is the number of queues that a VM opens on the interface's tap. Zero means one.
+	Queues uint16 `json:"queues,omitempty" feature:"queues"`
 	// Invalid is like [Object.Invalid], for this interface alone.
 	Invalid string `json:"invalid,omitempty"`
 }
@@ -81,6 +86,7 @@ func (i *Interface) keys(m *mapping, networks resolver) {
 	valueKey(m, "ip6", &i.IP6, parseAddress)
 	valueKey(m, "mac", &i.MAC, parseMAC)
 	valueKey(m, "vlan", &i.VLAN, parseVLAN(firstAccessVLAN))
+	valueKey(m, "queues", &i.Queues, parseBetween[uint16](1, maxTapQueues, "number of queues"))
 	itemsKey(m, "publish", oneLine, &i.Publish, (*Publish).keys)
 	itemsKey(m, "acl", oneLine, &i.ACL, (*Rule).keys)
 	if m.close(); !m.writing() && len(*m.problems) > m.firstProblem {
@@ -99,6 +105,9 @@ func (p *Publish) keys(m *mapping) {
 	valueKey(m, "localhost", &p.Localhost, parseBool)
 }
 
+// MultiQueue reports whether the interface needs a multiqueue tap.
+func (i Interface) MultiQueue() bool { return i.Queues > 1 }
+
 // Equal reports whether two apps are the same in every setting.
 func (a App) Equal(o App) bool {
 	return a.Object == o.Object && a.Attach == o.Attach && a.Netns == o.Netns && a.Inactive == o.Inactive &&
@@ -108,5 +117,5 @@ func (a App) Equal(o App) bool {
 // Equal reports whether two interfaces are the same in every setting.
 func (i Interface) Equal(o Interface) bool {
 	return i.Name == o.Name && i.Network == o.Network && i.IP == o.IP && i.IP6 == o.IP6 && i.MAC == o.MAC && i.VLAN == o.VLAN &&
-		i.Invalid == o.Invalid && sameList(i.Publish, o.Publish) && sameList(i.ACL, o.ACL)
+		i.Queues == o.Queues && i.Invalid == o.Invalid && sameList(i.Publish, o.Publish) && sameList(i.ACL, o.ACL)
 }

@@ -117,6 +117,14 @@ func (f *checker) checkInterface(i Interface) {
 	}
 }
 
+func (f *checker) checkQueues(i Interface, attach Attachment) {
+	if i.Queues != 0 && attach != AttachTap {
+		f.add("queues", "queues needs attach: tap")
+	} else if i.Queues > maxTapQueues {
+		f.add("queues", "a tap has at most %d queues", maxTapQueues)
+	}
+}
+
 func remoteFault(remote netip.Prefix) string {
 	if remote != remote.Masked() {
 		return fmt.Sprintf("remote %s has host bits set; did you mean %s or %s?", remote, remote.Masked(), remote.Addr())

@@ -14,6 +14,8 @@ type Config struct {
 	Networks []Network `json:"networks,omitempty"`
 	Apps     []App     `json:"apps,omitempty"`
 	Devices  []Device  `json:"devices,omitempty"`
+	// Silence has the codes of the warnings that the status leaves out, sorted.
+	Silence []string `json:"silence,omitempty" feature:"silence"`
 }
 
 // Empty reports whether the config asks for nothing.

@@ -23,6 +23,7 @@ func (r *fileReader) readNative(root *yaml.Node) {
 	}
 	r.sources[objectKey{}] = root
 	groupKey(top, "probe", block, true, r.Config.Probe.keys)
+	r.Config.silenceKey(top)
 	r.Config.Ports = readObjects(r, top, top.take("ports"), KindPort, (*Port).keys)
 	r.Config.Networks = readObjects(r, top, top.take("networks"), KindNetwork, (*Network).keys)
 	r.Config.Devices = readObjects(r, top, top.take("devices"), KindDevice, (*Device).keys)

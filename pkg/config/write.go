@@ -18,6 +18,7 @@ func Write(w io.Writer, c Config) error {
 		encode(&text, func(m *mapping) {
 			m.add("version", scalar(1))
 			groupKey(m, "probe", block, c.Probe.URL != "", c.Probe.keys)
+			c.silenceKey(m)
 		}),
 		encodeEach(&text, "ports", c.Ports, (*Port).keys),
 		encodeEach(&text, "networks", c.Networks, (*Network).keys),

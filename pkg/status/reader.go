@@ -22,6 +22,7 @@ type Reader struct {
 	boot     string
 	config   *pubsub.Subscriber
 	revision *pubsub.Table[store.Revision]
+	settings *pubsub.Table[store.Settings]
 	requests *pubsub.Subscriber
 	request  *pubsub.Table[store.Request]
 	services map[string]*serviceView
@@ -49,6 +50,7 @@ func NewReader(persistDir, runtimeDir string) *Reader {
 	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(store.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
 	r.feeds = pubsub.NewSubscriber(r.dirs.Feeds())
 	r.revision, r.request = store.Revisions.Table(r.config), store.Requests.Table(r.requests)
+	r.settings = store.FollowSettings(r.config)
 	return r
 }
 
@@ -121,6 +123,7 @@ func (r *Reader) Read() Node {
 		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps), stale)
 		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale)
 	}
+	n.silence(r.settings.Items()[store.Only].Silence)
 	n.Converged = len(n.Pending) == 0
 	return n
 }
@@ -277,6 +280,19 @@ func (n *Node) addPending(code Code, message string) {
 func (n *Node) addWarning(code Code, message string) {
 	if i, found := slices.BinarySearch(n.Warnings, message); !found {
 		n.Warnings, n.WarningDetails = slices.Insert(n.Warnings, i, message), slices.Insert(n.WarningDetails, i, Detail{code, message})
+	}
+}
+
+// silence moves the warnings with these codes to n.Silenced.
+func (n *Node) silence(codes []string) {
+	all := n.WarningDetails
+	n.Warnings, n.WarningDetails = n.Warnings[:0], nil
+	for _, warning := range all {
+		if slices.Contains(codes, string(warning.Code)) {
+			n.Silenced = append(n.Silenced, warning)
+		} else {
+			n.Warnings, n.WarningDetails = append(n.Warnings, warning.Message), append(n.WarningDetails, warning)
+		}
 	}
 }
 

@@ -99,6 +99,8 @@ type Node struct {
 	// WarningDetails and PendingDetails repeat Warnings and Pending, in the same order and with their codes.
 	WarningDetails []Detail `json:"warning_details,omitempty"`
 	PendingDetails []Detail `json:"pending_details,omitempty"`
+	// Silenced has the warnings whose codes the config silences. They are in neither Warnings nor WarningDetails.
+	Silenced []Detail `json:"silenced,omitempty"`
 }
 
 // Objects lists the ports, networks, apps and devices.
@@ -179,6 +181,8 @@ type Interface struct {
 	MAC    config.MAC   `json:"mac,omitzero"`
 	// HostInterface is the node's end of the veth pair, or the tap.
 	HostInterface string `json:"host_interface,omitempty"`
+	// Queues is the number of queues to open on a tap, if the config sets it.
+	Queues uint16 `json:"queues,omitempty"`
 }
 
 // Code names the kind of a reason or a warning. Scripts should match the code, as the wording may

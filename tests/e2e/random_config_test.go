@@ -47,6 +47,9 @@ func (g generator) app(o config.Object, networks []config.Network) config.App {
 			app.Interfaces = append(app.Interfaces, g.station(n))
 		}
 	}
+	for i := 0; app.Attach == config.AttachTap && i < len(app.Interfaces); i++ {
+		app.Interfaces[i].Queues = pick[uint16](g, 0, 1, 2, 4)
+	}
 	return app
 }
 
@@ -121,6 +124,7 @@ func (g generator) edit(c config.Config) config.Config {
 	switch choice := g.IntN(17); {
 	case choice == 0 || choice == 14:
 		c.Ports, c.Probe = g.ports(), pick(g, config.Probe{}, config.Probe{URL: "http://controller.example", Timeout: patience, Retry: time.Hour})
+		c.Silence = pick(g, nil, []string{"no-default-route"}, []string{"backup-port", "mtu-too-large"})
 	case choice == 16 && len(c.Networks) > 0:
 		c.Networks[n].Backend = pick(g, config.Linux, config.OVS)
 	case choice == 15 && len(c.Networks) > 0:

@@ -26,6 +26,16 @@ if [ ! -e firewalls.done ]; then
 	rm -rf firewalls
 	mkdir firewalls
 	(cd firewalls && apt-get download -qq ufw firewalld python3-firewall python3-nftables python3-dbus python3-gi gir1.2-glib-2.0 libgirepository-1.0-1 \
-		dbus-daemon dbus-session-bus-common && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
+		dbus-daemon dbus-session-bus-common libdbus-1-3 && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
 	touch firewalls.done
+fi
+
+# A kernel for QEMU's guests.
+if [ ! -e guest.done ]; then
+	rm -rf guest
+	mkdir guest
+	(cd guest && apt-get download -qq "$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/^ *Depends: //p')" &&
+		dpkg-deb --fsys-tarfile ./*.deb | tar --extract --wildcards --transform 's|.*/||' '*/vmlinuz-*' '*/virtio*.ko' '*failover.ko' &&
+		mv vmlinuz-* vmlinuz && rm ./*.deb)
+	touch guest.done
 fi

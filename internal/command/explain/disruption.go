@@ -95,6 +95,8 @@ func interfaceDisruption(before, after plannedSite, was, now *site.Interface) st
 		return "gets another MAC"
 	case had.IP != has.IP || had.IP6.IsValid() && had.IP6 != has.IP6:
 		return "gets other addresses"
+	case was.MultiQueue() != now.MultiQueue():
+		return "gets a new tap, which its VM must open again"
 	case was.VLAN != now.VLAN:
 		return "moves to another VLAN"
 	case slices.ContainsFunc(was.Publish, func(p config.Publish) bool { return !stillPublishes(now, p) }):

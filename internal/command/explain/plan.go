@@ -60,13 +60,10 @@ func NewPlan(n Node, containers map[string]container.Attachment, host Host, next
 	plan := Plan{Disrupted: []Disruption{}, Changes: []Change{}}
 	plan.Warnings = append(host.hiddenListeners(before, after, n.portsByID()), loweredMTUs(before, after)...)
 	if running.Probe != accepted.Probe {
-		action := "change"
-		if running.Probe.URL == "" {
-			action = "add"
-		} else if accepted.Probe.URL == "" {
-			action = "remove"
-		}
-		plan.Changes = append(plan.Changes, Change{Action: action, Kind: "probe", ID: "probe", Name: "probe"})
+		plan.Changes = append(plan.Changes, settingChange("probe", running.Probe.URL != "", accepted.Probe.URL != ""))
+	}
+	if !slices.Equal(running.Silence, accepted.Silence) {
+		plan.Changes = append(plan.Changes, settingChange("silence", len(running.Silence) > 0, len(accepted.Silence) > 0))
 	}
 	plan.Changes = append(plan.Changes, changes(config.KindPort, running.Ports, accepted.Ports)...)
 	plan.Changes = append(plan.Changes, changes(config.KindNetwork, running.Networks, accepted.Networks)...)
@@ -84,6 +81,17 @@ func NewPlan(n Node, containers map[string]container.Attachment, host Host, next
 		}
 	}
 	return plan
+}
+
+// settingChange returns the change of a top-level key that is no object.
+func settingChange(key string, wasSet, isSet bool) Change {
+	action := "change"
+	if !wasSet {
+		action = "add"
+	} else if !isSet {
+		action = "remove"
+	}
+	return Change{Action: action, Kind: config.Kind(key), ID: key, Name: key}
 }
 
 func changes[T interface{ Identity() config.Object }](kind config.Kind, before, after []T) (list []Change) {

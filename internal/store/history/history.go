@@ -40,12 +40,12 @@ type undo struct {
 	Generation uint64      `json:"generation"`
 	Kind       config.Kind `json:"kind"`
 	ID         string      `json:"id"`
-	// Probe is set in the undo of the probe, which has no kind.
-	Probe   *config.Probe   `json:"probe,omitempty"`
-	Port    *config.Port    `json:"port,omitempty"`
-	Network *config.Network `json:"network,omitempty"`
-	App     *config.App     `json:"app,omitempty"`
-	Device  *config.Device  `json:"device,omitempty"`
+	// Settings is set in the undo of the settings, which has no kind.
+	Settings *store.Settings `json:"probe,omitempty"`
+	Port     *config.Port    `json:"port,omitempty"`
+	Network  *config.Network `json:"network,omitempty"`
+	App      *config.App     `json:"app,omitempty"`
+	Device   *config.Device  `json:"device,omitempty"`
 }
 
 // History is the history in one store.
@@ -91,9 +91,9 @@ func (h History) Add(b *pubsub.Batch, entry Entry, before, after config.Config, 
 		added[key] = u
 		undoTopic.Put(b, key, u)
 	}
-	if before.Probe != after.Probe {
+	if settings := store.SettingsOf(before); !settings.Equal(store.SettingsOf(after)) {
 		entry.Changed++
-		note(undo{Probe: &before.Probe})
+		note(undo{Settings: &settings})
 	}
 	compare(&entry, before.Ports, after.Ports, func(x, y config.Port) bool { return reflect.DeepEqual(x, y) }, func(id string, was *config.Port) {
 		note(undo{Kind: config.KindPort, ID: id, Port: was})
@@ -169,8 +169,8 @@ func (h History) At(generation uint64, present config.Config) config.Config {
 	for _, u := range undos {
 		switch {
 		case u.Generation <= generation:
-		case u.Probe != nil:
-			present.Probe = *u.Probe
+		case u.Settings != nil:
+			present.Probe, present.Silence = u.Settings.Probe, u.Settings.Silence
 		case u.Kind == config.KindPort:
 			restore(ports, u.ID, u.Port)
 		case u.Kind == config.KindNetwork:
@@ -181,9 +181,8 @@ func (h History) At(generation uint64, present config.Config) config.Config {
 			restore(devices, u.ID, u.Device)
 		}
 	}
-	return config.Config{
-		Probe: present.Probe, Ports: store.Sorted(ports), Networks: store.Sorted(networks), Apps: store.Sorted(apps), Devices: store.Sorted(devices),
-	}
+	present.Ports, present.Networks, present.Apps, present.Devices = store.Sorted(ports), store.Sorted(networks), store.Sorted(apps), store.Sorted(devices)
+	return present
 }
 
 func restore[T any](objects map[string]T, id string, was *T) {

@@ -20,6 +20,7 @@ const (
 	BridgeKind = "bridge"
 	BondKind   = "bond"
 	VLANKind   = "vlan"
+	TapKind    = "tun"
 )
 
 // Link is what holdfast reads of a network interface.
@@ -48,9 +49,11 @@ type Link struct {
 	// PermanentMAC is the MAC that the link has when nobody changes it.
 	PermanentMAC config.MAC
 	// Tag is the VLAN ID of a VLAN link. For such a link, Peer is the index of the parent link.
-	Tag    uint16
-	Bridge BridgeSettings
-	VXLAN  VXLAN
+	Tag uint16
+	// MultiQueue is true of a tap that can be opened once for each of several queues.
+	MultiQueue bool
+	Bridge     BridgeSettings
+	VXLAN      VXLAN
 	// AsPort has the link's bridge port settings, if its master is a bridge.
 	AsPort BridgePort
 	// Bond is nil unless the link is a bond.
@@ -231,6 +234,9 @@ func (l *Link) readKind(payload []byte) {
 		l.Bond = parseBond(data)
 	case VXLANKind:
 		l.VXLAN = parseVXLAN(data)
+	case TapKind:
+		const multiQueue = 7 // IFLA_TUN_MULTI_QUEUE
+		l.MultiQueue = numberOf(Attribute(data, multiQueue)) != 0
 	case VLANKind:
 		l.Tag = uint16(numberOf(Attribute(data, unix.IFLA_VLAN_ID)))
 	}

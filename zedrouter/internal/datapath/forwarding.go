@@ -58,7 +58,7 @@ func (b *Backend) routesIPv6ForGuests(name string) bool {
 		return false
 	}
 	for _, link := range b.links.ByIndex {
-		if link.Master == bridge.Index && link.Kind != "veth" && link.Kind != "tun" {
+		if link.Master == bridge.Index && link.Kind != intent.VethType && link.Kind != kernel.TapKind {
 			return false
 		}
 	}

@@ -194,7 +194,7 @@ func (d *linkDriver) create(want intent.Link) error {
 	case want.Kind == kernel.VXLANKind:
 		return kernel.NeedsOption("CONFIG_VXLAN", d.host.AddLink(want.LinkName, mark, want.Tunnel.Attr()))
 	case want.Kind == intent.TapType:
-		return d.createTap(want.LinkName, mark)
+		return d.createTap(want, mark)
 	case want.TakenInto != "":
 		return errors.New("the container's runtime has taken its other end, and would not take another")
 	case want.Peer.Handover:
@@ -224,7 +224,7 @@ func (d *linkDriver) create(want intent.Link) error {
 
 // createTap makes a tap under a temporary name. The tap gets its real name, and becomes persistent, only once it is in our link group, as
 // until then it would look like another program's.
-func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
+func (d *linkDriver) createTap(want intent.Link, mark kernel.Attr) error {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open /dev/net/tun (kernel option CONFIG_TUN): %w", err)
@@ -234,7 +234,11 @@ func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 	if err != nil {
 		return err
 	}
-	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_TUN_EXCL)
+	flags := uint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_TUN_EXCL)
+	if want.MultiQueue {
+		flags |= unix.IFF_MULTI_QUEUE
+	}
+	request.SetUint16(flags)
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		return os.NewSyscallError("make tap", err)
 	}
@@ -242,7 +246,7 @@ func (d *linkDriver) createTap(name string, mark kernel.Attr) error {
 	if err != nil {
 		return err
 	}
-	if err := d.host.ChangeDown(tap.Attrs().Index, mark, kernel.Text(unix.IFLA_IFNAME, name)); err != nil {
+	if err := d.host.ChangeDown(tap.Attrs().Index, mark, kernel.Text(unix.IFLA_IFNAME, want.LinkName)); err != nil {
 		return err
 	}
 	return os.NewSyscallError("keep tap", unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))
@@ -290,7 +294,7 @@ func masterOf(l *kernel.Link, links kernel.Links) string {
 }
 
 func observedLink(l *kernel.Link, links kernel.Links, namespace string, filtering bool) intent.Link {
-	observed := intent.Link{LinkName: l.Name, Kind: l.Kind, MTU: l.MTU, Tunnel: l.VXLAN, Settings: intent.LinkSettings{
+	observed := intent.Link{LinkName: l.Name, Kind: l.Kind, MTU: l.MTU, Tunnel: l.VXLAN, MultiQueue: l.MultiQueue, Settings: intent.LinkSettings{
 		Master: masterOf(l, links), Hairpin: l.AsPort.Hairpin, AnswersARP: l.AsPort.NeighSuppress, Ready: l.Up && l.Group == reserved.AppGroup,
 	}}
 	observed.Settings.SwitchedBy, observed.Settings.Alias = intent.SplitAlias(l.Alias)
@@ -313,7 +317,7 @@ func observedLink(l *kernel.Link, links kernel.Links, namespace string, filterin
 }
 
 func (*linkDriver) Compare(have, want intent.Link) reconcile.Difference {
-	if have.Kind != want.Kind || have.Peer != want.Peer || have.Tunnel != want.Tunnel {
+	if have.Kind != want.Kind || have.Peer != want.Peer || have.Tunnel != want.Tunnel || have.MultiQueue != want.MultiQueue {
 		return reconcile.Replace
 	}
 	return kernel.UpdateUnless(have.Settings == want.Settings && (want.MTU == 0 || have.MTU == want.MTU))

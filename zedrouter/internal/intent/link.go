@@ -17,7 +17,7 @@ import (
 const (
 	BridgeType = kernel.BridgeKind
 	VethType   = "veth"
-	TapType    = "tun"
+	TapType    = kernel.TapKind
 )
 
 // Link is a network's bridge, the node's end of an app's interface, or an end of an uplink.
@@ -38,6 +38,8 @@ type Link struct {
 	TakenInto string
 	// Tunnel has a VXLAN link's settings. A change of them needs a new link.
 	Tunnel kernel.VXLAN
+	// MultiQueue is true of a multiqueue tap. A change of it needs a new link.
+	MultiQueue bool
 	// TwinName is the name of a veth's other end, if that end stays in the node's namespace.
 	TwinName string
 	Requires []reconcile.Need
@@ -91,7 +93,7 @@ func bridgeLink(n *site.Network) Link {
 
 func memberLink(i *site.Interface, acls []reconcile.Need) Link {
 	l := Link{
-		LinkName: i.Allocation.Link(), Kind: TapType, MTU: i.Net.LinkMTU,
+		LinkName: i.Allocation.Link(), Kind: TapType, MTU: i.Net.LinkMTU, MultiQueue: i.MultiQueue(),
 		// Hairpin mode lets an app reach itself by DNAT, as at its own published port or Kubernetes Service, through the bridge port that it sends on.
 		Settings: LinkSettings{Alias: aliasOf(i), Master: i.Net.Bridge, Hairpin: i.Net.Routed(), Ready: true},
 	}
