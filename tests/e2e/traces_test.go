@@ -230,7 +230,10 @@ func (t *transitionTest) fromOutside(p probe, i config.Interface, hosts []probeH
 	far := pick(t.generator, slices.DeleteFunc(slices.Clone(hosts), func(e probeHost) bool { return e.name != "outside" || switchSubnets.Contains(e.address) })...)
 	port := pick(t.generator, publishedPorts...)
 	if len(i.Publish) > 0 && !t.oneIn(4) {
-		p.protocol, port = i.Publish[0].Protocol, i.Publish[0].Port
+		// Not every kernel has SCTP sockets. Such a port is probed in another protocol, in which it must stay closed.
+		if port = i.Publish[0].Port; i.Publish[0].Protocol != config.SCTP {
+			p.protocol = i.Publish[0].Protocol
+		}
 	}
 	p.inbound, p.client, p.destinations, p.kind = true, t.node.Outside, t.portAddresses(far.address), "in from outside"
 	for _, lan := range t.now.Ports {

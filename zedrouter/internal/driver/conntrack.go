@@ -189,11 +189,12 @@ func (c natCheck) isOutside(address netip.Addr) bool {
 		!c.isLocal(address)
 }
 
-// EachAddressInUse visits both ends of every open connection.
+// EachAddressInUse visits the client of every open connection, and its destination before and after DNAT.
 func EachAddressInUse(visit func(netip.Addr)) error {
 	return kernel.WalkConnections(unix.AF_UNSPEC, func(c kernel.Connection) {
 		visit(c.Original.From.Addr())
 		visit(c.Original.To.Addr())
+		visit(c.Reply.From.Addr())
 	})
 }
 
