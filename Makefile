@@ -7,7 +7,7 @@ LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
 PACKAGES := gcc libc6-dev iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
-PACKAGES += iptables containernetworking-plugins podman crun isc-dhcp-server radvd strace systemd
+PACKAGES += iptables containernetworking-plugins podman crun openssl isc-dhcp-server radvd strace systemd
 # What makes and runs the guest of the VM tests.
 PACKAGES += qemu-system-x86 socat jq busybox-static kmod e2fsprogs cpio xz-utils
 

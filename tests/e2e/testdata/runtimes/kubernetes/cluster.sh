@@ -18,7 +18,9 @@ export GOGC=400
 daemon() {
 	name=$1
 	shift
-	"$@" >"/var/log/$name.log" 2>&1 &
+	# Empty the log before the fork, so that await never reads the log of an earlier run.
+	: >"/var/log/$name.log"
+	"$@" >>"/var/log/$name.log" 2>&1 &
 	echo $! >"/run/$name.pid"
 }
 
@@ -95,7 +97,7 @@ exec_kubelet() {
 		echo "${setting#*=}" >"$file"
 		mount --bind "$file" "/proc/sys/${setting%=*}"
 	done
-	exec kubelet --config "$here/kubelet.conf" --kubeconfig "$KUBECONFIG" --hostname-override node --node-ip $node_ip \
+	exec kubelet --config "$here/kubelet.conf" --kubeconfig "$KUBECONFIG" --hostname-override node --node-ip $node_ip --v 2 \
 		--tls-cert-file "$here/cert.pem" --tls-private-key-file $pki/key.pem
 }
 
