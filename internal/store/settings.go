@@ -7,8 +7,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
-// Settings is the part of a config that belongs to no object. It is stored in the record that earlier releases read as the probe, so
-// that a config which such a release stores replaces all of it.
+// Settings is the part of a config that belongs to no object. It is stored in the record that earlier releases read as the probe.
 type Settings struct {
 	config.Probe
 	Silence []string `json:"silence,omitempty"`
