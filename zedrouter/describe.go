@@ -88,7 +88,7 @@ func describeInterface(i *site.Interface, namespace status.Condition, result dat
 	case !s.Done():
 	case !namespace.Done():
 		s.Condition = namespace
-	case i.App.HandedOver() && !running(result, link):
+	case i.App.HandedOver() && result.Links.ByName[link] != nil && !running(result, link):
 		s.Condition = service.Pending(containerEndDown, "the container's end of link %s is down, and is for its runtime to bring up", link)
 	case result.Deferred(result.Links.ByName[link]): // It stays online, or an app could cause a write to persist for each repair, and delay every apply.
 	case i.App.Attach == config.AttachNetns && (!running(result, link) || i.Net.HasBridge() && !running(result, i.Net.Bridge)):

@@ -180,7 +180,6 @@ func (d *linkDriver) create(want intent.Link) error {
 	sendQueue, receiveQueue := kernel.Uint32(unix.IFLA_NUM_TX_QUEUES, 1), kernel.Uint32(unix.IFLA_NUM_RX_QUEUES, 1)
 	// Without spanning tree the forward delay does nothing but cause an event at its end.
 	noDelay := kernel.Uint32(unix.IFLA_BR_FORWARD_DELAY, 0)
-	const defaultMTU = 1500
 	switch {
 	case want.TwinName != "":
 		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue,
@@ -201,7 +200,7 @@ func (d *linkDriver) create(want intent.Link) error {
 		// The container's end stays down, so the node neither sends nor receives on it.
 		return kernel.NeedsOption("CONFIG_VETH", d.host.AddLink(want.LinkName, mark, sendQueue, receiveQueue, kernel.VethAttr(
 			kernel.Uint32(unix.IFLA_GROUP, reserved.HandoverGroup), sendQueue, receiveQueue, kernel.Text(unix.IFLA_IFNAME, want.PeerName),
-			kernel.Bytes(unix.IFLA_ADDRESS, want.PeerMAC[:]...), kernel.Uint32(unix.IFLA_MTU, cmp.Or(want.MTU, defaultMTU)))))
+			kernel.Bytes(unix.IFLA_ADDRESS, want.PeerMAC[:]...), kernel.Uint32(unix.IFLA_MTU, want.MTU))))
 	case want.Peer.Namespace == "":
 		return fmt.Errorf("it comes with its other end: %w", unix.ENODEV)
 	}

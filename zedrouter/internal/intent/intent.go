@@ -176,6 +176,11 @@ func (b *builder) member(i *site.Interface) {
 		b.Links.HoldNamed(b.Items, name, nil)
 		return
 	}
+	if i.App.HandedOver() && i.Net.LinkMTU == 0 {
+		// The container's end gets its MTU only when it is made, so wait until the MTU is known.
+		b.Links.HoldNamed(b.Items, name, nil)
+		return
+	}
 	if b.wantLink(i.Net, memberLink(i, rules.Needs)) && i.App.Attach == config.AttachNetns && !i.App.HandedOver() {
 		b.AppSides.Want(b.Items, appSideOf(i, known))
 	}
