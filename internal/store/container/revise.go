@@ -8,12 +8,13 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// Revise returns an attachment of held as a later revision of its request changes it. Changed published ports are validated against the
-// running config as a new container's would be. If they are refused, the attachment keeps its earlier ports and has PortsRefused.
+// Revise returns an attachment of held as a later revision of its request changes it. With Handover the published ports may change too.
+// They are validated against the running config as a new container's would be. If they are refused, the attachment keeps its earlier ports
+// and has PortsRefused.
 func Revise(r Request, held map[string]Attachment, running config.Config, given ipam.Allocations) Attachment {
 	id := r.AppID()
 	kept := held[id].Revised(r)
-	if kept.PortsRefused = ""; slices.Equal(r.Wanted.Publish, kept.Wanted.Publish) {
+	if kept.PortsRefused = ""; !kept.Handover || slices.Equal(r.Wanted.Publish, kept.Wanted.Publish) {
 		return kept
 	}
 	changed := kept
