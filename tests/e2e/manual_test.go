@@ -94,8 +94,12 @@ func TestManualFeedIsTaken(t *testing.T) {
 }
 
 // Each block of JSON is a CNI config list, for the README's node.
+// The configs for a switch network and for a VF need more than the minimal node. The scenarios cni-ipam and cni-legacy run those.
 func TestManualCNIConfigsAttachAContainer(t *testing.T) {
 	for _, block := range manual.Blocks(t, "json") {
+		if strings.Contains(block.Text, `"network": "floor"`) || strings.Contains(block.Text, `"deviceID"`) {
+			continue
+		}
 		n := newReadersNode(t)
 		n.apply(n.minimal())
 		r, err := newRuntime(n.Lab, filepath.Dir(n.LogPath))
