@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/lab"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -57,6 +58,9 @@ func testContainer(t *testing.T, image, backend string) {
 	// As /run is under systemd.
 	run(t, "mount", "--bind", "--make-shared", l.Dirs.Runtime, l.Dirs.Runtime)
 	t.Cleanup(func() { check(t, unix.Unmount(l.Dirs.Runtime, unix.MNT_DETACH)) })
+	pins, sockets := filepath.Join(t.TempDir(), "netns"), t.TempDir()
+	run(t, "mount", "--mkdir", "--types", "tmpfs", "--make-shared", "pins", pins)
+	t.Cleanup(func() { check(t, unix.Unmount(pins, unix.MNT_DETACH)) })
 
 	podman := []string{"nsenter", "--net=" + string(l.Node), "podman", "--root", inTree(t, "bin/_image/containers"), "--runroot", "/run/containers", "--storage-driver", "vfs"}
 	do := func(args ...string) string {
@@ -76,6 +80,8 @@ func testContainer(t *testing.T, image, backend string) {
 			"--volume", l.Dirs.Persist+":/persist/holdfast", "--volume", l.Dirs.Runtime+":/run/holdfast:rshared",
 			"--volume", l.OVS.Dir+":/run/openvswitch", "--env", "OVS_RUNDIR=/run/openvswitch",
 			"--volume", dir+":/etc/holdfast:ro", "--env", "HOLDFAST_CONFIG=/etc/holdfast/site.yaml",
+			"--volume", pins+":"+pins+":rslave",
+			"--volume", sockets+":/run/docker/plugins", "--env", "HOLDFAST_DOCKER_PLUGINS=/run/docker/plugins",
 			"--env", "HOLDFAST_SYSFS=/nowhere", // This machine's cards are not for the test.
 			image)
 		if err := lab.Eventually(patient(t), healthy); err != nil {
@@ -93,6 +99,13 @@ func testContainer(t *testing.T, image, backend string) {
 	check(t, ping.Flowing(patient(t)))
 	ping.CountFromNow()
 	boot := l.Dirs.Boot()
+
+	run(t, "test", "-S", filepath.Join(sockets, "holdfast.sock"))
+	plugins := t.TempDir()
+	do("cp", "node:/usr/libexec/netavark/holdfast", filepath.Join(plugins, "netavark"))
+	run(t, "test", "-x", filepath.Join(plugins, "netavark"))
+	do("cp", "node:/opt/cni/bin/holdfast", filepath.Join(plugins, "cni"))
+	attachFromHost(t, l, filepath.Join(plugins, "cni"), lab.Place(filepath.Join(pins, "pod")))
 
 	if backend == "ovs" {
 		// podman shares the host's processes only with a container that has cgroups, so the boot test has the rest.
@@ -118,4 +131,20 @@ func testContainer(t *testing.T, image, backend string) {
 		}
 		return nil
 	}))
+}
+
+// attachFromHost makes a namespace on the host, attaches it with a CNI plugin, and sees it reach the outside.
+func attachFromHost(t *testing.T, l *lab.Lab, plugin string, pod lab.Place) {
+	check(t, pod.Create())
+	t.Cleanup(func() { check(t, kernel.RemoveNamespace(string(pod))) })
+	add := exec.Command("nsenter", "--net="+string(l.Node), plugin)
+	add.Env = append(l.Environment(), "CNI_COMMAND=ADD", "CNI_CONTAINERID=pod", "CNI_IFNAME=eth0", "CNI_NETNS="+string(pod), "CNI_PATH=/nowhere")
+	add.Stdin = strings.NewReader(`{"cniVersion": "1.0.0", "name": "pods", "type": "holdfast", "network": "lan", "acl": [{"action": "allow"}]}`)
+	if output, err := add.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	ping, err := pod.Ping(netip.MustParseAddr("203.0.113.7"))
+	check(t, err)
+	defer ping.Stop()
+	check(t, ping.Flowing(patient(t)))
 }
