@@ -34,7 +34,10 @@ func (b *Backend) Drops() (totals map[config.Backend]uint64, byLink map[string]s
 	if len(b.onOVS) == 0 {
 		b.drops.ovs = nil
 	} else if packets, byNumber, err := b.ovs.Drops(); err == nil {
-		totals[config.OVS], b.drops.ovs = packets, byNumber
+		b.drops.ovs = byNumber
+		if atGateway, err := b.drivers.Nftables.Count(nft.Inet, firewall.DeniedOnOVSChain); err == nil {
+			totals[config.OVS] = packets + atGateway
+		}
 	}
 	if len(b.drops.firewall)+len(b.drops.ovs) == 0 || b.site == nil {
 		return totals, byLink

@@ -61,7 +61,7 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction, fiel
 	if at.byLink {
 		provisional = nil
 	}
-	refusal := deny(i.Allocation, direction, 0)
+	refusal := deny(i, direction, 0)
 	for t := range i.Filter().Terms(direction) {
 		// The bridge table decides on frames that are not IP.
 		if t.Shared || t.Kinds == acl.NonIP {
@@ -86,7 +86,7 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction, fiel
 			for _, match := range untrackedOnly {
 				list = append(list, nft.NewRule(note, match, within))
 			}
-			verdict = deny(i.Allocation, direction, reserved.DropOverLimit)
+			verdict = deny(i, direction, reserved.DropOverLimit)
 		} else if !t.Allows() {
 			verdict = refusal
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -12,8 +13,9 @@ import (
 // An ACL drops a packet by setting its fwmark and going to DeniedChain, which counts the packet in a set by that fwmark. Counters in the
 // ACL's own chain would restart with each edit. An allowed packet passes through none of this.
 
-// DeniedChain counts and drops the packets that ACLs refuse.
-const DeniedChain = "denied"
+// DeniedChain counts and drops the packets that ACLs refuse. DeniedOnOVSChain takes its place for the apps on Open vSwitch, whose traffic
+// through the gateway nftables filters, so that each back end has its own total.
+const DeniedChain, DeniedOnOVSChain = "denied", "denied_on_ovs"
 
 // DropCounts has a counter for each fwmark of a dropped packet.
 var DropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues, nft.Mark)
@@ -25,11 +27,15 @@ func DropMark(i ipam.Interface) uint32 {
 
 // deny is the drop verdict of one of an interface's ACLs. The direction in the fwmark is that of packets from the side that opened the
 // connection. DeniedChain reverses it for replies.
-func deny(i ipam.Interface, direction config.Direction, kind uint32) nft.Expr {
+func deny(i *site.Interface, direction config.Direction, kind uint32) nft.Expr {
 	if direction == config.In {
 		kind |= reserved.DropToApp
 	}
-	return nft.All(nft.SetMark(DropMark(i)|kind), nft.Goto(DeniedChain))
+	chain := DeniedChain
+	if i.Net.Backend == config.OVS {
+		chain = DeniedOnOVSChain
+	}
+	return nft.All(nft.SetMark(DropMark(i.Allocation)|kind), nft.Goto(chain))
 }
 
 func deniedRules() []nft.Rule {

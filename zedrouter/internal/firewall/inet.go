@@ -76,6 +76,9 @@ func (f features) aclChains(aclHash uint64) []*nft.Object {
 			}),
 			rules(nft.NewRule("allowed", unmark, nft.Accept)))...),
 	}
+	if f.ovs {
+		chains = append(chains, nft.Inet.Chain(DeniedOnOVSChain, nil, deniedRules()...))
+	}
 	if f.routers {
 		chains = append(chains, f.routedACLChain())
 	}
