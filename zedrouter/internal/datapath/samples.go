@@ -13,7 +13,7 @@ import (
 
 const (
 	// maxSampledNetworks bounds the networks whose traffic is checked against other firewalls, and maxSampledPorts the published ports of each.
-	maxSampledNetworks, maxSampledPorts = 32, 4
+	maxSampledNetworks, maxSampledPorts = 8, 4
 	// A sample connection is HTTPS from an ephemeral port, unless its purpose says otherwise.
 	clientPort, serverPort = 49152, 443
 )
