@@ -2,8 +2,10 @@ package driver
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -51,24 +53,24 @@ const maxAddresses, maxRules, maxRoutes = 64, 64, 4096
 func (in appNamespace) read(outer *kernel.Link) (intent.AppSide, error) {
 	g := intent.AppSide{Ownership: kernel.Ownership{For: outer.Name}, Link: outer.Name, Up: in.link.Up, MAC: in.link.MAC, MTU: in.link.MTU}
 	mark, _ := intent.ParseAppAlias(outer.Alias)
-	if strings.HasPrefix(in.link.Alias, intent.RoutesTagPrefix) {
-		g.RoutesTag = in.link.Alias
-	}
-	// In a container, a route in another table is a copy that a later CNI plugin has made.
-	isOurs := func(r kernel.Route) bool {
-		return r.Link != "" && (!mark.Container || r.Table == unix.RT_TABLE_MAIN || r.Table == reserved.InAppBase+mark.Index)
-	}
 	addresses, addressErr := in.FindAddresses(in.links, in.link.Index, func(a kernel.Address) bool {
 		// The alias does not list the addresses from a container's IPAM plugin. Reading too many is safe, as no IPv4 address is deleted.
 		return a.Prefix == mark.Address || a.NoPrefixRoute || mark.Container && mark.Switched && a.Prefix.Addr().Is4()
 	}, maxAddresses)
 	g.Addresses = lists.Map(addresses, func(a kernel.Address) netip.Prefix { return a.Prefix })
 	routes, routeErr := in.FindRoutes(in.links, kernel.RouteFilter{
-		Protocol: reserved.RouterProtocol, Link: in.link.Index, PerLink: maxRoutes, Keep: isOurs,
+		Protocol: reserved.RouterProtocol, Link: in.link.Index, PerLink: maxRoutes, Keep: func(r kernel.Route) bool { return r.Link != "" },
 	})
 	for _, route := range routes {
-		route.Link = ""
-		g.Routes = append(g.Routes, route)
+		// In a container, a route in another table is a copy that a later CNI plugin has made.
+		if route.Link = ""; !mark.Container || route.Table == unix.RT_TABLE_MAIN || route.Table == reserved.InAppBase+mark.Index {
+			g.Routes = append(g.Routes, route)
+		}
+	}
+	// If the link has been down since the routes were set, and no route is left, it is the kernel that has deleted them and not a plugin.
+	tag, carrierChanges, _ := strings.Cut(in.link.Alias, carrierSeparator)
+	if strings.HasPrefix(tag, intent.RoutesTagPrefix) && (len(routes) > 0 || carrierChanges == strconv.Itoa(in.link.CarrierChanges)) {
+		g.RoutesTag = tag
 	}
 	var ruleErr error
 	g.Rules, ruleErr = in.FindRules(reserved.RouterProtocol, func(r kernel.Rule) bool { return r.Priority%reserved.InAppRuleStride == reserved.InAppBase+mark.Index }, maxRules)
@@ -135,11 +137,27 @@ func (in appNamespace) configure(have, want intent.AppSide) error {
 		return err
 	}
 	if !keepsRoutes(have, want) {
-		if err = in.setRoutes(have.Routes, want.Routes); err == nil && want.RoutesTag != "" {
-			err = in.SetLink(in.link.Name, kernel.Bytes(unix.IFLA_IFALIAS, []byte(want.RoutesTag)...))
-		}
+		err = in.setAndTagRoutes(have, want)
 	}
 	return errors.Join(err, in.setRules(have.Rules, want.Rules))
+}
+
+// carrierSeparator stands in a container's alias between the RoutesTag and the link's count of carrier changes.
+const carrierSeparator = ", carrier "
+
+// setAndTagRoutes sets the routes, and then notes in a container's alias that they have been set.
+func (in appNamespace) setAndTagRoutes(have, want intent.AppSide) error {
+	if want.RoutesTag == "" {
+		return in.setRoutes(have.Routes, want.Routes)
+	}
+	link, err := in.Link(in.link.Index)
+	if err == nil {
+		err = in.setRoutes(have.Routes, want.Routes)
+	}
+	if err != nil {
+		return err
+	}
+	return in.SetLink(link.Name, kernel.Bytes(unix.IFLA_IFALIAS, fmt.Append(nil, want.RoutesTag, carrierSeparator, link.CarrierChanges)...))
 }
 
 // keepsRoutes reports whether the routes need no change. A container's routes are set again only if the wanted routes have changed, or if
