@@ -76,7 +76,15 @@ func (s *leases) plugin(l lease) ipamplugin.Plugin {
 func (s *leases) release(ctx context.Context, matches func(lease) bool) error {
 	found, err := s.matching(matches)
 	for _, l := range found {
-		if failure := s.plugin(l).Release(ctx, l.Origin); failure != nil {
+		// IPAM knows an address only by container ID and interface name, so a release would take a newer attachment's address.
+		newer, readErr := s.matching(func(o lease) bool {
+			return o.Key == l.Key && o.Network == l.Network && !matches(o) && !o.Namespace.GoneFrom(o.Netns)
+		})
+		failure := readErr
+		if readErr == nil && len(newer) == 0 {
+			failure = s.plugin(l).Release(ctx, l.Origin)
+		}
+		if failure != nil {
 			l.Failed = store.SinceBoot()
 			err = errors.Join(err, failure, s.store(ctx, l))
 		} else {
@@ -97,15 +105,15 @@ func (s *leases) lockAndRelease(ctx context.Context, matches func(lease) bool) e
 	return err
 }
 
-// releaseEnded releases the leases of the containers that have lost both their namespace and their attachment. It skips the
-// attachment whose lock the caller holds.
+// releaseEnded releases the leases of the containers that have lost both their namespace and their attachment. An ADD passes the
+// key whose lock it holds. That attachment is then skipped, and so are the leases whose release has failed within retryInterval.
 func (s *leases) releaseEnded(ctx context.Context, locked container.Key) error {
 	attached, err := s.client.Attachments()
 	if err != nil {
 		return err
 	}
 	return s.lockAndRelease(ctx, func(l lease) bool {
-		failedLately := l.Failed != 0 && (store.SinceBoot()-l.Failed).Abs() < retryInterval
+		failedLately := locked != container.Key{} && l.Failed != 0 && (store.SinceBoot()-l.Failed).Abs() < retryInterval
 		return l.Key != locked && !failedLately && l.Namespace.GoneFrom(l.Netns) && attached.Get(l.AppID()).Nonce != l.Nonce
 	})
 }
