@@ -162,10 +162,10 @@ func TestNamesAreReadOnlyFromTheDaemonOfThePluginDirectory(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
+	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			fmt.Fprint(w, map[string]string{
+			_, _ = fmt.Fprint(w, map[string]string{
 				"/networks/n":        `{"Containers": {"c": {"EndpointID": "joined"}, "ep-new": {"EndpointID": "new"}}}`,
 				"/containers/c/json": `{"Name": "/db", "NetworkSettings": {"Networks": {"a": {"EndpointID": "joined", "Aliases": ["store"]}, "b": {"Aliases": ["x"]}}}}`,
 			}[r.URL.Path])

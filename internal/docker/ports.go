@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -46,7 +48,10 @@ func (s *Server) publish(ctx context.Context, e endpoint) (empty, error) {
 		return empty{}, err
 	}
 	published := publishedPorts(stored.Running, e.key().AppID())
-	mappings, err := choosePorts(e.Options.Ports, func(p hostPort) bool { return !published[p] && !inUseOnNode(p) })
+	if i := slices.IndexFunc(e.Options.Ports, isFixedAndInUse); i >= 0 {
+		return empty{}, fmt.Errorf("port %d is in use by another program on the node", e.Options.Ports[i].HostPort)
+	}
+	mappings, err := choosePorts(e.Options.Ports, func(p hostPort) bool { return !published[p] && !inUseOnNode(p, netip.IPv4Unspecified()) })
 	if err != nil {
 		return empty{}, err
 	}
@@ -118,8 +123,18 @@ func choosePorts(bindings []portBinding, free func(hostPort) bool) (mappings []a
 	return mappings, nil
 }
 
-// inUseOnNode reports whether a program of the node has bound a TCP or UDP port, as Docker does for the ports that it publishes itself.
-func inUseOnNode(p hostPort) bool {
+// isFixedAndInUse reports whether a binding names a single port that a program of the node has. Docker's own driver refuses such a port too.
+func isFixedAndInUse(b portBinding) bool {
+	address, _ := netip.ParseAddr(b.HostIP)
+	if !address.Is4() {
+		address = netip.IPv4Unspecified()
+	}
+	return b.HostPort != 0 && b.HostPortEnd <= b.HostPort && inUseOnNode(hostPort{b.Proto, b.HostPort}, address)
+}
+
+// inUseOnNode reports whether a program of the node has bound a TCP or UDP port on an IPv4 address, as Docker does for the ports that it
+// publishes itself.
+func inUseOnNode(p hostPort, address netip.Addr) bool {
 	kind, known := map[uint8]int{unix.IPPROTO_TCP: unix.SOCK_STREAM, unix.IPPROTO_UDP: unix.SOCK_DGRAM}[p.protocol]
 	if !known {
 		return false
@@ -129,7 +144,11 @@ func inUseOnNode(p hostPort) bool {
 		return false
 	}
 	defer unix.Close(socket)
-	return unix.Bind(socket, &unix.SockaddrInet4{Port: int(p.number)}) == unix.EADDRINUSE
+	if kind == unix.SOCK_STREAM {
+		// With this option a connection in TIME_WAIT does not count, but a listener does.
+		_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	}
+	return unix.Bind(socket, &unix.SockaddrInet4{Addr: address.As4(), Port: int(p.number)}) == unix.EADDRINUSE
 }
 
 type describeReply struct {
