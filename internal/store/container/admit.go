@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -42,10 +43,7 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 		if was, allocated := ran[app.ID], given.Apps[app.ID].Interfaces; len(was) == 1 && was[0].Invalid == "" && len(allocated) == 1 {
 			keepAllocation(&app.Interfaces[0], allocated[0], n)
 		}
-		// A port forwarding is dropped when the node's network port that it uses leaves the network. Localhost needs no such port.
-		app.Interfaces[0].Publish = slices.DeleteFunc(slices.Clone(a.Wanted.Publish), func(p config.Publish) bool {
-			return n.Invalid == "" && !p.LocalhostOnly() && (n.Port == "" || p.Via != "" && !slices.ContainsFunc(next.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
-		})
+		app.Interfaces[0].Publish = stillPublished(a.Wanted.Publish, n, next)
 		v.Attachments[app.ID], apps = a, append(apps, app)
 	}
 	apps = append(apps, next.Apps...)
@@ -65,6 +63,22 @@ func Accept(next, running config.Config, given ipam.Allocations, held map[string
 	v.Verdict = config.Accept(next, running)
 	v.refuseInvalid(config.ByID(apps[len(staying):]))
 	return v
+}
+
+// stillPublished returns what is left of a container's published ports on a network whose ports may have changed. A port that has lost its
+// way from outside stays published on localhost, if it was before.
+func stillPublished(asked []config.Publish, n config.Network, c config.Config) (left []config.Publish) {
+	for _, p := range asked {
+		hasWay := n.Port != "" && (p.Via == "" || slices.ContainsFunc(c.SelectPorts(n.Port), func(port config.Port) bool { return port.Matches(p.Via) }))
+		if n.Invalid == "" && !hasWay {
+			if !p.Localhost {
+				continue
+			}
+			p.Via, p.Remote = "", acl.Loopback
+		}
+		left = append(left, p)
+	}
+	return left
 }
 
 func (a Attachment) app() config.App {

@@ -3,9 +3,11 @@ package container
 import (
 	"encoding/json"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -25,6 +27,16 @@ func TestAStoredContainerThatNeedsALaterFeatureDoesNotRun(t *testing.T) {
 		refused := len(verdict.Problems) == 1 && strings.Contains(verdict.Problems[0].Cause, `needs feature "later"`)
 		if (len(verdict.Running.Apps) == 1) != runs || refused == runs {
 			t.Errorf("with needs %s: apps %v, problems %v", needs, verdict.Running.Apps, verdict.Problems)
+		}
+	}
+}
+
+func TestAPortStaysOnLocalhostWhenItsNetworkLosesItsPort(t *testing.T) {
+	asked := []config.Publish{{Port: 1}, {Port: 2, Localhost: true}, {Port: 3, Via: "wan"}}
+	site := config.Config{Ports: []config.Port{{Object: config.Object{ID: "wan", Name: "wan"}}, {Object: config.Object{ID: "lte", Name: "lte"}}}}
+	for port, want := range map[string][]config.Publish{"wan": asked, "lte": asked[:2], "": {{Port: 2, Localhost: true, Remote: acl.Loopback}}} {
+		if got := stillPublished(asked, config.Network{Port: port}, site); !slices.Equal(got, want) {
+			t.Errorf("with port %q: got %v, want %v", port, got, want)
 		}
 	}
 }
