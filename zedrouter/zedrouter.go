@@ -234,12 +234,7 @@ func (r *router) pass(ctx context.Context) {
 	}
 	result := apply(ctx, r.site)
 	r.CountRepairs(result.Report)
-	r.WarnOf("ledger-not-stored", result.LedgerErr)
-	r.Warn("foreign-firewall", result.Warnings...)
-	if result.Rebuilt.Any {
-		r.Warn("no-default-route", noUplinkWarnings(r.site)...)
-		r.Warn("mtu-too-large", mtuWarnings(r.site)...)
-	}
+	r.warnOfResult(result)
 	if result.Running == 0 {
 		r.feedsApplied = feedSequence
 	}
@@ -250,6 +245,15 @@ func (r *router) pass(ctx context.Context) {
 	}
 	if r.Sweeping() || len(r.containers.ended) > 0 {
 		_ = r.containers.prune(ctx) // Requests that are left do no harm, and the next poll tries again.
+	}
+}
+
+func (r *router) warnOfResult(result datapath.Result) {
+	r.WarnOf("ledger-not-stored", result.LedgerErr)
+	r.Warn("foreign-firewall", result.Warnings...)
+	if result.Rebuilt.Any {
+		r.Warn("no-default-route", noUplinkWarnings(r.site)...)
+		r.Warn("mtu-too-large", mtuWarnings(r.site)...)
 	}
 }
 
