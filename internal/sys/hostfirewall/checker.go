@@ -1,6 +1,8 @@
 package hostfirewall
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -30,8 +32,10 @@ type Checker struct {
 	mutex sync.Mutex
 	// watched has the chains and sets that the last check has read.
 	watched map[object]bool
-	// basesKnown is false if the list of base chains must be read again, and verdictsKnown if their rules must be.
+	// basesKnown is false if all chains must be listed again, and verdictsKnown if the base chains' rules must be read again.
 	basesKnown, verdictsKnown bool
+	// changedChains has the chains that may have become base chains, or ceased to be, since the last check.
+	changedChains []object
 
 	bases    []baseChain
 	legacy   [len(legacyVersions)]legacyTable
@@ -62,7 +66,10 @@ func (c *Checker) Note(event kernel.Event) bool {
 	case unix.NFT_MSG_NEWCHAIN, unix.NFT_MSG_DELCHAIN:
 		// The event of a deleted chain may lack its hook.
 		if chain, isBase := parseBaseChain(family, attrs); isBase || c.watched[object{family, table, chain.name}] {
-			c.basesKnown, c.verdictsKnown = false, false
+			c.basesKnown, c.verdictsKnown = c.basesKnown && len(c.changedChains) < maxBaseChains, false
+			if c.basesKnown {
+				c.changedChains = append(c.changedChains, object{family, table, chain.name})
+			}
 		}
 	case unix.NFT_MSG_NEWTABLE:
 		c.verdictsKnown = wasKnown && !c.watched[object{family, table, ""}]
@@ -89,7 +96,9 @@ func (c *Checker) Warnings(packets func() []Packet) []string {
 	}
 	changed := c.pollLegacy(began)
 	c.mutex.Lock()
-	listBases := !c.basesKnown
+	// Beyond the bound there may be base chains that only a listing finds.
+	listBases, changedChains := !c.basesKnown || len(c.changedChains) > 0 && len(c.bases) == maxBaseChains, c.changedChains
+	c.changedChains = nil
 	changed, c.basesKnown, c.verdictsKnown = changed || !c.verdictsKnown, true, true
 	c.mutex.Unlock()
 	if !changed && len(c.bases) == 0 && c.legacy[0].info == nil && c.legacy[1].info == nil {
@@ -97,7 +106,7 @@ func (c *Checker) Warnings(packets func() []Packet) []string {
 	}
 	if now := packets(); changed || !slices.Equal(now, c.packets) {
 		c.packets = now
-		if err := c.check(listBases); err != nil {
+		if err := c.check(listBases, changedChains); err != nil {
 			c.Note(kernel.Event{})
 		}
 		c.limiter.ChargeRead(time.Now(), time.Since(began))
@@ -124,7 +133,7 @@ func (c *Checker) pollLegacy(now time.Time) (changed bool) {
 	return changed
 }
 
-func (c *Checker) check(listBases bool) error {
+func (c *Checker) check(listBases bool, changedChains []object) error {
 	reader, err := nft.OpenReader()
 	if err != nil {
 		return err
@@ -133,8 +142,8 @@ func (c *Checker) check(listBases bool) error {
 	c.mutex.Lock()
 	c.watched = map[object]bool{}
 	c.mutex.Unlock()
-	if listBases {
-		err = c.listBases(reader)
+	if listBases || len(changedChains) > 0 {
+		err = c.readBases(reader, listBases, changedChains)
 	}
 	c.warnings = nil
 	steps, ruleset := 0, newRuleset(reader, c.watch)
@@ -152,8 +161,9 @@ func (c *Checker) check(listBases bool) error {
 	return err
 }
 
-// listBases reads the base chains. A listing that a transaction has interrupted may skip chains, so the earlier chains are then read by name.
-func (c *Checker) listBases(reader *nft.Reader) error {
+// readBases reads the base chains. A listing of all chains takes time in proportion to our own ruleset, so unless list is true, only the
+// earlier and the changed chains are read, by name. So are they after a listing that a transaction has interrupted, which may skip chains.
+func (c *Checker) readBases(reader *nft.Reader, list bool, changed []object) (err error) {
 	var found []baseChain
 	add := func(family nft.Family, attrs []byte) {
 		chain, isBase := parseBaseChain(byte(family), attrs)
@@ -162,9 +172,20 @@ func (c *Checker) listBases(reader *nft.Reader) error {
 			found = append(found, chain)
 		}
 	}
-	err := reader.Chains(add)
-	for i := 0; err != nil && i < len(c.bases); i++ {
-		_ = reader.Chain(nft.Family(c.bases[i].family), c.bases[i].table, c.bases[i].name, add)
+	if list {
+		if err = reader.Chains(add); err == nil {
+			c.bases = found
+			return nil
+		}
+	}
+	var names []object
+	for _, base := range c.bases {
+		names = append(names, object{base.family, base.table, base.name})
+	}
+	for _, o := range append(names, changed...) {
+		if readErr := reader.Chain(nft.Family(o.family), o.table, o.name, add); !errors.Is(readErr, unix.ENOENT) {
+			err = cmp.Or(err, readErr)
+		}
 	}
 	c.bases = found
 	return err

@@ -142,6 +142,26 @@ func TestNoCommandQuotesAStrangeName(t *testing.T) {
 	}
 }
 
+func TestCureNamesEachBridgeOfPorts(t *testing.T) {
+	for _, firewall := range []struct{ table, chain, entered, want string }{
+		{"os", "c", "", "iifname hfsB oifname hfsB accept"},
+		{"filter", "FORWARD", "DOCKER-USER", "-I DOCKER-USER -i hfsB -o hfsB -j ACCEPT"},
+		{"filter", "FORWARD", "ufw-user-forward", "allow in on hfsB out on hfsB"},
+		{"firewalld", "filter_FORWARD", "", "--add-interface=hfsB"},
+	} {
+		b := blocker{
+			baseChain: baseChain{family: unix.NFPROTO_IPV4, table: firewall.table, name: firewall.chain, hook: Forward},
+			entered:   map[string]bool{firewall.entered: true},
+		}
+		for _, bridge := range []string{"hfsA", "hfsB", "hfsB"} {
+			b.add(Packet{Traffic: "the LAN", In: Link{Name: bridge}, Out: Link{Name: bridge}})
+		}
+		if warning := b.warning(); strings.Count(warning, firewall.want) != 1 || !strings.Contains(warning, "hfsA") || strings.ContainsAny(warning, "+*") {
+			t.Error(warning)
+		}
+	}
+}
+
 func TestOnlyChangesOnAPacketsWayCauseACheck(t *testing.T) {
 	t.Cleanup(func() { runNft(t, "flush ruleset") })
 	var wakes atomic.Int64
@@ -166,11 +186,14 @@ func TestOnlyChangesOnAPacketsWayCauseACheck(t *testing.T) {
 		{"flush chain ip os sub", true, true},
 		{"add chain ip os c { policy accept; }", true, false},
 		{"add chain ip os c { policy drop; }", true, true},
+		{"rename chain ip os c renamed", true, true},
 		{"delete table ip os", true, false},
 	} {
 		runNft(t, step.script)
 		driver.CatchUp()
-		c.limiter = kernel.EventLimiter{}
+		if c.limiter = (kernel.EventLimiter{}); !c.basesKnown {
+			t.Errorf("after %s, all chains are listed", step.script)
+		}
 		if woken, warnings := wakes.Swap(0) > 0, c.Warnings(samples("10.1.0.2")); woken != step.checks || (len(warnings) > 0) != step.drops {
 			t.Errorf("after %s, woken is %v, and the warnings are %q", step.script, woken, warnings)
 		}

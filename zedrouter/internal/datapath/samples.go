@@ -39,9 +39,10 @@ func samplePackets(networks []*site.Network, links kernel.Links, takenDNS map[fi
 				s.localNetwork(n, gateway.Addr())
 			}
 		} else {
-			s.switchNetwork(n)
+			s.neighbours(n, netip.Addr{}, netip.Addr{})
 		}
 	}
+	s.lans(networks)
 	return s.packets
 }
 
@@ -75,13 +76,22 @@ func (s *sampler) neighbours(n *site.Network, client, server netip.Addr) {
 	}
 }
 
-func (s *sampler) switchNetwork(n *site.Network) {
-	s.neighbours(n, netip.Addr{}, netip.Addr{})
-	_, uplink := n.UplinkNames()
-	if l := s.links.ByName[uplink]; l != nil && kernel.ReadSysctl("/proc/sys/net/bridge/bridge-nf-call-iptables") == "1" {
-		p := s.forwarded("the LAN", s.links.Name(l.Master), s.links.Name(l.Master), false)
-		p.BridgePort = s.link(uplink)
-		s.add(p)
+// lans adds a connection across each bridge of switch networks' ports. No bridge is left out, because each needs a cure of its own.
+func (s *sampler) lans(networks []*site.Network) {
+	sampled := map[int]bool{}
+	for _, n := range networks {
+		if !n.Exists() || n.Routed() {
+			continue
+		}
+		_, uplink := n.UplinkNames()
+		if l := s.links.ByName[uplink]; l != nil && !sampled[l.Master] {
+			if len(sampled) == 0 && kernel.ReadSysctl("/proc/sys/net/bridge/bridge-nf-call-iptables") != "1" {
+				return
+			}
+			p := s.forwarded("the LAN", s.links.Name(l.Master), s.links.Name(l.Master), false)
+			p.BridgePort, sampled[l.Master] = s.link(uplink), true
+			s.add(p)
+		}
 	}
 }
 
