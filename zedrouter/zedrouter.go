@@ -333,6 +333,9 @@ func Teardown(ctx context.Context, options Options) error {
 		return err
 	}
 	defer r.close()
+	if _, revision, err := store.PublishedConfig(r.State); err == nil && revision.Generation == 0 {
+		r.backend.RecoverLedger()
+	}
 	if result := r.backend.Teardown(ctx); !result.Settled() {
 		return errors.New(r.Name + " " + service.Unfinished(result.Report))
 	}

@@ -31,7 +31,7 @@ func TestUpgradeAndDowngradeLoseNoPacket(t *testing.T) {
 	for _, backend := range []config.Backend{config.Linux, config.OVS} {
 		t.Run(string(backend), func(t *testing.T) {
 			t.Parallel()
-			params := scenarioParams(backend, []string{"testdata/upgrade/released.txtar", "testdata/upgrade/many-networks.txtar", "testdata/upgrade/new-keys.txtar", "testdata/upgrade/nat.txtar", "testdata/upgrade/docker.txtar"})
+			params := scenarioParams(backend, []string{"testdata/upgrade/released.txtar", "testdata/upgrade/many-networks.txtar", "testdata/upgrade/new-keys.txtar", "testdata/upgrade/nat.txtar", "testdata/upgrade/docker.txtar", "testdata/upgrade/forwarding.txtar"})
 			setUp := params.Setup
 			params.Setup = func(env *testscript.Env) error {
 				env.Setenv("PROGRAM", filepath.Join(env.WorkDir, "holdfast"))

@@ -53,6 +53,17 @@ func (d *SettingDriver) HandOver() {
 	}
 }
 
+// Reclaim notes that holdfast has switched a forwarding sysctl on, if the sysctl is on. It replaces the entries of a lost ledger. nodeWide
+// says whether [Setting.EnabledNodeWide] was true already while holdfast had the sysctl.
+func (d *SettingDriver) Reclaim(s Setting, nodeWide bool) {
+	if ReadSysctl(s.path()) != "1" {
+		return
+	}
+	if d.ledger.Note(s.LedgerKey(), "0"); nodeWide {
+		d.ledger.Note(s.overrideKey(), "")
+	}
+}
+
 // SettingName returns the name of the setting that a ledger entry is about.
 func SettingName(key ledger.Key) string {
 	key.Name = strings.TrimSuffix(key.Name, overrideSuffix)

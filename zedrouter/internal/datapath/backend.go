@@ -47,6 +47,8 @@ type Backend struct {
 	learntAt     uint32
 	shown        map[shownKey]*shownAddresses
 	drops        dropReadings
+	// firewallObserved is false until the nftables driver has read our tables.
+	firewallObserved bool
 
 	wake func()
 	// busy is true during a pass, and while its operations go on in the background. noticed is true from a kernel event until the
@@ -210,7 +212,7 @@ func (b *Backend) apply(s *site.Site, everything bool, pass func() *reconcile.Re
 	if b.busy.Store(result.Running > 0); result.Running == 0 && b.noticed.Load() {
 		b.wake()
 	}
-	result.OVSDown = b.ovs.Down()
+	result.OVSDown, b.firewallObserved = b.ovs.Down(), true
 	b.failedChains = nil
 	for _, failed := range result.Failed() {
 		if failed.Key.Kind == nft.Kind {

@@ -27,13 +27,12 @@ func (b *Backend) changedByUs(s kernel.Setting) bool {
 // readForwarding finds out which forwarding other programs have switched on, or rely on.
 func (b *Backend) readForwarding(s *site.Site, h *firewall.Host) {
 	b.drivers.Sysctls.HandOver()
-	for _, port := range s.Reported {
-		for _, name := range []string{port.Interface, port.Bridge} {
-			// The cached link may be from before the last pass restored the sysctl.
-			if link, setting := b.links.ByName[name], ipv4Forwarding(name); link != nil && link.Forwarding && !b.changedByUs(setting) &&
-				setting.Read(b.links.Links) == "1" {
-				h.ForwardsIPv4 = append(h.ForwardsIPv4, name)
-			}
+	h.NodeWideIPv4, h.NodeWideIPv6 = ipv4Forwarding(kernel.AllLinks).EnabledNodeWide(), intent.ForwardIPv6.EnabledNodeWide()
+	for _, name := range b.portLinks(s) {
+		// The cached link may be from before the last pass restored the sysctl.
+		if link, setting := b.links.ByName[name], ipv4Forwarding(name); link != nil && link.Forwarding && !b.changedByUs(setting) &&
+			setting.Read(b.links.Links) == "1" {
+			h.ForwardsIPv4 = append(h.ForwardsIPv4, name)
 		}
 	}
 	if b.changedByUs(intent.ForwardIPv6) {
@@ -41,6 +40,31 @@ func (b *Backend) readForwarding(s *site.Site, h *firewall.Host) {
 	} else {
 		h.ForwardsIPv6 = intent.ForwardIPv6.Read(b.links.Links) == "1"
 	}
+}
+
+// portLinks lists the links that the firewall treats as ports. While nim has not reported on some port, the firewall keeps those it has.
+func (b *Backend) portLinks(s *site.Site) (names []string) {
+	for _, port := range s.Reported {
+		names = append(names, port.Interface, port.Bridge)
+	}
+	if !site.Known(s.Ports) {
+		for name, link := range b.links.ByName {
+			if !link.MadeByZedrouter() && b.installed().HasPort(name) {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// installed returns the firewall as it was last observed. Before the first pass has observed the firewall, installed does so.
+func (b *Backend) installed() firewall.Installed {
+	if !b.firewallObserved {
+		_, err := b.drivers.Nftables.Observe()
+		b.firewallObserved = err == nil
+	}
+	return b.drivers.Nftables.Has
 }
 
 // routesIPv6ForGuests reports whether a bridge looks like the IPv6 gateway of another program's containers or VMs: it has a static global
@@ -84,15 +108,19 @@ func (b *Backend) forgetEarlierBoot() {
 	}
 }
 
-// RecoverLedger finds in the firewall the ports on which holdfast has switched IPv4 forwarding on, so that the node does not begin to route
-// between its ports when the ledger is lost. Call it before the first pass.
+// RecoverLedger finds in the firewall which forwarding holdfast has switched on, so that the node does not begin to route between its ports
+// when the ledger is lost. Call it before the first pass.
 func (b *Backend) RecoverLedger() {
-	if _, err := b.drivers.Nftables.Observe(); err != nil || b.readLinks() != nil {
+	if b.readLinks() != nil {
 		return
 	}
-	for name, link := range b.links.ByName {
-		if link.Forwarding && firewall.Guards(name, b.drivers.Nftables.Has) {
-			b.ledger.Note(ipv4Forwarding(name).LedgerKey(), "0")
+	installed := b.installed()
+	for name := range b.links.ByName {
+		if guards, nodeWide := installed.GuardsIPv4(name); guards {
+			b.drivers.Sysctls.Reclaim(ipv4Forwarding(name), nodeWide)
 		}
+	}
+	if guards, nodeWide := installed.GuardsIPv6(); guards {
+		b.drivers.Sysctls.Reclaim(intent.ForwardIPv6, nodeWide)
 	}
 }

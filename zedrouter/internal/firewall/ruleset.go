@@ -22,6 +22,9 @@ type Host struct {
 	ForwardsIPv4 []string
 	// ForwardsIPv6 is true if another program has switched IPv6 forwarding on.
 	ForwardsIPv6 bool
+	// NodeWideIPv4 and NodeWideIPv6 are true if the sysctls show that another program has enabled forwarding for the whole node. That
+	// program may have switched forwarding off again for a port.
+	NodeWideIPv4, NodeWideIPv6 bool
 	// SharesIPv6 is true if holdfast has switched IPv6 forwarding on, and another program's containers or VMs may rely on it.
 	SharesIPv6 bool
 	// OVSUserspace is true if Open vSwitch uses its userspace datapath.
@@ -35,7 +38,7 @@ type Host struct {
 // Equal reports whether two states give the same ruleset.
 func (h Host) Equal(other Host) bool {
 	return slices.Equal(h.ForwardsIPv4, other.ForwardsIPv4) && h.ForwardsIPv6 == other.ForwardsIPv6 && h.SharesIPv6 == other.SharesIPv6 &&
-		h.OVSUserspace == other.OVSUserspace &&
+		h.NodeWideIPv4 == other.NodeWideIPv4 && h.NodeWideIPv6 == other.NodeWideIPv6 && h.OVSUserspace == other.OVSUserspace &&
 		slices.Equal(h.Bridges, other.Bridges) && slices.Equal(h.FailedChains, other.FailedChains) && maps.Equal(h.TakenDNS, other.TakenDNS)
 }
 
@@ -114,11 +117,6 @@ var (
 // PortNeeds returns the dependencies of a sysctl that lets a port forward.
 func PortNeeds(link string) []reconcile.Need {
 	return []reconcile.Need{ForwardingNeed, portLinks.Element(nft.Name(link)).Need(ForwardingNeed.Why)}
-}
-
-// Guards reports whether a ruleset keeps a port's link from forwarding IPv4 for anything but apps. has looks an object up by its name.
-func Guards(link string, has func(name string) bool) bool {
-	return has(portLinks.Element(nft.Name(link)).Name()) && !has(routingPorts.Element(nft.Name(link)).Name())
 }
 
 // SwitchLinkNeed is the dependency of an uplink or tunnel in a switch network's bridge.
