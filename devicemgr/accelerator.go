@@ -59,23 +59,29 @@ func (s cardState) checkPFBBConfig() error {
 
 // programmingSteps returns the step that runs or stops pf_bb_config, if one is needed. The step waits until no app uses the
 // card, because programming removes the apps' queues. With vfio-pci, stopping the daemon also resets the card, and the kernel
-// lets no new daemon open the PF while a VF is open.
+// lets no new daemon open the PF while a VF is open. The step also waits for pods, unless it only restarts a daemon that has died.
 func (s cardState) programmingSteps() []step {
-	next := step{id: fmt.Sprint("pf_bb_config ", s.job.Receipt()), stage: needsPF, resets: append(s.vfFunctions(), s.Function), run: s.program}
+	next := step{id: s.jobID(), stage: needsPF, resets: append(s.vfFunctions(), s.Function), run: s.program}
 	switch wanted := s.target.HasQueueConfig(); {
 	case !wanted && s.record.Programmed != "":
 		next.difference, next.stage, next.run = "pf_bb_config is no longer wanted", independent, s.unprogram
 	case !wanted:
 		return nil
-	case s.jobErr != nil || !s.job.IsDone(fec.Receipt{Digest: s.record.Programmed, Table: s.record.Table}):
-		next.difference = "pf_bb_config has not run with this file since the card was reset"
+	case !s.jobIsDone():
+		next.difference, next.restores = "pf_bb_config has not run with this file since the card was reset", s.record.Restarting == s.jobID()
 	case s.target.Driver == config.VFIO && !s.daemonRunning:
-		next.difference = "pf_bb_config is not running"
+		next.difference, next.restores = "pf_bb_config is not running", true
 	default:
 		return nil
 	}
 	return []step{next}
 }
+
+func (s cardState) jobIsDone() bool {
+	return s.jobErr == nil && s.job.IsDone(fec.Receipt{Digest: s.record.Programmed, Table: s.record.Table})
+}
+
+func (s cardState) jobID() string { return fmt.Sprint("pf_bb_config ", s.job.Receipt()) }
 
 func (s cardState) stopDaemon(ctx context.Context, d *driver) error {
 	if err := fec.Stop(ctx, s.PCI); err != nil {
@@ -97,6 +103,9 @@ func (s cardState) unprogram(ctx context.Context, d *driver) error {
 }
 
 func (s cardState) program(ctx context.Context, d *driver) error {
+	if s.jobIsDone() {
+		d.records.edit(s.PCI, func(c *cardRecord) { c.Restarting = s.jobID() })
+	}
 	err := s.stopDaemon(ctx, d)
 	if err == nil && strings.HasPrefix(s.Model, "N3000") {
 		err = d.root.Function(s.PCI).EnableMemoryAndDMA()
@@ -108,6 +117,6 @@ func (s cardState) program(ctx context.Context, d *driver) error {
 		return fmt.Errorf("%s: %w", fec.Program, err)
 	}
 	receipt := s.job.Receipt()
-	d.records.edit(s.PCI, func(c *cardRecord) { c.Programmed, c.Table = receipt.Digest, receipt.Table })
+	d.records.edit(s.PCI, func(c *cardRecord) { c.Programmed, c.Table, c.Restarting = receipt.Digest, receipt.Table, "" })
 	return nil
 }

@@ -47,8 +47,6 @@ type Options struct {
 	Log logrus.FieldLogger
 }
 
-func (o Options) kubeletDir() string { return cmp.Or(o.KubeletPlugins, reserved.KubeletPluginDir) }
-
 const claimTopic pubsub.Topic[[]status.Claim] = store.ClaimStatus
 
 type manager struct {
@@ -72,10 +70,11 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	if err != nil {
 		return nil, err
 	}
+	firstOfBoot := pubsub.NewSubscriber(s.Dirs.Status(store.Devicemgr)).Update().Availability == pubsub.NeverPublished
 	d := &driver{
 		root: sysfs.Root(cmp.Or(options.Sysfs, "/sys")), dirs: s.Dirs,
 		running: map[string]runningStep{}, failures: map[stepKey]failure{}, daemonPIDs: map[string]int{},
-		records: &recordStore{state: s.State}, containers: container.FollowFunctions(s.Dirs),
+		records: &recordStore{state: s.State}, containers: container.FollowFunctions(s.Dirs, firstOfBoot),
 	}
 	d.ports.Store(new([]config.Port))
 	if d.records.cards, err = recordTopic.Published(s.State); err == nil {
@@ -84,6 +83,10 @@ func open(ctx context.Context, options Options) (*manager, error) {
 	var allocations map[string]container.Allocation
 	if err == nil {
 		allocations, err = container.Allocations.Published(s.State)
+	}
+	var tag string
+	if err == nil {
+		tag, err = nodeTag(s.Dirs.Persist)
 	}
 	// Link events are frequent, so they do not wake the service. The next poll notices a change of a card's links soon enough.
 	if err == nil {
@@ -94,8 +97,12 @@ func open(ctx context.Context, options Options) (*manager, error) {
 		return nil, err
 	}
 	m := &manager{Service: s, driver: d, reconciler: reconcile.New(reconcile.Options{Wake: s.Wake, Deadline: cardDeadline, Applied: oplog.Item})}
-	d.pool = deviceplugin.NewPool(deviceplugin.Node{Boot: s.Dirs.Boot(), Store: m.storeAllocations, InContainers: d.containers.Held, Wake: s.Wake}, allocations)
-	m.kubelet, m.specs.Path = deviceplugin.NewKubelet(options.kubeletDir(), d.pool), cmp.Or(options.CDIDir, reserved.CDIDir)
+	d.pool = deviceplugin.NewPool(deviceplugin.Node{
+		Boot: s.Dirs.Boot(), Tag: tag, Store: m.storeAllocations, InContainers: d.containers.Held, Wake: s.Wake,
+		IsOpen: func(pci string) bool { return d.root.Function(pci).OpenThroughVFIO() },
+	}, allocations)
+	m.kubelet = deviceplugin.NewKubelet(cmp.Or(options.KubeletPlugins, reserved.KubeletPluginDir), d.pool)
+	m.specs = cdi.Dir{Path: cmp.Or(options.CDIDir, reserved.CDIDir), Tag: tag}
 	m.ports = newPortReader(s.Dirs)
 	m.kind = reconcile.Register[card](m.reconciler, "card", d)
 	m.statuses = service.StatusPublisher[status.Device]{Topic: status.Devices, Kind: config.KindDevice, Object: func(d status.Device) status.Object { return d.Object }}
@@ -237,7 +244,7 @@ func Teardown(ctx context.Context, options Options) error {
 		return err
 	}
 	defer m.close()
-	err = m.withdrawVFs(options.kubeletDir())
+	err = m.withdrawVFs()
 	if report := m.apply(ctx, m.reconciler.Settle, map[string]target{}); !report.Settled() {
 		return errors.Join(err, errors.New(m.Name+" "+service.Unfinished(report)))
 	}

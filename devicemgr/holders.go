@@ -3,8 +3,11 @@ package devicemgr
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/holdfast-edge/holdfast/devicemgr/internal/access"
@@ -73,8 +76,8 @@ func (m *manager) shareVFs() map[string][]status.VF {
 			if s.isForPods(vf, port) {
 				offers[vf.PCI] = deviceplugin.Offer{VF: a, Resource: s.target.Resource, NUMANode: s.NUMANode, Ready: ready && portsErr == nil}
 			}
-			if ready && a.VFIO != "" {
-				name := cdi.Name(s.target.Name, pci, vf.Index)
+			if _, inPod := s.inPods[vf.PCI]; ready && a.VFIO != "" && !inPod {
+				name := cdi.Name(m.uniqueName(s.target), pci, vf.Index)
 				specs[name], vf.CDIDevice = a, cdi.Kind+"="+name
 			}
 			if vf.Holder = s.holderOf(vf, port); vf.Holder.Kind == status.HolderApp {
@@ -86,6 +89,14 @@ func (m *manager) shareVFs() map[string][]status.VF {
 	m.WarnOf("cdi-not-written", m.specs.Sync(specs))
 	m.offerToKubelet(offers)
 	return described
+}
+
+// uniqueName returns a device's name, or "" if another device in the config has the same name.
+func (m *manager) uniqueName(t target) string {
+	if slices.ContainsFunc(m.accepted.Running.Devices, func(d config.Device) bool { return d.Name == t.Name && d.ID != t.ID }) {
+		return ""
+	}
+	return t.Name
 }
 
 func (m *manager) appName(id string) string {
@@ -116,7 +127,7 @@ func (m *manager) storeAllocations(allocations map[string]container.Allocation) 
 
 // runUnlessInPod runs a step, unless the step would take a VF from a pod. No pod is given one of the step's VFs meanwhile.
 func (d *driver) runUnlessInPod(ctx context.Context, s cardState, next step) error {
-	done, err := d.pool.Exclude(next.takes())
+	done, err := d.pool.Exclude(next.takes(), addressesOf(next.resets))
 	if err != nil {
 		return waitError{err}
 	}
@@ -124,7 +135,17 @@ func (d *driver) runUnlessInPod(ctx context.Context, s cardState, next step) err
 	return d.runStep(ctx, s, next)
 }
 
-// withdrawVFs removes the CDI specs and the sockets, and forgets the pods' allocations.
-func (m *manager) withdrawVFs(kubeletDir string) error {
-	return errors.Join(m.specs.Sync(nil), deviceplugin.RemoveSockets(kubeletDir), m.driver.pool.Forget())
+// nodeTag is in the names of a node's CDI specs and sockets, whose directories another node on the machine may use too. It is a
+// hash of the path of the node's persist directory.
+func nodeTag(persist string) (string, error) {
+	path, err := filepath.Abs(persist)
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	return fmt.Sprintf("%.4x", sha256.Sum256([]byte(path))), err
+}
+
+// withdrawVFs removes the node's CDI specs and sockets, and forgets the pods' allocations.
+func (m *manager) withdrawVFs() error {
+	return errors.Join(m.specs.Sync(nil), m.kubelet.RemoveSockets(), m.driver.pool.Forget())
 }

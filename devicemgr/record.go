@@ -26,8 +26,10 @@ type cardRecord struct {
 	// WasSwitchdev is true if the card was originally in switchdev mode, and we have ended that mode. It overrides Switchdev.
 	WasSwitchdev bool `json:"was_switchdev,omitempty"`
 	// Programmed and Table are the [fec.Receipt] of the run of pf_bb_config whose queues the card still has.
-	Programmed string           `json:"programmed,omitempty"`
-	Table      string           `json:"fft_table,omitempty"`
+	Programmed string `json:"programmed,omitempty"`
+	Table      string `json:"fft_table,omitempty"`
+	// Restarting identifies the job of a daemon that has died, until a new daemon runs. A retry of that job does not wait for pods.
+	Restarting string           `json:"restarting,omitempty"`
 	Functions  map[int]vfRecord `json:"functions,omitempty"`
 	// NoAutoprobe is true while we have sriov_drivers_autoprobe switched off.
 	NoAutoprobe bool `json:"no_autoprobe,omitempty"`

@@ -23,18 +23,27 @@ type step struct {
 	keepsDriver bool
 	// resets lists the functions that keep their driver, and lose all that an app has set up on them.
 	resets []status.Function
+	// restores is true if those functions end up as pods were given them, so that the step need not wait for pods.
+	restores bool
 	// assigns is the function that the step gives to an app, if any.
 	assigns status.Function
 	run     func(ctx context.Context, d *driver) error
 }
 
-// takes lists the addresses of the functions that the step would take away from their holders.
+// takes lists the addresses of the functions that the step would take away from their holders, or change under them.
 func (s step) takes() []string {
-	addresses := lists.Map(s.unbinds, func(f status.Function) string { return f.PCI })
+	addresses := addressesOf(s.unbinds)
+	if !s.restores {
+		addresses = append(addresses, addressesOf(s.resets)...)
+	}
 	if s.assigns.PCI != "" {
 		addresses = append(addresses, s.assigns.PCI)
 	}
 	return addresses
+}
+
+func addressesOf(functions []status.Function) []string {
+	return lists.Map(functions, func(f status.Function) string { return f.PCI })
 }
 
 type stage int

@@ -47,13 +47,13 @@ func (s *script) kubeletCommand(negated bool, args []string) {
 			}
 			return nil
 		}))
-		fmt.Fprint(s.ts.Stdout(), devices)
+		_, _ = fmt.Fprint(s.ts.Stdout(), devices)
 	case verb == "admit" && len(args) >= 3:
 		given, err := s.kubelet.Admit(s.patient(), args[0], args[1], args[2:])
 		if (err != nil) != negated {
 			s.ts.Fatalf("unexpected result: %s%v", given, err)
 		}
-		fmt.Fprint(s.ts.Stdout(), given)
+		_, _ = fmt.Fprint(s.ts.Stdout(), given)
 		fmt.Fprintln(s.ts.Stderr(), err)
 	default:
 		s.ts.Fatalf("usage: kubelet install | start [cut-off] | stop | sees PATTERN | admit POD RESOURCE PCI... | delete POD")

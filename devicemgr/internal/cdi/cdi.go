@@ -1,7 +1,8 @@
 // Package cdi writes a spec of the Container Device Interface (CDI) for each VF on vfio-pci. A container runtime reads the
 // spec to give the VF to a container.
 //
-// A spec is replaced atomically, and only its owner can read it, because it may hold the VF token. Other programs' specs are never touched.
+// A spec is replaced atomically, and only its owner can read it, because it may hold the VF token. The specs of other programs
+// and of other nodes are never touched.
 package cdi
 
 import (
@@ -32,11 +33,17 @@ const (
 	version = "0.5.0"
 )
 
-var validName = lazyregexp.New(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
+var (
+	validName   = lazyregexp.New(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
+	addressName = lazyregexp.New(`^[0-9a-f]{4,}-[0-9a-f]{2}-[0-9a-f]{2}\.[0-7]$`)
+	// specFile matches what follows filePrefix: the CDI device's name and the node's tag. A write that was interrupted leaves ".new".
+	specFile = lazyregexp.New(`^(.+)\.([0-9a-f]+)\.json(\.new)?$`)
+)
 
-// Name returns the name of a VF's CDI device. If CDI does not allow the device's name, the PF's PCI address takes its place.
+// Name returns the name of a VF's CDI device. The PF's PCI address replaces a device's name that is empty, that CDI does not
+// allow, or that could stand for another card's address.
 func Name(device, pf string, index int) string {
-	if !validName().MatchString(device) {
+	if !validName().MatchString(device) || addressName().MatchString(device) {
 		device = strings.ReplaceAll(pf, ":", "-")
 	}
 	return fmt.Sprint(device, "-", index)
@@ -76,6 +83,8 @@ func encode(name string, vf access.VF) []byte {
 // Dir is a directory of specs.
 type Dir struct {
 	Path string
+	// Tag is hexadecimal, and tells the node's specs from those of other nodes.
+	Tag string
 	// clean is true while the directory is known to have none of our specs.
 	clean bool
 }
@@ -86,19 +95,30 @@ func (d *Dir) Sync(vfs map[string]access.VF) (err error) {
 	if d.clean && len(vfs) == 0 {
 		return nil
 	}
-	files := map[string][]byte{}
-	for name, vf := range vfs {
-		files[filePrefix+name+".json"] = encode(name, vf)
-	}
 	// A directory that cannot be listed matters only if a spec must be written, and that write reports the cause.
 	entries, _ := os.ReadDir(d.Path)
+	ofOtherNodes := map[string]string{}
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), filePrefix) && files[entry.Name()] == nil {
+		rest, isHoldfasts := strings.CutPrefix(entry.Name(), filePrefix)
+		parts := specFile().FindStringSubmatch(rest)
+		if !isHoldfasts || parts == nil {
+			continue
+		}
+		name, tag, unfinished := parts[1], parts[2], parts[3] != ""
+		switch _, wanted := vfs[name]; {
+		case tag == d.Tag && (unfinished || !wanted):
 			err = cmp.Or(err, os.Remove(filepath.Join(d.Path, entry.Name())))
+		case tag != d.Tag && !unfinished:
+			ofOtherNodes[name] = entry.Name()
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		err = cmp.Or(err, d.write(filepath.Join(d.Path, name), files[name]))
+	for _, name := range slices.Sorted(maps.Keys(vfs)) {
+		if file, taken := ofOtherNodes[name]; taken {
+			// A runtime refuses a name that two specs have, so a second spec would break the other node's device.
+			err = cmp.Or(err, fmt.Errorf("%s is the spec of a node with another persist directory; remove the file if that node is gone", file))
+		} else {
+			err = cmp.Or(err, d.write(filepath.Join(d.Path, filePrefix+name+"."+d.Tag+".json"), encode(name, vfs[name])))
+		}
 	}
 	if d.clean = len(vfs) == 0 && err == nil; err != nil {
 		return fmt.Errorf("cannot update the CDI specs in %s: %w", d.Path, err)

@@ -38,15 +38,15 @@ type endpoint struct {
 
 // path has a hash of the resource's name, because a socket's path has room for only 107 bytes.
 func (e *endpoint) path() string {
-	return filepath.Join(e.dir, fmt.Sprintf("%s%.6x%s", socketPrefix, sha256.Sum256([]byte(e.resource)), socketSuffix))
+	return filepath.Join(e.dir, fmt.Sprintf("%s%s-%.6x%s", socketPrefix, e.pool.node.Tag, sha256.Sum256([]byte(e.resource)), socketSuffix))
 }
 
-// RemoveSockets removes the sockets that a killed devicemgr has left in the kubelet's directory.
-func RemoveSockets(dir string) (err error) {
-	entries, _ := os.ReadDir(dir)
+// RemoveSockets removes the sockets that a killed devicemgr of this node has left in the kubelet's directory.
+func (k *Kubelet) RemoveSockets() (err error) {
+	entries, _ := os.ReadDir(k.dir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), socketPrefix) && entry.Type() == os.ModeSocket {
-			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
+		if strings.HasPrefix(entry.Name(), socketPrefix+k.pool.node.Tag+"-") && entry.Type() == os.ModeSocket {
+			err = errors.Join(err, os.Remove(filepath.Join(k.dir, entry.Name())))
 		}
 	}
 	return err

@@ -2,10 +2,7 @@ package deviceplugin
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -14,7 +11,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/proto/kubeletapi"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
@@ -50,7 +46,8 @@ type Kubelet struct {
 
 	// Only the polling goroutine uses the fields below.
 	endpoints map[string]*endpoint
-	// checkpointed has the allocations that only the checkpoint confirmed at the last poll.
+	lost      lostAllocations
+	// checkpointed has the allocations that waited for a new checkpoint at the last poll.
 	checkpointed map[string]container.Allocation
 	nextResend   time.Time
 	resendDelay  time.Duration
@@ -58,7 +55,7 @@ type Kubelet struct {
 
 // NewKubelet returns a Kubelet for the kubelet's directory of device plugins. It does nothing until it has a resource to serve.
 func NewKubelet(dir string, pool *Pool) *Kubelet {
-	return &Kubelet{dir: dir, pool: pool, woken: wakeup.New(), endpoints: map[string]*endpoint{}}
+	return &Kubelet{dir: dir, pool: pool, woken: wakeup.New(), endpoints: map[string]*endpoint{}, lost: lostAllocations{}}
 }
 
 // Serve sets the resources to register, and returns what went wrong at the last poll. Without resources, it closes all sockets
@@ -99,11 +96,9 @@ func (k *Kubelet) poll(ctx context.Context) {
 	resources := k.resources
 	k.mutex.Unlock()
 	// The pods come first, so that the pool knows their VFs before the kubelet can ask for more.
-	podsErr := k.followPods(ctx)
-	problems := k.register(ctx, resources)
-	if podsErr != nil {
-		problems = append(problems, fmt.Sprintf("cannot ask the kubelet which pods have VFs, so no pod's VF is released: %v", podsErr))
-	}
+	waits := k.followPods(ctx)
+	problems := append(k.register(ctx, resources), waits...)
+	k.pool.recheckOpen()
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	if !slices.Equal(problems, k.problems) {
@@ -141,18 +136,27 @@ func call(ctx context.Context, socket, method string, request, response proto.Me
 //
 // The kubelet's list of pods does not prove that a pod is gone. It lacks the devices of init containers, and after a restart of
 // the kubelet it is empty until the API server has answered. So the kubelet's checkpoint must have dropped the VF too.
-func (k *Kubelet) followPods(ctx context.Context) error {
-	asked, list := store.SinceBoot(), &kubeletapi.PodList{}
+// It returns what keeps VFs from being released.
+func (k *Kubelet) followPods(ctx context.Context) (problems []string) {
+	asked, list, path := store.SinceBoot(), &kubeletapi.PodList{}, filepath.Join(k.dir, checkpointFile)
 	if err := call(ctx, filepath.Join(k.dir, podResourcesSocket), kubeletapi.ListPods, &kubeletapi.Empty{}, list); err != nil {
 		k.pool.noteNoAnswer()
-		return err
+		k.lost.restart(asked)
+		// A kubelet that is starting may replace an unreadable checkpoint before its first answer.
+		if _, err := readCheckpoint(path); err != nil {
+			k.lost.add(k.pool.Held(), asked)
+		}
+		return []string{fmt.Sprintf("cannot ask the kubelet which pods have VFs, so no pod's VF is released: %v", err)}
 	}
-	ended := k.pool.notePods(podsByDevice(list), asked)
-	checkpointed := map[string]container.Allocation{}
+	ended, checkpointed := k.pool.notePods(podsByDevice(list), asked), map[string]container.Allocation{}
 	if len(ended) > 0 {
-		devices, err := readCheckpoint(filepath.Join(k.dir, checkpointFile))
+		devices, err := readCheckpoint(path)
 		if err != nil {
-			return err
+			held := k.pool.Held()
+			maps.DeleteFunc(held, func(pci string, a container.Allocation) bool { return ended[pci] != a })
+			k.lost.add(held, asked)
+			k.refreshCheckpoint(ended)
+			return []string{fmt.Sprintf("no pod's VF is released until the kubelet writes a checkpoint that can be read: %v", err)}
 		}
 		for pci, a := range ended {
 			if devices[deviceKey{a.Resource, pci}] {
@@ -160,10 +164,11 @@ func (k *Kubelet) followPods(ctx context.Context) error {
 				delete(ended, pci)
 			}
 		}
-		k.pool.release(ended)
 	}
+	problems = k.lost.keep(ended, list, asked)
+	k.pool.release(ended)
 	k.refreshCheckpoint(checkpointed)
-	return nil
+	return problems
 }
 
 // refreshCheckpoint has the kubelet rewrite its checkpoint, as it does whenever it gets a list of devices. Each rewrite is a
@@ -190,32 +195,4 @@ func podsByDevice(list *kubeletapi.PodList) map[deviceKey]string {
 		}
 	}
 	return pods
-}
-
-// readCheckpoint returns the devices that the kubelet has recorded as allocated. The file's format is no API of the kubelet,
-// so a file in another format counts as empty, and the list of pods then decides alone.
-func readCheckpoint(path string) (map[deviceKey]bool, error) {
-	data, err := bounded.ReadFile(path, 16*bounded.MiB)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	var checkpoint struct {
-		Data struct {
-			PodDeviceEntries []struct {
-				ResourceName string
-				// DeviceIDs is keyed by NUMA node.
-				DeviceIDs map[string][]string
-			}
-		}
-	}
-	_ = json.Unmarshal(data, &checkpoint)
-	devices := map[deviceKey]bool{}
-	for _, entry := range checkpoint.Data.PodDeviceEntries {
-		for _, ids := range entry.DeviceIDs {
-			for _, id := range ids {
-				devices[deviceKey{entry.ResourceName, id}] = true
-			}
-		}
-	}
-	return devices, nil
 }

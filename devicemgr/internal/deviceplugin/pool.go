@@ -34,10 +34,14 @@ type Offer struct {
 type Node struct {
 	// Boot is the boot ID.
 	Boot string
+	// Tag tells the node's sockets from those of other nodes.
+	Tag string
 	// Store replaces the stored allocations.
 	Store func(map[string]container.Allocation) error
 	// InContainers returns the ID of the container to which the CNI plugin has given a VF, by the VF's PCI address.
 	InContainers func() (map[string]string, error)
+	// IsOpen reports whether a process has a VF open through vfio. It opens the VF's group for a moment, and may block.
+	IsOpen func(pci string) bool
 	// Wake is called when the allocations, or the errors of the [Kubelet], have changed.
 	Wake func()
 }
@@ -54,6 +58,8 @@ type Pool struct {
 	allocations map[string]container.Allocation
 	// changing has the VFs that devicemgr is changing.
 	changing map[string]bool
+	// open has the VFs that were refused to the kubelet because a process has them open.
+	open map[string]bool
 	// kubeletAnswers is true if the kubelet has answered the last request for its pods.
 	kubeletAnswers bool
 	// changed is closed and replaced when the kubelet is to get the list of devices again.
@@ -63,7 +69,7 @@ type Pool struct {
 
 // NewPool returns a pool with the stored allocations, and no offers.
 func NewPool(node Node, stored map[string]container.Allocation) *Pool {
-	return &Pool{node: node, allocations: maps.Collect(maps.All(stored)), changing: map[string]bool{}, changed: make(chan struct{})}
+	return &Pool{node: node, allocations: maps.Collect(maps.All(stored)), changing: map[string]bool{}, open: map[string]bool{}, changed: make(chan struct{})}
 }
 
 // edit runs change under the lock, and then stores and announces what has changed. It returns the error of change, or else of the store.
@@ -144,7 +150,7 @@ func (p *Pool) devices() (list []device) {
 	for _, offer := range store.Sorted(p.offers) {
 		// The kubelet would take a VF under a new resource name for another device, and give it to a second pod.
 		if cmp.Or(p.allocations[offer.PCI].Resource, offer.Resource) == offer.Resource {
-			list = append(list, device{offer, p.usable(offer.PCI, offer.Resource) == nil})
+			list = append(list, device{offer, p.usable(offer.PCI, offer.Resource) == nil && !p.open[offer.PCI]})
 		}
 	}
 	return list
@@ -174,11 +180,12 @@ func (p *Pool) Forget() error {
 	})
 }
 
-// Exclude keeps some VFs from being allocated until done is called. It fails if a pod holds one of them.
-func (p *Pool) Exclude(addresses []string) (done func(), err error) {
+// Exclude keeps some VFs from being allocated until done is called. It fails if a pod holds one of the taken VFs. A pod may hold a paused VF.
+func (p *Pool) Exclude(taken, paused []string) (done func(), err error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	for _, pci := range addresses {
+	addresses := slices.Concat(taken, paused)
+	for _, pci := range taken {
 		if a, held := p.allocations[pci]; held && a.Boot == p.node.Boot {
 			return nil, fmt.Errorf("%s has just been given %s", a.Holder(), pci)
 		}
@@ -204,6 +211,9 @@ func (p *Pool) Exclude(addresses []string) (done func(), err error) {
 
 // allocate records that the kubelet gives some VFs to a pod, and returns the access to them.
 func (p *Pool) allocate(resource string, addresses []string) (vfs []access.VF, err error) {
+	if err := p.checkNoneIsOpen(addresses); err != nil {
+		return nil, err
+	}
 	err = p.edit(func() error {
 		next := maps.Clone(p.allocations)
 		for _, pci := range addresses {
@@ -225,6 +235,31 @@ func (p *Pool) allocate(resource string, addresses []string) (vfs []access.VF, e
 		return err
 	})
 	return vfs, err
+}
+
+// checkNoneIsOpen fails if a process has one of the VFs open through vfio. Such a VF is unhealthy until a later check finds it closed.
+func (p *Pool) checkNoneIsOpen(addresses []string) (err error) {
+	for _, pci := range addresses {
+		p.mutex.Lock()
+		onVFIO := p.offers[pci].VFIO != ""
+		p.mutex.Unlock()
+		isOpen := onVFIO && p.node.IsOpen(pci)
+		_ = p.edit(func() error { // The next call of Offer reports an error of the store.
+			if delete(p.open, pci); isOpen {
+				p.open[pci], err = true, fmt.Errorf("a process holds VF %s open through vfio", pci)
+			}
+			return nil
+		})
+	}
+	return err
+}
+
+// recheckOpen checks only the VFs that were found open, because a check can make another process's open fail.
+func (p *Pool) recheckOpen() {
+	p.mutex.Lock()
+	addresses := slices.Collect(maps.Keys(p.open))
+	p.mutex.Unlock()
+	_ = p.checkNoneIsOpen(addresses)
 }
 
 func (p *Pool) checkNoContainerHas(addresses []string) error {
@@ -252,7 +287,7 @@ func (p *Pool) notePods(pods map[deviceKey]string, asked time.Duration) (unliste
 			switch pod, listed := pods[deviceKey{a.Resource, pci}]; {
 			case isNew && a.Since > asked: // The list may have the VF's previous pod.
 			case listed:
-				a.Pod = pod
+				a.Pod, a.Since = pod, cmp.Or(a.Since, asked)
 				p.allocations[pci] = a
 			case !isNew || a.Pod != "":
 				unlisted[pci] = a

@@ -54,7 +54,7 @@ func TestARefusedAllocationLeavesNoRecord(t *testing.T) {
 		"the disk fails":    func(p *testPool) { p.storeErr = errors.New("the disk fails") },
 		"is not a free VF":  func(p *testPool) { _ = p.Offer(nil, nil) },
 		"is not ready": func(p *testPool) {
-			_, _ = p.Exclude([]string{pci})
+			_, _ = p.Exclude([]string{pci}, nil)
 			p.offer()
 		},
 	} {
@@ -68,7 +68,7 @@ func TestARefusedAllocationLeavesNoRecord(t *testing.T) {
 
 func TestAVFIsChangedOrAllocatedButNeverBoth(t *testing.T) {
 	p := newTestPool()
-	done, err := p.Exclude([]string{pci})
+	done, err := p.Exclude([]string{pci}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func TestAVFIsChangedOrAllocatedButNeverBoth(t *testing.T) {
 	}
 	p.offer()
 	p.mustAllocate(t)
-	if _, err := p.Exclude([]string{pci}); err == nil {
+	if _, err := p.Exclude([]string{pci}, nil); err == nil {
 		t.Error("a pod's VF may be changed")
 	}
 }
@@ -107,5 +107,17 @@ func TestALostAllocationIsFoundInTheListOfPods(t *testing.T) {
 	p.notePods(map[deviceKey]string{{resource, pci}: "ran/du", {"example.com/gpu", "0"}: "ai/model"}, store.SinceBoot())
 	if len(p.stored) != 1 || p.Held()[pci].Pod != "ran/du" {
 		t.Errorf("stored %v", p.stored)
+	}
+}
+
+func TestAPausedVFIsNotAllocatedAndStaysItsPods(t *testing.T) {
+	p := newTestPool()
+	p.mustAllocate(t)
+	if _, err := p.Exclude(nil, []string{pci}); err != nil || len(p.Held()) != 1 {
+		t.Fatal(err, p.Held())
+	}
+	p.offer()
+	if _, err := p.allocate(resource, []string{pci}); err == nil {
+		t.Error("the VF was allocated while its card was being programmed")
 	}
 }

@@ -330,7 +330,7 @@ func (m *Mode) checkVFIsNoOtherPods(s *snapshot, pci string) error {
 func (s *snapshot) checkVFIsFree(r record) error {
 	pf, index := s.root.Function(r.VF.PCI).Parent()
 	view := store.NewClaimView(s.dirs.SharedState(store.Zedagent))
-	if err := cmp.Or(view.Update().Err(), pubsub.NewSubscriber(s.dirs.Status(store.Nim)).Update().Err()); err != nil {
+	if err := cmp.Or(store.Unreadable(view.Update()), pubsub.NewSubscriber(s.dirs.Status(store.Nim)).Update().Err()); err != nil {
 		return call.TryLaterf("deviceID: cannot tell whether the node needs VF %s: %v", r.VF.PCI, err)
 	}
 	c, now := view.Config(), status.NewReader(s.dirs.Persist, s.dirs.Runtime).Read()

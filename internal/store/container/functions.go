@@ -30,12 +30,16 @@ type Functions struct {
 	mutex   sync.Mutex
 	store   *pubsub.Subscriber
 	records *pubsub.Table[vfRecord]
+	dir     string
+	// justBooted is true until the records have been read in this boot.
+	justBooted bool
 }
 
-// FollowFunctions follows the plugin's records. The store need not exist.
-func FollowFunctions(dirs store.Dirs) *Functions {
+// FollowFunctions follows the plugin's records. The store need not exist. With justBooted, records that are damaged from the
+// start count as empty: no container survives a reboot, and the plugin's next record would have replaced the damage.
+func FollowFunctions(dirs store.Dirs, justBooted bool) *Functions {
 	s := pubsub.NewSubscriber(dirs.State(store.CNI))
-	return &Functions{store: s, records: pubsub.Topic[vfRecord](BridgeRecords).Table(s)}
+	return &Functions{store: s, records: pubsub.Topic[vfRecord](BridgeRecords).Table(s), dir: dirs.State(store.CNI).Dir, justBooted: justBooted}
 }
 
 // Held returns, by PCI address, the ID of each container that has a VF and still exists. A container that has ended
@@ -45,8 +49,13 @@ func (f *Functions) Held() (map[string]string, error) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	var err error
-	if failure := f.store.Update().Err(); failure != nil {
-		err = fmt.Errorf("cannot read which VFs containers hold: %w", failure)
+	switch state := f.store.Update(); {
+	case state.Availability != pubsub.Unreadable:
+		f.justBooted = false
+	case state.Err() != nil:
+		err = fmt.Errorf("cannot read which VFs containers hold: %w", state.Err())
+	case !f.justBooted:
+		err = fmt.Errorf("cannot read which VFs containers hold: %w; reboot, or end those containers, remove %s and restart devicemgr", store.Unreadable(state), f.dir)
 	}
 	held := map[string]string{}
 	for _, h := range f.records.Items() {

@@ -19,7 +19,8 @@ type Allocation struct {
 	Resource string `json:"resource"`
 	// Pod is NAMESPACE/NAME. It is empty until the kubelet has listed the pod, since the kubelet's request does not name the pod.
 	Pod string `json:"pod,omitempty"`
-	// Boot and Since are the boot ID, and the time since that boot, at which the allocation was made or taken over.
+	// Boot and Since are the boot ID, and the time since that boot, at which the allocation was made. After a reboot Since is
+	// zero until the kubelet lists the pod.
 	Boot  string        `json:"boot"`
 	Since time.Duration `json:"since"`
 	// Access is a digest of the device nodes and the token that the pod was given. It is empty if they are not known.
@@ -38,7 +39,7 @@ func (a Allocation) Holder() string {
 func AllocationOf(dirs store.Dirs, pci string) (a Allocation, held bool, err error) {
 	state := pubsub.NewSubscriber(dirs.State(store.Devicemgr))
 	table := Allocations.Table(state)
-	if err := state.Update().Err(); err != nil {
+	if err := store.Unreadable(state.Update()); err != nil {
 		return a, false, fmt.Errorf("cannot read which VFs pods hold: %w", err)
 	}
 	a, held = table.Items()[pci]

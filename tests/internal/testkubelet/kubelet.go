@@ -106,7 +106,7 @@ func (k *Kubelet) Register(ctx context.Context, request *deviceplugin.RegisterRe
 }
 
 func (k *Kubelet) watch(p *plugin) {
-	defer p.conn.Close()
+	defer func() { _ = p.conn.Close() }()
 	stream, err := deviceplugin.NewDevicePluginClient(p.conn).ListAndWatch(context.Background(), &deviceplugin.Empty{})
 	for err == nil {
 		var list *deviceplugin.ListAndWatchResponse
