@@ -113,3 +113,16 @@ func TestTargetsThatTheCardCannotMeetAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheRetryOfARestartProgramsACardUnderPods(t *testing.T) {
+	s := nicWith(t, "driver: vfio-pci, pf_bb_config_text: '[MODE]'", "")
+	if err := s.job.Load(); err != nil {
+		t.Fatal(err)
+	}
+	for restarting, want := range map[string]int{"": 3, "another job": 3, s.jobID(): 0} {
+		s.record.Restarting = restarting
+		if taken := s.programmingSteps()[0].takes(); len(taken) != want {
+			t.Errorf("while %q is being restarted, the step takes %q", restarting, taken)
+		}
+	}
+}
