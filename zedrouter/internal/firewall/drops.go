@@ -13,9 +13,13 @@ import (
 // An ACL drops a packet by setting its fwmark and going to DeniedChain, which counts the packet in a set by that fwmark. Counters in the
 // ACL's own chain would restart with each edit. An allowed packet passes through none of this.
 
-// DeniedChain counts and drops the packets that ACLs refuse. DeniedOnOVSChain takes its place for the apps on Open vSwitch, whose traffic
-// through the gateway nftables filters, so that each back end has its own total.
-const DeniedChain, DeniedOnOVSChain = "denied", "denied_on_ovs"
+const (
+	// DeniedChain counts and drops the packets that ACLs refuse.
+	DeniedChain = "denied"
+	// DeniedOnOVSChain does the same for the apps on Open vSwitch, so that each back end has its own total. nftables filters the traffic of
+	// those apps through the gateway.
+	DeniedOnOVSChain = "denied_on_ovs"
+)
 
 // DropCounts has a counter for each fwmark of a dropped packet.
 var DropCounts = newSet(nft.Inet, nft.CountsPrefix+"by_interface", nft.NoValues, nft.Mark)

@@ -43,7 +43,7 @@ func (f features) forwardChains(aclHash uint64) []*nft.Object {
 			when(f.ipv6, nft.NewRule("neighbour discovery", findsNeighbours, toApps, onPath, unmark, nft.Accept)),
 			rules(nft.NewRule("within the network or to its port", onPath, nft.Return)),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("hairpin", v.isForwarded(), uplinked.Has(nft.InLink), uplinked.Has(nft.OutLink), nft.Return))
+				return v.forwardedRules("hairpin", nft.All(translated, uplinked.Has(nft.InLink), uplinked.Has(nft.OutLink)), nft.Return)
 			}),
 			rules(nft.NewRule("networks are isolated", nft.Drop)))...),
 		nft.Inet.Chain("inbound", nil,

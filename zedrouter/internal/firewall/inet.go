@@ -57,7 +57,7 @@ func (f features) aclChains(aclHash uint64) []*nft.Object {
 		nft.Inet.Chain("stray", nil, f.untrackedRules()...),
 		nft.Inet.Chain("judge", nil, slices.Concat(rules(nft.NewRule("part of no connection", untracked, nft.Jump("stray"))), errorRules(f.versions),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("a published port, without its tag", foreignDNAT, v.isForwarded(), tagAsOwn))
+				return v.forwardedRules("a published port, without its tag", foreignDNAT, tagAsOwn)
 			}),
 			when(f.routers,
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),

@@ -37,13 +37,13 @@ func (b *builder) publishOnLocalhost() {
 // localhostChains hide the loopback address from routing. The DNAT rule does so for a connection's first packet.
 func localhostChains() []*nft.Object {
 	const beforeDNAT, afterDNAT, afterSourceNAT = -150, -90, 200
-	ofLocalhost := nft.All(ipv4.Client.Within(acl.Loopback), ipv4.isForwarded())
+	ofLocalhost := nft.All(ipv4.Client.Within(acl.Loopback), translated)
 	return []*nft.Object{
 		nft.Inet.Chain("localhost_request", &nft.Hook{Number: unix.NF_INET_LOCAL_OUT, Priority: beforeDNAT},
-			nft.NewRule("routed without a source", ofLocalhost, isOriginal, nft.ClearSource)),
+			ipv4.forwardedRules("routed without a source", nft.All(ofLocalhost, isOriginal), nft.ClearSource)...),
 		nft.Inet.Chain("localhost_reply", &nft.Hook{Number: unix.NF_INET_PRE_ROUTING, Priority: afterDNAT},
-			nft.NewRule("routed to the gateway", ofLocalhost, isReply, nft.SetDestination(ipv4.MasqueradedClient))),
+			ipv4.forwardedRules("routed to the gateway", nft.All(ofLocalhost, isReply), nft.SetDestination(ipv4.MasqueradedClient))...),
 		nft.Inet.Chain("localhost_delivery", &nft.Hook{Number: unix.NF_INET_LOCAL_IN, Priority: afterSourceNAT},
-			nft.NewRule("delivered to the client", ofLocalhost, isReply, nft.SetDestination(ipv4.Client))),
+			ipv4.forwardedRules("delivered to the client", nft.All(ofLocalhost, isReply), nft.SetDestination(ipv4.Client))...),
 	}
 }

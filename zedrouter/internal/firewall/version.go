@@ -88,9 +88,14 @@ func translation(a nft.Addresses) []nft.Field {
 	return []nft.Field{nft.ConnectionProtocol, a.OriginalDestination, nft.OriginalPort, a.Server, nft.ServerPort}
 }
 
-// isForwarded matches a connection that is translated just as one of the published ports would translate it.
-func (v *ipVersion) isForwarded() nft.Expr {
-	return nft.All(translated, v.is, v.forwards.Has(translation(v.Addresses)...))
+// forwardedRules applies an action to the packets that meet a condition, if their connection is translated just as one of the published
+// ports would translate it. There is a rule for each protocol, and one for ICMP errors, because nft cannot load a saved ruleset in which a
+// connection's ports are looked up before the protocol is named.
+func (v *ipVersion) forwardedRules(note string, condition, action nft.Expr) []nft.Rule {
+	protocols := []nft.Expr{nft.All(v.is, isTCP), nft.All(v.is, isUDP), nft.All(v.is, nft.Transport.Is(unix.IPPROTO_SCTP)), nft.All(v.is, v.isICMP())}
+	return lists.Map(protocols, func(protocol nft.Expr) nft.Rule {
+		return nft.NewRule(note, condition, protocol, v.forwards.Has(translation(v.Addresses)...), action)
+	})
 }
 
 func (v *ipVersion) isICMP() nft.Expr { return nft.Transport.Is(byte(v.icmp)) }
