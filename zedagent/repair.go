@@ -62,7 +62,9 @@ func (r *repairer) repair(ctx context.Context) (damage []error) {
 	}
 	p, err := pubsub.OpenPublisher(now, r.store)
 	if err == nil {
-		damage, err = p.State().Damage, errors.Join(p.Repair(), p.Close())
+		// Repair also mends damage that was done since the publisher was opened, so the damage is read after it.
+		repairErr := p.Repair()
+		damage, err = p.State().Damage, errors.Join(repairErr, p.Close())
 	}
 	if r.locked = err == nil; err != nil {
 		r.needsCheck.Store(true)
