@@ -2,6 +2,8 @@
 # install.sh DIR unpacks the container runtimes that "make test-runtimes" runs. It installs nothing on the machine, and starts no daemon.
 set -eu
 mkdir -p "$1"
+# What another version of this script has unpacked may lack packages.
+cmp -s "$0" "$1/install.sh" || { rm -f "$1"/*.done && cp "$0" "$1/install.sh"; }
 cd "$1"
 command -v micromamba >/dev/null || { echo "install micromamba first, for Kubernetes and podman 5 from conda-forge" >&2; exit 1; }
 
