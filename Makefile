@@ -8,6 +8,10 @@ LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 # The real clients and tools that the scenarios run.
 PACKAGES := gcc libc6-dev iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
 PACKAGES += iptables containernetworking-plugins podman crun openssl isc-dhcp-server radvd strace systemd
+PACKAGES += graphviz
+# These packages would start daemons, so they are only unpacked, in bin/_debian. lldpd needs the libraries.
+UNPACKED := lldpd prometheus netplan.io
+PACKAGES += libbsd0 libcap2 libevent-2.1-7 libreadline8 libsnmp40 libxml2
 # What makes and runs the guest of the VM tests.
 PACKAGES += qemu-system-x86 socat jq busybox-static kmod e2fsprogs cpio xz-utils
 
@@ -59,6 +63,7 @@ packages:
 	done; \
 	[ -z "$$missing" ] || { $(SUDO) apt-get update -qq && \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $$missing; }
+	@tests/unpack-debian.sh bin/_debian $(UNPACKED)
 
 $(LINT):
 	GOBIN=$(dir $(LINT)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

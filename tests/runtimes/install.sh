@@ -1,6 +1,7 @@
 #!/bin/sh
 # install.sh DIR unpacks the container runtimes that "make test-runtimes" runs. It installs nothing on the machine, and starts no daemon.
 set -eu
+unpack=$(realpath "$(dirname "$0")/../unpack-debian.sh")
 mkdir -p "$1"
 # What another version of this script has unpacked may lack packages.
 cmp -s "$0" "$1/install.sh" || { rm -f "$1"/*.done && cp "$0" "$1/install.sh"; }
@@ -17,20 +18,9 @@ from_conda_forge podman podman=5.8 netavark=1.17
 # Debian 12 has a crun that is too old for podman 5, and runc cannot run without cgroups.
 from_conda_forge crun crun=1.27
 
-if [ ! -e debian.done ]; then
-	rm -rf debian
-	mkdir debian
-	(cd debian && apt-get download -qq docker.io containerd runc tini && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
-	touch debian.done
-fi
-
-if [ ! -e firewalls.done ]; then
-	rm -rf firewalls
-	mkdir firewalls
-	(cd firewalls && apt-get download -qq ufw firewalld python3-firewall python3-nftables python3-dbus python3-gi gir1.2-glib-2.0 libgirepository-1.0-1 \
-		dbus-daemon dbus-session-bus-common libdbus-1-3 && for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
-	touch firewalls.done
-fi
+"$unpack" debian docker.io containerd runc tini
+"$unpack" firewalls ufw firewalld python3-firewall python3-nftables python3-dbus python3-gi gir1.2-glib-2.0 libgirepository-1.0-1 \
+	dbus-daemon dbus-session-bus-common libdbus-1-3
 
 # A kernel for QEMU's guests.
 if [ ! -e guest.done ]; then
