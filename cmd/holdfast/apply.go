@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/command/terminal"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -141,12 +142,12 @@ func (c *cli) checkOverride(submission *node.Submission) error {
 func (c *cli) await(ctx context.Context, timeout time.Duration, needsApps bool, done func(status.Node) bool) status.Node {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if !needsApps && !isTerminal(os.Stderr) {
+	if !needsApps && !terminal.Is(os.Stderr) {
 		now, _ := node.FollowWith(ctx, status.NewBriefReader(c.dirs.Persist, c.dirs.Runtime), done)
 		return now
 	}
-	var line progress
-	defer line.clear()
+	var line terminal.Progress
+	defer line.Clear()
 	start := time.Now()
 	now, _ := node.Follow(ctx, c.dirs, func(n status.Node) bool {
 		objects, ready := n.Objects(), 0
@@ -156,7 +157,7 @@ func (c *cli) await(ctx context.Context, timeout time.Duration, needsApps bool, 
 			}
 		}
 		if len(n.Pending) > 0 {
-			line.show(fmt.Sprintf("%ds  %d of %d ready  %s", int(time.Since(start).Seconds()), ready, len(objects), n.Pending[0]))
+			line.Show(fmt.Sprintf("%ds  %d of %d ready  %s", int(time.Since(start).Seconds()), ready, len(objects), n.Pending[0]))
 		}
 		return done(n)
 	})

@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/signal"
 	"reflect"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/command/terminal"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -31,6 +34,8 @@ func (c *cli) statusCommand() *cobra.Command {
 			switch {
 			case watch && waits:
 				return invalid("--watch and --wait do not go together")
+			case watch && !c.json && terminal.Is(os.Stdout):
+				return c.redrawStatus(command.Context(), args)
 			case watch:
 				return c.watchStatus(command.Context(), args)
 			case !waits:
@@ -64,6 +69,35 @@ func (c *cli) showWhen(ctx context.Context, timeout time.Duration, done func(sta
 	return notConverged(now)
 }
 
+// redrawStatus keeps the status on a terminal's screen. Besides each change, it redraws when the terminal is resized, and
+// each second for the counters and times.
+func (c *cli) redrawStatus(ctx context.Context, args []string) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changes, resized, tick := make(chan status.Node), make(chan os.Signal, 1), time.Tick(time.Second)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	go node.Follow(ctx, c.dirs, func(now status.Node) bool {
+		select {
+		case changes <- now:
+		case <-ctx.Done():
+		}
+		return false
+	})
+	for now := c.readStatus(); err == nil; {
+		out.Redraw(func() { err = c.showStatus(now, args) })
+		select {
+		case now = <-changes:
+		case <-resized:
+		case <-tick:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return err
+}
+
+// watchStatus prints the status again after each change.
 func (c *cli) watchStatus(ctx context.Context, args []string) (err error) {
 	var last status.Node
 	node.Follow(ctx, c.dirs, func(now status.Node) bool {
@@ -74,11 +108,8 @@ func (c *cli) watchStatus(ctx context.Context, args []string) (err error) {
 			err = json.NewEncoder(os.Stdout).Encode(now)
 			return err != nil
 		}
-		if isTerminal(os.Stdout) {
-			fmt.Print("\x1b[H\x1b[2J")
-		}
 		err = c.showStatus(now, args)
-		fmt.Println()
+		say("")
 		return err != nil
 	})
 	return err
@@ -98,8 +129,8 @@ func printController(n status.Node) {
 			contact = fmt.Sprintf("last contact %v ago", max(time.Since(c.LastContact), 0).Truncate(time.Second))
 		}
 		say("source: %s", cmp.Or(n.Source, "none"))
-		if say("controller: %s, device %s, %s", c.URL, cmp.Or(c.UUID, "not known yet"), contact); c.Error != "" {
-			say("the last attempt failed: %s", c.Error)
+		if out.Sentence(fmt.Sprintf("controller: %s, device %s, %s", c.URL, cmp.Or(c.UUID, "not known yet"), contact)); c.Error != "" {
+			out.Sentence("the last attempt failed: " + c.Error)
 		}
 	}
 	if n.Override != nil {
@@ -111,14 +142,14 @@ func printStatus(n status.Node) {
 	if n.Converged {
 		say("generation %d, converged", n.Generation)
 	} else {
-		say("generation %d, not converged: %s", n.Generation, n.Pending[0])
+		out.Sentence(fmt.Sprintf("generation %d, not converged: %s", n.Generation, n.Pending[0]))
 	}
 	if n.Trial != nil {
-		say("%s", describeTrial(n.Trial))
+		out.Sentence(describeTrial(n.Trial))
 	}
 	printController(n)
 	for _, warning := range n.Warnings {
-		say("warning: %s", warning)
+		out.Sentence("warning: " + warning)
 	}
 	if len(n.Silenced) > 0 {
 		say("silenced: %d; holdfast status --json has the messages", len(n.Silenced))
@@ -151,8 +182,8 @@ func printSection[T any](header []string, objects []T, rowsOf func(T) [][]string
 		rows = append(rows, rowsOf(object)...)
 	}
 	if len(rows) > 0 {
-		fmt.Println()
-		printTable(header, rows)
+		say("")
+		out.Table(header, rows)
 	}
 }
 
