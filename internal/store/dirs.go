@@ -52,6 +52,22 @@ func (d Dirs) Health(service string) pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Runtime, service, "health")}
 }
 
+// EventTopic is the topic of both stores of a service's events.
+const EventTopic = "events"
+
+// Events is the store of a service's part of the journal.
+func (d Dirs) Events(service string) pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Persist, service, "events"), Durable: true}
+}
+
+// UnsavedEvents is the store of a service's events that are not yet in [Dirs.Events].
+func (d Dirs) UnsavedEvents(service string) pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Runtime, service, "events")}
+}
+
+// BootNumber is a symbolic link whose content is the number of this boot in the journal.
+func (d Dirs) BootNumber() string { return filepath.Join(d.Runtime, "boot-number") }
+
 // Requests is the store in which commands ask zedagent for a config.
 func (d Dirs) Requests() pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", "config"), Durable: true}
