@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/persist"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -43,7 +44,7 @@ func Open(ctx context.Context, name string, dirs store.Dirs, log logrus.FieldLog
 	}
 	s = &Service{
 		Name: name, Dirs: dirs, Log: log.WithField("service", name),
-		self:     store.Health{Instance: rand.Text(), PID: os.Getpid()},
+		self:     store.Health{Instance: rand.Text(), PID: os.Getpid(), Netns: kernel.NamespaceInode(kernel.OwnNamespace)},
 		warnings: map[status.Code][]string{}, woken: wakeup.New(),
 	}
 	if err := s.openStores(ctx); err != nil {

@@ -151,6 +151,8 @@ type ServiceProgress struct {
 type Health struct {
 	Instance string `json:"instance"`
 	PID      int    `json:"pid"`
+	// Netns is the inode number of the service's network namespace. An earlier release writes none.
+	Netns uint64 `json:"netns,omitempty"`
 	Counts
 	// Reported is the sequence number of the service's status. A status with a lower number has lost commits to damage.
 	Reported uint64   `json:"reported"`

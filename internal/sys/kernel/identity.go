@@ -44,7 +44,7 @@ func IdentifyNamespace(path string) (id NamespaceID, err error) {
 	}
 	err = InNamespace(path, func() error {
 		var stat unix.Stat_t
-		if err := unix.Stat(ownNamespace, &stat); err != nil {
+		if err := unix.Stat(OwnNamespace, &stat); err != nil {
 			return os.NewSyscallError("stat", err)
 		}
 		socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

@@ -13,7 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const ownNamespace = "/proc/thread-self/ns/net"
+// OwnNamespace is the path of the calling thread's network namespace.
+const OwnNamespace = "/proc/thread-self/ns/net"
 
 var errNoNamespace = errors.New("not a network namespace")
 
@@ -39,9 +40,16 @@ func OpenNamespace(path string) (*os.File, error) {
 
 // IsOwnNamespace reports whether path is the calling thread's network namespace.
 func IsOwnNamespace(path string) bool {
-	own, ownErr := os.Stat(ownNamespace)
+	own, ownErr := os.Stat(OwnNamespace)
 	other, otherErr := os.Stat(path)
 	return ownErr == nil && otherErr == nil && os.SameFile(own, other)
+}
+
+// NamespaceInode returns the inode number of the namespace at path, or zero if it cannot be read. It needs no capability.
+func NamespaceInode(path string) uint64 {
+	var stat unix.Stat_t
+	_ = unix.Stat(path, &stat)
+	return stat.Ino
 }
 
 // InNamespace runs work on a thread in the network namespace at path. Sockets that work opens and
@@ -62,7 +70,7 @@ func InScratchNamespace(work func() error) error {
 
 func runInNamespace(enter, work func() error) error {
 	runtime.LockOSThread()
-	home, err := unix.Open(ownNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	home, err := unix.Open(OwnNamespace, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(home)
 		err = enter()
@@ -91,7 +99,7 @@ func NewNamespace(path string) error {
 		if err := WithConn(func(conn *Conn) error { return conn.SetLinkUp("lo", true) }); err != nil {
 			return err
 		}
-		return os.NewSyscallError("mount", unix.Mount(ownNamespace, path, "", unix.MS_BIND, ""))
+		return os.NewSyscallError("mount", unix.Mount(OwnNamespace, path, "", unix.MS_BIND, ""))
 	})
 }
 
