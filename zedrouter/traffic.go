@@ -1,6 +1,7 @@
 package zedrouter
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -47,7 +48,11 @@ func (r *router) publishUsage() {
 	}
 	var b pubsub.Batch
 	store.Usages.Put(&b, store.Only, usage)
-	r.WarnOf("usage-not-stored", r.Note(&b))
+	if r.tally != nil {
+		r.tally.SetDrops(usage.Drops)
+		r.tallyErr = cmp.Or(r.tally.Repair(), r.tally.Commit())
+	}
+	r.WarnOf("usage-not-stored", cmp.Or(r.Note(&b), r.tallyErr))
 }
 
 func freeAddresses(n *site.Network) int {

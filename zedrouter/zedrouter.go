@@ -27,6 +27,7 @@ import (
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/admission"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/datapath"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/failover"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/tally"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/timeserver"
 )
 
@@ -72,6 +73,9 @@ type router struct {
 	seen           datapath.SeenAddresses
 	usagePublished time.Time
 	statuses       *statuses
+	// tally is nil until its store has been opened. tallyErr is why the store is out of date.
+	tally    *tally.Tally
+	tallyErr error
 	// unpublishedLearnt has the addresses of host rules until they have been written to the runtime directory.
 	unpublishedLearnt *pubsub.Batch
 }
@@ -97,6 +101,9 @@ func open(ctx context.Context, options Options) (*router, error) {
 }
 
 func (r *router) close() {
+	if r.tally != nil {
+		_ = r.tally.Close()
+	}
 	r.backend.Close()
 	r.Close()
 }
@@ -238,6 +245,7 @@ func (r *router) pass(ctx context.Context) {
 	if result.Running == 0 {
 		r.feedsApplied = feedSequence
 	}
+	r.updateTally(ctx, result)
 	r.readTraffic()
 	r.report(result)
 	if r.statuses.busy() || result.WarningsBehind || r.backend.LearnsFromTraffic() || !r.containers.steady && len(r.containers.attached) > 0 {

@@ -33,6 +33,8 @@ type Drivers struct {
 	site       atomic.Pointer[site.Site]
 	overlays   overlayBridges
 	closers    []func()
+
+	lastCounters lastCounters
 }
 
 // Open connects to the kernel, and registers a driver for each kind of item. It calls notify for each event.
@@ -54,6 +56,7 @@ func Open(r *reconcile.Reconciler, ledger *ledger.Ledger, namespaceDir, runtimeD
 	d.Sysctls.Forwarder = forwarder
 	paths := d.Namespaces.paths
 	links := &linkDriver{announcer: arp, host: d.Host, paths: paths, changedLinks: paths.follow(), appSides: d.AppSides, forwarder: forwarder, site: &d.site}
+	d.lastCounters.conn, d.lastCounters.byIndex, links.lastCounters = d.Host.Conn, map[int]kernel.LinkCounters{}, &d.lastCounters
 	tunnelGuard := &tunnelGuard{Driver: d.Nftables}
 	d.Kinds = intent.Kinds{
 		// Namespaces come first, because observing a veth needs the path of the namespace that it leads to.

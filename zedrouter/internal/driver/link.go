@@ -32,7 +32,8 @@ type linkDriver struct {
 	// changedLinks comes from [namespacePaths.follow].
 	changedLinks func() (kernel.Links, map[string]bool, error)
 	// filtering is true if br_netfilter was loaded at the last observation.
-	filtering bool
+	filtering    bool
+	lastCounters *lastCounters
 }
 
 func (d *linkDriver) Observe() (map[string]intent.Link, error) {
@@ -85,6 +86,7 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[intent.L
 		if err := kernel.IgnoreAbsent(d.appSides.removeRules(change.Have.Peer.Namespace, leaving)); err != nil {
 			return err
 		}
+		d.lastCounters.note(leaving.Index)
 		return d.host.SetLink(change.Have.LinkName, kernel.Uint32(unix.IFLA_GROUP, reserved.LeavingGroup))
 	}
 	want := *change.Want
