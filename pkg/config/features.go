@@ -65,6 +65,14 @@ func indexFeatures[Model any]() featureIndex {
 	return index
 }
 
+// featureOf returns a field's feature. The tag feature:"-" is for a field that an earlier release may safely ignore.
+func featureOf(field reflect.StructField) string {
+	if name := field.Tag.Get("feature"); name != "-" {
+		return name
+	}
+	return ""
+}
+
 // add indexes a type, and reports whether it has any feature.
 func (x featureIndex) add(t reflect.Type) bool {
 	if kind := t.Kind(); kind == reflect.Pointer || kind == reflect.Slice {
@@ -72,7 +80,7 @@ func (x featureIndex) add(t reflect.Type) bool {
 	} else if _, seen := x.fields[t]; kind == reflect.Struct && !seen {
 		x.fields[t] = nil
 		for field := range t.Fields() {
-			if name := field.Tag.Get("feature"); field.IsExported() && x.add(field.Type) || name != "" {
+			if name := featureOf(field); field.IsExported() && x.add(field.Type) || name != "" {
 				x.fields[t], x.known[name] = append(x.fields[t], field), name != ""
 			}
 		}
@@ -95,7 +103,7 @@ func (x featureIndex) collect(value reflect.Value, needed map[string]bool) {
 	} else if value.IsValid() {
 		for _, field := range x.fields[value.Type()] {
 			inner := value.FieldByIndex(field.Index)
-			if name := field.Tag.Get("feature"); name != "" && !inner.IsZero() {
+			if name := featureOf(field); name != "" && !inner.IsZero() {
 				needed[name] = true
 			}
 			x.collect(inner, needed)

@@ -69,6 +69,10 @@ type Network struct {
 	// NoMSSClamp turns off the clamping of the maximum segment size of forwarded TCP connections.
 	NoMSSClamp bool `json:"no_mss_clamp,omitempty" key:"clamp_mss"`
 
+	// NoFlowLog turns off the records of the apps' connections and DNS answers, and the counters of their rules. A release that ignores the
+	// field records nothing either, so the field needs no feature.
+	NoFlowLog bool `json:"no_flow_log,omitempty" key:"flow_log" feature:"-"`
+
 	// These are for a switch network. VLAN is its tag on the wire.
 	VLAN        uint16       `json:"vlan,omitempty"`
 	AccessPorts []AccessPort `json:"access_ports,omitempty"`
@@ -102,6 +106,7 @@ func (n *Network) keys(m *mapping) {
 	groupKey(m, "probe", oneLine, n.Probe != RouteProbe{}, n.Probe.keys)
 	negatedKey(m, "lan_routes", &n.NoLANRoutes)
 	negatedKey(m, "clamp_mss", &n.NoMSSClamp)
+	negatedKey(m, "flow_log", &n.NoFlowLog)
 	valueKey(m, "vlan", &n.VLAN, parseVLAN(1))
 	itemsKey(m, "access_ports", oneLine, &n.AccessPorts, func(a *AccessPort, m *mapping) {
 		valueKey(m, "port", &a.Port, parseText)
@@ -118,7 +123,7 @@ func (n Network) Equal(o Network) bool {
 	return n.Object == o.Object && n.Type == o.Type && n.Backend == o.Backend && n.Inactive == o.Inactive && n.Port == o.Port &&
 		n.Subnet == o.Subnet && n.Subnet6 == o.Subnet6 && n.MTU == o.MTU && n.VLAN == o.VLAN && sameList(n.AccessPorts, o.AccessPorts) &&
 		sameList(n.BPDUGuard, o.BPDUGuard) && n.ForwardLLDP == o.ForwardLLDP && n.VNI == o.VNI && sameList(n.Peers, o.Peers) &&
-		n.FitMTU == o.FitMTU && n.sameLocalSettings(o)
+		n.FitMTU == o.FitMTU && n.NoFlowLog == o.NoFlowLog && n.sameLocalSettings(o)
 }
 
 func (n Network) sameLocalSettings(o Network) bool {
