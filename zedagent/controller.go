@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/proto/eveapi"
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
@@ -61,6 +62,7 @@ func (a *agent) initController(ctx context.Context, files identity.Files, softwa
 		service: a.Service, client: controller.New(provision), woken: wakeup.New(),
 		status: status.NewReader(a.Dirs.Persist, a.Dirs.Runtime), nim: a.Dirs.SharedState(store.Nim),
 	}
+	s.logs = newLogUploads(a.Dirs, provision, software)
 	s.client.Unanswered = s.noteUnanswered
 	s.health = pubsub.NewSubscriber(a.Dirs.Health(store.Zedrouter))
 	s.usage = store.Usages.Table(s.health)
@@ -205,6 +207,8 @@ func (a *agent) syncWithSession(storeErr error) {
 	if changed {
 		c.session.woken.Notify()
 	}
+	// This error is not logged, because the line would cause the next upload.
+	contact.UploadError = bounded.Text(c.session.logs.lastError(), maxContactError)
 	if storeErr != nil {
 		contact.Error = storeErr.Error()
 	}

@@ -35,6 +35,7 @@ type session struct {
 	service *service.Service
 	client  *controller.Client
 	outbox  *report.Outbox
+	logs    logUploads
 	woken   wakeup.Signal
 
 	status   *status.Reader
@@ -136,6 +137,9 @@ func (s *session) noteUnanswered(port string) {
 }
 
 func (s *session) run(ctx context.Context) {
+	var senders sync.WaitGroup
+	defer senders.Wait()
+	s.logs.start(ctx, &senders)
 	s.status.Watch(ctx, s.woken.Notify)
 	for ctx.Err() == nil {
 		wait := s.sendDue(ctx)
@@ -166,6 +170,7 @@ func (s *session) sendDue(ctx context.Context) time.Duration {
 	}
 	if now.newUplinks {
 		s.client.SetUplinks(now.uplinks)
+		s.shareContact()
 		for _, kind := range []*schedule{&s.poll, &s.info, &s.metrics} {
 			if kind.failures > 0 {
 				kind.last, kind.failures = time.Time{}, 1
@@ -178,6 +183,7 @@ func (s *session) sendDue(ctx context.Context) time.Duration {
 		if ctx.Err() == nil {
 			kind.done(err)
 			s.updateContact()
+			s.shareContact()
 		}
 	}
 	if s.poll.wait(pollInterval) <= 0 {

@@ -26,6 +26,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/identity"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/logspool"
 	"github.com/holdfast-edge/holdfast/internal/sys/disk"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/zedagent"
@@ -88,7 +89,8 @@ func (f *runFlags) forServices() (args []string) {
 	return args
 }
 
-func (f *runFlags) logger() (*logrus.Logger, error) {
+// logger returns the log of a process. Under a controller, the lines also go to the spool from which zedagent uploads them.
+func (f *runFlags) logger(dirs store.Dirs, process string) (*logrus.Logger, error) {
 	log := logrus.New()
 	level, err := logrus.ParseLevel(f.logLevel)
 	if err != nil {
@@ -96,14 +98,19 @@ func (f *runFlags) logger() (*logrus.Logger, error) {
 	}
 	log.SetLevel(level)
 	const milliseconds = "2006-01-02T15:04:05.000Z07:00"
+	var formatter logrus.Formatter
 	switch strings.ToLower(f.logFormat) {
 	case "text":
-		log.SetFormatter(loglimit.New(&logrus.TextFormatter{FullTimestamp: true, TimestampFormat: milliseconds}))
+		formatter = &logrus.TextFormatter{FullTimestamp: true, TimestampFormat: milliseconds}
 	case "json":
-		log.SetFormatter(loglimit.New(&logrus.JSONFormatter{TimestampFormat: milliseconds}))
+		formatter = &logrus.JSONFormatter{TimestampFormat: milliseconds}
 	default:
 		return nil, invalid("log format %q is not text or json", f.logFormat)
 	}
+	if f.controller.URL != "" {
+		formatter = logspool.NewFormatter(dirs, process, formatter)
+	}
+	log.SetFormatter(loglimit.New(formatter))
 	return log, nil
 }
 
@@ -126,7 +133,7 @@ func (c *cli) runCommand() *cobra.Command {
 }
 
 func (c *cli) run(ctx context.Context, services []string, f runFlags) error {
-	log, err := f.logger()
+	log, err := f.logger(c.dirs, "supervisor")
 	if err != nil {
 		return err
 	}
@@ -200,7 +207,7 @@ func (c *cli) serviceCommand() *cobra.Command {
 		Use: "service NAME", Short: "Run one service, for a supervisor such as systemd",
 		ValidArgs: store.Services, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
-			log, err := f.logger()
+			log, err := f.logger(c.dirs, args[0])
 			if err != nil {
 				return err
 			}

@@ -132,6 +132,9 @@ func printController(n status.Node) {
 		if out.Sentence(fmt.Sprintf("controller: %s, device %s, %s", c.URL, cmp.Or(c.UUID, "not known yet"), contact)); c.Error != "" {
 			out.Sentence("the last attempt failed: " + c.Error)
 		}
+		if c.UploadError != "" {
+			out.Sentence("the last upload failed: " + c.UploadError)
+		}
 	}
 	if n.Override != nil {
 		say("%s", describeOverride(n.Override))

@@ -128,6 +128,8 @@ type Controller struct {
 	LastContact time.Time `json:"last_contact,omitzero"`
 	// Error is why the last attempt failed.
 	Error string `json:"error,omitempty"`
+	// UploadError is why the last upload of device logs or flow logs failed. Such a failure does not affect configs and reports.
+	UploadError string `json:"upload_error,omitempty"`
 }
 
 // Service is the status of one service.

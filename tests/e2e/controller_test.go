@@ -97,6 +97,7 @@ func (s *script) send(_ bool, args []string) {
 
 // told PATTERN waits until what the controller has heard matches, or with ! does not, and prints it.
 // That has a line for the last message on each object, for the states of each app, for the metrics, and for each count of requests.
+// The logs are left to "logged".
 // It fails as soon as a report is not as EVE's tools need it.
 func (s *script) told(negated bool, args []string) {
 	pattern, text := regexp.MustCompile("(?m)"+args[0]), ""

@@ -13,21 +13,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/redact"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
-
-// These patterns match the credentials and the query of a URL, which are the only places for a secret in a config.
-var (
-	credentials = lazyregexp.New(`://[^/\s"]*@`)
-	query       = lazyregexp.New(`(://[^\s"?]*)\?[^\s"']*`)
-)
-
-func redact(text []byte) []byte {
-	return query().ReplaceAll(credentials().ReplaceAll(text, []byte("://REDACTED@")), []byte("$1?REDACTED"))
-}
 
 // maxListing limits the output that is kept of one command, as another program may have millions of routes or rules.
 const maxListing = 32 * bounded.MiB
@@ -78,7 +68,7 @@ func (e *Report) Bundle(ctx context.Context, version string) ([]byte, error) {
 	zipped := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(zipped)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		text := redact(files[name])
+		text := redact.URLs(files[name])
 		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: "holdfast/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now().Truncate(time.Second)}))
 		_, writeErr := archive.Write(text)
 		err = errors.Join(err, writeErr)

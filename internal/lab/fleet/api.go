@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"crypto/rand"
@@ -8,6 +9,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
+	"errors"
 	"io"
 	"net/http"
 	"path"
@@ -93,6 +95,13 @@ func (c *Controller) dispatch(s *State, verb string, body []byte) (int, proto.Me
 		return s.poll(payload)
 	case "info", "metrics":
 		return s.takeReport(verb, payload), nil
+	case "newlogs":
+		if _, _, err := ReadDeviceLogs(payload); err != nil && !errors.Is(err, bufio.ErrTooLong) {
+			return http.StatusBadRequest, nil
+		}
+		return http.StatusCreated, nil
+	case "flowlog":
+		return http.StatusCreated, nil // Adam stores the bytes without parsing them.
 	}
 	return http.StatusNotFound, nil
 }

@@ -17,18 +17,28 @@ const (
 	InfoInterval    = "timer.deviceinfo.interval"
 	TrialLength     = "timer.port.testduration"
 	TrialRetry      = "timer.port.testbetterinterval"
+	FlowLogInterval = "ext.flowlog.interval"
 )
 
 // Timers has the default of each timer.
 var Timers = map[string]time.Duration{
 	ConfigInterval: time.Minute, MetricsInterval: time.Minute, InfoInterval: 10 * time.Minute, TrialLength: 40 * time.Second, TrialRetry: 5 * time.Minute,
+	FlowLogInterval: 2 * time.Minute,
 }
 
 // AnyEthernet is the config item that lets a node that has lost its controller try DHCP on every Ethernet interface.
 const AnyEthernet = "network.fallback.any.eth"
 
+// The config items that say which device logs are sent, and how soon.
+const (
+	RemoteLogLevel = "debug.default.remote.loglevel"
+	FastLogUpload  = "newlog.allow.fastupload"
+)
+
 // IsNodeItem reports whether a config item sets something for the node itself, and not for an object of the config.
-func IsNodeItem(key string) bool { return Timers[key] != 0 || key == AnyEthernet }
+func IsNodeItem(key string) bool {
+	return Timers[key] != 0 || key == AnyEthernet || key == RemoteLogLevel || key == FastLogUpload
+}
 
 // The config items that switch something on or off for all objects of a config.
 const (

@@ -2884,6 +2884,7 @@ type DeviceMetric struct {
 	DeviceMemory        *DeviceMemoryMetric    `protobuf:"bytes,17,opt,name=deviceMemory,proto3" json:"deviceMemory,omitempty"`
 	LastReceivedConfig  *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=last_received_config,json=lastReceivedConfig,proto3" json:"last_received_config,omitempty"`
 	LastProcessedConfig *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=last_processed_config,json=lastProcessedConfig,proto3" json:"last_processed_config,omitempty"`
+	Flowlog             *FlowlogMetric         `protobuf:"bytes,21,opt,name=flowlog,proto3" json:"flowlog,omitempty"`
 	BondMetrics         []*BondMetrics         `protobuf:"bytes,31,rep,name=bond_metrics,json=bondMetrics,proto3" json:"bond_metrics,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
@@ -2975,11 +2976,138 @@ func (x *DeviceMetric) GetLastProcessedConfig() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *DeviceMetric) GetFlowlog() *FlowlogMetric {
+	if x != nil {
+		return x.Flowlog
+	}
+	return nil
+}
+
 func (x *DeviceMetric) GetBondMetrics() []*BondMetrics {
 	if x != nil {
 		return x.BondMetrics
 	}
 	return nil
+}
+
+type FlowlogMetric struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Messages      *FlowlogCounters       `protobuf:"bytes,1,opt,name=messages,proto3" json:"messages,omitempty"`
+	Flows         *FlowlogCounters       `protobuf:"bytes,2,opt,name=flows,proto3" json:"flows,omitempty"`
+	DnsRequests   *FlowlogCounters       `protobuf:"bytes,3,opt,name=dns_requests,json=dnsRequests,proto3" json:"dns_requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlowlogMetric) Reset() {
+	*x = FlowlogMetric{}
+	mi := &file_report_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlowlogMetric) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlowlogMetric) ProtoMessage() {}
+
+func (x *FlowlogMetric) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlowlogMetric.ProtoReflect.Descriptor instead.
+func (*FlowlogMetric) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *FlowlogMetric) GetMessages() *FlowlogCounters {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+func (x *FlowlogMetric) GetFlows() *FlowlogCounters {
+	if x != nil {
+		return x.Flows
+	}
+	return nil
+}
+
+func (x *FlowlogMetric) GetDnsRequests() *FlowlogCounters {
+	if x != nil {
+		return x.DnsRequests
+	}
+	return nil
+}
+
+type FlowlogCounters struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Success        uint64                 `protobuf:"varint,1,opt,name=success,proto3" json:"success,omitempty"`
+	Drops          uint64                 `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
+	FailedAttempts uint64                 `protobuf:"varint,3,opt,name=failed_attempts,json=failedAttempts,proto3" json:"failed_attempts,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *FlowlogCounters) Reset() {
+	*x = FlowlogCounters{}
+	mi := &file_report_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlowlogCounters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlowlogCounters) ProtoMessage() {}
+
+func (x *FlowlogCounters) ProtoReflect() protoreflect.Message {
+	mi := &file_report_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlowlogCounters.ProtoReflect.Descriptor instead.
+func (*FlowlogCounters) Descriptor() ([]byte, []int) {
+	return file_report_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *FlowlogCounters) GetSuccess() uint64 {
+	if x != nil {
+		return x.Success
+	}
+	return 0
+}
+
+func (x *FlowlogCounters) GetDrops() uint64 {
+	if x != nil {
+		return x.Drops
+	}
+	return 0
+}
+
+func (x *FlowlogCounters) GetFailedAttempts() uint64 {
+	if x != nil {
+		return x.FailedAttempts
+	}
+	return 0
 }
 
 type MemoryMetric struct {
@@ -2994,7 +3122,7 @@ type MemoryMetric struct {
 
 func (x *MemoryMetric) Reset() {
 	*x = MemoryMetric{}
-	mi := &file_report_proto_msgTypes[32]
+	mi := &file_report_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3006,7 +3134,7 @@ func (x *MemoryMetric) String() string {
 func (*MemoryMetric) ProtoMessage() {}
 
 func (x *MemoryMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[32]
+	mi := &file_report_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3019,7 +3147,7 @@ func (x *MemoryMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryMetric.ProtoReflect.Descriptor instead.
 func (*MemoryMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{32}
+	return file_report_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *MemoryMetric) GetUsedMem() uint32 {
@@ -3060,7 +3188,7 @@ type DeviceMemoryMetric struct {
 
 func (x *DeviceMemoryMetric) Reset() {
 	*x = DeviceMemoryMetric{}
-	mi := &file_report_proto_msgTypes[33]
+	mi := &file_report_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3072,7 +3200,7 @@ func (x *DeviceMemoryMetric) String() string {
 func (*DeviceMemoryMetric) ProtoMessage() {}
 
 func (x *DeviceMemoryMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[33]
+	mi := &file_report_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3085,7 +3213,7 @@ func (x *DeviceMemoryMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceMemoryMetric.ProtoReflect.Descriptor instead.
 func (*DeviceMemoryMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{33}
+	return file_report_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeviceMemoryMetric) GetMemoryMB() uint32 {
@@ -3115,7 +3243,7 @@ type ZedcloudMetric struct {
 
 func (x *ZedcloudMetric) Reset() {
 	*x = ZedcloudMetric{}
-	mi := &file_report_proto_msgTypes[34]
+	mi := &file_report_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3127,7 +3255,7 @@ func (x *ZedcloudMetric) String() string {
 func (*ZedcloudMetric) ProtoMessage() {}
 
 func (x *ZedcloudMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[34]
+	mi := &file_report_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3140,7 +3268,7 @@ func (x *ZedcloudMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZedcloudMetric.ProtoReflect.Descriptor instead.
 func (*ZedcloudMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{34}
+	return file_report_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ZedcloudMetric) GetIfName() string {
@@ -3189,7 +3317,7 @@ type AppCpuMetric struct {
 
 func (x *AppCpuMetric) Reset() {
 	*x = AppCpuMetric{}
-	mi := &file_report_proto_msgTypes[35]
+	mi := &file_report_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3201,7 +3329,7 @@ func (x *AppCpuMetric) String() string {
 func (*AppCpuMetric) ProtoMessage() {}
 
 func (x *AppCpuMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[35]
+	mi := &file_report_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3214,7 +3342,7 @@ func (x *AppCpuMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppCpuMetric.ProtoReflect.Descriptor instead.
 func (*AppCpuMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{35}
+	return file_report_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *AppCpuMetric) GetUpTime() *timestamppb.Timestamp {
@@ -3248,7 +3376,7 @@ type BondMetrics struct {
 
 func (x *BondMetrics) Reset() {
 	*x = BondMetrics{}
-	mi := &file_report_proto_msgTypes[36]
+	mi := &file_report_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3260,7 +3388,7 @@ func (x *BondMetrics) String() string {
 func (*BondMetrics) ProtoMessage() {}
 
 func (x *BondMetrics) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[36]
+	mi := &file_report_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3273,7 +3401,7 @@ func (x *BondMetrics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BondMetrics.ProtoReflect.Descriptor instead.
 func (*BondMetrics) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{36}
+	return file_report_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *BondMetrics) GetLogicallabel() string {
@@ -3301,7 +3429,7 @@ type BondMemberMetrics struct {
 
 func (x *BondMemberMetrics) Reset() {
 	*x = BondMemberMetrics{}
-	mi := &file_report_proto_msgTypes[37]
+	mi := &file_report_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3441,7 @@ func (x *BondMemberMetrics) String() string {
 func (*BondMemberMetrics) ProtoMessage() {}
 
 func (x *BondMemberMetrics) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[37]
+	mi := &file_report_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3454,7 @@ func (x *BondMemberMetrics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BondMemberMetrics.ProtoReflect.Descriptor instead.
 func (*BondMemberMetrics) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{37}
+	return file_report_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *BondMemberMetrics) GetLogicallabel() string {
@@ -3358,7 +3486,7 @@ type BondMemberLACPMetrics struct {
 
 func (x *BondMemberLACPMetrics) Reset() {
 	*x = BondMemberLACPMetrics{}
-	mi := &file_report_proto_msgTypes[38]
+	mi := &file_report_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3498,7 @@ func (x *BondMemberLACPMetrics) String() string {
 func (*BondMemberLACPMetrics) ProtoMessage() {}
 
 func (x *BondMemberLACPMetrics) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[38]
+	mi := &file_report_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3511,7 @@ func (x *BondMemberLACPMetrics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BondMemberLACPMetrics.ProtoReflect.Descriptor instead.
 func (*BondMemberLACPMetrics) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{38}
+	return file_report_proto_rawDescGZIP(), []int{40}
 }
 
 type AclMetric struct {
@@ -3395,7 +3523,7 @@ type AclMetric struct {
 
 func (x *AclMetric) Reset() {
 	*x = AclMetric{}
-	mi := &file_report_proto_msgTypes[39]
+	mi := &file_report_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3407,7 +3535,7 @@ func (x *AclMetric) String() string {
 func (*AclMetric) ProtoMessage() {}
 
 func (x *AclMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[39]
+	mi := &file_report_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3420,7 +3548,7 @@ func (x *AclMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AclMetric.ProtoReflect.Descriptor instead.
 func (*AclMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{39}
+	return file_report_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *AclMetric) GetTotalRuleCount() uint64 {
@@ -3444,7 +3572,7 @@ type AppMetric struct {
 
 func (x *AppMetric) Reset() {
 	*x = AppMetric{}
-	mi := &file_report_proto_msgTypes[40]
+	mi := &file_report_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3456,7 +3584,7 @@ func (x *AppMetric) String() string {
 func (*AppMetric) ProtoMessage() {}
 
 func (x *AppMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[40]
+	mi := &file_report_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3469,7 +3597,7 @@ func (x *AppMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppMetric.ProtoReflect.Descriptor instead.
 func (*AppMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{40}
+	return file_report_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *AppMetric) GetAppID() string {
@@ -3528,7 +3656,7 @@ type ZMetricNetworkInstance struct {
 
 func (x *ZMetricNetworkInstance) Reset() {
 	*x = ZMetricNetworkInstance{}
-	mi := &file_report_proto_msgTypes[41]
+	mi := &file_report_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3540,7 +3668,7 @@ func (x *ZMetricNetworkInstance) String() string {
 func (*ZMetricNetworkInstance) ProtoMessage() {}
 
 func (x *ZMetricNetworkInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[41]
+	mi := &file_report_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3553,7 +3681,7 @@ func (x *ZMetricNetworkInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZMetricNetworkInstance.ProtoReflect.Descriptor instead.
 func (*ZMetricNetworkInstance) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{41}
+	return file_report_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ZMetricNetworkInstance) GetNetworkID() string {
@@ -3608,7 +3736,7 @@ type ZMetricNetworkStats struct {
 
 func (x *ZMetricNetworkStats) Reset() {
 	*x = ZMetricNetworkStats{}
-	mi := &file_report_proto_msgTypes[42]
+	mi := &file_report_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +3748,7 @@ func (x *ZMetricNetworkStats) String() string {
 func (*ZMetricNetworkStats) ProtoMessage() {}
 
 func (x *ZMetricNetworkStats) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[42]
+	mi := &file_report_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +3761,7 @@ func (x *ZMetricNetworkStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZMetricNetworkStats.ProtoReflect.Descriptor instead.
 func (*ZMetricNetworkStats) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{42}
+	return file_report_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ZMetricNetworkStats) GetRx() *NetworkStats {
@@ -3662,7 +3790,7 @@ type NetworkStats struct {
 
 func (x *NetworkStats) Reset() {
 	*x = NetworkStats{}
-	mi := &file_report_proto_msgTypes[43]
+	mi := &file_report_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3674,7 +3802,7 @@ func (x *NetworkStats) String() string {
 func (*NetworkStats) ProtoMessage() {}
 
 func (x *NetworkStats) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[43]
+	mi := &file_report_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3687,7 +3815,7 @@ func (x *NetworkStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkStats.ProtoReflect.Descriptor instead.
 func (*NetworkStats) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{43}
+	return file_report_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *NetworkStats) GetTotalPackets() uint64 {
@@ -3740,7 +3868,7 @@ type NetworkMetric struct {
 
 func (x *NetworkMetric) Reset() {
 	*x = NetworkMetric{}
-	mi := &file_report_proto_msgTypes[44]
+	mi := &file_report_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3752,7 +3880,7 @@ func (x *NetworkMetric) String() string {
 func (*NetworkMetric) ProtoMessage() {}
 
 func (x *NetworkMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_report_proto_msgTypes[44]
+	mi := &file_report_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3765,7 +3893,7 @@ func (x *NetworkMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkMetric.ProtoReflect.Descriptor instead.
 func (*NetworkMetric) Descriptor() ([]byte, []int) {
-	return file_report_proto_rawDescGZIP(), []int{44}
+	return file_report_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *NetworkMetric) GetIName() string {
@@ -4113,7 +4241,7 @@ const file_report_proto_rawDesc = "" +
 	"\vatTimeStamp\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\vatTimeStamp\x12*\n" +
 	"\x02dm\x18\x04 \x01(\v2\x1a.holdfast.eve.deviceMetricR\x02dm\x12'\n" +
 	"\x02am\x18\x05 \x03(\v2\x17.holdfast.eve.appMetricR\x02am\x124\n" +
-	"\x02nm\x18\a \x03(\v2$.holdfast.eve.ZMetricNetworkInstanceR\x02nm\"\xba\x04\n" +
+	"\x02nm\x18\a \x03(\v2$.holdfast.eve.ZMetricNetworkInstanceR\x02nm\"\xf1\x04\n" +
 	"\fdeviceMetric\x122\n" +
 	"\x06memory\x18\x02 \x01(\v2\x1a.holdfast.eve.memoryMetricR\x06memory\x125\n" +
 	"\anetwork\x18\x03 \x03(\v2\x1b.holdfast.eve.networkMetricR\anetwork\x128\n" +
@@ -4122,8 +4250,17 @@ const file_report_proto_rawDesc = "" +
 	"\x03acl\x18\x0e \x01(\v2\x17.holdfast.eve.AclMetricR\x03acl\x12D\n" +
 	"\fdeviceMemory\x18\x11 \x01(\v2 .holdfast.eve.DeviceMemoryMetricR\fdeviceMemory\x12L\n" +
 	"\x14last_received_config\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\x12lastReceivedConfig\x12N\n" +
-	"\x15last_processed_config\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\x13lastProcessedConfig\x12<\n" +
-	"\fbond_metrics\x18\x1f \x03(\v2\x19.holdfast.eve.BondMetricsR\vbondMetrics\"\x96\x01\n" +
+	"\x15last_processed_config\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\x13lastProcessedConfig\x125\n" +
+	"\aflowlog\x18\x15 \x01(\v2\x1b.holdfast.eve.FlowlogMetricR\aflowlog\x12<\n" +
+	"\fbond_metrics\x18\x1f \x03(\v2\x19.holdfast.eve.BondMetricsR\vbondMetrics\"\xc1\x01\n" +
+	"\rFlowlogMetric\x129\n" +
+	"\bmessages\x18\x01 \x01(\v2\x1d.holdfast.eve.FlowlogCountersR\bmessages\x123\n" +
+	"\x05flows\x18\x02 \x01(\v2\x1d.holdfast.eve.FlowlogCountersR\x05flows\x12@\n" +
+	"\fdns_requests\x18\x03 \x01(\v2\x1d.holdfast.eve.FlowlogCountersR\vdnsRequests\"j\n" +
+	"\x0fFlowlogCounters\x12\x18\n" +
+	"\asuccess\x18\x01 \x01(\x04R\asuccess\x12\x14\n" +
+	"\x05drops\x18\x02 \x01(\x04R\x05drops\x12'\n" +
+	"\x0ffailed_attempts\x18\x03 \x01(\x04R\x0efailedAttempts\"\x96\x01\n" +
 	"\fmemoryMetric\x12\x18\n" +
 	"\ausedMem\x18\x02 \x01(\rR\ausedMem\x12\x1a\n" +
 	"\bavailMem\x18\x03 \x01(\rR\bavailMem\x12&\n" +
@@ -4258,7 +4395,7 @@ func file_report_proto_rawDescGZIP() []byte {
 }
 
 var file_report_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_report_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_report_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_report_proto_goTypes = []any{
 	(ZInfoTypes)(0),                // 0: holdfast.eve.ZInfoTypes
 	(ZDeviceState)(0),              // 1: holdfast.eve.ZDeviceState
@@ -4300,39 +4437,41 @@ var file_report_proto_goTypes = []any{
 	(*ErrorInfo)(nil),              // 37: holdfast.eve.ErrorInfo
 	(*ZMetricMsg)(nil),             // 38: holdfast.eve.ZMetricMsg
 	(*DeviceMetric)(nil),           // 39: holdfast.eve.deviceMetric
-	(*MemoryMetric)(nil),           // 40: holdfast.eve.memoryMetric
-	(*DeviceMemoryMetric)(nil),     // 41: holdfast.eve.DeviceMemoryMetric
-	(*ZedcloudMetric)(nil),         // 42: holdfast.eve.zedcloudMetric
-	(*AppCpuMetric)(nil),           // 43: holdfast.eve.appCpuMetric
-	(*BondMetrics)(nil),            // 44: holdfast.eve.BondMetrics
-	(*BondMemberMetrics)(nil),      // 45: holdfast.eve.BondMemberMetrics
-	(*BondMemberLACPMetrics)(nil),  // 46: holdfast.eve.BondMemberLACPMetrics
-	(*AclMetric)(nil),              // 47: holdfast.eve.AclMetric
-	(*AppMetric)(nil),              // 48: holdfast.eve.appMetric
-	(*ZMetricNetworkInstance)(nil), // 49: holdfast.eve.ZMetricNetworkInstance
-	(*ZMetricNetworkStats)(nil),    // 50: holdfast.eve.ZMetricNetworkStats
-	(*NetworkStats)(nil),           // 51: holdfast.eve.NetworkStats
-	(*NetworkMetric)(nil),          // 52: holdfast.eve.networkMetric
-	nil,                            // 53: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
-	nil,                            // 54: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
-	(*timestamppb.Timestamp)(nil),  // 55: google.protobuf.Timestamp
-	(PhyIoMemberUsage)(0),          // 56: holdfast.eve.PhyIoMemberUsage
-	(BondMode)(0),                  // 57: holdfast.eve.BondMode
-	(LacpRate)(0),                  // 58: holdfast.eve.LacpRate
-	(PhyIoType)(0),                 // 59: holdfast.eve.PhyIoType
+	(*FlowlogMetric)(nil),          // 40: holdfast.eve.FlowlogMetric
+	(*FlowlogCounters)(nil),        // 41: holdfast.eve.FlowlogCounters
+	(*MemoryMetric)(nil),           // 42: holdfast.eve.memoryMetric
+	(*DeviceMemoryMetric)(nil),     // 43: holdfast.eve.DeviceMemoryMetric
+	(*ZedcloudMetric)(nil),         // 44: holdfast.eve.zedcloudMetric
+	(*AppCpuMetric)(nil),           // 45: holdfast.eve.appCpuMetric
+	(*BondMetrics)(nil),            // 46: holdfast.eve.BondMetrics
+	(*BondMemberMetrics)(nil),      // 47: holdfast.eve.BondMemberMetrics
+	(*BondMemberLACPMetrics)(nil),  // 48: holdfast.eve.BondMemberLACPMetrics
+	(*AclMetric)(nil),              // 49: holdfast.eve.AclMetric
+	(*AppMetric)(nil),              // 50: holdfast.eve.appMetric
+	(*ZMetricNetworkInstance)(nil), // 51: holdfast.eve.ZMetricNetworkInstance
+	(*ZMetricNetworkStats)(nil),    // 52: holdfast.eve.ZMetricNetworkStats
+	(*NetworkStats)(nil),           // 53: holdfast.eve.NetworkStats
+	(*NetworkMetric)(nil),          // 54: holdfast.eve.networkMetric
+	nil,                            // 55: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
+	nil,                            // 56: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
+	(*timestamppb.Timestamp)(nil),  // 57: google.protobuf.Timestamp
+	(PhyIoMemberUsage)(0),          // 58: holdfast.eve.PhyIoMemberUsage
+	(BondMode)(0),                  // 59: holdfast.eve.BondMode
+	(LacpRate)(0),                  // 60: holdfast.eve.LacpRate
+	(PhyIoType)(0),                 // 61: holdfast.eve.PhyIoType
 }
 var file_report_proto_depIdxs = []int32{
 	0,  // 0: holdfast.eve.ZInfoMsg.ztype:type_name -> holdfast.eve.ZInfoTypes
 	9,  // 1: holdfast.eve.ZInfoMsg.dinfo:type_name -> holdfast.eve.ZInfoDevice
 	31, // 2: holdfast.eve.ZInfoMsg.ainfo:type_name -> holdfast.eve.ZInfoApp
-	55, // 3: holdfast.eve.ZInfoMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
+	57, // 3: holdfast.eve.ZInfoMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
 	33, // 4: holdfast.eve.ZInfoMsg.niinfo:type_name -> holdfast.eve.ZInfoNetworkInstance
 	12, // 5: holdfast.eve.ZInfoDevice.minfo:type_name -> holdfast.eve.ZInfoManufacturer
 	32, // 6: holdfast.eve.ZInfoDevice.network:type_name -> holdfast.eve.ZInfoNetwork
 	28, // 7: holdfast.eve.ZInfoDevice.assignableAdapters:type_name -> holdfast.eve.ZioBundle
-	55, // 8: holdfast.eve.ZInfoDevice.bootTime:type_name -> google.protobuf.Timestamp
+	57, // 8: holdfast.eve.ZInfoDevice.bootTime:type_name -> google.protobuf.Timestamp
 	10, // 9: holdfast.eve.ZInfoDevice.swList:type_name -> holdfast.eve.ZInfoDevSW
-	55, // 10: holdfast.eve.ZInfoDevice.lastRebootTime:type_name -> google.protobuf.Timestamp
+	57, // 10: holdfast.eve.ZInfoDevice.lastRebootTime:type_name -> google.protobuf.Timestamp
 	13, // 11: holdfast.eve.ZInfoDevice.systemAdapter:type_name -> holdfast.eve.SystemAdapterInfo
 	25, // 12: holdfast.eve.ZInfoDevice.configItemStatus:type_name -> holdfast.eve.ZInfoConfigItemStatus
 	27, // 13: holdfast.eve.ZInfoDevice.appInstances:type_name -> holdfast.eve.ZInfoAppInstance
@@ -4344,26 +4483,26 @@ var file_report_proto_depIdxs = []int32{
 	5,  // 19: holdfast.eve.ZInfoDevSW.status:type_name -> holdfast.eve.ZSwState
 	4,  // 20: holdfast.eve.ZInfoDevSW.userStatus:type_name -> holdfast.eve.BaseOsStatus
 	14, // 21: holdfast.eve.SystemAdapterInfo.status:type_name -> holdfast.eve.DevicePortStatus
-	55, // 22: holdfast.eve.DevicePortStatus.timePriority:type_name -> google.protobuf.Timestamp
-	55, // 23: holdfast.eve.DevicePortStatus.lastFailed:type_name -> google.protobuf.Timestamp
-	55, // 24: holdfast.eve.DevicePortStatus.lastSucceeded:type_name -> google.protobuf.Timestamp
+	57, // 22: holdfast.eve.DevicePortStatus.timePriority:type_name -> google.protobuf.Timestamp
+	57, // 23: holdfast.eve.DevicePortStatus.lastFailed:type_name -> google.protobuf.Timestamp
+	57, // 24: holdfast.eve.DevicePortStatus.lastSucceeded:type_name -> google.protobuf.Timestamp
 	15, // 25: holdfast.eve.DevicePortStatus.ports:type_name -> holdfast.eve.DevicePort
 	16, // 26: holdfast.eve.DevicePort.proxy:type_name -> holdfast.eve.ProxyStatus
 	24, // 27: holdfast.eve.DevicePort.dns:type_name -> holdfast.eve.ZInfoDNS
 	37, // 28: holdfast.eve.DevicePort.err:type_name -> holdfast.eve.ErrorInfo
-	56, // 29: holdfast.eve.DevicePort.usage:type_name -> holdfast.eve.PhyIoMemberUsage
+	58, // 29: holdfast.eve.DevicePort.usage:type_name -> holdfast.eve.PhyIoMemberUsage
 	18, // 30: holdfast.eve.DevicePort.bond_status:type_name -> holdfast.eve.BondStatus
 	17, // 31: holdfast.eve.ProxyStatus.proxies:type_name -> holdfast.eve.ProxyEntry
-	57, // 32: holdfast.eve.BondStatus.mode:type_name -> holdfast.eve.BondMode
+	59, // 32: holdfast.eve.BondStatus.mode:type_name -> holdfast.eve.BondMode
 	20, // 33: holdfast.eve.BondStatus.mii_monitor:type_name -> holdfast.eve.BondMIIMonitorStatus
 	21, // 34: holdfast.eve.BondStatus.arp_monitor:type_name -> holdfast.eve.BondArpMonitorStatus
 	22, // 35: holdfast.eve.BondStatus.lacp:type_name -> holdfast.eve.BondLACPStatus
 	19, // 36: holdfast.eve.BondStatus.members:type_name -> holdfast.eve.BondMemberStatus
 	23, // 37: holdfast.eve.BondMemberStatus.lacp:type_name -> holdfast.eve.BondMemberLACPStatus
-	58, // 38: holdfast.eve.BondLACPStatus.lacp_rate:type_name -> holdfast.eve.LacpRate
-	53, // 39: holdfast.eve.ZInfoConfigItemStatus.configItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
-	54, // 40: holdfast.eve.ZInfoConfigItemStatus.unknownConfigItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
-	59, // 41: holdfast.eve.ZioBundle.type:type_name -> holdfast.eve.PhyIoType
+	60, // 38: holdfast.eve.BondLACPStatus.lacp_rate:type_name -> holdfast.eve.LacpRate
+	55, // 39: holdfast.eve.ZInfoConfigItemStatus.configItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry
+	56, // 40: holdfast.eve.ZInfoConfigItemStatus.unknownConfigItems:type_name -> holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry
+	61, // 41: holdfast.eve.ZioBundle.type:type_name -> holdfast.eve.PhyIoType
 	29, // 42: holdfast.eve.ZioBundle.ioAddressList:type_name -> holdfast.eve.IoAddresses
 	37, // 43: holdfast.eve.ZioBundle.err:type_name -> holdfast.eve.ErrorInfo
 	30, // 44: holdfast.eve.IoAddresses.vf_info:type_name -> holdfast.eve.VfPublishedInfo
@@ -4371,7 +4510,7 @@ var file_report_proto_depIdxs = []int32{
 	37, // 46: holdfast.eve.ZInfoApp.appErr:type_name -> holdfast.eve.ErrorInfo
 	5,  // 47: holdfast.eve.ZInfoApp.state:type_name -> holdfast.eve.ZSwState
 	32, // 48: holdfast.eve.ZInfoApp.network:type_name -> holdfast.eve.ZInfoNetwork
-	55, // 49: holdfast.eve.ZInfoApp.bootTime:type_name -> google.protobuf.Timestamp
+	57, // 49: holdfast.eve.ZInfoApp.bootTime:type_name -> google.protobuf.Timestamp
 	24, // 50: holdfast.eve.ZInfoNetwork.dns:type_name -> holdfast.eve.ZInfoDNS
 	37, // 51: holdfast.eve.ZInfoNetwork.networkErr:type_name -> holdfast.eve.ErrorInfo
 	34, // 52: holdfast.eve.ZInfoNetworkInstance.ipAssignments:type_name -> holdfast.eve.ZmetIPAssignmentEntry
@@ -4380,39 +4519,43 @@ var file_report_proto_depIdxs = []int32{
 	37, // 55: holdfast.eve.ZInfoNetworkInstance.networkErr:type_name -> holdfast.eve.ErrorInfo
 	6,  // 56: holdfast.eve.ZInfoNetworkInstance.state:type_name -> holdfast.eve.ZNetworkInstanceState
 	36, // 57: holdfast.eve.ZInfoNetworkInstance.ip_routes:type_name -> holdfast.eve.RouteInfo
-	55, // 58: holdfast.eve.ErrorInfo.timestamp:type_name -> google.protobuf.Timestamp
+	57, // 58: holdfast.eve.ErrorInfo.timestamp:type_name -> google.protobuf.Timestamp
 	7,  // 59: holdfast.eve.ErrorInfo.severity:type_name -> holdfast.eve.Severity
-	55, // 60: holdfast.eve.ZMetricMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
+	57, // 60: holdfast.eve.ZMetricMsg.atTimeStamp:type_name -> google.protobuf.Timestamp
 	39, // 61: holdfast.eve.ZMetricMsg.dm:type_name -> holdfast.eve.deviceMetric
-	48, // 62: holdfast.eve.ZMetricMsg.am:type_name -> holdfast.eve.appMetric
-	49, // 63: holdfast.eve.ZMetricMsg.nm:type_name -> holdfast.eve.ZMetricNetworkInstance
-	40, // 64: holdfast.eve.deviceMetric.memory:type_name -> holdfast.eve.memoryMetric
-	52, // 65: holdfast.eve.deviceMetric.network:type_name -> holdfast.eve.networkMetric
-	42, // 66: holdfast.eve.deviceMetric.zedcloud:type_name -> holdfast.eve.zedcloudMetric
-	43, // 67: holdfast.eve.deviceMetric.cpuMetric:type_name -> holdfast.eve.appCpuMetric
-	47, // 68: holdfast.eve.deviceMetric.acl:type_name -> holdfast.eve.AclMetric
-	41, // 69: holdfast.eve.deviceMetric.deviceMemory:type_name -> holdfast.eve.DeviceMemoryMetric
-	55, // 70: holdfast.eve.deviceMetric.last_received_config:type_name -> google.protobuf.Timestamp
-	55, // 71: holdfast.eve.deviceMetric.last_processed_config:type_name -> google.protobuf.Timestamp
-	44, // 72: holdfast.eve.deviceMetric.bond_metrics:type_name -> holdfast.eve.BondMetrics
-	55, // 73: holdfast.eve.zedcloudMetric.lastFailure:type_name -> google.protobuf.Timestamp
-	55, // 74: holdfast.eve.zedcloudMetric.lastSuccess:type_name -> google.protobuf.Timestamp
-	55, // 75: holdfast.eve.appCpuMetric.upTime:type_name -> google.protobuf.Timestamp
-	45, // 76: holdfast.eve.BondMetrics.members:type_name -> holdfast.eve.BondMemberMetrics
-	46, // 77: holdfast.eve.BondMemberMetrics.lacp:type_name -> holdfast.eve.BondMemberLACPMetrics
-	52, // 78: holdfast.eve.appMetric.network:type_name -> holdfast.eve.networkMetric
-	43, // 79: holdfast.eve.appMetric.cpu:type_name -> holdfast.eve.appCpuMetric
-	40, // 80: holdfast.eve.appMetric.memory:type_name -> holdfast.eve.memoryMetric
-	50, // 81: holdfast.eve.ZMetricNetworkInstance.networkStats:type_name -> holdfast.eve.ZMetricNetworkStats
-	51, // 82: holdfast.eve.ZMetricNetworkStats.rx:type_name -> holdfast.eve.NetworkStats
-	51, // 83: holdfast.eve.ZMetricNetworkStats.tx:type_name -> holdfast.eve.NetworkStats
-	26, // 84: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
-	26, // 85: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
-	86, // [86:86] is the sub-list for method output_type
-	86, // [86:86] is the sub-list for method input_type
-	86, // [86:86] is the sub-list for extension type_name
-	86, // [86:86] is the sub-list for extension extendee
-	0,  // [0:86] is the sub-list for field type_name
+	50, // 62: holdfast.eve.ZMetricMsg.am:type_name -> holdfast.eve.appMetric
+	51, // 63: holdfast.eve.ZMetricMsg.nm:type_name -> holdfast.eve.ZMetricNetworkInstance
+	42, // 64: holdfast.eve.deviceMetric.memory:type_name -> holdfast.eve.memoryMetric
+	54, // 65: holdfast.eve.deviceMetric.network:type_name -> holdfast.eve.networkMetric
+	44, // 66: holdfast.eve.deviceMetric.zedcloud:type_name -> holdfast.eve.zedcloudMetric
+	45, // 67: holdfast.eve.deviceMetric.cpuMetric:type_name -> holdfast.eve.appCpuMetric
+	49, // 68: holdfast.eve.deviceMetric.acl:type_name -> holdfast.eve.AclMetric
+	43, // 69: holdfast.eve.deviceMetric.deviceMemory:type_name -> holdfast.eve.DeviceMemoryMetric
+	57, // 70: holdfast.eve.deviceMetric.last_received_config:type_name -> google.protobuf.Timestamp
+	57, // 71: holdfast.eve.deviceMetric.last_processed_config:type_name -> google.protobuf.Timestamp
+	40, // 72: holdfast.eve.deviceMetric.flowlog:type_name -> holdfast.eve.FlowlogMetric
+	46, // 73: holdfast.eve.deviceMetric.bond_metrics:type_name -> holdfast.eve.BondMetrics
+	41, // 74: holdfast.eve.FlowlogMetric.messages:type_name -> holdfast.eve.FlowlogCounters
+	41, // 75: holdfast.eve.FlowlogMetric.flows:type_name -> holdfast.eve.FlowlogCounters
+	41, // 76: holdfast.eve.FlowlogMetric.dns_requests:type_name -> holdfast.eve.FlowlogCounters
+	57, // 77: holdfast.eve.zedcloudMetric.lastFailure:type_name -> google.protobuf.Timestamp
+	57, // 78: holdfast.eve.zedcloudMetric.lastSuccess:type_name -> google.protobuf.Timestamp
+	57, // 79: holdfast.eve.appCpuMetric.upTime:type_name -> google.protobuf.Timestamp
+	47, // 80: holdfast.eve.BondMetrics.members:type_name -> holdfast.eve.BondMemberMetrics
+	48, // 81: holdfast.eve.BondMemberMetrics.lacp:type_name -> holdfast.eve.BondMemberLACPMetrics
+	54, // 82: holdfast.eve.appMetric.network:type_name -> holdfast.eve.networkMetric
+	45, // 83: holdfast.eve.appMetric.cpu:type_name -> holdfast.eve.appCpuMetric
+	42, // 84: holdfast.eve.appMetric.memory:type_name -> holdfast.eve.memoryMetric
+	52, // 85: holdfast.eve.ZMetricNetworkInstance.networkStats:type_name -> holdfast.eve.ZMetricNetworkStats
+	53, // 86: holdfast.eve.ZMetricNetworkStats.rx:type_name -> holdfast.eve.NetworkStats
+	53, // 87: holdfast.eve.ZMetricNetworkStats.tx:type_name -> holdfast.eve.NetworkStats
+	26, // 88: holdfast.eve.ZInfoConfigItemStatus.ConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
+	26, // 89: holdfast.eve.ZInfoConfigItemStatus.UnknownConfigItemsEntry.value:type_name -> holdfast.eve.ZInfoConfigItem
+	90, // [90:90] is the sub-list for method output_type
+	90, // [90:90] is the sub-list for method input_type
+	90, // [90:90] is the sub-list for extension type_name
+	90, // [90:90] is the sub-list for extension extendee
+	0,  // [0:90] is the sub-list for field type_name
 }
 
 func init() { file_report_proto_init() }
@@ -4427,7 +4570,7 @@ func file_report_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_report_proto_rawDesc), len(file_report_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   47,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

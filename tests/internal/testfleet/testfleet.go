@@ -38,6 +38,9 @@ type Heard struct {
 	States map[string][]eveapi.ZSwState
 	// Requests counts by the last element of the path, and again by that and the status code, like "config 304".
 	Requests map[string]int
+	// Logs and Flows have every entry of the device logs and every flow message, in the order of arrival.
+	Logs  []*eveapi.LogEntry
+	Flows []*eveapi.FlowMessage
 	// Client is the address of the last request.
 	Client string
 }
@@ -93,6 +96,10 @@ func (c *Controller) record(verb string, body []byte, reply fleet.Reply) fleet.R
 		c.heard.Metrics = &eveapi.ZMetricMsg{}
 		_ = proto.Unmarshal(payload, c.heard.Metrics)
 		c.checker.metrics(c.heard.Metrics)
+	case "newlogs 201":
+		c.heard.Logs = append(slices.Clip(c.heard.Logs), c.checker.deviceLogs(payload)...)
+	case "flowlog 201":
+		c.heard.Flows = append(slices.Clip(c.heard.Flows), c.checker.flowLog(payload))
 	case "info 201":
 		info := &eveapi.ZInfoMsg{}
 		_ = proto.Unmarshal(payload, info)

@@ -35,8 +35,12 @@ func seal(message proto.Message, signer identity.Signer) (*eveapi.AuthContainer,
 	if err != nil {
 		return nil, err
 	}
+	return sealBytes(payload, signer)
+}
+
+func sealBytes(payload []byte, signer identity.Signer) (envelope *eveapi.AuthContainer, err error) {
 	digest, sender := sha256.Sum256(payload), sha256.Sum256(signer.Certificate.Raw)
-	envelope := &eveapi.AuthContainer{
+	envelope = &eveapi.AuthContainer{
 		ProtectedPayload: &eveapi.AuthBody{Payload: payload}, Algo: eveapi.HashAlgorithm_HASH_ALGORITHM_SHA256_32BYTES, SenderCertHash: sender[:],
 	}
 	key, isECDSA := signer.Key.(*ecdsa.PrivateKey)

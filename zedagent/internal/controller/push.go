@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -62,6 +63,9 @@ type Settings struct {
 	LastResort bool `json:"last_resort,omitempty"`
 	// NoRetry is true if [eveapi.TrialRetry] is 0.
 	NoRetry bool `json:"no_retry,omitempty"`
+	// LogLevel is the value of [eveapi.RemoteLogLevel], and FastLogs is true if [eveapi.FastLogUpload] is enabled.
+	LogLevel string `json:"log_level,omitempty"`
+	FastLogs bool   `json:"fast_logs,omitempty"`
 	// Ports is by the port's ID.
 	Ports map[string]PortSettings `json:"ports,omitempty"`
 	// Since is the node's first generation from a controller. It is zero if an older release published that generation.
@@ -91,6 +95,16 @@ func (t Settings) Timer(name string) time.Duration {
 	}
 	return eveapi.Timers[name]
 }
+
+// logLevels has, for each value of [eveapi.RemoteLogLevel], the most severe level that is not sent.
+var logLevels = map[string]logrus.Level{
+	"none": logrus.PanicLevel, "panic": logrus.FatalLevel, "fatal": logrus.ErrorLevel, "error": logrus.WarnLevel,
+	"warning": logrus.InfoLevel, "warn": logrus.InfoLevel, "info": logrus.DebugLevel, "": logrus.DebugLevel,
+	"debug": logrus.TraceLevel, "trace": logrus.TraceLevel + 1, "all": logrus.TraceLevel + 1,
+}
+
+// SendsLogs reports whether the controller wants the log lines of a level.
+func (t Settings) SendsLogs(level logrus.Level) bool { return level < logLevels[t.LogLevel] }
 
 // ObjectKey names a network or an app.
 func ObjectKey(kind config.Kind, id string) string { return string(kind) + "/" + id }
@@ -206,17 +220,27 @@ func (t *Settings) readItems(items []*eveapi.ConfigItem, document *config.Docume
 	}
 }
 
-// takeItem applies a config item that is a timer or an on/off switch, and returns the item's status. As in EVE, the last
+// takeItem applies a config item that is a timer, an on/off switch or the log level, and returns the item's status. As in EVE, the last
 // value of a repeated key wins, and the status of a timer has the value that is in effect.
 func (t *Settings) takeItem(key, value string) Item {
 	item := Item{Value: truncate(value)}
+	if key == eveapi.RemoteLogLevel {
+		t.LogLevel = strings.ToLower(strings.TrimSpace(value))
+		if _, known := logLevels[t.LogLevel]; !known {
+			t.LogLevel, item.Error = "", "it is not none, panic, fatal, error, warning, info, debug, trace or all; the default is used"
+		}
+		return item
+	}
 	if eveapi.Timers[key] == 0 {
 		on, err := eveapi.ParseSwitch(value, false)
 		if err != nil {
 			item.Error = err.Error()
 		}
-		if key == eveapi.AnyEthernet {
+		switch key {
+		case eveapi.AnyEthernet:
 			t.LastResort = on
+		case eveapi.FastLogUpload:
+			t.FastLogs = on
 		}
 		return item
 	}

@@ -56,6 +56,8 @@ type transport struct {
 	server  *url.URL
 	ca      string
 	uplinks []*uplink
+	// answered is the port through which the controller has last answered, unless a request has since failed on all ports, or the ports have changed.
+	answered *reach.Uplink
 	// Unanswered, if set, is called with the name of each port through which a request gets no answer.
 	Unanswered func(port string)
 }
@@ -68,7 +70,7 @@ func (t *transport) SetUplinks(uplinks []reach.Uplink) {
 			w.web.CloseIdleConnections()
 		}
 	}
-	t.uplinks = nil
+	t.uplinks, t.answered = nil, nil
 	if address, _ := netip.ParseAddr(t.server.Hostname()); address.IsLoopback() || t.server.Hostname() == "localhost" {
 		uplinks = []reach.Uplink{{}}
 		uplinks[0].Port.Name = "lo"
@@ -108,6 +110,7 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 		}
 		if answer.code != 0 && !errors.Is(err, errCutOff) && !fromProxy {
 			w.counts.Successes, w.counts.LastSuccess = w.counts.Successes+1, time.Now()
+			t.answered = &w.Uplink
 			return answer, err
 		}
 		w.counts.Failures, w.counts.LastFailure = w.counts.Failures+1, time.Now()
@@ -119,7 +122,7 @@ func (t *transport) send(ctx context.Context, path string, body []byte, limit in
 		}
 		w.failed, reasons = time.Now(), append(reasons, fmt.Sprintf("port %q: %v", w.Port.Name, err))
 	}
-	if badReply.code != 0 {
+	if t.answered = nil; badReply.code != 0 {
 		return badReply, badReplyErr
 	}
 	if len(reasons) == 0 {
