@@ -7,7 +7,7 @@ LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 
 # The real clients and tools that the scenarios run.
 PACKAGES := gcc libc6-dev iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
-PACKAGES += iptables containernetworking-plugins podman crun openssl isc-dhcp-server radvd strace systemd
+PACKAGES += iptables containernetworking-plugins podman crun openssl isc-dhcp-server radvd strace systemd patch
 PACKAGES += graphviz
 # These packages would start daemons, so they are only unpacked, in bin/_debian. lldpd needs the libraries.
 UNPACKED := lldpd prometheus netplan.io

@@ -94,7 +94,7 @@ func (c *cli) runDemoChecks(l *lab.Lab, checks func(report func(demo.Result)) bo
 	var results []demo.Result
 	passed := checks(func(result demo.Result) {
 		if results = append(results, result); !c.json {
-			fmt.Println(coloured(map[bool]string{true: "ok", false: "FAILED"}[result.Passed]), "", printable(result.Text))
+			out.Verdict(map[bool]string{true: "ok", false: "FAILED"}[result.Passed], "  "+result.Text)
 		}
 	})
 	if c.json {

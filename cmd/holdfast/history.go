@@ -67,14 +67,15 @@ func (c *cli) historyCommand() *cobra.Command {
 					cell(e.Generation), e.Time.Local().Format(time.DateTime), cell(e.Added), cell(e.Changed), cell(e.Removed), state, e.Source,
 				})
 			}
-			printTable([]string{"GENERATION", "TIME", "ADDED", "CHANGED", "REMOVED", "STATE", "SOURCE"}, rows)
+			out.Table([]string{"GENERATION", "TIME", "ADDED", "CHANGED", "REMOVED", "STATE", "SOURCE"}, rows)
 			return nil
 		},
 	})
 }
 
 func (c *cli) rollbackCommand() *cobra.Command {
-	return c.withSubmitFlags(&cobra.Command{
+	var onlyPlan bool
+	command := c.withSubmitFlags(&cobra.Command{
 		Use: "rollback [GENERATION]", Short: "Return to an earlier config", Args: cobra.MaximumNArgs(1),
 		Long: "Applies the config of GENERATION, by default the one before the present, as a new generation.",
 		RunE: func(command *cobra.Command, args []string) error {
@@ -82,34 +83,48 @@ func (c *cli) rollbackCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			target, err := chooseGeneration(stored, args)
+			target, err := rollbackTarget(stored, args)
 			if err != nil {
 				return err
 			}
 			earlier := stored.History.At(target, stored.Published)
+			if onlyPlan {
+				return c.showPlan(stored, earlier)
+			}
 			return c.submit(command.Context(), hasErrors(earlier), node.Submission{Config: earlier, Source: fmt.Sprint("rollback to ", target)})
 		},
 	})
+	command.Flags().BoolVar(&onlyPlan, "plan", false, "only show what the rollback would change")
+	return command
 }
 
 func hasErrors(c config.Config) bool { return len(config.Accept(c, config.Config{}).Problems) > 0 }
 
-func chooseGeneration(stored node.Stored, args []string) (uint64, error) {
-	entries := stored.History.Entries()
-	if len(args) == 0 {
-		// Leave out the current generation. If a newer config still waits for zedagent, that config is the
-		// current one and has no entry yet.
-		if store.SameConfig(stored.Asked, stored.Published) {
-			entries = slices.DeleteFunc(entries, func(e history.Entry) bool { return e.Generation == stored.Revision.Generation })
-		}
-		if len(entries) == 0 {
-			return 0, errors.New("there is no earlier config")
-		}
-		return entries[len(entries)-1].Generation, nil
+// rollbackTarget returns the generation that the arguments name, or else the one before the latest config.
+func rollbackTarget(stored node.Stored, args []string) (uint64, error) {
+	switch {
+	case len(args) > 0:
+		return parseGeneration(stored, args[0])
+	case !store.SameConfig(stored.Asked, stored.Published) && stored.History.Has(stored.Revision.Generation):
+		// The latest config still waits for zedagent, and has no generation yet.
+		return stored.Revision.Generation, nil
 	}
-	generation, err := strconv.ParseUint(args[0], 10, 64)
+	return previousGeneration(stored)
+}
+
+// previousGeneration returns the generation before the present one.
+func previousGeneration(stored node.Stored) (uint64, error) {
+	entries := slices.DeleteFunc(stored.History.Entries(), func(e history.Entry) bool { return e.Generation == stored.Revision.Generation })
+	if len(entries) == 0 {
+		return 0, errors.New("there is no earlier config")
+	}
+	return entries[len(entries)-1].Generation, nil
+}
+
+func parseGeneration(stored node.Stored, text string) (uint64, error) {
+	generation, err := strconv.ParseUint(text, 10, 64)
 	if err != nil || !stored.History.Has(generation) {
-		return 0, invalid("generation %q is not among those that 'holdfast history' lists", args[0])
+		return 0, invalid("generation %q is not among those that 'holdfast history' lists", text)
 	}
 	return generation, nil
 }

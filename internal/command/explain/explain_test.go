@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -40,7 +41,7 @@ func sampleNode(t *testing.T) Node {
 		})
 	}
 	n.Status.Networks = []status.Network{
-		{Object: status.Object{ID: "lan"}, Routes: []status.Route{{To: netip.MustParsePrefix("0.0.0.0/0"), Port: "wan"}}},
+		{Object: status.Object{ID: "lan"}, Port: "wan", Routes: []status.Route{{To: netip.MustParsePrefix("0.0.0.0/0"), Port: "wan"}}},
 		{Object: status.Object{ID: "mesh"}, Overlay: &status.Overlay{Peers: []netip.Addr{netip.MustParseAddr("203.0.113.9")}}},
 	}
 	return n
@@ -93,6 +94,35 @@ func TestTraceNamesWhatDecides(t *testing.T) {
 		}
 		if got := n.Trace(q); got.Allowed != c.allowed || !strings.Contains(got.Steps[len(got.Steps)-1], c.lastStep) {
 			t.Errorf("%s: %+v, want allowed=%v after %q", c.question, got, c.allowed, c.lastStep)
+		}
+	}
+}
+
+func TestTraceTakesANameAsTheAppWould(t *testing.T) {
+	for _, c := range []struct {
+		name, address string
+		rule          int
+		asked         string
+	}{
+		{"db", "203.0.113.7", 0, ""},
+		{"b", "10.1.0.11", 0, ""},
+		{"node", "10.1.0.1", 0, ""},
+		{"cdn.example.com", "198.18.0.1", 1, "wan"},
+		{"alias.example.org", "198.18.0.1", 1, "wan"},
+		{"notexample.com", "198.18.0.1", 0, "wan"},
+		{"private.example", "198.18.0.1", 0, "wan plant"},
+	} {
+		n, asked := sampleNode(t), []string{}
+		n.Running = edited(t, "[action: allow]", "[{action: allow, host: example.com}]")
+		got, err := n.TraceTo(Connection{AppID: "a", Protocol: config.ICMP}, Target{Name: c.name}, func(port status.Port, host string, _ bool) (Answer, error) {
+			if asked = append(asked, port.Name); host == "private.example" && port.Name == "wan" {
+				return Answer{}, errors.New("NXDOMAIN")
+			}
+			aliases := map[string][]string{"alias.example.org": {"edge.example.com"}}
+			return Answer{[]netip.Addr{netip.MustParseAddr("198.18.0.1")}, aliases[host]}, nil
+		})
+		if err != nil || got.Address.String() != c.address || got.Rule != c.rule || strings.Join(asked, " ") != c.asked {
+			t.Errorf("%s: %+v, %v, after asking on %v; want %+v", c.name, got, err, asked, c)
 		}
 	}
 }

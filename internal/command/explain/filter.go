@@ -63,7 +63,7 @@ func (t *tracer) filter(i *site.Interface, direction config.Direction, p acl.Pac
 	term := i.Filter().Eval(direction, p)
 	switch t.lastTerm = term.ID; {
 	case term.Number != 0:
-		if i.App.ID == t.AppID && (direction == config.In) == t.In {
+		if t.AppID == "" || i.App.ID == t.AppID && (direction == config.In) == t.In {
 			t.Rule = term.Number
 		}
 		t.pass("rule %d of app %q matches: %s", term.Number, i.App.Name, i.ACL[term.Number-1])

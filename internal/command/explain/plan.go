@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-edge/holdfast/internal/command/configdiff"
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
@@ -42,6 +43,8 @@ type Change struct {
 	Name   string      `json:"name"`
 	// Fields lists the keys that would change.
 	Fields []string `json:"fields,omitempty"`
+	// Values has the old and new values of what would change. It is empty for an object that would be added or removed.
+	Values []configdiff.Value `json:"values,omitempty"`
 }
 
 // Disruption is an app that would lose traffic.
@@ -72,6 +75,9 @@ func NewPlan(n Node, containers map[string]container.Attachment, host Host, next
 		return c.Action == "change" && containers[c.ID].Nonce != ""
 	})...)
 	plan.Changes = append(plan.Changes, changes(config.KindDevice, running.Devices, accepted.Devices)...)
+	if err := addValues(plan.Changes, running, accepted); err != nil {
+		plan.Warnings = append(plan.Warnings, "cannot show the old and new values: "+err.Error())
+	}
 	plan.Destroyed = destroyedVFs(running, accepted, n.Status.Devices)
 	nextApps := config.ByID(after.site.Apps)
 	for _, app := range before.site.Apps {
@@ -81,6 +87,22 @@ func NewPlan(n Node, containers map[string]container.Attachment, host Host, next
 		}
 	}
 	return plan
+}
+
+// addValues fills in the old and new values of each change.
+func addValues(changes []Change, before, after config.Config) error {
+	changed := map[string]bool{}
+	for _, c := range changes {
+		changed[c.ID] = changed[c.ID] || c.Kind == config.KindApp && c.Action == "change"
+	}
+	for _, c := range []*config.Config{&before, &after} {
+		c.Apps = lists.Filter(c.Apps, func(a config.App) bool { return changed[a.ID] })
+	}
+	values, err := configdiff.NewValues(before, after)
+	for i, c := range changes {
+		changes[i].Values = values.Of(c.Kind, c.ID)
+	}
+	return err
 }
 
 // settingChange returns the change of a top-level key that is no object.
@@ -97,7 +119,7 @@ func settingChange(key string, wasSet, isSet bool) Change {
 func changes[T interface{ Identity() config.Object }](kind config.Kind, before, after []T) (list []Change) {
 	old, next := config.ByID(before), config.ByID(after)
 	note := func(action string, object T, fields []string) {
-		list = append(list, Change{action, kind, object.Identity().ID, object.Identity().Name, fields})
+		list = append(list, Change{Action: action, Kind: kind, ID: object.Identity().ID, Name: object.Identity().Name, Fields: fields})
 	}
 	for _, object := range after {
 		if was, existed := old[object.Identity().ID]; !existed {

@@ -21,10 +21,13 @@ type Node struct {
 	Status      status.Node
 	// Learnt has the addresses that have been learnt for the hosts in ACL rules. It is keyed as in [store.Learnt].
 	Learnt map[string][]netip.Addr
+	// LinkTo returns the interface by which the node's own routes lead to an address, or "".
+	LinkTo func(netip.Addr) string
 }
 
-// Connection is what a trace follows: a connection between an app and another address.
+// Connection is what a trace follows: a connection between an app, or the node itself, and another address.
 type Connection struct {
+	// AppID is empty for the node.
 	AppID    string
 	Remote   netip.Addr
 	Protocol config.Protocol
@@ -32,17 +35,22 @@ type Connection struct {
 	Port, SourcePort uint16
 	// In means that the remote end opens the connection.
 	In bool
+	// ArrivesOn is the ID of the node's port on which an inbound connection arrives. If it is empty, the trace finds the port.
+	ArrivesOn string
 }
 
 // Trace is what would become of a connection.
 type Trace struct {
 	Allowed bool `json:"allowed"`
 	// Rule is the number of the matching rule in the app's own ACL, counted from one. It is zero if no rule matches.
+	// For a connection of the node, it is the rule of the app that the connection reaches.
 	Rule  int    `json:"rule"`
 	Route string `json:"route,omitempty"`
 	// Port is the name of the node's port that the connection passes through.
-	Port  string   `json:"port,omitempty"`
-	Steps []string `json:"steps"`
+	Port string `json:"port,omitempty"`
+	// Address is the remote end's address.
+	Address netip.Addr `json:"address,omitzero"`
+	Steps   []string   `json:"steps"`
 }
 
 type tracer struct {
@@ -50,39 +58,49 @@ type tracer struct {
 	Connection
 	Trace
 	site *site.Site
-	// up has the interfaces that carry traffic.
-	up       []*site.Interface
+	// up has the interfaces that carry traffic, and own those of them that are the traced app's.
+	up, own  []*site.Interface
 	apps     map[string]status.App
 	networks map[string]status.Network
 	lastTerm acl.ID
 }
 
 // Trace follows a connection through the routes and rules.
-func (n Node) Trace(q Connection) Trace {
+func (n Node) Trace(q Connection) Trace { return n.newTracer(q).follow() }
+
+func (n Node) newTracer(q Connection) *tracer {
 	t := &tracer{Node: n, Connection: q}
 	t.apps = indexBy(n.Status.Apps, func(a status.App) string { return a.ID })
 	t.networks = indexBy(n.Status.Networks, func(n status.Network) string { return n.ID })
 	t.site = site.Resolve(site.Input{Config: n.Running, Allocations: n.Allocations, Ports: n.portsByID()})
 	site.NewDefaultRoutes(t.networks).Decide(t.site)
-	var own []*site.Interface
 	for _, app := range t.site.Apps {
 		for _, i := range app.Existing() {
 			if t.statusOf(i).State == status.Pending {
 				continue
 			}
 			if t.up = append(t.up, i); app.ID == q.AppID {
-				own = append(own, i)
+				t.own = append(t.own, i)
 			}
 		}
 	}
-	switch {
+	return t
+}
+
+func (t *tracer) follow() Trace {
+	t.Address = t.Remote
+	switch own := t.own; {
+	case t.AppID == "" && t.In:
+		t.Allowed = t.toNode()
+	case t.AppID == "":
+		t.Allowed = t.fromNode()
 	case len(own) == 0:
-		t.Allowed = t.refuse("the app has no interface that is up%s", afterColon(t.apps[q.AppID].Reason))
-	case q.In && acl.Loopback.Contains(q.Remote):
+		t.Allowed = t.refuse("the app has no interface that is up%s", afterColon(t.apps[t.AppID].Reason))
+	case t.In && acl.Loopback.Contains(t.Remote):
 		t.Allowed = t.fromLocalhost(own)
-	case q.Remote.IsLoopback():
-		t.Allowed = t.pass("%s is the app's own address", q.Remote)
-	case q.In:
+	case t.Remote.IsLoopback():
+		t.Allowed = t.pass("%s is the app's own address", t.Remote)
+	case t.In:
 		t.Allowed = t.inbound(own)
 	default:
 		t.Allowed = t.outbound(own)
@@ -244,10 +262,19 @@ func (t *tracer) toNetwork(from *site.Interface, network *site.Network) bool {
 }
 
 func (t *tracer) inbound(own []*site.Interface) bool {
-	if i := cmp.Or(t.egress(own), own[0]); i.Net.Bridged() {
+	ports := t.arrivalPorts()
+	if t.ArrivesOn != "" {
+		if i := lists.First(own, func(i *site.Interface) bool {
+			return len(ports) > 0 && i.Net.Bridged() && slices.Contains(i.Net.Ports, ports[0])
+		}); i != nil {
+			t.Trace.Port = ports[0].Name
+			return t.pass("arrives on port %q, and is switched to network %q", ports[0].Name, i.Net.Name) && t.asServer(i, t.Remote)
+		} else if network := t.remoteNetwork(); network != nil && t.ownerOf(network, t.Remote) != nil {
+			return t.refuse("%s is an app's address, which is dropped as a source on a port", t.Remote)
+		}
+	} else if i := cmp.Or(t.egress(own), own[0]); i.Net.Bridged() {
 		return t.bridged(i, t.asClient) && t.asServer(i, t.Remote)
-	}
-	if network := t.remoteNetwork(); network != nil {
+	} else if network := t.remoteNetwork(); network != nil {
 		server, client := lists.First(own, func(i *site.Interface) bool { return i.Net == network }), t.ownerOf(network, t.Remote)
 		if server == nil {
 			return t.fromOtherNetwork(own, client, network)
@@ -255,13 +282,23 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 		t.Route = network.SubnetFor(t.Remote).String()
 		return (client == nil || t.asClient(client, t.address(server))) && t.asServer(server, t.Remote)
 	}
-	fromNode := t.isPortAddress(t.Remote)
-	// A client in the subnet of one of the node's ports arrives on that port, so what is published on the other ports is ignored.
-	onLAN := func(p *site.Port) bool { return p.InSubnet(t.Remote) }
-	ports := t.site.Ports
-	if slices.ContainsFunc(ports, onLAN) {
-		ports = slices.DeleteFunc(slices.Clone(ports), func(p *site.Port) bool { return !onLAN(p) })
+	return t.throughPorts(own, ports)
+}
+
+// arrivalPorts returns the ports on which an inbound connection can arrive. A client in the subnet of a port arrives on that port.
+func (t *tracer) arrivalPorts() []*site.Port {
+	if t.ArrivesOn != "" {
+		return lists.Filter(t.site.Ports, func(p *site.Port) bool { return p.ID == t.ArrivesOn })
 	}
+	if onLAN := lists.Filter(t.site.Ports, func(p *site.Port) bool { return p.InSubnet(t.Remote) }); len(onLAN) > 0 {
+		return onLAN
+	}
+	return t.site.Ports
+}
+
+// throughPorts follows a connection to an app on a local network, from outside or from one of the ports' own addresses.
+func (t *tracer) throughPorts(own []*site.Interface, ports []*site.Port) bool {
+	fromNode := t.isPortAddress(t.Remote)
 	// The given port number is taken as a published port of the node if there is one, and else as the app's own port.
 	for _, byTarget := range []bool{false, true} {
 		for _, port := range ports {
@@ -273,7 +310,7 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 	if fromNode {
 		return t.pass("comes from the node itself") && t.asServer(own[0], t.Remote)
 	}
-	if len(ports) < len(t.site.Ports) {
+	if len(ports) > 0 && len(ports) < len(t.site.Ports) {
 		t.pass("arrives on port %q", ports[0].Name)
 	}
 	return t.refuse("the app is behind NAT, and publishes no %s port %d to %s", t.Protocol, t.Connection.Port, t.Remote)
@@ -281,18 +318,31 @@ func (t *tracer) inbound(own []*site.Interface) bool {
 
 // fromLocalhost follows a connection from a loopback address: the node's if the port is published on localhost, and else the app's own.
 func (t *tracer) fromLocalhost(own []*site.Interface) bool {
+	server, p := t.publishedOnLocalhost()
+	switch {
+	case server == nil:
+		return t.pass("%s is the app's own address, and the app publishes no such port on the node's localhost", t.Remote)
+	case !slices.Contains(own, server):
+		return t.refuse("%s port %d on localhost is published to app %q", p.Protocol, p.Port, server.App.Name)
+	}
+	return t.forwardFromLocalhost(server, p)
+}
+
+// publishedOnLocalhost returns the app interface to which the node's localhost forwards the connection, or nil.
+func (t *tracer) publishedOnLocalhost() (*site.Interface, config.Publish) {
 	for _, i := range t.up {
 		for _, p := range i.Publish {
 			if p.Localhost && p.Protocol == t.Protocol && p.Port == t.Connection.Port {
-				if !slices.Contains(own, i) {
-					return t.refuse("%s port %d on localhost is published to app %q", p.Protocol, p.Port, i.App.Name)
-				}
-				t.pass("%s port %d on localhost is published to port %d of app %q", p.Protocol, p.Port, p.To, i.App.Name)
-				return t.asPublished(i, p, t.Remote)
+				return i, p
 			}
 		}
 	}
-	return t.pass("%s is the app's own address, and the app publishes no such port on the node's localhost", t.Remote)
+	return nil, config.Publish{}
+}
+
+func (t *tracer) forwardFromLocalhost(server *site.Interface, p config.Publish) bool {
+	t.pass("%s port %d on localhost is published to port %d of app %q", p.Protocol, p.Port, p.To, server.App.Name)
+	return t.asPublished(server, p, t.Remote)
 }
 
 // fromOtherNetwork follows a connection from a network that the traced app is not on. Only a published port leads from there.

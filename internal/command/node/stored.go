@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/holdfast-edge/holdfast/internal/command/explain"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
 	"github.com/holdfast-edge/holdfast/internal/store/history"
 	"github.com/holdfast-edge/holdfast/pkg/config"
-	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -82,11 +80,21 @@ func (s Stored) Backup() (Backup, []config.Problem) {
 	return Backup{Generation: s.Revision.Generation, Config: verdict.Running, Allocations: given}, verdict.Problems
 }
 
-// ReadForTrace gathers the state that a trace needs, on a node with this status.
-func ReadForTrace(dirs store.Dirs, now status.Node) (explain.Node, error) {
-	stored, err := Read(dirs)
-	health := pubsub.NewSubscriber(dirs.Health(store.Zedrouter))
-	learnt := store.Learnt.Table(health)
-	err = cmp.Or(err, health.Update().Err())
-	return explain.Node{Running: stored.Running, Allocations: stored.Allocations, Status: now, Learnt: learnt.Items()}, err
+// VerdictAt returns which objects of a generation in the history are valid, and why the others are not. An invalid object is in the form that
+// was last accepted, as far as the history tells, or is left out. Containers are left out.
+func (s Stored) VerdictAt(generation uint64) config.Verdict {
+	if generation == s.Revision.Generation {
+		return config.Accept(s.Published, s.Running)
+	}
+	verdict := config.Accept(s.History.At(generation, s.Published), config.Config{})
+	if len(verdict.Problems) == 0 {
+		return verdict
+	}
+	verdict = config.Verdict{}
+	for _, entry := range s.History.Entries() {
+		if entry.Generation <= generation {
+			verdict = config.Accept(s.History.At(entry.Generation, s.Published), verdict.Running)
+		}
+	}
+	return verdict
 }

@@ -96,6 +96,9 @@ func (o *Output) Coloured(word string) string {
 	return word
 }
 
+// Verdict prints a line that begins with a coloured word, such as "ok".
+func (o *Output) Verdict(word, rest string) { o.println(o.Coloured(word) + Printable(rest)) }
+
 // Redraw replaces the terminal's screen with what draw prints to the output. It writes over the old screen without clearing
 // it first, so nothing flickers. If the lines do not fit, the last row says how many are left out.
 func (o *Output) Redraw(draw func()) {

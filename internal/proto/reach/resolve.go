@@ -99,8 +99,7 @@ func withAddresses[Out any](
 		return none, fail(status.StageDNS, "it has no resolver to look up %s", host)
 	}
 	return firstSuccess(ctx, versions, func(ctx context.Context, version netip.Addr) (Out, error) {
-		kind := map[bool]uint16{true: dns.TypeA, false: dns.TypeAAAA}[version.Is4()]
-		addresses, err := s.lookUp(ctx, host, kind)
+		addresses, err := s.lookUp(ctx, host, version.Is6())
 		if err != nil {
 			return none, err
 		}
@@ -113,32 +112,37 @@ func (s Sender) LookUp4(ctx context.Context, host string) ([]netip.Addr, error) 
 	if fixed := slices.DeleteFunc(hostsFileAddresses(host), netip.Addr.Is6); len(fixed) > 0 {
 		return fixed, nil
 	}
-	return s.lookUp(ctx, host, dns.TypeA)
+	return s.lookUp(ctx, host, false)
 }
 
-// lookUp resolves a host name. After a reply without an address it tries the next resolver, as a private name
-// may be known to only one resolver.
-func (s Sender) lookUp(ctx context.Context, host string, kind uint16) ([]netip.Addr, error) {
-	servers, err := s.routedResolvers()
-	if err != nil {
-		return nil, err
-	}
-	query, err := dnswire.NewQuery(host, kind)
-	if err != nil {
-		return nil, &Failure{status.StageDNS, err}
-	}
-	reply, err := s.ask(ctx, servers, query, func(reply dnswire.Message) bool {
-		addresses, _ := reply.Addresses()
-		return len(addresses) > 0
-	})
+func (s Sender) lookUp(ctx context.Context, host string, ipv6 bool) ([]netip.Addr, error) {
+	reply, err := s.Query(ctx, host, ipv6)
 	if err != nil {
 		return nil, err
 	}
 	addresses, _ := reply.Addresses()
-	if len(addresses) == 0 {
-		return nil, fail(status.StageDNS, "no resolver has an address for %s (%s)", host, dns.RcodeToString[int(reply.Flags(dnswire.Rcode))])
-	}
 	return addresses, nil
+}
+
+// Query returns a reply of the port's resolvers with a host's addresses of one IP version. After a reply without an address it
+// tries the next resolver, as a private name may be known to only one resolver.
+func (s Sender) Query(ctx context.Context, host string, ipv6 bool) (reply dnswire.Message, err error) {
+	servers, err := s.routedResolvers()
+	if err != nil {
+		return reply, err
+	}
+	query, err := dnswire.NewQuery(host, map[bool]uint16{false: dns.TypeA, true: dns.TypeAAAA}[ipv6])
+	if err != nil {
+		return reply, &Failure{status.StageDNS, err}
+	}
+	hasAddress := func(reply dnswire.Message) bool {
+		addresses, _ := reply.Addresses()
+		return len(addresses) > 0
+	}
+	if reply, err = s.ask(ctx, servers, query, hasAddress); err == nil && !hasAddress(reply) {
+		err = fail(status.StageDNS, "no resolver has an address for %s (%s)", host, dns.RcodeToString[int(reply.Flags(dnswire.Rcode))])
+	}
+	return reply, err
 }
 
 // hostsFileAddresses returns the addresses of a name in the node's hosts file.
