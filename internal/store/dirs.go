@@ -103,6 +103,7 @@ func (d Dirs) Stores() []NamedStore {
 		ofConfig = append(ofConfig, topic.name())
 	}
 	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}, {d.Feeds(), Feeds, nil}, {d.Containers(), CNI, nil}, {d.State(CNI), CNI, nil}}
+	stores = append(stores, NamedStore{d.LLDP(), Nim, nil})
 	for _, s := range services {
 		stores = append(stores, NamedStore{d.State(s.name), s.name, ofConfig},
 			NamedStore{d.Status(s.name), s.name, append(s.statusTopics, string(Progress))},

@@ -43,6 +43,10 @@ type Port struct {
 	Optional bool `json:"optional,omitempty"`
 	// Health is zero for a port that has neither a gateway nor a test.
 	Health Health `json:"health,omitzero"`
+	// Neighbour is set by a [Reader]. A VLAN has its parent's neighbour, and a bond has that of its active member, or else of any member.
+	Neighbour *Neighbour `json:"neighbour,omitempty"`
+	// MalformedLLDP counts the LLDP frames that were skipped in this boot.
+	MalformedLLDP uint64 `json:"malformed_lldp,omitempty"`
 }
 
 // PortRoute is a route through a port.
@@ -72,6 +76,8 @@ type Bond struct {
 	Working []string `json:"working"`
 	// Failed has the members that are absent or have no carrier.
 	Failed []string `json:"failed,omitempty"`
+	// Neighbours has the LLDP neighbour of each working member that has one.
+	Neighbours map[string]Neighbour `json:"neighbours,omitempty"`
 }
 
 // SwitchPort is a port's part in a switch network.

@@ -26,6 +26,7 @@ type Reader struct {
 	requests *pubsub.Subscriber
 	request  *pubsub.Table[store.Request]
 	services map[string]*serviceView
+	lldp     lldpView
 	// brief is set by [NewBriefReader].
 	brief bool
 }
@@ -48,7 +49,7 @@ type serviceView struct {
 func NewReader(persistDir, runtimeDir string) *Reader {
 	r := &Reader{dirs: store.Dirs{Persist: persistDir, Runtime: runtimeDir}}
 	r.config, r.requests = pubsub.NewSubscriber(r.dirs.State(store.Zedagent)), pubsub.NewSubscriber(r.dirs.Requests())
-	r.feeds = pubsub.NewSubscriber(r.dirs.Feeds())
+	r.feeds, r.lldp = pubsub.NewSubscriber(r.dirs.Feeds()), newLLDPView(r.dirs)
 	r.revision, r.request = store.Revisions.Table(r.config), store.Requests.Table(r.requests)
 	r.settings = store.FollowSettings(r.config)
 	return r
@@ -65,7 +66,7 @@ func NewBriefReader(persistDir, runtimeDir string) *Reader {
 // Watch calls notify, until ctx ends, when the status may have changed. Notify is not called when a service
 // dies or freezes, so call [Reader.Read] periodically as well.
 func (r *Reader) Watch(ctx context.Context, notify func()) {
-	stores := []pubsub.Store{r.dirs.State(store.Zedagent), r.dirs.Requests(), r.dirs.Feeds()}
+	stores := []pubsub.Store{r.dirs.State(store.Zedagent), r.dirs.Requests(), r.dirs.Feeds(), r.dirs.LLDP()}
 	for _, name := range store.Services {
 		stores = append(stores, r.dirs.Status(name), r.dirs.Health(name))
 	}
@@ -123,6 +124,7 @@ func (r *Reader) Read() Node {
 		n.Apps = collect(&n, "app", n.Apps, r.withClaims(v.apps), stale)
 		n.Devices = collect(&n, "device", n.Devices, v.devices.Items(), stale)
 	}
+	r.lldp.describe(n.Ports)
 	n.silence(r.settings.Items()[store.Only].Silence)
 	n.Converged = len(n.Pending) == 0
 	return n

@@ -36,6 +36,10 @@ const (
 	Failback      status.Code = "failback"
 	RouteMoved    status.Code = "route-moved"
 
+	NeighbourFound   status.Code = "neighbour-found"
+	NeighbourChanged status.Code = "neighbour-changed"
+	NeighbourLost    status.Code = "neighbour-lost"
+
 	TrialStarted  status.Code = "trial-started"
 	TrialPassed   status.Code = "trial-passed"
 	TrialChecking status.Code = "trial-checking"

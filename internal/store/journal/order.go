@@ -43,7 +43,9 @@ func splitByBoot(events []Event, running string) [][]Event {
 	}
 	boots := slices.Collect(maps.Values(byID))
 	for _, boot := range boots {
-		slices.SortFunc(boot, func(a, b Event) int { return cmp.Or(cmp.Compare(a.Uptime, b.Uptime), cmp.Compare(a.Service, b.Service)) })
+		slices.SortFunc(boot, func(a, b Event) int {
+			return cmp.Or(cmp.Compare(a.Uptime, b.Uptime), cmp.Compare(a.Service, b.Service))
+		})
 		number := slices.MaxFunc(boot, func(a, b Event) int { return cmp.Compare(a.Boot, b.Boot) }).Boot
 		for i := range boot {
 			boot[i].Boot = number

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
@@ -64,6 +65,16 @@ func readNeighbour(request *nl.NetlinkRequest, key NeighbourKey) (Neighbour, err
 		return Neighbour{}, IgnoreAbsent(err)
 	}
 	return parseNeighbour(messages[0]), err
+}
+
+// BridgePortOf returns the index of the port on which a bridge without VLAN filtering has learnt a MAC.
+func (c *Conn) BridgePortOf(bridge int, mac config.MAC) (int, error) {
+	messages, err := c.request(unix.RTM_GETNEIGH, 0, &netlink.Ndmsg{Family: unix.AF_BRIDGE}, Uint32(unix.NDA_MASTER, bridge), Bytes(unix.NDA_LLADDR, mac[:]...)).
+		Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH)
+	if len(messages) == 0 {
+		return 0, cmp.Or(err, error(unix.ENOENT))
+	}
+	return parseNeighbour(messages[0]).Link, nil
 }
 
 // FindForwardingEntries lists a tunnel's FDB entries for which keep returns true, from its own table and from its bridge's.
