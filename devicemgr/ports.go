@@ -2,6 +2,7 @@ package devicemgr
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,7 +29,12 @@ func newPortReader(dirs store.Dirs) portReader {
 type knownPorts [][]config.Port
 
 func (r portReader) read(accepted []config.Port) (knownPorts, error) {
-	err := r.view.Update().Err()
+	state := r.view.Update()
+	err := state.Err()
+	if err == nil && state.Availability == pubsub.Unreadable {
+		// nim may still run ports that only its damaged store names.
+		err = fmt.Errorf("nim's stored ports are unreadable: %w", errors.Join(state.Damage...))
+	}
 	return knownPorts{accepted, r.view.Config().Ports, store.Sorted(r.fallback.Items())}, err
 }
 
