@@ -59,13 +59,12 @@ func (c *Client) Attach(ctx context.Context, request container.Request) (contain
 	if err := router.unavailable(); err != nil {
 		return container.Answer{}, errorf(Unavailable, "%v", err)
 	}
-	request.Expires, request.Needs = store.SinceBoot()+answerTimeout, config.App{Interfaces: []config.Interface{request.Wanted}}.UsedFeatures()
 	var taken error
 	err := container.Ask(ctx, c.Dirs, func(b *pubsub.Batch, earlier store.Encoded[container.Request]) {
 		if other := earlier.Get(request.AppID()); other.Outlives(request.Netns) {
 			taken = errorf(BadInterface, "container %s already has an interface %s in %s; it must be detached first", request.Container, request.Interface, other.Netns)
 		} else {
-			container.Requests.Put(b, request.AppID(), request)
+			putRequest(b, request)
 		}
 	})
 	if err = errors.Join(taken, err); err != nil {
@@ -83,6 +82,12 @@ func (c *Client) Attach(ctx context.Context, request container.Request) (contain
 		err = errorf(Unavailable, "%s", answer.Reason)
 	}
 	return container.Answer{}, errors.Join(err, c.Detach(context.WithoutCancel(ctx), request.Key, request.Network, request.Netns))
+}
+
+// putRequest adds a request to a batch, with its expiry and the features that it needs.
+func putRequest(b *pubsub.Batch, request container.Request) {
+	request.Expires, request.Needs = store.SinceBoot()+answerTimeout, config.App{Interfaces: []config.Interface{request.Wanted}}.UsedFeatures()
+	container.Requests.Put(b, request.AppID(), request)
 }
 
 // Detach stores a removal request. If zedrouter is running, Detach waits for zedrouter to carry out the request. owner is the

@@ -10,7 +10,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/container"
-	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -51,8 +50,7 @@ func (c *Client) Revise(ctx context.Context, key container.Key, change func(*con
 		}
 		change(&request)
 		request.Revision++
-		request.Expires, request.Needs = store.SinceBoot()+answerTimeout, config.App{Interfaces: []config.Interface{request.Wanted}}.UsedFeatures()
-		container.Requests.Put(b, key.AppID(), request)
+		putRequest(b, request)
 	})
 	if err != nil {
 		return container.Answer{}, err

@@ -69,6 +69,15 @@ type PortMapping struct {
 	HostIP string `json:"hostIP"`
 }
 
+// CheckPortCount refuses a container with so many published ports that its request might not fit in a store.
+func CheckPortCount(count int) error {
+	const maxPublished = 10_000
+	if count > maxPublished {
+		return errorf(Invalid, "the container is past the limit of %d published ports", maxPublished)
+	}
+	return nil
+}
+
 // Published converts a runtime's port mappings to published ports. It skips a mapping whose host port is 0.
 func (c *Client) Published(mappings []PortMapping) (list []config.Publish, err error) {
 	listed := map[config.Publish]bool{}

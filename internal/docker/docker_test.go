@@ -119,7 +119,7 @@ func TestAPortThatIsLeftToChooseIsTheLowestFree(t *testing.T) {
 		"tcp 49153, tcp 49154, udp 49152,":                 {binding(tcp, 0, 0), binding(tcp, 0, 0), binding(udp, 0, 0)},
 		"tcp 82, tcp 81, tcp 80,":                          {binding(tcp, 80, 90), binding(tcp, 81, 81), binding(tcp, 80, 0)},
 		"no udp port from 65534 to 65535 is free":          {binding(udp, 65534, 65535), binding(udp, 65534, 65535)},
-		"the container is past the limit of 10000":         make([]portBinding, maxPublished+1),
+		"the container is past the limit of 10000":         make([]portBinding, 10_001),
 		"port 1 has IP protocol 1, which is not TCP, UDP ": {binding(1, 80, 80)},
 	} {
 		mappings, err := choosePorts(bindings, free)

@@ -15,12 +15,8 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-const (
-	// firstEphemeralPort begins IANA's range of dynamic ports.
-	firstEphemeralPort = 49152
-	// maxPublished limits one container's published ports, so that its request fits in a store.
-	maxPublished = 10_000
-)
+// firstEphemeralPort begins IANA's range of dynamic ports.
+const firstEphemeralPort = 49152
 
 // portBinding is one port of a container to publish. HostPort is 0 for any free port. If HostPortEnd is higher than HostPort, the two
 // are a range from which to choose one port.
@@ -93,8 +89,8 @@ func publishedPorts(running config.Config, except string) map[hostPort]bool {
 
 // choosePorts gives each binding that leaves a choice the lowest port that is free. zedrouter validates the fixed ports.
 func choosePorts(bindings []portBinding, free func(hostPort) bool) (mappings []attach.PortMapping, err error) {
-	if len(bindings) > maxPublished {
-		return nil, fmt.Errorf("the container is past the limit of %d published ports", maxPublished)
+	if err := attach.CheckPortCount(len(bindings)); err != nil {
+		return nil, err
 	}
 	tried := map[hostPort]bool{}
 	for _, b := range bindings {

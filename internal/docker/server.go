@@ -29,7 +29,7 @@ import (
 
 const (
 	socketName = "holdfast.sock"
-	// maxMessage has room for a container that exposes every port, and publishes maxPublished of them.
+	// maxMessage has room for a container that exposes every port, and publishes as many of them as it may.
 	maxMessage  = 8 * bounded.MiB
 	readTimeout = 30 * time.Second
 )

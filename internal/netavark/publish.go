@@ -9,9 +9,6 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// maxPublished limits one container's published ports, so that its request fits in a store.
-const maxPublished = 10_000
-
 // portMapping publishes Range consecutive ports, for each protocol of a list with commas.
 type portMapping struct {
 	HostIP        string `json:"host_ip"`
@@ -52,8 +49,8 @@ func singlePorts(mappings []portMapping) (ports []attach.PortMapping, err error)
 			return nil, fmt.Errorf("a range of %d ports from %d ends past port %d", count, first, math.MaxUint16)
 		}
 		for protocol := range strings.SplitSeq(m.Protocol, ",") {
-			if len(ports)+int(count) > maxPublished {
-				return nil, fmt.Errorf("the container is past the limit of %d published ports", maxPublished)
+			if err := attach.CheckPortCount(len(ports) + int(count)); err != nil {
+				return nil, err
 			}
 			for i := range count {
 				ports = append(ports, attach.PortMapping{HostPort: m.HostPort + i, ContainerPort: m.ContainerPort + i, Protocol: protocol, HostIP: m.HostIP})
