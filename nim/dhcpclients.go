@@ -30,6 +30,8 @@ type dhcpClients[L lease.Grant[L]] struct {
 	enabled        func(config.Port) bool
 	start          func(context.Context, lease.Link, lease.Options, lease.State[L], func()) *lease.Client[L]
 	needsLinkLocal bool
+	// inherit, if set, returns an expired lease with the address that another program's client has left on a port, or the zero lease.
+	inherit func(*port, hostState) L
 
 	service *service.Service
 	store   *rateLimitedTopic[L]
@@ -104,6 +106,9 @@ func (c *dhcpClients[L]) update(
 			continue
 		}
 		d := c.portFor(p)
+		if p.Adopt && c.inherit != nil && d.client == nil && !d.state.Lease.Prefix().IsValid() {
+			d.state.Lease = c.inherit(p, now)
+		}
 		c.run(ctx, d, p, now)
 		for _, line := range d.log.changes(d.state) {
 			c.service.Log.Infof("port %q: %s %s", p.Name, c.name, line)

@@ -135,6 +135,14 @@ func (b *builder) mtu(p *port) int {
 	return needed
 }
 
+// bondMAC returns the MAC to set on a bond. An adopted bond keeps the MAC by which its neighbours know it, so it gets none.
+func (b *builder) bondMAC(p *port) config.MAC {
+	if _, adopted := b.recorded(adoptedEntry(p.name)); p.isForeign() || adopted && p.link != nil {
+		return config.MAC{}
+	}
+	return b.bondMACs[p.name]
+}
+
 // wantLink adds what makes the port's interface work at layer 2.
 func (b *builder) wantLink(p *port) {
 	ownership := kernel.Ownership{For: p.name}
@@ -154,14 +162,21 @@ func (b *builder) wantLink(p *port) {
 		needs = append(needs, settingNeed(p.name, acceptRA, "the port is to take no address from a router"))
 	}
 	b.wantStrictARP(p.name, p.needsLink("it is set on that")...)
+	if p.isVirtual() {
+		b.wanted[adoptedEntry(p.name)] = true
+	}
 	switch {
 	case p.Bond != nil:
 		settings := *p.Bond
 		settings.Members = nil
-		b.links = append(b.links, link{Ownership: ownership, name: p.name, kind: kernel.BondKind, bond: settings, mac: b.bondMACs[p.name], mtu: b.mtu(p)})
+		b.links = append(b.links, link{
+			Ownership: ownership, name: p.name, kind: kernel.BondKind, bond: settings, mac: b.bondMAC(p), mtu: b.mtu(p), foreign: p.isForeign(),
+		})
 	case p.VLAN != nil:
 		ownership.Requires = b.needsOfVLANOn(p.lower[0])
-		b.links = append(b.links, link{Ownership: ownership, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p)})
+		b.links = append(b.links, link{
+			Ownership: ownership, name: p.name, kind: kernel.VLANKind, parent: p.lower[0].name, tag: p.VLAN.ID, mtu: b.mtu(p), foreign: p.isForeign(),
+		})
 	case bond != nil:
 		// A bond sets its members' MTU, and restores the earlier MTU when they leave. nim may have set that earlier MTU,
 		// so keep its ledger entry.

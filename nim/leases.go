@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -49,11 +50,16 @@ type leases struct {
 
 // openLeases loads the stored leases.
 func openLeases(s *service.Service) (*leases, error) {
-	v4 := &dhcpClients[lease.Lease]{name: "DHCP", enabled: func(p config.Port) bool { return p.DHCP }, start: lease.Start}
+	v4 := &dhcpClients[lease.Lease]{name: "DHCP", enabled: func(p config.Port) bool { return p.DHCP }, start: lease.Start, inherit: inheritLease}
 	v6 := &dhcpClients[lease.Lease6]{
 		name: "DHCPv6", enabled: func(p config.Port) bool { return p.DHCP6 }, start: lease.Start6, needsLinkLocal: true,
 	}
 	return &leases{v4: v4, v6: v6, service: s}, errors.Join(v4.load(s, leaseTopic), v6.load(s, lease6Topic))
+}
+
+// inheritLease makes the first DHCP client of an adopted port ask for the address that the port already has.
+func inheritLease(p *port, now hostState) lease.Lease {
+	return lease.Lease{Address: lists.First(now.addressesOn(p.l3Link), func(a netip.Prefix) bool { return a.Addr().Is4() && !slices.Contains(p.Addresses, a) })}
 }
 
 // update starts and stops clients to match the ports and their links, gives the ports their leases, and adds the

@@ -39,24 +39,34 @@ type link struct {
 	mtu       int
 	stp, lldp bool
 	down      bool
+	// foreign is true of a link that another program has made, and that nim is to adopt.
+	foreign bool
 }
 
 func (l link) Name() string { return l.name }
 
 func linkNeed(name, why string) reconcile.Need { return kernel.Need(linkKind, name, why) }
 
-type linkDriver struct{ kernel.SerialDriver[link] }
+type linkDriver struct {
+	kernel.SerialDriver[link]
+	ledger *ledger.Ledger
+	// wanted and wantedMembers are those of the present intent.
+	wanted        []link
+	wantedMembers []member
+}
+
+func portGroupAttr() kernel.Attr { return kernel.Uint32(unix.IFLA_GROUP, reserved.PortGroup) }
 
 func (d *linkDriver) Observe() (map[string]link, error) {
 	links, err := d.Host.Links()
 	observed := map[string]link{}
 	for name, l := range links.ByName {
-		if !l.MadeByNim() {
+		if !l.MadeByNim() && !slices.ContainsFunc(d.wanted, func(w link) bool { return w.foreign && w.name == name }) {
 			continue
 		}
 		item := link{
 			Ownership: kernel.Ownership{For: name}, name: name, kind: l.Kind, tag: l.Tag, mac: l.MAC, mtu: l.MTU,
-			stp: l.Bridge.STP, lldp: l.Bridge.ForwardMask&kernel.ForwardLLDP != 0, down: !l.Up,
+			stp: l.Bridge.STP, lldp: l.Bridge.ForwardMask&kernel.ForwardLLDP != 0, down: !l.Up, foreign: !l.MadeByNim(),
 		}
 		if l.Kind == kernel.VLANKind {
 			item.parent = links.Name(l.Peer)
@@ -69,6 +79,9 @@ func (d *linkDriver) Observe() (map[string]link, error) {
 }
 
 func (*linkDriver) Compare(have, want link) reconcile.Difference {
+	if have.foreign {
+		return reconcile.Update // [port.adoptionFault] has found it to fit.
+	}
 	if have.kind != want.kind || have.parent != want.parent || have.tag != want.tag || !reflect.DeepEqual(have.bond, want.bond) {
 		return reconcile.Replace
 	}
@@ -83,16 +96,17 @@ func (*linkDriver) Conflicts(leaving, want link) bool {
 
 func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) error {
 	if change.Want == nil {
-		if !links.ByName[change.Have.name].MadeByNim() {
-			return nil
-		}
-		return d.Host.DeleteLink(change.Have.name)
+		return d.remove(links, links.ByName[change.Have.name])
 	}
 	want := *change.Want
+	var err error
 	if change.Have == nil {
-		if err := d.create(links, want); err != nil {
-			return err
-		}
+		err = d.create(links, want)
+	} else if change.Have.foreign {
+		err = d.adopt(links.ByName[want.name], want)
+	}
+	if err != nil {
+		return err
 	}
 	var attrs []kernel.Attr
 	// Setting the MAC, even to what it is, empties the link's neighbour table.
@@ -117,10 +131,21 @@ func (d *linkDriver) change(links kernel.Links, change reconcile.Change[link]) e
 	return d.Host.SetLinkUp(want.name, true, attrs...)
 }
 
+func (d *linkDriver) remove(links kernel.Links, l *kernel.Link) error {
+	switch {
+	case !l.MadeByNim():
+		return nil
+	case d.givesBack(l, links):
+		return d.giveBack(l)
+	}
+	return d.Host.DeleteLink(l.Name)
+}
+
 // create creates a link. It starts down, and has its ownership mark from the start.
 func (d *linkDriver) create(links kernel.Links, want link) error {
 	var option string
-	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, reserved.PortGroup)}
+	d.ledger.Forget(adoptedEntry(want.name))
+	attrs := []kernel.Attr{portGroupAttr()}
 	switch want.kind {
 	case kernel.BondKind:
 		attrs, option = append(attrs, kernel.BondAttr(want.bond)), "CONFIG_BONDING"
@@ -172,8 +197,8 @@ func memberNeed(link, why string) reconcile.Need {
 type memberDriver struct {
 	kernel.SerialDriver[member]
 	ledger *ledger.Ledger
-	// wanted has the members of the present intent.
-	wanted []member
+	// links has the members of the present intent.
+	links *linkDriver
 }
 
 func (d *memberDriver) Observe() (map[string]member, error) {
@@ -181,11 +206,12 @@ func (d *memberDriver) Observe() (map[string]member, error) {
 	observed := map[string]member{}
 	for name, l := range links.ByName {
 		m, master := member{Ownership: kernel.Ownership{For: name}, link: name}, links.ByIndex[l.Master]
-		if master.MadeByNim() {
+		// A bond that is given back keeps its members.
+		if master.MadeByNim() && !d.links.givesBack(master, links) {
 			m.membership = membership{master.Name, l.AsPort.BPDUGuard, master.Bond != nil && master.Bond.Primary == l.Index}
 		}
 		// zedrouter puts a link of its own in each bridge.
-		if m.master != "" && !l.MadeByZedrouter() || slices.ContainsFunc(d.wanted, func(w member) bool { return w.link == name }) {
+		if m.master != "" && !l.MadeByZedrouter() || slices.ContainsFunc(d.links.wantedMembers, func(w member) bool { return w.link == name }) {
 			observed[m.Name()] = m
 		}
 	}

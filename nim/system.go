@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/lists"
@@ -26,7 +27,10 @@ type system struct {
 	ledger        *ledger.Ledger
 	reconciler    *reconcile.Reconciler
 	settingDriver *kernel.SettingDriver
-	memberDriver  *memberDriver
+	linkDriver    *linkDriver
+	log           logrus.FieldLogger
+	// contested caches [system.contestedRoutes].
+	contested kernel.Cache[[]kernel.RouteDetails]
 
 	links     *reconcile.Kind[link]
 	members   *reconcile.Kind[member]
@@ -53,10 +57,11 @@ func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
 		return nil, err
 	}
 	r := reconcile.New(reconcile.Options{Wake: wake, Observing: host.Snapshot, Applied: oplog.Item})
-	links, members := &linkDriver{}, &memberDriver{ledger: ledger}
+	links := &linkDriver{ledger: ledger}
+	members := &memberDriver{ledger: ledger, links: links}
 	links.Host, links.Change = host, links.change
 	members.Host, members.Change = host, members.change
-	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), memberDriver: members}
+	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), linkDriver: links, log: logrus.StandardLogger()}
 	host.OwnsAddress = s.ownsAddress
 	s.links = reconcile.Register[link](r, linkKind, links)
 	s.members = reconcile.Register[member](r, memberKind, members)
@@ -164,6 +169,9 @@ func (s *system) apply(
 		topology: topo, now: now, bondMACs: bondMACs, recorded: s.ledger.Get,
 		ipv6: kernel.HasIPv6(), raMetric: kernel.Setting{Link: kernel.AllLinks, Key: advertisedMetric}.Read(now.links) != "",
 	}))
+	for _, key := range s.adoptRoutes(topo, now) {
+		s.wanted[key] = true
+	}
 	_ = s.ledger.Store() // Storing is tried again below, which also reports the error.
 	report := pass(ctx, next)
 	if report.Changes > 0 {
@@ -188,7 +196,7 @@ func (s *system) prepare(in intent) *reconcile.Intent {
 	for _, key := range in.forget {
 		s.ledger.Forget(key)
 	}
-	s.wanted, s.memberDriver.wanted = in.wanted, in.members
+	s.wanted, s.linkDriver.wanted, s.linkDriver.wantedMembers = in.wanted, in.links, in.members
 	s.settingDriver.Expect(in.settings)
 
 	out := &reconcile.Intent{}

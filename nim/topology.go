@@ -111,6 +111,11 @@ func resolveTopology(c portConfig, now hostState) *topology {
 			}
 		}
 	}
+	for _, p := range lists.Filter(topo.ports, (*port).isForeign) {
+		if fault := p.adoptionFault(now.links); fault != "" {
+			p.markFailed("interface-in-use", "another program has an interface %s that cannot be adopted: %s", p.name, fault)
+		}
+	}
 	visited := map[*port]bool{}
 	for _, p := range topo.ports {
 		p.propagateUnavailable(visited)
@@ -172,8 +177,8 @@ func (p *port) markPending(code status.Code, format string, args ...any) {
 func (p *port) find(now hostState) {
 	p.name, p.link = p.Interface, now.links.ByName[p.Interface]
 	switch {
-	case p.isVirtual() && p.link != nil && !p.link.MadeByNim():
-		p.markFailed("interface-in-use", "another program has an interface %s; give this one another name in interface", p.name)
+	case p.isForeign() && !p.Adopt:
+		p.markFailed("interface-in-use", "another program has an interface %s; give this one another name in interface, or take that one over with adopt: true", p.name)
 	case p.isVirtual():
 	case p.Interface == "":
 		p.findByAddress(now)

@@ -69,6 +69,8 @@ func (f *checker) checkSelector(p Port) {
 		f.add("vlan", "a port is a bond or a VLAN; for a VLAN on a bond, give two ports")
 	case made && (byMAC || byPCI || p.Unmanaged):
 		f.add("", "holdfast makes a bond or VLAN itself, so mac, pci and managed: false do not go with one")
+	case p.Adopt && p.Unmanaged:
+		f.add("adopt", "adopt takes a port from another program, so managed: false does not go with it")
 	case byMAC && byPCI || (byMAC || byPCI) && p.Interface != "":
 		f.add("", "give only one of interface, mac and pci")
 	case byMAC && p.MAC[0]&1 != 0:

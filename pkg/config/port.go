@@ -48,6 +48,8 @@ type Port struct {
 	Optional bool `json:"optional,omitempty"`
 	// Metered keeps probes off the port while a port of lower cost works.
 	Metered bool `json:"metered,omitempty"`
+	// Adopt takes over the bond or VLAN, and the routes, that another program has set up for the port.
+	Adopt bool `json:"adopt,omitempty" feature:"adopt"`
 }
 
 func (p *Port) keys(m *mapping) {
@@ -65,6 +67,7 @@ func (p *Port) keys(m *mapping) {
 	})
 	valueKey(m, "management", &p.Management, parseBool)
 	negatedKey(m, "managed", &p.Unmanaged)
+	valueKey(m, "adopt", &p.Adopt, parseBool)
 	valueKey(m, "dhcp", &p.DHCP, parseBool)
 	valueKey(m, "dhcp6", &p.DHCP6, parseBool)
 	groupKey(m, "dhcp_options", oneLine, p.DHCPOptions.isSet(), p.DHCPOptions.keys)

@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast-edge/holdfast/internal/lazyregexp"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
+	"github.com/holdfast-edge/holdfast/internal/plaintext"
 )
 
 // parseTree reads JSON or YAML into nodes that know their lines, with aliases resolved.
@@ -30,8 +30,6 @@ func parseTree(name string, text []byte) (*yaml.Node, *Problem) {
 	}
 	return root, problem
 }
-
-var yamlError = lazyregexp.New(`^yaml: (?:line (\d+): )?(.*)`)
 
 func parseYAML(text []byte) (*yaml.Node, *Problem) {
 	if problem := checkYAMLCost(text); problem != nil {
@@ -58,28 +56,11 @@ func parseYAML(text []byte) (*yaml.Node, *Problem) {
 }
 
 func yamlProblem(text []byte, err error) *Problem {
-	problem := &Problem{Place: Place{Line: 1}, Cause: err.Error()}
-	if parts := yamlError().FindStringSubmatch(err.Error()); parts != nil {
-		line, _ := strconv.Atoi(parts[1])
-		problem.Line, problem.Cause = max(line, 1), parts[2]
+	line, cause := plaintext.YAMLError(text, err)
+	if strings.Contains(cause, "max depth") {
+		return problemAt(line, bounded.ErrTooDeep)
 	}
-	if strings.Contains(problem.Cause, "max depth") {
-		return problemAt(problem.Line, bounded.ErrTooDeep)
-	}
-	_, anchor, isAlias := strings.Cut(strings.TrimSuffix(problem.Cause, "' referenced"), "unknown anchor '")
-	number := 0
-	for line := range strings.Lines(string(text)) {
-		number++
-		indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
-		switch {
-		case isAlias && strings.Contains(line, "*"+anchor):
-			problem.Line, isAlias = number, false
-		case number >= problem.Line && number <= problem.Line+1 && strings.Contains(indent, "\t"):
-			return &Problem{Place: Place{Line: number}, Cause: "the line is indented with a tab; YAML needs spaces"}
-		}
-	}
-	problem.Cause = fmt.Sprintf("not valid YAML: %.200s", problem.Cause)
-	return problem
+	return &Problem{Place: Place{Line: line}, Cause: cause}
 }
 
 // aliasExpander replaces aliases by what they stand for, and measures the result.

@@ -63,6 +63,7 @@ func (g generator) ports() []config.Port {
 // addUplinkKeys sets the keys for DHCP, the node's own routes and health. Every test of health passes in the lab.
 func (g generator) addUplinkKeys(wan, plant *config.Port) {
 	wan.DHCP6, plant.Optional, plant.Metered = g.oneIn(8), g.oneIn(3), g.oneIn(3)
+	wan.Adopt = plant.Metered // It shares a draw, so that each seed keeps its configs.
 	if wan.WaitForAny = !wan.SLAAC && !wan.DHCP6 && g.oneIn(4); g.oneIn(3) {
 		plant.NTP = []string{"198.51.100.123"}
 	}

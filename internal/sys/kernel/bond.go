@@ -49,13 +49,21 @@ func parseBond(data []byte) *BondSettings {
 	return b
 }
 
+func milliseconds(kind int, d time.Duration) Attr { return Uint32(kind, int(d.Milliseconds())) }
+
+// MIIAttrs returns a bond's settings for MII monitoring, which can change while the bond carries traffic.
+func MIIAttrs(m config.MIIMonitor) []Attr {
+	settings := []Attr{milliseconds(unix.IFLA_BOND_MIIMON, m.Interval)}
+	if m.Interval > 0 { // The kernel refuses delays without an interval.
+		settings = append(settings, milliseconds(unix.IFLA_BOND_UPDELAY, m.UpDelay), milliseconds(unix.IFLA_BOND_DOWNDELAY, m.DownDelay))
+	}
+	return settings
+}
+
 // BondAttr returns the netlink attribute with all settings of a bond. It can be used only when the bond is created.
 func BondAttr(b config.Bond) Attr {
-	milliseconds := func(kind int, d time.Duration) Attr { return Uint32(kind, int(d.Milliseconds())) }
-	settings := []Attr{Bytes(unix.IFLA_BOND_MODE, byte(slices.Index(bondModes, b.Mode))), milliseconds(unix.IFLA_BOND_MIIMON, b.MII.Interval)}
-	if b.MII.Interval > 0 {
-		settings = append(settings, milliseconds(unix.IFLA_BOND_UPDELAY, b.MII.UpDelay), milliseconds(unix.IFLA_BOND_DOWNDELAY, b.MII.DownDelay))
-	} else {
+	settings := append([]Attr{Bytes(unix.IFLA_BOND_MODE, byte(slices.Index(bondModes, b.Mode)))}, MIIAttrs(b.MII)...)
+	if b.MII.Interval == 0 {
 		var targets []Attr
 		for i, target := range b.ARP.Targets {
 			targets = append(targets, Bytes(i, target.AsSlice()...))

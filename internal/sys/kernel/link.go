@@ -50,6 +50,8 @@ type Link struct {
 	PermanentMAC config.MAC
 	// Tag is the VLAN ID of a VLAN link. For such a link, Peer is the index of the parent link.
 	Tag uint16
+	// ServiceTag is true of a VLAN link whose protocol is 802.1ad, not 802.1Q.
+	ServiceTag bool
 	// MultiQueue is true of a tap that can be opened once for each of several queues.
 	MultiQueue bool
 	Bridge     BridgeSettings
@@ -239,6 +241,8 @@ func (l *Link) readKind(payload []byte) {
 		l.MultiQueue = numberOf(Attribute(data, multiQueue)) != 0
 	case VLANKind:
 		l.Tag = uint16(numberOf(Attribute(data, unix.IFLA_VLAN_ID)))
+		protocol := Attribute(data, unix.IFLA_VLAN_PROTOCOL)
+		l.ServiceTag = len(protocol) == 2 && binary.BigEndian.Uint16(protocol) == unix.ETH_P_8021AD
 	}
 	switch data := Attribute(payload, unix.IFLA_INFO_SLAVE_DATA); unix.ByteSliceToString(Attribute(payload, unix.IFLA_INFO_SLAVE_KIND)) {
 	case BridgeKind:

@@ -9,7 +9,7 @@ type Kind int
 const (
 	// unknown is an entry that a later release has stored.
 	unknown Kind = iota
-	// Setting is a sysctl, MTU or state of a link. It is the only kind with an earlier value.
+	// Setting is a sysctl, MTU or state of a link.
 	Setting
 	// Address is an address that holdfast has added to a link.
 	Address
@@ -20,6 +20,10 @@ const (
 	Namespace
 	// InOVS is the name of a link whose number OVS may still have in a flow or port. The number must not be reused yet.
 	InOVS
+	// AdoptedLink is a bond or VLAN that another program has made. Its value is the link's earlier settings.
+	AdoptedLink
+	// DisplacedRoute is another program's route that holdfast has deleted. Its value is the kernel's description of the route.
+	DisplacedRoute
 	// identity says which link had a name when changes to it were recorded.
 	identity
 )
@@ -27,13 +31,15 @@ const (
 // Key identifies an entry.
 type Key struct {
 	Kind Kind
-	// Name is that of the setting, the address with its prefix length, the namespace's path, or the link's name.
+	// Name is that of the setting, the address with its prefix length, the namespace's path, the link's name, or a route.
 	Name string
-	// Link is the link that a [Setting], an [Address] or [SLAAC] is on.
+	// Link is the link that the entry is about, except in a [Namespace] or [InOVS] entry.
 	Link string
 }
 
-var prefixes = map[Kind]string{SLAAC: "slaac", Namespace: "namespace ", InOVS: "in OVS: ", identity: "identity of "}
+var prefixes = map[Kind]string{
+	SLAAC: "slaac", Namespace: "namespace ", InOVS: "in OVS: ", AdoptedLink: "earlier settings", DisplacedRoute: "route to ", identity: "identity of ",
+}
 
 // String returns the key as it is stored. Released versions read this text, so it never changes.
 func (k Key) String() string {
@@ -51,6 +57,10 @@ func parseKey(text string) Key {
 	}
 	name, link, _ := strings.Cut(text, " on ")
 	switch {
+	case link != "" && name == prefixes[AdoptedLink]:
+		return Key{Kind: AdoptedLink, Link: link}
+	case link != "" && strings.HasPrefix(name, prefixes[DisplacedRoute]):
+		return Key{DisplacedRoute, strings.TrimPrefix(name, prefixes[DisplacedRoute]), link}
 	case link == "" || strings.Contains(name, " "):
 		return Key{Kind: unknown, Name: text}
 	case name == prefixes[SLAAC]:

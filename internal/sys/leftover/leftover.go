@@ -1,5 +1,5 @@
 // Package leftover finds addresses and routes that another program has left on holdfast's ports, and that override the config.
-// holdfast never removes what it has not made, so each warning gives the command that removes the leftover.
+// holdfast leaves what it has neither made nor adopted, so each warning gives the command that removes the leftover.
 package leftover
 
 import (
@@ -87,13 +87,13 @@ func (p Port) foreignSource(host Host) (netip.Prefix, bool) {
 			own = append(own, a.Prefix)
 		}
 	}
-	leaseToCome := p.DHCP && len(own) == len(p.Addresses)
-	for _, a := range host.Addresses { // The kernel lists them oldest first.
+	leaseToCome := p.DHCP && len(own) == len(p.Addresses) // With adopt, the client asks for the address that is there.
+	for _, a := range host.Addresses {                    // The kernel lists them oldest first.
 		if a.Link != p.Link || !a.Prefix.Addr().Is4() || a.Secondary || slices.Contains(own, a.Prefix) {
 			continue
 		}
 		gateway := cmp.Or(p.Gateway, gatewayOn(p.Link, host.Routes))
-		if slices.ContainsFunc(own, func(o netip.Prefix) bool { return o.Masked() == a.Prefix.Masked() }) || leaseToCome && a.Prefix.Contains(gateway) {
+		if slices.ContainsFunc(own, func(o netip.Prefix) bool { return o.Masked() == a.Prefix.Masked() }) || leaseToCome && !p.Adopt && a.Prefix.Contains(gateway) {
 			return a.Prefix, true
 		}
 	}
@@ -138,5 +138,12 @@ func PredictWarnings(dirs store.Dirs, next []config.Port, reported []status.Port
 		linkOf[cmp.Or(p.Selector, p.Interface)] = p.Link()
 	}
 	ports := lists.Map(next, func(p config.Port) Port { return Port{p, cmp.Or(linkOf[p.Selector()], p.Selector())} })
+	host.Routes = slices.DeleteFunc(host.Routes, func(r kernel.Route) bool { return slices.ContainsFunc(ports, func(p Port) bool { return p.adopts(r) }) })
 	return Warnings(ports, host), nil
+}
+
+// adopts reports whether the port's own default route is expected to displace another program's.
+func (p Port) adopts(r kernel.Route) bool {
+	leased := r.Via.Is4() && p.DHCP && !p.DHCPOptions.Ignores(config.LeaseGateway)
+	return p.Adopt && r.Link == p.Link && r.Via.IsValid() && !r.Multipath && (leased || r.Via == p.Gateway || r.Via == p.Gateway6)
 }
