@@ -160,7 +160,7 @@ func (m *manager) pass(ctx context.Context) {
 	var b pubsub.Batch
 	devices := m.describe(wanted, m.shareVFs(), report)
 	claimTopic.Replace(&b, m.describeClaims(devices))
-	if committed := m.statuses.Put(&b, m.Log, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
+	if committed := m.statuses.Put(&b, m.Service, devices); m.Report(&b, store.ServiceProgress{Generation: m.applied}) {
 		committed()
 	}
 }

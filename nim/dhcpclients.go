@@ -11,8 +11,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/nim/internal/lease"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -111,7 +113,8 @@ func (c *dhcpClients[L]) update(
 		}
 		c.run(ctx, d, p, now)
 		for _, line := range d.log.changes(d.state) {
-			c.service.Log.Infof("port %q: %s %s", p.Name, c.name, line)
+			c.service.Log.Infof("port %q: %s %s", p.Name, c.name, line.Message)
+			c.service.Record(journal.Entryf(journal.Object(config.KindPort, p.Name), line.Code, "%s %s", c.name, line.Message))
 		}
 		next[p.Selector()], states[p] = d, d.state
 	}
@@ -190,29 +193,32 @@ type leaseLog[L lease.Grant[L]] struct {
 	limit    *rate.Limiter
 }
 
-// changes returns log lines for how a state differs from the last one logged. Past the rate limit it returns none, and a later
+// changes returns log lines, with the codes of their events, for how a state differs from the last one logged. Past the rate limit it returns none, and a later
 // call catches up.
-func (l *leaseLog[L]) changes(s lease.State[L]) (lines []string) {
+func (l *leaseLog[L]) changes(s lease.State[L]) (lines []status.Detail) {
+	add := func(code status.Code, format string, args ...any) {
+		lines = append(lines, status.Detail{Code: code, Message: fmt.Sprintf(format, args...)})
+	}
 	var present L
 	if s.Lease.Valid() {
 		present = s.Lease
 	}
 	conflict, declined := errors.AsType[*lease.ConflictError](s.Err)
 	if declined && conflict != l.declined {
-		lines = append(lines, fmt.Sprint("lease declined: ", conflict))
+		add(journal.LeaseDeclined, "lease declined: %v", conflict)
 	}
 	switch was := l.lease.Prefix(); {
 	case present.SameTerms(l.lease):
 	case !present.Valid() && s.Lease.Prefix() == was:
-		lines = append(lines, fmt.Sprintf("lease lost: %s has expired", was))
+		add(journal.LeaseLost, "lease lost: %s has expired", was)
 	case !present.Valid():
-		lines = append(lines, fmt.Sprintf("lease lost: %s was refused by the server or is in use", was))
+		add(journal.LeaseLost, "lease lost: %s was refused by the server or is in use", was)
 	case !was.IsValid():
-		lines = append(lines, fmt.Sprint("lease acquired: ", present))
+		add(journal.LeaseAcquired, "lease acquired: %v", present)
 	case was != present.Prefix():
-		lines = append(lines, fmt.Sprintf("lease changed from %s: %s", was, present))
+		add(journal.LeaseChanged, "lease changed from %s: %s", was, present)
 	default:
-		lines = append(lines, fmt.Sprint("lease changed: ", present))
+		add(journal.LeaseChanged, "lease changed: %v", present)
 	}
 	if l.limit == nil {
 		l.limit = rate.NewLimiter(rate.Every(leaseLogInterval), leaseLogBurst)

@@ -2,14 +2,18 @@ package nim
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
@@ -22,6 +26,24 @@ type egress struct {
 	failedOver bool
 	// overruled is true if another program's route keeps the traffic on an unhealthy port.
 	overruled bool
+	// passedOver has the ports that are preferred to port, and unhealthy.
+	passedOver []*port
+}
+
+// moveEvent describes the move of the node's default route from an earlier egress. The object of a failover and of its
+// failback is the backup port.
+func (e egress) moveEvent(last egress) journal.Entry {
+	route, move := "the node's default route", fmt.Sprintf("from port %q to port %q", last.port.Name, e.port.Name)
+	if e.gateway.Is6() {
+		route = "the node's IPv6 default route"
+	}
+	if failed := lists.First(e.passedOver, func(p *port) bool { return p.ID == last.port.ID }); failed != nil {
+		return journal.Entryf(journal.Object(config.KindPort, e.port.Name), journal.Failover, "%s moves %s: %s", route, move, cmp.Or(failed.health.Reason, "it is being tested"))
+	}
+	if slices.ContainsFunc(last.passedOver, func(p *port) bool { return p.ID == e.port.ID }) {
+		return journal.Entryf(journal.Object(config.KindPort, last.port.Name), journal.Failback, "%s moves back %s", route, move)
+	}
+	return journal.Entryf(journal.Object(config.KindPort, e.port.Name), journal.RouteMoved, "%s moves %s", route, move)
 }
 
 // costClass orders ports for the node's own traffic: management ports first, then by cost.
@@ -72,6 +94,7 @@ func (topo *topology) chooseEgress(ports []*checkedPort, now hostState) {
 		passedOver := slices.DeleteFunc(slices.Clone(ports[:slices.Index(ports, best)]), func(p *checkedPort) bool { return p.health.Penalty(version) == 0 })
 		e, used := egress{port: best.port, gateway: best.path.GatewayFor(version)}, now.defaultRoute(kernel.DefaultPrefixFor(version))
 		for _, p := range passedOver {
+			e.passedOver = append(e.passedOver, p.port)
 			// Only the routes that nim makes itself get a higher metric when the carrier is lost.
 			demoted := !p.path.Carrier && !p.Unmanaged && (version.Is4() || !p.acceptsRA())
 			e.failedOver = e.failedOver || !demoted && p.path.GatewayFor(version).IsValid()
@@ -87,8 +110,10 @@ func (topo *topology) chooseEgress(ports []*checkedPort, now hostState) {
 // changeLog logs what an operator needs to reconstruct an outage: carriers, and moves of the default route.
 type changeLog struct {
 	carriers map[string]bool
-	// lastEgress has the name of the last egress port of each IP version. The key is true for IPv6.
-	lastEgress map[bool]string
+	// lastEgress has the last egress of each IP version. The key is true for IPv6.
+	lastEgress map[bool]egress
+	// moves has the events of the moves that have not been recorded yet.
+	moves []journal.Entry
 }
 
 func (c *changeLog) update(log logrus.FieldLogger, topo *topology, statuses map[string]status.Port) {
@@ -106,15 +131,16 @@ func (c *changeLog) update(log logrus.FieldLogger, topo *topology, statuses map[
 		}
 	}
 	if c.carriers = carriers; c.lastEgress == nil {
-		c.lastEgress = map[bool]string{}
+		c.lastEgress = map[bool]egress{}
 	}
 	for _, e := range topo.egress {
 		if e.overruled {
 			continue
 		}
-		if last := c.lastEgress[e.gateway.Is6()]; last != "" && last != e.port.Name {
-			log.WithField("to", kernel.DefaultPrefixFor(e.gateway)).Infof("the node's default route moves from port %q to port %q", last, e.port.Name)
+		if last := c.lastEgress[e.gateway.Is6()]; last.port != nil && last.port.Name != e.port.Name {
+			log.WithField("to", kernel.DefaultPrefixFor(e.gateway)).Infof("the node's default route moves from port %q to port %q", last.port.Name, e.port.Name)
+			c.moves = append(c.moves, e.moveEvent(last))
 		}
-		c.lastEgress[e.gateway.Is6()] = e.port.Name
+		c.lastEgress[e.gateway.Is6()] = e
 	}
 }

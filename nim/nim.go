@@ -18,6 +18,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/service/transition"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
@@ -57,7 +58,7 @@ func open(ctx context.Context, options Options) (*nim, error) {
 		return nil, err
 	}
 	n := &nim{Service: s, publisher: service.StatusPublisher[status.Port]{
-		Topic: status.Ports, Kind: config.KindPort, Object: func(p status.Port) status.Object { return p.Object },
+		Topic: status.Ports, Kind: config.KindPort, Object: func(p status.Port) status.Object { return p.Object }, Events: transition.Port,
 	}}
 	ledger, err := s.Ledger()
 	if err == nil {
@@ -186,7 +187,10 @@ func (n *nim) pass(ctx context.Context) {
 	}
 	reach.Uplinks.Put(&b, store.Only, uplinksForZedagent(uplinks))
 	status.Probes.Replace(&b, store.Single(n.trial.record.Probe))
-	if committed := n.publisher.Put(&b, n.Log, statuses); n.Report(&b, progress) {
+	committed := n.publisher.Put(&b, n.Service, statuses)
+	// A move of the default route comes after the events of the ports, which are its cause.
+	n.Record(n.changes.moves...)
+	if n.changes.moves = nil; n.Report(&b, progress) {
 		committed()
 	}
 }

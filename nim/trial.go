@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/service"
+	"github.com/holdfast-edge/holdfast/internal/service/transition"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/nim/internal/trial"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -109,6 +110,7 @@ func (t *trialRunner) setState(s trialState) {
 		t.prober.reset()
 		t.unreachableSince = time.Time{}
 	}
+	t.service.Record(transition.Trial(t.record.Probe, s.record.Probe)...)
 	t.trialState, t.unstored = s, false
 }
 
@@ -189,6 +191,7 @@ func (t *trialRunner) watchPassed(ctx context.Context, uplinks []uplink) trial.R
 // because a full disk must not keep the node from falling back.
 func (t *trialRunner) setRecord(next trial.Record) {
 	entered := next.State != t.record.State || next.LastResort != t.record.LastResort
+	t.service.Record(transition.Trial(t.record.Probe, next.Probe)...)
 	if t.record = next; next.LastResort && t.fallback.generation == 0 {
 		// An older release without the last resort runs on the fallback config in these states, so a fallback must be stored.
 		t.fallback = fallback{t.wanted, next.Generation}

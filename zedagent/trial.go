@@ -5,8 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/service/transition"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/history"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
@@ -42,7 +44,8 @@ func (a *agent) takeConfirmation() error {
 	a.Log.WithField("generation", revision.Generation).Info("the config is confirmed")
 	revision.Trial = store.Trial{}
 	// The confirmation stays in the request store, so a full disk need not undo it.
-	return a.commitRevision(&pubsub.Batch{}, revision, a.State.CommitOrOverflow)
+	confirmed := journal.Entryf(transition.Generation(revision.Generation), journal.ConfigConfirmed, "generation %d is confirmed", revision.Generation)
+	return a.RecordIfDone(confirmed, func() error { return a.commitRevision(&pubsub.Batch{}, revision, a.State.CommitOrOverflow) })
 }
 
 // endOverride publishes the config that follows an override. If the controller has sent a valid config meanwhile, and that

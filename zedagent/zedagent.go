@@ -17,7 +17,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/fdb"
 	"github.com/holdfast-edge/holdfast/internal/store/history"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
 
@@ -62,6 +64,9 @@ type agent struct {
 	// controller is nil without a controller.
 	controller          *controllerState
 	controllerURLStored bool
+	contactEvents       contactEvents
+	// eventsResumed is true after the first pass.
+	eventsResumed bool
 
 	// initialFile is [Options.Config]. initialChosen is false until chooseInitialConfig has been able to read all stores.
 	initialFile   string
@@ -113,12 +118,16 @@ func Run(ctx context.Context, options Options) error {
 		defer session.Wait()
 		defer cancel()
 		a.syncWithSession(nil)
+		a.contactEvents.inherited = a.controller.lastStatus.LastContact
 		session.Go(func() { a.controller.session.run(ctx) })
 	}
 	return s.Loop(ctx, a.pass)
 }
 
 func (a *agent) pass(ctx context.Context) {
+	if !a.eventsResumed {
+		a.resumeEvents()
+	}
 	err := a.publishInitialConfig()
 	if err == nil {
 		if failure := a.requested.Update().Err(); failure != nil {
@@ -132,6 +141,7 @@ func (a *agent) pass(ctx context.Context) {
 	}
 	if a.controller != nil {
 		a.syncWithSession(err)
+		a.Record(a.contactEvents.next(a.controller.lastStatus)...)
 	}
 	progress := store.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config-not-taken", err); err != nil {
@@ -199,17 +209,17 @@ func (a *agent) publish(b *pubsub.Batch, next change) error {
 	if err := a.pruneFeeds(); err != nil && (!errors.Is(err, fdb.ErrUnread) || fdb.AddsOverlay(a.config, next.config)) {
 		return err
 	}
-	return a.publishWith(a.State.Commit, b, next)
+	return a.publishWith(a.State.Commit, b, next, journal.ConfigApplied)
 }
 
 // publishOrOverflow publishes a config even if the disk takes no writes. That config then lasts only
 // until a reboot, so it must be one that the next boot derives again from what is on the disk.
 func (a *agent) publishOrOverflow(next change) error {
 	_ = a.pruneFeeds() // Each pass tries again, and reports the error.
-	return a.publishWith(a.State.CommitOrOverflow, &pubsub.Batch{}, next)
+	return a.publishWith(a.State.CommitOrOverflow, &pubsub.Batch{}, next, journal.ConfigRolledBack)
 }
 
-func (a *agent) publishWith(commit func(*pubsub.Batch) error, b *pubsub.Batch, next change) error {
+func (a *agent) publishWith(commit func(*pubsub.Batch) error, b *pubsub.Batch, next change, code status.Code) error {
 	revision := next.revision
 	revision.Generation++
 	revision.Time = time.Now().UTC()
@@ -222,7 +232,7 @@ func (a *agent) publishWith(commit func(*pubsub.Batch) error, b *pubsub.Batch, n
 	entry := history.Entry{Generation: revision.Generation, Time: revision.Time, Source: revision.Source}
 	past := a.history.Add(b, entry, was, is, keepFrom)
 	revision.OldestInHistory = past.Entries()[0].Generation
-	if err := a.commitRevision(b, revision, commit); err != nil {
+	if err := a.RecordIfDone(configEvent(code, revision, was, is), func() error { return a.commitRevision(b, revision, commit) }); err != nil {
 		return err
 	}
 	a.config, a.history = next.config, past

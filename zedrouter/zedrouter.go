@@ -276,7 +276,7 @@ func (r *router) resolve(ctx context.Context, part site.Part) {
 		return
 	}
 	r.site = site.Resolve(in)
-	r.selector.Choose(ctx, r.Log, r.site)
+	r.Record(r.selector.Choose(ctx, r.Log, r.site)...)
 	r.defaultRoutes.Decide(r.site)
 	r.timeServers.Complete(ctx, r.site)
 }
@@ -326,7 +326,7 @@ func (r *router) report(result datapath.Result) {
 	progress := r.progress()
 	progress.Unfinished = service.Unfinished(result.Report)
 	var b pubsub.Batch
-	commits := []func(){s.networks.Flush(&b, r.Log), s.apps.Flush(&b, r.Log), s.outages.Flush(&b, r.Log), answers.Flush(&b, r.Log)}
+	commits := []func(){s.networks.Flush(&b, r.Service), s.apps.Flush(&b, r.Service), s.outages.Flush(&b, r.Service), answers.Flush(&b, r.Service)}
 	if r.Report(&b, progress) {
 		for _, committed := range commits {
 			committed()

@@ -3,6 +3,9 @@ package service
 import (
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
+	"github.com/holdfast-edge/holdfast/internal/service/transition"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
 )
 
@@ -32,7 +35,7 @@ func (l *repairLog) admit(now time.Time) (admitted bool, skipped int) {
 	return true, skipped
 }
 
-// CountRepairs logs and counts what a pass found changed by someone else.
+// CountRepairs records, logs and counts what a pass found changed by someone else.
 func (s *Service) CountRepairs(report *reconcile.Report) {
 	s.noteForAudit(report)
 	drifted := report.Drifted
@@ -40,6 +43,8 @@ func (s *Service) CountRepairs(report *reconcile.Report) {
 		return
 	}
 	s.self.Repairs++
+	s.Record(journal.Entryf(transition.Service(s.Name), journal.Repaired, "repairing what another program has changed: %s",
+		transition.Abridged(lists.Map(drifted, reconcile.Key.String))))
 	admitted, skipped := s.repairs.admit(time.Now())
 	if !admitted {
 		return

@@ -13,7 +13,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/holdfast-edge/holdfast/internal/service/transition"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -52,6 +54,7 @@ type Service struct {
 	liveness liveness
 	repairs  repairLog
 	audit    auditState
+	events   eventState
 	// stopBeating ends the goroutine that marks the service as alive. Commands use that mark to detect a frozen process.
 	stopBeating func()
 }
@@ -63,6 +66,8 @@ func (s *Service) Wake() { s.woken.Notify() }
 // It returns nil when ctx ends, or the error of a sweep's check of the stores.
 func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) error {
 	s.Log.Info("started")
+	s.openJournal()
+	defer s.events.Close()
 	s.KeepPolling()
 	s.self.Starts++
 	s.audit.nextDue = time.Now().Add(auditInterval)
@@ -74,9 +79,14 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 		}
 		s.auditIfDue(ctx, pass)
 		s.publishHealth()
+		s.commitEvents()
 		s.liveness.beat(ctx)
-		if err := s.rest(ctx); err != nil || ctx.Err() != nil {
+		if err := s.rest(ctx); err != nil {
 			return err
+		}
+		if ctx.Err() != nil {
+			s.Record(journal.Entryf(transition.Service(s.Name), journal.ServiceStopped, "stopped"))
+			return nil
 		}
 	}
 }
@@ -107,7 +117,11 @@ func (s *Service) rest(ctx context.Context) error {
 			s.liveness.beat(ctx)
 			continue
 		}
-		return s.checkStores()
+		if err := s.checkStores(); err != nil {
+			return err
+		}
+		s.sweepJournal()
+		return nil
 	}
 }
 
@@ -167,9 +181,11 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 			// Damage that has been repaired is shown only until the next config.
 			s.State.ForgetDamage()
 			s.status.ForgetDamage()
+			s.events.ForgetDamage()
 			s.damage = nil
 		}
 		s.generation = progress.Generation
+		s.events.Hurry()
 	}
 	if took := s.liveness.reported(progress); took > 0 {
 		s.self.Configs, s.self.Reconciling = s.self.Configs+1, s.self.Reconciling+took
@@ -177,7 +193,8 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 	if progress.Unfinished != "" {
 		s.KeepPolling()
 	}
-	s.publishHealth() // Whoever sees the status must find its warnings and counts there already.
+	s.publishHealth() // Whoever sees the status must find its warnings, counts and events there already.
+	s.commitEvents()
 	progress.Instance = s.self.Instance
 	store.Progress.Put(b, store.Only, progress)
 	err := s.status.Commit(b)
@@ -192,7 +209,7 @@ func (s *Service) Note(b *pubsub.Batch) error { return s.health.Commit(b) }
 
 func (s *Service) publishHealth() {
 	if s.State != nil && s.status != nil {
-		s.WarnOf("store-damaged", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.damage)...)
+		s.WarnOf("store-damaged", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.events.Damage(), s.damage)...)
 	}
 	s.self.Warnings, s.self.WarningCodes = nil, nil
 	for _, code := range slices.Sorted(maps.Keys(s.warnings)) {

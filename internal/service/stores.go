@@ -116,6 +116,7 @@ func (s *Service) openReports(ctx context.Context) (err error) {
 	s.stopBeating = s.liveness.showAlive(func() { _ = s.Dirs.MarkAlive(s.Name) })
 	earlier, _ := store.Healths.Published(s.health)
 	s.self.Counts, s.self.Reported = earlier[store.Only].Counts, earlier[store.Only].Reported
+	s.inheritWarnings(earlier[store.Only])
 	s.publishHealth()
 	store := s.Dirs.Status(s.Name)
 	if s.status, err = openPublisher(ctx, store); err != nil {

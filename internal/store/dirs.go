@@ -107,7 +107,8 @@ func (d Dirs) Stores() []NamedStore {
 	for _, s := range services {
 		stores = append(stores, NamedStore{d.State(s.name), s.name, ofConfig},
 			NamedStore{d.Status(s.name), s.name, append(s.statusTopics, string(Progress))},
-			NamedStore{d.Health(s.name), s.name, []string{string(Healths)}})
+			NamedStore{d.Health(s.name), s.name, []string{string(Healths)}},
+			NamedStore{d.Events(s.name), s.name, nil}, NamedStore{d.UnsavedEvents(s.name), s.name + "-unsaved", nil})
 	}
 	return stores
 }

@@ -79,8 +79,8 @@ func damageEachFile(t *testing.T, harm harm, running bool) {
 	check(t, err)
 
 	files, _ := filepath.Glob(filepath.Join(l.Dirs.Persist, "*", "*", "*"))
-	// Two for the requests and for each service's state, and one for each status but devicemgr's.
-	if want := 2 + 3*len(store.Services) - 1; len(files) != want {
+	// Two for the requests and for each service's state and events, and one for each status but devicemgr's.
+	if want := 2 + 5*len(store.Services) - 1; len(files) != want {
 		t.Fatalf("files under persist: %v, want %d", files, want)
 	}
 	for _, path := range files {

@@ -13,9 +13,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/command/events"
+	"github.com/holdfast-edge/holdfast/internal/command/terminal"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/redact"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
@@ -50,6 +53,18 @@ func (e *Report) listings() map[string][]string {
 	return commands
 }
 
+// events returns the journal as text, which ends with the error if a part of the journal cannot be read.
+func (e *Report) events(ctx context.Context) (text []byte) {
+	err := events.Query{}.Each(ctx, e.dirs, func(event journal.Event) error {
+		text = fmt.Appendln(text, terminal.OneLine(events.Line(event)))
+		return nil
+	}, nil)
+	if err != nil {
+		text = fmt.Appendln(text, err)
+	}
+	return text
+}
+
 // Bundle returns the findings and the node's state as a gzipped tar file. It copies no stored file, so the bundle has no key or token.
 func (e *Report) Bundle(ctx context.Context, version string) ([]byte, error) {
 	var asked, packed bytes.Buffer
@@ -58,6 +73,7 @@ func (e *Report) Bundle(ctx context.Context, version string) ([]byte, error) {
 		"version.txt": []byte(version + "\n"), "doctor.json": asJSON(e), "status.json": asJSON(e.status), "config.yaml": asked.Bytes(),
 		"history.json": asJSON(e.stored.History.Entries()), "allocations.json": asJSON(e.stored.Allocations),
 	}
+	files["events.txt"] = e.events(ctx)
 	for name, command := range e.listings() {
 		text, err := output(ctx, command...)
 		if err != nil {

@@ -38,7 +38,7 @@ func (w *Writer) numberBoot() {
 	case errors.Is(err, fs.ErrExist):
 	// If the runtime directory is full, the services cannot agree on which of them is first.
 	case err == nil, w.service == store.Zedagent && running == len(events):
-		w.append(boot)
+		w.add(boot)
 	}
 }
 

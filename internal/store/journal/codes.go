@@ -1,6 +1,9 @@
 package journal
 
-import "github.com/holdfast-edge/holdfast/pkg/status"
+import (
+	"github.com/holdfast-edge/holdfast/pkg/config"
+	"github.com/holdfast-edge/holdfast/pkg/status"
+)
 
 // The codes of events. An event about a reason or a warning has the code of that reason or warning instead.
 const (
@@ -16,8 +19,9 @@ const (
 	ConfigApplied    status.Code = "config-applied"
 	ConfigConfirmed  status.Code = "config-confirmed"
 	ConfigRolledBack status.Code = "config-rolled-back"
-	ControllerLost   status.Code = "controller-lost"
-	ControllerFound  status.Code = "controller-reached"
+
+	ControllerLost  status.Code = "controller-lost"
+	ControllerFound status.Code = "controller-reached"
 
 	Online   status.Code = "online"
 	Inactive status.Code = "inactive"
@@ -28,6 +32,7 @@ const (
 	BondChanged   status.Code = "bond-changed"
 	LeaseAcquired status.Code = "lease-acquired"
 	LeaseChanged  status.Code = "lease-changed"
+	LeaseDeclined status.Code = "lease-declined"
 	LeaseLost     status.Code = "lease-lost"
 	Healthy       status.Code = "health-ok"
 	Degraded      status.Code = "health-degraded"
@@ -51,16 +56,21 @@ const (
 type urgency int
 
 const (
-	// routine events are saved at a sweep, within the budget for routine saves.
-	routine urgency = iota
+	// background events wait for a sweep or for another event, so that attaching a container never waits for a sync.
+	background urgency = iota
+	// routine events are saved at once, within the budget for routine saves.
+	routine
 	// important events are saved at once, within a budget of their own.
 	important
 	// essential events are always saved at once. Only an operator, a controller or a boot causes them.
 	essential
 )
 
-func urgencyOf(code status.Code) urgency {
-	switch code {
+func urgencyOf(e Entry) urgency {
+	if e.Kind() == string(config.KindApp) {
+		return background
+	}
+	switch e.Code {
 	// The next boot tells a clean shutdown from a power cut by the last start or stop of each service.
 	case Boot, BootUnclean, ServiceStarted, ServiceStopped, ConfigApplied, ConfigConfirmed, ConfigRolledBack:
 		return essential

@@ -43,10 +43,15 @@ func (e Entry) Kind() string {
 	return kind
 }
 
+// Name returns the entry's object without its kind.
+func (e Entry) Name() string {
+	_, name, _ := strings.Cut(e.Object, "/")
+	return name
+}
+
 // About reports whether the entry's object has this NAME, KIND/NAME or KIND/.
 func (e Entry) About(name string) bool {
-	kind, own, _ := strings.Cut(e.Object, "/")
-	return name == own || name == e.Object || name == kind+"/"
+	return name == e.Name() || name == e.Object || name == e.Kind()+"/"
 }
 
 // Event is an entry with its place in the journal. Its JSON is a line of "holdfast events --json".
@@ -85,13 +90,12 @@ type record struct {
 	// Repeats counts the later events that were folded into this record. Span is the time from the first event to the last.
 	Repeats int           `json:"repeats,omitempty"`
 	Span    time.Duration `json:"span,omitempty"`
+	// key is the record's key in the stores. It stays the same when a repeat is folded into the record.
+	key string
 }
 
 // records is in both of a service's event stores. A record in the runtime directory replaces the record under persist with the same key.
 const records pubsub.Topic[record] = store.EventTopic
-
-// key stays the same when a repeat is folded into the record.
-func (r record) key() string { return fmt.Sprintf("%.8s-%d", r.BootID, r.Uptime-r.Span) }
 
 // bootTime returns when the boot has happened, according to the wall clock at the time of the record.
 func (r record) bootTime() time.Time { return r.Time.Add(-r.Uptime) }

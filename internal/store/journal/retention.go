@@ -42,7 +42,7 @@ type budget struct {
 }
 
 // Each bucket allows a burst of saves, and then one save in each interval.
-const saveBurst, saveInterval = 20, 2 * time.Minute
+const saveBurst, saveInterval = 30, 2 * time.Minute
 
 // spend returns the budget after a save for an event of this urgency, and whether the save is allowed.
 func (b budget) spend(u urgency, uptime time.Duration) (budget, bool) {

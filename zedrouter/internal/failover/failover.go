@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/proto/health"
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 )
@@ -50,6 +51,8 @@ type routeKey struct {
 type lastChoice struct {
 	port       string
 	failedOver bool
+	// onBackup is true if the route has come to the port because another port has failed. Unlike failedOver, it does not keep the route there.
+	onBackup bool
 	// config is zero for a route that an earlier process decided.
 	config config.Route
 }
@@ -68,7 +71,7 @@ func New(last map[string]status.Network, wake func()) *Selector {
 	s.monitor = health.NewMonitor(func() { s.changed.Store(true); wake() })
 	for id, n := range last {
 		for _, r := range slices.Backward(n.Routes) {
-			s.routes[routeKey{id, r.To}] = lastChoice{port: r.Port, failedOver: r.FailedOver}
+			s.routes[routeKey{id, r.To}] = lastChoice{port: r.Port, failedOver: r.FailedOver, onBackup: r.FailedOver || len(r.Problems) > 0}
 		}
 	}
 	return s
@@ -77,8 +80,8 @@ func New(last map[string]status.Network, wake func()) *Selector {
 // Changed reports whether a probe's verdict has changed since the last call.
 func (s *Selector) Changed() bool { return s.changed.Swap(false) }
 
-// Choose fills in the choice of each route of a site, and logs each move. Probes run until ctx ends.
-func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved *site.Site) {
+// Choose fills in the choice of each route of a site, and logs each move and returns its event. Probes run until ctx ends.
+func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved *site.Site) (moves []journal.Entry) {
 	routes := map[routeKey]lastChoice{}
 	verdict := func(c health.Check, path health.Path) health.Verdict { return s.monitor.Watch(ctx, c, path) }
 	for _, n := range resolved.Networks {
@@ -89,16 +92,37 @@ func (s *Selector) Choose(ctx context.Context, log logrus.FieldLogger, resolved 
 				continue
 			}
 			last.failedOver = last.failedOver && (last.config == r.Route || last.config == config.Route{})
-			r.Choice = choose(r, checkHops(r, last.port, verdict), last)
+			hops := checkHops(r, last.port, verdict)
+			r.Choice = choose(r, hops, last)
 			if now := r.Hop.Port.Name; last.port != "" && last.port != now {
 				log.WithFields(logrus.Fields{"network": n.Name, "to": r.To, "problems": strings.Join(r.Problems, "; ")}).
 					Infof("a route moves from port %q to port %q", last.port, now)
+				move := moveEvent(n, r, hops, last)
+				moves, last.onBackup = append(moves, move), move.Code == journal.Failover || move.Code == journal.Failback && r.Hop != &r.Hops[0]
 			}
-			routes[key] = lastChoice{r.Hop.Port.Name, r.FailedOver, r.Route}
+			routes[key] = lastChoice{r.Hop.Port.Name, r.FailedOver, last.onBackup, r.Route}
 		}
 	}
 	s.monitor.Sweep()
 	s.routes = routes
+	return moves
+}
+
+// moveEvent describes why a route has left the port of its last choice.
+func moveEvent(n *site.Network, r *site.Route, hops []hopHealth, last lastChoice) journal.Entry {
+	object, move := journal.Object(config.KindNetwork, n.Name), fmt.Sprintf("from port %q to port %q", last.port, r.Hop.Port.Name)
+	left := slices.IndexFunc(r.Hops, func(h site.Hop) bool { return h.Port.Name == last.port })
+	edited := last.config != r.Route && last.config != config.Route{}
+	switch {
+	case edited:
+	case left >= 0 && hops[left].penalty > 0 && !hops[left].standby:
+		return journal.Entryf(object, journal.Failover, "the route to %s moves %s: %s", r.To, move, strings.Join(r.Problems, "; "))
+	case left < 0 && slices.ContainsFunc(n.Ports, func(p *site.Port) bool { return p.Name == last.port && !p.Status.Done() }):
+		return journal.Entryf(object, journal.Failover, "the route to %s moves %s: port %q is not online", r.To, move, last.port)
+	case left >= 0 && last.onBackup:
+		return journal.Entryf(object, journal.Failback, "the route to %s moves back %s", r.To, move)
+	}
+	return journal.Entryf(object, journal.RouteMoved, "the route to %s moves %s", r.To, move)
 }
 
 // hopHealth is the health of one next hop.
