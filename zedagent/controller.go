@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/counters"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -64,8 +65,7 @@ func (a *agent) initController(ctx context.Context, files identity.Files, softwa
 	}
 	s.logs = newLogUploads(a.Dirs, provision, software)
 	s.client.Unanswered = s.noteUnanswered
-	s.health = pubsub.NewSubscriber(a.Dirs.Health(store.Zedrouter))
-	s.usage = store.Usages.Table(s.health)
+	s.counters = counters.NewReader(a.Dirs)
 	s.fallback, s.newUplinks = store.FallbackPorts.Table(s.nim), true
 	if s.contact.URL = provision.URL; a.lastContact().URL == provision.URL {
 		s.contact = a.lastContact()

@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/proto/reach"
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/counters"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -41,9 +42,7 @@ type session struct {
 	status   *status.Reader
 	nim      *pubsub.Subscriber
 	fallback *pubsub.Table[config.Port]
-	// health is zedrouter's health store.
-	health *pubsub.Subscriber
-	usage  *pubsub.Table[store.Usage]
+	counters *counters.Reader
 	// replaced is the value for [report.Node.Replaced].
 	replaced report.Fallback
 	boot     time.Time
@@ -282,10 +281,9 @@ func (s *session) sendInfo(ctx context.Context, n report.Node, pollInterval time
 }
 
 func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
-	s.health.Update()
-	message, err := report.Metrics(n, s.client.UUID, s.usage.Items()[store.Only].Drops, s.client.RequestCounts())
+	sample, err := s.counters.Read(n.Status)
 	if err == nil {
-		err = s.client.Report(ctx, message)
+		err = s.client.Report(ctx, report.Metrics(n, s.client.UUID, sample, s.client.RequestCounts()))
 	}
 	if err != nil {
 		return fmt.Errorf("send metrics: %w", err)
