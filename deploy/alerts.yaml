@@ -28,6 +28,42 @@ groups:
         for: 2m
         annotations:
           summary: "{{ $labels.instance }} runs on a backup port, as its preferred uplink is dead; holdfast status says why"
+      # An optional port may be unplugged.
+      - alert: HoldfastPortNoCarrier
+        expr: holdfast_port_carrier == 0 unless holdfast_port_optional == 1
+        for: 2m
+        annotations:
+          summary: "Port {{ $labels.name }} of {{ $labels.instance }} has no carrier"
+      # This also fires for a dead backup port, which carries no traffic until the day that it is needed.
+      - alert: HoldfastPortUnhealthy
+        expr: holdfast_port_health{state="unhealthy"} == 1 and ignoring (state) holdfast_port_carrier == 1
+        for: 5m
+        annotations:
+          summary: "The gateway or the health test of port {{ $labels.name }} on {{ $labels.instance }} fails; holdfast status says which"
+      - alert: HoldfastPortDegraded
+        expr: holdfast_port_health{state="degraded"} == 1
+        for: 10m
+        annotations:
+          summary: "No resolver of port {{ $labels.name }} on {{ $labels.instance }} answers"
+      - alert: HoldfastPortFlapping
+        expr: changes(holdfast_port_health{state="unhealthy"}[30m]) > 5
+        annotations:
+          summary: "Port {{ $labels.name }} of {{ $labels.instance }} keeps failing and recovering; holdfast events shows when"
+      - alert: HoldfastPortErrors
+        expr: rate(holdfast_port_errors_total[5m]) > 0.01 * rate(holdfast_port_packets_total[5m])
+        for: 15m
+        annotations:
+          summary: "Over 1% of the packets {{ $labels.direction }} by port {{ $labels.name }} of {{ $labels.instance }} have errors"
+      - alert: HoldfastFlowLogLosing
+        expr: rate(holdfast_flow_log_losses_total[5m]) > 0
+        for: 15m
+        annotations:
+          summary: "The flow log of {{ $labels.instance }} keeps losing {{ $labels.kind }} records, as in a scan or a flood; holdfast flows names the app"
+      - alert: HoldfastCountersUnreadable
+        expr: holdfast_counters_unreadable == 1
+        for: 10m
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its traffic counters; holdfast top says why"
       - alert: HoldfastControllerSilent
         expr: time() - holdfast_controller_last_contact_timestamp_seconds > 900
         for: 5m

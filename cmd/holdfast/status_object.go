@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/command/terminal"
+	"github.com/holdfast-edge/holdfast/internal/command/usage"
 	"github.com/holdfast-edge/holdfast/internal/sys/fec"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -22,6 +22,8 @@ type objectReport[W, O any] struct {
 	Kind     config.Kind `json:"kind"`
 	Wanted   *W          `json:"wanted"`
 	Observed O           `json:"observed"`
+	// Counters is absent for a device, and for an object that has no link.
+	Counters *usage.Report `json:"counters,omitempty"`
 }
 
 func (c *cli) showObject(now status.Node, name string) error {
@@ -33,25 +35,29 @@ func (c *cli) showObject(now status.Node, name string) error {
 	if err != nil {
 		note("%v", err)
 	}
+	counted, err := usage.Read(c.dirs, now, stored.Running, found.kind, found.ID)
+	if err != nil {
+		note("%v", err)
+	}
 	var only config.Config
 	switch found.kind {
 	case config.KindPort:
 		only.Ports = withID(stored.Asked.Ports, found.ID)
-		return report(c, found, only, only.Ports, now.Ports[found.index])
+		return report(c, found, only, only.Ports, now.Ports[found.index], counted)
 	case config.KindNetwork:
 		only.Networks = withID(stored.Asked.Networks, found.ID)
-		return report(c, found, only, only.Networks, now.Networks[found.index])
+		return report(c, found, only, only.Networks, now.Networks[found.index], counted)
 	case config.KindDevice:
 		only.Devices = withID(stored.Asked.Devices, found.ID)
 		if err := fec.AddTelemetry(context.Background(), &now.Devices[found.index].Inventory); err != nil {
 			note("%v", err)
 		}
-		return report(c, found, only, only.Devices, now.Devices[found.index])
+		return report(c, found, only, only.Devices, now.Devices[found.index], nil)
 	default:
 		if only.Apps = withID(stored.Asked.Apps, found.ID); now.Apps[found.index].Container != nil {
 			only.Apps = withID(stored.Running.Apps, found.ID)
 		}
-		return report(c, found, only, only.Apps, now.Apps[found.index])
+		return report(c, found, only, only.Apps, now.Apps[found.index], counted)
 	}
 }
 
@@ -59,9 +65,9 @@ func withID[T interface{ Identity() config.Object }](objects []T, id string) []T
 	return slices.DeleteFunc(objects, func(o T) bool { return o.Identity().ID != id })
 }
 
-func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W, observed O) error {
+func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W, observed O, counted *usage.Report) error {
 	if c.json {
-		r := objectReport[W, O]{Kind: found.kind, Observed: observed}
+		r := objectReport[W, O]{Kind: found.kind, Observed: observed, Counters: counted}
 		if len(wanted) > 0 {
 			r.Wanted = &wanted[0]
 		}
@@ -75,12 +81,15 @@ func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W
 	for depth, step := range chain {
 		say("%s- %s", strings.Repeat("  ", depth+1), step)
 	}
+	if counted != nil {
+		counted.Print(out)
+	}
 	left, wantedErr := wantedLines(only)
 	right, observedErr := observedLines(observed)
 	if err := cmp.Or(wantedErr, observedErr); err != nil {
 		return err
 	}
-	if widest(left)+len("  ")+widest(right) > outputWidth() {
+	if widest(left)+len("  ")+widest(right) > out.Width() {
 		say("\nWANTED\n%s\n\nOBSERVED\n%s", strings.Join(left, "\n"), strings.Join(right, "\n"))
 		return nil
 	}
@@ -89,14 +98,14 @@ func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W
 	for i := range rows {
 		rows[i] = []string{left[i], right[i]}
 	}
-	fmt.Println()
-	printTable([]string{"WANTED", "OBSERVED"}, rows)
+	say("")
+	out.Table([]string{"WANTED", "OBSERVED"}, rows)
 	return nil
 }
 
 func widest(lines []string) (width int) {
 	for _, line := range lines {
-		width = max(width, utf8.RuneCountInString(line))
+		width = max(width, terminal.Width(line))
 	}
 	return width
 }

@@ -1,4 +1,4 @@
-// Package metrics shows a node's status to Prometheus. It reads the stores, and needs no service.
+// Package metrics shows a node's status to Prometheus. It reads the stores and the links' counters at each scrape, and needs no service.
 package metrics
 
 import (
@@ -12,6 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
+	"github.com/holdfast-edge/holdfast/internal/store/counters"
+	"github.com/holdfast-edge/holdfast/internal/store/flowlog"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -24,7 +26,7 @@ func Serve(ctx context.Context, address string, dirs store.Dirs) error {
 		return fmt.Errorf("serve metrics: %w", err)
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(&collector{dirs: dirs, reader: status.NewReader(dirs.Persist, dirs.Runtime)})
+	registry.MustRegister(newCollector(dirs))
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	go serve(ctx, listener, routes)
@@ -32,9 +34,19 @@ func Serve(ctx context.Context, address string, dirs store.Dirs) error {
 }
 
 type collector struct {
-	dirs   store.Dirs
-	mutex  sync.Mutex
-	reader *status.Reader
+	dirs         store.Dirs
+	mutex        sync.Mutex
+	readStatus   func() status.Node
+	readCounters func(status.Node) (counters.Sample, error)
+	readRules    func(store.Dirs) (flowlog.Counters, error)
+	losses       lossTotals
+}
+
+func newCollector(dirs store.Dirs) *collector {
+	return &collector{
+		dirs: dirs, readStatus: status.NewReader(dirs.Persist, dirs.Runtime).Read,
+		readCounters: counters.NewReader(dirs).Read, readRules: flowlog.ReadCounters,
+	}
 }
 
 func (*collector) Describe(chan<- *prometheus.Desc) {}
@@ -42,7 +54,7 @@ func (*collector) Describe(chan<- *prometheus.Desc) {}
 func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	n, out := c.reader.Read(), output(samples)
+	n, out := c.readStatus(), output(samples)
 	out.put(converged, boolValue(n.Converged))
 	out.put(generation, float64(n.Generation))
 	out.put(warnings, float64(len(n.Warnings)))
@@ -52,6 +64,7 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	}
 	out.objects(n)
 	out.health(n.Ports)
+	c.collectTraffic(out, n)
 	for _, service := range n.Services {
 		health := pubsub.NewSubscriber(c.dirs.Health(service.Name))
 		healths, usages := store.Healths.Table(health), store.Usages.Table(health)
@@ -59,6 +72,19 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 		out.service(service, healths.Items()[store.Only], n.Generation)
 		out.usage(usages.Items()[store.Only])
 	}
+}
+
+func (c *collector) collectTraffic(out output, n status.Node) {
+	sample, countersErr := c.readCounters(n)
+	flows, flowsErr := c.readRules(c.dirs)
+	out.put(countersUnreadable, boolValue(countersErr != nil || flowsErr != nil))
+	out.ports(n.Ports, sample)
+	out.networks(n.Networks, sample)
+	out.apps(n.Apps, sample, flows.Rules)
+	if flowsErr == nil {
+		c.losses.update(flows.Losses)
+	}
+	out.losses(c.losses)
 }
 
 type output chan<- prometheus.Metric

@@ -3,24 +3,15 @@ package metrics
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/testkit/promised"
-	"github.com/holdfast-edge/holdfast/pkg/status"
 )
 
 func TestMetricsStay(t *testing.T) {
-	const sample = "../../../tests/samples/stored/format1-controller"
-	dirs := store.Dirs{Persist: filepath.Join(sample, "persist"), Runtime: filepath.Join(sample, "run")}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(&collector{dirs: dirs, reader: status.NewReader(dirs.Persist, dirs.Runtime)})
-	families, err := registry.Gather()
+	families, err := registryOf(siteOf(1, 1, 1, 1).collector()).Gather()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +32,7 @@ func TestMetricsStay(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range regexp.MustCompile(`= \w+\("(\w+)"`).FindAllStringSubmatch(string(declarations), -1) {
+	for _, name := range regexp.MustCompile(`[=:] +\w+\("(\w+)"`).FindAllStringSubmatch(string(declarations), -1) {
 		if !gathered["holdfast_"+name[1]] {
 			t.Errorf("the sample gives no %s, so no record keeps it", name[1])
 		}
