@@ -30,7 +30,8 @@ type roundResult struct {
 func (h hostState) unchangedSince(before hostState, topo *topology) bool {
 	return !slices.ContainsFunc(topo.ports, func(p *port) bool {
 		link := h.links.ByName[p.name]
-		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(h.addressesOn(p.l3Link), before.addressesOn(p.l3Link))
+		return p.link != nil && (link == nil || link.Running != p.link.Running) || !slices.Equal(h.addressesOn(p.l3Link), before.addressesOn(p.l3Link)) ||
+			p.Adopt && h.hasStaleRAMetric(p.l3Link) != before.hasStaleRAMetric(p.l3Link) // A renewed route lets nim displace other routes.
 	})
 }
 

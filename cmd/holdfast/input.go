@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-edge/holdfast/internal/command/importers/netplan"
 	"github.com/holdfast-edge/holdfast/internal/command/node"
 	"github.com/holdfast-edge/holdfast/internal/command/starlingx"
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
@@ -45,7 +46,7 @@ func inputName(path string) string {
 
 // readConfig reads a config file, which must be valid unless partial is set. It prints how many of the file's settings are ignored.
 func readConfig(path string, partial bool) (*config.Document, error) {
-	return readWith(config.Read, path, partial)
+	return readWith(readDocument, path, partial)
 }
 
 func readWith(read func(string, io.Reader) (*config.Document, error), path string, partial bool) (*config.Document, error) {
@@ -96,7 +97,7 @@ func (c *cli) checkCommand() *cobra.Command {
 		Long: "Lists every error with its line, and every setting that holdfast would ignore.",
 		RunE: func(_ *cobra.Command, args []string) error {
 			name := inputName(args[0])
-			document, err := readInput(args[0], config.Read)
+			document, err := readInput(args[0], readDocument)
 			if unreadable, ok := errors.AsType[*config.Error](err); ok {
 				document = &config.Document{Problems: unreadable.Problems}
 			} else if err != nil {
@@ -131,10 +132,17 @@ func (c *cli) checkCommand() *cobra.Command {
 func (c *cli) convertCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "convert FILE", Short: "Print any readable config as holdfast YAML", Args: cobra.ExactArgs(1),
-		Long: "Also reads StarlingX device records, which give a devices section to merge into a config.",
+		Long: "Also reads a netplan file, and lists each of its keys that is not carried over.\n" +
+			"StarlingX device records give a devices section to merge into a config.",
 		RunE: func(_ *cobra.Command, args []string) error {
 			document, err := readWith(readConfigOrRecords, args[0], false)
-			if err != nil {
+			if file, isNetplan := errors.AsType[netplanFile](err); isNetplan {
+				result, err := netplan.Convert(file.name, file.text)
+				if err != nil {
+					return err
+				}
+				return printDraft(file.name, result)
+			} else if err != nil {
 				return err
 			}
 			return config.Write(os.Stdout, document.Config)
@@ -150,5 +158,5 @@ func readConfigOrRecords(name string, source io.Reader) (*config.Document, error
 		devices, err := starlingx.Convert(name, text)
 		return &config.Document{Config: devices}, err
 	}
-	return config.Read(name, io.MultiReader(bytes.NewReader(data), source))
+	return readDocument(name, io.MultiReader(bytes.NewReader(data), source))
 }

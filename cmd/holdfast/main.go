@@ -111,7 +111,7 @@ func (c *cli) root() *cobra.Command {
 	flags.StringVar(&c.dirs.Persist, "persist", defaultDirs.Persist, "`directory` that survives a reboot")
 	flags.StringVar(&c.dirs.Runtime, "runtime", defaultDirs.Runtime, "`directory` that is empty after a reboot")
 	fromEnvironment(flags)
-	root.AddCommand(c.demoCommand(), c.checkCommand(), c.convertCommand(), c.doctorCommand(), c.netavarkCommand(), c.versionCommand())
+	root.AddCommand(c.demoCommand(), c.checkCommand(), c.convertCommand(), c.importCommand(), c.doctorCommand(), c.netavarkCommand(), c.versionCommand())
 	root.AddCommand(c.needingStores(
 		c.runCommand(), c.serviceCommand(), c.fdbCommand(), c.planCommand(), c.applyCommand(), c.confirmCommand(),
 		c.showCommand(), c.diffCommand(), c.historyCommand(), c.rollbackCommand(), c.statusCommand(), c.traceCommand(), c.execCommand(), c.pubsubCommand(),

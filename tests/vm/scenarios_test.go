@@ -16,7 +16,7 @@ var (
 	transitions  = flag.Int("transitions", 3, "how many random configs to push")
 	e2e          = flag.String("e2e", "reboot", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
 	power        = flag.String("power", "containers,devices,trial", "likewise, the scenarios with power cuts")
-	ownScenarios = flag.String("kernel", "bond,eve-*,provider-vlan,sctp", "likewise, those that need the guest's kernel")
+	ownScenarios = flag.String("kernel", "bond,eve-*,import,provider-vlan,sctp", "likewise, those that need the guest's kernel")
 	onOVS        = flag.String("ovs", "acl", "likewise, those to run on the kernel's datapath of OVS")
 )
 
