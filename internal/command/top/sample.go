@@ -73,7 +73,7 @@ func (m *Model) Print(out *terminal.Output) {
 	}
 	cells := func(row *Row) []string {
 		sent, received := row.rateCells()
-		return []string{row.Name, row.State, strings.Replace(sent, "  ", " ", 1), strings.Replace(received, "  ", " ", 1), fmt.Sprint(row.Drops)}
+		return []string{row.Name, row.State, strings.TrimSpace(sent), strings.TrimSpace(received), fmt.Sprint(row.Drops)}
 	}
 	printTable([]string{"PORT", "HEALTH", "SENT", "RECEIVED", "DROPS"}, lists.Map(m.Ports, cells))
 	printTable([]string{"APP", "STATE", "SENT", "RECEIVED", "DROPS", "NETWORK"}, lists.Map(m.Apps, func(row *Row) []string {

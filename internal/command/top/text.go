@@ -114,10 +114,10 @@ func scaled(value float64) (digits, prefix string) {
 	return fmt.Sprintf("%.0f", value), prefix
 }
 
-// rateText formats bits per second in at most rateWidth columns.
+// rateText formats bits per second in at most rateWidth columns. The unit is padded, so that the numbers of a column line up.
 func rateText(rate float64) string {
 	digits, prefix := scaled(rate)
-	return fmt.Sprintf("%s %1sbit/s", digits, prefix)
+	return fmt.Sprintf("%s %-6s", digits, prefix+"bit/s")
 }
 
 // rateCells returns the texts of a row's two rates. A rate that is not known is "-".

@@ -158,7 +158,7 @@ func (v View) table(m *Model, c columns, t table) []line {
 			peak = max(peak, rate)
 		}
 	}
-	scale := "PEAK " + strings.Join(strings.Fields(rateText(float64(peak))), " ")
+	scale := "PEAK " + strings.TrimSpace(rateText(float64(peak)))
 	if len(scale) > c.spark {
 		scale = strings.TrimPrefix(scale, "PEAK ")
 	}
