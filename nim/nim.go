@@ -48,6 +48,7 @@ type nim struct {
 	leases   *leases
 	routers  *routers
 	health   *healthWatch
+	lldp     *lldpWatch
 	changes  changeLog
 	bondMACs map[string]config.MAC
 }
@@ -90,6 +91,8 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer n.routers.events.Close()
+	n.lldp = newLLDPWatch(n.Service)
+	defer n.lldp.monitor.Close()
 	return n.Loop(ctx, n.pass)
 }
 
@@ -152,6 +155,7 @@ func (n *nim) pass(ctx context.Context) {
 	}
 	statuses, uplinks := result.describe(topo)
 	n.WarnOf("resolv-conf-not-written", writeResolverFile(result.resolverFile, topo.resolvers.file()))
+	n.lldp.update(ctx, topo, result.links)
 	n.changes.update(n.Log, topo, statuses)
 	unhealthy, onBackup := healthWarnings(topo)
 	n.Warn("port-unhealthy", unhealthy...)
