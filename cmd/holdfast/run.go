@@ -219,6 +219,8 @@ func (c *cli) serviceCommand() *cobra.Command {
 				tellSupervisor(ready)
 				memory.tick()
 			}, watchdogTimeout/heartbeatsPerTimeout)
+			// In a shutdown, a service may get SIGTERM from both the system and "holdfast run". The second must not kill the service.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 			auditRequests := make(chan os.Signal, 1)
 			signal.Notify(auditRequests, syscall.SIGUSR1)
 			ctx = service.WithAuditRequests(ctx, auditRequests)
