@@ -115,7 +115,7 @@ func (c *cli) root() *cobra.Command {
 	root.AddCommand(c.needingStores(
 		c.runCommand(), c.serviceCommand(), c.fdbCommand(), c.planCommand(), c.applyCommand(), c.confirmCommand(),
 		c.showCommand(), c.diffCommand(), c.historyCommand(), c.eventsCommand(), c.rollbackCommand(), c.statusCommand(), c.topCommand(), c.traceCommand(), c.execCommand(), c.pubsubCommand(),
-		c.backupCommand(), c.restoreCommand(), c.teardownCommand())...)
+		c.captureCommand(), c.graphCommand(), c.backupCommand(), c.restoreCommand(), c.teardownCommand())...)
 	return root
 }
 
