@@ -9,7 +9,6 @@ import (
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
-	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -32,11 +31,48 @@ type side struct {
 	otherIsNeighbour      flag
 	remotePort, localPort string
 	allowed               of.Action
+	// decisionShift is the position of the side's decision in the register decisions.
+	decisionShift int
+	// losses is the table that counts, for each of the side's terms, what the flow log has no room for.
+	losses table
 }
 
-var sides = []side{
-	{config.Out, clientACL, client, server, serverIsNeighbour, "ct_tp_dst", "ct_tp_src", serverACL.next()},
-	{config.In, serverACL, server, client, clientIsNeighbour, "ct_tp_src", "ct_tp_dst", deliver.next()},
+var (
+	clientSide = side{config.Out, clientACL, client, server, serverIsNeighbour, "ct_tp_dst", "ct_tp_src", serverACL.next(), 0, clientLosses}
+	serverSide = side{config.In, serverACL, server, client, clientIsNeighbour, "ct_tp_src", "ct_tp_dst", deliver.next(), 16, serverLosses}
+	sides      = []side{clientSide, serverSide}
+)
+
+// decision is the ID of the term that has decided on a packet, with the verdict. It is zero if the side's ACL was not asked.
+type decision uint16
+
+const (
+	decided decision = 1 << (acl.IDBits + iota)
+	refused
+)
+
+func decisionOf(t *acl.Term) decision {
+	if t.Allows() {
+		return decision(t.ID) | decided
+	}
+	return decision(t.ID) | decided | refused
+}
+
+func (s side) decide(d decision) of.Action {
+	return of.Load(fmt.Sprintf("%#x", uint16(d)), decisions.bits(s.decisionShift, s.decisionShift+15))
+}
+
+// has matches a packet if these bits of the side's decision are as in value.
+func (s side) has(bits, value decision) of.Match {
+	return decisions.masked(int(value)<<s.decisionShift, uint32(bits)<<s.decisionShift)
+}
+
+// verdict returns the actions that carry out a decision.
+func (s side) verdict(d decision) actions {
+	if d&refused == 0 {
+		return actions{s.decide(d), s.allowed}
+	}
+	return actions{s.decide(d), of.Move(s.own.short(), droppedBy.short()), denied.next()}
 }
 
 // acl adds an interface's ACL. It matches on conntrack's fields, not the packet's, so a changed rule applies to open connections.
@@ -52,10 +88,7 @@ func (p *Pipeline) acl(i *site.Interface) {
 			if t.Number == 0 || t.Published != 0 {
 				continue
 			}
-			verdict := s.deny()
-			if t.Allows() {
-				verdict = actions{s.allowed}
-			}
+			verdict := s.verdict(decisionOf(&t))
 			for _, v := range versions {
 				if !t.Binds(v == ipv6) {
 					continue
@@ -152,18 +185,10 @@ func (p *Pipeline) neighbours(n *site.Network) {
 // The priorities of the two flows that count an interface's drops.
 const countsToApp, countsFromApp = 1, 2
 
-// deny drops a packet on behalf of one side's ACL.
-func (s side) deny() actions {
-	return actions{of.Move(s.own.short(), droppedBy.short()), denied.next()}
-}
-
 // countDrops adds flows that do not change with the interface's rules, and so keep their counters.
 func (p *Pipeline) countDrops(i *site.Interface) {
 	own := matches{droppedBy.is(appPort(i))}
 	for priority, when := range map[int]matches{countsToApp: own, countsFromApp: own.and(sender.is(appPort(i)))} {
-		f := p.compile(dropCounters, priority, when)
-		// The cookie depends on the MAC, so the next interface with this number gets new flows, whose counters start from zero.
-		f.cookie ^= reserved.Hash(i.Allocation.MAC[:]) & (learntBit - 1)
-		p.include(f)
+		p.addCounter(i, dropCounters, priority, when)
 	}
 }

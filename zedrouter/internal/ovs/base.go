@@ -1,6 +1,8 @@
 package ovs
 
 import (
+	"slices"
+
 	of "github.com/digitalocean/go-openvswitch/ovs"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
@@ -44,7 +46,7 @@ func (v ipVersion) dhcp(from, to uint16) matches {
 func (p *Pipeline) base() {
 	// If no flow matched, OVS would send each packet to the connected OpenFlow clients.
 	for _, t := range []table{
-		classify, sourceCheck, prefilter, conntrack, clientNeighbour, serverNeighbour, macLookup, dropCounters, deliver, peers,
+		classify, sourceCheck, prefilter, conntrack, clientNeighbour, serverNeighbour, macLookup, dropCounters, deliver, peers, logFilter,
 	} {
 		p.add(t, 0, nil)
 	}
@@ -58,7 +60,7 @@ func (p *Pipeline) base() {
 	p.add(forward, 1, nil, roles.next())
 	p.roles()
 	for _, s := range sides {
-		p.add(s.table, 0, nil, s.deny()...)
+		p.add(s.table, 0, nil, s.verdict(decision(acl.NoMatch)|decided|refused)...)
 	}
 	p.add(denied, 0, nil, dropCounters.next())
 	p.add(clientACL, topPriority+1, matches{client.isNoApp()}, serverACL.next())
@@ -68,7 +70,7 @@ func (p *Pipeline) base() {
 // The action lists that pass a packet on to its receivers.
 var (
 	findReceiver = actions{macLookup.next(), forward.next()}
-	toACLs       = append(actions{clientNeighbour.next(), serverNeighbour.next()}, findReceiver...)
+	toACLs       = slices.Concat(actions{saveArrivalTag, clientNeighbour.next(), serverNeighbour.next()}, findReceiver, actions{logFilter.next()})
 	bypassACLs   = append(actions{sender.set(exempt), receiverExempt.set()}, findReceiver...)
 	forwardNonIP = append(actions{nonIP.set()}, findReceiver...)
 )
@@ -113,9 +115,9 @@ func (p *Pipeline) separateTraffic() {
 // roles finds out which end has opened the connection, since ACLs filter every packet by its connection.
 func (p *Pipeline) roles() {
 	assign := func(priority int, when matches, senderIs, receiverIs register) {
-		from := of.Move(sender.short(), senderIs.short())
-		p.add(roles, priority, when.and(receiverExempt.isUnset()), from, of.Move(receiver.short(), receiverIs.short()), clientACL.next())
-		p.add(roles, priority, when.and(receiverExempt.isSet()), from, receiverIs.set(exempt), clientACL.next())
+		from, undecided := of.Move(sender.short(), senderIs.short()), decisions.set(0)
+		p.add(roles, priority, when.and(receiverExempt.isUnset()), from, of.Move(receiver.short(), receiverIs.short()), undecided, clientACL.next())
+		p.add(roles, priority, when.and(receiverExempt.isSet()), from, receiverIs.set(exempt), undecided, clientACL.next())
 	}
 	assign(2, matches{literal("ct_state=+trk+rpl")}, server, client)
 	assign(1, nil, client, server)

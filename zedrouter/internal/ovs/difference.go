@@ -29,8 +29,10 @@ func (d difference) none() bool { return len(d.missing)+len(d.stale) == 0 }
 func cookieOf(line string) (cookie uint64, ours bool) {
 	own, _, _ := strings.Cut(line, "actions=")
 	cookie = numberAfter(own, "cookie=")
-	return cookie, cookie&reserved.FlowCookieMask == reserved.FlowCookie
+	return cookie, isOurs(cookie)
 }
+
+func isOurs(cookie uint64) bool { return cookie&reserved.FlowCookieMask == reserved.FlowCookie }
 
 func keysOnlyIn[K comparable, V any](a, b map[K]V) map[K]bool {
 	only := map[K]bool{}

@@ -2,10 +2,10 @@ package ovs
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"sync"
 	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/openflow"
 )
 
 // recheckDelay postpones a comparison of flows that is unlikely to find anything, so that the ports and the status are updated first.
@@ -50,29 +50,27 @@ func (e *ownEvents) await(ctx context.Context, timeout time.Duration) bool {
 	return false
 }
 
-// observe records a line of the monitor's output, and reports whether it shows a change that we did not make.
-// Call it once for each line, as it removes the line's event from those that are awaited.
-func (e *ownEvents) observe(line string) (unexpected bool) {
+// observe records an event, and reports whether it shows a change that we did not make.
+// Call it once for each event, as it removes the event from those that are awaited.
+func (e *ownEvents) observe(event openflow.Event) (unexpected bool) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	switch {
-	case strings.HasPrefix(line, " event="):
-	case strings.Contains(line, "MONITOR_PAUSED"):
+	switch event.Kind {
+	case openflow.Paused:
 		e.ownPause = len(e.awaited) > 0
 		return false
-	case strings.Contains(line, "MONITOR_RESUMED"):
+	case openflow.Resumed:
 		// After a pause OVS reports only the net change, which could hide another program's edit.
 		if e.ownPause {
 			time.AfterFunc(recheckDelay, e.recheck)
 		}
 		return !e.ownPause
-	default:
-		// The reply to the monitor's own request means a new connection, before which anything may have changed.
-		return strings.Contains(line, "FLOW_MONITOR reply") && !strings.Contains(line, "(xid=0x0)")
+	case openflow.Started:
+		// Anything may have changed before a new connection.
+		return true
 	}
-	cookie, _ := cookieOf(line)
-	change := flowChange{cookie, strings.HasPrefix(line, " event=DELETED")}
-	own, awaiting := e.awaited[change] && !strings.HasPrefix(line, " event=MODIFIED"), len(e.awaited) > 0
+	change := flowChange{event.Cookie, event.Kind == openflow.Deleted}
+	own, awaiting := e.awaited[change] && event.Kind != openflow.Modified, len(e.awaited) > 0
 	if delete(e.awaited, change); awaiting && (!own || len(e.awaited) == 0) {
 		e.awaited = nil
 		e.ended <- own
@@ -80,16 +78,15 @@ func (e *ownEvents) observe(line string) (unexpected bool) {
 	return !own
 }
 
-// flowEvent reports whether a line of the monitor's output needs a pass. A learnt flow usually needs none, as OVS learns flows all the
+// flowEvent reports whether an event needs a pass. A learnt flow usually needs none, as OVS learns flows all the
 // time. The exception is a learnt flow whose learn action a bundle has just deleted: OVS would keep it until it times out.
-func (s *Switch) flowEvent(line string) bool {
-	cookie, ours := cookieOf(line)
-	if !ours || cookie&learntBit == 0 {
-		return s.ownEvents.observe(line)
+func (s *Switch) flowEvent(e openflow.Event) bool {
+	if !isOurs(e.Cookie) || e.Cookie&learntBit == 0 {
+		return s.ownEvents.observe(e)
 	}
-	if strings.Contains(line, fmt.Sprintf(" table=%d ", seen)) {
+	if table(e.Table) == seen {
 		s.addressesLearnt.Add(1)
 	}
 	learntCookies := s.learntCookies.Load()
-	return learntCookies != nil && !(*learntCookies)[cookie] && !strings.HasPrefix(line, " event=DELETED")
+	return learntCookies != nil && !(*learntCookies)[e.Cookie] && e.Kind != openflow.Deleted
 }

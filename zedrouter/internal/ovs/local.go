@@ -65,7 +65,7 @@ func (p *Pipeline) local(n *site.Network) {
 // as after another program's DNAT. Only the kernel's conntrack can undo that DNAT. The mark of the connection in OVS follows the latest
 // request, because the client may later use the same ports for a direct connection.
 func (p *Pipeline) returnThroughGateway(n *site.Network) {
-	const request, marked, unmarked = literal("ct_state=+trk-inv-rel-rpl"), literal("ct_mark=1"), literal("ct_mark=0")
+	const request, marked, unmarked = literal("ct_state=+trk-inv-rel-rpl"), literal("ct_mark=1/1"), literal("ct_mark=0/1")
 	setMark := func(mark int) actions {
 		commit := literal(fmt.Sprintf("clone(ct(commit,zone=%d,exec(set_field:%d->ct_mark)))", reserved.FirstOVSZone+n.Number, mark))
 		return append(actions{commit}, toACLs...)

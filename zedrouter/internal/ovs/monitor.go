@@ -1,7 +1,6 @@
 package ovs
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -12,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/openflow"
 )
 
 // retryInterval is how often a daemon that is down is tried again.
@@ -120,26 +121,16 @@ func (t tools) followDatabase(ctx context.Context, changed func()) error {
 	return nil
 }
 
+// followFlows leaves out the tables in which OVS learns a flow for each connection.
 func (s *Switch) followFlows(ctx context.Context, changed func()) error {
-	// OVS sends port status messages only to clients that set a nonzero miss_send_len.
-	const missLength = "1"
 	s.portChanges.Add(1)
-	command := s.command(ctx, "--unixctl=none monitor", missLength, "watch:!initial,!actions")
-	output, err := command.StdoutPipe()
-	if command.Stderr = command.Stdout; err == nil {
-		err = command.Start()
-	}
-	if err != nil {
-		return err
-	}
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if line := lines.Text(); s.flowEvent(line) {
-			changed()
-		} else if disabledLine().MatchString(line) {
+	_ = s.bridge().Monitor(ctx, perConnectionTables, func(e openflow.Event) {
+		if e.Kind == openflow.PortDisabled {
 			s.portChanges.Add(1)
 			s.flowMonitor.wake()
+		} else if s.flowEvent(e) {
+			changed()
 		}
-	}
-	_, _ = command.Process.Kill(), command.Wait()
+	})
 	return nil
 }

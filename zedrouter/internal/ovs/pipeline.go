@@ -35,6 +35,7 @@ const (
 	dropCounters    table = 66
 	deliver         table = 70
 	peers           table = 75
+	// flowlog.go has the tables from 80.
 )
 
 // register is an OpenFlow register, which a packet carries through the tables.
@@ -55,6 +56,10 @@ const (
 	peer
 	// droppedBy has the port of the app whose ACL drops the packet.
 	droppedBy
+	// decisions has a [decision] of each side's ACL.
+	decisions
+	// arrivalTag has the VLAN tag that the frame came in with.
+	arrivalTag
 )
 
 // flag is a bit of the flags register.
@@ -67,6 +72,10 @@ const (
 	receiverExempt
 	clientIsNeighbour
 	serverIsNeighbour
+	// delivered marks a packet that has been sent to a port.
+	delivered
+	// found marks that the latest lookup or learn action of the flow log has succeeded.
+	found
 )
 
 // Port numbers follow from allocations, so a port's flows can be installed before the port exists.
@@ -125,9 +134,10 @@ func (r register) isNoApp() of.Match       { return r.masked(portKindMask, portK
 
 func (f flag) isSet() of.Match   { return flags.masked(int(f), uint32(f)) }
 func (f flag) isUnset() of.Match { return flags.masked(0, uint32(f)) }
-func (f flag) set() of.Action {
+func (f flag) set() of.Action    { return of.Load("1", f.bit()) }
+func (f flag) bit() string {
 	bit := bits.TrailingZeros32(uint32(f))
-	return of.Load("1", flags.bits(bit, bit))
+	return flags.bits(bit, bit)
 }
 
 func (t table) next() of.Action { return of.Resubmit(0, int(t)) }
@@ -157,6 +167,8 @@ type Pipeline struct {
 	zones         map[int]bool
 	// keepsUnderlay keeps the underlay flows that the bridge has, while the underlay's port is unknown.
 	keepsUnderlay bool
+	// logs is true once the pipeline has the flow log's shared flows.
+	logs bool
 	// feedFlows caches the flows of feeds' entries from one pipeline to the next.
 	feedFlows map[feedEntry]*flow
 	digest    uint64
@@ -205,9 +217,15 @@ func (p *Pipeline) add(t table, priority int, when matches, then ...of.Action) {
 func (p *Pipeline) learn(source string, t table, timeout int, when matches, then ...of.Action) of.Action {
 	flow := &of.LearnedFlow{Table: int(t), Priority: 1, HardTimeout: timeout, Limit: maxLearnt, DeleteLearned: true, Matches: when, Actions: then}
 	text, _ := flow.MarshalText() // An error shows when the action is added.
-	flow.Cookie = reserved.FlowCookie | learntBit | reserved.Hash(append(text, source...))&(learntBit-1)
-	p.learntCookies[flow.Cookie] = true
+	flow.Cookie = p.learntCookie(append(text, source...))
 	return of.Learn(flow)
+}
+
+// learntCookie returns the cookie for the flows of a learn action, and notes that such flows are wanted.
+func (p *Pipeline) learntCookie(identity []byte) uint64 {
+	cookie := reserved.FlowCookie | learntBit | reserved.Hash(identity)&(learntBit-1)
+	p.learntCookies[cookie] = true
+	return cookie
 }
 
 func (p *Pipeline) network(n *site.Network) {
@@ -238,15 +256,18 @@ func (p *Pipeline) network(n *site.Network) {
 		p.overlay(n)
 		flood(tunnelPort)
 	}
-	if p.add(forward, 4, matches{network.is(n.Number), multicast}, everyone...); n.Bridged() {
-		p.add(forward, 3, matches{network.is(n.Number), receiver.is(0)}, everyone...)
+	// After a flood, the decisions are those on the last copy. The flow log keeps only the decision on the sender of a multicast.
+	if p.add(forward, 4, matches{network.is(n.Number), multicast}, slices.Concat(everyone, actions{serverSide.decide(0)})...); n.Bridged() {
+		p.add(forward, 3, matches{network.is(n.Number), receiver.is(0)}, append(everyone, decisions.set(0))...)
 	}
+	p.flowLog(n)
 }
 
 // output adds the flows that deliver an allowed packet to a port. Only then is its connection committed to conntrack.
 func (p *Pipeline) output(n *site.Network, when matches, then ...of.Action) {
 	// Outside a clone, ct() would clear the conntrack fields, which the ACLs of a flooded frame's other receivers still need.
 	commit := literal(fmt.Sprintf("clone(ct(commit,zone=%d))", reserved.FirstOVSZone+n.Number))
+	then = append(then, delivered.set())
 	p.add(deliver, 2, when, then...)
 	for _, v := range versions {
 		p.add(deliver, 3, when.and(v.is, literal("ct_state=+trk+new")), append(actions{commit}, then...)...)

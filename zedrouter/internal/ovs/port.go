@@ -161,12 +161,7 @@ func portOperations(changes []reconcile.Change[port], links kernel.Links) (opera
 }
 
 // A port is disabled once "ovs-ofctl mod-port" has stopped its traffic. The database does not show that.
-const disabledConfig = ` +config:.*NO_(?:RECV|FWD)\b`
-
-var (
-	disabledLine = lazyregexp.New(`^` + disabledConfig)
-	disabledPort = lazyregexp.New(`(?m)^ (\d+)\(.*\n` + disabledConfig)
-)
+var disabledPort = lazyregexp.New(`(?m)^ (\d+)\(.*\n +config:.*NO_(?:RECV|FWD)\b`)
 
 // disabledPorts returns the numbers of disabled ports. There are none while ovs-vswitchd is down, as a restart enables them.
 func (s *Switch) disabledPorts() map[int]bool {

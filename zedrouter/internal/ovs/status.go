@@ -20,7 +20,8 @@ func (s *Switch) Drops() (total uint64, byNumber map[int]Drops, err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if total, err = s.aggregate(ctx, fmt.Sprint("table=", denied), "packet_count="); err != nil || total == 0 {
+	sum, err := s.bridge().Sum(ctx, uint8(denied))
+	if total = sum.Packets; err != nil || total == 0 {
 		return total, nil, err
 	}
 	// The listing is cached until the total or the flows change, so an idle node does not dump flows.

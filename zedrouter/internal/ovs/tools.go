@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/limit/bounded"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
+	"github.com/holdfast-edge/holdfast/internal/sys/openflow"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
@@ -49,13 +50,15 @@ func (c *timedCache[T]) get(version uint64, extra time.Duration, read func(conte
 	})
 }
 
-// tools reaches the OVS that has its sockets in dir: its database directly, and its flows through ovs-ofctl.
+// tools reaches the OVS that has its sockets in dir: its database, its flows' counters and its flow monitor directly,
+// and all else through ovs-ofctl.
 type tools struct{ dir string }
 
 func (t tools) database() string { return filepath.Join(t.dir, "db.sock") }
 func (t tools) openFlow() string { return filepath.Join(t.dir, reserved.OVSBridge+".mgmt") }
 
-func (t tools) client() ovsdb.Client { return ovsdb.Client("unix:" + t.database()) }
+func (t tools) bridge() openflow.Bridge { return openflow.Bridge(t.openFlow()) }
+func (t tools) client() ovsdb.Client    { return ovsdb.Client("unix:" + t.database()) }
 
 // command prepares ovs-ofctl for our bridge. The action has any options, and the subcommand last.
 func (t tools) command(ctx context.Context, action string, args ...string) *exec.Cmd {
