@@ -85,6 +85,7 @@ FUZZTIME ?= 30s
 FUZZERS := pkg/config:FuzzRead pubsub:FuzzLogReader zedagent/internal/controller:FuzzEnvelope zedagent/internal/controller:FuzzPush
 FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply internal/proto/dhcp:FuzzServer internal/proto/advertise:FuzzServer
 FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:FuzzAdvertisement internal/sys/openflow:FuzzReceive
+FUZZERS += internal/command/importers/netplan:FuzzConvert
 fuzz:
 	set -e; for fuzzer in $(FUZZERS); do \
 		$(GO) test ./$${fuzzer%:*} -run '^$$' -fuzz "^$${fuzzer#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \

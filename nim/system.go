@@ -51,7 +51,7 @@ type hostState struct {
 	busAddress func(link string) string
 }
 
-func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
+func openSystem(ledger *ledger.Ledger, log logrus.FieldLogger, wake func()) (*system, error) {
 	host, err := kernel.OpenHost(wake, kernel.NimSubscription)
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func openSystem(ledger *ledger.Ledger, wake func()) (*system, error) {
 	members := &memberDriver{ledger: ledger, links: links}
 	links.Host, links.Change = host, links.change
 	members.Host, members.Change = host, members.change
-	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), linkDriver: links, log: logrus.StandardLogger()}
+	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), linkDriver: links, log: log}
 	host.OwnsAddress = s.ownsAddress
 	s.links = reconcile.Register[link](r, linkKind, links)
 	s.members = reconcile.Register[member](r, memberKind, members)
