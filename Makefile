@@ -86,6 +86,7 @@ FUZZERS := pkg/config:FuzzRead pubsub:FuzzLogReader zedagent/internal/controller
 FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply internal/proto/dhcp:FuzzServer internal/proto/advertise:FuzzServer
 FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:FuzzAdvertisement internal/sys/openflow:FuzzReceive
 FUZZERS += internal/command/importers/netplan:FuzzConvert
+FUZZERS += internal/store/journal:FuzzDamage
 fuzz:
 	set -e; for fuzzer in $(FUZZERS); do \
 		$(GO) test ./$${fuzzer%:*} -run '^$$' -fuzz "^$${fuzzer#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \
