@@ -28,7 +28,7 @@ func (s *script) lldp(_ bool, args []string) {
 	}
 	system, err := strconv.Unquote(`"` + args[2] + `"`)
 	s.ts.Check(err)
-	header := slices.Concat(s.mac("01:80:c2:00:00:0e"), s.mac("02:00:00:00:11:d9"))
+	header := slices.Concat(s.mac("01:80:c2:00:00:0e"), make([]byte, 6))
 	if vlan := number("vlan", "0"); vlan != 0 {
 		header = slices.Concat(header, short(unix.ETH_P_8021Q), short(vlan))
 	}
@@ -52,6 +52,7 @@ func (s *script) lldp(_ bool, args []string) {
 		}
 		defer func() { _ = conn.Close() }()
 		for _, frame := range frames {
+			copy(frame[6:], link.HardwareAddr)
 			_, sendErr := conn.WriteTo(frame, &packet.Addr{HardwareAddr: frame[:6]})
 			err = cmp.Or(err, sendErr)
 		}
