@@ -19,6 +19,7 @@ func (r *router) readTraffic() {
 	}
 	if r.Sweeping() {
 		r.WarnOf("host-sets-not-pruned", r.backend.ForgetUnused())
+		r.WarnOf("flow-log-incomplete", r.backend.FlowLogErrors()...)
 		r.publishUsage()
 	}
 	if learnt := r.backend.Learnt(); learnt != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/fdb"
+	"github.com/holdfast-edge/holdfast/internal/store/flowlog"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -89,7 +90,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	ledger, err := s.Ledger()
 	if err == nil {
 		r.backend, err = datapath.Open(datapath.Options{
-			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart,
+			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart, FlowLog: flowlog.Store(s.Dirs),
 			RuntimeDir: filepath.Join(s.Dirs.Runtime, store.Zedrouter), OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
 		}, ledger, s.Wake)
 	}
@@ -235,6 +236,7 @@ func (r *router) pass(ctx context.Context) {
 	}
 	r.Warn("store-unreadable")
 	r.applied = true
+	r.backend.Flows.SetSite(r.site, r.accepted.Generation)
 	apply := r.backend.Apply
 	if r.Auditing() {
 		apply = r.backend.Audit

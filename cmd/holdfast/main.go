@@ -114,7 +114,7 @@ func (c *cli) root() *cobra.Command {
 	root.AddCommand(c.demoCommand(), c.checkCommand(), c.convertCommand(), c.importCommand(), c.doctorCommand(), c.netavarkCommand(), c.versionCommand())
 	root.AddCommand(c.needingStores(
 		c.runCommand(), c.serviceCommand(), c.fdbCommand(), c.planCommand(), c.applyCommand(), c.confirmCommand(),
-		c.showCommand(), c.diffCommand(), c.historyCommand(), c.eventsCommand(), c.rollbackCommand(), c.statusCommand(), c.topCommand(), c.traceCommand(), c.execCommand(), c.pubsubCommand(),
+		c.showCommand(), c.diffCommand(), c.historyCommand(), c.eventsCommand(), c.rollbackCommand(), c.statusCommand(), c.topCommand(), c.traceCommand(), c.flowsCommand(), c.execCommand(), c.pubsubCommand(),
 		c.captureCommand(), c.graphCommand(), c.backupCommand(), c.restoreCommand(), c.teardownCommand())...)
 	return root
 }

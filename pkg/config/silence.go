@@ -9,7 +9,7 @@ import (
 // warningCodes has the code of every warning. A test compares the list with docs/codes.md.
 var warningCodes = []string{
 	"address-conflict", "allocations-not-stored", "backup-port", "card-records-not-stored", "cdi-not-written", "config-not-taken",
-	"contact-not-stored", "containers-not-stored", "docker-not-served", "events-not-stored",
+	"contact-not-stored", "containers-not-stored", "docker-not-served", "flow-log-incomplete", "events-not-stored",
 	"foreign-firewall", "foreign-setting", "host-sets-not-pruned",
 	"kernel-unreadable", "kubelet-unreachable", "learnt-not-stored", "leases-not-stored", "ledger-not-stored", "lldp-unavailable",
 	"mtu-too-large", "no-config", "no-default-route", "pci-unreadable", "persist-not-writable", "pod-allocations-not-stored", "port-unhealthy",

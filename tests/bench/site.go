@@ -22,6 +22,8 @@ type site struct {
 	// variant sets two sites apart in every name, subnet and rule.
 	variant int
 	backend config.Backend
+	// noFlowLog switches flow logging off, which is on by default.
+	noFlowLog bool
 }
 
 var (
@@ -31,15 +33,20 @@ var (
 	nothing = site{}
 )
 
-func (s site) on(backend config.Backend) site { return site{s.apps, s.variant, backend} }
-func (s site) other() site                    { return site{s.apps, s.variant + 1, s.backend} }
+func (s site) on(backend config.Backend) site { s.backend = backend; return s }
+func (s site) other() site                    { s.variant++; return s }
+func (s site) withoutFlowLog() site           { s.noFlowLog = true; return s }
 
 func (s site) text() string {
 	var networks, apps strings.Builder
+	more := ""
+	if s.noFlowLog {
+		more = ", flow_log: false"
+	}
 	for a := range s.apps {
 		n := a / appsPerNetwork
 		if a%appsPerNetwork == 0 {
-			fmt.Fprintf(&networks, "- {name: net%d-%d, port: eth0, subnet: 10.%[1]d.%d.0/24, backend: %s}\n", s.variant, n, s.backend)
+			fmt.Fprintf(&networks, "- {name: net%d-%d, port: eth0, subnet: 10.%[1]d.%d.0/24, backend: %s%s}\n", s.variant, n, s.backend, more)
 		}
 		fmt.Fprintf(&apps, "- name: app%d-%d\n  interfaces:\n  - network: net%[1]d-%[3]d\n    acl:\n", s.variant, a, n)
 		for r := 1; r < rulesPerApp; r++ {

@@ -22,8 +22,9 @@ var server = &unix.SockaddrInet4{Addr: [4]byte{198, 18, 0, 1}, Port: servedPort}
 func trafficRows() []row {
 	const bare = "a bare bridge with NAT"
 	return []row{
-		{"throughput through large", bare, bitRate, 0.9, 201, throughBoth(path.stream)},
-		{"new connections through large", bare, connectionRate, 0.8, 201, throughBoth(path.connect)},
+		{"throughput through large", bare, bitRate, 0.9, 201, throughBoth(path.stream, (*stage).barePath)},
+		{"new connections through large", bare, connectionRate, 0.8, 201, throughBoth(path.connect, (*stage).barePath)},
+		{"new connections through large, with flow logging", "the same without", connectionRate, 0.9, 201, throughBoth(path.connect, (*stage).pathWithoutFlowLog)},
 		{"small UDP from the last of 1,000 networks (CPU)", bare, connectionRate, 0.75, 201, forwardBoth((*sockets).datagrams)},
 		{"TCP requests from the last of 1,000 networks (CPU)", bare, connectionRate, 0.75, 201, forwardBoth((*sockets).requests)},
 		{"TCP stream from the last of 1,000 networks (CPU)", bare, bitRate, 0.75, 201, forwardBoth((*sockets).stream)},
@@ -37,25 +38,35 @@ type path struct {
 	listener int
 }
 
-func throughBoth(measure func(path) (float64, error)) func(*stage) (sides, error) {
+func throughBoth(measure func(path) (float64, error), baseline func(*stage) (path, error)) func(*stage) (sides, error) {
 	return func(s *stage) (sides, error) {
-		b, err := s.runningBox(large.text())
+		work, err := s.pathThrough(large)
 		if err != nil {
 			return sides{}, err
 		}
-		apps := b.Status().Apps
-		app := apps[0]
-		for _, other := range apps {
-			if other.Interfaces[0].HostInterface == fmt.Sprint("hfv", len(apps)) {
-				app = other
-			}
-		}
-		work, err := s.newPath(lab.Place(app.Netns), b.Outside)
-		baseline, baselineErr := s.barePath()
+		other, err := baseline(s)
 		awaitQuiet()
-		return sides{func() (float64, error) { return measure(work) }, func() (float64, error) { return measure(baseline) }}, errors.Join(err, baselineErr)
+		return sides{func() (float64, error) { return measure(work) }, func() (float64, error) { return measure(other) }}, err
 	}
 }
+
+// pathThrough returns the path from the last app of a site.
+func (s *stage) pathThrough(site site) (path, error) {
+	b, err := s.runningBox(site.text())
+	if err != nil {
+		return path{}, err
+	}
+	apps := b.Status().Apps
+	app := apps[0]
+	for _, other := range apps {
+		if other.Interfaces[0].HostInterface == fmt.Sprint("hfv", len(apps)) {
+			app = other
+		}
+	}
+	return s.newPath(lab.Place(app.Netns), b.Outside)
+}
+
+func (s *stage) pathWithoutFlowLog() (path, error) { return s.pathThrough(large.withoutFlowLog()) }
 
 func (s *stage) barePath() (path, error) {
 	b, err := s.newBox(nothing.text())

@@ -210,7 +210,7 @@ var (
 	nftObject   = regexp.MustCompile(`(?ms)^\t(\w[^\n]*\{)\n(.*?)^\t\}`)
 	nftElements = regexp.MustCompile(`(?s)elements = \{ (.*?) \}`)
 	// Traffic fills these sets, and the config does not.
-	nftDynamicSet = regexp.MustCompile(`^set (host|seen|counts)_`)
+	nftDynamicSet = regexp.MustCompile(`^set (host|seen|counts|recent)_`)
 )
 
 // sortedRuleset sorts tables, their chains and sets, and the elements of those. Rules keep their order.

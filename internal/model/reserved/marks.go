@@ -79,20 +79,38 @@ const (
 	ForeignTag = 0x68000000
 )
 
-// The conntrack labels are kept free for the IDs of the ACL rules that allowed a connection when it was
-// opened, in the kernel and in OVS (ct_label). Nothing sets them yet. Zero stands for no rule.
+// RuleTag names the ACL rule that has decided on a packet, for the flow log. The rule writes the tag to the packet's priority, because
+// neither mark has room, and the next chain removes the tag.
 //
-//	 127        112 111         96 95                          0
-//	+--------------+--------------+-----------------------------+
-//	|server's rule |client's rule |      other programs'        |
-//	+--------------+--------------+-----------------------------+
-//
-// The connection mark has no room for two IDs, and a shorter hash would miss edits of the ACLs. No
-// release reads or clears labels, so they outlast an upgrade and a rollback. nftables can set a label's
-// bits but not clear them, so only a connection's first packet may write an ID. A dropped packet leaves no
-// conntrack entry: the rule that drops it must log its own ID.
+//	 31          18 17           4  3   2        0
+//	+--------------+--------------+----+----------+
+//	|      N       | the rule's ID| in | priority |  in a packet
+//	|      N       | the rule's ID| in |drop|proto|  in the key of a set
+//	+--------------+--------------+----+----------+
+type RuleTag uint32
+
+// The parts of a [RuleTag].
 const (
-	ClientRuleLabel = 96
-	ServerRuleLabel = 112
-	RuleLabelBits   = 16
+	// KeptPriorityBits stay as they are. They hold the priorities that the kernel derives from a packet's TOS or VLAN tag.
+	KeptPriorityBits = 7
+
+	TagProtocolBits RuleTag = 3
+	TagDropped      RuleTag = 4
+	TagInbound      RuleTag = 8
+	TagRuleBits     RuleTag = 0x3fff << 4
 )
+
+// NewRuleTag returns the tag of a rule of the link with a number.
+func NewRuleTag(number int, rule uint16, inbound bool) RuleTag {
+	tag := RuleTag(number)<<18 | RuleTag(rule)<<4
+	if inbound {
+		tag |= TagInbound
+	}
+	return tag
+}
+
+// Number returns the number of the link.
+func (t RuleTag) Number() int { return int(t >> 18) }
+
+// Rule returns the ID of the rule.
+func (t RuleTag) Rule() uint16 { return uint16(t & TagRuleBits >> 4) }

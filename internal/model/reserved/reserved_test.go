@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -60,10 +61,6 @@ func TestRangesDoNotOverlap(t *testing.T) {
 			{"no carrier", reserved.FirstPortMetric + reserved.NoCarrierMetric, portMetrics},
 		},
 		"conntrack zones": {{"the default", 0, 1}, {"Linux", reserved.FirstLinuxZone, reserved.Zones}, {"OVS", reserved.FirstOVSZone, reserved.Zones}},
-		"conntrack labels": {
-			{"other programs'", 0, 96}, {"client", reserved.ClientRuleLabel, reserved.RuleLabelBits},
-			{"server", reserved.ServerRuleLabel, reserved.RuleLabelBits}, {"past the end", 128, 128},
-		},
 		"route numbers": {
 			{"networks", reserved.FirstNetworkRoute, lastNetwork + 1}, {"ports", firstPortRoute, reserved.PortTables},
 			{"ports that wrap around", 0, (firstPortRoute + reserved.PortTables) & reserved.ReceiverBits},
@@ -92,6 +89,8 @@ func TestNumbersFitTheirFields(t *testing.T) {
 		"both links below the kind":         (reserved.SenderBits|reserved.ReceiverBits)&reserved.KindBits == 0,
 		"a sender in its bits":              reserved.SenderMark(reserved.ReceiverBits) == reserved.SenderBits,
 		"kube-proxy's bits":                 (reserved.SenderBits|reserved.ReceiverBits|reserved.KindBits|reserved.FloodMark|reserved.ProvisionalMark)&reserved.KubeProxyBits == 0,
+		"an interface in a rule's tag":      reserved.NewRuleTag(reserved.ReceiverBits, 1<<acl.IDBits-1, true).Number() == reserved.ReceiverBits,
+		"a rule in its tag":                 reserved.NewRuleTag(0, 1<<acl.IDBits-1, false) == reserved.TagRuleBits,
 		"an interface in the drop mark":     reserved.DropMark(reserved.ReceiverBits, 0)&(0xffff0000|reserved.DropKinds) == 0,
 	} {
 		if !fits {

@@ -20,6 +20,8 @@ const (
 	IPv6Forwarding = IPv6Setting + "forwarding"
 	// FilterTagged, set on [AllLinks], makes bridges hand tagged frames to the IP firewall too.
 	FilterTagged = "bridge-nf-filter-vlan-tagged"
+	// ConntrackAccounting, set on [AllLinks], makes conntrack count the packets and bytes of each new connection.
+	ConntrackAccounting = "nf_conntrack_acct"
 )
 
 // AllLinks takes the place of a link's name in a setting that applies to the whole node.
@@ -44,6 +46,9 @@ func (s Setting) LedgerKey() ledger.Key {
 func (s Setting) path() string {
 	if s.Key == FilterTagged {
 		return "/proc/sys/net/bridge/" + s.Key
+	}
+	if s.Key == ConntrackAccounting {
+		return "/proc/sys/net/netfilter/" + s.Key
 	}
 	if key, isIPv6 := strings.CutPrefix(s.Key, IPv6Setting); isIPv6 {
 		return SysctlPath("ipv6", s.Link, key)

@@ -70,6 +70,12 @@ func (f Field) Masked(mask ...byte) Field {
 	return f
 }
 
+// Changed is (field & keep) ^ flip, for a field of four bytes in the host's order. In a key it may only be the first part.
+func (f Field) Changed(keep, flip uint32) Field {
+	f.code = appendSteps(f.code, bitwise(Word(keep), Word(flip)))
+	return f
+}
+
 func bitwise(mask, xor []byte) *expr.Bitwise {
 	return &expr.Bitwise{SourceRegister: unix.NFT_REG_1, DestRegister: unix.NFT_REG_1, Len: uint32(len(mask)), Mask: mask, Xor: xor}
 }
@@ -169,6 +175,15 @@ func SetMark(mark uint32) Expr { return newExpr(encode(constant(Word(mark)), sto
 // ChangeMark sets the packet's fwmark to (mark & keep) ^ flip.
 func ChangeMark(keep, flip uint32) Expr {
 	return newExpr(appendSteps(Mark.code, bitwise(Word(keep), Word(flip)), storeMark))
+}
+
+// ChangePriority sets the packet's priority to (priority & keep) ^ flip. Each rule of an ACL has the statement, so it is encoded by hand.
+func ChangePriority(keep, flip uint32) Expr {
+	change := number(number(number(make([]byte, 0, 64), unix.NFTA_BITWISE_SREG, unix.NFT_REG_1), unix.NFTA_BITWISE_DREG, unix.NFT_REG_1), unix.NFTA_BITWISE_LEN, 4)
+	change = nest(change, unix.NFTA_BITWISE_MASK, attr(nil, unix.NFTA_DATA_VALUE, Word(keep)))
+	change = nest(change, unix.NFTA_BITWISE_XOR, attr(nil, unix.NFTA_DATA_VALUE, Word(flip)))
+	store := number(number(make([]byte, 0, 16), unix.NFTA_META_KEY, unix.NFT_META_PRIORITY), unix.NFTA_META_SREG, unix.NFT_REG_1)
+	return newExpr(slices.Concat(Priority.code, rawStep("bitwise", change), rawStep("meta", store)))
 }
 
 // SetZone tracks the packet's connection in a conntrack zone.

@@ -55,6 +55,7 @@ var (
 	InGroup    = meta(expr.MetaKeyIIFGROUP, nftables.TypeDevGroup)
 	OutGroup   = meta(expr.MetaKeyOIFGROUP, nftables.TypeDevGroup)
 	Mark       = meta(expr.MetaKeyMARK, nftables.TypeMark)
+	Priority   = meta(expr.MetaKeyPRIORITY, nftables.TypeClassID)
 	IPVersion  = meta(expr.MetaKeyNFPROTO, nftables.TypeNFProto)
 	Transport  = meta(expr.MetaKeyL4PROTO, nftables.TypeInetProto)
 	PacketType = meta(expr.MetaKeyPKTTYPE, nftables.TypePktType)

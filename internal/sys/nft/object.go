@@ -235,7 +235,7 @@ const (
 )
 
 // Set describes a set or map. One whose name begins with [LearntPrefix] is filled by [Driver.LearnFor],
-// and one that begins with [SeenPrefix] or [CountsPrefix] by rules.
+// and one that begins with [SeenPrefix], [CountsPrefix] or [RecentPrefix] by rules.
 type Set struct {
 	Family Family
 	Name   string
@@ -265,6 +265,8 @@ func (s Set) attrs() []byte {
 		return seenSetAttrs(attrs)
 	case strings.HasPrefix(s.Name, CountsPrefix):
 		return countsSetAttrs(attrs)
+	case strings.HasPrefix(s.Name, RecentPrefix):
+		return recentSetAttrs(attrs)
 	}
 	return attrs
 }

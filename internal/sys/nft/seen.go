@@ -30,7 +30,11 @@ func (s Set) Remember(key ...Field) Expr { return s.update(key) }
 
 // update adds the key to the set if it is missing, and evaluates the expressions that its element has.
 func (s Set) update(key []Field, ofElement ...expr.Any) Expr {
-	e := s.withKey(key, &expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: ofElement})
+	return s.write(unix.NFT_DYNSET_OP_UPDATE, key, ofElement...)
+}
+
+func (s Set) write(operation uint32, key []Field, ofElement ...expr.Any) Expr {
+	e := s.withKey(key, &expr.Dynset{SrcRegKey: unix.NFT_REG_1, SetName: s.Name, Operation: operation, Exprs: ofElement})
 	e[0].needs[0] = need{writtenSet: s.Name}
 	return e
 }

@@ -39,6 +39,8 @@ type transaction struct {
 	stages [stages][]byte
 	// current numbers the change that is being added. It is the messages' sequence number, which the kernel returns with an error.
 	current uint32
+	// dryRun leaves out the end of the batch, so that the kernel checks the changes and then undoes them.
+	dryRun bool
 }
 
 func (d *Driver) begin(current uint32) *transaction {
@@ -102,7 +104,7 @@ func (t *transaction) addSet(s Set) {
 	key := s.keyType()
 	attrs := append(number(text(nil, unix.NFTA_SET_NAME, s.Name), unix.NFTA_SET_ID, t.current), s.attrs()...)
 	var notes []byte
-	if key == nftables.TypeIFName || key == nftables.TypeMark {
+	if key == nftables.TypeIFName || key == nftables.TypeMark || key == nftables.TypeClassID {
 		notes = userdata.AppendUint32(notes, userdata.NFTNL_UDATA_SET_KEYBYTEORDER, hostOrder)
 	}
 	if s.Values == Marks {
@@ -153,9 +155,12 @@ func (t *transaction) commit(count int) []error {
 	for _, messages := range t.stages {
 		batch = append(batch, messages...)
 	}
+	if !t.dryRun {
+		batch = frame(batch, unix.NFNL_MSG_BATCH_END, 0, 0, 0, nil)
+	}
 	errs, culprits := make([]error, count), 0
 	var general error
-	exchangeErr := t.socket.exchange(frame(batch, unix.NFNL_MSG_BATCH_END, 0, 0, 0, nil), func(answer syscall.NetlinkMessage) {
+	exchangeErr := t.socket.exchange(batch, func(answer syscall.NetlinkMessage) {
 		err, index := errorOf(answer), int(answer.Header.Seq)-1
 		switch {
 		case err == nil:
@@ -182,9 +187,13 @@ func (t *transaction) commit(count int) []error {
 	return errs
 }
 
+func meansMissingOption(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT)
+}
+
 // withKernelOptions names the kernel options of a refused object, if the error is one that a missing option causes.
 func withKernelOptions(err error, refused *Object) error {
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) {
+	if meansMissingOption(err) {
 		return fmt.Errorf("%w; the kernel needs %s", err, strings.Join(refused.KernelOptions(), ", "))
 	}
 	return err

@@ -67,7 +67,7 @@ var (
 )
 
 // filledByTraffic matches the sets whose elements do not follow from the config.
-var filledByTraffic = regexp.MustCompile(`^set (host|seen|counts)_`)
+var filledByTraffic = regexp.MustCompile(`^set (host|seen|counts|recent)_`)
 
 var (
 	tunnelName = regexp.MustCompile(`"ifname":"(hfx\d+)"`)

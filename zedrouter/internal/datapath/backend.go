@@ -21,8 +21,10 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/internal/sys/oplog"
 	"github.com/holdfast-edge/holdfast/pkg/reconcile"
+	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/driver"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/firewall"
+	"github.com/holdfast-edge/holdfast/zedrouter/internal/flows"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/intent"
 	"github.com/holdfast-edge/holdfast/zedrouter/internal/ovs"
 )
@@ -32,6 +34,12 @@ const ovsScope = "Open vSwitch"
 
 // Backend reconciles the node's kernel and Open vSwitch with a site.
 type Backend struct {
+	// Flows must be given each site before [Backend.Apply] is.
+	Flows          *flows.Collector
+	netfilterFlows flows.Netfilter
+	// kernelLacksFlowLog asks the kernel at its first call.
+	kernelLacksFlowLog func() bool
+
 	ledger     *ledger.Ledger
 	reconciler *reconcile.Reconciler
 	drivers    *driver.Drivers
@@ -62,6 +70,8 @@ type Options struct {
 	NamespaceDir, OVSDir string
 	// RuntimeDir is for state that must survive a crash, but not a reboot.
 	RuntimeDir string
+	// FlowLog is the store of the flow log.
+	FlowLog pubsub.Store
 	// DropFlows removes all our flows at the start.
 	DropFlows bool
 }
@@ -78,6 +88,7 @@ func Open(options Options, ledger *ledger.Ledger, wake func()) (*Backend, error)
 	b.drivers.Nftables.OnForeignEvent(b.foreign.Note)
 	b.ovs = ovs.Open(b.reconciler, b.drivers.Host, options.OVSDir, options.DropFlows, wake)
 	b.scopes = intent.NewScopes(b.drivers.Kinds, b.reconciler.SetScope)
+	b.openFlows(options.FlowLog)
 	b.forgetEarlierBoot()
 	return b, nil
 }
@@ -99,6 +110,8 @@ func (b *Backend) beginRound() {
 // Close stops DHCP and DNS. Everything in the kernel stays.
 func (b *Backend) Close() {
 	b.reconciler.Wait()
+	b.Flows.Close()
+	b.netfilterFlows.Close()
 	b.ovs.Close()
 	b.drivers.Close()
 }
@@ -146,6 +159,7 @@ func (b *Backend) hostState(s *site.Site) intent.HostState {
 	h := intent.HostState{UnusableNamespaces: b.drivers.Namespaces.Poll(s), LacksVLANs: b.links.lacksVLANs}
 	h.Bridges, h.Tunnels = slices.Sorted(maps.Keys(b.links.bridges)), slices.Sorted(maps.Keys(b.links.tunnels))
 	h.FailedChains, h.TakenDNS = b.failedChains, b.drivers.Listeners.TakenDNS(s)
+	h.LacksFlowLog = b.lacksFlowLog(s)
 	state := b.ovs.ReadState(len(b.onOVS) > 0)
 	h.OVSKnown, h.OVSUserspace = state.Known, state.Userspace
 	h.TreePrioritiesTaken = b.drivers.Host.TreePrioritiesTaken()

@@ -2,7 +2,7 @@
 //
 // Whether an answer is local, cached or forwarded, the firewall's host rules have its addresses before the app gets it.
 // All memory and sockets count against the quota of the app that asked. When they run short, they are taken from the app that uses the
-// most. No query is logged.
+// most. Only the flow log learns of queries.
 package dns
 
 import (
@@ -80,6 +80,7 @@ func (s *slots) release(ctx context.Context) {
 // request is a query while it is being answered.
 type request struct {
 	zone  *Zone
+	from  netip.Addr
 	app   string
 	query dnswire.Message
 	name  string
@@ -105,7 +106,7 @@ func (r *Resolver) begin(zone *Zone, from netip.Addr, message []byte) (request, 
 	if zone == nil || !ok || query.Flags(dnswire.Response) != 0 {
 		return request{}, ignored
 	}
-	q := request{zone: zone, app: zone.appAt(from), query: query}
+	q := request{zone: zone, from: from, app: zone.appAt(from), query: query}
 	switch {
 	case query.Flags(dnswire.Opcode) != 0:
 		q.reply = query.EmptyReply(dns.RcodeNotImplemented)
@@ -144,6 +145,11 @@ func (r *Resolver) finish(ctx context.Context, q *request, await awaitReply) {
 
 // response returns the reply as the client must get it: with the query's ID and the query's spelling of the name.
 func (q *request) response(size int) []byte {
+	if q.zone.Answered != nil {
+		if addresses, _ := q.reply.Addresses(); len(addresses) > 0 {
+			q.zone.Answered(q.from, q.name, addresses)
+		}
+	}
 	q.reply.SetID(q.query.ID())
 	copy(q.reply.Question(), q.query.Question())
 	return q.reply.Truncate(size)

@@ -35,6 +35,8 @@ type Zone struct {
 	Undecided bool
 	// Watched has a watcher for each domain that an ACL rule names. The watcher gets the addresses before an app does.
 	Watched map[string]Watcher
+	// Answered, if set, is told of each reply with addresses, just before the client gets the reply. It must not block.
+	Answered func(client netip.Addr, name string, addresses []netip.Addr)
 
 	scopeOnce sync.Once
 	scope     unique.Handle[string]

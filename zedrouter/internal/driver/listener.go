@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"net/netip"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -49,6 +50,11 @@ func newListenerDriver(host *kernel.Host, servers *serve.Servers) *listenerDrive
 	d := &listenerDriver{servers: servers, running: map[string]openListener{}}
 	d.SerialDriver = kernel.SerialDriver[intent.Listener]{Host: host, Change: d.change}
 	return d
+}
+
+// OnAnswer sets [serve.Servers.Answered].
+func (d *listenerDriver) OnAnswer(note func(*site.Interface, string, []netip.Addr)) {
+	d.servers.Answered = note
 }
 
 // setSite makes the listeners answer for a site, and sends VMs a router advertisement if its content has changed.

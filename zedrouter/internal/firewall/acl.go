@@ -61,7 +61,6 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction, fiel
 	if at.byLink {
 		provisional = nil
 	}
-	refusal := deny(i, direction, 0)
 	for t := range i.Filter().Terms(direction) {
 		// The bridge table decides on frames that are not IP.
 		if t.Shared || t.Kinds == acl.NonIP {
@@ -77,18 +76,18 @@ func aclRules(i *site.Interface, at aclContext, direction config.Direction, fiel
 			}
 		}
 		tracked, untrackedOnly := matches(&t, i.Net, fields), untrackedMatches(&t, i.Net, direction)
-		verdict := nft.Return
+		verdict := at.allow(i, direction, t.ID)
 		if t.Limited() {
-			within := nft.All(nft.Limit(t.Limit.Packets, t.Limit.Per, t.Burst), provisional, nft.Return)
+			within := nft.All(nft.Limit(t.Limit.Packets, t.Limit.Per, t.Burst), provisional, verdict)
 			for _, match := range tracked {
 				list = append(list, nft.NewRule(note, match, isOriginal, within), nft.NewRule(note, match, isReply, within))
 			}
 			for _, match := range untrackedOnly {
 				list = append(list, nft.NewRule(note, match, within))
 			}
-			verdict = deny(i, direction, reserved.DropOverLimit)
+			verdict = at.deny(i, direction, t.ID, reserved.DropOverLimit)
 		} else if !t.Allows() {
-			verdict = refusal
+			verdict = at.deny(i, direction, t.ID, 0)
 		}
 		if readsConnection(&t) {
 			tracked = append(tracked, untrackedOnly...)

@@ -89,12 +89,14 @@ type features struct {
 	redirectsDNS bool
 	// localhost is true if a port is published on 127.0.0.1.
 	localhost bool
+	flowLog   bool
 }
 
 func (f *features) add(other features) {
 	f.ipv6, f.switches, f.routers = f.ipv6 || other.ipv6, f.switches || other.switches, f.routers || other.routers
 	f.ovs, f.overlays, f.localhost = f.ovs || other.ovs, f.overlays || other.overlays, f.localhost || other.localhost
 	f.replyMarks, f.clamps, f.redirectsDNS = f.replyMarks || other.replyMarks, f.clamps || other.clamps, f.redirectsDNS || other.redirectsDNS
+	f.flowLog = f.flowLog || other.flowLog
 }
 
 // when returns rules only if a feature is in use.
@@ -131,6 +133,9 @@ func (b *builder) base() {
 	}
 	if f.overlays {
 		sets = append(sets, vnis, heardPeers, peerAddresses)
+	}
+	if f.flowLog {
+		b.Objects = append(b.Objects, f.flowLogObjects()...)
 	}
 	for _, set := range sets {
 		b.want("", set.Object())

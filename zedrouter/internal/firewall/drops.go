@@ -2,7 +2,9 @@ package firewall
 
 import (
 	"math"
+	"sync"
 
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -29,9 +31,19 @@ func DropMark(i ipam.Interface) uint32 {
 	return reserved.DropMark(i.Number, reserved.Hash(i.MAC[:]))
 }
 
+// allow is the verdict of a term that lets a packet go on. Both forms return to the chain that has jumped to the ACL.
+func (at aclContext) allow(i *site.Interface, direction config.Direction, id acl.ID) nft.Expr {
+	if at.logged {
+		return nft.All(tagged(i, direction, id), toLogAllowed())
+	}
+	return nft.Return
+}
+
+var toLogAllowed = sync.OnceValue(func() nft.Expr { return nft.Goto(logAllowedChain) })
+
 // deny is the drop verdict of one of an interface's ACLs. The direction in the fwmark is that of packets from the side that opened the
 // connection. DeniedChain reverses it for replies.
-func deny(i *site.Interface, direction config.Direction, kind uint32) nft.Expr {
+func (at aclContext) deny(i *site.Interface, direction config.Direction, id acl.ID, kind uint32) nft.Expr {
 	if direction == config.In {
 		kind |= reserved.DropToApp
 	}
@@ -39,7 +51,11 @@ func deny(i *site.Interface, direction config.Direction, kind uint32) nft.Expr {
 	if i.Net.Backend == config.OVS {
 		chain = DeniedOnOVSChain
 	}
-	return nft.All(nft.SetMark(DropMark(i.Allocation)|kind), nft.Goto(chain))
+	mark := nft.SetMark(DropMark(i.Allocation) | kind)
+	if at.logged {
+		return nft.All(mark, tagged(i, direction, id), nft.Goto(logChainOf(chain)))
+	}
+	return nft.All(mark, nft.Goto(chain))
 }
 
 func deniedRules() []nft.Rule {

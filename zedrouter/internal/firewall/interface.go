@@ -20,6 +20,8 @@ type aclContext struct {
 	tagless bool
 	// hairpins is true if the interface needs the chain of [outChains] for published ports.
 	hairpins bool
+	// logged is true if the rules record their verdicts for the flow log.
+	logged bool
 	// subnets has the network's subnets, which decide which rules can match an untracked packet.
 	subnets [2]netip.Prefix
 }
@@ -37,11 +39,11 @@ type InterfaceRuleset struct {
 
 // Interface returns the part of the ruleset with an interface's ACLs and set elements. It reuses a part from earlier if
 // the inputs are the same. sitePublishes says whether any app publishes a port that apps can connect to.
-func Interface(i *site.Interface, sitePublishes bool, earlier []*InterfaceRuleset) *InterfaceRuleset {
+func Interface(i *site.Interface, host Host, sitePublishes bool, earlier []*InterfaceRuleset) *InterfaceRuleset {
 	n, link := i.Net, i.Allocation.Link()
 	at := aclContext{
 		bridge: n.Bridge, backend: n.Backend, switched: n.Bridged(), byLink: n.Bridged() || n.HasRouter(), router: i.App.Router && n.Routed(),
-		tagless: n.SingleVLAN(), subnets: [2]netip.Prefix{n.Subnet, n.Subnet6}, hairpins: sitePublishes && FiltersHairpins(i),
+		tagless: n.SingleVLAN(), subnets: [2]netip.Prefix{n.Subnet, n.Subnet6}, hairpins: sitePublishes && FiltersHairpins(i), logged: host.LogsFlows(n),
 	}
 	for _, part := range earlier {
 		if part.at == at && part.allocation == i.Allocation && part.config.Equal(i.Interface) {

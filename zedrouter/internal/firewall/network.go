@@ -117,6 +117,7 @@ func (b *builder) network(n *site.Network) {
 	case n.BridgesPorts() && n.Port != "", n.Routed() && n.Backend == config.OVS:
 		b.uplink(n)
 	}
+	b.features.flowLog = b.LogsFlows(n)
 	b.features.ovs = b.features.ovs || n.Backend == config.OVS && len(n.Members) > 0
 }
 

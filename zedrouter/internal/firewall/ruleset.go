@@ -29,6 +29,8 @@ type Host struct {
 	SharesIPv6 bool
 	// OVSUserspace is true if Open vSwitch uses its userspace datapath.
 	OVSUserspace bool
+	// LacksFlowLog is true if the kernel refuses the objects of [FlowLogTrial].
+	LacksFlowLog bool
 	// FailedChains names the objects that the last pass could not write.
 	FailedChains []string
 	// TakenDNS has the gateway addresses on which another program listens on port 53.
@@ -38,7 +40,7 @@ type Host struct {
 // Equal reports whether two states give the same ruleset.
 func (h Host) Equal(other Host) bool {
 	return slices.Equal(h.ForwardsIPv4, other.ForwardsIPv4) && h.ForwardsIPv6 == other.ForwardsIPv6 && h.SharesIPv6 == other.SharesIPv6 &&
-		h.NodeWideIPv4 == other.NodeWideIPv4 && h.NodeWideIPv6 == other.NodeWideIPv6 && h.OVSUserspace == other.OVSUserspace &&
+		h.NodeWideIPv4 == other.NodeWideIPv4 && h.NodeWideIPv6 == other.NodeWideIPv6 && h.OVSUserspace == other.OVSUserspace && h.LacksFlowLog == other.LacksFlowLog &&
 		slices.Equal(h.Bridges, other.Bridges) && slices.Equal(h.FailedChains, other.FailedChains) && maps.Equal(h.TakenDNS, other.TakenDNS)
 }
 

@@ -41,7 +41,7 @@ func compileSite(s *site.Site, host Host, last *whole) *whole {
 		}
 		add(Network(n, host))
 		for _, member := range n.Members {
-			w.acls = append(w.acls, Interface(member, publishes, last.acls))
+			w.acls = append(w.acls, Interface(member, host, publishes, last.acls))
 			add(w.acls[len(w.acls)-1].Ruleset)
 		}
 	}

@@ -3,6 +3,7 @@
 package flows
 
 import (
+	"errors"
 	"net/netip"
 	"time"
 
@@ -18,6 +19,9 @@ type Source interface {
 	Poll(Sink) error
 }
 
+// ErrUnavailable, in the error of a poll, says that the back end is down. The status of its networks says so too, so there is no warning.
+var ErrUnavailable = errors.New("the back end is unavailable")
+
 // Sink takes what a [Source] has read. It is valid only during [Source.Poll].
 type Sink interface {
 	// Site returns the newest site.
@@ -25,7 +29,7 @@ type Sink interface {
 	// Interface returns the interface whose link had a number at a time, or nil.
 	Interface(number int, at time.Time) *site.Interface
 	// Increase returns by how much a counter of the back end has grown since the last poll, even if zedrouter has restarted since. A counter
-	// that is new, has fallen or has another Since counts from zero. A counter is forgotten after a successful poll that does not name it.
+	// that is new, has fallen or has another Since counts from zero. A counter is forgotten after two successful polls that do not name it.
 	Increase(counter string, now Reading) Count
 	// Add adds traffic to a connection's open record, and to the rule's counters. Traffic without an open record begins a record, so a
 	// sighting without traffic can only end one. The collector itself ends the record of a dropped connection that has fallen silent.

@@ -38,9 +38,14 @@ var ForwardIPv6 = kernel.Setting{
 	Ownership: kernel.Ownership{For: "IPv6", Requires: []reconcile.Need{firewall.ForwardingNeed}}, Link: kernel.AllLinks, Key: kernel.IPv6Forwarding, Value: "1",
 }
 
+// countBytes is the sysctl that gives the flow log the bytes of connections. It exists once the firewall has loaded conntrack.
+var countBytes = kernel.Setting{
+	Ownership: kernel.Ownership{For: "flow log", Requires: []reconcile.Need{firewall.ForwardingNeed}}, Link: kernel.AllLinks, Key: kernel.ConntrackAccounting, Value: "1",
+}
+
 // sameForApps reports whether two states give all apps the same items, apart from their namespaces.
 func (h HostState) sameForApps(other HostState) bool {
-	return h.OVSKnown == other.OVSKnown && h.OVSUserspace == other.OVSUserspace
+	return h.OVSKnown == other.OVSKnown && h.OVSUserspace == other.OVSUserspace && h.LacksFlowLog == other.LacksFlowLog
 }
 
 // sameForNetworks reports whether two states give the same items in all scopes other than those of apps.
@@ -97,6 +102,9 @@ func (b *builder) portsScope(last *portsVersion) {
 	last.PortRuleset = b.Ruleset
 	b.addRules(b.Ruleset.Ruleset)
 	b.ports(firewall.LocalNetworks(b.site))
+	if slices.ContainsFunc(b.site.Networks, func(n *site.Network) bool { return n.Exists() && b.LogsFlows(n) }) {
+		b.set(countBytes)
+	}
 	b.NAT.Want(b.Items, NATState{Ownership: kernel.Ownership{Requires: b.Ruleset.NATNeeds}, NAT: b.Ruleset.NAT, Revision: last.revision})
 }
 
@@ -158,7 +166,7 @@ func (b *builder) app(app *site.App) {
 }
 
 func (b *builder) member(i *site.Interface) {
-	name, rules := i.Allocation.Link(), firewall.Interface(i, b.sitePublishes, b.earlierACLs)
+	name, rules := i.Allocation.Link(), firewall.Interface(i, b.Host, b.sitePublishes, b.earlierACLs)
 	b.acls = append(b.acls, rules)
 	if b.addRules(rules.Ruleset); i.Net.Backend == config.OVS {
 		b.claimInOVS(name)

@@ -95,18 +95,26 @@ func advertisedTermsOf(n *site.Network) *advertise.Terms {
 	return terms
 }
 
-func zoneOf(n *site.Network, nftables *nft.Driver) *dns.Zone {
+func (d *Servers) zoneOf(n *site.Network) *dns.Zone {
 	zone := &dns.Zone{
 		Network: n.ID, Subnet: n.Subnet, Subnet6: n.Subnet6, Domain: n.Domain, Names: n.Names(), Apps: map[netip.Addr]string{},
 		Isolated: n.Port == "", Upstreams: upstreamsOf(n), Undecided: !site.Known(n.Ports), Watched: map[string]dns.Watcher{},
 	}
+	members := map[netip.Addr]*site.Interface{}
 	for _, member := range n.Members {
 		for _, address := range member.Allocation.Addresses() {
-			zone.Apps[address] = member.App.ID
+			zone.Apps[address], members[address] = member.App.ID, member
+		}
+	}
+	if d.Answered != nil && !n.NoFlowLog {
+		zone.Answered = func(client netip.Addr, name string, addresses []netip.Addr) {
+			if member := members[client]; member != nil {
+				d.Answered(member, name, addresses)
+			}
 		}
 	}
 	for domain, sets := range firewall.HostSets(n) {
-		zone.Watched[domain] = hostSets{nftables, sets}
+		zone.Watched[domain] = hostSets{d.nftables, sets}
 	}
 	return zone
 }
@@ -156,6 +164,9 @@ func (h hostSets) Learn(app string, addresses []netip.Addr, ttl time.Duration) (
 
 // Servers answers DHCP, DNS and router solicitations, on the sockets that it is asked to open.
 type Servers struct {
+	// Answered is told of each DNS reply with addresses that an app gets on a network with flow logging. Set it before the first site.
+	Answered func(app *site.Interface, name string, addresses []netip.Addr)
+
 	nftables   *nft.Driver
 	resolver   *dns.Resolver
 	advertised *advertise.History
@@ -189,7 +200,7 @@ func (d *Servers) SetSite(s *site.Site) (changed map[string]bool) {
 	next, changed := make(map[string]networkAnswers, len(s.Networks)), map[string]bool{}
 	for _, n := range s.Networks {
 		if next[n.Bridge] = (*d.answers.Load())[n.Bridge]; next[n.Bridge].from != n {
-			get := sync.OnceValue(func() answers { return answers{dhcpTermsOf(n), advertisedTermsOf(n), zoneOf(n, d.nftables)} })
+			get := sync.OnceValue(func() answers { return answers{dhcpTermsOf(n), advertisedTermsOf(n), d.zoneOf(n)} })
 			next[n.Bridge], changed[n.Bridge] = networkAnswers{n, get}, true
 		}
 	}

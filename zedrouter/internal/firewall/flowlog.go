@@ -1,0 +1,203 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-edge/holdfast/internal/model/acl"
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
+	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
+	"github.com/holdfast-edge/holdfast/pkg/config"
+)
+
+// With flow logging, an ACL's rule writes its tag to the packet's priority, and goes to a chain that all ACLs share. That chain puts the
+// tag and the connection's original tuple in a set, which zedrouter polls. Unlike NFLOG, a set can have the tuple from before DNAT, folds
+// the dropped packets of a connection, and keeps its elements while zedrouter restarts. Unlike conntrack's events, a set costs other
+// programs' connections nothing.
+
+const (
+	// Each interface may add this many connections a second to the sets, after a burst: in each direction, allowed and dropped apart.
+	listedPerSecond, listedBurst = 20, 500
+	// The same for all interfaces together, allowed and dropped apart. These rates keep the sets from filling up.
+	nodeListedPerSecond, nodeListedBurst = 500, 8000
+
+	logAllowedChain = "log_allowed"
+	confirmed       = 1 << 3 // IPS_CONFIRMED
+)
+
+// FlowTotals counts, for each tag, the connections that the rule has allowed or the packets that it has dropped.
+var FlowTotals = newSet(nft.Inet, nft.RecentPrefix+"verdicts", nft.NoValues, nft.Priority)
+
+var flowRates = newSet(nft.Inet, nft.RecentPrefix+"rates", nft.NoValues, nft.Priority)
+
+// FlowSet is a set of recent connections.
+type FlowSet struct {
+	nft.Set
+	version *ipVersion
+	// ported is true for the protocols of [ipVersion.portedProtocols].
+	ported bool
+}
+
+// FlowSets returns all sets of recent connections.
+func FlowSets() []FlowSet {
+	return []FlowSet{ipv4.flowSet(true), ipv4.flowSet(false), ipv6.flowSet(true), ipv6.flowSet(false)}
+}
+
+// nft cannot load a saved set whose key has more than five parts, so a key with ports has the protocol's position in the tag.
+func (v *ipVersion) flowSet(ported bool) FlowSet {
+	if ported {
+		return FlowSet{newSet(nft.Inet, nft.RecentPrefix+"flows"+v.suffix, nft.NoValues, nft.Priority, v.Source, nft.SourcePort, v.Source, nft.SourcePort), v, true}
+	}
+	return FlowSet{newSet(nft.Inet, nft.RecentPrefix+"other_flows"+v.suffix, nft.NoValues, nft.Priority, v.Source, v.Source, nft.Transport), v, false}
+}
+
+// portedProtocols lists the protocols whose conntrack tuples have ports, or ICMP's ID and type in their place.
+func (v *ipVersion) portedProtocols() [reserved.TagProtocolBits + 1]config.Protocol {
+	return [...]config.Protocol{config.TCP, config.UDP, config.SCTP, v.icmp}
+}
+
+// Flow is the key of an element of a [FlowSet].
+type Flow struct {
+	Tag                 reserved.RuleTag
+	Protocol            config.Protocol
+	Client, Destination netip.AddrPort
+}
+
+// Parse decodes an element's key. It reports false for a key of the wrong length.
+func (s FlowSet) Parse(key []byte) (f Flow, ok bool) {
+	const word = 4
+	size := word
+	if s.version == ipv6 {
+		size = 4 * word
+	}
+	address := func(at int) netip.Addr {
+		parsed, _ := netip.AddrFromSlice(key[at : at+size])
+		return parsed
+	}
+	switch {
+	case s.ported && len(key) == 3*word+2*size:
+		end := func(at int) netip.AddrPort {
+			return netip.AddrPortFrom(address(at), binary.BigEndian.Uint16(key[at+size:]))
+		}
+		tag := reserved.RuleTag(binary.NativeEndian.Uint32(key))
+		return Flow{tag &^ reserved.TagProtocolBits, s.version.portedProtocols()[tag&reserved.TagProtocolBits], end(word), end(2*word + size)}, true
+	case !s.ported && len(key) == 2*word+2*size:
+		tag := reserved.RuleTag(binary.NativeEndian.Uint32(key))
+		return Flow{tag, config.Protocol(key[word+2*size]), netip.AddrPortFrom(address(word), 0), netip.AddrPortFrom(address(word+size), 0)}, true
+	}
+	return f, false
+}
+
+// ConntrackZones returns the zones in which a connection of a network's app may be, the likeliest first.
+func ConntrackZones(n *site.Network) []uint16 {
+	switch {
+	case n.Bridged():
+		return []uint16{zoneOf(n)}
+	case n.HasRouter():
+		return []uint16{zoneOf(n), 0}
+	}
+	return []uint16{0}
+}
+
+// tagged writes a term's tag to the packet's priority.
+func tagged(i *site.Interface, direction config.Direction, id acl.ID) nft.Expr {
+	return nft.ChangePriority(reserved.KeptPriorityBits, uint32(reserved.NewRuleTag(i.Allocation.Number, uint16(id), direction == config.In)))
+}
+
+// tagWith is the packet's tag as a key, with these low bits in place of the packet's own priority.
+func tagWith(low reserved.RuleTag) nft.Field {
+	return nft.Priority.Changed(^uint32(reserved.KeptPriorityBits), uint32(low))
+}
+
+// withinRates matches while neither the tag's interface nor the node adds connections too fast.
+func withinRates(verdict reserved.RuleTag) nft.Expr {
+	interfaceAndDirection := nft.Priority.Changed(^uint32(reserved.KeptPriorityBits|reserved.TagRuleBits), uint32(verdict))
+	return nft.All(flowRates.Metered(listedPerSecond, listedBurst, interfaceAndDirection), nft.Limit(nodeListedPerSecond, time.Second, nodeListedBurst))
+}
+
+// flowRules returns a rule for each kind of packet, which uses the packet's key in its set and returns. Each protocol has a rule of its own,
+// for the reason given at [ipVersion.forwardedRules].
+func (v *ipVersion) flowRules(note string, verdict reserved.RuleTag, use func(nft.Set, ...nft.Field) nft.Expr) (list []nft.Rule) {
+	ported, other := v.flowSet(true).Set, v.flowSet(false).Set
+	add := func(condition nft.Expr, set nft.Set, key ...nft.Field) {
+		list = append(list, nft.NewRule(note, v.is, condition, use(set, key...), nft.Return))
+	}
+	for position, protocol := range v.portedProtocols() {
+		isProtocol, tag := nft.Transport.Is(byte(protocol)), tagWith(verdict|reserved.RuleTag(position))
+		add(isProtocol, ported, tag, v.Client, nft.ClientPort, v.OriginalDestination, nft.OriginalPort)
+		if verdict == reserved.TagDropped && protocol.HasPorts() {
+			add(nft.All(isProtocol, untracked), ported, tag, v.Source, nft.SourcePort, v.Destination, nft.DestinationPort)
+		}
+	}
+	add(nil, other, tagWith(verdict), v.Client, v.OriginalDestination, nft.ConnectionProtocol)
+	if verdict == reserved.TagDropped {
+		add(untracked, other, tagWith(verdict), v.Source, v.Destination, nft.Transport)
+	}
+	return list
+}
+
+// logChainOf names the chain that logs a dropped packet, and then goes to the chain that drops it.
+func logChainOf(deniedChain string) string { return "log_" + deniedChain }
+
+func logDeniedChain(deniedChain string) *nft.Object {
+	return nft.Inet.Chain(logChainOf(deniedChain), nil,
+		nft.NewRule("list the connection", nft.Jump("list_denied")),
+		nft.NewRule("count for the rule", FlowTotals.Count(tagWith(reserved.TagDropped))),
+		nft.NewRule("refused by an ACL", nft.Goto(deniedChain)))
+}
+
+// newFlowLogObjects returns the shared sets and chains. A connection is listed before it is counted, so that a reader that reads the totals
+// first never takes a listed connection for a lost one.
+func newFlowLogObjects(versions []*ipVersion) []*nft.Object {
+	flowRules := func(note string, verdict reserved.RuleTag, use func(nft.Set, ...nft.Field) nft.Expr) []nft.Rule {
+		return each(versions, func(v *ipVersion) []nft.Rule { return v.flowRules(note, verdict, use) })
+	}
+	firstPacket := nft.Status.Masked(nft.Word(confirmed)...).Is(zero...)
+	objects := []*nft.Object{
+		FlowTotals.Object(), flowRates.Object(),
+		nft.Inet.Chain(logAllowedChain, nil,
+			nft.NewRule("list the connection", firstPacket, withinRates(0), nft.Jump("add_allowed")),
+			nft.NewRule("count for the rule", firstPacket, FlowTotals.Count(tagWith(0))),
+			nft.NewRule("remove the tag", nft.ChangePriority(reserved.KeptPriorityBits, 0))),
+		nft.Inet.Chain("add_allowed", nil, flowRules("a new connection", 0, nft.Set.Enlist)...),
+		logDeniedChain(DeniedChain),
+		nft.Inet.Chain("list_denied", nil, append(flowRules("listed already", reserved.TagDropped, nft.Set.Has),
+			nft.NewRule("within the rate limits", withinRates(reserved.TagDropped), nft.Goto("add_denied")))...),
+		nft.Inet.Chain("add_denied", nil, flowRules("a new connection", reserved.TagDropped, nft.Set.Enlist)...),
+	}
+	for _, v := range versions {
+		objects = append(objects, v.flowSet(true).Object(), v.flowSet(false).Object())
+	}
+	return objects
+}
+
+// The objects are built once, as the base chains are built again for each change of an app.
+var (
+	flowLogObjectsForIPv4 = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects([]*ipVersion{ipv4}) })
+	flowLogObjectsForBoth = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects(bothVersions) })
+)
+
+func (f features) flowLogObjects() []*nft.Object {
+	objects := flowLogObjectsForIPv4
+	if f.ipv6 || f.switches {
+		objects = flowLogObjectsForBoth
+	}
+	if f.ovs {
+		return append(slices.Clip(objects()), logDeniedChain(DeniedOnOVSChain))
+	}
+	return objects()
+}
+
+// FlowLogTrial returns objects that a kernel accepts if it has the options for flow logging, beyond those that the firewall always needs.
+func FlowLogTrial() []*nft.Object {
+	return []*nft.Object{nft.Inet.Table(), flowRates.Object(), nft.Inet.Chain("trial", nil, nft.NewRule("", withinRates(0)))}
+}
+
+// LogsFlows reports whether the ACLs of a network's apps in nftables record their verdicts.
+func (h Host) LogsFlows(n *site.Network) bool {
+	return n.HasBridge() && !n.NoFlowLog && !h.LacksFlowLog
+}
