@@ -106,7 +106,8 @@ func (d *linkDriver) giveBack(l *kernel.Link) error {
 		if l.Bond.MII != found.MII {
 			settings = kernel.MIIAttrs(found.MII)
 		}
-		if l.Bond.Primary != found.Primary {
+		// A bond that had no primary keeps nim's, because clearing the primary can make the kernel fail over.
+		if found.Primary != 0 && l.Bond.Primary != found.Primary {
 			settings = append(settings, kernel.Uint32(unix.IFLA_BOND_PRIMARY, found.Primary))
 		}
 		attrs = append(attrs, kernel.KindAttr(kernel.BondKind, settings...))

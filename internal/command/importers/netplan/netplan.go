@@ -122,8 +122,12 @@ func (c *converter) section(network *value, key string) (definitions []*value) {
 }
 
 func readRenderer(v *value) {
-	if renderer := v.get("renderer"); renderer != nil && renderer.text() != "networkd" {
+	switch renderer := v.get("renderer"); {
+	case renderer == nil || renderer.text() == "networkd":
+	case renderer.text() == "NetworkManager":
 		renderer.omit("holdfast sets ports up itself, and does not read NetworkManager's own profiles; 'holdfast import' reads what is running")
+	default:
+		renderer.mustBe("networkd or NetworkManager")
 	}
 }
 
