@@ -20,7 +20,7 @@ const (
 	maxHistory = 120
 	// dropsRiseFor is how long drops count as rising. It is longer than the time between zedrouter's readings of the ACLs' drops.
 	dropsRiseFor = 10 * time.Second
-	maxEvents    = 20
+	maxEvents    = 10
 )
 
 // reading is all that is read from the node at one moment.

@@ -60,6 +60,9 @@ type heights struct{ warnings, ports, apps, events int }
 // heights shares the lines between the title and the key help. Each list gets a first line before any gets more.
 func (v View) heights(m *Model) (h heights) {
 	free := v.height - 2
+	if v.height >= 20 {
+		free-- // The key help gets an empty line before it.
+	}
 	grow := func(height *int, wanted, heading int) {
 		if *height > 0 {
 			heading = 0
@@ -128,7 +131,7 @@ func (v View) title(m *Model) line {
 func (v View) help(m *Model, h heights) line {
 	help := line{text(bold, "q"), text(faint, " quit  "), text(bold, "s"), text(faint, " sort: "+v.order.String()+"  ")}
 	if v.maxScroll(m) > 0 {
-		help = append(help, text(bold, "j k"), text(faint, " scroll:"))
+		help = append(help, text(bold, "j/k"))
 	}
 	for _, t := range []table{{kind: "ports", rows: m.Ports, height: h.ports}, {kind: "apps", rows: m.Apps, height: h.apps}} {
 		if first := v.firstRow(t); t.height > 0 && t.height < len(t.rows) {
