@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/lint-$(LINT_VERSION)/golangci-lint
 # The real clients and tools that the scenarios run.
 PACKAGES := gcc libc6-dev iproute2 nftables bind9-dnsutils udhcpc isc-dhcp-client iputils-ping util-linux bsdutils mount dnsmasq-base tcpdump openvswitch-switch ethtool
 PACKAGES += iptables containernetworking-plugins podman crun openssl isc-dhcp-server radvd strace systemd patch
-PACKAGES += graphviz
+PACKAGES += graphviz tmux
 # These packages would start daemons, so they are only unpacked, in bin/_debian. lldpd needs the libraries.
 UNPACKED := lldpd prometheus netplan.io
 PACKAGES += libbsd0 libcap2 libevent-2.1-7 libreadline8 libsnmp40 libxml2
