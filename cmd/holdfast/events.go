@@ -35,7 +35,7 @@ func (c *cli) eventsCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringVar(&since, "since", "", "only the events of the last `duration`, such as 30m, 2h or 7d")
-	command.Flags().BoolVarP(&query.Follow, "follow", "f", false, "keep printing events as they happen")
+	command.Flags().BoolVar(&query.Follow, "follow", false, "keep printing events as they happen")
 	return c.withJSONFlag(command)
 }
 

@@ -72,7 +72,7 @@ func warningsOf(health store.Health) (warnings []status.Detail) {
 	return warnings
 }
 
-// commitEvents records the changes of the published warnings, and commits the events of the pass.
+// commitEvents records the changes of the warnings, and commits the events of the pass.
 func (s *Service) commitEvents() {
 	e, now := &s.events, warningsOf(s.self)
 	e.inherited = slices.DeleteFunc(e.inherited, func(w status.Detail) bool {

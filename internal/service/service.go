@@ -79,7 +79,6 @@ func (s *Service) Loop(ctx context.Context, pass func(ctx context.Context)) erro
 		}
 		s.auditIfDue(ctx, pass)
 		s.publishHealth()
-		s.commitEvents()
 		s.liveness.beat(ctx)
 		if err := s.rest(ctx); err != nil {
 			return err
@@ -194,7 +193,6 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 		s.KeepPolling()
 	}
 	s.publishHealth() // Whoever sees the status must find its warnings, counts and events there already.
-	s.commitEvents()
 	progress.Instance = s.self.Instance
 	store.Progress.Put(b, store.Only, progress)
 	err := s.status.Commit(b)
@@ -207,6 +205,7 @@ func (s *Service) Report(b *pubsub.Batch, progress store.ServiceProgress) bool {
 // Note commits a batch to the health store. Use it for data that is not worth a write to flash.
 func (s *Service) Note(b *pubsub.Batch) error { return s.health.Commit(b) }
 
+// publishHealth commits the events of the pass so far, and then the warnings and counts.
 func (s *Service) publishHealth() {
 	if s.State != nil && s.status != nil {
 		s.WarnOf("store-damaged", slices.Concat(s.State.State().Damage, s.status.State().Damage, s.events.Damage(), s.damage)...)
@@ -216,6 +215,9 @@ func (s *Service) publishHealth() {
 		for _, warning := range s.warnings[code] {
 			s.self.Warnings, s.self.WarningCodes = append(s.self.Warnings, warning), append(s.self.WarningCodes, string(code))
 		}
+	}
+	if s.events.Writer != nil {
+		s.commitEvents()
 	}
 	var b pubsub.Batch
 	store.Healths.Put(&b, store.Only, s.self)

@@ -37,7 +37,7 @@ func (w *Writer) numberBoot() {
 	switch err := os.Symlink(strconv.FormatUint(w.boot, 10), w.dirs.BootNumber()); {
 	case errors.Is(err, fs.ErrExist):
 	// If the runtime directory is full, the services cannot agree on which of them is first.
-	case err == nil, w.service == store.Zedagent && running == len(events):
+	case err == nil, w.service == store.Zedagent && !slices.ContainsFunc(events[running:], func(e Event) bool { return e.Object == Node }):
 		w.add(boot)
 	}
 }
