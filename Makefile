@@ -87,6 +87,7 @@ FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply int
 FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:FuzzAdvertisement internal/sys/openflow:FuzzReceive
 FUZZERS += internal/command/importers/netplan:FuzzConvert
 FUZZERS += internal/store/journal:FuzzDamage
+FUZZERS += nim/internal/lldp:FuzzFrame internal/command/capture:FuzzFrame
 fuzz:
 	set -e; for fuzzer in $(FUZZERS); do \
 		$(GO) test ./$${fuzzer%:*} -run '^$$' -fuzz "^$${fuzzer#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \
