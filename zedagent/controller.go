@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-edge/holdfast/pubsub"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 	"github.com/holdfast-edge/holdfast/zedagent/internal/report"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/upload"
 )
 
 // The settings and object versions of the controller's last config are stored in the same commit as that config.
@@ -37,6 +38,7 @@ type controllerState struct {
 	session  *session
 	settings controller.Settings
 	versions map[string]string
+	acls     map[string]upload.AppACLs
 	restarts restarts
 	software string
 	// storedPush is the push that [heldTopic] has.
@@ -84,7 +86,7 @@ func (a *agent) initController(ctx context.Context, files identity.Files, softwa
 	if c.storedPush, s.push = held, held; held != nil && !held.Received.IsZero() {
 		s.delivery.Received = held.Received
 	}
-	return errors.Join(settingsErr, versionsErr, recordsErr, heldErr, err)
+	return errors.Join(settingsErr, versionsErr, recordsErr, heldErr, a.loadACLs(), err)
 }
 
 func (a *agent) lastContact() status.Controller {
@@ -153,9 +155,12 @@ func (a *agent) publishPush() error {
 	heldTopic.Replace(&b, nil)
 	settingsTopic.Put(&b, store.Only, settings)
 	store.PutChanges(&b, versionTopic, c.versions, push.Versions, func(x, y string) bool { return x == y })
+	acls := a.putACLs(&b, push, next)
 	if err := a.publishWithRestarts(&b, next, records); err != nil {
 		return err
 	}
+	c.acls = acls
+	c.session.logs.flows.SetACLs(acls)
 	c.settings, c.versions, c.pushGeneration, c.storedPush = settings, maps.Clone(push.Versions), a.revision.Generation, nil
 	c.session.withShared(func(e *sharedState) {
 		if e.push == push {
@@ -189,6 +194,9 @@ func (a *agent) syncWithSession(storeErr error) {
 	c := a.controller
 	if c.uplinks.Update() {
 		c.session.setUplinks(c.uplinks.Items[store.Only])
+	}
+	if !a.runsControllersConfig() && a.revision.Source != store.FromController {
+		c.session.logs.flows.NoteOverride(a.revision.Generation)
 	}
 	var contact status.Controller
 	var notes pubsub.Batch

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/history"
@@ -17,18 +18,22 @@ import (
 // each object is stored by itself, under its [controller.ObjectKey]. The settings are under [store.Only].
 const heldTopic pubsub.Topic[heldPart] = "held-push"
 
-// heldPart holds either the settings or one object.
+// aclKeyPrefix and an app's ID are the key of the app's [controller.Push.ACLs].
+const aclKeyPrefix = "acls/"
+
+// heldPart holds the settings, one object, or the ACLs of one app.
 type heldPart struct {
 	Settings *controller.Settings `json:"terms,omitempty"`
 	// Generation is stored with the settings. It is the generation that was in force when the push arrived.
 	Generation uint64 `json:"generation,omitempty"`
 
-	Port     *config.Port    `json:"port,omitempty"`
-	Network  *config.Network `json:"network,omitempty"`
-	App      *config.App     `json:"app,omitempty"`
-	Device   *config.Device  `json:"device,omitempty"`
-	Version  *string         `json:"version,omitempty"`
-	Counters restart.Request `json:"counters,omitzero"`
+	Port     *config.Port              `json:"port,omitempty"`
+	Network  *config.Network           `json:"network,omitempty"`
+	App      *config.App               `json:"app,omitempty"`
+	Device   *config.Device            `json:"device,omitempty"`
+	Version  *string                   `json:"version,omitempty"`
+	Counters restart.Request           `json:"counters,omitzero"`
+	ACLs     []controller.InterfaceACL `json:"acls,omitempty"`
 }
 
 func splitPush(push *controller.Push, generation uint64) map[string]heldPart {
@@ -52,12 +57,15 @@ func splitPush(push *controller.Push, generation uint64) map[string]heldPart {
 	for _, device := range push.Config.Devices {
 		add(config.KindDevice, device.ID, heldPart{Device: &device})
 	}
+	for id, acls := range push.ACLs {
+		parts[aclKeyPrefix+id] = heldPart{ACLs: acls}
+	}
 	return parts
 }
 
 func joinPush(parts map[string]heldPart) *controller.Push {
 	push := &controller.Push{Settings: *parts[store.Only].Settings, Versions: map[string]string{}, Counters: map[string]restart.Request{}}
-	push.Received = push.Timestamp
+	push.Received, push.ACLs = push.Timestamp, map[string][]controller.InterfaceACL{}
 	for _, key := range slices.Sorted(maps.Keys(parts)) {
 		part := parts[key]
 		if part.Version != nil {
@@ -70,6 +78,8 @@ func joinPush(parts map[string]heldPart) *controller.Push {
 			c.Networks = append(c.Networks, *part.Network)
 		case part.App != nil:
 			c.Apps, push.Counters[part.App.ID] = append(c.Apps, *part.App), part.Counters
+		case part.ACLs != nil:
+			push.ACLs[strings.TrimPrefix(key, aclKeyPrefix)] = part.ACLs
 		case part.Device != nil:
 			c.Devices = append(c.Devices, *part.Device)
 		}

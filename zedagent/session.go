@@ -283,7 +283,9 @@ func (s *session) sendInfo(ctx context.Context, n report.Node, pollInterval time
 func (s *session) sendMetrics(ctx context.Context, n report.Node) error {
 	sample, err := s.counters.Read(n.Status)
 	if err == nil {
-		err = s.client.Report(ctx, report.Metrics(n, s.client.UUID, sample, s.client.RequestCounts()))
+		message := report.Metrics(n, s.client.UUID, sample, s.client.RequestCounts())
+		message.Dm.Flowlog = s.logs.flows.Metric()
+		err = s.client.Report(ctx, message)
 	}
 	if err != nil {
 		return fmt.Errorf("send metrics: %w", err)

@@ -33,9 +33,9 @@ type eveEntry struct {
 }
 
 // acl translates the ACL entries of an app interface into rules and published ports.
-func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule, published []Publish) {
+func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule, published []Publish, ids EntryIDs) {
 	if network.bridged() {
-		rules = slices.Clone(switchRules)
+		rules, ids = slices.Clone(switchRules), EntryIDs{Rules: make([]int32, len(switchRules)), Implicit: len(switchRules)}
 	}
 	// EVE's port maps are entries of the ACL, where the first match wins, so no later rule may drop or limit their
 	// traffic. pending holds an allow rule for each port map, and is inserted before the first rule that could.
@@ -51,21 +51,23 @@ func (s eveScope) acl(entries []*eveapi.ACE, network eveInstance) (rules []Rule,
 		case e.appPort != 0 && network.cannotMap(e) != "":
 			s.ignore("the port map, as %s; the app's port is open", network.cannotMap(e))
 			rules = append(rules, Rule{Action: Allow, Direction: In, Protocol: e.Protocol, Remote: e.Remote, LocalPort: PortRange{e.appPort, e.appPort}})
+			ids.Rules = append(ids.Rules, ace.GetId())
 		case e.appPort != 0:
 			for offset := range e.LocalPort.Last - e.LocalPort.First + 1 {
 				p := Publish{Protocol: e.Protocol, Port: e.LocalPort.First + offset, To: e.appPort, Via: e.via, Remote: e.Remote}
-				published = append(published, p)
+				published, ids.Publish = append(published, p), append(ids.Publish, ace.GetId())
 				pending = append(pending, Rule{Action: Allow, Direction: In, Protocol: p.Protocol, Remote: p.Remote, Published: p.Port})
 			}
 			s.mappedPorts += int(e.LocalPort.Last - e.LocalPort.First)
 		default:
 			if e.Covers(In) && (e.Action == Drop || e.Limit != Rate{}) {
+				ids.Rules = append(ids.Rules, ids.Publish[len(ids.Publish)-len(pending):]...)
 				rules, pending = append(rules, pending...), nil
 			}
-			rules = append(rules, e.Rule)
+			rules, ids.Rules = append(rules, e.Rule), append(ids.Rules, ace.GetId())
 		}
 	}
-	return rules, published
+	return rules, published, ids
 }
 
 // cannotMap says why no packet can ever match a port map that EVE accepts, or returns "".

@@ -33,8 +33,16 @@ func (t *eveTranslation) app(index int, instance *eveapi.AppInstanceConfig) App 
 	}
 	a.Invalid = s.firstReason()
 
+	var appIDs []EntryIDs
 	for i, adapter := range orderedInterfaces(instance) {
-		a.Interfaces = append(a.Interfaces, t.scope(s.at.item("interfaces", i), adapter).appInterface(adapter))
+		translated, ids := t.scope(s.at.item("interfaces", i), adapter).appInterface(adapter)
+		a.Interfaces, appIDs = append(a.Interfaces, translated), append(appIDs, ids)
+	}
+	if t.EntryIDs == nil {
+		t.EntryIDs = map[string][]EntryIDs{}
+	}
+	if _, duplicate := t.EntryIDs[a.ID]; !duplicate {
+		t.EntryIDs[a.ID] = appIDs
 	}
 	return a
 }
@@ -57,8 +65,8 @@ func orderedInterfaces(instance *eveapi.AppInstanceConfig) []*eveapi.NetworkAdap
 	return adapters
 }
 
-func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) Interface {
-	i := Interface{Name: strings.TrimSpace(adapter.GetName()), Network: strings.ToLower(strings.TrimSpace(adapter.GetNetworkId()))}
+func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) (i Interface, ids EntryIDs) {
+	i = Interface{Name: strings.TrimSpace(adapter.GetName()), Network: strings.ToLower(strings.TrimSpace(adapter.GetNetworkId()))}
 	s.ignoreUnknown()
 	s.ignoreFields("hostname", "allow_to_discover")
 	network := s.instances[i.Network]
@@ -74,7 +82,7 @@ func (s eveScope) appInterface(adapter *eveapi.NetworkAdapter) Interface {
 		}
 	}
 	parseField(s, "macAddress", adapter.GetMacAddress(), &i.MAC, parseMAC)
-	i.ACL, i.Publish = s.acl(adapter.GetAcls(), network)
+	i.ACL, i.Publish, ids = s.acl(adapter.GetAcls(), network)
 	i.Invalid = s.firstReason()
-	return i
+	return i, ids
 }

@@ -33,7 +33,8 @@ func (t *eveTranslation) network(index int, instance *eveapi.NetworkInstanceConf
 		s.ignore("port %.130q, which is no port's name or label, so the network is isolated", n.Port)
 		n.Port = ""
 	}
-	s.ignoreFields("cfg", "disable_flowlog")
+	s.ignoreFields("cfg")
+	n.NoFlowLog = instance.GetDisableFlowlog()
 	numberField(s, "mtu", instance.GetMtu(), &n.MTU, parseMTU)
 	n.FitMTU = n.MTU > minMTU && n.Port != ""
 	switch instance.GetInstType() {

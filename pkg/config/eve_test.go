@@ -42,7 +42,7 @@ func TestEVESettingsAreIgnoredOnlyWhereHarmless(t *testing.T) {
 	for _, test := range []struct{ before, insert, ignored, problem string }{
 		{before: `"apps"`, insert: `"volumes": [{}],`, ignored: `"volumes"`},
 		{before: `"interfaces"`, insert: `"drives": [{}],`, ignored: `app "web": "drives"`},
-		{before: `"instType"`, insert: `"disableFlowlog": true,`, ignored: `network "lan": "disableFlowlog"`},
+		{before: `"instType"`, insert: `"cfg": {"oconfig": "x"},`, ignored: `network "lan": "cfg"`},
 		{before: `"instType"`, insert: `"vlanAccessPorts": [{"vlanId": 5}],`, ignored: `network "lan": "vlanAccessPorts"`},
 		{before: `"portmap"`, insert: `"mirror": true,`, problem: `app "web": interface eth0: rule 1: "mirror" is not known`},
 		{before: `"matches"`, insert: `"dir": "SIDEWAYS",`, problem: `rule 1: dir -1 is not known`},

@@ -24,6 +24,16 @@ type Document struct {
 	Ignored []Problem
 	// EVE is an EdgeDevConfig as protobuf, in whatever form it was read. It is nil for holdfast's own format.
 	EVE []byte
+	// EntryIDs has an item for each interface of each app of an EdgeDevConfig, by the app's ID.
+	EntryIDs map[string][]EntryIDs
+}
+
+// EntryIDs says from which entry of an EVE ACL each rule and each published port of an interface has been translated.
+type EntryIDs struct {
+	// Rules and Publish have an entry's id for each item of [Interface.ACL] and of [Interface.Publish].
+	Rules, Publish []int32
+	// Implicit counts the first rules, which come from no entry, as EVE allows their traffic without one.
+	Implicit int
 }
 
 // fileReader holds the state of reading one file into a Document.

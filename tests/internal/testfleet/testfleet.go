@@ -37,6 +37,7 @@ type Heard struct {
 	// States has the states that each app has gone through, by its name.
 	States map[string][]eveapi.ZSwState
 	// Requests counts by the last element of the path, and again by that and the status code, like "config 304".
+	// A request that is left hanging also counts as "config unanswered", and as "config abandoned" once the node gives up.
 	Requests map[string]int
 	// Logs and Flows have every entry of the device logs and every flow message, in the order of arrival.
 	Logs  []*eveapi.LogEntry
@@ -73,8 +74,13 @@ func (c *Controller) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		c.heard.Requests[verb]++
 		c.heard.Requests[fmt.Sprint(verb, " ", out.code)]++
 		c.heard.Client = r.RemoteAddr
+		if out.transportFault == hang {
+			c.heard.Requests[verb+" unanswered"]++
+		}
 	})
-	out.write(w, r)
+	if out.write(w, r); out.transportFault == hang {
+		c.locked(func() { c.heard.Requests[verb+" abandoned"]++ })
+	}
 }
 
 // record notes and checks an exchange. It returns the reply, or the refusal that a fault puts in its place.

@@ -36,6 +36,8 @@ type Push struct {
 	Versions map[string]string
 	// Counters has each app's restart and purge counters, by the app's ID.
 	Counters map[string]restart.Request
+	// ACLs has the interfaces of each app with a flow log, by the app's ID.
+	ACLs map[string][]InterfaceACL
 	// Received is the config's timestamp, or without one the time of its arrival.
 	Received time.Time
 
@@ -66,6 +68,8 @@ type Settings struct {
 	// LogLevel is the value of [eveapi.RemoteLogLevel], and FastLogs is true if [eveapi.FastLogUpload] is enabled.
 	LogLevel string `json:"log_level,omitempty"`
 	FastLogs bool   `json:"fast_logs,omitempty"`
+	// HasACLs is true if [Push.ACLs] was stored with these settings. An older release leaves outdated ACLs behind, but clears this field.
+	HasACLs bool `json:"has_acls,omitempty"`
 	// Ports is by the port's ID.
 	Ports map[string]PortSettings `json:"ports,omitempty"`
 	// Since is the node's first generation from a controller. It is zero if an older release published that generation.
@@ -154,11 +158,11 @@ func readPush(response *eveapi.ConfigResponse, uuid string) (*Push, error) {
 	}
 	p := &Push{
 		Config: document.Config, Hash: response.GetConfigHash(), Versions: map[string]string{}, Counters: countersOf(&device, document.Problems),
-		Received: received, certificatesHash: device.GetControllercertConfighash(),
+		ACLs: aclsOf(document), Received: received, certificatesHash: device.GetControllercertConfighash(),
 	}
 	p.Settings = Settings{
 		UUID: uuid, Version: truncate(device.GetId().GetVersion()), Timestamp: timestamp, Epoch: device.GetControllerEpoch(),
-		Name: truncate(device.GetDeviceName()), Maintenance: eveapi.InMaintenance(&device), Ports: portSettingsOf(&device),
+		Name: truncate(device.GetDeviceName()), Maintenance: eveapi.InMaintenance(&device), Ports: portSettingsOf(&device), HasACLs: true,
 	}
 	for _, n := range device.GetNetworkInstances() {
 		p.Versions[ObjectKey(config.KindNetwork, objectID(n.GetUuidandversion()))] = truncate(n.GetUuidandversion().GetVersion())

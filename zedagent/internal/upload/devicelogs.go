@@ -74,13 +74,16 @@ type item struct {
 	lost uint64
 }
 
-func (d *DeviceLogs) hurry() { d.lastBatch = time.Time{} }
+// hurry also discards the pending batch, so that the next batch has the newer entries too.
+func (d *DeviceLogs) hurry() {
+	d.pending, d.lastBatch = nil, time.Time{}
+	d.newEvents.Store(true)
+}
 
 func (d *DeviceLogs) next(c Contact) []byte {
 	d.sent.saveIfAllowed()
 	if d.pending != nil && (d.pending.uuid != c.UUID || d.pending.level != c.Settings.LogLevel) {
-		d.pending = nil
-		d.newEvents.Store(true)
+		d.hurry()
 	}
 	if d.pending == nil && d.due(c) {
 		d.newEvents.Store(false)
@@ -122,11 +125,9 @@ func (d *DeviceLogs) done(result outcome) {
 
 // advance moves the position past the pending batch.
 func (d *DeviceLogs) advance() {
-	if d.pending.more {
-		d.newEvents.Store(true)
+	if d.sent.set(d.pending.end, d.pending.hasEvents); d.pending.more {
 		d.hurry()
 	}
-	d.sent.set(d.pending.end, d.pending.hasEvents)
 	d.pending, d.spoolVersion, d.unsentLines = nil, "", 0
 }
 
@@ -152,7 +153,8 @@ func levelOf(code status.Code) logrus.Level {
 	switch code {
 	case journal.Boot, journal.ClockSet, journal.ServiceStarted, journal.ServiceStopped, journal.WarningCleared,
 		journal.ConfigApplied, journal.ConfigConfirmed, journal.ControllerFound, journal.Online, journal.Inactive, journal.Removed,
-		journal.CarrierUp, journal.LeaseAcquired, journal.LeaseChanged, journal.Healthy, journal.Failback, journal.TrialStarted, journal.TrialPassed:
+		journal.CarrierUp, journal.LeaseAcquired, journal.LeaseChanged, journal.Healthy, journal.Failback, journal.TrialStarted, journal.TrialPassed,
+		journal.NeighbourFound:
 		return logrus.InfoLevel
 	}
 	return logrus.WarnLevel

@@ -3,7 +3,6 @@ package upload
 import (
 	"slices"
 	"sync"
-	"time"
 	"unique"
 
 	"google.golang.org/protobuf/proto"
@@ -51,7 +50,7 @@ type flowQueue struct {
 	// pending has the records of the message that is being sent. They no longer count in size.
 	pending []record
 	// A round sends what was queued when the round began. allowance is the size that the present round may still send.
-	lastRound time.Time
+	roundDue  bool
 	allowance int
 
 	messages, flows, requests counters
@@ -151,7 +150,13 @@ func (q *flowQueue) take(id string, limit int, match func(record) bool) (taken [
 func (q *flowQueue) hurry() {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	q.lastRound = time.Time{}
+	q.roundDue = q.size > 0
+}
+
+func (q *flowQueue) isDrained() bool {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	return q.size == 0 && q.pending == nil
 }
 
 func (q *flowQueue) next(c Contact) []byte {
@@ -159,11 +164,11 @@ func (q *flowQueue) next(c Contact) []byte {
 	defer q.mutex.Unlock()
 	if q.pending == nil {
 		if q.size == 0 {
-			q.allowance = 0
+			q.roundDue, q.allowance = false, 0
 			return nil
 		}
-		if q.allowance <= 0 && (time.Since(q.lastRound) >= c.Settings.Timer(eveapi.FlowLogInterval) || q.size > queueSize/2 && !c.Costly) {
-			q.lastRound, q.allowance = time.Now(), q.size
+		if q.roundDue || q.allowance <= 0 && q.size > queueSize/2 && !c.Costly {
+			q.roundDue, q.allowance = false, q.size
 		}
 		if q.allowance <= 0 {
 			return nil

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -41,6 +39,7 @@ func TestAFullQueueCostsOnlyTheNoisyAppItsOldestRecords(t *testing.T) {
 	if q.size > queueSize {
 		t.Errorf("the queue has %d bytes", q.size)
 	}
+	q.hurry()
 	messages, _ := drain(t, &q, Contact{})
 	var first []string
 	for _, m := range messages[:5] {
@@ -56,31 +55,28 @@ func TestAFullQueueCostsOnlyTheNoisyAppItsOldestRecords(t *testing.T) {
 }
 
 func TestFlowsWaitForTheIntervalAndACostlyPortCarriesFew(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var q flowQueue
-		addFlows(&q, "web", "eth0", 1)
-		drain(t, &q, Contact{})
-		addFlows(&q, "web", "eth0", 1)
-		if messages, _ := drain(t, &q, Contact{}); messages != nil {
-			t.Error("a record was sent before the interval was over")
+	var q flowQueue
+	addFlows(&q, "web", "eth0", 1)
+	if messages, _ := drain(t, &q, Contact{}); messages != nil {
+		t.Error("a record was sent before the interval was over")
+	}
+	addFlows(&q, "web", "eth0", 10_000)
+	for range 2 {
+		q.hurry()
+		if _, size := drain(t, &q, Contact{Costly: true}); size == 0 || size > costlyRound {
+			t.Errorf("%d bytes went through a costly port", size)
 		}
-		addFlows(&q, "web", "eth0", 10_000)
-		for range 2 {
-			time.Sleep(2 * time.Minute)
-			if _, size := drain(t, &q, Contact{Costly: true}); size == 0 || size > costlyRound {
-				t.Errorf("%d bytes went through a costly port", size)
-			}
-		}
-		if drain(t, &q, Contact{}); q.size != 0 {
-			t.Errorf("a queue that was over half full still has %d bytes", q.size)
-		}
-	})
+	}
+	if drain(t, &q, Contact{}); q.size != 0 {
+		t.Errorf("a queue that was over half full still has %d bytes", q.size)
+	}
 }
 
 func TestFailedAndAbandonedMessagesAreCounted(t *testing.T) {
 	var q flowQueue
 	addFlows(&q, "web", "eth0", 2)
 	q.add(scope{app: "web", name: "eth0"}, &eveapi.FlowMessage{DnsReqs: []*eveapi.DnsRequest{{HostName: "example.com"}}})
+	q.hurry()
 	for _, result := range []outcome{failed, givenUp} {
 		if q.next(Contact{}) == nil {
 			t.Fatal("there is no message")

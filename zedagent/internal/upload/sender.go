@@ -90,6 +90,12 @@ func (s *Sender) SetContact(c Contact) {
 	s.woken.Notify()
 }
 
+func (s *Sender) present() Contact {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.contact
+}
+
 // Err returns why the last attempt has failed, or nil.
 func (s *Sender) Err() error {
 	s.mutex.Lock()
