@@ -88,6 +88,7 @@ FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:Fuz
 FUZZERS += internal/command/importers/netplan:FuzzConvert
 FUZZERS += internal/store/journal:FuzzDamage
 FUZZERS += nim/internal/lldp:FuzzFrame internal/command/capture:FuzzFrame
+FUZZERS += internal/store/logspool:FuzzParse
 fuzz:
 	set -e; for fuzzer in $(FUZZERS); do \
 		$(GO) test ./$${fuzzer%:*} -run '^$$' -fuzz "^$${fuzzer#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \
