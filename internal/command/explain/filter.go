@@ -61,6 +61,9 @@ func (t *tracer) filter(i *site.Interface, direction config.Direction, p acl.Pac
 		}
 	}
 	term := i.Filter().Eval(direction, p)
+	if direction == config.In {
+		t.serverRule = term.Number
+	}
 	switch t.lastTerm = term.ID; {
 	case term.Number != 0:
 		if t.AppID == "" || i.App.ID == t.AppID && (direction == config.In) == t.In {

@@ -63,6 +63,8 @@ type tracer struct {
 	apps     map[string]status.App
 	networks map[string]status.Network
 	lastTerm acl.ID
+	// serverRule is the number of the rule that has matched in the server's ACL, if the connection got there.
+	serverRule int
 }
 
 // Trace follows a connection through the routes and rules.
@@ -354,8 +356,9 @@ func (t *tracer) fromOtherNetwork(own []*site.Interface, client *site.Interface,
 			continue
 		}
 		target := port.AddressFor(t.Remote)
-		outward := t.Node.Trace(Connection{AppID: client.App.ID, Remote: target, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
-		if refusal = outward.Steps; outward.Allowed {
+		outward := t.newTracer(Connection{AppID: client.App.ID, Remote: target, Protocol: t.Protocol, Port: p.Port, SourcePort: t.SourcePort})
+		refusal = outward.follow().Steps
+		if t.Rule = outward.serverRule; outward.Allowed {
 			t.Trace.Port = port.Name
 			return t.pass("app %q reaches it at %s", client.App.Name, netip.AddrPortFrom(target, p.Port)) && t.forward(server, p, port, t.Remote)
 		}
