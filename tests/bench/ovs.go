@@ -24,6 +24,7 @@ apps:
 func ovsRows() []row {
 	return []row{
 		{"large on OVS from nothing", "those, one ovs-vsctl and one bundle", seconds, 1.5, 3, againstHand(large.on(config.OVS))},
+		{"new connections between apps on OVS, with flow logging", "the same with flow_log: false", connectionRate, 0.9, 201, connectionsOnOVS},
 		{"one more peer among 10,000 fed entries", "the same among 10", seconds, 3, 41, oneMorePeer},
 		{"ovs-vswitchd is back: 50 apps online", "the promised limit", seconds, 1, 9, func(s *stage) (sides, error) {
 			b, err := s.runningBox(tenth.on(config.OVS).text())

@@ -23,7 +23,7 @@ func (b *Backend) openFlows(store pubsub.Store) {
 	b.kernelLacksFlowLog = sync.OnceValue(func() bool { return nft.KernelLacks(firewall.FlowLogTrial()...) })
 }
 
-// ovsFlows is the source for Open vSwitch, whose polls fail while ovs-vswitchd is down.
+// ovsFlows is the source for Open vSwitch, whose polls fail while ovs-vswitchd hangs or is going down.
 type ovsFlows struct{ flows.Source }
 
 func (s ovsFlows) Poll(sink flows.Sink) error {

@@ -115,9 +115,9 @@ func (f features) routedACLChain() *nft.Object {
 		})...),
 		each(f.versions, func(v *ipVersion) []nft.Rule {
 			return rules(
+				nft.NewRule("the client's ACL", byAddress, isOriginal, v.clients.Dispatch(v.Client)),
 				nft.NewRule("the server's ACL", v.is, isOriginal, v.servers.Dispatch(v.NextHop)),
 				nft.NewRule("the client's ACL", v.is, isReply, v.clients.Dispatch(v.NextHop)),
-				nft.NewRule("the client's ACL", byAddress, isOriginal, v.clients.Dispatch(v.Client)),
 				nft.NewRule("the server's ACL", byAddress, isReply, v.servers.Dispatch(v.Server)))
 		}),
 		rules(nft.NewRule("allowed", unmark, nft.Accept)))...)

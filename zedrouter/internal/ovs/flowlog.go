@@ -208,13 +208,12 @@ func (p *Pipeline) learnRecords(i *site.Interface) {
 	p.add(logThrottle, 1, matches{account.masked(port, 0xffff)}, learn(0, closedGates, briefly+account.bits(0, 31)))
 }
 
-// countLosses adds a counter for each term of an interface's ACL. What the server's ACL drops does not count for the client.
+// countLosses adds a counter for each term of an interface's ACL.
 func (p *Pipeline) countLosses(i *site.Interface) {
 	for _, s := range sides {
 		for t := range i.Filter().Terms(s.direction) {
 			if t.Number > 0 && t.Published == 0 || t.ID == acl.NoMatch {
-				mask := 0xffff<<s.decisionShift | uint32(refused)<<serverSide.decisionShift
-				p.addCounter(i, s.losses, 1, matches{s.own.masked(appPort(i), 0xffff), keyDecisions.masked(int(decisionOf(&t))<<s.decisionShift, mask)})
+				p.addCounter(i, s.losses, 1, matches{s.own.masked(appPort(i), 0xffff), keyDecisions.masked(int(decisionOf(&t))<<s.decisionShift, 0xffff<<s.decisionShift)})
 			}
 		}
 	}

@@ -3,10 +3,13 @@ package ovs
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -14,6 +17,9 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	flowsource "github.com/holdfast-edge/holdfast/zedrouter/internal/flows"
 )
+
+// pollTimeout bounds how long an ovs-vswitchd that hangs can hold up the other sources.
+const pollTimeout = 3 * time.Second
 
 // FlowSource returns the source of the connections that OVS decides on. It shares no state with the switch, so any one goroutine may poll it.
 func (s *Switch) FlowSource() flowsource.Source { return &source{bridge: s.bridge()} }
@@ -34,24 +40,32 @@ type lossListing struct {
 }
 
 func (s *source) Poll(sink flowsource.Sink) error {
-	var found []openflow.Flow
-	if slices.ContainsFunc(sink.Site().Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() && !n.NoFlowLog }) {
-		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-		defer cancel()
-		var err error
-		if found, err = s.list(ctx, records); err == nil && (len(found) > 0 || !s.idle) {
-			err = s.readLosses(ctx)
-		}
-		if err != nil {
-			return fmt.Errorf("read the flow log of OVS: %w", err)
-		}
-		s.idle = len(found) == 0
+	found, err := s.read(sink.Site())
+	if err != nil {
+		return fmt.Errorf("read the flow log of OVS: %w", err)
 	}
 	reportRecords(sink, found, time.Now())
 	for index, side := range sides {
 		s.losses[index].report(sink, side)
 	}
 	return nil
+}
+
+// read returns the records, and updates the losses. An idle node makes one request, and gets an empty reply.
+func (s *source) read(now *site.Site) (found []openflow.Flow, err error) {
+	if !slices.ContainsFunc(now.Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() && !n.NoFlowLog }) {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
+	defer cancel()
+	if found, err = s.list(ctx, records); err == nil && (len(found) > 0 || !s.idle) {
+		err = s.readLosses(ctx)
+	}
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) {
+		return nil, nil // The flows have gone with the bridge or with ovs-vswitchd, and the networks' status says so.
+	}
+	s.idle = err == nil && len(found) == 0
+	return found, err
 }
 
 // list returns our flows of a table that have counted a packet.
@@ -120,18 +134,14 @@ func (r record) endpoint(address register, port uint32) netip.AddrPort {
 	return netip.AddrPortFrom(ip, uint16(port))
 }
 
-// connections returns the connection as each ACL has seen it. A dropped connection belongs only to the ACL that has dropped it.
+// connections returns the connection once for each ACL that has decided on it.
 func (r record) connections() (list []flowsource.Connection) {
 	for _, s := range sides {
-		d := s.decisionIn(r.Flow)
-		c := flowsource.Connection{
-			Rule: s.rule(r.Registers[keyEnds]>>s.decisionShift, d), Dropped: d&refused != 0, Protocol: config.Protocol(r.Registers[keyProtocol]),
-			Client: r.endpoint(keyClientAddress, r.Registers[keyPorts]), Destination: r.endpoint(keyServerAddress, r.Registers[keyPorts]>>16),
-		}
-		if c.Dropped {
-			return []flowsource.Connection{c}
-		} else if d&decided != 0 {
-			list = append(list, c)
+		if d := s.decisionIn(r.Flow); d&decided != 0 {
+			list = append(list, flowsource.Connection{
+				Rule: s.rule(r.Registers[keyEnds]>>s.decisionShift, d), Dropped: d&refused != 0, Protocol: config.Protocol(r.Registers[keyProtocol]),
+				Client: r.endpoint(keyClientAddress, r.Registers[keyPorts]), Destination: r.endpoint(keyServerAddress, r.Registers[keyPorts]>>16),
+			})
 		}
 	}
 	return list
