@@ -14,6 +14,7 @@ import (
 
 var (
 	transitions  = flag.Int("transitions", 3, "how many random configs to push")
+	flowRounds   = flag.Int("flow-rounds", 0, "how many rounds of the test of flows against trace to run")
 	e2e          = flag.String("e2e", "reboot", "the scenarios of tests/e2e to run in the guest too, as names or patterns with commas between")
 	power        = flag.String("power", "containers,devices,trial", "likewise, the scenarios with power cuts")
 	ownScenarios = flag.String("kernel", "bond,eve-*,import,provider-vlan,sctp", "likewise, those that need the guest's kernel")
@@ -45,6 +46,11 @@ func TestScenarios(t *testing.T) {
 	t.Run("AnyConfig", func(t *testing.T) {
 		guest.test(t, "TestAnyConfigCanFollowAnyOther", "-transitions", fmt.Sprint(*transitions))
 	})
+	if *flowRounds > 0 {
+		t.Run("Flows", func(t *testing.T) {
+			guest.test(t, "TestFlowsAgreeWithTrace", "-flow-rounds", fmt.Sprint(*flowRounds))
+		})
+	}
 }
 
 func kernelOVSFiles(t *testing.T) (files []string) {
