@@ -87,6 +87,7 @@ FUZZERS += zedrouter/internal/dns:FuzzQuery zedrouter/internal/dns:FuzzReply int
 FUZZERS += nim/internal/lease:FuzzClient4 nim/internal/lease:FuzzClient6 nim:FuzzAdvertisement internal/sys/openflow:FuzzReceive
 FUZZERS += internal/command/importers/netplan:FuzzConvert
 FUZZERS += internal/store/journal:FuzzDamage
+FUZZERS += zedrouter/internal/firewall:FuzzFlowKey
 FUZZERS += nim/internal/lldp:FuzzFrame internal/command/capture:FuzzFrame
 FUZZERS += internal/store/logspool:FuzzParse
 fuzz:

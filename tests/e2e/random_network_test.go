@@ -90,14 +90,14 @@ func (g generator) network(o config.Object) config.Network {
 // overlay has peers that do not answer.
 func (g generator) overlay(o config.Object) config.Network {
 	return config.Network{
-		Object: o, Type: config.Overlay, Inactive: g.oneIn(12), Port: pick(g, "wan", "plant"), VNI: pick[uint32](g, 1, 2, 3), MTU: pick[uint16](g, 0, 0, 1300),
+		Object: o, Type: config.Overlay, Inactive: g.oneIn(12), NoFlowLog: g.oneIn(4), Port: pick(g, "wan", "plant"), VNI: pick[uint32](g, 1, 2, 3), MTU: pick[uint16](g, 0, 0, 1300),
 		Subnet: netip.MustParsePrefix(fmt.Sprintf("172.20.%d.0/24", g.IntN(3))), Peers: []netip.Addr{outsideHosts[2], outsideHosts[1]}[:g.IntN(3)],
 	}
 }
 
 func (g generator) local(o config.Object) config.Network {
 	n := config.Network{
-		Object: o, Type: config.Local, Inactive: g.oneIn(12), Port: pick(g, "wan", "wan", "plant", "all", "all", ""),
+		Object: o, Type: config.Local, Inactive: g.oneIn(12), NoFlowLog: g.oneIn(4), Port: pick(g, "wan", "wan", "plant", "all", "all", ""),
 		Subnet: netip.MustParsePrefix(pick(g, "10.1.0.0/24", "10.1.1.0/24", "10.1.2.0/24", "10.1.3.0/24", "10.1.0.0/23", "10.1.2.0/25")),
 		MTU:    pick[uint16](g, 0, 0, 0, 1300), PropagateRoutes: g.oneIn(5), NoLANRoutes: g.oneIn(5), NoMSSClamp: g.oneIn(4),
 		PropagateServers: g.oneIn(3),
@@ -140,7 +140,7 @@ func (g generator) route(n config.Network) config.Route {
 
 func (g generator) switchNetwork(o config.Object) config.Network {
 	n := config.Network{
-		Object: o, Type: config.Switch, Inactive: g.oneIn(12), Port: pick(g, "wan", "plant", "floor", "lan", ""),
+		Object: o, Type: config.Switch, Inactive: g.oneIn(12), NoFlowLog: g.oneIn(4), Port: pick(g, "wan", "plant", "floor", "lan", ""),
 		Subnet: netip.MustParsePrefix(fmt.Sprintf("172.20.%d.0/24", g.IntN(3))), ForwardLLDP: g.oneIn(4), MTU: pick[uint16](g, 0, 0, 1300),
 	}
 	if g.vlans && g.oneIn(3) {

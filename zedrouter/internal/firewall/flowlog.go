@@ -160,9 +160,11 @@ func newFlowLogObjects(versions []*ipVersion) []*nft.Object {
 	objects := []*nft.Object{
 		FlowTotals.Object(), flowRates.Object(),
 		nft.Inet.Chain(logAllowedChain, nil,
-			nft.NewRule("list the connection", firstPacket, withinRates(0), nft.Jump("add_allowed")),
-			nft.NewRule("count for the rule", firstPacket, FlowTotals.Count(tagWith(0))),
+			nft.NewRule("the first packet", firstPacket, nft.Jump("list_allowed")),
 			nft.NewRule("remove the tag", nft.ChangePriority(reserved.KeptPriorityBits, 0))),
+		nft.Inet.Chain("list_allowed", nil,
+			nft.NewRule("within the rate limits", withinRates(0), nft.Jump("add_allowed")),
+			nft.NewRule("count for the rule", FlowTotals.Count(tagWith(0)))),
 		nft.Inet.Chain("add_allowed", nil, flowRules("a new connection", 0, nft.Set.Enlist)...),
 		logDeniedChain(DeniedChain),
 		nft.Inet.Chain("list_denied", nil, append(flowRules("listed already", reserved.TagDropped, nft.Set.Has),

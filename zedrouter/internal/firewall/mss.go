@@ -60,12 +60,13 @@ func (b *builder) clampMSS(networks []*site.Network) {
 	if !site.Known(b.site.Ports) {
 		b.keep(func(o *nft.Object) bool { return o.In(mssLimits) || o.IsChain(nft.Inet, mssPrefix) })
 	}
-	b.want("", mssLimits.Object(), unclamped.Object(), nft.Inet.Chain(clampChain, nil,
-		nft.NewRule("of no app", notFromApps, notToApps, nft.Return),
-		nft.NewRule("from a network without clamping", unclamped.Has(nft.InLink), nft.Return),
-		nft.NewRule("to a network without clamping", unclamped.Has(nft.OutLink), nft.Return),
-		nft.NewRule("the link that it came in on", mssLimits.Dispatch(nft.InLink)),
-		nft.NewRule("the link that it leaves by", mssLimits.Dispatch(nft.OutLink))))
+	b.want("", mssLimits.Object(), unclamped.Object(), nft.Inet.Chain(clampChain, nil, slices.Concat(
+		rules(nft.NewRule("of no app", notFromApps, notToApps, nft.Return)),
+		when(slices.ContainsFunc(networks, func(n *site.Network) bool { return n.NoMSSClamp }),
+			nft.NewRule("from a network without clamping", unclamped.Has(nft.InLink), nft.Return),
+			nft.NewRule("to a network without clamping", unclamped.Has(nft.OutLink), nft.Return)),
+		rules(nft.NewRule("the link that it came in on", mssLimits.Dispatch(nft.InLink)),
+			nft.NewRule("the link that it leaves by", mssLimits.Dispatch(nft.OutLink))))...))
 }
 
 func mssChain(name string, mtu int) *nft.Object {

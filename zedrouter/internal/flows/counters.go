@@ -35,11 +35,11 @@ func newCounters() counters {
 
 func ruleKey(c *flowlog.RuleCounters) string { return fmt.Sprint(c.Link, "/", c.RuleID) }
 
-// countersOf returns an interface's counters, or nil if the interface has gone.
+// countersOf returns an interface's counters, or nil if the interface has gone or has no flow logging.
 func (l *log) countersOf(e flowlog.Endpoint) *interfaceCounters {
 	number := reserved.LinkNumber(e.Link)
 	m := l.site.find(number)
-	if m == nil || m.App.ID != e.AppID {
+	if m == nil || m.App.ID != e.AppID || m.Net.NoFlowLog {
 		return nil
 	}
 	if l.interfaces[number] == nil {

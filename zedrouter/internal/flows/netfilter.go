@@ -177,12 +177,12 @@ func (n *Netfilter) followAllowed(sink Sink, opened map[Connection]Sighting, rec
 	return nil
 }
 
-// find looks connections up in conntrack.
+// find looks connections up in conntrack, but not those of an interface that has gone or no longer has flow logging.
 func (n *Netfilter) find(sink Sink, connections []Connection) (map[Connection]*kernel.ConnectionState, error) {
 	var keys []kernel.ConnectionKey
 	var owners []Connection
 	for _, c := range connections {
-		if i := sink.Interface(c.Rule.Interface, time.Now()); i != nil {
+		if i := sink.Interface(c.Rule.Interface, time.Now()); i != nil && !i.Net.NoFlowLog {
 			for _, zone := range firewall.ConntrackZones(i.Net) {
 				keys = append(keys, kernel.ConnectionKey{Protocol: uint8(c.Protocol), Original: kernel.Tuple{From: c.Client, To: c.Destination}, Zone: zone})
 				owners = append(owners, c)
