@@ -151,12 +151,22 @@ func (m *Model) dropsRise(row *Row) bool {
 	return !row.lastDrop.IsZero() && m.Time.Sub(row.lastDrop) < dropsRiseFor
 }
 
-// Summary says in one line whether the node has converged.
-func (m *Model) Summary() string {
+func (m *Model) summary() string {
 	if m.Converged {
 		return fmt.Sprintf("generation %d, converged", m.Generation)
 	}
-	return fmt.Sprintf("generation %d, not converged: %s", m.Generation, m.Pending)
+	return fmt.Sprintf("generation %d, not converged", m.Generation)
+}
+
+// notices returns why the node has not converged, and the warnings.
+func (m *Model) notices() (notices []string) {
+	if m.Pending != "" {
+		notices = append(notices, m.Pending)
+	}
+	for _, warning := range m.Warnings {
+		notices = append(notices, "warning: "+warning)
+	}
+	return notices
 }
 
 // order is what the rows are sorted by.

@@ -61,9 +61,9 @@ func Sample(ctx context.Context, dirs store.Dirs) (*Model, error) {
 
 // Print prints all rows of a sample as plain tables.
 func (m *Model) Print(out *terminal.Output) {
-	out.Sentence(m.Summary())
-	for _, warning := range m.Warnings {
-		out.Sentence("warning: " + warning)
+	out.Sentence(m.summary())
+	for _, notice := range m.notices() {
+		out.Sentence(notice)
 	}
 	printTable := func(header []string, rows [][]string) {
 		if len(rows) > 0 {

@@ -60,7 +60,7 @@ func shop(more ...string) *Model {
 			r.addApp(name, counters.Counters{})
 		}
 		r.events = []journal.Event{
-			{Time: start.AddDate(0, 0, -2), Entry: journal.Entry{Object: "node/self", Message: "the node has booted"}},
+			{Time: start.AddDate(0, 0, -2), Entry: journal.Entry{Object: "node/self", Message: "the node has booted after a power cut, and its clock may be wrong"}},
 			{Time: start, Entry: journal.Entry{Object: "port/fibre", Message: "the carrier is lost"}, Count: 3},
 		}
 		m.update(r)
@@ -86,7 +86,7 @@ func TestScreens(t *testing.T) {
 		model *Model
 		want  string
 	}{
-		"everything fits": {View{width: 80, height: 17}, shop(), `
+		"everything fits": {View{width: 80, height: 18}, shop(), `
 holdfast top  generation 7, converged                                   02:10:05
 warning: the node runs on backup port "lte"
 
@@ -100,7 +100,8 @@ signage   lan          320 bit/s    200 kbit/s      5+                     ▁�
 till      lan          8.0 kbit/s   8.0 kbit/s    900                      ▁▁▁▁▁
 
 LATEST EVENTS
-Feb 27    node/self   the node has booted
+Feb 27    node/self   the node has booted after a power cut, and its clock may
+                      be wrong
 02:10:00  port/fibre  3 times: the carrier is lost
 
 q quit  s sort: rate`},
@@ -122,13 +123,13 @@ app0003   lan            0 bit/s      0 bit/s       0
 app0004   lan            0 bit/s      0 bit/s       0
 app0005   lan            0 bit/s      0 bit/s       0
 app0006   lan            0 bit/s      0 bit/s       0
-app0007   lan            0 bit/s      0 bit/s       0
 
 LATEST EVENTS
-Feb 27    node/self   the node has booted
+Feb 27    node/self   the node has booted after a power cut, and its clock may
+                      be wrong
 02:10:00  port/fibre  3 times: the carrier is lost
 
-q quit  s sort: rate  j/k apps 2-11 of 2000`},
+q quit  s sort: rate  j/k apps 2-10 of 2000`},
 		"narrow, in ASCII": {View{width: 68, height: 10, ascii: true, order: byDrops}, shop(), `
 holdfast top  generation 7, converged                       02:10:05
 warning: the node runs on backup port "lte"
@@ -141,8 +142,8 @@ APP       NETWORK            SENT     RECEIVED  DROPS     7.2 Mbit/s
 signage   lan          320 bit/s    200 kbit/s      5+         _____
 q quit  s sort: drops  j/k apps 1-1 of 3`},
 		"no counters": {View{width: 80, height: 6}, stopped, `
-holdfast top  generation 7, not converged: nim is not running           02:10:00
-warning 1 of 2: cannot read the counters
+holdfast top  generation 7, not converged                               02:10:00
+(1 of 3) nim is not running
 
 APP       NETWORK            SENT     RECEIVED  DROPS               PEAK 0 bit/s
 web       pending               -            -      -
@@ -221,7 +222,7 @@ func TestKeys(t *testing.T) {
 	}{
 		{"", "camera", 0, false}, {"s", "camera", 0, false}, {"ss", "signage", 0, false}, {"jsss", "signage", 0, false},
 		{"ssss", "app0000", 0, false}, {"sssss", "camera", 0, false},
-		{"j\x1b[B\x1bOBk", "till", 2, false}, {"kkj", "signage", 1, false}, {" ", "app0007", 10, false}, {"Gj\x1b[5~", "app0077", 80, false},
+		{"j\x1b[B\x1bOBk", "till", 2, false}, {"kkj", "signage", 1, false}, {" ", "app0006", 9, false}, {"Gj\x1b[5~", "app0079", 82, false},
 		{"G\x1b[H", "camera", 0, false}, {"\x1bOQ\x1b[1;5", "camera", 0, false}, {"q", "camera", 0, true}, {"\x03", "camera", 0, true},
 	} {
 		v := View{width: 80, height: 24}

@@ -55,7 +55,7 @@ func (v View) columns(m *Model) columns {
 }
 
 // heights has the number of lines for each list, without its heading. A list of height zero is left out.
-type heights struct{ warnings, ports, apps, events int }
+type heights struct{ notices, ports, apps, events int }
 
 // heights shares the lines between the title and the key help. Each list gets a first line before any gets more.
 func (v View) heights(m *Model) (h heights) {
@@ -73,16 +73,18 @@ func (v View) heights(m *Model) (h heights) {
 	}
 	// A heading has an empty line before it.
 	const heading = 2
+	notices, events := len(m.notices()), len(slices.Concat(v.events(m)...))
 	grow(&h.apps, min(len(m.Apps), 1), heading)
 	grow(&h.ports, min(len(m.Ports), 1), heading)
-	grow(&h.warnings, min(len(m.Warnings), 1), 0)
+	grow(&h.notices, min(notices, 1), 0)
 	grow(&h.ports, min(len(m.Ports), v.height/4), heading)
 	grow(&h.apps, min(len(m.Apps), 4), heading)
-	grow(&h.events, min(len(m.Events), v.height/6), heading)
+	grow(&h.notices, min(notices, 2), 0)
+	grow(&h.events, min(events, v.height/6), heading)
 	grow(&h.apps, len(m.Apps), heading)
 	grow(&h.ports, len(m.Ports), heading)
-	grow(&h.warnings, len(m.Warnings), 0)
-	grow(&h.events, len(m.Events), heading)
+	grow(&h.notices, notices, 0)
+	grow(&h.events, events, heading)
 	return h
 }
 
@@ -96,16 +98,16 @@ func (v View) maxScroll(m *Model) int {
 func (v View) render(m *Model) []string {
 	c, h := v.columns(m), v.heights(m)
 	lines := []line{v.title(m)}
-	for i, warning := range m.Warnings[:h.warnings] {
-		label := "warning: "
-		if h.warnings < len(m.Warnings) {
-			label = fmt.Sprintf("warning %d of %d: ", i+1, len(m.Warnings))
+	notices := m.notices()
+	for i, notice := range notices[:h.notices] {
+		if h.notices < len(notices) {
+			notice = fmt.Sprintf("(%d of %d) %s", i+1, len(notices), notice)
 		}
-		lines = append(lines, line{text(yellow, label+warning)})
+		lines = append(lines, line{text(yellow, notice)})
 	}
 	lines = append(lines, v.table(m, c, table{"PORT", "HEALTH", m.Ports, h.ports})...)
 	lines = append(lines, v.table(m, c, table{"APP", "NETWORK", m.Apps, h.apps})...)
-	lines = append(lines, v.events(m, last(m.Events, h.events))...)
+	lines = append(lines, v.latestEvents(m, h.events)...)
 	screen := make([]string, v.height)
 	for i := range min(len(lines), v.height) {
 		screen[i] = v.draw(lines[i])
@@ -118,7 +120,7 @@ func (v View) render(m *Model) []string {
 
 func (v View) title(m *Model) line {
 	const name = "holdfast top  "
-	summary, clock := text(green, m.Summary()), " "+m.Time.Format(time.TimeOnly)
+	summary, clock := text(green, m.summary()), " "+m.Time.Format(time.TimeOnly)
 	if !m.Converged {
 		summary.style = yellow
 	}
@@ -230,19 +232,39 @@ func (m *Model) dropsCell(row *Row) span {
 	return text(plain, digits+prefix+" ")
 }
 
-func (v View) events(m *Model, events []journal.Event) []line {
-	if len(events) == 0 {
-		return nil
-	}
+// events returns the lines of each event. A long message takes two lines.
+func (v View) events(m *Model) (events [][]line) {
 	width := 0
-	for _, e := range events {
+	for _, e := range m.Events {
 		width = min(max(width, len(e.Object)), v.width/4)
 	}
-	lines := []line{nil, {v.glyphs().left(text(reverse, "LATEST EVENTS"), v.width)}}
-	for _, e := range events {
-		lines = append(lines, line{text(faint, m.eventTime(e)+"  "), v.glyphs().left(text(plain, e.Object), width), text(plain, "  "+eventMessage(e))})
+	indent := len(time.TimeOnly) + gap + width + gap
+	for _, e := range m.Events {
+		message := terminal.OneLine(eventMessage(e))
+		first := line{text(faint, m.eventTime(e)+"  "), v.glyphs().left(text(plain, e.Object), width), text(plain, "  ")}
+		head, tail := terminal.Cut(message, v.width-indent+len(" "))
+		if end := strings.LastIndexByte(head, ' '); end > 0 && terminal.Width(message) > v.width-indent {
+			rest := strings.Repeat(" ", indent) + head[end+1:] + tail
+			events = append(events, []line{append(first, text(plain, head[:end])), {text(plain, rest)}})
+		} else {
+			events = append(events, []line{append(first, text(plain, message))})
+		}
 	}
-	return lines
+	return events
+}
+
+// latestEvents returns a heading, and as many of the last events as fit in this many lines.
+func (v View) latestEvents(m *Model, height int) (lines []line) {
+	for _, event := range slices.Backward(v.events(m)) {
+		if len(lines)+len(event) > height {
+			break
+		}
+		lines = append(event, lines...)
+	}
+	if lines == nil {
+		return nil
+	}
+	return append([]line{nil, {v.glyphs().left(text(reverse, "LATEST EVENTS"), v.width)}}, lines...)
 }
 
 // eventTime returns the time of an event of the last day, and the date of an older event. Both have the same width.
