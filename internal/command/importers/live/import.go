@@ -41,8 +41,11 @@ func Import(m Machine) (draft.Result, error) {
 	if len(m.Neighbours) > 0 {
 		in.omit(briefly(m.Neighbours), "holdfast has no key for permanent neighbours")
 	}
+	if m.Managed {
+		in.omit("holdfast's own gateways and routes", "holdfast already manages ports here; 'holdfast show' prints the config that it runs")
+	}
 	in.noteManagers()
-	in.note(draft.Untouched, "firewall rules, sysctls, qdiscs and ethtool settings", "they were not read")
+	in.note(draft.Untouched, "firewall rules, sysctls, qdiscs, ethtool settings, IPv6 link-local addresses, and addresses' labels, scopes and peers", "they were not read")
 	c, err := draft.Settle(config.Config{Ports: lists.Map(in.ports, func(p *draft.Port) config.Port { return p.Port })},
 		func(_ config.Kind, name, why string) { in.omit(name+" with its addresses and routes", why) })
 	return draft.NewResult(c, in.notes), err

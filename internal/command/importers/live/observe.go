@@ -36,6 +36,8 @@ type Machine struct {
 	// Routes has the routes outside the local table, and UnreadRoutes counts those beyond maxRoutesOfAKind.
 	Routes       []kernel.RouteDetails
 	UnreadRoutes int
+	// Managed is true if holdfast has routes on ports. Routes lacks them.
+	Managed bool
 	// Rules describes the policy routing rules of other programs, and Neighbours their permanent neighbour entries.
 	Rules, Neighbours []string
 	// Resolvers is the text of the resolver file.
@@ -121,6 +123,7 @@ func unusualOptions(link netlink.Link) (names []string) {
 func (m *Machine) readRoutes(conn *kernel.Conn, links kernel.Links) (err error) {
 	counts := map[[2]int]int{}
 	m.Routes, err = conn.FindRouteDetails(links, kernel.RouteFilter{Keep: func(r kernel.Route) bool {
+		m.Managed = m.Managed || r.Protocol == reserved.PortProtocol
 		if isHoldfasts(r.Protocol) || r.Protocol == unix.RTPROT_KERNEL {
 			return false
 		}
