@@ -98,6 +98,26 @@ func TestDamageDuringAWriteIsNoticed(t *testing.T) {
 	}
 }
 
+func TestDamageToTheCopyWhileTheLogIsSyncedIsNoticed(t *testing.T) {
+	for range 20 {
+		store := durableStore(t)
+		p, log, path := open(t, store), filepath.Join(store.Dir, "log.jsonl"), filepath.Join(store.Dir, "copy.jsonl")
+		must(t, replace(p, values{"a": "1"}))
+		before, err := os.Stat(log)
+		must(t, err)
+		done := make(chan error)
+		go func() { done <- replace(p, values{"a": "2"}) }()
+		for now := before; now.Size() == before.Size(); {
+			now, err = os.Stat(log)
+			must(t, err)
+		}
+		must(t, errors.Join(os.Remove(path), <-done, p.Repair()))
+		if damage := errors.Join(p.State().Damage...); damage == nil || !strings.Contains(damage.Error(), path) {
+			t.Fatalf("damage named: %v", damage)
+		}
+	}
+}
+
 func TestLogCutAtAnyByteGivesAWholeCommit(t *testing.T) {
 	store := pubsub.Store{Dir: t.TempDir()}
 	p := open(t, store)

@@ -41,7 +41,7 @@ func (p *Publisher) append(sequence uint64, changes []change) error {
 	if p.store.Durable {
 		// The copy may have been damaged while the log was synced. An unknown signature makes detectDamage read the copy.
 		touched := signatureOf(paths[copyFile]) != p.written[copyFile]
-		if err := appendAt(paths[copyFile], p.end.offset, data, false, &p.written[copyFile]); touched && (err == nil || errors.Is(err, os.ErrNotExist)) {
+		if err := appendAt(paths[copyFile], p.end.offset, data, false, &p.written[copyFile]); touched && err == nil || errors.Is(err, os.ErrNotExist) {
 			p.written[copyFile] = signature{unknown: true}
 		} else if err != nil {
 			p.appendable = false
