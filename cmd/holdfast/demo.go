@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-edge/holdfast/internal/command/node"
+	"github.com/holdfast-edge/holdfast/internal/command/terminal"
 	"github.com/holdfast-edge/holdfast/internal/lab"
 	"github.com/holdfast-edge/holdfast/internal/lab/demo"
 	"github.com/holdfast-edge/holdfast/internal/lab/fleet"
@@ -126,14 +127,14 @@ func openShell(l *lab.Lab, program string) error {
 	shell := exec.Command(cmp.Or(os.Getenv("SHELL"), "/bin/sh"))
 	shell.Env = append(append(os.Environ(), l.Environment()...), "PATH="+bin+":"+os.Getenv("PATH"))
 	shell.Stdin, shell.Stdout, shell.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if isTerminal(os.Stdin) {
+	if terminal.Is(os.Stdin) {
 		// With the shell in the foreground, Ctrl-C goes to the shell and does not end the lab.
 		shell.SysProcAttr = &syscall.SysProcAttr{Foreground: true}
 	}
 	if err := l.Node.Start(shell); err != nil {
 		return err
 	}
-	if _ = shell.Wait(); !isTerminal(os.Stdin) && !shell.ProcessState.Success() {
+	if _ = shell.Wait(); !terminal.Is(os.Stdin) && !shell.ProcessState.Success() {
 		return errors.New("the shell's commands failed: " + shell.ProcessState.String())
 	}
 	return nil

@@ -43,6 +43,6 @@ func (c *cli) printFindings(result *doctor.Report) error {
 			rows = append(rows, []string{"", "", "fix: " + f.Fix})
 		}
 	}
-	printTable([]string{"CHECK", "STATE", "DETAIL"}, rows)
+	out.Table([]string{"CHECK", "STATE", "DETAIL"}, rows)
 	return nil
 }

@@ -70,7 +70,7 @@ func (c *cli) printFlows(query flows.Query, log *flowlog.Reader, follow bool) (e
 	case len(records) == 0:
 		note("the flow log has no such connections")
 	default:
-		printTable(flows.Header(), lists.Map(records, func(r flowlog.Record) []string { return flows.Row(r, now) }))
+		out.Table(flows.Header(), lists.Map(records, func(r flowlog.Record) []string { return flows.Row(r, now) }))
 	}
 	if err != nil {
 		return err

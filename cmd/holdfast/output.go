@@ -29,12 +29,6 @@ func printJSON[T any](value T) error {
 	return encoder.Encode(value)
 }
 
-func printable(text string) string                { return terminal.Printable(text) }
-func isTerminal(file *os.File) bool               { return terminal.Is(file) }
-func outputWidth() int                            { return out.Width() }
-func coloured(word string) string                 { return out.Coloured(word) }
-func printTable(header []string, rows [][]string) { out.Table(header, rows) }
-
 // cell formats a value for a table, and shows a zero value as "-".
 func cell[T comparable](value T) string {
 	if value == *new(T) {

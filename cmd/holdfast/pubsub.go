@@ -98,7 +98,7 @@ func (c *cli) listTopics() error {
 	rows := lists.Map(c.topics(), func(t topicInfo) []string {
 		return []string{t.Topic, t.State, fmt.Sprint(t.Keys), cell(t.Sequence), t.Dir}
 	})
-	printTable([]string{"TOPIC", "STATE", "KEYS", "SEQUENCE", "DIRECTORY"}, rows)
+	out.Table([]string{"TOPIC", "STATE", "KEYS", "SEQUENCE", "DIRECTORY"}, rows)
 	return nil
 }
 

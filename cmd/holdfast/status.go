@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"slices"
 	"syscall"
 	"time"
 
@@ -161,10 +162,7 @@ func printStatus(n status.Node) {
 		state := map[bool]string{true: stateCell("running", s.Stale), false: "stopped"}[s.Running]
 		return [][]string{{s.Name, state, cell(s.PID), cell(s.Generation), fmt.Sprint(s.Repairs)}}
 	})
-	printSection([]string{"PORT", "STATE", "INTERFACE", "ADDRESSES", "GATEWAY", ""}, n.Ports, func(p status.Port) [][]string {
-		gateways := addressCell(p.Gateway, p.Gateway6)
-		return [][]string{{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), addressCell(p.Addresses...), gateways, p.Reason}}
-	})
+	printPorts(n.Ports)
 	printSection([]string{"NETWORK", "STATE", "BRIDGE", "SUBNET", "PORT", ""}, n.Networks, func(w status.Network) [][]string {
 		if w.Reason == "" && w.Overlay != nil && w.Overlay.Held != 0 {
 			w.Reason = fmt.Sprintf("%d entries held, as the last feed is not complete", w.Overlay.Held)
@@ -175,6 +173,26 @@ func printStatus(n status.Node) {
 	printSection([]string{"DEVICE", "STATE", "PCI", "CARD", "DRIVER", "VFS", "VF DRIVER", ""}, n.Devices, func(d status.Device) [][]string {
 		card, vfs := cell(cmp.Or(d.Model, d.Card)), fmt.Sprintf("%d/%d", d.NumVFs, d.TotalVFs)
 		return [][]string{{d.Name, stateCell(d.State, d.Stale), d.PCI, card, cell(d.Driver), vfs, cell(d.VFDriver), d.Reason}}
+	})
+}
+
+// printPorts prints the table of ports. It has a column for LLDP neighbours only if a port has one.
+func printPorts(ports []status.Port) {
+	const neighbourColumn = 5
+	heard := slices.ContainsFunc(ports, func(p status.Port) bool { return p.Neighbour != nil })
+	withNeighbour := func(row []string, text string) []string {
+		if heard {
+			return slices.Insert(row, neighbourColumn, text)
+		}
+		return row
+	}
+	printSection(withNeighbour([]string{"PORT", "STATE", "INTERFACE", "ADDRESSES", "GATEWAY", ""}, "NEIGHBOUR"), ports, func(p status.Port) [][]string {
+		neighbour := "-"
+		if p.Neighbour != nil {
+			neighbour = p.Neighbour.System + " " + p.Neighbour.Port
+		}
+		row := []string{p.Name, stateCell(p.State, p.Stale), cell(p.Interface), addressCell(p.Addresses...), addressCell(p.Gateway, p.Gateway6), p.Reason}
+		return [][]string{withNeighbour(row, neighbour)}
 	})
 }
 

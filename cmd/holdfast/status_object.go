@@ -79,7 +79,7 @@ func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W
 		chain = []string{found.Reason}
 	}
 	for depth, step := range chain {
-		say("%s- %s", strings.Repeat("  ", depth+1), step)
+		out.Sentence(strings.Repeat("  ", depth+1) + "- " + step)
 	}
 	if counted != nil {
 		counted.Print(out)
@@ -90,7 +90,9 @@ func report[W, O any](c *cli, found statusObject, only config.Config, wanted []W
 		return err
 	}
 	if widest(left)+len("  ")+widest(right) > out.Width() {
-		say("\nWANTED\n%s\n\nOBSERVED\n%s", strings.Join(left, "\n"), strings.Join(right, "\n"))
+		for _, line := range slices.Concat([]string{"", "WANTED"}, left, []string{"", "OBSERVED"}, right) {
+			out.Sentence(line)
+		}
 		return nil
 	}
 	rows := make([][]string, max(len(left), len(right)))

@@ -47,15 +47,16 @@ func (o *Output) println(line string) { _, _ = fmt.Fprintln(o.writer, line) }
 // Line prints text as it is, apart from escaping, and ends the line.
 func (o *Output) Line(text string) { o.println(Printable(text)) }
 
-// Sentence prints text on one line. If the output is too narrow, the text continues on indented lines.
+// Sentence prints text on one line. If the output is too narrow, the text continues on lines that are indented further.
 func (o *Output) Sentence(text string) {
 	text, columns := OneLine(text), o.Width()
 	first := wrap(text, columns)[0]
 	if o.println(first); first == strings.TrimRight(text, " ") {
 		return
 	}
-	for _, line := range wrap(strings.TrimLeft(text[len(first):], " "), columns-len(indent)) {
-		o.println(indent + line)
+	margin := strings.Repeat(" ", min(len(text)-len(strings.TrimLeft(text, " "))+len(indent), columns/2))
+	for _, line := range wrap(strings.TrimLeft(text[len(first):], " "), columns-len(margin)) {
+		o.println(margin + line)
 	}
 }
 

@@ -10,9 +10,9 @@ const (
 	gap = 2
 	// indent begins each line that continues a row or a sentence.
 	indent = "    "
-	// minWrappedWidth is the least width to which a column is wrapped. Text in a narrower column is hard to read.
-	minWrappedWidth = 14
-	// minNoteWidth is the least width at which a column of notes stays beside the other columns.
+	// minWrappedWidth is the least width to which a column is wrapped. It has room for a date with a time.
+	minWrappedWidth = 19
+	// minNoteWidth is the least width at which a last column of sentences stays beside the other columns, however long its words are.
 	minNoteWidth = 30
 )
 
@@ -20,7 +20,7 @@ const (
 //
 // If the table is wider than the output, cells that hold lists or sentences are wrapped. If that is not enough, the last
 // columns move to indented lines under their row, where each value follows its heading. So put the least important columns last.
-// A last column with an empty heading is for notes, such as a reason, and moves first.
+// A column with an empty heading is for notes, such as a reason.
 func (o *Output) Table(header []string, rows [][]string) {
 	cells := [][]string{header}
 	for _, row := range rows {
@@ -40,10 +40,10 @@ func (o *Output) Table(header []string, rows [][]string) {
 	}
 }
 
-// columnWidths returns the widths of as many of the first columns as fit. The first row of cells is the header.
+// columnWidths returns the widths of as many of the first columns as fit.
 func columnWidths(cells [][]string, available int) []int {
-	header := cells[0]
-	widths, least := make([]int, len(header)), make([]int, len(header))
+	last := len(cells[0]) - 1
+	widths, least := make([]int, last+1), make([]int, last+1)
 	for _, row := range cells {
 		for i, cell := range row {
 			widths[i] = max(widths[i], Width(cell))
@@ -52,13 +52,13 @@ func columnWidths(cells [][]string, available int) []int {
 			}
 		}
 	}
-	for i := range least {
-		if least[i] = max(least[i], minWrappedWidth); header[i] == "" && i == len(header)-1 {
-			least[i] = max(least[i], minNoteWidth)
-		}
-		least[i] = min(least[i], widths[i])
+	if slices.ContainsFunc(cells[1:], func(row []string) bool { return strings.Contains(row[last], " ") }) {
+		least[last] = minNoteWidth
 	}
-	kept := len(header)
+	for i := range least {
+		least[i] = min(max(least[i], minWrappedWidth), widths[i])
+	}
+	kept := last + 1
 	for kept > 1 && total(least[:kept]) > available {
 		kept--
 	}

@@ -32,17 +32,17 @@ APP   STATE    IP                    MAC
 web   online   10.1.0.2,2001:db8::2  02:16:3e:00:01:01
 店舗  pending  -                     02:16:3e:00:01:02  it waits for port "wan", which has no carrier
 `},
-		{"a note is wrapped while it has room", 93, `
+		{"a note is wrapped while it has room", 94, `
 APP   STATE    IP                    MAC
 web   online   10.1.0.2,2001:db8::2  02:16:3e:00:01:01
 店舗  pending  -                     02:16:3e:00:01:02  it waits for port "wan", which has no
                                                         carrier
 `},
-		{"a note moves under its row, and a list is wrapped", 50, `
-APP   STATE    IP                MAC
-web   online   10.1.0.2,         02:16:3e:00:01:01
+		{"a note moves under its row, and a list is wrapped", 53, `
+APP   STATE    IP                   MAC
+web   online   10.1.0.2,            02:16:3e:00:01:01
                2001:db8::2
-店舗  pending  -                 02:16:3e:00:01:02
+店舗  pending  -                    02:16:3e:00:01:02
     it waits for port "wan", which has no carrier
 `},
 		{"the last columns move under their row", 40, `
