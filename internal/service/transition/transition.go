@@ -17,7 +17,8 @@ import (
 // State returns the event, if any, for a change of an object's state or code. A new wording of the reason is no event.
 func State(kind config.Kind, before, now *status.Object) []journal.Entry {
 	if now == nil {
-		if before == nil {
+		// A card is inactive while no config names it, and that status goes away when a config does.
+		if before == nil || kind == config.KindDevice && before.State == status.Inactive {
 			return nil
 		}
 		return []journal.Entry{{Object: journal.Object(kind, before.Name), Code: journal.Removed, Message: "removed"}}
@@ -26,7 +27,7 @@ func State(kind config.Kind, before, now *status.Object) []journal.Entry {
 	switch {
 	case before != nil && before.State == now.State && before.Code == now.Code && before.Name == now.Name:
 		return nil
-	case before == nil && now.State == status.Inactive: // Every card that is not in the config is inactive.
+	case before == nil && now.State == status.Inactive:
 		return nil
 	case now.State == status.Online:
 		e.Code, e.Message = journal.Online, "online"

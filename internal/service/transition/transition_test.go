@@ -47,6 +47,7 @@ func TestEventsOfTransitions(t *testing.T) {
 		"renamed":      {State(config.KindApp, online, object("www", status.Online, "", "")), `app/www online online; renamed from "web"`},
 		"switched off": {State(config.KindApp, online, object("web", status.Inactive, "", "")), "app/web inactive inactive"},
 		"unused card":  {State(config.KindDevice, nil, object("0000:01:00.0", status.Inactive, "", "")), ""},
+		"card named":   {State(config.KindDevice, object("0000:01:00.0", status.Inactive, "", ""), nil), ""},
 		"removed":      {State(config.KindApp, online, nil), "app/web removed removed"},
 
 		"port is new":  {Port(status.Port{}, healthy), "port/wan carrier-up interface eth0 has a carrier|port/wan health-ok healthy"},
