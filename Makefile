@@ -54,7 +54,7 @@ test-vm: packages
 	$(GO) test $(TESTFLAGS) -count=1 -timeout 30m $(VM_TESTS)
 
 test-vm-all: packages
-	$(GO) test $(TESTFLAGS) -count=1 -timeout 90m $(VM_TESTS) -patience 20m -power '*' -kernel '*' -transitions 12 -e2e acl,reboot,ipv6,ovs-restart \
+	$(GO) test $(TESTFLAGS) -count=1 -timeout 90m $(VM_TESTS) -patience 20m -power '*' -kernel '*' -transitions 12 -flow-rounds 2 -e2e acl,reboot,ipv6,ovs-restart,ovs-flows \
 		-ovs $$(grep -l BACKEND tests/e2e/testdata/*.txtar tests/vm/testdata/kernel/*.txtar | xargs basename -s .txtar | paste -sd,)
 
 packages:
