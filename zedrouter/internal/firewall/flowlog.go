@@ -19,12 +19,12 @@ import (
 // the dropped packets of a connection, and keeps its elements while zedrouter restarts. Unlike conntrack's events, a set costs other
 // programs' connections nothing.
 
-const (
-	// Each interface may add this many connections a second to the sets, after a burst: in each direction, allowed and dropped apart.
-	listedPerSecond, listedBurst = 20, 500
-	// The same for all interfaces together, allowed and dropped apart. These rates keep the sets from filling up.
-	nodeListedPerSecond, nodeListedBurst = 500, 8000
+// listingRates says how many connections a second may be added to the sets, after a burst. An interface has these rates for each direction
+// and verdict, and the node for each verdict. The first rates are a reserve, which is left to quiet interfaces when busy ones have used up the
+// node's second rate, as when one app scans all its neighbours.
+var listingRates = [...]struct{ perSecond, burst, nodePerSecond, nodeBurst uint32 }{{1, 20, 500, 2000}, {20, 500, 200, 2000}}
 
+const (
 	logAllowedChain = "log_allowed"
 	confirmed       = 1 << 3 // IPS_CONFIRMED
 )
@@ -113,10 +113,14 @@ func tagWith(low reserved.RuleTag) nft.Field {
 	return nft.Priority.Changed(^uint32(reserved.KeptPriorityBits), uint32(low))
 }
 
-// withinRates matches while neither the tag's interface nor the node adds connections too fast.
-func withinRates(verdict reserved.RuleTag) nft.Expr {
-	interfaceAndDirection := nft.Priority.Changed(^uint32(reserved.KeptPriorityBits|reserved.TagRuleBits), uint32(verdict))
-	return nft.All(flowRates.Metered(listedPerSecond, listedBurst, interfaceAndDirection), nft.Limit(nodeListedPerSecond, time.Second, nodeListedBurst))
+// withinRates returns rules that take an action while neither the tag's interface nor the node adds connections too fast.
+func withinRates(verdict reserved.RuleTag, action nft.Expr) (list []nft.Rule) {
+	for position, r := range listingRates {
+		bucket := nft.Priority.Changed(^uint32(reserved.KeptPriorityBits|reserved.TagRuleBits), uint32(verdict)|uint32(position))
+		list = append(list, nft.NewRule("within the rate limits",
+			flowRates.Metered(r.perSecond, r.burst, bucket), nft.Limit(r.nodePerSecond, time.Second, r.nodeBurst), action))
+	}
+	return list
 }
 
 // flowRules returns a rule for each kind of packet, which uses the packet's key in its set and returns. Each protocol has a rule of its own,
@@ -160,15 +164,16 @@ func newFlowLogObjects(versions []*ipVersion) []*nft.Object {
 	objects := []*nft.Object{
 		FlowTotals.Object(), flowRates.Object(),
 		nft.Inet.Chain(logAllowedChain, nil,
-			nft.NewRule("the first packet", firstPacket, nft.Jump("list_allowed")),
+			nft.NewRule("the first packet", firstPacket, nft.Jump("log_first_packet")),
 			nft.NewRule("remove the tag", nft.ChangePriority(reserved.KeptPriorityBits, 0))),
-		nft.Inet.Chain("list_allowed", nil,
-			nft.NewRule("within the rate limits", withinRates(0), nft.Jump("add_allowed")),
+		nft.Inet.Chain("log_first_packet", nil,
+			nft.NewRule("list the connection", nft.Jump("list_allowed")),
 			nft.NewRule("count for the rule", FlowTotals.Count(tagWith(0)))),
+		nft.Inet.Chain("list_allowed", nil, withinRates(0, nft.Goto("add_allowed"))...),
 		nft.Inet.Chain("add_allowed", nil, flowRules("a new connection", 0, nft.Set.Enlist)...),
 		logDeniedChain(DeniedChain),
 		nft.Inet.Chain("list_denied", nil, append(flowRules("listed already", reserved.TagDropped, nft.Set.Has),
-			nft.NewRule("within the rate limits", withinRates(reserved.TagDropped), nft.Goto("add_denied")))...),
+			withinRates(reserved.TagDropped, nft.Goto("add_denied"))...)...),
 		nft.Inet.Chain("add_denied", nil, flowRules("a new connection", reserved.TagDropped, nft.Set.Enlist)...),
 	}
 	for _, v := range versions {
@@ -196,7 +201,7 @@ func (f features) flowLogObjects() []*nft.Object {
 
 // FlowLogTrial returns objects that a kernel accepts if it has the options for flow logging, beyond those that the firewall always needs.
 func FlowLogTrial() []*nft.Object {
-	return []*nft.Object{nft.Inet.Table(), flowRates.Object(), nft.Inet.Chain("trial", nil, nft.NewRule("", withinRates(0)))}
+	return []*nft.Object{nft.Inet.Table(), flowRates.Object(), nft.Inet.Chain("trial", nil, withinRates(0, nil)...)}
 }
 
 // LogsFlows reports whether the ACLs of a network's apps in nftables record their verdicts.
