@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -56,7 +57,7 @@ type transport struct {
 	server  *url.URL
 	ca      string
 	uplinks []*uplink
-	// answered is the port through which the controller has last answered, unless a request has since failed on all ports, or the ports have changed.
+	// answered is the port through which the controller has last answered, unless a request has since failed on all ports, or that port has changed.
 	answered *reach.Uplink
 	// Unanswered, if set, is called with the name of each port through which a request gets no answer.
 	Unanswered func(port string)
@@ -70,6 +71,7 @@ func (t *transport) SetUplinks(uplinks []reach.Uplink) {
 			w.web.CloseIdleConnections()
 		}
 	}
+	answered := t.answered
 	t.uplinks, t.answered = nil, nil
 	if address, _ := netip.ParseAddr(t.server.Hostname()); address.IsLoopback() || t.server.Hostname() == "localhost" {
 		uplinks = []reach.Uplink{{}}
@@ -78,7 +80,9 @@ func (t *transport) SetUplinks(uplinks []reach.Uplink) {
 	for _, u := range uplinks {
 		counts := byPort[u.Port.Name]
 		counts.Interface = cmp.Or(u.Port.Interface, u.Port.Name)
-		t.uplinks = append(t.uplinks, &uplink{Uplink: u, counts: counts})
+		if t.uplinks = append(t.uplinks, &uplink{Uplink: u, counts: counts}); answered != nil && reflect.DeepEqual(*answered, u) {
+			t.answered = answered
+		}
 	}
 }
 

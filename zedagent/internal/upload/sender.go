@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"time"
 
@@ -83,7 +84,7 @@ func newSender(q queue, post Post, endpoint, subject string) *Sender {
 func (s *Sender) SetContact(c Contact) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if c.Uplink != s.contact.Uplink && s.cancel != nil {
+	if s.cancel != nil && !reflect.DeepEqual(c.Uplink, s.contact.Uplink) {
 		s.cancel()
 	}
 	s.contact = c
