@@ -75,7 +75,12 @@ func (s *system) adoptRoutes(topo *topology, now hostState) (needed []ledger.Key
 	if len(adopted) == 0 {
 		return needed
 	}
-	displaced := routesToDisplace(s.contestedRoutes(now), adopted)
+	// A route whose entry the next pass would forget must stay, and so must the routes with lower metrics that follow it in the list.
+	stays := map[netip.Prefix]bool{}
+	displaced := lists.Filter(routesToDisplace(s.contestedRoutes(now), adopted), func(r kernel.RouteDetails) bool {
+		stays[r.To] = stays[r.To] || !s.hasForeignAddress(now, r.Link, r.To.Addr().Is6())
+		return !stays[r.To]
+	})
 	for _, r := range displaced {
 		s.ledger.Note(displacedEntry(r.Route), hex.EncodeToString(r.Saved))
 		needed = append(needed, displacedEntry(r.Route))
