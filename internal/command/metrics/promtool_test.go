@@ -100,18 +100,19 @@ func TestTheDashboardQueriesWhatIsServed(t *testing.T) {
 func checkNames(t *testing.T, query, legend string) {
 	t.Helper()
 	page := scrape(t, siteOf(1, 1, 1, 1).collector())
-	wanted := regexp.MustCompile(`\b\w+="[^"$]*"`).FindAllString(query, -1)
+	var wanted []string
 	for _, labels := range regexp.MustCompile(`by \((.*?)\)|\{\{(?: \$labels\.)?(\w+) ?\}\}`).FindAllStringSubmatch(query+legend, -1) {
 		for label := range strings.SplitSeq(labels[1]+labels[2], ", ") {
 			wanted = append(wanted, label+`="`)
 		}
 	}
-	for _, name := range regexp.MustCompile(`holdfast_\w+`).FindAllString(query, -1) {
+	for _, selector := range regexp.MustCompile(`(holdfast_\w+)(\{.*?\})?`).FindAllStringSubmatch(query, -1) {
+		name, matchers := selector[1], regexp.MustCompile(`\b\w+="[^"$]*"`).FindAllString(selector[2], -1)
 		series := strings.Join(regexp.MustCompile(`(?m)^`+name+`[{ ].*`).FindAllString(page, -1), "\n")
 		if series == "" {
 			t.Errorf("%s: %s is not served", query, name)
 		}
-		for _, label := range wanted {
+		for _, label := range append(matchers, wanted...) {
 			// Prometheus adds the label instance.
 			if label != `instance="` && !strings.Contains(series, label) {
 				t.Errorf("%s: %s has no series with %s", query, name, label)
