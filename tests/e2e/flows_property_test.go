@@ -204,7 +204,9 @@ func (t *flowTest) drawCase() *flowCase {
 		c.kind, c.protocol, c.client, c.server = "published", p.Protocol, far, own
 		c.server.address, c.dialled = netip.AddrPortFrom(own.address.Addr(), p.To), netip.AddrPortFrom(t.portAddresses(far.address.Addr())[0], p.Port)
 		if choice == 4 {
-			c.kind, c.client = "hairpin", appEnd(func(a *config.App) bool { return a.Interfaces[0].Network != i.Network && a.Interfaces[0].Publish != nil })
+			c.kind, c.client = "hairpin", appEnd(func(a *config.App) bool {
+				return a.Interfaces[0].Network != i.Network && a.Interfaces[0].Publish != nil
+			})
 		}
 	default:
 		c.kind, c.server = "between apps", own
