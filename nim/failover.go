@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
+	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -30,13 +31,17 @@ type egress struct {
 	passedOver []*port
 }
 
+func (e egress) route() string {
+	if e.gateway.Is6() {
+		return "the node's IPv6 default route"
+	}
+	return "the node's default route"
+}
+
 // moveEvent describes the move of the node's default route from an earlier egress. The object of a failover and of its
 // failback is the backup port.
 func (e egress) moveEvent(last egress) journal.Entry {
-	route, move := "the node's default route", fmt.Sprintf("from port %q to port %q", last.port.Name, e.port.Name)
-	if e.gateway.Is6() {
-		route = "the node's IPv6 default route"
-	}
+	route, move := e.route(), fmt.Sprintf("from port %q to port %q", last.port.Name, e.port.Name)
 	if failed := lists.First(e.passedOver, func(p *port) bool { return p.ID == last.port.ID }); failed != nil {
 		return journal.Entryf(journal.Object(config.KindPort, e.port.Name), journal.Failover, "%s moves %s: %s", route, move, cmp.Or(failed.health.Reason, "it is being tested"))
 	}
@@ -114,6 +119,31 @@ type changeLog struct {
 	lastEgress map[bool]egress
 	// moves has the events of the moves that have not been recorded yet.
 	moves []journal.Entry
+	// backups has, for each IP version, the name of the port whose failover is in the journal and still in force.
+	backups map[bool]string
+}
+
+// resume takes over the failover that an earlier process has recorded in this boot.
+func (c *changeLog) resume(s *service.Service) {
+	c.backups = map[bool]string{}
+	if last, thisBoot := s.LastEvent(journal.Failover, journal.Failback, journal.RouteMoved); thisBoot && last.Code == journal.Failover {
+		c.backups[false], c.backups[true] = last.Name(), last.Name()
+	}
+}
+
+// noteBackup adds a failover for a route that uses a backup port without having moved there, as after a boot during an outage.
+func (c *changeLog) noteBackup(e egress, moved bool) {
+	failed := lists.First(e.passedOver, func(p *port) bool { return p.health.Reason != "" })
+	switch is6 := e.gateway.Is6(); {
+	case failed == nil:
+		delete(c.backups, is6)
+	case !moved && c.backups[is6] != e.port.Name:
+		c.moves = append(c.moves, journal.Entryf(journal.Object(config.KindPort, e.port.Name), journal.Failover,
+			"%s uses port %q in place of port %q: %s", e.route(), e.port.Name, failed.Name, failed.health.Reason))
+		fallthrough
+	default:
+		c.backups[is6] = e.port.Name
+	}
 }
 
 func (c *changeLog) update(log logrus.FieldLogger, topo *topology, statuses map[string]status.Port) {
@@ -137,7 +167,9 @@ func (c *changeLog) update(log logrus.FieldLogger, topo *topology, statuses map[
 		if e.overruled {
 			continue
 		}
-		if last := c.lastEgress[e.gateway.Is6()]; last.port != nil && last.port.Name != e.port.Name {
+		last := c.lastEgress[e.gateway.Is6()]
+		moved := last.port != nil && last.port.Name != e.port.Name
+		if c.noteBackup(e, moved); moved {
 			log.WithField("to", kernel.DefaultPrefixFor(e.gateway)).Infof("the node's default route moves from port %q to port %q", last.port.Name, e.port.Name)
 			c.moves = append(c.moves, e.moveEvent(last))
 		}

@@ -156,6 +156,9 @@ func (n *nim) pass(ctx context.Context) {
 	statuses, uplinks := result.describe(topo)
 	n.WarnOf("resolv-conf-not-written", writeResolverFile(result.resolverFile, topo.resolvers.file()))
 	n.lldp.update(ctx, topo, result.links)
+	if n.changes.backups == nil {
+		n.changes.resume(n.Service)
+	}
 	n.changes.update(n.Log, topo, statuses)
 	unhealthy, onBackup := healthWarnings(topo)
 	n.Warn("port-unhealthy", unhealthy...)

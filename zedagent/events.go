@@ -1,6 +1,7 @@
 package zedagent
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
 
 // configEvent describes a new generation, given the objects in which its config differs from the last.
@@ -32,35 +34,35 @@ func (a *agent) recordStoredConfig() {
 	}
 }
 
-// contactEvents records when the exchanges with the controller begin to fail, and when they succeed again.
-type contactEvents struct {
-	// last is the code of the last event in this boot.
-	last status.Code
-	// inherited is the time of the last contact that an earlier process has had.
-	inherited time.Time
-}
-
 // resumeEvents continues from the events of earlier processes.
 func (a *agent) resumeEvents() {
 	a.eventsResumed = true
 	a.recordStoredConfig()
 	if last, thisBoot := a.LastEvent(journal.ControllerLost, journal.ControllerFound); thisBoot {
-		a.contactEvents.last = last.Code
+		a.lastContactEvent = last.Code
 	}
 }
 
-// next returns the event, if any, for the present state of the contact.
-func (c *contactEvents) next(contact status.Controller) []journal.Entry {
-	e := journal.Entry{Code: journal.ControllerFound, Message: "the controller answers"}
-	if contact.Error != "" {
-		e.Code, e.Message = journal.ControllerLost, contact.Error
-	} else if contact.LastContact.Equal(c.inherited) {
-		return nil
+// contactEvent says whether a poll has had an answer, even a bad one. It returns the zero entry if the poll has failed before
+// it was sent. answered is whether the controller has ever answered this process.
+func contactEvent(controllerURL string, pollErr error, answered bool) journal.Entry {
+	address, err := url.Parse(controllerURL)
+	switch {
+	case err != nil:
+	case errors.Is(pollErr, controller.ErrUnreachable):
+		return journal.Entryf(journal.Object("controller", address.Hostname()), journal.ControllerLost, "%v", pollErr)
+	case answered:
+		return journal.Entryf(journal.Object("controller", address.Hostname()), journal.ControllerFound, "the controller answers")
 	}
-	address, err := url.Parse(contact.URL)
-	if e.Code == c.last || err != nil {
-		return nil
+	return journal.Entry{}
+}
+
+// recordContact records the outcome of the last poll, if the contact was lost or regained.
+func (a *agent) recordContact() {
+	var e journal.Entry
+	a.controller.session.withShared(func(shared *sharedState) { e = shared.contactEvent })
+	if e.Code != "" && e.Code != a.lastContactEvent {
+		a.lastContactEvent = e.Code
+		a.Record(e)
 	}
-	c.last, e.Object = e.Code, journal.Object("controller", address.Hostname())
-	return []journal.Entry{e}
 }

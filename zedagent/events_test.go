@@ -1,32 +1,27 @@
 package zedagent
 
 import (
+	"errors"
 	"fmt"
 	"testing"
-	"time"
 
-	"github.com/holdfast-edge/holdfast/internal/store/journal"
-	"github.com/holdfast-edge/holdfast/pkg/status"
+	"github.com/holdfast-edge/holdfast/zedagent/internal/controller"
 )
 
-func TestOnlyChangesOfContactAreEvents(t *testing.T) {
-	// The process has restarted while the controller was lost.
-	before := time.Unix(1000, 0)
-	events := contactEvents{last: journal.ControllerLost, inherited: before}
-	for i, step := range []struct {
-		contact       time.Time
-		failure, want string
+func TestOnlyAPollWithoutAnAnswerLosesTheController(t *testing.T) {
+	const reached = "{controller/fleet.example controller-reached the controller answers}"
+	for _, c := range []struct {
+		err      error
+		answered bool
+		want     string
 	}{
-		{before, "", "[]"},
-		{before, "no answer", "[]"},
-		{before.Add(time.Second), "", "[{controller/fleet.example controller-reached the controller answers}]"},
-		{before.Add(time.Minute), "", "[]"},
-		{before.Add(time.Minute), "no answer", "[{controller/fleet.example controller-lost no answer}]"},
-		{before.Add(time.Minute), "refused", "[]"},
+		{nil, true, reached},
+		{errors.New("the controller has no config"), true, reached},
+		{errors.New("cannot read the device key"), false, "{  }"},
+		{fmt.Errorf("%w: timeout", controller.ErrUnreachable), true, "{controller/fleet.example controller-lost no contact: timeout}"},
 	} {
-		got := events.next(status.Controller{URL: "https://user:secret@fleet.example:8443", LastContact: step.contact, Error: step.failure})
-		if fmt.Sprint(got) != step.want {
-			t.Errorf("step %d: got %v, want %s", i, got, step.want)
+		if got := fmt.Sprint(contactEvent("https://user:secret@fleet.example:8443", c.err, c.answered)); got != c.want {
+			t.Errorf("%v: got %s, want %s", c.err, got, c.want)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/counters"
+	"github.com/holdfast-edge/holdfast/internal/store/journal"
 	"github.com/holdfast-edge/holdfast/internal/wakeup"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -75,6 +76,8 @@ type sharedState struct {
 	push    *controller.Push
 	contact status.Controller
 	damage  []error
+	// contactEvent describes the last poll.
+	contactEvent journal.Entry
 	// unanswered is the content for [reach.FailedContacts]: by port name, the time since the boot of the last unanswered request.
 	unanswered map[string]time.Duration
 }
@@ -307,6 +310,7 @@ func (s *session) updateContact() {
 			e.contact.Error = fmt.Sprint("send info: ", refusal)
 		}
 		e.contact.Error = bounded.Text(e.contact.Error, maxContactError)
+		e.contactEvent = contactEvent(e.contact.URL, s.poll.err, !s.client.Contact.IsZero())
 		changed = before != e.contact
 	})
 	if changed {

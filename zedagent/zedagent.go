@@ -64,7 +64,8 @@ type agent struct {
 	// controller is nil without a controller.
 	controller          *controllerState
 	controllerURLStored bool
-	contactEvents       contactEvents
+	// lastContactEvent is the code of this boot's last event about the controller.
+	lastContactEvent status.Code
 	// eventsResumed is true after the first pass.
 	eventsResumed bool
 
@@ -118,7 +119,6 @@ func Run(ctx context.Context, options Options) error {
 		defer session.Wait()
 		defer cancel()
 		a.syncWithSession(nil)
-		a.contactEvents.inherited = a.controller.lastStatus.LastContact
 		session.Go(func() { a.controller.session.run(ctx) })
 	}
 	return s.Loop(ctx, a.pass)
@@ -141,7 +141,7 @@ func (a *agent) pass(ctx context.Context) {
 	}
 	if a.controller != nil {
 		a.syncWithSession(err)
-		a.Record(a.contactEvents.next(a.controller.lastStatus)...)
+		a.recordContact()
 	}
 	progress := store.ServiceProgress{Generation: a.revision.Generation}
 	if a.WarnOf("config-not-taken", err); err != nil {
