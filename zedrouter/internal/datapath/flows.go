@@ -18,19 +18,9 @@ var errNoFlowLog = errors.New("the kernel lacks CONFIG_NFT_LIMIT, so nftables re
 func (b *Backend) openFlows(store pubsub.Store) {
 	b.Flows = flows.New(store)
 	b.Flows.AddSource("netfilter", &b.netfilterFlows)
-	b.Flows.AddSource("ovs", ovsFlows{b.ovs.FlowSource()})
+	b.Flows.AddSource("ovs", b.ovs.FlowSource())
 	b.drivers.Listeners.OnAnswer(b.Flows.Answered)
 	b.kernelLacksFlowLog = sync.OnceValue(func() bool { return nft.KernelLacks(firewall.FlowLogTrial()...) })
-}
-
-// ovsFlows is the source for Open vSwitch, whose polls fail while ovs-vswitchd hangs or is going down.
-type ovsFlows struct{ flows.Source }
-
-func (s ovsFlows) Poll(sink flows.Sink) error {
-	if err := s.Source.Poll(sink); err != nil {
-		return errors.Join(flows.ErrUnavailable, err)
-	}
-	return nil
 }
 
 // lacksFlowLog reports whether a site asks for flow logging in nftables, and the kernel cannot do it.

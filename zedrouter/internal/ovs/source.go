@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 	"time"
@@ -53,7 +54,7 @@ func (s *source) Poll(sink flowsource.Sink) error {
 
 // read returns the records, and updates the losses. An idle node makes one request, and gets an empty reply.
 func (s *source) read(now *site.Site) (found []openflow.Flow, err error) {
-	if !slices.ContainsFunc(now.Networks, func(n *site.Network) bool { return n.Backend == config.OVS && n.Exists() && !n.NoFlowLog }) {
+	if !slices.ContainsFunc(now.Networks, func(n *site.Network) bool { return n.OnOVS() && !n.NoFlowLog }) {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), pollTimeout)
@@ -61,8 +62,14 @@ func (s *source) read(now *site.Site) (found []openflow.Flow, err error) {
 	if found, err = s.list(ctx, records); err == nil && (len(found) > 0 || !s.idle) {
 		err = s.readLosses(ctx)
 	}
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) {
+	isAny := func(causes ...error) bool {
+		return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
+	}
+	switch {
+	case isAny(unix.ENOENT, unix.ECONNREFUSED):
 		return nil, nil // The flows have gone with the bridge or with ovs-vswitchd, and the networks' status says so.
+	case err != nil && ctx.Err() != nil, isAny(io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, unix.EPIPE, unix.EAGAIN):
+		err = errors.Join(flowsource.ErrUnavailable, err) // ovs-vswitchd hangs, or is going down.
 	}
 	s.idle = err == nil && len(found) == 0
 	return found, err
