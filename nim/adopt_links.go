@@ -77,7 +77,10 @@ func (d *linkDriver) adopt(l *kernel.Link, want link) error {
 	}
 	d.ledger.Forget(adoptedEntry(l.Name)) // An entry from before a reboot describes another link.
 	d.ledger.Note(adoptedEntry(l.Name), string(text))
-	_ = d.ledger.Store() // Tried again, and reported, after the pass.
+	if err := d.ledger.Store(); err != nil {
+		// After a crash, a link with the mark and no entry would be taken for nim's own, and deleted.
+		return fmt.Errorf("record its settings: %w", err)
+	}
 	return d.Host.SetLink(l.Name, attrs...)
 }
 
@@ -96,10 +99,16 @@ func (d *linkDriver) givesBack(l *kernel.Link, links kernel.Links) bool {
 }
 
 // giveBack restores an adopted link's settings, which removes the ownership mark.
-func (d *linkDriver) giveBack(l *kernel.Link) error {
+func (d *linkDriver) giveBack(l *kernel.Link, links kernel.Links) error {
 	text, _ := d.ledger.Get(adoptedEntry(l.Name))
 	found := linkAsFound{MTU: l.MTU, Up: l.Up}
 	_ = json.Unmarshal([]byte(text), &found) // With a damaged entry, the link only loses the mark.
+	// A VLAN's MTU cannot exceed its parent's, which may not have been restored yet.
+	if parent := links.ByName[links.Name(l.Peer)]; l.Kind == kernel.VLANKind && parent != nil && parent.MTU < found.MTU {
+		if err := d.Host.SetLink(parent.Name, kernel.Uint32(unix.IFLA_MTU, found.MTU)); err != nil {
+			return err
+		}
+	}
 	attrs := []kernel.Attr{kernel.Uint32(unix.IFLA_GROUP, found.Group), kernel.Uint32(unix.IFLA_MTU, found.MTU)}
 	if l.Bond != nil {
 		var settings []kernel.Attr

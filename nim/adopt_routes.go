@@ -75,6 +75,7 @@ func (s *system) adoptRoutes(topo *topology, now hostState) (needed []ledger.Key
 	if len(adopted) == 0 {
 		return needed
 	}
+	needed = append(needed, s.noteRoutesOfJoiningPorts(topo, now)...)
 	// A route whose entry the next pass would forget must stay, and so must the routes with lower metrics that follow it in the list.
 	stays := map[netip.Prefix]bool{}
 	displaced := lists.Filter(routesToDisplace(s.contestedRoutes(now), adopted), func(r kernel.RouteDetails) bool {
@@ -97,6 +98,27 @@ func (s *system) adoptRoutes(topo *topology, now hostState) (needed []ledger.Key
 	return needed
 }
 
+// noteRoutesOfJoiningPorts records the routes of each adopted port whose addresses are about to move to a bridge, because the kernel
+// deletes the routes with the addresses.
+func (s *system) noteRoutesOfJoiningPorts(topo *topology, now hostState) (noted []ledger.Key) {
+	for _, p := range topo.ports {
+		if p.link == nil || p.untaggedBridgePort() == nil || !slices.ContainsFunc(now.addresses, func(a kernel.Address) bool { return a.Link == p.name && s.inLedger(foundEntry(a)) }) {
+			continue
+		}
+		routes, err := s.host.FindRouteDetails(now.links, kernel.RouteFilter{Table: unix.RT_TABLE_MAIN, Link: p.link.Index})
+		if err != nil {
+			s.log.Warnf("another program's routes on %s cannot be recorded: %v", p.name, err)
+		}
+		for _, r := range routes {
+			if !isPortRoute(r.Route) && r.Simple() && r.Protocol != unix.RTPROT_KERNEL {
+				s.ledger.Note(displacedEntry(r.Route), hex.EncodeToString(r.Saved))
+				noted = append(noted, displacedEntry(r.Route))
+			}
+		}
+	}
+	return noted
+}
+
 func (s *system) routeChanged(key ledger.Key, outcome string, err error) {
 	if err != nil {
 		s.log.Warnf("another program's %s cannot be %s: %v", key, outcome, err)
@@ -106,8 +128,14 @@ func (s *system) routeChanged(key ledger.Key, outcome string, err error) {
 	s.host.Reread(kernel.RouteSubject)
 }
 
-// hasForeignAddress reports whether a link has a global address of one IP version that was there before nim came.
+// hasForeignAddress reports whether a link has a global address of one IP version that was there before nim came, or had one that
+// nim has moved to a bridge.
 func (s *system) hasForeignAddress(now hostState, link string, ipv6 bool) bool {
+	for key := range s.ledger.Entries(ledger.FoundAddress) {
+		if key.Link == link && strings.Contains(key.Name, ":") == ipv6 {
+			return true
+		}
+	}
 	return slices.ContainsFunc(now.addresses, func(a kernel.Address) bool {
 		ours := s.inLedger(a.LedgerKey()) || a.FromSLAAC && s.inLedger(slaacEntry(link))
 		return a.Link == link && a.Prefix.Addr().Is6() == ipv6 && a.Prefix.Addr().IsGlobalUnicast() && !ours

@@ -136,7 +136,7 @@ func (d *linkDriver) remove(links kernel.Links, l *kernel.Link) error {
 	case !l.MadeByNim():
 		return nil
 	case d.givesBack(l, links):
-		return d.giveBack(l)
+		return d.giveBack(l, links)
 	}
 	return d.Host.DeleteLink(l.Name)
 }

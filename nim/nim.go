@@ -63,7 +63,7 @@ func open(ctx context.Context, options Options) (*nim, error) {
 	}}
 	ledger, err := s.Ledger()
 	if err == nil {
-		n.system, err = openSystem(ledger, s.Log, s.Wake)
+		n.system, err = openSystem(ledger, s.Dirs.Boot(), s.Log, s.Wake)
 	}
 	if err != nil {
 		s.Close()

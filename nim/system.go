@@ -28,6 +28,7 @@ type system struct {
 	reconciler    *reconcile.Reconciler
 	settingDriver *kernel.SettingDriver
 	linkDriver    *linkDriver
+	boot          string
 	log           logrus.FieldLogger
 	// contested caches [system.contestedRoutes].
 	contested kernel.Cache[[]kernel.RouteDetails]
@@ -51,7 +52,7 @@ type hostState struct {
 	busAddress func(link string) string
 }
 
-func openSystem(ledger *ledger.Ledger, log logrus.FieldLogger, wake func()) (*system, error) {
+func openSystem(ledger *ledger.Ledger, boot string, log logrus.FieldLogger, wake func()) (*system, error) {
 	host, err := kernel.OpenHost(wake, kernel.NimSubscription)
 	if err != nil {
 		return nil, err
@@ -61,7 +62,7 @@ func openSystem(ledger *ledger.Ledger, log logrus.FieldLogger, wake func()) (*sy
 	members := &memberDriver{ledger: ledger, links: links}
 	links.Host, links.Change = host, links.change
 	members.Host, members.Change = host, members.change
-	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), linkDriver: links, log: log}
+	s := &system{host: host, ledger: ledger, reconciler: r, settingDriver: kernel.NewSettingDriver(host, ledger), linkDriver: links, boot: boot, log: log}
 	host.OwnsAddress = s.ownsAddress
 	s.links = reconcile.Register[link](r, linkKind, links)
 	s.members = reconcile.Register[member](r, memberKind, members)
@@ -165,11 +166,13 @@ func (s *system) apply(
 	ctx context.Context, pass func(context.Context, *reconcile.Intent) *reconcile.Report, topo *topology, now hostState, bondMACs map[string]config.MAC,
 ) (*reconcile.Report, error) {
 	s.ledger.Follow(now.links)
+	found, restored := s.adoptAddresses(topo, now)
+	now.addresses = slices.Concat(now.addresses, restored)
 	next := s.prepare(buildIntent(intentInputs{
 		topology: topo, now: now, bondMACs: bondMACs, recorded: s.ledger.Get,
 		ipv6: kernel.HasIPv6(), raMetric: kernel.Setting{Link: kernel.AllLinks, Key: advertisedMetric}.Read(now.links) != "",
 	}))
-	for _, key := range s.adoptRoutes(topo, now) {
+	for _, key := range append(found, s.adoptRoutes(topo, now)...) {
 		s.wanted[key] = true
 	}
 	_ = s.ledger.Store() // Storing is tried again below, which also reports the error.

@@ -24,6 +24,8 @@ const (
 	AdoptedLink
 	// DisplacedRoute is another program's route that holdfast has deleted. Its value is the kernel's description of the route.
 	DisplacedRoute
+	// FoundAddress is another program's permanent address that an adopted port uses. Its value is the ID of the boot.
+	FoundAddress
 	// identity says which link had a name when changes to it were recorded.
 	identity
 )
@@ -38,7 +40,8 @@ type Key struct {
 }
 
 var prefixes = map[Kind]string{
-	SLAAC: "slaac", Namespace: "namespace ", InOVS: "in OVS: ", AdoptedLink: "earlier settings", DisplacedRoute: "route to ", identity: "identity of ",
+	SLAAC: "slaac", Namespace: "namespace ", InOVS: "in OVS: ", AdoptedLink: "earlier settings", DisplacedRoute: "route to ", FoundAddress: "found ",
+	identity: "identity of ",
 }
 
 // String returns the key as it is stored. Released versions read this text, so it never changes.
@@ -61,6 +64,8 @@ func parseKey(text string) Key {
 		return Key{Kind: AdoptedLink, Link: link}
 	case link != "" && strings.HasPrefix(name, prefixes[DisplacedRoute]):
 		return Key{DisplacedRoute, strings.TrimPrefix(name, prefixes[DisplacedRoute]), link}
+	case link != "" && strings.HasPrefix(name, prefixes[FoundAddress]):
+		return Key{FoundAddress, strings.TrimPrefix(name, prefixes[FoundAddress]), link}
 	case link == "" || strings.Contains(name, " "):
 		return Key{Kind: unknown, Name: text}
 	case name == prefixes[SLAAC]:
