@@ -113,14 +113,33 @@ func tagWith(low reserved.RuleTag) nft.Field {
 	return nft.Priority.Changed(^uint32(reserved.KeptPriorityBits), uint32(low))
 }
 
-// withinRates returns rules that take an action while neither the tag's interface nor the node adds connections too fast.
-func withinRates(verdict reserved.RuleTag, action nft.Expr) (list []nft.Rule) {
+// withinRates returns rules that take an action while neither a bucket of a set nor the node adds connections too fast. The bucket's key
+// is these bits of the tag with the verdict, and further fields.
+func withinRates(buckets nft.Set, tagBits, verdict reserved.RuleTag, action nft.Expr, further ...nft.Field) (list []nft.Rule) {
 	for position, r := range listingRates {
-		bucket := nft.Priority.Changed(^uint32(reserved.KeptPriorityBits|reserved.TagRuleBits), uint32(verdict)|uint32(position))
+		key := append([]nft.Field{nft.Priority.Changed(uint32(tagBits), uint32(verdict)|uint32(position))}, further...)
 		list = append(list, nft.NewRule("within the rate limits",
-			flowRates.Metered(r.perSecond, r.burst, bucket), nft.Limit(r.nodePerSecond, time.Second, r.nodeBurst), action))
+			buckets.Metered(r.perSecond, r.burst, key...), nft.Limit(r.nodePerSecond, time.Second, r.nodeBurst), action))
 	}
 	return list
+}
+
+const interfaceAndDirection = ^(reserved.KeptPriorityBits | reserved.TagRuleBits)
+
+func (v *ipVersion) clientRates() nft.Set {
+	return newSet(nft.Inet, nft.RecentPrefix+"client_rates"+v.suffix, nft.NoValues, nft.Priority, v.Client)
+}
+
+// listChains returns the chain list_NAME, which after its first rules goes to add_NAME within the rate limits. An inbound connection from an
+// app counts against that app, so that a scan does not use up the rates of its targets.
+func listChains(name string, verdict reserved.RuleTag, versions []*ipVersion, first []nft.Rule) (chains []*nft.Object) {
+	add, inbound := nft.Goto("add_"+name), nft.Priority.HasAny(nft.Word(uint32(reserved.TagInbound))...)
+	for _, v := range versions {
+		fromApp := "list_" + name + "_from_app" + v.suffix
+		first = append(first, nft.NewRule("from an app", inbound, v.is, v.apps.Has(v.Client), nft.Goto(fromApp)))
+		chains = append(chains, nft.Inet.Chain(fromApp, nil, withinRates(v.clientRates(), reserved.TagInbound, verdict, add, v.Client)...))
+	}
+	return append(chains, nft.Inet.Chain("list_"+name, nil, append(first, withinRates(flowRates, interfaceAndDirection, verdict, add)...)...))
 }
 
 // flowRules returns a rule for each kind of packet, which uses the packet's key in its set and returns. Each protocol has a rule of its own,
@@ -155,8 +174,8 @@ func logDeniedChain(deniedChain string) *nft.Object {
 }
 
 // newFlowLogObjects returns the shared sets and chains. A connection is listed before it is counted, so that a reader that reads the totals
-// first never takes a listed connection for a lost one.
-func newFlowLogObjects(versions []*ipVersion) []*nft.Object {
+// first never takes a listed connection for a lost one. versions has the IP versions of all networks, and local those of local networks.
+func newFlowLogObjects(versions, local []*ipVersion) []*nft.Object {
 	flowRules := func(note string, verdict reserved.RuleTag, use func(nft.Set, ...nft.Field) nft.Expr) []nft.Rule {
 		return each(versions, func(v *ipVersion) []nft.Rule { return v.flowRules(note, verdict, use) })
 	}
@@ -169,29 +188,33 @@ func newFlowLogObjects(versions []*ipVersion) []*nft.Object {
 		nft.Inet.Chain("log_first_packet", nil,
 			nft.NewRule("list the connection", nft.Jump("list_allowed")),
 			nft.NewRule("count for the rule", FlowTotals.Count(tagWith(0)))),
-		nft.Inet.Chain("list_allowed", nil, withinRates(0, nft.Goto("add_allowed"))...),
 		nft.Inet.Chain("add_allowed", nil, flowRules("a new connection", 0, nft.Set.Enlist)...),
 		logDeniedChain(DeniedChain),
-		nft.Inet.Chain("list_denied", nil, append(flowRules("listed already", reserved.TagDropped, nft.Set.Has),
-			withinRates(reserved.TagDropped, nft.Goto("add_denied"))...)...),
 		nft.Inet.Chain("add_denied", nil, flowRules("a new connection", reserved.TagDropped, nft.Set.Enlist)...),
 	}
 	for _, v := range versions {
 		objects = append(objects, v.flowSet(true).Object(), v.flowSet(false).Object())
 	}
-	return objects
+	for _, v := range local {
+		objects = append(objects, v.clientRates().Object())
+	}
+	return slices.Concat(objects, listChains("allowed", 0, local, nil),
+		listChains("denied", reserved.TagDropped, local, flowRules("listed already", reserved.TagDropped, nft.Set.Has)))
 }
 
 // The objects are built once, as the base chains are built again for each change of an app.
 var (
-	flowLogObjectsForIPv4 = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects([]*ipVersion{ipv4}) })
-	flowLogObjectsForBoth = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects(bothVersions) })
+	flowLogObjectsForIPv4     = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects(bothVersions[:1], bothVersions[:1]) })
+	flowLogObjectsForSwitches = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects(bothVersions, bothVersions[:1]) })
+	flowLogObjectsForBoth     = sync.OnceValue(func() []*nft.Object { return newFlowLogObjects(bothVersions, bothVersions) })
 )
 
 func (f features) flowLogObjects() []*nft.Object {
 	objects := flowLogObjectsForIPv4
-	if f.ipv6 || f.switches {
+	if f.ipv6 {
 		objects = flowLogObjectsForBoth
+	} else if f.switches {
+		objects = flowLogObjectsForSwitches
 	}
 	if f.ovs {
 		return append(slices.Clip(objects()), logDeniedChain(DeniedOnOVSChain))
@@ -201,7 +224,7 @@ func (f features) flowLogObjects() []*nft.Object {
 
 // FlowLogTrial returns objects that a kernel accepts if it has the options for flow logging, beyond those that the firewall always needs.
 func FlowLogTrial() []*nft.Object {
-	return []*nft.Object{nft.Inet.Table(), flowRates.Object(), nft.Inet.Chain("trial", nil, withinRates(0, nil)...)}
+	return []*nft.Object{nft.Inet.Table(), flowRates.Object(), nft.Inet.Chain("trial", nil, withinRates(flowRates, interfaceAndDirection, 0, nil)...)}
 }
 
 // LogsFlows reports whether the ACLs of a network's apps in nftables record their verdicts.

@@ -140,7 +140,7 @@ func (c *Collector) poll(now time.Time) (busy bool, err error) {
 	c.forgetSitesBefore(now.Add(-siteRetention))
 	c.mutex.Unlock()
 	if c.log == nil {
-		if c.log, err = openLog(c.store, &c.names); err != nil {
+		if c.log, err = openLog(c.store, &c.names, sites[0]); err != nil {
 			return true, err
 		}
 	}

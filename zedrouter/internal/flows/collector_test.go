@@ -8,9 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/model/reserved"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/flowlog"
+	"github.com/holdfast-edge/holdfast/internal/sys/nft"
 	"github.com/holdfast-edge/holdfast/internal/testkit/golden"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
@@ -209,5 +211,62 @@ func TestNothingIsWrittenWithoutTrafficOrLostWhileTheStoreFails(t *testing.T) {
 	}
 	if records := b.poll(func(Sink) {}).Records(); polls != 1 || len(records) != 1 {
 		t.Errorf("%d polls have left %+v", polls, records)
+	}
+}
+
+func TestADroppedStreamGetsANewRecordAfterAnEdit(t *testing.T) {
+	b, drop := newBench(t), func(s Sink) { s.Add(packet(web, 1, true, false)) }
+	b.poll(drop)
+	edited := golden.Load(t, "local").Site()
+	edited.Networks[0].Members[1].ACL = []config.Rule{{Action: config.Drop}}
+	b.SetSite(edited, 2)
+	records := b.poll(drop).Records()
+	if counters, _ := flowlog.ReadCounters(b.dirs); len(records) != 2 || records[1].Generation != 2 || len(counters.Rules) != 1 {
+		t.Errorf("got %+v and %+v", records, counters)
+	}
+}
+
+func TestAVerdictFromBeforeARestartKeepsItsGeneration(t *testing.T) {
+	b := newBench(t)
+	b.poll(func(s Sink) { s.Add(packet(web, 1, true, true)) })
+	b.restart()
+	b.sites[0].generation = 2
+	records := b.poll(func(s Sink) {
+		seen := packet(web, 2, true, true)
+		seen.Start = time.Now().Add(-time.Minute)
+		s.Add(seen)
+		s.Add(packet(web, 3, true, true))
+	}).Records()
+	if records[0].Generation != 1 || records[2].Generation != 2 {
+		t.Errorf("the records are %+v", records)
+	}
+}
+
+func TestExpiryInTheKernelNeitherHidesNorInventsLosses(t *testing.T) {
+	b, losses, began, stream := newBench(t), lossCounter{}, time.Now(), packet(web, 1, true, false).Connection
+	tag := tagOf(stream.Rule) | reserved.TagDropped
+	for _, step := range []struct {
+		second                int
+		total, recorded, lost uint64
+		age                   time.Duration
+	}{
+		{0, 140, 140, 0, 0}, {2, 160, 10, 0, 0}, // The stream's element expires between these polls.
+		{16, 160, 0, 0, 14 * time.Second}, {18, 160, 0, 160, 0}, // So does the element of the totals, and a scan makes it again.
+	} {
+		now := began.Add(time.Duration(step.second) * time.Second)
+		b.poll(func(s Sink) {
+			_, increase := losses.increase(s, nft.RecentElement{Key: nft.Word(uint32(tag)), Packets: step.total, Age: step.age}, now)
+			if step.second == 0 {
+				losses.noteDropped(stream, nft.RecentElement{Packets: 140, Bytes: 14000, Age: 14 * time.Second}, now)
+			}
+			losses.count(s, byTag{tag: increase}, byTag{tag: step.recorded}, now)
+		})
+		var lost uint64
+		if counters, _ := flowlog.ReadCounters(b.dirs); len(counters.Losses) > 0 {
+			lost = counters.Losses[0].Drops
+		}
+		if lost != step.lost {
+			t.Errorf("at second %d, %d packets are lost, want %d", step.second, lost, step.lost)
+		}
 	}
 }

@@ -89,7 +89,9 @@ func (l *log) followSite(s *datedSite) {
 	if l.site == s {
 		return
 	}
-	l.site = s
+	if l.site = s; l.publisher != nil {
+		l.batch() // The next commit stores the generation.
+	}
 	for number, c := range l.interfaces {
 		m, link := s.find(number), c.losses.Link
 		gone := m == nil || m.Net.NoFlowLog || endpointOf(m.Interface) != c.losses.Endpoint

@@ -31,11 +31,16 @@ const dropSilence = 20 * time.Second
 // origins has what a later process needs to continue each open record.
 const origins pubsub.Topic[origin] = "origins"
 
+// generations has the generation that is in force, under the key [store.Only].
+const generations pubsub.Topic[uint64] = "generation"
+
 type origin struct {
 	Connection
 	Source string `json:"source"`
 	// ACL is the digest of the ACL that has decided.
 	ACL uint64 `json:"acl"`
+	// Payer is the app whose share of the log the record counts against: the client if that is an app of the same network.
+	Payer string `json:"payer"`
 }
 
 type openRecord struct {
@@ -54,6 +59,12 @@ type log struct {
 	head    flowlog.Cursor
 	lastKey int64
 
+	// earlier is the generation that the previous process had in force, if this process has started with another, and the time of that start.
+	earlier struct {
+		generation uint64
+		until      time.Time
+	}
+
 	names *names
 	open  map[Connection]*openRecord
 	// openShares and endedShares are by verdict, so that an app's allowed connections never push out its drops.
@@ -69,7 +80,7 @@ func newShares[Key comparable, Value any](total int, evicted func(Key, Value)) *
 }
 
 // openLog continues the log of an earlier process, if there is one.
-func openLog(s pubsub.Store, names *names) (*log, error) {
+func openLog(s pubsub.Store, names *names, first *datedSite) (*log, error) {
 	l := &log{
 		store: s, names: names, head: flowlog.Cursor{Log: rand.Text()}, lastKey: time.Now().UnixNano(),
 		open: map[Connection]*openRecord{}, readings: map[string]*reading{}, counters: newCounters(),
@@ -90,6 +101,9 @@ func openLog(s pubsub.Store, names *names) (*log, error) {
 		return nil, err
 	}
 	l.restore()
+	if generation := published(l, generations)[store.Only]; generation != 0 && generation != first.generation {
+		l.earlier.generation, l.earlier.until = generation, first.from
+	}
 	return l, nil
 }
 
@@ -164,6 +178,9 @@ func (l *log) commit() error {
 			return err
 		}
 	}
+	if l.site != nil {
+		generations.Put(l.pending, store.Only, l.site.generation)
+	}
 	flowlog.Head.Put(l.pending, store.Only, l.head)
 	err := l.publisher.Commit(l.pending)
 	if err == nil {
@@ -185,7 +202,7 @@ func (l *log) newKey() string {
 
 func (l *log) track(r *openRecord) {
 	l.open[r.Connection] = r
-	l.openShares[verdictOf(r.Dropped)].Put(r.AppID, r.Connection, r, 1)
+	l.openShares[verdictOf(r.Dropped)].Put(r.Payer, r.Connection, r, 1)
 }
 
 // keepOpen stores a record that stays open.
@@ -205,7 +222,7 @@ func (l *log) end(r *openRecord) {
 	flowlog.OpenRecords.Delete(l.batch(), r.key)
 	origins.Delete(l.batch(), r.key)
 	flowlog.EndedRecords.Put(l.batch(), r.key, r.Record)
-	l.endedShares[verdictOf(r.Dropped)].Put(r.AppID, r.key, struct{}{}, 1)
+	l.endedShares[verdictOf(r.Dropped)].Put(r.Payer, r.key, struct{}{}, 1)
 }
 
 func (l *log) endSilentDrops(now time.Time) {

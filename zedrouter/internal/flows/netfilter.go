@@ -1,7 +1,6 @@
 package flows
 
 import (
-	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"maps"
@@ -32,9 +31,8 @@ type Netfilter struct {
 	conntrack *kernel.ConnectionFinder
 	flowSets  []firewall.FlowSet
 	// entries has the ID of each open record's conntrack entry, once that has been found.
-	entries map[Connection]uint32
-	// ahead has, for each tag, what the last poll has recorded beyond the totals, which it had read first.
-	ahead     map[reserved.RuleTag]uint64
+	entries   map[Connection]uint32
+	losses    lossCounter
 	lastQuiet time.Time
 }
 
@@ -79,11 +77,11 @@ func (n *Netfilter) Poll(sink Sink) error {
 			return err
 		}
 	}
-	// Both count connections for a tag that allows, and packets for a tag that drops.
-	totals, recorded := map[reserved.RuleTag]uint64{}, map[reserved.RuleTag]uint64{}
+	totals, recorded := byTag{}, byTag{}
 	err := n.sets.Recent(reserved.AppFirewall, firewall.FlowTotals, func(e nft.RecentElement) {
 		if len(e.Key) == 4 {
-			totals[reserved.RuleTag(binary.NativeEndian.Uint32(e.Key))] += sink.Increase(hex.EncodeToString(e.Key), Reading{Count: Count{Packets: e.Packets}}).Packets
+			tag, increase := n.losses.increase(sink, e, time.Now())
+			totals[tag] += increase
 		}
 	})
 	opened := map[Connection]Sighting{}
@@ -94,17 +92,17 @@ func (n *Netfilter) Poll(sink Sink) error {
 		}
 		err = errors.Join(err, n.sets.Recent(reserved.AppFirewall, set.Set, func(e nft.RecentElement) {
 			switch seen, tag, isNews := sightingOf(sink, set, e); {
-			case !isNews:
 			case seen.Dropped:
 				sink.Add(seen)
 				recorded[tag] += seen.FromClient.Packets
-			default:
+				n.losses.noteDropped(seen.Connection, e, time.Now())
+			case isNews:
 				opened[seen.Connection] = seen
 			}
 		}))
 	}
 	err = errors.Join(err, n.followAllowed(sink, opened, recorded))
-	n.countLosses(sink, totals, recorded)
+	n.losses.count(sink, totals, recorded, time.Now())
 	return err
 }
 
@@ -129,21 +127,8 @@ func sightingOf(sink Sink, set firewall.FlowSet, e nft.RecentElement) (seen Sigh
 	return seen, flow.Tag, seen.FromClient.Packets > 0
 }
 
-func (n *Netfilter) countLosses(sink Sink, totals, recorded map[reserved.RuleTag]uint64) {
-	for tag, total := range totals {
-		total -= min(total, n.ahead[tag])
-		lost := total - min(total, recorded[tag])
-		if recorded[tag] -= total - lost; tag&reserved.TagDropped != 0 {
-			sink.Unrecorded(ruleOf(tag), 0, lost)
-		} else {
-			sink.Unrecorded(ruleOf(tag), lost, 0)
-		}
-	}
-	n.ahead = recorded
-}
-
 // followAllowed begins the records of the connections that have been opened, and brings the open records up to date.
-func (n *Netfilter) followAllowed(sink Sink, opened map[Connection]Sighting, recorded map[reserved.RuleTag]uint64) error {
+func (n *Netfilter) followAllowed(sink Sink, opened map[Connection]Sighting, recorded byTag) error {
 	now, open, due := time.Now(), map[Connection]Sighting{}, slices.Collect(maps.Keys(opened))
 	withQuiet := now.Sub(n.lastQuiet) >= quietInterval
 	if withQuiet {
@@ -222,7 +207,7 @@ func (n *Netfilter) begin(sink Sink, first Sighting, state *kernel.ConnectionSta
 	if state.OriginalPackets+state.ReplyPackets > 1 {
 		first.Last = time.Time{}
 	}
-	first.Server, first.Ended, n.entries[first.Connection] = state.Server, state.Closed, state.ID
+	first.Server, n.entries[first.Connection] = state.Server, state.ID
 	sink.Add(first)
 	return 1
 }
@@ -238,7 +223,8 @@ func (n *Netfilter) update(sink Sink, record Sighting, state *kernel.ConnectionS
 	default:
 		seen.FromClient = Count{state.OriginalPackets, state.OriginalBytes}.minus(record.FromClient)
 		seen.FromServer = Count{state.ReplyPackets, state.ReplyBytes}.minus(record.FromServer)
-		seen.Ended, n.entries[record.Connection] = state.Closed, state.ID
+		// An end may ignore a reset that conntrack has believed, so a closed connection must also have fallen silent.
+		seen.Ended, n.entries[record.Connection] = state.Closed && seen.FromClient.Packets+seen.FromServer.Packets == 0, state.ID
 	}
 	sink.Add(seen)
 }

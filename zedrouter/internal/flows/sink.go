@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-edge/holdfast/internal/lists"
 	"github.com/holdfast-edge/holdfast/internal/model/site"
 	"github.com/holdfast-edge/holdfast/internal/store/flowlog"
 	"github.com/holdfast-edge/holdfast/pkg/config"
@@ -89,6 +90,11 @@ func (c Count) minus(other Count) Count {
 
 func (s *sink) Add(seen Sighting) {
 	r, packets := s.open[seen.Connection], seen.FromClient.Packets+seen.FromServer.Packets
+	if m := s.site.find(seen.Connection.Rule.Interface); r != nil && r.Dropped && packets > 0 && m != nil && m.aclDigest() != r.ACL {
+		// The rule's number may now be another rule's.
+		s.end(r)
+		r = nil
+	}
 	isNew := r == nil
 	if isNew && packets > 0 {
 		r = s.begin(seen)
@@ -121,11 +127,17 @@ func (s *sink) begin(seen Sighting) *openRecord {
 	if m == nil {
 		return nil
 	}
-	r := &openRecord{key: s.newKey(), origin: origin{seen.Connection, s.source, m.aclDigest()}, Record: flowlog.Record{
+	r := &openRecord{key: s.newKey(), origin: origin{seen.Connection, s.source, m.aclDigest(), m.App.ID}, Record: flowlog.Record{
 		Endpoint: endpointOf(m.Interface), Direction: rule.Direction, Protocol: seen.Protocol, Local: seen.Client, Remote: seen.Destination,
 		Verdict: verdictOf(seen.Dropped), Rule: flowlog.RuleNumber(rule.ID), RuleID: rule.ID, Generation: generation, Start: start, End: start, Open: true,
 	}}
+	if start.Add(clockSlack).Before(s.earlier.until) {
+		r.Generation, r.ACL = s.earlier.generation, 0
+	}
 	if rule.Direction == config.In {
+		if client := lists.First(m.Net.Members, func(i *site.Interface) bool { return i.Allocation.AddressFor(seen.Client.Addr()) == seen.Client.Addr() }); client != nil {
+			r.Payer = client.App.ID
+		}
 		r.Local, r.Remote = cmp.Or(seen.Server, publishedServer(m.Interface, seen.Connection)), seen.Client
 		if r.Local != seen.Destination && seen.Protocol.HasPorts() {
 			r.Published = seen.Destination.Port()
