@@ -19,7 +19,7 @@ var outputs = map[string]string{
 	"main.objectReport[config.Device, status.Device]":   "status DEVICE",
 
 	"main.checkResult": "check", "[]demo.Result": "demo", "*doctor.Report": "doctor", "[]history.Entry": "history",
-	"journal.Event": "events",
+	"journal.Event": "events", "flowlog.Record": "flows", "*top.Model": "top",
 	"explain.Plan": "plan", "explain.Trace": "trace", "main.versionReport": "version",
 	"[]main.topicInfo": "pubsub list", "main.topicEvent": "pubsub watch",
 	"map[string]json.RawMessage": "pubsub get TOPIC", "json.RawMessage": "pubsub get TOPIC KEY",

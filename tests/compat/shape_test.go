@@ -22,7 +22,7 @@ var ownEncoding = map[string]reflect.Type{
 	"json.RawMessage": reflect.TypeFor[json.RawMessage](), "config.MAC": reflect.TypeFor[config.MAC](),
 	"config.Protocol": reflect.TypeFor[config.Protocol](), "config.PortRange": reflect.TypeFor[config.PortRange](),
 	"config.AddressRange": reflect.TypeFor[config.AddressRange](), "config.Rate": reflect.TypeFor[config.Rate](),
-	"config.Bitrate": reflect.TypeFor[config.Bitrate](),
+	"config.Bitrate": reflect.TypeFor[config.Bitrate](), "netip.AddrPort": reflect.TypeFor[netip.AddrPort](),
 }
 
 // lenient has the types that decode as their structure says, and also take other JSON without an error.
