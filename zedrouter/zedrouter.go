@@ -20,7 +20,6 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/service"
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/store/fdb"
-	"github.com/holdfast-edge/holdfast/internal/store/flowlog"
 	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pkg/status"
@@ -90,7 +89,7 @@ func open(ctx context.Context, options Options) (*router, error) {
 	ledger, err := s.Ledger()
 	if err == nil {
 		r.backend, err = datapath.Open(datapath.Options{
-			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart, FlowLog: flowlog.Store(s.Dirs),
+			NamespaceDir: s.Dirs.Namespaces(), DropFlows: options.DropFlowsOnStart, FlowLog: s.Dirs.FlowLog(),
 			RuntimeDir: filepath.Join(s.Dirs.Runtime, store.Zedrouter), OVSDir: cmp.Or(options.OVSRunDir, ovsdb.RunDir()),
 		}, ledger, s.Wake)
 	}

@@ -68,6 +68,17 @@ func (d Dirs) UnsavedEvents(service string) pubsub.Store {
 // BootNumber is a symbolic link whose content is the number of this boot in the journal.
 func (d Dirs) BootNumber() string { return filepath.Join(d.Runtime, "boot-number") }
 
+// FlowLog is zedrouter's store for the records of apps' connections.
+func (d Dirs) FlowLog() pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Runtime, Zedrouter, "flows")}
+}
+
+// Counters is zedrouter's store for what apps' links have counted. It grows with the apps, so it is apart from the health store, which each
+// command loads.
+func (d Dirs) Counters() pubsub.Store {
+	return pubsub.Store{Dir: filepath.Join(d.Runtime, Zedrouter, "counters")}
+}
+
 // Requests is the store in which commands ask zedagent for a config.
 func (d Dirs) Requests() pubsub.Store {
 	return pubsub.Store{Dir: filepath.Join(d.Persist, "requests", "config"), Durable: true}
@@ -103,7 +114,7 @@ func (d Dirs) Stores() []NamedStore {
 		ofConfig = append(ofConfig, topic.name())
 	}
 	stores := []NamedStore{{d.Requests(), "requests", []string{string(Requests)}}, {d.Feeds(), Feeds, nil}, {d.Containers(), CNI, nil}, {d.State(CNI), CNI, nil}}
-	stores = append(stores, NamedStore{d.LLDP(), Nim, nil})
+	stores = append(stores, NamedStore{d.LLDP(), Nim, nil}, NamedStore{d.FlowLog(), Zedrouter, nil}, NamedStore{d.Counters(), Zedrouter, nil})
 	for _, s := range services {
 		stores = append(stores, NamedStore{d.State(s.name), s.name, ofConfig},
 			NamedStore{d.Status(s.name), s.name, append(s.statusTopics, string(Progress))},

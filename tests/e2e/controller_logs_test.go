@@ -30,7 +30,7 @@ func (s *script) logged(_ bool, patterns []string) {
 		}
 		return nil
 	})
-	fmt.Fprint(s.ts.Stdout(), text)
+	_, _ = fmt.Fprint(s.ts.Stdout(), text)
 	s.ts.Check(errors.Join(err, s.controller.Faults()))
 }
 

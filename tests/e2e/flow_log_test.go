@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -40,7 +41,7 @@ func (s *script) recorded(_ bool, args []string) {
 			}
 		}
 		if err != nil || strconv.Itoa(matching) != args[0] {
-			return fmt.Errorf("%d records match (%v) among:\n%.8000s", matching, err, output)
+			return errors.Join(err, fmt.Errorf("%d records match among:\n%.8000s", matching, output))
 		}
 		return nil
 	}))
@@ -65,7 +66,7 @@ func (s *script) ruleCounters(_ bool, args []string) {
 			}
 		}
 		if err != nil || !regexp.MustCompile("(?m)"+args[1]).MatchString(text.String()) {
-			return fmt.Errorf("the counters (%v) are:\n%s", err, &text)
+			return errors.Join(err, fmt.Errorf("the counters are:\n%s", &text))
 		}
 		return nil
 	}))
@@ -80,7 +81,7 @@ func (s *script) datagrams(_ bool, args []string) {
 		if err != nil {
 			return err
 		}
-		defer conn.Close()
+		defer func() { _ = conn.Close() }()
 		for to := endpoint(args[1]); count > 0 && err == nil; count-- {
 			if _, err = conn.WriteToUDPAddrPort(make([]byte, 100), to); slices.Contains(args, "scan") {
 				to = netip.AddrPortFrom(to.Addr(), to.Port()+1)

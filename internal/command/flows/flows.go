@@ -72,7 +72,7 @@ func (q Query) Losses(d store.Dirs) (sentences []string, err error) {
 // counts the records, selected or not, that have ended and been removed between two readings.
 func (q Query) Follow(ctx context.Context, d store.Dirs, log *flowlog.Reader, show func(records []flowlog.Record, missed uint64) error) error {
 	changed := wakeup.New()
-	pubsub.Watch(ctx, changed.Notify, flowlog.Store(d))
+	pubsub.Watch(ctx, changed.Notify, d.FlowLog())
 	changed.Notify()
 	for cursor := log.Since(flowlog.Cursor{}).Next; ; {
 		known := make(map[string]bool, len(log.OpenRecords()))

@@ -10,9 +10,9 @@ import (
 	"github.com/holdfast-edge/holdfast/internal/testkit/seeded"
 )
 
-func printed(columns, rows int, print func(*Output)) string {
+func printed(columns, rows int, draw func(*Output)) string {
 	var text strings.Builder
-	print(&Output{writer: &text, size: func() (int, int) { return columns, rows }, colour: func() bool { return false }})
+	draw(&Output{writer: &text, size: func() (int, int) { return columns, rows }, colour: func() bool { return false }})
 	return text.String()
 }
 

@@ -6,8 +6,6 @@
 package counters
 
 import (
-	"path/filepath"
-
 	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/internal/sys/kernel"
 	"github.com/holdfast-edge/holdfast/pubsub"
@@ -83,11 +81,6 @@ func OfACL(d store.ACLDrops) Counters {
 		Sent:     Traffic{ACLDrops: d.FromApp, LimitDrops: d.LimitedFromApp},
 		Received: Traffic{ACLDrops: d.ToApp, LimitDrops: d.LimitedToApp},
 	}
-}
-
-// Store is zedrouter's store for [Links] and [Carried]. It is apart from the health store, which each command loads, because it grows with the apps.
-func Store(dirs store.Dirs) pubsub.Store {
-	return pubsub.Store{Dir: filepath.Join(dirs.Runtime, store.Zedrouter, "counters")}
 }
 
 const (

@@ -43,7 +43,7 @@ type networkReading struct{ sum, lost Counters }
 
 // NewReader returns a reader of the node with these directories.
 func NewReader(dirs store.Dirs) *Reader {
-	s := pubsub.NewSubscriber(Store(dirs))
+	s := pubsub.NewSubscriber(dirs.Counters())
 	return &Reader{dirs: dirs, subscriber: s, links: Links.Table(s), carried: Carried.Table(s)}
 }
 
@@ -144,7 +144,7 @@ func (r *Reader) readLinks(source linkSource) error {
 				complete = complete && exists
 			}
 		}
-		if complete || attempt == settleAttempts || !Store(r.dirs).PublisherAlive() {
+		if complete || attempt == settleAttempts || !r.dirs.Counters().PublisherAlive() {
 			r.seen = seen
 			return nil
 		}

@@ -41,7 +41,7 @@ var node = status.Node{
 // twoApps stores that apps a and b have links 1 and 2. leave stores that b has left, with this many bytes.
 func twoApps(t *testing.T) (dirs store.Dirs, leave func(bytes uint64)) {
 	dirs = store.Dirs{Runtime: t.TempDir()}
-	publisher, err := pubsub.OpenPublisher(t.Context(), Store(dirs))
+	publisher, err := pubsub.OpenPublisher(t.Context(), dirs.Counters())
 	if err != nil {
 		t.Fatal(err)
 	}

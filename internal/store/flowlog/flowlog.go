@@ -6,19 +6,12 @@ package flowlog
 
 import (
 	"net/netip"
-	"path/filepath"
 	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
-	"github.com/holdfast-edge/holdfast/internal/store"
 	"github.com/holdfast-edge/holdfast/pkg/config"
 	"github.com/holdfast-edge/holdfast/pubsub"
 )
-
-// Store returns the place of the flow log.
-func Store(d store.Dirs) pubsub.Store {
-	return pubsub.Store{Dir: filepath.Join(d.Runtime, store.Zedrouter, "flows")}
-}
 
 // The topics. A record keeps its key when it moves from OpenRecords to EndedRecords.
 const (

@@ -17,7 +17,7 @@ type Counters struct {
 
 // ReadCounters reads the counters, and decodes no record. A node that has recorded nothing has no counters.
 func ReadCounters(d store.Dirs) (Counters, error) {
-	s := pubsub.NewSubscriber(Store(d))
+	s := pubsub.NewSubscriber(d.FlowLog())
 	rules, losses := Rules.Table(s), Lost.Table(s)
 	err := s.Update().Err()
 	return Counters{
@@ -42,7 +42,7 @@ type Reader struct {
 
 // NewReader returns a reader that has read nothing yet.
 func NewReader(d store.Dirs) *Reader {
-	s := pubsub.NewSubscriber(Store(d))
+	s := pubsub.NewSubscriber(d.FlowLog())
 	return &Reader{s, OpenRecords.Table(s), EndedRecords.Table(s), Answers.Table(s), Head.Table(s)}
 }
 

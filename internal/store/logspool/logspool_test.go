@@ -39,7 +39,7 @@ func TestNumbersContinueAcrossProcessesAndPastDamage(t *testing.T) {
 	second, _ := newLog(dirs)
 	second.Info("lost, as the first process has the stream")
 	file, _ := os.OpenFile(filepath.Join(directory(dirs), "nim"+currentSuffix), os.O_WRONLY|os.O_APPEND, 0)
-	fmt.Fprint(file, "\n"+numberPrefix+`2,"time":"20`)
+	_, _ = fmt.Fprint(file, "\n"+numberPrefix+`2,"time":"20`)
 	_, _ = file.Close(), firstFormatter.normal.lock.Close()
 	second.Info("started")
 	if got, want := strings.Join(linesOf(dirs, 0), "|"), `1 pending port=wan reason="no carrier"|4 started`; got != want {

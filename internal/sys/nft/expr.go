@@ -204,6 +204,9 @@ func Limit(packets uint32, per time.Duration, burst uint32) Expr {
 	return newExpr(code, need{kernelOption: "CONFIG_NFT_LIMIT"})
 }
 
+// LimitPerSecond is [Limit] for a rate in packets a second.
+func LimitPerSecond(packets, burst uint32) Expr { return Limit(packets, time.Second, burst) }
+
 // ClampMSS clamps the maximum segment size in a TCP header's options. The kernel leaves a lower one as it is.
 func ClampMSS(size uint16) Expr {
 	const maxSegmentSize = 2

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// RecentPrefix begins the names of the sets in which rules note recent traffic, for a reader that polls. An element expires after
-	// RecentTimeout, so the reader never has to delete one.
-	RecentPrefix  = "recent_"
+	// RecentPrefix begins the names of the sets in which rules note recent traffic, for a reader that polls.
+	RecentPrefix = "recent_"
+	// RecentTimeout is when an element of such a set expires, so that the reader never has to delete one.
 	RecentTimeout = 15 * time.Second
 	// recentGCInterval is how often the kernel frees expired elements. Its default would wake an idle node every second.
 	recentGCInterval = 10 * time.Second

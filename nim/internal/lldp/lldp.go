@@ -89,7 +89,7 @@ func (m *Monitor) Update(links kernel.Links, ports []*kernel.Link) (map[string]H
 	for e, socket := range m.sockets {
 		if _, stays := s.endpoints[e]; !stays {
 			delete(m.sockets, e)
-			go socket.Close() // The kernel takes milliseconds to close a packet socket.
+			go func() { _ = socket.Close() }() // The kernel takes milliseconds to close a packet socket.
 		}
 	}
 	var errs []error

@@ -52,7 +52,7 @@ type FlowLogs struct {
 
 // NewFlowLogs returns the sender of a node's flow logs. It reads nothing until [FlowLogs.SetACLs] has named an app.
 func NewFlowLogs(dirs store.Dirs, post Post) *FlowLogs {
-	f := &FlowLogs{dirs: dirs, reconfigured: wakeup.New(), summary: pubsub.NewSubscriber(flowlog.Store(dirs))}
+	f := &FlowLogs{dirs: dirs, reconfigured: wakeup.New(), summary: pubsub.NewSubscriber(dirs.FlowLog())}
 	f.Sender = newSender(&f.flowQueue, post, "flowlog", "flow logs")
 	f.head, f.losses = flowlog.Head.Table(f.summary), flowlog.Lost.Table(f.summary)
 	if data, err := bounded.ReadFile(f.cursorPath(), bounded.KiB); err == nil && json.Unmarshal(data, &f.sent) == nil {

@@ -23,7 +23,7 @@ import (
 func TestARestartSendsOnlyTheFlowsThatWereNotSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dirs := store.Dirs{Persist: t.TempDir(), Runtime: t.TempDir()}
-		zedrouter, err := pubsub.OpenPublisher(t.Context(), flowlog.Store(dirs))
+		zedrouter, err := pubsub.OpenPublisher(t.Context(), dirs.FlowLog())
 		if err != nil || os.Mkdir(dirs.Runtime+"/zedagent", 0o700) != nil {
 			t.Fatal(err)
 		}

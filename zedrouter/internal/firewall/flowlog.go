@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/reserved"
@@ -119,7 +118,7 @@ func withinRates(buckets nft.Set, tagBits, verdict reserved.RuleTag, action nft.
 	for position, r := range listingRates {
 		key := append([]nft.Field{nft.Priority.Changed(uint32(tagBits), uint32(verdict)|uint32(position))}, further...)
 		list = append(list, nft.NewRule("within the rate limits",
-			buckets.Metered(r.perSecond, r.burst, key...), nft.Limit(r.nodePerSecond, time.Second, r.nodeBurst), action))
+			buckets.Metered(r.perSecond, r.burst, key...), nft.LimitPerSecond(r.nodePerSecond, r.nodeBurst), action))
 	}
 	return list
 }

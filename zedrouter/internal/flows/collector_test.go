@@ -45,7 +45,7 @@ func (b *bench) restart() {
 	if b.Collector != nil {
 		b.log.close()
 	}
-	b.Collector = New(flowlog.Store(b.dirs))
+	b.Collector = New(b.dirs.FlowLog())
 	b.stop = func() {}
 	b.SetSite(b.site, 1)
 }
@@ -196,7 +196,7 @@ func TestAConnectionKeepsTheConfigOfItsTime(t *testing.T) {
 func TestNothingIsWrittenWithoutTrafficOrLostWhileTheStoreFails(t *testing.T) {
 	b := newBench(t)
 	b.poll(func(Sink) {})
-	obstacle := filepath.Dir(flowlog.Store(b.dirs).Dir)
+	obstacle := filepath.Dir(b.dirs.FlowLog().Dir)
 	if err := os.WriteFile(obstacle, nil, 0o600); err != nil {
 		t.Fatalf("an idle collector has made its directory: %v", err)
 	}

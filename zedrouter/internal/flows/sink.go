@@ -90,7 +90,7 @@ func (c Count) minus(other Count) Count {
 
 func (s *sink) Add(seen Sighting) {
 	r, packets := s.open[seen.Connection], seen.FromClient.Packets+seen.FromServer.Packets
-	if m := s.site.find(seen.Connection.Rule.Interface); r != nil && r.Dropped && packets > 0 && m != nil && m.aclDigest() != r.ACL {
+	if m := s.site.find(seen.Rule.Interface); r != nil && r.Dropped && packets > 0 && m != nil && m.aclDigest() != r.ACL {
 		// The rule's number may now be another rule's.
 		s.end(r)
 		r = nil
@@ -122,7 +122,7 @@ func (s *sink) Add(seen Sighting) {
 
 // begin returns a record without traffic, or nil if the interface is unknown.
 func (s *sink) begin(seen Sighting) *openRecord {
-	rule, start := seen.Connection.Rule, cmp.Or(seen.Start, s.now)
+	rule, start := seen.Rule, cmp.Or(seen.Start, s.now)
 	m, generation := s.memberAt(rule.Interface, start)
 	if m == nil {
 		return nil

@@ -19,7 +19,7 @@ type Source interface {
 	Poll(Sink) error
 }
 
-// ErrUnavailable, in the error of a poll, says that the back end is down. The status of its networks says so too, so there is no warning.
+// ErrUnavailable is in the error of a poll if the back end is down. The status of its networks says so too, so there is no warning.
 var ErrUnavailable = errors.New("the back end is unavailable")
 
 // Sink takes what a [Source] has read. It is valid only during [Source.Poll].

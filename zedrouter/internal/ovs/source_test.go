@@ -29,7 +29,7 @@ func TestOnlyALostConnectionCountsAsUnavailable(t *testing.T) {
 			t.Fatal(err)
 		}
 		go func() {
-			defer listener.Close()
+			defer func() { _ = listener.Close() }()
 			if conn, err := listener.Accept(); err == nil {
 				_, _ = io.ReadAtLeast(conn, make([]byte, 256), 1)
 				_, _ = conn.Write(test.reply)

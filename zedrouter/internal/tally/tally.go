@@ -29,7 +29,7 @@ type Tally struct {
 
 // Open continues the tally of an earlier process in this boot.
 func Open(ctx context.Context, dirs store.Dirs, read func(index int) kernel.LinkCounters) (*Tally, error) {
-	publisher, err := pubsub.OpenPublisher(ctx, counters.Store(dirs))
+	publisher, err := pubsub.OpenPublisher(ctx, dirs.Counters())
 	if err != nil {
 		return nil, err
 	}

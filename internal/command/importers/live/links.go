@@ -55,7 +55,7 @@ func (in *importer) importLinks() {
 func (in *importer) addressesOn(link string) []kernel.Address {
 	return lists.Filter(in.Addresses, func(a kernel.Address) bool {
 		ip := a.Prefix.Addr()
-		return a.Link == link && !(ip.Is6() && ip.IsLinkLocalUnicast()) && ip != netip.IPv6Loopback() && ip != netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		return a.Link == link && (ip.Is4() || !ip.IsLinkLocalUnicast()) && ip != netip.IPv6Loopback() && ip != netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	})
 }
 
