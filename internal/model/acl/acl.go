@@ -21,7 +21,7 @@ import (
 type ID uint16
 
 // IDBits is the width of an [ID].
-const IDBits = 14
+const IDBits = 13
 
 // The IDs of the implicit rules. They outlive a process, so add new ones at the end. There is room for 16.
 const (

@@ -203,13 +203,13 @@ func TestIDsAreStableAndFitTheirField(t *testing.T) {
 	// Marks in the kernel keep these across an upgrade.
 	implicit := []ID{LateRule, NoMatch, PublishedPort, GatewayDNS, DHCP, ForeignDHCP, OverlayPort, NeighbourDiscovery, NonIPFrames, UntrackedPackets}
 	for i, id := range implicit {
-		if id != 0x3ff0+ID(i) {
+		if id != 0x1ff0+ID(i) {
 			t.Errorf("implicit rule %d has ID %#x", i, id)
 		}
 	}
 	rules := slices.Repeat([]config.Rule{{Action: config.Allow, Direction: config.In}, {Action: config.Drop, Direction: config.Out}}, 10_000)
 	for term := range (List{Interface: &config.Interface{ACL: rules}, Network: network(config.Local, config.Linux)}).Terms(config.Out) {
-		if term.ID == 0 || term.ID>>IDBits != 0 || term.Number%2 != 0 || term.Number > 0 && int(term.ID) != min(term.Number, 0x3ff0) {
+		if term.ID == 0 || term.ID>>IDBits != 0 || term.Number%2 != 0 || term.Number > 0 && int(term.ID) != min(term.Number, 0x1ff0) {
 			t.Fatalf("rule %d has ID %#x", term.Number, term.ID)
 		}
 	}

@@ -80,13 +80,15 @@ const (
 )
 
 // RuleTag names the ACL rule that has decided on a packet, for the flow log. The rule writes the tag to the packet's priority, because
-// neither mark has room, and the next chain removes the tag.
+// neither mark has room, and the chain that has called the ACL removes the tag.
 //
-//	 31          18 17           4  3   2        0
-//	+--------------+--------------+----+----------+
-//	|      N       | the rule's ID| in | priority |  in a packet
-//	|      N       | the rule's ID| in |drop|proto|  in the key of a set
-//	+--------------+--------------+----+----------+
+//	 31      18  17  16            4  3   2        0
+//	+----------+---+----------------+----+----------+
+//	|    0     | 1 |       0        | 0  | priority |  before the ACL
+//	|    N     | 0 | the rule's ID  | in | priority |  of an allowed packet
+//	|    N     | 1 | the rule's ID  | in |   | OVS  |  of a refused packet
+//	|    N     | 0 | the rule's ID  | in |drop|proto|  in the key of a set
+//	+----------+---+----------------+----+----------+
 type RuleTag uint32
 
 // The parts of a [RuleTag].
@@ -97,7 +99,13 @@ const (
 	TagProtocolBits RuleTag = 3
 	TagDropped      RuleTag = 4
 	TagInbound      RuleTag = 8
-	TagRuleBits     RuleTag = 0x3fff << 4
+	TagRuleBits     RuleTag = 0x1fff << 4
+	TagLinkBits     RuleTag = 0x3fff << 18
+
+	// TagCallerDrops says that the chain which has called the ACL will drop the packet if the bit is still set afterwards.
+	TagCallerDrops RuleTag = 1 << 17
+	// TagOnOVS is set for a refused packet of an app on Open vSwitch.
+	TagOnOVS RuleTag = 1
 )
 
 // NewRuleTag returns the tag of a rule of the link with a number.

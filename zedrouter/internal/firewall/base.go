@@ -121,7 +121,7 @@ func (b *builder) base() {
 	}
 	if f.switches || f.routers {
 		sets = append(sets, switches, routerBridges, zones, linkClients, linkServers, senderMarks, receiverMarks, routers, reflections)
-		b.want("", linkACLChains()...)
+		b.want("", f.linkACLChains()...)
 	}
 	if f.switches {
 		sets = append(sets, switchSets...)

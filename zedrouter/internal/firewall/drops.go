@@ -2,7 +2,6 @@ package firewall
 
 import (
 	"math"
-	"sync"
 
 	"github.com/holdfast-edge/holdfast/internal/model/acl"
 	"github.com/holdfast-edge/holdfast/internal/model/ipam"
@@ -31,15 +30,13 @@ func DropMark(i ipam.Interface) uint32 {
 	return reserved.DropMark(i.Number, reserved.Hash(i.MAC[:]))
 }
 
-// allow is the verdict of a term that lets a packet go on. Both forms return to the chain that has jumped to the ACL.
+// allow is the verdict of a term that lets a packet go on.
 func (at aclContext) allow(i *site.Interface, direction config.Direction, id acl.ID) nft.Expr {
 	if at.logged {
-		return nft.All(tagged(i, direction, id), toLogAllowed())
+		return nft.All(nft.ChangePriority(reserved.KeptPriorityBits, uint32(tagOf(i, direction, id))), nft.Return)
 	}
 	return nft.Return
 }
-
-var toLogAllowed = sync.OnceValue(func() nft.Expr { return nft.Goto(logAllowedChain) })
 
 // deny is the drop verdict of one of an interface's ACLs. The direction in the fwmark is that of packets from the side that opened the
 // connection. DeniedChain reverses it for replies.
@@ -47,13 +44,13 @@ func (at aclContext) deny(i *site.Interface, direction config.Direction, id acl.
 	if direction == config.In {
 		kind |= reserved.DropToApp
 	}
-	chain := DeniedChain
+	chain, tag := DeniedChain, tagOf(i, direction, id)
 	if i.Net.Backend == config.OVS {
-		chain = DeniedOnOVSChain
+		chain, tag = DeniedOnOVSChain, tag|reserved.TagOnOVS
 	}
 	mark := nft.SetMark(DropMark(i.Allocation) | kind)
 	if at.logged {
-		return nft.All(mark, tagged(i, direction, id), nft.Goto(logChainOf(chain)))
+		return nft.All(mark, nft.ChangePriority(uint32(reserved.TagCallerDrops), uint32(tag)), nft.Goto(refusedChain))
 	}
 	return nft.All(mark, nft.Goto(chain))
 }

@@ -13,10 +13,13 @@ import (
 	"github.com/holdfast-edge/holdfast/pkg/config"
 )
 
-// With flow logging, an ACL's rule writes its tag to the packet's priority, and goes to a chain that all ACLs share. That chain puts the
+// With flow logging, an ACL's rule writes its tag to the packet's priority, and returns. The caller then jumps to a chain that puts the
 // tag and the connection's original tuple in a set, which zedrouter polls. Unlike NFLOG, a set can have the tuple from before DNAT, folds
 // the dropped packets of a connection, and keeps its elements while zedrouter restarts. Unlike conntrack's events, a set costs other
 // programs' connections nothing.
+//
+// The ACLs do not go to the log's chains themselves, because at each commit an older kernel, such as 6.1, validates a chain once for each
+// path to it. That would be once for each rule of each ACL.
 
 // listingRates says how many connections a second may be added to the sets, after a burst. An interface has these rates for each direction
 // and verdict, and the node for each verdict. The first rates are a reserve, which is left to quiet interfaces when busy ones have used up the
@@ -24,8 +27,8 @@ import (
 var listingRates = [...]struct{ perSecond, burst, nodePerSecond, nodeBurst uint32 }{{1, 20, 500, 2000}, {20, 500, 200, 2000}}
 
 const (
-	logAllowedChain = "log_allowed"
-	confirmed       = 1 << 3 // IPS_CONFIRMED
+	logChain, refusedChain = "log_verdict", "refused"
+	confirmed              = 1 << 3 // IPS_CONFIRMED
 )
 
 // FlowTotals counts, for each tag, the connections that the rule has allowed or the packets that it has dropped.
@@ -102,9 +105,19 @@ func ConntrackZones(n *site.Network) []uint16 {
 	return []uint16{0}
 }
 
-// tagged writes a term's tag to the packet's priority.
-func tagged(i *site.Interface, direction config.Direction, id acl.ID) nft.Expr {
-	return nft.ChangePriority(reserved.KeptPriorityBits, uint32(reserved.NewRuleTag(i.Allocation.Number, uint16(id), direction == config.In)))
+func tagOf(i *site.Interface, direction config.Direction, id acl.ID) reserved.RuleTag {
+	return reserved.NewRuleTag(i.Allocation.Number, uint16(id), direction == config.In)
+}
+
+func tagHas(bits reserved.RuleTag) nft.Expr { return nft.Priority.HasAny(nft.Word(uint32(bits))...) }
+
+// callACL returns the rules that run one ACL and log its verdict. At most one of the rules in dispatch may find an ACL for a packet.
+func (f features) callACL(dispatch ...nft.Rule) []nft.Rule {
+	if !f.flowLog {
+		return dispatch
+	}
+	return slices.Concat(rules(nft.NewRule("a refused packet may return", nft.ChangePriority(reserved.KeptPriorityBits, uint32(reserved.TagCallerDrops)))),
+		dispatch, rules(nft.NewRule("log the verdict, and drop a refused packet", nft.Jump(logChain))))
 }
 
 // tagWith is the packet's tag as a key, with these low bits in place of the packet's own priority.
@@ -132,7 +145,7 @@ func (v *ipVersion) clientRates() nft.Set {
 // listChains returns the chain list_NAME, which after its first rules goes to add_NAME within the rate limits. An inbound connection from an
 // app counts against that app, so that a scan does not use up the rates of its targets.
 func listChains(name string, verdict reserved.RuleTag, versions []*ipVersion, first []nft.Rule) (chains []*nft.Object) {
-	add, inbound := nft.Goto("add_"+name), nft.Priority.HasAny(nft.Word(uint32(reserved.TagInbound))...)
+	add, inbound := nft.Goto("add_"+name), tagHas(reserved.TagInbound)
 	for _, v := range versions {
 		fromApp := "list_" + name + "_from_app" + v.suffix
 		first = append(first, nft.NewRule("from an app", inbound, v.is, v.apps.Has(v.Client), nft.Goto(fromApp)))
@@ -162,14 +175,12 @@ func (v *ipVersion) flowRules(note string, verdict reserved.RuleTag, use func(nf
 	return list
 }
 
-// logChainOf names the chain that logs a dropped packet, and then goes to the chain that drops it.
-func logChainOf(deniedChain string) string { return "log_" + deniedChain }
-
-func logDeniedChain(deniedChain string) *nft.Object {
-	return nft.Inet.Chain(logChainOf(deniedChain), nil,
-		nft.NewRule("list the connection", nft.Jump("list_denied")),
-		nft.NewRule("count for the rule", FlowTotals.Count(tagWith(reserved.TagDropped))),
-		nft.NewRule("refused by an ACL", nft.Goto(deniedChain)))
+// logDeniedChain logs a refused packet, and then goes to the chain that drops it.
+func (f features) logDeniedChain() *nft.Object {
+	return nft.Inet.Chain("log_denied", nil, slices.Concat(
+		rules(nft.NewRule("list the connection", nft.Jump("list_denied")), nft.NewRule("count for the rule", FlowTotals.Count(tagWith(reserved.TagDropped)))),
+		when(f.ovs, nft.NewRule("of an app on OVS", tagHas(reserved.TagOnOVS), nft.Goto(DeniedOnOVSChain))),
+		rules(nft.NewRule("refused by an ACL", nft.Goto(DeniedChain))))...)
 }
 
 // newFlowLogObjects returns the shared sets and chains. A connection is listed before it is counted, so that a reader that reads the totals
@@ -179,16 +190,21 @@ func newFlowLogObjects(versions, local []*ipVersion) []*nft.Object {
 		return each(versions, func(v *ipVersion) []nft.Rule { return v.flowRules(note, verdict, use) })
 	}
 	firstPacket := nft.Status.Masked(nft.Word(confirmed)...).Is(zero...)
+	removeTag := nft.ChangePriority(reserved.KeptPriorityBits, 0)
 	objects := []*nft.Object{
 		FlowTotals.Object(), flowRates.Object(),
-		nft.Inet.Chain(logAllowedChain, nil,
+		// An ACL fails closed: its refusal is left to the caller only if the caller has promised to drop the packet.
+		nft.Inet.Chain(refusedChain, nil,
+			nft.NewRule("the caller drops it", tagHas(reserved.TagCallerDrops), nft.Return), nft.NewRule("refused by an ACL", nft.Drop)),
+		nft.Inet.Chain(logChain, nil,
+			nft.NewRule("no ACL has logged", nft.Priority.Masked(nft.Word(uint32(reserved.TagLinkBits))...).Is(zero...), removeTag, nft.Return),
+			nft.NewRule("refused", tagHas(reserved.TagCallerDrops), nft.ChangePriority(^uint32(reserved.TagCallerDrops), 0), nft.Goto("log_denied")),
 			nft.NewRule("the first packet", firstPacket, nft.Jump("log_first_packet")),
-			nft.NewRule("remove the tag", nft.ChangePriority(reserved.KeptPriorityBits, 0))),
+			nft.NewRule("remove the tag", removeTag)),
 		nft.Inet.Chain("log_first_packet", nil,
 			nft.NewRule("list the connection", nft.Jump("list_allowed")),
 			nft.NewRule("count for the rule", FlowTotals.Count(tagWith(0)))),
 		nft.Inet.Chain("add_allowed", nil, flowRules("a new connection", 0, nft.Set.Enlist)...),
-		logDeniedChain(DeniedChain),
 		nft.Inet.Chain("add_denied", nil, flowRules("a new connection", reserved.TagDropped, nft.Set.Enlist)...),
 	}
 	for _, v := range versions {
@@ -215,10 +231,7 @@ func (f features) flowLogObjects() []*nft.Object {
 	} else if f.switches {
 		objects = flowLogObjectsForSwitches
 	}
-	if f.ovs {
-		return append(slices.Clip(objects()), logDeniedChain(DeniedOnOVSChain))
-	}
-	return objects()
+	return append(slices.Clip(objects()), f.logDeniedChain())
 }
 
 // FlowLogTrial returns objects that a kernel accepts if it has the options for flow logging, beyond those that the firewall always needs.

@@ -3,7 +3,9 @@ package firewall
 import (
 	"bytes"
 	"maps"
+	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/holdfast-edge/holdfast/internal/testkit/golden"
@@ -22,6 +24,28 @@ func TestAKernelWithoutFlowLoggingGetsThePlainRuleset(t *testing.T) {
 		for name := range lacking {
 			if strings.Contains(name, " recent_") || strings.Contains(name, " log_") {
 				t.Errorf("the ruleset has %s", name)
+			}
+		}
+	})
+}
+
+// A kernel such as 6.1 validates a chain once for each path to it, at each commit.
+func TestNoACLLeadsToTheChainsOfTheLog(t *testing.T) {
+	ofACL, allowed := regexp.MustCompile(`^inet chain hfv\d+_(in|out)`), regexp.MustCompile(`^inet chain (hfv\d+_out_hairpin|refused)$`)
+	var checked atomic.Int64
+	t.Cleanup(func() {
+		if checked.Load() == 0 {
+			t.Error("no ACL leads to any chain")
+		}
+	})
+	golden.Each(t, func(t *testing.T, sample golden.Sample) {
+		for name, o := range byName(compile(sample, &whole{})) {
+			for _, need := range o.Needs() {
+				if (ofACL.MatchString(name) || name == "inet chain refused") && strings.Contains(need.Key.Name, " chain ") {
+					if checked.Add(1); !allowed.MatchString(need.Key.Name) {
+						t.Errorf("%s leads to %s", name, need.Key.Name)
+					}
+				}
 			}
 		}
 	})

@@ -48,7 +48,7 @@ func (f features) untrackedRules() []nft.Rule {
 	})...), nft.NewRule("part of no connection", nft.Drop))
 }
 
-// aclChains run the ACLs. An ACL either drops a packet, or returns to allow it.
+// aclChains run the ACLs. Each call of an ACL must go through [features.callACL], after which only an allowed packet is left.
 func (f features) aclChains(aclHash uint64) []*nft.Object {
 	clientACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the client's ACL", v.clients.Dispatch(v.Client)) })
 	serverACL := lists.Map(f.versions, func(v *ipVersion) nft.Rule { return nft.NewRule("the server's ACL", v.servers.Dispatch(v.Server)) })
@@ -62,17 +62,18 @@ func (f features) aclChains(aclHash uint64) []*nft.Object {
 			when(f.routers,
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),
 				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),
-			clientACL, serverACL,
+			f.callACL(clientACL...), f.callACL(serverACL...),
 			rules(nft.NewRule("allowed for now", ownMarkBits.Is(nft.Word(reserved.ProvisionalMark)...), unmark, nft.Accept),
 				nft.NewRule("allowed, with another program's DNAT", foreignDNAT, nft.SetConnectionMark(reserved.AllowedMark(reserved.ForeignTag, aclHash)), nft.Accept),
 				nft.NewRule("allowed", nft.SetConnectionMark(reserved.AllowedMark(reserved.OwnTag, aclHash)), nft.Accept)))...),
 		// The copies of a flooded frame share one conntrack entry, so none of them may mark it as allowed.
 		nft.Inet.Chain("judge_flooded", nil, slices.Concat(
 			rules(nft.NewRule("part of no connection", untracked, nft.Mark.IsNot(nft.Word(reserved.FloodMark)...), nft.Drop),
-				nft.NewRule("a reply has one receiver", isReply, nft.Drop), nft.NewRule("the receiver's ACL", receivers.Dispatch(nft.Mark))),
+				nft.NewRule("a reply has one receiver", isReply, nft.Drop)),
+			f.callACL(nft.NewRule("the receiver's ACL", receivers.Dispatch(nft.Mark))),
 			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return rules(nft.NewRule("the sender's ACL", v.is, v.clients.Dispatch(v.Source)),
-					nft.NewRule("the ACL of an echo reply's receiver", invalid, v.is, v.servers.Dispatch(v.Destination)))
+				return append(f.callACL(nft.NewRule("the sender's ACL", v.is, v.clients.Dispatch(v.Source))),
+					f.callACL(nft.NewRule("the ACL of an echo reply's receiver", invalid, v.is, v.servers.Dispatch(v.Destination)))...)
 			}),
 			rules(nft.NewRule("allowed", unmark, nft.Accept)))...),
 	}
@@ -87,15 +88,15 @@ func (f features) aclChains(aclHash uint64) []*nft.Object {
 
 // linkACLChains run the ACLs of the links that a packet's fwmark names. Any address may be forged on such networks, so
 // every packet is checked. The sender of an untracked packet counts as the client.
-func linkACLChains() []*nft.Object {
+func (f features) linkACLChains() []*nft.Object {
 	return []*nft.Object{
-		nft.Inet.Chain("judge_links", nil,
-			nft.NewRule("a reply", isReply, nft.Goto("judge_link_replies")),
-			nft.NewRule("the client's ACL", linkClients.Dispatch(senderMark)),
-			nft.NewRule("the server's ACL", linkServers.Dispatch(receiverMark))),
-		nft.Inet.Chain("judge_link_replies", nil,
-			nft.NewRule("the server's ACL", linkServers.Dispatch(senderMark)),
-			nft.NewRule("the client's ACL", linkClients.Dispatch(receiverMark))),
+		nft.Inet.Chain("judge_links", nil, slices.Concat(
+			rules(nft.NewRule("a reply", isReply, nft.Goto("judge_link_replies"))),
+			f.callACL(nft.NewRule("the client's ACL", linkClients.Dispatch(senderMark))),
+			f.callACL(nft.NewRule("the server's ACL", linkServers.Dispatch(receiverMark))))...),
+		nft.Inet.Chain("judge_link_replies", nil, slices.Concat(
+			f.callACL(nft.NewRule("the server's ACL", linkServers.Dispatch(senderMark))),
+			f.callACL(nft.NewRule("the client's ACL", linkClients.Dispatch(receiverMark))))...),
 	}
 }
 
@@ -110,15 +111,15 @@ func (f features) routedACLChain() *nft.Object {
 		// OVS knows the sender's link but not the destination after DNAT, and here only the sender's address is known.
 		when(f.ovs, each(f.versions, func(v *ipVersion) []nft.Rule {
 			fromOVS := nft.All(foreignDNAT, isOriginal, senderMark.Is(zero...), routerBridges.Has(nft.InLink), v.is)
-			return rules(nft.NewRule("DNAT for a host behind a router", fromOVS, v.apps.Lacks(v.Client), nft.Drop),
-				nft.NewRule("the client's ACL, after DNAT", fromOVS, v.clients.Dispatch(v.Client)))
+			return append(rules(nft.NewRule("DNAT for a host behind a router", fromOVS, v.apps.Lacks(v.Client), nft.Drop)),
+				f.callACL(nft.NewRule("the client's ACL, after DNAT", fromOVS, v.clients.Dispatch(v.Client)))...)
 		})...),
 		each(f.versions, func(v *ipVersion) []nft.Rule {
-			return rules(
-				nft.NewRule("the client's ACL", byAddress, isOriginal, v.clients.Dispatch(v.Client)),
-				nft.NewRule("the server's ACL", v.is, isOriginal, v.servers.Dispatch(v.NextHop)),
-				nft.NewRule("the client's ACL", v.is, isReply, v.clients.Dispatch(v.NextHop)),
-				nft.NewRule("the server's ACL", byAddress, isReply, v.servers.Dispatch(v.Server)))
+			return slices.Concat(
+				f.callACL(nft.NewRule("the client's ACL", byAddress, isOriginal, v.clients.Dispatch(v.Client)),
+					nft.NewRule("the client's ACL", v.is, isReply, v.clients.Dispatch(v.NextHop))),
+				f.callACL(nft.NewRule("the server's ACL", v.is, isOriginal, v.servers.Dispatch(v.NextHop)),
+					nft.NewRule("the server's ACL", byAddress, isReply, v.servers.Dispatch(v.Server))))
 		}),
 		rules(nft.NewRule("allowed", unmark, nft.Accept)))...)
 }
