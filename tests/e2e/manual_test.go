@@ -184,7 +184,7 @@ func TestManualAndAlertsNameTheMetricsThatAreServed(t *testing.T) {
 		}
 	}
 
-	// Only a node with a local network and a controller has them all.
+	// Only a node with a local network, a controller and a rule that has decided something has them all.
 	const address = "127.0.0.1:9477"
 	n := newReadersNode(t)
 	n.apply(n.minimal())
@@ -194,6 +194,7 @@ func TestManualAndAlertsNameTheMetricsThatAreServed(t *testing.T) {
 	t.Cleanup(controller.Close)
 	n.check(n.Start(append(controller.Flags, "--metrics", address)...))
 	n.check(lab.Eventually(n.ctx, func() error {
+		_, _ = n.run("", "exec", "client", "--", "ping", "-c1", "-W1", "192.0.2.1")
 		text, err := n.scrape(address)
 		var served []string
 		for _, name := range regexp.MustCompile(`# TYPE holdfast_(\w+)`).FindAllSubmatch(text, -1) {
