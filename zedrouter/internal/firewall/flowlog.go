@@ -199,11 +199,9 @@ func newFlowLogObjects(versions, local []*ipVersion) []*nft.Object {
 		nft.Inet.Chain(logChain, nil,
 			nft.NewRule("no ACL has logged", nft.Priority.Masked(nft.Word(uint32(reserved.TagLinkBits))...).Is(zero...), removeTag, nft.Return),
 			nft.NewRule("refused", tagHas(reserved.TagCallerDrops), nft.ChangePriority(^uint32(reserved.TagCallerDrops), 0), nft.Goto("log_denied")),
-			nft.NewRule("the first packet", firstPacket, nft.Jump("log_first_packet")),
+			nft.NewRule("list a new connection", firstPacket, nft.Jump("list_allowed")),
+			nft.NewRule("count it for the rule", firstPacket, FlowTotals.Count(tagWith(0))),
 			nft.NewRule("remove the tag", removeTag)),
-		nft.Inet.Chain("log_first_packet", nil,
-			nft.NewRule("list the connection", nft.Jump("list_allowed")),
-			nft.NewRule("count for the rule", FlowTotals.Count(tagWith(0)))),
 		nft.Inet.Chain("add_allowed", nil, flowRules("a new connection", 0, nft.Set.Enlist)...),
 		nft.Inet.Chain("add_denied", nil, flowRules("a new connection", reserved.TagDropped, nft.Set.Enlist)...),
 	}

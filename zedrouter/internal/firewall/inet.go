@@ -55,10 +55,9 @@ func (f features) aclChains(aclHash uint64) []*nft.Object {
 	chains := []*nft.Object{
 		nft.Inet.Chain(DeniedChain, nil, deniedRules()...),
 		nft.Inet.Chain("stray", nil, f.untrackedRules()...),
+		nft.Inet.Chain("tag_published", nil, each(f.versions, func(v *ipVersion) []nft.Rule { return v.forwardedRules("a published port", nil, tagAsOwn) })...),
 		nft.Inet.Chain("judge", nil, slices.Concat(rules(nft.NewRule("part of no connection", untracked, nft.Jump("stray"))), errorRules(f.versions),
-			each(f.versions, func(v *ipVersion) []nft.Rule {
-				return v.forwardedRules("a published port, without its tag", foreignDNAT, tagAsOwn)
-			}),
+			rules(nft.NewRule("DNAT without the tag of a published port", foreignDNAT, nft.Jump("tag_published"))),
 			when(f.routers,
 				nft.NewRule("from a network with a router", routerBridges.Has(nft.InLink), nft.Goto("judge_routed")),
 				nft.NewRule("to a network with a router", routerBridges.Has(nft.OutLink), unmark, nft.Goto("judge_routed"))),

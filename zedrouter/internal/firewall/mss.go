@@ -73,6 +73,6 @@ func mssChain(name string, mtu int) *nft.Object {
 	const ipv4AndTCPHeaders, ipv6AndTCPHeaders = 40, 60
 	mtu = min(mtu, math.MaxUint16)
 	return nft.Inet.Chain(name, nil,
-		nft.NewRule("IPv4", ipv4.is, nft.ClampMSS(uint16(mtu-ipv4AndTCPHeaders))),
+		nft.NewRule("IPv4", ipv4.is, nft.ClampMSS(uint16(mtu-ipv4AndTCPHeaders)), nft.Return),
 		nft.NewRule("IPv6", ipv6.is, nft.ClampMSS(uint16(mtu-ipv6AndTCPHeaders))))
 }
