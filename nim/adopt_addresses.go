@@ -20,14 +20,13 @@ func foundEntry(a kernel.Address) ledger.Key {
 // run before the intent's entries enter the ledger. It returns the ledger entries that are still needed, and the restored addresses.
 func (s *system) adoptAddresses(topo *topology, now hostState) (needed []ledger.Key, restored []kernel.Address) {
 	for key, boot := range s.ledger.Entries(ledger.FoundAddress) {
-		i := slices.IndexFunc(topo.ports, func(p *port) bool { return p.name == key.Link })
 		prefix, err := netip.ParsePrefix(key.Name)
 		switch {
 		case boot != s.boot || err != nil:
-		case i >= 0 && topo.ports[i].Adopt:
+		case slices.ContainsFunc(topo.ports, func(p *port) bool { return p.name == key.Link }):
 			needed = append(needed, key)
 			continue
-		case i < 0:
+		default:
 			restored = append(restored, s.restoreAddress(now, kernel.Address{Link: key.Link, Prefix: prefix})...)
 		}
 		s.ledger.Forget(key)

@@ -26,6 +26,14 @@ func displacedEntry(r kernel.Route) ledger.Key {
 	return ledger.Key{Kind: ledger.DisplacedRoute, Name: fmt.Sprintf("%s metric %010d via %s", r.To, r.Metric, r.Via), Link: r.Link}
 }
 
+// inOrderOfRestoring puts the entries of routes without a next hop first, as another route's next hop may need them.
+func inOrderOfRestoring(a, b ledger.Key) int {
+	rank := func(key ledger.Key) int {
+		return map[bool]int{true: 0, false: 1}[strings.HasSuffix(key.Name, " via "+netip.Addr{}.String())]
+	}
+	return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Name, b.Name))
+}
+
 // isPortRoute reports whether nim has made a route of the main table, or has given it its metric.
 func isPortRoute(r kernel.Route) bool {
 	return r.Protocol == reserved.PortProtocol || r.Protocol == unix.RTPROT_RA && r.Metric >= reserved.FirstPortMetric
@@ -52,18 +60,19 @@ func routesToDisplace(main []kernel.RouteDetails, adopted map[string]bool) (disp
 // adoptRoutes restores the displaced routes of the links that are no longer adopted, and displaces routes on the adopted links. It
 // runs before the reconciler, which may then delete nim's own routes. It returns the ledger entries that are still needed.
 func (s *system) adoptRoutes(topo *topology, now hostState) (needed []ledger.Key) {
-	adopted := map[string]bool{}
+	adopted, bridged := map[string]bool{}, map[string]bool{}
 	for _, p := range topo.ports {
+		bridged[p.name] = p.untaggedBridgePort() != nil
 		if p.Adopt && p.unavailable == nil {
 			adopted[p.name] = true
 		}
 	}
 	entries := s.ledger.Entries(ledger.DisplacedRoute)
-	for _, key := range slices.SortedFunc(maps.Keys(entries), func(a, b ledger.Key) int { return cmp.Compare(a.Name, b.Name) }) {
+	for _, key := range slices.SortedFunc(maps.Keys(entries), inOrderOfRestoring) {
 		switch {
 		case !s.hasForeignAddress(now, key.Link, strings.Contains(key.Name, ":")):
 			// The other program's setup is gone, as after a reboot, so its routes are not wanted back.
-		case adopted[key.Link]:
+		case adopted[key.Link], bridged[key.Link]:
 			needed = append(needed, key)
 			continue
 		default:

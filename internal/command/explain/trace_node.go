@@ -8,7 +8,7 @@ import (
 
 // fromNode follows a connection that a program on the node opens.
 func (t *tracer) fromNode() bool {
-	if acl.Loopback.Contains(t.Remote) {
+	if t.Remote == acl.Localhost {
 		if server, p := t.publishedOnLocalhost(); server != nil {
 			return t.forwardFromLocalhost(server, p)
 		}
@@ -59,8 +59,18 @@ func (t *tracer) fromNodeToOutside() bool {
 	return t.pass("leaves by port %q", port.Name)
 }
 
-// toNode follows a connection from outside to one of the node's own addresses.
+// toNode follows a connection to one of the node's own addresses.
 func (t *tracer) toNode() bool {
+	if t.Remote.IsLoopback() || t.isPortAddress(t.Remote) {
+		return t.fromNode()
+	}
+	if network := t.remoteNetwork(); network != nil && t.ArrivesOn == "" {
+		client, gateway := t.ownerOf(network, t.Remote), network.GatewayFor(t.Remote)
+		if client == nil {
+			return t.refuse("no app has address %s", t.Remote)
+		}
+		return t.asClient(client, gateway) && t.pass("reaches the node itself at %s", gateway)
+	}
 	ports := t.arrivalPorts()
 	for _, port := range ports {
 		if server, p := t.published(t.up, port, t.Remote, false); server != nil {
