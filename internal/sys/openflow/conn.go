@@ -11,8 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
+
+	"github.com/holdfast-edge/holdfast/internal/sys/ovsdb"
 )
 
 // The types of message.
@@ -70,7 +71,7 @@ func niciraStats(subtype uint8, entries []byte) []byte {
 
 // exchange connects, sends requests, and passes each message to handle until handle says that it is done.
 func (b Bridge) exchange(ctx context.Context, requests []byte, handle func(message) (done bool, err error)) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", string(b))
+	conn, err := ovsdb.Connect(ctx, "unix:"+string(b))
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/holdfast-edge/holdfast/internal/model/site"
@@ -36,7 +38,12 @@ func TestOnlyALostConnectionCountsAsUnavailable(t *testing.T) {
 				_ = conn.Close()
 			}
 		}()
-		_, err = (&source{bridge: openflow.Bridge(socket)}).read(logging)
+		// As for OVS's own tools, the directory's path may be too long for a socket address.
+		longDir := filepath.Join(t.TempDir(), strings.Repeat("d", 120))
+		if err := os.Symlink(filepath.Dir(socket), longDir); err != nil {
+			t.Fatal(err)
+		}
+		_, err = (&source{bridge: openflow.Bridge(filepath.Join(longDir, filepath.Base(socket)))}).read(logging)
 		if err == nil || errors.Is(err, flowsource.ErrUnavailable) != test.unavailable {
 			t.Errorf("%s: the error is %v", name, err)
 		}
