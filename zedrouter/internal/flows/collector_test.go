@@ -251,7 +251,8 @@ func TestExpiryInTheKernelNeitherHidesNorInventsLosses(t *testing.T) {
 		age                   time.Duration
 	}{
 		{0, 140, 140, 0, 0}, {2, 160, 10, 0, 0}, // The stream's element expires between these polls.
-		{16, 160, 0, 0, 14 * time.Second}, {18, 160, 0, 160, 0}, // So does the element of the totals, and a scan makes it again.
+		{16, 160, 0, 0, 14 * time.Second}, {18, 160, 0, 0, 0}, // So does the element of the totals, and a scan makes it again.
+		{19, 160, 1, 159, time.Second}, {20, 160, 0, 159, 2 * time.Second}, // The last listing has skipped one of the scan's elements.
 	} {
 		now := began.Add(time.Duration(step.second) * time.Second)
 		b.poll(func(s Sink) {

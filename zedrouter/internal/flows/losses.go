@@ -19,6 +19,9 @@ type lossCounter struct {
 	last map[reserved.RuleTag]total
 	// ahead is what the last poll has recorded beyond the totals, which it had read first.
 	ahead byTag
+	// unlisted is what the totals had beyond the records at the last poll. It counts as lost only after the present poll, because a listing
+	// of a set can skip an element while packets add others.
+	unlisted byTag
 	// tails is from the last poll, and nextTails from the present one.
 	tails, nextTails []tail
 }
@@ -60,7 +63,8 @@ func (l *lossCounter) noteDropped(c Connection, e nft.RecentElement, now time.Ti
 	}
 }
 
-// count ends a poll: what the totals have beyond the records goes to the streams whose elements have expired, or else is lost.
+// count ends a poll: what the totals have beyond the records goes to the streams whose elements have expired, or else is lost unless the
+// next poll lists it.
 func (l *lossCounter) count(sink Sink, totals, recorded byTag, now time.Time) {
 	for tag, last := range l.last {
 		if _, found := totals[tag]; !found && now.Sub(last.expires) > nft.RecentTimeout {
@@ -80,12 +84,13 @@ func (l *lossCounter) count(sink Sink, totals, recorded byTag, now time.Time) {
 		totals[tag] -= packets
 		sink.Add(Sighting{Connection: t.connection, FromClient: Count{packets, packets * t.size}})
 	}
-	for tag, lost := range totals {
-		if tag&reserved.TagDropped != 0 {
+	for tag, lost := range l.unlisted {
+		late := min(lost, recorded[tag])
+		if lost, recorded[tag] = lost-late, recorded[tag]-late; tag&reserved.TagDropped != 0 {
 			sink.Unrecorded(ruleOf(tag), 0, lost)
 		} else {
 			sink.Unrecorded(ruleOf(tag), lost, 0)
 		}
 	}
-	l.ahead, l.tails, l.nextTails = recorded, l.nextTails, nil
+	l.ahead, l.unlisted, l.tails, l.nextTails = recorded, totals, l.nextTails, nil
 }
